@@ -1,0 +1,145 @@
+//! Starting and stopping an agent.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use dashmap::DashMap;
+use tender_protocol::io::cache::Cache;
+use tender_protocol::io::files::{self, DirLock};
+use tender_protocol::io::{Access, Clock, Inbox, InboxSender, host_name, login_name, unix};
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::agent::{AgentInfo, Registration};
+use tender_protocol::{Name, TaskId};
+use tokio::sync::watch;
+use tracing::info;
+
+use crate::collector::Collector;
+use crate::core::Core;
+use crate::driver::{Driver, Input};
+use crate::identity::Identity;
+use crate::journal::Journal;
+use crate::keeper::{Keeper, KeeperMode};
+use crate::layout::Layout;
+use crate::uplink::Uplink;
+use crate::{Options, detect, executors, uplink};
+
+/// An agent that holds its folder, and is ready to run.
+pub struct Agent {
+    access: Access,
+    driver: Driver,
+    inbox: Inbox<Input>,
+    shared: Arc<Shared>,
+    _lock: DirLock,
+}
+
+/// What the agent's tasks share.
+pub(crate) struct Shared {
+    pub(crate) options: Options,
+    pub(crate) layout: Layout,
+    pub(crate) cache: Cache,
+    pub(crate) collector: Collector,
+    pub(crate) inbox: InboxSender<Input>,
+    /// The connection to the master, once that has accepted the agent.
+    pub(crate) uplink: watch::Sender<Option<Uplink>>,
+    /// The live tasks that have sandboxes. A task's channel closes when it ends.
+    pub(crate) live: DashMap<TaskId, watch::Sender<()>>,
+    key: Secret,
+}
+
+impl Shared {
+    /// It is derived and not stored, so it holds across restarts.
+    pub(crate) fn executor_secret(&self, executor: TaskId) -> Secret {
+        self.key.derive(&format!("executor {executor}"))
+    }
+}
+
+impl Agent {
+    /// Opens or creates an agent in `dir`, to run inside this program. Its tasks end when it stops.
+    ///
+    /// It blocks for a moment.
+    pub fn open(dir: &Path, access: Access, options: Options) -> Result<Self> {
+        Self::open_with(dir, access, options, KeeperMode::Embedded)
+    }
+
+    pub(crate) fn open_with(dir: &Path, access: Access, options: Options, mode: KeeperMode) -> Result<Self> {
+        let lock = DirLock::acquire(dir)?;
+        let layout = Layout::create(dir)?;
+        let info = describe(&options, &layout)?;
+
+        let mut identity = Identity::load(&layout.identity())?;
+        let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
+        let boot_id =
+            std::fs::read_to_string(boot_id_file).map_err(files::about("cannot read", boot_id_file))?;
+        let (journal, book) =
+            Journal::open(layout.journal(), boot_id.trim().into(), identity.incarnation > 1)?;
+        ensure!(
+            book.tenure().is_none() || identity.belongs_to(access.cluster()),
+            "{} belongs to another cluster than the access file; remove it, or choose another --dir",
+            dir.display()
+        );
+        identity.save(&layout.identity(), access.cluster())?;
+        info!("agent {} offers {}", info.name, info.total);
+
+        let inbox = Inbox::default();
+        let keeper = Keeper::new(layout.keeper(), mode);
+        let shared = Arc::new(Shared {
+            options,
+            cache: Cache::open(layout.cache())?,
+            collector: Collector::open(&layout, |task| book.get(task).is_some_and(|task| task.is_live()))?,
+            layout,
+            inbox: inbox.sender(),
+            uplink: watch::Sender::new(None),
+            live: DashMap::new(),
+            key: identity.key.clone(),
+        });
+        let clock = Clock::start();
+        let registration =
+            Registration { key: identity.key, incarnation: identity.incarnation, forgetful: false, info };
+        let driver =
+            Driver::new(Core::new(registration, book, clock.now()), clock, journal, keeper, shared.clone());
+        Ok(Agent { access, driver, inbox, shared, _lock: lock })
+    }
+
+    /// Completes once the master has accepted the agent. It never does unless the agent runs.
+    pub fn joined(&self) -> impl Future<Output = ()> + use<> {
+        let shared = self.shared.clone();
+        async move { drop(shared.uplink.subscribe().wait_for(Option::is_some).await) }
+    }
+
+    /// Runs until `stop` completes, or the master refuses the agent for good.
+    pub async fn run(mut self, stop: impl Future) -> Result<()> {
+        // Executors run as any user. Each shows a secret of its own.
+        let listener = unix::listen(&self.shared.layout.executor_socket(), 0o666)?;
+        self.driver.attach_keeper().await?;
+        let outcome = tokio::select! {
+            outcome = self.driver.run(&mut self.inbox) => outcome,
+            error = uplink::maintain(&self.access, &self.shared) => Err(error).context("cannot join the cluster"),
+            () = executors::accept(listener, &self.shared) => Ok(()),
+            () = Collector::run(&self.shared) => Ok(()),
+            _ = stop => Ok(()),
+        };
+        if let Some(uplink) = self.shared.uplink.send_replace(None) {
+            uplink.link.hang_up().await;
+        }
+        self.driver.stop().await;
+        outcome
+    }
+}
+
+fn describe(options: &Options, layout: &Layout) -> Result<AgentInfo> {
+    let detected = detect::resources(&layout.sandboxes()).context("cannot detect the machine's resources")?;
+    let name: Name = match &options.name {
+        Some(name) => name.clone(),
+        None => host_name().parse().context("the host name cannot be the agent's; give --name")?,
+    };
+    Ok(AgentInfo {
+        // Each connection settles the host anew.
+        host: name.clone(),
+        name,
+        total: detected.overridden_by(options.resources.as_deref().unwrap_or_default())?,
+        attributes: options.attributes.clone(),
+        only_user: (!options.any_user && !rustix::process::geteuid().is_root()).then(login_name),
+        sandboxes: layout.sandboxes().display().to_string(),
+    })
+}

@@ -1,0 +1,134 @@
+//! The part of the agent's state that survives a restart.
+//!
+//! It changes only by [`Record`]s, the same way when running and when replaying the journal. These types are
+//! the stored format; see [`crate::journal`].
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tender_protocol::messages::agent::HeldTask;
+use tender_protocol::{FrameworkId, Output, Reason, Status, TaskId, Tenure};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Record {
+    Tenure(Tenure),
+    /// Records may be missing, so this tenure must not go on.
+    Forgetful,
+    Task(Box<Task>),
+    /// The task is being handed to the keeper. Without this record, it has certainly not run.
+    Spawning(TaskId),
+    Status(Status),
+    Acknowledged {
+        task: TaskId,
+        sequence: u32,
+    },
+}
+
+/// A task, from its launch until its end is acknowledged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub(crate) held: HeldTask,
+    /// The tenure in which it was launched.
+    pub(crate) tenure: Tenure,
+    pub(crate) spawned: bool,
+    pub(crate) announced: Vec<Output>,
+    pub(crate) unacknowledged: Vec<Status>,
+}
+
+impl Task {
+    pub(crate) fn new(held: HeldTask, tenure: Tenure) -> Self {
+        Task { held, tenure, spawned: false, announced: Vec::new(), unacknowledged: Vec::new() }
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        !self.held.state.is_terminal()
+    }
+
+    fn result_bytes(&self) -> usize {
+        self.unacknowledged.iter().map(|status| status.data.len()).sum()
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Book {
+    tenure: Option<Tenure>,
+    forgetful: bool,
+    tasks: BTreeMap<TaskId, Task>,
+    result_bytes: BTreeMap<FrameworkId, usize>,
+}
+
+impl Book {
+    pub(crate) fn apply(&mut self, record: Record) {
+        match record {
+            Record::Tenure(tenure) => (self.tenure, self.forgetful) = (Some(tenure), false),
+            Record::Forgetful => self.forgetful = true,
+            Record::Task(task) => self.insert(*task),
+            Record::Spawning(task) => self.update(task, |task| task.spawned = true),
+            Record::Status(status) => self.update(status.task, |task| {
+                (task.held.state, task.held.sequence) = (status.state, status.sequence);
+                if let Some(Reason::Wrote(output)) = status.reason {
+                    task.announced.push(output);
+                }
+                task.unacknowledged.push(status);
+            }),
+            Record::Acknowledged { task, sequence } => {
+                self.update(task, |task| task.unacknowledged.retain(|status| status.sequence > sequence));
+            }
+        }
+    }
+
+    /// The fewest records that make this book.
+    pub(crate) fn snapshot(&self) -> impl Iterator<Item = Record> {
+        let standing =
+            self.tenure.map(Record::Tenure).into_iter().chain(self.forgetful.then_some(Record::Forgetful));
+        standing.chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
+    }
+
+    pub(crate) fn tenure(&self) -> Option<Tenure> {
+        self.tenure
+    }
+
+    pub(crate) fn is_forgetful(&self) -> bool {
+        self.forgetful
+    }
+
+    pub(crate) fn get(&self, id: TaskId) -> Option<&Task> {
+        self.tasks.get(&id)
+    }
+
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.values()
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Task> {
+        self.tasks().filter(|task| task.is_live())
+    }
+
+    /// The size of a framework's unacknowledged results.
+    pub(crate) fn result_bytes(&self, framework: FrameworkId) -> usize {
+        self.result_bytes.get(&framework).copied().unwrap_or(0)
+    }
+
+    fn insert(&mut self, task: Task) {
+        self.count_results(task.held.id.framework, task.result_bytes(), 0);
+        self.tasks.insert(task.held.id, task);
+    }
+
+    fn update(&mut self, id: TaskId, change: impl FnOnce(&mut Task)) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        let before = task.result_bytes();
+        change(task);
+        let after = task.result_bytes();
+        if !task.is_live() && task.unacknowledged.is_empty() {
+            self.tasks.remove(&id);
+        }
+        self.count_results(id.framework, after, before);
+    }
+
+    fn count_results(&mut self, framework: FrameworkId, added: usize, removed: usize) {
+        match self.result_bytes(framework) + added - removed {
+            0 => self.result_bytes.remove(&framework),
+            bytes => self.result_bytes.insert(framework, bytes),
+        };
+    }
+}

@@ -1,0 +1,52 @@
+//! What goes into the core, and what comes out.
+
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
+use tender_protocol::{Blob, Name, Ports, Process, TaskId, User};
+
+use crate::keeper::{Inventory, Report};
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// There is a new connection to the master. `host` is how others reach this machine.
+    Connected {
+        host: Name,
+    },
+    Disconnected,
+    FromMaster(ToAgent),
+    /// The outcome of [`Effect::Fetch`].
+    Fetched(TaskId, Result<(), String>),
+    /// There is a new connection to a keeper. Orders on the old one may not have arrived.
+    KeeperAttached(Inventory),
+    FromKeeper(Report),
+    FromExecutor(TaskId, FromExecutor),
+    ExecutorDisconnected(TaskId),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Effect {
+    ToMaster(ToMaster),
+    /// A task that has a sandbox is live from now until [`Effect::Ended`].
+    Began(TaskId),
+    Ended(TaskId),
+    /// Bring the files into the cache, and keep them there until the task ends.
+    Fetch(TaskId, User, Vec<Blob>),
+    Spawn(Box<Launch>),
+    Kill(TaskId),
+    /// The keeper need not remember this task's end any longer.
+    Forget(TaskId),
+    /// Kill a process group whose keeper has died.
+    KillOrphan(i32),
+    ToExecutor(TaskId, ToExecutor),
+    /// Stop reading from an executor, or start again.
+    Throttle(TaskId, bool),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Launch {
+    pub(crate) task: TaskId,
+    pub(crate) user: User,
+    pub(crate) process: Process,
+    pub(crate) ports: Ports,
+    pub(crate) is_executor: bool,
+}

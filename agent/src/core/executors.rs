@@ -1,0 +1,201 @@
+//! Executors, and the tasks that run inside them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tender_protocol::messages::agent::ToMaster;
+use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
+use tender_protocol::{FrameworkId, Reason, TaskId, TaskState, Time, Work, codec, limits};
+
+use super::{Core, Effect};
+
+/// How long an executor may take to connect, at its start or after the agent's.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Executor {
+    link: Link,
+    /// Its live tasks.
+    pub(super) tasks: BTreeSet<TaskId>,
+    /// What it gets when it connects.
+    queue: Vec<ToExecutor>,
+    queued_bytes: usize,
+    throttled: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Link {
+    #[default]
+    NotStarted,
+    Awaited {
+        until: Time,
+    },
+    Connected,
+    GivenUp,
+}
+
+impl Core {
+    pub(super) fn assign(&mut self, id: TaskId, executor: TaskId, data: Bytes) {
+        if let Err(reason) = self.send_to_executor(executor, ToExecutor::Launch(id, data)) {
+            self.report(id, TaskState::NeverStarted, Some(reason));
+        }
+    }
+
+    pub(super) fn send_to_executor(&mut self, id: TaskId, message: ToExecutor) -> Result<(), Reason> {
+        let executor = self.executors.get_mut(&id).ok_or(Reason::ExecutorEnded)?;
+        if executor.link == Link::Connected {
+            self.effects.push(Effect::ToExecutor(id, message));
+            return Ok(());
+        }
+        let bytes = size_of::<ToExecutor>() + codec::encoded_len(&message);
+        if executor.queued_bytes + bytes > limits::BACKLOG_BYTES / 2 {
+            return Err(Reason::Overloaded);
+        }
+        executor.queued_bytes += bytes;
+        executor.queue.push(message);
+        Ok(())
+    }
+
+    pub(super) fn kill_assigned(&mut self, id: TaskId, executor_id: TaskId) {
+        let Some(executor) = self.executors.get_mut(&executor_id) else { return };
+        if executor.link == Link::Connected {
+            self.effects.push(Effect::ToExecutor(executor_id, ToExecutor::Kill(id)));
+        } else if let Some(index) = executor.queue.iter().position(|message| launched_by(message) == Some(id))
+        {
+            executor.queue.remove(index);
+            self.report(id, TaskState::Killed, Some(Reason::KilledEarly));
+        }
+    }
+
+    /// An executor speaks only of its own tasks; anything else is ignored.
+    pub(super) fn handle_executor(&mut self, id: TaskId, message: FromExecutor) {
+        let Some(executor) = self.executors.get(&id) else { return };
+        match message {
+            FromExecutor::Subscribe(held) => self.executor_subscribed(id, &held.into_iter().collect()),
+            FromExecutor::Started(task) => {
+                if executor.tasks.contains(&task) && self.is_staging(task) {
+                    self.report(task, TaskState::Running, None);
+                }
+            }
+            FromExecutor::Ended(task, outcome) => {
+                if executor.tasks.contains(&task) {
+                    self.assigned_ended(task, outcome);
+                    self.throttle_if_behind(id);
+                }
+                self.effects.push(Effect::ToExecutor(id, ToExecutor::Acknowledge(task)));
+            }
+            FromExecutor::Message(data) => {
+                if Work::check_data(&data).is_ok() {
+                    self.send_to_master(ToMaster::Message { executor: id, data });
+                }
+            }
+        }
+    }
+
+    fn assigned_ended(&mut self, task: TaskId, outcome: Outcome) {
+        let failure = |why| (TaskState::Failed, Some(Reason::Reported(why)), Bytes::new());
+        let (state, reason, data) = match outcome {
+            Outcome::Finished(data) => match Work::check_data(&data) {
+                Ok(()) => (TaskState::Finished, None, data),
+                Err(why) => failure(Reason::text(why)),
+            },
+            Outcome::Failed(why) => failure(Reason::text(why)),
+            Outcome::Killed => (TaskState::Killed, None, Bytes::new()),
+        };
+        self.report_with(task, state, reason, data);
+    }
+
+    fn executor_subscribed(&mut self, id: TaskId, held: &BTreeSet<TaskId>) {
+        self.set_link(id, Link::Connected);
+        let Some(executor) = self.executors.get_mut(&id) else { return };
+        let queue = std::mem::take(&mut executor.queue);
+        (executor.queued_bytes, executor.throttled) = (0, false);
+        let queued: BTreeSet<_> = queue.iter().filter_map(launched_by).collect();
+        let sent: Vec<_> = executor.tasks.difference(&queued).copied().collect();
+
+        self.effects.extend(queue.into_iter().map(|message| Effect::ToExecutor(id, message)));
+        for task in sent {
+            if !held.contains(&task) {
+                let state = if self.is_staging(task) { TaskState::NeverStarted } else { TaskState::Lost };
+                self.report(task, state, Some(Reason::NotDelivered));
+            } else if self.kills.contains(&task) {
+                self.kill_assigned(task, id);
+            }
+        }
+        self.throttle_if_behind(id);
+    }
+
+    /// Starts the clock if the process that has started is an executor.
+    pub(super) fn expect_executor(&mut self, id: TaskId) {
+        if self.executors.get(&id).is_some_and(|executor| executor.link == Link::NotStarted) {
+            self.await_executor(id);
+        }
+    }
+
+    pub(super) fn await_executor(&mut self, id: TaskId) {
+        self.set_link(id, Link::Awaited { until: self.now + PATIENCE });
+    }
+
+    pub(super) fn give_up_executor(&mut self, id: TaskId) {
+        self.set_link(id, Link::GivenUp);
+        self.kill(id);
+    }
+
+    /// If the process that has ended was an executor, ends its tasks. Returns the end to report for it.
+    pub(super) fn executor_ended(
+        &mut self,
+        id: TaskId,
+        state: TaskState,
+        reason: Reason,
+    ) -> (TaskState, Reason) {
+        let was_silent = self.set_link(id, Link::GivenUp) == Some(Link::GivenUp);
+        let Some(executor) = self.executors.remove(&id) else { return (state, reason) };
+        let (state, reason) =
+            if was_silent { (TaskState::Failed, Reason::ExecutorSilent) } else { (state, reason) };
+        // Tasks share the fate of their executor. That holds for those that it never took, too: were they
+        // called never started, a scheduler would launch a broken executor for ever.
+        let fate = if state == TaskState::Finished { TaskState::Failed } else { state };
+        executor.tasks.into_iter().for_each(|task| self.report(task, fate, Some(Reason::ExecutorEnded)));
+        (state, reason)
+    }
+
+    fn throttle_if_behind(&mut self, id: TaskId) {
+        if self.book.result_bytes(id.framework) > limits::RESULT_BYTES
+            && let Some(executor) = self.executors.get_mut(&id)
+        {
+            executor.throttled = true;
+            self.effects.push(Effect::Throttle(id, true));
+        }
+    }
+
+    pub(super) fn release_executors(&mut self, framework: FrameworkId) {
+        if self.book.result_bytes(framework) <= limits::RESULT_BYTES {
+            for (&id, executor) in self.executors.range_mut(TaskId::all_of(framework)) {
+                if std::mem::take(&mut executor.throttled) {
+                    self.effects.push(Effect::Throttle(id, false));
+                }
+            }
+        }
+    }
+
+    fn is_staging(&self, task: TaskId) -> bool {
+        self.book.get(task).is_some_and(|task| task.held.state == TaskState::Staging)
+    }
+
+    /// The only way in which a link changes, so that `absences` stays in step. Returns the old one.
+    fn set_link(&mut self, id: TaskId, link: Link) -> Option<Link> {
+        let old = std::mem::replace(&mut self.executors.get_mut(&id)?.link, link);
+        if let Link::Awaited { until } = old {
+            self.absences.remove(&(until, id));
+        }
+        if let Link::Awaited { until } = link {
+            self.absences.insert((until, id));
+        }
+        Some(old)
+    }
+}
+
+fn launched_by(message: &ToExecutor) -> Option<TaskId> {
+    if let ToExecutor::Launch(task, _) = message { Some(*task) } else { None }
+}

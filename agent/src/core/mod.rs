@@ -1,0 +1,239 @@
+//! The agent's logic, as a state machine without sockets, files, clocks or processes.
+//!
+//! The driver gives it [`Event`]s with [`Core::handle`], and calls [`Core::advance`] at
+//! [`Core::next_deadline`]. It must write [`Core::take_records`] to the journal *before* it carries out
+//! [`Core::take_effects`]: nothing leaves the agent that a restart would make it forget.
+
+mod book;
+mod events;
+mod executors;
+mod processes;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use tender_protocol::messages::agent::{HeldTask, Registration, ToAgent, ToMaster};
+use tender_protocol::messages::executor::ToExecutor;
+use tender_protocol::{
+    FrameworkId, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time, User, Work,
+};
+
+pub(crate) use book::{Book, Record};
+pub(crate) use events::{Effect, Event, Launch};
+use executors::Executor;
+use processes::Stage;
+#[cfg(test)]
+pub(crate) use tests::every_record;
+
+pub(crate) struct Core {
+    registration: Registration,
+    book: Book,
+    now: Time,
+    /// Whether the master has accepted the present connection.
+    registered: bool,
+    /// The live tasks that are, or will be, processes.
+    processes: BTreeMap<TaskId, Stage>,
+    executors: BTreeMap<TaskId, Executor>,
+    /// When each executor that is not connected is given up.
+    absences: BTreeSet<(Time, TaskId)>,
+    /// Live tasks whose kill must be sent again if it may not have arrived.
+    kills: BTreeSet<TaskId>,
+    records: Vec<Record>,
+    effects: Vec<Effect>,
+}
+
+impl Core {
+    /// The first event must be [`Event::KeeperAttached`].
+    pub(crate) fn new(registration: Registration, book: Book, now: Time) -> Self {
+        let mut core = Core {
+            registration,
+            book,
+            now,
+            registered: false,
+            processes: BTreeMap::new(),
+            executors: BTreeMap::new(),
+            absences: BTreeSet::new(),
+            kills: BTreeSet::new(),
+            records: Vec::new(),
+            effects: Vec::new(),
+        };
+        let live: Vec<_> = core.book.live().map(|task| (task.held.id, task.held.kind)).collect();
+        live.into_iter().for_each(|(id, kind)| core.track(id, kind));
+        core
+    }
+
+    pub(crate) fn handle(&mut self, event: Event, now: Time) {
+        self.now = now;
+        match event {
+            Event::Connected { host } => self.register(host),
+            Event::Disconnected => self.registered = false,
+            Event::FromMaster(message) => self.handle_master(message),
+            Event::Fetched(task, outcome) => self.fetched(task, outcome),
+            Event::KeeperAttached(inventory) => self.keeper_attached(inventory),
+            Event::FromKeeper(report) => self.handle_report(report),
+            Event::FromExecutor(executor, message) => self.handle_executor(executor, message),
+            Event::ExecutorDisconnected(executor) => self.await_executor(executor),
+        }
+    }
+
+    pub(crate) fn advance(&mut self, now: Time) {
+        self.now = now;
+        while let Some(&(_, executor)) = self.absences.first().filter(|&&(until, _)| until <= now) {
+            self.give_up_executor(executor);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.absences.first().map(|&(until, _)| until)
+    }
+
+    pub(crate) fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.records)
+    }
+
+    pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub(crate) fn book(&self) -> &Book {
+        &self.book
+    }
+
+    fn register(&mut self, host: Name) {
+        self.registered = false;
+        (self.registration.info.host, self.registration.forgetful) = (host, self.book.is_forgetful());
+        let held = self.book.tasks().map(|task| ToMaster::Holds(task.held.clone()));
+        let messages = held.chain([ToMaster::Register(Box::new(self.registration.clone()))]);
+        self.effects.extend(messages.map(Effect::ToMaster));
+    }
+
+    fn handle_master(&mut self, message: ToAgent) {
+        match message {
+            ToAgent::Registered(tenure) => self.begin(tenure),
+            ToAgent::Launch { user, task } => self.launch(user, task),
+            ToAgent::Kill(task) => self.kill(task),
+            ToAgent::Acknowledge { task, sequence } => {
+                if self.book.get(task).is_some() {
+                    self.record(Record::Acknowledged { task, sequence });
+                    self.release_executors(task.framework);
+                }
+            }
+            ToAgent::Resend(framework) => self.resend(Some(framework)),
+            ToAgent::Message { executor, data } => {
+                drop(self.send_to_executor(executor, ToExecutor::Message(data)))
+            }
+        }
+    }
+
+    fn begin(&mut self, tenure: Tenure) {
+        if self.book.tenure() != Some(tenure) {
+            self.record(Record::Tenure(tenure));
+        }
+        self.registered = true;
+        self.resend(None);
+        // Their frameworks have been told that these are lost, and may be running them elsewhere.
+        let abandoned = self.book.live().filter(|task| task.tenure != tenure).map(|task| task.held.id);
+        abandoned.collect::<Vec<_>>().into_iter().for_each(|task| self.kill(task));
+    }
+
+    fn resend(&mut self, framework: Option<FrameworkId>) {
+        let tasks =
+            self.book.tasks().filter(|task| framework.is_none_or(|only| task.held.id.framework == only));
+        let statuses = tasks.flat_map(|task| &task.unacknowledged).cloned();
+        self.effects.extend(statuses.map(ToMaster::Status).map(Effect::ToMaster));
+    }
+
+    fn launch(&mut self, user: User, spec: TaskSpec) {
+        let TaskSpec { id, name, resources, work } = spec;
+        let (Some(tenure), None) = (self.book.tenure(), self.book.get(id)) else { return };
+        let (kind, ports) = (work.kind(), resources.ports().clone());
+        let held = HeldTask {
+            id,
+            name,
+            kind,
+            resources,
+            launched: self.now,
+            state: TaskState::Staging,
+            sequence: 0,
+        };
+        self.record(Record::Task(Box::new(book::Task::new(held, tenure))));
+        self.track(id, kind);
+        match work {
+            Work::Command(process) | Work::Executor(process) => {
+                self.stage(Launch {
+                    task: id,
+                    user,
+                    process,
+                    ports,
+                    is_executor: kind == TaskKind::Executor,
+                });
+            }
+            Work::Assigned { executor, data } => self.assign(id, executor, data),
+        }
+    }
+
+    /// Sets up what is kept for a live task beside the book.
+    fn track(&mut self, id: TaskId, kind: TaskKind) {
+        if let TaskKind::Assigned(executor) = kind {
+            self.executors.get_mut(&executor).map(|executor| executor.tasks.insert(id));
+            return;
+        }
+        self.processes.insert(id, Stage::Spawned { pid: None });
+        self.effects.push(Effect::Began(id));
+        if kind == TaskKind::Executor {
+            self.executors.insert(id, Executor::default());
+        }
+    }
+
+    fn kill(&mut self, id: TaskId) {
+        let Some(task) = self.book.get(id).filter(|task| task.is_live()) else { return };
+        self.kills.insert(id);
+        match task.held.kind {
+            TaskKind::Assigned(executor) => self.kill_assigned(id, executor),
+            TaskKind::Command | TaskKind::Executor => self.kill_process(id),
+        }
+    }
+
+    fn report(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>) {
+        self.report_with(id, state, reason, Bytes::new());
+    }
+
+    /// Makes a live task's next status. The first end wins: a task that has ended gets no more.
+    fn report_with(&mut self, id: TaskId, mut state: TaskState, mut reason: Option<Reason>, data: Bytes) {
+        let Some(task) = self.book.get(id).filter(|task| task.is_live()) else { return };
+        if state == TaskState::Killed && Some(task.tenure) != self.book.tenure() {
+            (state, reason) = (TaskState::Lost, Some(Reason::AgentLost));
+        }
+        let kind = task.held.kind;
+        let status = Status { task: id, sequence: task.held.sequence + 1, state, reason, at: self.now, data };
+        self.record(Record::Status(status.clone()));
+        self.send_to_master(ToMaster::Status(status));
+        if state.is_terminal() {
+            self.untrack(id, kind);
+        }
+    }
+
+    fn untrack(&mut self, id: TaskId, kind: TaskKind) {
+        self.kills.remove(&id);
+        if let TaskKind::Assigned(executor) = kind {
+            self.executors.get_mut(&executor).map(|executor| executor.tasks.remove(&id));
+        } else {
+            self.processes.remove(&id);
+            self.effects.push(Effect::Ended(id));
+        }
+    }
+
+    /// Statuses that are missed are sent again on registering.
+    fn send_to_master(&mut self, message: ToMaster) {
+        if self.registered {
+            self.effects.push(Effect::ToMaster(message));
+        }
+    }
+
+    fn record(&mut self, record: Record) {
+        self.book.apply(record.clone());
+        self.records.push(record);
+    }
+}

@@ -1,0 +1,121 @@
+//! What this machine has to offer.
+
+use std::io;
+use std::path::Path;
+
+use tender_protocol::{Amount, Kind, Resources};
+
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+/// The machine's resources, within the limits of this process's cgroups, less a part for the system.
+pub(crate) fn resources(dir: &Path) -> io::Result<Resources> {
+    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let cgroups = Cgroups { root: Path::new("/sys/fs/cgroup"), membership: &membership };
+    let (system, disk) = (rustix::system::sysinfo(), rustix::fs::statvfs(dir)?);
+
+    let cpus = Amount::whole(rustix::thread::sched_getaffinity(None)?.count().into());
+    let memory = (system.totalram as u64).saturating_mul(system.mem_unit.into());
+    let memory = cgroups.memory_bytes().map_or(memory, |limit| limit.min(memory));
+    Ok(Resources::default()
+        .with(Kind::Cpus, cgroups.cpus().map_or(cpus, |limit| limit.min(cpus)))
+        .with(Kind::Mem, after_reserve(memory, GIB))
+        .with(Kind::Disk, after_reserve(disk.f_blocks.saturating_mul(disk.f_frsize), 5 * GIB))
+        .with_ports([31000..=32000].into_iter().collect()))
+}
+
+/// In MiB. The reserve is never more than half.
+fn after_reserve(bytes: u64, reserve: u64) -> Amount {
+    Amount::whole(((bytes - reserve.min(bytes / 2)) / MIB).min(tender_protocol::limits::AMOUNT))
+}
+
+struct Cgroups<'a> {
+    root: &'a Path,
+    /// The content of `/proc/self/cgroup`.
+    membership: &'a str,
+}
+
+impl Cgroups<'_> {
+    fn memory_bytes(&self) -> Option<u64> {
+        self.tightest("memory", |read| {
+            read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.parse().ok()
+        })
+    }
+
+    fn cpus(&self) -> Option<Amount> {
+        let milli = self.tightest("cpu", |read| {
+            let v1 = || Some(format!("{} {}", read("cpu.cfs_quota_us")?, read("cpu.cfs_period_us")?));
+            let limit = read("cpu.max").or_else(v1)?;
+            let (quota, period) = limit.split_once(' ')?;
+            quota.parse::<u64>().ok()?.checked_mul(1000)?.checked_div(period.parse().ok()?)
+        });
+        milli.map(Amount::from_milli)
+    }
+
+    /// The lowest limit on this process's cgroup or any above it, in either version of the hierarchy.
+    fn tightest(
+        &self,
+        controller: &str,
+        limit: impl Fn(&dyn Fn(&str) -> Option<String>) -> Option<u64>,
+    ) -> Option<u64> {
+        let dirs = self.membership.lines().filter_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            let applies = controllers.is_empty() || controllers.split(',').any(|name| name == controller);
+            let mount = self.root.join(controllers);
+            applies.then(|| {
+                Path::new(path.trim_start_matches('/')).ancestors().map(move |group| mount.join(group))
+            })
+        });
+        let limit_in = |dir: std::path::PathBuf| {
+            limit(&|name| std::fs::read_to_string(dir.join(name)).ok().map(|text| text.trim().to_owned()))
+        };
+        dirs.flatten().filter_map(limit_in).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn limits(membership: &str, files: &[(&str, &str)]) -> (Option<String>, Option<u64>) {
+        let root = tempfile::tempdir().unwrap();
+        for (path, content) in files {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, format!("{content}\n")).unwrap();
+        }
+        let cgroups = Cgroups { root: root.path(), membership };
+        (cgroups.cpus().map(|cpus| cpus.to_string()), cgroups.memory_bytes())
+    }
+
+    #[test]
+    fn the_tightest_ancestor_counts_in_version_2() {
+        let files = [
+            ("a/memory.max", "1000"),
+            ("a/b/memory.max", "max"),
+            ("a/cpu.max", "max 100000"),
+            ("a/b/cpu.max", "150000 100000"),
+            ("other/memory.max", "1"),
+        ];
+        assert_eq!(limits("0::/a/b\n", &files), (Some("1.5".into()), Some(1000)));
+        assert_eq!(limits("0::/\n", &files), (None, None));
+    }
+
+    #[test]
+    fn version_1_is_read_even_where_a_container_sees_its_group_as_the_root() {
+        let files = [
+            ("memory/memory.limit_in_bytes", "2000"),
+            ("cpu,cpuacct/cpu.cfs_quota_us", "-1"),
+            ("cpu,cpuacct/cpu.cfs_period_us", "100000"),
+            ("cpu,cpuacct/x/cpu.cfs_quota_us", "50000"),
+            ("cpu,cpuacct/x/cpu.cfs_period_us", "100000"),
+        ];
+        let membership = "4:memory:/docker/abc\n2:cpu,cpuacct:/x\n0::/\n";
+        assert_eq!(limits(membership, &files), (Some("0.5".into()), Some(2000)));
+    }
+
+    #[test]
+    fn a_small_machine_keeps_half() {
+        assert_eq!([8 * GIB, GIB].map(|bytes| after_reserve(bytes, GIB)), [7168, 512].map(Amount::whole));
+    }
+}

@@ -1,0 +1,197 @@
+//! The task that owns the core: it feeds it events, journals its records, and carries out its effects.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tender_protocol::io::{Clock, Inbox};
+use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::executor::FromExecutor;
+use tender_protocol::{Name, TaskId};
+use tokio::sync::watch;
+use tracing::{error, info, warn};
+
+use crate::agent::Shared;
+use crate::core::{Core, Effect, Event};
+use crate::environment::spawn_order;
+use crate::executors::{ConnectionId, ExecutorLink};
+use crate::fetch::{Cached, Fetches};
+use crate::journal::Journal;
+use crate::keeper::{self, Keeper, Order, Report};
+use crate::uplink::Uplink;
+
+pub(crate) enum Input {
+    Connected(Uplink, Name),
+    FromMaster(ToAgent),
+    Disconnected,
+    Fetched(TaskId, Result<Cached, String>),
+    Report(Report),
+    KeeperDetached,
+    /// With the executor's first message.
+    ExecutorConnected(TaskId, ExecutorLink, FromExecutor),
+    FromExecutor(TaskId, ConnectionId, FromExecutor),
+    ExecutorDisconnected(TaskId, ConnectionId),
+}
+
+pub(crate) struct Driver {
+    core: Core,
+    clock: Clock,
+    journal: Journal,
+    keeper: Keeper,
+    master: Option<Uplink>,
+    executors: HashMap<TaskId, ExecutorLink>,
+    fetches: Fetches,
+    shared: Arc<Shared>,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        core: Core,
+        clock: Clock,
+        journal: Journal,
+        keeper: Keeper,
+        shared: Arc<Shared>,
+    ) -> Self {
+        Driver {
+            core,
+            clock,
+            journal,
+            keeper,
+            master: None,
+            executors: HashMap::new(),
+            fetches: Fetches::default(),
+            shared,
+        }
+    }
+
+    pub(crate) async fn attach_keeper(&mut self) -> Result<()> {
+        // What is meant for the old keeper must not reach the new one.
+        self.flush().await;
+        let inventory = self.keeper.attach(self.shared.inbox.clone()).await?;
+        self.handle(Event::KeeperAttached(inventory));
+        self.flush().await;
+        Ok(())
+    }
+
+    /// Returns only if no keeper can be had.
+    pub(crate) async fn run(&mut self, inbox: &mut Inbox<Input>) -> Result<()> {
+        loop {
+            tokio::select! {
+                batch = inbox.next_batch() => {
+                    for input in batch {
+                        self.take(input).await?;
+                    }
+                }
+                () = self.clock.wait_until(self.core.next_deadline()) => self.core.advance(self.clock.now()),
+            }
+            self.flush().await;
+        }
+    }
+
+    pub(crate) async fn stop(self) {
+        self.keeper.detach().await;
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.core.handle(event, self.clock.now());
+    }
+
+    /// A connection is replaced only after a flush, so that effects go to the one that they were meant for.
+    async fn take(&mut self, input: Input) -> Result<()> {
+        match input {
+            Input::Connected(uplink, host) => {
+                self.flush().await;
+                self.master = Some(uplink);
+                self.handle(Event::Connected { host });
+            }
+            Input::FromMaster(message) => {
+                if let ToAgent::Registered(tenure) = message {
+                    info!("joined the cluster as {}", tenure.agent);
+                    self.shared.uplink.send_replace(self.master.clone());
+                }
+                self.handle(Event::FromMaster(message));
+            }
+            Input::Disconnected => {
+                self.master = None;
+                self.shared.uplink.send_replace(None);
+                self.handle(Event::Disconnected);
+            }
+            Input::Fetched(task, outcome) => {
+                let outcome = outcome.map(|cached| self.fetches.hold(task, cached));
+                self.handle(Event::Fetched(task, outcome));
+            }
+            Input::Report(report) => self.handle(Event::FromKeeper(report)),
+            Input::KeeperDetached => {
+                warn!("lost the connection to the keeper");
+                self.attach_keeper().await?;
+            }
+            Input::ExecutorConnected(executor, link, first) => {
+                self.flush().await;
+                if self.shared.live.contains_key(&executor) {
+                    self.executors.insert(executor, link);
+                    self.handle(Event::FromExecutor(executor, first));
+                }
+            }
+            Input::FromExecutor(executor, connection, message) => {
+                if self.is_current(executor, connection) {
+                    self.handle(Event::FromExecutor(executor, message));
+                }
+            }
+            Input::ExecutorDisconnected(executor, connection) => {
+                if self.is_current(executor, connection) {
+                    self.executors.remove(&executor);
+                    self.handle(Event::ExecutorDisconnected(executor));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_current(&self, executor: TaskId, connection: ConnectionId) -> bool {
+        self.executors.get(&executor).is_some_and(|link| link.id == connection)
+    }
+
+    async fn flush(&mut self) {
+        let records = self.core.take_records();
+        let mut has_failed = false;
+        // On a full disk the agent stands still rather than promise what it could forget. Tasks run on, and
+        // the collector makes room.
+        while !records.is_empty()
+            && let Err(error) = self.journal.append(&records, self.core.book())
+        {
+            if !std::mem::replace(&mut has_failed, true) {
+                error!("{error}; no task starts or ends here until that works");
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        self.core.take_effects().into_iter().for_each(|effect| self.carry_out(effect));
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::ToMaster(message) => self.master.iter().for_each(|master| master.outbox.send(&message)),
+            Effect::Began(task) => drop(self.shared.live.insert(task, watch::Sender::new(()))),
+            Effect::Ended(task) => {
+                self.shared.live.remove(&task);
+                self.executors.remove(&task);
+                self.fetches.release(task);
+                self.shared.collector.note_end(task);
+            }
+            Effect::Fetch(task, user, blobs) => self.fetches.start(task, user, blobs, self.shared.clone()),
+            Effect::Spawn(launch) => {
+                let sources = self.fetches.paths(launch.task);
+                self.keeper.send(&Order::Spawn(Box::new(spawn_order(*launch, sources, &self.shared))));
+            }
+            Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
+            Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
+            Effect::KillOrphan(pid) => keeper::kill_orphan(pid),
+            Effect::ToExecutor(executor, message) => {
+                self.executors.get(&executor).iter().for_each(|link| link.outbox.send(&message))
+            }
+            Effect::Throttle(executor, throttled) => {
+                self.executors.get(&executor).iter().for_each(|link| link.throttle(throttled))
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The socket to which executors connect.
+
+use std::io;
+use std::sync::Arc;
+
+use tender_protocol::io::{FrameReader, Outbox, unix, write_frame};
+use tender_protocol::messages::VERSIONS;
+use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
+use tender_protocol::{Refusal, TaskId, limits};
+use tokio::net::UnixListener;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::timeout;
+
+use crate::agent::Shared;
+use crate::driver::Input;
+
+/// Any process on the machine can connect, so those that have not shown a secret are few.
+const STRANGERS: usize = 128;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ConnectionId(u64);
+
+/// The driver's end of a connection. Dropping it closes the connection.
+pub(crate) struct ExecutorLink {
+    pub(crate) id: ConnectionId,
+    pub(crate) outbox: Outbox,
+    throttled: watch::Sender<bool>,
+}
+
+impl ExecutorLink {
+    pub(crate) fn throttle(&self, throttled: bool) {
+        self.throttled.send_replace(throttled);
+    }
+}
+
+pub(crate) async fn accept(listener: UnixListener, shared: &Arc<Shared>) {
+    let strangers = Arc::new(Semaphore::new(STRANGERS));
+    let mut connections = 0;
+    while let Ok(place) = strangers.clone().acquire_owned().await {
+        let (read, write) = unix::accept(&listener).await.into_split();
+        connections += 1;
+        let reader = FrameReader::new(read, limits::SMALL_FRAME_BYTES);
+        tokio::spawn(serve(reader, write, ConnectionId(connections), place, shared.clone()));
+    }
+}
+
+async fn serve(
+    mut reader: FrameReader<OwnedReadHalf>,
+    mut write: OwnedWriteHalf,
+    id: ConnectionId,
+    place: OwnedSemaphorePermit,
+    shared: Arc<Shared>,
+) {
+    let Ok(Ok((executor, subscribe))) =
+        timeout(limits::HANDSHAKE, introduce(&mut reader, &mut write, &shared)).await
+    else {
+        return;
+    };
+    drop(place);
+
+    let (outbox, (throttled, mut is_throttled)) = (Outbox::new(limits::BACKLOG_BYTES), watch::channel(false));
+    let mut dropped = throttled.subscribe();
+    let link = ExecutorLink { id, outbox: outbox.clone(), throttled };
+    shared.inbox.send_sized(Input::ExecutorConnected(executor, link, subscribe), reader.last_size()).await;
+
+    let read_messages = async {
+        while is_throttled.wait_for(|throttled| !throttled).await.is_ok() {
+            // An executor that sends much must not cost the agent its connection to the master.
+            let uplink = shared.uplink.borrow().as_ref().map(|uplink| uplink.outbox.clone());
+            if let Some(outbox) = uplink {
+                outbox.relieved().await;
+            }
+            match reader.read().await {
+                Ok(FromExecutor::Subscribe(_)) | Err(_) => break,
+                Ok(message) => {
+                    shared
+                        .inbox
+                        .send_sized(Input::FromExecutor(executor, id, message), reader.last_size())
+                        .await
+                }
+            }
+        }
+    };
+    tokio::select! {
+        () = read_messages => {}
+        _ = outbox.deliver(write) => {}
+        () = async { while dropped.changed().await.is_ok() {} } => {}
+    }
+    shared.inbox.send(Input::ExecutorDisconnected(executor, id)).await;
+}
+
+async fn introduce(
+    reader: &mut FrameReader<OwnedReadHalf>,
+    write: &mut OwnedWriteHalf,
+    shared: &Shared,
+) -> io::Result<(TaskId, FromExecutor)> {
+    let Hello { versions, executor, secret } = reader.read().await?;
+    // Hashes are compared, so that the time taken tells nothing of the secret.
+    let welcome: Welcome = if secret.digest() != shared.executor_secret(executor).digest() {
+        Err(Refusal::Forbidden("the executor's secret is wrong".into()))
+    } else if !shared.live.contains_key(&executor) {
+        Err(Refusal::NotFound(format!("the executor {executor} has ended")))
+    } else {
+        VERSIONS.agree(versions)
+    };
+    write_frame(write, &welcome).await?;
+    welcome.map_err(io::Error::other)?;
+
+    reader.set_limit(limits::FRAME_BYTES);
+    match reader.read().await? {
+        subscribe @ FromExecutor::Subscribe(_) => Ok((executor, subscribe)),
+        _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}

@@ -1,0 +1,56 @@
+//! What makes an agent the same agent from one start to the next.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tender_protocol::Digest;
+use tender_protocol::io::files;
+use tender_protocol::messages::Secret;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Identity {
+    format: u32,
+    /// The hash of the certificate of the cluster that it last tried to join.
+    cluster: String,
+    pub(crate) key: Secret,
+    /// Counts its starts.
+    pub(crate) incarnation: u64,
+}
+
+impl Identity {
+    /// Reads or makes the identity, for one more start.
+    pub(crate) fn load(path: &Path) -> Result<Self> {
+        let Some(content) = files::read_if_present(path)? else {
+            return Ok(Identity {
+                format: FORMAT,
+                cluster: String::new(),
+                key: Secret::generate(),
+                incarnation: 1,
+            });
+        };
+        // The parser's own message would quote the key.
+        let identity = toml::from_slice::<Identity>(&content).ok();
+        let identity =
+            identity.with_context(|| format!("{} is damaged; choose another --dir", path.display()))?;
+        ensure!(
+            identity.format <= FORMAT,
+            "{} has format {}, from a newer release",
+            path.display(),
+            identity.format
+        );
+        Ok(Identity { incarnation: identity.incarnation + 1, ..identity })
+    }
+
+    pub(crate) fn belongs_to(&self, cluster: Digest) -> bool {
+        self.cluster == cluster.to_string()
+    }
+
+    pub(crate) fn save(&mut self, path: &Path, cluster: Digest) -> Result<()> {
+        self.cluster = cluster.to_string();
+        files::write_private(path, toml::to_string(self)?.as_bytes())?;
+        Ok(())
+    }
+}

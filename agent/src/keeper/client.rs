@@ -1,0 +1,132 @@
+//! The agent's end of the connection to its keeper, which it starts if need be.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tender_protocol::io::{FrameReader, InboxSender, Outbox, files, unix, write_frame};
+use tender_protocol::limits;
+use tokio::net::UnixStream;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, VERSIONS};
+use super::server::{self, SOCKET};
+use crate::driver::Input;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum KeeperMode {
+    /// This program is run again as the keeper, and tasks outlive the agent.
+    Process,
+    /// For a host program that cannot be run as a keeper. Tasks end with the agent.
+    Embedded,
+}
+
+pub(crate) struct Keeper {
+    dir: PathBuf,
+    mode: KeeperMode,
+    outbox: Outbox,
+    connection: JoinSet<()>,
+    embedded: JoinSet<()>,
+    /// Dropping it stops embedded keepers.
+    stop: watch::Sender<()>,
+}
+
+impl Keeper {
+    pub(crate) fn new(dir: PathBuf, mode: KeeperMode) -> Self {
+        let (connection, embedded, stop) = Default::default();
+        Keeper { dir, mode, outbox: Outbox::new(limits::UPLINK_BYTES), connection, embedded, stop }
+    }
+
+    /// Connects, and passes reports to the inbox until the connection breaks.
+    pub(crate) async fn attach(&mut self, inbox: InboxSender<Input>) -> Result<Inventory> {
+        let log = self.dir.join("log");
+        let (mut reports, write, greeting) = timeout(limits::HANDSHAKE, self.connect())
+            .await
+            .with_context(|| format!("the keeper does not answer; see {}", log.display()))??;
+        let (_, inventory) = greeting.context("the running keeper is of another release")?;
+
+        self.outbox = Outbox::new(limits::UPLINK_BYTES);
+        let outbox = self.outbox.clone();
+        self.connection = JoinSet::new();
+        self.connection.spawn(async move {
+            let read = async {
+                while let Ok(report) = reports.read().await {
+                    inbox.send(Input::Report(report)).await;
+                }
+            };
+            tokio::select! {
+                () = read => {}
+                _ = outbox.deliver(write) => {}
+            }
+            drop(reports);
+            inbox.send(Input::KeeperDetached).await;
+        });
+        Ok(inventory)
+    }
+
+    pub(crate) fn send(&self, order: &Order) {
+        self.outbox.send(order);
+    }
+
+    /// Leaves a keeper process to go on. An embedded one kills its tasks, and this waits for that.
+    pub(crate) async fn detach(self) {
+        drop((self.connection, self.stop));
+        self.embedded.join_all().await;
+    }
+
+    async fn connect(&mut self) -> Result<Greeted> {
+        const PAUSE: Duration = Duration::from_millis(1);
+        // A keeper that was just leaving can turn away both this agent and a new keeper, so start again.
+        const ATTEMPTS_PER_START: usize = 500;
+        loop {
+            for attempt in 0..ATTEMPTS_PER_START {
+                match self.greet().await {
+                    Ok(greeted) => return Ok(greeted),
+                    Err(_) if attempt == 0 => self.start().context("cannot start the keeper")?,
+                    Err(_) => sleep(PAUSE).await,
+                }
+            }
+        }
+    }
+
+    async fn greet(&self) -> io::Result<Greeted> {
+        let (read, mut write) = UnixStream::into_split(unix::connect(&self.dir.join(SOCKET)).await?);
+        write_frame(&mut write, &VERSIONS).await?;
+        let mut reader = FrameReader::new(read, FRAME_BYTES);
+        let greeting = reader.read().await?;
+        Ok((reader, write, greeting))
+    }
+
+    fn start(&mut self) -> io::Result<()> {
+        files::make_dir(&self.dir, files::PRIVATE)?;
+        if self.mode == KeeperMode::Embedded {
+            let (dir, mut stop) = (self.dir.clone(), self.stop.subscribe());
+            self.embedded.spawn(async move {
+                if let Err(error) = server::serve(&dir, stop.changed()).await {
+                    warn!("the keeper has failed: {error}");
+                }
+            });
+            return Ok(());
+        }
+        // This path names the running program even after an upgrade has replaced its file.
+        let mut keeper = Command::new("/proc/self/exe")
+            .arg0("tender-keeper")
+            .args(["--keeper".as_ref(), self.dir.as_os_str()])
+            .current_dir("/")
+            .env_clear()
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::options().append(true).create(true).open(self.dir.join("log"))?)
+            .spawn()?;
+        std::thread::Builder::new().spawn(move || keeper.wait()).map(drop)
+    }
+}
+
+type Greeted = (FrameReader<tokio::net::unix::OwnedReadHalf>, tokio::net::unix::OwnedWriteHalf, Greeting);

@@ -1,0 +1,16 @@
+//! The keeper: a small, long-lived process that is the parent of an agent's tasks.
+//!
+//! Spawning from a small process is cheap. And as the keeper holds the tasks' pipes and exit codes, the agent
+//! can crash or be upgraded while they run. It decides nothing: it does as it is told, and remembers what
+//! happened to each task until it is told to forget.
+
+mod client;
+mod messages;
+mod server;
+mod start;
+mod supervise;
+
+pub(crate) use client::{Keeper, KeeperMode};
+pub(crate) use messages::{Inventory, Order, Placed, Progress, Report, Spawn};
+pub(crate) use server::serve;
+pub(crate) use supervise::kill_orphan;

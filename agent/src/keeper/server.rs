@@ -1,0 +1,147 @@
+//! The keeper's main loop.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tender_protocol::io::files::{self, DirLock};
+use tender_protocol::io::{FrameReader, Outbox, lock, unix};
+use tender_protocol::{TaskId, limits};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, Progress, Report, Spawn, VERSIONS};
+use super::supervise::supervise;
+
+pub(super) const SOCKET: &str = "socket";
+
+#[derive(Default)]
+struct Keeper {
+    state: Mutex<State>,
+    task_ended: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    tasks: BTreeMap<TaskId, Kept>,
+    agent: Option<Outbox>,
+    has_had_agent: bool,
+}
+
+#[derive(Default)]
+struct Kept {
+    progress: Vec<Progress>,
+    kill: Arc<Notify>,
+}
+
+impl Kept {
+    fn has_ended(&self) -> bool {
+        matches!(self.progress.last(), Some(Progress::Ended { .. }))
+    }
+}
+
+/// Serves one agent after another, until there is neither an agent nor a task.
+///
+/// If `stop` completes first, it kills the tasks: nobody would be left to collect their output or their ends.
+pub(crate) async fn serve(dir: &Path, stop: impl Future) -> io::Result<()> {
+    files::make_dir(dir, files::PRIVATE)?;
+    let _lock = DirLock::acquire(dir)?;
+    let listener = unix::listen(&dir.join(SOCKET), 0o600)?;
+    // Each task takes three descriptors.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+    let keeper = Arc::new(Keeper::default());
+    let outcome = tokio::select! {
+        outcome = keeper.serve_agents(listener) => outcome,
+        _ = stop => Ok(()),
+    };
+    keeper.kill_all().await;
+    outcome
+}
+
+impl Keeper {
+    async fn serve_agents(self: &Arc<Self>, listener: UnixListener) -> io::Result<()> {
+        let mut agent = timeout(limits::HANDSHAKE, listener.accept()).await??.0;
+        loop {
+            let _ = self.serve_agent(agent).await;
+            lock(&self.state).agent = None;
+            if lock(&self.state).tasks.is_empty() {
+                return Ok(());
+            }
+            agent = unix::accept(&listener).await;
+        }
+    }
+
+    async fn serve_agent(self: &Arc<Self>, stream: UnixStream) -> io::Result<()> {
+        let (read, write) = stream.into_split();
+        let (mut orders, outbox) = (FrameReader::new(read, FRAME_BYTES), Outbox::new(limits::UPLINK_BYTES));
+        let greeting: Greeting =
+            VERSIONS.agree(orders.read().await?).map(|version| (version, self.attach(&outbox)));
+        outbox.send(&greeting);
+        let mut delivery = pin!(outbox.deliver(write));
+        loop {
+            tokio::select! {
+                error = &mut delivery => return Err(error),
+                order = orders.read() => self.obey(order?),
+            }
+        }
+    }
+
+    fn attach(&self, outbox: &Outbox) -> Inventory {
+        let mut state = lock(&self.state);
+        state.agent = Some(outbox.clone());
+        let reports = state.tasks.iter().flat_map(|(&task, kept)| {
+            kept.progress.iter().map(move |progress| Report { task, progress: progress.clone() })
+        });
+        Inventory {
+            reports: reports.collect(),
+            tasks: state.tasks.keys().copied().collect(),
+            is_new: !std::mem::replace(&mut state.has_had_agent, true),
+        }
+    }
+
+    fn obey(self: &Arc<Self>, order: Order) {
+        let mut state = lock(&self.state);
+        match order {
+            Order::Spawn(spawn) => {
+                state.tasks.entry(spawn.task).or_insert_with(|| self.start(*spawn));
+            }
+            Order::Kill(task) => state.tasks.get(&task).iter().for_each(|kept| kept.kill.notify_one()),
+            Order::Forget(task) => {
+                if state.tasks.get(&task).is_some_and(Kept::has_ended) {
+                    state.tasks.remove(&task);
+                }
+            }
+        }
+    }
+
+    fn start(self: &Arc<Self>, spawn: Spawn) -> Kept {
+        let kept = Kept::default();
+        let (keeper, kill, task) = (self.clone(), kept.kill.clone(), spawn.task);
+        tokio::spawn(async move { supervise(spawn, &kill, |progress| keeper.report(task, progress)).await });
+        kept
+    }
+
+    fn report(&self, task: TaskId, progress: Progress) {
+        let mut state = lock(&self.state);
+        state.agent.iter().for_each(|agent| agent.send(&Report { task, progress: progress.clone() }));
+        state.tasks.entry(task).or_default().progress.push(progress);
+        self.task_ended.notify_waiters();
+    }
+
+    async fn kill_all(&self) {
+        lock(&self.state).tasks.values().for_each(|kept| kept.kill.notify_one());
+        loop {
+            let task_ended = self.task_ended.notified();
+            if lock(&self.state).tasks.values().all(Kept::has_ended) {
+                return;
+            }
+            task_ended.await;
+        }
+    }
+}

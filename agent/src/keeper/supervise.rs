@@ -1,0 +1,203 @@
+//! One task's process, from its start to its end.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::time::Duration;
+
+use rustix::buffer::spare_capacity;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, test_kill_process_group};
+use tender_protocol::io::blocking;
+use tender_protocol::{Output, Reason};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use super::start::start;
+use super::{Progress, Spawn};
+use crate::logs::LogWriter;
+
+/// How long the scheduler that is told of output has to begin reading it, before any is rotated away.
+const READERS_HEAD_START: Duration = Duration::from_secs(2);
+const PIPE_BYTES: usize = 64 << 10;
+
+pub(super) async fn supervise(spawn: Spawn, kill: &Notify, report: impl Fn(Progress)) {
+    let (mut spawn, started) = blocking(move || {
+        let started = start(&spawn);
+        (spawn, started)
+    })
+    .await;
+    // A task can run for months, and these can be large.
+    (spawn.args, spawn.env, spawn.files) = Default::default();
+
+    let outcome = match started {
+        Ok(mut child) => watch(&mut child, &spawn, kill, &report).await.map_err(|error| {
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+            tokio::task::spawn_blocking(move || child.wait());
+            anyhow::Error::new(error).context("cannot watch the process")
+        }),
+        Err(error) => Err(error),
+    };
+    // The sandbox's age counts from here, also for an agent that starts later.
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let _ = rustix::fs::utimensat(
+        CWD,
+        &spawn.sandbox,
+        &Timestamps { last_access: now, last_modification: now },
+        AtFlags::empty(),
+    );
+
+    report(match outcome {
+        Ok((status, killed)) => {
+            let reason =
+                status.code().map_or_else(|| Reason::Signalled(status.signal().unwrap_or(0)), Reason::Exited);
+            Progress::Ended { reason, killed }
+        }
+        Err(error) => {
+            Progress::Ended { reason: Reason::CannotStart(Reason::text(format!("{error:#}"))), killed: false }
+        }
+    });
+}
+
+/// Returns how the process ended, and whether it was told to.
+async fn watch(
+    child: &mut Child,
+    spawn: &Spawn,
+    kill: &Notify,
+    report: &impl Fn(Progress),
+) -> io::Result<(ExitStatus, bool)> {
+    let pid = Pid::from_child(child);
+    let exit = watch_readable(pidfd_open(pid, PidfdFlags::empty())?)?;
+    let stdout = Pipe::new(child.stdout.take().map(OwnedFd::from), Output::Stdout, spawn)?;
+    let stderr = Pipe::new(child.stderr.take().map(OwnedFd::from), Output::Stderr, spawn)?;
+    report(Progress::Started { pid: pid.as_raw_pid() });
+
+    let (ended, has_ended) = watch::channel(());
+    let life = async {
+        let outcome = wait_or_kill(child, &exit, kill, spawn.grace).await;
+        drop(ended);
+        outcome
+    };
+    tokio::join!(life, stdout.pump(has_ended.clone(), report), stderr.pump(has_ended, report)).0
+}
+
+async fn wait_or_kill(
+    child: &mut Child,
+    exit: &AsyncFd<OwnedFd>,
+    kill: &Notify,
+    grace: Duration,
+) -> io::Result<(ExitStatus, bool)> {
+    let group = Pid::from_child(child);
+    let killed = tokio::select! {
+        biased;
+        _ = exit.readable() => false,
+        () = kill.notified() => true,
+    };
+    if killed {
+        // A stopped process must run to handle the signal.
+        let _ = kill_process_group(group, Signal::TERM).and(kill_process_group(group, Signal::CONT));
+        let all_gone = async {
+            let _ = exit.readable().await;
+            let _ = child.wait();
+            while group_lives(group).await {
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        if timeout(grace, all_gone).await.is_ok() {
+            return Ok((child.wait()?, killed));
+        }
+    }
+    // Nothing that stayed in the group outlives the task. The leader itself may have left the group.
+    let _ = kill_process_group(group, Signal::KILL);
+    let _ = child.kill();
+    let _ = exit.readable().await?;
+    Ok((child.wait()?, killed))
+}
+
+/// Whether the group has a member that is not a zombie. Zombies can linger, as orphans are not ours to reap.
+async fn group_lives(group: Pid) -> bool {
+    let is_live_member = move |entry: std::fs::DirEntry| {
+        let stat = std::fs::read(entry.path().join("stat")).unwrap_or_default();
+        let after_name =
+            String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
+        let fields: Vec<_> = after_name.split_whitespace().take(3).collect();
+        matches!(fields[..], [state, _, member_of] if state != "Z" && member_of.parse() == Ok(group.as_raw_pid()))
+    };
+    test_kill_process_group(group).is_ok()
+        && blocking(move || {
+            std::fs::read_dir("/proc").is_ok_and(|entries| entries.flatten().any(is_live_member))
+        })
+        .await
+}
+
+/// Kills the process group of a task whose keeper has just died.
+pub(crate) fn kill_orphan(pid: i32) {
+    if let Some(group) = Pid::from_raw(pid) {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
+}
+
+/// One of the process's output streams, and the log that it goes to.
+struct Pipe {
+    fd: AsyncFd<OwnedFd>,
+    log: LogWriter,
+    unannounced: Option<Output>,
+}
+
+impl Pipe {
+    fn new(fd: Option<OwnedFd>, output: Output, spawn: &Spawn) -> io::Result<Self> {
+        let fd = fd.ok_or(io::ErrorKind::BrokenPipe)?;
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        let head_start = if spawn.announce_output { READERS_HEAD_START } else { Duration::ZERO };
+        Ok(Pipe {
+            fd: watch_readable(fd)?,
+            log: LogWriter::new(spawn.logs.clone(), output, spawn.log_bytes, head_start),
+            unannounced: spawn.announce_output.then_some(output),
+        })
+    }
+
+    async fn pump(mut self, mut has_ended: watch::Receiver<()>, report: &impl Fn(Progress)) {
+        let copy_until_closed = async {
+            loop {
+                self.log.make_room().await;
+                match self.fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await {
+                    Ok(bytes) if !bytes.is_empty() => self.write(&bytes, report),
+                    _ => return,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = has_ended.changed() => {}
+            () = copy_until_closed => return,
+        }
+        // Take what is there, and no more: a child that left the group could hold the pipe open for ever.
+        if let Ok(waiting @ 1..) = rustix::io::ioctl_fionread(&self.fd)
+            && let Ok(bytes) = read(self.fd.get_ref(), waiting as usize)
+        {
+            self.write(&bytes, report);
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8], report: &impl Fn(Progress)) {
+        self.log.write(bytes);
+        if let Some(output) = self.unannounced.take() {
+            report(Progress::Wrote(output));
+        }
+    }
+}
+
+#[expect(unsafe_code, reason = "Tokio cannot know that the descriptor is owned")]
+fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open, and the same descriptor, until the `AsyncFd` drops it.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+fn read(fd: &OwnedFd, most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(most);
+    rustix::io::read(fd, spare_capacity(&mut bytes))?;
+    Ok(bytes)
+}

@@ -1,0 +1,81 @@
+//! The agent of a Tender cluster: it reports what its machine has, and runs the tasks that it is sent.
+//!
+//! The logic is a state machine, in `core`. Around it are its drivers: the link to the master, the journal,
+//! the keeper that is the tasks' parent, and the socket for executors.
+
+#![warn(missing_docs)]
+
+mod agent;
+mod collector;
+mod core;
+mod detect;
+mod driver;
+mod environment;
+mod executors;
+mod fetch;
+mod identity;
+mod journal;
+mod keeper;
+mod layout;
+mod logs;
+mod options;
+mod reads;
+mod uplink;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tender_protocol::io::Access;
+use tender_protocol::program;
+use tracing::level_filters::LevelFilter;
+
+pub use agent::Agent;
+pub use options::Options;
+#[doc(hidden)]
+pub use options::resource_list;
+
+use keeper::KeeperMode;
+
+/// The agent of a Tender cluster: offers this machine's resources and runs tasks on it.
+///
+/// Tasks run on while the agent is stopped, and it takes them up again when it starts in the same folder.
+#[derive(Parser)]
+#[command(name = "tender-agent", version)]
+struct Arguments {
+    /// The folder for the agent's state and its tasks' sandboxes
+    #[arg(long)]
+    dir: PathBuf,
+
+    /// A copy of the master's agent-access.toml
+    #[arg(long, value_name = "FILE")]
+    access: PathBuf,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+/// The `tender-agent` program, which also serves as its own keeper.
+pub fn main() -> ExitCode {
+    program::log_to_stderr(LevelFilter::INFO);
+    if let [_, flag, dir] = &std::env::args_os().collect::<Vec<_>>()[..]
+        && flag == "--keeper"
+    {
+        return program::run(keep(Path::new(dir)));
+    }
+    let arguments = Arguments::parse();
+    program::run(async {
+        let stop = program::stop_signal()?;
+        let access = Access::load(&arguments.access)?;
+        Agent::open_with(&arguments.dir, access, arguments.options, KeeperMode::Process)?.run(stop).await?;
+        anyhow::Ok(ExitCode::SUCCESS)
+    })
+}
+
+async fn keep(dir: &Path) -> std::io::Result<ExitCode> {
+    // Neither Ctrl-C at the agent's terminal nor `pkill tender-agent` is meant for the keeper.
+    rustix::process::setsid()?;
+    rustix::thread::set_name(c"tender-keeper")?;
+    keeper::serve(dir, program::stop_signal()?).await?;
+    Ok(ExitCode::SUCCESS)
+}

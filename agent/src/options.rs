@@ -1,0 +1,65 @@
+//! The agent's settings.
+
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, Command, FromArgMatches};
+use tender_protocol::{Attributes, Name, Resources};
+
+/// How an agent is set up, apart from its folder and its access. The defaults are those of the command line.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Options {
+    /// A name that is unique in the cluster [default: the host name]
+    #[arg(long)]
+    pub name: Option<Name>,
+
+    /// What to offer, as in 'cpus:4;mem:8GiB'. Of cpus, mem, disk and ports, those not named are detected
+    #[arg(long, value_parser = resource_list)]
+    pub resources: Option<String>,
+
+    /// Facts that constraints can select, as in 'rack:r1;disk:ssd'
+    #[arg(long, default_value = "", hide_default_value = true)]
+    pub attributes: Attributes,
+
+    /// A variable for every task's environment; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = tender_protocol::program::variable)]
+    pub env: Vec<(String, String)>,
+
+    /// How others reach this machine [default: the address from which it reaches the master]
+    #[arg(long, value_name = "HOST")]
+    pub advertise: Option<Name>,
+
+    /// When not root, also take other users' tasks, and run them all as this user
+    #[arg(long)]
+    pub any_user: bool,
+
+    /// How long to keep an ended task's sandbox and logs, and an unused shipped file
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
+    pub keep_for: Duration,
+
+    /// Remove those sooner while less than this much of the disk is free
+    #[arg(long, value_name = "SIZE", default_value = "2GiB")]
+    pub keep_free: ByteSize,
+
+    /// How much of each task's standard output to keep, and as much of its standard error
+    #[arg(long, value_name = "SIZE", default_value = "64MiB")]
+    pub keep_output: ByteSize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let no_flags = Self::augment_args(Command::new("")).get_matches_from([""]);
+        Self::from_arg_matches(&no_flags).expect("every option has a default")
+    }
+}
+
+/// Keeps the text, since `disk:0` and no word of the disk parse alike but override differently.
+pub fn resource_list(text: &str) -> Result<String, String> {
+    match text.parse::<Resources>() {
+        Ok(resources) if resources.is_concrete() => Ok(text.into()),
+        Ok(_) => Err("an agent must name its ports, as in ports:[31000-32000]".into()),
+        Err(why) => Err(why.to_string()),
+    }
+}

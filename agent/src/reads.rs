@@ -1,0 +1,126 @@
+//! Serving a task's logs and files. The master has checked the reader's right to them.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::SendStream;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use tender_protocol::io::transfer::{self, PIECE_BYTES};
+use tender_protocol::io::{Control, blocking, write_frame};
+use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
+use tender_protocol::{Refusal, SandboxPath, TaskId};
+use tokio::io::AsyncSeekExt;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::agent::Shared;
+use crate::logs::LogReader;
+
+/// A log that is followed is looked at again soon after it grew, and ever less often while it does not.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) async fn serve(mut stream: Control, shared: Arc<Shared>) {
+    let Ok(read) = stream.receive.read().await else { return };
+    let reader_left = stream.send.stopped();
+    tokio::select! {
+        // If it fails, the reader sees a stream without an end.
+        _ = answer(read, &mut stream.send, &shared) => {}
+        _ = reader_left => {}
+    }
+}
+
+async fn answer(
+    Read { task, target, from }: Read,
+    stream: &mut SendStream,
+    shared: &Shared,
+) -> io::Result<()> {
+    let live = shared.live.get(&task).map(|live| live.subscribe());
+    let sandbox = shared.layout.sandbox(task);
+    if live.is_none() && !sandbox.exists() {
+        let gone = Refusal::NotFound(format!(
+            "{task} has no sandbox: it never started, or the agent has removed it"
+        ));
+        return write_frame(stream, &Answer::Err(gone)).await;
+    }
+    match target {
+        Target::Log(output, follow) => {
+            write_frame(stream, &Answer::Ok(Reply::Proceed)).await?;
+            let reader = LogReader::new(shared.layout.logs(task), output, from, follow == Follow::Closely);
+            send_log(reader, live.filter(|_| follow != Follow::No), stream).await
+        }
+        Target::File(path) => match blocking(move || open_beneath(&sandbox, &path, task)).await {
+            Ok(file) => {
+                let mut file = tokio::fs::File::from_std(file);
+                file.seek(io::SeekFrom::Start(from)).await?;
+                write_frame(stream, &Answer::Ok(Reply::Proceed)).await?;
+                transfer::send(file, from, stream).await
+            }
+            Err(refusal) => write_frame(stream, &Answer::Err(refusal)).await,
+        },
+    }
+}
+
+/// Follows the log until `live` closes, and then sends the rest of what there is at that moment.
+async fn send_log(
+    mut reader: LogReader,
+    mut live: Option<watch::Receiver<()>>,
+    stream: &mut SendStream,
+) -> io::Result<()> {
+    let (mut pause, mut end) = (SHORTEST_PAUSE, None);
+    loop {
+        if live.is_none() && end.is_none() {
+            end = Some(reader.written()?);
+        }
+        let piece;
+        (piece, reader) = blocking(move || (reader.read(PIECE_BYTES), reader)).await;
+        match (piece?, &mut live) {
+            (Some((offset, bytes)), _) if end.is_none_or(|end| offset < end) => {
+                write_frame(stream, &Piece::Data { offset, bytes: bytes.into() }).await?;
+                pause = SHORTEST_PAUSE;
+            }
+            (None, Some(task)) => match timeout(pause, task.changed()).await {
+                Ok(_) => live = None,
+                Err(_) => pause = LONGEST_PAUSE.min(2 * pause),
+            },
+            _ => return write_frame(stream, &Piece::End).await,
+        }
+    }
+}
+
+/// The agent may be root, and the task controls what is in its sandbox. So no link may lead out of it, and
+/// the file must be the task's own.
+fn open_beneath(sandbox: &Path, path: &SandboxPath, task: TaskId) -> Result<File, Refusal> {
+    let open = || {
+        let dir = File::open(sandbox)?;
+        // Without NONBLOCK, opening a named pipe would wait for ever.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat2(
+            &dir,
+            path.as_str(),
+            flags,
+            Mode::empty(),
+            ResolveFlags::BENEATH,
+        )?);
+        io::Result::Ok((dir.metadata()?.uid(), file.metadata()?, file))
+    };
+    let refuse = |why: &dyn std::fmt::Display| {
+        Refusal::NotFound(format!("cannot read {:?} of {task}: {why}", path.as_str()))
+    };
+    match open() {
+        Ok((_, metadata, _)) if !metadata.is_file() => Err(refuse(&"it is not a regular file")),
+        Ok((owner, metadata, _)) if owner != 0 && metadata.uid() != owner => {
+            Err(refuse(&"it is another user's"))
+        }
+        Ok((.., file)) => Ok(file),
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::XDEV) => {
+            Err(refuse(&"it leads out of the sandbox"))
+        }
+        Err(error) => Err(refuse(&error)),
+    }
+}

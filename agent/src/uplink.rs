@@ -1,0 +1,90 @@
+//! The connection to the master, which the agent makes and keeps up. It is the agent's only way in or out.
+
+use std::io;
+use std::sync::Arc;
+
+use tender_protocol::io::{Access, Backoff, Control, FrameReader, Link, LinkError, Outbox};
+use tender_protocol::messages::Role;
+use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::{Term, limits};
+use tracing::warn;
+
+use crate::agent::Shared;
+use crate::driver::Input;
+use crate::reads;
+
+#[derive(Clone)]
+pub(crate) struct Uplink {
+    pub(crate) link: Link,
+    pub(crate) outbox: Outbox,
+}
+
+/// Connects again and again, and returns only an error that trying again cannot mend.
+pub(crate) async fn maintain(access: &Access, shared: &Arc<Shared>) -> LinkError {
+    let (mut term, mut backoff, mut last_complaint) = (Term::default(), Backoff::default(), String::new());
+    loop {
+        let error = match Link::connect(access, Role::Agent, term).await {
+            Ok((link, control)) => {
+                term = link.term();
+                let mut has_joined = false;
+                let error = link.explain(converse(&link, control, &mut has_joined, shared).await);
+                link.close();
+                shared.inbox.send(Input::Disconnected).await;
+                if has_joined {
+                    (backoff, last_complaint) = Default::default();
+                }
+                error
+            }
+            Err(error) => error,
+        };
+        if error.is_final() {
+            return error;
+        }
+        let complaint = error.to_string();
+        if complaint != last_complaint {
+            warn!("{complaint} (the agent keeps trying)");
+            last_complaint = complaint;
+        }
+        backoff.wait().await;
+    }
+}
+
+async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: &Arc<Shared>) -> io::Error {
+    let own_address = || link.local_ip()?.to_string().parse().map_err(io::Error::other);
+    let host = match shared.options.advertise.clone().map_or_else(own_address, Ok) {
+        Ok(host) => host,
+        Err(error) => return error,
+    };
+    let outbox = Outbox::new(limits::UPLINK_BYTES);
+    shared.inbox.send(Input::Connected(Uplink { link: link.clone(), outbox: outbox.clone() }, host)).await;
+
+    let Control { send, mut receive } = control;
+    let read_messages = async {
+        loop {
+            match receive.read().await {
+                Ok(message) => {
+                    *has_joined |= matches!(message, ToAgent::Registered(_));
+                    shared.inbox.send_sized(Input::FromMaster(message), receive.last_size()).await;
+                }
+                Err(error) => return error,
+            }
+        }
+    };
+    tokio::select! {
+        error = read_messages => error,
+        error = outbox.deliver(send) => error,
+        error = accept_reads(link, shared) => error,
+    }
+}
+
+async fn accept_reads(link: &Link, shared: &Arc<Shared>) -> io::Error {
+    loop {
+        match link.connection().accept_bi().await {
+            Ok((send, receive)) => {
+                let stream = Control { send, receive: FrameReader::new(receive, limits::SMALL_FRAME_BYTES) };
+                tokio::spawn(reads::serve(stream, shared.clone()));
+            }
+            Err(error) => return error.into(),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! `dev`: a whole cluster on this machine.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use tender_local::{LocalCluster, MasterOptions};
+use tender_protocol::io::files::{self, DirLock};
+use tender_protocol::program;
+use tender_sdk::Access;
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The folder for the cluster's state and access files [default: one that other commands find by
+    /// themselves, and that is removed at the end]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+
+    /// How many agents to run
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(..=256))]
+    agents: u16,
+
+    /// What each agent offers, as in 'cpus:4;mem:8GiB' [default: all of this machine]
+    #[arg(long, value_parser = tender_agent::resource_list)]
+    resources: Option<String>,
+
+    #[command(flatten)]
+    master: MasterOptions,
+}
+
+pub(crate) async fn run(options: Options) -> Result<ExitCode> {
+    if let Some(dir) = &options.dir {
+        let advice = format!(
+            "In another terminal:\n  export TENDER_ACCESS={}",
+            std::path::absolute(dir)?.join("access.toml").display()
+        );
+        return serve(dir, &options, &advice).await;
+    }
+    let dir = Access::dev_dir().context("this account has no home folder; give --dir")?;
+    // Under the lock, whatever is there was left by a cluster that was killed.
+    let lock = DirLock::acquire(&dir)?;
+    files::remove_tree(&dir)?;
+    drop(lock);
+    let outcome = serve(&dir, &options, "In another terminal:").await;
+    if let Ok(_lock) = DirLock::acquire(&dir) {
+        files::remove_tree(&dir)?;
+    }
+    outcome
+}
+
+async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> {
+    let stop = program::stop_signal()?;
+    let cluster = LocalCluster::builder()
+        .dir(dir)
+        .agents(options.agents.into())
+        .master(|master| *master = options.master.clone())
+        .agent(|agent| agent.resources.clone_from(&options.resources))
+        .start()
+        .await?;
+    writeln!(io::stderr(), "The cluster is up, until Ctrl-C. {advice}\n  tender run --count 4 -- hostname")?;
+    tokio::select! {
+        error = cluster.failed() => Err(error.into()),
+        _ = stop => Ok(ExitCode::SUCCESS),
+    }
+}

@@ -1,0 +1,139 @@
+//! `tender`: the command line of a Tender cluster.
+
+mod client;
+mod dev;
+mod listings;
+mod print;
+mod run;
+mod sandbox;
+mod tokens;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tender_protocol::{Name, TaskId, program};
+use tender_sdk::Access;
+use tracing::level_filters::LevelFilter;
+
+use client::Client;
+use listings::Format;
+
+/// What a shell reports for a process that SIGPIPE ended.
+const BROKEN_PIPE: u8 = 128 + 13;
+
+/// Run work on a Tender cluster, and see what it is doing.
+#[derive(Parser)]
+#[command(name = "tender", version)]
+struct Arguments {
+    /// The cluster's access file [default: $TENDER_ACCESS, or else that of `tender dev`]
+    #[arg(long, global = true, value_name = "FILE")]
+    access: Option<PathBuf>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program as one or more tasks, and print their output
+    Run(run::Options),
+    /// Run a whole cluster on this machine
+    Dev(dev::Options),
+    #[command(flatten)]
+    Operator(OperatorCommand),
+}
+
+#[derive(Subcommand)]
+enum OperatorCommand {
+    /// List the agents
+    Agents(Format),
+    /// List the frameworks
+    Frameworks(Format),
+    /// List the tasks
+    Tasks {
+        /// Only those of this framework, by name or id
+        #[arg(long)]
+        framework: Option<Name>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a task's history and where its sandbox is
+    Inspect {
+        task: TaskId,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a task's standard output, and its standard error on standard error
+    Logs {
+        /// Go on until the task ends
+        #[arg(short, long)]
+        follow: bool,
+        task: TaskId,
+    },
+    /// Print a file from a task's sandbox
+    Get {
+        task: TaskId,
+        /// Relative to the sandbox
+        path: tender_protocol::SandboxPath,
+    },
+    /// Kill a task, or end a framework with all its tasks
+    Kill {
+        /// A task's id, or a framework's name or id
+        #[arg(value_name = "FRAMEWORK-OR-TASK")]
+        target: Name,
+    },
+    /// Give and take away access to the cluster
+    #[command(subcommand)]
+    Token(tokens::Command),
+}
+
+/// The `tender` program.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let is_daemon = matches!(arguments.command, Command::Dev(_));
+    program::log_to_stderr(if is_daemon { LevelFilter::INFO } else { LevelFilter::WARN });
+    program::run(async {
+        match dispatch(arguments).await {
+            // Whoever read the output, `head` for one, has had enough.
+            Err(error)
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                Ok(BROKEN_PIPE.into())
+            }
+            outcome => outcome,
+        }
+    })
+}
+
+async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
+    let access = || arguments.access.as_ref().map_or_else(Access::discover, Access::load);
+    match arguments.command {
+        Command::Run(options) => run::run(options, access).await,
+        Command::Dev(options) => dev::run(options).await,
+        Command::Operator(command) => {
+            let client = Client::connect(access()?).await?;
+            let outcome = operate(&client, command).await;
+            client.hang_up().await;
+            outcome.map(|()| ExitCode::SUCCESS)
+        }
+    }
+}
+
+async fn operate(client: &Client, command: OperatorCommand) -> Result<()> {
+    match command {
+        OperatorCommand::Agents(format) => listings::agents(client, format).await,
+        OperatorCommand::Frameworks(format) => listings::frameworks(client, format).await,
+        OperatorCommand::Tasks { framework, format } => listings::tasks(client, framework, format).await,
+        OperatorCommand::Inspect { task, json } => listings::inspect(client, task, json).await,
+        OperatorCommand::Logs { follow, task } => sandbox::logs(client, task, follow).await,
+        OperatorCommand::Get { task, path } => sandbox::get(client, task, path).await,
+        OperatorCommand::Kill { target } => client.kill(target).await,
+        OperatorCommand::Token(command) => tokens::run(client, command).await,
+    }
+}

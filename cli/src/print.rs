@@ -1,0 +1,87 @@
+//! Tables and JSON on standard output.
+
+use std::io::{self, Write};
+use std::time::{Duration, SystemTime};
+
+use bytesize::ByteSize;
+use comfy_table::{Table, presets};
+use serde_json::{Map, Value};
+use tender_protocol::{Amount, Kind, Quantities, Time};
+
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows = [header.map(String::from)].into_iter().chain(rows);
+    columns(rows)
+}
+
+/// Aligned rows without a header.
+pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    writeln!(io::stdout(), "{}", table.trim_fmt())
+}
+
+pub(crate) fn json(value: impl Into<Value>) -> io::Result<()> {
+    io::stdout().write_all(format!("{:#}\n", value.into()).as_bytes())
+}
+
+/// Others' text, made unable to steer the terminal.
+pub(crate) fn plain(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+pub(crate) fn quantities_json(quantities: &Quantities) -> Map<String, Value> {
+    let number = |amount: Amount| {
+        if amount.is_whole() { (amount.milli() / 1000).into() } else { amount.as_f64().into() }
+    };
+    quantities.iter().map(|(kind, amount)| (kind.to_string(), number(amount))).collect()
+}
+
+/// An amount as a person would say it.
+pub(crate) fn amount(quantities: &Quantities, kind: &Kind) -> String {
+    match (kind, quantities.get(kind)) {
+        (Kind::Mem | Kind::Disk, mib) if mib > Amount::ZERO => {
+            ByteSize((mib.as_f64() * f64::from(1 << 20)) as u64).to_string()
+        }
+        (_, amount) => amount.to_string(),
+    }
+}
+
+pub(crate) fn timestamp(time: Time) -> String {
+    humantime::format_rfc3339_millis(time.into()).to_string()
+}
+
+/// How long ago, in its two largest units.
+pub(crate) fn age(time: Time) -> String {
+    let seconds = SystemTime::from(time).elapsed().unwrap_or_default().as_secs();
+    let units = humantime::format_duration(Duration::from_secs(seconds)).to_string();
+    units.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_shown_and_not_obeyed() {
+        assert_eq!(plain("naïve \x1b[2J\n"), "naïve \\u{1b}[2J\\n");
+    }
+
+    #[test]
+    fn whole_amounts_are_integers_in_json() {
+        let resources: tender_protocol::Resources = "cpus:0.3;mem:8GiB".parse().unwrap();
+        assert_eq!(
+            Value::from(quantities_json(resources.quantities())).to_string(),
+            r#"{"cpus":0.3,"mem":8192}"#
+        );
+    }
+}

@@ -1,0 +1,220 @@
+//! Which of a job's tasks to run next, and what each end means. It keeps nothing for a task that is not in flight.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+
+use tender_sdk::{Reason, TaskId, TaskState};
+
+use crate::print::plain;
+
+pub(super) struct Job {
+    count: u64,
+    retries: u32,
+    /// The lowest index that has never been tried.
+    fresh: u64,
+    again: VecDeque<Attempt>,
+    live: HashMap<TaskId, Attempt>,
+    succeeded: u64,
+    failed: u64,
+    first_failure: Option<Failure>,
+    has_started_any: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Attempt {
+    pub(super) index: u64,
+    failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Failure {
+    index: u64,
+    task: TaskId,
+    pub(super) state: TaskState,
+    pub(super) reason: Option<Reason>,
+}
+
+/// What a status calls for.
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Nothing,
+    /// The task is pending again, after this failure or through no fault of its own.
+    Again(Option<Failure>),
+    Failed(Failure),
+    /// Every other task would fail in the same way.
+    Hopeless(Failure),
+}
+
+impl Job {
+    pub(super) fn new(count: u64, retries: u32) -> Self {
+        let (again, live) = Default::default();
+        Job {
+            count,
+            retries,
+            fresh: 0,
+            again,
+            live,
+            succeeded: 0,
+            failed: 0,
+            first_failure: None,
+            has_started_any: false,
+        }
+    }
+
+    /// Each must be given to [`Job::launched`].
+    pub(super) fn next_attempt(&mut self) -> Option<Attempt> {
+        self.again.pop_front().or_else(|| {
+            let index = Some(self.fresh).filter(|&index| index < self.count)?;
+            self.fresh += 1;
+            Some(Attempt { index, failures: 0 })
+        })
+    }
+
+    pub(super) fn launched(&mut self, task: TaskId, attempt: Attempt) {
+        self.live.insert(task, attempt);
+    }
+
+    pub(super) fn update(&mut self, task: TaskId, state: TaskState, reason: Option<Reason>) -> Verdict {
+        self.has_started_any |= state == TaskState::Running;
+        let Some(attempt) = state.is_terminal().then(|| self.live.remove(&task)).flatten() else {
+            return Verdict::Nothing;
+        };
+        let failure = Failure { index: attempt.index, task, state, reason };
+        match state {
+            TaskState::Finished => {
+                self.succeeded += 1;
+                Verdict::Nothing
+            }
+            TaskState::NeverStarted => {
+                self.again.push_back(attempt);
+                Verdict::Again(None)
+            }
+            TaskState::Failed | TaskState::Lost if attempt.failures < self.retries => {
+                self.again.push_back(Attempt { failures: attempt.failures + 1, ..attempt });
+                Verdict::Again(Some(failure))
+            }
+            _ => self.fail(failure),
+        }
+    }
+
+    fn fail(&mut self, failure: Failure) -> Verdict {
+        self.failed += 1;
+        self.first_failure.get_or_insert_with(|| failure.clone());
+        // One agent may lack a program that others have, so wait to see whether any task starts.
+        let none_can_start = matches!(failure.reason, Some(Reason::CannotStart(_))) && !self.has_started_any;
+        match failure.state {
+            TaskState::Invalid => Verdict::Hopeless(failure),
+            _ if none_can_start && (self.live.is_empty() || self.failed >= HOPELESS_AFTER) => {
+                Verdict::Hopeless(failure)
+            }
+            _ if none_can_start => Verdict::Nothing,
+            _ => Verdict::Failed(failure),
+        }
+    }
+
+    pub(super) fn running(&self) -> usize {
+        self.live.len()
+    }
+
+    pub(super) fn ended(&self) -> u64 {
+        self.succeeded + self.failed
+    }
+
+    pub(super) fn failed(&self) -> u64 {
+        self.failed
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.ended() == self.count
+    }
+
+    pub(super) fn first_failure(&self) -> Option<&Failure> {
+        self.first_failure.as_ref()
+    }
+}
+
+/// If so many tasks could not be started, and none could, the rest are not tried.
+const HOPELESS_AFTER: u64 = 256;
+
+impl Failure {
+    /// The exit status that a shell would have given for the task.
+    pub(super) fn exit_status(&self) -> u8 {
+        let status = match (self.state, &self.reason) {
+            (TaskState::Failed, Some(Reason::Exited(code))) => *code,
+            (TaskState::Failed, Some(Reason::Signalled(signal))) => signal.saturating_add(128),
+            _ => 1,
+        };
+        u8::try_from(status).unwrap_or(1).max(1)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fate = match self.state {
+            TaskState::Killed => "was killed",
+            TaskState::Lost => "was lost",
+            TaskState::Invalid => "is invalid",
+            _ => "failed",
+        };
+        write!(f, "task {} ({}) {fate}", self.index, self.task)?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {}", plain(&reason.to_string())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(number: u64) -> TaskId {
+        format!("fw-1.1.{number}").parse().unwrap()
+    }
+
+    /// Launches the next attempt, and says its index and what its end calls for.
+    fn run_one(job: &mut Job, state: TaskState) -> (u64, &'static str) {
+        let attempt = job.next_attempt().unwrap();
+        job.launched(id(0), attempt);
+        let verdict = match job.update(id(0), state, None) {
+            Verdict::Nothing => "done",
+            Verdict::Again(_) => "again",
+            Verdict::Failed(_) => "failed",
+            Verdict::Hopeless(_) => "hopeless",
+        };
+        (attempt.index, verdict)
+    }
+
+    #[test]
+    fn only_failures_and_losses_use_up_retries() {
+        use TaskState::*;
+        let mut job = Job::new(4, 2);
+        let ends = [Failed, NeverStarted, Lost, Failed, Killed, Finished, Invalid]
+            .map(|state| run_one(&mut job, state));
+        let expected = [
+            (0, "again"),
+            (0, "again"),
+            (0, "again"),
+            (0, "failed"),
+            (1, "failed"),
+            (2, "done"),
+            (3, "hopeless"),
+        ];
+        assert_eq!((ends, job.is_done(), job.failed(), job.next_attempt()), (expected, true, 3, None));
+    }
+
+    #[test]
+    fn a_program_that_starts_nowhere_ends_the_job_at_once() {
+        for starts_somewhere in [false, true] {
+            let mut job = Job::new(1_000_000, 0);
+            (0..2).for_each(|number| {
+                let attempt = job.next_attempt().unwrap();
+                job.launched(id(number), attempt);
+            });
+            let missing = || Some(Reason::CannotStart("missing".into()));
+            assert_eq!(job.update(id(0), TaskState::Failed, missing()), Verdict::Nothing);
+            if starts_somewhere {
+                job.update(id(1), TaskState::Running, None);
+            }
+            let verdict = job.update(id(1), TaskState::Failed, missing());
+            assert_eq!(matches!(verdict, Verdict::Hopeless(_)), !starts_somewhere);
+        }
+    }
+}

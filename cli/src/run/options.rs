@@ -1,0 +1,124 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use tender_protocol::{PoolPath, limits, program};
+use tender_sdk::{Amount, Command, Constraint, Demand, Framework, Invalid, Kind, Name, Resources, User};
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// Use a private cluster on this machine, which ends with the command
+    #[arg(long)]
+    pub(super) local: bool,
+
+    /// The framework's name [default: the program's]
+    #[arg(long)]
+    name: Option<Name>,
+
+    /// The pool whose share it uses [default: the master's choice, usually the user's own]
+    #[arg(long)]
+    pool: Option<PoolPath>,
+
+    /// For operators: the user to run as [default: your own]
+    #[arg(long)]
+    user: Option<User>,
+
+    /// CPUs for each task
+    #[arg(long, default_value = "1", allow_negative_numbers = true, value_parser = amount_of(Kind::Cpus))]
+    cpus: Amount,
+
+    /// Memory for each task, in MiB or with a unit, as in 4GiB
+    #[arg(long, default_value = "128", allow_negative_numbers = true, value_parser = amount_of(Kind::Mem))]
+    mem: Amount,
+
+    /// GPUs for each task
+    #[arg(long, default_value = "0", allow_negative_numbers = true, value_parser = amount_of(Kind::Gpus))]
+    gpus: Amount,
+
+    /// Other resources for each task, as in 'disk:10GiB;ports:1;licences:1'
+    #[arg(long)]
+    resources: Option<String>,
+
+    /// How many tasks to run; each has its number, from 0, in TENDER_TASK_INDEX
+    #[arg(long, default_value_t = 1)]
+    pub(super) count: u64,
+
+    /// How often to try a failed or lost task again
+    #[arg(long, default_value_t = 0)]
+    pub(super) retries: u32,
+
+    /// A file or folder to copy into each task's sandbox; may be repeated
+    #[arg(long = "file", value_name = "PATH")]
+    pub(super) files: Vec<PathBuf>,
+
+    /// A variable for the tasks' environment; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]
+    env: Vec<(String, String)>,
+
+    /// Use only agents whose attributes meet this, as in rack=r1,r2 or rack!=r1; may be repeated
+    #[arg(long = "constraint", value_name = "CONSTRAINT")]
+    constraints: Vec<Constraint>,
+
+    /// An agent to use first when it has room; may be repeated
+    #[arg(long = "prefer", value_name = "AGENT")]
+    preferred: Vec<Name>,
+
+    /// How long a killed task has between SIGTERM and SIGKILL [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    grace: Option<Duration>,
+
+    /// Print neither the tasks' output nor progress, only errors
+    #[arg(short, long)]
+    pub(super) quiet: bool,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<String>,
+}
+
+fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<Amount, Invalid> + Clone {
+    move |text| kind.parse_amount(text)
+}
+
+impl Options {
+    pub(super) fn framework(&self) -> Framework {
+        let program = Path::new(&self.command[0]).file_name().and_then(|name| name.to_str()).unwrap_or("run");
+        let default_name =
+            || program.chars().filter(|c| !c.is_control()).take(limits::NAME_BYTES / 4).collect();
+        let mut framework = Framework::new(self.name.as_ref().map_or_else(default_name, Name::to_string));
+        if let Some(pool) = &self.pool {
+            framework = framework.pool(pool.as_str());
+        }
+        if let Some(user) = &self.user {
+            framework = framework.user(user.as_str());
+        }
+        framework
+    }
+
+    pub(super) fn demand(&self) -> Result<Demand> {
+        let shape = Resources::default()
+            .with(Kind::Cpus, self.cpus)
+            .with(Kind::Mem, self.mem)
+            .with(Kind::Gpus, self.gpus);
+        let demand =
+            Demand::new(self.count, shape.overridden_by(self.resources.as_deref().unwrap_or_default())?);
+        let demand = self.constraints.iter().cloned().fold(demand, Demand::constraint);
+        Ok(self.preferred.iter().map(Name::as_str).fold(demand, Demand::prefer))
+    }
+
+    /// All but the files and the task's index.
+    pub(super) fn command(&self) -> Command {
+        let mut command = Command::new(&self.command[0]).args(&self.command[1..]);
+        for (name, value) in &self.env {
+            command = command.env(name, value);
+        }
+        if let Some(grace) = self.grace {
+            command = command.grace(grace);
+        }
+        if !self.quiet {
+            command = command.announce_output();
+        }
+        command.env("TENDER_TASK_COUNT", self.count.to_string())
+    }
+}

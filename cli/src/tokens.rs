@@ -1,0 +1,102 @@
+//! `token create`, `token list` and `token revoke`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::{ArgGroup, Subcommand};
+use rustix::fs::{FileType, Mode};
+use serde_json::{Value, json};
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::request::{Request, Rights};
+use tender_protocol::messages::views::TokenView;
+use tender_protocol::{TokenId, User};
+
+use crate::client::{Client, all_pages, ask};
+use crate::print::{self, or_blank, timestamp};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Make a token, and print an access file that holds it
+    #[command(group(ArgGroup::new("kind").required(true)))]
+    Create {
+        /// It runs frameworks as this Unix user, and acts only on that user's
+        #[arg(long, group = "kind", value_name = "NAME")]
+        user: Option<User>,
+        /// A group that the user is in; may be repeated
+        #[arg(long = "group", conflicts_with_all = ["viewer", "agent", "operator"], value_name = "NAME")]
+        groups: Vec<User>,
+        /// It only lists and inspects
+        #[arg(long, group = "kind")]
+        viewer: bool,
+        /// It joins as an agent
+        #[arg(long, group = "kind")]
+        agent: bool,
+        /// It does everything else, as any user
+        #[arg(long, group = "kind")]
+        operator: bool,
+    },
+    /// List the tokens, without their secrets
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a token useless, and close its connections
+    Revoke {
+        /// As `tender token list` shows it
+        id: TokenId,
+    },
+}
+
+pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
+    match command {
+        Command::Create { user: Some(name), groups, .. } => {
+            create(client, Rights::User { name, groups }).await
+        }
+        Command::Create { operator: true, .. } => create(client, Rights::Operator).await,
+        Command::Create { agent: true, .. } => create(client, Rights::Agent).await,
+        Command::Create { .. } => create(client, Rights::Viewer).await,
+        Command::List { json } => list(client, json).await,
+        Command::Revoke { id } => client.order(Request::RevokeToken(id)).await,
+    }
+}
+
+async fn create(client: &Client, rights: Rights) -> Result<()> {
+    let (token, kind) = (Secret::generate(), rights.kind());
+    let id = ask!(client, Request::CreateToken { digest: token.digest(), rights } => Token)?;
+    // A shell makes the file behind `>` readable by everyone.
+    if rustix::fs::fstat(io::stdout()).is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_file()) {
+        let _ = rustix::fs::fchmod(io::stdout(), Mode::RUSR | Mode::WUSR);
+    }
+    io::stdout().write_all(client.access.clone().with_token(token).to_toml().as_bytes())?;
+    Ok(writeln!(io::stderr(), "created the {kind} token {id}")?)
+}
+
+async fn list(client: &Client, as_json: bool) -> Result<()> {
+    let tokens = all_pages(async |after| ask!(client, Request::Tokens { after } => Tokens)).await?;
+    if as_json {
+        let object = |token: &TokenView| {
+            let (user, groups) = holder(token);
+            json!({"id": token.id.to_string(), "kind": token.rights.kind(), "user": user, "groups": groups, "created": timestamp(token.created)})
+        };
+        return Ok(print::json(tokens.iter().map(object).collect::<Value>())?);
+    }
+    let row = |token: &TokenView| {
+        let (user, groups) = holder(token);
+        [
+            token.id.to_string(),
+            token.rights.kind().into(),
+            or_blank(user),
+            groups.join(","),
+            timestamp(token.created),
+        ]
+    };
+    Ok(print::table(["ID", "KIND", "USER", "GROUPS", "CREATED"], tokens.iter().map(row))?)
+}
+
+fn holder(token: &TokenView) -> (Option<&User>, Vec<&str>) {
+    match &token.rights {
+        Rights::User { name, groups } => (Some(name), groups.iter().map(User::as_str).collect()),
+        _ => (None, Vec::new()),
+    }
+}

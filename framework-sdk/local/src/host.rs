@@ -1,0 +1,81 @@
+//! The thread on which a local cluster runs.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tender_agent::Agent;
+use tender_master::Master;
+use tender_protocol::io::{self, Access, files};
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinSet, LocalSet};
+
+use crate::Builder;
+
+/// Runs the cluster until `stop` is set or a part of it fails.
+pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch::Sender<bool>) -> Result<()> {
+    let in_dir = |dir: &Path| LocalSet::new().block_on(&io::runtime()?, serve(dir, &builder, ready, &stop));
+    if let Some(dir) = &builder.dir {
+        return in_dir(dir);
+    }
+    let mut temporary = tempfile::Builder::new();
+    let temporary =
+        temporary.prefix("tender-").permissions(Permissions::from_mode(files::PASSABLE)).tempdir();
+    let dir = temporary.context("cannot make a temporary folder")?;
+    let outcome = in_dir(dir.path());
+    outcome.and(files::remove_tree(dir.path()).context("cannot remove the temporary folder"))
+}
+
+async fn serve(
+    dir: &Path,
+    builder: &Builder,
+    ready: oneshot::Sender<Access>,
+    stop: &watch::Sender<bool>,
+) -> Result<()> {
+    let master = Master::open(dir, builder.master.clone())?;
+    let open_agent = |number| {
+        let (name, mut options) = (format!("local-{number}"), builder.agent.clone());
+        options.name = Some(name.parse()?);
+        Agent::open(&dir.join("agents").join(name), master.agent_access().clone(), options)
+    };
+    let agents = (0..builder.agents).map(open_agent).collect::<Result<Vec<_>>>()?;
+    let (access, joins) = (master.access().clone(), agents.iter().map(Agent::joined).collect::<Vec<_>>());
+
+    let stopped = || {
+        let mut stop = stop.subscribe();
+        async move { drop(stop.wait_for(|&stop| stop).await) }
+    };
+    let mut running = JoinSet::new();
+    agents.into_iter().for_each(|agent| drop(running.spawn_local(agent.run(stopped()))));
+    let all_agents = async {
+        let mut outcome = Ok(());
+        while let Some(ended) = running.join_next().await {
+            stop.send_replace(true);
+            outcome = outcome.and(ended.context("an agent has panicked").flatten());
+        }
+        outcome
+    };
+    tokio::task::spawn_local(async move {
+        for joined in joins {
+            joined.await;
+        }
+        let _ = ready.send(access);
+    });
+
+    // The master stops last, so that no agent complains of losing it.
+    let (agents_done, master_may_stop) = oneshot::channel();
+    let (of_master, of_agents) = tokio::join!(
+        async {
+            let outcome = master.run(master_may_stop).await;
+            stop.send_replace(true);
+            outcome
+        },
+        async {
+            let (outcome, ()) = tokio::join!(all_agents, stopped());
+            let _ = agents_done.send(());
+            outcome
+        },
+    );
+    of_master.and(of_agents)
+}

@@ -1,0 +1,151 @@
+//! A private Tender cluster in one call: the real master and agent, on a thread of this process.
+//!
+//! ```
+//! use tender_local::LocalCluster;
+//! use tender_sdk::{Command, Demand, Event, Framework, Scheduler, Task, TaskState};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let cluster = LocalCluster::start().await?;
+//! let (scheduler, mut events) = Scheduler::connect(cluster.access(), Framework::new("test")).await?;
+//! scheduler.declare(Demand::new(1, "cpus:0.1".parse()?))?;
+//! let end = loop {
+//!     match events.next().await? {
+//!         Event::Offer(offer) => drop(offer.accept([Task::command(Command::new("true"))])),
+//!         Event::Status(status) if status.state.is_terminal() => break status,
+//!         _ => {}
+//!     }
+//! };
+//! assert_eq!(end.state, TaskState::Finished);
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod host;
+
+use std::path::PathBuf;
+use std::thread::JoinHandle;
+
+use tender_protocol::io::Access;
+use tokio::sync::{oneshot, watch};
+
+pub use tender_agent::Options as AgentOptions;
+pub use tender_master::Options as MasterOptions;
+
+/// Why a cluster could not start, or has stopped.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+/// A running cluster. Dropping it kills its tasks, waits for them, and removes its temporary folder.
+pub struct LocalCluster {
+    access: Access,
+    host: HostThread,
+}
+
+/// The settings of a [`LocalCluster`].
+#[must_use]
+pub struct Builder {
+    agents: usize,
+    dir: Option<PathBuf>,
+    master: MasterOptions,
+    agent: AgentOptions,
+}
+
+struct HostThread {
+    stop: watch::Sender<bool>,
+    failure: watch::Receiver<Option<Error>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl LocalCluster {
+    /// Starts a cluster with one agent that offers this machine.
+    pub async fn start() -> Result<Self, Error> {
+        Self::builder().start().await
+    }
+
+    /// For a cluster with other settings.
+    pub fn builder() -> Builder {
+        let mut master = MasterOptions::default();
+        master.listen.set_port(0);
+        Builder { agents: 1, dir: None, master, agent: AgentOptions::default() }
+    }
+
+    /// An operator's access to it.
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    /// Waits until the master or an agent fails, which stops the whole cluster.
+    pub async fn failed(&self) -> Error {
+        self.host.failure().await
+    }
+}
+
+impl Builder {
+    /// How many agents it has. They are named `local-0`, `local-1` and so on.
+    pub fn agents(mut self, count: usize) -> Self {
+        self.agents = count;
+        self
+    }
+
+    /// What each agent offers, as in `cpus:8;mem:4GiB`. What is not named is detected.
+    pub fn resources(mut self, resources: impl Into<String>) -> Self {
+        self.agent.resources = Some(resources.into());
+        self
+    }
+
+    /// Keeps its state and access files in this folder, in place of a temporary one.
+    pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dir = Some(dir.into());
+        self
+    }
+
+    /// Changes the master's settings. By default it listens on a free port of loopback.
+    pub fn master(mut self, change: impl FnOnce(&mut MasterOptions)) -> Self {
+        change(&mut self.master);
+        self
+    }
+
+    /// Changes every agent's settings, but for its name.
+    pub fn agent(mut self, change: impl FnOnce(&mut AgentOptions)) -> Self {
+        change(&mut self.agent);
+        self
+    }
+
+    /// Returns once every agent has joined.
+    pub async fn start(self) -> Result<LocalCluster, Error> {
+        let ((ready, is_ready), (failed, failure)) = (oneshot::channel(), watch::channel(None));
+        let stop = watch::Sender::new(false);
+        let stopping = stop.clone();
+        // A thread of its own keeps the cluster going whatever its host program does.
+        let thread = std::thread::Builder::new().name("tender-local".into()).spawn(move || {
+            if let Err(error) = host::run(self, ready, stopping) {
+                failed.send_replace(Some(Error(format!("{error:#}"))));
+            }
+        });
+        let host =
+            HostThread { stop, failure, thread: Some(thread.map_err(|error| Error(error.to_string()))?) };
+        match is_ready.await {
+            Ok(access) => Ok(LocalCluster { access, host }),
+            Err(_) => Err(host.failure().await),
+        }
+    }
+}
+
+impl HostThread {
+    async fn failure(&self) -> Error {
+        let failure =
+            self.failure.clone().wait_for(Option::is_some).await.ok().and_then(|failure| failure.clone());
+        failure.unwrap_or_else(|| Error("the cluster's thread has panicked".into()))
+    }
+}
+
+impl Drop for HostThread {
+    fn drop(&mut self) {
+        self.stop.send_replace(true);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,53 @@
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tender_protocol::io::LinkError;
+
+use crate::{AccessError, Invalid, Refusal, TaskId};
+
+/// What can go wrong for a scheduler or an executor. A task's failure is a [`Status`](crate::Status) instead.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The access file is missing or cannot be used.
+    #[error(transparent)]
+    Access(#[from] AccessError),
+    /// An argument breaks a rule or a limit.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// The master, or an executor's agent, does not answer.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The master's certificate is not from the access file's cluster.
+    #[error("{0}")]
+    Untrusted(String),
+    /// The master or the agent said no.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// A file could not be read to be shipped.
+    #[error("cannot ship {}: {cause}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What went wrong.
+        cause: Arc<io::Error>,
+    },
+    /// The task has ended, or is not this scheduler's.
+    #[error("{0} is not a live task of this scheduler")]
+    NotLive(TaskId),
+    /// [`Executor::connect`](crate::executor::Executor::connect) was called in a process that no agent started
+    /// as an executor.
+    #[error("this program was not started as an executor by a Tender agent")]
+    NotAnExecutor,
+}
+
+impl Error {
+    pub(crate) fn from_link(error: LinkError) -> Self {
+        match error {
+            LinkError::Refused(refusal) => Error::Refused(refusal),
+            LinkError::Untrusted { .. } => Error::Untrusted(error.to_string()),
+            LinkError::Unreachable { .. } | LinkError::Broken(_) => Error::Unreachable(error.to_string()),
+        }
+    }
+}

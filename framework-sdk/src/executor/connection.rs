@@ -1,0 +1,130 @@
+//! The driver of the executor's core: it keeps up the connection to the agent.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use tender_protocol::io::{Backoff, FrameReader, Outbox, lock, unix, write_frame};
+use tender_protocol::limits;
+use tender_protocol::messages::executor::{Hello, SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE, Welcome};
+use tender_protocol::messages::{Secret, VERSIONS};
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::core::Core;
+use crate::Error;
+
+/// How long an executor waits for its agent to come back.
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+type Stream = (FrameReader<OwnedReadHalf>, OwnedWriteHalf);
+
+/// Owns the driver's task. Dropping it disconnects.
+pub(super) struct Connection {
+    pub(super) shared: Arc<Shared>,
+    _driver: JoinSet<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Shared {
+    core: Mutex<(Core, Option<Outbox>)>,
+    changed: Notify,
+    ended: OnceLock<Error>,
+}
+
+/// What the agent has told this process, if it is an executor.
+pub(super) fn environment() -> Option<(PathBuf, Hello)> {
+    let variable = |name| std::env::var(name).ok();
+    let (executor, secret) = (variable(TASK_VARIABLE)?.parse().ok()?, Secret(variable(SECRET_VARIABLE)?));
+    Some((variable(SOCKET_VARIABLE)?.into(), Hello { versions: VERSIONS, executor, secret }))
+}
+
+impl Connection {
+    pub(super) async fn open(socket: PathBuf, hello: Hello) -> Result<Self, Error> {
+        let (shared, mut driver) = (Arc::new(Shared::default()), JoinSet::new());
+        let mut conversation = converse(reach(&socket, &hello).await?, shared.clone());
+        let own = shared.clone();
+        driver.spawn(async move {
+            let error = loop {
+                conversation.await;
+                match reach(&socket, &hello).await {
+                    Ok(stream) => conversation = converse(stream, own.clone()),
+                    Err(error) => break error,
+                }
+            };
+            let _ = own.ended.set(error);
+            own.changed.notify_waiters();
+        });
+        Ok(Connection { shared, _driver: driver })
+    }
+}
+
+impl Shared {
+    /// Runs `action` on the core, and sends the messages that it makes.
+    pub(super) fn with_core<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
+        let (core, outbox) = &mut *lock(&self.core);
+        let result = action(core);
+        core.take_messages().for_each(|message| outbox.iter().for_each(|outbox| outbox.send(&message)));
+        result
+    }
+
+    /// Tries `outcome` whenever something has come from the agent.
+    pub(super) async fn wait_for<T>(&self, outcome: impl Fn(&mut Core) -> Option<T>) -> Result<T, Error> {
+        loop {
+            // Events that are always ready must not keep the driver from running.
+            tokio::task::consume_budget().await;
+            let changed = self.changed.notified();
+            match (self.with_core(&outcome), self.ended.get()) {
+                (Some(outcome), _) => return Ok(outcome),
+                (None, Some(error)) => return Err(error.clone()),
+                (None, None) => changed.await,
+            }
+        }
+    }
+}
+
+async fn reach(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
+    let (deadline, mut backoff) = (Instant::now() + PATIENCE, Backoff::default());
+    loop {
+        match greet(socket, hello).await {
+            Ok((welcome, stream)) => return Ok(welcome.map(|_| stream)?),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied || Instant::now() > deadline => {
+                return Err(Error::Unreachable(format!(
+                    "cannot reach the agent at {}: {error}",
+                    socket.display()
+                )));
+            }
+            Err(_) => backoff.wait().await,
+        }
+    }
+}
+
+async fn greet(socket: &Path, hello: &Hello) -> io::Result<(Welcome, Stream)> {
+    let (read, mut write) = unix::connect(socket).await?.into_split();
+    write_frame(&mut write, hello).await?;
+    let mut reader = FrameReader::new(read, limits::FRAME_BYTES);
+    Ok((reader.read().await?, (reader, write)))
+}
+
+/// The core counts as connected as soon as this returns. The future completes when the connection breaks.
+fn converse((mut reader, write): Stream, shared: Arc<Shared>) -> impl Future<Output = ()> {
+    let outbox = Outbox::new(limits::UPLINK_BYTES);
+    lock(&shared.core).1 = Some(outbox.clone());
+    shared.with_core(Core::connected);
+    async move {
+        let read_messages = async {
+            while let Ok(message) = reader.read().await {
+                shared.with_core(|core| core.handle(message));
+                shared.changed.notify_waiters();
+            }
+        };
+        tokio::select! {
+            () = read_messages => {}
+            _ = outbox.deliver(write) => {}
+        }
+        shared.with_core(Core::disconnected);
+    }
+}

@@ -1,0 +1,179 @@
+//! The executor's logic, as a state machine without sockets.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
+use tender_protocol::{TaskId, limits};
+
+#[derive(Default)]
+pub(super) struct Core {
+    connected: bool,
+    /// The tasks that have arrived, until their ends are acknowledged.
+    tasks: BTreeMap<TaskId, Stage>,
+    /// The size of the results among those.
+    result_bytes: usize,
+    queue: VecDeque<Delivery>,
+    messages: Vec<FromExecutor>,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    Queued,
+    Taken { killed: bool },
+    Ended(Outcome),
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Delivery {
+    Task(TaskId, Bytes),
+    Message(Bytes),
+}
+
+impl Core {
+    /// Says again whatever the agent may have missed.
+    pub(super) fn connected(&mut self) {
+        self.connected = true;
+        self.messages.push(FromExecutor::Subscribe(self.tasks.keys().copied().collect()));
+        self.messages.extend(self.tasks.iter().filter_map(|(&id, stage)| match stage {
+            Stage::Queued => None,
+            Stage::Taken { .. } => Some(FromExecutor::Started(id)),
+            Stage::Ended(outcome) => Some(FromExecutor::Ended(id, outcome.clone())),
+        }));
+    }
+
+    pub(super) fn disconnected(&mut self) {
+        self.connected = false;
+    }
+
+    pub(super) fn handle(&mut self, message: ToExecutor) {
+        match message {
+            ToExecutor::Launch(id, data) => {
+                self.tasks.insert(id, Stage::Queued);
+                self.queue.push_back(Delivery::Task(id, data));
+            }
+            ToExecutor::Kill(id) => match self.tasks.get_mut(&id) {
+                Some(Stage::Queued) => self.end(id, Outcome::Killed),
+                Some(Stage::Taken { killed }) => *killed = true,
+                Some(Stage::Ended(_)) | None => {}
+            },
+            ToExecutor::Acknowledge(id) => {
+                if let Some(Stage::Ended(Outcome::Finished(result))) = self.tasks.remove(&id) {
+                    self.result_bytes -= result.len();
+                }
+            }
+            ToExecutor::Message(data) => self.queue.push_back(Delivery::Message(data)),
+        }
+    }
+
+    /// There is no new work while too many results wait for the agent.
+    pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
+        while self.result_bytes <= limits::RESULT_BYTES {
+            let delivery = self.queue.pop_front()?;
+            let Delivery::Task(id, _) = delivery else { return Some(delivery) };
+            if let Some(stage @ Stage::Queued) = self.tasks.get_mut(&id) {
+                *stage = Stage::Taken { killed: false };
+                self.tell(FromExecutor::Started(id));
+                return Some(delivery);
+            }
+        }
+        None
+    }
+
+    /// The first end wins.
+    pub(super) fn end(&mut self, id: TaskId, outcome: Outcome) {
+        let Some(stage) = self.tasks.get_mut(&id).filter(|stage| !matches!(stage, Stage::Ended(_))) else {
+            return;
+        };
+        *stage = Stage::Ended(outcome.clone());
+        if let Outcome::Finished(result) = &outcome {
+            self.result_bytes += result.len();
+        }
+        self.tell(FromExecutor::Ended(id, outcome));
+    }
+
+    pub(super) fn abandon(&mut self, id: TaskId) {
+        match self.tasks.get(&id) {
+            Some(Stage::Taken { killed: true }) => self.end(id, Outcome::Killed),
+            Some(Stage::Taken { killed: false }) => {
+                self.end(id, Outcome::Failed("the executor dropped the task".into()))
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn send(&mut self, data: Bytes) {
+        self.tell(FromExecutor::Message(data));
+    }
+
+    pub(super) fn is_killed(&self, id: TaskId) -> bool {
+        self.tasks.get(&id) == Some(&Stage::Taken { killed: true })
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        !self.tasks.values().any(|stage| matches!(stage, Stage::Ended(_)))
+    }
+
+    pub(super) fn take_messages(&mut self) -> impl Iterator<Item = FromExecutor> {
+        self.messages.drain(..)
+    }
+
+    fn tell(&mut self, message: FromExecutor) {
+        if self.connected {
+            self.messages.push(message);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tender_protocol::FrameworkId;
+
+    use super::*;
+
+    fn with_tasks<const N: usize>() -> (Core, [TaskId; N]) {
+        let ids = std::array::from_fn(|number| TaskId {
+            framework: FrameworkId(1),
+            incarnation: 1,
+            number: number as u64,
+        });
+        let mut core = Core::default();
+        ids.iter().for_each(|&id| core.handle(ToExecutor::Launch(id, Bytes::new())));
+        (core, ids)
+    }
+
+    #[test]
+    fn a_new_connection_hears_where_every_task_stands() {
+        let (mut core, [acknowledged, finished, dropped, running, killed, queued]) = with_tasks();
+        (0..4).for_each(|_| drop(core.next_delivery()));
+        core.end(acknowledged, Outcome::Killed);
+        core.handle(ToExecutor::Acknowledge(acknowledged));
+        core.end(finished, Outcome::Finished("42".into()));
+        [finished, dropped].into_iter().for_each(|id| core.abandon(id));
+        core.handle(ToExecutor::Kill(killed));
+
+        core.connected();
+        let expected = [
+            FromExecutor::Subscribe(vec![finished, dropped, running, killed, queued]),
+            FromExecutor::Ended(finished, Outcome::Finished("42".into())),
+            FromExecutor::Ended(dropped, Outcome::Failed("the executor dropped the task".into())),
+            FromExecutor::Started(running),
+            FromExecutor::Ended(killed, Outcome::Killed),
+        ];
+        assert_eq!(core.take_messages().collect::<Vec<_>>(), expected);
+        assert_eq!(core.next_delivery(), Some(Delivery::Task(queued, Bytes::new())));
+    }
+
+    #[test]
+    fn work_waits_while_results_pile_up() {
+        let (mut core, [first, second]) = with_tasks();
+        core.next_delivery();
+        core.end(first, Outcome::Finished(vec![0; limits::RESULT_BYTES + 1].into()));
+        assert_eq!((core.next_delivery(), core.is_flushed()), (None, false));
+        core.handle(ToExecutor::Acknowledge(first));
+        assert_eq!(
+            (core.next_delivery(), core.is_flushed()),
+            (Some(Delivery::Task(second, Bytes::new())), true)
+        );
+    }
+}

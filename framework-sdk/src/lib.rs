@@ -1,0 +1,51 @@
+//! Write frameworks for Tender.
+//!
+//! A framework's [`Scheduler`] declares what it wants to run, is offered room for it, and decides what to
+//! launch there. This one runs ten commands:
+//!
+//! ```no_run
+//! use tender_sdk::{Access, Command, Demand, Event, Framework, Scheduler, Task};
+//!
+//! # async fn run() -> Result<(), tender_sdk::Error> {
+//! let (scheduler, mut events) = Scheduler::connect(&Access::discover()?, Framework::new("hello")).await?;
+//! scheduler.declare(Demand::new(10, "cpus:1;mem:128".parse()?))?;
+//!
+//! let mut ended = 0;
+//! while ended < 10 {
+//!     match events.next().await? {
+//!         Event::Offer(offer) => {
+//!             let tasks = vec![Task::command(Command::new("hostname")); offer.tasks()];
+//!             offer.accept(tasks);
+//!         }
+//!         Event::Status(status) if status.state.is_terminal() => ended += 1,
+//!         _ => {}
+//!     }
+//! }
+//! scheduler.finish().await
+//! # }
+//! ```
+//!
+//! The SDK reconnects, restates demand, drops duplicates and acknowledges statuses. Whatever fails in between,
+//! every task that is launched ends in exactly one terminal [`Status`].
+//!
+//! To run many small tasks in one long-lived process, see [`executor`]. To try a framework without a cluster,
+//! see the `tender-local` crate.
+
+#![warn(missing_docs)]
+
+pub mod executor;
+
+mod error;
+mod scheduler;
+
+pub use bytes::Bytes;
+pub use tender_protocol::io::{Access, AccessError};
+pub use tender_protocol::{
+    AgentId, Amount, Attributes, Constraint, DemandId, FrameworkId, Invalid, Kind, Name, OfferId, Output,
+    Ports, Quantities, Reason, Refusal, Resources, TaskId, TaskState, User, Waiting,
+};
+
+pub use error::Error;
+pub use scheduler::{
+    Command, Demand, Download, Event, Events, Files, Framework, Offer, Scheduler, Status, Task,
+};

@@ -1,0 +1,206 @@
+//! The driver of the scheduler's core: it keeps up the connection to the master.
+
+use std::sync::{Arc, Mutex};
+
+use tender_protocol::io::{Access, Backoff, Clock, Control, Link, LinkError, Outbox, lock};
+use tender_protocol::messages::Role;
+use tender_protocol::messages::scheduler::{FrameworkInfo, Notice};
+use tender_protocol::{FrameworkId, Term, Time, limits};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use super::core::{Core, Delivery};
+use super::files::{self, Shipped};
+use crate::Error;
+
+/// Owns the driver's task. Dropping it disconnects.
+pub(super) struct Connection {
+    pub(super) shared: Arc<Shared>,
+    _driver: JoinSet<()>,
+}
+
+pub(super) struct Shared {
+    /// The outbox is under the core's lock, so that calls leave in the order in which they were made.
+    core: Mutex<(Core, Option<Outbox>)>,
+    state: watch::Sender<State>,
+    has_deliveries: Notify,
+    has_room: Notify,
+    clock: Clock,
+    pub(super) shipped: Shipped,
+}
+
+#[derive(Clone)]
+enum State {
+    Connecting,
+    Subscribed(Link, FrameworkId),
+    Ended(Error),
+}
+
+impl Connection {
+    pub(super) async fn open(access: Access, info: FrameworkInfo) -> Result<(Self, FrameworkId), Error> {
+        let shared = Arc::new(Shared {
+            core: Mutex::new((Core::new(info), None)),
+            state: watch::Sender::new(State::Connecting),
+            has_deliveries: Notify::new(),
+            has_room: Notify::new(),
+            clock: Clock::start(),
+            shipped: Shipped::default(),
+        });
+        let mut driver = JoinSet::new();
+        driver.spawn(maintain(access, shared.clone()));
+        let (_, id) = shared.subscription().await?;
+        Ok((Connection { shared, _driver: driver }, id))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let State::Subscribed(link, _) = self.shared.state.send_replace(State::Connecting) {
+            link.close();
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    /// Runs `action` on the core, and sends the calls that it makes.
+    pub(super) fn with_core<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
+        let (core, outbox) = &mut *lock(&self.core);
+        let was_full = core.is_full();
+        let result = action(core);
+        core.take_calls().for_each(|call| outbox.iter().for_each(|outbox| outbox.send(&call)));
+        if core.has_deliveries() {
+            self.has_deliveries.notify_one();
+        }
+        if was_full && !core.is_full() {
+            self.has_room.notify_one();
+        }
+        result
+    }
+
+    pub(super) async fn next_delivery(&self) -> Result<Delivery, Error> {
+        loop {
+            // Events that are always ready must not keep the driver from running.
+            tokio::task::consume_budget().await;
+            if let Some(delivery) = self.with_core(Core::next_delivery) {
+                return Ok(delivery);
+            }
+            tokio::select! {
+                biased;
+                () = self.has_deliveries.notified() => {}
+                error = self.ended() => return Err(error),
+            }
+        }
+    }
+
+    /// Waits for the framework's end, and says what caused it.
+    pub(super) async fn ended(&self) -> Error {
+        self.wait_for(|state| if let State::Ended(error) = state { Some(error.clone()) } else { None }).await
+    }
+
+    /// Waits until there is a connection.
+    pub(super) async fn link(&self) -> Result<Link, Error> {
+        Ok(self.subscription().await?.0)
+    }
+
+    /// Repeats a request, across any number of connections, until it has a final outcome.
+    pub(super) async fn persist<T, F>(&self, request: impl Fn(Link) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, LinkError>>,
+    {
+        let mut backoff = Backoff::default();
+        loop {
+            match request(self.link().await?).await {
+                Err(error) if !error.is_final() => backoff.wait().await,
+                outcome => return outcome.map_err(Error::from_link),
+            }
+        }
+    }
+
+    async fn subscription(&self) -> Result<(Link, FrameworkId), Error> {
+        let settled = |state: &State| match state {
+            State::Connecting => None,
+            State::Subscribed(link, id) => Some(Ok((link.clone(), *id))),
+            State::Ended(error) => Some(Err(error.clone())),
+        };
+        self.wait_for(settled).await
+    }
+
+    async fn wait_for<T>(&self, outcome: impl Fn(&State) -> Option<T>) -> T {
+        let mut state = self.state.subscribe();
+        loop {
+            if let Some(outcome) = outcome(&state.borrow_and_update()) {
+                return outcome;
+            }
+            let _ = state.changed().await;
+        }
+    }
+}
+
+/// A first connection that fails is an error. After one that worked, only a refusal is.
+async fn maintain(access: Access, shared: Arc<Shared>) {
+    let (mut term, mut backoff, mut has_subscribed) = (Term::default(), Backoff::default(), false);
+    let error = loop {
+        let error = match Link::connect(&access, Role::Scheduler, term).await {
+            Ok((link, control)) => {
+                term = link.term();
+                let error = link.explain(converse(&link, control, has_subscribed, &shared).await);
+                link.close();
+                shared.with_core(Core::disconnected);
+                error
+            }
+            Err(error) => error,
+        };
+        let was_subscribed = matches!(*shared.state.borrow(), State::Subscribed(..));
+        has_subscribed |= was_subscribed;
+        if error.is_final() || !has_subscribed {
+            break error;
+        }
+        if was_subscribed {
+            warn!("{error}; tasks run on while the scheduler tries to reconnect");
+            shared.state.send_replace(State::Connecting);
+            backoff = Backoff::default();
+        }
+        backoff.wait().await;
+    };
+    shared.state.send_replace(State::Ended(Error::from_link(error)));
+}
+
+async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<Shared>) -> std::io::Error {
+    let outbox = Outbox::new(limits::UPLINK_BYTES);
+    lock(&shared.core).1 = Some(outbox.clone());
+    shared.with_core(Core::connected);
+
+    let (Control { send, mut receive }, mut uploads) = (control, JoinSet::new());
+    let read_notices = async {
+        loop {
+            let notice = match receive.read().await {
+                Ok(notice) => notice,
+                Err(error) => return error,
+            };
+            let subscribed =
+                if let Notice::Subscribed(instance) = notice { Some(instance.framework) } else { None };
+            shared.with_core(|core| core.handle(notice));
+            if let Some(id) = subscribed {
+                shared.state.send_replace(State::Subscribed(link.clone(), id));
+                if is_repeat {
+                    info!("reconnected to the master");
+                    uploads.spawn(files::ship_again(shared.clone(), link.clone()));
+                }
+            }
+            while shared.with_core(|core| core.is_full()) {
+                shared.has_room.notified().await;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        error = read_notices => error,
+        error = outbox.deliver(send) => error,
+        error = link.connection().closed() => error.into(),
+    }
+}

@@ -1,0 +1,197 @@
+//! Launching tasks, and making sure that each ends exactly once.
+
+use bytes::Bytes;
+use tender_protocol::messages::scheduler::{Accept, Call, Notice};
+use tender_protocol::{
+    AgentId, Filter, Reason, Resources, Status, TaskId, TaskSpec, TaskState, Tenure, Time, codec, limits,
+};
+
+use super::{Core, Terms};
+use crate::Task;
+
+/// What the tasks of one call may take of a frame. The rest is for its offers and levels.
+const TASK_BYTES_PER_CALL: usize = limits::FRAME_BYTES - 64 * limits::TASKS_PER_CALL;
+
+pub(super) struct Launched {
+    tenure: Tenure,
+    /// Whether its launch was ever written to a connection.
+    sent: bool,
+    /// The highest sequence number that has come from its agent.
+    received: u32,
+    /// Its terminal status has been queued.
+    ended: bool,
+    kill_requested: bool,
+}
+
+impl Core {
+    pub(in crate::scheduler) fn accept(
+        &mut self,
+        terms: &Terms,
+        tasks: Vec<Task>,
+        filter: Filter,
+        now: Time,
+    ) -> Vec<TaskId> {
+        let is_valid = terms.parts.iter().all(|(offer, _)| self.offers.contains_key(offer));
+        let (mut ids, mut specs, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for task in tasks {
+            let (id, spec) = self.register(task, terms.first.tenure, &terms.shape, now);
+            ids.push(id);
+            let Some(spec) = spec else { continue };
+            bytes += codec::encoded_len(&spec);
+            if !is_valid {
+                self.conclude(id, TaskState::NeverStarted, Reason::OfferGone, now);
+            } else if specs.len() == limits::TASKS_PER_CALL || bytes > TASK_BYTES_PER_CALL {
+                self.conclude(id, TaskState::NeverStarted, Reason::Overloaded, now);
+            } else {
+                specs.push(spec);
+            }
+        }
+
+        let mut unaccounted = ids.len() as u64;
+        let cuts = terms.parts.iter().filter_map(|(_, cut)| *cut);
+        let lowered = cuts.filter_map(|cut| {
+            let met = cut.tasks.min(unaccounted);
+            unaccounted -= met;
+            self.change_level(cut.demand, |level| level.saturating_sub(met))
+        });
+        let levels = lowered.collect();
+        // Even with no tasks, this gives back the parts that are still valid.
+        let offers = terms
+            .parts
+            .iter()
+            .map(|&(offer, _)| offer)
+            .filter(|offer| self.offers.remove(offer).is_some())
+            .collect();
+        self.call(Call::Accept(Accept {
+            agent: terms.first.tenure.agent,
+            offers,
+            tasks: specs,
+            levels,
+            filter,
+        }));
+        ids
+    }
+
+    /// Launches a task without an offer, unless the executor is unknown.
+    pub(in crate::scheduler) fn assign(&mut self, executor: TaskId, task: Task, now: Time) -> Option<TaskId> {
+        let tenure = self.tasks.get(&executor)?.tenure;
+        let (id, spec) = self.register(task, tenure, &Resources::default(), now);
+        if let Some(spec) = spec {
+            let (offers, levels) = Default::default();
+            let accept =
+                Accept { agent: tenure.agent, offers, tasks: vec![spec], levels, filter: Filter::Brief };
+            if !self.call_or_keep(Call::Accept(accept)) {
+                self.conclude(id, TaskState::NeverStarted, Reason::Overloaded, now);
+            }
+        }
+        Some(id)
+    }
+
+    /// Sends a message, unless the executor is unknown.
+    pub(in crate::scheduler) fn send(&mut self, executor: TaskId, data: Bytes) -> Option<()> {
+        self.tasks.get(&executor)?;
+        self.call_or_keep(Call::Message { executor, data });
+        Some(())
+    }
+
+    pub(in crate::scheduler) fn kill(&mut self, id: TaskId) {
+        if let Some(task) = self.tasks.get_mut(&id).filter(|task| !task.ended) {
+            task.kill_requested = true;
+            self.call(Call::Kill(id));
+        }
+    }
+
+    /// Gives a task its id. One that is invalid ends here.
+    fn register(
+        &mut self,
+        task: Task,
+        tenure: Tenure,
+        shape: &Resources,
+        now: Time,
+    ) -> (TaskId, Option<TaskSpec>) {
+        let instance = self.instance.expect("only a subscribed scheduler has offers and executors");
+        let id = TaskId {
+            framework: instance.framework,
+            incarnation: instance.incarnation,
+            number: self.next_task,
+        };
+        self.next_task += 1;
+        self.tasks.insert(
+            id,
+            Launched { tenure, sent: self.subscribed, received: 0, ended: false, kill_requested: false },
+        );
+        let spec = task.into_spec(id, shape);
+        (
+            id,
+            spec.map_err(|why| {
+                self.conclude(id, TaskState::Invalid, Reason::Invalid(Reason::text(why)), now)
+            })
+            .ok(),
+        )
+    }
+
+    /// Ends a task that the master never heard of.
+    fn conclude(&mut self, id: TaskId, state: TaskState, reason: Reason, now: Time) {
+        let agent = self.tasks[&id].tenure.agent;
+        self.handle(Notice::Status { agent, status: Status::verdict(id, state, reason, now) });
+    }
+
+    /// Says whether there was room for it.
+    fn call_or_keep(&mut self, call: Call) -> bool {
+        if self.subscribed {
+            self.calls.push(call);
+            return true;
+        }
+        let bytes = self.unsent_bytes + size_of::<Call>() + codec::encoded_len(&call);
+        if bytes > limits::BACKLOG_BYTES {
+            return false;
+        }
+        self.unsent_bytes = bytes;
+        self.unsent.push(call);
+        true
+    }
+
+    /// Whether the author has yet to see this status.
+    pub(super) fn is_news(&mut self, agent: AgentId, status: &Status) -> bool {
+        let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.tenure.agent == agent) else {
+            // Its end was handled, and the acknowledgement was lost or is on its way.
+            self.acknowledge(status.task, agent, status.sequence);
+            return false;
+        };
+        let is_news = !task.ended && (status.sequence == 0 || status.sequence > task.received);
+        task.received = task.received.max(status.sequence);
+        task.ended |= is_news && status.state.is_terminal();
+        is_news
+    }
+
+    pub(super) fn acknowledge_handled(&mut self) {
+        let Some((id, sequence, is_terminal)) = self.in_hand.take() else { return };
+        let Some(&Launched { tenure, received, .. }) = self.tasks.get(&id) else { return };
+        if is_terminal {
+            self.tasks.remove(&id);
+            self.acknowledge(id, tenure.agent, received);
+        } else if sequence == received {
+            // Otherwise a later status is waiting, whose acknowledgement will cover this one.
+            self.acknowledge(id, tenure.agent, sequence);
+        }
+    }
+
+    fn acknowledge(&mut self, task: TaskId, agent: AgentId, sequence: u32) {
+        if sequence > 0 {
+            self.call(Call::Acknowledge { task, agent, sequence });
+        }
+    }
+
+    pub(super) fn restate_tasks(&mut self) {
+        let mut kills = Vec::new();
+        for (&id, task) in self.tasks.iter_mut().filter(|(_, task)| !task.ended) {
+            if std::mem::replace(&mut task.sent, true) {
+                self.calls.push(Call::Reconcile { task: id, tenure: task.tenure });
+            }
+            kills.extend(task.kill_requested.then_some(Call::Kill(id)));
+        }
+        self.calls.append(&mut self.unsent);
+        self.unsent_bytes = 0;
+        self.calls.append(&mut kills);
+    }
+}

@@ -1,0 +1,269 @@
+//! The scheduler's logic, as a state machine without sockets or clocks.
+//!
+//! Notices from the master and the author's calls go in. Calls to the master come out of [`Core::take_calls`],
+//! and the author's events out of [`Core::next_delivery`].
+
+mod launches;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use tender_protocol::messages::scheduler::{
+    Call, FrameworkInfo, Instance, Level, Notice, Offer, Subscription,
+};
+use tender_protocol::{
+    AgentId, Demand, DemandId, Filter, Invalid, OfferId, Resources, Status, TaskId, limits,
+};
+
+use launches::Launched;
+
+pub(super) struct Core {
+    info: FrameworkInfo,
+    instance: Option<Instance>,
+    /// Whether the master has accepted the present connection.
+    subscribed: bool,
+    finishing: bool,
+
+    appetite: Appetite,
+    demands: BTreeMap<DemandId, Demand>,
+    next_demand: u64,
+    suppressed: bool,
+    /// The valid offers, and whether the author has been given each.
+    offers: BTreeMap<OfferId, bool>,
+
+    /// The tasks whose end the author has not handled.
+    tasks: BTreeMap<TaskId, Launched>,
+    next_task: u64,
+    /// The status that the author was last given, and whether it is terminal.
+    in_hand: Option<(TaskId, u32, bool)>,
+    /// Calls for executors that were made with no connection. Never sent, they are safe to send later.
+    unsent: Vec<Call>,
+    unsent_bytes: usize,
+
+    queue: VecDeque<Notice>,
+    queued_bytes: usize,
+    calls: Vec<Call>,
+}
+
+#[derive(PartialEq)]
+enum Appetite {
+    Undecided,
+    Open,
+    Declared,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Delivery {
+    Offer(Box<Terms>),
+    Rescinded(OfferId),
+    Status(AgentId, Status),
+    Message(TaskId, Bytes),
+}
+
+/// One or more offers of an agent, as the author holds them.
+#[derive(Debug, PartialEq)]
+pub(super) struct Terms {
+    /// With the resources of all.
+    pub(super) first: Offer,
+    pub(super) parts: Vec<(OfferId, Option<Level>)>,
+    /// For tasks that name no resources.
+    shape: Resources,
+}
+
+impl Core {
+    pub(super) fn new(info: FrameworkInfo) -> Self {
+        Core {
+            info,
+            instance: None,
+            subscribed: false,
+            finishing: false,
+            appetite: Appetite::Undecided,
+            demands: BTreeMap::new(),
+            next_demand: 0,
+            suppressed: false,
+            offers: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            next_task: 0,
+            in_hand: None,
+            unsent: Vec::new(),
+            unsent_bytes: 0,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            calls: Vec::new(),
+        }
+    }
+
+    pub(super) fn connected(&mut self) {
+        let subscription =
+            self.instance.map_or_else(|| Subscription::New(self.info.clone()), Subscription::Resume);
+        self.calls.push(Call::Subscribe(subscription));
+    }
+
+    pub(super) fn disconnected(&mut self) {
+        self.subscribed = false;
+        self.offers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|offer| self.rescind(offer));
+    }
+
+    pub(super) fn handle(&mut self, notice: Notice) {
+        match &notice {
+            Notice::Subscribed(instance) => self.restate(*instance),
+            Notice::Rescind(offer) => self.rescind(*offer),
+            Notice::Offer(offer) => {
+                self.offers.insert(offer.id, false);
+                self.enqueue(notice);
+            }
+            Notice::Status { agent, status } => {
+                if self.is_news(*agent, status) {
+                    self.enqueue(notice);
+                }
+            }
+            Notice::Message { .. } => self.enqueue(notice),
+        }
+    }
+
+    /// The author has handled the last delivery, and wants another.
+    pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
+        self.acknowledge_handled();
+        if self.appetite == Appetite::Undecided {
+            self.appetite = Appetite::Open;
+            self.call(Call::Open);
+        }
+        loop {
+            let notice = self.queue.pop_front()?;
+            self.queued_bytes -= weight(&notice);
+            match notice {
+                Notice::Offer(offer) => {
+                    if let Some(terms) = self.terms_of(offer) {
+                        return Some(Delivery::Offer(Box::new(terms)));
+                    }
+                }
+                Notice::Rescind(offer) => return Some(Delivery::Rescinded(offer)),
+                Notice::Status { agent, status } => {
+                    self.in_hand = Some((status.task, status.sequence, status.state.is_terminal()));
+                    return Some(Delivery::Status(agent, status));
+                }
+                Notice::Message { executor, data } => return Some(Delivery::Message(executor, data)),
+                Notice::Subscribed(_) => {}
+            }
+        }
+    }
+
+    pub(super) fn has_deliveries(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    /// Whether the author is so far behind that the driver should stop reading.
+    pub(super) fn is_full(&self) -> bool {
+        self.queued_bytes > limits::BACKLOG_BYTES
+    }
+
+    pub(super) fn take_calls(&mut self) -> impl Iterator<Item = Call> {
+        self.calls.drain(..)
+    }
+
+    pub(super) fn declare(&mut self, id: Option<DemandId>, demand: Demand) -> Result<DemandId, Invalid> {
+        let id = id.unwrap_or(DemandId(self.next_demand));
+        Demand::check_count(self.demands.len() + usize::from(!self.demands.contains_key(&id)))?;
+        self.next_demand = self.next_demand.max(id.0 + 1);
+        self.appetite = Appetite::Declared;
+        self.demands.insert(id, demand.clone());
+        self.call(Call::Declare(id, demand));
+        Ok(id)
+    }
+
+    pub(super) fn set_level(&mut self, demand: DemandId, change: impl FnOnce(u64) -> u64) {
+        if let Some(level) = self.change_level(demand, change) {
+            self.call(Call::SetLevel(level));
+        }
+    }
+
+    pub(super) fn withdraw(&mut self, demand: DemandId) {
+        self.demands.remove(&demand);
+        self.call(Call::Withdraw(demand));
+    }
+
+    pub(super) fn set_suppressed(&mut self, suppressed: bool) {
+        self.suppressed = suppressed;
+        self.call(if suppressed { Call::Suppress } else { Call::Revive });
+    }
+
+    pub(super) fn decline(&mut self, offer: OfferId, filter: Filter) {
+        if self.offers.remove(&offer).is_some() {
+            self.call(Call::Decline { offer, filter });
+        }
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.finishing = true;
+        self.call(Call::Finish);
+    }
+
+    /// Tells the master all that ended with the last connection.
+    fn restate(&mut self, instance: Instance) {
+        (self.instance, self.subscribed) = (Some(instance), true);
+        if self.finishing {
+            return self.call(Call::Finish);
+        }
+        self.calls.extend(self.suppressed.then_some(Call::Suppress));
+        self.calls.extend((self.appetite == Appetite::Open).then_some(Call::Open));
+        self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
+        self.restate_tasks();
+    }
+
+    /// The new level, if it differs.
+    fn change_level(&mut self, demand: DemandId, change: impl FnOnce(u64) -> u64) -> Option<Level> {
+        let level = &mut self.demands.get_mut(&demand)?.tasks;
+        let tasks = change(*level);
+        (std::mem::replace(level, tasks) != tasks).then_some(Level { demand, tasks })
+    }
+
+    /// Nothing if the offer is void, or if its demand has been met since it was made.
+    fn terms_of(&mut self, offer: Offer) -> Option<Terms> {
+        *self.offers.get_mut(&offer.id)? = true;
+        let Some((cut, shape)) = self.use_for(&offer) else {
+            self.decline(offer.id, Filter::Brief);
+            return None;
+        };
+        Some(Terms { parts: vec![(offer.id, cut)], first: offer, shape })
+    }
+
+    /// How many tasks of which shape the offer is good for, given the demand as it is now.
+    fn use_for(&self, offer: &Offer) -> Option<(Option<Level>, Resources)> {
+        let Some(cut) = offer.cut else {
+            return (self.appetite == Appetite::Open).then(Default::default);
+        };
+        let (demand, mut left) = (self.demands.get(&cut.demand)?, offer.resources.clone());
+        let tasks = (0..cut.tasks.min(demand.tasks))
+            .take_while(|_| left.take(&demand.shape).is_some())
+            .count() as u64;
+        (tasks > 0).then(|| (Some(Level { tasks, ..cut }), demand.shape.clone()))
+    }
+
+    fn rescind(&mut self, offer: OfferId) {
+        if self.offers.remove(&offer) == Some(true) {
+            self.enqueue(Notice::Rescind(offer));
+        }
+    }
+
+    fn enqueue(&mut self, notice: Notice) {
+        self.queued_bytes += weight(&notice);
+        self.queue.push_back(notice);
+    }
+
+    /// With no connection the call is dropped; [`Core::restate`] makes up for it.
+    fn call(&mut self, call: Call) {
+        if self.subscribed {
+            self.calls.push(call);
+        }
+    }
+}
+
+fn weight(notice: &Notice) -> usize {
+    size_of::<Notice>()
+        + match notice {
+            Notice::Status { status: Status { data, .. }, .. } | Notice::Message { data, .. } => data.len(),
+            _ => 0,
+        }
+}

@@ -1,0 +1,75 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tender_protocol::io::{Backoff, LinkError, Pieces};
+use tender_protocol::messages::request::{Read, Target};
+
+use super::connection::Connection;
+use crate::{AgentId, Error, Status};
+
+/// A task's output or one of its files, as it arrives. After a broken connection it goes on where it was.
+#[must_use = "nothing is read until it is asked for"]
+pub struct Download {
+    connection: Arc<Connection>,
+    agent: AgentId,
+    /// What is left to read.
+    read: Read,
+    pieces: Option<Pieces>,
+    is_complete: bool,
+    skipped: u64,
+}
+
+impl Download {
+    pub(super) fn new(connection: Arc<Connection>, task: &Status, target: Target) -> Self {
+        let read = Read { task: task.task, target, from: 0 };
+        Download { connection, agent: task.agent, read, pieces: None, is_complete: false, skipped: 0 }
+    }
+
+    /// The next bytes, or nothing at the end. It is cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let mut backoff = Backoff::default();
+        while !self.is_complete {
+            match self.next_piece().await? {
+                Ok(Some((skipped, bytes))) => {
+                    self.skipped = self.skipped.saturating_add(skipped);
+                    self.read.from =
+                        self.read.from.saturating_add(skipped).saturating_add(bytes.len() as u64);
+                    return Ok(Some(bytes));
+                }
+                Ok(None) => self.is_complete = true,
+                Err(error) if error.is_final() => return Err(Error::from_link(error)),
+                Err(_) => {
+                    self.pieces = None;
+                    backoff.wait().await;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// All the rest, in memory.
+    pub async fn read_to_end(mut self) -> Result<Vec<u8>, Error> {
+        let mut content = Vec::new();
+        while let Some(bytes) = self.next().await? {
+            content.extend_from_slice(&bytes);
+        }
+        Ok(content)
+    }
+
+    /// How many bytes of output the agent rotated away before they could be read.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// The outer error is the framework's end.
+    async fn next_piece(&mut self) -> Result<Result<Option<(u64, Bytes)>, LinkError>, Error> {
+        let pieces = match &mut self.pieces {
+            Some(pieces) => pieces,
+            None => match self.connection.shared.link().await?.read(self.agent, self.read.clone()).await {
+                Ok(pieces) => self.pieces.insert(pieces),
+                Err(error) => return Ok(Err(error)),
+            },
+        };
+        Ok(pieces.next().await)
+    }
+}

@@ -1,0 +1,73 @@
+//! What a scheduler hears.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use super::connection::Connection;
+use super::core::Delivery;
+use crate::{AgentId, Error, Offer, OfferId, Reason, TaskId, TaskState};
+
+/// Something that has happened to a framework.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Room on an agent. Dropping it declines it.
+    Offer(Offer),
+    /// An offer that is still held has become void. Tasks launched in it would end as never started.
+    Rescinded(OfferId),
+    /// A task has moved on. Each status comes once, and those of one task come in order.
+    Status(Status),
+    /// An executor has sent a message.
+    #[non_exhaustive]
+    Message {
+        /// Who sent it.
+        executor: TaskId,
+        /// What it sent.
+        data: Bytes,
+    },
+}
+
+/// A step in a task's life.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// The task.
+    pub task: TaskId,
+    /// Where it was launched.
+    pub agent: AgentId,
+    /// The state that it is in now.
+    pub state: TaskState,
+    /// What caused this, such as the exit code.
+    pub reason: Option<Reason>,
+    /// When it happened.
+    pub at: SystemTime,
+    /// The result that an executor finished the task with.
+    pub data: Bytes,
+}
+
+/// A framework's events, in order.
+pub struct Events(Arc<Connection>);
+
+impl Events {
+    pub(super) fn new(connection: Arc<Connection>) -> Self {
+        Events(connection)
+    }
+
+    /// Waits for the next event. Calling it also says that the last one has been handled: until then, the
+    /// agent keeps that status.
+    ///
+    /// It fails only when the framework has ended or may no longer connect. It is cancel-safe.
+    pub async fn next(&mut self) -> Result<Event, Error> {
+        let shared = &self.0.shared;
+        Ok(match shared.next_delivery().await? {
+            Delivery::Offer(terms) => Event::Offer(Offer::new(*terms, shared.clone())),
+            Delivery::Rescinded(offer) => Event::Rescinded(offer),
+            Delivery::Status(agent, tender_protocol::Status { task, state, reason, at, data, .. }) => {
+                Event::Status(Status { task, agent, state, reason, at: at.into(), data })
+            }
+            Delivery::Message(executor, data) => Event::Message { executor, data },
+        })
+    }
+}

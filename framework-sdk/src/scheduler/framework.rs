@@ -1,0 +1,95 @@
+//! How a framework describes itself and what it wants.
+
+use std::time::Duration;
+
+use tender_protocol::io::login_name;
+use tender_protocol::messages::scheduler::FrameworkInfo;
+
+use crate::{Constraint, Invalid, Resources};
+
+/// A framework to be registered by [`Scheduler::connect`](crate::Scheduler::connect).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Framework {
+    name: String,
+    pool: Option<String>,
+    user: Option<String>,
+    failover_timeout: Duration,
+}
+
+impl Framework {
+    /// The name is for people, and need not be unique.
+    pub fn new(name: impl Into<String>) -> Self {
+        Framework { name: name.into(), pool: None, user: None, failover_timeout: Duration::from_secs(60) }
+    }
+
+    /// The pool whose share it uses, such as `prod/etl`. By default the master's policy chooses.
+    pub fn pool(mut self, pool: impl Into<String>) -> Self {
+        self.pool = Some(pool.into());
+        self
+    }
+
+    /// The user that its tasks run as. Only an operator may choose, and by default acts under their login name.
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.user = Some(user.into());
+        self
+    }
+
+    /// How long its tasks outlive the scheduler's connection. The default is a minute.
+    pub fn failover_timeout(mut self, timeout: Duration) -> Self {
+        self.failover_timeout = timeout;
+        self
+    }
+
+    pub(super) fn into_info(self) -> Result<FrameworkInfo, Invalid> {
+        Ok(FrameworkInfo {
+            name: self.name.parse()?,
+            pool: self.pool.map(|pool| pool.parse()).transpose()?,
+            user: self.user.map(|user| user.parse()).transpose()?,
+            login: login_name(),
+            failover_timeout: self.failover_timeout,
+        })
+    }
+}
+
+/// So many tasks of one shape, for [`Scheduler::declare`](crate::Scheduler::declare).
+///
+/// ```
+/// # use tender_sdk::Demand;
+/// let demand = Demand::new(100, "cpus:2;mem:4GiB".parse()?).constraint("disk=ssd".parse()?).prefer("node-7");
+/// # Ok::<(), tender_sdk::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Demand {
+    tasks: u64,
+    shape: Resources,
+    constraints: Vec<Constraint>,
+    preferred: Vec<String>,
+}
+
+impl Demand {
+    /// A million tasks cost the master no more than one does.
+    pub fn new(tasks: u64, shape: Resources) -> Self {
+        Demand { tasks, shape, constraints: Vec::new(), preferred: Vec::new() }
+    }
+
+    /// Only agents that meet every constraint are offered.
+    pub fn constraint(mut self, constraint: Constraint) -> Self {
+        self.constraints.push(constraint);
+        self
+    }
+
+    /// The agents named are offered first if they have room. To wait for them, decline the others.
+    pub fn prefer(mut self, agent_name: impl Into<String>) -> Self {
+        self.preferred.push(agent_name.into());
+        self
+    }
+
+    pub(super) fn into_wire(self) -> Result<tender_protocol::Demand, Invalid> {
+        let Demand { tasks, shape, constraints, preferred } = self;
+        let preferred = preferred.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+        let demand = tender_protocol::Demand { tasks, shape, constraints, preferred };
+        demand.check().map(|()| demand)
+    }
+}

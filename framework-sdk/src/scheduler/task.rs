@@ -1,0 +1,124 @@
+//! How a framework describes what to run.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tender_protocol::{Process, TaskSpec, Work};
+
+use crate::{Files, Invalid, Resources, TaskId};
+
+/// A process to run in a sandbox folder of its own.
+///
+/// It inherits nothing from the agent: it gets a default `PATH`, its user's `HOME`, and what is set here.
+///
+/// ```
+/// # use tender_sdk::Command;
+/// let command = Command::new("sh").args(["-c", "echo $GREETING"]).env("GREETING", "hello");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Command(Process);
+
+impl Command {
+    /// A name without a slash is looked for on the task's `PATH`, and then in the sandbox. No shell is involved.
+    pub fn new(program: impl Into<String>) -> Self {
+        let (args, env, files) = Default::default();
+        Command(Process {
+            program: program.into(),
+            args,
+            env,
+            files,
+            grace: Duration::from_secs(5),
+            announce_output: false,
+        })
+    }
+
+    /// Adds an argument.
+    pub fn arg(self, arg: impl Into<String>) -> Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Puts a copy of what was [shipped](crate::Scheduler::ship) in the sandbox.
+    pub fn files(mut self, files: &Files) -> Self {
+        self.0.files.extend_from_slice(&files.contents);
+        self
+    }
+
+    /// How long it has between SIGTERM and SIGKILL when it is killed. The default is five seconds.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.0.grace = grace;
+        self
+    }
+
+    /// Asks for a status with [`Reason::Wrote`](crate::Reason::Wrote) when it begins to write to either stream,
+    /// so that [`Scheduler::output`](crate::Scheduler::output) need be called only where there is some.
+    pub fn announce_output(mut self) -> Self {
+        self.0.announce_output = true;
+        self
+    }
+}
+
+/// Something to launch with [`Offer::accept`](crate::Offer::accept).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Task {
+    name: Option<String>,
+    resources: Option<Resources>,
+    work: Work,
+}
+
+impl Task {
+    /// Runs a command. It has finished if it exits with 0.
+    pub fn command(command: Command) -> Self {
+        Self::new(Work::Command(command.0))
+    }
+
+    /// Runs a command that serves as an [executor](crate::executor). The task's id is the executor's.
+    pub fn executor(command: Command) -> Self {
+        Self::new(Work::Executor(command.0))
+    }
+
+    /// Hands `data` to an executor on the offer's agent, and holds resources of its own until that reports its end.
+    pub fn assigned(executor: TaskId, data: impl Into<Bytes>) -> Self {
+        Self::new(Work::Assigned { executor, data: data.into() })
+    }
+
+    /// What it takes from the offer. The default is the shape of the demand that the offer was cut for.
+    pub fn resources(mut self, resources: Resources) -> Self {
+        self.resources = Some(resources);
+        self
+    }
+
+    /// A name for listings.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    fn new(work: Work) -> Self {
+        Task { name: None, resources: None, work }
+    }
+
+    pub(super) fn into_spec(self, id: TaskId, shape: &Resources) -> Result<TaskSpec, Invalid> {
+        let name = self.name.map(|name| name.parse()).transpose()?;
+        let spec = TaskSpec {
+            id,
+            name,
+            resources: self.resources.unwrap_or_else(|| shape.clone()),
+            work: self.work,
+        };
+        spec.check().map(|()| spec)
+    }
+}

@@ -1,0 +1,130 @@
+//! How offers end: accepted, declined or expired.
+
+use std::time::Duration;
+
+use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Resources, Time};
+
+use super::Allocator;
+use crate::ledger::{self, Offer, Shortfall};
+
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(120);
+
+/// An offer that was named has ended, is named twice, or is another framework's or agent's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the offer is not valid")]
+pub struct StaleOffer;
+
+impl Allocator {
+    /// Takes each request, in order, out of the sum of the offers, and declines what is left.
+    ///
+    /// Returns what each request was given. One that does not fit is no obstacle to those after it. If any
+    /// offer is stale, nothing is taken and the others are declined.
+    pub fn accept<'a>(
+        &mut self,
+        (framework, agent): (FrameworkId, AgentId),
+        offers: &[OfferId],
+        requests: impl IntoIterator<Item = &'a Resources>,
+        filter: Filter,
+        now: Time,
+    ) -> Result<Vec<Result<Resources, Box<Shortfall>>>, StaleOffer> {
+        let is_valid = |(index, id): (usize, &OfferId)| {
+            let offer = self.ledger.offer(*id);
+            offer.is_some_and(|offer| (offer.framework, offer.agent) == (framework, agent))
+                && !offers[..index].contains(id)
+        };
+        if !offers.iter().enumerate().all(is_valid) {
+            offers.iter().for_each(|&offer| self.decline(framework, offer, Filter::Brief, now));
+            return Err(StaleOffer);
+        }
+
+        let closed: Vec<_> = offers.iter().filter_map(|&offer| self.answer(offer)).collect();
+        let (mut left, mut taken) = (Resources::default(), Resources::default());
+        closed.iter().for_each(|offer| left += &offer.resources);
+        let grants: Vec<_> = requests.into_iter().map(|request| ledger::take(&mut left, request)).collect();
+        grants.iter().flatten().for_each(|grant| taken += grant);
+
+        if taken.is_empty() {
+            closed.iter().for_each(|offer| self.note_asked(offer));
+        } else {
+            self.restore(framework, agent, &taken).expect("what the offers held is free again");
+            self.filters.new_round(agent).into_iter().for_each(|waiting| self.enrol(waiting));
+        }
+        if !left.is_empty() {
+            self.filters.add(framework, agent, left.quantities().clone(), filter, now);
+        }
+        Ok(grants)
+    }
+
+    /// Takes an offer back and sets a filter. A stale offer is ignored.
+    pub fn decline(&mut self, framework: FrameworkId, offer: OfferId, filter: Filter, now: Time) {
+        if self.ledger.offer(offer).is_some_and(|offer| offer.framework == framework)
+            && let Some(offer) = self.answer(offer)
+        {
+            self.note_asked(&offer);
+            self.filters.add(framework, offer.agent, offer.resources.quantities().clone(), filter, now);
+        }
+    }
+
+    /// Ends the filters, back-offs and offers that are due, and returns the offers to rescind.
+    pub fn expire(&mut self, now: Time) -> Vec<Offer> {
+        while let Some(framework) = self.filters.expire_next(now) {
+            self.enrol(framework);
+        }
+        while let Some(&(_, id)) = self.back_offs.first().filter(|&&(until, _)| until <= now) {
+            self.back_offs.pop_first();
+            self.frameworks.entry(id).and_modify(|framework| framework.backed_off = None);
+            self.enrol(id);
+        }
+        let due: Vec<_> =
+            self.ledger.offers().take_while(|offer| offer.expires <= now).map(|offer| offer.id).collect();
+        let expired: Vec<_> = due.into_iter().filter_map(|offer| self.close_offer(offer)).collect();
+        for offer in &expired {
+            self.note_asked(offer);
+            self.back_off(offer.framework, now);
+        }
+        expired
+    }
+
+    fn back_off(&mut self, id: FrameworkId, now: Time) {
+        if let Some(framework) =
+            self.frameworks.get_mut(&id).filter(|framework| framework.backed_off.is_none())
+        {
+            let until = now
+                + FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(framework.strikes)).min(LONGEST_BACK_OFF);
+            framework.strikes = framework.strikes.saturating_add(1);
+            framework.backed_off = Some(until);
+            self.back_offs.insert((until, id));
+            self.enrol(id);
+        }
+    }
+
+    fn note_asked(&mut self, offer: &Offer) {
+        if offer.cut.is_none() {
+            self.filters.note_asked(offer.framework, offer.agent);
+        }
+    }
+
+    /// Closes an offer that its framework answered in time.
+    fn answer(&mut self, id: OfferId) -> Option<Offer> {
+        let offer = self.close_offer(id)?;
+        self.frameworks.entry(offer.framework).and_modify(|framework| framework.strikes = 0);
+        Some(offer)
+    }
+
+    /// Frees what the offer held. The tasks that it was cut for are unmet demand again.
+    pub(super) fn close_offer(&mut self, id: OfferId) -> Option<Offer> {
+        let offer = self.ledger.close_offer(id)?;
+        self.subtract_held(offer.framework, offer.resources.quantities());
+        self.reindex(offer.agent);
+        self.grown.insert(offer.agent);
+        let framework = self.frameworks.get_mut(&offer.framework)?;
+        if let Some(cut) = offer.cut
+            && let Some(want) = framework.wants.get_mut(&Some(cut.demand))
+        {
+            want.offered -= cut.tasks;
+            self.enrol(offer.framework);
+        }
+        Some(offer)
+    }
+}

@@ -1,0 +1,195 @@
+//! The agents that can be offered, in the placement's order.
+//!
+//! It is a treap in which every node knows the most that any agent below it has free of each resource, so a
+//! search passes over whole subtrees of agents that are too full.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use tender_protocol::{AgentId, Quantities};
+
+use crate::policy::Rank;
+
+#[derive(Default)]
+pub(crate) struct AgentIndex {
+    root: Subtree,
+    ranks: BTreeMap<AgentId, Rank>,
+}
+
+type Subtree = Option<Box<Node>>;
+
+struct Node {
+    key: (Rank, AgentId),
+    /// A hash of the id: as good as random for balance, and the same in every run.
+    priority: u64,
+    free: Quantities,
+    most_free: Quantities,
+    before: Subtree,
+    after: Subtree,
+}
+
+impl AgentIndex {
+    /// Adds the agent, or moves it.
+    pub(crate) fn insert(&mut self, agent: AgentId, rank: Rank, free: Quantities) {
+        self.remove(agent);
+        self.ranks.insert(agent, rank.clone());
+        let mut hasher = DefaultHasher::new();
+        agent.hash(&mut hasher);
+        let (key, priority, most_free) = ((rank, agent), hasher.finish(), free.clone());
+        insert(&mut self.root, Box::new(Node { key, priority, free, most_free, before: None, after: None }));
+    }
+
+    pub(crate) fn remove(&mut self, agent: AgentId) {
+        if let Some(rank) = self.ranks.remove(&agent) {
+            remove(&mut self.root, &(rank, agent));
+        }
+    }
+
+    /// Nothing if the agent is not in the index.
+    pub(crate) fn rank(&self, agent: AgentId) -> Option<&Rank> {
+        self.ranks.get(&agent)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ranks.len()
+    }
+
+    /// For each resource, the most that is free on any one agent.
+    pub(crate) fn most_free(&self) -> Option<&Quantities> {
+        self.root.as_ref().map(|root| &root.most_free)
+    }
+
+    /// The first agent that has `enough` free and that `suits`. More must never be less than enough.
+    pub(crate) fn first(
+        &self,
+        enough: &impl Fn(&Quantities) -> bool,
+        suits: &impl Fn(AgentId) -> bool,
+    ) -> Option<AgentId> {
+        first(&self.root, enough, suits)
+    }
+}
+
+impl Node {
+    fn summarise(&mut self) {
+        self.most_free.clone_from(&self.free);
+        for child in [&self.before, &self.after].into_iter().flatten() {
+            self.most_free.raise_to(&child.most_free);
+        }
+    }
+}
+
+fn first(
+    tree: &Subtree,
+    enough: &impl Fn(&Quantities) -> bool,
+    suits: &impl Fn(AgentId) -> bool,
+) -> Option<AgentId> {
+    let node = tree.as_ref().filter(|node| enough(&node.most_free))?;
+    first(&node.before, enough, suits)
+        .or_else(|| Some(node.key.1).filter(|&agent| enough(&node.free) && suits(agent)))
+        .or_else(|| first(&node.after, enough, suits))
+}
+
+fn insert(tree: &mut Subtree, mut new: Box<Node>) {
+    match tree {
+        Some(node) if node.priority >= new.priority => {
+            node.most_free.raise_to(&new.free);
+            insert(if new.key < node.key { &mut node.before } else { &mut node.after }, new);
+        }
+        _ => {
+            (new.before, new.after) = split(tree.take(), &new.key);
+            new.summarise();
+            *tree = Some(new);
+        }
+    }
+}
+
+fn remove(tree: &mut Subtree, key: &(Rank, AgentId)) {
+    let Some(node) = tree else { return };
+    if node.key.1 == key.1 {
+        *tree = join(node.before.take(), node.after.take());
+    } else {
+        remove(if *key < node.key { &mut node.before } else { &mut node.after }, key);
+        node.summarise();
+    }
+}
+
+/// The nodes before `key`, and the rest.
+fn split(tree: Subtree, key: &(Rank, AgentId)) -> (Subtree, Subtree) {
+    let Some(mut node) = tree else { return (None, None) };
+    if node.key < *key {
+        let (before, after) = split(node.after.take(), key);
+        node.after = before;
+        node.summarise();
+        (Some(node), after)
+    } else {
+        let (before, after) = split(node.before.take(), key);
+        node.before = after;
+        node.summarise();
+        (before, Some(node))
+    }
+}
+
+fn join(before: Subtree, after: Subtree) -> Subtree {
+    let mut top = match (before, after) {
+        (Some(mut before), Some(after)) if before.priority >= after.priority => {
+            before.after = join(before.after.take(), Some(after));
+            before
+        }
+        (Some(before), Some(mut after)) => {
+            after.before = join(Some(before), after.before.take());
+            after
+        }
+        (only, None) | (None, only) => return only,
+    };
+    top.summarise();
+    Some(top)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use tender_protocol::{Amount, Kind};
+
+    fn quantities(cpus: u64, mem: u64) -> Quantities {
+        [(Kind::Cpus, Amount::whole(cpus)), (Kind::Mem, Amount::whole(mem))].into_iter().collect()
+    }
+
+    #[test]
+    fn it_finds_what_a_scan_finds() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut index, mut plain) = (AgentIndex::default(), BTreeMap::new());
+        for _ in 0..5000 {
+            let agent = AgentId(rng.u64(..100));
+            if rng.u8(..4) == 0 {
+                index.remove(agent);
+                plain.remove(&agent);
+            } else {
+                let (rank, free) = (rng.u64(..20), quantities(rng.u64(..10), rng.u64(..10)));
+                index.insert(agent, Rank::by(rank), free.clone());
+                plain.insert(agent, (rank, free));
+            }
+            let need = quantities(rng.u64(..11), rng.u64(..11));
+            let suits = |agent: AgentId| !agent.0.is_multiple_of(3);
+            let fitting = plain.iter().filter(|(agent, (_, free))| free.contains(&need) && suits(**agent));
+            let expected = fitting.min_by_key(|(agent, (rank, _))| (*rank, **agent)).map(|(agent, _)| *agent);
+            assert_eq!(index.first(&|free| free.contains(&need), &suits), expected);
+        }
+    }
+
+    #[test]
+    fn a_search_passes_over_full_agents() {
+        let mut index = AgentIndex::default();
+        for number in 0..10_000 {
+            index.insert(AgentId(number), Rank::by(number), quantities((number >= 9000).into(), 1));
+        }
+        let looks = Cell::new(0);
+        let enough = |free: &Quantities| {
+            looks.set(looks.get() + 1);
+            free.contains(&quantities(1, 1))
+        };
+        assert_eq!(index.first(&enough, &|_| true), Some(AgentId(9000)));
+        assert!(looks.get() < 150, "{} looks", looks.get());
+    }
+}

@@ -1,0 +1,22 @@
+//! Decides which framework is offered what.
+//!
+//! The [`Allocator`] keeps the cluster's only ledger. It does no IO and reads no clock: its owner tells it
+//! what changed and what time it is, and asks for offers. The choices of whose turn it is and of which agent
+//! comes first belong to [`policy`] modules, which only rank; the ledger checks every grant.
+
+#![warn(missing_docs)]
+
+pub mod policy;
+
+mod allocator;
+mod filters;
+mod framework;
+mod index;
+mod ledger;
+mod shapes;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub use allocator::{Allocator, StaleOffer};
+pub use ledger::{AgentSpec, Offer, Shortfall};

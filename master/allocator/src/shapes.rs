@@ -1,0 +1,183 @@
+//! The distinct shapes in demand, and what is known about where each could go.
+//!
+//! A thousand frameworks that wait for the same shape cost one check when an agent gains room.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use slab::Slab;
+use tender_protocol::{AgentId, Amount, Constraint, FrameworkId, Kind, Quantities, Resources};
+
+use crate::ledger::Account;
+
+/// How many agents a shape remembers as its only candidates before it goes back to searching the index.
+const REMEMBERED_AGENTS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    /// An open framework's: all that is free on an agent.
+    Anything,
+    Task(Resources, Vec<Constraint>),
+}
+
+impl Need {
+    pub(crate) fn is_within(&self, free: &Quantities) -> bool {
+        match self {
+            Need::Task(resources, _) => free.contains(resources.quantities()),
+            // Leftovers that no task could run on are not worth a round trip.
+            Need::Anything => free.iter().any(|(kind, amount)| match kind {
+                Kind::Cpus => amount >= Amount::from_milli(10),
+                Kind::Mem => amount >= Amount::whole(32),
+                Kind::Disk | Kind::Ports => false,
+                _ => true,
+            }),
+        }
+    }
+
+    pub(crate) fn fits(&self, account: &Account) -> bool {
+        match self {
+            Need::Anything => self.is_within(account.free().quantities()),
+            Need::Task(resources, constraints) => {
+                account.free().contains(resources)
+                    && constraints
+                        .iter()
+                        .all(|rule| rule.admits(&account.spec.name, &account.spec.attributes))
+            }
+        }
+    }
+
+    /// What one grant on this agent would hold.
+    pub(crate) fn request<'a>(&'a self, account: &'a Account) -> &'a Resources {
+        match self {
+            Need::Anything => account.free(),
+            Need::Task(resources, _) => resources,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ShapeId(usize);
+
+pub(crate) struct Shape {
+    pub(crate) need: Need,
+    /// If known, the only agents on which it might fit.
+    pub(crate) candidates: Option<Vec<AgentId>>,
+    /// Frameworks that want more of it, and take part in the order.
+    contenders: BTreeSet<FrameworkId>,
+    /// Those that were passed over, and are out of the order until there is new room for it.
+    parked: BTreeSet<FrameworkId>,
+    references: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Shapes {
+    shapes: Slab<Shape>,
+    by_need: BTreeMap<Need, ShapeId>,
+    /// Shapes that have contenders and might fit somewhere.
+    hopeful: BTreeSet<ShapeId>,
+    /// Every amount that some shape needs, ordered by kind and size.
+    amounts: BTreeSet<(Kind, Amount, ShapeId)>,
+}
+
+impl Shapes {
+    pub(crate) fn get(&self, id: ShapeId) -> &Shape {
+        &self.shapes[id.0]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shapes.len()
+    }
+
+    /// Each call must be matched by one to [`Shapes::release`].
+    pub(crate) fn intern(&mut self, need: Need) -> ShapeId {
+        let id = *self.by_need.entry(need).or_insert_with_key(|need| {
+            let (contenders, parked) = Default::default();
+            let shape = Shape { need: need.clone(), candidates: None, contenders, parked, references: 0 };
+            let id = ShapeId(self.shapes.insert(shape));
+            self.amounts.extend(amounts(need, id));
+            id
+        });
+        self.shapes[id.0].references += 1;
+        id
+    }
+
+    pub(crate) fn release(&mut self, id: ShapeId) {
+        self.shapes[id.0].references -= 1;
+        if self.shapes[id.0].references == 0 {
+            let need = self.shapes.remove(id.0).need;
+            self.by_need.remove(&need);
+            for amount in amounts(&need, id) {
+                self.amounts.remove(&amount);
+            }
+        }
+    }
+
+    pub(crate) fn enrol(&mut self, id: ShapeId, framework: FrameworkId, parked: bool) {
+        let shape = &mut self.shapes[id.0];
+        if parked { &mut shape.parked } else { &mut shape.contenders }.insert(framework);
+        self.review(id);
+    }
+
+    pub(crate) fn leave(&mut self, id: ShapeId, framework: FrameworkId) {
+        let shape = &mut self.shapes[id.0];
+        shape.contenders.remove(&framework);
+        shape.parked.remove(&framework);
+        self.review(id);
+    }
+
+    pub(crate) fn first_hopeful(&self) -> Option<ShapeId> {
+        self.hopeful.first().copied()
+    }
+
+    /// Records that the shape fits on no agent.
+    pub(crate) fn give_up(&mut self, id: ShapeId) {
+        self.shapes[id.0].candidates = Some(Vec::new());
+        self.review(id);
+    }
+
+    /// Notes an agent's new room, and adds to `woken` the parked frameworks that might use it.
+    pub(crate) fn note_room(&mut self, agent: AgentId, account: &Account, woken: &mut BTreeSet<FrameworkId>) {
+        for (index, shape) in &mut self.shapes {
+            if (shape.candidates.is_none() && shape.parked.is_empty()) || !shape.need.fits(account) {
+                continue;
+            }
+            match &mut shape.candidates {
+                Some(candidates) if candidates.contains(&agent) => {}
+                Some(candidates) if candidates.len() < REMEMBERED_AGENTS => candidates.push(agent),
+                _ => shape.candidates = None,
+            }
+            woken.append(&mut shape.parked);
+            if !shape.contenders.is_empty() {
+                self.hopeful.insert(ShapeId(index));
+            }
+        }
+    }
+
+    /// The least of a resource that is of use to anybody.
+    pub(crate) fn smallest_need(&self, kind: &Kind) -> Amount {
+        let smallest = self.amounts.range((kind.clone(), Amount::ZERO, ShapeId(0))..).next();
+        match smallest {
+            Some((needed, amount, _)) if needed == kind && !self.by_need.contains_key(&Need::Anything) => {
+                *amount
+            }
+            _ => Amount::from_milli(1),
+        }
+    }
+
+    fn review(&mut self, id: ShapeId) {
+        let shape = &self.shapes[id.0];
+        if shape.contenders.is_empty() || shape.candidates.as_ref().is_some_and(Vec::is_empty) {
+            self.hopeful.remove(&id);
+        } else {
+            self.hopeful.insert(id);
+        }
+    }
+}
+
+fn amounts(need: &Need, id: ShapeId) -> Vec<(Kind, Amount, ShapeId)> {
+    match need {
+        Need::Anything => Vec::new(),
+        Need::Task(resources, _) => {
+            resources.quantities().iter().map(|(kind, amount)| (kind, amount, id)).collect()
+        }
+    }
+}

@@ -1,0 +1,170 @@
+mod drf;
+mod offers;
+mod random;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tender_protocol::messages::scheduler::Level;
+use tender_protocol::{AgentId, Amount, Demand, DemandId, Filter, FrameworkId, Resources, Term, Time};
+
+use crate::policy::Policy;
+use crate::{AgentSpec, Allocator, Offer};
+
+const DEMAND: DemandId = DemandId(0);
+const OFFER_TIMEOUT: Duration = Duration::from_secs(10);
+
+fn parse<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+fn demand(shape: &str, tasks: u64) -> Demand {
+    Demand { tasks, shape: parse(shape), constraints: Vec::new(), preferred: Vec::new() }
+}
+
+fn agent_spec(name: &str, total: &str) -> AgentSpec {
+    AgentSpec { name: parse(name), total: parse(total), attributes: Default::default(), only_user: None }
+}
+
+/// An allocator, a clock, and frameworks that each have one demand. Every pass is audited.
+struct Cluster {
+    allocator: Allocator,
+    now: Time,
+    agents: u64,
+    frameworks: Vec<Job>,
+}
+
+struct Job {
+    demand: Demand,
+    /// The oldest first.
+    running: Vec<(AgentId, Resources)>,
+}
+
+impl Cluster {
+    fn new() -> Self {
+        Self::weighted(&[])
+    }
+
+    fn weighted(weights: &[(&str, u64)]) -> Self {
+        let mut policy = Policy::default();
+        for &(pool, weight) in weights {
+            policy.pools.entry(parse(pool)).or_default().weight = Amount::whole(weight);
+        }
+        Self::with_policy(policy)
+    }
+
+    fn with_policy(policy: Policy) -> Self {
+        Cluster {
+            allocator: Allocator::new(policy, Term(1), OFFER_TIMEOUT),
+            now: Time(0),
+            agents: 0,
+            frameworks: vec![],
+        }
+    }
+
+    fn agent(&mut self, total: &str) -> AgentId {
+        self.agent_from(agent_spec(&format!("a{}", self.agents), total))
+    }
+
+    fn agent_from(&mut self, spec: AgentSpec) -> AgentId {
+        let id = AgentId(self.agents);
+        self.agents += 1;
+        self.allocator.add_agent(id, spec);
+        id
+    }
+
+    fn framework(&mut self, pool: &str, demand: Demand) -> FrameworkId {
+        let id = FrameworkId(self.frameworks.len() as u64);
+        self.allocator.add_framework(id, parse(&format!("f{}", id.0)), parse("ana"), &parse(pool));
+        self.allocator.declare(id, DEMAND, demand.clone()).unwrap();
+        self.frameworks.push(Job { demand, running: Vec::new() });
+        id
+    }
+
+    /// A framework that never has enough.
+    fn hungry(&mut self, pool: &str, shape: &str) -> FrameworkId {
+        self.framework(pool, demand(shape, 1_000_000))
+    }
+
+    fn open(&mut self) -> FrameworkId {
+        let id = self.hungry("open", "cpus:1");
+        self.allocator.open(id);
+        id
+    }
+
+    fn offers(&mut self) -> Vec<Offer> {
+        self.allocator.expire(self.now);
+        let offers = self.allocator.allocate(self.now);
+        self.allocator.audit().unwrap();
+        offers
+    }
+
+    #[track_caller]
+    fn only_offer(&mut self) -> Offer {
+        let [offer] = self.offers().try_into().unwrap();
+        offer
+    }
+
+    fn wait(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+    }
+
+    fn decline(&mut self, offer: &Offer, filter: Filter) {
+        self.allocator.decline(offer.framework, offer.id, filter, self.now);
+    }
+
+    fn launch(&mut self, offer: &Offer, tasks: u64) {
+        let job = &mut self.frameworks[offer.framework.0 as usize];
+        let requests = std::iter::repeat_n(&job.demand.shape, tasks as usize);
+        let grants = self.allocator.accept(
+            (offer.framework, offer.agent),
+            &[offer.id],
+            requests,
+            Filter::Brief,
+            self.now,
+        );
+        job.running.extend(grants.unwrap().into_iter().map(|grant| (offer.agent, grant.unwrap())));
+        job.demand.tasks -= tasks;
+        self.allocator.set_level(offer.framework, Level { demand: DEMAND, tasks: job.demand.tasks });
+    }
+
+    /// Launches all that is offered.
+    fn fill(&mut self) {
+        for offer in self.offers() {
+            self.launch(&offer, offer.cut.unwrap().tasks);
+        }
+        assert_eq!(self.offers(), []);
+    }
+
+    fn end_oldest(&mut self, framework: FrameworkId) {
+        let running = &mut self.frameworks[framework.0 as usize].running;
+        if !running.is_empty() {
+            let (agent, resources) = running.remove(0);
+            self.allocator.release(framework, agent, &resources);
+        }
+    }
+
+    /// Ends tasks of random frameworks, `at_once` at a time, and refills the room.
+    fn turn_over(&mut self, at_once: usize) {
+        let mut rng = fastrand::Rng::with_seed(7);
+        for _ in 0..500 {
+            for index in rng.choose_multiple(0..self.frameworks.len(), at_once) {
+                self.end_oldest(FrameworkId(index as u64));
+            }
+            self.fill();
+        }
+    }
+
+    fn running(&self) -> Vec<usize> {
+        self.frameworks.iter().map(|job| job.running.len()).collect()
+    }
+
+    fn tasks_by_agent(&self) -> BTreeMap<AgentId, usize> {
+        let mut counts = BTreeMap::new();
+        self.frameworks
+            .iter()
+            .flat_map(|job| &job.running)
+            .for_each(|(agent, _)| *counts.entry(*agent).or_default() += 1);
+        counts
+    }
+}

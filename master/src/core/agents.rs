@@ -1,0 +1,154 @@
+//! An agent's life in the cluster: registering, disconnecting, and being given up.
+
+use std::time::Duration;
+
+use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
+use tender_protocol::{AgentId, Refusal, limits};
+use tracing::{info, warn};
+
+use super::recovery::Report;
+use super::sessions::{Phase, out_of_turn};
+use super::{Core, Effect, Member, Presence, SessionId, Waiter};
+use crate::registry::Command;
+
+pub(super) struct Agent {
+    pub(super) presence: Presence,
+    /// The latest that this leader has seen.
+    pub(super) incarnation: u64,
+}
+
+impl Core {
+    pub(super) fn handle_agent(&mut self, session: SessionId, message: ToMaster) -> Result<(), Refusal> {
+        let Some(state) = self.sessions.get_mut(&session) else { return Ok(()) };
+        match (&mut state.phase, message) {
+            (Phase::Reporting(report), ToMaster::Holds(task)) => report.add(task),
+            (Phase::Reporting(report), ToMaster::Register(registration)) => {
+                let report = std::mem::take(report);
+                self.register(session, *registration, report)
+            }
+            (&mut Phase::Agent(id), ToMaster::Status(status)) => self.handle_status(id, status),
+            (&mut Phase::Agent(id), ToMaster::Message { executor, data }) => {
+                self.pass_to_scheduler(id, executor, data)
+            }
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    fn register(
+        &mut self,
+        session: SessionId,
+        registration: Registration,
+        mut report: Report,
+    ) -> Result<(), Refusal> {
+        let Registration { key, incarnation, forgetful, info } = registration;
+        if !info.total.is_concrete() || info.sandboxes.len() > 4 * limits::PATH_BYTES {
+            return Err(Refusal::Violation("an agent must name its ports, and have a real path".into()));
+        }
+        report.check_against(&info.total)?;
+        report.incarnation = incarnation;
+
+        let key = key.digest();
+        let known = self.registry.agent_with(&key);
+        if let Some(holder) = self.registry.agent_named(&info.name).filter(|&holder| Some(holder) != known)
+            && self.agent_session(holder).is_some()
+        {
+            let name = &info.name;
+            return Err(Refusal::Invalid(format!(
+                "an agent named {name} is connected already; give another --name"
+            )));
+        }
+        self.registry.agent_in_the_way(&key, &info.name)?;
+
+        match known.and_then(|id| Some((id, self.agents.get(&id)?))) {
+            Some((_, agent)) if incarnation < agent.incarnation => Err(Refusal::Superseded),
+            // Coming back unchanged is the common case, and writes nothing.
+            Some((id, agent))
+                if agent.presence != Presence::Leaving
+                    && !forgetful
+                    && self.registry.agents[&id].info == info =>
+            {
+                self.connect_agent(id, session, report)
+            }
+            _ => {
+                self.set_phase(session, Phase::Admitting(report));
+                self.store(
+                    Command::AdmitAgent { key, info: Box::new(info), forgetful },
+                    Waiter::Session(session),
+                );
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn agent_admitted(&mut self, id: AgentId, waiter: Waiter) -> Result<(), Refusal> {
+        // An earlier connection speaks for what was stored before.
+        self.supersede_agent(id);
+        self.await_agent(id, Duration::ZERO);
+        if let Waiter::Session(session) = waiter
+            && let Some(Phase::Admitting(report)) = self.set_phase(session, Phase::Client)
+        {
+            self.connect_agent(id, session, report)?;
+        }
+        Ok(())
+    }
+
+    fn connect_agent(&mut self, id: AgentId, session: SessionId, report: Report) -> Result<(), Refusal> {
+        self.check_claims(id, &report)?;
+        self.supersede_agent(id);
+        self.set_phase(session, Phase::Agent(id));
+        self.set_presence(Member::Agent(id), Presence::Connected(session));
+        self.agents.entry(id).and_modify(|agent| agent.incarnation = report.incarnation);
+        self.send_to_agent(id, ToAgent::Registered(self.registry.tenure(id)));
+        let info = &self.registry.agents[&id].info;
+        info!("agent {} ({id}) connected with {}", info.name, info.total);
+        self.adopt(id, report);
+        Ok(())
+    }
+
+    fn supersede_agent(&mut self, id: AgentId) {
+        if let Some(session) = self.agent_session(id) {
+            self.close(session, Refusal::Superseded);
+        }
+    }
+
+    pub(super) fn agent_disconnected(&mut self, id: AgentId, silent_for: Duration) {
+        info!("agent {} ({id}) disconnected", self.registry.agents[&id].info.name);
+        let rescinded = self.allocator.suspend_agent(id);
+        self.rescind(rescinded);
+        self.await_agent(id, silent_for);
+    }
+
+    /// Gives the agent what is left of its timeout to connect.
+    pub(super) fn await_agent(&mut self, id: AgentId, silent_for: Duration) {
+        self.agents.entry(id).or_insert(Agent { presence: Presence::Leaving, incarnation: 0 });
+        let until = self.now + self.agent_timeout.saturating_sub(silent_for);
+        self.set_presence(Member::Agent(id), Presence::Away { until });
+    }
+
+    pub(super) fn give_up_agent(&mut self, id: AgentId) {
+        self.set_presence(Member::Agent(id), Presence::Leaving);
+        self.store(Command::LoseAgent(self.registry.tenure(id)), Waiter::Nobody);
+    }
+
+    pub(super) fn agent_lost(&mut self, id: AgentId) {
+        warn!("agent {} ({id}) is unreachable; its tasks are lost", self.registry.agents[&id].info.name);
+        if let Some(session) = self.agent_session(id) {
+            self.close(session, Refusal::Unavailable("the master has given this agent up".into()));
+        }
+        self.set_presence(Member::Agent(id), Presence::Leaving);
+        self.agents.remove(&id);
+        self.allocator.remove_agent(id);
+        for task in self.tasks.open_on(id).collect::<Vec<_>>() {
+            self.write_off(task);
+        }
+    }
+
+    pub(super) fn agent_session(&self, id: AgentId) -> Option<SessionId> {
+        self.agents.get(&id)?.presence.session()
+    }
+
+    /// What an absent agent misses is made up for when it returns.
+    pub(super) fn send_to_agent(&mut self, id: AgentId, message: ToAgent) {
+        self.effects.extend(self.agent_session(id).map(|session| Effect::ToAgent(session, message)));
+    }
+}

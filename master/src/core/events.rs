@@ -1,0 +1,72 @@
+//! What goes into the core, and what comes out.
+
+use std::time::Duration;
+
+use tender_protocol::messages::Role;
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::request::{Read, Reply, Request};
+use tender_protocol::messages::scheduler::{Call, Notice};
+use tender_protocol::{Blob, Digest, Refusal, Term, User};
+
+use crate::registry::Command;
+
+/// Names a connection. The driver never uses one twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SessionId(pub(crate) u64);
+
+/// Names a request until it is answered, which happens exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RequestId(pub(crate) u64);
+
+/// Events for a session that the core has closed are ignored.
+#[derive(Debug)]
+pub(crate) enum Event {
+    Connected {
+        session: SessionId,
+        token: Digest,
+        role: Role,
+        term: Term,
+    },
+    FromAgent(SessionId, ToMaster),
+    Call(SessionId, Call),
+    Request {
+        session: SessionId,
+        id: RequestId,
+        request: Request,
+    },
+    /// `silent_for` is how long ago the peer was last heard.
+    Disconnected {
+        session: SessionId,
+        silent_for: Duration,
+    },
+    /// The commands of [`Effect::Store`], once durable and in the same order.
+    Stored(Command, Waiter),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Effect {
+    Welcome(SessionId, Term),
+    ToAgent(SessionId, ToAgent),
+    Notice(SessionId, Notice),
+    Close(SessionId, Refusal),
+    Answer(RequestId, Result<Permit, Refusal>),
+    Store(Command, Waiter),
+}
+
+/// Who is waiting for a command to be stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Waiter {
+    Nobody,
+    Session(SessionId),
+    Request(RequestId),
+}
+
+/// What the driver is to do for a request. File contents never pass through the core.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Permit {
+    Reply(Reply),
+    Receive(User, Blob),
+    Send(User, Blob),
+    /// Pass the read to the agent on this session.
+    Relay(SessionId, Read),
+}

@@ -1,0 +1,199 @@
+//! A framework's life: subscribing, disconnecting, and ending.
+
+use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Instance, Notice, Subscription};
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{FrameworkId, Refusal, TaskId, User, limits};
+use tracing::info;
+
+use super::sessions::{Phase, forbidden, out_of_turn};
+use super::{Core, Effect, Member, Presence, SessionId, Waiter};
+use crate::registry::{Command, StoredFramework};
+
+pub(super) struct Framework {
+    pub(super) presence: Presence,
+    /// Ids only rise, so a launch at or below this one is a repeat.
+    pub(super) last_launch: Option<TaskId>,
+    /// Its scheduler has asked to end it, and that is being stored.
+    finishing: bool,
+}
+
+impl Core {
+    pub(super) fn handle_call(&mut self, session: SessionId, call: Call) -> Result<(), Refusal> {
+        match (self.phase(session), call) {
+            (None, _) => Ok(()),
+            (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::New(info))) => {
+                self.subscribe(session, info)
+            }
+            (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::Resume(instance))) => {
+                self.resume(session, instance)
+            }
+            (Some(&Phase::Scheduler(id)), call) => self.serve_call(id, call),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    fn serve_call(&mut self, id: FrameworkId, call: Call) -> Result<(), Refusal> {
+        match call {
+            Call::Subscribe(_) => return Err(out_of_turn()),
+            Call::Declare(demand_id, demand) => self.allocator.declare(id, demand_id, demand)?,
+            Call::SetLevel(level) => self.allocator.set_level(id, level),
+            Call::Withdraw(demand) => self.allocator.withdraw(id, demand),
+            Call::Open => self.allocator.open(id),
+            Call::Accept(accept) => self.accept(id, accept)?,
+            Call::Decline { offer, filter } => self.allocator.decline(id, offer, filter, self.now),
+            Call::Suppress => self.allocator.suppress(id),
+            Call::Revive => self.allocator.revive(id),
+            Call::Kill(task) => self.kill(own(id, task)?),
+            Call::Acknowledge { task, agent, sequence } => self.acknowledge(own(id, task)?, agent, sequence),
+            Call::Reconcile { task, tenure } => self.reconcile(own(id, task)?, tenure)?,
+            Call::Message { executor, data } => self.pass_to_executor(own(id, executor)?, data)?,
+            Call::Finish => self.finish(id),
+        }
+        Ok(())
+    }
+
+    fn subscribe(&mut self, session: SessionId, info: FrameworkInfo) -> Result<(), Refusal> {
+        let user = acting_user(self.rights(session)?, &info)?;
+        let framework = StoredFramework {
+            name: info.name,
+            pool: info.pool.map_or_else(|| self.default_pool.for_user(&user), Ok)?,
+            user,
+            failover_timeout: info.failover_timeout.min(limits::LONGEST_WAIT),
+            submitted: self.now,
+            incarnation: 1,
+            ending: None,
+        };
+        self.set_phase(session, Phase::Subscribing);
+        self.store(Command::AddFramework(framework), Waiter::Session(session));
+        Ok(())
+    }
+
+    pub(super) fn framework_added(&mut self, id: FrameworkId, waiter: Waiter) {
+        let StoredFramework { name, user, pool, .. } = &self.registry.frameworks[&id];
+        info!("framework {name} ({id}) of {user} joined the pool {pool}");
+        self.await_framework(id);
+        if let Waiter::Session(session) = waiter
+            && self.sessions.contains_key(&session)
+        {
+            self.connect_scheduler(id, session);
+        }
+    }
+
+    fn resume(&mut self, session: SessionId, instance: Instance) -> Result<(), Refusal> {
+        let id = instance.framework;
+        let stored = self.registry.frameworks.get(&id).ok_or_else(|| ended(id, None))?;
+        self.check_owner(session, id)?;
+        if instance.incarnation != stored.incarnation {
+            return Err(Refusal::Superseded);
+        }
+        match self.frameworks.get(&id).map(|framework| framework.presence) {
+            None => return Err(ended(id, stored.ending)),
+            Some(Presence::Leaving) => return Err(ended(id, Some(Ending::TimedOut))),
+            Some(Presence::Connected(earlier)) => self.close(earlier, Refusal::Superseded),
+            Some(Presence::Away { .. }) => {}
+        }
+        self.connect_scheduler(id, session);
+        self.ask_for_statuses(id);
+        Ok(())
+    }
+
+    fn connect_scheduler(&mut self, id: FrameworkId, session: SessionId) {
+        self.set_phase(session, Phase::Scheduler(id));
+        self.set_presence(Member::Framework(id), Presence::Connected(session));
+        let incarnation = self.registry.frameworks[&id].incarnation;
+        self.notify(id, Notice::Subscribed(Instance { framework: id, incarnation }));
+    }
+
+    pub(super) fn scheduler_disconnected(&mut self, id: FrameworkId) {
+        self.allocator.reset_framework(id);
+        self.await_framework(id);
+    }
+
+    /// Gives the framework's scheduler its failover timeout to connect.
+    pub(super) fn await_framework(&mut self, id: FrameworkId) {
+        let stored = &self.registry.frameworks[&id];
+        self.frameworks.entry(id).or_insert_with(|| {
+            self.allocator.add_framework(id, stored.name.clone(), stored.user.clone(), &stored.pool);
+            Framework { presence: Presence::Leaving, last_launch: None, finishing: false }
+        });
+        let until = self.now + stored.failover_timeout;
+        self.set_presence(Member::Framework(id), Presence::Away { until });
+    }
+
+    pub(super) fn give_up_framework(&mut self, id: FrameworkId) {
+        self.set_presence(Member::Framework(id), Presence::Leaving);
+        self.store(Command::EndFramework(id, Ending::TimedOut), Waiter::Nobody);
+    }
+
+    fn finish(&mut self, id: FrameworkId) {
+        if let Some(framework) = self.frameworks.get_mut(&id)
+            && !std::mem::replace(&mut framework.finishing, true)
+        {
+            self.allocator.reset_framework(id);
+            self.store(Command::EndFramework(id, Ending::Finished), Waiter::Nobody);
+        }
+    }
+
+    pub(super) fn framework_ended(&mut self, id: FrameworkId) {
+        let refusal = ended(id, self.registry.frameworks[&id].ending);
+        info!("{refusal}");
+        if let Some(session) = self.scheduler_session(id) {
+            self.close(session, refusal);
+        }
+        self.set_presence(Member::Framework(id), Presence::Leaving);
+        self.frameworks.remove(&id);
+        self.allocator.remove_framework(id);
+        for task in self.tasks.open_of(id).map(|(task, _)| task).collect::<Vec<_>>() {
+            self.kill(task);
+            self.acknowledge_latest(task);
+        }
+    }
+
+    /// Operators act on any framework, and users on their own.
+    pub(super) fn check_owner(&self, session: SessionId, id: FrameworkId) -> Result<(), Refusal> {
+        let owner = self.registry.frameworks.get(&id).map(|framework| &framework.user);
+        match self.rights(session)? {
+            Rights::Operator => Ok(()),
+            Rights::User { name, .. } if Some(name) == owner => Ok(()),
+            rights => Err(forbidden(rights, &format!("act on {id}, which is not its own"))),
+        }
+    }
+
+    pub(super) fn scheduler_session(&self, id: FrameworkId) -> Option<SessionId> {
+        self.frameworks.get(&id)?.presence.session()
+    }
+
+    /// What an absent scheduler misses is made up for when it returns.
+    pub(super) fn notify(&mut self, id: FrameworkId, notice: Notice) {
+        self.effects.extend(self.scheduler_session(id).map(|session| Effect::Notice(session, notice)));
+    }
+}
+
+pub(super) fn own(framework: FrameworkId, task: TaskId) -> Result<TaskId, Refusal> {
+    if task.framework != framework {
+        return Err(Refusal::Violation(format!("{task} is another framework's task")));
+    }
+    Ok(task)
+}
+
+fn acting_user(rights: &Rights, info: &FrameworkInfo) -> Result<User, Refusal> {
+    match (rights, &info.user) {
+        (Rights::User { name, .. }, Some(other)) if other != name => {
+            Err(forbidden(rights, &format!("act as {other}")))
+        }
+        (Rights::User { name, .. }, _) => Ok(name.clone()),
+        (_, named) => Ok(named.as_ref().unwrap_or(&info.login).clone()),
+    }
+}
+
+fn ended(id: FrameworkId, ending: Option<Ending>) -> Refusal {
+    Refusal::FrameworkEnded(match ending {
+        Some(Ending::Finished) => format!("framework {id} has finished"),
+        Some(Ending::Killed) => format!("framework {id} was killed"),
+        Some(Ending::TimedOut) => {
+            format!("framework {id} was disconnected for longer than its failover timeout")
+        }
+        None => format!("framework {id} has ended"),
+    })
+}

@@ -1,0 +1,122 @@
+//! What readers see. A page looks at a fixed number of rows, whatever the size of the cluster.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use tender_protocol::messages::views::{
+    AgentState, AgentView, FrameworkState, FrameworkView, Page, Step, TaskDetail, TaskView, TokenView,
+};
+use tender_protocol::{AgentId, FrameworkId, TaskId, TaskKind, TaskState, TokenId, limits};
+
+use super::Core;
+use super::task_table::Task;
+
+impl Core {
+    pub(super) fn list_agents(&self, after: Option<AgentId>) -> Page<AgentView, AgentId> {
+        page(entries(&self.registry.agents, after), |id, agent| {
+            Some(AgentView {
+                id,
+                name: agent.info.name.clone(),
+                host: agent.info.host.clone(),
+                state: match self.agent_session(id) {
+                    Some(_) => AgentState::Active,
+                    None if agent.lost => AgentState::Unreachable,
+                    None => AgentState::Reconnecting,
+                },
+                total: agent.info.total.quantities().clone(),
+                used: self.allocator.used_on(id),
+                attributes: agent.info.attributes.clone(),
+            })
+        })
+    }
+
+    pub(super) fn list_frameworks(
+        &self,
+        after: Option<FrameworkId>,
+        ended_too: bool,
+    ) -> Page<FrameworkView, FrameworkId> {
+        page(entries(&self.registry.frameworks, after), |id, framework| {
+            (ended_too || framework.ending.is_none()).then(|| FrameworkView {
+                id,
+                name: framework.name.clone(),
+                user: framework.user.clone(),
+                pool: framework.pool.clone(),
+                state: match (framework.ending, self.scheduler_session(id)) {
+                    (Some(ending), _) => FrameworkState::Ended(ending),
+                    (None, Some(_)) => FrameworkState::Active,
+                    (None, None) => FrameworkState::Disconnected,
+                },
+                submitted: framework.submitted,
+                running: self.tasks.live_count(id),
+                pending: self.allocator.pending(id),
+                used: self.allocator.used_by(id),
+            })
+        })
+    }
+
+    pub(super) fn list_tasks(
+        &self,
+        after: Option<TaskId>,
+        ended_too: bool,
+        of: Option<FrameworkId>,
+    ) -> Page<TaskView, TaskId> {
+        let first = of.map(|framework| *TaskId::all_of(framework).start());
+        let tasks = self.tasks.range((after.max(first).map_or(Unbounded, Excluded), Unbounded));
+        let tasks = tasks.take_while(|(id, _)| of.is_none_or(|framework| id.framework == framework));
+        page(tasks, |id, task| (ended_too || task.is_live()).then(|| self.task_view(id, task)))
+    }
+
+    pub(super) fn list_tokens(&self, after: Option<TokenId>) -> Page<TokenView, TokenId> {
+        page(entries(&self.registry.tokens, after), |id, token| {
+            Some(TokenView { id, rights: token.rights.clone(), created: token.created })
+        })
+    }
+
+    pub(super) fn inspect(&self, id: TaskId) -> Option<TaskDetail> {
+        let task = self.tasks.get(id)?;
+        let owner = if let TaskKind::Assigned(executor) = task.kind { executor } else { id };
+        let agent = self.registry.agents.get(&task.tenure.agent);
+        let launch = Step { at: task.launched, state: TaskState::Staging, reason: None };
+        Some(TaskDetail {
+            task: self.task_view(id, task),
+            resources: task.resources.clone(),
+            sandbox: agent.map(|agent| format!("{}/{owner}", agent.info.sandboxes)),
+            history: [launch].into_iter().chain(task.history.iter().cloned()).collect(),
+        })
+    }
+
+    fn task_view(&self, id: TaskId, task: &Task) -> TaskView {
+        TaskView {
+            id,
+            name: task.name.clone(),
+            kind: task.kind,
+            framework_name: self
+                .registry
+                .frameworks
+                .get(&id.framework)
+                .map(|framework| framework.name.clone()),
+            agent: task.tenure.agent,
+            agent_name: self.registry.agents.get(&task.tenure.agent).map(|agent| agent.info.name.clone()),
+            state: task.state,
+            reason: task.reason().filter(|_| !task.is_live()).cloned(),
+            resources: task.resources.quantities().clone(),
+            launched: task.launched,
+        }
+    }
+}
+
+fn entries<Id: Copy + Ord, T>(map: &BTreeMap<Id, T>, after: Option<Id>) -> impl Iterator<Item = (Id, &T)> {
+    map.range((after.map_or(Unbounded, Excluded), Unbounded)).map(|(&id, value)| (id, value))
+}
+
+fn page<Id: Copy, T, Row>(
+    mut entries: impl Iterator<Item = (Id, T)>,
+    row: impl Fn(Id, T) -> Option<Row>,
+) -> Page<Row, Id> {
+    let (mut rows, mut last) = (Vec::new(), None);
+    for (id, entry) in entries.by_ref().take(limits::PAGE_ROWS) {
+        rows.extend(row(id, entry));
+        last = Some(id);
+    }
+    Page { rows, next: entries.next().and(last) }
+}

@@ -1,0 +1,138 @@
+//! Sending offers, and launching the tasks of those that are accepted.
+
+use tender_allocator::Offer;
+use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::scheduler::{self, Accept, Notice};
+use tender_protocol::{
+    AgentId, Filter, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec, TaskState, limits,
+};
+
+use super::Core;
+use super::frameworks::own;
+use super::task_table::Task;
+
+/// How long an agent is not offered to a framework that ran into a limit there.
+const OVERLOAD_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));
+
+/// The end of a task that is not launched.
+type Rejection = (TaskState, Reason);
+
+fn invalid(why: impl std::fmt::Display) -> Rejection {
+    (TaskState::Invalid, Reason::Invalid(Reason::text(why)))
+}
+
+impl Core {
+    pub(super) fn make_offers(&mut self) {
+        let expired = self.allocator.expire(self.now);
+        self.rescind(expired);
+        for Offer { id, framework, agent, resources, cut, .. } in self.allocator.allocate(self.now) {
+            let info = &self.registry.agents[&agent].info;
+            let offer = scheduler::Offer {
+                id,
+                tenure: self.registry.tenure(agent),
+                agent_name: info.name.clone(),
+                host: info.host.clone(),
+                attributes: info.attributes.clone(),
+                resources,
+                cut,
+            };
+            self.notify(framework, Notice::Offer(offer));
+        }
+    }
+
+    pub(super) fn rescind(&mut self, offers: Vec<Offer>) {
+        offers.into_iter().for_each(|offer| self.notify(offer.framework, Notice::Rescind(offer.id)));
+    }
+
+    pub(super) fn accept(&mut self, framework: FrameworkId, accept: Accept) -> Result<(), Refusal> {
+        let Accept { agent, offers, tasks, levels, mut filter } = accept;
+        if tasks.len().max(offers.len()).max(levels.len()) > limits::TASKS_PER_CALL {
+            return Err(Refusal::Violation(format!(
+                "a call can have at most {} tasks",
+                limits::TASKS_PER_CALL
+            )));
+        }
+
+        let room = self.tasks.room_for(framework, agent);
+        let mut candidates = Vec::with_capacity(tasks.len());
+        for task in tasks {
+            if !self.is_new_launch(framework, task.id)? {
+                continue;
+            }
+            if let Err(why) = task.check() {
+                self.reject(task.id, agent, invalid(why));
+            } else if candidates.len() >= room {
+                filter = OVERLOAD_FILTER;
+                self.reject(task.id, agent, (TaskState::NeverStarted, Reason::Overloaded));
+            } else {
+                candidates.push(task);
+            }
+        }
+
+        levels.into_iter().for_each(|level| self.allocator.set_level(framework, level));
+        let requests = candidates.iter().map(|task| &task.resources);
+        let Ok(grants) = self.allocator.accept((framework, agent), &offers, requests, filter, self.now)
+        else {
+            candidates
+                .iter()
+                .for_each(|task| self.reject(task.id, agent, (TaskState::NeverStarted, Reason::OfferGone)));
+            return Ok(());
+        };
+        for (task, grant) in candidates.into_iter().zip(grants) {
+            match grant {
+                Ok(resources) => self.launch(agent, TaskSpec { resources, ..task }),
+                Err(shortfall) => {
+                    self.reject(task.id, agent, invalid(format!("it does not fit its offer: {shortfall}")))
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the launch, unless it repeats an earlier one.
+    fn is_new_launch(&mut self, framework: FrameworkId, task: TaskId) -> Result<bool, Refusal> {
+        if own(framework, task)?.incarnation != self.registry.frameworks[&framework].incarnation {
+            return Err(Refusal::Violation(format!("{task} is of another instance of the scheduler")));
+        }
+        let last =
+            &mut self.frameworks.get_mut(&framework).expect("a subscribed framework is live").last_launch;
+        let is_new = Some(task) > *last && self.tasks.get(task).is_none();
+        *last = Some(task).max(*last);
+        Ok(is_new)
+    }
+
+    /// Sends a task, for which the ledger has been charged, to its agent.
+    fn launch(&mut self, agent: AgentId, task: TaskSpec) {
+        let framework = task.id.framework;
+        if let Err(rejection) = self.check_destination(agent, &task) {
+            self.allocator.release(framework, agent, &task.resources);
+            return self.reject(task.id, agent, rejection);
+        }
+        self.tasks.insert(task.id, Task::launched(&task, self.registry.tenure(agent), self.now));
+        let user = self.registry.frameworks[&framework].user.clone();
+        self.send_to_agent(agent, ToAgent::Launch { user, task });
+    }
+
+    fn check_destination(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
+        if self.agent_session(agent).is_none() {
+            return Err((TaskState::NeverStarted, Reason::NotDelivered));
+        }
+        let TaskKind::Assigned(id) = task.work.kind() else { return Ok(()) };
+        let not_an_executor = || invalid(format!("{id} is not an executor of this framework on {agent}"));
+        match self.tasks.get(id) {
+            _ if id.framework != task.id.framework => Err(not_an_executor()),
+            Some(executor) if executor.kind != TaskKind::Executor || executor.tenure.agent != agent => {
+                Err(not_an_executor())
+            }
+            Some(executor) if executor.is_live() => Ok(()),
+            _ => Err((TaskState::NeverStarted, Reason::ExecutorEnded)),
+        }
+    }
+
+    pub(super) fn reject(&mut self, task: TaskId, agent: AgentId, (state, reason): Rejection) {
+        self.notify(
+            task.framework,
+            Notice::Status { agent, status: Status::verdict(task, state, reason, self.now) },
+        );
+    }
+}

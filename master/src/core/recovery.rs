@@ -1,0 +1,185 @@
+//! Making master, agents and schedulers agree again after a connection broke or a leader began.
+//!
+//! An agent lists all its tasks whenever it connects, and every later launch passes through here. So while
+//! an agent is connected the master knows exactly what it has, and can speak for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tender_allocator::AgentSpec;
+use tender_protocol::messages::agent::{HeldTask, ToAgent};
+use tender_protocol::messages::scheduler::Notice;
+use tender_protocol::messages::views::Step;
+use tender_protocol::{
+    AgentId, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskState, Tenure, codec,
+    limits,
+};
+
+use super::Core;
+use super::task_table::Task;
+
+/// What an agent says of itself as it connects.
+#[derive(Default)]
+pub(super) struct Report {
+    pub(super) incarnation: u64,
+    tasks: BTreeMap<TaskId, HeldTask>,
+    bytes: usize,
+}
+
+impl Report {
+    pub(super) fn add(&mut self, task: HeldTask) -> Result<(), Refusal> {
+        self.bytes += codec::encoded_len(&task);
+        // An agent can hold tasks that were written off, on top of those that the master counts.
+        if self.tasks.len() >= 2 * limits::TASKS_PER_AGENT || self.bytes > limits::BACKLOG_BYTES {
+            return Err(Refusal::Violation("the agent reports too many tasks".into()));
+        }
+        if !task.resources.is_concrete() {
+            return Err(Refusal::Violation(format!("the ports of {} are not named", task.id)));
+        }
+        self.tasks.insert(task.id, task);
+        Ok(())
+    }
+
+    pub(super) fn check_against(&self, total: &Resources) -> Result<(), Refusal> {
+        let mut left = total.clone();
+        let mut live = self.tasks.values().filter(|task| !task.state.is_terminal());
+        match live.find(|task| left.take(&task.resources).is_none()) {
+            None => Ok(()),
+            Some(task) => Err(Refusal::Invalid(format!(
+                "{} and the agent's other running tasks hold more than it now has; give it its former --resources",
+                task.id
+            ))),
+        }
+    }
+}
+
+impl Core {
+    /// Starts the timeouts of all who are in the registry.
+    pub(super) fn await_members(&mut self) {
+        let agents = self.registry.agents.iter().filter(|(_, agent)| !agent.lost);
+        for id in agents.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.await_agent(id, Duration::ZERO);
+        }
+        let frameworks = self.registry.frameworks.iter().filter(|(_, framework)| framework.ending.is_none());
+        for id in frameworks.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.await_framework(id);
+        }
+    }
+
+    /// An agent speaks only for itself.
+    pub(super) fn check_claims(&self, agent: AgentId, report: &Report) -> Result<(), Refusal> {
+        let is_elsewhere = |task: &Task| task.tenure.agent != agent && !task.retired;
+        match report.tasks.keys().find(|&&id| self.tasks.get(id).is_some_and(is_elsewhere)) {
+            Some(id) => Err(Refusal::Violation(format!("{id} is another agent's task"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Replaces what the master believed of an agent with what the agent reports.
+    pub(super) fn adopt(&mut self, agent: AgentId, report: Report) {
+        let missing = self.tasks.open_on(agent).filter(|id| !report.tasks.contains_key(id));
+        for id in missing.collect::<Vec<_>>() {
+            self.write_off(id);
+        }
+
+        let info = self.registry.agents[&agent].info.clone();
+        self.allocator.remove_agent(agent);
+        let spec = AgentSpec {
+            name: info.name,
+            total: info.total,
+            attributes: info.attributes,
+            only_user: info.only_user,
+        };
+        self.allocator.add_agent(agent, spec);
+        report.tasks.into_values().for_each(|held| self.adopt_task(agent, held));
+    }
+
+    fn adopt_task(&mut self, agent: AgentId, held: HeldTask) {
+        let (id, tenure) = (held.id, self.registry.tenure(agent));
+        if !held.state.is_terminal() {
+            self.allocator.restore(id.framework, agent, &held.resources).expect("the report was checked");
+        }
+        if self.tasks.get(id).is_none() {
+            self.tasks.insert(id, Task::new(tenure, held.launched));
+        }
+        let kill_requested = self.tasks.update(id, |task| {
+            (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
+            (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
+            (task.tenure, task.retired) = (tenure, false);
+            task.kill_requested
+        });
+        if kill_requested == Some(true) || !self.frameworks.contains_key(&id.framework) {
+            self.kill(id);
+        }
+    }
+
+    /// Retires a task that its agent will never report on again. The agent's account is about to be closed,
+    /// or has been, so nothing is released.
+    pub(super) fn write_off(&mut self, id: TaskId) {
+        let Some(task) = self.tasks.get(id) else { return };
+        let verdict = match task.state {
+            TaskState::Staging => Some(self.fate_of_unknown(task.tenure)),
+            TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
+            _ => None,
+        };
+        let at = self.now;
+        self.tasks.update(id, |task| {
+            task.retired = true;
+            if let Some((state, reason)) = verdict {
+                task.state = state;
+                task.record(Step { at, state, reason: Some(reason) });
+            }
+        });
+        self.announce_end(id);
+    }
+
+    /// What became of a task that was sent to an agent in this tenure, and that the agent does not have.
+    fn fate_of_unknown(&self, tenure: Tenure) -> (TaskState, Reason) {
+        if self.is_current(tenure) {
+            (TaskState::NeverStarted, Reason::NotDelivered)
+        } else {
+            (TaskState::Lost, Reason::AgentLost)
+        }
+    }
+
+    fn is_current(&self, tenure: Tenure) -> bool {
+        self.agents.contains_key(&tenure.agent) && self.registry.tenure(tenure.agent) == tenure
+    }
+
+    /// Tells the scheduler how a retired task ended, as far as the master knows.
+    fn announce_end(&mut self, id: TaskId) {
+        let Some(task) = self.tasks.get(id) else { return };
+        let may_lack_result = task.has_result || task.recorded < task.sequence;
+        let (state, reason) = match (task.kind, task.state) {
+            (TaskKind::Assigned(_), TaskState::Finished) if may_lack_result => {
+                (TaskState::Lost, Some(Reason::AgentLost))
+            }
+            _ => (task.state, task.reason().cloned()),
+        };
+        let status = Status { task: id, sequence: 0, state, reason, at: self.now, data: Default::default() };
+        self.notify(id.framework, Notice::Status { agent: task.tenure.agent, status });
+    }
+
+    /// Has agents send again the statuses that a returning scheduler may have missed.
+    pub(super) fn ask_for_statuses(&mut self, framework: FrameworkId) {
+        let agents: BTreeSet<_> = self.tasks.open_of(framework).map(|(_, task)| task.tenure.agent).collect();
+        agents.into_iter().for_each(|agent| self.send_to_agent(agent, ToAgent::Resend(framework)));
+    }
+
+    /// Makes sure that the scheduler will hear the end of a task that it believes to be live.
+    pub(super) fn reconcile(&mut self, id: TaskId, tenure: Tenure) -> Result<(), Refusal> {
+        match self.tasks.get(id) {
+            Some(task) if task.retired => self.announce_end(id),
+            Some(_) => {}
+            None if self.is_current(tenure) && self.agent_session(tenure.agent).is_none() => {
+                if self.tasks.room_of(id.framework) == 0 {
+                    return Err(Refusal::Violation("the scheduler claims too many tasks".into()));
+                }
+                // Only the agent knows. Its return or its loss settles this, as for any other task.
+                self.tasks.insert(id, Task::new(tenure, self.now));
+            }
+            None => self.reject(id, tenure.agent, self.fate_of_unknown(tenure)),
+        }
+        Ok(())
+    }
+}

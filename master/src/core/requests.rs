@@ -1,0 +1,161 @@
+//! Requests, and who may make which.
+
+use tender_protocol::messages::request::{Read, Reply, Request, Rights};
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
+
+use super::sessions::{Phase, forbidden};
+use super::{Core, Effect, Permit, RequestId, SessionId, Waiter};
+use crate::registry::{Command, Token};
+
+enum Outcome {
+    Now(Permit),
+    OnceStored(Command),
+}
+
+impl Core {
+    pub(super) fn handle_request(&mut self, session: SessionId, id: RequestId, request: Request) {
+        match self.serve_request(session, request) {
+            Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id)),
+            Ok(Outcome::Now(permit)) => self.effects.push(Effect::Answer(id, Ok(permit))),
+            Err(refusal) => self.effects.push(Effect::Answer(id, Err(refusal))),
+        }
+    }
+
+    fn serve_request(&mut self, session: SessionId, request: Request) -> Result<Outcome, Refusal> {
+        self.check_rights(session, &request)?;
+        let reply = match request {
+            Request::Agents { after } => Reply::Agents(self.list_agents(after)),
+            Request::Frameworks { after, ended_too } => {
+                Reply::Frameworks(self.list_frameworks(after, ended_too))
+            }
+            Request::Tasks { after, ended_too, framework } => {
+                Reply::Tasks(self.list_tasks(after, ended_too, framework))
+            }
+            Request::Tokens { after } => Reply::Tokens(self.list_tokens(after)),
+            Request::FindFramework(name) => Reply::Framework(self.find_framework(session, &name)?),
+            Request::Inspect(task) => Reply::Task(Box::new(self.inspect(task).ok_or_else(|| no_task(task))?)),
+            Request::Why(framework) => Reply::Why(self.allocator.why(framework, self.now)),
+            Request::KillTask(task) => {
+                self.tasks.get(task).ok_or_else(|| no_task(task))?;
+                self.kill(task);
+                Reply::Done
+            }
+            Request::KillFramework(id) => {
+                return Ok(Outcome::OnceStored(Command::EndFramework(id, Ending::Killed)));
+            }
+            Request::CreateToken { rights: Rights::User { groups, .. }, .. }
+                if groups.len() > limits::ATTRIBUTES =>
+            {
+                return Err(Refusal::Invalid(format!(
+                    "a user can be in at most {} groups",
+                    limits::ATTRIBUTES
+                )));
+            }
+            Request::CreateToken { digest, rights } => {
+                return Ok(Outcome::OnceStored(Command::CreateToken(Token {
+                    digest,
+                    rights,
+                    created: self.now,
+                })));
+            }
+            Request::RevokeToken(token) => return Ok(Outcome::OnceStored(Command::RevokeToken(token))),
+            Request::Upload(blob) => return self.permit_upload(session, blob).map(Outcome::Now),
+            Request::Fetch { task, blob } => return self.permit_fetch(session, task, blob).map(Outcome::Now),
+            Request::Read { agent, read } => return self.permit_read(agent, read).map(Outcome::Now),
+        };
+        Ok(Outcome::Now(Permit::Reply(reply)))
+    }
+
+    fn check_rights(&self, session: SessionId, request: &Request) -> Result<(), Refusal> {
+        let rights = self.rights(session)?;
+        let require = |allowed: bool, action| if allowed { Ok(()) } else { Err(forbidden(rights, action)) };
+        match request {
+            Request::Agents { .. }
+            | Request::Frameworks { .. }
+            | Request::Tasks { .. }
+            | Request::FindFramework(_)
+            | Request::Inspect(_)
+            | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
+            Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken(_) => {
+                require(*rights == Rights::Operator, "manage tokens")
+            }
+            Request::KillFramework(id) => self.check_owner(session, *id),
+            Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
+                self.check_owner(session, task.framework)
+            }
+            // These go by what the session is, not by its token.
+            Request::Upload(_) | Request::Fetch { .. } => Ok(()),
+        }
+    }
+
+    /// An id wins over a name. Of live frameworks with the same name, a user means their own.
+    fn find_framework(&self, session: SessionId, name: &Name) -> Result<FrameworkId, Refusal> {
+        if let Some(id) = name.as_str().parse().ok().filter(|id| self.registry.frameworks.contains_key(id)) {
+            return Ok(id);
+        }
+        let named = self.registry.frameworks.iter().filter(|(_, framework)| framework.name == *name);
+        let (mut live, ended): (Vec<_>, Vec<_>) =
+            named.map(|(&id, _)| id).partition(|id| self.frameworks.contains_key(id));
+        if live.iter().any(|&id| self.check_owner(session, id).is_ok()) {
+            live.retain(|&id| self.check_owner(session, id).is_ok());
+        }
+        match (live.as_slice(), ended.last()) {
+            (&[only], _) | ([], Some(&only)) => Ok(only),
+            ([], None) => {
+                Err(Refusal::NotFound(format!("there is no framework {name}; see `tender frameworks`")))
+            }
+            ([first, second, ..], _) => Err(Refusal::Invalid(format!(
+                "{} frameworks are named {name}; give an id, such as {first} or {second}",
+                live.len()
+            ))),
+        }
+    }
+
+    fn permit_upload(&self, session: SessionId, blob: Blob) -> Result<Permit, Refusal> {
+        Blob::check_size(blob.size)?;
+        match self.phase(session) {
+            Some(&Phase::Scheduler(id)) => Ok(Permit::Receive(self.user_of(id)?, blob)),
+            _ => Err(Refusal::Forbidden("only a subscribed scheduler can ship files".into())),
+        }
+    }
+
+    fn permit_fetch(&self, session: SessionId, id: TaskId, blob: Blob) -> Result<Permit, Refusal> {
+        match (self.phase(session), self.tasks.get(id)) {
+            (Some(&Phase::Agent(agent)), Some(task)) if task.tenure.agent == agent && task.is_live() => {
+                Ok(Permit::Send(self.user_of(id.framework)?, blob))
+            }
+            _ => Err(Refusal::Forbidden("an agent can fetch only the files of its live tasks".into())),
+        }
+    }
+
+    fn permit_read(&self, agent: AgentId, mut read: Read) -> Result<Permit, Refusal> {
+        // A task that runs in an executor has no sandbox or logs but the executor's.
+        if let Some(TaskKind::Assigned(executor)) = self.tasks.get(read.task).map(|task| task.kind)
+            && executor.framework == read.task.framework
+        {
+            read.task = executor;
+        }
+        let name = || {
+            self.registry.agents.get(&agent).map_or(agent.to_string(), |stored| stored.info.name.to_string())
+        };
+        match self.agents.get(&agent).map(|state| state.presence.session()) {
+            Some(Some(session)) => Ok(Permit::Relay(session, read)),
+            Some(None) => {
+                Err(Refusal::Unavailable(format!("the agent {} is not connected; try again", name())))
+            }
+            None => Err(Refusal::NotFound(format!("the agent {} is unreachable", name()))),
+        }
+    }
+
+    fn user_of(&self, id: FrameworkId) -> Result<User, Refusal> {
+        let framework = self.registry.frameworks.get(&id);
+        framework
+            .map(|framework| framework.user.clone())
+            .ok_or_else(|| Refusal::NotFound(format!("{id} has ended")))
+    }
+}
+
+fn no_task(task: TaskId) -> Refusal {
+    Refusal::NotFound(format!("there is no task {task}, or it ended long ago; see `tender tasks --all`"))
+}

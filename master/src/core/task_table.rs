@@ -1,0 +1,182 @@
+//! The tasks that the master knows of. None of this is stored: a new leader learns it from the agents.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeBounds;
+
+use tender_protocol::messages::views::Step;
+use tender_protocol::{
+    AgentId, FrameworkId, Name, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
+    limits,
+};
+
+const LONGEST_HISTORY: usize = 16;
+
+pub(super) struct Task {
+    pub(super) name: Option<Name>,
+    pub(super) kind: TaskKind,
+    pub(super) resources: Resources,
+    /// Where, and in which stay of that agent, it was launched.
+    pub(super) tenure: Tenure,
+    pub(super) launched: Time,
+    pub(super) state: TaskState,
+    /// Of the latest status that its agent is known to have made.
+    pub(super) sequence: u32,
+    /// Of the latest status in `history`.
+    pub(super) recorded: u32,
+    pub(super) history: Vec<Step>,
+    /// Its end came with a result, which only its agent keeps.
+    pub(super) has_result: bool,
+    pub(super) kill_requested: bool,
+    /// Its end was acknowledged, or decided here. It is kept only for readers.
+    pub(super) retired: bool,
+}
+
+impl Task {
+    pub(super) fn new(tenure: Tenure, launched: Time) -> Self {
+        Task {
+            name: None,
+            kind: TaskKind::Command,
+            resources: Resources::default(),
+            tenure,
+            launched,
+            state: TaskState::Staging,
+            sequence: 0,
+            recorded: 0,
+            history: Vec::new(),
+            has_result: false,
+            kill_requested: false,
+            retired: false,
+        }
+    }
+
+    pub(super) fn launched(spec: &TaskSpec, tenure: Tenure, now: Time) -> Self {
+        let (name, resources) = (spec.name.clone(), spec.resources.clone());
+        Task { name, kind: spec.work.kind(), resources, ..Task::new(tenure, now) }
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        !self.state.is_terminal()
+    }
+
+    /// What caused its present state, if that is known.
+    pub(super) fn reason(&self) -> Option<&Reason> {
+        self.history.last().filter(|step| step.state == self.state)?.reason.as_ref()
+    }
+
+    pub(super) fn record(&mut self, step: Step) {
+        if self.history.len() == LONGEST_HISTORY {
+            self.history.remove(0);
+        }
+        self.history.push(step);
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counts {
+    live: u64,
+    open: usize,
+}
+
+/// A task is *open* until it is retired.
+#[derive(Default)]
+pub(super) struct TaskTable {
+    tasks: BTreeMap<TaskId, Task>,
+    open_by_agent: BTreeMap<AgentId, BTreeSet<TaskId>>,
+    counts: BTreeMap<FrameworkId, Counts>,
+    retired: VecDeque<TaskId>,
+}
+
+impl TaskTable {
+    pub(super) fn get(&self, id: TaskId) -> Option<&Task> {
+        self.tasks.get(&id)
+    }
+
+    pub(super) fn range(&self, ids: impl RangeBounds<TaskId>) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.tasks.range(ids).map(|(&id, task)| (id, task))
+    }
+
+    pub(super) fn open_on(&self, agent: AgentId) -> impl Iterator<Item = TaskId> {
+        self.open_by_agent.get(&agent).into_iter().flatten().copied()
+    }
+
+    pub(super) fn open_of(&self, framework: FrameworkId) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.range(TaskId::all_of(framework)).filter(|(_, task)| !task.retired)
+    }
+
+    pub(super) fn live_count(&self, framework: FrameworkId) -> u64 {
+        self.counts.get(&framework).map_or(0, |counts| counts.live)
+    }
+
+    /// How many more tasks the framework may have open.
+    pub(super) fn room_of(&self, framework: FrameworkId) -> usize {
+        limits::TASKS_PER_FRAMEWORK
+            .saturating_sub(self.counts.get(&framework).map_or(0, |counts| counts.open))
+    }
+
+    /// How many more tasks the framework may launch on the agent.
+    pub(super) fn room_for(&self, framework: FrameworkId, agent: AgentId) -> usize {
+        let on_agent = self.open_by_agent.get(&agent).map_or(0, BTreeSet::len);
+        limits::TASKS_PER_AGENT.saturating_sub(on_agent).min(self.room_of(framework))
+    }
+
+    /// The id must be new.
+    pub(super) fn insert(&mut self, id: TaskId, task: Task) {
+        let footprint = Footprint::of(&task);
+        self.tasks.insert(id, task);
+        self.reindex(id, Footprint { open: false, live: false, ..footprint }, footprint);
+    }
+
+    /// The only way to change a task, so that the indexes follow. An open task must keep its agent.
+    pub(super) fn update<T>(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> T) -> Option<T> {
+        let task = self.tasks.get_mut(&id)?;
+        let before = Footprint::of(task);
+        let result = change(task);
+        let after = Footprint::of(task);
+        self.reindex(id, before, after);
+        Some(result)
+    }
+
+    fn reindex(&mut self, id: TaskId, before: Footprint, after: Footprint) {
+        if before == after {
+            return;
+        }
+        let counts = self.counts.entry(id.framework).or_default();
+        counts.live = counts.live + u64::from(after.live) - u64::from(before.live);
+        counts.open = counts.open + usize::from(after.open) - usize::from(before.open);
+        if *counts == Counts::default() {
+            self.counts.remove(&id.framework);
+        }
+
+        let on_agent = self.open_by_agent.entry(after.agent).or_default();
+        if after.open {
+            on_agent.insert(id);
+            return;
+        }
+        on_agent.remove(&id);
+        if on_agent.is_empty() {
+            self.open_by_agent.remove(&after.agent);
+        }
+        self.retired.push_back(id);
+        if self.retired.len() > limits::ENDED_TASKS
+            && let Some(oldest) = self.retired.pop_front()
+            // A lost task is opened again if its agent returns with it.
+            && self.get(oldest).is_some_and(|task| task.retired)
+        {
+            self.tasks.remove(&oldest);
+        }
+    }
+}
+
+/// What the indexes know of a task.
+#[derive(Clone, Copy, PartialEq)]
+struct Footprint {
+    agent: AgentId,
+    open: bool,
+    live: bool,
+}
+
+impl Footprint {
+    fn of(task: &Task) -> Self {
+        Footprint { agent: task.tenure.agent, open: !task.retired, live: task.is_live() }
+    }
+}

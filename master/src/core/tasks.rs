@@ -1,0 +1,91 @@
+//! Launched tasks: statuses up, acknowledgements and kills down, and messages both ways.
+
+use bytes::Bytes;
+use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::scheduler::Notice;
+use tender_protocol::messages::views::Step;
+use tender_protocol::{AgentId, Refusal, Status, TaskId, TaskKind, TaskState, Work};
+
+use super::Core;
+
+impl Core {
+    pub(super) fn handle_status(&mut self, agent: AgentId, status: Status) -> Result<(), Refusal> {
+        status.check()?;
+        let id = status.task;
+        // A status that was sent again can cross its acknowledgement.
+        let Some(task) = self.tasks.get(id).filter(|task| !task.retired) else { return Ok(()) };
+        if task.tenure.agent != agent || status.sequence == 0 || status.state == TaskState::Staging {
+            return Err(Refusal::Violation(format!("{agent} cannot report that of {id}")));
+        }
+
+        // The room is free as soon as the task has ended, not when its scheduler has heard.
+        if task.is_live() && status.state.is_terminal() {
+            self.allocator.release(id.framework, agent, &task.resources);
+        }
+        self.tasks.update(id, |task| {
+            if task.is_live() {
+                task.state = status.state;
+            }
+            task.sequence = task.sequence.max(status.sequence);
+            if status.sequence > task.recorded {
+                (task.recorded, task.has_result) = (status.sequence, !status.data.is_empty());
+                task.record(Step { at: status.at, state: status.state, reason: status.reason.clone() });
+            }
+        });
+
+        if self.frameworks.contains_key(&id.framework) {
+            self.notify(id.framework, Notice::Status { agent, status });
+        } else {
+            self.acknowledge(id, agent, status.sequence);
+        }
+        Ok(())
+    }
+
+    pub(super) fn acknowledge(&mut self, id: TaskId, agent: AgentId, sequence: u32) {
+        self.send_to_agent(agent, ToAgent::Acknowledge { task: id, sequence });
+        self.tasks.update(id, |task| {
+            task.retired |= task.tenure.agent == agent && !task.is_live() && sequence >= task.sequence;
+        });
+    }
+
+    /// Stands in for a scheduler that will not be back.
+    pub(super) fn acknowledge_latest(&mut self, id: TaskId) {
+        if let Some(task) = self.tasks.get(id) {
+            self.acknowledge(id, task.tenure.agent, task.sequence);
+        }
+    }
+
+    /// If the agent is away, it is told when it returns.
+    pub(super) fn kill(&mut self, id: TaskId) {
+        if let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent) {
+            self.tasks.update(id, |task| task.kill_requested = true);
+            self.send_to_agent(agent, ToAgent::Kill(id));
+        }
+    }
+
+    pub(super) fn pass_to_executor(&mut self, executor: TaskId, data: Bytes) -> Result<(), Refusal> {
+        Work::check_data(&data)?;
+        if let Some(agent) = self.agent_of_executor(executor) {
+            self.send_to_agent(agent, ToAgent::Message { executor, data });
+        }
+        Ok(())
+    }
+
+    pub(super) fn pass_to_scheduler(
+        &mut self,
+        agent: AgentId,
+        executor: TaskId,
+        data: Bytes,
+    ) -> Result<(), Refusal> {
+        Work::check_data(&data)?;
+        if self.agent_of_executor(executor) == Some(agent) {
+            self.notify(executor.framework, Notice::Message { executor, data });
+        }
+        Ok(())
+    }
+
+    fn agent_of_executor(&self, id: TaskId) -> Option<AgentId> {
+        let executor = self.tasks.get(id).filter(|task| task.kind == TaskKind::Executor && !task.retired)?;
+        Some(executor.tenure.agent)
+    }
+}

@@ -1,0 +1,161 @@
+//! Starting and stopping a master.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use quinn::Endpoint;
+use tender_protocol::io::cache::Cache;
+use tender_protocol::io::files::{self, DirLock};
+use tender_protocol::io::{Access, Clock, Inbox, blocking, quic};
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::request::Rights;
+use tracing::info;
+
+use crate::authority::{Authority, RENEWAL};
+use crate::core::{Core, Timeouts};
+use crate::policy_file::MasterPolicy;
+use crate::registry::{Command, Token};
+use crate::server::{self, Shared};
+use crate::store::Store;
+use crate::{Options, driver};
+
+/// How long a shipped file is kept after the last scheduler that shipped it has gone.
+const FILE_LIFE: Duration = Duration::from_secs(3600);
+
+/// A master that holds its folder and its port, and is ready to run.
+pub struct Master {
+    access: Access,
+    agent_access: Access,
+    authority: Authority,
+    /// After this much silence a connection is taken to be broken.
+    silence: Duration,
+    endpoint: Endpoint,
+    store: Store,
+    files: Cache,
+    file_quota: u64,
+    core: Core,
+    clock: Clock,
+    _lock: DirLock,
+}
+
+impl Master {
+    /// Opens or creates the cluster in `dir`, binds the port, and writes the access files.
+    ///
+    /// It blocks for a moment, and must be called within a Tokio runtime.
+    pub fn open(dir: &Path, options: Options) -> Result<Self> {
+        let policy = options.policy.as_deref().map(MasterPolicy::load).transpose()?.unwrap_or_default();
+        let lock = DirLock::acquire(dir)?;
+        let authority = Authority::load_or_create(&dir.join("authority.toml"))?;
+        let silence = (options.agent_timeout / 2).clamp(Duration::from_secs(2), quic::LONGEST_SILENCE);
+        let endpoint = quic::endpoint(
+            options.listen,
+            authority.endpoint_config(),
+            Some(authority.server_config(silence)?),
+        )
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => {
+                anyhow!("the port is in use; stop what uses it, or choose another --listen")
+            }
+            _ => error.into(),
+        })
+        .with_context(|| format!("cannot listen on {}", options.listen))?;
+        let address = options.advertised(endpoint.local_addr()?);
+        let template =
+            Access::new(vec![address.clone()], authority.certificate_pem().into(), Secret(String::new()))
+                .map_err(|_| {
+                    anyhow!("{address:?} is not an address; give --advertise as in master.example:5050")
+                })?;
+
+        let (clock, mut store) = (Clock::start(), Store::open(&dir.join("store.redb"))?);
+        let mut commands = vec![Command::Elected];
+        // Tokens are stored only as hashes, so one that is gone from its file, or was revoked, is replaced.
+        let access_files = [("access.toml", Rights::Operator), ("agent-access.toml", Rights::Agent)].map(
+            |(name, rights)| {
+                let is_valid = |token: &Secret| {
+                    store.registry().token_with(&token.digest()).is_some_and(|(_, r)| *r == rights)
+                };
+                let kept =
+                    Access::load(dir.join(name)).ok().map(|access| access.token().clone()).filter(is_valid);
+                let token = kept.unwrap_or_else(|| {
+                    let token = Secret::generate();
+                    commands.push(Command::CreateToken(Token {
+                        digest: token.digest(),
+                        rights,
+                        created: clock.now(),
+                    }));
+                    token
+                });
+                (dir.join(name), template.clone().with_token(token))
+            },
+        );
+        store.append(commands)?;
+        let files = Cache::open(dir.join("files"))?;
+        for (path, access) in access_files.iter().rev() {
+            files::write_private(path, access.to_toml().as_bytes())?;
+        }
+        info!("listening on {}; the access files are in {}", endpoint.local_addr()?, dir.display());
+
+        let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
+        let core = Core::new(store.registry().clone(), policy, timeouts, clock.now());
+        let [(_, access), (_, agent_access)] = access_files;
+        let file_quota = options.file_quota.as_u64();
+        Ok(Master {
+            access,
+            agent_access,
+            authority,
+            silence,
+            endpoint,
+            store,
+            files,
+            file_quota,
+            core,
+            clock,
+            _lock: lock,
+        })
+    }
+
+    /// An operator's access to this cluster.
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    /// The access with which agents join.
+    pub fn agent_access(&self) -> &Access {
+        &self.agent_access
+    }
+
+    /// Serves until `stop` completes or the store fails. Tasks run on either way.
+    pub async fn run(self, stop: impl Future) -> Result<()> {
+        let inbox = Inbox::default();
+        let shared = Arc::new(Shared::new(inbox.sender(), self.files, self.file_quota, self.silence));
+        let outcome = tokio::select! {
+            outcome = driver::run(self.core, self.clock, self.store, inbox, &shared) => outcome,
+            outcome = renew_certificate(&self.endpoint, &self.authority, self.silence) => outcome,
+            () = server::accept(&self.endpoint, &shared) => Err(anyhow!("the socket has failed")),
+            () = collect_files(&shared) => Ok(()),
+            _ = stop => Ok(()),
+        };
+        // Peers that hear this look for a master again at once.
+        self.endpoint.close(0u32.into(), b"the master is stopping");
+        quic::flush(&self.endpoint).await;
+        outcome
+    }
+}
+
+async fn renew_certificate(endpoint: &Endpoint, authority: &Authority, silence: Duration) -> Result<()> {
+    loop {
+        tokio::time::sleep(RENEWAL).await;
+        endpoint.set_server_config(Some(authority.server_config(silence)?));
+    }
+}
+
+async fn collect_files(shared: &Arc<Shared>) {
+    loop {
+        tokio::time::sleep(FILE_LIFE / 6).await;
+        let shared = shared.clone();
+        blocking(move || shared.files.remove_unused(FILE_LIFE)).await;
+    }
+}

@@ -1,0 +1,97 @@
+//! The master's settings.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, Command, FromArgMatches};
+use tender_protocol::limits;
+
+/// How a master is set up, apart from its folder. The defaults are those of the command line.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Options {
+    /// The address to listen on, for QUIC over UDP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5050", value_parser = socket_address)]
+    pub listen: SocketAddr,
+
+    /// How others reach this master [default: the listening address, or for a wildcard the host name]
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Option<String>,
+
+    /// A file that sets the pools' weights
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+
+    /// How long an agent may be silent before its tasks are reported lost
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = timeout)]
+    pub agent_timeout: Duration,
+
+    /// How long a framework may hold an offer
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = timeout)]
+    pub offer_timeout: Duration,
+
+    /// How much disk space each user's shipped files may take
+    #[arg(long, value_name = "SIZE", default_value = "16GiB")]
+    pub file_quota: ByteSize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let no_flags = Self::augment_args(Command::new("")).get_matches_from([""]);
+        Self::from_arg_matches(&no_flags).expect("every option has a default")
+    }
+}
+
+impl Options {
+    /// What goes into access files, given the address that was bound.
+    pub(crate) fn advertised(&self, bound: SocketAddr) -> String {
+        let port = bound.port();
+        match &self.advertise {
+            Some(address) => match address.parse() {
+                Ok(ip) => SocketAddr::new(ip, port).to_string(),
+                Err(_) if address.contains(':') && !address.ends_with(']') => address.clone(),
+                Err(_) => format!("{address}:{port}"),
+            },
+            None if bound.ip().is_unspecified() => format!("{}:{port}", tender_protocol::io::host_name()),
+            None => bound.to_string(),
+        }
+    }
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let mut addresses =
+        text.to_socket_addrs().map_err(|error| format!("{error}; write it as in 0.0.0.0:5050"))?;
+    addresses.next().ok_or_else(|| "the name has no address".into())
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.is_zero() || duration > limits::LONGEST_WAIT => {
+            Err("it must be above zero, and at most a year".into())
+        }
+        other => other.map_err(|error| error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_advertised_address_gets_the_listening_port_if_it_has_none() {
+        for (given, expected) in [
+            ("m", "m:7"),
+            ("m:9", "m:9"),
+            ("10.0.0.1", "10.0.0.1:7"),
+            ("::1", "[::1]:7"),
+            ("[::1]", "[::1]:7"),
+            ("[::1]:9", "[::1]:9"),
+        ] {
+            let options = Options { advertise: Some(given.into()), ..Options::default() };
+            assert_eq!(options.advertised("0.0.0.0:7".parse().unwrap()), expected);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The live connections.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use dashmap::DashMap;
+use quinn::Connection;
+use serde::Serialize;
+use tender_protocol::io::cache::Entry;
+use tender_protocol::io::{Outbox, lock, quic};
+use tender_protocol::messages::Welcome;
+use tender_protocol::{Blob, Refusal, Term, limits};
+use tokio::sync::Notify;
+use tracing::{debug, warn};
+
+use crate::core::SessionId;
+
+#[derive(Default)]
+pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>>);
+
+pub(super) struct Peer {
+    pub(super) connection: Connection,
+    version: u32,
+    pub(super) outbox: Outbox,
+    pub(super) welcomed: Notify,
+    /// The congested outbox of an agent that this peer's calls have filled.
+    pub(super) brake: Mutex<Option<Outbox>>,
+    /// The files that it has shipped, which stay while it is connected.
+    pub(super) shipped: Mutex<BTreeMap<Blob, Arc<Entry>>>,
+}
+
+impl Peers {
+    pub(super) fn add(&self, session: SessionId, connection: Connection, version: u32) -> Arc<Peer> {
+        let (outbox, welcomed, brake, shipped) =
+            (Outbox::new(limits::BACKLOG_BYTES), Notify::new(), None.into(), Mutex::default());
+        let peer = Arc::new(Peer { connection, version, outbox, welcomed, brake, shipped });
+        self.0.insert(session, peer.clone());
+        peer
+    }
+
+    pub(super) fn remove(&self, session: SessionId) {
+        self.0.remove(&session);
+    }
+
+    /// Hands out no guard, so no caller can deadlock on the map.
+    pub(super) fn get(&self, session: SessionId) -> Option<Arc<Peer>> {
+        self.0.get(&session).map(|peer| peer.clone())
+    }
+
+    pub(crate) fn welcome(&self, session: SessionId, term: Term) {
+        if let Some(peer) = self.get(session) {
+            peer.outbox.send(&Welcome { version: peer.version, term });
+            peer.welcomed.notify_one();
+        }
+    }
+
+    /// If the message congests the peer, its `cause` is slowed down: a scheduler that sends much must not
+    /// get an agent dropped.
+    pub(crate) fn send(&self, session: SessionId, message: &impl Serialize, cause: Option<SessionId>) {
+        let Some(peer) = self.get(session) else { return };
+        peer.outbox.send(message);
+        if let Some(cause) = cause.filter(|_| peer.outbox.is_congested()).and_then(|cause| self.get(cause)) {
+            *lock(&cause.brake) = Some(peer.outbox.clone());
+        }
+    }
+
+    pub(crate) fn refuse(&self, session: SessionId, refusal: &Refusal) {
+        if let Some(peer) = self.get(session) {
+            refuse(&peer.connection, refusal);
+        }
+    }
+}
+
+pub(super) fn refuse(connection: &Connection, refusal: &Refusal) {
+    match refusal {
+        Refusal::FrameworkEnded(_) | Refusal::Superseded => {
+            debug!("closed {}: {refusal}", connection.remote_address())
+        }
+        _ => warn!("refused {}: {refusal}", connection.remote_address()),
+    }
+    quic::refuse(connection, refusal);
+}

@@ -1,0 +1,108 @@
+//! One request on its own stream, and the transfer that the core may permit.
+
+use std::io;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use tender_protocol::io::{Control, blocking, lock, transfer, write_frame};
+use tender_protocol::messages::request::{Answer, Read, Reply};
+use tender_protocol::{Blob, Refusal, User, limits};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tracing::debug;
+
+use super::peers::Peer;
+use super::{Shared, connection};
+use crate::core::{Permit, SessionId};
+use crate::driver::Input;
+
+pub(super) async fn serve(mut stream: Control, session: SessionId, peer: Arc<Peer>, shared: Arc<Shared>) {
+    let request = match timeout(limits::HANDSHAKE, stream.receive.read()).await {
+        Ok(Ok(request)) => request,
+        Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            return connection::close(&peer.connection, &error);
+        }
+        Ok(Err(_)) | Err(_) => return,
+    };
+    let (sender, permit) = oneshot::channel();
+    shared.inbox.send(Input::Request(session, request, sender)).await;
+    let outcome = match permit.await {
+        Err(_) => return,
+        Ok(Err(refusal)) => answer(&mut stream, Err(refusal)).await,
+        Ok(Ok(Permit::Reply(reply))) => answer(&mut stream, Ok(reply)).await,
+        Ok(Ok(Permit::Receive(user, blob))) => {
+            let outcome = receive_file(&mut stream, user, blob, &peer, shared).await;
+            answer(&mut stream, outcome.map(|()| Reply::Done)).await
+        }
+        Ok(Ok(Permit::Send(user, blob))) => send_file(&mut stream, &user, blob, &shared).await,
+        Ok(Ok(Permit::Relay(agent, read))) => relay(&mut stream, shared.peers.get(agent), &read).await,
+    };
+    if let Err(error) = outcome {
+        debug!("a request from {} was cut short: {error}", peer.connection.remote_address());
+    }
+}
+
+async fn answer(stream: &mut Control, answer: Answer) -> io::Result<()> {
+    write_frame(&mut stream.send, &answer).await
+}
+
+async fn receive_file(
+    stream: &mut Control,
+    user: User,
+    blob: Blob,
+    peer: &Peer,
+    shared: Arc<Shared>,
+) -> Result<(), Refusal> {
+    let quota = shared.file_quota;
+    let refusal = |error: io::Error| match error.kind() {
+        io::ErrorKind::QuotaExceeded => Refusal::Invalid(format!(
+            "the user's shipped files would exceed the master's --file-quota of {}",
+            ByteSize(quota)
+        )),
+        _ => Refusal::Invalid(format!("the master could not store the file: {error}")),
+    };
+    let entry = blocking(move || shared.files.reserve(&user, blob, quota)).await.map_err(refusal)?;
+    let mut filled = entry.filled.lock().await;
+    if !*filled {
+        answer(stream, Ok(Reply::Proceed)).await.map_err(refusal)?;
+        stream.receive.set_limit(2 * transfer::PIECE_BYTES);
+        transfer::receive(blob, &mut stream.receive, entry.path()).await.map_err(refusal)?;
+        *filled = true;
+    }
+    lock(&peer.shipped).insert(blob, entry.clone());
+    Ok(())
+}
+
+async fn send_file(stream: &mut Control, user: &User, blob: Blob, shared: &Shared) -> io::Result<()> {
+    let file = match shared.files.find(user, blob) {
+        Some(entry) if *entry.filled.lock().await => tokio::fs::File::open(entry.path()).await.ok(),
+        _ => None,
+    };
+    // A scheduler ships its files again whenever it connects, so the agent tries for a while.
+    let Some(file) = file else {
+        return answer(stream, Err(Refusal::Unavailable("the master does not have the file".into()))).await;
+    };
+    answer(stream, Ok(Reply::Proceed)).await?;
+    transfer::send(file, 0, &mut stream.send).await
+}
+
+/// The agent's answer and pieces pass through undecoded, at the pace of the reader.
+async fn relay(stream: &mut Control, agent: Option<Arc<Peer>>, read: &Read) -> io::Result<()> {
+    let open = async { timeout(limits::HANDSHAKE, agent?.connection.open_bi()).await.ok()?.ok() };
+    let Some((mut to_agent, mut from_agent)) = open.await else {
+        return answer(stream, Err(Refusal::Unavailable("the agent is not answering; try again".into())))
+            .await;
+    };
+    write_frame(&mut to_agent, read).await?;
+    let reader_left = stream.send.stopped();
+    let copy = async {
+        while let Some(chunk) = from_agent.read_chunk(usize::MAX, true).await? {
+            stream.send.write_chunk(chunk.bytes).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = copy => outcome,
+        _ = reader_left => Ok(()),
+    }
+}

@@ -1,0 +1,170 @@
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
+
+use super::files;
+use crate::Digest;
+use crate::messages::Secret;
+
+const FORMAT: u32 = 1;
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// All that is needed to use a cluster: where its masters are, how to recognise them, and a token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Access {
+    file: AccessFile,
+    pub(super) ca: CertificateDer<'static>,
+}
+
+/// Unknown keys are allowed, so that a file from a newer master works with an older client.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct AccessFile {
+    #[serde(default = "first_format")]
+    format: u32,
+    masters: Vec<String>,
+    token: Secret,
+    ca: String,
+}
+
+fn first_format() -> u32 {
+    1
+}
+
+/// An access file that is missing or cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct AccessError(String);
+
+impl Access {
+    /// Reads an access file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, AccessError> {
+        let path = path.as_ref();
+        let access = files::read_text(path, LARGEST_FILE)
+            .map_err(|error| AccessError(error.to_string()))
+            .and_then(|text| text.parse())
+            .map_err(|why| AccessError(format!("cannot use the access file {}: {why}", path.display())))?;
+        if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o044 != 0) {
+            tracing::warn!("other users can read the token in {0}; run: chmod 600 {0}", path.display());
+        }
+        Ok(access)
+    }
+
+    /// Reads the file that `TENDER_ACCESS` names, or else that of a `tender dev` started without `--dir`.
+    pub fn discover() -> Result<Self, AccessError> {
+        let named = std::env::var_os("TENDER_ACCESS").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let dev = || Some(Self::dev_dir()?.join("access.toml")).filter(|path| path.exists());
+        Self::load(named.or_else(dev).ok_or_else(|| {
+            AccessError(
+                "no cluster is named: give --access FILE, set TENDER_ACCESS, or start `tender dev`".into(),
+            )
+        })?)
+    }
+
+    /// The masters' addresses, each a host and a port.
+    pub fn masters(&self) -> &[String] {
+        &self.file.masters
+    }
+
+    /// Where `tender dev` keeps its cluster by default.
+    #[doc(hidden)]
+    pub fn dev_dir() -> Option<PathBuf> {
+        Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("tender/dev"))
+    }
+
+    #[doc(hidden)]
+    pub fn new(masters: Vec<String>, ca_pem: String, token: Secret) -> Result<Self, AccessError> {
+        let has_port =
+            |address: &String| address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        if masters.is_empty() || !masters.iter().all(has_port) {
+            return Err(AccessError(
+                "`masters` must list addresses with ports, such as \"host:5050\"".into(),
+            ));
+        }
+        let ca = CertificateDer::from_pem_slice(ca_pem.as_bytes())
+            .map_err(|error| AccessError(format!("`ca` is not a certificate in PEM form: {error}")))?;
+        Ok(Access { file: AccessFile { format: FORMAT, masters, token, ca: ca_pem }, ca })
+    }
+
+    #[doc(hidden)]
+    pub fn token(&self) -> &Secret {
+        &self.file.token
+    }
+
+    /// Tells one cluster from another.
+    #[doc(hidden)]
+    pub fn cluster(&self) -> Digest {
+        Digest::of(&self.ca)
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_token(mut self, token: Secret) -> Self {
+        self.file.token = token;
+        self
+    }
+
+    /// The content of the access file, token included.
+    pub fn to_toml(&self) -> String {
+        toml::to_string_pretty(&self.file).expect("it holds only strings and a number")
+    }
+}
+
+impl std::str::FromStr for Access {
+    type Err = AccessError;
+
+    /// Reads the content of an access file.
+    fn from_str(text: &str) -> Result<Self, AccessError> {
+        let file: AccessFile = toml::from_str(text).map_err(|error| {
+            // The error's own display quotes the line, which may hold the token.
+            let before = error.span().filter(|span| span.start > 0).and_then(|span| text.get(..span.start));
+            let place = before.map(|before| format!("line {}: ", before.matches('\n').count() + 1));
+            AccessError(place.unwrap_or_default() + error.message())
+        })?;
+        if file.format > FORMAT {
+            return Err(AccessError(format!(
+                "it has format {}, from a newer release of Tender",
+                file.format
+            )));
+        }
+        let masters = file.masters.iter().map(|address| address.trim().to_owned()).collect();
+        let ca = file.ca.lines().map(|line| line.trim().to_owned() + "\n").collect();
+        Access::new(masters, ca, Secret(file.token.0.trim().to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = "format = 1\nmasters = [\"m:5050\"]\ntoken = \"s3cret\"\nca = \"\"\"\n\
+        -----BEGIN CERTIFICATE-----\nAQID\n-----END CERTIFICATE-----\n\"\"\"\n";
+
+    #[test]
+    fn a_copy_made_on_windows_or_by_pasting_is_the_same_file() {
+        let clean: Access = FILE.parse().unwrap();
+        assert_eq!(clean.to_toml(), FILE);
+        for copy in [format!("\u{feff}{}", FILE.replace('\n', "\r\n")), FILE.replace('\n', " \n  ")] {
+            let copy: Access = copy.parse().unwrap();
+            assert_eq!((copy.masters(), copy.token()), (clean.masters(), clean.token()));
+            assert_eq!(copy.cluster(), Digest::of(&[1, 2, 3]));
+        }
+    }
+
+    #[test]
+    fn errors_name_the_cause_and_never_the_token() {
+        for (from, to, named) in [
+            ("s3cret\"", "s3cret", "line 3"),
+            ("format = 1", "format = 2", "newer release"),
+            ("m:5050", "m", "with ports"),
+            ("BEGIN", "BEGAN", "`ca`"),
+            ("token", "toke", "missing field `token`"),
+        ] {
+            let message = FILE.replace(from, to).parse::<Access>().unwrap_err().to_string();
+            assert!(message.contains(named) && !message.contains("s3cret"), "{message}");
+        }
+    }
+}

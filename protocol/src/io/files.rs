@@ -1,0 +1,97 @@
+//! A daemon's folder and the small files in it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+/// Others may pass through, as tasks must to reach their sandboxes, but not list.
+pub const PASSABLE: u32 = 0o711;
+pub const PRIVATE: u32 = 0o700;
+
+/// Makes the folder and its missing parents. The mode of one that exists is left alone.
+pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(mode).create(path).map_err(about("cannot create", path))
+}
+
+/// Holds a folder for one process, until this is dropped or the process ends.
+#[derive(Debug)]
+pub struct DirLock(File);
+
+impl DirLock {
+    pub fn acquire(dir: &Path) -> io::Result<Self> {
+        make_dir(dir, PASSABLE)?;
+        let mut options = File::options();
+        let file = options.append(true).create(true).mode(0o600).open(dir.join("lock"));
+        let file = file.map_err(about("cannot write in", dir))?;
+        match file.try_lock() {
+            Ok(()) => Ok(DirLock(file)),
+            Err(TryLockError::WouldBlock) => Err(io::Error::new(
+                io::ErrorKind::ResourceBusy,
+                format!("{} is in use by another process; stop that, or choose another --dir", dir.display()),
+            )),
+            Err(TryLockError::Error(error)) => Err(about("cannot lock", dir)(error)),
+        }
+    }
+}
+
+impl Drop for DirLock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that is being spawned shares the descriptor for a moment.
+        let _ = self.0.unlock();
+    }
+}
+
+/// Replaces a file whole or not at all, durably, and readable only by its owner. Returns it, open.
+pub fn write_private(path: &Path, content: &[u8]) -> io::Result<File> {
+    let write = || {
+        let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(content)?;
+        file.as_file().sync_all()?;
+        let file = file.persist(path)?;
+        File::open(dir)?.sync_all().map(|()| file)
+    };
+    write().map_err(about("cannot write", path))
+}
+
+/// The file's content, or nothing if there is no such file.
+pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(about("cannot read", path)),
+    }
+}
+
+/// Reads a text file that a person wrote, of at most `limit` bytes.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    let mut content = io::Read::take(File::open(path)?, limit + 1);
+    let text = io::read_to_string(&mut content);
+    if content.limit() == 0 {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {limit} bytes")));
+    }
+    text
+}
+
+/// Removes a folder, even if a task has made parts of it read-only.
+pub fn remove_tree(dir: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(dir) {
+        // Root is never denied for that, and must not change modes along paths that a user controls.
+        Err(error)
+            if error.kind() == io::ErrorKind::PermissionDenied && !rustix::process::geteuid().is_root() =>
+        {
+            for entry in
+                walkdir::WalkDir::new(dir).into_iter().flatten().filter(|entry| entry.file_type().is_dir())
+            {
+                let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(PRIVATE));
+            }
+            fs::remove_dir_all(dir)
+        }
+        outcome => outcome,
+    }
+}
+
+/// Makes an error say what was being done to which file.
+pub fn about(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{action} {}: {error}", path.display()))
+}

@@ -1,0 +1,228 @@
+//! The client's end of a connection to the master.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::time::Duration;
+
+use bytes::Bytes;
+use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
+use tokio::task::JoinSet;
+
+use super::{Access, FrameReader, quic, write_frame};
+use crate::messages::request::{Answer, Piece, Read, Reply, Request};
+use crate::messages::{Hello, Role, VERSIONS, Welcome};
+use crate::{AgentId, Refusal, Term, limits};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("cannot reach the master at {address}: {cause}")]
+    Unreachable { address: String, cause: String },
+    #[error("the master at {address} is not of this access file's cluster, or a clock is wrong: {cause}")]
+    Untrusted { address: String, cause: String },
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("lost the connection to the master: {0}")]
+    Broken(String),
+}
+
+impl LinkError {
+    /// Whether trying again is of no use.
+    pub fn is_final(&self) -> bool {
+        match self {
+            LinkError::Refused(refusal) => refusal.is_final(),
+            LinkError::Untrusted { .. } => true,
+            LinkError::Unreachable { .. } | LinkError::Broken(_) => false,
+        }
+    }
+}
+
+/// An authenticated connection to the master.
+#[derive(Clone, Debug)]
+pub struct Link {
+    endpoint: Endpoint,
+    connection: Connection,
+    term: Term,
+}
+
+/// Both directions of a stream.
+pub struct Control {
+    pub send: SendStream,
+    pub receive: FrameReader<RecvStream>,
+}
+
+impl Link {
+    /// Tries all the masters' addresses at once, and keeps the first that lets it in.
+    pub async fn connect(access: &Access, role: Role, term: Term) -> Result<(Link, Control), LinkError> {
+        let hello = Hello { versions: VERSIONS, token: access.token().clone(), role, term };
+        let unreachable =
+            |cause: String| LinkError::Unreachable { address: access.masters().join(", "), cause };
+        let mut failure = unreachable("no answer; is it running, and is its UDP port open?".into());
+        let race = async {
+            let mut attempts = JoinSet::new();
+            for master in access.masters() {
+                match tokio::net::lookup_host(master).await {
+                    Ok(addresses) => addresses.for_each(|address| {
+                        attempts.spawn(Self::attempt(address, access.clone(), hello.clone()));
+                    }),
+                    Err(error) => failure = unreachable(error.to_string()),
+                }
+            }
+            while let Some(Ok(outcome)) = attempts.join_next().await {
+                match outcome {
+                    Ok(connected) => return Some(connected),
+                    Err(error) => failure = error,
+                }
+                if failure.is_final() {
+                    break;
+                }
+            }
+            None
+        };
+        tokio::time::timeout(CONNECT_TIMEOUT, race).await.ok().flatten().ok_or(failure)
+    }
+
+    async fn attempt(master: SocketAddr, access: Access, hello: Hello) -> Result<(Link, Control), LinkError> {
+        let address = master.to_string();
+        let unreachable = |cause: &dyn ToString| LinkError::Unreachable {
+            address: address.clone(),
+            cause: cause.to_string(),
+        };
+        let untrusted = |cause: String| LinkError::Untrusted { address: address.clone(), cause };
+
+        let config = quic::client_config(&access.ca).map_err(|error| untrusted(error.to_string()))?;
+        let endpoint = route_to(master)
+            .and_then(|local| quic::endpoint((local, 0).into(), EndpointConfig::default(), None))
+            .map_err(|error| unreachable(&error))?;
+        let connecting =
+            endpoint.connect_with(config, master, quic::SERVER_NAME).map_err(|e| unreachable(&e))?;
+        let connection = connecting.await.map_err(|error| match error {
+            // QUIC gives TLS alerts the codes 0x100 to 0x1ff.
+            ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
+                untrusted(error.reason)
+            }
+            other => unreachable(&other),
+        })?;
+
+        let mut link = Link { endpoint, connection, term: hello.term };
+        let mut control = link.open(&hello).await?;
+        let welcome: Welcome = control.receive.read().await.map_err(|error| link.explain(error))?;
+        if welcome.term < hello.term {
+            return Err(unreachable(&"it is no longer the leader"));
+        }
+        link.term = welcome.term;
+        Ok((link, control))
+    }
+
+    async fn open(&self, first: &impl serde::Serialize) -> Result<Control, LinkError> {
+        let (mut send, receive) =
+            self.connection.open_bi().await.map_err(|error| self.explain(error.into()))?;
+        write_frame(&mut send, first).await.map_err(|error| self.explain(error))?;
+        Ok(Control { send, receive: FrameReader::new(receive, limits::FRAME_BYTES) })
+    }
+
+    /// Makes a request that has nothing but a reply.
+    pub async fn request(&self, request: &Request) -> Result<Reply, LinkError> {
+        Ok(self.begin(request).await?.0)
+    }
+
+    /// Makes a request, and keeps its stream for the transfer that may follow.
+    pub async fn begin(&self, request: &Request) -> Result<(Reply, Control), LinkError> {
+        let mut stream = self.open(request).await?;
+        let answer: Answer = stream.receive.read().await.map_err(|error| self.explain(error))?;
+        Ok((answer?, stream))
+    }
+
+    /// Starts to read a log or a file of a task.
+    pub async fn read(&self, agent: AgentId, read: Read) -> Result<Pieces, LinkError> {
+        let offset = read.from;
+        let (_, stream) = self.begin(&Request::Read { agent, read }).await?;
+        Ok(Pieces { link: self.clone(), stream, offset })
+    }
+
+    /// What lies behind a failed read or write on one of this link's streams.
+    pub fn explain(&self, error: io::Error) -> LinkError {
+        match self.connection.close_reason() {
+            Some(closed) => {
+                quic::refusal(&closed).map_or_else(|| LinkError::Broken(closed.to_string()), Into::into)
+            }
+            None => LinkError::Broken(error.to_string()),
+        }
+    }
+
+    /// The term of the leader at the other end.
+    pub fn term(&self) -> Term {
+        self.term
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// The address from which this machine reaches the master.
+    pub fn local_ip(&self) -> io::Result<IpAddr> {
+        Ok(self.endpoint.local_addr()?.ip())
+    }
+
+    pub fn close(&self) {
+        self.connection.close(0u32.into(), b"");
+    }
+
+    /// Closes the link, and gives the news a moment to leave before the process exits.
+    pub async fn hang_up(&self) {
+        self.close();
+        quic::flush(&self.endpoint).await;
+    }
+}
+
+/// A log or a file as it arrives.
+pub struct Pieces {
+    link: Link,
+    stream: Control,
+    offset: u64,
+}
+
+impl Pieces {
+    /// How many bytes were rotated away before the next ones, and those. It is cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, LinkError> {
+        let cut_short = |error| match self.link.connection.close_reason() {
+            Some(_) => self.link.explain(error),
+            None => Refusal::Unavailable("the transfer from the agent was cut short".into()).into(),
+        };
+        match self.stream.receive.read().await.map_err(cut_short)? {
+            Piece::Data { offset, bytes } => {
+                let skipped = offset.saturating_sub(self.offset);
+                self.offset = offset.saturating_add(bytes.len() as u64);
+                Ok(Some((skipped, bytes)))
+            }
+            Piece::End => Ok(None),
+            Piece::Failed(refusal) => Err(refusal.into()),
+        }
+    }
+}
+
+/// The local address that the kernel would use. Binding to it keeps a loopback client off the network.
+fn route_to(master: SocketAddr) -> io::Result<IpAddr> {
+    let any: IpAddr =
+        if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let probe = UdpSocket::bind((any, 0))?;
+    probe.connect(master)?;
+    Ok(probe.local_addr()?.ip())
+}
+
+/// Pauses between attempts that grow, and are uneven so that peers do not all return at once.
+#[derive(Default)]
+pub struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub async fn wait(&mut self) {
+        let longest = Duration::from_millis(20) * (1 << self.failures.min(6));
+        self.failures = self.failures.saturating_add(1);
+        let random = ring::rand::generate(&ring::rand::SystemRandom::new());
+        let [luck, ..]: [u8; 4] = random.map(ring::rand::Random::expose).unwrap_or_default();
+        tokio::time::sleep(longest / 2 + longest * u32::from(luck) / 512).await;
+    }
+}

@@ -1,0 +1,56 @@
+//! The sockets, files, clocks and randomness that the drivers of master, agent and SDK share.
+
+pub mod cache;
+pub mod files;
+pub mod quic;
+pub mod transfer;
+pub mod unix;
+
+mod access;
+mod clock;
+mod crypto;
+mod frames;
+mod inbox;
+mod link;
+mod outbox;
+
+pub use access::{Access, AccessError};
+pub use clock::Clock;
+pub use crypto::Hasher;
+pub use frames::{FrameReader, write_frame};
+pub use inbox::{Inbox, InboxSender};
+pub use link::{Backoff, Control, Link, LinkError, Pieces};
+pub use outbox::Outbox;
+
+/// A runtime for the calling thread. A core has one owner anyway, and a hop between threads costs more than
+/// handling a message does.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(32).build()
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The user that this process runs as. In a container it may have no name, and goes by its number.
+pub fn login_name() -> crate::User {
+    let name = uzers::get_effective_username().and_then(|name| name.to_str()?.parse().ok());
+    name.unwrap_or_else(|| {
+        format!("uid-{}", uzers::get_effective_uid()).parse().expect("that is a valid name")
+    })
+}
+
+/// Locks a mutex whose holders keep its content whole even if they panic.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs blocking work off the runtime's thread.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,122 @@
+//! QUIC and TLS settings. The libraries' defaults suit a browser, so each that matters is set here.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TransportConfig, VarInt};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::{Refusal, codec, limits};
+
+/// The one name that masters' certificates carry, so that addresses can change.
+pub const SERVER_NAME: &str = "master.tender.invalid";
+/// A connection ends after this much silence, unless the master asks for less.
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+
+const ALPN: &[u8] = b"tender";
+const STREAM_WINDOW: u32 = 1 << 20;
+/// The close code whose reason is an encoded [`Refusal`].
+const REFUSED: VarInt = VarInt::from_u32(1);
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
+fn provider() -> Arc<CryptoProvider> {
+    // The first default group is P-384, which makes a handshake cost five times as much.
+    Arc::new(CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() })
+}
+
+fn transport(silence: Duration) -> TransportConfig {
+    let mut config = TransportConfig::default();
+    config
+        .max_idle_timeout(silence.try_into().ok())
+        .keep_alive_interval(Some(silence / 4))
+        .initial_rtt(Duration::from_millis(20))
+        .max_concurrent_uni_streams(0u32.into())
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(STREAM_WINDOW.into());
+    config
+}
+
+/// Until [`trust`] is called, a peer gets one stream and room for one small message.
+pub fn server_config(
+    certificate: CertificateDer<'static>,
+    key: PrivateKeyDer<'static>,
+    silence: Duration,
+) -> Result<quinn::ServerConfig, rustls::Error> {
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)?;
+    tls.alpn_protocols = vec![ALPN.to_vec()];
+    tls.send_tls13_tickets = 0;
+    let mut transport = transport(silence);
+    transport
+        .max_concurrent_bidi_streams(1u32.into())
+        .receive_window(VarInt::from_u32(2 * limits::SMALL_FRAME_BYTES as u32));
+    let tls = QuicServerConfig::try_from(tls).expect("ring has the cipher that QUIC starts with");
+    let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
+    config
+        .transport_config(Arc::new(transport))
+        .max_incoming(4 * limits::STRANGERS)
+        .incoming_buffer_size(limits::SMALL_FRAME_BYTES as u64);
+    Ok(config)
+}
+
+/// Widens the limits of a connection whose peer has shown a token.
+pub fn trust(connection: &Connection) {
+    connection.set_max_concurrent_bi_streams(limits::STREAMS.into());
+    // Room for every stream at once: stalled transfers must not be able to starve the first stream.
+    connection.set_receive_window((limits::STREAMS * STREAM_WINDOW).into());
+}
+
+pub fn client_config(ca: &CertificateDer<'static>) -> Result<quinn::ClientConfig, rustls::Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(ca.clone())?;
+    let mut tls = rustls::ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    tls.alpn_protocols = vec![ALPN.to_vec()];
+    let mut transport = transport(LONGEST_SILENCE);
+    // The master passes on reads from many clients to one agent.
+    transport.max_concurrent_bidi_streams((4 * limits::STREAMS).into());
+    let tls = QuicClientConfig::try_from(tls).expect("ring has the cipher that QUIC starts with");
+    let mut config = quinn::ClientConfig::new(Arc::new(tls));
+    config.transport_config(Arc::new(transport));
+    Ok(config)
+}
+
+pub fn endpoint(
+    address: SocketAddr,
+    config: EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+) -> io::Result<Endpoint> {
+    let socket = UdpSocket::bind(address)?;
+    // The default buffer loses packets even on loopback. The kernel caps this at `net.core.rmem_max`.
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20)?;
+    Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
+}
+
+/// Gives the packets that close connections a moment to leave. Waiting for the endpoint to be idle would
+/// take a tenth of a second, and a peer that misses them only finds out later.
+pub async fn flush(endpoint: &Endpoint) {
+    let _ = tokio::time::timeout(Duration::from_millis(2), endpoint.wait_idle()).await;
+}
+
+/// Closes the connection, and tells the peer why.
+pub fn refuse(connection: &Connection, refusal: &Refusal) {
+    connection.close(REFUSED, &codec::encode(refusal));
+}
+
+/// Why the peer closed the connection, if it used [`refuse`].
+pub fn refusal(error: &ConnectionError) -> Option<Refusal> {
+    match error {
+        ConnectionError::ApplicationClosed(close) if close.error_code == REFUSED => {
+            codec::decode(&close.reason).ok()
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,69 @@
+//! Files as a series of [`Piece`]s.
+
+use std::io;
+use std::path::Path;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::{FrameReader, Hasher, blocking, write_frame};
+use crate::messages::request::Piece;
+use crate::{Blob, Refusal};
+
+/// The most data in one piece.
+pub const PIECE_BYTES: usize = 256 << 10;
+
+/// Sends all that `source` holds, and then the end. A failure to read is passed on to the receiver.
+pub async fn send(
+    mut source: impl AsyncRead + Unpin,
+    mut offset: u64,
+    stream: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    loop {
+        let mut buffer = BytesMut::with_capacity(PIECE_BYTES);
+        match source.read_buf(&mut buffer).await {
+            Ok(0) => return write_frame(stream, &Piece::End).await,
+            Ok(length) => {
+                write_frame(stream, &Piece::Data { offset, bytes: buffer.freeze() }).await?;
+                offset += length as u64;
+            }
+            Err(error) => {
+                let refusal = Refusal::Invalid(format!("cannot read the file: {error}"));
+                return write_frame(stream, &Piece::Failed(refusal)).await;
+            }
+        }
+    }
+}
+
+/// Receives a blob. The file appears at `path` only once it is whole and matches its hash.
+pub async fn receive(
+    blob: Blob,
+    stream: &mut FrameReader<impl AsyncRead + Unpin>,
+    path: &Path,
+) -> io::Result<()> {
+    let mismatch = || io::Error::new(io::ErrorKind::InvalidData, "the file changed while it was being sent");
+    let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let (file, partial) = tempfile::NamedTempFile::new_in(dir)?.into_parts();
+    let (mut file, mut hasher) = (tokio::fs::File::from_std(file), Hasher::default());
+    loop {
+        match stream.read().await? {
+            Piece::Data { bytes, .. } if hasher.size() + bytes.len() as u64 > blob.size => {
+                return Err(mismatch());
+            }
+            Piece::Data { bytes, .. } => {
+                hasher.update(&bytes);
+                file.write_all(&bytes).await?;
+            }
+            Piece::Failed(refusal) => return Err(io::Error::new(io::ErrorKind::InvalidData, refusal)),
+            Piece::End => break,
+        }
+    }
+    if hasher.finish() != blob {
+        return Err(mismatch());
+    }
+    file.flush().await?;
+    // Otherwise a power cut could leave the name on content that does not match it.
+    file.sync_data().await?;
+    let path = path.to_owned();
+    blocking(move || Ok(partial.persist(path)?)).await
+}

@@ -1,0 +1,45 @@
+//! What Tender's master, agent and SDK have in common: resources, ids, messages and their encoding.
+//!
+//! Everything here that derives `Serialize` is a promise. The encoding has no field names, so an enum may
+//! only grow at its end and a struct never changes: add a variant that carries a new struct instead.
+//!
+//! Frameworks should depend on `tender-sdk`, which re-exports what they need.
+
+pub mod codec;
+pub mod limits;
+pub mod messages;
+
+#[cfg(feature = "io")]
+pub mod io;
+#[cfg(feature = "program")]
+pub mod program;
+
+mod attributes;
+mod demand;
+mod ids;
+mod names;
+mod refusal;
+mod resources;
+mod status;
+mod task;
+mod time;
+
+pub use attributes::{Attributes, Constraint};
+pub use demand::{Demand, Filter, Waiting};
+pub use ids::{AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Tenure, Term, TokenId};
+pub use names::{Name, PoolPath, User};
+pub use refusal::Refusal;
+pub use resources::{Amount, Kind, Ports, Quantities, Resources};
+pub use status::{Output, Reason, Status, TaskState};
+pub use task::{Blob, Process, SandboxPath, ShippedFile, TaskKind, TaskSpec, Work};
+pub use time::Time;
+
+/// A value that breaks a rule or a limit. The message names the value and the rule.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Invalid(format!($($message)*)) };
+}
+use invalid;

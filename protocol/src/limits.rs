@@ -1,0 +1,81 @@
+//! Every limit on what a peer or a user may send. `docs/limits.md` lists them for users.
+
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// One encoded message.
+pub const FRAME_BYTES: usize = 8 * MIB;
+/// A message that is read before its sender is known, and a request.
+pub const SMALL_FRAME_BYTES: usize = 16 * KIB;
+/// Messages waiting for one peer of the master. A peer that falls further behind is dropped.
+pub const BACKLOG_BYTES: usize = 64 * MIB;
+/// Messages waiting to go to the master.
+pub const UPLINK_BYTES: usize = 256 * MIB;
+/// Unacknowledged results of one framework on one agent, beyond which its executors there have to wait.
+pub const RESULT_BYTES: usize = 16 * MIB;
+
+/// The name of an agent, framework, task, user, pool, resource or attribute.
+pub const NAME_BYTES: usize = 128;
+/// A path inside a sandbox.
+pub const PATH_BYTES: usize = KIB;
+/// The explanation in a status. Longer ones are cut.
+pub const MESSAGE_BYTES: usize = KIB;
+/// Levels in the pool tree.
+pub const POOL_DEPTH: usize = 8;
+
+/// The amount of one resource, in whole units. A million such agents still add up within 64 bits.
+pub const AMOUNT: u64 = 10_000_000_000;
+/// The weight of a pool.
+pub const WEIGHT: u64 = 1_000_000;
+/// Custom resources in one list.
+pub const CUSTOM_RESOURCES: usize = 32;
+/// An agent's attributes, a demand's constraints, a constraint's values, and a user's groups.
+pub const ATTRIBUTES: usize = 64;
+/// Preferred agents in one demand.
+pub const PREFERRED_AGENTS: usize = 64;
+/// Demands of one framework.
+pub const DEMANDS: usize = 256;
+/// How long a filter or a failover timeout may be. Longer ones are shortened.
+pub const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How long a task may take to end after SIGTERM.
+pub const LONGEST_GRACE: Duration = Duration::from_secs(3600);
+
+/// Tasks in one call, and so in one offer; also the offers in one call.
+pub const TASKS_PER_CALL: usize = 1024;
+/// Tasks on one agent that are live or whose end is not yet acknowledged.
+pub const TASKS_PER_AGENT: usize = 20_000;
+/// The same for one framework.
+pub const TASKS_PER_FRAMEWORK: usize = 1_000_000;
+/// A task's program, arguments, environment and file names together.
+pub const COMMAND_BYTES: usize = MIB;
+/// What a scheduler and an executor send each other in one task, result or message.
+pub const DATA_BYTES: usize = 4 * MIB;
+/// One shipped file.
+pub const FILE_BYTES: u64 = 4 << 30;
+/// Shipped files of one task.
+pub const FILES_PER_TASK: usize = 1024;
+
+/// Live frameworks in a cluster.
+pub const FRAMEWORKS: usize = 100_000;
+/// Agents in a cluster, unreachable ones included.
+pub const AGENTS: usize = 200_000;
+/// Ended tasks that the master remembers.
+pub const ENDED_TASKS: usize = 10_000;
+/// Ended frameworks that the master remembers.
+pub const ENDED_FRAMEWORKS: usize = 1000;
+/// Rows in one page of a listing.
+pub const PAGE_ROWS: usize = 256;
+
+/// Connections that have shown a token.
+pub const CONNECTIONS: usize = AGENTS + FRAMEWORKS;
+/// Requests and transfers that one connection may have open.
+pub const STREAMS: u32 = 512;
+/// Connections that have not yet shown a token.
+pub const STRANGERS: usize = 1024;
+/// How long a peer may take to introduce itself, or to send a request on a stream that it opened.
+pub const HANDSHAKE: Duration = Duration::from_secs(10);
+
+const _: () = assert!(COMMAND_BYTES + DATA_BYTES < FRAME_BYTES, "any one task fits in a frame");
+const _: () = assert!(4 * FRAME_BYTES <= BACKLOG_BYTES, "a few large messages do not drop a peer");

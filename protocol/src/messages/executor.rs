@@ -1,0 +1,50 @@
+//! Between an executor and its agent, over a Unix socket.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Secret, Versions};
+use crate::{Refusal, TaskId};
+
+/// The environment variable that holds the path of the agent's socket.
+pub const SOCKET_VARIABLE: &str = "TENDER_AGENT_SOCKET";
+/// The environment variable that holds the secret for [`Hello`].
+pub const SECRET_VARIABLE: &str = "TENDER_EXECUTOR_SECRET";
+/// The environment variable that holds a task's own id.
+pub const TASK_VARIABLE: &str = "TENDER_TASK_ID";
+
+/// The first message on every connection. Its layout is the same in every version.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub versions: Versions,
+    pub executor: TaskId,
+    pub secret: Secret,
+}
+
+/// The answer to [`Hello`]: the agreed version.
+pub type Welcome = Result<u32, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FromExecutor {
+    /// Comes first, and names the tasks that it has received and whose end is not acknowledged.
+    Subscribe(Vec<TaskId>),
+    Started(TaskId),
+    Ended(TaskId, Outcome),
+    Message(Bytes),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Finished(Bytes),
+    Failed(String),
+    Killed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToExecutor {
+    Launch(TaskId, Bytes),
+    Kill(TaskId),
+    /// The task's end is in the agent's journal.
+    Acknowledge(TaskId),
+    Message(Bytes),
+}

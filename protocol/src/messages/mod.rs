@@ -1,0 +1,89 @@
+//! Every message that crosses a process boundary.
+//!
+//! A peer opens a QUIC connection to the master and one stream on it, sends [`Hello`] and reads [`Welcome`].
+//! That stream then carries [`agent`] or [`scheduler`] messages. Each [`request`] has a stream of its own,
+//! so that a slow transfer delays nothing else. To refuse a peer, the master closes the connection with an
+//! encoded [`Refusal`] as the reason.
+
+pub mod agent;
+pub mod executor;
+pub mod request;
+pub mod scheduler;
+pub mod views;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Refusal, Term};
+
+/// The versions of the protocol that this build speaks.
+pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Versions {
+    pub oldest: u32,
+    pub newest: u32,
+}
+
+impl Versions {
+    /// The newest version that both sides speak.
+    pub fn agree(self, theirs: Versions) -> Result<u32, Refusal> {
+        let version = self.newest.min(theirs.newest);
+        if version < self.oldest.max(theirs.oldest) {
+            return Err(Refusal::Version { oldest: self.oldest, newest: self.newest });
+        }
+        Ok(version)
+    }
+}
+
+/// The first message on every connection. Its layout is the same in every version.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub versions: Versions,
+    pub token: Secret,
+    pub role: Role,
+    /// The latest leader's term that the peer has seen.
+    pub term: Term,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// Makes only requests.
+    Client,
+    Agent,
+    Scheduler,
+}
+
+/// The answer to [`Hello`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub version: u32,
+    pub term: Term,
+}
+
+/// Text that must not appear in a log.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_common_version_wins() {
+        let ours = Versions { oldest: 2, newest: 4 };
+        assert_eq!(ours.agree(Versions { oldest: 1, newest: 3 }), Ok(3));
+        assert_eq!(ours.agree(Versions { oldest: 4, newest: 9 }), Ok(4));
+        for apart in [Versions { oldest: 1, newest: 1 }, Versions { oldest: 5, newest: 6 }] {
+            assert_eq!(ours.agree(apart), Err(Refusal::Version { oldest: 2, newest: 4 }));
+        }
+    }
+}

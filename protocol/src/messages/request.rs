@@ -1,0 +1,129 @@
+//! Requests. Each has a stream of its own, and gets one [`Answer`]. [`Piece`]s of a file may follow.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::views::{AgentView, FrameworkView, Page, TaskDetail, TaskView, TokenView};
+use crate::{
+    AgentId, Blob, Digest, FrameworkId, Name, Output, Refusal, SandboxPath, TaskId, TokenId, User, Waiting,
+};
+
+pub type Answer = Result<Reply, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Agents {
+        after: Option<AgentId>,
+    },
+    Frameworks {
+        after: Option<FrameworkId>,
+        ended_too: bool,
+    },
+    Tasks {
+        after: Option<TaskId>,
+        ended_too: bool,
+        framework: Option<FrameworkId>,
+    },
+    Tokens {
+        after: Option<TokenId>,
+    },
+    /// Finds a framework by its id or its name.
+    FindFramework(Name),
+    Inspect(TaskId),
+    Why(FrameworkId),
+    KillTask(TaskId),
+    KillFramework(FrameworkId),
+    /// The client makes the token, so that the master never sees more than its hash.
+    CreateToken {
+        digest: Digest,
+        rights: Rights,
+    },
+    RevokeToken(TokenId),
+    /// From a scheduler. After [`Reply::Proceed`] it sends the pieces, and reads a second answer.
+    Upload(Blob),
+    /// From an agent, for a file of one of its tasks.
+    Fetch {
+        task: TaskId,
+        blob: Blob,
+    },
+    /// The master checks the right to it, and passes the [`Read`] to the agent on a new stream.
+    Read {
+        agent: AgentId,
+        read: Read,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    /// Pieces follow.
+    Proceed,
+    Agents(Page<AgentView, AgentId>),
+    Frameworks(Page<FrameworkView, FrameworkId>),
+    Tasks(Page<TaskView, TaskId>),
+    Tokens(Page<TokenView, TokenId>),
+    Framework(FrameworkId),
+    Task(Box<TaskDetail>),
+    Why(Option<Waiting>),
+    Token(TokenId),
+}
+
+/// What a token allows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rights {
+    /// Everything but acting as an agent.
+    Operator,
+    /// Listing, and running and controlling frameworks as this user.
+    User { name: User, groups: Vec<User> },
+    /// Listing.
+    Viewer,
+    /// Joining as an agent.
+    Agent,
+}
+
+impl Rights {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Rights::Operator => "operator",
+            Rights::User { .. } => "user",
+            Rights::Viewer => "viewer",
+            Rights::Agent => "agent",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Read {
+    pub task: TaskId,
+    pub target: Target,
+    /// The offset to start at.
+    pub from: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Target {
+    Log(Output, Follow),
+    File(SandboxPath),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Follow {
+    /// Stop at what has been written so far.
+    No,
+    /// Go on until the task ends.
+    Yes,
+    /// Go on until the task ends, and make it wait sooner than rotate away what is still unread.
+    Closely,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Piece {
+    /// A jump in the offset means that part of a log was rotated away.
+    Data {
+        offset: u64,
+        bytes: Bytes,
+    },
+    /// Without it, the transfer was cut short.
+    End,
+    Failed(Refusal),
+}

@@ -1,0 +1,117 @@
+//! Between a framework's scheduler and the master.
+//!
+//! On each connection the scheduler sends [`Call::Subscribe`] and waits for [`Notice::Subscribed`]. Offers,
+//! filters and demand end with the connection, so it then states its demand, and sends a
+//! [`Call::Reconcile`] for each task whose end it has not seen. It never sends a launch again.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Name, OfferId, PoolPath, Resources, Status,
+    TaskId, TaskSpec, Tenure, User,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Call {
+    Subscribe(Subscription),
+    /// Adds a demand or replaces it. The framework is no longer open.
+    Declare(DemandId, Demand),
+    SetLevel(Level),
+    Withdraw(DemandId),
+    /// Asks to be offered whatever is free, in place of any demand.
+    Open,
+    Accept(Accept),
+    Decline {
+        offer: OfferId,
+        filter: Filter,
+    },
+    Suppress,
+    Revive,
+    Kill(TaskId),
+    Acknowledge {
+        task: TaskId,
+        agent: AgentId,
+        sequence: u32,
+    },
+    /// The scheduler believes this task to be live. If it is not, a status says how it ended.
+    Reconcile {
+        task: TaskId,
+        tenure: Tenure,
+    },
+    Message {
+        executor: TaskId,
+        data: Bytes,
+    },
+    /// Ends the framework and kills its tasks. The master closes the connection once that is stored.
+    Finish,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    Subscribed(Instance),
+    Offer(Offer),
+    Rescind(OfferId),
+    Status { agent: AgentId, status: Status },
+    Message { executor: TaskId, data: Bytes },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Subscription {
+    New(FrameworkInfo),
+    /// The same scheduler process, on a new connection.
+    Resume(Instance),
+}
+
+/// One scheduler process of a framework. Only the latest may act for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    pub framework: FrameworkId,
+    pub incarnation: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FrameworkInfo {
+    pub name: Name,
+    pub pool: Option<PoolPath>,
+    /// Whom to act as. Only an operator may name somebody else.
+    pub user: Option<User>,
+    /// Whom an operator acts as by default.
+    pub login: User,
+    /// How long the framework outlives its scheduler's connection.
+    pub failover_timeout: Duration,
+}
+
+/// A new number of tasks for a declared demand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Level {
+    pub demand: DemandId,
+    pub tasks: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    pub id: OfferId,
+    pub tenure: Tenure,
+    pub agent_name: Name,
+    pub host: Name,
+    pub attributes: Attributes,
+    pub resources: Resources,
+    /// The demand that it was cut for, and how many of its tasks it holds; none for an open framework.
+    pub cut: Option<Level>,
+}
+
+/// Launches tasks in the sum of some offers of one agent, and declines what is left.
+///
+/// A task that brings no resources to its executor needs no offer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accept {
+    pub agent: AgentId,
+    pub offers: Vec<OfferId>,
+    pub tasks: Vec<TaskSpec>,
+    /// Demand as it stands after these launches. It travels with them, so no offer is made in between.
+    pub levels: Vec<Level>,
+    pub filter: Filter,
+}

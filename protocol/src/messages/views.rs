@@ -1,0 +1,107 @@
+//! What the master tells readers about the cluster.
+
+use serde::{Deserialize, Serialize};
+
+use super::request::Rights;
+use crate::{
+    AgentId, Attributes, FrameworkId, Name, PoolPath, Quantities, Reason, Resources, TaskId, TaskKind,
+    TaskState, Time, TokenId, User,
+};
+
+/// Part of a listing. A page can be empty and still not be the last.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page<Row, Id> {
+    pub rows: Vec<Row>,
+    /// If there is more, ask for what comes after this.
+    pub next: Option<Id>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentView {
+    pub id: AgentId,
+    pub name: Name,
+    pub host: Name,
+    pub state: AgentState,
+    pub total: Quantities,
+    /// By tasks and executors; what is only offered does not count.
+    pub used: Quantities,
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AgentState {
+    Active,
+    /// Not connected, and not yet given up: its tasks are presumed to run.
+    Reconnecting,
+    /// Away for longer than the agent timeout: its tasks were reported lost.
+    Unreachable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FrameworkView {
+    pub id: FrameworkId,
+    pub name: Name,
+    pub user: User,
+    pub pool: PoolPath,
+    pub state: FrameworkState,
+    pub submitted: Time,
+    /// Tasks that are launched and have not ended.
+    pub running: u64,
+    /// Tasks in its declared demand.
+    pub pending: u64,
+    pub used: Quantities,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FrameworkState {
+    Active,
+    /// Its scheduler is away, and its failover timeout is running.
+    Disconnected,
+    Ended(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Finished,
+    Killed,
+    TimedOut,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskView {
+    pub id: TaskId,
+    pub name: Option<Name>,
+    pub kind: TaskKind,
+    /// Absent once the master has forgotten the framework.
+    pub framework_name: Option<Name>,
+    pub agent: AgentId,
+    /// Absent if another agent has taken over the name.
+    pub agent_name: Option<Name>,
+    pub state: TaskState,
+    pub reason: Option<Reason>,
+    pub resources: Quantities,
+    pub launched: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskDetail {
+    pub task: TaskView,
+    pub resources: Resources,
+    /// The sandbox's path on the agent's machine.
+    pub sandbox: Option<String>,
+    pub history: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub at: Time,
+    pub state: TaskState,
+    pub reason: Option<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TokenView {
+    pub id: TokenId,
+    pub rights: Rights,
+    pub created: Time,
+}

@@ -1,0 +1,54 @@
+use serde::{Deserialize, Serialize};
+
+use crate::Invalid;
+
+/// Why the master or an agent turned down a request or closed a connection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The peers share no version of the protocol.
+    #[error("the other side speaks only protocol versions {oldest} to {newest}; upgrade the older side")]
+    Version {
+        /// The oldest version that the refusing side speaks.
+        oldest: u32,
+        /// The newest.
+        newest: u32,
+    },
+    /// The token is wrong or was revoked.
+    #[error("the master does not know this token, or it was revoked; ask an operator for a new access file")]
+    UnknownToken,
+    /// The token does not give the right to do this.
+    #[error("{0}")]
+    Forbidden(String),
+    /// Something that was named does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// The request breaks a rule or a limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// It cannot be done now; it may work later.
+    #[error("{0}")]
+    Unavailable(String),
+    /// A message was malformed, too large or out of turn.
+    #[error("the connection broke the protocol: {0}")]
+    Violation(String),
+    /// The framework finished, was killed, or stayed away past its failover timeout.
+    #[error("{0}")]
+    FrameworkEnded(String),
+    /// A newer instance of this agent or scheduler has connected.
+    #[error("another instance has taken this one's place")]
+    Superseded,
+}
+
+impl Refusal {
+    /// Whether trying again unchanged is of no use.
+    pub fn is_final(&self) -> bool {
+        !matches!(self, Refusal::Unavailable(_))
+    }
+}
+
+impl From<Invalid> for Refusal {
+    fn from(invalid: Invalid) -> Self {
+        Refusal::Invalid(invalid.to_string())
+    }
+}

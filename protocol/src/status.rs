@@ -1,0 +1,181 @@
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, TaskId, Time, Work, invalid, limits};
+
+/// A step in a task's life.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub task: TaskId,
+    /// The agent numbers a task's statuses from 1, and keeps each until it or a later one is acknowledged.
+    /// A status that does not come from the agent has 0.
+    pub sequence: u32,
+    pub state: TaskState,
+    pub reason: Option<Reason>,
+    pub at: Time,
+    /// An executor's result.
+    pub data: Bytes,
+}
+
+impl Status {
+    /// An end that the master or the SDK decided, and no agent reported.
+    pub fn verdict(task: TaskId, state: TaskState, reason: Reason, at: Time) -> Self {
+        Status { task, sequence: 0, state, reason: Some(reason), at, data: Bytes::new() }
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        if let Some(Reason::CannotStart(text) | Reason::Invalid(text) | Reason::Reported(text)) = &self.reason
+            && text.len() > limits::MESSAGE_BYTES
+        {
+            return Err(invalid!("a status explains itself in over {} bytes", limits::MESSAGE_BYTES));
+        }
+        Work::check_data(&self.data)
+    }
+}
+
+/// Where a task is in its life. It ends in exactly one of the terminal states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum TaskState {
+    /// Launched, and not yet running.
+    Staging,
+    /// Its process has started, or its executor has taken it.
+    Running,
+    /// Terminal: it succeeded.
+    Finished,
+    /// Terminal: it failed, or its program could not be started.
+    Failed,
+    /// Terminal: it was killed on request.
+    Killed,
+    /// Terminal: the launch broke a rule, and would again.
+    Invalid,
+    /// Terminal: it is certain not to have run, through no fault of its own. Launch it again.
+    NeverStarted,
+    /// Terminal: its outcome is unknown, and it may have run. It is killed if it turns up.
+    Lost,
+}
+
+impl TaskState {
+    /// Whether the task has ended.
+    pub fn is_terminal(self) -> bool {
+        !matches!(self, TaskState::Staging | TaskState::Running)
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            TaskState::Staging => "staging",
+            TaskState::Running => "running",
+            TaskState::Finished => "finished",
+            TaskState::Failed => "failed",
+            TaskState::Killed => "killed",
+            TaskState::Invalid => "invalid",
+            TaskState::NeverStarted => "never-started",
+            TaskState::Lost => "lost",
+        })
+    }
+}
+
+/// What caused a status.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The process exited with this code.
+    Exited(i32),
+    /// This signal ended the process.
+    Signalled(i32),
+    /// The sandbox or the process could not be set up.
+    CannotStart(String),
+    /// The rule that the launch broke.
+    Invalid(String),
+    /// What the executor said of a failure.
+    Reported(String),
+    /// The task began to write to this stream.
+    Wrote(Output),
+    /// It was killed before it had a process.
+    KilledEarly,
+    /// The offer had expired or been rescinded.
+    OfferGone,
+    /// A connection broke while the launch was on its way.
+    NotDelivered,
+    /// A limit on tasks or bytes in flight was reached.
+    Overloaded,
+    /// The agent was unreachable for too long, or its machine restarted.
+    AgentLost,
+    /// The process that watches the agent's tasks died.
+    KeeperLost,
+    /// The task's executor ended.
+    ExecutorEnded,
+    /// The executor did not connect to its agent in time.
+    ExecutorSilent,
+}
+
+impl Reason {
+    /// An explanation, cut to the length that a status can carry.
+    #[doc(hidden)]
+    pub fn text(explanation: impl fmt::Display) -> String {
+        let mut text = explanation.to_string();
+        text.truncate(text.floor_char_boundary(limits::MESSAGE_BYTES));
+        text
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "exit code {code}"),
+            Self::Signalled(signal) => match signal_name(*signal) {
+                Some(name) => write!(f, "signal {signal} ({name})"),
+                None => write!(f, "signal {signal}"),
+            },
+            Self::CannotStart(text) | Self::Invalid(text) | Self::Reported(text) => f.write_str(text),
+            Self::Wrote(output) => write!(f, "began to write to {output}"),
+            Self::KilledEarly => f.write_str("it was killed before it started"),
+            Self::OfferGone => f.write_str("its offer had expired or been rescinded"),
+            Self::NotDelivered => f.write_str("a connection broke before the launch arrived"),
+            Self::Overloaded => f.write_str("too many tasks or too much data are in flight"),
+            Self::AgentLost => f.write_str("its agent was lost"),
+            Self::KeeperLost => f.write_str("its agent's keeper process died"),
+            Self::ExecutorEnded => f.write_str("its executor ended"),
+            Self::ExecutorSilent => f.write_str("the executor did not connect to its agent"),
+        }
+    }
+}
+
+/// The signals that end tasks and have one number on every architecture.
+fn signal_name(signal: i32) -> Option<&'static str> {
+    Some(match signal {
+        1 => "SIGHUP",
+        2 => "SIGINT",
+        3 => "SIGQUIT",
+        4 => "SIGILL",
+        6 => "SIGABRT",
+        8 => "SIGFPE",
+        9 => "SIGKILL",
+        11 => "SIGSEGV",
+        13 => "SIGPIPE",
+        15 => "SIGTERM",
+        _ => return None,
+    })
+}
+
+/// One of a process's two output streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Output {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Output::Stdout => "stdout",
+            Output::Stderr => "stderr",
+        })
+    }
+}

@@ -1,0 +1,189 @@
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::names::checked_text;
+use crate::{Digest, Invalid, Name, Resources, TaskId, invalid, limits};
+
+/// Everything that is needed to start a task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskSpec {
+    pub id: TaskId,
+    pub name: Option<Name>,
+    pub resources: Resources,
+    pub work: Work,
+}
+
+/// An executor is itself a task, so it is offered, accounted for, reported and killed like any other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Work {
+    Command(Process),
+    /// A process that connects to its agent to be given tasks.
+    Executor(Process),
+    /// Work for an executor of the same framework on the same agent.
+    Assigned {
+        executor: TaskId,
+        data: Bytes,
+    },
+}
+
+/// [`Work`] without its content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaskKind {
+    Command,
+    Executor,
+    Assigned(TaskId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub program: String,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub files: Vec<ShippedFile>,
+    /// The time from SIGTERM to SIGKILL.
+    pub grace: Duration,
+    /// Whether the first byte on each output stream causes a status.
+    pub announce_output: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShippedFile {
+    pub path: SandboxPath,
+    pub blob: Blob,
+    pub executable: bool,
+}
+
+/// The content of a shipped file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Blob {
+    pub digest: Digest,
+    pub size: u64,
+}
+
+checked_text!(
+    /// A relative path that stays inside a sandbox.
+    SandboxPath, check_path
+);
+
+fn check_path(path: &str) -> Result<(), Invalid> {
+    if path.len() > limits::PATH_BYTES {
+        Err(invalid!("a path of {} bytes is too long; the limit is {}", path.len(), limits::PATH_BYTES))
+    } else if path.is_empty()
+        || path.starts_with('/')
+        || path.contains('\0')
+        || path.split('/').any(|p| p == "..")
+    {
+        Err(invalid!("{path:?} is not a relative path inside the sandbox"))
+    } else {
+        Ok(())
+    }
+}
+
+impl TaskSpec {
+    /// The rules that do not depend on the state of the cluster.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.resources.check()?;
+        match &self.work {
+            Work::Command(_) | Work::Executor(_) if self.resources.is_empty() => {
+                Err(invalid!("a task must ask for some resource"))
+            }
+            Work::Command(process) | Work::Executor(process) => process.check(),
+            Work::Assigned { data, .. } => Work::check_data(data),
+        }
+    }
+}
+
+impl Work {
+    pub fn kind(&self) -> TaskKind {
+        match self {
+            Work::Command(_) => TaskKind::Command,
+            Work::Executor(_) => TaskKind::Executor,
+            Work::Assigned { executor, .. } => TaskKind::Assigned(*executor),
+        }
+    }
+
+    /// Checks what a scheduler and an executor send each other.
+    pub fn check_data(data: &[u8]) -> Result<(), Invalid> {
+        if data.len() > limits::DATA_BYTES {
+            return Err(invalid!(
+                "{} bytes of data are too many; the limit is {}",
+                data.len(),
+                limits::DATA_BYTES
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Process {
+    fn check(&self) -> Result<(), Invalid> {
+        let env = self.env.iter().flat_map(|(name, value)| [name, value]);
+        let texts = [&self.program].into_iter().chain(&self.args).chain(env);
+        let paths = self.files.iter().map(|file| file.path.as_str());
+        let bytes: usize = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum();
+        if bytes > limits::COMMAND_BYTES {
+            Err(invalid!("the command is {bytes} bytes long; the limit is {}", limits::COMMAND_BYTES))
+        } else if self.program.is_empty() {
+            Err(invalid!("the program's name is empty"))
+        } else if texts.into_iter().any(|text| text.contains('\0')) {
+            Err(invalid!("the command holds a NUL character"))
+        } else if self.env.iter().any(|(name, _)| name.is_empty() || name.contains('=')) {
+            Err(invalid!("an environment variable's name is empty or holds ="))
+        } else if self.grace > limits::LONGEST_GRACE {
+            Err(invalid!("the grace period is over {}s", limits::LONGEST_GRACE.as_secs()))
+        } else {
+            self.check_files()
+        }
+    }
+
+    fn check_files(&self) -> Result<(), Invalid> {
+        if self.files.len() > limits::FILES_PER_TASK {
+            return Err(invalid!("a task can have at most {} files", limits::FILES_PER_TASK));
+        }
+        let mut paths = std::collections::BTreeSet::new();
+        for file in &self.files {
+            Blob::check_size(file.blob.size)?;
+            if !paths.insert(&file.path) {
+                return Err(invalid!("two files are named {:?}", file.path.as_str()));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Blob {
+    pub fn check_size(size: u64) -> Result<(), Invalid> {
+        if size > limits::FILE_BYTES {
+            return Err(invalid!("the file is larger than the limit of {} GiB", limits::FILE_BYTES >> 30));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for TaskKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            TaskKind::Command => "command",
+            TaskKind::Executor => "executor",
+            TaskKind::Assigned(_) => "assigned",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sandbox_path_cannot_climb_out() {
+        for bad in ["", "/etc/passwd", "..", "a/../../b", "a\0"] {
+            assert!(bad.parse::<SandboxPath>().is_err(), "{bad:?}");
+        }
+        for good in ["my notes.txt", "./out/a..b", "..hidden"] {
+            assert!(good.parse::<SandboxPath>().is_ok(), "{good:?}");
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The scheduler behind `benchmarks/bench_tender.py`.
+//!
+//! For each line of standard input, a count and a command separated by tabs, it runs that many tasks and then
+//! prints `done`. A task that does not succeed ends it with an error.
+
+use anyhow::{Context, Result, ensure};
+use tender_sdk::{Access, Command, Demand, Event, Framework, Scheduler, Task, TaskState};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let (scheduler, mut events) = Scheduler::connect(&Access::discover()?, Framework::new("bench")).await?;
+    let demand = scheduler.declare(Demand::new(0, "cpus:1;mem:1".parse()?))?;
+    let mut lines = tokio::io::AsyncBufReadExt::lines(tokio::io::BufReader::new(tokio::io::stdin()));
+    while let Some(line) = lines.next_line().await? {
+        let mut fields = line.split('\t');
+        let mut left: u64 = fields.next().unwrap_or_default().parse()?;
+        let task = Task::command(Command::new(fields.next().context("no program")?).args(fields));
+        scheduler.want(demand, left);
+        while left > 0 {
+            match events.next().await? {
+                Event::Offer(offer) => {
+                    let tasks = vec![task.clone(); offer.tasks()];
+                    offer.accept(tasks);
+                }
+                Event::Status(status) if status.state.is_terminal() => {
+                    ensure!(status.state == TaskState::Finished, "{status:?}");
+                    left -= 1;
+                }
+                _ => {}
+            }
+        }
+        println!("done");
+    }
+    Ok(scheduler.finish().await?)
+}

@@ -1,0 +1,25 @@
+//! Every program that the tests run, in one file, chosen by the name under which it is called.
+
+#[path = "../../examples/src/bin/hello.rs"]
+mod hello;
+#[path = "../../examples/src/bin/primes.rs"]
+mod primes;
+mod puppet;
+
+use std::process::{ExitCode, Termination};
+
+use tender_sdk::executor::Executor;
+
+fn main() -> ExitCode {
+    match std::env::args().next().unwrap_or_default().rsplit('/').next() {
+        Some("tender") => tender::main(),
+        Some("tender-master") => tender_master::main(),
+        Some("tender-agent" | "tender-keeper") => tender_agent::main(),
+        Some("hello") => hello::main().report(),
+        Some("puppet") => puppet::main().report(),
+        Some("primes") => primes::main().report(),
+        // That example ships its own file, under that file's name.
+        _ if Executor::is_this_process() => primes::main().report(),
+        other => panic!("there is no program named {other:?}"),
+    }
+}
