@@ -12,6 +12,7 @@ use tender_protocol::program;
 use tender_sdk::Access;
 
 #[derive(Args)]
+#[group(skip)]
 pub(crate) struct Options {
     /// The folder for the cluster's state and access files [default: one that other commands find by
     /// themselves, and that is removed at the end]

@@ -1,1 +1,14 @@
-fn main() {}
+//! Real processes over real QUIC, on loopback.
+
+#![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
+
+mod bad_peers;
+mod cli;
+mod executors;
+mod harness;
+mod restarts;
+mod root;
+mod run;
+mod schedulers;
+mod sdk;
+mod start_up;

@@ -1,1 +1,287 @@
+use std::time::Duration;
 
+use TaskState::{Failed, Finished, Killed, Lost, NeverStarted, Running};
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::executor::{FromExecutor, Outcome};
+use tender_protocol::{AgentId, Blob, Digest, Output, Process, ShippedFile, limits};
+
+use super::*;
+use crate::keeper::{Inventory, Progress, Report};
+
+const TENURE: Tenure = Tenure { agent: AgentId(1), epoch: 1 };
+const EXIT_0: Progress = Progress::Ended { reason: Reason::Exited(0), killed: false };
+const TERMINATED: Progress = Progress::Ended { reason: Reason::Signalled(15), killed: true };
+
+fn of<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+fn task(number: u64) -> TaskId {
+    TaskId { framework: FrameworkId(1), incarnation: 1, number }
+}
+
+fn process() -> Process {
+    let (args, env, files) = Default::default();
+    Process { program: "true".into(), args, env, files, grace: Duration::ZERO, announce_output: true }
+}
+
+fn with_a_file() -> Work {
+    let file =
+        ShippedFile { path: of("f"), blob: Blob { digest: Digest([0; 32]), size: 1 }, executable: false };
+    Work::Command(Process { files: vec![file], ..process() })
+}
+
+fn assigned() -> Work {
+    Work::Assigned { executor: task(0), data: Bytes::new() }
+}
+
+/// One of each kind, as a task's life makes them.
+pub(crate) fn every_record() -> Vec<Record> {
+    let mut harness = Harness::new();
+    harness.launch(0, Work::Command(process()));
+    harness.keeper(0, Progress::Started { pid: 7 });
+    harness.keeper(0, Progress::Wrote(Output::Stdout));
+    harness.master(ToAgent::Acknowledge { task: task(0), sequence: 1 });
+    [vec![Record::Forgetful], harness.journal].concat()
+}
+
+struct Harness {
+    core: Core,
+    now: Time,
+    journal: Vec<Record>,
+    effects: Vec<Effect>,
+}
+
+impl Harness {
+    fn new() -> Self {
+        let mut harness = Self::replay(Vec::new(), Inventory { is_new: true, ..Inventory::default() });
+        harness.join(TENURE);
+        harness
+    }
+
+    /// An agent that has started from this journal, and is not yet connected.
+    fn replay(journal: Vec<Record>, inventory: Inventory) -> Self {
+        let mut book = Book::default();
+        journal.iter().cloned().for_each(|record| book.apply(record));
+        let (total, attributes, only_user, sandboxes) = Default::default();
+        let info = AgentInfo { name: of("a"), host: of("h"), total, attributes, only_user, sandboxes };
+        let registration =
+            Registration { key: Secret(String::new()), incarnation: 1, forgetful: false, info };
+        let mut harness = Harness {
+            core: Core::new(registration, book, Time(0)),
+            now: Time(0),
+            journal,
+            effects: Vec::new(),
+        };
+        harness.handle(Event::KeeperAttached(inventory));
+        harness
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.core.handle(event, self.now);
+        self.wait(Duration::ZERO);
+    }
+
+    fn wait(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+        self.core.advance(self.now);
+        self.journal.extend(self.core.take_records());
+        self.effects.extend(self.core.take_effects());
+    }
+
+    fn join(&mut self, tenure: Tenure) {
+        self.handle(Event::Connected { host: of("h") });
+        self.master(ToAgent::Registered(tenure));
+    }
+
+    fn master(&mut self, message: ToAgent) {
+        self.handle(Event::FromMaster(message));
+    }
+
+    fn launch(&mut self, number: u64, work: Work) {
+        let task = TaskSpec { id: task(number), name: None, resources: of("cpus:1"), work };
+        self.master(ToAgent::Launch { user: of("ana"), task });
+    }
+
+    fn keeper(&mut self, number: u64, progress: Progress) {
+        self.handle(Event::FromKeeper(Report { task: task(number), progress }));
+    }
+
+    /// Task 0 is an executor whose process has started.
+    fn with_executor() -> Self {
+        let mut harness = Self::new();
+        harness.launch(0, Work::Executor(process()));
+        harness.keeper(0, Progress::Started { pid: 7 });
+        harness.statuses();
+        harness
+    }
+
+    fn executor(&mut self, message: FromExecutor) {
+        self.handle(Event::FromExecutor(task(0), message));
+    }
+
+    /// The task's number and the state of each status sent since the last call.
+    fn statuses(&mut self) -> Vec<(u64, TaskState)> {
+        let sent =
+            self.effects.extract_if(.., |effect| matches!(effect, Effect::ToMaster(ToMaster::Status(_))));
+        sent.filter_map(|effect| match effect {
+            Effect::ToMaster(ToMaster::Status(status)) => Some((status.task.number, status.state)),
+            _ => None,
+        })
+        .collect()
+    }
+
+    /// How often the effect was asked for since the last such call.
+    fn count(&mut self, effect: &Effect) -> usize {
+        self.effects.extract_if(.., |other| other == effect).count()
+    }
+
+    fn spawns(&self) -> usize {
+        self.effects.iter().filter(|effect| matches!(effect, Effect::Spawn(_))).count()
+    }
+}
+
+#[test]
+fn statuses_are_sent_again_in_order_until_they_are_acknowledged() {
+    let mut harness = Harness::new();
+    harness.launch(0, Work::Command(process()));
+    harness.launch(0, Work::Command(process()));
+    harness.keeper(0, Progress::Started { pid: 7 });
+    harness.handle(Event::Disconnected);
+    harness.keeper(0, EXIT_0);
+    assert_eq!((harness.statuses(), harness.spawns()), (vec![(0, Running)], 1));
+
+    harness.join(TENURE);
+    assert_eq!(harness.statuses(), [(0, Running), (0, Finished)]);
+    for (sequence, left) in [(1, vec![(0, Finished)]), (2, vec![])] {
+        harness.master(ToAgent::Acknowledge { task: task(0), sequence });
+        harness.master(ToAgent::Resend(FrameworkId(2)));
+        harness.master(ToAgent::Resend(FrameworkId(1)));
+        assert_eq!(harness.statuses(), left);
+    }
+    assert_eq!(harness.core.book.tasks().count(), 0);
+}
+
+#[test]
+fn a_task_waits_for_its_files_and_can_fail_or_be_killed_meanwhile() {
+    let mut harness = Harness::new();
+    (0..3).for_each(|number| harness.launch(number, with_a_file()));
+    harness.handle(Event::Fetched(task(0), Err("gone".into())));
+    harness.master(ToAgent::Kill(task(1)));
+    harness.handle(Event::Fetched(task(1), Ok(())));
+    assert_eq!((harness.statuses(), harness.spawns()), (vec![(0, Failed), (1, Killed)], 0));
+    harness.handle(Event::Fetched(task(2), Ok(())));
+    assert_eq!(harness.spawns(), 1);
+}
+
+#[test]
+fn a_restarted_agent_reports_what_its_keeper_saw_and_nothing_twice() {
+    let mut harness = Harness::new();
+    (0..3).for_each(|number| harness.launch(number, Work::Command(process())));
+    let seen = [Progress::Started { pid: 7 }, Progress::Wrote(Output::Stdout)];
+    seen.iter().for_each(|progress| harness.keeper(0, progress.clone()));
+    harness.master(ToAgent::Acknowledge { task: task(0), sequence: 2 });
+
+    let progress =
+        [(0, seen[0].clone()), (0, seen[1].clone()), (0, EXIT_0), (1, seen[0].clone()), (9, seen[0].clone())];
+    let reports = progress.map(|(number, progress)| Report { task: task(number), progress }).into();
+    let mut harness = Harness::replay(
+        harness.journal,
+        Inventory { is_new: false, tasks: [0, 1, 9].map(task).into(), reports },
+    );
+    harness.join(TENURE);
+    assert_eq!(harness.statuses(), [(0, Finished), (1, Running), (2, NeverStarted)]);
+    assert_eq!([Effect::Forget(task(0)), Effect::Kill(task(9))].map(|effect| harness.count(&effect)), [1, 1]);
+}
+
+#[test]
+fn the_tasks_of_a_dead_keeper_are_lost_and_killed() {
+    let mut harness = Harness::new();
+    harness.launch(0, Work::Command(process()));
+    harness.keeper(0, Progress::Started { pid: 7 });
+    harness.launch(1, with_a_file());
+    let (journal, new_keeper) = (harness.journal.clone(), Inventory { is_new: true, ..Inventory::default() });
+
+    harness.handle(Event::KeeperAttached(new_keeper.clone()));
+    assert_eq!(
+        (harness.statuses(), harness.count(&Effect::KillOrphan(7))),
+        (vec![(0, Running), (0, Lost)], 1)
+    );
+    let mut restarted = Harness::replay(journal, new_keeper);
+    restarted.join(TENURE);
+    assert_eq!(restarted.statuses(), [(0, Running), (0, Lost), (1, NeverStarted)]);
+}
+
+#[test]
+fn a_new_tenure_kills_what_is_left_of_the_old() {
+    let mut harness = Harness::new();
+    harness.launch(0, Work::Command(process()));
+    harness.join(TENURE);
+    assert_eq!(harness.count(&Effect::Kill(task(0))), 0);
+    harness.join(Tenure { epoch: 2, ..TENURE });
+    harness.launch(1, Work::Command(process()));
+    assert_eq!([0, 1].map(|number| harness.count(&Effect::Kill(task(number)))), [1, 0]);
+    (0..2).for_each(|number| harness.keeper(number, TERMINATED));
+    assert_eq!(harness.statuses(), [(0, Lost), (1, Killed)]);
+}
+
+#[test]
+fn work_waits_for_its_executor_and_the_first_end_wins() {
+    let mut harness = Harness::with_executor();
+    (1..=2).for_each(|number| harness.launch(number, assigned()));
+    harness.master(ToAgent::Kill(task(2)));
+    harness.executor(FromExecutor::Subscribe(Vec::new()));
+    let launch = |number| Effect::ToExecutor(task(0), ToExecutor::Launch(task(number), Bytes::new()));
+    assert_eq!([1, 2].map(|number| harness.count(&launch(number))), [1, 0]);
+
+    harness.launch(3, Work::Command(process()));
+    for number in [1, 1, 3, 0] {
+        harness.executor(FromExecutor::Started(task(number)));
+        harness.executor(FromExecutor::Ended(task(number), Outcome::Finished(Bytes::new())));
+    }
+    assert_eq!(harness.statuses(), [(2, Killed), (1, Running), (1, Finished)]);
+}
+
+#[test]
+fn an_executor_that_connects_again_says_what_reached_it() {
+    let mut harness = Harness::with_executor();
+    harness.executor(FromExecutor::Subscribe(Vec::new()));
+    (1..=2).for_each(|number| harness.launch(number, assigned()));
+    harness.handle(Event::ExecutorDisconnected(task(0)));
+    harness.master(ToAgent::Kill(task(1)));
+    harness.executor(FromExecutor::Subscribe(vec![task(1)]));
+    assert_eq!(harness.statuses(), [(2, NeverStarted)]);
+    assert_eq!(harness.count(&Effect::ToExecutor(task(0), ToExecutor::Kill(task(1)))), 1);
+    assert_eq!(harness.core.next_deadline(), None);
+}
+
+#[test]
+fn an_executor_that_never_connects_fails_with_its_tasks() {
+    let mut harness = Harness::with_executor();
+    harness.launch(1, assigned());
+    harness.wait(Duration::from_secs(59));
+    assert_eq!(harness.count(&Effect::Kill(task(0))), 0);
+    harness.wait(Duration::from_secs(1));
+    assert_eq!(harness.count(&Effect::Kill(task(0))), 1);
+    harness.keeper(0, TERMINATED);
+    harness.launch(2, assigned());
+    assert_eq!(harness.statuses(), [(1, Failed), (0, Failed), (2, NeverStarted)]);
+    let last = harness.core.book.get(task(0)).unwrap().unacknowledged.last().unwrap();
+    assert_eq!(last.reason, Some(Reason::ExecutorSilent));
+}
+
+#[test]
+fn an_executor_is_held_back_while_its_results_are_not_acknowledged() {
+    let mut harness = Harness::with_executor();
+    harness.executor(FromExecutor::Subscribe(Vec::new()));
+    let (result, fitting) =
+        (Bytes::from(vec![0; limits::DATA_BYTES]), (limits::RESULT_BYTES / limits::DATA_BYTES) as u64);
+    for number in 1..=fitting + 1 {
+        harness.launch(number, assigned());
+        harness.executor(FromExecutor::Ended(task(number), Outcome::Finished(result.clone())));
+        assert_eq!(harness.count(&Effect::Throttle(task(0), true)), usize::from(number > fitting));
+    }
+    harness.master(ToAgent::Acknowledge { task: task(1), sequence: 1 });
+    assert_eq!(harness.count(&Effect::Throttle(task(0), false)), 1);
+}

@@ -1,6 +1,6 @@
 //! Checks that the parts of the core agree with each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{AgentId, FrameworkId, Quantities};
 
@@ -18,9 +18,12 @@ impl Core {
     fn audit_tasks(&self) -> Result<(), String> {
         let mut used = BTreeMap::<AgentId, Quantities>::new();
         let mut live = BTreeMap::<FrameworkId, u64>::new();
+        let agents = self.registry.agents.keys();
+        let open: BTreeSet<_> =
+            agents.flat_map(|&agent| self.tasks.open_on(agent).map(move |id| (agent, id))).collect();
         for (id, task) in self.tasks.range(..) {
             let agent = task.tenure.agent;
-            if task.retired == self.tasks.open_on(agent).any(|open| open == id) {
+            if task.retired == open.contains(&(agent, id)) {
                 return Err(format!("{id} is misfiled"));
             }
             if !task.retired && !self.agents.contains_key(&agent) {

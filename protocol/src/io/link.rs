@@ -91,7 +91,7 @@ impl Link {
         };
         let untrusted = |cause: String| LinkError::Untrusted { address: address.clone(), cause };
 
-        let config = quic::client_config(&access.ca).map_err(|error| untrusted(error.to_string()))?;
+        let config = quic::client_config(&access).map_err(|error| untrusted(error.to_string()))?;
         let endpoint = route_to(master)
             .and_then(|local| quic::endpoint((local, 0).into(), EndpointConfig::default(), None))
             .map_err(|error| unreachable(&error))?;

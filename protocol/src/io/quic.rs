@@ -10,6 +10,7 @@ use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TransportConf
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use super::Access;
 use crate::{Refusal, codec, limits};
 
 /// The one name that masters' certificates carry, so that addresses can change.
@@ -72,9 +73,9 @@ pub fn trust(connection: &Connection) {
     connection.set_receive_window((limits::STREAMS * STREAM_WINDOW).into());
 }
 
-pub fn client_config(ca: &CertificateDer<'static>) -> Result<quinn::ClientConfig, rustls::Error> {
+pub fn client_config(access: &Access) -> Result<quinn::ClientConfig, rustls::Error> {
     let mut roots = rustls::RootCertStore::empty();
-    roots.add(ca.clone())?;
+    roots.add(access.ca.clone())?;
     let mut tls = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_root_certificates(roots)

@@ -7,6 +7,8 @@
 
 pub mod agent;
 pub mod executor;
+#[cfg(test)]
+mod golden;
 pub mod request;
 pub mod scheduler;
 pub mod views;

@@ -1,1 +1,203 @@
+use std::time::Duration;
 
+use TaskState::{Finished, Lost, NeverStarted, Running};
+use tender_protocol::messages::scheduler::Accept;
+use tender_protocol::{FrameworkId, TaskState, Tenure, Term, Time};
+
+use super::*;
+use crate::{Command, Task};
+
+const INSTANCE: Instance = Instance { framework: FrameworkId(1), incarnation: 1 };
+const TENURE: Tenure = Tenure { agent: AgentId(1), epoch: 1 };
+const DEMAND: DemandId = DemandId(0);
+
+fn of<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+fn demand(tasks: u64) -> Demand {
+    Demand { tasks, shape: of("cpus:1"), constraints: Vec::new(), preferred: Vec::new() }
+}
+
+fn command() -> Task {
+    Task::command(Command::new("true"))
+}
+
+fn offer_id(number: u64) -> OfferId {
+    OfferId { term: Term(1), number }
+}
+
+fn acknowledgement(task: TaskId, sequence: u32) -> Call {
+    Call::Acknowledge { task, agent: TENURE.agent, sequence }
+}
+
+impl Core {
+    fn subscribed() -> Self {
+        let info = FrameworkInfo {
+            name: of("f"),
+            pool: None,
+            user: None,
+            login: of("u"),
+            failover_timeout: Duration::ZERO,
+        };
+        let mut core = Core::new(info);
+        core.reconnect();
+        core
+    }
+
+    fn wanting(tasks: u64) -> Self {
+        let mut core = Self::subscribed();
+        core.declare(None, demand(tasks)).unwrap();
+        core.sent();
+        core
+    }
+
+    /// Returns the calls that follow the subscription.
+    fn reconnect(&mut self) -> Vec<Call> {
+        self.connected();
+        self.sent();
+        self.handle(Notice::Subscribed(INSTANCE));
+        self.sent()
+    }
+
+    fn sent(&mut self) -> Vec<Call> {
+        self.take_calls().collect()
+    }
+
+    fn is_offered(&mut self, number: u64, tasks: u64) {
+        self.handle(Notice::Offer(Offer {
+            id: offer_id(number),
+            tenure: TENURE,
+            agent_name: of("a"),
+            host: of("h"),
+            attributes: Default::default(),
+            resources: of(&format!("cpus:{tasks}")),
+            cut: Some(Level { demand: DEMAND, tasks }),
+        }));
+    }
+
+    fn terms(&mut self, number: u64, tasks: u64) -> Box<Terms> {
+        self.is_offered(number, tasks);
+        let Some(Delivery::Offer(terms)) = self.next_delivery() else { panic!("no offer") };
+        terms
+    }
+
+    fn launch<const N: usize>(&mut self) -> [TaskId; N] {
+        let terms = self.terms(0, N as u64);
+        let ids = self.accept(&terms, vec![command(); N], Filter::Brief, Time(0));
+        self.sent();
+        ids.try_into().unwrap()
+    }
+
+    fn hears(&mut self, task: TaskId, state: TaskState, sequence: u32) {
+        let status = Status { task, sequence, state, reason: None, at: Time(0), data: Bytes::new() };
+        self.handle(Notice::Status { agent: TENURE.agent, status });
+    }
+
+    fn states(&mut self) -> Vec<TaskState> {
+        let state =
+            |delivery| if let Delivery::Status(_, status) = delivery { Some(status.state) } else { None };
+        std::iter::from_fn(|| self.next_delivery()).filter_map(state).collect()
+    }
+}
+
+#[test]
+fn a_framework_that_declares_nothing_is_open() {
+    let mut core = Core::subscribed();
+    assert_eq!((core.next_delivery(), core.sent()), (None, vec![Call::Open]));
+    let mut core = Core::wanting(0);
+    assert_eq!((core.next_delivery(), core.sent()), (None, vec![]));
+}
+
+#[test]
+fn launching_lowers_the_demand_in_the_same_call() {
+    let mut core = Core::wanting(10);
+    let terms = core.terms(0, 4);
+    core.accept(&terms, vec![command(), command().name(""), command()], Filter::Brief, Time(0));
+    let [Call::Accept(Accept { tasks, levels, .. })] = &core.sent()[..] else { panic!() };
+    assert_eq!(
+        (tasks.len(), &tasks[0].resources, &levels[..]),
+        (2, &of("cpus:1"), &[Level { demand: DEMAND, tasks: 7 }][..])
+    );
+    assert_eq!(core.states(), [TaskState::Invalid]);
+}
+
+#[test]
+fn an_offer_is_trimmed_to_the_demand_as_it_is_when_it_is_delivered() {
+    let mut core = Core::wanting(2);
+    assert_eq!(core.terms(0, 4).parts, [(offer_id(0), Some(Level { demand: DEMAND, tasks: 2 }))]);
+    core.is_offered(1, 1);
+    core.set_level(DEMAND, |_| 0);
+    assert_eq!(core.next_delivery(), None);
+    assert_eq!(core.sent().pop(), Some(Call::Decline { offer: offer_id(1), filter: Filter::Brief }));
+}
+
+#[test]
+fn only_an_offer_that_was_delivered_is_rescinded_and_it_launches_nothing() {
+    let mut core = Core::wanting(2);
+    let terms = core.terms(0, 1);
+    core.is_offered(1, 1);
+    core.disconnected();
+    assert_eq!((core.next_delivery(), core.next_delivery()), (Some(Delivery::Rescinded(offer_id(0))), None));
+    core.accept(&terms, vec![command()], Filter::Brief, Time(0));
+    assert_eq!(
+        (core.states(), core.reconnect()),
+        (vec![NeverStarted], vec![Call::Declare(DEMAND, demand(1))])
+    );
+}
+
+#[test]
+fn tasks_that_do_not_fit_in_one_call_never_start() {
+    let mut core = Core::wanting(20);
+    let terms = core.terms(0, 20);
+    let large = Task::command(Command::new("true").arg("x".repeat(limits::COMMAND_BYTES / 2)));
+    core.accept(&terms, vec![large; 20], Filter::Brief, Time(0));
+    assert!(tender_protocol::codec::encoded_len(&core.sent()[0]) <= limits::FRAME_BYTES);
+    assert_eq!(core.states(), [NeverStarted; 5]);
+}
+
+#[test]
+fn a_status_is_acknowledged_only_once_it_has_been_handled() {
+    let mut core = Core::wanting(1);
+    let [task] = core.launch();
+    core.hears(task, Finished, 1);
+    core.hears(task, Finished, 1);
+    assert!(core.next_delivery().is_some());
+    assert_eq!(core.sent(), []);
+    assert_eq!((core.next_delivery(), core.sent()), (None, vec![acknowledgement(task, 1)]));
+
+    core.hears(task, Finished, 1);
+    assert_eq!((core.next_delivery(), core.sent()), (None, vec![acknowledgement(task, 1)]));
+}
+
+#[test]
+fn a_task_ends_once_whoever_else_reports_on_it() {
+    let mut core = Core::wanting(1);
+    let [task] = core.launch();
+    for (state, sequence) in [(Running, 1), (Running, 1), (Lost, 0), (Running, 1), (Finished, 2), (Lost, 0)] {
+        core.hears(task, state, sequence);
+    }
+    assert_eq!((core.states(), core.sent()), (vec![Running, Lost], vec![acknowledgement(task, 2)]));
+}
+
+#[test]
+fn a_new_connection_is_told_all_that_the_old_one_knew() {
+    let mut core = Core::wanting(5);
+    let [executor, ended] = core.launch();
+    core.hears(ended, Finished, 1);
+    core.disconnected();
+    core.set_suppressed(true);
+    let assigned = core.assign(executor, Task::assigned(executor, "work"), Time(0)).unwrap();
+    core.kill(assigned);
+    assert_eq!(core.sent(), []);
+
+    let reconcile = |task| Call::Reconcile { task, tenure: TENURE };
+    let (standing, mut calls) =
+        (vec![Call::Suppress, Call::Declare(DEMAND, demand(3)), reconcile(executor)], core.reconnect());
+    assert!(matches!(calls.remove(3), Call::Accept(accept) if accept.tasks[0].id == assigned));
+    assert_eq!(calls, [standing.clone(), vec![Call::Kill(assigned)]].concat());
+
+    // A launch that may have been sent is asked about, and never sent again.
+    core.disconnected();
+    assert_eq!(core.reconnect(), [standing, vec![reconcile(assigned), Call::Kill(assigned)]].concat());
+}

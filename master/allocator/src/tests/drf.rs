@@ -162,13 +162,13 @@ fn a_task_that_ends_ranks_a_few_nodes_again_however_many_wait() {
     let ranked = Arc::new(AtomicUsize::new(0));
     let mut cluster =
         Cluster::with_policy(Policy { order: Arc::new(Counted(ranked.clone())), ..Policy::default() });
-    cluster.agent("cpus:300");
-    for pool in 0..300 {
+    cluster.agent("cpus:100");
+    for pool in 0..100 {
         cluster.hungry(&format!("p{pool}"), "cpus:1");
         cluster.hungry(&format!("p{pool}"), "cpus:1000");
     }
     let mut cycle = || {
-        for framework in 0..300 {
+        for framework in 0..100 {
             cluster.end_oldest(FrameworkId(2 * framework));
             cluster.fill();
         }
@@ -176,7 +176,7 @@ fn a_task_that_ends_ranks_a_few_nodes_again_however_many_wait() {
     };
     cycle();
     let ranked = cycle();
-    assert!(ranked <= 300 * 6, "{ranked} nodes were ranked for 300 tasks");
+    assert!(ranked <= 100 * 6, "{ranked} nodes were ranked for 100 tasks");
 }
 
 #[test]

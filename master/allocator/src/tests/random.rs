@@ -55,7 +55,7 @@ impl World {
             17..20 => allocator.set_level(framework, Level { demand: demand_id, tasks: demand.tasks }),
             20 => drop(allocator.why(framework, self.cluster.now)),
             21..23 => self.cluster.wait(Duration::from_millis(self.rng.u64(..4000))),
-            23..28 if !self.tasks.is_empty() => {
+            23..26 if !self.tasks.is_empty() => {
                 let (framework, agent, resources) =
                     self.tasks.swap_remove(self.rng.usize(..self.tasks.len()));
                 allocator.release(framework, agent, &resources);
@@ -63,7 +63,7 @@ impl World {
             roll if !self.offers.is_empty() => {
                 let recent = self.offers.len().saturating_sub(3)..self.offers.len();
                 let offer = self.offers.remove(self.rng.usize(recent));
-                if roll < 30 { self.cluster.decline(&offer, filter) } else { self.accept(&offer, filter) }
+                if roll < 29 { self.cluster.decline(&offer, filter) } else { self.accept(&offer, filter) }
             }
             _ => {}
         }
@@ -84,7 +84,8 @@ impl World {
             .into_iter()
             .chain(self.offers.last().filter(|_| self.rng.u8(..5) == 0).map(|o| o.id))
             .collect();
-        let requests: Vec<Resources> = (0..self.rng.u8(..6)).map(|_| self.pick(&SHAPES)).collect();
+        let mut requests: Vec<Resources> = (0..self.rng.u8(..4)).map(|_| self.pick(&SHAPES)).collect();
+        requests.push(parse("cpus:0.3"));
         let parties = (offer.framework, offer.agent);
         let grants = self.cluster.allocator.accept(parties, &ids, &requests, filter, self.cluster.now);
         self.tasks.extend(
@@ -112,7 +113,7 @@ impl World {
 
 #[test]
 fn the_books_balance_and_nothing_that_fits_waits() {
-    let mut most_tasks = 0;
+    let mut busy_steps = 0;
     for seed in 0..150 {
         let cluster = Cluster::weighted(&[("a", 3), ("a/x", 2)]);
         let (offers, totals, tasks) = Default::default();
@@ -122,8 +123,8 @@ fn the_books_balance_and_nothing_that_fits_waits() {
             if world.rng.bool() {
                 world.check().unwrap_or_else(|fault| panic!("seed {seed}, step {step}: {fault}"));
             }
-            most_tasks = most_tasks.max(world.tasks.len());
+            busy_steps += usize::from(world.tasks.len() >= 3);
         }
     }
-    assert!(most_tasks > 20, "the test never got busy");
+    assert!(busy_steps > 10_000, "only {busy_steps} steps had several tasks running");
 }

@@ -1,0 +1,174 @@
+use tender_protocol::messages::request::{Follow, Read, Reply, Target};
+use tender_protocol::{Blob, Output, TokenId, limits};
+
+use super::*;
+
+const TOKENS: [&str; 6] = ["operator", "ana", "bo", "viewer", "agent", "forged"];
+const BLOB: Blob = Blob { digest: Digest([0; 32]), size: 1 };
+
+#[test]
+fn each_role_takes_its_own_kinds_of_token() {
+    for (role, expected) in [
+        (Role::Client, &["operator", "ana", "bo", "viewer"][..]),
+        (Role::Scheduler, &["operator", "ana", "bo"]),
+        (Role::Agent, &["agent"]),
+    ] {
+        let mut harness = Harness::new();
+        let is_let_in = |token: &&str| {
+            let session = harness.connect(token, role);
+            harness
+                .refusal(session)
+                .inspect(|refusal| assert!(refusal.to_string().contains("token")))
+                .is_none()
+        };
+        assert_eq!(TOKENS.into_iter().filter(is_let_in).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn each_request_is_for_its_own_kinds_of_token() {
+    let task = TaskId { framework: FrameworkId(1), incarnation: 1, number: 0 };
+    let read = Read { task, target: Target::Log(Output::Stdout, Follow::No), from: 0 };
+    let (readers, owners) = (&["operator", "ana", "bo", "viewer"][..], &["operator", "ana"][..]);
+    for (request, expected) in [
+        (Request::Agents { after: None }, readers),
+        (Request::Inspect(task), readers),
+        (Request::KillTask(task), owners),
+        (Request::KillFramework(task.framework), owners),
+        (Request::Read { agent: AgentId(1), read }, owners),
+        (Request::Tokens { after: None }, &["operator"]),
+        (Request::CreateToken { digest: BLOB.digest, rights: Rights::Operator }, &["operator"]),
+        (Request::RevokeToken(TokenId(4)), &["operator"]),
+        (Request::Upload(BLOB), &[]),
+        (Request::Fetch { task, blob: BLOB }, &["agent"]),
+    ] {
+        let is_allowed = |token: &&str| {
+            let mut harness = Harness::new();
+            let (agent, _) = harness.agent("a", vec![]);
+            let scheduler = harness.scheduler("ana");
+            assert_eq!(harness.launch(scheduler), [task]);
+            let session = if *token == "agent" { agent } else { harness.connect(token, Role::Client) };
+            harness.request(session, request.clone()).is_ok()
+        };
+        assert_eq!(TOKENS.into_iter().filter(is_allowed).collect::<Vec<_>>(), expected, "{request:?}");
+    }
+}
+
+#[test]
+fn a_user_runs_tasks_as_themselves_and_an_operator_as_anybody() {
+    for (token, named, expected) in [
+        ("ana", None, Some("ana")),
+        ("ana", Some("root"), None),
+        ("operator", None, Some("login")),
+        ("operator", Some("bo"), Some("bo")),
+    ] {
+        let mut harness = Harness::new();
+        let subscribed = harness
+            .subscribe(token, Subscription::New(FrameworkInfo { user: named.map(of), ..framework_info() }));
+        let stored =
+            subscribed.ok().map(|scheduler| &harness.core.registry.frameworks[&scheduler.instance.framework]);
+        assert_eq!(stored.map(|stored| (stored.user.as_str(), stored.pool.as_str())), expected.zip(expected));
+    }
+}
+
+#[test]
+fn a_scheduler_cannot_touch_another_framework() {
+    let mut harness = Harness::new();
+    let (agent, tenure) = harness.agent("a", vec![]);
+    let ana = harness.scheduler("ana");
+    let [task] = harness.launch(ana);
+    let offer = harness.offer(ana, 1);
+    assert!(matches!(
+        harness.subscribe("bo", Subscription::Resume(ana.instance)),
+        Err(Refusal::Forbidden(_))
+    ));
+    for call in [
+        Call::Kill(task),
+        Call::Acknowledge { task, agent: tenure.agent, sequence: 9 },
+        Call::Reconcile { task, tenure },
+        Call::Message { executor: task, data: Default::default() },
+        Call::Accept(accept(&offer, vec![command(ana.task(1), "cpus:1")])),
+    ] {
+        let bo = harness.scheduler("bo");
+        harness.call(bo.session, call);
+        assert!(matches!(harness.refusal(bo.session), Some(Refusal::Violation(_))));
+    }
+    assert_eq!((harness.sent_to_agent(agent), harness.refusal(ana.session)), (vec![], None));
+}
+
+#[test]
+fn an_agent_speaks_only_for_itself() {
+    let mut harness = Harness::new();
+    let (_, tenure) = harness.agent("a", vec![]);
+    let scheduler = harness.scheduler("ana");
+    let [task] = harness.launch(scheduler);
+
+    let (other, _) = harness.agent("b", vec![]);
+    assert!(harness.request(other, Request::Fetch { task, blob: BLOB }).is_err());
+    harness.tell(other, status(task, TaskState::Finished, 1));
+    let claimant = harness.register(registration("c"), vec![held(task, TaskState::Finished, 1)]);
+    for session in [other, claimant] {
+        assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
+    }
+    assert_eq!((harness.statuses(), harness.used(tenure)), (vec![], "cpus:1".into()));
+}
+
+#[test]
+fn revoking_a_token_closes_its_connections() {
+    let mut harness = Harness::new();
+    let (ana, bo, operator) =
+        (harness.scheduler("ana"), harness.scheduler("bo"), harness.connect("operator", Role::Client));
+    assert_eq!(harness.request(operator, Request::RevokeToken(TokenId(4))), Ok(Permit::Reply(Reply::Done)));
+    assert_eq!(
+        [ana, bo].map(|scheduler| harness.refusal(scheduler.session)),
+        [Some(Refusal::UnknownToken), None]
+    );
+    assert_eq!(
+        harness.subscribe("ana", Subscription::Resume(ana.instance)).err(),
+        Some(Refusal::UnknownToken)
+    );
+}
+
+#[test]
+fn a_message_out_of_turn_or_over_a_limit_closes_that_connection_alone() {
+    let mut harness = Harness::new();
+    let (bystander, _) = harness.agent("a", vec![]);
+    let (subscribed, greedy) = (harness.scheduler("ana"), harness.scheduler("ana"));
+    let offer = harness.offer(greedy, 1);
+    let too_many =
+        (0..=limits::TASKS_PER_CALL as u64).map(|number| command(greedy.task(number), "cpus:0.001"));
+    for (session, call) in [
+        (harness.connect("ana", Role::Client), Call::Subscribe(Subscription::New(framework_info()))),
+        (harness.connect("ana", Role::Scheduler), Call::Revive),
+        (subscribed.session, Call::Subscribe(Subscription::New(framework_info()))),
+        (greedy.session, Call::Accept(accept(&offer, too_many.collect()))),
+    ] {
+        harness.call(session, call);
+        assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
+    }
+    for (session, message) in [
+        (harness.connect("agent", Role::Agent), status(greedy.task(0), TaskState::Running, 1)),
+        (harness.agent("b", vec![]).0, ToMaster::Register(Box::new(registration("b")))),
+    ] {
+        harness.tell(session, message);
+        assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
+    }
+    assert_eq!((harness.refusal(bystander), harness.launches()), (None, vec![]));
+}
+
+#[test]
+fn a_name_finds_a_framework_unless_it_is_ambiguous() {
+    let mut harness = Harness::new();
+    let (ana, bo) = (harness.scheduler("ana"), harness.scheduler("bo"));
+    let operator = harness.connect("operator", Role::Client);
+    let mut find = |session, name| match harness.request(session, Request::FindFramework(of(name))) {
+        Ok(Permit::Reply(Reply::Framework(id))) => id.to_string(),
+        other => other.unwrap_err().to_string(),
+    };
+    assert_eq!(
+        [find(ana.session, "job"), find(bo.session, "job"), find(operator, "fw-2")],
+        ["fw-1", "fw-2", "fw-2"]
+    );
+    assert_eq!(find(operator, "job"), "2 frameworks are named job; give an id, such as fw-1 or fw-2");
+    assert_eq!(find(operator, "fw-3"), "there is no framework fw-3; see `tender frameworks`");
+}

@@ -1,0 +1,283 @@
+//! The bytes of every variant of every message. A line of `golden/wire-1.txt` never changes; a new variant
+//! adds one.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::agent::*;
+use super::executor::{self, FromExecutor, Outcome, ToExecutor};
+use super::request::*;
+use super::scheduler::*;
+use super::views::*;
+use super::*;
+use crate::*;
+
+const TASK: TaskId = TaskId { framework: FrameworkId(7), incarnation: 2, number: 300 };
+const AGENT: AgentId = AgentId(3);
+const TENURE: Tenure = Tenure { agent: AGENT, epoch: 4 };
+const OFFER: OfferId = OfferId { term: Term(5), number: 6 };
+const LEVEL: Level = Level { demand: DemandId(8), tasks: 9 };
+const INSTANCE: Instance = Instance { framework: FrameworkId(7), incarnation: 2 };
+const BLOB: Blob = Blob { digest: Digest([0xab; 32]), size: 10 };
+const AT: Time = Time(1_700_000_000_000_000);
+const WHILE: Duration = Duration::from_millis(1500);
+const DATA: Bytes = Bytes::from_static(b"\x00\xff");
+
+fn of<T: std::str::FromStr<Err: Debug>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+fn resources() -> Resources {
+    of("cpus:0.5;ports:[1-2];x:1")
+}
+
+fn process() -> Process {
+    Process {
+        program: "p".into(),
+        args: vec!["a".into()],
+        env: vec![("k".into(), "v".into())],
+        files: vec![ShippedFile { path: of("f"), blob: BLOB, executable: true }],
+        grace: WHILE,
+        announce_output: false,
+    }
+}
+
+fn spec() -> TaskSpec {
+    TaskSpec { id: TASK, name: Some(of("t")), resources: resources(), work: Work::Command(process()) }
+}
+
+fn status() -> Status {
+    Status {
+        task: TASK,
+        sequence: 1,
+        state: TaskState::Failed,
+        reason: Some(Reason::Exited(-1)),
+        at: AT,
+        data: DATA,
+    }
+}
+
+struct Sample {
+    line: String,
+    bytes: Vec<u8>,
+    /// Whether some bytes decode as this sample's type.
+    decode: fn(&[u8]) -> bool,
+}
+
+#[derive(Default)]
+struct Samples(Vec<Sample>);
+
+impl Samples {
+    fn add<T: Serialize + DeserializeOwned + PartialEq + Debug>(&mut self, label: &str, value: T) {
+        let bytes = codec::encode(&value);
+        assert_eq!(codec::decode::<T>(&bytes).unwrap(), value);
+        let line = format!("{label} {}", hex::encode(&bytes));
+        self.0.push(Sample { line, bytes, decode: |bytes| codec::decode::<T>(bytes).is_ok() });
+    }
+
+    /// Takes every variant of an enum, in order, and checks that none is left out.
+    fn variants<T: Serialize + DeserializeOwned + PartialEq + Debug>(&mut self, name: &str, all: Vec<T>) {
+        let beyond = codec::decode::<T>(&[all.len() as u8]).expect_err(name).to_string();
+        assert!(beyond.contains("variant index"), "{name} has a variant with no sample");
+        for (index, value) in all.into_iter().enumerate() {
+            assert_eq!(usize::from(codec::encode(&value)[0]), index, "{value:?} has moved");
+            let debug = format!("{value:?}");
+            self.add(&format!("{name}::{}", debug.split(['(', ' ']).next().unwrap()), value);
+        }
+    }
+
+    #[rustfmt::skip]
+    fn values(&mut self) {
+        let text = || "why".to_owned();
+        self.variants("Kind", vec![Kind::Cpus, Kind::Mem, Kind::Disk, Kind::Gpus, Kind::Ports, of("x")]);
+        self.variants::<Constraint>("Constraint", vec![of("a=b,c"), of("a!=b"), of("a"), of("!a")]);
+        self.variants("Filter", vec![Filter::Brief, Filter::For(WHILE)]);
+        self.variants("Output", vec![Output::Stdout, Output::Stderr]);
+        self.variants("TaskKind", vec![TaskKind::Command, TaskKind::Executor, TaskKind::Assigned(TASK)]);
+        self.variants("Work", vec![
+            Work::Command(process()), Work::Executor(process()), Work::Assigned { executor: TASK, data: DATA },
+        ]);
+        self.variants("TaskState", vec![
+            TaskState::Staging, TaskState::Running, TaskState::Finished, TaskState::Failed, TaskState::Killed,
+            TaskState::Invalid, TaskState::NeverStarted, TaskState::Lost,
+        ]);
+        self.variants("Reason", vec![
+            Reason::Exited(1), Reason::Signalled(9), Reason::CannotStart(text()), Reason::Invalid(text()),
+            Reason::Reported(text()), Reason::Wrote(Output::Stderr), Reason::KilledEarly, Reason::OfferGone,
+            Reason::NotDelivered, Reason::Overloaded, Reason::AgentLost, Reason::KeeperLost,
+            Reason::ExecutorEnded, Reason::ExecutorSilent,
+        ]);
+        self.variants("Waiting", vec![
+            Waiting::NoAgents, Waiting::UserNotServed(of("u")), Waiting::Constraints(vec![of("a")]),
+            Waiting::TooLarge { kind: Kind::Mem, needed: of("2"), largest: of("1") },
+            Waiting::NoSuchCombination(resources()), Waiting::Busy(resources()), Waiting::Declining,
+            Waiting::BackedOff(WHILE), Waiting::Suppressed,
+        ]);
+        self.variants("Refusal", vec![
+            Refusal::Version { oldest: 1, newest: 2 }, Refusal::UnknownToken, Refusal::Forbidden(text()),
+            Refusal::NotFound(text()), Refusal::Invalid(text()), Refusal::Unavailable(text()),
+            Refusal::Violation(text()), Refusal::FrameworkEnded(text()), Refusal::Superseded,
+        ]);
+    }
+
+    #[rustfmt::skip]
+    fn handshakes(&mut self) {
+        let (versions, secret) = (Versions { oldest: 1, newest: 2 }, || Secret("s".into()));
+        self.variants("Role", vec![Role::Client, Role::Agent, Role::Scheduler]);
+        self.add("Hello", Hello { versions, token: secret(), role: Role::Agent, term: Term(5) });
+        self.add("Welcome", Welcome { version: 1, term: Term(5) });
+        self.add("executor::Hello", executor::Hello { versions, executor: TASK, secret: secret() });
+        self.add("executor::Welcome", executor::Welcome::Ok(1));
+    }
+
+    #[rustfmt::skip]
+    fn agents_and_executors(&mut self) {
+        let info = AgentInfo {
+            name: of("n"), host: of("h"), total: resources(), attributes: of("a:b"), only_user: Some(of("u")),
+            sandboxes: "/s".into(),
+        };
+        self.variants("ToMaster", vec![
+            ToMaster::Holds(HeldTask {
+                id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
+                state: TaskState::Finished, sequence: 3,
+            }),
+            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info })),
+            ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
+        ]);
+        self.variants("ToAgent", vec![
+            ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec() }, ToAgent::Kill(TASK),
+            ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
+            ToAgent::Message { executor: TASK, data: DATA },
+        ]);
+        self.variants("Outcome", vec![Outcome::Finished(DATA), Outcome::Failed("why".into()), Outcome::Killed]);
+        self.variants("FromExecutor", vec![
+            FromExecutor::Subscribe(vec![TASK]), FromExecutor::Started(TASK),
+            FromExecutor::Ended(TASK, Outcome::Killed), FromExecutor::Message(DATA),
+        ]);
+        self.variants("ToExecutor", vec![
+            ToExecutor::Launch(TASK, DATA), ToExecutor::Kill(TASK), ToExecutor::Acknowledge(TASK),
+            ToExecutor::Message(DATA),
+        ]);
+    }
+
+    #[rustfmt::skip]
+    fn schedulers(&mut self) {
+        let info = FrameworkInfo {
+            name: of("f"), pool: Some(of("a/b")), user: Some(of("u")), login: of("l"), failover_timeout: WHILE,
+        };
+        let demand = Demand { tasks: 1, shape: resources(), constraints: vec![of("a")], preferred: vec![of("n")] };
+        let accept = Accept {
+            agent: AGENT, offers: vec![OFFER], tasks: vec![spec()], levels: vec![LEVEL], filter: Filter::Brief,
+        };
+        self.variants("Subscription", vec![Subscription::New(info), Subscription::Resume(INSTANCE)]);
+        self.variants("Call", vec![
+            Call::Subscribe(Subscription::Resume(INSTANCE)), Call::Declare(LEVEL.demand, demand),
+            Call::SetLevel(LEVEL), Call::Withdraw(LEVEL.demand), Call::Open, Call::Accept(accept),
+            Call::Decline { offer: OFFER, filter: Filter::Brief }, Call::Suppress, Call::Revive, Call::Kill(TASK),
+            Call::Acknowledge { task: TASK, agent: AGENT, sequence: 1 },
+            Call::Reconcile { task: TASK, tenure: TENURE }, Call::Message { executor: TASK, data: DATA },
+            Call::Finish,
+        ]);
+        self.variants("Notice", vec![
+            Notice::Subscribed(INSTANCE),
+            Notice::Offer(Offer {
+                id: OFFER, tenure: TENURE, agent_name: of("n"), host: of("h"), attributes: of("a:b"),
+                resources: resources(), cut: Some(LEVEL),
+            }),
+            Notice::Rescind(OFFER), Notice::Status { agent: AGENT, status: status() },
+            Notice::Message { executor: TASK, data: DATA },
+        ]);
+    }
+
+    #[rustfmt::skip]
+    fn requests(&mut self) {
+        let (framework, log) = (TASK.framework, Target::Log(Output::Stderr, Follow::Closely));
+        self.variants("Follow", vec![Follow::No, Follow::Yes, Follow::Closely]);
+        self.variants("Target", vec![log.clone(), Target::File(of("f"))]);
+        self.variants("Piece", vec![
+            Piece::Data { offset: 1, bytes: DATA }, Piece::End, Piece::Failed(Refusal::Superseded),
+        ]);
+        self.variants("Rights", vec![
+            Rights::Operator, Rights::User { name: of("u"), groups: vec![of("g")] }, Rights::Viewer, Rights::Agent,
+        ]);
+        self.variants("Request", vec![
+            Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true },
+            Request::Tasks { after: Some(TASK), ended_too: false, framework: Some(framework) },
+            Request::Tokens { after: None }, Request::FindFramework(of("f")), Request::Inspect(TASK),
+            Request::Why(framework), Request::KillTask(TASK), Request::KillFramework(framework),
+            Request::CreateToken { digest: BLOB.digest, rights: Rights::Viewer }, Request::RevokeToken(TokenId(1)),
+            Request::Upload(BLOB), Request::Fetch { task: TASK, blob: BLOB },
+            Request::Read { agent: AGENT, read: Read { task: TASK, target: log, from: 1 } },
+        ]);
+    }
+
+    #[rustfmt::skip]
+    fn replies(&mut self) {
+        let amounts = |text| of::<Resources>(text).quantities().clone();
+        let agent = AgentView {
+            id: AGENT, name: of("n"), host: of("h"), state: AgentState::Unreachable, total: amounts("cpus:2"),
+            used: amounts("cpus:1"), attributes: of("a:b"),
+        };
+        let framework = FrameworkView {
+            id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
+            submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"),
+        };
+        let task = TaskView {
+            id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
+            agent_name: Some(of("n")), state: TaskState::Running, reason: None, resources: amounts("cpus:1"),
+            launched: AT,
+        };
+        let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
+        let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
+        self.variants("AgentState", vec![AgentState::Active, AgentState::Reconnecting, AgentState::Unreachable]);
+        self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut]);
+        self.variants("FrameworkState", vec![
+            FrameworkState::Active, FrameworkState::Disconnected, FrameworkState::Ended(Ending::Killed),
+        ]);
+        self.variants("Reply", vec![
+            Reply::Done, Reply::Proceed, Reply::Agents(Page { rows: vec![agent], next: Some(AGENT) }),
+            Reply::Frameworks(Page { rows: vec![framework], next: None }),
+            Reply::Tasks(Page { rows: vec![task], next: None }),
+            Reply::Tokens(Page { rows: vec![TokenView { id: TokenId(1), rights: Rights::Agent, created: AT }], next: None }),
+            Reply::Framework(TASK.framework), Reply::Task(Box::new(detail)), Reply::Why(Some(Waiting::Declining)),
+            Reply::Token(TokenId(1)),
+        ]);
+        self.add("Answer::Ok", Answer::Ok(Reply::Done));
+        self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));
+    }
+}
+
+fn samples() -> Vec<Sample> {
+    let mut samples = Samples::default();
+    samples.values();
+    samples.handshakes();
+    samples.agents_and_executors();
+    samples.schedulers();
+    samples.requests();
+    samples.replies();
+    samples.0
+}
+
+#[test]
+fn the_wire_format_is_unchanged() {
+    let golden: Vec<_> = include_str!("../../golden/wire-1.txt").lines().collect();
+    let lines: Vec<_> = samples().into_iter().map(|sample| sample.line).collect();
+    let new: Vec<_> = lines.iter().map(String::as_str).filter(|line| !golden.contains(line)).collect();
+    assert!(lines == golden, "these are not in the golden file:\n{}\n", new.join("\n"));
+}
+
+#[test]
+fn a_message_that_is_cut_short_is_an_error_and_no_damage_causes_a_panic() {
+    for Sample { line, bytes, decode } in samples() {
+        for index in 0..bytes.len() {
+            assert!(!decode(&bytes[..index]), "{line} decodes from {index} bytes");
+            for byte in [0, 1, 0x7f, 0xfb, 0xfc, 0xfd, 0xfe, 0xff] {
+                decode(&[&bytes[..index], &[byte], &bytes[index + 1..]].concat());
+            }
+        }
+    }
+}
