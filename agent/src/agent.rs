@@ -1,10 +1,12 @@
 //! Starting and stopping an agent.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 use tender_protocol::io::cache::Cache;
 use tender_protocol::io::files::{self, DirLock};
 use tender_protocol::io::{Access, Clock, Inbox, InboxSender, host_name, login_name, unix};
@@ -12,7 +14,7 @@ use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
 use tender_protocol::{Name, TaskId};
 use tokio::sync::watch;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::collector::Collector;
 use crate::core::Core;
@@ -66,6 +68,10 @@ impl Agent {
         let lock = DirLock::acquire(dir)?;
         let layout = Layout::create(dir)?;
         let info = describe(&options, &layout)?;
+        warn_of_slips(&info);
+        // Each task takes three of the keeper's descriptors, and each log that is read one of the agent's.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let mut identity = Identity::load(&layout.identity())?;
         let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
@@ -80,6 +86,9 @@ impl Agent {
         );
         identity.save(&layout.identity(), access.cluster())?;
         info!("agent {} offers {}", info.name, info.total);
+        if mode == KeeperMode::Process && geteuid().is_root() {
+            warn_if_closed(&layout.sandboxes());
+        }
 
         let inbox = Inbox::default();
         let keeper = Keeper::new(layout.keeper(), mode);
@@ -139,7 +148,30 @@ fn describe(options: &Options, layout: &Layout) -> Result<AgentInfo> {
         name,
         total: detected.overridden_by(options.resources.as_deref().unwrap_or_default())?,
         attributes: options.attributes.clone(),
-        only_user: (!options.any_user && !rustix::process::geteuid().is_root()).then(login_name),
+        only_user: (!options.any_user && !geteuid().is_root()).then(login_name),
         sandboxes: layout.sandboxes().display().to_string(),
     })
+}
+
+/// What is allowed, but unlikely to be meant.
+fn warn_of_slips(info: &AgentInfo) {
+    for (kind, _) in info.total.quantities().iter() {
+        let meant = [("cpu", "cpus"), ("memory", "mem"), ("gpu", "gpus"), ("port", "ports")];
+        if let Some((slip, standard)) =
+            meant.into_iter().find(|(slip, _)| kind.name().eq_ignore_ascii_case(slip))
+        {
+            warn!("{slip} is a custom resource; what tasks usually ask for is {standard}");
+        }
+    }
+}
+
+fn warn_if_closed(sandboxes: &Path) {
+    if let Some(closed) =
+        sandboxes.ancestors().find(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & 0o001 == 0))
+    {
+        warn!(
+            "other users cannot pass through {}, so their executors cannot reach this agent",
+            closed.display()
+        );
+    }
 }

@@ -71,7 +71,7 @@ impl Collector {
             for dir in [layout.logs(task), layout.sandbox(task)] {
                 match files::remove_tree(&dir) {
                     Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                        warn!("cannot remove {}: {error}", dir.display())
+                        warn!("cannot remove {}: {error}", dir.display());
                     }
                     _ => {}
                 }

@@ -15,6 +15,7 @@ pub(crate) fn resources(dir: &Path) -> io::Result<Resources> {
     let (system, disk) = (rustix::system::sysinfo(), rustix::fs::statvfs(dir)?);
 
     let cpus = Amount::whole(rustix::thread::sched_getaffinity(None)?.count().into());
+    #[allow(clippy::unnecessary_cast, reason = "it has 32 bits on some machines")]
     let memory = (system.totalram as u64).saturating_mul(system.mem_unit.into());
     let memory = cgroups.memory_bytes().map_or(memory, |limit| limit.min(memory));
     Ok(Resources::default()

@@ -90,7 +90,7 @@ impl Driver {
     }
 
     pub(crate) async fn stop(self) {
-        self.keeper.detach().await;
+        self.keeper.detach(self.shared.live.len()).await;
     }
 
     fn handle(&mut self, event: Event) {
@@ -133,15 +133,17 @@ impl Driver {
                     self.handle(Event::FromExecutor(executor, first));
                 }
             }
-            Input::FromExecutor(executor, connection, message) => {
-                if self.is_current(executor, connection) {
-                    self.handle(Event::FromExecutor(executor, message));
-                }
-            }
-            Input::ExecutorDisconnected(executor, connection) => {
+            // A second subscription is out of turn.
+            Input::FromExecutor(executor, connection, FromExecutor::Subscribe(_))
+            | Input::ExecutorDisconnected(executor, connection) => {
                 if self.is_current(executor, connection) {
                     self.executors.remove(&executor);
                     self.handle(Event::ExecutorDisconnected(executor));
+                }
+            }
+            Input::FromExecutor(executor, connection, message) => {
+                if self.is_current(executor, connection) {
+                    self.handle(Event::FromExecutor(executor, message));
                 }
             }
         }
@@ -155,8 +157,8 @@ impl Driver {
     async fn flush(&mut self) {
         let records = self.core.take_records();
         let mut has_failed = false;
-        // On a full disk the agent stands still rather than promise what it could forget. Tasks run on, and
-        // the collector makes room.
+        // Once a full disk has used up the journal's reserve, the agent stands still rather than promise what
+        // it could forget. Tasks run on.
         while !records.is_empty()
             && let Err(error) = self.journal.append(&records, self.core.book())
         {
@@ -170,7 +172,11 @@ impl Driver {
 
     fn carry_out(&mut self, effect: Effect) {
         match effect {
-            Effect::ToMaster(message) => self.master.iter().for_each(|master| master.outbox.send(&message)),
+            Effect::ToMaster(message) => {
+                if let Some(master) = &self.master {
+                    master.outbox.send(&message);
+                }
+            }
             Effect::Began(task) => drop(self.shared.live.insert(task, watch::Sender::new(()))),
             Effect::Ended(task) => {
                 self.shared.live.remove(&task);
@@ -185,12 +191,18 @@ impl Driver {
             }
             Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
             Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
-            Effect::KillOrphan(pid) => keeper::kill_orphan(pid),
+            Effect::KillOrphans(tasks) => {
+                keeper::kill_orphans(tasks.into_iter().map(|task| self.shared.layout.sandbox(task)));
+            }
             Effect::ToExecutor(executor, message) => {
-                self.executors.get(&executor).iter().for_each(|link| link.outbox.send(&message))
+                if let Some(link) = self.executors.get(&executor) {
+                    link.outbox.send(&message);
+                }
             }
             Effect::Throttle(executor, throttled) => {
-                self.executors.get(&executor).iter().for_each(|link| link.throttle(throttled))
+                if let Some(link) = self.executors.get(&executor) {
+                    link.throttle(throttled);
+                }
             }
         }
     }

@@ -8,6 +8,7 @@ use crate::agent::Shared;
 use crate::core::Launch;
 use crate::keeper::{Placed, Spawn};
 
+pub(crate) const SANDBOX_VARIABLE: &str = "TENDER_SANDBOX";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// A task that holds more ports knows them from its offer.
 const NAMED_PORTS: usize = 1024;
@@ -28,7 +29,7 @@ pub(crate) fn spawn_order(launch: Launch, sources: Vec<PathBuf>, shared: &Shared
             .map(|(index, port)| (format!("PORT{index}"), port.to_string())),
     );
     env.push((TASK_VARIABLE.into(), task.to_string()));
-    env.push(("TENDER_SANDBOX".into(), sandbox.display().to_string()));
+    env.push((SANDBOX_VARIABLE.into(), sandbox.display().to_string()));
     if is_executor {
         env.push((SOCKET_VARIABLE.into(), shared.layout.executor_socket().display().to_string()));
         env.push((SECRET_VARIABLE.into(), shared.executor_secret(task).0));

@@ -62,7 +62,7 @@ async fn serve(
     let (outbox, (throttled, mut is_throttled)) = (Outbox::new(limits::BACKLOG_BYTES), watch::channel(false));
     let mut dropped = throttled.subscribe();
     let link = ExecutorLink { id, outbox: outbox.clone(), throttled };
-    shared.inbox.send_sized(Input::ExecutorConnected(executor, link, subscribe), reader.last_size()).await;
+    shared.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
 
     let read_messages = async {
         while is_throttled.wait_for(|throttled| !throttled).await.is_ok() {
@@ -71,14 +71,13 @@ async fn serve(
             if let Some(outbox) = uplink {
                 outbox.relieved().await;
             }
-            match reader.read().await {
-                Ok(FromExecutor::Subscribe(_)) | Err(_) => break,
-                Ok(message) => {
-                    shared
-                        .inbox
-                        .send_sized(Input::FromExecutor(executor, id, message), reader.last_size())
-                        .await
-                }
+            if shared
+                .inbox
+                .forward(&mut reader, |message| Input::FromExecutor(executor, id, message))
+                .await
+                .is_err()
+            {
+                break;
             }
         }
     };

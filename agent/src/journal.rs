@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::FallocateFlags;
 use tender_protocol::codec;
 use tender_protocol::io::files;
 use tracing::warn;
@@ -21,6 +22,8 @@ const FORMAT: u32 = 1;
 const MAGIC: &str = "tender-journal";
 /// The journal is rewritten once it has doubled and grown by this much.
 const SLACK_BYTES: u64 = 4 << 20;
+/// How much disk space is claimed ahead of the end, so that the agent works on while a task fills the disk.
+const RESERVE_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Journal {
     path: PathBuf,
@@ -28,6 +31,7 @@ pub(crate) struct Journal {
     file: File,
     length: u64,
     compact_at: u64,
+    reserve_at: u64,
 }
 
 impl Journal {
@@ -50,14 +54,23 @@ impl Journal {
         book.snapshot().for_each(|record| encode(&record, &mut content));
         let file = files::write_private(&path, &content)?;
         let length = content.len() as u64;
-        Ok(Journal { path, boot_id, file, length, compact_at: 2 * length + SLACK_BYTES })
+        Ok(Journal { path, boot_id, file, length, compact_at: 2 * length + SLACK_BYTES, reserve_at: 0 })
     }
 
     /// Writes the records that have led to `book`. After an error, the same call can be made again.
     pub(crate) fn append(&mut self, records: &[Record], book: &Book) -> io::Result<()> {
         if self.length >= self.compact_at {
-            *self = Self::create(self.path.clone(), self.boot_id.clone(), book)?;
-            return Ok(());
+            match Self::create(self.path.clone(), self.boot_id.clone(), book) {
+                Ok(compacted) => {
+                    *self = compacted;
+                    return Ok(());
+                }
+                Err(_) => self.compact_at += RESERVE_BYTES / 8,
+            }
+        }
+        if self.length >= self.reserve_at {
+            let _ = rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, self.length, RESERVE_BYTES);
+            self.reserve_at = self.length + RESERVE_BYTES / 8;
         }
         let mut content = Vec::new();
         records.iter().for_each(|record| encode(record, &mut content));

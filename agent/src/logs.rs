@@ -28,7 +28,7 @@ pub(crate) struct LogWriter {
     dir: PathBuf,
     output: Output,
     segment_bytes: u64,
-    /// For this long after the first write, nothing is deleted.
+    /// For this long after the first write, nothing is deleted unless a reader has been seen.
     head_start: Duration,
     first_write: Option<Instant>,
     offset: u64,
@@ -47,18 +47,27 @@ impl LogWriter {
     /// Deletes the oldest segment if the next write would start one too many. It is cancel-safe.
     pub(crate) async fn make_room(&mut self) {
         while self.open.is_none() && self.starts.len() >= SEGMENTS {
-            let oldest = segment_path(&self.dir, self.output, self.starts[0]);
-            let file = File::open(&oldest);
-            let is_being_read =
-                file.as_ref().is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)));
-            if is_being_read || self.first_write.is_some_and(|first| first.elapsed() < self.head_start) {
-                drop(file);
+            if self.starts.iter().any(|&start| self.is_being_read(start)) {
+                self.head_start = Duration::ZERO;
+            }
+            let oldest = self.starts[0];
+            if self.is_being_read(oldest)
+                || self.first_write.is_some_and(|first| first.elapsed() < self.head_start)
+            {
                 sleep(Duration::from_millis(10)).await;
             } else {
-                let _ = std::fs::remove_file(oldest);
+                let _ = std::fs::remove_file(segment_path(&self.dir, self.output, oldest));
                 self.starts.pop_front();
             }
         }
+    }
+
+    fn is_being_read(&self, start: u64) -> bool {
+        let segment = File::open(segment_path(&self.dir, self.output, start));
+        // Closing is not enough to unlock: a child that is being spawned shares the descriptor for a moment.
+        segment.is_ok_and(|file| {
+            matches!(file.try_lock().map(|()| file.unlock()), Err(TryLockError::WouldBlock))
+        })
     }
 
     /// What cannot be written, on a full disk say, is dropped and leaves a gap. The task goes on.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
-use tender_protocol::{Attributes, Name, Resources};
+use tender_protocol::{Attributes, Name, Resources, program};
 
 /// How an agent is set up, apart from its folder and its access. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct Options {
     pub attributes: Attributes,
 
     /// A variable for every task's environment; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = tender_protocol::program::variable)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]
     pub env: Vec<(String, String)>,
 
     /// How others reach this machine [default: the address from which it reaches the master]
@@ -40,11 +40,11 @@ pub struct Options {
     pub keep_for: Duration,
 
     /// Remove those sooner while less than this much of the disk is free
-    #[arg(long, value_name = "SIZE", default_value = "2GiB")]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = program::size)]
     pub keep_free: ByteSize,
 
     /// How much of each task's standard output to keep, and as much of its standard error
-    #[arg(long, value_name = "SIZE", default_value = "64MiB")]
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = program::size)]
     pub keep_output: ByteSize,
 }
 

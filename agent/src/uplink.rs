@@ -61,12 +61,12 @@ async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: 
     let Control { send, mut receive } = control;
     let read_messages = async {
         loop {
-            match receive.read().await {
-                Ok(message) => {
-                    *has_joined |= matches!(message, ToAgent::Registered(_));
-                    shared.inbox.send_sized(Input::FromMaster(message), receive.last_size()).await;
-                }
-                Err(error) => return error,
+            let input = |message| {
+                *has_joined |= matches!(message, ToAgent::Registered(_));
+                Input::FromMaster(message)
+            };
+            if let Err(error) = shared.inbox.forward(&mut receive, input).await {
+                return error;
             }
         }
     };

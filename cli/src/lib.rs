@@ -12,7 +12,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Parser, Subcommand};
 use tender_protocol::{Name, TaskId, program};
 use tender_sdk::Access;
@@ -114,6 +114,9 @@ pub fn main() -> ExitCode {
 async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
     let access = || arguments.access.as_ref().map_or_else(Access::discover, Access::load);
     match arguments.command {
+        Command::Run(options) if options.local && arguments.access.is_some() => {
+            bail!("--local starts a cluster of its own; leave out --access")
+        }
         Command::Run(options) => run::run(options, access).await,
         Command::Dev(options) => dev::run(options).await,
         Command::Operator(command) => {

@@ -105,7 +105,7 @@ impl Driver<'_> {
                 Effect::Close(session, refusal) => peers.refuse(session, &refusal),
                 // Either receiver is gone only if it no longer cares.
                 Effect::Answer(id, answer) => {
-                    drop(self.answers.remove(&id).map(|sender| sender.send(answer)))
+                    drop(self.answers.remove(&id).map(|sender| sender.send(answer)));
                 }
                 Effect::Store(command, waiter) => drop(self.proposals.send((command, waiter))),
             }

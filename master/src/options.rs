@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
-use tender_protocol::limits;
+use tender_protocol::{limits, program};
 
 /// How a master is set up, apart from its folder. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
@@ -34,7 +34,7 @@ pub struct Options {
     pub offer_timeout: Duration,
 
     /// How much disk space each user's shipped files may take
-    #[arg(long, value_name = "SIZE", default_value = "16GiB")]
+    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = program::size)]
     pub file_quota: ByteSize,
 }
 

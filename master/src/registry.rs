@@ -92,6 +92,11 @@ impl Registry {
         self.agents_by_name.get(name).copied()
     }
 
+    /// Whether there is, or ever was, such a framework.
+    pub(crate) fn has_issued(&self, id: FrameworkId) -> bool {
+        (1..=self.last_framework).contains(&id.0)
+    }
+
     pub(crate) fn tenure(&self, agent: AgentId) -> Tenure {
         Tenure { agent, epoch: self.agents[&agent].epoch }
     }
@@ -129,9 +134,13 @@ impl Registry {
         Ok(Change::TokenCreated(id))
     }
 
-    /// The agent that would give way to one with this key and name. Only a lost one does.
-    pub(crate) fn agent_in_the_way(&self, key: &Digest, name: &Name) -> Result<Option<AgentId>, Refusal> {
-        match self.agent_named(name).filter(|&holder| self.agent_with(key) != Some(holder)) {
+    /// The agent that would give way to one that claims this name. Only a lost one does.
+    pub(crate) fn agent_in_the_way(
+        &self,
+        claimant: Option<AgentId>,
+        name: &Name,
+    ) -> Result<Option<AgentId>, Refusal> {
+        match self.agent_named(name).filter(|&holder| claimant != Some(holder)) {
             Some(holder) if !self.agents[&holder].lost => Err(Refusal::Unavailable(format!(
                 "the name {name} belongs to the agent {holder} until that is unreachable; wait, or give another --name"
             ))),
@@ -140,8 +149,8 @@ impl Registry {
     }
 
     fn admit_agent(&mut self, key: Digest, info: AgentInfo, forgetful: bool) -> Result<Change, Refusal> {
-        let replaced = self.agent_in_the_way(&key, &info.name)?;
         let known = self.agent_with(&key);
+        let replaced = self.agent_in_the_way(known, &info.name)?;
         if known.or(replaced).is_none() && self.agents.len() >= limits::AGENTS {
             return Err(Refusal::Invalid(format!("a cluster can have at most {} agents", limits::AGENTS)));
         }

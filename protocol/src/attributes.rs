@@ -98,7 +98,7 @@ impl Constraint {
         }
     }
 
-    pub(crate) fn values(&self) -> &[Name] {
+    fn values(&self) -> &[Name] {
         match self {
             Self::Is(_, values) | Self::IsNot(_, values) => values,
             Self::Has(_) | Self::Lacks(_) => &[],

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Constraint, Invalid, Kind, Name, Resources, User, invalid, limits};
+use crate::{Amount, Constraint, Invalid, Kind, Name, Resources, User, codec, invalid, limits};
 
 /// So many tasks of one shape, which a framework has yet to launch.
 ///
@@ -20,13 +20,13 @@ pub struct Demand {
 
 impl Demand {
     pub fn check(&self) -> Result<(), Invalid> {
-        let most = limits::ATTRIBUTES;
         if self.shape.is_empty() {
             Err(invalid!("a task must ask for some resource"))
-        } else if self.constraints.len() > most || self.constraints.iter().any(|c| c.values().len() > most) {
-            Err(invalid!("there can be at most {most} constraints, of {most} values each"))
-        } else if self.preferred.len() > limits::PREFERRED_AGENTS {
-            Err(invalid!("at most {} agents can be preferred", limits::PREFERRED_AGENTS))
+        } else if codec::encoded_len(self) > limits::DEMAND_BYTES {
+            Err(invalid!(
+                "a demand with its constraints and preferred agents is over {} bytes",
+                limits::DEMAND_BYTES
+            ))
         } else {
             self.shape.check()
         }
@@ -55,7 +55,7 @@ pub enum Filter {
 pub enum Waiting {
     /// No agent is connected.
     NoAgents,
-    /// Every agent runs only other users' tasks.
+    /// Every agent that qualifies runs only other users' tasks.
     UserNotServed(User),
     /// No agent meets all of these constraints.
     Constraints(Vec<Constraint>),
@@ -72,7 +72,7 @@ pub enum Waiting {
     NoSuchCombination(Resources),
     /// An agent could hold this shape, once other tasks end.
     Busy(Resources),
-    /// The framework has declined the room that there is.
+    /// The framework has declined the room that there is, or has reached a limit on tasks there.
     Declining,
     /// The framework let offers expire, and gets none for this much longer.
     BackedOff(Duration),
@@ -92,7 +92,10 @@ impl fmt::Display for Waiting {
         match self {
             Self::NoAgents => write!(f, "no agent is connected"),
             Self::UserNotServed(user) => {
-                write!(f, "no agent runs tasks for the user {user}; one that is not root needs --any-user")
+                write!(
+                    f,
+                    "no suitable agent runs tasks for the user {user}; one that is not root needs --any-user"
+                )
             }
             Self::Constraints(constraints) => {
                 let list: Vec<_> = constraints.iter().map(Constraint::to_string).collect();
@@ -104,7 +107,9 @@ impl fmt::Display for Waiting {
             Self::NoSuchCombination(shape) => write!(f, "no agent has all of {shape}"),
             Self::Busy(shape) if shape.is_empty() => write!(f, "the cluster is full"),
             Self::Busy(shape) => write!(f, "no agent has {shape} free until other tasks end"),
-            Self::Declining => write!(f, "the framework has declined the agents that have room"),
+            Self::Declining => {
+                write!(f, "the agents with room were just declined, or hold as many of its tasks as they may")
+            }
             Self::BackedOff(left) => {
                 write!(f, "the framework let offers expire, and gets none for {}s", left.as_secs() + 1)
             }

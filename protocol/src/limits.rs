@@ -31,10 +31,12 @@ pub const AMOUNT: u64 = 10_000_000_000;
 pub const WEIGHT: u64 = 1_000_000;
 /// Custom resources in one list.
 pub const CUSTOM_RESOURCES: usize = 32;
-/// An agent's attributes, a demand's constraints, a constraint's values, and a user's groups.
+/// Attributes of one agent.
 pub const ATTRIBUTES: usize = 64;
-/// Preferred agents in one demand.
-pub const PREFERRED_AGENTS: usize = 64;
+/// Groups of one user.
+pub const GROUPS: usize = 64;
+/// One encoded demand, with its constraints and preferred agents.
+pub const DEMAND_BYTES: usize = 8 * KIB;
 /// Demands of one framework.
 pub const DEMANDS: usize = 256;
 /// How long a filter or a failover timeout may be. Longer ones are shortened.
@@ -44,9 +46,10 @@ pub const LONGEST_GRACE: Duration = Duration::from_secs(3600);
 
 /// Tasks in one call, and so in one offer; also the offers in one call.
 pub const TASKS_PER_CALL: usize = 1024;
-/// Tasks on one agent that are live or whose end is not yet acknowledged.
+/// Tasks on one agent that are live or whose end is not yet acknowledged. No framework may have more of
+/// them than it leaves room for others.
 pub const TASKS_PER_AGENT: usize = 20_000;
-/// The same for one framework.
+/// Such tasks of one framework, on all agents.
 pub const TASKS_PER_FRAMEWORK: usize = 1_000_000;
 /// A task's program, arguments, environment and file names together.
 pub const COMMAND_BYTES: usize = MIB;
@@ -59,6 +62,8 @@ pub const FILES_PER_TASK: usize = 1024;
 
 /// Live frameworks in a cluster.
 pub const FRAMEWORKS: usize = 100_000;
+/// Live frameworks of one user.
+pub const FRAMEWORKS_PER_USER: usize = 10_000;
 /// Agents in a cluster, unreachable ones included.
 pub const AGENTS: usize = 200_000;
 /// Ended tasks that the master remembers.
@@ -70,12 +75,16 @@ pub const PAGE_ROWS: usize = 256;
 
 /// Connections that have shown a token.
 pub const CONNECTIONS: usize = AGENTS + FRAMEWORKS;
+/// Connections with one user's or viewer's token.
+pub const CONNECTIONS_PER_TOKEN: usize = 1024;
 /// Requests and transfers that one connection may have open.
 pub const STREAMS: u32 = 512;
 /// Connections that have not yet shown a token.
 pub const STRANGERS: usize = 1024;
 /// How long a peer may take to introduce itself, or to send a request on a stream that it opened.
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
+/// How long an agent or a scheduler may then take to register.
+pub const REGISTRATION: Duration = Duration::from_secs(60);
 
 const _: () = assert!(COMMAND_BYTES + DATA_BYTES < FRAME_BYTES, "any one task fits in a frame");
 const _: () = assert!(4 * FRAME_BYTES <= BACKLOG_BYTES, "a few large messages do not drop a peer");

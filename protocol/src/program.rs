@@ -4,10 +4,13 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use bytesize::ByteSize;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::Kind;
 
 /// Logs to standard error. `TENDER_LOG` overrides the level, as in `debug` or `info,quinn=trace`.
 pub fn log_to_stderr(level: LevelFilter) {
@@ -22,6 +25,12 @@ pub fn log_to_stderr(level: LevelFilter) {
 pub fn variable(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
     pair.map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+/// Parses a flag's size, which as in a list of resources is in MiB unless it has a unit.
+pub fn size(text: &str) -> Result<ByteSize, &'static str> {
+    let mib = Kind::Disk.parse_amount(text).map_err(|_| "write a size, as in 512 (MiB) or 8GiB")?;
+    Ok(ByteSize((mib.as_f64() * f64::from(1 << 20)) as u64))
 }
 
 /// Starts to listen for SIGHUP, SIGINT and SIGTERM now. The future gives the number of the first to arrive.

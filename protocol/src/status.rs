@@ -101,11 +101,11 @@ pub enum Reason {
     OfferGone,
     /// A connection broke while the launch was on its way.
     NotDelivered,
-    /// A limit on tasks or bytes in flight was reached.
+    /// A limit on tasks or bytes in flight was reached. Let others end before launching it again.
     Overloaded,
     /// The agent was unreachable for too long, or its machine restarted.
     AgentLost,
-    /// The process that watches the agent's tasks died.
+    /// The process that watches the agent's tasks died or was stopped.
     KeeperLost,
     /// The task's executor ended.
     ExecutorEnded,
@@ -138,7 +138,7 @@ impl fmt::Display for Reason {
             Self::NotDelivered => f.write_str("a connection broke before the launch arrived"),
             Self::Overloaded => f.write_str("too many tasks or too much data are in flight"),
             Self::AgentLost => f.write_str("its agent was lost"),
-            Self::KeeperLost => f.write_str("its agent's keeper process died"),
+            Self::KeeperLost => f.write_str("its agent's keeper process ended"),
             Self::ExecutorEnded => f.write_str("its executor ended"),
             Self::ExecutorSilent => f.write_str("the executor did not connect to its agent"),
         }

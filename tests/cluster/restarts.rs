@@ -72,13 +72,36 @@ fn work_moves_off_a_silent_agent_and_is_killed_there_when_it_returns() {
 
 #[test]
 fn a_dead_keeper_leaves_lost_tasks_and_no_processes() {
-    let (scratch, _daemons) = Scratch::with_cluster();
-    let job = scratch.sleepers("job", "");
-    until(|| (scratch.alive("job"), scratch.column("tasks", "state")), (1, vec!["running".to_owned()]));
-    kill_process(scratch.keepers()[0], Signal::KILL).unwrap();
-    job.fails("was lost: its agent's keeper process died");
-    until(|| scratch.alive("job"), 0);
+    let (scratch, [_master, mut agent]) = Scratch::with_cluster();
+    for agent_dies_too in [false, true] {
+        let job = scratch.sleepers("job", "");
+        until(|| (scratch.alive("job"), scratch.column("tasks", "state")), (1, vec!["running".to_owned()]));
+        if agent_dies_too {
+            agent.signal(Signal::KILL);
+        }
+        kill_process(scratch.keepers()[0], Signal::KILL).unwrap();
+        if agent_dies_too {
+            drop(agent);
+            agent = scratch.agent("a1", "");
+        }
+        job.fails("was lost: its agent's keeper process ended");
+        until(|| scratch.alive("job"), 0);
+    }
     scratch.ok("tender run -- true");
+}
+
+#[test]
+fn a_followed_log_goes_on_across_restarts() {
+    let (scratch, daemons) = Scratch::with_cluster();
+    let _job = scratch
+        .spawn(scratch.script("--quiet", "echo one; until [ -e $S/go ]; do sleep 0.02; done; echo two"));
+    until(|| scratch.column("tasks", "state"), ["running"]);
+    let follower = scratch.start("tender logs -f fw-1.1.0");
+    until(|| follower.stdout(), "one\n");
+    drop(daemons);
+    let _daemons = [scratch.master(""), scratch.agent("a1", "")];
+    scratch.write("go", "");
+    assert_eq!(follower.succeeds(), "one\ntwo\n");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::harness::{PROGRAMS, Scratch};
+use crate::harness::{PROGRAMS, Scratch, until};
 
 const NOBODY: u32 = 65534;
 
@@ -16,7 +16,7 @@ fn a_root_agent_runs_each_task_as_its_user_and_keeps_users_apart() {
     scratch.write("data", "shipped\n");
     scratch.spawn(scratch.script("", "echo private > secret")).succeeds();
 
-    let script = "id -un; id -G; echo more >> data; cat data
+    let script = "id -un > /dev/stdout; id -G; echo more >> data; cat data
         for file in ../fw-1.1.0/secret ../../identity.toml ../../journal $S/master/agent-access.toml; do
             if cat $file 2> /dev/null; then exit 1; fi
         done";
@@ -45,10 +45,41 @@ fn an_agent_that_is_not_root_serves_only_its_own_user_unless_told_otherwise() {
 
     let (own_only, of_root) = (agent(""), scratch.start("tender run -- id -un"));
     assert_eq!(scratch.ok("tender run --user nobody -- id -un"), "nobody\n");
-    of_root.await_log("no agent runs tasks for the user root");
+    of_root.await_log("no suitable agent runs tasks for the user root");
     drop(own_only);
     let _agent = agent("--any-user");
     assert_eq!(of_root.succeeds(), "nobody\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_agent_recovers_from_a_task_that_fills_its_disk() {
+    struct Mount(std::path::PathBuf);
+    impl Drop for Mount {
+        fn drop(&mut self) {
+            let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+        }
+    }
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("a1")).unwrap();
+    let disk = Mount(scratch.path("a1"));
+    assert!(
+        Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "size=4m", "tmpfs"])
+            .arg(&disk.0)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let _daemons = [scratch.master(""), scratch.agent("a1", "--keep-for 100ms")];
+
+    let filler =
+        scratch.spawn(scratch.script("--quiet", "cat /dev/zero > big; echo full > $S/full; exec sleep 600"));
+    until(|| scratch.read("full"), "full\n");
+    scratch.ok("tender run --count 100 -- true");
+    scratch.ok("tender kill fw-1.1.0");
+    filler.fails("was killed");
+    until(|| scratch.path("a1/sandboxes/fw-1.1.0").exists(), false);
 }
 
 struct Namespace(String);

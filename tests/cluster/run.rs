@@ -4,7 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Scratch, is_running, until};
 
@@ -19,13 +19,13 @@ fn a_local_run_ships_files_and_folders_and_leaves_nothing() {
     let scratch = Scratch::new();
     scratch.write("data/deep/my notes.txt", "tender\n".repeat(100_000));
     scratch.write(
-        "job.sh",
+        "test",
         "#!/bin/sh\nwc -c < 'data/deep/my notes.txt'; echo spoilt > 'data/deep/my notes.txt'; chmod 500 data",
     );
-    std::fs::set_permissions(scratch.path("job.sh"), PermissionsExt::from_mode(0o700)).unwrap();
+    std::fs::set_permissions(scratch.path("test"), PermissionsExt::from_mode(0o700)).unwrap();
 
     assert_eq!(
-        scratch.ok("tender run --local --count 5 --file data/ --file job.sh -- job.sh"),
+        scratch.ok("tender run --local --count 5 --file data/ --file test -- test"),
         "700000\n".repeat(5)
     );
     let left =
@@ -102,6 +102,11 @@ fn a_failure_is_named_and_becomes_the_exit_status() {
         "\"no-such-program\" is neither in the sandbox nor",
     );
     scratch.fails("tender run --file text -- ./text", "is it executable?");
+    scratch.write("crlf", "#!/bin/sh\r\n");
+    std::fs::set_permissions(scratch.path("crlf"), PermissionsExt::from_mode(0o700)).unwrap();
+    scratch.fails("tender run --file crlf -- crlf", "ends in CRLF");
+    scratch.fails("tender run -- ./crlf", "or be shipped");
+    scratch.fails("tender run --quiet -- false", "see `tender logs fw-");
     scratch.fails("tender run --file absent -- true", "cannot ship absent");
     scratch.fails("tender run --file text --file text -- true", "two files are named \"text\"");
     scratch.fails("tender run --cpus 0 --mem 0 -- true", "must ask for some resource");
@@ -156,6 +161,46 @@ fn ctrl_c_kills_the_tasks_and_hands_the_room_to_the_next() {
     first.signal(Signal::INT);
     assert_eq!(first.exit_code(), 130);
     until(|| [scratch.alive("a"), scratch.alive("b")], [0, 3]);
+}
+
+#[test]
+fn ctrl_c_prints_the_tasks_last_words_and_works_while_the_output_is_not_read() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let mut job = scratch.spawn(
+        scratch.script("--grace 1h", "trap 'echo bye; exit' TERM; echo hi; while :; do sleep 0.05; done"),
+    );
+    until(|| job.stdout(), "hi\n");
+    job.signal(Signal::INT);
+    assert_eq!((job.exit_code(), job.stdout()), (130, "hi\nbye\n".into()));
+
+    let (_unread, pipe) = std::io::pipe().unwrap();
+    let mut command = scratch
+        .script("--count 2 --grace 0s", "seq 1000000 >&2; [ $TENDER_TASK_INDEX = 1 ] && exec sleep 600");
+    let mut job = command.stderr(pipe).spawn().unwrap();
+    until(|| scratch.column("tasks --all", "state").contains(&"failed".into()), true);
+    kill_process(Pid::from_child(&job), Signal::INT).unwrap();
+    until(|| job.try_wait().unwrap().map(|status| status.code()), Some(Some(130)));
+    until(|| scratch.column("agents", "used"), ["{}"]);
+}
+
+#[test]
+fn output_that_cannot_be_read_in_full_fails_the_job() {
+    let scratch = Scratch::new();
+    let (_master, agent) = (scratch.master("--agent-timeout 3s"), scratch.agent("a1", ""));
+    let mut job = scratch
+        .command("tender run -- seq 4000000")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    until(|| scratch.column("tasks --all", "state"), ["finished"]);
+    drop(agent);
+    std::io::copy(&mut job.stdout.take().unwrap(), &mut std::io::sink()).unwrap();
+    let output = job.wait_with_output().unwrap();
+    assert!(
+        !output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("streams are incomplete")
+    );
 }
 
 #[test]

@@ -23,7 +23,7 @@ async fn main() -> Result<()> {
                     offer.accept(tasks);
                 }
                 Event::Status(status) if status.state.is_terminal() => {
-                    ensure!(status.state == TaskState::Finished, "{status:?}");
+                    ensure!(status.state == TaskState::Finished, "{status}");
                     left -= 1;
                 }
                 _ => {}

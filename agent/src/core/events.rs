@@ -35,8 +35,8 @@ pub(crate) enum Effect {
     Kill(TaskId),
     /// The keeper need not remember this task's end any longer.
     Forget(TaskId),
-    /// Kill a process group whose keeper has died.
-    KillOrphan(i32),
+    /// Kill what is left of tasks whose keeper has died.
+    KillOrphans(Vec<TaskId>),
     ToExecutor(TaskId, ToExecutor),
     /// Stop reading from an executor, or start again.
     Throttle(TaskId, bool),

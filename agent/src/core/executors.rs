@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Executor {
-    link: Link,
+    presence: Presence,
     /// Its live tasks.
     pub(super) tasks: BTreeSet<TaskId>,
     /// What it gets when it connects.
@@ -25,13 +25,14 @@ pub(super) struct Executor {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Link {
+enum Presence {
     #[default]
     NotStarted,
     Awaited {
         until: Time,
     },
     Connected,
+    /// It is being killed, whatever it does now.
     GivenUp,
 }
 
@@ -44,7 +45,7 @@ impl Core {
 
     pub(super) fn send_to_executor(&mut self, id: TaskId, message: ToExecutor) -> Result<(), Reason> {
         let executor = self.executors.get_mut(&id).ok_or(Reason::ExecutorEnded)?;
-        if executor.link == Link::Connected {
+        if executor.presence == Presence::Connected {
             self.effects.push(Effect::ToExecutor(id, message));
             return Ok(());
         }
@@ -59,7 +60,7 @@ impl Core {
 
     pub(super) fn kill_assigned(&mut self, id: TaskId, executor_id: TaskId) {
         let Some(executor) = self.executors.get_mut(&executor_id) else { return };
-        if executor.link == Link::Connected {
+        if executor.presence == Presence::Connected {
             self.effects.push(Effect::ToExecutor(executor_id, ToExecutor::Kill(id)));
         } else if let Some(index) = executor.queue.iter().position(|message| launched_by(message) == Some(id))
         {
@@ -107,7 +108,9 @@ impl Core {
     }
 
     fn executor_subscribed(&mut self, id: TaskId, held: &BTreeSet<TaskId>) {
-        self.set_link(id, Link::Connected);
+        if self.set_presence(id, Presence::Connected) == Some(Presence::GivenUp) {
+            return;
+        }
         let Some(executor) = self.executors.get_mut(&id) else { return };
         let queue = std::mem::take(&mut executor.queue);
         (executor.queued_bytes, executor.throttled) = (0, false);
@@ -128,17 +131,17 @@ impl Core {
 
     /// Starts the clock if the process that has started is an executor.
     pub(super) fn expect_executor(&mut self, id: TaskId) {
-        if self.executors.get(&id).is_some_and(|executor| executor.link == Link::NotStarted) {
+        if self.executors.get(&id).is_some_and(|executor| executor.presence == Presence::NotStarted) {
             self.await_executor(id);
         }
     }
 
     pub(super) fn await_executor(&mut self, id: TaskId) {
-        self.set_link(id, Link::Awaited { until: self.now + PATIENCE });
+        self.set_presence(id, Presence::Awaited { until: self.now + PATIENCE });
     }
 
     pub(super) fn give_up_executor(&mut self, id: TaskId) {
-        self.set_link(id, Link::GivenUp);
+        self.set_presence(id, Presence::GivenUp);
         self.kill(id);
     }
 
@@ -149,7 +152,7 @@ impl Core {
         state: TaskState,
         reason: Reason,
     ) -> (TaskState, Reason) {
-        let was_silent = self.set_link(id, Link::GivenUp) == Some(Link::GivenUp);
+        let was_silent = self.set_presence(id, Presence::GivenUp) == Some(Presence::GivenUp);
         let Some(executor) = self.executors.remove(&id) else { return (state, reason) };
         let (state, reason) =
             if was_silent { (TaskState::Failed, Reason::ExecutorSilent) } else { (state, reason) };
@@ -183,13 +186,17 @@ impl Core {
         self.book.get(task).is_some_and(|task| task.held.state == TaskState::Staging)
     }
 
-    /// The only way in which a link changes, so that `absences` stays in step. Returns the old one.
-    fn set_link(&mut self, id: TaskId, link: Link) -> Option<Link> {
-        let old = std::mem::replace(&mut self.executors.get_mut(&id)?.link, link);
-        if let Link::Awaited { until } = old {
+    /// The only way in which a presence changes, so that `absences` stays in step. Returns the old one.
+    fn set_presence(&mut self, id: TaskId, presence: Presence) -> Option<Presence> {
+        let slot = &mut self.executors.get_mut(&id)?.presence;
+        if *slot == Presence::GivenUp {
+            return Some(Presence::GivenUp);
+        }
+        let old = std::mem::replace(slot, presence);
+        if let Presence::Awaited { until } = old {
             self.absences.remove(&(until, id));
         }
-        if let Link::Awaited { until } = link {
+        if let Presence::Awaited { until } = presence {
             self.absences.insert((until, id));
         }
         Some(old)

@@ -23,7 +23,7 @@ use tender_protocol::{
 pub(crate) use book::{Book, Record};
 pub(crate) use events::{Effect, Event, Launch};
 use executors::Executor;
-use processes::Stage;
+
 #[cfg(test)]
 pub(crate) use tests::every_record;
 
@@ -33,8 +33,8 @@ pub(crate) struct Core {
     now: Time,
     /// Whether the master has accepted the present connection.
     registered: bool,
-    /// The live tasks that are, or will be, processes.
-    processes: BTreeMap<TaskId, Stage>,
+    /// The tasks that wait for their files.
+    fetching: BTreeMap<TaskId, Box<Launch>>,
     executors: BTreeMap<TaskId, Executor>,
     /// When each executor that is not connected is given up.
     absences: BTreeSet<(Time, TaskId)>,
@@ -52,7 +52,7 @@ impl Core {
             book,
             now,
             registered: false,
-            processes: BTreeMap::new(),
+            fetching: BTreeMap::new(),
             executors: BTreeMap::new(),
             absences: BTreeSet::new(),
             kills: BTreeSet::new(),
@@ -112,7 +112,7 @@ impl Core {
     fn handle_master(&mut self, message: ToAgent) {
         match message {
             ToAgent::Registered(tenure) => self.begin(tenure),
-            ToAgent::Launch { user, task } => self.launch(user, task),
+            ToAgent::Launch { user, task } => self.launch(user, *task),
             ToAgent::Kill(task) => self.kill(task),
             ToAgent::Acknowledge { task, sequence } => {
                 if self.book.get(task).is_some() {
@@ -122,7 +122,7 @@ impl Core {
             }
             ToAgent::Resend(framework) => self.resend(Some(framework)),
             ToAgent::Message { executor, data } => {
-                drop(self.send_to_executor(executor, ToExecutor::Message(data)))
+                drop(self.send_to_executor(executor, ToExecutor::Message(data)));
             }
         }
     }
@@ -177,10 +177,12 @@ impl Core {
     /// Sets up what is kept for a live task beside the book.
     fn track(&mut self, id: TaskId, kind: TaskKind) {
         if let TaskKind::Assigned(executor) = kind {
-            self.executors.get_mut(&executor).map(|executor| executor.tasks.insert(id));
+            if let Some(executor) = self.executors.get_mut(&executor) {
+                executor.tasks.insert(id);
+            }
             return;
         }
-        self.processes.insert(id, Stage::Spawned { pid: None });
+
         self.effects.push(Effect::Began(id));
         if kind == TaskKind::Executor {
             self.executors.insert(id, Executor::default());
@@ -218,9 +220,11 @@ impl Core {
     fn untrack(&mut self, id: TaskId, kind: TaskKind) {
         self.kills.remove(&id);
         if let TaskKind::Assigned(executor) = kind {
-            self.executors.get_mut(&executor).map(|executor| executor.tasks.remove(&id));
+            if let Some(executor) = self.executors.get_mut(&executor) {
+                executor.tasks.remove(&id);
+            }
         } else {
-            self.processes.remove(&id);
+            self.fetching.remove(&id);
             self.effects.push(Effect::Ended(id));
         }
     }

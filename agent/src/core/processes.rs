@@ -2,15 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use tender_protocol::{Reason, TaskId, TaskState};
+use tender_protocol::{Reason, TaskId, TaskKind, TaskState};
 
+use super::book::Task;
 use super::{Core, Effect, Launch, Record};
 use crate::keeper::{Inventory, Progress, Report};
-
-pub(super) enum Stage {
-    Fetching(Box<Launch>),
-    Spawned { pid: Option<i32> },
-}
 
 impl Core {
     pub(super) fn stage(&mut self, launch: Launch) {
@@ -19,18 +15,14 @@ impl Core {
             return self.spawn(Box::new(launch));
         }
         self.effects.push(Effect::Fetch(launch.task, launch.user.clone(), blobs));
-        self.processes.insert(launch.task, Stage::Fetching(Box::new(launch)));
+        self.fetching.insert(launch.task, Box::new(launch));
     }
 
     pub(super) fn fetched(&mut self, id: TaskId, outcome: Result<(), String>) {
-        let Some(stage) = self.processes.get_mut(&id).filter(|stage| matches!(stage, Stage::Fetching(_)))
-        else {
-            return;
-        };
-        match (std::mem::replace(stage, Stage::Spawned { pid: None }), outcome) {
-            (_, Err(why)) => self.end_process(id, TaskState::Failed, Reason::CannotStart(Reason::text(why))),
-            (Stage::Fetching(launch), Ok(())) => self.spawn(launch),
-            (Stage::Spawned { .. }, Ok(())) => {}
+        let Some(launch) = self.fetching.remove(&id) else { return };
+        match outcome {
+            Ok(()) => self.spawn(launch),
+            Err(why) => self.end_process(id, TaskState::Failed, Reason::CannotStart(Reason::text(why))),
         }
     }
 
@@ -40,10 +32,10 @@ impl Core {
     }
 
     pub(super) fn kill_process(&mut self, id: TaskId) {
-        match self.processes.get(&id) {
-            Some(Stage::Fetching(_)) => self.end_process(id, TaskState::Killed, Reason::KilledEarly),
-            Some(Stage::Spawned { .. }) => self.effects.push(Effect::Kill(id)),
-            None => {}
+        if self.fetching.contains_key(&id) {
+            self.end_process(id, TaskState::Killed, Reason::KilledEarly);
+        } else {
+            self.effects.push(Effect::Kill(id));
         }
     }
 
@@ -62,11 +54,11 @@ impl Core {
             }
             // Only a damaged journal loses a task that runs. Nobody would ever hear of it.
             (_, None) => self.effects.push(Effect::Kill(id)),
-            (Progress::Started { pid }, Some(task)) => {
+            (Progress::Started, Some(task)) => {
                 if task.held.state == TaskState::Staging {
                     self.report(id, TaskState::Running, None);
                 }
-                self.processes.insert(id, Stage::Spawned { pid: Some(pid) });
+
                 self.expect_executor(id);
             }
             (Progress::Wrote(output), Some(task)) => {
@@ -79,19 +71,19 @@ impl Core {
 
     pub(super) fn keeper_attached(&mut self, inventory: Inventory) {
         let kept: BTreeSet<_> = inventory.tasks.into_iter().collect();
-        let missing = self.processes.iter().filter_map(|(&id, stage)| match stage {
-            Stage::Spawned { pid } if !kept.contains(&id) => Some((id, *pid)),
-            _ => None,
-        });
-        for (id, pid) in missing.collect::<Vec<_>>() {
-            // A keeper forgets a task only when told to, so one that lived through it all can vouch.
-            if !inventory.is_new || self.book.get(id).is_some_and(|task| !task.spawned) {
-                self.end_process(id, TaskState::NeverStarted, Reason::NotDelivered);
-            } else {
-                self.effects.extend(pid.map(Effect::KillOrphan));
-                self.end_process(id, TaskState::Lost, Reason::KeeperLost);
-            }
-        }
+        let is_process = |task: &&Task| !matches!(task.held.kind, TaskKind::Assigned(_));
+        let is_missing = |id: &TaskId| !kept.contains(id) && !self.fetching.contains_key(id);
+        let missing = self.book.live().filter(is_process).map(|task| task.held.id).filter(is_missing);
+        // A keeper forgets a task only when told to, so one that lived through it all can vouch.
+        let may_have_run =
+            |id: &TaskId| inventory.is_new && self.book.get(*id).is_some_and(|task| task.spawned);
+        let (lost, unstarted): (Vec<_>, Vec<_>) = missing.partition(may_have_run);
+
+        self.effects.extend((!lost.is_empty()).then(|| Effect::KillOrphans(lost.clone())));
+        lost.into_iter().for_each(|id| self.end_process(id, TaskState::Lost, Reason::KeeperLost));
+        unstarted
+            .into_iter()
+            .for_each(|id| self.end_process(id, TaskState::NeverStarted, Reason::NotDelivered));
         inventory.reports.into_iter().for_each(|report| self.handle_report(report));
         self.effects.extend(self.kills.intersection(&kept).copied().map(Effect::Kill));
     }

@@ -40,7 +40,7 @@ fn assigned() -> Work {
 pub(crate) fn every_record() -> Vec<Record> {
     let mut harness = Harness::new();
     harness.launch(0, Work::Command(process()));
-    harness.keeper(0, Progress::Started { pid: 7 });
+    harness.keeper(0, Progress::Started);
     harness.keeper(0, Progress::Wrote(Output::Stdout));
     harness.master(ToAgent::Acknowledge { task: task(0), sequence: 1 });
     [vec![Record::Forgetful], harness.journal].concat()
@@ -101,7 +101,7 @@ impl Harness {
 
     fn launch(&mut self, number: u64, work: Work) {
         let task = TaskSpec { id: task(number), name: None, resources: of("cpus:1"), work };
-        self.master(ToAgent::Launch { user: of("ana"), task });
+        self.master(ToAgent::Launch { user: of("ana"), task: Box::new(task) });
     }
 
     fn keeper(&mut self, number: u64, progress: Progress) {
@@ -112,7 +112,7 @@ impl Harness {
     fn with_executor() -> Self {
         let mut harness = Self::new();
         harness.launch(0, Work::Executor(process()));
-        harness.keeper(0, Progress::Started { pid: 7 });
+        harness.keeper(0, Progress::Started);
         harness.statuses();
         harness
     }
@@ -147,7 +147,7 @@ fn statuses_are_sent_again_in_order_until_they_are_acknowledged() {
     let mut harness = Harness::new();
     harness.launch(0, Work::Command(process()));
     harness.launch(0, Work::Command(process()));
-    harness.keeper(0, Progress::Started { pid: 7 });
+    harness.keeper(0, Progress::Started);
     harness.handle(Event::Disconnected);
     harness.keeper(0, EXIT_0);
     assert_eq!((harness.statuses(), harness.spawns()), (vec![(0, Running)], 1));
@@ -179,7 +179,7 @@ fn a_task_waits_for_its_files_and_can_fail_or_be_killed_meanwhile() {
 fn a_restarted_agent_reports_what_its_keeper_saw_and_nothing_twice() {
     let mut harness = Harness::new();
     (0..3).for_each(|number| harness.launch(number, Work::Command(process())));
-    let seen = [Progress::Started { pid: 7 }, Progress::Wrote(Output::Stdout)];
+    let seen = [Progress::Started, Progress::Wrote(Output::Stdout)];
     seen.iter().for_each(|progress| harness.keeper(0, progress.clone()));
     harness.master(ToAgent::Acknowledge { task: task(0), sequence: 2 });
 
@@ -199,13 +199,13 @@ fn a_restarted_agent_reports_what_its_keeper_saw_and_nothing_twice() {
 fn the_tasks_of_a_dead_keeper_are_lost_and_killed() {
     let mut harness = Harness::new();
     harness.launch(0, Work::Command(process()));
-    harness.keeper(0, Progress::Started { pid: 7 });
+    harness.keeper(0, Progress::Started);
     harness.launch(1, with_a_file());
     let (journal, new_keeper) = (harness.journal.clone(), Inventory { is_new: true, ..Inventory::default() });
 
     harness.handle(Event::KeeperAttached(new_keeper.clone()));
     assert_eq!(
-        (harness.statuses(), harness.count(&Effect::KillOrphan(7))),
+        (harness.statuses(), harness.count(&Effect::KillOrphans(vec![task(0)]))),
         (vec![(0, Running), (0, Lost)], 1)
     );
     let mut restarted = Harness::replay(journal, new_keeper);

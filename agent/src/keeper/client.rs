@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::inherit;
 use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, VERSIONS};
 use super::server::{self, SOCKET};
 use crate::driver::Input;
@@ -32,6 +33,7 @@ pub(crate) struct Keeper {
     dir: PathBuf,
     mode: KeeperMode,
     outbox: Outbox,
+    pid: Option<i32>,
     connection: JoinSet<()>,
     embedded: JoinSet<()>,
     /// Dropping it stops embedded keepers.
@@ -41,7 +43,7 @@ pub(crate) struct Keeper {
 impl Keeper {
     pub(crate) fn new(dir: PathBuf, mode: KeeperMode) -> Self {
         let (connection, embedded, stop) = Default::default();
-        Keeper { dir, mode, outbox: Outbox::new(limits::UPLINK_BYTES), connection, embedded, stop }
+        Keeper { dir, mode, outbox: Outbox::new(limits::UPLINK_BYTES), pid: None, connection, embedded, stop }
     }
 
     /// Connects, and passes reports to the inbox until the connection breaks.
@@ -52,15 +54,12 @@ impl Keeper {
             .with_context(|| format!("the keeper does not answer; see {}", log.display()))??;
         let (_, inventory) = greeting.context("the running keeper is of another release")?;
 
+        self.pid = write.as_ref().peer_cred()?.pid();
         self.outbox = Outbox::new(limits::UPLINK_BYTES);
         let outbox = self.outbox.clone();
         self.connection = JoinSet::new();
         self.connection.spawn(async move {
-            let read = async {
-                while let Ok(report) = reports.read().await {
-                    inbox.send(Input::Report(report)).await;
-                }
-            };
+            let read = async { while inbox.forward(&mut reports, Input::Report).await.is_ok() {} };
             tokio::select! {
                 () = read => {}
                 _ = outbox.deliver(write) => {}
@@ -76,7 +75,10 @@ impl Keeper {
     }
 
     /// Leaves a keeper process to go on. An embedded one kills its tasks, and this waits for that.
-    pub(crate) async fn detach(self) {
+    pub(crate) async fn detach(self, live_tasks: usize) {
+        if let (KeeperMode::Process, 1.., Some(pid)) = (self.mode, live_tasks, self.pid) {
+            warn!("{live_tasks} tasks run on until this agent is back; to end them now, run: kill {pid}");
+        }
         drop((self.connection, self.stop));
         self.embedded.join_all().await;
     }
@@ -116,15 +118,11 @@ impl Keeper {
             return Ok(());
         }
         // This path names the running program even after an upgrade has replaced its file.
-        let mut keeper = Command::new("/proc/self/exe")
-            .arg0("tender-keeper")
-            .args(["--keeper".as_ref(), self.dir.as_os_str()])
-            .current_dir("/")
-            .env_clear()
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(File::options().append(true).create(true).open(self.dir.join("log"))?)
-            .spawn()?;
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("tender-keeper").arg("--keeper").arg(&self.dir).current_dir("/").env_clear();
+        let log = File::options().append(true).create(true).open(self.dir.join("log"))?;
+        inherit::start_clean(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
+        let mut keeper = command.spawn()?;
         std::thread::Builder::new().spawn(move || keeper.wait()).map(drop)
     }
 }

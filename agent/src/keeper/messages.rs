@@ -66,13 +66,46 @@ pub(crate) struct Report {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Progress {
-    Started {
-        pid: i32,
-    },
+    Started,
     Wrote(Output),
     /// All its output is in its logs by now.
     Ended {
         reason: Reason,
         killed: bool,
     },
+}
+
+#[cfg(test)]
+mod tests {
+    use tender_protocol::codec::encode;
+
+    use super::*;
+
+    #[test]
+    fn the_wire_format_is_unchanged() {
+        let task = "fw-7.2.300".parse().unwrap();
+        let spawn = Spawn {
+            task,
+            user: "u".parse().unwrap(),
+            program: "p".into(),
+            args: vec!["a".into()],
+            env: vec![("k".into(), "v".into())],
+            files: vec![Placed { source: "/c".into(), path: "f".parse().unwrap(), executable: true }],
+            grace: Duration::from_secs(5),
+            announce_output: false,
+            sandbox: "/s".into(),
+            logs: "/l".into(),
+            log_bytes: 9,
+        };
+        let progress = [
+            Progress::Started,
+            Progress::Wrote(Output::Stderr),
+            Progress::Ended { reason: Reason::Exited(3), killed: true },
+        ];
+        let reports = progress.map(|progress| Report { task, progress }).into();
+        let greeting: Greeting = Ok((1, Inventory { is_new: true, tasks: vec![task], reports }));
+        let orders = [Order::Spawn(Box::new(spawn)), Order::Kill(task), Order::Forget(task)];
+        let lines: Vec<_> = orders.iter().map(encode).chain([encode(&greeting)]).map(hex::encode).collect();
+        assert_eq!(lines.join("\n"), include_str!("../../golden/keeper-1.hex").trim_end());
+    }
 }

@@ -5,12 +5,14 @@
 //! happened to each task until it is told to forget.
 
 mod client;
+mod groups;
+mod inherit;
 mod messages;
 mod server;
 mod start;
 mod supervise;
 
 pub(crate) use client::{Keeper, KeeperMode};
+pub(crate) use groups::kill_orphans;
 pub(crate) use messages::{Inventory, Order, Placed, Progress, Report, Spawn};
 pub(crate) use server::serve;
-pub(crate) use supervise::kill_orphan;

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tender_protocol::io::files::{self, DirLock};
 use tender_protocol::io::{FrameReader, Outbox, lock, unix};
 use tender_protocol::{TaskId, limits};
@@ -22,7 +21,7 @@ pub(super) const SOCKET: &str = "socket";
 #[derive(Default)]
 struct Keeper {
     state: Mutex<State>,
-    task_ended: Notify,
+    progressed: Notify,
 }
 
 #[derive(Default)]
@@ -51,10 +50,6 @@ pub(crate) async fn serve(dir: &Path, stop: impl Future) -> io::Result<()> {
     files::make_dir(dir, files::PRIVATE)?;
     let _lock = DirLock::acquire(dir)?;
     let listener = unix::listen(&dir.join(SOCKET), 0o600)?;
-    // Each task takes three descriptors.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-
     let keeper = Arc::new(Keeper::default());
     let outcome = tokio::select! {
         outcome = keeper.serve_agents(listener) => outcome,
@@ -111,7 +106,11 @@ impl Keeper {
             Order::Spawn(spawn) => {
                 state.tasks.entry(spawn.task).or_insert_with(|| self.start(*spawn));
             }
-            Order::Kill(task) => state.tasks.get(&task).iter().for_each(|kept| kept.kill.notify_one()),
+            Order::Kill(task) => {
+                if let Some(kept) = state.tasks.get(&task) {
+                    kept.kill.notify_one();
+                }
+            }
             Order::Forget(task) => {
                 if state.tasks.get(&task).is_some_and(Kept::has_ended) {
                     state.tasks.remove(&task);
@@ -129,19 +128,23 @@ impl Keeper {
 
     fn report(&self, task: TaskId, progress: Progress) {
         let mut state = lock(&self.state);
-        state.agent.iter().for_each(|agent| agent.send(&Report { task, progress: progress.clone() }));
+        if let Some(agent) = &state.agent {
+            agent.send(&Report { task, progress: progress.clone() });
+        }
         state.tasks.entry(task).or_default().progress.push(progress);
-        self.task_ended.notify_waiters();
+        self.progressed.notify_waiters();
     }
 
     async fn kill_all(&self) {
+        // The agent is to report these as lost, which they are through no choice of their frameworks.
+        lock(&self.state).agent = None;
         lock(&self.state).tasks.values().for_each(|kept| kept.kill.notify_one());
         loop {
-            let task_ended = self.task_ended.notified();
+            let progressed = self.progressed.notified();
             if lock(&self.state).tasks.values().all(Kept::has_ended) {
                 return;
             }
-            task_ended.await;
+            progressed.await;
         }
     }
 }

@@ -17,6 +17,7 @@ use uzers::os::unix::UserExt;
 use walkdir::WalkDir;
 
 use super::Spawn;
+use super::inherit::{Credentials, switch_user};
 
 #[derive(Clone)]
 struct Account {
@@ -24,13 +25,6 @@ struct Account {
     home: PathBuf,
     /// Set if it is not the keeper's own.
     other: Option<Credentials>,
-}
-
-#[derive(Clone)]
-struct Credentials {
-    uid: Uid,
-    gid: Gid,
-    groups: Vec<Gid>,
 }
 
 static OWN_ACCOUNT: LazyLock<Account> = LazyLock::new(|| {
@@ -44,7 +38,8 @@ pub(super) fn start(spawn: &Spawn) -> Result<Child> {
     let account = account_for(&spawn.user)?;
     make_sandbox(spawn, account.other.as_ref()).context("cannot prepare the sandbox")?;
 
-    let mut command = Command::new(find_program(spawn)?);
+    let path = find_program(spawn)?;
+    let mut command = Command::new(&path);
     command.arg0(&spawn.program).args(&spawn.args).current_dir(&spawn.sandbox).process_group(0);
     command
         .env_clear()
@@ -53,14 +48,9 @@ pub(super) fn start(spawn: &Spawn) -> Result<Child> {
     command.envs(spawn.env.iter().map(|(name, value)| (name, value)));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     if let Some(credentials) = account.other {
-        switch_to(credentials, &mut command);
+        switch_user(&mut command, credentials);
     }
-    run(&mut command).map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            anyhow!("cannot run {:?}: {error}; is it executable?", spawn.program)
-        }
-        _ => anyhow!("cannot run {:?}: {error}", spawn.program),
-    })
+    run(&mut command).map_err(|error| explain(&error, spawn, &path))
 }
 
 /// A keeper that is not root runs every task as itself. The master sends it others' tasks only by consent.
@@ -97,43 +87,42 @@ fn make_sandbox(spawn: &Spawn, owner: Option<&Credentials>) -> io::Result<()> {
     Ok(())
 }
 
-/// Looks on the task's `PATH`, and then in the sandbox. Leaving the search to the standard library would
-/// make it fork, which costs several times as much.
+/// Looks in the sandbox, and then on the task's `PATH`. Leaving the search to the standard library would make
+/// it fork, which costs several times as much.
 fn find_program(spawn: &Spawn) -> Result<PathBuf> {
     let program = &spawn.program;
     if program.contains('/') {
         return Ok(program.into());
     }
     let search_path = spawn.env.iter().rfind(|(name, _)| name == "PATH").map_or("", |(_, value)| value);
-    let mode = |path: &Path| {
+    let is_program = |path: &PathBuf| {
         spawn
             .sandbox
             .join(path)
             .metadata()
-            .ok()
-            .filter(|file| file.is_file())
-            .map(|file| file.permissions().mode())
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
-    let mut on_path =
-        search_path.split(':').map(|dir| Path::new(if dir.is_empty() { "." } else { dir }).join(program));
-    on_path
-        .find(|path| mode(path).is_some_and(|mode| mode & 0o111 != 0))
-        .or_else(|| Some(Path::new(".").join(program)).filter(|path| mode(path).is_some()))
-        .with_context(|| {
-            format!("the program {program:?} is neither in the sandbox nor on the task's PATH, {search_path}")
-        })
+    let shipped = Path::new(".").join(program);
+    let on_path =
+        search_path.split(':').filter(|dir| !dir.is_empty()).map(|dir| Path::new(dir).join(program));
+    let found = [shipped.clone()].into_iter().chain(on_path).find(is_program);
+    // Running a shipped file that is not executable gives the better error.
+    found.or(spawn.sandbox.join(&shipped).is_file().then_some(shipped)).with_context(|| {
+        format!("the program {program:?} is neither in the sandbox nor on the task's PATH, {search_path}")
+    })
 }
 
-#[expect(unsafe_code, reason = "the standard library cannot set supplementary groups")]
-fn switch_to(Credentials { uid, gid, groups }: Credentials, command: &mut Command) {
-    let switch = move || {
-        rustix::thread::set_thread_groups(&groups)?;
-        rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-        Ok(rustix::thread::set_thread_res_uid(uid, uid, uid)?)
+fn explain(error: &io::Error, spawn: &Spawn, path: &Path) -> anyhow::Error {
+    let hint = match error.kind() {
+        io::ErrorKind::PermissionDenied => "; is it executable?",
+        io::ErrorKind::NotFound if spawn.sandbox.join(path).exists() => {
+            "; the interpreter that it names is missing, or its #! line ends in CRLF"
+        }
+        io::ErrorKind::NotFound => "; it must be on the agent's machine, or be shipped as a file",
+        _ if error.raw_os_error() == Some(libc::ENOEXEC) => "; a script needs a #! line",
+        _ => "",
     };
-    // SAFETY: the closure makes three system calls, and neither allocates nor locks. The forked child has one
-    // thread, so that thread's credentials are the process's.
-    unsafe { command.pre_exec(switch) };
+    anyhow!("cannot run {:?}: {error}{hint}", spawn.program)
 }
 
 fn run(command: &mut Command) -> io::Result<Child> {
@@ -141,7 +130,7 @@ fn run(command: &mut Command) -> io::Result<Child> {
     for _ in 0..100 {
         match command.spawn() {
             Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
-                std::thread::sleep(Duration::from_millis(10))
+                std::thread::sleep(Duration::from_millis(10));
             }
             outcome => return outcome,
         }

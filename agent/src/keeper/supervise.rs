@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, test_kill_process_group};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use tender_protocol::io::blocking;
 use tender_protocol::{Output, Reason};
 use tokio::io::Interest;
@@ -17,7 +17,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::start::start;
-use super::{Progress, Spawn};
+use super::{Progress, Spawn, groups};
 use crate::logs::LogWriter;
 
 /// How long the scheduler that is told of output has to begin reading it, before any is rotated away.
@@ -69,11 +69,10 @@ async fn watch(
     kill: &Notify,
     report: &impl Fn(Progress),
 ) -> io::Result<(ExitStatus, bool)> {
-    let pid = Pid::from_child(child);
-    let exit = watch_readable(pidfd_open(pid, PidfdFlags::empty())?)?;
+    let exit = watch_readable(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?)?;
     let stdout = Pipe::new(child.stdout.take().map(OwnedFd::from), Output::Stdout, spawn)?;
     let stderr = Pipe::new(child.stderr.take().map(OwnedFd::from), Output::Stderr, spawn)?;
-    report(Progress::Started { pid: pid.as_raw_pid() });
+    report(Progress::Started);
 
     let (ended, has_ended) = watch::channel(());
     let life = async {
@@ -102,7 +101,7 @@ async fn wait_or_kill(
         let all_gone = async {
             let _ = exit.readable().await;
             let _ = child.wait();
-            while group_lives(group).await {
+            while blocking(move || groups::has_live_member(group)).await {
                 sleep(Duration::from_millis(20)).await;
             }
         };
@@ -115,29 +114,6 @@ async fn wait_or_kill(
     let _ = child.kill();
     let _ = exit.readable().await?;
     Ok((child.wait()?, killed))
-}
-
-/// Whether the group has a member that is not a zombie. Zombies can linger, as orphans are not ours to reap.
-async fn group_lives(group: Pid) -> bool {
-    let is_live_member = move |entry: std::fs::DirEntry| {
-        let stat = std::fs::read(entry.path().join("stat")).unwrap_or_default();
-        let after_name =
-            String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
-        let fields: Vec<_> = after_name.split_whitespace().take(3).collect();
-        matches!(fields[..], [state, _, member_of] if state != "Z" && member_of.parse() == Ok(group.as_raw_pid()))
-    };
-    test_kill_process_group(group).is_ok()
-        && blocking(move || {
-            std::fs::read_dir("/proc").is_ok_and(|entries| entries.flatten().any(is_live_member))
-        })
-        .await
-}
-
-/// Kills the process group of a task whose keeper has just died.
-pub(crate) fn kill_orphan(pid: i32) {
-    if let Some(group) = Pid::from_raw(pid) {
-        let _ = kill_process_group(group, Signal::KILL);
-    }
 }
 
 /// One of the process's output streams, and the log that it goes to.

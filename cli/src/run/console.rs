@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::mem::Discriminant;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -16,7 +17,8 @@ pub(super) struct Console {
     /// Hidden unless there are several tasks and a terminal.
     bar: ProgressBar,
     quiet: bool,
-    waiting: Option<Waiting>,
+    cause_of_wait: Option<Discriminant<Waiting>>,
+    has_noted_crowd: bool,
     failures_shown: HashSet<(TaskState, Option<Reason>, &'static str)>,
 }
 
@@ -28,7 +30,7 @@ impl Console {
             bar.set_style(style.expect("the template is valid").progress_chars("=> "));
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Console { bar, quiet, waiting: None, failures_shown: HashSet::new() }
+        Console { bar, quiet, cause_of_wait: None, has_noted_crowd: false, failures_shown: HashSet::new() }
     }
 
     /// For those who write between the bar's updates.
@@ -42,29 +44,43 @@ impl Console {
         }
         let failed = if job.failed() > 0 { format!(", {} failed", job.failed()) } else { String::new() };
         self.bar.set_position(job.ended());
-        self.bar.set_message(match &self.waiting {
-            Some(waiting) if job.running() == 0 => format!("waiting: {waiting}"),
-            _ => format!("{} running{failed}", job.running()),
-        });
+        self.bar.set_message(format!("{} running{failed}", job.running()));
     }
 
+    /// Tells of a wait when its cause has changed.
     pub(super) fn note_wait(&mut self, waiting: Option<Waiting>) {
-        let kind = |waiting: &Option<Waiting>| waiting.as_ref().map(std::mem::discriminant);
-        if let Some(reason) = &waiting
-            && kind(&waiting) != kind(&self.waiting)
-            && self.bar.is_hidden()
-            && !self.quiet
-        {
-            say(&self.bar, format_args!("waiting: {reason}"));
+        let cause = waiting.as_ref().map(std::mem::discriminant);
+        if let Some(waiting) = waiting.filter(|_| cause != self.cause_of_wait) {
+            self.note(format_args!("waiting: {waiting}"));
         }
-        self.waiting = waiting;
+        self.cause_of_wait = cause;
+    }
+
+    pub(super) fn note_crowd(&mut self) {
+        if !std::mem::replace(&mut self.has_noted_crowd, true) {
+            self.note(format_args!(
+                "too many tasks are writing to follow all; some are printed only as others end"
+            ));
+        }
+    }
+
+    pub(super) fn note_stop(&self, tasks: usize) {
+        if tasks > 0 {
+            self.note(format_args!("stopping {tasks} {}", if tasks == 1 { "task" } else { "tasks" }));
+        }
+    }
+
+    fn note(&self, message: std::fmt::Arguments<'_>) {
+        if !self.quiet {
+            say(&self.bar, message);
+        }
     }
 
     /// Tells of the first failure of each kind.
     pub(super) fn note_failure(&mut self, failure: &Failure, sequel: &'static str) {
-        let has_room = !self.quiet && self.failures_shown.len() < MOST_FAILURES_SHOWN;
+        let has_room = self.failures_shown.len() < MOST_FAILURES_SHOWN;
         if has_room && self.failures_shown.insert((failure.state, failure.reason.clone(), sequel)) {
-            say(&self.bar, format_args!("{failure}{sequel}"));
+            self.note(format_args!("{failure}{sequel}"));
         }
     }
 }

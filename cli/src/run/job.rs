@@ -7,6 +7,9 @@ use tender_sdk::{Reason, TaskId, TaskState};
 
 use crate::print::plain;
 
+/// If so many tasks could not be started, and none could, the rest are not tried.
+const HOPELESS_AFTER: u64 = 256;
+
 pub(super) struct Job {
     count: u64,
     retries: u32,
@@ -18,6 +21,7 @@ pub(super) struct Job {
     failed: u64,
     first_failure: Option<Failure>,
     has_started_any: bool,
+    is_stopping: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +33,7 @@ pub(super) struct Attempt {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Failure {
     index: u64,
-    task: TaskId,
+    pub(super) task: TaskId,
     pub(super) state: TaskState,
     pub(super) reason: Option<Reason>,
 }
@@ -58,6 +62,7 @@ impl Job {
             failed: 0,
             first_failure: None,
             has_started_any: false,
+            is_stopping: false,
         }
     }
 
@@ -81,6 +86,7 @@ impl Job {
         };
         let failure = Failure { index: attempt.index, task, state, reason };
         match state {
+            _ if self.is_stopping => Verdict::Nothing,
             TaskState::Finished => {
                 self.succeeded += 1;
                 Verdict::Nothing
@@ -112,6 +118,16 @@ impl Job {
         }
     }
 
+    /// From now on the job is done when its live tasks, which this returns, have ended in any way.
+    pub(super) fn stop(&mut self) -> impl Iterator<Item = TaskId> {
+        self.is_stopping = true;
+        self.live.keys().copied()
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
     pub(super) fn running(&self) -> usize {
         self.live.len()
     }
@@ -125,16 +141,13 @@ impl Job {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.ended() == self.count
+        self.ended() == self.count || (self.is_stopping && self.live.is_empty())
     }
 
     pub(super) fn first_failure(&self) -> Option<&Failure> {
         self.first_failure.as_ref()
     }
 }
-
-/// If so many tasks could not be started, and none could, the rest are not tried.
-const HOPELESS_AFTER: u64 = 256;
 
 impl Failure {
     /// The exit status that a shell would have given for the task.

@@ -10,7 +10,7 @@ use tender_sdk::{Amount, Command, Constraint, Demand, Framework, Invalid, Kind, 
 pub(crate) struct Options {
     /// Use a private cluster on this machine, which ends with the command
     #[arg(long)]
-    pub(super) local: bool,
+    pub(crate) local: bool,
 
     /// The framework's name [default: the program's]
     #[arg(long)]
@@ -64,9 +64,9 @@ pub(crate) struct Options {
     #[arg(long = "prefer", value_name = "AGENT")]
     preferred: Vec<Name>,
 
-    /// How long a killed task has between SIGTERM and SIGKILL [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    grace: Option<Duration>,
+    /// How long a killed task has between SIGTERM and SIGKILL
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
+    pub(super) grace: Duration,
 
     /// Print neither the tasks' output nor progress, only errors
     #[arg(short, long)]
@@ -109,13 +109,11 @@ impl Options {
 
     /// All but the files and the task's index.
     pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(&self.command[0]).args(&self.command[1..]);
+        let mut command = Command::new(&self.command[0]).args(&self.command[1..]).grace(self.grace);
         for (name, value) in &self.env {
             command = command.env(name, value);
         }
-        if let Some(grace) = self.grace {
-            command = command.grace(grace);
-        }
+
         if !self.quiet {
             command = command.announce_output();
         }

@@ -8,11 +8,11 @@ use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use tender_protocol::io::blocking;
 use tender_protocol::limits;
-use tender_sdk::{Download, Output, Reason, Scheduler, Status, TaskId};
+use tender_sdk::{Download, Output, Reason, Scheduler, Status, TaskId, TaskState};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinSet;
 
-use super::console::{Console, say};
+use super::console::say;
 
 /// Together these leave the connection some streams for other requests. Tasks that have ended have places of
 /// their own, so that their output is not held up by tasks that run for long.
@@ -26,14 +26,17 @@ const LONGEST_LINE: usize = 1 << 20;
 pub(super) struct Outputs {
     scheduler: Scheduler,
     printer: Arc<Printer>,
-    printing: JoinSet<io::Result<()>>,
-    /// The live tasks that have written something. A task's channel closes when it ends.
-    live: HashMap<TaskId, watch::Sender<()>>,
+    /// Each says whether it has printed all that matters of one stream.
+    printing: JoinSet<io::Result<bool>>,
+    /// The live tasks that have written something. Each channel gets its task's terminal state.
+    live: HashMap<TaskId, watch::Sender<TaskState>>,
+    incomplete: usize,
 }
 
 struct Printer {
     /// Keeps several tasks from mixing within a line.
     whole_lines: bool,
+    bar: ProgressBar,
     live_reads: Semaphore,
     ended_reads: Semaphore,
     /// Held for each write, so that a full pipe blocks one thread and not many.
@@ -41,25 +44,28 @@ struct Printer {
 }
 
 impl Outputs {
-    pub(super) fn new(scheduler: Scheduler, tasks: u64) -> Self {
+    pub(super) fn new(scheduler: Scheduler, tasks: u64, bar: ProgressBar) -> Self {
         let (live_reads, ended_reads) = (Semaphore::new(LIVE_READS), Semaphore::new(ENDED_READS));
         let printer =
-            Arc::new(Printer { whole_lines: tasks > 1, live_reads, ended_reads, turn: Mutex::new(()) });
-        Outputs { scheduler, printer, printing: JoinSet::new(), live: HashMap::new() }
+            Arc::new(Printer { whole_lines: tasks > 1, bar, live_reads, ended_reads, turn: Mutex::new(()) });
+        Outputs { scheduler, printer, printing: JoinSet::new(), live: HashMap::new(), incomplete: 0 }
     }
 
-    pub(super) fn update(&mut self, status: &Status, console: &Console) {
-        if status.state.is_terminal() {
-            self.live.remove(&status.task);
-        } else if let Some(Reason::Wrote(output)) = status.reason {
-            let stream = Stream {
+    pub(super) fn update(&mut self, status: &Status) {
+        if let Some(Reason::Wrote(output)) = status.reason {
+            let state =
+                self.live.entry(status.task).or_insert_with(|| watch::Sender::new(status.state)).subscribe();
+            let download = self.scheduler.output(status, output);
+            self.printing.spawn(self.printer.clone().print(Stream {
                 task: status.task,
                 output,
-                download: self.scheduler.output(status, output),
-                bar: console.bar(),
-            };
-            let ended = self.live.entry(status.task).or_default().subscribe();
-            self.printing.spawn(self.printer.clone().print(stream, ended));
+                download,
+                state,
+            }));
+        } else if status.state.is_terminal()
+            && let Some(state) = self.live.remove(&status.task)
+        {
+            state.send_replace(status.state);
         }
     }
 
@@ -72,9 +78,20 @@ impl Outputs {
         self.backlog() > MOST_BACKLOG + 2 * self.live.len()
     }
 
-    /// Waits until a stream is printed in full; nothing if there is none. It is cancel-safe.
+    /// Whether some live tasks' output has to wait.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.live.len() > LIVE_READS / 2 && self.backlog() > LIVE_READS
+    }
+
+    /// How many streams of tasks that succeeded could not be read in full.
+    pub(super) fn incomplete(&self) -> usize {
+        self.incomplete
+    }
+
+    /// Waits until a stream has been printed; nothing if there is none. It is cancel-safe.
     pub(super) async fn next_printed(&mut self) -> Option<io::Result<()>> {
-        Some(self.printing.join_next().await?.map_err(io::Error::other).flatten())
+        let printed = self.printing.join_next().await?.map_err(io::Error::other).flatten();
+        Some(printed.map(|is_complete| self.incomplete += usize::from(!is_complete)))
     }
 }
 
@@ -82,15 +99,24 @@ struct Stream {
     task: TaskId,
     output: Output,
     download: Download,
-    bar: ProgressBar,
+    state: watch::Receiver<TaskState>,
+}
+
+impl Stream {
+    async fn has_succeeded(&mut self) -> bool {
+        self.state
+            .wait_for(|state| state.is_terminal())
+            .await
+            .is_ok_and(|state| *state == TaskState::Finished)
+    }
 }
 
 impl Printer {
     /// Fails only if this process's own output does.
-    async fn print(self: Arc<Self>, mut stream: Stream, mut ended: watch::Receiver<()>) -> io::Result<()> {
+    async fn print(self: Arc<Self>, mut stream: Stream) -> io::Result<bool> {
         let _place = tokio::select! {
             place = self.live_reads.acquire() => place,
-            place = async { let _ = ended.changed().await; self.ended_reads.acquire().await } => place,
+            place = async { stream.has_succeeded().await; self.ended_reads.acquire().await } => place,
         };
         let mut pending = Vec::new();
         let outcome = loop {
@@ -99,37 +125,44 @@ impl Printer {
                 Ok(None) => break Ok(()),
                 Err(error) => break Err(error),
             }
-            let ready = match pending.iter().rposition(|&byte| byte == b'\n') {
-                _ if !self.whole_lines => pending.len(),
-                Some(newline) => newline + 1,
-                None if pending.len() > LONGEST_LINE => pending.len(),
-                None => 0,
-            };
-            let rest = pending.split_off(ready);
-            self.write(&stream, std::mem::replace(&mut pending, rest)).await?;
+            let rest = pending.split_off(self.printable(&pending));
+            self.write(stream.output, std::mem::replace(&mut pending, rest)).await?;
         };
-        self.write(&stream, pending).await?;
+        self.write(stream.output, pending).await?;
 
-        let Stream { task, output, bar, download } = &stream;
-        if let Err(error) = outcome {
-            say(bar, format_args!("cannot read all the {output} of {task}: {error}"));
-        } else if download.skipped() > 0 {
-            let skipped = ByteSize(download.skipped());
-            say(
-                bar,
-                format_args!(
-                    "{skipped} of the {output} of {task} were rotated away before they could be read"
-                ),
-            );
-        }
-        Ok(())
+        let Stream { task, output, .. } = stream;
+        let loss = match (outcome, stream.download.skipped()) {
+            (Ok(()), 0) => return Ok(true),
+            (Ok(()), bytes) => format!(
+                "{} of the {output} of {task} were rotated away before they could be read",
+                ByteSize(bytes)
+            ),
+            (Err(error), _) => format!("cannot read all the {output} of {task}: {error}"),
+        };
+        let bar = self.bar.clone();
+        blocking(move || say(&bar, format_args!("{loss}"))).await;
+        Ok(!stream.has_succeeded().await)
     }
 
-    async fn write(&self, stream: &Stream, mut bytes: Vec<u8>) -> io::Result<()> {
+    /// How much of what has arrived need not wait for more.
+    fn printable(&self, pending: &[u8]) -> usize {
+        // A carriage return ends a line of progress, unless a line feed is about to follow it.
+        let is_line_end = |&index: &usize| {
+            pending[index] == b'\n' || (pending[index] == b'\r' && index + 1 < pending.len())
+        };
+        match (0..pending.len()).rfind(is_line_end) {
+            _ if !self.whole_lines => pending.len(),
+            Some(end) => end + 1,
+            None if pending.len() > LONGEST_LINE => pending.len(),
+            None => 0,
+        }
+    }
+
+    async fn write(&self, output: Output, mut bytes: Vec<u8>) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (output, bar, _turn) = (stream.output, stream.bar.clone(), self.turn.lock().await);
+        let (bar, _turn) = (self.bar.clone(), self.turn.lock().await);
         blocking(move || {
             let (mut to, is_terminal): (Box<dyn Write>, _) = match output {
                 Output::Stdout => (Box::new(io::stdout()), io::stdout().is_terminal()),

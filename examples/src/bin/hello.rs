@@ -29,7 +29,7 @@ pub(crate) async fn main() -> Result<()> {
                 TaskState::NeverStarted | TaskState::Lost => scheduler.want_more(demand, 1),
                 state if state.is_terminal() => {
                     scheduler.finish().await?;
-                    bail!("{} ended as {state}: {:?}", status.task, status.reason);
+                    bail!("{status}");
                 }
                 _ => {}
             },

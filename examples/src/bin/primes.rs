@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use tender_sdk::executor::{self, Executor};
-use tender_sdk::{Access, Command, Demand, Event, Framework, Scheduler, Task, TaskId, TaskState};
+use tender_sdk::{Access, Command, Demand, Event, Framework, Reason, Scheduler, Task, TaskId, TaskState};
 
 const LIMIT: u64 = 10_000_000;
 const STEP: u64 = 100_000;
@@ -45,7 +45,7 @@ async fn schedule(scheduler: &Scheduler, mut events: tender_sdk::Events) -> Resu
                 idle.extend(offer.accept(executors));
             }
             Event::Message { executor, data, .. } => {
-                eprintln!("{executor}: {}", String::from_utf8_lossy(&data))
+                eprintln!("{executor}: {}", String::from_utf8_lossy(&data));
             }
             Event::Status(status) if status.state.is_terminal() => {
                 match (assigned.remove(&status.task), status.state) {
@@ -53,12 +53,15 @@ async fn schedule(scheduler: &Scheduler, mut events: tender_sdk::Events) -> Resu
                         primes += number(&status.data)?;
                         idle.push(executor);
                     }
+                    (Some(_), TaskState::Failed) if status.reason != Some(Reason::ExecutorEnded) => {
+                        bail!("{status}")
+                    }
                     (Some((executor, start)), _) => {
                         starts.push(start);
                         idle.push(executor);
                     }
                     (None, TaskState::Failed | TaskState::Invalid) => {
-                        bail!("an executor failed: {:?}", status.reason)
+                        bail!("the executor {status}")
                     }
                     (None, _) => {
                         idle.retain(|&executor| executor != status.task);
@@ -89,7 +92,7 @@ async fn execute() -> Result<()> {
             let start = number(task.data())?;
             // Off the runtime's thread, so that the connection is served meanwhile.
             tokio::task::spawn_blocking(move || {
-                task.finish(count_primes(start..start + STEP).to_be_bytes().to_vec())
+                task.finish(count_primes(start..start + STEP).to_be_bytes().to_vec());
             });
         }
     }

@@ -19,12 +19,14 @@ pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch:
     if let Some(dir) = &builder.dir {
         return in_dir(dir);
     }
-    let mut temporary = tempfile::Builder::new();
-    let temporary =
-        temporary.prefix("tender-").permissions(Permissions::from_mode(files::PASSABLE)).tempdir();
-    let dir = temporary.context("cannot make a temporary folder")?;
-    let outcome = in_dir(dir.path());
-    outcome.and(files::remove_tree(dir.path()).context("cannot remove the temporary folder"))
+    let dir = tempfile::TempDir::with_prefix("tender-").context("cannot make a temporary folder")?.keep();
+    std::fs::set_permissions(&dir, Permissions::from_mode(files::PASSABLE))?;
+    let outcome = in_dir(&dir);
+    // Whoever drops the cluster is not there to be given an error.
+    if let Err(error) = files::remove_tree(&dir) {
+        tracing::warn!("cannot remove {}: {error}", dir.display());
+    }
+    outcome
 }
 
 async fn serve(

@@ -30,9 +30,16 @@ pub(super) struct Connection {
 
 #[derive(Default)]
 pub(super) struct Shared {
-    core: Mutex<(Core, Option<Outbox>)>,
+    driven: Mutex<Driven>,
     changed: Notify,
     ended: OnceLock<Error>,
+}
+
+/// They share a lock, so that messages leave in the order in which they were made.
+#[derive(Default)]
+struct Driven {
+    core: Core,
+    outbox: Option<Outbox>,
 }
 
 /// What the agent has told this process, if it is an executor.
@@ -65,10 +72,14 @@ impl Connection {
 impl Shared {
     /// Runs `action` on the core, and sends the messages that it makes.
     pub(super) fn with_core<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
-        let (core, outbox) = &mut *lock(&self.core);
+        let Driven { core, outbox } = &mut *lock(&self.driven);
         let result = action(core);
         core.take_messages().for_each(|message| outbox.iter().for_each(|outbox| outbox.send(&message)));
         result
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        lock(&self.driven).outbox.as_ref().is_some_and(Outbox::is_congested)
     }
 
     /// Tries `outcome` whenever something has come from the agent.
@@ -112,7 +123,7 @@ async fn greet(socket: &Path, hello: &Hello) -> io::Result<(Welcome, Stream)> {
 /// The core counts as connected as soon as this returns. The future completes when the connection breaks.
 fn converse((mut reader, write): Stream, shared: Arc<Shared>) -> impl Future<Output = ()> {
     let outbox = Outbox::new(limits::UPLINK_BYTES);
-    lock(&shared.core).1 = Some(outbox.clone());
+    lock(&shared.driven).outbox = Some(outbox.clone());
     shared.with_core(Core::connected);
     async move {
         let read_messages = async {

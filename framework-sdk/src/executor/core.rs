@@ -6,6 +6,8 @@ use bytes::Bytes;
 use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
 use tender_protocol::{TaskId, limits};
 
+const QUEUE_BYTES: usize = 256 << 20;
+
 #[derive(Default)]
 pub(super) struct Core {
     connected: bool,
@@ -14,6 +16,7 @@ pub(super) struct Core {
     /// The size of the results among those.
     result_bytes: usize,
     queue: VecDeque<Delivery>,
+    queued_bytes: usize,
     messages: Vec<FromExecutor>,
 }
 
@@ -28,6 +31,13 @@ enum Stage {
 pub(super) enum Delivery {
     Task(TaskId, Bytes),
     Message(Bytes),
+}
+
+impl Delivery {
+    fn size(&self) -> usize {
+        let (Delivery::Task(_, data) | Delivery::Message(data)) = self;
+        size_of::<Self>() + data.len()
+    }
 }
 
 impl Core {
@@ -50,7 +60,9 @@ impl Core {
         match message {
             ToExecutor::Launch(id, data) => {
                 self.tasks.insert(id, Stage::Queued);
-                self.queue.push_back(Delivery::Task(id, data));
+                if !self.enqueue(Delivery::Task(id, data)) {
+                    self.end(id, Outcome::Failed("too much waits in the executor's queue".into()));
+                }
             }
             ToExecutor::Kill(id) => match self.tasks.get_mut(&id) {
                 Some(Stage::Queued) => self.end(id, Outcome::Killed),
@@ -62,7 +74,7 @@ impl Core {
                     self.result_bytes -= result.len();
                 }
             }
-            ToExecutor::Message(data) => self.queue.push_back(Delivery::Message(data)),
+            ToExecutor::Message(data) => _ = self.enqueue(Delivery::Message(data)),
         }
     }
 
@@ -70,6 +82,7 @@ impl Core {
     pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
         while self.result_bytes <= limits::RESULT_BYTES {
             let delivery = self.queue.pop_front()?;
+            self.queued_bytes -= delivery.size();
             let Delivery::Task(id, _) = delivery else { return Some(delivery) };
             if let Some(stage @ Stage::Queued) = self.tasks.get_mut(&id) {
                 *stage = Stage::Taken { killed: false };
@@ -96,7 +109,7 @@ impl Core {
         match self.tasks.get(&id) {
             Some(Stage::Taken { killed: true }) => self.end(id, Outcome::Killed),
             Some(Stage::Taken { killed: false }) => {
-                self.end(id, Outcome::Failed("the executor dropped the task".into()))
+                self.end(id, Outcome::Failed("the executor dropped the task".into()));
             }
             _ => {}
         }
@@ -116,6 +129,16 @@ impl Core {
 
     pub(super) fn take_messages(&mut self) -> impl Iterator<Item = FromExecutor> {
         self.messages.drain(..)
+    }
+
+    /// Says whether there was room. The driver cannot stop reading instead, as acknowledgements must get through.
+    fn enqueue(&mut self, delivery: Delivery) -> bool {
+        let has_room = self.queued_bytes + delivery.size() <= QUEUE_BYTES;
+        if has_room {
+            self.queued_bytes += delivery.size();
+            self.queue.push_back(delivery);
+        }
+        has_room
     }
 
     fn tell(&mut self, message: FromExecutor) {
@@ -162,6 +185,16 @@ mod tests {
         ];
         assert_eq!(core.take_messages().collect::<Vec<_>>(), expected);
         assert_eq!(core.next_delivery(), Some(Delivery::Task(queued, Bytes::new())));
+    }
+
+    #[test]
+    fn a_full_queue_fails_further_tasks() {
+        let (mut core, [id]) = with_tasks();
+        let large = Bytes::from(vec![0; QUEUE_BYTES / 2]);
+        core.connected();
+        (1..=2).for_each(|number| core.handle(ToExecutor::Launch(TaskId { number, ..id }, large.clone())));
+        let ends: Vec<_> = core.take_messages().skip(1).collect();
+        assert!(matches!(ends[..], [FromExecutor::Ended(TaskId { number: 2, .. }, Outcome::Failed(_))]));
     }
 
     #[test]

@@ -29,7 +29,7 @@ use bytes::Bytes;
 use tender_protocol::messages::executor::Outcome;
 use tender_protocol::{Reason, Work};
 
-use crate::{Error, TaskId};
+use crate::{Error, Refusal, TaskId};
 use connection::{Connection, Shared};
 use core::Delivery;
 
@@ -61,9 +61,14 @@ impl Executor {
     }
 
     /// Sends the scheduler a message. Messages keep their order, but a broken connection can lose some.
+    ///
+    /// It fails with [`Refusal::Unavailable`] while too many earlier ones have yet to leave.
     pub fn send(&self, data: impl Into<Bytes>) -> Result<(), Error> {
         let data = data.into();
         Work::check_data(&data)?;
+        if self.connection.shared.is_congested() {
+            return Err(Refusal::Unavailable("too many messages are waiting for the agent".into()).into());
+        }
         self.connection.shared.with_core(|core| core.send(data));
         Ok(())
     }
@@ -84,7 +89,8 @@ pub enum Event {
     Message(Bytes),
 }
 
-/// An executor's events, in order. Tasks wait here until they are asked for.
+/// An executor's events, in order. Tasks wait here until they are asked for; beyond 256 MiB of them,
+/// further tasks fail and further messages are dropped.
 pub struct Events(Arc<Connection>);
 
 impl Events {

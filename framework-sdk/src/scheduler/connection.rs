@@ -21,13 +21,18 @@ pub(super) struct Connection {
 }
 
 pub(super) struct Shared {
-    /// The outbox is under the core's lock, so that calls leave in the order in which they were made.
-    core: Mutex<(Core, Option<Outbox>)>,
+    driven: Mutex<Driven>,
     state: watch::Sender<State>,
     has_deliveries: Notify,
     has_room: Notify,
     clock: Clock,
     pub(super) shipped: Shipped,
+}
+
+/// They share a lock, so that calls leave in the order in which they were made.
+struct Driven {
+    core: Core,
+    outbox: Option<Outbox>,
 }
 
 #[derive(Clone)]
@@ -40,7 +45,7 @@ enum State {
 impl Connection {
     pub(super) async fn open(access: Access, info: FrameworkInfo) -> Result<(Self, FrameworkId), Error> {
         let shared = Arc::new(Shared {
-            core: Mutex::new((Core::new(info), None)),
+            driven: Mutex::new(Driven { core: Core::new(info), outbox: None }),
             state: watch::Sender::new(State::Connecting),
             has_deliveries: Notify::new(),
             has_room: Notify::new(),
@@ -69,7 +74,7 @@ impl Shared {
 
     /// Runs `action` on the core, and sends the calls that it makes.
     pub(super) fn with_core<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
-        let (core, outbox) = &mut *lock(&self.core);
+        let Driven { core, outbox } = &mut *lock(&self.driven);
         let was_full = core.is_full();
         let result = action(core);
         core.take_calls().for_each(|call| outbox.iter().for_each(|outbox| outbox.send(&call)));
@@ -161,7 +166,7 @@ async fn maintain(access: Access, shared: Arc<Shared>) {
             break error;
         }
         if was_subscribed {
-            warn!("{error}; tasks run on while the scheduler tries to reconnect");
+            warn!("{error}; trying to reconnect");
             shared.state.send_replace(State::Connecting);
             backoff = Backoff::default();
         }
@@ -172,7 +177,7 @@ async fn maintain(access: Access, shared: Arc<Shared>) {
 
 async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<Shared>) -> std::io::Error {
     let outbox = Outbox::new(limits::UPLINK_BYTES);
-    lock(&shared.core).1 = Some(outbox.clone());
+    lock(&shared.driven).outbox = Some(outbox.clone());
     shared.with_core(Core::connected);
 
     let (Control { send, mut receive }, mut uploads) = (control, JoinSet::new());

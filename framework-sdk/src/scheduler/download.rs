@@ -12,7 +12,7 @@ use crate::{AgentId, Error, Status};
 pub struct Download {
     connection: Arc<Connection>,
     agent: AgentId,
-    /// What is left to read.
+    /// What was left to read when `pieces` began.
     read: Read,
     pieces: Option<Pieces>,
     is_complete: bool,
@@ -32,14 +32,13 @@ impl Download {
             match self.next_piece().await? {
                 Ok(Some((skipped, bytes))) => {
                     self.skipped = self.skipped.saturating_add(skipped);
-                    self.read.from =
-                        self.read.from.saturating_add(skipped).saturating_add(bytes.len() as u64);
+
                     return Ok(Some(bytes));
                 }
                 Ok(None) => self.is_complete = true,
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(_) => {
-                    self.pieces = None;
+                    self.read.from = self.pieces.take().map_or(self.read.from, |pieces| pieces.offset());
                     backoff.wait().await;
                 }
             }

@@ -1,5 +1,6 @@
 //! What a scheduler hears.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -47,6 +48,14 @@ pub struct Status {
     pub data: Bytes,
 }
 
+impl fmt::Display for Status {
+    /// As in `fw-7.1.0 failed: exit code 3`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.task, self.state)?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
+
 /// A framework's events, in order.
 pub struct Events(Arc<Connection>);
 
@@ -62,7 +71,7 @@ impl Events {
     pub async fn next(&mut self) -> Result<Event, Error> {
         let shared = &self.0.shared;
         Ok(match shared.next_delivery().await? {
-            Delivery::Offer(terms) => Event::Offer(Offer::new(*terms, shared.clone())),
+            Delivery::Offer(terms) => Event::Offer(Offer::new(terms, shared.clone())),
             Delivery::Rescinded(offer) => Event::Rescinded(offer),
             Delivery::Status(agent, tender_protocol::Status { task, state, reason, at, data, .. }) => {
                 Event::Status(Status { task, agent, state, reason, at: at.into(), data })

@@ -117,7 +117,7 @@ impl Scheduler {
         self.shared().with_core(|core| core.kill(task));
     }
 
-    /// Uploads a file, or a folder with all that is in it, for [`Command::files`].
+    /// Uploads a file, or all the files below a folder, for [`Command::files`].
     ///
     /// Content that the master already has is not sent again. Leave the files as they are while the framework
     /// runs: a master that has lost them gets them from here again.

@@ -13,13 +13,13 @@ use crate::{AgentId, Attributes, DemandId, OfferId, Resources, Task, TaskId};
 /// Using it consumes it, and dropping it declines it. Answer soon: it counts against the framework's share,
 /// and a framework that lets offers expire gets none for a while.
 pub struct Offer {
-    terms: Terms,
+    terms: Box<Terms>,
     filter: Filter,
     shared: Arc<Shared>,
 }
 
 impl Offer {
-    pub(super) fn new(terms: Terms, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(terms: Box<Terms>, shared: Arc<Shared>) -> Self {
         Offer { terms, filter: Filter::Brief, shared }
     }
 
@@ -60,15 +60,18 @@ impl Offer {
 
     /// How many of the demanded tasks to launch in it; zero for an open framework.
     pub fn tasks(&self) -> usize {
-        self.terms.parts.iter().filter_map(|(_, cut)| *cut).map(|cut| cut.tasks as usize).sum()
+        let cuts = self.terms.parts.iter().filter_map(|(_, cut)| *cut);
+        cuts.filter(|cut| Some(cut.demand) == self.demand()).map(|cut| cut.tasks as usize).sum()
     }
 
     /// Adds another offer of the same agent to this one, so that a task can use both. Any other comes back.
-    pub fn merge(&mut self, mut other: Offer) -> Result<(), Box<Offer>> {
+    ///
+    /// The result is still for this offer's demand.
+    pub fn merge(&mut self, mut other: Offer) -> Result<(), Offer> {
         let is_compatible =
             Arc::ptr_eq(&self.shared, &other.shared) && self.terms.first.tenure == other.terms.first.tenure;
         if !is_compatible || self.terms.parts.len() + other.terms.parts.len() > limits::TASKS_PER_CALL {
-            return Err(Box::new(other));
+            return Err(other);
         }
         self.terms.first.resources += other.resources();
         self.terms.parts.append(&mut other.terms.parts);

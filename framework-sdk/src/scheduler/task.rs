@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::{Process, TaskSpec, Work};
+use tender_protocol::{Process, TaskKind, TaskSpec, Work};
 
 use crate::{Files, Invalid, Resources, TaskId};
 
@@ -20,7 +20,7 @@ use crate::{Files, Invalid, Resources, TaskId};
 pub struct Command(Process);
 
 impl Command {
-    /// A name without a slash is looked for on the task's `PATH`, and then in the sandbox. No shell is involved.
+    /// A name without a slash is looked for in the sandbox, and then on the task's `PATH`. No shell is involved.
     pub fn new(program: impl Into<String>) -> Self {
         let (args, env, files) = Default::default();
         Command(Process {
@@ -109,6 +109,10 @@ impl Task {
 
     fn new(work: Work) -> Self {
         Task { name: None, resources: None, work }
+    }
+
+    pub(super) fn kind(&self) -> TaskKind {
+        self.work.kind()
     }
 
     pub(super) fn into_spec(self, id: TaskId, shape: &Resources) -> Result<TaskSpec, Invalid> {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, Filter, FrameworkId, Quantities, Time, limits};
+use tender_protocol::{AgentId, DemandId, Filter, FrameworkId, Quantities, Time, limits};
+
+use crate::ledger::Offer;
 
 const BRIEF: Duration = Duration::from_secs(1);
 /// Even a filter of no length lasts this long, so that nothing spins.
@@ -11,48 +13,53 @@ const SHORTEST: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(crate) struct Filters {
-    refusals: BTreeMap<(FrameworkId, AgentId), Vec<Refusal>>,
-    /// When the first refusal of each pair ends.
+    declines: BTreeMap<(FrameworkId, AgentId), Vec<Declined>>,
+    /// When the first filter of each pair ends.
     deadlines: BTreeSet<(Time, FrameworkId, AgentId)>,
     /// The open frameworks that have turned an agent down in this round. They go behind the others, as
     /// otherwise a few idle ones with low shares could pass the agent among themselves for ever.
     asked: BTreeMap<AgentId, BTreeSet<FrameworkId>>,
 }
 
-struct Refusal {
-    refused: Quantities,
+struct Declined {
+    /// The demand that the offer was cut for.
+    demand: Option<DemandId>,
+    amounts: Quantities,
     until: Time,
+    /// It ends early if the framework raises its demand.
     brief: bool,
 }
 
 impl Filters {
-    pub(crate) fn add(
-        &mut self,
-        framework: FrameworkId,
-        agent: AgentId,
-        refused: Quantities,
-        filter: Filter,
-        now: Time,
-    ) {
-        let until = now
-            + match filter {
-                Filter::Brief => BRIEF,
-                Filter::For(duration) => duration.clamp(SHORTEST, limits::LONGEST_WAIT),
-            };
-        self.edit(framework, agent, |refusals| {
+    /// Notes that `amounts` of the offer were not wanted.
+    pub(crate) fn add(&mut self, offer: &Offer, amounts: Quantities, filter: Filter, now: Time) {
+        let (duration, brief) = match filter {
+            Filter::Brief => (BRIEF, true),
+            Filter::For(duration) => (duration.clamp(SHORTEST, limits::LONGEST_WAIT), duration <= SHORTEST),
+        };
+        let declined =
+            Declined { demand: offer.cut.map(|cut| cut.demand), amounts, until: now + duration, brief };
+        self.edit(offer.framework, offer.agent, |declines| {
             // One for each demand is enough to stop any cycle of offers and declines.
-            if refusals.len() >= limits::DEMANDS {
-                refusals.remove(0);
+            if declines.len() >= limits::DEMANDS {
+                declines.remove(0);
             }
-            refusals.push(Refusal { refused, until, brief: filter == Filter::Brief });
+            declines.push(declined);
         });
     }
 
-    /// A filter hides only what is no more than was refused: once more is free, it is offered.
-    pub(crate) fn hides(&self, framework: FrameworkId, agent: AgentId, offer: &Quantities) -> bool {
-        let refusals = self.refusals.get(&(framework, agent));
-        refusals.is_some_and(|refusals| refusals.iter().any(|refusal| refusal.refused.contains(offer)))
-            || self.asked.get(&agent).is_some_and(|asked| asked.contains(&framework))
+    /// A filter hides only what is for the same demand and no more than was declined: once more is free for
+    /// an open framework, it is offered.
+    pub(crate) fn hides(
+        &self,
+        framework: FrameworkId,
+        demand: Option<DemandId>,
+        agent: AgentId,
+        amounts: &Quantities,
+    ) -> bool {
+        let mut declines = self.declines.get(&(framework, agent)).into_iter().flatten();
+        declines.any(|declined| declined.demand == demand && declined.amounts.contains(amounts))
+            || (demand.is_none() && self.asked.get(&agent).is_some_and(|asked| asked.contains(&framework)))
     }
 
     pub(crate) fn lift_all(&mut self, framework: FrameworkId) {
@@ -60,7 +67,7 @@ impl Filters {
     }
 
     pub(crate) fn lift_brief(&mut self, framework: FrameworkId) {
-        self.lift(framework, |refusal| refusal.brief);
+        self.lift(framework, |declined| declined.brief);
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
@@ -70,7 +77,7 @@ impl Filters {
     /// Ends the filters of one framework and agent that are due, and says whose they were.
     pub(crate) fn expire_next(&mut self, now: Time) -> Option<FrameworkId> {
         let &(_, framework, agent) = self.deadlines.first().filter(|&&(deadline, ..)| deadline <= now)?;
-        self.edit(framework, agent, |refusals| refusals.retain(|refusal| refusal.until > now));
+        self.edit(framework, agent, |declines| declines.retain(|declined| declined.until > now));
         Some(framework)
     }
 
@@ -83,24 +90,24 @@ impl Filters {
         self.asked.remove(&agent).unwrap_or_default()
     }
 
-    fn lift(&mut self, framework: FrameworkId, lifted: impl Fn(&Refusal) -> bool) {
-        let pairs = self.refusals.range((framework, AgentId(0))..=(framework, AgentId(u64::MAX)));
+    fn lift(&mut self, framework: FrameworkId, lifted: impl Fn(&Declined) -> bool) {
+        let pairs = self.declines.range((framework, AgentId(0))..=(framework, AgentId(u64::MAX)));
         for agent in pairs.map(|(&(_, agent), _)| agent).collect::<Vec<_>>() {
-            self.edit(framework, agent, |refusals| refusals.retain(|refusal| !lifted(refusal)));
+            self.edit(framework, agent, |declines| declines.retain(|declined| !lifted(declined)));
         }
     }
 
-    fn edit(&mut self, framework: FrameworkId, agent: AgentId, change: impl FnOnce(&mut Vec<Refusal>)) {
+    fn edit(&mut self, framework: FrameworkId, agent: AgentId, change: impl FnOnce(&mut Vec<Declined>)) {
         let deadline =
-            |refusals: &[Refusal]| refusals.iter().map(|refusal| (refusal.until, framework, agent)).min();
-        let mut refusals = self.refusals.remove(&(framework, agent)).unwrap_or_default();
-        if let Some(old) = deadline(&refusals) {
+            |declines: &[Declined]| declines.iter().map(|declined| (declined.until, framework, agent)).min();
+        let mut declines = self.declines.remove(&(framework, agent)).unwrap_or_default();
+        if let Some(old) = deadline(&declines) {
             self.deadlines.remove(&old);
         }
-        change(&mut refusals);
-        if let Some(new) = deadline(&refusals) {
+        change(&mut declines);
+        if let Some(new) = deadline(&declines) {
             self.deadlines.insert(new);
-            self.refusals.insert((framework, agent), refusals);
+            self.declines.insert((framework, agent), declines);
         }
     }
 }

@@ -13,6 +13,8 @@ pub(crate) struct Framework {
     /// An open framework has one, without an id.
     pub(crate) wants: BTreeMap<Option<DemandId>, Want>,
     pub(crate) suppressed: bool,
+    /// It has been removed, and is kept only until its tasks have ended.
+    pub(crate) removed: bool,
     /// Until when it gets no offers, for having let some expire.
     pub(crate) backed_off: Option<Time>,
     /// How many times in a row it has been backed off.
@@ -35,7 +37,16 @@ pub(crate) struct Want {
 impl Framework {
     pub(crate) fn new(node: NodeId, user: User) -> Self {
         let (wants, enrolled) = Default::default();
-        Framework { node, user, wants, suppressed: false, backed_off: None, strikes: 0, enrolled }
+        Framework {
+            node,
+            user,
+            wants,
+            suppressed: false,
+            removed: false,
+            backed_off: None,
+            strikes: 0,
+            enrolled,
+        }
     }
 
     pub(crate) fn unmet(&self) -> impl Iterator<Item = (Option<DemandId>, &Want)> {
@@ -43,6 +54,6 @@ impl Framework {
     }
 
     pub(crate) fn takes_offers(&self) -> bool {
-        !self.suppressed && self.backed_off.is_none()
+        !self.suppressed && !self.removed && self.backed_off.is_none()
     }
 }

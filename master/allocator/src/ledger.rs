@@ -134,18 +134,14 @@ impl Ledger {
     }
 
     /// Moves one more task's worth from what is free into an offer.
-    pub(crate) fn extend_offer(
-        &mut self,
-        id: OfferId,
-        request: &Resources,
-    ) -> Result<&Offer, Box<Shortfall>> {
+    pub(crate) fn extend_offer(&mut self, id: OfferId, request: &Resources) -> Result<(), Box<Shortfall>> {
         let offer = self.offers.get_mut(&id).expect("only open offers are extended");
         let account = self.accounts.get_mut(&offer.agent).expect("an offer's agent has an account");
         offer.resources += &take(&mut account.free, request)?;
         if let Some(cut) = &mut offer.cut {
             cut.tasks += 1;
         }
-        Ok(offer)
+        Ok(())
     }
 
     /// Frees what an offer held.

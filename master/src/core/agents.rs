@@ -1,12 +1,13 @@
 //! An agent's life in the cluster: registering, disconnecting, and being given up.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
-use tender_protocol::{AgentId, Refusal, limits};
+use tender_protocol::{AgentId, Name, Refusal, Resources, TaskId, limits};
 use tracing::{info, warn};
 
-use super::recovery::Report;
+use super::recovery::{Postponed, Report};
 use super::sessions::{Phase, out_of_turn};
 use super::{Core, Effect, Member, Presence, SessionId, Waiter};
 use crate::registry::Command;
@@ -14,13 +15,16 @@ use crate::registry::Command;
 pub(super) struct Agent {
     pub(super) presence: Presence,
     /// The latest that this leader has seen.
-    pub(super) incarnation: u64,
+    incarnation: u64,
+    pub(super) postponed: Postponed,
+    /// What is used by live tasks that it reports but that cannot be its own. They are being killed.
+    pub(super) strays: BTreeMap<TaskId, Resources>,
 }
 
 impl Core {
     pub(super) fn handle_agent(&mut self, session: SessionId, message: ToMaster) -> Result<(), Refusal> {
-        let Some(state) = self.sessions.get_mut(&session) else { return Ok(()) };
-        match (&mut state.phase, message) {
+        let Some(phase) = self.sessions.phase_mut(session) else { return Ok(()) };
+        match (phase, message) {
             (Phase::Reporting(report), ToMaster::Holds(task)) => report.add(task),
             (Phase::Reporting(report), ToMaster::Register(registration)) => {
                 let report = std::mem::take(report);
@@ -49,60 +53,58 @@ impl Core {
 
         let key = key.digest();
         let known = self.registry.agent_with(&key);
-        if let Some(holder) = self.registry.agent_named(&info.name).filter(|&holder| Some(holder) != known)
-            && self.agent_session(holder).is_some()
-        {
-            let name = &info.name;
-            return Err(Refusal::Invalid(format!(
-                "an agent named {name} is connected already; give another --name"
-            )));
-        }
-        self.registry.agent_in_the_way(&key, &info.name)?;
-
+        self.check_name(known, &info.name)?;
         match known.and_then(|id| Some((id, self.agents.get(&id)?))) {
-            Some((_, agent)) if incarnation < agent.incarnation => Err(Refusal::Superseded),
-            // Coming back unchanged is the common case, and writes nothing.
-            Some((id, agent))
-                if agent.presence != Presence::Leaving
-                    && !forgetful
-                    && self.registry.agents[&id].info == info =>
-            {
-                self.connect_agent(id, session, report)
-            }
-            _ => {
-                self.set_phase(session, Phase::Admitting(report));
-                self.store(
-                    Command::AdmitAgent { key, info: Box::new(info), forgetful },
-                    Waiter::Session(session),
-                );
-                Ok(())
+            Some((_, agent)) if incarnation < agent.incarnation => return Err(Refusal::Superseded),
+            None | Some((_, Agent { presence: Presence::Leaving, .. })) => {}
+            Some((id, _)) => {
+                self.supersede_agent(id);
+                // Coming back unchanged is the common case, and writes nothing.
+                if !forgetful && self.registry.agents[&id].info == info {
+                    self.connect_agent(id, session, report);
+                    return Ok(());
+                }
+                // It must not be given up while its return is being stored.
+                self.await_agent(id, Duration::ZERO);
             }
         }
-    }
-
-    pub(super) fn agent_admitted(&mut self, id: AgentId, waiter: Waiter) -> Result<(), Refusal> {
-        // An earlier connection speaks for what was stored before.
-        self.supersede_agent(id);
-        self.await_agent(id, Duration::ZERO);
-        if let Waiter::Session(session) = waiter
-            && let Some(Phase::Admitting(report)) = self.set_phase(session, Phase::Client)
-        {
-            self.connect_agent(id, session, report)?;
-        }
+        self.sessions.set_phase(session, Phase::Admitting(report));
+        self.store(Command::AdmitAgent { key, info: Box::new(info), forgetful }, Waiter::Session(session));
         Ok(())
     }
 
-    fn connect_agent(&mut self, id: AgentId, session: SessionId, report: Report) -> Result<(), Refusal> {
-        self.check_claims(id, &report)?;
+    /// A holder that is only away may yet be given up, so the claimant is told to wait.
+    fn check_name(&self, claimant: Option<AgentId>, name: &Name) -> Result<(), Refusal> {
+        self.registry.agent_in_the_way(claimant, name).map(drop).map_err(|wait| {
+            match self.registry.agent_named(name).and_then(|holder| self.agent_session(holder)) {
+                Some(_) => Refusal::Invalid(format!(
+                    "an agent named {name} is connected already; give another --name"
+                )),
+                None => wait,
+            }
+        })
+    }
+
+    pub(super) fn agent_admitted(&mut self, id: AgentId, waiter: Waiter) {
+        // A connection that was made meanwhile speaks for what was stored before.
         self.supersede_agent(id);
-        self.set_phase(session, Phase::Agent(id));
+        self.await_agent(id, Duration::ZERO);
+        if let Waiter::Session(session) = waiter
+            && let Some(Phase::Admitting(report)) = self.sessions.phase_mut(session)
+        {
+            let report = std::mem::take(report);
+            self.connect_agent(id, session, report);
+        }
+    }
+
+    fn connect_agent(&mut self, id: AgentId, session: SessionId, report: Report) {
+        self.sessions.set_phase(session, Phase::Agent(id));
         self.set_presence(Member::Agent(id), Presence::Connected(session));
         self.agents.entry(id).and_modify(|agent| agent.incarnation = report.incarnation);
         self.send_to_agent(id, ToAgent::Registered(self.registry.tenure(id)));
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
         self.adopt(id, report);
-        Ok(())
     }
 
     fn supersede_agent(&mut self, id: AgentId) {
@@ -120,9 +122,10 @@ impl Core {
 
     /// Gives the agent what is left of its timeout to connect.
     pub(super) fn await_agent(&mut self, id: AgentId, silent_for: Duration) {
-        self.agents.entry(id).or_insert(Agent { presence: Presence::Leaving, incarnation: 0 });
-        let until = self.now + self.agent_timeout.saturating_sub(silent_for);
-        self.set_presence(Member::Agent(id), Presence::Away { until });
+        let presence = Presence::Away { until: self.now + self.agent_timeout.saturating_sub(silent_for) };
+        let (postponed, strays) = Default::default();
+        self.agents.entry(id).or_insert(Agent { presence, incarnation: 0, postponed, strays });
+        self.set_presence(Member::Agent(id), presence);
     }
 
     pub(super) fn give_up_agent(&mut self, id: AgentId) {

@@ -37,6 +37,9 @@ impl Core {
                 *live.entry(id.framework).or_default() += 1;
             }
         }
+        for (&id, agent) in &self.agents {
+            agent.strays.values().for_each(|stray| *used.entry(id).or_default() += stray.quantities());
+        }
         for &agent in self.registry.agents.keys() {
             let (by_tasks, by_ledger) =
                 (used.remove(&agent).unwrap_or_default(), self.allocator.used_on(agent));
@@ -60,7 +63,7 @@ impl Core {
             self.frameworks.iter().map(|(&id, framework)| (Member::Framework(id), framework.presence));
         for (member, presence) in agents.chain(frameworks) {
             let is_consistent = match presence {
-                Presence::Connected(session) => match self.phase(session) {
+                Presence::Connected(session) => match self.sessions.phase(session) {
                     Some(&Phase::Agent(id)) => member == Member::Agent(id),
                     Some(&Phase::Scheduler(id)) => member == Member::Framework(id),
                     _ => false,

@@ -20,7 +20,7 @@ pub(super) struct Framework {
 
 impl Core {
     pub(super) fn handle_call(&mut self, session: SessionId, call: Call) -> Result<(), Refusal> {
-        match (self.phase(session), call) {
+        match (self.sessions.phase(session), call) {
             (None, _) => Ok(()),
             (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::New(info))) => {
                 self.subscribe(session, info)
@@ -46,7 +46,7 @@ impl Core {
             Call::Revive => self.allocator.revive(id),
             Call::Kill(task) => self.kill(own(id, task)?),
             Call::Acknowledge { task, agent, sequence } => self.acknowledge(own(id, task)?, agent, sequence),
-            Call::Reconcile { task, tenure } => self.reconcile(own(id, task)?, tenure)?,
+            Call::Reconcile { task, kind, tenure } => self.reconcile(own(id, task)?, kind, tenure)?,
             Call::Message { executor, data } => self.pass_to_executor(own(id, executor)?, data)?,
             Call::Finish => self.finish(id),
         }
@@ -55,6 +55,12 @@ impl Core {
 
     fn subscribe(&mut self, session: SessionId, info: FrameworkInfo) -> Result<(), Refusal> {
         let user = acting_user(self.rights(session)?, &info)?;
+        if self.frameworks_per_user.get(&user) >= limits::FRAMEWORKS_PER_USER {
+            return Err(Refusal::Invalid(format!(
+                "{user} has {} frameworks, which is the limit",
+                limits::FRAMEWORKS_PER_USER
+            )));
+        }
         let framework = StoredFramework {
             name: info.name,
             pool: info.pool.map_or_else(|| self.default_pool.for_user(&user), Ok)?,
@@ -64,7 +70,7 @@ impl Core {
             incarnation: 1,
             ending: None,
         };
-        self.set_phase(session, Phase::Subscribing);
+        self.sessions.set_phase(session, Phase::Subscribing);
         self.store(Command::AddFramework(framework), Waiter::Session(session));
         Ok(())
     }
@@ -74,7 +80,7 @@ impl Core {
         info!("framework {name} ({id}) of {user} joined the pool {pool}");
         self.await_framework(id);
         if let Waiter::Session(session) = waiter
-            && self.sessions.contains_key(&session)
+            && self.sessions.phase(session).is_some()
         {
             self.connect_scheduler(id, session);
         }
@@ -99,7 +105,7 @@ impl Core {
     }
 
     fn connect_scheduler(&mut self, id: FrameworkId, session: SessionId) {
-        self.set_phase(session, Phase::Scheduler(id));
+        self.sessions.set_phase(session, Phase::Scheduler(id));
         self.set_presence(Member::Framework(id), Presence::Connected(session));
         let incarnation = self.registry.frameworks[&id].incarnation;
         self.notify(id, Notice::Subscribed(Instance { framework: id, incarnation }));
@@ -113,12 +119,13 @@ impl Core {
     /// Gives the framework's scheduler its failover timeout to connect.
     pub(super) fn await_framework(&mut self, id: FrameworkId) {
         let stored = &self.registry.frameworks[&id];
+        let presence = Presence::Away { until: self.now + stored.failover_timeout };
         self.frameworks.entry(id).or_insert_with(|| {
             self.allocator.add_framework(id, stored.name.clone(), stored.user.clone(), &stored.pool);
-            Framework { presence: Presence::Leaving, last_launch: None, finishing: false }
+            self.frameworks_per_user.add(stored.user.clone());
+            Framework { presence, last_launch: None, finishing: false }
         });
-        let until = self.now + stored.failover_timeout;
-        self.set_presence(Member::Framework(id), Presence::Away { until });
+        self.set_presence(Member::Framework(id), presence);
     }
 
     pub(super) fn give_up_framework(&mut self, id: FrameworkId) {
@@ -143,6 +150,7 @@ impl Core {
         }
         self.set_presence(Member::Framework(id), Presence::Leaving);
         self.frameworks.remove(&id);
+        self.frameworks_per_user.remove(self.registry.frameworks[&id].user.clone());
         self.allocator.remove_framework(id);
         for task in self.tasks.open_of(id).map(|(task, _)| task).collect::<Vec<_>>() {
             self.kill(task);
@@ -156,7 +164,10 @@ impl Core {
         match self.rights(session)? {
             Rights::Operator => Ok(()),
             Rights::User { name, .. } if Some(name) == owner => Ok(()),
-            rights => Err(forbidden(rights, &format!("act on {id}, which is not its own"))),
+            rights @ Rights::User { .. } => {
+                Err(forbidden(rights, &format!("act on {id}, which is another user's")))
+            }
+            rights => Err(forbidden(rights, "kill frameworks or tasks, or read their files")),
         }
     }
 

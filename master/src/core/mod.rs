@@ -14,6 +14,7 @@ mod offers;
 mod recovery;
 mod requests;
 mod sessions;
+mod tally;
 mod task_table;
 mod tasks;
 #[cfg(test)]
@@ -24,13 +25,14 @@ use std::time::Duration;
 
 use tender_allocator::Allocator;
 use tender_protocol::messages::request::Reply;
-use tender_protocol::{AgentId, FrameworkId, Refusal, Time};
+use tender_protocol::{AgentId, FrameworkId, Time, User};
 
 use crate::policy_file::{MasterPolicy, PoolTemplate};
 use crate::registry::{Change, Command, Registry};
 use agents::Agent;
 use frameworks::Framework;
-use sessions::Session;
+use sessions::Sessions;
+use tally::Tally;
 use task_table::TaskTable;
 
 pub(crate) use events::{Effect, Event, Permit, RequestId, SessionId, Waiter};
@@ -46,11 +48,12 @@ pub(crate) struct Core {
     now: Time,
     registry: Registry,
     allocator: Allocator,
-    sessions: BTreeMap<SessionId, Session>,
+    sessions: Sessions,
     /// The registry's agents that are not lost.
     agents: BTreeMap<AgentId, Agent>,
     /// The registry's frameworks that have not ended.
     frameworks: BTreeMap<FrameworkId, Framework>,
+    frameworks_per_user: Tally<User>,
     tasks: TaskTable,
     /// When each of those that are [`Presence::Away`] is given up.
     absences: BTreeSet<(Time, Member)>,
@@ -91,9 +94,10 @@ impl Core {
             now,
             allocator: Allocator::new(policy.allocation, registry.term, timeouts.offer),
             registry,
-            sessions: BTreeMap::new(),
+            sessions: Sessions::default(),
             agents: BTreeMap::new(),
             frameworks: BTreeMap::new(),
+            frameworks_per_user: Tally::default(),
             tasks: TaskTable::default(),
             absences: BTreeSet::new(),
             effects: Vec::new(),
@@ -128,12 +132,13 @@ impl Core {
                 Member::Framework(id) => self.give_up_framework(id),
             }
         }
+        self.close_overdue_sessions();
         self.make_offers();
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         let absence = self.absences.first().map(|&(until, _)| until);
-        absence.into_iter().chain(self.allocator.next_deadline()).min()
+        [absence, self.sessions.next_deadline(), self.allocator.next_deadline()].into_iter().flatten().min()
     }
 
     pub(crate) fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
@@ -141,10 +146,10 @@ impl Core {
     }
 
     fn handle_stored(&mut self, command: Command, waiter: Waiter) {
-        let outcome = self.registry.apply(command).and_then(|change| self.follow(change, waiter));
+        let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
         match (waiter, outcome) {
             (Waiter::Request(id), outcome) => {
-                self.effects.push(Effect::Answer(id, outcome.map(Permit::Reply)))
+                self.effects.push(Effect::Answer(id, outcome.map(Permit::Reply)));
             }
             (Waiter::Session(session), Err(refusal)) => self.close(session, refusal),
             (Waiter::Session(_) | Waiter::Nobody, _) => {}
@@ -152,17 +157,17 @@ impl Core {
     }
 
     /// Brings the rest of the state in line with the registry.
-    fn follow(&mut self, change: Change, waiter: Waiter) -> Result<Reply, Refusal> {
+    fn follow(&mut self, change: Change, waiter: Waiter) -> Reply {
         match change {
             Change::Nothing => {}
-            Change::TokenCreated(id) => return Ok(Reply::Token(id)),
+            Change::TokenCreated(id) => return Reply::Token(id),
             Change::TokenRevoked(id) => self.close_sessions_of(id),
-            Change::AgentAdmitted(id) => self.agent_admitted(id, waiter)?,
+            Change::AgentAdmitted(id) => self.agent_admitted(id, waiter),
             Change::AgentLost(id) => self.agent_lost(id),
             Change::FrameworkAdded(id) => self.framework_added(id, waiter),
             Change::FrameworkEnded(id) => self.framework_ended(id),
         }
-        Ok(Reply::Done)
+        Reply::Done
     }
 
     fn store(&mut self, command: Command, waiter: Waiter) {

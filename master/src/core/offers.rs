@@ -56,11 +56,13 @@ impl Core {
         let room = self.tasks.room_for(framework, agent);
         let mut candidates = Vec::with_capacity(tasks.len());
         for task in tasks {
-            if !self.is_new_launch(framework, task.id)? {
+            if self.is_repeat(framework, agent, task.id)? {
                 continue;
             }
             if let Err(why) = task.check() {
                 self.reject(task.id, agent, invalid(why));
+            } else if self.tasks.get(task.id).is_some() {
+                self.reject(task.id, agent, invalid("another agent has a task with this id"));
             } else if candidates.len() >= room {
                 filter = OVERLOAD_FILTER;
                 self.reject(task.id, agent, (TaskState::NeverStarted, Reason::Overloaded));
@@ -82,23 +84,24 @@ impl Core {
             match grant {
                 Ok(resources) => self.launch(agent, TaskSpec { resources, ..task }),
                 Err(shortfall) => {
-                    self.reject(task.id, agent, invalid(format!("it does not fit its offer: {shortfall}")))
+                    self.reject(task.id, agent, invalid(format!("it does not fit its offer: {shortfall}")));
                 }
             }
         }
         Ok(())
     }
 
-    /// Notes the launch, unless it repeats an earlier one.
-    fn is_new_launch(&mut self, framework: FrameworkId, task: TaskId) -> Result<bool, Refusal> {
+    /// Whether this launch has been seen before, by this leader or by the agent. Its status will come then.
+    fn is_repeat(&mut self, framework: FrameworkId, agent: AgentId, task: TaskId) -> Result<bool, Refusal> {
         if own(framework, task)?.incarnation != self.registry.frameworks[&framework].incarnation {
             return Err(Refusal::Violation(format!("{task} is of another instance of the scheduler")));
         }
         let last =
             &mut self.frameworks.get_mut(&framework).expect("a subscribed framework is live").last_launch;
-        let is_new = Some(task) > *last && self.tasks.get(task).is_none();
+        let is_repeat =
+            Some(task) <= *last || self.tasks.get(task).is_some_and(|known| known.tenure.agent == agent);
         *last = Some(task).max(*last);
-        Ok(is_new)
+        Ok(is_repeat)
     }
 
     /// Sends a task, for which the ledger has been charged, to its agent.
@@ -109,14 +112,19 @@ impl Core {
             return self.reject(task.id, agent, rejection);
         }
         self.tasks.insert(task.id, Task::launched(&task, self.registry.tenure(agent), self.now));
-        let user = self.registry.frameworks[&framework].user.clone();
-        self.send_to_agent(agent, ToAgent::Launch { user, task });
+        match self.agents.get_mut(&agent).filter(|state| state.presence.session().is_none()) {
+            Some(away) => away.postponed.push(task),
+            None => self.send_launch(agent, task),
+        }
     }
 
+    pub(super) fn send_launch(&mut self, agent: AgentId, task: TaskSpec) {
+        let user = self.registry.frameworks[&task.id.framework].user.clone();
+        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task) });
+    }
+
+    /// A process comes with an offer, so its agent is connected. An executor's may be away.
     fn check_destination(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
-        if self.agent_session(agent).is_none() {
-            return Err((TaskState::NeverStarted, Reason::NotDelivered));
-        }
         let TaskKind::Assigned(id) = task.work.kind() else { return Ok(()) };
         let not_an_executor = || invalid(format!("{id} is not an executor of this framework on {agent}"));
         match self.tasks.get(id) {
@@ -124,7 +132,10 @@ impl Core {
             Some(executor) if executor.kind != TaskKind::Executor || executor.tenure.agent != agent => {
                 Err(not_an_executor())
             }
-            Some(executor) if executor.is_live() => Ok(()),
+            Some(executor) if executor.is_live() => match self.agents[&agent].postponed.is_full() {
+                true => Err((TaskState::NeverStarted, Reason::Overloaded)),
+                false => Ok(()),
+            },
             _ => Err((TaskState::NeverStarted, Reason::ExecutorEnded)),
         }
     }

@@ -11,8 +11,8 @@ use tender_protocol::messages::agent::{HeldTask, ToAgent};
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentId, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskState, Tenure, codec,
-    limits,
+    AgentId, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
+    codec, limits,
 };
 
 use super::Core;
@@ -53,6 +53,28 @@ impl Report {
     }
 }
 
+/// Tasks that were assigned to an agent's executors while it was away. Refusing them would have schedulers
+/// launch them again and again.
+#[derive(Default)]
+pub(super) struct Postponed {
+    tasks: BTreeMap<TaskId, TaskSpec>,
+    bytes: usize,
+}
+
+impl Postponed {
+    pub(super) fn push(&mut self, task: TaskSpec) {
+        self.bytes += codec::encoded_len(&task);
+        self.tasks.insert(task.id, task);
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes > limits::BACKLOG_BYTES / 4
+    }
+}
+
+/// Strays are charged to this id, which no framework has.
+const NOBODY: FrameworkId = FrameworkId(0);
+
 impl Core {
     /// Starts the timeouts of all who are in the registry.
     pub(super) fn await_members(&mut self) {
@@ -66,18 +88,20 @@ impl Core {
         }
     }
 
-    /// An agent speaks only for itself.
-    pub(super) fn check_claims(&self, agent: AgentId, report: &Report) -> Result<(), Refusal> {
-        let is_elsewhere = |task: &Task| task.tenure.agent != agent && !task.retired;
-        match report.tasks.keys().find(|&&id| self.tasks.get(id).is_some_and(is_elsewhere)) {
-            Some(id) => Err(Refusal::Violation(format!("{id} is another agent's task"))),
-            None => Ok(()),
-        }
-    }
-
     /// Replaces what the master believed of an agent with what the agent reports.
     pub(super) fn adopt(&mut self, agent: AgentId, report: Report) {
-        let missing = self.tasks.open_on(agent).filter(|id| !report.tasks.contains_key(id));
+        let Some(state) = self.agents.get_mut(&agent) else { return };
+        state.strays.clear();
+        let mut postponed = std::mem::take(&mut state.postponed).tasks;
+        postponed.retain(|&id, _| {
+            let is_wanted =
+                self.tasks.get(id).is_some_and(|task| !task.kill_requested && self.is_current(task.tenure));
+            is_wanted && !report.tasks.contains_key(&id)
+        });
+        let missing = self
+            .tasks
+            .open_on(agent)
+            .filter(|id| !report.tasks.contains_key(id) && !postponed.contains_key(id));
         for id in missing.collect::<Vec<_>>() {
             self.write_off(id);
         }
@@ -91,16 +115,46 @@ impl Core {
             only_user: info.only_user,
         };
         self.allocator.add_agent(agent, spec);
-        report.tasks.into_values().for_each(|held| self.adopt_task(agent, held));
+        for held in report.tasks.into_values() {
+            let is_elsewhere = self.tasks.get(held.id).is_some_and(|task| task.tenure.agent != agent);
+            if is_elsewhere || !self.registry.has_issued(held.id.framework) {
+                self.adopt_stray(agent, held);
+            } else {
+                self.adopt_task(agent, held);
+            }
+        }
+        postponed.into_values().for_each(|task| self.send_launch(agent, task));
+    }
+
+    /// An agent speaks only for itself, so this task gets no record. Nor is the agent refused over it: a
+    /// scheduler that used an id twice may be the one at fault.
+    fn adopt_stray(&mut self, agent: AgentId, held: HeldTask) {
+        if !held.state.is_terminal() {
+            self.allocator.charge(NOBODY, agent, &held.resources).expect("the report was checked");
+            self.agents.entry(agent).and_modify(|state| _ = state.strays.insert(held.id, held.resources));
+            self.send_to_agent(agent, ToAgent::Kill(held.id));
+        }
+    }
+
+    /// Settles a status of a task that is not open on this agent: a stray's, or one that was sent again and
+    /// crossed its acknowledgement.
+    pub(super) fn dismiss_status(&mut self, agent: AgentId, status: &Status) {
+        self.send_to_agent(agent, ToAgent::Acknowledge { task: status.task, sequence: status.sequence });
+        if status.state.is_terminal()
+            && let Some(resources) =
+                self.agents.get_mut(&agent).and_then(|state| state.strays.remove(&status.task))
+        {
+            self.allocator.release(NOBODY, agent, &resources);
+        }
     }
 
     fn adopt_task(&mut self, agent: AgentId, held: HeldTask) {
         let (id, tenure) = (held.id, self.registry.tenure(agent));
         if !held.state.is_terminal() {
-            self.allocator.restore(id.framework, agent, &held.resources).expect("the report was checked");
+            self.allocator.charge(id.framework, agent, &held.resources).expect("the report was checked");
         }
         if self.tasks.get(id).is_none() {
-            self.tasks.insert(id, Task::new(tenure, held.launched));
+            self.tasks.insert(id, Task::new(held.kind, tenure, held.launched));
         }
         let kill_requested = self.tasks.update(id, |task| {
             (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
@@ -118,6 +172,9 @@ impl Core {
     pub(super) fn write_off(&mut self, id: TaskId) {
         let Some(task) = self.tasks.get(id) else { return };
         let verdict = match task.state {
+            TaskState::Staging if task.kill_requested && self.is_current(task.tenure) => {
+                Some((TaskState::Killed, Reason::KilledEarly))
+            }
             TaskState::Staging => Some(self.fate_of_unknown(task.tenure)),
             TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
             _ => None,
@@ -167,8 +224,11 @@ impl Core {
     }
 
     /// Makes sure that the scheduler will hear the end of a task that it believes to be live.
-    pub(super) fn reconcile(&mut self, id: TaskId, tenure: Tenure) -> Result<(), Refusal> {
+    pub(super) fn reconcile(&mut self, id: TaskId, kind: TaskKind, tenure: Tenure) -> Result<(), Refusal> {
         match self.tasks.get(id) {
+            Some(task) if task.tenure.agent != tenure.agent => {
+                self.reject(id, tenure.agent, (TaskState::Lost, Reason::AgentLost));
+            }
             Some(task) if task.retired => self.announce_end(id),
             Some(_) => {}
             None if self.is_current(tenure) && self.agent_session(tenure.agent).is_none() => {
@@ -176,7 +236,7 @@ impl Core {
                     return Err(Refusal::Violation("the scheduler claims too many tasks".into()));
                 }
                 // Only the agent knows. Its return or its loss settles this, as for any other task.
-                self.tasks.insert(id, Task::new(tenure, self.now));
+                self.tasks.insert(id, Task::new(kind, tenure, self.now));
             }
             None => self.reject(id, tenure.agent, self.fate_of_unknown(tenure)),
         }

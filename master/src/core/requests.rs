@@ -45,12 +45,9 @@ impl Core {
                 return Ok(Outcome::OnceStored(Command::EndFramework(id, Ending::Killed)));
             }
             Request::CreateToken { rights: Rights::User { groups, .. }, .. }
-                if groups.len() > limits::ATTRIBUTES =>
+                if groups.len() > limits::GROUPS =>
             {
-                return Err(Refusal::Invalid(format!(
-                    "a user can be in at most {} groups",
-                    limits::ATTRIBUTES
-                )));
+                return Err(Refusal::Invalid(format!("a user can be in at most {} groups", limits::GROUPS)));
             }
             Request::CreateToken { digest, rights } => {
                 return Ok(Outcome::OnceStored(Command::CreateToken(Token {
@@ -114,14 +111,14 @@ impl Core {
 
     fn permit_upload(&self, session: SessionId, blob: Blob) -> Result<Permit, Refusal> {
         Blob::check_size(blob.size)?;
-        match self.phase(session) {
+        match self.sessions.phase(session) {
             Some(&Phase::Scheduler(id)) => Ok(Permit::Receive(self.user_of(id)?, blob)),
             _ => Err(Refusal::Forbidden("only a subscribed scheduler can ship files".into())),
         }
     }
 
     fn permit_fetch(&self, session: SessionId, id: TaskId, blob: Blob) -> Result<Permit, Refusal> {
-        match (self.phase(session), self.tasks.get(id)) {
+        match (self.sessions.phase(session), self.tasks.get(id)) {
             (Some(&Phase::Agent(agent)), Some(task)) if task.tenure.agent == agent && task.is_live() => {
                 Ok(Permit::Send(self.user_of(id.framework)?, blob))
             }

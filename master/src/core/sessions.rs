@@ -1,17 +1,45 @@
 //! Connections: who may open one in which role, and what happens when it ends.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::Rights;
-use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, TokenId, limits};
+use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, Time, TokenId, limits};
 
 use super::recovery::Report;
+use super::tally::Tally;
 use super::{Core, Effect, SessionId};
 
-pub(super) struct Session {
-    pub(super) token: TokenId,
-    pub(super) phase: Phase,
+#[derive(Default)]
+pub(super) struct Sessions {
+    open: BTreeMap<SessionId, Session>,
+    per_token: Tally<TokenId>,
+    /// When each recent agent or scheduler must have registered, the earliest first.
+    deadlines: VecDeque<(Time, SessionId)>,
+}
+
+struct Session {
+    token: TokenId,
+    phase: Phase,
+}
+
+impl Sessions {
+    pub(super) fn phase(&self, id: SessionId) -> Option<&Phase> {
+        self.open.get(&id).map(|session| &session.phase)
+    }
+
+    pub(super) fn phase_mut(&mut self, id: SessionId) -> Option<&mut Phase> {
+        self.open.get_mut(&id).map(|session| &mut session.phase)
+    }
+
+    pub(super) fn set_phase(&mut self, id: SessionId, phase: Phase) {
+        self.open.entry(id).and_modify(|session| session.phase = phase);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.deadlines.front().map(|&(deadline, _)| deadline)
+    }
 }
 
 /// Decides which messages are in turn.
@@ -48,7 +76,11 @@ impl Core {
         let (token, rights) = self.registry.token_with(&token).ok_or(Refusal::UnknownToken)?;
         let phase = match (role, rights) {
             (Role::Agent, Rights::Agent) => Phase::Reporting(Report::default()),
-            (Role::Agent, _) => return Err(forbidden(rights, "join as an agent, as agent-access.toml can")),
+            (Role::Agent, _) => {
+                return Err(Refusal::Forbidden(
+                    "an agent needs an agent token; use the master's agent-access.toml".into(),
+                ));
+            }
             (Role::Scheduler, Rights::Operator | Rights::User { .. }) => Phase::Unsubscribed,
             (Role::Scheduler, _) => return Err(forbidden(rights, "run frameworks")),
             (Role::Client, Rights::Agent) => {
@@ -59,10 +91,16 @@ impl Core {
         if term > self.registry.term {
             return Err(Refusal::Unavailable("this master is older than a leader that came before".into()));
         }
-        if self.sessions.len() >= limits::CONNECTIONS {
+        let is_limited = matches!(rights, Rights::User { .. } | Rights::Viewer);
+        if is_limited && self.sessions.per_token.get(&token) >= limits::CONNECTIONS_PER_TOKEN {
+            return Err(Refusal::Unavailable("this token has too many connections".into()));
+        }
+        if self.sessions.open.len() >= limits::CONNECTIONS {
             return Err(Refusal::Unavailable("the master has too many connections".into()));
         }
-        self.sessions.insert(id, Session { token, phase });
+        self.sessions.deadlines.extend((role != Role::Client).then(|| (self.now + limits::REGISTRATION, id)));
+        self.sessions.per_token.add(token);
+        self.sessions.open.insert(id, Session { token, phase });
         self.effects.push(Effect::Welcome(id, self.registry.term));
         Ok(())
     }
@@ -70,18 +108,10 @@ impl Core {
     pub(super) fn rights(&self, session: SessionId) -> Result<&Rights, Refusal> {
         let session = self
             .sessions
+            .open
             .get(&session)
             .ok_or_else(|| Refusal::Unavailable("the connection has ended".into()))?;
         Ok(&self.registry.tokens[&session.token].rights)
-    }
-
-    pub(super) fn phase(&self, session: SessionId) -> Option<&Phase> {
-        self.sessions.get(&session).map(|session| &session.phase)
-    }
-
-    /// Returns the phase that it was in.
-    pub(super) fn set_phase(&mut self, session: SessionId, phase: Phase) -> Option<Phase> {
-        self.sessions.get_mut(&session).map(|session| std::mem::replace(&mut session.phase, phase))
     }
 
     pub(super) fn close(&mut self, session: SessionId, refusal: Refusal) {
@@ -90,16 +120,28 @@ impl Core {
     }
 
     pub(super) fn close_sessions_of(&mut self, token: TokenId) {
-        let holders = self.sessions.iter().filter(|(_, session)| session.token == token);
+        let holders = self.sessions.open.iter().filter(|(_, session)| session.token == token);
         for session in holders.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.close(session, Refusal::UnknownToken);
         }
     }
 
+    pub(super) fn close_overdue_sessions(&mut self) {
+        while let Some((_, session)) =
+            self.sessions.deadlines.pop_front_if(|(deadline, _)| *deadline <= self.now)
+        {
+            if matches!(self.sessions.phase(session), Some(Phase::Reporting(_) | Phase::Unsubscribed)) {
+                self.close(session, Refusal::Unavailable("registering took too long".into()));
+            }
+        }
+    }
+
     pub(super) fn end_session(&mut self, session: SessionId, silent_for: Duration) {
-        match self.sessions.remove(&session).map(|session| session.phase) {
-            Some(Phase::Agent(id)) => self.agent_disconnected(id, silent_for),
-            Some(Phase::Scheduler(id)) => self.scheduler_disconnected(id),
+        let Some(Session { token, phase }) = self.sessions.open.remove(&session) else { return };
+        self.sessions.per_token.remove(token);
+        match phase {
+            Phase::Agent(id) => self.agent_disconnected(id, silent_for),
+            Phase::Scheduler(id) => self.scheduler_disconnected(id),
             _ => {}
         }
     }

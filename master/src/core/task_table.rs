@@ -9,6 +9,8 @@ use tender_protocol::{
     limits,
 };
 
+use super::tally::Tally;
+
 const LONGEST_HISTORY: usize = 16;
 
 pub(super) struct Task {
@@ -32,10 +34,10 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub(super) fn new(tenure: Tenure, launched: Time) -> Self {
+    pub(super) fn new(kind: TaskKind, tenure: Tenure, launched: Time) -> Self {
         Task {
             name: None,
-            kind: TaskKind::Command,
+            kind,
             resources: Resources::default(),
             tenure,
             launched,
@@ -51,7 +53,7 @@ impl Task {
 
     pub(super) fn launched(spec: &TaskSpec, tenure: Tenure, now: Time) -> Self {
         let (name, resources) = (spec.name.clone(), spec.resources.clone());
-        Task { name, kind: spec.work.kind(), resources, ..Task::new(tenure, now) }
+        Task { name, resources, ..Task::new(spec.work.kind(), tenure, now) }
     }
 
     pub(super) fn is_live(&self) -> bool {
@@ -71,18 +73,14 @@ impl Task {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Counts {
-    live: u64,
-    open: usize,
-}
-
 /// A task is *open* until it is retired.
 #[derive(Default)]
 pub(super) struct TaskTable {
     tasks: BTreeMap<TaskId, Task>,
     open_by_agent: BTreeMap<AgentId, BTreeSet<TaskId>>,
-    counts: BTreeMap<FrameworkId, Counts>,
+    live: Tally<FrameworkId>,
+    open: Tally<FrameworkId>,
+    open_on_agent: Tally<(FrameworkId, AgentId)>,
     retired: VecDeque<TaskId>,
 }
 
@@ -104,19 +102,20 @@ impl TaskTable {
     }
 
     pub(super) fn live_count(&self, framework: FrameworkId) -> u64 {
-        self.counts.get(&framework).map_or(0, |counts| counts.live)
+        self.live.get(&framework) as u64
     }
 
     /// How many more tasks the framework may have open.
     pub(super) fn room_of(&self, framework: FrameworkId) -> usize {
-        limits::TASKS_PER_FRAMEWORK
-            .saturating_sub(self.counts.get(&framework).map_or(0, |counts| counts.open))
+        limits::TASKS_PER_FRAMEWORK.saturating_sub(self.open.get(&framework))
     }
 
-    /// How many more tasks the framework may launch on the agent.
+    /// How many more tasks the framework may launch on the agent, and still leave others as many as it has.
     pub(super) fn room_for(&self, framework: FrameworkId, agent: AgentId) -> usize {
         let on_agent = self.open_by_agent.get(&agent).map_or(0, BTreeSet::len);
-        limits::TASKS_PER_AGENT.saturating_sub(on_agent).min(self.room_of(framework))
+        let spare =
+            limits::TASKS_PER_AGENT.saturating_sub(on_agent + self.open_on_agent.get(&(framework, agent)));
+        (spare / 2).min(self.room_of(framework))
     }
 
     /// The id must be new.
@@ -140,12 +139,9 @@ impl TaskTable {
         if before == after {
             return;
         }
-        let counts = self.counts.entry(id.framework).or_default();
-        counts.live = counts.live + u64::from(after.live) - u64::from(before.live);
-        counts.open = counts.open + usize::from(after.open) - usize::from(before.open);
-        if *counts == Counts::default() {
-            self.counts.remove(&id.framework);
-        }
+        self.live.change(id.framework, before.live, after.live);
+        self.open.change(id.framework, before.open, after.open);
+        self.open_on_agent.change((id.framework, after.agent), before.open, after.open);
 
         let on_agent = self.open_by_agent.entry(after.agent).or_default();
         if after.open {

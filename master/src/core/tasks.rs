@@ -12,11 +12,13 @@ impl Core {
     pub(super) fn handle_status(&mut self, agent: AgentId, status: Status) -> Result<(), Refusal> {
         status.check()?;
         let id = status.task;
-        // A status that was sent again can cross its acknowledgement.
-        let Some(task) = self.tasks.get(id).filter(|task| !task.retired) else { return Ok(()) };
-        if task.tenure.agent != agent || status.sequence == 0 || status.state == TaskState::Staging {
+        if status.sequence == 0 || status.state == TaskState::Staging {
             return Err(Refusal::Violation(format!("{agent} cannot report that of {id}")));
         }
+        let Some(task) = self.tasks.get(id).filter(|task| !task.retired && task.tenure.agent == agent) else {
+            self.dismiss_status(agent, &status);
+            return Ok(());
+        };
 
         // The room is free as soon as the task has ended, not when its scheduler has heard.
         if task.is_live() && status.state.is_terminal() {

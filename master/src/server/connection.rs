@@ -8,22 +8,17 @@ use quinn::{Connection, ConnectionError, Incoming, RecvStream};
 use tender_protocol::io::{Control, FrameReader, lock, quic};
 use tender_protocol::messages::{Hello, Role, VERSIONS};
 use tender_protocol::{Refusal, limits};
-use tokio::sync::OwnedSemaphorePermit;
+
 use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::{Peer, refuse};
+use super::strangers::Place;
 use super::{Shared, streams};
 use crate::core::{Event, SessionId};
 use crate::driver::Input;
 
-/// `place` is its place among the connections that have not shown a token.
-pub(super) async fn serve(
-    incoming: Incoming,
-    session: SessionId,
-    place: OwnedSemaphorePermit,
-    shared: Arc<Shared>,
-) {
+pub(super) async fn serve(incoming: Incoming, session: SessionId, place: Place, shared: Arc<Shared>) {
     let address = incoming.remote_address();
     let (connection, control, hello, version) = match timeout(limits::HANDSHAKE, introduce(incoming)).await {
         Ok(Ok(introduced)) => introduced,
@@ -87,14 +82,20 @@ async fn read_messages(
         receive.set_limit(limits::FRAME_BYTES);
     }
     loop {
-        let event = match role {
-            Role::Agent => receive.read().await.map(|message| Event::FromAgent(session, message)),
+        let forwarded = match role {
+            Role::Agent => {
+                shared
+                    .inbox
+                    .forward(&mut receive, |message| Input::Event(Event::FromAgent(session, message)))
+                    .await
+            }
             // A client has no call that is in turn, which the core will tell it.
-            Role::Scheduler | Role::Client => receive.read().await.map(|call| Event::Call(session, call)),
+            Role::Scheduler | Role::Client => {
+                shared.inbox.forward(&mut receive, |call| Input::Event(Event::Call(session, call))).await
+            }
         };
-        match event {
-            Ok(event) => shared.inbox.send_sized(Input::Event(event), receive.last_size()).await,
-            Err(error) => return error,
+        if let Err(error) = forwarded {
+            return error;
         }
         let congested = lock(&peer.brake).take();
         if let Some(outbox) = congested {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod peers;
+mod strangers;
 mod streams;
 
 use std::sync::Arc;
@@ -10,12 +11,11 @@ use std::time::Duration;
 use quinn::Endpoint;
 use tender_protocol::io::InboxSender;
 use tender_protocol::io::cache::Cache;
-use tender_protocol::limits;
-use tokio::sync::Semaphore;
 
 use crate::core::SessionId;
 use crate::driver::Input;
 use peers::Peers;
+use strangers::Strangers;
 
 /// What the connections' tasks share.
 pub(crate) struct Shared {
@@ -34,16 +34,13 @@ impl Shared {
 
 /// Serves connections until the endpoint closes.
 pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
-    let strangers = Arc::new(Semaphore::new(limits::STRANGERS));
+    let strangers = Strangers::default();
     let mut sessions = 0;
     while let Some(incoming) = endpoint.accept().await {
         // Under load, a place goes only to an address that has proved to be real.
-        if strangers.available_permits() < limits::STRANGERS / 2
-            && incoming.may_retry()
-            && !incoming.remote_address_validated()
-        {
+        if strangers.is_crowded() && incoming.may_retry() && !incoming.remote_address_validated() {
             let _ = incoming.retry();
-        } else if let Ok(place) = strangers.clone().try_acquire_owned() {
+        } else if let Some(place) = strangers.admit(incoming.remote_address().ip()) {
             sessions += 1;
             tokio::spawn(connection::serve(incoming, SessionId(sessions), place, shared.clone()));
         } else {

@@ -74,7 +74,7 @@ impl Peers {
 pub(super) fn refuse(connection: &Connection, refusal: &Refusal) {
     match refusal {
         Refusal::FrameworkEnded(_) | Refusal::Superseded => {
-            debug!("closed {}: {refusal}", connection.remote_address())
+            debug!("closed {}: {refusal}", connection.remote_address());
         }
         _ => warn!("refused {}: {refusal}", connection.remote_address()),
     }

@@ -5,13 +5,21 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+pub use super::remove::remove_tree;
+
 /// Others may pass through, as tasks must to reach their sandboxes, but not list.
 pub const PASSABLE: u32 = 0o711;
 pub const PRIVATE: u32 = 0o700;
 
-/// Makes the folder and its missing parents. The mode of one that exists is left alone.
+/// Makes the folder and its missing parents, with this mode whatever the umask. One that exists is left alone.
 pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(mode).create(path).map_err(about("cannot create", path))
+    let missing: Vec<_> =
+        path.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
+    let make = || {
+        fs::DirBuilder::new().recursive(true).mode(mode).create(path)?;
+        missing.iter().try_for_each(|dir| fs::set_permissions(dir, fs::Permissions::from_mode(mode)))
+    };
+    make().map_err(about("cannot create", path))
 }
 
 /// Holds a folder for one process, until this is dropped or the process ends.
@@ -46,11 +54,11 @@ impl Drop for DirLock {
 pub fn write_private(path: &Path, content: &[u8]) -> io::Result<File> {
     let write = || {
         let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        let (folder, mut file) = (File::open(dir)?, tempfile::NamedTempFile::new_in(dir)?);
         file.write_all(content)?;
         file.as_file().sync_all()?;
         let file = file.persist(path)?;
-        File::open(dir)?.sync_all().map(|()| file)
+        folder.sync_all().map(|()| file)
     };
     write().map_err(about("cannot write", path))
 }
@@ -71,24 +79,6 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {limit} bytes")));
     }
     text
-}
-
-/// Removes a folder, even if a task has made parts of it read-only.
-pub fn remove_tree(dir: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(dir) {
-        // Root is never denied for that, and must not change modes along paths that a user controls.
-        Err(error)
-            if error.kind() == io::ErrorKind::PermissionDenied && !rustix::process::geteuid().is_root() =>
-        {
-            for entry in
-                walkdir::WalkDir::new(dir).into_iter().flatten().filter(|entry| entry.file_type().is_dir())
-            {
-                let _ = fs::set_permissions(entry.path(), fs::Permissions::from_mode(PRIVATE));
-            }
-            fs::remove_dir_all(dir)
-        }
-        outcome => outcome,
-    }
 }
 
 /// Makes an error say what was being done to which file.

@@ -1,5 +1,6 @@
 use std::io;
 
+use bytes::BytesMut;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -13,13 +14,12 @@ use crate::codec;
 /// Every method is cancel-safe.
 pub struct FrameReader<R> {
     frames: FramedRead<R, LengthDelimitedCodec>,
-    last_size: usize,
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub fn new(stream: R, limit: usize) -> Self {
         let codec = LengthDelimitedCodec::builder().max_frame_length(limit).new_codec();
-        FrameReader { frames: FramedRead::with_capacity(stream, codec, 1024), last_size: 0 }
+        FrameReader { frames: FramedRead::with_capacity(stream, codec, 1024) }
     }
 
     pub fn set_limit(&mut self, limit: usize) {
@@ -28,15 +28,16 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     /// The next message. The end of the stream is an error.
     pub async fn read<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let frame = self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
-        self.last_size = frame.len();
-        codec::decode(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+        decode(&self.frame().await?)
     }
 
-    /// The encoded size of the last message read.
-    pub fn last_size(&self) -> usize {
-        self.last_size
+    pub(super) async fn frame(&mut self) -> io::Result<BytesMut> {
+        self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)?
     }
+}
+
+pub(super) fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+    codec::decode(frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 /// Writes one message. It is not cancel-safe; a stream that carries many has an [`Outbox`](super::Outbox).

@@ -1,7 +1,11 @@
+use std::io;
 use std::sync::Arc;
 
-use tokio::sync::{Semaphore, mpsc};
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncRead;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
+use super::{FrameReader, frames};
 use crate::limits;
 
 const CAPACITY_BYTES: usize = 2 * limits::FRAME_BYTES;
@@ -49,18 +53,36 @@ impl<T> Drop for Inbox<T> {
     }
 }
 
+/// Both methods wait for room. If the core has stopped, they drop the event.
 impl<T> InboxSender<T> {
     pub async fn send(&self, event: T) {
-        self.send_sized(event, 0).await;
+        if let Some(room) = self.room_for(0).await {
+            self.push(event, room);
+        }
     }
 
-    /// Waits for room for an event of about this size. If the core has stopped, the event is dropped.
-    pub async fn send_sized(&self, event: T, bytes: usize) {
-        let bytes = bytes.clamp(SMALLEST_BYTES, CAPACITY_BYTES);
-        if let Ok(room) = self.room.acquire_many(bytes as u32).await {
-            room.forget();
-            let _ = self.events.send((event, bytes));
+    /// Reads one message, and sends the event that `wrap` makes of it.
+    ///
+    /// A message can grow many times over when it is decoded, so that waits until it has a place.
+    pub async fn forward<M: DeserializeOwned>(
+        &self,
+        reader: &mut FrameReader<impl AsyncRead + Unpin>,
+        wrap: impl FnOnce(M) -> T,
+    ) -> io::Result<()> {
+        let frame = reader.frame().await?;
+        if let Some(room) = self.room_for(frame.len()).await {
+            self.push(wrap(frames::decode(&frame)?), room);
         }
+        Ok(())
+    }
+
+    async fn room_for(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.room.acquire_many(bytes.clamp(SMALLEST_BYTES, CAPACITY_BYTES) as u32).await.ok()
+    }
+
+    fn push(&self, event: T, room: SemaphorePermit<'_>) {
+        let _ = self.events.send((event, room.num_permits()));
+        room.forget();
     }
 }
 

@@ -184,6 +184,11 @@ pub struct Pieces {
 }
 
 impl Pieces {
+    /// Where another read would go on from.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
     /// How many bytes were rotated away before the next ones, and those. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, LinkError> {
         let cut_short = |error| match self.link.connection.close_reason() {

@@ -13,6 +13,7 @@ mod frames;
 mod inbox;
 mod link;
 mod outbox;
+mod remove;
 
 pub use access::{Access, AccessError};
 pub use clock::Clock;

@@ -26,7 +26,7 @@ pub enum ToAgent {
     /// The resources in the task are concrete, and the master has checked them against the offer.
     Launch {
         user: User,
-        task: TaskSpec,
+        task: Box<TaskSpec>,
     },
     Kill(TaskId),
     Acknowledge {

@@ -149,7 +149,7 @@ impl Samples {
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
         ]);
         self.variants("ToAgent", vec![
-            ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec() }, ToAgent::Kill(TASK),
+            ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec().into() }, ToAgent::Kill(TASK),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA },
         ]);
@@ -179,7 +179,8 @@ impl Samples {
             Call::SetLevel(LEVEL), Call::Withdraw(LEVEL.demand), Call::Open, Call::Accept(accept),
             Call::Decline { offer: OFFER, filter: Filter::Brief }, Call::Suppress, Call::Revive, Call::Kill(TASK),
             Call::Acknowledge { task: TASK, agent: AGENT, sequence: 1 },
-            Call::Reconcile { task: TASK, tenure: TENURE }, Call::Message { executor: TASK, data: DATA },
+            Call::Reconcile { task: TASK, kind: TaskKind::Command, tenure: TENURE },
+            Call::Message { executor: TASK, data: DATA },
             Call::Finish,
         ]);
         self.variants("Notice", vec![

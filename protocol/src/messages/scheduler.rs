@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Name, OfferId, PoolPath, Resources, Status,
-    TaskId, TaskSpec, Tenure, User,
+    TaskId, TaskKind, TaskSpec, Tenure, User,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,7 @@ pub enum Call {
     /// The scheduler believes this task to be live. If it is not, a status says how it ended.
     Reconcile {
         task: TaskId,
+        kind: TaskKind,
         tenure: Tenure,
     },
     Message {

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Accept, Call, Notice};
 use tender_protocol::{
-    AgentId, Filter, Reason, Resources, Status, TaskId, TaskSpec, TaskState, Tenure, Time, codec, limits,
+    AgentId, Filter, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time, codec,
+    limits,
 };
 
 use super::{Core, Terms};
@@ -13,6 +14,7 @@ use crate::Task;
 const TASK_BYTES_PER_CALL: usize = limits::FRAME_BYTES - 64 * limits::TASKS_PER_CALL;
 
 pub(super) struct Launched {
+    kind: TaskKind,
     tenure: Tenure,
     /// Whether its launch was ever written to a connection.
     sent: bool,
@@ -118,13 +120,20 @@ impl Core {
         self.next_task += 1;
         self.tasks.insert(
             id,
-            Launched { tenure, sent: self.subscribed, received: 0, ended: false, kill_requested: false },
+            Launched {
+                kind: task.kind(),
+                tenure,
+                sent: self.subscribed,
+                received: 0,
+                ended: false,
+                kill_requested: false,
+            },
         );
         let spec = task.into_spec(id, shape);
         (
             id,
             spec.map_err(|why| {
-                self.conclude(id, TaskState::Invalid, Reason::Invalid(Reason::text(why)), now)
+                self.conclude(id, TaskState::Invalid, Reason::Invalid(Reason::text(why)), now);
             })
             .ok(),
         )
@@ -132,8 +141,10 @@ impl Core {
 
     /// Ends a task that the master never heard of.
     fn conclude(&mut self, id: TaskId, state: TaskState, reason: Reason, now: Time) {
-        let agent = self.tasks[&id].tenure.agent;
-        self.handle(Notice::Status { agent, status: Status::verdict(id, state, reason, now) });
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        task.ended = true;
+        let agent = task.tenure.agent;
+        self.enqueue(Notice::Status { agent, status: Status::verdict(id, state, reason, now) });
     }
 
     /// Says whether there was room for it.
@@ -165,9 +176,9 @@ impl Core {
     }
 
     pub(super) fn acknowledge_handled(&mut self) {
-        let Some((id, sequence, is_terminal)) = self.in_hand.take() else { return };
+        let Some(Status { task: id, sequence, state, .. }) = self.in_hand.take() else { return };
         let Some(&Launched { tenure, received, .. }) = self.tasks.get(&id) else { return };
-        if is_terminal {
+        if state.is_terminal() {
             self.tasks.remove(&id);
             self.acknowledge(id, tenure.agent, received);
         } else if sequence == received {
@@ -186,7 +197,7 @@ impl Core {
         let mut kills = Vec::new();
         for (&id, task) in self.tasks.iter_mut().filter(|(_, task)| !task.ended) {
             if std::mem::replace(&mut task.sent, true) {
-                self.calls.push(Call::Reconcile { task: id, tenure: task.tenure });
+                self.calls.push(Call::Reconcile { task: id, kind: task.kind, tenure: task.tenure });
             }
             kills.extend(task.kill_requested.then_some(Call::Kill(id)));
         }

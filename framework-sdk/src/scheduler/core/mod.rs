@@ -8,6 +8,7 @@ mod launches;
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{
@@ -36,8 +37,8 @@ pub(super) struct Core {
     /// The tasks whose end the author has not handled.
     tasks: BTreeMap<TaskId, Launched>,
     next_task: u64,
-    /// The status that the author was last given, and whether it is terminal.
-    in_hand: Option<(TaskId, u32, bool)>,
+    /// The status that the author was last given.
+    in_hand: Option<Status>,
     /// Calls for executors that were made with no connection. Never sent, they are safe to send later.
     unsent: Vec<Call>,
     unsent_bytes: usize,
@@ -141,7 +142,7 @@ impl Core {
                 }
                 Notice::Rescind(offer) => return Some(Delivery::Rescinded(offer)),
                 Notice::Status { agent, status } => {
-                    self.in_hand = Some((status.task, status.sequence, status.state.is_terminal()));
+                    self.in_hand = Some(status.clone());
                     return Some(Delivery::Status(agent, status));
                 }
                 Notice::Message { executor, data } => return Some(Delivery::Message(executor, data)),
@@ -223,7 +224,8 @@ impl Core {
     fn terms_of(&mut self, offer: Offer) -> Option<Terms> {
         *self.offers.get_mut(&offer.id)? = true;
         let Some((cut, shape)) = self.use_for(&offer) else {
-            self.decline(offer.id, Filter::Brief);
+            // The author has not turned it down, so it is hidden no longer than it must be.
+            self.decline(offer.id, Filter::For(Duration::ZERO));
             return None;
         };
         Some(Terms { parts: vec![(offer.id, cut)], first: offer, shape })
@@ -238,7 +240,9 @@ impl Core {
         let tasks = (0..cut.tasks.min(demand.tasks))
             .take_while(|_| left.take(&demand.shape).is_some())
             .count() as u64;
-        (tasks > 0).then(|| (Some(Level { tasks, ..cut }), demand.shape.clone()))
+        let is_admitted =
+            demand.constraints.iter().all(|rule| rule.admits(&offer.agent_name, &offer.attributes));
+        (tasks > 0 && is_admitted).then(|| (Some(Level { tasks, ..cut }), demand.shape.clone()))
     }
 
     fn rescind(&mut self, offer: OfferId) {

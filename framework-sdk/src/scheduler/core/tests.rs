@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use TaskState::{Finished, Lost, NeverStarted, Running};
 use tender_protocol::messages::scheduler::Accept;
-use tender_protocol::{FrameworkId, TaskState, Tenure, Term, Time};
+use tender_protocol::{FrameworkId, TaskKind, TaskState, Tenure, Term, Time};
 
 use super::*;
 use crate::{Command, Task};
@@ -129,7 +129,14 @@ fn an_offer_is_trimmed_to_the_demand_as_it_is_when_it_is_delivered() {
     core.is_offered(1, 1);
     core.set_level(DEMAND, |_| 0);
     assert_eq!(core.next_delivery(), None);
-    assert_eq!(core.sent().pop(), Some(Call::Decline { offer: offer_id(1), filter: Filter::Brief }));
+    assert_eq!(
+        core.sent().pop(),
+        Some(Call::Decline { offer: offer_id(1), filter: Filter::For(Duration::ZERO) })
+    );
+
+    core.is_offered(2, 1);
+    core.declare(Some(DEMAND), Demand { constraints: vec![of("ssd")], ..demand(1) }).unwrap();
+    assert_eq!(core.next_delivery(), None);
 }
 
 #[test]
@@ -191,13 +198,18 @@ fn a_new_connection_is_told_all_that_the_old_one_knew() {
     core.kill(assigned);
     assert_eq!(core.sent(), []);
 
-    let reconcile = |task| Call::Reconcile { task, tenure: TENURE };
-    let (standing, mut calls) =
-        (vec![Call::Suppress, Call::Declare(DEMAND, demand(3)), reconcile(executor)], core.reconnect());
+    let reconcile = |task, kind| Call::Reconcile { task, kind, tenure: TENURE };
+    let (standing, mut calls) = (
+        vec![Call::Suppress, Call::Declare(DEMAND, demand(3)), reconcile(executor, TaskKind::Command)],
+        core.reconnect(),
+    );
     assert!(matches!(calls.remove(3), Call::Accept(accept) if accept.tasks[0].id == assigned));
     assert_eq!(calls, [standing.clone(), vec![Call::Kill(assigned)]].concat());
 
     // A launch that may have been sent is asked about, and never sent again.
     core.disconnected();
-    assert_eq!(core.reconnect(), [standing, vec![reconcile(assigned), Call::Kill(assigned)]].concat());
+    assert_eq!(
+        core.reconnect(),
+        [standing, vec![reconcile(assigned, TaskKind::Assigned(executor)), Call::Kill(assigned)]].concat()
+    );
 }

@@ -47,11 +47,11 @@ impl Allocator {
         if taken.is_empty() {
             closed.iter().for_each(|offer| self.note_asked(offer));
         } else {
-            self.restore(framework, agent, &taken).expect("what the offers held is free again");
+            self.charge(framework, agent, &taken).expect("what the offers held is free again");
             self.filters.new_round(agent).into_iter().for_each(|waiting| self.enrol(waiting));
         }
         if !left.is_empty() {
-            self.filters.add(framework, agent, left.quantities().clone(), filter, now);
+            closed.iter().for_each(|offer| self.filters.add(offer, left.quantities().clone(), filter, now));
         }
         Ok(grants)
     }
@@ -62,7 +62,7 @@ impl Allocator {
             && let Some(offer) = self.answer(offer)
         {
             self.note_asked(&offer);
-            self.filters.add(framework, offer.agent, offer.resources.quantities().clone(), filter, now);
+            self.filters.add(&offer, offer.resources.quantities().clone(), filter, now);
         }
     }
 

@@ -52,10 +52,12 @@ impl Allocator {
                     ));
                 }
             }
-            for (_, want) in framework.unmet().filter(|_| framework.takes_offers() && !self.interrupted) {
+            for (demand, want) in framework.unmet().filter(|_| framework.takes_offers() && !self.interrupted)
+            {
                 let need = &self.shapes.get(want.shape).need;
                 let could_serve = |agent| {
-                    self.room_on(agent, need).is_some_and(|room| self.may_offer(id, need, agent, room))
+                    self.room_on(agent, need)
+                        .is_some_and(|room| self.may_offer((id, demand, agent), need, room))
                 };
                 if let Some((agent, _)) = self.ledger.accounts().find(|&(agent, _)| could_serve(agent)) {
                     return Err(format!("{id} waits for {need:?}, although {agent} has room"));

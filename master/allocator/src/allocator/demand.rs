@@ -8,7 +8,7 @@ use crate::framework::{Framework, Want};
 use crate::shapes::Need;
 
 impl Allocator {
-    /// Adds a framework that wants nothing yet. Add it before restoring any of its tasks.
+    /// Adds a framework that wants nothing yet. Add it before charging it for any task.
     pub fn add_framework(&mut self, id: FrameworkId, name: Name, user: User, pool: &PoolPath) {
         self.frameworks
             .entry(id)
@@ -30,11 +30,19 @@ impl Allocator {
         }
     }
 
-    /// Removes a framework. What its tasks use stays taken until each is released.
+    /// Removes a framework. What its tasks use counts against its pool until each is released.
     pub fn remove_framework(&mut self, id: FrameworkId) {
         self.reset_framework(id);
-        if let Some(framework) = self.frameworks.remove(&id) {
-            self.tree.remove(framework.node);
+        self.frameworks.entry(id).and_modify(|framework| framework.removed = true);
+        self.forget_if_gone(id);
+    }
+
+    pub(super) fn forget_if_gone(&mut self, id: FrameworkId) {
+        let is_gone = |framework: &&Framework| framework.removed && self.tree.held(framework.node).is_empty();
+        if let Some(node) = self.frameworks.get(&id).filter(is_gone).map(|framework| framework.node) {
+            self.remove_wants(id, |_| true);
+            self.frameworks.remove(&id);
+            self.tree.remove(node);
         }
     }
 

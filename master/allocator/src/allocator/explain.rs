@@ -40,25 +40,26 @@ impl Allocator {
         if self.index.len() == 0 {
             return Some(Waiting::NoAgents);
         }
-        let serving = || {
-            let connected = self.ledger.accounts().filter(|&(agent, _)| self.index.rank(agent).is_some());
-            connected.map(|(_, account)| &account.spec).filter(|spec| spec.serves(user))
+        let (resources, constraints) = match need {
+            Need::Anything => (&Resources::default(), &Vec::new()),
+            Need::Task(resources, constraints) => (resources, constraints),
         };
-        if serving().next().is_none() {
-            return Some(Waiting::UserNotServed(user.clone()));
-        }
-        let Need::Task(resources, constraints) = need else { return None };
-
-        let admitted =
+        let connected = self.ledger.accounts().filter(|&(agent, _)| self.index.rank(agent).is_some());
+        let is_admitted =
             |spec: &&AgentSpec| constraints.iter().all(|rule| rule.admits(&spec.name, &spec.attributes));
+        let mut admitted = connected.map(|(_, account)| &account.spec).filter(is_admitted).peekable();
+        if admitted.peek().is_none() {
+            return Some(Waiting::Constraints(constraints.clone()));
+        }
+
         let mut largest = None::<Quantities>;
-        for spec in serving().filter(admitted) {
+        for spec in admitted.filter(|spec| spec.serves(user)) {
             if spec.total.contains(resources) {
                 return None;
             }
             largest.get_or_insert_default().raise_to(spec.total.quantities());
         }
-        let Some(largest) = largest else { return Some(Waiting::Constraints(constraints.clone())) };
+        let Some(largest) = largest else { return Some(Waiting::UserNotServed(user.clone())) };
         Some(match resources.quantities().iter().find(|(kind, needed)| *needed > largest.get(kind)) {
             Some((kind, needed)) => Waiting::TooLarge { largest: largest.get(&kind), kind, needed },
             None => Waiting::NoSuchCombination(resources.clone()),

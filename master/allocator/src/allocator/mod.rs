@@ -40,8 +40,10 @@ pub struct Allocator {
     agents_by_name: BTreeMap<Name, AgentId>,
     /// Rises when an agent enters or leaves the index.
     agents_version: u64,
-    /// Agents that have gained room since the last complete pass.
+    /// Agents that have gained room since the last pass began.
     grown: BTreeSet<AgentId>,
+    /// Those that had, and whose round of asking open frameworks may end with the present pass.
+    in_round: BTreeSet<AgentId>,
     /// Whether the last pass stopped with work left.
     interrupted: bool,
 }
@@ -63,11 +65,12 @@ impl Allocator {
             agents_by_name: BTreeMap::new(),
             agents_version: 0,
             grown: BTreeSet::new(),
+            in_round: BTreeSet::new(),
             interrupted: false,
         }
     }
 
-    /// Adds an idle agent. [`Allocator::restore`] accounts for the tasks that it already runs.
+    /// Adds an idle agent. [`Allocator::charge`] accounts for the tasks that it already runs.
     ///
     /// # Panics
     /// If the agent is present.
@@ -103,11 +106,11 @@ impl Allocator {
         rescinded
     }
 
-    /// Accounts for a task that was running before its agent was added.
+    /// Accounts for resources that are in use, such as by a task that ran before its agent was added.
     ///
     /// # Panics
     /// If the agent is absent.
-    pub fn restore(
+    pub fn charge(
         &mut self,
         framework: FrameworkId,
         agent: AgentId,
@@ -127,7 +130,7 @@ impl Allocator {
     /// Frees what an ended task used.
     ///
     /// # Panics
-    /// If that is not what [`Allocator::accept`] or [`Allocator::restore`] accounted for.
+    /// If that is not what [`Allocator::accept`] or [`Allocator::charge`] accounted for.
     pub fn release(&mut self, framework: FrameworkId, agent: AgentId, resources: &Resources) {
         if !resources.is_empty() {
             self.ledger.refund(framework, agent, resources);
@@ -164,10 +167,10 @@ impl Allocator {
         deadlines.into_iter().flatten().min()
     }
 
-    /// A removed framework's tasks stay in the ledger until they end, but count for no pool.
-    fn subtract_held(&mut self, framework: FrameworkId, amounts: &Quantities) {
-        if let Some(framework) = self.frameworks.get(&framework) {
+    fn subtract_held(&mut self, id: FrameworkId, amounts: &Quantities) {
+        if let Some(framework) = self.frameworks.get(&id) {
             self.tree.subtract(framework.node, amounts);
+            self.forget_if_gone(id);
         }
     }
 

@@ -13,8 +13,11 @@ use crate::shapes::{Need, Shape};
 /// Bounds how long one call holds up its caller.
 const DECISIONS_PER_PASS: usize = 4096;
 
-/// The offers of this pass that can take more tasks.
-type Drafts = BTreeMap<(FrameworkId, Option<DemandId>, AgentId), OfferId>;
+/// One of a framework's wants, and an agent.
+type Pairing = (FrameworkId, Option<DemandId>, AgentId);
+
+/// The offers of this pass.
+type Drafts = BTreeMap<Pairing, OfferId>;
 
 impl Allocator {
     /// Offers what is free to those who want it.
@@ -38,9 +41,10 @@ impl Allocator {
 
     fn wake_for_new_room(&mut self) {
         let mut woken = BTreeSet::new();
-        for &agent in self.grown.iter().filter(|&&agent| self.index.rank(agent).is_some()) {
-            if let Some(account) = self.ledger.account(agent) {
+        for agent in std::mem::take(&mut self.grown) {
+            if let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) {
                 self.shapes.note_room(agent, account, &mut woken);
+                self.in_round.insert(agent);
             }
         }
         woken.into_iter().for_each(|framework| self.enrol(framework));
@@ -49,7 +53,7 @@ impl Allocator {
     /// Where room is left although all who had not declined it had their turn, the decliners are asked again.
     fn start_new_rounds(&mut self) -> bool {
         let mut woken = BTreeSet::new();
-        for agent in std::mem::take(&mut self.grown) {
+        for agent in std::mem::take(&mut self.in_round) {
             if self.ledger.account(agent).is_some_and(|account| Need::Anything.fits(account)) {
                 woken.extend(self.filters.new_round(agent));
             }
@@ -80,16 +84,13 @@ impl Allocator {
     /// Adds one task to an offer for the framework, or parks it.
     fn serve(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) {
         let mut unmet = self.frameworks[&id].unmet();
-        let choice = unmet.find_map(|(demand, want)| Some((demand, self.agent_for(id, want)?)));
+        let choice = unmet.find_map(|(demand, want)| Some((demand, self.agent_for(id, demand, want)?)));
         drop(unmet);
-        let Some((demand, (agent, request))) = choice else { return self.park(id) };
+        let Some((demand, (agent, request))) = choice else { return self.pass_over(id) };
 
         let key = (id, demand, agent);
         let offer = *drafts.entry(key).or_insert_with(|| self.open_offer(key, now));
-        let offer = self.ledger.extend_offer(offer, &request).expect("the agent was chosen because it fits");
-        if offer.cut.is_some_and(|cut| cut.tasks == limits::TASKS_PER_CALL as u64) {
-            drafts.remove(&key);
-        }
+        self.ledger.extend_offer(offer, &request).expect("the agent was chosen because it fits");
         self.reindex(agent);
 
         let framework = self.frameworks.get_mut(&id).expect("it was just read");
@@ -102,11 +103,17 @@ impl Allocator {
         }
     }
 
-    fn open_offer(
-        &mut self,
-        (framework, demand, agent): (FrameworkId, Option<DemandId>, AgentId),
-        now: Time,
-    ) -> OfferId {
+    fn pass_over(&mut self, id: FrameworkId) {
+        // A shape that fits nowhere is not searched for again, for anybody, until an agent gains room for it.
+        for shape in self.frameworks[&id].enrolled.clone() {
+            if self.best_agent(self.shapes.get(shape), |_, _| true).is_none() {
+                self.shapes.give_up(shape);
+            }
+        }
+        self.park(id);
+    }
+
+    fn open_offer(&mut self, (framework, demand, agent): Pairing, now: Time) -> OfferId {
         let (id, cut) = (self.next_offer, demand.map(|demand| Level { demand, tasks: 0 }));
         self.next_offer.number += 1;
         let expires = now + self.offer_timeout;
@@ -115,9 +122,15 @@ impl Allocator {
     }
 
     /// Where the framework's next task of this kind should go, and what it would hold there.
-    fn agent_for(&self, id: FrameworkId, want: &Want) -> Option<(AgentId, Resources)> {
+    fn agent_for(
+        &self,
+        id: FrameworkId,
+        demand: Option<DemandId>,
+        want: &Want,
+    ) -> Option<(AgentId, Resources)> {
         let shape = self.shapes.get(want.shape);
-        let allowed = |agent: AgentId, account: &Account| self.may_offer(id, &shape.need, agent, account);
+        let allowed =
+            |agent: AgentId, account: &Account| self.may_offer((id, demand, agent), &shape.need, account);
         let mut preferred = want.preferred.iter().filter_map(|name| self.agents_by_name.get(name).copied());
         let agent = preferred
             .find(|&agent| self.room_on(agent, &shape.need).is_some_and(|account| allowed(agent, account)))
@@ -125,9 +138,17 @@ impl Allocator {
         Some((agent, shape.need.request(self.ledger.account(agent)?).clone()))
     }
 
-    pub(super) fn may_offer(&self, id: FrameworkId, need: &Need, agent: AgentId, account: &Account) -> bool {
-        account.spec.serves(&self.frameworks[&id].user)
-            && !self.filters.hides(id, agent, need.request(account).quantities())
+    /// Whether the agent, which has room for the need, may be offered for it.
+    pub(super) fn may_offer(&self, (id, demand, agent): Pairing, need: &Need, account: &Account) -> bool {
+        // A tiny shape must not keep the allocator cutting more tasks than one call can launch.
+        let own_offers = account
+            .offers()
+            .filter_map(|offer| self.ledger.offer(offer))
+            .filter(|offer| offer.framework == id);
+        let offered_here: u64 = own_offers.filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
+        offered_here < limits::TASKS_PER_CALL as u64
+            && account.spec.serves(&self.frameworks[&id].user)
+            && !self.filters.hides(id, demand, agent, need.request(account).quantities())
     }
 
     /// The first agent in the placement's order on which the shape fits and that is `allowed`.

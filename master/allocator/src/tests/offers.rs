@@ -28,16 +28,52 @@ fn offers_are_cut_to_demand_less_what_is_already_offered() {
 }
 
 #[test]
-fn a_huge_demand_is_served_in_bounded_steps() {
+fn a_huge_demand_is_served_in_bounded_steps_of_one_call_an_agent() {
     let mut cluster = Cluster::new();
-    cluster.agent("cpus:10");
+    (0..10).for_each(|_| _ = cluster.agent("cpus:10"));
     cluster.hungry("p", "cpus:0.001");
-    let mut cuts = Vec::new();
-    for _ in 0..3 {
-        cuts.extend(cluster.offers().iter().map(|offer| offer.cut.unwrap().tasks));
-        assert_eq!(cluster.allocator.next_deadline() == Some(Time(0)), cuts.iter().sum::<u64>() < 10_000);
+    for (offers, is_interrupted) in [(4, true), (4, true), (2, false), (0, false)] {
+        let cuts: Vec<_> = cluster.offers().iter().map(|offer| offer.cut.unwrap().tasks).collect();
+        assert!(cuts.len().abs_diff(offers) <= 1 && cuts.iter().all(|&tasks| tasks <= 1024), "{cuts:?}");
+        assert_eq!(cluster.allocator.next_deadline() == Some(Time(0)), is_interrupted);
     }
-    assert_eq!((cuts.iter().sum(), cuts.iter().max()), (10_000, Some(&1024)));
+    assert_eq!(cluster.allocator.why(FrameworkId(0), cluster.now), Some(Waiting::Declining));
+}
+
+#[test]
+fn a_pass_comes_to_an_end_however_many_frameworks_it_passes_over() {
+    let mut cluster = Cluster::new();
+    (0..5000).for_each(|_| _ = cluster.hungry("p", "cpus:1"));
+    cluster.agent_from(AgentSpec { only_user: Some(parse("bo")), ..agent_spec("a", "cpus:1") });
+    (0..2).for_each(|_| assert_eq!(cluster.offers(), []));
+    assert_eq!(cluster.allocator.next_deadline(), None);
+}
+
+#[test]
+fn a_filter_holds_only_for_the_demand_that_was_declined() {
+    let mut cluster = Cluster::new();
+    cluster.agent("cpus:4");
+    let framework = cluster.framework("p", demand("cpus:4", 1));
+    let offer = cluster.only_offer();
+    cluster.decline(&offer, Filter::For(HOUR));
+    cluster.allocator.declare(framework, DemandId(1), demand("cpus:1", 1)).unwrap();
+    assert_eq!(cluster.only_offer().resources, parse("cpus:1"));
+}
+
+#[test]
+fn the_tasks_of_a_removed_framework_count_against_its_pool_until_they_end() {
+    let mut cluster = Cluster::new();
+    cluster.agent("cpus:4");
+    let removed = cluster.framework("a", demand("cpus:1", 2));
+    cluster.fill();
+    cluster.allocator.remove_framework(removed);
+    cluster.hungry("a", "cpus:1");
+    cluster.hungry("b", "cpus:1");
+    cluster.fill();
+    assert_eq!(cluster.running(), [2, 0, 2]);
+    (0..2).for_each(|_| cluster.end_oldest(removed));
+    cluster.fill();
+    assert_eq!(cluster.running(), [0, 2, 2]);
 }
 
 #[test]
@@ -232,8 +268,8 @@ fn a_wait_is_explained_by_the_first_thing_in_its_way() {
         cluster.allocator.why(framework, cluster.now)
     };
     assert_eq!(why_with(None), Some(Waiting::NoAgents));
-    assert_eq!(why_with(Some((shape, "ssd:1", Some("bo")))), Some(Waiting::UserNotServed(parse("ana"))));
     assert_eq!(why_with(Some((shape, "", None))), Some(Waiting::Constraints(vec![parse("ssd")])));
+    assert_eq!(why_with(Some((shape, "ssd:1", Some("bo")))), Some(Waiting::UserNotServed(parse("ana"))));
     let too_large =
         Waiting::TooLarge { kind: Kind::Mem, needed: Amount::whole(4), largest: Amount::whole(1) };
     assert_eq!(why_with(Some(("cpus:4;mem:1", "ssd:1", None))), Some(too_large));

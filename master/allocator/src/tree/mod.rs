@@ -105,9 +105,8 @@ impl Tree {
         )
     }
 
-    /// Removes a framework, and the pools that are empty without it.
+    /// Removes a framework that holds nothing, and the pools that are empty without it.
     pub(crate) fn remove(&mut self, mut id: NodeId) {
-        self.subtract(id, &self.nodes[id.0].held.clone());
         loop {
             self.withdraw(id);
             let node = self.nodes.remove(id.0);

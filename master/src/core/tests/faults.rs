@@ -25,6 +25,24 @@ fn an_agent_that_returns_in_time_keeps_its_tasks_and_gets_the_kills_it_missed() 
 }
 
 #[test]
+fn work_for_an_executor_waits_for_its_agent_to_return() {
+    let mut harness = Harness::new();
+    let (agent, tenure) = harness.agent("a", vec![]);
+    let scheduler = harness.scheduler("ana");
+    let executor = harness.launch_executor(scheduler, 0);
+    harness.disconnect(agent);
+    (1..=2).for_each(|number| {
+        harness.call(scheduler.session, assignment(tenure.agent, scheduler.task(number), executor));
+    });
+    harness.call(scheduler.session, Call::Kill(scheduler.task(2)));
+    assert_eq!((harness.statuses(), harness.launches()), (vec![], vec![]));
+
+    harness.agent("a", vec![HeldTask { kind: TaskKind::Executor, ..held(executor, Running, 1) }]);
+    assert_eq!(harness.launches().iter().map(|task| task.id.number).collect::<Vec<_>>(), [1]);
+    assert_eq!(harness.statuses(), [(2, TaskState::Killed, Some(Reason::KilledEarly))]);
+}
+
+#[test]
 fn tasks_are_lost_only_once_that_is_stored_and_a_late_agent_gets_a_new_tenure() {
     let mut harness = Harness::new();
     let (agent, tenure) = harness.agent("a", vec![]);
@@ -69,7 +87,7 @@ fn a_new_leader_learns_tasks_from_agents_and_waits_for_those_that_have_not_retur
 
     let scheduler = harness.resume(scheduler);
     for (task, tenure) in [(running, returning), (undelivered, returning), (scheduler.task(2), silent)] {
-        harness.call(scheduler.session, Call::Reconcile { task, tenure });
+        harness.call(scheduler.session, Call::Reconcile { task, kind: TaskKind::Command, tenure });
     }
     assert_eq!(harness.statuses(), []);
     harness.agent("a", vec![held(running, Running, 1)]);
@@ -101,7 +119,8 @@ fn a_returning_scheduler_hears_of_every_end_that_it_missed() {
     let scheduler = harness.resume(scheduler);
     assert_eq!(harness.sent_to_agent(agent), [ToAgent::Resend(finished.framework)]);
     for task in [finished, lost] {
-        harness.call(scheduler.session, Call::Reconcile { task, tenure: lost_tenure });
+        harness
+            .call(scheduler.session, Call::Reconcile { task, kind: TaskKind::Command, tenure: lost_tenure });
     }
     assert_eq!(harness.statuses(), [(0, Finished, None), (1, Lost, Some(Reason::AgentLost))]);
 }

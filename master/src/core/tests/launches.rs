@@ -78,15 +78,14 @@ fn work_is_assigned_only_to_a_live_executor_of_the_same_framework() {
     let (agent, tenure) = harness.agent("a", vec![]);
     let (ana, bo) = (harness.scheduler("ana"), harness.scheduler("bo"));
     let [plain] = harness.launch(ana);
-    let (offer, executor) = (harness.offer(ana, 1), ana.task(1));
-    let spec = TaskSpec { work: Work::Executor(process()), ..command(executor, "cpus:1") };
-    harness.call(ana.session, Call::Accept(accept(&offer, vec![spec])));
-    harness.launches();
+    let executor = harness.launch_executor(ana, 1);
 
     let assign = |harness: &mut Harness, scheduler: Scheduler, number, executor, needs| {
-        let work = Work::Assigned { executor, data: Default::default() };
-        let tasks = vec![TaskSpec { work, ..command(scheduler.task(number), needs) }];
-        harness.call(scheduler.session, Call::Accept(Accept { offers: Vec::new(), ..accept(&offer, tasks) }));
+        let mut call = assignment(tenure.agent, scheduler.task(number), executor);
+        if let Call::Accept(accept) = &mut call {
+            accept.tasks[0].resources = of(needs);
+        }
+        harness.call(scheduler.session, call);
         (harness.launches().len(), harness.statuses().pop().map(|status| status.1))
     };
     assert_eq!(assign(&mut harness, ana, 2, executor, ""), (1, None));
@@ -115,36 +114,35 @@ fn ending_a_framework_kills_its_tasks_and_the_master_acknowledges_for_it() {
 }
 
 #[test]
-fn a_scheduler_that_never_acknowledges_runs_into_a_limit_and_history_is_bounded() {
+fn a_scheduler_that_never_acknowledges_leaves_room_for_others_and_history_is_bounded() {
     let mut harness = Harness::new();
     let (agent, tenure) = harness.agent("a", vec![]);
-    let scheduler = harness.scheduler("ana");
-    let offer = harness.offer(scheduler, 1);
-    let executor = TaskSpec { work: Work::Executor(process()), ..command(scheduler.task(0), "cpus:1") };
-    harness.call(scheduler.session, Call::Accept(accept(&offer, vec![executor])));
+    let (scheduler, other) = (harness.scheduler("ana"), harness.scheduler("bo"));
+    let executor = harness.launch_executor(scheduler, 0);
 
-    // Straight to the core, as an audit after each of so many would take long.
-    let (now, ids) = (harness.now, (1..=limits::TASKS_PER_AGENT as u64).map(|number| scheduler.task(number)));
-    for id in ids.clone() {
-        let work = Work::Assigned { executor: scheduler.task(0), data: Default::default() };
-        let call =
-            Accept { offers: Vec::new(), ..accept(&offer, vec![TaskSpec { work, ..command(id, "") }]) };
-        harness.core.handle(Event::Call(scheduler.session, Call::Accept(call)), now);
-        harness.core.handle(Event::FromAgent(agent, status(id, TaskState::Finished, 1)), now);
+    let (now, most) = (harness.now, limits::TASKS_PER_AGENT as u64 / 2);
+    for round in 0..2 {
+        // Straight to the core, as an audit after each of so many would take long.
+        let ids = (1..=most).map(|number| scheduler.task(round * most + number));
+        for id in ids.clone() {
+            harness.core.handle(Event::Call(scheduler.session, assignment(tenure.agent, id, executor)), now);
+            harness.core.handle(Event::FromAgent(agent, status(id, TaskState::Finished, 1)), now);
+        }
+        harness.wait(Duration::ZERO);
+        let refused: Vec<_> =
+            harness.statuses().into_iter().filter(|status| status.1 != TaskState::Finished).collect();
+        assert_eq!(refused, [((round + 1) * most, TaskState::NeverStarted, Some(Reason::Overloaded))]);
+        harness.launches();
+        if round == 1 {
+            harness.launch_executor(other, 0);
+        }
+        for task in ids {
+            harness.core.handle(
+                Event::Call(scheduler.session, Call::Acknowledge { task, agent: tenure.agent, sequence: 1 }),
+                now,
+            );
+        }
     }
-    for task in ids {
-        harness.core.handle(
-            Event::Call(scheduler.session, Call::Acknowledge { task, agent: tenure.agent, sequence: 1 }),
-            now,
-        );
-    }
-    harness.wait(Duration::ZERO);
-    let refused: Vec<_> =
-        harness.statuses().into_iter().filter(|status| status.1 != TaskState::Finished).collect();
-    assert_eq!(
-        refused,
-        [(limits::TASKS_PER_AGENT as u64, TaskState::NeverStarted, Some(Reason::Overloaded))]
-    );
 
     let (mut listed, mut after) = (0, None);
     loop {

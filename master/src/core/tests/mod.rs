@@ -14,8 +14,8 @@ use tender_protocol::messages::scheduler::{
 };
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
-    Demand, DemandId, Digest, Filter, Process, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    Term, Work,
+    Demand, DemandId, Digest, Filter, Process, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec,
+    TaskState, Tenure, Term, Work,
 };
 
 use super::*;
@@ -83,6 +83,17 @@ fn accept(offer: &Offer, tasks: Vec<TaskSpec>) -> Accept {
         levels: Vec::new(),
         filter: Filter::Brief,
     }
+}
+
+fn assignment(agent: AgentId, id: TaskId, executor: TaskId) -> Call {
+    let task = TaskSpec { work: Work::Assigned { executor, data: Default::default() }, ..command(id, "") };
+    Call::Accept(Accept {
+        agent,
+        offers: Vec::new(),
+        tasks: vec![task],
+        levels: Vec::new(),
+        filter: Filter::Brief,
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -269,6 +280,14 @@ impl Harness {
         ids
     }
 
+    fn launch_executor(&mut self, scheduler: Scheduler, number: u64) -> TaskId {
+        let (offer, id) = (self.offer(scheduler, 1), scheduler.task(number));
+        let executor = TaskSpec { work: Work::Executor(process()), ..command(id, "cpus:1") };
+        self.call(scheduler.session, Call::Accept(accept(&offer, vec![executor])));
+        assert_eq!(self.launches().len(), 1);
+        id
+    }
+
     fn take<T>(&mut self, select: impl Fn(&Effect) -> Option<T>) -> Vec<T> {
         let mut taken = Vec::new();
         self.effects.retain(|effect| select(effect).map(|selected| taken.push(selected)).is_none());
@@ -278,7 +297,7 @@ impl Harness {
     fn launches(&mut self) -> Vec<TaskSpec> {
         self.take(|effect| {
             if let Effect::ToAgent(_, ToAgent::Launch { task, .. }) = effect {
-                Some(task.clone())
+                Some(*task.clone())
             } else {
                 None
             }

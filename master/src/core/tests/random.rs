@@ -45,7 +45,8 @@ impl World {
             11 if rng.u8(..4) == 0 => harness.restart(),
             11 => harness.store_is_slow = rng.bool(),
             12..18 => harness.commit(),
-            18..30 => self.accept()?,
+            18..28 => self.accept()?,
+            28..30 => self.assign()?,
             30..40 => {
                 let (agent, task) = recent(rng, &self.launched)?;
                 let sender = if rng.u8(..4) == 0 { recent(rng, &self.agents)? } else { agent };
@@ -64,7 +65,7 @@ impl World {
                     40 => Call::Finish,
                     41 => Call::Open,
                     42..44 => Call::Kill(task),
-                    44..47 => Call::Reconcile { task, tenure },
+                    44..47 => Call::Reconcile { task, kind: TaskKind::Executor, tenure },
                     47..53 => Call::Acknowledge { task, agent: tenure.agent, sequence },
                     _ => Call::Declare(DemandId(0), demand),
                 };
@@ -103,11 +104,21 @@ impl World {
         Some(())
     }
 
+    fn assign(&mut self) -> Option<()> {
+        let (_, executor) = recent(&mut self.rng, &self.launched)?;
+        let scheduler =
+            *self.schedulers.iter().rfind(|scheduler| scheduler.instance.framework == executor.framework)?;
+        self.next_task += 1;
+        let agent = AgentId(self.rng.u64(1..4));
+        self.harness.call(scheduler.session, assignment(agent, scheduler.task(self.next_task), executor));
+        Some(())
+    }
+
     fn listen(&mut self) {
         for effect in self.harness.effects.drain(..) {
             match effect {
                 Effect::Notice(session, Notice::Subscribed(instance)) => {
-                    self.schedulers.push(Scheduler { session, instance })
+                    self.schedulers.push(Scheduler { session, instance });
                 }
                 Effect::Notice(session, Notice::Offer(offer)) => self.offers.push((session, offer)),
                 Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {

@@ -85,7 +85,7 @@ fn a_scheduler_cannot_touch_another_framework() {
     for call in [
         Call::Kill(task),
         Call::Acknowledge { task, agent: tenure.agent, sequence: 9 },
-        Call::Reconcile { task, tenure },
+        Call::Reconcile { task, kind: TaskKind::Command, tenure },
         Call::Message { executor: task, data: Default::default() },
         Call::Accept(accept(&offer, vec![command(ana.task(1), "cpus:1")])),
     ] {
@@ -106,11 +106,38 @@ fn an_agent_speaks_only_for_itself() {
     let (other, _) = harness.agent("b", vec![]);
     assert!(harness.request(other, Request::Fetch { task, blob: BLOB }).is_err());
     harness.tell(other, status(task, TaskState::Finished, 1));
-    let claimant = harness.register(registration("c"), vec![held(task, TaskState::Finished, 1)]);
-    for session in [other, claimant] {
-        assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
-    }
     assert_eq!((harness.statuses(), harness.used(tenure)), (vec![], "cpus:1".into()));
+
+    let of_no_framework = TaskId { framework: FrameworkId(2), ..task };
+    let claims = [task, of_no_framework];
+    let (claimant, its_tenure) = harness.agent("c", claims.map(|id| held(id, TaskState::Running, 1)).into());
+    assert_eq!(
+        (harness.sent_to_agent(claimant), harness.used(its_tenure)),
+        (claims.map(ToAgent::Kill).into(), "cpus:2".into())
+    );
+    claims.into_iter().for_each(|id| harness.tell(claimant, status(id, TaskState::Killed, 2)));
+    assert_eq!(
+        (harness.statuses(), harness.used(tenure), harness.used(its_tenure)),
+        (vec![], "cpus:1".into(), "".into())
+    );
+}
+
+#[test]
+fn a_peer_must_register_in_time_and_a_token_has_only_so_many_connections() {
+    let mut harness = Harness::new();
+    let (idle, (agent, _)) = (harness.connect("agent", Role::Agent), harness.agent("a", vec![]));
+    harness.wait(limits::REGISTRATION);
+    assert_eq!([idle, agent].map(|session| harness.refusal(session).is_some()), [true, false]);
+
+    let sessions: Vec<_> =
+        (0..=limits::CONNECTIONS_PER_TOKEN).map(|_| harness.connect("viewer", Role::Client)).collect();
+    assert_eq!(
+        sessions.iter().position(|&session| harness.refusal(session).is_some()),
+        Some(limits::CONNECTIONS_PER_TOKEN)
+    );
+    harness.disconnect(sessions[0]);
+    let next = harness.connect("viewer", Role::Client);
+    assert_eq!(harness.refusal(next), None);
 }
 
 #[test]

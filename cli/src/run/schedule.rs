@@ -1,0 +1,178 @@
+//! The job's scheduler: it launches tasks in offers, and follows them to their ends.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tender_sdk::{Command, Demand, DemandId, Event, Events, Offer, Reason, Scheduler, Status, Task, Waiting};
+use tokio::sync::oneshot;
+
+use super::Options;
+use super::console::Console;
+use super::job::{Failure, Job, Verdict};
+use super::output::Outputs;
+
+/// How often the master is asked what the job is waiting for.
+const WHY_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) enum Ending {
+    Succeeded,
+    Failed { summary: String, status: u8 },
+}
+
+struct Run {
+    options: Options,
+    scheduler: Scheduler,
+    command: Command,
+    demand: DemandId,
+    job: Job,
+    console: Console,
+    outputs: Outputs,
+    /// Offers are suppressed until the output of earlier tasks has been printed.
+    is_held_back: bool,
+}
+
+/// Once `interrupt` completes, it kills the tasks, and returns when they have ended.
+pub(super) async fn run(
+    options: Options,
+    demand: Demand,
+    scheduler: Scheduler,
+    events: Events,
+    mut interrupt: oneshot::Receiver<()>,
+) -> Result<Ending> {
+    let mut command = options.command();
+    for path in &options.files {
+        tokio::select! {
+            files = scheduler.ship(path) => command = command.files(&files?),
+            _ = &mut interrupt => bail!("interrupted"),
+        }
+    }
+    let console = Console::new(options.count, options.quiet);
+    let run = Run {
+        command,
+        demand: scheduler.declare(demand)?,
+        job: Job::new(options.count, options.retries),
+        outputs: Outputs::new(scheduler.clone(), options.count, console.bar()),
+        console,
+        is_held_back: false,
+        scheduler,
+        options,
+    };
+    run.until_done(events, interrupt).await
+}
+
+impl Run {
+    async fn until_done(
+        mut self,
+        mut events: Events,
+        mut interrupt: oneshot::Receiver<()>,
+    ) -> Result<Ending> {
+        let scheduler = &self.scheduler.clone();
+        let ask_why = |delay| async move {
+            tokio::time::sleep(delay).await;
+            scheduler.why().await
+        };
+        // A private cluster never grows, so a task that does not fit need not wait to be told.
+        let mut why = pin!(ask_why(if self.options.local { Duration::ZERO } else { WHY_INTERVAL }));
+        while !self.job.is_done() || self.outputs.backlog() > 0 {
+            tokio::select! {
+                event = events.next() => match event? {
+                    Event::Offer(offer) => self.launch(offer),
+                    Event::Status(status) => {
+                        if let Some(failure) = self.update(status) {
+                            return Ok(Ending::Failed { summary: failure.to_string(), status: failure.exit_status() });
+                        }
+                    }
+                    _ => {}
+                },
+                Some(printed) = self.outputs.next_printed() => printed.context("cannot print the tasks' output")?,
+                waiting = &mut why => {
+                    self.note_wait(waiting?)?;
+                    why.set(ask_why(WHY_INTERVAL));
+                }
+                _ = &mut interrupt, if !self.job.is_stopping() => self.stop(),
+            }
+            self.keep_pace();
+        }
+        Ok(self.summarise())
+    }
+
+    fn launch(&mut self, offer: Offer) {
+        let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt()).take(offer.tasks()).collect();
+        let task =
+            |index: String| Task::command(self.command.clone().env("TENDER_TASK_INDEX", &index)).name(index);
+        let ids = offer.accept(attempts.iter().map(|attempt| task(attempt.index.to_string())));
+        ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.job.launched(id, attempt));
+    }
+
+    /// Returns a failure that makes the rest of the job pointless.
+    fn update(&mut self, status: Status) -> Option<Failure> {
+        self.outputs.update(&status);
+        match self.job.update(status.task, status.state, status.reason) {
+            Verdict::Nothing => {}
+            Verdict::Again(failure) => {
+                self.scheduler.want_more(self.demand, 1);
+                if let Some(failure) = failure {
+                    self.console.note_failure(&failure, "; trying again");
+                }
+            }
+            Verdict::Failed(failure) if !self.job.is_done() => self.console.note_failure(&failure, ""),
+            Verdict::Failed(_) => {}
+            Verdict::Hopeless(failure) => return Some(failure),
+        }
+        None
+    }
+
+    fn note_wait(&mut self, waiting: Option<Waiting>) -> Result<()> {
+        if let Some(waiting) =
+            waiting.as_ref().filter(|waiting| self.options.local && waiting.needs_another_agent())
+        {
+            bail!("this machine cannot run it: {waiting}");
+        }
+        // While tasks run, it is no news that the rest wait for room.
+        let is_stalled = self.job.running() == 0 && !self.is_held_back;
+        self.console.note_wait(waiting.filter(|_| is_stalled));
+        if self.outputs.is_crowded() {
+            self.console.note_crowd();
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        self.scheduler.withdraw(self.demand);
+        self.job.stop().for_each(|task| self.scheduler.kill(task));
+        self.console.note_stop(self.job.running());
+    }
+
+    fn keep_pace(&mut self) {
+        self.console.show_progress(&self.job);
+        let is_behind = self.outputs.is_behind();
+        match (std::mem::replace(&mut self.is_held_back, is_behind), is_behind) {
+            (false, true) => self.scheduler.suppress(),
+            (true, false) => self.scheduler.revive(),
+            _ => {}
+        }
+    }
+
+    fn summarise(&self) -> Ending {
+        let Some(first) = self.job.first_failure() else {
+            return match self.outputs.incomplete() {
+                0 => Ending::Succeeded,
+                streams => {
+                    let summary =
+                        format!("every task succeeded, but {streams} of their output streams are incomplete");
+                    Ending::Failed { summary, status: 1 }
+                }
+            };
+        };
+        let mut summary = match self.options.count {
+            1 => first.to_string(),
+            count => format!("{} of {count} tasks did not succeed; the first: {first}", self.job.failed()),
+        };
+        let has_run = matches!(first.reason, Some(Reason::Exited(_) | Reason::Signalled(_)));
+        if has_run && self.options.quiet && !self.options.local {
+            summary += &format!("; see `tender logs {}`", first.task);
+        }
+        Ending::Failed { summary, status: first.exit_status() }
+    }
+}
