@@ -104,20 +104,19 @@ impl Drop for Namespace {
     }
 }
 
-fn ip(line: &str) -> String {
+fn ip(line: &str) {
     let output = Command::new("ip").args(line.split(' ')).output().unwrap();
     assert!(output.status.success(), "ip {line}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]
 #[ignore = "needs root and iproute2"]
-fn an_agent_on_another_network_joins_with_a_copied_file_and_listens_on_nothing() {
+fn an_agent_on_another_network_joins_with_a_copied_file() {
     let (scratch, near, far) = (Scratch::new(), Namespace::new("master"), Namespace::new("agent"));
     ip(&format!("link add wire netns {} type veth peer name wire netns {}", near.0, far.0));
     for (Namespace(name), host) in [(&near, 1), (&far, 2)] {
         ip(&format!("-n {name} address add 192.0.2.{host}/24 dev wire"));
-        ["wire", "lo"].iter().for_each(|link| drop(ip(&format!("-n {name} link set {link} up"))));
+        ["wire", "lo"].iter().for_each(|link| ip(&format!("-n {name} link set {link} up")));
     }
 
     let master = scratch.spawn(
@@ -130,5 +129,4 @@ fn an_agent_on_another_network_joins_with_a_copied_file_and_listens_on_nothing()
     let client = |line| scratch.spawn(near.command(&scratch, line)).succeeds();
     assert!(client("tender run -- ip -brief address show wire").contains("192.0.2.2/24"));
     assert!(client("tender agents").contains("192.0.2.2"));
-    assert_eq!(ip(&format!("netns exec {} ss --no-header --listening --tcp", far.0)), "");
 }

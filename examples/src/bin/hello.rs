@@ -2,6 +2,8 @@
 //!
 //! Start `tender dev`, and then `cargo run -p tender-examples --bin hello`.
 
+use std::io::{Write, stdout};
+
 use anyhow::{Result, bail};
 use tender_sdk::{Access, Command, Demand, Event, Framework, Output, Scheduler, Task, TaskState};
 
@@ -23,7 +25,7 @@ pub(crate) async fn main() -> Result<()> {
             Event::Status(status) => match status.state {
                 TaskState::Finished => {
                     let output = scheduler.output(&status, Output::Stdout).read_to_end().await?;
-                    print!("{}: {}", status.task, String::from_utf8_lossy(&output));
+                    write!(stdout(), "{}: {}", status.task, String::from_utf8_lossy(&output))?;
                     finished += 1;
                 }
                 TaskState::NeverStarted | TaskState::Lost => scheduler.want_more(demand, 1),
