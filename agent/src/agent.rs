@@ -69,9 +69,7 @@ impl Agent {
         let layout = Layout::create(dir)?;
         let info = describe(&options, &layout)?;
         warn_of_slips(&info);
-        // Each task takes three of the keeper's descriptors, and each log that is read one of the agent's.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        raise_descriptor_limit();
 
         let mut identity = Identity::load(&layout.identity())?;
         let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
@@ -151,6 +149,12 @@ fn describe(options: &Options, layout: &Layout) -> Result<AgentInfo> {
         only_user: (!options.any_user && !geteuid().is_root()).then(login_name),
         sandboxes: layout.sandboxes().display().to_string(),
     })
+}
+
+/// Each task takes three of the keeper's descriptors, and each log that is read one of the agent's.
+fn raise_descriptor_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 /// What is allowed, but unlikely to be meant.

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use tender_protocol::TaskId;
 use tender_protocol::io::{blocking, files, lock};
+use tender_protocol::{TaskId, limits};
 use tracing::warn;
 
 use crate::agent::Shared;
@@ -16,8 +16,6 @@ use crate::layout::Layout;
 const INTERVAL: Duration = Duration::from_secs(10);
 /// Short of space or not, nothing younger goes: its scheduler may still be reading the output.
 const YOUNGEST: Duration = Duration::from_secs(30);
-/// Even an empty sandbox takes an inode and a block.
-const MOST_SANDBOXES: usize = 100_000;
 
 /// The ended tasks that still have sandboxes, with when they ended, the oldest first.
 pub(crate) struct Collector(Mutex<VecDeque<(SystemTime, TaskId)>>);
@@ -64,7 +62,7 @@ impl Collector {
             };
             let Some((ended, task)) = oldest else { return };
             let age = now.duration_since(ended).unwrap_or_default();
-            if age < keep_for && (age < YOUNGEST || (count <= MOST_SANDBOXES && !is_short())) {
+            if age < keep_for && (age < YOUNGEST || (count <= limits::ENDED_SANDBOXES && !is_short())) {
                 return;
             }
             lock(&self.0).pop_front();

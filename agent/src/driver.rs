@@ -192,7 +192,9 @@ impl Driver {
             Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
             Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
             Effect::KillOrphans(tasks) => {
-                keeper::kill_orphans(tasks.into_iter().map(|task| self.shared.layout.sandbox(task)));
+                keeper::kill_orphans(
+                    tasks.into_iter().map(|task| self.shared.layout.sandbox(task)).collect(),
+                );
             }
             Effect::ToExecutor(executor, message) => {
                 if let Some(link) = self.executors.get(&executor) {

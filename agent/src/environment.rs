@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use tender_protocol::limits;
 use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
 
 use crate::agent::Shared;
@@ -10,8 +11,6 @@ use crate::keeper::{Placed, Spawn};
 
 pub(crate) const SANDBOX_VARIABLE: &str = "TENDER_SANDBOX";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// A task that holds more ports knows them from its offer.
-const NAMED_PORTS: usize = 1024;
 
 /// `sources` are the cached copies of the task's files, in order.
 pub(crate) fn spawn_order(launch: Launch, sources: Vec<PathBuf>, shared: &Shared) -> Spawn {
@@ -24,7 +23,7 @@ pub(crate) fn spawn_order(launch: Launch, sources: Vec<PathBuf>, shared: &Shared
     env.extend(
         ports
             .iter()
-            .take(NAMED_PORTS)
+            .take(limits::PORT_VARIABLES)
             .enumerate()
             .map(|(index, port)| (format!("PORT{index}"), port.to_string())),
     );

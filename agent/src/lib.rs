@@ -57,14 +57,13 @@ struct Arguments {
 
 /// The `tender-agent` program, which also serves as its own keeper.
 pub fn main() -> ExitCode {
-    program::log_to_stderr(LevelFilter::INFO);
     if let [_, flag, dir] = &std::env::args_os().collect::<Vec<_>>()[..]
         && flag == "--keeper"
     {
-        return program::run(keep(Path::new(dir)));
+        return program::run(LevelFilter::INFO, keep(Path::new(dir)));
     }
     let arguments = Arguments::parse();
-    program::run(async {
+    program::run(LevelFilter::INFO, async {
         let stop = program::stop_signal()?;
         let access = Access::load(&arguments.access)?;
         Agent::open_with(&arguments.dir, access, arguments.options, KeeperMode::Process)?.run(stop).await?;

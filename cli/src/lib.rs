@@ -95,20 +95,16 @@ enum OperatorCommand {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let is_daemon = matches!(arguments.command, Command::Dev(_));
-    program::log_to_stderr(if is_daemon { LevelFilter::INFO } else { LevelFilter::WARN });
-    program::run(async {
-        match dispatch(arguments).await {
-            // Whoever read the output, `head` for one, has had enough.
-            Err(error)
-                if error
-                    .downcast_ref::<io::Error>()
-                    .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
-            {
-                Ok(BROKEN_PIPE.into())
-            }
-            outcome => outcome,
-        }
-    })
+    let log_level = if is_daemon { LevelFilter::INFO } else { LevelFilter::WARN };
+    program::run(log_level, async { dispatch(arguments).await.or_else(unless_pipe_closed) })
+}
+
+/// It is no error that whoever read the output, `head` for one, has had enough.
+fn unless_pipe_closed(error: anyhow::Error) -> Result<ExitCode> {
+    match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(BROKEN_PIPE.into()),
+        _ => Err(error),
+    }
 }
 
 async fn dispatch(arguments: Arguments) -> Result<ExitCode> {

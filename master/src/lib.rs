@@ -4,6 +4,7 @@
 
 #![warn(missing_docs)]
 
+mod access_files;
 mod authority;
 mod core;
 mod driver;
@@ -39,8 +40,8 @@ struct Arguments {
 /// The `tender-master` program.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    program::log_to_stderr(LevelFilter::INFO);
-    program::run(async {
+
+    program::run(LevelFilter::INFO, async {
         let stop = program::stop_signal()?;
         Master::open(&arguments.dir, arguments.options)?.run(stop).await?;
         anyhow::Ok(ExitCode::SUCCESS)

@@ -1,23 +1,24 @@
 //! Starting and stopping a master.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use quinn::Endpoint;
 use tender_protocol::io::cache::Cache;
-use tender_protocol::io::files::{self, DirLock};
+use tender_protocol::io::files::DirLock;
 use tender_protocol::io::{Access, Clock, Inbox, blocking, quic};
 use tender_protocol::messages::Secret;
-use tender_protocol::messages::request::Rights;
 use tracing::info;
 
+use crate::access_files::AccessFiles;
 use crate::authority::{Authority, RENEWAL};
 use crate::core::{Core, Timeouts};
 use crate::policy_file::MasterPolicy;
-use crate::registry::{Command, Token};
+use crate::registry::Command;
 use crate::server::{self, Shared};
 use crate::store::Store;
 use crate::{Options, driver};
@@ -27,8 +28,7 @@ const FILE_LIFE: Duration = Duration::from_secs(3600);
 
 /// A master that holds its folder and its port, and is ready to run.
 pub struct Master {
-    access: Access,
-    agent_access: Access,
+    access: AccessFiles,
     authority: Authority,
     /// After this much silence a connection is taken to be broken.
     silence: Duration,
@@ -50,61 +50,23 @@ impl Master {
         let lock = DirLock::acquire(dir)?;
         let authority = Authority::load_or_create(&dir.join("authority.toml"))?;
         let silence = (options.agent_timeout / 2).clamp(Duration::from_secs(2), quic::LONGEST_SILENCE);
-        let endpoint = quic::endpoint(
-            options.listen,
-            authority.endpoint_config(),
-            Some(authority.server_config(silence)?),
-        )
-        .map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => {
-                anyhow!("the port is in use; stop what uses it, or choose another --listen")
-            }
-            _ => error.into(),
-        })
-        .with_context(|| format!("cannot listen on {}", options.listen))?;
-        let address = options.advertised(endpoint.local_addr()?);
-        let template =
-            Access::new(vec![address.clone()], authority.certificate_pem().into(), Secret(String::new()))
-                .map_err(|_| {
-                    anyhow!("{address:?} is not an address; give --advertise as in master.example:5050")
-                })?;
+        let endpoint = listen(options.listen, &authority, silence)
+            .with_context(|| format!("cannot listen on {}", options.listen))?;
+        let bound = endpoint.local_addr()?;
+        let template = access_without_token(options.advertised(bound), &authority)?;
 
-        let (clock, mut store) = (Clock::start(), Store::open(&dir.join("store.redb"))?);
-        let mut commands = vec![Command::Elected];
-        // Tokens are stored only as hashes, so one that is gone from its file, or was revoked, is replaced.
-        let access_files = [("access.toml", Rights::Operator), ("agent-access.toml", Rights::Agent)].map(
-            |(name, rights)| {
-                let is_valid = |token: &Secret| {
-                    store.registry().token_with(&token.digest()).is_some_and(|(_, r)| *r == rights)
-                };
-                let kept =
-                    Access::load(dir.join(name)).ok().map(|access| access.token().clone()).filter(is_valid);
-                let token = kept.unwrap_or_else(|| {
-                    let token = Secret::generate();
-                    commands.push(Command::CreateToken(Token {
-                        digest: token.digest(),
-                        rights,
-                        created: clock.now(),
-                    }));
-                    token
-                });
-                (dir.join(name), template.clone().with_token(token))
-            },
-        );
-        store.append(commands)?;
+        let clock = Clock::start();
+        let mut store = Store::open(&dir.join("store.redb"))?;
+        store.append([Command::Elected])?;
         let files = Cache::open(dir.join("files"))?;
-        for (path, access) in access_files.iter().rev() {
-            files::write_private(path, access.to_toml().as_bytes())?;
-        }
-        info!("listening on {}; the access files are in {}", endpoint.local_addr()?, dir.display());
+        let access = AccessFiles::write(dir, &template, &mut store, clock.now())?;
+        info!("listening on {bound}; the access files are in {}", dir.display());
 
         let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
         let core = Core::new(store.registry().clone(), policy, timeouts, clock.now());
-        let [(_, access), (_, agent_access)] = access_files;
         let file_quota = options.file_quota.as_u64();
         Ok(Master {
             access,
-            agent_access,
             authority,
             silence,
             endpoint,
@@ -119,12 +81,12 @@ impl Master {
 
     /// An operator's access to this cluster.
     pub fn access(&self) -> &Access {
-        &self.access
+        &self.access.operator
     }
 
     /// The access with which agents join.
     pub fn agent_access(&self) -> &Access {
-        &self.agent_access
+        &self.access.agent
     }
 
     /// Serves until `stop` completes or the store fails. Tasks run on either way.
@@ -143,6 +105,20 @@ impl Master {
         quic::flush(&self.endpoint).await;
         outcome
     }
+}
+
+fn listen(address: SocketAddr, authority: &Authority, silence: Duration) -> Result<Endpoint> {
+    match quic::endpoint(address, authority.endpoint_config(), Some(authority.server_config(silence)?)) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            bail!("the port is in use; stop what uses it, or choose another --listen")
+        }
+        endpoint => Ok(endpoint?),
+    }
+}
+
+fn access_without_token(address: String, authority: &Authority) -> Result<Access> {
+    let advice = format!("{address:?} is not an address; give --advertise as in master.example:5050");
+    Access::new(vec![address], authority.certificate_pem().into(), Secret(String::new())).ok().context(advice)
 }
 
 async fn renew_certificate(endpoint: &Endpoint, authority: &Authority, silence: Duration) -> Result<()> {

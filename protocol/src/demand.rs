@@ -46,6 +46,7 @@ impl Demand {
 pub enum Filter {
     /// A moment, and only until the framework raises its demand.
     Brief,
+    /// With no length, it is like a brief one but as short as the master allows.
     For(Duration),
 }
 

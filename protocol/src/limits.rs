@@ -46,8 +46,8 @@ pub const LONGEST_GRACE: Duration = Duration::from_secs(3600);
 
 /// Tasks in one call, and so in one offer; also the offers in one call.
 pub const TASKS_PER_CALL: usize = 1024;
-/// Tasks on one agent that are live or whose end is not yet acknowledged. No framework may have more of
-/// them than it leaves room for others.
+/// Tasks on one agent that are live or whose end is not yet acknowledged. One framework may take half of
+/// what the others leave.
 pub const TASKS_PER_AGENT: usize = 20_000;
 /// Such tasks of one framework, on all agents.
 pub const TASKS_PER_FRAMEWORK: usize = 1_000_000;
@@ -59,6 +59,19 @@ pub const DATA_BYTES: usize = 4 * MIB;
 pub const FILE_BYTES: u64 = 4 << 30;
 /// Shipped files of one task.
 pub const FILES_PER_TASK: usize = 1024;
+
+/// Tasks and messages that wait inside an executor. Beyond it, tasks fail and messages are dropped.
+pub const EXECUTOR_QUEUE_BYTES: usize = 256 * MIB;
+/// Tasks that wait for an executor to connect, or for its agent to return. Beyond it, they never start.
+pub const POSTPONED_BYTES: usize = 32 * MIB;
+/// Ports that a task finds in its environment.
+pub const PORT_VARIABLES: usize = 1024;
+/// Sandboxes of ended tasks on one agent. Even an empty one takes an inode and a block.
+pub const ENDED_SANDBOXES: usize = 100_000;
+/// Output streams of running tasks that `tender run` follows at once.
+pub const FOLLOWED_STREAMS: usize = 384;
+/// A line of output that `tender run` keeps whole.
+pub const LINE_BYTES: usize = MIB;
 
 /// Live frameworks in a cluster.
 pub const FRAMEWORKS: usize = 100_000;
@@ -81,6 +94,8 @@ pub const CONNECTIONS_PER_TOKEN: usize = 1024;
 pub const STREAMS: u32 = 512;
 /// Connections that have not yet shown a token.
 pub const STRANGERS: usize = 1024;
+/// Those from one address, once half of the places are taken.
+pub const STRANGERS_PER_ADDRESS: usize = 32;
 /// How long a peer may take to introduce itself, or to send a request on a stream that it opened.
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// How long an agent or a scheduler may then take to register.
@@ -88,3 +103,4 @@ pub const REGISTRATION: Duration = Duration::from_secs(60);
 
 const _: () = assert!(COMMAND_BYTES + DATA_BYTES < FRAME_BYTES, "any one task fits in a frame");
 const _: () = assert!(4 * FRAME_BYTES <= BACKLOG_BYTES, "a few large messages do not drop a peer");
+const _: () = assert!(FOLLOWED_STREAMS <= STREAMS as usize * 3 / 4, "other requests get through");

@@ -7,19 +7,11 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::Kind;
-
-/// Logs to standard error. `TENDER_LOG` overrides the level, as in `debug` or `info,quinn=trace`.
-pub fn log_to_stderr(level: LevelFilter) {
-    let chosen = std::env::var("TENDER_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
-    // QUIC's own warnings are about what strangers send, and about errors that the callers report.
-    let filter = chosen.unwrap_or_else(|| Targets::new().with_target("tender", level));
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
-}
 
 /// Parses the value of an `--env` flag.
 pub fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -36,7 +28,10 @@ pub fn size(text: &str) -> Result<ByteSize, &'static str> {
 /// Starts to listen for SIGHUP, SIGINT and SIGTERM now. The future gives the number of the first to arrive.
 pub fn stop_signal() -> io::Result<impl Future<Output = u8>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut hangup = (!is_under_nohup()).then(|| signal(SignalKind::hangup())).transpose()?;
+    // Listening for it would undo `nohup`.
+    let mut hangup = (!is_ignored(SignalKind::hangup().as_raw_value()))
+        .then(|| signal(SignalKind::hangup()))
+        .transpose()?;
     Ok(async move {
         tokio::select! {
             Some(()) = async { hangup.as_mut()?.recv().await } => 1,
@@ -46,23 +41,42 @@ pub fn stop_signal() -> io::Result<impl Future<Output = u8>> {
     })
 }
 
-/// Listening for a signal would undo its being ignored.
-fn is_under_nohup() -> bool {
+/// Whether this process ignores the signal, as it may have inherited.
+pub fn is_ignored(signal: i32) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored =
         status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 != 0)
+    ignored.is_some_and(|mask| (mask >> (signal - 1)) & 1 != 0)
 }
 
 /// Runs a program's work on this thread, and reports a failure as one message.
-pub fn run<E: Display + From<io::Error>>(work: impl Future<Output = Result<ExitCode, E>>) -> ExitCode {
+///
+/// It logs to standard error. `TENDER_LOG` overrides the level, as in `debug` or `info,quinn=trace`.
+pub fn run<E: Display + From<io::Error>>(
+    level: LevelFilter,
+    work: impl Future<Output = Result<ExitCode, E>>,
+) -> ExitCode {
+    let log = start_log(level);
     let outcome = crate::io::runtime().map_err(E::from).and_then(|runtime| {
         let outcome = runtime.block_on(work);
         // A write to a full pipe must not keep the process alive.
         runtime.shutdown_background();
         outcome
     });
+    drop(log);
     outcome.unwrap_or_else(|error| fail(error, 1))
+}
+
+/// Lines are written by another thread, and dropped if it falls far behind: a full pipe must not stop the
+/// program. Dropping the guard writes the last ones.
+fn start_log(level: LevelFilter) -> WorkerGuard {
+    let chosen = std::env::var("TENDER_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
+    // QUIC's own warnings are about what strangers send, and about errors that the callers report.
+    let filter = chosen.unwrap_or_else(|| Targets::new().with_target("tender", level));
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+    guard
 }
 
 /// Reports an error, and gives the status to exit with.

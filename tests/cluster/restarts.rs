@@ -73,8 +73,8 @@ fn work_moves_off_a_silent_agent_and_is_killed_there_when_it_returns() {
 #[test]
 fn a_dead_keeper_leaves_lost_tasks_and_no_processes() {
     let (scratch, [_master, mut agent]) = Scratch::with_cluster();
-    for agent_dies_too in [false, true] {
-        let job = scratch.sleepers("job", "");
+    for (agent_dies_too, disguise) in [(false, "exec env -i"), (true, "cd /; exec")] {
+        let job = scratch.spawn(scratch.script("", &format!("echo $$ >> $S/job; {disguise} sleep 600")));
         until(|| (scratch.alive("job"), scratch.column("tasks", "state")), (1, vec!["running".to_owned()]));
         if agent_dies_too {
             agent.signal(Signal::KILL);
@@ -102,6 +102,17 @@ fn a_followed_log_goes_on_across_restarts() {
     let _daemons = [scratch.master(""), scratch.agent("a1", "")];
     scratch.write("go", "");
     assert_eq!(follower.succeeds(), "one\ntwo\n");
+}
+
+#[test]
+fn a_restart_keeps_the_masters_tokens_and_replaces_a_revoked_one() {
+    let scratch = Scratch::new();
+    let tokens = || ["access.toml", "agent-access.toml"].map(|file| scratch.access(file).token().clone());
+    let (master, before) = (scratch.master(""), tokens());
+    scratch.ok("tender token revoke tk-2");
+    drop(master);
+    let _daemons = [scratch.master(""), scratch.agent("a1", "")];
+    assert_eq!([0, 1].map(|index| tokens()[index] == before[index]), [true, false]);
 }
 
 #[test]

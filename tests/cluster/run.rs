@@ -165,7 +165,7 @@ fn ctrl_c_kills_the_tasks_and_hands_the_room_to_the_next() {
 
 #[test]
 fn ctrl_c_prints_the_tasks_last_words_and_works_while_the_output_is_not_read() {
-    let (scratch, _daemons) = Scratch::with_cluster();
+    let (scratch, [master, _agent]) = Scratch::with_cluster();
     let mut job = scratch.spawn(
         scratch.script("--grace 1h", "trap 'echo bye; exit' TERM; echo hi; while :; do sleep 0.05; done"),
     );
@@ -178,6 +178,10 @@ fn ctrl_c_prints_the_tasks_last_words_and_works_while_the_output_is_not_read() {
         .script("--count 2 --grace 0s", "seq 1000000 >&2; [ $TENDER_TASK_INDEX = 1 ] && exec sleep 600");
     let mut job = command.stderr(pipe).spawn().unwrap();
     until(|| scratch.column("tasks --all", "state").contains(&"failed".into()), true);
+    // It warns of this restart, and must not get stuck on the warning.
+    drop(master);
+    let _master = scratch.master("");
+    until(|| scratch.column("frameworks", "state"), ["active"]);
     kill_process(Pid::from_child(&job), Signal::INT).unwrap();
     until(|| job.try_wait().unwrap().map(|status| status.code()), Some(Some(130)));
     until(|| scratch.column("agents", "used"), ["{}"]);

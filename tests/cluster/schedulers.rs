@@ -5,13 +5,19 @@ use std::time::Duration;
 use tender_local::LocalCluster;
 use tender_sdk::{Command, Error, Event, Framework, Output, Refusal, Scheduler, Task, TaskState, Waiting};
 
-use crate::harness::{Scratch, until};
+use crate::harness::{PATIENCE, Scratch, until};
 use crate::sdk::{Driven, demand, shell};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn cluster() -> LocalCluster {
     LocalCluster::builder().resources("cpus:4;mem:64;disk:0;ports:0").start().await.unwrap()
+}
+
+/// A question can overtake the calls that were made before it.
+async fn await_wait(scheduler: &Scheduler, expected: Waiting) {
+    let ask = async { while scheduler.why().await.unwrap().as_ref() != Some(&expected) {} };
+    tokio::time::timeout(PATIENCE, ask).await.expect("it waits for something else");
 }
 
 #[tokio::test]
@@ -26,7 +32,7 @@ async fn an_open_framework_is_offered_everything_and_a_dropped_offer_goes_to_the
 
     let mut other = Driven::connect(cluster.access()).await;
     other.scheduler.declare(demand(9, "cpus:1.5")).unwrap();
-    assert_eq!(other.scheduler.why().await.unwrap().map(|why| why.needs_another_agent()), Some(false));
+    await_wait(&other.scheduler, Waiting::Busy("cpus:1.5".parse().unwrap())).await;
     drop(offer);
     assert_eq!(other.offer().await.tasks(), 2);
 }
@@ -37,13 +43,13 @@ async fn a_long_filter_holds_until_revive_and_suppress_stops_offers() {
     let mut driven = Driven::connect(cluster.access()).await;
     let wanted = driven.scheduler.declare(demand(1, "cpus:1")).unwrap();
     driven.offer().await.decline_for(HOUR);
-    while driven.scheduler.why().await.unwrap() != Some(Waiting::Declining) {}
+    await_wait(&driven.scheduler, Waiting::Declining).await;
     driven.scheduler.revive();
     let offer = driven.offer().await;
 
     driven.scheduler.suppress();
     driven.scheduler.want(wanted, 2);
-    while driven.scheduler.why().await.unwrap() != Some(Waiting::Suppressed) {}
+    await_wait(&driven.scheduler, Waiting::Suppressed).await;
     driven.scheduler.revive();
     assert_eq!([offer.tasks(), driven.offer().await.tasks()], [1, 1]);
 }

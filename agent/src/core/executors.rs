@@ -50,7 +50,7 @@ impl Core {
             return Ok(());
         }
         let bytes = size_of::<ToExecutor>() + codec::encoded_len(&message);
-        if executor.queued_bytes + bytes > limits::BACKLOG_BYTES / 2 {
+        if executor.queued_bytes + bytes > limits::POSTPONED_BYTES {
             return Err(Reason::Overloaded);
         }
         executor.queued_bytes += bytes;

@@ -23,7 +23,6 @@ use tender_protocol::{
 pub(crate) use book::{Book, Record};
 pub(crate) use events::{Effect, Event, Launch};
 use executors::Executor;
-
 #[cfg(test)]
 pub(crate) use tests::every_record;
 
@@ -182,7 +181,6 @@ impl Core {
             }
             return;
         }
-
         self.effects.push(Effect::Began(id));
         if kind == TaskKind::Executor {
             self.executors.insert(id, Executor::default());

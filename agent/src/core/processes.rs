@@ -58,7 +58,6 @@ impl Core {
                 if task.held.state == TaskState::Staging {
                     self.report(id, TaskState::Running, None);
                 }
-
                 self.expect_executor(id);
             }
             (Progress::Wrote(output), Some(task)) => {

@@ -1,6 +1,8 @@
 //! Finding tasks' processes in `/proc`. All of it blocks.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
@@ -9,35 +11,46 @@ use crate::environment::SANDBOX_VARIABLE;
 
 /// Whether the group has a member that is not a zombie. Zombies can linger, as orphans are not ours to reap.
 pub(super) fn has_live_member(group: Pid) -> bool {
-    test_kill_process_group(group).is_ok()
-        && processes().any(|process| live_group_of(&process) == Some(group))
+    test_kill_process_group(group).is_ok() && live_processes().any(|process| process.group == group)
 }
 
 /// Kills the groups of the processes that were started in these sandboxes, by a keeper that has died.
 ///
-/// They are known by their environment: after any length of time, a remembered id could be another's.
-pub(crate) fn kill_orphans(sandboxes: impl Iterator<Item = PathBuf>) {
-    let marks: HashSet<_> =
-        sandboxes.map(|sandbox| format!("{SANDBOX_VARIABLE}={}", sandbox.display()).into_bytes()).collect();
-    for process in processes() {
-        let environment = std::fs::read(process.join("environ")).unwrap_or_default();
-        if environment.split(|&byte| byte == 0).any(|variable| marks.contains(variable))
-            && let Some(group) = live_group_of(&process)
-        {
-            let _ = kill_process_group(group, Signal::KILL);
+/// They are known by their environment or their working folder: after any length of time, a remembered id
+/// could be another's.
+pub(crate) fn kill_orphans(sandboxes: HashSet<PathBuf>) {
+    let prefix = format!("{SANDBOX_VARIABLE}=");
+    for process in live_processes() {
+        let environment = std::fs::read(process.dir.join("environ")).unwrap_or_default();
+        let mut named = environment
+            .split(|&byte| byte == 0)
+            .filter_map(|variable| variable.strip_prefix(prefix.as_bytes()));
+        let names_one = named.any(|path| sandboxes.contains(Path::new(OsStr::from_bytes(path))));
+        // A keeper's children have no terminal, and an operator who is looking around does.
+        let cwd = process.dir.join("cwd").read_link().ok().filter(|_| !process.has_terminal);
+        if names_one || cwd.is_some_and(|cwd| cwd.ancestors().any(|dir| sandboxes.contains(dir))) {
+            let _ = kill_process_group(process.group, Signal::KILL);
         }
     }
 }
 
-fn processes() -> impl Iterator<Item = PathBuf> {
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path())
+struct Process {
+    dir: PathBuf,
+    group: Pid,
+    has_terminal: bool,
 }
 
-fn live_group_of(process: &Path) -> Option<Pid> {
-    let stat = std::fs::read(process.join("stat")).ok()?;
+fn live_processes() -> impl Iterator<Item = Process> {
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| read_process(entry.path()))
+}
+
+fn read_process(dir: PathBuf) -> Option<Process> {
+    let stat = std::fs::read(dir.join("stat")).ok()?;
     // The name comes in brackets, and can hold anything.
-    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
-    fields.next().filter(|&state| state != "Z")?;
+    let fields: Vec<_> =
+        str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
+    let [state, _parent, group, _session, terminal, ..] = fields[..] else { return None };
     // To `kill`, group 1 means every process.
-    Pid::from_raw(fields.nth(1)?.parse().ok().filter(|&group| group > 1)?)
+    let group = Pid::from_raw(group.parse().ok().filter(|&group| group > 1)?)?;
+    (state != "Z").then_some(Process { dir, group, has_terminal: terminal != "0" })
 }

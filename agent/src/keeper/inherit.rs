@@ -1,4 +1,4 @@
-//! What a child keeps of its parent. This is set between `fork` and `exec`, where only system calls are safe.
+//! What a child keeps of its parent. Most of it is set between `fork` and `exec`, where only system calls are safe.
 
 #![expect(unsafe_code, reason = "the standard library has no safe way to set these")]
 
@@ -37,6 +37,14 @@ pub(super) fn start_clean(command: &mut Command) {
     };
     // SAFETY: the closure only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(clean) };
+}
+
+/// Undoes an inherited ignoring of SIGCHLD, under which the kernel would discard the tasks' exit codes.
+pub(super) fn keep_exit_codes() {
+    if tender_protocol::program::is_ignored(libc::SIGCHLD) {
+        // SAFETY: the default action needs no handler, and none is replaced.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    }
 }
 
 /// Runs the child as another user. Its output must go to pipes.

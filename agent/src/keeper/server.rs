@@ -13,6 +13,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::inherit;
 use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, Progress, Report, Spawn, VERSIONS};
 use super::supervise::supervise;
 
@@ -50,6 +51,7 @@ pub(crate) async fn serve(dir: &Path, stop: impl Future) -> io::Result<()> {
     files::make_dir(dir, files::PRIVATE)?;
     let _lock = DirLock::acquire(dir)?;
     let listener = unix::listen(&dir.join(SOCKET), 0o600)?;
+    inherit::keep_exit_codes();
     let keeper = Arc::new(Keeper::default());
     let outcome = tokio::select! {
         outcome = keeper.serve_agents(listener) => outcome,

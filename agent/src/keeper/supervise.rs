@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, ExitStatus};
 use std::time::Duration;
 
@@ -41,15 +42,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Notify, report: impl Fn(Progr
         }),
         Err(error) => Err(error),
     };
-    // The sandbox's age counts from here, also for an agent that starts later.
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    let _ = rustix::fs::utimensat(
-        CWD,
-        &spawn.sandbox,
-        &Timestamps { last_access: now, last_modification: now },
-        AtFlags::empty(),
-    );
-
+    note_end(&spawn.sandbox);
     report(match outcome {
         Ok((status, killed)) => {
             let reason =
@@ -60,6 +53,13 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Notify, report: impl Fn(Progr
             Progress::Ended { reason: Reason::CannotStart(Reason::text(format!("{error:#}"))), killed: false }
         }
     });
+}
+
+/// The sandbox's age counts from its time stamp, for an agent that starts later.
+fn note_end(sandbox: &Path) {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let times = Timestamps { last_access: now, last_modification: now };
+    let _ = rustix::fs::utimensat(CWD, sandbox, &times, AtFlags::SYMLINK_NOFOLLOW);
 }
 
 /// Returns how the process ended, and whether it was told to.

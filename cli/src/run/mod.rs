@@ -38,21 +38,12 @@ pub(crate) async fn run(
         signal = &mut first_signal => return Ok(interrupted(signal)),
     };
 
-    // The job has a thread of its own, since its messages can block on a full pipe or a paused terminal. The
-    // connection and the signals stay on this one.
-    let (patience, (interrupt, is_interrupted)) =
-        (options.grace.saturating_add(STRAGGLE), oneshot::channel());
-    let (runtime, job) =
-        (Handle::current(), schedule::run(options, demand, scheduler.clone(), events, is_interrupted));
-    let mut job = pin!(blocking(move || runtime.block_on(job)));
+    let patience = options.grace + STRAGGLE;
+    let (interrupt, is_interrupted) = oneshot::channel();
+    let job = schedule::run(options, demand, scheduler.clone(), events, is_interrupted);
+    let mut job = pin!(conclude(job, scheduler.clone()));
     let signal = tokio::select! {
-        ending = &mut job => {
-            finish(scheduler).await;
-            return Ok(match ending? {
-                Ending::Succeeded => ExitCode::SUCCESS,
-                Ending::Failed { summary, status } => program::fail(summary, status),
-            });
-        }
+        status = &mut job => return Ok(status),
         Some(error) = async { Some(cluster.as_ref()?.failed().await) } => return Err(error.into()),
         signal = first_signal => signal,
     };
@@ -66,6 +57,26 @@ pub(crate) async fn run(
     // A master that is there answers at once.
     let _ = timeout(STRAGGLE, finish(scheduler)).await;
     Ok(interrupted(signal))
+}
+
+/// Runs the job, ends its framework, and reports how it went.
+///
+/// Whatever prints does so on another thread, since it can block on a full pipe or a paused terminal. The
+/// connection and the signals stay on this one.
+async fn conclude(
+    job: impl Future<Output = Result<Ending>> + Send + 'static,
+    scheduler: Scheduler,
+) -> ExitCode {
+    let runtime = Handle::current();
+    let ending = blocking(move || runtime.block_on(job)).await;
+    finish(scheduler).await;
+    blocking(|| match ending {
+        Ok(Ending::Succeeded) => ExitCode::SUCCESS,
+        Ok(Ending::Interrupted) => ExitCode::FAILURE,
+        Ok(Ending::Failed { summary, status }) => program::fail(summary, status),
+        Err(error) => crate::unless_pipe_closed(error).unwrap_or_else(|error| program::fail(error, 1)),
+    })
+    .await
 }
 
 async fn finish(scheduler: Scheduler) {

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use tender_protocol::{PoolPath, limits, program};
 use tender_sdk::{Amount, Command, Constraint, Demand, Framework, Invalid, Kind, Name, Resources, User};
@@ -37,7 +37,7 @@ pub(crate) struct Options {
     gpus: Amount,
 
     /// Other resources for each task, as in 'disk:10GiB;ports:1;licences:1'
-    #[arg(long)]
+    #[arg(long, value_parser = resource_list)]
     resources: Option<String>,
 
     /// How many tasks to run; each has its number, from 0, in TENDER_TASK_INDEX
@@ -65,7 +65,7 @@ pub(crate) struct Options {
     preferred: Vec<Name>,
 
     /// How long a killed task has between SIGTERM and SIGKILL
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = grace)]
     pub(super) grace: Duration,
 
     /// Print neither the tasks' output nor progress, only errors
@@ -79,6 +79,21 @@ pub(crate) struct Options {
 
 fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<Amount, Invalid> + Clone {
     move |text| kind.parse_amount(text)
+}
+
+/// Keeps the text, which is read as changes to what the other flags give.
+fn resource_list(text: &str) -> Result<String, Invalid> {
+    text.parse::<Resources>().map(|_| text.into())
+}
+
+fn grace(text: &str) -> Result<Duration> {
+    let grace = humantime::parse_duration(text)?;
+    ensure!(
+        grace <= limits::LONGEST_GRACE,
+        "it can be at most {}",
+        humantime::format_duration(limits::LONGEST_GRACE)
+    );
+    Ok(grace)
 }
 
 impl Options {
@@ -113,7 +128,6 @@ impl Options {
         for (name, value) in &self.env {
             command = command.env(name, value);
         }
-
         if !self.quiet {
             command = command.announce_output();
         }

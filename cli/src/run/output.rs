@@ -16,18 +16,15 @@ use super::console::say;
 
 /// Together these leave the connection some streams for other requests. Tasks that have ended have places of
 /// their own, so that their output is not held up by tasks that run for long.
-const LIVE_READS: usize = limits::STREAMS as usize * 3 / 4;
+const LIVE_READS: usize = limits::FOLLOWED_STREAMS;
 const ENDED_READS: usize = limits::STREAMS as usize / 8;
 /// With this many ended tasks' streams yet to be printed, no more tasks are launched.
 const MOST_BACKLOG: usize = 4096;
-/// A line that is longer is printed in parts.
-const LONGEST_LINE: usize = 1 << 20;
 
 pub(super) struct Outputs {
     scheduler: Scheduler,
     printer: Arc<Printer>,
-    /// Each says whether it has printed all that matters of one stream.
-    printing: JoinSet<io::Result<bool>>,
+    printing: JoinSet<io::Result<Printed>>,
     /// The live tasks that have written something. Each channel gets its task's terminal state.
     live: HashMap<TaskId, watch::Sender<TaskState>>,
     incomplete: usize,
@@ -91,8 +88,14 @@ impl Outputs {
     /// Waits until a stream has been printed; nothing if there is none. It is cancel-safe.
     pub(super) async fn next_printed(&mut self) -> Option<io::Result<()>> {
         let printed = self.printing.join_next().await?.map_err(io::Error::other).flatten();
-        Some(printed.map(|is_complete| self.incomplete += usize::from(!is_complete)))
+        Some(printed.map(|printed| self.incomplete += usize::from(printed == Printed::WithLoss)))
     }
+}
+
+#[derive(PartialEq)]
+enum Printed {
+    WellEnough,
+    WithLoss,
 }
 
 struct Stream {
@@ -103,20 +106,18 @@ struct Stream {
 }
 
 impl Stream {
-    async fn has_succeeded(&mut self) -> bool {
-        self.state
-            .wait_for(|state| state.is_terminal())
-            .await
-            .is_ok_and(|state| *state == TaskState::Finished)
+    /// Waits for the task's terminal state.
+    async fn end(&mut self) -> Option<TaskState> {
+        self.state.wait_for(|state| state.is_terminal()).await.ok().map(|state| *state)
     }
 }
 
 impl Printer {
     /// Fails only if this process's own output does.
-    async fn print(self: Arc<Self>, mut stream: Stream) -> io::Result<bool> {
+    async fn print(self: Arc<Self>, mut stream: Stream) -> io::Result<Printed> {
         let _place = tokio::select! {
             place = self.live_reads.acquire() => place,
-            place = async { stream.has_succeeded().await; self.ended_reads.acquire().await } => place,
+            place = async { stream.end().await; self.ended_reads.acquire().await } => place,
         };
         let mut pending = Vec::new();
         let outcome = loop {
@@ -132,7 +133,7 @@ impl Printer {
 
         let Stream { task, output, .. } = stream;
         let loss = match (outcome, stream.download.skipped()) {
-            (Ok(()), 0) => return Ok(true),
+            (Ok(()), 0) => return Ok(Printed::WellEnough),
             (Ok(()), bytes) => format!(
                 "{} of the {output} of {task} were rotated away before they could be read",
                 ByteSize(bytes)
@@ -141,19 +142,26 @@ impl Printer {
         };
         let bar = self.bar.clone();
         blocking(move || say(&bar, format_args!("{loss}"))).await;
-        Ok(!stream.has_succeeded().await)
+        // A task that failed is reported or tried again anyway.
+        Ok(if stream.end().await == Some(TaskState::Finished) {
+            Printed::WithLoss
+        } else {
+            Printed::WellEnough
+        })
     }
 
     /// How much of what has arrived need not wait for more.
     fn printable(&self, pending: &[u8]) -> usize {
+        if !self.whole_lines {
+            return pending.len();
+        }
         // A carriage return ends a line of progress, unless a line feed is about to follow it.
         let is_line_end = |&index: &usize| {
             pending[index] == b'\n' || (pending[index] == b'\r' && index + 1 < pending.len())
         };
         match (0..pending.len()).rfind(is_line_end) {
-            _ if !self.whole_lines => pending.len(),
             Some(end) => end + 1,
-            None if pending.len() > LONGEST_LINE => pending.len(),
+            None if pending.len() > limits::LINE_BYTES => pending.len(),
             None => 0,
         }
     }

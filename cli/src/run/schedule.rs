@@ -17,6 +17,7 @@ const WHY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) enum Ending {
     Succeeded,
+    Interrupted,
     Failed { summary: String, status: u8 },
 }
 
@@ -44,7 +45,7 @@ pub(super) async fn run(
     for path in &options.files {
         tokio::select! {
             files = scheduler.ship(path) => command = command.files(&files?),
-            _ = &mut interrupt => bail!("interrupted"),
+            _ = &mut interrupt => return Ok(Ending::Interrupted),
         }
     }
     let console = Console::new(options.count, options.quiet);
@@ -155,6 +156,9 @@ impl Run {
     }
 
     fn summarise(&self) -> Ending {
+        if self.job.is_stopping() {
+            return Ending::Interrupted;
+        }
         let Some(first) = self.job.first_failure() else {
             return match self.outputs.incomplete() {
                 0 => Ending::Succeeded,

@@ -6,8 +6,6 @@ use bytes::Bytes;
 use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
 use tender_protocol::{TaskId, limits};
 
-const QUEUE_BYTES: usize = 256 << 20;
-
 #[derive(Default)]
 pub(super) struct Core {
     connected: bool,
@@ -133,7 +131,7 @@ impl Core {
 
     /// Says whether there was room. The driver cannot stop reading instead, as acknowledgements must get through.
     fn enqueue(&mut self, delivery: Delivery) -> bool {
-        let has_room = self.queued_bytes + delivery.size() <= QUEUE_BYTES;
+        let has_room = self.queued_bytes + delivery.size() <= limits::EXECUTOR_QUEUE_BYTES;
         if has_room {
             self.queued_bytes += delivery.size();
             self.queue.push_back(delivery);
@@ -190,7 +188,7 @@ mod tests {
     #[test]
     fn a_full_queue_fails_further_tasks() {
         let (mut core, [id]) = with_tasks();
-        let large = Bytes::from(vec![0; QUEUE_BYTES / 2]);
+        let large = Bytes::from(vec![0; limits::EXECUTOR_QUEUE_BYTES / 2]);
         core.connected();
         (1..=2).for_each(|number| core.handle(ToExecutor::Launch(TaskId { number, ..id }, large.clone())));
         let ends: Vec<_> = core.take_messages().skip(1).collect();

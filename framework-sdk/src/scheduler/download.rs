@@ -32,7 +32,6 @@ impl Download {
             match self.next_piece().await? {
                 Ok(Some((skipped, bytes))) => {
                     self.skipped = self.skipped.saturating_add(skipped);
-
                     return Ok(Some(bytes));
                 }
                 Ok(None) => self.is_complete = true,

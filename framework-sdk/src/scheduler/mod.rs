@@ -138,6 +138,8 @@ impl Scheduler {
     }
 
     /// Why the framework's first unmet demand gets no offers; nothing if it has none.
+    ///
+    /// The answer may not yet reflect calls that were made a moment ago.
     pub async fn why(&self) -> Result<Option<Waiting>, Error> {
         match self.shared().persist(|link| async move { link.request(&Request::Why(self.id)).await }).await? {
             Reply::Why(waiting) => Ok(waiting),

@@ -35,7 +35,8 @@ impl Filters {
     pub(crate) fn add(&mut self, offer: &Offer, amounts: Quantities, filter: Filter, now: Time) {
         let (duration, brief) = match filter {
             Filter::Brief => (BRIEF, true),
-            Filter::For(duration) => (duration.clamp(SHORTEST, limits::LONGEST_WAIT), duration <= SHORTEST),
+            Filter::For(Duration::ZERO) => (SHORTEST, true),
+            Filter::For(duration) => (duration.clamp(SHORTEST, limits::LONGEST_WAIT), false),
         };
         let declined =
             Declined { demand: offer.cut.map(|cut| cut.demand), amounts, until: now + duration, brief };

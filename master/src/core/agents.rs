@@ -54,19 +54,20 @@ impl Core {
         let key = key.digest();
         let known = self.registry.agent_with(&key);
         self.check_name(known, &info.name)?;
-        match known.and_then(|id| Some((id, self.agents.get(&id)?))) {
-            Some((_, agent)) if incarnation < agent.incarnation => return Err(Refusal::Superseded),
-            None | Some((_, Agent { presence: Presence::Leaving, .. })) => {}
-            Some((id, _)) => {
-                self.supersede_agent(id);
-                // Coming back unchanged is the common case, and writes nothing.
-                if !forgetful && self.registry.agents[&id].info == info {
-                    self.connect_agent(id, session, report);
-                    return Ok(());
-                }
-                // It must not be given up while its return is being stored.
-                self.await_agent(id, Duration::ZERO);
+        let state = known.and_then(|id| self.agents.get(&id));
+        if state.is_some_and(|state| incarnation < state.incarnation) {
+            return Err(Refusal::Superseded);
+        }
+        let is_member = state.is_some_and(|state| state.presence != Presence::Leaving);
+        if let Some(id) = known.filter(|_| is_member) {
+            self.supersede_agent(id);
+            // Coming back unchanged is the common case, and writes nothing.
+            if !forgetful && self.registry.agents[&id].info == info {
+                self.connect_agent(id, session, report);
+                return Ok(());
             }
+            // It must not be given up while its return is being stored.
+            self.await_agent(id, Duration::ZERO);
         }
         self.sessions.set_phase(session, Phase::Admitting(report));
         self.store(Command::AdmitAgent { key, info: Box::new(info), forgetful }, Waiter::Session(session));
@@ -75,14 +76,14 @@ impl Core {
 
     /// A holder that is only away may yet be given up, so the claimant is told to wait.
     fn check_name(&self, claimant: Option<AgentId>, name: &Name) -> Result<(), Refusal> {
-        self.registry.agent_in_the_way(claimant, name).map(drop).map_err(|wait| {
-            match self.registry.agent_named(name).and_then(|holder| self.agent_session(holder)) {
-                Some(_) => Refusal::Invalid(format!(
-                    "an agent named {name} is connected already; give another --name"
-                )),
-                None => wait,
-            }
-        })
+        let holder = self.registry.agent_named(name).filter(|&holder| Some(holder) != claimant);
+        if holder.is_some_and(|holder| self.agent_session(holder).is_some()) {
+            return Err(Refusal::Invalid(format!(
+                "an agent named {name} is connected already; give another --name"
+            )));
+        }
+        self.registry.agent_in_the_way(claimant, name)?;
+        Ok(())
     }
 
     pub(super) fn agent_admitted(&mut self, id: AgentId, waiter: Waiter) {

@@ -132,10 +132,10 @@ impl Core {
             Some(executor) if executor.kind != TaskKind::Executor || executor.tenure.agent != agent => {
                 Err(not_an_executor())
             }
-            Some(executor) if executor.is_live() => match self.agents[&agent].postponed.is_full() {
-                true => Err((TaskState::NeverStarted, Reason::Overloaded)),
-                false => Ok(()),
-            },
+            Some(executor) if executor.is_live() && self.agents[&agent].postponed.is_full() => {
+                Err((TaskState::NeverStarted, Reason::Overloaded))
+            }
+            Some(executor) if executor.is_live() => Ok(()),
             _ => Err((TaskState::NeverStarted, Reason::ExecutorEnded)),
         }
     }

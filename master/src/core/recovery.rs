@@ -68,7 +68,7 @@ impl Postponed {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.bytes > limits::BACKLOG_BYTES / 4
+        self.bytes > limits::POSTPONED_BYTES
     }
 }
 

@@ -16,17 +16,20 @@ impl<K: Ord> Tally<K> {
 
     /// Follows one thing that counted or did not, and now does or does not.
     pub(super) fn change(&mut self, key: K, counted: bool, counts: bool) {
-        match self.get(&key) + usize::from(counts) - usize::from(counted) {
-            0 => self.0.remove(&key),
-            count => self.0.insert(key, count),
-        };
+        match (counted, counts) {
+            (false, true) => self.add(key),
+            (true, false) => self.remove(key),
+            _ => {}
+        }
     }
 
     pub(super) fn add(&mut self, key: K) {
-        self.change(key, false, true);
+        *self.0.entry(key).or_default() += 1;
     }
 
     pub(super) fn remove(&mut self, key: K) {
-        self.change(key, true, false);
+        if let Some(count @ 2..) = self.0.remove(&key) {
+            self.0.insert(key, count - 1);
+        }
     }
 }

@@ -8,7 +8,6 @@ use quinn::{Connection, ConnectionError, Incoming, RecvStream};
 use tender_protocol::io::{Control, FrameReader, lock, quic};
 use tender_protocol::messages::{Hello, Role, VERSIONS};
 use tender_protocol::{Refusal, limits};
-
 use tokio::time::timeout;
 use tracing::debug;
 

@@ -7,9 +7,6 @@ use std::sync::{Arc, Mutex};
 use tender_protocol::io::lock;
 use tender_protocol::limits;
 
-/// When places run short, one address can hold no more than this.
-const PER_ADDRESS: usize = limits::STRANGERS / 32;
-
 #[derive(Clone, Default)]
 pub(super) struct Strangers(Arc<Mutex<Counts>>);
 
@@ -31,7 +28,7 @@ impl Strangers {
         let is_crowded = self.is_crowded();
         let mut counts = lock(&self.0);
         if counts.all >= limits::STRANGERS
-            || (is_crowded && counts.by_address.get(&address) >= Some(&PER_ADDRESS))
+            || (is_crowded && counts.by_address.get(&address) >= Some(&limits::STRANGERS_PER_ADDRESS))
         {
             return None;
         }
@@ -64,7 +61,7 @@ mod tests {
         let places: Vec<_> = (1..=20).map(take_all).collect();
         assert_eq!(
             [0, 1, 16, 17].map(|index| places[index].len()),
-            [limits::STRANGERS / 2, PER_ADDRESS, PER_ADDRESS, 0]
+            [limits::STRANGERS / 2, limits::STRANGERS_PER_ADDRESS, limits::STRANGERS_PER_ADDRESS, 0]
         );
         drop(places);
         assert!(!strangers.is_crowded() && lock(&strangers.0).by_address.is_empty());

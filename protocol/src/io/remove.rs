@@ -13,30 +13,80 @@ use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unl
 use rustix::io::Errno;
 use rustix::path::Arg;
 
+use crate::messages::Secret;
+
+/// Removes all that it can, and returns the first error.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
-    if std::fs::remove_dir(path).is_ok() {
-        return Ok(());
+    match remove_unless_full(CWD, path) {
+        Err(Errno::NOTEMPTY | Errno::EXIST) => {}
+        outcome => return Ok(outcome?),
     }
     let top = open_dir(CWD, path)?;
-    let mut full = clear_all_but_full_folders(&top)?;
-    let (prefix, mut moved) = (crate::messages::Secret::generate().0, 0u64);
+    let mut removal = Removal { top: &top, prefix: Secret::generate().0, moved: 0, first_error: None };
+    let mut full = removal.clear(&top);
     while let Some(name) = full.pop() {
-        let folder = open_dir(&top, &*name)?;
-        for child in clear_all_but_full_folders(&folder)? {
-            moved += 1;
-            let new_name = CString::new(format!("{prefix}-{moved}"))?;
-            take_control(&folder, &*child);
-            renameat(&folder, &child, &top, &new_name)?;
-            full.push(new_name);
-        }
-        unlinkat(&top, &name, AtFlags::REMOVEDIR)?;
+        full.extend(removal.dissolve(&name));
     }
-    std::fs::remove_dir(path)
+    removal.first_error.map_or_else(|| std::fs::remove_dir(path), |error| Err(error.into()))
 }
 
-fn open_dir(parent: impl AsFd, name: impl Arg + Copy) -> io::Result<OwnedFd> {
+struct Removal<'a> {
+    top: &'a OwnedFd,
+    /// Makes the names of moved folders unlike any that the task chose.
+    prefix: String,
+    moved: u64,
+    first_error: Option<Errno>,
+}
+
+impl Removal<'_> {
+    /// Removes one of the top's folders, and returns the new names of the full ones that it moved out.
+    fn dissolve(&mut self, name: &CStr) -> Vec<CString> {
+        let Some(folder) = self.note(open_dir(self.top, name)) else { return Vec::new() };
+        let moved = self.clear(&folder).iter().filter_map(|child| self.move_up(&folder, child)).collect();
+        self.note(unlinkat(self.top, name, AtFlags::REMOVEDIR));
+        moved
+    }
+
+    fn move_up(&mut self, folder: &OwnedFd, child: &CStr) -> Option<CString> {
+        self.moved += 1;
+        let name = CString::new(format!("{}-{}", self.prefix, self.moved)).ok()?;
+        take_control(folder, child);
+        self.note(renameat(folder, child, self.top, &name)).map(|()| name)
+    }
+
+    /// Removes all but the folders that are not empty, and returns their names.
+    fn clear(&mut self, folder: &OwnedFd) -> Vec<CString> {
+        let mut full = Vec::new();
+        for entry in self.note(Dir::read_from(folder)).into_iter().flatten().map_while(Result::ok) {
+            let name = entry.file_name();
+            if name != c"." && name != c".." {
+                match remove_unless_full(folder, name) {
+                    Err(Errno::NOTEMPTY | Errno::EXIST) => full.push(name.to_owned()),
+                    outcome => _ = self.note(outcome),
+                }
+            }
+        }
+        full
+    }
+
+    fn note<T>(&mut self, outcome: Result<T, Errno>) -> Option<T> {
+        // What is gone already needs no removing.
+        self.first_error =
+            self.first_error.or(outcome.as_ref().err().copied().filter(|&error| error != Errno::NOENT));
+        outcome.ok()
+    }
+}
+
+fn remove_unless_full(parent: impl AsFd, name: impl Arg + Copy) -> Result<(), Errno> {
+    match unlinkat(&parent, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => unlinkat(&parent, name, AtFlags::REMOVEDIR),
+        outcome => outcome,
+    }
+}
+
+fn open_dir(parent: impl AsFd, name: impl Arg + Copy) -> Result<OwnedFd, Errno> {
     take_control(&parent, name);
-    Ok(openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?)
+    openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
 /// Root needs no permission, and must not change modes along paths that a user controls.
@@ -44,26 +94,6 @@ fn take_control(parent: impl AsFd, name: impl Arg) {
     if !rustix::process::geteuid().is_root() {
         let _ = chmodat(parent, name, Mode::RWXU, AtFlags::empty());
     }
-}
-
-/// Returns the names of the folders that are not empty.
-fn clear_all_but_full_folders(folder: &OwnedFd) -> io::Result<Vec<CString>> {
-    let remove = |name: &CStr| match unlinkat(folder, name, AtFlags::empty()) {
-        Err(Errno::ISDIR) => unlinkat(folder, name, AtFlags::REMOVEDIR),
-        outcome => outcome,
-    };
-    let mut full = Vec::new();
-    for entry in Dir::read_from(folder)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        if name != c"." && name != c".." {
-            match remove(name) {
-                Err(Errno::NOTEMPTY | Errno::EXIST) => full.push(name.to_owned()),
-                outcome => outcome?,
-            }
-        }
-    }
-    Ok(full)
 }
 
 #[cfg(test)]
@@ -85,6 +115,8 @@ mod tests {
         }
         drop(folder);
 
+        remove_tree(&tree).unwrap();
+        std::os::unix::fs::symlink(&outside, &tree).unwrap();
         remove_tree(&tree).unwrap();
         assert!(!tree.exists() && outside.join("kept").exists());
     }

@@ -1,5 +1,6 @@
 //! How offers end: accepted, declined or expired.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Resources, Time};
@@ -51,7 +52,11 @@ impl Allocator {
             self.filters.new_round(agent).into_iter().for_each(|waiting| self.enrol(waiting));
         }
         if !left.is_empty() {
-            closed.iter().for_each(|offer| self.filters.add(offer, left.quantities().clone(), filter, now));
+            let one_per_demand: BTreeMap<_, _> =
+                closed.iter().map(|offer| (offer.cut.map(|cut| cut.demand), offer)).collect();
+            one_per_demand
+                .values()
+                .for_each(|offer| self.filters.add(offer, left.quantities().clone(), filter, now));
         }
         Ok(grants)
     }
