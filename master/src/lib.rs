@@ -14,6 +14,7 @@ mod policy_file;
 mod registry;
 mod server;
 mod store;
+mod tally;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,7 +41,6 @@ struct Arguments {
 /// The `tender-master` program.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-
     program::run(LevelFilter::INFO, async {
         let stop = program::stop_signal()?;
         Master::open(&arguments.dir, arguments.options)?.run(stop).await?;

@@ -107,7 +107,7 @@ fn find_program(spawn: &Spawn) -> Result<PathBuf> {
         search_path.split(':').filter(|dir| !dir.is_empty()).map(|dir| Path::new(dir).join(program));
     let found = [shipped.clone()].into_iter().chain(on_path).find(is_program);
     // Running a shipped file that is not executable gives the better error.
-    found.or(spawn.sandbox.join(&shipped).is_file().then_some(shipped)).with_context(|| {
+    found.or_else(|| spawn.sandbox.join(&shipped).is_file().then_some(shipped)).with_context(|| {
         format!("the program {program:?} is neither in the sandbox nor on the task's PATH, {search_path}")
     })
 }

@@ -14,9 +14,8 @@ use tokio::task::JoinSet;
 
 use super::console::say;
 
-/// Together these leave the connection some streams for other requests. Tasks that have ended have places of
-/// their own, so that their output is not held up by tasks that run for long.
-const LIVE_READS: usize = limits::FOLLOWED_STREAMS;
+/// Tasks that have ended have places of their own, so that their output is not held up by tasks that run for
+/// long. With the followed streams, these leave the connection some for other requests.
 const ENDED_READS: usize = limits::STREAMS as usize / 8;
 /// With this many ended tasks' streams yet to be printed, no more tasks are launched.
 const MOST_BACKLOG: usize = 4096;
@@ -42,7 +41,8 @@ struct Printer {
 
 impl Outputs {
     pub(super) fn new(scheduler: Scheduler, tasks: u64, bar: ProgressBar) -> Self {
-        let (live_reads, ended_reads) = (Semaphore::new(LIVE_READS), Semaphore::new(ENDED_READS));
+        let (live_reads, ended_reads) =
+            (Semaphore::new(limits::FOLLOWED_STREAMS), Semaphore::new(ENDED_READS));
         let printer =
             Arc::new(Printer { whole_lines: tasks > 1, bar, live_reads, ended_reads, turn: Mutex::new(()) });
         Outputs { scheduler, printer, printing: JoinSet::new(), live: HashMap::new(), incomplete: 0 }
@@ -77,7 +77,7 @@ impl Outputs {
 
     /// Whether some live tasks' output has to wait.
     pub(super) fn is_crowded(&self) -> bool {
-        self.live.len() > LIVE_READS / 2 && self.backlog() > LIVE_READS
+        self.live.len() > limits::FOLLOWED_STREAMS / 2 && self.backlog() > limits::FOLLOWED_STREAMS
     }
 
     /// How many streams of tasks that succeeded could not be read in full.

@@ -14,7 +14,6 @@ mod offers;
 mod recovery;
 mod requests;
 mod sessions;
-mod tally;
 mod task_table;
 mod tasks;
 #[cfg(test)]
@@ -29,10 +28,10 @@ use tender_protocol::{AgentId, FrameworkId, Time, User};
 
 use crate::policy_file::{MasterPolicy, PoolTemplate};
 use crate::registry::{Change, Command, Registry};
+use crate::tally::Tally;
 use agents::Agent;
 use frameworks::Framework;
 use sessions::Sessions;
-use tally::Tally;
 use task_table::TaskTable;
 
 pub(crate) use events::{Effect, Event, Permit, RequestId, SessionId, Waiter};

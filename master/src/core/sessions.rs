@@ -8,8 +8,8 @@ use tender_protocol::messages::request::Rights;
 use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, Time, TokenId, limits};
 
 use super::recovery::Report;
-use super::tally::Tally;
 use super::{Core, Effect, SessionId};
+use crate::tally::Tally;
 
 #[derive(Default)]
 pub(super) struct Sessions {

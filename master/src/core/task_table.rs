@@ -9,7 +9,7 @@ use tender_protocol::{
     limits,
 };
 
-use super::tally::Tally;
+use crate::tally::Tally;
 
 const LONGEST_HISTORY: usize = 16;
 

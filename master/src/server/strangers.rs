@@ -1,11 +1,12 @@
 //! The connections that have not yet shown a token, of which there can be only so many.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use tender_protocol::io::lock;
 use tender_protocol::limits;
+
+use crate::tally::Tally;
 
 #[derive(Clone, Default)]
 pub(super) struct Strangers(Arc<Mutex<Counts>>);
@@ -13,7 +14,7 @@ pub(super) struct Strangers(Arc<Mutex<Counts>>);
 #[derive(Default)]
 struct Counts {
     all: usize,
-    by_address: HashMap<IpAddr, usize>,
+    by_address: Tally<IpAddr>,
 }
 
 /// Dropping it frees it.
@@ -28,12 +29,12 @@ impl Strangers {
         let is_crowded = self.is_crowded();
         let mut counts = lock(&self.0);
         if counts.all >= limits::STRANGERS
-            || (is_crowded && counts.by_address.get(&address) >= Some(&limits::STRANGERS_PER_ADDRESS))
+            || (is_crowded && counts.by_address.get(&address) >= limits::STRANGERS_PER_ADDRESS)
         {
             return None;
         }
         counts.all += 1;
-        *counts.by_address.entry(address).or_default() += 1;
+        counts.by_address.add(address);
         Some(Place(self.clone(), address))
     }
 }
@@ -43,9 +44,7 @@ impl Drop for Place {
         let Place(Strangers(counts), address) = self;
         let mut counts = lock(counts);
         counts.all -= 1;
-        if let Some(count @ 2..) = counts.by_address.remove(address) {
-            counts.by_address.insert(*address, count - 1);
-        }
+        counts.by_address.remove(*address);
     }
 }
 

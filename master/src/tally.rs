@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 /// Counts by key, and keeps nothing for a count of zero.
-pub(super) struct Tally<K>(BTreeMap<K, usize>);
+pub(crate) struct Tally<K>(BTreeMap<K, usize>);
 
 impl<K> Default for Tally<K> {
     fn default() -> Self {
@@ -10,12 +10,17 @@ impl<K> Default for Tally<K> {
 }
 
 impl<K: Ord> Tally<K> {
-    pub(super) fn get(&self, key: &K) -> usize {
+    pub(crate) fn get(&self, key: &K) -> usize {
         self.0.get(key).copied().unwrap_or(0)
     }
 
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Follows one thing that counted or did not, and now does or does not.
-    pub(super) fn change(&mut self, key: K, counted: bool, counts: bool) {
+    pub(crate) fn change(&mut self, key: K, counted: bool, counts: bool) {
         match (counted, counts) {
             (false, true) => self.add(key),
             (true, false) => self.remove(key),
@@ -23,11 +28,11 @@ impl<K: Ord> Tally<K> {
         }
     }
 
-    pub(super) fn add(&mut self, key: K) {
+    pub(crate) fn add(&mut self, key: K) {
         *self.0.entry(key).or_default() += 1;
     }
 
-    pub(super) fn remove(&mut self, key: K) {
+    pub(crate) fn remove(&mut self, key: K) {
         if let Some(count @ 2..) = self.0.remove(&key) {
             self.0.insert(key, count - 1);
         }
