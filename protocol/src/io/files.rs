@@ -14,12 +14,13 @@ pub const PRIVATE: u32 = 0o700;
 /// Makes the folder and its missing parents, with this mode whatever the umask. One that exists is left alone.
 pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
     let missing: Vec<_> =
-        path.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
-    let make = || {
-        fs::DirBuilder::new().recursive(true).mode(mode).create(path)?;
-        missing.iter().try_for_each(|dir| fs::set_permissions(dir, fs::Permissions::from_mode(mode)))
+        path.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.is_dir()).collect();
+    let make = |dir: &Path| match fs::DirBuilder::new().mode(mode).create(dir) {
+        // Another process was quicker, or `..` in the path leads to a folder that was there all along.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && dir.is_dir() => Ok(()),
+        made => made.and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(mode))),
     };
-    make().map_err(about("cannot create", path))
+    missing.into_iter().rev().try_for_each(make).map_err(about("cannot create", path))
 }
 
 /// Holds a folder for one process, until this is dropped or the process ends.
@@ -84,4 +85,21 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
 /// Makes an error say what was being done to which file.
 pub fn about(action: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{action} {}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_folder_that_is_made_gets_the_mode() {
+        let scratch = tempfile::tempdir().unwrap();
+        fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        make_dir(&scratch.path().join("new/../a/b"), PASSABLE).unwrap();
+        let mode = |name| scratch.path().join(name).metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!([".", "a", "a/b"].map(mode), [0o755, PASSABLE, PASSABLE]);
+
+        fs::write(scratch.path().join("file"), "").unwrap();
+        assert!(make_dir(&scratch.path().join("file"), PASSABLE).is_err());
+    }
 }
