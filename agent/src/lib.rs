@@ -64,7 +64,7 @@ pub fn main() -> ExitCode {
     }
     let arguments = Arguments::parse();
     program::run(LevelFilter::INFO, async {
-        let stop = program::stop_signal()?;
+        let stop = tender_protocol::io::stop_signal()?;
         let access = Access::load(&arguments.access)?;
         Agent::open_with(&arguments.dir, access, arguments.options, KeeperMode::Process)?.run(stop).await?;
         anyhow::Ok(ExitCode::SUCCESS)
@@ -75,6 +75,6 @@ async fn keep(dir: &Path) -> std::io::Result<ExitCode> {
     // Neither Ctrl-C at the agent's terminal nor `pkill tender-agent` is meant for the keeper.
     rustix::process::setsid()?;
     rustix::thread::set_name(c"tender-keeper")?;
-    keeper::serve(dir, program::stop_signal()?).await?;
+    keeper::serve(dir, tender_protocol::io::stop_signal()?).await?;
     Ok(ExitCode::SUCCESS)
 }

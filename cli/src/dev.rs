@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tender_local::{LocalCluster, MasterOptions};
 use tender_protocol::io::files::{self, DirLock};
-use tender_protocol::program;
 use tender_sdk::Access;
 
 #[derive(Args)]
@@ -52,7 +51,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
 }
 
 async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> {
-    let stop = program::stop_signal()?;
+    let stop = tender_protocol::io::stop_signal()?;
     let cluster = LocalCluster::builder()
         .dir(dir)
         .agents(options.agents.into())

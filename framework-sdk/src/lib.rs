@@ -28,18 +28,19 @@
 //! The SDK reconnects, restates demand, drops duplicates and acknowledges statuses. Whatever fails in between,
 //! every task that is launched ends in exactly one terminal [`Status`].
 //!
-//! To run many small tasks in one long-lived process, see [`executor`]. To try a framework without a cluster,
-//! see the `tender-local` crate.
+//! To run many small tasks in one long-lived process, see [`executor`]; to move data between such processes,
+//! [`peer`]; and to try a framework without a cluster, the `tender-local` crate.
 
 #![warn(missing_docs)]
 
 pub mod executor;
+pub mod peer;
 
 mod error;
 mod scheduler;
 
 pub use bytes::Bytes;
-pub use tender_protocol::io::{Access, AccessError};
+pub use tender_protocol::io::{Access, AccessError, stop_signal};
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, DemandId, FrameworkId, Invalid, Kind, Name, OfferId, Output,
     Ports, Quantities, Reason, Refusal, Resources, TaskId, TaskState, User, Waiting,

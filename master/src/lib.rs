@@ -42,7 +42,7 @@ struct Arguments {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     program::run(LevelFilter::INFO, async {
-        let stop = program::stop_signal()?;
+        let stop = tender_protocol::io::stop_signal()?;
         Master::open(&arguments.dir, arguments.options)?.run(stop).await?;
         anyhow::Ok(ExitCode::SUCCESS)
     })

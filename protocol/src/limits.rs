@@ -44,6 +44,9 @@ pub const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// How long a task may take to end after SIGTERM.
 pub const LONGEST_GRACE: Duration = Duration::from_secs(3600);
 
+/// Agents in one notice that a framework is over its share.
+pub const SURPLUS_AGENTS: usize = 256;
+
 /// Tasks in one call, and so in one offer; also the offers in one call.
 pub const TASKS_PER_CALL: usize = 1024;
 /// Tasks on one agent that are live or whose end is not yet acknowledged. One framework may take half of
@@ -55,6 +58,8 @@ pub const TASKS_PER_FRAMEWORK: usize = 1_000_000;
 pub const COMMAND_BYTES: usize = MIB;
 /// What a scheduler and an executor send each other in one task, result or message.
 pub const DATA_BYTES: usize = 4 * MIB;
+/// One message on a direct connection between a framework's processes.
+pub const PEER_MESSAGE_BYTES: usize = 1024 * MIB;
 /// One shipped file.
 pub const FILE_BYTES: u64 = 4 << 30;
 /// Shipped files of one task.

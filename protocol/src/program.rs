@@ -1,11 +1,10 @@
-//! What Tender's programs share: how they log, stop and exit.
+//! What Tender's programs share: how they read flags, log and exit.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
@@ -23,30 +22,6 @@ pub fn variable(text: &str) -> Result<(String, String), &'static str> {
 pub fn size(text: &str) -> Result<ByteSize, &'static str> {
     let mib = Kind::Disk.parse_amount(text).map_err(|_| "write a size, as in 512 (MiB) or 8GiB")?;
     Ok(ByteSize((mib.as_f64() * f64::from(1 << 20)) as u64))
-}
-
-/// Starts to listen for SIGHUP, SIGINT and SIGTERM now. The future gives the number of the first to arrive.
-pub fn stop_signal() -> io::Result<impl Future<Output = u8>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    // Listening for it would undo `nohup`.
-    let mut hangup = (!is_ignored(SignalKind::hangup().as_raw_value()))
-        .then(|| signal(SignalKind::hangup()))
-        .transpose()?;
-    Ok(async move {
-        tokio::select! {
-            Some(()) = async { hangup.as_mut()?.recv().await } => 1,
-            _ = interrupt.recv() => 2,
-            _ = terminate.recv() => 15,
-        }
-    })
-}
-
-/// Whether this process ignores the signal, as it may have inherited.
-pub fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| (mask >> (signal - 1)) & 1 != 0)
 }
 
 /// Runs a program's work on this thread, and reports a failure as one message.

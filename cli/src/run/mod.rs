@@ -14,7 +14,7 @@ use anyhow::Result;
 use tender_local::LocalCluster;
 use tender_protocol::io::blocking;
 use tender_protocol::program;
-use tender_sdk::{Access, AccessError, Scheduler};
+use tender_sdk::{Access, AccessError, Scheduler, stop_signal};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -29,7 +29,7 @@ pub(crate) async fn run(
     options: Options,
     access: impl FnOnce() -> Result<Access, AccessError>,
 ) -> Result<ExitCode> {
-    let mut first_signal = pin!(program::stop_signal()?);
+    let mut first_signal = pin!(stop_signal()?);
     let demand = options.demand()?;
     let cluster = if options.local { Some(LocalCluster::start().await?) } else { None };
     let access = cluster.as_ref().map_or_else(access, |cluster| Ok(cluster.access().clone()))?;
@@ -49,7 +49,7 @@ pub(crate) async fn run(
     };
 
     let _ = interrupt.send(());
-    let second_signal = program::stop_signal()?;
+    let second_signal = stop_signal()?;
     tokio::select! {
         _ = timeout(patience, job) => {}
         _ = second_signal => {}

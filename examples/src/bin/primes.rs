@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use tender_sdk::executor::{self, Executor};
-use tender_sdk::{Access, Command, Demand, Event, Framework, Reason, Scheduler, Task, TaskId, TaskState};
+use tender_sdk::{Access, Demand, Event, Framework, Reason, Scheduler, Task, TaskId, TaskState};
 
 const LIMIT: u64 = 10_000_000;
 const STEP: u64 = 100_000;
@@ -29,8 +29,7 @@ pub(crate) async fn main() -> Result<()> {
 }
 
 async fn schedule(scheduler: &Scheduler, mut events: tender_sdk::Events) -> Result<u64> {
-    let program = scheduler.ship(std::env::current_exe()?).await?;
-    let executor = Task::executor(Command::new(format!("./{}", program.name())).files(&program));
+    let executor = Task::executor(scheduler.ship_this_program().await?);
     let demand = scheduler.declare(Demand::new(EXECUTORS, "cpus:1;mem:64".parse()?))?;
 
     let mut starts: Vec<u64> = (0..LIMIT).step_by(STEP as usize).collect();

@@ -1,5 +1,6 @@
 //! What a scheduler hears.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 
 use super::connection::Connection;
 use super::core::Delivery;
-use crate::{AgentId, Error, Offer, OfferId, Reason, TaskId, TaskState};
+use crate::{AgentId, Error, Offer, OfferId, Quantities, Reason, TaskId, TaskState};
 
 /// Something that has happened to a framework.
 #[derive(Debug)]
@@ -28,6 +29,12 @@ pub enum Event {
         /// What it sent.
         data: Bytes,
     },
+    /// The framework holds more than its share while others wait, and should give back this much on these
+    /// agents when it can. Nothing is taken by force.
+    ///
+    /// It allows for every end of a task that was reported before it, and replaces the last one. An empty one
+    /// says that nobody waits any more.
+    OverShare(BTreeMap<AgentId, Quantities>),
 }
 
 /// A step in a task's life.
@@ -77,6 +84,7 @@ impl Events {
                 Event::Status(Status { task, agent, state, reason, at: at.into(), data })
             }
             Delivery::Message(executor, data) => Event::Message { executor, data },
+            Delivery::OverShare(surplus) => Event::OverShare(surplus),
         })
     }
 }

@@ -15,6 +15,12 @@ use tracing::warn;
 use super::connection::Shared;
 use crate::Error;
 
+/// The running program, even after its file has been replaced.
+const THIS_PROGRAM: &str = "/proc/self/exe";
+
+/// A name, and the files that go by it with their sources.
+type Survey = (String, Vec<(PathBuf, ShippedFile)>);
+
 /// Where each blob that was shipped came from.
 pub(super) type Shipped = Mutex<BTreeMap<Blob, PathBuf>>;
 
@@ -34,7 +40,21 @@ impl Files {
 
 pub(super) async fn ship(shared: &Shared, path: &Path) -> Result<Files, Error> {
     let root = path.to_owned();
-    let (name, found) = blocking(move || survey(&root)).await?;
+    upload_all(shared, blocking(move || survey(&root)).await?).await
+}
+
+pub(super) async fn ship_this_program(shared: &Shared) -> Result<Files, Error> {
+    let survey = || {
+        let path = std::env::current_exe()?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = name.strip_suffix(" (deleted)").unwrap_or(&name).to_owned();
+        let file = describe(Path::new(THIS_PROGRAM), Path::new(&name))?;
+        Ok((name, vec![(THIS_PROGRAM.into(), file)]))
+    };
+    upload_all(shared, blocking(survey).await.map_err(|error| failure(Path::new(THIS_PROGRAM), error))?).await
+}
+
+async fn upload_all(shared: &Shared, (name, found): Survey) -> Result<Files, Error> {
     for (source, file) in &found {
         let outcome = shared.persist(|link| async move { upload(&link, file.blob, source).await }).await;
         outcome.map_err(|error| match error {
@@ -61,7 +81,7 @@ fn failure(path: &Path, cause: io::Error) -> Error {
 }
 
 /// Finds and hashes the files at or below `root`, following links.
-fn survey(root: &Path) -> Result<(String, Vec<(PathBuf, ShippedFile)>), Error> {
+fn survey(root: &Path) -> Result<Survey, Error> {
     let real_root = root.canonicalize().map_err(|error| failure(root, error))?;
     let name = Path::new(root.file_name().or(real_root.file_name()).unwrap_or_default());
     let mut sources = Vec::new();

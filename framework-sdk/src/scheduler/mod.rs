@@ -125,6 +125,12 @@ impl Scheduler {
         files::ship(self.shared(), path.as_ref()).await
     }
 
+    /// Uploads the very build that is running, whatever has become of its file, and returns a command that runs it.
+    pub async fn ship_this_program(&self) -> Result<Command, Error> {
+        let program = files::ship_this_program(self.shared()).await?;
+        Ok(Command::new(format!("./{}", program.name())).files(&program))
+    }
+
     /// Reads all that a task writes to one stream, from its start until the task ends.
     ///
     /// As with a pipe, a task that gets far ahead of this reader waits for it.

@@ -59,6 +59,8 @@ pub(crate) struct Ledger {
     accounts: BTreeMap<AgentId, Account>,
     offers: BTreeMap<OfferId, Offer>,
     offers_by_framework: BTreeSet<(FrameworkId, OfferId)>,
+    /// Where each framework has tasks.
+    agents_by_framework: BTreeSet<(FrameworkId, AgentId)>,
     total: Quantities,
 }
 
@@ -78,6 +80,10 @@ impl Account {
         self.offers.iter().copied()
     }
 
+    pub(crate) fn used_by(&self, framework: FrameworkId) -> Option<&Quantities> {
+        self.used.get(&framework).map(Resources::quantities)
+    }
+
     pub(crate) fn used(&self) -> impl Iterator<Item = (FrameworkId, &Resources)> {
         self.used.iter().map(|(&framework, resources)| (framework, resources))
     }
@@ -94,6 +100,12 @@ impl Ledger {
 
     pub(crate) fn accounts(&self) -> impl Iterator<Item = (AgentId, &Account)> {
         self.accounts.iter().map(|(&agent, account)| (agent, account))
+    }
+
+    /// Those on which the framework has tasks.
+    pub(crate) fn accounts_of(&self, framework: FrameworkId) -> impl Iterator<Item = (AgentId, &Account)> {
+        let agents = self.agents_by_framework.range((framework, AgentId(0))..=(framework, AgentId(u64::MAX)));
+        agents.map(|&(_, agent)| (agent, &self.accounts[&agent]))
     }
 
     pub(crate) fn offer(&self, id: OfferId) -> Option<&Offer> {
@@ -123,6 +135,7 @@ impl Ledger {
         let account = self.accounts.remove(&agent)?;
         assert!(account.offers.is_empty(), "{agent} leaves with offers outstanding");
         self.total -= account.spec.total.quantities();
+        account.used.keys().for_each(|&framework| _ = self.agents_by_framework.remove(&(framework, agent)));
         Some(account)
     }
 
@@ -164,6 +177,7 @@ impl Ledger {
         let account = self.account_mut(agent);
         let taken = take(&mut account.free, resources)?;
         *account.used.entry(framework).or_default() += &taken;
+        self.agents_by_framework.insert((framework, agent));
         Ok(())
     }
 
@@ -174,6 +188,7 @@ impl Ledger {
         account.free += &used.take(resources).expect("only what was charged is refunded");
         if used.is_empty() {
             account.used.remove(&framework);
+            self.agents_by_framework.remove(&(framework, agent));
         }
     }
 
@@ -194,6 +209,11 @@ impl Ledger {
         }
         if total != self.total {
             return Err(format!("the agents have {total:?}, but the cluster's total is {:?}", self.total));
+        }
+        let users =
+            self.accounts().flat_map(|(agent, account)| account.used.keys().map(move |&id| (id, agent)));
+        if self.agents_by_framework != users.collect() {
+            return Err("the index of where frameworks have tasks is wrong".into());
         }
         let by_agent: usize = self.accounts.values().map(|account| account.offers.len()).sum();
         if [by_agent, self.offers_by_framework.len()] != [self.offers.len(); 2] {

@@ -18,5 +18,5 @@ mod shapes;
 mod tests;
 mod tree;
 
-pub use allocator::{Allocator, StaleOffer};
+pub use allocator::{Allocator, StaleOffer, Surplus};
 pub use ledger::{AgentSpec, Offer, Shortfall};

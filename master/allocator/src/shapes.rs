@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use slab::Slab;
 use tender_protocol::{AgentId, Amount, Constraint, FrameworkId, Kind, Quantities, Resources};
 
-use crate::ledger::Account;
+use crate::ledger::{Account, AgentSpec};
 
 /// How many agents a shape remembers as its only candidates before it goes back to searching the index.
 const REMEMBERED_AGENTS: usize = 16;
@@ -34,13 +34,19 @@ impl Need {
     }
 
     pub(crate) fn fits(&self, account: &Account) -> bool {
+        self.fits_in(account.free(), &account.spec)
+    }
+
+    pub(crate) fn fits_when_idle(&self, account: &Account) -> bool {
+        self.fits_in(&account.spec.total, &account.spec)
+    }
+
+    fn fits_in(&self, room: &Resources, agent: &AgentSpec) -> bool {
         match self {
-            Need::Anything => self.is_within(account.free().quantities()),
+            Need::Anything => self.is_within(room.quantities()),
             Need::Task(resources, constraints) => {
-                account.free().contains(resources)
-                    && constraints
-                        .iter()
-                        .all(|rule| rule.admits(&account.spec.name, &account.spec.attributes))
+                room.contains(resources)
+                    && constraints.iter().all(|rule| rule.admits(&agent.name, &agent.attributes))
             }
         }
     }

@@ -38,6 +38,9 @@ impl Core {
             };
             self.notify(framework, Notice::Offer(offer));
         }
+        for (framework, surplus) in self.allocator.review_shares(self.now) {
+            self.notify(framework, Notice::OverShare(surplus));
+        }
     }
 
     pub(super) fn rescind(&mut self, offers: Vec<Offer>) {

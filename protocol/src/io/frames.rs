@@ -31,7 +31,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         decode(&self.frame().await?)
     }
 
-    pub(super) async fn frame(&mut self) -> io::Result<BytesMut> {
+    /// The next message, as it was sent.
+    pub async fn frame(&mut self) -> io::Result<BytesMut> {
         self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)?
     }
 }

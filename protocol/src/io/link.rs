@@ -1,7 +1,7 @@
 //! The client's end of a connection to the master.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -92,7 +92,7 @@ impl Link {
         let untrusted = |cause: String| LinkError::Untrusted { address: address.clone(), cause };
 
         let config = quic::client_config(&access).map_err(|error| untrusted(error.to_string()))?;
-        let endpoint = route_to(master)
+        let endpoint = quic::route_to(master)
             .and_then(|local| quic::endpoint((local, 0).into(), EndpointConfig::default(), None))
             .map_err(|error| unreachable(&error))?;
         let connecting =
@@ -205,15 +205,6 @@ impl Pieces {
             Piece::Failed(refusal) => Err(refusal.into()),
         }
     }
-}
-
-/// The local address that the kernel would use. Binding to it keeps a loopback client off the network.
-fn route_to(master: SocketAddr) -> io::Result<IpAddr> {
-    let any: IpAddr =
-        if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let probe = UdpSocket::bind((any, 0))?;
-    probe.connect(master)?;
-    Ok(probe.local_addr()?.ip())
 }
 
 /// Pauses between attempts that grow, and are uneven so that peers do not all return at once.

@@ -14,6 +14,7 @@ mod inbox;
 mod link;
 mod outbox;
 mod remove;
+mod signals;
 
 pub use access::{Access, AccessError};
 pub use clock::Clock;
@@ -22,6 +23,7 @@ pub use frames::{FrameReader, write_frame};
 pub use inbox::{Inbox, InboxSender};
 pub use link::{Backoff, Control, Link, LinkError, Pieces};
 pub use outbox::Outbox;
+pub use signals::{is_ignored, stop_signal};
 
 /// A runtime for the calling thread. A core has one owner anyway, and a hop between threads costs more than
 /// handling a message does.

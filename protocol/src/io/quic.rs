@@ -1,25 +1,34 @@
 //! QUIC and TLS settings. The libraries' defaults suit a browser, so each that matters is set here.
 
 use std::io;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TransportConfig, VarInt};
+use quinn::{
+    Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt,
+};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ConfigBuilder, RootCertStore, WantsVerifier};
 
 use super::Access;
 use crate::{Refusal, codec, limits};
 
 /// The one name that masters' certificates carry, so that addresses can change.
 pub const SERVER_NAME: &str = "master.tender.invalid";
+/// The name and the protocol of connections between a framework's own processes.
+pub const PEER_NAME: &str = "peer.tender.invalid";
+pub const PEER_ALPN: &[u8] = b"tender-peer/1";
 /// A connection ends after this much silence, unless the master asks for less.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 const ALPN: &[u8] = b"tender";
 const STREAM_WINDOW: u32 = 1 << 20;
+/// Where the path allows, larger packets double the rate of bulk data. Ten must fit in one 64 KiB send.
+const PEER_PACKET_BYTES: u16 = 6000;
 /// The close code whose reason is an encoded [`Refusal`].
 const REFUSED: VarInt = VarInt::from_u32(1);
 
@@ -47,23 +56,28 @@ pub fn server_config(
     key: PrivateKeyDer<'static>,
     silence: Duration,
 ) -> Result<quinn::ServerConfig, rustls::Error> {
-    let mut tls = rustls::ServerConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate], key)?;
-    tls.alpn_protocols = vec![ALPN.to_vec()];
-    tls.send_tls13_tickets = 0;
+    let tls = server_tls()?.with_no_client_auth().with_single_cert(vec![certificate], key)?;
     let mut transport = transport(silence);
     transport
         .max_concurrent_bidi_streams(1u32.into())
         .receive_window(VarInt::from_u32(2 * limits::SMALL_FRAME_BYTES as u32));
+    Ok(server(tls, ALPN, transport))
+}
+
+fn server_tls() -> Result<ConfigBuilder<rustls::ServerConfig, WantsVerifier>, rustls::Error> {
+    rustls::ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13])
+}
+
+fn server(mut tls: rustls::ServerConfig, alpn: &[u8], transport: TransportConfig) -> quinn::ServerConfig {
+    tls.alpn_protocols = vec![alpn.to_vec()];
+    tls.send_tls13_tickets = 0;
     let tls = QuicServerConfig::try_from(tls).expect("ring has the cipher that QUIC starts with");
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
     config
         .transport_config(Arc::new(transport))
         .max_incoming(4 * limits::STRANGERS)
         .incoming_buffer_size(limits::SMALL_FRAME_BYTES as u64);
-    Ok(config)
+    config
 }
 
 /// Widens the limits of a connection whose peer has shown a token.
@@ -74,20 +88,74 @@ pub fn trust(connection: &Connection) {
 }
 
 pub fn client_config(access: &Access) -> Result<quinn::ClientConfig, rustls::Error> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(access.ca.clone())?;
-    let mut tls = rustls::ClientConfig::builder_with_provider(provider())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    tls.alpn_protocols = vec![ALPN.to_vec()];
+    anonymous_config(access.ca.clone(), ALPN)
+}
+
+/// For a client that checks the server against `root`, and shows no certificate of its own.
+pub fn anonymous_config(
+    root: CertificateDer<'static>,
+    alpn: &[u8],
+) -> Result<quinn::ClientConfig, rustls::Error> {
+    let tls = client_tls()?.with_root_certificates(only(root)?).with_no_client_auth();
     let mut transport = transport(LONGEST_SILENCE);
     // The master passes on reads from many clients to one agent.
     transport.max_concurrent_bidi_streams((4 * limits::STREAMS).into());
+    Ok(client(tls, alpn, transport))
+}
+
+fn client_tls() -> Result<ConfigBuilder<rustls::ClientConfig, WantsVerifier>, rustls::Error> {
+    rustls::ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13])
+}
+
+fn client(mut tls: rustls::ClientConfig, alpn: &[u8], transport: TransportConfig) -> quinn::ClientConfig {
+    tls.alpn_protocols = vec![alpn.to_vec()];
     let tls = QuicClientConfig::try_from(tls).expect("ring has the cipher that QUIC starts with");
     let mut config = quinn::ClientConfig::new(Arc::new(tls));
     config.transport_config(Arc::new(transport));
-    Ok(config)
+    config
+}
+
+fn only(root: CertificateDer<'static>) -> Result<Arc<RootCertStore>, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(root)?;
+    Ok(Arc::new(roots))
+}
+
+/// For two ends that each show the self-signed certificate of one PKCS #8 key, and trust no other.
+pub fn peer_configs(
+    certificate: CertificateDer<'static>,
+    key: Vec<u8>,
+) -> Result<(quinn::ServerConfig, quinn::ClientConfig), rustls::Error> {
+    let (roots, key) = (only(certificate.clone())?, PrivateKeyDer::Pkcs8(key.into()));
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider()).build();
+    let verifier = verifier.expect("there is a root, and there are no revocation lists");
+    let listening = server_tls()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(vec![certificate.clone()], key.clone_key())?;
+    let calling =
+        client_tls()?.with_root_certificates(roots).with_client_auth_cert(vec![certificate], key)?;
+    let bulk = || {
+        let (mut transport, mut discovery) = (transport(LONGEST_SILENCE), MtuDiscoveryConfig::default());
+        discovery.upper_bound(PEER_PACKET_BYTES);
+        transport.max_concurrent_bidi_streams(limits::STREAMS.into()).mtu_discovery_config(Some(discovery));
+        transport
+    };
+    Ok((server(listening, PEER_ALPN, bulk()), client(calling, PEER_ALPN, bulk())))
+}
+
+pub fn peer_endpoint(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {
+    let mut config = EndpointConfig::default();
+    config.max_udp_payload_size(PEER_PACKET_BYTES).map_err(io::Error::other)?;
+    endpoint(address, config, server)
+}
+
+/// The local address that the kernel would use. Binding to it keeps a loopback client off the network.
+pub fn route_to(server: SocketAddr) -> io::Result<IpAddr> {
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let probe = UdpSocket::bind((any, 0))?;
+    probe.connect(server)?;
+    Ok(probe.local_addr()?.ip())
 }
 
 pub fn endpoint(

@@ -191,6 +191,7 @@ impl Samples {
             }),
             Notice::Rescind(OFFER), Notice::Status { agent: AGENT, status: status() },
             Notice::Message { executor: TASK, data: DATA },
+            Notice::OverShare([(AGENT, resources().quantities().clone())].into()),
         ]);
     }
 

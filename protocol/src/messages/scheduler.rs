@@ -4,14 +4,15 @@
 //! filters and demand end with the connection, so it then states its demand, and sends a
 //! [`Call::Reconcile`] for each task whose end it has not seen. It never sends a launch again.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Name, OfferId, PoolPath, Resources, Status,
-    TaskId, TaskKind, TaskSpec, Tenure, User,
+    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Name, OfferId, PoolPath, Quantities,
+    Resources, Status, TaskId, TaskKind, TaskSpec, Tenure, User,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,8 +56,16 @@ pub enum Notice {
     Subscribed(Instance),
     Offer(Offer),
     Rescind(OfferId),
-    Status { agent: AgentId, status: Status },
-    Message { executor: TaskId, data: Bytes },
+    Status {
+        agent: AgentId,
+        status: Status,
+    },
+    Message {
+        executor: TaskId,
+        data: Bytes,
+    },
+    /// What the framework holds beyond its share while others wait. It replaces the last such notice.
+    OverShare(BTreeMap<AgentId, Quantities>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use tender_protocol::messages::scheduler::{
     Call, FrameworkInfo, Instance, Level, Notice, Offer, Subscription,
 };
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, Invalid, OfferId, Resources, Status, TaskId, limits,
+    AgentId, Demand, DemandId, Filter, Invalid, OfferId, Quantities, Resources, Status, TaskId, limits,
 };
 
 use launches::Launched;
@@ -61,6 +61,7 @@ pub(super) enum Delivery {
     Rescinded(OfferId),
     Status(AgentId, Status),
     Message(TaskId, Bytes),
+    OverShare(BTreeMap<AgentId, Quantities>),
 }
 
 /// One or more offers of an agent, as the author holds them.
@@ -120,7 +121,7 @@ impl Core {
                     self.enqueue(notice);
                 }
             }
-            Notice::Message { .. } => self.enqueue(notice),
+            Notice::Message { .. } | Notice::OverShare(_) => self.enqueue(notice),
         }
     }
 
@@ -146,6 +147,7 @@ impl Core {
                     return Some(Delivery::Status(agent, status));
                 }
                 Notice::Message { executor, data } => return Some(Delivery::Message(executor, data)),
+                Notice::OverShare(surplus) => return Some(Delivery::OverShare(surplus)),
                 Notice::Subscribed(_) => {}
             }
         }
@@ -268,6 +270,7 @@ fn weight(notice: &Notice) -> usize {
     size_of::<Notice>()
         + match notice {
             Notice::Status { status: Status { data, .. }, .. } | Notice::Message { data, .. } => data.len(),
+            Notice::OverShare(surplus) => surplus.len() * size_of::<(AgentId, Quantities)>(),
             _ => 0,
         }
 }

@@ -141,6 +141,7 @@ impl Allocator {
 
     fn enrol_as(&mut self, id: FrameworkId, parked: bool) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
+
         let mut enrolled = std::mem::take(&mut framework.enrolled);
         enrolled.drain(..).for_each(|shape| self.shapes.leave(shape, id));
         if framework.takes_offers() {
@@ -148,6 +149,11 @@ impl Allocator {
         }
         enrolled.iter().for_each(|&shape| self.shapes.enrol(shape, id, parked));
         self.tree.set_contending(framework.node, !parked && !enrolled.is_empty());
+        self.reviews.is_needed = true;
+        match enrolled.is_empty() || framework.wants.contains_key(&None) {
+            true => self.reviews.wanting.remove(&id),
+            false => self.reviews.wanting.insert(id),
+        };
         framework.enrolled = enrolled;
     }
 }

@@ -5,6 +5,7 @@ mod audit;
 mod demand;
 mod explain;
 mod pass;
+mod surplus;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,13 +19,16 @@ use crate::ledger::{AgentSpec, Ledger, Offer, Shortfall};
 use crate::policy::{Policy, Room};
 use crate::shapes::Shapes;
 use crate::tree::Tree;
+use surplus::Reviews;
 
 pub use answers::StaleOffer;
+pub use surplus::Surplus;
 
 /// Keeps the books of a cluster and makes its offers.
 ///
-/// After any changes, and at [`Allocator::next_deadline`], call [`Allocator::expire`] and then
-/// [`Allocator::allocate`]. Calls that name an unknown framework or demand do nothing.
+/// After any changes, and at [`Allocator::next_deadline`], call [`Allocator::expire`],
+/// [`Allocator::allocate`] and [`Allocator::review_shares`]. Calls that name an unknown framework or demand
+/// do nothing.
 pub struct Allocator {
     policy: Policy,
     offer_timeout: Duration,
@@ -46,6 +50,7 @@ pub struct Allocator {
     in_round: BTreeSet<AgentId>,
     /// Whether the last pass stopped with work left.
     interrupted: bool,
+    reviews: Reviews,
 }
 
 impl Allocator {
@@ -67,6 +72,7 @@ impl Allocator {
             grown: BTreeSet::new(),
             in_round: BTreeSet::new(),
             interrupted: false,
+            reviews: Reviews::default(),
         }
     }
 
@@ -85,6 +91,7 @@ impl Allocator {
     /// Stops offering an agent and returns the offers to rescind. Its tasks still count.
     pub fn suspend_agent(&mut self, agent: AgentId) -> Vec<Offer> {
         self.index.remove(agent);
+        self.reviews.is_needed = true;
         self.agents_version += 1;
         self.filters.new_round(agent);
         let offers: Vec<_> =
@@ -162,6 +169,7 @@ impl Allocator {
             self.interrupted.then_some(Time(0)),
             self.ledger.offers().next().map(|oldest| oldest.expires),
             self.filters.next_deadline(),
+            self.reviews.next_deadline(),
             self.back_offs.first().map(|&(until, _)| until),
         ];
         deadlines.into_iter().flatten().min()
@@ -182,6 +190,7 @@ impl Allocator {
     }
 
     fn place(&mut self, agent: AgentId) {
+        self.reviews.is_needed = true;
         if let Some(account) = self.ledger.account(agent) {
             let room = Room { total: account.spec.total.quantities(), free: account.free().quantities() };
             self.index.insert(agent, self.policy.placement.rank(&room), room.free.clone());

@@ -1,6 +1,7 @@
 mod drf;
 mod offers;
 mod random;
+mod surplus;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{AgentId, Amount, Demand, DemandId, Filter, FrameworkId, Resources, Term, Time};
 
 use crate::policy::Policy;
-use crate::{AgentSpec, Allocator, Offer};
+use crate::{AgentSpec, Allocator, Offer, Surplus};
 
 const DEMAND: DemandId = DemandId(0);
 const OFFER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,6 +33,8 @@ struct Cluster {
     now: Time,
     agents: u64,
     frameworks: Vec<Job>,
+    /// The latest of each framework, until a test takes them.
+    surpluses: BTreeMap<FrameworkId, Surplus>,
 }
 
 struct Job {
@@ -59,6 +62,7 @@ impl Cluster {
             now: Time(0),
             agents: 0,
             frameworks: vec![],
+            surpluses: BTreeMap::new(),
         }
     }
 
@@ -95,6 +99,7 @@ impl Cluster {
     fn offers(&mut self) -> Vec<Offer> {
         self.allocator.expire(self.now);
         let offers = self.allocator.allocate(self.now);
+        self.surpluses.append(&mut self.allocator.review_shares(self.now));
         self.allocator.audit().unwrap();
         offers
     }

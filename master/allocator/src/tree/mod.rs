@@ -4,6 +4,7 @@
 //! the next question ranks the stale nodes and their ancestors again, so a grant costs O(depth × log n).
 
 mod balance;
+mod trial;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,8 @@ use tender_protocol::{Amount, FrameworkId, Kind, Name, PoolPath, Quantities};
 
 use crate::policy::{Child, Order, Policy, PoolPolicy, Rank};
 use balance::{Balance, Contribution};
+
+pub(crate) use trial::Trial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeId(usize);
@@ -59,7 +62,7 @@ enum Body {
 
 struct Group {
     order: Arc<dyn Order>,
-    children: usize,
+    children: BTreeSet<NodeId>,
     queue: BTreeMap<(Rank, Label), NodeId>,
     balance: Balance,
 }
@@ -74,7 +77,7 @@ impl Body {
     fn group(order: Arc<dyn Order>) -> Self {
         Body::Group(Box::new(Group {
             order,
-            children: 0,
+            children: BTreeSet::new(),
             queue: BTreeMap::new(),
             balance: Balance::default(),
         }))
@@ -112,9 +115,9 @@ impl Tree {
             let node = self.nodes.remove(id.0);
             self.stale.remove(&(Reverse(node.depth), id));
             self.groups.remove(&node.label);
+            self.group_mut(node.parent).children.remove(&id);
             id = node.parent;
-            self.group_mut(id).children -= 1;
-            if id == ROOT || self.group(id).children > 0 {
+            if id == ROOT || !self.group(id).children.is_empty() {
                 return self.touch(id);
             }
         }
@@ -238,9 +241,10 @@ impl Tree {
     }
 
     fn attach(&mut self, parent: NodeId, label: Label, weight: Amount, body: Body) -> NodeId {
-        self.group_mut(parent).children += 1;
         let depth = self.nodes[parent.0].depth + 1;
-        NodeId(self.nodes.insert(Node::new(label, parent, depth, weight, body)))
+        let id = NodeId(self.nodes.insert(Node::new(label, parent, depth, weight, body)));
+        self.group_mut(parent).children.insert(id);
+        id
     }
 
     fn group(&self, id: NodeId) -> &Group {
