@@ -1,0 +1,46 @@
+//! What the jobs read.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use flint::{Error, Flint, Text};
+
+/// How much of a malformed line an error quotes.
+const QUOTED_BYTES: usize = 60;
+
+#[derive(Args)]
+pub(super) struct Input {
+    /// Text files, folders or globs
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// The files are on this agent, and need not be on this machine; may be repeated if several have them
+    #[arg(long = "on", value_name = "AGENT")]
+    agents: Vec<String>,
+}
+
+impl Input {
+    pub(super) fn text(&self, flint: &Flint) -> Result<Text, Error> {
+        if self.agents.is_empty() {
+            flint.text(&self.files)
+        } else {
+            flint.text_on(&self.agents, &self.files)
+        }
+    }
+}
+
+/// The fields of a line, between white space or commas. A blank line or a `#` comment has none.
+///
+/// Two commas in a row, or one at an end, leave an empty field.
+pub(super) fn fields(line: &str) -> impl Iterator<Item = &str> {
+    let line = Some(line.trim_ascii()).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    line.into_iter().flat_map(|line| line.split(',')).flat_map(|between_commas| {
+        let mut words = between_commas.split_ascii_whitespace();
+        std::iter::once(words.next().unwrap_or_default()).chain(words)
+    })
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(QUOTED_BYTES)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}

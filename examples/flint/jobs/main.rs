@@ -1,0 +1,72 @@
+//! `flint`: four jobs, each an ordinary program of the Flint library.
+
+mod input;
+mod logistic;
+mod output;
+mod pagerank;
+mod sort;
+mod wordcount;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use flint::{Flint, Options};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+/// Runs a data job on a Tender cluster
+#[derive(Parser)]
+#[command(name = "flint", version)]
+struct Arguments {
+    #[command(subcommand)]
+    job: Job,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Job {
+    /// Count words, and print `word<TAB>count`, the most frequent first
+    Wordcount(wordcount::Job),
+    /// Rank the nodes of `source target` lines, and print `node<TAB>rank`, the highest first
+    Pagerank(pagerank::Job),
+    /// Sort lines by their bytes
+    Sort(sort::Job),
+    /// Fit a logistic regression to `label feature...` lines, and print its weights
+    Logistic(logistic::Job),
+}
+
+pub(crate) fn main() -> ExitCode {
+    flint::init();
+    // The SDK warns when it loses the master.
+    let warnings = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    tracing_subscriber::registry()
+        .with(warnings)
+        .with(Targets::new().with_target("tender", LevelFilter::WARN))
+        .init();
+
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has had enough.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Arguments { job, options }: Arguments) -> Result<()> {
+    let flint = Flint::start(options)?;
+    match job {
+        Job::Wordcount(job) => job.run(&flint),
+        Job::Pagerank(job) => job.run(&flint),
+        Job::Sort(job) => job.run(&flint),
+        Job::Logistic(job) => job.run(&flint),
+    }
+}

@@ -1,0 +1,38 @@
+//! Where the jobs' results go.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use flint::{Dataset, Flint};
+
+#[derive(Args)]
+pub(super) struct Output {
+    /// Only the first N lines
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// Write to this file, which appears only when it is complete
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Output {
+    pub(super) fn write(&self, flint: &Flint, lines: &Dataset<String>) -> Result<()> {
+        match (self.top, &self.output) {
+            (None, Some(file)) => Ok(lines.save(file)?),
+            (Some(top), Some(file)) => Ok(flint.parallelize(lines.take(top)?, 1).save(file)?),
+            (None, None) => print(lines.stream()?),
+            (Some(top), None) => print(lines.take(top)?.into_iter().map(Ok)),
+        }
+    }
+}
+
+pub(super) fn print(lines: impl Iterator<Item = Result<String, flint::Error>>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    for line in lines {
+        writeln!(out, "{}", line?).context("cannot print the result")?;
+    }
+    out.flush().context("cannot print the result")
+}

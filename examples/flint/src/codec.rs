@@ -1,0 +1,60 @@
+//! The one place that knows how values become bytes.
+//!
+//! Nothing that it writes outlives a run or is read by another build, so the format needs no version.
+
+use std::any::type_name;
+
+use bincode::config;
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::wire::Failure;
+
+/// Keeps a type that reads back other than it was written from asking for all memory.
+const DECODED_BYTES: usize = u32::MAX as usize;
+
+pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Bytes, Failure> {
+    let mut bytes = Vec::new();
+    append(value, &mut bytes)?;
+    Ok(bytes.into())
+}
+
+/// For Flint's own messages, which hold nothing that can fail to be encoded.
+pub(crate) fn message(message: &impl Serialize) -> Bytes {
+    encode(message).expect("a message is plain data")
+}
+
+#[inline]
+pub(crate) fn append<T: Serialize>(value: &T, buffer: &mut Vec<u8>) -> Result<(), Failure> {
+    match bincode::serde::encode_into_std_write(value, buffer, config::standard()) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(unsuitable(type_name::<T>(), &error)),
+    }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    match decode_first(bytes)? {
+        (value, length) if length == bytes.len() => Ok(value),
+        _ => Err(left_over::<T>()),
+    }
+}
+
+/// The value that `bytes` begin with, and its length.
+#[inline]
+pub(crate) fn decode_first<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, usize), Failure> {
+    bincode::serde::decode_from_slice(bytes, config::standard().with_limit::<DECODED_BYTES>())
+        .map_err(|error| unsuitable(type_name::<T>(), &error))
+}
+
+pub(crate) fn left_over<T>() -> Failure {
+    unsuitable(type_name::<T>(), &"it reads less than it wrote")
+}
+
+#[cold]
+fn unsuitable(name: &str, cause: &dyn std::fmt::Display) -> Failure {
+    Failure::Certain(format!(
+        "cannot send a {name}: {cause}; types that travel cannot rely on field names, as serde's flatten, tag, \
+         untagged and skip_serializing_if do"
+    ))
+}

@@ -1,0 +1,159 @@
+//! What Flint shows on standard error: a bar for each stage, notes, and what executors print.
+//!
+//! It is written by other threads, since a paused terminal must not stall the connections.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tender_sdk::Download;
+
+use super::Reply;
+use crate::plan::StepId;
+use crate::scheduler::Progress;
+use crate::{Error, transfer};
+
+/// The bars of older stages make way.
+const MOST_BARS: usize = 12;
+/// Of a line that an executor has not ended.
+const MOST_HELD_BYTES: usize = 64 << 10;
+
+enum Message {
+    Progress(Progress),
+    Note(String),
+    /// The bars are cleared before the program hears of the end, and prints its results.
+    JobEnded(Reply, Result<(), Error>),
+}
+
+pub(super) struct Console {
+    bars: MultiProgress,
+    quiet: bool,
+    shows_bars: bool,
+    messages: Option<mpsc::Sender<Message>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Console {
+    pub(super) fn start(quiet: bool) -> io::Result<Self> {
+        let target = if quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        let (bars, (sender, messages)) = (MultiProgress::with_draw_target(target), mpsc::channel());
+        let mut screen = Screen { bars: bars.clone(), stages: VecDeque::new(), count: 0 };
+        let show = move || messages.into_iter().for_each(|message| screen.show(message));
+        let thread = std::thread::Builder::new().name("flint-console".into()).spawn(show)?;
+        Ok(Console {
+            shows_bars: !bars.is_hidden(),
+            bars,
+            quiet,
+            messages: Some(sender),
+            thread: Some(thread),
+        })
+    }
+
+    pub(super) fn progress(&self, progress: Progress) {
+        if self.shows_bars {
+            self.send(Message::Progress(progress));
+        }
+    }
+
+    pub(super) fn note(&self, note: String) {
+        if !self.quiet {
+            self.send(Message::Note(note));
+        }
+    }
+
+    pub(super) fn job_ended(&self, reply: Reply, outcome: Result<(), Error>) {
+        self.send(Message::JobEnded(reply, outcome));
+    }
+
+    /// Shows one of an executor's streams, in whole lines.
+    pub(super) fn follow(&self, mut output: Download) -> impl Future<Output = ()> + use<> {
+        let bars = self.bars.clone();
+        let print = move |text: Vec<u8>| {
+            let bars = bars.clone();
+            transfer::blocking(move || bars.suspend(|| io::stderr().write_all(&text)))
+        };
+        async move {
+            let mut held = Vec::new();
+            while let Ok(Some(bytes)) = output.next().await {
+                held.extend_from_slice(&bytes);
+                let whole = memchr::memrchr(b'\n', &held).map_or(0, |last| last + 1);
+                let rest =
+                    held.split_off(if held.len() > MOST_HELD_BYTES + whole { held.len() } else { whole });
+                let _ = print(std::mem::replace(&mut held, rest)).await;
+            }
+            if !held.is_empty() {
+                let _ = print([&held[..], b"\n"].concat()).await;
+            }
+        }
+    }
+
+    fn send(&self, message: Message) {
+        self.messages.iter().zip([message]).for_each(|(sender, message)| drop(sender.send(message)));
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        self.messages = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Screen {
+    bars: MultiProgress,
+    stages: VecDeque<(StepId, ProgressBar)>,
+    count: usize,
+}
+
+impl Screen {
+    fn show(&mut self, message: Message) {
+        match message {
+            Message::Progress(progress) => {
+                let bar = self.bar_for(&progress);
+                bar.set_position(progress.done as u64);
+                if progress.done == progress.tasks {
+                    bar.finish();
+                }
+            }
+            Message::Note(note) => drop(self.bars.suspend(|| writeln!(io::stderr(), "flint: {note}"))),
+            Message::JobEnded(reply, outcome) => {
+                self.keep_bars(0);
+                let _ = reply.send(outcome);
+            }
+        }
+    }
+
+    /// A stage that has to run again gets a new one.
+    fn bar_for(&mut self, progress: &Progress) -> ProgressBar {
+        if let Some((_, bar)) =
+            self.stages.iter().find(|(stage, bar)| *stage == progress.stage && !bar.is_finished())
+        {
+            return bar.clone();
+        }
+        self.keep_bars(MOST_BARS - 1);
+        self.count += 1;
+        let style = ProgressStyle::with_template("{prefix:26} [{bar:24}] {pos}/{len} in {elapsed}");
+        let bar = self.bars.add(ProgressBar::new(progress.tasks as u64));
+        bar.set_style(style.expect("the template is valid").progress_chars("=> "));
+        bar.set_prefix(format!("stage {} {}", self.count, progress.name));
+        bar.enable_steady_tick(Duration::from_millis(500));
+        self.stages.push_back((progress.stage, bar.clone()));
+        bar
+    }
+
+    fn keep_bars(&mut self, count: usize) {
+        for (_, bar) in self.stages.drain(..self.stages.len().saturating_sub(count)) {
+            bar.finish_and_clear();
+            self.bars.remove(&bar);
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        self.keep_bars(0);
+    }
+}

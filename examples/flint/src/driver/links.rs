@@ -1,0 +1,99 @@
+//! The driver's direct connections. It calls the executors, so it needs no open port itself.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tender_sdk::TaskId;
+use tender_sdk::peer::{Key, Peer};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::holdings::Holdings;
+use crate::plan::Part;
+use crate::transfer;
+use crate::wire::{Address, Request};
+
+/// Others are waiting for the executor's room. What has not moved by then is computed again.
+const HAND_OVER: Duration = Duration::from_secs(2);
+
+pub(super) enum News {
+    Reached(Address, Peer),
+    Unreached(Address, io::Error),
+    Broken(TaskId, io::Error),
+    Moved(Part, TaskId),
+    HandedOver(TaskId),
+}
+
+pub(super) struct Links {
+    pub(super) key: Key,
+    holdings: Arc<Holdings>,
+    peers: HashMap<TaskId, Peer>,
+    news: UnboundedSender<News>,
+}
+
+impl Links {
+    pub(super) fn new(holdings: Arc<Holdings>) -> (Self, UnboundedReceiver<News>) {
+        let (news, receiver) = unbounded_channel();
+        (Links { key: Key::generate(), holdings, peers: HashMap::new(), news }, receiver)
+    }
+
+    pub(super) fn call(&self, address: Address) {
+        let (key, news) = (self.key.clone(), self.news.clone());
+        tokio::spawn(async move {
+            news.send(match Peer::connect(&address.host, address.port, &key).await {
+                Ok(peer) => News::Reached(address, peer),
+                Err(error) => News::Unreached(address, error),
+            })
+        });
+    }
+
+    /// Answers the executor from now on.
+    pub(super) fn add(&mut self, executor: TaskId, peer: Peer) {
+        self.peers.insert(executor, peer.clone());
+        let (holdings, news) = (self.holdings.clone(), self.news.clone());
+        tokio::spawn(async move {
+            loop {
+                match peer.accept().await {
+                    Ok(stream) => drop(tokio::spawn(holdings.clone().answer(stream))),
+                    Err(error) => return news.send(News::Broken(executor, error)),
+                }
+            }
+        });
+    }
+
+    /// That ends the executor even if its agent is out of reach.
+    pub(super) fn remove(&mut self, executor: TaskId) {
+        if let Some(peer) = self.peers.remove(&executor) {
+            peer.close();
+            self.tell_all(Request::Gone(executor));
+        }
+    }
+
+    pub(super) fn tell_all(&self, request: Request) {
+        let request = Arc::new(request);
+        for peer in self.peers.values() {
+            let (peer, request) = (peer.clone(), request.clone());
+            tokio::spawn(async move { transfer::ask(&peer, &request).await.map(drop) });
+        }
+    }
+
+    pub(super) fn hand_over(&self, from: Address, to: TaskId, parts: Vec<Part>) {
+        let (heir, news) = (self.peers.get(&to).cloned(), self.news.clone());
+        tokio::spawn(async move {
+            let copy = async {
+                let heir = heir.ok_or(io::ErrorKind::NotConnected)?;
+                for part in parts {
+                    transfer::confirmation(
+                        &mut transfer::ask(&heir, &Request::Adopt(part, from.clone())).await?,
+                    )
+                    .await?;
+                    let _ = news.send(News::Moved(part, to));
+                }
+                io::Result::Ok(())
+            };
+            let _ = tokio::time::timeout(HAND_OVER, copy).await;
+            news.send(News::HandedOver(from.executor))
+        });
+    }
+}

@@ -1,0 +1,87 @@
+//! The life of the driver's thread: from a cluster and a framework to giving both up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tender_local::LocalCluster;
+use tender_sdk::{Access, Scheduler};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::console::Console;
+use super::holdings::Holdings;
+use super::runner::Runner;
+use super::{Command, Reply};
+use crate::{Error, Options, executor};
+
+/// A master that is there answers at once. Without one, the executors end for want of a driver.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(super) fn stopped() -> Error {
+    Error::new("Flint has been stopped")
+}
+
+/// Returns why it has ended.
+pub(super) fn run(
+    options: Options,
+    holdings: Arc<Holdings>,
+    commands: UnboundedReceiver<Command>,
+    ready: Reply,
+    stop: CancellationToken,
+) -> Error {
+    let on_runtime = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(serve(&options, holdings, commands, ready, &stop));
+        runtime.shutdown_background();
+        outcome
+    };
+    on_runtime().map_or_else(|error| Error(format!("{error:#}")), |()| stopped())
+}
+
+async fn serve(
+    options: &Options,
+    holdings: Arc<Holdings>,
+    commands: UnboundedReceiver<Command>,
+    ready: Reply,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let console = Console::start(options.quiet)?;
+    let cluster = match options.local {
+        Some(executors) => {
+            Some(LocalCluster::builder().resources(options.shape(executors).to_string()).start().await?)
+        }
+        None => None,
+    };
+    let access = match (&cluster, &options.access) {
+        (Some(cluster), _) => cluster.access().clone(),
+        (None, Some(file)) => Access::load(file)?,
+        (None, None) => Access::discover().map_err(|error| anyhow::anyhow!("{error}. Or use --local N"))?,
+    };
+    let Some(connected) = stop.run_until_cancelled(Scheduler::connect(&access, options.framework())).await
+    else {
+        return Ok(());
+    };
+    let (scheduler, events) = connected?;
+
+    let work = async {
+        let program = match cluster {
+            // The agent is on this machine, and shipping would take longer than a small job does.
+            Some(_) => tender_sdk::Command::new(format!("/proc/{}/exe", std::process::id())),
+            None => match stop.run_until_cancelled(scheduler.ship_this_program()).await {
+                Some(shipped) => shipped?,
+                None => return Ok(()),
+            },
+        };
+        let program = program.arg(executor::ARGUMENT).announce_output();
+        let (runner, news) = Runner::new(options, scheduler.clone(), program, holdings, &console)?;
+        let _ = ready.send(Ok(()));
+        runner.run(events, commands, news, stop).await
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        Some(error) = async { Some(cluster.as_ref()?.failed().await) } => return Err(error.into()),
+    };
+    let _ = timeout(FAREWELL, scheduler.finish()).await;
+    outcome
+}

@@ -1,0 +1,91 @@
+//! A hash join: the right side goes into a table, and the left streams past it.
+
+use std::iter::{from_fn, repeat_n};
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::table::{Table, spill};
+use super::{FAN_OUT, Workspace};
+use crate::storage::Chunk;
+use crate::wire::Failure;
+use crate::{Data, Key, Records};
+
+/// A part that is still too large after so many splits has a few large keys, and is joined a table at a time.
+const DEEPEST_LEVEL: u64 = 2;
+
+type Matches<W> = SmallVec<[W; 1]>;
+type Joined<K, V, W> = Records<(K, (V, W))>;
+
+/// The left side is opened once the right has been read, so that what feeds them needs memory in turn.
+pub(crate) fn join<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
+    space: &Workspace,
+    right: Records<(K, W)>,
+    left: impl FnOnce() -> Result<Records<(K, V)>, Failure>,
+) -> Result<Joined<K, V, W>, Failure> {
+    join_at(space, right, Box::new(left), 1)
+}
+
+fn join_at<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
+    space: &Workspace,
+    mut right: Records<(K, W)>,
+    left: Box<dyn FnOnce() -> Result<Records<(K, V)>, Failure> + '_>,
+    level: u64,
+) -> Result<Joined<K, V, W>, Failure> {
+    let mut table = Table::new(space);
+    if !table.fill(&mut right, push) {
+        drop(right);
+        space.check()?;
+        return Ok(probe(left()?, table));
+    }
+
+    let (mut lefts, mut rights) = (space.store.spill_writer(), space.store.spill_writer());
+    let held = table.into_entries().flat_map(|(key, values)| repeat_n(key, values.len()).zip(values));
+    spill(held.chain(right), level, &mut rights)?;
+    spill(left()?, level, &mut lefts)?;
+    space.check()?;
+    let (lefts, rights, own, mut parts) = (lefts.finish()?, rights.finish()?, space.clone(), 0..FAN_OUT);
+    let next_part = move || {
+        let Some(part) = parts.next() else { return Ok(None) };
+        let (left, right) = (lefts.chunks(part), own.read(rights.chunks(part)));
+        Ok(Some(match level {
+            DEEPEST_LEVEL => join_in_turns(own.clone(), right, left),
+            _ => join_at(&own, right, Box::new(|| Ok(own.read(left))), level + 1)?,
+        }))
+    };
+    Ok(Box::new(space.guard(next_part).flatten()))
+}
+
+fn join_in_turns<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
+    space: Workspace,
+    mut right: Records<(K, W)>,
+    left: Vec<Chunk>,
+) -> Joined<K, V, W> {
+    let next_turn = move || {
+        let mut table = Table::new(&space);
+        table.fill(&mut right, push);
+        (!table.is_empty()).then(|| probe(space.read(left.clone()), table))
+    };
+    Box::new(from_fn(next_turn).flatten())
+}
+
+fn push<W>(matches: Option<Matches<W>>, value: W) -> Matches<W> {
+    let mut matches = matches.unwrap_or_default();
+    matches.push(value);
+    matches
+}
+
+fn probe<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
+    left: Records<(K, V)>,
+    table: Table<K, Matches<W>>,
+) -> Joined<K, V, W> {
+    let table = Rc::new(table);
+    Box::new(left.flat_map(move |record| {
+        let (count, table) = (table.get(&record.0).map_or(0, SmallVec::len), table.clone());
+        // The last match takes the record itself, and there is usually only one.
+        repeat_n(record, count).enumerate().filter_map(move |(index, (key, value))| {
+            let other = table.get(&key)?[index].clone();
+            Some((key, (value, other)))
+        })
+    }))
+}

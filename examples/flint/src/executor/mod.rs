@@ -1,0 +1,151 @@
+//! The executor's side: a process that runs the driver's orders, keeps their outputs and serves them.
+
+mod cache;
+mod links;
+mod server;
+mod task;
+mod worker;
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tender_sdk::TaskId;
+use tender_sdk::executor::{Assignment, Event, Events, Executor};
+use tender_sdk::peer::{Key, Listener};
+use tokio::task::JoinSet;
+
+use crate::plan::StepId;
+use crate::storage::{Blocks, Budget, Decoder, Shelf, Store};
+use crate::wire::{Failure, Place, Request, Setup};
+use crate::{Data, codec};
+use links::Links;
+use worker::Worker;
+
+pub(crate) use task::Task;
+
+/// Starts a program as an executor. To a test program, it is the name of the one test to run.
+pub(crate) const ARGUMENT: &str = "flint_executor";
+/// How long an executor waits to hear from its driver at first.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+static PROCESS: OnceLock<Process> = OnceLock::new();
+
+/// What an executor's threads share.
+struct Process {
+    id: TaskId,
+    links: Links,
+    memory: usize,
+    /// For tasks' tables and sort buffers.
+    work_memory: Budget,
+    cache_memory: Budget,
+    store: Store,
+    outputs: Shelf<Blocks>,
+    cache: Shelf<dyn cache::Partition>,
+    broadcasts: Shelf<dyn Any + Send + Sync>,
+    /// Those of the latest stages, the newest first.
+    programs: Mutex<VecDeque<(StepId, Arc<task::Operators>)>>,
+}
+
+impl Process {
+    /// A fifth of the memory is left for the program, its buffers and what users' functions hold.
+    fn new(id: TaskId, links: Links, &Setup { memory, slots, .. }: &Setup, dir: PathBuf) -> Self {
+        let (outputs, cache, broadcasts, programs) = Default::default();
+        Process {
+            id,
+            links,
+            memory,
+            work_memory: Budget::for_tasks(memory / 10 * 4, slots),
+            cache_memory: Budget::new(memory / 10 * 3),
+            store: Store::new(dir, memory / 10),
+            outputs,
+            cache,
+            broadcasts,
+            programs,
+        }
+    }
+}
+
+pub(crate) fn is_this_process() -> bool {
+    Executor::is_this_process() && std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT)
+}
+
+pub(crate) fn serve() -> ! {
+    // On a thread of its own, in case `main` is already inside a runtime.
+    let on_runtime = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(run());
+        runtime.shutdown_background();
+        outcome
+    };
+    let outcome = std::thread::spawn(on_runtime).join();
+    if let Ok(Err(error)) = &outcome {
+        eprintln!("error: {error:#}");
+    }
+    std::process::exit(if matches!(outcome, Ok(Ok(()))) { 0 } else { 1 })
+}
+
+/// It ends when the driver has gone, so that one that crashes holds nothing for long.
+async fn run() -> Result<()> {
+    let (executor, mut events) = Executor::connect().await?;
+    let greeting = async {
+        let first = next_task(&mut events).await?;
+        let setup: Setup = codec::decode(first.data())?;
+        let key = Key::from_bytes(setup.key.clone());
+        let port = std::env::var("PORT0").map_or(Ok(0), |port| port.parse())?;
+        let mut listener = Listener::bind(&setup.host, port, &key).await.context("cannot open a UDP port")?;
+        first.finish(codec::message(&listener.port()));
+        // Nobody else learns of this executor until the driver has reached it.
+        anyhow::Ok((listener.accept().await, listener, key, setup))
+    };
+    let (driver, listener, key, setup) =
+        tokio::time::timeout(PATIENCE, greeting).await.context("the driver did not call")??;
+
+    let process =
+        Process::new(executor.id(), Links::new(key, driver.clone()), &setup, std::env::current_dir()?);
+    let process = PROCESS.get_or_init(|| process);
+    tokio::spawn(server::admit(process, listener));
+    tokio::select! {
+        () = server::answer(process, driver) => Ok(()),
+        outcome = work(process, events, setup.slots) => outcome,
+    }
+}
+
+/// Tasks beyond the free workers stay in the SDK's queue, where a kill takes effect at once.
+async fn work(process: &'static Process, mut events: Events, slots: usize) -> Result<()> {
+    worker::note_panics();
+    let mut idle = (0..slots).map(|_| Worker::start(process)).collect::<Result<Vec<_>, _>>()?;
+    let mut busy = JoinSet::new();
+    loop {
+        let worker = match idle.pop() {
+            Some(worker) => worker,
+            None => busy.join_next().await.context("there are no workers")??,
+        };
+        busy.spawn(worker.run(next_task(&mut events).await?));
+    }
+}
+
+async fn next_task(events: &mut Events) -> Result<Assignment> {
+    loop {
+        if let Event::Task(assignment) = events.next().await? {
+            return Ok(assignment);
+        }
+    }
+}
+
+/// This executor's copy of a broadcast value.
+pub(crate) fn broadcast<T: Data>(id: StepId) -> Result<Arc<T>, Failure> {
+    let misplaced =
+        || Failure::Certain("a broadcast can be sent only to the executors of its own Flint".into());
+    let process = PROCESS.get().ok_or_else(misplaced)?;
+    if process.broadcasts.get(id.part(0)).is_none() {
+        let request = Request::Blocks { stage: id, partitions: vec![0], block: 0 };
+        let value: Option<T> =
+            Decoder::new(process.links.download(&Place::Driver, &request, None)?).read()?;
+        process.broadcasts.put(id.part(0), Arc::new(value.ok_or_else(misplaced)?));
+    }
+    process.broadcasts.get(id.part(0)).and_then(|value| value.downcast().ok()).ok_or_else(misplaced)
+}

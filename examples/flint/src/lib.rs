@@ -1,0 +1,101 @@
+//! Flint: typed, lazy datasets, computed on a Tender cluster.
+//!
+//! ```
+//! use flint::{Flint, Options};
+//!
+//! fn main() -> Result<(), flint::Error> {
+//!     flint::init();
+//!     let flint = Flint::start(Options::local(2))?;
+//!     let least = 10;
+//!     let sums = flint
+//!         .parallelize(1..=100u64, 4)
+//!         .filter_with(least, |least, number| number >= least)
+//!         .map(|number| (number % 2, number))
+//!         .reduce_by_key(|a, b| a + b)
+//!         .sort_by_key();
+//!     assert_eq!(sums.collect()?, [(0, 2530), (1, 2475)]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The program that calls this is the *driver*. It starts copies of itself on the cluster as *executors*, which
+//! enter [`init`] and never come out, so they run only the functions that are given to a [`Dataset`].
+//!
+//! Those functions cannot capture variables. A method that ends in `_with` takes the values that its function
+//! needs, and sends them along. A function may run more than once for a record, and must give the same result.
+//!
+//! ```compile_fail,E0080
+//! # flint::init();
+//! # let flint = flint::Flint::start(flint::Options::local(1)).unwrap();
+//! let least = 10;
+//! flint.parallelize(1..=100, 4).filter(move |number| *number >= least);
+//! ```
+
+#![warn(missing_docs)]
+
+mod broadcast;
+mod codec;
+mod context;
+mod dataset;
+mod driver;
+mod engine;
+mod executor;
+mod options;
+mod plan;
+mod scheduler;
+mod storage;
+mod text;
+mod transfer;
+mod wire;
+
+use std::hash::Hash;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use broadcast::Broadcast;
+pub use context::{Flint, init};
+pub use dataset::Dataset;
+pub use options::Options;
+pub use text::Text;
+
+/// The records of one partition.
+pub type Records<T> = Box<dyn Iterator<Item = T>>;
+
+/// What can travel between processes: any type that serde can write and read back without its field names.
+pub trait Data: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Data for T {}
+
+/// What records can be grouped by. Its hash must be the same in every process, so not that of an address.
+pub trait Key: Data + Hash + Eq {}
+
+impl<T: Data + Hash + Eq> Key for T {}
+
+/// A function that executors can run: a named one, or a closure that captures nothing.
+#[diagnostic::on_unimplemented(
+    message = "a function that runs on executors cannot capture",
+    note = "hand it the values that it needs with a `_with` method, such as `map_with`"
+)]
+pub trait Portable: Copy + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<F: Copy + Send + Sync + 'static> Portable for F {}
+
+/// Why a job, or Flint itself, could not go on.
+#[derive(Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    fn new(cause: impl std::fmt::Display) -> Self {
+        Error(cause.to_string())
+    }
+}
+
+impl std::fmt::Debug for Error {
+    /// This is what a `main` that returns it prints.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}

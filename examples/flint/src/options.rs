@@ -1,0 +1,164 @@
+//! The settings of a run.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Command, FromArgMatches};
+use tender_sdk::{Amount, Framework, Kind, Resources};
+
+use crate::Error;
+use crate::scheduler::Settings;
+
+/// What an executor needs before it holds any record.
+const LEAST_MEMORY: Amount = Amount::whole(32);
+/// How many executors to plan for when nothing says how many there will be.
+const ASSUMED_EXECUTORS: usize = 8;
+const MOST_LOCAL_EXECUTORS: usize = 1024;
+
+/// How a [`Flint`](crate::Flint) uses the cluster. Flatten it into a clap parser to give a program Flint's flags.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None, next_help_heading = "Cluster")]
+#[non_exhaustive]
+pub struct Options {
+    /// Use a private cluster on this machine, with N executors
+    #[arg(long, global = true, value_name = "N", value_parser = positive(), conflicts_with = "access")]
+    pub local: Option<usize>,
+
+    /// The cluster's access file; by default that of TENDER_ACCESS, or of `tender dev`
+    #[arg(long, global = true, value_name = "FILE")]
+    pub access: Option<PathBuf>,
+
+    /// Ask for up to N executors at once, and never more; by default their number follows the work
+    #[arg(long, global = true, value_name = "N", value_parser = positive())]
+    pub executors: Option<usize>,
+
+    /// Keep at least N executors, even when idle or over its share
+    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    pub min_executors: usize,
+
+    /// CPUs for each executor, and so how many tasks it runs at once
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = positive())]
+    pub cpus: usize,
+
+    /// Memory for each executor, in MiB or with a unit
+    #[arg(long, global = true, value_name = "SIZE", default_value = "1GiB", value_parser = memory)]
+    pub mem: Amount,
+
+    /// Have executors listen on their agents' ports, for a firewall that lets only those through
+    #[arg(long, global = true)]
+    pub agent_ports: bool,
+
+    /// The framework's name
+    #[arg(long, global = true, default_value = "flint")]
+    pub name: String,
+
+    /// The pool whose share it uses; by default the master chooses
+    #[arg(long, global = true)]
+    pub pool: Option<String>,
+
+    /// Split each text input into N partitions; by default that follows its size
+    #[arg(long, global = true, value_name = "N", value_parser = positive())]
+    pub partitions: Option<usize>,
+
+    /// Give back an executor that has been idle this long and holds no data
+    #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    pub idle_timeout: Duration,
+
+    /// How long to leave room unused for a task to run nearer its data, at each of executor, agent and rack
+    #[arg(long, global = true, value_name = "DURATION", default_value = "3s", value_parser = humantime::parse_duration)]
+    pub locality_wait: Duration,
+
+    /// Never start a second copy of a slow task
+    #[arg(long, global = true)]
+    pub no_speculation: bool,
+
+    /// Show neither progress nor notes
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+
+    /// Leave SIGHUP, SIGINT and SIGTERM to the program. Otherwise they end every [`Flint`](crate::Flint), and then
+    /// the process.
+    #[arg(skip)]
+    pub leave_signals: bool,
+}
+
+impl Default for Options {
+    /// The cluster that `tender` would use.
+    fn default() -> Self {
+        let no_flags = Self::augment_args(Command::new("")).get_matches_from([""]);
+        Self::from_arg_matches(&no_flags).expect("every option has a default")
+    }
+}
+
+impl Options {
+    /// A private cluster on this machine, with so many executors.
+    pub fn local(executors: usize) -> Self {
+        Options { local: Some(executors), ..Self::default() }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let Settings { least, most, slots, .. } = self.settings();
+        let why = if most == 0 || slots == 0 {
+            "--local, --executors and --cpus must be at least 1".into()
+        } else if self.local > Some(MOST_LOCAL_EXECUTORS) {
+            format!("--local can be at most {MOST_LOCAL_EXECUTORS}")
+        } else if least > most {
+            format!("--min-executors is {least}, but there can be only {most}")
+        } else if self.mem < LEAST_MEMORY {
+            format!("--mem is {} MiB, and an executor needs at least {LEAST_MEMORY}", self.mem)
+        } else {
+            return self.shape(1).check().map_err(Error::new);
+        };
+        Err(Error(why))
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let most = self.local.into_iter().chain(self.executors).min();
+        Settings {
+            slots: self.cpus,
+            // Nobody else could use a private cluster.
+            least: self.local.and(most).unwrap_or(0).max(self.min_executors),
+            most: most.unwrap_or(usize::MAX),
+            first_step: most.unwrap_or(1),
+            idle_timeout: self.idle_timeout,
+            locality_wait: self.locality_wait,
+            speculates: !self.no_speculation,
+        }
+    }
+
+    /// How many tasks are expected to run at once.
+    pub(crate) fn parallelism(&self) -> usize {
+        let executors = self.local.into_iter().chain(self.executors).min().unwrap_or(ASSUMED_EXECUTORS);
+        executors.saturating_mul(self.cpus)
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        ((self.mem.milli() / 1000) << 20) as usize
+    }
+
+    /// What so many executors hold.
+    pub(crate) fn shape(&self, executors: usize) -> Resources {
+        let times = |amount: Amount| Amount::from_milli(amount.milli().saturating_mul(executors as u64));
+        Resources::default()
+            .with(Kind::Cpus, times(Amount::whole(self.cpus as u64)))
+            .with(Kind::Mem, times(self.mem))
+            .with(Kind::Ports, times(Amount::whole(self.uses_agent_ports().into())))
+    }
+
+    fn uses_agent_ports(&self) -> bool {
+        self.agent_ports && self.local.is_none()
+    }
+
+    pub(crate) fn framework(&self) -> Framework {
+        self.pool.iter().fold(Framework::new(&self.name), Framework::pool)
+    }
+}
+
+fn positive() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+fn memory(text: &str) -> Result<Amount, tender_sdk::Invalid> {
+    Kind::Mem.parse_amount(text)
+}

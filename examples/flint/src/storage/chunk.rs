@@ -1,0 +1,106 @@
+//! Chunks: the unit in which records are stored and sent.
+//!
+//! A chunk is a count of four bytes and then that many encoded records. The count is needed because a record can
+//! be of no bytes.
+
+use std::fs::File;
+use std::io;
+use std::marker::PhantomData;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::codec;
+use crate::wire::Failure;
+
+const FULL_BYTES: usize = 64 << 10;
+const COUNT_BYTES: usize = size_of::<u32>();
+
+#[derive(Clone)]
+pub(crate) enum Chunk {
+    Memory(Bytes),
+    Disk { file: Arc<File>, offset: u64, length: usize },
+}
+
+impl Chunk {
+    pub(crate) fn is_on_disk(&self) -> bool {
+        matches!(self, Chunk::Disk { .. })
+    }
+
+    pub(crate) fn read(self) -> io::Result<Bytes> {
+        match self {
+            Chunk::Memory(bytes) => Ok(bytes),
+            Chunk::Disk { file, offset, length } => {
+                let mut bytes = vec![0; length];
+                file.read_exact_at(&mut bytes, offset)?;
+                Ok(bytes.into())
+            }
+        }
+    }
+}
+
+/// A chunk that is being written.
+#[derive(Default)]
+pub(super) struct Draft {
+    bytes: Vec<u8>,
+    records: u32,
+}
+
+impl Draft {
+    #[inline]
+    pub(super) fn push(&mut self, record: &impl Serialize) -> Result<(), Failure> {
+        if self.records == 0 {
+            self.bytes.extend([0; COUNT_BYTES]);
+        }
+        self.records += 1;
+        codec::append(record, &mut self.bytes)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.bytes.len() >= FULL_BYTES || self.records as usize >= FULL_BYTES
+    }
+
+    /// Nothing if it has no records.
+    pub(super) fn seal(&mut self) -> Option<Bytes> {
+        let Draft { mut bytes, records } = std::mem::take(self);
+        *bytes.first_chunk_mut()? = records.to_le_bytes();
+        Some(bytes.into_boxed_slice().into())
+    }
+}
+
+/// The records in a series of chunks.
+pub(crate) struct Decoder<T, I> {
+    chunks: I,
+    rest: Bytes,
+    records: u32,
+    record: PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned, I: Iterator<Item = Result<Bytes, Failure>>> Decoder<T, I> {
+    pub(crate) fn new(chunks: I) -> Self {
+        Decoder { chunks, rest: Bytes::new(), records: 0, record: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn read(&mut self) -> Result<Option<T>, Failure> {
+        while self.records == 0 {
+            if !self.rest.is_empty() {
+                return Err(codec::left_over::<T>());
+            }
+            let Some(chunk) = self.chunks.next().transpose()? else { return Ok(None) };
+            self.rest = chunk;
+            self.records = self.rest.get_u32_le();
+        }
+        let (record, length) = codec::decode_first(&self.rest)?;
+        self.rest.advance(length);
+        self.records -= 1;
+        Ok(Some(record))
+    }
+}

@@ -1,0 +1,129 @@
+//! Text files as a source of records.
+
+mod files;
+mod lines;
+mod reader;
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use tender_sdk::Name;
+
+use crate::plan::{Holders, Role};
+use crate::wire::Failure;
+use crate::{Data, Dataset, Error, Flint, Portable};
+use reader::Reader;
+
+pub(crate) use files::InputFile;
+
+/// A smaller partition costs more to schedule and to shuffle than it gains.
+const LEAST_SPLIT_BYTES: u64 = 1 << 20;
+/// A larger one keeps its executor from being given back, and is costly to compute again.
+const MOST_SPLIT_BYTES: u64 = 64 << 20;
+
+/// Files of UTF-8 text, from [`Flint::text`] or [`Flint::text_on`].
+///
+/// A line ends with LF, CRLF, CR or the file, and a byte-order mark is dropped. Names in a folder that begin with
+/// a dot are left out.
+#[derive(Clone)]
+#[must_use]
+pub struct Text {
+    flint: Flint,
+    files: Arc<Vec<InputFile>>,
+    /// Nothing if the driver has the files.
+    holders: Option<Arc<Holders>>,
+    partitions: usize,
+}
+
+impl Text {
+    pub(crate) fn on_driver(flint: &Flint, patterns: Vec<OsString>) -> Result<Self, Error> {
+        let files = files::find(&patterns).map_err(Error)?;
+        flint.driver.holdings.allow_files(files.iter().map(|file| file.path.clone()));
+        Ok(Text::new(flint, files, None))
+    }
+
+    pub(crate) fn on_agents(
+        flint: &Flint,
+        agents: Vec<Name>,
+        patterns: Vec<OsString>,
+    ) -> Result<Self, Error> {
+        if agents.is_empty() {
+            return Err(Error::new("name at least one agent that has the files"));
+        }
+        if let Some(relative) = patterns.iter().map(Path::new).find(|path| path.is_relative()) {
+            return Err(Error(format!(
+                "a path on an agent must be absolute, and {} is not",
+                relative.display()
+            )));
+        }
+        let there = Role::Local(Arc::new(Holders { agents: agents.clone(), serve_others: false }));
+        let listing = flint.dataset(there, 1, Vec::new(), patterns, |patterns, _, _| {
+            Ok(Box::new(files::find(patterns).map_err(Failure::Certain)?.into_iter()))
+        });
+        Ok(Text::new(flint, listing.collect()?, Some(Arc::new(Holders { agents, serve_others: true }))))
+    }
+
+    fn new(flint: &Flint, files: Vec<InputFile>, holders: Option<Arc<Holders>>) -> Self {
+        let options = &flint.driver.options;
+        let bytes = files.iter().map(|file| file.size).sum();
+        let partitions =
+            options.partitions.unwrap_or_else(|| partitions_for(bytes, options.parallelism() as u64));
+        Text { flint: flint.clone(), files: Arc::new(files), holders, partitions }
+    }
+
+    /// Splits the files into so many ranges of equal size, in place of a number that suits their size.
+    pub fn partitions(self, partitions: usize) -> Self {
+        Text { partitions, ..self }
+    }
+
+    /// Every line, without its ending.
+    pub fn lines(&self) -> Dataset<String> {
+        self.parse(|line| Ok::<_, Infallible>(Some(line.to_owned())))
+    }
+
+    /// What `parse` makes of each line, where it makes something. Its error fails the job, with the file's name and
+    /// the line's number.
+    pub fn parse<T: 'static, E: Display>(
+        &self,
+        parse: impl Fn(&str) -> Result<Option<T>, E> + Portable,
+    ) -> Dataset<T> {
+        self.parse_with((), move |(), line| parse(line))
+    }
+
+    /// Like [`parse`](Text::parse), for a function that needs `with`.
+    pub fn parse_with<C: Data, T: 'static, E: Display>(
+        &self,
+        with: C,
+        parse: impl Fn(&C, &str) -> Result<Option<T>, E> + Portable,
+    ) -> Dataset<T> {
+        let role = self.holders.clone().map_or(Role::Narrow, Role::Local);
+        let captures = (self.files.clone(), self.partitions, with);
+        self.flint.dataset(role, self.partitions, Vec::new(), captures, move |captures, task, part| {
+            let (files, partitions, _) = &**captures;
+            let (mut reader, captures) =
+                (Reader::new(task.clone(), files, part.partition, *partitions), captures.clone());
+            let next = move || reader.next(|line| parse(&captures.2, line).map_err(|why| why.to_string()));
+            Ok(Box::new(task.space().guard(next)))
+        })
+    }
+}
+
+/// Whole waves of tasks, so that no executor sits out the last one.
+fn partitions_for(bytes: u64, parallelism: u64) -> usize {
+    let in_waves = bytes.div_ceil(MOST_SPLIT_BYTES).next_multiple_of(parallelism);
+    in_waves.min(bytes.div_ceil(LEAST_SPLIT_BYTES)).max(1) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn partitions_follow_the_size_and_the_cluster() {
+        let for_megabytes = |megabytes: u64| partitions_for(megabytes << 20, 4);
+        assert_eq!([0, 1, 3, 10, 256, 257].map(for_megabytes), [1, 1, 3, 4, 4, 8]);
+    }
+}
