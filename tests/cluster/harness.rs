@@ -18,7 +18,7 @@ pub(crate) const PROGRAMS: &str = env!("CARGO_BIN_EXE_under-test");
 /// Only a test that is about to fail waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
-fn next_number() -> u32 {
+pub(crate) fn next_number() -> u32 {
     static NUMBER: AtomicU32 = AtomicU32::new(0);
     NUMBER.fetch_add(1, Ordering::Relaxed)
 }

@@ -5,6 +5,7 @@
 mod bad_peers;
 mod cli;
 mod executors;
+mod flint;
 mod harness;
 mod restarts;
 mod root;

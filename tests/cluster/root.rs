@@ -4,7 +4,7 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::harness::{PROGRAMS, Scratch, until};
+use crate::harness::{PROGRAMS, Process, Scratch, next_number, until};
 
 const NOBODY: u32 = 65534;
 
@@ -85,8 +85,8 @@ fn an_agent_recovers_from_a_task_that_fills_its_disk() {
 struct Namespace(String);
 
 impl Namespace {
-    fn new(role: &str) -> Self {
-        let name = format!("tender-{role}-{}", std::process::id());
+    fn new() -> Self {
+        let name = format!("tender-{}-{}", std::process::id(), next_number());
         ip(&format!("netns add {name}"));
         Namespace(name)
     }
@@ -109,10 +109,9 @@ fn ip(line: &str) {
     assert!(output.status.success(), "ip {line}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
-#[test]
-#[ignore = "needs root and iproute2"]
-fn an_agent_on_another_network_joins_with_a_copied_file() {
-    let (scratch, near, far) = (Scratch::new(), Namespace::new("master"), Namespace::new("agent"));
+/// With a master in the first, whose agents' access file has been copied to `copy.toml`.
+fn two_networks(scratch: &Scratch) -> ([Namespace; 2], Process) {
+    let (near, far) = (Namespace::new(), Namespace::new());
     ip(&format!("link add wire netns {} type veth peer name wire netns {}", near.0, far.0));
     for (Namespace(name), host) in [(&near, 1), (&far, 2)] {
         ip(&format!("-n {name} address add 192.0.2.{host}/24 dev wire"));
@@ -120,13 +119,50 @@ fn an_agent_on_another_network_joins_with_a_copied_file() {
     }
 
     let master = scratch.spawn(
-        near.command(&scratch, "tender-master --dir master --listen 0.0.0.0:5050 --advertise 192.0.2.1"),
+        near.command(scratch, "tender-master --dir master --listen 0.0.0.0:5050 --advertise 192.0.2.1"),
     );
     master.await_log("listening on");
     std::fs::copy(scratch.path("master/agent-access.toml"), scratch.path("copy.toml")).unwrap();
+    ([near, far], master)
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn an_agent_on_another_network_joins_with_a_copied_file() {
+    let scratch = Scratch::new();
+    let ([near, far], _master) = two_networks(&scratch);
     let _agent = scratch.spawn(far.command(&scratch, "tender-agent --dir agent --access copy.toml"));
 
     let client = |line| scratch.spawn(near.command(&scratch, line)).succeeds();
     assert!(client("tender run -- ip -brief address show wire").contains("192.0.2.2/24"));
     assert!(client("tender agents").contains("192.0.2.2"));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn flint_needs_no_shared_file_system() {
+    let scratch = Scratch::new();
+    let ([near, far], _master) = two_networks(&scratch);
+    let text: String = (0..200_000).map(|number| format!("{}\n", number * 7919 % 200_000)).collect();
+    scratch.write("data/in.txt", &text);
+    // `ip netns exec` gives each command mounts of its own.
+    let mut blind = scratch.command_from("ip".as_ref(), &format!("ip netns exec {} sh -c", far.0));
+    blind.arg(
+        "mount -t tmpfs none data && exec ./tender-agent --dir far --access copy.toml --resources cpus:1",
+    );
+    let seeing =
+        near.command(&scratch, "tender-agent --dir near --name near --access copy.toml --resources cpus:1");
+    let _far = scratch.spawn(blind);
+    let sort = |flags: &str| {
+        scratch
+            .spawn(near.command(&scratch, &format!("flint sort --partitions 9 -o data/out.txt {flags}")))
+            .succeeds();
+        assert!(scratch.read("data/out.txt").lines().eq(itertools::sorted(text.lines())));
+        std::fs::remove_file(scratch.path("data/out.txt")).unwrap();
+    };
+    sort("data/in.txt");
+
+    let near_agent = scratch.spawn(seeing);
+    near_agent.await_log("joined the cluster");
+    sort(&format!("--min-executors 2 --locality-wait 0s --on near {}", scratch.path("data").display()));
 }

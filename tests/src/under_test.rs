@@ -1,5 +1,7 @@
 //! Every program that the tests run, in one file, chosen by the name under which it is called.
 
+#[path = "../../examples/flint/jobs/main.rs"]
+mod flint_jobs;
 #[path = "../../examples/src/bin/hello.rs"]
 mod hello;
 #[path = "../../examples/src/bin/primes.rs"]
@@ -11,10 +13,12 @@ use std::process::{ExitCode, Termination};
 use tender_sdk::executor::Executor;
 
 fn main() -> ExitCode {
+    flint::init();
     match std::env::args().next().unwrap_or_default().rsplit('/').next() {
         Some("tender") => tender::main(),
         Some("tender-master") => tender_master::main(),
         Some("tender-agent" | "tender-keeper") => tender_agent::main(),
+        Some("flint") => flint_jobs::main(),
         Some("hello") => hello::main().report(),
         Some("puppet") => puppet::main().report(),
         Some("primes") => primes::main().report(),

@@ -5,6 +5,7 @@ mod logistic;
 mod output;
 mod pagerank;
 mod sort;
+mod word;
 mod wordcount;
 
 use std::io;

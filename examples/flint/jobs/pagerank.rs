@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-use compact_str::CompactString;
+
 use flint::{Dataset, Flint};
 
 use super::input::{Input, fields, quoted};
 use super::output::Output;
+use super::word::Word;
 
-type Node = CompactString;
+type Node = Word;
 
 #[derive(Args)]
 pub(super) struct Job {
@@ -38,8 +39,10 @@ impl Job {
             ranks = inflow(&links, &ranks).map_values(|_| 1.0);
         }
         // The bits of positive numbers are in the same order as the numbers.
-        let ranked =
-            ranks.map(|(node, rank)| ((Reverse(rounded(rank).to_bits()), node), ())).cache().sort_by_key();
+        let ranked = ranks
+            .map(|(node, rank)| ((Reverse(rounded(rank).to_bits()), node.to_string()), ()))
+            .cache()
+            .sort_by_key();
         let lines = ranked.map(|((Reverse(bits), node), ())| format!("{node}\t{:.9}", f64::from_bits(bits)));
         self.output.write(flint, &lines)
     }

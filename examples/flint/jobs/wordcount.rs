@@ -2,11 +2,12 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use clap::Args;
-use compact_str::CompactString;
+
 use flint::Flint;
 
 use super::input::Input;
 use super::output::Output;
+use super::word::Word;
 
 #[derive(Args)]
 pub(super) struct Job {
@@ -25,13 +26,14 @@ impl Job {
             .lines()
             .flat_map(|line| words(line).map(|word| (word, 1u64)))
             .reduce_by_key(|a, b| a + b);
-        let ranked = counts.map(|(word, count)| ((Reverse(count), word), ())).cache().sort_by_key();
+        let ranked =
+            counts.map(|(word, count)| ((Reverse(count), word.to_string()), ())).cache().sort_by_key();
         self.output.write(flint, &ranked.map(|((Reverse(count), word), ())| format!("{word}\t{count}")))
     }
 }
 
-/// One at a time, since a line may be a whole book. A `CompactString` holds a short word without allocating.
-fn words(line: String) -> impl Iterator<Item = CompactString> {
+/// One at a time, since a line may be a whole book.
+fn words(line: String) -> impl Iterator<Item = Word> {
     let is_space = |byte: &u8| matches!(byte, b' ' | b'\t'..=b'\r');
     let mut end = 0;
     std::iter::from_fn(move || {

@@ -1,7 +1,6 @@
 //! A hash join: the right side goes into a table, and the left streams past it.
 
 use std::iter::{from_fn, repeat_n};
-use std::rc::Rc;
 
 use smallvec::SmallVec;
 
@@ -79,13 +78,22 @@ fn probe<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
     left: Records<(K, V)>,
     table: Table<K, Matches<W>>,
 ) -> Joined<K, V, W> {
-    let table = Rc::new(table);
-    Box::new(left.flat_map(move |record| {
-        let (count, table) = (table.get(&record.0).map_or(0, SmallVec::len), table.clone());
-        // The last match takes the record itself, and there is usually only one.
-        repeat_n(record, count).enumerate().filter_map(move |(index, (key, value))| {
-            let other = table.get(&key)?[index].clone();
-            Some((key, (value, other)))
-        })
+    // The batch is in reverse, and `given` of the matches of its last record have been.
+    let (mut left, mut batch, mut given) = (left.fuse(), Vec::new(), 0);
+    Box::new(from_fn(move || {
+        loop {
+            if batch.is_empty() {
+                table.read_ahead(&mut left, &mut batch);
+                batch.reverse();
+            }
+            let (hash, record) = batch.last()?;
+            let rest = table.get(*hash, &record.0).map_or(&[][..], |matches| &matches[given..]);
+            // The last match takes the record itself, and there is usually only one.
+            let (key, value) = if rest.len() > 1 { record.clone() } else { batch.pop()?.1 };
+            given = if rest.len() > 1 { given + 1 } else { 0 };
+            if let Some(other) = rest.first() {
+                return Some((key, (value, other.clone())));
+            }
+        }
     }))
 }

@@ -25,7 +25,7 @@ pub(super) struct Attempt {
     partition: usize,
     pub(super) executor: TaskId,
     launched: Instant,
-    started: Option<Instant>,
+    pub(super) started: Option<Instant>,
     is_recalled: bool,
 }
 

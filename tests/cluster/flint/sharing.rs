@@ -1,0 +1,73 @@
+use std::thread;
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::{Board, on_cluster};
+use crate::harness::{Scratch, is_running, until};
+
+fn executors(scratch: &Scratch) -> usize {
+    scratch.listing("tasks").iter().filter(|task| task["name"] == "executor").count()
+}
+
+#[test]
+fn a_small_job_behind_a_long_one_finishes_first_and_no_task_is_cut_short() {
+    const TASKS: u64 = 2000;
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let (flint, board) = (on_cluster(&scratch, |_| {}), Board::new(&scratch));
+    let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
+        board.note("began", number);
+        // It stands for work that lasts until the small job is done.
+        if !board.is_open("hurry") {
+            thread::sleep(Duration::from_millis(200));
+        }
+        board.note("ended", number);
+        (number % 7, number)
+    });
+    let long = thread::spawn(move || work.partition_by_key(2).map(|(_, number)| number).collect());
+    until(|| board.processes("ended").len(), 4);
+
+    scratch.ok("tender run --pool other --count 2 -- true");
+    assert!(!long.is_finished());
+    assert!(board.processes("ended").into_iter().any(|pid| !is_running(pid)));
+    until(|| executors(&scratch), 4);
+    board.open("hurry");
+    assert!(long.join().unwrap().unwrap().into_iter().sorted().eq(0..TASKS));
+    assert_eq!(board.runs("began"), board.runs("ended"));
+}
+
+#[test]
+fn executors_come_with_the_backlog_and_go_once_their_data_is_not_needed() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let flint = on_cluster(&scratch, |options| {
+        (options.min_executors, options.idle_timeout) = (1, Duration::from_millis(100));
+    });
+    let board = Board::new(&scratch);
+    let cached = flint
+        .parallelize(0..4, 4)
+        .map_with(board.clone(), |board, number| board.meet("made", number, 4))
+        .cache();
+    assert_eq!((cached.count().unwrap(), executors(&scratch)), (4, 4));
+    assert_eq!((cached.count().unwrap(), board.runs("made")), (4, vec![1; 4]));
+    drop(cached);
+    until(|| executors(&scratch), 1);
+    drop(flint);
+    assert_eq!((scratch.listing("frameworks"), executors(&scratch)), (vec![], 0));
+}
+
+#[test]
+fn tasks_wait_for_the_agent_that_has_their_files() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let _holder = scratch.agent("a2", "--resources cpus:1");
+    scratch.write("data.txt", "line\n".repeat(40));
+    let flint = on_cluster(&scratch, |options| options.locality_wait = Duration::from_secs(3600));
+    let text = flint.text_on(["a2"], [scratch.path("data.txt")]).unwrap().partitions(40);
+    let places =
+        text.lines().map(|_| (thread::sleep(Duration::from_millis(10)), std::env::current_dir().unwrap()).1);
+    let places = places.collect().unwrap();
+    assert!(
+        places.len() == 40 && places.iter().all(|place| place.starts_with(scratch.path("a2"))),
+        "{places:?}"
+    );
+    assert_eq!(scratch.column("tasks --all", "agent").into_iter().dedup().count(), 1);
+}
