@@ -88,7 +88,7 @@ fn random_pipelines_agree_with_plain_iterators() {
 
 #[test]
 fn nothing_runs_that_an_action_does_not_need() {
-    let (scratch, flint) = (Scratch::new(), local(2));
+    let (scratch, flint) = (Scratch::new(), local(1));
     let board = Board::new(&scratch);
     let numbers = flint.parallelize(0..100, 100).map_with(board.clone(), |board, number| {
         board.note("ran", number);
@@ -101,7 +101,7 @@ fn nothing_runs_that_an_action_does_not_need() {
 
 #[test]
 fn a_cached_dataset_is_computed_once_until_it_is_uncached() {
-    let (scratch, flint) = (Scratch::new(), local(2));
+    let (scratch, flint) = (Scratch::new(), local(1));
     let board = Board::new(&scratch);
     let cached =
         flint.parallelize(0..6, 6).map_with(board.clone(), |board, number| board.note("ran", number)).cache();

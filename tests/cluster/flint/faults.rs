@@ -17,6 +17,10 @@ fn kill(pid: i32) {
 
 /// Three executors write a shuffle. Its readers stop at their first record, until the gate `go` opens.
 fn halted_shuffle(flint: &Flint, board: &Board) -> Dataset<(u64, u64)> {
+    // With fewer executors, tasks would be queued, and one that is taken back may start twice.
+    let meeting =
+        flint.parallelize(0..3, 3).map_with(board.clone(), |board, number| board.meet("up", number, 3));
+    meeting.count().unwrap();
     let mapped = flint.parallelize(0..MAPS, MAPS as usize).flat_map_with(board.clone(), |board, map| {
         board.meet("mapped", map, 3);
         (0..KEYS).map(move |key| (key, (map, "x".repeat(8 << 10))))

@@ -86,7 +86,8 @@ impl<K: Key, A: Data> Table<K, A> {
                 return false;
             }
             let growth = batch.drain(..).map(|(hash, record)| self.fold_in(hash, record, &fold)).sum();
-            if growth > 0 && !self.lease.as_mut().is_none_or(|lease| lease.grow(growth)) && !self.reweigh() {
+            let fits = growth == 0 || self.lease.as_mut().is_none_or(|lease| lease.grow(growth));
+            if !fits && !self.reweigh(growth) {
                 return true;
             }
         }
@@ -114,16 +115,16 @@ impl<K: Key, A: Data> Table<K, A> {
 
     /// Folding may have kept less than it was given. Says whether that frees enough to be worth going on.
     #[cold]
-    fn reweigh(&mut self) -> bool {
+    fn reweigh(&mut self, growth: usize) -> bool {
         let Some(lease) = self.lease.as_mut().filter(|_| needs_drop::<A>()) else { return false };
         let weight =
             |entry: &Entry<K, A>| Self::ENTRY_BYTES + heap_bytes(&entry.key) + heap_bytes(&entry.value);
         let bytes: usize = self.entries.iter().map(weight).sum();
-        let is_worth_it = bytes < lease.bytes() / 3;
-        if is_worth_it {
-            lease.shrink_to(2 * bytes);
+        if bytes >= (lease.bytes() + growth) / 3 {
+            return false;
         }
-        is_worth_it
+        lease.shrink_to(2 * bytes);
+        lease.grow(2 * bytes - lease.bytes())
     }
 
     pub(super) fn get(&self, hash: Hash, key: &K) -> Option<&A> {

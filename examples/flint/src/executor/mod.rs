@@ -31,6 +31,8 @@ pub(crate) use task::Task;
 pub(crate) const ARGUMENT: &str = "flint_executor";
 /// How long an executor waits to hear from its driver at first.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// For connections and unfinished chunks, which take as much in a small executor as in a large one.
+const BUFFER_BYTES: usize = 12 << 20;
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
 
@@ -53,14 +55,15 @@ struct Process {
 impl Process {
     /// A fifth of the memory is left for the program, its buffers and what users' functions hold.
     fn new(id: TaskId, links: Links, &Setup { memory, slots, .. }: &Setup, dir: PathBuf) -> Self {
+        let tenth = memory.saturating_sub(BUFFER_BYTES) / 10;
         let (outputs, cache, broadcasts, programs) = Default::default();
         Process {
             id,
             links,
             memory,
-            work_memory: Budget::for_tasks(memory / 10 * 4, slots),
-            cache_memory: Budget::new(memory / 10 * 3),
-            store: Store::new(dir, memory / 10),
+            work_memory: Budget::for_tasks(tenth * 4, slots),
+            cache_memory: Budget::new(tenth * 3),
+            store: Store::new(dir, tenth),
             outputs,
             cache,
             broadcasts,

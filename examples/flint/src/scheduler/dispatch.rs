@@ -75,7 +75,7 @@ impl Core {
 
     fn nearest(&self, executor: &Executor, set: &TaskSet, farthest: Level) -> Option<(usize, Level)> {
         let reach = set.queue.reach(executor.waited, self.settings.locality_wait);
-        set.queue.nearest(&executor.spots, reach.min(farthest))
+        set.queue.nearest(&executor.spots, reach).filter(|&(_, level)| level <= farthest)
     }
 
     /// A copy goes to another agent, unless all executors are on one.

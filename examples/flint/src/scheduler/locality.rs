@@ -25,7 +25,7 @@ impl Level {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Spot {
     Executor(TaskId),
-    /// Of a task to which all places are alike.
+    /// Of a task to which all places are alike. It never waits, but gets room after the tasks whose data is there.
     Unbound,
     Agent(Name),
     Rack(Name),
@@ -40,8 +40,8 @@ impl Spot {
     /// The level at which it is taken.
     fn level(&self) -> Level {
         match self {
-            Spot::Executor(_) | Spot::Unbound => Level::Executor,
-            Spot::Agent(_) => Level::Agent,
+            Spot::Executor(_) => Level::Executor,
+            Spot::Agent(_) | Spot::Unbound => Level::Agent,
             Spot::Rack(_) => Level::Rack,
             Spot::Anywhere => Level::Anywhere,
         }
@@ -88,7 +88,7 @@ impl Queue {
 
     /// The nearest task within `reach` of room that is at all of `spots`, which are in order, and its level.
     pub(super) fn nearest(&self, spots: &[Spot], reach: Level) -> Option<(usize, Level)> {
-        let mut within_reach = spots.iter().filter(|spot| spot.level() <= reach);
+        let mut within_reach = spots.iter().filter(|spot| **spot == Spot::Unbound || spot.level() <= reach);
         within_reach.find_map(|spot| Some((*self.by_spot.get(spot)?.first()?, spot.level())))
     }
 
