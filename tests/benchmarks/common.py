@@ -99,9 +99,13 @@ def daemon(argv: Sequence[object], log: Path, **popen: Any) -> Iterator[subproce
             proc.wait()
 
 
-def output(argv: Sequence[object], timeout: float = 600) -> str:
+def output(argv: Sequence[object], timeout: float = 600, cwd: Path | None = None) -> str:
     return subprocess.run([str(a) for a in argv], stdout=subprocess.PIPE, text=True, check=True,
-                          timeout=timeout).stdout.strip()
+                          timeout=timeout, cwd=cwd).stdout.strip()
+
+
+def listening(port: int) -> bool:
+    return bool(output(["ss", "--no-header", "--listening", "--tcp", "--numeric", f"sport = :{port}"]))
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 60, interval: float = 0.01) -> None:
