@@ -6,6 +6,8 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 
 const SHORT_BYTES: usize = 15;
+/// Lets the last word of a line be read as a whole block, like any other.
+const PADDING: &str = "                ";
 
 /// A short one is two integers, which are hashed, compared and copied several times as fast as a `String` is.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -16,14 +18,50 @@ pub(super) enum Word {
     Long(Box<String>),
 }
 
+impl Word {
+    /// The words between ASCII white space, one at a time, since a line may be a whole book.
+    pub(super) fn split(mut line: String) -> impl Iterator<Item = Word> {
+        let is_space = |byte: &u8| matches!(byte, b' ' | b'\t'..=b'\r');
+        let (length, mut next) = (line.len(), 0);
+        line.reserve_exact(PADDING.len());
+        line.push_str(PADDING);
+        std::iter::from_fn(move || {
+            let start = next + line.as_bytes().get(next..length)?.iter().position(|byte| !is_space(byte))?;
+            let rest = &line.as_bytes()[start..];
+            // A loop over the bytes would cost a mispredicted branch for each word.
+            let block = u128::from_le_bytes(*rest.first_chunk()?);
+            let guess = printable_bytes(block);
+            if guess <= SHORT_BYTES && is_space(&rest[guess]) {
+                next = start + guess + 1;
+                return Some(Word::short(block & !(u128::MAX << (8 * guess)), guess));
+            }
+            next = start + rest.iter().position(is_space)?;
+            Some(line[start..next].into())
+        })
+    }
+
+    #[inline]
+    fn short(bytes: u128, length: usize) -> Self {
+        let bits = bytes << 8;
+        Word::Short(NonZeroU64::MIN.saturating_add(length as u64) | bits as u64, (bits >> 64) as u64)
+    }
+}
+
+/// How many of its bytes, from the lowest up, come before a space or a control character.
+#[inline]
+fn printable_bytes(block: u128) -> usize {
+    const ONES: u128 = u128::MAX / 0xff;
+    let borrows = block.wrapping_sub(ONES * u128::from(b'!')) & !block & (ONES << 7);
+    borrows.trailing_zeros() as usize / 8
+}
+
 impl From<&str> for Word {
     #[inline]
     fn from(text: &str) -> Self {
         if text.len() > SHORT_BYTES {
             return Word::Long(Box::new(text.into()));
         }
-        let bits = text.bytes().rfold(0, |bits, byte| bits << 8 | u128::from(byte)) << 8;
-        Word::Short(NonZeroU64::MIN.saturating_add(text.len() as u64) | bits as u64, (bits >> 64) as u64)
+        Word::short(text.bytes().rfold(0, |bits, byte| bits << 8 | u128::from(byte)), text.len())
     }
 }
 
@@ -35,6 +73,22 @@ impl fmt::Display for Word {
                 f.write_str(&String::from_utf8_lossy(&bytes[1..usize::from(bytes[0])]))
             }
             Word::Long(text) => f.write_str(text),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn splitting_agrees_with_the_standard_library(line in "([a!é\u{0}\u{1f}\u{a0}]{0,18}[ \t-\r]{0,2}){0,6}") {
+            let words = Vec::from_iter(line.split([' ', '\t', '\n', '\u{b}', '\u{c}', '\r']).filter(|word| !word.is_empty()));
+            assert!(Word::split(line.clone()).eq(words.iter().copied().map(Word::from)));
+            assert_eq!(Vec::from_iter(Word::split(line.clone()).map(|word| word.to_string())), words);
         }
     }
 }

@@ -24,21 +24,10 @@ impl Job {
             .input
             .text(flint)?
             .lines()
-            .flat_map(|line| words(line).map(|word| (word, 1u64)))
+            .flat_map(|line| Word::split(line).map(|word| (word, 1u64)))
             .reduce_by_key(|a, b| a + b);
         let ranked =
             counts.map(|(word, count)| ((Reverse(count), word.to_string()), ())).cache().sort_by_key();
         self.output.write(flint, &ranked.map(|((Reverse(count), word), ())| format!("{word}\t{count}")))
     }
-}
-
-/// One at a time, since a line may be a whole book.
-fn words(line: String) -> impl Iterator<Item = Word> {
-    let is_space = |byte: &u8| matches!(byte, b' ' | b'\t'..=b'\r');
-    let mut end = 0;
-    std::iter::from_fn(move || {
-        let start = end + line.as_bytes()[end..].iter().position(|byte| !is_space(byte))?;
-        end = line.as_bytes()[start..].iter().position(is_space).map_or(line.len(), |length| start + length);
-        Some(line[start..end].into())
-    })
 }

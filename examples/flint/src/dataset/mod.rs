@@ -3,7 +3,7 @@
 mod actions;
 mod pairs;
 
-use std::iter::once;
+use std::iter::{from_fn, once};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -68,7 +68,7 @@ impl<T: 'static> Dataset<T> {
 
     /// All the items that `f` makes of each record.
     pub fn flat_map<I: IntoIterator + 'static>(&self, f: impl Fn(T) -> I + Portable) -> Dataset<I::Item> {
-        self.map_partitions(move |records| records.flat_map(f))
+        self.map_partitions(move |records| flatten(records.map(f)))
     }
 
     /// Like [`flat_map`](Dataset::flat_map), for a function that needs `with`.
@@ -78,7 +78,7 @@ impl<T: 'static> Dataset<T> {
         f: impl Fn(&C, T) -> I + Portable,
     ) -> Dataset<I::Item> {
         self.narrow(with, move |with, _, records| {
-            Ok(Box::new(records.flat_map(move |record| f(&with, record))))
+            Ok(Box::new(flatten(records.map(move |record| f(&with, record)))))
         })
     }
 
@@ -198,4 +198,18 @@ impl<T: Data> Dataset<(usize, T)> {
     fn shuffle(&self, name: &'static str, partitions: usize) -> Dataset<T> {
         self.flint.read_blocks(self.scatter(name, Keeper::Executor), partitions)
     }
+}
+
+/// The standard one also runs backwards, and so is too large to be inlined with what it calls.
+fn flatten<I: IntoIterator>(mut lists: impl Iterator<Item = I>) -> impl Iterator<Item = I::Item> {
+    let mut items: Option<I::IntoIter> = None;
+    from_fn(move || {
+        loop {
+            if let item @ Some(_) = items.as_mut().and_then(Iterator::next) {
+                return item;
+            }
+            items = None;
+            items = Some(lists.next()?.into_iter());
+        }
+    })
 }

@@ -86,8 +86,8 @@ fn probe<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
                 table.read_ahead(&mut left, &mut batch);
                 batch.reverse();
             }
-            let (hash, record) = batch.last()?;
-            let rest = table.get(*hash, &record.0).map_or(&[][..], |matches| &matches[given..]);
+            let (lookup, record) = batch.last()?;
+            let rest = table.get(*lookup, &record.0).map_or(&[][..], |matches| &matches[given..]);
             // The last match takes the record itself, and there is usually only one.
             let (key, value) = if rest.len() > 1 { record.clone() } else { batch.pop()?.1 };
             given = if rest.len() > 1 { given + 1 } else { 0 };

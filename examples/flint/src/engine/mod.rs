@@ -1,6 +1,7 @@
 //! The algorithms that need more than one record at a time. Each goes on with the disk when its memory runs out.
 
 mod aggregate;
+mod index;
 mod join;
 mod sort;
 mod table;

@@ -1,13 +1,11 @@
 //! A hash table that knows when it has used up its memory.
 
 use std::hash::BuildHasher;
-use std::hint::black_box;
 use std::mem::needs_drop;
-use std::num::NonZeroU64;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
+use super::index::{Index, prefetch};
 use super::{FAN_OUT, Workspace, part_of};
 use crate::storage::{Lease, Writer, heap_bytes};
 use crate::wire::Failure;
@@ -17,99 +15,98 @@ use crate::{Data, Key};
 const BATCH: usize = 64;
 const BATCH_BYTES: usize = 64 << 10;
 
-/// A key's hash in one table.
-pub(super) type Hash = NonZeroU64;
-
 pub(super) struct Table<K, A> {
-    entries: HashTable<Entry<K, A>>,
+    /// In the order of their arrival, which puts the frequent keys near each other. A value is absent only while
+    /// it is being folded.
+    entries: Vec<(K, Option<A>)>,
+    index: Index,
     hasher: RandomState,
     /// Nothing if the table may grow without limit.
     lease: Option<Lease>,
 }
 
-struct Entry<K, A> {
-    key: K,
-    /// Absent only while it is being folded, which with the hash inside takes no room to say.
-    value: Option<(Hash, A)>,
-}
-
-impl<K: Eq, A> Entry<K, A> {
-    fn hash(&self) -> u64 {
-        self.value.as_ref().map_or(0, |(hash, _)| hash.get())
-    }
-
-    fn is_of(&self, hash: Hash, key: &K) -> bool {
-        self.hash() == hash.get() && self.key == *key
-    }
+/// A lookup that has been begun.
+#[derive(Clone, Copy)]
+pub(super) struct Lookup {
+    hash: u32,
+    /// The key's place, unless it is new or shares its hash with another.
+    guess: u32,
 }
 
 impl<K: Key, A: Data> Table<K, A> {
-    /// While a table doubles, the old and the new one together have three slots an entry.
-    const ENTRY_BYTES: usize = 3 * (size_of::<Entry<K, A>>() + 1);
+    /// Twice, for the list's spare room.
+    const ENTRY_BYTES: usize = 2 * size_of::<(K, Option<A>)>() + Index::BYTES_PER_PLACE;
 
     pub(super) fn new(space: &Workspace) -> Self {
         Table { lease: Some(space.memory.lease()), ..Self::unlimited() }
     }
 
     pub(super) fn unlimited() -> Self {
-        Table { entries: HashTable::new(), hasher: RandomState::default(), lease: None }
+        Table { entries: Vec::new(), index: Index::new(), hasher: RandomState::default(), lease: None }
     }
 
-    /// Takes the next few records, and gets their entries into the processor's cache.
-    ///
-    /// A lookup in a large table mostly waits for memory. In a loop that does nothing else, many wait at once.
+    /// Takes the next few records, and has the processor fetch their entries side by side.
     pub(super) fn read_ahead<V: Data>(
         &self,
-        records: &mut dyn Iterator<Item = (K, V)>,
-        batch: &mut Vec<(Hash, (K, V))>,
+        records: &mut impl Iterator<Item = (K, V)>,
+        batch: &mut Vec<(Lookup, (K, V))>,
     ) {
         let mut bytes = 0;
         while batch.len() < BATCH && bytes < BATCH_BYTES {
             let Some(record) = records.next() else { break };
+            let hash = self.hasher.hash_one(&record.0) as u32;
+            self.index.prefetch(hash);
             bytes += heap_bytes(&record);
-            batch.push((Hash::new(self.hasher.hash_one(&record.0)).unwrap_or(Hash::MIN), record));
+            batch.push((Lookup { hash, guess: u32::MAX }, record));
         }
-        let touch = |(hash, _): &(Hash, _)| self.entries.find(hash.get(), |_| true).map_or(0, Entry::hash);
-        black_box(batch.iter().map(touch).fold(0, u64::wrapping_add));
+        for (lookup, _) in batch {
+            if let Some(place) = self.index.find(lookup.hash, |_| true) {
+                prefetch(&self.entries[place]);
+                lookup.guess = place as u32;
+            }
+        }
     }
 
     /// Folds records into their keys' values. It says whether it stopped because it is full.
     pub(super) fn fill<V: Data>(
         &mut self,
-        records: &mut dyn Iterator<Item = (K, V)>,
+        records: &mut impl Iterator<Item = (K, V)>,
         fold: impl Fn(Option<A>, V) -> A,
     ) -> bool {
         let (mut records, mut batch) = (records.fuse(), Vec::new());
-        loop {
+        while self.entries.len() + BATCH <= Index::MOST_PLACES {
             self.read_ahead(&mut records, &mut batch);
             if batch.is_empty() {
                 return false;
             }
-            let growth = batch.drain(..).map(|(hash, record)| self.fold_in(hash, record, &fold)).sum();
+            let growth = batch.drain(..).map(|(lookup, record)| self.fold_in(lookup, record, &fold)).sum();
             let fits = growth == 0 || self.lease.as_mut().is_none_or(|lease| lease.grow(growth));
             if !fits && !self.reweigh(growth) {
-                return true;
+                break;
             }
         }
+        true
     }
 
     /// Returns what the table can have grown by at most.
     #[inline]
     fn fold_in<V: Data>(
         &mut self,
-        hash: Hash,
+        lookup: Lookup,
         (key, value): (K, V),
         fold: impl Fn(Option<A>, V) -> A,
     ) -> usize {
         // Twice, for a list's spare room.
         let growth = if needs_drop::<A>() { 2 * size_of::<V>() + heap_bytes(&value) } else { 0 };
-        if let Some(entry) = self.entries.find_mut(hash.get(), |entry| entry.is_of(hash, &key)) {
-            entry.value = Some((hash, fold(entry.value.take().map(|(_, sum)| sum), value)));
+        if let Some(place) = self.find(lookup, &key) {
+            let (_, sum) = &mut self.entries[place];
+            *sum = Some(fold(sum.take(), value));
             return growth;
         }
         let first = fold(None, value);
         let growth = Self::ENTRY_BYTES + heap_bytes(&key) + growth.max(heap_bytes(&first));
-        self.entries.insert_unique(hash.get(), Entry { key, value: Some((hash, first)) }, Entry::hash);
+        self.index.push(lookup.hash);
+        self.entries.push((key, Some(first)));
         growth
     }
 
@@ -117,9 +114,7 @@ impl<K: Key, A: Data> Table<K, A> {
     #[cold]
     fn reweigh(&mut self, growth: usize) -> bool {
         let Some(lease) = self.lease.as_mut().filter(|_| needs_drop::<A>()) else { return false };
-        let weight =
-            |entry: &Entry<K, A>| Self::ENTRY_BYTES + heap_bytes(&entry.key) + heap_bytes(&entry.value);
-        let bytes: usize = self.entries.iter().map(weight).sum();
+        let bytes: usize = self.entries.iter().map(|entry| Self::ENTRY_BYTES + heap_bytes(entry)).sum();
         if bytes >= (lease.bytes() + growth) / 3 {
             return false;
         }
@@ -127,9 +122,14 @@ impl<K: Key, A: Data> Table<K, A> {
         lease.grow(2 * bytes - lease.bytes())
     }
 
-    pub(super) fn get(&self, hash: Hash, key: &K) -> Option<&A> {
-        let (_, value) = self.entries.find(hash.get(), |entry| entry.is_of(hash, key))?.value.as_ref()?;
-        Some(value)
+    pub(super) fn get(&self, lookup: Lookup, key: &K) -> Option<&A> {
+        self.entries[self.find(lookup, key)?].1.as_ref()
+    }
+
+    #[inline]
+    fn find(&self, Lookup { hash, guess }: Lookup, key: &K) -> Option<usize> {
+        let is_at = |place: usize| self.entries.get(place).is_some_and(|(other, _)| other == key);
+        if is_at(guess as usize) { Some(guess as usize) } else { self.index.find(hash, is_at) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -139,9 +139,9 @@ impl<K: Key, A: Data> Table<K, A> {
     /// The memory stays leased until the iterator is dropped.
     pub(super) fn into_entries(self) -> impl Iterator<Item = (K, A)> {
         let Table { entries, lease, .. } = self;
-        entries.into_iter().filter_map(move |Entry { key, value }| {
+        entries.into_iter().filter_map(move |(key, value)| {
             let _held = &lease;
-            Some((key, value?.1))
+            Some((key, value?))
         })
     }
 }

@@ -118,17 +118,20 @@ async fn run() -> Result<()> {
 }
 
 /// Tasks beyond the free workers stay in the SDK's queue, where a kill takes effect at once.
-async fn work(process: &'static Process, mut events: Events, slots: usize) -> Result<()> {
+async fn work(process: &'static Process, events: Events, slots: usize) -> Result<()> {
     worker::note_panics();
-    let mut idle = (0..slots).map(|_| Worker::start(process)).collect::<Result<Vec<_>, _>>()?;
-    let mut busy = JoinSet::new();
-    loop {
-        let worker = match idle.pop() {
-            Some(worker) => worker,
-            None => busy.join_next().await.context("there are no workers")??,
-        };
-        busy.spawn(worker.run(next_task(&mut events).await?));
+    let (events, mut loops) = (Arc::new(tokio::sync::Mutex::new(events)), JoinSet::new());
+    for _ in 0..slots {
+        let (worker, events) = (Worker::start(process)?, events.clone());
+        // Nothing waits between one task's end and the next one's start, so the agent hears of both in one write.
+        loops.spawn(async move {
+            loop {
+                let assignment = next_task(&mut *events.lock().await).await?;
+                worker.run(assignment).await;
+            }
+        });
     }
+    loops.join_next().await.context("there are no workers")??
 }
 
 async fn next_task(events: &mut Events) -> Result<Assignment> {

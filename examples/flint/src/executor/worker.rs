@@ -40,7 +40,7 @@ impl Worker {
     }
 
     /// A killed task ends at its next record. It keeps its slot until then.
-    pub(super) async fn run(self, assignment: Assignment) -> Self {
+    pub(super) async fn run(&self, assignment: Assignment) {
         // The agent must hear of the last task's end first, or a crash in this one would be blamed on that one.
         tokio::task::yield_now().await;
         let ((running, go_on), (reply, mut outcome)) = (watch::channel(()), oneshot::channel());
@@ -55,7 +55,6 @@ impl Worker {
         if let Ok(outcome) = outcome {
             assignment.finish(codec::message(&outcome));
         }
-        self
     }
 }
 
