@@ -21,7 +21,7 @@ static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 ///
 /// A test program has no `main` of its own. Call it in each test that starts Flint, and add this one:
 ///
-/// ```
+/// ```no_run
 /// #[test]
 /// fn flint_executor() {
 ///     flint::init();

@@ -65,7 +65,7 @@ fn an_agent_is_lost_in_mid_shuffle() {
     let (_safe, doomed) =
         (scratch.agent("a1", "--resources cpus:2"), scratch.agent("a2", "--resources cpus:1"));
     let flint = on_cluster(&scratch, |options| {
-        (options.executors, options.mem) = (Some(3), tender_sdk::Amount::whole(128))
+        (options.executors, options.mem) = (Some(3), tender_sdk::Amount::whole(128));
     });
     survive(&flint, &Board::new(&scratch), |executors| {
         drop(doomed);

@@ -303,7 +303,7 @@ impl<'a> Runner<'a> {
             while !self.executors.is_empty() {
                 match events.next().await {
                     Ok(Event::Status(status)) if self.executors.contains_key(&status.task) => {
-                        self.handle_executor(&status)
+                        self.handle_executor(&status);
                     }
                     Ok(_) => {}
                     Err(_) => break,

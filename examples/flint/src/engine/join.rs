@@ -14,6 +14,7 @@ use crate::{Data, Key, Records};
 const DEEPEST_LEVEL: u64 = 2;
 
 type Matches<W> = SmallVec<[W; 1]>;
+type Unopened<'a, K, V> = Box<dyn FnOnce() -> Result<Records<(K, V)>, Failure> + 'a>;
 type Joined<K, V, W> = Records<(K, (V, W))>;
 
 /// The left side is opened once the right has been read, so that what feeds them needs memory in turn.
@@ -28,7 +29,7 @@ pub(crate) fn join<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
 fn join_at<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
     space: &Workspace,
     mut right: Records<(K, W)>,
-    left: Box<dyn FnOnce() -> Result<Records<(K, V)>, Failure> + '_>,
+    left: Unopened<'_, K, V>,
     level: u64,
 ) -> Result<Joined<K, V, W>, Failure> {
     let mut table = Table::new(space);

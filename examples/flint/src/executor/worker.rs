@@ -75,7 +75,7 @@ pub(super) fn note_panics() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |info| match std::thread::current().name() {
         Some(THREAD_NAME) if cfg!(panic = "unwind") => {
-            PANICKED_AT.set(info.location().map(ToString::to_string))
+            PANICKED_AT.set(info.location().map(ToString::to_string));
         }
         _ => print(info),
     }));

@@ -65,7 +65,10 @@ fn anchor() -> usize {
 
 fn revive<C: Data, T: 'static, F: Open<C, T>>(captures: &[u8]) -> Result<AnyOperator, Failure> {
     const {
-        assert!(size_of::<F>() == 0, "a function that runs on executors cannot capture: use a `_with` method")
+        assert!(
+            size_of::<F>() == 0,
+            "a function that runs on executors cannot capture: use a `_with` method"
+        );
     };
     // SAFETY: The type has no bytes and so only one value, which the driver had. It is `Copy`, so this is as if
     // that value had been copied.

@@ -154,7 +154,7 @@ impl Core {
             match (phase, goes) {
                 (Phase::Working, true) => self.drain(id),
                 (Phase::Draining, false) => {
-                    _ = self.executors.entry(id).and_modify(|executor| executor.phase = Phase::Working)
+                    _ = self.executors.entry(id).and_modify(|executor| executor.phase = Phase::Working);
                 }
                 _ => {}
             }

@@ -9,11 +9,11 @@ fn room_ever_farther_from_a_cache_is_used_after_3_and_6_and_9_seconds() {
     let others = ["a1", "a2", "b1"].map(|on| world.executor(on));
     world.job(20, &[&cache]);
 
-    for level in 0..3 {
+    for other in others {
         world.pass(3 * SECOND - TICK);
-        assert_eq!(world.on(others[level]), []);
+        assert_eq!(world.on(other), []);
         world.pass(TICK);
-        let (_, order) = &world.live[&world.on(others[level])[0]];
+        let (_, order) = &world.live[&world.on(other)[0]];
         assert_eq!(order.cached[0].1.as_ref().map(|address| address.executor), Some(holder));
     }
 }

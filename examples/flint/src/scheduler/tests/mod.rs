@@ -88,7 +88,7 @@ impl World {
         for effect in &effects {
             match effect {
                 Effect::Kill(id) if self.live.remove(id).is_some() => {
-                    self.core.ended(*id, Err(Failure::Stopped))
+                    self.core.ended(*id, Err(Failure::Stopped));
                 }
                 Effect::Dismiss(gone) => self.live.retain(|_, (executor, _)| executor != gone),
                 _ => {}
