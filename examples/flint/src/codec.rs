@@ -53,7 +53,7 @@ pub(crate) fn left_over<T>() -> Failure {
 
 #[cold]
 fn unsuitable(name: &str, cause: &dyn std::fmt::Display) -> Failure {
-    Failure::Certain(format!(
+    Failure::Fatal(format!(
         "cannot send a {name}: {cause}; types that travel cannot rely on field names, as serde's flatten, tag, \
          untagged and skip_serializing_if do"
     ))

@@ -102,7 +102,9 @@ impl Flint {
         let (written, broadcasts) = broadcast::watch(|| check(blocks).and_then(|()| write(&mut writer)));
         let written = written.and_then(|()| Ok(writer.finish()?));
         let step = self.add(role, blocks, broadcasts, written.as_ref().map(|_| None).map_err(Clone::clone));
-        written.into_iter().for_each(|written| holdings.shelf.put(step.id.part(0), written.into()));
+        if let Ok(written) = written {
+            holdings.shelf.put(step.id.part(0), written.into());
+        }
         step
     }
 
@@ -138,7 +140,7 @@ impl Flint {
         self.driver.adopt(Step::new(role, partitions.clamp(1, MOST_PARTITIONS), inputs, code))
     }
 
-    /// Runs some partitions of a stage whose keeper is the driver, and returns their outputs in order. Those that
+    /// Runs some partitions of a stage whose destination is the driver, and returns their outputs in order. Those that
     /// do not fit in memory wait in `dir`.
     pub(crate) fn run(
         &self,
@@ -147,7 +149,9 @@ impl Flint {
         dir: Option<&Path>,
     ) -> Result<Vec<Arc<Blocks>>, Error> {
         stage.code.as_ref().map_err(Error::new)?;
-        dir.into_iter().for_each(|dir| self.driver.holdings.spill_to(stage.id, dir));
+        if let Some(dir) = dir {
+            self.driver.holdings.spill_to(stage.id, dir);
+        }
         self.driver.ask(|reply| Command::Run(stage.clone(), partitions, reply))?;
         Ok(self.driver.holdings.shelf.release(stage.id))
     }
@@ -156,8 +160,8 @@ impl Flint {
 fn check(partitions: usize) -> Result<(), Failure> {
     match partitions {
         1..=MOST_PARTITIONS => Ok(()),
-        _ => Err(Failure::Certain(format!(
-            "a dataset has 1 to {MOST_PARTITIONS} partitions, not {partitions}"
-        ))),
+        _ => {
+            Err(Failure::Fatal(format!("a dataset has 1 to {MOST_PARTITIONS} partitions, not {partitions}")))
+        }
     }
 }

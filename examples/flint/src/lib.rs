@@ -23,6 +23,7 @@
 //!
 //! Those functions cannot capture variables. A method that ends in `_with` takes the values that its function
 //! needs, and sends them along. A function may run more than once for a record, and must give the same result.
+//! Records leave a shuffle in an order that may differ when a task runs again, so a later key must not depend on it.
 //!
 //! ```compile_fail,E0080
 //! # flint::init();

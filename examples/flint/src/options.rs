@@ -29,7 +29,7 @@ pub struct Options {
     #[arg(long, global = true, value_name = "FILE")]
     pub access: Option<PathBuf>,
 
-    /// Ask for up to N executors at once, and never more; by default their number follows the work
+    /// The most executors to use, which are asked for at once; by default their number follows the work
     #[arg(long, global = true, value_name = "N", value_parser = positive())]
     pub executors: Option<usize>,
 

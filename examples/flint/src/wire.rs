@@ -14,7 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_sdk::TaskId;
 
-use crate::plan::{Keeper, Part, StepId};
+use crate::plan::{Destination, Part, StepId};
 
 /// Data up to this size travels inside an order or an outcome, which saves a round trip.
 pub(crate) const INLINE_BYTES: usize = 16 << 10;
@@ -31,7 +31,7 @@ pub(crate) struct Setup {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
     pub(crate) part: Part,
-    pub(crate) keeper: Keeper,
+    pub(crate) destination: Destination,
     /// The earlier stages that it reads.
     pub(crate) inputs: Vec<(StepId, Layout)>,
     /// The chunks of those blocks that were small enough to come along.
@@ -79,16 +79,16 @@ pub(crate) enum Failure {
     Unreachable(TaskId, String),
     /// Another attempt may do better.
     #[error("{0}")]
-    Chance(String),
+    Retryable(String),
     /// Another attempt would fail in the same way.
     #[error("{0}")]
-    Certain(String),
+    Fatal(String),
 }
 
 impl From<io::Error> for Failure {
     /// A failure that had to pass through [`io::Read`] comes out as it went in.
     fn from(error: io::Error) -> Self {
-        error.downcast().unwrap_or_else(|error| Failure::Chance(error.to_string()))
+        error.downcast().unwrap_or_else(|error| Failure::Retryable(error.to_string()))
     }
 }
 

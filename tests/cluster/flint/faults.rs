@@ -138,13 +138,14 @@ fn a_panic_is_retried_and_then_fails_the_job_with_its_message_and_partition() {
 
 #[test]
 fn a_task_that_always_ends_its_executor_fails_the_job() {
-    let error = local(1)
-        .parallelize([0], 1)
-        .map(|_| -> u8 { std::process::exit(7) })
-        .count()
-        .unwrap_err()
-        .to_string();
-    assert!(error.starts_with("partition 0 of count") && error.contains("7"), "{error}");
+    for code in [7, 0] {
+        let exits = local(1).parallelize([code], 1).map(|code| -> u8 { std::process::exit(code) });
+        let error = exits.count().unwrap_err().to_string();
+        assert!(
+            error.starts_with("partition 0 of count") && error.contains(&format!("exit code {code}")),
+            "{error}"
+        );
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::Dataset;
 use crate::driver::Litter;
-use crate::plan::Keeper;
+use crate::plan::Destination;
 use crate::storage::Decoder;
 use crate::{Data, Error, Portable};
 
@@ -95,7 +95,7 @@ impl<T: Data> Dataset<T> {
         partitions: Range<usize>,
         dir: Option<&Path>,
     ) -> Result<impl Iterator<Item = Result<T, Error>> + use<T>, Error> {
-        let outputs = self.flint.run(self.gather(name, Keeper::Driver), partitions, dir)?;
+        let outputs = self.flint.run(self.gather(name, Destination::Driver), partitions, dir)?;
         let chunks = outputs.into_iter().flat_map(|blocks| blocks.chunks(0));
         let mut decoder = Decoder::new(chunks.map(|chunk| Ok(chunk.read()?)));
         let records = std::iter::from_fn(move || decoder.read().map_err(Error::new).transpose());

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::driver::Command;
 use crate::executor::Task;
-use crate::plan::{self, Input, Keeper, Role, Step};
+use crate::plan::{self, Destination, Input, Role, Step};
 use crate::storage::Blocks;
 use crate::wire::Failure;
 use crate::{Data, Flint, Portable, Records};
@@ -126,7 +126,8 @@ impl<T: 'static> Dataset<T> {
         cached.placed_like(self)
     }
 
-    /// Frees what [`cache`](Dataset::cache) kept, although datasets that were made from it live on.
+    /// Frees what [`cache`](Dataset::cache) kept, although datasets that were made from it live on. Call it on
+    /// the very dataset that `cache` returned: on any other it does nothing.
     pub fn uncache(self) {
         if matches!(self.step.role, Role::Cache) {
             self.flint.driver.tell(Command::Uncache(self.step.id));
@@ -158,11 +159,11 @@ impl<T: 'static> Dataset<T> {
     }
 
     /// A stage that writes all of a partition's records to one block.
-    fn gather(&self, name: &'static str, keeper: Keeper) -> Arc<Step>
+    fn gather(&self, name: &'static str, destination: Destination) -> Arc<Step>
     where
         T: Data,
     {
-        self.map(|record| (0, record)).scatter(name, keeper)
+        self.map(|record| (0, record)).scatter(name, destination)
     }
 
     fn input(&self) -> Input<T> {
@@ -182,9 +183,9 @@ impl<T: 'static> Dataset<T> {
 
 impl<T: Data> Dataset<(usize, T)> {
     /// A stage that writes each record to the block whose number it comes with.
-    fn scatter(&self, name: &'static str, keeper: Keeper) -> Arc<Step> {
+    fn scatter(&self, name: &'static str, destination: Destination) -> Arc<Step> {
         let stage: Dataset<Blocks> =
-            self.step_after(Role::Stage(name, keeper), [], (), |_, task, mut records| {
+            self.step_after(Role::Stage(name, destination), [], (), |_, task, mut records| {
                 let (space, mut writer) = (task.space(), task.space().store.writer());
                 space
                     .guard(|| Ok(records.next()))
@@ -196,7 +197,7 @@ impl<T: Data> Dataset<(usize, T)> {
     }
 
     fn shuffle(&self, name: &'static str, partitions: usize) -> Dataset<T> {
-        self.flint.read_blocks(self.scatter(name, Keeper::Executor), partitions)
+        self.flint.read_blocks(self.scatter(name, Destination::Executor), partitions)
     }
 }
 

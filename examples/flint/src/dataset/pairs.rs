@@ -2,7 +2,7 @@
 
 use super::Dataset;
 use crate::engine::{self, part_of};
-use crate::plan::{Keeper, Role};
+use crate::plan::{Destination, Role};
 use crate::{Data, Key, Portable};
 
 /// Samples for each partition of a sort. With so many, few are more than a quarter off an equal share.
@@ -86,8 +86,9 @@ impl<K: Key, V: Data> Dataset<(K, V)> {
         sums.placed_like(&placed)
     }
 
+    /// Even a single partition is shuffled. So a task reads at most one source, and a loop is cut into stages.
     fn is_placed(&self, partitions: usize) -> bool {
-        self.partitions() == partitions && (self.is_by_key || partitions == 1)
+        self.partitions() == partitions && self.is_by_key
     }
 
     fn place(&self, name: &'static str, partitions: usize) -> Self {
@@ -111,16 +112,19 @@ impl<K: Data + Ord, V: Data> Dataset<(K, V)> {
     }
 
     fn partition_by_range(&self) -> Self {
-        let samples = self
-            .map_partitions(|records| engine::sample(records.map(|(key, _)| key), SAMPLES_PER_PARTITION, 0));
-        let samples = self.flint.read_blocks(samples.gather("sample", Keeper::Executor), 1);
+        // One task holds all the samples.
+        let bytes = self.flint.driver.options.memory_bytes() / 8 / self.partitions();
+        let samples = self.map_partitions_with(bytes, |&bytes, records| {
+            engine::sample(records.map(|(key, _)| key), SAMPLES_PER_PARTITION, bytes)
+        });
+        let samples = self.flint.read_blocks(samples.gather("sample", Destination::Executor), 1);
         // The driver keeps the bounds. If they could be lost, a second sample might give other ones, and the outputs
         // from before and after would not fit together.
         let bounds = samples
             .map_partitions_with(self.partitions(), |&partitions, samples| {
                 engine::bounds::<K>(samples.collect(), partitions)
             })
-            .gather("bounds", Keeper::Driver);
+            .gather("bounds", Destination::Driver);
         let routed = self.step_after(Role::Narrow, [bounds.clone()], bounds.id, |bounds, task, records| {
             let bounds: Vec<K> = task.read_blocks(*bounds, 0)?.collect();
             Ok(Box::new(

@@ -91,7 +91,9 @@ impl Console {
     }
 
     fn send(&self, message: Message) {
-        self.messages.iter().zip([message]).for_each(|(sender, message)| drop(sender.send(message)));
+        if let Some(messages) = &self.messages {
+            let _ = messages.send(message);
+        }
     }
 }
 

@@ -43,7 +43,9 @@ impl Holdings {
     }
 
     pub(crate) fn spill_to(&self, stage: StepId, dir: &Path) {
-        lock(&self.stages).entry(stage).and_modify(|(_, store)| *store = store.in_dir(dir));
+        if let Some((_, store)) = lock(&self.stages).get_mut(&stage) {
+            *store = store.in_dir(dir);
+        }
     }
 
     pub(super) fn release(&self, step: StepId) {

@@ -20,6 +20,7 @@ use super::demand::Demands;
 use super::holdings::Holdings;
 use super::links::{Links, News};
 use super::{Command, Reply};
+use crate::executor::CUT_OFF;
 use crate::plan::{Part, StepId};
 use crate::scheduler::{Agent, Core, Effect, Loss, TICK};
 use crate::wire::{Address, Failure, INLINE_BYTES, Order, Outcome, Request, Setup};
@@ -205,10 +206,10 @@ impl<'a> Runner<'a> {
     }
 
     fn handle_attempt(&mut self, status: &Status) {
-        let Some(part) = self.core.part_of(status.task) else { return };
+        let Some(part) = self.core.work_of(status.task) else { return };
         let mut outcome: Outcome = match status.state {
             TaskState::Finished => codec::decode(&status.data).flatten(),
-            TaskState::Failed | TaskState::Invalid => Err(Failure::Chance(cause(status))),
+            TaskState::Failed | TaskState::Invalid => Err(Failure::Retryable(cause(status))),
             _ => Err(Failure::Stopped),
         };
         if let Some(chunks) = outcome.as_mut().ok().and_then(|success| success.enclosed.take()) {
@@ -243,7 +244,9 @@ impl<'a> Runner<'a> {
         };
         let mut counts: BTreeMap<_, _> = surplus.into_iter().map(count).collect();
         for (_, &agent) in self.executors.iter().filter(|&(&id, _)| self.core.agent_of(id).is_none()) {
-            counts.entry(agent).and_modify(|count| *count = count.saturating_sub(1));
+            if let Some(count) = counts.get_mut(&agent) {
+                *count = count.saturating_sub(1);
+            }
         }
         self.core.give_back(&counts);
     }
@@ -318,11 +321,18 @@ impl<'a> Runner<'a> {
 fn loss(status: &Status) -> Loss {
     match (status.state, &status.reason) {
         (TaskState::Failed, Some(Reason::Signalled(SIGKILL | SIGTERM))) => Loss::Killed,
-        (TaskState::Failed | TaskState::Invalid, _) => Loss::Crashed,
+        (_, Some(Reason::Exited(CUT_OFF))) => Loss::Outside,
+        (TaskState::Finished | TaskState::Failed | TaskState::Invalid, _) => Loss::Crashed,
         _ => Loss::Outside,
     }
 }
 
 fn cause(status: &Status) -> String {
-    status.reason.as_ref().map_or_else(|| status.state.to_string(), Reason::to_string)
+    match (status.state, &status.reason) {
+        (TaskState::Finished, _) => {
+            "exit code 0, as a test program does that lacks the test `flint_executor`".into()
+        }
+        (_, Some(reason)) => reason.to_string(),
+        (state, None) => state.to_string(),
+    }
 }

@@ -163,8 +163,16 @@ mod tests {
     }
 
     #[test]
+    fn a_sample_of_large_keys_is_small() {
+        let sizes = [0, 10_000, usize::MAX]
+            .map(|bytes| sample((0..1000).map(|_| "x".repeat(3000)), 100, bytes).len());
+        assert_eq!(sizes, [1, 3, 100]);
+    }
+
+    #[test]
     fn bounds_divide_unequal_partitions_evenly() {
-        let samples = sample(0..90_000, 200, 0).into_iter().chain(sample(90_000..100_000, 200, 1));
+        let samples =
+            sample(0..90_000, 200, usize::MAX).into_iter().chain(sample(90_000..100_000, 200, usize::MAX));
         let bounds = bounds(samples.collect(), 4);
         let is_near = |(bound, ideal): (&i32, i32)| bound.abs_diff(ideal) < 10_000;
         assert!(bounds.len() == 3 && bounds.iter().zip([25_000, 50_000, 75_000]).all(is_near), "{bounds:?}");

@@ -1,5 +1,7 @@
 //! Sorting within a partition, and choosing the keys that divide partitions.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use super::Workspace;
@@ -36,12 +38,33 @@ pub(crate) fn sort<K: Data + Ord, V: Data>(
     Ok(Box::new(runs.kmerge_by(|a: &(K, V), b: &(K, V)| a.0 < b.0)))
 }
 
-/// Up to `size` keys at random, each with the number of keys that it stands for.
-pub(crate) fn sample<K>(keys: impl Iterator<Item = K>, size: usize, seed: u64) -> Vec<(K, f64)> {
-    let mut seen = 0u64;
-    let chosen = fastrand::Rng::with_seed(seed).choose_multiple(keys.inspect(|_| seen += 1), size);
+/// Up to `size` keys at random, each with the number of keys that it stands for. They take at most `most_bytes`,
+/// unless there is only one.
+pub(crate) fn sample<K: Data>(
+    keys: impl Iterator<Item = K>,
+    size: usize,
+    most_bytes: usize,
+) -> Vec<(K, f64)> {
+    let weigh = |key: &K| size_of::<(K, f64)>() + heap_bytes(key);
+    // Each key draws a ticket, and those with the lowest stay.
+    let (mut tickets, mut chosen) = (fastrand::Rng::with_seed(0), BTreeMap::new());
+    let (mut seen, mut bytes, mut lowest_refused) = (0u64, 0, u64::MAX);
+    for key in keys {
+        seen += 1;
+        let ticket = tickets.u64(..);
+        if ticket >= lowest_refused {
+            continue;
+        }
+        bytes += weigh(&key);
+        chosen.insert(ticket, key);
+        while (chosen.len() > size || (chosen.len() > 1 && bytes > most_bytes))
+            && let Some((ticket, key)) = chosen.pop_last()
+        {
+            (lowest_refused, bytes) = (ticket, bytes - weigh(&key));
+        }
+    }
     let weight = seen as f64 / chosen.len() as f64;
-    chosen.into_iter().map(|key| (key, weight)).collect()
+    chosen.into_values().map(|key| (key, weight)).collect()
 }
 
 /// The largest key of every partition but the last, such that all are about equally large.

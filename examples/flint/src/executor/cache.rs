@@ -23,7 +23,8 @@ pub(super) struct Kept<T> {
 
 impl<T: Data + Clone> Kept<T> {
     pub(super) fn new(mut records: Records<T>, memory: &Budget, space: &Workspace) -> Result<Self, Failure> {
-        let (mut first, mut lease, mut rest) = (Vec::new(), memory.lease(), space.store.spill_writer());
+        let (mut first, mut lease, mut rest) =
+            (Vec::new(), memory.lease(), space.store.without_memory().writer());
         let mut has_room = true;
         for record in space.guard(|| Ok(records.next())) {
             has_room = has_room && lease.grow(size_of::<T>() + heap_bytes(&record));

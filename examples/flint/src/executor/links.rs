@@ -113,7 +113,7 @@ impl Wait {
 
     fn loss(&self, cause: &dyn std::fmt::Display) -> Failure {
         match &self.place {
-            Place::Driver => Failure::Chance(format!("the driver did not answer: {cause}")),
+            Place::Driver => Failure::Retryable(format!("the driver did not answer: {cause}")),
             Place::Executor(at) => Failure::Unreachable(
                 at.executor,
                 format!("cannot fetch from {}, UDP port {}: {cause}", at.host, at.port),
@@ -140,7 +140,7 @@ impl Iterator for Download {
             Ok(Piece::End(Ok(()))) => None,
             // Computing things again would not help with these.
             Ok(Piece::End(Err(why))) if self.is_file || self.wait.place == Place::Driver => {
-                Some(Failure::Chance(why))
+                Some(Failure::Retryable(why))
             }
             Ok(Piece::End(Err(why))) => Some(self.wait.loss(&why)),
             Err(failure) => Some(failure),

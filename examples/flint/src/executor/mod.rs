@@ -19,7 +19,7 @@ use tender_sdk::peer::{Key, Listener};
 use tokio::task::JoinSet;
 
 use crate::plan::StepId;
-use crate::storage::{Blocks, Budget, Decoder, Shelf, Store};
+use crate::storage::{Blocks, Budget, Decoder, Shelf, Store, lock};
 use crate::wire::{Failure, Place, Request, Setup};
 use crate::{Data, codec};
 use links::Links;
@@ -34,6 +34,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// For connections and unfinished chunks, which take as much in a small executor as in a large one.
 const BUFFER_BYTES: usize = 12 << 20;
 
+/// The exit status of an executor that has lost its driver, which is no fault of its tasks'.
+pub(crate) const CUT_OFF: i32 = 75;
+
 static PROCESS: OnceLock<Process> = OnceLock::new();
 
 /// What an executor's threads share.
@@ -47,7 +50,8 @@ struct Process {
     store: Store,
     outputs: Shelf<Blocks>,
     cache: Shelf<dyn cache::Partition>,
-    broadcasts: Shelf<dyn Any + Send + Sync>,
+    /// Each is locked while it is fetched, so that the other slots wait for that.
+    broadcasts: Shelf<Mutex<Option<Arc<dyn Any + Send + Sync>>>>,
     /// Those of the latest stages, the newest first.
     programs: Mutex<VecDeque<(StepId, Arc<task::Operators>)>>,
 }
@@ -88,7 +92,7 @@ pub(crate) fn serve() -> ! {
     if let Ok(Err(error)) = &outcome {
         eprintln!("error: {error:#}");
     }
-    std::process::exit(if matches!(outcome, Ok(Ok(()))) { 0 } else { 1 })
+    std::process::exit(if matches!(outcome, Ok(Ok(()))) { CUT_OFF } else { 1 })
 }
 
 /// It ends when the driver has gone, so that one that crashes holds nothing for long.
@@ -145,13 +149,15 @@ async fn next_task(events: &mut Events) -> Result<Assignment> {
 /// This executor's copy of a broadcast value.
 pub(crate) fn broadcast<T: Data>(id: StepId) -> Result<Arc<T>, Failure> {
     let misplaced =
-        || Failure::Certain("a broadcast can be sent only to the executors of its own Flint".into());
+        || Failure::Fatal("a broadcast can be sent only to the executors of its own Flint".into());
     let process = PROCESS.get().ok_or_else(misplaced)?;
-    if process.broadcasts.get(id.part(0)).is_none() {
+    let place = process.broadcasts.get_or_default(id.part(0));
+    let mut copy = lock(&place);
+    if copy.is_none() {
         let request = Request::Blocks { stage: id, partitions: vec![0], block: 0 };
         let value: Option<T> =
             Decoder::new(process.links.download(&Place::Driver, &request, None)?).read()?;
-        process.broadcasts.put(id.part(0), Arc::new(value.ok_or_else(misplaced)?));
+        *copy = Some(Arc::new(value.ok_or_else(misplaced)?));
     }
-    process.broadcasts.get(id.part(0)).and_then(|value| value.downcast().ok()).ok_or_else(misplaced)
+    copy.clone().and_then(|value| value.downcast().ok()).ok_or_else(misplaced)
 }

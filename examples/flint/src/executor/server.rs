@@ -8,7 +8,7 @@ use tender_sdk::peer::{Listener, Peer, Stream};
 
 use super::Process;
 use crate::plan::Part;
-use crate::storage::Chunk;
+use crate::storage::{Chunk, lock};
 use crate::wire::{Address, Failure, Place, Request};
 use crate::{codec, transfer};
 
@@ -37,6 +37,8 @@ async fn answer_one(process: &'static Process, mut stream: Stream) -> io::Result
         Request::File(path, range) => return transfer::send_file(&mut stream, path.into(), range).await,
         Request::Release(steps) => {
             let release = move || {
+                // A program holds the broadcasts that it captured.
+                lock(&process.programs).retain(|(stage, _)| !steps.contains(stage));
                 for step in steps {
                     drop((
                         process.outputs.release(step),
@@ -64,8 +66,10 @@ async fn off_thread(
 }
 
 fn encode_cached(process: &Process, part: Part) -> Result<Vec<Chunk>, Failure> {
-    let kept =
-        process.cache.get(part).ok_or_else(|| Failure::Chance("it no longer has that partition".into()))?;
+    let kept = process
+        .cache
+        .get(part)
+        .ok_or_else(|| Failure::Retryable("it no longer has that partition".into()))?;
     kept.encode(&process.store)
 }
 

@@ -15,7 +15,7 @@ use super::Process;
 use super::cache::Kept;
 use super::links::Download;
 use crate::engine::Workspace;
-use crate::plan::{AnyOperator, Input, Keeper, Operator, Part, Program, StepId};
+use crate::plan::{AnyOperator, Destination, Input, Operator, Part, Program, StepId};
 use crate::storage::{Blocks, lock};
 use crate::text::InputFile;
 use crate::wire::{Failure, INLINE_BYTES, Order, Outcome, Place, Request, Success};
@@ -52,9 +52,9 @@ impl Task {
         let _ = self.0.operators.set(self.load_program()?);
         let mut output = self.open(&Input::<Blocks>::new(order.part.step), order.part.partition)?;
         let (blocks, mut enclosed) = (output.next().expect("a stage gives its blocks"), None);
-        match order.keeper {
-            Keeper::Executor => process.outputs.put(order.part, blocks.into()),
-            Keeper::Driver => match blocks.small(0, INLINE_BYTES) {
+        match order.destination {
+            Destination::Executor => process.outputs.put(order.part, blocks.into()),
+            Destination::Driver => match blocks.small(0, INLINE_BYTES) {
                 Some(chunks) => enclosed = Some(chunks),
                 None => process.links.deliver(order.part, blocks.chunks(0), self.space().go_on.clone())?,
             },

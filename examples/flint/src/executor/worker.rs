@@ -61,11 +61,11 @@ impl Worker {
 fn attempt(process: &'static Process, order: &[u8], go_on: watch::Receiver<()>) -> Outcome {
     let task = Task::new(process, codec::decode(order)?, go_on);
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| task.run()));
-    let outcome = outcome.unwrap_or_else(|payload| Err(Failure::Chance(describe(&*payload))));
+    let outcome = outcome.unwrap_or_else(|payload| Err(Failure::Retryable(describe(&*payload))));
     // An input that failed looks short to the functions after it, and that is no fault of theirs.
     outcome.map_err(|failure| match task.space().check().err().unwrap_or(failure) {
-        Failure::Chance(why) => Failure::Chance(shortened(why)),
-        Failure::Certain(why) => Failure::Certain(shortened(why)),
+        Failure::Retryable(why) => Failure::Retryable(shortened(why)),
+        Failure::Fatal(why) => Failure::Fatal(shortened(why)),
         other => other,
     })
 }

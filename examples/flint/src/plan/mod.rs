@@ -52,7 +52,7 @@ impl<T> Input<T> {
 
 /// Who keeps a stage's output.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Keeper {
+pub(crate) enum Destination {
     Executor,
     Driver,
 }
@@ -63,11 +63,11 @@ pub(crate) enum Role {
     /// Has the partitions of each input in turn.
     Union,
     /// Reads files that only these agents have.
-    Local(Arc<Holders>),
+    Local(Arc<FileHosts>),
     /// Keeps its input's partitions.
     Cache,
     /// Ends a stage, which goes by this name.
-    Stage(&'static str, Keeper),
+    Stage(&'static str, Destination),
     /// Blocks that the driver has made, one for each partition.
     Given,
     /// A value that the driver keeps, for the steps that captured it.
@@ -82,7 +82,7 @@ pub(crate) enum Caching {
     Done,
 }
 
-pub(crate) struct Holders {
+pub(crate) struct FileHosts {
     pub(crate) agents: Vec<Name>,
     /// Whether a task elsewhere can do the work through an executor on one of them.
     pub(crate) serve_others: bool,
@@ -109,7 +109,7 @@ pub(crate) struct Needs<'a> {
     pub(crate) given: Vec<Part>,
     /// Whether or not they have been computed.
     pub(crate) cached: Vec<Part>,
-    pub(crate) holders: Option<&'a Arc<Holders>>,
+    pub(crate) hosts: Option<&'a Arc<FileHosts>>,
 }
 
 impl Step {
@@ -129,8 +129,8 @@ impl Step {
         if let Role::Stage(name, _) = self.role { name } else { "step" }
     }
 
-    pub(crate) fn keeper(&self) -> Keeper {
-        if let Role::Stage(_, keeper) = self.role { keeper } else { Keeper::Driver }
+    pub(crate) fn destination(&self) -> Destination {
+        if let Role::Stage(_, destination) = self.role { destination } else { Destination::Driver }
     }
 
     /// What one task of this stage reads. The search ends at a partition that is in a cache.
@@ -146,7 +146,7 @@ impl Step {
                 Role::Stage(..) => needs.stages.push(step),
                 Role::Given => needs.given.push(part),
                 Role::Broadcast => {}
-                Role::Local(holders) => needs.holders = Some(holders),
+                Role::Local(hosts) => needs.hosts = Some(hosts),
                 Role::Union => {
                     let (index, partition) =
                         locate(step.inputs.iter().map(|input| input.partitions), partition);
@@ -177,7 +177,9 @@ impl Step {
 impl Drop for Step {
     /// A loop of many rounds leaves a chain too long to drop by recursion.
     fn drop(&mut self) {
-        self.on_drop.iter().for_each(|on_drop| on_drop(self.id));
+        if let Some(on_drop) = &self.on_drop {
+            on_drop(self.id);
+        }
         while let Some(input) = self.inputs.pop() {
             if let Some(mut last_use) = Arc::into_inner(input) {
                 self.inputs.append(&mut last_use.inputs);

@@ -148,16 +148,26 @@ impl Core {
             .sorted_by_key(cost)
             .map(|executor| (executor.id, executor.agent.id, executor.phase));
         let mut spare = self.executors.len().saturating_sub(self.settings.least.max(1));
+        let mut leaving = Vec::new();
         for (id, agent, phase) in candidates.collect_vec() {
             let goes = (spare > 0 && take(agent)) || phase == Phase::HandingOver;
             spare = spare.saturating_sub(goes.into());
             match (phase, goes) {
-                (Phase::Working, true) => self.drain(id),
+                (Phase::Working, true) => {
+                    self.drain(id);
+                    leaving.push(id);
+                }
                 (Phase::Draining, false) => {
-                    _ = self.executors.entry(id).and_modify(|executor| executor.phase = Phase::Working);
+                    if let Some(executor) = self.executors.get_mut(&id) {
+                        executor.phase = Phase::Working;
+                    }
                 }
                 _ => {}
             }
+        }
+        // Only now is it known who stays, and so can inherit.
+        for id in leaving {
+            self.leave_if_drained(id);
         }
     }
 

@@ -6,14 +6,14 @@ use std::time::Instant;
 use tender_sdk::TaskId;
 
 use super::{Core, Effect, Loss, TICK};
-use crate::plan::{Keeper, Part, Step};
+use crate::plan::{Destination, Part, Step};
 use crate::wire::{Failure, Outcome, Success};
 
 /// So many failures of one task, or rounds of failed fetches in one stage, fail the job.
 pub(super) const TRIES: u32 = 4;
 /// What a failure counts. An executor that is killed under a task counts one: that is usually no fault of the
 /// task's, but the kernel does it to one that takes all memory, and would every time.
-pub(super) const FAILURE: u32 = 5;
+pub(super) const FAILURE_WEIGHT: u32 = 5;
 
 /// A task is slow once this part of its stage is done and it has run for this many times the median.
 const SPECULATION_QUANTILE: f64 = 0.75;
@@ -41,16 +41,20 @@ impl Core {
             id,
             Attempt { stage, partition, executor, launched: self.now, started: None, is_recalled: false },
         );
-        self.executors.entry(executor).and_modify(|executor| _ = executor.attempts.insert(id));
+        if let Some(executor) = self.executors.get_mut(&executor) {
+            executor.attempts.insert(id);
+        }
     }
 
     /// What a live attempt computes.
-    pub(crate) fn part_of(&self, attempt: TaskId) -> Option<Part> {
+    pub(crate) fn work_of(&self, attempt: TaskId) -> Option<Part> {
         self.attempts.get(&attempt).map(Attempt::part)
     }
 
     pub(crate) fn started(&mut self, attempt: TaskId, now: Instant) {
-        self.attempts.entry(attempt).and_modify(|attempt| attempt.started = Some(now));
+        if let Some(attempt) = self.attempts.get_mut(&attempt) {
+            attempt.started = Some(now);
+        }
     }
 
     /// One that was killed or never started ends as [`Failure::Stopped`], which counts for nothing.
@@ -60,8 +64,8 @@ impl Core {
             Ok(success) => self.succeed(&attempt, success),
             Err(_) if !was_wanted => {}
             Err(Failure::Stopped) => {}
-            Err(Failure::Certain(why)) => self.abort([attempt.stage.id].into(), &why),
-            Err(Failure::Chance(why)) => self.blame(&attempt, FAILURE, &why),
+            Err(Failure::Fatal(why)) => self.abort([attempt.stage.id].into(), &why),
+            Err(Failure::Retryable(why)) => self.blame(&attempt, FAILURE_WEIGHT, &why),
             Err(Failure::Unreachable(source, why)) => self.fetch_failed(&attempt, source, why),
         }
         self.enqueue(attempt.part());
@@ -71,10 +75,10 @@ impl Core {
     /// Also says whether its stage was still waiting for it.
     pub(super) fn remove_attempt(&mut self, id: TaskId) -> Option<(Attempt, bool)> {
         let attempt = self.attempts.remove(&id)?;
-        self.executors.entry(attempt.executor).and_modify(|executor| {
+        if let Some(executor) = self.executors.get_mut(&attempt.executor) {
             executor.attempts.remove(&id);
             executor.last_used = self.now;
-        });
+        }
         let Some(set) = self.sets.get_mut(&attempt.stage.id) else { return Some((attempt, false)) };
         let mut copies = set.attempts.remove(&attempt.partition).unwrap_or_default();
         let was_wanted = copies.extract_if(.., |copy| *copy == id).count() > 0;
@@ -88,7 +92,7 @@ impl Core {
     fn succeed(&mut self, attempt: &Attempt, success: Success) {
         success.cached.into_iter().for_each(|part| self.outputs.put_cached(part, attempt.executor));
         if !self.outputs.has(attempt.part()) {
-            let holder = (attempt.stage.keeper() == Keeper::Executor).then_some(attempt.executor);
+            let holder = (attempt.stage.destination() == Destination::Executor).then_some(attempt.executor);
             self.outputs.put(attempt.part(), holder);
             self.finish(attempt.part(), success.took);
         }
@@ -102,10 +106,10 @@ impl Core {
             format!("partition {} of {}", attempt.partition, attempt.stage.name()),
             &self.executors[&attempt.executor].agent.name,
         );
-        if *blame >= TRIES * FAILURE {
+        if *blame >= TRIES * FAILURE_WEIGHT {
             let why = format!("{task} keeps failing, last on {agent}: {why}");
             self.abort([attempt.stage.id].into(), &why);
-        } else if *blame == FAILURE && set.blame.len() == 1 {
+        } else if *blame == FAILURE_WEIGHT && set.blame.len() == 1 {
             self.effects.push(Effect::Note(format!("trying {task} again, after this on {agent}: {why}")));
         }
     }

@@ -11,7 +11,7 @@ use super::locality::{Level, Spot};
 use super::outputs::Holder;
 use super::stages::TaskSet;
 use super::{Agent, Core};
-use crate::plan::{Holders, Part, Step};
+use crate::plan::{FileHosts, Part, Step};
 use crate::wire::{Address, Order, Place};
 
 /// An executor's queue holds about this much work, which hides the round trip to the driver.
@@ -102,8 +102,8 @@ impl Core {
         set.stragglers.remove(&part.partition);
         set.attempts.entry(part.partition).or_default().push(attempt);
         self.add_attempt(attempt, stage, part.partition, executor);
-        if is_nearest {
-            self.executors.entry(executor).and_modify(|executor| executor.waited = Duration::ZERO);
+        if is_nearest && let Some(executor) = self.executors.get_mut(&executor) {
+            executor.waited = Duration::ZERO;
         }
         true
     }
@@ -117,7 +117,7 @@ impl Core {
         let agent = executors[&executor].agent.id;
         let closeness = |other: &TaskId| (*other != executor, executors[other].agent.id != agent);
 
-        let server = needs.holders.and_then(|holders| self.servers(holders).min_by_key(closeness));
+        let server = needs.hosts.and_then(|hosts| self.servers(hosts).min_by_key(closeness));
         let cached = needs
             .cached
             .iter()
@@ -127,7 +127,7 @@ impl Core {
         let given = needs.given.iter().map(|part| (part.step, [(Place::Driver, vec![0])].into()));
         let order = Order {
             part: stage.id.part(partition),
-            keeper: stage.keeper(),
+            destination: stage.destination(),
             inputs: computed.chain(given).collect(),
             enclosed: Vec::new(),
             cached,
@@ -140,11 +140,11 @@ impl Core {
     pub(super) fn spots_for(&self, stage: &Step, partition: usize) -> Vec<Spot> {
         let needs = stage.needs(partition, |part| self.outputs.caching(part));
         let executors: Vec<_> = needs.cached.iter().flat_map(|&part| self.outputs.cached_on(part)).collect();
-        let agents: Vec<_> = match needs.holders {
-            Some(holders) if self.is_stranded(holders) => {
-                return holders.agents.iter().cloned().map(Spot::Agent).collect();
+        let agents: Vec<_> = match needs.hosts {
+            Some(hosts) if self.is_stranded(hosts) => {
+                return hosts.agents.iter().cloned().map(Spot::Agent).collect();
             }
-            Some(holders) => holders.agents.iter().collect(),
+            Some(hosts) => hosts.agents.iter().collect(),
             None if executors.is_empty() => return vec![Spot::Unbound],
             None => executors.iter().map(|id| &self.executors[id].agent.name).collect(),
         };
@@ -158,13 +158,13 @@ impl Core {
     }
 
     /// Whether tasks that read their files can run only on these agents.
-    fn is_stranded(&self, holders: &Holders) -> bool {
-        !holders.serve_others || self.servers(holders).next().is_none()
+    fn is_stranded(&self, hosts: &FileHosts) -> bool {
+        !hosts.serve_others || self.servers(hosts).next().is_none()
     }
 
-    fn servers(&self, holders: &Holders) -> impl Iterator<Item = TaskId> {
+    fn servers(&self, hosts: &FileHosts) -> impl Iterator<Item = TaskId> {
         let serves = |executor: &&Executor| {
-            executor.address().is_some() && holders.agents.contains(&executor.agent.name)
+            executor.address().is_some() && hosts.agents.contains(&executor.agent.name)
         };
         self.executors.values().filter(serves).map(|executor| executor.id)
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tender_sdk::{AgentId, Name, TaskId};
 
-use super::attempts::FAILURE;
+use super::attempts::FAILURE_WEIGHT;
 use super::locality::Spot;
 use super::{Core, Effect};
 use crate::plan::Part;
@@ -102,7 +102,7 @@ impl Core {
         let weight = match loss {
             Loss::Outside => 0,
             Loss::Killed => 1,
-            Loss::Crashed => FAILURE,
+            Loss::Crashed => FAILURE_WEIGHT,
         };
         for suspect in suspects.into_iter().filter(|_| weight > 0) {
             if let Some((attempt, true)) = self.remove_attempt(suspect) {
@@ -110,7 +110,7 @@ impl Core {
             }
         }
         self.dismiss(id);
-        if !was_ready && loss == Loss::Crashed {
+        if !was_ready && loss != Loss::Outside {
             self.shun(&agent, why);
         }
         self.plan();
@@ -119,7 +119,9 @@ impl Core {
     /// Forgets an executor and all that it held. The caller plans again if that may matter.
     pub(super) fn dismiss(&mut self, id: TaskId) {
         let attempts = self.executors.get(&id).map(|executor| executor.attempts.clone());
-        attempts.into_iter().flatten().for_each(|attempt| drop(self.remove_attempt(attempt)));
+        for attempt in attempts.unwrap_or_default() {
+            self.remove_attempt(attempt);
+        }
         self.executors.remove(&id);
         self.outputs.lose(id);
         self.effects.push(Effect::Dismiss(id));
@@ -131,7 +133,6 @@ impl Core {
         executor.phase = Phase::Draining;
         let queued = executor.attempts.iter().skip(self.settings.slots).copied().collect();
         self.recall(queued);
-        self.leave_if_drained(id);
     }
 
     pub(super) fn leave_if_drained(&mut self, id: TaskId) {
@@ -146,7 +147,9 @@ impl Core {
         let heir = heirs.map(|heir| heir.id).min_by_key(|&heir| self.outputs.count(heir));
         match (executor.address(), heir, self.outputs.held_by(id)) {
             (Some(from), Some(to), parts) if !parts.is_empty() => {
-                self.executors.entry(id).and_modify(|executor| executor.phase = Phase::HandingOver);
+                if let Some(executor) = self.executors.get_mut(&id) {
+                    executor.phase = Phase::HandingOver;
+                }
                 self.effects.push(Effect::HandOver { from, to, parts });
             }
             _ => self.handed_over(id),

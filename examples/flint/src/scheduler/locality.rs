@@ -62,7 +62,9 @@ impl Queue {
 
     pub(super) fn push(&mut self, partition: usize, spots: Vec<Spot>) {
         self.remove(partition);
-        spots.iter().for_each(|spot| _ = self.by_spot.entry(spot.clone()).or_default().insert(partition));
+        for spot in &spots {
+            self.by_spot.entry(spot.clone()).or_default().insert(partition);
+        }
         self.spots.insert(partition, spots);
     }
 

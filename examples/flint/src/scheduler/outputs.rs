@@ -50,7 +50,9 @@ impl Outputs {
         stage.layout = None;
         let old = stage.holders.insert(part.partition, holder);
         self.discount(old.flatten());
-        holder.into_iter().for_each(|executor| *self.counts.entry(executor).or_default() += 1);
+        if let Some(executor) = holder {
+            *self.counts.entry(executor).or_default() += 1;
+        }
     }
 
     /// The newest first.
@@ -111,12 +113,16 @@ impl Outputs {
                 stage.holders.retain(|_, holder| *holder != Some(executor));
                 stage.layout = None;
             }
-            self.cached.values_mut().for_each(|holders| _ = holders.remove(&executor));
-            self.cached.retain(|_, holders| !holders.is_empty());
+            self.cached.retain(|_, holders| {
+                holders.remove(&executor);
+                !holders.is_empty()
+            });
         }
     }
 
     fn discount(&mut self, holder: Holder) {
-        holder.and_then(|executor| self.counts.get_mut(&executor)).into_iter().for_each(|count| *count -= 1);
+        if let Some(count) = holder.and_then(|executor| self.counts.get_mut(&executor)) {
+            *count -= 1;
+        }
     }
 }

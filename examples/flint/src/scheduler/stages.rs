@@ -38,19 +38,17 @@ pub(super) struct TaskSet {
 
 impl TaskSet {
     fn new(stage: Arc<Step>) -> Self {
-        let (unfinished, blocked_on, queue, attempts, stragglers, durations, blame, fetch_failures) =
-            Default::default();
         TaskSet {
             stage,
             size: 0,
-            unfinished,
-            blocked_on,
-            queue,
-            attempts,
-            stragglers,
-            durations,
-            blame,
-            fetch_failures,
+            unfinished: BTreeSet::new(),
+            blocked_on: BTreeSet::new(),
+            queue: Queue::default(),
+            attempts: BTreeMap::new(),
+            stragglers: BTreeSet::new(),
+            durations: Vec::new(),
+            blame: BTreeMap::new(),
+            fetch_failures: Vec::new(),
         }
     }
 
@@ -112,7 +110,9 @@ impl Core {
             |set: &&TaskSet| set.unfinished.contains(&partition) && !set.attempts.contains_key(&partition);
         if let Some(set) = self.sets.get(&step).filter(|_| self.runnable.contains(&step)).filter(is_due) {
             let spots = self.spots_for(&set.stage, partition);
-            self.sets.entry(step).and_modify(|set| set.queue.push(partition, spots));
+            if let Some(set) = self.sets.get_mut(&step) {
+                set.queue.push(partition, spots);
+            }
         }
     }
 
@@ -142,7 +142,9 @@ impl Core {
         }
         for waiter in self.waiters_of(step) {
             self.waiters.remove(&(step, waiter));
-            self.sets.entry(waiter).and_modify(|set| _ = set.blocked_on.remove(&step));
+            if let Some(set) = self.sets.get_mut(&waiter) {
+                set.blocked_on.remove(&step);
+            }
             self.open_if_unblocked(waiter);
         }
     }

@@ -1,46 +1,48 @@
 //! Numbered blocks of records: a task's output with one for each reader, a sort's runs, a table's spilled parts.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::Serialize;
 
 use super::chunk::Draft;
+use super::disk::Disk;
 use super::{Budget, Chunk, Lease};
 use crate::wire::Failure;
 
 /// What a writer's unfinished chunks may take together. With many blocks, its chunks are smaller for it.
 const DRAFT_BYTES: usize = 4 << 20;
 
-/// A budget for blocks in memory, and a folder for the rest.
+/// A budget for blocks in memory, and a disk for the rest.
 #[derive(Clone)]
 pub(crate) struct Store {
-    dir: Arc<Path>,
+    disk: Disk,
     budget: Budget,
 }
 
 impl Store {
     pub(crate) fn new(dir: PathBuf, memory: usize) -> Self {
-        Store { dir: dir.into(), budget: Budget::new(memory) }
+        Store { disk: Disk::new(dir.into()), budget: Budget::new(memory) }
     }
 
     /// With the same budget.
     pub(crate) fn in_dir(&self, dir: &Path) -> Self {
-        Store { dir: dir.into(), budget: self.budget.clone() }
+        Store { disk: Disk::new(dir.into()), budget: self.budget.clone() }
+    }
+
+    pub(crate) fn without_memory(&self) -> Self {
+        Store { disk: self.disk.clone(), budget: Budget::new(0) }
     }
 
     pub(crate) fn writer(&self) -> Writer {
         let blocks = Blocks { chunks: Vec::new(), lease: self.budget.lease() };
-        Writer { dir: self.dir.clone(), drafts: Vec::new(), draft_bytes: 0, file: None, blocks }
+        Writer { disk: self.disk.clone(), drafts: Vec::new(), draft_bytes: 0, blocks }
     }
 
-    /// For what is written because memory has run out.
+    /// For what a task puts aside because memory has run out. It has files of its own, which go sooner than outputs.
     pub(crate) fn spill_writer(&self) -> Writer {
-        Store { dir: self.dir.clone(), budget: Budget::new(0) }.writer()
+        self.in_dir(self.disk.dir()).without_memory().writer()
     }
 }
 
@@ -72,11 +74,9 @@ impl Blocks {
 }
 
 pub(crate) struct Writer {
-    dir: Arc<Path>,
+    disk: Disk,
     drafts: Vec<Draft>,
     draft_bytes: usize,
-    /// With its length. It has no name, so it goes with its last chunk or with the process.
-    file: Option<(Arc<File>, u64)>,
     blocks: Blocks,
 }
 
@@ -102,8 +102,11 @@ impl Writer {
     pub(crate) fn push_chunk(&mut self, block: usize, bytes: Bytes) -> io::Result<()> {
         let chunk = match self.blocks.lease.grow(bytes.len() + 2 * size_of::<Chunk>()) {
             true => Chunk::Memory(bytes),
-            false => self.write(&bytes).map_err(|error| {
-                io::Error::new(error.kind(), format!("cannot spill to {}: {error}", self.dir.display()))
+            false => self.disk.write(&bytes).map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot spill to {}: {error}", self.disk.dir().display()),
+                )
             })?,
         };
         self.blocks.chunks.push((block, chunk));
@@ -124,16 +127,6 @@ impl Writer {
         let Some(bytes) = self.drafts[block].seal() else { return Ok(()) };
         self.draft_bytes -= bytes.len();
         self.push_chunk(block, bytes)
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> io::Result<Chunk> {
-        let (file, end) = match &mut self.file {
-            Some(file) => file,
-            none => none.insert((Arc::new(tempfile::tempfile_in(&self.dir)?), 0)),
-        };
-        file.write_all_at(bytes, *end)?;
-        let offset = std::mem::replace(end, *end + bytes.len() as u64);
-        Ok(Chunk::Disk { file: file.clone(), offset, length: bytes.len() })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod chunk;
+mod disk;
 mod memory;
 mod weight;
 
@@ -32,6 +33,13 @@ impl<T: ?Sized> Shelf<T> {
 
     pub(crate) fn get(&self, part: Part) -> Option<Arc<T>> {
         lock(&self.0).get(&part).cloned()
+    }
+
+    pub(crate) fn get_or_default(&self, part: Part) -> Arc<T>
+    where
+        T: Default,
+    {
+        lock(&self.0).entry(part).or_default().clone()
     }
 
     pub(crate) fn release(&self, step: StepId) -> Vec<Arc<T>> {

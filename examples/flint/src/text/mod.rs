@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tender_sdk::Name;
 
-use crate::plan::{Holders, Role};
+use crate::plan::{FileHosts, Role};
 use crate::wire::Failure;
 use crate::{Data, Dataset, Error, Flint, Portable};
 use reader::Reader;
@@ -34,7 +34,7 @@ pub struct Text {
     flint: Flint,
     files: Arc<Vec<InputFile>>,
     /// Nothing if the driver has the files.
-    holders: Option<Arc<Holders>>,
+    hosts: Option<Arc<FileHosts>>,
     partitions: usize,
 }
 
@@ -59,19 +59,19 @@ impl Text {
                 relative.display()
             )));
         }
-        let there = Role::Local(Arc::new(Holders { agents: agents.clone(), serve_others: false }));
+        let there = Role::Local(Arc::new(FileHosts { agents: agents.clone(), serve_others: false }));
         let listing = flint.dataset(there, 1, Vec::new(), patterns, |patterns, _, _| {
-            Ok(Box::new(files::find(patterns).map_err(Failure::Certain)?.into_iter()))
+            Ok(Box::new(files::find(patterns).map_err(Failure::Fatal)?.into_iter()))
         });
-        Ok(Text::new(flint, listing.collect()?, Some(Arc::new(Holders { agents, serve_others: true }))))
+        Ok(Text::new(flint, listing.collect()?, Some(Arc::new(FileHosts { agents, serve_others: true }))))
     }
 
-    fn new(flint: &Flint, files: Vec<InputFile>, holders: Option<Arc<Holders>>) -> Self {
+    fn new(flint: &Flint, files: Vec<InputFile>, hosts: Option<Arc<FileHosts>>) -> Self {
         let options = &flint.driver.options;
         let bytes = files.iter().map(|file| file.size).sum();
         let partitions =
             options.partitions.unwrap_or_else(|| partitions_for(bytes, options.parallelism() as u64));
-        Text { flint: flint.clone(), files: Arc::new(files), holders, partitions }
+        Text { flint: flint.clone(), files: Arc::new(files), hosts, partitions }
     }
 
     /// Splits the files into so many ranges of equal size, in place of a number that suits their size.
@@ -99,7 +99,7 @@ impl Text {
         with: C,
         parse: impl Fn(&C, &str) -> Result<Option<T>, E> + Portable,
     ) -> Dataset<T> {
-        let role = self.holders.clone().map_or(Role::Narrow, Role::Local);
+        let role = self.hosts.clone().map_or(Role::Narrow, Role::Local);
         let captures = (self.files.clone(), self.partitions, with);
         self.flint.dataset(role, self.partitions, Vec::new(), captures, move |captures, task, part| {
             let (files, partitions, _) = &**captures;

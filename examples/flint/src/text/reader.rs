@@ -60,7 +60,7 @@ impl Reader {
             // Only a failure is worth reading the file from its start for.
             let before = open(&self.task, file, 0..offset).and_then(|lines| Ok(lines.count()?));
             let number = before.map_err(|failure| about(file, failure))? + 1;
-            return Err(Failure::Certain(format!("{}, line {number}: {why}", file.name)));
+            return Err(Failure::Fatal(format!("{}, line {number}: {why}", file.name)));
         }
     }
 }
@@ -71,7 +71,7 @@ fn open(task: &Task, file: &InputFile, range: Range<u64>) -> Result<Lines<Box<dy
 
 fn about(file: &InputFile, failure: Failure) -> Failure {
     match failure {
-        Failure::Chance(why) => Failure::Chance(format!("cannot read {}: {why}", file.name)),
+        Failure::Retryable(why) => Failure::Retryable(format!("cannot read {}: {why}", file.name)),
         other => other,
     }
 }

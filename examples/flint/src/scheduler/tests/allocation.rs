@@ -113,3 +113,14 @@ fn the_last_executor_is_kept() {
     world.succeed(world.on(only)[0]);
     assert_eq!(world.on(only).len(), 3);
 }
+
+#[test]
+fn executors_that_retire_together_hand_over_to_one_that_stays() {
+    let mut world = World::new(DEFAULTS);
+    let ([.., stays], map) = (["a1", "a1", "a2"].map(|on| world.executor(on)), shuffle(3, &[]));
+    world.job(1, &[&map]);
+    world.complete_all();
+    world.core.give_back(&[(agent("a1").id, 2)].into());
+    let heir = |effect| if let Effect::HandOver { to, .. } = effect { Some(to) } else { None };
+    assert_eq!(world.core.take_effects().into_iter().filter_map(heir).collect_vec(), [stays; 2]);
+}

@@ -45,7 +45,7 @@ fn the_fourth_failure_of_one_task_fails_its_job_and_no_other() {
     for partition in [0, 1, 0, 1, 0, 1, 1] {
         assert_eq!(world.outcome(job), None);
         let attempt = world.running().into_iter().find(|&id| world.part(id) == job.part(partition));
-        world.fail(attempt.unwrap(), Failure::Chance("boom".into()));
+        world.fail(attempt.unwrap(), Failure::Retryable("boom".into()));
     }
     assert_eq!(world.outcome(job), Some(Err("partition 1 of collect keeps failing, last on a1: boom")));
     assert_eq!(world.live.len(), 1);
@@ -57,7 +57,7 @@ fn the_fourth_failure_of_one_task_fails_its_job_and_no_other() {
 fn a_certain_failure_is_not_tried_again() {
     let mut world = World::new(DEFAULTS);
     let (_, job) = (world.executor("a1"), world.job(1, &[&shuffle(5, &[])]));
-    world.fail(world.running()[0], Failure::Certain("bad line".into()));
+    world.fail(world.running()[0], Failure::Fatal("bad line".into()));
     assert_eq!((world.outcome(job), world.live.len()), (Some(Err("bad line")), 0));
 }
 

@@ -5,7 +5,7 @@ mod faults;
 mod locality;
 
 use super::*;
-use crate::plan::{Holders, Keeper, Role, Step};
+use crate::plan::{Destination, FileHosts, Role, Step};
 use crate::wire::{Failure, Order, Place, Success};
 use itertools::Itertools;
 use std::sync::Arc;
@@ -26,12 +26,12 @@ fn step(role: Role, partitions: usize, inputs: &[&Arc<Step>]) -> Arc<Step> {
 }
 
 fn shuffle(partitions: usize, inputs: &[&Arc<Step>]) -> Arc<Step> {
-    step(Role::Stage("map", Keeper::Executor), partitions, inputs)
+    step(Role::Stage("map", Destination::Executor), partitions, inputs)
 }
 
 fn files_on(agent: &str, partitions: usize) -> Arc<Step> {
-    let holders = Holders { agents: vec![agent.parse().unwrap()], serve_others: true };
-    step(Role::Local(holders.into()), partitions, &[])
+    let hosts = FileHosts { agents: vec![agent.parse().unwrap()], serve_others: true };
+    step(Role::Local(hosts.into()), partitions, &[])
 }
 
 /// Its name is its rack and a digit, as in `a1`.
@@ -70,7 +70,7 @@ impl World {
     }
 
     fn job(&mut self, partitions: usize, inputs: &[&Arc<Step>]) -> StepId {
-        let stage = step(Role::Stage("collect", Keeper::Driver), partitions, inputs);
+        let stage = step(Role::Stage("collect", Destination::Driver), partitions, inputs);
         self.core.submit(stage.clone(), 0..partitions);
         self.settle();
         stage.id
