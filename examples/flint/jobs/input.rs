@@ -31,13 +31,17 @@ impl Input {
 
 /// The fields of a line, between white space or commas. A blank line or a `#` comment has none.
 ///
-/// Two commas in a row, or one at an end, leave an empty field.
+/// Two commas in a row, or one at an end, leave an empty field. Double quotes around a field are dropped.
 pub(super) fn fields(line: &str) -> impl Iterator<Item = &str> {
     let line = Some(line.trim_ascii()).filter(|line| !line.is_empty() && !line.starts_with('#'));
     line.into_iter().flat_map(|line| line.split(',')).flat_map(|between_commas| {
         let mut words = between_commas.split_ascii_whitespace();
-        std::iter::once(words.next().unwrap_or_default()).chain(words)
+        std::iter::once(words.next().unwrap_or_default()).chain(words).map(unquoted)
     })
+}
+
+fn unquoted(field: &str) -> &str {
+    field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field)
 }
 
 pub(super) fn quoted(text: &str) -> String {

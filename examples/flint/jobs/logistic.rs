@@ -89,9 +89,16 @@ impl Fit {
 fn point(line: &str) -> Result<Option<Point>, String> {
     let number = |field: &str| {
         let number = field.parse().ok().filter(|number: &f64| number.is_finite());
-        number.ok_or_else(|| format!("{} is not a number", quoted(field)))
+        number.ok_or_else(|| {
+            format!("expected a number, and found {}; a header needs # before it", quoted(field))
+        })
     };
     let mut features = fields(line).map(number).collect::<Result<Vec<_>, _>>()?;
+    if !features.is_empty() && line.split_once(',').is_some_and(|(first, _)| fields(first).count() > 1) {
+        return Err(
+            "it has commas after white space has separated fields; write decimals with a point".into()
+        );
+    }
     let Some(label) = features.first_mut().map(|first| std::mem::replace(first, 1.0)) else {
         return Ok(None);
     };
@@ -103,9 +110,11 @@ fn point(line: &str) -> Result<Option<Point>, String> {
 
 fn point_of_width(&width: &usize, line: &str) -> Result<Option<Point>, String> {
     match point(line)? {
-        Some(Point { features, .. }) if features.len() != width => {
-            Err(format!("it has {} features, and the first point has {}", features.len() - 1, width - 1))
-        }
+        Some(Point { features, .. }) if features.len() != width => Err(format!(
+            "its number of features is {}, and the first point's is {}",
+            features.len() - 1,
+            width - 1
+        )),
         point => Ok(point),
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn write(&self, flint: &Flint, lines: &Dataset<String>) -> Result<()> {
-        match (self.top, &self.output) {
+        match (self.top, self.output.as_ref().filter(|file| file.as_os_str() != "-")) {
             (None, Some(file)) => Ok(lines.save(file)?),
             (Some(top), Some(file)) => Ok(flint.parallelize(lines.take(top)?, 1).save(file)?),
             (None, None) => print(lines.stream()?),

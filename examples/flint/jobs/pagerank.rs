@@ -28,8 +28,16 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn run(&self, flint: &Flint) -> Result<()> {
-        let links =
-            self.input.text(flint)?.parse(edge).group_by_key().map_values(Arc::<[Node]>::from).cache();
+        let edges = self.input.text(flint)?.parse(edge);
+        if let [first, second] = &edges.take(2)?[..]
+            && is_header(first, second)
+        {
+            eprintln!(
+                "flint: \"{} {}\" counts as an edge; if it is a header, put # before it",
+                first.0, first.1
+            );
+        }
+        let links = edges.group_by_key().map_values(Arc::<[Node]>::from).cache();
         let mut ranks = links.map_values(|_| 1.0);
         for _ in 0..self.iterations {
             ranks = inflow(&links, &ranks).map_values(|inflow| 0.15 + 0.85 * inflow);
@@ -65,8 +73,19 @@ fn edge(line: &str) -> Result<Option<(Node, Node)>, String> {
         (Some(source), Some(target), None) if !source.is_empty() && !target.is_empty() => {
             Ok(Some((source.into(), target.into())))
         }
-        _ => Err(format!("expected a source and a target, and found {}", quoted(line))),
+        _ => Err(format!(
+            "expected a source and a target, between spaces, tabs or a comma, and found {}",
+            quoted(line)
+        )),
     }
+}
+
+/// Only a guess, since a node may have any name.
+fn is_header(first: &(Node, Node), second: &(Node, Node)) -> bool {
+    let numbers = |(source, target): &(Node, Node)| {
+        [source, target].map(|node| node.to_string().parse::<u64>().is_ok())
+    };
+    (numbers(first), numbers(second)) == ([false; 2], [true; 2])
 }
 
 /// To what is printed. Sums differ in their last bits from run to run, which would shuffle equal ranks.

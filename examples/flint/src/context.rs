@@ -13,7 +13,7 @@ use crate::wire::Failure;
 use crate::{Data, Dataset, Error, Options, Text, executor};
 
 /// An order lists who holds each partition of its inputs, and must fit in a task's data.
-const MOST_PARTITIONS: usize = 100_000;
+pub(crate) const MOST_PARTITIONS: usize = 100_000;
 
 static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 

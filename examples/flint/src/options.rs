@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
 use clap::{Args, Command, FromArgMatches};
 use tender_sdk::{Amount, Framework, Kind, Resources};
 
 use crate::Error;
+use crate::context::MOST_PARTITIONS;
 use crate::scheduler::Settings;
 
 /// What an executor needs before it holds any record.
@@ -15,6 +15,8 @@ const LEAST_MEMORY: Amount = Amount::whole(32);
 /// How many executors to plan for when nothing says how many there will be.
 const ASSUMED_EXECUTORS: usize = 8;
 const MOST_LOCAL_EXECUTORS: usize = 1024;
+const MOST_EXECUTORS: usize = 1_000_000;
+const MOST_CPUS: usize = 1024;
 
 /// How a [`Flint`](crate::Flint) uses the cluster. Flatten it into a clap parser to give a program Flint's flags.
 #[derive(Args, Clone, Debug)]
@@ -22,7 +24,7 @@ const MOST_LOCAL_EXECUTORS: usize = 1024;
 #[non_exhaustive]
 pub struct Options {
     /// Use a private cluster on this machine, with N executors
-    #[arg(long, global = true, value_name = "N", value_parser = positive(), conflicts_with = "access")]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_LOCAL_EXECUTORS), conflicts_with = "access")]
     pub local: Option<usize>,
 
     /// The cluster's access file; by default that of TENDER_ACCESS, or of `tender dev`
@@ -30,7 +32,7 @@ pub struct Options {
     pub access: Option<PathBuf>,
 
     /// The most executors to use, which are asked for at once; by default their number follows the work
-    #[arg(long, global = true, value_name = "N", value_parser = positive())]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_EXECUTORS))]
     pub executors: Option<usize>,
 
     /// Keep at least N executors, even when idle or over its share
@@ -38,7 +40,7 @@ pub struct Options {
     pub min_executors: usize,
 
     /// CPUs for each executor, and so how many tasks it runs at once
-    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = positive())]
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = up_to(MOST_CPUS))]
     pub cpus: usize,
 
     /// Memory for each executor, in MiB or with a unit
@@ -58,7 +60,7 @@ pub struct Options {
     pub pool: Option<String>,
 
     /// Split each text input into N partitions; by default that follows its size
-    #[arg(long, global = true, value_name = "N", value_parser = positive())]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_PARTITIONS))]
     pub partitions: Option<usize>,
 
     /// Give back an executor that has been idle this long and holds no data
@@ -103,6 +105,8 @@ impl Options {
             "--local, --executors and --cpus must be at least 1".into()
         } else if self.local > Some(MOST_LOCAL_EXECUTORS) {
             format!("--local can be at most {MOST_LOCAL_EXECUTORS}")
+        } else if slots > MOST_CPUS {
+            format!("--cpus can be at most {MOST_CPUS}")
         } else if least > most {
             format!("--min-executors is {least}, but there can be only {most}")
         } else if self.mem < LEAST_MEMORY {
@@ -155,8 +159,13 @@ impl Options {
     }
 }
 
-fn positive() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+fn up_to(most: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| {
+        text.parse()
+            .ok()
+            .filter(|number| (1..=most).contains(number))
+            .ok_or_else(|| format!("expected a whole number from 1 to {most}"))
+    }
 }
 
 fn memory(text: &str) -> Result<Amount, tender_sdk::Invalid> {

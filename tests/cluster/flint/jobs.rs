@@ -97,10 +97,20 @@ fn logistic_finds_the_odds() {
 }
 
 #[test]
+fn a_csv_file_may_have_quotes_and_its_header_is_pointed_out() {
+    let scratch = Scratch::new();
+    scratch.write("edges.csv", "from,to\n\"1\",\"2\"\n2,1\n");
+    let job = scratch.start("flint --local 1 pagerank edges.csv --top 2 --output -");
+    job.await_log("if it is a header");
+    assert_eq!(job.succeeds(), "1\t1.000000000\n2\t1.000000000\n");
+}
+
+#[test]
 fn bad_input_is_named_with_its_place() {
     let scratch = Scratch::new();
     scratch.write("edges.txt", "1 2\r\n".repeat(99) + "3\r\n4 5\r\n");
     scratch.write("latin.txt", b"ok\ncaf\xe9\n");
+    scratch.write("german.txt", "1\t0,5\n");
     for (arguments, naming) in [
         ("wordcount absent.txt", "cannot read absent.txt: No such file"),
         ("wordcount *.csv", "no file matches *.csv"),
@@ -108,6 +118,8 @@ fn bad_input_is_named_with_its_place() {
         ("sort latin.txt", "latin.txt, line 2: it is not UTF-8"),
         ("logistic edges.txt", "edges.txt, line 100: the label is 3"),
         ("sort edges.txt --output absent/out.txt", "cannot save to absent/out.txt"),
+        ("logistic german.txt", "write decimals with a point"),
+        ("--cpus 0.5 sort edges.txt", "a whole number from 1 to 1024"),
         ("--mem 1 sort edges.txt", "needs at least 32"),
     ] {
         scratch.fails(&format!("flint --local 1 {arguments}"), naming);

@@ -66,7 +66,7 @@ fn fit<K: Key, V: Data, A: Data>(
     if !table.fill(&mut records, &fold) {
         return space.check().map(|()| Fit::Whole(table));
     }
-    let (mut writer, mut has_more) = (space.store.spill_writer(), true);
+    let (mut writer, mut has_more) = (space.store.for_spills().writer(), true);
     spill(table.into_entries(), level, &mut writer)?;
     while has_more {
         let mut table = Table::new(space);

@@ -39,7 +39,7 @@ fn join_at<K: Key + Clone, V: Data + Clone, W: Data + Clone>(
         return Ok(probe(left()?, table));
     }
 
-    let (mut lefts, mut rights) = (space.store.spill_writer(), space.store.spill_writer());
+    let (mut lefts, mut rights) = (space.store.for_spills().writer(), space.store.for_spills().writer());
     let held = table.into_entries().flat_map(|(key, values)| repeat_n(key, values.len()).zip(values));
     spill(held.chain(right), level, &mut rights)?;
     spill(left()?, level, &mut lefts)?;

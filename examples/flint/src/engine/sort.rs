@@ -1,11 +1,11 @@
 //! Sorting within a partition, and choosing the keys that divide partitions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use itertools::Itertools;
 
 use super::Workspace;
-use crate::storage::heap_bytes;
+use crate::storage::{FULL_BYTES, heap_bytes};
 use crate::wire::Failure;
 use crate::{Data, Records};
 
@@ -15,27 +15,42 @@ pub(crate) fn sort<K: Data + Ord, V: Data>(
     records: Records<(K, V)>,
 ) -> Result<Records<(K, V)>, Failure> {
     let by_key = |a: &(K, V), b: &(K, V)| a.0.cmp(&b.0);
-    let (mut lease, mut writer) = (space.memory.lease(), space.store.spill_writer());
-    let (mut run, mut runs) = (Vec::new(), 0);
+    let (mut lease, mut run, mut runs) = (space.memory.lease(), Vec::new(), VecDeque::new());
+    let (mut largest_record, mut room) = (0, 0);
+    let store = space.store.for_spills();
+    let write = |run: &mut dyn Iterator<Item = (K, V)>| {
+        let mut writer = store.writer();
+        for record in run {
+            writer.push(0, &record)?;
+        }
+        space.check()?;
+        Ok::<_, Failure>(space.read(writer.finish()?.chunks(0)))
+    };
     for record in records {
-        let has_room = lease.grow(2 * size_of::<(K, V)>() + heap_bytes(&record));
+        let bytes = 2 * size_of::<(K, V)>() + heap_bytes(&record);
+        largest_record = largest_record.max(bytes);
         run.push(record);
-        if !has_room {
+        if !lease.grow(bytes) {
             run.sort_unstable_by(by_key);
-            run.drain(..).try_for_each(|record| writer.push(runs, &record))?;
+            runs.push_back(write(&mut run.drain(..))?);
+            room = room.max(lease.bytes());
             lease.shrink_to(0);
-            runs += 1;
         }
     }
     space.check()?;
     run.sort_unstable_by(by_key);
     let last_run: Records<_> = Box::new(run.into_iter().inspect(move |_| _ = &lease));
-    if runs == 0 {
+    if runs.is_empty() {
         return Ok(last_run);
     }
-    let blocks = writer.finish()?;
-    let runs = (0..runs).map(|run| space.read(blocks.chunks(run))).chain([last_run]);
-    Ok(Box::new(runs.kmerge_by(|a: &(K, V), b: &(K, V)| a.0 < b.0)))
+    // Each run that is being merged holds a record, and the chunk that it came from.
+    let width = (room / (2 * largest_record + FULL_BYTES)).max(2);
+    let is_before = |a: &(K, V), b: &(K, V)| a.0 < b.0;
+    while runs.len() > width {
+        let merged = write(&mut runs.drain(..width).kmerge_by(is_before))?;
+        runs.push_back(merged);
+    }
+    Ok(Box::new(runs.into_iter().chain([last_run]).kmerge_by(is_before)))
 }
 
 /// Up to `size` keys at random, each with the number of keys that it stands for. They take at most `most_bytes`,

@@ -49,7 +49,7 @@ impl<T: Data + Clone> Kept<T> {
 impl<T: Data> Partition for Kept<T> {
     fn encode(&self, store: &Store) -> Result<Vec<Chunk>, Failure> {
         // Chunks in memory would outlive their lease.
-        let mut writer = store.spill_writer();
+        let mut writer = store.for_spills().writer();
         self.first.iter().try_for_each(|record| writer.push(0, record))?;
         Ok([writer.finish()?.chunks(0), self.rest.chunks(0)].concat())
     }

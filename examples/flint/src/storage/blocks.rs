@@ -41,8 +41,8 @@ impl Store {
     }
 
     /// For what a task puts aside because memory has run out. It has files of its own, which go sooner than outputs.
-    pub(crate) fn spill_writer(&self) -> Writer {
-        self.in_dir(self.disk.dir()).without_memory().writer()
+    pub(crate) fn for_spills(&self) -> Self {
+        self.in_dir(self.disk.dir()).without_memory()
     }
 }
 

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use crate::codec;
 use crate::wire::Failure;
 
-const FULL_BYTES: usize = 64 << 10;
+pub(crate) const FULL_BYTES: usize = 64 << 10;
 const COUNT_BYTES: usize = size_of::<u32>();
 
 #[derive(Clone)]

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use crate::plan::{Part, StepId};
 
 pub(crate) use blocks::{Blocks, Store, Writer};
-pub(crate) use chunk::{Chunk, Decoder};
+pub(crate) use chunk::{Chunk, Decoder, FULL_BYTES};
 pub(crate) use memory::{Budget, Lease};
 pub(crate) use weight::heap_bytes;
 

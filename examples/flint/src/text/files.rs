@@ -1,11 +1,13 @@
 //! Finding the files that patterns name.
 
 use std::ffi::OsString;
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use glob::{MatchOptions, Pattern};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
@@ -48,19 +50,8 @@ pub(super) fn find(patterns: &[OsString]) -> Result<Vec<InputFile>, String> {
     let mut files = Vec::new();
     for pattern in patterns {
         for root in expand(Path::new(pattern))? {
-            let is_visible = |entry: &DirEntry| {
-                entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-            };
-            for entry in WalkDir::new(&root)
-                .follow_links(true)
-                .sort_by_file_name()
-                .into_iter()
-                .filter_entry(is_visible)
-            {
-                let entry = entry.map_err(|error| match (error.path(), error.io_error()) {
-                    (Some(path), Some(cause)) => unreadable(path, cause),
-                    _ => unreadable(&root, &error),
-                })?;
+            for entry in walk(&root) {
+                let entry = entry?;
                 if !entry.file_type().is_dir() {
                     files.push(
                         InputFile::new(entry.path()).map_err(|error| unreadable(entry.path(), &error))?,
@@ -72,18 +63,34 @@ pub(super) fn find(patterns: &[OsString]) -> Result<Vec<InputFile>, String> {
     Ok(files)
 }
 
+/// `root`, and all that is visible below it.
+fn walk(root: &Path) -> impl Iterator<Item = Result<DirEntry, String>> {
+    let is_visible =
+        |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let entries =
+        WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible);
+    entries.map(move |entry| {
+        entry.map_err(|error| match (error.path(), error.io_error()) {
+            (Some(path), Some(cause)) => unreadable(path, cause),
+            _ => unreadable(root, &error),
+        })
+    })
+}
+
 /// A path that exists is not a glob, whatever characters it has.
+///
+/// The `glob` crate's own search panics at a name that is not UTF-8, and leaves a folder's own files out of `**`.
 fn expand(pattern: &Path) -> Result<Vec<PathBuf>, String> {
-    let Some(glob) = pattern.to_str().filter(|text| text.contains(['*', '?', '[']) && !pattern.exists())
-    else {
+    if !is_glob(pattern) || pattern.exists() {
         return Ok(vec![pattern.into()]);
-    };
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let paths = glob::glob_with(glob, options).map_err(|error| unreadable(pattern, &error))?;
-    let paths =
-        paths.collect::<Result<Vec<_>, _>>().map_err(|error| unreadable(error.path(), error.error()))?;
+    }
+    let mut paths = vec![PathBuf::from(".")];
+    for part in pattern {
+        let folders = paths.iter().filter(|path| path.is_dir());
+        paths = folders.map(|folder| matches_in(folder, part.as_ref())).flatten_ok().try_collect()?;
+    }
     if paths.is_empty() {
-        return Err(format!("no file matches {glob}"));
+        return Err(format!("no file matches {}", pattern.display()));
     }
     // `**` matches a folder and also what is in it.
     let mut outermost = Vec::<PathBuf>::new();
@@ -95,12 +102,34 @@ fn expand(pattern: &Path) -> Result<Vec<PathBuf>, String> {
     Ok(outermost)
 }
 
+/// What one part of a pattern, between slashes, names in `folder`.
+fn matches_in(folder: &Path, part: &Path) -> Result<Vec<PathBuf>, String> {
+    if !is_glob(part) {
+        return Ok(Vec::from_iter(Some(folder.join(part)).filter(|path| path.exists())));
+    } else if part == Path::new("**") {
+        return walk(folder).map_ok(DirEntry::into_path).collect();
+    }
+    let glob = Pattern::new(&part.to_string_lossy()).map_err(|error| unreadable(part, &error))?;
+    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+    let is_match = |entry: &fs::DirEntry| glob.matches_with(&entry.file_name().to_string_lossy(), options);
+    let entries = folder
+        .read_dir()
+        .and_then(|entries| entries.filter_ok(is_match).map_ok(|entry| entry.path()).collect());
+    entries.map_err(|error| unreadable(folder, &error))
+}
+
+fn is_glob(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '['])
+}
+
 fn unreadable(path: &Path, cause: &dyn std::fmt::Display) -> String {
     format!("cannot read {}: {cause}", path.display())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::ffi::OsStringExt;
+
     use super::*;
 
     #[test]
@@ -110,6 +139,7 @@ mod tests {
         for name in ["logs/b.txt", "logs/a.txt", "logs/.swap", "logs/old/c.log", "[1].txt"] {
             std::fs::write(dir.path().join(name), "").unwrap();
         }
+        std::fs::write(dir.path().join(OsString::from_vec(b"caf\xe9.odd".into())), "").unwrap();
         let names = |pattern: &str| {
             let files = find(&[dir.path().join(pattern).into()])?;
             let names = files.iter().map(|file| file.name.rsplit('/').next().unwrap());
@@ -117,7 +147,10 @@ mod tests {
         };
         assert_eq!(names("logs").unwrap(), "a.txt b.txt c.log");
         assert_eq!(names("logs/**/*").unwrap(), "a.txt b.txt c.log");
+        assert_eq!(names("logs/**").unwrap(), "a.txt b.txt c.log");
+        assert_eq!(names("**/old/*.log").unwrap(), "c.log");
         assert_eq!(names("*/*.txt").unwrap(), "a.txt b.txt");
+        assert_eq!(names("*.odd").unwrap(), "caf\u{fffd}.odd");
         assert_eq!(names("[1].txt").unwrap(), "[1].txt");
         assert!(names("*.csv").unwrap_err().starts_with("no file matches"));
         assert!(names("absent").unwrap_err().contains("absent: No such file"));

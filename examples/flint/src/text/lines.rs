@@ -45,8 +45,9 @@ impl<R: BufRead> Lines<R> {
         }
         self.line.clear();
         self.advance(true)?;
-        Ok(match self.line.strip_prefix(BYTE_ORDER_MARK).filter(|_| start == 0) {
-            Some(_) if self.offset == BYTE_ORDER_MARK.len() as u64 => None,
+        // Files that were joined have marks further in.
+        Ok(match self.line.strip_prefix(BYTE_ORDER_MARK) {
+            Some(_) if self.offset - start == BYTE_ORDER_MARK.len() as u64 => None,
             Some(rest) => Some(rest),
             None => Some(&self.line),
         })
@@ -112,7 +113,7 @@ mod tests {
     proptest! {
         #[test]
         fn every_split_gives_the_same_lines(text in "\u{feff}?[aé\r\n\u{feff}]{0,30}", split in 1..9usize, buffer in 1..9usize) {
-            let clean = text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n").replace('\r', "\n");
+            let clean = format!("\n{text}").replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
             let mut found = Vec::new();
             for start in (0..text.len()).step_by(split) {
                 let mut lines = open(&text, start as u64..(start + split).min(text.len()) as u64, buffer);
@@ -121,7 +122,7 @@ mod tests {
                     found.push(String::from_utf8(line.into()).unwrap());
                 }
             }
-            assert_eq!(found, Vec::from_iter(clean.lines()));
+            assert_eq!(found, Vec::from_iter(clean[1..].lines()));
         }
     }
 

@@ -10,6 +10,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use tender_sdk::Name;
 
 use crate::plan::{FileHosts, Role};
@@ -26,7 +27,7 @@ const MOST_SPLIT_BYTES: u64 = 64 << 20;
 
 /// Files of UTF-8 text, from [`Flint::text`] or [`Flint::text_on`].
 ///
-/// A line ends with LF, CRLF, CR or the file, and a byte-order mark is dropped. Names in a folder that begin with
+/// A line ends with LF, CRLF, CR or the file, and a byte-order mark before it is dropped. Names in a folder that begin with
 /// a dot are left out.
 #[derive(Clone)]
 #[must_use]
@@ -63,7 +64,10 @@ impl Text {
         let listing = flint.dataset(there, 1, Vec::new(), patterns, |patterns, _, _| {
             Ok(Box::new(files::find(patterns).map_err(Failure::Fatal)?.into_iter()))
         });
-        Ok(Text::new(flint, listing.collect()?, Some(Arc::new(FileHosts { agents, serve_others: true }))))
+        let files = listing
+            .collect()
+            .map_err(|error| Error(format!("on {}: {error}", agents.iter().join(" or "))))?;
+        Ok(Text::new(flint, files, Some(Arc::new(FileHosts { agents, serve_others: true }))))
     }
 
     fn new(flint: &Flint, files: Vec<InputFile>, hosts: Option<Arc<FileHosts>>) -> Self {
