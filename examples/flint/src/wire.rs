@@ -40,6 +40,9 @@ pub(crate) struct Order {
     pub(crate) cached: Vec<(Part, Option<Address>)>,
     /// Who has the files that it reads.
     pub(crate) files: Place,
+    /// Tasks have been failing. So the ends of earlier tasks must leave the executor before it starts, or its
+    /// crash would be blamed on one of them.
+    pub(crate) may_crash: bool,
 }
 
 /// Who holds the outputs of which of a stage's partitions.

@@ -139,10 +139,12 @@ fn a_panic_is_retried_and_then_fails_the_job_with_its_message_and_partition() {
 #[test]
 fn a_task_that_always_ends_its_executor_fails_the_job() {
     for code in [7, 0] {
-        let exits = local(1).parallelize([code], 1).map(|code| -> u8 { std::process::exit(code) });
+        let exits = local(1)
+            .parallelize(0..30, 30)
+            .filter_with(code, |&code, &number| number != 20 || std::process::exit(code));
         let error = exits.count().unwrap_err().to_string();
         assert!(
-            error.starts_with("partition 0 of count") && error.contains(&format!("exit code {code}")),
+            error.starts_with("partition 20 of count") && error.contains(&format!("exit code {code}")),
             "{error}"
         );
     }

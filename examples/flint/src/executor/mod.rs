@@ -117,25 +117,16 @@ async fn run() -> Result<()> {
     tokio::spawn(server::admit(process, listener));
     tokio::select! {
         () = server::answer(process, driver) => Ok(()),
-        outcome = work(process, events, setup.slots) => outcome,
+        outcome = work(process, executor, events, setup.slots) => outcome,
     }
 }
 
-/// Tasks beyond the free workers stay in the SDK's queue, where a kill takes effect at once.
-async fn work(process: &'static Process, events: Events, slots: usize) -> Result<()> {
+async fn work(process: &'static Process, executor: Executor, events: Events, slots: usize) -> Result<()> {
     worker::note_panics();
-    let (events, mut loops) = (Arc::new(tokio::sync::Mutex::new(events)), JoinSet::new());
-    for _ in 0..slots {
-        let (worker, events) = (Worker::start(process)?, events.clone());
-        // Nothing waits between one task's end and the next one's start, so the agent hears of both in one write.
-        loops.spawn(async move {
-            loop {
-                let assignment = next_task(&mut *events.lock().await).await?;
-                worker.run(assignment).await;
-            }
-        });
-    }
-    loops.join_next().await.context("there are no workers")??
+    let events = Arc::new(tokio::sync::Mutex::new(events));
+    let mut workers: JoinSet<_> =
+        (0..slots).map(|_| Worker::new(process, executor.clone(), events.clone()).run()).collect();
+    workers.join_next().await.context("there are no workers")??
 }
 
 async fn next_task(events: &mut Events) -> Result<Assignment> {

@@ -2,18 +2,22 @@
 
 use std::any::Any;
 use std::cell::Cell;
-use std::io;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use bytes::Bytes;
-use tender_sdk::executor::Assignment;
+use anyhow::Result;
+use tender_sdk::executor::{Assignment, Events, Executor};
+use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
-use super::{Process, Task};
+use super::{Process, Task, next_task};
 use crate::codec;
-use crate::wire::{Failure, Outcome};
+use crate::storage::lock;
+use crate::wire::{Failure, Order, Outcome};
 
+const KILL_CHECK: Duration = Duration::from_millis(50);
 const THREAD_NAME: &str = "flint-task";
 /// Each fused step adds a frame. Only the pages that are used take memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -25,41 +29,62 @@ thread_local! {
 
 /// One thread for all the tasks of a slot. The allocator keeps memory by thread, so tasks that moved among the
 /// threads of a pool would add up their peaks.
-pub(super) struct Worker(mpsc::Sender<(Bytes, watch::Receiver<()>, oneshot::Sender<Outcome>)>);
+///
+/// It takes its next task itself, since waking another thread takes longer than a short task does. Further tasks
+/// stay in the SDK's queue, where a kill takes effect at once.
+pub(super) struct Worker {
+    process: &'static Process,
+    executor: Executor,
+    events: Arc<tokio::sync::Mutex<Events>>,
+    /// Its task goes on while the sender lives.
+    current: Mutex<Option<(Assignment, Option<watch::Sender<()>>)>>,
+}
 
 impl Worker {
-    pub(super) fn start(process: &'static Process) -> io::Result<Self> {
-        let (sender, orders) = mpsc::channel();
-        let worker = Worker(sender);
-        std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES).spawn(move || {
-            for (order, go_on, reply) in orders {
-                let _ = reply.send(attempt(process, &order, go_on));
-            }
-        })?;
-        Ok(worker)
+    pub(super) fn new(
+        process: &'static Process,
+        executor: Executor,
+        events: Arc<tokio::sync::Mutex<Events>>,
+    ) -> Arc<Self> {
+        Arc::new(Worker { process, executor, events, current: Mutex::default() })
     }
 
-    /// A killed task ends at its next record. It keeps its slot until then.
-    pub(super) async fn run(&self, assignment: Assignment) {
-        // The agent must hear of the last task's end first, or a crash in this one would be blamed on that one.
-        tokio::task::yield_now().await;
-        let ((running, go_on), (reply, mut outcome)) = (watch::channel(()), oneshot::channel());
-        let _ = self.0.send((assignment.data().clone(), go_on, reply));
-        let outcome = tokio::select! {
-            outcome = &mut outcome => outcome,
-            () = assignment.killed() => {
-                drop(running);
-                outcome.await
+    /// Returns only if the agent is lost.
+    pub(super) async fn run(self: Arc<Self>) -> Result<()> {
+        let (runtime, own, (report, mut end)) = (Handle::current(), self.clone(), oneshot::channel());
+        let thread = std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
+        thread.spawn(move || report.send(own.work(&runtime)))?;
+        loop {
+            if let Ok(end) = timeout(KILL_CHECK, &mut end).await {
+                return end?;
             }
-        };
-        if let Ok(outcome) = outcome {
-            assignment.finish(codec::message(&outcome));
+            // A killed task ends at its next record. It keeps its slot until then.
+            if let Some((assignment, running)) = &mut *lock(&self.current)
+                && assignment.is_killed()
+            {
+                *running = None;
+            }
+        }
+    }
+
+    fn work(&self, runtime: &Handle) -> Result<()> {
+        loop {
+            let assignment = runtime.block_on(async { next_task(&mut *self.events.lock().await).await })?;
+            let (order, (running, go_on)): (Order, _) =
+                (codec::decode(assignment.data())?, watch::channel(()));
+            if order.may_crash {
+                runtime.block_on(self.executor.flush())?;
+            }
+            *lock(&self.current) = Some((assignment, Some(running)));
+            let outcome = attempt(Task::new(self.process, order, go_on));
+            if let Some((assignment, _)) = lock(&self.current).take() {
+                assignment.finish(codec::message(&outcome));
+            }
         }
     }
 }
 
-fn attempt(process: &'static Process, order: &[u8], go_on: watch::Receiver<()>) -> Outcome {
-    let task = Task::new(process, codec::decode(order)?, go_on);
+fn attempt(task: Task) -> Outcome {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| task.run()));
     let outcome = outcome.unwrap_or_else(|payload| Err(Failure::Retryable(describe(&*payload))));
     // An input that failed looks short to the functions after it, and that is no fault of theirs.

@@ -132,6 +132,7 @@ impl Core {
             enclosed: Vec::new(),
             cached,
             files: place(server),
+            may_crash: self.sets.values().any(|set| !set.blame.is_empty()),
         };
         (order, needs.given)
     }
