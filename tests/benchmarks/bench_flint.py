@@ -9,10 +9,7 @@ from pathlib import Path
 
 import common
 
-BIN = common.HERE.parents[1] / "target/release"
-DATA = common.PREFIX / "data"
 OPTIONS = ["--local", "2", "--quiet"]
-EMPTY_TASKS = 10_000
 # PageRank prints rounded ranks.
 TOLERANCE = 1e-6
 
@@ -34,18 +31,18 @@ def whole_command(argv: Sequence[object], expected: Sequence[float]) -> float:
 
 
 def data_jobs(runs: int) -> common.Figures:
-    expected = json.loads(Path(common.require(DATA / "expected.json")).read_text())
-    flint = common.require(BIN / "flint")
+    expected = json.loads(Path(common.require(common.DATA / "expected.json")).read_text())
+    flint, tasks = common.require(common.BIN / "flint"), common.EMPTY_TASKS
     jobs: dict[str, tuple[list[object], list[float]]] = {
-        "empty": ([common.require(BIN / "bench-flint"), *OPTIONS, EMPTY_TASKS], [1, EMPTY_TASKS, EMPTY_TASKS]),
-        "wordcount": ([flint, *OPTIONS, "wordcount", DATA / "words.txt"], expected["wordcount"]),
-        "pagerank": ([flint, *OPTIONS, "pagerank", DATA / "edges.txt"], expected["pagerank"]),
+        "empty": ([common.require(common.BIN / "bench-flint"), *OPTIONS, tasks], [1, tasks, tasks]),
+        "wordcount": ([flint, *OPTIONS, "wordcount", common.DATA / "words.txt"], expected["wordcount"]),
+        "pagerank": ([flint, *OPTIONS, "pagerank", common.DATA / "edges.txt"], expected["pagerank"]),
     }
     figures: common.Figures = {}
     for name, job in jobs.items():
         before = common.load()
         figures[name] = {"whole_s": {**common.spread([whole_command(*job) for _ in range(runs)]), **before}}
-    figures["empty"]["tasks_per_s"] = round(EMPTY_TASKS / figures["empty"]["whole_s"]["median"])
+    figures["empty"]["tasks_per_s"] = round(tasks / figures["empty"]["whole_s"]["median"])
     return figures
 
 
@@ -54,5 +51,5 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=5, help="runs of each job")
     args = parser.parse_args()
     common.isolate()
-    version = common.output([common.require(BIN / "flint"), "--version"]).split()[-1]
+    version = common.output([common.require(common.BIN / "flint"), "--version"]).split()[-1]
     common.report("flint-local", version, data_jobs(args.runs))

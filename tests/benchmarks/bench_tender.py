@@ -10,7 +10,6 @@ from pathlib import Path
 
 import common
 
-BIN = common.HERE.parents[1] / "target/release"
 IDLE_SECONDS = 20
 roles: dict[str, int] = {}
 
@@ -21,7 +20,7 @@ def cluster(directory: Path) -> Iterator[tuple[common.Run, common.Pids]]:
     with contextlib.ExitStack() as stack:
 
         def start(program: str, *args: object, **popen: object) -> subprocess.Popen[str]:
-            argv = [common.require(BIN / program), *args]
+            argv = [common.require(common.BIN / program), *args]
             return stack.enter_context(common.daemon(argv, directory / f"{program}.log", **popen))
 
         master = start("tender-master", "--dir", state)
@@ -64,5 +63,5 @@ def idle_after_work(_: Path) -> common.Figures:
 if __name__ == "__main__":
     args = common.parser(__doc__, samples=200, tasks=2000).parse_args()
     common.isolate()
-    version = common.output([common.require(BIN / "tender-master"), "--version"]).split()[-1]
+    version = common.output([common.require(common.BIN / "tender-master"), "--version"]).split()[-1]
     common.report("tender", version, common.measure(cluster, args, idle_after_work))

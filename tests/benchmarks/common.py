@@ -23,6 +23,9 @@ Cluster = Callable[[Path], contextlib.AbstractContextManager[tuple[Run, Pids]]]
 
 PREFIX = Path(os.environ.get("PEERS_PREFIX", Path(tempfile.gettempdir()) / "peers")).resolve()
 HERE = Path(__file__).resolve().parent
+BIN = HERE.parents[1] / "target/release"
+DATA = PREFIX / "data"
+EMPTY_TASKS = 10_000
 SLOTS = 8
 TRUE = ["/bin/true"]
 now = time.perf_counter

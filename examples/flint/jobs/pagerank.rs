@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
-
 use flint::{Dataset, Flint};
 
 use super::input::{Input, fields, quoted};

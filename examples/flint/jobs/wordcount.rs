@@ -2,7 +2,6 @@ use std::cmp::Reverse;
 
 use anyhow::Result;
 use clap::Args;
-
 use flint::Flint;
 
 use super::input::Input;

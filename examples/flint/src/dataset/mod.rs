@@ -209,6 +209,7 @@ fn flatten<I: IntoIterator>(mut lists: impl Iterator<Item = I>) -> impl Iterator
             if let item @ Some(_) = items.as_mut().and_then(Iterator::next) {
                 return item;
             }
+            // A list may be large, so it goes before the next is made.
             items = None;
             items = Some(lists.next()?.into_iter());
         }

@@ -57,7 +57,7 @@ struct Process {
 }
 
 impl Process {
-    /// A fifth of the memory is left for the program, its buffers and what users' functions hold.
+    /// Beyond the buffers, a fifth of the memory is left for the program and what users' functions hold.
     fn new(id: TaskId, links: Links, &Setup { memory, slots, .. }: &Setup, dir: PathBuf) -> Self {
         let tenth = memory.saturating_sub(BUFFER_BYTES) / 10;
         let (outputs, cache, broadcasts, programs) = Default::default();
@@ -125,7 +125,7 @@ async fn work(process: &'static Process, executor: Executor, events: Events, slo
     worker::note_panics();
     let events = Arc::new(tokio::sync::Mutex::new(events));
     let mut workers: JoinSet<_> =
-        (0..slots).map(|_| Worker::new(process, executor.clone(), events.clone()).run()).collect();
+        (0..slots).map(|_| Worker::run(process, executor.clone(), events.clone())).collect();
     workers.join_next().await.context("there are no workers")??
 }
 

@@ -41,17 +41,14 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(
+    /// Returns only if the agent is lost.
+    pub(super) async fn run(
         process: &'static Process,
         executor: Executor,
         events: Arc<tokio::sync::Mutex<Events>>,
-    ) -> Arc<Self> {
-        Arc::new(Worker { process, executor, events, current: Mutex::default() })
-    }
-
-    /// Returns only if the agent is lost.
-    pub(super) async fn run(self: Arc<Self>) -> Result<()> {
-        let (runtime, own, (report, mut end)) = (Handle::current(), self.clone(), oneshot::channel());
+    ) -> Result<()> {
+        let worker = Arc::new(Worker { process, executor, events, current: Mutex::default() });
+        let (runtime, own, (report, mut end)) = (Handle::current(), worker.clone(), oneshot::channel());
         let thread = std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
         thread.spawn(move || report.send(own.work(&runtime)))?;
         loop {
@@ -59,7 +56,7 @@ impl Worker {
                 return end?;
             }
             // A killed task ends at its next record. It keeps its slot until then.
-            if let Some((assignment, running)) = &mut *lock(&self.current)
+            if let Some((assignment, running)) = &mut *lock(&worker.current)
                 && assignment.is_killed()
             {
                 *running = None;

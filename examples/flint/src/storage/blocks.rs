@@ -1,4 +1,4 @@
-//! Numbered blocks of records: a task's output with one for each reader, a sort's runs, a table's spilled parts.
+//! Numbered blocks of records: a task's output with one for each reader, or a table's spilled parts.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -54,7 +54,7 @@ fn the_fourth_failure_of_one_task_fails_its_job_and_no_other() {
 }
 
 #[test]
-fn a_certain_failure_is_not_tried_again() {
+fn a_fatal_failure_is_not_tried_again() {
     let mut world = World::new(DEFAULTS);
     let (_, job) = (world.executor("a1"), world.job(1, &[&shuffle(5, &[])]));
     world.fail(world.running()[0], Failure::Fatal("bad line".into()));
