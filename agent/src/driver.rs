@@ -190,6 +190,7 @@ impl Driver {
                 self.keeper.send(&Order::Spawn(Box::new(spawn_order(*launch, sources, &self.shared))));
             }
             Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
+            Effect::KillNow(task) => self.keeper.send(&Order::KillNow(task)),
             Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
             Effect::KillOrphans(tasks) => {
                 keeper::kill_orphans(

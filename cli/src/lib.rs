@@ -3,9 +3,12 @@
 mod client;
 mod dev;
 mod listings;
+mod policy;
+mod pools;
 mod print;
 mod run;
 mod sandbox;
+mod simulate;
 mod tokens;
 
 use std::io;
@@ -42,6 +45,11 @@ enum Command {
     Run(run::Options),
     /// Run a whole cluster on this machine
     Dev(dev::Options),
+    /// Check, convert, apply or show a policy
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Try a policy on a make-believe cluster, in virtual time
+    Simulate(simulate::Options),
     #[command(flatten)]
     Operator(OperatorCommand),
 }
@@ -60,6 +68,19 @@ enum OperatorCommand {
         #[command(flatten)]
         format: Format,
     },
+    /// List the pools, with their use, demand, minimum and fair share
+    Pools {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say why a framework is waiting
+    Why {
+        /// Its name or id
+        framework: Name,
+    },
+    #[command(flatten)]
+    Change(policy::Change),
     /// Show a task's history and where its sandbox is
     Inspect {
         task: TaskId,
@@ -113,15 +134,27 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Run(options) if options.local && arguments.access.is_some() => {
             bail!("--local starts a cluster of its own; leave out --access")
         }
-        Command::Run(options) => run::run(options, access).await,
-        Command::Dev(options) => dev::run(options).await,
+        Command::Run(options) => return run::run(options, access).await,
+        Command::Dev(options) => return dev::run(options).await,
+        Command::Simulate(options) => simulate::run(&options)?,
+        Command::Policy(policy::Command::Check(file)) => policy::check(&file)?,
+        Command::Policy(policy::Command::Convert(file)) => policy::convert(&file)?,
+        Command::Policy(policy::Command::Apply(file)) => {
+            with_client(access()?, async |client| policy::apply(client, &file).await).await?
+        }
+        Command::Policy(policy::Command::Show) => with_client(access()?, policy::show).await?,
         Command::Operator(command) => {
-            let client = Client::connect(access()?).await?;
-            let outcome = operate(&client, command).await;
-            client.hang_up().await;
-            outcome.map(|()| ExitCode::SUCCESS)
+            with_client(access()?, async |client| operate(client, command).await).await?
         }
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn with_client(access: Access, work: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
+    let client = Client::connect(access).await?;
+    let outcome = work(&client).await;
+    client.hang_up().await;
+    outcome
 }
 
 async fn operate(client: &Client, command: OperatorCommand) -> Result<()> {
@@ -129,6 +162,9 @@ async fn operate(client: &Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Agents(format) => listings::agents(client, format).await,
         OperatorCommand::Frameworks(format) => listings::frameworks(client, format).await,
         OperatorCommand::Tasks { framework, format } => listings::tasks(client, framework, format).await,
+        OperatorCommand::Pools { json } => pools::pools(client, json).await,
+        OperatorCommand::Why { framework } => pools::why(client, framework).await,
+        OperatorCommand::Change(change) => policy::change(client, change).await,
         OperatorCommand::Inspect { task, json } => listings::inspect(client, task, json).await,
         OperatorCommand::Logs { follow, task } => sandbox::logs(client, task, follow).await,
         OperatorCommand::Get { task, path } => sandbox::get(client, task, path).await,

@@ -84,6 +84,7 @@ pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
             framework.name.to_string(),
             framework.user.to_string(),
             framework.pool.to_string(),
+            framework.priority.to_string(),
             framework_state(framework.state).into(),
             framework.running.to_string(),
             framework.pending.to_string(),
@@ -92,7 +93,8 @@ pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
             age(framework.submitted),
         ]
     };
-    let header = ["ID", "NAME", "USER", "POOL", "STATE", "RUNNING", "PENDING", "CPUS", "MEM", "AGE"];
+    let header =
+        ["ID", "NAME", "USER", "POOL", "PRIORITY", "STATE", "RUNNING", "PENDING", "CPUS", "MEM", "AGE"];
     Ok(print::table(header, frameworks.iter().map(row))?)
 }
 
@@ -112,6 +114,7 @@ fn framework_json(framework: &FrameworkView) -> Value {
         "name": framework.name,
         "user": framework.user,
         "pool": framework.pool,
+        "priority": framework.priority.to_string(),
         "state": framework_state(framework.state),
         "running": framework.running,
         "pending": framework.pending,

@@ -35,11 +35,23 @@ pub(crate) fn plain(text: &str) -> String {
         .collect()
 }
 
+pub(crate) fn amount_json(amount: Amount) -> Value {
+    if amount.is_whole() { (amount.milli() / 1000).into() } else { amount.as_f64().into() }
+}
+
 pub(crate) fn quantities_json(quantities: &Quantities) -> Map<String, Value> {
-    let number = |amount: Amount| {
-        if amount.is_whole() { (amount.milli() / 1000).into() } else { amount.as_f64().into() }
+    quantities.iter().map(|(kind, amount)| (kind.to_string(), amount_json(amount))).collect()
+}
+
+/// A list that is short enough for a table: `cpus:4;mem:8.0GiB`, without disk and ports unless there is no more.
+pub(crate) fn resources(amounts: impl Iterator<Item = (Kind, Amount)>) -> String {
+    let (minor, major): (Vec<_>, Vec<_>) =
+        amounts.partition(|(kind, _)| matches!(kind, Kind::Disk | Kind::Ports));
+    let entry = |entry: (Kind, Amount)| {
+        format!("{}:{}", entry.0, amount(&vec![entry.clone()].into(), &entry.0).replace(' ', ""))
     };
-    quantities.iter().map(|(kind, amount)| (kind.to_string(), number(amount))).collect()
+    let entries: Vec<_> = if major.is_empty() { minor } else { major }.into_iter().map(entry).collect();
+    if entries.is_empty() { "-".into() } else { entries.join(";") }
 }
 
 /// An amount as a person would say it.

@@ -42,11 +42,13 @@ mod scheduler;
 pub use bytes::Bytes;
 pub use tender_protocol::io::{Access, AccessError, stop_signal};
 pub use tender_protocol::{
-    AgentId, Amount, Attributes, Constraint, DemandId, FrameworkId, Invalid, Kind, Name, OfferId, Output,
-    Ports, Quantities, Reason, Refusal, Resources, TaskId, TaskState, User, Waiting,
+    AgentId, Amount, Attributes, Constraint, DemandId, FrameworkId, GangFailure, Invalid, Kind, Name,
+    OfferId, Output, PoolPath, Ports, Priority, Quantities, Reason, Refusal, Resources, Standing, TaskId,
+    TaskState, User, Waiting,
 };
 
 pub use error::Error;
 pub use scheduler::{
-    Command, Demand, Download, Event, Events, Files, Framework, Offer, Scheduler, Status, Task,
+    Command, Demand, Download, Event, Events, Files, Framework, Gang, GangOffer, Member, Offer, Scheduler,
+    Status, Task,
 };

@@ -18,6 +18,8 @@ type AnswerSender = oneshot::Sender<Result<Permit, Refusal>>;
 pub(crate) enum Input {
     Event(Event),
     Request(SessionId, Request, AnswerSender),
+    /// What follows [`Request::ApplyPolicy`].
+    Policy(SessionId, String, AnswerSender),
 }
 
 struct Driver<'a> {
@@ -86,12 +88,16 @@ impl Driver<'_> {
         match input {
             Input::Event(event) => event,
             Input::Request(session, request, answer) => {
-                self.requests += 1;
-                let id = RequestId(self.requests);
-                self.answers.insert(id, answer);
-                Event::Request { session, id, request }
+                Event::Request { session, id: self.expect(answer), request }
             }
+            Input::Policy(session, text, answer) => Event::Policy { session, id: self.expect(answer), text },
         }
+    }
+
+    fn expect(&mut self, answer: AnswerSender) -> RequestId {
+        self.requests += 1;
+        self.answers.insert(RequestId(self.requests), answer);
+        RequestId(self.requests)
     }
 
     /// `caller` is the scheduler whose call caused these effects.

@@ -4,17 +4,22 @@
 
 #![warn(missing_docs)]
 
+pub mod policy;
+#[doc(hidden)]
+pub mod simulation;
+
 mod access_files;
 mod authority;
 mod core;
 mod driver;
 mod master;
 mod options;
-mod policy_file;
+mod policy_watch;
 mod registry;
 mod server;
 mod store;
 mod tally;
+mod text;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -40,7 +45,13 @@ struct Arguments {
 
 /// The `tender-master` program.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    main_with(policy::Modules::default())
+}
+
+/// The `tender-master` program, with these modules for policies to choose from.
+pub fn main_with(modules: policy::Modules) -> ExitCode {
+    let mut arguments = Arguments::parse();
+    arguments.options.modules = modules;
     program::run(LevelFilter::INFO, async {
         let stop = tender_protocol::io::stop_signal()?;
         Master::open(&arguments.dir, arguments.options)?.run(stop).await?;

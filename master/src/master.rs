@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use quinn::Endpoint;
 use tender_protocol::io::cache::Cache;
 use tender_protocol::io::files::DirLock;
@@ -17,7 +17,7 @@ use tracing::info;
 use crate::access_files::AccessFiles;
 use crate::authority::{Authority, RENEWAL};
 use crate::core::{Core, Timeouts};
-use crate::policy_file::MasterPolicy;
+use crate::policy_watch::{self, Watch};
 use crate::registry::Command;
 use crate::server::{self, Shared};
 use crate::store::Store;
@@ -37,6 +37,7 @@ pub struct Master {
     files: Cache,
     file_quota: u64,
     core: Core,
+    watch: Option<Watch>,
     clock: Clock,
     _lock: DirLock,
 }
@@ -46,7 +47,15 @@ impl Master {
     ///
     /// It blocks for a moment, and must be called within a Tokio runtime.
     pub fn open(dir: &Path, options: Options) -> Result<Self> {
-        let policy = options.policy.as_deref().map(MasterPolicy::load).transpose()?.unwrap_or_default();
+        ensure!(
+            options.policy.is_some()
+                || (options.source.hadoop_site.is_none() && options.source.slot.is_none()),
+            "--hadoop-site and --slot go with --policy"
+        );
+        if let Some(policy) = options.policy.as_deref().filter(|_| !dir.exists()) {
+            // A first start that fails leaves nothing behind.
+            options.source.read(policy)?.compile(&options.modules)?;
+        }
         let lock = DirLock::acquire(dir)?;
         let authority = Authority::load_or_create(&dir.join("authority.toml"))?;
         let silence = (options.agent_timeout / 2).clamp(Duration::from_secs(2), quic::LONGEST_SILENCE);
@@ -58,6 +67,7 @@ impl Master {
         let clock = Clock::start();
         let mut store = Store::open(&dir.join("store.redb"))?;
         store.append([Command::Elected])?;
+        let (policy, watch) = policy_watch::start(&options, &mut store)?;
         let files = Cache::open(dir.join("files"))?;
         let access = AccessFiles::write(dir, &template, &mut store, clock.now())?;
         info!("listening on {bound}; the access files are in {}", dir.display());
@@ -74,6 +84,7 @@ impl Master {
             files,
             file_quota,
             core,
+            watch,
             clock,
             _lock: lock,
         })
@@ -93,7 +104,9 @@ impl Master {
     pub async fn run(self, stop: impl Future) -> Result<()> {
         let inbox = Inbox::default();
         let shared = Arc::new(Shared::new(inbox.sender(), self.files, self.file_quota, self.silence));
+        let watch = self.watch.map(|watch| watch.run(inbox.sender()));
         let outcome = tokio::select! {
+            Some(()) = async { watch?.await; Some(()) } => Ok(()),
             outcome = driver::run(self.core, self.clock, self.store, inbox, &shared) => outcome,
             outcome = renew_certificate(&self.endpoint, &self.authority, self.silence) => outcome,
             () = server::accept(&self.endpoint, &shared) => Err(anyhow!("the socket has failed")),

@@ -8,6 +8,8 @@ use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
 use tender_protocol::{limits, program};
 
+use crate::policy::{Modules, Source};
+
 /// How a master is set up, apart from its folder. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
@@ -21,9 +23,16 @@ pub struct Options {
     #[arg(long, value_name = "ADDR")]
     pub advertise: Option<String>,
 
-    /// A file that sets the pools' weights
+    /// The policy: a TOML file, or a Hadoop or Spark scheduler's XML. Edits apply while the master runs
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) source: Source,
+
+    /// The orders and placements that a policy can name.
+    #[arg(skip)]
+    pub modules: Modules,
 
     /// How long an agent may be silent before its tasks are reported lost
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = timeout)]

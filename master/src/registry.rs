@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    AgentId, Digest, FrameworkId, Name, PoolPath, Refusal, Tenure, Term, Time, TokenId, User, limits,
+    AgentId, Digest, FrameworkId, Name, PoolPath, Priority, Refusal, Tenure, Term, Time, TokenId, User,
+    limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,10 +20,20 @@ pub(crate) enum Command {
     Elected,
     CreateToken(Token),
     RevokeToken(TokenId),
-    AdmitAgent { key: Digest, info: Box<AgentInfo>, forgetful: bool },
+    AdmitAgent {
+        key: Digest,
+        info: Box<AgentInfo>,
+        forgetful: bool,
+    },
     LoseAgent(Tenure),
     AddFramework(StoredFramework),
     EndFramework(FrameworkId, Ending),
+    /// `file` is the digest of the watched file, if the policy is from that.
+    SetPolicy {
+        text: String,
+        file: Option<Digest>,
+    },
+    Override(Override),
 }
 
 /// What a command did.
@@ -35,6 +46,9 @@ pub(crate) enum Change {
     AgentLost(AgentId),
     FrameworkAdded(FrameworkId),
     FrameworkEnded(FrameworkId),
+    FrameworkChanged(FrameworkId),
+    PolicySet,
+    OrderSet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +75,11 @@ pub(crate) struct StoredFramework {
     pub(crate) submitted: Time,
     pub(crate) incarnation: u32,
     pub(crate) ending: Option<Ending>,
+    pub(crate) priority: Priority,
+    /// An operator's choice, in place of `pool`.
+    pub(crate) moved_to: Option<PoolPath>,
+    /// An operator's choice, in place of `priority`.
+    pub(crate) reprioritised: Option<Priority>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +96,11 @@ pub(crate) struct Registry {
     last_token: u64,
     last_agent: u64,
     last_framework: u64,
+    /// As TOML.
+    pub(crate) policy: String,
+    /// What the watched file was when it was last applied, whatever has been applied since.
+    pub(crate) policy_file: Option<Digest>,
+    pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
 }
 
 impl Registry {
@@ -120,7 +144,44 @@ impl Registry {
             Command::LoseAgent(tenure) => Ok(self.lose_agent(tenure)),
             Command::AddFramework(framework) => self.add_framework(framework),
             Command::EndFramework(id, ending) => Ok(self.end_framework(id, ending)),
+            Command::SetPolicy { text, file } => {
+                (self.policy, self.policy_file) = (text, file.or(self.policy_file));
+                Ok(Change::PolicySet)
+            }
+            Command::Override(change) => self.apply_override(change),
         }
+    }
+
+    fn apply_override(&mut self, change: Override) -> Result<Change, Refusal> {
+        match change {
+            Override::Pool(id, pool) => self.change_framework(id, |framework| framework.moved_to = pool),
+            Override::Priority(id, priority) => {
+                self.change_framework(id, |framework| framework.reprioritised = priority)
+            }
+            Override::Order(pool, Some(_))
+                if self.orders.len() >= limits::DECLARED_POOLS && !self.orders.contains_key(&pool) =>
+            {
+                Err(Refusal::Invalid(format!(
+                    "at most {} pools can have their order set",
+                    limits::DECLARED_POOLS
+                )))
+            }
+            Override::Order(pool, name) => {
+                self.orders.remove(&pool);
+                self.orders.extend(name.map(|name| (pool, name)));
+                Ok(Change::OrderSet)
+            }
+        }
+    }
+
+    fn change_framework(
+        &mut self,
+        id: FrameworkId,
+        change: impl FnOnce(&mut StoredFramework),
+    ) -> Result<Change, Refusal> {
+        let live = self.frameworks.get_mut(&id).filter(|framework| framework.ending.is_none());
+        change(live.ok_or_else(|| Refusal::NotFound(format!("framework {id} has ended")))?);
+        Ok(Change::FrameworkChanged(id))
     }
 
     fn create_token(&mut self, token: Token) -> Result<Change, Refusal> {

@@ -91,9 +91,9 @@ mod tests {
 
     use redb::{ReadableDatabase, ReadableTableMetadata};
     use tender_protocol::messages::agent::AgentInfo;
-    use tender_protocol::messages::request::Rights;
+    use tender_protocol::messages::request::{Override, Rights};
     use tender_protocol::messages::views::Ending;
-    use tender_protocol::{AgentId, Digest, FrameworkId, Tenure, Term, Time, TokenId};
+    use tender_protocol::{AgentId, Digest, FrameworkId, Priority, Tenure, Term, Time, TokenId};
 
     use super::*;
     use crate::registry::{StoredFramework, Token};
@@ -116,6 +116,9 @@ mod tests {
             submitted: Time(6),
             incarnation: 1,
             ending: None,
+            priority: Priority::High,
+            moved_to: None,
+            reprioritised: None,
         };
         vec![
             Command::Elected,
@@ -125,6 +128,10 @@ mod tests {
             Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info), forgetful: false },
             Command::LoseAgent(Tenure { agent: AgentId(1), epoch: 1 }),
             Command::AddFramework(framework),
+            Command::SetPolicy { text: "#".into(), file: Some(Digest([4; 32])) },
+            Command::Override(Override::Pool(FrameworkId(1), "q".parse().ok())),
+            Command::Override(Override::Priority(FrameworkId(1), Some(Priority::Low))),
+            Command::Override(Override::Order("q".parse().ok(), "fifo".parse().ok())),
             Command::EndFramework(FrameworkId(1), Ending::Killed),
         ]
     }

@@ -16,23 +16,29 @@ pub mod program;
 
 mod attributes;
 mod demand;
+mod gang;
 mod ids;
 mod names;
+mod priority;
 mod refusal;
 mod resources;
 mod status;
 mod task;
 mod time;
+mod waiting;
 
 pub use attributes::{Attributes, Constraint};
-pub use demand::{Demand, Filter, Waiting};
+pub use demand::{Demand, Filter};
+pub use gang::{Gang, GangFailure, GangTimeout};
 pub use ids::{AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Tenure, Term, TokenId};
 pub use names::{Name, PoolPath, User};
+pub use priority::Priority;
 pub use refusal::Refusal;
 pub use resources::{Amount, Kind, Ports, Quantities, Resources};
 pub use status::{Output, Reason, Status, TaskState};
 pub use task::{Blob, Process, SandboxPath, ShippedFile, TaskKind, TaskSpec, Work};
 pub use time::Time;
+pub use waiting::{Standing, Waiting};
 
 /// A value that breaks a rule or a limit. The message names the value and the rule.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

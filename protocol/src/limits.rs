@@ -29,9 +29,13 @@ pub const POOL_DEPTH: usize = 8;
 pub const AMOUNT: u64 = 10_000_000_000;
 /// The weight of a pool.
 pub const WEIGHT: u64 = 1_000_000;
+/// A policy file.
+pub const POLICY_BYTES: usize = 4 * MIB;
+/// Pools that one policy declares.
+pub const DECLARED_POOLS: usize = 10_000;
 /// Custom resources in one list.
 pub const CUSTOM_RESOURCES: usize = 32;
-/// Attributes of one agent.
+/// Attributes of one agent, and labels of one framework.
 pub const ATTRIBUTES: usize = 64;
 /// Groups of one user.
 pub const GROUPS: usize = 64;
@@ -49,6 +53,8 @@ pub const SURPLUS_AGENTS: usize = 256;
 
 /// Tasks in one call, and so in one offer; also the offers in one call.
 pub const TASKS_PER_CALL: usize = 1024;
+/// Members of one gang.
+pub const GANG_MEMBERS: usize = TASKS_PER_CALL;
 /// Tasks on one agent that are live or whose end is not yet acknowledged. One framework may take half of
 /// what the others leave.
 pub const TASKS_PER_AGENT: usize = 20_000;

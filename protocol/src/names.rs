@@ -66,6 +66,11 @@ impl PoolPath {
         let ancestors = self.0.match_indices('/').map(|(end, _)| PoolPath(self.0[..end].into()));
         ancestors.chain([self.clone()])
     }
+
+    /// The pool above it; nothing for a top pool.
+    pub fn parent(&self) -> Option<PoolPath> {
+        self.0.rsplit_once('/').map(|(parent, _)| PoolPath(parent.into()))
+    }
 }
 
 fn check_name(text: &str) -> Result<(), Invalid> {

@@ -3,7 +3,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, TaskId, Time, Work, invalid, limits};
+use crate::{Invalid, PoolPath, TaskId, Time, Work, invalid, limits};
 
 /// A step in a task's life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,8 @@ pub enum TaskState {
     NeverStarted,
     /// Terminal: its outcome is unknown, and it may have run. It is killed if it turns up.
     Lost,
+    /// Terminal: it was killed to make room for another pool, through no fault of its own. Launch it again.
+    Preempted,
 }
 
 impl TaskState {
@@ -75,6 +77,7 @@ impl fmt::Display for TaskState {
             TaskState::Invalid => "invalid",
             TaskState::NeverStarted => "never-started",
             TaskState::Lost => "lost",
+            TaskState::Preempted => "preempted",
         })
     }
 }
@@ -111,6 +114,10 @@ pub enum Reason {
     ExecutorEnded,
     /// The executor did not connect to its agent in time.
     ExecutorSilent,
+    /// This pool was starved, and took the task's room.
+    RoomNeeded(PoolPath),
+    /// Another member of its gang could not be launched.
+    GangBroken,
 }
 
 impl Reason {
@@ -141,6 +148,8 @@ impl fmt::Display for Reason {
             Self::KeeperLost => f.write_str("its agent's keeper process ended"),
             Self::ExecutorEnded => f.write_str("its executor ended"),
             Self::ExecutorSilent => f.write_str("the executor did not connect to its agent"),
+            Self::RoomNeeded(pool) => write!(f, "the pool {pool} needed its room"),
+            Self::GangBroken => f.write_str("another member of its gang could not be launched"),
         }
     }
 }

@@ -85,7 +85,15 @@ async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
     let _master = scratch.master("");
     let (link, mut control) = connect(&scratch, Role::Scheduler).await;
     let (name, login) = ("f".parse().unwrap(), "ana".parse().unwrap());
-    let info = FrameworkInfo { name, pool: None, user: None, login, failover_timeout: Duration::ZERO };
+    let info = FrameworkInfo {
+        name,
+        pool: None,
+        user: None,
+        login,
+        failover_timeout: Duration::ZERO,
+        priority: Default::default(),
+        labels: Default::default(),
+    };
     write_frame(&mut control.send, &Call::Subscribe(Subscription::New(info))).await.unwrap();
     control.receive.read::<Notice>().await.unwrap();
 

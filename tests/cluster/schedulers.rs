@@ -15,8 +15,8 @@ async fn cluster() -> LocalCluster {
 }
 
 /// A question can overtake the calls that were made before it.
-async fn await_wait(scheduler: &Scheduler, expected: Waiting) {
-    let ask = async { while scheduler.why().await.unwrap().as_ref() != Some(&expected) {} };
+async fn await_wait(scheduler: &Scheduler, is_expected: fn(Waiting) -> bool) {
+    let ask = async { while !scheduler.why().await.unwrap().is_some_and(is_expected) {} };
     tokio::time::timeout(PATIENCE, ask).await.expect("it waits for something else");
 }
 
@@ -32,7 +32,7 @@ async fn an_open_framework_is_offered_everything_and_a_dropped_offer_goes_to_the
 
     let mut other = Driven::connect(cluster.access()).await;
     other.scheduler.declare(demand(9, "cpus:1.5")).unwrap();
-    await_wait(&other.scheduler, Waiting::Busy("cpus:1.5".parse().unwrap())).await;
+    await_wait(&other.scheduler, |waiting| matches!(waiting, Waiting::Busy { .. })).await;
     drop(offer);
     assert_eq!(other.offer().await.tasks(), 2);
 }
@@ -43,13 +43,13 @@ async fn a_long_filter_holds_until_revive_and_suppress_stops_offers() {
     let mut driven = Driven::connect(cluster.access()).await;
     let wanted = driven.scheduler.declare(demand(1, "cpus:1")).unwrap();
     driven.offer().await.decline_for(HOUR);
-    await_wait(&driven.scheduler, Waiting::Declining).await;
+    await_wait(&driven.scheduler, |waiting| waiting == Waiting::Declining).await;
     driven.scheduler.revive();
     let offer = driven.offer().await;
 
     driven.scheduler.suppress();
     driven.scheduler.want(wanted, 2);
-    await_wait(&driven.scheduler, Waiting::Suppressed).await;
+    await_wait(&driven.scheduler, |waiting| waiting == Waiting::Suppressed).await;
     driven.scheduler.revive();
     assert_eq!([offer.tasks(), driven.offer().await.tasks()], [1, 1]);
 }

@@ -33,6 +33,7 @@ pub(crate) enum Effect {
     Fetch(TaskId, User, Vec<Blob>),
     Spawn(Box<Launch>),
     Kill(TaskId),
+    KillNow(TaskId),
     /// The keeper need not remember this task's end any longer.
     Forget(TaskId),
     /// Kill what is left of tasks whose keeper has died.

@@ -113,6 +113,7 @@ impl Core {
             ToAgent::Registered(tenure) => self.begin(tenure),
             ToAgent::Launch { user, task } => self.launch(user, *task),
             ToAgent::Kill(task) => self.kill(task),
+            ToAgent::KillNow(task) => self.effects.push(Effect::KillNow(task)),
             ToAgent::Acknowledge { task, sequence } => {
                 if self.book.get(task).is_some() {
                     self.record(Record::Acknowledged { task, sequence });

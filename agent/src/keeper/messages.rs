@@ -31,6 +31,8 @@ pub(crate) enum Order {
     /// SIGTERM to the process group, the grace period, and SIGKILL.
     Kill(TaskId),
     Forget(TaskId),
+    /// Cuts short the grace period of a task that was told to end.
+    KillNow(TaskId),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,7 +106,8 @@ mod tests {
         ];
         let reports = progress.map(|progress| Report { task, progress }).into();
         let greeting: Greeting = Ok((1, Inventory { is_new: true, tasks: vec![task], reports }));
-        let orders = [Order::Spawn(Box::new(spawn)), Order::Kill(task), Order::Forget(task)];
+        let orders =
+            [Order::Spawn(Box::new(spawn)), Order::Kill(task), Order::Forget(task), Order::KillNow(task)];
         let lines: Vec<_> = orders.iter().map(encode).chain([encode(&greeting)]).map(hex::encode).collect();
         assert_eq!(lines.join("\n"), include_str!("../../golden/keeper-1.hex").trim_end());
     }

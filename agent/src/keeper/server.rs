@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::inherit;
 use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, Progress, Report, Spawn, VERSIONS};
-use super::supervise::supervise;
+use super::supervise::{Kill, supervise};
 
 pub(super) const SOCKET: &str = "socket";
 
@@ -35,7 +35,7 @@ struct State {
 #[derive(Default)]
 struct Kept {
     progress: Vec<Progress>,
-    kill: Arc<Notify>,
+    kill: Arc<Kill>,
 }
 
 impl Kept {
@@ -110,9 +110,10 @@ impl Keeper {
             }
             Order::Kill(task) => {
                 if let Some(kept) = state.tasks.get(&task) {
-                    kept.kill.notify_one();
+                    kept.kill.gently.notify_one();
                 }
             }
+            Order::KillNow(task) => state.tasks.get(&task).iter().for_each(|kept| kept.kill.now.notify_one()),
             Order::Forget(task) => {
                 if state.tasks.get(&task).is_some_and(Kept::has_ended) {
                     state.tasks.remove(&task);
@@ -140,7 +141,7 @@ impl Keeper {
     async fn kill_all(&self) {
         // The agent is to report these as lost, which they are through no choice of their frameworks.
         lock(&self.state).agent = None;
-        lock(&self.state).tasks.values().for_each(|kept| kept.kill.notify_one());
+        lock(&self.state).tasks.values().for_each(|kept| kept.kill.gently.notify_one());
         loop {
             let progressed = self.progressed.notified();
             if lock(&self.state).tasks.values().all(Kept::has_ended) {

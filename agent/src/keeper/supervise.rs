@@ -25,7 +25,15 @@ use crate::logs::LogWriter;
 const READERS_HEAD_START: Duration = Duration::from_secs(2);
 const PIPE_BYTES: usize = 64 << 10;
 
-pub(super) async fn supervise(spawn: Spawn, kill: &Notify, report: impl Fn(Progress)) {
+/// How a task is told to end.
+#[derive(Default)]
+pub(super) struct Kill {
+    pub(super) gently: Notify,
+    /// Ends the grace period that follows.
+    pub(super) now: Notify,
+}
+
+pub(super) async fn supervise(spawn: Spawn, kill: &Kill, report: impl Fn(Progress)) {
     let (mut spawn, started) = blocking(move || {
         let started = start(&spawn);
         (spawn, started)
@@ -66,7 +74,7 @@ fn note_end(sandbox: &Path) {
 async fn watch(
     child: &mut Child,
     spawn: &Spawn,
-    kill: &Notify,
+    kill: &Kill,
     report: &impl Fn(Progress),
 ) -> io::Result<(ExitStatus, bool)> {
     let exit = watch_readable(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?)?;
@@ -86,14 +94,14 @@ async fn watch(
 async fn wait_or_kill(
     child: &mut Child,
     exit: &AsyncFd<OwnedFd>,
-    kill: &Notify,
+    kill: &Kill,
     grace: Duration,
 ) -> io::Result<(ExitStatus, bool)> {
     let group = Pid::from_child(child);
     let killed = tokio::select! {
         biased;
         _ = exit.readable() => false,
-        () = kill.notified() => true,
+        () = kill.gently.notified() => true,
     };
     if killed {
         // A stopped process must run to handle the signal.
@@ -105,7 +113,11 @@ async fn wait_or_kill(
                 sleep(Duration::from_millis(20)).await;
             }
         };
-        if timeout(grace, all_gone).await.is_ok() {
+        let has_ended = tokio::select! {
+            outcome = timeout(grace, all_gone) => outcome.is_ok(),
+            () = kill.now.notified() => false,
+        };
+        if has_ended {
             return Ok((child.wait()?, killed));
         }
     }

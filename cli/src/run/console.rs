@@ -70,7 +70,7 @@ impl Console {
         }
     }
 
-    fn note(&self, message: std::fmt::Arguments<'_>) {
+    pub(super) fn note(&self, message: std::fmt::Arguments<'_>) {
         if !self.quiet {
             say(&self.bar, message);
         }

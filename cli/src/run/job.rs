@@ -5,6 +5,7 @@ use std::fmt;
 
 use tender_sdk::{Reason, TaskId, TaskState};
 
+use super::gang::{Gang, Sequel};
 use crate::print::plain;
 
 /// If so many tasks could not be started, and none could, the rest are not tried.
@@ -22,6 +23,8 @@ pub(super) struct Job {
     first_failure: Option<Failure>,
     has_started_any: bool,
     is_stopping: bool,
+    /// Present for as long as the tasks stand or fall together.
+    pub(super) gang: Option<Gang>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,8 +45,10 @@ pub(super) struct Failure {
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
     Nothing,
-    /// The task is pending again, after this failure or through no fault of its own.
-    Again(Option<Failure>),
+    /// The task is pending again, or the whole gang is.
+    Again(Failure),
+    /// The rest of the gang is to be killed.
+    Broken,
     Failed(Failure),
     /// Every other task would fail in the same way.
     Hopeless(Failure),
@@ -63,6 +68,7 @@ impl Job {
             first_failure: None,
             has_started_any: false,
             is_stopping: false,
+            gang: None,
         }
     }
 
@@ -87,20 +93,38 @@ impl Job {
         let failure = Failure { index: attempt.index, task, state, reason };
         match state {
             _ if self.is_stopping => Verdict::Nothing,
+            _ if self.gang.is_some() => self.member_ended(failure),
             TaskState::Finished => {
                 self.succeeded += 1;
                 Verdict::Nothing
             }
-            TaskState::NeverStarted => {
+            TaskState::NeverStarted | TaskState::Preempted => {
                 self.again.push_back(attempt);
-                Verdict::Again(None)
+                Verdict::Again(failure)
             }
             TaskState::Failed | TaskState::Lost if attempt.failures < self.retries => {
                 self.again.push_back(Attempt { failures: attempt.failures + 1, ..attempt });
-                Verdict::Again(Some(failure))
+                Verdict::Again(failure)
             }
             _ => self.fail(failure),
         }
+    }
+
+    fn member_ended(&mut self, end: Failure) -> Verdict {
+        let Some(gang) = &mut self.gang else { return Verdict::Nothing };
+        let has_broken = end.state != TaskState::Finished && gang.note(end);
+        if !self.live.is_empty() {
+            return if has_broken { Verdict::Broken } else { Verdict::Nothing };
+        }
+        match gang.conclude(self.retries) {
+            None => self.succeeded = self.count,
+            Some(Sequel::Failed(cause)) => (self.failed, self.first_failure) = (self.count, Some(cause)),
+            Some(Sequel::Again(cause)) => {
+                self.fresh = 0;
+                return Verdict::Again(cause);
+            }
+        }
+        Verdict::Nothing
     }
 
     fn fail(&mut self, failure: Failure) -> Verdict {
@@ -121,6 +145,10 @@ impl Job {
     /// From now on the job is done when its live tasks, which this returns, have ended in any way.
     pub(super) fn stop(&mut self) -> impl Iterator<Item = TaskId> {
         self.is_stopping = true;
+        self.live()
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = TaskId> {
         self.live.keys().copied()
     }
 
@@ -166,6 +194,7 @@ impl fmt::Display for Failure {
         let fate = match self.state {
             TaskState::Killed => "was killed",
             TaskState::Lost => "was lost",
+            TaskState::Preempted => "was preempted",
             TaskState::Invalid => "is invalid",
             _ => "failed",
         };
@@ -189,6 +218,7 @@ mod tests {
         let verdict = match job.update(id(0), state, None) {
             Verdict::Nothing => "done",
             Verdict::Again(_) => "again",
+            Verdict::Broken => "broken",
             Verdict::Failed(_) => "failed",
             Verdict::Hopeless(_) => "hopeless",
         };
@@ -199,9 +229,10 @@ mod tests {
     fn only_failures_and_losses_use_up_retries() {
         use TaskState::*;
         let mut job = Job::new(4, 2);
-        let ends = [Failed, NeverStarted, Lost, Failed, Killed, Finished, Invalid]
+        let ends = [Failed, NeverStarted, Preempted, Lost, Failed, Killed, Finished, Invalid]
             .map(|state| run_one(&mut job, state));
         let expected = [
+            (0, "again"),
             (0, "again"),
             (0, "again"),
             (0, "again"),
@@ -211,6 +242,26 @@ mod tests {
             (3, "hopeless"),
         ];
         assert_eq!((ends, job.is_done(), job.failed(), job.next_attempt()), (expected, true, 3, None));
+    }
+
+    #[test]
+    fn a_gang_runs_again_or_fails_as_a_whole() {
+        use TaskState::*;
+        let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 1) };
+        let mut try_once = |ends: [TaskState; 3]| {
+            let attempts: Vec<_> = std::iter::from_fn(|| job.next_attempt()).collect();
+            assert_eq!(attempts.len(), 3);
+            attempts.into_iter().for_each(|attempt| job.launched(id(attempt.index), attempt));
+            let verdicts: Vec<_> =
+                (0..).zip(ends).map(|(number, state)| job.update(id(number), state, None)).collect();
+            let broken_at = verdicts.iter().position(|verdict| *verdict == Verdict::Broken);
+            (broken_at, matches!(verdicts[2], Verdict::Again(_)), job.is_done())
+        };
+        assert_eq!(try_once([Failed, Preempted, Preempted]), (Some(0), true, false));
+        assert_eq!(try_once([NeverStarted; 3]), (Some(0), true, false));
+        assert_eq!(try_once([Finished, Lost, Killed]), (Some(1), true, false));
+        assert_eq!(try_once([Finished, Finished, Failed]), (None, false, true));
+        assert_eq!(job.first_failure().map(|failure| failure.index), Some(2));
     }
 
     #[test]

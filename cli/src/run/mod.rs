@@ -1,6 +1,7 @@
 //! `run`: the built-in framework for batch jobs. It reaches the cluster only through the SDK's public API.
 
 mod console;
+mod gang;
 mod job;
 mod options;
 mod output;

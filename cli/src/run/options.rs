@@ -4,7 +4,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use tender_protocol::{PoolPath, limits, program};
-use tender_sdk::{Amount, Command, Constraint, Demand, Framework, Invalid, Kind, Name, Resources, User};
+use tender_sdk::{
+    Amount, Command, Constraint, Demand, Framework, Gang, Invalid, Kind, Name, Priority, Resources, User,
+};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -19,6 +21,14 @@ pub(crate) struct Options {
     /// The pool whose share it uses [default: the master's choice, usually the user's own]
     #[arg(long)]
     pool: Option<PoolPath>,
+
+    /// How urgent it is in its pool: very-low, low, normal, high or very-high
+    #[arg(long, default_value = "normal")]
+    priority: Priority,
+
+    /// A label by which the master's policy may choose the pool; may be repeated
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = program::variable)]
+    labels: Vec<(String, String)>,
 
     /// For operators: the user to run as [default: your own]
     #[arg(long)]
@@ -43,6 +53,18 @@ pub(crate) struct Options {
     /// How many tasks to run; each has its number, from 0, in TENDER_TASK_INDEX
     #[arg(long, default_value_t = 1)]
     pub(super) count: u64,
+
+    /// Start all the tasks together, with their hosts in TENDER_GANG_HOSTS; if one fails, all do
+    #[arg(long)]
+    pub(super) gang: bool,
+
+    /// Fail if there has been room for only a part of the gang for this long
+    #[arg(long, value_name = "DURATION", requires = "gang", value_parser = humantime::parse_duration)]
+    gang_timeout: Option<Duration>,
+
+    /// Like --gang-timeout, but then run the tasks as they fit
+    #[arg(long, value_name = "DURATION", requires = "gang", conflicts_with = "gang_timeout", value_parser = humantime::parse_duration)]
+    soft_gang_timeout: Option<Duration>,
 
     /// How often to try a failed or lost task again
     #[arg(long, default_value_t = 0)]
@@ -108,7 +130,17 @@ impl Options {
         if let Some(user) = &self.user {
             framework = framework.user(user.as_str());
         }
-        framework
+        self.labels
+            .iter()
+            .fold(framework.priority(self.priority), |framework, (name, value)| framework.label(name, value))
+    }
+
+    pub(super) fn gang_of(&self, members: Demand) -> Gang {
+        match (Gang::new(members), self.gang_timeout, self.soft_gang_timeout) {
+            (gang, Some(hard), _) => gang.timeout(hard),
+            (gang, _, Some(soft)) => gang.soft_timeout(soft),
+            (gang, None, None) => gang,
+        }
     }
 
     pub(super) fn demand(&self) -> Result<Demand> {

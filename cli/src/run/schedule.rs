@@ -4,7 +4,10 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use tender_sdk::{Command, Demand, DemandId, Event, Events, Offer, Reason, Scheduler, Status, Task, Waiting};
+use tender_sdk::{
+    Command, Demand, DemandId, Event, Events, Gang, GangOffer, Member, Offer, Reason, Scheduler, Status,
+    Task, TaskState, Waiting,
+};
 use tokio::sync::oneshot;
 
 use super::Options;
@@ -26,6 +29,8 @@ struct Run {
     scheduler: Scheduler,
     command: Command,
     demand: DemandId,
+    /// To declare again.
+    gang: Gang,
     job: Job,
     console: Console,
     outputs: Outputs,
@@ -49,10 +54,17 @@ pub(super) async fn run(
         }
     }
     let console = Console::new(options.count, options.quiet);
+    let (mut job, gang) = (Job::new(options.count, options.retries), options.gang_of(demand.clone()));
+    job.gang = options.gang.then(Default::default);
     let run = Run {
         command,
-        demand: scheduler.declare(demand)?,
-        job: Job::new(options.count, options.retries),
+        demand: if options.gang {
+            scheduler.declare_gang(gang.clone())?[0]
+        } else {
+            scheduler.declare(demand)?
+        },
+        gang,
+        job,
         outputs: Outputs::new(scheduler.clone(), options.count, console.bar()),
         console,
         is_held_back: false,
@@ -79,8 +91,13 @@ impl Run {
             tokio::select! {
                 event = events.next() => match event? {
                     Event::Offer(offer) => self.launch(offer),
+                    Event::GangOffer(offer) => self.launch_gang(offer),
+                    Event::GangFailed(_, failure) => bail!(failure),
+                    Event::GangDissolved(_) => self.dissolve_gang(),
+                    Event::Preempting { .. } => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = true),
+                    Event::Spared(_) => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = false),
                     Event::Status(status) => {
-                        if let Some(failure) = self.update(status) {
+                        if let Some(failure) = self.update(status)? {
                             return Ok(Ending::Failed { summary: failure.to_string(), status: failure.exit_status() });
                         }
                     }
@@ -100,28 +117,53 @@ impl Run {
 
     fn launch(&mut self, offer: Offer) {
         let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt()).take(offer.tasks()).collect();
-        let task =
-            |index: String| Task::command(self.command.clone().env("TENDER_TASK_INDEX", &index)).name(index);
-        let ids = offer.accept(attempts.iter().map(|attempt| task(attempt.index.to_string())));
+        let ids = offer.accept(attempts.iter().map(|attempt| task(&self.command, attempt.index)));
         ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.job.launched(id, attempt));
     }
 
+    fn launch_gang(&mut self, offer: GangOffer) {
+        let hosts: Vec<_> = offer.members().iter().map(Member::host).collect();
+        let first_port = |member: &Member| Some(member.resources().ports().iter().next()?.to_string());
+        let ports: Option<Vec<_>> = offer.members().iter().map(first_port).collect();
+        let mut command = self.command.clone().env("TENDER_GANG_HOSTS", hosts.join(","));
+        if let Some(ports) = ports {
+            command = command.env("TENDER_GANG_PORTS", ports.join(","));
+        }
+        for id in offer.accept(|index, _| task(&command, index as u64)) {
+            self.job.next_attempt().into_iter().for_each(|attempt| self.job.launched(id, attempt));
+        }
+    }
+
+    fn dissolve_gang(&mut self) {
+        self.job.gang = None;
+        self.console.note(format_args!(
+            "there was no room for the whole gang in time; its tasks now run as they fit"
+        ));
+    }
+
     /// Returns a failure that makes the rest of the job pointless.
-    fn update(&mut self, status: Status) -> Option<Failure> {
+    fn update(&mut self, status: Status) -> Result<Option<Failure>> {
         self.outputs.update(&status);
         match self.job.update(status.task, status.state, status.reason) {
             Verdict::Nothing => {}
             Verdict::Again(failure) => {
-                self.scheduler.want_more(self.demand, 1);
-                if let Some(failure) = failure {
-                    self.console.note_failure(&failure, "; trying again");
+                let sequel = if self.job.gang.is_some() {
+                    self.demand = self.scheduler.declare_gang(self.gang.clone())?[0];
+                    "; trying the whole gang again"
+                } else {
+                    self.scheduler.want_more(self.demand, 1);
+                    "; trying again"
+                };
+                if failure.state != TaskState::NeverStarted {
+                    self.console.note_failure(&failure, sequel);
                 }
             }
+            Verdict::Broken => self.job.live().for_each(|task| self.scheduler.kill(task)),
             Verdict::Failed(failure) if !self.job.is_done() => self.console.note_failure(&failure, ""),
             Verdict::Failed(_) => {}
-            Verdict::Hopeless(failure) => return Some(failure),
+            Verdict::Hopeless(failure) => return Ok(Some(failure)),
         }
-        None
+        Ok(None)
     }
 
     fn note_wait(&mut self, waiting: Option<Waiting>) -> Result<()> {
@@ -171,6 +213,7 @@ impl Run {
         };
         let mut summary = match self.options.count {
             1 => first.to_string(),
+            _ if self.job.gang.is_some() => format!("the gang failed, since {first}"),
             count => format!("{} of {count} tasks did not succeed; the first: {first}", self.job.failed()),
         };
         let has_run = matches!(first.reason, Some(Reason::Exited(_) | Reason::Signalled(_)));
@@ -179,4 +222,8 @@ impl Run {
         }
         Ending::Failed { summary, status: first.exit_status() }
     }
+}
+
+fn task(command: &Command, index: u64) -> Task {
+    Task::command(command.clone().env("TENDER_TASK_INDEX", index.to_string())).name(index.to_string())
 }

@@ -28,7 +28,9 @@ pub(crate) async fn main() -> Result<()> {
                     write!(stdout(), "{}: {}", status.task, String::from_utf8_lossy(&output))?;
                     finished += 1;
                 }
-                TaskState::NeverStarted | TaskState::Lost => scheduler.want_more(demand, 1),
+                TaskState::NeverStarted | TaskState::Lost | TaskState::Preempted => {
+                    scheduler.want_more(demand, 1)
+                }
                 state if state.is_terminal() => {
                     scheduler.finish().await?;
                     bail!("{status}");

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
 use super::connection::Connection;
 use super::core::Delivery;
-use crate::{AgentId, Error, Offer, OfferId, Quantities, Reason, TaskId, TaskState};
+use crate::{
+    AgentId, DemandId, Error, GangFailure, GangOffer, Offer, OfferId, PoolPath, Quantities, Reason, TaskId,
+    TaskState,
+};
 
 /// Something that has happened to a framework.
 #[derive(Debug)]
@@ -30,11 +33,30 @@ pub enum Event {
         data: Bytes,
     },
     /// The framework holds more than its share while others wait, and should give back this much on these
-    /// agents when it can. Nothing is taken by force.
+    /// agents when it can. Nothing is taken without an [`Event::Preempting`].
     ///
     /// It allows for every end of a task that was reported before it, and replaces the last one. An empty one
     /// says that nobody waits any more.
     OverShare(BTreeMap<AgentId, Quantities>),
+    /// Room for a whole gang. Dropping it declines it.
+    GangOffer(GangOffer),
+    /// The gang with this first demand has been given up, and its demands are gone.
+    GangFailed(DemandId, GangFailure),
+    /// The soft timeout of the gang with this first demand has passed. Its demands now get ordinary offers.
+    GangDissolved(DemandId),
+    /// A command or an executor will be killed to make room, and end as [`TaskState::Preempted`]. This is the
+    /// time to save its work, or to end it or something else that frees as much.
+    #[non_exhaustive]
+    Preempting {
+        /// The task.
+        task: TaskId,
+        /// The pool that needs the room.
+        pool: PoolPath,
+        /// How long it has until SIGTERM.
+        grace: Duration,
+    },
+    /// This task will not be preempted after all.
+    Spared(TaskId),
 }
 
 /// A step in a task's life.
@@ -85,6 +107,11 @@ impl Events {
             }
             Delivery::Message(executor, data) => Event::Message { executor, data },
             Delivery::OverShare(surplus) => Event::OverShare(surplus),
+            Delivery::GangOffer(terms) => Event::GangOffer(GangOffer::new(terms, shared.clone())),
+            Delivery::GangFailed(gang, failure) => Event::GangFailed(gang, failure),
+            Delivery::GangDissolved(gang) => Event::GangDissolved(gang),
+            Delivery::Preempting(task, pool, grace) => Event::Preempting { task, pool, grace },
+            Delivery::Spared(task) => Event::Spared(task),
         })
     }
 }

@@ -1,11 +1,12 @@
 //! How a framework describes itself and what it wants.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::io::login_name;
 use tender_protocol::messages::scheduler::FrameworkInfo;
 
-use crate::{Constraint, Invalid, Resources};
+use crate::{Constraint, Invalid, Priority, Resources};
 
 /// A framework to be registered by [`Scheduler::connect`](crate::Scheduler::connect).
 #[derive(Clone, Debug)]
@@ -15,12 +16,22 @@ pub struct Framework {
     pool: Option<String>,
     user: Option<String>,
     failover_timeout: Duration,
+    priority: Priority,
+    labels: Vec<(String, String)>,
 }
 
 impl Framework {
     /// The name is for people, and need not be unique.
     pub fn new(name: impl Into<String>) -> Self {
-        Framework { name: name.into(), pool: None, user: None, failover_timeout: Duration::from_secs(60) }
+        let (pool, user, priority, labels) = Default::default();
+        Framework {
+            name: name.into(),
+            pool,
+            user,
+            failover_timeout: Duration::from_secs(60),
+            priority,
+            labels,
+        }
     }
 
     /// The pool whose share it uses, such as `prod/etl`. By default the master's policy chooses.
@@ -35,6 +46,18 @@ impl Framework {
         self
     }
 
+    /// How urgent it is beside the others in its pool. The default is normal.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Adds a label, by which the master's policy may choose its pool.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.push((name.into(), value.into()));
+        self
+    }
+
     /// How long its tasks outlive the scheduler's connection. The default is a minute.
     pub fn failover_timeout(mut self, timeout: Duration) -> Self {
         self.failover_timeout = timeout;
@@ -42,12 +65,15 @@ impl Framework {
     }
 
     pub(super) fn into_info(self) -> Result<FrameworkInfo, Invalid> {
+        let labels = self.labels.iter().map(|(name, value)| Ok((name.parse()?, value.parse()?)));
         Ok(FrameworkInfo {
             name: self.name.parse()?,
             pool: self.pool.map(|pool| pool.parse()).transpose()?,
             user: self.user.map(|user| user.parse()).transpose()?,
             login: login_name(),
             failover_timeout: self.failover_timeout,
+            priority: self.priority,
+            labels: labels.collect::<Result<BTreeMap<_, _>, Invalid>>()?.try_into()?,
         })
     }
 }

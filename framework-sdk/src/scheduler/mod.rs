@@ -6,6 +6,7 @@ mod download;
 mod events;
 mod files;
 mod framework;
+mod gang;
 mod offer;
 mod task;
 
@@ -24,6 +25,7 @@ pub use download::Download;
 pub use events::{Event, Events, Status};
 pub use files::Files;
 pub use framework::{Demand, Framework};
+pub use gang::{Gang, GangOffer, Member};
 pub use offer::Offer;
 pub use task::{Command, Task};
 
@@ -65,6 +67,13 @@ impl Scheduler {
         Ok(self.shared().with_core(|core| core.declare(None, demand))?)
     }
 
+    /// Asks for one [`Event::GangOffer`] with room for the whole gang. Returns the ids of its demands, in order;
+    /// the first names the gang.
+    pub fn declare_gang(&self, gang: Gang) -> Result<Vec<DemandId>, Error> {
+        let demands = gang.demands.into_iter().map(Demand::into_wire).collect::<Result<_, _>>()?;
+        Ok(self.shared().with_core(|core| core.declare_gang(demands, gang.timeout))?)
+    }
+
     /// Replaces a demand, as when the preferred agents have changed.
     pub fn redeclare(&self, id: DemandId, demand: Demand) -> Result<(), Error> {
         let demand = demand.into_wire()?;
@@ -81,7 +90,7 @@ impl Scheduler {
         self.shared().with_core(|core| core.set_level(demand, |level| level.saturating_add(tasks)));
     }
 
-    /// Removes a demand for good.
+    /// Removes a demand for good, and the rest of its gang.
     pub fn withdraw(&self, demand: DemandId) {
         self.shared().with_core(|core| core.withdraw(demand));
     }

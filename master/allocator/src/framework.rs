@@ -1,17 +1,35 @@
 //! What one framework wants.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use tender_protocol::{DemandId, Name, Time, User, Waiting};
+use tender_protocol::{AgentId, DemandId, GangTimeout, Name, PoolPath, Priority, Time, User, Waiting};
 
 use crate::shapes::ShapeId;
 use crate::tree::NodeId;
 
+/// What the allocator needs to know of a framework.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FrameworkSpec {
+    /// Breaks the last ties.
+    pub name: Name,
+    /// Whom it acts for.
+    pub user: User,
+    /// Whose share it uses.
+    pub pool: PoolPath,
+    /// For the orders that go by it, and for job limits.
+    pub priority: Priority,
+}
+
 pub(crate) struct Framework {
     pub(crate) node: NodeId,
-    pub(crate) user: User,
+    pub(crate) spec: FrameworkSpec,
     /// An open framework has one, without an id.
     pub(crate) wants: BTreeMap<Option<DemandId>, Want>,
+    /// By the id of the first demand of each.
+    pub(crate) gangs: BTreeMap<DemandId, GangState>,
+    /// No job limit holds it back.
+    pub(crate) is_admitted: bool,
     pub(crate) suppressed: bool,
     /// It has been removed, and is kept only until its tasks have ended.
     pub(crate) removed: bool,
@@ -21,6 +39,17 @@ pub(crate) struct Framework {
     pub(crate) strikes: u32,
     /// The shapes that list it as a contender or as parked.
     pub(crate) enrolled: Vec<ShapeId>,
+    pub(crate) declines: Declines,
+}
+
+/// A framework that turns room down is not waiting: nothing is held or preempted for it.
+#[derive(Default)]
+pub(crate) struct Declines {
+    pub(crate) not_waiting_until: Time,
+    /// It was offered room that was held or cleared for it, and has launched nothing since.
+    pub(crate) was_favoured: bool,
+    /// How often in a row it has wasted such room.
+    pub(crate) wasted: u32,
 }
 
 pub(crate) struct Want {
@@ -30,30 +59,69 @@ pub(crate) struct Want {
     /// How many of those its outstanding offers hold.
     pub(crate) offered: u64,
     pub(crate) preferred: Vec<Name>,
-    /// Why no agent could ever hold it, as of one version of the set of agents.
-    pub(crate) misfit: Option<(u64, Option<Waiting>)>,
+    pub(crate) gang: Option<DemandId>,
+    /// When it was last granted something, or began to wait.
+    pub(crate) since: Time,
+
+    /// An agent that could hold it when idle, as of one version of the set of agents.
+    pub(crate) home: Cell<(u64, Option<AgentId>)>,
+    /// Why no agent could, as of one version.
+    pub(crate) misfit: Option<(u64, Waiting)>,
+}
+
+pub(crate) struct GangState {
+    pub(crate) demands: Vec<DemandId>,
+    pub(crate) timeout: Option<GangTimeout>,
+    pub(crate) deadline: Option<Time>,
+    /// How many members there was room for at its last turn.
+    pub(crate) placed: u64,
+    /// How many the agents could hold when idle, as of one version of the set of agents.
+    pub(crate) capacity: Cell<Option<(u64, u64)>>,
+}
+
+impl Want {
+    pub(crate) fn new(shape: ShapeId, tasks: u64, preferred: Vec<Name>, since: Time) -> Self {
+        let (offered, gang, home, misfit) = Default::default();
+        Want { shape, tasks, offered, preferred, gang, since, home, misfit }
+    }
+
+    pub(crate) fn unmet(&self) -> u64 {
+        self.tasks.saturating_sub(self.offered)
+    }
 }
 
 impl Framework {
-    pub(crate) fn new(node: NodeId, user: User) -> Self {
-        let (wants, enrolled) = Default::default();
+    pub(crate) fn new(node: NodeId, spec: FrameworkSpec) -> Self {
+        let (wants, gangs, enrolled, declines) = Default::default();
         Framework {
             node,
-            user,
+            spec,
             wants,
+            gangs,
+            is_admitted: false,
             suppressed: false,
             removed: false,
             backed_off: None,
             strikes: 0,
             enrolled,
+            declines,
         }
     }
 
     pub(crate) fn unmet(&self) -> impl Iterator<Item = (Option<DemandId>, &Want)> {
-        self.wants.iter().filter(|(_, want)| want.tasks > want.offered).map(|(&demand, want)| (demand, want))
+        self.wants.iter().filter(|(_, want)| want.unmet() > 0).map(|(&demand, want)| (demand, want))
+    }
+
+    /// Like [`Framework::unmet`], with each gang once, under its first demand.
+    pub(crate) fn asks(&self) -> impl Iterator<Item = (Option<DemandId>, &Want)> {
+        self.unmet().filter(|(demand, want)| want.gang.is_none_or(|gang| Some(gang) == *demand))
+    }
+
+    pub(crate) fn want_mut(&mut self, demand: DemandId) -> Option<&mut Want> {
+        self.wants.get_mut(&Some(demand))
     }
 
     pub(crate) fn takes_offers(&self) -> bool {
-        !self.suppressed && !self.removed && self.backed_off.is_none()
+        self.is_admitted && !self.suppressed && !self.removed && self.backed_off.is_none()
     }
 }

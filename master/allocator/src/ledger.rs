@@ -1,4 +1,4 @@
-//! Who holds what. On every agent, what is free, offered and used adds up to its total.
+//! Who holds what. On every agent, what is free, set aside, offered and used adds up to its total.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -66,7 +66,13 @@ pub(crate) struct Ledger {
 
 pub(crate) struct Account {
     pub(crate) spec: AgentSpec,
+    /// Higher for one that was opened later.
+    pub(crate) arrival: u64,
     free: Resources,
+    /// What has been gathered for those who wait.
+    set_aside: Resources,
+    /// What they will have gathered in the end.
+    promised: Quantities,
     offers: BTreeSet<OfferId>,
     used: BTreeMap<FrameworkId, Resources>,
 }
@@ -74,6 +80,14 @@ pub(crate) struct Account {
 impl Account {
     pub(crate) fn free(&self) -> &Resources {
         &self.free
+    }
+
+    pub(crate) fn promised(&self) -> &Quantities {
+        &self.promised
+    }
+
+    pub(crate) fn set_aside(&self) -> &Quantities {
+        self.set_aside.quantities()
     }
 
     pub(crate) fn offers(&self) -> impl Iterator<Item = OfferId> {
@@ -123,10 +137,10 @@ impl Ledger {
         from_here.take_while(move |(owner, _)| *owner == framework).map(|(_, id)| &self.offers[id])
     }
 
-    pub(crate) fn open_account(&mut self, agent: AgentId, spec: AgentSpec) {
+    pub(crate) fn open_account(&mut self, agent: AgentId, spec: AgentSpec, arrival: u64) {
         self.total += spec.total.quantities();
-        let account =
-            Account { free: spec.total.clone(), spec, offers: BTreeSet::new(), used: BTreeMap::new() };
+        let (set_aside, promised, offers, used) = Default::default();
+        let account = Account { free: spec.total.clone(), spec, arrival, set_aside, promised, offers, used };
         let replaced = self.accounts.insert(agent, account);
         assert!(replaced.is_none(), "{agent} has an account already");
     }
@@ -192,6 +206,28 @@ impl Ledger {
         }
     }
 
+    /// Takes resources that are free out of what can be offered, and returns them with their ports named.
+    pub(crate) fn set_aside(&mut self, agent: AgentId, resources: &Resources) -> Resources {
+        let account = self.account_mut(agent);
+        let taken = account.free.take(resources).expect("only what is free is set aside");
+        account.set_aside += &taken;
+        taken
+    }
+
+    /// Undoes [`Ledger::set_aside`].
+    pub(crate) fn put_back(&mut self, agent: AgentId, resources: &Resources) {
+        let account = self.account_mut(agent);
+        account.free += &account.set_aside.take(resources).expect("only what was set aside is put back");
+    }
+
+    pub(crate) fn promise(&mut self, agent: AgentId, amounts: &Quantities) {
+        self.account_mut(agent).promised += amounts;
+    }
+
+    pub(crate) fn unpromise(&mut self, agent: AgentId, amounts: &Quantities) {
+        self.account_mut(agent).promised -= amounts;
+    }
+
     fn account_mut(&mut self, agent: AgentId) -> &mut Account {
         self.accounts.get_mut(&agent).expect("the agent has an account")
     }
@@ -200,6 +236,7 @@ impl Ledger {
         let mut total = Quantities::default();
         for (agent, account) in self.accounts() {
             let mut sum = account.free.clone();
+            sum += &account.set_aside;
             account.offers().for_each(|id| sum += &self.offers[&id].resources);
             account.used().for_each(|(_, resources)| sum += resources);
             if sum != account.spec.total {

@@ -9,14 +9,17 @@
 pub mod policy;
 
 mod allocator;
+mod amounts;
 mod filters;
 mod framework;
 mod index;
 mod ledger;
+mod pace;
 mod shapes;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-pub use allocator::{Allocator, StaleOffer, Surplus};
+pub use allocator::{Allocator, GangEnd, PoolReport, Preemption, StaleOffer, Surplus, TaskGroup};
+pub use framework::FrameworkSpec;
 pub use ledger::{AgentSpec, Offer, Shortfall};

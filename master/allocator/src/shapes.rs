@@ -11,6 +11,8 @@ use crate::ledger::{Account, AgentSpec};
 
 /// How many agents a shape remembers as its only candidates before it goes back to searching the index.
 const REMEMBERED_AGENTS: usize = 16;
+const LEAST_CPUS: Amount = Amount::from_milli(10);
+const LEAST_MEM: Amount = Amount::whole(32);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
@@ -23,10 +25,10 @@ impl Need {
     pub(crate) fn is_within(&self, free: &Quantities) -> bool {
         match self {
             Need::Task(resources, _) => free.contains(resources.quantities()),
-            // Leftovers that no task could run on are not worth a round trip.
+
             Need::Anything => free.iter().any(|(kind, amount)| match kind {
-                Kind::Cpus => amount >= Amount::from_milli(10),
-                Kind::Mem => amount >= Amount::whole(32),
+                Kind::Cpus => amount >= LEAST_CPUS,
+                Kind::Mem => amount >= LEAST_MEM,
                 Kind::Disk | Kind::Ports => false,
                 _ => true,
             }),
@@ -51,12 +53,19 @@ impl Need {
         }
     }
 
-    /// What one grant on this agent would hold.
-    pub(crate) fn request<'a>(&'a self, account: &'a Account) -> &'a Resources {
-        match self {
-            Need::Anything => account.free(),
-            Need::Task(resources, _) => resources,
-        }
+    /// Nothing for an open framework's.
+    pub(crate) fn quantities(&self) -> Option<&Quantities> {
+        if let Need::Task(resources, _) = self { Some(resources.quantities()) } else { None }
+    }
+
+    /// Whether it cares for more than amounts.
+    pub(crate) fn is_constrained(&self) -> bool {
+        matches!(self, Need::Task(resources, constraints) if !constraints.is_empty() || resources.ports().count() > 0)
+    }
+
+    /// Leftovers below these are not worth a round trip to an open framework.
+    pub(crate) fn least_useful() -> Quantities {
+        [(Kind::Cpus, LEAST_CPUS), (Kind::Mem, LEAST_MEM)].into_iter().collect()
     }
 }
 

@@ -142,6 +142,7 @@ impl Core {
         self.set_presence(Member::Agent(id), Presence::Leaving);
         self.agents.remove(&id);
         self.allocator.remove_agent(id);
+        self.review_warnings_soon();
         for task in self.tasks.open_on(id).collect::<Vec<_>>() {
             self.write_off(task);
         }

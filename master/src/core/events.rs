@@ -34,6 +34,14 @@ pub(crate) enum Event {
         id: RequestId,
         request: Request,
     },
+    /// The TOML that follows a [`Permit::ReceivePolicy`]. It is answered like a request.
+    Policy {
+        session: SessionId,
+        id: RequestId,
+        text: String,
+    },
+    /// The watched file has been edited: its TOML and its digest, or why it cannot be used.
+    PolicyFile(Result<(String, Digest), String>),
     /// `silent_for` is how long ago the peer was last heard.
     Disconnected {
         session: SessionId,
@@ -66,6 +74,7 @@ pub(crate) enum Waiter {
 pub(crate) enum Permit {
     Reply(Reply),
     Receive(User, Blob),
+    ReceivePolicy,
     Send(User, Blob),
     /// Pass the read to the agent on this session.
     Relay(SessionId, Read),

@@ -8,6 +8,7 @@ use tracing::info;
 
 use super::sessions::{Phase, forbidden, out_of_turn};
 use super::{Core, Effect, Member, Presence, SessionId, Waiter};
+use crate::policy::Applicant;
 use crate::registry::{Command, StoredFramework};
 
 pub(super) struct Framework {
@@ -36,39 +37,55 @@ impl Core {
     fn serve_call(&mut self, id: FrameworkId, call: Call) -> Result<(), Refusal> {
         match call {
             Call::Subscribe(_) => return Err(out_of_turn()),
-            Call::Declare(demand_id, demand) => self.allocator.declare(id, demand_id, demand)?,
-            Call::SetLevel(level) => self.allocator.set_level(id, level),
+            Call::Declare(demand_id, demand) => self.allocator.declare(id, demand_id, demand, self.now)?,
+            Call::SetLevel(level) => self.allocator.set_level(id, level, self.now),
             Call::Withdraw(demand) => self.allocator.withdraw(id, demand),
-            Call::Open => self.allocator.open(id),
+            Call::Open => self.allocator.open(id, self.now),
             Call::Accept(accept) => self.accept(id, accept)?,
             Call::Decline { offer, filter } => self.allocator.decline(id, offer, filter, self.now),
             Call::Suppress => self.allocator.suppress(id),
             Call::Revive => self.allocator.revive(id),
             Call::Kill(task) => self.kill(own(id, task)?),
             Call::Acknowledge { task, agent, sequence } => self.acknowledge(own(id, task)?, agent, sequence),
-            Call::Reconcile { task, kind, tenure } => self.reconcile(own(id, task)?, kind, tenure)?,
+            Call::Reconcile { task, kind, tenure, gang } => {
+                self.reconcile(own(id, task)?, kind, tenure)?;
+                self.recall_gang(task, gang);
+            }
             Call::Message { executor, data } => self.pass_to_executor(own(id, executor)?, data)?,
             Call::Finish => self.finish(id),
+            Call::DeclareGang(gang) => self.declare_gang(id, gang)?,
+            Call::AcceptGang { gang, members, offers } => self.accept_gang(id, gang, members, &offers)?,
         }
         Ok(())
     }
 
     fn subscribe(&mut self, session: SessionId, info: FrameworkInfo) -> Result<(), Refusal> {
-        let user = acting_user(self.rights(session)?, &info)?;
+        let rights = self.rights(session)?;
+        let user = acting_user(rights, &info)?;
         if self.frameworks_per_user.get(&user) >= limits::FRAMEWORKS_PER_USER {
             return Err(Refusal::Invalid(format!(
                 "{user} has {} frameworks, which is the limit",
                 limits::FRAMEWORKS_PER_USER
             )));
         }
+        let pool = self.policy.pool_for(&Applicant {
+            user: &user,
+            groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
+            is_operator: *rights == Rights::Operator,
+            requested: info.pool.as_ref(),
+            labels: &info.labels,
+        })?;
         let framework = StoredFramework {
             name: info.name,
-            pool: info.pool.map_or_else(|| self.default_pool.for_user(&user), Ok)?,
+            pool,
             user,
             failover_timeout: info.failover_timeout.min(limits::LONGEST_WAIT),
             submitted: self.now,
             incarnation: 1,
             ending: None,
+            priority: info.priority,
+            moved_to: None,
+            reprioritised: None,
         };
         self.sessions.set_phase(session, Phase::Subscribing);
         self.store(Command::AddFramework(framework), Waiter::Session(session));
@@ -121,7 +138,7 @@ impl Core {
         let stored = &self.registry.frameworks[&id];
         let presence = Presence::Away { until: self.now + stored.failover_timeout };
         self.frameworks.entry(id).or_insert_with(|| {
-            self.allocator.add_framework(id, stored.name.clone(), stored.user.clone(), &stored.pool);
+            self.allocator.add_framework(id, stored.spec());
             self.frameworks_per_user.add(stored.user.clone());
             Framework { presence, last_launch: None, finishing: false }
         });

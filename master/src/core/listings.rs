@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use tender_protocol::messages::views::{
-    AgentState, AgentView, FrameworkState, FrameworkView, Page, Step, TaskDetail, TaskView, TokenView,
+    AgentState, AgentView, FrameworkState, FrameworkView, Page, PoolView, Step, TaskDetail, TaskView,
+    TokenView,
 };
-use tender_protocol::{AgentId, FrameworkId, TaskId, TaskKind, TaskState, TokenId, limits};
+use tender_protocol::{
+    AgentId, FrameworkId, PoolPath, TaskId, TaskKind, TaskState, TokenId, Waiting, limits,
+};
 
 use super::Core;
 use super::task_table::Task;
@@ -40,7 +43,8 @@ impl Core {
                 id,
                 name: framework.name.clone(),
                 user: framework.user.clone(),
-                pool: framework.pool.clone(),
+                pool: framework.spec().pool,
+                priority: framework.spec().priority,
                 state: match (framework.ending, self.scheduler_session(id)) {
                     (Some(ending), _) => FrameworkState::Ended(ending),
                     (None, Some(_)) => FrameworkState::Active,
@@ -66,10 +70,35 @@ impl Core {
         page(tasks, |id, task| (ended_too || task.is_live()).then(|| self.task_view(id, task)))
     }
 
+    pub(super) fn list_pools(&mut self, after: Option<&PoolPath>) -> Page<PoolView, PoolPath> {
+        page(self.allocator.pools(after, self.now).map(|pool| (pool.path.clone(), pool)), |path, pool| {
+            Some(PoolView {
+                order: self.policy.order_name(Some(&path)).parse().ok()?,
+                path,
+                weight: pool.weight,
+                running: pool.running,
+                queued: pool.queued,
+                used: pool.held,
+                demand: pool.demand,
+                min: pool.min,
+                max: pool.max,
+                fair_share: pool.fair_share,
+            })
+        })
+    }
+
     pub(super) fn list_tokens(&self, after: Option<TokenId>) -> Page<TokenView, TokenId> {
         page(entries(&self.registry.tokens, after), |id, token| {
             Some(TokenView { id, rights: token.rights.clone(), created: token.created })
         })
+    }
+
+    pub(crate) fn pool_of(&self, id: FrameworkId) -> Option<PoolPath> {
+        self.registry.frameworks.get(&id).map(|framework| framework.spec().pool)
+    }
+
+    pub(crate) fn why(&mut self, id: FrameworkId) -> Option<Waiting> {
+        self.allocator.why(id, self.now)
     }
 
     pub(super) fn inspect(&self, id: TaskId) -> Option<TaskDetail> {
@@ -109,13 +138,13 @@ fn entries<Id: Copy + Ord, T>(map: &BTreeMap<Id, T>, after: Option<Id>) -> impl 
     map.range((after.map_or(Unbounded, Excluded), Unbounded)).map(|(&id, value)| (id, value))
 }
 
-fn page<Id: Copy, T, Row>(
+fn page<Id: Clone, T, Row>(
     mut entries: impl Iterator<Item = (Id, T)>,
     row: impl Fn(Id, T) -> Option<Row>,
 ) -> Page<Row, Id> {
     let (mut rows, mut last) = (Vec::new(), None);
     for (id, entry) in entries.by_ref().take(limits::PAGE_ROWS) {
-        rows.extend(row(id, entry));
+        rows.extend(row(id.clone(), entry));
         last = Some(id);
     }
     Page { rows, next: entries.next().and(last) }

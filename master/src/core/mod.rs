@@ -9,8 +9,11 @@ mod agents;
 mod audit;
 mod events;
 mod frameworks;
+mod gangs;
 mod listings;
 mod offers;
+mod policy;
+mod preemption;
 mod recovery;
 mod requests;
 mod sessions;
@@ -26,11 +29,12 @@ use tender_allocator::Allocator;
 use tender_protocol::messages::request::Reply;
 use tender_protocol::{AgentId, FrameworkId, Time, User};
 
-use crate::policy_file::{MasterPolicy, PoolTemplate};
+use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
 use crate::tally::Tally;
 use agents::Agent;
 use frameworks::Framework;
+use policy::Complaints;
 use sessions::Sessions;
 use task_table::TaskTable;
 
@@ -43,7 +47,8 @@ pub(crate) struct Timeouts {
 
 pub(crate) struct Core {
     agent_timeout: Duration,
-    default_pool: PoolTemplate,
+    policy: Policy,
+    complaints: Complaints,
     now: Time,
     registry: Registry,
     allocator: Allocator,
@@ -86,12 +91,15 @@ impl Presence {
 
 impl Core {
     /// A leader that knows only the registry. Agents and schedulers get their full timeouts to return.
-    pub(crate) fn new(registry: Registry, policy: MasterPolicy, timeouts: Timeouts, now: Time) -> Self {
+    pub(crate) fn new(registry: Registry, mut policy: Policy, timeouts: Timeouts, now: Time) -> Self {
+        policy.set_overrides(&registry.orders);
         let mut core = Core {
             agent_timeout: timeouts.agent,
-            default_pool: policy.default_pool,
+
             now,
-            allocator: Allocator::new(policy.allocation, registry.term, timeouts.offer),
+            allocator: Allocator::new(policy.for_allocator(), registry.term, timeouts.offer),
+            policy,
+            complaints: Complaints::default(),
             registry,
             sessions: Sessions::default(),
             agents: BTreeMap::new(),
@@ -102,7 +110,13 @@ impl Core {
             effects: Vec::new(),
         };
         core.await_members();
+        core.review_warnings_soon();
         core
+    }
+
+    /// For frameworks that would not heed [`Notice::OverShare`](tender_protocol::messages::scheduler::Notice).
+    pub(crate) fn skip_share_reviews(&mut self) {
+        self.allocator.skip_share_reviews();
     }
 
     pub(crate) fn handle(&mut self, event: Event, now: Time) {
@@ -114,6 +128,8 @@ impl Core {
             Event::FromAgent(session, message) => (session, self.handle_agent(session, message)),
             Event::Call(session, call) => (session, self.handle_call(session, call)),
             Event::Request { session, id, request } => return self.handle_request(session, id, request),
+            Event::Policy { session, id, text } => return self.apply_policy(session, id, text),
+            Event::PolicyFile(outcome) => return self.policy_file_changed(outcome),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
             Event::Stored(command, waiter) => return self.handle_stored(command, waiter),
         };
@@ -133,11 +149,15 @@ impl Core {
         }
         self.close_overdue_sessions();
         self.make_offers();
+        self.log_new_warnings();
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         let absence = self.absences.first().map(|&(until, _)| until);
-        [absence, self.sessions.next_deadline(), self.allocator.next_deadline()].into_iter().flatten().min()
+        [absence, self.complaints.due, self.sessions.next_deadline(), self.allocator.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(crate) fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
@@ -165,6 +185,9 @@ impl Core {
             Change::AgentLost(id) => self.agent_lost(id),
             Change::FrameworkAdded(id) => self.framework_added(id, waiter),
             Change::FrameworkEnded(id) => self.framework_ended(id),
+            Change::FrameworkChanged(id) => self.framework_changed(id),
+            Change::PolicySet => self.policy_stored(),
+            Change::OrderSet => self.enforce_policy(),
         }
         Reply::Done
     }

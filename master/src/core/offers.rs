@@ -15,14 +15,15 @@ use super::task_table::Task;
 const OVERLOAD_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));
 
 /// The end of a task that is not launched.
-type Rejection = (TaskState, Reason);
+pub(super) type Rejection = (TaskState, Reason);
 
-fn invalid(why: impl std::fmt::Display) -> Rejection {
+pub(super) fn invalid(why: impl std::fmt::Display) -> Rejection {
     (TaskState::Invalid, Reason::Invalid(Reason::text(why)))
 }
 
 impl Core {
     pub(super) fn make_offers(&mut self) {
+        self.expire_gangs();
         let expired = self.allocator.expire(self.now);
         self.rescind(expired);
         for Offer { id, framework, agent, resources, cut, .. } in self.allocator.allocate(self.now) {
@@ -38,6 +39,7 @@ impl Core {
             };
             self.notify(framework, Notice::Offer(offer));
         }
+        self.preempt();
         for (framework, surplus) in self.allocator.review_shares(self.now) {
             self.notify(framework, Notice::OverShare(surplus));
         }
@@ -62,10 +64,8 @@ impl Core {
             if self.is_repeat(framework, agent, task.id)? {
                 continue;
             }
-            if let Err(why) = task.check() {
-                self.reject(task.id, agent, invalid(why));
-            } else if self.tasks.get(task.id).is_some() {
-                self.reject(task.id, agent, invalid("another agent has a task with this id"));
+            if let Err(rejection) = self.check_launch(&task) {
+                self.reject(task.id, agent, rejection);
             } else if candidates.len() >= room {
                 filter = OVERLOAD_FILTER;
                 self.reject(task.id, agent, (TaskState::NeverStarted, Reason::Overloaded));
@@ -74,7 +74,7 @@ impl Core {
             }
         }
 
-        levels.into_iter().for_each(|level| self.allocator.set_level(framework, level));
+        levels.into_iter().for_each(|level| self.allocator.set_level(framework, level, self.now));
         let requests = candidates.iter().map(|task| &task.resources);
         let Ok(grants) = self.allocator.accept((framework, agent), &offers, requests, filter, self.now)
         else {
@@ -94,8 +94,18 @@ impl Core {
         Ok(())
     }
 
+    pub(super) fn check_launch(&self, task: &TaskSpec) -> Result<(), Rejection> {
+        task.check().map_err(invalid)?;
+        self.tasks.get(task.id).map_or(Ok(()), |_| Err(invalid("another agent has a task with this id")))
+    }
+
     /// Whether this launch has been seen before, by this leader or by the agent. Its status will come then.
-    fn is_repeat(&mut self, framework: FrameworkId, agent: AgentId, task: TaskId) -> Result<bool, Refusal> {
+    pub(super) fn is_repeat(
+        &mut self,
+        framework: FrameworkId,
+        agent: AgentId,
+        task: TaskId,
+    ) -> Result<bool, Refusal> {
         if own(framework, task)?.incarnation != self.registry.frameworks[&framework].incarnation {
             return Err(Refusal::Violation(format!("{task} is of another instance of the scheduler")));
         }
@@ -108,7 +118,7 @@ impl Core {
     }
 
     /// Sends a task, for which the ledger has been charged, to its agent.
-    fn launch(&mut self, agent: AgentId, task: TaskSpec) {
+    pub(super) fn launch(&mut self, agent: AgentId, task: TaskSpec) {
         let framework = task.id.framework;
         if let Err(rejection) = self.check_destination(agent, &task) {
             self.allocator.release(framework, agent, &task.resources);

@@ -115,6 +115,7 @@ impl Core {
             only_user: info.only_user,
         };
         self.allocator.add_agent(agent, spec);
+        self.review_warnings_soon();
         for held in report.tasks.into_values() {
             let is_elsewhere = self.tasks.get(held.id).is_some_and(|task| task.tenure.agent != agent);
             if is_elsewhere || !self.registry.has_issued(held.id.framework) {
@@ -162,8 +163,10 @@ impl Core {
             (task.tenure, task.retired) = (tenure, false);
             task.kill_requested
         });
-        if kill_requested == Some(true) || !self.frameworks.contains_key(&id.framework) {
+        if !self.frameworks.contains_key(&id.framework) {
             self.kill(id);
+        } else if kill_requested == Some(true) && !held.state.is_terminal() {
+            self.send_to_agent(agent, ToAgent::Kill(id));
         }
     }
 
@@ -172,7 +175,9 @@ impl Core {
     pub(super) fn write_off(&mut self, id: TaskId) {
         let Some(task) = self.tasks.get(id) else { return };
         let verdict = match task.state {
-            TaskState::Staging if task.kill_requested && self.is_current(task.tenure) => {
+            TaskState::Staging
+                if task.kill_requested && task.preempted_for.is_none() && self.is_current(task.tenure) =>
+            {
                 Some((TaskState::Killed, Reason::KilledEarly))
             }
             TaskState::Staging => Some(self.fate_of_unknown(task.tenure)),

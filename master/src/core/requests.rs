@@ -35,7 +35,7 @@ impl Core {
             Request::Tokens { after } => Reply::Tokens(self.list_tokens(after)),
             Request::FindFramework(name) => Reply::Framework(self.find_framework(session, &name)?),
             Request::Inspect(task) => Reply::Task(Box::new(self.inspect(task).ok_or_else(|| no_task(task))?)),
-            Request::Why(framework) => Reply::Why(self.allocator.why(framework, self.now)),
+            Request::Why(framework) => Reply::Why(self.why(framework)),
             Request::KillTask(task) => {
                 self.tasks.get(task).ok_or_else(|| no_task(task))?;
                 self.kill(task);
@@ -57,6 +57,12 @@ impl Core {
                 })));
             }
             Request::RevokeToken(token) => return Ok(Outcome::OnceStored(Command::RevokeToken(token))),
+            Request::Pools { after } => Reply::Pools(self.list_pools(after.as_ref())),
+            Request::Policy => Reply::Policy(self.policy_view()),
+            Request::ApplyPolicy => return Ok(Outcome::Now(Permit::ReceivePolicy)),
+            Request::Override(change) => {
+                return Ok(Outcome::OnceStored(Command::Override(self.check_override(change)?)));
+            }
             Request::Upload(blob) => return self.permit_upload(session, blob).map(Outcome::Now),
             Request::Fetch { task, blob } => return self.permit_fetch(session, task, blob).map(Outcome::Now),
             Request::Read { agent, read } => return self.permit_read(agent, read).map(Outcome::Now),
@@ -73,10 +79,13 @@ impl Core {
             | Request::Tasks { .. }
             | Request::FindFramework(_)
             | Request::Inspect(_)
+            | Request::Pools { .. }
+            | Request::Policy
             | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
             Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken(_) => {
                 require(*rights == Rights::Operator, "manage tokens")
             }
+            Request::ApplyPolicy | Request::Override(_) => self.check_policy_rights(session),
             Request::KillFramework(id) => self.check_owner(session, *id),
             Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
                 self.check_owner(session, task.framework)

@@ -1,12 +1,12 @@
 //! The tasks that the master knows of. None of this is stored: a new leader learns it from the agents.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::RangeBounds;
+use std::ops::{Range, RangeBounds};
 
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentId, FrameworkId, Name, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
-    limits,
+    AgentId, FrameworkId, Name, PoolPath, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
+    Time, limits,
 };
 
 use crate::tally::Tally;
@@ -29,6 +29,10 @@ pub(super) struct Task {
     /// Its end came with a result, which only its agent keeps.
     pub(super) has_result: bool,
     pub(super) kill_requested: bool,
+    /// The pool for whose sake that was.
+    pub(super) preempted_for: Option<PoolPath>,
+    /// The first member of its gang.
+    pub(super) gang: Option<TaskId>,
     /// Its end was acknowledged, or decided here. It is kept only for readers.
     pub(super) retired: bool,
 }
@@ -47,6 +51,8 @@ impl Task {
             history: Vec::new(),
             has_result: false,
             kill_requested: false,
+            preempted_for: None,
+            gang: None,
             retired: false,
         }
     }
@@ -73,6 +79,11 @@ impl Task {
     }
 }
 
+/// The ids that the members of a gang can have.
+pub(super) fn gang_ids(first: TaskId) -> Range<TaskId> {
+    first..TaskId { number: first.number.saturating_add(limits::GANG_MEMBERS as u64), ..first }
+}
+
 /// A task is *open* until it is retired.
 #[derive(Default)]
 pub(super) struct TaskTable {
@@ -95,6 +106,16 @@ impl TaskTable {
 
     pub(super) fn open_on(&self, agent: AgentId) -> impl Iterator<Item = TaskId> {
         self.open_by_agent.get(&agent).into_iter().flatten().copied()
+    }
+
+    pub(super) fn live_on(&self, agent: AgentId) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.open_on(agent).map(|id| (id, &self.tasks[&id])).filter(|(_, task)| task.is_live())
+    }
+
+    pub(super) fn live_members(&self, first: TaskId) -> impl Iterator<Item = (TaskId, &Task)> {
+        let is_process = |task: &Task| !matches!(task.kind, TaskKind::Assigned(_));
+        self.range(gang_ids(first))
+            .filter(move |(_, task)| task.gang == Some(first) && task.is_live() && is_process(task))
     }
 
     pub(super) fn open_of(&self, framework: FrameworkId) -> impl Iterator<Item = (TaskId, &Task)> {

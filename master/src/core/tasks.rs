@@ -9,10 +9,10 @@ use tender_protocol::{AgentId, Refusal, Status, TaskId, TaskKind, TaskState, Wor
 use super::Core;
 
 impl Core {
-    pub(super) fn handle_status(&mut self, agent: AgentId, status: Status) -> Result<(), Refusal> {
+    pub(super) fn handle_status(&mut self, agent: AgentId, mut status: Status) -> Result<(), Refusal> {
         status.check()?;
         let id = status.task;
-        if status.sequence == 0 || status.state == TaskState::Staging {
+        if status.sequence == 0 || matches!(status.state, TaskState::Staging | TaskState::Preempted) {
             return Err(Refusal::Violation(format!("{agent} cannot report that of {id}")));
         }
         let Some(task) = self.tasks.get(id).filter(|task| !task.retired && task.tenure.agent == agent) else {
@@ -23,7 +23,9 @@ impl Core {
         // The room is free as soon as the task has ended, not when its scheduler has heard.
         if task.is_live() && status.state.is_terminal() {
             self.allocator.release(id.framework, agent, &task.resources);
+            self.allocator.task_ended(id);
         }
+        self.note_if_preempted(&mut status);
         self.tasks.update(id, |task| {
             if task.is_live() {
                 task.state = status.state;
@@ -60,7 +62,7 @@ impl Core {
     /// If the agent is away, it is told when it returns.
     pub(super) fn kill(&mut self, id: TaskId) {
         if let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent) {
-            self.tasks.update(id, |task| task.kill_requested = true);
+            self.tasks.update(id, |task| (task.kill_requested, task.preempted_for) = (true, None));
             self.send_to_agent(agent, ToAgent::Kill(id));
         }
     }

@@ -34,6 +34,7 @@ pub(super) async fn serve(mut stream: Control, session: SessionId, peer: Arc<Pee
             let outcome = receive_file(&mut stream, user, blob, &peer, shared).await;
             answer(&mut stream, outcome.map(|()| Reply::Done)).await
         }
+        Ok(Ok(Permit::ReceivePolicy)) => receive_policy(&mut stream, session, &shared).await,
         Ok(Ok(Permit::Send(user, blob))) => send_file(&mut stream, &user, blob, &shared).await,
         Ok(Ok(Permit::Relay(agent, read))) => relay(&mut stream, shared.peers.get(agent), &read).await,
     };
@@ -44,6 +45,14 @@ pub(super) async fn serve(mut stream: Control, session: SessionId, peer: Arc<Pee
 
 async fn answer(stream: &mut Control, answer: Answer) -> io::Result<()> {
     write_frame(&mut stream.send, &answer).await
+}
+
+async fn receive_policy(stream: &mut Control, session: SessionId, shared: &Shared) -> io::Result<()> {
+    answer(stream, Ok(Reply::Proceed)).await?;
+    stream.receive.set_limit(limits::POLICY_BYTES + size_of::<u64>());
+    let (sender, permit) = oneshot::channel();
+    shared.inbox.send(Input::Policy(session, stream.receive.read().await?, sender)).await;
+    answer(stream, permit.await.map_err(io::Error::other)?.map(|_| Reply::Done)).await
 }
 
 async fn receive_file(

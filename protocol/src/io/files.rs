@@ -1,7 +1,7 @@
 //! A daemon's folder and the small files in it.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
@@ -72,14 +72,18 @@ pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
     }
 }
 
-/// Reads a text file that a person wrote, of at most `limit` bytes.
-pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
-    let mut content = io::Read::take(File::open(path)?, limit + 1);
-    let text = io::read_to_string(&mut content);
-    if content.limit() == 0 {
+/// Reads a file of at most `limit` bytes.
+pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if File::open(path)?.take(limit + 1).read_to_end(&mut content)? as u64 > limit {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {limit} bytes")));
     }
-    text
+    Ok(content)
+}
+
+/// Reads a text file that a person wrote, of at most `limit` bytes.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    io::read_to_string(read_limited(path, limit)?.as_slice())
 }
 
 /// Makes an error say what was being done to which file.

@@ -39,6 +39,8 @@ pub enum ToAgent {
         executor: TaskId,
         data: Bytes,
     },
+    /// Cuts short the grace period of a process that was told to end.
+    KillNow(TaskId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

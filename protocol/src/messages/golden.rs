@@ -35,6 +35,10 @@ fn resources() -> Resources {
     of("cpus:0.5;ports:[1-2];x:1")
 }
 
+fn cpus(count: u64) -> Quantities {
+    [(Kind::Cpus, Amount::whole(count))].into_iter().collect()
+}
+
 fn process() -> Process {
     Process {
         program: "p".into(),
@@ -93,6 +97,7 @@ impl Samples {
     #[rustfmt::skip]
     fn values(&mut self) {
         let text = || "why".to_owned();
+        let standing = Box::new(Standing::new(of("p"), (cpus(3), cpus(4)), (cpus(1), cpus(2))));
         self.variants("Kind", vec![Kind::Cpus, Kind::Mem, Kind::Disk, Kind::Gpus, Kind::Ports, of("x")]);
         self.variants::<Constraint>("Constraint", vec![of("a=b,c"), of("a!=b"), of("a"), of("!a")]);
         self.variants("Filter", vec![Filter::Brief, Filter::For(WHILE)]);
@@ -103,19 +108,31 @@ impl Samples {
         ]);
         self.variants("TaskState", vec![
             TaskState::Staging, TaskState::Running, TaskState::Finished, TaskState::Failed, TaskState::Killed,
-            TaskState::Invalid, TaskState::NeverStarted, TaskState::Lost,
+            TaskState::Invalid, TaskState::NeverStarted, TaskState::Lost, TaskState::Preempted,
         ]);
         self.variants("Reason", vec![
             Reason::Exited(1), Reason::Signalled(9), Reason::CannotStart(text()), Reason::Invalid(text()),
             Reason::Reported(text()), Reason::Wrote(Output::Stderr), Reason::KilledEarly, Reason::OfferGone,
             Reason::NotDelivered, Reason::Overloaded, Reason::AgentLost, Reason::KeeperLost,
-            Reason::ExecutorEnded, Reason::ExecutorSilent,
+            Reason::ExecutorEnded, Reason::ExecutorSilent, Reason::RoomNeeded(of("p")), Reason::GangBroken,
         ]);
         self.variants("Waiting", vec![
             Waiting::NoAgents, Waiting::UserNotServed(of("u")), Waiting::Constraints(vec![of("a")]),
             Waiting::TooLarge { kind: Kind::Mem, needed: of("2"), largest: of("1") },
-            Waiting::NoSuchCombination(resources()), Waiting::Busy(resources()), Waiting::Declining,
-            Waiting::BackedOff(WHILE), Waiting::Suppressed,
+            Waiting::NoSuchCombination(resources()), Waiting::Busy { shape: resources(), standing },
+            Waiting::Declining, Waiting::BackedOff(WHILE), Waiting::Suppressed,
+            Waiting::AtMaximum { pool: of("p"), kind: Kind::Mem, held: of("1"), needed: of("3"), maximum: of("2") },
+            Waiting::AtUserLimit { pool: of("p"), kind: Kind::Mem, held: of("2"), limit: of("1") },
+            Waiting::PoolJobLimit(of("p"), 1), Waiting::UserJobLimit(of("u"), 1),
+            Waiting::GangIncomplete { placed: 1, members: 2 }, Waiting::GangTooLarge { placed: 1, members: 2 },
+            Waiting::Gathering { agent: of("n"), held: cpus(1), shape: resources() }, Waiting::Preempting(1),
+        ]);
+        self.variants("Priority", vec![
+            Priority::VeryLow, Priority::Low, Priority::Normal, Priority::High, Priority::VeryHigh,
+        ]);
+        self.variants("GangTimeout", vec![GangTimeout::Hard(WHILE), GangTimeout::Soft(WHILE)]);
+        self.variants("GangFailure", vec![
+            GangFailure::TimedOut(WHILE), GangFailure::OverMaximum { pool: of("p"), needed: cpus(2), maximum: cpus(1) },
         ]);
         self.variants("Refusal", vec![
             Refusal::Version { oldest: 1, newest: 2 }, Refusal::UnknownToken, Refusal::Forbidden(text()),
@@ -151,7 +168,7 @@ impl Samples {
         self.variants("ToAgent", vec![
             ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec().into() }, ToAgent::Kill(TASK),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
-            ToAgent::Message { executor: TASK, data: DATA },
+            ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK),
         ]);
         self.variants("Outcome", vec![Outcome::Finished(DATA), Outcome::Failed("why".into()), Outcome::Killed]);
         self.variants("FromExecutor", vec![
@@ -168,6 +185,7 @@ impl Samples {
     fn schedulers(&mut self) {
         let info = FrameworkInfo {
             name: of("f"), pool: Some(of("a/b")), user: Some(of("u")), login: of("l"), failover_timeout: WHILE,
+            priority: Priority::High, labels: of("a:b"),
         };
         let demand = Demand { tasks: 1, shape: resources(), constraints: vec![of("a")], preferred: vec![of("n")] };
         let accept = Accept {
@@ -175,13 +193,15 @@ impl Samples {
         };
         self.variants("Subscription", vec![Subscription::New(info), Subscription::Resume(INSTANCE)]);
         self.variants("Call", vec![
-            Call::Subscribe(Subscription::Resume(INSTANCE)), Call::Declare(LEVEL.demand, demand),
+            Call::Subscribe(Subscription::Resume(INSTANCE)), Call::Declare(LEVEL.demand, demand.clone()),
             Call::SetLevel(LEVEL), Call::Withdraw(LEVEL.demand), Call::Open, Call::Accept(accept),
             Call::Decline { offer: OFFER, filter: Filter::Brief }, Call::Suppress, Call::Revive, Call::Kill(TASK),
             Call::Acknowledge { task: TASK, agent: AGENT, sequence: 1 },
-            Call::Reconcile { task: TASK, kind: TaskKind::Command, tenure: TENURE },
+            Call::Reconcile { task: TASK, kind: TaskKind::Command, tenure: TENURE, gang: Some(TASK) },
             Call::Message { executor: TASK, data: DATA },
             Call::Finish,
+            Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)) }),
+            Call::AcceptGang { gang: LEVEL.demand, members: vec![(AGENT, spec())], offers: vec![OFFER] },
         ]);
         self.variants("Notice", vec![
             Notice::Subscribed(INSTANCE),
@@ -192,6 +212,8 @@ impl Samples {
             Notice::Rescind(OFFER), Notice::Status { agent: AGENT, status: status() },
             Notice::Message { executor: TASK, data: DATA },
             Notice::OverShare([(AGENT, resources().quantities().clone())].into()),
+            Notice::Preempting { task: TASK, pool: of("p"), grace: WHILE }, Notice::Spared(TASK),
+            Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
         ]);
     }
 
@@ -214,6 +236,12 @@ impl Samples {
             Request::CreateToken { digest: BLOB.digest, rights: Rights::Viewer }, Request::RevokeToken(TokenId(1)),
             Request::Upload(BLOB), Request::Fetch { task: TASK, blob: BLOB },
             Request::Read { agent: AGENT, read: Read { task: TASK, target: log, from: 1 } },
+            Request::Pools { after: Some(of("p")) }, Request::Policy, Request::ApplyPolicy,
+            Request::Override(Override::Pool(framework, None)),
+        ]);
+        self.variants("Override", vec![
+            Override::Pool(framework, Some(of("p"))), Override::Priority(framework, Some(Priority::Low)),
+            Override::Order(Some(of("p")), Some(of("o"))),
         ]);
     }
 
@@ -226,7 +254,14 @@ impl Samples {
         };
         let framework = FrameworkView {
             id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
-            submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"),
+            submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
+        };
+        let pool = PoolView {
+            path: of("p"), order: of("o"), weight: of("2"), running: 3, queued: 4, used: cpus(5), demand: cpus(6),
+            min: cpus(7), max: vec![(Kind::Mem, of("8"))], fair_share: cpus(9),
+        };
+        let policy = PolicyView {
+            text: "t".into(), orders: vec![(None, of("o"))], warnings: vec!["w".into()], file_error: Some("e".into()),
         };
         let task = TaskView {
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
@@ -246,7 +281,7 @@ impl Samples {
             Reply::Tasks(Page { rows: vec![task], next: None }),
             Reply::Tokens(Page { rows: vec![TokenView { id: TokenId(1), rights: Rights::Agent, created: AT }], next: None }),
             Reply::Framework(TASK.framework), Reply::Task(Box::new(detail)), Reply::Why(Some(Waiting::Declining)),
-            Reply::Token(TokenId(1)),
+            Reply::Token(TokenId(1)), Reply::Pools(Page { rows: vec![pool], next: Some(of("p")) }), Reply::Policy(policy),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));

@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::views::{AgentView, FrameworkView, Page, TaskDetail, TaskView, TokenView};
+use super::views::{AgentView, FrameworkView, Page, PolicyView, PoolView, TaskDetail, TaskView, TokenView};
 use crate::{
-    AgentId, Blob, Digest, FrameworkId, Name, Output, Refusal, SandboxPath, TaskId, TokenId, User, Waiting,
+    AgentId, Blob, Digest, FrameworkId, Name, Output, PoolPath, Priority, Refusal, SandboxPath, TaskId,
+    TokenId, User, Waiting,
 };
 
 pub type Answer = Result<Reply, Refusal>;
@@ -51,6 +52,13 @@ pub enum Request {
         agent: AgentId,
         read: Read,
     },
+    Pools {
+        after: Option<PoolPath>,
+    },
+    Policy,
+    /// After [`Reply::Proceed`] the client sends the policy's TOML as one message, and reads a second answer.
+    ApplyPolicy,
+    Override(Override),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +74,17 @@ pub enum Reply {
     Task(Box<TaskDetail>),
     Why(Option<Waiting>),
     Token(TokenId),
+    Pools(Page<PoolView, PoolPath>),
+    Policy(PolicyView),
+}
+
+/// An operator's change, which outlasts restarts and new policies. One with no value clears it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Override {
+    Pool(FrameworkId, Option<PoolPath>),
+    Priority(FrameworkId, Option<Priority>),
+    /// With no pool, the order among the top pools.
+    Order(Option<PoolPath>, Option<Name>),
 }
 
 /// What a token allows.

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Name, OfferId, PoolPath, Quantities,
-    Resources, Status, TaskId, TaskKind, TaskSpec, Tenure, User,
+    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Name, OfferId, PoolPath,
+    Priority, Quantities, Resources, Status, TaskId, TaskKind, TaskSpec, Tenure, User,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,8 @@ pub enum Call {
         task: TaskId,
         kind: TaskKind,
         tenure: Tenure,
+        /// The first member of its gang.
+        gang: Option<TaskId>,
     },
     Message {
         executor: TaskId,
@@ -49,6 +51,14 @@ pub enum Call {
     },
     /// Ends the framework and kills its tasks. The master closes the connection once that is stored.
     Finish,
+    /// Adds demands as a gang. Its offers come in a row, and hold every member.
+    DeclareGang(Gang),
+    /// Launches every task or none, in all of the gang's offers, and removes its demands.
+    AcceptGang {
+        gang: DemandId,
+        members: Vec<(AgentId, TaskSpec)>,
+        offers: Vec<OfferId>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +76,17 @@ pub enum Notice {
     },
     /// What the framework holds beyond its share while others wait. It replaces the last such notice.
     OverShare(BTreeMap<AgentId, Quantities>),
+    /// The task will be killed after `grace`, to make room for `pool`.
+    Preempting {
+        task: TaskId,
+        pool: PoolPath,
+        grace: Duration,
+    },
+    /// That is no longer needed.
+    Spared(TaskId),
+    GangFailed(DemandId, GangFailure),
+    /// Its soft timeout has passed, and its demands are now ordinary ones.
+    GangDissolved(DemandId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +113,9 @@ pub struct FrameworkInfo {
     pub login: User,
     /// How long the framework outlives its scheduler's connection.
     pub failover_timeout: Duration,
+    pub priority: Priority,
+    /// For the policy's rules to choose a pool by.
+    pub labels: Attributes,
 }
 
 /// A new number of tasks for a declared demand.

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::request::Rights;
 use crate::{
-    AgentId, Attributes, FrameworkId, Name, PoolPath, Quantities, Reason, Resources, TaskId, TaskKind,
-    TaskState, Time, TokenId, User,
+    AgentId, Amount, Attributes, FrameworkId, Kind, Name, PoolPath, Priority, Quantities, Reason, Resources,
+    TaskId, TaskKind, TaskState, Time, TokenId, User,
 };
 
 /// Part of a listing. A page can be empty and still not be the last.
@@ -50,6 +50,36 @@ pub struct FrameworkView {
     /// Tasks in its declared demand.
     pub pending: u64,
     pub used: Quantities,
+    pub priority: Priority,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolView {
+    pub path: PoolPath,
+    pub order: Name,
+    pub weight: Amount,
+    /// Its frameworks, with those of the pools below it, that a job limit does not hold back.
+    pub running: u64,
+    /// Those that one does.
+    pub queued: u64,
+    /// In tasks and offers.
+    pub used: Quantities,
+    /// That, and what it waits for.
+    pub demand: Quantities,
+    pub min: Quantities,
+    pub max: Vec<(Kind, Amount)>,
+    pub fair_share: Quantities,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyView {
+    /// The policy in force, as TOML.
+    pub text: String,
+    /// The orders that operators have set in place of the policy's.
+    pub orders: Vec<(Option<PoolPath>, Name)>,
+    pub warnings: Vec<String>,
+    /// Why the file that the master watches is not in force.
+    pub file_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,15 +3,15 @@
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Accept, Call, Notice};
 use tender_protocol::{
-    AgentId, Filter, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time, codec,
-    limits,
+    AgentId, Filter, PoolPath, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
+    Time, codec, limits,
 };
 
 use super::{Core, Terms};
 use crate::Task;
 
 /// What the tasks of one call may take of a frame. The rest is for its offers and levels.
-const TASK_BYTES_PER_CALL: usize = limits::FRAME_BYTES - 64 * limits::TASKS_PER_CALL;
+pub(super) const TASK_BYTES_PER_CALL: usize = limits::FRAME_BYTES - 64 * limits::TASKS_PER_CALL;
 
 pub(super) struct Launched {
     kind: TaskKind,
@@ -23,6 +23,10 @@ pub(super) struct Launched {
     /// Its terminal status has been queued.
     ended: bool,
     kill_requested: bool,
+    /// The first member of its gang.
+    pub(super) gang: Option<TaskId>,
+    /// The pool that it is to be preempted for, and whether the master that said so may have forgotten.
+    warning: Option<(PoolPath, bool)>,
 }
 
 impl Core {
@@ -104,7 +108,7 @@ impl Core {
     }
 
     /// Gives a task its id. One that is invalid ends here.
-    fn register(
+    pub(super) fn register(
         &mut self,
         task: Task,
         tenure: Tenure,
@@ -127,6 +131,8 @@ impl Core {
                 received: 0,
                 ended: false,
                 kill_requested: false,
+                gang: None,
+                warning: None,
             },
         );
         let spec = task.into_spec(id, shape);
@@ -140,7 +146,7 @@ impl Core {
     }
 
     /// Ends a task that the master never heard of.
-    fn conclude(&mut self, id: TaskId, state: TaskState, reason: Reason, now: Time) {
+    pub(super) fn conclude(&mut self, id: TaskId, state: TaskState, reason: Reason, now: Time) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.ended = true;
         let agent = task.tenure.agent;
@@ -162,8 +168,29 @@ impl Core {
         true
     }
 
+    /// Says whether the task is live.
+    pub(super) fn note_warning(&mut self, id: TaskId, pool: Option<PoolPath>) -> bool {
+        let task = self.tasks.get_mut(&id).filter(|task| !task.ended);
+        task.map(|task| task.warning = pool.map(|pool| (pool, false))).is_some()
+    }
+
+    /// A new leader does not know that its predecessor preempted the task, or the task's executor.
+    fn recall_preemption(&self, status: &mut Status) -> Option<()> {
+        let task = self
+            .tasks
+            .get(&status.task)
+            .filter(|task| status.state == TaskState::Killed && !task.kill_requested)?;
+        let victim =
+            if let TaskKind::Assigned(executor) = task.kind { self.tasks.get(&executor)? } else { task };
+        let (pool, _) =
+            victim.warning.clone().filter(|&(_, is_forgotten)| is_forgotten && !victim.kill_requested)?;
+        (status.state, status.reason) = (TaskState::Preempted, Some(Reason::RoomNeeded(pool)));
+        Some(())
+    }
+
     /// Whether the author has yet to see this status.
-    pub(super) fn is_news(&mut self, agent: AgentId, status: &Status) -> bool {
+    pub(super) fn is_news(&mut self, agent: AgentId, status: &mut Status) -> bool {
+        self.recall_preemption(status);
         let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.tenure.agent == agent) else {
             // Its end was handled, and the acknowledgement was lost or is on its way.
             self.acknowledge(status.task, agent, status.sequence);
@@ -197,8 +224,14 @@ impl Core {
         let mut kills = Vec::new();
         for (&id, task) in self.tasks.iter_mut().filter(|(_, task)| !task.ended) {
             if std::mem::replace(&mut task.sent, true) {
-                self.calls.push(Call::Reconcile { task: id, kind: task.kind, tenure: task.tenure });
+                self.calls.push(Call::Reconcile {
+                    task: id,
+                    kind: task.kind,
+                    tenure: task.tenure,
+                    gang: task.gang,
+                });
             }
+            task.warning.iter_mut().for_each(|(_, is_forgotten)| *is_forgotten = true);
             kills.extend(task.kill_requested.then_some(Call::Kill(id)));
         }
         self.calls.append(&mut self.unsent);

@@ -3,6 +3,7 @@
 //! Notices from the master and the author's calls go in. Calls to the master come out of [`Core::take_calls`],
 //! and the author's events out of [`Core::next_delivery`].
 
+mod gangs;
 mod launches;
 #[cfg(test)]
 mod tests;
@@ -15,10 +16,14 @@ use tender_protocol::messages::scheduler::{
     Call, FrameworkInfo, Instance, Level, Notice, Offer, Subscription,
 };
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, Invalid, OfferId, Quantities, Resources, Status, TaskId, limits,
+    AgentId, Demand, DemandId, Filter, GangFailure, Invalid, OfferId, PoolPath, Quantities, Resources,
+    Status, TaskId, limits,
 };
 
+use gangs::DeclaredGang;
 use launches::Launched;
+
+pub(super) use gangs::GangTerms;
 
 pub(super) struct Core {
     info: FrameworkInfo,
@@ -29,6 +34,8 @@ pub(super) struct Core {
 
     appetite: Appetite,
     demands: BTreeMap<DemandId, Demand>,
+    /// By the first demand of each. Their demands are not among the others.
+    gangs: BTreeMap<DemandId, DeclaredGang>,
     next_demand: u64,
     suppressed: bool,
     /// The valid offers, and whether the author has been given each.
@@ -62,6 +69,11 @@ pub(super) enum Delivery {
     Status(AgentId, Status),
     Message(TaskId, Bytes),
     OverShare(BTreeMap<AgentId, Quantities>),
+    GangOffer(GangTerms),
+    GangFailed(DemandId, GangFailure),
+    GangDissolved(DemandId),
+    Preempting(TaskId, PoolPath, Duration),
+    Spared(TaskId),
 }
 
 /// One or more offers of an agent, as the author holds them.
@@ -83,6 +95,7 @@ impl Core {
             finishing: false,
             appetite: Appetite::Undecided,
             demands: BTreeMap::new(),
+            gangs: BTreeMap::new(),
             next_demand: 0,
             suppressed: false,
             offers: BTreeMap::new(),
@@ -108,20 +121,22 @@ impl Core {
         self.offers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|offer| self.rescind(offer));
     }
 
-    pub(super) fn handle(&mut self, notice: Notice) {
-        match &notice {
-            Notice::Subscribed(instance) => self.restate(*instance),
-            Notice::Rescind(offer) => self.rescind(*offer),
-            Notice::Offer(offer) => {
-                self.offers.insert(offer.id, false);
-                self.enqueue(notice);
+    pub(super) fn handle(&mut self, mut notice: Notice) {
+        let is_for_author = match &mut notice {
+            Notice::Subscribed(instance) => return self.restate(*instance),
+            Notice::Rescind(offer) => return self.rescind(*offer),
+            Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
+            Notice::Status { agent, status } => self.is_news(*agent, status),
+            Notice::Message { .. } | Notice::OverShare(_) => true,
+            Notice::Preempting { task, pool, .. } => self.note_warning(*task, Some(pool.clone())),
+            Notice::Spared(task) => self.note_warning(*task, None),
+            Notice::GangFailed(gang, _) => self.forget_gang_with(*gang).is_some(),
+            Notice::GangDissolved(gang) => {
+                self.forget_gang_with(*gang).map(|demands| self.demands.extend(demands)).is_some()
             }
-            Notice::Status { agent, status } => {
-                if self.is_news(*agent, status) {
-                    self.enqueue(notice);
-                }
-            }
-            Notice::Message { .. } | Notice::OverShare(_) => self.enqueue(notice),
+        };
+        if is_for_author {
+            self.enqueue(notice);
         }
     }
 
@@ -137,8 +152,12 @@ impl Core {
             self.queued_bytes -= weight(&notice);
             match notice {
                 Notice::Offer(offer) => {
-                    if let Some(terms) = self.terms_of(offer) {
-                        return Some(Delivery::Offer(Box::new(terms)));
+                    let delivery = match offer.cut.and_then(|cut| self.gang_with(cut.demand)) {
+                        Some(gang) => self.gather(gang, offer).map(Delivery::GangOffer),
+                        None => self.terms_of(offer).map(|terms| Delivery::Offer(Box::new(terms))),
+                    };
+                    if delivery.is_some() {
+                        return delivery;
                     }
                 }
                 Notice::Rescind(offer) => return Some(Delivery::Rescinded(offer)),
@@ -148,6 +167,12 @@ impl Core {
                 }
                 Notice::Message { executor, data } => return Some(Delivery::Message(executor, data)),
                 Notice::OverShare(surplus) => return Some(Delivery::OverShare(surplus)),
+                Notice::Preempting { task, pool, grace } => {
+                    return Some(Delivery::Preempting(task, pool, grace));
+                }
+                Notice::Spared(task) => return Some(Delivery::Spared(task)),
+                Notice::GangFailed(gang, failure) => return Some(Delivery::GangFailed(gang, failure)),
+                Notice::GangDissolved(gang) => return Some(Delivery::GangDissolved(gang)),
                 Notice::Subscribed(_) => {}
             }
         }
@@ -168,7 +193,8 @@ impl Core {
 
     pub(super) fn declare(&mut self, id: Option<DemandId>, demand: Demand) -> Result<DemandId, Invalid> {
         let id = id.unwrap_or(DemandId(self.next_demand));
-        Demand::check_count(self.demands.len() + usize::from(!self.demands.contains_key(&id)))?;
+        self.forget_gang_with(id);
+        Demand::check_count(self.demand_count() + usize::from(!self.demands.contains_key(&id)))?;
         self.next_demand = self.next_demand.max(id.0 + 1);
         self.appetite = Appetite::Declared;
         self.demands.insert(id, demand.clone());
@@ -184,6 +210,7 @@ impl Core {
 
     pub(super) fn withdraw(&mut self, demand: DemandId) {
         self.demands.remove(&demand);
+        self.forget_gang_with(demand);
         self.call(Call::Withdraw(demand));
     }
 
@@ -212,6 +239,7 @@ impl Core {
         self.calls.extend(self.suppressed.then_some(Call::Suppress));
         self.calls.extend((self.appetite == Appetite::Open).then_some(Call::Open));
         self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
+        self.calls.extend(self.gangs.values().map(|declared| Call::DeclareGang(declared.gang.clone())));
         self.restate_tasks();
     }
 

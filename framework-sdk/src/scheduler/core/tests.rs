@@ -39,6 +39,8 @@ impl Core {
             user: None,
             login: of("u"),
             failover_timeout: Duration::ZERO,
+            priority: Default::default(),
+            labels: Default::default(),
         };
         let mut core = Core::new(info);
         core.reconnect();
@@ -198,7 +200,7 @@ fn a_new_connection_is_told_all_that_the_old_one_knew() {
     core.kill(assigned);
     assert_eq!(core.sent(), []);
 
-    let reconcile = |task, kind| Call::Reconcile { task, kind, tenure: TENURE };
+    let reconcile = |task, kind| Call::Reconcile { task, kind, tenure: TENURE, gang: None };
     let (standing, mut calls) = (
         vec![Call::Suppress, Call::Declare(DEMAND, demand(3)), reconcile(executor, TaskKind::Command)],
         core.reconnect(),

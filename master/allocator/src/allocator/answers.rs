@@ -10,6 +10,9 @@ use crate::ledger::{self, Offer, Shortfall};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(120);
+/// How long a framework that has turned room down does not count as waiting. It doubles each time that the
+/// room had been held or cleared for it.
+const NOT_WAITING: Duration = Duration::from_secs(10);
 
 /// An offer that was named has ended, is named twice, or is another framework's or agent's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,7 +23,7 @@ impl Allocator {
     /// Takes each request, in order, out of the sum of the offers, and declines what is left.
     ///
     /// Returns what each request was given. One that does not fit is no obstacle to those after it. If any
-    /// offer is stale, nothing is taken and the others are declined.
+    /// offer is stale or a gang's, nothing is taken and the others are declined.
     pub fn accept<'a>(
         &mut self,
         (framework, agent): (FrameworkId, AgentId),
@@ -31,8 +34,9 @@ impl Allocator {
     ) -> Result<Vec<Result<Resources, Box<Shortfall>>>, StaleOffer> {
         let is_valid = |(index, id): (usize, &OfferId)| {
             let offer = self.ledger.offer(*id);
-            offer.is_some_and(|offer| (offer.framework, offer.agent) == (framework, agent))
-                && !offers[..index].contains(id)
+            offer.is_some_and(|offer| {
+                (offer.framework, offer.agent) == (framework, agent) && self.rest_of_gang(offer).is_empty()
+            }) && !offers[..index].contains(id)
         };
         if !offers.iter().enumerate().all(is_valid) {
             offers.iter().for_each(|&offer| self.decline(framework, offer, Filter::Brief, now));
@@ -46,10 +50,11 @@ impl Allocator {
         grants.iter().flatten().for_each(|grant| taken += grant);
 
         if taken.is_empty() {
-            closed.iter().for_each(|offer| self.note_asked(offer));
+            closed.iter().for_each(|offer| self.note_refusal(offer, filter, now));
         } else {
+            self.note_launch(framework);
             self.charge(framework, agent, &taken).expect("what the offers held is free again");
-            self.filters.new_round(agent).into_iter().for_each(|waiting| self.enrol(waiting));
+            self.filters.new_round(agent).into_iter().for_each(|waiting| self.wake(waiting));
         }
         if !left.is_empty() {
             let one_per_demand: BTreeMap<_, _> =
@@ -61,13 +66,16 @@ impl Allocator {
         Ok(grants)
     }
 
-    /// Takes an offer back and sets a filter. A stale offer is ignored.
+    /// Takes an offer back, with the rest of its gang, and sets a filter. A stale offer is ignored.
     pub fn decline(&mut self, framework: FrameworkId, offer: OfferId, filter: Filter, now: Time) {
-        if self.ledger.offer(offer).is_some_and(|offer| offer.framework == framework)
-            && let Some(offer) = self.answer(offer)
-        {
-            self.note_asked(&offer);
-            self.filters.add(&offer, offer.resources.quantities().clone(), filter, now);
+        let Some(first) = self.ledger.offer(offer).filter(|offer| offer.framework == framework) else {
+            return;
+        };
+        for id in [offer].into_iter().chain(self.rest_of_gang(first)) {
+            if let Some(offer) = self.answer(id) {
+                self.note_refusal(&offer, filter, now);
+                self.filters.add(&offer, offer.resources.quantities().clone(), filter, now);
+            }
         }
     }
 
@@ -81,13 +89,18 @@ impl Allocator {
             self.frameworks.entry(id).and_modify(|framework| framework.backed_off = None);
             self.enrol(id);
         }
+        while let Some(&(_, id)) = self.alarms.first().filter(|&&(at, _)| at <= now) {
+            self.alarms.pop_first();
+            self.enrol(id);
+        }
         let due: Vec<_> =
             self.ledger.offers().take_while(|offer| offer.expires <= now).map(|offer| offer.id).collect();
-        let expired: Vec<_> = due.into_iter().filter_map(|offer| self.close_offer(offer)).collect();
+        let mut expired: Vec<_> = due.into_iter().filter_map(|offer| self.close_offer(offer)).collect();
         for offer in &expired {
-            self.note_asked(offer);
+            self.note_refusal(offer, Filter::Brief, now);
             self.back_off(offer.framework, now);
         }
+        expired.append(&mut self.orphaned);
         expired
     }
 
@@ -104,14 +117,36 @@ impl Allocator {
         }
     }
 
-    fn note_asked(&mut self, offer: &Offer) {
+    fn note_refusal(&mut self, offer: &Offer, filter: Filter, now: Time) {
         if offer.cut.is_none() {
-            self.filters.note_asked(offer.framework, offer.agent);
+            return self.filters.note_asked(offer.framework, offer.agent);
+        }
+        let id = offer.framework;
+        let Some(declines) = self.frameworks.get_mut(&id).map(|framework| &mut framework.declines) else {
+            return;
+        };
+        let is_waste = std::mem::take(&mut declines.was_favoured);
+        // With no filter, it only says that the demand has been met meanwhile.
+        if is_waste || filter != Filter::For(Duration::ZERO) {
+            declines.wasted += u32::from(is_waste);
+            let until = now + NOT_WAITING.saturating_mul(2u32.saturating_pow(declines.wasted));
+            self.alarms.remove(&(std::mem::replace(&mut declines.not_waiting_until, until), id));
+            self.alarms.insert((until, id));
+            self.drop_earmarks(|earmark| earmark.framework == id);
         }
     }
 
+    /// Notes that the framework has been offered room that was held or cleared for it.
+    pub(super) fn favour(&mut self, id: FrameworkId) {
+        self.frameworks.entry(id).and_modify(|framework| framework.declines.was_favoured = true);
+    }
+
+    pub(super) fn note_launch(&mut self, id: FrameworkId) {
+        self.frameworks.entry(id).and_modify(|framework| framework.declines = Default::default());
+    }
+
     /// Closes an offer that its framework answered in time.
-    fn answer(&mut self, id: OfferId) -> Option<Offer> {
+    pub(super) fn answer(&mut self, id: OfferId) -> Option<Offer> {
         let offer = self.close_offer(id)?;
         self.frameworks.entry(offer.framework).and_modify(|framework| framework.strikes = 0);
         Some(offer)

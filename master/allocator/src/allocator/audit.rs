@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tender_protocol::{FrameworkId, Quantities};
+use tender_protocol::{DemandId, FrameworkId, Quantities};
 
 use super::Allocator;
+use crate::ledger::Account;
 
 impl Allocator {
     /// Checks the books, and says what is wrong with them. Call it after [`Allocator::allocate`].
@@ -14,6 +15,7 @@ impl Allocator {
         self.ledger.audit()?;
         self.tree.audit()?;
         self.audit_holdings()?;
+        self.audit_earmarks()?;
         self.audit_demand()
     }
 
@@ -37,6 +39,38 @@ impl Allocator {
         Ok(())
     }
 
+    fn audit_earmarks(&self) -> Result<(), String> {
+        let (mut on_agents, mut in_pools) =
+            (BTreeMap::<_, (Quantities, Quantities)>::new(), BTreeMap::<_, Quantities>::new());
+        for earmark in self.earmarks().filter(|earmark| earmark.is_active) {
+            for place in &earmark.places {
+                let (promised, got) = on_agents.entry(place.agent).or_default();
+                *promised += place.need.quantities();
+                *got += place.got();
+            }
+            let pools = self.tree.pools_above(self.frameworks[&earmark.framework].node);
+            pools.for_each(|pool| *in_pools.entry(pool).or_default() += &earmark.reserved);
+        }
+        for (agent, account) in self.ledger.accounts() {
+            let (promised, got) = on_agents.remove(&agent).unwrap_or_default();
+            if (&promised, &got) != (account.promised(), account.set_aside())
+                || !account.spec.total.quantities().contains(&promised)
+            {
+                return Err(format!(
+                    "{agent} has {got:?} of {promised:?} earmarked, which its account does not bear out"
+                ));
+            }
+        }
+        match self
+            .tree
+            .pools(None)
+            .find(|(_, pool)| in_pools.remove(pool).unwrap_or_default() != *self.tree.reserved(*pool))
+        {
+            Some((path, _)) => Err(format!("what is reserved in {path} is not what its earmarks need")),
+            None => Ok(()),
+        }
+    }
+
     fn audit_demand(&self) -> Result<(), String> {
         let mut shapes = BTreeSet::new();
         for (&id, framework) in &self.frameworks {
@@ -52,21 +86,38 @@ impl Allocator {
                     ));
                 }
             }
-            for (demand, want) in framework.unmet().filter(|_| framework.takes_offers() && !self.interrupted)
-            {
-                let need = &self.shapes.get(want.shape).need;
-                let could_serve = |agent| {
-                    self.room_on(agent, need)
-                        .is_some_and(|room| self.may_offer((id, demand, agent), need, room))
-                };
-                if let Some((agent, _)) = self.ledger.accounts().find(|&(agent, _)| could_serve(agent)) {
-                    return Err(format!("{id} waits for {need:?}, although {agent} has room"));
+            for (demand, _) in framework.asks().filter(|_| framework.takes_offers() && !self.interrupted) {
+                if self.could_be_served(id, demand) {
+                    return Err(format!("{id} waits for {demand:?}, although there is room"));
                 }
+            }
+            if !(framework.is_admitted || framework.removed || self.admission.is_stale)
+                && self.job_limit_in_the_way(id).is_none()
+            {
+                return Err(format!("{id} is queued, although no limit is in its way"));
             }
         }
         if shapes.len() != self.shapes.len() {
             return Err("a shape is kept that nobody wants".into());
         }
         Ok(())
+    }
+
+    /// A gang counts only if its members are alike: packing unlike ones is a matter of luck.
+    fn could_be_served(&self, id: FrameworkId, demand: Option<DemandId>) -> bool {
+        let framework = &self.frameworks[&id];
+        let need = &self.shapes.get(framework.wants[&demand].shape).need;
+        let room = |(agent, _)| {
+            self.room_on(agent, need).filter(|room| self.may_offer((id, demand, agent), need, room))
+        };
+        let mut rooms = self.ledger.accounts().filter_map(room);
+        let Some(ask) = demand.map(|demand| self.ask(id, demand)) else { return rooms.next().is_some() };
+        let [members] = ask.members.as_slice() else { return false };
+        let fitting = |room: &Account| {
+            let mut left = room.free().clone();
+            (0..members.count).take_while(|_| left.take(members.resources).is_some()).count() as u64
+        };
+        self.tree.limit_in_the_way(ask.node, &ask.total).is_none()
+            && rooms.map(fitting).sum::<u64>() >= members.count
     }
 }

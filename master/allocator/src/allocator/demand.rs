@@ -1,18 +1,41 @@
 //! Frameworks, and what they ask for.
 
 use tender_protocol::messages::scheduler::Level;
-use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, Name, PoolPath, User};
+use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, Time};
 
 use super::Allocator;
+use crate::FrameworkSpec;
 use crate::framework::{Framework, Want};
 use crate::shapes::Need;
 
 impl Allocator {
     /// Adds a framework that wants nothing yet. Add it before charging it for any task.
-    pub fn add_framework(&mut self, id: FrameworkId, name: Name, user: User, pool: &PoolPath) {
-        self.frameworks
-            .entry(id)
-            .or_insert_with(|| Framework::new(self.tree.add(id, name, pool, &self.policy), user));
+    pub fn add_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
+        if !self.frameworks.contains_key(&id) {
+            self.admission.enter(id, &spec, false);
+            self.frameworks.insert(id, Framework::new(self.tree.add(id, &spec), spec));
+        }
+    }
+
+    /// Gives a framework another pool or priority. It takes along what it holds.
+    pub fn update_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
+        if self.frameworks.get(&id).is_none_or(|framework| framework.removed) {
+            return;
+        }
+        self.drop_earmarks(|earmark| earmark.framework == id);
+        let (old, new) = (self.frameworks[&id].node, self.tree.add(id, &spec));
+        let held = self.tree.held(old).clone();
+        self.tree.subtract(old, &held);
+        self.tree.set_active(old, false);
+        self.tree.remove(old);
+        self.tree.add_held(new, &held);
+
+        let framework = self.frameworks.get_mut(&id).expect("it was just read");
+        self.admission.leave(id, &framework.spec, framework.is_admitted);
+        self.admission.enter(id, &spec, framework.is_admitted);
+        (framework.node, framework.spec) = (new, spec);
+        self.enrol(id);
+        self.wake_all_limited();
     }
 
     /// Drops a framework's offers, demand, filters and back-off, as when its scheduler disconnects.
@@ -33,7 +56,10 @@ impl Allocator {
     /// Removes a framework. What its tasks use counts against its pool until each is released.
     pub fn remove_framework(&mut self, id: FrameworkId) {
         self.reset_framework(id);
-        self.frameworks.entry(id).and_modify(|framework| framework.removed = true);
+        if let Some(framework) = self.frameworks.get_mut(&id).filter(|framework| !framework.removed) {
+            framework.removed = true;
+            self.admission.leave(id, &framework.spec, framework.is_admitted);
+        }
         self.forget_if_gone(id);
     }
 
@@ -47,29 +73,57 @@ impl Allocator {
     }
 
     /// Adds or replaces a demand. The framework is then no longer open.
-    pub fn declare(&mut self, id: FrameworkId, demand_id: DemandId, demand: Demand) -> Result<(), Invalid> {
+    pub fn declare(
+        &mut self,
+        id: FrameworkId,
+        demand_id: DemandId,
+        demand: Demand,
+        now: Time,
+    ) -> Result<(), Invalid> {
         demand.check()?;
-        let declared = self.frameworks.get(&id).into_iter().flat_map(|framework| framework.wants.keys());
-        Demand::check_count(declared.flatten().filter(|&&other| other != demand_id).count() + 1)?;
+        self.check_count(id, &[demand_id])?;
+        let Some(framework) = self.frameworks.get(&id) else { return Ok(()) };
+        let need = Need::Task(demand.shape, demand.constraints);
+        let old = framework.wants.get(&Some(demand_id)).filter(|old| old.gang.is_none());
+        if old.is_some_and(|old| self.shapes.get(old.shape).need == need) {
+            // Stating it again, or with other preferences, costs it neither its wait nor the room held for it.
+            self.frameworks.entry(id).and_modify(|framework| {
+                framework.wants.entry(Some(demand_id)).and_modify(|want| want.preferred = demand.preferred);
+            });
+            self.filters.lift_brief(id);
+            self.set_level(id, Level { demand: demand_id, tasks: demand.tasks }, now);
+            return Ok(());
+        }
         self.remove_wants(id, |key| key.is_none_or(|other| other == demand_id));
         let cuts = self.ledger.offers_to(id).filter_map(|offer| offer.cut);
         let offered = cuts.filter(|cut| cut.demand == demand_id).map(|cut| cut.tasks).sum();
-        let need = Need::Task(demand.shape, demand.constraints);
-        self.add_want(id, Some(demand_id), need, (demand.tasks, offered), demand.preferred);
+        let want = Want::new(self.shapes.intern(need), demand.tasks, demand.preferred, now);
+        self.add_wants(id, [(Some(demand_id), Want { offered, ..want })]);
         Ok(())
     }
 
-    /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
-    pub fn open(&mut self, id: FrameworkId) {
-        self.remove_wants(id, |_| true);
-        self.add_want(id, None, Need::Anything, (u64::MAX, 0), Vec::new());
+    /// Checks that the framework may have these demands beside its others.
+    pub(super) fn check_count(&self, id: FrameworkId, new: &[DemandId]) -> Result<(), Invalid> {
+        let declared = self.frameworks.get(&id).into_iter().flat_map(|framework| framework.wants.keys());
+        Demand::check_count(declared.flatten().filter(|other| !new.contains(other)).count() + new.len())
     }
 
-    /// Changes how many tasks a demand is for.
-    pub fn set_level(&mut self, id: FrameworkId, level: Level) {
-        let want =
-            self.frameworks.get_mut(&id).and_then(|framework| framework.wants.get_mut(&Some(level.demand)));
-        if let Some(want) = want {
+    /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
+    pub fn open(&mut self, id: FrameworkId, now: Time) {
+        if self.frameworks.contains_key(&id) {
+            self.remove_wants(id, |_| true);
+            let want = Want::new(self.shapes.intern(Need::Anything), u64::MAX, Vec::new(), now);
+            self.add_wants(id, [(None, want)]);
+        }
+    }
+
+    /// Changes how many tasks a demand is for. A gang's stay as they are.
+    pub fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
+        let want = self.frameworks.get_mut(&id).and_then(|framework| framework.want_mut(level.demand));
+        if let Some(want) = want.filter(|want| want.gang.is_none()) {
+            if want.unmet() == 0 {
+                want.since = now;
+            }
             if level.tasks > std::mem::replace(&mut want.tasks, level.tasks) {
                 self.filters.lift_brief(id);
             }
@@ -77,7 +131,7 @@ impl Allocator {
         }
     }
 
-    /// Removes a demand.
+    /// Removes a demand, and the rest of its gang.
     pub fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
         self.remove_wants(id, |key| key == Some(demand));
     }
@@ -106,54 +160,30 @@ impl Allocator {
         }
     }
 
-    fn add_want(
+    pub(super) fn add_wants(
         &mut self,
         id: FrameworkId,
-        key: Option<DemandId>,
-        need: Need,
-        (tasks, offered): (u64, u64),
-        preferred: Vec<Name>,
+        wants: impl IntoIterator<Item = (Option<DemandId>, Want)>,
     ) {
-        let Some(framework) = self.frameworks.get_mut(&id) else { return };
-        framework
-            .wants
-            .insert(key, Want { shape: self.shapes.intern(need), tasks, offered, preferred, misfit: None });
+        self.frameworks.entry(id).and_modify(|framework| framework.wants.extend(wants));
         self.filters.lift_brief(id);
         self.enrol(id);
     }
 
-    fn remove_wants(&mut self, id: FrameworkId, removed: impl Fn(Option<DemandId>) -> bool) {
-        let Some(framework) = self.frameworks.get_mut(&id) else { return };
-        let wants: Vec<_> = framework.wants.extract_if(.., |&key, _| removed(key)).collect();
+    /// A gang goes whole.
+    pub(super) fn remove_wants(&mut self, id: FrameworkId, removed: impl Fn(Option<DemandId>) -> bool) {
+        let Some(framework) = self.frameworks.get(&id) else { return };
+        let touched =
+            framework.gangs.iter().filter(|(_, gang)| gang.demands.iter().any(|&d| removed(Some(d))));
+        let gangs: Vec<_> = touched.map(|(&gang, _)| gang).collect();
+        let members: Vec<_> = gangs.into_iter().flat_map(|gang| self.disband(id, gang)).collect();
+        let is_removed =
+            |key: Option<DemandId>| removed(key) || key.is_some_and(|key| members.contains(&key));
+        self.drop_earmarks(|earmark| earmark.framework == id && is_removed(Some(earmark.demand)));
+
+        let framework = self.frameworks.get_mut(&id).expect("it was just read");
+        let wants: Vec<_> = framework.wants.extract_if(.., |&key, _| is_removed(key)).collect();
         self.enrol(id);
         wants.into_iter().for_each(|(_, want)| self.shapes.release(want.shape));
-    }
-
-    /// Puts the framework in the order if it wants something, and takes it out if not.
-    pub(super) fn enrol(&mut self, id: FrameworkId) {
-        self.enrol_as(id, false);
-    }
-
-    /// Takes the framework out of the order until something changes that could let it be served.
-    pub(super) fn park(&mut self, id: FrameworkId) {
-        self.enrol_as(id, true);
-    }
-
-    fn enrol_as(&mut self, id: FrameworkId, parked: bool) {
-        let Some(framework) = self.frameworks.get_mut(&id) else { return };
-
-        let mut enrolled = std::mem::take(&mut framework.enrolled);
-        enrolled.drain(..).for_each(|shape| self.shapes.leave(shape, id));
-        if framework.takes_offers() {
-            enrolled.extend(framework.unmet().map(|(_, want)| want.shape));
-        }
-        enrolled.iter().for_each(|&shape| self.shapes.enrol(shape, id, parked));
-        self.tree.set_contending(framework.node, !parked && !enrolled.is_empty());
-        self.reviews.is_needed = true;
-        match enrolled.is_empty() || framework.wants.contains_key(&None) {
-            true => self.reviews.wanting.remove(&id),
-            false => self.reviews.wanting.insert(id),
-        };
-        framework.enrolled = enrolled;
     }
 }

@@ -1,6 +1,6 @@
 //! Why a framework waits.
 
-use tender_protocol::{FrameworkId, Quantities, Resources, Time, User, Waiting};
+use tender_protocol::{DemandId, FrameworkId, Quantities, Resources, Standing, Time, User, Waiting};
 
 use super::Allocator;
 use crate::ledger::AgentSpec;
@@ -9,34 +9,90 @@ use crate::shapes::Need;
 impl Allocator {
     /// Why the framework's first unmet demand is not being offered; nothing if it has none.
     pub fn why(&mut self, id: FrameworkId, now: Time) -> Option<Waiting> {
+        self.follow_total();
         let framework = self.frameworks.get(&id)?;
-        let (demand, want) = framework.unmet().next()?;
+        let (demand, _) = framework.asks().next()?;
         if framework.suppressed {
             return Some(Waiting::Suppressed);
         }
         if let Some(until) = framework.backed_off {
             return Some(Waiting::BackedOff(until.since(now)));
         }
-
-        let shape = self.shapes.get(want.shape);
-        // Proving a misfit takes a look at every agent, and a waiting framework asks again and again.
-        let misfit = match &want.misfit {
-            Some((version, misfit)) if *version == self.agents_version => misfit.clone(),
-            _ => self.misfit(&shape.need, &framework.user),
-        };
-        let waiting = misfit.clone().unwrap_or_else(|| {
-            match (self.best_agent(shape, |_, account| account.spec.serves(&framework.user)), &shape.need) {
-                (Some(_), _) => Waiting::Declining,
-                (None, Need::Task(resources, _)) => Waiting::Busy(resources.clone()),
-                (None, Need::Anything) => Waiting::Busy(Resources::default()),
-            }
+        let queued = if framework.is_admitted { None } else { self.job_limit_in_the_way(id) };
+        let obstacle = queued.or_else(|| match demand {
+            Some(demand) => self.misfit(id, demand).or_else(|| self.obstacle(id, demand, now)),
+            None => self.obstacle_to_open(id),
         });
-        self.frameworks.get_mut(&id)?.wants.get_mut(&demand)?.misfit = Some((self.agents_version, misfit));
-        Some(waiting)
+        Some(obstacle.unwrap_or_else(|| self.lack_of_room(id, demand, now)))
     }
 
-    /// Why no agent could hold the need even if it were idle.
-    fn misfit(&self, need: &Need, user: &User) -> Option<Waiting> {
+    /// Why no agent could hold one of the ask's tasks even if it were idle.
+    fn misfit(&mut self, id: FrameworkId, demand: DemandId) -> Option<Waiting> {
+        let ask = self.ask(id, demand);
+        let homeless = ask.members.iter().find(|members| !self.has_home(id, members))?;
+        let (demand, framework) = (homeless.demand, &self.frameworks[&id]);
+        // Finding the cause takes a look at every agent, and a waiting framework asks again and again.
+        let misfit = match &framework.wants[&Some(demand)].misfit {
+            Some((version, misfit)) if *version == self.agents_version => misfit.clone(),
+            _ => self.cause_of_misfit(homeless.need, &framework.spec.user)?,
+        };
+        self.frameworks.get_mut(&id)?.want_mut(demand)?.misfit = Some((self.agents_version, misfit.clone()));
+        Some(misfit)
+    }
+
+    fn obstacle(&self, id: FrameworkId, demand: DemandId, now: Time) -> Option<Waiting> {
+        let claims = self.preemptions.claims.iter().filter(|claim| claim.framework == id);
+        let claimed: usize = claims.flat_map(|claim| &claim.places).map(|place| place.members.len()).sum();
+        if claimed > 0 {
+            return Some(Waiting::Preempting(claimed as u64));
+        }
+        let (ask, hold) = (self.ask(id, demand), self.holds.get(id, demand));
+        // What is reserved for the ask itself is not in its way.
+        let own = hold
+            .filter(|hold| hold.earmark.is_active)
+            .map(|hold| hold.earmark.reserved.clone())
+            .unwrap_or_default();
+        let taken = |pool, kind: &_| {
+            Some(self.tree.held(pool).get(kind) + self.tree.reserved(pool).get(kind) - own.get(kind))
+        };
+        let limit = self.tree.maximum_in_the_way(ask.node, &ask.total, taken);
+        if let Some(limit) =
+            limit.or_else(|| self.tree.user_limit_in_the_way(ask.node, &ask.total, &Quantities::default()))
+        {
+            return Some(limit.why);
+        }
+        if ask.is_gang {
+            let is_declining = self.frameworks[&id].declines.not_waiting_until > now;
+            return Some(if is_declining { Waiting::Declining } else { self.explain_gang(id, demand) });
+        }
+        let (hold, place) = hold.and_then(|hold| Some((hold, hold.earmark.places.first()?)))?;
+        let agent = self.ledger.account(place.agent)?.spec.name.clone();
+        Some(Waiting::Gathering { agent, held: hold.gathered.clone(), shape: place.need.clone() })
+    }
+
+    fn obstacle_to_open(&self, id: FrameworkId) -> Option<Waiting> {
+        let framework = &self.frameworks[&id];
+        self.cause_of_misfit(&Need::Anything, &framework.spec.user)
+            .or_else(|| Some(self.tree.limit_in_the_way(framework.node, &Need::least_useful())?.why))
+    }
+
+    fn lack_of_room(&mut self, id: FrameworkId, demand: Option<DemandId>, now: Time) -> Waiting {
+        self.refresh_shares(now);
+        let framework = &self.frameworks[&id];
+        let shape = self.shapes.get(framework.wants[&demand].shape);
+        if self.best_agent(shape, |_, account| account.spec.serves(&framework.spec.user)).is_some() {
+            return Waiting::Declining;
+        }
+        let numbers = |node| (self.tree.held(node).clone(), self.known_shares.shares.share(node).clone());
+        let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
+        let standing =
+            Box::new(Standing::new(framework.spec.pool.clone(), numbers(pool), numbers(framework.node)));
+        let shape =
+            if let Need::Task(resources, _) = &shape.need { resources.clone() } else { Resources::default() };
+        Waiting::Busy { shape, standing }
+    }
+
+    fn cause_of_misfit(&self, need: &Need, user: &User) -> Option<Waiting> {
         if self.index.len() == 0 {
             return Some(Waiting::NoAgents);
         }

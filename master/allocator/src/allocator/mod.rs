@@ -1,16 +1,24 @@
 //! The allocator's state, and the agents and tasks in it. Its other jobs have a file each.
 
+mod admission;
 mod answers;
+mod asks;
 mod audit;
 mod demand;
+mod earmarks;
+mod enrolment;
 mod explain;
+mod gangs;
+mod holds;
 mod pass;
+mod pools;
+mod preemption;
 mod surplus;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, FrameworkId, Name, OfferId, Quantities, Resources, Term, Time};
+use tender_protocol::{AgentId, DemandId, FrameworkId, Name, OfferId, Quantities, Resources, Term, Time};
 
 use crate::filters::Filters;
 use crate::framework::Framework;
@@ -18,17 +26,24 @@ use crate::index::AgentIndex;
 use crate::ledger::{AgentSpec, Ledger, Offer, Shortfall};
 use crate::policy::{Policy, Room};
 use crate::shapes::Shapes;
-use crate::tree::Tree;
+use crate::tree::{NodeId, Tree};
+use admission::Admission;
+use holds::Holds;
+use pools::KnownShares;
+use preemption::Preemptions;
 use surplus::Reviews;
 
 pub use answers::StaleOffer;
+pub use gangs::GangEnd;
+pub use pools::PoolReport;
+pub use preemption::{Preemption, TaskGroup};
 pub use surplus::Surplus;
 
 /// Keeps the books of a cluster and makes its offers.
 ///
-/// After any changes, and at [`Allocator::next_deadline`], call [`Allocator::expire`],
-/// [`Allocator::allocate`] and [`Allocator::review_shares`]. Calls that name an unknown framework or demand
-/// do nothing.
+/// After any changes, and at [`Allocator::next_deadline`], call in this order: [`Allocator::expire_gangs`],
+/// [`Allocator::expire`], [`Allocator::allocate`], [`Allocator::preempt`] and [`Allocator::review_shares`].
+/// Calls that name an unknown framework or demand do nothing.
 pub struct Allocator {
     policy: Policy,
     offer_timeout: Duration,
@@ -36,20 +51,38 @@ pub struct Allocator {
     ledger: Ledger,
     tree: Tree,
     frameworks: BTreeMap<FrameworkId, Framework>,
+    admission: Admission,
     shapes: Shapes,
     filters: Filters,
+    /// The frameworks that take offers and have declared more than they were offered.
+    wanting: BTreeSet<FrameworkId>,
+    /// Those that a limit holds back, by the group in which a change could lift it.
+    limited: BTreeMap<NodeId, BTreeSet<FrameworkId>>,
     back_offs: BTreeSet<(Time, FrameworkId)>,
+    /// When a framework will have waited long enough for room to be held, or counts as waiting again.
+    alarms: BTreeSet<(Time, FrameworkId)>,
+    gang_deadlines: BTreeSet<(Time, FrameworkId, DemandId)>,
+    /// Offers that ended along with another of their gang, and have yet to be rescinded.
+    orphaned: Vec<Offer>,
     /// The agents that can be offered.
     index: AgentIndex,
     agents_by_name: BTreeMap<Name, AgentId>,
     /// Rises when an agent enters or leaves the index.
     agents_version: u64,
-    /// Agents that have gained room since the last pass began.
+    /// The agents in the ledger, by the version at which each entered the index.
+    arrivals: BTreeMap<u64, AgentId>,
+    /// Agents that have gained room, which those who wait have yet to hear of.
     grown: BTreeSet<AgentId>,
     /// Those that had, and whose round of asking open frameworks may end with the present pass.
     in_round: BTreeSet<AgentId>,
-    /// Whether the last pass stopped with work left.
+
+    /// Whether there is work left for another pass.
     interrupted: bool,
+    /// Counts changes in holdings, demand, agents and policy.
+    changes: u64,
+    known_shares: KnownShares,
+    holds: Holds,
+    preemptions: Preemptions,
     reviews: Reviews,
 }
 
@@ -57,23 +90,47 @@ impl Allocator {
     /// An empty cluster, whose offers carry `term` and expire after `offer_timeout`.
     pub fn new(policy: Policy, term: Term, offer_timeout: Duration) -> Self {
         Allocator {
-            tree: Tree::new(&policy),
+            tree: Tree::new(policy.rules.clone()),
             policy,
             offer_timeout,
             next_offer: OfferId { term, number: 0 },
             ledger: Ledger::default(),
             frameworks: BTreeMap::new(),
+            admission: Admission::default(),
             shapes: Shapes::default(),
             filters: Filters::default(),
+            wanting: BTreeSet::new(),
+            limited: BTreeMap::new(),
             back_offs: BTreeSet::new(),
+            alarms: BTreeSet::new(),
+            gang_deadlines: BTreeSet::new(),
+            orphaned: Vec::new(),
             index: AgentIndex::default(),
             agents_by_name: BTreeMap::new(),
             agents_version: 0,
+            arrivals: BTreeMap::new(),
             grown: BTreeSet::new(),
             in_round: BTreeSet::new(),
+
             interrupted: false,
+            changes: 1,
+            known_shares: KnownShares::default(),
+            holds: Holds::default(),
+            preemptions: Preemptions::default(),
             reviews: Reviews::default(),
         }
+    }
+
+    /// Replaces the policy. Tasks and offers stay, even where they are beyond a new limit.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.drop_earmarks(|_| true);
+        self.tree.set_rules(policy.rules.clone());
+        self.policy = policy;
+        self.admission.is_stale = true;
+        self.known_shares = KnownShares::default();
+        self.changes += 1;
+        self.arrivals.values().copied().collect::<Vec<_>>().into_iter().for_each(|agent| self.reindex(agent));
+        self.wake_all_limited();
     }
 
     /// Adds an idle agent. [`Allocator::charge`] accounts for the tasks that it already runs.
@@ -81,28 +138,33 @@ impl Allocator {
     /// # Panics
     /// If the agent is present.
     pub fn add_agent(&mut self, agent: AgentId, spec: AgentSpec) {
+        self.agents_version += 1;
+        self.changes += 1;
+        self.arrivals.insert(self.agents_version, agent);
         self.agents_by_name.insert(spec.name.clone(), agent);
-        self.ledger.open_account(agent, spec);
+        self.ledger.open_account(agent, spec, self.agents_version);
         self.place(agent);
         self.grown.insert(agent);
-        self.agents_version += 1;
     }
 
     /// Stops offering an agent and returns the offers to rescind. Its tasks still count.
     pub fn suspend_agent(&mut self, agent: AgentId) -> Vec<Offer> {
+        self.drop_earmarks(|earmark| earmark.is_on(agent));
         self.index.remove(agent);
-        self.reviews.is_needed = true;
+        self.changes += 1;
         self.agents_version += 1;
         self.filters.new_round(agent);
         let offers: Vec<_> =
             self.ledger.account(agent).into_iter().flat_map(|account| account.offers()).collect();
-        offers.into_iter().filter_map(|offer| self.close_offer(offer)).collect()
+        offers.into_iter().filter_map(|offer| self.close_with_gang(offer)).collect()
     }
 
     /// Forgets an agent and what its tasks use, and returns the offers to rescind.
     pub fn remove_agent(&mut self, agent: AgentId) -> Vec<Offer> {
         let rescinded = self.suspend_agent(agent);
+        self.preemptions.forget_agent(agent);
         if let Some(account) = self.ledger.close_account(agent) {
+            self.arrivals.remove(&account.arrival);
             if self.agents_by_name.get(&account.spec.name) == Some(&agent) {
                 self.agents_by_name.remove(&account.spec.name);
             }
@@ -119,17 +181,21 @@ impl Allocator {
     /// If the agent is absent.
     pub fn charge(
         &mut self,
-        framework: FrameworkId,
+        id: FrameworkId,
         agent: AgentId,
         resources: &Resources,
     ) -> Result<(), Box<Shortfall>> {
         if resources.is_empty() {
             return Ok(());
         }
-        self.ledger.charge(framework, agent, resources)?;
-        if let Some(framework) = self.frameworks.get(&framework) {
-            self.tree.add_held(framework.node, resources.quantities());
+        self.ledger.charge(id, agent, resources)?;
+        if let Some(node) = self.frameworks.get(&id).map(|framework| framework.node) {
+            self.tree.add_held(node, resources.quantities());
+            self.wake_limited(node, 1);
+            // A new leader learns only from its tasks that a framework was let in.
+            self.admit(id);
         }
+        self.changes += 1;
         self.reindex(agent);
         Ok(())
     }
@@ -166,18 +232,24 @@ impl Allocator {
     /// When there is next something to do without any change.
     pub fn next_deadline(&self) -> Option<Time> {
         let deadlines = [
-            self.interrupted.then_some(Time(0)),
+            (self.interrupted || !self.orphaned.is_empty()).then_some(Time(0)),
             self.ledger.offers().next().map(|oldest| oldest.expires),
             self.filters.next_deadline(),
-            self.reviews.next_deadline(),
             self.back_offs.first().map(|&(until, _)| until),
+            self.alarms.first().map(|&(at, _)| at),
+            self.gang_deadlines.first().map(|&(at, ..)| at),
+            self.holds_deadline(),
+            self.preemption_deadline(),
+            self.review_deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
 
     fn subtract_held(&mut self, id: FrameworkId, amounts: &Quantities) {
-        if let Some(framework) = self.frameworks.get(&id) {
-            self.tree.subtract(framework.node, amounts);
+        self.changes += 1;
+        if let Some(node) = self.frameworks.get(&id).map(|framework| framework.node) {
+            self.tree.subtract(node, amounts);
+            self.wake_limited(node, usize::MAX);
             self.forget_if_gone(id);
         }
     }
@@ -190,7 +262,6 @@ impl Allocator {
     }
 
     fn place(&mut self, agent: AgentId) {
-        self.reviews.is_needed = true;
         if let Some(account) = self.ledger.account(agent) {
             let room = Room { total: account.spec.total.quantities(), free: account.free().quantities() };
             self.index.insert(agent, self.policy.placement.rank(&room), room.free.clone());

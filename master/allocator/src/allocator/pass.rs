@@ -1,9 +1,10 @@
-//! Making offers: one task at a time, each to the framework whose turn it then is.
+//! Making offers: one task or gang at a time, each to the framework whose turn it then is.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::messages::scheduler::Level;
-use tender_protocol::{AgentId, DemandId, FrameworkId, Kind, OfferId, Resources, Time, limits};
+use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Resources, Time, limits};
 
 use super::Allocator;
 use crate::framework::Want;
@@ -14,18 +15,23 @@ use crate::shapes::{Need, Shape};
 const DECISIONS_PER_PASS: usize = 4096;
 
 /// One of a framework's wants, and an agent.
-type Pairing = (FrameworkId, Option<DemandId>, AgentId);
+pub(super) type Pairing = (FrameworkId, Option<DemandId>, AgentId);
 
 /// The offers of this pass.
-type Drafts = BTreeMap<Pairing, OfferId>;
+pub(super) type Drafts = BTreeMap<Pairing, OfferId>;
 
 impl Allocator {
-    /// Offers what is free to those who want it.
+    /// Offers what is free to those who want it. The offers for one gang come in a row.
     pub fn allocate(&mut self, now: Time) -> Vec<Offer> {
         let (first, mut drafts) = (self.next_offer, Drafts::new());
-        self.wake_for_new_room();
+
+        self.follow_total();
+        self.admit_queued();
+        self.follow_shares(now);
+        self.review_holds(now);
         self.interrupted = true;
         for _ in 0..DECISIONS_PER_PASS {
+            self.use_new_room(&mut drafts, now);
             match self.whose_turn() {
                 Some(framework) => self.serve(framework, &mut drafts, now),
                 None if self.start_new_rounds() => {}
@@ -39,15 +45,26 @@ impl Allocator {
         ids.filter_map(|id| self.ledger.offer(id).cloned()).collect()
     }
 
-    fn wake_for_new_room(&mut self) {
-        let mut woken = BTreeSet::new();
-        for agent in std::mem::take(&mut self.grown) {
-            if let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) {
+    pub(super) fn follow_total(&mut self) {
+        if self.tree.set_total(self.ledger.total()) {
+            self.wake_all_limited();
+        }
+    }
+
+    fn use_new_room(&mut self, drafts: &mut Drafts, now: Time) {
+        while !self.grown.is_empty() {
+            self.fill_claims(drafts, now);
+            let mut woken = BTreeSet::new();
+            for agent in std::mem::take(&mut self.grown) {
+                let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) else { continue };
                 self.shapes.note_room(agent, account, &mut woken);
                 self.in_round.insert(agent);
+                if !account.promised().is_empty() {
+                    self.stir_holders(agent);
+                }
             }
+            woken.into_iter().for_each(|framework| self.wake(framework));
         }
-        woken.into_iter().for_each(|framework| self.enrol(framework));
     }
 
     /// Where room is left although all who had not declined it had their turn, the decliners are asked again.
@@ -58,20 +75,21 @@ impl Allocator {
                 woken.extend(self.filters.new_round(agent));
             }
         }
-        woken.iter().for_each(|&framework| self.enrol(framework));
+        woken.iter().for_each(|&framework| self.wake(framework));
         !woken.is_empty()
     }
 
     /// Nobody's if no wanted shape fits anywhere. Seeing that first saves passing over every framework of a
     /// full cluster each time that a task ends.
     fn whose_turn(&mut self) -> Option<FrameworkId> {
-        loop {
+        while self.holds.stirred.is_empty() {
             let shape = self.shapes.first_hopeful()?;
             if self.best_agent(self.shapes.get(shape), |_, _| true).is_some() {
-                return self.tree.next(self.ledger.total(), self.exhausted());
+                break;
             }
             self.shapes.give_up(shape);
         }
+        self.tree.next(self.exhausted())
     }
 
     /// The resources of which no agent has enough free for anybody.
@@ -81,29 +99,14 @@ impl Allocator {
         kinds.filter(|kind| most_free(kind) < self.shapes.smallest_need(kind)).collect()
     }
 
-    /// Adds one task to an offer for the framework, or parks it.
+    /// Adds one task or gang to the framework's offers, or parks it.
     fn serve(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) {
-        let mut unmet = self.frameworks[&id].unmet();
-        let choice = unmet.find_map(|(demand, want)| Some((demand, self.agent_for(id, demand, want)?)));
-        drop(unmet);
-        let Some((demand, (agent, request))) = choice else { return self.pass_over(id) };
-
-        let key = (id, demand, agent);
-        let offer = *drafts.entry(key).or_insert_with(|| self.open_offer(key, now));
-        self.ledger.extend_offer(offer, &request).expect("the agent was chosen because it fits");
-        self.reindex(agent);
-
-        let framework = self.frameworks.get_mut(&id).expect("it was just read");
-        self.tree.grant(framework.node, request.quantities());
-        if let Some(want) = demand.and_then(|_| framework.wants.get_mut(&demand)) {
-            want.offered += 1;
-            if want.offered == want.tasks {
-                self.enrol(id);
-            }
+        self.holds.stirred.remove(&id);
+        let demands: smallvec::SmallVec<[_; 4]> =
+            self.frameworks[&id].asks().map(|(demand, _)| demand).collect();
+        if demands.into_iter().any(|demand| self.serve_ask(id, demand, drafts, now)) {
+            return;
         }
-    }
-
-    fn pass_over(&mut self, id: FrameworkId) {
         // A shape that fits nowhere is not searched for again, for anybody, until an agent gains room for it.
         for shape in self.frameworks[&id].enrolled.clone() {
             if self.best_agent(self.shapes.get(shape), |_, _| true).is_none() {
@@ -111,6 +114,66 @@ impl Allocator {
             }
         }
         self.park(id);
+    }
+
+    /// Says whether it was offered.
+    fn serve_ask(
+        &mut self,
+        id: FrameworkId,
+        demand: Option<DemandId>,
+        drafts: &mut Drafts,
+        now: Time,
+    ) -> bool {
+        let lifted = demand.and_then(|demand| self.lift_hold(id, demand));
+        if self.grant_free_room(id, demand, drafts, now) {
+            lifted.iter().for_each(|(hold, _)| self.announce(&hold.earmark));
+            return true;
+        }
+        demand.is_some_and(|demand| self.hold_room((id, demand), lifted, drafts, now))
+    }
+
+    fn grant_free_room(
+        &mut self,
+        id: FrameworkId,
+        demand: Option<DemandId>,
+        drafts: &mut Drafts,
+        now: Time,
+    ) -> bool {
+        let framework = &self.frameworks[&id];
+        let want = &framework.wants[&demand];
+        if let Some(gang) = want.gang {
+            let places = self.place_gang(id, gang, now);
+            return places.map(|places| self.offer_places(id, &places, drafts, now)).is_some();
+        }
+        let shape = self.shapes.get(want.shape).need.quantities();
+        let is_limited =
+            shape.is_some_and(|shape| self.tree.limit_in_the_way(framework.node, shape).is_some());
+        let choice = if is_limited { None } else { self.agent_for(id, demand, want) };
+        choice.map(|(agent, request)| self.grant((id, demand, agent), &request, drafts, now)).is_some()
+    }
+
+    /// Adds one task, for which there is room, to an offer.
+    pub(super) fn grant(&mut self, pairing: Pairing, request: &Resources, drafts: &mut Drafts, now: Time) {
+        let (id, demand, agent) = pairing;
+        let offer = *drafts.entry(pairing).or_insert_with(|| self.open_offer(pairing, now));
+        self.ledger.extend_offer(offer, request).expect("the agent was chosen because it fits");
+        self.reindex(agent);
+        self.changes += 1;
+
+        let framework = self.frameworks.get_mut(&id).expect("only a framework that exists is served");
+        let (node, want) = (framework.node, framework.wants.get_mut(&demand).expect("and for what it wants"));
+        want.offered += u64::from(demand.is_some());
+        want.since = now;
+        let (is_met, gang) = (want.unmet() == 0, want.gang);
+        self.tree.grant(node, request.quantities());
+        gang.into_iter().for_each(|gang| self.set_gang_deadline(id, gang, None));
+        if is_met {
+            self.enrol(id)
+        } else {
+            self.restate_appetite(id)
+        }
+        // The limit on one user grows with the pool.
+        self.wake_limited(node, 1);
     }
 
     fn open_offer(&mut self, (framework, demand, agent): Pairing, now: Time) -> OfferId {
@@ -122,7 +185,7 @@ impl Allocator {
     }
 
     /// Where the framework's next task of this kind should go, and what it would hold there.
-    fn agent_for(
+    pub(super) fn agent_for(
         &self,
         id: FrameworkId,
         demand: Option<DemandId>,
@@ -135,7 +198,39 @@ impl Allocator {
         let agent = preferred
             .find(|&agent| self.room_on(agent, &shape.need).is_some_and(|account| allowed(agent, account)))
             .or_else(|| self.best_agent(shape, allowed))?;
-        Some((agent, shape.need.request(self.ledger.account(agent)?).clone()))
+        Some((agent, self.request(id, &shape.need, self.ledger.account(agent)?)?.into_owned()))
+    }
+
+    /// What one grant on this agent would hold. An open framework's is cut down to what its limits allow.
+    fn request<'a>(
+        &self,
+        id: FrameworkId,
+        need: &'a Need,
+        account: &'a Account,
+    ) -> Option<Cow<'a, Resources>> {
+        let free = match need {
+            Need::Task(resources, _) => return Some(Cow::Borrowed(resources)),
+            Need::Anything => account.free(),
+        };
+        let node = self.frameworks[&id].node;
+        // With no CPUs or no memory to go with it, the rest would be of no use.
+        if self.tree.limit_in_the_way(node, &Need::least_useful()).is_some() {
+            return None;
+        }
+        let allowed = self.tree.allowance(node, free.quantities());
+        if allowed == *free.quantities() {
+            return Some(Cow::Borrowed(free));
+        }
+        let mut cut = Resources::default();
+        for (kind, _) in free.quantities().iter() {
+            let part = match (&kind, allowed.get(&kind)) {
+                (Kind::Gpus | Kind::Ports, part) => Amount::whole(part.milli() / 1000),
+
+                (_, part) => part,
+            };
+            cut = cut.with(kind, part);
+        }
+        need.is_within(cut.quantities()).then_some(Cow::Owned(cut))
     }
 
     /// Whether the agent, which has room for the need, may be offered for it.
@@ -147,8 +242,10 @@ impl Allocator {
             .filter(|offer| offer.framework == id);
         let offered_here: u64 = own_offers.filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
         offered_here < limits::TASKS_PER_CALL as u64
-            && account.spec.serves(&self.frameworks[&id].user)
-            && !self.filters.hides(id, demand, agent, need.request(account).quantities())
+            && account.spec.serves(&self.frameworks[&id].spec.user)
+            && self
+                .request(id, need, account)
+                .is_some_and(|it| !self.filters.hides(id, demand, agent, it.quantities()))
     }
 
     /// The first agent in the placement's order on which the shape fits and that is `allowed`.

@@ -1,20 +1,23 @@
 //! Finding the frameworks that are over their share while others wait.
 //!
-//! Task by task, it imagines the framework that is last in turn making room for the one that is first, for as
-//! long as that leaves the two in the same order. Only room that the waiting task could use is asked for.
+//! Task by task, it imagines the framework that is furthest above its share making room for the one that is
+//! furthest below, for as long as that leaves the two in the same order. Only room that the waiting task could
+//! use is asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, Quantities, Time, limits};
+use tender_protocol::{AgentId, Amount, FrameworkId, Kind, Quantities, Time, limits};
 
 use super::Allocator;
-use crate::framework::Want;
-use crate::shapes::Need;
-use crate::tree::Trial;
+use super::asks::Ask;
+use crate::amounts::{minus, plus};
+use crate::pace::Pace;
+use crate::policy::Ratio;
+use crate::tree::{NodeId, Shares};
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
-/// Bounds the nodes and agents that one review looks at. A larger imbalance is undone in several.
+/// Bounds the holders and agents that one review looks at. A larger imbalance is undone in several.
 const STEPS_PER_REVIEW: usize = 8192;
 
 /// What a framework should give back, by agent.
@@ -22,104 +25,97 @@ pub type Surplus = BTreeMap<AgentId, Quantities>;
 
 #[derive(Default)]
 pub(super) struct Reviews {
-    /// Whether holdings or demands have changed since the last one.
-    pub(super) is_needed: bool,
-    not_before: Time,
-    /// The frameworks that take offers and have declared more than they were offered.
-    pub(super) wanting: BTreeSet<FrameworkId>,
+    pace: Pace,
+    is_off: bool,
     /// Those to whom the last one gave a surplus.
     told: BTreeSet<FrameworkId>,
 }
 
-impl Reviews {
-    pub(super) fn next_deadline(&self) -> Option<Time> {
-        (self.is_needed && !(self.wanting.is_empty() && self.told.is_empty())).then_some(self.not_before)
-    }
-}
-
 struct Review<'a> {
     allocator: &'a Allocator,
-    trial: Trial<'a>,
+    shares: Shares,
+    /// Those above their share, by how far.
+    holders: BTreeSet<(Ratio, FrameworkId)>,
     /// What would be free on the agents where something has changed hands.
     free: BTreeMap<AgentId, Quantities>,
     surpluses: BTreeMap<FrameworkId, Surplus>,
     steps: usize,
 }
 
-/// A framework's unmet demand, and how many of its tasks still have no room.
-struct Waiter<'a> {
-    id: FrameworkId,
-    demand: Option<DemandId>,
-    need: &'a Need,
-    tasks: u64,
-}
-
 impl Allocator {
-    /// Who should give back what. Call it after [`Allocator::allocate`].
+    /// Who should give back what.
     ///
     /// It answers only if something has changed, and at most ten times a second. A framework that no longer has
     /// a surplus is given an empty one, once.
     pub fn review_shares(&mut self, now: Time) -> BTreeMap<FrameworkId, Surplus> {
-        if self.interrupted || self.reviews.next_deadline().is_none_or(|due| due > now) {
+        if self.interrupted || self.review_deadline().is_none_or(|due| due > now) {
             return BTreeMap::new();
         }
-        let mut surpluses = Review::new(self).run();
-        (self.reviews.is_needed, self.reviews.not_before) = (false, now + REVIEW_INTERVAL);
+        let mut surpluses = Review::new(self, now).run(now);
+        self.reviews.pace.rest(self.changes, now, REVIEW_INTERVAL, self.tree.len());
         for id in std::mem::replace(&mut self.reviews.told, surpluses.keys().copied().collect()) {
             surpluses.entry(id).or_default();
         }
         surpluses
     }
+
+    /// Saves the work of [`Allocator::review_shares`] where no framework would heed it.
+    pub fn skip_share_reviews(&mut self) {
+        self.reviews.is_off = true;
+    }
+
+    pub(super) fn review_deadline(&self) -> Option<Time> {
+        let is_idle = self.reviews.is_off || (self.wanting.is_empty() && self.reviews.told.is_empty());
+        self.reviews.pace.deadline(self.changes).filter(|_| !is_idle)
+    }
 }
 
 impl<'a> Review<'a> {
-    fn new(allocator: &'a Allocator) -> Self {
-        let (trial, (free, surpluses)) =
-            (Trial::new(&allocator.tree, allocator.ledger.total()), Default::default());
-        Review { allocator, trial, free, surpluses, steps: STEPS_PER_REVIEW }
+    fn new(allocator: &'a Allocator, now: Time) -> Self {
+        let (shares, (holders, free, surpluses)) = (allocator.shares(now), Default::default());
+        let mut review = Review { allocator, shares, holders, free, surpluses, steps: STEPS_PER_REVIEW };
+        allocator.frameworks.keys().for_each(|&id| review.list_if_above(id));
+        review
     }
 
-    fn run(mut self) -> BTreeMap<FrameworkId, Surplus> {
-        let frameworks = &self.allocator.frameworks;
-        let place = |trial: &Trial<'_>, waiter: &Waiter<'_>| {
-            (trial.standing(frameworks[&waiter.id].node), waiter.id, waiter.demand)
+    fn run(mut self, now: Time) -> BTreeMap<FrameworkId, Surplus> {
+        let allocator = self.allocator;
+        let asks = allocator.wanting.iter().flat_map(|&id| allocator.waiting_asks(id, now));
+        // Room for part of a gang would be of no use, and room that is there and is not taken is not wanted.
+        let lacks_room = |ask: &Ask<'_>| {
+            let user = &allocator.frameworks[&ask.framework].spec.user;
+            let shape = allocator.shapes.get(ask.members[0].shape);
+            !ask.is_gang && allocator.best_agent(shape, |_, account| account.spec.serves(user)).is_none()
         };
-        let mut queue: BTreeMap<_, _> =
-            self.waiters().map(|waiter| (place(&self.trial, &waiter), waiter)).collect();
-        while let Some((_, mut waiter)) = queue.pop_first().filter(|_| self.steps > 0) {
-            if self.make_room(&waiter).is_some() && waiter.tasks > 1 {
-                waiter.tasks -= 1;
-                queue.insert(place(&self.trial, &waiter), waiter);
+        let place = |shares: &Shares, ask: &Ask<'_>| (shares.fullness(ask.node), ask.framework, ask.demand);
+        let waiter = |ask: Ask<'a>| (place(&self.shares, &ask), (allocator.times_wanted(&ask), ask));
+        let mut queue: BTreeMap<_, _> = asks.filter(lacks_room).map(waiter).collect();
+        while let Some((_, (tasks, ask))) =
+            queue.pop_first().filter(|&((fullness, ..), _)| fullness < Ratio::ONE)
+        {
+            if self.make_room(&ask).is_some() && tasks > 1 {
+                queue.insert(place(&self.shares, &ask), (tasks - 1, ask));
             }
         }
         self.surpluses
     }
 
-    /// Those that turn down the room that there is are not waiting.
-    fn waiters(&self) -> impl Iterator<Item = Waiter<'a>> + use<'a> {
-        let allocator = self.allocator;
-        allocator.reviews.wanting.iter().flat_map(move |&id| {
-            let framework = &allocator.frameworks[&id];
-            let waiter = move |(demand, want): (Option<DemandId>, &Want)| {
-                let shape = allocator.shapes.get(want.shape);
-                let room = allocator.best_agent(shape, |_, account| account.spec.serves(&framework.user));
-                let tasks = want.tasks - want.offered;
-                room.is_none().then_some(Waiter { id, demand, need: &shape.need, tasks })
-            };
-            framework.unmet().filter_map(waiter)
-        })
+    fn list_if_above(&mut self, id: FrameworkId) {
+        let fullness = self.shares.fullness(self.allocator.frameworks[&id].node);
+        let holds_something = self.allocator.ledger.accounts_of(id).next().is_some();
+        self.holders.extend((fullness > Ratio::ONE && holds_something).then_some((fullness, id)));
     }
 
     /// Finds room for one more task.
-    fn make_room(&mut self, waiter: &Waiter<'_>) -> Option<()> {
-        let (allocator, Need::Task(shape, _)) = (self.allocator, waiter.need) else { return None };
-        let (shape, node) = (shape.quantities(), allocator.frameworks[&waiter.id].node);
-        for holder in self.trial.behind(node, &mut self.steps) {
+    fn make_room(&mut self, ask: &Ask<'_>) -> Option<()> {
+        let (allocator, task) = (self.allocator, &ask.members[0]);
+        let mut found = None;
+        'search: for &(fullness, holder) in self.holders.iter().rev() {
             for (agent, account) in allocator.ledger.accounts_of(holder) {
                 self.steps = self.steps.checked_sub(1)?;
                 let suits = allocator.index.rank(agent).is_some()
-                    && waiter.need.fits_when_idle(account)
-                    && allocator.may_offer((waiter.id, waiter.demand, agent), waiter.need, account);
+                    && task.need.fits_when_idle(account)
+                    && allocator.may_offer((ask.framework, Some(ask.demand), agent), task.need, account);
                 let Some(mut kept) = account.used_by(holder).filter(|_| suits).cloned() else { continue };
                 let surplus = self.surpluses.get(&holder);
                 if surplus.is_some_and(|agents| agents.len() == limits::SURPLUS_AGENTS) {
@@ -128,18 +124,32 @@ impl<'a> Review<'a> {
                 surplus.and_then(|agents| agents.get(&agent)).iter().for_each(|&given| kept -= given);
 
                 let free = self.free.get(&agent).unwrap_or(account.free().quantities());
-                let Some(given) = part_that_makes_room(&kept, free, shape) else { continue };
-                if self.trial.exchange((allocator.frameworks[&holder].node, &given), (node, shape)) {
-                    let mut free = free.clone();
-                    free += &given;
-                    free -= shape;
-                    self.free.insert(agent, free);
-                    *self.surpluses.entry(holder).or_default().entry(agent).or_default() += &given;
-                    return Some(());
+                let Some(given) = part_that_makes_room(&kept, free, &ask.total) else { continue };
+                if self.is_fair((allocator.frameworks[&holder].node, &given), ask) {
+                    found = Some((fullness, holder, agent, minus(&plus(free, &given), &ask.total), given));
+                    break 'search;
                 }
             }
         }
-        None
+        let (fullness, holder, agent, free, given) = found?;
+        self.shares.suppose(&allocator.tree, allocator.frameworks[&holder].node, |held| *held -= &given);
+        self.shares.suppose(&allocator.tree, ask.node, |held| *held += &ask.total);
+        self.holders.remove(&(fullness, holder));
+        self.list_if_above(holder);
+        self.free.insert(agent, free);
+        *self.surpluses.entry(holder).or_default().entry(agent).or_default() += &given;
+        Some(())
+    }
+
+    /// Not if it would leave the giver's side below the taker's, which could then be asked to undo it.
+    fn is_fair(&self, (holder, given): (NodeId, &Quantities), ask: &Ask<'_>) -> bool {
+        let (tree, shares) = (&self.allocator.tree, &self.shares);
+        tree.branch(holder, ask.node).last().zip(tree.branch(ask.node, holder).last()).is_some_and(
+            |(giver, taker)| {
+                shares.fullness_with(giver, &minus(shares.held(giver), given))
+                    >= shares.fullness_with(taker, &plus(shares.held(taker), &ask.total))
+            },
+        )
     }
 }
 

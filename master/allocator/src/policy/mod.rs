@@ -1,25 +1,41 @@
 //! Policy modules, and the settings that choose among them.
 
 mod binpack;
+mod bound;
+mod capacity;
 mod drf;
+mod fair;
+mod fifo;
+mod least_free;
+mod measure;
+mod priority;
 mod rank;
+mod settings;
+mod spread;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use tender_protocol::{Amount, PoolPath, Quantities};
+use tender_protocol::{Amount, Priority, Quantities};
 
 pub use binpack::Binpack;
+pub use bound::Bound;
+pub use capacity::Capacity;
 pub use drf::Drf;
-pub use rank::{Rank, Ratio};
+pub use fair::Fair;
+pub use fifo::Fifo;
+pub use least_free::LeastFree;
+pub use measure::Measure;
+pub use priority::StrictPriority;
+pub use rank::{Rank, Ratio, Turn};
+pub use settings::{Policy, PoolPolicy, Rules, UserLimit};
+pub use spread::Spread;
 
-/// Ranks the children of a pool. The next task goes to the child with the lowest rank that can use it, and
-/// ties go by name.
+/// Ranks the children of a pool. The next task goes to the child with the lowest [`Turn`] that can use it.
+///
+/// Minimums, maximums, limits, fair shares and preemption work under any order, with no help from it.
 pub trait Order: Send + Sync {
     /// Must depend on its arguments alone: a child is ranked again only when they change.
-    fn rank(&self, child: &Child<'_>, cluster: &Quantities) -> Rank;
+    fn rank(&self, child: &Child<'_>, cluster: &Quantities) -> Turn;
 
-    /// Whether the ranks even out the children's weighted dominant shares. The pool's parent then sees what
+    /// Whether the turns even out the children's weighted dominant shares. The pool's parent then sees what
     /// it would hold if they were even, which keeps one child's gain from starving its siblings.
     fn evens_shares(&self) -> bool {
         false
@@ -37,20 +53,53 @@ pub trait Placement: Send + Sync {
 pub struct Child<'a> {
     /// What it holds in tasks and offers; for a pool, as [`Order::evens_shares`] describes.
     pub usage: &'a Quantities,
-    /// Its weight among its siblings.
+    /// What it holds and what it waits for, together.
+    pub demand: &'a Quantities,
+    /// Its weight among its siblings, which is above zero. A framework's doubles with each level of priority.
     pub weight: Amount,
+    /// The framework's priority; for a pool, that of the framework that is next in it.
+    pub priority: Priority,
+    /// Lower for a framework that came earlier; for a pool, that of the framework that is next in it.
+    pub arrival: u64,
     /// How many times it has been granted something.
     pub grants: u64,
+    /// What only a pool or only a framework has.
+    pub kind: ChildKind<'a>,
+}
+
+/// What only a pool or only a framework has.
+#[derive(Clone, Copy)]
+pub enum ChildKind<'a> {
+    /// A pool; or a pool's own frameworks, which compete as one with its sub-pools.
+    #[non_exhaustive]
+    Pool {
+        /// Its `priority` setting.
+        priority: i32,
+        /// Its minimum; or if it has none, what its siblings' minimums leave of their parent.
+        guarantee: &'a Quantities,
+    },
+    /// A framework.
+    #[non_exhaustive]
+    Framework {
+        /// How many tasks like its next one its whole demand amounts to.
+        tasks: u64,
+    },
 }
 
 impl Child<'_> {
     /// Its largest fraction of any one of the cluster's resources, divided by its weight.
     pub fn dominant_share(&self, cluster: &Quantities) -> Ratio {
-        let share = |(kind, used): (_, Amount)| {
-            let entitled = u128::from(cluster.get(&kind).milli()) * u128::from(self.weight.milli());
-            Ratio::new(u128::from(used.milli()) * 1000, entitled)
-        };
-        self.usage.iter().map(share).max().unwrap_or(Ratio::ZERO)
+        Measure::Dominant.of(self, cluster).divided_by(self.weight)
+    }
+
+    /// Its place in a queue by priority, and then by arrival.
+    pub fn place_in_queue(&self) -> Rank {
+        Rank::by(self.urgency()).then(self.arrival)
+    }
+
+    /// Zero for the highest priority.
+    fn urgency(&self) -> u64 {
+        Priority::VeryHigh as u64 - self.priority as u64
     }
 }
 
@@ -59,40 +108,36 @@ impl Child<'_> {
 pub struct Room<'a> {
     /// All that it has.
     pub total: &'a Quantities,
-    /// What is neither used nor offered.
+    /// What is neither used, offered nor held for a waiting task.
     pub free: &'a Quantities,
 }
 
-/// How a cluster is shared.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Policy {
-    /// Ranks the top pools, and the children of every pool that does not choose otherwise.
-    pub order: Arc<dyn Order>,
-    /// Ranks agents.
-    pub placement: Arc<dyn Placement>,
-    /// Pools with settings of their own. Others are made on demand, with the defaults.
-    pub pools: BTreeMap<PoolPath, PoolPolicy>,
-}
-
-/// The settings of one pool.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct PoolPolicy {
-    /// Its weight among its siblings; above zero, and at most [`tender_protocol::limits::WEIGHT`].
-    pub weight: Amount,
-    /// Ranks its children, in place of its parent's order.
-    pub order: Option<Arc<dyn Order>>,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Policy { order: Arc::new(Drf), placement: Arc::new(Binpack), pools: BTreeMap::new() }
+impl Room<'_> {
+    /// The mean of its used fractions of CPU and memory, in trillionths.
+    pub fn utilisation(&self) -> u64 {
+        use tender_protocol::Kind::{Cpus, Mem};
+        let used = |kind| {
+            let total = self.total.get(kind);
+            (u128::from((total - self.free.get(kind)).milli()) * TRILLION).checked_div(total.milli().into())
+        };
+        let fractions = [Cpus, Mem].iter().filter_map(used);
+        fractions.clone().sum::<u128>().checked_div(fractions.count() as u128).unwrap_or(0) as u64
     }
 }
 
-impl Default for PoolPolicy {
-    fn default() -> Self {
-        PoolPolicy { weight: Amount::whole(1), order: None }
+const TRILLION: u128 = 1_000_000_000_000;
+
+#[cfg(test)]
+mod tests {
+    use tender_protocol::Resources;
+
+    use super::*;
+
+    #[test]
+    fn utilisation_is_the_mean_of_cpu_and_memory() {
+        let [total, free] =
+            ["cpus:10;mem:100;gpus:1", "cpus:1;mem:50"].map(|text| text.parse::<Resources>().unwrap());
+        let room = Room { total: total.quantities(), free: free.quantities() };
+        assert_eq!(u128::from(room.utilisation()), TRILLION * 70 / 100);
     }
 }

@@ -1,6 +1,41 @@
 use std::cmp::Ordering;
 
 use smallvec::{SmallVec, smallvec};
+use tender_protocol::Amount;
+
+/// A child's place among its siblings: by rank, then by share, lower first.
+///
+/// Of equals, the one that has waited longest goes first, then the one with the lower tie, and then the first by
+/// name.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Turn {
+    pub(crate) rank: Rank,
+    pub(crate) share: Ratio,
+    pub(crate) tie: u64,
+}
+
+impl Turn {
+    /// A strict order: a lower rank gets all that it wants first. The rank must not depend on usage.
+    pub fn by_rank(rank: Rank) -> Self {
+        Turn { rank, share: Ratio::ZERO, tie: 0 }
+    }
+
+    /// A fair order, ahead of any with a rank. The share must grow in proportion to usage.
+    pub fn by_share(share: Ratio) -> Self {
+        Turn::by_rank(Rank(SmallVec::new())).then_share(share)
+    }
+
+    /// Makes children of the same rank share.
+    pub fn then_share(self, share: Ratio) -> Self {
+        Turn { share, ..self }
+    }
+
+    /// Sets the key that breaks ties.
+    pub fn ties_by(self, tie: u64) -> Self {
+        Turn { tie, ..self }
+    }
+}
 
 /// A place in an order: a list of keys, compared from the first. Lower comes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,10 +65,21 @@ pub struct Ratio {
 impl Ratio {
     /// Nothing.
     pub const ZERO: Ratio = Ratio { numerator: 0, denominator: 1 };
+    /// The whole.
+    pub const ONE: Ratio = Ratio { numerator: 1, denominator: 1 };
 
     /// A fraction of nothing counts as zero.
     pub fn new(numerator: u128, denominator: u128) -> Self {
         if denominator == 0 { Ratio::ZERO } else { Ratio { numerator, denominator } }
+    }
+
+    /// Divides by a weight, which must be above zero.
+    #[must_use]
+    pub fn divided_by(self, weight: Amount) -> Self {
+        Ratio::new(
+            self.numerator.saturating_mul(1000),
+            self.denominator.saturating_mul(weight.milli().into()),
+        )
     }
 
     pub(crate) fn as_f64(self) -> f64 {

@@ -1,12 +1,11 @@
 //! Worked examples of weighted and hierarchical DRF.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tender_protocol::Quantities;
 
 use super::*;
-use crate::policy::{Child, Drf, Order, Rank};
+use crate::policy::{Child, Rank, Turn};
 
 #[test]
 fn the_classic_example_ends_at_two_thirds_each() {
@@ -147,7 +146,7 @@ fn a_latecomer_catches_up_as_tasks_end() {
 struct Counted(Arc<AtomicUsize>);
 
 impl Order for Counted {
-    fn rank(&self, child: &Child<'_>, cluster: &Quantities) -> Rank {
+    fn rank(&self, child: &Child<'_>, cluster: &Quantities) -> Turn {
         self.0.fetch_add(1, Ordering::Relaxed);
         Drf.rank(child, cluster)
     }
@@ -160,8 +159,7 @@ impl Order for Counted {
 #[test]
 fn a_task_that_ends_ranks_a_few_nodes_again_however_many_wait() {
     let ranked = Arc::new(AtomicUsize::new(0));
-    let mut cluster =
-        Cluster::with_policy(Policy { order: Arc::new(Counted(ranked.clone())), ..Policy::default() });
+    let mut cluster = Cluster::with_pools(Pools::weighted(Counted(ranked.clone()), &[]));
     cluster.agent("cpus:100");
     for pool in 0..100 {
         cluster.hungry(&format!("p{pool}"), "cpus:1");
@@ -183,13 +181,11 @@ fn a_task_that_ends_ranks_a_few_nodes_again_however_many_wait() {
 fn a_module_of_ones_own_decides_the_order_and_cannot_overcommit() {
     struct HeaviestFirst;
     impl Order for HeaviestFirst {
-        fn rank(&self, child: &Child<'_>, _: &Quantities) -> Rank {
-            Rank::by(u64::MAX - child.weight.milli())
+        fn rank(&self, child: &Child<'_>, _: &Quantities) -> Turn {
+            Turn::by_rank(Rank::by(u64::MAX - child.weight.milli()))
         }
     }
-    let mut policy = Policy { order: Arc::new(HeaviestFirst), ..Policy::default() };
-    policy.pools.entry(parse("b")).or_default().weight = Amount::whole(2);
-    let mut cluster = Cluster::with_policy(policy);
+    let mut cluster = Cluster::with_pools(Pools::weighted(HeaviestFirst, &[("b", 2)]));
     cluster.agent("cpus:10");
     cluster.hungry("a", "cpus:1");
     cluster.framework("b", demand("cpus:1", 8));

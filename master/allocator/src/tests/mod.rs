@@ -4,13 +4,16 @@ mod random;
 mod surplus;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tender_protocol::messages::scheduler::Level;
-use tender_protocol::{AgentId, Amount, Demand, DemandId, Filter, FrameworkId, Resources, Term, Time};
+use tender_protocol::{
+    AgentId, Amount, Demand, DemandId, Filter, FrameworkId, PoolPath, Resources, Term, Time, User,
+};
 
-use crate::policy::Policy;
-use crate::{AgentSpec, Allocator, Offer, Surplus};
+use crate::policy::{Binpack, Drf, Order, Policy, PoolPolicy, Rules};
+use crate::{AgentSpec, Allocator, FrameworkSpec, Offer, Surplus};
 
 const DEMAND: DemandId = DemandId(0);
 const OFFER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,6 +28,52 @@ fn demand(shape: &str, tasks: u64) -> Demand {
 
 fn agent_spec(name: &str, total: &str) -> AgentSpec {
     AgentSpec { name: parse(name), total: parse(total), attributes: Default::default(), only_user: None }
+}
+
+fn framework_spec(id: FrameworkId, pool: &str) -> FrameworkSpec {
+    FrameworkSpec {
+        name: parse(&format!("f{}", id.0)),
+        user: parse("ana"),
+        pool: parse(pool),
+        priority: Default::default(),
+    }
+}
+
+/// One order for all pools.
+struct Pools {
+    order: Arc<dyn Order>,
+    declared: BTreeMap<PoolPath, PoolPolicy>,
+}
+
+impl Pools {
+    fn weighted(order: impl Order + 'static, weights: &[(&str, u64)]) -> Self {
+        let pool = |&(path, weight): &(&str, u64)| {
+            (parse(path), PoolPolicy { weight: Amount::whole(weight), ..PoolPolicy::default() })
+        };
+        Pools { order: Arc::new(order), declared: weights.iter().map(pool).collect() }
+    }
+
+    fn into_policy(self) -> Policy {
+        let (hold_after, preempt_grace) = (Duration::from_secs(2), Duration::from_secs(1));
+        Policy { rules: Arc::new(self), placement: Arc::new(Binpack), hold_after, preempt_grace }
+    }
+}
+
+impl Rules for Pools {
+    fn declared(&self) -> Vec<PoolPath> {
+        self.declared.keys().cloned().collect()
+    }
+
+    fn pool(&self, path: Option<&PoolPath>) -> PoolPolicy {
+        PoolPolicy {
+            order: self.order.clone(),
+            ..path.and_then(|path| self.declared.get(path)).cloned().unwrap_or_default()
+        }
+    }
+
+    fn max_running(&self, _: &User) -> Option<u64> {
+        None
+    }
 }
 
 /// An allocator, a clock, and frameworks that each have one demand. Every pass is audited.
@@ -49,16 +98,12 @@ impl Cluster {
     }
 
     fn weighted(weights: &[(&str, u64)]) -> Self {
-        let mut policy = Policy::default();
-        for &(pool, weight) in weights {
-            policy.pools.entry(parse(pool)).or_default().weight = Amount::whole(weight);
-        }
-        Self::with_policy(policy)
+        Self::with_pools(Pools::weighted(Drf, weights))
     }
 
-    fn with_policy(policy: Policy) -> Self {
+    fn with_pools(pools: Pools) -> Self {
         Cluster {
-            allocator: Allocator::new(policy, Term(1), OFFER_TIMEOUT),
+            allocator: Allocator::new(pools.into_policy(), Term(1), OFFER_TIMEOUT),
             now: Time(0),
             agents: 0,
             frameworks: vec![],
@@ -79,8 +124,8 @@ impl Cluster {
 
     fn framework(&mut self, pool: &str, demand: Demand) -> FrameworkId {
         let id = FrameworkId(self.frameworks.len() as u64);
-        self.allocator.add_framework(id, parse(&format!("f{}", id.0)), parse("ana"), &parse(pool));
-        self.allocator.declare(id, DEMAND, demand.clone()).unwrap();
+        self.allocator.add_framework(id, framework_spec(id, pool));
+        self.allocator.declare(id, DEMAND, demand.clone(), self.now).unwrap();
         self.frameworks.push(Job { demand, running: Vec::new() });
         id
     }
@@ -92,7 +137,7 @@ impl Cluster {
 
     fn open(&mut self) -> FrameworkId {
         let id = self.hungry("open", "cpus:1");
-        self.allocator.open(id);
+        self.allocator.open(id, self.now);
         id
     }
 
@@ -130,7 +175,11 @@ impl Cluster {
         );
         job.running.extend(grants.unwrap().into_iter().map(|grant| (offer.agent, grant.unwrap())));
         job.demand.tasks -= tasks;
-        self.allocator.set_level(offer.framework, Level { demand: DEMAND, tasks: job.demand.tasks });
+        self.allocator.set_level(
+            offer.framework,
+            Level { demand: DEMAND, tasks: job.demand.tasks },
+            self.now,
+        );
     }
 
     /// Launches all that is offered.

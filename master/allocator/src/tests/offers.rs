@@ -19,10 +19,10 @@ fn offers_are_cut_to_demand_less_what_is_already_offered() {
     let framework = cluster.framework("p", demand("cpus:1.5;ports:1", 2));
     assert_eq!(cluster.only_offer().resources, parse("cpus:3;ports:[1-2]"));
 
-    cluster.allocator.set_level(framework, level(2));
-    cluster.allocator.declare(framework, DEMAND, demand("cpus:1.5;ports:1", 2)).unwrap();
+    cluster.allocator.set_level(framework, level(2), cluster.now);
+    cluster.allocator.declare(framework, DEMAND, demand("cpus:1.5;ports:1", 2), cluster.now).unwrap();
     assert_eq!(cluster.offers(), []);
-    cluster.allocator.set_level(framework, level(100));
+    cluster.allocator.set_level(framework, level(100), cluster.now);
     assert_eq!(cluster.only_offer().cut, Some(level(3)));
     assert_eq!(cluster.allocator.pending(framework), 100);
 }
@@ -56,7 +56,7 @@ fn a_filter_holds_only_for_the_demand_that_was_declined() {
     let framework = cluster.framework("p", demand("cpus:4", 1));
     let offer = cluster.only_offer();
     cluster.decline(&offer, Filter::For(HOUR));
-    cluster.allocator.declare(framework, DemandId(1), demand("cpus:1", 1)).unwrap();
+    cluster.allocator.declare(framework, DemandId(1), demand("cpus:1", 1), cluster.now).unwrap();
     assert_eq!(cluster.only_offer().resources, parse("cpus:1"));
 }
 
@@ -82,7 +82,7 @@ fn several_offers_add_up_and_a_bad_request_spares_its_siblings() {
     let agent = cluster.agent("cpus:4");
     let framework = cluster.framework("p", demand("cpus:1", 1));
     let first = cluster.only_offer();
-    cluster.allocator.set_level(framework, level(3));
+    cluster.allocator.set_level(framework, level(3), cluster.now);
     let offers = [first.id, cluster.only_offer().id];
 
     let requests: [Resources; 3] = ["cpus:2.5", "cpus:1", "cpus:0.5"].map(parse);
@@ -124,9 +124,9 @@ fn a_filter_lasts_its_time_or_until_revived() {
     let framework = cluster.hungry("p", "cpus:1");
     let offer = cluster.only_offer();
     cluster.decline(&offer, Filter::For(HOUR));
-    cluster.allocator.set_level(framework, level(u64::MAX));
+    cluster.allocator.set_level(framework, level(u64::MAX), cluster.now);
     cluster.wait(HOUR - SECOND);
-    assert_eq!(cluster.offers(), []);
+    assert_eq!([cluster.offers(), cluster.offers()], [[], []]);
     assert_eq!(cluster.allocator.why(framework, cluster.now), Some(Waiting::Declining));
     assert_eq!(cluster.allocator.next_deadline(), Some(cluster.now + SECOND));
 
@@ -148,7 +148,7 @@ fn every_decline_filters_but_a_brief_filter_yields_to_new_demand() {
         cluster.decline(&offer, filter);
         assert_eq!(cluster.offers(), []);
     }
-    cluster.allocator.set_level(framework, level(2));
+    cluster.allocator.set_level(framework, level(2), cluster.now);
     cluster.only_offer();
 }
 
@@ -277,6 +277,8 @@ fn a_wait_is_explained_by_the_first_thing_in_its_way() {
         why_with(Some(("cpus:1;mem:4", "ssd:1", None))),
         Some(Waiting::NoSuchCombination(parse(shape)))
     );
-    assert_eq!(why_with(Some((shape, "ssd:1", Some("ana")))), Some(Waiting::Busy(parse(shape))));
+    assert!(
+        matches!(why_with(Some((shape, "ssd:1", Some("ana")))), Some(Waiting::Busy { shape: wanted, .. }) if wanted == parse(shape))
+    );
     assert_eq!(why_with(Some((shape, "ssd:1", None))), None);
 }

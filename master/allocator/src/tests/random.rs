@@ -2,7 +2,11 @@
 
 use fastrand::Rng;
 
+use tender_protocol::{Gang, GangTimeout, Priority, TaskId};
+
 use super::*;
+use crate::policy::{Capacity, Fair, Fifo, Measure, StrictPriority, UserLimit};
+use crate::{Preemption, TaskGroup};
 
 const SHAPES: [&str; 5] =
     ["cpus:1", "cpus:0.3;mem:64", "cpus:3;ports:2", "licences:1;ports:[3-3]", "cpus:99"];
@@ -16,7 +20,10 @@ struct World {
     offers: Vec<Offer>,
     /// The ledger as the test knows it, kept apart from the allocator's.
     totals: BTreeMap<AgentId, Resources>,
-    tasks: Vec<(FrameworkId, AgentId, Resources)>,
+    tasks: Vec<(TaskId, AgentId, Resources)>,
+    launches: u64,
+    preempted: usize,
+    gangs: usize,
 }
 
 impl World {
@@ -30,14 +37,78 @@ impl World {
         Demand { tasks: self.rng.u64(..12), shape: self.pick(&SHAPES), constraints, preferred }
     }
 
+    fn policy(&mut self) -> Policy {
+        let by = Measure::One(parse("cpus"));
+        let orders: [Arc<dyn Order>; 5] = [
+            Arc::new(Drf),
+            Arc::new(Fair { by: by.clone(), size_based: true }),
+            Arc::new(Capacity { by }),
+            Arc::new(StrictPriority),
+            Arc::new(Fifo),
+        ];
+        let order = self.rng.choice(orders).unwrap();
+        let rng = &mut self.rng;
+        let mut pool = |path| {
+            let [min, max] = [["cpus:3", "40%"], ["cpus:5;ports:2", "70%"]]
+                .map(|bounds| (rng.u8(..3) == 0).then(|| parse(rng.choice(bounds).unwrap())));
+            let [preempt_after, fair_preempt_after] =
+                [(); 2].map(|()| rng.bool().then(|| Duration::from_secs(rng.u64(..2))));
+            let max_running = (rng.u8(..6) == 0).then_some(2);
+            let user_limit = (rng.u8(..6) == 0)
+                .then_some(UserLimit { percent: Amount::whole(25), factor: Some(Amount::whole(2)) });
+            let weight = Amount::whole(rng.u64(..4));
+            (
+                parse(path),
+                PoolPolicy {
+                    weight,
+                    min,
+                    max,
+                    max_running,
+                    user_limit,
+                    preempt_after,
+                    fair_preempt_after,
+                    ..PoolPolicy::default()
+                },
+            )
+        };
+        Pools { order, declared: POOLS[..4].iter().copied().map(&mut pool).collect() }.into_policy()
+    }
+
+    fn gang(&mut self) -> Gang {
+        let timeouts = [
+            None,
+            Some(GangTimeout::Hard(Duration::from_secs(3))),
+            Some(GangTimeout::Soft(Duration::from_secs(3))),
+        ];
+        let ids = self.rng.choice([0..1, 1..3, 2..3]).unwrap();
+        let demands =
+            ids.map(|id| (DemandId(id), Demand { tasks: self.rng.u64(1..4), ..self.demand() })).collect();
+        Gang { demands, timeout: self.rng.choice(timeouts).unwrap() }
+    }
+
     fn step(&mut self) {
         let framework = FrameworkId(self.rng.u64(..=self.cluster.frameworks.len() as u64));
         let (agent, demand_id) = (AgentId(self.rng.u64(..=self.cluster.agents)), DemandId(self.rng.u64(..3)));
         let filter = self.rng.choice([Filter::Brief, Filter::For(Duration::from_secs(7))]).unwrap();
-        let demand = self.demand();
+        let (demand, gang, policy, now) = (self.demand(), self.gang(), self.policy(), self.cluster.now);
         let allocator = &mut self.cluster.allocator;
-        match self.rng.u8(..40) {
-            0..3 => self.add_agent(),
+        match self.rng.u8(..46) {
+            40 => allocator.set_policy(policy),
+            41 => {
+                let (pool, priority) = (
+                    self.rng.choice(POOLS).unwrap(),
+                    self.rng.choice([Priority::Low, Priority::High]).unwrap(),
+                );
+                allocator.obstacle_to_move(framework, &parse(pool));
+                allocator.update_framework(
+                    framework,
+                    FrameworkSpec { priority, ..framework_spec(framework, pool) },
+                );
+            }
+            42 => drop(allocator.pools(None, now).count()),
+            43..46 => drop(allocator.declare_gang(framework, gang, true, now).unwrap()),
+            0..3 if self.totals.len() < 4 => self.add_agent(),
+            0..3 => self.cluster.wait(Duration::from_secs(1)),
             3..5 => drop(self.cluster.framework(self.rng.choice(POOLS).unwrap(), demand)),
             5 => drop(allocator.suspend_agent(agent)),
             6 => {
@@ -47,23 +118,26 @@ impl World {
             }
             7 => allocator.remove_framework(framework),
             8 => allocator.reset_framework(framework),
-            9 => allocator.open(framework),
+            9 => allocator.open(framework, now),
             10 => allocator.suppress(framework),
             11..13 => allocator.revive(framework),
             13 => allocator.withdraw(framework, demand_id),
-            14..17 => allocator.declare(framework, demand_id, demand).unwrap(),
-            17..20 => allocator.set_level(framework, Level { demand: demand_id, tasks: demand.tasks }),
+            14..17 => allocator.declare(framework, demand_id, demand, now).unwrap(),
+            17..20 => allocator.set_level(framework, Level { demand: demand_id, tasks: demand.tasks }, now),
             20 => drop(allocator.why(framework, self.cluster.now)),
             21..23 => self.cluster.wait(Duration::from_millis(self.rng.u64(..4000))),
             23..26 if !self.tasks.is_empty() => {
-                let (framework, agent, resources) =
-                    self.tasks.swap_remove(self.rng.usize(..self.tasks.len()));
-                allocator.release(framework, agent, &resources);
+                let task = self.tasks[self.rng.usize(..self.tasks.len())].0;
+                self.end(task);
             }
             roll if !self.offers.is_empty() => {
                 let recent = self.offers.len().saturating_sub(3)..self.offers.len();
                 let offer = self.offers.remove(self.rng.usize(recent));
-                if roll < 29 { self.cluster.decline(&offer, filter) } else { self.accept(&offer, filter) }
+                match roll {
+                    ..29 => self.cluster.decline(&offer, filter),
+                    29..32 => self.accept_gang(&offer),
+                    _ => self.accept(&offer, filter),
+                }
             }
             _ => {}
         }
@@ -85,16 +159,62 @@ impl World {
             .chain(self.offers.last().filter(|_| self.rng.u8(..5) == 0).map(|o| o.id))
             .collect();
         let mut requests: Vec<Resources> = (0..self.rng.u8(..4)).map(|_| self.pick(&SHAPES)).collect();
-        requests.push(parse("cpus:0.3"));
+        requests.extend(std::iter::repeat_n(parse("cpus:0.5"), self.rng.choice([1, 16]).unwrap()));
         let parties = (offer.framework, offer.agent);
         let grants = self.cluster.allocator.accept(parties, &ids, &requests, filter, self.cluster.now);
-        self.tasks.extend(
-            grants.into_iter().flatten().flatten().map(|grant| (offer.framework, offer.agent, grant)),
-        );
+        grants.into_iter().flatten().flatten().for_each(|grant| self.launched(offer, grant));
+    }
+
+    /// Takes the offers that came with this one for a gang's, and launches one task in each.
+    fn accept_gang(&mut self, last: &Offer) {
+        let is_alike = |offer: &mut Offer| (offer.framework, offer.expires) == (last.framework, last.expires);
+        let offers: Vec<_> = self.offers.extract_if(.., is_alike).chain([last.clone()]).collect();
+        let Some(gang) = offers.iter().filter_map(|offer| Some(offer.cut?.demand)).min() else { return };
+        let ids: Vec<_> = offers.iter().map(|offer| offer.id).collect();
+        let requests = offers.iter().map(|offer| (offer.agent, &offer.resources));
+        if let Ok(grants) = self.cluster.allocator.accept_gang((last.framework, gang), &ids, requests) {
+            offers.iter().zip(grants.unwrap()).for_each(|(offer, grant)| self.launched(offer, grant));
+            self.gangs += 1;
+        }
+    }
+
+    fn launched(&mut self, offer: &Offer, resources: Resources) {
+        self.launches += 1;
+        self.tasks.push((
+            TaskId { framework: offer.framework, incarnation: 1, number: self.launches },
+            offer.agent,
+            resources,
+        ));
+    }
+
+    fn end(&mut self, task: TaskId) {
+        for (_, agent, resources) in self.tasks.extract_if(.., |(id, ..)| *id == task) {
+            self.cluster.allocator.release(task.framework, agent, &resources);
+            self.cluster.allocator.task_ended(task);
+        }
+    }
+
+    /// Tasks ignore SIGTERM.
+    fn preempt(&mut self) {
+        let groups_on = |agent| {
+            let group = |task: &(TaskId, _, _)| TaskGroup {
+                framework: task.0.framework,
+                launched: Time(task.0.number),
+                tasks: vec![task.clone()],
+            };
+            self.tasks.iter().filter(|task| task.1 == agent).map(group).collect()
+        };
+        for step in self.cluster.allocator.preempt(&groups_on, self.cluster.now) {
+            if let Preemption::Force(task) = step {
+                self.end(task);
+                self.preempted += 1;
+            }
+        }
     }
 
     fn check(&mut self) -> Result<(), String> {
         let (allocator, now) = (&mut self.cluster.allocator, self.cluster.now);
+        allocator.expire_gangs(now);
         allocator.expire(now);
         self.offers.extend(allocator.allocate(now));
         allocator.audit()?;
@@ -107,17 +227,30 @@ impl World {
                 return Err(format!("the ledger is wrong about {agent}"));
             }
         }
+        allocator.review_shares(now);
+        self.preempt();
         Ok(())
     }
 }
 
 #[test]
 fn the_books_balance_and_nothing_that_fits_waits() {
-    let mut busy_steps = 0;
-    for seed in 0..150 {
+    let (mut busy_steps, mut preempted, mut gangs) = (0, 0, 0);
+    for seed in 0..std::env::var("SEEDS").map_or(100, |seeds| parse(&seeds)) {
         let cluster = Cluster::weighted(&[("a", 3), ("a/x", 2)]);
         let (offers, totals, tasks) = Default::default();
-        let mut world = World { rng: Rng::with_seed(seed), cluster, offers, totals, tasks };
+        let mut world = World {
+            rng: Rng::with_seed(seed),
+            cluster,
+            offers,
+            totals,
+            tasks,
+            launches: 0,
+            preempted: 0,
+            gangs: 0,
+        };
+        let policy = world.policy();
+        world.cluster.allocator.set_policy(policy);
         for step in 0..400 {
             world.step();
             if world.rng.bool() {
@@ -125,6 +258,8 @@ fn the_books_balance_and_nothing_that_fits_waits() {
             }
             busy_steps += usize::from(world.tasks.len() >= 3);
         }
+        (preempted, gangs) = (preempted + world.preempted, gangs + world.gangs);
     }
+    assert!(preempted > 10 && gangs > 10, "{preempted} tasks were preempted, and {gangs} gangs launched");
     assert!(busy_steps > 10_000, "only {busy_steps} steps had several tasks running");
 }

@@ -4,11 +4,14 @@
 //! never gets a GPU. So the children that want more are scaled down to the lowest share among them, those
 //! that do not are added as they are, and resources that have run out are ignored.
 //!
+//! A child with a minimum or with no weight is not meant to be even with the others, and is not scaled either.
+//!
 //! Scaling each child would cost O(children) for every grant. Instead the pool keeps the sum of their
 //! *directions*, what each would hold at a share of 1, and multiplies that by the lowest share.
 
 use tender_protocol::{Amount, Kind, Quantities};
 
+use crate::amounts::scale;
 use crate::policy::Child;
 
 /// Directions are fractions of the cluster in these steps. They are integers so that taking one out of a sum
@@ -49,30 +52,24 @@ impl Balance {
         self.directions -= &child.direction;
     }
 
-    /// What a pool that holds `held` counts as holding, given its child with the lowest share.
+    /// What a pool that holds `held` counts as holding, given its child with the lowest share, if that is known.
     pub(super) fn evened(
         &self,
         held: &Quantities,
-        lowest: &Contribution,
+        lowest: Option<&Contribution>,
         total: &Quantities,
         exhausted: &[Kind],
     ) -> Quantities {
         let mut usage = held.clone();
-        usage -= &self.held;
-        // The lowest needs no scaling, so a pool with one child is exact.
-        usage += &lowest.usage;
-        let mut others = self.directions.clone();
-        others -= &lowest.direction;
-        usage += &scale(&others, |kind| lowest.share * total.get(kind).milli() as f64 / STEPS);
+        if let Some(lowest) = lowest {
+            usage -= &self.held;
+            // The lowest needs no scaling, so a pool with one child is exact.
+            usage += &lowest.usage;
+            let mut others = self.directions.clone();
+            others -= &lowest.direction;
+            usage += &scale(&others, |kind| lowest.share * total.get(kind).milli() as f64 / STEPS);
+        }
         exhausted.iter().for_each(|kind| usage.set(kind.clone(), Amount::ZERO));
         usage
     }
-}
-
-fn scale(amounts: &Quantities, factor: impl Fn(&Kind) -> f64) -> Quantities {
-    let scaled = |(kind, amount): (Kind, Amount)| {
-        let milli = amount.milli() as f64 * factor(&kind);
-        (kind, Amount::from_milli(milli.round() as u64))
-    };
-    amounts.iter().map(scaled).collect()
 }

@@ -1,22 +1,27 @@
-//! The tree of pools and frameworks, which answers one question: whose turn is it?
+//! The tree of pools and frameworks, and what each holds.
 //!
-//! Each group keeps the children that want something in a queue, by rank. A change marks a node stale, and
-//! the next question ranks the stale nodes and their ancestors again, so a grant costs O(depth × log n).
+//! `turns` says whose turn it is, `bounds` how much each may hold, and `shares` how much each is entitled to.
 
 mod balance;
-mod trial;
+mod bounds;
+mod shares;
+mod turns;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use slab::Slab;
-use tender_protocol::{Amount, FrameworkId, Kind, Name, PoolPath, Quantities};
+use tender_protocol::{FrameworkId, Kind, Name, PoolPath, Priority, Quantities, User};
 
-use crate::policy::{Child, Order, Policy, PoolPolicy, Rank};
-use balance::{Balance, Contribution};
+use crate::FrameworkSpec;
+use crate::policy::{PoolPolicy, Rules};
+use bounds::{Bounds, Users};
+use turns::{Queue, Standing};
 
-pub(crate) use trial::Trial;
+pub(crate) use bounds::below_minimum;
+pub(crate) use shares::{Shares, Stake};
+pub(crate) use turns::Appetite;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeId(usize);
@@ -24,22 +29,28 @@ pub(crate) struct NodeId(usize);
 const ROOT: NodeId = NodeId(0);
 
 pub(crate) struct Tree {
+    rules: Arc<dyn Rules>,
     nodes: Slab<Node>,
+    /// Parents come before their children.
     groups: BTreeMap<Label, NodeId>,
     /// The deepest first, since a group's rank depends on its children's.
     stale: BTreeSet<(Reverse<usize>, NodeId)>,
-    /// What the ranks were computed against.
+    /// What the bounds and ranks were computed against.
     total: Quantities,
     exhausted: Vec<Kind>,
+    /// Whether some minimum follows its parent's fair share.
+    follows_shares: bool,
+    /// Whether some pool may preempt.
+    has_timeouts: bool,
 }
 
 /// Names a node, and breaks ties between siblings.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Label {
     Root,
+    Pool(PoolPath),
     /// A pool's own frameworks, which together compete as one child beside its sub-pools.
     FrameworksOf(PoolPath),
-    Pool(PoolPath),
     Framework(Name, FrameworkId),
 }
 
@@ -47,88 +58,114 @@ struct Node {
     label: Label,
     parent: NodeId,
     depth: usize,
-    weight: Amount,
     held: Quantities,
     grants: u64,
     /// Its entry in its parent, for as long as it wants something.
-    standing: Option<(Rank, Contribution)>,
+    standing: Option<Standing>,
     body: Body,
 }
 
 enum Body {
-    Framework { id: FrameworkId, contends: bool },
+    Leaf(Leaf),
     Group(Box<Group>),
 }
 
+struct Leaf {
+    id: FrameworkId,
+    user: User,
+    priority: Priority,
+    /// Whether it counts among the users that want more of its pool.
+    is_active: bool,
+    /// Present while it takes part in the order.
+    appetite: Option<Appetite>,
+}
+
 struct Group {
-    order: Arc<dyn Order>,
+    settings: PoolPolicy,
+    /// It stays when it is empty.
+    is_declared: bool,
     children: BTreeSet<NodeId>,
-    queue: BTreeMap<(Rank, Label), NodeId>,
-    balance: Balance,
+    queue: Queue,
+    bounds: Bounds,
+    /// What counts against its maximum, beside what it holds, for tasks that wait below it.
+    reserved: Quantities,
+    users: Users,
 }
 
 impl Node {
-    fn new(label: Label, parent: NodeId, depth: usize, weight: Amount, body: Body) -> Self {
-        Node { label, parent, depth, weight, held: Quantities::default(), grants: 0, standing: None, body }
+    fn new(label: Label, parent: NodeId, depth: usize, body: Body) -> Self {
+        Node { label, parent, depth, held: Quantities::default(), grants: 0, standing: None, body }
     }
 }
 
 impl Body {
-    fn group(order: Arc<dyn Order>) -> Self {
+    fn group(settings: PoolPolicy) -> Self {
+        let (children, queue, bounds, reserved, users) = Default::default();
         Body::Group(Box::new(Group {
-            order,
-            children: BTreeSet::new(),
-            queue: BTreeMap::new(),
-            balance: Balance::default(),
+            settings,
+            is_declared: false,
+            children,
+            queue,
+            bounds,
+            reserved,
+            users,
         }))
     }
 }
 
 impl Tree {
-    pub(crate) fn new(policy: &Policy) -> Self {
+    pub(crate) fn new(rules: Arc<dyn Rules>) -> Self {
         let mut nodes = Slab::new();
-        nodes.insert(Node::new(Label::Root, ROOT, 0, Amount::whole(1), Body::group(policy.order.clone())));
-        let (groups, stale, total, exhausted) = Default::default();
-        Tree { nodes, groups, stale, total, exhausted }
+        nodes.insert(Node::new(Label::Root, ROOT, 0, Body::group(PoolPolicy::default())));
+        let (stale, total, exhausted) = Default::default();
+        let groups = [(Label::Root, ROOT)].into();
+        let mut tree = Tree {
+            rules: rules.clone(),
+            nodes,
+            groups,
+            stale,
+            total,
+            exhausted,
+            follows_shares: false,
+            has_timeouts: false,
+        };
+        tree.set_rules(rules);
+        tree
+    }
+
+    /// Gives every pool new settings. What each holds stays.
+    pub(crate) fn set_rules(&mut self, rules: Arc<dyn Rules>) {
+        self.rules = rules;
+        for (label, id) in self.groups.clone() {
+            let settings = self.settings_for(&label);
+            let group = self.group_mut(id);
+            (group.settings, group.is_declared, group.bounds) = (settings, id == ROOT, Bounds::default());
+        }
+        for path in self.rules.declared() {
+            let pool = self.make_pool(&path);
+            self.group_mut(pool).is_declared = true;
+        }
+        self.groups.values().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.prune(id));
+        self.resolve_all();
     }
 
     /// Adds a framework, and whichever of its pools do not exist yet.
-    pub(crate) fn add(&mut self, id: FrameworkId, name: Name, pool: &PoolPath, policy: &Policy) -> NodeId {
-        let mut parent = ROOT;
-        for path in pool.lineage() {
-            let settings = policy.pools.get(&path).cloned().unwrap_or_default();
-            parent = self.group_under(parent, Label::Pool(path), settings);
-        }
-        parent = self.group_under(parent, Label::FrameworksOf(pool.clone()), PoolPolicy::default());
-        self.attach(
-            parent,
-            Label::Framework(name, id),
-            Amount::whole(1),
-            Body::Framework { id, contends: false },
-        )
+    pub(crate) fn add(&mut self, id: FrameworkId, spec: &FrameworkSpec) -> NodeId {
+        let FrameworkSpec { name, user, pool, priority } = spec.clone();
+        let parent = self.make_pool(&pool);
+        let parent = self.group_under(parent, Label::FrameworksOf(pool));
+        let leaf = Leaf { id, user, priority, is_active: false, appetite: None };
+        self.attach(parent, Label::Framework(name, id), Body::Leaf(leaf))
     }
 
-    /// Removes a framework that holds nothing, and the pools that are empty without it.
-    pub(crate) fn remove(&mut self, mut id: NodeId) {
-        loop {
-            self.withdraw(id);
-            let node = self.nodes.remove(id.0);
-            self.stale.remove(&(Reverse(node.depth), id));
-            self.groups.remove(&node.label);
-            self.group_mut(node.parent).children.remove(&id);
-            id = node.parent;
-            if id == ROOT || !self.group(id).children.is_empty() {
-                return self.touch(id);
-            }
-        }
+    /// Removes a framework that holds and wants nothing, and the undeclared pools that are empty without it.
+    pub(crate) fn remove(&mut self, id: NodeId) {
+        let parent = self.detach(id);
+        self.prune(parent);
     }
 
-    pub(crate) fn set_contending(&mut self, id: NodeId, contending: bool) {
-        if let Body::Framework { contends, .. } = &mut self.nodes[id.0].body
-            && std::mem::replace(contends, contending) != contending
-        {
-            self.touch(id);
-        }
+    pub(crate) fn len(&self) -> usize {
+        self.nodes.len()
     }
 
     pub(crate) fn held(&self, id: NodeId) -> &Quantities {
@@ -137,92 +174,70 @@ impl Tree {
 
     /// Like [`Tree::add_held`], and counts as a turn.
     pub(crate) fn grant(&mut self, id: NodeId, amounts: &Quantities) {
-        self.update_path(id, |node| {
-            node.held += amounts;
-            node.grants += 1;
-        });
+        self.update_held(id, 1, |held| *held += amounts);
     }
 
     pub(crate) fn add_held(&mut self, id: NodeId, amounts: &Quantities) {
-        self.update_path(id, |node| node.held += amounts);
+        self.update_held(id, 0, |held| *held += amounts);
     }
 
     pub(crate) fn subtract(&mut self, id: NodeId, amounts: &Quantities) {
-        self.update_path(id, |node| node.held -= amounts);
+        self.update_held(id, 0, |held| *held -= amounts);
     }
 
-    /// The contending framework whose turn it is.
-    pub(crate) fn next(&mut self, total: &Quantities, exhausted: Vec<Kind>) -> Option<FrameworkId> {
-        if *total != self.total {
-            self.total = total.clone();
-            self.stale.extend(self.nodes.iter().map(|(index, node)| (Reverse(node.depth), NodeId(index))));
-        }
-        if exhausted != self.exhausted {
-            self.exhausted = exhausted;
-            self.stale.extend(self.groups.values().map(|&id| (Reverse(self.nodes[id.0].depth), id)));
-        }
-        while let Some((_, id)) = self.stale.pop_first() {
-            if id != ROOT {
-                self.rank(id);
-            }
-        }
-        let mut id = ROOT;
-        loop {
-            match &self.nodes[id.0].body {
-                Body::Framework { id, .. } => return Some(*id),
-                Body::Group(group) => id = *group.queue.first_key_value()?.1,
-            }
-        }
+    /// The node and its ancestors, from the bottom up, without the root.
+    pub(crate) fn path(&self, id: NodeId) -> impl Iterator<Item = NodeId> + Clone {
+        std::iter::successors(Some(id), |id| Some(self.nodes[id.0].parent)).take_while(|&id| id != ROOT)
     }
 
-    fn rank(&mut self, id: NodeId) {
-        let stood = self.withdraw(id);
-        let node = &self.nodes[id.0];
-        let (parent, usage) = (node.parent, self.usage(node));
-        if let Some(usage) = &usage {
-            let child = Child { usage, weight: node.weight, grants: node.grants };
-            let rank = self.group(parent).order.rank(&child, &self.total);
-            let contribution = Contribution::new(&child, &node.held, &self.total);
-            let key = (rank.clone(), node.label.clone());
-            let group = self.group_mut(parent);
-            group.queue.insert(key, id);
-            group.balance.add(&contribution);
-            self.nodes[id.0].standing = Some((rank, contribution));
-        }
-        if stood || usage.is_some() {
-            self.touch(parent);
-        }
+    /// The pools that a framework is in, from the bottom up.
+    pub(crate) fn pools_above(&self, id: NodeId) -> impl Iterator<Item = NodeId> + Clone {
+        self.path(id).skip(2)
     }
 
-    /// What the node counts as holding among its siblings; nothing if it wants nothing.
-    fn usage(&self, node: &Node) -> Option<Quantities> {
-        let group = match &node.body {
-            Body::Framework { contends, .. } => return contends.then(|| node.held.clone()),
-            Body::Group(group) => group,
-        };
-        let (_, first) = self.nodes[group.queue.first_key_value()?.1.0].standing.as_ref()?;
-        Some(match group.order.evens_shares() {
-            true => group.balance.evened(&node.held, first, &self.total, &self.exhausted),
-            false => node.held.clone(),
+    /// The part of the path from `id` that is not also above `other`.
+    pub(crate) fn branch(&self, id: NodeId, other: NodeId) -> impl Iterator<Item = NodeId> {
+        self.path(id).take_while(move |&node| self.path(other).all(|shared| shared != node))
+    }
+
+    /// Those after `after`, by path.
+    pub(crate) fn pools(&self, after: Option<&PoolPath>) -> impl Iterator<Item = (&PoolPath, NodeId)> {
+        let start = std::ops::Bound::Excluded(after.cloned().map_or(Label::Root, Label::Pool));
+        self.groups.range((start, std::ops::Bound::Unbounded)).map_while(|(label, &id)| match label {
+            Label::Pool(path) => Some((path, id)),
+            _ => None,
         })
     }
 
-    /// Takes the node out of its parent's queue, and says whether it was there.
-    fn withdraw(&mut self, id: NodeId) -> bool {
-        let node = &mut self.nodes[id.0];
-        let Some((rank, contribution)) = node.standing.take() else { return false };
-        let (key, parent) = ((rank, node.label.clone()), node.parent);
-        let group = self.group_mut(parent);
-        group.queue.remove(&key);
-        group.balance.remove(&contribution);
-        true
+    pub(crate) fn has_pool(&self, path: &PoolPath) -> bool {
+        self.groups.contains_key(&Label::Pool(path.clone()))
     }
 
-    fn update_path(&mut self, mut id: NodeId, update: impl Fn(&mut Node)) {
+    pub(crate) fn pool_path(&self, id: NodeId) -> &PoolPath {
+        match &self.nodes[id.0].label {
+            Label::Pool(path) | Label::FrameworksOf(path) => path,
+            Label::Framework(..) => self.pool_path(self.nodes[id.0].parent),
+            Label::Root => unreachable!("the root is on no path"),
+        }
+    }
+
+    pub(crate) fn has_timeouts(&self) -> bool {
+        self.has_timeouts
+    }
+
+    pub(crate) fn settings(&self, pool: NodeId) -> &PoolPolicy {
+        &self.group(pool).settings
+    }
+
+    fn update_held(&mut self, framework: NodeId, grants: u64, update: impl Fn(&mut Quantities)) {
+        self.update_user(framework, |user| update(&mut user.held));
+        let mut id = framework;
         while id != ROOT {
-            update(&mut self.nodes[id.0]);
-            self.touch(id);
-            id = self.nodes[id.0].parent;
+            let node = &mut self.nodes[id.0];
+            update(&mut node.held);
+            node.grants += grants;
+            self.stale.insert((Reverse(node.depth), id));
+            id = node.parent;
         }
     }
 
@@ -230,48 +245,89 @@ impl Tree {
         self.stale.insert((Reverse(self.nodes[id.0].depth), id));
     }
 
-    fn group_under(&mut self, parent: NodeId, label: Label, settings: PoolPolicy) -> NodeId {
+    fn settings_for(&self, label: &Label) -> PoolPolicy {
+        match label {
+            Label::Pool(path) => self.rules.pool(Some(path)),
+            Label::FrameworksOf(path) => {
+                let PoolPolicy { order, preemptible, .. } = self.rules.pool(Some(path));
+                PoolPolicy { order, preemptible, ..PoolPolicy::default() }
+            }
+            _ => PoolPolicy { order: self.rules.pool(None).order, ..PoolPolicy::default() },
+        }
+    }
+
+    fn make_pool(&mut self, pool: &PoolPath) -> NodeId {
+        pool.lineage().fold(ROOT, |parent, path| self.group_under(parent, Label::Pool(path)))
+    }
+
+    fn group_under(&mut self, parent: NodeId, label: Label) -> NodeId {
         if let Some(&id) = self.groups.get(&label) {
             return id;
         }
-        let order = settings.order.unwrap_or_else(|| self.group(parent).order.clone());
-        let id = self.attach(parent, label.clone(), settings.weight, Body::group(order));
+        let id = self.attach(parent, label.clone(), Body::group(self.settings_for(&label)));
         self.groups.insert(label, id);
+        self.resolve(id);
         id
     }
 
-    fn attach(&mut self, parent: NodeId, label: Label, weight: Amount, body: Body) -> NodeId {
+    fn attach(&mut self, parent: NodeId, label: Label, body: Body) -> NodeId {
         let depth = self.nodes[parent.0].depth + 1;
-        let id = NodeId(self.nodes.insert(Node::new(label, parent, depth, weight, body)));
+        let id = NodeId(self.nodes.insert(Node::new(label, parent, depth, body)));
         self.group_mut(parent).children.insert(id);
         id
+    }
+
+    /// Returns the parent.
+    fn detach(&mut self, id: NodeId) -> NodeId {
+        self.withdraw(id);
+        let node = self.nodes.remove(id.0);
+        self.stale.remove(&(Reverse(node.depth), id));
+        if matches!(node.body, Body::Group(_)) {
+            self.groups.remove(&node.label);
+        }
+        self.group_mut(node.parent).children.remove(&id);
+        self.touch(node.parent);
+        node.parent
+    }
+
+    fn prune(&mut self, mut id: NodeId) {
+        while self.nodes.contains(id.0) && !self.group(id).is_declared && self.group(id).children.is_empty() {
+            id = self.detach(id);
+        }
+    }
+
+    fn leaf_mut(&mut self, id: NodeId) -> &mut Leaf {
+        match &mut self.nodes[id.0].body {
+            Body::Leaf(leaf) => leaf,
+            Body::Group(_) => unreachable!("a framework's node is a leaf"),
+        }
     }
 
     fn group(&self, id: NodeId) -> &Group {
         match &self.nodes[id.0].body {
             Body::Group(group) => group,
-            Body::Framework { .. } => unreachable!("only groups have children"),
+            Body::Leaf(_) => unreachable!("only groups have children"),
         }
     }
 
     fn group_mut(&mut self, id: NodeId) -> &mut Group {
         match &mut self.nodes[id.0].body {
             Body::Group(group) => group,
-            Body::Framework { .. } => unreachable!("only groups have children"),
+            Body::Leaf(_) => unreachable!("only groups have children"),
         }
     }
 
-    /// Checks that each pool holds the sum of its children, and that none is empty.
+    /// Checks that each pool is the sum of its children, and that only declared ones are empty.
     pub(crate) fn audit(&self) -> Result<(), String> {
-        let mut sums = BTreeMap::<NodeId, (Quantities, Balance)>::new();
-        for (_, node) in self.nodes.iter().skip(1) {
-            let (held, balance) = sums.entry(node.parent).or_default();
-            *held += &node.held;
-            node.standing.iter().for_each(|(_, contribution)| balance.add(contribution));
-        }
-        for (label, &id) in &self.groups {
-            let (held, balance) = sums.get(&id).ok_or_else(|| format!("{label:?} is empty"))?;
-            if held != self.held(id) || *balance != self.group(id).balance {
+        for (label, &id) in self.groups.iter().skip(1) {
+            let (group, mut held) = (self.group(id), Quantities::default());
+            let children = group.children.iter().map(|child| &self.nodes[child.0]);
+            children.clone().for_each(|child| held += &child.held);
+            if group.children.is_empty() && !group.is_declared {
+                return Err(format!("{label:?} is empty"));
+            }
+            if held != *self.held(id) || !group.queue.is_sum_of(children.filter_map(|c| c.standing.as_ref()))
+            {
                 return Err(format!("{label:?} is not the sum of its children"));
             }
         }

@@ -43,8 +43,9 @@ fn an_expired_offer_is_rescinded_and_launches_nothing() {
     harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let offer = harness.offer(scheduler, 1);
+    harness.wait(Duration::from_secs(5));
     assert_eq!(harness.core.next_deadline(), Some(Time(10_000_000)));
-    harness.wait(Duration::from_secs(10));
+    harness.wait(Duration::from_secs(5));
     assert!(harness.effects.contains(&Effect::Notice(scheduler.session, Notice::Rescind(offer.id))));
 
     harness.call(scheduler.session, Call::Accept(accept(&offer, vec![command(scheduler.task(0), "cpus:1")])));

@@ -47,6 +47,8 @@ fn framework_info() -> FrameworkInfo {
         user: None,
         login: of("login"),
         failover_timeout: FAILOVER_TIMEOUT,
+        priority: Default::default(),
+        labels: Default::default(),
     }
 }
 
@@ -148,12 +150,8 @@ impl Harness {
 
     fn elect(mut registry: Registry, now: Time) -> Core {
         registry.apply(Command::Elected).unwrap();
-        Core::new(
-            registry,
-            MasterPolicy::default(),
-            Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(10) },
-            now,
-        )
+        let policy = Policy::parse(&registry.policy, &Default::default()).unwrap();
+        Core::new(registry, policy, Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(10) }, now)
     }
 
     fn restart(&mut self) {

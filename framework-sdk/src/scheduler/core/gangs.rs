@@ -1,0 +1,115 @@
+//! Collecting a gang's offers, and launching in all of them with one call.
+
+use std::sync::Arc;
+
+use tender_protocol::messages::scheduler::{Call, Offer};
+use tender_protocol::{
+    Demand, DemandId, Gang, GangTimeout, Invalid, OfferId, Reason, TaskId, TaskState, Time, codec,
+};
+
+use super::launches::TASK_BYTES_PER_CALL;
+use super::{Appetite, Core};
+use crate::{Member, Task};
+
+pub(super) struct DeclaredGang {
+    pub(super) gang: Gang,
+    /// Those that have come so far.
+    offers: Vec<Offer>,
+}
+
+/// All the offers for a gang, as the author holds them.
+#[derive(Debug, PartialEq)]
+pub(in crate::scheduler) struct GangTerms {
+    pub(in crate::scheduler) gang: DemandId,
+    pub(in crate::scheduler) offers: Vec<OfferId>,
+    pub(in crate::scheduler) members: Vec<Member>,
+}
+
+impl Core {
+    pub(in crate::scheduler) fn declare_gang(
+        &mut self,
+        demands: Vec<Demand>,
+        timeout: Option<GangTimeout>,
+    ) -> Result<Vec<DemandId>, Invalid> {
+        let ids: Vec<_> = (self.next_demand..).map(DemandId).take(demands.len()).collect();
+        let gang = Gang { demands: ids.iter().copied().zip(demands).collect(), timeout };
+        gang.check()?;
+        Demand::check_count(self.demand_count() + ids.len())?;
+        self.next_demand += ids.len() as u64;
+        self.appetite = Appetite::Declared;
+        self.gangs.insert(ids[0], DeclaredGang { gang: gang.clone(), offers: Vec::new() });
+        self.call(Call::DeclareGang(gang));
+        Ok(ids)
+    }
+
+    pub(super) fn demand_count(&self) -> usize {
+        self.demands.len() + self.gangs.values().map(|declared| declared.gang.demands.len()).sum::<usize>()
+    }
+
+    pub(super) fn gang_with(&self, demand: DemandId) -> Option<DemandId> {
+        let (&first, declared) = self.gangs.range(..=demand).next_back()?;
+        declared.gang.demands.iter().any(|&(id, _)| id == demand).then_some(first)
+    }
+
+    /// Returns its demands. The master rescinds its offers.
+    pub(super) fn forget_gang_with(&mut self, demand: DemandId) -> Option<Vec<(DemandId, Demand)>> {
+        Some(self.gangs.remove(&self.gang_with(demand)?)?.gang.demands)
+    }
+
+    /// Gives the terms once this offer completes them.
+    pub(super) fn gather(&mut self, gang: DemandId, offer: Offer) -> Option<GangTerms> {
+        let declared = self.gangs.get_mut(&gang)?;
+        declared.offers.push(offer);
+        declared.offers.retain(|offer| self.offers.contains_key(&offer.id));
+        let offered: u64 = declared.offers.iter().filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
+        if offered < declared.gang.members() {
+            return None;
+        }
+        let offers: Vec<_> = declared.offers.iter().map(|offer| offer.id).collect();
+        let mut members = Vec::new();
+        for offer in declared.offers.drain(..).map(Arc::new) {
+            let (cut, mut left) = (offer.cut?, offer.resources.clone());
+            let (_, demand) = declared.gang.demands.iter().find(|(id, _)| *id == cut.demand)?;
+            let places = (0..cut.tasks).map_while(|_| left.take(&demand.shape));
+            members.extend(places.map(|resources| Member {
+                demand: cut.demand,
+                offer: offer.clone(),
+                resources,
+            }));
+        }
+        members.sort_by_key(|member| member.demand);
+        self.offers.insert(offers[0], true);
+        Some(GangTerms { gang, offers, members })
+    }
+
+    pub(in crate::scheduler) fn accept_gang(
+        &mut self,
+        terms: &GangTerms,
+        tasks: Vec<Task>,
+        now: Time,
+    ) -> Vec<TaskId> {
+        let valid_offers = terms.offers.iter().filter(|offer| self.offers.remove(offer).is_some()).count();
+        let is_valid = self.gangs.remove(&terms.gang).is_some() && valid_offers == terms.offers.len();
+        let (mut ids, mut members) = (Vec::new(), Vec::new());
+        for (member, task) in terms.members.iter().zip(tasks) {
+            let (id, spec) = self.register(task, member.offer.tenure, &member.resources, now);
+            ids.push(id);
+            self.tasks.entry(id).and_modify(|task| task.gang = Some(ids[0]));
+            members.extend(spec.map(|spec| (member.agent(), spec)));
+        }
+        let (state, reason) = if members.len() < ids.len() {
+            (TaskState::NeverStarted, Reason::GangBroken)
+        } else if codec::encoded_len(&members) > TASK_BYTES_PER_CALL {
+            let why = format!("the gang's commands are together over {TASK_BYTES_PER_CALL} bytes");
+            (TaskState::Invalid, Reason::Invalid(why))
+        } else if !is_valid {
+            (TaskState::NeverStarted, Reason::OfferGone)
+        } else {
+            self.call(Call::AcceptGang { gang: terms.gang, members, offers: terms.offers.clone() });
+            return ids;
+        };
+        self.withdraw(terms.gang);
+        members.iter().for_each(|(_, spec)| self.conclude(spec.id, state, reason.clone(), now));
+        ids
+    }
+}

@@ -1,0 +1,234 @@
+//! Gangs: demands that are offered whole or not at all.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use tender_protocol::{
+    AgentId, Amount, DemandId, FrameworkId, Gang, GangFailure, GangTimeout, Invalid, OfferId, Quantities,
+    Resources, Time, Waiting,
+};
+
+use super::earmarks::Place;
+use super::{Allocator, StaleOffer};
+use crate::framework::{GangState, Want};
+use crate::ledger::{self, Offer, Shortfall};
+use crate::shapes::Need;
+
+/// What has become of a gang whose time is up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum GangEnd {
+    /// Its demands are gone.
+    Failed(GangFailure),
+    /// Its demands are ordinary ones now.
+    Dissolved,
+}
+
+impl Allocator {
+    /// Adds a gang's demands, in place of any with the same ids. The framework is then no longer open.
+    ///
+    /// It is refused if it is larger than a maximum. One in percent counts only if the cluster `is_whole`, and
+    /// could itself hold the gang: otherwise more agents may yet come.
+    pub fn declare_gang(
+        &mut self,
+        id: FrameworkId,
+        gang: Gang,
+        is_whole: bool,
+        now: Time,
+    ) -> Result<Option<GangFailure>, Invalid> {
+        gang.check()?;
+        let demands: Vec<_> = gang.demands.iter().map(|&(demand, _)| demand).collect();
+        self.check_count(id, &demands)?;
+        if !self.frameworks.contains_key(&id) {
+            return Ok(None);
+        }
+        self.remove_wants(id, |key| key.is_none_or(|other| demands.contains(&other)));
+        let earlier = self.offers_for(id, &demands);
+        self.orphan(earlier);
+
+        let first = demands[0];
+        let want = |(demand_id, demand): (_, tender_protocol::Demand)| {
+            let shape = self.shapes.intern(Need::Task(demand.shape, demand.constraints));
+            (
+                Some(demand_id),
+                Want { gang: Some(first), ..Want::new(shape, demand.tasks, demand.preferred, now) },
+            )
+        };
+        let wants: Vec<_> = gang.demands.into_iter().map(want).collect();
+        let state = GangState {
+            demands,
+            timeout: gang.timeout,
+            deadline: None,
+            placed: 0,
+            capacity: Cell::new(None),
+        };
+        self.frameworks.entry(id).and_modify(|framework| _ = framework.gangs.insert(first, state));
+        self.add_wants(id, wants);
+
+        self.follow_total();
+        let failure = self.beyond_maximum(id, first, is_whole);
+        if failure.is_some() {
+            self.withdraw(id, first);
+        }
+        Ok(failure)
+    }
+
+    fn beyond_maximum(&self, id: FrameworkId, gang: DemandId, is_whole: bool) -> Option<GangFailure> {
+        let ask = self.ask(id, gang);
+        let counts_percent = is_whole && self.ledger.total().contains(&ask.total);
+        self.tree.pools_above(ask.node).find_map(|pool| {
+            let absolute = self.tree.settings(pool).max.iter().flat_map(|max| max.absolute());
+            let resolved = self.tree.max(pool).iter().filter(|_| counts_percent).cloned();
+            let (kind, maximum) = absolute.chain(resolved).find(|(kind, max)| ask.total.get(kind) > *max)?;
+            let only = |amount: Amount| Quantities::from_iter([(kind.clone(), amount)]);
+            let pool = self.tree.pool_path(pool).clone();
+            Some(GangFailure::OverMaximum {
+                pool,
+                needed: only(ask.total.get(&kind)),
+                maximum: only(maximum),
+            })
+        })
+    }
+
+    /// Takes every request out of the gang's offers, which must all be named; or, if one does not fit, none.
+    ///
+    /// Either way the gang and its offers are gone.
+    pub fn accept_gang<'a>(
+        &mut self,
+        (id, gang): (FrameworkId, DemandId),
+        offers: &[OfferId],
+        requests: impl IntoIterator<Item = (AgentId, &'a Resources)>,
+    ) -> Result<Result<Vec<Resources>, Box<Shortfall>>, StaleOffer> {
+        let state =
+            self.frameworks.get(&id).and_then(|framework| framework.gangs.get(&gang)).ok_or(StaleOffer)?;
+        let own = self.offers_for(id, &state.demands);
+        let is_valid = !own.is_empty() && own == offers;
+        let mut left = BTreeMap::<AgentId, Resources>::new();
+        for offer in own.into_iter().filter(|_| is_valid).filter_map(|offer| self.answer(offer)) {
+            *left.entry(offer.agent).or_default() += &offer.resources;
+        }
+        self.withdraw(id, gang);
+        if !is_valid {
+            return Err(StaleOffer);
+        }
+        let take = |(agent, request)| Ok((agent, ledger::take(left.entry(agent).or_default(), request)?));
+        let grants: Result<Vec<_>, _> = requests.into_iter().map(take).collect();
+        let charge = |(agent, grant): (AgentId, Resources)| {
+            self.charge(id, agent, &grant).expect("what the offers held is free again");
+            self.note_launch(id);
+            grant
+        };
+        Ok(grants.map(|grants| grants.into_iter().map(charge).collect()))
+    }
+
+    /// Ends the gangs whose time is up.
+    pub fn expire_gangs(&mut self, now: Time) -> Vec<(FrameworkId, DemandId, GangEnd)> {
+        let mut ended = Vec::new();
+        while let Some(&(_, id, gang)) = self.gang_deadlines.first().filter(|&&(at, ..)| at <= now) {
+            let end = match self.frameworks[&id].gangs[&gang].timeout {
+                Some(GangTimeout::Hard(timeout)) => {
+                    self.withdraw(id, gang);
+                    GangEnd::Failed(GangFailure::TimedOut(timeout))
+                }
+                _ => {
+                    self.disband(id, gang);
+                    self.enrol(id);
+                    GangEnd::Dissolved
+                }
+            };
+            ended.push((id, gang, end));
+        }
+        ended
+    }
+
+    /// Makes a gang's demands ordinary ones, and returns them.
+    pub(super) fn disband(&mut self, id: FrameworkId, gang: DemandId) -> Vec<DemandId> {
+        self.drop_earmarks(|earmark| (earmark.framework, earmark.demand) == (id, gang));
+        self.set_gang_deadline(id, gang, None);
+        let framework = self.frameworks.get_mut(&id).expect("a gang has a framework");
+        let demands = framework.gangs.remove(&gang).map(|state| state.demands).unwrap_or_default();
+        demands
+            .iter()
+            .for_each(|&demand| _ = framework.wants.entry(Some(demand)).and_modify(|want| want.gang = None));
+        self.orphan(self.offers_for(id, &demands));
+        demands
+    }
+
+    pub(super) fn set_gang_deadline(&mut self, id: FrameworkId, gang: DemandId, deadline: Option<Time>) {
+        if let Some(state) = self.frameworks.get_mut(&id).and_then(|framework| framework.gangs.get_mut(&gang))
+        {
+            std::mem::replace(&mut state.deadline, deadline)
+                .map(|old| self.gang_deadlines.remove(&(old, id, gang)));
+            self.gang_deadlines.extend(deadline.map(|at| (at, id, gang)));
+        }
+    }
+
+    /// Closes an offer, and has the others of its gang rescinded.
+    pub(super) fn close_with_gang(&mut self, offer: OfferId) -> Option<Offer> {
+        let offer = self.close_offer(offer)?;
+        self.orphan(self.rest_of_gang(&offer));
+        Some(offer)
+    }
+
+    /// The open offers of the gang that this one was for.
+    pub(super) fn rest_of_gang(&self, offer: &Offer) -> Vec<OfferId> {
+        let gang = || {
+            let framework = self.frameworks.get(&offer.framework)?;
+            framework.gangs.get(&framework.wants.get(&Some(offer.cut?.demand))?.gang?)
+        };
+        gang().map(|gang| self.offers_for(offer.framework, &gang.demands)).unwrap_or_default()
+    }
+
+    fn offers_for(&self, id: FrameworkId, demands: &[DemandId]) -> Vec<OfferId> {
+        let offers = self
+            .ledger
+            .offers_to(id)
+            .filter(|offer| offer.cut.is_some_and(|cut| demands.contains(&cut.demand)));
+        offers.map(|offer| offer.id).collect()
+    }
+
+    fn orphan(&mut self, offers: Vec<OfferId>) {
+        let closed: Vec<_> = offers.into_iter().filter_map(|offer| self.close_offer(offer)).collect();
+        self.orphaned.extend(closed);
+    }
+
+    /// Places for the whole gang in what is free, each by the placement and the demand's preferences.
+    ///
+    /// Room for even one member starts the gang's timeout.
+    pub(super) fn place_gang(&mut self, id: FrameworkId, gang: DemandId, now: Time) -> Option<Vec<Place>> {
+        let ask = self.ask(id, gang);
+        let (size, is_limited) = (ask.size(), self.tree.limit_in_the_way(ask.node, &ask.total).is_some());
+        let groups: Vec<_> = ask.members.iter().map(|members| (members.demand, members.count)).collect();
+        let mut taken = Vec::new();
+        for (demand, count) in groups.into_iter().filter(|_| !is_limited) {
+            for _ in 0..count {
+                let want = &self.frameworks[&id].wants[&Some(demand)];
+                let Some((agent, request)) = self.agent_for(id, Some(demand), want) else { break };
+                taken.push((agent, demand, self.ledger.set_aside(agent, &request)));
+                self.reindex(agent);
+            }
+        }
+        let mut places = BTreeMap::new();
+        for (agent, demand, resources) in &taken {
+            self.ledger.put_back(*agent, resources);
+            places.entry(*agent).or_insert_with(|| Place::new(*agent)).members.push(*demand);
+        }
+        places.keys().for_each(|&agent| self.reindex(agent));
+
+        let state = self.frameworks.get_mut(&id)?.gangs.get_mut(&gang)?;
+        state.placed = taken.len() as u64;
+        if let (1.., None, Some(timeout)) = (state.placed, state.deadline, state.timeout) {
+            self.set_gang_deadline(id, gang, Some(now + timeout.duration()));
+        }
+        (taken.len() as u64 == size).then(|| places.into_values().collect())
+    }
+
+    /// Why a gang that no limit holds back is waiting.
+    pub(super) fn explain_gang(&self, id: FrameworkId, gang: DemandId) -> Waiting {
+        let ask = self.ask(id, gang);
+        let (members, capacity) = (ask.size(), self.gang_capacity(&ask));
+        match capacity < members {
+            true => Waiting::GangTooLarge { placed: capacity, members },
+            false => Waiting::GangIncomplete { placed: self.frameworks[&id].gangs[&gang].placed, members },
+        }
+    }
+}

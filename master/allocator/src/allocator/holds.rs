@@ -1,0 +1,250 @@
+//! Holding room for a large task or a gang, which would otherwise lose it piece by piece to small tasks.
+//!
+//! An ask that has waited long enough gathers, at its own turn, what is free on the agents of its plan. Those
+//! ahead of it have had their pick by then, and those behind cannot take it. At each review the holds are
+//! loosened and must be won again in turn, so that room goes to whoever has got ahead meanwhile.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time};
+
+use super::Allocator;
+use super::asks::{Aim, Ask};
+use super::earmarks::{Earmark, Place};
+use super::pass::Drafts;
+use crate::amounts::{coverage, plus};
+use crate::pace::Pace;
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// Those that are first in turn get them.
+const MOST_HOLDS: usize = 64;
+/// How many agents planning may look at between two reviews, but for one plan of any size.
+const STEPS_PER_REVIEW: usize = 16_384;
+/// A hold that gains nothing for this long may be behind a task that never ends, and moves. It is twice as
+/// patient after each move, so that it outlasts tasks of any length in the end.
+const FIRST_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Holds {
+    each: BTreeMap<(FrameworkId, DemandId), Hold>,
+    /// Holders on whose agents room has come free. They get a turn even if no whole task fits.
+    pub(super) stirred: BTreeSet<FrameworkId>,
+    /// Those that were due a hold and could not have one. They try again after the next review.
+    denied: BTreeSet<FrameworkId>,
+    pace: Pace,
+    steps_taken: usize,
+}
+
+pub(super) struct Hold {
+    pub(super) earmark: Earmark,
+    /// As of its last turn.
+    pub(super) gathered: Quantities,
+    gained_at: Time,
+    patience: Duration,
+    /// Where it has stalled.
+    avoided: BTreeSet<AgentId>,
+}
+
+impl Holds {
+    pub(super) fn get(&self, id: FrameworkId, demand: DemandId) -> Option<&Hold> {
+        self.each.get(&(id, demand))
+    }
+
+    pub(super) fn earmarks(&self) -> impl Iterator<Item = &Earmark> {
+        self.each.values().map(|hold| &hold.earmark)
+    }
+
+    pub(super) fn gathered_for(&self, id: FrameworkId) -> Quantities {
+        let own = self.each.range((id, DemandId(0))..=(id, DemandId(u64::MAX)));
+        own.fold(Quantities::default(), |sum, (_, hold)| plus(&sum, &hold.gathered))
+    }
+
+    pub(super) fn extract(&mut self, dropped: impl Fn(&Earmark) -> bool) -> Vec<Earmark> {
+        self.each.extract_if(.., |_, hold| dropped(&hold.earmark)).map(|(_, hold)| hold.earmark).collect()
+    }
+
+    /// Says whether there is room for one more, if need be in place of one that has not been won again.
+    fn make_way(&mut self) -> bool {
+        self.each.len() < MOST_HOLDS
+            || self.each.extract_if(.., |_, hold| !hold.earmark.is_active).next().is_some()
+    }
+}
+
+impl Allocator {
+    pub(super) fn holds_deadline(&self) -> Option<Time> {
+        let has_work = !(self.holds.each.is_empty() && self.holds.denied.is_empty());
+        self.holds.pace.deadline(self.changes).filter(|_| has_work)
+    }
+
+    pub(super) fn review_holds(&mut self, now: Time) {
+        if self.holds_deadline().is_some_and(|due| due <= now) {
+            self.holds.pace.rest(self.changes, now, REVIEW_INTERVAL, self.holds.denied.len());
+            self.holds.steps_taken = 0;
+            self.loosen_holds();
+            std::mem::take(&mut self.holds.denied).into_iter().for_each(|id| self.wake(id));
+        }
+    }
+
+    pub(super) fn loosen_holds(&mut self) {
+        let mut holds = std::mem::take(&mut self.holds.each);
+        holds.values_mut().for_each(|hold| self.loosen(&mut hold.earmark));
+        let holders: Vec<_> = holds.keys().map(|&(id, _)| id).collect();
+        self.holds.each = holds;
+        holders.into_iter().for_each(|id| self.wake(id));
+    }
+
+    /// Gives a turn to those that hold room on an agent that has gained some.
+    pub(super) fn stir_holders(&mut self, agent: AgentId) {
+        let holders = self.holds.earmarks().filter(|earmark| earmark.is_active && earmark.is_on(agent));
+        for id in holders.map(|earmark| earmark.framework).collect::<Vec<_>>() {
+            self.holds.stirred.insert(id);
+            self.wake(id);
+        }
+    }
+
+    /// Takes a hold out of the books for its ask's turn, so that the ask sees its room as free.
+    pub(super) fn lift_hold(&mut self, id: FrameworkId, demand: DemandId) -> Option<(Hold, bool)> {
+        let mut hold = self.holds.each.remove(&(id, demand))?;
+        let was_active = hold.earmark.is_active;
+        self.deactivate(&mut hold.earmark);
+        Some((hold, was_active))
+    }
+
+    /// The turn of an ask that has found no room. Says whether its hold was complete, and has been offered.
+    pub(super) fn hold_room(
+        &mut self,
+        (id, demand): (FrameworkId, DemandId),
+        lifted: Option<(Hold, bool)>,
+        drafts: &mut Drafts,
+        now: Time,
+    ) -> bool {
+        let was_active = lifted.as_ref().is_some_and(|&(_, was_active)| was_active);
+        let old = lifted.map(|(hold, _)| hold);
+        let old_room = old
+            .as_ref()
+            .filter(|_| was_active)
+            .map(|hold| Earmark::new(id, demand, hold.earmark.places.clone(), Quantities::default()));
+        let hold =
+            self.is_due_a_hold(id, demand, now).then(|| self.choose_hold(id, demand, old, was_active, now));
+        let hold = hold.flatten();
+        let same_agents = |old: &Earmark, new: &Hold| {
+            old.places.iter().map(|place| place.agent).eq(new.earmark.places.iter().map(|place| place.agent))
+        };
+        if let Some(old) = old_room.filter(|old| !hold.as_ref().is_some_and(|new| same_agents(old, new))) {
+            self.announce(&old);
+        }
+        let Some(mut hold) = hold else { return false };
+
+        let headroom = self.tree.headroom(self.frameworks[&id].node, &hold.earmark.reserved);
+        self.activate(&mut hold.earmark);
+        if hold.earmark.is_complete() {
+            self.deactivate(&mut hold.earmark);
+            self.offer_places(id, &hold.earmark.places, drafts, now);
+            self.favour(id);
+            return true;
+        }
+        let gathered = if hold.earmark.places.is_empty() { headroom } else { hold.earmark.got() };
+        if !hold.gathered.contains(&gathered) {
+            hold.gained_at = now;
+        }
+        hold.gathered = gathered;
+        self.holds.each.insert((id, demand), hold);
+        false
+    }
+
+    /// If it will be later, an alarm is set.
+    fn is_due_a_hold(&mut self, id: FrameworkId, demand: DemandId, now: Time) -> bool {
+        let framework = &self.frameworks[&id];
+        let due = (framework.wants[&Some(demand)].since + self.policy.hold_after)
+            .max(framework.declines.not_waiting_until);
+        if !self.could_ever_fit(&self.ask(id, demand)) {
+            return false;
+        }
+        if due > now {
+            self.alarms.insert((due, id));
+        }
+        due <= now
+    }
+
+    fn choose_hold(
+        &mut self,
+        id: FrameworkId,
+        demand: DemandId,
+        old: Option<Hold>,
+        was_active: bool,
+        now: Time,
+    ) -> Option<Hold> {
+        let mut hold = match old {
+            Some(hold) => hold,
+            None => Hold {
+                earmark: Earmark::new(id, demand, Vec::new(), self.ask(id, demand).total),
+                gathered: Quantities::default(),
+                gained_at: now,
+                patience: FIRST_PATIENCE,
+                avoided: BTreeSet::new(),
+            },
+        };
+        let (node, total) = (self.frameworks[&id].node, &hold.earmark.reserved);
+        if self.tree.user_limit_in_the_way(node, total, &Quantities::default()).is_some() {
+            return None;
+        }
+        let headroom = self.tree.headroom(node, total);
+        let is_held = if headroom != *total {
+            // Agents are held only for what the pool may take. Until then its own small tasks are kept out.
+            hold.earmark.places.clear();
+            if headroom.iter().count() < total.iter().count() {
+                return None;
+            }
+            true
+        } else {
+            self.choose_places(&mut hold, was_active, now)
+        };
+        if !(is_held && self.holds.make_way()) {
+            self.holds.denied.insert(id);
+            return None;
+        }
+        Some(hold)
+    }
+
+    /// Keeps the hold's places or finds better ones, and says whether there is anything to gather.
+    fn choose_places(&mut self, hold: &mut Hold, was_active: bool, now: Time) -> bool {
+        if !self.can_promise(&hold.earmark.places) {
+            hold.earmark.places.clear();
+        }
+        let (has_places, agents) = (!hold.earmark.places.is_empty(), self.index.len());
+        let may_plan = match has_places {
+            true => !was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW,
+            false => self.holds.steps_taken < STEPS_PER_REVIEW,
+        };
+        let is_stalled = has_places
+            && now >= hold.gained_at + hold.patience
+            && hold.gathered.contains(&self.within_reach(&hold.earmark.places));
+        if may_plan || is_stalled {
+            self.holds.steps_taken += agents;
+            let ask = self.ask(hold.earmark.framework, hold.earmark.demand);
+            if is_stalled {
+                let is_short =
+                    |place: &&Place| self.within_reach(&[(*place).clone()]) != *place.need.quantities();
+                hold.avoided.extend(hold.earmark.places.iter().filter(is_short).map(|place| place.agent));
+                (hold.gained_at, hold.patience) = (now, hold.patience.saturating_mul(2));
+            }
+            let mut places = self.whole_plan(&ask, &hold.avoided);
+            if places.is_none() && !std::mem::take(&mut hold.avoided).is_empty() {
+                places = self.whole_plan(&ask, &hold.avoided);
+            }
+            let score = |places: &[Place]| coverage(&self.within_reach(places), &ask.total);
+            if let Some(places) = places.filter(|new| is_stalled || score(new) > score(&hold.earmark.places))
+            {
+                hold.earmark.places = places;
+            }
+        }
+        !self.within_reach(&hold.earmark.places).is_empty()
+    }
+
+    fn whole_plan(&self, ask: &Ask<'_>, avoided: &BTreeSet<AgentId>) -> Option<Vec<Place>> {
+        let aims = if ask.is_gang { &[Aim::Soonest, Aim::Tightest][..] } else { &[Aim::Soonest] };
+        let mut plans = aims.iter().map(|&aim| self.plan(ask, aim, |agent| !avoided.contains(&agent)));
+        plans.find(|places| places.iter().map(|place| place.members.len() as u64).sum::<u64>() == ask.size())
+    }
+}

@@ -1,0 +1,137 @@
+//! Fair shares, and what readers see of the pools.
+
+use std::time::Duration;
+
+use tender_protocol::{Amount, FrameworkId, Kind, PoolPath, Quantities, Time, Waiting};
+
+use super::Allocator;
+use crate::pace::Pace;
+use crate::tree::Shares;
+
+/// How a pool stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolReport {
+    /// The pool.
+    pub path: PoolPath,
+    /// Its weight among its siblings.
+    pub weight: Amount,
+    /// Its frameworks, with those of the pools below it, that no job limit holds back.
+    pub running: u64,
+    /// Those that one does.
+    pub queued: u64,
+    /// In tasks and offers.
+    pub held: Quantities,
+    /// That, and what it waits for.
+    pub demand: Quantities,
+    /// Its minimum, as amounts.
+    pub min: Quantities,
+    /// Its maximum, as amounts.
+    pub max: Vec<(Kind, Amount)>,
+    /// What it is entitled to, given everyone's demand.
+    pub fair_share: Quantities,
+}
+
+/// Shares for readers, who may ask far more often than they can be worked out.
+#[derive(Default)]
+pub(super) struct KnownShares {
+    pub(super) shares: Shares,
+    pace: Pace,
+}
+
+impl Allocator {
+    /// The pools that are declared or in use, by path.
+    pub fn pools(&mut self, after: Option<&PoolPath>, now: Time) -> impl Iterator<Item = PoolReport> {
+        self.refresh_shares(now);
+        let (tree, shares, admission) = (&self.tree, &self.known_shares.shares, &self.admission);
+        tree.pools(after).map(|(path, pool)| PoolReport {
+            path: path.clone(),
+            weight: tree.settings(pool).weight,
+            running: admission.in_pool(path).running,
+            queued: admission.in_pool(path).queued,
+            held: tree.held(pool).clone(),
+            demand: shares.demand(pool).clone(),
+            min: tree.min(pool).clone(),
+            max: tree.max(pool).to_vec(),
+            fair_share: shares.share(pool).clone(),
+        })
+    }
+
+    /// Whether the pool is declared or in use.
+    pub fn has_pool(&self, path: &PoolPath) -> bool {
+        self.tree.has_pool(path)
+    }
+
+    /// Where minimums add up to more than there is, and so are scaled down.
+    pub fn warnings(&mut self) -> Vec<String> {
+        self.follow_total();
+        let warning = |(pool, promised, available): (Option<&PoolPath>, Quantities, Quantities)| {
+            let (whose, of) = match pool {
+                Some(pool) => (format!("the pools in {pool}"), format!("{pool} is sure of")),
+                None => ("the top pools".into(), "the cluster has".into()),
+            };
+            let available = if available.is_empty() { "none".into() } else { available.to_string() };
+            format!(
+                "the minimums of {whose} add up to {promised}, but {of} {available}; they are scaled down"
+            )
+        };
+        self.tree.overpromised().filter(|_| !self.ledger.total().is_empty()).map(warning).collect()
+    }
+
+    /// What moving the framework to this pool would break there.
+    pub fn obstacle_to_move(&mut self, id: FrameworkId, to: &PoolPath) -> Option<Waiting> {
+        let framework = self.frameworks.get(&id)?;
+        let (held, from) = (self.tree.held(framework.node).clone(), framework.spec.pool.clone());
+        let (is_admitted, spec) =
+            (framework.is_admitted, crate::FrameworkSpec { pool: to.clone(), ..framework.spec.clone() });
+        let is_entered = |pool: &PoolPath| from.lineage().all(|shared| shared != *pool);
+
+        let probe = self.tree.add(id, &spec);
+        let taken = |pool, kind: &Kind| match is_entered(self.tree.pool_path(pool)) {
+            true => Some(self.tree.held(pool).get(kind)),
+            false => None,
+        };
+        let full = self.tree.pools_above(probe).find_map(|pool| {
+            let (limit, path) = (self.tree.settings(pool).max_running?, self.tree.pool_path(pool));
+            (is_admitted && is_entered(path) && self.admission.in_pool(path).running >= limit)
+                .then(|| Waiting::PoolJobLimit(path.clone(), limit))
+        });
+        let obstacle = full.or_else(|| Some(self.tree.maximum_in_the_way(probe, &held, taken)?.why));
+        self.tree.remove(probe);
+        obstacle
+    }
+
+    pub(super) fn shares(&self, now: Time) -> Shares {
+        self.tree.shares(&|id| self.stake(id, now))
+    }
+
+    /// Says whether they were worked out again.
+    pub(super) fn refresh_shares(&mut self, now: Time) -> bool {
+        self.follow_total();
+        let is_due = self.known_shares.pace.is_due(self.changes, now);
+        if is_due {
+            self.known_shares.shares = self.shares(now);
+            // A small tree is always up to date.
+            self.known_shares.pace.rest(
+                self.changes,
+                now,
+                Duration::ZERO,
+                self.tree.len().saturating_sub(256),
+            );
+        }
+        is_due
+    }
+
+    /// Keeps the minimums up to date that are percentages of a parent's fair share.
+    pub(super) fn follow_shares(&mut self, now: Time) {
+        if self.tree.needs_shares() && self.refresh_shares(now) {
+            // Each level's shares depend on the minimums that the level above has just given it.
+            for _ in 0..tender_protocol::limits::POOL_DEPTH {
+                if !self.tree.follow_shares(&self.known_shares.shares) {
+                    break;
+                }
+                self.known_shares.shares = self.shares(now);
+                self.wake_all_limited();
+            }
+        }
+    }
+}

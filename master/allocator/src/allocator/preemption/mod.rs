@@ -1,0 +1,206 @@
+//! Taking room back for a pool that has been starved for too long.
+//!
+//! Each review plans afresh, and keeps to the victims that have had notice. So a task is killed only if it is
+//! still needed when its grace period ends. The room is earmarked for the starved pool from the start.
+
+mod plan;
+mod starvation;
+mod victims;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tender_protocol::{AgentId, FrameworkId, PoolPath, Resources, TaskId, Time};
+
+use super::Allocator;
+use super::earmarks::Earmark;
+use super::pass::Drafts;
+use crate::ledger::Offer;
+use crate::pace::Pace;
+use plan::Plan;
+use starvation::Timers;
+use victims::Holding;
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Tasks that end together if one is killed: a command, an executor with the tasks that hold resources in it,
+/// or a gang.
+#[derive(Clone, Debug)]
+pub struct TaskGroup {
+    /// Whose they are.
+    pub framework: FrameworkId,
+    /// When the first was launched.
+    pub launched: Time,
+    /// The processes, with where each is and all that ending it frees.
+    pub tasks: Vec<(TaskId, AgentId, Resources)>,
+}
+
+/// A step in preempting, for the allocator's owner to carry out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Preemption {
+    /// This offer has been taken back.
+    Rescind(Offer),
+    /// Tell the task's framework that it will be killed after this long, for this pool.
+    Warn(TaskId, Duration, PoolPath),
+    /// Tell it that it will not be after all.
+    Spare(TaskId),
+    /// Ask it to end.
+    Kill(TaskId, PoolPath),
+    /// It has not, so end it by force.
+    Force(TaskId),
+}
+
+#[derive(Default)]
+pub(super) struct Preemptions {
+    /// The room that starved pools are waiting for, the oldest first.
+    pub(super) claims: Vec<Earmark>,
+    victims: BTreeMap<TaskId, Victim>,
+    timers: Timers,
+    pace: Pace,
+    /// The next end of a timeout or a grace period.
+    alarm: Option<Time>,
+}
+
+struct Victim {
+    agent: AgentId,
+    resources: Resources,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Warned { until: Time },
+    Killed { until: Time },
+    Forced,
+}
+
+impl Victim {
+    fn is_dying(&self) -> bool {
+        !matches!(self.stage, Stage::Warned { .. })
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        match self.stage {
+            Stage::Warned { until } | Stage::Killed { until } => Some(until),
+            Stage::Forced => None,
+        }
+    }
+}
+
+impl Preemptions {
+    pub(super) fn forget_agent(&mut self, agent: AgentId) {
+        self.victims.retain(|_, victim| victim.agent != agent);
+    }
+}
+
+impl Allocator {
+    /// Call it when any task ends.
+    pub fn task_ended(&mut self, task: TaskId) {
+        self.preemptions.victims.remove(&task);
+    }
+
+    /// Preempts for the pools that are due. `groups_on` gives the live tasks that have a part on an agent.
+    pub fn preempt(&mut self, groups_on: &dyn Fn(AgentId) -> Vec<TaskGroup>, now: Time) -> Vec<Preemption> {
+        if self.interrupted || self.preemption_deadline().is_none_or(|due| due > now) {
+            return Vec::new();
+        }
+        let claims = std::mem::take(&mut self.preemptions.claims);
+        let mut timers = std::mem::take(&mut self.preemptions.timers);
+        let shares = self.shares(now);
+        let starved = timers.update(self, &shares, now);
+        if !(starved.is_empty() && claims.is_empty()) {
+            claims.into_iter().for_each(|mut claim| self.loosen(&mut claim));
+            self.loosen_holds();
+            self.interrupted = true;
+        }
+
+        let mut plan = Plan::new(self, groups_on, shares);
+        starved.iter().for_each(|pool| timers.set_claiming(pool, plan.claim_for(pool)));
+        let (claims, taken) = plan.finish();
+        let steps = self.carry_out(taken, now);
+        for mut claim in claims {
+            self.activate(&mut claim);
+            self.grown.extend(claim.places.iter().map(|place| place.agent));
+            self.preemptions.claims.push(claim);
+        }
+
+        let deadlines = self.preemptions.victims.values().filter_map(Victim::deadline);
+        self.preemptions.alarm = deadlines.chain(timers.next_deadline(now)).min();
+        self.preemptions.timers = timers;
+        self.preemptions.pace.rest(self.changes, now, REVIEW_INTERVAL, self.tree.len());
+        steps
+    }
+
+    pub(super) fn preemption_deadline(&self) -> Option<Time> {
+        let Preemptions { claims, victims, timers, pace, alarm } = &self.preemptions;
+        let may_starve = self.tree.has_timeouts() && !self.wanting.is_empty();
+        let is_busy = may_starve || !(claims.is_empty() && victims.is_empty() && timers.is_empty());
+        [pace.deadline(self.changes), *alarm].into_iter().flatten().min().filter(|_| is_busy)
+    }
+
+    fn carry_out(&mut self, taken: Vec<(Holding, PoolPath)>, now: Time) -> Vec<Preemption> {
+        let (mut steps, grace) = (Vec::new(), self.policy.preempt_grace);
+        let mut warned: BTreeMap<_, _> =
+            self.preemptions.victims.extract_if(.., |_, it| !it.is_dying()).collect();
+        for (&task, victim) in &mut self.preemptions.victims {
+            if victim.deadline().is_some_and(|until| until <= now) {
+                victim.stage = Stage::Forced;
+                steps.push(Preemption::Force(task));
+            }
+        }
+        for (holding, pool) in taken {
+            let tasks = match holding {
+                Holding::Offer(offer) => {
+                    steps.extend(self.close_with_gang(offer).map(Preemption::Rescind));
+                    continue;
+                }
+                Holding::Tasks(group) => group.tasks,
+            };
+            for (task, agent, resources) in tasks {
+                let until = warned.remove(&task).and_then(|victim| victim.deadline()).unwrap_or_else(|| {
+                    steps.push(Preemption::Warn(task, grace, pool.clone()));
+                    now + grace
+                });
+                steps.extend((until <= now).then(|| Preemption::Kill(task, pool.clone())));
+                // With no notice at all, a task still gets a moment to handle its signal.
+                let until_forced = now + grace.max(Duration::from_secs(1));
+                let stage = if until <= now {
+                    Stage::Killed { until: until_forced }
+                } else {
+                    Stage::Warned { until }
+                };
+                self.preemptions.victims.insert(task, Victim { agent, resources, stage });
+            }
+        }
+        steps.extend(warned.into_keys().map(Preemption::Spare));
+        steps
+    }
+
+    /// Gives the claims first pick of new room, and offers those that are complete.
+    pub(super) fn fill_claims(&mut self, drafts: &mut Drafts, now: Time) {
+        let mut index = 0;
+        while index < self.preemptions.claims.len() {
+            let mut places = std::mem::take(&mut self.preemptions.claims[index].places);
+            for place in places.iter_mut().filter(|place| !place.is_complete()) {
+                if self.grown.contains(&place.agent) {
+                    self.gather(place);
+                }
+            }
+            let claim = &mut self.preemptions.claims[index];
+            claim.places = places;
+            let (id, is_complete, need) = (claim.framework, claim.is_complete(), claim.need());
+            let held = |pool, kind: &_| Some(self.tree.held(pool).get(kind));
+            if !is_complete || self.tree.maximum_in_the_way(self.frameworks[&id].node, &need, held).is_some()
+            {
+                index += 1;
+                continue;
+            }
+            let mut claim = self.preemptions.claims.remove(index);
+            self.loosen(&mut claim);
+            self.offer_places(id, &claim.places, drafts, now);
+            self.favour(id);
+            // Meeting a demand drops its other claims, wherever they are in the list.
+            index = 0;
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! One review's plan: which tasks of the starved pools go where, and what ends to make room for them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::rc::Rc;
+
+use tender_protocol::{AgentId, DemandId, FrameworkId, PoolPath, Quantities, Resources};
+
+use super::TaskGroup;
+use super::starvation::{Cause, Starved};
+use super::victims::{Candidate, Holding, Key, Search};
+use crate::Allocator;
+use crate::allocator::asks::{Ask, Members};
+use crate::allocator::earmarks::{Earmark, Place};
+use crate::amounts::{add_tasks, minus, plus, times_within};
+use crate::policy::Ratio;
+use crate::tree::Shares;
+
+/// A larger need is met in several waves.
+const MOST_CLAIMS: usize = 1024;
+/// How many candidates one review may weigh.
+const STEPS_PER_REVIEW: usize = 2_000_000;
+
+pub(super) struct Plan<'a> {
+    allocator: &'a Allocator,
+    groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
+    candidates: BTreeMap<AgentId, Rc<[Rc<Candidate>]>>,
+    /// For each demand, the agents where it could be given room, by what that cost when last worked out.
+    options: BTreeMap<(FrameworkId, DemandId), BinaryHeap<Reverse<(Cost, AgentId)>>>,
+    state: State,
+    claims: Vec<Earmark>,
+    steps: usize,
+}
+
+/// The cluster as it would be after the plan so far.
+#[derive(Clone)]
+struct State {
+    shares: Shares,
+    /// What would be free, on the agents where that differs from now.
+    room: BTreeMap<AgentId, Resources>,
+    taken: BTreeMap<Key, (Holding, PoolPath)>,
+    claimed: BTreeMap<(FrameworkId, DemandId), u64>,
+}
+
+/// Lower is better.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    /// For each task that gains room.
+    new_victims: Ratio,
+    victims: Ratio,
+    oldest: Reverse<Option<Key>>,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(
+        allocator: &'a Allocator,
+        groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
+        shares: Shares,
+    ) -> Self {
+        let (room, taken, claimed, candidates, options, claims) = Default::default();
+        let state = State { shares, room, taken, claimed };
+        let mut plan =
+            Plan { allocator, groups_on, candidates, options, state, claims, steps: STEPS_PER_REVIEW };
+        for (task, victim) in allocator.preemptions.victims.iter().filter(|(_, victim)| victim.is_dying()) {
+            *plan.room_mut(victim.agent) += &victim.resources;
+            if let Some(framework) = allocator.frameworks.get(&task.framework) {
+                plan.state
+                    .shares
+                    .suppose(&allocator.tree, framework.node, |held| *held -= victim.resources.quantities());
+            }
+        }
+        plan
+    }
+
+    pub(super) fn finish(self) -> (Vec<Earmark>, Vec<(Holding, PoolPath)>) {
+        (self.claims, self.state.taken.into_values().collect())
+    }
+
+    /// Claims ask by ask, each time for the framework that is furthest below its share. Says whether it did.
+    pub(super) fn claim_for(&mut self, pool: &Starved) -> bool {
+        let (allocator, claims_before) = (self.allocator, self.claims.len());
+        let place = |shares: &Shares, (id, demand): (FrameworkId, DemandId)| {
+            (shares.fullness(allocator.frameworks[&id].node), id, demand)
+        };
+        let mut queue: BTreeSet<_> = pool.asks.iter().map(|&ask| place(&self.state.shares, ask)).collect();
+        while let Some((_, id, demand)) = queue.pop_first().filter(|_| self.claims.len() < MOST_CLAIMS) {
+            let ask = allocator.ask(id, demand);
+            let claimed = self.state.claimed.get(&(id, demand)).copied().unwrap_or(0);
+            let (shares, left) = (&self.state.shares, allocator.times_wanted(&ask) - claimed);
+            let promised = minus(shares.held(ask.node), allocator.tree.held(ask.node));
+            if left > 0
+                && pool.cause.justifies(allocator, shares, pool.pool, &ask)
+                && allocator.tree.user_limit_in_the_way(ask.node, &ask.total, &promised).is_none()
+                && self.claim(&ask, pool, left).is_some()
+            {
+                queue.insert(place(&self.state.shares, (id, demand)));
+            }
+        }
+        self.claims.len() > claims_before
+    }
+
+    fn claim(&mut self, ask: &Ask<'_>, pool: &Starved, left: u64) -> Option<()> {
+        let tree = &self.allocator.tree;
+        let held =
+            |node, kind: &_| Some(self.state.shares.held(node).get(kind).max(tree.held(node).get(kind)));
+        let needs_headroom = tree.maximum_in_the_way(ask.node, &ask.total, held).is_some();
+        let before = ask.is_gang.then(|| self.state.clone());
+        let mut places = BTreeMap::new();
+        for members in &ask.members {
+            for placed in 0..members.count {
+                let left =
+                    if ask.is_gang { members.count - placed } else { left.min(self.justified(pool, ask)) };
+                let Some(agent) = self.make_room(ask, members, left, &pool.path) else {
+                    if let Some(before) = before {
+                        self.state = before;
+                        self.options.clear();
+                    }
+                    return None;
+                };
+                places.entry(agent).or_insert_with(|| Place::new(agent)).add(members);
+            }
+        }
+        let reserved = if needs_headroom { ask.total.clone() } else { Quantities::default() };
+        self.claims.push(Earmark::new(ask.framework, ask.demand, places.into_values().collect(), reserved));
+        *self.state.claimed.entry((ask.framework, ask.demand)).or_default() += 1;
+        Some(())
+    }
+
+    /// About how many more such tasks the pool may claim.
+    fn justified(&self, pool: &Starved, ask: &Ask<'_>) -> u64 {
+        let mut target = self.state.shares.share(pool.pool).clone();
+        if pool.cause == Cause::Minimum {
+            self.allocator
+                .tree
+                .min(pool.pool)
+                .iter()
+                .for_each(|(kind, min)| target.set(kind.clone(), min.min(target.get(&kind))));
+        }
+        times_within(&ask.total, &minus(&target, self.state.shares.held(pool.pool))).max(1)
+    }
+
+    /// Takes room for one of `left` tasks where that costs least, and says where.
+    fn make_room(
+        &mut self,
+        ask: &Ask<'_>,
+        members: &Members<'_>,
+        left: u64,
+        pool: &PoolPath,
+    ) -> Option<AgentId> {
+        let (allocator, key) = (self.allocator, (ask.framework, members.demand));
+        let mut options = self.options.remove(&key).unwrap_or_else(|| {
+            let suitable = allocator.ledger.accounts().filter(|&(agent, account)| {
+                allocator.index.rank(agent).is_some()
+                    && members.need.fits_when_idle(account)
+                    && allocator.may_offer(
+                        (ask.framework, Some(members.demand), agent),
+                        members.need,
+                        account,
+                    )
+            });
+            suitable
+                .filter_map(|(agent, _)| Some(Reverse((self.weigh(agent, ask, members, left)?.0, agent))))
+                .collect()
+        });
+        // Costs mostly rise as the plan grows, so an option that is still the best when weighed again is taken.
+        let found = loop {
+            let Some(Reverse((_, agent))) = options.pop() else { break None };
+            let Some((cost, victims)) = self.weigh(agent, ask, members, left) else { continue };
+            if options.peek().is_none_or(|Reverse((next, _))| cost <= *next) {
+                break Some((agent, victims));
+            }
+            options.push(Reverse((cost, agent)));
+        };
+        if let Some((agent, victims)) = &found {
+            victims.iter().for_each(|victim| self.take(victim, pool));
+            self.room_mut(*agent).take(members.resources);
+            self.state
+                .shares
+                .suppose(&allocator.tree, ask.node, |held| *held += members.resources.quantities());
+            options.extend(self.weigh(*agent, ask, members, left).map(|(cost, _)| Reverse((cost, *agent))));
+        }
+        self.options.insert(key, options);
+        Some(found?.0)
+    }
+
+    fn take(&mut self, victim: &Candidate, pool: &PoolPath) {
+        self.state.taken.insert(victim.key, (victim.holding.clone(), pool.clone()));
+        self.state.shares.suppose(&self.allocator.tree, victim.node, |held| *held -= &victim.total);
+        victim.frees.iter().for_each(|(agent, resources)| *self.room_mut(*agent) += resources);
+    }
+
+    /// What must end for one task to fit on the agent.
+    fn weigh(
+        &mut self,
+        agent: AgentId,
+        ask: &Ask<'_>,
+        members: &Members<'_>,
+        left: u64,
+    ) -> Option<(Cost, Vec<Rc<Candidate>>)> {
+        let candidates = self.candidates_on(agent);
+        self.steps = self.steps.checked_sub(1 + candidates.len())?;
+        let (tree, shares, shape) =
+            (&self.allocator.tree, &self.state.shares, members.resources.quantities());
+        let mut room = self.room(agent);
+        let (mut lacking, mut within) = (minus(shape, room.quantities()), None);
+        for pool in tree.pools_above(ask.node) {
+            let excess = tree
+                .max(pool)
+                .iter()
+                .map(|(kind, max)| (kind.clone(), shape.get(kind) - (*max - shares.held(pool).get(kind))));
+            let excess: Quantities = excess.collect();
+            within = within.or((!excess.is_empty()).then_some(pool));
+            lacking.raise_to(&excess);
+        }
+        let mut all = Quantities::default();
+        add_tasks(&mut all, shape, left);
+        let lacking_for_all = minus(&all, room.quantities());
+        let search = Search { tree, shares, taker: ask.node, lacking, lacking_for_all, within };
+        let victims =
+            search.choose(candidates.iter().filter(|it| !self.state.taken.contains_key(&it.key)).cloned())?;
+
+        let freed = victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent);
+        freed.for_each(|(_, resources)| room += resources);
+        // The amounts can be there without a port that the task names.
+        let gained =
+            room.contains(members.resources).then(|| times_within(shape, room.quantities()).min(left))?;
+        let per_task = |counts: &dyn Fn(&Candidate) -> bool| {
+            let kills: u64 =
+                victims.iter().filter(|victim| counts(victim)).map(|victim| victim.kills()).sum();
+            Ratio::new(kills.into(), gained.into())
+        };
+        let oldest = Reverse(victims.iter().map(|victim| victim.key).min());
+        Some((
+            Cost { new_victims: per_task(&|victim| !victim.is_warned), victims: per_task(&|_| true), oldest },
+            victims,
+        ))
+    }
+
+    fn room(&self, agent: AgentId) -> Resources {
+        let free =
+            || self.allocator.ledger.account(agent).map(|account| account.free().clone()).unwrap_or_default();
+        self.state.room.get(&agent).cloned().unwrap_or_else(free)
+    }
+
+    fn room_mut(&mut self, agent: AgentId) -> &mut Resources {
+        let room = self.room(agent);
+        self.state.room.entry(agent).or_insert(room)
+    }
+
+    fn candidates_on(&mut self, agent: AgentId) -> Rc<[Rc<Candidate>]> {
+        let (allocator, groups_on) = (self.allocator, self.groups_on);
+        let victims = &allocator.preemptions.victims;
+        let candidate = |key, holding, id: FrameworkId, frees: Vec<(AgentId, Resources)>, is_warned| {
+            let sum = |on: Option<AgentId>| {
+                let parts = frees.iter().filter(|(agent, _)| on.is_none_or(|on| on == *agent));
+                parts.fold(Quantities::default(), |sum, (_, resources)| plus(&sum, resources.quantities()))
+            };
+            let (node, here, total) = (allocator.frameworks.get(&id)?.node, sum(Some(agent)), sum(None));
+            Some(Rc::new(Candidate { key, holding, node, frees, here, total, is_warned }))
+        };
+        let of_tasks = |mut group: TaskGroup| {
+            group.tasks.retain(|(task, ..)| victims.get(task).is_none_or(|victim| !victim.is_dying()));
+            let first = group.tasks.first()?.0;
+            let frees = group.tasks.iter().map(|(_, agent, resources)| (*agent, resources.clone())).collect();
+            let (key, id) = (Key::Tasks(group.launched, first), group.framework);
+            candidate(key, Holding::Tasks(group), id, frees, victims.contains_key(&first))
+        };
+        let of_offer = |id| {
+            let offer = allocator.ledger.offer(id)?;
+            let frees = vec![(agent, offer.resources.clone())];
+            candidate(Key::Offer(id), Holding::Offer(id), offer.framework, frees, false)
+        };
+        let list = || {
+            let offers = allocator.ledger.account(agent).into_iter().flat_map(|account| account.offers());
+            offers.filter_map(of_offer).chain(groups_on(agent).into_iter().filter_map(of_tasks)).collect()
+        };
+        self.candidates.entry(agent).or_insert_with(list).clone()
+    }
+}

@@ -1,0 +1,122 @@
+//! Which pools are starved, and for how long they have been.
+
+use std::collections::BTreeMap;
+
+use tender_protocol::{Amount, DemandId, FrameworkId, PoolPath, Quantities, Time};
+
+use crate::Allocator;
+use crate::allocator::asks::Ask;
+use crate::amounts::{least, plus, scale};
+use crate::tree::{NodeId, Shares, below_minimum};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Cause {
+    Minimum,
+    FairShare,
+}
+
+/// A pool whose timeout has passed.
+pub(super) struct Starved {
+    pub(super) cause: Cause,
+    pub(super) path: PoolPath,
+    pub(super) pool: NodeId,
+    /// What waits in it and below it.
+    pub(super) asks: Vec<(FrameworkId, DemandId)>,
+}
+
+#[derive(Default)]
+pub(super) struct Timers(BTreeMap<(Cause, PoolPath), Timer>);
+
+struct Timer {
+    since: Time,
+    due: Time,
+    /// Its last claim was for more than ends the starving, and goes on until it is met.
+    is_claiming: bool,
+}
+
+impl Timers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {
+        self.0.values().map(|timer| timer.due).filter(|&due| due > now).min()
+    }
+
+    pub(super) fn set_claiming(&mut self, pool: &Starved, is_claiming: bool) {
+        self.0.entry((pool.cause, pool.path.clone())).and_modify(|timer| timer.is_claiming = is_claiming);
+    }
+
+    /// Starts and resets timers, and returns the pools that are due: those below a minimum first.
+    pub(super) fn update(&mut self, allocator: &Allocator, shares: &Shares, now: Time) -> Vec<Starved> {
+        let tree = &allocator.tree;
+        let mut waiting = BTreeMap::<NodeId, Vec<Ask<'_>>>::new();
+        for &id in &allocator.wanting {
+            for pool in tree.pools_above(allocator.frameworks[&id].node) {
+                if tree.settings(pool).preempt_after.or(tree.settings(pool).fair_preempt_after).is_some() {
+                    waiting.entry(pool).or_default().extend(allocator.waiting_asks(id, now));
+                }
+            }
+        }
+        let (old, mut starved) = (std::mem::take(&mut self.0), Vec::new());
+        for (pool, asks) in waiting {
+            let (path, settings) = (tree.pool_path(pool), tree.settings(pool));
+            for (cause, timeout) in
+                [(Cause::Minimum, settings.preempt_after), (Cause::FairShare, settings.fair_preempt_after)]
+            {
+                let (Some(timeout), timer) = (timeout, old.get(&(cause, path.clone()))) else { continue };
+                let is_claiming = timer.is_some_and(|timer| timer.is_claiming);
+                if !is_claiming && !asks.iter().any(|ask| cause.starves(allocator, shares, pool, ask)) {
+                    continue;
+                }
+                let since = timer.map_or(now, |timer| timer.since);
+                self.0.insert((cause, path.clone()), Timer { since, due: since + timeout, is_claiming });
+                if since + timeout <= now {
+                    let asks = asks.iter().map(|ask| (ask.framework, ask.demand)).collect();
+                    starved.push(Starved { cause, path: path.clone(), pool, asks });
+                }
+            }
+        }
+        starved.sort_by_cached_key(|pool| (pool.cause, shares.fullness(pool.pool), pool.path.clone()));
+        starved
+    }
+}
+
+impl Cause {
+    fn starves(self, allocator: &Allocator, shares: &Shares, pool: NodeId, ask: &Ask<'_>) -> bool {
+        let (held, share, level) =
+            (shares.held(pool), shares.share(pool), |it: &_| shares.level(it, &ask.total));
+        match self {
+            Cause::Minimum => {
+                below_minimum(held, allocator.tree.min(pool), &ask.total) && level(held) < level(share)
+            }
+            Cause::FairShare => {
+                // As in Hadoop, the threshold is rounded down to a whole slot; but to hold nothing is to starve.
+                let slot =
+                    least(&ask.total, &ask.total.iter().map(|(kind, _)| (kind, Amount::whole(1))).collect());
+                let threshold =
+                    level(&scale(share, |_| allocator.tree.settings(pool).fair_preempt_below.as_f64()));
+                level(&plus(held, &slot)) <= threshold
+                    || (level(held) < threshold && level(held) == level(&Quantities::default()))
+            }
+        }
+    }
+
+    /// Whether the pool may preempt for this ask, beside what it holds and has claimed.
+    pub(super) fn justifies(
+        self,
+        allocator: &Allocator,
+        shares: &Shares,
+        pool: NodeId,
+        ask: &Ask<'_>,
+    ) -> bool {
+        let (held, min) = (shares.held(pool), allocator.tree.min(pool));
+        let after = plus(held, &ask.total);
+        let limited = || min.iter().filter(|(kind, _)| ask.total.get(kind) > Amount::ZERO);
+        // A task that is larger than the whole minimum would otherwise never be let in.
+        let is_within_minimum = below_minimum(held, min, &ask.total)
+            && limited().all(|(kind, min)| after.get(&kind) <= min || held.get(&kind) == Amount::ZERO);
+        shares.level(&after, &ask.total) <= shares.level(shares.share(pool), &ask.total)
+            && (self == Cause::FairShare || is_within_minimum)
+    }
+}

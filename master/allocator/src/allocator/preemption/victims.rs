@@ -1,0 +1,124 @@
+//! Choosing what to end on one agent so that one task fits.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use tender_protocol::{AgentId, Amount, OfferId, Quantities, Resources, TaskId, Time};
+
+use super::TaskGroup;
+use crate::amounts::{coverage, minus, plus};
+use crate::tree::{NodeId, Shares, Tree};
+
+#[derive(Clone)]
+pub(super) enum Holding {
+    Offer(OfferId),
+    Tasks(TaskGroup),
+}
+
+/// Names a [`Candidate`]. Later ones are higher.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Key {
+    Tasks(Time, TaskId),
+    Offer(OfferId),
+}
+
+/// Something on an agent that could be ended.
+pub(super) struct Candidate {
+    pub(super) key: Key,
+    pub(super) holding: Holding,
+    pub(super) node: NodeId,
+    /// What that would free on each agent.
+    pub(super) frees: Vec<(AgentId, Resources)>,
+    /// On this agent.
+    pub(super) here: Quantities,
+    pub(super) total: Quantities,
+    pub(super) is_warned: bool,
+}
+
+impl Candidate {
+    pub(super) fn kills(&self) -> u64 {
+        if let Holding::Tasks(group) = &self.holding { group.tasks.len() as u64 } else { 0 }
+    }
+}
+
+/// What is missing for one task, and who may be made to give it.
+pub(super) struct Search<'a> {
+    pub(super) tree: &'a Tree,
+    pub(super) shares: &'a Shares,
+    pub(super) taker: NodeId,
+    pub(super) lacking: Quantities,
+    /// What all the tasks that are to be claimed lack here. One large victim may do for many.
+    pub(super) lacking_for_all: Quantities,
+    /// The pool whose maximum is in the way, and which must therefore give from within.
+    pub(super) within: Option<NodeId>,
+}
+
+impl Search<'_> {
+    /// Offers first; then as few tasks as it can find, and of equals the newest.
+    pub(super) fn choose(
+        &self,
+        candidates: impl Iterator<Item = Rc<Candidate>>,
+    ) -> Option<Vec<Rc<Candidate>>> {
+        let mut candidates: Vec<_> = candidates.collect();
+        let (mut chosen, mut given) = (Vec::new(), BTreeMap::new());
+        let mut lacking = self.lacking.clone();
+        while !lacking.is_empty() {
+            let merit = |candidate: &Candidate| {
+                let per_kill = |whole| coverage(&candidate.here, whole) / candidate.kills().max(1);
+                let is_offer = candidate.kills() == 0;
+                (
+                    is_offer,
+                    candidate.is_warned,
+                    per_kill(&lacking),
+                    per_kill(&self.lacking_for_all),
+                    candidate.key,
+                )
+            };
+            candidates.retain(|candidate| coverage(&candidate.here, &lacking) > 0);
+            candidates.sort_by_cached_key(|candidate| Reverse(merit(candidate)));
+            let best = candidates.iter().position(|candidate| self.may_give(candidate, &given))?;
+            // Giving only lowers holdings, so those that were passed over stay out.
+            let best = candidates.drain(..=best).next_back()?;
+            self.tree.path(best.node).for_each(|node| *given.entry(node).or_default() += &best.total);
+            lacking -= &best.here;
+            chosen.push(best);
+        }
+        // A later choice may have made an earlier one needless.
+        let mut freed =
+            chosen.iter().fold(Quantities::default(), |sum, candidate| plus(&sum, &candidate.here));
+        chosen.retain(|candidate| {
+            let without = minus(&freed, &candidate.here);
+            let is_needed = !without.contains(&self.lacking);
+            if !is_needed {
+                freed = without;
+            }
+            is_needed
+        });
+        Some(chosen)
+    }
+
+    /// No pool on the victim's side may fall below its share: neither on the whole, nor in what is fought over.
+    /// An offer runs nothing, and may be taken from any pool that is above.
+    fn may_give(&self, candidate: &Candidate, given: &BTreeMap<NodeId, Quantities>) -> bool {
+        let keeps_share = |node: NodeId| {
+            let before = minus(self.shares.held(node), given.get(&node).unwrap_or(&Quantities::default()));
+            let (after, share) = (minus(&before, &candidate.total), self.shares.share(node));
+            let level = |amounts: &Quantities| self.shares.level(amounts, &candidate.total);
+            let mut contested =
+                self.lacking.iter().filter(|(kind, _)| candidate.total.get(kind) > Amount::ZERO);
+            match candidate.holding {
+                Holding::Offer(_) => contested.any(|(kind, _)| before.get(&kind) > share.get(&kind)),
+                Holding::Tasks(_) => {
+                    self.tree.settings(node).preemptible
+                        && level(&after) >= level(share)
+                        && contested.all(|(kind, _)| after.get(&kind) >= share.get(&kind))
+                }
+            }
+        };
+        let mut pools = self.tree.branch(candidate.node, self.taker).skip(1).peekable();
+        pools.peek().is_some()
+            && self.within.is_none_or(|pool| self.tree.path(candidate.node).any(|node| node == pool))
+            && pools.all(keeps_share)
+    }
+}

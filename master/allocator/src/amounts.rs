@@ -1,0 +1,62 @@
+//! Arithmetic on quantities that only the allocator needs.
+
+use tender_protocol::{Amount, Kind, Quantities};
+
+use crate::policy::Ratio;
+
+/// Where one framework's demand is cut off, so that that of all frameworks still adds up within 64 bits.
+const MOST_DEMAND: Amount = Amount::whole(100_000_000_000);
+
+pub(crate) fn plus(amounts: &Quantities, more: &Quantities) -> Quantities {
+    let mut sum = amounts.clone();
+    sum += more;
+    sum
+}
+
+pub(crate) fn minus(amounts: &Quantities, less: &Quantities) -> Quantities {
+    let mut rest = amounts.clone();
+    rest -= less;
+    rest
+}
+
+/// The smaller amount of each kind.
+pub(crate) fn least(one: &Quantities, other: &Quantities) -> Quantities {
+    minus(one, &minus(one, other))
+}
+
+/// Adds so many tasks to `sum`, or as many as keep it within [`MOST_DEMAND`].
+pub(crate) fn add_tasks(sum: &mut Quantities, shape: &Quantities, tasks: u64) {
+    let fitting = |(kind, each): (Kind, Amount)| (MOST_DEMAND - sum.get(&kind)).milli() / each.milli();
+    let tasks = shape.iter().map(fitting).fold(tasks, u64::min);
+    *sum += &shape.iter().map(|(kind, each)| (kind, Amount::from_milli(each.milli() * tasks))).collect();
+}
+
+pub(crate) fn scale(amounts: &Quantities, factor: impl Fn(&Kind) -> f64) -> Quantities {
+    let scaled = |(kind, amount): (Kind, Amount)| {
+        let milli = amount.milli() as f64 * factor(&kind);
+        (kind, Amount::from_milli(milli.round() as u64))
+    };
+    amounts.iter().map(scaled).collect()
+}
+
+pub(crate) fn fraction(part: Amount, whole: Amount) -> Ratio {
+    Ratio::new(part.milli().into(), whole.milli().into())
+}
+
+/// The largest fraction of `whole` that `part` is, among the kinds that `kinds` has.
+pub(crate) fn largest_fraction(part: &Quantities, whole: &Quantities, kinds: &Quantities) -> Ratio {
+    kinds.iter().map(|(kind, _)| fraction(part.get(&kind), whole.get(&kind))).max().unwrap_or(Ratio::ZERO)
+}
+
+/// How much of `whole` is within `part`, as the sum of its kinds' fractions in millionths.
+pub(crate) fn coverage(part: &Quantities, whole: &Quantities) -> u64 {
+    let covered = |(kind, amount): (Kind, Amount)| {
+        (u128::from(part.get(&kind).min(amount).milli()) * 1_000_000).div_ceil(amount.milli().into()) as u64
+    };
+    whole.iter().map(covered).sum()
+}
+
+/// How many times `shape` fits in `room`.
+pub(crate) fn times_within(shape: &Quantities, room: &Quantities) -> u64 {
+    shape.iter().map(|(kind, each)| room.get(&kind).milli() / each.milli()).min().unwrap_or(0)
+}

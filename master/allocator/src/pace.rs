@@ -1,0 +1,29 @@
+//! How often to do work that looks at the whole cluster.
+
+use std::time::Duration;
+
+use tender_protocol::Time;
+
+/// The pause after such work, for each node of the tree. It keeps the work a small part of a master's time.
+const REST_PER_NODE: Duration = Duration::from_micros(50);
+
+/// Work that is due after a change, but not too soon after the last time.
+#[derive(Default)]
+pub(crate) struct Pace {
+    changes_seen: u64,
+    not_before: Time,
+}
+
+impl Pace {
+    pub(crate) fn deadline(&self, changes: u64) -> Option<Time> {
+        (changes != self.changes_seen).then_some(self.not_before)
+    }
+
+    pub(crate) fn is_due(&self, changes: u64, now: Time) -> bool {
+        self.deadline(changes).is_some_and(|deadline| deadline <= now)
+    }
+
+    pub(crate) fn rest(&mut self, changes: u64, now: Time, at_least: Duration, nodes: usize) {
+        *self = Pace { changes_seen: changes, not_before: now + at_least.max(REST_PER_NODE * nodes as u32) };
+    }
+}

@@ -1,0 +1,292 @@
+//! Minimums, maximums and limits on one user, as amounts.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tender_protocol::{Amount, Kind, PoolPath, Quantities, User, Waiting};
+
+use super::{Body, Label, NodeId, ROOT, Shares, Tree};
+use crate::amounts::{fraction, least, plus};
+use crate::policy::Ratio;
+
+#[derive(Default)]
+pub(super) struct Bounds {
+    pub(super) min: Quantities,
+    pub(super) max: Vec<(Kind, Amount)>,
+    /// The most that it can hold, given the cluster and the pools above it.
+    reach: Quantities,
+    /// What its children's minimums are percentages of: its own, or else its fair share, or else its reach.
+    base: Quantities,
+    /// What they leave of that.
+    pub(super) unclaimed: Quantities,
+    /// Its minimum is a percentage of a parent that has none, and so is no promise against other pools.
+    pub(super) follows_parents_share: bool,
+    share: Option<Quantities>,
+}
+
+/// The users of a pool's own frameworks.
+#[derive(Default)]
+pub(super) struct Users {
+    each: BTreeMap<User, UserUse>,
+    /// How many of them want more.
+    active: u64,
+}
+
+#[derive(Default)]
+pub(super) struct UserUse {
+    pub(super) held: Quantities,
+    active_frameworks: usize,
+}
+
+/// What stands in the way of a grant.
+pub(crate) struct Limit {
+    /// A change in this group may lift it.
+    pub(crate) group: NodeId,
+    pub(crate) why: Waiting,
+}
+
+/// How much `held` is of a minimum that it is below; nothing if it is not below.
+///
+/// Only the resources that the `next` task uses count: a minimum of GPUs is no claim on CPUs.
+pub(super) fn part_of_minimum(
+    held: &Quantities,
+    min: &Quantities,
+    demand: &Quantities,
+    next: &Quantities,
+) -> Option<Ratio> {
+    let used = min.iter().filter(|(kind, _)| next.get(kind) > Amount::ZERO);
+    let parts = used.map(|(kind, min)| fraction(held.get(&kind), min.min(demand.get(&kind))));
+    parts.max().filter(|&part| part < Ratio::ONE)
+}
+
+pub(crate) fn below_minimum(held: &Quantities, min: &Quantities, next: &Quantities) -> bool {
+    part_of_minimum(held, min, min, next).is_some()
+}
+
+fn capped(amounts: &Quantities, max: &[(Kind, Amount)]) -> Quantities {
+    let mut amounts = amounts.clone();
+    max.iter().for_each(|(kind, max)| amounts.set(kind.clone(), amounts.get(kind).min(*max)));
+    amounts
+}
+
+impl Tree {
+    /// Follows the size of the cluster, and says whether that has changed.
+    pub(crate) fn set_total(&mut self, total: &Quantities) -> bool {
+        let has_changed = *total != self.total;
+        if has_changed {
+            self.total = total.clone();
+            self.resolve_all();
+        }
+        has_changed
+    }
+
+    /// Whether some pool's minimum is a percentage of its parent's fair share.
+    pub(crate) fn needs_shares(&self) -> bool {
+        self.follows_shares
+    }
+
+    /// Gives such minimums their base, and says whether any has changed.
+    pub(crate) fn follow_shares(&mut self, shares: &Shares) -> bool {
+        let followers = self.groups.values().filter(|&&id| self.group(id).bounds.follows_parents_share);
+        let mut has_changed = false;
+        for parent in followers.map(|id| self.nodes[id.0].parent).collect::<Vec<_>>() {
+            let share = Some(shares.share(parent).clone()).filter(|share| !share.is_empty());
+            has_changed |=
+                std::mem::replace(&mut self.group_mut(parent).bounds.share, share.clone()) != share;
+        }
+        if has_changed {
+            self.resolve_all();
+        }
+        has_changed
+    }
+
+    pub(super) fn resolve_all(&mut self) {
+        (self.follows_shares, self.has_timeouts) = (false, false);
+        self.groups.values().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.resolve(id));
+        self.stale.extend(self.nodes.iter().map(|(index, node)| (Reverse(node.depth), NodeId(index))));
+    }
+
+    /// Call it for a parent before its children.
+    pub(super) fn resolve(&mut self, id: NodeId) {
+        let (parent_id, group) = (self.nodes[id.0].parent, self.group(id));
+        let (parent, settings) = (self.group(parent_id), &group.settings);
+        let parents_reach = if id == ROOT { &self.total } else { &parent.bounds.reach };
+        let max =
+            settings.max.as_ref().map(|max| max.resolve(parents_reach, &self.total)).unwrap_or_default();
+        let min = settings.min.as_ref().map(|min| min.resolve(&parent.bounds.base, &self.total));
+        let min = min.map(|min| capped(&min.into(), &max));
+        let (reach, share) = (capped(parents_reach, &max), group.bounds.share.clone());
+        let base = min.clone().or_else(|| share.clone()).unwrap_or_else(|| reach.clone());
+        let follows_parents_share = parent_id != ROOT
+            && (parent.settings.min.is_none() || parent.bounds.follows_parents_share)
+            && settings.min.as_ref().is_some_and(|min| min.depends_on_parent());
+        let (min, unclaimed) = (min.unwrap_or_default(), base.clone());
+        let has_timeouts = settings.preempt_after.or(settings.fair_preempt_after).is_some();
+        if group.is_declared {
+            self.group_mut(parent_id).bounds.unclaimed -= &min;
+        }
+        self.follows_shares |= follows_parents_share;
+        self.has_timeouts |= has_timeouts;
+        self.group_mut(id).bounds = Bounds { min, max, reach, base, unclaimed, follows_parents_share, share };
+    }
+
+    pub(crate) fn min(&self, pool: NodeId) -> &Quantities {
+        &self.group(pool).bounds.min
+    }
+
+    pub(crate) fn max(&self, pool: NodeId) -> &[(Kind, Amount)] {
+        &self.group(pool).bounds.max
+    }
+
+    /// Each pool, or the root, whose children are promised more than it can have: the sum, and that.
+    pub(crate) fn overpromised(&self) -> impl Iterator<Item = (Option<&PoolPath>, Quantities, Quantities)> {
+        let pools = self.pools(None).map(|(path, id)| (Some(path), id));
+        [(None, ROOT)].into_iter().chain(pools).filter_map(|(path, id)| {
+            let group = self.group(id);
+            let mut available = group.bounds.reach.clone();
+            if group.settings.min.is_some() {
+                available = capped(&available, &group.bounds.min.iter().collect::<Vec<_>>());
+            }
+            let promised =
+                group.children.iter().fold(Quantities::default(), |sum, &id| plus(&sum, self.min(id)));
+            let short: Quantities =
+                promised.iter().filter(|(kind, sum)| *sum > available.get(kind)).collect();
+            let available = least(&available, &short);
+            (!short.is_empty()).then_some((path, short, available))
+        })
+    }
+
+    /// Counts `amounts` against the maximums above a framework.
+    pub(crate) fn reserve(&mut self, framework: NodeId, amounts: &Quantities) {
+        self.update_reserved(framework, |reserved| *reserved += amounts);
+    }
+
+    pub(crate) fn unreserve(&mut self, framework: NodeId, amounts: &Quantities) {
+        self.update_reserved(framework, |reserved| *reserved -= amounts);
+    }
+
+    fn update_reserved(&mut self, framework: NodeId, update: impl Fn(&mut Quantities)) {
+        for pool in self.pools_above(framework).collect::<Vec<_>>() {
+            update(&mut self.group_mut(pool).reserved);
+        }
+    }
+
+    pub(crate) fn reserved(&self, pool: NodeId) -> &Quantities {
+        &self.group(pool).reserved
+    }
+
+    /// As much of `request` as the maximums above a framework allow.
+    pub(crate) fn headroom(&self, framework: NodeId, request: &Quantities) -> Quantities {
+        let mut allowed = request.clone();
+        for pool in self.pools_above(framework) {
+            let group = self.group(pool);
+            for (kind, max) in &group.bounds.max {
+                let left = *max - self.held(pool).get(kind) - group.reserved.get(kind);
+                allowed.set(kind.clone(), allowed.get(kind).min(left));
+            }
+        }
+        allowed
+    }
+
+    /// The first maximum that `request` would pass, among the pools of which it is known how much is `taken`.
+    pub(crate) fn maximum_in_the_way(
+        &self,
+        framework: NodeId,
+        request: &Quantities,
+        taken: impl Fn(NodeId, &Kind) -> Option<Amount>,
+    ) -> Option<Limit> {
+        self.pools_above(framework).find_map(|pool| {
+            self.max(pool).iter().find_map(|(kind, maximum)| {
+                let (held, needed, maximum) = (taken(pool, kind)?, request.get(kind), *maximum);
+                let why = || {
+                    let (pool, kind) = (self.pool_path(pool).clone(), kind.clone());
+                    Waiting::AtMaximum { pool, kind, held, needed, maximum }
+                };
+                (needed > maximum - held).then(|| Limit { group: pool, why: why() })
+            })
+        })
+    }
+
+    /// What keeps a framework from being granted `request` now, wherever there is room.
+    pub(crate) fn limit_in_the_way(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
+        let taken = |pool, kind: &Kind| Some(self.held(pool).get(kind) + self.reserved(pool).get(kind));
+        self.maximum_in_the_way(framework, request, taken)
+            .or_else(|| self.user_limit_in_the_way(framework, request, &Quantities::default()))
+    }
+
+    /// A user that is below the limit may take one more task, however large: none is shut out by its size.
+    /// `promised` is what the user is about to get beside it.
+    pub(crate) fn user_limit_in_the_way(
+        &self,
+        framework: NodeId,
+        request: &Quantities,
+        promised: &Quantities,
+    ) -> Option<Limit> {
+        let mut limits = self.user_limits(framework, &plus(request, promised)).into_iter();
+        let (kind, held, limit) = limits.find(|(kind, held, limit)| *held + promised.get(kind) >= *limit)?;
+        let why = Waiting::AtUserLimit { pool: self.pool_path(framework).clone(), kind, held, limit };
+        Some(Limit { group: self.nodes[framework.0].parent, why })
+    }
+
+    /// For each limited resource in `request`, what the framework's user holds in its pool, and may.
+    fn user_limits(&self, framework: NodeId, request: &Quantities) -> Vec<(Kind, Amount, Amount)> {
+        let node = &self.nodes[framework.0];
+        let (own_group, users) = (&self.nodes[node.parent.0], &self.group(node.parent).users);
+        let pool = self.group(own_group.parent);
+        let (Some(rule), Body::Leaf(leaf)) = (pool.settings.user_limit, &node.body) else {
+            return Vec::new();
+        };
+        let part = (rule.percent.as_f64() / 100.0).max(1.0 / users.active.max(1) as f64);
+        let limit = |(kind, guarantee): (Kind, Amount)| {
+            let even = part * guarantee.max(own_group.held.get(&kind) + request.get(&kind)).as_f64();
+            let limit = rule.factor.map_or(even, |factor| even.min(guarantee.as_f64() * factor.as_f64()));
+            let held = users.each.get(&leaf.user).map(|user| user.held.get(&kind)).unwrap_or_default();
+            (kind, held, Amount::from_milli((limit * 1000.0).round().max(1.0) as u64))
+        };
+        let guarantee = if pool.bounds.min.is_empty() { &pool.bounds.reach } else { &pool.bounds.min };
+        guarantee.iter().filter(|(kind, _)| request.get(kind) > Amount::ZERO).map(limit).collect()
+    }
+
+    /// As much of `request` as both the maximums and the limit on its user allow.
+    pub(crate) fn allowance(&self, framework: NodeId, request: &Quantities) -> Quantities {
+        let mut allowed = self.headroom(framework, request);
+        for (kind, held, limit) in self.user_limits(framework, &allowed) {
+            allowed.set(kind.clone(), allowed.get(&kind).min(limit - held));
+        }
+        allowed
+    }
+
+    /// Says whether the number of users that want more of its pool has fallen.
+    pub(crate) fn set_active(&mut self, framework: NodeId, is_active: bool) -> bool {
+        let was_active = std::mem::replace(&mut self.leaf_mut(framework).is_active, is_active);
+        was_active != is_active
+            && self.update_user(framework, |user| {
+                user.active_frameworks =
+                    user.active_frameworks + usize::from(is_active) - usize::from(was_active);
+            })
+    }
+
+    /// Says whether the user has stopped wanting more.
+    pub(super) fn update_user(&mut self, framework: NodeId, update: impl FnOnce(&mut UserUse)) -> bool {
+        let (name, group) = (self.leaf_mut(framework).user.clone(), self.nodes[framework.0].parent);
+        let users = &mut self.group_mut(group).users;
+        let user = users.each.entry(name.clone()).or_default();
+        let was_active = user.active_frameworks > 0;
+        update(user);
+        let is_active = user.active_frameworks > 0;
+        if !is_active && user.held.is_empty() {
+            users.each.remove(&name);
+        }
+        users.active = users.active + u64::from(is_active) - u64::from(was_active);
+        was_active && !is_active
+    }
+
+    /// The groups above a framework that have a limit of any kind.
+    pub(crate) fn bounding_groups(&self, framework: NodeId) -> impl Iterator<Item = NodeId> {
+        self.path(framework).skip(1).filter(|&id| {
+            let limits_users = matches!(self.nodes[id.0].label, Label::FrameworksOf(_))
+                && self.settings(self.nodes[id.0].parent).user_limit.is_some();
+            limits_users || self.settings(id).max.is_some()
+        })
+    }
+}

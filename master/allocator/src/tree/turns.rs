@@ -1,0 +1,220 @@
+//! Whose turn is it?
+//!
+//! Each group keeps the children that want something in a queue. A change marks a node stale, and the next
+//! question ranks the stale nodes and their ancestors again, so a grant costs O(depth × log n).
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tender_protocol::{Amount, FrameworkId, Kind, Priority, Quantities, Time};
+
+use super::balance::{Balance, Contribution};
+use super::bounds::part_of_minimum;
+use super::{Body, Label, Node, NodeId, ROOT, Tree};
+use crate::amounts::{minus, plus, times_within};
+use crate::policy::{Child, ChildKind, Rank, Ratio};
+
+/// What a framework wants, or what a pool does, as its children that want something add up.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Appetite {
+    pub(crate) wanted: Quantities,
+    /// The shape of the task that would be next; nothing for an open framework.
+    pub(crate) next: Option<Quantities>,
+    /// Since when it has waited for that.
+    pub(crate) since: Time,
+    /// The room that has been gathered for it. Those that it came from hold less for that, and would soon be
+    /// ahead and take it back; so the waiter counts as holding as much less.
+    pub(crate) gathered: Quantities,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    /// With how much of it the child holds.
+    BelowMinimum(Ratio),
+    Ordinary,
+    Weightless,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    class: Class,
+    rank: Rank,
+    share: Ratio,
+    has_gathered_nothing: bool,
+    since: Time,
+    tie: u64,
+    label: Label,
+}
+
+pub(super) struct Standing {
+    key: Key,
+    appetite: Appetite,
+    /// The framework that is next in it.
+    head: (Priority, FrameworkId),
+    /// How much it holds of a minimum that it is below, if that counts for a parent that has none.
+    lends_need: Option<Ratio>,
+    contribution: Option<Contribution>,
+}
+
+/// A group's children that want something.
+#[derive(Default)]
+pub(super) struct Queue {
+    children: BTreeMap<Key, NodeId>,
+    wanted: Quantities,
+    balance: Balance,
+}
+
+impl Queue {
+    fn insert(&mut self, id: NodeId, standing: &Standing) {
+        self.children.insert(standing.key.clone(), id);
+        self.wanted += &standing.appetite.wanted;
+        standing.contribution.iter().for_each(|part| self.balance.add(part));
+    }
+
+    fn remove(&mut self, standing: &Standing) {
+        self.children.remove(&standing.key);
+        self.wanted -= &standing.appetite.wanted;
+        standing.contribution.iter().for_each(|part| self.balance.remove(part));
+    }
+
+    fn first(&self) -> Option<NodeId> {
+        self.children.first_key_value().map(|(_, &id)| id)
+    }
+
+    pub(super) fn is_sum_of<'a>(&self, standings: impl Iterator<Item = &'a Standing>) -> bool {
+        let mut sum = Queue::default();
+        standings.for_each(|standing| sum.insert(ROOT, standing));
+        sum.children.keys().eq(self.children.keys())
+            && sum.wanted == self.wanted
+            && sum.balance == self.balance
+    }
+}
+
+impl Tree {
+    /// With none, the framework is out of the order.
+    pub(crate) fn set_appetite(&mut self, id: NodeId, appetite: Option<Appetite>) {
+        let leaf = self.leaf_mut(id);
+        if leaf.appetite != appetite {
+            leaf.appetite = appetite;
+            self.touch(id);
+        }
+    }
+
+    /// The framework whose turn it is.
+    pub(crate) fn next(&mut self, exhausted: Vec<Kind>) -> Option<FrameworkId> {
+        if exhausted != self.exhausted {
+            self.exhausted = exhausted;
+            let standing = self.groups.values().filter(|id| self.nodes[id.0].standing.is_some());
+            self.stale.extend(standing.map(|&id| (Reverse(self.nodes[id.0].depth), id)));
+        }
+        while let Some((_, id)) = self.stale.pop_first() {
+            if id != ROOT {
+                self.rank(id);
+            }
+        }
+        Some(self.nodes[self.group(ROOT).queue.first()?.0].standing.as_ref()?.head.1)
+    }
+
+    fn rank(&mut self, id: NodeId) {
+        let (stood, parent) = (self.withdraw(id), self.nodes[id.0].parent);
+        let standing = self.standing(&self.nodes[id.0]);
+        if stood || standing.is_some() {
+            self.touch(parent);
+        }
+        standing.iter().for_each(|standing| self.group_mut(parent).queue.insert(id, standing));
+        self.nodes[id.0].standing = standing;
+    }
+
+    /// Takes the node out of its parent's queue, and says whether it was there.
+    pub(super) fn withdraw(&mut self, id: NodeId) -> bool {
+        let node = &mut self.nodes[id.0];
+        let (Some(standing), parent) = (node.standing.take(), node.parent) else { return false };
+        self.group_mut(parent).queue.remove(&standing);
+        true
+    }
+
+    /// Nothing if the node wants nothing.
+    fn standing(&self, node: &Node) -> Option<Standing> {
+        let (appetite, head, usage, need_below) = match &node.body {
+            Body::Leaf(leaf) => (leaf.appetite.clone()?, (leaf.priority, leaf.id), node.held.clone(), None),
+            Body::Group(group) => {
+                let first = self.nodes[group.queue.first()?.0].standing.as_ref()?;
+                let lowest = first.contribution.as_ref();
+                let usage = match group.settings.order.evens_shares() {
+                    true => group.queue.balance.evened(&node.held, lowest, &self.total, &self.exhausted),
+                    false => node.held.clone(),
+                };
+                let appetite = Appetite { wanted: group.queue.wanted.clone(), ..first.appetite.clone() };
+                (appetite, first.head, usage, first.lends_need)
+            }
+        };
+        let demand = plus(&node.held, &appetite.wanted);
+        let (class, lends_need, has_minimum) = self.class(node, &demand, appetite.next.as_ref(), need_below);
+
+        let order = &self.group(node.parent).settings.order;
+        let child = self.child(node, &usage, (&demand, appetite.next.as_ref()), head);
+        let is_scaled = order.evens_shares() && !has_minimum && class == Class::Ordinary;
+        let contribution = is_scaled.then(|| Contribution::new(&child, &node.held, &self.total));
+        let turn = order.rank(&Child { usage: &minus(&usage, &appetite.gathered), ..child }, &self.total);
+        let key = Key {
+            class,
+            rank: turn.rank,
+            share: turn.share,
+            has_gathered_nothing: appetite.gathered.is_empty(),
+            since: appetite.since,
+            tie: turn.tie,
+            label: node.label.clone(),
+        };
+        Some(Standing { key, appetite, head, lends_need, contribution })
+    }
+
+    /// With the need that it passes up, and whether it has a minimum.
+    fn class(
+        &self,
+        node: &Node,
+        demand: &Quantities,
+        next: Option<&Quantities>,
+        need_below: Option<Ratio>,
+    ) -> (Class, Option<Ratio>, bool) {
+        let Body::Group(group) = &node.body else { return (Class::Ordinary, None, false) };
+        let has_minimum = group.settings.min.is_some();
+        let need = match has_minimum {
+            true => part_of_minimum(&node.held, &group.bounds.min, demand, next.unwrap_or(&self.total)),
+            false => need_below,
+        };
+        let class = match need {
+            Some(part) => Class::BelowMinimum(part),
+            None if group.settings.weight == Amount::ZERO => Class::Weightless,
+            None => Class::Ordinary,
+        };
+        (class, need.filter(|_| !group.bounds.follows_parents_share), has_minimum)
+    }
+
+    /// The node as its parent's order sees it.
+    pub(super) fn child<'a>(
+        &'a self,
+        node: &'a Node,
+        usage: &'a Quantities,
+        (demand, next): (&'a Quantities, Option<&Quantities>),
+        (priority, id): (Priority, FrameworkId),
+    ) -> Child<'a> {
+        let (weight, kind) = match &node.body {
+            Body::Leaf(leaf) => {
+                let tasks = next.map_or(1, |shape| times_within(shape, demand));
+                (Amount::from_milli(250 << leaf.priority as u32), ChildKind::Framework { tasks })
+            }
+            Body::Group(group) => {
+                let guarantee = match group.settings.min {
+                    Some(_) => &group.bounds.min,
+                    None => &self.group(node.parent).bounds.unclaimed,
+                };
+                let weight = Some(group.settings.weight).filter(|&weight| weight > Amount::ZERO);
+                (
+                    weight.unwrap_or(Amount::whole(1)),
+                    ChildKind::Pool { priority: group.settings.priority, guarantee },
+                )
+            }
+        };
+        Child { usage, demand, weight, priority, arrival: id.0, grants: node.grants, kind }
+    }
+}

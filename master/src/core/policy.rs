@@ -1,0 +1,135 @@
+//! The policy in force, and operators' changes to it.
+
+use std::time::Duration;
+
+use tender_allocator::FrameworkSpec;
+use tender_protocol::messages::request::{Override, Rights};
+use tender_protocol::messages::views::PolicyView;
+use tender_protocol::{Digest, FrameworkId, Refusal, Time};
+use tracing::{error, info, warn};
+
+use super::sessions::forbidden;
+use super::{Core, Effect, RequestId, SessionId, Waiter};
+use crate::policy::Policy;
+use crate::registry::{Command, StoredFramework};
+
+/// Agents come in bursts, and each changes whether the minimums fit.
+const WARNING_DELAY: Duration = Duration::from_secs(1);
+const MOST_WARNINGS: usize = 100;
+
+/// What is wrong with the policy.
+#[derive(Default)]
+pub(super) struct Complaints {
+    file_error: Option<String>,
+    logged: Vec<String>,
+    pub(super) due: Option<Time>,
+}
+
+impl StoredFramework {
+    pub(super) fn spec(&self) -> FrameworkSpec {
+        FrameworkSpec {
+            name: self.name.clone(),
+            user: self.user.clone(),
+            pool: self.moved_to.as_ref().unwrap_or(&self.pool).clone(),
+            priority: self.reprioritised.unwrap_or(self.priority),
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn check_policy_rights(&self, session: SessionId) -> Result<(), Refusal> {
+        match self.rights(session)? {
+            Rights::Operator => Ok(()),
+            rights => Err(forbidden(rights, "change the policy, or a framework's pool or priority")),
+        }
+    }
+
+    pub(super) fn apply_policy(&mut self, session: SessionId, id: RequestId, text: String) {
+        let invalid = |why| Refusal::Invalid(format!("cannot use the policy: {why:#}"));
+        let parse = |()| Policy::parse(&text, self.policy.modules()).map_err(invalid);
+        match self.check_policy_rights(session).and_then(parse) {
+            Ok(_) => self.store(Command::SetPolicy { text, file: None }, Waiter::Request(id)),
+            Err(refusal) => self.effects.push(Effect::Answer(id, Err(refusal))),
+        }
+    }
+
+    pub(super) fn policy_file_changed(&mut self, outcome: Result<(String, Digest), String>) {
+        self.complaints.file_error = outcome.as_ref().err().cloned();
+        match outcome {
+            Ok((text, digest)) => self.store(Command::SetPolicy { text, file: Some(digest) }, Waiter::Nobody),
+            Err(why) => error!("the old policy stays in force: {why}"),
+        }
+    }
+
+    pub(super) fn policy_stored(&mut self) {
+        match Policy::parse(&self.registry.policy, self.policy.modules()) {
+            Ok(policy) => {
+                info!("a new policy is in force");
+                self.policy = policy;
+                self.enforce_policy();
+            }
+            Err(why) => error!("this master cannot use the stored policy: {why:#}"),
+        }
+    }
+
+    pub(super) fn enforce_policy(&mut self) {
+        self.policy.set_overrides(&self.registry.orders);
+        self.allocator.set_policy(self.policy.for_allocator());
+        self.review_warnings_soon();
+    }
+
+    /// Gives the change in the form in which it is stored.
+    pub(super) fn check_override(&mut self, change: Override) -> Result<Override, Refusal> {
+        match &change {
+            Override::Pool(id, Some(pool)) => {
+                self.policy.check_exists(pool)?;
+                if let Some(obstacle) = self.allocator.obstacle_to_move(*id, pool) {
+                    return Err(Refusal::Invalid(format!("cannot move {id}: {obstacle}")));
+                }
+            }
+            Override::Order(Some(pool), Some(_)) if !self.allocator.has_pool(pool) => {
+                return Err(Refusal::NotFound(format!("there is no pool {pool}; see `tender pools`")));
+            }
+            Override::Order(pool, Some(name)) => {
+                let (name, _) = self.policy.modules().find_order(name.as_str()).map_err(Refusal::Invalid)?;
+                return Ok(Override::Order(pool.clone(), Some(name.parse()?)));
+            }
+            Override::Pool(_, None) | Override::Priority(..) | Override::Order(_, None) => {}
+        }
+        Ok(change)
+    }
+
+    pub(super) fn framework_changed(&mut self, id: FrameworkId) {
+        let spec = self.registry.frameworks[&id].spec();
+        info!(
+            "framework {} ({id}) is now in the pool {}, with priority {}",
+            spec.name, spec.pool, spec.priority
+        );
+        self.allocator.update_framework(id, spec);
+    }
+
+    pub(super) fn policy_view(&mut self) -> PolicyView {
+        PolicyView {
+            text: self.registry.policy.clone(),
+            orders: self.registry.orders.clone().into_iter().collect(),
+            warnings: self.policy_warnings(),
+            file_error: self.complaints.file_error.clone(),
+        }
+    }
+
+    pub(crate) fn policy_warnings(&mut self) -> Vec<String> {
+        self.allocator.warnings().into_iter().chain(self.policy.warnings()).take(MOST_WARNINGS).collect()
+    }
+
+    pub(super) fn review_warnings_soon(&mut self) {
+        self.complaints.due.get_or_insert(self.now + WARNING_DELAY);
+    }
+
+    pub(super) fn log_new_warnings(&mut self) {
+        if self.complaints.due.take_if(|due| *due <= self.now).is_some() {
+            let warnings = self.policy_warnings();
+            warnings.iter().filter(|it| !self.complaints.logged.contains(it)).for_each(|it| warn!("{it}"));
+            self.complaints.logged = warnings;
+        }
+    }
+}

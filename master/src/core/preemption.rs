@@ -1,0 +1,86 @@
+//! Carrying out the allocator's preemptions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tender_allocator::{Preemption, TaskGroup};
+use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::scheduler::Notice;
+use tender_protocol::{AgentId, Reason, Resources, Status, TaskId, TaskKind, TaskState};
+
+use super::Core;
+use super::task_table::TaskTable;
+
+impl Core {
+    pub(super) fn preempt(&mut self) {
+        for step in self.allocator.preempt(&|agent| groups_on(&self.tasks, agent), self.now) {
+            match step {
+                Preemption::Rescind(offer) => self.rescind(vec![offer]),
+                Preemption::Warn(task, grace, pool) => {
+                    self.notify(task.framework, Notice::Preempting { task, pool, grace });
+                }
+                Preemption::Spare(task) => self.notify(task.framework, Notice::Spared(task)),
+                // One that its owner has killed is not to be run again.
+                Preemption::Kill(id, pool) if self.tasks.get(id).is_some_and(|task| !task.kill_requested) => {
+                    self.kill(id);
+                    self.tasks.update(id, |task| task.preempted_for = Some(pool));
+                }
+                Preemption::Kill(..) => {}
+                Preemption::Force(id) => {
+                    if let Some(task) = self.tasks.get(id) {
+                        self.send_to_agent(task.tenure.agent, ToAgent::KillNow(id));
+                    }
+                }
+            }
+        }
+    }
+
+    /// An agent knows only that a task was killed, and not why.
+    pub(super) fn note_if_preempted(&self, status: &mut Status) {
+        let Some(task) = self.tasks.get(status.task).filter(|_| status.state == TaskState::Killed) else {
+            return;
+        };
+        let victim = match task.kind {
+            TaskKind::Assigned(executor) if !task.kill_requested => self.tasks.get(executor),
+            _ => Some(task),
+        };
+        if let Some(pool) = victim.and_then(|victim| victim.preempted_for.clone()) {
+            (status.state, status.reason) = (TaskState::Preempted, Some(Reason::RoomNeeded(pool)));
+        }
+    }
+}
+
+/// What would end together, among the live tasks that have a part on the agent.
+fn groups_on(tasks: &TaskTable, agent: AgentId) -> Vec<TaskGroup> {
+    let mut assigned = BTreeMap::new();
+    let mut freed_by =
+        |id, agent| assigned.entry(agent).or_insert_with(|| assigned_on(tasks, agent)).remove(&id);
+    let processes = tasks.live_on(agent).filter(|(_, task)| !matches!(task.kind, TaskKind::Assigned(_)));
+    let (mut gangs, mut groups) = (BTreeSet::new(), Vec::new());
+    for (id, task) in processes {
+        let members = match task.gang {
+            Some(first) if !gangs.insert(first) => continue,
+            Some(first) => tasks.live_members(first).collect(),
+            None => vec![(id, task)],
+        };
+        let parts = members.into_iter().map(|(id, member)| {
+            let (agent, mut resources) = (member.tenure.agent, member.resources.clone());
+            if member.kind == TaskKind::Executor {
+                resources += &freed_by(id, agent).unwrap_or_default();
+            }
+            (id, agent, resources)
+        });
+        groups.push(TaskGroup { framework: id.framework, launched: task.launched, tasks: parts.collect() });
+    }
+    groups
+}
+
+/// What the tasks in each executor hold beside it.
+fn assigned_on(tasks: &TaskTable, agent: AgentId) -> BTreeMap<TaskId, Resources> {
+    let mut sums = BTreeMap::<_, Resources>::new();
+    for (_, task) in tasks.live_on(agent) {
+        if let TaskKind::Assigned(executor) = task.kind {
+            *sums.entry(executor).or_default() += &task.resources;
+        }
+    }
+    sums
+}

@@ -1,0 +1,49 @@
+//! `tender simulate`: the master's own core, with make-believe agents and frameworks, on virtual time.
+
+mod job;
+mod outcome;
+mod scenario;
+#[cfg(test)]
+mod tests;
+mod trace;
+mod world;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tender_protocol::io::files;
+
+use crate::policy::{Modules, Policy, Source};
+use scenario::Scenario;
+use world::World;
+
+pub use outcome::{AgentOutcome, FrameworkOutcome, Outcome, SizeClass};
+
+const LARGEST_SCENARIO: u64 = 16 << 20;
+const LARGEST_TRACE: u64 = 64 << 20;
+
+/// Runs a scenario file, with another policy file than its own if one is given.
+pub fn simulate(path: &Path, other_policy: Option<&Path>) -> Result<Outcome> {
+    let unusable = |what, path: &Path| format!("cannot use the {what} {}", path.display());
+    let read = || Scenario::parse(&files::read_text(path, LARGEST_SCENARIO)?);
+    let mut scenario = read().with_context(|| unusable("scenario", path))?;
+    let beside = |name: &Path| path.with_file_name("").join(name);
+
+    if let Some(trace) = scenario.trace.take() {
+        let file = beside(&trace.file);
+        let jobs = || trace.frameworks(&files::read_text(&file, LARGEST_TRACE)?);
+        scenario.frameworks.extend(jobs().with_context(|| unusable("trace", &file))?);
+    }
+    let (policy, notes) = match other_policy.map(Path::to_owned).or(scenario.policy.as_deref().map(beside)) {
+        Some(file) => {
+            let (hadoop_site, slot) =
+                (scenario.hadoop_site.as_deref().map(beside), scenario.slot.take().map(|it| it.0));
+            let (document, policy) = Source { hadoop_site, slot }.read(&file)?.compile(&Modules::default())?;
+            (policy, document.notes)
+        }
+        None => (Policy::parse("", &Modules::default())?, Vec::new()),
+    };
+    let mut outcome = World::new(&scenario, policy).with_context(|| unusable("scenario", path))?.run();
+    outcome.warnings.splice(..0, notes);
+    Ok(outcome)
+}

@@ -1,0 +1,108 @@
+//! Minimums, maximums, job limits and held room, which work under every order.
+
+use super::*;
+
+const ORDERS: [&str; 5] = ["drf", "fair", "capacity", "priority", "fifo"];
+
+#[test]
+fn a_minimum_is_a_floor_and_no_bonus() {
+    let sim = Sim::new("order = 'fair'\npools.a.min = 'cpus:40'", "cpus:100");
+    assert_eq!(sim.jobs(&["a", "b", "c"], "").at_rest().running(), [40, 30, 30]);
+}
+
+#[test]
+fn a_minimum_counts_only_as_far_as_there_is_demand() {
+    let policy = "order = 'fair'\n[pools]\na.min = '50 slots'\nb.min = '10 slots'\nc.min = '25 slots'\nd.min = '15 slots'";
+    let job = |sim: Sim, (name, tasks)| sim.job(name, &format!("tasks = {tasks}"));
+    let sim =
+        [("a", 46), ("b", 18), ("c", 28), ("d", 16)].into_iter().fold(Sim::new(policy, "cpus:100"), job);
+    assert_eq!(sim.at_rest().running(), [46, 14, 25, 15]);
+}
+
+#[test]
+fn minimums_beyond_the_cluster_are_scaled_down_with_a_warning() {
+    for order in ORDERS {
+        let policy = format!("order = '{order}'\n[pools]\na.min = 'cpus:60'\nb.min = 'cpus:30'");
+        let outcome = Sim::new(&policy, "cpus:60").jobs(&["c", "b", "a"], "").at_rest();
+        assert_eq!(outcome.running(), [0, 20, 40], "{order}");
+        assert!(outcome.warnings[0].contains("add up to cpus:90, but the cluster has cpus:60"));
+    }
+}
+
+#[test]
+fn a_maximum_covers_the_pools_below_and_follows_the_cluster() {
+    for order in ORDERS {
+        let sim = Sim::new(&format!("order = '{order}'\npools.p.max = '50%'"), "cpus:4")
+            .agents("cpus:4", "start = '5s'");
+        let sim = sim.job("a", "pool = 'p/a', tasks = 1").job("b", "pool = 'p/b'");
+        assert_eq!([sim.at("4s").running(), sim.at("5s").running()], [[1, 1], [1, 3]], "{order}");
+        assert_eq!(
+            sim.at_rest().last_trouble(),
+            "the pool p holds cpus:4, and 1 more would pass its maximum of cpus:4"
+        );
+    }
+}
+
+#[test]
+fn jobs_beyond_a_limit_wait_their_turn() {
+    let policy = "<allocations><pool name='p'><maxRunningJobs>3</maxRunningJobs></pool>
+        <user name='m'><maxRunningJobs>1</maxRunningJobs></user></allocations>";
+    let job = |sim: Sim, user| sim.job("j", &format!("pool = 'p', tasks = 1, user = '{user}'"));
+    let first = Sim::new(policy, "cpus:9").job("j", "pool = 'p', tasks = 1, user = 'm', duration = '10s'");
+    let sim = ["m", "a", "b", "a"].into_iter().fold(first, job);
+    assert_eq!([sim.at("9s").running(), sim.at("10s").running()], [[1, 0, 1, 1, 0], [0, 1, 1, 1, 0]]);
+    assert_eq!(sim.at_rest().last_trouble(), "the pool p is at its limit of 3 running frameworks");
+}
+
+/// Four CPUs, on which one task of ten seconds ends every two or three.
+fn churning(policy: &str) -> Sim {
+    let job =
+        |sim: Sim, start| sim.job("first", &format!("pool = 'small', tasks = 1, duration = '{start}s'"));
+    [2, 5, 7].into_iter().fold(Sim::new(policy, "cpus:4"), job).job("small", "duration = '10s'")
+}
+
+#[test]
+fn room_is_held_for_a_large_task_whose_turn_it_is() {
+    let start = |policy| {
+        churning(policy)
+            .job("big", "resources = 'cpus:4', tasks = 1, start = '21s'")
+            .at("200s")
+            .first_starts()[4]
+    };
+    assert_eq!(
+        [start(""), start("hold_after = '20s'"), start("hold_after = 'never'")],
+        [Some(32), Some(50), None]
+    );
+    assert_eq!(start("order = 'fifo'"), None, "it is not its turn");
+}
+
+#[test]
+fn a_task_that_fits_no_agent_delays_nobody() {
+    let finished = |sim: Sim| sim.at("200s").frameworks[3].finished;
+    for more in ["resources = 'cpus:5'", "constraints = ['rack=r9']", "gang = true, tasks = 5"] {
+        assert_eq!(finished(churning("").job("big", more)), finished(churning("")), "{more}");
+    }
+}
+
+#[test]
+fn a_wait_is_explained_with_numbers() {
+    let why = |policy, more| {
+        Sim::new(policy, "cpus:4").job("a", "tasks = 3").job("b", more).at_rest().last_trouble()
+    };
+    assert_eq!(why("", "resources = 'cpus:5'"), "a task needs cpus:5, and the largest agent has cpus:4");
+    assert_eq!(why("", "constraints = ['rack=r1']"), "no agent meets the constraint rack=r1");
+    assert_eq!(
+        why("users.'*'.max_running = 1", "user = 'a'"),
+        "the user a is at their limit of 1 running framework"
+    );
+    assert!(
+        why("", "")
+            .ends_with("behind those that are below theirs: it holds cpus:2, and its fair share is cpus:2")
+    );
+    assert!(why("", "start = '1s'").ends_with("as they do: it holds cpus:1, and its fair share is cpus:2"));
+    assert!(
+        why("", "start = '1s', resources = 'cpus:2'")
+            .ends_with("on n1 as tasks end: cpus:1 so far, of cpus:2")
+    );
+    assert!(why("", "start = '1s', gang = true, tasks = 2").ends_with("room for 1 of its 2 members"));
+}

@@ -1,0 +1,123 @@
+use super::*;
+
+/// `batch` holds the cluster when `prod` comes, after a second.
+fn starved(prod: &str, cluster: &str, batch: &str, wants: &str) -> Sim {
+    let sim = Sim::new(&format!("{FAIR}[pools.prod]\n{}", prod.replace(", ", "\n")), cluster);
+    sim.job("batch", batch).job("prod", &format!("start = '1s', {wants}"))
+}
+
+#[test]
+fn a_pool_takes_its_minimum_after_the_timeout_and_the_grace_period() {
+    let sim = starved(
+        "min = 'cpus:6', preempt_after = '60s', fair_preempt_after = '300s'",
+        "cpus:20",
+        "",
+        "tasks = 20",
+    );
+    assert_eq!([sim.at("65s").running(), sim.at("66s").running()], [[20, 0], [14, 6]]);
+    assert_eq!(sim.at("65s").last_trouble(), "others are being preempted to make room for 6 tasks");
+    assert_eq!(sim.at_rest().preempted(), [6, 0]);
+}
+
+#[test]
+fn below_half_its_share_it_then_takes_the_whole() {
+    let sim = starved(
+        "min = 'cpus:4', preempt_after = '60s', fair_preempt_after = '300s'",
+        "cpus:20",
+        "",
+        "tasks = 20",
+    );
+    assert_eq!([sim.at("305s").running(), sim.at("306s").running()], [[16, 4], [10, 10]]);
+    assert_eq!(sim.at_rest().preempted(), [10, 0]);
+}
+
+#[test]
+fn nothing_is_preempted_without_a_timeout_or_from_a_protected_pool() {
+    for policy in
+        ["min = 'cpus:2'", "min = 'cpus:2', preempt_after = '1s', [pools.batch], preemptible = false"]
+    {
+        assert_eq!(starved(policy, "cpus:4", "", "").at_rest().running(), [4, 0]);
+    }
+}
+
+#[test]
+fn hadoops_timeouts_count_only_if_the_site_file_turns_preemption_on() {
+    let policy = "<allocations><pool name='prod'><minMaps>2</minMaps><minReduces>1</minReduces>
+        <minSharePreemptionTimeout>5</minSharePreemptionTimeout></pool></allocations>";
+    let sim = Sim { policy: policy.into(), ..starved("", "cpus:8", "", "") };
+    let site = "<configuration><property><name>mapred.fairscheduler.preemption</name><value>TRUE</value></property></configuration>";
+    assert_eq!(
+        [sim.at_rest().running(), Sim { site: Some(site), ..sim }.at_rest().running()],
+        [[8, 0], [5, 3]]
+    );
+}
+
+#[test]
+fn the_newest_tasks_go() {
+    let sim = Sim::new("[pools.prod]\nmin = 'cpus:2'\npreempt_after = '1s'", "cpus:6");
+    let job = |sim: Sim, start| sim.job("batch", &format!("tasks = 2, start = '{start}s'"));
+    assert_eq!(
+        [1, 3, 2].into_iter().fold(sim, job).job("prod", "start = '4s'").at_rest().preempted(),
+        [0, 2, 0, 0]
+    );
+}
+
+#[test]
+fn only_tasks_that_make_room_on_one_agent_go_and_as_few_as_can() {
+    let sim = Sim::new("placement = 'spread'\n[pools.prod]\nmin = 'cpus:4'\npreempt_after = '1s'", "cpus:4")
+        .agents("cpus:4", "count = 3");
+    let wide = "resources = 'cpus:4', tasks = 1, start = '2s'";
+    assert_eq!(sim.clone().job("small", "tasks = 16").job("prod", wide).at_rest().preempted(), [4, 0]);
+    let mixed = sim.job("batch", "resources = 'cpus:4', tasks = 1").job("batch", "tasks = 12, start = '1s'");
+    assert_eq!(mixed.job("prod", wide).at_rest().preempted(), [1, 0, 0]);
+}
+
+#[test]
+fn a_victim_never_falls_below_its_share_even_by_part_of_a_task() {
+    let sim = starved("min = 'cpus:2', preempt_after = '1s'", "cpus:4", "resources = 'cpus:4'", "");
+    assert_eq!(sim.at_rest().preempted(), [0, 0]);
+    let policy = format!("{FAIR}[pools.'*']\nmin = '50%'\npreempt_after = '1s'");
+    assert_eq!(Sim::new(&policy, "cpus:3").jobs(&["a", "b"], "").at_rest().preempted(), [0, 0]);
+}
+
+#[test]
+fn nothing_is_killed_for_a_task_that_could_not_run() {
+    for wants in ["resources = 'cpus:5'", "constraints = ['rack=r9']", "gang = true, tasks = 5"] {
+        assert_eq!(
+            starved("min = 'cpus:4', preempt_after = '1s'", "cpus:4", "", wants).at_rest().preempted(),
+            [0, 0]
+        );
+    }
+}
+
+#[test]
+fn a_task_is_spared_if_room_comes_during_its_grace_period() {
+    let sim = starved("min = 'cpus:2', preempt_after = '1s'", "cpus:4", "", "tasks = 2")
+        .agents("cpus:2", "start = '4s'");
+    let outcome = sim.at_rest();
+    assert_eq!((outcome.running(), outcome.preempted()), (vec![4, 2], vec![0, 0]));
+}
+
+#[test]
+fn a_gang_preempts_and_is_preempted_as_a_whole() {
+    let policy = "min = 'cpus:3', preempt_after = '1s'";
+    assert_eq!(starved(policy, "cpus:8", "", "gang = true, tasks = 3").at_rest().running(), [5, 3]);
+    let sim = starved(policy, "cpus:8", "gang = true, tasks = 4", "tasks = 3, resources = 'cpus:1'");
+    let outcome = sim.job("batch", "gang = true, tasks = 4, start = '500ms'").at_rest();
+    assert_eq!(outcome.preempted(), [0, 0, 0], "batch would be left with 4 of its 5");
+    let outcome = starved("min = 'cpus:4', preempt_after = '1s'", "cpus:8", "gang = true, tasks = 4", "")
+        .job("batch", "gang = true, tasks = 4, start = '500ms'")
+        .at_rest();
+    assert_eq!((outcome.running(), outcome.preempted()), (vec![4, 4, 0], vec![0, 0, 4]));
+}
+
+#[test]
+fn a_pool_takes_from_its_sibling_under_a_parent_that_is_at_its_maximum() {
+    let policy = "[pools]\np.max = 'cpus:4'\n'p/a' = { min = 'cpus:2', preempt_after = '1s' }";
+    let sim = Sim::new(policy, "cpus:16")
+        .job("b", "pool = 'p/b'")
+        .job("other", "tasks = 4")
+        .job("a", "pool = 'p/a', start = '1s'");
+    let outcome = sim.at_rest();
+    assert_eq!((outcome.running(), outcome.preempted()), (vec![2, 4, 2], vec![2, 0, 0]));
+}

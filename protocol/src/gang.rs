@@ -1,0 +1,84 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Demand, DemandId, Invalid, PoolPath, Quantities, invalid, limits};
+
+/// Demands whose tasks are offered and launched all together or not at all.
+///
+/// The id of its first demand names it. Launching it, or withdrawing any of its demands, removes them all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gang {
+    pub demands: Vec<(DemandId, Demand)>,
+    pub timeout: Option<GangTimeout>,
+}
+
+/// How long a gang may wait, counted from when there is first room for one of its members.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GangTimeout {
+    /// Then it fails.
+    Hard(Duration),
+    /// Then its demands become ordinary ones.
+    Soft(Duration),
+}
+
+/// Why the master has given a gang up. Its demands are gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum GangFailure {
+    /// Its hard timeout, of this length, has passed.
+    TimedOut(Duration),
+    /// It can never fit under a pool's maximum.
+    OverMaximum {
+        /// The framework's pool, or one above it.
+        pool: PoolPath,
+        /// What the gang needs of the resource that is short.
+        needed: Quantities,
+        /// The most that the pool may hold of it.
+        maximum: Quantities,
+    },
+}
+
+impl Gang {
+    pub fn members(&self) -> u64 {
+        self.demands.iter().fold(0, |sum, (_, demand)| sum.saturating_add(demand.tasks))
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        Demand::check_count(self.demands.len())?;
+        if self.demands.is_empty() || self.demands.iter().any(|(_, demand)| demand.tasks == 0) {
+            return Err(invalid!("a gang, and each of its demands, needs at least one member"));
+        }
+        if self.members() > limits::GANG_MEMBERS as u64 {
+            return Err(invalid!("a gang can have at most {} members", limits::GANG_MEMBERS));
+        }
+        if !self.demands.is_sorted_by(|earlier, later| earlier.0 < later.0) {
+            return Err(invalid!("the ids of a gang's demands must rise"));
+        }
+        self.demands.iter().try_for_each(|(_, demand)| demand.check())
+    }
+}
+
+impl GangTimeout {
+    pub fn duration(self) -> Duration {
+        let (GangTimeout::Hard(duration) | GangTimeout::Soft(duration)) = self;
+        duration
+    }
+}
+
+impl fmt::Display for GangFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TimedOut(timeout) => {
+                write!(f, "the gang timed out: there was no room for all of it within {timeout:?}")
+            }
+            Self::OverMaximum { pool, needed, maximum } if maximum.is_empty() => {
+                write!(f, "the gang needs {needed}, and the maximum of the pool {pool} allows none")
+            }
+            Self::OverMaximum { pool, needed, maximum } => {
+                write!(f, "the gang needs {needed}, and the maximum of the pool {pool} is {maximum}")
+            }
+        }
+    }
+}

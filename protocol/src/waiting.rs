@@ -1,0 +1,234 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Amount, Constraint, Kind, Name, PoolPath, Quantities, Resources, User};
+
+/// Why a framework is not being offered anything.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Waiting {
+    /// No agent is connected.
+    NoAgents,
+    /// Every agent that qualifies runs only other users' tasks.
+    UserNotServed(User),
+    /// No agent meets all of these constraints.
+    Constraints(Vec<Constraint>),
+    /// No agent that qualifies has that much of one resource, even when idle.
+    TooLarge {
+        /// The resource.
+        kind: Kind,
+        /// What one task needs of it.
+        needed: Amount,
+        /// The most that an agent has.
+        largest: Amount,
+    },
+    /// Each resource is on some agent, but none has them together.
+    NoSuchCombination(Resources),
+    /// An agent could hold a task, once other tasks end.
+    Busy {
+        /// What one task needs; nothing for an open framework.
+        shape: Resources,
+        /// Where the framework stands.
+        standing: Box<Standing>,
+    },
+    /// The framework has declined the room that there is, or has reached a limit on tasks there.
+    Declining,
+    /// The framework let offers expire, and gets none for this much longer.
+    BackedOff(Duration),
+    /// The framework asked not to be made offers.
+    Suppressed,
+    /// More would take a pool past its maximum.
+    AtMaximum {
+        /// The framework's pool, or one above it.
+        pool: PoolPath,
+        /// The resource.
+        kind: Kind,
+        /// What the pool holds of it.
+        held: Amount,
+        /// What the next task or the gang needs.
+        needed: Amount,
+        /// The most that the pool may hold.
+        maximum: Amount,
+    },
+    /// The framework's user holds as much of the pool as one user may.
+    AtUserLimit {
+        /// The pool.
+        pool: PoolPath,
+        /// The resource.
+        kind: Kind,
+        /// What the user holds of it there.
+        held: Amount,
+        /// What one user may hold now.
+        limit: Amount,
+    },
+    /// A pool runs as many frameworks as it may, which is this many.
+    PoolJobLimit(PoolPath, u64),
+    /// The user runs as many frameworks as they may, which is this many.
+    UserJobLimit(User, u64),
+    /// Some members of a gang have no room yet.
+    GangIncomplete {
+        /// How many have.
+        placed: u64,
+        /// How many there are.
+        members: u64,
+    },
+    /// The agents could not hold all of a gang, even when idle.
+    GangTooLarge {
+        /// How many members they could hold.
+        placed: u64,
+        /// How many there are.
+        members: u64,
+    },
+    /// Room is being held for a task, as others end.
+    Gathering {
+        /// Where.
+        agent: Name,
+        /// How much is held so far.
+        held: Quantities,
+        /// What the task needs.
+        shape: Resources,
+    },
+    /// Others are being preempted, to make room for this many of its tasks.
+    Preempting(u64),
+}
+
+/// What a framework and its pool hold, beside their fair shares.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Standing {
+    /// The framework's pool.
+    pub pool: PoolPath,
+    /// What the pool holds.
+    pub pool_held: Quantities,
+    /// The pool's fair share.
+    pub pool_share: Quantities,
+    /// What the framework holds.
+    pub held: Quantities,
+    /// Its part of the pool's share.
+    pub share: Quantities,
+}
+
+impl Standing {
+    #[doc(hidden)]
+    pub fn new(pool: PoolPath, of_pool: (Quantities, Quantities), own: (Quantities, Quantities)) -> Self {
+        Standing { pool, pool_held: of_pool.0, pool_share: of_pool.1, held: own.0, share: own.1 }
+    }
+}
+
+impl Waiting {
+    /// Whether the wait can end only if another agent joins.
+    pub fn needs_another_agent(&self) -> bool {
+        matches!(
+            self,
+            Self::NoAgents
+                | Self::UserNotServed(_)
+                | Self::Constraints(_)
+                | Self::TooLarge { .. }
+                | Self::NoSuchCombination(_)
+                | Self::GangTooLarge { .. }
+        )
+    }
+}
+
+fn or_nothing(amounts: &Quantities) -> String {
+    if amounts.is_empty() { "nothing".into() } else { amounts.to_string() }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [held, share, pool_held, pool_share] =
+            [&self.held, &self.share, &self.pool_held, &self.pool_share].map(or_nothing);
+        write!(f, "it holds {held}, and its fair share is {share}")?;
+        if (&held, &share) != (&pool_held, &pool_share) {
+            write!(f, "; its pool {} holds {pool_held}, with a fair share of {pool_share}", self.pool)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoAgents => write!(f, "no agent is connected"),
+            Self::UserNotServed(user) => {
+                write!(
+                    f,
+                    "no suitable agent runs tasks for the user {user}; one that is not root needs --any-user"
+                )
+            }
+            Self::Constraints(constraints) => {
+                let list: Vec<_> = constraints.iter().map(Constraint::to_string).collect();
+                write!(f, "no agent meets the constraint {}", list.join(" and "))
+            }
+            Self::TooLarge { kind, needed, largest } => {
+                write!(f, "a task needs {kind}:{needed}, and the largest agent has {kind}:{largest}")
+            }
+            Self::NoSuchCombination(shape) => write!(f, "no agent is large enough for all of {shape}"),
+            Self::Busy { shape, standing } if shape.is_empty() => {
+                write!(f, "the cluster is full; {standing}")
+            }
+            Self::Busy { shape, standing } => {
+                let mut after = standing.held.clone();
+                after += shape.quantities();
+                let turn =
+                    match shape.quantities().iter().any(|(k, _)| after.get(&k) <= standing.share.get(&k)) {
+                        true => "it is below its share, so its turn comes as they do",
+                        false => {
+                            "one more would be beyond its share, so it is behind those that are below theirs"
+                        }
+                    };
+                write!(f, "no agent has {shape} free until other tasks end; {turn}: {standing}")
+            }
+            Self::Declining => write!(
+                f,
+                "the framework is declining the agents with room, or they hold as many of its tasks as they may"
+            ),
+            Self::BackedOff(left) => {
+                write!(f, "the framework let offers expire, and gets none for {}s", left.as_secs() + 1)
+            }
+            Self::Suppressed => write!(f, "the framework has suppressed offers"),
+            Self::AtMaximum { pool, kind, needed, maximum, .. } if needed > maximum => {
+                write!(f, "it needs {kind}:{needed}, and the maximum of the pool {pool} is {kind}:{maximum}")
+            }
+            Self::AtMaximum { pool, kind, held, needed, maximum } => write!(
+                f,
+                "the pool {pool} holds {kind}:{held}, and {needed} more would pass its maximum of {kind}:{maximum}"
+            ),
+            Self::AtUserLimit { pool, kind, held, limit } => write!(
+                f,
+                "its user holds {kind}:{held} in the pool {pool}, where the limit for one user is now {kind}:{limit}"
+            ),
+            Self::PoolJobLimit(pool, limit) => {
+                write!(f, "the pool {pool} is at its limit of {}", counted(*limit, "running framework"))
+            }
+            Self::UserJobLimit(user, limit) => {
+                write!(f, "the user {user} is at their limit of {}", counted(*limit, "running framework"))
+            }
+            Self::GangIncomplete { placed, members } => {
+                write!(f, "the gang is incomplete: there is room for {placed} of its {members} members")
+            }
+            Self::GangTooLarge { placed, members } => {
+                write!(
+                    f,
+                    "even when idle, the agents have room for only {placed} of the gang's {members} members"
+                )
+            }
+            Self::Gathering { agent, held, shape } => {
+                write!(
+                    f,
+                    "room is held for it on {agent} as tasks end: {} so far, of {shape}",
+                    or_nothing(held)
+                )
+            }
+            Self::Preempting(tasks) => {
+                write!(f, "others are being preempted to make room for {}", counted(*tasks, "task"))
+            }
+        }
+    }
+}
