@@ -140,11 +140,11 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Policy(policy::Command::Check(file)) => policy::check(&file)?,
         Command::Policy(policy::Command::Convert(file)) => policy::convert(&file)?,
         Command::Policy(policy::Command::Apply(file)) => {
-            with_client(access()?, async |client| policy::apply(client, &file).await).await?
+            with_client(access()?, async |client| policy::apply(client, &file).await).await?;
         }
         Command::Policy(policy::Command::Show) => with_client(access()?, policy::show).await?,
         Command::Operator(command) => {
-            with_client(access()?, async |client| operate(client, command).await).await?
+            with_client(access()?, async |client| operate(client, command).await).await?;
         }
     }
     Ok(ExitCode::SUCCESS)

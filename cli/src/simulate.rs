@@ -35,9 +35,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         return Ok(print::json(outcome_json(&outcome))?);
     }
     if outcome.frameworks.len() > MOST_FRAMEWORKS_LISTED {
-        print_sizes(&outcome)?
+        print_sizes(&outcome)?;
     } else {
-        print_frameworks(&outcome)?
+        print_frameworks(&outcome)?;
     }
     let used: Vec<_> =
         outcome.utilisation.iter().map(|(kind, part)| format!("{kind} {:.1}%", part * 100.0)).collect();

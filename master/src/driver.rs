@@ -111,7 +111,9 @@ impl Driver<'_> {
                 Effect::Close(session, refusal) => peers.refuse(session, &refusal),
                 // Either receiver is gone only if it no longer cares.
                 Effect::Answer(id, answer) => {
-                    drop(self.answers.remove(&id).map(|sender| sender.send(answer)));
+                    if let Some(sender) = self.answers.remove(&id) {
+                        let _ = sender.send(answer);
+                    }
                 }
                 Effect::Store(command, waiter) => drop(self.proposals.send((command, waiter))),
             }

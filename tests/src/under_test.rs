@@ -7,6 +7,8 @@ mod hello;
 #[path = "../../examples/src/bin/primes.rs"]
 mod primes;
 mod puppet;
+#[path = "../../examples/src/bin/shortest-first-master.rs"]
+mod shortest_first_master;
 
 use std::process::{ExitCode, Termination};
 
@@ -20,6 +22,7 @@ fn main() -> ExitCode {
         Some("tender-agent" | "tender-keeper") => tender_agent::main(),
         Some("flint") => flint_jobs::main(),
         Some("hello") => hello::main().report(),
+        Some("shortest-first-master") => shortest_first_master::main(),
         Some("puppet") => puppet::main().report(),
         Some("primes") => primes::main().report(),
         // That example ships its own file, under that file's name.

@@ -29,7 +29,7 @@ pub(crate) async fn main() -> Result<()> {
                     finished += 1;
                 }
                 TaskState::NeverStarted | TaskState::Lost | TaskState::Preempted => {
-                    scheduler.want_more(demand, 1)
+                    scheduler.want_more(demand, 1);
                 }
                 state if state.is_terminal() => {
                     scheduler.finish().await?;

@@ -17,6 +17,6 @@ impl Order for ShortestFirst {
     }
 }
 
-fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     tender_master::main_with(Modules::default().order("shortest-first", ShortestFirst))
 }

@@ -129,7 +129,7 @@ impl<'a> World<'a> {
         self.deliver();
         loop {
             self.core.advance(self.now);
-            if !self.deliver() {
+            if !self.deliver() && self.core.next_deadline().is_none_or(|next| next > self.now) {
                 return true;
             }
         }
@@ -212,7 +212,7 @@ impl<'a> World<'a> {
                 self.used.level += task.resources.quantities();
             }
             Effect::ToAgent(session, ToAgent::Kill(task)) => {
-                self.end_task(session.0 as usize, task, TaskState::Killed)
+                self.end_task(session.0 as usize, task, TaskState::Killed);
             }
             Effect::Notice(session, notice) => {
                 let (index, mut calls) = (session.0 as usize - self.machines.len(), Vec::new());

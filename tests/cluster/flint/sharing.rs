@@ -71,3 +71,24 @@ fn tasks_wait_for_the_agent_that_has_their_files() {
     );
     assert_eq!(scratch.column("tasks --all", "agent").into_iter().dedup().count(), 1);
 }
+
+#[test]
+fn a_task_that_is_preempted_again_and_again_does_not_fail_its_job() {
+    const ROUNDS: usize = 5;
+    let scratch = Scratch::new();
+    scratch.write("policy.toml", "preempt_grace = '0s'\npools.prod = { min = '100%', preempt_after = '0s' }");
+    let _daemons = [scratch.master("--policy policy.toml"), scratch.agent("a1", "--resources cpus:1")];
+    let (flint, board) = (on_cluster(&scratch, |_| {}), Board::new(&scratch));
+    let work = flint.parallelize([7], 1).map_with(board.clone(), |board, number: u64| {
+        board.note("began", number);
+        board.wait_for("go");
+        number
+    });
+    let job = thread::spawn(move || work.collect());
+    for round in 1..=ROUNDS {
+        until(|| board.runs("began"), [round]);
+        scratch.ok("tender run --pool prod -- true");
+    }
+    board.open("go");
+    assert_eq!((job.join().unwrap().unwrap(), board.runs("began")), (vec![7], vec![ROUNDS + 1]));
+}

@@ -215,3 +215,52 @@ fn a_new_connection_is_told_all_that_the_old_one_knew() {
         [standing, vec![reconcile(assigned, TaskKind::Assigned(executor)), Call::Kill(assigned)]].concat()
     );
 }
+
+#[test]
+fn a_gang_is_delivered_once_all_its_offers_have_come_and_is_declared_again_until_launched() {
+    let mut core = Core::subscribed();
+    core.declare_gang(vec![demand(3)], None).unwrap();
+    let declaration = core.sent();
+    core.is_offered(0, 2);
+    assert_eq!(core.next_delivery(), None);
+    core.disconnected();
+    assert_eq!(core.reconnect(), declaration);
+
+    core.is_offered(1, 1);
+    core.is_offered(2, 2);
+    let Some(Delivery::GangOffer(terms)) = core.next_delivery() else { panic!("no offer") };
+    assert_eq!((&terms.offers[..], terms.members.len()), (&[offer_id(1), offer_id(2)][..], 3));
+    let ids = core.accept_gang(&terms, vec![command(); 3], Time(0));
+    core.disconnected();
+    let reconcile =
+        |&task| Call::Reconcile { task, kind: TaskKind::Command, tenure: TENURE, gang: Some(ids[0]) };
+    assert_eq!(core.reconnect(), ids.iter().map(reconcile).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_gang_with_an_invalid_member_sends_none() {
+    let mut core = Core::subscribed();
+    core.declare_gang(vec![demand(2)], None).unwrap();
+    core.is_offered(0, 2);
+    let Some(Delivery::GangOffer(terms)) = core.next_delivery() else { panic!("no offer") };
+    core.sent();
+    core.accept_gang(&terms, vec![command(), command().name("")], Time(0));
+    assert_eq!(
+        (core.states(), core.sent()),
+        (vec![TaskState::Invalid, NeverStarted], vec![Call::Withdraw(DEMAND)])
+    );
+}
+
+#[test]
+fn a_task_that_had_notice_counts_as_preempted_even_if_the_master_has_changed() {
+    let mut core = Core::wanting(2);
+    let tasks @ [_, spared] = core.launch();
+    tasks
+        .into_iter()
+        .for_each(|task| core.handle(Notice::Preempting { task, pool: of("p"), grace: Duration::ZERO }));
+    core.handle(Notice::Spared(spared));
+    core.disconnected();
+    core.reconnect();
+    tasks.into_iter().for_each(|task| core.hears(task, TaskState::Killed, 1));
+    assert_eq!(core.states(), [TaskState::Preempted, TaskState::Killed]);
+}

@@ -15,6 +15,7 @@ use super::earmarks::{Earmark, Place};
 use super::pass::Drafts;
 use crate::amounts::{coverage, plus};
 use crate::pace::Pace;
+use crate::tree::below_minimum;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// Those that are first in turn get them.
@@ -156,11 +157,17 @@ impl Allocator {
     /// If it will be later, an alarm is set.
     fn is_due_a_hold(&mut self, id: FrameworkId, demand: DemandId, now: Time) -> bool {
         let framework = &self.frameworks[&id];
-        let due = (framework.wants[&Some(demand)].since + self.policy.hold_after)
-            .max(framework.declines.not_waiting_until);
-        if !self.could_ever_fit(&self.ask(id, demand)) {
+        let ask = self.ask(id, demand);
+        if !self.could_ever_fit(&ask) {
             return false;
         }
+        // Room that such a pool let go by would go to tasks that it then has to kill.
+        let would_preempt = self.tree.pools_above(ask.node).any(|pool| {
+            self.tree.settings(pool).preempt_after.is_some()
+                && below_minimum(self.tree.held(pool), self.tree.min(pool), &ask.total)
+        });
+        let wait = if would_preempt { Duration::ZERO } else { self.policy.hold_after };
+        let due = (framework.wants[&Some(demand)].since + wait).max(framework.declines.not_waiting_until);
         if due > now {
             self.alarms.insert((due, id));
         }

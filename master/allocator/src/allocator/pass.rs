@@ -168,9 +168,9 @@ impl Allocator {
         self.tree.grant(node, request.quantities());
         gang.into_iter().for_each(|gang| self.set_gang_deadline(id, gang, None));
         if is_met {
-            self.enrol(id)
+            self.enrol(id);
         } else {
-            self.restate_appetite(id)
+            self.restate_appetite(id);
         }
         // The limit on one user grows with the pool.
         self.wake_limited(node, 1);

@@ -107,6 +107,7 @@ impl FromStr for Bound {
         if parts.is_empty() {
             return Err("it is empty; give resources, as in cpus:4, or a percentage".into());
         }
+        parts.sort_by(|(one, _), (other, _)| one.cmp(other));
         Ok(Bound { parts, of_cluster: list != text })
     }
 }

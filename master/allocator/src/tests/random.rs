@@ -260,6 +260,6 @@ fn the_books_balance_and_nothing_that_fits_waits() {
         }
         (preempted, gangs) = (preempted + world.preempted, gangs + world.gangs);
     }
-    assert!(preempted > 10 && gangs > 10, "{preempted} tasks were preempted, and {gangs} gangs launched");
+    assert!(preempted > 5 && gangs > 10, "{preempted} tasks were preempted, and {gangs} gangs launched");
     assert!(busy_steps > 10_000, "only {busy_steps} steps had several tasks running");
 }

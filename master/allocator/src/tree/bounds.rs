@@ -134,6 +134,11 @@ impl Tree {
         &self.group(pool).bounds.min
     }
 
+    /// Whether its minimum is a promise against all other pools.
+    pub(crate) fn is_firm(&self, pool: NodeId) -> bool {
+        !self.group(pool).bounds.follows_parents_share
+    }
+
     pub(crate) fn max(&self, pool: NodeId) -> &[(Kind, Amount)] {
         &self.group(pool).bounds.max
     }

@@ -65,6 +65,7 @@ struct Node {
     body: Body,
 }
 
+#[expect(clippy::large_enum_variant, reason = "leaves are the most, and are read at every grant")]
 enum Body {
     Leaf(Leaf),
     Group(Box<Group>),

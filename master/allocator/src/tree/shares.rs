@@ -178,7 +178,7 @@ impl Division<'_> {
             floor = zip_with(&self.vector(&group.bounds.min), &self.vector(&demand), f64::min);
         } else {
             let pools = children.iter().filter(|child| !child.children.is_empty());
-            let firm = pools.filter(|child| !self.tree.group(child.node).bounds.follows_parents_share);
+            let firm = pools.filter(|child| self.tree.is_firm(child.node));
             firm.for_each(|child| add(&mut floor, 1.0, &child.floor));
         }
         Some(Party { node, children, head, demand, next: None, floor, got, open })

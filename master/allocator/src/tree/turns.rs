@@ -31,6 +31,8 @@ pub(crate) struct Appetite {
 enum Class {
     /// With how much of it the child holds.
     BelowMinimum(Ratio),
+    /// Likewise, for a minimum that is a part of its parent's fair share.
+    BelowPartOfShare(Ratio),
     Ordinary,
     Weightless,
 }
@@ -183,6 +185,7 @@ impl Tree {
             false => need_below,
         };
         let class = match need {
+            Some(part) if group.bounds.follows_parents_share => Class::BelowPartOfShare(part),
             Some(part) => Class::BelowMinimum(part),
             None if group.settings.weight == Amount::ZERO => Class::Weightless,
             None => Class::Ordinary,

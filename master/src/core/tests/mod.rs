@@ -1,7 +1,9 @@
 //! The core on virtual time, with an audit after every event.
 
 mod faults;
+mod gangs;
 mod launches;
+mod policy;
 mod random;
 mod rights;
 
@@ -50,6 +52,10 @@ fn framework_info() -> FrameworkInfo {
         priority: Default::default(),
         labels: Default::default(),
     }
+}
+
+fn demand(tasks: u64, shape: &str) -> Demand {
+    Demand { tasks, shape: of(shape), constraints: Vec::new(), preferred: Vec::new() }
 }
 
 fn process() -> Process {
@@ -247,6 +253,10 @@ impl Harness {
 
     fn request(&mut self, session: SessionId, request: Request) -> Result<Permit, Refusal> {
         self.handle(Event::Request { session, id: RequestId(0), request });
+        self.answer()
+    }
+
+    fn answer(&mut self) -> Result<Permit, Refusal> {
         let index = self.effects.iter().position(|effect| matches!(effect, Effect::Answer(..))).unwrap();
         let Effect::Answer(_, answer) = self.effects.remove(index) else { unreachable!() };
         answer
@@ -255,15 +265,16 @@ impl Harness {
     /// Gets an offer of so many CPUs, and leaves no demand.
     #[track_caller]
     fn offer(&mut self, scheduler: Scheduler, cpus: u64) -> Offer {
-        let demand =
-            Demand { tasks: cpus, shape: of("cpus:1"), constraints: Vec::new(), preferred: Vec::new() };
-        self.call(scheduler.session, Call::Declare(DemandId(0), demand));
+        self.call(scheduler.session, Call::Declare(DemandId(0), demand(cpus, "cpus:1")));
         self.call(scheduler.session, Call::Withdraw(DemandId(0)));
-        let offers = self.take(|effect| {
-            if let Effect::Notice(_, Notice::Offer(offer)) = effect { Some(offer.clone()) } else { None }
-        });
-        let [offer] = offers.try_into().unwrap();
+        let [offer] = self.offers().try_into().unwrap();
         offer
+    }
+
+    fn offers(&mut self) -> Vec<Offer> {
+        self.take(|effect| {
+            if let Effect::Notice(_, Notice::Offer(offer)) = effect { Some(offer.clone()) } else { None }
+        })
     }
 
     /// Launches tasks of one CPU, and drops the messages to their agent.

@@ -237,7 +237,7 @@ fn set_capacity(table: &mut PoolTable, capacity: Option<&Element>, maximum: Opti
     if let Some(capacity) = capacity {
         match capacity.lowercase().strip_suffix('w') {
             Some(weight) => {
-                table.weight = Some(Element { text: weight.into(), ..capacity.clone() }.number()?)
+                table.weight = Some(Element { text: weight.into(), ..capacity.clone() }.number()?);
             }
             None => table.min = size(capacity)?,
         }

@@ -54,7 +54,7 @@ impl Element {
                     }
                 }
                 XmlEvent::Characters(text) => {
-                    open.last_mut().into_iter().for_each(|element| element.text += &text)
+                    open.last_mut().into_iter().for_each(|element| element.text += &text);
                 }
                 // Its entities could make a small file huge.
                 XmlEvent::Doctype { syntax } if syntax.contains("<!ENTITY") => {

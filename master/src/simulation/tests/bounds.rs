@@ -100,9 +100,10 @@ fn a_wait_is_explained_with_numbers() {
             .ends_with("behind those that are below theirs: it holds cpus:2, and its fair share is cpus:2")
     );
     assert!(why("", "start = '1s'").ends_with("as they do: it holds cpus:1, and its fair share is cpus:2"));
-    assert!(
-        why("", "start = '1s', resources = 'cpus:2'")
-            .ends_with("on n1 as tasks end: cpus:1 so far, of cpus:2")
+    let large = churning("").job("big", "resources = 'cpus:4', tasks = 1, start = '21s'");
+    assert_eq!(
+        large.at("28s").last_trouble(),
+        "room is held for it on n1 as tasks end: cpus:2 so far, of cpus:4"
     );
     assert!(why("", "start = '1s', gang = true, tasks = 2").ends_with("room for 1 of its 2 members"));
 }

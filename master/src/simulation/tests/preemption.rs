@@ -121,3 +121,18 @@ fn a_pool_takes_from_its_sibling_under_a_parent_that_is_at_its_maximum() {
     let outcome = sim.at_rest();
     assert_eq!((outcome.running(), outcome.preempted()), (vec![2, 4, 2], vec![2, 0, 0]));
 }
+
+#[test]
+fn a_pool_does_not_kill_its_own_tasks_to_reach_its_minimum() {
+    let policy = "[pools]\np = { min = 'cpus:4', preempt_after = '1s' }\n'p/a'.preempt_after = 'never'\nq.preemptible = false";
+    let sim = Sim::new(policy, "cpus:4").job("q", "tasks = 2").job("b", "pool = 'p/b', start = '1s'");
+    assert_eq!(sim.job("a", "pool = 'p/a', start = '2s'").at_rest().preempted(), [0, 0, 0]);
+}
+
+#[test]
+fn a_pool_that_could_preempt_keeps_the_room_that_its_tasks_free() {
+    let sim = Sim::new("[pools.prod]\nmin = 'cpus:3'\npreempt_after = '3s'", "cpus:6")
+        .job("batch", "duration = '7s'");
+    let sim = sim.job("prod", "start = '1s', resources = 'cpus:3', duration = '2s'");
+    assert_eq!(sim.at("10m").preempted(), sim.at("1m").preempted());
+}

@@ -16,6 +16,8 @@ enum Work {
     Lasting,
     /// A few tasks that do.
     Finite,
+    /// No end of tasks that do, all of one shape.
+    Endless,
 }
 
 struct Case {
@@ -66,13 +68,18 @@ impl Case {
         for _ in 0..rng.u8(2..8) {
             let (pool, shape, is_gang) =
                 (rng.choice(POOLS).unwrap(), rng.choice(SHAPES).unwrap(), rng.u8(..5) == 0);
-            let tasks = if is_gang { rng.u8(1..5) } else { rng.u8(1..25) };
+            let shape = if work == Work::Endless { SHAPES[seed as usize % 4] } else { shape };
+            let tasks = if is_gang {
+                rng.u32(1..5)
+            } else {
+                rng.u32(1..25) + if work == Work::Endless { 1 << 20 } else { 0 }
+            };
             let mut more = format!(
                 "pool = '{pool}', resources = '{shape}', tasks = {tasks}, gang = {is_gang}, start = '{}s', ",
                 rng.u8(..20)
             );
             more += &sometimes(rng, 3, &["priority = 'high'", "priority = 'low'"]);
-            more += &if work == Work::Finite {
+            more += &if work != Work::Lasting {
                 format!("duration = '{}s'", rng.u8(1..40))
             } else {
                 String::new()
@@ -146,6 +153,19 @@ fn under_turnover_limits_hold_and_all_that_can_run_does() {
             case.play().frameworks.iter().find(|it| it.waiting.as_ref().is_some_and(|why| !is_hopeless(why)))
         {
             case.fail(&format!("{stuck:?} is left waiting on an idle cluster"));
+        }
+    }
+}
+
+#[test]
+fn under_endless_turnover_of_like_tasks_the_kills_stop() {
+    for case in cases(Work::Endless) {
+        let kills = |until| {
+            let (scenario, policy) = case.sim.build(Some(until));
+            World::new(&scenario, policy).unwrap().run().preempted()
+        };
+        if kills("3m") != kills("5m") {
+            case.fail("the kills go on");
         }
     }
 }

@@ -14,19 +14,21 @@ use crate::allocator::asks::{Ask, Members};
 use crate::allocator::earmarks::{Earmark, Place};
 use crate::amounts::{add_tasks, minus, plus, times_within};
 use crate::policy::Ratio;
-use crate::tree::Shares;
+use crate::tree::{Shares, below_minimum};
 
 /// A larger need is met in several waves.
 const MOST_CLAIMS: usize = 1024;
 /// How many candidates one review may weigh.
 const STEPS_PER_REVIEW: usize = 2_000_000;
 
+/// The agents where a demand could be given room, by what that cost when last worked out.
+type Options = BinaryHeap<Reverse<(Cost, AgentId)>>;
+
 pub(super) struct Plan<'a> {
     allocator: &'a Allocator,
     groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
     candidates: BTreeMap<AgentId, Rc<[Rc<Candidate>]>>,
-    /// For each demand, the agents where it could be given room, by what that cost when last worked out.
-    options: BTreeMap<(FrameworkId, DemandId), BinaryHeap<Reverse<(Cost, AgentId)>>>,
+    options: BTreeMap<(FrameworkId, DemandId), Options>,
     state: State,
     claims: Vec<Earmark>,
     steps: usize,
@@ -79,6 +81,7 @@ impl<'a> Plan<'a> {
     /// Claims ask by ask, each time for the framework that is furthest below its share. Says whether it did.
     pub(super) fn claim_for(&mut self, pool: &Starved) -> bool {
         let (allocator, claims_before) = (self.allocator, self.claims.len());
+        self.options.clear();
         let place = |shares: &Shares, (id, demand): (FrameworkId, DemandId)| {
             (shares.fullness(allocator.frameworks[&id].node), id, demand)
         };
@@ -110,7 +113,7 @@ impl<'a> Plan<'a> {
             for placed in 0..members.count {
                 let left =
                     if ask.is_gang { members.count - placed } else { left.min(self.justified(pool, ask)) };
-                let Some(agent) = self.make_room(ask, members, left, &pool.path) else {
+                let Some(agent) = self.make_room(ask, members, left, pool) else {
                     if let Some(before) = before {
                         self.state = before;
                         self.options.clear();
@@ -145,7 +148,7 @@ impl<'a> Plan<'a> {
         ask: &Ask<'_>,
         members: &Members<'_>,
         left: u64,
-        pool: &PoolPath,
+        pool: &Starved,
     ) -> Option<AgentId> {
         let (allocator, key) = (self.allocator, (ask.framework, members.demand));
         let mut options = self.options.remove(&key).unwrap_or_else(|| {
@@ -159,25 +162,29 @@ impl<'a> Plan<'a> {
                     )
             });
             suitable
-                .filter_map(|(agent, _)| Some(Reverse((self.weigh(agent, ask, members, left)?.0, agent))))
+                .filter_map(|(agent, _)| {
+                    Some(Reverse((self.weigh(agent, ask, members, left, pool)?.0, agent)))
+                })
                 .collect()
         });
         // Costs mostly rise as the plan grows, so an option that is still the best when weighed again is taken.
         let found = loop {
             let Some(Reverse((_, agent))) = options.pop() else { break None };
-            let Some((cost, victims)) = self.weigh(agent, ask, members, left) else { continue };
+            let Some((cost, victims)) = self.weigh(agent, ask, members, left, pool) else { continue };
             if options.peek().is_none_or(|Reverse((next, _))| cost <= *next) {
                 break Some((agent, victims));
             }
             options.push(Reverse((cost, agent)));
         };
         if let Some((agent, victims)) = &found {
-            victims.iter().for_each(|victim| self.take(victim, pool));
+            victims.iter().for_each(|victim| self.take(victim, &pool.path));
             self.room_mut(*agent).take(members.resources);
             self.state
                 .shares
                 .suppose(&allocator.tree, ask.node, |held| *held += members.resources.quantities());
-            options.extend(self.weigh(*agent, ask, members, left).map(|(cost, _)| Reverse((cost, *agent))));
+            options.extend(
+                self.weigh(*agent, ask, members, left, pool).map(|(cost, _)| Reverse((cost, *agent))),
+            );
         }
         self.options.insert(key, options);
         Some(found?.0)
@@ -196,6 +203,7 @@ impl<'a> Plan<'a> {
         ask: &Ask<'_>,
         members: &Members<'_>,
         left: u64,
+        starved: &Starved,
     ) -> Option<(Cost, Vec<Rc<Candidate>>)> {
         let candidates = self.candidates_on(agent);
         self.steps = self.steps.checked_sub(1 + candidates.len())?;
@@ -215,7 +223,10 @@ impl<'a> Plan<'a> {
         let mut all = Quantities::default();
         add_tasks(&mut all, shape, left);
         let lacking_for_all = minus(&all, room.quantities());
-        let search = Search { tree, shares, taker: ask.node, lacking, lacking_for_all, within };
+        let is_needy = tree
+            .pools_above(ask.node)
+            .any(|pool| tree.is_firm(pool) && below_minimum(shares.held(pool), tree.min(pool), shape));
+        let search = Search { tree, shares, taker: starved.pool, is_needy, lacking, lacking_for_all, within };
         let victims =
             search.choose(candidates.iter().filter(|it| !self.state.taken.contains_key(&it.key)).cloned())?;
 

@@ -8,7 +8,7 @@ use tender_protocol::{AgentId, Amount, OfferId, Quantities, Resources, TaskId, T
 
 use super::TaskGroup;
 use crate::amounts::{coverage, minus, plus};
-use crate::tree::{NodeId, Shares, Tree};
+use crate::tree::{NodeId, Shares, Tree, below_minimum};
 
 #[derive(Clone)]
 pub(super) enum Holding {
@@ -46,7 +46,10 @@ impl Candidate {
 pub(super) struct Search<'a> {
     pub(super) tree: &'a Tree,
     pub(super) shares: &'a Shares,
+    /// The starved pool. It would gain nothing from its own tasks.
     pub(super) taker: NodeId,
+    /// The task is for a pool below a firm minimum. Only then can minimums that do not all fit be at odds.
+    pub(super) is_needy: bool,
     pub(super) lacking: Quantities,
     /// What all the tasks that are to be claimed lack here. One large victim may do for many.
     pub(super) lacking_for_all: Quantities,
@@ -111,14 +114,15 @@ impl Search<'_> {
                 Holding::Offer(_) => contested.any(|(kind, _)| before.get(&kind) > share.get(&kind)),
                 Holding::Tasks(_) => {
                     self.tree.settings(node).preemptible
+                        && (self.is_needy || !below_minimum(&after, self.tree.min(node), &candidate.total))
                         && level(&after) >= level(share)
                         && contested.all(|(kind, _)| after.get(&kind) >= share.get(&kind))
                 }
             }
         };
-        let mut pools = self.tree.branch(candidate.node, self.taker).skip(1).peekable();
-        pools.peek().is_some()
-            && self.within.is_none_or(|pool| self.tree.path(candidate.node).any(|node| node == pool))
-            && pools.all(keeps_share)
+        let is_in = |pool| self.tree.path(candidate.node).any(|node| node == pool);
+        !is_in(self.taker)
+            && self.within.is_none_or(is_in)
+            && self.tree.branch(candidate.node, self.taker).skip(1).all(keeps_share)
     }
 }

@@ -1,17 +1,19 @@
 //! The `<allocations>` file of the fair schedulers of MapReduce v1, YARN and Spark.
 
+mod values;
+
 use std::time::Duration;
 
 use anyhow::Result;
 use tender_allocator::policy::Measure;
-use tender_protocol::{Amount, Kind, PoolPath, Quantities};
+use tender_protocol::{Kind, PoolPath, Quantities};
 
 use super::acl::Acl;
 use super::element::Element;
-use super::resources::Parts;
+
 use super::{Import, Properties, placement_rules};
 use crate::policy::file::{PoolTable, module_name};
-use crate::policy::values::{FairBy, PoolKey, Size, Timeout, UpTo, UserKey};
+use crate::policy::values::{FairBy, PoolKey, UserKey};
 use crate::text::Text;
 
 /// Elements that only YARN's files have.
@@ -145,7 +147,7 @@ impl Reader<'_> {
                 self.import.file.user(UserKey(None)).max_running = Some(element.count()?.into());
             }
             "poolMaxJobsDefault" | "queueMaxAppsDefault" => {
-                defaults.max_running = Some(element.count()?.into())
+                defaults.max_running = Some(element.count()?.into());
             }
             "queueMaxResourcesDefault" => defaults.max = self.maximum(element)?,
             "defaultMinSharePreemptionTimeout" => defaults.preempt_after = self.timeout(element)?,
@@ -166,7 +168,7 @@ impl Reader<'_> {
         for element in &user.children {
             match element.name.as_str() {
                 "maxRunningJobs" | "maxRunningApps" => {
-                    self.import.file.user(key.clone()).max_running = Some(element.count()?.into())
+                    self.import.file.user(key.clone()).max_running = Some(element.count()?.into());
                 }
                 _ => self.import.ignore(element),
             }
@@ -220,7 +222,7 @@ impl Reader<'_> {
         for element in &queue.children {
             match element.name.as_str() {
                 "weight" => table.weight = self.lenient(element, element.number())?,
-                "minShare" => table.min = self.lenient(element, element.count())?.and_then(cores),
+                "minShare" => table.min = self.lenient(element, element.count())?.and_then(values::cores),
                 "minResources" => table.min = self.minimum(element, parent.order)?,
                 "maxResources" => table.max = self.maximum(element)?,
                 "maxChildResources" => below.max = self.maximum(element)?,
@@ -274,98 +276,4 @@ impl Reader<'_> {
         }
         Ok(true)
     }
-
-    fn order(&mut self, element: Option<&Element>) -> Result<Option<&'static str>> {
-        let Some(element) = element else { return Ok(None) };
-        let known = ["fair", "fifo", "drf"].into_iter().find(|order| *order == element.lowercase());
-        let unknown = || element.error(format!("{:?} is not fair, fifo or drf", element.text.trim()));
-        self.lenient(element, known.ok_or_else(unknown))
-    }
-
-    fn parents_order(&mut self, queue: &Element) -> Result<&'static str> {
-        match self.order(named(queue, &ORDER).next_back())? {
-            Some("fifo") => Err(queue.error("a queue that has others inside it cannot be fifo")),
-            None if self.default_order == "fifo" => Ok("fair"),
-            order => Ok(order.unwrap_or(self.default_order)),
-        }
-    }
-
-    /// Spark takes the default in place of a bad value.
-    fn lenient<T>(&mut self, element: &Element, value: Result<T>) -> Result<Option<T>> {
-        if self.dialect == Dialect::Spark && value.is_err() {
-            self.import.note(
-                element,
-                format_args!("is ignored, as in Spark, since {:?} is not valid", element.text.trim()),
-            );
-            return Ok(None);
-        }
-        value.map(Some)
-    }
-
-    fn slots(&mut self, pool: &Element, table: &mut PoolTable) -> Result<()> {
-        let [min_maps, min_reduces, max_maps, max_reduces] =
-            SLOTS.map(|name| pool.children.iter().rfind(|child| child.name == name));
-        let count = |element: Option<&Element>| element.map_or(Ok(0), Element::count);
-        let size = |slots| Some(Text(Size::Bound(Size::Slots(slots).resolve(self.slot))));
-        let min = count(min_maps)?.saturating_add(count(min_reduces)?);
-        if min > 0 {
-            table.min = size(min);
-        }
-        let max = count(max_maps)?.saturating_add(count(max_reduces)?);
-        match (max_maps, max_reduces) {
-            (Some(_), Some(_)) => table.max = size(max),
-            (Some(only), None) | (None, Some(only)) => {
-                self.import.note(
-                    only,
-                    "is ignored: a maximum is maxMaps + maxReduces slots, and the other has no limit",
-                );
-            }
-            (None, None) => {}
-        }
-        Ok(())
-    }
-
-    fn minimum(&mut self, element: &Element, siblings_order: &str) -> Result<Option<Text<Size>>> {
-        let mut parts = Parts::parse(element)?;
-        if siblings_order == "fair"
-            && parts.has(&Kind::Mem)
-            && parts.drop_if(&Kind::Cpus, |cpus| cpus > Amount::ZERO)
-        {
-            self.import.note(element, "has vcores that are ignored, as YARN's `fair` goes by memory alone");
-        }
-        parts.into_minimum(element)
-    }
-
-    fn maximum(&mut self, element: &Element) -> Result<Option<Text<Size>>> {
-        let mut parts = Parts::parse(element)?;
-        if parts.has(&Kind::Mem) && parts.drop_if(&Kind::Cpus, |cpus| cpus == Amount::ZERO) {
-            self.import.note(element, "has 0 vcores, which is taken to mean no limit on CPUs");
-        }
-        parts.into_maximum(element)
-    }
-
-    fn timeout(&mut self, element: &Element) -> Result<Option<Text<Timeout>>> {
-        let timeout = Text(Timeout(element.duration(Duration::from_secs(1))?));
-        Ok(self.if_preempting(element, timeout))
-    }
-
-    fn threshold(&mut self, element: &Element) -> Result<Option<UpTo<1>>> {
-        let number = element.float()?;
-        let clamped = Amount::try_from(number.clamp(0.0, 1.0)).map_err(|why| element.error(why))?;
-        if self.preempts && !(0.0..=1.0).contains(&number) {
-            self.import.note(element, format_args!("is a fraction, so {number} counts as {clamped}"));
-        }
-        Ok(self.if_preempting(element, UpTo(clamped)))
-    }
-
-    fn if_preempting<T>(&mut self, element: &Element, value: T) -> Option<T> {
-        if !self.preempts {
-            self.import.note(element, "is ignored while preemption is off");
-        }
-        self.preempts.then_some(value)
-    }
-}
-
-fn cores(count: u32) -> Option<Text<Size>> {
-    (count > 0).then(|| Text(Size::Bound([(Kind::Cpus, Amount::whole(count.into()))].into_iter().collect())))
 }

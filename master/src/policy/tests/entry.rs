@@ -1,0 +1,48 @@
+use super::*;
+
+#[test]
+fn the_default_pool_comes_from_the_user_a_group_or_a_label() {
+    let place =
+        |template: &str, who, labels| read(&format!("default_pool = '{template}'")).place(who, None, labels);
+    assert_eq!(read("").place("ana", None, ""), "ana");
+    assert_eq!(place("teams/${group}/${user}", "ana data ops", ""), "teams/data/ana");
+    assert_eq!(place("${label:team}", "ana", "team:web"), "web");
+    assert_eq!([place("${label:team}", "ana", ""), place("${group}", "ana", "")], ["ana", "ana"]);
+    assert_eq!(read("default_pool = 'shared'").place("ana", Some("prod"), ""), "prod");
+}
+
+#[test]
+fn a_label_cannot_lead_out_of_its_parent() {
+    let placed = read("default_pool = 'teams/${label:team}'").place("ana", None, "team:../prod");
+    assert!(placed.contains("is not a pool"), "{placed}");
+}
+
+#[test]
+fn the_first_rule_that_applies_places_a_framework() {
+    let read = read(
+        "pool_rules = [{ pool = 'robots', who = ['ci', '@bots'] }, { pool = '${secondary_group}', if_declared = 'pool' },
+            { pool = '${group}/${user}', if_declared = 'parent' }]\n[pools.ops]",
+    );
+    let placed =
+        ["ci ops", "ana staff bots", "ana staff web ops", "ana ops"].map(|who| read.place(who, None, ""));
+    assert_eq!(placed, ["robots", "robots", "ops", "ops/ana"]);
+    assert!(read.place("ana staff", None, "").contains("the policy has no pool for ana"));
+}
+
+#[test]
+fn only_those_listed_and_operators_may_submit_to_a_pool_or_below_it() {
+    let read = read("[pools]\nprod.submit = ['ana', '@ops']\n'prod/open'.submit = ['*']");
+    for pool in ["prod", "prod/new"] {
+        let admitted = ["ana", "bo web ops", "root", "bo", "ops"].map(|who| read.admits(who, pool));
+        assert_eq!(admitted, [true, true, true, false, false]);
+    }
+    assert!(read.admits("bo", "prod/open"));
+    assert!(read.place("prod", None, "").contains("does not let prod submit to the pool prod"));
+}
+
+#[test]
+fn undeclared_pools_can_be_refused_but_where_they_are_expected() {
+    let read = read("undeclared_pools = false\n[pools.prod]\n[pools.'users/*']");
+    let admitted = ["prod", "users/ana", "prdo", "prod/x"].map(|pool| read.admits("ana", pool));
+    assert_eq!(admitted, [true, true, false, false]);
+}
