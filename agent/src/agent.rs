@@ -160,11 +160,8 @@ fn raise_descriptor_limit() {
 /// What is allowed, but unlikely to be meant.
 fn warn_of_slips(info: &AgentInfo) {
     for (kind, _) in info.total.quantities().iter() {
-        let meant = [("cpu", "cpus"), ("memory", "mem"), ("gpu", "gpus"), ("port", "ports")];
-        if let Some((slip, standard)) =
-            meant.into_iter().find(|(slip, _)| kind.name().eq_ignore_ascii_case(slip))
-        {
-            warn!("{slip} is a custom resource; what tasks usually ask for is {standard}");
+        if let Some(standard) = kind.likely_meant() {
+            warn!("{kind} is a custom resource; what tasks usually ask for is {standard}");
         }
     }
 }

@@ -115,8 +115,12 @@ enum OperatorCommand {
 /// The `tender` program.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let is_daemon = matches!(arguments.command, Command::Dev(_));
-    let log_level = if is_daemon { LevelFilter::INFO } else { LevelFilter::WARN };
+    let log_level = match arguments.command {
+        Command::Dev(_) => LevelFilter::INFO,
+        // The simulated master's log would be in the wrong time.
+        Command::Simulate(_) => LevelFilter::OFF,
+        _ => LevelFilter::WARN,
+    };
     program::run(log_level, async { dispatch(arguments).await.or_else(unless_pipe_closed) })
 }
 

@@ -49,7 +49,7 @@ fn remarks(policy: &PolicyView, out: &mut impl Write) -> io::Result<()> {
     policy.file_error.iter().try_for_each(|why| {
         writeln!(
             out,
-            "error: the old policy stays in force: {}",
+            "error: the watched file is bad, so the last good policy stays in force: {}",
             why.lines().map(plain).collect::<Vec<_>>().join("\n")
         )
     })

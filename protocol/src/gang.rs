@@ -38,6 +38,15 @@ pub enum GangFailure {
         /// The most that the pool may hold of it.
         maximum: Quantities,
     },
+    /// It is more than one user may ever hold of its pool.
+    OverUserLimit {
+        /// The framework's pool.
+        pool: PoolPath,
+        /// What the gang needs of the resource that is short.
+        needed: Quantities,
+        /// The most that one user may hold of it.
+        limit: Quantities,
+    },
 }
 
 impl Gang {
@@ -76,6 +85,10 @@ impl fmt::Display for GangFailure {
             Self::OverMaximum { pool, needed, maximum } if maximum.is_empty() => {
                 write!(f, "the gang needs {needed}, and the maximum of the pool {pool} allows none")
             }
+            Self::OverUserLimit { pool, needed, limit } => write!(
+                f,
+                "the gang needs {needed}, and the maximum for one user in the pool {pool} is {limit}"
+            ),
             Self::OverMaximum { pool, needed, maximum } => {
                 write!(f, "the gang needs {needed}, and the maximum of the pool {pool} is {maximum}")
             }

@@ -92,6 +92,24 @@ pub enum Waiting {
     },
     /// Others are being preempted, to make room for this many of its tasks.
     Preempting(u64),
+    /// A pool has been starved for its timeout, and no task may be taken for it.
+    NothingToPreempt {
+        /// The framework's pool, or one above it.
+        pool: PoolPath,
+        /// Where the framework stands.
+        standing: Box<Standing>,
+    },
+    /// The room that there is, is held for a larger task or a gang that is ahead.
+    HeldForAnother {
+        /// One agent where it would fit.
+        agent: Name,
+        /// Whom it is held for.
+        framework: Name,
+        /// How much is held, on all agents.
+        held: Quantities,
+    },
+    /// It is under a job limit, and a new leader does not know yet which frameworks are running.
+    Recovering,
 }
 
 /// What a framework and its pool hold, beside their fair shares.
@@ -176,13 +194,19 @@ impl fmt::Display for Waiting {
             Self::Busy { shape, standing } => {
                 let mut after = standing.held.clone();
                 after += shape.quantities();
-                let turn =
-                    match shape.quantities().iter().any(|(k, _)| after.get(&k) <= standing.share.get(&k)) {
-                        true => "it is below its share, so its turn comes as they do",
-                        false => {
-                            "one more would be beyond its share, so it is behind those that are below theirs"
-                        }
-                    };
+                let turn = match shape
+                    .quantities()
+                    .iter()
+                    .any(|(k, _)| after.get(&k) <= standing.share.get(&k))
+                {
+                    _ if standing.share.is_empty() => {
+                        "it has no share while those ahead of it, by order, minimum or weight, want all there is"
+                    }
+                    true => "it is below its share, so its turn comes as they do",
+                    false => {
+                        "one more would be beyond its share, so it is behind those that are below theirs"
+                    }
+                };
                 write!(f, "no agent has {shape} free until other tasks end; {turn}: {standing}")
             }
             Self::Declining => write!(
@@ -226,6 +250,18 @@ impl fmt::Display for Waiting {
                     or_nothing(held)
                 )
             }
+            Self::NothingToPreempt { pool, standing } => write!(
+                f,
+                "the pool {pool} is starved, but no task may be preempted for it: the others are protected, or would fall below their own fair share; {standing}"
+            ),
+            Self::HeldForAnother { agent, framework, held } => write!(
+                f,
+                "the room on {agent} is held for {framework}, which is ahead of it and has gathered {held} so far"
+            ),
+            Self::Recovering => write!(
+                f,
+                "it is under a job limit, and a new master is waiting for agents to say what is running"
+            ),
             Self::Preempting(tasks) => {
                 write!(f, "others are being preempted to make room for {}", counted(*tasks, "task"))
             }

@@ -23,13 +23,13 @@ fn an_edit_applies_and_a_bad_one_keeps_the_old_policy_and_says_so() {
         scratch.write("policy.toml", text);
         master.await_log(cause);
         let pools = scratch.ok("tender pools");
-        assert!(pools.contains("the old policy stays in force") && pools.contains(cause), "{pools}");
+        assert!(pools.contains("the last good policy stays in force") && pools.contains(cause), "{pools}");
     }
     assert_eq!(scratch.ok("tender policy show"), capped(1));
 
     scratch.write("policy.toml", capped(3));
     until(|| scratch.alive("job"), 3);
-    assert!(!scratch.ok("tender pools").contains("old policy"));
+    assert!(!scratch.ok("tender pools").contains("error"));
 }
 
 #[test]

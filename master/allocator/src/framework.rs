@@ -62,11 +62,20 @@ pub(crate) struct Want {
     pub(crate) gang: Option<DemandId>,
     /// When it was last granted something, or began to wait.
     pub(crate) since: Time,
+    /// How its holds have fared since then.
+    pub(crate) stalls: Stalls,
 
     /// An agent that could hold it when idle, as of one version of the set of agents.
     pub(crate) home: Cell<(u64, Option<AgentId>)>,
     /// Why no agent could, as of one version.
     pub(crate) misfit: Option<(u64, Waiting)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stalls {
+    pub(crate) count: u32,
+    /// Nothing is held for it before then.
+    pub(crate) rests_until: Time,
 }
 
 pub(crate) struct GangState {
@@ -81,8 +90,8 @@ pub(crate) struct GangState {
 
 impl Want {
     pub(crate) fn new(shape: ShapeId, tasks: u64, preferred: Vec<Name>, since: Time) -> Self {
-        let (offered, gang, home, misfit) = Default::default();
-        Want { shape, tasks, offered, preferred, gang, since, home, misfit }
+        let (offered, gang, stalls, home, misfit) = Default::default();
+        Want { shape, tasks, offered, preferred, gang, since, stalls, home, misfit }
     }
 
     pub(crate) fn unmet(&self) -> u64 {

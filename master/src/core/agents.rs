@@ -106,6 +106,7 @@ impl Core {
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
         self.adopt(id, report);
+        self.stop_awaiting(id);
     }
 
     fn supersede_agent(&mut self, id: AgentId) {
@@ -141,6 +142,7 @@ impl Core {
         }
         self.set_presence(Member::Agent(id), Presence::Leaving);
         self.agents.remove(&id);
+        self.stop_awaiting(id);
         self.allocator.remove_agent(id);
         self.review_warnings_soon();
         for task in self.tasks.open_on(id).collect::<Vec<_>>() {

@@ -61,6 +61,8 @@ pub(crate) struct Core {
     tasks: TaskTable,
     /// When each of those that are [`Presence::Away`] is given up.
     absences: BTreeSet<(Time, Member)>,
+    /// The agents that this leader has neither heard from nor given up.
+    awaited: BTreeSet<AgentId>,
     effects: Vec<Effect>,
 }
 
@@ -107,6 +109,7 @@ impl Core {
             frameworks_per_user: Tally::default(),
             tasks: TaskTable::default(),
             absences: BTreeSet::new(),
+            awaited: BTreeSet::new(),
             effects: Vec::new(),
         };
         core.await_members();

@@ -56,6 +56,8 @@ impl Core {
     pub(super) fn policy_file_changed(&mut self, outcome: Result<(String, Digest), String>) {
         self.complaints.file_error = outcome.as_ref().err().cloned();
         match outcome {
+            // A file that is back as it was has not been edited, whatever has been applied since.
+            Ok((_, digest)) if self.registry.policy_file == Some(digest) => {}
             Ok((text, digest)) => self.store(Command::SetPolicy { text, file: Some(digest) }, Waiter::Nobody),
             Err(why) => error!("the old policy stays in force: {why}"),
         }
@@ -81,9 +83,10 @@ impl Core {
     /// Gives the change in the form in which it is stored.
     pub(super) fn check_override(&mut self, change: Override) -> Result<Override, Refusal> {
         match &change {
-            Override::Pool(id, Some(pool)) => {
-                self.policy.check_exists(pool)?;
-                if let Some(obstacle) = self.allocator.obstacle_to_move(*id, pool) {
+            Override::Pool(id, pool) => {
+                pool.iter().try_for_each(|pool| self.policy.check_exists(pool))?;
+                let pool = pool.as_ref().or(self.registry.frameworks.get(id).map(|stored| &stored.pool));
+                if let Some(obstacle) = pool.and_then(|pool| self.allocator.obstacle_to_move(*id, pool)) {
                     return Err(Refusal::Invalid(format!("cannot move {id}: {obstacle}")));
                 }
             }
@@ -94,7 +97,7 @@ impl Core {
                 let (name, _) = self.policy.modules().find_order(name.as_str()).map_err(Refusal::Invalid)?;
                 return Ok(Override::Order(pool.clone(), Some(name.parse()?)));
             }
-            Override::Pool(_, None) | Override::Priority(..) | Override::Order(_, None) => {}
+            Override::Priority(..) | Override::Order(_, None) => {}
         }
         Ok(change)
     }

@@ -82,9 +82,18 @@ impl Core {
         for id in agents.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.await_agent(id, Duration::ZERO);
         }
+        self.awaited = self.agents.keys().copied().collect();
+        self.allocator.set_recovering(!self.awaited.is_empty());
         let frameworks = self.registry.frameworks.iter().filter(|(_, framework)| framework.ending.is_none());
         for id in frameworks.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.await_framework(id);
+        }
+    }
+
+    /// The agent has reported, or has been given up.
+    pub(super) fn stop_awaiting(&mut self, agent: AgentId) {
+        if self.awaited.remove(&agent) && self.awaited.is_empty() {
+            self.allocator.set_recovering(false);
         }
     }
 

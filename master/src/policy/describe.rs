@@ -1,8 +1,9 @@
 //! A policy in words: what `tender policy check` prints.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
-use tender_allocator::policy::{Bound, Rules};
+use tender_allocator::policy::{Bound, Measure, Rules};
 use tender_protocol::{Amount, PoolPath};
 
 use super::Policy;
@@ -13,7 +14,7 @@ use crate::text::Text;
 impl Policy {
     /// Settings that are allowed, but are unlikely to do what was meant.
     pub(crate) fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<_> = self.slips().collect();
         for pool in self.declared.iter() {
             let (settings, own) = (self.pool(Some(pool)), self.table(PoolKey::of(pool.clone())));
             if let Some((min, max)) =
@@ -34,9 +35,22 @@ impl Policy {
         warnings
     }
 
+    fn slips(&self) -> impl Iterator<Item = String> {
+        let sizes = self.file.pools.values().flat_map(|table| [&table.min, &table.max]).flatten();
+        let slot = self.slot();
+        let mut kinds: BTreeSet<_> =
+            sizes.flat_map(|size| size.0.resolve(&slot).kinds().collect::<Vec<_>>()).collect();
+        if let Measure::One(kind) = self.fair_by() {
+            kinds.insert(kind);
+        }
+        kinds.into_iter().filter_map(|kind| {
+            Some(format!("{kind} is a custom resource; the standard one is {}", kind.likely_meant()?))
+        })
+    }
+
     /// Where percentages alone show that the minimums cannot all be met.
     pub(super) fn excess_percentages(&self) -> impl Iterator<Item = String> {
-        let mut sums = std::collections::BTreeMap::<_, Amount>::new();
+        let mut sums = BTreeMap::<_, Amount>::new();
         for pool in self.declared.iter() {
             let sum = sums.entry(pool.parent()).or_default();
             *sum = *sum + self.pool(Some(pool)).min.and_then(|min| min.percent()).unwrap_or_default();

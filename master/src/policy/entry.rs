@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use tender_protocol::{Attributes, PoolPath, Refusal, User, limits};
 
-use super::Policy;
 use super::file::{Declared, PoolRule};
 use super::values::{PoolKey, Who};
+use super::{Policy, hadoop};
 use crate::text::Text;
 
 /// What is known of a framework as it subscribes.
@@ -134,6 +134,8 @@ impl Policy {
 
     pub(crate) fn pool_for(&self, applicant: &Applicant<'_>) -> Result<PoolPath, Refusal> {
         let user = applicant.user;
+        let requested = applicant.requested.map(|pool| self.meant_by(pool));
+        let applicant = &Applicant { requested: requested.as_ref(), ..*applicant };
         let pool = self.first_match(applicant)?.ok_or_else(|| {
             Refusal::Forbidden(match applicant.requested {
                 Some(pool) => {
@@ -151,6 +153,24 @@ impl Policy {
             }
             _ => Ok(pool),
         }
+    }
+
+    /// A pool may be asked for as in Hadoop: as `root.a.b` or `a.b`, or where none is made on demand, as `b`.
+    fn meant_by(&self, requested: &PoolPath) -> PoolPath {
+        let is_known = |pool: &PoolPath| pool.lineage().any(|pool| self.declared.contains(&pool));
+        let by_leaf = || {
+            let mut named = self
+                .declared
+                .iter()
+                .filter(|pool| pool.as_str().rsplit('/').next() == Some(requested.as_str()));
+            named.next().filter(|_| named.next().is_none()).cloned()
+        };
+        if is_known(requested) {
+            return requested.clone();
+        }
+        let dotted = hadoop::path_of(requested.as_str()).parse().ok().filter(is_known);
+        let is_closed = self.file.undeclared_pools == Some(false);
+        dotted.or_else(|| is_closed.then(by_leaf)?).unwrap_or_else(|| requested.clone())
     }
 
     fn first_match(&self, applicant: &Applicant<'_>) -> Result<Option<PoolPath>, Refusal> {

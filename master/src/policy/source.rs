@@ -115,7 +115,9 @@ impl Contents {
                 let text = String::from_utf8(self.policy.clone())
                     .ok()
                     .context("it is not UTF-8; save it as that")?;
-                Document { text, format: "Tender's TOML", notes: Vec::new() }
+                let notes =
+                    text.trim().is_empty().then(|| "the file is empty, so this is the default policy".into());
+                Document { text, format: "Tender's TOML", notes: notes.into_iter().collect() }
             };
             ensure!(
                 document.text.len() <= limits::POLICY_BYTES,

@@ -33,7 +33,12 @@ impl Trace {
     }
 
     fn framework(&self, line: &str) -> Result<FrameworkTable> {
-        let [name, submitted, _gap, input, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        ensure!(
+            !line.contains('\r'),
+            "lines end in a carriage return alone; save it with Unix or Windows line ends"
+        );
+        let [name, submitted, _gap, input, ..] = line.split('\t').map(str::trim).collect::<Vec<_>>()[..]
+        else {
             anyhow::bail!(
                 "a job needs a name, its time in seconds, the gap before it and its input in bytes, with tabs between"
             );

@@ -126,6 +126,8 @@ impl Samples {
             Waiting::PoolJobLimit(of("p"), 1), Waiting::UserJobLimit(of("u"), 1),
             Waiting::GangIncomplete { placed: 1, members: 2 }, Waiting::GangTooLarge { placed: 1, members: 2 },
             Waiting::Gathering { agent: of("n"), held: cpus(1), shape: resources() }, Waiting::Preempting(1),
+            Waiting::NothingToPreempt { pool: of("p"), standing: Box::new(Standing::new(of("p"), (cpus(1), cpus(2)), (cpus(3), cpus(4)))) },
+            Waiting::HeldForAnother { agent: of("n"), framework: of("f"), held: cpus(1) }, Waiting::Recovering,
         ]);
         self.variants("Priority", vec![
             Priority::VeryLow, Priority::Low, Priority::Normal, Priority::High, Priority::VeryHigh,
@@ -133,6 +135,7 @@ impl Samples {
         self.variants("GangTimeout", vec![GangTimeout::Hard(WHILE), GangTimeout::Soft(WHILE)]);
         self.variants("GangFailure", vec![
             GangFailure::TimedOut(WHILE), GangFailure::OverMaximum { pool: of("p"), needed: cpus(2), maximum: cpus(1) },
+            GangFailure::OverUserLimit { pool: of("p"), needed: cpus(2), limit: cpus(1) },
         ]);
         self.variants("Refusal", vec![
             Refusal::Version { oldest: 1, newest: 2 }, Refusal::UnknownToken, Refusal::Forbidden(text()),

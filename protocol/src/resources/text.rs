@@ -10,6 +10,19 @@ use super::{Amount, Kind, Ports, Quantities, Resources};
 use crate::{Invalid, invalid};
 
 impl Kind {
+    /// The standard resource that a custom one is probably a slip for.
+    #[doc(hidden)]
+    pub fn likely_meant(&self) -> Option<Kind> {
+        let slips = [
+            ("cpu", Kind::Cpus),
+            ("vcores", Kind::Cpus),
+            ("memory", Kind::Mem),
+            ("gpu", Kind::Gpus),
+            ("port", Kind::Ports),
+        ];
+        slips.into_iter().find(|(slip, _)| self.name().eq_ignore_ascii_case(slip)).map(|(_, meant)| meant)
+    }
+
     /// The name under which it is written.
     pub fn name(&self) -> &str {
         match self {

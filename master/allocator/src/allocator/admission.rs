@@ -79,16 +79,17 @@ impl Allocator {
 
     pub(super) fn job_limit_in_the_way(&self, id: FrameworkId) -> Option<Waiting> {
         let framework = &self.frameworks[&id];
+        let unsure = || self.is_recovering.then_some(Waiting::Recovering);
         let of_pool = self.tree.pools_above(framework.node).find_map(|pool| {
             let (limit, path) = (self.tree.settings(pool).max_running?, self.tree.pool_path(pool));
-            (self.admission.in_pool(path).running >= limit)
-                .then(|| Waiting::PoolJobLimit(path.clone(), limit))
+            let is_full = self.admission.in_pool(path).running >= limit;
+            is_full.then(|| Waiting::PoolJobLimit(path.clone(), limit)).or_else(unsure)
         });
         of_pool.or_else(|| {
             let user = &framework.spec.user;
             let limit = self.policy.rules.max_running(user)?;
-            (self.admission.users.get(user)?.running >= limit)
-                .then(|| Waiting::UserJobLimit(user.clone(), limit))
+            let is_full = self.admission.users.get(user).map_or(0, |count| count.running) >= limit;
+            is_full.then(|| Waiting::UserJobLimit(user.clone(), limit)).or_else(unsure)
         })
     }
 }

@@ -6,9 +6,9 @@
 use tender_protocol::{FrameworkId, Quantities};
 
 use super::Allocator;
-use crate::amounts::add_tasks;
-use crate::framework::Framework;
-use crate::shapes::ShapeId;
+use crate::amounts::{add_tasks, least};
+use crate::framework::{Framework, Want};
+use crate::shapes::{Need, ShapeId};
 use crate::tree::{Appetite, NodeId};
 
 impl Allocator {
@@ -45,9 +45,12 @@ impl Allocator {
                 continue;
             };
             let ask = self.ask(id, demand);
-            has_hope |= self.could_ever_fit(&ask);
+            let could_fit = self.could_ever_fit(&ask);
+            has_hope |= could_fit;
             match self.tree.limit_in_the_way(node, &ask.total) {
-                Some(limit) => groups.push(limit.group),
+                Some(limit) if could_fit => groups.push(limit.group),
+                // Its user stops counting as active, which eases a limit; that must not wake it again.
+                Some(_) => _ = self.hopeless.insert(id),
                 None => shapes.extend(ask.members.iter().map(|member| member.shape)),
             }
         }
@@ -75,7 +78,28 @@ impl Allocator {
             add_tasks(&mut wanted, shape.unwrap_or(self.ledger.total()), shape.map_or(1, |_| want.unmet()));
         }
         let next = self.shapes.get(first.shape).need.quantities().cloned();
-        Some(Appetite { wanted, next, since: first.since, gathered: self.holds.gathered_for(id) })
+        Some(Appetite {
+            wanted,
+            next,
+            least: self.least_need(framework),
+            since: first.since,
+            gathered: self.holds.gathered_for(id),
+        })
+    }
+
+    /// Nothing where no limit could make use of it.
+    fn least_need(&self, framework: &Framework) -> Quantities {
+        if self.tree.bounding_groups(framework.node).next().is_none() {
+            return Quantities::default();
+        }
+        let need = |want: &Want| {
+            self.shapes.get(want.shape).need.quantities().cloned().unwrap_or_else(Need::least_useful)
+        };
+        framework
+            .unmet()
+            .map(|(_, want)| need(want))
+            .reduce(|one, other| least(&one, &other))
+            .unwrap_or_default()
     }
 
     fn list_under(&mut self, id: FrameworkId, shapes: Vec<ShapeId>, parked: bool) {
@@ -103,5 +127,10 @@ impl Allocator {
 
     pub(super) fn wake_all_limited(&mut self) {
         std::mem::take(&mut self.limited).into_values().flatten().for_each(|id| self.wake(id));
+        self.wake_hopeless();
+    }
+
+    pub(super) fn wake_hopeless(&mut self) {
+        std::mem::take(&mut self.hopeless).into_iter().for_each(|id| self.wake(id));
     }
 }

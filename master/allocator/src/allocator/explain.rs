@@ -3,6 +3,7 @@
 use tender_protocol::{DemandId, FrameworkId, Quantities, Resources, Standing, Time, User, Waiting};
 
 use super::Allocator;
+use crate::amounts::plus;
 use crate::ledger::AgentSpec;
 use crate::shapes::Need;
 
@@ -87,9 +88,29 @@ impl Allocator {
         let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
         let standing =
             Box::new(Standing::new(framework.spec.pool.clone(), numbers(pool), numbers(framework.node)));
+        let mut pools = self.tree.pools_above(framework.node).map(|pool| self.tree.pool_path(pool));
+        if let Some(pool) = pools.find(|pool| self.preemptions.is_thwarted(pool, now)) {
+            return Waiting::NothingToPreempt { pool: pool.clone(), standing };
+        }
+        if let Some(held) = self.room_held_for_another(id, &shape.need) {
+            return held;
+        }
         let shape =
             if let Need::Task(resources, _) = &shape.need { resources.clone() } else { Resources::default() };
         Waiting::Busy { shape, standing }
+    }
+
+    fn room_held_for_another(&self, id: FrameworkId, need: &Need) -> Option<Waiting> {
+        self.earmarks().filter(|earmark| earmark.is_active && earmark.framework != id).find_map(|earmark| {
+            let mut accounts =
+                earmark.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
+            let (_, account) = accounts.find(|(place, account)| {
+                need.fits_when_idle(account)
+                    && need.is_within(&plus(account.free().quantities(), place.got()))
+            })?;
+            let framework = self.frameworks[&earmark.framework].spec.name.clone();
+            Some(Waiting::HeldForAnother { agent: account.spec.name.clone(), framework, held: earmark.got() })
+        })
     }
 
     fn cause_of_misfit(&self, need: &Need, user: &User) -> Option<Waiting> {

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use tender_protocol::{
-    AgentId, Amount, DemandId, FrameworkId, Gang, GangFailure, GangTimeout, Invalid, OfferId, Quantities,
-    Resources, Time, Waiting,
+    AgentId, Amount, DemandId, FrameworkId, Gang, GangFailure, GangTimeout, Invalid, Kind, OfferId,
+    Quantities, Resources, Time, Waiting,
 };
 
 use super::earmarks::Place;
@@ -13,6 +13,7 @@ use super::{Allocator, StaleOffer};
 use crate::framework::{GangState, Want};
 use crate::ledger::{self, Offer, Shortfall};
 use crate::shapes::Need;
+use crate::tree::NodeId;
 
 /// What has become of a gang whose time is up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,8 +27,8 @@ pub enum GangEnd {
 impl Allocator {
     /// Adds a gang's demands, in place of any with the same ids. The framework is then no longer open.
     ///
-    /// It is refused if it is larger than a maximum. One in percent counts only if the cluster `is_whole`, and
-    /// could itself hold the gang: otherwise more agents may yet come.
+    /// It is refused if it is larger than a maximum or a user's ceiling. One in percent counts only if the cluster
+    /// `is_whole`, and could itself hold the gang: otherwise more agents may yet come.
     pub fn declare_gang(
         &mut self,
         id: FrameworkId,
@@ -65,27 +66,30 @@ impl Allocator {
         self.add_wants(id, wants);
 
         self.follow_total();
-        let failure = self.beyond_maximum(id, first, is_whole);
+        let ask = self.ask(id, first);
+        let failure = self.beyond_limit(ask.node, &ask.total, is_whole);
         if failure.is_some() {
             self.withdraw(id, first);
         }
         Ok(failure)
     }
 
-    fn beyond_maximum(&self, id: FrameworkId, gang: DemandId, is_whole: bool) -> Option<GangFailure> {
-        let ask = self.ask(id, gang);
-        let counts_percent = is_whole && self.ledger.total().contains(&ask.total);
-        self.tree.pools_above(ask.node).find_map(|pool| {
+    fn beyond_limit(&self, node: NodeId, total: &Quantities, is_whole: bool) -> Option<GangFailure> {
+        let counts_percent = is_whole && self.ledger.total().contains(total);
+        let exceeded = |limits: &mut dyn Iterator<Item = (Kind, Amount)>| {
+            let (kind, limit) = limits.filter(|(kind, limit)| total.get(kind) > *limit).min()?;
+            Some([total.get(&kind), limit].map(|amount| Quantities::from_iter([(kind.clone(), amount)])))
+        };
+        let over_maximum = self.tree.pools_above(node).find_map(|pool| {
             let absolute = self.tree.settings(pool).max.iter().flat_map(|max| max.absolute());
             let resolved = self.tree.max(pool).iter().filter(|_| counts_percent).cloned();
-            let (kind, maximum) = absolute.chain(resolved).find(|(kind, max)| ask.total.get(kind) > *max)?;
-            let only = |amount: Amount| Quantities::from_iter([(kind.clone(), amount)]);
-            let pool = self.tree.pool_path(pool).clone();
-            Some(GangFailure::OverMaximum {
-                pool,
-                needed: only(ask.total.get(&kind)),
-                maximum: only(maximum),
-            })
+            let [needed, maximum] = exceeded(&mut absolute.chain(resolved))?;
+            Some(GangFailure::OverMaximum { pool: self.tree.pool_path(pool).clone(), needed, maximum })
+        });
+        over_maximum.or_else(|| {
+            let pool = self.tree.pools_above(node).next().filter(|_| counts_percent)?;
+            let [needed, limit] = exceeded(&mut self.tree.user_ceiling(pool))?;
+            Some(GangFailure::OverUserLimit { pool: self.tree.pool_path(pool).clone(), needed, limit })
         })
     }
 
@@ -156,8 +160,9 @@ impl Allocator {
     pub(super) fn set_gang_deadline(&mut self, id: FrameworkId, gang: DemandId, deadline: Option<Time>) {
         if let Some(state) = self.frameworks.get_mut(&id).and_then(|framework| framework.gangs.get_mut(&gang))
         {
-            std::mem::replace(&mut state.deadline, deadline)
-                .map(|old| self.gang_deadlines.remove(&(old, id, gang)));
+            if let Some(old) = std::mem::replace(&mut state.deadline, deadline) {
+                self.gang_deadlines.remove(&(old, id, gang));
+            }
             self.gang_deadlines.extend(deadline.map(|at| (at, id, gang)));
         }
     }

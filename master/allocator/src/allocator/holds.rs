@@ -14,6 +14,7 @@ use super::asks::{Aim, Ask};
 use super::earmarks::{Earmark, Place};
 use super::pass::Drafts;
 use crate::amounts::{coverage, plus};
+use crate::framework::Stalls;
 use crate::pace::Pace;
 use crate::tree::below_minimum;
 
@@ -25,6 +26,14 @@ const STEPS_PER_REVIEW: usize = 16_384;
 /// A hold that gains nothing for this long may be behind a task that never ends, and moves. It is twice as
 /// patient after each move, so that it outlasts tasks of any length in the end.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
+/// From this stall on, a hold with nowhere to move gives the room up, for four times as long as it had waited.
+const STALLS_BEFORE_RESTING: u32 = 3;
+
+impl Stalls {
+    fn patience(self) -> Duration {
+        FIRST_PATIENCE.saturating_mul(2u32.saturating_pow(self.count))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Holds {
@@ -42,7 +51,6 @@ pub(super) struct Hold {
     /// As of its last turn.
     pub(super) gathered: Quantities,
     gained_at: Time,
-    patience: Duration,
     /// Where it has stalled.
     avoided: BTreeSet<AgentId>,
 }
@@ -150,6 +158,8 @@ impl Allocator {
             hold.gained_at = now;
         }
         hold.gathered = gathered;
+        let stalls_at = hold.gained_at + self.stalls(id, demand).patience();
+        self.alarms.extend((stalls_at > now).then_some((stalls_at, id)));
         self.holds.each.insert((id, demand), hold);
         false
     }
@@ -167,7 +177,8 @@ impl Allocator {
                 && below_minimum(self.tree.held(pool), self.tree.min(pool), &ask.total)
         });
         let wait = if would_preempt { Duration::ZERO } else { self.policy.hold_after };
-        let due = (framework.wants[&Some(demand)].since + wait).max(framework.declines.not_waiting_until);
+        let want = &framework.wants[&Some(demand)];
+        let due = (want.since + wait).max(want.stalls.rests_until).max(framework.declines.not_waiting_until);
         if due > now {
             self.alarms.insert((due, id));
         }
@@ -188,7 +199,7 @@ impl Allocator {
                 earmark: Earmark::new(id, demand, Vec::new(), self.ask(id, demand).total),
                 gathered: Quantities::default(),
                 gained_at: now,
-                patience: FIRST_PATIENCE,
+
                 avoided: BTreeSet::new(),
             },
         };
@@ -224,29 +235,47 @@ impl Allocator {
             true => !was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW,
             false => self.holds.steps_taken < STEPS_PER_REVIEW,
         };
+        let (id, demand) = (hold.earmark.framework, hold.earmark.demand);
         let is_stalled = has_places
-            && now >= hold.gained_at + hold.patience
+            && now >= hold.gained_at + self.stalls(id, demand).patience()
             && hold.gathered.contains(&self.within_reach(&hold.earmark.places));
-        if may_plan || is_stalled {
-            self.holds.steps_taken += agents;
-            let ask = self.ask(hold.earmark.framework, hold.earmark.demand);
-            if is_stalled {
-                let is_short =
-                    |place: &&Place| self.within_reach(&[(*place).clone()]) != *place.need.quantities();
-                hold.avoided.extend(hold.earmark.places.iter().filter(is_short).map(|place| place.agent));
-                (hold.gained_at, hold.patience) = (now, hold.patience.saturating_mul(2));
-            }
-            let mut places = self.whole_plan(&ask, &hold.avoided);
-            if places.is_none() && !std::mem::take(&mut hold.avoided).is_empty() {
-                places = self.whole_plan(&ask, &hold.avoided);
-            }
+        if is_stalled {
+            self.move_hold(hold, now);
+        } else if may_plan {
+            let ask = self.ask(id, demand);
+            let places =
+                self.whole_plan(&ask, &hold.avoided).or_else(|| self.whole_plan(&ask, &BTreeSet::new()));
             let score = |places: &[Place]| coverage(&self.within_reach(places), &ask.total);
-            if let Some(places) = places.filter(|new| is_stalled || score(new) > score(&hold.earmark.places))
-            {
+            if let Some(places) = places.filter(|new| score(new) > score(&hold.earmark.places)) {
                 hold.earmark.places = places;
             }
         }
+        self.holds.steps_taken += if is_stalled || may_plan { agents } else { 0 };
         !self.within_reach(&hold.earmark.places).is_empty()
+    }
+
+    fn move_hold(&mut self, hold: &mut Hold, now: Time) {
+        let (id, demand) = (hold.earmark.framework, hold.earmark.demand);
+        let is_short = |place: &&Place| self.within_reach(&[(*place).clone()]) != *place.need.quantities();
+        hold.avoided.extend(hold.earmark.places.iter().filter(is_short).map(|place| place.agent));
+        hold.gained_at = now;
+        let mut stalls = *self.stalls(id, demand);
+        stalls.count += 1;
+        if let Some(places) = self.whole_plan(&self.ask(id, demand), &hold.avoided) {
+            hold.earmark.places = places;
+        } else if stalls.count >= STALLS_BEFORE_RESTING {
+            stalls.rests_until = now + stalls.patience().saturating_mul(2);
+            self.alarms.insert((stalls.rests_until, id));
+            hold.earmark.places.clear();
+        } else {
+            hold.avoided.clear();
+        }
+        *self.stalls(id, demand) = stalls;
+    }
+
+    fn stalls(&mut self, id: FrameworkId, demand: DemandId) -> &mut Stalls {
+        let want = self.frameworks.get_mut(&id).and_then(|framework| framework.want_mut(demand));
+        &mut want.expect("only what is wanted gets a turn").stalls
     }
 
     fn whole_plan(&self, ask: &Ask<'_>, avoided: &BTreeSet<AgentId>) -> Option<Vec<Place>> {

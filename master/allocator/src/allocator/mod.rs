@@ -58,6 +58,8 @@ pub struct Allocator {
     wanting: BTreeSet<FrameworkId>,
     /// Those that a limit holds back, by the group in which a change could lift it.
     limited: BTreeMap<NodeId, BTreeSet<FrameworkId>>,
+    /// Those at a limit that could not be served without it either, until agents or the policy change.
+    hopeless: BTreeSet<FrameworkId>,
     back_offs: BTreeSet<(Time, FrameworkId)>,
     /// When a framework will have waited long enough for room to be held, or counts as waiting again.
     alarms: BTreeSet<(Time, FrameworkId)>,
@@ -76,6 +78,8 @@ pub struct Allocator {
     /// Those that had, and whose round of asking open frameworks may end with the present pass.
     in_round: BTreeSet<AgentId>,
 
+    /// Agents that may have tasks have yet to report, so the books may be short.
+    is_recovering: bool,
     /// Whether there is work left for another pass.
     interrupted: bool,
     /// Counts changes in holdings, demand, agents and policy.
@@ -101,6 +105,7 @@ impl Allocator {
             filters: Filters::default(),
             wanting: BTreeSet::new(),
             limited: BTreeMap::new(),
+            hopeless: BTreeSet::new(),
             back_offs: BTreeSet::new(),
             alarms: BTreeSet::new(),
             gang_deadlines: BTreeSet::new(),
@@ -113,6 +118,7 @@ impl Allocator {
             in_round: BTreeSet::new(),
 
             interrupted: false,
+            is_recovering: false,
             changes: 1,
             known_shares: KnownShares::default(),
             holds: Holds::default(),
@@ -133,6 +139,13 @@ impl Allocator {
         self.wake_all_limited();
     }
 
+    /// While a new leader waits for agents, nothing is preempted, and nobody is let in under a job limit.
+    pub fn set_recovering(&mut self, is_recovering: bool) {
+        self.is_recovering = is_recovering;
+        self.admission.is_stale = true;
+        self.changes += 1;
+    }
+
     /// Adds an idle agent. [`Allocator::charge`] accounts for the tasks that it already runs.
     ///
     /// # Panics
@@ -145,6 +158,7 @@ impl Allocator {
         self.ledger.open_account(agent, spec, self.agents_version);
         self.place(agent);
         self.grown.insert(agent);
+        self.wake_hopeless();
     }
 
     /// Stops offering an agent and returns the offers to rescind. Its tasks still count.

@@ -163,7 +163,7 @@ impl Allocator {
         let framework = self.frameworks.get_mut(&id).expect("only a framework that exists is served");
         let (node, want) = (framework.node, framework.wants.get_mut(&demand).expect("and for what it wants"));
         want.offered += u64::from(demand.is_some());
-        want.since = now;
+        (want.since, want.stalls) = (now, Default::default());
         let (is_met, gang) = (want.unmet() == 0, want.gang);
         self.tree.grant(node, request.quantities());
         gang.into_iter().for_each(|gang| self.set_gang_deadline(id, gang, None));

@@ -95,7 +95,13 @@ impl Allocator {
             (is_admitted && is_entered(path) && self.admission.in_pool(path).running >= limit)
                 .then(|| Waiting::PoolJobLimit(path.clone(), limit))
         });
-        let obstacle = full.or_else(|| Some(self.tree.maximum_in_the_way(probe, &held, taken)?.why));
+        let mut gangs = self.frameworks[&id].gangs.keys().map(|&gang| self.ask(id, gang).total);
+        let limit = self.tree.maximum_in_the_way(probe, &held, taken).or_else(|| {
+            gangs.find_map(|total| {
+                self.tree.maximum_in_the_way(probe, &total, |_, _| Some(Default::default()))
+            })
+        });
+        let obstacle = full.or(limit.map(|limit| limit.why));
         self.tree.remove(probe);
         obstacle
     }

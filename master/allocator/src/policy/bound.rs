@@ -39,6 +39,11 @@ impl Bound {
         }
     }
 
+    /// The resources that it names.
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.parts.iter().filter_map(|(kind, _)| kind.clone())
+    }
+
     /// The amounts that are not percentages.
     pub fn absolute(&self) -> impl Iterator<Item = (Kind, Amount)> {
         self.parts.iter().filter_map(|(kind, part)| match part {

@@ -1,11 +1,10 @@
-//! Minimums, maximums and limits on one user, as amounts.
+//! Minimums and maximums, as amounts.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use tender_protocol::{Amount, Kind, PoolPath, Quantities, User, Waiting};
+use tender_protocol::{Amount, Kind, PoolPath, Quantities, Waiting};
 
-use super::{Body, Label, NodeId, ROOT, Shares, Tree};
+use super::{Label, NodeId, ROOT, Shares, Tree};
 use crate::amounts::{fraction, least, plus};
 use crate::policy::Ratio;
 
@@ -14,7 +13,7 @@ pub(super) struct Bounds {
     pub(super) min: Quantities,
     pub(super) max: Vec<(Kind, Amount)>,
     /// The most that it can hold, given the cluster and the pools above it.
-    reach: Quantities,
+    pub(super) reach: Quantities,
     /// What its children's minimums are percentages of: its own, or else its fair share, or else its reach.
     base: Quantities,
     /// What they leave of that.
@@ -22,20 +21,6 @@ pub(super) struct Bounds {
     /// Its minimum is a percentage of a parent that has none, and so is no promise against other pools.
     pub(super) follows_parents_share: bool,
     share: Option<Quantities>,
-}
-
-/// The users of a pool's own frameworks.
-#[derive(Default)]
-pub(super) struct Users {
-    each: BTreeMap<User, UserUse>,
-    /// How many of them want more.
-    active: u64,
-}
-
-#[derive(Default)]
-pub(super) struct UserUse {
-    pub(super) held: Quantities,
-    active_frameworks: usize,
 }
 
 /// What stands in the way of a grant.
@@ -217,73 +202,6 @@ impl Tree {
         let taken = |pool, kind: &Kind| Some(self.held(pool).get(kind) + self.reserved(pool).get(kind));
         self.maximum_in_the_way(framework, request, taken)
             .or_else(|| self.user_limit_in_the_way(framework, request, &Quantities::default()))
-    }
-
-    /// A user that is below the limit may take one more task, however large: none is shut out by its size.
-    /// `promised` is what the user is about to get beside it.
-    pub(crate) fn user_limit_in_the_way(
-        &self,
-        framework: NodeId,
-        request: &Quantities,
-        promised: &Quantities,
-    ) -> Option<Limit> {
-        let mut limits = self.user_limits(framework, &plus(request, promised)).into_iter();
-        let (kind, held, limit) = limits.find(|(kind, held, limit)| *held + promised.get(kind) >= *limit)?;
-        let why = Waiting::AtUserLimit { pool: self.pool_path(framework).clone(), kind, held, limit };
-        Some(Limit { group: self.nodes[framework.0].parent, why })
-    }
-
-    /// For each limited resource in `request`, what the framework's user holds in its pool, and may.
-    fn user_limits(&self, framework: NodeId, request: &Quantities) -> Vec<(Kind, Amount, Amount)> {
-        let node = &self.nodes[framework.0];
-        let (own_group, users) = (&self.nodes[node.parent.0], &self.group(node.parent).users);
-        let pool = self.group(own_group.parent);
-        let (Some(rule), Body::Leaf(leaf)) = (pool.settings.user_limit, &node.body) else {
-            return Vec::new();
-        };
-        let part = (rule.percent.as_f64() / 100.0).max(1.0 / users.active.max(1) as f64);
-        let limit = |(kind, guarantee): (Kind, Amount)| {
-            let even = part * guarantee.max(own_group.held.get(&kind) + request.get(&kind)).as_f64();
-            let limit = rule.factor.map_or(even, |factor| even.min(guarantee.as_f64() * factor.as_f64()));
-            let held = users.each.get(&leaf.user).map(|user| user.held.get(&kind)).unwrap_or_default();
-            (kind, held, Amount::from_milli((limit * 1000.0).round().max(1.0) as u64))
-        };
-        let guarantee = if pool.bounds.min.is_empty() { &pool.bounds.reach } else { &pool.bounds.min };
-        guarantee.iter().filter(|(kind, _)| request.get(kind) > Amount::ZERO).map(limit).collect()
-    }
-
-    /// As much of `request` as both the maximums and the limit on its user allow.
-    pub(crate) fn allowance(&self, framework: NodeId, request: &Quantities) -> Quantities {
-        let mut allowed = self.headroom(framework, request);
-        for (kind, held, limit) in self.user_limits(framework, &allowed) {
-            allowed.set(kind.clone(), allowed.get(&kind).min(limit - held));
-        }
-        allowed
-    }
-
-    /// Says whether the number of users that want more of its pool has fallen.
-    pub(crate) fn set_active(&mut self, framework: NodeId, is_active: bool) -> bool {
-        let was_active = std::mem::replace(&mut self.leaf_mut(framework).is_active, is_active);
-        was_active != is_active
-            && self.update_user(framework, |user| {
-                user.active_frameworks =
-                    user.active_frameworks + usize::from(is_active) - usize::from(was_active);
-            })
-    }
-
-    /// Says whether the user has stopped wanting more.
-    pub(super) fn update_user(&mut self, framework: NodeId, update: impl FnOnce(&mut UserUse)) -> bool {
-        let (name, group) = (self.leaf_mut(framework).user.clone(), self.nodes[framework.0].parent);
-        let users = &mut self.group_mut(group).users;
-        let user = users.each.entry(name.clone()).or_default();
-        let was_active = user.active_frameworks > 0;
-        update(user);
-        let is_active = user.active_frameworks > 0;
-        if !is_active && user.held.is_empty() {
-            users.each.remove(&name);
-        }
-        users.active = users.active + u64::from(is_active) - u64::from(was_active);
-        was_active && !is_active
     }
 
     /// The groups above a framework that have a limit of any kind.

@@ -6,6 +6,7 @@ mod balance;
 mod bounds;
 mod shares;
 mod turns;
+mod users;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,8 +17,9 @@ use tender_protocol::{FrameworkId, Kind, Name, PoolPath, Priority, Quantities, U
 
 use crate::FrameworkSpec;
 use crate::policy::{PoolPolicy, Rules};
-use bounds::{Bounds, Users};
+use bounds::Bounds;
 use turns::{Queue, Standing};
+use users::Users;
 
 pub(crate) use bounds::below_minimum;
 pub(crate) use shares::{Shares, Stake};

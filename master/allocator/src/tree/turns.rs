@@ -11,7 +11,7 @@ use tender_protocol::{Amount, FrameworkId, Kind, Priority, Quantities, Time};
 use super::balance::{Balance, Contribution};
 use super::bounds::part_of_minimum;
 use super::{Body, Label, Node, NodeId, ROOT, Tree};
-use crate::amounts::{minus, plus, times_within};
+use crate::amounts::{least, minus, plus, times_within};
 use crate::policy::{Child, ChildKind, Rank, Ratio};
 
 /// What a framework wants, or what a pool does, as its children that want something add up.
@@ -20,6 +20,8 @@ pub(crate) struct Appetite {
     pub(crate) wanted: Quantities,
     /// The shape of the task that would be next; nothing for an open framework.
     pub(crate) next: Option<Quantities>,
+    /// Any task of it would need at least this.
+    pub(crate) least: Quantities,
     /// Since when it has waited for that.
     pub(crate) since: Time,
     /// The room that has been gathered for it. Those that it came from hold less for that, and would soon be
@@ -63,6 +65,8 @@ pub(super) struct Standing {
 pub(super) struct Queue {
     children: BTreeMap<Key, NodeId>,
     wanted: Quantities,
+    /// How many children have each [`Appetite::least`].
+    least_needs: BTreeMap<Quantities, usize>,
     balance: Balance,
 }
 
@@ -70,13 +74,21 @@ impl Queue {
     fn insert(&mut self, id: NodeId, standing: &Standing) {
         self.children.insert(standing.key.clone(), id);
         self.wanted += &standing.appetite.wanted;
+        *self.least_needs.entry(standing.appetite.least.clone()).or_default() += 1;
         standing.contribution.iter().for_each(|part| self.balance.add(part));
     }
 
     fn remove(&mut self, standing: &Standing) {
         self.children.remove(&standing.key);
         self.wanted -= &standing.appetite.wanted;
+        if let Some((need, count @ 2..)) = self.least_needs.remove_entry(&standing.appetite.least) {
+            self.least_needs.insert(need, count - 1);
+        }
         standing.contribution.iter().for_each(|part| self.balance.remove(part));
+    }
+
+    fn least_need(&self) -> Quantities {
+        self.least_needs.keys().cloned().reduce(|one, other| least(&one, &other)).unwrap_or_default()
     }
 
     fn first(&self) -> Option<NodeId> {
@@ -88,6 +100,7 @@ impl Queue {
         standings.for_each(|standing| sum.insert(ROOT, standing));
         sum.children.keys().eq(self.children.keys())
             && sum.wanted == self.wanted
+            && sum.least_needs == self.least_needs
             && sum.balance == self.balance
     }
 }
@@ -135,18 +148,23 @@ impl Tree {
         true
     }
 
-    /// Nothing if the node wants nothing.
+    /// Nothing if the node wants nothing, or if its limits would turn every framework in it away.
     fn standing(&self, node: &Node) -> Option<Standing> {
         let (appetite, head, usage, need_below) = match &node.body {
             Body::Leaf(leaf) => (leaf.appetite.clone()?, (leaf.priority, leaf.id), node.held.clone(), None),
             Body::Group(group) => {
                 let first = self.nodes[group.queue.first()?.0].standing.as_ref()?;
+                let least = group.queue.least_need();
+                if self.is_full(node, &least) {
+                    return None;
+                }
                 let lowest = first.contribution.as_ref();
                 let usage = match group.settings.order.evens_shares() {
                     true => group.queue.balance.evened(&node.held, lowest, &self.total, &self.exhausted),
                     false => node.held.clone(),
                 };
-                let appetite = Appetite { wanted: group.queue.wanted.clone(), ..first.appetite.clone() };
+                let appetite =
+                    Appetite { wanted: group.queue.wanted.clone(), least, ..first.appetite.clone() };
                 (appetite, first.head, usage, first.lends_need)
             }
         };

@@ -81,6 +81,9 @@ fn a_move_that_would_break_a_maximum_is_refused() {
     harness.launch::<2>(ana);
     let refusal = harness.change("operator", Override::Pool(ana.instance.framework, Some(of("small"))));
     assert!(refusal.unwrap_err().to_string().contains("maximum"));
+    harness.change("operator", Override::Pool(ana.instance.framework, Some(of("large")))).unwrap();
+    harness.apply("operator", "pools.ana.max = 'cpus:1'").unwrap();
+    assert!(harness.change("operator", Override::Pool(ana.instance.framework, None)).is_err());
 }
 
 #[test]
@@ -166,4 +169,47 @@ fn demand_that_is_being_declined_preempts_nothing() {
     harness.call(bo.session, Call::Decline { offer: offer.id, filter: Filter::For(GRACE * 100) });
     (0..10).for_each(|_| harness.wait(GRACE));
     assert_eq!(harness.warned(), []);
+}
+
+#[test]
+fn a_new_leader_waits_for_agents_before_it_preempts_or_admits() {
+    let mut harness = Harness::new();
+    harness.apply("operator", "pools.ana.max_running = 1").unwrap();
+    ["a", "b"].into_iter().for_each(|name| _ = harness.agent(name, vec![]));
+    let (queued, running) = (harness.scheduler("ana"), harness.scheduler("ana"));
+    harness.restart();
+    let queued = harness.resume(queued);
+    harness.call(queued.session, Call::Declare(DemandId(0), demand(1, "cpus:1")));
+    assert_eq!(harness.core.why(queued.instance.framework), Some(Waiting::Recovering));
+    harness.agent("a", (0..4).map(|number| held(running.task(number), TaskState::Running, 1)).collect());
+    assert!(matches!(harness.core.why(queued.instance.framework), Some(Waiting::PoolJobLimit(..))));
+
+    harness.resume(running);
+    harness.starve_bo();
+    harness.wait(AGENT_TIMEOUT / 2);
+    assert_eq!(harness.warned(), []);
+    harness.wait(AGENT_TIMEOUT / 2);
+    assert_eq!(harness.warned().len(), 1);
+}
+
+#[test]
+fn a_victim_whose_agent_reconnects_is_told_that_its_notice_is_void() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    let ana = harness.scheduler("ana");
+    let tasks = harness.launch::<4>(ana);
+    harness.starve_bo();
+    harness.agent("a", tasks.map(|task| held(task, TaskState::Running, 1)).into());
+    assert!(harness.effects.contains(&Effect::Notice(ana.session, Notice::Spared(tasks[3]))));
+}
+
+#[test]
+fn a_watched_file_that_returns_unchanged_does_not_replace_an_applied_policy() {
+    let mut harness = Harness::new();
+    let file = || Event::PolicyFile(Ok(("order = 'fair'".into(), Digest([1; 32]))));
+    harness.handle(file());
+    harness.apply("operator", "order = 'fifo'").unwrap();
+    harness.handle(Event::PolicyFile(Err("it is missing".into())));
+    harness.handle(file());
+    assert_eq!(harness.core.policy.order_name(None), "fifo");
 }

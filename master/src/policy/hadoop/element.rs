@@ -25,15 +25,18 @@ pub(super) struct Element {
 impl Element {
     pub(super) fn parse(xml: &[u8]) -> Result<Self> {
         let config = ParserConfig::new().whitespace_to_characters(true).cdata_to_characters(true);
-        let mut reader =
-            config.allow_multiple_root_elements(false).max_attributes(64usize).create_reader(xml);
+        let mut reader = config
+            .ignore_invalid_encoding_declarations(true)
+            .allow_multiple_root_elements(false)
+            .max_attributes(64usize)
+            .create_reader(xml);
         let mut open = vec![Element::default()];
         loop {
             let event = reader.next().map_err(|error| {
-                let why = if let ErrorKind::Syntax(why) = error.kind() {
-                    why.to_string()
-                } else {
-                    error.to_string()
+                let why = match error.kind() {
+                    ErrorKind::Syntax(why) => why.to_string(),
+                    ErrorKind::Utf8(_) => return anyhow!("it is not UTF-8; save it as that"),
+                    _ => error.to_string(),
                 };
                 anyhow!("line {}: the XML is not well formed: {why}", error.position().row + 1)
             })?;

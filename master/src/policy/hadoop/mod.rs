@@ -17,6 +17,7 @@ use super::Document;
 use super::file::PolicyFile;
 use element::Element;
 
+pub(super) use placement_rules::path_of;
 pub(super) use properties::Properties;
 
 /// More than any person reads.

@@ -10,7 +10,7 @@ use crate::policy::values::Who;
 use crate::text::Text;
 
 /// `root.a.b` is `a/b`.
-pub(super) fn path_of(queue: &str) -> String {
+pub(in crate::policy) fn path_of(queue: &str) -> String {
     queue.strip_prefix("root.").unwrap_or(queue).replace('.', "/").replace("_dot_", ".")
 }
 

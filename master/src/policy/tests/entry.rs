@@ -46,3 +46,14 @@ fn undeclared_pools_can_be_refused_but_where_they_are_expected() {
     let admitted = ["prod", "users/ana", "prdo", "prod/x"].map(|pool| read.admits("ana", pool));
     assert_eq!(admitted, [true, true, false, false]);
 }
+
+#[test]
+fn a_pool_can_be_asked_for_as_in_hadoop() {
+    let pools = "[pools]\n'a/b' = {}\n'a/twice' = {}\n'c/twice' = {}\n'x.y' = {}";
+    let placed =
+        ["root.a.b", "a.new", "x.y", "j.doe", "b"].map(|pool| read(pools).place("ana", Some(pool), ""));
+    assert_eq!(placed, ["a/b", "a/new", "x.y", "j.doe", "b"]);
+    let closed = read(&format!("undeclared_pools = false\n{pools}"));
+    assert_eq!(closed.place("ana", Some("b"), ""), "a/b");
+    assert!(closed.place("ana", Some("twice"), "").contains("no pool twice"));
+}

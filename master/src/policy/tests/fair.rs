@@ -74,7 +74,8 @@ fn xml_as_people_save_it_means_the_same() {
     let utf16: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 =
         [b"<?xml version='1.0' encoding='ISO-8859-1'?><!-- \xe9 -->", &MR1.as_bytes()[21..]].concat();
-    for bytes in [saved.as_bytes(), &utf16, &latin1] {
+    let windows = MR1.replace("?>", " encoding='windows-1252'?>").replace(">fifo<", ">org.FifoPolicy<");
+    for bytes in [saved.as_bytes(), &utf16, &latin1, windows.as_bytes()] {
         assert_eq!(try_read(bytes, None, None).unwrap().policy.to_string(), read(MR1).policy.to_string());
     }
 }
@@ -178,6 +179,12 @@ fn an_error_gives_the_line_and_the_cause() {
     ] {
         assert_refused(&allocations(inside), &["line 2", cause]);
     }
+    assert!(
+        try_read(b"<allocations>\xe9 </allocations>", None, None)
+            .err()
+            .unwrap()
+            .ends_with("not UTF-8; save it as that")
+    );
     assert_refused("<pools/>", &["the root element is <pools>"]);
     assert_refused("<!DOCTYPE a [<!ENTITY x 'y'>]><allocations/>", &["entities are not supported"]);
 }

@@ -67,10 +67,13 @@ fn an_error_gives_the_line_and_the_cause() {
 
 #[test]
 fn what_is_allowed_but_unlikely_to_be_meant_draws_a_warning() {
-    let policy = read("[pools]\na = { min = '70%', max = '50%' }\nb = { min = '40%', priority = 1 }").policy;
+    let policy =
+        read("fair_by = 'cpu'\n[pools]\na = { min = '70%', max = '50%' }\nb = { min = '40%', priority = 1 }")
+            .policy;
     assert_eq!(
         policy.warnings().into_iter().chain(policy.excess_percentages()).collect::<Vec<_>>(),
         [
+            "cpu is a custom resource; the standard one is cpus",
             "the maximum of a, 50%, is below its minimum, 70%; the maximum wins",
             "the priority of b has no effect under the order drf",
             "the minimums of the top pools add up to 110%; they are scaled down",

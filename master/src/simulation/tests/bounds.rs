@@ -107,3 +107,50 @@ fn a_wait_is_explained_with_numbers() {
     );
     assert!(why("", "start = '1s', gang = true, tasks = 2").ends_with("room for 1 of its 2 members"));
 }
+
+#[test]
+fn a_hold_behind_a_task_that_never_ends_moves_and_then_rests() {
+    let blocked = |sim: Sim| {
+        sim.job("service", "tasks = 1")
+            .job("big", "resources = 'cpus:4', tasks = 1, start = '1s'")
+            .job("small", "tasks = 3, duration = '5s', start = '10s'")
+    };
+    let alone = blocked(Sim::new("", "cpus:4"));
+    assert_eq!(
+        alone.at("1m").last_trouble(),
+        "the room on n1 is held for big, which is ahead of it and has gathered cpus:3 so far"
+    );
+    assert_eq!(alone.at("1h").first_starts(), [Some(0), None, Some(220)]);
+}
+
+#[test]
+fn a_hold_outlasts_long_tasks_in_the_end() {
+    let job = |sim: Sim, end| sim.job("first", &format!("pool = 'small', tasks = 1, duration = '{end}m'"));
+    let sim = [15, 30, 45].into_iter().fold(Sim::new("", "cpus:4"), job).job("small", "duration = '1h'");
+    assert_eq!(sim.job("big", "resources = 'cpus:4', tasks = 1, start = '1s'").at("12h").running()[4], 1);
+}
+
+#[test]
+fn a_user_at_their_limit_with_an_ask_that_never_fits_stops_nobody() {
+    let sim = Sim::new("order = 'fifo'\npools.p = { min = 'cpus:1', user_limit_percent = 50 }", "cpus:4")
+        .job("u", "pool = 'p', tasks = 2")
+        .jobs(&["u", "u"], "pool = 'p', resources = 'cpus:5', start = '1s'")
+        .job("v", "pool = 'p', resources = 'cpus:3', start = '1s', tasks = 1");
+    assert_eq!(sim.job("other", "tasks = 1, start = '2s'").at("1h").running(), [2, 0, 0, 0, 1]);
+    let sim = Sim::new("order = 'fifo'\npools.p = { min = 'cpus:1', user_limit_factor = 1 }", "cpus:4")
+        .job("u", "pool = 'p', tasks = 1")
+        .jobs(&["u", "u"], "pool = 'p', resources = 'cpus:5', start = '1s'");
+    assert_eq!(sim.job("v", "pool = 'p', tasks = 1, start = '2s'").at_rest().running(), [1, 0, 0, 1]);
+}
+
+#[test]
+fn a_users_ceiling_holds_for_a_minimum_of_nothing_for_gangs_and_under_preemption() {
+    let pool = |min| format!("pools.p = {{ min = '{min}', user_limit_factor = 0.25, preempt_after = '1s' }}");
+    assert_eq!(Sim::new(&pool("0%"), "cpus:16").job("p", "").at_rest().running(), [1]);
+    let sim = Sim::new(&pool("50%"), "cpus:16");
+    assert_eq!(
+        sim.clone().job("p", "gang = true, tasks = 3").at_rest().last_trouble(),
+        "the gang needs cpus:3, and the maximum for one user in the pool p is cpus:2"
+    );
+    assert_eq!(sim.job("batch", "").jobs(&["p"; 4], "start = '1s'").at_rest().preempted()[0], 2);
+}

@@ -76,6 +76,9 @@ fn only_tasks_that_make_room_on_one_agent_go_and_as_few_as_can() {
 fn a_victim_never_falls_below_its_share_even_by_part_of_a_task() {
     let sim = starved("min = 'cpus:2', preempt_after = '1s'", "cpus:4", "resources = 'cpus:4'", "");
     assert_eq!(sim.at_rest().preempted(), [0, 0]);
+    assert!(
+        sim.at_rest().last_trouble().starts_with("the pool prod is starved, but no task may be preempted")
+    );
     let policy = format!("{FAIR}[pools.'*']\nmin = '50%'\npreempt_after = '1s'");
     assert_eq!(Sim::new(&policy, "cpus:3").jobs(&["a", "b"], "").at_rest().preempted(), [0, 0]);
 }

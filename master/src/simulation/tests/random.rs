@@ -103,6 +103,11 @@ impl Case {
         self.fail("it does not come to rest")
     }
 
+    fn kills_until(&self, time: &str) -> u64 {
+        let (scenario, policy) = self.sim.build(Some(time));
+        World::new(&scenario, policy).unwrap().run().preempted().iter().sum()
+    }
+
     fn check(&self, rows: &[(u64, u64, Option<Waiting>)]) -> Result<(), String> {
         for &(limited, maximum) in &self.maximums {
             let within = self.jobs.iter().zip(rows).filter(|((pool, _), _)| pool.starts_with(limited));
@@ -131,11 +136,11 @@ impl Case {
 fn with_steady_demand_the_kills_stop() {
     let mut kills = 0;
     for case in cases(Work::Lasting) {
-        let outcome = case.play();
-        if outcome.end > Duration::from_secs(300) {
-            case.fail(&format!("it took until {:?} to settle", outcome.end));
+        let preempted: u64 = case.play().preempted().iter().sum();
+        if preempted > case.kills_until("5m") {
+            case.fail("the kills go on");
         }
-        kills += outcome.preempted().iter().sum::<u64>();
+        kills += preempted;
     }
     assert!(kills > 20, "only {kills} tasks were preempted");
 }
@@ -160,11 +165,7 @@ fn under_turnover_limits_hold_and_all_that_can_run_does() {
 #[test]
 fn under_endless_turnover_of_like_tasks_the_kills_stop() {
     for case in cases(Work::Endless) {
-        let kills = |until| {
-            let (scenario, policy) = case.sim.build(Some(until));
-            World::new(&scenario, policy).unwrap().run().preempted()
-        };
-        if kills("3m") != kills("5m") {
+        if case.kills_until("3m") != case.kills_until("5m") {
             case.fail("the kills go on");
         }
     }

@@ -55,6 +55,8 @@ pub(super) struct Preemptions {
     /// The room that starved pools are waiting for, the oldest first.
     pub(super) claims: Vec<Earmark>,
     victims: BTreeMap<TaskId, Victim>,
+    /// Victims whose agent has gone, and whose frameworks have yet to hear that.
+    spared: Vec<TaskId>,
     timers: Timers,
     pace: Pace,
     /// The next end of a timeout or a grace period.
@@ -89,7 +91,12 @@ impl Victim {
 
 impl Preemptions {
     pub(super) fn forget_agent(&mut self, agent: AgentId) {
-        self.victims.retain(|_, victim| victim.agent != agent);
+        let there = self.victims.extract_if(.., |_, victim| victim.agent == agent);
+        self.spared.extend(there.filter(|(_, victim)| !victim.is_dying()).map(|(task, _)| task));
+    }
+
+    pub(super) fn is_thwarted(&self, pool: &PoolPath, now: Time) -> bool {
+        self.timers.is_thwarted(pool, now)
     }
 }
 
@@ -101,8 +108,9 @@ impl Allocator {
 
     /// Preempts for the pools that are due. `groups_on` gives the live tasks that have a part on an agent.
     pub fn preempt(&mut self, groups_on: &dyn Fn(AgentId) -> Vec<TaskGroup>, now: Time) -> Vec<Preemption> {
+        let mut steps: Vec<_> = self.preemptions.spared.drain(..).map(Preemption::Spare).collect();
         if self.interrupted || self.preemption_deadline().is_none_or(|due| due > now) {
-            return Vec::new();
+            return steps;
         }
         let claims = std::mem::take(&mut self.preemptions.claims);
         let mut timers = std::mem::take(&mut self.preemptions.timers);
@@ -115,9 +123,12 @@ impl Allocator {
         }
 
         let mut plan = Plan::new(self, groups_on, shares);
-        starved.iter().for_each(|pool| timers.set_claiming(pool, plan.claim_for(pool)));
+        for pool in &starved {
+            let (was_spent, is_claiming) = (plan.is_spent(), plan.claim_for(pool));
+            timers.note_outcome(pool, is_claiming, plan.is_spent() && !was_spent);
+        }
         let (claims, taken) = plan.finish();
-        let steps = self.carry_out(taken, now);
+        steps.extend(self.carry_out(taken, now));
         for mut claim in claims {
             self.activate(&mut claim);
             self.grown.extend(claim.places.iter().map(|place| place.agent));
@@ -132,10 +143,14 @@ impl Allocator {
     }
 
     pub(super) fn preemption_deadline(&self) -> Option<Time> {
-        let Preemptions { claims, victims, timers, pace, alarm } = &self.preemptions;
+        let Preemptions { claims, victims, timers, pace, alarm, .. } = &self.preemptions;
         let may_starve = self.tree.has_timeouts() && !self.wanting.is_empty();
         let is_busy = may_starve || !(claims.is_empty() && victims.is_empty() && timers.is_empty());
-        [pace.deadline(self.changes), *alarm].into_iter().flatten().min().filter(|_| is_busy)
+        [pace.deadline(self.changes), *alarm]
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| is_busy && !self.is_recovering)
     }
 
     fn carry_out(&mut self, taken: Vec<(Holding, PoolPath)>, now: Time) -> Vec<Preemption> {
@@ -190,7 +205,10 @@ impl Allocator {
             claim.places = places;
             let (id, is_complete, need) = (claim.framework, claim.is_complete(), claim.need());
             let held = |pool, kind: &_| Some(self.tree.held(pool).get(kind));
-            if !is_complete || self.tree.maximum_in_the_way(self.frameworks[&id].node, &need, held).is_some()
+            let node = self.frameworks[&id].node;
+            if !is_complete
+                || self.tree.maximum_in_the_way(node, &need, held).is_some()
+                || self.tree.user_limit_in_the_way(node, &need, &Default::default()).is_some()
             {
                 index += 1;
                 continue;

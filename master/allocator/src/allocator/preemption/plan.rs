@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::rc::Rc;
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, PoolPath, Quantities, Resources};
+use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, PoolPath, Quantities, Resources, User};
 
 use super::TaskGroup;
 use super::starvation::{Cause, Starved};
@@ -14,7 +14,7 @@ use crate::allocator::asks::{Ask, Members};
 use crate::allocator::earmarks::{Earmark, Place};
 use crate::amounts::{add_tasks, minus, plus, times_within};
 use crate::policy::Ratio;
-use crate::tree::{Shares, below_minimum};
+use crate::tree::{NodeId, Shares, below_minimum};
 
 /// A larger need is met in several waves.
 const MOST_CLAIMS: usize = 1024;
@@ -31,6 +31,8 @@ pub(super) struct Plan<'a> {
     options: BTreeMap<(FrameworkId, DemandId), Options>,
     state: State,
     claims: Vec<Earmark>,
+    /// What the claims add up to for each user of each pool.
+    promised: BTreeMap<(PoolPath, User), Quantities>,
     steps: usize,
 }
 
@@ -59,10 +61,18 @@ impl<'a> Plan<'a> {
         groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
         shares: Shares,
     ) -> Self {
-        let (room, taken, claimed, candidates, options, claims) = Default::default();
+        let (room, taken, claimed, candidates, options, claims, promised) = Default::default();
         let state = State { shares, room, taken, claimed };
-        let mut plan =
-            Plan { allocator, groups_on, candidates, options, state, claims, steps: STEPS_PER_REVIEW };
+        let mut plan = Plan {
+            allocator,
+            groups_on,
+            candidates,
+            options,
+            state,
+            claims,
+            promised,
+            steps: STEPS_PER_REVIEW,
+        };
         for (task, victim) in allocator.preemptions.victims.iter().filter(|(_, victim)| victim.is_dying()) {
             *plan.room_mut(victim.agent) += &victim.resources;
             if let Some(framework) = allocator.frameworks.get(&task.framework) {
@@ -72,6 +82,10 @@ impl<'a> Plan<'a> {
             }
         }
         plan
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.steps == 0
     }
 
     pub(super) fn finish(self) -> (Vec<Earmark>, Vec<(Holding, PoolPath)>) {
@@ -86,17 +100,29 @@ impl<'a> Plan<'a> {
             (shares.fullness(allocator.frameworks[&id].node), id, demand)
         };
         let mut queue: BTreeSet<_> = pool.asks.iter().map(|&ask| place(&self.state.shares, ask)).collect();
-        while let Some((_, id, demand)) = queue.pop_first().filter(|_| self.claims.len() < MOST_CLAIMS) {
+        let mut failures = BTreeSet::new();
+        while let Some((_, id, demand)) =
+            queue.pop_first().filter(|_| self.claims.len() < MOST_CLAIMS && !self.is_spent())
+        {
             let ask = allocator.ask(id, demand);
             let claimed = self.state.claimed.get(&(id, demand)).copied().unwrap_or(0);
             let (shares, left) = (&self.state.shares, allocator.times_wanted(&ask) - claimed);
-            let promised = minus(shares.held(ask.node), allocator.tree.held(ask.node));
+            let spec = &allocator.frameworks[&id].spec;
+            let user = (spec.pool.clone(), spec.user.clone());
+            let promised = self.promised.get(&user).cloned().unwrap_or_default();
+            // What fails for one task fails for all that are like it.
+            let likeness = (!ask.is_gang).then(|| (user.clone(), ask.members[0].shape));
             if left > 0
                 && pool.cause.justifies(allocator, shares, pool.pool, &ask)
                 && allocator.tree.user_limit_in_the_way(ask.node, &ask.total, &promised).is_none()
-                && self.claim(&ask, pool, left).is_some()
+                && likeness.as_ref().is_none_or(|likeness| !failures.contains(likeness))
             {
-                queue.insert(place(&self.state.shares, (id, demand)));
+                if self.claim(&ask, pool, left).is_some() {
+                    *self.promised.entry(user).or_default() += &ask.total;
+                    queue.insert(place(&self.state.shares, (id, demand)));
+                } else {
+                    failures.extend(likeness);
+                }
             }
         }
         self.claims.len() > claims_before
@@ -108,6 +134,8 @@ impl<'a> Plan<'a> {
             |node, kind: &_| Some(self.state.shares.held(node).get(kind).max(tree.held(node).get(kind)));
         let needs_headroom = tree.maximum_in_the_way(ask.node, &ask.total, held).is_some();
         let before = ask.is_gang.then(|| self.state.clone());
+        self.steps =
+            self.steps.saturating_sub(if ask.is_gang { tree.len() + self.state.taken.len() } else { 0 });
         let mut places = BTreeMap::new();
         for members in &ask.members {
             for placed in 0..members.count {
@@ -206,20 +234,15 @@ impl<'a> Plan<'a> {
         starved: &Starved,
     ) -> Option<(Cost, Vec<Rc<Candidate>>)> {
         let candidates = self.candidates_on(agent);
-        self.steps = self.steps.checked_sub(1 + candidates.len())?;
+        self.steps = self.steps.saturating_sub(1 + candidates.len());
+        if self.is_spent() {
+            return None;
+        }
         let (tree, shares, shape) =
             (&self.allocator.tree, &self.state.shares, members.resources.quantities());
         let mut room = self.room(agent);
-        let (mut lacking, mut within) = (minus(shape, room.quantities()), None);
-        for pool in tree.pools_above(ask.node) {
-            let excess = tree
-                .max(pool)
-                .iter()
-                .map(|(kind, max)| (kind.clone(), shape.get(kind) - (*max - shares.held(pool).get(kind))));
-            let excess: Quantities = excess.collect();
-            within = within.or((!excess.is_empty()).then_some(pool));
-            lacking.raise_to(&excess);
-        }
+        let (mut lacking, within) = self.beyond_maximums(ask.node, shape);
+        lacking.raise_to(&minus(shape, room.quantities()));
         let mut all = Quantities::default();
         add_tasks(&mut all, shape, left);
         let lacking_for_all = minus(&all, room.quantities());
@@ -245,6 +268,20 @@ impl<'a> Plan<'a> {
             Cost { new_victims: per_task(&|victim| !victim.is_warned), victims: per_task(&|_| true), oldest },
             victims,
         ))
+    }
+
+    /// How far one more task would go past the maximums above a framework, and the lowest pool where it would.
+    fn beyond_maximums(&self, framework: NodeId, shape: &Quantities) -> (Quantities, Option<NodeId>) {
+        let (tree, mut most, mut lowest) = (&self.allocator.tree, Quantities::default(), None);
+        for pool in tree.pools_above(framework) {
+            let held = self.state.shares.held(pool);
+            let beyond =
+                |(kind, max): &(Kind, Amount)| (kind.clone(), shape.get(kind) - (*max - held.get(kind)));
+            let excess: Quantities = tree.max(pool).iter().map(beyond).collect();
+            lowest = lowest.or((!excess.is_empty()).then_some(pool));
+            most.raise_to(&excess);
+        }
+        (most, lowest)
     }
 
     fn room(&self, agent: AgentId) -> Resources {

@@ -32,6 +32,8 @@ struct Timer {
     due: Time,
     /// Its last claim was for more than ends the starving, and goes on until it is met.
     is_claiming: bool,
+    /// How often it has used up a review and found nothing. It then goes behind the others.
+    overruns: u64,
 }
 
 impl Timers {
@@ -43,8 +45,18 @@ impl Timers {
         self.0.values().map(|timer| timer.due).filter(|&due| due > now).min()
     }
 
-    pub(super) fn set_claiming(&mut self, pool: &Starved, is_claiming: bool) {
-        self.0.entry((pool.cause, pool.path.clone())).and_modify(|timer| timer.is_claiming = is_claiming);
+    pub(super) fn note_outcome(&mut self, pool: &Starved, is_claiming: bool, has_spent_review: bool) {
+        if let Some(timer) = self.0.get_mut(&(pool.cause, pool.path.clone())) {
+            timer.is_claiming = is_claiming;
+            timer.overruns += u64::from(has_spent_review && !is_claiming);
+        }
+    }
+
+    /// Whether the pool's time is up, and it has found nothing to take.
+    pub(super) fn is_thwarted(&self, pool: &PoolPath, now: Time) -> bool {
+        let timers = [Cause::Minimum, Cause::FairShare].map(|cause| self.0.get(&(cause, pool.clone())));
+        timers.iter().flatten().any(|timer| timer.due <= now)
+            && timers.iter().flatten().all(|timer| !timer.is_claiming)
     }
 
     /// Starts and resets timers, and returns the pools that are due: those below a minimum first.
@@ -69,15 +81,21 @@ impl Timers {
                 if !is_claiming && !asks.iter().any(|ask| cause.starves(allocator, shares, pool, ask)) {
                     continue;
                 }
-                let since = timer.map_or(now, |timer| timer.since);
-                self.0.insert((cause, path.clone()), Timer { since, due: since + timeout, is_claiming });
+                let (since, overruns) = timer.map_or((now, 0), |timer| (timer.since, timer.overruns));
+                self.0.insert(
+                    (cause, path.clone()),
+                    Timer { since, due: since + timeout, is_claiming, overruns },
+                );
                 if since + timeout <= now {
                     let asks = asks.iter().map(|ask| (ask.framework, ask.demand)).collect();
                     starved.push(Starved { cause, path: path.clone(), pool, asks });
                 }
             }
         }
-        starved.sort_by_cached_key(|pool| (pool.cause, shares.fullness(pool.pool), pool.path.clone()));
+        starved.sort_by_cached_key(|pool| {
+            let overruns = self.0[&(pool.cause, pool.path.clone())].overruns;
+            (overruns, pool.cause, shares.fullness(pool.pool), pool.path.clone())
+        });
         starved
     }
 }

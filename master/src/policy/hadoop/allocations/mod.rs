@@ -85,9 +85,12 @@ pub(super) fn import(
         let of_mr1 = site.switch(&format!("mapred.fairscheduler.{name}"))?;
         anyhow::Ok(site.switch(&format!("yarn.scheduler.fair.{name}"))?.or(of_mr1).unwrap_or(false))
     };
-    let preempts = switch("preemption")? & !switch("preemption.only.log")?;
+    let only_logs = switch("preemption.only.log")?;
+    let preempts = switch("preemption")? && !only_logs;
     import.file.size_based = switch("sizebasedweight")?.then_some(true);
-    if !preempts && dialect != Dialect::Spark {
+    if only_logs {
+        import.remark("preemption is off, since the site file sets preemption.only.log");
+    } else if !preempts && dialect != Dialect::Spark {
         import.note_preemption_is_off(&format!("{prefix}.preemption"));
     }
     if dialect == Dialect::Yarn {
@@ -210,6 +213,9 @@ impl Reader<'_> {
             false => self.order(named(queue, &ORDER).next_back())?.unwrap_or(self.default_order),
         };
         let acl = parent.acl.of_child(&named(queue, &ACLS).collect::<Vec<_>>(), self.import)?;
+        if self.import.file.pools.contains_key(&Text(PoolKey::of(path.clone()))) {
+            self.import.note(queue, format_args!("{path} is declared again, and its later settings win"));
+        }
         let mut table = self.import.file.pool(PoolKey::of(path.clone())).clone();
         table.order = module_name(order).filter(|_| order != self.default_order);
         table.submit = acl.setting_below(Some(&parent.acl));

@@ -15,7 +15,16 @@ use crate::text::Text;
 impl Reader<'_> {
     pub(super) fn order(&mut self, element: Option<&Element>) -> Result<Option<&'static str>> {
         let Some(element) = element else { return Ok(None) };
-        let known = ["fair", "fifo", "drf"].into_iter().find(|order| *order == element.lowercase());
+        let classes = [
+            ("fair", ".fairsharepolicy"),
+            ("fifo", ".fifopolicy"),
+            ("drf", ".dominantresourcefairnesspolicy"),
+        ];
+        let text = element.lowercase();
+        let known = classes
+            .into_iter()
+            .find(|(order, class)| text == *order || text.ends_with(class))
+            .map(|(order, _)| order);
         let unknown = || element.error(format!("{:?} is not fair, fifo or drf", element.text.trim()));
         self.lenient(element, known.ok_or_else(unknown))
     }

@@ -1,0 +1,126 @@
+//! Limits on what one user holds of a pool.
+
+use std::collections::BTreeMap;
+
+use tender_protocol::{Amount, Kind, Quantities, User, Waiting};
+
+use super::bounds::{Bounds, Limit};
+use super::{Body, Group, Node, NodeId, Tree};
+use crate::amounts::plus;
+
+/// The users of a pool's own frameworks.
+#[derive(Default)]
+pub(super) struct Users {
+    each: BTreeMap<User, UserUse>,
+    /// How many of them want more.
+    active: u64,
+}
+
+#[derive(Default)]
+pub(super) struct UserUse {
+    pub(super) held: Quantities,
+    active_frameworks: usize,
+}
+
+/// Never nothing, so that a user may always have one task.
+fn times(amount: Amount, factor: f64) -> Amount {
+    Amount::from_milli((amount.milli() as f64 * factor).round().max(1.0) as u64)
+}
+
+impl Group {
+    /// What the limits on one user are parts of: its minimum, or with none, all that it can hold.
+    fn guarantee(&self) -> impl Iterator<Item = (Kind, Amount)> {
+        let Bounds { min, reach, .. } = &self.bounds;
+        let has_minimum = self.settings.min.is_some();
+        let kinds = if min.is_empty() { reach } else { min };
+        kinds.iter().map(move |(kind, all)| (kind.clone(), if has_minimum { min.get(&kind) } else { all }))
+    }
+}
+
+impl Tree {
+    /// A user that is below the limit may take one more task, however large: none is shut out by its size.
+    /// `promised` is what the user is about to get beside it.
+    pub(crate) fn user_limit_in_the_way(
+        &self,
+        framework: NodeId,
+        request: &Quantities,
+        promised: &Quantities,
+    ) -> Option<Limit> {
+        let mut limits = self.user_limits(framework, &plus(request, promised)).into_iter();
+        let (kind, held, limit) = limits.find(|(kind, held, limit)| *held + promised.get(kind) >= *limit)?;
+        let why = Waiting::AtUserLimit { pool: self.pool_path(framework).clone(), kind, held, limit };
+        Some(Limit { group: self.nodes[framework.0].parent, why })
+    }
+
+    /// For each limited resource in `request`, what the framework's user holds in its pool, and may.
+    fn user_limits(&self, framework: NodeId, request: &Quantities) -> Vec<(Kind, Amount, Amount)> {
+        let node = &self.nodes[framework.0];
+        let (own_group, users) = (&self.nodes[node.parent.0], &self.group(node.parent).users);
+        let pool = self.group(own_group.parent);
+        let (Some(rule), Body::Leaf(leaf)) = (pool.settings.user_limit, &node.body) else {
+            return Vec::new();
+        };
+        let part = (rule.percent.as_f64() / 100.0).max(1.0 / users.active.max(1) as f64);
+        let limit = |(kind, guarantee): (Kind, Amount)| {
+            let even = times(guarantee.max(own_group.held.get(&kind) + request.get(&kind)), part);
+            let limit = rule.factor.map_or(even, |factor| even.min(times(guarantee, factor.as_f64())));
+            let held = users.each.get(&leaf.user).map(|user| user.held.get(&kind)).unwrap_or_default();
+            (kind, held, limit)
+        };
+        pool.guarantee().filter(|(kind, _)| request.get(kind) > Amount::ZERO).map(limit).collect()
+    }
+
+    /// The most that one user may ever hold of a pool's own frameworks' room.
+    pub(crate) fn user_ceiling(&self, pool: NodeId) -> impl Iterator<Item = (Kind, Amount)> {
+        let pool = self.group(pool);
+        let factor = pool.settings.user_limit.and_then(|rule| rule.factor);
+        pool.guarantee().map_while(move |(kind, amount)| Some((kind, times(amount, factor?.as_f64()))))
+    }
+
+    /// Whether the group's own limits let nobody in it have a task that needs `least`.
+    pub(super) fn is_full(&self, node: &Node, least: &Quantities) -> bool {
+        let Body::Group(group) = &node.body else { return false };
+        let is_at_ceiling = |user: &UserUse| {
+            self.user_ceiling(node.parent)
+                .any(|(kind, most)| least.get(&kind) > Amount::ZERO && user.held.get(&kind) >= most)
+        };
+        let mut active = group.users.each.values().filter(|user| user.active_frameworks > 0);
+        !least.is_empty()
+            && (group.bounds.max.iter().any(|(kind, max)| least.get(kind) > *max - node.held.get(kind))
+                || (group.users.active > 0 && active.all(is_at_ceiling)))
+    }
+
+    /// As much of `request` as both the maximums and the limit on its user allow.
+    pub(crate) fn allowance(&self, framework: NodeId, request: &Quantities) -> Quantities {
+        let mut allowed = self.headroom(framework, request);
+        for (kind, held, limit) in self.user_limits(framework, &allowed) {
+            allowed.set(kind.clone(), allowed.get(&kind).min(limit - held));
+        }
+        allowed
+    }
+
+    /// Says whether the number of users that want more of its pool has fallen.
+    pub(crate) fn set_active(&mut self, framework: NodeId, is_active: bool) -> bool {
+        let was_active = std::mem::replace(&mut self.leaf_mut(framework).is_active, is_active);
+        was_active != is_active
+            && self.update_user(framework, |user| {
+                user.active_frameworks =
+                    user.active_frameworks + usize::from(is_active) - usize::from(was_active);
+            })
+    }
+
+    /// Says whether the user has stopped wanting more.
+    pub(super) fn update_user(&mut self, framework: NodeId, update: impl FnOnce(&mut UserUse)) -> bool {
+        let (name, group) = (self.leaf_mut(framework).user.clone(), self.nodes[framework.0].parent);
+        let users = &mut self.group_mut(group).users;
+        let user = users.each.entry(name.clone()).or_default();
+        let was_active = user.active_frameworks > 0;
+        update(user);
+        let is_active = user.active_frameworks > 0;
+        if !is_active && user.held.is_empty() {
+            users.each.remove(&name);
+        }
+        users.active = users.active + u64::from(is_active) - u64::from(was_active);
+        was_active && !is_active
+    }
+}
