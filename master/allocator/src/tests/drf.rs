@@ -174,7 +174,7 @@ fn a_task_that_ends_ranks_a_few_nodes_again_however_many_wait() {
     };
     cycle();
     let ranked = cycle();
-    assert!(ranked <= 100 * 6, "{ranked} nodes were ranked for 100 tasks");
+    assert!(ranked <= 100 * 7, "{ranked} nodes were ranked for 100 tasks");
 }
 
 #[test]

@@ -4,6 +4,9 @@
 //! never gets a GPU. So the children that want more are scaled down to the lowest share among them, those
 //! that do not are added as they are, and resources that have run out are ignored.
 //!
+//! The resource that the pool's next task mainly needs is counted in full, though. Otherwise a pool with one
+//! child that holds nothing would count as empty, and many small jobs would get it more than its share.
+//!
 //! A child with a minimum or with no weight is not meant to be even with the others, and is not scaled either.
 //!
 //! Scaling each child would cost O(children) for every grant. Instead the pool keeps the sum of their
@@ -11,7 +14,7 @@
 
 use tender_protocol::{Amount, Kind, Quantities};
 
-use crate::amounts::scale;
+use crate::amounts::{fraction, scale};
 use crate::policy::Child;
 
 /// Directions are fractions of the cluster in these steps. They are integers so that taking one out of a sum
@@ -52,22 +55,26 @@ impl Balance {
         self.directions -= &child.direction;
     }
 
-    /// What a pool that holds `held` counts as holding, given its child with the lowest share, if that is known.
+    /// What a pool that holds `held` counts as holding, given its child with the lowest share and its next task.
     pub(super) fn evened(
         &self,
         held: &Quantities,
         lowest: Option<&Contribution>,
+        next: Option<&Quantities>,
         total: &Quantities,
         exhausted: &[Kind],
     ) -> Quantities {
         let mut usage = held.clone();
-        if let Some(lowest) = lowest {
+        let main_need =
+            next.and_then(|next| next.iter().max_by_key(|(kind, amount)| fraction(*amount, total.get(kind))));
+        if let Some((lowest, (main_need, _))) = lowest.zip(main_need) {
             usage -= &self.held;
             // The lowest needs no scaling, so a pool with one child is exact.
             usage += &lowest.usage;
             let mut others = self.directions.clone();
             others -= &lowest.direction;
             usage += &scale(&others, |kind| lowest.share * total.get(kind).milli() as f64 / STEPS);
+            usage.set(main_need.clone(), held.get(&main_need));
         }
         exhausted.iter().for_each(|kind| usage.set(kind.clone(), Amount::ZERO));
         usage

@@ -222,7 +222,7 @@ impl Division<'_> {
     fn claim(&self, child: &Party, left: &Vector) -> Claim {
         let node = &self.tree.nodes[child.node.0];
         let settings = if let Body::Group(group) = &node.body { Some(&group.settings) } else { None };
-        let ignores_exhausted = settings.is_some_and(|settings| settings.order.evens_shares());
+        let ignores_exhausted = self.tree.is_evened(node);
         let turn = |usage: &Vector| {
             let usage =
                 zip_with(usage, left, |used, left| if ignores_exhausted && left < DUST { 0.0 } else { used });

@@ -158,9 +158,11 @@ impl Tree {
                 if self.is_full(node, &least) {
                     return None;
                 }
-                let lowest = first.contribution.as_ref();
-                let usage = match group.settings.order.evens_shares() {
-                    true => group.queue.balance.evened(&node.held, lowest, &self.total, &self.exhausted),
+                let (lowest, next) = (first.contribution.as_ref(), first.appetite.next.as_ref());
+                let usage = match self.is_evened(node) {
+                    true => {
+                        group.queue.balance.evened(&node.held, lowest, next, &self.total, &self.exhausted)
+                    }
                     false => node.held.clone(),
                 };
                 let appetite =
@@ -186,6 +188,12 @@ impl Tree {
             label: node.label.clone(),
         };
         Some(Standing { key, appetite, head, lends_need, contribution })
+    }
+
+    /// Whether it is a pool that is ranked by dominant shares, and ranks by them too. See [`super::balance`].
+    pub(super) fn is_evened(&self, node: &Node) -> bool {
+        matches!(&node.body, Body::Group(group) if group.settings.order.evens_shares())
+            && self.settings(node.parent).order.evens_shares()
     }
 
     /// With the need that it passes up, and whether it has a minimum.

@@ -146,3 +146,14 @@ fn least_free_compares_the_smaller_amount_first() {
     };
     assert_eq!([1, 2, 3].map(with), [[0, 1, 0], [1, 1, 0], [1, 1, 1]]);
 }
+
+#[test]
+fn a_pool_gains_nothing_by_having_more_jobs() {
+    for policy in ["", "order = 'fair'\npools.a.order = 'drf'"] {
+        for duration in ["", "duration = '7s'"] {
+            let job = format!("resources = 'cpus:1;mem:2', {duration}");
+            let sim = Sim::new(policy, "cpus:10;mem:25").jobs(&["a"; 12], &job).job("b", &job);
+            assert_eq!(sim.at("1m").running()[12], 5, "{policy} {duration}");
+        }
+    }
+}

@@ -136,7 +136,8 @@ impl Allocator {
         }
 
         let deadlines = self.preemptions.victims.values().filter_map(Victim::deadline);
-        self.preemptions.alarm = deadlines.chain(timers.next_deadline(now)).min();
+        let retry = timers.has_reordered(&starved).then_some(now + REVIEW_INTERVAL);
+        self.preemptions.alarm = deadlines.chain(timers.next_deadline(now)).chain(retry).min();
         self.preemptions.timers = timers;
         self.preemptions.pace.rest(self.changes, now, REVIEW_INTERVAL, self.tree.len());
         steps

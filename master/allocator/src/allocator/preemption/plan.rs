@@ -19,7 +19,7 @@ use crate::tree::{NodeId, Shares, below_minimum};
 /// A larger need is met in several waves.
 const MOST_CLAIMS: usize = 1024;
 /// How many candidates one review may weigh.
-const STEPS_PER_REVIEW: usize = 2_000_000;
+const STEPS_PER_REVIEW: usize = 500_000;
 
 /// The agents where a demand could be given room, by what that cost when last worked out.
 type Options = BinaryHeap<Reverse<(Cost, AgentId)>>;
@@ -179,22 +179,7 @@ impl<'a> Plan<'a> {
         pool: &Starved,
     ) -> Option<AgentId> {
         let (allocator, key) = (self.allocator, (ask.framework, members.demand));
-        let mut options = self.options.remove(&key).unwrap_or_else(|| {
-            let suitable = allocator.ledger.accounts().filter(|&(agent, account)| {
-                allocator.index.rank(agent).is_some()
-                    && members.need.fits_when_idle(account)
-                    && allocator.may_offer(
-                        (ask.framework, Some(members.demand), agent),
-                        members.need,
-                        account,
-                    )
-            });
-            suitable
-                .filter_map(|(agent, _)| {
-                    Some(Reverse((self.weigh(agent, ask, members, left, pool)?.0, agent)))
-                })
-                .collect()
-        });
+        let mut options = self.options.remove(&key).unwrap_or_else(|| self.survey(ask, members, left, pool));
         // Costs mostly rise as the plan grows, so an option that is still the best when weighed again is taken.
         let found = loop {
             let Some(Reverse((_, agent))) = options.pop() else { break None };
@@ -216,6 +201,25 @@ impl<'a> Plan<'a> {
         }
         self.options.insert(key, options);
         Some(found?.0)
+    }
+
+    /// In a very large cluster it makes do with the first agents, so that steps are left to use them.
+    fn survey(&mut self, ask: &Ask<'_>, members: &Members<'_>, left: u64, pool: &Starved) -> Options {
+        let (allocator, enough, mut options) = (self.allocator, self.steps / 2, Options::new());
+        for (agent, account) in allocator.ledger.accounts() {
+            if self.is_spent() || (self.steps < enough && !options.is_empty()) {
+                break;
+            }
+            if allocator.index.rank(agent).is_some()
+                && members.need.fits_when_idle(account)
+                && allocator.may_offer((ask.framework, Some(members.demand), agent), members.need, account)
+            {
+                options.extend(
+                    self.weigh(agent, ask, members, left, pool).map(|(cost, _)| Reverse((cost, agent))),
+                );
+            }
+        }
+        options
     }
 
     fn take(&mut self, victim: &Candidate, pool: &PoolPath) {

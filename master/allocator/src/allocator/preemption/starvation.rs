@@ -52,6 +52,11 @@ impl Timers {
         }
     }
 
+    /// Whether these pools, in the order of their last review, would now be in another.
+    pub(super) fn has_reordered(&self, pools: &[Starved]) -> bool {
+        !pools.is_sorted_by_key(|pool| self.0[&(pool.cause, pool.path.clone())].overruns)
+    }
+
     /// Whether the pool's time is up, and it has found nothing to take.
     pub(super) fn is_thwarted(&self, pool: &PoolPath, now: Time) -> bool {
         let timers = [Cause::Minimum, Cause::FairShare].map(|cause| self.0.get(&(cause, pool.clone())));

@@ -1,13 +1,12 @@
 //! Choosing what to end on one agent so that one task fits.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tender_protocol::{AgentId, Amount, OfferId, Quantities, Resources, TaskId, Time};
 
 use super::TaskGroup;
-use crate::amounts::{coverage, minus, plus};
+use crate::amounts::{coverage, minus, plus, scale};
 use crate::tree::{NodeId, Shares, Tree, below_minimum};
 
 #[derive(Clone)]
@@ -63,29 +62,25 @@ impl Search<'_> {
         &self,
         candidates: impl Iterator<Item = Rc<Candidate>>,
     ) -> Option<Vec<Rc<Candidate>>> {
-        let mut candidates: Vec<_> = candidates.collect();
         let (mut chosen, mut given) = (Vec::new(), BTreeMap::new());
+        let mut candidates: Vec<_> = candidates.collect();
         let mut lacking = self.lacking.clone();
+        // Ranking is the costly part, so it is repeated only when what is lacking has changed much.
         while !lacking.is_empty() {
-            let merit = |candidate: &Candidate| {
-                let per_kill = |whole| coverage(&candidate.here, whole) / candidate.kills().max(1);
-                let is_offer = candidate.kills() == 0;
-                (
-                    is_offer,
-                    candidate.is_warned,
-                    per_kill(&lacking),
-                    per_kill(&self.lacking_for_all),
-                    candidate.key,
-                )
-            };
             candidates.retain(|candidate| coverage(&candidate.here, &lacking) > 0);
-            candidates.sort_by_cached_key(|candidate| Reverse(merit(candidate)));
-            let best = candidates.iter().position(|candidate| self.may_give(candidate, &given))?;
-            // Giving only lowers holdings, so those that were passed over stay out.
-            let best = candidates.drain(..=best).next_back()?;
-            self.tree.path(best.node).for_each(|node| *given.entry(node).or_default() += &best.total);
-            lacking -= &best.here;
-            chosen.push(best);
+            candidates.sort_by_cached_key(|candidate| self.merit(candidate, &lacking));
+            let half = scale(&lacking, |_| 0.5);
+            loop {
+                // Giving only lowers holdings, so those that are passed over stay out.
+                let best = std::iter::from_fn(|| candidates.pop()).find(|it| self.may_give(it, &given))?;
+                self.tree.path(best.node).for_each(|node| *given.entry(node).or_default() += &best.total);
+                lacking -= &best.here;
+                let is_like_next = candidates.last().is_some_and(|next| next.here == best.here);
+                chosen.push(best);
+                if !(is_like_next && lacking.contains(&half)) || lacking.is_empty() {
+                    break;
+                }
+            }
         }
         // A later choice may have made an earlier one needless.
         let mut freed =
@@ -99,6 +94,13 @@ impl Search<'_> {
             is_needed
         });
         Some(chosen)
+    }
+
+    /// Higher is better.
+    fn merit(&self, candidate: &Candidate, lacking: &Quantities) -> impl Ord + use<> {
+        let per_kill = |whole| coverage(&candidate.here, whole) / candidate.kills().max(1);
+        let is_offer = candidate.kills() == 0;
+        (is_offer, candidate.is_warned, per_kill(lacking), per_kill(&self.lacking_for_all), candidate.key)
     }
 
     /// No pool on the victim's side may fall below its share: neither on the whole, nor in what is fought over.
