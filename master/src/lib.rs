@@ -18,7 +18,6 @@ mod policy_watch;
 mod registry;
 mod server;
 mod store;
-mod tally;
 mod text;
 
 use std::path::PathBuf;

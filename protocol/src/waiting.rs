@@ -194,18 +194,12 @@ impl fmt::Display for Waiting {
             Self::Busy { shape, standing } => {
                 let mut after = standing.held.clone();
                 after += shape.quantities();
-                let turn = match shape
-                    .quantities()
-                    .iter()
-                    .any(|(k, _)| after.get(&k) <= standing.share.get(&k))
-                {
-                    _ if standing.share.is_empty() => {
-                        "it has no share while those ahead of it, by order, minimum or weight, want all there is"
-                    }
-                    true => "it is below its share, so its turn comes as they do",
-                    false => {
-                        "one more would be beyond its share, so it is behind those that are below theirs"
-                    }
+                let turn = if standing.share.is_empty() {
+                    "it has no share while those ahead of it, by order, minimum or weight, want all there is"
+                } else if shape.quantities().iter().any(|(k, _)| after.get(&k) <= standing.share.get(&k)) {
+                    "it is below its share, so its turn comes as they do"
+                } else {
+                    "one more would be beyond its share, so it is behind those that are below theirs"
                 };
                 write!(f, "no agent has {shape} free until other tasks end; {turn}: {standing}")
             }

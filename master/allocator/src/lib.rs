@@ -16,6 +16,7 @@ mod index;
 mod ledger;
 mod pace;
 mod shapes;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -23,3 +24,4 @@ mod tree;
 pub use allocator::{Allocator, GangEnd, PoolReport, Preemption, StaleOffer, Surplus, TaskGroup};
 pub use framework::FrameworkSpec;
 pub use ledger::{AgentSpec, Offer, Shortfall};
+pub use tally::Tally;

@@ -25,13 +25,12 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_allocator::Allocator;
+use tender_allocator::{Allocator, Tally};
 use tender_protocol::messages::request::Reply;
 use tender_protocol::{AgentId, FrameworkId, Time, User};
 
 use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
-use crate::tally::Tally;
 use agents::Agent;
 use frameworks::Framework;
 use policy::Complaints;

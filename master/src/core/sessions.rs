@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use tender_allocator::Tally;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, Time, TokenId, limits};
 
 use super::recovery::Report;
 use super::{Core, Effect, SessionId};
-use crate::tally::Tally;
 
 #[derive(Default)]
 pub(super) struct Sessions {

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Range, RangeBounds};
 
+use tender_allocator::Tally;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
     AgentId, FrameworkId, Name, PoolPath, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
     Time, limits,
 };
-
-use crate::tally::Tally;
 
 const LONGEST_HISTORY: usize = 16;
 

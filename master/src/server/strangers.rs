@@ -3,10 +3,9 @@
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
+use tender_allocator::Tally;
 use tender_protocol::io::lock;
 use tender_protocol::limits;
-
-use crate::tally::Tally;
 
 #[derive(Clone, Default)]
 pub(super) struct Strangers(Arc<Mutex<Counts>>);

@@ -98,7 +98,7 @@ impl Allocator {
 
     /// Whether the ask would fit the agents and its maximums if nothing else ran.
     pub(super) fn could_ever_fit(&self, ask: &Ask<'_>) -> bool {
-        self.tree.maximum_in_the_way(ask.node, &ask.total, |_, _| Some(Default::default())).is_none()
+        self.tree.maximum_below(ask.node, &ask.total).is_none()
             && ask.members.iter().all(|members| self.has_home(ask.framework, members))
             && (!ask.is_gang || self.gang_capacity(ask) == ask.size())
     }

@@ -199,7 +199,6 @@ impl Allocator {
                 earmark: Earmark::new(id, demand, Vec::new(), self.ask(id, demand).total),
                 gathered: Quantities::default(),
                 gained_at: now,
-
                 avoided: BTreeSet::new(),
             },
         };
@@ -243,8 +242,10 @@ impl Allocator {
             self.move_hold(hold, now);
         } else if may_plan {
             let ask = self.ask(id, demand);
-            let places =
-                self.whole_plan(&ask, &hold.avoided).or_else(|| self.whole_plan(&ask, &BTreeSet::new()));
+            let mut places = self.whole_plan(&ask, &hold.avoided);
+            if places.is_none() && !hold.avoided.is_empty() {
+                places = self.whole_plan(&ask, &BTreeSet::new());
+            }
             let score = |places: &[Place]| coverage(&self.within_reach(places), &ask.total);
             if let Some(places) = places.filter(|new| score(new) > score(&hold.earmark.places)) {
                 hold.earmark.places = places;

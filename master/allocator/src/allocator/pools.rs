@@ -96,11 +96,10 @@ impl Allocator {
                 .then(|| Waiting::PoolJobLimit(path.clone(), limit))
         });
         let mut gangs = self.frameworks[&id].gangs.keys().map(|&gang| self.ask(id, gang).total);
-        let limit = self.tree.maximum_in_the_way(probe, &held, taken).or_else(|| {
-            gangs.find_map(|total| {
-                self.tree.maximum_in_the_way(probe, &total, |_, _| Some(Default::default()))
-            })
-        });
+        let limit = self
+            .tree
+            .maximum_in_the_way(probe, &held, taken)
+            .or_else(|| gangs.find_map(|total| self.tree.maximum_below(probe, &total)));
         let obstacle = full.or(limit.map(|limit| limit.why));
         self.tree.remove(probe);
         obstacle

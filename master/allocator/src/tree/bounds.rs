@@ -197,6 +197,11 @@ impl Tree {
         })
     }
 
+    /// The first maximum that `request` would pass even if its pool held nothing.
+    pub(crate) fn maximum_below(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
+        self.maximum_in_the_way(framework, request, |_, _| Some(Amount::ZERO))
+    }
+
     /// What keeps a framework from being granted `request` now, wherever there is room.
     pub(crate) fn limit_in_the_way(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
         let taken = |pool, kind: &Kind| Some(self.held(pool).get(kind) + self.reserved(pool).get(kind));

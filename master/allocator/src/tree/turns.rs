@@ -11,6 +11,7 @@ use tender_protocol::{Amount, FrameworkId, Kind, Priority, Quantities, Time};
 use super::balance::{Balance, Contribution};
 use super::bounds::part_of_minimum;
 use super::{Body, Label, Node, NodeId, ROOT, Tree};
+use crate::Tally;
 use crate::amounts::{least, minus, plus, times_within};
 use crate::policy::{Child, ChildKind, Rank, Ratio};
 
@@ -66,7 +67,7 @@ pub(super) struct Queue {
     children: BTreeMap<Key, NodeId>,
     wanted: Quantities,
     /// How many children have each [`Appetite::least`].
-    least_needs: BTreeMap<Quantities, usize>,
+    least_needs: Tally<Quantities>,
     balance: Balance,
 }
 
@@ -74,16 +75,14 @@ impl Queue {
     fn insert(&mut self, id: NodeId, standing: &Standing) {
         self.children.insert(standing.key.clone(), id);
         self.wanted += &standing.appetite.wanted;
-        *self.least_needs.entry(standing.appetite.least.clone()).or_default() += 1;
+        self.least_needs.add(standing.appetite.least.clone());
         standing.contribution.iter().for_each(|part| self.balance.add(part));
     }
 
     fn remove(&mut self, standing: &Standing) {
         self.children.remove(&standing.key);
         self.wanted -= &standing.appetite.wanted;
-        if let Some((need, count @ 2..)) = self.least_needs.remove_entry(&standing.appetite.least) {
-            self.least_needs.insert(need, count - 1);
-        }
+        self.least_needs.remove(standing.appetite.least.clone());
         standing.contribution.iter().for_each(|part| self.balance.remove(part));
     }
 

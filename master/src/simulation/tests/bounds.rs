@@ -109,13 +109,11 @@ fn a_wait_is_explained_with_numbers() {
 }
 
 #[test]
-fn a_hold_behind_a_task_that_never_ends_moves_and_then_rests() {
-    let blocked = |sim: Sim| {
-        sim.job("service", "tasks = 1")
-            .job("big", "resources = 'cpus:4', tasks = 1, start = '1s'")
-            .job("small", "tasks = 3, duration = '5s', start = '10s'")
-    };
-    let alone = blocked(Sim::new("", "cpus:4"));
+fn a_hold_behind_a_task_that_never_ends_gives_the_room_up() {
+    let alone = Sim::new("", "cpus:4")
+        .job("service", "tasks = 1")
+        .job("big", "resources = 'cpus:4', tasks = 1, start = '1s'")
+        .job("small", "tasks = 3, duration = '5s', start = '10s'");
     assert_eq!(
         alone.at("1m").last_trouble(),
         "the room on n1 is held for big, which is ahead of it and has gathered cpus:3 so far"

@@ -152,9 +152,12 @@ fn small_jobs_of_a_trace_end_sooner_under_fair_than_under_fifo() {
     for (line, cause) in [
         ("b\tnoon\t0\t1", "\"noon\" is not a number of seconds"),
         ("b\t1\t0\t740 773", "\"740 773\" is not a number of bytes"),
-        ("b\t1\t0\t1\t0\rc\t2\t0\t1", "lines end in a carriage return alone"),
+        (
+            "b\t1\t0\t1\t0\rc\t2\t0\t1",
+            "lines end in a carriage return alone; save it with Unix or Windows line ends",
+        ),
     ] {
         write("jobs.tsv", &format!("a\t0\t0\t1\n{line}\n"));
-        assert!(format!("{:#}", run("fair").unwrap_err()).contains(&format!("jobs.tsv: line 2: {cause}")));
+        assert!(format!("{:#}", run("fair").unwrap_err()).ends_with(&format!("jobs.tsv: line 2: {cause}")));
     }
 }

@@ -54,7 +54,11 @@ impl Timers {
 
     /// Whether these pools, in the order of their last review, would now be in another.
     pub(super) fn has_reordered(&self, pools: &[Starved]) -> bool {
-        !pools.is_sorted_by_key(|pool| self.0[&(pool.cause, pool.path.clone())].overruns)
+        !pools.is_sorted_by_key(|pool| self.overruns(pool))
+    }
+
+    fn overruns(&self, pool: &Starved) -> u64 {
+        self.0[&(pool.cause, pool.path.clone())].overruns
     }
 
     /// Whether the pool's time is up, and it has found nothing to take.
@@ -98,8 +102,7 @@ impl Timers {
             }
         }
         starved.sort_by_cached_key(|pool| {
-            let overruns = self.0[&(pool.cause, pool.path.clone())].overruns;
-            (overruns, pool.cause, shares.fullness(pool.pool), pool.path.clone())
+            (self.overruns(pool), pool.cause, shares.fullness(pool.pool), pool.path.clone())
         });
         starved
     }

@@ -10,7 +10,6 @@ use tender_protocol::{Kind, PoolPath, Quantities};
 
 use super::acl::Acl;
 use super::element::Element;
-
 use super::{Import, Properties, placement_rules};
 use crate::policy::file::{PoolTable, module_name};
 use crate::policy::values::{FairBy, PoolKey, UserKey};

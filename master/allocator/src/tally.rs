@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
 /// Counts by key, and keeps nothing for a count of zero.
-pub(crate) struct Tally<K>(BTreeMap<K, usize>);
+#[derive(PartialEq)]
+pub struct Tally<K>(BTreeMap<K, usize>);
 
 impl<K> Default for Tally<K> {
     fn default() -> Self {
@@ -10,17 +11,23 @@ impl<K> Default for Tally<K> {
 }
 
 impl<K: Ord> Tally<K> {
-    pub(crate) fn get(&self, key: &K) -> usize {
+    /// Zero for a key that it lacks.
+    pub fn get(&self, key: &K) -> usize {
         self.0.get(key).copied().unwrap_or(0)
     }
 
-    #[cfg(test)]
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether every count is zero.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Those whose count is above zero, in order.
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.keys()
+    }
+
     /// Follows one thing that counted or did not, and now does or does not.
-    pub(crate) fn change(&mut self, key: K, counted: bool, counts: bool) {
+    pub fn change(&mut self, key: K, counted: bool, counts: bool) {
         match (counted, counts) {
             (false, true) => self.add(key),
             (true, false) => self.remove(key),
@@ -28,11 +35,13 @@ impl<K: Ord> Tally<K> {
         }
     }
 
-    pub(crate) fn add(&mut self, key: K) {
+    /// Counts one more.
+    pub fn add(&mut self, key: K) {
         *self.0.entry(key).or_default() += 1;
     }
 
-    pub(crate) fn remove(&mut self, key: K) {
+    /// Counts one less.
+    pub fn remove(&mut self, key: K) {
         if let Some(count @ 2..) = self.0.remove(&key) {
             self.0.insert(key, count - 1);
         }
