@@ -12,7 +12,7 @@ use tender_protocol::io::files::{self, DirLock};
 use tender_protocol::io::{Access, Clock, Inbox, InboxSender, host_name, login_name, unix};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Name, TaskId};
+use tender_protocol::{Name, TaskId, Term};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -29,6 +29,7 @@ use crate::{Options, detect, executors, uplink};
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
     access: Access,
+    term: Term,
     driver: Driver,
     inbox: Inbox<Input>,
     shared: Arc<Shared>,
@@ -100,12 +101,13 @@ impl Agent {
             live: DashMap::new(),
             key: identity.key.clone(),
         });
-        let clock = Clock::start();
+        let (clock, term) = (Clock::start(), book.term());
+        let access = access.with_memo(shared.layout.masters());
         let registration =
             Registration { key: identity.key, incarnation: identity.incarnation, forgetful: false, info };
         let driver =
             Driver::new(Core::new(registration, book, clock.now()), clock, journal, keeper, shared.clone());
-        Ok(Agent { access, driver, inbox, shared, _lock: lock })
+        Ok(Agent { access, term, driver, inbox, shared, _lock: lock })
     }
 
     /// Completes once the master has accepted the agent. It never does unless the agent runs.
@@ -121,7 +123,7 @@ impl Agent {
         self.driver.attach_keeper().await?;
         let outcome = tokio::select! {
             outcome = self.driver.run(&mut self.inbox) => outcome,
-            error = uplink::maintain(&self.access, &self.shared) => Err(error).context("cannot join the cluster"),
+            error = uplink::maintain(self.access, self.term, &self.shared) => Err(error).context("cannot join the cluster"),
             () = executors::accept(listener, &self.shared) => Ok(()),
             () = Collector::run(&self.shared) => Ok(()),
             _ = stop => Ok(()),

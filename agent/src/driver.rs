@@ -102,8 +102,9 @@ impl Driver {
         match input {
             Input::Connected(uplink, host) => {
                 self.flush().await;
+                let term = uplink.link.term();
                 self.master = Some(uplink);
-                self.handle(Event::Connected { host });
+                self.handle(Event::Connected { host, term });
             }
             Input::FromMaster(message) => {
                 if let ToAgent::Registered(tenure) = message {

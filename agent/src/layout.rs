@@ -47,6 +47,10 @@ impl Layout {
         self.0.join("identity.toml")
     }
 
+    pub(crate) fn masters(&self) -> PathBuf {
+        self.0.join("masters.toml")
+    }
+
     pub(crate) fn journal(&self) -> PathBuf {
         self.0.join("journal")
     }

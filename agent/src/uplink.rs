@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Access, Backoff, Control, FrameReader, Link, LinkError, Outbox};
+use tender_protocol::io::{Access, Control, FrameReader, Link, LinkError, Outbox, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{Term, limits};
@@ -20,18 +20,17 @@ pub(crate) struct Uplink {
 }
 
 /// Connects again and again, and returns only an error that trying again cannot mend.
-pub(crate) async fn maintain(access: &Access, shared: &Arc<Shared>) -> LinkError {
-    let (mut term, mut backoff, mut last_complaint) = (Term::default(), Backoff::default(), String::new());
+pub(crate) async fn maintain(access: Access, term: Term, shared: &Arc<Shared>) -> LinkError {
+    let (mut seeker, mut last_complaint) = (Seeker::start(access, Role::Agent, term), String::new());
     loop {
-        let error = match Link::connect(access, Role::Agent, term).await {
+        let error = match seeker.leader().await {
             Ok((link, control)) => {
-                term = link.term();
                 let mut has_joined = false;
                 let error = link.explain(converse(&link, control, &mut has_joined, shared).await);
                 link.close();
                 shared.inbox.send(Input::Disconnected).await;
                 if has_joined {
-                    (backoff, last_complaint) = Default::default();
+                    last_complaint.clear();
                 }
                 error
             }
@@ -45,7 +44,6 @@ pub(crate) async fn maintain(access: &Access, shared: &Arc<Shared>) -> LinkError
             warn!("{complaint} (the agent keeps trying)");
             last_complaint = complaint;
         }
-        backoff.wait().await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! The operator commands' connection to the master.
 
 use anyhow::{Result, anyhow};
-use tender_protocol::io::{Access, Control, Link};
+use tender_protocol::io::{Access, Control, Link, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::views::{Page, TaskDetail};
@@ -25,14 +25,16 @@ pub(crate) fn wrong_reply() -> anyhow::Error {
 pub(crate) struct Client {
     pub(crate) access: Access,
     pub(crate) link: Link,
+    pub(crate) seeker: Seeker,
     /// The connection lasts as long as its first stream.
     _control: Control,
 }
 
 impl Client {
     pub(crate) async fn connect(access: Access) -> Result<Self> {
-        let (link, control) = Link::connect(&access, Role::Client, Term::default()).await?;
-        Ok(Client { access, link, _control: control })
+        let mut seeker = Seeker::start(access.clone(), Role::Client, Term::default());
+        let (link, control) = seeker.leader().await?;
+        Ok(Client { access, link, seeker, _control: control })
     }
 
     pub(crate) async fn hang_up(self) {

@@ -3,6 +3,7 @@
 mod client;
 mod dev;
 mod listings;
+mod masters;
 mod policy;
 mod pools;
 mod print;
@@ -74,6 +75,10 @@ enum OperatorCommand {
         #[arg(long)]
         json: bool,
     },
+    /// List the masters, or remove one
+    Masters(masters::Options),
+    /// Save the masters' store and the cluster's key to a file, for `tender-master --restore`
+    Backup { file: PathBuf },
     /// Say why a framework is waiting
     Why {
         /// Its name or id
@@ -167,6 +172,8 @@ async fn operate(client: &Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Frameworks(format) => listings::frameworks(client, format).await,
         OperatorCommand::Tasks { framework, format } => listings::tasks(client, framework, format).await,
         OperatorCommand::Pools { json } => pools::pools(client, json).await,
+        OperatorCommand::Masters(options) => masters::run(client, options).await,
+        OperatorCommand::Backup { file } => masters::backup(client, &file).await,
         OperatorCommand::Why { framework } => pools::why(client, framework).await,
         OperatorCommand::Change(change) => policy::change(client, change).await,
         OperatorCommand::Inspect { task, json } => listings::inspect(client, task, json).await,

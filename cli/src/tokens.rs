@@ -68,7 +68,12 @@ async fn create(client: &Client, rights: Rights) -> Result<()> {
     if rustix::fs::fstat(io::stdout()).is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_file()) {
         let _ = rustix::fs::fchmod(io::stdout(), Mode::RUSR | Mode::WUSR);
     }
-    io::stdout().write_all(client.access.clone().with_token(token).to_toml().as_bytes())?;
+    // The addresses that work here may not be those that the masters give for themselves.
+    let mut masters = [client.access.masters(), &client.seeker.masters()].concat();
+    masters.sort();
+    masters.dedup();
+    let access = client.access.clone().with_masters(masters).with_token(token);
+    io::stdout().write_all(access.to_toml().as_bytes())?;
     Ok(writeln!(io::stderr(), "created the {kind} token {id}")?)
 }
 

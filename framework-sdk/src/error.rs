@@ -47,7 +47,9 @@ impl Error {
         match error {
             LinkError::Refused(refusal) => Error::Refused(refusal),
             LinkError::Untrusted { .. } => Error::Untrusted(error.to_string()),
-            LinkError::Unreachable { .. } | LinkError::Broken(_) => Error::Unreachable(error.to_string()),
+            LinkError::Unreachable { .. } | LinkError::Leaderless(_) | LinkError::Broken(_) => {
+                Error::Unreachable(error.to_string())
+            }
         }
     }
 }

@@ -1,42 +1,77 @@
 //! The two access files in the master's folder.
 
+use std::convert::Infallible;
 use std::path::Path;
 
 use anyhow::Result;
-use tender_protocol::Time;
 use tender_protocol::io::{Access, files};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::Rights;
+use tokio::sync::watch;
+use tracing::{info, warn};
 
-use crate::registry::{Command, Token};
-use crate::store::Store;
+use crate::core::Errand;
+use crate::server::Shared;
 
-pub(crate) struct AccessFiles {
-    pub(crate) operator: Access,
-    pub(crate) agent: Access,
+/// What a master has written to its access files.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AccessFiles {
+    /// An operator's access to the cluster.
+    pub operator: Access,
+    /// The access with which agents join.
+    pub agent: Access,
 }
 
 impl AccessFiles {
-    /// Writes them anew, with the address and the certificate of `template`.
-    pub(crate) fn write(dir: &Path, template: &Access, store: &mut Store, now: Time) -> Result<Self> {
+    /// Writes them once the cluster has a leader, and again whenever its masters change.
+    pub(crate) async fn maintain(
+        dir: &Path,
+        template: Access,
+        shared: &Shared,
+        written: &watch::Sender<Option<Self>>,
+    ) -> Result<Infallible> {
         let (operator_file, agent_file) = (dir.join("access.toml"), dir.join("agent-access.toml"));
-        let operator = template.clone().with_token(token_for(&operator_file, Rights::Operator, store, now)?);
-        let agent = template.clone().with_token(token_for(&agent_file, Rights::Agent, store, now)?);
-        // The operator's comes last, so that a script need wait only for that.
-        files::write_private(&agent_file, agent.to_toml().as_bytes())?;
-        files::write_private(&operator_file, operator.to_toml().as_bytes())?;
-        Ok(AccessFiles { operator, agent })
+        let (operator, agent) = tokio::try_join!(
+            biased;
+            token_for(&operator_file, Rights::Operator, shared),
+            token_for(&agent_file, Rights::Agent, shared)
+        )?;
+        let mut roster = shared.consensus.roster();
+        roster.wait_for(|roster| roster.addresses.iter().any(|it| it == shared.consensus.address())).await?;
+        loop {
+            let template = template.clone().with_masters(roster.borrow_and_update().addresses.clone());
+            let files = AccessFiles {
+                operator: template.clone().with_token(operator.clone()),
+                agent: template.with_token(agent.clone()),
+            };
+            // The operator's comes last, so that a script need wait only for that.
+            let outcome =
+                write(&agent_file, &files.agent).and_then(|()| write(&operator_file, &files.operator));
+            if written.borrow().is_none() {
+                outcome?;
+                info!("ready; the access files are in {}", dir.display());
+            } else if let Err(error) = outcome {
+                warn!("{error}; it lists masters as they were");
+            }
+            written.send_replace(Some(files));
+            roster.changed().await?;
+        }
     }
 }
 
+fn write(path: &Path, access: &Access) -> std::io::Result<()> {
+    files::write_private(path, access.to_toml().as_bytes()).map(drop)
+}
+
 /// Tokens are stored only as hashes, so one that is gone from its file, or was revoked, is replaced.
-fn token_for(path: &Path, rights: Rights, store: &mut Store, now: Time) -> Result<Secret> {
+async fn token_for(path: &Path, rights: Rights, shared: &Shared) -> Result<Secret> {
     if let Ok(access) = Access::load(path)
-        && store.registry().token_with(&access.token().digest()).is_some_and(|(_, stored)| *stored == rights)
+        && shared.run_errand(Errand::CheckToken(access.token().digest(), rights.clone())).await.is_ok()
     {
         return Ok(access.token().clone());
     }
     let token = Secret::generate();
-    store.append([Command::CreateToken(Token { digest: token.digest(), rights, created: now })])?;
+    shared.run_errand(Errand::CreateToken(token.digest(), rights)).await?;
     Ok(token)
 }

@@ -10,10 +10,13 @@ use rcgen::{
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use ring::hmac;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 use tender_protocol::io::{files, quic};
 use tender_protocol::messages::Secret;
+
+use crate::store::MasterId;
 
 const FORMAT: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -31,35 +34,47 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
-    pub(crate) fn load_or_create(path: &Path) -> Result<Self> {
-        if let Some(content) = files::read_if_present(path)? {
-            // The parser's own message would quote the key.
-            let authority = toml::from_slice::<Authority>(&content).ok();
-            let authority =
-                authority.with_context(|| format!("{} is damaged; restore it", path.display()))?;
-            let format = authority.format;
-            ensure!(format <= FORMAT, "{} has format {format}, from a newer release", path.display());
-            return Ok(authority);
-        }
+    pub(crate) fn generate() -> Result<Self> {
         let key = new_key()?;
         let certificate = authority_params().self_signed(&key)?.pem();
-        let authority = Authority { format: FORMAT, certificate, key: Secret(key.serialize_pem()) };
-        files::write_private(path, toml::to_string_pretty(&authority)?.as_bytes())?;
+        Ok(Authority { format: FORMAT, certificate, key: Secret(key.serialize_pem()) })
+    }
+
+    pub(crate) fn load(path: &Path) -> Result<Option<Self>> {
+        let authority = files::read_if_present(path)?.map(|content| Self::parse(&content)).transpose();
+        authority.with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    pub(crate) fn parse(content: &[u8]) -> Result<Self> {
+        // The parser's own message would quote the key.
+        let authority = toml::from_slice::<Authority>(content).ok().context("it is damaged; restore it")?;
+        ensure!(authority.format <= FORMAT, "it has format {}, from a newer release", authority.format);
         Ok(authority)
+    }
+
+    pub(crate) fn to_toml(&self) -> Secret {
+        Secret(toml::to_string_pretty(self).expect("it holds only strings and a number"))
+    }
+
+    pub(crate) fn save(&self, path: &Path) -> Result<()> {
+        files::write_private(path, self.to_toml().0.as_bytes())?;
+        Ok(())
     }
 
     pub(crate) fn certificate_pem(&self) -> &str {
         &self.certificate
     }
 
-    /// Settings with a newly issued certificate.
-    pub(crate) fn server_config(&self, silence: Duration) -> Result<quinn::ServerConfig> {
+    /// Settings to listen with and to call other masters with, on a newly issued certificate.
+    pub(crate) fn issue(&self, silence: Duration) -> Result<(quinn::ServerConfig, quinn::ClientConfig)> {
         let mut params = valid_for(CERTIFICATE_LIFE, CertificateParams::new([quic::SERVER_NAME.to_owned()])?);
         params.distinguished_name.push(DnType::CommonName, "Tender master");
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let (key, issuer) = (new_key()?, Issuer::new(authority_params(), KeyPair::from_pem(&self.key.0)?));
         let certificate = params.signed_by(&key, &issuer)?;
-        Ok(quic::server_config(
+        Ok(quic::master_configs(
+            CertificateDer::from_pem_slice(self.certificate.as_bytes())?,
             certificate.into(),
             PrivateKeyDer::Pkcs8(key.serialize_der().into()),
             silence,
@@ -68,10 +83,12 @@ impl Authority {
 
     /// Settings whose keys are the same at every start. A restarted master can then reset its old
     /// connections at their first packet, and peers need not wait for them to time out.
-    pub(crate) fn endpoint_config(&self) -> quinn::EndpointConfig {
-        let reset_key = hmac::Key::new(hmac::HMAC_SHA256, self.key.derive("stateless reset").0.as_bytes());
-        let id_key =
-            self.key.derive("connection ids").digest().0.first_chunk().copied().map_or(0, u64::from_le_bytes);
+    pub(crate) fn endpoint_config(&self, master: MasterId) -> quinn::EndpointConfig {
+        let reset_key = hmac::Key::new(
+            hmac::HMAC_SHA256,
+            self.key.derive(&format!("stateless reset {master}")).0.as_bytes(),
+        );
+        let id_key = self.key.derive("connection ids").digest().number();
         let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
         config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key)));
         config

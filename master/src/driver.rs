@@ -1,17 +1,22 @@
-//! The task that owns the core: it feeds it events, and carries out its effects.
+//! The task that owns the core while this master leads: it feeds it events, and carries out its effects.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
 
-use anyhow::Result;
-use tender_protocol::Refusal;
-use tender_protocol::io::{Clock, Inbox, InboxSender, blocking};
+use anyhow::{Context, Result};
+use tender_protocol::io::{Backoff, Clock, Inbox, InboxSender};
 use tender_protocol::messages::request::Request;
+use tender_protocol::{Refusal, Term, codec};
 use tokio::sync::{mpsc, oneshot};
+use tracing::{info, warn};
 
-use crate::core::{Core, Effect, Event, Permit, RequestId, SessionId, Waiter};
-use crate::registry::Command;
-use crate::server::Shared;
-use crate::store::Store;
+use crate::Options;
+use crate::consensus::{BATCH_BYTES, Consensus};
+use crate::core::{Core, Effect, Errand, Event, Permit, RequestId, SessionId, Timeouts, Waiter};
+use crate::policy::Policy;
+use crate::registry::{Command, Proposal, Registry};
+use crate::server::{Reign, Shared};
 
 type AnswerSender = oneshot::Sender<Result<Permit, Refusal>>;
 
@@ -20,48 +25,91 @@ pub(crate) enum Input {
     Request(SessionId, Request, AnswerSender),
     /// What follows [`Request::ApplyPolicy`].
     Policy(SessionId, String, AnswerSender),
+    Errand(Errand, AnswerSender),
 }
 
 struct Driver<'a> {
     core: Core,
-    shared: &'a Shared,
-    /// Bounded by those who wait: a session or a request has one command at a time.
+    reign: &'a Reign,
+    consensus: &'a Consensus,
+    /// Bounded by those who wait: an agent, a framework or a request has few commands at a time.
     proposals: mpsc::UnboundedSender<(Command, Waiter)>,
     answers: HashMap<RequestId, AnswerSender>,
     requests: u64,
 }
 
-/// Returns only if the store fails.
-pub(crate) async fn run(
-    core: Core,
-    clock: Clock,
-    store: Store,
-    inbox: Inbox<Input>,
+/// Runs a new core for each term in which this master leads.
+///
+/// `replacement` is for a stored policy that names modules which this master lacks.
+pub(crate) async fn lead_when_elected(
     shared: &Shared,
-) -> Result<()> {
-    let (proposals, proposed) = mpsc::unbounded_channel();
-    let driver = Driver { core, shared, proposals, answers: HashMap::new(), requests: 0 };
-    tokio::select! {
-        outcome = commit(store, proposed, inbox.sender()) => outcome,
-        () = driver.run(clock, inbox) => Ok(()),
+    options: &Options,
+    replacement: Option<String>,
+) -> Result<Infallible> {
+    let consensus = &shared.consensus;
+    let mut backoff = Backoff::default();
+    loop {
+        consensus.until_leading(true).await;
+        let clock = Clock::start();
+        let begun = tokio::select! {
+            registry = consensus.begin_term(clock.now()) => registry,
+            () = consensus.until_leading(false) => None,
+        };
+        let Some(registry) = begun else {
+            backoff.wait().await;
+            continue;
+        };
+        let parse = |text: &str| Policy::parse(text, &options.modules);
+        let policy =
+            parse(&registry.policy).or_else(|error| replacement.as_deref().map_or(Err(error), parse));
+        let policy = policy.context("cannot use the stored policy; give another with --policy")?;
+        info!("leading the cluster, in term {}", registry.term.0);
+        lead(shared, options, registry, policy, clock).await;
+        warn!("no longer leading the cluster");
+        backoff = Backoff::default();
     }
 }
 
-/// Commands that arrive during one commit share the next.
+async fn lead(shared: &Shared, options: &Options, registry: Registry, policy: Policy, clock: Clock) {
+    let (consensus, term) = (&*shared.consensus, registry.term);
+    let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
+    let core = Core::new(registry, policy, timeouts, clock.now());
+    let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());
+    let reign = Arc::new(Reign::new(inbox.sender()));
+    let driver = Driver { core, reign: &reign, consensus, proposals, answers: HashMap::new(), requests: 0 };
+    shared.reign.send_replace(Some(reign.clone()));
+    tokio::select! {
+        () = commit(consensus, term, proposed, inbox.sender()) => {}
+        () = driver.run(clock, inbox) => {}
+        Err(_) = consensus.tidy_members() => {}
+        () = consensus.until_leading(false) => {}
+    }
+    shared.reign.send_replace(None);
+}
+
+/// Commands that arrive during one commit share the next. It returns once the term is over.
 async fn commit(
-    mut store: Store,
+    consensus: &Consensus,
+    term: Term,
     mut proposed: mpsc::UnboundedReceiver<(Command, Waiter)>,
     inbox: InboxSender<Input>,
-) -> Result<()> {
-    let mut batch = Vec::new();
-    while proposed.recv_many(&mut batch, 4096).await > 0 {
-        let commands: Vec<_> = batch.iter().map(|(command, _)| command.clone()).collect();
-        store = blocking(move || store.append(commands).map(|()| store)).await?;
-        for (command, waiter) in batch.drain(..) {
+) {
+    while let Some(first) = proposed.recv().await {
+        let (mut bytes, mut batch) = (codec::encoded_len(&first.0), vec![first]);
+        while bytes < BATCH_BYTES
+            && let Ok(next) = proposed.try_recv()
+        {
+            bytes += codec::encoded_len(&next.0);
+            batch.push(next);
+        }
+        let commands = batch.iter().map(|(command, _)| command.clone()).collect();
+        if !consensus.propose(Proposal { term, commands }).await {
+            return;
+        }
+        for (command, waiter) in batch {
             inbox.send(Input::Event(Event::Stored(command, waiter))).await;
         }
     }
-    Ok(())
 }
 
 impl Driver<'_> {
@@ -90,6 +138,7 @@ impl Driver<'_> {
             Input::Request(session, request, answer) => {
                 Event::Request { session, id: self.expect(answer), request }
             }
+            Input::Errand(errand, answer) => Event::Errand(self.expect(answer), errand),
             Input::Policy(session, text, answer) => Event::Policy { session, id: self.expect(answer), text },
         }
     }
@@ -102,10 +151,12 @@ impl Driver<'_> {
 
     /// `caller` is the scheduler whose call caused these effects.
     fn carry_out(&mut self, caller: Option<SessionId>) {
-        let peers = &self.shared.peers;
+        let peers = &self.reign.peers;
         for effect in self.core.take_effects() {
             match effect {
-                Effect::Welcome(session, term) => peers.welcome(session, term),
+                Effect::Welcome(session, term) => {
+                    peers.welcome(session, term, self.consensus.roster().borrow().clone());
+                }
                 Effect::ToAgent(session, message) => peers.send(session, &message, caller),
                 Effect::Notice(session, notice) => peers.send(session, &notice, None),
                 Effect::Close(session, refusal) => peers.refuse(session, &refusal),

@@ -1,6 +1,7 @@
 //! The master of a Tender cluster: it hears from agents what they have, and offers that to frameworks.
 //!
-//! The logic is a state machine, in `core`. Around it are its drivers: the QUIC server and the store.
+//! The logic is a state machine, in `core`. Around it are its drivers: the QUIC server, and the consensus
+//! among masters with its store.
 
 #![warn(missing_docs)]
 
@@ -10,8 +11,12 @@ pub mod simulation;
 
 mod access_files;
 mod authority;
+mod backup;
+mod consensus;
 mod core;
 mod driver;
+mod folder;
+mod joining;
 mod master;
 mod options;
 mod policy_watch;
@@ -25,8 +30,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tender_protocol::program;
+use tracing::info;
 use tracing::level_filters::LevelFilter;
 
+pub use access_files::AccessFiles;
 pub use master::Master;
 pub use options::Options;
 
@@ -37,6 +44,10 @@ struct Arguments {
     /// The folder for the cluster's state, keys and access files
     #[arg(long)]
     dir: PathBuf,
+
+    /// Fill a new --dir from a backup or a stopped master's folder, and exit
+    #[arg(long, value_name = "FILE-OR-DIR", conflicts_with = "join")]
+    restore: Option<PathBuf>,
 
     #[command(flatten)]
     options: Options,
@@ -52,8 +63,17 @@ pub fn main_with(modules: policy::Modules) -> ExitCode {
     let mut arguments = Arguments::parse();
     arguments.options.modules = modules;
     program::run(LevelFilter::INFO, async {
-        let stop = tender_protocol::io::stop_signal()?;
-        Master::open(&arguments.dir, arguments.options)?.run(stop).await?;
+        let Arguments { dir, restore, options } = arguments;
+        if let Some(source) = restore {
+            backup::restore(&dir, &source, options.advertised(options.listen))?;
+            info!(
+                "restored; start the master on {} without --restore, and let others --join it",
+                dir.display()
+            );
+        } else {
+            let master = Master::open(&dir, options).await?;
+            master.run(tender_protocol::io::stop_signal()?).await?;
+        }
         anyhow::Ok(ExitCode::SUCCESS)
     })
 }

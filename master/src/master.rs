@@ -1,5 +1,6 @@
 //! Starting and stopping a master.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
@@ -9,44 +10,44 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use quinn::Endpoint;
 use tender_protocol::io::cache::Cache;
-use tender_protocol::io::files::DirLock;
-use tender_protocol::io::{Access, Clock, Inbox, blocking, quic};
+use tender_protocol::io::{Access, blocking, quic};
 use tender_protocol::messages::Secret;
+use tokio::sync::watch;
 use tracing::info;
 
 use crate::access_files::AccessFiles;
 use crate::authority::{Authority, RENEWAL};
-use crate::core::{Core, Timeouts};
-use crate::policy_watch::{self, Watch};
-use crate::registry::Command;
+use crate::consensus::{Consensus, Running};
+use crate::folder::{Folder, Standing};
+use crate::policy_watch::Watch;
+use crate::registry::Registry;
 use crate::server::{self, Shared};
-use crate::store::Store;
-use crate::{Options, driver};
+use crate::store::MasterId;
+use crate::{Options, driver, joining};
 
 /// How long a shipped file is kept after the last scheduler that shipped it has gone.
 const FILE_LIFE: Duration = Duration::from_secs(3600);
 
 /// A master that holds its folder and its port, and is ready to run.
 pub struct Master {
-    access: AccessFiles,
-    authority: Authority,
-    /// After this much silence a connection is taken to be broken.
-    silence: Duration,
+    options: Options,
     endpoint: Endpoint,
-    store: Store,
-    files: Cache,
-    file_quota: u64,
-    core: Core,
+    shared: Arc<Shared>,
+    /// An operator's access to the cluster in which it has yet to get a vote.
+    joining: Option<Access>,
+    /// An access with no token.
+    template: Access,
+    access_files: watch::Sender<Option<AccessFiles>>,
     watch: Option<Watch>,
-    clock: Clock,
-    _lock: DirLock,
+    consensus: Running,
+    folder: Folder,
 }
 
 impl Master {
-    /// Opens or creates the cluster in `dir`, binds the port, and writes the access files.
+    /// Opens the cluster in `dir`, or else creates or starts to join one, and binds the port.
     ///
-    /// It blocks for a moment, and must be called within a Tokio runtime.
-    pub fn open(dir: &Path, options: Options) -> Result<Self> {
+    /// It blocks for a moment.
+    pub async fn open(dir: &Path, options: Options) -> Result<Self> {
         ensure!(
             options.policy.is_some()
                 || (options.source.hadoop_site.is_none() && options.source.slot.is_none()),
@@ -56,61 +57,84 @@ impl Master {
             // A first start that fails leaves nothing behind.
             options.source.read(policy)?.compile(&options.modules)?;
         }
-        let lock = DirLock::acquire(dir)?;
-        let authority = Authority::load_or_create(&dir.join("authority.toml"))?;
-        let silence = (options.agent_timeout / 2).clamp(Duration::from_secs(2), quic::LONGEST_SILENCE);
-        let endpoint = listen(options.listen, &authority, silence)
-            .with_context(|| format!("cannot listen on {}", options.listen))?;
-        let bound = endpoint.local_addr()?;
-        let template = access_without_token(options.advertised(bound), &authority)?;
+        let folder = Folder::open(dir)?;
+        let (standing, registry) = folder.inspect()?;
+        let is_member = matches!(standing, Standing::Member(..));
+        // A member needs the file no longer, so the flag can stay when the file has gone.
+        let joining = options.join.as_ref().filter(|_| !is_member).map(Access::load).transpose()?;
+        let (id, authority) = identify(standing, joining.as_ref(), dir).await?;
+        let socket = bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
+        let (bound, address) = (socket.local_addr()?, options.advertised(socket.local_addr()?));
+        let template = access_without_token(address.clone(), &authority)?;
+        if let Some(given) = options.join.as_ref().and_then(|file| Access::load(file).ok()) {
+            ensure!(
+                given.cluster() == template.cluster(),
+                "{} belongs to another cluster than the file after --join; empty it, or choose another --dir",
+                dir.display()
+            );
+        }
+        let watch = Watch::start(&options, &registry, folder.store.clone(), joining.is_some())?;
+        let id = match id {
+            Some(id) => id,
+            None if joining.is_some() => folder.prepare_to_join(&authority)?,
+            None => folder.found(&authority, address.clone(), &Registry::default())?,
+        };
 
-        let clock = Clock::start();
-        let mut store = Store::open(&dir.join("store.redb"))?;
-        store.append([Command::Elected])?;
-        let (policy, watch) = policy_watch::start(&options, &mut store)?;
-        let files = Cache::open(dir.join("files"))?;
-        let access = AccessFiles::write(dir, &template, &mut store, clock.now())?;
-        info!("listening on {bound}; the access files are in {}", dir.display());
-
-        let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
-        let core = Core::new(store.registry().clone(), policy, timeouts, clock.now());
-        let file_quota = options.file_quota.as_u64();
+        let (listening, calling) = authority.issue(options.silence())?;
+        let endpoint = quic::endpoint_on(socket, authority.endpoint_config(id), Some(listening))?;
+        let (consensus, running) = Consensus::start(id, address, folder.store.clone(), calling).await?;
+        let shared =
+            Arc::new(Shared::new(consensus, authority, Cache::open(folder.join("files"))?, &options));
+        info!("listening on {bound}");
+        let access_files = watch::Sender::new(None);
         Ok(Master {
-            access,
-            authority,
-            silence,
+            options,
             endpoint,
-            store,
-            files,
-            file_quota,
-            core,
+            shared,
+            joining,
+            template,
+            access_files,
             watch,
-            clock,
-            _lock: lock,
+            consensus: running,
+            folder,
         })
     }
 
-    /// An operator's access to this cluster.
-    pub fn access(&self) -> &Access {
-        &self.access.operator
+    /// Completes once the cluster has a leader and this master has written its access files. It gives nothing if
+    /// the master stops before that.
+    pub fn ready(&self) -> impl Future<Output = Option<AccessFiles>> + use<> {
+        let mut written = self.access_files.subscribe();
+        async move { written.wait_for(Option::is_some).await.ok()?.clone() }
     }
 
-    /// The access with which agents join.
-    pub fn agent_access(&self) -> &Access {
-        &self.access.agent
-    }
-
-    /// Serves until `stop` completes or the store fails. Tasks run on either way.
-    pub async fn run(self, stop: impl Future) -> Result<()> {
-        let inbox = Inbox::default();
-        let shared = Arc::new(Shared::new(inbox.sender(), self.files, self.file_quota, self.silence));
-        let watch = self.watch.map(|watch| watch.run(inbox.sender()));
+    /// Serves until `stop` completes, the store fails or this master is removed. Tasks run on either way.
+    pub async fn run(mut self, stop: impl Future) -> Result<()> {
+        let shared = &self.shared;
+        let fallback = self.watch.as_ref().and_then(Watch::replacement);
+        let (watch, dir) = (self.watch.take(), self.folder.join(""));
+        let tend_folder = async {
+            if let Some(access) = &self.joining {
+                joining::ask_for_vote(access, shared.consensus.id(), shared.consensus.address().into())
+                    .await?;
+                info!("joined the cluster");
+            }
+            // Nobody gets access to a new cluster before its policy is in force.
+            let mut watch = watch;
+            if let Some(watch) = &mut watch {
+                watch.apply_first_sight(shared).await?;
+            }
+            tokio::select! {
+                outcome = AccessFiles::maintain(dir.components().as_path(), self.template.clone(), shared, &self.access_files) => outcome,
+                Some(outcome) = async { Some(watch?.run(shared).await) } => outcome,
+            }
+        };
         let outcome = tokio::select! {
-            Some(()) = async { watch?.await; Some(()) } => Ok(()),
-            outcome = driver::run(self.core, self.clock, self.store, inbox, &shared) => outcome,
-            outcome = renew_certificate(&self.endpoint, &self.authority, self.silence) => outcome,
-            () = server::accept(&self.endpoint, &shared) => Err(anyhow!("the socket has failed")),
-            () = collect_files(&shared) => Ok(()),
+            Err(error) = tend_folder => Err(error),
+            Err(error) = driver::lead_when_elected(shared, &self.options, fallback) => Err(error),
+            Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
+            error = self.consensus.failure() => Err(error),
+            () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
+            () = collect_files(shared) => Ok(()),
             _ = stop => Ok(()),
         };
         // Peers that hear this look for a master again at once.
@@ -120,12 +144,30 @@ impl Master {
     }
 }
 
-fn listen(address: SocketAddr, authority: &Authority, silence: Duration) -> Result<Endpoint> {
-    match quic::endpoint(address, authority.endpoint_config(), Some(authority.server_config(silence)?)) {
+/// The master's id, if it has one yet, and its cluster's authority.
+async fn identify(
+    standing: Standing,
+    joining: Option<&Access>,
+    dir: &Path,
+) -> Result<(Option<MasterId>, Authority)> {
+    Ok(match (standing, joining) {
+        (Standing::Member(id, authority), _) | (Standing::Joining(id, authority), Some(_)) => {
+            (Some(id), authority)
+        }
+        (Standing::Joining(..), None) => {
+            bail!("the master in {} has no place in its cluster; give --join", dir.display())
+        }
+        (Standing::Empty, Some(access)) => (None, joining::fetch_authority(access).await?),
+        (Standing::Empty, None) => (None, Authority::generate()?),
+    })
+}
+
+fn bind(address: SocketAddr) -> Result<std::net::UdpSocket> {
+    match std::net::UdpSocket::bind(address) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
             bail!("the port is in use; stop what uses it, or choose another --listen")
         }
-        endpoint => Ok(endpoint?),
+        socket => Ok(socket?),
     }
 }
 
@@ -134,10 +176,12 @@ fn access_without_token(address: String, authority: &Authority) -> Result<Access
     Access::new(vec![address], authority.certificate_pem().into(), Secret(String::new())).ok().context(advice)
 }
 
-async fn renew_certificate(endpoint: &Endpoint, authority: &Authority, silence: Duration) -> Result<()> {
+async fn renew_certificate(endpoint: &Endpoint, shared: &Shared) -> Result<Infallible> {
     loop {
         tokio::time::sleep(RENEWAL).await;
-        endpoint.set_server_config(Some(authority.server_config(silence)?));
+        let (listening, calling) = shared.authority.issue(shared.silence)?;
+        endpoint.set_server_config(Some(listening));
+        shared.consensus.renew_certificate(calling);
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
+use tender_protocol::io::quic;
 use tender_protocol::{limits, program};
 
 use crate::policy::{Modules, Source};
@@ -22,6 +23,10 @@ pub struct Options {
     /// How others reach this master [default: the listening address, or for a wildcard the host name]
     #[arg(long, value_name = "ADDR")]
     pub advertise: Option<String>,
+
+    /// Become a further master of the cluster that this operator's access file is for
+    #[arg(long, value_name = "ACCESS")]
+    pub join: Option<PathBuf>,
 
     /// The policy: a TOML file, or a Hadoop or Spark scheduler's XML. Edits apply while the master runs
     #[arg(long, value_name = "FILE")]
@@ -55,6 +60,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// After this much silence a connection is taken to be broken.
+    pub(crate) fn silence(&self) -> Duration {
+        (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::LONGEST_SILENCE)
+    }
+
     /// What goes into access files, given the address that was bound.
     pub(crate) fn advertised(&self, bound: SocketAddr) -> String {
         let port = bound.port();

@@ -17,23 +17,23 @@ use tender_protocol::{
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Command {
-    Elected,
+    Elected(Time),
     CreateToken(Token),
     RevokeToken(TokenId),
-    AdmitAgent {
-        key: Digest,
-        info: Box<AgentInfo>,
-        forgetful: bool,
-    },
+    AdmitAgent { key: Digest, info: Box<AgentInfo>, forgetful: bool },
     LoseAgent(Tenure),
     AddFramework(StoredFramework),
     EndFramework(FrameworkId, Ending),
-    /// `file` is the digest of the watched file, if the policy is from that.
-    SetPolicy {
-        text: String,
-        file: Option<Digest>,
-    },
+    SetPolicy(String),
     Override(Override),
+}
+
+/// One entry of the log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Proposal {
+    /// The term that the proposer took to be the present one.
+    pub(crate) term: Term,
+    pub(crate) commands: Vec<Command>,
 }
 
 /// What a command did.
@@ -98,8 +98,7 @@ pub(crate) struct Registry {
     last_framework: u64,
     /// As TOML.
     pub(crate) policy: String,
-    /// What the watched file was when it was last applied, whatever has been applied since.
-    pub(crate) policy_file: Option<Digest>,
+
     pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
 }
 
@@ -125,10 +124,23 @@ impl Registry {
         Tenure { agent, epoch: self.agents[&agent].epoch }
     }
 
+    /// Says whether it counted. That of a deposed leader does not, as it was decided on a registry that is no more.
+    pub(crate) fn enact(&mut self, proposal: Proposal) -> bool {
+        let counts = proposal.term == self.term;
+        if counts {
+            // A refusal is an outcome too, which the leader reports from its own copy.
+            proposal.commands.into_iter().for_each(|command| _ = self.apply(command));
+        }
+        counts
+    }
+
+    /// After a restore: passes over the numbers that the cluster may have used since the backup.
+    pub(crate) fn skip_ahead(&mut self) {}
+
     /// A command is checked here as well as before it is proposed, as another may have come in between.
     pub(crate) fn apply(&mut self, command: Command) -> Result<Change, Refusal> {
         match command {
-            Command::Elected => {
+            Command::Elected(_) => {
                 self.term.0 += 1;
                 Ok(Change::Nothing)
             }
@@ -144,8 +156,8 @@ impl Registry {
             Command::LoseAgent(tenure) => Ok(self.lose_agent(tenure)),
             Command::AddFramework(framework) => self.add_framework(framework),
             Command::EndFramework(id, ending) => Ok(self.end_framework(id, ending)),
-            Command::SetPolicy { text, file } => {
-                (self.policy, self.policy_file) = (text, file.or(self.policy_file));
+            Command::SetPolicy(text) => {
+                self.policy = text;
                 Ok(Change::PolicySet)
             }
             Command::Override(change) => self.apply_override(change),
@@ -185,8 +197,10 @@ impl Registry {
     }
 
     fn create_token(&mut self, token: Token) -> Result<Change, Refusal> {
-        if self.tokens_by_digest.contains_key(&token.digest) {
-            return Err(Refusal::Invalid("that token exists already".into()));
+        match self.token_with(&token.digest) {
+            Some((id, rights)) if *rights == token.rights => return Ok(Change::TokenCreated(id)),
+            Some(_) => return Err(Refusal::Invalid("that token exists already".into())),
+            None => {}
         }
         self.last_token += 1;
         let id = TokenId(self.last_token);

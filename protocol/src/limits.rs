@@ -84,6 +84,8 @@ pub const FOLLOWED_STREAMS: usize = 384;
 /// A line of output that `tender run` keeps whole.
 pub const LINE_BYTES: usize = MIB;
 
+/// Masters in a cluster.
+pub const MASTERS: usize = 7;
 /// Live frameworks in a cluster.
 pub const FRAMEWORKS: usize = 100_000;
 /// Live frameworks of one user.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tender_protocol::io::{Control, Link, LinkError, quic, write_frame};
+use tender_protocol::io::{Control, Link, LinkError, Seeker, quic, write_frame};
 use tender_protocol::messages::request::{Answer, Piece, Reply, Request};
 use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Notice, Subscription};
 use tender_protocol::messages::{Hello, Role, Versions};
@@ -12,7 +12,7 @@ use crate::harness::{PATIENCE, Scratch};
 
 async fn connect(scratch: &Scratch, role: Role) -> (Link, Control) {
     let file = if role == Role::Agent { "agent-access.toml" } else { "access.toml" };
-    Link::connect(&scratch.access(file), role, Term(0)).await.unwrap()
+    Seeker::start(scratch.access(file), role, Term(0)).leader().await.unwrap()
 }
 
 async fn refusal(link: &Link) -> Option<Refusal> {

@@ -134,7 +134,7 @@ impl Scratch {
 
     pub(crate) fn master(&self, flags: &str) -> Process {
         let master = self.start(&format!("tender-master --dir master --listen {} {flags}", self.address));
-        master.await_log("listening on");
+        master.await_log("ready; ");
         master
     }
 

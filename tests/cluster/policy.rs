@@ -121,7 +121,7 @@ fn a_master_with_a_module_of_its_own_ranks_by_it() {
         "shortest-first-master --dir master --listen {} --policy policy.toml",
         scratch.address
     ));
-    master.await_log("listening on");
+    master.await_log("ready; ");
     let _jobs =
         [scratch.sleepers("long", "--pool a --count 9"), scratch.sleepers("short", "--pool b --count 3")];
     let _agent = scratch.agent("a1", "");

@@ -121,7 +121,7 @@ fn two_networks(scratch: &Scratch) -> ([Namespace; 2], Process) {
     let master = scratch.spawn(
         near.command(scratch, "tender-master --dir master --listen 0.0.0.0:5050 --advertise 192.0.2.1"),
     );
-    master.await_log("listening on");
+    master.await_log("ready; ");
     std::fs::copy(scratch.path("master/agent-access.toml"), scratch.path("copy.toml")).unwrap();
     ([near, far], master)
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::HeldTask;
-use tender_protocol::{FrameworkId, Output, Reason, Status, TaskId, Tenure};
+use tender_protocol::{FrameworkId, Output, Reason, Status, TaskId, Tenure, Term};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Record {
@@ -22,6 +22,8 @@ pub(crate) enum Record {
         task: TaskId,
         sequence: u32,
     },
+    /// Of the latest leader that the agent has reported to.
+    Term(Term),
 }
 
 /// A task, from its launch until its end is acknowledged.
@@ -52,6 +54,7 @@ impl Task {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Book {
     tenure: Option<Tenure>,
+    term: Term,
     forgetful: bool,
     tasks: BTreeMap<TaskId, Task>,
     result_bytes: BTreeMap<FrameworkId, usize>,
@@ -62,6 +65,7 @@ impl Book {
         match record {
             Record::Tenure(tenure) => (self.tenure, self.forgetful) = (Some(tenure), false),
             Record::Forgetful => self.forgetful = true,
+            Record::Term(term) => self.term = term,
             Record::Task(task) => self.insert(*task),
             Record::Spawning(task) => self.update(task, |task| task.spawned = true),
             Record::Status(status) => self.update(status.task, |task| {
@@ -81,11 +85,17 @@ impl Book {
     pub(crate) fn snapshot(&self) -> impl Iterator<Item = Record> {
         let standing =
             self.tenure.map(Record::Tenure).into_iter().chain(self.forgetful.then_some(Record::Forgetful));
-        standing.chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
+        standing
+            .chain((self.term > Term(0)).then_some(Record::Term(self.term)))
+            .chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
     }
 
     pub(crate) fn tenure(&self) -> Option<Tenure> {
         self.tenure
+    }
+
+    pub(crate) fn term(&self) -> Term {
+        self.term
     }
 
     pub(crate) fn is_forgetful(&self) -> bool {

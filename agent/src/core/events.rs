@@ -2,7 +2,7 @@
 
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
-use tender_protocol::{Blob, Name, Ports, Process, TaskId, User};
+use tender_protocol::{Blob, Name, Ports, Process, TaskId, Term, User};
 
 use crate::keeper::{Inventory, Report};
 
@@ -11,6 +11,7 @@ pub(crate) enum Event {
     /// There is a new connection to the master. `host` is how others reach this machine.
     Connected {
         host: Name,
+        term: Term,
     },
     Disconnected,
     FromMaster(ToAgent),

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use tender_protocol::messages::agent::{HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::executor::ToExecutor;
 use tender_protocol::{
-    FrameworkId, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time, User, Work,
+    FrameworkId, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Term, Time, User, Work,
 };
 
 pub(crate) use book::{Book, Record};
@@ -66,7 +66,7 @@ impl Core {
     pub(crate) fn handle(&mut self, event: Event, now: Time) {
         self.now = now;
         match event {
-            Event::Connected { host } => self.register(host),
+            Event::Connected { host, term } => self.register(host, term),
             Event::Disconnected => self.registered = false,
             Event::FromMaster(message) => self.handle_master(message),
             Event::Fetched(task, outcome) => self.fetched(task, outcome),
@@ -100,7 +100,11 @@ impl Core {
         &self.book
     }
 
-    fn register(&mut self, host: Name) {
+    fn register(&mut self, host: Name, term: Term) {
+        // This leader will vouch for what the agent lacks, so no earlier one may launch here, after a restart either.
+        if term > self.book.term() {
+            self.record(Record::Term(term));
+        }
         self.registered = false;
         (self.registration.info.host, self.registration.forgetful) = (host, self.book.is_forgetful());
         let held = self.book.tasks().map(|task| ToMaster::Holds(task.held.clone()));

@@ -91,7 +91,7 @@ impl Harness {
     }
 
     fn join(&mut self, tenure: Tenure) {
-        self.handle(Event::Connected { host: of("h") });
+        self.handle(Event::Connected { host: of("h"), term: tender_protocol::Term(1) });
         self.master(ToAgent::Registered(tenure));
     }
 

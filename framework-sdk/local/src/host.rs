@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tender_agent::Agent;
-use tender_master::Master;
+use tender_master::{AccessFiles, Master};
 use tender_protocol::io::{self, Access, files};
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinSet, LocalSet};
@@ -35,38 +35,10 @@ async fn serve(
     ready: oneshot::Sender<Access>,
     stop: &watch::Sender<bool>,
 ) -> Result<()> {
-    let master = Master::open(dir, builder.master.clone())?;
-    let open_agent = |number| {
-        let (name, mut options) = (format!("local-{number}"), builder.agent.clone());
-        options.name = Some(name.parse()?);
-        Agent::open(&dir.join("agents").join(name), master.agent_access().clone(), options)
-    };
-    let agents = (0..builder.agents).map(open_agent).collect::<Result<Vec<_>>>()?;
-    let (access, joins) = (master.access().clone(), agents.iter().map(Agent::joined).collect::<Vec<_>>());
-
-    let stopped = || {
-        let mut stop = stop.subscribe();
-        async move { drop(stop.wait_for(|&stop| stop).await) }
-    };
-    let mut running = JoinSet::new();
-    agents.into_iter().for_each(|agent| drop(running.spawn_local(agent.run(stopped()))));
-    let all_agents = async {
-        let mut outcome = Ok(());
-        while let Some(ended) = running.join_next().await {
-            stop.send_replace(true);
-            outcome = outcome.and(ended.context("an agent has panicked").flatten());
-        }
-        outcome
-    };
-    tokio::task::spawn_local(async move {
-        for joined in joins {
-            joined.await;
-        }
-        let _ = ready.send(access);
-    });
-
+    let master = Master::open(dir, builder.master.clone()).await?;
+    let access_files = master.ready();
     // The master stops last, so that no agent complains of losing it.
-    let (agents_done, master_may_stop) = oneshot::channel();
+    let (agents_done, master_may_stop) = oneshot::channel::<()>();
     let (of_master, of_agents) = tokio::join!(
         async {
             let outcome = master.run(master_may_stop).await;
@@ -74,10 +46,48 @@ async fn serve(
             outcome
         },
         async {
-            let (outcome, ()) = tokio::join!(all_agents, stopped());
-            let _ = agents_done.send(());
-            outcome
+            let _done = agents_done;
+            tokio::select! {
+                Some(access) = access_files => run_agents(dir, builder, access, ready, stop).await,
+                () = stopped(stop) => Ok(()),
+            }
         },
     );
     of_master.and(of_agents)
+}
+
+async fn run_agents(
+    dir: &Path,
+    builder: &Builder,
+    access: AccessFiles,
+    ready: oneshot::Sender<Access>,
+    stop: &watch::Sender<bool>,
+) -> Result<()> {
+    let open_agent = |number| {
+        let (name, mut options) = (format!("local-{number}"), builder.agent.clone());
+        options.name = Some(name.parse()?);
+        Agent::open(&dir.join("agents").join(name), access.agent.clone(), options)
+    };
+    let agents = (0..builder.agents).map(open_agent).collect::<Result<Vec<_>>>()?;
+    let joins: Vec<_> = agents.iter().map(Agent::joined).collect();
+    tokio::task::spawn_local(async move {
+        for joined in joins {
+            joined.await;
+        }
+        let _ = ready.send(access.operator);
+    });
+
+    let (mut running, mut outcome) = (JoinSet::new(), Ok(()));
+    agents.into_iter().for_each(|agent| drop(running.spawn_local(agent.run(stopped(stop)))));
+    while let Some(ended) = running.join_next().await {
+        stop.send_replace(true);
+        outcome = outcome.and(ended.context("an agent has panicked").flatten());
+    }
+    stopped(stop).await;
+    outcome
+}
+
+fn stopped(stop: &watch::Sender<bool>) -> impl Future<Output = ()> + use<> {
+    let mut stop = stop.subscribe();
+    async move { drop(stop.wait_for(|&stop| stop).await) }
 }

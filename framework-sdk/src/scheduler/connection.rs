@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use tender_protocol::io::{Access, Backoff, Clock, Control, Link, LinkError, Outbox, lock};
+use tender_protocol::io::{Access, Backoff, Clock, Control, Link, LinkError, Outbox, Seeker, lock};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{FrameworkInfo, Notice};
 use tender_protocol::{FrameworkId, Term, Time, limits};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::core::{Core, Delivery};
 use super::files::{self, Shipped};
@@ -146,31 +146,29 @@ impl Shared {
     }
 }
 
-/// A first connection that fails is an error. After one that worked, only a refusal is.
+/// To find no leader at first is an error. Once there has been one, only a refusal is.
 async fn maintain(access: Access, shared: Arc<Shared>) {
-    let (mut term, mut backoff, mut has_subscribed) = (Term::default(), Backoff::default(), false);
+    let (mut seeker, mut has_subscribed) = (Seeker::start(access, Role::Scheduler, Term::default()), false);
     let error = loop {
-        let error = match Link::connect(&access, Role::Scheduler, term).await {
-            Ok((link, control)) => {
-                term = link.term();
-                let error = link.explain(converse(&link, control, has_subscribed, &shared).await);
-                link.close();
-                shared.with_core(Core::disconnected);
-                error
+        let (link, control) = match seeker.leader().await {
+            Ok(found) => found,
+            Err(error) if error.is_final() || !has_subscribed => break error,
+            Err(error) => {
+                debug!("{error}");
+                continue;
             }
-            Err(error) => error,
         };
-        let was_subscribed = matches!(*shared.state.borrow(), State::Subscribed(..));
-        has_subscribed |= was_subscribed;
-        if error.is_final() || !has_subscribed {
+        let error = link.explain(converse(&link, control, has_subscribed, &shared).await);
+        link.close();
+        shared.with_core(Core::disconnected);
+        if error.is_final() {
             break error;
         }
-        if was_subscribed {
+        if matches!(*shared.state.borrow(), State::Subscribed(..)) {
             warn!("{error}; trying to reconnect");
             shared.state.send_replace(State::Connecting);
-            backoff = Backoff::default();
+            has_subscribed = true;
         }
-        backoff.wait().await;
     };
     shared.state.send_replace(State::Ended(Error::from_link(error)));
 }

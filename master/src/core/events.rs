@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
-use tender_protocol::messages::request::{Read, Reply, Request};
+use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
 use tender_protocol::{Blob, Digest, Refusal, Term, User};
 
@@ -17,6 +18,17 @@ pub(crate) struct SessionId(pub(crate) u64);
 /// Names a request until it is answered, which happens exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RequestId(pub(crate) u64);
+
+/// What a master, this one or another, needs of the leader. Each is harmless to repeat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Errand {
+    CheckToken(Digest, Rights),
+    CreateToken(Digest, Rights),
+    /// The TOML of a watched file that has been edited.
+    SetPolicy(String),
+    /// Why a watched file is not in force, or that it is again.
+    NotePolicyFile(Option<String>),
+}
 
 /// Events for a session that the core has closed are ignored.
 #[derive(Debug)]
@@ -40,8 +52,8 @@ pub(crate) enum Event {
         id: RequestId,
         text: String,
     },
-    /// The watched file has been edited: its TOML and its digest, or why it cannot be used.
-    PolicyFile(Result<(String, Digest), String>),
+    /// It is answered like a request.
+    Errand(RequestId, Errand),
     /// `silent_for` is how long ago the peer was last heard.
     Disconnected {
         session: SessionId,
@@ -78,4 +90,5 @@ pub(crate) enum Permit {
     Send(User, Blob),
     /// Pass the read to the agent on this session.
     Relay(SessionId, Read),
+    Masters(MastersRequest),
 }

@@ -37,7 +37,7 @@ use policy::Complaints;
 use sessions::Sessions;
 use task_table::TaskTable;
 
-pub(crate) use events::{Effect, Event, Permit, RequestId, SessionId, Waiter};
+pub(crate) use events::{Effect, Errand, Event, Permit, RequestId, SessionId, Waiter};
 
 pub(crate) struct Timeouts {
     pub(crate) agent: Duration,
@@ -131,7 +131,7 @@ impl Core {
             Event::Call(session, call) => (session, self.handle_call(session, call)),
             Event::Request { session, id, request } => return self.handle_request(session, id, request),
             Event::Policy { session, id, text } => return self.apply_policy(session, id, text),
-            Event::PolicyFile(outcome) => return self.policy_file_changed(outcome),
+            Event::Errand(id, errand) => return self.handle_errand(id, errand),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
             Event::Stored(command, waiter) => return self.handle_stored(command, waiter),
         };

@@ -5,11 +5,11 @@ use std::time::Duration;
 use tender_allocator::FrameworkSpec;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::views::PolicyView;
-use tender_protocol::{Digest, FrameworkId, Refusal, Time};
+use tender_protocol::{FrameworkId, Refusal, Time};
 use tracing::{error, info, warn};
 
 use super::sessions::forbidden;
-use super::{Core, Effect, RequestId, SessionId, Waiter};
+use super::{Core, SessionId};
 use crate::policy::Policy;
 use crate::registry::{Command, StoredFramework};
 
@@ -20,7 +20,7 @@ const MOST_WARNINGS: usize = 100;
 /// What is wrong with the policy.
 #[derive(Default)]
 pub(super) struct Complaints {
-    file_error: Option<String>,
+    pub(super) file_error: Option<String>,
     logged: Vec<String>,
     pub(super) due: Option<Time>,
 }
@@ -44,22 +44,10 @@ impl Core {
         }
     }
 
-    pub(super) fn apply_policy(&mut self, session: SessionId, id: RequestId, text: String) {
-        let invalid = |why| Refusal::Invalid(format!("cannot use the policy: {why:#}"));
-        let parse = |()| Policy::parse(&text, self.policy.modules()).map_err(invalid);
-        match self.check_policy_rights(session).and_then(parse) {
-            Ok(_) => self.store(Command::SetPolicy { text, file: None }, Waiter::Request(id)),
-            Err(refusal) => self.effects.push(Effect::Answer(id, Err(refusal))),
-        }
-    }
-
-    pub(super) fn policy_file_changed(&mut self, outcome: Result<(String, Digest), String>) {
-        self.complaints.file_error = outcome.as_ref().err().cloned();
-        match outcome {
-            // A file that is back as it was has not been edited, whatever has been applied since.
-            Ok((_, digest)) if self.registry.policy_file == Some(digest) => {}
-            Ok((text, digest)) => self.store(Command::SetPolicy { text, file: Some(digest) }, Waiter::Nobody),
-            Err(why) => error!("the old policy stays in force: {why}"),
+    pub(super) fn check_policy(&self, text: String) -> Result<Command, Refusal> {
+        match Policy::parse(&text, self.policy.modules()) {
+            Ok(_) => Ok(Command::SetPolicy(text)),
+            Err(why) => Err(Refusal::Invalid(format!("cannot use the policy: {why:#}"))),
         }
     }
 

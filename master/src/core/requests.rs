@@ -1,11 +1,11 @@
 //! Requests, and who may make which.
 
-use tender_protocol::messages::request::{Read, Reply, Request, Rights};
+use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
 
 use super::sessions::{Phase, forbidden};
-use super::{Core, Effect, Permit, RequestId, SessionId, Waiter};
+use super::{Core, Effect, Errand, Permit, RequestId, SessionId, Waiter};
 use crate::registry::{Command, Token};
 
 enum Outcome {
@@ -15,7 +15,36 @@ enum Outcome {
 
 impl Core {
     pub(super) fn handle_request(&mut self, session: SessionId, id: RequestId, request: Request) {
-        match self.serve_request(session, request) {
+        let outcome = self.serve_request(session, request);
+        self.answer(id, outcome);
+    }
+
+    pub(super) fn apply_policy(&mut self, session: SessionId, id: RequestId, text: String) {
+        let command = self.check_policy_rights(session).and_then(|()| self.check_policy(text));
+        self.answer(id, command.map(Outcome::OnceStored));
+    }
+
+    pub(super) fn handle_errand(&mut self, id: RequestId, errand: Errand) {
+        let done = Ok(Outcome::Now(Permit::Reply(Reply::Done)));
+        let outcome = match errand {
+            Errand::CheckToken(digest, rights) => match self.registry.token_with(&digest) {
+                Some((_, stored)) if *stored == rights => done,
+                _ => Err(Refusal::UnknownToken),
+            },
+            Errand::CreateToken(digest, rights) => {
+                Ok(Outcome::OnceStored(Command::CreateToken(Token { digest, rights, created: self.now })))
+            }
+            Errand::SetPolicy(text) => self.check_policy(text).map(Outcome::OnceStored),
+            Errand::NotePolicyFile(complaint) => {
+                self.complaints.file_error = complaint;
+                done
+            }
+        };
+        self.answer(id, outcome);
+    }
+
+    fn answer(&mut self, id: RequestId, outcome: Result<Outcome, Refusal>) {
+        match outcome {
             Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id)),
             Ok(Outcome::Now(permit)) => self.effects.push(Effect::Answer(id, Ok(permit))),
             Err(refusal) => self.effects.push(Effect::Answer(id, Err(refusal))),
@@ -63,6 +92,7 @@ impl Core {
             Request::Override(change) => {
                 return Ok(Outcome::OnceStored(Command::Override(self.check_override(change)?)));
             }
+            Request::Masters(request) => return Ok(Outcome::Now(Permit::Masters(request))),
             Request::Upload(blob) => return self.permit_upload(session, blob).map(Outcome::Now),
             Request::Fetch { task, blob } => return self.permit_fetch(session, task, blob).map(Outcome::Now),
             Request::Read { agent, read } => return self.permit_read(agent, read).map(Outcome::Now),
@@ -81,11 +111,13 @@ impl Core {
             | Request::Inspect(_)
             | Request::Pools { .. }
             | Request::Policy
+            | Request::Masters(MastersRequest::List)
             | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
             Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken(_) => {
                 require(*rights == Rights::Operator, "manage tokens")
             }
             Request::ApplyPolicy | Request::Override(_) => self.check_policy_rights(session),
+            Request::Masters(_) => require(*rights == Rights::Operator, "add, remove or back up masters"),
             Request::KillFramework(id) => self.check_owner(session, *id),
             Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
                 self.check_owner(session, task.framework)

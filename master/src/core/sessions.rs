@@ -73,6 +73,10 @@ impl Core {
         role: Role,
         term: Term,
     ) -> Result<(), Refusal> {
+        // First of all, as a deposed leader may not know the token.
+        if term > self.registry.term {
+            return Err(Refusal::Unavailable("this master is older than a leader that came before".into()));
+        }
         let (token, rights) = self.registry.token_with(&token).ok_or(Refusal::UnknownToken)?;
         let phase = match (role, rights) {
             (Role::Agent, Rights::Agent) => Phase::Reporting(Report::default()),
@@ -87,12 +91,9 @@ impl Core {
                 return Err(forbidden(rights, "do anything but join as an agent"));
             }
             (Role::Client, _) => Phase::Client,
+            (Role::Master, _) => return Err(forbidden(rights, "stand in for a master's certificate")),
         };
-        if term > self.registry.term {
-            return Err(Refusal::Unavailable("this master is older than a leader that came before".into()));
-        }
-        let is_limited = matches!(rights, Rights::User { .. } | Rights::Viewer);
-        if is_limited && self.sessions.per_token.get(&token) >= limits::CONNECTIONS_PER_TOKEN {
+        if self.sessions.per_token.get(&token) >= rights.most_connections() {
             return Err(Refusal::Unavailable("this token has too many connections".into()));
         }
         if self.sessions.open.len() >= limits::CONNECTIONS {

@@ -1,63 +1,137 @@
 //! One connection, from its handshake to its end.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::{Connection, ConnectionError, Incoming, RecvStream};
-use tender_protocol::io::{Control, FrameReader, lock, quic};
-use tender_protocol::messages::{Hello, Role, VERSIONS};
+use quinn::{Connection, ConnectionError, Incoming, RecvStream, SendStream};
+use tender_protocol::io::{Control, FrameReader, lock, quic, write_frame};
+use tender_protocol::messages::{Greeting, Hello, Role, Roster, VERSIONS};
 use tender_protocol::{Refusal, limits};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::{Peer, refuse};
-use super::strangers::Place;
-use super::{Shared, streams};
+use super::places::Place;
+use super::{Reign, Shared, colleagues, not_leading, streams};
 use crate::core::{Event, SessionId};
 use crate::driver::Input;
 
-pub(super) async fn serve(incoming: Incoming, session: SessionId, place: Place, shared: Arc<Shared>) {
+/// A connection whose peer has introduced itself.
+struct Visitor {
+    connection: Connection,
+    control: Control,
+    hello: Hello,
+    version: u32,
+    /// Held until its token or certificate is known to be good.
+    place: Option<Place<IpAddr>>,
+}
+
+pub(super) async fn serve(incoming: Incoming, session: SessionId, place: Place<IpAddr>, shared: Arc<Shared>) {
     let address = incoming.remote_address();
-    let (connection, control, hello, version) = match timeout(limits::HANDSHAKE, introduce(incoming)).await {
-        Ok(Ok(introduced)) => introduced,
+    let mut visitor = match timeout(limits::HANDSHAKE, introduce(incoming, place)).await {
+        Ok(Ok(visitor)) => visitor,
         Ok(Err(error)) => return debug!("no handshake with {address}: {error}"),
         Err(_) => return debug!("no handshake with {address} in time"),
     };
-    let peer = shared.peers.add(session, connection, version);
+    let connection = visitor.connection.clone();
+    if visitor.hello.role == Role::Master && connection.peer_identity().is_some() {
+        drop(visitor.place);
+        return colleagues::serve(connection, visitor.control, visitor.version, shared).await;
+    }
+    // Taken before any greeting, so that no change falls in between.
+    let rosters = shared.consensus.roster();
+    let attend = async {
+        match stand_by(&mut visitor, &shared).await {
+            Ok(reign) => serve_as_leader(visitor, session, reign, &shared).await,
+            Err(refusal) => quic::refuse(&connection, &refusal),
+        }
+    };
+    tokio::select! {
+        () = attend => {}
+        never = send_rosters(&connection, rosters) => never,
+    }
+}
+
+/// Keeps the visitor until this master leads.
+async fn stand_by(visitor: &mut Visitor, shared: &Shared) -> Result<Arc<Reign>, Refusal> {
+    let mut reigns = shared.reign.subscribe();
+    if let Some(reign) = reigns.borrow().clone() {
+        return Ok(reign);
+    }
+    // A follower can be behind, so it never calls a token wrong.
+    let token = visitor.hello.token.digest();
+    let most =
+        shared.consensus.with_registry(|registry| Some(registry.token_with(&token)?.1.most_connections()));
+    let _place = most
+        .and_then(|most| shared.standbys.admit(token, limits::CONNECTIONS, most))
+        .ok_or_else(not_leading)?;
+    visitor.place = None;
+    let greeting = Greeting::Standby(shared.consensus.roster().borrow().clone());
+    write_frame(&mut visitor.control.send, &greeting).await.map_err(|_| not_leading())?;
+    tokio::select! {
+        reign = reigns.wait_for(Option::is_some) => reign.ok().and_then(|reign| reign.clone()).ok_or_else(not_leading),
+        _ = visitor.connection.closed() => Err(not_leading()),
+    }
+}
+
+/// Never returns: a broken connection is noticed elsewhere.
+async fn send_rosters<T>(connection: &Connection, mut rosters: watch::Receiver<Roster>) -> T {
+    let send = async {
+        rosters.changed().await.ok()?;
+        let mut stream: SendStream = connection.open_uni().await.ok()?;
+        loop {
+            let roster = rosters.borrow_and_update().clone();
+            write_frame(&mut stream, &roster).await.ok()?;
+            rosters.changed().await.ok()?;
+        }
+    };
+    let _: Option<()> = send.await;
+    std::future::pending().await
+}
+
+async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>, shared: &Arc<Shared>) {
+    let Visitor { connection, control: Control { send, receive }, hello, version, place } = visitor;
+    let peer = reign.peers.add(session, connection, version);
     let connected =
         Event::Connected { session, token: hello.token.digest(), role: hello.role, term: hello.term };
-    shared.inbox.send(Input::Event(connected)).await;
+    reign.inbox.send(Input::Event(connected)).await;
 
-    let Control { send, receive } = control;
     let converse = async {
         peer.welcomed.notified().await;
         drop(place);
         quic::trust(&peer.connection);
         tokio::select! {
             error = peer.outbox.deliver(send) => error,
-            error = read_messages(receive, hello.role, session, &peer, &shared) => error,
-            error = accept_requests(session, &peer, &shared) => error,
+            error = read_messages(receive, hello.role, session, &peer, &reign) => error,
+            error = accept_requests(session, &peer, &reign, shared) => error,
         }
     };
+    let mut reigns = shared.reign.subscribe();
+    let deposed =
+        async { drop(reigns.wait_for(|now| now.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &reign))).await) };
     tokio::select! {
         error = converse => close(&peer.connection, &error),
         _ = peer.connection.closed() => {}
+        () = deposed => quic::refuse(&peer.connection, &Refusal::Unavailable("the master has lost the lead".into())),
     }
 
     let timed_out = peer.connection.close_reason() == Some(ConnectionError::TimedOut);
     let silent_for = if timed_out { shared.silence } else { Duration::ZERO };
-    shared.peers.remove(session);
-    shared.inbox.send(Input::Event(Event::Disconnected { session, silent_for })).await;
+    reign.peers.remove(session);
+    reign.inbox.send(Input::Event(Event::Disconnected { session, silent_for })).await;
 }
 
-async fn introduce(incoming: Incoming) -> io::Result<(Connection, Control, Hello, u32)> {
+async fn introduce(incoming: Incoming, place: Place<IpAddr>) -> io::Result<Visitor> {
     let connection = incoming.await?;
     let (send, receive) = connection.accept_bi().await?;
     let mut receive = FrameReader::new(receive, limits::SMALL_FRAME_BYTES);
     let hello: Hello = receive.read().await.inspect_err(|error| close(&connection, error))?;
     let version = VERSIONS.agree(hello.versions).inspect_err(|refusal| refuse(&connection, refusal));
-    Ok((connection, Control { send, receive }, hello, version.map_err(io::Error::other)?))
+    let version = version.map_err(io::Error::other)?;
+    Ok(Visitor { connection, control: Control { send, receive }, hello, version, place: Some(place) })
 }
 
 /// Closes the connection over a failed read or write, and tells the peer if it is at fault.
@@ -75,7 +149,7 @@ async fn read_messages(
     role: Role,
     session: SessionId,
     peer: &Peer,
-    shared: &Shared,
+    reign: &Reign,
 ) -> io::Error {
     if role != Role::Client {
         receive.set_limit(limits::FRAME_BYTES);
@@ -83,14 +157,14 @@ async fn read_messages(
     loop {
         let forwarded = match role {
             Role::Agent => {
-                shared
+                reign
                     .inbox
                     .forward(&mut receive, |message| Input::Event(Event::FromAgent(session, message)))
                     .await
             }
             // A client has no call that is in turn, which the core will tell it.
-            Role::Scheduler | Role::Client => {
-                shared.inbox.forward(&mut receive, |call| Input::Event(Event::Call(session, call))).await
+            Role::Scheduler | Role::Client | Role::Master => {
+                reign.inbox.forward(&mut receive, |call| Input::Event(Event::Call(session, call))).await
             }
         };
         if let Err(error) = forwarded {
@@ -103,12 +177,17 @@ async fn read_messages(
     }
 }
 
-async fn accept_requests(session: SessionId, peer: &Arc<Peer>, shared: &Arc<Shared>) -> io::Error {
+async fn accept_requests(
+    session: SessionId,
+    peer: &Arc<Peer>,
+    reign: &Arc<Reign>,
+    shared: &Arc<Shared>,
+) -> io::Error {
     loop {
         match peer.connection.accept_bi().await {
             Ok((send, receive)) => {
                 let stream = Control { send, receive: FrameReader::new(receive, limits::SMALL_FRAME_BYTES) };
-                tokio::spawn(streams::serve(stream, session, peer.clone(), shared.clone()));
+                tokio::spawn(streams::serve(stream, session, peer.clone(), reign.clone(), shared.clone()));
             }
             Err(error) => return error.into(),
         }

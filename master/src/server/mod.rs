@@ -1,46 +1,106 @@
 //! The QUIC server. Its tasks decode, encode and queue; whatever is to be decided goes to the core.
 
+mod colleagues;
 mod connection;
 mod peers;
-mod strangers;
+mod places;
 mod streams;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::Endpoint;
-use tender_protocol::io::InboxSender;
 use tender_protocol::io::cache::Cache;
+use tender_protocol::io::{Backoff, InboxSender, LinkError};
+use tender_protocol::{Digest, Refusal};
+use tokio::sync::{oneshot, watch};
 
-use crate::core::SessionId;
+use crate::Options;
+use crate::authority::Authority;
+use crate::consensus::Consensus;
+use crate::core::{Errand, SessionId};
 use crate::driver::Input;
 use peers::Peers;
-use strangers::Strangers;
+use places::Places;
 
 /// What the connections' tasks share.
 pub(crate) struct Shared {
-    pub(crate) peers: Peers,
+    pub(crate) consensus: Arc<Consensus>,
+    pub(crate) authority: Authority,
+    /// Present while this master leads.
+    pub(crate) reign: watch::Sender<Option<Arc<Reign>>>,
     pub(crate) files: Cache,
+    /// After this much silence a connection is taken to be broken.
+    pub(crate) silence: Duration,
     file_quota: u64,
+    /// The connections that wait for this master to lead, by token.
+    standbys: Places<Digest>,
+}
+
+/// One term as the leader, with a core of its own.
+pub(crate) struct Reign {
+    pub(crate) peers: Peers,
     inbox: InboxSender<Input>,
-    silence: Duration,
+}
+
+impl Reign {
+    pub(crate) fn new(inbox: InboxSender<Input>) -> Self {
+        Reign { peers: Peers::default(), inbox }
+    }
+
+    async fn run_errand(&self, errand: Errand) -> Result<(), Refusal> {
+        let (sender, answer) = oneshot::channel();
+        self.inbox.send(Input::Errand(errand, sender)).await;
+        answer.await.map_err(|_| not_leading())?.map(drop)
+    }
+}
+
+fn not_leading() -> Refusal {
+    Refusal::Unavailable("this master does not lead".into())
 }
 
 impl Shared {
-    pub(crate) fn new(inbox: InboxSender<Input>, files: Cache, file_quota: u64, silence: Duration) -> Self {
-        Shared { peers: Peers::default(), files, file_quota, inbox, silence }
+    pub(crate) fn new(
+        consensus: Arc<Consensus>,
+        authority: Authority,
+        files: Cache,
+        options: &Options,
+    ) -> Self {
+        let (reign, standbys) = Default::default();
+        let (silence, file_quota) = (options.silence(), options.file_quota.as_u64());
+        Shared { consensus, authority, reign, files, silence, file_quota, standbys }
+    }
+
+    /// Has the leader carry out the errand, whichever master that is and however long it takes to have one.
+    pub(crate) async fn run_errand(&self, errand: Errand) -> Result<(), Refusal> {
+        let (mut reigns, mut backoff) = (self.reign.subscribe(), Backoff::default());
+        loop {
+            let reign = reigns.borrow_and_update().clone();
+            let outcome = match reign {
+                Some(reign) => reign.run_errand(errand.clone()).await.map_err(LinkError::from),
+                None => self.consensus.send_to_leader(errand.clone()).await,
+            };
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(LinkError::Refused(refusal)) if refusal.is_final() => return Err(refusal),
+                Err(_) => tokio::select! {
+                    () = backoff.wait() => {}
+                    _ = reigns.changed() => {}
+                },
+            }
+        }
     }
 }
 
 /// Serves connections until the endpoint closes.
 pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
-    let strangers = Strangers::default();
+    let strangers = Places::default();
     let mut sessions = 0;
     while let Some(incoming) = endpoint.accept().await {
         // Under load, a place goes only to an address that has proved to be real.
         if strangers.is_crowded() && incoming.may_retry() && !incoming.remote_address_validated() {
             let _ = incoming.retry();
-        } else if let Some(place) = strangers.admit(incoming.remote_address().ip()) {
+        } else if let Some(place) = strangers.admit_stranger(incoming.remote_address().ip()) {
             sessions += 1;
             tokio::spawn(connection::serve(incoming, SessionId(sessions), place, shared.clone()));
         } else {

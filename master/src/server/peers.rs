@@ -8,7 +8,7 @@ use quinn::Connection;
 use serde::Serialize;
 use tender_protocol::io::cache::Entry;
 use tender_protocol::io::{Outbox, lock, quic};
-use tender_protocol::messages::Welcome;
+use tender_protocol::messages::{Greeting, Roster};
 use tender_protocol::{Blob, Refusal, Term, limits};
 use tokio::sync::Notify;
 use tracing::{debug, warn};
@@ -47,9 +47,9 @@ impl Peers {
         self.0.get(&session).map(|peer| peer.clone())
     }
 
-    pub(crate) fn welcome(&self, session: SessionId, term: Term) {
+    pub(crate) fn welcome(&self, session: SessionId, term: Term, roster: Roster) {
         if let Some(peer) = self.get(session) {
-            peer.outbox.send(&Welcome { version: peer.version, term });
+            peer.outbox.send(&Greeting::Welcome { version: peer.version, term, roster });
             peer.welcomed.notify_one();
         }
     }

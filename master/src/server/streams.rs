@@ -12,11 +12,17 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{Shared, connection};
+use super::{Reign, Shared, colleagues, connection};
 use crate::core::{Permit, SessionId};
 use crate::driver::Input;
 
-pub(super) async fn serve(mut stream: Control, session: SessionId, peer: Arc<Peer>, shared: Arc<Shared>) {
+pub(super) async fn serve(
+    mut stream: Control,
+    session: SessionId,
+    peer: Arc<Peer>,
+    reign: Arc<Reign>,
+    shared: Arc<Shared>,
+) {
     let request = match timeout(limits::HANDSHAKE, stream.receive.read()).await {
         Ok(Ok(request)) => request,
         Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
@@ -25,7 +31,7 @@ pub(super) async fn serve(mut stream: Control, session: SessionId, peer: Arc<Pee
         Ok(Err(_)) | Err(_) => return,
     };
     let (sender, permit) = oneshot::channel();
-    shared.inbox.send(Input::Request(session, request, sender)).await;
+    reign.inbox.send(Input::Request(session, request, sender)).await;
     let outcome = match permit.await {
         Err(_) => return,
         Ok(Err(refusal)) => answer(&mut stream, Err(refusal)).await,
@@ -34,9 +40,10 @@ pub(super) async fn serve(mut stream: Control, session: SessionId, peer: Arc<Pee
             let outcome = receive_file(&mut stream, user, blob, &peer, shared).await;
             answer(&mut stream, outcome.map(|()| Reply::Done)).await
         }
-        Ok(Ok(Permit::ReceivePolicy)) => receive_policy(&mut stream, session, &shared).await,
+        Ok(Ok(Permit::Masters(request))) => colleagues::answer_request(&mut stream, request, shared).await,
+        Ok(Ok(Permit::ReceivePolicy)) => receive_policy(&mut stream, session, &reign).await,
         Ok(Ok(Permit::Send(user, blob))) => send_file(&mut stream, &user, blob, &shared).await,
-        Ok(Ok(Permit::Relay(agent, read))) => relay(&mut stream, shared.peers.get(agent), &read).await,
+        Ok(Ok(Permit::Relay(agent, read))) => relay(&mut stream, reign.peers.get(agent), &read).await,
     };
     if let Err(error) = outcome {
         debug!("a request from {} was cut short: {error}", peer.connection.remote_address());
@@ -47,11 +54,11 @@ async fn answer(stream: &mut Control, answer: Answer) -> io::Result<()> {
     write_frame(&mut stream.send, &answer).await
 }
 
-async fn receive_policy(stream: &mut Control, session: SessionId, shared: &Shared) -> io::Result<()> {
+async fn receive_policy(stream: &mut Control, session: SessionId, reign: &Reign) -> io::Result<()> {
     answer(stream, Ok(Reply::Proceed)).await?;
     stream.receive.set_limit(limits::POLICY_BYTES + size_of::<u64>());
     let (sender, permit) = oneshot::channel();
-    shared.inbox.send(Input::Policy(session, stream.receive.read().await?, sender)).await;
+    reign.inbox.send(Input::Policy(session, stream.receive.read().await?, sender)).await;
     answer(stream, permit.await.map_err(io::Error::other)?.map(|_| Reply::Done)).await
 }
 

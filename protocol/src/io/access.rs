@@ -18,6 +18,14 @@ const LARGEST_FILE: u64 = 1 << 20;
 pub struct Access {
     file: AccessFile,
     pub(super) ca: CertificateDer<'static>,
+    /// Where the addresses of masters that it does not list are noted. Its own file is never written.
+    memo: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Memo {
+    format: u32,
+    masters: Vec<String>,
 }
 
 /// Unknown keys are allowed, so that a file from a newer master works with an older client.
@@ -34,6 +42,10 @@ fn first_format() -> u32 {
     1
 }
 
+fn state_dir() -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("tender"))
+}
+
 /// An access file that is missing or cannot be used.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -43,14 +55,15 @@ impl Access {
     /// Reads an access file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, AccessError> {
         let path = path.as_ref();
-        let access = files::read_text(path, LARGEST_FILE)
+        let access: Access = files::read_text(path, LARGEST_FILE)
             .map_err(|error| AccessError(error.to_string()))
             .and_then(|text| text.parse())
             .map_err(|why| AccessError(format!("cannot use the access file {}: {why}", path.display())))?;
         if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o044 != 0) {
             tracing::warn!("other users can read the token in {0}; run: chmod 600 {0}", path.display());
         }
-        Ok(access)
+        let memo = state_dir().map(|dir| dir.join("masters").join(access.cluster().to_string()));
+        Ok(Access { memo, ..access })
     }
 
     /// Reads the file that `TENDER_ACCESS` names, or else that of a `tender dev` started without `--dir`.
@@ -72,7 +85,7 @@ impl Access {
     /// Where `tender dev` keeps its cluster by default.
     #[doc(hidden)]
     pub fn dev_dir() -> Option<PathBuf> {
-        Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("tender/dev"))
+        Some(state_dir()?.join("dev"))
     }
 
     #[doc(hidden)]
@@ -86,7 +99,7 @@ impl Access {
         }
         let ca = CertificateDer::from_pem_slice(ca_pem.as_bytes())
             .map_err(|error| AccessError(format!("`ca` is not a certificate in PEM form: {error}")))?;
-        Ok(Access { file: AccessFile { format: FORMAT, masters, token, ca: ca_pem }, ca })
+        Ok(Access { file: AccessFile { format: FORMAT, masters, token, ca: ca_pem }, ca, memo: None })
     }
 
     #[doc(hidden)]
@@ -105,6 +118,41 @@ impl Access {
     pub fn with_token(mut self, token: Secret) -> Self {
         self.file.token = token;
         self
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_masters(mut self, masters: Vec<String>) -> Self {
+        self.file.masters = masters;
+        self
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_memo(self, path: PathBuf) -> Self {
+        Access { memo: Some(path), ..self }
+    }
+
+    /// The masters of the last time that they were not all in the file. A wrong note costs only an attempt.
+    pub(super) fn recall(&self) -> Vec<String> {
+        let text = self.memo.as_ref().and_then(|path| files::read_text(path, LARGEST_FILE).ok());
+        text.and_then(|text| toml::from_str::<Memo>(&text).ok()).map(|memo| memo.masters).unwrap_or_default()
+    }
+
+    pub(super) fn remember(&self, masters: &[String]) {
+        let Some((path, dir)) = self.memo.as_ref().and_then(|path| Some((path, path.parent()?))) else {
+            return;
+        };
+        let outcome = if masters.iter().all(|master| self.masters().contains(master)) {
+            std::fs::remove_file(path)
+        } else {
+            let memo = toml::to_string(&Memo { format: FORMAT, masters: masters.into() });
+            let memo = memo.expect("it holds only strings and a number");
+            files::make_dir(dir, files::PRIVATE)
+                .and_then(|()| files::write_private(path, memo.as_bytes()).map(drop))
+        };
+        // Without the note, the file's own addresses still work.
+        drop(outcome);
     }
 
     /// The content of the access file, token included.

@@ -1,16 +1,16 @@
-//! The client's end of a connection to the master.
+//! The client's end of a connection to a master.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
+use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
 use tokio::task::JoinSet;
 
-use super::{Access, FrameReader, quic, write_frame};
+use super::{FrameReader, quic, write_frame};
 use crate::messages::request::{Answer, Piece, Read, Reply, Request};
-use crate::messages::{Hello, Role, VERSIONS, Welcome};
+
 use crate::{AgentId, Refusal, Term, limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -21,6 +21,8 @@ pub enum LinkError {
     Unreachable { address: String, cause: String },
     #[error("the master at {address} is not of this access file's cluster, or a clock is wrong: {cause}")]
     Untrusted { address: String, cause: String },
+    #[error("cannot reach a leading master ({0}); most of the masters must be up and reach each other")]
+    Leaderless(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("lost the connection to the master: {0}")]
@@ -33,16 +35,30 @@ impl LinkError {
         match self {
             LinkError::Refused(refusal) => refusal.is_final(),
             LinkError::Untrusted { .. } => true,
-            LinkError::Unreachable { .. } | LinkError::Broken(_) => false,
+            LinkError::Unreachable { .. } | LinkError::Leaderless(_) | LinkError::Broken(_) => false,
         }
+    }
+
+    pub fn silent(address: &str) -> Self {
+        Self::unreachable(address, "no answer; is it running, and is its UDP port open?")
+    }
+
+    fn unreachable(address: impl ToString, cause: impl ToString) -> Self {
+        LinkError::Unreachable { address: address.to_string(), cause: cause.to_string() }
     }
 }
 
-/// An authenticated connection to the master.
+/// A connection to a master whose certificate has been checked.
 #[derive(Clone, Debug)]
-pub struct Link {
+pub struct Dialled {
     endpoint: Endpoint,
     connection: Connection,
+}
+
+/// An authenticated connection to the leader.
+#[derive(Clone, Debug)]
+pub struct Link {
+    dialled: Dialled,
     term: Term,
 }
 
@@ -52,26 +68,21 @@ pub struct Control {
     pub receive: FrameReader<RecvStream>,
 }
 
-impl Link {
-    /// Tries all the masters' addresses at once, and keeps the first that lets it in.
-    pub async fn connect(access: &Access, role: Role, term: Term) -> Result<(Link, Control), LinkError> {
-        let hello = Hello { versions: VERSIONS, token: access.token().clone(), role, term };
-        let unreachable =
-            |cause: String| LinkError::Unreachable { address: access.masters().join(", "), cause };
-        let mut failure = unreachable("no answer; is it running, and is its UDP port open?".into());
+impl Dialled {
+    /// Tries all that the name stands for at once, and keeps the first that answers.
+    pub async fn to(address: &str, config: ClientConfig) -> Result<Self, LinkError> {
+        let mut failure = LinkError::silent(address);
         let race = async {
             let mut attempts = JoinSet::new();
-            for master in access.masters() {
-                match tokio::net::lookup_host(master).await {
-                    Ok(addresses) => addresses.for_each(|address| {
-                        attempts.spawn(Self::attempt(address, access.clone(), hello.clone()));
-                    }),
-                    Err(error) => failure = unreachable(error.to_string()),
+            match tokio::net::lookup_host(address).await {
+                Ok(sockets) => {
+                    sockets.for_each(|socket| _ = attempts.spawn(Self::attempt(socket, config.clone())));
                 }
+                Err(error) => failure = LinkError::unreachable(address, error),
             }
             while let Some(Ok(outcome)) = attempts.join_next().await {
                 match outcome {
-                    Ok(connected) => return Some(connected),
+                    Ok(dialled) => return Some(dialled),
                     Err(error) => failure = error,
                 }
                 if failure.is_final() {
@@ -83,45 +94,53 @@ impl Link {
         tokio::time::timeout(CONNECT_TIMEOUT, race).await.ok().flatten().ok_or(failure)
     }
 
-    async fn attempt(master: SocketAddr, access: Access, hello: Hello) -> Result<(Link, Control), LinkError> {
-        let address = master.to_string();
-        let unreachable = |cause: &dyn ToString| LinkError::Unreachable {
-            address: address.clone(),
-            cause: cause.to_string(),
-        };
-        let untrusted = |cause: String| LinkError::Untrusted { address: address.clone(), cause };
-
-        let config = quic::client_config(&access).map_err(|error| untrusted(error.to_string()))?;
+    async fn attempt(master: SocketAddr, config: ClientConfig) -> Result<Self, LinkError> {
         let endpoint = quic::route_to(master)
             .and_then(|local| quic::endpoint((local, 0).into(), EndpointConfig::default(), None))
-            .map_err(|error| unreachable(&error))?;
-        let connecting =
-            endpoint.connect_with(config, master, quic::SERVER_NAME).map_err(|e| unreachable(&e))?;
+            .map_err(|error| LinkError::unreachable(master, error))?;
+        let connecting = endpoint
+            .connect_with(config, master, quic::SERVER_NAME)
+            .map_err(|error| LinkError::unreachable(master, error))?;
         let connection = connecting.await.map_err(|error| match error {
             // QUIC gives TLS alerts the codes 0x100 to 0x1ff.
             ConnectionError::TransportError(error) if u64::from(error.code) >> 8 == 1 => {
-                untrusted(error.reason)
+                LinkError::Untrusted { address: master.to_string(), cause: error.reason }
             }
-            other => unreachable(&other),
+            other => LinkError::unreachable(master, other),
         })?;
-
-        let mut link = Link { endpoint, connection, term: hello.term };
-        let mut control = link.open(&hello).await?;
-        let welcome: Welcome = control.receive.read().await.map_err(|error| link.explain(error))?;
-        if welcome.term < hello.term {
-            return Err(unreachable(&"it is no longer the leader"));
-        }
-        link.term = welcome.term;
-        Ok((link, control))
+        Ok(Dialled { endpoint, connection })
     }
 
-    async fn open(&self, first: &impl serde::Serialize) -> Result<Control, LinkError> {
+    /// Opens a stream, and sends its first message.
+    pub async fn open(&self, first: &impl serde::Serialize) -> Result<Control, LinkError> {
         let (mut send, receive) =
             self.connection.open_bi().await.map_err(|error| self.explain(error.into()))?;
         write_frame(&mut send, first).await.map_err(|error| self.explain(error))?;
         Ok(Control { send, receive: FrameReader::new(receive, limits::FRAME_BYTES) })
     }
 
+    /// What lies behind a failed read or write on one of its streams.
+    pub fn explain(&self, error: io::Error) -> LinkError {
+        match self.connection.close_reason() {
+            // That is how a seeker makes way for a later leader.
+            Some(ConnectionError::LocallyClosed) => LinkError::Broken("another has taken the lead".into()),
+            Some(closed) => {
+                quic::refusal(&closed).map_or_else(|| LinkError::Broken(closed.to_string()), Into::into)
+            }
+            None => LinkError::Broken(error.to_string()),
+        }
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub(super) fn led_in(self, term: Term) -> Link {
+        Link { dialled: self, term }
+    }
+}
+
+impl Link {
     /// Makes a request that has nothing but a reply.
     pub async fn request(&self, request: &Request) -> Result<Reply, LinkError> {
         Ok(self.begin(request).await?.0)
@@ -129,7 +148,7 @@ impl Link {
 
     /// Makes a request, and keeps its stream for the transfer that may follow.
     pub async fn begin(&self, request: &Request) -> Result<(Reply, Control), LinkError> {
-        let mut stream = self.open(request).await?;
+        let mut stream = self.dialled.open(request).await?;
         let answer: Answer = stream.receive.read().await.map_err(|error| self.explain(error))?;
         Ok((answer?, stream))
     }
@@ -143,12 +162,7 @@ impl Link {
 
     /// What lies behind a failed read or write on one of this link's streams.
     pub fn explain(&self, error: io::Error) -> LinkError {
-        match self.connection.close_reason() {
-            Some(closed) => {
-                quic::refusal(&closed).map_or_else(|| LinkError::Broken(closed.to_string()), Into::into)
-            }
-            None => LinkError::Broken(error.to_string()),
-        }
+        self.dialled.explain(error)
     }
 
     /// The term of the leader at the other end.
@@ -157,22 +171,22 @@ impl Link {
     }
 
     pub fn connection(&self) -> &Connection {
-        &self.connection
+        &self.dialled.connection
     }
 
     /// The address from which this machine reaches the master.
     pub fn local_ip(&self) -> io::Result<IpAddr> {
-        Ok(self.endpoint.local_addr()?.ip())
+        Ok(self.dialled.endpoint.local_addr()?.ip())
     }
 
     pub fn close(&self) {
-        self.connection.close(0u32.into(), b"");
+        self.connection().close(0u32.into(), b"");
     }
 
     /// Closes the link, and gives the news a moment to leave before the process exits.
     pub async fn hang_up(&self) {
         self.close();
-        quic::flush(&self.endpoint).await;
+        quic::flush(&self.dialled.endpoint).await;
     }
 }
 
@@ -191,7 +205,7 @@ impl Pieces {
 
     /// How many bytes were rotated away before the next ones, and those. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, LinkError> {
-        let cut_short = |error| match self.link.connection.close_reason() {
+        let cut_short = |error| match self.link.connection().close_reason() {
             Some(_) => self.link.explain(error),
             None => Refusal::Unavailable("the transfer from the agent was cut short".into()).into(),
         };

@@ -14,6 +14,7 @@ mod inbox;
 mod link;
 mod outbox;
 mod remove;
+mod seeker;
 mod signals;
 
 pub use access::{Access, AccessError};
@@ -21,8 +22,9 @@ pub use clock::Clock;
 pub use crypto::Hasher;
 pub use frames::{FrameReader, write_frame};
 pub use inbox::{Inbox, InboxSender};
-pub use link::{Backoff, Control, Link, LinkError, Pieces};
+pub use link::{Backoff, Control, Dialled, Link, LinkError, Pieces};
 pub use outbox::Outbox;
+pub use seeker::Seeker;
 pub use signals::{is_ignored, stop_signal};
 
 /// A runtime for the calling thread. A core has one owner anyway, and a hop between threads costs more than

@@ -50,18 +50,29 @@ fn transport(silence: Duration) -> TransportConfig {
     config
 }
 
+/// How a master listens, and how it calls the other masters. Only they show a certificate when they call.
+///
 /// Until [`trust`] is called, a peer gets one stream and room for one small message.
-pub fn server_config(
+pub fn master_configs(
+    root: CertificateDer<'static>,
     certificate: CertificateDer<'static>,
     key: PrivateKeyDer<'static>,
     silence: Duration,
-) -> Result<quinn::ServerConfig, rustls::Error> {
-    let tls = server_tls()?.with_no_client_auth().with_single_cert(vec![certificate], key)?;
+) -> Result<(quinn::ServerConfig, quinn::ClientConfig), rustls::Error> {
+    let roots = only(root)?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider());
+    let verifier = verifier.allow_unauthenticated().build();
+    let verifier = verifier.expect("there is a root, and there are no revocation lists");
+    let calling = client_tls()?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(vec![certificate.clone()], key.clone_key())?;
+    let calling = client(calling, ALPN, transport(LONGEST_SILENCE));
+    let tls = server_tls()?.with_client_cert_verifier(verifier).with_single_cert(vec![certificate], key)?;
     let mut transport = transport(silence);
     transport
         .max_concurrent_bidi_streams(1u32.into())
         .receive_window(VarInt::from_u32(2 * limits::SMALL_FRAME_BYTES as u32));
-    Ok(server(tls, ALPN, transport))
+    Ok((server(tls, ALPN, transport), calling))
 }
 
 fn server_tls() -> Result<ConfigBuilder<rustls::ServerConfig, WantsVerifier>, rustls::Error> {
@@ -100,6 +111,8 @@ pub fn anonymous_config(
     let mut transport = transport(LONGEST_SILENCE);
     // The master passes on reads from many clients to one agent.
     transport.max_concurrent_bidi_streams((4 * limits::STREAMS).into());
+    // For its rosters.
+    transport.max_concurrent_uni_streams(1u32.into());
     Ok(client(tls, alpn, transport))
 }
 
@@ -163,7 +176,14 @@ pub fn endpoint(
     config: EndpointConfig,
     server: Option<quinn::ServerConfig>,
 ) -> io::Result<Endpoint> {
-    let socket = UdpSocket::bind(address)?;
+    endpoint_on(UdpSocket::bind(address)?, config, server)
+}
+
+pub fn endpoint_on(
+    socket: UdpSocket,
+    config: EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+) -> io::Result<Endpoint> {
     // The default buffer loses packets even on loopback. The kernel caps this at `net.core.rmem_max`.
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20)?;
     Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))

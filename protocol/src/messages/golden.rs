@@ -147,9 +147,12 @@ impl Samples {
     #[rustfmt::skip]
     fn handshakes(&mut self) {
         let (versions, secret) = (Versions { oldest: 1, newest: 2 }, || Secret("s".into()));
-        self.variants("Role", vec![Role::Client, Role::Agent, Role::Scheduler]);
+        self.variants("Role", vec![Role::Client, Role::Agent, Role::Scheduler, Role::Master]);
         self.add("Hello", Hello { versions, token: secret(), role: Role::Agent, term: Term(5) });
-        self.add("Welcome", Welcome { version: 1, term: Term(5) });
+        let roster = Roster { revision: (1, 2), addresses: vec!["m:1".into()] };
+        self.variants("Greeting", vec![
+            Greeting::Standby(roster.clone()), Greeting::Welcome { version: 1, term: Term(5), roster },
+        ]);
         self.add("executor::Hello", executor::Hello { versions, executor: TASK, secret: secret() });
         self.add("executor::Welcome", executor::Welcome::Ok(1));
     }
@@ -240,7 +243,11 @@ impl Samples {
             Request::Upload(BLOB), Request::Fetch { task: TASK, blob: BLOB },
             Request::Read { agent: AGENT, read: Read { task: TASK, target: log, from: 1 } },
             Request::Pools { after: Some(of("p")) }, Request::Policy, Request::ApplyPolicy,
-            Request::Override(Override::Pool(framework, None)),
+            Request::Override(Override::Pool(framework, None)), Request::Masters(MastersRequest::List),
+        ]);
+        self.variants("MastersRequest", vec![
+            MastersRequest::List, MastersRequest::Authority, MastersRequest::Add { id: 1, address: "m:1".into() },
+            MastersRequest::Remove { address: "m:1".into() }, MastersRequest::Backup,
         ]);
         self.variants("Override", vec![
             Override::Pool(framework, Some(of("p"))), Override::Priority(framework, Some(Priority::Low)),
@@ -274,6 +281,9 @@ impl Samples {
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
         self.variants("AgentState", vec![AgentState::Active, AgentState::Reconnecting, AgentState::Unreachable]);
+        self.variants("MasterState", vec![
+            MasterState::Leader, MasterState::Follower, MasterState::CatchingUp, MasterState::Unreachable,
+        ]);
         self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut]);
         self.variants("FrameworkState", vec![
             FrameworkState::Active, FrameworkState::Disconnected, FrameworkState::Ended(Ending::Killed),
@@ -285,6 +295,8 @@ impl Samples {
             Reply::Tokens(Page { rows: vec![TokenView { id: TokenId(1), rights: Rights::Agent, created: AT }], next: None }),
             Reply::Framework(TASK.framework), Reply::Task(Box::new(detail)), Reply::Why(Some(Waiting::Declining)),
             Reply::Token(TokenId(1)), Reply::Pools(Page { rows: vec![pool], next: Some(of("p")) }), Reply::Policy(policy),
+            Reply::Masters(vec![MasterView { address: "m:1".into(), state: MasterState::Leader, release: Some("1".into()) }]),
+            Reply::Authority(Secret("s".into())), Reply::Blob(BLOB),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));

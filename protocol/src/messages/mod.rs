@@ -1,7 +1,8 @@
 //! Every message that crosses a process boundary.
 //!
-//! A peer opens a QUIC connection to the master and one stream on it, sends [`Hello`] and reads [`Welcome`].
-//! That stream then carries [`agent`] or [`scheduler`] messages. Each [`request`] has a stream of its own,
+//! A peer opens a QUIC connection to a master and one stream on it, sends [`Hello`] and reads [`Greeting`]s
+//! until it is welcome. That stream then carries [`agent`] or [`scheduler`] messages, and the master may open a
+//! one-way stream of [`Roster`]s. Each [`request`] has a stream of its own,
 //! so that a slow transfer delays nothing else. To refuse a peer, the master closes the connection with an
 //! encoded [`Refusal`] as the reason.
 
@@ -55,13 +56,28 @@ pub enum Role {
     Client,
     Agent,
     Scheduler,
+    /// It shows a certificate in place of a token.
+    Master,
 }
 
 /// The answer to [`Hello`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Welcome {
-    pub version: u32,
-    pub term: Term,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Greeting {
+    /// This master does not lead. It sends a welcome if it comes to.
+    Standby(Roster),
+    Welcome {
+        version: u32,
+        term: Term,
+        roster: Roster,
+    },
+}
+
+/// The addresses of a cluster's masters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roster {
+    /// Rises with each change.
+    pub revision: (u64, u64),
+    pub addresses: Vec<String>,
 }
 
 /// Text that must not appear in a log.

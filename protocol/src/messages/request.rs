@@ -3,10 +3,13 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::views::{AgentView, FrameworkView, Page, PolicyView, PoolView, TaskDetail, TaskView, TokenView};
+use super::Secret;
+use super::views::{
+    AgentView, FrameworkView, MasterView, Page, PolicyView, PoolView, TaskDetail, TaskView, TokenView,
+};
 use crate::{
     AgentId, Blob, Digest, FrameworkId, Name, Output, PoolPath, Priority, Refusal, SandboxPath, TaskId,
-    TokenId, User, Waiting,
+    TokenId, User, Waiting, limits,
 };
 
 pub type Answer = Result<Reply, Refusal>;
@@ -59,6 +62,25 @@ pub enum Request {
     /// After [`Reply::Proceed`] the client sends the policy's TOML as one message, and reads a second answer.
     ApplyPolicy,
     Override(Override),
+    Masters(MastersRequest),
+}
+
+/// What concerns the masters themselves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MastersRequest {
+    List,
+    /// The cluster's certificate and key, for a master that is about to join.
+    Authority,
+    /// It is answered once the master at this address has caught up and has a vote.
+    Add {
+        id: u64,
+        address: String,
+    },
+    Remove {
+        address: String,
+    },
+    /// The reply is followed by the pieces of a backup.
+    Backup,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +98,9 @@ pub enum Reply {
     Token(TokenId),
     Pools(Page<PoolView, PoolPath>),
     Policy(PolicyView),
+    Masters(Vec<MasterView>),
+    Authority(Secret),
+    Blob(Blob),
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.
@@ -101,6 +126,14 @@ pub enum Rights {
 }
 
 impl Rights {
+    /// Of one token, at one master.
+    pub fn most_connections(&self) -> usize {
+        match self {
+            Rights::Operator | Rights::Agent => limits::CONNECTIONS,
+            Rights::User { .. } | Rights::Viewer => limits::CONNECTIONS_PER_TOKEN,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Rights::Operator => "operator",

@@ -135,3 +135,21 @@ pub struct TokenView {
     pub rights: Rights,
     pub created: Time,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MasterView {
+    pub address: String,
+    pub state: MasterState,
+    /// Its release of Tender, if the leader has heard from it.
+    pub release: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MasterState {
+    Leader,
+    Follower,
+    /// It has no vote yet, or lacks some of the log.
+    CatchingUp,
+    /// The leader has not heard from it lately.
+    Unreachable,
+}

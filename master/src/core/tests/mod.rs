@@ -155,7 +155,7 @@ impl Harness {
     }
 
     fn elect(mut registry: Registry, now: Time) -> Core {
-        registry.apply(Command::Elected).unwrap();
+        registry.apply(Command::Elected(now)).unwrap();
         let policy = Policy::parse(&registry.policy, &Default::default()).unwrap();
         Core::new(registry, policy, Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(10) }, now)
     }

@@ -202,14 +202,3 @@ fn a_victim_whose_agent_reconnects_is_told_that_its_notice_is_void() {
     harness.agent("a", tasks.map(|task| held(task, TaskState::Running, 1)).into());
     assert!(harness.effects.contains(&Effect::Notice(ana.session, Notice::Spared(tasks[3]))));
 }
-
-#[test]
-fn a_watched_file_that_returns_unchanged_does_not_replace_an_applied_policy() {
-    let mut harness = Harness::new();
-    let file = || Event::PolicyFile(Ok(("order = 'fair'".into(), Digest([1; 32]))));
-    harness.handle(file());
-    harness.apply("operator", "order = 'fifo'").unwrap();
-    harness.handle(Event::PolicyFile(Err("it is missing".into())));
-    harness.handle(file());
-    assert_eq!(harness.core.policy.order_name(None), "fifo");
-}

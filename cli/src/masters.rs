@@ -1,0 +1,83 @@
+//! `masters` and `backup`.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use tender_protocol::io::transfer;
+use tender_protocol::messages::request::{MastersRequest, Reply, Request};
+use tender_protocol::messages::views::{MasterState, MasterView};
+
+use crate::client::{Client, ask, wrong_reply};
+use crate::print::{self, or_blank};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Options {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Take a master out of the cluster for good. If it is running, it stops
+    Remove {
+        /// As `tender masters` shows it
+        address: String,
+    },
+}
+
+pub(crate) async fn run(client: &Client, options: Options) -> Result<()> {
+    if let Some(Command::Remove { address }) = options.command {
+        return client.order(Request::Masters(MastersRequest::Remove { address })).await;
+    }
+    let masters = ask!(client, Request::Masters(MastersRequest::List) => Masters)?;
+    if options.json {
+        let object = |master: &MasterView| {
+            json!({
+                "address": master.address,
+                "leader": master.state == MasterState::Leader,
+                "state": state(master),
+                "release": master.release,
+            })
+        };
+        return Ok(print::json(masters.iter().map(object).collect::<Value>())?);
+    }
+    let row = |master: &MasterView| {
+        [master.address.clone(), state(master).into(), or_blank(master.release.as_ref())]
+    };
+    Ok(print::table(["ADDRESS", "STATE", "RELEASE"], masters.iter().map(row))?)
+}
+
+fn state(master: &MasterView) -> &'static str {
+    match master.state {
+        MasterState::Leader => "leader",
+        MasterState::Follower => "follower",
+        MasterState::CatchingUp => "catching-up",
+        MasterState::Unreachable => "unreachable",
+    }
+}
+
+/// The file is replaced only by a whole backup, which only its owner can read.
+pub(crate) async fn backup(client: &Client, file: &Path) -> Result<()> {
+    let (Reply::Blob(blob), mut stream) =
+        client.link.begin(&Request::Masters(MastersRequest::Backup)).await?
+    else {
+        return Err(wrong_reply());
+    };
+    let saved = transfer::receive(blob, &mut stream.receive, &std::path::absolute(file)?).await;
+    saved.with_context(|| format!("cannot save the backup as {}", file.display()))?;
+    let size = ByteSize(blob.size);
+    Ok(writeln!(
+        io::stderr(),
+        "saved {size} as {}; it holds the cluster's key, so keep it secret",
+        file.display()
+    )?)
+}

@@ -1,0 +1,116 @@
+//! What a master does unasked: heartbeats if it leads, a bid for the lead if nobody does, and snapshots.
+//!
+//! openraft 0.9 has no pre-vote, so a master that was cut off would come back with a higher term and unseat a
+//! sound leader. Here it starts an election only when a majority says that it would win.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+
+use anyhow::{Result, bail};
+use openraft::ServerState;
+use tender_protocol::io::lock;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::messages::{Call, Reply};
+use super::{Consensus, REMOVED, timing};
+use crate::store::{self, MasterId, Position};
+
+impl Consensus {
+    /// Fails once Raft has stopped, or this master has been removed.
+    pub(super) async fn do_duties(&self) -> Result<Infallible> {
+        tokio::select! {
+            outcome = self.keep_time() => outcome,
+            outcome = self.stand_for_election() => outcome,
+        }
+    }
+
+    async fn keep_time(&self) -> Result<Infallible> {
+        let mut metrics = self.raft.metrics();
+        let mut beats = tokio::time::interval(timing::HEARTBEAT);
+        beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let leads = {
+                let metrics = metrics.borrow_and_update();
+                metrics.running_state.clone()?;
+                let is_followed = |silence| u128::from(silence) < timing::MAJORITY_SILENCE.as_millis();
+                metrics.state == ServerState::Leader
+                    && metrics.millis_since_quorum_ack.is_some_and(is_followed)
+                    && self.replica.read(|state| state.progress.members.has_vote(self.id))
+            };
+            self.leads.send_if_modified(|led| std::mem::replace(led, leads) != leads);
+            tokio::select! {
+                changed = metrics.changed() => changed?,
+                _ = beats.tick() => {
+                    self.raft.trigger().heartbeat().await?;
+                    if self.replica.needs_snapshot() {
+                        self.raft.trigger().snapshot().await?;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn stand_for_election(&self) -> Result<Infallible> {
+        loop {
+            // Uneven, so that two masters seldom stand at once.
+            sleep(timing::HEARTBEAT.mul_f32(0.5 + fastrand::f32())).await;
+            if !self.hears_leader() && self.canvass().await? {
+                self.raft.trigger().elect().await?;
+                // The votes, too, may take that long.
+                let _ =
+                    self.raft.wait(Some(timing::CALL)).metrics(|it| it.current_leader.is_some(), "").await;
+            }
+        }
+    }
+
+    /// Whether a majority would vote for this master.
+    async fn canvass(&self) -> Result<bool> {
+        let members = self.members();
+        let call =
+            Call::Canvass { id: self.id, address: self.address.clone(), last: self.store.last_position()? };
+        let (mut answers, mut supporters) = (JoinSet::new(), BTreeSet::from([self.id]));
+        for (&id, address) in members.addresses.iter().filter(|&(&id, _)| id != self.id) {
+            let (colleague, call) = (self.network.colleague(id, address), call.clone());
+            answers.spawn(async move { (id, colleague.call(&call, timing::CALL).await) });
+        }
+        while !(members.has_vote(self.id) && members.is_majority(|id| supporters.contains(&id))) {
+            match answers.join_next().await.transpose()? {
+                Some((id, Ok(Reply::Supports(true)))) => _ = supporters.insert(id),
+                Some((_, Ok(Reply::Removed))) => {
+                    self.store.put(&store::REMOVED, &())?;
+                    bail!(REMOVED);
+                }
+                Some(_) => {}
+                None => return Ok(false),
+            }
+        }
+        Ok(!self.hears_leader())
+    }
+
+    pub(super) async fn answer_canvass(
+        &self,
+        id: MasterId,
+        address: String,
+        last: Option<Position>,
+    ) -> Result<Reply> {
+        if *self.leads.borrow() {
+            let was_member = self.replica.read(|state| state.progress.members.addresses.contains_key(&id));
+            match self.members().addresses.get(&id) {
+                None if !was_member => return Ok(Reply::Removed),
+                // It has moved, which is why it hears nothing.
+                Some(known) if *known != address => _ = self.readdress(id, address).await,
+                _ => {}
+            }
+        }
+        Ok(Reply::Supports(!self.hears_leader() && last >= self.store.last_position()?))
+    }
+
+    fn hears_leader(&self) -> bool {
+        *self.leads.borrow() || lock(&self.leader_heard).elapsed() < timing::LEADER_SILENCE
+    }
+
+    pub(super) fn note_leader(&self) {
+        *lock(&self.leader_heard) = Instant::now();
+    }
+}

@@ -1,0 +1,66 @@
+//! Between masters.
+//!
+//! The caller shows its certificate, sends a [`Hello`](tender_protocol::messages::Hello) and reads a
+//! [`Welcome`]. Each [`Call`] then has a stream of its own, and gets one [`Answer`].
+
+use serde::{Deserialize, Serialize};
+use tender_protocol::Refusal;
+
+use crate::core::Errand;
+use crate::store::{Entry, MasterId, Position, Progress, Vote};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Welcome {
+    /// The agreed version of the protocol, which also says what kinds of entry this master knows.
+    pub(crate) version: u32,
+    /// An address can pass to another master, so the caller checks this.
+    pub(crate) id: MasterId,
+    pub(crate) release: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Call {
+    Append {
+        vote: Vote,
+        previous: Option<Position>,
+        entries: Vec<Entry>,
+        agreed: Option<Position>,
+    },
+    Elect {
+        vote: Vote,
+        last: Option<Position>,
+    },
+    /// The encoded registry follows, in pieces.
+    Snapshot {
+        vote: Vote,
+        progress: Progress,
+    },
+    /// The caller hears no leader, and asks whether it would be elected.
+    Canvass {
+        id: MasterId,
+        address: String,
+        last: Option<Position>,
+    },
+    /// For the leader.
+    Errand(Errand),
+}
+
+pub(crate) type Answer = Result<Reply, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Done,
+    AppendedUpTo(Option<Position>),
+    /// The log has another entry, or none, at the previous position.
+    Conflict,
+    /// The vote that the master holds now.
+    Holds(Vote),
+    Ballot {
+        vote: Vote,
+        is_granted: bool,
+        last: Option<Position>,
+    },
+    Supports(bool),
+    /// From the leader: the caller is no longer a member.
+    Removed,
+}

@@ -1,0 +1,169 @@
+//! How masters agree on one log, and on a leader: Raft, by openraft, over QUIC. One master is the same with no
+//! followers.
+//!
+//! It runs on a thread of its own, so that a leader with much to do still sends its heartbeats.
+
+mod answers;
+mod convert;
+mod duties;
+mod members;
+pub(crate) mod messages;
+mod network;
+mod storage;
+mod timing;
+
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result, anyhow};
+use openraft::Raft;
+use quinn::ClientConfig;
+use tender_protocol::io::{LinkError, runtime};
+use tender_protocol::messages::Roster;
+use tender_protocol::{Refusal, Time};
+use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
+
+use crate::core::Errand;
+use crate::registry::{Command, Proposal, Registry};
+use crate::store::{MasterId, Members, Store};
+use convert::Types;
+use messages::Call;
+use network::Network;
+use storage::Replica;
+
+/// Commands share an entry, and entries a call, until they come to this much.
+pub(crate) const BATCH_BYTES: usize = 1 << 20;
+pub(crate) const REMOVED: &str =
+    "this master has been removed from its cluster; to --join again, empty its folder";
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+pub(crate) struct Consensus {
+    id: MasterId,
+    address: String,
+    raft: Raft<Types>,
+    store: Store,
+    replica: Replica,
+    network: Network,
+    /// Whether this master was elected, and a majority still answers it.
+    leads: watch::Sender<bool>,
+    leader_heard: Mutex<Instant>,
+    changing_members: tokio::sync::Mutex<()>,
+}
+
+/// Dropping it stops the thread.
+pub(crate) struct Running {
+    ended: oneshot::Receiver<anyhow::Error>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Consensus {
+    pub(crate) async fn start(
+        id: MasterId,
+        address: String,
+        store: Store,
+        config: ClientConfig,
+    ) -> Result<(Arc<Self>, Running)> {
+        let (replica, network) = (Replica::open(store.clone())?, Network::new(config));
+        let ((started, is_started), (mut end, ended)) = (oneshot::channel(), oneshot::channel());
+        let work = async move {
+            let config = Arc::new(timing::raft_config().validate()?);
+            let raft = Raft::new(id, config, network.clone(), store.clone(), replica.clone()).await?;
+            let (leads, changing_members) = Default::default();
+            let leader_heard = Mutex::new(Instant::now());
+            let consensus = Arc::new(Consensus {
+                id,
+                address,
+                raft,
+                store,
+                replica,
+                network,
+                leads,
+                leader_heard,
+                changing_members,
+            });
+            let _ = started.send(consensus.clone());
+            consensus.do_duties().await
+        };
+        let runtime = runtime()?;
+        let thread = std::thread::Builder::new().name("tender-raft".into()).spawn(move || {
+            let failure = runtime.block_on(async {
+                tokio::select! {
+                    Err(error) = work => Some(error),
+                    () = end.closed() => None,
+                }
+            });
+            failure.map(|error| end.send(error));
+        })?;
+        let mut running = Running { ended, thread: Some(thread) };
+        match is_started.await {
+            Ok(consensus) => Ok((consensus, running)),
+            Err(_) => Err(running.failure().await).context("cannot start from the store"),
+        }
+    }
+
+    pub(crate) fn id(&self) -> MasterId {
+        self.id
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub(crate) fn roster(&self) -> watch::Receiver<Roster> {
+        self.replica.roster.subscribe()
+    }
+
+    /// This master's copy, which on a follower can be behind.
+    pub(crate) fn with_registry<T>(&self, look: impl FnOnce(&Registry) -> T) -> T {
+        self.replica.read(|state| look(&state.registry))
+    }
+
+    pub(crate) fn renew_certificate(&self, config: ClientConfig) {
+        self.network.set_config(config);
+    }
+
+    /// Waits until this master leads, or until it does not.
+    pub(crate) async fn until_leading(&self, leads: bool) {
+        let _ = self.leads.subscribe().wait_for(|&now| now == leads).await;
+    }
+
+    /// Starts a new term, in which no earlier leader's proposal counts, and gives the registry at its start.
+    pub(crate) async fn begin_term(&self, now: Time) -> Option<Registry> {
+        let term = self.with_registry(|registry| registry.term);
+        self.propose(Proposal { term, commands: vec![Command::Elected(now)] }).await.then_some(())?;
+        self.with_registry(|registry| (registry.term.0 == term.0 + 1).then(|| registry.clone()))
+    }
+
+    /// Says whether it is known to have been enacted. If not, it may yet be, and the proposer's term is over.
+    pub(crate) async fn propose(&self, proposal: Proposal) -> bool {
+        self.raft.client_write(proposal).await.is_ok_and(|written| written.data)
+    }
+
+    /// Has another master that leads carry out the errand.
+    pub(crate) async fn send_to_leader(&self, errand: Errand) -> Result<(), LinkError> {
+        let leader = self.raft.metrics().borrow().current_leader.filter(|&leader| leader != self.id);
+        let colleague =
+            leader.and_then(|id| Some(self.network.colleague(id, self.members().addresses.get(&id)?)));
+        let colleague = colleague.ok_or_else(|| Refusal::Unavailable("no master leads".into()))?;
+        colleague.call(&Call::Errand(errand), timing::ERRAND).await.map(drop)
+    }
+
+    /// The latest in the log, which count whether or not they are agreed yet.
+    fn members(&self) -> Members {
+        self.raft.metrics().borrow().membership_config.membership().into()
+    }
+}
+
+impl Running {
+    pub(crate) async fn failure(&mut self) -> anyhow::Error {
+        (&mut self.ended).await.unwrap_or_else(|_| anyhow!("the thread that runs Raft has panicked"))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.ended.close();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,189 @@
+//! Calling the other masters.
+
+use std::future::Future;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+};
+use openraft::{RaftNetwork, RaftNetworkFactory};
+use quinn::ClientConfig;
+use tender_protocol::io::{Control, Dialled, LinkError, lock, transfer};
+use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
+use tender_protocol::{Refusal, Term};
+use tokio::time::{Instant, timeout};
+
+use super::convert::Types;
+use super::messages::{Answer, Call, Reply, Welcome};
+use super::timing;
+use crate::store::MasterId;
+
+#[derive(Clone)]
+pub(super) struct Network {
+    config: Arc<Mutex<ClientConfig>>,
+    contacts: Arc<DashMap<MasterId, Contact>>,
+}
+
+/// What is known of another master.
+#[derive(Clone, Default)]
+pub(super) struct Contact {
+    connection: Option<Dialled>,
+    answered: Option<Instant>,
+    pub(super) release: Option<String>,
+}
+
+impl Contact {
+    pub(super) fn is_reachable(&self) -> bool {
+        self.answered.is_some_and(|answered| answered.elapsed() < timing::LEADER_SILENCE)
+    }
+}
+
+/// One other master.
+pub(super) struct Colleague {
+    network: Network,
+    id: MasterId,
+    address: String,
+}
+
+impl Network {
+    pub(super) fn new(config: ClientConfig) -> Self {
+        Network { config: Arc::new(Mutex::new(config)), contacts: Arc::default() }
+    }
+
+    pub(super) fn set_config(&self, config: ClientConfig) {
+        *lock(&self.config) = config;
+    }
+
+    pub(super) fn contact(&self, id: MasterId) -> Contact {
+        self.contacts.get(&id).map(|contact| contact.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn colleague(&self, id: MasterId, address: &str) -> Colleague {
+        Colleague { network: self.clone(), id, address: address.into() }
+    }
+}
+
+impl Colleague {
+    pub(super) async fn call(&self, call: &Call, patience: Duration) -> Result<Reply, LinkError> {
+        self.call_with(call, None, patience).await
+    }
+
+    async fn call_with(
+        &self,
+        call: &Call,
+        attachment: Option<&[u8]>,
+        patience: Duration,
+    ) -> Result<Reply, LinkError> {
+        let exchange = async {
+            let connection = self.connection().await?;
+            let Control { mut send, mut receive } = connection.open(call).await?;
+            if let Some(bytes) = attachment {
+                transfer::send(bytes, 0, &mut send).await.map_err(|error| connection.explain(error))?;
+            }
+            receive.read::<Answer>().await.map_err(|error| connection.explain(error))
+        };
+        let answer =
+            timeout(patience, exchange).await.unwrap_or_else(|_| Err(LinkError::silent(&self.address)));
+        let mut contact = self.network.contacts.entry(self.id).or_default();
+        match answer {
+            Ok(_) => contact.answered = Some(Instant::now()),
+            // After a partition the old connection would be slow to try again.
+            Err(_) => contact.connection = None,
+        }
+        Ok(answer??)
+    }
+
+    async fn connection(&self) -> Result<Dialled, LinkError> {
+        let known = self.network.contact(self.id).connection;
+        if let Some(open) = known.filter(|known| known.connection().close_reason().is_none()) {
+            return Ok(open);
+        }
+        let config = lock(&self.network.config).clone();
+        let dialled = Dialled::to(&self.address, config).await?;
+        let hello =
+            Hello { versions: VERSIONS, token: Secret(String::new()), role: Role::Master, term: Term(0) };
+        let welcome = dialled.open(&hello).await?.receive.read().await;
+        let Welcome { id, release, .. } = welcome.map_err(|error| dialled.explain(error))?;
+        if id != self.id {
+            return Err(Refusal::Unavailable(format!("another master is at {}", self.address)).into());
+        }
+        let mut contact = self.network.contacts.entry(id).or_default();
+        (contact.connection, contact.release) = (Some(dialled.clone()), Some(release));
+        Ok(dialled)
+    }
+}
+
+type Called<T> = Result<T, RPCError<MasterId, String, RaftError<MasterId>>>;
+
+fn unreachable(outcome: Result<Reply, LinkError>) -> Unreachable {
+    Unreachable::new(
+        &outcome.err().unwrap_or_else(|| Refusal::Violation("the wrong kind of reply".into()).into()),
+    )
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Colleague;
+
+    async fn new_client(&mut self, id: MasterId, address: &String) -> Colleague {
+        self.colleague(id, address)
+    }
+}
+
+impl RaftNetwork<Types> for Colleague {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Called<AppendEntriesResponse<MasterId>> {
+        let call = Call::Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            agreed: request.leader_commit.map(Into::into),
+        };
+        match self.call(&call, timing::CALL).await {
+            Ok(Reply::Done) => Ok(AppendEntriesResponse::Success),
+            Ok(Reply::AppendedUpTo(last)) => Ok(AppendEntriesResponse::PartialSuccess(last.map(Into::into))),
+            Ok(Reply::Conflict) => Ok(AppendEntriesResponse::Conflict),
+            Ok(Reply::Holds(vote)) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
+            other => Err(unreachable(other).into()),
+        }
+    }
+
+    async fn vote(&mut self, request: VoteRequest<MasterId>, _: RPCOption) -> Called<VoteResponse<MasterId>> {
+        let call = Call::Elect { vote: request.vote.into(), last: request.last_log_id.map(Into::into) };
+        match self.call(&call, timing::CALL).await {
+            Ok(Reply::Ballot { vote, is_granted, last }) => Ok(VoteResponse {
+                vote: vote.into(),
+                vote_granted: is_granted,
+                last_log_id: last.map(Into::into),
+            }),
+            other => Err(unreachable(other).into()),
+        }
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: openraft::Vote<MasterId>,
+        snapshot: openraft::Snapshot<Types>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<MasterId>, StreamingError<Types, Fatal<MasterId>>> {
+        let call = Call::Snapshot { vote: vote.into(), progress: (&snapshot.meta).into() };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            outcome = self.call_with(&call, Some(&snapshot.snapshot), timing::SNAPSHOT) => match outcome {
+                Ok(Reply::Holds(vote)) => Ok(SnapshotResponse::new(vote.into())),
+                other => Err(unreachable(other).into()),
+            },
+        }
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(std::iter::repeat(timing::HEARTBEAT))
+    }
+}

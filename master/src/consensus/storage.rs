@@ -1,0 +1,239 @@
+//! The store and this master's copy of the registry, as openraft wants them.
+
+use std::fmt::Debug;
+use std::ops::RangeBounds;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use openraft::storage::{LogFlushed, RaftLogStorage, RaftStateMachine};
+use openraft::{
+    AnyError, LogId, LogState, RaftLogReader, RaftSnapshotBuilder, SnapshotMeta, StorageError,
+    StorageIOError, StoredMembership,
+};
+use tender_protocol::codec;
+use tender_protocol::io::{blocking, lock};
+use tender_protocol::messages::Roster;
+use tokio::sync::watch;
+
+use super::BATCH_BYTES;
+use super::convert::Types;
+use crate::registry::Registry;
+use crate::store::{self, Content, Entry, MasterId, Progress, Snapshot, Store};
+
+/// A snapshot is due once the log has grown by this much, or by the size of the last one if that is more.
+const LOG_BYTES: usize = 1 << 20;
+
+type Stored<T> = Result<T, StorageError<MasterId>>;
+
+fn failure(error: anyhow::Error) -> StorageError<MasterId> {
+    StorageIOError::write(AnyError::error(format!("{error:#}"))).into()
+}
+
+impl Store {
+    async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Store) -> anyhow::Result<T> + Send + 'static,
+    ) -> Stored<T> {
+        let store = self.clone();
+        blocking(move || work(store)).await.map_err(failure)
+    }
+}
+
+impl RaftLogReader<Types> for Store {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        indexes: R,
+    ) -> Stored<Vec<openraft::Entry<Types>>> {
+        Ok(self.entries(indexes, usize::MAX).map_err(failure)?.into_iter().map(Into::into).collect())
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Stored<Vec<openraft::Entry<Types>>> {
+        Ok(self.entries(start..end, BATCH_BYTES).map_err(failure)?.into_iter().map(Into::into).collect())
+    }
+}
+
+impl RaftLogStorage<Types> for Store {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> Stored<LogState<Types>> {
+        Ok(LogState {
+            last_purged_log_id: self.get(&store::PURGED).map_err(failure)?.map(Into::into),
+            last_log_id: self.last_position().map_err(failure)?.map(Into::into),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, &vote: &openraft::Vote<MasterId>) -> Stored<()> {
+        self.off_thread(move |store| store.put(&store::VOTE, &vote.into())).await
+    }
+
+    async fn read_vote(&mut self) -> Stored<Option<openraft::Vote<MasterId>>> {
+        Ok(self.get(&store::VOTE).map_err(failure)?.map(Into::into))
+    }
+
+    async fn append<I: IntoIterator<Item = openraft::Entry<Types>> + Send>(
+        &mut self,
+        entries: I,
+        flushed: LogFlushed<Types>,
+    ) -> Stored<()> {
+        let entries: Vec<Entry> = entries.into_iter().map(Into::into).collect();
+        self.off_thread(move |store| Store::append(&store, &entries)).await?;
+        flushed.log_io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate(&mut self, first: LogId<MasterId>) -> Stored<()> {
+        self.off_thread(move |store| Store::truncate(&store, first.index)).await
+    }
+
+    async fn purge(&mut self, last: LogId<MasterId>) -> Stored<()> {
+        self.off_thread(move |store| Store::purge(&store, last.into())).await
+    }
+}
+
+/// What the agreed part of the log adds up to. It is in memory, and a start builds it from the snapshot.
+#[derive(Clone)]
+pub(super) struct Replica {
+    store: Store,
+    state: Arc<Mutex<State>>,
+    pub(super) roster: watch::Sender<Roster>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) registry: Registry,
+    pub(super) progress: Progress,
+    snapshot_bytes: usize,
+    bytes_since_snapshot: usize,
+}
+
+impl Replica {
+    pub(super) fn open(store: Store) -> anyhow::Result<Self> {
+        let replica = Replica { store, state: Arc::default(), roster: watch::Sender::default() };
+        replica.store.snapshot()?.map(|snapshot| replica.load(snapshot)).transpose()?;
+        Ok(replica)
+    }
+
+    pub(super) fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&lock(&self.state))
+    }
+
+    pub(super) fn needs_snapshot(&self) -> bool {
+        self.read(|state| state.bytes_since_snapshot > LOG_BYTES.max(state.snapshot_bytes))
+    }
+
+    fn load(&self, snapshot: Snapshot) -> anyhow::Result<()> {
+        let (registry, snapshot_bytes) = (snapshot.decode()?, snapshot.registry.len());
+        self.announce(&snapshot.progress);
+        *lock(&self.state) =
+            State { registry, progress: snapshot.progress, snapshot_bytes, bytes_since_snapshot: 0 };
+        Ok(())
+    }
+
+    fn announce(&self, Progress { members, members_since, .. }: &Progress) {
+        let voters = members.addresses.iter().filter(|&(&id, _)| members.has_vote(id));
+        let mut addresses: Vec<_> = voters.map(|(_, address)| address.clone()).collect();
+        addresses.sort();
+        addresses.dedup();
+        let revision = members_since.map_or((0, 0), |since| (since.term, since.index));
+        self.roster.send_replace(Roster { revision, addresses });
+    }
+}
+
+impl RaftStateMachine<Types> for Replica {
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(
+        &mut self,
+    ) -> Stored<(Option<LogId<MasterId>>, StoredMembership<MasterId, String>)> {
+        let meta = SnapshotMeta::from(self.read(|state| state.progress.clone()));
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<I: IntoIterator<Item = openraft::Entry<Types>> + Send>(
+        &mut self,
+        entries: I,
+    ) -> Stored<Vec<bool>> {
+        let state = &mut *lock(&self.state);
+        let apply = |entry: Entry| {
+            state.bytes_since_snapshot += codec::encoded_len(&entry);
+            state.progress.applied = Some(entry.position);
+            match entry.content {
+                Content::Blank => {}
+                Content::Proposal(proposal) => return state.registry.enact(proposal),
+                Content::Members(members) => {
+                    (state.progress.members, state.progress.members_since) = (members, Some(entry.position));
+                    self.announce(&state.progress);
+                }
+            }
+            true
+        };
+        Ok(entries.into_iter().map(Into::into).map(apply).collect())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn begin_receiving_snapshot(&mut self) -> Stored<Box<Bytes>> {
+        Ok(Box::default())
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMeta<MasterId, String>,
+        registry: Box<Bytes>,
+    ) -> Stored<()> {
+        let (replica, snapshot) = (self.clone(), Snapshot { progress: meta.into(), registry: *registry });
+        self.store
+            .off_thread(move |store| store.save_snapshot(&snapshot).and_then(|()| replica.load(snapshot)))
+            .await
+    }
+
+    async fn get_current_snapshot(&mut self) -> Stored<Option<openraft::Snapshot<Types>>> {
+        Ok(self.store.off_thread(|store| store.snapshot()).await?.map(Into::into))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Replica {
+    async fn build_snapshot(&mut self) -> Stored<openraft::Snapshot<Types>> {
+        let state = self.state.clone();
+        let build = move |store: Store| {
+            let mut state = lock(&state);
+            let snapshot = Snapshot {
+                progress: state.progress.clone(),
+                registry: codec::encode(&state.registry).into(),
+            };
+            (state.snapshot_bytes, state.bytes_since_snapshot) = (snapshot.registry.len(), 0);
+            drop(state);
+            store.save_snapshot(&snapshot).map(|()| snapshot.into())
+        };
+        self.store.off_thread(build).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::testing::{StoreBuilder, Suite};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    struct InScratchFolder;
+
+    impl StoreBuilder<Types, Store, Replica, TempDir> for InScratchFolder {
+        async fn build(&self) -> Stored<(TempDir, Store, Replica)> {
+            let dir = tempfile::tempdir().unwrap();
+            let store = Store::open(&dir.path().join("store")).unwrap();
+            Ok((dir, store.clone(), Replica::open(store).unwrap()))
+        }
+    }
+
+    #[test]
+    fn it_passes_openrafts_storage_suite() {
+        Suite::test_all(InScratchFolder).unwrap();
+    }
+}

@@ -1,0 +1,35 @@
+//! How long masters wait for each other. These decide how soon a leader is replaced, and never what is agreed.
+
+use std::time::Duration;
+
+use openraft::{Config, SnapshotPolicy};
+
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(100);
+/// For one call, with the other's write to its disk.
+pub(super) const CALL: Duration = Duration::from_millis(750);
+/// A follower that has not heard its leader for this long looks for another.
+pub(super) const LEADER_SILENCE: Duration = Duration::from_secs(1);
+/// A leader that no majority has answered for this long sends its peers away.
+pub(super) const MAJORITY_SILENCE: Duration = Duration::from_secs(2);
+/// For a snapshot to be sent and stored.
+pub(super) const SNAPSHOT: Duration = Duration::from_secs(300);
+/// For the leader to carry out an errand, or to be first answered by a master that joins.
+pub(super) const ERRAND: Duration = Duration::from_secs(5);
+
+/// Heartbeats, elections and snapshots are started by `duties`, so two of openraft's timers keep only their
+/// second meanings.
+pub(super) fn raft_config() -> Config {
+    let millis = |duration: Duration| duration.as_millis() as u64;
+    Config {
+        // Its limit on a call.
+        heartbeat_interval: millis(CALL) + 50,
+        election_timeout_min: millis(CALL) + 100,
+        // How long after hearing a leader a master refuses its vote to others.
+        election_timeout_max: millis(LEADER_SILENCE - HEARTBEAT),
+        enable_elect: false,
+        install_snapshot_timeout: millis(SNAPSHOT),
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: 32,
+        ..Config::default()
+    }
+}

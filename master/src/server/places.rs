@@ -1,0 +1,72 @@
+//! Connections that the core does not count, of which there can be only so many.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use tender_allocator::Tally;
+use tender_protocol::io::lock;
+use tender_protocol::limits;
+
+pub(super) struct Places<K>(Arc<Mutex<(usize, Tally<K>)>>);
+
+/// Dropping it frees it.
+pub(super) struct Place<K: Ord + Copy>(Places<K>, K);
+
+impl<K> Default for Places<K> {
+    fn default() -> Self {
+        Places(Arc::default())
+    }
+}
+
+impl<K: Ord + Copy> Places<K> {
+    pub(super) fn admit(&self, holder: K, most: usize, most_each: usize) -> Option<Place<K>> {
+        let (all, by_holder) = &mut *lock(&self.0);
+        if *all >= most || by_holder.get(&holder) >= most_each {
+            return None;
+        }
+        *all += 1;
+        by_holder.add(holder);
+        Some(Place(Places(self.0.clone()), holder))
+    }
+}
+
+/// For those that have not yet shown a token.
+impl Places<IpAddr> {
+    pub(super) fn is_crowded(&self) -> bool {
+        lock(&self.0).0 >= limits::STRANGERS / 2
+    }
+
+    pub(super) fn admit_stranger(&self, address: IpAddr) -> Option<Place<IpAddr>> {
+        let most_each = if self.is_crowded() { limits::STRANGERS_PER_ADDRESS } else { limits::STRANGERS };
+        self.admit(address, limits::STRANGERS, most_each)
+    }
+}
+
+impl<K: Ord + Copy> Drop for Place<K> {
+    fn drop(&mut self) {
+        let Place(Places(counts), holder) = self;
+        let (all, by_holder) = &mut *lock(counts);
+        *all -= 1;
+        by_holder.remove(*holder);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_address_cannot_take_every_place() {
+        let strangers = Places::default();
+        let take_all = |host: u8| {
+            std::iter::from_fn(|| strangers.admit_stranger([127, 0, 0, host].into())).collect::<Vec<_>>()
+        };
+        let places: Vec<_> = (1..=20).map(take_all).collect();
+        assert_eq!(
+            [0, 1, 16, 17].map(|index| places[index].len()),
+            [limits::STRANGERS / 2, limits::STRANGERS_PER_ADDRESS, limits::STRANGERS_PER_ADDRESS, 0]
+        );
+        drop(places);
+        assert!(!strangers.is_crowded() && lock(&strangers.0).1.is_empty());
+    }
+}
