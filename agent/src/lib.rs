@@ -5,8 +5,16 @@
 
 #![warn(missing_docs)]
 
+/// The state machine itself, for the fault simulation. It may change in any release.
+#[doc(hidden)]
+pub mod machine {
+    pub use crate::core::{Book, Core, Effect, Event, Launch, Record};
+    pub use crate::keeper::{Inventory, Progress, Report};
+}
+
 mod agent;
 mod collector;
+#[doc(hidden)]
 mod core;
 mod detect;
 mod driver;

@@ -34,6 +34,12 @@
 #![warn(missing_docs)]
 
 pub mod executor;
+/// The state machines themselves, for the fault simulation. They may change in any release.
+#[doc(hidden)]
+pub mod machine {
+    pub use crate::executor::core::{Core as ExecutorCore, Delivery as ExecutorDelivery};
+    pub use crate::scheduler::core::{Core, Delivery, GangTerms, Terms};
+}
 pub mod peer;
 
 mod error;
@@ -49,6 +55,6 @@ pub use tender_protocol::{
 
 pub use error::Error;
 pub use scheduler::{
-    Command, Demand, Download, Event, Events, Files, Framework, Gang, GangOffer, Member, Offer, Scheduler,
-    Status, Task,
+    Command, Demand, Download, Event, Events, Files, Framework, Gang, GangOffer, Inheritance, InheritedTask,
+    Member, Offer, Scheduler, Status, Task,
 };

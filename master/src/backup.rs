@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use tender_protocol::io::files;
+use tender_protocol::io::{Clock, files};
 use tender_protocol::{Digest, codec};
 
 use crate::authority::Authority;
@@ -40,7 +40,7 @@ pub(crate) fn restore(dir: &Path, source: &Path, address: String) -> Result<()> 
     let (Standing::Empty, _) = folder.inspect()? else {
         bail!("{} is a master's folder already; restore into a new --dir", dir.display());
     };
-    registry.skip_ahead();
+    registry.skip_ahead(Clock::start().now());
     folder.found(&authority, address, &registry).map(drop)
 }
 

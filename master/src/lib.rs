@@ -5,6 +5,12 @@
 
 #![warn(missing_docs)]
 
+/// The state machine itself, for the fault simulation. It may change in any release.
+#[doc(hidden)]
+pub mod machine {
+    pub use crate::core::{Core, Effect, Errand, Event, Permit, RequestId, SessionId, Timeouts, Waiter};
+    pub use crate::registry::{Command, Proposal, Registry, StoredFramework, Token};
+}
 pub mod policy;
 #[doc(hidden)]
 pub mod simulation;
@@ -13,6 +19,7 @@ mod access_files;
 mod authority;
 mod backup;
 mod consensus;
+#[doc(hidden)]
 mod core;
 mod driver;
 mod folder;
@@ -20,6 +27,7 @@ mod joining;
 mod master;
 mod options;
 mod policy_watch;
+#[doc(hidden)]
 mod registry;
 mod server;
 mod store;

@@ -66,6 +66,14 @@ pub const COMMAND_BYTES: usize = MIB;
 pub const DATA_BYTES: usize = 4 * MIB;
 /// One message on a direct connection between a framework's processes.
 pub const PEER_MESSAGE_BYTES: usize = 1024 * MIB;
+/// What an author puts in a checkpoint.
+pub const CHECKPOINT_BYTES: usize = MIB;
+/// Tasks yet to end when a checkpoint is taken, each of which it lists.
+pub const CHECKPOINT_TASKS: usize = 50_000;
+/// A checkpoint with that list.
+pub const STORED_CHECKPOINT_BYTES: usize = 5 * MIB;
+/// Those of all of one user's frameworks.
+pub const CHECKPOINT_BYTES_PER_USER: usize = 64 * MIB;
 /// One shipped file.
 pub const FILE_BYTES: u64 = 4 << 30;
 /// Shipped files of one task.

@@ -20,7 +20,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// An end that the master or the SDK decided, and no agent reported.
+    /// A step that the master or the SDK decided, and no agent reported.
     pub fn verdict(task: TaskId, state: TaskState, reason: Reason, at: Time) -> Self {
         Status { task, sequence: 0, state, reason: Some(reason), at, data: Bytes::new() }
     }
@@ -57,12 +57,15 @@ pub enum TaskState {
     Lost,
     /// Terminal: it was killed to make room for another pool, through no fault of its own. Launch it again.
     Preempted,
+    /// Its agent is unreachable, and its framework has chosen to wait. It runs on if the agent returns in time,
+    /// and is lost otherwise.
+    Unreachable,
 }
 
 impl TaskState {
     /// Whether the task has ended.
     pub fn is_terminal(self) -> bool {
-        !matches!(self, TaskState::Staging | TaskState::Running)
+        !matches!(self, TaskState::Staging | TaskState::Running | TaskState::Unreachable)
     }
 }
 
@@ -78,6 +81,7 @@ impl fmt::Display for TaskState {
             TaskState::NeverStarted => "never-started",
             TaskState::Lost => "lost",
             TaskState::Preempted => "preempted",
+            TaskState::Unreachable => "unreachable",
         })
     }
 }

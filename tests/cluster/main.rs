@@ -14,4 +14,5 @@ mod root;
 mod run;
 mod schedulers;
 mod sdk;
+mod simulation;
 mod start_up;

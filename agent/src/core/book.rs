@@ -10,7 +10,7 @@ use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::{FrameworkId, Output, Reason, Status, TaskId, Tenure, Term};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Record {
+pub enum Record {
     Tenure(Tenure),
     /// Records may be missing, so this tenure must not go on.
     Forgetful,
@@ -24,25 +24,26 @@ pub(crate) enum Record {
     },
     /// Of the latest leader that the agent has reported to.
     Term(Term),
+    /// The task goes on in this later tenure.
+    Kept(TaskId, Tenure),
 }
 
 /// A task, from its launch until its end is acknowledged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Task {
-    pub(crate) held: HeldTask,
-    /// The tenure in which it was launched.
-    pub(crate) tenure: Tenure,
-    pub(crate) spawned: bool,
-    pub(crate) announced: Vec<Output>,
-    pub(crate) unacknowledged: Vec<Status>,
+pub struct Task {
+    pub held: HeldTask,
+
+    pub spawned: bool,
+    pub announced: Vec<Output>,
+    pub unacknowledged: Vec<Status>,
 }
 
 impl Task {
-    pub(crate) fn new(held: HeldTask, tenure: Tenure) -> Self {
-        Task { held, tenure, spawned: false, announced: Vec::new(), unacknowledged: Vec::new() }
+    pub fn new(held: HeldTask) -> Self {
+        Task { held, spawned: false, announced: Vec::new(), unacknowledged: Vec::new() }
     }
 
-    pub(crate) fn is_live(&self) -> bool {
+    pub fn is_live(&self) -> bool {
         !self.held.state.is_terminal()
     }
 
@@ -52,7 +53,7 @@ impl Task {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Book {
+pub struct Book {
     tenure: Option<Tenure>,
     term: Term,
     forgetful: bool,
@@ -61,11 +62,12 @@ pub(crate) struct Book {
 }
 
 impl Book {
-    pub(crate) fn apply(&mut self, record: Record) {
+    pub fn apply(&mut self, record: Record) {
         match record {
             Record::Tenure(tenure) => (self.tenure, self.forgetful) = (Some(tenure), false),
             Record::Forgetful => self.forgetful = true,
             Record::Term(term) => self.term = term,
+            Record::Kept(task, tenure) => self.update(task, |task| task.held.tenure = tenure),
             Record::Task(task) => self.insert(*task),
             Record::Spawning(task) => self.update(task, |task| task.spawned = true),
             Record::Status(status) => self.update(status.task, |task| {
@@ -82,7 +84,7 @@ impl Book {
     }
 
     /// The fewest records that make this book.
-    pub(crate) fn snapshot(&self) -> impl Iterator<Item = Record> {
+    pub fn snapshot(&self) -> impl Iterator<Item = Record> {
         let standing =
             self.tenure.map(Record::Tenure).into_iter().chain(self.forgetful.then_some(Record::Forgetful));
         standing
@@ -90,32 +92,32 @@ impl Book {
             .chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
     }
 
-    pub(crate) fn tenure(&self) -> Option<Tenure> {
+    pub fn tenure(&self) -> Option<Tenure> {
         self.tenure
     }
 
-    pub(crate) fn term(&self) -> Term {
+    pub fn term(&self) -> Term {
         self.term
     }
 
-    pub(crate) fn is_forgetful(&self) -> bool {
+    pub fn is_forgetful(&self) -> bool {
         self.forgetful
     }
 
-    pub(crate) fn get(&self, id: TaskId) -> Option<&Task> {
+    pub fn get(&self, id: TaskId) -> Option<&Task> {
         self.tasks.get(&id)
     }
 
-    pub(crate) fn tasks(&self) -> impl Iterator<Item = &Task> {
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
         self.tasks.values()
     }
 
-    pub(crate) fn live(&self) -> impl Iterator<Item = &Task> {
+    pub fn live(&self) -> impl Iterator<Item = &Task> {
         self.tasks().filter(|task| task.is_live())
     }
 
     /// The size of a framework's unacknowledged results.
-    pub(crate) fn result_bytes(&self, framework: FrameworkId) -> usize {
+    pub fn result_bytes(&self, framework: FrameworkId) -> usize {
         self.result_bytes.get(&framework).copied().unwrap_or(0)
     }
 

@@ -7,7 +7,7 @@ use tender_protocol::{Blob, Name, Ports, Process, TaskId, Term, User};
 use crate::keeper::{Inventory, Report};
 
 #[derive(Debug)]
-pub(crate) enum Event {
+pub enum Event {
     /// There is a new connection to the master. `host` is how others reach this machine.
     Connected {
         host: Name,
@@ -25,7 +25,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Effect {
+pub enum Effect {
     ToMaster(ToMaster),
     /// A task that has a sandbox is live from now until [`Effect::Ended`].
     Began(TaskId),
@@ -45,10 +45,10 @@ pub(crate) enum Effect {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Launch {
-    pub(crate) task: TaskId,
-    pub(crate) user: User,
-    pub(crate) process: Process,
-    pub(crate) ports: Ports,
-    pub(crate) is_executor: bool,
+pub struct Launch {
+    pub task: TaskId,
+    pub user: User,
+    pub process: Process,
+    pub ports: Ports,
+    pub is_executor: bool,
 }

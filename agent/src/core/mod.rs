@@ -20,13 +20,13 @@ use tender_protocol::{
     FrameworkId, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Term, Time, User, Work,
 };
 
-pub(crate) use book::{Book, Record};
-pub(crate) use events::{Effect, Event, Launch};
+pub use book::{Book, Record};
+pub use events::{Effect, Event, Launch};
 use executors::Executor;
 #[cfg(test)]
 pub(crate) use tests::every_record;
 
-pub(crate) struct Core {
+pub struct Core {
     registration: Registration,
     book: Book,
     now: Time,
@@ -39,13 +39,15 @@ pub(crate) struct Core {
     absences: BTreeSet<(Time, TaskId)>,
     /// Live tasks whose kill must be sent again if it may not have arrived.
     kills: BTreeSet<TaskId>,
+    /// The tasks that the master has said to keep, on this connection.
+    kept: Vec<TaskId>,
     records: Vec<Record>,
     effects: Vec<Effect>,
 }
 
 impl Core {
     /// The first event must be [`Event::KeeperAttached`].
-    pub(crate) fn new(registration: Registration, book: Book, now: Time) -> Self {
+    pub fn new(registration: Registration, book: Book, now: Time) -> Self {
         let mut core = Core {
             registration,
             book,
@@ -55,6 +57,7 @@ impl Core {
             executors: BTreeMap::new(),
             absences: BTreeSet::new(),
             kills: BTreeSet::new(),
+            kept: Vec::new(),
             records: Vec::new(),
             effects: Vec::new(),
         };
@@ -63,7 +66,7 @@ impl Core {
         core
     }
 
-    pub(crate) fn handle(&mut self, event: Event, now: Time) {
+    pub fn handle(&mut self, event: Event, now: Time) {
         self.now = now;
         match event {
             Event::Connected { host, term } => self.register(host, term),
@@ -77,26 +80,26 @@ impl Core {
         }
     }
 
-    pub(crate) fn advance(&mut self, now: Time) {
+    pub fn advance(&mut self, now: Time) {
         self.now = now;
         while let Some(&(_, executor)) = self.absences.first().filter(|&&(until, _)| until <= now) {
             self.give_up_executor(executor);
         }
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Time> {
         self.absences.first().map(|&(until, _)| until)
     }
 
-    pub(crate) fn take_records(&mut self) -> Vec<Record> {
+    pub fn take_records(&mut self) -> Vec<Record> {
         std::mem::take(&mut self.records)
     }
 
-    pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
+    pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }
 
-    pub(crate) fn book(&self) -> &Book {
+    pub fn book(&self) -> &Book {
         &self.book
     }
 
@@ -106,6 +109,7 @@ impl Core {
             self.record(Record::Term(term));
         }
         self.registered = false;
+        self.kept.clear();
         (self.registration.info.host, self.registration.forgetful) = (host, self.book.is_forgetful());
         let held = self.book.tasks().map(|task| ToMaster::Holds(task.held.clone()));
         let messages = held.chain([ToMaster::Register(Box::new(self.registration.clone()))]);
@@ -115,6 +119,7 @@ impl Core {
     fn handle_master(&mut self, message: ToAgent) {
         match message {
             ToAgent::Registered(tenure) => self.begin(tenure),
+            ToAgent::Keep(task) => self.kept.push(task),
             ToAgent::Launch { user, task } => self.launch(user, *task),
             ToAgent::Kill(task) => self.kill(task),
             ToAgent::KillNow(task) => self.effects.push(Effect::KillNow(task)),
@@ -135,10 +140,18 @@ impl Core {
         if self.book.tenure() != Some(tenure) {
             self.record(Record::Tenure(tenure));
         }
+        for id in std::mem::take(&mut self.kept) {
+            // Its scheduler may have been told that it is unreachable. The status comes first, so that a crash
+            // in between repeats it.
+            if self.book.get(id).is_some_and(|task| task.held.state == TaskState::Running) {
+                self.report(id, TaskState::Running, None);
+            }
+            self.record(Record::Kept(id, tenure));
+        }
         self.registered = true;
         self.resend(None);
         // Their frameworks have been told that these are lost, and may be running them elsewhere.
-        let abandoned = self.book.live().filter(|task| task.tenure != tenure).map(|task| task.held.id);
+        let abandoned = self.book.live().filter(|task| task.held.tenure != tenure).map(|task| task.held.id);
         abandoned.collect::<Vec<_>>().into_iter().for_each(|task| self.kill(task));
     }
 
@@ -161,8 +174,9 @@ impl Core {
             launched: self.now,
             state: TaskState::Staging,
             sequence: 0,
+            tenure,
         };
-        self.record(Record::Task(Box::new(book::Task::new(held, tenure))));
+        self.record(Record::Task(Box::new(book::Task::new(held))));
         self.track(id, kind);
         match work {
             Work::Command(process) | Work::Executor(process) => {
@@ -208,7 +222,7 @@ impl Core {
     /// Makes a live task's next status. The first end wins: a task that has ended gets no more.
     fn report_with(&mut self, id: TaskId, mut state: TaskState, mut reason: Option<Reason>, data: Bytes) {
         let Some(task) = self.book.get(id).filter(|task| task.is_live()) else { return };
-        if state == TaskState::Killed && Some(task.tenure) != self.book.tenure() {
+        if state == TaskState::Killed && Some(task.held.tenure) != self.book.tenure() {
             (state, reason) = (TaskState::Lost, Some(Reason::AgentLost));
         }
         let kind = task.held.kind;

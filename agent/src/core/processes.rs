@@ -74,8 +74,9 @@ impl Core {
         let is_missing = |id: &TaskId| !kept.contains(id) && !self.fetching.contains_key(id);
         let missing = self.book.live().filter(is_process).map(|task| task.held.id).filter(is_missing);
         // A keeper forgets a task only when told to, so one that lived through it all can vouch.
-        let may_have_run =
-            |id: &TaskId| inventory.is_new && self.book.get(*id).is_some_and(|task| task.spawned);
+        let may_have_run = |id: &TaskId| {
+            inventory.is_new && (self.book.is_forgetful() || self.book.get(*id).is_some_and(|task| task.spawned))
+        };
         let (lost, unstarted): (Vec<_>, Vec<_>) = missing.partition(may_have_run);
 
         self.effects.extend((!lost.is_empty()).then(|| Effect::KillOrphans(lost.clone())));

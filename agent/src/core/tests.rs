@@ -43,7 +43,7 @@ pub(crate) fn every_record() -> Vec<Record> {
     harness.keeper(0, Progress::Started);
     harness.keeper(0, Progress::Wrote(Output::Stdout));
     harness.master(ToAgent::Acknowledge { task: task(0), sequence: 1 });
-    [vec![Record::Forgetful], harness.journal].concat()
+    [vec![Record::Forgetful, Record::Kept(task(0), TENURE)], harness.journal].concat()
 }
 
 struct Harness {

@@ -17,12 +17,12 @@ pub(super) const FRAME_BYTES: usize = 64 << 20;
 pub(super) type Greeting = Result<(u32, Inventory), Refusal>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Inventory {
+pub struct Inventory {
     /// No agent has attached before, so tasks of an earlier keeper may have run.
-    pub(crate) is_new: bool,
-    pub(crate) tasks: Vec<TaskId>,
+    pub is_new: bool,
+    pub tasks: Vec<TaskId>,
     /// Every report that it has made of them.
-    pub(crate) reports: Vec<Report>,
+    pub reports: Vec<Report>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,13 +61,13 @@ pub(crate) struct Placed {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Report {
-    pub(crate) task: TaskId,
-    pub(crate) progress: Progress,
+pub struct Report {
+    pub task: TaskId,
+    pub progress: Progress,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Progress {
+pub enum Progress {
     Started,
     Wrote(Output),
     /// All its output is in its logs by now.

@@ -7,6 +7,7 @@
 mod client;
 mod groups;
 mod inherit;
+#[doc(hidden)]
 mod messages;
 mod server;
 mod start;
@@ -14,5 +15,6 @@ mod supervise;
 
 pub(crate) use client::{Keeper, KeeperMode};
 pub(crate) use groups::kill_orphans;
-pub(crate) use messages::{Inventory, Order, Placed, Progress, Report, Spawn};
+pub use messages::{Inventory, Progress, Report};
+pub(crate) use messages::{Order, Placed, Spawn};
 pub(crate) use server::serve;

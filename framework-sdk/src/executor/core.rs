@@ -7,7 +7,7 @@ use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
 use tender_protocol::{TaskId, limits};
 
 #[derive(Default)]
-pub(super) struct Core {
+pub struct Core {
     connected: bool,
     /// The tasks that have arrived, until their ends are acknowledged.
     tasks: BTreeMap<TaskId, Stage>,
@@ -26,7 +26,7 @@ enum Stage {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Delivery {
+pub enum Delivery {
     Task(TaskId, Bytes),
     Message(Bytes),
 }
@@ -40,7 +40,7 @@ impl Delivery {
 
 impl Core {
     /// Says again whatever the agent may have missed.
-    pub(super) fn connected(&mut self) {
+    pub fn connected(&mut self) {
         self.connected = true;
         self.messages.push(FromExecutor::Subscribe(self.tasks.keys().copied().collect()));
         self.messages.extend(self.tasks.iter().filter_map(|(&id, stage)| match stage {
@@ -50,11 +50,11 @@ impl Core {
         }));
     }
 
-    pub(super) fn disconnected(&mut self) {
+    pub fn disconnected(&mut self) {
         self.connected = false;
     }
 
-    pub(super) fn handle(&mut self, message: ToExecutor) {
+    pub fn handle(&mut self, message: ToExecutor) {
         match message {
             ToExecutor::Launch(id, data) => {
                 self.tasks.insert(id, Stage::Queued);
@@ -77,7 +77,7 @@ impl Core {
     }
 
     /// There is no new work while too many results wait for the agent.
-    pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
+    pub fn next_delivery(&mut self) -> Option<Delivery> {
         while self.result_bytes <= limits::RESULT_BYTES {
             let delivery = self.queue.pop_front()?;
             self.queued_bytes -= delivery.size();
@@ -92,7 +92,7 @@ impl Core {
     }
 
     /// The first end wins.
-    pub(super) fn end(&mut self, id: TaskId, outcome: Outcome) {
+    pub fn end(&mut self, id: TaskId, outcome: Outcome) {
         let Some(stage) = self.tasks.get_mut(&id).filter(|stage| !matches!(stage, Stage::Ended(_))) else {
             return;
         };
@@ -103,7 +103,7 @@ impl Core {
         self.tell(FromExecutor::Ended(id, outcome));
     }
 
-    pub(super) fn abandon(&mut self, id: TaskId) {
+    pub fn abandon(&mut self, id: TaskId) {
         match self.tasks.get(&id) {
             Some(Stage::Taken { killed: true }) => self.end(id, Outcome::Killed),
             Some(Stage::Taken { killed: false }) => {
@@ -113,19 +113,19 @@ impl Core {
         }
     }
 
-    pub(super) fn send(&mut self, data: Bytes) {
+    pub fn send(&mut self, data: Bytes) {
         self.tell(FromExecutor::Message(data));
     }
 
-    pub(super) fn is_killed(&self, id: TaskId) -> bool {
+    pub fn is_killed(&self, id: TaskId) -> bool {
         self.tasks.get(&id) == Some(&Stage::Taken { killed: true })
     }
 
-    pub(super) fn is_flushed(&self) -> bool {
+    pub fn is_flushed(&self) -> bool {
         !self.tasks.values().any(|stage| matches!(stage, Stage::Ended(_)))
     }
 
-    pub(super) fn take_messages(&mut self) -> impl Iterator<Item = FromExecutor> {
+    pub fn take_messages(&mut self) -> impl Iterator<Item = FromExecutor> {
         self.messages.drain(..)
     }
 

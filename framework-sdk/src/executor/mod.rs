@@ -21,7 +21,8 @@
 //! It rides out a restart of its agent.
 
 mod connection;
-mod core;
+#[doc(hidden)]
+pub(crate) mod core;
 
 use std::sync::Arc;
 

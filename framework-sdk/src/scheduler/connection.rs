@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tender_protocol::io::{Access, Backoff, Clock, Control, Link, LinkError, Outbox, Seeker, lock};
 use tender_protocol::messages::Role;
-use tender_protocol::messages::scheduler::{FrameworkInfo, Notice};
+use tender_protocol::messages::scheduler::Subscription;
 use tender_protocol::{FrameworkId, Term, Time, limits};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -25,6 +25,8 @@ pub(super) struct Shared {
     state: watch::Sender<State>,
     has_deliveries: Notify,
     has_room: Notify,
+    /// The number of the last checkpoint that is stored.
+    checkpointed: watch::Sender<u64>,
     clock: Clock,
     pub(super) shipped: Shipped,
 }
@@ -43,12 +45,16 @@ enum State {
 }
 
 impl Connection {
-    pub(super) async fn open(access: Access, info: FrameworkInfo) -> Result<(Self, FrameworkId), Error> {
+    pub(super) async fn open(
+        access: Access,
+        introduction: Subscription,
+    ) -> Result<(Self, FrameworkId), Error> {
         let shared = Arc::new(Shared {
-            driven: Mutex::new(Driven { core: Core::new(info), outbox: None }),
+            driven: Mutex::new(Driven { core: Core::new(introduction), outbox: None }),
             state: watch::Sender::new(State::Connecting),
             has_deliveries: Notify::new(),
             has_room: Notify::new(),
+            checkpointed: watch::Sender::new(0),
             clock: Clock::start(),
             shipped: Shipped::default(),
         });
@@ -105,6 +111,17 @@ impl Shared {
     /// Waits for the framework's end, and says what caused it.
     pub(super) async fn ended(&self) -> Error {
         self.wait_for(|state| if let State::Ended(error) = state { Some(error.clone()) } else { None }).await
+    }
+
+    /// Waits until the checkpoint that was taken last, or a later one, is stored.
+    pub(super) async fn checkpointed(&self) -> Result<(), Error> {
+        let ((taken, _), mut stored) =
+            (self.with_core(|core| core.checkpoint_counts()), self.checkpointed.subscribe());
+        tokio::select! {
+            biased;
+            _ = stored.wait_for(|&stored| stored >= taken) => Ok(()),
+            error = self.ended() => Err(error),
+        }
     }
 
     /// Waits until there is a connection.
@@ -185,10 +202,13 @@ async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<S
                 Ok(notice) => notice,
                 Err(error) => return error,
             };
-            let subscribed =
-                if let Notice::Subscribed(instance) = notice { Some(instance.framework) } else { None };
-            shared.with_core(|core| core.handle(notice));
-            if let Some(id) = subscribed {
+            let (before, after, (_, stored)) = shared.with_core(|core| {
+                let before = core.subscription();
+                core.handle(notice, shared.now());
+                (before, core.subscription(), core.checkpoint_counts())
+            });
+            shared.checkpointed.send_if_modified(|known| std::mem::replace(known, stored) != stored);
+            if let (None, Some(id)) = (before, after) {
                 shared.state.send_replace(State::Subscribed(link.clone(), id));
                 if is_repeat {
                     info!("reconnected to the master");

@@ -16,6 +16,7 @@ pub struct Framework {
     pool: Option<String>,
     user: Option<String>,
     failover_timeout: Duration,
+    patience: Duration,
     priority: Priority,
     labels: Vec<(String, String)>,
 }
@@ -23,12 +24,13 @@ pub struct Framework {
 impl Framework {
     /// The name is for people, and need not be unique.
     pub fn new(name: impl Into<String>) -> Self {
-        let (pool, user, priority, labels) = Default::default();
+        let (pool, user, patience, priority, labels) = Default::default();
         Framework {
             name: name.into(),
             pool,
             user,
             failover_timeout: Duration::from_secs(60),
+            patience,
             priority,
             labels,
         }
@@ -58,13 +60,22 @@ impl Framework {
         self
     }
 
-    /// How long its tasks outlive the scheduler's connection. The default is a minute.
+    /// How long its tasks outlive the scheduler's connection, and so how long another scheduler has to
+    /// [take over](crate::Scheduler::take_over). The default is a minute.
     pub fn failover_timeout(mut self, timeout: Duration) -> Self {
         self.failover_timeout = timeout;
         self
     }
 
-    pub(super) fn into_info(self) -> Result<FrameworkInfo, Invalid> {
+    /// How long to wait for tasks whose agent has become unreachable. The default is not to: they are lost at once.
+    ///
+    /// Meanwhile they are [`Unreachable`](crate::TaskState::Unreachable), and a kill waits for the agent too.
+    pub fn wait_for_agents(mut self, patience: Duration) -> Self {
+        self.patience = patience;
+        self
+    }
+
+    pub(super) fn into_info(self, key: u64) -> Result<FrameworkInfo, Invalid> {
         let labels = self.labels.iter().map(|(name, value)| Ok((name.parse()?, value.parse()?)));
         Ok(FrameworkInfo {
             name: self.name.parse()?,
@@ -73,6 +84,8 @@ impl Framework {
             login: login_name(),
             failover_timeout: self.failover_timeout,
             priority: self.priority,
+            patience: self.patience,
+            key,
             labels: labels.collect::<Result<BTreeMap<_, _>, Invalid>>()?.try_into()?,
         })
     }

@@ -1,12 +1,14 @@
 //! The scheduler's side of a framework. The logic is in `core`; `connection` drives it.
 
 mod connection;
-mod core;
+#[doc(hidden)]
+pub(crate) mod core;
 mod download;
 mod events;
 mod files;
 mod framework;
 mod gang;
+mod inheritance;
 mod offer;
 mod task;
 
@@ -15,7 +17,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::{Follow, Reply, Request, Target};
+use tender_protocol::messages::scheduler::Subscription;
 use tender_protocol::{Output, Work};
 
 use crate::{Access, DemandId, Error, FrameworkId, Refusal, TaskId, Waiting};
@@ -26,6 +30,7 @@ pub use events::{Event, Events, Status};
 pub use files::Files;
 pub use framework::{Demand, Framework};
 pub use gang::{Gang, GangOffer, Member};
+pub use inheritance::{Inheritance, InheritedTask};
 pub use offer::Offer;
 pub use task::{Command, Task};
 
@@ -48,7 +53,26 @@ pub struct Scheduler {
 impl Scheduler {
     /// Registers a new framework. The connection lives in a task on the present Tokio runtime.
     pub async fn connect(access: &Access, framework: Framework) -> Result<(Scheduler, Events), Error> {
-        let (connection, id) = Connection::open(access.clone(), framework.into_info()?).await?;
+        Self::open(access, Subscription::New(framework.into_info(new_key())?)).await
+    }
+
+    /// Becomes the scheduler of a framework whose own has crashed or is to be replaced, within its
+    /// [failover timeout](Framework::failover_timeout). The old one is cut off with [`Refusal::Superseded`].
+    ///
+    /// The framework keeps its settings and its tasks. Declare its demand and ship its files again. After a change
+    /// of leader this waits until every agent has returned or been given up, as only they know their tasks.
+    pub async fn take_over(
+        access: &Access,
+        id: FrameworkId,
+    ) -> Result<(Scheduler, Events, Inheritance), Error> {
+        let (scheduler, events) =
+            Self::open(access, Subscription::TakeOver { framework: id, key: new_key() }).await?;
+        let inheritance = scheduler.shared().with_core(|core| core.take_inheritance());
+        Ok((scheduler, events, inheritance.expect("an heir is subscribed only once it has inherited")?))
+    }
+
+    async fn open(access: &Access, introduction: Subscription) -> Result<(Scheduler, Events), Error> {
+        let (connection, id) = Connection::open(access.clone(), introduction).await?;
         let connection = Arc::new(connection);
         Ok((Scheduler { id, connection: connection.clone() }, Events::new(connection)))
     }
@@ -126,6 +150,22 @@ impl Scheduler {
         self.shared().with_core(|core| core.kill(task));
     }
 
+    /// Leaves up to 1 MiB with the masters, for a scheduler that [takes over](Scheduler::take_over). It must
+    /// reflect every event that [`Events::next`] has returned.
+    ///
+    /// From the first call on, agents keep a task's end until a checkpoint that reflects it is stored. So a
+    /// successor hears of exactly the ends that its checkpoint lacks; and a framework that stops calling this
+    /// runs into the limit on tasks. It may be called after every event: of those that pile up, the last is stored.
+    pub fn checkpoint(&self, data: impl Into<Bytes>) -> Result<(), Error> {
+        let data = data.into();
+        Ok(self.shared().with_core(|core| core.checkpoint(data))?)
+    }
+
+    /// Waits until the last [checkpoint](Scheduler::checkpoint) is stored.
+    pub async fn checkpointed(&self) -> Result<(), Error> {
+        self.shared().checkpointed().await
+    }
+
     /// Uploads a file, or all the files below a folder, for [`Command::files`].
     ///
     /// Content that the master already has is not sent again. Leave the files as they are while the framework
@@ -178,4 +218,8 @@ impl Scheduler {
     fn shared(&self) -> &Arc<Shared> {
         &self.connection.shared
     }
+}
+
+fn new_key() -> u64 {
+    Secret::generate().digest().number()
 }

@@ -8,14 +8,16 @@ use tender_protocol::{AgentId, Name, Refusal, Resources, TaskId, limits};
 use tracing::{info, warn};
 
 use super::recovery::{Postponed, Report};
-use super::sessions::{Phase, out_of_turn};
-use super::{Core, Effect, Member, Presence, SessionId, Waiter};
+use super::sessions::{Phase, out_of_turn, outdated};
+use super::{Core, Effect, Presence, SessionId, Waiter};
 use crate::registry::Command;
 
 pub(super) struct Agent {
     pub(super) presence: Presence,
-    /// The latest that this leader has seen.
-    incarnation: u64,
+    /// The incarnation and the session of its latest report. One that the network has delayed is out of date.
+    latest: (u64, SessionId),
+    /// From its report to this leader until it is given up. Only then are its tasks charged.
+    pub(super) is_in_ledger: bool,
     pub(super) postponed: Postponed,
     /// What is used by live tasks that it reports but that cannot be its own. They are being killed.
     pub(super) strays: BTreeMap<TaskId, Resources>,
@@ -54,23 +56,33 @@ impl Core {
         let key = key.digest();
         let known = self.registry.agent_with(&key);
         self.check_name(known, &info.name)?;
-        let state = known.and_then(|id| self.agents.get(&id));
-        if state.is_some_and(|state| incarnation < state.incarnation) {
-            return Err(Refusal::Superseded);
-        }
-        let is_member = state.is_some_and(|state| state.presence != Presence::Leaving);
-        if let Some(id) = known.filter(|_| is_member) {
-            self.supersede_agent(id);
-            // Coming back unchanged is the common case, and writes nothing.
-            if !forgetful && self.registry.agents[&id].info == info {
-                self.connect_agent(id, session, report);
-                return Ok(());
+        if let Some(id) = known {
+            self.accept_report(id, incarnation, session)?;
+            if matches!(self.agents[&id].presence, Presence::Away { .. }) {
+                // Coming back unchanged is the common case, and writes nothing.
+                if !forgetful && self.registry.agents[&id].info == info {
+                    self.connect_agent(id, session, report);
+                    return Ok(());
+                }
+                // It must not be given up while its return is being stored.
+                self.await_agent(id, Duration::ZERO);
             }
-            // It must not be given up while its return is being stored.
-            self.await_agent(id, Duration::ZERO);
         }
         self.sessions.set_phase(session, Phase::Admitting(report));
         self.store(Command::AdmitAgent { key, info: Box::new(info), forgetful }, Waiter::Session(session));
+        Ok(())
+    }
+
+    /// Unless the agent has made a later report, ends the connection that it had.
+    fn accept_report(&mut self, id: AgentId, incarnation: u64, session: SessionId) -> Result<(), Refusal> {
+        let agent = self.agents.get_mut(&id).expect("every stored agent has a state");
+        let (earlier, (last_incarnation, _)) = (agent.presence.session(), agent.latest);
+        let refusal = if incarnation == last_incarnation { outdated() } else { Refusal::Superseded };
+        if (incarnation, session) < agent.latest {
+            return Err(refusal);
+        }
+        agent.latest = (incarnation, session);
+        earlier.inspect(|&earlier| self.close(earlier, refusal));
         Ok(())
     }
 
@@ -86,68 +98,66 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn agent_admitted(&mut self, id: AgentId, waiter: Waiter) {
+    pub(super) fn agent_admitted(&mut self, id: AgentId, replaced: Option<AgentId>, waiter: Waiter) {
+        if let Some(replaced) = replaced {
+            self.agents.remove(&replaced);
+            self.write_off_tasks_given_up(replaced);
+        }
         // A connection that was made meanwhile speaks for what was stored before.
-        self.supersede_agent(id);
+        self.agent_session(id).inspect(|&session| self.close(session, outdated()));
         self.await_agent(id, Duration::ZERO);
         if let Waiter::Session(session) = waiter
             && let Some(Phase::Admitting(report)) = self.sessions.phase_mut(session)
         {
             let report = std::mem::take(report);
-            self.connect_agent(id, session, report);
+            match self.accept_report(id, report.incarnation, session) {
+                Ok(()) => self.connect_agent(id, session, report),
+                Err(refusal) => self.close(session, refusal),
+            }
         }
     }
 
     fn connect_agent(&mut self, id: AgentId, session: SessionId, report: Report) {
         self.sessions.set_phase(session, Phase::Agent(id));
-        self.set_presence(Member::Agent(id), Presence::Connected(session));
-        self.agents.entry(id).and_modify(|agent| agent.incarnation = report.incarnation);
-        self.send_to_agent(id, ToAgent::Registered(self.registry.tenure(id)));
+        self.set_agent_presence(id, Presence::Connected(session));
+        let tenure = self.registry.tenure(id);
+        let kept = report.tasks().filter(|task| {
+            task.tenure.agent == id
+                && task.tenure != tenure
+                && self.registry.stands(task.tenure, task.id.framework)
+        });
+        self.effects.extend(kept.map(|task| Effect::ToAgent(session, ToAgent::Keep(task.id))));
+        self.send_to_agent(id, ToAgent::Registered(tenure));
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
         self.adopt(id, report);
         self.stop_awaiting(id);
     }
 
-    fn supersede_agent(&mut self, id: AgentId) {
-        if let Some(session) = self.agent_session(id) {
-            self.close(session, Refusal::Superseded);
-        }
-    }
-
     pub(super) fn agent_disconnected(&mut self, id: AgentId, silent_for: Duration) {
         info!("agent {} ({id}) disconnected", self.registry.agents[&id].info.name);
         let rescinded = self.allocator.suspend_agent(id);
         self.rescind(rescinded);
+        let was_in_doubt = self.absences.are_most();
         self.await_agent(id, silent_for);
+        if self.absences.are_most() && !was_in_doubt {
+            warn!("most agents are away, which may be this master's fault; it will be slow to give them up");
+        }
     }
 
     /// Gives the agent what is left of its timeout to connect.
     pub(super) fn await_agent(&mut self, id: AgentId, silent_for: Duration) {
-        let presence = Presence::Away { until: self.now + self.agent_timeout.saturating_sub(silent_for) };
-        let (postponed, strays) = Default::default();
-        self.agents.entry(id).or_insert(Agent { presence, incarnation: 0, postponed, strays });
-        self.set_presence(Member::Agent(id), presence);
+        let until = self.now + self.absences.timeout.saturating_sub(silent_for);
+        self.set_agent_presence(id, Presence::Away { until });
     }
 
-    pub(super) fn give_up_agent(&mut self, id: AgentId) {
-        self.set_presence(Member::Agent(id), Presence::Leaving);
-        self.store(Command::LoseAgent(self.registry.tenure(id)), Waiter::Nobody);
-    }
-
-    pub(super) fn agent_lost(&mut self, id: AgentId) {
-        warn!("agent {} ({id}) is unreachable; its tasks are lost", self.registry.agents[&id].info.name);
-        if let Some(session) = self.agent_session(id) {
-            self.close(session, Refusal::Unavailable("the master has given this agent up".into()));
-        }
-        self.set_presence(Member::Agent(id), Presence::Leaving);
-        self.agents.remove(&id);
-        self.stop_awaiting(id);
-        self.allocator.remove_agent(id);
-        self.review_warnings_soon();
-        for task in self.tasks.open_on(id).collect::<Vec<_>>() {
-            self.write_off(task);
-        }
+    /// The only way in which that changes, so that the absences stay in step.
+    pub(super) fn set_agent_presence(&mut self, id: AgentId, presence: Presence) {
+        let (is_in_ledger, postponed, strays) = Default::default();
+        let new =
+            Agent { presence: Presence::Gone, latest: (0, SessionId(0)), is_in_ledger, postponed, strays };
+        let old = std::mem::replace(&mut self.agents.entry(id).or_insert(new).presence, presence);
+        self.absences.follow(id, old, presence, self.now);
     }
 
     pub(super) fn agent_session(&self, id: AgentId) -> Option<SessionId> {

@@ -4,15 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{AgentId, FrameworkId, Quantities};
 
+use super::agents::Agent;
 use super::sessions::Phase;
-use super::{Core, Member, Presence};
+use super::{Core, Presence};
 
 impl Core {
     /// Says what is wrong. Call it after [`Core::advance`].
-    pub(crate) fn audit(&self) -> Result<(), String> {
+    pub fn audit(&self) -> Result<(), String> {
         self.allocator.audit()?;
         self.audit_tasks()?;
         self.audit_members()
+    }
+
+    /// Says what is left over, in a cluster that should have nothing to do.
+    pub fn audit_at_rest(&self) -> Result<(), String> {
+        let task =
+            self.tasks.range(..).find(|(_, task)| !task.retired).map(|(id, _)| format!("{id} is open"));
+        let framework = self.frameworks.keys().next().map(|id| format!("{id} is live"));
+        let is_unsettled = |agent: &Agent| agent.presence.session().is_none() || !agent.strays.is_empty();
+        let agent = self
+            .agents
+            .iter()
+            .find(|(_, agent)| is_unsettled(agent))
+            .map(|(id, _)| format!("{id} is not at rest"));
+        task.or(framework).or(agent).map_or(Ok(()), Err)
     }
 
     fn audit_tasks(&self) -> Result<(), String> {
@@ -26,14 +41,17 @@ impl Core {
             if task.retired == open.contains(&(agent, id)) {
                 return Err(format!("{id} is misfiled"));
             }
-            if !task.retired && !self.agents.contains_key(&agent) {
-                return Err(format!("{id} is open on {agent}, which is lost"));
+            if !task.retired && self.is_unreachable(agent) && !self.registry.stands(task.tenure, id.framework)
+            {
+                return Err(format!("{id} is open on {agent}, and has been given up"));
             }
             if task.is_live() {
                 if task.retired || !(task.kill_requested || self.frameworks.contains_key(&id.framework)) {
                     return Err(format!("{id} is live, and nobody looks after it"));
                 }
-                *used.entry(agent).or_default() += task.resources.quantities();
+                if self.agents[&agent].is_in_ledger {
+                    *used.entry(agent).or_default() += task.resources.quantities();
+                }
                 *live.entry(id.framework).or_default() += 1;
             }
         }
@@ -58,27 +76,34 @@ impl Core {
     }
 
     fn audit_members(&self) -> Result<(), String> {
-        let agents = self.agents.iter().map(|(&id, agent)| (Member::Agent(id), agent.presence));
-        let frameworks =
-            self.frameworks.iter().map(|(&id, framework)| (Member::Framework(id), framework.presence));
-        for (member, presence) in agents.chain(frameworks) {
-            let is_consistent = match presence {
-                Presence::Connected(session) => match self.sessions.phase(session) {
-                    Some(&Phase::Agent(id)) => member == Member::Agent(id),
-                    Some(&Phase::Scheduler(id)) => member == Member::Framework(id),
-                    _ => false,
-                },
-                Presence::Away { until } => self.absences.contains(&(until, member)),
-                Presence::Leaving => true,
+        for (&id, agent) in &self.agents {
+            let is_consistent = match agent.presence {
+                Presence::Connected(session) => {
+                    matches!(self.sessions.phase(session), Some(&Phase::Agent(it)) if it == id)
+                        && agent.is_in_ledger
+                }
+                Presence::Away { until } => self.absences.contains(id, until),
+                Presence::Leaving | Presence::Gone => true,
             };
-            if !is_consistent {
-                return Err(format!("{member:?} is {presence:?}, which nothing else reflects"));
+            if !is_consistent || (agent.presence == Presence::Gone) != self.is_unreachable(id) {
+                return Err(format!("{id} is {:?}, which nothing else reflects", agent.presence));
             }
         }
-        let stored_agents = self.registry.agents.iter().filter(|(_, agent)| !agent.lost).map(|(id, _)| id);
-        let stored_frameworks =
-            self.registry.frameworks.iter().filter(|(_, f)| f.ending.is_none()).map(|(id, _)| id);
-        if !(stored_agents.eq(self.agents.keys()) && stored_frameworks.eq(self.frameworks.keys())) {
+        for (&id, framework) in &self.frameworks {
+            let is_consistent = match framework.presence {
+                Presence::Connected(session) => {
+                    matches!(self.sessions.phase(session), Some(&Phase::Scheduler(it)) if it == id)
+                }
+                Presence::Away { until } => self.failovers.contains(&(until, id)),
+                Presence::Leaving => true,
+                Presence::Gone => false,
+            };
+            if !is_consistent {
+                return Err(format!("{id} is {:?}, which nothing else reflects", framework.presence));
+            }
+        }
+        let live = self.registry.frameworks.iter().filter(|(_, it)| it.ending.is_none()).map(|(id, _)| id);
+        if !(self.registry.agents.keys().eq(self.agents.keys()) && live.eq(self.frameworks.keys())) {
             return Err("the members differ from the registry's".into());
         }
         Ok(())

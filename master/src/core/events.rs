@@ -13,15 +13,15 @@ use crate::registry::Command;
 
 /// Names a connection. The driver never uses one twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct SessionId(pub(crate) u64);
+pub struct SessionId(pub u64);
 
 /// Names a request until it is answered, which happens exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct RequestId(pub(crate) u64);
+pub struct RequestId(pub u64);
 
 /// What a master, this one or another, needs of the leader. Each is harmless to repeat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Errand {
+pub enum Errand {
     CheckToken(Digest, Rights),
     CreateToken(Digest, Rights),
     /// The TOML of a watched file that has been edited.
@@ -32,7 +32,7 @@ pub(crate) enum Errand {
 
 /// Events for a session that the core has closed are ignored.
 #[derive(Debug)]
-pub(crate) enum Event {
+pub enum Event {
     Connected {
         session: SessionId,
         token: Digest,
@@ -64,7 +64,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Effect {
+pub enum Effect {
     Welcome(SessionId, Term),
     ToAgent(SessionId, ToAgent),
     Notice(SessionId, Notice),
@@ -75,7 +75,7 @@ pub(crate) enum Effect {
 
 /// Who is waiting for a command to be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Waiter {
+pub enum Waiter {
     Nobody,
     Session(SessionId),
     Request(RequestId),
@@ -83,7 +83,7 @@ pub(crate) enum Waiter {
 
 /// What the driver is to do for a request. File contents never pass through the core.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Permit {
+pub enum Permit {
     Reply(Reply),
     Receive(User, Blob),
     ReceivePolicy,

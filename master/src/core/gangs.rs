@@ -9,15 +9,15 @@ use tender_protocol::{
     TaskState, limits,
 };
 
+use super::Core;
 use super::offers::{Rejection, invalid};
-use super::{Core, Member};
 
 type Members = Vec<(AgentId, TaskSpec)>;
 
 impl Core {
     pub(super) fn declare_gang(&mut self, id: FrameworkId, gang: Gang) -> Result<(), Refusal> {
         let first = gang.demands.first().map(|&(demand, _)| demand);
-        let is_whole = self.absences.iter().all(|(_, member)| !matches!(member, Member::Agent(_)));
+        let is_whole = self.absences.is_empty();
         if let Some((first, failure)) = first.zip(self.allocator.declare_gang(id, gang, is_whole, self.now)?)
         {
             self.notify(id, Notice::GangFailed(first, failure));

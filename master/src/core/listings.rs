@@ -23,7 +23,7 @@ impl Core {
                 host: agent.info.host.clone(),
                 state: match self.agent_session(id) {
                     Some(_) => AgentState::Active,
-                    None if agent.lost => AgentState::Unreachable,
+                    None if agent.lost.is_some() => AgentState::Unreachable,
                     None => AgentState::Reconnecting,
                 },
                 total: agent.info.total.quantities().clone(),
@@ -126,7 +126,11 @@ impl Core {
                 .map(|framework| framework.name.clone()),
             agent: task.tenure.agent,
             agent_name: self.registry.agents.get(&task.tenure.agent).map(|agent| agent.info.name.clone()),
-            state: task.state,
+            state: if task.is_live() && self.is_unreachable(task.tenure.agent) {
+                TaskState::Unreachable
+            } else {
+                task.state
+            },
             reason: task.reason().filter(|_| !task.is_live()).cloned(),
             resources: task.resources.quantities().clone(),
             launched: task.launched,
@@ -138,7 +142,7 @@ fn entries<Id: Copy + Ord, T>(map: &BTreeMap<Id, T>, after: Option<Id>) -> impl 
     map.range((after.map_or(Unbounded, Excluded), Unbounded)).map(|(&id, value)| (id, value))
 }
 
-fn page<Id: Clone, T, Row>(
+pub(super) fn page<Id: Clone, T, Row>(
     mut entries: impl Iterator<Item = (Id, T)>,
     row: impl Fn(Id, T) -> Option<Row>,
 ) -> Page<Row, Id> {

@@ -4,8 +4,8 @@
 //! [`Core::next_deadline`], and carries out [`Core::take_effects`] in order. A change to the registry goes out
 //! as [`Effect::Store`], and takes effect only when it comes back as [`Event::Stored`].
 
+mod absences;
 mod agents;
-#[cfg(test)]
 mod audit;
 mod events;
 mod frameworks;
@@ -17,10 +17,12 @@ mod preemption;
 mod recovery;
 mod requests;
 mod sessions;
+mod succession;
 mod task_table;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod unreachable;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -31,44 +33,44 @@ use tender_protocol::{AgentId, FrameworkId, Time, User};
 
 use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
+use absences::Absences;
 use agents::Agent;
 use frameworks::Framework;
 use policy::Complaints;
 use sessions::Sessions;
 use task_table::TaskTable;
+use unreachable::Wait;
 
-pub(crate) use events::{Effect, Errand, Event, Permit, RequestId, SessionId, Waiter};
+pub use events::{Effect, Errand, Event, Permit, RequestId, SessionId, Waiter};
 
-pub(crate) struct Timeouts {
-    pub(crate) agent: Duration,
-    pub(crate) offer: Duration,
+pub struct Timeouts {
+    pub agent: Duration,
+    pub offer: Duration,
 }
 
-pub(crate) struct Core {
-    agent_timeout: Duration,
+pub struct Core {
     policy: Policy,
     complaints: Complaints,
     now: Time,
+    elected: Time,
     registry: Registry,
     allocator: Allocator,
     sessions: Sessions,
-    /// The registry's agents that are not lost.
+    /// The registry's agents.
     agents: BTreeMap<AgentId, Agent>,
     /// The registry's frameworks that have not ended.
     frameworks: BTreeMap<FrameworkId, Framework>,
     frameworks_per_user: Tally<User>,
     tasks: TaskTable,
-    /// When each of those that are [`Presence::Away`] is given up.
-    absences: BTreeSet<(Time, Member)>,
+    absences: Absences,
+    waits: BTreeSet<Wait>,
+    /// When each framework that is [`Presence::Away`] is given up.
+    failovers: BTreeSet<(Time, FrameworkId)>,
     /// The agents that this leader has neither heard from nor given up.
     awaited: BTreeSet<AgentId>,
+    /// The schedulers that wait for those, to learn their tasks.
+    heirs: BTreeMap<FrameworkId, SessionId>,
     effects: Vec<Effect>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Member {
-    Agent(AgentId),
-    Framework(FrameworkId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,25 +81,26 @@ enum Presence {
     },
     /// The decision to give it up is being stored.
     Leaving,
+    /// That is stored.
+    Gone,
 }
 
 impl Presence {
     fn session(self) -> Option<SessionId> {
         match self {
             Presence::Connected(session) => Some(session),
-            Presence::Away { .. } | Presence::Leaving => None,
+            Presence::Away { .. } | Presence::Leaving | Presence::Gone => None,
         }
     }
 }
 
 impl Core {
-    /// A leader that knows only the registry. Agents and schedulers get their full timeouts to return.
-    pub(crate) fn new(registry: Registry, mut policy: Policy, timeouts: Timeouts, now: Time) -> Self {
+    /// A leader that knows only the registry.
+    pub fn new(registry: Registry, mut policy: Policy, timeouts: Timeouts, now: Time) -> Self {
         policy.set_overrides(&registry.orders);
         let mut core = Core {
-            agent_timeout: timeouts.agent,
-
             now,
+            elected: now,
             allocator: Allocator::new(policy.for_allocator(), registry.term, timeouts.offer),
             policy,
             complaints: Complaints::default(),
@@ -107,7 +110,10 @@ impl Core {
             frameworks: BTreeMap::new(),
             frameworks_per_user: Tally::default(),
             tasks: TaskTable::default(),
-            absences: BTreeSet::new(),
+            absences: Absences::new(timeouts.agent),
+            waits: BTreeSet::new(),
+            failovers: BTreeSet::new(),
+            heirs: BTreeMap::new(),
             awaited: BTreeSet::new(),
             effects: Vec::new(),
         };
@@ -121,7 +127,7 @@ impl Core {
         self.allocator.skip_share_reviews();
     }
 
-    pub(crate) fn handle(&mut self, event: Event, now: Time) {
+    pub fn handle(&mut self, event: Event, now: Time) {
         self.now = now;
         let (session, outcome) = match event {
             Event::Connected { session, token, role, term } => {
@@ -141,28 +147,30 @@ impl Core {
     }
 
     /// Does what is due, and makes offers.
-    pub(crate) fn advance(&mut self, now: Time) {
+    pub fn advance(&mut self, now: Time) {
         self.now = now;
-        while let Some(&(_, member)) = self.absences.first().filter(|&&(until, _)| until <= now) {
-            match member {
-                Member::Agent(id) => self.give_up_agent(id),
-                Member::Framework(id) => self.give_up_framework(id),
-            }
-        }
+        self.give_up_overdue_agents();
+        self.give_up_overdue_frameworks();
         self.close_overdue_sessions();
         self.make_offers();
         self.log_new_warnings();
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Time> {
-        let absence = self.absences.first().map(|&(until, _)| until);
-        [absence, self.complaints.due, self.sessions.next_deadline(), self.allocator.next_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+    pub fn next_deadline(&self) -> Option<Time> {
+        [
+            self.absences.next_loss().map(|(due, _)| due),
+            self.waits.first().map(|wait| wait.until),
+            self.failovers.first().map(|&(until, _)| until),
+            self.complaints.due,
+            self.sessions.next_deadline(),
+            self.allocator.next_deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
-    pub(crate) fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
+    pub fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
         self.effects.drain(..)
     }
 
@@ -183,9 +191,13 @@ impl Core {
             Change::Nothing => {}
             Change::TokenCreated(id) => return Reply::Token(id),
             Change::TokenRevoked(id) => self.close_sessions_of(id),
-            Change::AgentAdmitted(id) => self.agent_admitted(id, waiter),
+            Change::AgentAdmitted { id, replaced } => self.agent_admitted(id, replaced, waiter),
             Change::AgentLost(id) => self.agent_lost(id),
+            Change::StoppedWaiting(id) => self.write_off_tasks_given_up(id),
             Change::FrameworkAdded(id) => self.framework_added(id, waiter),
+            Change::FrameworkClaimed(id) => self.connect_waiter(id, waiter),
+            Change::FrameworkTakenOver(id) => self.framework_taken_over(id, waiter),
+            Change::Checkpointed(id) => self.checkpoint_stored(id, waiter),
             Change::FrameworkEnded(id) => self.framework_ended(id),
             Change::FrameworkChanged(id) => self.framework_changed(id),
             Change::PolicySet => self.policy_stored(),
@@ -196,21 +208,5 @@ impl Core {
 
     fn store(&mut self, command: Command, waiter: Waiter) {
         self.effects.push(Effect::Store(command, waiter));
-    }
-
-    /// The only way in which a presence changes, so that `absences` stays in step. Returns the old one.
-    fn set_presence(&mut self, member: Member, presence: Presence) -> Option<Presence> {
-        let slot = match member {
-            Member::Agent(id) => &mut self.agents.get_mut(&id)?.presence,
-            Member::Framework(id) => &mut self.frameworks.get_mut(&id)?.presence,
-        };
-        let old = std::mem::replace(slot, presence);
-        if let Presence::Away { until } = old {
-            self.absences.remove(&(until, member));
-        }
-        if let Presence::Away { until } = presence {
-            self.absences.insert((until, member));
-        }
-        Some(old)
     }
 }

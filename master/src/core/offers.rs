@@ -124,9 +124,17 @@ impl Core {
             self.allocator.release(framework, agent, &task.resources);
             return self.reject(task.id, agent, rejection);
         }
-        self.tasks.insert(task.id, Task::launched(&task, self.registry.tenure(agent), self.now));
+        // An executor that is being waited for is of an earlier tenure, and its tasks share its fate.
+        let executor =
+            if let TaskKind::Assigned(executor) = task.work.kind() { self.tasks.get(executor) } else { None };
+        let (id, tenure) =
+            (task.id, executor.map_or_else(|| self.registry.tenure(agent), |executor| executor.tenure));
+        self.tasks.insert(id, Task::launched(&task, tenure, self.now));
         match self.agents.get_mut(&agent).filter(|state| state.presence.session().is_none()) {
-            Some(away) => away.postponed.push(task),
+            Some(away) => {
+                away.postponed.push(task);
+                self.wait_for(id);
+            }
             None => self.send_launch(agent, task),
         }
     }

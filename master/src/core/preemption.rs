@@ -8,11 +8,12 @@ use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{AgentId, Reason, Resources, Status, TaskId, TaskKind, TaskState};
 
 use super::Core;
+use super::agents::Agent;
 use super::task_table::TaskTable;
 
 impl Core {
     pub(super) fn preempt(&mut self) {
-        for step in self.allocator.preempt(&|agent| groups_on(&self.tasks, agent), self.now) {
+        for step in self.allocator.preempt(&|agent| groups_on(&self.tasks, &self.agents, agent), self.now) {
             match step {
                 Preemption::Rescind(offer) => self.rescind(vec![offer]),
                 Preemption::Warn(task, grace, pool) => {
@@ -50,7 +51,7 @@ impl Core {
 }
 
 /// What would end together, among the live tasks that have a part on the agent.
-fn groups_on(tasks: &TaskTable, agent: AgentId) -> Vec<TaskGroup> {
+fn groups_on(tasks: &TaskTable, agents: &BTreeMap<AgentId, Agent>, agent: AgentId) -> Vec<TaskGroup> {
     let mut assigned = BTreeMap::new();
     let mut freed_by =
         |id, agent| assigned.entry(agent).or_insert_with(|| assigned_on(tasks, agent)).remove(&id);
@@ -59,7 +60,10 @@ fn groups_on(tasks: &TaskTable, agent: AgentId) -> Vec<TaskGroup> {
     for (id, task) in processes {
         let members = match task.gang {
             Some(first) if !gangs.insert(first) => continue,
-            Some(first) => tasks.live_members(first).collect(),
+            Some(first) => tasks
+                .live_members(first)
+                .filter(|(_, member)| agents[&member.tenure.agent].is_in_ledger)
+                .collect(),
             None => vec![(id, task)],
         };
         let parts = members.into_iter().map(|(id, member)| {

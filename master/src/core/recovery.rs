@@ -15,8 +15,8 @@ use tender_protocol::{
     codec, limits,
 };
 
-use super::Core;
 use super::task_table::Task;
+use super::{Core, Presence};
 
 /// What an agent says of itself as it connects.
 #[derive(Default)]
@@ -38,6 +38,10 @@ impl Report {
         }
         self.tasks.insert(task.id, task);
         Ok(())
+    }
+
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &HeldTask> {
+        self.tasks.values()
     }
 
     pub(super) fn check_against(&self, total: &Resources) -> Result<(), Refusal> {
@@ -67,6 +71,11 @@ impl Postponed {
         self.tasks.insert(task.id, task);
     }
 
+    pub(super) fn retain(&mut self, keep: impl Fn(TaskId) -> bool) {
+        self.tasks.retain(|&id, _| keep(id));
+        self.bytes = self.tasks.values().map(codec::encoded_len).sum();
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.bytes > limits::POSTPONED_BYTES
     }
@@ -78,11 +87,14 @@ const NOBODY: FrameworkId = FrameworkId(0);
 impl Core {
     /// Starts the timeouts of all who are in the registry.
     pub(super) fn await_members(&mut self) {
-        let agents = self.registry.agents.iter().filter(|(_, agent)| !agent.lost);
-        for id in agents.map(|(&id, _)| id).collect::<Vec<_>>() {
-            self.await_agent(id, Duration::ZERO);
+        for id in self.registry.agents.keys().copied().collect::<Vec<_>>() {
+            if self.is_unreachable(id) {
+                self.set_agent_presence(id, Presence::Gone);
+            } else {
+                self.await_agent(id, Duration::ZERO);
+                self.awaited.insert(id);
+            }
         }
-        self.awaited = self.agents.keys().copied().collect();
         self.allocator.set_recovering(!self.awaited.is_empty());
         let frameworks = self.registry.frameworks.iter().filter(|(_, framework)| framework.ending.is_none());
         for id in frameworks.map(|(&id, _)| id).collect::<Vec<_>>() {
@@ -94,17 +106,21 @@ impl Core {
     pub(super) fn stop_awaiting(&mut self, agent: AgentId) {
         if self.awaited.remove(&agent) && self.awaited.is_empty() {
             self.allocator.set_recovering(false);
+            self.answer_heirs();
         }
     }
 
     /// Replaces what the master believed of an agent with what the agent reports.
     pub(super) fn adopt(&mut self, agent: AgentId, report: Report) {
         let Some(state) = self.agents.get_mut(&agent) else { return };
+        state.is_in_ledger = true;
         state.strays.clear();
         let mut postponed = std::mem::take(&mut state.postponed).tasks;
         postponed.retain(|&id, _| {
-            let is_wanted =
-                self.tasks.get(id).is_some_and(|task| !task.kill_requested && self.is_current(task.tenure));
+            let is_wanted = self
+                .tasks
+                .get(id)
+                .is_some_and(|task| !task.kill_requested && self.registry.stands(task.tenure, id.framework));
             is_wanted && !report.tasks.contains_key(&id)
         });
         let missing = self
@@ -169,7 +185,7 @@ impl Core {
         let kill_requested = self.tasks.update(id, |task| {
             (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
             (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
-            (task.tenure, task.retired) = (tenure, false);
+            (task.tenure, task.retired, task.is_unheard) = (tenure, false, false);
             task.kill_requested
         });
         if !self.frameworks.contains_key(&id.framework) {
@@ -185,17 +201,19 @@ impl Core {
         let Some(task) = self.tasks.get(id) else { return };
         let verdict = match task.state {
             TaskState::Staging
-                if task.kill_requested && task.preempted_for.is_none() && self.is_current(task.tenure) =>
+                if task.kill_requested
+                    && task.preempted_for.is_none()
+                    && self.registry.stands(task.tenure, id.framework) =>
             {
                 Some((TaskState::Killed, Reason::KilledEarly))
             }
-            TaskState::Staging => Some(self.fate_of_unknown(task.tenure)),
+            TaskState::Staging => Some(self.fate_of_unknown(id, task.tenure)),
             TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
             _ => None,
         };
         let at = self.now;
         self.tasks.update(id, |task| {
-            task.retired = true;
+            (task.retired, task.is_unheard) = (true, true);
             if let Some((state, reason)) = verdict {
                 task.state = state;
                 task.record(Step { at, state, reason: Some(reason) });
@@ -205,16 +223,12 @@ impl Core {
     }
 
     /// What became of a task that was sent to an agent in this tenure, and that the agent does not have.
-    fn fate_of_unknown(&self, tenure: Tenure) -> (TaskState, Reason) {
-        if self.is_current(tenure) {
+    fn fate_of_unknown(&self, id: TaskId, tenure: Tenure) -> (TaskState, Reason) {
+        if self.registry.stands(tenure, id.framework) {
             (TaskState::NeverStarted, Reason::NotDelivered)
         } else {
             (TaskState::Lost, Reason::AgentLost)
         }
-    }
-
-    fn is_current(&self, tenure: Tenure) -> bool {
-        self.agents.contains_key(&tenure.agent) && self.registry.tenure(tenure.agent) == tenure
     }
 
     /// Tells the scheduler how a retired task ended, as far as the master knows.
@@ -244,15 +258,18 @@ impl Core {
                 self.reject(id, tenure.agent, (TaskState::Lost, Reason::AgentLost));
             }
             Some(task) if task.retired => self.announce_end(id),
-            Some(_) => {}
-            None if self.is_current(tenure) && self.agent_session(tenure.agent).is_none() => {
+            Some(_) => self.wait_for(id),
+            None if self.registry.stands(tenure, id.framework)
+                && self.agent_session(tenure.agent).is_none() =>
+            {
                 if self.tasks.room_of(id.framework) == 0 {
                     return Err(Refusal::Violation("the scheduler claims too many tasks".into()));
                 }
                 // Only the agent knows. Its return or its loss settles this, as for any other task.
                 self.tasks.insert(id, Task::new(kind, tenure, self.now));
+                self.wait_for(id);
             }
-            None => self.reject(id, tenure.agent, self.fate_of_unknown(tenure)),
+            None => self.reject(id, tenure.agent, self.fate_of_unknown(id, tenure)),
         }
         Ok(())
     }

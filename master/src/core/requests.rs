@@ -5,7 +5,7 @@ use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
 
 use super::sessions::{Phase, forbidden};
-use super::{Core, Effect, Errand, Permit, RequestId, SessionId, Waiter};
+use super::{Core, Effect, Errand, Permit, Presence, RequestId, SessionId, Waiter};
 use crate::registry::{Command, Token};
 
 enum Outcome {
@@ -177,12 +177,14 @@ impl Core {
         let name = || {
             self.registry.agents.get(&agent).map_or(agent.to_string(), |stored| stored.info.name.to_string())
         };
-        match self.agents.get(&agent).map(|state| state.presence.session()) {
-            Some(Some(session)) => Ok(Permit::Relay(session, read)),
-            Some(None) => {
+        match self.agents.get(&agent).map(|state| state.presence) {
+            Some(Presence::Connected(session)) => Ok(Permit::Relay(session, read)),
+            Some(Presence::Away { .. } | Presence::Leaving) => {
                 Err(Refusal::Unavailable(format!("the agent {} is not connected; try again", name())))
             }
-            None => Err(Refusal::NotFound(format!("the agent {} is unreachable", name()))),
+            Some(Presence::Gone) | None => {
+                Err(Refusal::NotFound(format!("the agent {} is unreachable", name())))
+            }
         }
     }
 

@@ -61,6 +61,11 @@ pub(super) fn out_of_turn() -> Refusal {
     Refusal::Violation("a message came out of turn".into())
 }
 
+/// For a peer that has two connections. It may have kept either, so it is not told to give up.
+pub(super) fn outdated() -> Refusal {
+    Refusal::Unavailable("a later connection has taken this one's place".into())
+}
+
 pub(super) fn forbidden(rights: &Rights, action: &str) -> Refusal {
     Refusal::Forbidden(format!("this {} token cannot {action}; use another access file", rights.kind()))
 }

@@ -34,6 +34,8 @@ pub(super) struct Task {
     pub(super) gang: Option<TaskId>,
     /// Its end was acknowledged, or decided here. It is kept only for readers.
     pub(super) retired: bool,
+    /// Its end was decided here, and no scheduler has acknowledged that.
+    pub(super) is_unheard: bool,
 }
 
 impl Task {
@@ -53,6 +55,7 @@ impl Task {
             preempted_for: None,
             gang: None,
             retired: false,
+            is_unheard: false,
         }
     }
 

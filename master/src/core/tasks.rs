@@ -12,7 +12,9 @@ impl Core {
     pub(super) fn handle_status(&mut self, agent: AgentId, mut status: Status) -> Result<(), Refusal> {
         status.check()?;
         let id = status.task;
-        if status.sequence == 0 || matches!(status.state, TaskState::Staging | TaskState::Preempted) {
+        if status.sequence == 0
+            || matches!(status.state, TaskState::Staging | TaskState::Preempted | TaskState::Unreachable)
+        {
             return Err(Refusal::Violation(format!("{agent} cannot report that of {id}")));
         }
         let Some(task) = self.tasks.get(id).filter(|task| !task.retired && task.tenure.agent == agent) else {
@@ -46,6 +48,10 @@ impl Core {
     }
 
     pub(super) fn acknowledge(&mut self, id: TaskId, agent: AgentId, sequence: u32) {
+        if sequence == 0 {
+            self.tasks.update(id, |task| task.is_unheard = false);
+            return;
+        }
         self.send_to_agent(agent, ToAgent::Acknowledge { task: id, sequence });
         self.tasks.update(id, |task| {
             task.retired |= task.tenure.agent == agent && !task.is_live() && sequence >= task.sequence;

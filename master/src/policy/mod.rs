@@ -22,5 +22,6 @@ pub use modules::Modules;
 pub use source::{Document, Source};
 
 pub(crate) use entry::Applicant;
-pub(crate) use settings::Policy;
+#[doc(hidden)]
+pub use settings::Policy;
 pub(crate) use source::Contents;

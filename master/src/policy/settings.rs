@@ -20,7 +20,8 @@ const PREEMPT_GRACE: Duration = Duration::from_secs(5);
 type OrderOverrides = BTreeMap<Option<PoolPath>, Name>;
 
 #[derive(Clone)]
-pub(crate) struct Policy {
+#[doc(hidden)]
+pub struct Policy {
     pub(super) file: Arc<PolicyFile>,
     /// The pools that the file names, and those above them.
     pub(super) declared: Arc<BTreeSet<PoolPath>>,
@@ -29,7 +30,7 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub(crate) fn parse(text: &str, modules: &Modules) -> Result<Self> {
+    pub fn parse(text: &str, modules: &Modules) -> Result<Self> {
         let file = PolicyFile::parse(text)?;
         let at = |name: &ModuleName, why| anyhow!("line {}: {why}", line_at(text, name.span().start));
         for name in file.pools.values().map(|table| &table.order).chain([&file.order]).flatten() {

@@ -71,8 +71,10 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
-    pub(super) fn subscription(&self) -> Call {
+    pub(super) fn subscription(&self, key: u64) -> Call {
         Call::Subscribe(Subscription::New(FrameworkInfo {
+            key,
+            patience: Duration::ZERO,
             name: self.table.name.clone(),
             pool: self.table.pool.as_ref().map(|pool| pool.0.clone()),
             user: None,
@@ -107,7 +109,9 @@ impl<'a> Job<'a> {
             | Notice::Message { .. }
             | Notice::OverShare(_)
             | Notice::Preempting { .. }
-            | Notice::Spared(_) => {}
+            | Notice::Spared(_)
+            | Notice::Checkpointed
+            | Notice::Inherited { .. } => {}
         }
         if self.outcome.finished == self.table.tasks && self.outcome.end.is_none() {
             self.outcome.end = Some(now.since(Time(0)));

@@ -19,7 +19,8 @@ use crate::core::{Core, Effect, Event, SessionId, Timeouts};
 use crate::policy::Policy;
 use crate::registry::{Command, Registry, Token};
 
-const TIMEOUTS: Timeouts = Timeouts { agent: Duration::from_secs(60), offer: Duration::from_secs(10) };
+/// An agent that stops is known to have.
+const TIMEOUTS: Timeouts = Timeouts { agent: Duration::ZERO, offer: Duration::from_secs(10) };
 
 /// Those of one instant happen in this order, and all before any offer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -182,7 +183,7 @@ impl<'a> World<'a> {
                     role: Role::Scheduler,
                     term: Term(0),
                 });
-                self.tell(Event::Call(session, self.jobs[index].subscription()));
+                self.tell(Event::Call(session, self.jobs[index].subscription(index as u64)));
             }
         }
     }

@@ -1,1 +1,187 @@
+use std::time::Duration;
 
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::request::{Override, Rights};
+use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{AgentId, FrameworkId, Priority, Tenure, Term, Time, TokenId};
+
+use super::*;
+use crate::authority::Authority;
+use crate::backup;
+use crate::consensus::messages::{Call, Reply, Welcome};
+use crate::core::Errand;
+use crate::registry::{Command, Proposal, StoredFramework, Token};
+
+const AT: Position = Position { term: 2, leader: 3, index: 4 };
+const A_VOTE: Vote = Vote { term: 2, leader: 3, is_won: true };
+
+fn every_command() -> Vec<Command> {
+    let token = |byte| Token { digest: Digest([byte; 32]), rights: Rights::Viewer, created: Time(5) };
+    let info = AgentInfo {
+        name: "a".parse().unwrap(),
+        host: "h".parse().unwrap(),
+        total: "cpus:1".parse().unwrap(),
+        attributes: "r:1".parse().unwrap(),
+        only_user: None,
+        sandboxes: "/s".into(),
+    };
+    let framework = |key| StoredFramework {
+        name: "f".parse().unwrap(),
+        user: "u".parse().unwrap(),
+        pool: "p".parse().unwrap(),
+        failover_timeout: Duration::from_secs(60),
+        patience: Duration::from_secs(9),
+        submitted: Time(6),
+        incarnation: 1,
+        key,
+        away_since: None,
+        checkpoint: None,
+        ending: None,
+        priority: Priority::High,
+        moved_to: None,
+        reprioritised: None,
+    };
+    vec![
+        Command::Elected(Time(4)),
+        Command::CreateToken(token(1)),
+        Command::CreateToken(token(2)),
+        Command::RevokeToken(TokenId(1)),
+        Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info), forgetful: false },
+        Command::LoseAgent(Tenure { agent: AgentId(1), epoch: 1 }, Time(7)),
+        Command::StopWaiting(Tenure { agent: AgentId(1), epoch: 2 }, Duration::from_secs(9)),
+        Command::AddFramework(framework(1)),
+        Command::AddFramework(framework(2)),
+        Command::TakeOver { framework: FrameworkId(1), key: 3 },
+        Command::SetAway(FrameworkId(2), Some(Time(8))),
+        Command::Checkpoint(Instance { framework: FrameworkId(2), incarnation: 1 }, "c".into()),
+        Command::SetPolicy("#".into()),
+        Command::Override(Override::Pool(FrameworkId(1), "q".parse().ok())),
+        Command::Override(Override::Priority(FrameworkId(1), Some(Priority::Low))),
+        Command::Override(Override::Order("q".parse().ok(), "fifo".parse().ok())),
+        Command::EndFramework(FrameworkId(1), Ending::Killed),
+    ]
+}
+
+fn full_registry() -> Registry {
+    let mut registry = Registry::default();
+    every_command().into_iter().for_each(|command| _ = registry.apply(command).unwrap());
+    registry
+}
+
+fn members() -> Members {
+    Members {
+        voters: vec![[3].into(), [3, 5].into()],
+        addresses: [(3, "m:1".into()), (5, "m:2".into())].into(),
+    }
+}
+
+fn progress() -> Progress {
+    Progress { applied: Some(AT), members: members(), members_since: None }
+}
+
+fn every_entry() -> Vec<Entry> {
+    let proposal = Proposal { term: Term(1), commands: vec![Command::Elected(Time(4))] };
+    let contents = [Content::Blank, Content::Proposal(proposal), Content::Members(members())];
+    contents.map(|content| Entry { position: AT, content }).into()
+}
+
+fn line(value: &impl Serialize) -> String {
+    hex::encode(codec::encode(value)) + "\n"
+}
+
+#[test]
+fn the_stored_format_is_unchanged() {
+    let (commands, entries) = (every_command(), every_entry());
+    let lines = commands.iter().map(line).chain(entries.iter().map(line));
+    let lines = lines.chain([line(&A_VOTE), line(&progress()), line(&full_registry())]);
+    assert_eq!(lines.collect::<String>(), include_str!("../../golden/store-1.hex"));
+}
+
+#[test]
+fn the_format_between_masters_is_unchanged() {
+    let (vote, last, digest) = (A_VOTE, Some(AT), Digest([1; 32]));
+    let calls = [
+        Call::Append { vote, previous: last, entries: every_entry(), agreed: None },
+        Call::Elect { vote, last },
+        Call::Snapshot { vote, progress: progress() },
+        Call::Canvass { id: 5, address: "m:2".into(), last },
+        Call::Errand(Errand::CheckToken(digest, Rights::Agent)),
+        Call::Errand(Errand::CreateToken(digest, Rights::Agent)),
+        Call::Errand(Errand::SetPolicy("#".into())),
+        Call::Errand(Errand::NotePolicyFile(Some("why".into()))),
+    ];
+    let replies = [
+        Reply::Done,
+        Reply::AppendedUpTo(last),
+        Reply::Conflict,
+        Reply::Holds(vote),
+        Reply::Ballot { vote, is_granted: false, last },
+        Reply::Supports(true),
+        Reply::Removed,
+    ];
+    let welcome = line(&Welcome { version: 1, id: 5, release: "1".into() });
+    let lines = [welcome].into_iter().chain(calls.iter().map(line)).chain(replies.iter().map(line));
+    assert_eq!(lines.collect::<String>(), include_str!("../../golden/masters-1.hex"));
+}
+
+#[test]
+fn it_opens_as_it_was_left_and_a_deposed_leaders_proposal_does_not_count() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("store");
+    let store = Store::open(&path).unwrap();
+    store.found(3, "m:1".into(), &Registry::default()).unwrap();
+    let entry = |index, commands| Entry {
+        position: Position { index, ..AT },
+        content: Content::Proposal(Proposal { term: Term(0), commands }),
+    };
+    store.append(&[entry(1, every_command()), entry(2, vec![Command::SetPolicy("late".into())])]).unwrap();
+    drop(store);
+
+    let (registry, members) = Store::open(&path).unwrap().latest().unwrap();
+    assert_eq!((registry, members.has_vote(3)), (full_registry(), true));
+}
+
+#[test]
+fn a_snapshot_never_replaces_a_later_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(&dir.path().join("store")).unwrap();
+    let snapshot = |index| Snapshot {
+        progress: Progress { applied: Some(Position { index, ..AT }), ..progress() },
+        registry: index.to_string().into(),
+    };
+    [1, 3, 2].into_iter().for_each(|index| store.save_snapshot(&snapshot(index)).unwrap());
+    assert_eq!(store.snapshot().unwrap(), Some(snapshot(3)));
+}
+
+#[test]
+fn a_newer_format_is_refused_by_name_and_left_as_it_is() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("store");
+    let store = Store::open(&path).unwrap();
+    store
+        .write(|transaction| Ok(transaction.open_table(META)?.insert("format", FORMAT + 1).map(drop)?))
+        .unwrap();
+    drop(store);
+    for _ in 0..2 {
+        let error = Store::open(&path).err().unwrap();
+        assert!(format!("{error:#}").contains("format 2, from a newer release"), "{error:#}");
+    }
+}
+
+#[test]
+fn a_backup_reads_back_whole_or_says_what_is_wrong_with_it() {
+    let authority = Authority::parse(b"format = 1\ncertificate = 'c'\nkey = 'k'").unwrap();
+    let file = backup::encode(&authority, &full_registry());
+    assert_eq!(hex::encode(&file) + "\n", include_str!("../../golden/backup-1.hex"));
+    assert_eq!(backup::decode(&file).unwrap().1, full_registry());
+    for (damaged, named) in [
+        (&file[..file.len() - 1], "cut short"),
+        (b"tender-backup 2 00\n", "format 2, from a newer release"),
+        (b"format = 1\n", "not from `tender backup`"),
+        (b"", "not from `tender backup`"),
+    ] {
+        let message = format!("{:#}", backup::decode(damaged).err().unwrap());
+        assert!(message.contains(named), "{message}");
+    }
+}

@@ -41,6 +41,8 @@ pub enum ToAgent {
     },
     /// Cuts short the grace period of a process that was told to end.
     KillNow(TaskId),
+    /// Comes before [`ToAgent::Registered`]: this task of an earlier tenure has been waited for, and goes on.
+    Keep(TaskId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,4 +80,6 @@ pub struct HeldTask {
     pub state: TaskState,
     /// Of its latest status.
     pub sequence: u32,
+    /// In which it was launched, or last kept.
+    pub tenure: Tenure,
 }

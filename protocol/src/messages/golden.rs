@@ -108,7 +108,7 @@ impl Samples {
         ]);
         self.variants("TaskState", vec![
             TaskState::Staging, TaskState::Running, TaskState::Finished, TaskState::Failed, TaskState::Killed,
-            TaskState::Invalid, TaskState::NeverStarted, TaskState::Lost, TaskState::Preempted,
+            TaskState::Invalid, TaskState::NeverStarted, TaskState::Lost, TaskState::Preempted, TaskState::Unreachable,
         ]);
         self.variants("Reason", vec![
             Reason::Exited(1), Reason::Signalled(9), Reason::CannotStart(text()), Reason::Invalid(text()),
@@ -166,7 +166,7 @@ impl Samples {
         self.variants("ToMaster", vec![
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
-                state: TaskState::Finished, sequence: 3,
+                state: TaskState::Finished, sequence: 3, tenure: TENURE,
             }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
@@ -174,7 +174,7 @@ impl Samples {
         self.variants("ToAgent", vec![
             ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec().into() }, ToAgent::Kill(TASK),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
-            ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK),
+            ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
         ]);
         self.variants("Outcome", vec![Outcome::Finished(DATA), Outcome::Failed("why".into()), Outcome::Killed]);
         self.variants("FromExecutor", vec![
@@ -191,23 +191,29 @@ impl Samples {
     fn schedulers(&mut self) {
         let info = FrameworkInfo {
             name: of("f"), pool: Some(of("a/b")), user: Some(of("u")), login: of("l"), failover_timeout: WHILE,
-            priority: Priority::High, labels: of("a:b"),
+            priority: Priority::High, labels: of("a:b"), patience: 2 * WHILE, key: 11,
         };
         let demand = Demand { tasks: 1, shape: resources(), constraints: vec![of("a")], preferred: vec![of("n")] };
         let accept = Accept {
             agent: AGENT, offers: vec![OFFER], tasks: vec![spec()], levels: vec![LEVEL], filter: Filter::Brief,
         };
-        self.variants("Subscription", vec![Subscription::New(info), Subscription::Resume(INSTANCE)]);
+        self.variants("Subscription", vec![
+            Subscription::New(info), Subscription::Resume(INSTANCE), Subscription::TakeOver { framework: TASK.framework, key: 11 },
+        ]);
+        let claim = Claim { task: TASK, kind: TaskKind::Command, tenure: TENURE, gang: Some(TASK) };
+        let bequest = Bequest { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, sequence: 1 };
+        self.variants("Checkpoint", vec![Checkpoint::V1 { data: DATA, next: TASK, open: vec![claim] }]);
         self.variants("Call", vec![
             Call::Subscribe(Subscription::Resume(INSTANCE)), Call::Declare(LEVEL.demand, demand.clone()),
             Call::SetLevel(LEVEL), Call::Withdraw(LEVEL.demand), Call::Open, Call::Accept(accept),
             Call::Decline { offer: OFFER, filter: Filter::Brief }, Call::Suppress, Call::Revive, Call::Kill(TASK),
             Call::Acknowledge { task: TASK, agent: AGENT, sequence: 1 },
-            Call::Reconcile { task: TASK, kind: TaskKind::Command, tenure: TENURE, gang: Some(TASK) },
+            Call::Reconcile(claim),
             Call::Message { executor: TASK, data: DATA },
             Call::Finish,
             Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)) }),
             Call::AcceptGang { gang: LEVEL.demand, members: vec![(AGENT, spec())], offers: vec![OFFER] },
+            Call::Checkpoint(DATA), Call::Inherit { after: Some(TASK) },
         ]);
         self.variants("Notice", vec![
             Notice::Subscribed(INSTANCE),
@@ -220,6 +226,7 @@ impl Samples {
             Notice::OverShare([(AGENT, resources().quantities().clone())].into()),
             Notice::Preempting { task: TASK, pool: of("p"), grace: WHILE }, Notice::Spared(TASK),
             Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
+            Notice::Checkpointed, Notice::Inherited { tasks: Page { rows: vec![bequest], next: None }, checkpoint: Some(DATA) },
         ]);
     }
 

@@ -10,9 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::views::Page;
 use crate::{
-    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Name, OfferId, PoolPath,
-    Priority, Quantities, Resources, Status, TaskId, TaskKind, TaskSpec, Tenure, User,
+    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Invalid, Name, OfferId,
+    PoolPath, Priority, Quantities, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, User,
+    codec, invalid, limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,19 +34,14 @@ pub enum Call {
     Suppress,
     Revive,
     Kill(TaskId),
+    /// A sequence of 0 is for an end that the master decided.
     Acknowledge {
         task: TaskId,
         agent: AgentId,
         sequence: u32,
     },
     /// The scheduler believes this task to be live. If it is not, a status says how it ended.
-    Reconcile {
-        task: TaskId,
-        kind: TaskKind,
-        tenure: Tenure,
-        /// The first member of its gang.
-        gang: Option<TaskId>,
-    },
+    Reconcile(Claim),
     Message {
         executor: TaskId,
         data: Bytes,
@@ -58,6 +55,12 @@ pub enum Call {
         gang: DemandId,
         members: Vec<(AgentId, TaskSpec)>,
         offers: Vec<OfferId>,
+    },
+    /// An encoded [`Checkpoint`]. The next may follow only [`Notice::Checkpointed`].
+    Checkpoint(Bytes),
+    /// Asks for a page of [`Notice::Inherited`].
+    Inherit {
+        after: Option<TaskId>,
     },
 }
 
@@ -87,6 +90,64 @@ pub enum Notice {
     GangFailed(DemandId, GangFailure),
     /// Its soft timeout has passed, and its demands are now ordinary ones.
     GangDissolved(DemandId),
+    Checkpointed,
+    /// The last page has the checkpoint, and the unacknowledged statuses follow it.
+    Inherited {
+        tasks: Page<Bequest, TaskId>,
+        checkpoint: Option<Bytes>,
+    },
+}
+
+/// What a scheduler knows of a task whose end it has not seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub task: TaskId,
+    pub kind: TaskKind,
+    pub tenure: Tenure,
+    /// The first member of its gang.
+    pub gang: Option<TaskId>,
+}
+
+/// What the master knows of such a task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bequest {
+    pub claim: Claim,
+    pub name: Option<Name>,
+    pub resources: Resources,
+    pub state: TaskState,
+    /// Of its latest status.
+    pub sequence: u32,
+}
+
+/// What a scheduler leaves for its successor. The master keeps it undecoded.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Checkpoint {
+    /// `data` is the author's, and reflects the end of every task before `next` that is not `open`.
+    V1 { data: Bytes, next: TaskId, open: Vec<Claim> },
+}
+
+impl Checkpoint {
+    pub fn check(data: &[u8], open: usize) -> Result<(), Invalid> {
+        if data.len() > limits::CHECKPOINT_BYTES {
+            Err(invalid!(
+                "a checkpoint of {} bytes is too large; the limit is {}",
+                data.len(),
+                limits::CHECKPOINT_BYTES
+            ))
+        } else if open > limits::CHECKPOINT_TASKS {
+            Err(invalid!(
+                "a checkpoint can be taken with at most {} tasks yet to end",
+                limits::CHECKPOINT_TASKS
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Invalid> {
+        codec::decode(bytes)
+            .map_err(|_| invalid!("the framework's checkpoint is from a newer release of the SDK"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +155,11 @@ pub enum Subscription {
     New(FrameworkInfo),
     /// The same scheduler process, on a new connection.
     Resume(Instance),
+    /// Another scheduler process, in place of the present one. It goes on with [`Call::Inherit`].
+    TakeOver {
+        framework: FrameworkId,
+        key: u64,
+    },
 }
 
 /// One scheduler process of a framework. Only the latest may act for it.
@@ -116,6 +182,10 @@ pub struct FrameworkInfo {
     pub priority: Priority,
     /// For the policy's rules to choose a pool by.
     pub labels: Attributes,
+    /// How long its tasks on an unreachable agent are waited for.
+    pub patience: Duration,
+    /// Drawn at random by the scheduler process, so that subscribing again is harmless.
+    pub key: u64,
 }
 
 /// A new number of tasks for a declared demand.

@@ -19,14 +19,14 @@ pub(super) struct DeclaredGang {
 
 /// All the offers for a gang, as the author holds them.
 #[derive(Debug, PartialEq)]
-pub(in crate::scheduler) struct GangTerms {
-    pub(in crate::scheduler) gang: DemandId,
-    pub(in crate::scheduler) offers: Vec<OfferId>,
-    pub(in crate::scheduler) members: Vec<Member>,
+pub struct GangTerms {
+    pub gang: DemandId,
+    pub offers: Vec<OfferId>,
+    pub members: Vec<Member>,
 }
 
 impl Core {
-    pub(in crate::scheduler) fn declare_gang(
+    pub fn declare_gang(
         &mut self,
         demands: Vec<Demand>,
         timeout: Option<GangTimeout>,
@@ -82,12 +82,7 @@ impl Core {
         Some(GangTerms { gang, offers, members })
     }
 
-    pub(in crate::scheduler) fn accept_gang(
-        &mut self,
-        terms: &GangTerms,
-        tasks: Vec<Task>,
-        now: Time,
-    ) -> Vec<TaskId> {
+    pub fn accept_gang(&mut self, terms: &GangTerms, tasks: Vec<Task>, now: Time) -> Vec<TaskId> {
         let valid_offers = terms.offers.iter().filter(|offer| self.offers.remove(offer).is_some()).count();
         let is_valid = self.gangs.remove(&terms.gang).is_some() && valid_offers == terms.offers.len();
         let (mut ids, mut members) = (Vec::new(), Vec::new());

@@ -1,7 +1,7 @@
 //! Launching tasks, and making sure that each ends exactly once.
 
 use bytes::Bytes;
-use tender_protocol::messages::scheduler::{Accept, Call, Notice};
+use tender_protocol::messages::scheduler::{Accept, Call, Claim, Notice};
 use tender_protocol::{
     AgentId, Filter, PoolPath, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
     Time, codec, limits,
@@ -22,6 +22,9 @@ pub(super) struct Launched {
     received: u32,
     /// Its terminal status has been queued.
     ended: bool,
+    /// That came from the master, and not from its agent.
+    is_written_off: bool,
+    is_unreachable: bool,
     kill_requested: bool,
     /// The first member of its gang.
     pub(super) gang: Option<TaskId>,
@@ -29,14 +32,31 @@ pub(super) struct Launched {
     warning: Option<(PoolPath, bool)>,
 }
 
+impl Launched {
+    pub(super) fn new(kind: TaskKind, tenure: Tenure, sent: bool) -> Self {
+        let (received, ended, is_written_off, is_unreachable, kill_requested, gang, warning) =
+            Default::default();
+        Launched {
+            kind,
+            tenure,
+            sent,
+            received,
+            ended,
+            is_written_off,
+            is_unreachable,
+            kill_requested,
+            gang,
+            warning,
+        }
+    }
+
+    pub(super) fn claim(&self, task: TaskId) -> Claim {
+        Claim { task, kind: self.kind, tenure: self.tenure, gang: self.gang }
+    }
+}
+
 impl Core {
-    pub(in crate::scheduler) fn accept(
-        &mut self,
-        terms: &Terms,
-        tasks: Vec<Task>,
-        filter: Filter,
-        now: Time,
-    ) -> Vec<TaskId> {
+    pub fn accept(&mut self, terms: &Terms, tasks: Vec<Task>, filter: Filter, now: Time) -> Vec<TaskId> {
         let is_valid = terms.parts.iter().all(|(offer, _)| self.offers.contains_key(offer));
         let (mut ids, mut specs, mut bytes) = (Vec::new(), Vec::new(), 0);
         for task in tasks {
@@ -79,7 +99,7 @@ impl Core {
     }
 
     /// Launches a task without an offer, unless the executor is unknown.
-    pub(in crate::scheduler) fn assign(&mut self, executor: TaskId, task: Task, now: Time) -> Option<TaskId> {
+    pub fn assign(&mut self, executor: TaskId, task: Task, now: Time) -> Option<TaskId> {
         let tenure = self.tasks.get(&executor)?.tenure;
         let (id, spec) = self.register(task, tenure, &Resources::default(), now);
         if let Some(spec) = spec {
@@ -94,13 +114,13 @@ impl Core {
     }
 
     /// Sends a message, unless the executor is unknown.
-    pub(in crate::scheduler) fn send(&mut self, executor: TaskId, data: Bytes) -> Option<()> {
+    pub fn send(&mut self, executor: TaskId, data: Bytes) -> Option<()> {
         self.tasks.get(&executor)?;
         self.call_or_keep(Call::Message { executor, data });
         Some(())
     }
 
-    pub(in crate::scheduler) fn kill(&mut self, id: TaskId) {
+    pub fn kill(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get_mut(&id).filter(|task| !task.ended) {
             task.kill_requested = true;
             self.call(Call::Kill(id));
@@ -115,26 +135,9 @@ impl Core {
         shape: &Resources,
         now: Time,
     ) -> (TaskId, Option<TaskSpec>) {
-        let instance = self.instance.expect("only a subscribed scheduler has offers and executors");
-        let id = TaskId {
-            framework: instance.framework,
-            incarnation: instance.incarnation,
-            number: self.next_task,
-        };
+        let id = self.next_id();
         self.next_task += 1;
-        self.tasks.insert(
-            id,
-            Launched {
-                kind: task.kind(),
-                tenure,
-                sent: self.subscribed,
-                received: 0,
-                ended: false,
-                kill_requested: false,
-                gang: None,
-                warning: None,
-            },
-        );
+        self.tasks.insert(id, Launched::new(task.kind(), tenure, self.subscribed));
         let spec = task.into_spec(id, shape);
         (
             id,
@@ -143,6 +146,11 @@ impl Core {
             })
             .ok(),
         )
+    }
+
+    pub(super) fn next_id(&self) -> TaskId {
+        let instance = self.instance.expect("the author gets only a scheduler that has subscribed");
+        TaskId { framework: instance.framework, incarnation: instance.incarnation, number: self.next_task }
     }
 
     /// Ends a task that the master never heard of.
@@ -192,44 +200,70 @@ impl Core {
     pub(super) fn is_news(&mut self, agent: AgentId, status: &mut Status) -> bool {
         self.recall_preemption(status);
         let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.tenure.agent == agent) else {
-            // Its end was handled, and the acknowledgement was lost or is on its way.
-            self.acknowledge(status.task, agent, status.sequence);
+            self.dismiss(agent, status);
             return false;
         };
-        let is_news = !task.ended && (status.sequence == 0 || status.sequence > task.received);
+        let is_news = match status.state {
+            _ if task.ended => false,
+            TaskState::Unreachable => !task.is_unreachable,
+            _ => status.sequence == 0 || status.sequence > task.received,
+        };
         task.received = task.received.max(status.sequence);
-        task.ended |= is_news && status.state.is_terminal();
+        if is_news {
+            (task.ended, task.is_unreachable) =
+                (status.state.is_terminal(), status.state == TaskState::Unreachable);
+            task.is_written_off = task.ended && status.sequence == 0;
+        }
         is_news
+    }
+
+    /// Deals with a status of a task whose end has been handled, or that no scheduler has handed down.
+    fn dismiss(&mut self, agent: AgentId, status: &Status) {
+        if !status.state.is_terminal() {
+            // Nobody would wait for its end. Unacknowledged, the status comes again if the kill goes missing.
+            self.call(Call::Kill(status.task));
+        } else if let Some((task, _)) = self.checkpoints.unsettled.get_mut(&status.task) {
+            task.received = task.received.max(status.sequence);
+        } else {
+            self.acknowledge(status.task, agent, status.sequence);
+        }
     }
 
     pub(super) fn acknowledge_handled(&mut self) {
         let Some(Status { task: id, sequence, state, .. }) = self.in_hand.take() else { return };
-        let Some(&Launched { tenure, received, .. }) = self.tasks.get(&id) else { return };
-        if state.is_terminal() {
-            self.tasks.remove(&id);
-            self.acknowledge(id, tenure.agent, received);
-        } else if sequence == received {
-            // Otherwise a later status is waiting, whose acknowledgement will cover this one.
-            self.acknowledge(id, tenure.agent, sequence);
+        if !state.is_terminal() {
+            // The acknowledgement of a later status that is waiting will cover this one.
+            if let Some(task) = self.tasks.get(&id).filter(|task| sequence > 0 && sequence == task.received) {
+                self.acknowledge(id, task.tenure.agent, sequence);
+            }
+        } else if let Some(task) = self.tasks.remove(&id) {
+            if self.checkpoints.are_kept {
+                self.checkpoints.unsettled.insert(id, (task, self.checkpoints.taken));
+            } else {
+                self.settle(id, &task);
+            }
+        }
+    }
+
+    /// Lets the agent and the master forget a task that has ended.
+    pub(super) fn settle(&mut self, id: TaskId, task: &Launched) {
+        if task.received > 0 {
+            self.acknowledge(id, task.tenure.agent, task.received);
+        }
+        if task.is_written_off {
+            self.acknowledge(id, task.tenure.agent, 0);
         }
     }
 
     fn acknowledge(&mut self, task: TaskId, agent: AgentId, sequence: u32) {
-        if sequence > 0 {
-            self.call(Call::Acknowledge { task, agent, sequence });
-        }
+        self.call(Call::Acknowledge { task, agent, sequence });
     }
 
     pub(super) fn restate_tasks(&mut self) {
         let mut kills = Vec::new();
         for (&id, task) in self.tasks.iter_mut().filter(|(_, task)| !task.ended) {
             if std::mem::replace(&mut task.sent, true) {
-                self.calls.push(Call::Reconcile {
-                    task: id,
-                    kind: task.kind,
-                    tenure: task.tenure,
-                    gang: task.gang,
-                });
+                self.calls.push(Call::Reconcile(task.claim(id)));
             }
             task.warning.iter_mut().for_each(|(_, is_forgotten)| *is_forgotten = true);
             kills.extend(task.kill_requested.then_some(Call::Kill(id)));

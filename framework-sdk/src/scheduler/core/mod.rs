@@ -5,6 +5,7 @@
 
 mod gangs;
 mod launches;
+mod succession;
 #[cfg(test)]
 mod tests;
 
@@ -12,25 +13,31 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::messages::scheduler::{
-    Call, FrameworkInfo, Instance, Level, Notice, Offer, Subscription,
-};
+use tender_protocol::messages::scheduler::{Bequest, Call, Instance, Level, Notice, Offer, Subscription};
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, GangFailure, Invalid, OfferId, PoolPath, Quantities, Resources,
-    Status, TaskId, limits,
+    AgentId, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath, Quantities,
+    Resources, Status, TaskId, Time, limits,
 };
 
 use gangs::DeclaredGang;
 use launches::Launched;
+use succession::Checkpoints;
 
-pub(super) use gangs::GangTerms;
+use crate::Inheritance;
 
-pub(super) struct Core {
-    info: FrameworkInfo,
+pub use gangs::GangTerms;
+
+pub struct Core {
+    /// How it subscribes until it has an instance.
+    introduction: Subscription,
     instance: Option<Instance>,
     /// Whether the master has accepted the present connection.
     subscribed: bool,
     finishing: bool,
+    /// Present while a scheduler that takes over is learning what it inherits.
+    bequests: Option<Vec<Bequest>>,
+    inheritance: Option<Result<Inheritance, Invalid>>,
+    checkpoints: Checkpoints,
 
     appetite: Appetite,
     demands: BTreeMap<DemandId, Demand>,
@@ -63,7 +70,7 @@ enum Appetite {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Delivery {
+pub enum Delivery {
     Offer(Box<Terms>),
     Rescinded(OfferId),
     Status(AgentId, Status),
@@ -78,18 +85,21 @@ pub(super) enum Delivery {
 
 /// One or more offers of an agent, as the author holds them.
 #[derive(Debug, PartialEq)]
-pub(super) struct Terms {
+pub struct Terms {
     /// With the resources of all.
-    pub(super) first: Offer,
-    pub(super) parts: Vec<(OfferId, Option<Level>)>,
+    pub first: Offer,
+    pub parts: Vec<(OfferId, Option<Level>)>,
     /// For tasks that name no resources.
     shape: Resources,
 }
 
 impl Core {
-    pub(super) fn new(info: FrameworkInfo) -> Self {
+    pub fn new(introduction: Subscription) -> Self {
         Core {
-            info,
+            bequests: matches!(introduction, Subscription::TakeOver { .. }).then(Vec::new),
+            introduction,
+            inheritance: None,
+            checkpoints: Checkpoints::default(),
             instance: None,
             subscribed: false,
             finishing: false,
@@ -110,20 +120,32 @@ impl Core {
         }
     }
 
-    pub(super) fn connected(&mut self) {
-        let subscription =
-            self.instance.map_or_else(|| Subscription::New(self.info.clone()), Subscription::Resume);
+    pub fn connected(&mut self) {
+        let subscription = self.instance.map_or_else(|| self.introduction.clone(), Subscription::Resume);
         self.calls.push(Call::Subscribe(subscription));
     }
 
-    pub(super) fn disconnected(&mut self) {
-        self.subscribed = false;
+    pub fn disconnected(&mut self) {
+        (self.subscribed, self.checkpoints.sent) = (false, None);
         self.offers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|offer| self.rescind(offer));
     }
 
-    pub(super) fn handle(&mut self, mut notice: Notice) {
+    /// The framework, while the master has accepted the present connection.
+    pub fn subscription(&self) -> Option<FrameworkId> {
+        self.instance.filter(|_| self.subscribed).map(|instance| instance.framework)
+    }
+
+    pub fn handle(&mut self, mut notice: Notice, now: Time) {
+        if self.bequests.is_some() {
+            return self.handle_as_heir(notice, now);
+        }
         let is_for_author = match &mut notice {
-            Notice::Subscribed(instance) => return self.restate(*instance),
+            Notice::Subscribed(instance) => {
+                self.instance = Some(*instance);
+                return self.restate();
+            }
+            Notice::Checkpointed => return self.checkpoint_stored(),
+            Notice::Inherited { .. } => false,
             Notice::Rescind(offer) => return self.rescind(*offer),
             Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
             Notice::Status { agent, status } => self.is_news(*agent, status),
@@ -141,7 +163,7 @@ impl Core {
     }
 
     /// The author has handled the last delivery, and wants another.
-    pub(super) fn next_delivery(&mut self) -> Option<Delivery> {
+    pub fn next_delivery(&mut self) -> Option<Delivery> {
         self.acknowledge_handled();
         if self.appetite == Appetite::Undecided {
             self.appetite = Appetite::Open;
@@ -173,25 +195,25 @@ impl Core {
                 Notice::Spared(task) => return Some(Delivery::Spared(task)),
                 Notice::GangFailed(gang, failure) => return Some(Delivery::GangFailed(gang, failure)),
                 Notice::GangDissolved(gang) => return Some(Delivery::GangDissolved(gang)),
-                Notice::Subscribed(_) => {}
+                Notice::Subscribed(_) | Notice::Checkpointed | Notice::Inherited { .. } => {}
             }
         }
     }
 
-    pub(super) fn has_deliveries(&self) -> bool {
+    pub fn has_deliveries(&self) -> bool {
         !self.queue.is_empty()
     }
 
     /// Whether the author is so far behind that the driver should stop reading.
-    pub(super) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.queued_bytes > limits::BACKLOG_BYTES
     }
 
-    pub(super) fn take_calls(&mut self) -> impl Iterator<Item = Call> {
+    pub fn take_calls(&mut self) -> impl Iterator<Item = Call> {
         self.calls.drain(..)
     }
 
-    pub(super) fn declare(&mut self, id: Option<DemandId>, demand: Demand) -> Result<DemandId, Invalid> {
+    pub fn declare(&mut self, id: Option<DemandId>, demand: Demand) -> Result<DemandId, Invalid> {
         let id = id.unwrap_or(DemandId(self.next_demand));
         self.forget_gang_with(id);
         Demand::check_count(self.demand_count() + usize::from(!self.demands.contains_key(&id)))?;
@@ -202,37 +224,37 @@ impl Core {
         Ok(id)
     }
 
-    pub(super) fn set_level(&mut self, demand: DemandId, change: impl FnOnce(u64) -> u64) {
+    pub fn set_level(&mut self, demand: DemandId, change: impl FnOnce(u64) -> u64) {
         if let Some(level) = self.change_level(demand, change) {
             self.call(Call::SetLevel(level));
         }
     }
 
-    pub(super) fn withdraw(&mut self, demand: DemandId) {
+    pub fn withdraw(&mut self, demand: DemandId) {
         self.demands.remove(&demand);
         self.forget_gang_with(demand);
         self.call(Call::Withdraw(demand));
     }
 
-    pub(super) fn set_suppressed(&mut self, suppressed: bool) {
+    pub fn set_suppressed(&mut self, suppressed: bool) {
         self.suppressed = suppressed;
         self.call(if suppressed { Call::Suppress } else { Call::Revive });
     }
 
-    pub(super) fn decline(&mut self, offer: OfferId, filter: Filter) {
+    pub fn decline(&mut self, offer: OfferId, filter: Filter) {
         if self.offers.remove(&offer).is_some() {
             self.call(Call::Decline { offer, filter });
         }
     }
 
-    pub(super) fn finish(&mut self) {
+    pub fn finish(&mut self) {
         self.finishing = true;
         self.call(Call::Finish);
     }
 
     /// Tells the master all that ended with the last connection.
-    fn restate(&mut self, instance: Instance) {
-        (self.instance, self.subscribed) = (Some(instance), true);
+    fn restate(&mut self) {
+        self.subscribed = true;
         if self.finishing {
             return self.call(Call::Finish);
         }
@@ -241,6 +263,7 @@ impl Core {
         self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
         self.calls.extend(self.gangs.values().map(|declared| Call::DeclareGang(declared.gang.clone())));
         self.restate_tasks();
+        self.send_checkpoint();
     }
 
     /// The new level, if it differs.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use TaskState::{Finished, Lost, NeverStarted, Running};
-use tender_protocol::messages::scheduler::Accept;
+use tender_protocol::messages::scheduler::{Accept, Claim, FrameworkInfo};
 use tender_protocol::{FrameworkId, TaskKind, TaskState, Tenure, Term, Time};
 
 use super::*;
@@ -41,8 +41,10 @@ impl Core {
             failover_timeout: Duration::ZERO,
             priority: Default::default(),
             labels: Default::default(),
+            patience: Duration::ZERO,
+            key: 1,
         };
-        let mut core = Core::new(info);
+        let mut core = Core::new(Subscription::New(info));
         core.reconnect();
         core
     }
@@ -58,8 +60,12 @@ impl Core {
     fn reconnect(&mut self) -> Vec<Call> {
         self.connected();
         self.sent();
-        self.handle(Notice::Subscribed(INSTANCE));
+        self.hear(Notice::Subscribed(INSTANCE));
         self.sent()
+    }
+
+    fn hear(&mut self, notice: Notice) {
+        self.handle(notice, Time(0));
     }
 
     fn sent(&mut self) -> Vec<Call> {
@@ -67,7 +73,7 @@ impl Core {
     }
 
     fn is_offered(&mut self, number: u64, tasks: u64) {
-        self.handle(Notice::Offer(Offer {
+        self.hear(Notice::Offer(Offer {
             id: offer_id(number),
             tenure: TENURE,
             agent_name: of("a"),
@@ -93,7 +99,7 @@ impl Core {
 
     fn hears(&mut self, task: TaskId, state: TaskState, sequence: u32) {
         let status = Status { task, sequence, state, reason: None, at: Time(0), data: Bytes::new() };
-        self.handle(Notice::Status { agent: TENURE.agent, status });
+        self.hear(Notice::Status { agent: TENURE.agent, status });
     }
 
     fn states(&mut self) -> Vec<TaskState> {
@@ -186,11 +192,9 @@ fn a_task_ends_once_whoever_else_reports_on_it() {
     for (state, sequence) in [(Running, 1), (Running, 1), (Lost, 0), (Running, 1), (Finished, 2), (Lost, 0)] {
         core.hears(task, state, sequence);
     }
-    assert_eq!((core.states(), core.sent()), (vec![Running, Lost], vec![acknowledgement(task, 2)]));
-}
+    assert_eq!((core.states(), core.sent()), (vec![Running, Lost], vec![acknowledgement(task, 2), acknowledgement(task, 0)])); }
 
-#[test]
-fn a_new_connection_is_told_all_that_the_old_one_knew() {
+#[test] fn a_new_connection_is_told_all_that_the_old_one_knew() {
     let mut core = Core::wanting(5);
     let [executor, ended] = core.launch();
     core.hears(ended, Finished, 1);
@@ -200,7 +204,7 @@ fn a_new_connection_is_told_all_that_the_old_one_knew() {
     core.kill(assigned);
     assert_eq!(core.sent(), []);
 
-    let reconcile = |task, kind| Call::Reconcile { task, kind, tenure: TENURE, gang: None };
+    let reconcile = |task, kind| Call::Reconcile(Claim { task, kind, tenure: TENURE, gang: None });
     let (standing, mut calls) = (
         vec![Call::Suppress, Call::Declare(DEMAND, demand(3)), reconcile(executor, TaskKind::Command)],
         core.reconnect(),
@@ -233,7 +237,7 @@ fn a_gang_is_delivered_once_all_its_offers_have_come_and_is_declared_again_until
     let ids = core.accept_gang(&terms, vec![command(); 3], Time(0));
     core.disconnected();
     let reconcile =
-        |&task| Call::Reconcile { task, kind: TaskKind::Command, tenure: TENURE, gang: Some(ids[0]) };
+        |&task| Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure: TENURE, gang: Some(ids[0]) });
     assert_eq!(core.reconnect(), ids.iter().map(reconcile).collect::<Vec<_>>());
 }
 
@@ -257,8 +261,8 @@ fn a_task_that_had_notice_counts_as_preempted_even_if_the_master_has_changed() {
     let tasks @ [_, spared] = core.launch();
     tasks
         .into_iter()
-        .for_each(|task| core.handle(Notice::Preempting { task, pool: of("p"), grace: Duration::ZERO }));
-    core.handle(Notice::Spared(spared));
+        .for_each(|task| core.hear(Notice::Preempting { task, pool: of("p"), grace: Duration::ZERO }));
+    core.hear(Notice::Spared(spared));
     core.disconnected();
     core.reconnect();
     tasks.into_iter().for_each(|task| core.hears(task, TaskState::Killed, 1));

@@ -87,8 +87,10 @@ fn a_new_leader_learns_tasks_from_agents_and_waits_for_those_that_have_not_retur
 
     let scheduler = harness.resume(scheduler);
     for (task, tenure) in [(running, returning), (undelivered, returning), (scheduler.task(2), silent)] {
-        harness
-            .call(scheduler.session, Call::Reconcile { task, kind: TaskKind::Command, tenure, gang: None });
+        harness.call(
+            scheduler.session,
+            Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }),
+        );
     }
     assert_eq!(harness.statuses(), []);
     harness.agent("a", vec![held(running, Running, 1)]);
@@ -122,7 +124,7 @@ fn a_returning_scheduler_hears_of_every_end_that_it_missed() {
     for task in [finished, lost] {
         harness.call(
             scheduler.session,
-            Call::Reconcile { task, kind: TaskKind::Command, tenure: lost_tenure, gang: None },
+            Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure: lost_tenure, gang: None }),
         );
     }
     assert_eq!(harness.statuses(), [(0, Finished, None), (1, Lost, Some(Reason::AgentLost))]);

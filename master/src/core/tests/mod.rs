@@ -8,11 +8,12 @@ mod random;
 mod rights;
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::request::{Request, Rights};
 use tender_protocol::messages::scheduler::{
-    Accept, Call, FrameworkInfo, Instance, Notice, Offer, Subscription,
+    Accept, Call, Claim, FrameworkInfo, Instance, Notice, Offer, Subscription,
 };
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
@@ -43,6 +44,7 @@ fn registration(name: &str) -> Registration {
 }
 
 fn framework_info() -> FrameworkInfo {
+    static KEYS: AtomicU64 = AtomicU64::new(0);
     FrameworkInfo {
         name: of("job"),
         pool: None,
@@ -51,6 +53,8 @@ fn framework_info() -> FrameworkInfo {
         failover_timeout: FAILOVER_TIMEOUT,
         priority: Default::default(),
         labels: Default::default(),
+        patience: Duration::ZERO,
+        key: KEYS.fetch_add(1, Ordering::Relaxed),
     }
 }
 
@@ -76,6 +80,7 @@ fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
         launched: Time(0),
         state,
         sequence,
+        tenure: Tenure { agent: AgentId(1), epoch: 1 },
     }
 }
 

@@ -65,7 +65,7 @@ impl World {
                     40 => Call::Finish,
                     41 => Call::Open,
                     42..44 => Call::Kill(task),
-                    44..47 => Call::Reconcile { task, kind: TaskKind::Executor, tenure, gang: None },
+                    44..47 => Call::Reconcile(Claim { task, kind: TaskKind::Executor, tenure, gang: None }),
                     47..53 => Call::Acknowledge { task, agent: tenure.agent, sequence },
                     _ => Call::Declare(DemandId(0), demand),
                 };

@@ -85,7 +85,7 @@ fn a_scheduler_cannot_touch_another_framework() {
     for call in [
         Call::Kill(task),
         Call::Acknowledge { task, agent: tenure.agent, sequence: 9 },
-        Call::Reconcile { task, kind: TaskKind::Command, tenure, gang: None },
+        Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }),
         Call::Message { executor: task, data: Default::default() },
         Call::Accept(accept(&offer, vec![command(ana.task(1), "cpus:1")])),
     ] {

@@ -1,0 +1,153 @@
+//! Checkpoints, and taking over from the scheduler that wrote the last one.
+//!
+//! A checkpoint holds the author's bytes and the tasks whose end those do not reflect. An end is acknowledged only
+//! once a checkpoint that reflects it is stored. So a successor hears of exactly the ends that its checkpoint lacks.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use tender_protocol::messages::scheduler::{Bequest, Call, Checkpoint, Claim, Notice};
+use tender_protocol::messages::views::Page;
+use tender_protocol::{Invalid, Status, TaskId, TaskKind, TaskState, Time, codec};
+
+use super::Core;
+use super::launches::Launched;
+use crate::{Inheritance, InheritedTask};
+
+#[derive(Default)]
+pub(super) struct Checkpoints {
+    /// Whether the framework keeps one, so that acknowledgements wait.
+    pub(super) are_kept: bool,
+    /// How many the author has taken, and the number of the last that is stored.
+    pub(super) taken: u64,
+    stored: u64,
+    /// The last that was taken, until it is stored, and the id that the next task would have got then.
+    latest: Option<(Bytes, TaskId)>,
+    /// The number of the one that is on its way.
+    pub(super) sent: Option<u64>,
+    /// The tasks whose end has been handled and not acknowledged, and how many checkpoints were taken before.
+    pub(super) unsettled: BTreeMap<TaskId, (Launched, u64)>,
+}
+
+impl Core {
+    /// It reflects every delivery so far.
+    pub fn checkpoint(&mut self, data: Bytes) -> Result<(), Invalid> {
+        Checkpoint::check(&data, self.tasks.len())?;
+        self.checkpoints.are_kept = true;
+        self.acknowledge_handled();
+        self.checkpoints.taken += 1;
+        self.checkpoints.latest = Some((data, self.next_id()));
+        self.send_checkpoint();
+        Ok(())
+    }
+
+    /// How many have been taken, and the number of the last that is stored.
+    pub fn checkpoint_counts(&self) -> (u64, u64) {
+        (self.checkpoints.taken, self.checkpoints.stored)
+    }
+
+    /// One is on its way at a time, and those that are taken meanwhile replace each other.
+    pub(super) fn send_checkpoint(&mut self) {
+        let Checkpoints { latest: Some((data, next)), sent: sent @ None, taken, unsettled, .. } =
+            &mut self.checkpoints
+        else {
+            return;
+        };
+        if self.subscribed && !self.finishing {
+            let ended_since =
+                unsettled.iter().filter(|(_, (_, before))| before == taken).map(|(id, (task, _))| (id, task));
+            let open = self.tasks.iter().chain(ended_since).filter(|(id, _)| *id < next);
+            let open = open.map(|(&id, task)| task.claim(id)).collect();
+            *sent = Some(*taken);
+            self.calls.push(Call::Checkpoint(
+                codec::encode(&Checkpoint::V1 { data: data.clone(), next: *next, open }).into(),
+            ));
+        }
+    }
+
+    pub(super) fn checkpoint_stored(&mut self) {
+        let checkpoints = &mut self.checkpoints;
+        let Some(stored) = checkpoints.sent.take() else { return };
+        checkpoints.stored = stored;
+        checkpoints.latest.take_if(|_| stored == checkpoints.taken);
+        let settled: Vec<_> =
+            checkpoints.unsettled.extract_if(.., |_, (_, before)| *before < stored).collect();
+        settled.into_iter().for_each(|(id, (task, _))| self.settle(id, &task));
+        self.send_checkpoint();
+    }
+
+    /// Present once a scheduler that takes over has learnt all that it inherits.
+    pub fn take_inheritance(&mut self) -> Option<Result<Inheritance, Invalid>> {
+        self.inheritance.take()
+    }
+
+    /// Until the last page, nothing else from the master matters: it is all said again.
+    pub(super) fn handle_as_heir(&mut self, notice: Notice, now: Time) {
+        let Some(bequests) = &mut self.bequests else { return };
+        match notice {
+            Notice::Subscribed(instance) => {
+                bequests.clear();
+                self.instance = Some(instance);
+                self.calls.push(Call::Inherit { after: None });
+            }
+            Notice::Inherited { tasks: Page { mut rows, next }, checkpoint } => {
+                bequests.append(&mut rows);
+                match next {
+                    Some(_) => self.calls.push(Call::Inherit { after: next }),
+                    None => {
+                        let bequests = self.bequests.take().unwrap_or_default();
+                        self.inheritance = Some(self.inherit(bequests, checkpoint, now));
+                        self.restate();
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn inherit(
+        &mut self,
+        bequests: Vec<Bequest>,
+        checkpoint: Option<Bytes>,
+        now: Time,
+    ) -> Result<Inheritance, Invalid> {
+        let checkpoint = checkpoint.as_deref().map(Checkpoint::decode).transpose();
+        // A scheduler that cannot read it must touch no task.
+        let (data, next, open) = match checkpoint.inspect_err(|_| self.bequests = Some(Vec::new()))? {
+            Some(Checkpoint::V1 { data, next, open }) => (Some(data), Some(next), open),
+            None => (None, None, Vec::new()),
+        };
+        let mut tasks = BTreeMap::new();
+        for claim in open {
+            tasks.insert(claim.task, self.adopt(claim));
+        }
+        for Bequest { claim, name, resources, state, sequence } in bequests {
+            let (id, agent) = (claim.task, claim.tenure.agent);
+            // The checkpoint reflects its end, and only the acknowledgement went missing.
+            if Some(id) < next && !tasks.contains_key(&id) {
+                continue;
+            }
+            let task = tasks.entry(id).or_insert_with(|| self.adopt(claim));
+            (task.name, task.resources) = (name, resources);
+            if state == TaskState::Running {
+                let status = Status { task: id, sequence, state, reason: None, at: now, data: Bytes::new() };
+                self.handle(Notice::Status { agent, status }, now);
+            }
+        }
+        self.checkpoints.are_kept = data.is_some();
+        Ok(Inheritance { checkpoint: data, tasks: tasks.into_values().collect() })
+    }
+
+    fn adopt(&mut self, claim: Claim) -> InheritedTask {
+        let mut task = Launched::new(claim.kind, claim.tenure, true);
+        task.gang = claim.gang;
+        self.tasks.insert(claim.task, task);
+        InheritedTask {
+            id: claim.task,
+            agent: claim.tenure.agent,
+            is_executor: claim.kind == TaskKind::Executor,
+            name: None,
+            resources: Default::default(),
+        }
+    }
+}

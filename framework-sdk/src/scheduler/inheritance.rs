@@ -1,0 +1,35 @@
+//! What a scheduler finds when it takes over.
+
+use bytes::Bytes;
+
+use crate::{AgentId, Name, Resources, TaskId};
+
+/// What earlier schedulers have left to [`Scheduler::take_over`](crate::Scheduler::take_over).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Inheritance {
+    /// The last [checkpoint](crate::Scheduler::checkpoint) that was stored.
+    pub checkpoint: Option<Bytes>,
+    /// The tasks whose end that does not reflect, in the order of their launches. Each ends with a terminal
+    /// [`Status`](crate::Status), at once if it has ended already.
+    ///
+    /// Without a checkpoint they are those whose end no scheduler has handled, and perhaps the last few that one has.
+    pub tasks: Vec<InheritedTask>,
+}
+
+/// A task that an earlier scheduler launched.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InheritedTask {
+    /// The task.
+    pub id: TaskId,
+    /// Where it was launched.
+    pub agent: AgentId,
+    /// Whether it can be [assigned](crate::Scheduler::assign) tasks.
+    pub is_executor: bool,
+    /// Its [name](crate::Task::name), which is how to tell what a task that was launched after the checkpoint is
+    /// for. It is absent if no agent that can be reached has the task.
+    pub name: Option<Name>,
+    /// What it holds, or nothing in that case.
+    pub resources: Resources,
+}

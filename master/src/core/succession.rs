@@ -1,0 +1,79 @@
+//! What a scheduler leaves to one that takes over from it: its checkpoint, and its tasks.
+
+use std::ops::Bound::{Excluded, Included};
+
+use bytes::Bytes;
+use tender_protocol::messages::scheduler::{Bequest, Claim, Instance, Notice};
+use tender_protocol::{FrameworkId, Refusal, TaskId, limits};
+
+use super::frameworks::own;
+use super::listings::page;
+use super::{Core, Effect, SessionId, Waiter};
+use crate::registry::Command;
+
+impl Core {
+    pub(super) fn store_checkpoint(
+        &mut self,
+        id: FrameworkId,
+        session: SessionId,
+        checkpoint: Bytes,
+    ) -> Result<(), Refusal> {
+        let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
+        if checkpoint.len() > limits::STORED_CHECKPOINT_BYTES
+            || framework.checkpointing.replace(session) == Some(session)
+        {
+            return Err(Refusal::Violation(
+                "a checkpoint is too large, or came before the last was stored".into(),
+            ));
+        }
+        let instance = Instance { framework: id, incarnation: self.registry.frameworks[&id].incarnation };
+        // A copy, or it would keep the whole buffer of its connection alive.
+        self.store(
+            Command::Checkpoint(instance, Bytes::copy_from_slice(&checkpoint)),
+            Waiter::Session(session),
+        );
+        Ok(())
+    }
+
+    pub(super) fn checkpoint_stored(&mut self, id: FrameworkId, waiter: Waiter) {
+        if let (Waiter::Session(session), Some(framework)) = (waiter, self.frameworks.get_mut(&id))
+            && framework.checkpointing.take_if(|sender| *sender == session).is_some()
+        {
+            self.effects.push(Effect::Notice(session, Notice::Checkpointed));
+        }
+    }
+
+    /// Sends a page of the tasks whose end no scheduler has acknowledged, once every agent has told its own.
+    pub(super) fn bequeath(&mut self, id: FrameworkId, after: Option<TaskId>) -> Result<(), Refusal> {
+        let (first, last) = TaskId::all_of(id).into_inner();
+        let start = after.map(|after| own(id, after)).transpose()?.map_or(Included(first), Excluded);
+        if !self.awaited.is_empty() {
+            self.heirs.extend(self.scheduler_session(id).map(|session| (id, session)));
+            return Ok(());
+        }
+        let tasks = page(self.tasks.range((start, Included(last))), |id, task| {
+            (!task.retired || task.is_unheard).then(|| Bequest {
+                claim: Claim { task: id, kind: task.kind, tenure: task.tenure, gang: task.gang },
+                name: task.name.clone(),
+                resources: task.resources.clone(),
+                state: task.state,
+                sequence: task.sequence,
+            })
+        });
+        let is_last = tasks.next.is_none();
+        let checkpoint = self.registry.frameworks[&id].checkpoint.clone().filter(|_| is_last);
+        self.notify(id, Notice::Inherited { tasks, checkpoint });
+        if is_last {
+            self.ask_for_statuses(id);
+        }
+        Ok(())
+    }
+
+    pub(super) fn answer_heirs(&mut self) {
+        for (id, session) in std::mem::take(&mut self.heirs) {
+            if self.scheduler_session(id) == Some(session) {
+                let _ = self.bequeath(id, None);
+            }
+        }
+    }
+}

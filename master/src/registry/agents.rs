@@ -1,0 +1,130 @@
+//! The stored agents, and which of their tasks have been given up.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time, limits};
+
+use super::{Change, Registry};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredAgent {
+    key: Digest,
+    pub(crate) info: AgentInfo,
+    pub(crate) epoch: u32,
+    /// Since when it has been unreachable.
+    pub(crate) lost: Option<Time>,
+    /// The latest last. Each is longer than all after it, as a shorter one would add nothing.
+    breaks: Vec<Break>,
+}
+
+/// Tasks from before this epoch are lost, unless their framework waits for longer than this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Break {
+    epoch: u32,
+    length: Duration,
+}
+
+impl StoredAgent {
+    fn note_break(&mut self, length: Duration) {
+        let epoch = self.epoch;
+        self.breaks.retain(|earlier| earlier.length > length);
+        if self.breaks.last().is_none_or(|last| last.epoch != epoch) {
+            self.breaks.push(Break { epoch, length });
+        }
+    }
+}
+
+impl Registry {
+    pub(crate) fn agent_with(&self, key: &Digest) -> Option<AgentId> {
+        self.agents_by_key.get(key).copied()
+    }
+
+    pub(crate) fn agent_named(&self, name: &Name) -> Option<AgentId> {
+        self.agents_by_name.get(name).copied()
+    }
+
+    pub(crate) fn tenure(&self, agent: AgentId) -> Tenure {
+        Tenure { agent, epoch: self.agents[&agent].epoch }
+    }
+
+    /// Whether the framework's tasks from this tenure still count. Once false, it stays so.
+    pub(crate) fn stands(&self, tenure: Tenure, framework: FrameworkId) -> bool {
+        let Some(agent) = self.agents.get(&tenure.agent) else { return false };
+        let has_begun = tenure.epoch < agent.epoch || (tenure.epoch == agent.epoch && agent.lost.is_none());
+        let mut breaks_since = agent.breaks.iter().filter(|it| it.epoch > tenure.epoch);
+        has_begun && breaks_since.all(|it| it.length < self.patience_of(framework))
+    }
+
+    /// The agent that would give way to one that claims this name. Only a lost one does.
+    pub(crate) fn agent_in_the_way(
+        &self,
+        claimant: Option<AgentId>,
+        name: &Name,
+    ) -> Result<Option<AgentId>, Refusal> {
+        match self.agent_named(name).filter(|&holder| claimant != Some(holder)) {
+            Some(holder) if self.agents[&holder].lost.is_none() => Err(Refusal::Unavailable(format!(
+                "the name {name} belongs to the agent {holder} until that is unreachable; wait, or give another --name"
+            ))),
+            holder => Ok(holder),
+        }
+    }
+
+    pub(super) fn admit_agent(
+        &mut self,
+        key: Digest,
+        info: AgentInfo,
+        forgetful: bool,
+    ) -> Result<Change, Refusal> {
+        let known = self.agent_with(&key);
+        let replaced = self.agent_in_the_way(known, &info.name)?;
+        if known.or(replaced).is_none() && self.agents.len() >= limits::AGENTS {
+            return Err(Refusal::Invalid(format!("a cluster can have at most {} agents", limits::AGENTS)));
+        }
+        replaced.map(|replaced| self.remove_agent(replaced));
+        let mut agent = StoredAgent { key, info, epoch: 1, lost: None, breaks: Vec::new() };
+        let id = known.unwrap_or_else(|| {
+            self.last_agent += 1;
+            AgentId(self.last_agent)
+        });
+        if known.is_some() {
+            StoredAgent { epoch: agent.epoch, breaks: agent.breaks, .. } = self.remove_agent(id);
+            if forgetful {
+                agent.epoch = self.count_after(agent.epoch);
+                agent.note_break(Duration::MAX);
+            }
+        }
+        self.agents_by_key.insert(key, id);
+        self.agents_by_name.insert(agent.info.name.clone(), id);
+        self.agents.insert(id, agent);
+        Ok(Change::AgentAdmitted { id, replaced })
+    }
+
+    fn remove_agent(&mut self, id: AgentId) -> StoredAgent {
+        let agent = self.agents.remove(&id).expect("the indexes name only agents that exist");
+        self.agents_by_key.remove(&agent.key);
+        self.agents_by_name.remove(&agent.info.name);
+        agent
+    }
+
+    pub(super) fn lose_agent(&mut self, tenure: Tenure, at: Time) -> Change {
+        let next = self.count_after(tenure.epoch);
+        let Some(agent) = self.agent_in(tenure) else { return Change::Nothing };
+        (agent.lost, agent.epoch) = (Some(at), next);
+        agent.note_break(Duration::ZERO);
+        Change::AgentLost(tenure.agent)
+    }
+
+    pub(super) fn stop_waiting(&mut self, tenure: Tenure, waited: Duration) -> Change {
+        let Some(agent) = self.agent_in(tenure).filter(|agent| agent.lost.is_some()) else {
+            return Change::Nothing;
+        };
+        agent.note_break(waited);
+        Change::StoppedWaiting(tenure.agent)
+    }
+
+    fn agent_in(&mut self, tenure: Tenure) -> Option<&mut StoredAgent> {
+        self.agents.get_mut(&tenure.agent).filter(|agent| agent.epoch == tenure.epoch)
+    }
+}

@@ -1,0 +1,163 @@
+//! The stored frameworks.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{FrameworkId, Name, PoolPath, Priority, Refusal, Time, User, limits};
+
+use super::{Change, Registry};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredFramework {
+    pub(crate) name: Name,
+    pub(crate) user: User,
+    pub(crate) pool: PoolPath,
+    pub(crate) failover_timeout: Duration,
+    /// How long it waits for an unreachable agent.
+    pub(crate) patience: Duration,
+    pub(crate) submitted: Time,
+    pub(crate) incarnation: u32,
+    /// What the scheduler of that incarnation calls itself.
+    pub(crate) key: u64,
+    /// When its failover timeout began, if that is running.
+    pub(crate) away_since: Option<Time>,
+    pub(crate) checkpoint: Option<Bytes>,
+    pub(crate) ending: Option<Ending>,
+    pub(crate) priority: Priority,
+    /// An operator's choice, in place of `pool`.
+    pub(crate) moved_to: Option<PoolPath>,
+    /// An operator's choice, in place of `priority`.
+    pub(crate) reprioritised: Option<Priority>,
+}
+
+impl Registry {
+    /// Whether there is, or ever was, such a framework.
+    pub(crate) fn has_issued(&self, id: FrameworkId) -> bool {
+        (1..=self.last_framework).contains(&id.0)
+    }
+
+    pub(crate) fn patience_of(&self, id: FrameworkId) -> Duration {
+        self.live_framework(id).map_or(Duration::ZERO, |framework| framework.patience)
+    }
+
+    /// Says why not, if it is not live.
+    pub(crate) fn live_framework(&self, id: FrameworkId) -> Result<&StoredFramework, Refusal> {
+        match self.frameworks.get(&id) {
+            Some(StoredFramework { ending: Some(ending), .. }) => Err(ended(id, *ending)),
+            Some(live) => Ok(live),
+            None if self.has_issued(id) => Err(Refusal::FrameworkEnded(format!("framework {id} has ended"))),
+            None => Err(Refusal::NotFound(format!("there is no framework {id}; see `tender frameworks`"))),
+        }
+    }
+
+    fn live_framework_mut(&mut self, id: FrameworkId) -> Result<&mut StoredFramework, Refusal> {
+        self.live_framework(id)?;
+        Ok(self.frameworks.get_mut(&id).expect("it is live"))
+    }
+
+    pub(super) fn change_framework(
+        &mut self,
+        id: FrameworkId,
+        change: impl FnOnce(&mut StoredFramework),
+    ) -> Result<Change, Refusal> {
+        change(self.live_framework_mut(id)?);
+        Ok(Change::FrameworkChanged(id))
+    }
+
+    /// A scheduler that missed the answer asks again, and gets the same framework.
+    pub(super) fn add_framework(&mut self, framework: StoredFramework) -> Result<Change, Refusal> {
+        let key = (framework.user.clone(), framework.key);
+        if let Some(&id) = self.frameworks_by_key.get(&key) {
+            return Ok(Change::FrameworkClaimed(id));
+        }
+        if self.frameworks.len() - self.ended.len() >= limits::FRAMEWORKS {
+            return Err(Refusal::Invalid(format!(
+                "a cluster can have at most {} frameworks",
+                limits::FRAMEWORKS
+            )));
+        }
+        self.last_framework += 1;
+        let id = FrameworkId(self.last_framework);
+        self.frameworks_by_key.insert(key, id);
+        self.frameworks.insert(id, framework);
+        Ok(Change::FrameworkAdded(id))
+    }
+
+    pub(super) fn take_over(&mut self, id: FrameworkId, key: u64) -> Result<Change, Refusal> {
+        let old = self.live_framework(id)?;
+        if old.key == key {
+            return Ok(Change::FrameworkClaimed(id));
+        }
+        let (old_key, incarnation) = ((old.user.clone(), old.key), self.count_after(old.incarnation));
+        self.forget_key(old_key, id);
+        self.change_framework(id, |framework| (framework.key, framework.incarnation) = (key, incarnation))?;
+        Ok(Change::FrameworkTakenOver(id))
+    }
+
+    fn forget_key(&mut self, key: (User, u64), id: FrameworkId) {
+        if self.frameworks_by_key.get(&key) == Some(&id) {
+            self.frameworks_by_key.remove(&key);
+        }
+    }
+
+    pub(super) fn set_away(&mut self, id: FrameworkId, since: Option<Time>) -> Result<Change, Refusal> {
+        self.change_framework(id, |framework| framework.away_since = since).map(|_| Change::Nothing)
+    }
+
+    pub(super) fn set_checkpoint(
+        &mut self,
+        instance: Instance,
+        checkpoint: Bytes,
+    ) -> Result<Change, Refusal> {
+        let framework = self.live_framework(instance.framework)?;
+        if framework.incarnation != instance.incarnation {
+            return Err(Refusal::Superseded);
+        }
+        let user = framework.user.clone();
+        let others = self.checkpoint_bytes.get(&user).unwrap_or(&0) - framework.checkpoint_bytes();
+        if others + checkpoint.len() > limits::CHECKPOINT_BYTES_PER_USER {
+            let limit = ByteSize(limits::CHECKPOINT_BYTES_PER_USER as u64);
+            return Err(Refusal::Invalid(format!(
+                "the checkpoints of {user} would exceed the limit of {limit}"
+            )));
+        }
+        self.checkpoint_bytes.insert(user, others + checkpoint.len());
+        self.live_framework_mut(instance.framework)?.checkpoint = Some(checkpoint);
+        Ok(Change::Checkpointed(instance.framework))
+    }
+
+    pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
+        let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
+        let (user, key, freed) = (framework.user.clone(), framework.key, framework.checkpoint_bytes());
+        (framework.ending, framework.checkpoint) = (Some(ending), None);
+        if let Some(left @ 1..) = self.checkpoint_bytes.remove(&user).map(|bytes| bytes - freed) {
+            self.checkpoint_bytes.insert(user.clone(), left);
+        }
+        self.forget_key((user, key), id);
+        self.ended.push_back(id);
+        if self.ended.len() > limits::ENDED_FRAMEWORKS
+            && let Some(oldest) = self.ended.pop_front()
+        {
+            self.frameworks.remove(&oldest);
+        }
+        Change::FrameworkEnded(id)
+    }
+}
+
+impl StoredFramework {
+    fn checkpoint_bytes(&self) -> usize {
+        self.checkpoint.as_ref().map_or(0, Bytes::len)
+    }
+}
+
+pub(crate) fn ended(id: FrameworkId, ending: Ending) -> Refusal {
+    Refusal::FrameworkEnded(match ending {
+        Ending::Finished => format!("framework {id} has finished"),
+        Ending::Killed => format!("framework {id} was killed"),
+        Ending::TimedOut => format!("framework {id} was disconnected for longer than its failover timeout"),
+    })
+}

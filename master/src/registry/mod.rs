@@ -1,0 +1,214 @@
+//! What the master stores: only what agents cannot tell it.
+//!
+//! It changes only by [`Command`]s, and applying them is deterministic, so whoever applies the same log has
+//! the same registry. These types are the stored format; see [`crate::store`].
+
+mod agents;
+mod frameworks;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::request::{Override, Rights};
+use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{
+    AgentId, Digest, FrameworkId, Name, PoolPath, Refusal, Tenure, Term, Time, TokenId, User, limits,
+};
+
+use agents::StoredAgent;
+pub use frameworks::StoredFramework;
+pub(crate) use frameworks::ended;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    Elected(Time),
+    CreateToken(Token),
+    RevokeToken(TokenId),
+    AdmitAgent {
+        key: Digest,
+        info: Box<AgentInfo>,
+        forgetful: bool,
+    },
+    LoseAgent(Tenure, Time),
+    /// Gives up the tasks that have been waited for this long, on an agent that is still unreachable.
+    StopWaiting(Tenure, Duration),
+    AddFramework(StoredFramework),
+    TakeOver {
+        framework: FrameworkId,
+        key: u64,
+    },
+    /// Since when its scheduler has been away, if it is.
+    SetAway(FrameworkId, Option<Time>),
+    Checkpoint(Instance, Bytes),
+    EndFramework(FrameworkId, Ending),
+    SetPolicy(String),
+    Override(Override),
+}
+
+/// One entry of the log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    /// The term that the proposer took to be the present one.
+    pub term: Term,
+    pub commands: Vec<Command>,
+}
+
+/// What a command did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    Nothing,
+    TokenCreated(TokenId),
+    TokenRevoked(TokenId),
+    AgentAdmitted {
+        id: AgentId,
+        replaced: Option<AgentId>,
+    },
+    AgentLost(AgentId),
+    StoppedWaiting(AgentId),
+    FrameworkAdded(FrameworkId),
+    /// Its present scheduler has asked for it once more.
+    FrameworkClaimed(FrameworkId),
+    FrameworkTakenOver(FrameworkId),
+    Checkpointed(FrameworkId),
+    FrameworkEnded(FrameworkId),
+    FrameworkChanged(FrameworkId),
+    PolicySet,
+    OrderSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub digest: Digest,
+    pub rights: Rights,
+    pub created: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registry {
+    pub term: Term,
+    pub(crate) tokens: BTreeMap<TokenId, Token>,
+    pub(crate) agents: BTreeMap<AgentId, StoredAgent>,
+    /// The live ones, and those that ended last.
+    pub(crate) frameworks: BTreeMap<FrameworkId, StoredFramework>,
+    ended: VecDeque<FrameworkId>,
+    tokens_by_digest: BTreeMap<Digest, TokenId>,
+    agents_by_key: BTreeMap<Digest, AgentId>,
+    agents_by_name: BTreeMap<Name, AgentId>,
+    frameworks_by_key: BTreeMap<(User, u64), FrameworkId>,
+    checkpoint_bytes: BTreeMap<User, usize>,
+    last_token: u64,
+    last_agent: u64,
+    last_framework: u64,
+    /// The least that a new epoch or incarnation can be.
+    least_count: u32,
+    /// As TOML.
+    pub(crate) policy: String,
+
+    pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
+}
+
+impl Registry {
+    pub(crate) fn token_with(&self, digest: &Digest) -> Option<(TokenId, &Rights)> {
+        self.tokens_by_digest.get(digest).map(|id| (*id, &self.tokens[id].rights))
+    }
+
+    /// Says whether it counted. That of a deposed leader does not, as it was decided on a registry that is no more.
+    pub fn enact(&mut self, proposal: Proposal) -> bool {
+        let counts = proposal.term == self.term;
+        if counts {
+            // A refusal is an outcome too, which the leader reports from its own copy.
+            proposal.commands.into_iter().for_each(|command| _ = self.apply(command));
+        }
+        counts
+    }
+
+    /// After a restore: passes over the numbers that the cluster may have used since the backup.
+    pub(crate) fn skip_ahead(&mut self, now: Time) {
+        const IDS: u64 = 1_000_000;
+        const COUNTS: u32 = 10_000;
+        // A cluster has under one election a second, so this is beyond any earlier restore's too.
+        self.term.0 = self.term.0.max(now.since(Time(0)).as_secs());
+        for last in [&mut self.last_token, &mut self.last_agent, &mut self.last_framework] {
+            *last += IDS;
+        }
+        let counts =
+            self.agents.values().map(|it| it.epoch).chain(self.frameworks.values().map(|it| it.incarnation));
+        self.least_count = counts.fold(self.least_count, u32::max).saturating_add(COUNTS);
+        self.frameworks.values_mut().for_each(|framework| framework.away_since = None);
+    }
+
+    fn count_after(&self, count: u32) -> u32 {
+        count.saturating_add(1).max(self.least_count)
+    }
+
+    /// A command is checked here as well as before it is proposed, as another may have come in between.
+    pub(crate) fn apply(&mut self, command: Command) -> Result<Change, Refusal> {
+        match command {
+            Command::Elected(at) => {
+                self.term.0 += 1;
+                self.frameworks.values_mut().for_each(|framework| _ = framework.away_since.get_or_insert(at));
+                Ok(Change::Nothing)
+            }
+            Command::CreateToken(token) => self.create_token(token),
+            Command::RevokeToken(id) => {
+                let missing =
+                    || Refusal::NotFound(format!("there is no token {id}; see `tender token list`"));
+                let token = self.tokens.remove(&id).ok_or_else(missing)?;
+                self.tokens_by_digest.remove(&token.digest);
+                Ok(Change::TokenRevoked(id))
+            }
+            Command::AdmitAgent { key, info, forgetful } => self.admit_agent(key, *info, forgetful),
+            Command::LoseAgent(tenure, at) => Ok(self.lose_agent(tenure, at)),
+            Command::StopWaiting(tenure, waited) => Ok(self.stop_waiting(tenure, waited)),
+            Command::AddFramework(framework) => self.add_framework(framework),
+            Command::TakeOver { framework, key } => self.take_over(framework, key),
+            Command::SetAway(id, since) => self.set_away(id, since),
+            Command::Checkpoint(instance, checkpoint) => self.set_checkpoint(instance, checkpoint),
+            Command::EndFramework(id, ending) => Ok(self.end_framework(id, ending)),
+            Command::SetPolicy(text) => {
+                self.policy = text;
+                Ok(Change::PolicySet)
+            }
+            Command::Override(change) => self.apply_override(change),
+        }
+    }
+
+    fn apply_override(&mut self, change: Override) -> Result<Change, Refusal> {
+        match change {
+            Override::Pool(id, pool) => self.change_framework(id, |framework| framework.moved_to = pool),
+            Override::Priority(id, priority) => {
+                self.change_framework(id, |framework| framework.reprioritised = priority)
+            }
+            Override::Order(pool, Some(_))
+                if self.orders.len() >= limits::DECLARED_POOLS && !self.orders.contains_key(&pool) =>
+            {
+                Err(Refusal::Invalid(format!(
+                    "at most {} pools can have their order set",
+                    limits::DECLARED_POOLS
+                )))
+            }
+            Override::Order(pool, name) => {
+                self.orders.remove(&pool);
+                self.orders.extend(name.map(|name| (pool, name)));
+                Ok(Change::OrderSet)
+            }
+        }
+    }
+
+    fn create_token(&mut self, token: Token) -> Result<Change, Refusal> {
+        match self.token_with(&token.digest) {
+            Some((id, rights)) if *rights == token.rights => return Ok(Change::TokenCreated(id)),
+            Some(_) => return Err(Refusal::Invalid("that token exists already".into())),
+            None => {}
+        }
+        self.last_token += 1;
+        let id = TokenId(self.last_token);
+        self.tokens_by_digest.insert(token.digest, id);
+        self.tokens.insert(id, token);
+        Ok(Change::TokenCreated(id))
+    }
+}

@@ -1,0 +1,133 @@
+//! A keeper and its processes. An executor's process runs the SDK's real core.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use tender_agent::machine::{Event, Inventory, Launch, Progress, Report};
+use tender_protocol::messages::executor::{Outcome, ToExecutor};
+use tender_protocol::{Reason, TaskId};
+use tender_sdk::machine::{ExecutorCore, ExecutorDelivery};
+
+use super::Env;
+use super::machine::CPUS;
+
+#[derive(Default)]
+pub(super) struct Keeper {
+    has_had_agent: bool,
+    processes: BTreeMap<TaskId, Process>,
+    /// What it and the executors have sent, and the agent has not read.
+    pub(super) for_agent: VecDeque<Event>,
+}
+
+struct Process {
+    end: Option<Progress>,
+    is_killed: bool,
+    executor: Option<Executor>,
+}
+
+#[derive(Default)]
+struct Executor {
+    core: ExecutorCore,
+    is_connected: bool,
+    working_on: Vec<TaskId>,
+}
+
+impl Keeper {
+    pub(super) fn attach(&mut self) -> Inventory {
+        self.for_agent.clear();
+        for executor in self.processes.values_mut().filter_map(|process| process.executor.as_mut()) {
+            executor.is_connected = false;
+            executor.core.disconnected();
+        }
+        let reports = self.processes.iter().flat_map(|(&task, process)| {
+            [Progress::Started]
+                .into_iter()
+                .chain(process.end.clone())
+                .map(move |progress| Report { task, progress })
+        });
+        Inventory {
+            is_new: !std::mem::replace(&mut self.has_had_agent, true),
+            tasks: self.processes.keys().copied().collect(),
+            reports: reports.collect(),
+        } }
+
+    pub(super) fn running(&self) -> impl Iterator<Item = TaskId> {
+        self.processes.iter().filter(|(_, process)| process.end.is_none()).map(|(&id, _)| id)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.processes.is_empty()
+    }
+
+    pub(super) fn spawn(&mut self, launch: &Launch, env: &mut Env) {
+        
+        env.truth.started(launch.task, None);
+        let executor = launch.is_executor.then(Executor::default);
+        self.processes.insert(launch.task, Process { end: None, is_killed: false, executor });
+        assert!(self.running().count() <= CPUS, "{} overcommits its machine", launch.task);
+        self.for_agent
+            .push_back(Event::FromKeeper(Report { task: launch.task, progress: Progress::Started }));
+    }
+
+    pub(super) fn kill(&mut self, task: TaskId) {
+        
+        self.processes.entry(task).and_modify(|process| process.is_killed = true);
+    }
+
+    pub(super) fn forget(&mut self, task: TaskId) {
+        
+        self.processes.remove(&task);
+    }
+
+    pub(super) fn pass_to_executor(&mut self, id: TaskId, message: ToExecutor) {
+        let executor = self.processes.get_mut(&id).and_then(|process| process.executor.as_mut());
+        executor
+            .filter(|executor| executor.is_connected)
+            .into_iter()
+            .for_each(|executor| executor.core.handle(message.clone()));
+    }
+
+    pub(super) fn step(&mut self, env: &mut Env) {
+        for (&task, process) in self.processes.iter_mut().filter(|(_, process)| process.end.is_none()) {
+            let reason = match &mut process.executor {
+                _ if process.is_killed && env.chance(0.3) => Reason::Signalled(15),
+                Some(_) if env.strikes("an executor crashes", 0.002) => Reason::Exited(1),
+                Some(executor) => {
+                    executor.step(task, env);
+                    self.for_agent.extend(
+                        executor.core.take_messages().map(|message| Event::FromExecutor(task, message)),
+                    );
+                    continue;
+                }
+                None if env.chance(0.025) => Reason::Exited(env.chance(0.1).into()),
+                None => continue,
+            };
+            env.truth.stopped(task, reason == Reason::Exited(0));
+            let progress = Progress::Ended { killed: reason == Reason::Signalled(15), reason };
+            (process.end, process.executor) = (Some(progress.clone()), None);
+            self.for_agent.push_back(Event::FromKeeper(Report { task, progress }));
+        }
+    }
+}
+
+impl Executor {
+    fn step(&mut self, id: TaskId, env: &mut Env) {
+        if !self.is_connected && env.chance(0.3) {
+            self.is_connected = true;
+            self.core.connected();
+        }
+        if env.rng.bool()
+            && let Some(ExecutorDelivery::Task(task, _)) = self.core.next_delivery()
+        {
+            env.truth.started(task, Some(id));
+            self.working_on.push(task);
+        }
+        for task in self.working_on.extract_if(.., |_| env.chance(0.05)).collect::<Vec<_>>() {
+            let is_killed = self.core.is_killed(task);
+            env.truth.stopped(task, !is_killed);
+            self.core.end(
+                task,
+                if is_killed { Outcome::Killed } else { Outcome::Finished(task.to_string().into()) },
+            );
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A machine: its agent, which can die between any two things that it does, its journal, and its keeper.
+
+use std::collections::BTreeSet;
+
+use tender_agent::machine::{Book, Core, Effect, Event, Record};
+use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent};
+use tender_protocol::messages::{Role, Secret};
+use tender_protocol::{Name, TaskId, Time};
+
+use super::Env;
+use super::keeper::Keeper;
+use super::network::{Dialler, Down, Up};
+
+pub(super) const CPUS: usize = 3;
+
+pub(super) struct Machine {
+    name: Name,
+    agent: Option<(Core, Dialler)>,
+    starts: u64,
+    down_until: Time,
+    journal: Vec<Record>,
+    keeper: Keeper,
+    /// Processes whose keeper has died.
+    orphans: BTreeSet<TaskId>,
+}
+
+impl Machine {
+    pub(super) fn new(index: usize) -> Self {
+        let (agent, starts, down_until, journal, keeper, orphans) = Default::default();
+        Machine {
+            name: format!("a{index}").parse().unwrap(),
+            agent,
+            starts,
+            down_until,
+            journal,
+            keeper,
+            orphans,
+        }
+    }
+
+    pub(super) fn step(&mut self, env: &mut Env) {
+        self.suffer(env);
+        self.keeper.step(env);
+        if self.agent.is_none() && self.down_until <= env.now {
+            self.start(env);
+        }
+        while self.agent.is_some()
+            && let Some(event) = self.keeper.for_agent.pop_front_if(|_| env.chance(0.9))
+        {
+            self.handle(event, env);
+        }
+        while let Some(message) = self.agent.as_mut().and_then(|(_, dialler)| dialler.receive(env)) {
+            let event = match message {
+                Down::Welcome(term) => Event::Connected { host: self.name.clone(), term },
+                Down::Closed(Some(refusal)) if refusal.is_final() => {
+                    panic!("{} is told to give up: {refusal}", self.name)
+                }
+                Down::Closed(_) => Event::Disconnected,
+                Down::Notice(_) => unreachable!("that is for a scheduler"),
+                Down::Agent(message) => {
+                    if let ToAgent::Registered(tenure) = message {
+                        env.truth.agents.insert(self.name.clone(), tenure.agent);
+                    }
+                    Event::FromMaster(message)
+                }
+            };
+            self.handle(event, env);
+        }
+    }
+
+    fn suffer(&mut self, env: &mut Env) {
+        if env.strikes("an agent crashes", 0.002) {
+            self.crash(env);
+        }
+        if env.strikes("a keeper dies", 0.0005) {
+            self.lose_keeper(env);
+            let inventory = self.agent.is_some().then(|| self.keeper.attach());
+            inventory.into_iter().for_each(|inventory| self.handle(Event::KeeperAttached(inventory), env));
+        }
+        if env.strikes("a machine reboots", 0.0005) {
+            self.crash(env);
+            self.lose_keeper(env);
+            std::mem::take(&mut self.orphans).into_iter().for_each(|task| env.truth.stopped(task, false));
+            // The journal is not synced, and opening it on another boot adds this record.
+            self.journal.truncate(self.journal.len().saturating_sub(env.rng.usize(..12)));
+            self.journal.push(Record::Forgetful);
+        }
+    }
+
+    fn crash(&mut self, env: &mut Env) {
+        trace!(env, "{} is down", self.name);
+        self.agent.take().into_iter().for_each(|(_, mut dialler)| dialler.hang_up(env));
+        self.down_until = env.later();
+        // It exits, as it has neither an agent nor a task.
+        if self.keeper.is_empty() {
+            self.keeper = Keeper::default();
+        }
+    }
+
+    fn lose_keeper(&mut self, env: &mut Env) {
+        self.orphans.extend(std::mem::take(&mut self.keeper).running());
+        env.truth.wrecked.insert(self.name.clone());
+    }
+
+    fn start(&mut self, env: &mut Env) {
+        let mut book = Book::default();
+        self.journal.iter().cloned().for_each(|record| book.apply(record));
+        self.journal = book.snapshot().collect();
+        self.starts += 1;
+        let info = AgentInfo {
+            name: self.name.clone(),
+            host: self.name.clone(),
+            total: format!("cpus:{CPUS}").parse().unwrap(),
+            attributes: Default::default(),
+            only_user: None,
+            sandboxes: "/".into(),
+        };
+        let registration = Registration {
+            key: Secret(self.name.to_string()),
+            incarnation: self.starts,
+            forgetful: false,
+            info,
+        };
+        let dialler = Dialler::new(Role::Agent, book.term());
+        self.agent = Some((Core::new(registration, book, env.now), dialler));
+        let inventory = self.keeper.attach();
+        self.handle(Event::KeeperAttached(inventory), env);
+    }
+
+    fn handle(&mut self, event: Event, env: &mut Env) {
+        let Some((core, _)) = &mut self.agent else { return };
+        trace!(env, "{} < {event:?}", self.name);
+        core.handle(event, env.now);
+        core.advance(env.now);
+        let (mut records, mut effects) = (core.take_records(), core.take_effects());
+        let is_cut_short = env.strikes("an agent crashes halfway", 0.004);
+        if is_cut_short {
+            let done = env.rng.usize(..=records.len() + effects.len());
+            effects.truncate(done.saturating_sub(records.len()));
+            records.truncate(done);
+        }
+        self.journal.append(&mut records);
+        effects.into_iter().for_each(|effect| self.carry_out(effect, env));
+        if is_cut_short {
+            // With the keeper goes the only witness that a launch did not reach it.
+            env.truth.wrecked.extend(self.keeper.is_empty().then(|| self.name.clone()));
+            self.crash(env);
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect, env: &mut Env) {
+        trace!(env, "{} > {effect:?}", self.name);
+        match effect {
+            Effect::ToMaster(message) => self.agent.as_ref().unwrap().1.send(env, Up::Agent(message)),
+            Effect::Spawn(launch) => self.keeper.spawn(&launch, env),
+            Effect::Kill(task) | Effect::KillNow(task) => self.keeper.kill(task),
+            Effect::Forget(task) => self.keeper.forget(task),
+            Effect::ToExecutor(executor, message) => self.keeper.pass_to_executor(executor, message),
+            Effect::KillOrphans(tasks) => {
+                tasks
+                    .into_iter()
+                    .filter(|task| self.orphans.remove(task))
+                    .for_each(|task| env.truth.stopped(task, false));
+            }
+            Effect::Began(_) | Effect::Ended(_) | Effect::Fetch(..) | Effect::Throttle(..) => {}
+        }
+    }
+
+    pub(super) fn unfinished(&self) -> Option<String> {
+        let Some((core, _)) = &self.agent else { return Some(format!("{} is down", self.name)) };
+        let held: Vec<_> = core.book().tasks().map(|task| task.held.id).collect();
+        let is_clear = held.is_empty() && self.orphans.is_empty() && self.keeper.is_empty();
+        (!is_clear).then(|| format!("{} holds {held:?}, with the orphans {:?}", self.name, self.orphans))
+    }
+}

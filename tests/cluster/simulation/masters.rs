@@ -1,0 +1,179 @@
+//! The leaders, deposed ones that do not know it included, and the log that they agree on.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tender_master::machine::{
+    Command, Core, Effect, Event, Proposal, Registry, SessionId, Timeouts, Token, Waiter,
+};
+use tender_master::policy::{Modules, Policy};
+use tender_protocol::messages::Role;
+use tender_protocol::messages::request::Rights;
+use tender_protocol::{Digest, Term, Time};
+
+use super::network::{self, Down, Up};
+use super::{AGENT_TIMEOUT, Env};
+
+/// The pool `p0` takes back its minimum from the others.
+const PREEMPTING: &str = "[pools.p0]\nmin = 'cpus:2'\npreempt_after = '1s'";
+
+pub(super) struct Masters {
+    agreed: Registry,
+    policy: &'static str,
+    leaders: Vec<Leader>,
+    /// What leaders had proposed as they died, which a majority may have all the same.
+    in_limbo: Vec<Proposal>,
+    no_quorum_until: Time,
+}
+
+struct Leader {
+    core: Core,
+    term: Term,
+    elected: Time,
+    proposed: Vec<(Command, Waiter)>,
+    stored: VecDeque<(Command, Waiter)>,
+}
+
+fn token_of(role: Role) -> Digest {
+    Digest([role as u8; 32])
+}
+
+impl Masters {
+    pub(super) fn new(env: &mut Env) -> Self {
+        let token =
+            |role, rights| Command::CreateToken(Token { digest: token_of(role), rights, created: Time(0) });
+        let commands = vec![token(Role::Agent, Rights::Agent), token(Role::Scheduler, Rights::Operator)];
+        let mut agreed = Registry::default();
+        assert!(agreed.enact(Proposal { term: Term(0), commands }));
+        let policy = if env.rng.bool() { PREEMPTING } else { "" };
+        Masters { agreed, policy, leaders: Vec::new(), in_limbo: Vec::new(), no_quorum_until: Time(0) }
+    }
+
+    pub(super) fn step(&mut self, env: &mut Env) {
+        if env.strikes("no quorum", 0.004) {
+            self.no_quorum_until = env.later();
+        }
+        if self.no_quorum_until <= env.now {
+            self.agree(env);
+        }
+        for mut leader in std::mem::take(&mut self.leaders) {
+            let is_deposed = leader.term < self.agreed.term;
+            if env.strikes("a leader crashes", 0.004) || is_deposed && env.chance(0.01) {
+                network::remove_leader(env, leader.term);
+                self.in_limbo.push(leader.proposal());
+            } else {
+                leader.step(env);
+                self.leaders.push(leader);
+            }
+        }
+    }
+
+    fn agree(&mut self, env: &mut Env) {
+        if let Some(proposal) = self.in_limbo.pop_if(|_| env.chance(0.2)).filter(|_| env.rng.bool()) {
+            enact(&mut self.agreed, proposal, env);
+        }
+        for leader in &mut self.leaders {
+            if !leader.proposed.is_empty()
+                && env.rng.bool()
+                && enact(&mut self.agreed, leader.proposal(), env)
+            {
+                leader.stored.extend(leader.proposed.drain(..));
+            }
+        }
+        let is_vacant = self.leaders.iter().all(|leader| leader.term < self.agreed.term);
+        if is_vacant && env.chance(0.1) || env.strikes("a leader is deposed unawares", 0.004) {
+            self.agreed.enact(Proposal { term: self.agreed.term, commands: vec![Command::Elected(env.now)] });
+            let (term, policy) = (self.agreed.term, Policy::parse(self.policy, &Modules::default()).unwrap());
+            trace!(env, "{term:?} begins");
+            let timeouts = Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(2) };
+            let core = Core::new(self.agreed.clone(), policy, timeouts, env.now);
+            self.leaders.push(Leader {
+                core,
+                term,
+                elected: env.now,
+                proposed: Vec::new(),
+                stored: VecDeque::new(),
+            });
+            env.network.leaders.push(term);
+        }
+    }
+
+    pub(super) fn unfinished(&self, env: &Env) -> Option<String> {
+        match self.leaders.as_slice() {
+            [leader] if leader.term == self.agreed.term => leader.core.audit_at_rest().err(),
+            _ => Some(format!("the leaders are {:?}", env.network.leaders)),
+        }
+    }
+}
+
+fn enact(agreed: &mut Registry, proposal: Proposal, env: &mut Env) -> bool {
+    let counts = agreed.enact(proposal.clone());
+    for command in proposal.commands.iter().filter(|_| counts) {
+        trace!(env, "stored {command:?}");
+        env.truth.stored(command);
+    }
+    counts
+}
+
+impl Leader {
+    fn proposal(&self) -> Proposal {
+        Proposal {
+            term: self.term,
+            commands: self.proposed.iter().map(|(command, _)| command.clone()).collect(),
+        }
+    }
+
+    fn step(&mut self, env: &mut Env) {
+        let mut sessions = network::sessions_of(env, self.term);
+        env.rng.shuffle(&mut sessions);
+        for session in sessions {
+            while let Some(message) = network::receive_up(env, session) {
+                self.handle(event_for(session, message), env);
+            }
+        }
+        while let Some((command, waiter)) = self.stored.pop_front_if(|_| env.chance(0.8)) {
+            self.handle(Event::Stored(command, waiter), env);
+        }
+        if self.core.next_deadline().is_some_and(|deadline| deadline <= env.now) {
+            self.advance(env);
+        }
+    }
+
+    fn handle(&mut self, event: Event, env: &mut Env) {
+        trace!(env, "{:?} < {event:?}", self.term);
+        self.core.handle(event, env.now);
+        self.advance(env);
+    }
+
+    fn advance(&mut self, env: &mut Env) {
+        self.core.advance(env.now);
+        self.core.audit().unwrap();
+        for effect in self.core.take_effects() {
+            trace!(env, "{:?} > {effect:?}", self.term);
+            match effect {
+                Effect::Welcome(session, term) => network::send_down(env, session, Down::Welcome(term)),
+                Effect::ToAgent(session, message) => network::send_down(env, session, Down::Agent(message)),
+                Effect::Notice(session, notice) => network::send_down(env, session, Down::Notice(notice)),
+                Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),
+                Effect::Answer(..) => unreachable!("nobody makes requests"),
+                Effect::Store(command, waiter) => {
+                    let gives_up_tasks = matches!(command, Command::LoseAgent(..) | Command::StopWaiting(..));
+                    assert!(
+                        !gives_up_tasks || self.elected + AGENT_TIMEOUT <= env.now,
+                        "{command:?} came too soon"
+                    );
+                    self.proposed.push((command, waiter));
+                }
+            }
+        }
+    }
+}
+
+fn event_for(session: SessionId, message: Up) -> Event {
+    match message {
+        Up::Hello(role, term) => Event::Connected { session, token: token_of(role), role, term },
+        Up::Agent(message) => Event::FromAgent(session, message),
+        Up::Call(call) => Event::Call(session, call),
+        Up::Closed => Event::Disconnected { session, silent_for: Duration::ZERO },
+    }
+}

@@ -1,0 +1,153 @@
+//! The real cores of master, agent, scheduler and executor, driven through seeded faults in virtual time.
+//!
+//! `SEEDS=10000` tries more than the usual batch, and `SEED=17` replays one and prints what happens in it.
+//! Raft is not in it: the log is one registry that takes proposals late, out of turn or not at all.
+
+/// Prints only in a replay.
+macro_rules! trace {
+    ($env:expr, $($message:tt)*) => {
+        if $env.is_traced {
+            eprintln!("{:8.3} {}", $env.now.since(Time(0)).as_secs_f64(), format_args!($($message)*));
+        }
+    };
+}
+
+mod job;
+mod keeper;
+mod machine;
+mod masters;
+mod network;
+mod truth;
+
+use std::collections::BTreeMap;
+use std::panic::catch_unwind;
+use std::time::Duration;
+
+use tender_protocol::Time;
+
+use job::Job;
+use machine::Machine;
+use masters::Masters;
+use network::Network;
+use truth::Truth;
+
+const USUAL_SEEDS: u64 = 150;
+const FAILURES_SHOWN: usize = 8;
+const AGENT_TIMEOUT: Duration = Duration::from_secs(3);
+const STORM: Duration = Duration::from_secs(30);
+/// Long enough for every timeout to pass, and all the work to be done after that.
+const TIME_TO_CONVERGE: Duration = Duration::from_secs(300);
+
+/// What all the parts share.
+struct Env {
+    rng: fastrand::Rng,
+    now: Time,
+    /// No more faults happen.
+    is_calm: bool,
+    is_traced: bool,
+    network: Network,
+    truth: Truth,
+    /// Each kind of fault has its own rate in each run, so that some runs have much of one and none of another.
+    rates: BTreeMap<&'static str, f64>,
+}
+
+impl Env {
+    fn chance(&mut self, probability: f64) -> bool {
+        self.rng.f64() < probability
+    }
+
+    /// Whether a fault of this kind strikes now.
+    fn strikes(&mut self, fault: &'static str, probability: f64) -> bool {
+        let rate = *self.rates.entry(fault).or_insert_with(|| [0.0, 0.3, 1.0, 3.0][self.rng.usize(..4)]);
+        let strikes = !self.is_calm && self.chance(probability * rate);
+        if strikes {
+            trace!(self, "FAULT: {fault}");
+            self.truth.note(fault);
+        }
+        strikes
+    }
+
+    /// Mostly soon, and sometimes after the agent timeout.
+    fn later(&mut self) -> Time {
+        let longest = [100, 1000, 4000, 9000][self.rng.usize(..4)];
+        self.now + Duration::from_millis(self.rng.u64(..longest))
+    }
+}
+
+struct World {
+    env: Env,
+    masters: Masters,
+    machines: Vec<Machine>,
+    jobs: Vec<Job>,
+}
+
+impl World {
+    fn new(seed: u64, is_traced: bool) -> Self {
+        let (now, is_calm, network, truth, rates) = Default::default();
+        let mut env =
+            Env { rng: fastrand::Rng::with_seed(seed), now, is_calm, is_traced, network, truth, rates };
+        let machines = (0..env.rng.usize(1..=5)).map(Machine::new).collect();
+        let jobs = (0..env.rng.usize(1..=3)).map(|index| Job::new(index, &mut env)).collect();
+        World { masters: Masters::new(&mut env), env, machines, jobs }
+    }
+
+    fn step(&mut self) {
+        let env = &mut self.env;
+        env.now = env.now + Duration::from_millis(env.rng.u64(1..80));
+        self.masters.step(env);
+        self.machines.iter_mut().for_each(|machine| machine.step(env));
+        self.jobs.iter_mut().for_each(|job| job.step(env));
+        network::disturb(env);
+    }
+
+    /// Gives how often each fault and each outcome happened.
+    fn run(mut self) -> BTreeMap<String, u64> {
+        while self.env.now < Time(0) + STORM {
+            self.step();
+        }
+        self.env.is_calm = true;
+        trace!(self.env, "CALM");
+        while let Some(what) = self.unfinished() {
+            assert!(self.env.now < Time(0) + TIME_TO_CONVERGE, "no convergence: {what}");
+            self.step();
+        }
+        self.env.truth.counts
+    }
+
+    fn unfinished(&mut self) -> Option<String> {
+        let of_jobs = self.jobs.iter().find_map(Job::unfinished);
+        of_jobs
+            .or_else(|| self.machines.iter().find_map(Machine::unfinished))
+            .or_else(|| self.masters.unfinished(&self.env))
+    }
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|number| number.parse().unwrap())
+}
+
+#[test]
+fn every_promise_holds_through_faults_and_the_cluster_converges() {
+    if let Some(seed) = setting("SEED") {
+        return drop(World::new(seed, true).run());
+    }
+    let (seeds, mut totals) = (setting("SEEDS").unwrap_or(USUAL_SEEDS), BTreeMap::<_, u64>::new());
+    let has_failed = |&seed: &u64| {
+        let counts = catch_unwind(|| World::new(seed, false).run());
+        counts.iter().flatten().for_each(|(what, count)| *totals.entry(what.clone()).or_default() += count);
+        counts.inspect_err(|_| eprintln!("replay that with SEED={seed}")).is_err()
+    };
+    let failed: Vec<_> = (0..seeds).filter(has_failed).take(FAILURES_SHOWN).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    println!("{seeds} seeds: {totals:#?}");
+    for outcome in
+        ["finished", "lost", "never-started", "killed", "unreachable", "came back", "inherited", "timed out"]
+    {
+        assert!(totals.contains_key(outcome), "the faults never led to this: {outcome}");
+    }
+}
+
+#[test]
+fn a_seed_replays() {
+    (0..5).for_each(|seed| assert_eq!(World::new(seed, false).run(), World::new(seed, false).run()));
+}

@@ -1,0 +1,196 @@
+//! Connections as QUIC gives them: in order, but late, and cut at any point, with each end finding out in its own
+//! time. Messages that a peer may send twice are duplicated too.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use tender_master::machine::SessionId;
+use tender_protocol::messages::Role;
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::scheduler::{Call, Notice};
+use tender_protocol::{Refusal, Term, Time};
+
+use super::Env;
+
+#[derive(Clone, Debug)]
+pub(super) enum Up {
+    Hello(Role, Term),
+    Agent(ToMaster),
+    Call(Call),
+    Closed,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Down {
+    Welcome(Term),
+    Agent(ToAgent),
+    Notice(Notice),
+    Closed(Option<Refusal>),
+}
+
+#[derive(Default)]
+pub(super) struct Network {
+    /// The terms of the masters that take themselves to lead, the latest last.
+    pub(super) leaders: Vec<Term>,
+    wires: BTreeMap<SessionId, Wire>,
+    sessions: u64,
+}
+
+struct Wire {
+    leader: Term,
+    up: Lane<Up>,
+    down: Lane<Down>,
+}
+
+struct Lane<T> {
+    queue: VecDeque<T>,
+    stalled_until: Time,
+    is_cut: bool,
+}
+
+impl<T: Clone> Lane<T> {
+    fn new() -> Self {
+        Lane { queue: VecDeque::new(), stalled_until: Time(0), is_cut: false }
+    }
+
+    fn send(&mut self, message: T, is_doubled: bool) {
+        if !self.is_cut {
+            self.queue.extend(std::iter::repeat_n(message, 1 + usize::from(is_doubled)));
+        }
+    }
+
+    fn cut(&mut self, last: T, rng: &mut fastrand::Rng) {
+        if !std::mem::replace(&mut self.is_cut, true) {
+            self.queue.truncate(rng.usize(..=self.queue.len()));
+            self.queue.push_back(last);
+        }
+    }
+
+    fn receive(&mut self, now: Time, rng: &mut fastrand::Rng) -> Option<T> {
+        self.queue.pop_front_if(|_| self.stalled_until <= now && rng.f64() < 0.9)
+    }
+}
+
+pub(super) fn disturb(env: &mut Env) {
+    env.network.wires.retain(|_, wire| {
+        !(wire.up.is_cut && wire.up.queue.is_empty() && wire.down.is_cut && wire.down.queue.is_empty())
+    });
+    for session in env.network.wires.keys().copied().collect::<Vec<_>>() {
+        let (stalls_up, stalls_down) = (env.strikes("delay", 0.003), env.strikes("delay", 0.003));
+        let until = env.later();
+        env.network.wires.entry(session).and_modify(|wire| {
+            wire.up.stalled_until = if stalls_up { until } else { wire.up.stalled_until };
+            wire.down.stalled_until = if stalls_down { until } else { wire.down.stalled_until };
+        });
+        if env.strikes("broken connection", 0.006) {
+            close(env, session, None);
+        }
+    }
+}
+
+pub(super) fn close(env: &mut Env, session: SessionId, refusal: Option<Refusal>) {
+    if let Some(wire) = env.network.wires.get_mut(&session) {
+        wire.up.cut(Up::Closed, &mut env.rng);
+        wire.down.cut(Down::Closed(refusal), &mut env.rng);
+    }
+}
+
+pub(super) fn sessions_of(env: &Env, leader: Term) -> Vec<SessionId> {
+    env.network.wires.iter().filter(|(_, wire)| wire.leader == leader).map(|(&session, _)| session).collect()
+}
+
+pub(super) fn remove_leader(env: &mut Env, leader: Term) {
+    env.network.leaders.retain(|&term| term != leader);
+    for session in sessions_of(env, leader) {
+        close(env, session, None);
+        env.network.wires.entry(session).and_modify(|wire| wire.up.queue.clear());
+    }
+}
+
+pub(super) fn receive_up(env: &mut Env, session: SessionId) -> Option<Up> {
+    env.network.wires.get_mut(&session)?.up.receive(env.now, &mut env.rng)
+}
+
+pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
+    let may_repeat = matches!(
+        message,
+        Down::Notice(Notice::Status { .. })
+            | Down::Agent(ToAgent::Launch { .. } | ToAgent::Kill(_) | ToAgent::Acknowledge { .. })
+    );
+    let is_doubled = may_repeat && env.strikes("duplicate", 0.02);
+    env.network.wires.entry(session).and_modify(|wire| wire.down.send(message, is_doubled));
+}
+
+/// A peer's end of its connection. It keeps the rule of the real seeker: never a leader before the latest seen.
+pub(super) struct Dialler {
+    role: Role,
+    term: Term,
+    session: Option<SessionId>,
+    is_welcome: bool,
+    cut_off_until: Time,
+}
+
+impl Dialler {
+    pub(super) fn new(role: Role, term: Term) -> Self {
+        Dialler { role, term, session: None, is_welcome: false, cut_off_until: Time(0) }
+    }
+
+    pub(super) fn send(&self, env: &mut Env, message: Up) {
+        let may_repeat = matches!(
+            message,
+            Up::Agent(ToMaster::Status(_))
+                | Up::Call(Call::Accept(_) | Call::Acknowledge { .. } | Call::Kill(_) | Call::Reconcile(_))
+        );
+        let is_doubled = may_repeat && env.strikes("duplicate", 0.02);
+        if let Some(session) = self.session.filter(|_| self.is_welcome) {
+            env.network.wires.entry(session).and_modify(|wire| wire.up.send(message, is_doubled));
+        }
+    }
+
+    pub(super) fn receive(&mut self, env: &mut Env) -> Option<Down> {
+        let Some(session) = self.session else { return self.dial(env) };
+        let wire = env.network.wires.get_mut(&session)?;
+        let (is_outdated, message) =
+            (env.network.leaders.last() > Some(&wire.leader), wire.down.receive(env.now, &mut env.rng));
+        match message {
+            Some(Down::Welcome(term)) => (self.term, self.is_welcome) = (term, true),
+            Some(Down::Closed(_)) => self.hang_up(env),
+            Some(_) => {}
+            None if is_outdated && env.chance(0.03)
+                || env.strikes("a peer gives up on its connection", 0.004) =>
+            {
+                self.hang_up(env);
+                return Some(Down::Closed(None));
+            }
+            None if env.strikes("partition", 0.002) => {
+                self.cut_off_until = env.later();
+                close(env, session, None);
+            }
+            None => {}
+        }
+        message
+    }
+
+    /// What it has sent may still arrive, even after what it sends on its next connection.
+    pub(super) fn hang_up(&mut self, env: &mut Env) {
+        self.is_welcome = false;
+        if let Some(session) = self.session.take() {
+            close(env, session, None);
+            let until =
+                if env.strikes("late packets of a closed connection", 0.3) { env.later() } else { Time(0) };
+            env.network.wires.entry(session).and_modify(|wire| {
+                wire.down.queue.clear();
+                wire.up.stalled_until = wire.up.stalled_until.max(until);
+            });
+        }
+    }
+
+    fn dial(&mut self, env: &mut Env) -> Option<Down> {
+        let leader = *env.rng.choice(&env.network.leaders).filter(|_| self.cut_off_until <= env.now)?;
+        env.network.sessions += 1;
+        let (session, mut up) = (SessionId(env.network.sessions), Lane::new());
+        up.send(Up::Hello(self.role, self.term), false);
+        env.network.wires.insert(session, Wire { leader, up, down: Lane::new() });
+        self.session = Some(session);
+        None
+    }
+}
