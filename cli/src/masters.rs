@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ enum Command {
 
 pub(crate) async fn run(client: &Client, options: Options) -> Result<()> {
     if let Some(Command::Remove { address }) = options.command {
-        return client.order(Request::Masters(MastersRequest::Remove { address })).await;
+        return remove(client, address).await;
     }
     let masters = ask!(client, Request::Masters(MastersRequest::List) => Masters)?;
     if options.json {
@@ -54,6 +54,21 @@ pub(crate) async fn run(client: &Client, options: Options) -> Result<()> {
         [master.address.clone(), state(master).into(), or_blank(master.release.as_ref())]
     };
     Ok(print::table(["ADDRESS", "STATE", "RELEASE"], masters.iter().map(row))?)
+}
+
+async fn remove(client: &Client, address: String) -> Result<()> {
+    let request = Request::Masters(MastersRequest::Remove { address: address.clone() });
+    match client.link.request(&request).await {
+        // A leader that removes itself can lose the lead before it has answered, so the next one is asked.
+        Err(error) if !error.is_final() => {
+            let next = Client::connect(client.access.clone()).await?;
+            let masters = ask!(next, Request::Masters(MastersRequest::List) => Masters)?;
+            next.hang_up().await;
+            ensure!(!masters.iter().any(|master| master.address.eq_ignore_ascii_case(&address)), error);
+            Ok(())
+        }
+        reply => Ok(reply.map(drop)?),
+    }
 }
 
 fn state(master: &MasterView) -> &'static str {

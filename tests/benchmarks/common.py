@@ -93,7 +93,8 @@ def daemon(argv: Sequence[object], log: Path, **popen: Any) -> Iterator[subproce
     try:
         yield proc
     finally:
-        running.remove(proc)
+        if proc in running:
+            running.remove(proc)
         proc.terminate()
         try:
             proc.wait(10)

@@ -1,13 +1,18 @@
-//! Real processes over real QUIC, on loopback.
+//! Real processes over real QUIC, on loopback; and the fault simulation.
 
 #![expect(clippy::unwrap_used, reason = "a failed step fails the test")]
 
 mod bad_peers;
 mod cli;
 mod executors;
+mod failover;
 mod flint;
 mod gangs;
 mod harness;
+mod masters;
+mod namespaces;
+mod overload;
+mod partitions;
 mod policy;
 mod restarts;
 mod root;

@@ -4,7 +4,8 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::harness::{PROGRAMS, Process, Scratch, next_number, until};
+use crate::harness::{PROGRAMS, Process, Scratch, until};
+use crate::namespaces::{Namespace, ip};
 
 const NOBODY: u32 = 65534;
 
@@ -80,33 +81,6 @@ fn an_agent_recovers_from_a_task_that_fills_its_disk() {
     scratch.ok("tender kill fw-1.1.0");
     filler.fails("was killed");
     until(|| scratch.path("a1/sandboxes/fw-1.1.0").exists(), false);
-}
-
-struct Namespace(String);
-
-impl Namespace {
-    fn new() -> Self {
-        let name = format!("tender-{}-{}", std::process::id(), next_number());
-        ip(&format!("netns add {name}"));
-        Namespace(name)
-    }
-
-    /// The line's first word is one of Tender's programs.
-    fn command(&self, scratch: &Scratch, line: &str) -> Command {
-        let _ = std::os::unix::fs::symlink(PROGRAMS, scratch.path(line.split(' ').next().unwrap()));
-        scratch.command_from("ip".as_ref(), &format!("ip netns exec {} ./{line}", self.0))
-    }
-}
-
-impl Drop for Namespace {
-    fn drop(&mut self) {
-        let _ = Command::new("ip").args(["netns", "delete", &self.0]).status();
-    }
-}
-
-fn ip(line: &str) {
-    let output = Command::new("ip").args(line.split(' ')).output().unwrap();
-    assert!(output.status.success(), "ip {line}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// With a master in the first, whose agents' access file has been copied to `copy.toml`.

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use tender_sdk::{
-    Access, Bytes, Command, Demand, Event, Events, Framework, Offer, Scheduler, Status, Task, TaskId,
+    Access, Bytes, Command, Demand, Event, Events, Framework, FrameworkId, Inheritance, Offer, Scheduler,
+    Status, Task, TaskId,
 };
 
 use crate::harness::PATIENCE;
@@ -25,8 +26,17 @@ pub(crate) struct Driven {
 
 impl Driven {
     pub(crate) async fn connect(access: &Access) -> Self {
-        let (scheduler, events) = Scheduler::connect(access, Framework::new("test")).await.unwrap();
+        Self::connect_as(access, Framework::new("test")).await
+    }
+
+    pub(crate) async fn connect_as(access: &Access, framework: Framework) -> Self {
+        let (scheduler, events) = Scheduler::connect(access, framework).await.unwrap();
         Driven { scheduler, events, passed_over: VecDeque::new() }
+    }
+
+    pub(crate) async fn take_over(access: &Access, id: FrameworkId) -> (Self, Inheritance) {
+        let (scheduler, events, inheritance) = Scheduler::take_over(access, id).await.unwrap();
+        (Driven { scheduler, events, passed_over: VecDeque::new() }, inheritance)
     }
 
     pub(crate) async fn event(&mut self, is_awaited: impl Fn(&Event) -> bool) -> Event {

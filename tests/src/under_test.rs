@@ -4,6 +4,7 @@
 mod flint_jobs;
 #[path = "../../examples/src/bin/hello.rs"]
 mod hello;
+mod load;
 #[path = "../../examples/src/bin/primes.rs"]
 mod primes;
 mod puppet;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         Some("flint") => flint_jobs::main(),
         Some("hello") => hello::main().report(),
         Some("shortest-first-master") => shortest_first_master::main(),
+        Some("load") => load::main().report(),
         Some("puppet") => puppet::main().report(),
         Some("primes") => primes::main().report(),
         // That example ships its own file, under that file's name.

@@ -62,7 +62,14 @@ impl Core {
             effects: Vec::new(),
         };
         let live: Vec<_> = core.book.live().map(|task| (task.held.id, task.held.kind)).collect();
-        live.into_iter().for_each(|(id, kind)| core.track(id, kind));
+        live.iter().for_each(|&(id, kind)| core.track(id, kind));
+        for (id, kind) in live {
+            // The journal was cut short before the end that followed at once.
+            if matches!(kind, TaskKind::Assigned(executor) if !core.executors.contains_key(&executor)) {
+                let state = if core.book.is_forgetful() { TaskState::Lost } else { TaskState::NeverStarted };
+                core.report(id, state, Some(Reason::ExecutorEnded));
+            }
+        }
         core
     }
 

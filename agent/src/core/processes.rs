@@ -75,11 +75,17 @@ impl Core {
         let missing = self.book.live().filter(is_process).map(|task| task.held.id).filter(is_missing);
         // A keeper forgets a task only when told to, so one that lived through it all can vouch.
         let may_have_run = |id: &TaskId| {
-            inventory.is_new && (self.book.is_forgetful() || self.book.get(*id).is_some_and(|task| task.spawned))
+            inventory.is_new
+                && (self.book.is_forgetful() || self.book.get(*id).is_some_and(|task| task.spawned))
         };
         let (lost, unstarted): (Vec<_>, Vec<_>) = missing.partition(may_have_run);
 
-        self.effects.extend((!lost.is_empty()).then(|| Effect::KillOrphans(lost.clone())));
+        // An agent can die between recording a loss and killing what is left.
+        let were_lost =
+            self.book.tasks().filter(|task| inventory.is_new && task.held.state == TaskState::Lost);
+        let orphans: Vec<_> =
+            were_lost.filter(is_process).map(|task| task.held.id).chain(lost.clone()).collect();
+        self.effects.extend((!orphans.is_empty()).then_some(Effect::KillOrphans(orphans)));
         lost.into_iter().for_each(|id| self.end_process(id, TaskState::Lost, Reason::KeeperLost));
         unstarted
             .into_iter()

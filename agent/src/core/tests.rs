@@ -214,6 +214,29 @@ fn the_tasks_of_a_dead_keeper_are_lost_and_killed() {
 }
 
 #[test]
+fn orphans_are_killed_by_the_next_agent_if_this_one_only_recorded_their_loss() {
+    let (mut harness, new_keeper) = (Harness::new(), Inventory { is_new: true, ..Inventory::default() });
+    harness.launch(0, Work::Command(process()));
+    harness.handle(Event::KeeperAttached(new_keeper.clone()));
+    assert_eq!(Harness::replay(harness.journal, new_keeper).count(&Effect::KillOrphans(vec![task(0)])), 1);
+}
+
+#[test]
+fn after_a_reboot_no_task_is_said_never_to_have_started() {
+    let mut harness = Harness::with_executor();
+    harness.launch(1, with_a_file());
+    harness.keeper(0, EXIT_0);
+    harness.launch(2, assigned());
+    let end = harness.journal.pop();
+    assert!(matches!(end, Some(Record::Status(Status { state: NeverStarted, .. }))));
+    harness.journal.push(Record::Forgetful);
+
+    let mut rebooted = Harness::replay(harness.journal, Inventory { is_new: true, ..Inventory::default() });
+    rebooted.join(Tenure { epoch: 2, ..TENURE });
+    assert_eq!(rebooted.statuses()[2..], [(1, Lost), (2, Lost)]);
+}
+
+#[test]
 fn a_new_tenure_kills_what_is_left_of_the_old() {
     let mut harness = Harness::new();
     harness.launch(0, Work::Command(process()));

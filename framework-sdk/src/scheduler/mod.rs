@@ -59,8 +59,9 @@ impl Scheduler {
     /// Becomes the scheduler of a framework whose own has crashed or is to be replaced, within its
     /// [failover timeout](Framework::failover_timeout). The old one is cut off with [`Refusal::Superseded`].
     ///
-    /// The framework keeps its settings and its tasks. Declare its demand and ship its files again. After a change
-    /// of leader this waits until every agent has returned or been given up, as only they know their tasks.
+    /// The framework keeps its settings and its tasks. Ship its files again, and [declare](Scheduler::declare) its
+    /// demand before asking for an event. After a change of leader this waits until every agent has returned or
+    /// been given up, as only they know their tasks.
     pub async fn take_over(
         access: &Access,
         id: FrameworkId,

@@ -41,11 +41,7 @@ impl Core {
                 self.resume(session, instance)
             }
             (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::TakeOver { framework, key })) => {
-                self.registry.live_framework(framework)?;
-                self.check_owner(session, framework)?;
-                self.sessions.set_phase(session, Phase::Subscribing);
-                self.store(Command::TakeOver { framework, key }, Waiter::Session(session));
-                Ok(())
+                self.take_over(session, framework, key)
             }
             (Some(&Phase::Scheduler(id)), call) => self.serve_call(id, session, call),
             _ => Err(out_of_turn()),
@@ -121,6 +117,15 @@ impl Core {
         info!("framework {name} ({id}) of {user} joined the pool {pool}");
         self.await_framework(id);
         self.connect_waiter(id, waiter);
+    }
+
+    /// The registry checks it, since a deposed leader may not know the framework.
+    fn take_over(&mut self, session: SessionId, framework: FrameworkId, key: u64) -> Result<(), Refusal> {
+        let by =
+            if let Rights::User { name, .. } = self.rights(session)? { Some(name.clone()) } else { None };
+        self.sessions.set_phase(session, Phase::Subscribing);
+        self.store(Command::TakeOver { framework, key, by }, Waiter::Session(session));
+        Ok(())
     }
 
     pub(super) fn framework_taken_over(&mut self, id: FrameworkId, waiter: Waiter) {

@@ -87,8 +87,18 @@ impl Registry {
         Ok(Change::FrameworkAdded(id))
     }
 
-    pub(super) fn take_over(&mut self, id: FrameworkId, key: u64) -> Result<Change, Refusal> {
+    pub(super) fn take_over(
+        &mut self,
+        id: FrameworkId,
+        key: u64,
+        by: Option<User>,
+    ) -> Result<Change, Refusal> {
         let old = self.live_framework(id)?;
+        if by.is_some_and(|user| user != old.user) {
+            return Err(Refusal::Forbidden(format!(
+                "this user token cannot take over {id}, which is another user's"
+            )));
+        }
         if old.key == key {
             return Ok(Change::FrameworkClaimed(id));
         }

@@ -37,9 +37,11 @@ pub enum Command {
     /// Gives up the tasks that have been waited for this long, on an agent that is still unreachable.
     StopWaiting(Tenure, Duration),
     AddFramework(StoredFramework),
+    /// By a user, or else by an operator.
     TakeOver {
         framework: FrameworkId,
         key: u64,
+        by: Option<User>,
     },
     /// Since when its scheduler has been away, if it is.
     SetAway(FrameworkId, Option<Time>),
@@ -165,7 +167,7 @@ impl Registry {
             Command::LoseAgent(tenure, at) => Ok(self.lose_agent(tenure, at)),
             Command::StopWaiting(tenure, waited) => Ok(self.stop_waiting(tenure, waited)),
             Command::AddFramework(framework) => self.add_framework(framework),
-            Command::TakeOver { framework, key } => self.take_over(framework, key),
+            Command::TakeOver { framework, key, by } => self.take_over(framework, key, by),
             Command::SetAway(id, since) => self.set_away(id, since),
             Command::Checkpoint(instance, checkpoint) => self.set_checkpoint(instance, checkpoint),
             Command::EndFramework(id, ending) => Ok(self.end_framework(id, ending)),

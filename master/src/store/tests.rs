@@ -52,7 +52,7 @@ fn every_command() -> Vec<Command> {
         Command::StopWaiting(Tenure { agent: AgentId(1), epoch: 2 }, Duration::from_secs(9)),
         Command::AddFramework(framework(1)),
         Command::AddFramework(framework(2)),
-        Command::TakeOver { framework: FrameworkId(1), key: 3 },
+        Command::TakeOver { framework: FrameworkId(1), key: 3, by: "u".parse().ok() },
         Command::SetAway(FrameworkId(2), Some(Time(8))),
         Command::Checkpoint(Instance { framework: FrameworkId(2), incarnation: 1 }, "c".into()),
         Command::SetPolicy("#".into()),

@@ -227,7 +227,8 @@ impl Scheduler {
         let was_unreachable = self.unreachable.remove(&task);
         match status.state {
             TaskState::Unreachable => {
-                assert!(self.unreachable.insert(task) && !was_unreachable, "{task} is unreachable twice"); }
+                assert!(self.unreachable.insert(task) && !was_unreachable, "{task} is unreachable twice");
+            }
             TaskState::Running if was_unreachable => env.truth.note("came back"),
             state if state.is_terminal() => {
                 self.executors.remove(&task);

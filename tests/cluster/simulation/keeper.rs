@@ -48,7 +48,8 @@ impl Keeper {
             is_new: !std::mem::replace(&mut self.has_had_agent, true),
             tasks: self.processes.keys().copied().collect(),
             reports: reports.collect(),
-        } }
+        }
+    }
 
     pub(super) fn running(&self) -> impl Iterator<Item = TaskId> {
         self.processes.iter().filter(|(_, process)| process.end.is_none()).map(|(&id, _)| id)
@@ -59,7 +60,6 @@ impl Keeper {
     }
 
     pub(super) fn spawn(&mut self, launch: &Launch, env: &mut Env) {
-        
         env.truth.started(launch.task, None);
         let executor = launch.is_executor.then(Executor::default);
         self.processes.insert(launch.task, Process { end: None, is_killed: false, executor });
@@ -69,12 +69,10 @@ impl Keeper {
     }
 
     pub(super) fn kill(&mut self, task: TaskId) {
-        
         self.processes.entry(task).and_modify(|process| process.is_killed = true);
     }
 
     pub(super) fn forget(&mut self, task: TaskId) {
-        
         self.processes.remove(&task);
     }
 

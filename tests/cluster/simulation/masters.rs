@@ -15,7 +15,7 @@ use super::network::{self, Down, Up};
 use super::{AGENT_TIMEOUT, Env};
 
 /// The pool `p0` takes back its minimum from the others.
-const PREEMPTING: &str = "[pools.p0]\nmin = 'cpus:2'\npreempt_after = '1s'";
+const PREEMPTING: &str = "preempt_grace = '200ms'\n[pools.p0]\nmin = 'cpus:2'\npreempt_after = '200ms'";
 
 pub(super) struct Masters {
     agreed: Registry,

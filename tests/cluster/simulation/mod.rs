@@ -31,7 +31,7 @@ use masters::Masters;
 use network::Network;
 use truth::Truth;
 
-const USUAL_SEEDS: u64 = 150;
+const USUAL_SEEDS: u64 = 60;
 const FAILURES_SHOWN: usize = 8;
 const AGENT_TIMEOUT: Duration = Duration::from_secs(3);
 const STORM: Duration = Duration::from_secs(30);

@@ -1,5 +1,6 @@
 //! The core on virtual time, with an audit after every event.
 
+mod absences;
 mod faults;
 mod gangs;
 mod launches;

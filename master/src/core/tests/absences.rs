@@ -1,0 +1,152 @@
+//! How long agents and schedulers are waited for, and connections that arrive out of turn.
+
+use super::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+impl Harness {
+    fn unreachable_agents(&self) -> usize {
+        self.core.registry.agents.values().filter(|agent| agent.lost.is_some()).count()
+    }
+
+    /// A second at a time, as each loss sets the time of the next.
+    fn pass(&mut self, duration: Duration) {
+        (0..duration.as_secs()).for_each(|_| self.wait(SECOND));
+    }
+
+    fn with_agents(count: usize) -> (Self, Vec<SessionId>) {
+        let mut harness = Self::new();
+        let sessions = (0..count).map(|number| harness.agent(&format!("a{number}"), vec![]).0).collect();
+        (harness, sessions)
+    }
+
+    fn patient_scheduler(&mut self, patience: Duration) -> Scheduler {
+        self.subscribe("ana", Subscription::New(FrameworkInfo { patience, ..framework_info() })).unwrap()
+    }
+}
+
+#[test]
+fn half_of_the_agents_are_given_up_on_time_and_more_than_half_slowly() {
+    for (gone, after_each_timeout) in [(13, [13, 13]), (25, [0, 2])] {
+        let (mut harness, sessions) = Harness::with_agents(26);
+        sessions[..gone].iter().for_each(|&session| harness.disconnect(session));
+        for expected in after_each_timeout {
+            harness.pass(AGENT_TIMEOUT + SECOND);
+            assert_eq!(harness.unreachable_agents(), expected);
+        }
+        harness.pass(30 * AGENT_TIMEOUT);
+        assert_eq!(harness.unreachable_agents(), gone);
+    }
+}
+
+#[test]
+fn the_agents_that_are_last_to_return_from_a_partition_are_not_given_up_for_that() {
+    let (mut harness, sessions) = Harness::with_agents(5);
+    sessions.iter().for_each(|&session| harness.disconnect(session));
+    harness.pass(AGENT_TIMEOUT + 10 * SECOND);
+    for number in 0..4 {
+        harness.agent(&format!("a{number}"), vec![]);
+        harness.pass(SECOND);
+    }
+    assert_eq!(harness.unreachable_agents(), 0);
+    harness.pass(AGENT_TIMEOUT);
+    assert_eq!(harness.unreachable_agents(), 1);
+}
+
+#[test]
+fn a_failover_timeout_runs_on_under_a_new_leader_and_ends_when_the_scheduler_returns() {
+    let mut harness = Harness::new();
+    let [gone, back, present] = ["ana"; 3].map(|token| harness.scheduler(token));
+    let live = |harness: &Harness| {
+        [gone, back, present].map(|it| harness.core.frameworks.contains_key(&it.instance.framework))
+    };
+    [gone, back].iter().for_each(|scheduler| harness.disconnect(scheduler.session));
+    harness.wait(100 * SECOND);
+    harness.resume(back);
+    harness.wait(100 * SECOND);
+    harness.restart();
+    harness.wait(99 * SECOND);
+    assert_eq!(live(&harness), [true; 3]);
+    harness.wait(SECOND);
+    assert_eq!(live(&harness), [false, true, true]);
+
+    // With no leader for longer than the timeout, they still get a moment to return.
+    harness.now = harness.now + FAILOVER_TIMEOUT;
+    harness.restart();
+    harness.wait(9 * SECOND);
+    harness.resume(present);
+    harness.wait(SECOND);
+    assert_eq!(live(&harness), [false, false, true]);
+}
+
+#[test]
+fn a_wait_for_an_agent_runs_on_under_a_new_leader_and_its_end_is_final() {
+    let mut harness = Harness::new();
+    let (agent, tenure) = harness.agent("a", vec![]);
+    let schedulers = [200, 1000].map(|seconds| harness.patient_scheduler(seconds * SECOND));
+    let tasks = schedulers.map(|scheduler| harness.launch::<1>(scheduler)[0]);
+    let states =
+        |harness: &mut Harness| harness.statuses().into_iter().map(|(_, state, _)| state).collect::<Vec<_>>();
+    harness.disconnect(agent);
+    harness.wait(AGENT_TIMEOUT);
+    assert_eq!(states(&mut harness), [TaskState::Unreachable; 2]);
+
+    harness.wait(100 * SECOND);
+    harness.restart();
+    for (scheduler, task) in schedulers.into_iter().zip(tasks) {
+        let session = harness.resume(scheduler).session;
+        harness.call(session, Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }));
+    }
+    harness.wait(99 * SECOND);
+    assert_eq!(states(&mut harness), [TaskState::Unreachable; 2]);
+    harness.wait(SECOND);
+    assert_eq!(states(&mut harness), [TaskState::Lost]);
+
+    harness.restart();
+    let (agent, _) = harness.agent("a", tasks.map(|task| held(task, TaskState::Running, 1)).into());
+    assert_eq!(harness.sent_to_agent(agent), [ToAgent::Keep(tasks[1])]);
+}
+
+#[test]
+fn tasks_that_are_waited_for_are_lost_when_another_agent_takes_the_name() {
+    let mut harness = Harness::new();
+    let (agent, _) = harness.agent("a", vec![]);
+    let scheduler = harness.patient_scheduler(1000 * SECOND);
+    harness.launch::<1>(scheduler);
+    harness.disconnect(agent);
+    harness.wait(AGENT_TIMEOUT);
+    harness.statuses();
+    harness.register(Registration { key: Secret("another".into()), ..registration("a") }, vec![]);
+    assert_eq!(harness.statuses(), [(0, TaskState::Lost, Some(Reason::AgentLost))]);
+}
+
+#[test]
+fn a_late_message_of_an_abandoned_connection_displaces_nobody() {
+    let mut harness = Harness::new();
+    let (info, late) = (framework_info(), [("agent", Role::Agent), ("ana", Role::Scheduler)]);
+    let [late_agent, late_scheduler] = late.map(|(token, role)| harness.connect(token, role));
+    let (agent, _) = harness.agent("a", vec![]);
+    let scheduler = harness.subscribe("ana", Subscription::New(info.clone())).unwrap();
+    harness.launch::<1>(scheduler);
+
+    harness.tell(late_agent, ToMaster::Register(Box::new(registration("a"))));
+    harness.call(late_scheduler, Call::Subscribe(Subscription::New(info)));
+    let refusals = [agent, scheduler.session, late_agent, late_scheduler]
+        .map(|it| harness.refusal(it).map(|it| it.is_final()));
+    assert_eq!(refusals, [None, None, Some(false), Some(false)]);
+    assert_eq!((harness.statuses(), harness.core.frameworks.len()), (vec![], 1));
+}
+
+#[test]
+fn one_users_checkpoints_have_a_limit_which_an_ended_framework_frees() {
+    let mut harness = Harness::new();
+    let save = |harness: &mut Harness, token| {
+        let scheduler = harness.scheduler(token);
+        harness.call(scheduler.session, Call::Checkpoint(vec![0; 4 << 20].into()));
+        harness.refusal(scheduler.session).map_or(Ok(scheduler), Err)
+    };
+    let saved: Vec<_> = std::iter::from_fn(|| save(&mut harness, "ana").ok()).collect();
+    assert_eq!((saved.len(), save(&mut harness, "bo").is_ok()), (16, true));
+    harness.call(saved[0].session, Call::Finish);
+    assert!(save(&mut harness, "ana").is_ok());
+}

@@ -1,0 +1,40 @@
+//! Peers that weigh on the master, while another gets its work done. `benchmarks/bench_faults.py` times that.
+
+use quinn::ConnectionError;
+use tender_protocol::io::{Dialled, quic};
+
+use crate::harness::{PATIENCE, Scratch, until};
+
+#[test]
+fn work_goes_on_beside_a_framework_that_floods_and_one_that_never_reads() {
+    let scratch = Scratch::new();
+    let _daemons = [scratch.master("--offer-timeout 1s"), scratch.agent("a1", "")];
+    let nuisances = ["flood", "deaf"].map(|kind| scratch.start(&format!("load {kind}")));
+    nuisances.iter().for_each(|nuisance| until(|| nuisance.stdout(), "subscribed\n"));
+    assert_eq!(scratch.ok("tender run --count 20 -- echo x"), "x\n".repeat(20));
+    assert!(scratch.column("frameworks", "name").contains(&"flood".to_owned()));
+}
+
+#[test]
+fn more_agents_than_there_are_places_for_strangers_all_come_back_at_once() {
+    let (scratch, [master, _agent]) = Scratch::with_cluster();
+    let mut command = scratch.command(&format!("load agents {}", tender_protocol::limits::STRANGERS + 100));
+    command.env("TENDER_ACCESS", scratch.path("master/agent-access.toml"));
+    let swarm = scratch.spawn(command);
+    until(|| swarm.stdout().is_empty(), false);
+    drop(master);
+    let _master = scratch.master("");
+    until(|| swarm.stdout().lines().count() >= 2, true);
+    until(|| scratch.column("agents", "connected").iter().all(|connected| connected == "true"), true);
+    scratch.ok("tender run -- true");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_shows_no_token_is_closed() {
+    let scratch = Scratch::new();
+    let _master = scratch.master("");
+    let config = quic::client_config(&scratch.access("access.toml")).unwrap();
+    let stranger = Dialled::to(&scratch.address, config).await.unwrap();
+    let closed = tokio::time::timeout(PATIENCE, stranger.connection().closed()).await.unwrap();
+    assert!(matches!(closed, ConnectionError::ApplicationClosed(_)), "{closed}");
+}
