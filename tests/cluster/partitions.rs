@@ -122,7 +122,8 @@ fn tasks_run_once_and_flint_is_right_through_crashes_and_partitions() {
     let mut site = Site::new("--agent-timeout 5m");
     let text: String = (0..50_000).map(|number| format!("{}\n", number * 7919 % 50_000)).collect();
     site.scratch.write("in.txt", &text);
-    let job = site.job("--count 200 --cpus 0.5");
+    // Four on each agent, which leaves room for an executor.
+    let job = site.job("--count 200 --cpus 0.25 --mem 1700");
     let faults: [fn(&mut Site); 5] = [
         |site| {
             let leader = site.leader();
