@@ -36,7 +36,7 @@ BUGS = [
     Bug("the master answers for an agent that is away", "master/src/core/recovery.rs",
         "&& self.agent_session(tenure.agent).is_none()", "&& false"),
     Bug("the master says that a lost task never started", "master/src/core/recovery.rs",
-        "if self.registry.stands(tenure, id.framework) {", "if tenure.epoch > 0 && id.incarnation > 0 {"),
+        "self.registry.stands(tenure, id.framework) && !self", "tenure.epoch > 0 && !self"),
     Bug("the SDK does not reconcile", "framework-sdk/src/scheduler/core/launches.rs",
         "self.calls.push(Call::Reconcile(task.claim(id)));", ""),
     Bug("the SDK passes on a second end", "framework-sdk/src/scheduler/core/launches.rs",

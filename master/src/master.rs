@@ -114,8 +114,7 @@ impl Master {
         let (watch, dir) = (self.watch.take(), self.folder.join(""));
         let tend_folder = async {
             if let Some(access) = &self.joining {
-                joining::ask_for_vote(access, shared.consensus.id(), shared.consensus.address().into())
-                    .await?;
+                shared.consensus.join(access).await?;
                 info!("joined the cluster");
             }
             // Nobody gets access to a new cluster before its policy is in force.

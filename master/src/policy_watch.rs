@@ -86,7 +86,12 @@ impl Watch {
             verdict => verdict,
         };
         let applied = store.get(&store::POLICY_FILE)?.filter(|_| stored.is_ok());
-        Ok(Some(Watch { file: Arc::new(file), store, applied, handled, first_verdict, is_joining }))
+        let mut watch = Watch { file: Arc::new(file), store, applied, handled, first_verdict, is_joining };
+        // One that joins keeps the cluster's policy, also if it is started again just after getting its vote.
+        if let (true, &Ok((_, digest))) = (is_joining, &watch.first_verdict) {
+            watch.note_applied(digest)?;
+        }
+        Ok(Some(watch))
     }
 
     /// The policy that is about to be applied.
@@ -98,16 +103,16 @@ impl Watch {
             .map(|(text, _)| text)
     }
 
-    /// Applies the file if it has been edited since this master last did. One that joins keeps the cluster's policy.
+    /// Applies the file if it has been edited since this master last did.
     pub(crate) async fn apply_first_sight(&mut self, shared: &Shared) -> Result<()> {
-        if let (true, Ok((text, digest))) = (self.is_joining, &self.first_verdict) {
+        if let (true, Ok((text, _))) = (self.is_joining, &self.first_verdict) {
             if shared.consensus.with_registry(|registry| registry.policy != *text) {
                 warn!(
                     "{} is not the cluster's policy, and applies only once it is edited",
                     self.file.path.display()
                 );
             }
-            return self.note_applied(*digest);
+            return Ok(());
         }
         self.act_on(self.first_verdict.clone(), shared).await
     }

@@ -74,6 +74,8 @@ pub const CHECKPOINT_TASKS: usize = 50_000;
 pub const STORED_CHECKPOINT_BYTES: usize = 5 * MIB;
 /// Those of all of one user's frameworks.
 pub const CHECKPOINT_BYTES_PER_USER: usize = 64 * MIB;
+/// Those of one user that are being stored at one time.
+pub const PENDING_CHECKPOINT_BYTES: usize = 16 * MIB;
 /// One shipped file.
 pub const FILE_BYTES: u64 = 4 << 30;
 /// Shipped files of one task.

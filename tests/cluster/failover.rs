@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tender_sdk::{Error, Framework, FrameworkId, Refusal, Scheduler, Task, TaskState};
+use tender_sdk::{Command, Error, Event, Framework, FrameworkId, Refusal, Scheduler, Task, TaskState};
 
-use crate::harness::{Scratch, until};
+use crate::harness::{PROGRAMS, Scratch, until};
 use crate::sdk::{Driven, demand, shell};
 
 /// It records its process id, and ends with this code once the file of its name exists.
@@ -21,15 +21,15 @@ async fn a_successor_finds_the_checkpoint_the_tasks_and_exactly_the_ends_that_it
     let access = scratch.access("access.toml");
     let mut first = Driven::connect(&access).await;
     let id = first.scheduler.id();
-    first.scheduler.checkpoint("nothing yet").unwrap();
+    first.events.checkpoint("nothing yet").unwrap();
     let mut tasks = Vec::new();
     for (code, name) in ["saved", "unsaved", "missed", "running"].into_iter().enumerate() {
         tasks.push(first.launch(gated(&scratch, name, code as u8)).await);
     }
     scratch.write("saved", "");
     first.end(tasks[0]).await;
-    first.scheduler.checkpoint("one has ended").unwrap();
-    first.scheduler.checkpointed().await.unwrap();
+    first.events.checkpoint("one has ended").unwrap();
+    first.events.checkpointed().await.unwrap();
     scratch.write("unsaved", "");
     first.end(tasks[1]).await;
     tasks.push(first.launch(gated(&scratch, "later", 4)).await);
@@ -54,7 +54,25 @@ async fn a_successor_finds_the_checkpoint_the_tasks_and_exactly_the_ends_that_it
         (new.to_string(), second.fate(new).await),
         (format!("{id}.2.0"), "finished: exit code 0".into())
     );
-    assert!(matches!(second.scheduler.checkpoint(vec![0; (1 << 20) + 1]), Err(Error::Invalid(_))));
+    assert!(matches!(second.events.checkpoint(vec![0; (1 << 20) + 1]), Err(Error::Invalid(_))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_results_keep_coming_to_a_scheduler_that_checkpoints_only_when_told_to() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let mut driven = Driven::connect(&scratch.access("access.toml")).await;
+    driven.events.checkpoint("").unwrap();
+    std::os::unix::fs::symlink(PROGRAMS, scratch.path("puppet")).unwrap();
+    let puppet = Command::new(scratch.path("puppet").display().to_string());
+    let executor = driven.launch(Task::executor(puppet)).await;
+    for _ in 0..3 {
+        for _ in 0..2 {
+            let task = driven.scheduler.assign(executor, vec![b'x'; 4 << 20]).unwrap();
+            assert_eq!(driven.end(task).await.data.len(), 4 << 20);
+        }
+        driven.event(|event| matches!(event, Event::CheckpointDue)).await;
+        driven.events.checkpoint("").unwrap();
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

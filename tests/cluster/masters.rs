@@ -204,6 +204,17 @@ fn a_dead_master_is_removed_or_replaced_and_a_live_one_can_move() {
 }
 
 #[test]
+fn a_master_can_move_even_if_agreeing_on_that_takes_its_own_vote() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::new(&scratch, 2, "");
+    masters.kill(1);
+    let _unanswered = scratch.start("tender token create --viewer");
+    masters.running[&0].await_log("no longer leading");
+    let _moved = scratch.start(&format!("tender-master --dir m1 --listen {}", masters.address(5)));
+    until(|| masters.listed_in("master/access.toml"), [0, 5].map(|number| masters.address(number)));
+}
+
+#[test]
 fn a_join_that_cannot_work_says_why_and_leaves_the_cluster_as_it_was() {
     let scratch = Scratch::new();
     let mut masters = Masters::new(&scratch, 1, "");

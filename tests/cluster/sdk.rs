@@ -19,7 +19,7 @@ pub(crate) fn demand(tasks: u64, shape: &str) -> Demand {
 
 pub(crate) struct Driven {
     pub(crate) scheduler: Scheduler,
-    events: Events,
+    pub(crate) events: Events,
     /// Events that came while another was awaited.
     passed_over: VecDeque<Event>,
 }

@@ -5,16 +5,17 @@
 //! - `load deaf`: an open framework that asks for ever more answers, and reads none.
 //! - `load tasks N`: runs so many empty tasks in the executor `./puppet`, for each line of standard input.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tender_protocol::io::{Control, Seeker, login_name, write_frame};
+
+use tender_protocol::io::{Backoff, Control, Dialled, Seeker, login_name, quic, write_frame};
 use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::scheduler::{Call, Claim, FrameworkInfo, Notice, Subscription};
-use tender_protocol::messages::{Role, Secret};
+use tender_protocol::messages::{Greeting, Hello, Role, Secret, VERSIONS};
 use tender_protocol::{AgentId, DemandId, TaskId, TaskKind, Tenure, Term, codec};
 use tender_sdk::{Access, Command, Demand, Event, Framework, Scheduler, Task, TaskState};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -33,42 +34,57 @@ pub(crate) async fn main() -> Result<()> {
 }
 
 async fn swarm(access: Access, count: usize) -> Result<()> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    let (mut agents, latest) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
+    // An endpoint has megabytes of buffers, so the agents share one.
+    let endpoint = quic::endpoint((Ipv4Addr::LOCALHOST, 0).into(), Default::default(), None)?;
+    let (master, config) = (access.masters()[0].parse()?, quic::client_config(&access)?);
+    let hello = Hello { versions: VERSIONS, token: access.token().clone(), role: Role::Agent, term: Term(0) };
+    let (mut agents, registered) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
     for number in 0..count {
-        let (mut seeker, registered) = (Seeker::start(access.clone(), Role::Agent, Term(0)), latest.clone());
-        let name = format!("swarm-{number}");
-        let info = AgentInfo {
-            name: name.parse()?,
-            host: name.parse()?,
-            total: "nothing-useful:1".parse()?,
-            attributes: Default::default(),
-            only_user: None,
-            sandboxes: "/".into(),
-        };
-        let hello = ToMaster::Register(Box::new(Registration {
-            key: Secret(name),
-            incarnation: 1,
-            forgetful: false,
-            info,
-        }));
+        let (endpoint, config, hello, registered) =
+            (endpoint.clone(), config.clone(), hello.clone(), registered.clone());
+        let registration = registration(format!("swarm-{number}"))?;
         agents.spawn(async move {
+            let mut backoff = Backoff::default();
             loop {
-                let Ok((link, mut control)) = seeker.leader().await else { continue };
-                if write_frame(&mut control.send, &hello).await.is_ok()
-                    && control.receive.read::<ToAgent>().await.is_ok()
+                if let Ok(dialled) = Dialled::through(endpoint.clone(), master, config.clone()).await
+                    && let Ok(_control) = register(&dialled, &hello, &registration).await
                 {
                     if registered.fetch_add(1, Ordering::Relaxed) % count == count - 1 {
                         println!("all registered");
                     }
-                    link.connection().closed().await;
+                    dialled.connection().closed().await;
+                    backoff = Backoff::default();
                 }
-                link.close();
+                backoff.wait().await;
             }
         });
     }
     agents.join_next().await.context("there are no agents")?.map_err(Into::into)
+}
+
+fn registration(name: String) -> Result<ToMaster> {
+    let info = AgentInfo {
+        name: name.parse()?,
+        host: name.parse()?,
+        total: "nothing-useful:1".parse()?,
+        attributes: Default::default(),
+        only_user: None,
+        sandboxes: "/".into(),
+    };
+    Ok(ToMaster::Register(Box::new(Registration {
+        key: Secret(name),
+        incarnation: 1,
+        forgetful: false,
+        info,
+    })))
+}
+
+async fn register(dialled: &Dialled, hello: &Hello, registration: &ToMaster) -> Result<Control> {
+    let mut control = dialled.open(hello).await?;
+    while let Greeting::Standby(_) = control.receive.read().await? {}
+    write_frame(&mut control.send, registration).await?;
+    control.receive.read::<ToAgent>().await?;
+    Ok(control)
 }
 
 /// Gives the first id that its tasks can have, too.

@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
-use super::core::{Core, Delivery};
+use super::core::{CheckpointAnswer, Core, Delivery};
 use super::files::{self, Shipped};
 use crate::Error;
 
@@ -25,8 +25,7 @@ pub(super) struct Shared {
     state: watch::Sender<State>,
     has_deliveries: Notify,
     has_room: Notify,
-    /// The number of the last checkpoint that is stored.
-    checkpointed: watch::Sender<u64>,
+    checkpointed: watch::Sender<CheckpointAnswer>,
     clock: Clock,
     pub(super) shipped: Shipped,
 }
@@ -54,7 +53,7 @@ impl Connection {
             state: watch::Sender::new(State::Connecting),
             has_deliveries: Notify::new(),
             has_room: Notify::new(),
-            checkpointed: watch::Sender::new(0),
+            checkpointed: watch::Sender::default(),
             clock: Clock::start(),
             shipped: Shipped::default(),
         });
@@ -113,13 +112,13 @@ impl Shared {
         self.wait_for(|state| if let State::Ended(error) = state { Some(error.clone()) } else { None }).await
     }
 
-    /// Waits until the checkpoint that was taken last, or a later one, is stored.
-    pub(super) async fn checkpointed(&self) -> Result<(), Error> {
-        let ((taken, _), mut stored) =
-            (self.with_core(|core| core.checkpoint_counts()), self.checkpointed.subscribe());
+    /// Waits for the answer to the checkpoint of this number, or to a later one.
+    pub(super) async fn checkpointed(&self, number: u64) -> Result<(), Error> {
+        let mut answers = self.checkpointed.subscribe();
+        let answer = async { Some(answers.wait_for(|answer| answer.0 >= number).await.ok()?.1.clone()) };
         tokio::select! {
             biased;
-            _ = stored.wait_for(|&stored| stored >= taken) => Ok(()),
+            Some(refusal) = answer => refusal.map_or(Ok(()), |refusal| Err(refusal.into())),
             error = self.ended() => Err(error),
         }
     }
@@ -202,12 +201,12 @@ async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<S
                 Ok(notice) => notice,
                 Err(error) => return error,
             };
-            let (before, after, (_, stored)) = shared.with_core(|core| {
+            let (before, after, answer) = shared.with_core(|core| {
                 let before = core.subscription();
                 core.handle(notice, shared.now());
-                (before, core.subscription(), core.checkpoint_counts())
+                (before, core.subscription(), core.checkpoint_answer().clone())
             });
-            shared.checkpointed.send_if_modified(|known| std::mem::replace(known, stored) != stored);
+            shared.checkpointed.send_if_modified(|known| std::mem::replace(known, answer).0 != known.0);
             if let (None, Some(id)) = (before, after) {
                 shared.state.send_replace(State::Subscribed(link.clone(), id));
                 if is_repeat {

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use super::connection::Connection;
 use super::core::Delivery;
 use crate::{
-    AgentId, DemandId, Error, GangFailure, GangOffer, Offer, OfferId, PoolPath, Quantities, Reason, TaskId,
-    TaskState,
+    AgentId, DemandId, Error, GangFailure, GangOffer, Offer, OfferId, PoolPath, Quantities, Reason, Refusal,
+    TaskId, TaskState,
 };
 
 /// Something that has happened to a framework.
@@ -57,6 +57,11 @@ pub enum Event {
     },
     /// This task will not be preempted after all.
     Spared(TaskId),
+    /// So many ends or results wait for a [checkpoint](Events::checkpoint) that agents will soon hold work back.
+    /// Take one now. It comes only to a framework that has one.
+    CheckpointDue,
+    /// A checkpoint was not stored, as the user's take too much room. Ends wait until a later one is.
+    CheckpointRefused(Refusal),
 }
 
 /// A step in a task's life.
@@ -112,6 +117,25 @@ impl Events {
             Delivery::GangDissolved(gang) => Event::GangDissolved(gang),
             Delivery::Preempting(task, pool, grace) => Event::Preempting { task, pool, grace },
             Delivery::Spared(task) => Event::Spared(task),
+            Delivery::CheckpointDue => Event::CheckpointDue,
+            Delivery::CheckpointRefused(refusal) => Event::CheckpointRefused(refusal),
         })
+    }
+
+    /// Leaves up to 1 MiB with the masters, for a scheduler that [takes over](crate::Scheduler::take_over). It must
+    /// reflect every event that [`Events::next`] has returned.
+    ///
+    /// From the first call on, agents keep a task's end until a checkpoint that reflects it is stored. So a
+    /// successor hears of exactly the ends that its checkpoint lacks, and [`Event::CheckpointDue`] must be heeded.
+    /// This never waits, and may be called after every event: of those that pile up, the last is stored.
+    pub fn checkpoint(&mut self, data: impl Into<Bytes>) -> Result<(), Error> {
+        let data = data.into();
+        Ok(self.0.shared.with_core(|core| core.checkpoint(data))?)
+    }
+
+    /// Completes once the checkpoint that has been taken last by now is stored.
+    pub fn checkpointed(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        let (connection, number) = (self.0.clone(), self.0.shared.with_core(|core| core.checkpoints_taken()));
+        async move { connection.shared.checkpointed(number).await }
     }
 }

@@ -8,7 +8,7 @@ use crate::{AgentId, Name, Resources, TaskId};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Inheritance {
-    /// The last [checkpoint](crate::Scheduler::checkpoint) that was stored.
+    /// The last [checkpoint](crate::Events::checkpoint) that was stored.
     pub checkpoint: Option<Bytes>,
     /// The tasks whose end that does not reflect, in the order of their launches. Each ends with a terminal
     /// [`Status`](crate::Status), at once if it has ended already.

@@ -151,22 +151,6 @@ impl Scheduler {
         self.shared().with_core(|core| core.kill(task));
     }
 
-    /// Leaves up to 1 MiB with the masters, for a scheduler that [takes over](Scheduler::take_over). It must
-    /// reflect every event that [`Events::next`] has returned.
-    ///
-    /// From the first call on, agents keep a task's end until a checkpoint that reflects it is stored. So a
-    /// successor hears of exactly the ends that its checkpoint lacks; and a framework that stops calling this
-    /// runs into the limit on tasks. It may be called after every event: of those that pile up, the last is stored.
-    pub fn checkpoint(&self, data: impl Into<Bytes>) -> Result<(), Error> {
-        let data = data.into();
-        Ok(self.shared().with_core(|core| core.checkpoint(data))?)
-    }
-
-    /// Waits until the last [checkpoint](Scheduler::checkpoint) is stored.
-    pub async fn checkpointed(&self) -> Result<(), Error> {
-        self.shared().checkpointed().await
-    }
-
     /// Uploads a file, or all the files below a folder, for [`Command::files`].
     ///
     /// Content that the master already has is not sent again. Leave the files as they are while the framework

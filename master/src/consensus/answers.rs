@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use bytes::BytesMut;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest};
 use quinn::RecvStream;
-use tender_protocol::io::FrameReader;
+use tender_protocol::io::{FrameReader, lock};
 use tender_protocol::messages::request::Piece;
 
 use super::Consensus;
@@ -54,8 +54,11 @@ impl Consensus {
                     }
                 }
                 let snapshot = Snapshot { progress, registry: registry.freeze() };
-                let held = self.raft.install_full_snapshot(vote.into(), snapshot.into()).await?.vote;
-                Ok(Reply::Holds(Vote::from(held)))
+                let last = snapshot.progress.applied;
+                lock(&self.replica.arriving).insert(last, snapshot.clone());
+                let installed = self.raft.install_full_snapshot(vote.into(), snapshot.into()).await;
+                lock(&self.replica.arriving).remove(&last);
+                Ok(Reply::Holds(Vote::from(installed?.vote)))
             }
             Call::Canvass { id, address, last } => self.answer_canvass(id, address, last).await,
             Call::Errand(_) => bail!("this master does not lead"),

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use openraft::ServerState;
@@ -29,18 +31,23 @@ impl Consensus {
         let mut metrics = self.raft.metrics();
         let mut beats = tokio::time::interval(timing::HEARTBEAT);
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut reported = Instant::now();
         loop {
             let leads = {
                 let metrics = metrics.borrow_and_update();
                 metrics.running_state.clone()?;
-                let is_followed = |silence| u128::from(silence) < timing::MAJORITY_SILENCE.as_millis();
+                // While Raft waits for the disk it reports nothing, and the others may elect another.
+                let has_rivals = metrics.membership_config.nodes().count() > 1;
+                let stale_by = if has_rivals { reported.elapsed() } else { Duration::ZERO };
+                let is_followed =
+                    |silence| Duration::from_millis(silence) + stale_by < timing::MAJORITY_SILENCE;
                 metrics.state == ServerState::Leader
                     && metrics.millis_since_quorum_ack.is_some_and(is_followed)
                     && self.replica.read(|state| state.progress.members.has_vote(self.id))
             };
             self.leads.send_if_modified(|led| std::mem::replace(led, leads) != leads);
             tokio::select! {
-                changed = metrics.changed() => changed?,
+                changed = metrics.changed() => reported = changed.map(|()| Instant::now())?,
                 _ = beats.tick() => {
                     self.raft.trigger().heartbeat().await?;
                     if self.replica.needs_snapshot() {
@@ -77,7 +84,7 @@ impl Consensus {
         while !(members.has_vote(self.id) && members.is_majority(|id| supporters.contains(&id))) {
             match answers.join_next().await.transpose()? {
                 Some((id, Ok(Reply::Supports(true)))) => _ = supporters.insert(id),
-                Some((_, Ok(Reply::Removed))) => {
+                Some((_, Ok(Reply::Removed))) if !self.is_joining.load(Ordering::Relaxed) => {
                     self.store.put(&store::REMOVED, &())?;
                     bail!(REMOVED);
                 }
@@ -94,13 +101,17 @@ impl Consensus {
         address: String,
         last: Option<Position>,
     ) -> Result<Reply> {
-        if *self.leads.borrow() {
-            let was_member = self.replica.read(|state| state.progress.members.addresses.contains_key(&id));
-            match self.members().addresses.get(&id) {
-                None if !was_member => return Ok(Reply::Removed),
-                // It has moved, which is why it hears nothing.
-                Some(known) if *known != address => _ = self.readdress(id, address).await,
-                _ => {}
+        let leads = *self.leads.borrow();
+        let was_member = self.replica.read(|state| state.progress.members.addresses.contains_key(&id));
+        match self.members().addresses.get(&id) {
+            None if leads && !was_member => return Ok(Reply::Removed),
+            None => {}
+            // If it has moved, that is why it hears nothing; and agreeing on the move may take its own vote.
+            Some(listed) => {
+                self.network.note_address(id, listed, &address);
+                if leads && *listed != address {
+                    let _ = self.readdress(id, address).await;
+                }
             }
         }
         Ok(Reply::Supports(!self.hears_leader() && last >= self.store.last_position()?))

@@ -72,7 +72,7 @@ impl Consensus {
         Ok(())
     }
 
-    /// Finishes or undoes a change that the last leader left half made, and puts this master's address right.
+    /// Finishes or undoes a change that the last leader left half made, and notes who has moved.
     pub(crate) async fn tidy_members(&self) -> Result<(), Refusal> {
         {
             let _turn = self.changing_members.lock().await;
@@ -86,7 +86,12 @@ impl Consensus {
                 self.change(ChangeMembers::RemoveNodes(voteless)).await?;
             }
         }
-        self.readdress(self.id, self.address.clone()).await
+        for (&id, listed) in &self.members().addresses {
+            let contact = self.network.contact(id);
+            let address = if id == self.id { &self.address } else { contact.address(listed) };
+            self.readdress(id, address.into()).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn readdress(&self, id: MasterId, address: String) -> Result<(), Refusal> {

@@ -12,19 +12,21 @@ mod network;
 mod storage;
 mod timing;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
 use openraft::Raft;
 use quinn::ClientConfig;
-use tender_protocol::io::{LinkError, runtime};
+use tender_protocol::io::{Access, LinkError, runtime};
 use tender_protocol::messages::Roster;
 use tender_protocol::{Refusal, Time};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use crate::core::Errand;
+use crate::joining;
 use crate::registry::{Command, Proposal, Registry};
 use crate::store::{MasterId, Members, Store};
 use convert::Types;
@@ -49,6 +51,8 @@ pub(crate) struct Consensus {
     leads: watch::Sender<bool>,
     leader_heard: Mutex<Instant>,
     changing_members: tokio::sync::Mutex<()>,
+    /// While it asks for a vote, it is no news that it is not a member.
+    is_joining: AtomicBool,
 }
 
 /// Dropping it stops the thread.
@@ -68,8 +72,8 @@ impl Consensus {
         let ((started, is_started), (mut end, ended)) = (oneshot::channel(), oneshot::channel());
         let work = async move {
             let config = Arc::new(timing::raft_config().validate()?);
-            let raft = Raft::new(id, config, network.clone(), store.clone(), replica.clone()).await?;
-            let (leads, changing_members) = Default::default();
+            let raft = Raft::new(id, config, network.clone(), replica.clone(), replica.clone()).await?;
+            let (leads, changing_members, is_joining) = Default::default();
             let leader_heard = Mutex::new(Instant::now());
             let consensus = Arc::new(Consensus {
                 id,
@@ -81,6 +85,7 @@ impl Consensus {
                 leads,
                 leader_heard,
                 changing_members,
+                is_joining,
             });
             let _ = started.send(consensus.clone());
             consensus.do_duties().await
@@ -102,8 +107,12 @@ impl Consensus {
         }
     }
 
-    pub(crate) fn id(&self) -> MasterId {
-        self.id
+    /// Asks the cluster's leader for a vote.
+    pub(crate) async fn join(&self, access: &Access) -> Result<()> {
+        self.is_joining.store(true, Ordering::Relaxed);
+        joining::ask_for_vote(access, self.id, self.address.clone()).await?;
+        self.is_joining.store(false, Ordering::Relaxed);
+        Ok(())
     }
 
     pub(crate) fn address(&self) -> &str {
@@ -143,8 +152,9 @@ impl Consensus {
     /// Has another master that leads carry out the errand.
     pub(crate) async fn send_to_leader(&self, errand: Errand) -> Result<(), LinkError> {
         let leader = self.raft.metrics().borrow().current_leader.filter(|&leader| leader != self.id);
-        let colleague =
-            leader.and_then(|id| Some(self.network.colleague(id, self.members().addresses.get(&id)?)));
+        // A connection runs on the thread that made it, so Raft's calls must not share this one.
+        let network = self.network.apart();
+        let colleague = leader.and_then(|id| Some(network.colleague(id, self.members().addresses.get(&id)?)));
         let colleague = colleague.ok_or_else(|| Refusal::Unavailable("no master leads".into()))?;
         colleague.call(&Call::Errand(errand), timing::ERRAND).await.map(drop)
     }

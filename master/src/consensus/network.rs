@@ -15,7 +15,7 @@ use quinn::ClientConfig;
 use tender_protocol::io::{Control, Dialled, LinkError, lock, transfer};
 use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
 use tender_protocol::{Refusal, Term};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::convert::Types;
 use super::messages::{Answer, Call, Reply, Welcome};
@@ -34,9 +34,15 @@ pub(super) struct Contact {
     connection: Option<Dialled>,
     answered: Option<Instant>,
     pub(super) release: Option<String>,
+    /// The address that the members list for it, and the one that it last gave itself.
+    addresses: Option<(String, String)>,
 }
 
 impl Contact {
+    pub(super) fn address<'a>(&'a self, listed: &'a str) -> &'a str {
+        self.addresses.as_ref().filter(|(then, _)| then == listed).map_or(listed, |(_, given)| given)
+    }
+
     pub(super) fn is_reachable(&self) -> bool {
         self.answered.is_some_and(|answered| answered.elapsed() < timing::LEADER_SILENCE)
     }
@@ -52,6 +58,15 @@ pub(super) struct Colleague {
 impl Network {
     pub(super) fn new(config: ClientConfig) -> Self {
         Network { config: Arc::new(Mutex::new(config)), contacts: Arc::default() }
+    }
+
+    /// One that shares no connection with this.
+    pub(super) fn apart(&self) -> Self {
+        Network { config: self.config.clone(), contacts: Arc::default() }
+    }
+
+    pub(super) fn note_address(&self, id: MasterId, listed: &str, given: &str) {
+        self.contacts.entry(id).or_default().addresses = Some((listed.into(), given.into()));
     }
 
     pub(super) fn set_config(&self, config: ClientConfig) {
@@ -81,10 +96,16 @@ impl Colleague {
         let exchange = async {
             let connection = self.connection().await?;
             let Control { mut send, mut receive } = connection.open(call).await?;
-            if let Some(bytes) = attachment {
-                transfer::send(bytes, 0, &mut send).await.map_err(|error| connection.explain(error))?;
+            let finish = async {
+                if let Some(bytes) = attachment {
+                    transfer::send(bytes, 0, &mut send).await?;
+                }
+                receive.read::<Answer>().await
+            };
+            tokio::select! {
+                answer = finish => answer.map_err(|error| connection.explain(error)),
+                never = self.count_as_answering(), if attachment.is_some() => never,
             }
-            receive.read::<Answer>().await.map_err(|error| connection.explain(error))
         };
         let answer =
             timeout(patience, exchange).await.unwrap_or_else(|_| Err(LinkError::silent(&self.address)));
@@ -97,13 +118,23 @@ impl Colleague {
         Ok(answer??)
     }
 
+    /// Raft sends no heartbeats beside a snapshot, so the open connection must speak for the other master.
+    async fn count_as_answering<T>(&self) -> T {
+        loop {
+            self.network.contacts.entry(self.id).or_default().answered = Some(Instant::now());
+            sleep(timing::HEARTBEAT).await;
+        }
+    }
+
     async fn connection(&self) -> Result<Dialled, LinkError> {
-        let known = self.network.contact(self.id).connection;
-        if let Some(open) = known.filter(|known| known.connection().close_reason().is_none()) {
+        let contact = self.network.contact(self.id);
+        if let Some(open) =
+            contact.connection.clone().filter(|known| known.connection().close_reason().is_none())
+        {
             return Ok(open);
         }
         let config = lock(&self.network.config).clone();
-        let dialled = Dialled::to(&self.address, config).await?;
+        let dialled = Dialled::to(contact.address(&self.address), config).await?;
         let hello =
             Hello { versions: VERSIONS, token: Secret(String::new()), role: Role::Master, term: Term(0) };
         let welcome = dialled.open(&hello).await?.receive.read().await;

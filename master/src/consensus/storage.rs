@@ -1,5 +1,6 @@
 //! The store and this master's copy of the registry, as openraft wants them.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::ops::RangeBounds;
 use std::sync::{Arc, Mutex};
@@ -18,7 +19,7 @@ use tokio::sync::watch;
 use super::BATCH_BYTES;
 use super::convert::Types;
 use crate::registry::Registry;
-use crate::store::{self, Content, Entry, MasterId, Progress, Snapshot, Store};
+use crate::store::{self, Content, Entry, MasterId, Position, Progress, Snapshot, Store};
 
 /// A snapshot is due once the log has grown by this much, or by the size of the last one if that is more.
 const LOG_BYTES: usize = 1 << 20;
@@ -39,26 +40,32 @@ impl Store {
     }
 }
 
-impl RaftLogReader<Types> for Store {
+impl RaftLogReader<Types> for Replica {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         indexes: R,
     ) -> Stored<Vec<openraft::Entry<Types>>> {
-        Ok(self.entries(indexes, usize::MAX).map_err(failure)?.into_iter().map(Into::into).collect())
+        Ok(self.store.entries(indexes, usize::MAX).map_err(failure)?.into_iter().map(Into::into).collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Stored<Vec<openraft::Entry<Types>>> {
-        Ok(self.entries(start..end, BATCH_BYTES).map_err(failure)?.into_iter().map(Into::into).collect())
+        Ok(self
+            .store
+            .entries(start..end, BATCH_BYTES)
+            .map_err(failure)?
+            .into_iter()
+            .map(Into::into)
+            .collect())
     }
 }
 
-impl RaftLogStorage<Types> for Store {
+impl RaftLogStorage<Types> for Replica {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> Stored<LogState<Types>> {
         Ok(LogState {
-            last_purged_log_id: self.get(&store::PURGED).map_err(failure)?.map(Into::into),
-            last_log_id: self.last_position().map_err(failure)?.map(Into::into),
+            last_purged_log_id: self.store.get(&store::PURGED).map_err(failure)?.map(Into::into),
+            last_log_id: self.store.last_position().map_err(failure)?.map(Into::into),
         })
     }
 
@@ -67,11 +74,11 @@ impl RaftLogStorage<Types> for Store {
     }
 
     async fn save_vote(&mut self, &vote: &openraft::Vote<MasterId>) -> Stored<()> {
-        self.off_thread(move |store| store.put(&store::VOTE, &vote.into())).await
+        self.store.off_thread(move |store| store.put(&store::VOTE, &vote.into())).await
     }
 
     async fn read_vote(&mut self) -> Stored<Option<openraft::Vote<MasterId>>> {
-        Ok(self.get(&store::VOTE).map_err(failure)?.map(Into::into))
+        Ok(self.store.get(&store::VOTE).map_err(failure)?.map(Into::into))
     }
 
     async fn append<I: IntoIterator<Item = openraft::Entry<Types>> + Send>(
@@ -80,17 +87,23 @@ impl RaftLogStorage<Types> for Store {
         flushed: LogFlushed<Types>,
     ) -> Stored<()> {
         let entries: Vec<Entry> = entries.into_iter().map(Into::into).collect();
-        self.off_thread(move |store| Store::append(&store, &entries)).await?;
+        self.store.off_thread(move |store| store.append(&entries)).await?;
         flushed.log_io_completed(Ok(()));
         Ok(())
     }
 
     async fn truncate(&mut self, first: LogId<MasterId>) -> Stored<()> {
-        self.off_thread(move |store| Store::truncate(&store, first.index)).await
+        self.store.off_thread(move |store| store.truncate(first.index)).await
     }
 
     async fn purge(&mut self, last: LogId<MasterId>) -> Stored<()> {
-        self.off_thread(move |store| Store::purge(&store, last.into())).await
+        // openraft purges what a snapshot from the leader replaces, and does not wait for that to be saved.
+        let snapshot = lock(&self.arriving).get(&Some(last.into())).cloned();
+        let purge = move |store: Store| {
+            snapshot.map(|snapshot| store.save_snapshot(&snapshot)).transpose()?;
+            store.purge(last.into())
+        };
+        self.store.off_thread(purge).await
     }
 }
 
@@ -100,6 +113,8 @@ pub(super) struct Replica {
     store: Store,
     state: Arc<Mutex<State>>,
     pub(super) roster: watch::Sender<Roster>,
+    /// The snapshots from a leader that Raft is considering, by their last entries.
+    pub(super) arriving: Arc<Mutex<BTreeMap<Option<Position>, Snapshot>>>,
 }
 
 #[derive(Default)]
@@ -112,7 +127,12 @@ pub(super) struct State {
 
 impl Replica {
     pub(super) fn open(store: Store) -> anyhow::Result<Self> {
-        let replica = Replica { store, state: Arc::default(), roster: watch::Sender::default() };
+        let replica = Replica {
+            store,
+            state: Arc::default(),
+            roster: watch::Sender::default(),
+            arriving: Arc::default(),
+        };
         replica.store.snapshot()?.map(|snapshot| replica.load(snapshot)).transpose()?;
         Ok(replica)
     }
@@ -224,16 +244,29 @@ mod tests {
 
     struct InScratchFolder;
 
-    impl StoreBuilder<Types, Store, Replica, TempDir> for InScratchFolder {
-        async fn build(&self) -> Stored<(TempDir, Store, Replica)> {
+    impl StoreBuilder<Types, Replica, Replica, TempDir> for InScratchFolder {
+        async fn build(&self) -> Stored<(TempDir, Replica, Replica)> {
             let dir = tempfile::tempdir().unwrap();
-            let store = Store::open(&dir.path().join("store")).unwrap();
-            Ok((dir, store.clone(), Replica::open(store).unwrap()))
+            let replica = Replica::open(Store::open(&dir.path().join("store")).unwrap()).unwrap();
+            Ok((dir, replica.clone(), replica))
         }
     }
 
     #[test]
     fn it_passes_openrafts_storage_suite() {
         Suite::test_all(InScratchFolder).unwrap();
+    }
+
+    #[tokio::test]
+    async fn the_log_gives_way_to_a_leaders_snapshot_only_once_that_is_saved() {
+        let (_dir, mut replica, _) = InScratchFolder.build().await.unwrap();
+        let last = |index| Position { term: 1, leader: 1, index };
+        let progress = Progress { applied: Some(last(9)), ..Progress::default() };
+        let snapshot = Snapshot { progress, registry: codec::encode(&Registry::default()).into() };
+        lock(&replica.arriving).insert(Some(last(9)), snapshot);
+        replica.purge(last(9).into()).await.unwrap();
+        assert!(replica.store.latest().is_ok());
+        replica.purge(last(10).into()).await.unwrap();
+        assert!(replica.store.latest().unwrap_err().to_string().contains("missing"));
     }
 }

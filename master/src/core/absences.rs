@@ -21,12 +21,21 @@ pub(super) struct Absences {
     connected: usize,
     /// The doubt outlasts its cause by a timeout, as those that return do not all come at once.
     doubt_until: Time,
+    /// How many agents there were when it began.
+    population: usize,
     last_loss: Time,
 }
 
 impl Absences {
     pub(super) fn new(timeout: Duration) -> Self {
-        Absences { timeout, away: BTreeSet::new(), connected: 0, doubt_until: Time(0), last_loss: Time(0) }
+        Absences {
+            timeout,
+            away: BTreeSet::new(),
+            connected: 0,
+            doubt_until: Time(0),
+            population: 0,
+            last_loss: Time(0),
+        }
     }
 
     pub(super) fn follow(&mut self, agent: AgentId, old: Presence, new: Presence, now: Time) {
@@ -41,6 +50,8 @@ impl Absences {
             Presence::Leaving => self.last_loss = now,
             Presence::Gone => {}
         }
+        let earlier = if now < self.doubt_until { self.population } else { 0 };
+        self.population = earlier.max(self.away.len() + self.connected);
         self.doubt_until = if self.are_most() { NEVER } else { self.doubt_until.min(now + self.timeout) };
     }
 
@@ -59,7 +70,7 @@ impl Absences {
     /// The agent to give up next, and when.
     pub(super) fn next_loss(&self) -> Option<(Time, AgentId)> {
         let &(until, agent) = self.away.first()?;
-        let per_timeout = ((self.away.len() + self.connected) / 10).max(1) as u32;
+        let per_timeout = (self.population / 10).max(1) as u32;
         let slowed = until.max(self.last_loss) + self.timeout / per_timeout;
         Some((slowed.min(self.doubt_until).max(until), agent))
     }

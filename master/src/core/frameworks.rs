@@ -24,6 +24,8 @@ pub(super) struct Framework {
     finishing: bool,
     /// The session whose checkpoint is being stored.
     pub(super) checkpointing: Option<SessionId>,
+    /// The session that was last sent a page of its inheritance, and where the next page starts.
+    pub(super) bequeathed: (Option<SessionId>, Option<TaskId>),
     /// The last on which its present scheduler subscribed.
     latest: Option<SessionId>,
     /// Whether the last that was sent to the store says that its scheduler is away.
@@ -190,10 +192,12 @@ impl Core {
         self.frameworks_per_user.add(stored.user.clone());
         let since = stored.away_since.map_or(self.now, |since| since.min(self.now));
         let until = (since + stored.failover_timeout).max(self.now + TIME_TO_RETURN);
-        let (last_launch, finishing, checkpointing, latest) = Default::default();
+        let (last_launch, finishing, checkpointing, bequeathed, latest) = Default::default();
         let (presence, is_noted_away) = (Presence::Gone, stored.away_since.is_some());
-        self.frameworks
-            .insert(id, Framework { presence, last_launch, finishing, checkpointing, latest, is_noted_away });
+        self.frameworks.insert(
+            id,
+            Framework { presence, last_launch, finishing, checkpointing, bequeathed, latest, is_noted_away },
+        );
         self.set_framework_presence(id, Presence::Away { until });
     }
 

@@ -38,6 +38,7 @@ use agents::Agent;
 use frameworks::Framework;
 use policy::Complaints;
 use sessions::Sessions;
+use succession::PendingCheckpoints;
 use task_table::TaskTable;
 use unreachable::Wait;
 
@@ -70,6 +71,7 @@ pub struct Core {
     awaited: BTreeSet<AgentId>,
     /// The schedulers that wait for those, to learn their tasks.
     heirs: BTreeMap<FrameworkId, SessionId>,
+    pending_checkpoints: PendingCheckpoints,
     effects: Vec<Effect>,
 }
 
@@ -114,6 +116,7 @@ impl Core {
             waits: BTreeSet::new(),
             failovers: BTreeSet::new(),
             heirs: BTreeMap::new(),
+            pending_checkpoints: PendingCheckpoints::default(),
             awaited: BTreeSet::new(),
             effects: Vec::new(),
         };
@@ -175,6 +178,10 @@ impl Core {
     }
 
     fn handle_stored(&mut self, command: Command, waiter: Waiter) {
+        if let Command::Checkpoint(instance, _) = command {
+            let outcome = self.registry.apply(command).map(drop);
+            return self.checkpoint_applied(instance.framework, waiter, outcome);
+        }
         let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
         match (waiter, outcome) {
             (Waiter::Request(id), outcome) => {
@@ -197,7 +204,7 @@ impl Core {
             Change::FrameworkAdded(id) => self.framework_added(id, waiter),
             Change::FrameworkClaimed(id) => self.connect_waiter(id, waiter),
             Change::FrameworkTakenOver(id) => self.framework_taken_over(id, waiter),
-            Change::Checkpointed(id) => self.checkpoint_stored(id, waiter),
+
             Change::FrameworkEnded(id) => self.framework_ended(id),
             Change::FrameworkChanged(id) => self.framework_changed(id),
             Change::PolicySet => self.policy_stored(),

@@ -33,6 +33,12 @@ impl Report {
         if self.tasks.len() >= 2 * limits::TASKS_PER_AGENT || self.bytes > limits::BACKLOG_BYTES {
             return Err(Refusal::Violation("the agent reports too many tasks".into()));
         }
+        if matches!(task.state, TaskState::Preempted | TaskState::Unreachable) {
+            return Err(Refusal::Violation(format!(
+                "an agent cannot report that {} is {}",
+                task.id, task.state
+            )));
+        }
         if !task.resources.is_concrete() {
             return Err(Refusal::Violation(format!("the ports of {} are not named", task.id)));
         }
@@ -224,7 +230,7 @@ impl Core {
 
     /// What became of a task that was sent to an agent in this tenure, and that the agent does not have.
     fn fate_of_unknown(&self, id: TaskId, tenure: Tenure) -> (TaskState, Reason) {
-        if self.registry.stands(tenure, id.framework) {
+        if self.registry.stands(tenure, id.framework) && !self.registry.is_inherited_from_backup(id) {
             (TaskState::NeverStarted, Reason::NotDelivered)
         } else {
             (TaskState::Lost, Reason::AgentLost)

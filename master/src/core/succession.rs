@@ -1,15 +1,44 @@
 //! What a scheduler leaves to one that takes over from it: its checkpoint, and its tasks.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Included};
 
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Bequest, Claim, Instance, Notice};
-use tender_protocol::{FrameworkId, Refusal, TaskId, limits};
+use tender_protocol::{FrameworkId, Refusal, TaskId, User, limits};
 
 use super::frameworks::own;
 use super::listings::page;
+use super::sessions::out_of_turn;
 use super::{Core, Effect, SessionId, Waiter};
 use crate::registry::Command;
+
+/// The checkpoints on their way to the log, where everybody else's commands wait behind them.
+#[derive(Default)]
+pub(super) struct PendingCheckpoints {
+    in_order: VecDeque<(User, usize)>,
+    bytes: BTreeMap<User, usize>,
+}
+
+impl PendingCheckpoints {
+    fn push(&mut self, user: &User, bytes: usize) -> Result<(), Refusal> {
+        let total = self.bytes.get(user).unwrap_or(&0) + bytes;
+        if total > limits::PENDING_CHECKPOINT_BYTES {
+            return Err(Refusal::Unavailable("too many of this user's checkpoints are being stored".into()));
+        }
+        self.bytes.insert(user.clone(), total);
+        self.in_order.push_back((user.clone(), bytes));
+        Ok(())
+    }
+
+    fn pop(&mut self) {
+        if let Some((user, bytes)) = self.in_order.pop_front()
+            && let Some(left @ 1..) = self.bytes.remove(&user).map(|total| total - bytes)
+        {
+            self.bytes.insert(user, left);
+        }
+    }
+}
 
 impl Core {
     pub(super) fn store_checkpoint(
@@ -26,7 +55,10 @@ impl Core {
                 "a checkpoint is too large, or came before the last was stored".into(),
             ));
         }
-        let instance = Instance { framework: id, incarnation: self.registry.frameworks[&id].incarnation };
+        let stored = &self.registry.frameworks[&id];
+        self.pending_checkpoints.push(&stored.user, checkpoint.len())?;
+        let instance = Instance { framework: id, incarnation: stored.incarnation };
+
         // A copy, or it would keep the whole buffer of its connection alive.
         self.store(
             Command::Checkpoint(instance, Bytes::copy_from_slice(&checkpoint)),
@@ -35,11 +67,18 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn checkpoint_stored(&mut self, id: FrameworkId, waiter: Waiter) {
+    /// A checkpoint that is refused does not cost the scheduler its connection, and so its tasks.
+    pub(super) fn checkpoint_applied(
+        &mut self,
+        id: FrameworkId,
+        waiter: Waiter,
+        outcome: Result<(), Refusal>,
+    ) {
+        self.pending_checkpoints.pop();
         if let (Waiter::Session(session), Some(framework)) = (waiter, self.frameworks.get_mut(&id))
             && framework.checkpointing.take_if(|sender| *sender == session).is_some()
         {
-            self.effects.push(Effect::Notice(session, Notice::Checkpointed));
+            self.effects.push(Effect::Notice(session, Notice::Checkpointed(outcome)));
         }
     }
 
@@ -60,6 +99,13 @@ impl Core {
                 sequence: task.sequence,
             })
         });
+        // Each page is given once on a connection, as a small call makes much work.
+        let session = self.scheduler_session(id);
+        let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
+        let (last_session, next) = std::mem::replace(&mut framework.bequeathed, (session, tasks.next));
+        if last_session == session && (next.is_none() || next != after) {
+            return Err(out_of_turn());
+        }
         let is_last = tasks.next.is_none();
         let checkpoint = self.registry.frameworks[&id].checkpoint.clone().filter(|_| is_last);
         self.notify(id, Notice::Inherited { tasks, checkpoint });

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Name, PoolPath, Priority, Refusal, Time, User, limits};
+use tender_protocol::{FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User, limits};
 
 use super::{Change, Registry};
 
@@ -38,6 +38,12 @@ impl Registry {
     /// Whether there is, or ever was, such a framework.
     pub(crate) fn has_issued(&self, id: FrameworkId) -> bool {
         (1..=self.last_framework).contains(&id.0)
+    }
+
+    /// Whether a scheduler may know the task only from a restored checkpoint, which lacks ends that were acknowledged.
+    pub(crate) fn is_inherited_from_backup(&self, task: TaskId) -> bool {
+        let present = self.frameworks.get(&task.framework).map_or(0, |framework| framework.incarnation);
+        task.incarnation < present.min(self.least_count)
     }
 
     pub(crate) fn patience_of(&self, id: FrameworkId) -> Duration {
@@ -137,7 +143,7 @@ impl Registry {
         }
         self.checkpoint_bytes.insert(user, others + checkpoint.len());
         self.live_framework_mut(instance.framework)?.checkpoint = Some(checkpoint);
-        Ok(Change::Checkpointed(instance.framework))
+        Ok(Change::Nothing)
     }
 
     pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {

@@ -75,7 +75,7 @@ pub(crate) enum Change {
     /// Its present scheduler has asked for it once more.
     FrameworkClaimed(FrameworkId),
     FrameworkTakenOver(FrameworkId),
-    Checkpointed(FrameworkId),
+
     FrameworkEnded(FrameworkId),
     FrameworkChanged(FrameworkId),
     PolicySet,

@@ -1,16 +1,22 @@
-//! What concerns the masters themselves: their calls to each other, and operators' requests about them.
+//! Connections from the other masters.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use quinn::Connection;
-use tender_protocol::io::{Control, FrameReader, Hasher, blocking, quic, transfer, write_frame};
-use tender_protocol::messages::request::{Answer, MastersRequest, Reply};
+use tender_protocol::io::{Control, FrameReader, lock, quic, write_frame};
+use tender_protocol::messages::Roster;
 use tender_protocol::{Refusal, limits};
+use tokio::net::lookup_host;
+use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::debug;
 
 use super::{Shared, not_leading};
-use crate::backup;
+
 use crate::consensus::messages::{self, Call};
 
 /// Serves a master that has shown its certificate.
@@ -45,30 +51,17 @@ async fn answer_call(mut stream: Control, shared: &Shared) -> io::Result<()> {
     write_frame(&mut stream.send, &answer).await
 }
 
-/// The core has checked the right to it.
-pub(super) async fn answer_request(
-    stream: &mut Control,
-    request: MastersRequest,
-    shared: Arc<Shared>,
-) -> io::Result<()> {
-    let answer: Answer = match request {
-        MastersRequest::List => Ok(Reply::Masters(shared.consensus.list())),
-        MastersRequest::Authority => Ok(Reply::Authority(shared.authority.to_toml())),
-        MastersRequest::Add { id, address } => shared.consensus.add(id, address).await.map(|()| Reply::Done),
-        MastersRequest::Remove { address } => {
-            shared.consensus.remove(address.trim()).await.map(|()| Reply::Done)
+/// Keeps `hosts` at what the masters' addresses stand for.
+pub(super) async fn track_hosts(mut roster: watch::Receiver<Roster>, hosts: &Mutex<BTreeSet<IpAddr>>) {
+    const NAME_LIFE: Duration = Duration::from_secs(60);
+    loop {
+        let (addresses, mut found) = (roster.borrow_and_update().addresses.clone(), BTreeSet::new());
+        for address in addresses {
+            found.extend(lookup_host(address).await.into_iter().flatten().map(|socket| socket.ip()));
         }
-        MastersRequest::Backup => {
-            let encode = move || {
-                let registry = shared.consensus.with_registry(Clone::clone);
-                let (file, mut hasher) = (backup::encode(&shared.authority, &registry), Hasher::default());
-                hasher.update(&file);
-                (file, hasher.finish())
-            };
-            let (file, blob) = blocking(encode).await;
-            write_frame(&mut stream.send, &Answer::Ok(Reply::Blob(blob))).await?;
-            return transfer::send(file.as_slice(), 0, &mut stream.send).await;
+        *lock(hosts) = found;
+        if let Ok(Err(_)) = timeout(NAME_LIFE, roster.changed()).await {
+            return;
         }
-    };
-    write_frame(&mut stream.send, &answer).await
+    }
 }

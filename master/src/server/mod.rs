@@ -1,5 +1,6 @@
 //! The QUIC server. Its tasks decode, encode and queue; whatever is to be decided goes to the core.
 
+mod administration;
 mod colleagues;
 mod connection;
 mod peers;
@@ -21,7 +22,7 @@ use crate::consensus::Consensus;
 use crate::core::{Errand, SessionId};
 use crate::driver::Input;
 use peers::Peers;
-use places::Places;
+use places::{Lobby, Places};
 
 /// What the connections' tasks share.
 pub(crate) struct Shared {
@@ -94,17 +95,22 @@ impl Shared {
 
 /// Serves connections until the endpoint closes.
 pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
-    let strangers = Places::default();
-    let mut sessions = 0;
-    while let Some(incoming) = endpoint.accept().await {
-        // Under load, a place goes only to an address that has proved to be real.
-        if strangers.is_crowded() && incoming.may_retry() && !incoming.remote_address_validated() {
-            let _ = incoming.retry();
-        } else if let Some(place) = strangers.admit_stranger(incoming.remote_address().ip()) {
-            sessions += 1;
-            tokio::spawn(connection::serve(incoming, SessionId(sessions), place, shared.clone()));
-        } else {
-            incoming.refuse();
+    let (lobby, mut sessions) = (Lobby::default(), 0);
+    let serve = async {
+        while let Some(incoming) = endpoint.accept().await {
+            // Under load, a place goes only to an address that has proved to be real.
+            if lobby.is_crowded() && incoming.may_retry() && !incoming.remote_address_validated() {
+                let _ = incoming.retry();
+            } else if let Some(place) = lobby.admit(incoming.remote_address().ip().to_canonical()) {
+                sessions += 1;
+                tokio::spawn(connection::serve(incoming, SessionId(sessions), place, shared.clone()));
+            } else {
+                incoming.refuse();
+            }
         }
+    };
+    tokio::select! {
+        () = serve => {}
+        () = colleagues::track_hosts(shared.consensus.roster(), &lobby.masters) => {}
     }
 }

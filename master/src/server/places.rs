@@ -1,5 +1,6 @@
 //! Connections that the core does not count, of which there can be only so many.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
@@ -30,15 +31,26 @@ impl<K: Ord + Copy> Places<K> {
     }
 }
 
-/// For those that have not yet shown a token.
-impl Places<IpAddr> {
+/// For those that have not yet shown a token or a certificate.
+#[derive(Default)]
+pub(super) struct Lobby {
+    strangers: Places<IpAddr>,
+    /// For the hosts in `masters` alone, so that no crowd can hold up an election.
+    reserved: Places<IpAddr>,
+    pub(super) masters: Mutex<BTreeSet<IpAddr>>,
+}
+
+impl Lobby {
     pub(super) fn is_crowded(&self) -> bool {
-        lock(&self.0).0 >= limits::STRANGERS / 2
+        lock(&self.strangers.0).0 >= limits::STRANGERS / 2
     }
 
-    pub(super) fn admit_stranger(&self, address: IpAddr) -> Option<Place<IpAddr>> {
+    pub(super) fn admit(&self, host: IpAddr) -> Option<Place<IpAddr>> {
         let most_each = if self.is_crowded() { limits::STRANGERS_PER_ADDRESS } else { limits::STRANGERS };
-        self.admit(address, limits::STRANGERS, most_each)
+        self.strangers.admit(host, limits::STRANGERS, most_each).or_else(|| {
+            lock(&self.masters).get(&host)?;
+            self.reserved.admit(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS)
+        })
     }
 }
 
@@ -56,17 +68,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_address_cannot_take_every_place() {
-        let strangers = Places::default();
-        let take_all = |host: u8| {
-            std::iter::from_fn(|| strangers.admit_stranger([127, 0, 0, host].into())).collect::<Vec<_>>()
-        };
+    fn one_address_cannot_take_every_place_and_no_crowd_keeps_a_master_out() {
+        let lobby = Lobby::default();
+        let take_all =
+            |host: u8| std::iter::from_fn(|| lobby.admit([127, 0, 0, host].into())).collect::<Vec<_>>();
         let places: Vec<_> = (1..=20).map(take_all).collect();
         assert_eq!(
             [0, 1, 16, 17].map(|index| places[index].len()),
             [limits::STRANGERS / 2, limits::STRANGERS_PER_ADDRESS, limits::STRANGERS_PER_ADDRESS, 0]
         );
+        lock(&lobby.masters).insert([127, 0, 0, 20].into());
+        assert_eq!([19, 20].map(|host| take_all(host).len()), [0, limits::STRANGERS_PER_ADDRESS]);
         drop(places);
-        assert!(!strangers.is_crowded() && lock(&strangers.0).1.is_empty());
+        assert!(!lobby.is_crowded() && lock(&lobby.strangers.0).1.is_empty());
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{Reign, Shared, colleagues, connection};
+use super::{Reign, Shared, administration, connection};
 use crate::core::{Permit, SessionId};
 use crate::driver::Input;
 
@@ -40,7 +40,7 @@ pub(super) async fn serve(
             let outcome = receive_file(&mut stream, user, blob, &peer, shared).await;
             answer(&mut stream, outcome.map(|()| Reply::Done)).await
         }
-        Ok(Ok(Permit::Masters(request))) => colleagues::answer_request(&mut stream, request, shared).await,
+        Ok(Ok(Permit::Masters(request))) => administration::answer(&mut stream, request, shared).await,
         Ok(Ok(Permit::ReceivePolicy)) => receive_policy(&mut stream, session, &reign).await,
         Ok(Ok(Permit::Send(user, blob))) => send_file(&mut stream, &user, blob, &shared).await,
         Ok(Ok(Permit::Relay(agent, read))) => relay(&mut stream, reign.peers.get(agent), &read).await,

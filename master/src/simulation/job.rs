@@ -110,7 +110,7 @@ impl<'a> Job<'a> {
             | Notice::OverShare(_)
             | Notice::Preempting { .. }
             | Notice::Spared(_)
-            | Notice::Checkpointed
+            | Notice::Checkpointed(_)
             | Notice::Inherited { .. } => {}
         }
         if self.outcome.finished == self.table.tasks && self.outcome.end.is_none() {

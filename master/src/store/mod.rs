@@ -153,7 +153,7 @@ impl Store {
     pub(crate) fn save_snapshot(&self, snapshot: &Snapshot) -> Result<()> {
         self.write(|transaction| {
             let stored = get(&transaction.open_table(VALUES)?, &PROGRESS)?.unwrap_or_default();
-            if stored.applied > snapshot.progress.applied {
+            if stored.applied.is_some() && stored.applied >= snapshot.progress.applied {
                 Ok(())
             } else {
                 put_snapshot(transaction, snapshot)
@@ -167,6 +167,7 @@ impl Store {
         if let Some(snapshot) = self.snapshot()? {
             (registry, progress) = (snapshot.decode()?, snapshot.progress);
         }
+        ensure!(self.get(&PURGED)? <= progress.applied, "a part of the log is missing");
         for entry in self.entries(progress.applied.map_or(0, |last| last.index + 1).., usize::MAX)? {
             match entry.content {
                 Content::Blank => {}

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files;
 use crate::Digest;
-use crate::messages::Secret;
+use crate::messages::{Roster, Secret};
 
 const FORMAT: u32 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
@@ -25,6 +25,7 @@ pub struct Access {
 #[derive(Serialize, Deserialize)]
 struct Memo {
     format: u32,
+    revision: (u64, u64),
     masters: Vec<String>,
 }
 
@@ -134,19 +135,21 @@ impl Access {
     }
 
     /// The masters of the last time that they were not all in the file. A wrong note costs only an attempt.
-    pub(super) fn recall(&self) -> Vec<String> {
+    pub(super) fn recall(&self) -> Roster {
         let text = self.memo.as_ref().and_then(|path| files::read_text(path, LARGEST_FILE).ok());
-        text.and_then(|text| toml::from_str::<Memo>(&text).ok()).map(|memo| memo.masters).unwrap_or_default()
+        let memo = text.and_then(|text| toml::from_str::<Memo>(&text).ok());
+        memo.map(|memo| Roster { revision: memo.revision, addresses: memo.masters }).unwrap_or_default()
     }
 
-    pub(super) fn remember(&self, masters: &[String]) {
+    pub(super) fn remember(&self, Roster { revision, addresses: masters }: &Roster) {
         let Some((path, dir)) = self.memo.as_ref().and_then(|path| Some((path, path.parent()?))) else {
             return;
         };
         let outcome = if masters.iter().all(|master| self.masters().contains(master)) {
             std::fs::remove_file(path)
         } else {
-            let memo = toml::to_string(&Memo { format: FORMAT, masters: masters.into() });
+            let memo =
+                toml::to_string(&Memo { format: FORMAT, revision: *revision, masters: masters.clone() });
             let memo = memo.expect("it holds only strings and a number");
             files::make_dir(dir, files::PRIVATE)
                 .and_then(|()| files::write_private(path, memo.as_bytes()).map(drop))

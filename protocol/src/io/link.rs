@@ -98,6 +98,15 @@ impl Dialled {
         let endpoint = quic::route_to(master)
             .and_then(|local| quic::endpoint((local, 0).into(), EndpointConfig::default(), None))
             .map_err(|error| LinkError::unreachable(master, error))?;
+        Self::through(endpoint, master, config).await
+    }
+
+    /// For connections that share a socket.
+    pub async fn through(
+        endpoint: Endpoint,
+        master: SocketAddr,
+        config: ClientConfig,
+    ) -> Result<Self, LinkError> {
         let connecting = endpoint
             .connect_with(config, master, quic::SERVER_NAME)
             .map_err(|error| LinkError::unreachable(master, error))?;

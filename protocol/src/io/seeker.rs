@@ -55,7 +55,7 @@ impl Seeker {
     /// Leaders from before `term` are ignored.
     pub fn start(access: Access, role: Role, term: Term) -> Self {
         let (sender, found) = mpsc::unbounded_channel();
-        let remembered = Roster { revision: (0, 0), addresses: access.recall() };
+        let remembered = access.recall();
         let search = Arc::new(Search {
             access,
             role,
@@ -193,7 +193,7 @@ impl Search {
             let is_newer = roster.revision > known.revision;
             if is_newer {
                 if roster.addresses != known.addresses {
-                    self.access.remember(&roster.addresses);
+                    self.access.remember(&roster);
                 }
                 *known = roster;
             }
@@ -209,12 +209,13 @@ impl Search {
 
     /// Only a leader judges a token. That a master is a stranger, or of another version, says nothing of the rest.
     fn fail(&self, address: &str, error: LinkError) {
+        let is_hopeless =
+            |standing: &Standing| matches!(standing, Standing::Failed(error) if error.is_final());
+        let is_news = !lock(&self.standings).get(address).is_some_and(is_hopeless);
         self.note(address, Standing::Failed(error.clone()));
         let is_local =
             matches!(error, LinkError::Untrusted { .. } | LinkError::Refused(Refusal::Version { .. }));
-        let is_hopeless =
-            |standing: &Standing| matches!(standing, Standing::Failed(error) if error.is_final());
-        if error.is_final() && (!is_local || lock(&self.standings).values().all(is_hopeless)) {
+        if is_news && error.is_final() && (!is_local || lock(&self.standings).values().all(is_hopeless)) {
             let _ = self.found.send(Err(error));
         }
     }

@@ -226,7 +226,7 @@ impl Samples {
             Notice::OverShare([(AGENT, resources().quantities().clone())].into()),
             Notice::Preempting { task: TASK, pool: of("p"), grace: WHILE }, Notice::Spared(TASK),
             Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
-            Notice::Checkpointed, Notice::Inherited { tasks: Page { rows: vec![bequest], next: None }, checkpoint: Some(DATA) },
+            Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest], next: None }, checkpoint: Some(DATA) },
         ]);
     }
 

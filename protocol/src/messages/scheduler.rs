@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::views::Page;
 use crate::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Invalid, Name, OfferId,
-    PoolPath, Priority, Quantities, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, User,
-    codec, invalid, limits,
+    PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState,
+    Tenure, User, codec, invalid, limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,7 +90,7 @@ pub enum Notice {
     GangFailed(DemandId, GangFailure),
     /// Its soft timeout has passed, and its demands are now ordinary ones.
     GangDissolved(DemandId),
-    Checkpointed,
+    Checkpointed(Result<(), Refusal>),
     /// The last page has the checkpoint, and the unacknowledged statuses follow it.
     Inherited {
         tasks: Page<Bequest, TaskId>,

@@ -1,19 +1,19 @@
 //! A framework that wants so many tasks to succeed, and its schedulers, one after another or at the same time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{FrameworkInfo, Subscription};
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, FrameworkId, Refusal, Status, TaskId, TaskState, Term, Time, codec,
+    Demand, DemandId, Filter, FrameworkId, Refusal, Status, TaskId, TaskState, Tenure, Term, Time, codec,
 };
 use tender_sdk::machine::{Core, Delivery, Terms};
 use tender_sdk::{Command, Task};
 
-use super::Env;
 use super::network::{Dialler, Down, Up};
+use super::{Env, STORM};
 
 const WANTED: u64 = 25;
 const DEMAND: DemandId = DemandId(0);
@@ -34,7 +34,7 @@ struct Scheduler {
     /// Present once it has subscribed.
     id: Option<FrameworkId>,
     memory: Memory,
-    executors: BTreeMap<TaskId, AgentId>,
+    executors: BTreeSet<TaskId>,
     unreachable: BTreeSet<TaskId>,
     is_finishing: bool,
 }
@@ -94,6 +94,7 @@ impl Job {
             }
         }
         if self.is_over && self.id.take_if(|id| env.truth.timed_out.contains(id)).is_some() {
+            assert!(self.info.failover_timeout < STORM, "{} timed out too soon", self.info.name);
             env.truth.note("timed out");
         }
     }
@@ -158,7 +159,7 @@ impl Scheduler {
             );
             tasks.iter().for_each(|_| env.truth.note("inherited"));
             let executors = inheritance.tasks.iter().filter(|task| task.is_executor);
-            self.executors = executors.map(|task| (task.id, task.agent)).collect();
+            self.executors = executors.map(|task| task.id).collect();
             self.memory.live = tasks;
         }
         let demand = Demand {
@@ -179,7 +180,7 @@ impl Scheduler {
         {
             match delivery {
                 Delivery::Offer(terms) => self.launch(&terms, env),
-                Delivery::Status(agent, status) => self.note(agent, &status, env),
+                Delivery::Status(_, status) => self.note(&status, env),
                 _ => {}
             }
             if keeps_checkpoints && env.chance(0.3) {
@@ -188,16 +189,16 @@ impl Scheduler {
         }
         let to_do = WANTED.saturating_sub(self.memory.succeeded);
         self.core.set_level(DEMAND, |_| to_do.min(3));
-        if let Some((&executor, &agent)) = env.rng.choice(&self.executors) {
+        if let Some(&executor) = env.rng.choice(&self.executors) {
             if to_do == 0 || env.chance(0.005) {
-                self.core.kill(executor);
+                self.kill(executor, env);
             } else if self.memory.live.len() < 12 && env.chance(0.05) {
                 let task = self.core.assign(executor, Task::assigned(executor, ""), env.now).unwrap();
-                self.track(task, agent, env);
+                self.track(task, env.truth.tenure_of(executor), Some(executor), env);
             }
         }
         if let Some(&task) = env.rng.choice(&self.memory.live).filter(|_| env.chance(0.005)) {
-            self.core.kill(task);
+            self.kill(task, env);
         }
         if to_do == 0 && self.memory.live.is_empty() && env.is_calm {
             self.finish(keeps_checkpoints, env);
@@ -205,25 +206,30 @@ impl Scheduler {
     }
 
     fn launch(&mut self, terms: &Terms, env: &mut Env) {
-        let (is_executor, agent) = (self.executors.is_empty() && env.chance(0.3), terms.first.tenure.agent);
+        let is_executor = self.executors.is_empty() && env.chance(0.3);
         let task = if is_executor { Task::executor } else { Task::command }(Command::new("work"));
         let count = if is_executor { 1 } else { terms.parts[0].1.unwrap().tasks };
         for id in self.core.accept(terms, vec![task; count as usize], Filter::Brief, env.now) {
-            self.executors.extend(is_executor.then_some((id, agent)));
-            self.track(id, agent, env);
+            self.executors.extend(is_executor.then_some(id));
+            self.track(id, terms.first.tenure, None, env);
         }
     }
 
-    fn track(&mut self, task: TaskId, agent: AgentId, env: &mut Env) {
-        env.truth.launched(task, agent);
+    fn kill(&mut self, task: TaskId, env: &mut Env) {
+        env.truth.kill_asked(task);
+        self.core.kill(task);
+    }
+
+    fn track(&mut self, task: TaskId, tenure: Tenure, executor: Option<TaskId>, env: &mut Env) {
+        env.truth.launched(task, tenure, executor);
         self.memory.live.insert(task);
     }
 
-    fn note(&mut self, agent: AgentId, status: &Status, env: &mut Env) {
+    fn note(&mut self, status: &Status, env: &mut Env) {
         trace!(env, "the author hears {status:?}");
         let task = status.task;
         assert!(self.memory.live.contains(&task), "{status:?} is of a task that has ended, or is unknown");
-        env.truth.told(agent, status);
+        env.truth.told(status);
         let was_unreachable = self.unreachable.remove(&task);
         match status.state {
             TaskState::Unreachable => {

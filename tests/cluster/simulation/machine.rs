@@ -59,7 +59,7 @@ impl Machine {
                 Down::Notice(_) => unreachable!("that is for a scheduler"),
                 Down::Agent(message) => {
                     if let ToAgent::Registered(tenure) = message {
-                        env.truth.agents.insert(self.name.clone(), tenure.agent);
+                        env.truth.registered(&self.name, tenure);
                     }
                     Event::FromMaster(message)
                 }
@@ -99,7 +99,7 @@ impl Machine {
 
     fn lose_keeper(&mut self, env: &mut Env) {
         self.orphans.extend(std::mem::take(&mut self.keeper).running());
-        env.truth.wrecked.insert(self.name.clone());
+        env.truth.wreck(&self.name);
     }
 
     fn start(&mut self, env: &mut Env) {
@@ -143,7 +143,9 @@ impl Machine {
         effects.into_iter().for_each(|effect| self.carry_out(effect, env));
         if is_cut_short {
             // With the keeper goes the only witness that a launch did not reach it.
-            env.truth.wrecked.extend(self.keeper.is_empty().then(|| self.name.clone()));
+            if self.keeper.is_empty() {
+                env.truth.wreck(&self.name);
+            }
             self.crash(env);
         }
     }

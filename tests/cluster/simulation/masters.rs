@@ -45,7 +45,8 @@ impl Masters {
         let commands = vec![token(Role::Agent, Rights::Agent), token(Role::Scheduler, Rights::Operator)];
         let mut agreed = Registry::default();
         assert!(agreed.enact(Proposal { term: Term(0), commands }));
-        let policy = if env.rng.bool() { PREEMPTING } else { "" };
+        env.truth.is_preempting = env.rng.bool();
+        let policy = if env.truth.is_preempting { PREEMPTING } else { "" };
         Masters { agreed, policy, leaders: Vec::new(), in_limbo: Vec::new(), no_quorum_until: Time(0) }
     }
 
@@ -110,7 +111,7 @@ fn enact(agreed: &mut Registry, proposal: Proposal, env: &mut Env) -> bool {
     let counts = agreed.enact(proposal.clone());
     for command in proposal.commands.iter().filter(|_| counts) {
         trace!(env, "stored {command:?}");
-        env.truth.stored(command);
+        env.truth.stored(command, env.now);
     }
     counts
 }

@@ -4,23 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tender_master::machine::Command;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{AgentId, FrameworkId, Name, Status, TaskId, TaskState};
+use tender_protocol::{AgentId, FrameworkId, Name, Status, TaskId, TaskState, Tenure, Time};
 
 #[derive(Default)]
 pub(super) struct Truth {
     tasks: BTreeMap<TaskId, Life>,
-    pub(super) agents: BTreeMap<Name, AgentId>,
-    /// The machines that have rebooted or lost a keeper.
-    pub(super) wrecked: BTreeSet<Name>,
-    /// The agents that have been stored as unreachable.
-    given_up: BTreeSet<AgentId>,
+    /// As each machine was last told.
+    tenures: BTreeMap<Name, Tenure>,
+    /// For a machine that has rebooted or lost a keeper, how many launches there were before it next registered.
+    wrecked: BTreeMap<Name, usize>,
+    /// The last epoch in which each agent was stored as unreachable, and when.
+    given_up: BTreeMap<AgentId, (u32, Time)>,
+    pub(super) is_preempting: bool,
     pub(super) timed_out: BTreeSet<FrameworkId>,
     pub(super) counts: BTreeMap<String, u64>,
 }
 
-#[derive(Default)]
 struct Life {
-    agent: Option<AgentId>,
+    tenure: Tenure,
+    earlier_launches: usize,
+    is_kill_asked: bool,
     executor: Option<TaskId>,
     has_started: bool,
     /// Whether it succeeded, once it has stopped.
@@ -34,16 +37,49 @@ impl Truth {
         *self.counts.entry(what.to_string()).or_default() += 1;
     }
 
-    pub(super) fn stored(&mut self, command: &Command) {
+    pub(super) fn wreck(&mut self, machine: &Name) {
+        self.wrecked.insert(machine.clone(), usize::MAX);
+    }
+
+    pub(super) fn registered(&mut self, machine: &Name, tenure: Tenure) {
+        self.tenures.insert(machine.clone(), tenure);
+        self.wrecked
+            .entry(machine.clone())
+            .and_modify(|launches| *launches = self.tasks.len().min(*launches));
+    }
+
+    pub(super) fn kill_asked(&mut self, task: TaskId) {
+        self.tasks.entry(task).and_modify(|life| life.is_kill_asked = true);
+    }
+
+    pub(super) fn tenure_of(&self, task: TaskId) -> Tenure {
+        self.tasks[&task].tenure
+    }
+
+    pub(super) fn stored(&mut self, command: &Command, now: Time) {
         match *command {
-            Command::LoseAgent(tenure, _) => _ = self.given_up.insert(tenure.agent),
+            Command::LoseAgent(tenure, at) => _ = self.given_up.insert(tenure.agent, (tenure.epoch, at)),
+            Command::StopWaiting(tenure, patience) => {
+                let (epoch, at) = self.given_up[&tenure.agent];
+                assert!(epoch >= tenure.epoch || at + patience <= now, "{command:?} came too soon");
+            }
             Command::EndFramework(id, Ending::TimedOut) => _ = self.timed_out.insert(id),
             _ => {}
         }
     }
 
-    pub(super) fn launched(&mut self, task: TaskId, agent: AgentId) {
-        let earlier = self.tasks.insert(task, Life { agent: Some(agent), ..Life::default() });
+    pub(super) fn launched(&mut self, task: TaskId, tenure: Tenure, executor: Option<TaskId>) {
+        let life = Life {
+            tenure,
+            earlier_launches: self.tasks.len(),
+            is_kill_asked: false,
+            executor,
+            has_started: false,
+            outcome: None,
+            is_said_never_to_start: false,
+            is_end_heard: false,
+        };
+        let earlier = self.tasks.insert(task, life);
         assert!(earlier.is_none(), "two launches got the id {task}");
     }
 
@@ -51,26 +87,30 @@ impl Truth {
         let life = self.tasks.get_mut(&task).unwrap();
         assert!(!life.has_started, "{task} runs twice");
         assert!(!life.is_said_never_to_start, "{task} starts, after it was said never to have");
-        (life.has_started, life.executor) = (true, executor);
+        assert_eq!(life.executor, executor, "{task} runs in the wrong place");
+        life.has_started = true;
     }
 
     pub(super) fn stopped(&mut self, task: TaskId, has_succeeded: bool) {
         self.tasks.get_mut(&task).unwrap().outcome = Some(has_succeeded);
-        for inside in self.tasks.values_mut().filter(|life| life.executor == Some(task)) {
+        for inside in self.tasks.values_mut().filter(|life| life.has_started && life.executor == Some(task)) {
             inside.outcome.get_or_insert(false);
         }
     }
 
     /// A scheduler is given this status.
-    pub(super) fn told(&mut self, agent: AgentId, status: &Status) {
+    pub(super) fn told(&mut self, status: &Status) {
         self.note(status.state);
-        let (task, has_suffered) = (status.task, self.has_suffered(agent));
+        let (task, has_suffered) = (status.task, self.has_suffered(&self.tasks[&status.task]));
+        let may_be_killed = self.may_be_killed(task);
         let life = self.tasks.get_mut(&task).unwrap();
         let is_true = match status.state {
             TaskState::Running => life.has_started,
             TaskState::Finished => {
                 life.outcome == Some(true) && (life.executor.is_none() || status.data == task.to_string())
             }
+            TaskState::Killed if !may_be_killed => false,
+            TaskState::Preempted if !self.is_preempting => false,
             TaskState::Failed | TaskState::Killed | TaskState::Preempted => {
                 !life.has_started || life.outcome.is_some()
             }
@@ -96,10 +136,7 @@ impl Truth {
     ) {
         for (task, life) in self.of(framework).filter(|(_, life)| life.has_started) {
             let is_heard = in_checkpoints.map_or(life.is_end_heard, |ended| ended.contains(&task));
-            assert!(
-                is_heard || self.has_suffered(life.agent.unwrap()),
-                "{task} ran, and its end was never announced"
-            );
+            assert!(is_heard || self.has_suffered(life), "{task} ran, and its end was never announced");
         }
     }
 
@@ -107,8 +144,19 @@ impl Truth {
         self.tasks.range(TaskId::all_of(framework)).map(|(&task, life)| (task, life))
     }
 
-    fn has_suffered(&self, agent: AgentId) -> bool {
-        self.given_up.contains(&agent)
-            || self.wrecked.iter().any(|name| self.agents.get(name) == Some(&agent))
+    /// A task also ends with its executor, and a new leader does not know what the last one preempted.
+    fn may_be_killed(&self, task: TaskId) -> bool {
+        let life = &self.tasks[&task];
+        life.is_kill_asked || self.is_preempting || life.executor.is_some_and(|it| self.may_be_killed(it))
+    }
+
+    /// Whether a fault of its agent has struck since the task got its place there.
+    fn has_suffered(&self, Life { tenure, earlier_launches, .. }: &Life) -> bool {
+        let is_wrecked = |(machine, launches): (&Name, &usize)| {
+            let latest = self.tenures.get(machine).filter(|latest| latest.agent == tenure.agent);
+            latest.is_some_and(|latest| earlier_launches < launches || tenure.epoch < latest.epoch)
+        };
+        self.given_up.get(&tenure.agent).is_some_and(|&(epoch, _)| tenure.epoch <= epoch)
+            || self.wrecked.iter().any(is_wrecked)
     }
 }

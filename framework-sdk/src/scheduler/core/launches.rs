@@ -231,7 +231,7 @@ impl Core {
     }
 
     pub(super) fn acknowledge_handled(&mut self) {
-        let Some(Status { task: id, sequence, state, .. }) = self.in_hand.take() else { return };
+        let Some(status @ Status { task: id, sequence, state, .. }) = self.in_hand.take() else { return };
         if !state.is_terminal() {
             // The acknowledgement of a later status that is waiting will cover this one.
             if let Some(task) = self.tasks.get(&id).filter(|task| sequence > 0 && sequence == task.received) {
@@ -239,7 +239,7 @@ impl Core {
             }
         } else if let Some(task) = self.tasks.remove(&id) {
             if self.checkpoints.are_kept {
-                self.checkpoints.unsettled.insert(id, (task, self.checkpoints.taken));
+                self.checkpoints.hold_back(task, &status);
             } else {
                 self.settle(id, &task);
             }

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Bequest, Call, Instance, Level, Notice, Offer, Subscription};
 use tender_protocol::{
     AgentId, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath, Quantities,
-    Resources, Status, TaskId, Time, limits,
+    Refusal, Resources, Status, TaskId, Time, limits,
 };
 
 use gangs::DeclaredGang;
@@ -26,6 +26,7 @@ use succession::Checkpoints;
 use crate::Inheritance;
 
 pub use gangs::GangTerms;
+pub(super) use succession::Answer as CheckpointAnswer;
 
 pub struct Core {
     /// How it subscribes until it has an instance.
@@ -81,6 +82,8 @@ pub enum Delivery {
     GangDissolved(DemandId),
     Preempting(TaskId, PoolPath, Duration),
     Spared(TaskId),
+    CheckpointDue,
+    CheckpointRefused(Refusal),
 }
 
 /// One or more offers of an agent, as the author holds them.
@@ -144,7 +147,10 @@ impl Core {
                 self.instance = Some(*instance);
                 return self.restate();
             }
-            Notice::Checkpointed => return self.checkpoint_stored(),
+            Notice::Checkpointed(outcome) => {
+                self.checkpoint_answered(outcome);
+                outcome.is_err()
+            }
             Notice::Inherited { .. } => false,
             Notice::Rescind(offer) => return self.rescind(*offer),
             Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
@@ -168,6 +174,9 @@ impl Core {
         if self.appetite == Appetite::Undecided {
             self.appetite = Appetite::Open;
             self.call(Call::Open);
+        }
+        if self.checkpoints.take_due() {
+            return Some(Delivery::CheckpointDue);
         }
         loop {
             let notice = self.queue.pop_front()?;
@@ -195,7 +204,8 @@ impl Core {
                 Notice::Spared(task) => return Some(Delivery::Spared(task)),
                 Notice::GangFailed(gang, failure) => return Some(Delivery::GangFailed(gang, failure)),
                 Notice::GangDissolved(gang) => return Some(Delivery::GangDissolved(gang)),
-                Notice::Subscribed(_) | Notice::Checkpointed | Notice::Inherited { .. } => {}
+                Notice::Checkpointed(Err(refusal)) => return Some(Delivery::CheckpointRefused(refusal)),
+                Notice::Subscribed(_) | Notice::Checkpointed(Ok(())) | Notice::Inherited { .. } => {}
             }
         }
     }
@@ -206,7 +216,8 @@ impl Core {
 
     /// Whether the author is so far behind that the driver should stop reading.
     pub fn is_full(&self) -> bool {
-        self.queued_bytes > limits::BACKLOG_BYTES
+        // It may be waiting for the answer to a checkpoint.
+        self.queued_bytes > limits::BACKLOG_BYTES && self.checkpoints.sent.is_none()
     }
 
     pub fn take_calls(&mut self) -> impl Iterator<Item = Call> {

@@ -8,25 +8,46 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Bequest, Call, Checkpoint, Claim, Notice};
 use tender_protocol::messages::views::Page;
-use tender_protocol::{Invalid, Status, TaskId, TaskKind, TaskState, Time, codec};
+use tender_protocol::{Invalid, Refusal, Status, TaskId, TaskKind, TaskState, Time, codec, limits};
 
 use super::Core;
 use super::launches::Launched;
 use crate::{Inheritance, InheritedTask};
 
+/// A checkpoint is due well before an agent would hold its executors back, or refuse tasks.
+const DUE_AT: (usize, usize) = (limits::TASKS_PER_AGENT / 20, limits::RESULT_BYTES / 2);
+
+/// The number of the last checkpoint that the master has answered, and why it refused it if it did.
+pub(crate) type Answer = (u64, Option<Refusal>);
+
 #[derive(Default)]
 pub(super) struct Checkpoints {
     /// Whether the framework keeps one, so that acknowledgements wait.
     pub(super) are_kept: bool,
-    /// How many the author has taken, and the number of the last that is stored.
     pub(super) taken: u64,
-    stored: u64,
+    answer: Answer,
+    /// The ends that have been handled since the last was taken, and the size of their results.
+    unsaved: (usize, usize),
+    is_due_said: bool,
     /// The last that was taken, until it is stored, and the id that the next task would have got then.
     latest: Option<(Bytes, TaskId)>,
     /// The number of the one that is on its way.
     pub(super) sent: Option<u64>,
     /// The tasks whose end has been handled and not acknowledged, and how many checkpoints were taken before.
     pub(super) unsettled: BTreeMap<TaskId, (Launched, u64)>,
+}
+
+impl Checkpoints {
+    pub(super) fn hold_back(&mut self, task: Launched, end: &Status) {
+        self.unsettled.insert(end.task, (task, self.taken));
+        self.unsaved = (self.unsaved.0 + 1, self.unsaved.1 + end.data.len());
+    }
+
+    /// True at most once for each checkpoint.
+    pub(super) fn take_due(&mut self) -> bool {
+        let is_due = self.unsaved.0 >= DUE_AT.0 || self.unsaved.1 >= DUE_AT.1;
+        is_due && !std::mem::replace(&mut self.is_due_said, true)
+    }
 }
 
 impl Core {
@@ -36,14 +57,18 @@ impl Core {
         self.checkpoints.are_kept = true;
         self.acknowledge_handled();
         self.checkpoints.taken += 1;
+        (self.checkpoints.unsaved, self.checkpoints.is_due_said) = Default::default();
         self.checkpoints.latest = Some((data, self.next_id()));
         self.send_checkpoint();
         Ok(())
     }
 
-    /// How many have been taken, and the number of the last that is stored.
-    pub fn checkpoint_counts(&self) -> (u64, u64) {
-        (self.checkpoints.taken, self.checkpoints.stored)
+    pub fn checkpoints_taken(&self) -> u64 {
+        self.checkpoints.taken
+    }
+
+    pub fn checkpoint_answer(&self) -> &Answer {
+        &self.checkpoints.answer
     }
 
     /// One is on its way at a time, and those that are taken meanwhile replace each other.
@@ -65,13 +90,15 @@ impl Core {
         }
     }
 
-    pub(super) fn checkpoint_stored(&mut self) {
+    pub(super) fn checkpoint_answered(&mut self, outcome: &Result<(), Refusal>) {
         let checkpoints = &mut self.checkpoints;
-        let Some(stored) = checkpoints.sent.take() else { return };
-        checkpoints.stored = stored;
-        checkpoints.latest.take_if(|_| stored == checkpoints.taken);
-        let settled: Vec<_> =
-            checkpoints.unsettled.extract_if(.., |_, (_, before)| *before < stored).collect();
+        let Some(number) = checkpoints.sent.take() else { return };
+        checkpoints.answer = (number, outcome.clone().err());
+        checkpoints.latest.take_if(|_| number == checkpoints.taken);
+        let settled: Vec<_> = checkpoints
+            .unsettled
+            .extract_if(.., |_, (_, before)| outcome.is_ok() && *before < number)
+            .collect();
         settled.into_iter().for_each(|(id, (task, _))| self.settle(id, &task));
         self.send_checkpoint();
     }

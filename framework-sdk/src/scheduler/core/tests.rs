@@ -282,3 +282,33 @@ fn a_task_that_had_notice_counts_as_preempted_even_if_the_master_has_changed() {
     tasks.into_iter().for_each(|task| core.hears(task, TaskState::Killed, 1));
     assert_eq!(core.states(), [TaskState::Preempted, TaskState::Killed]);
 }
+
+#[test]
+fn a_refused_checkpoint_is_told_of_and_settles_nothing() {
+    let mut core = Core::wanting(1);
+    let [task] = core.launch();
+    core.hears(task, Finished, 1);
+    assert!(core.next_delivery().is_some());
+    let refusal = Refusal::Invalid("too much".into());
+    for (outcome, told, sent) in [
+        (Err(refusal.clone()), Some(Delivery::CheckpointRefused(refusal)), vec![]),
+        (Ok(()), None, vec![acknowledgement(task, 1)]),
+    ] {
+        core.checkpoint(Bytes::new()).unwrap();
+        assert!(matches!(core.sent()[..], [Call::Checkpoint(_)]));
+        core.handle(Notice::Checkpointed(outcome), Time(0));
+        assert_eq!((core.next_delivery(), core.sent()), (told, sent));
+    }
+}
+
+#[test]
+fn a_full_queue_does_not_keep_out_the_answer_to_a_checkpoint() {
+    let mut core = Core::wanting(1);
+    let [executor] = core.launch();
+    core.handle(Notice::Message { executor, data: vec![0; limits::BACKLOG_BYTES].into() }, Time(0));
+    assert!(core.is_full());
+    core.checkpoint(Bytes::new()).unwrap();
+    assert!(!core.is_full());
+    core.handle(Notice::Checkpointed(Ok(())), Time(0));
+    assert!(core.is_full());
+}

@@ -34,7 +34,7 @@ fn half_of_the_agents_are_given_up_on_time_and_more_than_half_slowly() {
             harness.pass(AGENT_TIMEOUT + SECOND);
             assert_eq!(harness.unreachable_agents(), expected);
         }
-        harness.pass(30 * AGENT_TIMEOUT);
+        harness.pass(13 * AGENT_TIMEOUT);
         assert_eq!(harness.unreachable_agents(), gone);
     }
 }
@@ -138,15 +138,13 @@ fn a_late_message_of_an_abandoned_connection_displaces_nobody() {
 }
 
 #[test]
-fn one_users_checkpoints_have_a_limit_which_an_ended_framework_frees() {
+fn an_agent_cannot_report_a_state_that_only_the_master_gives() {
     let mut harness = Harness::new();
-    let save = |harness: &mut Harness, token| {
-        let scheduler = harness.scheduler(token);
-        harness.call(scheduler.session, Call::Checkpoint(vec![0; 4 << 20].into()));
-        harness.refusal(scheduler.session).map_or(Ok(scheduler), Err)
-    };
-    let saved: Vec<_> = std::iter::from_fn(|| save(&mut harness, "ana").ok()).collect();
-    assert_eq!((saved.len(), save(&mut harness, "bo").is_ok()), (16, true));
-    harness.call(saved[0].session, Call::Finish);
-    assert!(save(&mut harness, "ana").is_ok());
+    let scheduler = harness.scheduler("ana");
+    let task = TaskId { framework: scheduler.instance.framework, incarnation: 1, number: 0 };
+    for state in [TaskState::Unreachable, TaskState::Preempted] {
+        let session = harness.connect("agent", Role::Agent);
+        harness.tell(session, ToMaster::Holds(held(task, state, 1)));
+        assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
+    }
 }

@@ -7,6 +7,7 @@ mod launches;
 mod policy;
 mod random;
 mod rights;
+mod succession;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
