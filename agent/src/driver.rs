@@ -124,7 +124,7 @@ impl Driver {
             }
             Input::Report(report) => self.handle(Event::FromKeeper(report)),
             Input::KeeperDetached => {
-                warn!("lost the connection to the keeper");
+                warn!("lost the connection to the keeper; if it has died, its tasks are lost");
                 self.attach_keeper().await?;
             }
             Input::ExecutorConnected(executor, link, first) => {

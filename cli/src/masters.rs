@@ -1,12 +1,14 @@
 //! `masters` and `backup`.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
+use tender_master::BACKUP_MAGIC;
 use tender_protocol::io::transfer;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request};
 use tender_protocol::messages::views::{MasterState, MasterView};
@@ -82,6 +84,13 @@ fn state(master: &MasterView) -> &'static str {
 
 /// The file is replaced only by a whole backup, which only its owner can read.
 pub(crate) async fn backup(client: &Client, file: &Path) -> Result<()> {
+    let mut start = Vec::new();
+    let _ = File::open(file).and_then(|old| old.take(BACKUP_MAGIC.len() as u64).read_to_end(&mut start));
+    ensure!(
+        BACKUP_MAGIC.as_bytes().starts_with(&start),
+        "{} exists and is not a backup; choose another name",
+        file.display()
+    );
     let (Reply::Blob(blob), mut stream) =
         client.link.begin(&Request::Masters(MastersRequest::Backup)).await?
     else {

@@ -91,6 +91,8 @@ impl Authority {
         let id_key = self.key.derive("connection ids").digest().number();
         let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
         config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key)));
+        // By default only 50 peers a second would learn of a restart. Only this cluster's ids get a reset.
+        config.min_reset_interval(Duration::ZERO);
         config
     }
 }

@@ -42,6 +42,8 @@ use tracing::info;
 use tracing::level_filters::LevelFilter;
 
 pub use access_files::AccessFiles;
+#[doc(hidden)]
+pub use backup::MAGIC as BACKUP_MAGIC;
 pub use master::Master;
 pub use options::Options;
 

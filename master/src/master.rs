@@ -13,7 +13,7 @@ use tender_protocol::io::cache::Cache;
 use tender_protocol::io::{Access, blocking, quic};
 use tender_protocol::messages::Secret;
 use tokio::sync::watch;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::access_files::AccessFiles;
 use crate::authority::{Authority, RENEWAL};
@@ -27,6 +27,7 @@ use crate::{Options, driver, joining};
 
 /// How long a shipped file is kept after the last scheduler that shipped it has gone.
 const FILE_LIFE: Duration = Duration::from_secs(3600);
+const USUAL_START: Duration = Duration::from_secs(5);
 
 /// A master that holds its folder and its port, and is ready to run.
 pub struct Master {
@@ -61,7 +62,8 @@ impl Master {
         let (standing, registry) = folder.inspect()?;
         let is_member = matches!(standing, Standing::Member(..));
         // A member needs the file no longer, so the flag can stay when the file has gone.
-        let joining = options.join.as_ref().filter(|_| !is_member).map(Access::load).transpose()?;
+        let joining = options.join.as_ref().filter(|_| !is_member).map(Access::load).transpose();
+        let joining = joining.context("--join takes a copy of access.toml from a master's folder")?;
         let (id, authority) = identify(standing, joining.as_ref(), dir).await?;
         let socket = bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
         let (bound, address) = (socket.local_addr()?, options.advertised(socket.local_addr()?));
@@ -77,7 +79,10 @@ impl Master {
         let id = match id {
             Some(id) => id,
             None if joining.is_some() => folder.prepare_to_join(&authority)?,
-            None => folder.found(&authority, address.clone(), &Registry::default())?,
+            None => {
+                info!("making a new cluster in {}; a further master of another needs --join", dir.display());
+                folder.found(&authority, address.clone(), &Registry::default())?
+            }
         };
 
         let (listening, calling) = authority.issue(options.silence())?;
@@ -128,14 +133,15 @@ impl Master {
             }
         };
         let outcome = tokio::select! {
-            Err(error) = tend_folder => Err(error),
-            Err(error) = driver::lead_when_elected(shared, &self.options, fallback) => Err(error),
-            Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
-            error = self.consensus.failure() => Err(error),
-            () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
-            () = collect_files(shared) => Ok(()),
-            _ = stop => Ok(()),
-        };
+                    Err(error) = tend_folder => Err(error),
+                    Err(error) = driver::lead_when_elected(shared, &self.options, fallback) => Err(error),
+                    Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
+                    error = self.consensus.failure() => Err(error),
+                    () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
+                    () = collect_files(shared) => Ok(()),
+        never = explain_delay(shared, &self.access_files) => never,
+                    _ = stop => Ok(()),
+                };
         // Peers that hear this look for a master again at once.
         self.endpoint.close(0u32.into(), b"the master is stopping");
         quic::flush(&self.endpoint).await;
@@ -182,6 +188,18 @@ async fn renew_certificate(endpoint: &Endpoint, shared: &Shared) -> Result<Infal
         endpoint.set_server_config(Some(listening));
         shared.consensus.renew_certificate(calling);
     }
+}
+
+/// Never returns.
+async fn explain_delay<T>(shared: &Shared, access_files: &watch::Sender<Option<AccessFiles>>) -> T {
+    tokio::time::sleep(USUAL_START).await;
+    if access_files.borrow().is_none() {
+        warn!(
+            "not ready yet: most of the masters must be up, and reach this one at {}",
+            shared.consensus.address()
+        );
+    }
+    std::future::pending().await
 }
 
 async fn collect_files(shared: &Arc<Shared>) {

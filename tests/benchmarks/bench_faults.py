@@ -104,12 +104,10 @@ def bystander(nuisance: str | None, samples: int) -> Figures:
 
 
 def storm(agents: int) -> Figures:
-    """The master stops and starts again under this many agents, which all come back at once."""
+    """The master is killed and starts again under this many agents, which all come back at once."""
     with cluster(1) as one:
         swarm = one.talk_to("./load", "agents", agents, access=one.agent_access)
         expect(swarm, "all registered")
-        one.masters[0].terminate()
-        one.masters[0].wait()
         kill(one.masters[0])
         start = common.now()
         one.start_master(0)

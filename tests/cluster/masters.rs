@@ -215,6 +215,21 @@ fn a_master_can_move_even_if_agreeing_on_that_takes_its_own_vote() {
 }
 
 #[test]
+fn a_newly_advertised_address_counts_only_if_it_works() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::new(&scratch, 3, "");
+    masters.kill(1);
+    masters.start(1, &format!("--advertise {}", masters.address(7)));
+    masters.running[&1].await_log(&format!("reach this one at {}", masters.address(7)));
+    assert_eq!(scratch.column("masters", "address"), [0, 1, 2].map(|number| masters.address(number)));
+
+    masters.kill(1);
+    let respelt = masters.address(1).replace(':', ":0");
+    masters.start(1, &format!("--advertise {respelt}"));
+    until(|| masters.listed_in("master/access.toml").contains(&respelt), true);
+}
+
+#[test]
 fn a_join_that_cannot_work_says_why_and_leaves_the_cluster_as_it_was() {
     let scratch = Scratch::new();
     let mut masters = Masters::new(&scratch, 1, "");
@@ -255,6 +270,8 @@ fn a_restored_cluster_keeps_what_the_backup_knew_and_ends_what_came_after() {
     let _before = scratch.sleepers("before", "");
     scratch.write("ana.toml", scratch.ok("tender token create --viewer"));
     scratch.ok("tender backup saved");
+    scratch.ok("tender backup saved");
+    scratch.fails("tender backup ana.toml", "is not a backup");
     // The agent and the schedulers see a later term than the backup has.
     drop(master);
     let master = scratch.master("");

@@ -5,7 +5,6 @@
 //! - `load deaf`: an open framework that asks for ever more answers, and reads none.
 //! - `load tasks N`: runs so many empty tasks in the executor `./puppet`, for each line of standard input.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -34,12 +33,13 @@ pub(crate) async fn main() -> Result<()> {
 }
 
 async fn swarm(access: Access, count: usize) -> Result<()> {
-    // An endpoint has megabytes of buffers, so the agents share one.
-    let endpoint = quic::endpoint((Ipv4Addr::LOCALHOST, 0).into(), Default::default(), None)?;
+    // An endpoint has megabytes of buffers, so the agents share a few, each on an address of its own.
+    let endpoint = |host| quic::endpoint(([127, 0, 1, host], 0).into(), Default::default(), None);
+    let endpoints = (1..=50).map(endpoint).collect::<Result<Vec<_>, _>>()?;
     let (master, config) = (access.masters()[0].parse()?, quic::client_config(&access)?);
     let hello = Hello { versions: VERSIONS, token: access.token().clone(), role: Role::Agent, term: Term(0) };
     let (mut agents, registered) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
-    for number in 0..count {
+    for (number, endpoint) in (0..count).zip(endpoints.iter().cycle()) {
         let (endpoint, config, hello, registered) =
             (endpoint.clone(), config.clone(), hello.clone(), registered.clone());
         let registration = registration(format!("swarm-{number}"))?;

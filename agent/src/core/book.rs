@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::{FrameworkId, Output, Reason, Status, TaskId, Tenure, Term};
 
+/// So many numbers are passed over when statuses may have been forgotten. Were one used again, a late
+/// acknowledgement of the old status would settle the new.
+const FORGOTTEN_STATUSES: u32 = 1000;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     Tenure(Tenure),
@@ -65,7 +69,12 @@ impl Book {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Tenure(tenure) => (self.tenure, self.forgetful) = (Some(tenure), false),
-            Record::Forgetful => self.forgetful = true,
+            Record::Forgetful => {
+                self.forgetful = true;
+                for task in self.tasks.values_mut().filter(|task| task.is_live()) {
+                    task.held.sequence = task.held.sequence.saturating_add(FORGOTTEN_STATUSES);
+                }
+            }
             Record::Term(term) => self.term = term,
             Record::Kept(task, tenure) => self.update(task, |task| task.held.tenure = tenure),
             Record::Task(task) => self.insert(*task),

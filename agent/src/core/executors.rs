@@ -158,7 +158,11 @@ impl Core {
             if was_silent { (TaskState::Failed, Reason::ExecutorSilent) } else { (state, reason) };
         // Tasks share the fate of their executor. That holds for those that it never took, too: were they
         // called never started, a scheduler would launch a broken executor for ever.
-        let fate = if state == TaskState::Finished { TaskState::Failed } else { state };
+        let fate = match state {
+            TaskState::Finished => TaskState::Failed,
+            _ if self.is_abandonment(id, state) => TaskState::Lost,
+            _ => state,
+        };
         executor.tasks.into_iter().for_each(|task| self.report(task, fate, Some(Reason::ExecutorEnded)));
         (state, reason)
     }

@@ -227,11 +227,13 @@ impl Core {
     }
 
     /// Makes a live task's next status. The first end wins: a task that has ended gets no more.
-    fn report_with(&mut self, id: TaskId, mut state: TaskState, mut reason: Option<Reason>, data: Bytes) {
+    fn report_with(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>, data: Bytes) {
         let Some(task) = self.book.get(id).filter(|task| task.is_live()) else { return };
-        if state == TaskState::Killed && Some(task.held.tenure) != self.book.tenure() {
-            (state, reason) = (TaskState::Lost, Some(Reason::AgentLost));
-        }
+        let (state, reason) = if self.is_abandonment(id, state) {
+            (TaskState::Lost, Some(Reason::AgentLost))
+        } else {
+            (state, reason)
+        };
         let kind = task.held.kind;
         let status = Status { task: id, sequence: task.held.sequence + 1, state, reason, at: self.now, data };
         self.record(Record::Status(status.clone()));
@@ -239,6 +241,11 @@ impl Core {
         if state.is_terminal() {
             self.untrack(id, kind);
         }
+    }
+
+    /// Whether the task was killed for being of an earlier tenure, which makes it lost.
+    fn is_abandonment(&self, id: TaskId, end: TaskState) -> bool {
+        end == TaskState::Killed && self.book.get(id).map(|task| task.held.tenure) != self.book.tenure()
     }
 
     fn untrack(&mut self, id: TaskId, kind: TaskKind) {

@@ -237,6 +237,26 @@ fn after_a_reboot_no_task_is_said_never_to_have_started() {
 }
 
 #[test]
+fn the_acknowledgement_of_a_status_that_a_reboot_erased_does_not_settle_the_end() {
+    let mut harness = Harness::new();
+    harness.launch(0, Work::Command(process()));
+    harness.journal.push(Record::Forgetful);
+    let mut rebooted = Harness::replay(harness.journal, Inventory { is_new: true, ..Inventory::default() });
+    rebooted.master(ToAgent::Acknowledge { task: task(0), sequence: 1 });
+    rebooted.join(Tenure { epoch: 2, ..TENURE });
+    assert_eq!(rebooted.statuses(), [(0, Lost)]);
+}
+
+#[test]
+fn a_task_that_is_assigned_to_an_abandoned_executor_is_lost_with_it() {
+    let mut harness = Harness::with_executor();
+    harness.join(Tenure { epoch: 2, ..TENURE });
+    harness.launch(1, assigned());
+    harness.keeper(0, TERMINATED);
+    assert_eq!(harness.statuses(), [(0, Running), (1, Lost), (0, Lost)]);
+}
+
+#[test]
 fn a_new_tenure_kills_what_is_left_of_the_old() {
     let mut harness = Harness::new();
     harness.launch(0, Work::Command(process()));

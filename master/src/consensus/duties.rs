@@ -33,7 +33,7 @@ impl Consensus {
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut reported = Instant::now();
         loop {
-            let leads = {
+            let (leads, has_rivals) = {
                 let metrics = metrics.borrow_and_update();
                 metrics.running_state.clone()?;
                 // While Raft waits for the disk it reports nothing, and the others may elect another.
@@ -41,14 +41,15 @@ impl Consensus {
                 let stale_by = if has_rivals { reported.elapsed() } else { Duration::ZERO };
                 let is_followed =
                     |silence| Duration::from_millis(silence) + stale_by < timing::MAJORITY_SILENCE;
-                metrics.state == ServerState::Leader
+                let leads = metrics.state == ServerState::Leader
                     && metrics.millis_since_quorum_ack.is_some_and(is_followed)
-                    && self.replica.read(|state| state.progress.members.has_vote(self.id))
+                    && self.replica.read(|state| state.progress.members.has_vote(self.id));
+                (leads, has_rivals)
             };
             self.leads.send_if_modified(|led| std::mem::replace(led, leads) != leads);
             tokio::select! {
                 changed = metrics.changed() => reported = changed.map(|()| Instant::now())?,
-                _ = beats.tick() => {
+                _ = beats.tick(), if has_rivals || !leads || self.replica.needs_snapshot() => {
                     self.raft.trigger().heartbeat().await?;
                     if self.replica.needs_snapshot() {
                         self.raft.trigger().snapshot().await?;
@@ -60,9 +61,13 @@ impl Consensus {
 
     async fn stand_for_election(&self) -> Result<Infallible> {
         loop {
+            self.until_leading(false).await;
             // Uneven, so that two masters seldom stand at once.
             sleep(timing::HEARTBEAT.mul_f32(0.5 + fastrand::f32())).await;
-            if !self.hears_leader() && self.canvass().await? {
+            // A canvass also tells the others where this master is now.
+            let has_moved =
+                self.members().addresses.get(&self.id).is_some_and(|listed| *listed != self.address);
+            if (has_moved || !self.hears_leader()) && self.canvass().await? {
                 self.raft.trigger().elect().await?;
                 // The votes, too, may take that long.
                 let _ =
@@ -106,8 +111,10 @@ impl Consensus {
         match self.members().addresses.get(&id) {
             None if leads && !was_member => return Ok(Reply::Removed),
             None => {}
-            // If it has moved, that is why it hears nothing; and agreeing on the move may take its own vote.
+            Some(listed)
+                if *listed != address && !self.network.apart().colleague(id, &address).is_there().await => {}
             Some(listed) => {
+                // Agreeing on a move may take the mover's own vote, so it is called at its new address before that.
                 self.network.note_address(id, listed, &address);
                 if leads && *listed != address {
                     let _ = self.readdress(id, address).await;

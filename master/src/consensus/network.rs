@@ -87,6 +87,10 @@ impl Colleague {
         self.call_with(call, None, patience).await
     }
 
+    pub(super) async fn is_there(&self) -> bool {
+        timeout(timing::CALL / 2, self.connection()).await.is_ok_and(|connection| connection.is_ok())
+    }
+
     async fn call_with(
         &self,
         call: &Call,

@@ -55,7 +55,14 @@ pub(crate) struct Store(Arc<Database>);
 impl Store {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let open = || {
-            File::options().append(true).create(true).mode(0o600).open(path)?;
+            if !path.try_exists()? {
+                // A start that is cut short must not leave half a database.
+                let draft = path.with_extension("new");
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+                drop(Database::create(&draft)?);
+                std::fs::rename(draft, path)?;
+                File::open(path.with_file_name("."))?.sync_all()?;
+            }
             let store = Store(Arc::new(Database::builder().set_cache_size(1 << 20).create(path)?));
             // Opening a table makes it. That need not be durable before something is in it.
             let mut transaction = store.0.begin_write()?;

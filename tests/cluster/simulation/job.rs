@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Role;
-use tender_protocol::messages::scheduler::{FrameworkInfo, Subscription};
+use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Instance, Notice, Subscription};
 use tender_protocol::{
-    Demand, DemandId, Filter, FrameworkId, Refusal, Status, TaskId, TaskState, Tenure, Term, Time, codec,
+    Demand, DemandId, Filter, FrameworkId, Name, Refusal, Status, TaskId, TaskState, Tenure, Term, Time,
+    codec,
 };
 use tender_sdk::machine::{Core, Delivery, Terms};
 use tender_sdk::{Command, Task};
@@ -33,6 +34,7 @@ struct Scheduler {
     dialler: Dialler,
     /// Present once it has subscribed.
     id: Option<FrameworkId>,
+    incarnation: u32,
     memory: Memory,
     executors: BTreeSet<TaskId>,
     unreachable: BTreeSet<TaskId>,
@@ -105,9 +107,18 @@ impl Job {
             Some(framework) => Subscription::TakeOver { framework, key },
             None => Subscription::New(FrameworkInfo { key, ..self.info.clone() }),
         });
-        let (id, memory, executors, unreachable, is_finishing) = Default::default();
+        let (id, incarnation, memory, executors, unreachable, is_finishing) = Default::default();
         let dialler = Dialler::new(Role::Scheduler, Term(0));
-        self.schedulers.push(Scheduler { core, dialler, id, memory, executors, unreachable, is_finishing });
+        self.schedulers.push(Scheduler {
+            core,
+            dialler,
+            id,
+            incarnation,
+            memory,
+            executors,
+            unreachable,
+            is_finishing,
+        });
     }
 
     pub(super) fn unfinished(&self) -> Option<String> {
@@ -124,7 +135,12 @@ impl Scheduler {
         while let Some(message) = self.dialler.receive(env) {
             match message {
                 Down::Welcome(_) => self.core.connected(),
-                Down::Notice(notice) => self.core.handle(notice, env.now),
+                Down::Notice(notice) => {
+                    if let Notice::Subscribed(instance) = notice {
+                        self.incarnation = instance.incarnation;
+                    }
+                    self.core.handle(notice, env.now);
+                }
                 Down::Closed(Some(refusal)) if refusal.is_final() => return Err(refusal),
                 Down::Closed(_) => self.core.disconnected(),
                 Down::Agent(_) => unreachable!("that is for an agent"),
@@ -142,7 +158,12 @@ impl Scheduler {
     }
 
     fn send_calls(&mut self, env: &mut Env) {
-        self.core.take_calls().for_each(|call| self.dialler.send(env, Up::Call(call)));
+        for call in self.core.take_calls() {
+            if let Call::Kill(task) = call {
+                env.truth.kill_asked(task);
+            }
+            self.dialler.send(env, Up::Call(call));
+        }
     }
 
     fn begin(&mut self, keeps_checkpoints: bool, env: &mut Env) {
@@ -191,14 +212,14 @@ impl Scheduler {
         self.core.set_level(DEMAND, |_| to_do.min(3));
         if let Some(&executor) = env.rng.choice(&self.executors) {
             if to_do == 0 || env.chance(0.005) {
-                self.kill(executor, env);
+                self.core.kill(executor);
             } else if self.memory.live.len() < 12 && env.chance(0.05) {
                 let task = self.core.assign(executor, Task::assigned(executor, ""), env.now).unwrap();
-                self.track(task, env.truth.tenure_of(executor), Some(executor), env);
+                self.track(task, env.truth.place_of(executor), Some(executor), env);
             }
         }
         if let Some(&task) = env.rng.choice(&self.memory.live).filter(|_| env.chance(0.005)) {
-            self.kill(task, env);
+            self.core.kill(task);
         }
         if to_do == 0 && self.memory.live.is_empty() && env.is_calm {
             self.finish(keeps_checkpoints, env);
@@ -211,17 +232,12 @@ impl Scheduler {
         let count = if is_executor { 1 } else { terms.parts[0].1.unwrap().tasks };
         for id in self.core.accept(terms, vec![task; count as usize], Filter::Brief, env.now) {
             self.executors.extend(is_executor.then_some(id));
-            self.track(id, terms.first.tenure, None, env);
+            self.track(id, (terms.first.agent_name.clone(), terms.first.tenure), None, env);
         }
     }
 
-    fn kill(&mut self, task: TaskId, env: &mut Env) {
-        env.truth.kill_asked(task);
-        self.core.kill(task);
-    }
-
-    fn track(&mut self, task: TaskId, tenure: Tenure, executor: Option<TaskId>, env: &mut Env) {
-        env.truth.launched(task, tenure, executor);
+    fn track(&mut self, task: TaskId, place: (Name, Tenure), executor: Option<TaskId>, env: &mut Env) {
+        env.truth.launched(task, place, executor);
         self.memory.live.insert(task);
     }
 
@@ -254,7 +270,8 @@ impl Scheduler {
     fn finish(&mut self, keeps_checkpoints: bool, env: &mut Env) {
         let id = self.id.unwrap();
         if env.truth.is_running_any_of(id).is_none() {
-            env.truth.check_all_announced(id, keeps_checkpoints.then_some(&self.memory.ended));
+            let instance = Instance { framework: id, incarnation: self.incarnation };
+            env.truth.check_all_announced(instance, keeps_checkpoints.then_some(&self.memory.ended));
             self.is_finishing = true;
             self.core.finish();
         }

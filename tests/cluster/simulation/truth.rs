@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_master::machine::Command;
+use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, FrameworkId, Name, Status, TaskId, TaskState, Tenure, Time};
 
@@ -21,7 +22,7 @@ pub(super) struct Truth {
 }
 
 struct Life {
-    tenure: Tenure,
+    place: (Name, Tenure),
     earlier_launches: usize,
     is_kill_asked: bool,
     executor: Option<TaskId>,
@@ -52,8 +53,8 @@ impl Truth {
         self.tasks.entry(task).and_modify(|life| life.is_kill_asked = true);
     }
 
-    pub(super) fn tenure_of(&self, task: TaskId) -> Tenure {
-        self.tasks[&task].tenure
+    pub(super) fn place_of(&self, task: TaskId) -> (Name, Tenure) {
+        self.tasks[&task].place.clone()
     }
 
     pub(super) fn stored(&mut self, command: &Command, now: Time) {
@@ -68,9 +69,9 @@ impl Truth {
         }
     }
 
-    pub(super) fn launched(&mut self, task: TaskId, tenure: Tenure, executor: Option<TaskId>) {
+    pub(super) fn launched(&mut self, task: TaskId, place: (Name, Tenure), executor: Option<TaskId>) {
         let life = Life {
-            tenure,
+            place,
             earlier_launches: self.tasks.len(),
             is_kill_asked: false,
             executor,
@@ -129,12 +130,10 @@ impl Truth {
     }
 
     /// Only with the loss of its agent can a task that a dead scheduler launched go unannounced.
-    pub(super) fn check_all_announced(
-        &self,
-        framework: FrameworkId,
-        in_checkpoints: Option<&BTreeSet<TaskId>>,
-    ) {
-        for (task, life) in self.of(framework).filter(|(_, life)| life.has_started) {
+    pub(super) fn check_all_announced(&self, to: Instance, in_checkpoints: Option<&BTreeSet<TaskId>>) {
+        // It may have been replaced without knowing, and owes nothing for its successors.
+        let is_owed = |(task, life): &(TaskId, &Life)| life.has_started && task.incarnation <= to.incarnation;
+        for (task, life) in self.of(to.framework).filter(is_owed) {
             let is_heard = in_checkpoints.map_or(life.is_end_heard, |ended| ended.contains(&task));
             assert!(is_heard || self.has_suffered(life), "{task} ran, and its end was never announced");
         }
@@ -151,12 +150,9 @@ impl Truth {
     }
 
     /// Whether a fault of its agent has struck since the task got its place there.
-    fn has_suffered(&self, Life { tenure, earlier_launches, .. }: &Life) -> bool {
-        let is_wrecked = |(machine, launches): (&Name, &usize)| {
-            let latest = self.tenures.get(machine).filter(|latest| latest.agent == tenure.agent);
-            latest.is_some_and(|latest| earlier_launches < launches || tenure.epoch < latest.epoch)
-        };
+    fn has_suffered(&self, Life { place: (machine, tenure), earlier_launches, .. }: &Life) -> bool {
+        let is_outdated = self.tenures.get(machine).is_some_and(|latest| tenure.epoch < latest.epoch);
         self.given_up.get(&tenure.agent).is_some_and(|&(epoch, _)| tenure.epoch <= epoch)
-            || self.wrecked.iter().any(is_wrecked)
+            || self.wrecked.get(machine).is_some_and(|launches| earlier_launches < launches || is_outdated)
     }
 }

@@ -206,7 +206,7 @@ impl Core {
         let is_news = match status.state {
             _ if task.ended => false,
             TaskState::Unreachable => !task.is_unreachable,
-            // Whatever its number: a machine that reboots can forget statuses, and use their numbers again.
+
             state => state.is_terminal() || status.sequence > task.received,
         };
         task.received = task.received.max(status.sequence);

@@ -199,15 +199,6 @@ fn a_task_ends_once_whoever_else_reports_on_it() {
 }
 
 #[test]
-fn an_end_counts_even_if_a_rebooted_agent_gives_it_a_used_number() {
-    let mut core = Core::wanting(1);
-    let [task] = core.launch();
-    core.hears(task, Running, 1);
-    core.hears(task, Lost, 1);
-    assert_eq!(core.states(), [Running, Lost]);
-}
-
-#[test]
 fn a_new_connection_is_told_all_that_the_old_one_knew() {
     let mut core = Core::wanting(5);
     let [executor, ended] = core.launch();
