@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tender_protocol::io::files::DirLock;
-use tender_protocol::messages::Secret;
+use tender_protocol::io::random_number;
 
 use crate::authority::Authority;
 use crate::consensus::REMOVED;
@@ -72,13 +72,13 @@ impl Folder {
         address: String,
         registry: &Registry,
     ) -> Result<MasterId> {
-        let id = new_id();
+        let id = random_number();
         self.store.found(id, address, registry)?;
         authority.save(&self.authority_file()).map(|()| id)
     }
 
     pub(crate) fn prepare_to_join(&self, authority: &Authority) -> Result<MasterId> {
-        let id = new_id();
+        let id = random_number();
         self.store.put(&store::ID, &id)?;
         authority.save(&self.authority_file()).map(|()| id)
     }
@@ -86,8 +86,4 @@ impl Folder {
     fn authority_file(&self) -> PathBuf {
         self.join("authority.toml")
     }
-}
-
-fn new_id() -> MasterId {
-    Secret::generate().digest().number()
 }

@@ -133,15 +133,15 @@ impl Master {
             }
         };
         let outcome = tokio::select! {
-                    Err(error) = tend_folder => Err(error),
-                    Err(error) = driver::lead_when_elected(shared, &self.options, fallback) => Err(error),
-                    Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
-                    error = self.consensus.failure() => Err(error),
-                    () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
-                    () = collect_files(shared) => Ok(()),
-        never = explain_delay(shared, &self.access_files) => never,
-                    _ = stop => Ok(()),
-                };
+            Err(error) = tend_folder => Err(error),
+            Err(error) = driver::lead_when_elected(shared, &self.options, fallback) => Err(error),
+            Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
+            error = self.consensus.failure() => Err(error),
+            () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
+            () = collect_files(shared) => Ok(()),
+            never = explain_delay(shared, &self.access_files) => never,
+            _ = stop => Ok(()),
+        };
         // Peers that hear this look for a master again at once.
         self.endpoint.close(0u32.into(), b"the master is stopping");
         quic::flush(&self.endpoint).await;

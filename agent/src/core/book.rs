@@ -36,7 +36,6 @@ pub enum Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub held: HeldTask,
-
     pub spawned: bool,
     pub announced: Vec<Output>,
     pub unacknowledged: Vec<Status>,

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::messages::Secret;
+use tender_protocol::io::random_number;
 use tender_protocol::messages::request::{Follow, Reply, Request, Target};
 use tender_protocol::messages::scheduler::Subscription;
 use tender_protocol::{Output, Work};
@@ -53,7 +53,7 @@ pub struct Scheduler {
 impl Scheduler {
     /// Registers a new framework. The connection lives in a task on the present Tokio runtime.
     pub async fn connect(access: &Access, framework: Framework) -> Result<(Scheduler, Events), Error> {
-        Self::open(access, Subscription::New(framework.into_info(new_key())?)).await
+        Self::open(access, Subscription::New(framework.into_info(random_number())?)).await
     }
 
     /// Becomes the scheduler of a framework whose own has crashed or is to be replaced, within its
@@ -67,7 +67,7 @@ impl Scheduler {
         id: FrameworkId,
     ) -> Result<(Scheduler, Events, Inheritance), Error> {
         let (scheduler, events) =
-            Self::open(access, Subscription::TakeOver { framework: id, key: new_key() }).await?;
+            Self::open(access, Subscription::TakeOver { framework: id, key: random_number() }).await?;
         let inheritance = scheduler.shared().with_core(|core| core.take_inheritance());
         Ok((scheduler, events, inheritance.expect("an heir is subscribed only once it has inherited")?))
     }
@@ -203,8 +203,4 @@ impl Scheduler {
     fn shared(&self) -> &Arc<Shared> {
         &self.connection.shared
     }
-}
-
-fn new_key() -> u64 {
-    Secret::generate().digest().number()
 }

@@ -37,13 +37,25 @@ impl<K: Ord> Tally<K> {
 
     /// Counts one more.
     pub fn add(&mut self, key: K) {
-        *self.0.entry(key).or_default() += 1;
+        self.add_many(key, 1);
+    }
+
+    /// Counts so many more.
+    pub fn add_many(&mut self, key: K, many: usize) {
+        if many > 0 {
+            *self.0.entry(key).or_default() += many;
+        }
     }
 
     /// Counts one less.
     pub fn remove(&mut self, key: K) {
-        if let Some(count @ 2..) = self.0.remove(&key) {
-            self.0.insert(key, count - 1);
+        self.remove_many(key, 1);
+    }
+
+    /// Counts so many less.
+    pub fn remove_many(&mut self, key: K, many: usize) {
+        if let Some(left @ 1..) = self.0.remove(&key).map(|count| count.saturating_sub(many)) {
+            self.0.insert(key, left);
         }
     }
 }

@@ -108,18 +108,17 @@ impl Consensus {
     ) -> Result<Reply> {
         let leads = *self.leads.borrow();
         let was_member = self.replica.read(|state| state.progress.members.addresses.contains_key(&id));
-        match self.members().addresses.get(&id) {
-            None if leads && !was_member => return Ok(Reply::Removed),
-            None => {}
-            Some(listed)
-                if *listed != address && !self.network.apart().colleague(id, &address).is_there().await => {}
-            Some(listed) => {
+        if let Some(listed) = self.members().addresses.get(&id) {
+            let has_moved = *listed != address;
+            if !has_moved || self.network.apart().colleague(id, &address).is_there().await {
                 // Agreeing on a move may take the mover's own vote, so it is called at its new address before that.
                 self.network.note_address(id, listed, &address);
-                if leads && *listed != address {
+                if leads && has_moved {
                     let _ = self.readdress(id, address).await;
                 }
             }
+        } else if leads && !was_member {
+            return Ok(Reply::Removed);
         }
         Ok(Reply::Supports(!self.hears_leader() && last >= self.store.last_position()?))
     }

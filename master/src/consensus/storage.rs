@@ -31,6 +31,15 @@ fn failure(error: anyhow::Error) -> StorageError<MasterId> {
 }
 
 impl Store {
+    #[expect(clippy::result_large_err, reason = "it is the error that openraft asks for")]
+    fn raft_entries(
+        &self,
+        indexes: impl RangeBounds<u64>,
+        bytes: usize,
+    ) -> Stored<Vec<openraft::Entry<Types>>> {
+        Ok(self.entries(indexes, bytes).map_err(failure)?.into_iter().map(Into::into).collect())
+    }
+
     async fn off_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce(Store) -> anyhow::Result<T> + Send + 'static,
@@ -45,17 +54,11 @@ impl RaftLogReader<Types> for Replica {
         &mut self,
         indexes: R,
     ) -> Stored<Vec<openraft::Entry<Types>>> {
-        Ok(self.store.entries(indexes, usize::MAX).map_err(failure)?.into_iter().map(Into::into).collect())
+        self.store.raft_entries(indexes, usize::MAX)
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Stored<Vec<openraft::Entry<Types>>> {
-        Ok(self
-            .store
-            .entries(start..end, BATCH_BYTES)
-            .map_err(failure)?
-            .into_iter()
-            .map(Into::into)
-            .collect())
+        self.store.raft_entries(start..end, BATCH_BYTES)
     }
 }
 

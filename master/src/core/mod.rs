@@ -204,7 +204,6 @@ impl Core {
             Change::FrameworkAdded(id) => self.framework_added(id, waiter),
             Change::FrameworkClaimed(id) => self.connect_waiter(id, waiter),
             Change::FrameworkTakenOver(id) => self.framework_taken_over(id, waiter),
-
             Change::FrameworkEnded(id) => self.framework_ended(id),
             Change::FrameworkChanged(id) => self.framework_changed(id),
             Change::PolicySet => self.policy_stored(),

@@ -1,9 +1,10 @@
 //! What a scheduler leaves to one that takes over from it: its checkpoint, and its tasks.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Bound::{Excluded, Included};
 
 use bytes::Bytes;
+use tender_allocator::Tally;
 use tender_protocol::messages::scheduler::{Bequest, Claim, Instance, Notice};
 use tender_protocol::{FrameworkId, Refusal, TaskId, User, limits};
 
@@ -17,25 +18,22 @@ use crate::registry::Command;
 #[derive(Default)]
 pub(super) struct PendingCheckpoints {
     in_order: VecDeque<(User, usize)>,
-    bytes: BTreeMap<User, usize>,
+    bytes: Tally<User>,
 }
 
 impl PendingCheckpoints {
     fn push(&mut self, user: &User, bytes: usize) -> Result<(), Refusal> {
-        let total = self.bytes.get(user).unwrap_or(&0) + bytes;
-        if total > limits::PENDING_CHECKPOINT_BYTES {
+        if self.bytes.get(user) + bytes > limits::PENDING_CHECKPOINT_BYTES {
             return Err(Refusal::Unavailable("too many of this user's checkpoints are being stored".into()));
         }
-        self.bytes.insert(user.clone(), total);
+        self.bytes.add_many(user.clone(), bytes);
         self.in_order.push_back((user.clone(), bytes));
         Ok(())
     }
 
     fn pop(&mut self) {
-        if let Some((user, bytes)) = self.in_order.pop_front()
-            && let Some(left @ 1..) = self.bytes.remove(&user).map(|total| total - bytes)
-        {
-            self.bytes.insert(user, left);
+        if let Some((user, bytes)) = self.in_order.pop_front() {
+            self.bytes.remove_many(user, bytes);
         }
     }
 }

@@ -84,17 +84,17 @@ impl Registry {
         }
         replaced.map(|replaced| self.remove_agent(replaced));
         let mut agent = StoredAgent { key, info, epoch: 1, lost: None, breaks: Vec::new() };
-        let id = known.unwrap_or_else(|| {
-            self.last_agent += 1;
-            AgentId(self.last_agent)
-        });
-        if known.is_some() {
+        let id = if let Some(id) = known {
             StoredAgent { epoch: agent.epoch, breaks: agent.breaks, .. } = self.remove_agent(id);
             if forgetful {
                 agent.epoch = self.count_after(agent.epoch);
                 agent.note_break(Duration::MAX);
             }
-        }
+            id
+        } else {
+            self.last_agent += 1;
+            AgentId(self.last_agent)
+        };
         self.agents_by_key.insert(key, id);
         self.agents_by_name.insert(agent.info.name.clone(), id);
         self.agents.insert(id, agent);

@@ -75,7 +75,6 @@ pub(crate) enum Change {
     /// Its present scheduler has asked for it once more.
     FrameworkClaimed(FrameworkId),
     FrameworkTakenOver(FrameworkId),
-
     FrameworkEnded(FrameworkId),
     FrameworkChanged(FrameworkId),
     PolicySet,

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, Hasher, blocking, transfer, write_frame};
+use tender_protocol::io::{Control, blocking, transfer, write_frame};
 use tender_protocol::messages::request::{Answer, MastersRequest, Reply};
+use tender_protocol::{Blob, Digest};
 
 use super::Shared;
 use crate::backup;
@@ -25,9 +26,9 @@ pub(super) async fn answer(
         MastersRequest::Backup => {
             let encode = move || {
                 let registry = shared.consensus.with_registry(Clone::clone);
-                let (file, mut hasher) = (backup::encode(&shared.authority, &registry), Hasher::default());
-                hasher.update(&file);
-                (file, hasher.finish())
+                let file = backup::encode(&shared.authority, &registry);
+                let blob = Blob { digest: Digest::of(&file), size: file.len() as u64 };
+                (file, blob)
             };
             let (file, blob) = blocking(encode).await;
             write_frame(&mut stream.send, &Answer::Ok(Reply::Blob(blob))).await?;

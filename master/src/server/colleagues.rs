@@ -16,7 +16,6 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::{Shared, not_leading};
-
 use crate::consensus::messages::{self, Call};
 
 /// Serves a master that has shown its certificate.

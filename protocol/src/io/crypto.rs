@@ -1,15 +1,24 @@
-use ring::rand::SystemRandom;
+use ring::rand::{SecureRandom, SystemRandom};
 use ring::{digest, hmac};
 
 use crate::messages::Secret;
 use crate::{Blob, Digest};
 
+/// For ids that must not collide, and pauses that must not coincide.
+pub fn random_number() -> u64 {
+    u64::from_le_bytes(random_bytes())
+}
+
+fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("Linux has getrandom");
+    bytes
+}
+
 impl Secret {
     /// 256 random bits.
     pub fn generate() -> Self {
-        let bytes: [u8; 32] =
-            ring::rand::generate(&SystemRandom::new()).expect("Linux has getrandom").expose();
-        Secret(hex::encode(bytes))
+        Secret(hex::encode(random_bytes::<32>()))
     }
 
     /// What is stored and compared in place of the secret. A plain hash will do, as secrets are random.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
 use tokio::task::JoinSet;
 
-use super::{FrameReader, quic, write_frame};
+use super::{FrameReader, quic, random_number, write_frame};
 use crate::messages::request::{Answer, Piece, Read, Reply, Request};
 
 use crate::{AgentId, Refusal, Term, limits};
@@ -240,8 +240,7 @@ impl Backoff {
     pub async fn wait(&mut self) {
         let longest = Duration::from_millis(20) * (1 << self.failures.min(6));
         self.failures = self.failures.saturating_add(1);
-        let random = ring::rand::generate(&ring::rand::SystemRandom::new());
-        let [luck, ..]: [u8; 4] = random.map(ring::rand::Random::expose).unwrap_or_default();
+        let luck = random_number() as u8;
         tokio::time::sleep(longest / 2 + longest * u32::from(luck) / 512).await;
     }
 }

@@ -19,7 +19,7 @@ mod signals;
 
 pub use access::{Access, AccessError};
 pub use clock::Clock;
-pub use crypto::Hasher;
+pub use crypto::{Hasher, random_number};
 pub use frames::{FrameReader, write_frame};
 pub use inbox::{Inbox, InboxSender};
 pub use link::{Backoff, Control, Dialled, Link, LinkError, Pieces};

@@ -206,7 +206,6 @@ impl Core {
         let is_news = match status.state {
             _ if task.ended => false,
             TaskState::Unreachable => !task.is_unreachable,
-
             state => state.is_terminal() || status.sequence > task.received,
         };
         task.received = task.received.max(status.sequence);
