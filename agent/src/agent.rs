@@ -9,22 +9,27 @@ use dashmap::DashMap;
 use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
 use tender_protocol::io::cache::Cache;
 use tender_protocol::io::files::{self, DirLock};
-use tender_protocol::io::{Access, Clock, Inbox, InboxSender, host_name, login_name, unix};
+use tender_protocol::io::{Access, Clock, Inbox, InboxSender, LinkError, host_name, login_name, unix};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Name, TaskId, Term};
+use tender_protocol::{Kind, Name, Offering, Refusal, TaskId, Term};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+use crate::cgroups::Parent;
 use crate::collector::Collector;
-use crate::core::Core;
+use crate::core::{Allowance, Core};
 use crate::driver::{Driver, Input};
+use crate::gpus::Gpus;
 use crate::identity::Identity;
+use crate::images::{Images, registry_login};
 use crate::journal::Journal;
 use crate::keeper::{Keeper, KeeperMode};
-use crate::layout::Layout;
+use crate::layout::{EXECUTOR_SOCKET, Layout};
+use crate::unpack::Unpackers;
 use crate::uplink::Uplink;
-use crate::{Options, detect, executors, uplink};
+use crate::web::Web;
+use crate::{Isolation, Options, detect, executors, monitor, uplink};
 
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
@@ -41,13 +46,26 @@ pub(crate) struct Shared {
     pub(crate) options: Options,
     pub(crate) layout: Layout,
     pub(crate) cache: Cache,
+    pub(crate) images: Images,
+    pub(crate) web: Web,
+    pub(crate) unpackers: Unpackers,
+    pub(crate) cgroups: Parent,
+    pub(crate) gpus: Gpus,
+    /// Whether any are detected or declared.
+    pub(crate) has_gpus: bool,
     pub(crate) collector: Collector,
     pub(crate) inbox: InboxSender<Input>,
     /// The connection to the master, once that has accepted the agent.
     pub(crate) uplink: watch::Sender<Option<Uplink>>,
-    /// The live tasks that have sandboxes. A task's channel closes when it ends.
-    pub(crate) live: DashMap<TaskId, watch::Sender<()>>,
+    /// The live tasks that have sandboxes.
+    pub(crate) live: DashMap<TaskId, Live>,
     key: Secret,
+}
+
+pub(crate) struct Live {
+    pub(crate) allowance: Allowance,
+    /// It closes when the task ends.
+    pub(crate) end: watch::Sender<()>,
 }
 
 impl Shared {
@@ -68,7 +86,14 @@ impl Agent {
     pub(crate) fn open_with(dir: &Path, access: Access, options: Options, mode: KeeperMode) -> Result<Self> {
         let lock = DirLock::acquire(dir)?;
         let layout = Layout::create(dir)?;
-        let info = describe(&options, &layout)?;
+        let gpus = Gpus::detect();
+        let info = describe(&options, &layout, &gpus)?;
+        let declared_gpus = info.total.get(&Kind::Gpus).milli() / 1000;
+        let (has_gpus, gpus) = (gpus.count() + declared_gpus > 0, gpus.unless_fewer_than(declared_gpus));
+        let (cgroups, gap) = options.isolation.set_up(&layout, &gpus)?;
+        if let Some(file) = &options.registry_auth {
+            registry_login(file, "none.invalid")?;
+        }
         warn_of_slips(&info);
         raise_descriptor_limit();
 
@@ -85,6 +110,15 @@ impl Agent {
         );
         identity.save(&layout.identity(), access.cluster())?;
         info!("agent {} offers {}", info.name, info.total);
+        match (gap, mode) {
+            (Some(gap), KeeperMode::Process) => warn!("{gap}"),
+            // A private cluster is not expected to, and its host program shows warnings.
+            (Some(gap), KeeperMode::Embedded) => info!("{gap}"),
+            (None, _) if options.isolation == Isolation::None => {
+                info!("tasks are not held to their resources");
+            }
+            (None, _) => info!("tasks are held to their resources, with cgroups"),
+        }
         if mode == KeeperMode::Process && geteuid().is_root() {
             warn_if_closed(&layout.sandboxes());
         }
@@ -94,6 +128,12 @@ impl Agent {
         let shared = Arc::new(Shared {
             options,
             cache: Cache::open(layout.cache())?,
+            images: Images::open(layout.layers())?,
+            web: Web::default(),
+            unpackers: Unpackers::default(),
+            cgroups,
+            gpus,
+            has_gpus,
             collector: Collector::open(&layout, |task| book.get(task).is_some_and(|task| task.is_live()))?,
             layout,
             inbox: inbox.sender(),
@@ -119,41 +159,48 @@ impl Agent {
     /// Runs until `stop` completes, or the master refuses the agent for good.
     pub async fn run(mut self, stop: impl Future) -> Result<()> {
         // Executors run as any user. Each shows a secret of its own.
-        let listener = unix::listen(&self.shared.layout.executor_socket(), 0o666)?;
+        let listener = unix::listen(&self.shared.layout.executors().join(EXECUTOR_SOCKET), 0o666)?;
         self.driver.attach_keeper().await?;
-        let outcome = tokio::select! {
+        let outcome: Result<()> = tokio::select! {
             outcome = self.driver.run(&mut self.inbox) => outcome,
             error = uplink::maintain(self.access, self.term, &self.shared) => Err(error).context("cannot join the cluster"),
             () = executors::accept(listener, &self.shared) => Ok(()),
             () = Collector::run(&self.shared) => Ok(()),
+            () = monitor::run(&self.shared) => Ok(()),
             _ = stop => Ok(()),
         };
         if let Some(uplink) = self.shared.uplink.send_replace(None) {
             uplink.link.hang_up().await;
         }
-        self.driver.stop().await;
+        // Their frameworks have been told that its tasks are lost, and it will never be back to kill them.
+        let cause = outcome.as_ref().err().and_then(|error| error.downcast_ref());
+        self.driver.stop(matches!(cause, Some(LinkError::Refused(Refusal::AgentGone)))).await;
         outcome
     }
 }
 
-fn describe(options: &Options, layout: &Layout) -> Result<AgentInfo> {
-    let detected = detect::resources(&layout.sandboxes()).context("cannot detect the machine's resources")?;
+fn describe(options: &Options, layout: &Layout, gpus: &Gpus) -> Result<AgentInfo> {
+    let detected =
+        detect::resources(&layout.sandboxes(), gpus).context("cannot detect the machine's resources")?;
     let name: Name = match &options.name {
         Some(name) => name.clone(),
         None => host_name().parse().context("the host name cannot be the agent's; give --name")?,
     };
+    let Offering { total, reserved } =
+        Offering::new(detected, options.resources.as_deref().unwrap_or_default())?;
     Ok(AgentInfo {
         // Each connection settles the host anew.
         host: name.clone(),
         name,
-        total: detected.overridden_by(options.resources.as_deref().unwrap_or_default())?,
+        total,
+        reserved,
         attributes: options.attributes.clone(),
         only_user: (!options.any_user && !geteuid().is_root()).then(login_name),
         sandboxes: layout.sandboxes().display().to_string(),
     })
 }
 
-/// Each task takes three of the keeper's descriptors, and each log that is read one of the agent's.
+/// Each task takes up to four of the keeper's descriptors, and each log that is read one of the agent's.
 fn raise_descriptor_limit() {
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use tender_protocol::{Amount, Kind, Resources};
 
+use crate::cgroups::{Membership, own_memberships};
+use crate::gpus::Gpus;
+
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 /// The machine's resources, within the limits of this process's cgroups, less a part for the system.
-pub(crate) fn resources(dir: &Path) -> io::Result<Resources> {
-    let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let cgroups = Cgroups { root: Path::new("/sys/fs/cgroup"), membership: &membership };
+pub(crate) fn resources(dir: &Path, gpus: &Gpus) -> io::Result<Resources> {
+    let cgroups = Cgroups(own_memberships());
     let (system, disk) = (rustix::system::sysinfo(), rustix::fs::statvfs(dir)?);
 
     let cpus = Amount::whole(rustix::thread::sched_getaffinity(None)?.count().into());
@@ -22,6 +24,7 @@ pub(crate) fn resources(dir: &Path) -> io::Result<Resources> {
         .with(Kind::Cpus, cgroups.cpus().map_or(cpus, |limit| limit.min(cpus)))
         .with(Kind::Mem, after_reserve(memory, GIB))
         .with(Kind::Disk, after_reserve(disk.f_blocks.saturating_mul(disk.f_frsize), 5 * GIB))
+        .with(Kind::Gpus, Amount::whole(gpus.count()))
         .with_ports([31000..=32000].into_iter().collect()))
 }
 
@@ -30,13 +33,9 @@ fn after_reserve(bytes: u64, reserve: u64) -> Amount {
     Amount::whole(((bytes - reserve.min(bytes / 2)) / MIB).min(tender_protocol::limits::AMOUNT))
 }
 
-struct Cgroups<'a> {
-    root: &'a Path,
-    /// The content of `/proc/self/cgroup`.
-    membership: &'a str,
-}
+struct Cgroups(Vec<Membership>);
 
-impl Cgroups<'_> {
+impl Cgroups {
     fn memory_bytes(&self) -> Option<u64> {
         self.tightest("memory", |read| {
             read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.parse().ok()
@@ -59,18 +58,12 @@ impl Cgroups<'_> {
         controller: &str,
         limit: impl Fn(&dyn Fn(&str) -> Option<String>) -> Option<u64>,
     ) -> Option<u64> {
-        let dirs = self.membership.lines().filter_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            let applies = controllers.is_empty() || controllers.split(',').any(|name| name == controller);
-            let mount = self.root.join(controllers);
-            applies.then(|| {
-                Path::new(path.trim_start_matches('/')).ancestors().map(move |group| mount.join(group))
-            })
-        });
-        let limit_in = |dir: std::path::PathBuf| {
+        let memberships = self.0.iter().filter(|membership| membership.may_have(controller));
+        let dirs = memberships.flat_map(|it| it.dir.ancestors().take_while(|dir| dir.starts_with(&it.mount)));
+        let limit_in = |dir: &Path| {
             limit(&|name| std::fs::read_to_string(dir.join(name)).ok().map(|text| text.trim().to_owned()))
         };
-        dirs.flatten().filter_map(limit_in).min()
+        dirs.filter_map(limit_in).min()
     }
 }
 
@@ -85,7 +78,13 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, format!("{content}\n")).unwrap();
         }
-        let cgroups = Cgroups { root: root.path(), membership };
+        let at = root.path().display();
+        let mountinfo = format!(
+            "1 1 0:1 / {at} rw - cgroup2 none rw
+1 1 0:2 /docker/abc {at}/memory rw - cgroup none rw,memory
+1 1 0:3 / {at}/cpu,cpuacct rw - cgroup none rw,cpu,cpuacct"
+        );
+        let cgroups = Cgroups(Membership::parse(membership, &mountinfo));
         (cgroups.cpus().map(|cpus| cpus.to_string()), cgroups.memory_bytes())
     }
 

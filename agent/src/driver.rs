@@ -1,31 +1,35 @@
 //! The task that owns the core: it feeds it events, journals its records, and carries out its effects.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tender_protocol::io::{Clock, Inbox};
+use tender_protocol::io::{Clock, Inbox, blocking, files};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::executor::FromExecutor;
-use tender_protocol::{Name, TaskId};
+use tender_protocol::{Name, Reason, TaskId, VolumeId};
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use crate::agent::Shared;
-use crate::core::{Core, Effect, Event};
+use crate::agent::{Live, Shared};
+use crate::container::Container;
+use crate::core::{Allowance, Core, Effect, Event};
 use crate::environment::spawn_order;
 use crate::executors::{ConnectionId, ExecutorLink};
-use crate::fetch::{Cached, Fetches};
 use crate::journal::Journal;
 use crate::keeper::{self, Keeper, Order, Report};
+use crate::prepare::Preparations;
 use crate::uplink::Uplink;
 
 pub(crate) enum Input {
     Connected(Uplink, Name),
     FromMaster(ToAgent),
     Disconnected,
-    Fetched(TaskId, Result<Cached, String>),
+    Prepared(TaskId, Result<Option<Container>, String>),
+    Breach(TaskId, Reason),
+    Erased(VolumeId),
     Report(Report),
     KeeperDetached,
     /// With the executor's first message.
@@ -41,7 +45,9 @@ pub(crate) struct Driver {
     keeper: Keeper,
     master: Option<Uplink>,
     executors: HashMap<TaskId, ExecutorLink>,
-    fetches: Fetches,
+    preparations: Preparations,
+    /// Those that are prepared and not yet spawned.
+    containers: HashMap<TaskId, Container>,
     shared: Arc<Shared>,
 }
 
@@ -60,7 +66,8 @@ impl Driver {
             keeper,
             master: None,
             executors: HashMap::new(),
-            fetches: Fetches::default(),
+            preparations: Preparations::default(),
+            containers: HashMap::new(),
             shared,
         }
     }
@@ -89,8 +96,11 @@ impl Driver {
         }
     }
 
-    pub(crate) async fn stop(self) {
-        self.keeper.detach(self.shared.live.len()).await;
+    pub(crate) async fn stop(self, ends_tasks: bool) {
+        if ends_tasks {
+            self.keeper.terminate();
+        }
+        self.keeper.detach(if ends_tasks { 0 } else { self.shared.live.len() }).await;
     }
 
     fn handle(&mut self, event: Event) {
@@ -118,10 +128,15 @@ impl Driver {
                 self.shared.uplink.send_replace(None);
                 self.handle(Event::Disconnected);
             }
-            Input::Fetched(task, outcome) => {
-                let outcome = outcome.map(|cached| self.fetches.hold(task, cached));
-                self.handle(Event::Fetched(task, outcome));
+            Input::Prepared(task, outcome) => {
+                let is_live = self.shared.live.contains_key(&task);
+                let outcome = outcome.map(|container| {
+                    self.containers.extend(container.filter(|_| is_live).map(|it| (task, it)));
+                });
+                self.handle(Event::Prepared(task, outcome));
             }
+            Input::Breach(task, reason) => self.handle(Event::Breach(task, reason)),
+            Input::Erased(volume) => self.handle(Event::Erased(volume)),
             Input::Report(report) => self.handle(Event::FromKeeper(report)),
             Input::KeeperDetached => {
                 warn!("lost the connection to the keeper; if it has died, its tasks are lost");
@@ -171,6 +186,18 @@ impl Driver {
         self.core.take_effects().into_iter().for_each(|effect| self.carry_out(effect));
     }
 
+    /// Done here and not by the keeper, so that it comes before the executor gets the task that needs it.
+    fn resize(&self, executor: TaskId, allowance: Allowance) {
+        match self.shared.cgroups.cgroup_of(executor).resize(&self.shared.limits(&allowance)) {
+            // It is done again when the executor connects.
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                warn!("cannot resize {executor}: {error}");
+            }
+            _ => {}
+        }
+        self.shared.live.entry(executor).and_modify(|live| live.allowance = allowance);
+    }
+
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::ToMaster(message) => {
@@ -178,25 +205,32 @@ impl Driver {
                     master.outbox.send(&message);
                 }
             }
-            Effect::Began(task) => drop(self.shared.live.insert(task, watch::Sender::new(()))),
+            Effect::Began(task, allowance) => {
+                drop(self.shared.live.insert(task, Live { allowance, end: watch::Sender::new(()) }));
+            }
+            Effect::Resize(executor, allowance) => self.resize(executor, allowance),
+            Effect::Erase(volume) => drop(tokio::spawn(erase(volume, self.shared.clone()))),
             Effect::Ended(task) => {
                 self.shared.live.remove(&task);
                 self.executors.remove(&task);
-                self.fetches.release(task);
+                self.preparations.end(task);
+                self.containers.remove(&task);
                 self.shared.collector.note_end(task);
             }
-            Effect::Fetch(task, user, blobs) => self.fetches.start(task, user, blobs, self.shared.clone()),
+            Effect::Prepare(launch) => self.preparations.start(*launch, self.shared.clone()),
             Effect::Spawn(launch) => {
-                let sources = self.fetches.paths(launch.task);
-                self.keeper.send(&Order::Spawn(Box::new(spawn_order(*launch, sources, &self.shared))));
+                let container = self.containers.remove(&launch.task);
+                self.keeper.send(&Order::Spawn(Box::new(spawn_order(*launch, container, &self.shared))));
             }
             Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
             Effect::KillNow(task) => self.keeper.send(&Order::KillNow(task)),
             Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
             Effect::KillOrphans(tasks) => {
-                keeper::kill_orphans(
-                    tasks.into_iter().map(|task| self.shared.layout.sandbox(task)).collect(),
-                );
+                keeper::kill_orphans(tasks.iter().map(|&task| self.shared.layout.sandbox(task)).collect());
+                let shared = self.shared.clone();
+                tokio::task::spawn_blocking(move || {
+                    tasks.into_iter().for_each(|task| shared.clear_remains(task));
+                });
             }
             Effect::ToExecutor(executor, message) => {
                 if let Some(link) = self.executors.get(&executor) {
@@ -209,5 +243,15 @@ impl Driver {
                 }
             }
         }
+    }
+}
+
+async fn erase(volume: VolumeId, shared: Arc<Shared>) {
+    let dir = shared.layout.volume(volume);
+    match blocking(move || files::remove_tree(&dir)).await {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            warn!("cannot erase the volume {volume}: {error}");
+        }
+        _ => shared.inbox.send(Input::Erased(volume)).await,
     }
 }

@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use tender_protocol::TaskId;
 use tender_protocol::io::files;
+use tender_protocol::{TaskId, VolumeId};
+
+pub(crate) const EXECUTOR_SOCKET: &str = "socket";
 
 /// Its paths are absolute, and valid UTF-8.
 pub(crate) struct Layout(PathBuf);
@@ -13,9 +15,17 @@ impl Layout {
     pub(crate) fn create(dir: &Path) -> Result<Self> {
         let layout = Layout(dir.canonicalize().map_err(files::about("cannot resolve", dir))?);
         ensure!(layout.0.to_str().is_some(), "the path {} is not valid UTF-8", layout.0.display());
-        files::make_dir(&layout.sandboxes(), files::PASSABLE)?;
-        files::make_dir(&layout.all_logs(), files::PRIVATE)?;
+        for dir in [layout.sandboxes(), layout.volumes(), layout.executors()] {
+            files::make_dir(&dir, files::PASSABLE)?;
+        }
+        for dir in [layout.all_logs(), layout.bundles()] {
+            files::make_dir(&dir, files::PRIVATE)?;
+        }
         Ok(layout)
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.0
     }
 
     pub(crate) fn sandboxes(&self) -> PathBuf {
@@ -39,8 +49,30 @@ impl Layout {
         self.0.join("keeper")
     }
 
-    pub(crate) fn executor_socket(&self) -> PathBuf {
-        self.0.join("executors.sock")
+    /// Holds nothing but their socket.
+    pub(crate) fn executors(&self) -> PathBuf {
+        self.0.join("executors")
+    }
+
+    /// The number is that of the format.
+    pub(crate) fn layers(&self) -> PathBuf {
+        self.0.join("layers-1")
+    }
+
+    pub(crate) fn bundles(&self) -> PathBuf {
+        self.0.join("containers")
+    }
+
+    pub(crate) fn bundle(&self, task: TaskId) -> PathBuf {
+        self.bundles().join(task.to_string())
+    }
+
+    pub(crate) fn volume(&self, volume: VolumeId) -> PathBuf {
+        self.volumes().join(volume.to_string())
+    }
+
+    pub(crate) fn cgroups(&self) -> PathBuf {
+        self.0.join("cgroups.toml")
     }
 
     pub(crate) fn identity(&self) -> PathBuf {
@@ -53,6 +85,10 @@ impl Layout {
 
     pub(crate) fn journal(&self) -> PathBuf {
         self.0.join("journal")
+    }
+
+    fn volumes(&self) -> PathBuf {
+        self.0.join("volumes")
     }
 
     fn all_logs(&self) -> PathBuf {

@@ -1,26 +1,36 @@
 //! The agent of a Tender cluster: it reports what its machine has, and runs the tasks that it is sent.
 //!
 //! The logic is a state machine, in `core`. Around it are its drivers: the link to the master, the journal,
-//! the keeper that is the tasks' parent, and the socket for executors.
+//! the keeper that is the tasks' parent, the socket for executors, and what prepares, confines and measures tasks.
 
 #![warn(missing_docs)]
 
 /// The state machine itself, for the fault simulation. It may change in any release.
 #[doc(hidden)]
 pub mod machine {
-    pub use crate::core::{Book, Core, Effect, Event, Launch, Record};
+    pub use crate::core::{Allowance, Book, Core, Effect, Event, Launch, Record};
     pub use crate::keeper::{Inventory, Progress, Report};
 }
 
+mod accounts;
 mod agent;
+mod cgroups;
 mod collector;
+mod container;
 #[doc(hidden)]
 mod core;
 mod detect;
 mod driver;
 mod environment;
 mod executors;
-mod fetch;
+mod gpus;
+mod images;
+mod isolation;
+mod monitor;
+mod prepare;
+mod unpack;
+mod web;
+
 mod identity;
 mod journal;
 mod keeper;
@@ -39,6 +49,9 @@ use tender_protocol::program;
 use tracing::level_filters::LevelFilter;
 
 pub use agent::Agent;
+#[doc(hidden)]
+pub use images::registry_login;
+pub use isolation::Isolation;
 pub use options::Options;
 #[doc(hidden)]
 pub use options::resource_list;

@@ -1,10 +1,13 @@
 //! The agent's settings.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
-use tender_protocol::{Attributes, Name, Resources, program};
+use tender_protocol::{Attributes, Invalid, Name, Offering, program};
+
+use crate::Isolation;
 
 /// How an agent is set up, apart from its folder and its access. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
@@ -15,7 +18,8 @@ pub struct Options {
     #[arg(long)]
     pub name: Option<Name>,
 
-    /// What to offer, as in 'cpus:4;mem:8GiB'. Of cpus, mem, disk and ports, those not named are detected
+    /// What to offer, as in 'cpus:4;mem:8GiB'. Of cpus, mem, disk, gpus and ports, those not named are detected.
+    /// 'cpus(prod):4' is kept for the pool prod
     #[arg(long, value_parser = resource_list)]
     pub resources: Option<String>,
 
@@ -35,7 +39,31 @@ pub struct Options {
     #[arg(long)]
     pub any_user: bool,
 
-    /// How long to keep an ended task's sandbox and logs, and an unused shipped file
+    /// Whether tasks are held to their resources
+    #[arg(long, value_enum, default_value = "auto")]
+    pub isolation: Isolation,
+
+    /// Keep each task within its CPUs even when others are idle
+    #[arg(long)]
+    pub cap_cpus: bool,
+
+    /// How many processes and threads one task may have
+    #[arg(long, value_name = "COUNT", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
+    pub max_pids: u32,
+
+    /// The program that runs containers [default: runc, or else crun]
+    #[arg(long, value_name = "PROGRAM")]
+    pub runtime: Option<PathBuf>,
+
+    /// Logins to registries for every user's tasks, in the format of Docker's config.json
+    #[arg(long, value_name = "FILE")]
+    pub registry_auth: Option<PathBuf>,
+
+    /// A registry to pull from without TLS, as is done on loopback; may be repeated
+    #[arg(long = "insecure-registry", value_name = "HOST[:PORT]")]
+    pub insecure_registries: Vec<String>,
+
+    /// How long to keep an ended task's sandbox and logs, and an unused shipped file or image
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = humantime::parse_duration)]
     pub keep_for: Duration,
 
@@ -56,10 +84,6 @@ impl Default for Options {
 }
 
 /// Keeps the text, since `disk:0` and no word of the disk parse alike but override differently.
-pub fn resource_list(text: &str) -> Result<String, String> {
-    match text.parse::<Resources>() {
-        Ok(resources) if resources.is_concrete() => Ok(text.into()),
-        Ok(_) => Err("an agent must name its ports, as in ports:[31000-32000]".into()),
-        Err(why) => Err(why.to_string()),
-    }
+pub fn resource_list(text: &str) -> Result<String, Invalid> {
+    text.parse::<Offering>().map(|_| text.into())
 }

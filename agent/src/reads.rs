@@ -40,7 +40,7 @@ async fn answer(
     stream: &mut SendStream,
     shared: &Shared,
 ) -> io::Result<()> {
-    let live = shared.live.get(&task).map(|live| live.subscribe());
+    let live = shared.live.get(&task).map(|live| live.end.subscribe());
     let sandbox = shared.layout.sandbox(task);
     if live.is_none() && !sandbox.exists() {
         let gone = Refusal::NotFound(format!(

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use tender_protocol::io::{Access, Control, Link, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::{Reply, Request};
-use tender_protocol::messages::views::{Page, TaskDetail};
+use tender_protocol::messages::views::{AgentView, Page, TaskDetail};
 use tender_protocol::{FrameworkId, Name, TaskId, Term};
 
 /// Makes a request, and gives the content of the reply if it is of the named variant.
@@ -47,6 +47,10 @@ impl Client {
 
     pub(crate) async fn find_framework(&self, name: Name) -> Result<FrameworkId> {
         ask!(self, Request::FindFramework(name) => Framework)
+    }
+
+    pub(crate) async fn find_agent(&self, name: Name) -> Result<Box<AgentView>> {
+        ask!(self, Request::FindAgent(name) => Agent)
     }
 
     pub(crate) async fn inspect(&self, task: TaskId) -> Result<Box<TaskDetail>> {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use tender_local::{LocalCluster, MasterOptions};
+use tender_local::{Isolation, LocalCluster, MasterOptions};
 use tender_protocol::io::files::{self, DirLock};
 use tender_sdk::Access;
 
@@ -25,6 +25,10 @@ pub(crate) struct Options {
     /// What each agent offers, as in 'cpus:4;mem:8GiB' [default: all of this machine]
     #[arg(long, value_parser = tender_agent::resource_list)]
     resources: Option<String>,
+
+    /// Whether tasks are held to their resources
+    #[arg(long, value_enum, default_value = "auto")]
+    isolation: Isolation,
 
     #[command(flatten)]
     master: MasterOptions,
@@ -56,7 +60,7 @@ async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> 
         .dir(dir)
         .agents(options.agents.into())
         .master(|master| *master = options.master.clone())
-        .agent(|agent| agent.resources.clone_from(&options.resources))
+        .agent(|agent| (agent.resources, agent.isolation) = (options.resources.clone(), options.isolation))
         .start()
         .await?;
     writeln!(io::stderr(), "The cluster is up, until Ctrl-C. {advice}\n  tender run --count 4 -- hostname")?;

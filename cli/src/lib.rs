@@ -3,10 +3,12 @@
 mod client;
 mod dev;
 mod listings;
+mod maintenance;
 mod masters;
 mod policy;
 mod pools;
 mod print;
+mod reservations;
 mod run;
 mod sandbox;
 mod simulate;
@@ -43,9 +45,9 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program as one or more tasks, and print their output
-    Run(run::Options),
+    Run(Box<run::Options>),
     /// Run a whole cluster on this machine
-    Dev(dev::Options),
+    Dev(Box<dev::Options>),
     /// Check, convert, apply or show a policy
     #[command(subcommand)]
     Policy(policy::Command),
@@ -112,6 +114,15 @@ enum OperatorCommand {
         #[arg(value_name = "FRAMEWORK-OR-TASK")]
         target: Name,
     },
+    /// Take an agent out of service: offer it no more, and have its tasks end
+    Drain(maintenance::Drain),
+    /// Give an agent up for good: its tasks are lost, its volumes forgotten, and it cannot come back
+    Gone {
+        /// Its name or id
+        agent: Name,
+    },
+    #[command(flatten)]
+    Reservations(reservations::Command),
     /// Give and take away access to the cluster
     #[command(subcommand)]
     Token(tokens::Command),
@@ -143,8 +154,8 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Run(options) if options.local && arguments.access.is_some() => {
             bail!("--local starts a cluster of its own; leave out --access")
         }
-        Command::Run(options) => return run::run(options, access).await,
-        Command::Dev(options) => return dev::run(options).await,
+        Command::Run(options) => return run::run(*options, access).await,
+        Command::Dev(options) => return dev::run(*options).await,
         Command::Simulate(options) => simulate::run(&options)?,
         Command::Policy(policy::Command::Check(file)) => policy::check(&file)?,
         Command::Policy(policy::Command::Convert(file)) => policy::convert(&file)?,
@@ -180,6 +191,9 @@ async fn operate(client: &Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Logs { follow, task } => sandbox::logs(client, task, follow).await,
         OperatorCommand::Get { task, path } => sandbox::get(client, task, path).await,
         OperatorCommand::Kill { target } => client.kill(target).await,
+        OperatorCommand::Drain(options) => maintenance::drain(client, options).await,
+        OperatorCommand::Gone { agent } => maintenance::mark_gone(client, agent).await,
+        OperatorCommand::Reservations(command) => reservations::run(client, command).await,
         OperatorCommand::Token(command) => tokens::run(client, command).await,
     }
 }

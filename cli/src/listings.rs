@@ -7,10 +7,10 @@ use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{
     AgentState, AgentView, Ending, FrameworkState, FrameworkView, Step, TaskView,
 };
-use tender_protocol::{Kind, Name, Reason, TaskId};
+use tender_protocol::{Amount, Kind, Name, Reason, TaskId};
 
 use crate::client::{Client, all_pages, ask};
-use crate::print::{self, age, amount, or_blank, quantities_json, timestamp};
+use crate::print::{self, age, amount, amount_json, or_blank, quantities_json, timestamp};
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Format {
@@ -36,10 +36,9 @@ pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
             .iter()
             .map(|(kind, _)| kind)
             .filter(|kind| matches!(kind, Kind::Gpus | Kind::Custom(_)));
-        let state = match agent.state {
-            AgentState::Active => "active",
-            AgentState::Reconnecting => "reconnecting",
-            AgentState::Unreachable => "unreachable",
+        let state = match (agent.state, agent.drain) {
+            (AgentState::Reconnecting, None) => "reconnecting",
+            _ => agent_state(agent),
         };
         [
             agent.id.to_string(),
@@ -58,12 +57,22 @@ pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
     )?)
 }
 
+fn agent_state(agent: &AgentView) -> &'static str {
+    match (agent.state, agent.drain) {
+        (AgentState::Unreachable, _) => "unreachable",
+        (_, Some(drain)) if drain.is_done => "drained",
+        (_, Some(_)) => "draining",
+        (_, None) => "active",
+    }
+}
+
 fn agent_json(agent: &AgentView) -> Value {
     json!({
         "id": agent.id.to_string(),
         "name": agent.name,
         "host": agent.host,
-        "state": if agent.state == AgentState::Unreachable { "unreachable" } else { "active" },
+        "state": agent_state(agent),
+        "deadline": agent.drain.map(|drain| timestamp(drain.deadline)),
         "connected": agent.state == AgentState::Active,
         "total": quantities_json(&agent.total),
         "used": quantities_json(&agent.used),
@@ -143,14 +152,25 @@ pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Form
             agent_of(task),
             task.state.to_string(),
             task.resources.to_string(),
+            usage_text(task),
             age(task.launched),
             or_blank(task.reason.as_ref()),
         ]
     };
     Ok(print::table(
-        ["ID", "NAME", "FRAMEWORK", "AGENT", "STATE", "RESOURCES", "AGE", "REASON"],
+        ["ID", "NAME", "FRAMEWORK", "AGENT", "STATE", "RESOURCES", "USING", "AGE", "REASON"],
         tasks.iter().map(row),
     )?)
+}
+
+fn usage(task: &TaskView) -> impl Iterator<Item = (Kind, Amount)> {
+    [(Kind::Cpus, task.usage.cpus), (Kind::Mem, task.usage.mem)]
+        .into_iter()
+        .filter_map(|(kind, amount)| Some((kind, amount?)))
+}
+
+fn usage_text(task: &TaskView) -> String {
+    or_blank(usage(task).next().map(|_| print::resources(usage(task))))
 }
 
 fn framework_of(task: &TaskView) -> String {
@@ -174,6 +194,7 @@ fn task_json(task: &TaskView) -> Value {
         "reason": task.reason.as_ref().map(Reason::to_string),
         "exit_code": if let Some(Reason::Exited(code)) = task.reason { Some(code) } else { None },
         "resources": quantities_json(&task.resources),
+        "usage": usage(task).map(|(kind, amount)| (kind.to_string(), amount_json(amount))).collect::<Map<_, _>>(),
         "launched": timestamp(task.launched),
     })
 }
@@ -197,6 +218,7 @@ pub(crate) async fn inspect(client: &Client, id: TaskId, as_json: bool) -> Resul
         ("Agent", format!("{} ({})", agent_of(task), task.agent)),
         ("State", task.state.to_string()),
         ("Resources", detail.resources.to_string()),
+        ("Using", usage_text(task)),
         ("Sandbox", or_blank(detail.sandbox.as_ref())),
         ("", String::new()),
     ];

@@ -57,11 +57,13 @@ pub(crate) fn resources(amounts: impl Iterator<Item = (Kind, Amount)>) -> String
 /// An amount as a person would say it.
 pub(crate) fn amount(quantities: &Quantities, kind: &Kind) -> String {
     match (kind, quantities.get(kind)) {
-        (Kind::Mem | Kind::Disk, mib) if mib > Amount::ZERO => {
-            ByteSize((mib.as_f64() * f64::from(1 << 20)) as u64).to_string()
-        }
+        (Kind::Mem | Kind::Disk, mib) if mib > Amount::ZERO => size(mib),
         (_, amount) => amount.to_string(),
     }
+}
+
+pub(crate) fn size(mib: Amount) -> String {
+    ByteSize(mib.mib_as_bytes()).to_string()
 }
 
 pub(crate) fn timestamp(time: Time) -> String {

@@ -48,13 +48,13 @@ mod scheduler;
 pub use bytes::Bytes;
 pub use tender_protocol::io::{Access, AccessError, stop_signal};
 pub use tender_protocol::{
-    AgentId, Amount, Attributes, Constraint, DemandId, FrameworkId, GangFailure, Invalid, Kind, Name,
-    OfferId, Output, PoolPath, Ports, Priority, Quantities, Reason, Refusal, Resources, Standing, TaskId,
-    TaskState, User, Waiting,
+    AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Invalid, Kind,
+    Name, OfferId, Output, PoolPath, Ports, Priority, Quantities, Reason, Refusal, RemoteFile, Resources,
+    Standing, TaskId, TaskState, User, Volume, VolumeId, Waiting,
 };
 
 pub use error::Error;
 pub use scheduler::{
-    Command, Demand, Download, Event, Events, Files, Framework, Gang, GangOffer, Inheritance, InheritedTask,
-    Member, Offer, Scheduler, Status, Task,
+    Command, Demand, Download, Event, Events, Files, Framework, Gang, GangOffer, Image, Inheritance,
+    InheritedTask, Member, Offer, Scheduler, Status, Task,
 };

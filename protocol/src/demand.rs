@@ -19,7 +19,7 @@ pub struct Demand {
 
 impl Demand {
     pub fn check(&self) -> Result<(), Invalid> {
-        if self.shape.is_empty() {
+        if self.shape.quantities().is_empty() {
             Err(invalid!("a task must ask for some resource"))
         } else if codec::encoded_len(self) > limits::DEMAND_BYTES {
             Err(invalid!(

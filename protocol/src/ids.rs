@@ -40,6 +40,10 @@ numbered_id!(
     /// Names a token without revealing it.
     TokenId, "tk-", "a token id"
 );
+numbered_id!(
+    /// Names a persistent volume. A cluster never uses one twice.
+    VolumeId, "vol-", "a volume id"
+);
 
 /// Names one of a framework's demands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -130,6 +134,17 @@ impl Digest {
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text, &mut bytes)
+            .map_err(|_| invalid!("{text:?} is not a SHA-256 hash, which has 64 hexadecimal digits"))?;
+        Ok(Digest(bytes))
     }
 }
 

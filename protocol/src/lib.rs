@@ -18,26 +18,34 @@ mod attributes;
 mod demand;
 mod gang;
 mod ids;
+mod image;
+mod mount;
 mod names;
 mod priority;
 mod refusal;
+mod remote_file;
 mod resources;
 mod status;
 mod task;
 mod time;
+mod volume;
 mod waiting;
 
 pub use attributes::{Attributes, Constraint};
 pub use demand::{Demand, Filter};
 pub use gang::{Gang, GangFailure, GangTimeout};
-pub use ids::{AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Tenure, Term, TokenId};
-pub use names::{Name, PoolPath, User};
+pub use ids::{AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Tenure, Term, TokenId, VolumeId};
+pub use image::{Image, ImageName, Login, Origin};
+pub use mount::Mount;
+pub use names::{FileName, Name, PoolPath, User};
 pub use priority::Priority;
 pub use refusal::Refusal;
-pub use resources::{Amount, Kind, Ports, Quantities, Resources};
+pub use remote_file::{Archive, RemoteFile};
+pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources};
 pub use status::{Output, Reason, Status, TaskState};
 pub use task::{Blob, Process, SandboxPath, ShippedFile, TaskKind, TaskSpec, Work};
 pub use time::Time;
+pub use volume::Volume;
 pub use waiting::{Standing, Waiting};
 
 /// A value that breaks a rule or a limit. The message names the value and the rule.

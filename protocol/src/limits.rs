@@ -81,6 +81,25 @@ pub const FILE_BYTES: u64 = 4 << 30;
 /// Shipped files of one task.
 pub const FILES_PER_TASK: usize = 1024;
 
+/// A file that is fetched from a URL, a layer of an image, and what either unpacks to.
+pub const FETCHED_BYTES: u64 = 64 << 30;
+/// Entries in one archive or layer.
+pub const ARCHIVE_ENTRIES: usize = 1_000_000;
+/// Layers of one image.
+pub const IMAGE_LAYERS: usize = 128;
+/// An image's index, manifest or configuration, and a file of credentials.
+pub const MANIFEST_BYTES: u64 = 4 << 20;
+/// How long a web server or a registry may be silent.
+pub const SERVER_SILENCE: Duration = Duration::from_secs(60);
+/// The memory, in MiB, of a task that asks for none.
+pub const UNSTATED_MEM: u64 = 128;
+/// Persistent volumes on one agent.
+pub const VOLUMES_PER_AGENT: usize = 256;
+/// Static reservations on one agent, and as many dynamic ones.
+pub const RESERVATIONS_PER_AGENT: usize = 32;
+/// Volumes and reservations of one user. Operators' do not count.
+pub const RESERVATIONS_PER_USER: usize = 10_000;
+
 /// Tasks and messages that wait inside an executor. Beyond it, tasks fail and messages are dropped.
 pub const EXECUTOR_QUEUE_BYTES: usize = 256 * MIB;
 /// Tasks that wait for an executor to connect, or for its agent to return. Beyond it, they never start.

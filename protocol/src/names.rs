@@ -60,11 +60,21 @@ checked_text!(
     PoolPath, check_pool
 );
 
+checked_text!(
+    /// The name of a file or folder, with no slash in it.
+    FileName, check_file_name
+);
+
 impl PoolPath {
     /// This pool's ancestors from the top down, and then itself: `a`, `a/b`, `a/b/c`.
     pub fn lineage(&self) -> impl Iterator<Item = PoolPath> {
         let ancestors = self.0.match_indices('/').map(|(end, _)| PoolPath(self.0[..end].into()));
         ancestors.chain([self.clone()])
+    }
+
+    /// Whether it is that pool, or one below it.
+    pub fn is_within(&self, pool: &PoolPath) -> bool {
+        self.0.strip_prefix(pool.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// The pool above it; nothing for a top pool.
@@ -83,6 +93,14 @@ fn check_name(text: &str) -> Result<(), Invalid> {
     } else {
         Ok(())
     }
+}
+
+fn check_file_name(text: &str) -> Result<(), Invalid> {
+    check_name(text)?;
+    if matches!(text, "." | "..") || text.contains('/') {
+        return Err(invalid!("{text:?} cannot be the name of a file or folder"));
+    }
+    Ok(())
 }
 
 fn check_user(text: &str) -> Result<(), Invalid> {
@@ -124,6 +142,10 @@ mod tests {
     fn pools_are_paths() {
         let pool: PoolPath = "a/b/c".parse().unwrap();
         assert_eq!(pool.lineage().map(|p| p.to_string()).collect::<Vec<_>>(), ["a", "a/b", "a/b/c"]);
+        assert_eq!(
+            ["a", "a/b/c", "a/b/cd", "a/b/c/d"].map(|above| pool.is_within(&above.parse().unwrap())),
+            [true, true, false, false]
+        );
         for bad in ["/a", "a/", "a//b", "a/../b", "*", "a b", "1/2/3/4/5/6/7/8/9"] {
             assert!(bad.parse::<PoolPath>().is_err(), "{bad:?}");
         }

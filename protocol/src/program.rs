@@ -21,7 +21,7 @@ pub fn variable(text: &str) -> Result<(String, String), &'static str> {
 /// Parses a flag's size, which as in a list of resources is in MiB unless it has a unit.
 pub fn size(text: &str) -> Result<ByteSize, &'static str> {
     let mib = Kind::Disk.parse_amount(text).map_err(|_| "write a size, as in 512 (MiB) or 8GiB")?;
-    Ok(ByteSize((mib.as_f64() * f64::from(1 << 20)) as u64))
+    Ok(ByteSize(mib.mib_as_bytes()))
 }
 
 /// Runs a program's work on this thread, and reports a failure as one message.

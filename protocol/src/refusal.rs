@@ -38,6 +38,9 @@ pub enum Refusal {
     /// A newer instance of this agent or scheduler has connected.
     #[error("another instance has taken this one's place")]
     Superseded,
+    /// An operator has marked this agent gone.
+    #[error("an operator has marked this agent gone for good; to use its machine again, give it a new --dir")]
+    AgentGone,
 }
 
 impl Refusal {

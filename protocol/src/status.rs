@@ -3,7 +3,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, PoolPath, TaskId, Time, Work, invalid, limits};
+use crate::{Amount, Invalid, PoolPath, TaskId, Time, VolumeId, Work, invalid, limits};
 
 /// A step in a task's life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +55,8 @@ pub enum TaskState {
     NeverStarted,
     /// Terminal: its outcome is unknown, and it may have run. It is killed if it turns up.
     Lost,
-    /// Terminal: it was killed to make room for another pool, through no fault of its own. Launch it again.
+    /// Terminal: it was killed to make room for another pool or to drain its agent, through no fault of its own.
+    /// Launch it again.
     Preempted,
     /// Its agent is unreachable, and its framework has chosen to wait. It runs on if the agent returns in time,
     /// and is lost otherwise.
@@ -122,6 +123,14 @@ pub enum Reason {
     RoomNeeded(PoolPath),
     /// Another member of its gang could not be launched.
     GangBroken,
+    /// It ran out of memory. This is its limit, in MiB.
+    MemoryLimit(Amount),
+    /// Its sandbox grew past this many MiB.
+    DiskLimit(Amount),
+    /// This volume grew past its size, which is this many MiB.
+    VolumeLimit(VolumeId, Amount),
+    /// Its agent was being drained, and the deadline came.
+    Drained,
 }
 
 impl Reason {
@@ -154,6 +163,12 @@ impl fmt::Display for Reason {
             Self::ExecutorSilent => f.write_str("the executor did not connect to its agent"),
             Self::RoomNeeded(pool) => write!(f, "the pool {pool} needed its room"),
             Self::GangBroken => f.write_str("another member of its gang could not be launched"),
+            Self::MemoryLimit(limit) => write!(f, "it ran out of memory; its limit is {limit} MiB"),
+            Self::DiskLimit(limit) => write!(f, "its sandbox grew past its disk limit of {limit} MiB"),
+            Self::VolumeLimit(volume, size) => {
+                write!(f, "its volume {volume} grew past its size of {size} MiB")
+            }
+            Self::Drained => f.write_str("its agent was drained"),
         }
     }
 }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::names::checked_text;
-use crate::{Digest, Invalid, Name, Resources, TaskId, invalid, limits};
+use crate::{Digest, Image, Invalid, Mount, Name, RemoteFile, Resources, TaskId, codec, invalid, limits};
 
 /// Everything that is needed to start a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,8 +37,9 @@ pub enum TaskKind {
     Assigned(TaskId),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
+    /// Empty for the image's own command.
     pub program: String,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
@@ -47,6 +48,9 @@ pub struct Process {
     pub grace: Duration,
     /// Whether the first byte on each output stream causes a status.
     pub announce_output: bool,
+    pub image: Option<Box<Image>>,
+    pub remote_files: Vec<RemoteFile>,
+    pub mounts: Vec<Mount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,10 +91,12 @@ impl TaskSpec {
     pub fn check(&self) -> Result<(), Invalid> {
         self.resources.check()?;
         match &self.work {
-            Work::Command(_) | Work::Executor(_) if self.resources.is_empty() => {
+            Work::Command(_) | Work::Executor(_) if self.resources.quantities().is_empty() => {
                 Err(invalid!("a task must ask for some resource"))
             }
-            Work::Command(process) | Work::Executor(process) => process.check(),
+            Work::Command(process) | Work::Executor(process) => {
+                process.check().and_then(|()| Mount::check_all(process, &self.resources))
+            }
             Work::Assigned { data, .. } => Work::check_data(data),
         }
     }
@@ -123,10 +129,11 @@ impl Process {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
         let texts = [&self.program].into_iter().chain(&self.args).chain(env);
         let paths = self.files.iter().map(|file| file.path.as_str());
-        let bytes: usize = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum();
+        let bytes = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum::<usize>()
+            + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts));
         if bytes > limits::COMMAND_BYTES {
             Err(invalid!("the command is {bytes} bytes long; the limit is {}", limits::COMMAND_BYTES))
-        } else if self.program.is_empty() {
+        } else if self.program.is_empty() && self.image.is_none() {
             Err(invalid!("the program's name is empty"))
         } else if texts.into_iter().any(|text| text.contains('\0')) {
             Err(invalid!("the command holds a NUL character"))
@@ -140,7 +147,7 @@ impl Process {
     }
 
     fn check_files(&self) -> Result<(), Invalid> {
-        if self.files.len() > limits::FILES_PER_TASK {
+        if self.files.len() + self.remote_files.len() > limits::FILES_PER_TASK {
             return Err(invalid!("a task can have at most {} files", limits::FILES_PER_TASK));
         }
         let mut paths = std::collections::BTreeSet::new();

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Constraint, Kind, Name, PoolPath, Quantities, Resources, User};
+use crate::{Amount, Constraint, Kind, Name, PoolPath, Quantities, Resources, User, VolumeId};
 
 /// Why a framework is not being offered anything.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +110,14 @@ pub enum Waiting {
     },
     /// It is under a job limit, and a new leader does not know yet which frameworks are running.
     Recovering,
+    /// Only agents that are draining or drained could hold a task, such as this one.
+    Draining(Name),
+    /// A task would fit on this agent, but for what is reserved there for other pools.
+    Reserved(Name),
+    /// A task needs this volume, which another task is using.
+    VolumeInUse(VolumeId),
+    /// A task needs this volume, which is gone, is another pool's, or is on an agent that is away.
+    VolumeMissing(VolumeId),
 }
 
 /// What a framework and its pool hold, beside their fair shares.
@@ -256,6 +264,16 @@ impl fmt::Display for Waiting {
                 f,
                 "it is under a job limit, and a new master is waiting for agents to say what is running"
             ),
+            Self::Draining(agent) => {
+                write!(f, "every agent that could hold a task is being drained, such as {agent}")
+            }
+            Self::Reserved(agent) => {
+                write!(f, "the room on {agent} is reserved for other pools; see `tender reservations`")
+            }
+            Self::VolumeInUse(volume) => write!(f, "another task is using the volume {volume}"),
+            Self::VolumeMissing(volume) => {
+                write!(f, "no connected agent has the volume {volume} for its pool; see `tender volume list`")
+            }
             Self::Preempting(tasks) => {
                 write!(f, "others are being preempted to make room for {}", counted(*tasks, "task"))
             }

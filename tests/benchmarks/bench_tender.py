@@ -15,7 +15,7 @@ roles: dict[str, int] = {}
 
 
 @contextlib.contextmanager
-def cluster(directory: Path) -> Iterator[tuple[common.Run, common.Pids]]:
+def cluster(directory: Path, isolation: str = "none") -> Iterator[tuple[common.Run, common.Pids]]:
     state = directory / "master"
     with contextlib.ExitStack() as stack:
 
@@ -27,7 +27,7 @@ def cluster(directory: Path) -> Iterator[tuple[common.Run, common.Pids]]:
         common.wait_until((state / "access.toml").exists, "the master", interval=0.002)
         resources = f"cpus:{common.SLOTS}"
         agent = start("tender-agent", "--dir", directory / "agent", "--access", state / "agent-access.toml",
-                      "--resources", resources)
+                      "--resources", resources, "--isolation", isolation)
         client = start("bench-client", env={"TENDER_ACCESS": str(state / "access.toml")}, stdin=subprocess.PIPE,
                        stdout=subprocess.PIPE, text=True)
 

@@ -82,7 +82,7 @@ async fn no_other_process_can_speak_for_an_executor() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let (mut driven, executor) = with_puppet(&scratch).await;
     driven.status(executor).await;
-    let (read, mut write) = unix::connect(&scratch.path("a1/executors.sock")).await.unwrap().into_split();
+    let (read, mut write) = unix::connect(&scratch.path("a1/executors/socket")).await.unwrap().into_split();
     write_frame(&mut write, &Hello { versions: VERSIONS, executor, secret: Secret::generate() })
         .await
         .unwrap();

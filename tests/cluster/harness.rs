@@ -77,6 +77,20 @@ impl Scratch {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
+    /// The names in a folder, sorted.
+    pub(crate) fn entries(&self, dir: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(dir)).into_iter().flatten().flatten();
+        itertools::sorted(entries.map(|entry| entry.file_name().into_string().unwrap())).collect()
+    }
+
+    /// Runs a script in the scratch folder, and returns its output.
+    #[track_caller]
+    pub(crate) fn shell(&self, script: &str) -> String {
+        let mut command = self.command_from("sh".as_ref(), "sh -ec");
+        command.arg(script);
+        self.spawn(command).succeeds()
+    }
+
     /// The numbers that tasks have written to a file, sorted.
     pub(crate) fn numbers(&self, name: &str) -> Vec<i32> {
         let mut numbers: Vec<_> =

@@ -26,6 +26,8 @@ fn a_root_agent_runs_each_task_as_its_user_and_keeps_users_apart() {
     assert_eq!(scratch.ok("tender --access nobody.toml get fw-2.1.0 data"), "shipped\nmore\n");
     scratch.fails("tender --access nobody.toml get fw-1.1.0 secret", "token");
     scratch.fails("tender run --user no-such-user -- true", "has no user no-such-user");
+    scratch.fails("tender --access nobody.toml run --user root -- true", "token");
+    scratch.fails("tender token create --user root", "only operators");
 }
 
 #[test]

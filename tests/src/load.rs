@@ -67,6 +67,7 @@ fn registration(name: String) -> Result<ToMaster> {
         name: name.parse()?,
         host: name.parse()?,
         total: "nothing-useful:1".parse()?,
+        reserved: Default::default(),
         attributes: Default::default(),
         only_user: None,
         sandboxes: "/".into(),

@@ -1,5 +1,7 @@
 //! Every program that the tests run, in one file, chosen by the name under which it is called.
 
+#[path = "../../examples/src/bin/counter.rs"]
+mod counter;
 #[path = "../../examples/flint/jobs/main.rs"]
 mod flint_jobs;
 #[path = "../../examples/src/bin/hello.rs"]
@@ -22,6 +24,7 @@ fn main() -> ExitCode {
         Some("tender-master") => tender_master::main(),
         Some("tender-agent" | "tender-keeper") => tender_agent::main(),
         Some("flint") => flint_jobs::main(),
+        Some("counter") => counter::main().report(),
         Some("hello") => hello::main().report(),
         Some("shortest-first-master") => shortest_first_master::main(),
         Some("load") => load::main().report(),

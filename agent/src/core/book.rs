@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::HeldTask;
-use tender_protocol::{FrameworkId, Output, Reason, Status, TaskId, Tenure, Term};
+use tender_protocol::{
+    Amount, FrameworkId, Output, Quantities, Reason, Status, TaskId, Tenure, Term, VolumeId,
+};
 
 /// So many numbers are passed over when statuses may have been forgotten. Were one used again, a late
 /// acknowledgement of the old status would settle the new.
@@ -30,6 +32,8 @@ pub enum Record {
     Term(Term),
     /// The task goes on in this later tenure.
     Kept(TaskId, Tenure),
+    /// The most that an executor's tasks have held at once.
+    MostAssigned(TaskId, Quantities),
 }
 
 /// A task, from its launch until its end is acknowledged.
@@ -39,11 +43,16 @@ pub struct Task {
     pub spawned: bool,
     pub announced: Vec<Output>,
     pub unacknowledged: Vec<Status>,
+    pub gpus: Vec<u32>,
+    /// With their sizes.
+    pub volumes: Vec<(VolumeId, Amount)>,
+    pub most_assigned: Quantities,
 }
 
 impl Task {
-    pub fn new(held: HeldTask) -> Self {
-        Task { held, spawned: false, announced: Vec::new(), unacknowledged: Vec::new() }
+    pub fn new(held: HeldTask, gpus: Vec<u32>, volumes: Vec<(VolumeId, Amount)>) -> Self {
+        let (announced, unacknowledged, most_assigned) = Default::default();
+        Task { held, spawned: false, announced, unacknowledged, gpus, volumes, most_assigned }
     }
 
     pub fn is_live(&self) -> bool {
@@ -76,6 +85,7 @@ impl Book {
             }
             Record::Term(term) => self.term = term,
             Record::Kept(task, tenure) => self.update(task, |task| task.held.tenure = tenure),
+            Record::MostAssigned(executor, most) => self.update(executor, |task| task.most_assigned = most),
             Record::Task(task) => self.insert(*task),
             Record::Spawning(task) => self.update(task, |task| task.spawned = true),
             Record::Status(status) => self.update(status.task, |task| {

@@ -2,8 +2,9 @@
 
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
-use tender_protocol::{Blob, Name, Ports, Process, TaskId, Term, User};
+use tender_protocol::{Name, Ports, Process, Reason, TaskId, Term, User, VolumeId};
 
+use super::Allowance;
 use crate::keeper::{Inventory, Report};
 
 #[derive(Debug)]
@@ -15,8 +16,11 @@ pub enum Event {
     },
     Disconnected,
     FromMaster(ToAgent),
-    /// The outcome of [`Effect::Fetch`].
-    Fetched(TaskId, Result<(), String>),
+    /// The outcome of [`Effect::Prepare`].
+    Prepared(TaskId, Result<(), String>),
+    /// A task has been found to use more than its allowance.
+    Breach(TaskId, Reason),
+    Erased(VolumeId),
     /// There is a new connection to a keeper. Orders on the old one may not have arrived.
     KeeperAttached(Inventory),
     FromKeeper(Report),
@@ -28,10 +32,12 @@ pub enum Event {
 pub enum Effect {
     ToMaster(ToMaster),
     /// A task that has a sandbox is live from now until [`Effect::Ended`].
-    Began(TaskId),
+    Began(TaskId, Allowance),
+    /// An executor has a new allowance.
+    Resize(TaskId, Allowance),
     Ended(TaskId),
-    /// Bring the files into the cache, and keep them there until the task ends.
-    Fetch(TaskId, User, Vec<Blob>),
+    /// Make the sandbox, with all that belongs in it, and the container.
+    Prepare(Box<Launch>),
     Spawn(Box<Launch>),
     Kill(TaskId),
     KillNow(TaskId),
@@ -42,13 +48,23 @@ pub enum Effect {
     ToExecutor(TaskId, ToExecutor),
     /// Stop reading from an executor, or start again.
     Throttle(TaskId, bool),
+    Erase(VolumeId),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     pub task: TaskId,
     pub user: User,
     pub process: Process,
     pub ports: Ports,
     pub is_executor: bool,
+    pub allowance: Allowance,
+}
+
+impl Launch {
+    /// Whether it needs more than an empty sandbox.
+    pub fn needs_preparing(&self) -> bool {
+        let Process { files, remote_files, mounts, image, .. } = &self.process;
+        !(files.is_empty() && remote_files.is_empty() && mounts.is_empty() && image.is_none())
+    }
 }

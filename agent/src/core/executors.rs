@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tender_protocol::messages::agent::ToMaster;
 use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
-use tender_protocol::{FrameworkId, Reason, TaskId, TaskState, Time, Work, codec, limits};
+use tender_protocol::{FrameworkId, Quantities, Reason, TaskId, TaskState, Time, Work, codec, limits};
 
 use super::{Core, Effect};
 
@@ -18,6 +18,8 @@ pub(super) struct Executor {
     presence: Presence,
     /// Its live tasks.
     pub(super) tasks: BTreeSet<TaskId>,
+    /// What they hold.
+    pub(super) assigned: Quantities,
     /// What it gets when it connects.
     queue: Vec<ToExecutor>,
     queued_bytes: usize,
@@ -117,6 +119,9 @@ impl Core {
         let queued: BTreeSet<_> = queue.iter().filter_map(launched_by).collect();
         let sent: Vec<_> = executor.tasks.difference(&queued).copied().collect();
 
+        if self.book.get(id).is_some_and(|task| !task.most_assigned.is_empty()) {
+            self.resize(id);
+        }
         self.effects.extend(queue.into_iter().map(|message| Effect::ToExecutor(id, message)));
         for task in sent {
             if !held.contains(&task) {

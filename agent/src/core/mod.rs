@@ -4,6 +4,7 @@
 //! [`Core::next_deadline`]. It must write [`Core::take_records`] to the journal *before* it carries out
 //! [`Core::take_effects`]: nothing leaves the agent that a restart would make it forget.
 
+mod allowances;
 mod book;
 mod events;
 mod executors;
@@ -17,9 +18,11 @@ use bytes::Bytes;
 use tender_protocol::messages::agent::{HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::executor::ToExecutor;
 use tender_protocol::{
-    FrameworkId, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Term, Time, User, Work,
+    Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Term,
+    Time, User, VolumeId, Work,
 };
 
+pub use allowances::Allowance;
 pub use book::{Book, Record};
 pub use events::{Effect, Event, Launch};
 use executors::Executor;
@@ -32,13 +35,17 @@ pub struct Core {
     now: Time,
     /// Whether the master has accepted the present connection.
     registered: bool,
-    /// The tasks that wait for their files.
-    fetching: BTreeMap<TaskId, Box<Launch>>,
+    /// The tasks that wait for their sandboxes.
+    preparing: BTreeMap<TaskId, Box<Launch>>,
     executors: BTreeMap<TaskId, Executor>,
     /// When each executor that is not connected is given up.
     absences: BTreeSet<(Time, TaskId)>,
     /// Live tasks whose kill must be sent again if it may not have arrived.
     kills: BTreeSet<TaskId>,
+    /// Why some of those are being killed.
+    breaches: BTreeMap<TaskId, Reason>,
+    /// Destroyed volumes that a task still has.
+    to_erase: BTreeSet<VolumeId>,
     /// The tasks that the master has said to keep, on this connection.
     kept: Vec<TaskId>,
     records: Vec<Record>,
@@ -53,10 +60,12 @@ impl Core {
             book,
             now,
             registered: false,
-            fetching: BTreeMap::new(),
+            preparing: BTreeMap::new(),
             executors: BTreeMap::new(),
             absences: BTreeSet::new(),
             kills: BTreeSet::new(),
+            breaches: BTreeMap::new(),
+            to_erase: BTreeSet::new(),
             kept: Vec::new(),
             records: Vec::new(),
             effects: Vec::new(),
@@ -79,7 +88,9 @@ impl Core {
             Event::Connected { host, term } => self.register(host, term),
             Event::Disconnected => self.registered = false,
             Event::FromMaster(message) => self.handle_master(message),
-            Event::Fetched(task, outcome) => self.fetched(task, outcome),
+            Event::Prepared(task, outcome) => self.prepared(task, outcome),
+            Event::Breach(task, reason) => self.stop_for_breach(task, reason),
+            Event::Erased(volume) => self.send_to_master(ToMaster::Erased(volume)),
             Event::KeeperAttached(inventory) => self.keeper_attached(inventory),
             Event::FromKeeper(report) => self.handle_report(report),
             Event::FromExecutor(executor, message) => self.handle_executor(executor, message),
@@ -127,7 +138,11 @@ impl Core {
         match message {
             ToAgent::Registered(tenure) => self.begin(tenure),
             ToAgent::Keep(task) => self.kept.push(task),
-            ToAgent::Launch { user, task } => self.launch(user, *task),
+            ToAgent::Launch { user, task, volumes } => self.launch(user, *task, volumes),
+            ToAgent::Erase(volume) => {
+                self.to_erase.insert(volume);
+                self.erase_unused();
+            }
             ToAgent::Kill(task) => self.kill(task),
             ToAgent::KillNow(task) => self.effects.push(Effect::KillNow(task)),
             ToAgent::Acknowledge { task, sequence } => {
@@ -169,10 +184,15 @@ impl Core {
         self.effects.extend(statuses.map(ToMaster::Status).map(Effect::ToMaster));
     }
 
-    fn launch(&mut self, user: User, spec: TaskSpec) {
+    fn launch(&mut self, user: User, spec: TaskSpec, volumes: Vec<(VolumeId, Amount)>) {
         let TaskSpec { id, name, resources, work } = spec;
         let (Some(tenure), None) = (self.book.tenure(), self.book.get(id)) else { return };
         let (kind, ports) = (work.kind(), resources.ports().clone());
+        let gpus = if let TaskKind::Assigned(_) = kind {
+            Vec::new()
+        } else {
+            self.free_gpus(resources.get(&Kind::Gpus))
+        };
         let held = HeldTask {
             id,
             name,
@@ -183,7 +203,7 @@ impl Core {
             sequence: 0,
             tenure,
         };
-        self.record(Record::Task(Box::new(book::Task::new(held))));
+        self.record(Record::Task(Box::new(book::Task::new(held, gpus, volumes))));
         self.track(id, kind);
         match work {
             Work::Command(process) | Work::Executor(process) => {
@@ -193,6 +213,7 @@ impl Core {
                     process,
                     ports,
                     is_executor: kind == TaskKind::Executor,
+                    allowance: self.allowance(id),
                 });
             }
             Work::Assigned { executor, data } => self.assign(id, executor, data),
@@ -202,12 +223,10 @@ impl Core {
     /// Sets up what is kept for a live task beside the book.
     fn track(&mut self, id: TaskId, kind: TaskKind) {
         if let TaskKind::Assigned(executor) = kind {
-            if let Some(executor) = self.executors.get_mut(&executor) {
-                executor.tasks.insert(id);
-            }
-            return;
+            self.executors.entry(executor).and_modify(|executor| _ = executor.tasks.insert(id));
+            return self.count_assigned(id, executor, |sum, more| *sum += more);
         }
-        self.effects.push(Effect::Began(id));
+        self.effects.push(Effect::Began(id, self.allowance(id)));
         if kind == TaskKind::Executor {
             self.executors.insert(id, Executor::default());
         }
@@ -251,13 +270,14 @@ impl Core {
     fn untrack(&mut self, id: TaskId, kind: TaskKind) {
         self.kills.remove(&id);
         if let TaskKind::Assigned(executor) = kind {
-            if let Some(executor) = self.executors.get_mut(&executor) {
-                executor.tasks.remove(&id);
-            }
+            self.executors.entry(executor).and_modify(|executor| _ = executor.tasks.remove(&id));
+            self.count_assigned(id, executor, |sum, less| *sum -= less);
         } else {
-            self.fetching.remove(&id);
+            self.breaches.remove(&id);
+            self.preparing.remove(&id);
             self.effects.push(Effect::Ended(id));
         }
+        self.erase_unused();
     }
 
     /// Statuses that are missed are sent again on registering.

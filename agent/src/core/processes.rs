@@ -1,4 +1,4 @@
-//! Tasks that are processes: fetching their files, and following what the keeper says of them.
+//! Tasks that are processes: preparing them, and following what the keeper says of them.
 
 use std::collections::BTreeSet;
 
@@ -10,16 +10,15 @@ use crate::keeper::{Inventory, Progress, Report};
 
 impl Core {
     pub(super) fn stage(&mut self, launch: Launch) {
-        let blobs: Vec<_> = launch.process.files.iter().map(|file| file.blob).collect();
-        if blobs.is_empty() {
+        if !launch.needs_preparing() {
             return self.spawn(Box::new(launch));
         }
-        self.effects.push(Effect::Fetch(launch.task, launch.user.clone(), blobs));
-        self.fetching.insert(launch.task, Box::new(launch));
+        self.effects.push(Effect::Prepare(Box::new(launch.clone())));
+        self.preparing.insert(launch.task, Box::new(launch));
     }
 
-    pub(super) fn fetched(&mut self, id: TaskId, outcome: Result<(), String>) {
-        let Some(launch) = self.fetching.remove(&id) else { return };
+    pub(super) fn prepared(&mut self, id: TaskId, outcome: Result<(), String>) {
+        let Some(launch) = self.preparing.remove(&id) else { return };
         match outcome {
             Ok(()) => self.spawn(launch),
             Err(why) => self.end_process(id, TaskState::Failed, Reason::CannotStart(Reason::text(why))),
@@ -32,7 +31,7 @@ impl Core {
     }
 
     pub(super) fn kill_process(&mut self, id: TaskId) {
-        if self.fetching.contains_key(&id) {
+        if self.preparing.contains_key(&id) {
             self.end_process(id, TaskState::Killed, Reason::KilledEarly);
         } else {
             self.effects.push(Effect::Kill(id));
@@ -44,6 +43,8 @@ impl Core {
         let task = self.book.get(id).filter(|task| task.is_live());
         match (progress, task) {
             (Progress::Ended { reason, killed }, _) => {
+                let (reason, killed) =
+                    self.breaches.remove(&id).map_or((reason, killed), |breach| (breach, false));
                 let state = match reason {
                     _ if killed => TaskState::Killed,
                     Reason::Exited(0) => TaskState::Finished,
@@ -71,7 +72,7 @@ impl Core {
     pub(super) fn keeper_attached(&mut self, inventory: Inventory) {
         let kept: BTreeSet<_> = inventory.tasks.into_iter().collect();
         let is_process = |task: &&Task| !matches!(task.held.kind, TaskKind::Assigned(_));
-        let is_missing = |id: &TaskId| !kept.contains(id) && !self.fetching.contains_key(id);
+        let is_missing = |id: &TaskId| !kept.contains(id) && !self.preparing.contains_key(id);
         let missing = self.book.live().filter(is_process).map(|task| task.held.id).filter(is_missing);
         // A keeper forgets a task only when told to, so one that lived through it all can vouch.
         let may_have_run = |id: &TaskId| {

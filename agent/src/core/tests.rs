@@ -4,7 +4,7 @@ use TaskState::{Failed, Finished, Killed, Lost, NeverStarted, Running};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::executor::{FromExecutor, Outcome};
-use tender_protocol::{AgentId, Blob, Digest, Output, Process, ShippedFile, limits};
+use tender_protocol::{AgentId, Blob, Digest, Output, Process, Resources, ShippedFile, limits};
 
 use super::*;
 use crate::keeper::{Inventory, Progress, Report};
@@ -22,8 +22,7 @@ fn task(number: u64) -> TaskId {
 }
 
 fn process() -> Process {
-    let (args, env, files) = Default::default();
-    Process { program: "true".into(), args, env, files, grace: Duration::ZERO, announce_output: true }
+    Process { program: "true".into(), announce_output: true, ..Process::default() }
 }
 
 fn with_a_file() -> Work {
@@ -39,11 +38,12 @@ fn assigned() -> Work {
 /// One of each kind, as a task's life makes them.
 pub(crate) fn every_record() -> Vec<Record> {
     let mut harness = Harness::new();
-    harness.launch(0, Work::Command(process()));
+    harness.launch_with(0, of::<Resources>("gpus:1").with_volume(VolumeId(2)), Work::Command(process()));
     harness.keeper(0, Progress::Started);
     harness.keeper(0, Progress::Wrote(Output::Stdout));
     harness.master(ToAgent::Acknowledge { task: task(0), sequence: 1 });
-    [vec![Record::Forgetful, Record::Kept(task(0), TENURE)], harness.journal].concat()
+    let most = Record::MostAssigned(task(0), of::<Resources>("mem:1").quantities().clone());
+    [vec![Record::Forgetful, Record::Kept(task(0), TENURE), most], harness.journal].concat()
 }
 
 struct Harness {
@@ -64,8 +64,10 @@ impl Harness {
     fn replay(journal: Vec<Record>, inventory: Inventory) -> Self {
         let mut book = Book::default();
         journal.iter().cloned().for_each(|record| book.apply(record));
-        let (total, attributes, only_user, sandboxes) = Default::default();
-        let info = AgentInfo { name: of("a"), host: of("h"), total, attributes, only_user, sandboxes };
+        let (total, (reserved, attributes, only_user, sandboxes)) =
+            (of("cpus:8;mem:8192"), Default::default());
+        let info =
+            AgentInfo { name: of("a"), host: of("h"), total, reserved, attributes, only_user, sandboxes };
         let registration =
             Registration { key: Secret(String::new()), incarnation: 1, forgetful: false, info };
         let mut harness = Harness {
@@ -100,8 +102,13 @@ impl Harness {
     }
 
     fn launch(&mut self, number: u64, work: Work) {
-        let task = TaskSpec { id: task(number), name: None, resources: of("cpus:1"), work };
-        self.master(ToAgent::Launch { user: of("ana"), task: Box::new(task) });
+        self.launch_with(number, of("cpus:1"), work);
+    }
+
+    fn launch_with(&mut self, number: u64, resources: Resources, work: Work) {
+        let volumes = resources.volumes().iter().map(|&volume| (volume, of("5"))).collect();
+        let task = TaskSpec { id: task(number), name: None, resources, work };
+        self.master(ToAgent::Launch { user: of("ana"), task: Box::new(task), volumes });
     }
 
     fn keeper(&mut self, number: u64, progress: Progress) {
@@ -167,11 +174,11 @@ fn statuses_are_sent_again_in_order_until_they_are_acknowledged() {
 fn a_task_waits_for_its_files_and_can_fail_or_be_killed_meanwhile() {
     let mut harness = Harness::new();
     (0..3).for_each(|number| harness.launch(number, with_a_file()));
-    harness.handle(Event::Fetched(task(0), Err("gone".into())));
+    harness.handle(Event::Prepared(task(0), Err("gone".into())));
     harness.master(ToAgent::Kill(task(1)));
-    harness.handle(Event::Fetched(task(1), Ok(())));
+    harness.handle(Event::Prepared(task(1), Ok(())));
     assert_eq!((harness.statuses(), harness.spawns()), (vec![(0, Failed), (1, Killed)], 0));
-    harness.handle(Event::Fetched(task(2), Ok(())));
+    harness.handle(Event::Prepared(task(2), Ok(())));
     assert_eq!(harness.spawns(), 1);
 }
 
@@ -327,4 +334,27 @@ fn an_executor_is_held_back_while_its_results_are_not_acknowledged() {
     }
     harness.master(ToAgent::Acknowledge { task: task(1), sequence: 1 });
     assert_eq!(harness.count(&Effect::Throttle(task(0), false)), 1);
+}
+
+#[test]
+fn a_task_past_its_allowance_fails_for_that_unless_it_was_being_killed() {
+    let mut harness = Harness::new();
+    (0..2).for_each(|number| harness.launch(number, Work::Command(process())));
+    harness.master(ToAgent::Kill(task(1)));
+    for number in 0..2 {
+        harness.handle(Event::Breach(task(number), Reason::DiskLimit(of("1"))));
+        assert_eq!(harness.count(&Effect::KillNow(task(number))), 1);
+        harness.keeper(number, TERMINATED);
+    }
+    assert_eq!(harness.statuses(), [(0, Failed), (1, Killed)]);
+}
+
+#[test]
+fn a_volume_is_erased_only_once_its_task_has_ended() {
+    let (mut harness, volume) = (Harness::new(), VolumeId(1));
+    harness.launch_with(0, of::<Resources>("cpus:1").with_volume(volume), Work::Command(process()));
+    harness.master(ToAgent::Erase(volume));
+    assert_eq!(harness.count(&Effect::Erase(volume)), 0);
+    harness.keeper(0, EXIT_0);
+    assert_eq!(harness.count(&Effect::Erase(volume)), 1);
 }

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
 use tender_protocol::io::{FrameReader, InboxSender, Outbox, files, unix, write_frame};
 use tender_protocol::limits;
 use tokio::net::UnixStream;
@@ -72,6 +73,13 @@ impl Keeper {
 
     pub(crate) fn send(&self, order: &Order) {
         self.outbox.send(order);
+    }
+
+    /// Has a keeper process kill its tasks and end.
+    pub(crate) fn terminate(&self) {
+        if let (KeeperMode::Process, Some(pid)) = (self.mode, self.pid.and_then(Pid::from_raw)) {
+            let _ = kill_process(pid, Signal::TERM);
+        }
     }
 
     /// Leaves a keeper process to go on. An embedded one kills its tasks, and this waits for that.

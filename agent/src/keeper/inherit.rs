@@ -2,25 +2,23 @@
 
 #![expect(unsafe_code, reason = "the standard library has no safe way to set these")]
 
+use std::ffi::CString;
+use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::fs::{Mode, fchown};
-use rustix::process::{Gid, Uid, umask};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::umask;
 use rustix::stdio::{stderr, stdout};
-use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-#[derive(Clone)]
-pub(super) struct Credentials {
-    pub(super) uid: Uid,
-    pub(super) gid: Gid,
-    pub(super) groups: Vec<Gid>,
-}
+use crate::accounts::Credentials;
 
 /// Keeps from the child whatever the agent happened to be started with: open files, a umask, ignored signals.
 ///
-/// It costs a `fork`. So it is applied once to the keeper, and to a task only along with a change of user.
+/// It costs a `fork`. So it is applied once to the keeper, and to a task only along with a change of user or root.
 pub(super) fn start_clean(command: &mut Command) {
     let clean = || {
         umask(Mode::WGRP | Mode::WOTH);
@@ -48,16 +46,38 @@ pub(super) fn keep_exit_codes() {
 }
 
 /// Runs the child as another user. Its output must go to pipes.
-pub(super) fn switch_user(command: &mut Command, Credentials { uid, gid, groups }: Credentials) {
+pub(super) fn switch_user(command: &mut Command, credentials: Credentials) {
     start_clean(command);
     let switch = move || {
         // Otherwise it could not open `/dev/stdout`.
-        [stdout(), stderr()].into_iter().try_for_each(|pipe| fchown(pipe, Some(uid), Some(gid)))?;
+        [stdout(), stderr()]
+            .into_iter()
+            .try_for_each(|pipe| fchown(pipe, Some(credentials.uid), Some(credentials.gid)))?;
         // The forked child has one thread, so that thread's credentials are the process's.
-        set_thread_groups(&groups)?;
-        set_thread_res_gid(gid, gid, gid)?;
-        Ok(set_thread_res_uid(uid, uid, uid)?)
+        credentials.assume()
     };
     // SAFETY: the closure only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(switch) };
+}
+
+/// Moves the child into a cgroup before it runs anything, by the files that [`Cgroup::create`](crate::cgroups::Cgroup::create) gave.
+pub(super) fn enter_cgroup(command: &mut Command, doors: Vec<File>) {
+    if !doors.is_empty() {
+        let enter = move || doors.iter().try_for_each(|door| Ok(rustix::io::write(door, b"0").map(drop)?));
+        // SAFETY: the closure only makes system calls; it neither allocates nor locks.
+        unsafe { command.pre_exec(enter) };
+    }
+}
+
+/// Gives the child mounts of its own, with an overlay on `rootfs` in its working folder.
+pub(super) fn mount_root(command: &mut Command, options: CString) {
+    start_clean(command);
+    let mount_root = move || {
+        // SAFETY: only unsharing the table of descriptors is unsafe.
+        unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+        mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        Ok(mount(c"overlay", c"rootfs", c"overlay", MountFlags::NODEV, options.as_c_str())?)
+    };
+    // SAFETY: the closure only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(mount_root) };
 }

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Versions;
-use tender_protocol::{Output, Reason, Refusal, SandboxPath, TaskId, User};
+use tender_protocol::{Output, Reason, Refusal, TaskId, User};
+
+use crate::cgroups::{Cgroup, Limits};
+use crate::container::Container;
 
 pub(super) const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
 /// Above the limit between machines, since an inventory is one message.
@@ -43,21 +46,18 @@ pub(crate) struct Spawn {
     pub(crate) args: Vec<String>,
     /// Where a name is repeated, the last wins.
     pub(crate) env: Vec<(String, String)>,
-    pub(crate) files: Vec<Placed>,
+    /// Whether the agent has made the sandbox.
+    pub(crate) is_prepared: bool,
     pub(crate) grace: Duration,
     pub(crate) announce_output: bool,
     pub(crate) sandbox: PathBuf,
     pub(crate) logs: PathBuf,
     /// How much of each output stream to keep.
     pub(crate) log_bytes: u64,
-}
-
-/// A file to copy into the sandbox.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Placed {
-    pub(crate) source: PathBuf,
-    pub(crate) path: SandboxPath,
-    pub(crate) executable: bool,
+    pub(crate) cgroup: Cgroup,
+    pub(crate) limits: Limits,
+    /// If there is one, its bundle says what to run.
+    pub(crate) container: Option<Container>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,22 +82,39 @@ mod tests {
     use tender_protocol::codec::encode;
 
     use super::*;
+    use crate::cgroups::Controller::*;
+    use crate::cgroups::{Device, Folder, Version};
 
     #[test]
     fn the_wire_format_is_unchanged() {
         let task = "fw-7.2.300".parse().unwrap();
+        let folder = |version, controllers| Folder { path: "/c".into(), version, controllers };
         let spawn = Spawn {
             task,
             user: "u".parse().unwrap(),
             program: "p".into(),
             args: vec!["a".into()],
             env: vec![("k".into(), "v".into())],
-            files: vec![Placed { source: "/c".into(), path: "f".parse().unwrap(), executable: true }],
+            is_prepared: true,
             grace: Duration::from_secs(5),
             announce_output: false,
             sandbox: "/s".into(),
             logs: "/l".into(),
             log_bytes: 9,
+            cgroup: Cgroup { folders: vec![folder(Version::V1, vec![Cpu, Cpuacct, Memory, Pids, Devices])] },
+            limits: Limits {
+                cpus: "1".parse().unwrap(),
+                caps_cpus: true,
+                mem: "2".parse().unwrap(),
+                pids: 3,
+                denied_devices: vec![Device { major: 4, minor: 5 }],
+            },
+            container: Some(Container {
+                runtime: "/r".into(),
+                bundle: "/b".into(),
+                mount_options: c"o".into(),
+                nest: Cgroup { folders: vec![folder(Version::V2, vec![])] },
+            }),
         };
         let progress = [
             Progress::Started,

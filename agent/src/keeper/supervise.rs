@@ -11,14 +11,17 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use tender_protocol::io::blocking;
-use tender_protocol::{Output, Reason};
+use tender_protocol::{Amount, Output, Reason};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
+use tracing::warn;
 
 use super::start::start;
 use super::{Progress, Spawn, groups};
+use crate::cgroups::Cgroup;
+use crate::container;
 use crate::logs::LogWriter;
 
 /// How long the scheduler that is told of output has to begin reading it, before any is rotated away.
@@ -40,27 +43,32 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, report: impl Fn(Progres
     })
     .await;
     // A task can run for months, and these can be large.
-    (spawn.args, spawn.env, spawn.files) = Default::default();
+    (spawn.args, spawn.env) = Default::default();
 
     let outcome = match started {
-        Ok(mut child) => watch(&mut child, &spawn, kill, &report).await.map_err(|error| {
+        Ok((mut child, alarm)) => watch(&mut child, alarm, &spawn, kill, &report).await.map_err(|error| {
             let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
             tokio::task::spawn_blocking(move || child.wait());
             anyhow::Error::new(error).context("cannot watch the process")
         }),
         Err(error) => Err(error),
     };
+    let (reason, killed) =
+        outcome.unwrap_or_else(|error| (Reason::CannotStart(Reason::text(format!("{error:#}"))), false));
     note_end(&spawn.sandbox);
-    report(match outcome {
-        Ok((status, killed)) => {
-            let reason =
-                status.code().map_or_else(|| Reason::Signalled(status.signal().unwrap_or(0)), Reason::Exited);
-            Progress::Ended { reason, killed }
-        }
-        Err(error) => {
-            Progress::Ended { reason: Reason::CannotStart(Reason::text(format!("{error:#}"))), killed: false }
-        }
-    });
+    if spawn.container.is_some() || !spawn.cgroup.folders.is_empty() {
+        blocking(move || clear(&spawn)).await;
+    }
+    report(Progress::Ended { reason, killed });
+}
+
+/// Nothing outlives the task, and its room is not offered again before that is so.
+fn clear(spawn: &Spawn) {
+    let remove_container =
+        || spawn.container.iter().try_for_each(|it| container::remove(&it.bundle, &it.nest));
+    if let Err(error) = spawn.cgroup.destroy().and_then(|()| remove_container()) {
+        warn!("cannot clear what is left of {}: {error}", spawn.task);
+    }
 }
 
 /// The sandbox's age counts from its time stamp, for an agent that starts later.
@@ -70,40 +78,56 @@ fn note_end(sandbox: &Path) {
     let _ = rustix::fs::utimensat(CWD, sandbox, &times, AtFlags::SYMLINK_NOFOLLOW);
 }
 
-/// Returns how the process ended, and whether it was told to.
+/// Returns why the process ended, and whether it was told to.
 async fn watch(
     child: &mut Child,
+    alarm: Option<OwnedFd>,
     spawn: &Spawn,
     kill: &Kill,
     report: &impl Fn(Progress),
-) -> io::Result<(ExitStatus, bool)> {
+) -> io::Result<(Reason, bool)> {
     let exit = watch_readable(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?)?;
+    let alarm = alarm.map(watch_readable).transpose()?;
     let stdout = Pipe::new(child.stdout.take().map(OwnedFd::from), Output::Stdout, spawn)?;
     let stderr = Pipe::new(child.stderr.take().map(OwnedFd::from), Output::Stderr, spawn)?;
     report(Progress::Started);
 
     let (ended, has_ended) = watch::channel(());
     let life = async {
-        let outcome = wait_or_kill(child, &exit, kill, spawn.grace).await;
-        drop(ended);
-        outcome
+        let _ended = ended;
+        let (killed, breach) = tokio::select! {
+            biased;
+            _ = exit.readable() => (false, None),
+            Some(limit) = memory_breach(&spawn.cgroup, alarm.as_ref()) => (false, Some(limit)),
+            () = kill.gently.notified() => (true, None),
+        };
+        let status = end_group(child, &exit, killed.then_some((kill, spawn.grace))).await?;
+        let breach = breach.or_else(|| spawn.cgroup.memory_breach(alarm.as_ref().map(AsyncFd::get_ref)));
+        let failure_to_start = || spawn.container.as_ref().filter(|_| !killed)?.failure_to_start();
+        let reason = breach
+            .map(Reason::MemoryLimit)
+            .or_else(|| failure_to_start().map(Reason::text).map(Reason::CannotStart));
+        let own =
+            || status.code().map_or_else(|| Reason::Signalled(status.signal().unwrap_or(0)), Reason::Exited);
+        Ok((reason.unwrap_or_else(own), killed))
     };
     tokio::join!(life, stdout.pump(has_ended.clone(), report), stderr.pump(has_ended, report)).0
 }
 
-async fn wait_or_kill(
+/// Waits for the alarm to ring for the cgroup itself, and gives its limit.
+async fn memory_breach(cgroup: &Cgroup, alarm: Option<&AsyncFd<OwnedFd>>) -> Option<Amount> {
+    let breach = |alarm: &OwnedFd| cgroup.memory_breach(Some(alarm)).ok_or(io::ErrorKind::WouldBlock.into());
+    alarm?.async_io(Interest::READABLE, breach).await.ok()
+}
+
+/// Ends the process and its group: at once, or after a grace period that can be cut short.
+async fn end_group(
     child: &mut Child,
     exit: &AsyncFd<OwnedFd>,
-    kill: &Kill,
-    grace: Duration,
-) -> io::Result<(ExitStatus, bool)> {
+    gently: Option<(&Kill, Duration)>,
+) -> io::Result<ExitStatus> {
     let group = Pid::from_child(child);
-    let killed = tokio::select! {
-        biased;
-        _ = exit.readable() => false,
-        () = kill.gently.notified() => true,
-    };
-    if killed {
+    if let Some((kill, grace)) = gently {
         // A stopped process must run to handle the signal.
         let _ = kill_process_group(group, Signal::TERM).and(kill_process_group(group, Signal::CONT));
         let all_gone = async {
@@ -118,14 +142,14 @@ async fn wait_or_kill(
             () = kill.now.notified() => false,
         };
         if has_ended {
-            return Ok((child.wait()?, killed));
+            return child.wait();
         }
     }
     // Nothing that stayed in the group outlives the task. The leader itself may have left the group.
     let _ = kill_process_group(group, Signal::KILL);
     let _ = child.kill();
     let _ = exit.readable().await?;
-    Ok((child.wait()?, killed))
+    child.wait()
 }
 
 /// One of the process's output streams, and the log that it goes to.

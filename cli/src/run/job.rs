@@ -183,6 +183,7 @@ impl Failure {
         let status = match (self.state, &self.reason) {
             (TaskState::Failed, Some(Reason::Exited(code))) => *code,
             (TaskState::Failed, Some(Reason::Signalled(signal))) => signal.saturating_add(128),
+            (TaskState::Failed, Some(Reason::MemoryLimit(_))) => 128 + 9,
             _ => 1,
         };
         u8::try_from(status).unwrap_or(1).max(1)

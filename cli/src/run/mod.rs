@@ -1,6 +1,7 @@
 //! `run`: the built-in framework for batch jobs. It reaches the cluster only through the SDK's public API.
 
 mod console;
+mod container;
 mod gang;
 mod job;
 mod options;
@@ -31,7 +32,7 @@ pub(crate) async fn run(
     access: impl FnOnce() -> Result<Access, AccessError>,
 ) -> Result<ExitCode> {
     let mut first_signal = pin!(stop_signal()?);
-    let demand = options.demand()?;
+    let command = options.command()?;
     let cluster = if options.local { Some(LocalCluster::start().await?) } else { None };
     let access = cluster.as_ref().map_or_else(access, |cluster| Ok(cluster.access().clone()))?;
     let (scheduler, events) = tokio::select! {
@@ -41,7 +42,7 @@ pub(crate) async fn run(
 
     let patience = options.grace + STRAGGLE;
     let (interrupt, is_interrupted) = oneshot::channel();
-    let job = schedule::run(options, demand, scheduler.clone(), events, is_interrupted);
+    let job = schedule::run(options, command, scheduler.clone(), events, is_interrupted);
     let mut job = pin!(conclude(job, scheduler.clone()));
     let signal = tokio::select! {
         status = &mut job => return Ok(status),

@@ -5,8 +5,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use tender_protocol::{PoolPath, limits, program};
 use tender_sdk::{
-    Amount, Command, Constraint, Demand, Framework, Gang, Invalid, Kind, Name, Priority, Resources, User,
+    Amount, Command, Constraint, Demand, FileName, Framework, Gang, Invalid, Kind, Name, Priority,
+    RemoteFile, Resources, User, VolumeId,
 };
+
+use super::container::Container;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -74,6 +77,19 @@ pub(crate) struct Options {
     #[arg(long = "file", value_name = "PATH")]
     pub(super) files: Vec<PathBuf>,
 
+    /// A URL to fetch into each task's sandbox; may be repeated. After a #, with & between them:
+    /// sha256=HEX, extract, executable, name=NAME
+    #[arg(long = "fetch", value_name = "URL")]
+    remote_files: Vec<RemoteFile>,
+
+    /// A persistent volume of the pool, by name. It appears in the sandbox under that name or as PATH, which with
+    /// --image may be absolute; may be repeated
+    #[arg(long = "volume", value_name = "NAME[:PATH]", value_parser = volume)]
+    pub(super) volumes: Vec<(FileName, String)>,
+
+    #[command(flatten)]
+    container: Container,
+
     /// A variable for the tasks' environment; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]
     env: Vec<(String, String)>,
@@ -94,8 +110,8 @@ pub(crate) struct Options {
     #[arg(short, long)]
     pub(super) quiet: bool,
 
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    /// The program and its arguments [default: those of the image]
+    #[arg(required_unless_present = "image", trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<String>,
 }
 
@@ -106,6 +122,11 @@ fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<Amount, Invalid> + Clone {
 /// Keeps the text, which is read as changes to what the other flags give.
 fn resource_list(text: &str) -> Result<String, Invalid> {
     text.parse::<Resources>().map(|_| text.into())
+}
+
+fn volume(text: &str) -> Result<(FileName, String), Invalid> {
+    let (name, path) = text.split_once(':').unwrap_or((text, text));
+    Ok((name.parse()?, path.into()))
 }
 
 fn grace(text: &str) -> Result<Duration> {
@@ -120,7 +141,9 @@ fn grace(text: &str) -> Result<Duration> {
 
 impl Options {
     pub(super) fn framework(&self) -> Framework {
-        let program = Path::new(&self.command[0]).file_name().and_then(|name| name.to_str()).unwrap_or("run");
+        let program =
+            self.command.first().cloned().or_else(|| self.container.image_name()).unwrap_or_default();
+        let program = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or("run");
         let default_name =
             || program.chars().filter(|c| !c.is_control()).take(limits::NAME_BYTES / 4).collect();
         let mut framework = Framework::new(self.name.as_ref().map_or_else(default_name, Name::to_string));
@@ -143,8 +166,10 @@ impl Options {
         }
     }
 
-    pub(super) fn demand(&self) -> Result<Demand> {
-        let shape = Resources::default()
+    pub(super) fn demand(&self, volumes: impl IntoIterator<Item = VolumeId>) -> Result<Demand> {
+        let shape = volumes
+            .into_iter()
+            .fold(Resources::default(), Resources::with_volume)
             .with(Kind::Cpus, self.cpus)
             .with(Kind::Mem, self.mem)
             .with(Kind::Gpus, self.gpus);
@@ -154,15 +179,19 @@ impl Options {
         Ok(self.preferred.iter().map(Name::as_str).fold(demand, Demand::prefer))
     }
 
-    /// All but the files and the task's index.
-    pub(super) fn command(&self) -> Command {
-        let mut command = Command::new(&self.command[0]).args(&self.command[1..]).grace(self.grace);
+    /// All but the shipped files, the volumes and the task's index.
+    pub(super) fn command(&self) -> Result<Command> {
+        let mut command = match self.container.image()? {
+            Some(image) => Command::from_image(image).args(&self.command),
+            None => Command::new(&self.command[0]).args(&self.command[1..]),
+        };
+        command = self.remote_files.iter().cloned().fold(command.grace(self.grace), Command::fetch);
         for (name, value) in &self.env {
             command = command.env(name, value);
         }
         if !self.quiet {
             command = command.announce_output();
         }
-        command.env("TENDER_TASK_COUNT", self.count.to_string())
+        Ok(command.env("TENDER_TASK_COUNT", self.count.to_string()))
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use tender_sdk::{
-    Command, Demand, DemandId, Event, Events, Gang, GangOffer, Member, Offer, Reason, Scheduler, Status,
-    Task, TaskState, Waiting,
+    Command, DemandId, Event, Events, Gang, GangOffer, Member, Offer, Reason, Scheduler, Status, Task,
+    TaskState, Waiting,
 };
 use tokio::sync::oneshot;
 
@@ -14,6 +14,7 @@ use super::Options;
 use super::console::Console;
 use super::job::{Failure, Job, Verdict};
 use super::output::Outputs;
+use crate::reservations::no_volume;
 
 /// How often the master is asked what the job is waiting for.
 const WHY_INTERVAL: Duration = Duration::from_millis(500);
@@ -41,12 +42,21 @@ struct Run {
 /// Once `interrupt` completes, it kills the tasks, and returns when they have ended.
 pub(super) async fn run(
     options: Options,
-    demand: Demand,
+    mut command: Command,
     scheduler: Scheduler,
     events: Events,
     mut interrupt: oneshot::Receiver<()>,
 ) -> Result<Ending> {
-    let mut command = options.command();
+    let mut volumes = Vec::new();
+    for (name, path) in &options.volumes {
+        let volume = tokio::select! {
+            volume = scheduler.volume(name.as_str()) => volume?.with_context(|| no_volume(name))?,
+            _ = &mut interrupt => return Ok(Ending::Interrupted),
+        };
+        command = command.mount(volume.id, path);
+        volumes.push(volume.id);
+    }
+    let demand = options.demand(volumes)?;
     for path in &options.files {
         tokio::select! {
             files = scheduler.ship(path) => command = command.files(&files?),
@@ -216,7 +226,8 @@ impl Run {
             _ if self.job.gang.is_some() => format!("the gang failed, since {first}"),
             count => format!("{} of {count} tasks did not succeed; the first: {first}", self.job.failed()),
         };
-        let has_run = matches!(first.reason, Some(Reason::Exited(_) | Reason::Signalled(_)));
+        let has_run =
+            matches!(first.reason, Some(Reason::Exited(_) | Reason::Signalled(_) | Reason::MemoryLimit(_)));
         if has_run && self.options.quiet && !self.options.local {
             summary += &format!("; see `tender logs {}`", first.task);
         }

@@ -31,7 +31,7 @@ use std::thread::JoinHandle;
 use tender_protocol::io::Access;
 use tokio::sync::{oneshot, watch};
 
-pub use tender_agent::Options as AgentOptions;
+pub use tender_agent::{Isolation, Options as AgentOptions};
 pub use tender_master::Options as MasterOptions;
 
 /// Why a cluster could not start, or has stopped.

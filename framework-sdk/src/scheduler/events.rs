@@ -62,6 +62,17 @@ pub enum Event {
     CheckpointDue,
     /// A checkpoint was not stored, as the user's take too much room. Ends wait until a later one is.
     CheckpointRefused(Refusal),
+    /// An agent on which the framework has tasks is no longer offered. Those that still run at the deadline are
+    /// killed, and end as [`TaskState::Preempted`]. It comes again if the deadline is moved.
+    #[non_exhaustive]
+    Draining {
+        /// The agent.
+        agent: AgentId,
+        /// By the master's clock.
+        deadline: SystemTime,
+    },
+    /// This agent is no longer being drained, and the tasks there may stay.
+    DrainUndone(AgentId),
 }
 
 /// A step in a task's life.
@@ -117,6 +128,8 @@ impl Events {
             Delivery::GangDissolved(gang) => Event::GangDissolved(gang),
             Delivery::Preempting(task, pool, grace) => Event::Preempting { task, pool, grace },
             Delivery::Spared(task) => Event::Spared(task),
+            Delivery::Drain(agent, Some(deadline)) => Event::Draining { agent, deadline: deadline.into() },
+            Delivery::Drain(agent, None) => Event::DrainUndone(agent),
             Delivery::CheckpointDue => Event::CheckpointDue,
             Delivery::CheckpointRefused(refusal) => Event::CheckpointRefused(refusal),
         })

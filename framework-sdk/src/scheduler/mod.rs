@@ -8,8 +8,10 @@ mod events;
 mod files;
 mod framework;
 mod gang;
+mod image;
 mod inheritance;
 mod offer;
+mod reservations;
 mod task;
 
 use std::path::Path;
@@ -30,6 +32,7 @@ pub use events::{Event, Events, Status};
 pub use files::Files;
 pub use framework::{Demand, Framework};
 pub use gang::{Gang, GangOffer, Member};
+pub use image::Image;
 pub use inheritance::{Inheritance, InheritedTask};
 pub use offer::Offer;
 pub use task::{Command, Task};
@@ -181,9 +184,9 @@ impl Scheduler {
     ///
     /// The answer may not yet reflect calls that were made a moment ago.
     pub async fn why(&self) -> Result<Option<Waiting>, Error> {
-        match self.shared().persist(|link| async move { link.request(&Request::Why(self.id)).await }).await? {
+        match self.request(&Request::Why(self.id)).await? {
             Reply::Why(waiting) => Ok(waiting),
-            _ => Err(Refusal::Violation("the master gave the wrong kind of reply".into()).into()),
+            _ => Err(wrong_reply()),
         }
     }
 
@@ -200,7 +203,16 @@ impl Scheduler {
         }
     }
 
+    /// It is made again until a master has answered.
+    async fn request(&self, request: &Request) -> Result<Reply, Error> {
+        self.shared().persist(|link| async move { link.request(request).await }).await
+    }
+
     fn shared(&self) -> &Arc<Shared> {
         &self.connection.shared
     }
+}
+
+fn wrong_reply() -> Error {
+    Refusal::Violation("the master gave the wrong kind of reply".into()).into()
 }

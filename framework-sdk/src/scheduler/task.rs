@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::{Process, TaskKind, TaskSpec, Work};
+use tender_protocol::{Mount, Process, TaskKind, TaskSpec, Work};
 
-use crate::{Files, Invalid, Resources, TaskId};
+use crate::{Files, Image, Invalid, RemoteFile, Resources, TaskId, VolumeId};
 
 /// A process to run in a sandbox folder of its own.
 ///
@@ -22,15 +22,19 @@ pub struct Command(Process);
 impl Command {
     /// A name without a slash is looked for in the sandbox, and then on the task's `PATH`. No shell is involved.
     pub fn new(program: impl Into<String>) -> Self {
-        let (args, env, files) = Default::default();
-        Command(Process {
-            program: program.into(),
-            args,
-            env,
-            files,
-            grace: Duration::from_secs(5),
-            announce_output: false,
-        })
+        Command(Process { program: program.into(), grace: Duration::from_secs(5), ..Process::default() })
+    }
+
+    /// Runs what the image says to. Arguments, if any are added, take the place of its default command.
+    pub fn from_image(image: Image) -> Self {
+        Command::new("").image(image)
+    }
+
+    /// Runs it in a container, after the image's entrypoint and with the image's environment. The sandbox is at
+    /// `/sandbox`.
+    pub fn image(mut self, image: Image) -> Self {
+        self.0.image = Some(Box::new(image.0));
+        self
     }
 
     /// Adds an argument.
@@ -53,6 +57,19 @@ impl Command {
     /// Puts a copy of what was [shipped](crate::Scheduler::ship) in the sandbox.
     pub fn files(mut self, files: &Files) -> Self {
         self.0.files.extend_from_slice(&files.contents);
+        self
+    }
+
+    /// Has the agent fetch a URL into the sandbox.
+    pub fn fetch(mut self, file: RemoteFile) -> Self {
+        self.0.remote_files.push(file);
+        self
+    }
+
+    /// Shows it a volume that is among the task's resources: under a name in the sandbox, or, with an image, at an
+    /// absolute path.
+    pub fn mount(mut self, volume: VolumeId, path: impl Into<String>) -> Self {
+        self.0.mounts.push(Mount { volume, path: path.into() });
         self
     }
 

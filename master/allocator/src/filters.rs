@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, DemandId, Filter, FrameworkId, Quantities, Time, limits};
+use tender_protocol::{AgentId, DemandId, Filter, FrameworkId, Resources, Time, limits};
 
 use crate::ledger::Offer;
 
@@ -24,22 +24,22 @@ pub(crate) struct Filters {
 struct Declined {
     /// The demand that the offer was cut for.
     demand: Option<DemandId>,
-    amounts: Quantities,
+    resources: Resources,
     until: Time,
     /// It ends early if the framework raises its demand.
     brief: bool,
 }
 
 impl Filters {
-    /// Notes that `amounts` of the offer were not wanted.
-    pub(crate) fn add(&mut self, offer: &Offer, amounts: Quantities, filter: Filter, now: Time) {
+    /// Notes that these resources of the offer were not wanted.
+    pub(crate) fn add(&mut self, offer: &Offer, resources: Resources, filter: Filter, now: Time) {
         let (duration, brief) = match filter {
             Filter::Brief => (BRIEF, true),
             Filter::For(Duration::ZERO) => (SHORTEST, true),
             Filter::For(duration) => (duration.clamp(SHORTEST, limits::LONGEST_WAIT), false),
         };
         let declined =
-            Declined { demand: offer.cut.map(|cut| cut.demand), amounts, until: now + duration, brief };
+            Declined { demand: offer.cut.map(|cut| cut.demand), resources, until: now + duration, brief };
         self.edit(offer.framework, offer.agent, |declines| {
             // One for each demand is enough to stop any cycle of offers and declines.
             if declines.len() >= limits::DEMANDS {
@@ -56,10 +56,10 @@ impl Filters {
         framework: FrameworkId,
         demand: Option<DemandId>,
         agent: AgentId,
-        amounts: &Quantities,
+        resources: &Resources,
     ) -> bool {
         let mut declines = self.declines.get(&(framework, agent)).into_iter().flatten();
-        declines.any(|declined| declined.demand == demand && declined.amounts.contains(amounts))
+        declines.any(|declined| declined.demand == demand && declined.resources.contains(resources))
             || (demand.is_none() && self.asked.get(&agent).is_some_and(|asked| asked.contains(&framework)))
     }
 

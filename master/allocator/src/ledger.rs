@@ -1,28 +1,12 @@
-//! Who holds what. On every agent, what is free, set aside, offered and used adds up to its total.
+//! Who holds what, on every agent.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::messages::scheduler::Level;
-use tender_protocol::{AgentId, Attributes, FrameworkId, Name, OfferId, Quantities, Resources, Time, User};
+use tender_protocol::{AgentId, FrameworkId, OfferId, PoolPath, Quantities, Resources, Time, VolumeId};
 
-/// What the allocator needs to know of an agent.
-#[derive(Clone, Debug)]
-pub struct AgentSpec {
-    /// Unique in the cluster.
-    pub name: Name,
-    /// With every port named.
-    pub total: Resources,
-    /// What constraints are checked against.
-    pub attributes: Attributes,
-    /// If set, only this user's frameworks are offered the agent.
-    pub only_user: Option<User>,
-}
-
-impl AgentSpec {
-    pub(crate) fn serves(&self, user: &User) -> bool {
-        self.only_user.as_ref().is_none_or(|only| only == user)
-    }
-}
+use crate::account::{Account, AgentSpec};
+use crate::{Reservations, Tally};
 
 /// Resources of one agent, set aside for one framework until it answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,45 +46,10 @@ pub(crate) struct Ledger {
     /// Where each framework has tasks.
     agents_by_framework: BTreeSet<(FrameworkId, AgentId)>,
     total: Quantities,
-}
-
-pub(crate) struct Account {
-    pub(crate) spec: AgentSpec,
-    /// Higher for one that was opened later.
-    pub(crate) arrival: u64,
-    free: Resources,
-    /// What has been gathered for those who wait.
-    set_aside: Resources,
-    /// What they will have gathered in the end.
-    promised: Quantities,
-    offers: BTreeSet<OfferId>,
-    used: BTreeMap<FrameworkId, Resources>,
-}
-
-impl Account {
-    pub(crate) fn free(&self) -> &Resources {
-        &self.free
-    }
-
-    pub(crate) fn promised(&self) -> &Quantities {
-        &self.promised
-    }
-
-    pub(crate) fn set_aside(&self) -> &Quantities {
-        self.set_aside.quantities()
-    }
-
-    pub(crate) fn offers(&self) -> impl Iterator<Item = OfferId> {
-        self.offers.iter().copied()
-    }
-
-    pub(crate) fn used_by(&self, framework: FrameworkId) -> Option<&Quantities> {
-        self.used.get(&framework).map(Resources::quantities)
-    }
-
-    pub(crate) fn used(&self) -> impl Iterator<Item = (FrameworkId, &Resources)> {
-        self.used.iter().map(|(&framework, resources)| (framework, resources))
-    }
+    pools: BTreeMap<FrameworkId, PoolPath>,
+    /// On how many agents each pool has something reserved.
+    reserved_for: Tally<PoolPath>,
+    volumes: BTreeMap<VolumeId, AgentId>,
 }
 
 impl Ledger {
@@ -137,20 +86,69 @@ impl Ledger {
         from_here.take_while(move |(owner, _)| *owner == framework).map(|(_, id)| &self.offers[id])
     }
 
-    pub(crate) fn open_account(&mut self, agent: AgentId, spec: AgentSpec, arrival: u64) {
+    pub(crate) fn agent_with(&self, volume: VolumeId) -> Option<AgentId> {
+        self.volumes.get(&volume).copied()
+    }
+
+    /// The lowest pool, of this one and those above it, for which something is reserved on any agent. Frameworks
+    /// that have the same see the same room everywhere.
+    pub(crate) fn audience(&self, pool: &PoolPath) -> Option<PoolPath> {
+        pool.lineage().filter(|pool| self.reserved_for.get(pool) > 0).last()
+    }
+
+    pub(crate) fn audiences(&self) -> impl Iterator<Item = &PoolPath> {
+        self.reserved_for.keys()
+    }
+
+    /// Notes a framework's pool, or forgets it. Its offers and tasks then count against that pool's reservations.
+    pub(crate) fn set_pool(&mut self, framework: FrameworkId, pool: Option<PoolPath>) {
+        self.pools.remove(&framework);
+        self.pools.extend(pool.map(|pool| (framework, pool)));
+        self.reserving_agents_of(framework).into_iter().for_each(|agent| self.change(agent, |_| ()));
+    }
+
+    /// The agents that have reservations, of those on which the framework has tasks or offers.
+    pub(crate) fn reserving_agents_of(&self, framework: FrameworkId) -> BTreeSet<AgentId> {
+        let agents = self.accounts_of(framework).map(|(agent, _)| agent);
+        let agents = agents.chain(self.offers_to(framework).map(|offer| offer.agent));
+        agents.filter(|agent| !self.accounts[agent].spec.reservations.is_empty()).collect()
+    }
+
+    pub(crate) fn open_account(&mut self, agent: AgentId, mut spec: AgentSpec, arrival: u64) {
         self.total += spec.total.quantities();
-        let (set_aside, promised, offers, used) = Default::default();
-        let account = Account { free: spec.total.clone(), spec, arrival, set_aside, promised, offers, used };
-        let replaced = self.accounts.insert(agent, account);
+        let reservations = std::mem::take(&mut spec.reservations);
+        let replaced = self.accounts.insert(agent, Account::new(spec, arrival));
         assert!(replaced.is_none(), "{agent} has an account already");
+        self.set_reservations(agent, reservations);
     }
 
     pub(crate) fn close_account(&mut self, agent: AgentId) -> Option<Account> {
+        self.account(agent)?;
+        self.set_reservations(agent, Reservations::default());
+        self.set_draining(agent, false);
         let account = self.accounts.remove(&agent)?;
         assert!(account.offers.is_empty(), "{agent} leaves with offers outstanding");
         self.total -= account.spec.total.quantities();
         account.used.keys().for_each(|&framework| _ = self.agents_by_framework.remove(&(framework, agent)));
         Some(account)
+    }
+
+    pub(crate) fn set_reservations(&mut self, agent: AgentId, reservations: Reservations) {
+        let old = std::mem::replace(&mut self.account_mut(agent).spec.reservations, reservations.clone());
+        old.pools().into_iter().for_each(|pool| self.reserved_for.remove(pool.clone()));
+        old.volumes().for_each(|volume| _ = self.volumes.remove(&volume));
+        reservations.pools().into_iter().for_each(|pool| self.reserved_for.add(pool.clone()));
+        self.volumes.extend(reservations.volumes().map(|volume| (volume, agent)));
+        self.update_views(agent);
+    }
+
+    pub(crate) fn set_draining(&mut self, agent: AgentId, is_draining: bool) {
+        self.change(agent, |account| account.is_draining = is_draining);
+    }
+
+    /// Returns the old one.
+    pub(crate) fn set_arrival(&mut self, agent: AgentId, arrival: u64) -> u64 {
+        std::mem::replace(&mut self.account_mut(agent).arrival, arrival)
     }
 
     /// Records an offer that holds nothing yet.
@@ -160,14 +158,16 @@ impl Ledger {
         self.offers.insert(offer.id, offer);
     }
 
-    /// Moves one more task's worth from what is free into an offer.
+    /// Moves one more task's worth from its framework's room into an offer.
     pub(crate) fn extend_offer(&mut self, id: OfferId, request: &Resources) -> Result<(), Box<Shortfall>> {
+        let Offer { framework, agent, .. } = self.offers[&id];
+        let taken = self.take_room(framework, agent, request)?;
         let offer = self.offers.get_mut(&id).expect("only open offers are extended");
-        let account = self.accounts.get_mut(&offer.agent).expect("an offer's agent has an account");
-        offer.resources += &take(&mut account.free, request)?;
+        offer.resources += &taken;
         if let Some(cut) = &mut offer.cut {
             cut.tasks += 1;
         }
+        self.change(agent, |_| ());
         Ok(())
     }
 
@@ -175,49 +175,96 @@ impl Ledger {
     pub(crate) fn close_offer(&mut self, id: OfferId) -> Option<Offer> {
         let offer = self.offers.remove(&id)?;
         self.offers_by_framework.remove(&(offer.framework, id));
-        let account = self.account_mut(offer.agent);
-        account.offers.remove(&id);
-        account.free += &offer.resources;
+        self.change(offer.agent, |account| {
+            account.offers.remove(&id);
+            account.free += &offer.resources;
+        });
         Some(offer)
     }
 
-    /// Moves resources from free to used.
+    /// Moves resources from free to used, whoever they are reserved for. A task may hold a volume that is no more.
     pub(crate) fn charge(
         &mut self,
         framework: FrameworkId,
         agent: AgentId,
         resources: &Resources,
     ) -> Result<(), Box<Shortfall>> {
-        let account = self.account_mut(agent);
-        let taken = take(&mut account.free, resources)?;
-        *account.used.entry(framework).or_default() += &taken;
+        let taken = take(&mut self.account_mut(agent).free, &resources.clone().with_volumes([]))?;
+        let taken = taken.with_volumes(resources.volumes().iter().copied());
+        self.change(agent, |account| *account.used.entry(framework).or_default() += &taken);
         self.agents_by_framework.insert((framework, agent));
         Ok(())
     }
 
     /// Undoes [`Ledger::charge`].
     pub(crate) fn refund(&mut self, framework: FrameworkId, agent: AgentId, resources: &Resources) {
-        let account = self.account_mut(agent);
-        let used = account.used.entry(framework).or_default();
-        account.free += &used.take(resources).expect("only what was charged is refunded");
-        if used.is_empty() {
-            account.used.remove(&framework);
+        self.change(agent, |account| give_back(&mut account.used, framework, resources, &mut account.free));
+        if self.accounts[&agent].used_by(framework).is_none() {
             self.agents_by_framework.remove(&(framework, agent));
         }
     }
 
-    /// Takes resources that are free out of what can be offered, and returns them with their ports named.
-    pub(crate) fn set_aside(&mut self, agent: AgentId, resources: &Resources) -> Resources {
-        let account = self.account_mut(agent);
-        let taken = account.free.take(resources).expect("only what is free is set aside");
-        account.set_aside += &taken;
+    /// Takes some of a framework's room out of what can be offered, and returns it with its ports named.
+    pub(crate) fn set_aside(
+        &mut self,
+        framework: FrameworkId,
+        agent: AgentId,
+        resources: &Resources,
+    ) -> Resources {
+        let taken =
+            self.take_room(framework, agent, resources).expect("only room that is there is set aside");
+        if !taken.is_empty() {
+            self.change(agent, |account| *account.set_aside.entry(framework).or_default() += &taken);
+        }
         taken
     }
 
     /// Undoes [`Ledger::set_aside`].
-    pub(crate) fn put_back(&mut self, agent: AgentId, resources: &Resources) {
-        let account = self.account_mut(agent);
-        account.free += &account.set_aside.take(resources).expect("only what was set aside is put back");
+    pub(crate) fn put_back(&mut self, framework: FrameworkId, agent: AgentId, resources: &Resources) {
+        self.change(agent, |account| {
+            give_back(&mut account.set_aside, framework, resources, &mut account.free);
+        });
+    }
+
+    /// What the framework could be given on the agent now.
+    pub(crate) fn room(&self, framework: FrameworkId, agent: AgentId) -> Option<&Resources> {
+        Some(self.account(agent)?.room(self.pools.get(&framework)))
+    }
+
+    fn take_room(
+        &mut self,
+        framework: FrameworkId,
+        agent: AgentId,
+        request: &Resources,
+    ) -> Result<Resources, Box<Shortfall>> {
+        let account = self.accounts.get_mut(&agent).expect("the agent has an account");
+        if account.spec.reservations.is_empty() {
+            return take(&mut account.free, request);
+        }
+        let named = take(&mut account.room(self.pools.get(&framework)).clone(), request)?;
+        take(&mut account.free, &named)
+    }
+
+    /// Every change to what is held goes through here, so that the total and the views follow.
+    fn change(&mut self, agent: AgentId, change: impl FnOnce(&mut Account)) {
+        let account = self.accounts.get_mut(&agent).expect("the agent has an account");
+        let counted = account.counts();
+        change(account);
+        match (counted, account.counts()) {
+            (true, false) => self.total -= account.spec.total.quantities(),
+            (false, true) => self.total += account.spec.total.quantities(),
+            _ => {}
+        }
+        if !(account.spec.reservations.is_empty() && account.free.volumes().is_empty()) {
+            self.update_views(agent);
+        }
+    }
+
+    fn update_views(&mut self, agent: AgentId) {
+        let held: Vec<_> = held(&self.accounts[&agent], &self.offers)
+            .map(|(framework, resources)| (self.pools.get(&framework), resources.clone()))
+            .collect();
+        self.accounts.entry(agent).and_modify(|account| account.update_views(&held));
     }
 
     pub(crate) fn promise(&mut self, agent: AgentId, amounts: &Quantities) {
@@ -236,13 +283,20 @@ impl Ledger {
         let mut total = Quantities::default();
         for (agent, account) in self.accounts() {
             let mut sum = account.free.clone();
-            sum += &account.set_aside;
-            account.offers().for_each(|id| sum += &self.offers[&id].resources);
-            account.used().for_each(|(_, resources)| sum += resources);
-            if sum != account.spec.total {
+            for (_, resources) in held(account, &self.offers) {
+                if !sum.volumes().is_disjoint(resources.volumes()) {
+                    return Err(format!(
+                        "a volume of {resources:?} on {agent} is held twice, or is free too"
+                    ));
+                }
+                sum += resources;
+            }
+            if sum.clone().with_volumes([]) != account.spec.total {
                 return Err(format!("{agent} has {:?}, but its books add up to {sum:?}", account.spec.total));
             }
-            total += sum.quantities();
+            if account.counts() {
+                total += sum.quantities();
+            }
         }
         if total != self.total {
             return Err(format!("the agents have {total:?}, but the cluster's total is {:?}", self.total));
@@ -257,5 +311,33 @@ impl Ledger {
             return Err("the indexes of offers disagree".into());
         }
         Ok(())
+    }
+}
+
+fn held<'a>(
+    account: &'a Account,
+    offers: &'a BTreeMap<OfferId, Offer>,
+) -> impl Iterator<Item = (FrameworkId, &'a Resources)> {
+    let offered = account.offers().map(|id| (offers[&id].framework, &offers[&id].resources));
+    account
+        .set_aside
+        .iter()
+        .map(|(&framework, resources)| (framework, resources))
+        .chain(account.used())
+        .chain(offered)
+}
+
+fn give_back(
+    from: &mut BTreeMap<FrameworkId, Resources>,
+    framework: FrameworkId,
+    resources: &Resources,
+    free: &mut Resources,
+) {
+    let held = from.entry(framework).or_default();
+    // An agent is believed even if it reports two tasks with one volume.
+    *held += &Resources::default().with_volumes(resources.volumes().iter().copied());
+    *free += &held.take(resources).expect("only what is held is given back");
+    if held.is_empty() {
+        from.remove(&framework);
     }
 }

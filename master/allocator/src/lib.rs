@@ -8,6 +8,7 @@
 
 pub mod policy;
 
+mod account;
 mod allocator;
 mod amounts;
 mod filters;
@@ -15,13 +16,16 @@ mod framework;
 mod index;
 mod ledger;
 mod pace;
+mod reservations;
 mod shapes;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+pub use account::AgentSpec;
 pub use allocator::{Allocator, GangEnd, PoolReport, Preemption, StaleOffer, Surplus, TaskGroup};
 pub use framework::FrameworkSpec;
-pub use ledger::{AgentSpec, Offer, Shortfall};
+pub use ledger::{Offer, Shortfall};
+pub use reservations::Reservations;
 pub use tally::Tally;

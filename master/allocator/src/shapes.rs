@@ -5,28 +5,31 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use slab::Slab;
-use tender_protocol::{AgentId, Amount, Constraint, FrameworkId, Kind, Quantities, Resources};
+use tender_protocol::{
+    AgentId, Amount, Constraint, FrameworkId, Kind, PoolPath, Quantities, Resources, VolumeId,
+};
 
-use crate::ledger::{Account, AgentSpec};
+use crate::account::{Account, AgentSpec};
 
 /// How many agents a shape remembers as its only candidates before it goes back to searching the index.
 const REMEMBERED_AGENTS: usize = 16;
 const LEAST_CPUS: Amount = Amount::from_milli(10);
 const LEAST_MEM: Amount = Amount::whole(32);
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Need {
-    /// An open framework's: all that is free on an agent.
-    Anything,
-    Task(Resources, Vec<Constraint>),
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Need {
+    /// Nothing for an open framework, which takes all the room on an agent.
+    pub(crate) task: Option<Resources>,
+    pub(crate) constraints: Vec<Constraint>,
+    /// The lowest pool whose reservations it may use.
+    pub(crate) audience: Option<PoolPath>,
 }
 
 impl Need {
     pub(crate) fn is_within(&self, free: &Quantities) -> bool {
-        match self {
-            Need::Task(resources, _) => free.contains(resources.quantities()),
-
-            Need::Anything => free.iter().any(|(kind, amount)| match kind {
+        match &self.task {
+            Some(resources) => free.contains(resources.quantities()),
+            None => free.iter().any(|(kind, amount)| match kind {
                 Kind::Cpus => amount >= LEAST_CPUS,
                 Kind::Mem => amount >= LEAST_MEM,
                 Kind::Disk | Kind::Ports => false,
@@ -35,32 +38,43 @@ impl Need {
         }
     }
 
+    pub(crate) fn room<'a>(&self, account: &'a Account) -> &'a Resources {
+        account.room(self.audience.as_ref())
+    }
+
+    pub(crate) fn capacity<'a>(&self, account: &'a Account) -> &'a Resources {
+        account.capacity(self.audience.as_ref())
+    }
+
     pub(crate) fn fits(&self, account: &Account) -> bool {
-        self.fits_in(account.free(), &account.spec)
+        self.fits_in(self.room(account), &account.spec)
     }
 
     pub(crate) fn fits_when_idle(&self, account: &Account) -> bool {
-        self.fits_in(&account.spec.total, &account.spec)
+        self.fits_in(self.capacity(account), &account.spec)
     }
 
-    fn fits_in(&self, room: &Resources, agent: &AgentSpec) -> bool {
-        match self {
-            Need::Anything => self.is_within(room.quantities()),
-            Need::Task(resources, constraints) => {
-                room.contains(resources)
-                    && constraints.iter().all(|rule| rule.admits(&agent.name, &agent.attributes))
-            }
-        }
+    pub(crate) fn fits_in(&self, room: &Resources, agent: &AgentSpec) -> bool {
+        self.task.as_ref().map_or_else(|| self.is_within(room.quantities()), |task| room.contains(task))
+            && self.admits(agent)
+    }
+
+    pub(crate) fn admits(&self, agent: &AgentSpec) -> bool {
+        self.constraints.iter().all(|rule| rule.admits(&agent.name, &agent.attributes))
     }
 
     /// Nothing for an open framework's.
     pub(crate) fn quantities(&self) -> Option<&Quantities> {
-        if let Need::Task(resources, _) = self { Some(resources.quantities()) } else { None }
+        self.task.as_ref().map(Resources::quantities)
+    }
+
+    pub(crate) fn volumes(&self) -> impl Iterator<Item = VolumeId> {
+        self.task.iter().flat_map(Resources::volumes).copied()
     }
 
     /// Whether it cares for more than amounts.
     pub(crate) fn is_constrained(&self) -> bool {
-        matches!(self, Need::Task(resources, constraints) if !constraints.is_empty() || resources.ports().count() > 0)
+        !self.constraints.is_empty() || self.task.as_ref().is_some_and(names_something)
     }
 
     /// Leftovers below these are not worth a round trip to an open framework.
@@ -170,10 +184,10 @@ impl Shapes {
     /// The least of a resource that is of use to anybody.
     pub(crate) fn smallest_need(&self, kind: &Kind) -> Amount {
         let smallest = self.amounts.range((kind.clone(), Amount::ZERO, ShapeId(0))..).next();
+        // Open frameworks' needs come first.
+        let is_any_open = self.by_need.keys().next().is_some_and(|need| need.task.is_none());
         match smallest {
-            Some((needed, amount, _)) if needed == kind && !self.by_need.contains_key(&Need::Anything) => {
-                *amount
-            }
+            Some((needed, amount, _)) if needed == kind && !is_any_open => *amount,
             _ => Amount::from_milli(1),
         }
     }
@@ -189,10 +203,13 @@ impl Shapes {
 }
 
 fn amounts(need: &Need, id: ShapeId) -> Vec<(Kind, Amount, ShapeId)> {
-    match need {
-        Need::Anything => Vec::new(),
-        Need::Task(resources, _) => {
-            resources.quantities().iter().map(|(kind, amount)| (kind, amount, id)).collect()
-        }
-    }
+    need.quantities()
+        .into_iter()
+        .flat_map(Quantities::iter)
+        .map(|(kind, amount)| (kind, amount, id))
+        .collect()
+}
+
+fn names_something(resources: &Resources) -> bool {
+    resources.ports().count() > 0 || !resources.volumes().is_empty()
 }

@@ -36,6 +36,14 @@ impl Core {
             (&mut Phase::Agent(id), ToMaster::Message { executor, data }) => {
                 self.pass_to_scheduler(id, executor, data)
             }
+            (&mut Phase::Agent(id), ToMaster::Usage(measured)) => {
+                self.note_usage(id, measured);
+                Ok(())
+            }
+            (&mut Phase::Agent(id), ToMaster::Erased(volume)) => {
+                self.volume_erased(id, volume);
+                Ok(())
+            }
             _ => Err(out_of_turn()),
         }
     }
@@ -47,8 +55,12 @@ impl Core {
         mut report: Report,
     ) -> Result<(), Refusal> {
         let Registration { key, incarnation, forgetful, info } = registration;
-        if !info.total.is_concrete() || info.sandboxes.len() > 4 * limits::PATH_BYTES {
-            return Err(Refusal::Violation("an agent must name its ports, and have a real path".into()));
+        let is_plain = |resources: &Resources| resources.is_concrete() && resources.volumes().is_empty();
+        if !(is_plain(&info.total) && info.reserved.values().all(is_plain))
+            || info.reserved.len() > limits::RESERVATIONS_PER_AGENT
+            || info.sandboxes.len() > 4 * limits::PATH_BYTES
+        {
+            return Err(Refusal::Violation("the agent's resources or its path break the rules".into()));
         }
         report.check_against(&info.total)?;
         report.incarnation = incarnation;
@@ -131,11 +143,13 @@ impl Core {
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
         self.adopt(id, report);
+        self.follow_drain(id);
+        self.order_erasures(id);
         self.stop_awaiting(id);
     }
 
     pub(super) fn agent_disconnected(&mut self, id: AgentId, silent_for: Duration) {
-        info!("agent {} ({id}) disconnected", self.registry.agents[&id].info.name);
+        self.registry.agents.get(&id).inspect(|agent| info!("agent {} ({id}) disconnected", agent.info.name));
         let rescinded = self.allocator.suspend_agent(id);
         self.rescind(rescinded);
         let was_in_doubt = self.absences.are_most();

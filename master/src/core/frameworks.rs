@@ -73,6 +73,7 @@ impl Core {
             Call::AcceptGang { gang, members, offers } => self.accept_gang(id, gang, members, &offers)?,
             Call::Checkpoint(checkpoint) => self.store_checkpoint(id, session, checkpoint)?,
             Call::Inherit { after } => self.bequeath(id, after)?,
+            Call::ConfirmDrain(agent) => self.tell_of_drain(id, agent),
         }
         Ok(())
     }
@@ -291,6 +292,7 @@ fn acting_user(rights: &Rights, info: &FrameworkInfo) -> Result<User, Refusal> {
         (Rights::User { name, .. }, Some(other)) if other != name => {
             Err(forbidden(rights, &format!("act as {other}")))
         }
+
         (Rights::User { name, .. }, _) => Ok(name.clone()),
         (_, named) => Ok(named.as_ref().unwrap_or(&info.login).clone()),
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use tender_protocol::messages::views::{
-    AgentState, AgentView, FrameworkState, FrameworkView, Page, PoolView, Step, TaskDetail, TaskView,
-    TokenView,
+    AgentState, AgentView, FrameworkState, FrameworkView, Page, PoolView, ReservationView, Reserver, Step,
+    TaskDetail, TaskView, TokenView,
 };
 use tender_protocol::{
-    AgentId, FrameworkId, PoolPath, TaskId, TaskKind, TaskState, TokenId, Waiting, limits,
+    AgentId, FrameworkId, PoolPath, TaskId, TaskKind, TaskState, TokenId, Volume, VolumeId, Waiting, limits,
 };
 
 use super::Core;
@@ -16,20 +16,48 @@ use super::task_table::Task;
 
 impl Core {
     pub(super) fn list_agents(&self, after: Option<AgentId>) -> Page<AgentView, AgentId> {
-        page(entries(&self.registry.agents, after), |id, agent| {
-            Some(AgentView {
-                id,
-                name: agent.info.name.clone(),
-                host: agent.info.host.clone(),
-                state: match self.agent_session(id) {
-                    Some(_) => AgentState::Active,
-                    None if agent.lost.is_some() => AgentState::Unreachable,
-                    None => AgentState::Reconnecting,
-                },
-                total: agent.info.total.quantities().clone(),
-                used: self.allocator.used_on(id),
-                attributes: agent.info.attributes.clone(),
-            })
+        page(entries(&self.registry.agents, after), |id, _| Some(self.agent_view(id)))
+    }
+
+    pub(super) fn agent_view(&self, id: AgentId) -> AgentView {
+        let agent = &self.registry.agents[&id];
+        AgentView {
+            id,
+            name: agent.info.name.clone(),
+            host: agent.info.host.clone(),
+            state: match self.agent_session(id) {
+                Some(_) => AgentState::Active,
+                None if agent.lost.is_some() => AgentState::Unreachable,
+                None => AgentState::Reconnecting,
+            },
+            total: agent.info.total.quantities().clone(),
+            used: self.allocator.used_on(id),
+            attributes: agent.info.attributes.clone(),
+            drain: self.drain_view(id),
+        }
+    }
+
+    pub(super) fn list_reservations(&self, after: Option<AgentId>) -> Page<ReservationView, AgentId> {
+        let Page { rows, next } = page(entries(&self.registry.agents, after), |agent, stored| {
+            let fixed =
+                stored.info.reserved.iter().map(|(pool, resources)| (pool, resources, Reserver::Agent));
+            let dynamic = stored.kept.resources.iter().map(|((pool, user), resources)| {
+                (pool, resources, user.clone().map_or(Reserver::Operator, Reserver::User))
+            });
+            Some(fixed.chain(dynamic).map(move |(pool, resources, made_by)| ReservationView {
+                agent,
+                agent_name: stored.info.name.clone(),
+                pool: pool.clone(),
+                resources: resources.clone(),
+                made_by,
+            }))
+        });
+        Page { rows: rows.into_iter().flatten().collect(), next }
+    }
+
+    pub(super) fn list_volumes(&self, after: Option<VolumeId>) -> Page<(Volume, Option<TaskId>), VolumeId> {
+        page(entries(&self.registry.volumes.by_id, after), |id, stored| {
+            Some((self.registry.volume(id)?, self.task_with(stored.agent, id)))
         })
     }
 
@@ -134,6 +162,7 @@ impl Core {
             reason: task.reason().filter(|_| !task.is_live()).cloned(),
             resources: task.resources.quantities().clone(),
             launched: task.launched,
+            usage: if task.is_live() { task.usage } else { Default::default() },
         }
     }
 }

@@ -11,11 +11,13 @@ mod events;
 mod frameworks;
 mod gangs;
 mod listings;
+mod maintenance;
 mod offers;
 mod policy;
 mod preemption;
 mod recovery;
 mod requests;
+mod reservations;
 mod sessions;
 mod succession;
 mod task_table;
@@ -28,6 +30,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tender_allocator::{Allocator, Tally};
+use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::request::Reply;
 use tender_protocol::{AgentId, FrameworkId, Time, User};
 
@@ -36,6 +39,7 @@ use crate::registry::{Change, Command, Registry};
 use absences::Absences;
 use agents::Agent;
 use frameworks::Framework;
+
 use policy::Complaints;
 use sessions::Sessions;
 use succession::PendingCheckpoints;
@@ -65,6 +69,8 @@ pub struct Core {
     tasks: TaskTable,
     absences: Absences,
     waits: BTreeSet<Wait>,
+    /// Those that have not been acted on.
+    drain_deadlines: BTreeSet<(Time, AgentId)>,
     /// When each framework that is [`Presence::Away`] is given up.
     failovers: BTreeSet<(Time, FrameworkId)>,
     /// The agents that this leader has neither heard from nor given up.
@@ -114,6 +120,7 @@ impl Core {
             tasks: TaskTable::default(),
             absences: Absences::new(timeouts.agent),
             waits: BTreeSet::new(),
+            drain_deadlines: BTreeSet::new(),
             failovers: BTreeSet::new(),
             heirs: BTreeMap::new(),
             pending_checkpoints: PendingCheckpoints::default(),
@@ -155,6 +162,7 @@ impl Core {
         self.give_up_overdue_agents();
         self.give_up_overdue_frameworks();
         self.close_overdue_sessions();
+        self.enforce_drains();
         self.make_offers();
         self.log_new_warnings();
     }
@@ -165,6 +173,7 @@ impl Core {
             self.waits.first().map(|wait| wait.until),
             self.failovers.first().map(|&(until, _)| until),
             self.complaints.due,
+            self.drain_deadlines.first().map(|&(deadline, _)| deadline),
             self.sessions.next_deadline(),
             self.allocator.next_deadline(),
         ]
@@ -208,6 +217,17 @@ impl Core {
             Change::FrameworkChanged(id) => self.framework_changed(id),
             Change::PolicySet => self.policy_stored(),
             Change::OrderSet => self.enforce_policy(),
+            Change::DrainSet(id, old) => self.drain_set(id, old),
+            Change::AgentGone(id) => self.agent_gone(id),
+            Change::Reserved(id) => self.follow_reservations(id),
+            Change::VolumeCreated(id) => {
+                self.follow_reservations(self.registry.volumes.by_id[&id].agent);
+                return Reply::Volume(self.registry.volume(id));
+            }
+            Change::VolumeDestroyed(agent, id) => {
+                self.follow_reservations(agent);
+                self.send_to_agent(agent, ToAgent::Erase(id));
+            }
         }
         Reply::Done
     }

@@ -96,6 +96,7 @@ impl Core {
 
     pub(super) fn check_launch(&self, task: &TaskSpec) -> Result<(), Rejection> {
         task.check().map_err(invalid)?;
+        self.check_volumes(task)?;
         self.tasks.get(task.id).map_or(Ok(()), |_| Err(invalid("another agent has a task with this id")))
     }
 
@@ -141,7 +142,8 @@ impl Core {
 
     pub(super) fn send_launch(&mut self, agent: AgentId, task: TaskSpec) {
         let user = self.registry.frameworks[&task.id.framework].user.clone();
-        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task) });
+        let volumes = self.volume_sizes(&task);
+        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes });
     }
 
     /// A process comes with an offer, so its agent is connected. An executor's may be away.

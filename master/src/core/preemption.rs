@@ -20,18 +20,21 @@ impl Core {
                     self.notify(task.framework, Notice::Preempting { task, pool, grace });
                 }
                 Preemption::Spare(task) => self.notify(task.framework, Notice::Spared(task)),
-                // One that its owner has killed is not to be run again.
-                Preemption::Kill(id, pool) if self.tasks.get(id).is_some_and(|task| !task.kill_requested) => {
-                    self.kill(id);
-                    self.tasks.update(id, |task| task.preempted_for = Some(pool));
-                }
-                Preemption::Kill(..) => {}
+                Preemption::Kill(id, pool) => self.evict(id, Reason::RoomNeeded(pool)),
                 Preemption::Force(id) => {
                     if let Some(task) = self.tasks.get(id) {
                         self.send_to_agent(task.tenure.agent, ToAgent::KillNow(id));
                     }
                 }
             }
+        }
+    }
+
+    /// Kills a task so that it ends as preempted. One that its owner has killed is not to be run again.
+    pub(super) fn evict(&mut self, id: TaskId, reason: Reason) {
+        if self.tasks.get(id).is_some_and(|task| !task.kill_requested) {
+            self.kill(id);
+            self.tasks.update(id, |task| task.eviction = Some(Box::new(reason)));
         }
     }
 
@@ -44,8 +47,8 @@ impl Core {
             TaskKind::Assigned(executor) if !task.kill_requested => self.tasks.get(executor),
             _ => Some(task),
         };
-        if let Some(pool) = victim.and_then(|victim| victim.preempted_for.clone()) {
-            (status.state, status.reason) = (TaskState::Preempted, Some(Reason::RoomNeeded(pool)));
+        if let Some(reason) = victim.and_then(|victim| victim.eviction.clone()) {
+            (status.state, status.reason) = (TaskState::Preempted, Some(*reason));
         }
     }
 }

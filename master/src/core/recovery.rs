@@ -53,7 +53,7 @@ impl Report {
     pub(super) fn check_against(&self, total: &Resources) -> Result<(), Refusal> {
         let mut left = total.clone();
         let mut live = self.tasks.values().filter(|task| !task.state.is_terminal());
-        match live.find(|task| left.take(&task.resources).is_none()) {
+        match live.find(|task| left.take(&task.resources.clone().with_volumes([])).is_none()) {
             None => Ok(()),
             Some(task) => Err(Refusal::Invalid(format!(
                 "{} and the agent's other running tasks hold more than it now has; give it its former --resources",
@@ -144,6 +144,7 @@ impl Core {
             total: info.total,
             attributes: info.attributes,
             only_user: info.only_user,
+            reservations: self.reservations_on(agent),
         };
         self.allocator.add_agent(agent, spec);
         self.review_warnings_soon();
@@ -208,7 +209,7 @@ impl Core {
         let verdict = match task.state {
             TaskState::Staging
                 if task.kill_requested
-                    && task.preempted_for.is_none()
+                    && task.eviction.is_none()
                     && self.registry.stands(task.tenure, id.framework) =>
             {
                 Some((TaskState::Killed, Reason::KilledEarly))
@@ -251,10 +252,15 @@ impl Core {
         self.notify(id.framework, Notice::Status { agent: task.tenure.agent, status });
     }
 
-    /// Has agents send again the statuses that a returning scheduler may have missed.
+    /// Has the statuses and the drains that a returning scheduler may have missed sent again.
     pub(super) fn ask_for_statuses(&mut self, framework: FrameworkId) {
         let agents: BTreeSet<_> = self.tasks.open_of(framework).map(|(_, task)| task.tenure.agent).collect();
-        agents.into_iter().for_each(|agent| self.send_to_agent(agent, ToAgent::Resend(framework)));
+        for agent in agents {
+            self.send_to_agent(agent, ToAgent::Resend(framework));
+            if self.drain_deadline(agent).is_some() {
+                self.tell_of_drain(framework, agent);
+            }
+        }
     }
 
     /// Makes sure that the scheduler will hear the end of a task that it believes to be live.

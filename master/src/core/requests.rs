@@ -6,9 +6,9 @@ use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKin
 
 use super::sessions::{Phase, forbidden};
 use super::{Core, Effect, Errand, Permit, Presence, RequestId, SessionId, Waiter};
-use crate::registry::{Command, Token};
+use crate::registry::{Command, Token, no_agent};
 
-enum Outcome {
+pub(super) enum Outcome {
     Now(Permit),
     OnceStored(Command),
 }
@@ -78,6 +78,11 @@ impl Core {
             {
                 return Err(Refusal::Invalid(format!("a user can be in at most {} groups", limits::GROUPS)));
             }
+            Request::CreateToken { rights: Rights::User { name, .. }, .. } if name.as_str() == "root" => {
+                return Err(Refusal::Invalid(
+                    "only operators may run tasks as root; name another user, or use --operator".into(),
+                ));
+            }
             Request::CreateToken { digest, rights } => {
                 return Ok(Outcome::OnceStored(Command::CreateToken(Token {
                     digest,
@@ -96,6 +101,15 @@ impl Core {
             Request::Upload(blob) => return self.permit_upload(session, blob).map(Outcome::Now),
             Request::Fetch { task, blob } => return self.permit_fetch(session, task, blob).map(Outcome::Now),
             Request::Read { agent, read } => return self.permit_read(agent, read).map(Outcome::Now),
+            Request::FindAgent(name) => Reply::Agent(Box::new(self.agent_view(self.find_agent(&name)?))),
+            Request::Drain(agent, left) => {
+                let deadline = left.map(|left| self.now + left.min(limits::LONGEST_WAIT));
+                return Ok(Outcome::OnceStored(Command::Drain(agent, deadline)));
+            }
+            Request::MarkGone(agent) => return Ok(Outcome::OnceStored(Command::MarkGone(agent))),
+            Request::Reservations { after } => Reply::Reservations(self.list_reservations(after)),
+            Request::Volumes { after } => Reply::Volumes(self.list_volumes(after)),
+            Request::Reserve(holder, reserve) => return self.serve_reserve(session, &holder, reserve),
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
     }
@@ -111,6 +125,9 @@ impl Core {
             | Request::Inspect(_)
             | Request::Pools { .. }
             | Request::Policy
+            | Request::FindAgent(_)
+            | Request::Reservations { .. }
+            | Request::Volumes { .. }
             | Request::Masters(MastersRequest::List)
             | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
             Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken(_) => {
@@ -118,6 +135,13 @@ impl Core {
             }
             Request::ApplyPolicy | Request::Override(_) => self.check_policy_rights(session),
             Request::Masters(_) => require(*rights == Rights::Operator, "add, remove or back up masters"),
+            Request::Drain(..) | Request::MarkGone(_) => {
+                require(*rights == Rights::Operator, "drain agents or mark them gone")
+            }
+            Request::Reserve(..) => require(
+                matches!(rights, Rights::Operator | Rights::User { .. }),
+                "change reservations or volumes",
+            ),
             Request::KillFramework(id) => self.check_owner(session, *id),
             Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
                 self.check_owner(session, task.framework)
@@ -125,6 +149,12 @@ impl Core {
             // These go by what the session is, not by its token.
             Request::Upload(_) | Request::Fetch { .. } => Ok(()),
         }
+    }
+
+    /// An id wins over a name.
+    fn find_agent(&self, name: &Name) -> Result<AgentId, Refusal> {
+        let by_id = name.as_str().parse().ok().filter(|id| self.registry.agents.contains_key(id));
+        by_id.or_else(|| self.registry.agent_named(name)).ok_or_else(|| no_agent(name))
     }
 
     /// An id wins over a name. Of live frameworks with the same name, a user means their own.

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Range, RangeBounds};
 
 use tender_allocator::Tally;
+use tender_protocol::messages::agent::Usage;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentId, FrameworkId, Name, PoolPath, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    Time, limits,
+    AgentId, FrameworkId, Name, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
+    limits,
 };
 
 const LONGEST_HISTORY: usize = 16;
@@ -28,8 +29,9 @@ pub(super) struct Task {
     /// Its end came with a result, which only its agent keeps.
     pub(super) has_result: bool,
     pub(super) kill_requested: bool,
-    /// The pool for whose sake that was.
-    pub(super) preempted_for: Option<PoolPath>,
+    /// Why, if that was the cluster's doing and not its owner's.
+    pub(super) eviction: Option<Box<Reason>>,
+    pub(super) usage: Usage,
     /// The first member of its gang.
     pub(super) gang: Option<TaskId>,
     /// Its end was acknowledged, or decided here. It is kept only for readers.
@@ -52,7 +54,8 @@ impl Task {
             history: Vec::new(),
             has_result: false,
             kill_requested: false,
-            preempted_for: None,
+            eviction: None,
+            usage: Usage::default(),
             gang: None,
             retired: false,
             is_unheard: false,

@@ -1,7 +1,7 @@
 //! Launched tasks: statuses up, acknowledgements and kills down, and messages both ways.
 
 use bytes::Bytes;
-use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::agent::{ToAgent, Usage};
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{AgentId, Refusal, Status, TaskId, TaskKind, TaskState, Work};
@@ -47,6 +47,16 @@ impl Core {
         Ok(())
     }
 
+    pub(super) fn note_usage(&mut self, agent: AgentId, measured: Vec<(TaskId, Usage)>) {
+        for (id, usage) in measured {
+            self.tasks.update(id, |task| {
+                if task.tenure.agent == agent {
+                    task.usage = usage;
+                }
+            });
+        }
+    }
+
     pub(super) fn acknowledge(&mut self, id: TaskId, agent: AgentId, sequence: u32) {
         if sequence == 0 {
             self.tasks.update(id, |task| task.is_unheard = false);
@@ -68,7 +78,7 @@ impl Core {
     /// If the agent is away, it is told when it returns.
     pub(super) fn kill(&mut self, id: TaskId) {
         if let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent) {
-            self.tasks.update(id, |task| (task.kill_requested, task.preempted_for) = (true, None));
+            self.tasks.update(id, |task| (task.kill_requested, task.eviction) = (true, None));
             self.send_to_agent(agent, ToAgent::Kill(id));
         }
     }

@@ -38,6 +38,10 @@ impl Core {
         if let Some(session) = self.agent_session(id) {
             self.close(session, Refusal::Unavailable("the master has given this agent up".into()));
         }
+        self.give_up_agent(id);
+    }
+
+    pub(super) fn give_up_agent(&mut self, id: AgentId) {
         self.set_agent_presence(id, Presence::Gone);
         self.agents.entry(id).and_modify(|agent| (agent.is_in_ledger, agent.strays) = Default::default());
         self.allocator.remove_agent(id);

@@ -158,10 +158,13 @@ impl Display for Policy {
         let rules = if rules.is_empty() { "no pool".into() } else { rules.join(", else ") };
         let others = if self.file.undeclared_pools == Some(false) { "refused" } else { "made on demand" };
         writeln!(f, "\nA framework goes to {rules}. Undeclared pools are {others}.")?;
-        for (user, limit) in
-            self.file.users.iter().filter_map(|(user, table)| Some((user, table.max_running?)))
-        {
-            writeln!(f, "User {}: max_running {limit}", user.0)?;
+        for (user, table) in &self.file.users {
+            let mut facts = Facts::default();
+            facts.add("max_running", table.max_running);
+            facts.add("max_reserved", table.max_reserved.as_ref().map(|bound| &bound.0));
+            if !facts.0.is_empty() {
+                writeln!(f, "User {}: {}", user.0, facts.0.join(", "))?;
+            }
         }
         Ok(())
     }

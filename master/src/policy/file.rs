@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use tender_allocator::policy::Bound;
 use tender_protocol::{Resources, limits};
 use toml::Spanned;
 
@@ -59,6 +60,7 @@ pub(super) struct PoolTable {
 #[serde(deny_unknown_fields)]
 pub(super) struct UserTable {
     pub(super) max_running: Option<u64>,
+    pub(super) max_reserved: Option<Text<Bound>>,
 }
 
 /// One try at finding a framework its pool.

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tender_allocator::policy::{self as allocation, Measure, PoolPolicy, Rules, UserLimit};
+use tender_allocator::policy::{self as allocation, Bound, Measure, PoolPolicy, Rules, UserLimit};
 use tender_protocol::{Amount, Kind, Name, PoolPath, Quantities, User};
 
 use super::Modules;
-use super::file::{ModuleName, PolicyFile, PoolTable};
+use super::file::{ModuleName, PolicyFile, PoolTable, UserTable};
 use super::values::{PoolKey, Size, UserKey};
 use crate::text::{Text, line_at};
 
 const HOLD_AFTER: Duration = Duration::from_secs(2);
 const PREEMPT_GRACE: Duration = Duration::from_secs(5);
+const MAX_RESERVED: &str = "25%";
 
 /// The orders that operators have set, by pool. With no pool, it is the order among the top pools.
 type OrderOverrides = BTreeMap<Option<PoolPath>, Name>;
@@ -110,6 +111,21 @@ impl Policy {
         keys_for(pool).filter_map(|key| self.table(key)).find_map(get)
     }
 
+    /// The most that the user may have in dynamic reservations and volumes, in a cluster of this size.
+    pub(crate) fn max_reserved(&self, user: &User, cluster: &Quantities) -> Quantities {
+        let resolve = |bound: &Bound| bound.resolve(cluster, cluster);
+        let stated = self.of_user(user, |table| table.max_reserved.as_ref()).map(|bound| resolve(&bound.0));
+        // A resource that the policy does not name keeps the default.
+        let default = resolve(&MAX_RESERVED.parse().expect("that is a percentage"));
+        default.into_iter().chain(stated.into_iter().flatten()).collect()
+    }
+
+    fn of_user<'a, T>(&'a self, user: &User, get: impl Fn(&'a UserTable) -> Option<T>) -> Option<T> {
+        [Some(user.clone()), None]
+            .into_iter()
+            .find_map(|key| get(self.file.users.get(&Text(UserKey(key)))?))
+    }
+
     pub(super) fn slot(&self) -> Quantities {
         let one_cpu = || [(Kind::Cpus, Amount::whole(1))].into_iter().collect();
         self.file.slot.as_ref().map_or_else(one_cpu, |slot| slot.0.quantities().clone())
@@ -157,7 +173,6 @@ impl Rules for Policy {
     }
 
     fn max_running(&self, user: &User) -> Option<u64> {
-        let of = |user| self.file.users.get(&Text(UserKey(user)))?.max_running;
-        of(Some(user.clone())).or_else(|| of(None))
+        self.of_user(user, |table| table.max_running)
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time, limits};
 
+use super::reservations::Kept;
 use super::{Change, Registry};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +18,9 @@ pub(crate) struct StoredAgent {
     pub(crate) lost: Option<Time>,
     /// The latest last. Each is longer than all after it, as a shorter one would add nothing.
     breaks: Vec<Break>,
+    /// The deadline, if it is draining or drained.
+    pub(crate) drain: Option<Time>,
+    pub(crate) kept: Kept,
 }
 
 /// Tasks from before this epoch are lost, unless their framework waits for longer than this.
@@ -45,6 +49,10 @@ impl Registry {
         self.agents_by_name.get(name).copied()
     }
 
+    pub(crate) fn known_agent(&self, id: AgentId) -> Result<&StoredAgent, Refusal> {
+        self.agents.get(&id).ok_or_else(|| no_agent(&id))
+    }
+
     pub(crate) fn tenure(&self, agent: AgentId) -> Tenure {
         Tenure { agent, epoch: self.agents[&agent].epoch }
     }
@@ -57,7 +65,7 @@ impl Registry {
         has_begun && breaks_since.all(|it| it.length < self.patience_of(framework))
     }
 
-    /// The agent that would give way to one that claims this name. Only a lost one does.
+    /// The agent that would give way to one that claims this name. Only a lost one without volumes does.
     pub(crate) fn agent_in_the_way(
         &self,
         claimant: Option<AgentId>,
@@ -67,6 +75,11 @@ impl Registry {
             Some(holder) if self.agents[&holder].lost.is_none() => Err(Refusal::Unavailable(format!(
                 "the name {name} belongs to the agent {holder} until that is unreachable; wait, or give another --name"
             ))),
+            Some(holder) if !self.agents[&holder].kept.volumes.is_empty() => {
+                Err(Refusal::Unavailable(format!(
+                    "the name {name} belongs to the agent {holder}, which has volumes; bring that back, give another --name, or run `tender gone {holder}`"
+                )))
+            }
             holder => Ok(holder),
         }
     }
@@ -77,15 +90,26 @@ impl Registry {
         info: AgentInfo,
         forgetful: bool,
     ) -> Result<Change, Refusal> {
+        if self.gone.contains(&key) {
+            return Err(Refusal::AgentGone);
+        }
         let known = self.agent_with(&key);
         let replaced = self.agent_in_the_way(known, &info.name)?;
         if known.or(replaced).is_none() && self.agents.len() >= limits::AGENTS {
             return Err(Refusal::Invalid(format!("a cluster can have at most {} agents", limits::AGENTS)));
         }
-        replaced.map(|replaced| self.remove_agent(replaced));
-        let mut agent = StoredAgent { key, info, epoch: 1, lost: None, breaks: Vec::new() };
+        let kept = known.map(|id| self.agents[&id].kept.clone()).unwrap_or_default();
+        if !self.reservations(&info, &kept).fit_within(&info.total) {
+            return Err(Refusal::Invalid(
+                "the agent's reservations and volumes need more than it now has; give it its former --resources, or see `tender reservations`".into(),
+            ));
+        }
+        replaced.map(|replaced| self.discard_agent(replaced));
+        let mut agent =
+            StoredAgent { key, info, epoch: 1, lost: None, breaks: Vec::new(), drain: None, kept };
         let id = if let Some(id) = known {
-            StoredAgent { epoch: agent.epoch, breaks: agent.breaks, .. } = self.remove_agent(id);
+            StoredAgent { epoch: agent.epoch, breaks: agent.breaks, drain: agent.drain, .. } =
+                self.remove_agent(id);
             if forgetful {
                 agent.epoch = self.count_after(agent.epoch);
                 agent.note_break(Duration::MAX);
@@ -99,6 +123,29 @@ impl Registry {
         self.agents_by_name.insert(agent.info.name.clone(), id);
         self.agents.insert(id, agent);
         Ok(Change::AgentAdmitted { id, replaced })
+    }
+
+    pub(super) fn set_drain(&mut self, id: AgentId, deadline: Option<Time>) -> Result<Change, Refusal> {
+        let agent = self.agents.get_mut(&id).ok_or_else(|| no_agent(&id))?;
+        Ok(Change::DrainSet(id, std::mem::replace(&mut agent.drain, deadline)))
+    }
+
+    pub(super) fn mark_gone(&mut self, id: AgentId) -> Result<Change, Refusal> {
+        self.known_agent(id)?;
+        let key = self.discard_agent(id).key;
+        self.gone.insert(key);
+        self.gone_in_order.push_back(key);
+        if self.gone.len() > limits::AGENTS {
+            self.gone_in_order.pop_front().map(|oldest| self.gone.remove(&oldest));
+        }
+        Ok(Change::AgentGone(id))
+    }
+
+    /// Removes it with all that was reserved on it.
+    fn discard_agent(&mut self, id: AgentId) -> StoredAgent {
+        self.release(id, None);
+        self.agents[&id].kept.volumes.clone().into_iter().for_each(|volume| _ = self.destroy_volume(volume));
+        self.remove_agent(id)
     }
 
     fn remove_agent(&mut self, id: AgentId) -> StoredAgent {
@@ -127,4 +174,8 @@ impl Registry {
     fn agent_in(&mut self, tenure: Tenure) -> Option<&mut StoredAgent> {
         self.agents.get_mut(&tenure.agent).filter(|agent| agent.epoch == tenure.epoch)
     }
+}
+
+pub(crate) fn no_agent(name: &impl std::fmt::Display) -> Refusal {
+    Refusal::NotFound(format!("there is no agent {name}; see `tender agents`"))
 }

@@ -5,8 +5,9 @@
 
 mod agents;
 mod frameworks;
+mod reservations;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,12 +17,16 @@ use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    AgentId, Digest, FrameworkId, Name, PoolPath, Refusal, Tenure, Term, Time, TokenId, User, limits,
+    AgentId, Amount, Digest, FileName, FrameworkId, Name, PoolPath, Refusal, Resources, Tenure, Term, Time,
+    TokenId, User, VolumeId, limits,
 };
 
 use agents::StoredAgent;
+pub(crate) use agents::no_agent;
 pub use frameworks::StoredFramework;
 pub(crate) use frameworks::ended;
+pub(crate) use reservations::Reserver;
+use reservations::{Tabs, Volumes};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -49,6 +54,21 @@ pub enum Command {
     EndFramework(FrameworkId, Ending),
     SetPolicy(String),
     Override(Override),
+    /// With its deadline; nothing undoes it.
+    Drain(AgentId, Option<Time>),
+    MarkGone(AgentId),
+    /// In place of what the reserver had there.
+    Reserve(AgentId, Reserver, Resources),
+    /// Everybody's reservations for the pool.
+    Release(AgentId, PoolPath),
+    CreateVolume {
+        agent: AgentId,
+        reserver: Reserver,
+        name: FileName,
+        size: Amount,
+    },
+    DestroyVolume(VolumeId),
+    Erased(AgentId, VolumeId),
 }
 
 /// One entry of the log.
@@ -79,6 +99,12 @@ pub(crate) enum Change {
     FrameworkChanged(FrameworkId),
     PolicySet,
     OrderSet,
+    /// With the deadline that it had.
+    DrainSet(AgentId, Option<Time>),
+    AgentGone(AgentId),
+    Reserved(AgentId),
+    VolumeCreated(VolumeId),
+    VolumeDestroyed(AgentId, VolumeId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,6 +136,11 @@ pub struct Registry {
     pub(crate) policy: String,
 
     pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
+    pub(crate) volumes: Volumes,
+    tabs: Tabs,
+    /// The keys of the agents that were last marked gone, and the same with the oldest first.
+    gone: BTreeSet<Digest>,
+    gone_in_order: VecDeque<Digest>,
 }
 
 impl Registry {
@@ -133,7 +164,9 @@ impl Registry {
         const COUNTS: u32 = 10_000;
         // A cluster has under one election a second, so this is beyond any earlier restore's too.
         self.term.0 = self.term.0.max(now.since(Time(0)).as_secs());
-        for last in [&mut self.last_token, &mut self.last_agent, &mut self.last_framework] {
+        for last in
+            [&mut self.last_token, &mut self.last_agent, &mut self.last_framework, &mut self.volumes.last]
+        {
             *last += IDS;
         }
         let counts =
@@ -175,6 +208,15 @@ impl Registry {
                 Ok(Change::PolicySet)
             }
             Command::Override(change) => self.apply_override(change),
+            Command::Drain(id, deadline) => self.set_drain(id, deadline),
+            Command::MarkGone(id) => self.mark_gone(id),
+            Command::Reserve(agent, reserver, resources) => self.reserve(agent, reserver, resources),
+            Command::Release(agent, pool) => Ok(self.release(agent, Some(&pool))),
+            Command::CreateVolume { agent, reserver, name, size } => {
+                self.create_volume(agent, reserver, name, size)
+            }
+            Command::DestroyVolume(id) => Ok(self.destroy_volume(id)),
+            Command::Erased(agent, id) => Ok(self.note_erased(agent, id)),
         }
     }
 

@@ -110,6 +110,7 @@ impl<'a> Job<'a> {
             | Notice::OverShare(_)
             | Notice::Preempting { .. }
             | Notice::Spared(_)
+            | Notice::Drain(..)
             | Notice::Checkpointed(_)
             | Notice::Inherited { .. } => {}
         }
@@ -156,16 +157,9 @@ impl<'a> Job<'a> {
         self.outcome.first_start.get_or_insert(now.since(Time(0)));
         self.launches = numbers.end;
         let task = |number| {
-            let (id, (args, env, files)) = (TaskId { framework, incarnation, number }, Default::default());
+            let id = TaskId { framework, incarnation, number };
             self.live.insert(id);
-            let process = Process {
-                program: "task".into(),
-                args,
-                env,
-                files,
-                grace: Duration::ZERO,
-                announce_output: false,
-            };
+            let process = Process { program: "task".into(), ..Process::default() };
             (
                 offer.tenure.agent,
                 TaskSpec {

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use tender_protocol::{Attributes, Constraint, Name, PoolPath, Priority, Resources, Time, User, limits};
+use tender_protocol::{
+    Attributes, Constraint, Name, Offering, PoolPath, Priority, Resources, Time, User, limits,
+};
 
 use super::trace::Trace;
 use crate::text::Text;
@@ -47,7 +49,7 @@ pub(super) struct Scenario {
 pub(super) struct AgentTable {
     name: Name,
     count: Option<usize>,
-    pub(super) resources: Text<Resources>,
+    pub(super) resources: Text<Offering>,
     pub(super) attributes: Option<Text<Attributes>>,
     pub(super) start: Option<Span>,
     pub(super) stop: Option<Span>,
@@ -85,11 +87,6 @@ impl Scenario {
             let (start, stop) =
                 (table.start.as_ref().map_or(Time(0), Span::time), table.stop.as_ref().map(Span::time));
             ensure!(stop.is_none_or(|stop| stop > start), "the agent {} stops before it starts", table.name);
-            ensure!(
-                table.resources.0.is_concrete(),
-                "name the ports of the agent {}, as in ports:[1-9]",
-                table.name
-            );
         }
         for table in &scenario.frameworks {
             let timeouts = table.gang_timeout.iter().chain(&table.soft_gang_timeout).count();

@@ -9,7 +9,7 @@ use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
-    Digest, FrameworkId, Kind, Name, Quantities, Refusal, Status, TaskId, TaskState, Term, Time,
+    Digest, FrameworkId, Kind, Name, Offering, Quantities, Refusal, Status, TaskId, TaskState, Term, Time,
 };
 
 use super::job::Job;
@@ -141,12 +141,13 @@ impl<'a> World<'a> {
             Happening::TaskEnds(machine, task) => self.end_task(machine, task, TaskState::Finished),
             Happening::AgentStarts(index) => {
                 let (session, Machine { name, table, .. }) = (SessionId(index as u64), &self.machines[index]);
-                let (total, attributes) =
-                    (table.resources.0.clone(), table.attributes.clone().map(|it| it.0).unwrap_or_default());
+                let Offering { total, reserved } = table.resources.0.clone();
+                let attributes = table.attributes.clone().map(|it| it.0).unwrap_or_default();
                 let info = AgentInfo {
                     name: name.clone(),
                     host: name.clone(),
                     total,
+                    reserved,
                     attributes,
                     only_user: None,
                     sandboxes: String::new(),
@@ -168,7 +169,7 @@ impl<'a> World<'a> {
                     session: SessionId(index as u64),
                     silent_for: TIMEOUTS.agent,
                 });
-                self.total.level -= self.machines[index].table.resources.0.quantities();
+                self.total.level -= self.machines[index].table.resources.0.total.quantities();
                 self.machines[index]
                     .tasks
                     .clone()

@@ -4,14 +4,14 @@ use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{AgentId, FrameworkId, Priority, Tenure, Term, Time, TokenId};
+use tender_protocol::{AgentId, FrameworkId, Priority, Tenure, Term, Time, TokenId, VolumeId};
 
 use super::*;
 use crate::authority::Authority;
 use crate::backup;
 use crate::consensus::messages::{Call, Reply, Welcome};
 use crate::core::Errand;
-use crate::registry::{Command, Proposal, StoredFramework, Token};
+use crate::registry::{Command, Proposal, Reserver, StoredFramework, Token};
 
 const AT: Position = Position { term: 2, leader: 3, index: 4 };
 const A_VOTE: Vote = Vote { term: 2, leader: 3, is_won: true };
@@ -21,7 +21,8 @@ fn every_command() -> Vec<Command> {
     let info = AgentInfo {
         name: "a".parse().unwrap(),
         host: "h".parse().unwrap(),
-        total: "cpus:1".parse().unwrap(),
+        total: "cpus:3;disk:9".parse().unwrap(),
+        reserved: [("p".parse().unwrap(), "cpus:1".parse().unwrap())].into(),
         attributes: "r:1".parse().unwrap(),
         only_user: None,
         sandboxes: "/s".into(),
@@ -42,12 +43,22 @@ fn every_command() -> Vec<Command> {
         moved_to: None,
         reprioritised: None,
     };
+    let (agent, pool) = (AgentId(1), || "p".parse().unwrap());
+    let reserver =
+        || Reserver { pool: pool(), user: "u".parse().ok(), limit: Some(info.total.quantities().clone()) };
+    let volume = |name: &str| Command::CreateVolume {
+        agent,
+        reserver: reserver(),
+        name: name.parse().unwrap(),
+        size: "2".parse().unwrap(),
+    };
+    let other = AgentInfo { name: "b".parse().unwrap(), ..info.clone() };
     vec![
         Command::Elected(Time(4)),
         Command::CreateToken(token(1)),
         Command::CreateToken(token(2)),
         Command::RevokeToken(TokenId(1)),
-        Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info), forgetful: false },
+        Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info.clone()), forgetful: false },
         Command::LoseAgent(Tenure { agent: AgentId(1), epoch: 1 }, Time(7)),
         Command::StopWaiting(Tenure { agent: AgentId(1), epoch: 2 }, Duration::from_secs(9)),
         Command::AddFramework(framework(1)),
@@ -60,6 +71,15 @@ fn every_command() -> Vec<Command> {
         Command::Override(Override::Priority(FrameworkId(1), Some(Priority::Low))),
         Command::Override(Override::Order("q".parse().ok(), "fifo".parse().ok())),
         Command::EndFramework(FrameworkId(1), Ending::Killed),
+        Command::Drain(agent, Some(Time(9))),
+        Command::AdmitAgent { key: Digest([4; 32]), info: Box::new(other), forgetful: true },
+        Command::MarkGone(AgentId(2)),
+        Command::Release(agent, pool()),
+        Command::Reserve(agent, reserver(), "cpus:1".parse().unwrap()),
+        volume("v"),
+        volume("w"),
+        Command::DestroyVolume(VolumeId(1)),
+        Command::Erased(agent, VolumeId(9)),
     ]
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use super::{files, lock};
-use crate::{Blob, Digest, User};
+use crate::{Blob, User};
 
 /// What the file system spends on even the smallest file.
 const LEAST_BYTES: u64 = 4096;
@@ -98,14 +98,14 @@ impl Shelf {
         let mut shelf = Shelf::default();
         for file in dir.read_dir()? {
             let file = file?;
-            let (mut digest, metadata) = ([0; 32], file.metadata()?);
-            let is_blob = file.file_name().to_str().and_then(|name| name.split_once('-')).is_some_and(
-                |(hash, size)| {
-                    hex::decode_to_slice(hash, &mut digest).is_ok() && size.parse() == Ok(metadata.len())
-                },
-            );
-            if is_blob {
-                let blob = Blob { digest: Digest(digest), size: metadata.len() };
+            let metadata = file.metadata()?;
+            let named = |name: &str| {
+                let (digest, size) = name.split_once('-')?;
+                Some(Blob { digest: digest.parse().ok()?, size: size.parse().ok()? })
+            };
+            if let Some(blob) =
+                file.file_name().to_str().and_then(named).filter(|blob| blob.size == metadata.len())
+            {
                 shelf.insert(blob, Entry::new(file.path(), metadata.modified()?, true));
             } else {
                 std::fs::remove_file(file.path())?;
@@ -156,6 +156,7 @@ fn cost(blob: Blob) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Digest;
 
     fn store(cache: &Cache, user: &User, byte: u8) -> io::Result<(Blob, Arc<Entry>)> {
         let content = [byte; 5000];

@@ -3,13 +3,15 @@
 //! On each connection the agent sends one [`ToMaster::Holds`] for each task that it has, then
 //! [`ToMaster::Register`], and nothing more until [`ToAgent::Registered`].
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use crate::{
-    Attributes, FrameworkId, Name, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
-    User,
+    Amount, Attributes, FrameworkId, Name, PoolPath, Resources, Status, TaskId, TaskKind, TaskSpec,
+    TaskState, Tenure, Time, User, VolumeId,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +19,13 @@ pub enum ToMaster {
     Holds(HeldTask),
     Register(Box<Registration>),
     Status(Status),
-    Message { executor: TaskId, data: Bytes },
+    Message {
+        executor: TaskId,
+        data: Bytes,
+    },
+    /// For the tasks whose use has changed since it was last sent on this connection.
+    Usage(Vec<(TaskId, Usage)>),
+    Erased(VolumeId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +35,8 @@ pub enum ToAgent {
     Launch {
         user: User,
         task: Box<TaskSpec>,
+        /// The size of each of its volumes.
+        volumes: Vec<(VolumeId, Amount)>,
     },
     Kill(TaskId),
     Acknowledge {
@@ -43,6 +53,8 @@ pub enum ToAgent {
     KillNow(TaskId),
     /// Comes before [`ToAgent::Registered`]: this task of an earlier tenure has been waited for, and goes on.
     Keep(TaskId),
+    /// It is sent on each connection until [`ToMaster::Erased`] has been stored.
+    Erase(VolumeId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +74,8 @@ pub struct AgentInfo {
     /// How other machines reach this one.
     pub host: Name,
     pub total: Resources,
+    /// The parts of the total that are kept for pools.
+    pub reserved: BTreeMap<PoolPath, Resources>,
     pub attributes: Attributes,
     /// The only user whose tasks it runs, if it cannot keep users apart.
     pub only_user: Option<User>,
@@ -82,4 +96,13 @@ pub struct HeldTask {
     pub sequence: u32,
     /// In which it was launched, or last kept.
     pub tenure: Tenure,
+}
+
+/// What a process and its children use. What the agent cannot measure is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Over the last few seconds.
+    pub cpus: Option<Amount>,
+    /// In MiB, without cached files that the kernel would drop first.
+    pub mem: Option<Amount>,
 }

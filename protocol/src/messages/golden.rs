@@ -18,6 +18,7 @@ use crate::*;
 
 const TASK: TaskId = TaskId { framework: FrameworkId(7), incarnation: 2, number: 300 };
 const AGENT: AgentId = AgentId(3);
+const VOLUME: VolumeId = VolumeId(12);
 const TENURE: Tenure = Tenure { agent: AGENT, epoch: 4 };
 const OFFER: OfferId = OfferId { term: Term(5), number: 6 };
 const LEVEL: Level = Level { demand: DemandId(8), tasks: 9 };
@@ -32,7 +33,7 @@ fn of<T: std::str::FromStr<Err: Debug>>(text: &str) -> T {
 }
 
 fn resources() -> Resources {
-    of("cpus:0.5;ports:[1-2];x:1")
+    of::<Resources>("cpus:0.5;ports:[1-2];x:1").with_volume(VOLUME)
 }
 
 fn cpus(count: u64) -> Quantities {
@@ -47,7 +48,17 @@ fn process() -> Process {
         files: vec![ShippedFile { path: of("f"), blob: BLOB, executable: true }],
         grace: WHILE,
         announce_output: false,
+        image: Some(Box::new(Image {
+            login: Some(Login { user: "u".into(), password: Secret("s".into()) }),
+            ..Image::new(of("r.x/i:1"))
+        })),
+        remote_files: vec![of(&format!("http://h/a.tar#extract&sha256={}", BLOB.digest))],
+        mounts: vec![Mount { volume: VOLUME, path: "m".into() }],
     }
+}
+
+fn usage() -> Usage {
+    Usage { cpus: Some(of("0.5")), mem: None }
 }
 
 fn spec() -> TaskSpec {
@@ -115,6 +126,7 @@ impl Samples {
             Reason::Reported(text()), Reason::Wrote(Output::Stderr), Reason::KilledEarly, Reason::OfferGone,
             Reason::NotDelivered, Reason::Overloaded, Reason::AgentLost, Reason::KeeperLost,
             Reason::ExecutorEnded, Reason::ExecutorSilent, Reason::RoomNeeded(of("p")), Reason::GangBroken,
+            Reason::MemoryLimit(of("1")), Reason::DiskLimit(of("2")), Reason::VolumeLimit(VOLUME, of("3")), Reason::Drained,
         ]);
         self.variants("Waiting", vec![
             Waiting::NoAgents, Waiting::UserNotServed(of("u")), Waiting::Constraints(vec![of("a")]),
@@ -128,6 +140,10 @@ impl Samples {
             Waiting::Gathering { agent: of("n"), held: cpus(1), shape: resources() }, Waiting::Preempting(1),
             Waiting::NothingToPreempt { pool: of("p"), standing: Box::new(Standing::new(of("p"), (cpus(1), cpus(2)), (cpus(3), cpus(4)))) },
             Waiting::HeldForAnother { agent: of("n"), framework: of("f"), held: cpus(1) }, Waiting::Recovering,
+            Waiting::Draining(of("n")), Waiting::Reserved(of("n")), Waiting::VolumeInUse(VOLUME), Waiting::VolumeMissing(VOLUME),
+        ]);
+        self.variants("Archive", vec![
+            Archive::Zip, Archive::Tar, Archive::TarGzip, Archive::TarBzip2, Archive::TarXz, Archive::TarZstd,
         ]);
         self.variants("Priority", vec![
             Priority::VeryLow, Priority::Low, Priority::Normal, Priority::High, Priority::VeryHigh,
@@ -140,7 +156,7 @@ impl Samples {
         self.variants("Refusal", vec![
             Refusal::Version { oldest: 1, newest: 2 }, Refusal::UnknownToken, Refusal::Forbidden(text()),
             Refusal::NotFound(text()), Refusal::Invalid(text()), Refusal::Unavailable(text()),
-            Refusal::Violation(text()), Refusal::FrameworkEnded(text()), Refusal::Superseded,
+            Refusal::Violation(text()), Refusal::FrameworkEnded(text()), Refusal::Superseded, Refusal::AgentGone,
         ]);
     }
 
@@ -161,7 +177,7 @@ impl Samples {
     fn agents_and_executors(&mut self) {
         let info = AgentInfo {
             name: of("n"), host: of("h"), total: resources(), attributes: of("a:b"), only_user: Some(of("u")),
-            sandboxes: "/s".into(),
+            sandboxes: "/s".into(), reserved: [(of("p"), of("cpus:0.1"))].into(),
         };
         self.variants("ToMaster", vec![
             ToMaster::Holds(HeldTask {
@@ -170,11 +186,14 @@ impl Samples {
             }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
+            ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME),
         ]);
         self.variants("ToAgent", vec![
-            ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec().into() }, ToAgent::Kill(TASK),
+            ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))] },
+            ToAgent::Kill(TASK),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
+            ToAgent::Erase(VOLUME),
         ]);
         self.variants("Outcome", vec![Outcome::Finished(DATA), Outcome::Failed("why".into()), Outcome::Killed]);
         self.variants("FromExecutor", vec![
@@ -213,7 +232,7 @@ impl Samples {
             Call::Finish,
             Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)) }),
             Call::AcceptGang { gang: LEVEL.demand, members: vec![(AGENT, spec())], offers: vec![OFFER] },
-            Call::Checkpoint(DATA), Call::Inherit { after: Some(TASK) },
+            Call::Checkpoint(DATA), Call::Inherit { after: Some(TASK) }, Call::ConfirmDrain(AGENT),
         ]);
         self.variants("Notice", vec![
             Notice::Subscribed(INSTANCE),
@@ -227,6 +246,7 @@ impl Samples {
             Notice::Preempting { task: TASK, pool: of("p"), grace: WHILE }, Notice::Spared(TASK),
             Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
             Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest], next: None }, checkpoint: Some(DATA) },
+            Notice::Drain(AGENT, Some(AT)),
         ]);
     }
 
@@ -251,6 +271,14 @@ impl Samples {
             Request::Read { agent: AGENT, read: Read { task: TASK, target: log, from: 1 } },
             Request::Pools { after: Some(of("p")) }, Request::Policy, Request::ApplyPolicy,
             Request::Override(Override::Pool(framework, None)), Request::Masters(MastersRequest::List),
+            Request::FindAgent(of("n")), Request::Drain(AGENT, Some(WHILE)), Request::MarkGone(AGENT),
+            Request::Reservations { after: Some(AGENT) }, Request::Volumes { after: Some(VOLUME) },
+            Request::Reserve(Holder { pool: Some(of("p")), login: of("l") }, Reserve::Release(AGENT)),
+        ]);
+        self.variants("Reserve", vec![
+            Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
+            Reserve::CreateVolume { agent: AGENT, name: of("v"), size: of("3") }, Reserve::FindVolume(of("v")),
+            Reserve::DestroyVolume(VOLUME),
         ]);
         self.variants("MastersRequest", vec![
             MastersRequest::List, MastersRequest::Authority, MastersRequest::Add { id: 1, address: "m:1".into() },
@@ -267,8 +295,12 @@ impl Samples {
         let amounts = |text| of::<Resources>(text).quantities().clone();
         let agent = AgentView {
             id: AGENT, name: of("n"), host: of("h"), state: AgentState::Unreachable, total: amounts("cpus:2"),
-            used: amounts("cpus:1"), attributes: of("a:b"),
+            used: amounts("cpus:1"), attributes: of("a:b"), drain: Some(DrainView { deadline: AT, is_done: true }),
         };
+        let reservation = ReservationView {
+            agent: AGENT, agent_name: of("n"), pool: of("p"), resources: of("cpus:1"), made_by: Reserver::Operator,
+        };
+        let volume = Volume::new(VOLUME, (of("v"), of("p"), Some(of("u"))), of("3"), (AGENT, of("n")));
         let framework = FrameworkView {
             id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
             submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
@@ -283,7 +315,7 @@ impl Samples {
         let task = TaskView {
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
             agent_name: Some(of("n")), state: TaskState::Running, reason: None, resources: amounts("cpus:1"),
-            launched: AT,
+            launched: AT, usage: usage(),
         };
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
@@ -291,19 +323,22 @@ impl Samples {
         self.variants("MasterState", vec![
             MasterState::Leader, MasterState::Follower, MasterState::CatchingUp, MasterState::Unreachable,
         ]);
+        self.variants("Reserver", vec![Reserver::Agent, Reserver::Operator, Reserver::User(of("u"))]);
         self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut]);
         self.variants("FrameworkState", vec![
             FrameworkState::Active, FrameworkState::Disconnected, FrameworkState::Ended(Ending::Killed),
         ]);
         self.variants("Reply", vec![
-            Reply::Done, Reply::Proceed, Reply::Agents(Page { rows: vec![agent], next: Some(AGENT) }),
+            Reply::Done, Reply::Proceed, Reply::Agents(Page { rows: vec![agent.clone()], next: Some(AGENT) }),
             Reply::Frameworks(Page { rows: vec![framework], next: None }),
             Reply::Tasks(Page { rows: vec![task], next: None }),
             Reply::Tokens(Page { rows: vec![TokenView { id: TokenId(1), rights: Rights::Agent, created: AT }], next: None }),
             Reply::Framework(TASK.framework), Reply::Task(Box::new(detail)), Reply::Why(Some(Waiting::Declining)),
             Reply::Token(TokenId(1)), Reply::Pools(Page { rows: vec![pool], next: Some(of("p")) }), Reply::Policy(policy),
             Reply::Masters(vec![MasterView { address: "m:1".into(), state: MasterState::Leader, release: Some("1".into()) }]),
-            Reply::Authority(Secret("s".into())), Reply::Blob(BLOB),
+            Reply::Authority(Secret("s".into())), Reply::Blob(BLOB), Reply::Agent(Box::new(agent)),
+            Reply::Reservations(Page { rows: vec![reservation], next: None }),
+            Reply::Volumes(Page { rows: vec![(volume.clone(), Some(TASK))], next: Some(VOLUME) }), Reply::Volume(Some(volume)),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));

@@ -1,15 +1,18 @@
 //! Requests. Each has a stream of its own, and gets one [`Answer`]. [`Piece`]s of a file may follow.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use super::views::{
-    AgentView, FrameworkView, MasterView, Page, PolicyView, PoolView, TaskDetail, TaskView, TokenView,
+    AgentView, FrameworkView, MasterView, Page, PolicyView, PoolView, ReservationView, TaskDetail, TaskView,
+    TokenView,
 };
 use crate::{
-    AgentId, Blob, Digest, FrameworkId, Name, Output, PoolPath, Priority, Refusal, SandboxPath, TaskId,
-    TokenId, User, Waiting, limits,
+    AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, Output, PoolPath, Priority, Refusal,
+    Resources, SandboxPath, TaskId, TokenId, User, Volume, VolumeId, Waiting, limits,
 };
 
 pub type Answer = Result<Reply, Refusal>;
@@ -63,6 +66,45 @@ pub enum Request {
     ApplyPolicy,
     Override(Override),
     Masters(MastersRequest),
+    /// Finds an agent by its id or its name.
+    FindAgent(Name),
+    /// With the time until the deadline; nothing undoes it.
+    Drain(AgentId, Option<Duration>),
+    MarkGone(AgentId),
+    /// A page has those of some agents.
+    Reservations {
+        after: Option<AgentId>,
+    },
+    Volumes {
+        after: Option<VolumeId>,
+    },
+    Reserve(Holder, Reserve),
+}
+
+/// For whom something is reserved. For a scheduler, it is its framework's pool and user whatever this says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    /// The default is where the user's frameworks would go.
+    pub pool: Option<PoolPath>,
+    /// Whom an operator acts as.
+    pub login: User,
+}
+
+/// Each is harmless to repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reserve {
+    /// In place of what this user, or else the operators, had reserved for the pool there.
+    Set(AgentId, Resources),
+    /// An operator releases everybody's for the pool there.
+    Release(AgentId),
+    CreateVolume {
+        agent: AgentId,
+        name: FileName,
+        size: Amount,
+    },
+    /// In the pool or one above it.
+    FindVolume(FileName),
+    DestroyVolume(VolumeId),
 }
 
 /// What concerns the masters themselves.
@@ -101,6 +143,11 @@ pub enum Reply {
     Masters(Vec<MasterView>),
     Authority(Secret),
     Blob(Blob),
+    Agent(Box<AgentView>),
+    Reservations(Page<ReservationView, AgentId>),
+    /// Each with the task that is using it.
+    Volumes(Page<(Volume, Option<TaskId>), VolumeId>),
+    Volume(Option<Volume>),
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.

@@ -14,7 +14,7 @@ use super::views::Page;
 use crate::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Invalid, Name, OfferId,
     PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState,
-    Tenure, User, codec, invalid, limits,
+    Tenure, Time, User, codec, invalid, limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ pub enum Call {
     Inherit {
         after: Option<TaskId>,
     },
+    /// The scheduler believes that this agent is draining. If it is not, a notice says so.
+    ConfirmDrain(AgentId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +98,8 @@ pub enum Notice {
         tasks: Page<Bequest, TaskId>,
         checkpoint: Option<Bytes>,
     },
+    /// When the framework's tasks on this agent will be killed; nothing if the drain is undone. It may be repeated.
+    Drain(AgentId, Option<Time>),
 }
 
 /// What a scheduler knows of a task whose end it has not seen.

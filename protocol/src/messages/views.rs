@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::agent::Usage;
 use super::request::Rights;
 use crate::{
     AgentId, Amount, Attributes, FrameworkId, Kind, Name, PoolPath, Priority, Quantities, Reason, Resources,
@@ -26,6 +27,31 @@ pub struct AgentView {
     /// By tasks and executors; what is only offered does not count.
     pub used: Quantities,
     pub attributes: Attributes,
+    pub drain: Option<DrainView>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainView {
+    pub deadline: Time,
+    /// The agent is known to run nothing.
+    pub is_done: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReservationView {
+    pub agent: AgentId,
+    pub agent_name: Name,
+    pub pool: PoolPath,
+    pub resources: Resources,
+    pub made_by: Reserver,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reserver {
+    /// It is a static one.
+    Agent,
+    Operator,
+    User(User),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +137,8 @@ pub struct TaskView {
     pub reason: Option<Reason>,
     pub resources: Quantities,
     pub launched: Time,
+    /// While it is live.
+    pub usage: Usage,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

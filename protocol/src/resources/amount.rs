@@ -13,6 +13,18 @@ use crate::{Invalid, invalid, limits};
 pub struct Amount(u64);
 
 impl Amount {
+    /// So many bytes in MiB, rounded down.
+    #[doc(hidden)]
+    pub fn mib_of(bytes: u64) -> Self {
+        Amount::from_milli(((u128::from(bytes) * 1000) >> 20) as u64)
+    }
+
+    /// The bytes in so many MiB.
+    #[doc(hidden)]
+    pub fn mib_as_bytes(self) -> u64 {
+        u64::try_from((u128::from(self.milli()) << 20) / 1000).unwrap_or(u64::MAX)
+    }
+
     /// Nothing.
     pub const ZERO: Amount = Amount(0);
 

@@ -1,21 +1,24 @@
 //! Resources and their arithmetic, all in integers.
 
 mod amount;
+mod offering;
 mod ports;
 mod quantities;
 #[cfg(test)]
 mod tests;
 mod text;
 
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
 pub use amount::Amount;
+pub use offering::Offering;
 pub use ports::Ports;
 pub use quantities::{Kind, Quantities};
 
-use crate::{Invalid, invalid, limits};
+use crate::{Invalid, VolumeId, invalid, limits};
 
 /// What an agent has or a task needs, written `cpus:4;mem:8GiB;ports:[31000-32000];licences:2`.
 ///
@@ -32,11 +35,13 @@ use crate::{Invalid, invalid, limits};
 /// # Ok::<(), tender_protocol::Invalid>(())
 /// ```
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "(Quantities, Ports)")]
+#[serde(try_from = "(Quantities, Ports, BTreeSet<VolumeId>)")]
 pub struct Resources {
     /// Counts ports too, and never fewer than are named.
     quantities: Quantities,
     named_ports: Ports,
+    /// They are not counted, so they have no part in anybody's share.
+    volumes: BTreeSet<VolumeId>,
 }
 
 impl Resources {
@@ -58,6 +63,31 @@ impl Resources {
         self
     }
 
+    /// These resources with the sole use of one more persistent volume.
+    #[must_use]
+    pub fn with_volume(mut self, volume: VolumeId) -> Self {
+        self.volumes.insert(volume);
+        self
+    }
+
+    /// These resources with exactly the given volumes.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_volumes(self, volumes: impl IntoIterator<Item = VolumeId>) -> Self {
+        Resources { volumes: volumes.into_iter().collect(), ..self }
+    }
+
+    /// What is left without as much of `other` as there is. Both must name their ports.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without(mut self, other: &Resources) -> Self {
+        let mut ports = std::mem::take(&mut self.named_ports);
+        ports.remove(&other.named_ports);
+        self.quantities -= &other.quantities;
+        self.volumes.retain(|volume| !other.volumes.contains(volume));
+        self.with_ports(ports)
+    }
+
     /// The amount of one kind; zero if it is absent.
     pub fn get(&self, kind: &Kind) -> Amount {
         self.quantities.get(kind)
@@ -73,9 +103,14 @@ impl Resources {
         &self.named_ports
     }
 
+    /// The persistent volumes.
+    pub fn volumes(&self) -> &BTreeSet<VolumeId> {
+        &self.volumes
+    }
+
     /// Whether there is nothing at all.
     pub fn is_empty(&self) -> bool {
-        self.quantities.is_empty()
+        self.quantities.is_empty() && self.volumes.is_empty()
     }
 
     /// Whether every port is named, as an agent's must be.
@@ -85,7 +120,9 @@ impl Resources {
 
     /// Whether `request` could be taken from these resources.
     pub fn contains(&self, request: &Resources) -> bool {
-        self.quantities.contains(&request.quantities) && self.named_ports.contains(&request.named_ports)
+        self.quantities.contains(&request.quantities)
+            && self.named_ports.contains(&request.named_ports)
+            && self.volumes.is_superset(&request.volumes)
     }
 
     /// Removes `request` and returns what was removed, with the lowest ports for those that it does not name.
@@ -97,6 +134,7 @@ impl Resources {
         let mut taken = request.clone();
         self.quantities -= &request.quantities;
         self.named_ports.remove(&request.named_ports);
+        request.volumes.iter().for_each(|volume| _ = self.volumes.remove(volume));
         let chosen = self.named_ports.lowest(request.unnamed_ports());
         self.named_ports.remove(&chosen);
         taken.named_ports.insert(&chosen);
@@ -116,6 +154,9 @@ impl Resources {
         if self.quantities.custom_kinds() > limits::CUSTOM_RESOURCES {
             return Err(invalid!("there can be at most {} custom resources", limits::CUSTOM_RESOURCES));
         }
+        if self.volumes.len() > limits::VOLUMES_PER_AGENT {
+            return Err(invalid!("there can be at most {} volumes", limits::VOLUMES_PER_AGENT));
+        }
         if Amount::whole(self.named_ports.count()) > self.get(&Kind::Ports) {
             return Err(invalid!("more ports are named than counted"));
         }
@@ -131,14 +172,23 @@ impl AddAssign<&Resources> for Resources {
     fn add_assign(&mut self, other: &Resources) {
         self.quantities += &other.quantities;
         self.named_ports.insert(&other.named_ports);
+        self.volumes.extend(&other.volumes);
     }
 }
 
-impl TryFrom<(Quantities, Ports)> for Resources {
+impl From<Quantities> for Resources {
+    fn from(quantities: Quantities) -> Self {
+        Resources { quantities, ..Resources::default() }
+    }
+}
+
+impl TryFrom<(Quantities, Ports, BTreeSet<VolumeId>)> for Resources {
     type Error = Invalid;
 
-    fn try_from((quantities, named_ports): (Quantities, Ports)) -> Result<Self, Invalid> {
-        let resources = Resources { quantities, named_ports };
+    fn try_from(
+        (quantities, named_ports, volumes): (Quantities, Ports, BTreeSet<VolumeId>),
+    ) -> Result<Self, Invalid> {
+        let resources = Resources { quantities, named_ports, volumes };
         resources.check().map(|()| resources)
     }
 }

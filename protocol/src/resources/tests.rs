@@ -72,7 +72,7 @@ fn a_named_port_must_be_free() {
 #[test]
 fn decoding_enforces_the_rules_of_parsing() {
     let decode = |amounts: Vec<(Kind, Amount)>, ports: Vec<(u16, u16)>| {
-        codec::decode::<Resources>(&codec::encode(&(amounts, ports)))
+        codec::decode::<Resources>(&codec::encode(&(amounts, ports, Vec::<crate::VolumeId>::new())))
     };
     assert!(decode(vec![(Kind::Cpus, Amount::from_milli(u64::MAX))], vec![]).is_err());
     assert!(decode(vec![], vec![(1, 2)]).is_err());

@@ -92,3 +92,25 @@ fn a_task_that_is_preempted_again_and_again_does_not_fail_its_job() {
     board.open("go");
     assert_eq!((job.join().unwrap().unwrap(), board.runs("began")), (vec![7], vec![ROUNDS + 1]));
 }
+
+#[test]
+fn an_executor_on_a_draining_agent_is_replaced_and_no_task_runs_twice() {
+    const TASKS: u64 = 600;
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let (flint, board) = (on_cluster(&scratch, |options| options.executors = Some(1)), Board::new(&scratch));
+    let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
+        board.note("ran", number);
+        // It stands for work that lasts until the drain is over.
+        if !board.is_open("hurry") {
+            thread::sleep(Duration::from_millis(200));
+        }
+        (number % 7, number)
+    });
+    let job = thread::spawn(move || work.partition_by_key(2).map(|(_, number)| number).collect());
+    until(|| board.runs("ran").len() > 2, true);
+    let _other = scratch.agent("a2", "");
+    scratch.ok("tender drain a1 --wait");
+    board.open("hurry");
+    assert!(job.join().unwrap().unwrap().into_iter().sorted().eq(0..TASKS));
+    assert_eq!((board.runs("ran"), board.processes("ran").len()), (vec![1; TASKS as usize], 2));
+}

@@ -111,6 +111,7 @@ impl Machine {
             name: self.name.clone(),
             host: self.name.clone(),
             total: format!("cpus:{CPUS}").parse().unwrap(),
+            reserved: Default::default(),
             attributes: Default::default(),
             only_user: None,
             sandboxes: "/".into(),
@@ -164,7 +165,12 @@ impl Machine {
                     .filter(|task| self.orphans.remove(task))
                     .for_each(|task| env.truth.stopped(task, false));
             }
-            Effect::Began(_) | Effect::Ended(_) | Effect::Fetch(..) | Effect::Throttle(..) => {}
+            Effect::Began(..)
+            | Effect::Ended(_)
+            | Effect::Prepare(_)
+            | Effect::Resize(..)
+            | Effect::Erase(_)
+            | Effect::Throttle(..) => {}
         }
     }
 

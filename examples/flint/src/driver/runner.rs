@@ -144,6 +144,8 @@ impl<'a> Runner<'a> {
             Event::Offer(offer) => self.handle_offer(offer)?,
             Event::Status(status) => self.handle_status(status),
             Event::OverShare(surplus) => self.give_back(surplus),
+            Event::Draining { agent, .. } => self.core.set_draining(agent, true),
+            Event::DrainUndone(agent) => self.core.set_draining(agent, false),
             _ => {}
         }
         Ok(())
@@ -320,7 +322,9 @@ impl<'a> Runner<'a> {
 
 fn loss(status: &Status) -> Loss {
     match (status.state, &status.reason) {
-        (TaskState::Failed, Some(Reason::Signalled(SIGKILL | SIGTERM))) => Loss::Killed,
+        (TaskState::Failed, Some(Reason::Signalled(SIGKILL | SIGTERM) | Reason::MemoryLimit(_))) => {
+            Loss::Killed
+        }
         (_, Some(Reason::Exited(CUT_OFF))) => Loss::Outside,
         (TaskState::Finished | TaskState::Failed | TaskState::Invalid, _) => Loss::Crashed,
         _ => Loss::Outside,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tender_local::LocalCluster;
+use tender_local::{Isolation, LocalCluster};
 use tender_sdk::{Access, Scheduler};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
@@ -49,7 +49,9 @@ async fn serve(
     let console = Console::start(options.quiet)?;
     let cluster = match options.local {
         Some(executors) => {
-            Some(LocalCluster::builder().resources(options.shape(executors).to_string()).start().await?)
+            let cluster = LocalCluster::builder().resources(options.shape(executors).to_string());
+            // There is nobody to share with, and a memory limit would push what spills out of the page cache.
+            Some(cluster.agent(|agent| agent.isolation = Isolation::None).start().await?)
         }
         None => None,
     };

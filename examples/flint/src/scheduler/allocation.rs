@@ -79,7 +79,7 @@ impl Core {
         let required = named(&mut required.iter().flatten());
         let target = if self.now < self.yields_until { self.settings.least } else { self.ramp.target };
         Wish {
-            executors: target.saturating_sub(self.executors.len() + usize::from(!required.is_empty())),
+            executors: self.shortfall(target).saturating_sub(usize::from(!required.is_empty())),
             preferred: named(&mut self.runnable_sets().flat_map(|set| set.queue.agents()).sorted().dedup()),
             required,
         }
@@ -95,7 +95,9 @@ impl Core {
                 .is_some()
         });
         let is_shunned = self.shunned.get(&agent.id).is_some_and(|shunned| self.now < shunned.until);
-        !is_shunned && (is_near || queues.is_empty() || self.executors.len() < self.settings.least)
+        let lacks_heir = self.shortfall(0) > 0;
+        !is_shunned
+            && (is_near || lacks_heir || queues.is_empty() || self.executors.len() < self.settings.least)
     }
 
     /// Lets other agents be tried. If nothing can run anywhere, it fails the jobs.
@@ -145,11 +147,13 @@ impl Core {
         let candidates = self
             .executors
             .values()
+            .filter(|executor| !executor.must_leave)
             .sorted_by_key(cost)
             .map(|executor| (executor.id, executor.agent.id, executor.phase));
-        let mut spare = self.executors.len().saturating_sub(self.settings.least.max(1));
+        let candidates = candidates.collect_vec();
+        let mut spare = candidates.len().saturating_sub(self.settings.least.max(1));
         let mut leaving = Vec::new();
-        for (id, agent, phase) in candidates.collect_vec() {
+        for (id, agent, phase) in candidates {
             let goes = (spare > 0 && take(agent)) || phase == Phase::HandingOver;
             spare = spare.saturating_sub(goes.into());
             match (phase, goes) {

@@ -26,6 +26,8 @@ pub(super) struct Executor {
     /// Known once the driver has reached it.
     port: Option<u16>,
     pub(super) phase: Phase,
+    /// Its agent is being drained.
+    pub(super) must_leave: bool,
     /// It runs them in this order.
     pub(super) attempts: BTreeSet<TaskId>,
     pub(super) last_used: Instant,
@@ -72,7 +74,17 @@ impl Core {
         }
         self.executors.insert(
             id,
-            Executor { id, agent, spots, port: None, phase: Phase::Working, attempts, last_used, waited },
+            Executor {
+                id,
+                agent,
+                spots,
+                port: None,
+                phase: Phase::Working,
+                must_leave: false,
+                attempts,
+                last_used,
+                waited,
+            },
         );
     }
 
@@ -143,7 +155,7 @@ impl Core {
         if executor.attempts.iter().any(|&attempt| self.is_wanted(attempt)) {
             return;
         }
-        let heirs = self.executors.values().filter(|heir| heir.takes_tasks());
+        let heirs = self.executors.values().filter(|heir| heir.can_inherit());
         let heir = heirs.map(|heir| heir.id).min_by_key(|&heir| self.outputs.count(heir));
         match (executor.address(), heir, self.outputs.held_by(id)) {
             (Some(from), Some(to), parts) if !parts.is_empty() => {
@@ -167,12 +179,13 @@ impl Core {
 
     /// What the executor still holds is computed again if it is needed.
     pub(crate) fn handed_over(&mut self, id: TaskId) {
-        if let Some(agent) = self.agent_of(id) {
-            self.effects
-                .push(Effect::Note(format!("gave back an executor on {} for others who wait", agent.name)));
-            self.dismiss(id);
+        let Some(Executor { agent, must_leave, .. }) = self.executors.get(&id) else { return };
+        let why = if *must_leave { ", which is being drained" } else { " for others who wait" };
+        self.effects.push(Effect::Note(format!("gave back an executor on {}{why}", agent.name)));
+        if !must_leave {
             self.yield_room();
-            self.plan();
         }
+        self.dismiss(id);
+        self.plan();
     }
 }

@@ -6,6 +6,7 @@
 mod allocation;
 mod attempts;
 mod dispatch;
+mod evacuation;
 mod executors;
 mod locality;
 mod outputs;
@@ -131,6 +132,7 @@ impl Core {
         self.find_stragglers();
         self.recall_queued();
         self.release_idle();
+        self.evacuate();
         self.ramp_up();
     }
 

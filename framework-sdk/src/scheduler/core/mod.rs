@@ -48,6 +48,8 @@ pub struct Core {
     suppressed: bool,
     /// The valid offers, and whether the author has been given each.
     offers: BTreeMap<OfferId, bool>,
+    /// The deadlines that the author has been told of.
+    drains: BTreeMap<AgentId, Time>,
 
     /// The tasks whose end the author has not handled.
     tasks: BTreeMap<TaskId, Launched>,
@@ -84,6 +86,7 @@ pub enum Delivery {
     Spared(TaskId),
     CheckpointDue,
     CheckpointRefused(Refusal),
+    Drain(AgentId, Option<Time>),
 }
 
 /// One or more offers of an agent, as the author holds them.
@@ -112,6 +115,7 @@ impl Core {
             next_demand: 0,
             suppressed: false,
             offers: BTreeMap::new(),
+            drains: BTreeMap::new(),
             tasks: BTreeMap::new(),
             next_task: 0,
             in_hand: None,
@@ -152,6 +156,8 @@ impl Core {
                 outcome.is_err()
             }
             Notice::Inherited { .. } => false,
+            Notice::Drain(agent, Some(deadline)) => self.drains.insert(*agent, *deadline) != Some(*deadline),
+            Notice::Drain(agent, None) => self.drains.remove(agent).is_some(),
             Notice::Rescind(offer) => return self.rescind(*offer),
             Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
             Notice::Status { agent, status } => self.is_news(*agent, status),
@@ -201,6 +207,7 @@ impl Core {
                 Notice::Preempting { task, pool, grace } => {
                     return Some(Delivery::Preempting(task, pool, grace));
                 }
+                Notice::Drain(agent, deadline) => return Some(Delivery::Drain(agent, deadline)),
                 Notice::Spared(task) => return Some(Delivery::Spared(task)),
                 Notice::GangFailed(gang, failure) => return Some(Delivery::GangFailed(gang, failure)),
                 Notice::GangDissolved(gang) => return Some(Delivery::GangDissolved(gang)),
@@ -273,6 +280,7 @@ impl Core {
         self.calls.extend((self.appetite == Appetite::Open).then_some(Call::Open));
         self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
         self.calls.extend(self.gangs.values().map(|declared| Call::DeclareGang(declared.gang.clone())));
+        self.calls.extend(self.drains.keys().copied().map(Call::ConfirmDrain));
         self.restate_tasks();
         self.send_checkpoint();
     }

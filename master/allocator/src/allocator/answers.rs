@@ -59,9 +59,7 @@ impl Allocator {
         if !left.is_empty() {
             let one_per_demand: BTreeMap<_, _> =
                 closed.iter().map(|offer| (offer.cut.map(|cut| cut.demand), offer)).collect();
-            one_per_demand
-                .values()
-                .for_each(|offer| self.filters.add(offer, left.quantities().clone(), filter, now));
+            one_per_demand.values().for_each(|offer| self.filters.add(offer, left.clone(), filter, now));
         }
         Ok(grants)
     }
@@ -74,7 +72,7 @@ impl Allocator {
         for id in [offer].into_iter().chain(self.rest_of_gang(first)) {
             if let Some(offer) = self.answer(id) {
                 self.note_refusal(&offer, filter, now);
-                self.filters.add(&offer, offer.resources.quantities().clone(), filter, now);
+                self.filters.add(&offer, offer.resources.clone(), filter, now);
             }
         }
     }

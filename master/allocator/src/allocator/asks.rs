@@ -7,8 +7,8 @@ use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources, Tim
 
 use super::Allocator;
 use super::earmarks::Place;
+use crate::account::Account;
 use crate::amounts::{add_tasks, coverage, largest_fraction, minus};
-use crate::ledger::Account;
 use crate::shapes::{Need, ShapeId};
 use crate::tree::{NodeId, Stake};
 
@@ -55,7 +55,7 @@ impl Allocator {
         let members = |&demand: &DemandId| {
             let want = &framework.wants[&Some(demand)];
             let need = &self.shapes.get(want.shape).need;
-            let Need::Task(resources, _) = need else { unreachable!("a declared demand has a shape") };
+            let resources = need.task.as_ref().expect("a declared demand has a shape");
             Members { demand, count: gang.map_or(1, |_| want.tasks), shape: want.shape, need, resources }
         };
         let mut members: Vec<_> =
@@ -139,14 +139,14 @@ impl Allocator {
         for members in &ask.members {
             let shape = members.resources.quantities();
             let score = |agent: AgentId, account: &Account, place: Option<&Place>| {
-                let mut unplanned = account.spec.total.clone();
+                let mut unplanned = members.need.capacity(account).clone();
                 let planned =
                     place.map_or(Some(Resources::default()), |place| unplanned.take(&place.need))?;
                 let mut capacity = unplanned.quantities().clone();
                 if aim != Aim::Ever {
-                    capacity -= account.promised();
+                    capacity -= &account.promised;
                 }
-                let free = minus(account.free().quantities(), planned.quantities());
+                let free = minus(members.need.room(account).quantities(), planned.quantities());
                 let covered = if aim == Aim::Soonest { coverage(&free, shape) } else { 0 };
                 (capacity.contains(shape) && unplanned.contains(members.resources)).then_some((
                     covered,
@@ -160,7 +160,7 @@ impl Allocator {
                     && members.need.fits_when_idle(account)
                     && account.spec.serves(&self.frameworks[&ask.framework].spec.user)
                     && (aim == Aim::Ever
-                        || !self.filters.hides(ask.framework, Some(members.demand), agent, shape))
+                        || !self.filters.hides(ask.framework, Some(members.demand), agent, members.resources))
             };
             let suitable = self.ledger.accounts().filter(suits);
             let mut best: BinaryHeap<_> =

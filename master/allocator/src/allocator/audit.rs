@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use tender_protocol::{DemandId, FrameworkId, Quantities};
 
 use super::Allocator;
-use crate::ledger::Account;
+use crate::account::Account;
+use crate::amounts::plus;
 
 impl Allocator {
     /// Checks the books, and says what is wrong with them. Call it after [`Allocator::allocate`].
@@ -53,7 +54,9 @@ impl Allocator {
         }
         for (agent, account) in self.ledger.accounts() {
             let (promised, got) = on_agents.remove(&agent).unwrap_or_default();
-            if (&promised, &got) != (account.promised(), account.set_aside())
+            let set_aside =
+                account.set_aside.values().fold(Quantities::default(), |sum, it| plus(&sum, it.quantities()));
+            if (&promised, &got) != (&account.promised, &set_aside)
                 || !account.spec.total.quantities().contains(&promised)
             {
                 return Err(format!(
@@ -114,7 +117,7 @@ impl Allocator {
         let Some(ask) = demand.map(|demand| self.ask(id, demand)) else { return rooms.next().is_some() };
         let [members] = ask.members.as_slice() else { return false };
         let fitting = |room: &Account| {
-            let mut left = room.free().clone();
+            let mut left = need.room(room).clone();
             (0..members.count).take_while(|_| left.take(members.resources).is_some()).count() as u64
         };
         self.tree.limit_in_the_way(ask.node, &ask.total).is_none()

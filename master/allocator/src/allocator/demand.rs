@@ -12,6 +12,7 @@ impl Allocator {
     /// Adds a framework that wants nothing yet. Add it before charging it for any task.
     pub fn add_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
         if !self.frameworks.contains_key(&id) {
+            self.ledger.set_pool(id, Some(spec.pool.clone()));
             self.admission.enter(id, &spec, false);
             self.frameworks.insert(id, Framework::new(self.tree.add(id, &spec), spec));
         }
@@ -22,7 +23,15 @@ impl Allocator {
         if self.frameworks.get(&id).is_none_or(|framework| framework.removed) {
             return;
         }
-        self.drop_earmarks(|earmark| earmark.framework == id);
+        // What it holds moves from one pool's reservations to another's, which changes everybody's room there.
+        let agents = self.ledger.reserving_agents_of(id);
+        self.drop_earmarks(|earmark| {
+            earmark.framework == id || agents.iter().any(|&agent| earmark.is_on(agent))
+        });
+        self.ledger.set_pool(id, Some(spec.pool.clone()));
+        agents.iter().for_each(|&agent| self.reindex(agent));
+        self.grown.extend(agents);
+
         let (old, new) = (self.frameworks[&id].node, self.tree.add(id, &spec));
         let held = self.tree.held(old).clone();
         self.tree.subtract(old, &held);
@@ -34,6 +43,7 @@ impl Allocator {
         self.admission.leave(id, &framework.spec, framework.is_admitted);
         self.admission.enter(id, &spec, framework.is_admitted);
         (framework.node, framework.spec) = (new, spec);
+        self.follow_audience(id);
         self.enrol(id);
         self.wake_all_limited();
     }
@@ -68,6 +78,7 @@ impl Allocator {
         if let Some(node) = self.frameworks.get(&id).filter(is_gone).map(|framework| framework.node) {
             self.remove_wants(id, |_| true);
             self.frameworks.remove(&id);
+            self.ledger.set_pool(id, None);
             self.tree.remove(node);
         }
     }
@@ -83,7 +94,11 @@ impl Allocator {
         demand.check()?;
         self.check_count(id, &[demand_id])?;
         let Some(framework) = self.frameworks.get(&id) else { return Ok(()) };
-        let need = Need::Task(demand.shape, demand.constraints);
+        let need = Need {
+            task: Some(demand.shape),
+            constraints: demand.constraints,
+            audience: self.ledger.audience(&framework.spec.pool),
+        };
         let old = framework.wants.get(&Some(demand_id)).filter(|old| old.gang.is_none());
         if old.is_some_and(|old| self.shapes.get(old.shape).need == need) {
             // Stating it again, or with other preferences, costs it neither its wait nor the room held for it.
@@ -110,9 +125,10 @@ impl Allocator {
 
     /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
     pub fn open(&mut self, id: FrameworkId, now: Time) {
-        if self.frameworks.contains_key(&id) {
+        if let Some(framework) = self.frameworks.get(&id) {
+            let need = Need { audience: self.ledger.audience(&framework.spec.pool), ..Need::default() };
             self.remove_wants(id, |_| true);
-            let want = Want::new(self.shapes.intern(Need::Anything), u64::MAX, Vec::new(), now);
+            let want = Want::new(self.shapes.intern(need), u64::MAX, Vec::new(), now);
             self.add_wants(id, [(None, want)]);
         }
     }

@@ -9,7 +9,6 @@ use super::Allocator;
 use super::asks::Members;
 use super::pass::Drafts;
 use crate::amounts::{least, plus};
-use crate::shapes::Need;
 
 pub(super) struct Earmark {
     pub(super) framework: FrameworkId,
@@ -46,7 +45,7 @@ impl Place {
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        self.got() == self.need.quantities()
+        self.got.contains(&self.need)
     }
 }
 
@@ -77,10 +76,14 @@ impl Earmark {
     }
 }
 
-/// As much of `need` as is `free`. Ports are taken only with all the rest.
+/// As much of `need` as is `free`. Ports and volumes are taken only with all the rest, and nothing is while
+/// another has a volume.
 fn portion(need: &Resources, free: &Resources) -> Resources {
     if free.contains(need) {
         return need.clone();
+    }
+    if !free.volumes().is_superset(need.volumes()) {
+        return Resources::default();
     }
     let there = least(need.quantities(), free.quantities());
     let parts = there.iter().filter(|(kind, _)| *kind != Kind::Ports);
@@ -89,17 +92,20 @@ fn portion(need: &Resources, free: &Resources) -> Resources {
 
 impl Allocator {
     /// Whether the places can be promised beside those that are.
-    pub(super) fn can_promise(&self, places: &[Place]) -> bool {
+    pub(super) fn can_promise(&self, id: FrameworkId, places: &[Place]) -> bool {
         places.iter().all(|place| {
             self.ledger.account(place.agent).is_some_and(|account| {
-                account.spec.total.quantities().contains(&plus(account.promised(), place.need.quantities()))
+                account
+                    .capacity(Some(&self.frameworks[&id].spec.pool))
+                    .quantities()
+                    .contains(&plus(&account.promised, place.need.quantities()))
             })
         })
     }
 
     /// How much of the places is free now.
-    pub(super) fn within_reach(&self, places: &[Place]) -> Quantities {
-        let free = |place: &Place| Some(portion(&place.need, self.ledger.account(place.agent)?.free()));
+    pub(super) fn within_reach(&self, id: FrameworkId, places: &[Place]) -> Quantities {
+        let free = |place: &Place| Some(portion(&place.need, self.ledger.room(id, place.agent)?));
         places.iter().filter_map(free).fold(Quantities::default(), |sum, free| plus(&sum, free.quantities()))
     }
 
@@ -108,15 +114,15 @@ impl Allocator {
         self.tree.reserve(self.frameworks[&earmark.framework].node, &earmark.reserved);
         for place in &mut earmark.places {
             self.ledger.promise(place.agent, place.need.quantities());
-            self.gather(place);
+            self.gather(earmark.framework, place);
         }
     }
 
     /// Adds to an active place what has come free.
-    pub(super) fn gather(&mut self, place: &mut Place) {
-        self.ledger.put_back(place.agent, &std::mem::take(&mut place.got));
-        let free = self.ledger.account(place.agent).expect("an earmark's agents have accounts").free();
-        place.got = self.ledger.set_aside(place.agent, &portion(&place.need, free));
+    pub(super) fn gather(&mut self, id: FrameworkId, place: &mut Place) {
+        self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.got));
+        let free = self.ledger.room(id, place.agent).expect("an earmark's agents have accounts");
+        place.got = self.ledger.set_aside(id, place.agent, &portion(&place.need, free));
         self.reindex(place.agent);
     }
 
@@ -126,7 +132,7 @@ impl Allocator {
             self.tree.unreserve(self.frameworks[&earmark.framework].node, &earmark.reserved);
             for place in &mut earmark.places {
                 self.ledger.unpromise(place.agent, place.need.quantities());
-                self.ledger.put_back(place.agent, &std::mem::take(&mut place.got));
+                self.ledger.put_back(earmark.framework, place.agent, &std::mem::take(&mut place.got));
                 self.reindex(place.agent);
             }
         }
@@ -173,9 +179,9 @@ impl Allocator {
     /// Offers places whose room is free.
     pub(super) fn offer_places(&mut self, id: FrameworkId, places: &[Place], drafts: &mut Drafts, now: Time) {
         let wants = &self.frameworks[&id].wants;
-        let member = |agent, demand| match &self.shapes.get(wants[&Some(demand)].shape).need {
-            Need::Task(resources, _) => (agent, demand, resources.clone()),
-            Need::Anything => unreachable!("a declared demand has a shape"),
+        let member = |agent, demand| {
+            let task = self.shapes.get(wants[&Some(demand)].shape).need.task.clone();
+            (agent, demand, task.expect("a declared demand has a shape"))
         };
         let mut members: Vec<_> = places
             .iter()

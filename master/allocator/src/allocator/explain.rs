@@ -1,10 +1,10 @@
 //! Why a framework waits.
 
-use tender_protocol::{DemandId, FrameworkId, Quantities, Resources, Standing, Time, User, Waiting};
+use tender_protocol::{DemandId, FrameworkId, Quantities, Standing, Time, User, Waiting};
 
 use super::Allocator;
+use crate::account::Account;
 use crate::amounts::plus;
-use crate::ledger::AgentSpec;
 use crate::shapes::Need;
 
 impl Allocator {
@@ -73,7 +73,7 @@ impl Allocator {
 
     fn obstacle_to_open(&self, id: FrameworkId) -> Option<Waiting> {
         let framework = &self.frameworks[&id];
-        self.cause_of_misfit(&Need::Anything, &framework.spec.user)
+        self.cause_of_misfit(&self.shapes.get(framework.wants[&None].shape).need, &framework.spec.user)
             .or_else(|| Some(self.tree.limit_in_the_way(framework.node, &Need::least_useful())?.why))
     }
 
@@ -83,6 +83,9 @@ impl Allocator {
         let shape = self.shapes.get(framework.wants[&demand].shape);
         if self.best_agent(shape, |_, account| account.spec.serves(&framework.spec.user)).is_some() {
             return Waiting::Declining;
+        }
+        if let Some(withheld) = self.withheld_from(&shape.need, &framework.spec.user) {
+            return withheld;
         }
         let numbers = |node| (self.tree.held(node).clone(), self.known_shares.shares.share(node).clone());
         let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
@@ -95,9 +98,26 @@ impl Allocator {
         if let Some(held) = self.room_held_for_another(id, &shape.need) {
             return held;
         }
-        let shape =
-            if let Need::Task(resources, _) = &shape.need { resources.clone() } else { Resources::default() };
-        Waiting::Busy { shape, standing }
+        Waiting::Busy { shape: shape.need.task.clone().unwrap_or_default(), standing }
+    }
+
+    /// Why room that is free is of no use to a need that has found none.
+    fn withheld_from(&self, need: &Need, user: &User) -> Option<Waiting> {
+        let account = |agent| self.ledger.account(agent);
+        let is_taken = |volume: &_| {
+            self.ledger
+                .agent_with(*volume)
+                .and_then(account)
+                .is_some_and(|it| !it.free.volumes().contains(volume))
+        };
+        if let Some(volume) = need.volumes().find(is_taken) {
+            return Some(Waiting::VolumeInUse(volume));
+        }
+        let would_fit =
+            |agent| account(agent).is_some_and(|it| it.spec.serves(user) && need.fits_in(&it.free, &it.spec));
+        let agent =
+            self.reserved.values().find_map(|index| index.first(&|room| need.is_within(room), &would_fit))?;
+        Some(Waiting::Reserved(account(agent)?.spec.name.clone()))
     }
 
     fn room_held_for_another(&self, id: FrameworkId, need: &Need) -> Option<Waiting> {
@@ -106,7 +126,7 @@ impl Allocator {
                 earmark.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
             let (_, account) = accounts.find(|(place, account)| {
                 need.fits_when_idle(account)
-                    && need.is_within(&plus(account.free().quantities(), place.got()))
+                    && need.is_within(&plus(need.room(account).quantities(), place.got()))
             })?;
             let framework = self.frameworks[&earmark.framework].spec.name.clone();
             Some(Waiting::HeldForAnother { agent: account.spec.name.clone(), framework, held: earmark.got() })
@@ -114,32 +134,56 @@ impl Allocator {
     }
 
     fn cause_of_misfit(&self, need: &Need, user: &User) -> Option<Waiting> {
-        if self.index.len() == 0 {
-            return Some(Waiting::NoAgents);
-        }
-        let (resources, constraints) = match need {
-            Need::Anything => (&Resources::default(), &Vec::new()),
-            Need::Task(resources, constraints) => (resources, constraints),
+        let is_listed = |agent| self.index.rank(agent).is_some();
+        let could_hold = |account: &Account| {
+            account.spec.serves(user)
+                && need.admits(&account.spec)
+                && need.task.as_ref().is_none_or(|task| need.capacity(account).contains(task))
         };
+        let homes = || self.ledger.accounts().filter(|(_, account)| could_hold(account));
+        if homes().any(|(agent, _)| is_listed(agent)) {
+            return None;
+        }
+        let draining =
+            homes().find(|(_, account)| account.is_draining).map(|(_, account)| &account.spec.name);
+        let is_there = |volume: &_| {
+            let account = self
+                .ledger
+                .agent_with(*volume)
+                .filter(|&agent| is_listed(agent))
+                .and_then(|agent| self.ledger.account(agent));
+            account.is_some_and(|account| need.capacity(account).volumes().contains(volume))
+        };
+        let cause = draining
+            .cloned()
+            .map(Waiting::Draining)
+            .or_else(|| need.volumes().find(|volume| !is_there(volume)).map(Waiting::VolumeMissing));
+        Some(cause.unwrap_or_else(|| self.lack_of_agents(need, user)))
+    }
+
+    fn lack_of_agents(&self, need: &Need, user: &User) -> Waiting {
+        if self.index.len() == 0 {
+            return Waiting::NoAgents;
+        }
         let connected = self.ledger.accounts().filter(|&(agent, _)| self.index.rank(agent).is_some());
-        let is_admitted =
-            |spec: &&AgentSpec| constraints.iter().all(|rule| rule.admits(&spec.name, &spec.attributes));
-        let mut admitted = connected.map(|(_, account)| &account.spec).filter(is_admitted).peekable();
+        let mut admitted =
+            connected.map(|(_, account)| account).filter(|it| need.admits(&it.spec)).peekable();
         if admitted.peek().is_none() {
-            return Some(Waiting::Constraints(constraints.clone()));
+            return Waiting::Constraints(need.constraints.clone());
         }
 
-        let mut largest = None::<Quantities>;
-        for spec in admitted.filter(|spec| spec.serves(user)) {
-            if spec.total.contains(resources) {
-                return None;
+        let (resources, mut largest) = (need.task.clone().unwrap_or_default(), None::<Quantities>);
+        for Account { spec, .. } in admitted.filter(|it| it.spec.serves(user)) {
+            if spec.total.contains(&resources) {
+                return Waiting::Reserved(spec.name.clone());
             }
             largest.get_or_insert_default().raise_to(spec.total.quantities());
         }
-        let Some(largest) = largest else { return Some(Waiting::UserNotServed(user.clone())) };
-        Some(match resources.quantities().iter().find(|(kind, needed)| *needed > largest.get(kind)) {
+        let Some(largest) = largest else { return Waiting::UserNotServed(user.clone()) };
+        let too_large = resources.quantities().iter().find(|(kind, needed)| *needed > largest.get(kind));
+        match too_large {
             Some((kind, needed)) => Waiting::TooLarge { largest: largest.get(&kind), kind, needed },
-            None => Waiting::NoSuchCombination(resources.clone()),
-        })
+            None => Waiting::NoSuchCombination(resources),
+        }
     }
 }

@@ -39,16 +39,19 @@ impl Allocator {
         gang.check()?;
         let demands: Vec<_> = gang.demands.iter().map(|&(demand, _)| demand).collect();
         self.check_count(id, &demands)?;
-        if !self.frameworks.contains_key(&id) {
-            return Ok(None);
-        }
+        let Some(framework) = self.frameworks.get(&id) else { return Ok(None) };
+        let audience = self.ledger.audience(&framework.spec.pool);
         self.remove_wants(id, |key| key.is_none_or(|other| demands.contains(&other)));
         let earlier = self.offers_for(id, &demands);
         self.orphan(earlier);
 
         let first = demands[0];
         let want = |(demand_id, demand): (_, tender_protocol::Demand)| {
-            let shape = self.shapes.intern(Need::Task(demand.shape, demand.constraints));
+            let shape = self.shapes.intern(Need {
+                task: Some(demand.shape),
+                constraints: demand.constraints,
+                audience: audience.clone(),
+            });
             (
                 Some(demand_id),
                 Want { gang: Some(first), ..Want::new(shape, demand.tasks, demand.preferred, now) },
@@ -208,13 +211,13 @@ impl Allocator {
             for _ in 0..count {
                 let want = &self.frameworks[&id].wants[&Some(demand)];
                 let Some((agent, request)) = self.agent_for(id, Some(demand), want) else { break };
-                taken.push((agent, demand, self.ledger.set_aside(agent, &request)));
+                taken.push((agent, demand, self.ledger.set_aside(id, agent, &request)));
                 self.reindex(agent);
             }
         }
         let mut places = BTreeMap::new();
         for (agent, demand, resources) in &taken {
-            self.ledger.put_back(*agent, resources);
+            self.ledger.put_back(id, *agent, resources);
             places.entry(*agent).or_insert_with(|| Place::new(*agent)).members.push(*demand);
         }
         places.keys().for_each(|&agent| self.reindex(agent));

@@ -226,7 +226,8 @@ impl Allocator {
 
     /// Keeps the hold's places or finds better ones, and says whether there is anything to gather.
     fn choose_places(&mut self, hold: &mut Hold, was_active: bool, now: Time) -> bool {
-        if !self.can_promise(&hold.earmark.places) {
+        let (id, demand) = (hold.earmark.framework, hold.earmark.demand);
+        if !self.can_promise(id, &hold.earmark.places) {
             hold.earmark.places.clear();
         }
         let (has_places, agents) = (!hold.earmark.places.is_empty(), self.index.len());
@@ -234,10 +235,9 @@ impl Allocator {
             true => !was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW,
             false => self.holds.steps_taken < STEPS_PER_REVIEW,
         };
-        let (id, demand) = (hold.earmark.framework, hold.earmark.demand);
         let is_stalled = has_places
             && now >= hold.gained_at + self.stalls(id, demand).patience()
-            && hold.gathered.contains(&self.within_reach(&hold.earmark.places));
+            && hold.gathered.contains(&self.within_reach(id, &hold.earmark.places));
         if is_stalled {
             self.move_hold(hold, now);
         } else if may_plan {
@@ -246,18 +246,19 @@ impl Allocator {
             if places.is_none() && !hold.avoided.is_empty() {
                 places = self.whole_plan(&ask, &BTreeSet::new());
             }
-            let score = |places: &[Place]| coverage(&self.within_reach(places), &ask.total);
+            let score = |places: &[Place]| coverage(&self.within_reach(id, places), &ask.total);
             if let Some(places) = places.filter(|new| score(new) > score(&hold.earmark.places)) {
                 hold.earmark.places = places;
             }
         }
         self.holds.steps_taken += if is_stalled || may_plan { agents } else { 0 };
-        !self.within_reach(&hold.earmark.places).is_empty()
+        !self.within_reach(id, &hold.earmark.places).is_empty()
     }
 
     fn move_hold(&mut self, hold: &mut Hold, now: Time) {
         let (id, demand) = (hold.earmark.framework, hold.earmark.demand);
-        let is_short = |place: &&Place| self.within_reach(&[(*place).clone()]) != *place.need.quantities();
+        let is_short =
+            |place: &&Place| self.within_reach(id, &[(*place).clone()]) != *place.need.quantities();
         hold.avoided.extend(hold.earmark.places.iter().filter(is_short).map(|place| place.agent));
         hold.gained_at = now;
         let mut stalls = *self.stalls(id, demand);

@@ -1,6 +1,7 @@
-//! The allocator's state, and the agents and tasks in it. Its other jobs have a file each.
+//! The allocator's state, and the tasks in it. Its other jobs have a file each.
 
 mod admission;
+mod agents;
 mod answers;
 mod asks;
 mod audit;
@@ -18,13 +19,15 @@ mod surplus;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, Name, OfferId, Quantities, Resources, Term, Time};
+use tender_protocol::{
+    AgentId, DemandId, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, Term, Time,
+};
 
 use crate::filters::Filters;
 use crate::framework::Framework;
 use crate::index::AgentIndex;
-use crate::ledger::{AgentSpec, Ledger, Offer, Shortfall};
-use crate::policy::{Policy, Room};
+use crate::ledger::{Ledger, Offer, Shortfall};
+use crate::policy::Policy;
 use crate::shapes::Shapes;
 use crate::tree::{NodeId, Tree};
 use admission::Admission;
@@ -66,8 +69,10 @@ pub struct Allocator {
     gang_deadlines: BTreeSet<(Time, FrameworkId, DemandId)>,
     /// Offers that ended along with another of their gang, and have yet to be rescinded.
     orphaned: Vec<Offer>,
-    /// The agents that can be offered.
+    /// The agents that can be offered, with the room that is reserved for nobody.
     index: AgentIndex,
+    /// Those again that have resources reserved for each pool, with the room that the pool sees.
+    reserved: BTreeMap<PoolPath, AgentIndex>,
     agents_by_name: BTreeMap<Name, AgentId>,
     /// Rises when an agent enters or leaves the index.
     agents_version: u64,
@@ -111,6 +116,7 @@ impl Allocator {
             gang_deadlines: BTreeSet::new(),
             orphaned: Vec::new(),
             index: AgentIndex::default(),
+            reserved: BTreeMap::new(),
             agents_by_name: BTreeMap::new(),
             agents_version: 0,
             arrivals: BTreeMap::new(),
@@ -144,49 +150,6 @@ impl Allocator {
         self.is_recovering = is_recovering;
         self.admission.is_stale = true;
         self.changes += 1;
-    }
-
-    /// Adds an idle agent. [`Allocator::charge`] accounts for the tasks that it already runs.
-    ///
-    /// # Panics
-    /// If the agent is present.
-    pub fn add_agent(&mut self, agent: AgentId, spec: AgentSpec) {
-        self.agents_version += 1;
-        self.changes += 1;
-        self.arrivals.insert(self.agents_version, agent);
-        self.agents_by_name.insert(spec.name.clone(), agent);
-        self.ledger.open_account(agent, spec, self.agents_version);
-        self.place(agent);
-        self.grown.insert(agent);
-        self.wake_hopeless();
-    }
-
-    /// Stops offering an agent and returns the offers to rescind. Its tasks still count.
-    pub fn suspend_agent(&mut self, agent: AgentId) -> Vec<Offer> {
-        self.drop_earmarks(|earmark| earmark.is_on(agent));
-        self.index.remove(agent);
-        self.changes += 1;
-        self.agents_version += 1;
-        self.filters.new_round(agent);
-        let offers: Vec<_> =
-            self.ledger.account(agent).into_iter().flat_map(|account| account.offers()).collect();
-        offers.into_iter().filter_map(|offer| self.close_with_gang(offer)).collect()
-    }
-
-    /// Forgets an agent and what its tasks use, and returns the offers to rescind.
-    pub fn remove_agent(&mut self, agent: AgentId) -> Vec<Offer> {
-        let rescinded = self.suspend_agent(agent);
-        self.preemptions.forget_agent(agent);
-        if let Some(account) = self.ledger.close_account(agent) {
-            self.arrivals.remove(&account.arrival);
-            if self.agents_by_name.get(&account.spec.name) == Some(&agent) {
-                self.agents_by_name.remove(&account.spec.name);
-            }
-            for (framework, used) in account.used() {
-                self.subtract_held(framework, used.quantities());
-            }
-        }
-        rescinded
     }
 
     /// Accounts for resources that are in use, such as by a task that ran before its agent was added.
@@ -227,6 +190,11 @@ impl Allocator {
         }
     }
 
+    /// What the agents have, but for those that are drained.
+    pub fn total(&self) -> &Quantities {
+        self.ledger.total()
+    }
+
     /// What tasks use on an agent.
     pub fn used_on(&self, agent: AgentId) -> Quantities {
         let mut sum = Quantities::default();
@@ -265,20 +233,6 @@ impl Allocator {
             self.tree.subtract(node, amounts);
             self.wake_limited(node, usize::MAX);
             self.forget_if_gone(id);
-        }
-    }
-
-    /// Follows a change in what is free on an agent.
-    fn reindex(&mut self, agent: AgentId) {
-        if self.index.rank(agent).is_some() {
-            self.place(agent);
-        }
-    }
-
-    fn place(&mut self, agent: AgentId) {
-        if let Some(account) = self.ledger.account(agent) {
-            let room = Room { total: account.spec.total.quantities(), free: account.free().quantities() };
-            self.index.insert(agent, self.policy.placement.rank(&room), room.free.clone());
         }
     }
 }

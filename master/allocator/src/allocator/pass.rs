@@ -7,8 +7,10 @@ use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Resources, Time, limits};
 
 use super::Allocator;
+use crate::account::Account;
 use crate::framework::Want;
-use crate::ledger::{Account, Offer};
+use crate::index::AgentIndex;
+use crate::ledger::Offer;
 use crate::shapes::{Need, Shape};
 
 /// Bounds how long one call holds up its caller.
@@ -59,7 +61,7 @@ impl Allocator {
                 let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) else { continue };
                 self.shapes.note_room(agent, account, &mut woken);
                 self.in_round.insert(agent);
-                if !account.promised().is_empty() {
+                if !account.promised.is_empty() {
                     self.stir_holders(agent);
                 }
             }
@@ -71,7 +73,11 @@ impl Allocator {
     fn start_new_rounds(&mut self) -> bool {
         let mut woken = BTreeSet::new();
         for agent in std::mem::take(&mut self.in_round) {
-            if self.ledger.account(agent).is_some_and(|account| Need::Anything.fits(account)) {
+            if self
+                .ledger
+                .account(agent)
+                .is_some_and(|account| Need::default().is_within(account.free.quantities()))
+            {
                 woken.extend(self.filters.new_round(agent));
             }
         }
@@ -94,9 +100,13 @@ impl Allocator {
 
     /// The resources of which no agent has enough free for anybody.
     fn exhausted(&self) -> Vec<Kind> {
-        let most_free = |kind: &Kind| self.index.most_free().map(|most| most.get(kind)).unwrap_or_default();
-        let kinds = self.ledger.total().iter().map(|(kind, _)| kind);
-        kinds.filter(|kind| most_free(kind) < self.shapes.smallest_need(kind)).collect()
+        let is_exhausted = |kind: &Kind| {
+            let smallest = self.shapes.smallest_need(kind);
+            let mut most_free =
+                [&self.index].into_iter().chain(self.reserved.values()).filter_map(AgentIndex::most_free);
+            most_free.all(|most| most.get(kind) < smallest)
+        };
+        self.ledger.total().iter().map(|(kind, _)| kind).filter(is_exhausted).collect()
     }
 
     /// Adds one task or gang to the framework's offers, or parks it.
@@ -208,11 +218,10 @@ impl Allocator {
         need: &'a Need,
         account: &'a Account,
     ) -> Option<Cow<'a, Resources>> {
-        let free = match need {
-            Need::Task(resources, _) => return Some(Cow::Borrowed(resources)),
-            Need::Anything => account.free(),
-        };
-        let node = self.frameworks[&id].node;
+        if let Some(task) = &need.task {
+            return Some(Cow::Borrowed(task));
+        }
+        let (free, node) = (need.room(account), self.frameworks[&id].node);
         // With no CPUs or no memory to go with it, the rest would be of no use.
         if self.tree.limit_in_the_way(node, &Need::least_useful()).is_some() {
             return None;
@@ -221,11 +230,10 @@ impl Allocator {
         if allowed == *free.quantities() {
             return Some(Cow::Borrowed(free));
         }
-        let mut cut = Resources::default();
+        let mut cut = Resources::default().with_volumes(free.volumes().iter().copied());
         for (kind, _) in free.quantities().iter() {
             let part = match (&kind, allowed.get(&kind)) {
                 (Kind::Gpus | Kind::Ports, part) => Amount::whole(part.milli() / 1000),
-
                 (_, part) => part,
             };
             cut = cut.with(kind, part);
@@ -243,9 +251,7 @@ impl Allocator {
         let offered_here: u64 = own_offers.filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
         offered_here < limits::TASKS_PER_CALL as u64
             && account.spec.serves(&self.frameworks[&id].spec.user)
-            && self
-                .request(id, need, account)
-                .is_some_and(|it| !self.filters.hides(id, demand, agent, it.quantities()))
+            && self.request(id, need, account).is_some_and(|it| !self.filters.hides(id, demand, agent, &it))
     }
 
     /// The first agent in the placement's order on which the shape fits and that is `allowed`.
@@ -255,14 +261,16 @@ impl Allocator {
         allowed: impl Fn(AgentId, &Account) -> bool,
     ) -> Option<AgentId> {
         let suits = |agent| self.room_on(agent, &shape.need).is_some_and(|account| allowed(agent, account));
-        match &shape.candidates {
-            Some(candidates) => candidates
-                .iter()
-                .copied()
-                .filter(|&agent| suits(agent))
-                .min_by_key(|&agent| (self.index.rank(agent), agent)),
-            None => self.index.first(&|free| shape.need.is_within(free), &suits),
+        if let Some(volume) = shape.need.volumes().next() {
+            return self.ledger.agent_with(volume).filter(|&agent| suits(agent));
         }
+        self.indexes_for(shape.need.audience.as_ref()).find_map(|index| match &shape.candidates {
+            Some(candidates) => {
+                let ranked = candidates.iter().filter_map(|&agent| Some((index.rank(agent)?, agent)));
+                ranked.filter(|&(_, agent)| suits(agent)).min().map(|(_, agent)| agent)
+            }
+            None => index.first(&|free| shape.need.is_within(free), &suits),
+        })
     }
 
     /// The agent's account, if the agent can be offered and has room for the need.

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, Amount, FrameworkId, Kind, Quantities, Time, limits};
+use tender_protocol::{AgentId, Amount, FrameworkId, Kind, PoolPath, Quantities, Time, limits};
 
 use super::Allocator;
 use super::asks::Ask;
@@ -36,8 +36,8 @@ struct Review<'a> {
     shares: Shares,
     /// Those above their share, by how far.
     holders: BTreeSet<(Ratio, FrameworkId)>,
-    /// What would be free on the agents where something has changed hands.
-    free: BTreeMap<AgentId, Quantities>,
+    /// What would be free on the agents where something has changed hands, as each audience sees it.
+    free: BTreeMap<(AgentId, Option<PoolPath>), Quantities>,
     surpluses: BTreeMap<FrameworkId, Surplus>,
     steps: usize,
 }
@@ -115,6 +115,7 @@ impl<'a> Review<'a> {
                 self.steps = self.steps.checked_sub(1)?;
                 let suits = allocator.index.rank(agent).is_some()
                     && task.need.fits_when_idle(account)
+                    && task.need.volumes().all(|volume| account.free.volumes().contains(&volume))
                     && allocator.may_offer((ask.framework, Some(ask.demand), agent), task.need, account);
                 let Some(mut kept) = account.used_by(holder).filter(|_| suits).cloned() else { continue };
                 let surplus = self.surpluses.get(&holder);
@@ -123,9 +124,20 @@ impl<'a> Review<'a> {
                 }
                 surplus.and_then(|agents| agents.get(&agent)).iter().for_each(|&given| kept -= given);
 
-                let free = self.free.get(&agent).unwrap_or(account.free().quantities());
+                let free = self
+                    .free
+                    .get(&(agent, task.need.audience.clone()))
+                    .unwrap_or(task.need.room(account).quantities());
                 let Some(given) = part_that_makes_room(&kept, free, &ask.total) else { continue };
-                if self.is_fair((allocator.frameworks[&holder].node, &given), ask) {
+                let (giver, all_given) =
+                    (&allocator.frameworks[&holder], plus(&given, &minus(account.used_by(holder)?, &kept)));
+                if self.is_fair((giver.node, &given), ask)
+                    && account.can_pass(
+                        &mut account.holdings.clone(),
+                        (&giver.spec.pool, &all_given),
+                        task.need.audience.as_ref(),
+                    )
+                {
                     found = Some((fullness, holder, agent, minus(&plus(free, &given), &ask.total), given));
                     break 'search;
                 }
@@ -136,7 +148,7 @@ impl<'a> Review<'a> {
         self.shares.suppose(&allocator.tree, ask.node, |held| *held += &ask.total);
         self.holders.remove(&(fullness, holder));
         self.list_if_above(holder);
-        self.free.insert(agent, free);
+        self.free.insert((agent, task.need.audience.clone()), free);
         *self.surpluses.entry(holder).or_default().entry(agent).or_default() += &given;
         Some(())
     }

@@ -1,6 +1,7 @@
 mod drf;
 mod offers;
 mod random;
+mod reservations;
 mod surplus;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,7 @@ use tender_protocol::{
 };
 
 use crate::policy::{Binpack, Drf, Order, Policy, PoolPolicy, Rules};
-use crate::{AgentSpec, Allocator, FrameworkSpec, Offer, Surplus};
+use crate::{AgentSpec, Allocator, FrameworkSpec, Offer, Reservations, Surplus};
 
 const DEMAND: DemandId = DemandId(0);
 const OFFER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,7 +28,13 @@ fn demand(shape: &str, tasks: u64) -> Demand {
 }
 
 fn agent_spec(name: &str, total: &str) -> AgentSpec {
-    AgentSpec { name: parse(name), total: parse(total), attributes: Default::default(), only_user: None }
+    AgentSpec {
+        name: parse(name),
+        total: parse(total),
+        attributes: Default::default(),
+        only_user: None,
+        reservations: Reservations::default(),
+    }
 }
 
 fn framework_spec(id: FrameworkId, pool: &str) -> FrameworkSpec {

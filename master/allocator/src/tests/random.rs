@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use tender_protocol::{Gang, GangTimeout, Priority, TaskId};
+use tender_protocol::{Gang, GangTimeout, Priority, TaskId, VolumeId};
 
 use super::*;
 use crate::policy::{Capacity, Fair, Fifo, Measure, StrictPriority, UserLimit};
@@ -10,7 +10,8 @@ use crate::{Preemption, TaskGroup};
 
 const SHAPES: [&str; 5] =
     ["cpus:1", "cpus:0.3;mem:64", "cpus:3;ports:2", "licences:1;ports:[3-3]", "cpus:99"];
-const TOTALS: [&str; 3] = ["cpus:4;mem:256;ports:[1-5]", "cpus:1.5;mem:512;licences:2;ports:[3-3]", "cpus:8"];
+const TOTALS: [&str; 3] =
+    ["cpus:4;mem:256;disk:9;ports:[1-5]", "cpus:1.5;mem:512;licences:2;ports:[3-3]", "cpus:8;disk:9"];
 const POOLS: [&str; 5] = ["a", "a/x", "a/y/z", "b", "c"];
 
 struct World {
@@ -34,7 +35,21 @@ impl World {
     fn demand(&mut self) -> Demand {
         let constraints = (self.rng.u8(..4) == 0).then(|| parse("rack=r1")).into_iter().collect();
         let preferred = vec![parse(&format!("a{}", self.rng.u8(..9)))];
-        Demand { tasks: self.rng.u64(..12), shape: self.pick(&SHAPES), constraints, preferred }
+        let volume = (self.rng.u8(..6) == 0).then(|| VolumeId(self.rng.u64(..=self.cluster.agents)));
+        let shape = self.pick::<Resources>(&SHAPES).with_volumes(volume);
+        Demand { tasks: self.rng.u64(..12), shape, constraints, preferred }
+    }
+
+    /// An agent's volume has its number.
+    fn reservations(&mut self, agent: AgentId, total: &Resources) -> Reservations {
+        let mut all = Reservations::default();
+        for _ in 0..self.rng.u8(..3) {
+            all.add(self.pick(&POOLS), &self.pick(&["cpus:1", "cpus:2;mem:100", "ports:[2-3]", "cpus:0.5"]));
+        }
+        if self.rng.bool() {
+            all.add_volume(VolumeId(agent.0), self.pick(&POOLS), Amount::whole(1));
+        }
+        Some(all).filter(|all| all.fit_within(total)).unwrap_or_default()
     }
 
     fn policy(&mut self) -> Policy {
@@ -92,7 +107,13 @@ impl World {
         let filter = self.rng.choice([Filter::Brief, Filter::For(Duration::from_secs(7))]).unwrap();
         let (demand, gang, policy, now) = (self.demand(), self.gang(), self.policy(), self.cluster.now);
         let allocator = &mut self.cluster.allocator;
-        match self.rng.u8(..46) {
+        match self.rng.u8(..50) {
+            46 => drop(allocator.drain_agent(agent)),
+            47 => allocator.resume_agent(agent),
+            48..50 if self.totals.contains_key(&agent) => {
+                let reservations = self.reservations(agent, &self.totals[&agent].clone());
+                self.cluster.allocator.set_reservations(agent, reservations);
+            }
             40 => allocator.set_policy(policy),
             41 => {
                 let (pool, priority) = (
@@ -150,7 +171,8 @@ impl World {
             ..agent_spec(&format!("a{}", self.cluster.agents), self.rng.choice(TOTALS).unwrap())
         };
         let total = spec.total.clone();
-        self.totals.insert(self.cluster.agent_from(spec), total);
+        let reservations = self.reservations(AgentId(self.cluster.agents), &total);
+        self.totals.insert(self.cluster.agent_from(AgentSpec { reservations, ..spec }), total);
     }
 
     fn accept(&mut self, offer: &Offer, filter: Filter) {
@@ -160,6 +182,7 @@ impl World {
             .collect();
         let mut requests: Vec<Resources> = (0..self.rng.u8(..4)).map(|_| self.pick(&SHAPES)).collect();
         requests.extend(std::iter::repeat_n(parse("cpus:0.5"), self.rng.choice([1, 16]).unwrap()));
+        requests.insert(0, parse::<Resources>("cpus:0.1").with_volumes(offer.resources.volumes().clone()));
         let parties = (offer.framework, offer.agent);
         let grants = self.cluster.allocator.accept(parties, &ids, &requests, filter, self.cluster.now);
         grants.into_iter().flatten().flatten().for_each(|grant| self.launched(offer, grant));
@@ -219,7 +242,7 @@ impl World {
         self.offers.extend(allocator.allocate(now));
         allocator.audit()?;
         for (&agent, total) in &self.totals {
-            let (mut left, mut used) = (total.clone(), Resources::default());
+            let (mut left, mut used) = (total.clone().with_volume(VolumeId(agent.0)), Resources::default());
             for (_, _, resources) in self.tasks.iter().filter(|task| task.1 == agent) {
                 used += &left.take(resources).ok_or(format!("{agent} is overcommitted"))?;
             }

@@ -4,8 +4,10 @@ mod absences;
 mod faults;
 mod gangs;
 mod launches;
+mod maintenance;
 mod policy;
 mod random;
+mod reservations;
 mod rights;
 mod succession;
 
@@ -38,6 +40,7 @@ fn registration(name: &str) -> Registration {
         name: of(name),
         host: of("host"),
         total: of("cpus:4;ports:[1-4]"),
+        reserved: Default::default(),
         attributes: Default::default(),
         only_user: None,
         sandboxes: "/sandboxes".into(),
@@ -65,8 +68,7 @@ fn demand(tasks: u64, shape: &str) -> Demand {
 }
 
 fn process() -> Process {
-    let (args, env, files) = Default::default();
-    Process { program: "true".into(), args, env, files, grace: Duration::ZERO, announce_output: false }
+    Process { program: "true".into(), ..Process::default() }
 }
 
 fn command(id: TaskId, resources: &str) -> TaskSpec {

@@ -1,4 +1,4 @@
-use tender_protocol::messages::request::{Follow, Read, Reply, Target};
+use tender_protocol::messages::request::{Follow, Holder, Read, Reply, Reserve, Target};
 use tender_protocol::{Blob, Output, TokenId, limits};
 
 use super::*;
@@ -39,6 +39,13 @@ fn each_request_is_for_its_own_kinds_of_token() {
         (Request::Tokens { after: None }, &["operator"]),
         (Request::CreateToken { digest: BLOB.digest, rights: Rights::Operator }, &["operator"]),
         (Request::RevokeToken(TokenId(4)), &["operator"]),
+        (Request::Drain(AgentId(1), None), &["operator"]),
+        (Request::MarkGone(AgentId(1)), &["operator"]),
+        (Request::Volumes { after: None }, readers),
+        (
+            Request::Reserve(Holder { pool: None, login: of("l") }, Reserve::Release(AgentId(1))),
+            &["operator", "ana", "bo"],
+        ),
         (Request::Upload(BLOB), &[]),
         (Request::Fetch { task, blob: BLOB }, &["agent"]),
     ] {

@@ -139,3 +139,11 @@ fn a_pool_that_could_preempt_keeps_the_room_that_its_tasks_free() {
     let sim = sim.job("prod", "start = '1s', resources = 'cpus:3', duration = '2s'");
     assert_eq!(sim.at("10m").preempted(), sim.at("1m").preempted());
 }
+
+#[test]
+fn a_task_within_its_pools_reservation_is_not_preempted_for_another_pool() {
+    let preempted = |cluster| {
+        starved("min = 'cpus:6', preempt_after = '1s'", cluster, "", "tasks = 6").at_rest().preempted()
+    };
+    assert_eq!([preempted("cpus(batch):2;cpus:10"), preempted("cpus(batch):10;cpus:2")], [[6, 0], [2, 0]]);
+}

@@ -124,3 +124,31 @@ fn executors_that_retire_together_hand_over_to_one_that_stays() {
     let heir = |effect| if let Effect::HandOver { to, .. } = effect { Some(to) } else { None };
     assert_eq!(world.core.take_effects().into_iter().filter_map(heir).collect_vec(), [stays; 2]);
 }
+
+#[test]
+fn an_executor_on_a_draining_agent_works_until_it_is_replaced_and_then_hands_over() {
+    let mut world = World::new(Settings { most: 1, ..DEFAULTS });
+    let (goes, map) = (world.executor("a1"), shuffle(12, &[]));
+    world.job(1, &[&map]);
+    world.core.set_draining(agent("a1").id, true);
+    world.succeed(world.on(goes)[0]);
+    world.pass(SECOND);
+    assert_eq!((world.on(goes).len(), world.core.wish().executors), (3, 1));
+
+    let heir = world.executor("a2");
+    world.pass(TICK);
+    world.core.give_back(&BTreeMap::new());
+    world.succeed(world.on(goes)[0]);
+    let Some(Effect::HandOver { to, parts, .. }) = world.effects.pop() else { panic!("{:?}", world.effects) };
+    assert_eq!((to, parts.len()), (heir, 2));
+}
+
+#[test]
+fn an_executor_stays_if_the_drain_is_undone() {
+    let mut world = World::new(DEFAULTS);
+    let ([goes, _], _) = (["a1", "a2"].map(|on| world.executor(on)), world.job(12, &[]));
+    [true, false].into_iter().for_each(|is_draining| world.core.set_draining(agent("a1").id, is_draining));
+    world.settle();
+    world.succeed(world.on(goes)[0]);
+    assert_eq!(world.on(goes).len(), 3);
+}

@@ -199,7 +199,7 @@ impl Allocator {
             let mut places = std::mem::take(&mut self.preemptions.claims[index].places);
             for place in places.iter_mut().filter(|place| !place.is_complete()) {
                 if self.grown.contains(&place.agent) {
-                    self.gather(place);
+                    self.gather(self.preemptions.claims[index].framework, place);
                 }
             }
             let claim = &mut self.preemptions.claims[index];

@@ -244,9 +244,17 @@ impl<'a> Plan<'a> {
         }
         let (tree, shares, shape) =
             (&self.allocator.tree, &self.state.shares, members.resources.quantities());
-        let mut room = self.room(agent);
+        let (account, audience) = (self.allocator.ledger.account(agent)?, members.need.audience.as_ref());
+        let withheld = account.withheld(audience);
+        let usable = |free: &Resources| free.clone().without(&withheld);
+        let mut free = self.room(agent);
+        let room = usable(&free);
         let (mut lacking, within) = self.beyond_maximums(ask.node, shape);
-        lacking.raise_to(&minus(shape, room.quantities()));
+        // A reservation that is not yet full is served first.
+        let mut owed = minus(withheld.quantities(), free.quantities());
+        owed =
+            owed.iter().filter(|(kind, _)| *kind != Kind::Ports && shape.get(kind) > Amount::ZERO).collect();
+        lacking.raise_to(&plus(&minus(shape, room.quantities()), &owed));
         let mut all = Quantities::default();
         add_tasks(&mut all, shape, left);
         let lacking_for_all = minus(&all, room.quantities());
@@ -254,12 +262,16 @@ impl<'a> Plan<'a> {
             .pools_above(ask.node)
             .any(|pool| tree.is_firm(pool) && below_minimum(shares.held(pool), tree.min(pool), shape));
         let search = Search { tree, shares, taker: starved.pool, is_needy, lacking, lacking_for_all, within };
-        let victims =
-            search.choose(candidates.iter().filter(|it| !self.state.taken.contains_key(&it.key)).cloned())?;
+        // Ending a task that is within its pool's reservation would free nothing for others.
+        let mut holdings = account.holdings.clone();
+        let exposed =
+            candidates.iter().filter(|it| account.can_pass(&mut holdings, (&it.pool, &it.here), audience));
+        let victims = search.choose(exposed.filter(|it| !self.state.taken.contains_key(&it.key)).cloned())?;
 
         let freed = victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent);
-        freed.for_each(|(_, resources)| room += resources);
-        // The amounts can be there without a port that the task names.
+        freed.for_each(|(_, resources)| free += resources);
+        let room = usable(&free);
+        // The amounts can be there without a port or a volume that the task names.
         let gained =
             room.contains(members.resources).then(|| times_within(shape, room.quantities()).min(left))?;
         let per_task = |counts: &dyn Fn(&Candidate) -> bool| {
@@ -290,7 +302,7 @@ impl<'a> Plan<'a> {
 
     fn room(&self, agent: AgentId) -> Resources {
         let free =
-            || self.allocator.ledger.account(agent).map(|account| account.free().clone()).unwrap_or_default();
+            || self.allocator.ledger.account(agent).map(|account| account.free.clone()).unwrap_or_default();
         self.state.room.get(&agent).cloned().unwrap_or_else(free)
     }
 
@@ -299,6 +311,7 @@ impl<'a> Plan<'a> {
         self.state.room.entry(agent).or_insert(room)
     }
 
+    /// The newest first.
     fn candidates_on(&mut self, agent: AgentId) -> Rc<[Rc<Candidate>]> {
         let (allocator, groups_on) = (self.allocator, self.groups_on);
         let victims = &allocator.preemptions.victims;
@@ -307,8 +320,9 @@ impl<'a> Plan<'a> {
                 let parts = frees.iter().filter(|(agent, _)| on.is_none_or(|on| on == *agent));
                 parts.fold(Quantities::default(), |sum, (_, resources)| plus(&sum, resources.quantities()))
             };
-            let (node, here, total) = (allocator.frameworks.get(&id)?.node, sum(Some(agent)), sum(None));
-            Some(Rc::new(Candidate { key, holding, node, frees, here, total, is_warned }))
+            let (framework, here, total) = (allocator.frameworks.get(&id)?, sum(Some(agent)), sum(None));
+            let (node, pool) = (framework.node, framework.spec.pool.clone());
+            Some(Rc::new(Candidate { key, holding, node, pool, frees, here, total, is_warned }))
         };
         let of_tasks = |mut group: TaskGroup| {
             group.tasks.retain(|(task, ..)| victims.get(task).is_none_or(|victim| !victim.is_dying()));
@@ -324,7 +338,12 @@ impl<'a> Plan<'a> {
         };
         let list = || {
             let offers = allocator.ledger.account(agent).into_iter().flat_map(|account| account.offers());
-            offers.filter_map(of_offer).chain(groups_on(agent).into_iter().filter_map(of_tasks)).collect()
+            let mut all: Vec<_> = offers
+                .filter_map(of_offer)
+                .chain(groups_on(agent).into_iter().filter_map(of_tasks))
+                .collect();
+            all.sort_by_key(|candidate| Reverse(candidate.key));
+            all.into()
         };
         self.candidates.entry(agent).or_insert_with(list).clone()
     }

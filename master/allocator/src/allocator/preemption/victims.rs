@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tender_protocol::{AgentId, Amount, OfferId, Quantities, Resources, TaskId, Time};
+use tender_protocol::{AgentId, Amount, OfferId, PoolPath, Quantities, Resources, TaskId, Time};
 
 use super::TaskGroup;
 use crate::amounts::{coverage, minus, plus, scale};
@@ -27,6 +27,7 @@ pub(super) struct Candidate {
     pub(super) key: Key,
     pub(super) holding: Holding,
     pub(super) node: NodeId,
+    pub(super) pool: PoolPath,
     /// What that would free on each agent.
     pub(super) frees: Vec<(AgentId, Resources)>,
     /// On this agent.

@@ -1,0 +1,167 @@
+//! The cgroup below which an agent makes its tasks', and what this machine lets it control there.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use tender_protocol::io::files;
+use tender_protocol::{Digest, TaskId};
+
+use super::{Cgroup, Controller, Device, Folder, Membership, Version, own_memberships};
+
+const FORMAT: u32 = 1;
+/// In version 2 a cgroup cannot both hold processes and limit its children, so the agent moves into this child.
+const LEAF: &str = "tender-agent";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Parent {
+    format: u32,
+    /// Tells this agent's tasks from those of another on the same machine.
+    prefix: String,
+    cgroup: Cgroup,
+    /// Why it lacks a controller.
+    obstacle: Option<String>,
+}
+
+impl Parent {
+    /// One that makes no cgroups.
+    pub(crate) fn none(agent_dir: &Path) -> Self {
+        let prefix =
+            format!("tender-{:016x}-", Digest::of(agent_dir.as_os_str().as_encoded_bytes()).number());
+        Parent { format: FORMAT, prefix, cgroup: Cgroup::default(), obstacle: None }
+    }
+
+    /// An agent that starts again may be in another cgroup. It keeps to the old one, noted in `memo`, while
+    /// tasks are there.
+    pub(crate) fn find(agent_dir: &Path, memo: &Path, devices: &[Device]) -> Result<Self> {
+        if let Some(content) = files::read_if_present(memo)? {
+            let earlier: Parent = toml::from_slice(&content)
+                .with_context(|| format!("{} is damaged; remove it", memo.display()))?;
+            ensure!(
+                earlier.format <= FORMAT,
+                "{} has format {}, from a newer release",
+                memo.display(),
+                earlier.format
+            );
+            if !earlier.tasks().is_empty() {
+                return Ok(earlier);
+            }
+        }
+        let mut parent = Parent::none(agent_dir);
+        let mut memberships = own_memberships();
+        memberships.sort_by_key(|membership| membership.version() == Version::V2);
+        for membership in memberships {
+            if let Err(error) = parent.adopt(&membership, devices) {
+                parent.obstacle.get_or_insert_with(|| format!("{error:#}"));
+            }
+        }
+        files::write_private(memo, toml::to_string(&parent)?.as_bytes())?;
+        Ok(parent)
+    }
+
+    /// Uses the hierarchy for the controllers that it still lacks.
+    fn adopt(&mut self, membership: &Membership, devices: &[Device]) -> Result<()> {
+        use Controller::{Cpu, Cpuacct, Devices, Memory, Pids};
+        let wanted = [Cpu, Cpuacct, Memory, Pids].into_iter().chain((!devices.is_empty()).then_some(Devices));
+        let wanted: Vec<_> = wanted.filter(|&it| !self.has(it) && membership.may_have(it.name())).collect();
+        let mut folder = membership.folder();
+        if wanted.is_empty() {
+            return Ok(());
+        } else if folder.version == Version::V2 && folder.path.ends_with(LEAF) {
+            folder.path.pop();
+        }
+        let trial = Folder { path: folder.path.join(format!("{}trial", self.prefix)), ..folder.clone() };
+        make_if_absent(&trial.path)?;
+        let controls_devices = wanted.contains(&Devices) && trial.deny_devices(devices).is_ok();
+        fs::remove_dir(&trial.path)?;
+
+        let enabled =
+            if folder.version == Version::V2 { enable(&folder, &wanted) } else { Ok(wanted.clone()) };
+        let works = |controller: &Controller| match controller {
+            Cpuacct => true,
+            Devices => controls_devices,
+            _ => enabled.as_ref().is_ok_and(|enabled| enabled.contains(controller)),
+        };
+        folder.controllers = wanted.into_iter().filter(works).collect();
+        self.cgroup.folders.extend((!folder.controllers.is_empty()).then_some(folder));
+        enabled.map(drop)
+    }
+
+    pub(crate) fn has(&self, controller: Controller) -> bool {
+        self.cgroup.folder(controller).is_some()
+    }
+
+    /// Whether tasks get cgroups at all, and so can be ended whole.
+    pub(crate) fn is_usable(&self) -> bool {
+        !self.cgroup.folders.is_empty()
+    }
+
+    pub(crate) fn obstacle(&self) -> &str {
+        self.obstacle.as_deref().unwrap_or("the agent's cgroup has no such controller")
+    }
+
+    pub(crate) fn name_for(&self, task: TaskId) -> String {
+        format!("{}{task}", self.prefix)
+    }
+
+    pub(crate) fn cgroup_of(&self, task: TaskId) -> Cgroup {
+        self.cgroup.child(&self.name_for(task))
+    }
+
+    /// Where a container's runtime is to make its own cgroups, as its configuration says that, and what holds them.
+    pub(crate) fn nest_for(&self, task: TaskId) -> (String, Cgroup) {
+        let (memberships, name) = (own_memberships(), self.name_for(task));
+        let mut nest = Cgroup { folders: memberships.iter().map(Membership::folder).collect() }.child(&name);
+        // In version 1 the path is below the runtime's own cgroups, which may differ between hierarchies.
+        let [only] = memberships.as_slice() else { return (name, nest) };
+        if self.is_usable() {
+            nest = self.cgroup_of(task);
+        }
+        let below_mount = nest.folders[0].path.strip_prefix(&only.mount).unwrap_or(Path::new(&name));
+        (format!("/{}/container", below_mount.display()), nest)
+    }
+
+    /// Those that have a cgroup now, perhaps more than once.
+    pub(crate) fn tasks(&self) -> Vec<TaskId> {
+        let entries =
+            self.cgroup.folders.iter().filter_map(|folder| folder.path.read_dir().ok()).flatten().flatten();
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&self.prefix)?.parse().ok())
+            .collect()
+    }
+}
+
+/// Lets the children of a cgroup of version 2 have those of the controllers that it has itself.
+fn enable(folder: &Folder, wanted: &[Controller]) -> Result<Vec<Controller>> {
+    let listed_in = |file| {
+        let list = folder.read(file);
+        wanted
+            .iter()
+            .copied()
+            .filter(|it| list.split_whitespace().any(|name| name == it.name()))
+            .collect::<Vec<_>>()
+    };
+    let available = listed_in("cgroup.controllers");
+    if listed_in("cgroup.subtree_control") == available {
+        return Ok(available);
+    }
+    // The root, which has no type, may hold processes.
+    if folder.path.join("cgroup.type").exists() {
+        if folder.read("cgroup.procs").lines().any(|pid| pid != std::process::id().to_string()) {
+            bail!("other processes are in the agent's cgroup, {}", folder.path.display());
+        }
+        make_if_absent(&folder.path.join(LEAF))?;
+        folder.write(&format!("{LEAF}/cgroup.procs"), 0)?;
+    }
+    folder.write(
+        "cgroup.subtree_control",
+        available.iter().map(|it| format!("+{} ", it.name())).collect::<String>(),
+    )?;
+    Ok(available)
+}
+
+fn make_if_absent(dir: &Path) -> io::Result<()> {
+    fs::create_dir_all(dir).map_err(files::about("cannot create", dir))
+}

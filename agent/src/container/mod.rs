@@ -1,0 +1,120 @@
+//! Containers. The agent makes a *bundle* for each, and the keeper runs an OCI runtime on it. All of it blocks.
+//!
+//! The image is mounted only in the runtime's own mount namespace, so the mount ends with the processes.
+
+mod spec;
+
+use std::collections::HashSet;
+use std::ffi::CString;
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tender_protocol::io::files;
+
+use crate::cgroups::Cgroup;
+use crate::environment::{DEFAULT_PATH, is_program};
+use crate::images::Pulled;
+pub(crate) use spec::{SANDBOX, SOCKET_DIR, configuration};
+
+/// The first is preferred, as crun refuses some hosts that have both versions of cgroups.
+const RUNTIMES: [&str; 2] = ["runc", "crun"];
+
+/// What the keeper needs to run a bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Container {
+    pub(crate) runtime: PathBuf,
+    pub(crate) bundle: PathBuf,
+    /// Of overlayfs. Its paths are relative to the bundle, as the kernel takes only one page of options.
+    pub(crate) mount_options: CString,
+    /// Holds the cgroups that the runtime makes.
+    pub(crate) nest: Cgroup,
+}
+
+pub(crate) fn find_runtime(chosen: Option<&Path>) -> Result<PathBuf> {
+    ensure!(rustix::process::geteuid().is_root(), "only an agent that is root can run images");
+    let dirs = std::env::var_os("PATH").into_iter().chain([DEFAULT_PATH.into()]);
+    let dirs: Vec<_> = dirs.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>()).collect();
+    let names = chosen.map_or_else(|| RUNTIMES.map(Path::new).to_vec(), |chosen| vec![chosen]);
+    let found = names
+        .iter()
+        .flat_map(|name| dirs.iter().map(move |dir| dir.join(name)))
+        .find(|path| is_program(path));
+    found.with_context(|| {
+        let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
+        format!("the agent's machine has no container runtime: install {}", names.join(" or "))
+    })
+}
+
+/// Returns the options with which to mount its root.
+pub(crate) fn make_bundle(
+    bundle: &Path,
+    image: &Pulled,
+    configuration: &serde_json::Value,
+) -> Result<CString> {
+    files::make_dir(bundle, files::PRIVATE)?;
+    ["layers", "upper", "work", "rootfs"]
+        .iter()
+        .try_for_each(|dir| files::make_dir(&bundle.join(dir), 0o755))?;
+    let mut lower = Vec::new();
+    for (number, layer) in image.layers.iter().enumerate().rev() {
+        lower.push(format!("layers/{number}"));
+        symlink(layer.tree(), bundle.join(format!("layers/{number}")))?;
+    }
+    fs::write(bundle.join("config.json"), configuration.to_string())?;
+    Ok(CString::new(format!("lowerdir={},upperdir=upper,workdir=work", lower.join(":")))?)
+}
+
+/// Where what the container writes over its image goes.
+pub(crate) fn changes(bundle: &Path) -> PathBuf {
+    bundle.join("upper")
+}
+
+/// The layers of all the bundles in a folder.
+pub(crate) fn layers_in_use(bundles: &Path) -> HashSet<PathBuf> {
+    let entries = |dir: &Path| {
+        dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect::<Vec<_>>()
+    };
+    entries(bundles)
+        .iter()
+        .flat_map(|bundle| entries(&bundle.join("layers")))
+        .filter_map(|link| link.read_link().ok())
+        .collect()
+}
+
+/// Kills what is left of a container, and removes all that the runtime has made: its state is in the bundle.
+pub(crate) fn remove(bundle: &Path, nest: &Cgroup) -> io::Result<()> {
+    nest.destroy()?;
+    files::remove_tree(bundle).map_err(files::about("cannot remove", bundle))
+}
+
+impl Container {
+    /// It must be run once the root is mounted, and ends as the container's process does.
+    pub(crate) fn command(&self, name: &str) -> Command {
+        let (mut command, path) = (Command::new(&self.runtime), |name| self.bundle.join(name));
+        command.arg("--root").arg(path("state")).arg("--log").arg(path("log")).args(["--log-format", "json"]);
+        command.args(["run", "--pid-file"]).arg(path("pid")).arg(name).current_dir(&self.bundle);
+        command.env_clear().env("PATH", DEFAULT_PATH);
+        command
+    }
+
+    /// What the runtime has said, if it has ended without starting the container's process.
+    pub(crate) fn failure_to_start(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Line {
+            msg: String,
+        }
+        (!self.bundle.join("pid").exists()).then(|| {
+            let log = fs::read_to_string(self.bundle.join("log")).unwrap_or_default();
+            let last = log.lines().rev().find_map(|line| serde_json::from_str::<Line>(line).ok());
+            format!(
+                "cannot start the container: {}",
+                last.map_or("see the task's standard error".into(), |line| line.msg)
+            )
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! A container's `config.json`, by the OCI runtime specification.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tender_protocol::Process;
+
+use crate::accounts::Account;
+use crate::agent::Shared;
+use crate::core::Launch;
+use crate::environment::{self, DEFAULT_PATH};
+use crate::images::Defaults;
+
+pub(crate) const SANDBOX: &str = "/sandbox";
+pub(crate) const SOCKET_DIR: &str = "/run/tender";
+
+/// What root keeps. It is Docker's list, without raw sockets as the network is the machine's, and without making devices.
+const ROOT_CAPABILITIES: [&str; 12] = [
+    "CAP_AUDIT_WRITE",
+    "CAP_CHOWN",
+    "CAP_DAC_OVERRIDE",
+    "CAP_FOWNER",
+    "CAP_FSETID",
+    "CAP_KILL",
+    "CAP_NET_BIND_SERVICE",
+    "CAP_SETFCAP",
+    "CAP_SETGID",
+    "CAP_SETPCAP",
+    "CAP_SETUID",
+    "CAP_SYS_CHROOT",
+];
+
+pub(crate) fn configuration(
+    launch: &Launch,
+    image: &Defaults,
+    account: &Account,
+    cgroups_path: &str,
+    shared: &Shared,
+) -> Result<Value> {
+    let (user, capabilities) = match &account.other {
+        Some(it) => {
+            let groups: Vec<_> = it.groups.iter().map(|group| group.as_raw()).collect();
+            (json!({"uid": it.uid.as_raw(), "gid": it.gid.as_raw(), "additionalGids": groups}), &[][..])
+        }
+        None => (json!({"uid": 0, "gid": 0}), &ROOT_CAPABILITIES[..]),
+    };
+    let (mut devices, mut device_rules) = (Vec::new(), vec![json!({"allow": false, "access": "rwm"})]);
+    for (path, it) in shared.gpus.devices_for(&launch.allowance.gpus) {
+        devices.push(
+            json!({"path": path, "type": "c", "major": it.major, "minor": it.minor, "fileMode": 0o666}),
+        );
+        device_rules
+            .push(json!({"allow": true, "type": "c", "major": it.major, "minor": it.minor, "access": "rw"}));
+    }
+    Ok(json!({
+        "ociVersion": "1.0.2",
+        "root": {"path": "rootfs"},
+        "process": {
+            "args": arguments(&launch.process, image)?,
+            "env": variables(launch, image, account, shared),
+            "cwd": image.working_dir.as_ref().filter(|dir| !dir.is_empty()).map_or(SANDBOX.into(), |dir| Path::new("/").join(dir)),
+            "user": user,
+            "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
+            "noNewPrivileges": true,
+        },
+        "mounts": mounts(launch, shared),
+        "linux": {
+            "namespaces": [{"type": "pid"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}],
+            "cgroupsPath": cgroups_path,
+            "devices": devices,
+            "resources": {"devices": device_rules},
+            "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware"],
+            "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
+        },
+    }))
+}
+
+/// As in Docker: the entrypoint, and then the task's command or else the image's.
+fn arguments(process: &Process, image: &Defaults) -> Result<Vec<String>> {
+    let uses_entrypoint = process.image.as_ref().is_some_and(|it| it.uses_entrypoint);
+    let entrypoint = image.entrypoint.clone().filter(|_| uses_entrypoint).unwrap_or_default();
+    let mut command: Vec<_> =
+        [&process.program].into_iter().filter(|it| !it.is_empty()).chain(&process.args).cloned().collect();
+    let shipped = process.files.iter().map(|file| file.path.as_str());
+    let mut in_sandbox = shipped.chain(process.remote_files.iter().map(|file| file.name.as_str()));
+    match command.first_mut() {
+        None => command = image.cmd.clone().unwrap_or_default(),
+        // The image may start it in another folder.
+        Some(program)
+            if entrypoint.is_empty() && in_sandbox.any(|path| path == program.trim_start_matches("./")) =>
+        {
+            *program = format!("{SANDBOX}/{program}");
+        }
+        Some(_) => {}
+    }
+    let all = [entrypoint, command].concat();
+    ensure!(!all.is_empty(), "the image has no command of its own; give one");
+    Ok(all)
+}
+
+fn variables(launch: &Launch, image: &Defaults, account: &Account, shared: &Shared) -> Vec<String> {
+    let name = account.name.as_str();
+    let defaults = [("PATH", DEFAULT_PATH), ("HOME", SANDBOX), ("USER", name), ("LOGNAME", name)];
+    let of_agent = shared.options.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let of_image = image.env.iter().flatten().filter_map(|variable| variable.split_once('='));
+    let mut all: BTreeMap<_, _> = defaults
+        .into_iter()
+        .chain(of_agent)
+        .chain(of_image)
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect();
+    all.extend(environment::of_task(launch, shared));
+    // NVIDIA's runtime gives a container what these say, and images commonly ask for every GPU.
+    let gpus = Some(shared.gpus.names(&launch.allowance.gpus)).filter(|names| !names.is_empty());
+    all.insert("NVIDIA_VISIBLE_DEVICES".into(), gpus.unwrap_or("void".into()));
+    all.iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+fn mounts(launch: &Launch, shared: &Shared) -> Vec<Value> {
+    let special = |destination, kind, options: &str| json!({"destination": destination, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>()});
+    let bind = |destination: &Path, source: &Path, access| json!({"destination": destination, "type": "bind", "source": source, "options": ["bind", "nosuid", "nodev", access]});
+    let mut all = vec![
+        special("/proc", "proc", "nosuid,noexec,nodev"),
+        special("/dev", "tmpfs", "nosuid,mode=755,size=65536k"),
+        special("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620"),
+        // What is kept there counts as the task's memory.
+        special("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777"),
+        special("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
+        bind(Path::new(SANDBOX), &shared.layout.sandbox(launch.task), "rw"),
+    ];
+    let network_files = ["/etc/resolv.conf", "/etc/hosts"].map(Path::new);
+    all.extend(network_files.into_iter().filter(|file| file.exists()).map(|file| bind(file, file, "ro")));
+    // The folder, since an agent that restarts makes a new socket.
+    all.extend(launch.is_executor.then(|| bind(Path::new(SOCKET_DIR), &shared.layout.executors(), "ro")));
+    let mut volumes: Vec<_> = launch
+        .process
+        .mounts
+        .iter()
+        .map(|mount| (Path::new(SANDBOX).join(&mount.path), mount.volume))
+        .collect();
+    volumes.sort();
+    all.extend(volumes.iter().map(|(path, volume)| bind(path, &shared.layout.volume(*volume), "rw")));
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use tender_protocol::Image;
+
+    use super::*;
+
+    #[test]
+    fn a_command_replaces_the_images_and_follows_its_entrypoint() {
+        let words = |text: &str| text.split_whitespace().map(String::from).collect::<Vec<_>>();
+        let run = |entrypoint, command, uses_entrypoint| {
+            let image = Some(Box::new(Image { uses_entrypoint, ..Image::new("i".parse().unwrap()) }));
+            let process = Process {
+                args: words(command),
+                image,
+                remote_files: vec!["http://h/job".parse().unwrap()],
+                ..Process::default()
+            };
+            let defaults = Defaults {
+                entrypoint: Some(words(entrypoint)),
+                cmd: Some(words("cmd")),
+                ..Defaults::default()
+            };
+            arguments(&process, &defaults).unwrap().join(" ")
+        };
+        assert_eq!(
+            [run("init -v", "", true), run("init", "job 1", true), run("", "", true)],
+            ["init -v cmd", "init job 1", "cmd"]
+        );
+        assert_eq!([run("init", "sh job", false), run("init", "job", false)], ["sh job", "/sandbox/job"]);
+    }
+}

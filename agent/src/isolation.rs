@@ -1,0 +1,80 @@
+//! What an agent enforces, given its settings and what its machine allows.
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use tender_protocol::TaskId;
+use tracing::warn;
+
+use crate::agent::Shared;
+use crate::cgroups::{Controller, Limits, Parent};
+use crate::container;
+use crate::core::Allowance;
+use crate::gpus::Gpus;
+use crate::layout::Layout;
+
+const ADVICE: &str = "run it as root in a cgroup of its own, as with `systemd-run --scope -p Delegate=yes`";
+
+/// Whether tasks are held to their resources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// As far as this machine allows
+    Auto,
+    /// With cgroups for CPUs, memory and processes, or not start at all
+    Cgroups,
+    /// Not at all
+    None,
+}
+
+impl Isolation {
+    /// Returns where tasks' cgroups go, and a sentence on what is not enforced, if anything.
+    pub(crate) fn set_up(self, layout: &Layout, gpus: &Gpus) -> Result<(Parent, Option<String>)> {
+        if self == Isolation::None {
+            return Ok((Parent::none(layout.root()), None));
+        }
+        let parent = Parent::find(layout.root(), &layout.cgroups(), &gpus.devices_but(&[]))?;
+        let required = [
+            (Controller::Cpu, "CPU shares"),
+            (Controller::Memory, "memory limits"),
+            (Controller::Pids, "limits on processes"),
+        ];
+        let mut lacking: Vec<_> =
+            required.into_iter().filter(|&(it, _)| !parent.has(it)).map(|(_, what)| what).collect();
+        ensure!(
+            self == Isolation::Auto || lacking.is_empty(),
+            "--isolation cgroups cannot enforce {}: {}; {ADVICE}, or use --isolation auto",
+            lacking.join(", "),
+            parent.obstacle()
+        );
+        lacking.extend((!parent.is_usable()).then_some("the end of daemonised children"));
+        lacking.extend((gpus.count() > 0 && !parent.has(Controller::Devices)).then_some("access to GPUs"));
+        let gap = (!lacking.is_empty()).then(|| {
+            format!("this agent does not enforce {}: {}; {ADVICE}", lacking.join(", "), parent.obstacle())
+        });
+        Ok((parent, gap))
+    }
+}
+
+impl Shared {
+    pub(crate) fn limits(&self, allowance: &Allowance) -> Limits {
+        Limits {
+            cpus: allowance.cpus,
+            caps_cpus: self.options.cap_cpus,
+            mem: allowance.mem,
+            pids: self.options.max_pids,
+            denied_devices: self.gpus.devices_but(&allowance.gpus),
+        }
+    }
+
+    /// Ends and removes what a task has beside its sandbox, when no keeper has. It blocks.
+    pub(crate) fn clear_remains(&self, task: TaskId) {
+        let bundle = self.layout.bundle(task);
+        let mut outcome = self.cgroups.cgroup_of(task).destroy();
+        if bundle.exists() {
+            outcome = outcome.and_then(|()| container::remove(&bundle, &self.cgroups.nest_for(task).1));
+        }
+        if let Err(error) = outcome {
+            warn!("cannot clear what is left of {task}: {error}");
+        }
+    }
+}

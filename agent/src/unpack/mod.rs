@@ -1,0 +1,143 @@
+//! Unpacking archives and image layers, whose content anybody may have chosen.
+
+mod meter;
+mod queue;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use tar::EntryType;
+use tender_protocol::{Archive, limits};
+use tokio_util::sync::CancellationToken;
+
+use meter::Meter;
+pub(crate) use queue::Unpackers;
+pub(crate) use tree::Purpose;
+use tree::{Content, Entry, Tree};
+
+/// What describes one entry of a tar file is held in memory, and so is the list of a zip file's.
+const HEADER_BYTES: u64 = 1 << 20;
+const ZIP_LIST_BYTES: u64 = 128 << 20;
+const XZ_MEMORY_KIB: u32 = 128 << 10;
+
+/// Unpacks at most `most_bytes` into a folder that nobody else can change meanwhile. It blocks.
+pub(crate) fn unpack(
+    file: File,
+    format: Archive,
+    (dir, purpose): (&Path, Purpose),
+    most_bytes: u64,
+    cancel: &CancellationToken,
+) -> Result<()> {
+    let mut unpacker = Unpacker {
+        tree: Tree::open(dir, purpose)?,
+        meter: &Meter::new(cancel),
+        most_bytes,
+        bytes: 0,
+        entries: 0,
+    };
+    let file = BufReader::new(file);
+    match format {
+        Archive::Zip => unpacker.zip(file),
+        Archive::Tar => unpacker.tar(file),
+        Archive::TarGzip => unpacker.tar(flate2::bufread::MultiGzDecoder::new(file)),
+        Archive::TarBzip2 => unpacker.tar(bzip2::bufread::MultiBzDecoder::new(file)),
+        Archive::TarXz => unpacker.tar(lzma_rust2::XzReader::new_mem_limit(file, true, XZ_MEMORY_KIB)),
+        Archive::TarZstd => unpacker.tar(zstd::Decoder::with_buffer(file)?),
+    }
+}
+
+struct Unpacker<'a> {
+    tree: Tree,
+    meter: &'a Meter<'a>,
+    most_bytes: u64,
+    bytes: u64,
+    entries: usize,
+}
+
+impl Unpacker<'_> {
+    fn tar(&mut self, reader: impl Read) -> Result<()> {
+        let mut archive = tar::Archive::new(self.meter.on(reader));
+        self.meter.allow(HEADER_BYTES);
+        for entry in archive.entries()? {
+            let mut entry = entry.context("it is damaged, or is not what its name says")?;
+            let (header, path, size) = (entry.header().clone(), entry.path()?.into_owned(), entry.size());
+            let target = entry.link_name()?.unwrap_or_default().into_owned();
+            let content = match header.entry_type() {
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                    Content::File(&mut entry, size)
+                }
+                EntryType::Directory => Content::Dir,
+                EntryType::Symlink => Content::Symlink(target),
+                EntryType::Link => Content::HardLink(target),
+                // Devices and pipes. A task has no use for them that it could be allowed.
+                _ => Content::Nothing,
+            };
+            let id = |id: io::Result<u64>| {
+                id.ok().and_then(|id| u32::try_from(id).ok()).filter(|&id| id != u32::MAX).unwrap_or(0)
+            };
+            self.add(Entry {
+                path,
+                content,
+                mode: header.mode().unwrap_or(0o644),
+                owner: (id(header.uid()), id(header.gid())),
+                modified: header
+                    .mtime()
+                    .ok()
+                    .and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))),
+            })?;
+        }
+        // A compressed stream's checksum is at its end.
+        io::copy(&mut archive.into_inner().take(HEADER_BYTES / 2), &mut io::sink())?;
+        Ok(())
+    }
+
+    fn zip(&mut self, reader: BufReader<File>) -> Result<()> {
+        self.meter.allow(ZIP_LIST_BYTES);
+        let mut archive = zip::ZipArchive::new(self.meter.on(reader))
+            .context("it is damaged, or is not what its name says")?;
+        for index in 0..archive.len() {
+            let mut entry = archive.by_index(index)?;
+            let (path, mode, size) = (PathBuf::from(&*entry.name()?), entry.unix_mode(), entry.size());
+            let content = if entry.is_dir() {
+                Content::Dir
+            } else if entry.is_symlink() {
+                let mut target = Vec::new();
+                entry.take(libc::PATH_MAX as u64).read_to_end(&mut target)?;
+                Content::Symlink(OsString::from_vec(target).into())
+            } else {
+                Content::File(&mut entry, size)
+            };
+            self.add(Entry { path, content, mode: mode.unwrap_or(0o644), owner: (0, 0), modified: None })?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, entry: Entry<'_>) -> Result<()> {
+        let size = if let Content::File(_, size) = entry.content { size } else { 0 };
+        (self.bytes, self.entries) = (self.bytes.saturating_add(size), self.entries + 1);
+        ensure!(
+            self.bytes <= self.most_bytes,
+            "it unpacks to more than {}",
+            bytesize::ByteSize(self.most_bytes)
+        );
+        ensure!(
+            self.entries <= limits::ARCHIVE_ENTRIES,
+            "it has more than {} entries",
+            limits::ARCHIVE_ENTRIES
+        );
+        // Compressed data can be a little larger than what it holds.
+        self.meter.allow(2 * size + HEADER_BYTES);
+        let path = entry.path.to_string_lossy().chars().take(200).collect::<String>();
+        self.tree.add(entry).with_context(|| format!("its entry {path:?}"))?;
+        self.meter.allow(HEADER_BYTES);
+        Ok(())
+    }
+}

@@ -1,0 +1,62 @@
+//! `drain` and `gone`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use tender_protocol::Name;
+use tender_protocol::messages::request::Request;
+use tender_protocol::messages::views::DrainView;
+
+use crate::client::Client;
+use crate::print::timestamp;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub(crate) struct Drain {
+    /// Its name or id
+    agent: Name,
+
+    /// How long its tasks have to end; the rest are then killed, and run again elsewhere
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
+    deadline: Duration,
+
+    /// Return only once it runs nothing
+    #[arg(long)]
+    wait: bool,
+
+    /// Offer it again, and spare its tasks
+    #[arg(long, conflicts_with_all = ["deadline", "wait"])]
+    undo: bool,
+}
+
+pub(crate) async fn drain(client: &Client, options: Drain) -> Result<()> {
+    let agent = client.find_agent(options.agent).await?;
+    client.order(Request::Drain(agent.id, (!options.undo).then_some(options.deadline))).await?;
+    let (name, mut is_announced) = (agent.name, false);
+    loop {
+        match client.find_agent(agent.id.to_string().parse()?).await?.drain {
+            None if options.undo => return Ok(writeln!(io::stderr(), "{name} is in service")?),
+            None => bail!("the drain of {name} was undone"),
+            Some(DrainView { is_done: true, .. }) => return Ok(writeln!(io::stderr(), "{name} is drained")?),
+            Some(DrainView { deadline, .. }) if !std::mem::replace(&mut is_announced, true) => {
+                writeln!(
+                    io::stderr(),
+                    "{name} is draining; what still runs there at {} is killed",
+                    timestamp(deadline)
+                )?;
+            }
+            Some(_) => {}
+        }
+        if !options.wait {
+            return Ok(());
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+pub(crate) async fn mark_gone(client: &Client, agent: Name) -> Result<()> {
+    client.order(Request::MarkGone(client.find_agent(agent).await?.id)).await
+}

@@ -1,0 +1,189 @@
+//! `reserve`, `unreserve`, `reservations` and `volume`.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use tender_protocol::io::login_name;
+use tender_protocol::messages::request::{Holder, Request, Reserve};
+use tender_protocol::messages::views::{ReservationView, Reserver};
+use tender_protocol::{Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
+
+use crate::client::{Client, all_pages, ask, wrong_reply};
+use crate::print::{self, amount_json, or_blank, quantities_json};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Keep resources on an agent for a pool, in place of what you had reserved for it there
+    Reserve {
+        /// Its name or id
+        agent: Name,
+        /// As in 'cpus:4;mem:8GiB'
+        resources: Resources,
+        #[command(flatten)]
+        pool: Pool,
+    },
+    /// Release what is reserved on an agent for a pool: your own, or as an operator everybody's
+    Unreserve {
+        /// Its name or id
+        agent: Name,
+        #[command(flatten)]
+        pool: Pool,
+    },
+    /// List the reservations
+    Reservations {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Create, list and destroy persistent volumes
+    #[command(subcommand)]
+    Volume(VolumeCommand),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum VolumeCommand {
+    /// Make a folder on an agent that outlives tasks, and print its id
+    Create {
+        name: FileName,
+        /// The agent's name or id
+        #[arg(long)]
+        agent: Name,
+        /// In MiB or with a unit, as in 10GiB
+        #[arg(long, value_parser = |text: &str| Kind::Disk.parse_amount(text))]
+        size: Amount,
+        #[command(flatten)]
+        pool: Pool,
+    },
+    /// List the volumes
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Erase a volume for good
+    Destroy {
+        /// Its name or id
+        volume: FileName,
+        #[command(flatten)]
+        pool: Pool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Pool {
+    /// The pool [default: the one that your frameworks go to]
+    #[arg(long)]
+    pool: Option<PoolPath>,
+}
+
+impl Pool {
+    fn request(&self, what: Reserve) -> Request {
+        Request::Reserve(Holder { pool: self.pool.clone(), login: login_name() }, what)
+    }
+}
+
+pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
+    match command {
+        Command::Reserve { agent, resources, pool } => {
+            client.order(pool.request(Reserve::Set(client.find_agent(agent).await?.id, resources))).await
+        }
+        Command::Unreserve { agent, pool } => {
+            client.order(pool.request(Reserve::Release(client.find_agent(agent).await?.id))).await
+        }
+        Command::Reservations { json } => list_reservations(client, json).await,
+        Command::Volume(VolumeCommand::Create { name, agent, size, pool }) => {
+            let agent = client.find_agent(agent).await?.id;
+            let volume = ask!(client, pool.request(Reserve::CreateVolume { agent, name, size }) => Volume)?;
+            Ok(writeln!(io::stdout(), "{}", volume.ok_or_else(wrong_reply)?.id)?)
+        }
+        Command::Volume(VolumeCommand::List { json }) => list_volumes(client, json).await,
+        Command::Volume(VolumeCommand::Destroy { volume, pool }) => {
+            let id = match all_volumes(client)
+                .await?
+                .iter()
+                .find(|(it, _)| it.id.to_string() == volume.as_str())
+            {
+                Some((volume, _)) => volume.id,
+                None => {
+                    ask!(client, pool.request(Reserve::FindVolume(volume.clone())) => Volume)?
+                        .with_context(|| no_volume(&volume))?
+                        .id
+                }
+            };
+            client.order(pool.request(Reserve::DestroyVolume(id))).await
+        }
+    }
+}
+
+pub(crate) fn no_volume(name: &FileName) -> String {
+    format!("the pool has no volume {name}; see `tender volume list`, and --pool")
+}
+
+async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
+    let all = all_pages(async |after| ask!(client, Request::Reservations { after } => Reservations)).await?;
+    let user =
+        |it: &ReservationView| if let Reserver::User(user) = &it.made_by { Some(user.clone()) } else { None };
+    let kind = |it: &ReservationView| if it.made_by == Reserver::Agent { "static" } else { "dynamic" };
+    if as_json {
+        let object = |it: &ReservationView| {
+            json!({
+                "agent": it.agent_name,
+                "agent_id": it.agent.to_string(),
+                "pool": it.pool,
+                "kind": kind(it),
+                "user": user(it),
+                "resources": quantities_json(it.resources.quantities()),
+                "ports": it.resources.ports().iter().collect::<Value>(),
+            })
+        };
+        return Ok(print::json(all.iter().map(object).collect::<Value>())?);
+    }
+    let row = |it: &ReservationView| {
+        [
+            it.agent_name.to_string(),
+            it.pool.to_string(),
+            kind(it).into(),
+            or_blank(user(it)),
+            it.resources.to_string(),
+        ]
+    };
+    Ok(print::table(["AGENT", "POOL", "KIND", "USER", "RESOURCES"], all.iter().map(row))?)
+}
+
+async fn all_volumes(client: &Client) -> Result<Vec<(Volume, Option<TaskId>)>> {
+    all_pages(async |after| ask!(client, Request::Volumes { after } => Volumes)).await
+}
+
+async fn list_volumes(client: &Client, as_json: bool) -> Result<()> {
+    let all = all_volumes(client).await?;
+    if as_json {
+        let object = |(volume, task): &(Volume, Option<TaskId>)| {
+            json!({
+                "id": volume.id.to_string(),
+                "name": volume.name,
+                "pool": volume.pool,
+                "user": volume.user,
+                "agent": volume.agent_name,
+                "agent_id": volume.agent.to_string(),
+                "size": amount_json(volume.size),
+                "task": task.map(|task| task.to_string()),
+            })
+        };
+        return Ok(print::json(all.iter().map(object).collect::<Value>())?);
+    }
+    let row = |(volume, task): &(Volume, Option<TaskId>)| {
+        let Volume { id, name, pool, user, agent_name, size, .. } = volume;
+        [
+            id.to_string(),
+            name.to_string(),
+            pool.to_string(),
+            or_blank(user.as_ref()),
+            agent_name.to_string(),
+            print::size(*size),
+            or_blank(*task),
+        ]
+    };
+    Ok(print::table(["ID", "NAME", "POOL", "USER", "AGENT", "SIZE", "TASK"], all.iter().map(row))?)
+}

@@ -1,0 +1,154 @@
+//! One agent's books. What is free, set aside, offered and used there adds up to its total.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tender_protocol::{Attributes, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, User};
+
+use crate::Reservations;
+use crate::reservations::Holdings;
+
+/// What the allocator needs to know of an agent.
+#[derive(Clone, Debug)]
+pub struct AgentSpec {
+    /// Unique in the cluster.
+    pub name: Name,
+    /// With every port named, and without volumes.
+    pub total: Resources,
+    /// What constraints are checked against.
+    pub attributes: Attributes,
+    /// If set, only this user's frameworks are offered the agent.
+    pub only_user: Option<User>,
+    /// They must fit within the total.
+    pub reservations: Reservations,
+}
+
+impl AgentSpec {
+    pub(crate) fn serves(&self, user: &User) -> bool {
+        self.only_user.as_ref().is_none_or(|only| only == user)
+    }
+}
+
+/// Only the ledger changes it.
+pub(crate) struct Account {
+    pub(crate) spec: AgentSpec,
+    /// Higher for one that was opened later, or whose terms have changed since.
+    pub(crate) arrival: u64,
+    /// Once it is idle too, it is no part of the cluster's total.
+    pub(crate) is_draining: bool,
+    /// With the volumes that nobody holds.
+    pub(crate) free: Resources,
+    /// What has been gathered for those who wait.
+    pub(crate) set_aside: BTreeMap<FrameworkId, Resources>,
+    /// What they will have gathered in the end.
+    pub(crate) promised: Quantities,
+    pub(crate) offers: BTreeSet<OfferId>,
+    pub(crate) used: BTreeMap<FrameworkId, Resources>,
+    /// Kept up only where something is reserved.
+    pub(crate) holdings: Holdings,
+    /// One for each pool that has something reserved here, and first one for all others. None if no pool has.
+    views: Vec<View>,
+}
+
+struct View {
+    pool: Option<PoolPath>,
+    room: Resources,
+    capacity: Resources,
+}
+
+impl Account {
+    pub(crate) fn new(spec: AgentSpec, arrival: u64) -> Self {
+        let (set_aside, promised, offers, used, holdings, views) = Default::default();
+        let free = spec.total.clone();
+        Account {
+            spec,
+            arrival,
+            is_draining: false,
+            free,
+            set_aside,
+            promised,
+            offers,
+            used,
+            holdings,
+            views,
+        }
+    }
+
+    /// What a framework in this pool could be given now.
+    pub(crate) fn room(&self, pool: Option<&PoolPath>) -> &Resources {
+        self.view(pool).map_or(&self.free, |view| &view.room)
+    }
+
+    /// What it could be given if the agent were idle.
+    pub(crate) fn capacity(&self, pool: Option<&PoolPath>) -> &Resources {
+        self.view(pool).map_or(&self.spec.total, |view| &view.capacity)
+    }
+
+    fn view(&self, pool: Option<&PoolPath>) -> Option<&View> {
+        let applies = |own: &PoolPath| pool.is_some_and(|pool| pool.is_within(own));
+        self.views.iter().rfind(|view| view.pool.as_ref().is_none_or(applies))
+    }
+
+    /// Follows a change in what is held or reserved. `held` is all that is, with the pool of whoever has it.
+    pub(crate) fn update_views(&mut self, held: &[(Option<&PoolPath>, Resources)]) {
+        let reservations = &self.spec.reservations;
+        let is_free = |volume: &_| !held.iter().any(|(_, resources)| resources.volumes().contains(volume));
+        self.free = std::mem::take(&mut self.free).with_volumes(reservations.volumes().filter(is_free));
+        self.holdings.clear();
+        self.views.clear();
+        if reservations.is_empty() {
+            return;
+        }
+        for (pool, resources) in held.iter().filter_map(|(pool, resources)| Some(((*pool)?, resources))) {
+            *self.holdings.entry(pool.clone()).or_default() += resources.quantities();
+        }
+        let all = self.spec.total.clone().with_volumes(reservations.volumes());
+        let view = |pool: Option<&PoolPath>| View {
+            pool: pool.cloned(),
+            room: self.free.clone().without(&reservations.withheld(&self.holdings, pool)),
+            capacity: all.clone().without(&reservations.withheld(&Holdings::new(), pool)),
+        };
+        self.views = [None].into_iter().chain(reservations.pools().into_iter().map(Some)).map(view).collect();
+    }
+
+    /// What is kept from a framework in this pool now.
+    pub(crate) fn withheld(&self, pool: Option<&PoolPath>) -> Resources {
+        self.spec.reservations.withheld(&self.holdings, pool)
+    }
+
+    /// Takes what a pool would give up out of `holdings`, unless some of it would return to a reservation that
+    /// the taker has no use of. Says whether it did.
+    pub(crate) fn can_pass(
+        &self,
+        holdings: &mut Holdings,
+        (giver, given): (&PoolPath, &Quantities),
+        taker: Option<&PoolPath>,
+    ) -> bool {
+        if self.spec.reservations.pools_with_resources().next().is_none() {
+            return true;
+        }
+        let (reservations, mut after) = (&self.spec.reservations, holdings.clone());
+        *after.entry(giver.clone()).or_default() -= given;
+        let passes = reservations.withheld(&after, taker) == reservations.withheld(holdings, taker);
+        if passes {
+            *holdings = after;
+        }
+        passes
+    }
+
+    /// Whether its resources count in the cluster's total.
+    pub(crate) fn counts(&self) -> bool {
+        !(self.is_draining && self.used.is_empty())
+    }
+
+    pub(crate) fn offers(&self) -> impl Iterator<Item = OfferId> {
+        self.offers.iter().copied()
+    }
+
+    pub(crate) fn used_by(&self, framework: FrameworkId) -> Option<&Quantities> {
+        self.used.get(&framework).map(Resources::quantities)
+    }
+
+    pub(crate) fn used(&self) -> impl Iterator<Item = (FrameworkId, &Resources)> {
+        self.used.iter().map(|(&framework, resources)| (framework, resources))
+    }
+}

@@ -1,0 +1,169 @@
+//! Agents coming and going, their reservations, and the indexes in which they are searched for.
+
+use tender_protocol::{AgentId, FrameworkId, PoolPath};
+
+use super::Allocator;
+use crate::index::AgentIndex;
+use crate::policy::Room;
+use crate::shapes::Need;
+use crate::{AgentSpec, Offer, Reservations};
+
+impl Allocator {
+    /// Adds an idle agent. [`Allocator::charge`] accounts for the tasks that it already runs.
+    ///
+    /// # Panics
+    /// If the agent is present.
+    pub fn add_agent(&mut self, agent: AgentId, spec: AgentSpec) {
+        self.agents_by_name.insert(spec.name.clone(), agent);
+        self.with_audiences(spec.reservations.is_empty(), |allocator| {
+            allocator.ledger.open_account(agent, spec, 0);
+        });
+        self.list(agent);
+    }
+
+    /// Stops offering an agent and returns the offers to rescind. Its tasks still count.
+    pub fn suspend_agent(&mut self, agent: AgentId) -> Vec<Offer> {
+        self.drop_earmarks(|earmark| earmark.is_on(agent));
+        self.unlist(agent);
+        self.filters.new_round(agent).into_iter().for_each(|waiting| self.wake(waiting));
+        let offers: Vec<_> =
+            self.ledger.account(agent).into_iter().flat_map(|account| account.offers()).collect();
+        offers.into_iter().filter_map(|offer| self.close_with_gang(offer)).collect()
+    }
+
+    /// Suspends an agent, which once it is idle also leaves the total that shares are of.
+    pub fn drain_agent(&mut self, agent: AgentId) -> Vec<Offer> {
+        let rescinded = self.suspend_agent(agent);
+        if self.ledger.account(agent).is_some() {
+            self.ledger.set_draining(agent, true);
+        }
+        rescinded
+    }
+
+    /// Undoes [`Allocator::suspend_agent`] and [`Allocator::drain_agent`].
+    pub fn resume_agent(&mut self, agent: AgentId) {
+        if self.ledger.account(agent).is_some() {
+            self.ledger.set_draining(agent, false);
+            self.list(agent);
+        }
+    }
+
+    /// Forgets an agent and what its tasks use, and returns the offers to rescind.
+    pub fn remove_agent(&mut self, agent: AgentId) -> Vec<Offer> {
+        let rescinded = self.suspend_agent(agent);
+        self.preemptions.forget_agent(agent);
+        let is_plain = self.ledger.account(agent).is_none_or(|account| account.spec.reservations.is_empty());
+        if let Some(account) =
+            self.with_audiences(is_plain, |allocator| allocator.ledger.close_account(agent))
+        {
+            self.arrivals.remove(&account.arrival);
+            if self.agents_by_name.get(&account.spec.name) == Some(&agent) {
+                self.agents_by_name.remove(&account.spec.name);
+            }
+            for (framework, used) in account.used() {
+                self.subtract_held(framework, used.quantities());
+            }
+        }
+        rescinded
+    }
+
+    /// Replaces an agent's reservations, and returns the offers to rescind. Its tasks run on.
+    pub fn set_reservations(&mut self, agent: AgentId, reservations: Reservations) -> Vec<Offer> {
+        if self.ledger.account(agent).is_none_or(|account| account.spec.reservations == reservations) {
+            return Vec::new();
+        }
+        let was_listed = self.index.rank(agent).is_some();
+        let rescinded = self.suspend_agent(agent);
+        self.with_audiences(false, |allocator| allocator.ledger.set_reservations(agent, reservations));
+        if was_listed {
+            self.list(agent);
+        }
+        rescinded
+    }
+
+    /// Makes a change that, unless it `is_plain`, may give a pool its first reservation or take its last.
+    fn with_audiences<T>(&mut self, is_plain: bool, change: impl FnOnce(&mut Self) -> T) -> T {
+        if is_plain {
+            return change(self);
+        }
+        let before: Vec<_> = self.ledger.audiences().cloned().collect();
+        let outcome = change(self);
+        if !self.ledger.audiences().eq(&before) {
+            self.frameworks
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|id| self.follow_audience(id));
+        }
+        outcome
+    }
+
+    /// Files the framework's wants under the reservations that it may use now.
+    pub(super) fn follow_audience(&mut self, id: FrameworkId) {
+        let Some(framework) = self.frameworks.get_mut(&id) else { return };
+        let (audience, mut outdated) = (self.ledger.audience(&framework.spec.pool), Vec::new());
+        for want in framework.wants.values_mut() {
+            let need = &self.shapes.get(want.shape).need;
+            if need.audience != audience {
+                let shape = self.shapes.intern(Need { audience: audience.clone(), ..need.clone() });
+                outdated.push(std::mem::replace(&mut want.shape, shape));
+                (want.home, want.misfit) = Default::default();
+            }
+        }
+        if !outdated.is_empty() {
+            framework.gangs.values().for_each(|gang| gang.capacity.set(None));
+            self.enrol(id);
+            outdated.into_iter().for_each(|shape| self.shapes.release(shape));
+        }
+    }
+
+    /// Offers the agent, and has all who wait look at it as at a new one.
+    fn list(&mut self, agent: AgentId) {
+        self.agents_version += 1;
+        self.changes += 1;
+        self.arrivals.remove(&self.ledger.set_arrival(agent, self.agents_version));
+        self.arrivals.insert(self.agents_version, agent);
+        self.place(agent);
+        self.grown.insert(agent);
+        self.wake_hopeless();
+    }
+
+    fn unlist(&mut self, agent: AgentId) {
+        self.agents_version += 1;
+        self.changes += 1;
+        self.index.remove(agent);
+        for pool in
+            self.ledger.account(agent).iter().flat_map(|it| it.spec.reservations.pools_with_resources())
+        {
+            self.reserved.entry(pool.clone()).and_modify(|index| index.remove(agent));
+            if self.reserved.get(pool).is_some_and(|index| index.len() == 0) {
+                self.reserved.remove(pool);
+            }
+        }
+    }
+
+    /// Follows a change in what is free on an agent.
+    pub(super) fn reindex(&mut self, agent: AgentId) {
+        if self.index.rank(agent).is_some() {
+            self.place(agent);
+        }
+    }
+
+    fn place(&mut self, agent: AgentId) {
+        let Some(account) = self.ledger.account(agent) else { return };
+        let room = Room { total: account.spec.total.quantities(), free: account.free.quantities() };
+        let rank = self.policy.placement.rank(&room);
+        for pool in account.spec.reservations.pools_with_resources() {
+            let index = self.reserved.entry(pool.clone()).or_default();
+            index.insert(agent, rank.clone(), account.room(Some(pool)).quantities().clone());
+        }
+        self.index.insert(agent, rank, account.room(None).quantities().clone());
+    }
+
+    /// Where to search, in order. Reserved room comes first, as it is of no use to anybody else.
+    pub(super) fn indexes_for(&self, audience: Option<&PoolPath>) -> impl Iterator<Item = &AgentIndex> {
+        let upwards = std::iter::successors(audience.cloned(), PoolPath::parent);
+        upwards.filter_map(|pool| self.reserved.get(&pool)).chain([&self.index])
+    }
+}

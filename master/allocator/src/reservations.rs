@@ -1,0 +1,121 @@
+//! What an agent keeps for pools.
+//!
+//! A reservation is a floor. What its pool holds on the agent counts against it first, and the rest of it is kept
+//! from everybody else. So no task needs a record of whose CPUs it has, and one can be made on a busy agent: it
+//! fills as tasks end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tender_protocol::{Amount, Kind, PoolPath, Quantities, Resources, VolumeId};
+
+use crate::amounts::least;
+
+/// What the frameworks of each pool hold on one agent, without those of the pools below it.
+pub(crate) type Holdings = BTreeMap<PoolPath, Quantities>;
+
+/// One agent's reservations and volumes. Each is for a pool and the pools below it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reservations {
+    resources: BTreeMap<PoolPath, Resources>,
+    volumes: BTreeMap<VolumeId, (PoolPath, Amount)>,
+}
+
+impl Reservations {
+    /// Adds to what is kept for the pool. The ports must be named.
+    pub fn add(&mut self, pool: PoolPath, resources: &Resources) {
+        *self.resources.entry(pool).or_default() += resources;
+    }
+
+    /// Adds a volume of so many MiB. It counts as disk that its pool holds.
+    pub fn add_volume(&mut self, volume: VolumeId, pool: PoolPath, size: Amount) {
+        self.volumes.insert(volume, (pool, size));
+    }
+
+    /// Whether an agent that has `total` could keep them all at once.
+    pub fn fit_within(&self, total: &Resources) -> bool {
+        let kept = self.withheld(&Holdings::new(), None).with_volumes([]);
+        let ports = self.resources.values().map(|resources| resources.get(&Kind::Ports));
+        total.contains(&kept) && ports.fold(Amount::ZERO, |sum, ports| sum + ports) == kept.get(&Kind::Ports)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.volumes.is_empty()
+    }
+
+    /// Those for which anything is kept.
+    pub(crate) fn pools(&self) -> BTreeSet<&PoolPath> {
+        self.pools_with_resources().chain(self.volumes.values().map(|(pool, _)| pool)).collect()
+    }
+
+    pub(crate) fn pools_with_resources(&self) -> impl Iterator<Item = &PoolPath> {
+        self.resources.keys()
+    }
+
+    pub(crate) fn volumes(&self) -> impl Iterator<Item = VolumeId> {
+        self.volumes.keys().copied()
+    }
+
+    /// What a framework in this pool may not have, although no task or offer has it either.
+    pub(crate) fn withheld(&self, held: &Holdings, from: Option<&PoolPath>) -> Resources {
+        let is_foreign = |pool| !from.is_some_and(|from| from.is_within(pool));
+        let (mut uncounted, mut withheld) = (held.clone(), Resources::default());
+        for (&volume, (pool, size)) in &self.volumes {
+            let disk = Resources::default().with(Kind::Disk, *size);
+            *uncounted.entry(pool.clone()).or_default() += disk.quantities();
+            withheld += &disk.with_volumes(is_foreign(pool).then_some(volume));
+        }
+        let mut ports = Resources::default();
+        // A pool comes after those above it, so it uses up its own reservation before theirs.
+        for (pool, reserved) in self.resources.iter().rev() {
+            let mut unused = reserved.quantities().clone();
+            for (_, amounts) in uncounted.iter_mut().filter(|(holder, _)| holder.is_within(pool)) {
+                let used = least(&unused, amounts);
+                unused -= &used;
+                *amounts -= &used;
+            }
+            if is_foreign(pool) {
+                withheld += &unused.into();
+                ports += reserved;
+            }
+        }
+        withheld.with_ports(ports.ports().clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reservations(each: &[(&str, &str)]) -> Reservations {
+        let mut all = Reservations::default();
+        each.iter().for_each(|(pool, resources)| all.add(pool.parse().unwrap(), &resources.parse().unwrap()));
+        all
+    }
+
+    #[test]
+    fn a_pool_uses_its_own_reservation_before_its_parents() {
+        let all = reservations(&[("a", "cpus:4"), ("a/x", "cpus:2;ports:[80-81]"), ("a-b", "cpus:1")]);
+        let withheld = |held_by_x: &str, from: &str| {
+            let held =
+                [("a/x/y".parse().unwrap(), held_by_x.parse::<Resources>().unwrap().quantities().clone())];
+            all.withheld(&held.into(), Some(&from.parse().unwrap())).to_string()
+        };
+        assert_eq!(withheld("", "b"), "cpus:7;ports:[80-81]");
+        assert_eq!(withheld("cpus:1;ports:2", "a"), "cpus:2;ports:[80-81]");
+        assert_eq!(withheld("cpus:3", "a-b"), "cpus:3;ports:[80-81]");
+        assert_eq!(withheld("cpus:9", "a/x"), "cpus:1");
+    }
+
+    #[test]
+    fn a_volume_takes_its_pools_reserved_disk_first_and_no_port_is_reserved_twice() {
+        let total = "disk:100;ports:[1-4]".parse().unwrap();
+        let with_volume_of = |pool: &str| {
+            let mut all = reservations(&[("a", "disk:60")]);
+            all.add_volume(VolumeId(1), pool.parse().unwrap(), Amount::whole(50));
+            all.withheld(&Holdings::new(), None).with_volumes([]).to_string()
+        };
+        assert_eq!([with_volume_of("a"), with_volume_of("b")], ["disk:60", "disk:110"]);
+        let fits = |ports| reservations(&[("a", "ports:[1-2]"), ("b", ports)]).fit_within(&total);
+        assert_eq!(["ports:[3-4]", "ports:[2-3]", "ports:[4-5]"].map(fits), [true, false, false]);
+    }
+}

@@ -1,0 +1,216 @@
+//! Dynamic reservations and persistent volumes, and how much of them each user has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use tender_allocator::Reservations;
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::{
+    AgentId, Amount, FileName, Kind, PoolPath, Quantities, Refusal, Resources, User, Volume, VolumeId, limits,
+};
+
+use super::{Change, Registry};
+
+/// Who reserves, and for which pool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reserver {
+    pub(crate) pool: PoolPath,
+    /// Nothing for the operators.
+    pub(crate) user: Option<User>,
+    /// The most that the user may have reserved in all; nothing if an operator acts for them.
+    pub(crate) limit: Option<Quantities>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredVolume {
+    pub(crate) agent: AgentId,
+    name: FileName,
+    pool: PoolPath,
+    pub(crate) user: Option<User>,
+    pub(crate) size: Amount,
+}
+
+/// What has been reserved on one agent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Kept {
+    pub(crate) resources: BTreeMap<(PoolPath, Option<User>), Resources>,
+    pub(crate) volumes: BTreeSet<VolumeId>,
+    /// Destroyed volumes whose data the agent has yet to erase.
+    pub(crate) to_erase: BTreeSet<VolumeId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Volumes {
+    pub(crate) by_id: BTreeMap<VolumeId, StoredVolume>,
+    by_name: BTreeMap<(PoolPath, FileName), VolumeId>,
+    pub(super) last: u64,
+}
+
+/// How many reservations and volumes each user has, and their sum.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Tabs(BTreeMap<User, (usize, Quantities)>);
+
+impl Tabs {
+    /// Whether the reserver may have `new` in place of `old`. Lowering is always allowed.
+    fn check(&self, reserver: &Reserver, old: &Quantities, new: &Quantities) -> Result<(), Refusal> {
+        let (Some(user), Some(limit)) = (&reserver.user, &reserver.limit) else { return Ok(()) };
+        let (count, sum) = self.0.get(user).cloned().unwrap_or_default();
+        if count >= limits::RESERVATIONS_PER_USER && old.is_empty() && !new.is_empty() {
+            return Err(Refusal::Invalid(format!(
+                "{user} has {count} reservations and volumes, which is the limit"
+            )));
+        }
+        let after = |kind: &Kind| sum.get(kind) - old.get(kind) + new.get(kind);
+        match new.iter().find(|(kind, amount)| *amount > old.get(kind) && after(kind) > limit.get(kind)) {
+            Some((kind, _)) => Err(Refusal::Forbidden(format!(
+                "{user} would have {kind}:{} reserved, and the policy's max_reserved allows {kind}:{}; ask an operator",
+                after(&kind),
+                limit.get(&kind)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn replace(&mut self, user: Option<&User>, old: &Quantities, new: &Quantities) {
+        let Some(user) = user else { return };
+        let (mut count, mut sum) = self.0.remove(user).unwrap_or_default();
+        count = count + usize::from(!new.is_empty()) - usize::from(!old.is_empty());
+        sum += new;
+        sum -= old;
+        self.0.extend((count > 0).then(|| (user.clone(), (count, sum))));
+    }
+}
+
+fn disk(size: Amount) -> Quantities {
+    [(Kind::Disk, size)].into_iter().collect()
+}
+
+impl Registry {
+    /// Static and dynamic ones together.
+    pub(crate) fn reservations(&self, info: &AgentInfo, kept: &Kept) -> Reservations {
+        let mut all = Reservations::default();
+        let dynamic = kept.resources.iter().map(|((pool, _), resources)| (pool, resources));
+        info.reserved.iter().chain(dynamic).for_each(|(pool, resources)| all.add(pool.clone(), resources));
+        for id in &kept.volumes {
+            let StoredVolume { pool, size, .. } = &self.volumes.by_id[id];
+            all.add_volume(*id, pool.clone(), *size);
+        }
+        all
+    }
+
+    pub(crate) fn volume(&self, id: VolumeId) -> Option<Volume> {
+        let StoredVolume { agent, name, pool, user, size } = self.volumes.by_id.get(&id)?.clone();
+        Some(Volume::new(id, (name, pool, user), size, (agent, self.agents[&agent].info.name.clone())))
+    }
+
+    /// In the pool, or else the nearest above it.
+    pub(crate) fn volume_named(&self, pool: &PoolPath, name: &FileName) -> Option<VolumeId> {
+        pool.lineage().filter_map(|pool| self.volumes.by_name.get(&(pool, name.clone())).copied()).last()
+    }
+
+    pub(super) fn reserve(
+        &mut self,
+        id: AgentId,
+        reserver: Reserver,
+        resources: Resources,
+    ) -> Result<Change, Refusal> {
+        let agent = self.known_agent(id)?;
+        let (mut kept, key) = (agent.kept.clone(), (reserver.pool.clone(), reserver.user.clone()));
+        let old = kept.resources.remove(&key).unwrap_or_default();
+        kept.resources.extend((!resources.is_empty()).then(|| (key, resources.clone())));
+        if kept.resources.len() > limits::RESERVATIONS_PER_AGENT {
+            return Err(Refusal::Invalid(format!(
+                "an agent can have at most {} reservations",
+                limits::RESERVATIONS_PER_AGENT
+            )));
+        }
+        if !self.reservations(&agent.info, &kept).fit_within(&agent.info.total) {
+            return Err(no_room(&agent.info, &resources));
+        }
+        self.tabs.check(&reserver, old.quantities(), resources.quantities())?;
+        self.tabs.replace(reserver.user.as_ref(), old.quantities(), resources.quantities());
+        self.agents.entry(id).and_modify(|agent| agent.kept = kept);
+        Ok(Change::Reserved(id))
+    }
+
+    /// Ends everybody's dynamic reservations on the agent, for one pool or for all.
+    pub(super) fn release(&mut self, id: AgentId, only: Option<&PoolPath>) -> Change {
+        let Some(agent) = self.agents.get_mut(&id) else { return Change::Nothing };
+        for ((_, user), resources) in
+            agent.kept.resources.extract_if(.., |(pool, _), _| only.is_none_or(|only| only == pool))
+        {
+            self.tabs.replace(user.as_ref(), resources.quantities(), &Quantities::default());
+        }
+        Change::Reserved(id)
+    }
+
+    pub(super) fn create_volume(
+        &mut self,
+        agent_id: AgentId,
+        reserver: Reserver,
+        name: FileName,
+        size: Amount,
+    ) -> Result<Change, Refusal> {
+        let (agent, key) = (self.known_agent(agent_id)?, (reserver.pool.clone(), name.clone()));
+        let volume = StoredVolume {
+            agent: agent_id,
+            name,
+            pool: reserver.pool.clone(),
+            user: reserver.user.clone(),
+            size,
+        };
+        match self.volumes.by_name.get(&key) {
+            Some(&id) if self.volumes.by_id[&id] == volume => return Ok(Change::VolumeCreated(id)),
+            Some(_) => {
+                return Err(Refusal::Invalid(format!(
+                    "the pool {} has another volume named {}; see `tender volume list`",
+                    key.0, key.1
+                )));
+            }
+            None => {}
+        }
+        if agent.kept.volumes.len() + agent.kept.to_erase.len() >= limits::VOLUMES_PER_AGENT {
+            return Err(Refusal::Invalid(format!(
+                "an agent can have at most {} volumes",
+                limits::VOLUMES_PER_AGENT
+            )));
+        }
+        let (id, mut all) = (VolumeId(self.volumes.last + 1), self.reservations(&agent.info, &agent.kept));
+        all.add_volume(id, volume.pool.clone(), size);
+        if !all.fit_within(&agent.info.total) {
+            return Err(no_room(&agent.info, &disk(size).into()));
+        }
+        self.tabs.check(&reserver, &Quantities::default(), &disk(size))?;
+        self.tabs.replace(reserver.user.as_ref(), &Quantities::default(), &disk(size));
+        self.volumes.last = id.0;
+        self.volumes.by_id.insert(id, volume);
+        self.volumes.by_name.insert(key, id);
+        self.agents.entry(agent_id).and_modify(|agent| _ = agent.kept.volumes.insert(id));
+        Ok(Change::VolumeCreated(id))
+    }
+
+    pub(super) fn destroy_volume(&mut self, id: VolumeId) -> Change {
+        let Some(StoredVolume { agent, name, pool, user, size }) = self.volumes.by_id.remove(&id) else {
+            return Change::Nothing;
+        };
+        self.volumes.by_name.remove(&(pool, name));
+        self.tabs.replace(user.as_ref(), &disk(size), &Quantities::default());
+        self.agents.entry(agent).and_modify(|agent| {
+            agent.kept.volumes.remove(&id);
+            agent.kept.to_erase.insert(id);
+        });
+        Change::VolumeDestroyed(agent, id)
+    }
+
+    pub(super) fn note_erased(&mut self, agent: AgentId, id: VolumeId) -> Change {
+        self.agents.entry(agent).and_modify(|agent| _ = agent.kept.to_erase.remove(&id));
+        Change::Nothing
+    }
+}
+
+fn no_room(agent: &AgentInfo, wanted: &Resources) -> Refusal {
+    Refusal::Invalid(format!(
+        "the agent {} has {}, which leaves no room for {wanted} beside its reservations and volumes",
+        agent.name, agent.total
+    ))
+}

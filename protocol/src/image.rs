@@ -1,0 +1,173 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::messages::Secret;
+use crate::{Digest, Invalid, invalid, limits};
+
+/// The OCI image that a task runs in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    pub name: ImageName,
+    pub login: Option<Login>,
+    pub uses_entrypoint: bool,
+}
+
+impl Image {
+    pub fn new(name: ImageName) -> Self {
+        Image { name, login: None, uses_entrypoint: true }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub user: String,
+    pub password: Secret,
+}
+
+/// Written as for Docker, `[REGISTRY/]REPOSITORY[:TAG][@sha256:HEX]`, or as `oci:/PATH[:TAG][@sha256:HEX]` for a
+/// layout on the agent's machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ImageName {
+    pub origin: Origin,
+    pub tag: Option<String>,
+    /// It wins over the tag.
+    pub digest: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Registry { host: String, repository: String },
+    Layout(String),
+}
+
+impl Origin {
+    pub const DOCKER_HUB: &str = "docker.io";
+
+    fn in_registry(text: &str) -> Option<Self> {
+        let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
+        let (host, path) =
+            text.split_once('/').filter(|(first, _)| is_host(first)).unwrap_or((Self::DOCKER_HUB, text));
+        let host = host.to_lowercase();
+        let host = if host == "index.docker.io" { Self::DOCKER_HUB.into() } else { host };
+        let is_part = |part: &str| is_word(part) && !part.contains(char::is_uppercase);
+        let is_official = host == Self::DOCKER_HUB && !path.contains('/');
+        (host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
+            && !host.starts_with('.')
+            && path.split('/').all(is_part))
+        .then(|| Origin::Registry {
+            host,
+            repository: if is_official { format!("library/{path}") } else { path.into() },
+        })
+    }
+}
+
+/// Such text is safe as a part of a URL's path.
+fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+impl FromStr for ImageName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let whole = text.trim();
+        let (rest, digest) = match whole.rsplit_once("@sha256:") {
+            Some((rest, hash)) => (rest, Some(hash.parse()?)),
+            None => (whole, None),
+        };
+        let rest = rest
+            .strip_prefix("docker://")
+            .or(rest.strip_prefix("oci:").filter(|path| path.starts_with('/')))
+            .unwrap_or(rest);
+        let (place, tag) = match rest.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')) {
+            Some((place, tag)) => (place, Some(tag)),
+            None => (rest, None),
+        };
+        let origin = match place.starts_with('/') {
+            true => Some(Origin::Layout(place.into())).filter(|_| !place.contains(char::is_control)),
+            false => Origin::in_registry(place).filter(|_| !place.starts_with("oci:")),
+        };
+        let origin = origin.filter(|_| tag.is_none_or(is_word)).ok_or_else(|| {
+            invalid!("{whole:?} is not an image: write it in lower case, as in debian:12, registry.example/team/app:v1 or oci:/srv/images/app")
+        })?;
+        let name = ImageName { origin, tag: tag.map(String::from), digest };
+        // It travels written in full, and must parse again.
+        if name.to_string().len() > limits::PATH_BYTES {
+            return Err(invalid!("the image's name is longer than {} bytes", limits::PATH_BYTES));
+        }
+        Ok(name)
+    }
+}
+
+impl fmt::Display for ImageName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.origin {
+            Origin::Registry { host, repository } => write!(f, "{host}/{repository}")?,
+            Origin::Layout(path) => write!(f, "oci:{path}")?,
+        }
+        self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))?;
+        self.digest.iter().try_for_each(|digest| write!(f, "@sha256:{digest}"))
+    }
+}
+
+impl TryFrom<String> for ImageName {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        text.parse()
+    }
+}
+
+impl From<ImageName> for String {
+    fn from(name: ImageName) -> Self {
+        name.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_names_mean_what_they_do_to_docker() {
+        let pinned = format!("r.example/a/b:v1@sha256:{}", "ab".repeat(32));
+        for (short, full) in [
+            ("debian", "docker.io/library/debian"),
+            ("docker://team/app:V1.2", "docker.io/team/app:V1.2"),
+            ("index.docker.io/debian:12", "docker.io/library/debian:12"),
+            ("localhost:5000/app", "localhost:5000/app"),
+            (" [::1]:5000/app:1\n", "[::1]:5000/app:1"),
+            ("/srv/my images/app:v1", "oci:/srv/my images/app:v1"),
+            ("oci:/srv/a:b/app", "oci:/srv/a:b/app"),
+            (&pinned, &pinned),
+        ] {
+            let name: ImageName = short.parse().unwrap();
+            assert_eq!((name.to_string(), full.parse()), (full.into(), Ok(name)));
+        }
+    }
+
+    #[test]
+    fn no_name_can_steer_a_url_or_outgrow_its_limit() {
+        let long = "a".repeat(limits::PATH_BYTES);
+        for bad in [
+            "",
+            "Debian",
+            "a:",
+            "h.x/../v2",
+            "h.x/a?b",
+            "a@h.x/b",
+            "a:b?c",
+            "a@sha256:0",
+            "a@md5:0",
+            "./dir",
+            "oci:dir/app",
+            &long,
+        ] {
+            assert!(bad.parse::<ImageName>().is_err(), "{bad:?}");
+        }
+    }
+}

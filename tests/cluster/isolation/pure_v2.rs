@@ -1,0 +1,17 @@
+use std::process::Command;
+
+use crate::harness::PROGRAMS;
+
+#[test]
+#[ignore = "needs root, and QEMU and a kernel as tests/vm/install leaves them"]
+fn the_same_holds_with_only_cgroups_of_version_2_and_with_crun() {
+    let mut boot = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/vm/boot"));
+    let output = boot
+        .arg(concat!(env!("CARGO_TARGET_TMPDIR"), "/vm"))
+        .arg(std::env::current_exe().unwrap())
+        .arg(PROGRAMS)
+        .output()
+        .unwrap();
+    let console = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(console.matches("test result: ok").count() == 2 && !console.contains(" 0 passed"), "{console}");
+}
