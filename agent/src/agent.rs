@@ -1,5 +1,6 @@
 //! Starting and stopping an agent.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use tender_protocol::io::files::{self, DirLock};
 use tender_protocol::io::{Access, Clock, Inbox, InboxSender, LinkError, host_name, login_name, unix};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Kind, Name, Offering, Refusal, TaskId, Term};
+use tender_protocol::{Kind, Name, Offering, Refusal, TaskId, Term, VolumeId};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -66,6 +67,14 @@ pub(crate) struct Live {
     pub(crate) allowance: Allowance,
     /// It closes when the task ends.
     pub(crate) end: watch::Sender<()>,
+    /// The least that each of its volumes has held since it started.
+    pub(crate) least_in_volumes: HashMap<VolumeId, u64>,
+}
+
+impl Live {
+    pub(crate) fn new(allowance: Allowance) -> Self {
+        Live { allowance, end: watch::Sender::new(()), least_in_volumes: HashMap::new() }
+    }
 }
 
 impl Shared {

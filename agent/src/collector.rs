@@ -1,6 +1,6 @@
 //! Removing old sandboxes, logs, cached files and layers: by age, by number, and when the disk runs short.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -11,8 +11,8 @@ use tender_protocol::{TaskId, limits};
 use tracing::warn;
 
 use crate::agent::Shared;
-use crate::container;
 use crate::layout::Layout;
+use crate::{container, remains};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// Short of space or not, nothing younger goes: its scheduler may still be reading the output.
@@ -41,7 +41,7 @@ impl Collector {
             tokio::time::sleep(INTERVAL.min(shared.options.keep_for.max(Duration::from_millis(100)))).await;
             let shared = shared.clone();
             blocking(move || {
-                clear_remains(&shared);
+                remains::clear_all_abandoned(&shared);
                 let Shared { collector, layout, cache, images, options, .. } = &*shared;
                 let is_short = || disk_is_short(&layout.sandboxes(), options.keep_free.as_u64());
                 // Cached files go first, since they can be fetched again.
@@ -76,19 +76,6 @@ impl Collector {
             }
         }
     }
-}
-
-/// Finds the cgroups and bundles of tasks that ended while no keeper could remove them.
-fn clear_remains(shared: &Shared) {
-    let bundles = shared.layout.bundles().read_dir().into_iter().flatten().flatten();
-    let tasks: BTreeSet<_> = bundles
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .chain(shared.cgroups.tasks())
-        .collect();
-    tasks
-        .into_iter()
-        .filter(|task| !shared.live.contains_key(task))
-        .for_each(|task| shared.clear_remains(task));
 }
 
 fn disk_is_short(dir: &Path, keep_free: u64) -> bool {

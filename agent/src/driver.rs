@@ -10,7 +10,7 @@ use tender_protocol::io::{Clock, Inbox, blocking, files};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::executor::FromExecutor;
 use tender_protocol::{Name, Reason, TaskId, VolumeId};
-use tokio::sync::watch;
+
 use tracing::{error, info, warn};
 
 use crate::agent::{Live, Shared};
@@ -21,6 +21,7 @@ use crate::executors::{ConnectionId, ExecutorLink};
 use crate::journal::Journal;
 use crate::keeper::{self, Keeper, Order, Report};
 use crate::prepare::Preparations;
+use crate::remains;
 use crate::uplink::Uplink;
 
 pub(crate) enum Input {
@@ -183,7 +184,9 @@ impl Driver {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        self.core.take_effects().into_iter().for_each(|effect| self.carry_out(effect));
+        for effect in self.core.take_effects() {
+            self.carry_out(effect).await;
+        }
     }
 
     /// Done here and not by the keeper, so that it comes before the executor gets the task that needs it.
@@ -198,7 +201,7 @@ impl Driver {
         self.shared.live.entry(executor).and_modify(|live| live.allowance = allowance);
     }
 
-    fn carry_out(&mut self, effect: Effect) {
+    async fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::ToMaster(message) => {
                 if let Some(master) = &self.master {
@@ -206,7 +209,7 @@ impl Driver {
                 }
             }
             Effect::Began(task, allowance) => {
-                drop(self.shared.live.insert(task, Live { allowance, end: watch::Sender::new(()) }));
+                drop(self.shared.live.insert(task, Live::new(allowance)));
             }
             Effect::Resize(executor, allowance) => self.resize(executor, allowance),
             Effect::Erase(volume) => drop(tokio::spawn(erase(volume, self.shared.clone()))),
@@ -227,10 +230,10 @@ impl Driver {
             Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
             Effect::KillOrphans(tasks) => {
                 keeper::kill_orphans(tasks.iter().map(|&task| self.shared.layout.sandbox(task)).collect());
+                // Their ends are reported only afterwards, so that no other task has their volumes or GPUs meanwhile.
                 let shared = self.shared.clone();
-                tokio::task::spawn_blocking(move || {
-                    tasks.into_iter().for_each(|task| shared.clear_remains(task));
-                });
+                blocking(move || tasks.into_iter().for_each(|task| remains::clear_abandoned(task, &shared)))
+                    .await;
             }
             Effect::ToExecutor(executor, message) => {
                 if let Some(link) = self.executors.get(&executor) {

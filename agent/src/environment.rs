@@ -58,6 +58,7 @@ pub(crate) fn spawn_order(launch: Launch, container: Option<Container>, shared: 
         log_bytes: shared.options.keep_output.as_u64(),
         cgroup: shared.cgroups.cgroup_of(launch.task),
         limits: shared.limits(&launch.allowance),
+        is_resizable: launch.is_executor,
         container,
     }
 }

@@ -2,12 +2,9 @@
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use tender_protocol::TaskId;
-use tracing::warn;
 
 use crate::agent::Shared;
 use crate::cgroups::{Controller, Limits, Parent};
-use crate::container;
 use crate::core::Allowance;
 use crate::gpus::Gpus;
 use crate::layout::Layout;
@@ -63,18 +60,6 @@ impl Shared {
             mem: allowance.mem,
             pids: self.options.max_pids,
             denied_devices: self.gpus.devices_but(&allowance.gpus),
-        }
-    }
-
-    /// Ends and removes what a task has beside its sandbox, when no keeper has. It blocks.
-    pub(crate) fn clear_remains(&self, task: TaskId) {
-        let bundle = self.layout.bundle(task);
-        let mut outcome = self.cgroups.cgroup_of(task).destroy();
-        if bundle.exists() {
-            outcome = outcome.and_then(|()| container::remove(&bundle, &self.cgroups.nest_for(task).1));
-        }
-        if let Err(error) = outcome {
-            warn!("cannot clear what is left of {task}: {error}");
         }
     }
 }

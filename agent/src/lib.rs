@@ -20,6 +20,7 @@ mod container;
 #[doc(hidden)]
 mod core;
 mod detect;
+mod disk;
 mod driver;
 mod environment;
 mod executors;
@@ -38,6 +39,7 @@ mod layout;
 mod logs;
 mod options;
 mod reads;
+mod remains;
 mod uplink;
 
 use std::path::{Path, PathBuf};

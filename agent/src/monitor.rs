@@ -1,36 +1,40 @@
 //! Measuring what live tasks use: CPUs and memory for the master to show, and disk to hold them to it.
 
-use std::collections::{HashMap, HashSet};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tender_protocol::io::blocking;
 use tender_protocol::messages::agent::{ToMaster, Usage};
-use tender_protocol::{Amount, Reason, TaskId, VolumeId};
-use tokio::runtime::Handle;
+use tender_protocol::{Amount, TaskId};
 use tokio::time::sleep;
-use walkdir::WalkDir;
 
 use crate::agent::Shared;
-use crate::core::Allowance;
-use crate::driver::Input;
+use crate::disk::DiskGuard;
 use crate::isolation::Isolation;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// With many tasks or files, measuring takes no more than one part in this many of the time.
-const REST_FACTOR: u32 = 10;
+pub(crate) const REST_FACTOR: u32 = 10;
 
 pub(crate) async fn run(shared: &Arc<Shared>) {
     if shared.options.isolation == Isolation::None {
         return std::future::pending().await;
     }
     let (meter, guard) = (Meter::default(), DiskGuard::default());
-    tokio::join!(repeat(shared, meter, Meter::report), repeat(shared, guard, DiskGuard::check));
+    // The guard paces each task by itself.
+    tokio::join!(
+        repeat(shared, meter, Meter::report, REST_FACTOR),
+        repeat(shared, guard, DiskGuard::check, 0)
+    );
 }
 
-async fn repeat<T: Send + 'static>(shared: &Arc<Shared>, mut state: T, step: fn(&mut T, &Shared)) {
+async fn repeat<T: Send + 'static>(
+    shared: &Arc<Shared>,
+    mut state: T,
+    step: fn(&mut T, &Shared),
+    rest_factor: u32,
+) {
     let mut rest = INTERVAL;
     loop {
         sleep(rest).await;
@@ -41,7 +45,7 @@ async fn repeat<T: Send + 'static>(shared: &Arc<Shared>, mut state: T, step: fn(
                 state
             })
             .await;
-            rest = INTERVAL.max(started.elapsed() * REST_FACTOR);
+            rest = INTERVAL.max(started.elapsed() * rest_factor);
         }
     }
 }
@@ -93,77 +97,5 @@ fn differs(old: Option<Amount>, new: Option<Amount>, least: Amount) -> bool {
     match old.zip(new) {
         Some((old, new)) => old.milli().abs_diff(new.milli()) > least.milli().max(old.milli() / 20),
         None => old != new,
-    }
-}
-
-/// The least that each volume has held while its present task ran. A task that finds its volume too full gets
-/// the chance to make room.
-#[derive(Default)]
-struct DiskGuard(HashMap<(TaskId, VolumeId), u64>);
-
-impl DiskGuard {
-    fn check(&mut self, shared: &Shared) {
-        self.0.retain(|(task, _), _| shared.live.contains_key(task));
-        let limited = shared
-            .live
-            .iter()
-            .filter(|live| live.allowance.disk > Amount::ZERO || !live.allowance.volumes.is_empty());
-        let limited: Vec<_> = limited.map(|live| (*live.key(), live.allowance.clone())).collect();
-        for (task, allowance) in limited {
-            if let Some(reason) = self.breach(task, &allowance, shared) {
-                let inbox = shared.inbox.clone();
-                Handle::current().spawn(async move { inbox.send(Input::Breach(task, reason)).await });
-            }
-        }
-    }
-
-    fn breach(&mut self, task: TaskId, allowance: &Allowance, shared: &Shared) -> Option<Reason> {
-        let own = [shared.layout.sandbox(task), crate::container::changes(&shared.layout.bundle(task))];
-        if allowance.disk > Amount::ZERO
-            && own.iter().map(|dir| bytes_in(dir)).sum::<u64>() > allowance.disk.mib_as_bytes()
-        {
-            return Some(Reason::DiskLimit(allowance.disk));
-        }
-        allowance.volumes.iter().find_map(|&(volume, size)| {
-            let bytes = bytes_in(&shared.layout.volume(volume));
-            let least =
-                self.0.entry((task, volume)).and_modify(|least| *least = bytes.min(*least)).or_insert(bytes);
-            (bytes > size.mib_as_bytes().max(*least)).then_some(Reason::VolumeLimit(volume, size))
-        })
-    }
-}
-
-/// As `du` counts. It follows no link and enters no mount.
-fn bytes_in(dir: &Path) -> u64 {
-    let mut linked = HashSet::new();
-    let entries = WalkDir::new(dir)
-        .same_file_system(true)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.metadata().ok());
-    entries
-        .filter(|it| it.is_dir() || it.nlink() == 1 || linked.insert(it.ino()))
-        .map(|it| it.blocks() * 512)
-        .sum()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn links_and_holes_take_no_room() {
-        let (dir, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        for dir in [&dir, &elsewhere] {
-            std::fs::write(
-                dir.path().join("data"),
-                (0..1 << 20).map(|_| fastrand::u8(..)).collect::<Vec<_>>(),
-            )
-            .unwrap();
-        }
-        std::fs::hard_link(dir.path().join("data"), dir.path().join("again")).unwrap();
-        std::os::unix::fs::symlink(elsewhere.path(), dir.path().join("link")).unwrap();
-        std::fs::File::create(dir.path().join("sparse")).unwrap().set_len(1 << 30).unwrap();
-        assert_eq!(bytes_in(dir.path()) >> 20, 1);
     }
 }

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Client, RequestBuilder, Response, Url};
 use tender_protocol::io::{Hasher, blocking};
 use tender_protocol::{Digest, limits};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -14,22 +15,35 @@ use tokio::sync::OnceCell;
 use tokio_stream::StreamExt;
 use tokio_util::io::StreamReader;
 
-/// The client is made at its first use, as that reads the machine's certificates.
+/// A client is made at its first use, as that reads the machine's certificates.
 #[derive(Default)]
-pub(crate) struct Web(OnceCell<Client>);
+pub(crate) struct Web {
+    client: OnceCell<Client>,
+    /// Uses no proxy, to which loopback would be another machine's.
+    for_loopback: OnceCell<Client>,
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    let is_address =
+        |name: &str| name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    url.host_str().is_some_and(|name| name == "localhost" || is_address(name))
+}
 
 impl Web {
-    pub(crate) async fn client(&self) -> Result<&Client> {
-        let build = || {
+    pub(crate) async fn client_for(&self, url: &Url) -> Result<&Client> {
+        let is_loopback = is_loopback(url);
+        let build = move || {
             #[expect(
                 deprecated,
                 reason = "ring has no post-quantum key exchange, but builds with only a C compiler"
             )]
             let _ = rustls::crypto::ring::default_provider().install_default();
             let builder = Client::builder().user_agent(concat!("tender/", env!("CARGO_PKG_VERSION")));
+            let builder = if is_loopback { builder.no_proxy() } else { builder };
             builder.connect_timeout(limits::SERVER_SILENCE).read_timeout(limits::SERVER_SILENCE).build()
         };
-        Ok(self.0.get_or_try_init(|| blocking(build)).await?)
+        let client = if is_loopback { &self.for_loopback } else { &self.client };
+        Ok(client.get_or_try_init(|| blocking(build)).await?)
     }
 }
 

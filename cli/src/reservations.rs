@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use tender_protocol::io::login_name;
 use tender_protocol::messages::request::{Holder, Request, Reserve};
-use tender_protocol::messages::views::{ReservationView, Reserver};
+use tender_protocol::messages::views::{MadeBy, ReservationView};
 use tender_protocol::{Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
 
 use crate::client::{Client, all_pages, ask, wrong_reply};
@@ -100,32 +100,23 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         }
         Command::Volume(VolumeCommand::List { json }) => list_volumes(client, json).await,
         Command::Volume(VolumeCommand::Destroy { volume, pool }) => {
-            let id = match all_volumes(client)
-                .await?
-                .iter()
-                .find(|(it, _)| it.id.to_string() == volume.as_str())
-            {
-                Some((volume, _)) => volume.id,
-                None => {
-                    ask!(client, pool.request(Reserve::FindVolume(volume.clone())) => Volume)?
-                        .with_context(|| no_volume(&volume))?
-                        .id
-                }
+            let Ok(id) = volume.as_str().parse() else {
+                return client.order(pool.request(Reserve::DestroyVolumeNamed(volume))).await;
             };
+            ensure!(
+                all_volumes(client).await?.iter().any(|(it, _)| it.id == id),
+                "there is no volume {id}; see `tender volume list`"
+            );
             client.order(pool.request(Reserve::DestroyVolume(id))).await
         }
     }
 }
 
-pub(crate) fn no_volume(name: &FileName) -> String {
-    format!("the pool has no volume {name}; see `tender volume list`, and --pool")
-}
-
 async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
     let all = all_pages(async |after| ask!(client, Request::Reservations { after } => Reservations)).await?;
     let user =
-        |it: &ReservationView| if let Reserver::User(user) = &it.made_by { Some(user.clone()) } else { None };
-    let kind = |it: &ReservationView| if it.made_by == Reserver::Agent { "static" } else { "dynamic" };
+        |it: &ReservationView| if let MadeBy::User(user) = &it.made_by { Some(user.clone()) } else { None };
+    let kind = |it: &ReservationView| if it.made_by == MadeBy::Agent { "static" } else { "dynamic" };
     if as_json {
         let object = |it: &ReservationView| {
             json!({

@@ -71,14 +71,13 @@ fn a_volume_has_one_task_at_a_time_and_is_erased_even_if_its_agent_is_away() {
 fn a_sandbox_or_a_volume_that_outgrows_its_size_stops_its_task() {
     let (scratch, _daemons) = Scratch::with_cluster();
     scratch.ok("tender volume create db --agent a1 --size 1");
-    let fill = |flags, file| {
-        scratch.spawn(scratch.script(
-            flags,
-            &format!(
-                "trap '' TERM; for i in $(seq 900); do head -c 99999 /dev/urandom >> {file}; sleep 0.1; done"
-            ),
-        ))
-    };
+    let fill =
+        |flags, file| {
+            scratch.spawn(scratch.script(
+                flags,
+                &format!("trap '' TERM; head -c 2000000 /dev/urandom > {file}; exec sleep 600"),
+            ))
+        };
     let (sandbox, volume) = (fill("--resources disk:1 --grace 1h", "file"), fill("--volume db", "db/file"));
     sandbox.fails("grew past its disk limit of 1 MiB");
     volume.fails("vol-1 grew past its size of 1 MiB");

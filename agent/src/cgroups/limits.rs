@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::process::ExitStatus;
 
 use rustix::event::{EventfdFlags, eventfd};
 use serde::{Deserialize, Serialize};
 use tender_protocol::Amount;
 
-use super::{Cgroup, Controller, Device, Version};
+use super::{Cgroup, Controller, Device, Folder, Version};
 
 /// The kernel's default, over which a cap is measured.
 const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -77,18 +78,41 @@ impl Cgroup {
         Ok(Some(alarm))
     }
 
-    /// Its limit in MiB, if it has run out of memory since the alarm was last looked at.
-    pub(crate) fn memory_breach(&self, alarm: Option<&OwnedFd>) -> Option<Amount> {
+    /// In MiB.
+    pub(crate) fn memory_limit(&self) -> Option<Amount> {
         let folder = self.folder(Controller::Memory)?;
+        folder.number(memory_limit_file(folder.version)).map(Amount::mib_of)
+    }
+
+    /// Whether the kernel has killed one for memory. Version 1 counts that only in the process's own cgroup.
+    pub(crate) fn has_lost_a_process(&self) -> bool {
+        let Some(folder) = self.folder(Controller::Memory) else { return false };
+        let below = folder
+            .path
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.is_dir());
+        let mut all = below.map(|path| Folder { path, ..folder.clone() }).chain([folder.clone()]);
+        all.any(|folder| folder.field("memory.oom_control", "oom_kill").is_some_and(|kills| kills > 0))
+    }
+
+    /// Its limit, if it ran out of memory before its process ended as it did.
+    pub(crate) fn memory_breach(&self, alarm: Option<&OwnedFd>, end: ExitStatus) -> Option<Amount> {
+        let folder = self.folder(Controller::Memory)?;
+        // A container's runtime has removed the cgroup that counted the kill, and exits as a shell would.
+        let was_killed = end.code() == Some(128 + libc::SIGKILL);
         let has_run_out = match alarm {
             Some(alarm) => {
-                rustix::io::read(alarm, &mut [0; 8]).is_ok() && folder.number("memory.failcnt")? > 0
+                rustix::io::read(alarm, &mut [0; 8]).is_ok() && (was_killed || self.has_lost_a_process())
             }
             None => {
                 folder.field("memory.events", "oom_kill")? > 0 && folder.field("memory.events", "oom")? > 0
             }
         };
-        has_run_out.then(|| folder.number(memory_limit_file(folder.version))).flatten().map(Amount::mib_of)
+        has_run_out.then(|| self.memory_limit())?
     }
 }
 

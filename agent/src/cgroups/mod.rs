@@ -73,13 +73,37 @@ impl Cgroup {
         self.folders.iter().find(|folder| folder.controllers.contains(&controller))
     }
 
-    /// Makes it, and returns the files to which a process writes `0` to enter it.
+    pub(crate) fn create(&self, limits: &Limits) -> io::Result<()> {
+        self.folders.iter().try_for_each(|folder| make(&folder.path))?;
+        self.limit(limits)
+    }
+
+    /// Whether it can be renamed, and has next to nothing left of its processes.
+    pub(crate) fn is_as_new(&self) -> bool {
+        /// The kernel charges in batches, so even a cgroup that has only run `true` holds some.
+        const MOST_BYTES: u64 = 2 << 20;
+        let number = |controller, file| self.folder(controller)?.number(file);
+        self.folders.iter().all(|folder| folder.version == Version::V1)
+            && number(Controller::Pids, "pids.current") == Some(0)
+            && number(Controller::Memory, "memory.usage_in_bytes").is_some_and(|bytes| bytes <= MOST_BYTES)
+    }
+
+    pub(crate) fn rename_to(&self, new: &Cgroup) -> io::Result<()> {
+        if !self
+            .folders
+            .iter()
+            .map(|folder| folder.path.parent())
+            .eq(new.folders.iter().map(|folder| folder.path.parent()))
+        {
+            return Err(io::ErrorKind::CrossesDevices.into());
+        }
+        self.folders.iter().zip(&new.folders).try_for_each(|(old, new)| fs::rename(&old.path, &new.path))
+    }
+
+    /// The files to which a process writes `0` to enter it.
     ///
     /// In version 2, a cgroup whose process will make one below it must keep that process in another.
-    pub(crate) fn create(&self, limits: &Limits, will_nest: bool) -> io::Result<Vec<File>> {
-        let make = |dir: &Path| fs::create_dir(dir).map_err(files::about("cannot create", dir));
-        self.folders.iter().try_for_each(|folder| make(&folder.path))?;
-        self.limit(limits)?;
+    pub(crate) fn doors(&self, will_nest: bool) -> io::Result<Vec<File>> {
         let door = |folder: &Folder| match folder.version {
             // Moving a single thread spares the kernel a lock on every process of the machine.
             Version::V1 => folder.open("tasks"),
@@ -135,4 +159,8 @@ impl Folder {
     fn field(&self, file: &str, key: &str) -> Option<u64> {
         self.read(file).lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
     }
+}
+
+fn make(dir: &Path) -> io::Result<()> {
+    fs::create_dir(dir).map_err(files::about("cannot create", dir))
 }

@@ -1,5 +1,6 @@
 //! The cgroup below which an agent makes its tasks', and what this machine lets it control there.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io;
 use std::path::Path;
@@ -15,12 +16,19 @@ const FORMAT: u32 = 1;
 /// In version 2 a cgroup cannot both hold processes and limit its children, so the agent moves into this child.
 const LEAF: &str = "tender-agent";
 
+/// The cgroups below which the agent has had tasks.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Parent {
+struct Memo {
     format: u32,
+    parents: Vec<Cgroup>,
+}
+
+pub(crate) struct Parent {
     /// Tells this agent's tasks from those of another on the same machine.
     prefix: String,
     cgroup: Cgroup,
+    /// An agent that starts again may be in another cgroup. These are the tasks that are below one that it was in.
+    earlier: HashMap<TaskId, Cgroup>,
     /// Why it lacks a controller.
     obstacle: Option<String>,
 }
@@ -30,25 +38,10 @@ impl Parent {
     pub(crate) fn none(agent_dir: &Path) -> Self {
         let prefix =
             format!("tender-{:016x}-", Digest::of(agent_dir.as_os_str().as_encoded_bytes()).number());
-        Parent { format: FORMAT, prefix, cgroup: Cgroup::default(), obstacle: None }
+        Parent { prefix, cgroup: Cgroup::default(), earlier: HashMap::new(), obstacle: None }
     }
 
-    /// An agent that starts again may be in another cgroup. It keeps to the old one, noted in `memo`, while
-    /// tasks are there.
     pub(crate) fn find(agent_dir: &Path, memo: &Path, devices: &[Device]) -> Result<Self> {
-        if let Some(content) = files::read_if_present(memo)? {
-            let earlier: Parent = toml::from_slice(&content)
-                .with_context(|| format!("{} is damaged; remove it", memo.display()))?;
-            ensure!(
-                earlier.format <= FORMAT,
-                "{} has format {}, from a newer release",
-                memo.display(),
-                earlier.format
-            );
-            if !earlier.tasks().is_empty() {
-                return Ok(earlier);
-            }
-        }
         let mut parent = Parent::none(agent_dir);
         let mut memberships = own_memberships();
         memberships.sort_by_key(|membership| membership.version() == Version::V2);
@@ -57,7 +50,13 @@ impl Parent {
                 parent.obstacle.get_or_insert_with(|| format!("{error:#}"));
             }
         }
-        files::write_private(memo, toml::to_string(&parent)?.as_bytes())?;
+        let mut parents = vec![parent.cgroup.clone()];
+        for earlier in read_memo(memo)?.into_iter().filter(|earlier| *earlier != parent.cgroup) {
+            let tasks: Vec<_> = parent.tasks_below(&earlier).collect();
+            parent.earlier.extend(tasks.iter().map(|&task| (task, earlier.clone())));
+            parents.extend((!tasks.is_empty()).then_some(earlier));
+        }
+        files::write_private(memo, toml::to_string(&Memo { format: FORMAT, parents })?.as_bytes())?;
         Ok(parent)
     }
 
@@ -107,7 +106,7 @@ impl Parent {
     }
 
     pub(crate) fn cgroup_of(&self, task: TaskId) -> Cgroup {
-        self.cgroup.child(&self.name_for(task))
+        self.earlier.get(&task).unwrap_or(&self.cgroup).child(&self.name_for(task))
     }
 
     /// Where a container's runtime is to make its own cgroups, as its configuration says that, and what holds them.
@@ -123,14 +122,24 @@ impl Parent {
         (format!("/{}/container", below_mount.display()), nest)
     }
 
-    /// Those that have a cgroup now, perhaps more than once.
-    pub(crate) fn tasks(&self) -> Vec<TaskId> {
-        let entries =
-            self.cgroup.folders.iter().filter_map(|folder| folder.path.read_dir().ok()).flatten().flatten();
-        entries
-            .filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&self.prefix)?.parse().ok())
-            .collect()
+    /// Those that may have a cgroup now, some more than once.
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = TaskId> {
+        self.tasks_below(&self.cgroup).chain(self.earlier.keys().copied())
     }
+
+    fn tasks_below(&self, parent: &Cgroup) -> impl Iterator<Item = TaskId> {
+        let entries =
+            parent.folders.iter().filter_map(|folder| folder.path.read_dir().ok()).flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&self.prefix)?.parse().ok())
+    }
+}
+
+fn read_memo(path: &Path) -> Result<Vec<Cgroup>> {
+    let Some(content) = files::read_if_present(path)? else { return Ok(Vec::new()) };
+    let memo: Memo =
+        toml::from_slice(&content).with_context(|| format!("{} is damaged; remove it", path.display()))?;
+    ensure!(memo.format <= FORMAT, "{} has format {}, from a newer release", path.display(), memo.format);
+    Ok(memo.parents)
 }
 
 /// Lets the children of a cgroup of version 2 have those of the controllers that it has itself.

@@ -7,10 +7,8 @@ mod spec;
 use std::collections::HashSet;
 use std::ffi::CString;
 use std::fs;
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -57,8 +55,11 @@ pub(crate) fn make_bundle(
     configuration: &serde_json::Value,
 ) -> Result<CString> {
     files::make_dir(bundle, files::PRIVATE)?;
-    ["layers", "upper", "work", "rootfs"]
+    // These hide any links of the image's, which the runtime might follow as it mounts there.
+    let mount_points = ["upper/dev", "upper/proc", "upper/sys", "upper/sandbox"];
+    ["layers", "work", "rootfs"]
         .iter()
+        .chain(&mount_points)
         .try_for_each(|dir| files::make_dir(&bundle.join(dir), 0o755))?;
     let mut lower = Vec::new();
     for (number, layer) in image.layers.iter().enumerate().rev() {
@@ -86,20 +87,17 @@ pub(crate) fn layers_in_use(bundles: &Path) -> HashSet<PathBuf> {
         .collect()
 }
 
-/// Kills what is left of a container, and removes all that the runtime has made: its state is in the bundle.
-pub(crate) fn remove(bundle: &Path, nest: &Cgroup) -> io::Result<()> {
-    nest.destroy()?;
-    files::remove_tree(bundle).map_err(files::about("cannot remove", bundle))
-}
-
 impl Container {
-    /// It must be run once the root is mounted, and ends as the container's process does.
-    pub(crate) fn command(&self, name: &str) -> Command {
-        let (mut command, path) = (Command::new(&self.runtime), |name| self.bundle.join(name));
-        command.arg("--root").arg(path("state")).arg("--log").arg(path("log")).args(["--log-format", "json"]);
-        command.args(["run", "--pid-file"]).arg(path("pid")).arg(name).current_dir(&self.bundle);
-        command.env_clear().env("PATH", DEFAULT_PATH);
-        command
+    /// It must be run in the bundle once the root is mounted, and ends as the container's process does.
+    pub(crate) fn command_line(&self, name: &str) -> Vec<PathBuf> {
+        let (word, path) = (PathBuf::from, |name| self.bundle.join(name));
+        let options = [("--root", path("state")), ("--log", path("log")), ("--log-format", word("json"))];
+        let options = options.into_iter().flat_map(|(flag, value)| [word(flag), value]);
+        [self.runtime.clone()]
+            .into_iter()
+            .chain(options)
+            .chain([word("run"), word("--pid-file"), path("pid"), name.into()])
+            .collect()
     }
 
     /// What the runtime has said, if it has ended without starting the container's process.

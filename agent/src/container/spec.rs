@@ -5,10 +5,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tender_protocol::Process;
+use tender_protocol::{Amount, Process};
 
 use crate::accounts::Account;
 use crate::agent::Shared;
+use crate::cgroups::Controller;
 use crate::core::Launch;
 use crate::environment::{self, DEFAULT_PATH};
 use crate::images::Defaults;
@@ -54,6 +55,11 @@ pub(crate) fn configuration(
         device_rules
             .push(json!({"allow": true, "type": "c", "major": it.major, "minor": it.minor, "access": "rw"}));
     }
+    let mut resources = json!({"devices": device_rules});
+    // Programs such as the JVM size themselves by their own cgroup's limit. The task's, above it, is met first.
+    if shared.cgroups.has(Controller::Memory) && launch.allowance.mem > Amount::ZERO && !launch.is_executor {
+        resources["memory"] = json!({"limit": launch.allowance.mem.mib_as_bytes()});
+    }
     Ok(json!({
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
@@ -67,10 +73,10 @@ pub(crate) fn configuration(
         },
         "mounts": mounts(launch, shared),
         "linux": {
-            "namespaces": [{"type": "pid"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}],
+            "namespaces": (["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind}))),
             "cgroupsPath": cgroups_path,
             "devices": devices,
-            "resources": {"devices": device_rules},
+            "resources": resources,
             "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware"],
             "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
         },
@@ -128,6 +134,7 @@ fn mounts(launch: &Launch, shared: &Shared) -> Vec<Value> {
         // What is kept there counts as the task's memory.
         special("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777"),
         special("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
+        special("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,ro"),
         bind(Path::new(SANDBOX), &shared.layout.sandbox(launch.task), "rw"),
     ];
     let network_files = ["/etc/resolv.conf", "/etc/hosts"].map(Path::new);

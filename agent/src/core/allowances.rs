@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tender_protocol::{Amount, Kind, Quantities, Reason, TaskId, VolumeId, limits};
+use tender_protocol::{Amount, Kind, Quantities, Reason, TaskId, TaskState, VolumeId, limits};
 
 use super::{Core, Effect, Record};
 
@@ -41,7 +41,9 @@ impl Core {
             cpus: own(Kind::Cpus) + assigned_cpus,
             mem: if is_unstated { Amount::whole(limits::UNSTATED_MEM) } else { own(Kind::Mem) }
                 + task.most_assigned.get(&Kind::Mem),
-            disk: own(Kind::Disk) + task.most_assigned.get(&Kind::Disk),
+            disk: Some(own(Kind::Disk))
+                .filter(|&disk| disk > Amount::ZERO)
+                .map_or(Amount::ZERO, |disk| disk + task.most_assigned.get(&Kind::Disk)),
             gpus: task.gpus.clone(),
             volumes: task.volumes.clone(),
         }
@@ -80,7 +82,9 @@ impl Core {
 
     /// It gets no grace period, in which it would take yet more.
     pub(super) fn stop_for_breach(&mut self, id: TaskId, reason: Reason) {
-        if self.book.get(id).is_some_and(|task| task.is_live() && task.spawned) {
+        if self.preparing.contains_key(&id) {
+            self.end_process(id, TaskState::Failed, reason);
+        } else if self.book.get(id).is_some_and(|task| task.is_live()) {
             if !self.kills.contains(&id) {
                 self.breaches.insert(id, reason);
             }

@@ -95,7 +95,7 @@ impl Core {
         self.effects.extend(self.kills.intersection(&kept).copied().map(Effect::Kill));
     }
 
-    fn end_process(&mut self, id: TaskId, state: TaskState, reason: Reason) {
+    pub(super) fn end_process(&mut self, id: TaskId, state: TaskState, reason: Reason) {
         let (state, reason) = self.executor_ended(id, state, reason);
         self.report(id, state, Some(reason));
     }

@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tender_protocol::io::{blocking, lock};
-use tender_protocol::{Digest, FrameworkId, Image, Origin, codec, limits};
+use tender_protocol::{Digest, FrameworkId, Image, Origin, User, codec, limits};
 use tokio::sync::OnceCell;
 
 use crate::accounts::Account;
 use crate::agent::Shared;
+use crate::unpack::Unpackers;
 use crate::web;
 use layers::{Layer, Layers};
 pub(crate) use manifest::Defaults;
@@ -99,9 +100,8 @@ async fn fetch(image: &Image, account: &Account, shared: &Arc<Shared>) -> Result
                 (None, Some(file), host) => blocking(move || registry_login(&file, &host)).await?,
                 (own, ..) => own,
             };
-            let (client, insecure) =
-                (shared.web.client().await?.clone(), &shared.options.insecure_registries);
-            Source::Registry(Box::new(Registry::new(client, (host, repository), login, insecure)?))
+            let insecure = &shared.options.insecure_registries;
+            Source::Registry(Box::new(Registry::new(&shared.web, (host, repository), login, insecure).await?))
         }
     };
     let (defaults, descriptors) = source.resolve(&image.name).await?;
@@ -109,7 +109,7 @@ async fn fetch(image: &Image, account: &Account, shared: &Arc<Shared>) -> Result
     for descriptor in &descriptors {
         let digest = descriptor.digest()?;
         let layer = shared.images.layers.hold(&account.name, digest);
-        fill(&layer, descriptor, &mut source, shared)
+        fill(&layer, descriptor, &mut source, (&account.name, &shared.unpackers))
             .await
             .with_context(|| format!("its layer {:.12}", digest.to_string()))?;
         // Overlayfs takes no folder twice, and the upper place of the two is what counts.
@@ -123,7 +123,7 @@ async fn fill(
     layer: &Arc<Layer>,
     descriptor: &Descriptor,
     source: &mut Source,
-    shared: &Shared,
+    (user, unpackers): (&User, &Unpackers),
 ) -> Result<()> {
     let _filling = layer.filling.lock().await;
     if layer.tree().exists() {
@@ -132,5 +132,5 @@ async fn fill(
     let (digest, format, layer) = (descriptor.digest()?, descriptor.layer_format()?, layer.clone());
     let (body, spool) = (source.open("blobs", digest).await?, web::spool_in(layer.spool_dir()).await?);
     let archive = web::save(body, spool, descriptor.size.min(limits::FETCHED_BYTES), Some(digest)).await?;
-    shared.unpackers.run(move |cancel| layer.fill(archive, format, cancel)).await
+    unpackers.run(user, move |cancel| layer.fill(archive, format, cancel)).await
 }

@@ -2,7 +2,6 @@
 //!
 //! The libraries for this read a manifest or an error of any size into memory, and here any user names the server.
 
-use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -15,7 +14,7 @@ use tender_protocol::messages::Secret;
 use tender_protocol::{Login, Origin, limits};
 
 use super::manifest::MEDIA_TYPES;
-use crate::web;
+use crate::web::{self, Web};
 
 pub(super) struct Registry {
     client: Client,
@@ -35,20 +34,18 @@ enum Proof {
 
 impl Registry {
     /// One on loopback, or that the operator has listed as `insecure`, is spoken to without TLS.
-    pub(super) fn new(
-        client: Client,
+    pub(super) async fn new(
+        web: &Web,
         (host, repository): (&str, &str),
         login: Option<Login>,
         insecure: &[String],
     ) -> Result<Self> {
         let server = if host == Origin::DOCKER_HUB { "registry-1.docker.io" } else { host };
         let url = |scheme| Url::parse(&format!("{scheme}://{server}/v2/{repository}/"));
-        let is_loopback = url("https")?.host_str().is_some_and(|name| {
-            name == "localhost"
-                || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        });
-        let is_plain = is_loopback || insecure.iter().any(|listed| listed.eq_ignore_ascii_case(host));
+        let is_plain = web::is_loopback(&url("https")?)
+            || insecure.iter().any(|listed| listed.eq_ignore_ascii_case(host));
         let base = url(if is_plain { "http" } else { "https" })?;
+        let client = web.client_for(&base).await?.clone();
         Ok(Registry { client, base, repository: repository.into(), login, proof: Proof::Nothing })
     }
 

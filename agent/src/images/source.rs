@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use serde::de::DeserializeOwned;
 use tender_protocol::io::{blocking, files};
 use tender_protocol::{Digest, ImageName, limits};
@@ -92,8 +92,10 @@ async fn open_as(account: &Account, path: PathBuf) -> io::Result<tokio::fs::File
     let account = account.clone();
     let open = move || {
         // Without NONBLOCK, opening a named pipe would wait for ever.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        // In `/proc`, the agent's own open files would be there for the taking.
         let file = account
-            .act(|| File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(&path));
+            .act(|| Ok(File::from(openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?)));
         let regular = file.and_then(|file| match file.metadata()?.is_file() {
             true => Ok(file),
             false => Err(io::Error::other("it is not a regular file")),

@@ -129,7 +129,7 @@ impl Keeper {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("tender-keeper").arg("--keeper").arg(&self.dir).current_dir("/").env_clear();
         let log = File::options().append(true).create(true).open(self.dir.join("log"))?;
-        inherit::start_clean(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
+        inherit::make_clean(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log));
         let mut keeper = command.spawn()?;
         std::thread::Builder::new().spawn(move || keeper.wait()).map(drop)
     }

@@ -56,6 +56,8 @@ pub(crate) struct Spawn {
     pub(crate) log_bytes: u64,
     pub(crate) cgroup: Cgroup,
     pub(crate) limits: Limits,
+    /// Whether the agent may change those.
+    pub(crate) is_resizable: bool,
     /// If there is one, its bundle says what to run.
     pub(crate) container: Option<Container>,
 }
@@ -96,6 +98,7 @@ mod tests {
             args: vec!["a".into()],
             env: vec![("k".into(), "v".into())],
             is_prepared: true,
+            is_resizable: false,
             grace: Duration::from_secs(5),
             announce_output: false,
             sandbox: "/s".into(),

@@ -9,7 +9,10 @@ mod groups;
 mod inherit;
 #[doc(hidden)]
 mod messages;
+mod pipe;
+mod process;
 mod server;
+mod spares;
 mod start;
 mod supervise;
 

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::inherit;
 use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, Progress, Report, Spawn, VERSIONS};
+use super::spares::Spares;
 use super::supervise::{Kill, supervise};
 
 pub(super) const SOCKET: &str = "socket";
@@ -23,6 +24,7 @@ pub(super) const SOCKET: &str = "socket";
 struct Keeper {
     state: Mutex<State>,
     progressed: Notify,
+    spares: Arc<Spares>,
 }
 
 #[derive(Default)]
@@ -58,6 +60,7 @@ pub(crate) async fn serve(dir: &Path, stop: impl Future) -> io::Result<()> {
         _ = stop => Ok(()),
     };
     keeper.kill_all().await;
+    keeper.spares.destroy_all();
     outcome
 }
 
@@ -125,7 +128,9 @@ impl Keeper {
     fn start(self: &Arc<Self>, spawn: Spawn) -> Kept {
         let kept = Kept::default();
         let (keeper, kill, task) = (self.clone(), kept.kill.clone(), spawn.task);
-        tokio::spawn(async move { supervise(spawn, &kill, |progress| keeper.report(task, progress)).await });
+        tokio::spawn(async move {
+            supervise(spawn, &kill, &keeper.spares, |progress| keeper.report(task, progress)).await;
+        });
         kept
     }
 

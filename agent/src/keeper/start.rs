@@ -1,75 +1,103 @@
 //! Starting a task's process. All of it blocks.
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tender_protocol::io::files;
 
 use super::Spawn;
-use super::inherit::{enter_cgroup, mount_root, switch_user};
+use super::process::{Child, Newborn, Recipe};
+use super::spares::Spares;
 use crate::accounts::Account;
 use crate::container::Container;
-use crate::environment::{SANDBOX_VARIABLE, is_program};
+use crate::environment::{DEFAULT_PATH, SANDBOX_VARIABLE, is_program};
 
-/// The process leads a group of its own, and writes to pipes. With it comes its cgroup's memory alarm.
-pub(super) fn start(spawn: &Spawn) -> Result<(Child, Option<OwnedFd>)> {
-    let confine = || {
-        io::Result::Ok((
-            spawn.cgroup.create(&spawn.limits, spawn.container.is_some())?,
-            spawn.cgroup.memory_alarm()?,
-        ))
-    };
-    let (doors, alarm) = confine().context("cannot set up the task's cgroup")?;
-    let set_up = |command: &mut Command| {
-        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        enter_cgroup(command, doors);
-    };
-    let child = match &spawn.container {
-        Some(container) => start_runtime(spawn, container, set_up)?,
-        None => start_program(spawn, set_up)?,
-    };
-    Ok((child, alarm))
+pub(super) struct Started {
+    pub(super) child: Child,
+    pub(super) output: [OwnedFd; 2],
+    pub(super) memory_alarm: Option<OwnedFd>,
 }
 
-fn start_program(spawn: &Spawn, set_up: impl FnOnce(&mut Command)) -> Result<Child> {
+pub(super) fn start(spawn: &Spawn, spares: &Spares, newborn: &Newborn) -> Result<Started> {
+    let confine = || {
+        spares.provide(&spawn.cgroup, &spawn.limits)?;
+        io::Result::Ok((spawn.cgroup.doors(spawn.container.is_some())?, spawn.cgroup.memory_alarm()?))
+    };
+    let (doors, memory_alarm) = confine().context("cannot set up the task's cgroup")?;
+    let (child, output) = match &spawn.container {
+        Some(container) => start_runtime(spawn, container, &doors, newborn)?,
+        None => start_program(spawn, &doors, newborn)?,
+    };
+    Ok(Started { child, output, memory_alarm })
+}
+
+fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Child, [OwnedFd; 2])> {
     let account = Account::of(&spawn.user)?;
     if !spawn.is_prepared {
         let made = fs::DirBuilder::new().mode(files::PRIVATE).create(&spawn.sandbox);
         made.and_then(|()| account.give(&spawn.sandbox)).context("cannot prepare the sandbox")?;
     }
-    let path = find_program(spawn)?;
-    let mut command = Command::new(&path);
-    set_up(command.arg0(&spawn.program).args(&spawn.args).current_dir(&spawn.sandbox));
-    command
-        .env_clear()
-        .env("HOME", &account.home)
-        .envs(["USER", "LOGNAME"].map(|name| (name, account.name.as_str())));
-    command.envs(spawn.env.iter().map(|(name, value)| (name, value)));
-    if let Some(credentials) = account.other {
-        switch_user(&mut command, credentials);
-    }
-    run(&mut command).map_err(|error| explain(&error, spawn, &path))
+    let (path, name) = (find_program(spawn)?, OsStr::new(account.name.as_str()));
+    let of_account = [("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)];
+    let recipe = Recipe {
+        path: c_text(&path)?,
+        args: [&spawn.program].into_iter().chain(&spawn.args).map(c_text).collect::<Result<_, _>>()?,
+        env: variables(
+            of_account
+                .into_iter()
+                .chain(spawn.env.iter().map(|(name, value)| (name.as_str(), value.as_ref()))),
+        )?,
+        dir: c_text(&spawn.sandbox)?,
+        doors,
+        overlay: None,
+        credentials: account.other.as_ref(),
+    };
+    run(&recipe, newborn).map_err(|error| explain(&error, spawn, &path))
 }
 
 /// The runtime is root, so it gets nothing of the task's environment.
-fn start_runtime(spawn: &Spawn, container: &Container, set_up: impl FnOnce(&mut Command)) -> Result<Child> {
-    let mut command = container.command(&spawn.task.to_string());
-    set_up(command.env(SANDBOX_VARIABLE, &spawn.sandbox));
-    mount_root(&mut command, container.mount_options.clone());
-    command.spawn().with_context(|| {
+fn start_runtime(
+    spawn: &Spawn,
+    container: &Container,
+    doors: &[File],
+    newborn: &Newborn,
+) -> Result<(Child, [OwnedFd; 2])> {
+    let recipe = Recipe {
+        path: c_text(&container.runtime)?,
+        args: container.command_line(&spawn.task.to_string()).iter().map(c_text).collect::<Result<_, _>>()?,
+        env: variables(
+            [("PATH", DEFAULT_PATH.as_ref()), (SANDBOX_VARIABLE, spawn.sandbox.as_os_str())].into_iter(),
+        )?,
+        dir: c_text(&container.bundle)?,
+        doors,
+        overlay: Some(&container.mount_options),
+        credentials: None,
+    };
+    recipe.spawn(newborn).with_context(|| {
         format!("cannot mount the image with overlayfs, or run {}", container.runtime.display())
     })
 }
 
-/// Looks in the sandbox, and then on the task's `PATH`. Leaving the search to the standard library would make
-/// it fork, which costs several times as much.
+fn c_text(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    Ok(CString::new(text.as_ref().as_encoded_bytes())?)
+}
+
+/// The last of a name wins.
+fn variables<'a>(all: impl Iterator<Item = (&'a str, &'a OsStr)>) -> io::Result<Vec<CString>> {
+    all.collect::<BTreeMap<_, _>>()
+        .into_iter()
+        .map(|(name, value)| c_text([name.as_ref(), value].join(OsStr::new("="))))
+        .collect()
+}
+
+/// Looks in the sandbox, and then on the task's `PATH`.
 fn find_program(spawn: &Spawn) -> Result<PathBuf> {
     let program = &spawn.program;
     if program.contains('/') {
@@ -101,15 +129,15 @@ fn explain(error: &io::Error, spawn: &Spawn, path: &Path) -> anyhow::Error {
     anyhow!("cannot run {:?}: {error}{hint}", spawn.program)
 }
 
-fn run(command: &mut Command) -> io::Result<Child> {
-    // A child that was forked while the program was being copied holds it open until that child has started.
+fn run(recipe: &Recipe<'_>, newborn: &Newborn) -> io::Result<(Child, [OwnedFd; 2])> {
+    // A child that was made while the program was being copied holds it open until that child has started.
     for _ in 0..100 {
-        match command.spawn() {
+        match recipe.spawn(newborn) {
             Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
                 std::thread::sleep(Duration::from_millis(10));
             }
             outcome => return outcome,
         }
     }
-    command.spawn()
+    recipe.spawn(newborn)
 }

@@ -4,29 +4,26 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, ExitStatus};
+use std::pin::pin;
+use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{PidfdFlags, Signal, kill_process_group, pidfd_open};
 use tender_protocol::io::blocking;
 use tender_protocol::{Amount, Output, Reason};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
-use tracing::warn;
 
-use super::start::start;
+use super::pipe::{Pipe, watch_readable};
+use super::process::{Child, Newborn};
+use super::spares::{SHELF_LIFE, Spares};
+use super::start::{Started, start};
 use super::{Progress, Spawn, groups};
 use crate::cgroups::Cgroup;
-use crate::container;
-use crate::logs::LogWriter;
-
-/// How long the scheduler that is told of output has to begin reading it, before any is rotated away.
-const READERS_HEAD_START: Duration = Duration::from_secs(2);
-const PIPE_BYTES: usize = 64 << 10;
+use crate::remains;
 
 /// How a task is told to end.
 #[derive(Default)]
@@ -36,38 +33,59 @@ pub(super) struct Kill {
     pub(super) now: Notify,
 }
 
-pub(super) async fn supervise(spawn: Spawn, kill: &Kill, report: impl Fn(Progress)) {
-    let (mut spawn, started) = blocking(move || {
-        let started = start(&spawn);
-        (spawn, started)
-    })
-    .await;
+pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, report: impl Fn(Progress)) {
+    let (mut spawn, started) = start_watchfully(spawn, spares.clone()).await;
     // A task can run for months, and these can be large.
     (spawn.args, spawn.env) = Default::default();
 
     let outcome = match started {
-        Ok((mut child, alarm)) => watch(&mut child, alarm, &spawn, kill, &report).await.map_err(|error| {
-            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-            tokio::task::spawn_blocking(move || child.wait());
-            anyhow::Error::new(error).context("cannot watch the process")
-        }),
+        Ok(Started { mut child, output, memory_alarm }) => {
+            watch(&mut child, output, memory_alarm, &spawn, kill, &report).await.map_err(|error| {
+                let _ = kill_process_group(child.pid, Signal::KILL);
+                tokio::task::spawn_blocking(move || child.wait());
+                anyhow::Error::new(error).context("cannot watch the process")
+            })
+        }
         Err(error) => Err(error),
     };
     let (reason, killed) =
         outcome.unwrap_or_else(|error| (Reason::CannotStart(Reason::text(format!("{error:#}"))), false));
     note_end(&spawn.sandbox);
-    if spawn.container.is_some() || !spawn.cgroup.folders.is_empty() {
-        blocking(move || clear(&spawn)).await;
+
+    // Nothing outlives the task, and its room is not offered again before that is so.
+    let is_spare = reason == Reason::Exited(0)
+        && !spawn.is_resizable
+        && spawn.container.is_none()
+        && spares.offer(&spawn.cgroup, &spawn.limits);
+    let Spawn { task, cgroup, container, .. } = spawn;
+    if is_spare {
+        report(Progress::Ended { reason, killed });
+        sleep(SHELF_LIFE).await;
+        // It is empty, so this does not wait, and the keeper cannot end in between.
+        spares.withdraw(&cgroup).inspect(|cgroup| remains::clear(task, cgroup, None));
+        return;
+    }
+    if container.is_some() || !cgroup.folders.is_empty() {
+        blocking(move || {
+            remains::clear(task, &cgroup, container.as_ref().map(|it| (it.bundle.as_path(), &it.nest)));
+        })
+        .await;
     }
     report(Progress::Ended { reason, killed });
 }
 
-/// Nothing outlives the task, and its room is not offered again before that is so.
-fn clear(spawn: &Spawn) {
-    let remove_container =
-        || spawn.container.iter().try_for_each(|it| container::remove(&it.bundle, &it.nest));
-    if let Err(error) = spawn.cgroup.destroy().and_then(|()| remove_container()) {
-        warn!("cannot clear what is left of {}: {error}", spawn.task);
+async fn start_watchfully(spawn: Spawn, spares: Arc<Spares>) -> (Spawn, anyhow::Result<Started>) {
+    let newborn = Arc::new(Newborn::default());
+    let own = newborn.clone();
+    let mut starting = pin!(blocking(move || {
+        let started = start(&spawn, &spares, &own);
+        (spawn, started)
+    }));
+    loop {
+        match timeout(Duration::from_millis(100), &mut starting).await {
+            Ok(outcome) => return outcome,
+            Err(_) => newborn.kill_if_stopped(),
+        }
     }
 }
 
@@ -81,15 +99,16 @@ fn note_end(sandbox: &Path) {
 /// Returns why the process ended, and whether it was told to.
 async fn watch(
     child: &mut Child,
+    [stdout, stderr]: [OwnedFd; 2],
     alarm: Option<OwnedFd>,
     spawn: &Spawn,
     kill: &Kill,
     report: &impl Fn(Progress),
 ) -> io::Result<(Reason, bool)> {
-    let exit = watch_readable(pidfd_open(Pid::from_child(child), PidfdFlags::empty())?)?;
+    let exit = watch_readable(pidfd_open(child.pid, PidfdFlags::empty())?)?;
     let alarm = alarm.map(watch_readable).transpose()?;
-    let stdout = Pipe::new(child.stdout.take().map(OwnedFd::from), Output::Stdout, spawn)?;
-    let stderr = Pipe::new(child.stderr.take().map(OwnedFd::from), Output::Stderr, spawn)?;
+    let stdout = Pipe::new(stdout, Output::Stdout, spawn)?;
+    let stderr = Pipe::new(stderr, Output::Stderr, spawn)?;
     report(Progress::Started);
 
     let (ended, has_ended) = watch::channel(());
@@ -102,7 +121,8 @@ async fn watch(
             () = kill.gently.notified() => (true, None),
         };
         let status = end_group(child, &exit, killed.then_some((kill, spawn.grace))).await?;
-        let breach = breach.or_else(|| spawn.cgroup.memory_breach(alarm.as_ref().map(AsyncFd::get_ref)));
+        let breach =
+            breach.or_else(|| spawn.cgroup.memory_breach(alarm.as_ref().map(AsyncFd::get_ref), status));
         let failure_to_start = || spawn.container.as_ref().filter(|_| !killed)?.failure_to_start();
         let reason = breach
             .map(Reason::MemoryLimit)
@@ -114,10 +134,18 @@ async fn watch(
     tokio::join!(life, stdout.pump(has_ended.clone(), report), stderr.pump(has_ended, report)).0
 }
 
-/// Waits for the alarm to ring for the cgroup itself, and gives its limit.
+/// Waits until the kernel has killed one of the cgroup's processes for memory, and gives its limit.
 async fn memory_breach(cgroup: &Cgroup, alarm: Option<&AsyncFd<OwnedFd>>) -> Option<Amount> {
-    let breach = |alarm: &OwnedFd| cgroup.memory_breach(Some(alarm)).ok_or(io::ErrorKind::WouldBlock.into());
-    alarm?.async_io(Interest::READABLE, breach).await.ok()
+    loop {
+        alarm?.readable().await.ok()?.clear_ready();
+        // The alarm comes before the kill, and also if the victim is another task's.
+        for _ in 0..50 {
+            if cgroup.has_lost_a_process() {
+                return cgroup.memory_limit();
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
 }
 
 /// Ends the process and its group: at once, or after a grace period that can be cut short.
@@ -126,7 +154,7 @@ async fn end_group(
     exit: &AsyncFd<OwnedFd>,
     gently: Option<(&Kill, Duration)>,
 ) -> io::Result<ExitStatus> {
-    let group = Pid::from_child(child);
+    let group = child.pid;
     if let Some((kill, grace)) = gently {
         // A stopped process must run to handle the signal.
         let _ = kill_process_group(group, Signal::TERM).and(kill_process_group(group, Signal::CONT));
@@ -147,69 +175,7 @@ async fn end_group(
     }
     // Nothing that stayed in the group outlives the task. The leader itself may have left the group.
     let _ = kill_process_group(group, Signal::KILL);
-    let _ = child.kill();
+    child.kill();
     let _ = exit.readable().await?;
     child.wait()
-}
-
-/// One of the process's output streams, and the log that it goes to.
-struct Pipe {
-    fd: AsyncFd<OwnedFd>,
-    log: LogWriter,
-    unannounced: Option<Output>,
-}
-
-impl Pipe {
-    fn new(fd: Option<OwnedFd>, output: Output, spawn: &Spawn) -> io::Result<Self> {
-        let fd = fd.ok_or(io::ErrorKind::BrokenPipe)?;
-        rustix::io::ioctl_fionbio(&fd, true)?;
-        let head_start = if spawn.announce_output { READERS_HEAD_START } else { Duration::ZERO };
-        Ok(Pipe {
-            fd: watch_readable(fd)?,
-            log: LogWriter::new(spawn.logs.clone(), output, spawn.log_bytes, head_start),
-            unannounced: spawn.announce_output.then_some(output),
-        })
-    }
-
-    async fn pump(mut self, mut has_ended: watch::Receiver<()>, report: &impl Fn(Progress)) {
-        let copy_until_closed = async {
-            loop {
-                self.log.make_room().await;
-                match self.fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await {
-                    Ok(bytes) if !bytes.is_empty() => self.write(&bytes, report),
-                    _ => return,
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            _ = has_ended.changed() => {}
-            () = copy_until_closed => return,
-        }
-        // Take what is there, and no more: a child that left the group could hold the pipe open for ever.
-        if let Ok(waiting @ 1..) = rustix::io::ioctl_fionread(&self.fd)
-            && let Ok(bytes) = read(self.fd.get_ref(), waiting as usize)
-        {
-            self.write(&bytes, report);
-        }
-    }
-
-    fn write(&mut self, bytes: &[u8], report: &impl Fn(Progress)) {
-        self.log.write(bytes);
-        if let Some(output) = self.unannounced.take() {
-            report(Progress::Wrote(output));
-        }
-    }
-}
-
-#[expect(unsafe_code, reason = "Tokio cannot know that the descriptor is owned")]
-fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: an `OwnedFd` stays open, and the same descriptor, until the `AsyncFd` drops it.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
-}
-
-fn read(fd: &OwnedFd, most: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(most);
-    rustix::io::read(fd, spare_capacity(&mut bytes))?;
-    Ok(bytes)
 }

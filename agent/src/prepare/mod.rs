@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use reqwest::Url;
 use tender_protocol::io::blocking;
 use tender_protocol::{Amount, RemoteFile, TaskId, limits};
 use tokio::task::JoinSet;
@@ -65,13 +66,17 @@ async fn prepare(launch: Launch, shared: &Arc<Shared>) -> Result<Option<Containe
 async fn fetch(remote: &RemoteFile, site: &Arc<Site>, shared: &Shared) -> Result<()> {
     let disk = Some(site.launch.allowance.disk).filter(|&disk| disk > Amount::ZERO);
     let most = disk.map_or(limits::FETCHED_BYTES, |disk| disk.mib_as_bytes().min(limits::FETCHED_BYTES));
-    let body = web::body(web::send(shared.web.client().await?.get(&remote.url)).await?)?;
+    let url = Url::parse(&remote.url).context("its URL is not valid")?;
+    let body = web::body(web::send(shared.web.client_for(&url).await?.get(url)).await?)?;
     let (own, remote_file) = (site.clone(), remote.clone());
     let file =
         web::save(body, blocking(move || own.place_for(&remote_file)).await?, most, remote.sha256).await?;
     match (remote.archive, site.clone()) {
-        (Some(format), site) => {
-            shared.unpackers.run(move |cancel| site.extract(file, format, most, cancel)).await
+        (Some(format), own) => {
+            shared
+                .unpackers
+                .run(&site.launch.user, move |cancel| own.extract(file, format, most, cancel))
+                .await
         }
         (None, _) => Ok(()),
     }

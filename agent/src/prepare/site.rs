@@ -25,6 +25,7 @@ use crate::container::{self, Container};
 use crate::core::Launch;
 use crate::images::Pulled;
 use crate::unpack::{Purpose, unpack};
+use crate::{Isolation, disk};
 
 /// Unless it is kept, what it has made is removed when the last who works on it lets go.
 pub(super) struct Site {
@@ -100,6 +101,9 @@ impl Site {
         let (uid, gid) =
             self.account.other.as_ref().map_or((geteuid(), getegid()), |owner| (owner.uid, owner.gid));
         lchown(&volume, Some(uid.as_raw()), Some(gid.as_raw()))?;
+        if self.shared.options.isolation != Isolation::None {
+            disk::measure_volume(self.launch.task, mount.volume, &self.shared);
+        }
         match (mount.is_in_sandbox(), &self.launch.process.image) {
             (true, None) => symlink(&volume, self.sandbox.join(&mount.path)),
             (true, Some(_)) => fs::create_dir(self.sandbox.join(&mount.path)),

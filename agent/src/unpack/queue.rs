@@ -1,18 +1,24 @@
 use std::sync::Arc;
 
+use dashmap::DashMap;
+use tender_protocol::User;
 use tender_protocol::io::blocking;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 /// Each takes a thread, and up to a few hundred MiB.
-const AT_ONCE: usize = 4;
+const AT_ONCE: usize = 6;
+const AT_ONCE_PER_USER: usize = 2;
 
-/// Keeps unpacking from taking all of the agent's threads or memory.
-pub(crate) struct Unpackers(Arc<Semaphore>);
+/// Keeps unpacking from taking all of the agent's threads or memory, and one user from holding up the others.
+pub(crate) struct Unpackers {
+    all: Arc<Semaphore>,
+    by_user: DashMap<User, Arc<Semaphore>>,
+}
 
 impl Default for Unpackers {
     fn default() -> Self {
-        Unpackers(Arc::new(Semaphore::new(AT_ONCE)))
+        Unpackers { all: Arc::new(Semaphore::new(AT_ONCE)), by_user: DashMap::new() }
     }
 }
 
@@ -20,12 +26,19 @@ impl Unpackers {
     /// The work's token is cancelled if this future is dropped.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
+        user: &User,
         work: impl FnOnce(&CancellationToken) -> T + Send + 'static,
     ) -> T {
-        let (place, cancel) = (self.0.clone().acquire_owned().await, CancellationToken::new());
+        let own = self
+            .by_user
+            .entry(user.clone())
+            .or_insert_with(|| Arc::new(Semaphore::new(AT_ONCE_PER_USER)))
+            .clone();
+        let (places, cancel) =
+            ((own.acquire_owned().await, self.all.clone().acquire_owned().await), CancellationToken::new());
         let _on_drop = cancel.clone().drop_guard();
         blocking(move || {
-            let _place = place;
+            let _places = places;
             work(&cancel)
         })
         .await

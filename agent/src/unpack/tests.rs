@@ -59,6 +59,7 @@ fn files_links_and_modes_arrive_without_special_bits() {
         ("to", Symlink, "a/b"),
         ("to/new", Regular, "y"),
         ("same", Link, "a/b/run"),
+        ("same", Link, "./same"),
         ("null", Char, ""),
     ];
     scratch.unpack(&zstd::encode_all(&*tar_of(&entries), 0).unwrap(), Archive::TarZstd).unwrap();

@@ -76,6 +76,8 @@ impl Tree {
                 clear(&dir, name)?;
                 fs::symlinkat(target, &dir, name)?;
             }
+            // GNU tar writes that for a file that it is given twice.
+            Content::HardLink(target) if self.relative(&target)? == path => {}
             Content::HardLink(target) => {
                 let target = self.relative(&target)?;
                 let (target_dir, target_name) = target.parent().zip(target.file_name()).ok_or(Errno::PERM)?;

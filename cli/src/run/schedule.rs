@@ -1,12 +1,13 @@
 //! The job's scheduler: it launches tasks in offers, and follows them to their ends.
 
+use std::collections::HashMap;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use tender_sdk::{
-    Command, DemandId, Event, Events, Gang, GangOffer, Member, Offer, Reason, Scheduler, Status, Task,
-    TaskState, Waiting,
+    AgentId, Command, DemandId, Event, Events, Gang, GangOffer, Member, Offer, Reason, Scheduler, Status,
+    Task, TaskState, Waiting,
 };
 use tokio::sync::oneshot;
 
@@ -14,7 +15,6 @@ use super::Options;
 use super::console::Console;
 use super::job::{Failure, Job, Verdict};
 use super::output::Outputs;
-use crate::reservations::no_volume;
 
 /// How often the master is asked what the job is waiting for.
 const WHY_INTERVAL: Duration = Duration::from_millis(500);
@@ -37,6 +37,8 @@ struct Run {
     outputs: Outputs,
     /// Offers are suppressed until the output of earlier tasks has been printed.
     is_held_back: bool,
+    /// The deadlines of the agents that are being drained.
+    drains: HashMap<AgentId, SystemTime>,
 }
 
 /// Once `interrupt` completes, it kills the tasks, and returns when they have ended.
@@ -50,9 +52,12 @@ pub(super) async fn run(
     let mut volumes = Vec::new();
     for (name, path) in &options.volumes {
         let volume = tokio::select! {
-            volume = scheduler.volume(name.as_str()) => volume?.with_context(|| no_volume(name))?,
+            volume = scheduler.volume(name.as_str()) => volume?,
             _ = &mut interrupt => return Ok(Ending::Interrupted),
         };
+        let volume = volume.with_context(|| {
+            format!("the pool has no volume {name}; see `tender volume list`, and --pool")
+        })?;
         command = command.mount(volume.id, path);
         volumes.push(volume.id);
     }
@@ -78,6 +83,7 @@ pub(super) async fn run(
         outputs: Outputs::new(scheduler.clone(), options.count, console.bar()),
         console,
         is_held_back: false,
+        drains: HashMap::new(),
         scheduler,
         options,
     };
@@ -106,6 +112,8 @@ impl Run {
                     Event::GangDissolved(_) => self.dissolve_gang(),
                     Event::Preempting { .. } => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = true),
                     Event::Spared(_) => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = false),
+                    Event::Draining { agent, deadline, .. } => _ = self.drains.insert(agent, deadline),
+                    Event::DrainUndone(agent) => _ = self.drains.remove(&agent),
                     Event::Status(status) => {
                         if let Some(failure) = self.update(status)? {
                             return Ok(Ending::Failed { summary: failure.to_string(), status: failure.exit_status() });
@@ -154,6 +162,10 @@ impl Run {
     /// Returns a failure that makes the rest of the job pointless.
     fn update(&mut self, status: Status) -> Result<Option<Failure>> {
         self.outputs.update(&status);
+        // A member that crashes because a drain has killed another has the rest killed, that one included.
+        let is_drained = status.state == TaskState::Killed
+            && self.drains.get(&status.agent).is_some_and(|&deadline| deadline <= status.at);
+        self.job.gang.iter_mut().for_each(|gang| gang.is_warned |= is_drained);
         match self.job.update(status.task, status.state, status.reason) {
             Verdict::Nothing => {}
             Verdict::Again(failure) => {

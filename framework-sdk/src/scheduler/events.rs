@@ -71,7 +71,7 @@ pub enum Event {
         /// By the master's clock.
         deadline: SystemTime,
     },
-    /// This agent is no longer being drained, and the tasks there may stay.
+    /// This agent is no longer being drained, and the tasks there may stay. It is sure to come only while there are some.
     DrainUndone(AgentId),
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tender_protocol::{Attributes, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, User};
 
 use crate::Reservations;
+use crate::amounts::minus;
 use crate::reservations::Holdings;
 
 /// What the allocator needs to know of an agent.
@@ -102,37 +103,38 @@ impl Account {
             *self.holdings.entry(pool.clone()).or_default() += resources.quantities();
         }
         let all = self.spec.total.clone().with_volumes(reservations.volumes());
+        let (now, when_idle) = (
+            reservations.idle(&self.holdings).within(self.free.quantities()),
+            reservations.idle(&Holdings::new()),
+        );
         let view = |pool: Option<&PoolPath>| View {
             pool: pool.cloned(),
-            room: self.free.clone().without(&reservations.withheld(&self.holdings, pool)),
-            capacity: all.clone().without(&reservations.withheld(&Holdings::new(), pool)),
+            room: self.free.clone().without(&now.withheld(pool)),
+            capacity: all.clone().without(&when_idle.withheld(pool)),
         };
         self.views = [None].into_iter().chain(reservations.pools().into_iter().map(Some)).map(view).collect();
     }
 
-    /// What is kept from a framework in this pool now.
+    /// What is kept from a framework in this pool, or will be once it is free.
     pub(crate) fn withheld(&self, pool: Option<&PoolPath>) -> Resources {
-        self.spec.reservations.withheld(&self.holdings, pool)
+        self.spec.reservations.idle(&self.holdings).withheld(pool)
     }
 
-    /// Takes what a pool would give up out of `holdings`, unless some of it would return to a reservation that
-    /// the taker has no use of. Says whether it did.
-    pub(crate) fn can_pass(
+    /// Takes what a pool would give up out of `holdings`. Returns the part that would go back to reservations which
+    /// the taker has no use of.
+    pub(crate) fn returning(
         &self,
         holdings: &mut Holdings,
         (giver, given): (&PoolPath, &Quantities),
         taker: Option<&PoolPath>,
-    ) -> bool {
-        if self.spec.reservations.pools_with_resources().next().is_none() {
-            return true;
+    ) -> Quantities {
+        if !self.spec.reservations.pools_with_resources().any(|pool| giver.is_within(pool)) {
+            return Quantities::default();
         }
-        let (reservations, mut after) = (&self.spec.reservations, holdings.clone());
-        *after.entry(giver.clone()).or_default() -= given;
-        let passes = reservations.withheld(&after, taker) == reservations.withheld(holdings, taker);
-        if passes {
-            *holdings = after;
-        }
-        passes
+        let withheld = |holdings: &Holdings| self.spec.reservations.idle(holdings).withheld(taker);
+        let before = withheld(holdings);
+        *holdings.entry(giver.clone()).or_default() -= given;
+        minus(withheld(holdings).quantities(), before.quantities())
     }
 
     /// Whether its resources count in the cluster's total.

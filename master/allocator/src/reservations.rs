@@ -2,13 +2,14 @@
 //!
 //! A reservation is a floor. What its pool holds on the agent counts against it first, and the rest of it is kept
 //! from everybody else. So no task needs a record of whose CPUs it has, and one can be made on a busy agent: it
-//! fills as tasks end.
+//! fills as tasks end, after those that were made before it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{Amount, Kind, PoolPath, Quantities, Resources, VolumeId};
 
-use crate::amounts::least;
+use crate::amounts::{least, minus};
 
 /// What the frameworks of each pool hold on one agent, without those of the pools below it.
 pub(crate) type Holdings = BTreeMap<PoolPath, Quantities>;
@@ -16,14 +17,23 @@ pub(crate) type Holdings = BTreeMap<PoolPath, Quantities>;
 /// One agent's reservations and volumes. Each is for a pool and the pools below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reservations {
-    resources: BTreeMap<PoolPath, Resources>,
+    /// The oldest first.
+    resources: Vec<(PoolPath, Resources)>,
     volumes: BTreeMap<VolumeId, (PoolPath, Amount)>,
 }
 
+/// What the reservations have that their pools do not use.
+pub(crate) struct Idle<'a> {
+    of: &'a Reservations,
+    /// For each reservation.
+    amounts: Vec<Quantities>,
+    in_volumes: Quantities,
+}
+
 impl Reservations {
-    /// Adds to what is kept for the pool. The ports must be named.
-    pub fn add(&mut self, pool: PoolPath, resources: &Resources) {
-        *self.resources.entry(pool).or_default() += resources;
+    /// Adds one, which is filled after those that were added before. The ports must be named.
+    pub fn add(&mut self, pool: PoolPath, resources: Resources) {
+        self.resources.push((pool, resources));
     }
 
     /// Adds a volume of so many MiB. It counts as disk that its pool holds.
@@ -33,8 +43,8 @@ impl Reservations {
 
     /// Whether an agent that has `total` could keep them all at once.
     pub fn fit_within(&self, total: &Resources) -> bool {
-        let kept = self.withheld(&Holdings::new(), None).with_volumes([]);
-        let ports = self.resources.values().map(|resources| resources.get(&Kind::Ports));
+        let kept = self.idle(&Holdings::new()).withheld(None).with_volumes([]);
+        let ports = self.resources.iter().map(|(_, resources)| resources.get(&Kind::Ports));
         total.contains(&kept) && ports.fold(Amount::ZERO, |sum, ports| sum + ports) == kept.get(&Kind::Ports)
     }
 
@@ -47,38 +57,60 @@ impl Reservations {
         self.pools_with_resources().chain(self.volumes.values().map(|(pool, _)| pool)).collect()
     }
 
+    /// Some perhaps twice.
     pub(crate) fn pools_with_resources(&self) -> impl Iterator<Item = &PoolPath> {
-        self.resources.keys()
+        self.resources.iter().map(|(pool, _)| pool)
     }
 
     pub(crate) fn volumes(&self) -> impl Iterator<Item = VolumeId> {
         self.volumes.keys().copied()
     }
 
+    pub(crate) fn idle(&self, held: &Holdings) -> Idle<'_> {
+        let (mut uncounted, mut in_volumes) = (held.clone(), Quantities::default());
+        for (pool, size) in self.volumes.values() {
+            let disk = [(Kind::Disk, *size)].into_iter().collect();
+            *uncounted.entry(pool.clone()).or_default() += &disk;
+            in_volumes += &disk;
+        }
+        let mut amounts: Vec<_> = self.resources.iter().map(|(_, it)| it.quantities().clone()).collect();
+        let mut in_turn: Vec<_> = self.pools_with_resources().zip(&mut amounts).collect();
+        // A pool sorts after those above it, and uses up its own reservations before theirs.
+        in_turn.sort_by_key(|&(pool, _)| Reverse(pool));
+        for (pool, unused) in in_turn {
+            for (_, holding) in uncounted.iter_mut().filter(|(holder, _)| holder.is_within(pool)) {
+                let used = least(unused, holding);
+                *unused -= &used;
+                *holding -= &used;
+            }
+        }
+        Idle { of: self, amounts, in_volumes }
+    }
+}
+
+impl Idle<'_> {
+    /// Only what each has gathered so far, of what is free.
+    pub(crate) fn within(mut self, free: &Quantities) -> Self {
+        let mut left = minus(free, &self.in_volumes);
+        for unused in &mut self.amounts {
+            *unused = least(unused, &left);
+            left -= unused;
+        }
+        self
+    }
+
     /// What a framework in this pool may not have, although no task or offer has it either.
-    pub(crate) fn withheld(&self, held: &Holdings, from: Option<&PoolPath>) -> Resources {
+    pub(crate) fn withheld(&self, from: Option<&PoolPath>) -> Resources {
         let is_foreign = |pool| !from.is_some_and(|from| from.is_within(pool));
-        let (mut uncounted, mut withheld) = (held.clone(), Resources::default());
-        for (&volume, (pool, size)) in &self.volumes {
-            let disk = Resources::default().with(Kind::Disk, *size);
-            *uncounted.entry(pool.clone()).or_default() += disk.quantities();
-            withheld += &disk.with_volumes(is_foreign(pool).then_some(volume));
+        let (mut amounts, mut named) = (self.in_volumes.clone(), Resources::default());
+        for ((_, reserved), unused) in
+            self.of.resources.iter().zip(&self.amounts).filter(|((pool, _), _)| is_foreign(pool))
+        {
+            amounts += unused;
+            named += reserved;
         }
-        let mut ports = Resources::default();
-        // A pool comes after those above it, so it uses up its own reservation before theirs.
-        for (pool, reserved) in self.resources.iter().rev() {
-            let mut unused = reserved.quantities().clone();
-            for (_, amounts) in uncounted.iter_mut().filter(|(holder, _)| holder.is_within(pool)) {
-                let used = least(&unused, amounts);
-                unused -= &used;
-                *amounts -= &used;
-            }
-            if is_foreign(pool) {
-                withheld += &unused.into();
-                ports += reserved;
-            }
-        }
-        withheld.with_ports(ports.ports().clone())
+        let volumes = self.of.volumes.iter().filter(|(_, (pool, _))| is_foreign(pool)).map(|(&id, _)| id);
+        Resources::from(amounts).with_ports(named.ports().clone()).with_volumes(volumes)
     }
 }
 
@@ -88,7 +120,7 @@ mod tests {
 
     fn reservations(each: &[(&str, &str)]) -> Reservations {
         let mut all = Reservations::default();
-        each.iter().for_each(|(pool, resources)| all.add(pool.parse().unwrap(), &resources.parse().unwrap()));
+        each.iter().for_each(|(pool, resources)| all.add(pool.parse().unwrap(), resources.parse().unwrap()));
         all
     }
 
@@ -98,7 +130,7 @@ mod tests {
         let withheld = |held_by_x: &str, from: &str| {
             let held =
                 [("a/x/y".parse().unwrap(), held_by_x.parse::<Resources>().unwrap().quantities().clone())];
-            all.withheld(&held.into(), Some(&from.parse().unwrap())).to_string()
+            all.idle(&held.into()).withheld(Some(&from.parse().unwrap())).to_string()
         };
         assert_eq!(withheld("", "b"), "cpus:7;ports:[80-81]");
         assert_eq!(withheld("cpus:1;ports:2", "a"), "cpus:2;ports:[80-81]");
@@ -112,7 +144,7 @@ mod tests {
         let with_volume_of = |pool: &str| {
             let mut all = reservations(&[("a", "disk:60")]);
             all.add_volume(VolumeId(1), pool.parse().unwrap(), Amount::whole(50));
-            all.withheld(&Holdings::new(), None).with_volumes([]).to_string()
+            all.idle(&Holdings::new()).withheld(None).with_volumes([]).to_string()
         };
         assert_eq!([with_volume_of("a"), with_volume_of("b")], ["disk:60", "disk:110"]);
         let fits = |ports| reservations(&[("a", "ports:[1-2]"), ("b", ports)]).fit_within(&total);

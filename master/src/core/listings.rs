@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use tender_protocol::messages::views::{
-    AgentState, AgentView, FrameworkState, FrameworkView, Page, PoolView, ReservationView, Reserver, Step,
+    AgentState, AgentView, FrameworkState, FrameworkView, MadeBy, Page, PoolView, ReservationView, Step,
     TaskDetail, TaskView, TokenView,
 };
 use tender_protocol::{
@@ -39,10 +39,9 @@ impl Core {
 
     pub(super) fn list_reservations(&self, after: Option<AgentId>) -> Page<ReservationView, AgentId> {
         let Page { rows, next } = page(entries(&self.registry.agents, after), |agent, stored| {
-            let fixed =
-                stored.info.reserved.iter().map(|(pool, resources)| (pool, resources, Reserver::Agent));
+            let fixed = stored.info.reserved.iter().map(|(pool, resources)| (pool, resources, MadeBy::Agent));
             let dynamic = stored.kept.resources.iter().map(|((pool, user), resources)| {
-                (pool, resources, user.clone().map_or(Reserver::Operator, Reserver::User))
+                (pool, resources, user.clone().map_or(MadeBy::Operator, MadeBy::User))
             });
             Some(fixed.chain(dynamic).map(move |(pool, resources, made_by)| ReservationView {
                 agent,

@@ -22,13 +22,19 @@ impl Core {
         reserve: Reserve,
     ) -> Result<Outcome, Refusal> {
         let reserver = || self.reserver(session, holder);
+        // A limit is a part of the cluster's total, which is not yet known.
+        let limited = || {
+            reserver().and_then(|it| {
+                if it.limit.is_some() && !self.awaited.is_empty() { Err(recovering()) } else { Ok(it) }
+            })
+        };
         Ok(Outcome::OnceStored(match reserve {
             Reserve::Set(_, resources) if !resources.is_concrete() || !resources.volumes().is_empty() => {
                 return Err(Refusal::Invalid(
                     "a reservation must name its ports, as in ports:[80-81], and can hold no volume".into(),
                 ));
             }
-            Reserve::Set(agent, resources) => Command::Reserve(agent, reserver()?, resources),
+            Reserve::Set(agent, resources) => Command::Reserve(agent, limited()?, resources),
             Reserve::Release(agent) => match reserver()? {
                 Reserver { pool, user: None, .. } => Command::Release(agent, pool),
                 own => Command::Reserve(agent, own, Resources::default()),
@@ -36,20 +42,34 @@ impl Core {
             Reserve::CreateVolume { size: Amount::ZERO, .. } => {
                 return Err(Refusal::Invalid("a volume needs a size".into()));
             }
+            Reserve::CreateVolume { name, .. } if name.as_str().parse::<VolumeId>().is_ok() => {
+                return Err(Refusal::Invalid(format!(
+                    "{name} would be taken for an id; choose another name"
+                )));
+            }
             Reserve::CreateVolume { agent, name, size } => {
                 Resources::default().with(Kind::Disk, size).check()?;
-                Command::CreateVolume { agent, reserver: reserver()?, name, size }
+                Command::CreateVolume { agent, reserver: limited()?, name, size }
             }
             Reserve::FindVolume(name) => {
-                let volume = self
-                    .registry
-                    .volume_named(&reserver()?.pool, &name)
-                    .and_then(|id| self.registry.volume(id));
+                let Reserver { pool, user, .. } = reserver()?;
+                let named = pool.lineage().filter_map(|pool| self.registry.volume_named(pool, &name));
+                // Another user's does not hide one above it that this user may have.
+                let volume = named.max_by_key(|volume| volume.user.is_none() || volume.user == user);
                 return Ok(Outcome::Now(Permit::Reply(Reply::Volume(volume))));
             }
-            Reserve::DestroyVolume(id) => {
-                self.check_destroy(session, id)?;
-                Command::DestroyVolume(id)
+            Reserve::DestroyVolume(id) => self.check_destroy(session, id)?,
+            Reserve::DestroyVolumeNamed(name) => {
+                let pool = reserver()?.pool;
+                let missing = || {
+                    Refusal::NotFound(format!(
+                        "the pool {pool} has no volume {name}; see `tender volume list`, and --pool"
+                    ))
+                };
+                self.check_destroy(
+                    session,
+                    self.registry.volume_named(pool.clone(), &name).ok_or_else(missing)?.id,
+                )?
             }
         }))
     }
@@ -78,14 +98,17 @@ impl Core {
         Ok(Reserver { pool, user: user.cloned(), limit })
     }
 
-    fn check_destroy(&self, session: SessionId, id: VolumeId) -> Result<(), Refusal> {
-        let Some(volume) = self.registry.volumes.by_id.get(&id) else { return Ok(()) };
+    fn check_destroy(&self, session: SessionId, id: VolumeId) -> Result<Command, Refusal> {
+        let Some(volume) = self.registry.volumes.by_id.get(&id) else {
+            return Ok(Command::DestroyVolume(id));
+        };
         match (self.rights(session)?, self.task_with(volume.agent, id)) {
             (rights @ Rights::User { name, .. }, _) if volume.user.as_ref() != Some(name) => {
                 Err(forbidden(rights, &format!("destroy {id}, which it did not create")))
             }
             (_, Some(task)) => Err(Refusal::Invalid(format!("{task} is using {id}; end that task first"))),
-            _ => Ok(()),
+            _ if self.awaited.contains(&volume.agent) => Err(recovering()),
+            _ => Ok(Command::DestroyVolume(id)),
         }
     }
 
@@ -138,4 +161,8 @@ impl Core {
             self.store(Command::Erased(agent, volume), Waiter::Nobody);
         }
     }
+}
+
+fn recovering() -> Refusal {
+    Refusal::Unavailable("a new leader is still waiting for agents to report; try again".into())
 }

@@ -21,6 +21,27 @@ pub struct Reserver {
     pub(crate) limit: Option<Quantities>,
 }
 
+impl Reserver {
+    /// Whether an agent has room for one more beside those of these users, and `others`. One user may have a quarter.
+    fn check_count<'a>(
+        &self,
+        users: impl Iterator<Item = &'a Option<User>>,
+        others: usize,
+        most: usize,
+        what: &str,
+    ) -> Result<(), Refusal> {
+        let (all, own) =
+            users.fold((others, 0), |(all, own), user| (all + 1, own + usize::from(*user == self.user)));
+        if all >= most || (self.limit.is_some() && own >= most / 4) {
+            return Err(Refusal::Invalid(format!(
+                "an agent can have at most {most} {what}, and {} of one user",
+                most / 4
+            )));
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StoredVolume {
     pub(crate) agent: AgentId,
@@ -33,7 +54,8 @@ pub(crate) struct StoredVolume {
 /// What has been reserved on one agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Kept {
-    pub(crate) resources: BTreeMap<(PoolPath, Option<User>), Resources>,
+    /// In the order in which they last grew, which is that in which they are filled.
+    pub(crate) resources: Vec<((PoolPath, Option<User>), Resources)>,
     pub(crate) volumes: BTreeSet<VolumeId>,
     /// Destroyed volumes whose data the agent has yet to erase.
     pub(crate) to_erase: BTreeSet<VolumeId>,
@@ -90,7 +112,10 @@ impl Registry {
     pub(crate) fn reservations(&self, info: &AgentInfo, kept: &Kept) -> Reservations {
         let mut all = Reservations::default();
         let dynamic = kept.resources.iter().map(|((pool, _), resources)| (pool, resources));
-        info.reserved.iter().chain(dynamic).for_each(|(pool, resources)| all.add(pool.clone(), resources));
+        info.reserved
+            .iter()
+            .chain(dynamic)
+            .for_each(|(pool, resources)| all.add(pool.clone(), resources.clone()));
         for id in &kept.volumes {
             let StoredVolume { pool, size, .. } = &self.volumes.by_id[id];
             all.add_volume(*id, pool.clone(), *size);
@@ -103,9 +128,8 @@ impl Registry {
         Some(Volume::new(id, (name, pool, user), size, (agent, self.agents[&agent].info.name.clone())))
     }
 
-    /// In the pool, or else the nearest above it.
-    pub(crate) fn volume_named(&self, pool: &PoolPath, name: &FileName) -> Option<VolumeId> {
-        pool.lineage().filter_map(|pool| self.volumes.by_name.get(&(pool, name.clone())).copied()).last()
+    pub(crate) fn volume_named(&self, pool: PoolPath, name: &FileName) -> Option<Volume> {
+        self.volume(*self.volumes.by_name.get(&(pool, name.clone()))?)
     }
 
     pub(super) fn reserve(
@@ -116,13 +140,19 @@ impl Registry {
     ) -> Result<Change, Refusal> {
         let agent = self.known_agent(id)?;
         let (mut kept, key) = (agent.kept.clone(), (reserver.pool.clone(), reserver.user.clone()));
-        let old = kept.resources.remove(&key).unwrap_or_default();
-        kept.resources.extend((!resources.is_empty()).then(|| (key, resources.clone())));
-        if kept.resources.len() > limits::RESERVATIONS_PER_AGENT {
-            return Err(Refusal::Invalid(format!(
-                "an agent can have at most {} reservations",
-                limits::RESERVATIONS_PER_AGENT
-            )));
+        let place = kept.resources.iter().position(|(other, _)| *other == key);
+        let old = place.map(|place| kept.resources.remove(place).1).unwrap_or_default();
+        if old.is_empty() && !resources.is_empty() {
+            reserver.check_count(
+                kept.resources.iter().map(|((_, user), _)| user),
+                0,
+                limits::RESERVATIONS_PER_AGENT,
+                "reservations",
+            )?;
+        }
+        if !resources.is_empty() {
+            let place = place.filter(|_| old.contains(&resources)).unwrap_or(kept.resources.len());
+            kept.resources.insert(place, (key, resources.clone()));
         }
         if !self.reservations(&agent.info, &kept).fit_within(&agent.info.total) {
             return Err(no_room(&agent.info, &resources));
@@ -137,7 +167,7 @@ impl Registry {
     pub(super) fn release(&mut self, id: AgentId, only: Option<&PoolPath>) -> Change {
         let Some(agent) = self.agents.get_mut(&id) else { return Change::Nothing };
         for ((_, user), resources) in
-            agent.kept.resources.extract_if(.., |(pool, _), _| only.is_none_or(|only| only == pool))
+            agent.kept.resources.extract_if(.., |((pool, _), _)| only.is_none_or(|only| only == pool))
         {
             self.tabs.replace(user.as_ref(), resources.quantities(), &Quantities::default());
         }
@@ -169,12 +199,8 @@ impl Registry {
             }
             None => {}
         }
-        if agent.kept.volumes.len() + agent.kept.to_erase.len() >= limits::VOLUMES_PER_AGENT {
-            return Err(Refusal::Invalid(format!(
-                "an agent can have at most {} volumes",
-                limits::VOLUMES_PER_AGENT
-            )));
-        }
+        let users = agent.kept.volumes.iter().map(|id| &self.volumes.by_id[id].user);
+        reserver.check_count(users, agent.kept.to_erase.len(), limits::VOLUMES_PER_AGENT, "volumes")?;
         let (id, mut all) = (VolumeId(self.volumes.last + 1), self.reservations(&agent.info, &agent.kept));
         all.add_volume(id, volume.pool.clone(), size);
         if !all.fit_within(&agent.info.total) {

@@ -278,7 +278,7 @@ impl Samples {
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
             Reserve::CreateVolume { agent: AGENT, name: of("v"), size: of("3") }, Reserve::FindVolume(of("v")),
-            Reserve::DestroyVolume(VOLUME),
+            Reserve::DestroyVolume(VOLUME), Reserve::DestroyVolumeNamed(of("v")),
         ]);
         self.variants("MastersRequest", vec![
             MastersRequest::List, MastersRequest::Authority, MastersRequest::Add { id: 1, address: "m:1".into() },
@@ -298,7 +298,7 @@ impl Samples {
             used: amounts("cpus:1"), attributes: of("a:b"), drain: Some(DrainView { deadline: AT, is_done: true }),
         };
         let reservation = ReservationView {
-            agent: AGENT, agent_name: of("n"), pool: of("p"), resources: of("cpus:1"), made_by: Reserver::Operator,
+            agent: AGENT, agent_name: of("n"), pool: of("p"), resources: of("cpus:1"), made_by: MadeBy::Operator,
         };
         let volume = Volume::new(VOLUME, (of("v"), of("p"), Some(of("u"))), of("3"), (AGENT, of("n")));
         let framework = FrameworkView {
@@ -323,7 +323,7 @@ impl Samples {
         self.variants("MasterState", vec![
             MasterState::Leader, MasterState::Follower, MasterState::CatchingUp, MasterState::Unreachable,
         ]);
-        self.variants("Reserver", vec![Reserver::Agent, Reserver::Operator, Reserver::User(of("u"))]);
+        self.variants("MadeBy", vec![MadeBy::Agent, MadeBy::Operator, MadeBy::User(of("u"))]);
         self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut]);
         self.variants("FrameworkState", vec![
             FrameworkState::Active, FrameworkState::Disconnected, FrameworkState::Ended(Ending::Killed),

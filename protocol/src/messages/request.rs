@@ -105,6 +105,8 @@ pub enum Reserve {
     /// In the pool or one above it.
     FindVolume(FileName),
     DestroyVolume(VolumeId),
+    /// In the pool itself.
+    DestroyVolumeNamed(FileName),
 }
 
 /// What concerns the masters themselves.

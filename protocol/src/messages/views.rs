@@ -43,11 +43,11 @@ pub struct ReservationView {
     pub agent_name: Name,
     pub pool: PoolPath,
     pub resources: Resources,
-    pub made_by: Reserver,
+    pub made_by: MadeBy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reserver {
+pub enum MadeBy {
     /// It is a static one.
     Agent,
     Operator,

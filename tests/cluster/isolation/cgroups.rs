@@ -180,3 +180,18 @@ fn without_the_right_to_cgroups_auto_says_so_and_cgroups_refuses() {
     scratch.spawn(scratch.script("--user nobody --mem 20", &hog(40))).succeeds();
     scratch.fails("tender run --user nobody --image busybox", "only an agent that is root");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_stream_of_short_tasks_is_held_to_its_limits_and_leaves_nothing() {
+    let (scratch, _daemons) = confining_cluster("");
+    let script = format!(
+        "grep -q $TENDER_TASK_ID /proc/self/cgroup && case $TENDER_TASK_INDEX in 90) {DAEMONISE};; 99) {};; esac",
+        hog(40)
+    );
+    scratch
+        .spawn(scratch.script("--count 100 --mem 20", &script))
+        .fails("1 of 100 tasks did not succeed; the first: task 99");
+    assert_eq!((scratch.numbers("daemon").len(), scratch.alive("daemon")), (1, 0));
+    until(|| cgroups_of_tasks(&scratch).len(), 0);
+}

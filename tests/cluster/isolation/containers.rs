@@ -70,6 +70,8 @@ fn a_container_is_held_to_its_user_and_its_resources() {
     assert_eq!(as_nobody.succeeds(), "65534\nCapEff:\t0000000000000000\n");
     assert_eq!(run("--user nobody --volume db", "cat db/file").succeeds(), "kept\n");
     run("--mem 40", "dd if=/dev/zero of=/dev/null bs=80M count=1; sleep 600").fails("its limit is 40 MiB");
+    let own_limit = run("--mem 40", "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes");
+    assert_eq!(own_limit.succeeds(), format!("{}\n", 40 << 20));
     run("--mem 1", "true").fails("out of memory");
     run("--resources disk:1", "dd if=/dev/urandom of=/outside-the-sandbox bs=1M count=2; sleep 600")
         .fails("disk limit");

@@ -2,11 +2,14 @@
 //!
 //! Its executors are replaced first. They work on until then, and for as long as tasks need their agent's files.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
-use tender_sdk::AgentId;
+use tender_sdk::{AgentId, Name};
 
 use super::executors::{Executor, Phase};
 use super::{Core, Effect};
+use crate::plan::FileHosts;
 
 impl Executor {
     pub(super) fn can_inherit(&self) -> bool {
@@ -36,8 +39,7 @@ impl Core {
     pub(super) fn evacuate(&mut self) {
         let has_heir = self.executors.values().any(Executor::can_inherit);
         let is_needed = |executor: &Executor| {
-            let mut confined = self.runnable_sets().flat_map(|set| set.queue.confined());
-            confined.any(|agents| agents.contains(&executor.agent.name))
+            self.needs_files_of(&executor.agent.name)
                 || (!has_heir
                     && (self.pending() + executor.attempts.len() + self.outputs.count(executor.id) > 0))
         };
@@ -48,6 +50,21 @@ impl Core {
             self.drain(id);
             self.leave_if_drained(id);
         }
+    }
+
+    /// Whether a task that is yet to finish reads files there that no executor that stays can.
+    fn needs_files_of(&self, agent: &Name) -> bool {
+        let is_only_there = |hosts: &Arc<FileHosts>| {
+            hosts.agents.contains(agent)
+                && !self
+                    .executors
+                    .values()
+                    .any(|other| other.can_inherit() && hosts.agents.contains(&other.agent.name))
+        };
+        self.sets.values().any(|set| {
+            let hosts = |&partition| set.stage.needs(partition, |part| self.outputs.caching(part)).hosts;
+            set.unfinished.iter().filter_map(hosts).any(is_only_there)
+        })
     }
 
     /// How many more executors it takes to have `target` that can stay, and an heir for those that cannot.

@@ -132,11 +132,13 @@ impl<'a> Review<'a> {
                 let (giver, all_given) =
                     (&allocator.frameworks[&holder], plus(&given, &minus(account.used_by(holder)?, &kept)));
                 if self.is_fair((giver.node, &given), ask)
-                    && account.can_pass(
-                        &mut account.holdings.clone(),
-                        (&giver.spec.pool, &all_given),
-                        task.need.audience.as_ref(),
-                    )
+                    && account
+                        .returning(
+                            &mut account.holdings.clone(),
+                            (&giver.spec.pool, &all_given),
+                            task.need.audience.as_ref(),
+                        )
+                        .is_empty()
                 {
                     found = Some((fullness, holder, agent, minus(&plus(free, &given), &ask.total), given));
                     break 'search;

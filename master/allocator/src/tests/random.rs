@@ -44,7 +44,7 @@ impl World {
     fn reservations(&mut self, agent: AgentId, total: &Resources) -> Reservations {
         let mut all = Reservations::default();
         for _ in 0..self.rng.u8(..3) {
-            all.add(self.pick(&POOLS), &self.pick(&["cpus:1", "cpus:2;mem:100", "ports:[2-3]", "cpus:0.5"]));
+            all.add(self.pick(&POOLS), self.pick(&["cpus:1", "cpus:2;mem:100", "ports:[2-3]", "cpus:0.5"]));
         }
         if self.rng.bool() {
             all.add_volume(VolumeId(agent.0), self.pick(&POOLS), Amount::whole(1));

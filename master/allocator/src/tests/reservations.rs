@@ -8,7 +8,7 @@ const VOLUME: VolumeId = VolumeId(1);
 
 fn reserved(pool: &str, resources: &str) -> Reservations {
     let mut reservations = Reservations::default();
-    reservations.add(parse(pool), &parse(resources));
+    reservations.add(parse(pool), parse(resources));
     reservations
 }
 
@@ -126,4 +126,17 @@ fn a_drained_agent_gets_no_offers_and_leaves_the_total_once_it_is_idle() {
     assert_eq!(cluster.why(job), Some(Waiting::Draining(parse("a0"))));
     cluster.allocator.resume_agent(agent);
     assert_eq!(cluster.only_offer().agent, agent);
+}
+
+#[test]
+fn a_new_reservation_takes_nothing_from_an_older_one() {
+    let (mut cluster, mut both) = (Cluster::new(), reserved("prod", "cpus:4"));
+    let agent = cluster.reserving_agent("cpus:8", both.clone());
+    cluster.framework("service", demand("cpus:4", 1));
+    cluster.fill();
+    both.add(parse("late"), parse("cpus:4"));
+    cluster.allocator.set_reservations(agent, both);
+    ["late", "prod"].iter().for_each(|pool| _ = cluster.hungry(pool, "cpus:1"));
+    cluster.fill();
+    assert_eq!(cluster.running(), [1, 0, 4]);
 }

@@ -105,3 +105,24 @@ fn a_lost_agent_keeps_its_name_while_it_has_volumes() {
     let namesake = harness.register(Registration { key: Secret("other".into()), ..with_disk() }, vec![]);
     assert!(harness.refusal(namesake).unwrap().to_string().contains("which has volumes"));
 }
+
+#[test]
+fn a_name_destroys_only_the_pools_own_volume_and_not_before_its_agent_has_reported() {
+    let mut harness = Harness::new();
+    harness.register(with_disk(), vec![]);
+    harness.reserve("ana", volume("db", "1")).unwrap();
+    assert!(harness.reserve("ana", volume("vol-7", "1")).unwrap_err().contains("taken for an id"));
+    let (session, below) =
+        (harness.connect("ana", Role::Client), Holder { pool: Some(of("ana/x")), login: of("login") });
+    assert!(
+        harness.request(session, Request::Reserve(below, Reserve::DestroyVolumeNamed(of("db")))).is_err()
+    );
+
+    harness.restart();
+    for early in [volume("more", "1"), Reserve::DestroyVolumeNamed(of("db"))] {
+        assert!(harness.reserve("ana", early).unwrap_err().contains("try again"));
+    }
+    harness.register(with_disk(), vec![]);
+    harness.reserve("ana", Reserve::DestroyVolumeNamed(of("db"))).unwrap();
+    assert_eq!(harness.core.list_volumes(None).rows, []);
+}

@@ -152,3 +152,15 @@ fn an_executor_stays_if_the_drain_is_undone() {
     world.succeed(world.on(goes)[0]);
     assert_eq!(world.on(goes).len(), 3);
 }
+
+#[test]
+fn an_executor_on_a_draining_agent_stays_until_its_agents_files_have_been_read() {
+    let mut world = World::new(DEFAULTS);
+    let ([goes, _], job) = (["a1", "b1"].map(|on| world.executor(on)), world.job(9, &[&files_on("a1", 9)]));
+    world.core.set_draining(agent("a1").id, true);
+    world.pass(SECOND);
+    world.complete_all();
+    assert_eq!((world.outcome(job), world.has(goes)), (Some(Ok(())), true));
+    world.pass(TICK);
+    assert!(!world.has(goes));
+}

@@ -262,11 +262,11 @@ impl<'a> Plan<'a> {
             .pools_above(ask.node)
             .any(|pool| tree.is_firm(pool) && below_minimum(shares.held(pool), tree.min(pool), shape));
         let search = Search { tree, shares, taker: starved.pool, is_needy, lacking, lacking_for_all, within };
-        // Ending a task that is within its pool's reservation would free nothing for others.
         let mut holdings = account.holdings.clone();
-        let exposed =
-            candidates.iter().filter(|it| account.can_pass(&mut holdings, (&it.pool, &it.here), audience));
-        let victims = search.choose(exposed.filter(|it| !self.state.taken.contains_key(&it.key)).cloned())?;
+        let exposed = candidates
+            .iter()
+            .map(|it| it.beyond(agent, &account.returning(&mut holdings, (&it.pool, &it.here), audience)));
+        let victims = search.choose(exposed.filter(|it| !self.state.taken.contains_key(&it.key)))?;
 
         let freed = victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent);
         freed.for_each(|(_, resources)| free += resources);

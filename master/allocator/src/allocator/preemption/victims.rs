@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tender_protocol::{AgentId, Amount, OfferId, PoolPath, Quantities, Resources, TaskId, Time};
 
 use super::TaskGroup;
-use crate::amounts::{coverage, minus, plus, scale};
+use crate::amounts::{coverage, least, minus, plus, scale};
 use crate::tree::{NodeId, Shares, Tree, below_minimum};
 
 #[derive(Clone)]
@@ -23,6 +23,7 @@ pub(super) enum Key {
 }
 
 /// Something on an agent that could be ended.
+#[derive(Clone)]
 pub(super) struct Candidate {
     pub(super) key: Key,
     pub(super) holding: Holding,
@@ -37,6 +38,21 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
+    /// Without what would only return to its pool's reservation on the agent, and so is no gain to the taker.
+    pub(super) fn beyond(self: &Rc<Self>, agent: AgentId, reserved: &Quantities) -> Rc<Self> {
+        if reserved.is_empty() {
+            return self.clone();
+        }
+        let (mut rest, mut owed) =
+            (Candidate { here: minus(&self.here, reserved), ..(**self).clone() }, reserved.clone());
+        for (_, freed) in rest.frees.iter_mut().filter(|(on, _)| *on == agent) {
+            let part = least(&owed, freed.quantities());
+            owed -= &part;
+            freed.take(&part.into());
+        }
+        Rc::new(rest)
+    }
+
     pub(super) fn kills(&self) -> u64 {
         if let Holding::Tasks(group) = &self.holding { group.tasks.len() as u64 } else { 0 }
     }

@@ -1,0 +1,97 @@
+//! Holding sandboxes and volumes to their sizes, by measuring them. All of it blocks.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Instant;
+
+use tender_protocol::{Amount, Reason, TaskId, VolumeId};
+use tokio::runtime::Handle;
+use walkdir::WalkDir;
+
+use crate::agent::Shared;
+use crate::container;
+use crate::core::Allowance;
+use crate::driver::Input;
+use crate::monitor::REST_FACTOR;
+
+/// When each task is next measured. One with many files waits longer, so that it does not hold up the others.
+#[derive(Default)]
+pub(crate) struct DiskGuard(HashMap<TaskId, Instant>);
+
+impl DiskGuard {
+    pub(crate) fn check(&mut self, shared: &Shared) {
+        self.0.retain(|_, due| *due > Instant::now());
+        let is_limited =
+            |allowance: &Allowance| allowance.disk > Amount::ZERO || !allowance.volumes.is_empty();
+        let due =
+            shared.live.iter().filter(|live| is_limited(&live.allowance) && !self.0.contains_key(live.key()));
+        for (task, allowance) in due.map(|live| (*live.key(), live.allowance.clone())).collect::<Vec<_>>() {
+            let (started, breach) = (Instant::now(), breach(task, &allowance, shared));
+            self.0.insert(task, started + started.elapsed() * REST_FACTOR);
+            if let Some(reason) = breach {
+                let inbox = shared.inbox.clone();
+                Handle::current().spawn(async move { inbox.send(Input::Breach(task, reason)).await });
+            }
+        }
+    }
+}
+
+fn breach(task: TaskId, allowance: &Allowance, shared: &Shared) -> Option<Reason> {
+    let own = [shared.layout.sandbox(task), container::changes(&shared.layout.bundle(task))];
+    let bytes = || own.iter().map(|dir| bytes_in(dir)).fold(0, u64::saturating_add);
+    if allowance.disk > Amount::ZERO && bytes() > allowance.disk.mib_as_bytes() {
+        return Some(Reason::DiskLimit(allowance.disk));
+    }
+    allowance.volumes.iter().find_map(|&(volume, size)| {
+        let (bytes, least) = measure_volume(task, volume, shared)?;
+        // A task that finds its volume too full gets the chance to make room.
+        (bytes > size.mib_as_bytes().max(least)).then_some(Reason::VolumeLimit(volume, size))
+    })
+}
+
+/// What a live task's volume holds, and the least that it has held since the task began.
+pub(crate) fn measure_volume(task: TaskId, volume: VolumeId, shared: &Shared) -> Option<(u64, u64)> {
+    let bytes = bytes_in(&shared.layout.volume(volume));
+    let mut live = shared.live.get_mut(&task)?;
+    Some((
+        bytes,
+        *live.least_in_volumes.entry(volume).and_modify(|least| *least = bytes.min(*least)).or_insert(bytes),
+    ))
+}
+
+/// As `du` counts. It follows no link and enters no mount. A tree that is too deep to measure could hide anything.
+fn bytes_in(dir: &Path) -> u64 {
+    let mut linked = HashSet::new();
+    let bytes = |entry: walkdir::Result<walkdir::DirEntry>| match entry.and_then(|entry| entry.metadata()) {
+        Ok(it) if it.is_dir() || it.nlink() == 1 || linked.insert(it.ino()) => it.blocks() * 512,
+        Err(error)
+            if error.io_error().is_some_and(|error| error.raw_os_error() == Some(libc::ENAMETOOLONG)) =>
+        {
+            u64::MAX
+        }
+        _ => 0,
+    };
+    WalkDir::new(dir).same_file_system(true).into_iter().map(bytes).fold(0, u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_and_holes_take_no_room() {
+        let (dir, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        for dir in [&dir, &elsewhere] {
+            std::fs::write(
+                dir.path().join("data"),
+                (0..1 << 20).map(|_| fastrand::u8(..)).collect::<Vec<_>>(),
+            )
+            .unwrap();
+        }
+        std::fs::hard_link(dir.path().join("data"), dir.path().join("again")).unwrap();
+        std::os::unix::fs::symlink(elsewhere.path(), dir.path().join("link")).unwrap();
+        std::fs::File::create(dir.path().join("sparse")).unwrap().set_len(1 << 30).unwrap();
+        assert_eq!(bytes_in(dir.path()) >> 20, 1);
+    }
+}

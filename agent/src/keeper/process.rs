@@ -1,0 +1,185 @@
+//! Making a process without copying the keeper's memory.
+//!
+//! The standard library forks if anything is to be done between the start and `exec`, which costs more than all
+//! the rest of a short task. This child borrows its parent's memory until then, as `posix_spawn`'s does. So it may
+//! only make system calls: it must not allocate, lock or unwind.
+
+#![expect(unsafe_code, reason = "no safe call does this")]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::ptr;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use rustix::fs::{Mode, OFlags, fchown};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, chdir, getpid, kill_process, setpgid, waitid, waitpid,
+};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+use super::inherit;
+use crate::accounts::Credentials;
+
+const STACK_BYTES: usize = 64 << 10;
+
+/// A process that will lead a group of its own, read nothing, and write to pipes.
+pub(super) struct Recipe<'a> {
+    pub(super) path: CString,
+    pub(super) args: Vec<CString>,
+    pub(super) env: Vec<CString>,
+    pub(super) dir: CString,
+    /// Of its cgroup.
+    pub(super) doors: &'a [File],
+    /// If given, it has mounts of its own, with an overlay of these options on `rootfs`.
+    pub(super) overlay: Option<&'a CStr>,
+    pub(super) credentials: Option<&'a Credentials>,
+}
+
+pub(super) struct Child {
+    pub(super) pid: Pid,
+    status: Option<ExitStatus>,
+}
+
+/// The child's id, while it is being made.
+#[derive(Default)]
+pub(super) struct Newborn(AtomicI32);
+
+/// What the child reads, and where it leaves its failure.
+struct Birth<'a> {
+    recipe: &'a Recipe<'a>,
+    args: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    output: [OwnedFd; 2],
+    newborn: &'a Newborn,
+    failure: Option<io::Error>,
+}
+
+impl Recipe<'_> {
+    /// It blocks until the program runs. Returns its standard output and its standard error too.
+    pub(super) fn spawn(&self, newborn: &Newborn) -> io::Result<(Child, [OwnedFd; 2])> {
+        let list = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+        let ((stdout, to_stdout), (stderr, to_stderr)) =
+            (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
+        let mut birth = Birth {
+            recipe: self,
+            args: list(&self.args),
+            env: list(&self.env),
+            output: [to_stdout, to_stderr],
+            newborn,
+            failure: None,
+        };
+        let mut stack = Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>());
+
+        // No handler of the parent's may run in the child.
+        let unblocked = set_blocked_signals(libc::sigfillset);
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: this thread stands still until the child has done with the stack and with `birth`.
+        let pid = unsafe {
+            libc::clone(run_child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut birth).cast())
+        };
+        let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error);
+        // SAFETY: it is the set that the same call has given.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, unblocked.as_ptr(), ptr::null_mut()) };
+
+        newborn.0.store(0, Ordering::Relaxed);
+        let mut child = Child { pid: pid?, status: None };
+        match birth.failure {
+            Some(failure) => child.wait().and(Err(failure)),
+            None => Ok((child, [stdout, stderr])),
+        }
+    }
+}
+
+extern "C" fn run_child(birth: *mut c_void) -> c_int {
+    // SAFETY: it is the parent's `Birth`, which the parent does not touch meanwhile.
+    let birth = unsafe { &mut *birth.cast::<Birth<'_>>() };
+    birth.failure = Some(birth.prepare().map_or_else(|error| error, |()| birth.execute()));
+    127
+}
+
+impl Birth<'_> {
+    fn prepare(&self) -> io::Result<()> {
+        let Recipe { dir, doors, overlay, credentials, .. } = self.recipe;
+        self.newborn.0.store(getpid().as_raw_pid(), Ordering::Relaxed);
+        setpgid(None, None)?;
+        dup2_stdin(rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?;
+        dup2_stdout(&self.output[0])?;
+        dup2_stderr(&self.output[1])?;
+        inherit::start_clean()?;
+        chdir(dir.as_c_str())?;
+        if let Some(options) = overlay {
+            // SAFETY: only unsharing the table of descriptors is unsafe.
+            unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+            mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+            mount(c"overlay", c"rootfs", c"overlay", MountFlags::NODEV | MountFlags::NOSUID, *options)?;
+        }
+        doors.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))?;
+        if let Some(credentials) = credentials {
+            // Otherwise it could not open `/dev/stdout`.
+            self.output
+                .iter()
+                .try_for_each(|pipe| fchown(pipe, Some(credentials.uid), Some(credentials.gid)))?;
+            credentials.assume()?;
+        }
+        set_blocked_signals(libc::sigemptyset);
+        Ok(())
+    }
+
+    /// It returns only if it fails.
+    fn execute(&self) -> io::Error {
+        // SAFETY: the texts end in NUL, and the lists in a null pointer.
+        unsafe { libc::execve(self.recipe.path.as_ptr(), self.args.as_ptr(), self.env.as_ptr()) };
+        io::Error::last_os_error()
+    }
+}
+
+/// Returns those that were blocked.
+fn set_blocked_signals(
+    fill: unsafe extern "C" fn(*mut libc::sigset_t) -> c_int,
+) -> MaybeUninit<libc::sigset_t> {
+    let (mut new, mut old) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: the first call fills the set that the second reads.
+    unsafe {
+        fill(new.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, new.as_ptr(), old.as_mut_ptr());
+    }
+    old
+}
+
+impl Child {
+    /// It blocks until the process has ended.
+    pub(super) fn wait(&mut self) -> io::Result<ExitStatus> {
+        while self.status.is_none() {
+            let ended = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()))?;
+            self.status = ended.map(|(_, status)| ExitStatus::from_raw(status.as_raw()));
+        }
+        Ok(self.status.unwrap_or_default())
+    }
+
+    /// Once it has been waited for, its id may be another's.
+    pub(super) fn kill(&self) {
+        if self.status.is_none() {
+            let _ = kill_process(self.pid, Signal::KILL);
+        }
+    }
+}
+
+impl Newborn {
+    /// Its user can stop it just before `exec`, and would so hold one of the keeper's threads for ever.
+    pub(super) fn kill_if_stopped(&self) {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        if let Some(pid) = Pid::from_raw(self.0.load(Ordering::Relaxed))
+            && matches!(waitid(WaitId::Pid(pid), options), Ok(Some(_)))
+        {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+}
