@@ -30,7 +30,7 @@ use crate::layout::{EXECUTOR_SOCKET, Layout};
 use crate::unpack::Unpackers;
 use crate::uplink::Uplink;
 use crate::web::Web;
-use crate::{Isolation, Options, detect, executors, monitor, uplink};
+use crate::{Isolation, Options, container, detect, executors, monitor, uplink};
 
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
@@ -93,6 +93,10 @@ impl Agent {
     }
 
     pub(crate) fn open_with(dir: &Path, access: Access, options: Options, mode: KeeperMode) -> Result<Self> {
+        ensure!(
+            !(options.cap_cpus && options.isolation == Isolation::None),
+            "--cap-cpus needs cgroups; leave out --isolation none"
+        );
         let lock = DirLock::acquire(dir)?;
         let layout = Layout::create(dir)?;
         let gpus = Gpus::detect();
@@ -119,15 +123,7 @@ impl Agent {
         );
         identity.save(&layout.identity(), access.cluster())?;
         info!("agent {} offers {}", info.name, info.total);
-        match (gap, mode) {
-            (Some(gap), KeeperMode::Process) => warn!("{gap}"),
-            // A private cluster is not expected to, and its host program shows warnings.
-            (Some(gap), KeeperMode::Embedded) => info!("{gap}"),
-            (None, _) if options.isolation == Isolation::None => {
-                info!("tasks are not held to their resources");
-            }
-            (None, _) => info!("tasks are held to their resources, with cgroups"),
-        }
+        say_what_is_enforced(gap, &options, mode);
         if mode == KeeperMode::Process && geteuid().is_root() {
             warn_if_closed(&layout.sandboxes());
         }
@@ -232,5 +228,19 @@ fn warn_if_closed(sandboxes: &Path) {
             "other users cannot pass through {}, so their executors cannot reach this agent",
             closed.display()
         );
+    }
+}
+
+fn say_what_is_enforced(gap: Option<String>, options: &Options, mode: KeeperMode) {
+    match (gap, mode) {
+        (Some(gap), KeeperMode::Process) => warn!("{gap}"),
+        // A private cluster is not expected to, and its host program shows warnings.
+        (Some(gap), KeeperMode::Embedded) => info!("{gap}"),
+        (None, _) if options.isolation == Isolation::None => info!("tasks are not held to their resources"),
+        (None, _) => info!("tasks are held to their resources, with cgroups"),
+    }
+    match container::find_runtime(options.runtime.as_deref()) {
+        Ok(runtime) => info!("images run with {}", runtime.display()),
+        Err(why) => info!("tasks with an image will fail here: {why}"),
     }
 }

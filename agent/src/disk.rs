@@ -1,10 +1,12 @@
-//! Holding sandboxes and volumes to their sizes, by measuring them. All of it blocks.
+//! Holding sandboxes and volumes to their sizes, by measuring them.  Measuring blocks.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
+use tender_protocol::io::blocking;
 use tender_protocol::{Amount, Reason, TaskId, VolumeId};
 use tokio::runtime::Handle;
 use walkdir::WalkDir;
@@ -13,6 +15,7 @@ use crate::agent::Shared;
 use crate::container;
 use crate::core::Allowance;
 use crate::driver::Input;
+use crate::keeper::Report;
 use crate::monitor::REST_FACTOR;
 
 /// When each task is next measured. One with many files waits longer, so that it does not hold up the others.
@@ -22,8 +25,7 @@ pub(crate) struct DiskGuard(HashMap<TaskId, Instant>);
 impl DiskGuard {
     pub(crate) fn check(&mut self, shared: &Shared) {
         self.0.retain(|_, due| *due > Instant::now());
-        let is_limited =
-            |allowance: &Allowance| allowance.disk > Amount::ZERO || !allowance.volumes.is_empty();
+
         let due =
             shared.live.iter().filter(|live| is_limited(&live.allowance) && !self.0.contains_key(live.key()));
         for (task, allowance) in due.map(|live| (*live.key(), live.allowance.clone())).collect::<Vec<_>>() {
@@ -35,6 +37,19 @@ impl DiskGuard {
             }
         }
     }
+}
+
+pub(crate) fn is_limited(allowance: &Allowance) -> bool {
+    allowance.disk > Amount::ZERO || !allowance.volumes.is_empty()
+}
+
+/// Passes on the report of a task's end after a last look, which a short task would otherwise never get.
+pub(crate) async fn check_at_end(report: Report, allowance: Allowance, shared: Arc<Shared>) {
+    let (task, own) = (report.task, shared.clone());
+    if let Some(reason) = blocking(move || breach(task, &allowance, &own)).await {
+        shared.inbox.send(Input::Breach(task, reason)).await;
+    }
+    shared.inbox.send(Input::Checked(report)).await;
 }
 
 fn breach(task: TaskId, allowance: &Allowance, shared: &Shared) -> Option<Reason> {

@@ -19,10 +19,10 @@ use crate::core::{Allowance, Core, Effect, Event};
 use crate::environment::spawn_order;
 use crate::executors::{ConnectionId, ExecutorLink};
 use crate::journal::Journal;
-use crate::keeper::{self, Keeper, Order, Report};
+use crate::keeper::{self, Keeper, Order, Progress, Report};
 use crate::prepare::Preparations;
-use crate::remains;
 use crate::uplink::Uplink;
+use crate::{Isolation, disk, remains};
 
 pub(crate) enum Input {
     Connected(Uplink, Name),
@@ -32,6 +32,8 @@ pub(crate) enum Input {
     Breach(TaskId, Reason),
     Erased(VolumeId),
     Report(Report),
+    /// That of an end, which has waited for the task's disk to be measured.
+    Checked(Report),
     KeeperDetached,
     /// With the executor's first message.
     ExecutorConnected(TaskId, ExecutorLink, FromExecutor),
@@ -138,7 +140,13 @@ impl Driver {
             }
             Input::Breach(task, reason) => self.handle(Event::Breach(task, reason)),
             Input::Erased(volume) => self.handle(Event::Erased(volume)),
-            Input::Report(report) => self.handle(Event::FromKeeper(report)),
+            Input::Report(report) => match self.disk_to_check(&report) {
+                Some(allowance) => {
+                    drop(tokio::spawn(disk::check_at_end(report, allowance, self.shared.clone())));
+                }
+                None => self.handle(Event::FromKeeper(report)),
+            },
+            Input::Checked(report) => self.handle(Event::FromKeeper(report)),
             Input::KeeperDetached => {
                 warn!("lost the connection to the keeper; if it has died, its tasks are lost");
                 self.attach_keeper().await?;
@@ -165,6 +173,17 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// A task that has failed needs no further reason to.
+    fn disk_to_check(&self, report: &Report) -> Option<Allowance> {
+        let has_succeeded = report.progress == Progress::Ended { reason: Reason::Exited(0), killed: false };
+        let live = self
+            .shared
+            .live
+            .get(&report.task)
+            .filter(|_| has_succeeded && self.shared.options.isolation != Isolation::None)?;
+        disk::is_limited(&live.allowance).then(|| live.allowance.clone())
     }
 
     fn is_current(&self, executor: TaskId, connection: ConnectionId) -> bool {

@@ -116,10 +116,13 @@ enum OperatorCommand {
     },
     /// Take an agent out of service: offer it no more, and have its tasks end
     Drain(maintenance::Drain),
-    /// Give an agent up for good: its tasks are lost, its volumes forgotten, and it cannot come back
+    /// Give an agent up for good: its tasks are lost, and it cannot come back
     Gone {
         /// Its name or id
         agent: Name,
+        /// Do so even if it has volumes
+        #[arg(long)]
+        forget_volumes: bool,
     },
     #[command(flatten)]
     Reservations(reservations::Command),
@@ -192,7 +195,9 @@ async fn operate(client: &Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Get { task, path } => sandbox::get(client, task, path).await,
         OperatorCommand::Kill { target } => client.kill(target).await,
         OperatorCommand::Drain(options) => maintenance::drain(client, options).await,
-        OperatorCommand::Gone { agent } => maintenance::mark_gone(client, agent).await,
+        OperatorCommand::Gone { agent, forget_volumes } => {
+            maintenance::mark_gone(client, agent, forget_volumes).await
+        }
         OperatorCommand::Reservations(command) => reservations::run(client, command).await,
         OperatorCommand::Token(command) => tokens::run(client, command).await,
     }

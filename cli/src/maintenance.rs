@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use tender_protocol::Name;
 use tender_protocol::messages::request::Request;
@@ -11,6 +11,7 @@ use tender_protocol::messages::views::DrainView;
 
 use crate::client::Client;
 use crate::print::timestamp;
+use crate::reservations::all_volumes;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -57,6 +58,13 @@ pub(crate) async fn drain(client: &Client, options: Drain) -> Result<()> {
     }
 }
 
-pub(crate) async fn mark_gone(client: &Client, agent: Name) -> Result<()> {
-    client.order(Request::MarkGone(client.find_agent(agent).await?.id)).await
+pub(crate) async fn mark_gone(client: &Client, agent: Name, forgets_volumes: bool) -> Result<()> {
+    let agent = client.find_agent(agent).await?;
+    let has_volumes = all_volumes(client).await?.iter().any(|(volume, _)| volume.agent == agent.id);
+    ensure!(
+        forgets_volumes || !has_volumes,
+        "{} has volumes; see `tender volume list`, and to give them up too, add --forget-volumes",
+        agent.name
+    );
+    client.order(Request::MarkGone(agent.id)).await
 }

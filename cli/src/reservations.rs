@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tender_protocol::io::login_name;
 use tender_protocol::messages::request::{Holder, Request, Reserve};
 use tender_protocol::messages::views::{MadeBy, ReservationView};
-use tender_protocol::{Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
+use tender_protocol::{AgentId, Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
 
 use crate::client::{Client, all_pages, ask, wrong_reply};
 use crate::print::{self, amount_json, or_blank, quantities_json};
@@ -87,10 +87,17 @@ impl Pool {
 pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
     match command {
         Command::Reserve { agent, resources, pool } => {
-            client.order(pool.request(Reserve::Set(client.find_agent(agent).await?.id, resources))).await
+            let agent = client.find_agent(agent).await?.id;
+            change(client, agent, pool.request(Reserve::Set(agent, resources))).await.map(drop)
         }
         Command::Unreserve { agent, pool } => {
-            client.order(pool.request(Reserve::Release(client.find_agent(agent).await?.id))).await
+            let id = client.find_agent(agent.clone()).await?.id;
+            let has_changed = change(client, id, pool.request(Reserve::Release(id))).await?;
+            ensure!(
+                has_changed,
+                "{agent} has no dynamic reservation for the pool that you could release; see `tender reservations`, and --pool"
+            );
+            Ok(())
         }
         Command::Reservations { json } => list_reservations(client, json).await,
         Command::Volume(VolumeCommand::Create { name, agent, size, pool }) => {
@@ -110,6 +117,23 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
             client.order(pool.request(Reserve::DestroyVolume(id))).await
         }
     }
+}
+
+/// Says on standard error what the request has changed on the agent, and returns whether that is anything.
+async fn change(client: &Client, agent: AgentId, request: Request) -> Result<bool> {
+    let on_agent = async || {
+        let page = ask!(client, Request::Reservations { after: agent.0.checked_sub(1).map(AgentId) } => Reservations)?;
+        anyhow::Ok(page.rows.into_iter().filter(|it| it.agent == agent).collect::<Vec<_>>())
+    };
+    let before = on_agent().await?;
+    client.order(request).await?;
+    let after = on_agent().await?;
+    for (verb, one, other) in [("released", &before, &after), ("reserved", &after, &before)] {
+        for it in one.iter().filter(|it| !other.contains(it)) {
+            writeln!(io::stderr(), "{verb} {} on {} for the pool {}", it.resources, it.agent_name, it.pool)?;
+        }
+    }
+    Ok(before != after)
 }
 
 async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
@@ -143,7 +167,7 @@ async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
     Ok(print::table(["AGENT", "POOL", "KIND", "USER", "RESOURCES"], all.iter().map(row))?)
 }
 
-async fn all_volumes(client: &Client) -> Result<Vec<(Volume, Option<TaskId>)>> {
+pub(crate) async fn all_volumes(client: &Client) -> Result<Vec<(Volume, Option<TaskId>)>> {
     all_pages(async |after| ask!(client, Request::Volumes { after } => Volumes)).await
 }
 

@@ -92,7 +92,7 @@ impl FromStr for ImageName {
             false => Origin::in_registry(place).filter(|_| !place.starts_with("oci:")),
         };
         let origin = origin.filter(|_| tag.is_none_or(is_word)).ok_or_else(|| {
-            invalid!("{whole:?} is not an image: write it in lower case, as in debian:12, registry.example/team/app:v1 or oci:/srv/images/app")
+            invalid!("{whole:?} is not an image: write it in lower case and without a scheme, as in debian:12, registry.example/team/app:v1 or oci:/srv/images/app")
         })?;
         let name = ImageName { origin, tag: tag.map(String::from), digest };
         // It travels written in full, and must parse again.

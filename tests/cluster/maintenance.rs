@@ -65,7 +65,8 @@ fn an_agent_that_is_gone_kills_its_tasks_and_cannot_come_back() {
     scratch.ok("tender volume create db --agent a1 --size 1");
     let job = scratch.sleepers("job", "");
     until(|| scratch.alive("job"), 1);
-    scratch.ok("tender gone a1");
+    scratch.fails("tender gone a1", "has volumes");
+    scratch.ok("tender gone a1 --forget-volumes");
     job.fails("was lost");
     agent.fails("gone for good");
     until(|| scratch.alive("job"), 0);

@@ -24,6 +24,7 @@ fn static_and_dynamic_reservations_keep_room_for_their_pools() {
     scratch.ok("tender run --pool prod/etl --cpus 2 -- true");
     scratch.ok("tender run --pool web -- true");
     scratch.ok("tender unreserve a1 --pool web");
+    scratch.fails("tender unreserve a1 --pool prod", "no dynamic reservation");
     until(|| scratch.alive("batch"), 2);
     assert_eq!(scratch.column("frameworks", "running"), ["2"]);
 }
@@ -78,7 +79,10 @@ fn a_sandbox_or_a_volume_that_outgrows_its_size_stops_its_task() {
                 &format!("trap '' TERM; head -c 2000000 /dev/urandom > {file}; exec sleep 600"),
             ))
         };
-    let (sandbox, volume) = (fill("--resources disk:1 --grace 1h", "file"), fill("--volume db", "db/file"));
+    let (sandbox, volume) = (fill("--disk 1 --grace 1h", "file"), fill("--volume db", "db/file"));
     sandbox.fails("grew past its disk limit of 1 MiB");
     volume.fails("vol-1 grew past its size of 1 MiB");
+    let briefly = |script| scratch.spawn(scratch.script("--volume db", script));
+    briefly("head -c 99999 /dev/urandom >> db/file").fails("grew past");
+    briefly("truncate -s 1500000 db/file").succeeds();
 }

@@ -35,16 +35,20 @@ pub(crate) struct Container {
 
 pub(crate) fn find_runtime(chosen: Option<&Path>) -> Result<PathBuf> {
     ensure!(rustix::process::geteuid().is_root(), "only an agent that is root can run images");
-    let dirs = std::env::var_os("PATH").into_iter().chain([DEFAULT_PATH.into()]);
-    let dirs: Vec<_> = dirs.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>()).collect();
-    let names = chosen.map_or_else(|| RUNTIMES.map(Path::new).to_vec(), |chosen| vec![chosen]);
+    let dirs: Vec<_> =
+        std::env::split_paths(&std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())).collect();
+    // The runtime is started in another folder.
+    let chosen = chosen
+        .map(|it| if it.components().count() > 1 { std::path::absolute(it) } else { Ok(it.to_owned()) })
+        .transpose()?;
+    let names = chosen.map_or_else(|| RUNTIMES.map(PathBuf::from).to_vec(), |chosen| vec![chosen]);
     let found = names
         .iter()
         .flat_map(|name| dirs.iter().map(move |dir| dir.join(name)))
         .find(|path| is_program(path));
     found.with_context(|| {
         let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
-        format!("the agent's machine has no container runtime: install {}", names.join(" or "))
+        format!("the agent has no container runtime on its PATH: install {}", names.join(" or "))
     })
 }
 

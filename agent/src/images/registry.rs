@@ -58,7 +58,9 @@ impl Registry {
             response = web::send(self.request(path)).await?;
         }
         match response.status() {
-            StatusCode::NOT_FOUND => bail!("it was not found in the registry"),
+            StatusCode::NOT_FOUND => {
+                bail!("{} was not found in the registry", path.replace("manifests/", "the tag or digest "))
+            }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(self.denial()),
             _ => Ok(response),
         }

@@ -69,6 +69,12 @@ impl Unpacker<'_> {
         for entry in archive.entries()? {
             let mut entry = entry.context("it is damaged, or is not what its name says")?;
             let (header, path, size) = (entry.header().clone(), entry.path()?.into_owned(), entry.size());
+            let mut extensions = entry.pax_extensions()?.into_iter().flatten().flatten();
+            let is_sparse = extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse."));
+            ensure!(
+                !is_sparse,
+                "it has a sparse file in the pax format; make it with `tar --format=gnu`, or without --sparse"
+            );
             let target = entry.link_name()?.unwrap_or_default().into_owned();
             let content = match header.entry_type() {
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {

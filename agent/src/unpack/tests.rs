@@ -128,6 +128,9 @@ fn what_is_too_large_or_damaged_is_refused() {
     let large = tar_of(&[("a", EntryType::Regular, &half), ("b", EntryType::Regular, &half)]);
     assert!(refusal(&large, Archive::Tar).contains("unpacks to more than 1000 B"));
     assert!(refusal(&large[..700], Archive::Tar).contains("cut short"));
+    let sparse =
+        tar_of(&[("", EntryType::XHeader, "22 GNU.sparse.major=1\n"), ("a", EntryType::Regular, "")]);
+    assert!(refusal(&sparse, Archive::Tar).contains("sparse"));
     assert!(
         refusal(&tar_of(&[("", EntryType::GNULongName, &long_name)]), Archive::Tar).contains("too large")
     );

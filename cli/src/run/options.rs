@@ -49,7 +49,11 @@ pub(crate) struct Options {
     #[arg(long, default_value = "0", allow_negative_numbers = true, value_parser = amount_of(Kind::Gpus))]
     gpus: Amount,
 
-    /// Other resources for each task, as in 'disk:10GiB;ports:1;licences:1'
+    /// Disk for each task's sandbox, in MiB or with a unit [default: not counted, and not limited]
+    #[arg(long, allow_negative_numbers = true, value_parser = amount_of(Kind::Disk))]
+    disk: Option<Amount>,
+
+    /// Other resources for each task, as in 'ports:1;licences:1'
     #[arg(long, value_parser = resource_list)]
     resources: Option<String>,
 
@@ -82,9 +86,9 @@ pub(crate) struct Options {
     #[arg(long = "fetch", value_name = "URL")]
     remote_files: Vec<RemoteFile>,
 
-    /// A persistent volume of the pool, by name. It appears in the sandbox under that name or as PATH, which with
-    /// --image may be absolute; may be repeated
-    #[arg(long = "volume", value_name = "NAME[:PATH]", value_parser = volume)]
+    /// A persistent volume of the pool, by name. It appears in the sandbox under that name or as PLACE: another name, or with
+    /// --image an absolute path; may be repeated
+    #[arg(long = "volume", value_name = "NAME[:PLACE]", value_parser = volume)]
     pub(super) volumes: Vec<(FileName, String)>,
 
     #[command(flatten)]
@@ -172,6 +176,7 @@ impl Options {
             .fold(Resources::default(), Resources::with_volume)
             .with(Kind::Cpus, self.cpus)
             .with(Kind::Mem, self.mem)
+            .with(Kind::Disk, self.disk.unwrap_or_default())
             .with(Kind::Gpus, self.gpus);
         let demand =
             Demand::new(self.count, shape.overridden_by(self.resources.as_deref().unwrap_or_default())?);

@@ -77,7 +77,7 @@ impl Registry {
             ))),
             Some(holder) if !self.agents[&holder].kept.volumes.is_empty() => {
                 Err(Refusal::Unavailable(format!(
-                    "the name {name} belongs to the agent {holder}, which has volumes; bring that back, give another --name, or run `tender gone {holder}`"
+                    "the name {name} belongs to the agent {holder}, which has volumes; bring that back, give another --name, or run `tender gone {holder} --forget-volumes`"
                 )))
             }
             holder => Ok(holder),

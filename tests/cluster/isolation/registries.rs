@@ -65,7 +65,10 @@ fn many_tasks_cause_one_pull_with_the_tasks_login_or_the_agents() {
     // Layers that are cached give no right to the image.
     scratch.fails(&run("app:v1 -- true"), "needs credentials");
     scratch.fails(&run("app:v1 --registry-auth bad.json -- true"), "refuses the credentials of ana");
-    scratch.fails(&run("absent --registry-auth good.json -- true"), "team/absent: it was not found");
+    scratch.fails(
+        &run("absent --registry-auth good.json -- true"),
+        "team/absent: the tag or digest latest was not found",
+    );
     let _trusted = scratch.agent("a2", "--registry-auth good.json");
     scratch.ok(&run("app:v1 --constraint name=a2 -- true"));
 }

@@ -149,19 +149,12 @@ fn a_task_within_its_pools_reservation_is_not_preempted_for_another_pool() {
 }
 
 #[test]
-fn a_small_reservation_does_not_protect_a_large_task() {
+fn a_task_that_is_partly_beyond_its_pools_reservation_can_be_preempted_for_that_part() {
     let sim = starved(
-        "min = 'cpus:4', preempt_after = '1s'",
-        "cpus(batch):0.01;cpus:16",
-        "resources = 'cpus:4', tasks = 4",
-        "tasks = 4",
-    );
-    assert_eq!(sim.at_rest().running(), [3, 4]);
-    let sim = starved(
-        "min = 'cpus:8', preempt_after = '1s', [pools.batch], weight = 0",
-        "cpus(batch):0.01;cpus:8",
-        "resources = 'cpus:8', tasks = 1",
+        "min = 'cpus:8', preempt_after = '1s'",
+        "cpus(batch):9;cpus:7",
+        "resources = 'cpus:8', tasks = 2",
         "tasks = 8",
     );
-    assert_eq!(sim.at_rest().running(), [0, 8]);
+    assert_eq!(sim.at_rest().running(), [1, 7]);
 }
