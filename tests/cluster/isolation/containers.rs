@@ -157,9 +157,10 @@ fn layers_stay_while_a_container_has_them_also_across_a_restart() {
     Layout::busybox(&scratch, "plain");
     Layout::on_busybox(&scratch, "more", &[layer(&[("x", b"")], &[])], json!({}));
     scratch.ok("tender run --image oci:more -- true");
-    let job =
-        scratch.spawn(scratch.script("--image oci:plain", "echo up; until test -e done; do sleep 0.1; done"));
-    until(|| job.stdout(), "up\n");
+    let job = scratch.spawn(
+        scratch.script("--quiet --image oci:plain", "echo up > up; until test -e done; do sleep 0.1; done"),
+    );
+    until(|| scratch.read("a1/sandboxes/fw-2.1.0/up"), "up\n");
     assert_eq!(scratch.entries("a1/layers-1/root").len(), 2);
     drop(agent);
     let _agent = scratch.agent("a1", "--keep-for 1ms");
