@@ -17,7 +17,11 @@ use crate::images::Defaults;
 pub(crate) const SANDBOX: &str = "/sandbox";
 pub(crate) const SOCKET_DIR: &str = "/run/tender";
 
-/// What root keeps. It is Docker's list, without raw sockets as the network is the machine's, and without making devices.
+const HIDDEN: [&str; 6] =
+    ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware"];
+
+/// What root keeps. It is Docker's list, without raw sockets as the network is the machine's, and without
+/// making devices.
 const ROOT_CAPABILITIES: [&str; 12] = [
     "CAP_AUDIT_WRITE",
     "CAP_CHOWN",
@@ -60,13 +64,14 @@ pub(crate) fn configuration(
     if shared.cgroups.has(Controller::Memory) && launch.allowance.mem > Amount::ZERO && !launch.is_executor {
         resources["memory"] = json!({"limit": launch.allowance.mem.mib_as_bytes()});
     }
+    let working_dir = image.working_dir.as_deref().filter(|dir| !dir.is_empty());
     Ok(json!({
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
         "process": {
             "args": arguments(&launch.process, image)?,
             "env": variables(launch, image, account, shared),
-            "cwd": image.working_dir.as_ref().filter(|dir| !dir.is_empty()).map_or(SANDBOX.into(), |dir| Path::new("/").join(dir)),
+            "cwd": Path::new("/").join(working_dir.unwrap_or(SANDBOX)),
             "user": user,
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,
@@ -77,7 +82,7 @@ pub(crate) fn configuration(
             "cgroupsPath": cgroups_path,
             "devices": devices,
             "resources": resources,
-            "maskedPaths": ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware"],
+            "maskedPaths": HIDDEN,
             "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
         },
     }))
@@ -125,8 +130,14 @@ fn variables(launch: &Launch, image: &Defaults, account: &Account, shared: &Shar
 }
 
 fn mounts(launch: &Launch, shared: &Shared) -> Vec<Value> {
-    let special = |destination, kind, options: &str| json!({"destination": destination, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>()});
-    let bind = |destination: &Path, source: &Path, access| json!({"destination": destination, "type": "bind", "source": source, "options": ["bind", "nosuid", "nodev", access]});
+    let special = |destination, kind, options: &str| {
+        let options: Vec<_> = options.split(',').collect();
+        json!({"destination": destination, "type": kind, "source": kind, "options": options})
+    };
+    let bind = |destination: &Path, source: &Path, access| {
+        let options = ["bind", "nosuid", "nodev", access];
+        json!({"destination": destination, "type": "bind", "source": source, "options": options})
+    };
     let mut all = vec![
         special("/proc", "proc", "nosuid,noexec,nodev"),
         special("/dev", "tmpfs", "nosuid,mode=755,size=65536k"),

@@ -6,8 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use tender_protocol::{Archive, Digest};
 
-pub(super) const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+pub(super) const MEDIA_TYPES: [&str; 4] = [
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+];
 const TAG_ANNOTATION: &str = "org.opencontainers.image.ref.name";
 
 /// An index has `manifests`, and an image the rest.

@@ -67,7 +67,7 @@ impl Registry {
     }
 
     fn request(&self, path: &str) -> RequestBuilder {
-        let request = self.client.get(format!("{}{path}", self.base)).header(ACCEPT, MEDIA_TYPES);
+        let request = self.client.get(format!("{}{path}", self.base)).header(ACCEPT, MEDIA_TYPES.join(", "));
         match &self.proof {
             Proof::Nothing => request,
             Proof::Login => self.log_in(request),

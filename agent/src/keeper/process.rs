@@ -1,7 +1,7 @@
 //! Making a process without copying the keeper's memory.
 //!
-//! The standard library forks if anything is to be done between the start and `exec`, which costs more than all
-//! the rest of a short task. This child borrows its parent's memory until then, as `posix_spawn`'s does. So it may
+//! The standard library forks if anything is to be done between the start and `exec`, which is a large part
+//! of the cost of a short task. This child borrows its parent's memory until then, as `posix_spawn`'s does. So it may
 //! only make system calls: it must not allocate, lock or unwind.
 
 #![expect(unsafe_code, reason = "no safe call does this")]

@@ -1,6 +1,6 @@
 //! Cgroups that pass from one short task to the next.
 //!
-//! Making and removing one in each of version 1's hierarchies costs as much as all the rest of a short task. So
+//! Making and removing one in each of version 1's hierarchies is a large part of the cost of a short task. So
 //! while tasks end in quick succession, an empty cgroup is kept for a moment, and renamed for a task like its last.
 
 use std::collections::VecDeque;

@@ -86,8 +86,8 @@ pub(crate) struct Options {
     #[arg(long = "fetch", value_name = "URL")]
     remote_files: Vec<RemoteFile>,
 
-    /// A persistent volume of the pool, by name. It appears in the sandbox under that name or as PLACE: another name, or with
-    /// --image an absolute path; may be repeated
+    /// A persistent volume of the pool, by name. It appears in the sandbox under that name or as PLACE: another
+    /// name, or with --image an absolute path; may be repeated
     #[arg(long = "volume", value_name = "NAME[:PLACE]", value_parser = volume)]
     pub(super) volumes: Vec<(FileName, String)>,
 

@@ -191,3 +191,18 @@ async fn an_executor_in_a_container_reaches_its_agent_also_after_a_restart() {
     let _agent = scratch.agent("a1", "");
     assert_eq!([first, ask_pid().await], ["1", "1"]);
 }
+
+#[test]
+#[ignore = "needs root, runc and a static busybox"]
+fn a_link_in_an_image_cannot_move_what_the_runtime_mounts() {
+    let (scratch, _daemons) = confining_cluster("");
+    scratch.write("outside/ptmx", "kept");
+    let links =
+        ["dev", "proc", "sandbox"].map(|name| (name.into(), scratch.path("outside").display().to_string()));
+    Layout::on_busybox(&scratch, "evil", &[layer(&[], &links)], json!({}));
+    scratch.spawn(scratch.script("--image oci:evil", "test ! -L /dev && test -c /dev/null")).succeeds();
+    assert_eq!(
+        (scratch.entries("outside"), scratch.read("outside/ptmx")),
+        (vec!["ptmx".into()], "kept".into())
+    );
+}
