@@ -30,6 +30,14 @@ struct Declined {
     brief: bool,
 }
 
+impl Declined {
+    /// Ports count only by their number, so that less room is never more of an offer.
+    fn covers(&self, offered: &Resources) -> bool {
+        self.resources.quantities().contains(offered.quantities())
+            && self.resources.volumes().is_superset(offered.volumes())
+    }
+}
+
 impl Filters {
     /// Notes that these resources of the offer were not wanted.
     pub(crate) fn add(&mut self, offer: &Offer, resources: Resources, filter: Filter, now: Time) {
@@ -59,7 +67,7 @@ impl Filters {
         resources: &Resources,
     ) -> bool {
         let mut declines = self.declines.get(&(framework, agent)).into_iter().flatten();
-        declines.any(|declined| declined.demand == demand && declined.resources.contains(resources))
+        declines.any(|declined| declined.demand == demand && declined.covers(resources))
             || (demand.is_none() && self.asked.get(&agent).is_some_and(|asked| asked.contains(&framework)))
     }
 

@@ -140,3 +140,18 @@ fn a_new_reservation_takes_nothing_from_an_older_one() {
     cluster.fill();
     assert_eq!(cluster.running(), [1, 0, 4]);
 }
+
+#[test]
+fn a_new_volume_gets_past_an_open_frameworks_filter_and_another_port_does_not() {
+    let mut cluster = Cluster::new();
+    let agent = cluster.reserving_agent("cpus:4;disk:9;ports:[1-2]", reserved("web", "ports:[1-1]"));
+    cluster.open();
+    let offer = cluster.only_offer();
+    cluster.decline(&offer, Filter::For(Duration::from_secs(60)));
+    let mut reservations = reserved("web", "ports:[2-2]");
+    cluster.allocator.set_reservations(agent, reservations.clone());
+    assert_eq!(cluster.offers(), []);
+    reservations.add_volume(VOLUME, parse("open"), Amount::whole(1));
+    cluster.allocator.set_reservations(agent, reservations);
+    assert!(cluster.only_offer().resources.volumes().contains(&VOLUME));
+}
