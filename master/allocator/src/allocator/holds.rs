@@ -64,9 +64,16 @@ impl Holds {
         self.each.values().map(|hold| &hold.earmark)
     }
 
+    fn of_framework(&self, id: FrameworkId) -> impl Iterator<Item = &Hold> {
+        self.each.range((id, DemandId(0))..=(id, DemandId(u64::MAX))).map(|(_, hold)| hold)
+    }
+
     pub(super) fn gathered_for(&self, id: FrameworkId) -> Quantities {
-        let own = self.each.range((id, DemandId(0))..=(id, DemandId(u64::MAX)));
-        own.fold(Quantities::default(), |sum, (_, hold)| plus(&sum, &hold.gathered))
+        self.of_framework(id).fold(Quantities::default(), |sum, hold| plus(&sum, &hold.gathered))
+    }
+
+    pub(super) fn active_for(&self, id: FrameworkId) -> usize {
+        self.of_framework(id).filter(|hold| hold.earmark.is_active).count()
     }
 
     pub(super) fn extract(&mut self, dropped: impl Fn(&Earmark) -> bool) -> Vec<Earmark> {

@@ -112,9 +112,11 @@ impl Allocator {
     /// Adds one task or gang to the framework's offers, or parks it.
     fn serve(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) {
         self.holds.stirred.remove(&id);
-        let demands: smallvec::SmallVec<[_; 4]> =
-            self.frameworks[&id].asks().map(|(demand, _)| demand).collect();
-        if demands.into_iter().any(|demand| self.serve_ask(id, demand, drafts, now)) {
+        let held = self.holds.active_for(id);
+        // A hold that it gives up may have kept it from an ask that was tried before.
+        if self.serve_any_ask(id, drafts, now)
+            || (self.holds.active_for(id) < held && self.serve_any_ask(id, drafts, now))
+        {
             return;
         }
         // A shape that fits nowhere is not searched for again, for anybody, until an agent gains room for it.
@@ -124,6 +126,12 @@ impl Allocator {
             }
         }
         self.park(id);
+    }
+
+    fn serve_any_ask(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
+        let demands: smallvec::SmallVec<[_; 4]> =
+            self.frameworks[&id].asks().map(|(demand, _)| demand).collect();
+        demands.into_iter().any(|demand| self.serve_ask(id, demand, drafts, now))
     }
 
     /// Says whether it was offered.

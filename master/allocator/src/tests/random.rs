@@ -259,7 +259,9 @@ impl World {
 #[test]
 fn the_books_balance_and_nothing_that_fits_waits() {
     let (mut busy_steps, mut preempted, mut gangs) = (0, 0, 0);
-    for seed in 0..std::env::var("SEEDS").map_or(100, |seeds| parse(&seeds)) {
+    // In these a hold that can no longer be filled stands between its framework and the pool's maximum.
+    let rare = [2921, 4914, 7153];
+    for seed in (0..std::env::var("SEEDS").map_or(100, |seeds| parse(&seeds))).chain(rare) {
         let cluster = Cluster::weighted(&[("a", 3), ("a/x", 2)]);
         let (offers, totals, tasks) = Default::default();
         let mut world = World {
