@@ -34,7 +34,6 @@ use crate::{Isolation, Options, container, detect, executors, monitor, uplink};
 
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
-    access: Access,
     term: Term,
     driver: Driver,
     inbox: Inbox<Input>,
@@ -44,6 +43,7 @@ pub struct Agent {
 
 /// What the agent's tasks share.
 pub(crate) struct Shared {
+    pub(crate) access: Access,
     pub(crate) options: Options,
     pub(crate) layout: Layout,
     pub(crate) cache: Cache,
@@ -131,6 +131,7 @@ impl Agent {
         let inbox = Inbox::default();
         let keeper = Keeper::new(layout.keeper(), mode);
         let shared = Arc::new(Shared {
+            access: access.with_memo(layout.masters()),
             options,
             cache: Cache::open(layout.cache())?,
             images: Images::open(layout.layers())?,
@@ -147,12 +148,12 @@ impl Agent {
             key: identity.key.clone(),
         });
         let (clock, term) = (Clock::start(), book.term());
-        let access = access.with_memo(shared.layout.masters());
+
         let registration =
             Registration { key: identity.key, incarnation: identity.incarnation, forgetful: false, info };
         let driver =
             Driver::new(Core::new(registration, book, clock.now()), clock, journal, keeper, shared.clone());
-        Ok(Agent { access, term, driver, inbox, shared, _lock: lock })
+        Ok(Agent { term, driver, inbox, shared, _lock: lock })
     }
 
     /// Completes once the master has accepted the agent. It never does unless the agent runs.
@@ -168,7 +169,7 @@ impl Agent {
         self.driver.attach_keeper().await?;
         let outcome: Result<()> = tokio::select! {
             outcome = self.driver.run(&mut self.inbox) => outcome,
-            error = uplink::maintain(self.access, self.term, &self.shared) => Err(error).context("cannot join the cluster"),
+            error = uplink::maintain(self.term, &self.shared) => Err(error).context("cannot join the cluster"),
             () = executors::accept(listener, &self.shared) => Ok(()),
             () = Collector::run(&self.shared) => Ok(()),
             () = monitor::run(&self.shared) => Ok(()),

@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use tender_protocol::io::Access;
 use tender_protocol::limits;
 use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
 
@@ -13,6 +14,8 @@ use crate::keeper::Spawn;
 use crate::layout::EXECUTOR_SOCKET;
 
 pub(crate) const SANDBOX_VARIABLE: &str = "TENDER_SANDBOX";
+/// In a driver's sandbox.
+pub(crate) const ACCESS_FILE: &str = ".tender-access.toml";
 pub(crate) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(crate) fn is_program(path: &Path) -> bool {
@@ -33,6 +36,9 @@ pub(crate) fn of_task(launch: &Launch, shared: &Shared) -> Vec<(String, String)>
     }
     env.push((TASK_VARIABLE.into(), launch.task.to_string()));
     env.push((SANDBOX_VARIABLE.into(), sandbox.display().to_string()));
+    if launch.token.is_some() {
+        env.push((Access::VARIABLE.into(), sandbox.join(ACCESS_FILE).display().to_string()));
+    }
     if launch.is_executor {
         env.push((SOCKET_VARIABLE.into(), socket_dir.join(EXECUTOR_SOCKET).display().to_string()));
         env.push((SECRET_VARIABLE.into(), shared.executor_secret(launch.task).0));
@@ -52,6 +58,8 @@ pub(crate) fn spawn_order(launch: Launch, container: Option<Container>, shared: 
         args: launch.process.args,
         env,
         grace: launch.process.grace,
+        supervision: launch.process.supervision,
+        ports: launch.ports,
         announce_output: launch.process.announce_output,
         sandbox: shared.layout.sandbox(launch.task),
         logs: shared.layout.logs(launch.task),

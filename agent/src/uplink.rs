@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Access, Control, FrameReader, Link, LinkError, Outbox, Seeker};
+use tender_protocol::io::{Control, FrameReader, Link, LinkError, Outbox, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{Term, limits};
@@ -20,8 +20,9 @@ pub(crate) struct Uplink {
 }
 
 /// Connects again and again, and returns only an error that trying again cannot mend.
-pub(crate) async fn maintain(access: Access, term: Term, shared: &Arc<Shared>) -> LinkError {
-    let (mut seeker, mut last_complaint) = (Seeker::start(access, Role::Agent, term), String::new());
+pub(crate) async fn maintain(term: Term, shared: &Arc<Shared>) -> LinkError {
+    let (mut seeker, mut last_complaint) =
+        (Seeker::start(shared.access.clone(), Role::Agent, term), String::new());
     loop {
         let error = match seeker.leader().await {
             Ok((link, control)) => {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use reqwest::{Client, RequestBuilder, Response, Url};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, Url};
 use tender_protocol::io::{Hasher, blocking};
 use tender_protocol::{Digest, limits};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -33,18 +33,18 @@ impl Web {
     pub(crate) async fn client_for(&self, url: &Url) -> Result<&Client> {
         let is_loopback = is_loopback(url);
         let build = move || {
-            #[expect(
-                deprecated,
-                reason = "ring has no post-quantum key exchange, but builds with only a C compiler"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            let builder = Client::builder().user_agent(concat!("tender/", env!("CARGO_PKG_VERSION")));
-            let builder = if is_loopback { builder.no_proxy() } else { builder };
+            let builder = if is_loopback { builder().no_proxy() } else { builder() };
             builder.connect_timeout(limits::SERVER_SILENCE).read_timeout(limits::SERVER_SILENCE).build()
         };
         let client = if is_loopback { &self.for_loopback } else { &self.client };
         Ok(client.get_or_try_init(|| blocking(build)).await?)
     }
+}
+
+pub(crate) fn builder() -> ClientBuilder {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder().user_agent(concat!("tender/", env!("CARGO_PKG_VERSION")))
 }
 
 pub(crate) async fn send(request: RequestBuilder) -> io::Result<Response> {

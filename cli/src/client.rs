@@ -1,11 +1,15 @@
 //! The operator commands' connection to the master.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
-use tender_protocol::io::{Access, Control, Link, Seeker};
+use tender_protocol::io::{Access, Backoff, Control, Link, LinkError, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::{Reply, Request};
-use tender_protocol::messages::views::{AgentView, Page, TaskDetail};
+use tender_protocol::messages::views::{AgentView, FrameworkDetail, Page, TaskDetail};
 use tender_protocol::{FrameworkId, Name, TaskId, Term};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Makes a request, and gives the content of the reply if it is of the named variant.
 macro_rules! ask {
@@ -20,6 +24,11 @@ pub(crate) use ask;
 
 pub(crate) fn wrong_reply() -> anyhow::Error {
     anyhow!("the master gave the wrong kind of reply")
+}
+
+/// Whether trying again may help.
+pub(crate) fn is_passing(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &LinkError| !error.is_final())
 }
 
 pub(crate) struct Client {
@@ -55,6 +64,44 @@ impl Client {
 
     pub(crate) async fn inspect(&self, task: TaskId) -> Result<Box<TaskDetail>> {
         ask!(self, Request::Inspect(task) => Task)
+    }
+
+    pub(crate) async fn inspect_framework(&self, id: FrameworkId) -> Result<Box<FrameworkDetail>> {
+        ask!(self, Request::InspectFramework(id) => FrameworkDetail)
+    }
+
+    /// Looks at the framework until it meets the condition, however long the masters are away meanwhile.
+    pub(crate) async fn watch(
+        &mut self,
+        id: FrameworkId,
+        mut is_met: impl FnMut(&FrameworkDetail) -> bool,
+    ) -> Result<Box<FrameworkDetail>> {
+        let mut pause = LONGEST_PAUSE / 32;
+        loop {
+            match self.inspect_framework(id).await {
+                Ok(detail) if is_met(&detail) => return Ok(detail),
+                Ok(_) => tokio::time::sleep(pause).await,
+                Err(error) if is_passing(&error) => self.reconnect().await?,
+                Err(error) => return Err(error),
+            }
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn reconnect(&mut self) -> Result<()> {
+        let mut backoff = Backoff::default();
+        self.link.close();
+        loop {
+            backoff.wait().await;
+            match self.seeker.leader().await {
+                Ok(found) => {
+                    (self.link, self._control) = found;
+                    return Ok(());
+                }
+                Err(error) if error.is_final() => return Err(error.into()),
+                Err(_) => {}
+            }
+        }
     }
 
     pub(crate) async fn kill(&self, target: Name) -> Result<()> {

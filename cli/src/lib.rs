@@ -1,7 +1,9 @@
 //! `tender`: the command line of a Tender cluster.
 
 mod client;
+mod detach;
 mod dev;
+mod images;
 mod listings;
 mod maintenance;
 mod masters;
@@ -11,8 +13,10 @@ mod print;
 mod reservations;
 mod run;
 mod sandbox;
+mod service;
 mod simulate;
 mod tokens;
+mod wait;
 
 use std::io;
 use std::path::PathBuf;
@@ -46,6 +50,12 @@ struct Arguments {
 enum Command {
     /// Run a program as one or more tasks, and print their output
     Run(Box<run::Options>),
+    /// Keep copies of a program running, as a file describes; or change a service to match its file
+    Service(service::Options),
+    #[command(name = run::DRIVE, hide = true)]
+    DriveJob,
+    #[command(name = service::DRIVE, hide = true)]
+    DriveService,
     /// Run a whole cluster on this machine
     Dev(Box<dev::Options>),
     /// Check, convert, apply or show a policy
@@ -53,6 +63,11 @@ enum Command {
     Policy(policy::Command),
     /// Try a policy on a make-believe cluster, in virtual time
     Simulate(simulate::Options),
+    /// Wait for a detached framework to end, and exit with its status
+    Wait {
+        /// Its name or id
+        framework: Name,
+    },
     #[command(flatten)]
     Operator(OperatorCommand),
 }
@@ -70,6 +85,20 @@ enum OperatorCommand {
         framework: Option<Name>,
         #[command(flatten)]
         format: Format,
+    },
+    /// List the services, and how each is doing
+    Services {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List where a service's healthy copies are, or any framework's healthy tasks
+    Addresses {
+        /// Its name or id
+        service: Name,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// List the pools, with their use, demand, minimum and fair share
     Pools {
@@ -95,16 +124,20 @@ enum OperatorCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Print a task's standard output, and its standard error on standard error
+    /// Print the standard output of a task or a detached framework, and its standard error on standard error
     Logs {
-        /// Go on until the task ends
+        /// Go on until it ends
         #[arg(short, long)]
         follow: bool,
-        task: TaskId,
+        /// A task's id, or a framework's name or id
+        #[arg(value_name = "FRAMEWORK-OR-TASK")]
+        target: Name,
     },
-    /// Print a file from a task's sandbox
+    /// Print a file from the sandbox of a task, or of a detached framework's driver
     Get {
-        task: TaskId,
+        /// A task's id, or a framework's name or id
+        #[arg(value_name = "FRAMEWORK-OR-TASK")]
+        target: Name,
         /// Relative to the sandbox
         path: tender_protocol::SandboxPath,
     },
@@ -158,6 +191,12 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             bail!("--local starts a cluster of its own; leave out --access")
         }
         Command::Run(options) => return run::run(*options, access).await,
+        Command::Service(options) => return service::run(options, access).await,
+        Command::DriveJob => return run::drive(access()?).await,
+        Command::DriveService => service::drive(access()?).await?,
+        Command::Wait { framework } => {
+            return with_client(access()?, async |client| wait::wait(client, framework).await).await;
+        }
         Command::Dev(options) => return dev::run(*options).await,
         Command::Simulate(options) => simulate::run(&options)?,
         Command::Policy(policy::Command::Check(file)) => policy::check(&file)?,
@@ -165,7 +204,9 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Policy(policy::Command::Apply(file)) => {
             with_client(access()?, async |client| policy::apply(client, &file).await).await?;
         }
-        Command::Policy(policy::Command::Show) => with_client(access()?, policy::show).await?,
+        Command::Policy(policy::Command::Show) => {
+            with_client(access()?, async |client| policy::show(client).await).await?;
+        }
         Command::Operator(command) => {
             with_client(access()?, async |client| operate(client, command).await).await?;
         }
@@ -173,26 +214,30 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn with_client(access: Access, work: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
-    let client = Client::connect(access).await?;
-    let outcome = work(&client).await;
+async fn with_client<T>(access: Access, work: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
+    let mut client = Client::connect(access).await?;
+    let outcome = work(&mut client).await;
     client.hang_up().await;
     outcome
 }
 
-async fn operate(client: &Client, command: OperatorCommand) -> Result<()> {
+async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
     match command {
         OperatorCommand::Agents(format) => listings::agents(client, format).await,
         OperatorCommand::Frameworks(format) => listings::frameworks(client, format).await,
         OperatorCommand::Tasks { framework, format } => listings::tasks(client, framework, format).await,
+        OperatorCommand::Services { json } => service::listings::services(client, json).await,
+        OperatorCommand::Addresses { service, json } => {
+            service::listings::addresses(client, service, json).await
+        }
         OperatorCommand::Pools { json } => pools::pools(client, json).await,
         OperatorCommand::Masters(options) => masters::run(client, options).await,
         OperatorCommand::Backup { file } => masters::backup(client, &file).await,
         OperatorCommand::Why { framework } => pools::why(client, framework).await,
         OperatorCommand::Change(change) => policy::change(client, change).await,
         OperatorCommand::Inspect { task, json } => listings::inspect(client, task, json).await,
-        OperatorCommand::Logs { follow, task } => sandbox::logs(client, task, follow).await,
-        OperatorCommand::Get { task, path } => sandbox::get(client, task, path).await,
+        OperatorCommand::Logs { follow, target } => sandbox::logs(client, target, follow).await,
+        OperatorCommand::Get { target, path } => sandbox::get(client, target, path).await,
         OperatorCommand::Kill { target } => client.kill(target).await,
         OperatorCommand::Drain(options) => maintenance::drain(client, options).await,
         OperatorCommand::Gone { agent, forget_volumes } => {

@@ -7,7 +7,7 @@ use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{
     AgentState, AgentView, Ending, FrameworkState, FrameworkView, Step, TaskView,
 };
-use tender_protocol::{Amount, Kind, Name, Reason, TaskId};
+use tender_protocol::{Amount, Health, Kind, Name, Reason, TaskId, TaskState};
 
 use crate::client::{Client, all_pages, ask};
 use crate::print::{self, age, amount, amount_json, or_blank, quantities_json, timestamp};
@@ -107,10 +107,13 @@ pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
     Ok(print::table(header, frameworks.iter().map(row))?)
 }
 
-fn framework_state(state: FrameworkState) -> &'static str {
+pub(crate) fn framework_state(state: FrameworkState) -> &'static str {
     match state {
         FrameworkState::Active => "active",
         FrameworkState::Disconnected => "disconnected",
+        FrameworkState::Queued => "queued",
+        FrameworkState::Starting => "starting",
+        FrameworkState::Ended(Ending::Failed(_)) => "failed",
         FrameworkState::Ended(Ending::Finished) => "finished",
         FrameworkState::Ended(Ending::Killed) => "killed",
         FrameworkState::Ended(Ending::TimedOut) => "timed-out",
@@ -129,6 +132,13 @@ fn framework_json(framework: &FrameworkView) -> Value {
         "pending": framework.pending,
         "used": quantities_json(&framework.used),
         "submitted": timestamp(framework.submitted),
+        "detached": framework.is_detached,
+        "exit_status": match framework.state {
+            FrameworkState::Ended(Ending::Finished) if framework.is_detached => Some(0),
+            FrameworkState::Ended(Ending::Failed(status)) => Some(status),
+            _ => None,
+        },
+        "report": framework.report,
     })
 }
 
@@ -150,7 +160,7 @@ pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Form
             or_blank(task.name.as_ref()),
             framework_of(task),
             agent_of(task),
-            task.state.to_string(),
+            state_of(task),
             task.resources.to_string(),
             usage_text(task),
             age(task.launched),
@@ -161,6 +171,17 @@ pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Form
         ["ID", "NAME", "FRAMEWORK", "AGENT", "STATE", "RESOURCES", "USING", "AGE", "REASON"],
         tasks.iter().map(row),
     )?)
+}
+
+fn kind_of(task: &TaskView) -> String {
+    if task.id.is_driver() { "driver".into() } else { task.kind.to_string() }
+}
+
+fn state_of(task: &TaskView) -> String {
+    match task.health.filter(|&health| health != Health::Unchecked && task.state == TaskState::Running) {
+        Some(health) => format!("{}, {health}", task.state),
+        None => task.state.to_string(),
+    }
 }
 
 fn usage(task: &TaskView) -> impl Iterator<Item = (Kind, Amount)> {
@@ -185,12 +206,13 @@ fn task_json(task: &TaskView) -> Value {
     json!({
         "id": task.id.to_string(),
         "name": task.name,
-        "kind": task.kind.to_string(),
+        "kind": kind_of(task),
         "framework": framework_of(task),
         "framework_id": task.id.framework.to_string(),
         "agent": agent_of(task),
         "agent_id": task.agent.to_string(),
         "state": task.state.to_string(),
+        "health": task.health.map(|health| health.to_string()),
         "reason": task.reason.as_ref().map(Reason::to_string),
         "exit_code": if let Some(Reason::Exited(code)) = task.reason { Some(code) } else { None },
         "resources": quantities_json(&task.resources),
@@ -213,10 +235,10 @@ pub(crate) async fn inspect(client: &Client, id: TaskId, as_json: bool) -> Resul
     let facts = [
         ("Task", task.id.to_string()),
         ("Name", or_blank(task.name.as_ref())),
-        ("Kind", task.kind.to_string()),
+        ("Kind", kind_of(task)),
         ("Framework", format!("{} ({})", framework_of(task), id.framework)),
         ("Agent", format!("{} ({})", agent_of(task), task.agent)),
-        ("State", task.state.to_string()),
+        ("State", state_of(task)),
         ("Resources", detail.resources.to_string()),
         ("Using", usage_text(task)),
         ("Sandbox", or_blank(detail.sandbox.as_ref())),

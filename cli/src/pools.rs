@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{FrameworkState, PolicyView, PoolView};
-use tender_protocol::{FrameworkId, Kind, Name, Quantities};
+use tender_protocol::{Kind, Name, Quantities, Waiting};
 
 use crate::client::{Client, all_pages, ask};
 use crate::print::{self, amount_json, plain, quantities_json, resources};
@@ -73,14 +73,22 @@ fn pool_json(pool: &PoolView) -> Value {
 
 pub(crate) async fn why(client: &Client, name: Name) -> Result<()> {
     let id = client.find_framework(name).await?;
-    let after = id.0.checked_sub(1).map(FrameworkId);
-    let page = ask!(client, Request::Frameworks { after, ended_too: true } => Frameworks)?;
-    let Some(framework) = page.rows.into_iter().find(|framework| framework.id == id) else {
-        anyhow::bail!("framework {id} has ended");
-    };
+    let framework = client.inspect_framework(id).await?.framework;
     let verdict = match (ask!(client, Request::Why(id) => Why)?, framework.state) {
         (_, FrameworkState::Ended(_)) => "It has ended.".into(),
         (_, FrameworkState::Disconnected) => "Its scheduler is not connected, so it gets no offers.".into(),
+        (_, FrameworkState::Starting) => {
+            format!("Its driver has been launched, and is not connected; see `tender logs {id}`.")
+        }
+        (Some(waiting), FrameworkState::Queued)
+            if !matches!(
+                waiting,
+                Waiting::DriverLimit { .. } | Waiting::DriverBehind(_) | Waiting::DriverCrashed(_)
+            ) =>
+        {
+            format!("Its driver waits because {waiting}.")
+        }
+        (None, FrameworkState::Queued) => "Its driver is being launched.".into(),
         (Some(waiting), _) => format!("It waits because {waiting}."),
         (None, _) if framework.pending > 0 => {
             "It has been offered room for all of them, and has yet to answer.".into()

@@ -41,10 +41,13 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Make a token useless, and close its connections
+    /// Make a token useless, close its connections, and kill the detached frameworks that it has submitted
     Revoke {
         /// As `tender token list` shows it
         id: TokenId,
+        /// Let its detached frameworks go on, as when it is only being replaced
+        #[arg(long)]
+        spare_frameworks: bool,
     },
 }
 
@@ -57,7 +60,9 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Create { agent: true, .. } => create(client, Rights::Agent).await,
         Command::Create { .. } => create(client, Rights::Viewer).await,
         Command::List { json } => list(client, json).await,
-        Command::Revoke { id } => client.order(Request::RevokeToken(id)).await,
+        Command::Revoke { id: token, spare_frameworks } => {
+            client.order(Request::RevokeToken { token, spare_frameworks }).await
+        }
     }
 }
 
@@ -102,6 +107,7 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
 fn holder(token: &TokenView) -> (Option<&User>, Vec<&str>) {
     match &token.rights {
         Rights::User { name, groups } => (Some(name), groups.iter().map(User::as_str).collect()),
+        Rights::Driver { user, .. } => (Some(user), Vec::new()),
         _ => (None, Vec::new()),
     }
 }

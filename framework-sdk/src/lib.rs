@@ -29,7 +29,7 @@
 //! every task that is launched ends in exactly one terminal [`Status`].
 //!
 //! To run many small tasks in one long-lived process, see [`executor`]; to move data between such processes,
-//! [`peer`]; and to try a framework without a cluster, the `tender-local` crate.
+//! [`peer`]; to have the cluster run the scheduler, [`Driver`]; and to try a framework without a cluster, the `tender-local` crate.
 
 #![warn(missing_docs)]
 
@@ -47,14 +47,15 @@ mod scheduler;
 
 pub use bytes::Bytes;
 pub use tender_protocol::io::{Access, AccessError, stop_signal};
+pub use tender_protocol::messages::deposit::Submitted;
 pub use tender_protocol::{
-    AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Invalid, Kind,
-    Name, OfferId, Output, PoolPath, Ports, Priority, Quantities, Reason, Refusal, RemoteFile, Resources,
-    Standing, TaskId, TaskState, User, Volume, VolumeId, Waiting,
+    AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Health,
+    HealthCheck, Invalid, Kind, Name, OfferId, Output, PoolPath, Port, Ports, Priority, Quantities, Reason,
+    Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Volume, VolumeId, Waiting,
 };
 
 pub use error::Error;
 pub use scheduler::{
-    Command, Demand, Download, Event, Events, Files, Framework, Gang, GangOffer, Image, Inheritance,
+    Command, Demand, Download, Driver, Event, Events, Files, Framework, Gang, GangOffer, Image, Inheritance,
     InheritedTask, Member, Offer, Scheduler, Status, Task,
 };

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tender_protocol::io::{Backoff, Clock, Inbox, InboxSender};
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::Request;
 use tender_protocol::{Refusal, Term, codec};
 use tokio::sync::{mpsc, oneshot};
@@ -25,6 +27,8 @@ pub(crate) enum Input {
     Request(SessionId, Request, AnswerSender),
     /// What follows [`Request::ApplyPolicy`].
     Policy(SessionId, String, AnswerSender),
+    /// What follows [`Request::Deposit`], and whether its files are safe.
+    Deposit(SessionId, Deposit, bool, AnswerSender),
     Errand(Errand, AnswerSender),
 }
 
@@ -73,7 +77,7 @@ pub(crate) async fn lead_when_elected(
 async fn lead(shared: &Shared, options: &Options, registry: Registry, policy: Policy, clock: Clock) {
     let (consensus, term) = (&*shared.consensus, registry.term);
     let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
-    let core = Core::new(registry, policy, timeouts, clock.now());
+    let core = Core::new(registry, policy, timeouts, Secret::generate(), clock.now());
     let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());
     let reign = Arc::new(Reign::new(inbox.sender()));
     let driver = Driver { core, reign: &reign, consensus, proposals, answers: HashMap::new(), requests: 0 };
@@ -139,6 +143,9 @@ impl Driver<'_> {
                 Event::Request { session, id: self.expect(answer), request }
             }
             Input::Errand(errand, answer) => Event::Errand(self.expect(answer), errand),
+            Input::Deposit(session, deposit, are_files_safe, answer) => {
+                Event::Deposit { session, id: self.expect(answer), deposit, are_files_safe }
+            }
             Input::Policy(session, text, answer) => Event::Policy { session, id: self.expect(answer), text },
         }
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use tender_protocol::io::cache::Cache;
 use tender_protocol::io::files::DirLock;
 use tender_protocol::io::random_number;
 
@@ -39,6 +40,10 @@ impl Folder {
 
     pub(crate) fn join(&self, name: &str) -> PathBuf {
         self.path.join(name)
+    }
+
+    pub(crate) fn files(&self) -> Result<Cache> {
+        Ok(Cache::open(self.join("files"))?)
     }
 
     /// Also gives the registry as far as this master's log goes.

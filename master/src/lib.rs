@@ -31,7 +31,6 @@ mod policy_watch;
 mod registry;
 mod server;
 mod store;
-mod text;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

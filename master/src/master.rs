@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use quinn::Endpoint;
-use tender_protocol::io::cache::Cache;
 use tender_protocol::io::{Access, blocking, quic};
 use tender_protocol::messages::Secret;
 use tokio::sync::watch;
@@ -21,7 +20,7 @@ use crate::consensus::{Consensus, Running};
 use crate::folder::{Folder, Standing};
 use crate::policy_watch::Watch;
 use crate::registry::Registry;
-use crate::server::{self, Shared};
+use crate::server::{self, KeptFiles, Shared};
 use crate::store::MasterId;
 use crate::{Options, driver, joining};
 
@@ -88,8 +87,9 @@ impl Master {
         let (listening, calling) = authority.issue(options.silence())?;
         let endpoint = quic::endpoint_on(socket, authority.endpoint_config(id), Some(listening))?;
         let (consensus, running) = Consensus::start(id, address, folder.store.clone(), calling).await?;
-        let shared =
-            Arc::new(Shared::new(consensus, authority, Cache::open(folder.join("files"))?, &options));
+        let files = folder.files()?;
+        let kept = KeptFiles::of(&registry, &files);
+        let shared = Arc::new(Shared::new(consensus, authority, files, kept, &options));
         info!("listening on {bound}");
         let access_files = watch::Sender::new(None);
         Ok(Master {
@@ -115,6 +115,7 @@ impl Master {
     /// Serves until `stop` completes, the store fails or this master is removed. Tasks run on either way.
     pub async fn run(mut self, stop: impl Future) -> Result<()> {
         let shared = &self.shared;
+        let ready = self.ready();
         let fallback = self.watch.as_ref().and_then(Watch::replacement);
         let (watch, dir) = (self.watch.take(), self.folder.join(""));
         let tend_folder = async {
@@ -139,6 +140,7 @@ impl Master {
             error = self.consensus.failure() => Err(error),
             () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
             () = collect_files(shared) => Ok(()),
+            never = keep_files_once_ready(shared, ready) => never,
             never = explain_delay(shared, &self.access_files) => never,
             _ = stop => Ok(()),
         };
@@ -200,6 +202,12 @@ async fn explain_delay<T>(shared: &Shared, access_files: &watch::Sender<Option<A
         );
     }
     std::future::pending().await
+}
+
+/// Until then its copy of the registry can lack the end of its log. Never returns.
+async fn keep_files_once_ready<T>(shared: &Arc<Shared>, ready: impl Future) -> T {
+    ready.await;
+    shared.keep_files().await
 }
 
 async fn collect_files(shared: &Arc<Shared>) {

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, invalid, limits};
+use crate::{Invalid, Name, codec, invalid, limits};
 
 /// Facts about an agent that are not used up, written `rack:r1;disk:ssd`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,14 @@ impl Attributes {
     /// The value of one attribute.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(Name::as_str)
+    }
+
+    #[doc(hidden)]
+    pub fn check_report(&self) -> Result<(), Invalid> {
+        if codec::encoded_len(self) > limits::REPORT_BYTES {
+            return Err(invalid!("a framework can publish at most {} bytes", limits::REPORT_BYTES));
+        }
+        Ok(())
     }
 
     /// Every key and its value, ordered by key.

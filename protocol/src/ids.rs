@@ -86,6 +86,17 @@ pub struct TaskId {
 }
 
 impl TaskId {
+    /// Names a run of a framework's driver. No scheduler has the incarnation 0.
+    #[doc(hidden)]
+    pub fn of_driver(framework: FrameworkId, run: u64) -> Self {
+        TaskId { framework, incarnation: 0, number: run }
+    }
+
+    /// Whether it runs the scheduler of a detached framework.
+    pub fn is_driver(self) -> bool {
+        self.incarnation == 0
+    }
+
     /// Spans every id that `framework` can have.
     #[doc(hidden)]
     pub fn all_of(framework: FrameworkId) -> std::ops::RangeInclusive<TaskId> {

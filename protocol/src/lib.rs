@@ -8,6 +8,7 @@
 pub mod codec;
 pub mod limits;
 pub mod messages;
+pub mod text;
 
 #[cfg(feature = "io")]
 pub mod io;
@@ -17,6 +18,7 @@ pub mod program;
 mod attributes;
 mod demand;
 mod gang;
+mod health;
 mod ids;
 mod image;
 mod mount;
@@ -34,6 +36,7 @@ mod waiting;
 pub use attributes::{Attributes, Constraint};
 pub use demand::{Demand, Filter};
 pub use gang::{Gang, GangFailure, GangTimeout};
+pub use health::{Health, HealthCheck, Port, Probe};
 pub use ids::{AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Tenure, Term, TokenId, VolumeId};
 pub use image::{Image, ImageName, Login, Origin};
 pub use mount::Mount;
@@ -43,7 +46,7 @@ pub use refusal::Refusal;
 pub use remote_file::{Archive, RemoteFile};
 pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources};
 pub use status::{Output, Reason, Status, TaskState};
-pub use task::{Blob, Process, SandboxPath, ShippedFile, TaskKind, TaskSpec, Work};
+pub use task::{Blob, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work};
 pub use time::Time;
 pub use volume::Volume;
 pub use waiting::{Standing, Waiting};

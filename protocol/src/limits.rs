@@ -45,8 +45,10 @@ pub const DEMAND_BYTES: usize = 8 * KIB;
 pub const DEMANDS: usize = 256;
 /// How long a filter or a failover timeout may be. Longer ones are shortened.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
-/// How long a task may take to end after SIGTERM.
+/// How long a task may take to end after SIGTERM, and how long that may be put off.
 pub const LONGEST_GRACE: Duration = Duration::from_secs(3600);
+/// The time between two health checks of a task.
+pub const SHORTEST_HEALTH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Agents in one notice that a framework is over its share.
 pub const SURPLUS_AGENTS: usize = 256;
@@ -80,6 +82,16 @@ pub const PENDING_CHECKPOINT_BYTES: usize = 16 * MIB;
 pub const FILE_BYTES: u64 = 4 << 30;
 /// Shipped files of one task.
 pub const FILES_PER_TASK: usize = 1024;
+/// Files that a scheduler has the masters keep, beside those of its driver.
+pub const KEPT_FILES: usize = 2 * FILES_PER_TASK;
+/// A driver's command, with its environment and the names and hashes of its files.
+pub const DRIVER_BYTES: usize = 256 * KIB;
+/// What the masters store of the drivers and kept files of one user's live frameworks, without the files' content.
+pub const DEPOSIT_BYTES_PER_USER: usize = 64 * MIB;
+/// The latest runs of a framework's driver, whose logs can be found through the framework.
+pub const DRIVER_RUNS: usize = 8;
+/// What a scheduler publishes about its framework.
+pub const REPORT_BYTES: usize = 2 * KIB;
 
 /// A file that is fetched from a URL, a layer of an image, and what either unpacks to.
 pub const FETCHED_BYTES: u64 = 64 << 30;
@@ -125,6 +137,8 @@ pub const AGENTS: usize = 200_000;
 pub const ENDED_TASKS: usize = 10_000;
 /// Ended frameworks that the master remembers.
 pub const ENDED_FRAMEWORKS: usize = 1000;
+/// Ended detached frameworks that it remembers beside those, with their exit statuses.
+pub const ENDED_DETACHED: usize = 10_000;
 /// Rows in one page of a listing.
 pub const PAGE_ROWS: usize = 256;
 

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,12 @@ impl Status {
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
-        if let Some(Reason::CannotStart(text) | Reason::Invalid(text) | Reason::Reported(text)) = &self.reason
+        if let Some(
+            Reason::CannotStart(text)
+            | Reason::Invalid(text)
+            | Reason::Reported(text)
+            | Reason::Unhealthy(text),
+        ) = &self.reason
             && text.len() > limits::MESSAGE_BYTES
         {
             return Err(invalid!("a status explains itself in over {} bytes", limits::MESSAGE_BYTES));
@@ -131,9 +137,29 @@ pub enum Reason {
     VolumeLimit(VolumeId, Amount),
     /// Its agent was being drained, and the deadline came.
     Drained,
+    /// Its health check has passed, for the first time or after a failure.
+    Healthy,
+    /// Why its health check has failed. It comes with the first failure in a row that counts, and with the task's
+    /// end if there are too many.
+    Unhealthy(String),
+    /// It has been told to end, and its stop delay has begun.
+    Stopping,
+    /// It ran for longer than this, its maximum.
+    TimeLimit(Duration),
 }
 
 impl Reason {
+    /// The exit status that a shell would give for a process that ended so.
+    pub fn exit_status(&self) -> u8 {
+        let status = match self {
+            Reason::Exited(code) => *code,
+            Reason::Signalled(signal) => signal.saturating_add(128),
+            Reason::MemoryLimit(_) => 128 + 9,
+            _ => 1,
+        };
+        u8::try_from(status).unwrap_or(1)
+    }
+
     /// An explanation, cut to the length that a status can carry.
     #[doc(hidden)]
     pub fn text(explanation: impl fmt::Display) -> String {
@@ -169,6 +195,12 @@ impl fmt::Display for Reason {
                 write!(f, "its volume {volume} grew past its size of {size} MiB")
             }
             Self::Drained => f.write_str("its agent was drained"),
+            Self::Healthy => f.write_str("its health check passed"),
+            Self::Unhealthy(why) => write!(f, "its health check failed: {why}"),
+            Self::Stopping => f.write_str("it is about to be stopped"),
+            Self::TimeLimit(limit) => {
+                write!(f, "it ran past its maximum run time of {}s", limit.as_secs_f64())
+            }
         }
     }
 }

@@ -5,7 +5,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::names::checked_text;
-use crate::{Digest, Image, Invalid, Mount, Name, RemoteFile, Resources, TaskId, codec, invalid, limits};
+use crate::{
+    Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, RemoteFile, Resources, TaskId, codec,
+    invalid, limits,
+};
 
 /// Everything that is needed to start a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +54,17 @@ pub struct Process {
     pub image: Option<Box<Image>>,
     pub remote_files: Vec<RemoteFile>,
     pub mounts: Vec<Mount>,
+    pub supervision: Supervision,
+}
+
+/// What is done for a process while it runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Supervision {
+    pub health_check: Option<Box<HealthCheck>>,
+    /// How long it may run.
+    pub max_time: Option<Duration>,
+    /// The time from a kill to SIGTERM.
+    pub stop_delay: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,9 +108,7 @@ impl TaskSpec {
             Work::Command(_) | Work::Executor(_) if self.resources.quantities().is_empty() => {
                 Err(invalid!("a task must ask for some resource"))
             }
-            Work::Command(process) | Work::Executor(process) => {
-                process.check().and_then(|()| Mount::check_all(process, &self.resources))
-            }
+            Work::Command(process) | Work::Executor(process) => process.check(&self.resources),
             Work::Assigned { data, .. } => Work::check_data(data),
         }
     }
@@ -108,6 +120,17 @@ impl Work {
             Work::Command(_) => TaskKind::Command,
             Work::Executor(_) => TaskKind::Executor,
             Work::Assigned { executor, .. } => TaskKind::Assigned(*executor),
+        }
+    }
+
+    pub fn first_health(&self) -> Health {
+        match self {
+            Work::Command(process) | Work::Executor(process)
+                if process.supervision.health_check.is_some() =>
+            {
+                Health::Starting
+            }
+            _ => Health::Unchecked,
         }
     }
 
@@ -125,12 +148,12 @@ impl Work {
 }
 
 impl Process {
-    fn check(&self) -> Result<(), Invalid> {
+    pub fn check(&self, held: &Resources) -> Result<(), Invalid> {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
         let texts = [&self.program].into_iter().chain(&self.args).chain(env);
         let paths = self.files.iter().map(|file| file.path.as_str());
         let bytes = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum::<usize>()
-            + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts));
+            + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts, &self.supervision));
         if bytes > limits::COMMAND_BYTES {
             Err(invalid!("the command is {bytes} bytes long; the limit is {}", limits::COMMAND_BYTES))
         } else if self.program.is_empty() && self.image.is_none() {
@@ -139,10 +162,12 @@ impl Process {
             Err(invalid!("the command holds a NUL character"))
         } else if self.env.iter().any(|(name, _)| name.is_empty() || name.contains('=')) {
             Err(invalid!("an environment variable's name is empty or holds ="))
-        } else if self.grace > limits::LONGEST_GRACE {
-            Err(invalid!("the grace period is over {}s", limits::LONGEST_GRACE.as_secs()))
+        } else if self.grace.max(self.supervision.stop_delay) > limits::LONGEST_GRACE {
+            Err(invalid!("the grace period or the stop delay is over {}s", limits::LONGEST_GRACE.as_secs()))
         } else {
-            self.check_files()
+            let ports = held.get(&Kind::Ports).milli() / 1000;
+            self.supervision.health_check.iter().try_for_each(|check| check.check(ports))?;
+            self.check_files().and_then(|()| Mount::check_all(self, held))
         }
     }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Constraint, Kind, Name, PoolPath, Quantities, Resources, User, VolumeId};
+use crate::{Amount, Constraint, FrameworkId, Kind, Name, PoolPath, Quantities, Resources, User, VolumeId};
 
 /// Why a framework is not being offered anything.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,6 +118,23 @@ pub enum Waiting {
     VolumeInUse(VolumeId),
     /// A task needs this volume, which is gone, is another pool's, or is on an agent that is away.
     VolumeMissing(VolumeId),
+    /// Drivers hold as much as they may, so its own has to wait for one to end.
+    DriverLimit {
+        /// The pool whose maximum the limit is a part of, or else the cluster.
+        pool: Option<PoolPath>,
+        /// The resource.
+        kind: Kind,
+        /// What drivers hold of it there.
+        held: Amount,
+        /// The most that they may.
+        limit: Amount,
+    },
+    /// Its driver is queued behind that of this framework.
+    DriverBehind(FrameworkId),
+    /// Its driver has crashed, and is started again after this much longer.
+    DriverCrashed(Duration),
+    /// A task would fit only on this agent, and not beside the framework's own driver.
+    DriverInTheWay(Name),
 }
 
 /// What a framework and its pool hold, beside their fair shares.
@@ -274,6 +291,21 @@ impl fmt::Display for Waiting {
             Self::VolumeMissing(volume) => {
                 write!(f, "no connected agent has the volume {volume} for its pool; see `tender volume list`")
             }
+            Self::DriverLimit { pool, kind, held, limit } => {
+                let place = pool.as_ref().map(|pool| format!(" in the pool {pool}")).unwrap_or_default();
+                write!(
+                    f,
+                    "its driver is queued: drivers{place} hold {kind}:{held}, and the policy's max_drivers allows {kind}:{limit}"
+                )
+            }
+            Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),
+            Self::DriverCrashed(left) => {
+                write!(f, "its driver has crashed, and starts again in {}s", left.as_secs() + 1)
+            }
+            Self::DriverInTheWay(agent) => write!(
+                f,
+                "a task would fit only on {agent}, where its own driver is in the way; ask for less for either"
+            ),
             Self::Preempting(tasks) => {
                 write!(f, "others are being preempted to make room for {}", counted(*tasks, "task"))
             }

@@ -86,6 +86,7 @@ async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
     let (link, mut control) = connect(&scratch, Role::Scheduler).await;
     let (name, login) = ("f".parse().unwrap(), "ana".parse().unwrap());
     let info = FrameworkInfo {
+        is_service: false,
         name,
         pool: None,
         user: None,

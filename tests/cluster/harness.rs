@@ -161,6 +161,39 @@ impl Scratch {
         agent
     }
 
+    /// The flag for an agent with ports that no other agent of these tests has. Health checks are all on 127.0.0.1.
+    pub(crate) fn resources_with_ports(&self, cpus: &str) -> String {
+        static RANGES: AtomicU32 = AtomicU32::new(0);
+        let first = 21000 + 10 * RANGES.fetch_add(1, Ordering::Relaxed);
+        format!("--resources cpus:{cpus};mem:4096;ports:[{first}-{}]", first + 9)
+    }
+
+    /// Gives one of the test programs a path, for a task to run it by.
+    pub(crate) fn install(&self, program: &str) -> String {
+        let _ = std::os::unix::fs::symlink(PROGRAMS, self.path(program));
+        self.path(program).display().to_string()
+    }
+
+    /// Kills the processes of a task, as a crash would.
+    pub(crate) fn crash(&self, task: &str) {
+        let (start, end) = (
+            format!("TENDER_SANDBOX={}/", self.dir.path().canonicalize().unwrap().display()),
+            format!("/{task}"),
+        );
+        let process = |entry: fs::DirEntry| {
+            let variables = fs::read_to_string(entry.path().join("environ")).ok()?;
+            let is_its = variables.split('\0').any(|it| it.starts_with(&start) && it.ends_with(&end));
+            Pid::from_raw(entry.file_name().to_str()?.parse().ok()?).filter(|_| is_its)
+        };
+        let processes = || fs::read_dir("/proc").unwrap().flatten().filter_map(process);
+        until(|| processes().filter(|&pid| kill_process(pid, Signal::KILL).is_ok()).count() > 0, true);
+    }
+
+    /// The live tasks that are drivers, or that are not.
+    pub(crate) fn tasks(&self, are_drivers: bool) -> Vec<Value> {
+        self.listing("tasks").into_iter().filter(|task| (task["kind"] == "driver") == are_drivers).collect()
+    }
+
     /// A job whose tasks write their process ids to the file `name`, and run until they are killed.
     pub(crate) fn sleepers(&self, name: &str, flags: &str) -> Process {
         let job = self.spawn(

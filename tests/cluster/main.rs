@@ -4,12 +4,14 @@
 
 mod bad_peers;
 mod cli;
+mod detached;
 mod executors;
 mod failover;
 mod fetching;
 mod flint;
 mod gangs;
 mod harness;
+mod health;
 mod isolation;
 mod maintenance;
 mod masters;
@@ -23,6 +25,7 @@ mod root;
 mod run;
 mod schedulers;
 mod sdk;
+mod services;
 mod simulation;
 mod start_up;
 mod web;

@@ -93,6 +93,25 @@ fn a_job_rides_out_the_death_of_each_leader_and_runs_each_task_once() {
 }
 
 #[test]
+fn a_detached_jobs_files_reach_every_master_and_outlive_the_one_that_took_them() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::new(&scratch, 3, "");
+    scratch.write("words", "hello\n");
+    let id = scratch.detach("--file words", "cat words");
+    let first = masters.leader();
+    masters.kill(first);
+    let files =
+        |number| scratch.shell(&format!("ls {}/files/* || true", Masters::dir(number))).lines().count();
+    assert!((0..3).filter(|&number| files(number) == 3).count() >= 2);
+
+    let access = format!("{}/access.toml", Masters::dir((first + 1) % 3));
+    masters.start(3, &format!("--join {access}"));
+    until(|| (0..4).map(files).collect::<Vec<_>>(), [3; 4]);
+    let _agent = scratch.agent("a1", "");
+    assert_eq!(scratch.ok(&format!("tender logs -f {id}")), "hello\n");
+}
+
+#[test]
 fn a_leader_that_was_frozen_gives_way_when_it_wakes() {
     let scratch = Scratch::new();
     let masters = Masters::new(&scratch, 3, "");

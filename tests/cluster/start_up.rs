@@ -18,7 +18,7 @@ fn a_bad_flag_is_named() {
         ("tender run --local --gpus 0.5 -- true", "gpus must be a whole number"),
         ("tender run --local --grace 2h -- true", "at most 1h"),
         ("tender run --local --pool a//b -- true", "is not a pool"),
-        ("tender logs job", "is not a task id"),
+        ("tender inspect job", "is not a task id"),
     ] {
         scratch.fails(line, naming);
     }

@@ -94,7 +94,18 @@ async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)>
     let (pool, user, priority, labels, patience) = Default::default();
     let (name, login, failover_timeout) = (name.parse()?, login_name(), Duration::ZERO);
     let key = std::process::id().into();
-    let info = FrameworkInfo { name, pool, user, login, failover_timeout, priority, labels, patience, key };
+    let info = FrameworkInfo {
+        is_service: false,
+        name,
+        pool,
+        user,
+        login,
+        failover_timeout,
+        priority,
+        labels,
+        patience,
+        key,
+    };
     write_frame(&mut control.send, &Call::Subscribe(Subscription::New(info))).await?;
     let Notice::Subscribed(instance) = control.receive.read().await? else { bail!("it is not subscribed") };
     println!("subscribed");

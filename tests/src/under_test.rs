@@ -12,6 +12,7 @@ mod primes;
 mod puppet;
 #[path = "../../examples/src/bin/shortest-first-master.rs"]
 mod shortest_first_master;
+mod web_copy;
 
 use std::process::{ExitCode, Termination};
 
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         Some("shortest-first-master") => shortest_first_master::main(),
         Some("load") => load::main().report(),
         Some("puppet") => puppet::main().report(),
+        Some("web-copy") => web_copy::main().report(),
         Some("primes") => primes::main().report(),
         // That example ships its own file, under that file's name.
         _ if Executor::is_this_process() => primes::main().report(),

@@ -94,14 +94,36 @@ pub(crate) fn layers_in_use(bundles: &Path) -> HashSet<PathBuf> {
 impl Container {
     /// It must be run in the bundle once the root is mounted, and ends as the container's process does.
     pub(crate) fn command_line(&self, name: &str) -> Vec<PathBuf> {
-        let (word, path) = (PathBuf::from, |name| self.bundle.join(name));
-        let options = [("--root", path("state")), ("--log", path("log")), ("--log-format", word("json"))];
-        let options = options.into_iter().flat_map(|(flag, value)| [word(flag), value]);
-        [self.runtime.clone()]
-            .into_iter()
-            .chain(options)
-            .chain([word("run"), word("--pid-file"), path("pid"), name.into()])
+        self.order("run", self.bundle.join("pid"), self.bundle.join("log"), name).collect()
+    }
+
+    /// Runs a *guest*: a further program in the running container, with the same user and environment.
+    pub(crate) fn guest_command_line(&self, name: &str, words: &[String]) -> Vec<PathBuf> {
+        self.order("exec", self.guest_pid_file(), "/dev/null".into(), name)
+            .chain(words.iter().map(PathBuf::from))
             .collect()
+    }
+
+    pub(crate) fn guest_pid_file(&self) -> PathBuf {
+        self.bundle.join("guest-pid")
+    }
+
+    fn order(
+        &self,
+        verb: &'static str,
+        pid_file: PathBuf,
+        log: PathBuf,
+        name: &str,
+    ) -> impl Iterator<Item = PathBuf> {
+        let (word, path) = (PathBuf::from, |name| self.bundle.join(name));
+        let options = [("--root", path("state")), ("--log", log), ("--log-format", word("json"))];
+        let options = options.into_iter().flat_map(move |(flag, value)| [word(flag), value]);
+        [self.runtime.clone()].into_iter().chain(options).chain([
+            word(verb),
+            word("--pid-file"),
+            pid_file,
+            name.into(),
+        ])
     }
 
     /// What the runtime has said, if it has ended without starting the container's process.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::{
-    Amount, FrameworkId, Output, Quantities, Reason, Status, TaskId, Tenure, Term, VolumeId,
+    Amount, FrameworkId, Health, Output, Quantities, Reason, Status, TaskId, Tenure, Term, VolumeId,
 };
 
 /// So many numbers are passed over when statuses may have been forgotten. Were one used again, a late
@@ -93,6 +93,11 @@ impl Book {
                 if let Some(Reason::Wrote(output)) = status.reason {
                     task.announced.push(output);
                 }
+                if let Some(health) = health_in(&status) {
+                    task.held.health = health;
+                    // Only the latest matters, and they must not pile up while a scheduler is away.
+                    task.unacknowledged.retain(|earlier| health_in(earlier).is_none());
+                }
                 task.unacknowledged.push(status);
             }),
             Record::Acknowledged { task, sequence } => {
@@ -161,4 +166,8 @@ impl Book {
             bytes => self.result_bytes.insert(framework, bytes),
         };
     }
+}
+
+fn health_in(status: &Status) -> Option<Health> {
+    status.reason.as_ref().and_then(Health::after)
 }

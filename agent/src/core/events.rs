@@ -1,5 +1,6 @@
 //! What goes into the core, and what comes out.
 
+use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
 use tender_protocol::{Name, Ports, Process, Reason, TaskId, Term, User, VolumeId};
@@ -59,12 +60,15 @@ pub struct Launch {
     pub ports: Ports,
     pub is_executor: bool,
     pub allowance: Allowance,
+    /// A driver's.
+    pub token: Option<Secret>,
 }
 
 impl Launch {
     /// Whether it needs more than an empty sandbox.
     pub fn needs_preparing(&self) -> bool {
         let Process { files, remote_files, mounts, image, .. } = &self.process;
-        !(files.is_empty() && remote_files.is_empty() && mounts.is_empty() && image.is_none())
+        let has_files = !(files.is_empty() && remote_files.is_empty() && self.token.is_none());
+        has_files || !mounts.is_empty() || image.is_some()
     }
 }

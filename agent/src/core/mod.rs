@@ -15,6 +15,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::executor::ToExecutor;
 use tender_protocol::{
@@ -138,7 +139,7 @@ impl Core {
         match message {
             ToAgent::Registered(tenure) => self.begin(tenure),
             ToAgent::Keep(task) => self.kept.push(task),
-            ToAgent::Launch { user, task, volumes } => self.launch(user, *task, volumes),
+            ToAgent::Launch { user, task, volumes, token } => self.launch(user, *task, volumes, token),
             ToAgent::Erase(volume) => {
                 self.to_erase.insert(volume);
                 self.erase_unused();
@@ -184,7 +185,13 @@ impl Core {
         self.effects.extend(statuses.map(ToMaster::Status).map(Effect::ToMaster));
     }
 
-    fn launch(&mut self, user: User, spec: TaskSpec, volumes: Vec<(VolumeId, Amount)>) {
+    fn launch(
+        &mut self,
+        user: User,
+        spec: TaskSpec,
+        volumes: Vec<(VolumeId, Amount)>,
+        token: Option<Secret>,
+    ) {
         let TaskSpec { id, name, resources, work } = spec;
         let (Some(tenure), None) = (self.book.tenure(), self.book.get(id)) else { return };
         let (kind, ports) = (work.kind(), resources.ports().clone());
@@ -200,6 +207,7 @@ impl Core {
             resources,
             launched: self.now,
             state: TaskState::Staging,
+            health: work.first_health(),
             sequence: 0,
             tenure,
         };
@@ -214,6 +222,7 @@ impl Core {
                     ports,
                     is_executor: kind == TaskKind::Executor,
                     allowance: self.allowance(id),
+                    token,
                 });
             }
             Work::Assigned { executor, data } => self.assign(id, executor, data),

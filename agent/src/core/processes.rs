@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tender_protocol::{Reason, TaskId, TaskKind, TaskState};
+use tender_protocol::{Health, Reason, TaskId, TaskKind, TaskState};
 
 use super::book::Task;
 use super::{Core, Effect, Launch, Record};
@@ -60,6 +60,11 @@ impl Core {
                     self.report(id, TaskState::Running, None);
                 }
                 self.expect_executor(id);
+            }
+            (Progress::Health(reason), Some(task)) => {
+                if Health::after(&reason) != Some(task.held.health) {
+                    self.report(id, TaskState::Running, Some(reason));
+                }
             }
             (Progress::Wrote(output), Some(task)) => {
                 if !task.announced.contains(&output) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Versions;
-use tender_protocol::{Output, Reason, Refusal, TaskId, User};
+use tender_protocol::{Output, Ports, Reason, Refusal, Supervision, TaskId, User};
 
 use crate::cgroups::{Cgroup, Limits};
 use crate::container::Container;
@@ -24,7 +24,7 @@ pub struct Inventory {
     /// No agent has attached before, so tasks of an earlier keeper may have run.
     pub is_new: bool,
     pub tasks: Vec<TaskId>,
-    /// Every report that it has made of them.
+    /// Every report that it has made of them, but of those about health only the latest.
     pub reports: Vec<Report>,
 }
 
@@ -49,6 +49,8 @@ pub(crate) struct Spawn {
     /// Whether the agent has made the sandbox.
     pub(crate) is_prepared: bool,
     pub(crate) grace: Duration,
+    pub(crate) supervision: Supervision,
+    pub(crate) ports: Ports,
     pub(crate) announce_output: bool,
     pub(crate) sandbox: PathBuf,
     pub(crate) logs: PathBuf,
@@ -77,6 +79,8 @@ pub enum Progress {
         reason: Reason,
         killed: bool,
     },
+    /// A reason that is about health.
+    Health(Reason),
 }
 
 #[cfg(test)]
@@ -100,6 +104,8 @@ mod tests {
             is_prepared: true,
             is_resizable: false,
             grace: Duration::from_secs(5),
+            supervision: Supervision { max_time: Some(Duration::from_secs(6)), ..Supervision::default() },
+            ports: vec![(7, 8)].into(),
             announce_output: false,
             sandbox: "/s".into(),
             logs: "/l".into(),
@@ -123,6 +129,7 @@ mod tests {
             Progress::Started,
             Progress::Wrote(Output::Stderr),
             Progress::Ended { reason: Reason::Exited(3), killed: true },
+            Progress::Health(Reason::Healthy),
         ];
         let reports = progress.map(|progress| Report { task, progress }).into();
         let greeting: Greeting = Ok((1, Inventory { is_new: true, tasks: vec![task], reports }));

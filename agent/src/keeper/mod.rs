@@ -6,10 +6,12 @@
 
 mod client;
 mod groups;
+mod health;
 mod inherit;
 #[doc(hidden)]
 mod messages;
 mod pipe;
+mod probe;
 mod process;
 mod server;
 mod spares;

@@ -12,9 +12,12 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
 use std::process::ExitStatus;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags, fchown};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
@@ -24,6 +27,9 @@ use rustix::process::{
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
+use tender_protocol::Reason;
+use tender_protocol::io::blocking;
+use tokio::time::timeout;
 
 use super::inherit;
 use crate::accounts::Credentials;
@@ -43,6 +49,7 @@ pub(super) struct Recipe<'a> {
     pub(super) credentials: Option<&'a Credentials>,
 }
 
+#[derive(Clone)]
 pub(super) struct Child {
     pub(super) pid: Pid,
     status: Option<ExitStatus>,
@@ -164,6 +171,10 @@ impl Child {
         Ok(self.status.unwrap_or_default())
     }
 
+    pub(super) fn is_reaped(&self) -> bool {
+        self.status.is_some()
+    }
+
     /// Once it has been waited for, its id may be another's.
     pub(super) fn kill(&self) {
         if self.status.is_none() {
@@ -172,9 +183,26 @@ impl Child {
     }
 }
 
+pub(super) fn reason_for(status: ExitStatus) -> Reason {
+    status.code().map_or_else(|| Reason::Signalled(status.signal().unwrap_or(0)), Reason::Exited)
+}
+
+/// Does work that spawns a process on another thread, and looks after the child meanwhile.
+pub(super) async fn watchfully<T: Send + 'static>(work: impl FnOnce(&Newborn) -> T + Send + 'static) -> T {
+    let newborn = Arc::new(Newborn::default());
+    let own = newborn.clone();
+    let mut working = pin!(blocking(move || work(&own)));
+    loop {
+        match timeout(Duration::from_millis(100), &mut working).await {
+            Ok(outcome) => return outcome,
+            Err(_) => newborn.kill_if_stopped(),
+        }
+    }
+}
+
 impl Newborn {
     /// Its user can stop it just before `exec`, and would so hold one of the keeper's threads for ever.
-    pub(super) fn kill_if_stopped(&self) {
+    fn kill_if_stopped(&self) {
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         if let Some(pid) = Pid::from_raw(self.0.load(Ordering::Relaxed))
             && matches!(waitid(WaitId::Pid(pid), options), Ok(Some(_)))

@@ -139,7 +139,11 @@ impl Keeper {
         if let Some(agent) = &state.agent {
             agent.send(&Report { task, progress: progress.clone() });
         }
-        state.tasks.entry(task).or_default().progress.push(progress);
+        let kept = &mut state.tasks.entry(task).or_default().progress;
+        if let Progress::Health(_) = progress {
+            kept.retain(|earlier| !matches!(earlier, Progress::Health(_)));
+        }
+        kept.push(progress);
         self.progressed.notify_waiters();
     }
 

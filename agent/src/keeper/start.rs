@@ -1,7 +1,7 @@
 //! Starting a task's process. All of it blocks.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -32,10 +32,29 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, newborn: &Newborn) -> Result
     };
     let (doors, memory_alarm) = confine().context("cannot set up the task's cgroup")?;
     let (child, output) = match &spawn.container {
-        Some(container) => start_runtime(spawn, container, &doors, newborn)?,
+        Some(container) => {
+            let command_line = container.command_line(&spawn.task.to_string());
+            start_runtime(spawn, container, (command_line, Some(&container.mount_options)), &doors, newborn)?
+        }
         None => start_program(spawn, &doors, newborn)?,
     };
     Ok(Started { child, output, memory_alarm })
+}
+
+/// Runs a further program where the task's own is running.
+pub(super) fn start_beside(
+    task: &Spawn,
+    words: &[String],
+    newborn: &Newborn,
+) -> Result<(Child, [OwnedFd; 2])> {
+    let doors = task.cgroup.doors(task.container.is_some())?;
+    if let Some(container) = &task.container {
+        let command_line = container.guest_command_line(&task.task.to_string(), words);
+        return start_runtime(task, container, (command_line, None), &doors, newborn);
+    }
+    let (program, args) = words.split_first().context("the command is empty")?;
+    let spawn = Spawn { program: program.clone(), args: args.to_vec(), is_prepared: true, ..task.clone() };
+    start_program(&spawn, &doors, newborn)
 }
 
 fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Child, [OwnedFd; 2])> {
@@ -66,18 +85,19 @@ fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Ch
 fn start_runtime(
     spawn: &Spawn,
     container: &Container,
+    (command_line, overlay): (Vec<PathBuf>, Option<&CStr>),
     doors: &[File],
     newborn: &Newborn,
 ) -> Result<(Child, [OwnedFd; 2])> {
     let recipe = Recipe {
         path: c_text(&container.runtime)?,
-        args: container.command_line(&spawn.task.to_string()).iter().map(c_text).collect::<Result<_, _>>()?,
+        args: command_line.iter().map(c_text).collect::<Result<_, _>>()?,
         env: variables(
             [("PATH", DEFAULT_PATH.as_ref()), (SANDBOX_VARIABLE, spawn.sandbox.as_os_str())].into_iter(),
         )?,
         dir: c_text(&container.bundle)?,
         doors,
-        overlay: Some(&container.mount_options),
+        overlay,
         credentials: None,
     };
     recipe.spawn(newborn).with_context(|| {

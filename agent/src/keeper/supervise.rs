@@ -2,9 +2,9 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
+
 use std::path::Path;
-use std::pin::pin;
+
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,16 +12,17 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::process::{PidfdFlags, Signal, kill_process_group, pidfd_open};
 use tender_protocol::io::blocking;
-use tender_protocol::{Amount, Output, Reason};
+use tender_protocol::{Amount, Output, Reason, Supervision};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::pipe::{Pipe, watch_readable};
-use super::process::{Child, Newborn};
+use super::probe::Prober;
+use super::process::{Child, reason_for, watchfully};
 use super::spares::{SHELF_LIFE, Spares};
 use super::start::{Started, start};
-use super::{Progress, Spawn, groups};
+use super::{Progress, Spawn, groups, health};
 use crate::cgroups::Cgroup;
 use crate::remains;
 
@@ -33,18 +34,36 @@ pub(super) struct Kill {
     pub(super) now: Notify,
 }
 
+/// What begins a process's end.
+#[derive(PartialEq)]
+enum Cause {
+    Exit,
+    Memory(Amount),
+    Kill,
+    /// It has broken a rule of its supervision.
+    Rule(Reason),
+}
+
 pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, report: impl Fn(Progress)) {
-    let (mut spawn, started) = start_watchfully(spawn, spares.clone()).await;
+    let own = spares.clone();
+    let (mut spawn, started) = watchfully(move |newborn| {
+        let started = start(&spawn, &own, newborn);
+        (spawn, started)
+    })
+    .await;
+    let prober = spawn.supervision.health_check.is_some().then(|| Prober::new(&spawn));
     // A task can run for months, and these can be large.
     (spawn.args, spawn.env) = Default::default();
 
     let outcome = match started {
         Ok(Started { mut child, output, memory_alarm }) => {
-            watch(&mut child, output, memory_alarm, &spawn, kill, &report).await.map_err(|error| {
-                let _ = kill_process_group(child.pid, Signal::KILL);
-                tokio::task::spawn_blocking(move || child.wait());
-                anyhow::Error::new(error).context("cannot watch the process")
-            })
+            watch(&mut child, output, memory_alarm, (&spawn, prober.as_ref()), kill, &report).await.map_err(
+                |error| {
+                    let _ = kill_process_group(child.pid, Signal::KILL);
+                    tokio::task::spawn_blocking(move || child.wait());
+                    anyhow::Error::new(error).context("cannot watch the process")
+                },
+            )
         }
         Err(error) => Err(error),
     };
@@ -55,6 +74,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
     // Nothing outlives the task, and its room is not offered again before that is so.
     let is_spare = reason == Reason::Exited(0)
         && !spawn.is_resizable
+        && prober.is_none()
         && spawn.container.is_none()
         && spares.offer(&spawn.cgroup, &spawn.limits);
     let Spawn { task, cgroup, container, .. } = spawn;
@@ -74,21 +94,6 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
     report(Progress::Ended { reason, killed });
 }
 
-async fn start_watchfully(spawn: Spawn, spares: Arc<Spares>) -> (Spawn, anyhow::Result<Started>) {
-    let newborn = Arc::new(Newborn::default());
-    let own = newborn.clone();
-    let mut starting = pin!(blocking(move || {
-        let started = start(&spawn, &spares, &own);
-        (spawn, started)
-    }));
-    loop {
-        match timeout(Duration::from_millis(100), &mut starting).await {
-            Ok(outcome) => return outcome,
-            Err(_) => newborn.kill_if_stopped(),
-        }
-    }
-}
-
 /// The sandbox's age counts from its time stamp, for an agent that starts later.
 fn note_end(sandbox: &Path) {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
@@ -101,7 +106,7 @@ async fn watch(
     child: &mut Child,
     [stdout, stderr]: [OwnedFd; 2],
     alarm: Option<OwnedFd>,
-    spawn: &Spawn,
+    (spawn, prober): (&Spawn, Option<&Prober>),
     kill: &Kill,
     report: &impl Fn(Progress),
 ) -> io::Result<(Reason, bool)> {
@@ -114,24 +119,52 @@ async fn watch(
     let (ended, has_ended) = watch::channel(());
     let life = async {
         let _ended = ended;
-        let (killed, breach) = tokio::select! {
-            biased;
-            _ = exit.readable() => (false, None),
-            Some(limit) = memory_breach(&spawn.cgroup, alarm.as_ref()) => (false, Some(limit)),
-            () = kill.gently.notified() => (true, None),
+        let Supervision { health_check, max_time, stop_delay } = &spawn.supervision;
+        let unhealthy = async { Some(health::watch(prober?, health_check.as_ref()?, report).await) };
+        let overdue = async {
+            sleep((*max_time)?).await;
+            max_time.map(Reason::TimeLimit)
         };
-        let status = end_group(child, &exit, killed.then_some((kill, spawn.grace))).await?;
-        let breach =
-            breach.or_else(|| spawn.cgroup.memory_breach(alarm.as_ref().map(AsyncFd::get_ref), status));
+        let cause = tokio::select! {
+         biased;
+                    _ = exit.readable() => Cause::Exit,
+                    Some(limit) = memory_breach(&spawn.cgroup, alarm.as_ref()) => Cause::Memory(limit),
+                    () = kill.gently.notified() => Cause::Kill,
+                    Some(reason) = overdue => Cause::Rule(reason),
+                    Some(reason) = unhealthy => Cause::Rule(reason),
+        };
+        let killed = cause == Cause::Kill;
+        let is_gentle = match cause {
+            Cause::Kill => linger(*stop_delay, &exit, kill, report).await,
+            Cause::Rule(_) => true,
+            Cause::Exit | Cause::Memory(_) => false,
+        };
+        let status = end_group(child, &exit, is_gentle.then_some((kill, spawn.grace))).await?;
+        let reason = match cause {
+            Cause::Memory(limit) => Some(Reason::MemoryLimit(limit)),
+            Cause::Rule(reason) => Some(reason),
+            Cause::Exit | Cause::Kill => spawn
+                .cgroup
+                .memory_breach(alarm.as_ref().map(AsyncFd::get_ref), status)
+                .map(Reason::MemoryLimit),
+        };
         let failure_to_start = || spawn.container.as_ref().filter(|_| !killed)?.failure_to_start();
-        let reason = breach
-            .map(Reason::MemoryLimit)
-            .or_else(|| failure_to_start().map(Reason::text).map(Reason::CannotStart));
-        let own =
-            || status.code().map_or_else(|| Reason::Signalled(status.signal().unwrap_or(0)), Reason::Exited);
-        Ok((reason.unwrap_or_else(own), killed))
+        let reason = reason.or_else(|| failure_to_start().map(Reason::text).map(Reason::CannotStart));
+        Ok((reason.unwrap_or_else(|| reason_for(status)), killed))
     };
     tokio::join!(life, stdout.pump(has_ended.clone(), report), stderr.pump(has_ended, report)).0
+}
+
+/// Lets a task that was killed go on until its clients have heard. Says whether it still gets its grace period.
+async fn linger(delay: Duration, exit: &AsyncFd<OwnedFd>, kill: &Kill, report: &impl Fn(Progress)) -> bool {
+    if delay.is_zero() {
+        return true;
+    }
+    report(Progress::Health(Reason::Stopping));
+    tokio::select! {
+           _ = timeout(delay, exit.readable()) => true,
+           () = kill.now.notified() => false,
+    }
 }
 
 /// Waits until the kernel has killed one of the cgroup's processes for memory, and gives its limit.

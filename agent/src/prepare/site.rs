@@ -23,6 +23,7 @@ use crate::accounts::Account;
 use crate::agent::Shared;
 use crate::container::{self, Container};
 use crate::core::Launch;
+use crate::environment::ACCESS_FILE;
 use crate::images::Pulled;
 use crate::unpack::{Purpose, unpack};
 use crate::{Isolation, disk};
@@ -54,6 +55,10 @@ impl Site {
             // A copy and not a link, since a task may change its files.
             fs::copy(source.path(), &path)?;
             fs::set_permissions(&path, permissions(file.executable))?;
+        }
+        if let Some(token) = self.launch.token.clone() {
+            let access = self.shared.access.clone().with_noted_masters().with_token(token);
+            files::write_private(&self.sandbox.join(ACCESS_FILE), access.to_toml().as_bytes())?;
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! What it means for a gang when a member ends badly: the others are killed, and all run again or none.
 
+use serde::{Deserialize, Serialize};
 use tender_sdk::TaskState;
 
 use super::job::Failure;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Gang {
     failures: u32,
     /// Why this try is over.
@@ -29,6 +30,10 @@ impl Gang {
             self.cause = Some(failure);
         }
         is_first
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.cause.is_some()
     }
 
     /// Call it when every member has ended. Nothing if all have succeeded.

@@ -7,6 +7,7 @@ mod job;
 mod options;
 mod output;
 mod schedule;
+mod succession;
 
 use std::pin::pin;
 use std::process::ExitCode;
@@ -16,23 +17,31 @@ use anyhow::Result;
 use tender_local::LocalCluster;
 use tender_protocol::io::blocking;
 use tender_protocol::program;
-use tender_sdk::{Access, AccessError, Scheduler, stop_signal};
+use tender_sdk::{Access, AccessError, Command, Inheritance, Scheduler, stop_signal};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use crate::detach;
 pub(crate) use options::Options;
 use schedule::Ending;
 
 /// How long, beyond their grace period, killed tasks are given to report their ends and last words.
 const STRAGGLE: Duration = Duration::from_secs(2);
 
+/// The command that a detached job's driver runs.
+pub(crate) const DRIVE: &str = "drive-job";
+
 pub(crate) async fn run(
-    options: Options,
+    mut options: Options,
     access: impl FnOnce() -> Result<Access, AccessError>,
 ) -> Result<ExitCode> {
-    let mut first_signal = pin!(stop_signal()?);
+    options.container.resolve()?;
     let command = options.command()?;
+    if options.detach.detach {
+        return submit(&options, &command, &access()?).await;
+    }
+    let mut first_signal = pin!(stop_signal()?);
     let cluster = if options.local { Some(LocalCluster::start().await?) } else { None };
     let access = cluster.as_ref().map_or_else(access, |cluster| Ok(cluster.access().clone()))?;
     let (scheduler, events) = tokio::select! {
@@ -42,7 +51,8 @@ pub(crate) async fn run(
 
     let patience = options.grace + STRAGGLE;
     let (interrupt, is_interrupted) = oneshot::channel();
-    let job = schedule::run(options, command, scheduler.clone(), events, is_interrupted);
+    let job =
+        schedule::run(options, command, scheduler.clone(), events, Inheritance::default(), is_interrupted);
     let mut job = pin!(conclude(job, scheduler.clone()));
     let signal = tokio::select! {
         status = &mut job => return Ok(status),
@@ -59,6 +69,24 @@ pub(crate) async fn run(
     // A master that is there answers at once.
     let _ = timeout(STRAGGLE, finish(scheduler)).await;
     Ok(interrupted(signal))
+}
+
+async fn submit(options: &Options, command: &Command, access: &Access) -> Result<ExitCode> {
+    let shape = options.shape([])?;
+    options.demand(options.count, &shape).check()?;
+    command.check(&shape)?;
+    detach::submit(options.detach.driver(DRIVE, options, &options.files)?, access, options.framework())
+        .await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(crate) async fn drive(access: Access) -> Result<ExitCode> {
+    let (mut options, files): (Options, _) = detach::orders()?;
+    (options.files, options.is_driver) = (files, true);
+    let (scheduler, events, inheritance) = Scheduler::resume(&access, options.framework()).await?;
+    let (command, (_never, interrupt)) = (options.command()?, oneshot::channel());
+    let job = schedule::run(options, command, scheduler.clone(), events, inheritance, interrupt);
+    Ok(conclude(job, scheduler).await)
 }
 
 /// Runs the job, ends its framework, and reports how it went.

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use serde::{Deserialize, Serialize};
 use tender_protocol::{PoolPath, limits, program};
 use tender_sdk::{
     Amount, Command, Constraint, Demand, FileName, Framework, Gang, Invalid, Kind, Name, Priority,
@@ -10,12 +11,21 @@ use tender_sdk::{
 };
 
 use super::container::Container;
+use crate::detach;
 
-#[derive(Args)]
+#[derive(Args, Serialize, Deserialize)]
 pub(crate) struct Options {
     /// Use a private cluster on this machine, which ends with the command
-    #[arg(long)]
+    #[arg(long, conflicts_with = "detach")]
     pub(crate) local: bool,
+
+    #[command(flatten)]
+    #[serde(skip)]
+    pub(super) detach: detach::Detach,
+
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(super) is_driver: bool,
 
     /// The framework's name [default: the program's]
     #[arg(long)]
@@ -79,6 +89,7 @@ pub(crate) struct Options {
 
     /// A file or folder to copy into each task's sandbox; may be repeated
     #[arg(long = "file", value_name = "PATH")]
+    #[serde(skip)]
     pub(super) files: Vec<PathBuf>,
 
     /// A URL to fetch into each task's sandbox; may be repeated. After a #, with & between them:
@@ -92,7 +103,7 @@ pub(crate) struct Options {
     pub(super) volumes: Vec<(FileName, String)>,
 
     #[command(flatten)]
-    container: Container,
+    pub(super) container: Container,
 
     /// A variable for the tasks' environment; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]
@@ -105,6 +116,10 @@ pub(crate) struct Options {
     /// An agent to use first when it has room; may be repeated
     #[arg(long = "prefer", value_name = "AGENT")]
     preferred: Vec<Name>,
+
+    /// Kill a task that has run for this long; it has then failed
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_time: Option<Duration>,
 
     /// How long a killed task has between SIGTERM and SIGKILL
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = grace)]
@@ -170,7 +185,7 @@ impl Options {
         }
     }
 
-    pub(super) fn demand(&self, volumes: impl IntoIterator<Item = VolumeId>) -> Result<Demand> {
+    pub(super) fn shape(&self, volumes: impl IntoIterator<Item = VolumeId>) -> Result<Resources> {
         let shape = volumes
             .into_iter()
             .fold(Resources::default(), Resources::with_volume)
@@ -178,10 +193,13 @@ impl Options {
             .with(Kind::Mem, self.mem)
             .with(Kind::Disk, self.disk.unwrap_or_default())
             .with(Kind::Gpus, self.gpus);
-        let demand =
-            Demand::new(self.count, shape.overridden_by(self.resources.as_deref().unwrap_or_default())?);
+        Ok(shape.overridden_by(self.resources.as_deref().unwrap_or_default())?)
+    }
+
+    pub(super) fn demand(&self, tasks: u64, shape: &Resources) -> Demand {
+        let demand = Demand::new(tasks, shape.clone());
         let demand = self.constraints.iter().cloned().fold(demand, Demand::constraint);
-        Ok(self.preferred.iter().map(Name::as_str).fold(demand, Demand::prefer))
+        self.preferred.iter().map(Name::as_str).fold(demand, Demand::prefer)
     }
 
     /// All but the shipped files, the volumes and the task's index.
@@ -194,6 +212,7 @@ impl Options {
         for (name, value) in &self.env {
             command = command.env(name, value);
         }
+        command = self.max_time.into_iter().fold(command, Command::max_time);
         if !self.quiet {
             command = command.announce_output();
         }

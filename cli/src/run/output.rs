@@ -1,14 +1,17 @@
 //! Printing what the tasks write, while they run.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
+use serde::{Deserialize, Serialize};
 use tender_protocol::io::blocking;
 use tender_protocol::limits;
-use tender_sdk::{Download, Output, Reason, Scheduler, Status, TaskId, TaskState};
+use tender_sdk::{AgentId, Download, InheritedTask, Output, Reason, Scheduler, Status, TaskId, TaskState};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -19,14 +22,31 @@ use super::console::say;
 const ENDED_READS: usize = limits::STREAMS as usize / 8;
 /// With this many ended tasks' streams yet to be printed, no more tasks are launched.
 const MOST_BACKLOG: usize = 4096;
+const STREAMS: [Output; 2] = [Output::Stdout, Output::Stderr];
 
 pub(super) struct Outputs {
     scheduler: Scheduler,
     printer: Arc<Printer>,
-    printing: JoinSet<io::Result<Printed>>,
+    printing: JoinSet<(TaskId, Output, io::Result<Printed>)>,
     /// The live tasks that have written something. Each channel gets its task's terminal state.
     live: HashMap<TaskId, watch::Sender<TaskState>>,
+    bookmarks: Bookmarks,
+}
+
+/// How far the printing has come.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Bookmarks {
+    /// Until each is printed and its task has ended.
+    streams: BTreeMap<(TaskId, Output), Bookmark>,
     incomplete: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bookmark {
+    agent: AgentId,
+    offset: Arc<AtomicU64>,
+    state: TaskState,
+    is_printed: bool,
 }
 
 struct Printer {
@@ -45,24 +65,84 @@ impl Outputs {
             (Semaphore::new(limits::FOLLOWED_STREAMS), Semaphore::new(ENDED_READS));
         let printer =
             Arc::new(Printer { whole_lines: tasks > 1, bar, live_reads, ended_reads, turn: Mutex::new(()) });
-        Outputs { scheduler, printer, printing: JoinSet::new(), live: HashMap::new(), incomplete: 0 }
+        Outputs {
+            scheduler,
+            printer,
+            printing: JoinSet::new(),
+            live: HashMap::new(),
+            bookmarks: Bookmarks::default(),
+        }
+    }
+
+    /// Goes on where an earlier driver stopped. Only that one may have heard which of its tasks have written.
+    pub(super) fn resume(&mut self, bookmarks: Bookmarks, inherited: &[InheritedTask]) {
+        self.bookmarks = bookmarks;
+        let unprinted = self.bookmarks.streams.iter().filter(|(_, bookmark)| !bookmark.is_printed);
+        unprinted
+            .map(|(&key, _)| key)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|(task, output)| self.print(task, output));
+        let may_have_logs = |task: &&InheritedTask| {
+            use TaskState::*;
+            matches!(task.state, Running | Finished | Failed | Killed | Preempted)
+        };
+        for task in inherited.iter().filter(may_have_logs) {
+            STREAMS.into_iter().for_each(|output| self.follow(task.id, task.agent, output));
+        }
+    }
+
+    pub(super) fn bookmarks(&self) -> &Bookmarks {
+        &self.bookmarks
+    }
+
+    /// It changes whenever the bookmarks do.
+    pub(super) fn progress(&self) -> (usize, u64) {
+        let offsets = self.bookmarks.streams.values().map(|bookmark| bookmark.offset.load(Ordering::Relaxed));
+        (self.backlog(), offsets.sum())
     }
 
     pub(super) fn update(&mut self, status: &Status) {
         if let Some(Reason::Wrote(output)) = status.reason {
-            let state =
-                self.live.entry(status.task).or_insert_with(|| watch::Sender::new(status.state)).subscribe();
-            let download = self.scheduler.output(status, output);
-            self.printing.spawn(self.printer.clone().print(Stream {
-                task: status.task,
-                output,
-                download,
-                state,
-            }));
-        } else if status.state.is_terminal()
-            && let Some(state) = self.live.remove(&status.task)
-        {
-            state.send_replace(status.state);
+            self.follow(status.task, status.agent, output);
+        } else if status.state.is_terminal() {
+            self.live.remove(&status.task).map(|state| state.send_replace(status.state));
+            STREAMS
+                .into_iter()
+                .for_each(|output| self.mark(status.task, output, |it| it.state = status.state));
+        }
+    }
+
+    fn follow(&mut self, task: TaskId, agent: AgentId, output: Output) {
+        if let Entry::Vacant(place) = self.bookmarks.streams.entry((task, output)) {
+            place.insert(Bookmark {
+                agent,
+                offset: Arc::default(),
+                state: TaskState::Running,
+                is_printed: false,
+            });
+            self.print(task, output);
+        }
+    }
+
+    fn print(&mut self, task: TaskId, output: Output) {
+        let Bookmark { agent, offset, state, .. } = &self.bookmarks.streams[&(task, output)];
+        let state = match state.is_terminal() {
+            true => watch::Sender::new(*state).subscribe(),
+            false => self.live.entry(task).or_insert_with(|| watch::Sender::new(*state)).subscribe(),
+        };
+        let download = self.scheduler.output_from(task, *agent, output, offset.load(Ordering::Relaxed));
+        let printed =
+            self.printer.clone().print(Stream { task, output, download, offset: offset.clone(), state });
+        self.printing.spawn(async move { (task, output, printed.await) });
+    }
+
+    fn mark(&mut self, task: TaskId, output: Output, change: impl FnOnce(&mut Bookmark)) {
+        let streams = &mut self.bookmarks.streams;
+        let Some(bookmark) = streams.get_mut(&(task, output)) else { return };
+        change(bookmark);
+        if bookmark.is_printed && bookmark.state.is_terminal() {
+            streams.remove(&(task, output));
         }
     }
 
@@ -82,13 +162,17 @@ impl Outputs {
 
     /// How many streams of tasks that succeeded could not be read in full.
     pub(super) fn incomplete(&self) -> usize {
-        self.incomplete
+        self.bookmarks.incomplete
     }
 
     /// Waits until a stream has been printed; nothing if there is none. It is cancel-safe.
     pub(super) async fn next_printed(&mut self) -> Option<io::Result<()>> {
-        let printed = self.printing.join_next().await?.map_err(io::Error::other).flatten();
-        Some(printed.map(|printed| self.incomplete += usize::from(printed == Printed::WithLoss)))
+        let joined = self.printing.join_next().await?.map_err(io::Error::other);
+        Some(joined.and_then(|(task, output, printed)| {
+            self.bookmarks.incomplete += usize::from(printed? == Printed::WithLoss);
+            self.mark(task, output, |bookmark| bookmark.is_printed = true);
+            Ok(())
+        }))
     }
 }
 
@@ -102,6 +186,8 @@ struct Stream {
     task: TaskId,
     output: Output,
     download: Download,
+    /// Of the first byte that has not been printed.
+    offset: Arc<AtomicU64>,
     state: watch::Receiver<TaskState>,
 }
 
@@ -128,6 +214,7 @@ impl Printer {
             }
             let rest = pending.split_off(self.printable(&pending));
             self.write(stream.output, std::mem::replace(&mut pending, rest)).await?;
+            stream.offset.store(stream.download.offset() - pending.len() as u64, Ordering::Relaxed);
         };
         self.write(stream.output, pending).await?;
 

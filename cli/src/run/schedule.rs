@@ -6,15 +6,17 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use tender_sdk::{
-    AgentId, Command, DemandId, Event, Events, Gang, GangOffer, Member, Offer, Reason, Scheduler, Status,
-    Task, TaskState, Waiting,
+    AgentId, Command, DemandId, Event, Events, Gang, GangOffer, Inheritance, Member, Offer, Reason,
+    Scheduler, Status, Task, TaskState, Waiting,
 };
 use tokio::sync::oneshot;
+use tokio::time::MissedTickBehavior;
 
 use super::Options;
 use super::console::Console;
-use super::job::{Failure, Job, Verdict};
+use super::job::{Attempt, Failure, Job, Verdict};
 use super::output::Outputs;
+use super::succession::{self, CHECKPOINT_INTERVAL, MOST_RUNNING};
 
 /// How often the master is asked what the job is waiting for.
 const WHY_INTERVAL: Duration = Duration::from_millis(500);
@@ -32,6 +34,7 @@ struct Run {
     demand: DemandId,
     /// To declare again.
     gang: Gang,
+    is_gang_due: bool,
     job: Job,
     console: Console,
     outputs: Outputs,
@@ -47,6 +50,7 @@ pub(super) async fn run(
     mut command: Command,
     scheduler: Scheduler,
     events: Events,
+    inheritance: Inheritance,
     mut interrupt: oneshot::Receiver<()>,
 ) -> Result<Ending> {
     let mut volumes = Vec::new();
@@ -61,7 +65,7 @@ pub(super) async fn run(
         command = command.mount(volume.id, path);
         volumes.push(volume.id);
     }
-    let demand = options.demand(volumes)?;
+    let shape = options.shape(volumes)?;
     for path in &options.files {
         tokio::select! {
             files = scheduler.ship(path) => command = command.files(&files?),
@@ -69,24 +73,27 @@ pub(super) async fn run(
         }
     }
     let console = Console::new(options.count, options.quiet);
-    let (mut job, gang) = (Job::new(options.count, options.retries), options.gang_of(demand.clone()));
-    job.gang = options.gang.then(Default::default);
+    let (job, bookmarks) = succession::restore(&options, &inheritance)?;
+    let mut outputs = Outputs::new(scheduler.clone(), options.count, console.bar());
+    outputs.resume(bookmarks, if options.quiet { &[] } else { &inheritance.tasks });
     let run = Run {
         command,
-        demand: if options.gang {
-            scheduler.declare_gang(gang.clone())?[0]
-        } else {
-            scheduler.declare(demand)?
-        },
-        gang,
+        // A gang that is running wants nothing, and must not be taken for an open framework.
+        demand: scheduler
+            .declare(options.demand(if job.gang.is_some() { 0 } else { job.pending() }, &shape))?,
+        gang: options.gang_of(options.demand(options.count, &shape)),
+        is_gang_due: job.gang.is_some() && job.running() == 0 && !job.is_done(),
         job,
-        outputs: Outputs::new(scheduler.clone(), options.count, console.bar()),
+        outputs,
         console,
         is_held_back: false,
         drains: HashMap::new(),
         scheduler,
         options,
     };
+    if run.job.gang.as_ref().is_some_and(|gang| gang.is_broken()) {
+        run.job.live().for_each(|task| run.scheduler.kill(task));
+    }
     run.until_done(events, interrupt).await
 }
 
@@ -103,24 +110,29 @@ impl Run {
         };
         // A private cluster never grows, so a task that does not fit need not wait to be told.
         let mut why = pin!(ask_why(if self.options.local { Duration::ZERO } else { WHY_INTERVAL }));
+        let (mut checkpoints, mut saved) = (tokio::time::interval(CHECKPOINT_INTERVAL), None);
+        checkpoints.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.save(&mut events)?;
         while !self.job.is_done() || self.outputs.backlog() > 0 {
+            if std::mem::take(&mut self.is_gang_due) {
+                // So that a successor finds at most one try of the gang beyond its checkpoint.
+                self.save(&mut events)?;
+                events.checkpointed().await?;
+                self.demand = scheduler.declare_gang(self.gang.clone())?[0];
+            }
             tokio::select! {
-                event = events.next() => match event? {
-                    Event::Offer(offer) => self.launch(offer),
-                    Event::GangOffer(offer) => self.launch_gang(offer),
-                    Event::GangFailed(_, failure) => bail!(failure),
-                    Event::GangDissolved(_) => self.dissolve_gang(),
-                    Event::Preempting { .. } => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = true),
-                    Event::Spared(_) => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = false),
-                    Event::Draining { agent, deadline, .. } => _ = self.drains.insert(agent, deadline),
-                    Event::DrainUndone(agent) => _ = self.drains.remove(&agent),
-                    Event::Status(status) => {
-                        if let Some(failure) = self.update(status)? {
-                            return Ok(Ending::Failed { summary: failure.to_string(), status: failure.exit_status() });
-                        }
+                event = events.next() => {
+                    saved = None;
+                    if let Some(failure) = self.handle(event?, &mut events).await? {
+                        return Ok(Ending::Failed { summary: failure.to_string(), status: failure.exit_status() });
                     }
-                    _ => {}
-                },
+                }
+                _ = checkpoints.tick(), if self.options.is_driver => {
+                    let progress = self.outputs.progress();
+                    if saved.replace(progress) != Some(progress) {
+                        self.save(&mut events)?;
+                    }
+                }
                 Some(printed) = self.outputs.next_printed() => printed.context("cannot print the tasks' output")?,
                 waiting = &mut why => {
                     self.note_wait(waiting?)?;
@@ -133,9 +145,45 @@ impl Run {
         Ok(self.summarise())
     }
 
+    /// Returns a failure that makes the rest of the job pointless.
+    async fn handle(&mut self, event: Event, events: &mut Events) -> Result<Option<Failure>> {
+        match event {
+            Event::Offer(offer) => self.launch(offer),
+            Event::GangOffer(offer) => self.launch_gang(offer),
+            Event::GangFailed(_, failure) => bail!(failure),
+            Event::GangDissolved(_) => {
+                self.dissolve_gang();
+                self.save(events)?;
+                events.checkpointed().await?;
+            }
+            Event::Preempting { .. } => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = true),
+            Event::Spared(_) => self.job.gang.iter_mut().for_each(|gang| gang.is_warned = false),
+            Event::Draining { agent, deadline, .. } => _ = self.drains.insert(agent, deadline),
+            Event::DrainUndone(agent) => _ = self.drains.remove(&agent),
+            Event::CheckpointDue => self.save(events)?,
+            Event::Status(status) => return Ok(self.update(status)),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn save(&self, events: &mut Events) -> Result<()> {
+        if self.options.is_driver {
+            succession::save(&self.job, self.outputs.bookmarks(), events)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// How many more tasks it may have running.
+    fn room(&self) -> usize {
+        if self.options.is_driver { MOST_RUNNING.saturating_sub(self.job.running()) } else { usize::MAX }
+    }
+
     fn launch(&mut self, offer: Offer) {
-        let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt()).take(offer.tasks()).collect();
-        let ids = offer.accept(attempts.iter().map(|attempt| task(&self.command, attempt.index)));
+        let tasks = offer.tasks().min(self.room());
+        let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt()).take(tasks).collect();
+        let ids = offer.accept(attempts.iter().map(|&attempt| task(&self.command, attempt)));
         ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.job.launched(id, attempt));
     }
 
@@ -147,9 +195,9 @@ impl Run {
         if let Some(ports) = ports {
             command = command.env("TENDER_GANG_PORTS", ports.join(","));
         }
-        for id in offer.accept(|index, _| task(&command, index as u64)) {
-            self.job.next_attempt().into_iter().for_each(|attempt| self.job.launched(id, attempt));
-        }
+        let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt()).collect();
+        let ids = offer.accept(|index, _| task(&command, attempts[index]));
+        ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.job.launched(id, attempt));
     }
 
     fn dissolve_gang(&mut self) {
@@ -159,8 +207,7 @@ impl Run {
         ));
     }
 
-    /// Returns a failure that makes the rest of the job pointless.
-    fn update(&mut self, status: Status) -> Result<Option<Failure>> {
+    fn update(&mut self, status: Status) -> Option<Failure> {
         self.outputs.update(&status);
         // A member that crashes because a drain has killed another has the rest killed, that one included.
         let is_drained = status.state == TaskState::Killed
@@ -170,7 +217,7 @@ impl Run {
             Verdict::Nothing => {}
             Verdict::Again(failure) => {
                 let sequel = if self.job.gang.is_some() {
-                    self.demand = self.scheduler.declare_gang(self.gang.clone())?[0];
+                    self.is_gang_due = true;
                     "; trying the whole gang again"
                 } else {
                     self.scheduler.want_more(self.demand, 1);
@@ -183,9 +230,9 @@ impl Run {
             Verdict::Broken => self.job.live().for_each(|task| self.scheduler.kill(task)),
             Verdict::Failed(failure) if !self.job.is_done() => self.console.note_failure(&failure, ""),
             Verdict::Failed(_) => {}
-            Verdict::Hopeless(failure) => return Ok(Some(failure)),
+            Verdict::Hopeless(failure) => return Some(failure),
         }
-        Ok(None)
+        None
     }
 
     fn note_wait(&mut self, waiting: Option<Waiting>) -> Result<()> {
@@ -211,7 +258,7 @@ impl Run {
 
     fn keep_pace(&mut self) {
         self.console.show_progress(&self.job);
-        let is_behind = self.outputs.is_behind();
+        let is_behind = self.outputs.is_behind() || self.room() == 0;
         match (std::mem::replace(&mut self.is_held_back, is_behind), is_behind) {
             (false, true) => self.scheduler.suppress(),
             (true, false) => self.scheduler.revive(),
@@ -238,8 +285,10 @@ impl Run {
             _ if self.job.gang.is_some() => format!("the gang failed, since {first}"),
             count => format!("{} of {count} tasks did not succeed; the first: {first}", self.job.failed()),
         };
-        let has_run =
-            matches!(first.reason, Some(Reason::Exited(_) | Reason::Signalled(_) | Reason::MemoryLimit(_)));
+        let has_run = matches!(
+            first.reason,
+            Some(Reason::Exited(_) | Reason::Signalled(_) | Reason::MemoryLimit(_) | Reason::TimeLimit(_))
+        );
         if has_run && self.options.quiet && !self.options.local {
             summary += &format!("; see `tender logs {}`", first.task);
         }
@@ -247,6 +296,6 @@ impl Run {
     }
 }
 
-fn task(command: &Command, index: u64) -> Task {
-    Task::command(command.clone().env("TENDER_TASK_INDEX", index.to_string())).name(index.to_string())
+fn task(command: &Command, attempt: Attempt) -> Task {
+    Task::command(command.clone().env("TENDER_TASK_INDEX", attempt.index.to_string())).name(attempt.name())
 }

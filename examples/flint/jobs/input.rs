@@ -20,6 +20,10 @@ pub(super) struct Input {
 }
 
 impl Input {
+    pub(super) fn on_this_machine(&self) -> Vec<PathBuf> {
+        if self.agents.is_empty() { self.files.clone() } else { Vec::new() }
+    }
+
     pub(super) fn text(&self, flint: &Flint) -> Result<Text, Error> {
         if self.agents.is_empty() {
             flint.text(&self.files)

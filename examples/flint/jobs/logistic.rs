@@ -11,7 +11,7 @@ use super::output::print;
 #[derive(Args)]
 pub(super) struct Job {
     #[command(flatten)]
-    input: Input,
+    pub(super) input: Input,
 
     /// Steps of gradient descent
     #[arg(long, value_name = "N", default_value_t = 100)]

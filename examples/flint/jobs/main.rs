@@ -62,7 +62,13 @@ pub(crate) fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { job, options }: Arguments) -> Result<()> {
+fn run(Arguments { job, mut options }: Arguments) -> Result<()> {
+    options.inputs = match &job {
+        Job::Wordcount(job) => job.input.on_this_machine(),
+        Job::Pagerank(job) => job.input.on_this_machine(),
+        Job::Sort(job) => job.input.on_this_machine(),
+        Job::Logistic(job) => job.input.on_this_machine(),
+    };
     let flint = Flint::start(options)?;
     match job {
         Job::Wordcount(job) => job.run(&flint),

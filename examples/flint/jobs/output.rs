@@ -13,7 +13,8 @@ pub(super) struct Output {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 
-    /// Write to this file, which appears only when it is complete
+    /// Write to this file, which appears only when it is complete. With --detach it is on the driver's machine, and
+    /// `tender get ID FILE` prints it
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }

@@ -15,7 +15,7 @@ type Node = Word;
 #[derive(Args)]
 pub(super) struct Job {
     #[command(flatten)]
-    input: Input,
+    pub(super) input: Input,
 
     /// How many times ranks flow along the edges
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=1_000_000))]

@@ -8,7 +8,7 @@ use super::output::Output;
 #[derive(Args)]
 pub(super) struct Job {
     #[command(flatten)]
-    input: Input,
+    pub(super) input: Input,
 
     #[command(flatten)]
     output: Output,

@@ -11,7 +11,7 @@ use super::word::Word;
 #[derive(Args)]
 pub(super) struct Job {
     #[command(flatten)]
-    input: Input,
+    pub(super) input: Input,
 
     #[command(flatten)]
     output: Output,

@@ -10,7 +10,7 @@ use crate::driver::{Command, Driver};
 use crate::plan::{Code, Open, Role, Step};
 use crate::storage::{Blocks, Writer};
 use crate::wire::Failure;
-use crate::{Data, Dataset, Error, Options, Text, executor};
+use crate::{Data, Dataset, Error, Options, Text, detach, executor};
 
 /// An order lists who holds each partition of its inputs, and must fit in a task's data.
 pub(crate) const MOST_PARTITIONS: usize = 100_000;
@@ -44,6 +44,9 @@ pub struct Flint {
 
 impl Flint {
     /// Registers with the cluster, or starts a private one.
+    ///
+    /// With [`Options::detach`] it hands the program to the cluster, prints the framework's id, and exits. It returns
+    /// in the process that the cluster runs, which gets the same arguments.
     pub fn start(options: Options) -> Result<Self, Error> {
         if !IS_INITIALISED.load(Ordering::Relaxed) {
             return Err(Error::new(
@@ -51,6 +54,10 @@ impl Flint {
             ));
         }
         options.check()?;
+        if options.detach && !options.is_detached() {
+            detach::submit(&options).map_err(|error| Error(format!("{error:#}")))?;
+            std::process::exit(0);
+        }
         Ok(Flint { driver: Driver::start(options)? })
     }
 

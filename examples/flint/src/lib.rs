@@ -38,6 +38,7 @@ mod broadcast;
 mod codec;
 mod context;
 mod dataset;
+mod detach;
 mod driver;
 mod engine;
 mod executor;

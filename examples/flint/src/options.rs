@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches};
-use tender_sdk::{Amount, Framework, Kind, Resources};
+use tender_sdk::{Access, Amount, Framework, Kind, Resources};
 
 use crate::Error;
 use crate::context::MOST_PARTITIONS;
@@ -30,6 +30,19 @@ pub struct Options {
     /// The cluster's access file; by default that of TENDER_ACCESS, or of `tender dev`
     #[arg(long, global = true, value_name = "FILE")]
     pub access: Option<PathBuf>,
+
+    /// Hand the job to the cluster, print its id and exit; see `tender logs`, `tender wait` and `tender kill`
+    #[arg(long, short, global = true, conflicts_with = "local")]
+    pub detach: bool,
+
+    /// Memory for the driver of a detached job
+    #[arg(long, global = true, value_name = "SIZE", default_value = "512", value_parser = memory)]
+    pub driver_mem: Amount,
+
+    /// The patterns that the program gives to [`Flint::text`](crate::Flint::text). If it detaches, their files are
+    /// copied to the cluster.
+    #[arg(skip)]
+    pub inputs: Vec<PathBuf>,
 
     /// The most executors to use, which are asked for at once; by default their number follows the work
     #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_EXECUTORS))]
@@ -105,6 +118,8 @@ impl Options {
             "--local, --executors and --cpus must be at least 1".into()
         } else if self.local > Some(MOST_LOCAL_EXECUTORS) {
             format!("--local can be at most {MOST_LOCAL_EXECUTORS}")
+        } else if self.detach && self.local.is_some() {
+            "--local ends with the command, so it cannot go with --detach".into()
         } else if slots > MOST_CPUS {
             format!("--cpus can be at most {MOST_CPUS}")
         } else if least > most {
@@ -152,6 +167,18 @@ impl Options {
 
     fn uses_agent_ports(&self) -> bool {
         self.agent_ports && self.local.is_none()
+    }
+
+    /// Whether this process is the driver that the cluster runs for a detached job.
+    pub(crate) fn is_detached(&self) -> bool {
+        self.detach && tender_sdk::Driver::is_this_process()
+    }
+
+    pub(crate) fn access(&self) -> anyhow::Result<Access> {
+        match self.access.as_ref().filter(|_| !self.is_detached()) {
+            Some(file) => Ok(Access::load(file)?),
+            None => Access::discover().map_err(|error| anyhow::anyhow!("{error}. Or use --local N")),
+        }
     }
 
     pub(crate) fn framework(&self) -> Framework {

@@ -12,7 +12,7 @@ use tracing::{debug, info, warn};
 
 use super::core::{CheckpointAnswer, Core, Delivery};
 use super::files::{self, Shipped};
-use crate::Error;
+use crate::{Driver, Error};
 
 /// Owns the driver's task. Dropping it disconnects.
 pub(super) struct Connection {
@@ -162,13 +162,13 @@ impl Shared {
     }
 }
 
-/// To find no leader at first is an error. Once there has been one, only a refusal is.
+/// To find no leader at first is an error, but for a driver. Once there has been one, only a refusal is.
 async fn maintain(access: Access, shared: Arc<Shared>) {
     let (mut seeker, mut has_subscribed) = (Seeker::start(access, Role::Scheduler, Term::default()), false);
     let error = loop {
         let (link, control) = match seeker.leader().await {
             Ok(found) => found,
-            Err(error) if error.is_final() || !has_subscribed => break error,
+            Err(error) if error.is_final() || !(has_subscribed || Driver::is_this_process()) => break error,
             Err(error) => {
                 debug!("{error}");
                 continue;

@@ -2,10 +2,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tender_protocol::io::{Backoff, LinkError, Pieces};
-use tender_protocol::messages::request::{Read, Target};
+use tender_protocol::messages::request::Read;
 
 use super::connection::Connection;
-use crate::{AgentId, Error, Status};
+use crate::{AgentId, Error};
 
 /// A task's output or one of its files, as it arrives. After a broken connection it goes on where it was.
 #[must_use = "nothing is read until it is asked for"]
@@ -20,9 +20,8 @@ pub struct Download {
 }
 
 impl Download {
-    pub(super) fn new(connection: Arc<Connection>, task: &Status, target: Target) -> Self {
-        let read = Read { task: task.task, target, from: 0 };
-        Download { connection, agent: task.agent, read, pieces: None, is_complete: false, skipped: 0 }
+    pub(super) fn new(connection: Arc<Connection>, agent: AgentId, read: Read) -> Self {
+        Download { connection, agent, read, pieces: None, is_complete: false, skipped: 0 }
     }
 
     /// The next bytes, or nothing at the end. It is cancel-safe.
@@ -52,6 +51,11 @@ impl Download {
             content.extend_from_slice(&bytes);
         }
         Ok(content)
+    }
+
+    /// Where in the stream or the file the next bytes are.
+    pub fn offset(&self) -> u64 {
+        self.pieces.as_ref().map_or(self.read.from, Pieces::offset)
     }
 
     /// How many bytes of output the agent rotated away before they could be read.

@@ -7,7 +7,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use tender_protocol::io::{Hasher, Link, LinkError, blocking, lock, transfer};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tender_protocol::io::{Control, Hasher, Link, LinkError, blocking, lock, transfer, write_frame};
+use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply, Request};
 use tender_protocol::{Blob, Refusal, ShippedFile, limits};
 use tracing::warn;
@@ -19,13 +22,40 @@ use crate::Error;
 const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// A name, and the files that go by it with their sources.
-type Survey = (String, Vec<(PathBuf, ShippedFile)>);
+type Survey = (String, Vec<(Source, ShippedFile)>);
+
+#[derive(Clone)]
+pub(super) enum Source {
+    File(PathBuf),
+    Memory(Bytes),
+}
+
+impl Source {
+    fn path(&self) -> &Path {
+        if let Source::File(path) = self { path } else { Path::new("a file") }
+    }
+
+    /// If the master stops reading, its answer says why.
+    async fn send(&self, to: &mut Control) -> Result<(), Refusal> {
+        let _ = match self {
+            Source::Memory(content) => transfer::send(&content[..], 0, &mut to.send).await,
+            Source::File(path) => {
+                let file = tokio::fs::File::open(path).await;
+                transfer::send(file.map_err(|error| Refusal::Invalid(error.to_string()))?, 0, &mut to.send)
+                    .await
+            }
+        };
+        Ok(())
+    }
+}
 
 /// Where each blob that was shipped came from.
-pub(super) type Shipped = Mutex<BTreeMap<Blob, PathBuf>>;
+pub(super) type Shipped = Mutex<BTreeMap<Blob, Source>>;
 
 /// A file or a folder that [`Scheduler::ship`](crate::Scheduler::ship) has made available to tasks.
-#[derive(Clone, Debug)]
+///
+/// It can go in a checkpoint, for a successor to use if the files are [kept](crate::Scheduler::keep).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Files {
     name: String,
     pub(super) contents: Vec<ShippedFile>,
@@ -40,25 +70,32 @@ impl Files {
 
 pub(super) async fn ship(shared: &Shared, path: &Path) -> Result<Files, Error> {
     let root = path.to_owned();
-    upload_all(shared, blocking(move || survey(&root)).await?).await
+    upload_all(shared, blocking(move || survey(&root, Path::new(""))).await?).await
 }
 
 pub(super) async fn ship_this_program(shared: &Shared) -> Result<Files, Error> {
     let survey = || {
-        let path = std::env::current_exe()?;
+        let path = std::env::current_exe().map_err(|error| failure(Path::new(THIS_PROGRAM), error))?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = name.strip_suffix(" (deleted)").unwrap_or(&name).to_owned();
-        let file = describe(Path::new(THIS_PROGRAM), Path::new(&name))?;
-        Ok((name, vec![(THIS_PROGRAM.into(), file)]))
+        describe_this_program(&name).map(|file| (name, vec![file]))
     };
-    upload_all(shared, blocking(survey).await.map_err(|error| failure(Path::new(THIS_PROGRAM), error))?).await
+    upload_all(shared, blocking(survey).await?).await
+}
+
+pub(super) fn describe_this_program(name: &str) -> Result<(Source, ShippedFile), Error> {
+    let source = Path::new(THIS_PROGRAM);
+    let file = describe(source, Path::new(name)).map_err(|error| failure(source, error))?;
+    Ok((Source::File(source.into()), file))
 }
 
 async fn upload_all(shared: &Shared, (name, found): Survey) -> Result<Files, Error> {
     for (source, file) in &found {
         let outcome = shared.persist(|link| async move { upload(&link, file.blob, source).await }).await;
         outcome.map_err(|error| match error {
-            Error::Refused(refusal @ Refusal::Invalid(_)) => failure(source, io::Error::other(refusal)),
+            Error::Refused(refusal @ Refusal::Invalid(_)) => {
+                failure(source.path(), io::Error::other(refusal))
+            }
             other => other,
         })?;
         lock(&shared.shipped).insert(file.blob, source.clone());
@@ -71,7 +108,7 @@ pub(super) async fn ship_again(shared: Arc<Shared>, link: Link) {
     let shipped = lock(&shared.shipped).clone();
     for (blob, source) in shipped {
         if let Err(error) = upload(&link, blob, &source).await {
-            warn!("cannot ship {} again: {error}", source.display());
+            warn!("cannot ship {} again: {error}", source.path().display());
         }
     }
 }
@@ -80,8 +117,8 @@ fn failure(path: &Path, cause: io::Error) -> Error {
     Error::File { path: path.to_owned(), cause: Arc::new(cause) }
 }
 
-/// Finds and hashes the files at or below `root`, following links.
-fn survey(root: &Path) -> Result<Survey, Error> {
+/// Finds and hashes the files at or below `root`, following links. They go in `folder` of a sandbox.
+pub(super) fn survey(root: &Path, folder: &Path) -> Result<Survey, Error> {
     let real_root = root.canonicalize().map_err(|error| failure(root, error))?;
     let name = Path::new(root.file_name().or(real_root.file_name()).unwrap_or_default());
     let mut sources = Vec::new();
@@ -97,8 +134,10 @@ fn survey(root: &Path) -> Result<Survey, Error> {
     }
     let describe = |source: PathBuf| {
         let below_root = source.strip_prefix(&real_root).unwrap_or(&source);
-        let path: PathBuf = name.iter().chain(below_root).collect();
-        describe(&source, &path).map_err(|error| failure(&source, error)).map(|file| (source.clone(), file))
+        let path: PathBuf = folder.iter().chain(name).chain(below_root).collect();
+        describe(&source, &path)
+            .map_err(|error| failure(&source, error))
+            .map(|file| (Source::File(source.clone()), file))
     };
     Ok((name.to_string_lossy().into_owned(), sources.into_iter().map(describe).collect::<Result<_, _>>()?))
 }
@@ -116,15 +155,37 @@ fn describe(source: &Path, path_in_sandbox: &Path) -> io::Result<ShippedFile> {
     Ok(ShippedFile { path: path.parse().map_err(io::Error::other)?, blob: hasher.finish(), executable })
 }
 
-async fn upload(link: &Link, blob: Blob, source: &Path) -> Result<(), LinkError> {
+async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkError> {
     let (reply, mut stream) = link.begin(&Request::Upload(blob)).await?;
     if reply == Reply::Proceed {
-        let file =
-            tokio::fs::File::open(source).await.map_err(|error| Refusal::Invalid(error.to_string()))?;
-        // If the master stops reading, its answer says why.
-        let _ = transfer::send(file, 0, &mut stream.send).await;
-        let answer: Answer = stream.receive.read().await.map_err(|error| link.explain(error))?;
-        answer?;
+        source.send(&mut stream).await?;
+        next_reply(link, &mut stream).await?;
     }
     Ok(())
+}
+
+pub(super) async fn deposit(
+    link: &Link,
+    deposit: &Deposit,
+    sources: &BTreeMap<Blob, Source>,
+) -> Result<Reply, LinkError> {
+    let (_, mut stream) = link.begin(&Request::Deposit).await?;
+    write_frame(&mut stream.send, deposit).await.map_err(|error| link.explain(error))?;
+    let Reply::Missing(missing) = next_reply(link, &mut stream).await? else {
+        return Err(Refusal::Violation("the master gave the wrong kind of reply".into()).into());
+    };
+    for blob in missing {
+        let gone = || {
+            Refusal::NotFound(format!(
+                "the master lacks the file {}, which was not shipped from here",
+                blob.digest
+            ))
+        };
+        sources.get(&blob).ok_or_else(gone)?.send(&mut stream).await?;
+    }
+    next_reply(link, &mut stream).await
+}
+
+async fn next_reply(link: &Link, stream: &mut Control) -> Result<Reply, LinkError> {
+    Ok(stream.receive.read::<Answer>().await.map_err(|error| link.explain(error))??)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tender_protocol::io::login_name;
 use tender_protocol::messages::scheduler::FrameworkInfo;
 
-use crate::{Constraint, Invalid, Priority, Resources};
+use crate::{Attributes, Constraint, Invalid, Priority, Resources};
 
 /// A framework to be registered by [`Scheduler::connect`](crate::Scheduler::connect).
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ pub struct Framework {
     patience: Duration,
     priority: Priority,
     labels: Vec<(String, String)>,
+    is_service: bool,
 }
 
 impl Framework {
@@ -33,6 +34,7 @@ impl Framework {
             patience,
             priority,
             labels,
+            is_service: false,
         }
     }
 
@@ -75,8 +77,15 @@ impl Framework {
         self
     }
 
+    /// Makes its name stand for it, and lists it in `tender services`. If its user has a live service of that name,
+    /// this one takes that over, with its id and its tasks: see [`Scheduler::resume`](crate::Scheduler::resume) and
+    /// [`Driver::submit`](crate::Driver::submit).
+    pub fn service(mut self) -> Self {
+        self.is_service = true;
+        self
+    }
+
     pub(super) fn into_info(self, key: u64) -> Result<FrameworkInfo, Invalid> {
-        let labels = self.labels.iter().map(|(name, value)| Ok((name.parse()?, value.parse()?)));
         Ok(FrameworkInfo {
             name: self.name.parse()?,
             pool: self.pool.map(|pool| pool.parse()).transpose()?,
@@ -86,9 +95,17 @@ impl Framework {
             priority: self.priority,
             patience: self.patience,
             key,
-            labels: labels.collect::<Result<BTreeMap<_, _>, Invalid>>()?.try_into()?,
+            is_service: self.is_service,
+            labels: attributes(self.labels)?,
         })
     }
+}
+
+pub(super) fn attributes(
+    pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+) -> Result<Attributes, Invalid> {
+    let pairs = pairs.into_iter().map(|(name, value)| Ok((name.as_ref().parse()?, value.as_ref().parse()?)));
+    pairs.collect::<Result<BTreeMap<_, _>, Invalid>>()?.try_into()
 }
 
 /// So many tasks of one shape, for [`Scheduler::declare`](crate::Scheduler::declare).
@@ -123,6 +140,11 @@ impl Demand {
     pub fn prefer(mut self, agent_name: impl Into<String>) -> Self {
         self.preferred.push(agent_name.into());
         self
+    }
+
+    /// Says why it could not be declared.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.clone().into_wire().map(drop)
     }
 
     pub(super) fn into_wire(self) -> Result<tender_protocol::Demand, Invalid> {

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 
-use crate::{AgentId, Name, Resources, TaskId};
+use crate::{AgentId, Health, Name, Resources, TaskId, TaskState};
 
-/// What earlier schedulers have left to [`Scheduler::take_over`](crate::Scheduler::take_over).
-#[derive(Clone, Debug)]
+/// What earlier schedulers have left to [`Scheduler::take_over`](crate::Scheduler::take_over) or
+/// [`Scheduler::resume`](crate::Scheduler::resume).
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Inheritance {
     /// The last [checkpoint](crate::Events::checkpoint) that was stored.
@@ -32,4 +33,8 @@ pub struct InheritedTask {
     pub name: Option<Name>,
     /// What it holds, or nothing in that case.
     pub resources: Resources,
+    /// Its state at the take-over; unreachable in that case.
+    pub state: TaskState,
+    /// Its health at the take-over. Statuses tell of later changes.
+    pub health: Health,
 }

@@ -4,6 +4,7 @@ mod connection;
 #[doc(hidden)]
 pub(crate) mod core;
 mod download;
+mod driver;
 mod events;
 mod files;
 mod framework;
@@ -11,6 +12,7 @@ mod gang;
 mod image;
 mod inheritance;
 mod offer;
+mod opening;
 mod reservations;
 mod task;
 
@@ -19,15 +21,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::io::random_number;
-use tender_protocol::messages::request::{Follow, Reply, Request, Target};
-use tender_protocol::messages::scheduler::Subscription;
+use tender_protocol::io::lock;
+use tender_protocol::messages::deposit::Deposit;
+use tender_protocol::messages::request::{Follow, Read, Reply, Request, Target};
 use tender_protocol::{Output, Work};
 
-use crate::{Access, DemandId, Error, FrameworkId, Refusal, TaskId, Waiting};
+use crate::{AgentId, Attributes, DemandId, Error, FrameworkId, Refusal, TaskId, Waiting};
 use connection::{Connection, Shared};
 
 pub use download::Download;
+pub use driver::Driver;
 pub use events::{Event, Events, Status};
 pub use files::Files;
 pub use framework::{Demand, Framework};
@@ -54,33 +57,6 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Registers a new framework. The connection lives in a task on the present Tokio runtime.
-    pub async fn connect(access: &Access, framework: Framework) -> Result<(Scheduler, Events), Error> {
-        Self::open(access, Subscription::New(framework.into_info(random_number())?)).await
-    }
-
-    /// Becomes the scheduler of a framework whose own has crashed or is to be replaced, within its
-    /// [failover timeout](Framework::failover_timeout). The old one is cut off with [`Refusal::Superseded`].
-    ///
-    /// The framework keeps its settings and its tasks. Ship its files again, and [declare](Scheduler::declare) its
-    /// demand before asking for an event. After a change of leader this waits until every agent has returned or
-    /// been given up, as only they know their tasks.
-    pub async fn take_over(
-        access: &Access,
-        id: FrameworkId,
-    ) -> Result<(Scheduler, Events, Inheritance), Error> {
-        let (scheduler, events) =
-            Self::open(access, Subscription::TakeOver { framework: id, key: random_number() }).await?;
-        let inheritance = scheduler.shared().with_core(|core| core.take_inheritance());
-        Ok((scheduler, events, inheritance.expect("an heir is subscribed only once it has inherited")?))
-    }
-
-    async fn open(access: &Access, introduction: Subscription) -> Result<(Scheduler, Events), Error> {
-        let (connection, id) = Connection::open(access.clone(), introduction).await?;
-        let connection = Arc::new(connection);
-        Ok((Scheduler { id, connection: connection.clone() }, Events::new(connection)))
-    }
-
     /// The framework's id.
     pub fn id(&self) -> FrameworkId {
         self.id
@@ -168,16 +144,57 @@ impl Scheduler {
         Ok(Command::new(format!("./{}", program.name())).files(&program))
     }
 
+    /// Has every master keep these files while the framework lives, in place of those that were named before. A
+    /// successor can then give them to tasks without having them.
+    pub async fn keep(&self, files: impl IntoIterator<Item = &Files>) -> Result<(), Error> {
+        let blobs = files.into_iter().flat_map(|files| &files.contents).map(|file| file.blob);
+        let (deposit, sources) = (&Deposit::Files(blobs.collect()), &lock(&self.shared().shipped).clone());
+        self.shared()
+            .persist(|link| async move { files::deposit(&link, deposit, sources).await })
+            .await
+            .map(drop)
+    }
+
+    /// Says how the framework is doing, for `tender frameworks --json`, in place of what it said before. Each name and
+    /// value is one line of up to 128 bytes.
+    pub fn publish(
+        &self,
+        facts: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<(), Error> {
+        let report = framework::attributes(facts)?;
+        Ok(self.shared().with_core(|core| core.publish(report))?)
+    }
+
+    /// An agent's name and attributes, as for an inherited task; nothing if it is gone.
+    pub async fn agent(&self, id: AgentId) -> Result<Option<(String, Attributes)>, Error> {
+        match self.request(&Request::FindAgent(id.to_string().parse()?)).await {
+            Ok(Reply::Agent(agent)) => Ok(Some((agent.name.to_string(), agent.attributes))),
+            Ok(_) => Err(wrong_reply()),
+            Err(Error::Refused(Refusal::NotFound(_))) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Reads all that a task writes to one stream, from its start until the task ends.
     ///
     /// As with a pipe, a task that gets far ahead of this reader waits for it.
     pub fn output(&self, task: &Status, output: Output) -> Download {
-        Download::new(self.connection.clone(), task, Target::Log(output, Follow::Closely))
+        self.output_from(task.task, task.agent, output, 0)
+    }
+
+    /// Like [`Scheduler::output`], from the [offset](Download::offset) at which an earlier scheduler stopped.
+    pub fn output_from(&self, task: TaskId, agent: AgentId, output: Output, offset: u64) -> Download {
+        Download::new(
+            self.connection.clone(),
+            agent,
+            Read { task, target: Target::Log(output, Follow::Closely), from: offset },
+        )
     }
 
     /// Reads a file from a task's sandbox.
     pub fn download(&self, task: &Status, path: &str) -> Result<Download, Error> {
-        Ok(Download::new(self.connection.clone(), task, Target::File(path.parse()?)))
+        let read = Read { task: task.task, target: Target::File(path.parse()?), from: 0 };
+        Ok(Download::new(self.connection.clone(), task.agent, read))
     }
 
     /// Why the framework's first unmet demand gets no offers; nothing if it has none.
@@ -190,7 +207,7 @@ impl Scheduler {
         }
     }
 
-    /// Ends the framework, and has its remaining tasks killed.
+    /// Ends the framework, and has its remaining tasks killed. A detached one ends when its driver has then exited.
     pub async fn finish(self) -> Result<(), Error> {
         self.shared().with_core(|core| core.finish());
         match tokio::time::timeout(FINISH_TIMEOUT, self.shared().ended()).await {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tender_protocol::{Mount, Process, TaskKind, TaskSpec, Work};
 
-use crate::{Files, Image, Invalid, RemoteFile, Resources, TaskId, VolumeId};
+use crate::{Files, HealthCheck, Image, Invalid, RemoteFile, Resources, TaskId, VolumeId};
+
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 /// A process to run in a sandbox folder of its own.
 ///
@@ -22,7 +24,7 @@ pub struct Command(Process);
 impl Command {
     /// A name without a slash is looked for in the sandbox, and then on the task's `PATH`. No shell is involved.
     pub fn new(program: impl Into<String>) -> Self {
-        Command(Process { program: program.into(), grace: Duration::from_secs(5), ..Process::default() })
+        Command(Process { program: program.into(), grace: GRACE, ..Process::default() })
     }
 
     /// Runs what the image says to. Arguments, if any are added, take the place of its default command.
@@ -79,11 +81,36 @@ impl Command {
         self
     }
 
+    /// Has the agent check it while it runs. Each change comes as a status, with
+    /// [`Reason::Healthy`](crate::Reason::Healthy) or [`Reason::Unhealthy`](crate::Reason::Unhealthy).
+    pub fn health_check(mut self, check: HealthCheck) -> Self {
+        self.0.supervision.health_check = Some(Box::new(check));
+        self
+    }
+
+    /// Once it has run for this long it is killed, and has failed.
+    pub fn max_time(mut self, time: Duration) -> Self {
+        self.0.supervision.max_time = Some(time);
+        self
+    }
+
+    /// When it is killed it leaves `tender addresses` at once, and gets SIGTERM this much later. So its clients can
+    /// turn elsewhere first.
+    pub fn stop_delay(mut self, delay: Duration) -> Self {
+        self.0.supervision.stop_delay = delay;
+        self
+    }
+
     /// Asks for a status with [`Reason::Wrote`](crate::Reason::Wrote) when it begins to write to either stream,
     /// so that [`Scheduler::output`](crate::Scheduler::output) need be called only where there is some.
     pub fn announce_output(mut self) -> Self {
         self.0.announce_output = true;
         self
+    }
+
+    /// Says why a task with these resources would be invalid.
+    pub fn check(&self, resources: &Resources) -> Result<(), Invalid> {
+        self.0.check(resources)
     }
 }
 

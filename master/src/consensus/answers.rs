@@ -61,7 +61,7 @@ impl Consensus {
                 Ok(Reply::Holds(Vote::from(installed?.vote)))
             }
             Call::Canvass { id, address, last } => self.answer_canvass(id, address, last).await,
-            Call::Errand(_) => bail!("this master does not lead"),
+            Call::Errand(_) | Call::Collect(..) | Call::File(..) => bail!("that call is not for Raft"),
         }
     }
 }

@@ -3,8 +3,10 @@
 //! The caller shows its certificate, sends a [`Hello`](tender_protocol::messages::Hello) and reads a
 //! [`Welcome`]. Each [`Call`] then has a stream of its own, and gets one [`Answer`].
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
-use tender_protocol::Refusal;
+use tender_protocol::{Blob, Refusal, User};
 
 use crate::core::Errand;
 use crate::store::{Entry, MasterId, Position, Progress, Vote};
@@ -43,6 +45,10 @@ pub(crate) enum Call {
     },
     /// For the leader.
     Errand(Errand),
+    /// It is answered once the master has fetched these files from the others.
+    Collect(User, BTreeSet<Blob>),
+    /// The pieces of the file follow the answer.
+    File(User, Blob),
 }
 
 pub(crate) type Answer = Result<Reply, Refusal>;

@@ -6,6 +6,7 @@
 mod answers;
 mod convert;
 mod duties;
+mod files;
 mod members;
 pub(crate) mod messages;
 mod network;
@@ -47,6 +48,8 @@ pub(crate) struct Consensus {
     store: Store,
     replica: Replica,
     network: Network,
+    /// For files. A connection runs on the thread that made it, so Raft's calls must not share these.
+    couriers: Network,
     /// Whether this master was elected, and a majority still answers it.
     leads: watch::Sender<bool>,
     leader_heard: Mutex<Instant>,
@@ -81,6 +84,7 @@ impl Consensus {
                 raft,
                 store,
                 replica,
+                couriers: network.apart(),
                 network,
                 leads,
                 leader_heard,
@@ -113,6 +117,10 @@ impl Consensus {
         joining::ask_for_vote(access, self.id, self.address.clone()).await?;
         self.is_joining.store(false, Ordering::Relaxed);
         Ok(())
+    }
+
+    pub(crate) fn id(&self) -> MasterId {
+        self.id
     }
 
     pub(crate) fn address(&self) -> &str {

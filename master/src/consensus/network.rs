@@ -49,7 +49,7 @@ impl Contact {
 }
 
 /// One other master.
-pub(super) struct Colleague {
+pub(crate) struct Colleague {
     network: Network,
     id: MasterId,
     address: String,
@@ -130,7 +130,7 @@ impl Colleague {
         }
     }
 
-    async fn connection(&self) -> Result<Dialled, LinkError> {
+    pub(super) async fn connection(&self) -> Result<Dialled, LinkError> {
         let contact = self.network.contact(self.id);
         if let Some(open) =
             contact.connection.clone().filter(|known| known.connection().close_reason().is_none())

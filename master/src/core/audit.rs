@@ -13,6 +13,7 @@ impl Core {
     pub fn audit(&self) -> Result<(), String> {
         self.allocator.audit()?;
         self.audit_tasks()?;
+        self.audit_drivers()?;
         self.audit_members()
     }
 
@@ -52,7 +53,7 @@ impl Core {
                 if self.agents[&agent].is_in_ledger {
                     *used.entry(agent).or_default() += task.resources.quantities();
                 }
-                *live.entry(id.framework).or_default() += 1;
+                *live.entry(id.framework).or_default() += u64::from(!id.is_driver());
             }
         }
         for (&id, agent) in &self.agents {

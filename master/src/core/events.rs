@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
 use tender_protocol::{Blob, Digest, Refusal, Term, User};
@@ -52,6 +53,13 @@ pub enum Event {
         id: RequestId,
         text: String,
     },
+    /// What follows a [`Permit::ReceiveDeposit`], and the same again after [`Permit::Secure`].
+    Deposit {
+        session: SessionId,
+        id: RequestId,
+        deposit: Deposit,
+        are_files_safe: bool,
+    },
     /// It is answered like a request.
     Errand(RequestId, Errand),
     /// `silent_for` is how long ago the peer was last heard.
@@ -91,4 +99,7 @@ pub enum Permit {
     /// Pass the read to the agent on this session.
     Relay(SessionId, Read),
     Masters(MastersRequest),
+    ReceiveDeposit,
+    /// Bring a deposit's files to most of the masters.
+    Secure(User),
 }

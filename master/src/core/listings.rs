@@ -2,17 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Duration;
 
 use tender_protocol::messages::views::{
-    AgentState, AgentView, FrameworkState, FrameworkView, MadeBy, Page, PoolView, ReservationView, Step,
-    TaskDetail, TaskView, TokenView,
+    AddressView, AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, MadeBy, Page,
+    PoolView, ReservationView, Step, TaskDetail, TaskView, TokenView,
 };
 use tender_protocol::{
-    AgentId, FrameworkId, PoolPath, TaskId, TaskKind, TaskState, TokenId, Volume, VolumeId, Waiting, limits,
+    AgentId, FrameworkId, PoolPath, Refusal, TaskId, TaskKind, TaskState, TokenId, Volume, VolumeId, Waiting,
+    limits,
 };
 
 use super::Core;
+use super::reservations::recovering;
 use super::task_table::Task;
+use crate::registry::StoredFramework;
+
+/// How long after an election the agents that are up have reported.
+const TIME_TO_REPORT: Duration = Duration::from_secs(5);
 
 impl Core {
     pub(super) fn list_agents(&self, after: Option<AgentId>) -> Page<AgentView, AgentId> {
@@ -66,23 +73,65 @@ impl Core {
         ended_too: bool,
     ) -> Page<FrameworkView, FrameworkId> {
         page(entries(&self.registry.frameworks, after), |id, framework| {
-            (ended_too || framework.ending.is_none()).then(|| FrameworkView {
-                id,
-                name: framework.name.clone(),
-                user: framework.user.clone(),
-                pool: framework.spec().pool,
-                priority: framework.spec().priority,
-                state: match (framework.ending, self.scheduler_session(id)) {
-                    (Some(ending), _) => FrameworkState::Ended(ending),
-                    (None, Some(_)) => FrameworkState::Active,
-                    (None, None) => FrameworkState::Disconnected,
-                },
-                submitted: framework.submitted,
-                running: self.tasks.live_count(id),
-                pending: self.allocator.pending(id),
-                used: self.allocator.used_by(id),
-            })
+            (ended_too || framework.ending.is_none()).then(|| self.framework_view(id, framework))
         })
+    }
+
+    fn framework_view(&self, id: FrameworkId, framework: &StoredFramework) -> FrameworkView {
+        let state = match (framework.ending, self.scheduler_session(id), &framework.detached) {
+            (Some(ending), ..) => FrameworkState::Ended(ending),
+            (None, Some(_), _) => FrameworkState::Active,
+            (None, None, None) => FrameworkState::Disconnected,
+            (None, None, Some(detached)) if detached.running().is_some() => FrameworkState::Starting,
+            (None, None, Some(_)) => FrameworkState::Queued,
+        };
+        FrameworkView {
+            id,
+            name: framework.name.clone(),
+            user: framework.user.clone(),
+            pool: framework.spec().pool,
+            priority: framework.spec().priority,
+            state,
+            submitted: framework.submitted,
+            running: self.tasks.live_count(id),
+            pending: if state == FrameworkState::Active { self.allocator.pending(id) } else { 0 },
+            used: self.allocator.used_by(id),
+            is_detached: framework.detached.is_some(),
+            is_service: framework.is_service,
+            report: self.frameworks.get(&id).map(|live| live.report.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn inspect_framework(&self, id: FrameworkId) -> Result<FrameworkDetail, Refusal> {
+        let stored =
+            self.registry.frameworks.get(&id).map_or_else(|| self.registry.live_framework(id), Ok)?;
+        let driver_runs = stored.detached.as_ref().map(|detached| detached.runs.clone()).unwrap_or_default();
+        Ok(FrameworkDetail { framework: self.framework_view(id, stored), driver_runs })
+    }
+
+    pub(super) fn list_addresses(
+        &self,
+        id: FrameworkId,
+        after: Option<TaskId>,
+    ) -> Result<Page<AddressView, TaskId>, Refusal> {
+        self.registry.live_framework(id)?;
+        // An empty list would have a load balancer turn everybody away.
+        if !self.awaited.is_empty() && self.now < self.elected + TIME_TO_REPORT {
+            return Err(recovering());
+        }
+        let start = after.unwrap_or(TaskId::of_driver(id, 0)).max(TaskId::of_driver(id, u64::MAX));
+        let tasks =
+            self.tasks.range((Excluded(start), Unbounded)).take_while(|(task, _)| task.framework == id);
+        Ok(page(tasks, |id, task| {
+            let agent = self.registry.agents.get(&task.tenure.agent).filter(|agent| agent.lost.is_none())?;
+            (task.state == TaskState::Running && task.health().is_good()).then(|| AddressView {
+                task: id,
+                name: task.name.clone(),
+                agent_name: agent.info.name.clone(),
+                host: agent.info.host.clone(),
+                ports: task.resources.ports().clone(),
+            })
+        }))
     }
 
     pub(super) fn list_tasks(
@@ -125,7 +174,8 @@ impl Core {
     }
 
     pub(crate) fn why(&mut self, id: FrameworkId) -> Option<Waiting> {
-        self.allocator.why(id, self.now)
+        let waiting = self.allocator.why(id, self.now);
+        self.why_with_driver(id, waiting)
     }
 
     pub(super) fn inspect(&self, id: TaskId) -> Option<TaskDetail> {
@@ -158,6 +208,7 @@ impl Core {
             } else {
                 task.state
             },
+            health: task.is_live().then(|| task.health()),
             reason: task.reason().filter(|_| !task.is_live()).cloned(),
             resources: task.resources.quantities().clone(),
             launched: task.launched,

@@ -58,7 +58,10 @@ impl Core {
 
     fn announce_drain(&mut self, agent: AgentId) {
         let frameworks: BTreeSet<_> = self.tasks.live_on(agent).map(|(id, _)| id.framework).collect();
-        frameworks.into_iter().for_each(|id| self.tell_of_drain(id, agent));
+        for id in frameworks {
+            self.tell_of_drain(id, agent);
+            self.move_driver_if_drained(id);
+        }
     }
 
     pub(super) fn tell_of_drain(&mut self, framework: FrameworkId, agent: AgentId) {

@@ -7,6 +7,8 @@
 mod absences;
 mod agents;
 mod audit;
+mod deposits;
+mod drivers;
 mod events;
 mod frameworks;
 mod gangs;
@@ -19,6 +21,7 @@ mod recovery;
 mod requests;
 mod reservations;
 mod sessions;
+mod subscriptions;
 mod succession;
 mod task_table;
 mod tasks;
@@ -30,7 +33,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tender_allocator::{Allocator, Tally};
+use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::deposit::Submitted;
 use tender_protocol::messages::request::Reply;
 use tender_protocol::{AgentId, FrameworkId, Time, User};
 
@@ -38,6 +43,7 @@ use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
 use absences::Absences;
 use agents::Agent;
+use drivers::Drivers;
 use frameworks::Framework;
 
 use policy::Complaints;
@@ -78,6 +84,7 @@ pub struct Core {
     /// The schedulers that wait for those, to learn their tasks.
     heirs: BTreeMap<FrameworkId, SessionId>,
     pending_checkpoints: PendingCheckpoints,
+    drivers: Drivers,
     effects: Vec<Effect>,
 }
 
@@ -103,8 +110,8 @@ impl Presence {
 }
 
 impl Core {
-    /// A leader that knows only the registry.
-    pub fn new(registry: Registry, mut policy: Policy, timeouts: Timeouts, now: Time) -> Self {
+    /// A leader that knows only the registry. It makes drivers' tokens from `seed`, which must be random.
+    pub fn new(registry: Registry, mut policy: Policy, timeouts: Timeouts, seed: Secret, now: Time) -> Self {
         policy.set_overrides(&registry.orders);
         let mut core = Core {
             now,
@@ -124,6 +131,7 @@ impl Core {
             failovers: BTreeSet::new(),
             heirs: BTreeMap::new(),
             pending_checkpoints: PendingCheckpoints::default(),
+            drivers: Drivers::new(seed),
             awaited: BTreeSet::new(),
             effects: Vec::new(),
         };
@@ -147,6 +155,10 @@ impl Core {
             Event::Call(session, call) => (session, self.handle_call(session, call)),
             Event::Request { session, id, request } => return self.handle_request(session, id, request),
             Event::Policy { session, id, text } => return self.apply_policy(session, id, text),
+            Event::Deposit { session, id, deposit, are_files_safe } => {
+                let outcome = self.serve_deposit(session, deposit, are_files_safe);
+                return self.answer(id, outcome);
+            }
             Event::Errand(id, errand) => return self.handle_errand(id, errand),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
             Event::Stored(command, waiter) => return self.handle_stored(command, waiter),
@@ -163,7 +175,11 @@ impl Core {
         self.give_up_overdue_frameworks();
         self.close_overdue_sessions();
         self.enforce_drains();
+        self.tend_drivers();
         self.make_offers();
+        while self.review_driver_queue() {
+            self.make_offers();
+        }
         self.log_new_warnings();
     }
 
@@ -175,6 +191,7 @@ impl Core {
             self.complaints.due,
             self.drain_deadlines.first().map(|&(deadline, _)| deadline),
             self.sessions.next_deadline(),
+            self.drivers.next_deadline(),
             self.allocator.next_deadline(),
         ]
         .into_iter()
@@ -205,6 +222,9 @@ impl Core {
     fn follow(&mut self, change: Change, waiter: Waiter) -> Reply {
         match change {
             Change::Nothing => {}
+            Change::Several(changes) => {
+                changes.into_iter().for_each(|change| _ = self.follow(change, waiter));
+            }
             Change::TokenCreated(id) => return Reply::Token(id),
             Change::TokenRevoked(id) => self.close_sessions_of(id),
             Change::AgentAdmitted { id, replaced } => self.agent_admitted(id, replaced, waiter),
@@ -213,7 +233,7 @@ impl Core {
             Change::FrameworkAdded(id) => self.framework_added(id, waiter),
             Change::FrameworkClaimed(id) => self.connect_waiter(id, waiter),
             Change::FrameworkTakenOver(id) => self.framework_taken_over(id, waiter),
-            Change::FrameworkEnded(id) => self.framework_ended(id),
+            Change::FrameworkEnded(id, ending) => self.framework_ended(id, ending),
             Change::FrameworkChanged(id) => self.framework_changed(id),
             Change::PolicySet => self.policy_stored(),
             Change::OrderSet => self.enforce_policy(),
@@ -228,6 +248,18 @@ impl Core {
                 self.follow_reservations(agent);
                 self.send_to_agent(agent, ToAgent::Erase(id));
             }
+            Change::Submitted(id) => {
+                self.framework_added(id, Waiter::Nobody);
+                return Reply::Submitted(id, Submitted::New);
+            }
+            Change::Resubmitted(id, revoked) => {
+                self.driver_replaced(id);
+                self.follow(*revoked, waiter);
+                return Reply::Submitted(id, Submitted::Changed);
+            }
+            Change::AlreadySubmitted(id, outcome) => return Reply::Submitted(id, outcome),
+            Change::DriverStarted(task) => self.driver_started(task),
+            Change::DriverEnded(id) => self.driver_ended(id),
         }
         Reply::Done
     }

@@ -27,6 +27,9 @@ impl Core {
         let expired = self.allocator.expire(self.now);
         self.rescind(expired);
         for Offer { id, framework, agent, resources, cut, .. } in self.allocator.allocate(self.now) {
+            if self.take_for_driver(framework, agent, id) {
+                continue;
+            }
             let info = &self.registry.agents[&agent].info;
             let offer = scheduler::Offer {
                 id,
@@ -142,8 +145,9 @@ impl Core {
 
     pub(super) fn send_launch(&mut self, agent: AgentId, task: TaskSpec) {
         let user = self.registry.frameworks[&task.id.framework].user.clone();
-        let volumes = self.volume_sizes(&task);
-        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes });
+        let (volumes, token) =
+            (self.volume_sizes(&task), task.id.is_driver().then(|| self.drivers.token_of(task.id)));
+        self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes, token });
     }
 
     /// A process comes with an offer, so its agent is connected. An executor's may be away.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tender_allocator::FrameworkSpec;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::views::PolicyView;
-use tender_protocol::{FrameworkId, Refusal, Time};
+use tender_protocol::{FrameworkId, PoolPath, Refusal, Time};
 use tracing::{error, info, warn};
 
 use super::sessions::forbidden;
@@ -65,6 +65,7 @@ impl Core {
     pub(super) fn enforce_policy(&mut self) {
         self.policy.set_overrides(&self.registry.orders);
         self.allocator.set_policy(self.policy.for_allocator());
+        self.drivers.review_queue_soon();
         self.review_warnings_soon();
     }
 
@@ -74,9 +75,7 @@ impl Core {
             Override::Pool(id, pool) => {
                 pool.iter().try_for_each(|pool| self.policy.check_exists(pool))?;
                 let pool = pool.as_ref().or(self.registry.frameworks.get(id).map(|stored| &stored.pool));
-                if let Some(obstacle) = pool.and_then(|pool| self.allocator.obstacle_to_move(*id, pool)) {
-                    return Err(Refusal::Invalid(format!("cannot move {id}: {obstacle}")));
-                }
+                pool.cloned().map(|pool| self.check_move(*id, &pool)).transpose()?;
             }
             Override::Order(Some(pool), Some(_)) if !self.allocator.has_pool(pool) => {
                 return Err(Refusal::NotFound(format!("there is no pool {pool}; see `tender pools`")));
@@ -90,6 +89,11 @@ impl Core {
         Ok(change)
     }
 
+    pub(super) fn check_move(&mut self, id: FrameworkId, to: &PoolPath) -> Result<(), Refusal> {
+        let obstacle = self.allocator.obstacle_to_move(id, to);
+        obstacle.map_or(Ok(()), |obstacle| Err(Refusal::Invalid(format!("cannot move {id}: {obstacle}"))))
+    }
+
     pub(super) fn framework_changed(&mut self, id: FrameworkId) {
         let spec = self.registry.frameworks[&id].spec();
         info!(
@@ -97,6 +101,7 @@ impl Core {
             spec.name, spec.pool, spec.priority
         );
         self.allocator.update_framework(id, spec);
+        self.refile_driver(id);
     }
 
     pub(super) fn policy_view(&mut self) -> PolicyView {

@@ -58,7 +58,10 @@ fn groups_on(tasks: &TaskTable, agents: &BTreeMap<AgentId, Agent>, agent: AgentI
     let mut assigned = BTreeMap::new();
     let mut freed_by =
         |id, agent| assigned.entry(agent).or_insert_with(|| assigned_on(tasks, agent)).remove(&id);
-    let processes = tasks.live_on(agent).filter(|(_, task)| !matches!(task.kind, TaskKind::Assigned(_)));
+    // A driver frees little, and its framework could not give back the rest without it.
+    let processes = tasks
+        .live_on(agent)
+        .filter(|(id, task)| !id.is_driver() && !matches!(task.kind, TaskKind::Assigned(_)));
     let (mut gangs, mut groups) = (BTreeSet::new(), Vec::new());
     for (id, task) in processes {
         let members = match task.gang {

@@ -193,9 +193,10 @@ impl Core {
             (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
             (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
             (task.tenure, task.retired, task.is_unheard) = (tenure, false, false);
+            task.reported_health = held.health;
             task.kill_requested
         });
-        if !self.frameworks.contains_key(&id.framework) {
+        if !self.frameworks.contains_key(&id.framework) || (id.is_driver() && !self.registry.is_driving(id)) {
             self.kill(id);
         } else if kill_requested == Some(true) && !held.state.is_terminal() {
             self.send_to_agent(agent, ToAgent::Kill(id));

@@ -43,7 +43,7 @@ impl Core {
         self.answer(id, outcome);
     }
 
-    fn answer(&mut self, id: RequestId, outcome: Result<Outcome, Refusal>) {
+    pub(super) fn answer(&mut self, id: RequestId, outcome: Result<Outcome, Refusal>) {
         match outcome {
             Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id)),
             Ok(Outcome::Now(permit)) => self.effects.push(Effect::Answer(id, Ok(permit))),
@@ -83,6 +83,9 @@ impl Core {
                     "only operators may run tasks as root; name another user, or use --operator".into(),
                 ));
             }
+            Request::CreateToken { rights: Rights::Driver { .. }, .. } => {
+                return Err(Refusal::Invalid("only the master makes drivers' tokens".into()));
+            }
             Request::CreateToken { digest, rights } => {
                 return Ok(Outcome::OnceStored(Command::CreateToken(Token {
                     digest,
@@ -90,7 +93,9 @@ impl Core {
                     created: self.now,
                 })));
             }
-            Request::RevokeToken(token) => return Ok(Outcome::OnceStored(Command::RevokeToken(token))),
+            Request::RevokeToken { token, spare_frameworks } => {
+                return Ok(Outcome::OnceStored(Command::RevokeToken { token, spare_frameworks }));
+            }
             Request::Pools { after } => Reply::Pools(self.list_pools(after.as_ref())),
             Request::Policy => Reply::Policy(self.policy_view()),
             Request::ApplyPolicy => return Ok(Outcome::Now(Permit::ReceivePolicy)),
@@ -110,12 +115,21 @@ impl Core {
             Request::Reservations { after } => Reply::Reservations(self.list_reservations(after)),
             Request::Volumes { after } => Reply::Volumes(self.list_volumes(after)),
             Request::Reserve(holder, reserve) => return self.serve_reserve(session, &holder, reserve),
+            Request::Deposit => return Ok(Outcome::Now(Permit::ReceiveDeposit)),
+            Request::InspectFramework(id) => Reply::FrameworkDetail(Box::new(self.inspect_framework(id)?)),
+            Request::Addresses { framework, after } => {
+                Reply::Addresses(self.list_addresses(framework, after)?)
+            }
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
     }
 
     fn check_rights(&self, session: SessionId, request: &Request) -> Result<(), Refusal> {
         let rights = self.rights(session)?;
+        let may_run = match rights {
+            Rights::Driver { .. } => matches!(self.sessions.phase(session), Some(Phase::Scheduler(_))),
+            _ => matches!(rights, Rights::Operator | Rights::User { .. }),
+        };
         let require = |allowed: bool, action| if allowed { Ok(()) } else { Err(forbidden(rights, action)) };
         match request {
             Request::Agents { .. }
@@ -123,6 +137,8 @@ impl Core {
             | Request::Tasks { .. }
             | Request::FindFramework(_)
             | Request::Inspect(_)
+            | Request::InspectFramework(_)
+            | Request::Addresses { .. }
             | Request::Pools { .. }
             | Request::Policy
             | Request::FindAgent(_)
@@ -130,7 +146,7 @@ impl Core {
             | Request::Volumes { .. }
             | Request::Masters(MastersRequest::List)
             | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
-            Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken(_) => {
+            Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken { .. } => {
                 require(*rights == Rights::Operator, "manage tokens")
             }
             Request::ApplyPolicy | Request::Override(_) => self.check_policy_rights(session),
@@ -138,10 +154,8 @@ impl Core {
             Request::Drain(..) | Request::MarkGone(_) => {
                 require(*rights == Rights::Operator, "drain agents or mark them gone")
             }
-            Request::Reserve(..) => require(
-                matches!(rights, Rights::Operator | Rights::User { .. }),
-                "change reservations or volumes",
-            ),
+            Request::Reserve(..) => require(may_run, "change reservations or volumes"),
+            Request::Deposit => require(may_run, "submit frameworks"),
             Request::KillFramework(id) => self.check_owner(session, *id),
             Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
                 self.check_owner(session, task.framework)

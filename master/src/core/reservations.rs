@@ -76,10 +76,8 @@ impl Core {
 
     fn reserver(&self, session: SessionId, holder: &Holder) -> Result<Reserver, Refusal> {
         let rights = self.rights(session)?;
-        let (user, groups) = match rights {
-            Rights::User { name, groups } => (Some(name), groups.as_slice()),
-            _ => (None, &[][..]),
-        };
+        let (user, groups) =
+            (rights.user(), if let Rights::User { groups, .. } = rights { groups.as_slice() } else { &[] });
         let limit = user.map(|user| self.policy.max_reserved(user, self.allocator.total()));
         if let Some(&Phase::Scheduler(id)) = self.sessions.phase(session) {
             let framework = self.registry.live_framework(id)?.spec();
@@ -103,7 +101,9 @@ impl Core {
             return Ok(Command::DestroyVolume(id));
         };
         match (self.rights(session)?, self.task_with(volume.agent, id)) {
-            (rights @ Rights::User { name, .. }, _) if volume.user.as_ref() != Some(name) => {
+            (rights @ (Rights::User { name, .. } | Rights::Driver { user: name, .. }), _)
+                if volume.user.as_ref() != Some(name) =>
+            {
                 Err(forbidden(rights, &format!("destroy {id}, which it did not create")))
             }
             (_, Some(task)) => Err(Refusal::Invalid(format!("{task} is using {id}; end that task first"))),
@@ -163,6 +163,6 @@ impl Core {
     }
 }
 
-fn recovering() -> Refusal {
+pub(super) fn recovering() -> Refusal {
     Refusal::Unavailable("a new leader is still waiting for agents to report; try again".into())
 }

@@ -90,7 +90,9 @@ impl Core {
                     "an agent needs an agent token; use the master's agent-access.toml".into(),
                 ));
             }
-            (Role::Scheduler, Rights::Operator | Rights::User { .. }) => Phase::Unsubscribed,
+            (Role::Scheduler, Rights::Operator | Rights::User { .. } | Rights::Driver { .. }) => {
+                Phase::Unsubscribed
+            }
             (Role::Scheduler, _) => return Err(forbidden(rights, "run frameworks")),
             (Role::Client, Rights::Agent) => {
                 return Err(forbidden(rights, "do anything but join as an agent"));
@@ -112,12 +114,16 @@ impl Core {
     }
 
     pub(super) fn rights(&self, session: SessionId) -> Result<&Rights, Refusal> {
+        Ok(self.token(session)?.1)
+    }
+
+    pub(super) fn token(&self, session: SessionId) -> Result<(TokenId, &Rights), Refusal> {
         let session = self
             .sessions
             .open
             .get(&session)
             .ok_or_else(|| Refusal::Unavailable("the connection has ended".into()))?;
-        Ok(&self.registry.tokens[&session.token].rights)
+        Ok((session.token, &self.registry.tokens[&session.token].rights))
     }
 
     pub(super) fn close(&mut self, session: SessionId, refusal: Refusal) {
@@ -127,7 +133,9 @@ impl Core {
 
     pub(super) fn close_sessions_of(&mut self, token: TokenId) {
         let holders = self.sessions.open.iter().filter(|(_, session)| session.token == token);
-        for session in holders.map(|(&id, _)| id).collect::<Vec<_>>() {
+        for session in
+            holders.take(self.sessions.per_token.get(&token)).map(|(&id, _)| id).collect::<Vec<_>>()
+        {
             self.close(session, Refusal::UnknownToken);
         }
     }

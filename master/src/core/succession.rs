@@ -82,8 +82,8 @@ impl Core {
 
     /// Sends a page of the tasks whose end no scheduler has acknowledged, once every agent has told its own.
     pub(super) fn bequeath(&mut self, id: FrameworkId, after: Option<TaskId>) -> Result<(), Refusal> {
-        let (first, last) = TaskId::all_of(id).into_inner();
-        let start = after.map(|after| own(id, after)).transpose()?.map_or(Included(first), Excluded);
+        let last = *TaskId::all_of(id).end();
+        let start = Excluded(after.map_or(Ok(TaskId::of_driver(id, u64::MAX)), |after| own(id, after))?);
         if !self.awaited.is_empty() {
             self.heirs.extend(self.scheduler_session(id).map(|session| (id, session)));
             return Ok(());
@@ -94,6 +94,7 @@ impl Core {
                 name: task.name.clone(),
                 resources: task.resources.clone(),
                 state: task.state,
+                health: task.health(),
                 sequence: task.sequence,
             })
         });

@@ -7,8 +7,8 @@ use tender_allocator::Tally;
 use tender_protocol::messages::agent::Usage;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentId, FrameworkId, Name, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
-    limits,
+    AgentId, FrameworkId, Health, Name, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
+    Time, limits,
 };
 
 const LONGEST_HISTORY: usize = 16;
@@ -21,6 +21,8 @@ pub(super) struct Task {
     pub(super) tenure: Tenure,
     pub(super) launched: Time,
     pub(super) state: TaskState,
+    /// As its agent last said.
+    pub(super) reported_health: Health,
     /// Of the latest status that its agent is known to have made.
     pub(super) sequence: u32,
     /// Of the latest status in `history`.
@@ -49,6 +51,7 @@ impl Task {
             tenure,
             launched,
             state: TaskState::Staging,
+            reported_health: Health::Unchecked,
             sequence: 0,
             recorded: 0,
             history: Vec::new(),
@@ -64,11 +67,20 @@ impl Task {
 
     pub(super) fn launched(spec: &TaskSpec, tenure: Tenure, now: Time) -> Self {
         let (name, resources) = (spec.name.clone(), spec.resources.clone());
-        Task { name, resources, ..Task::new(spec.work.kind(), tenure, now) }
+        Task {
+            name,
+            resources,
+            reported_health: spec.work.first_health(),
+            ..Task::new(spec.work.kind(), tenure, now)
+        }
     }
 
     pub(super) fn is_live(&self) -> bool {
         !self.state.is_terminal()
+    }
+
+    pub(super) fn health(&self) -> Health {
+        if self.kill_requested { Health::Stopping } else { self.reported_health }
     }
 
     /// What caused its present state, if that is known.
@@ -127,6 +139,7 @@ impl TaskTable {
         self.range(TaskId::all_of(framework)).filter(|(_, task)| !task.retired)
     }
 
+    /// Without its driver.
     pub(super) fn live_count(&self, framework: FrameworkId) -> u64 {
         self.live.get(&framework) as u64
     }
@@ -165,7 +178,9 @@ impl TaskTable {
         if before == after {
             return;
         }
-        self.live.change(id.framework, before.live, after.live);
+        if !id.is_driver() {
+            self.live.change(id.framework, before.live, after.live);
+        }
         self.open.change(id.framework, before.open, after.open);
         self.open_on_agent.change((id.framework, after.agent), before.open, after.open);
 

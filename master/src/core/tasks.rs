@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tender_protocol::messages::agent::{ToAgent, Usage};
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Step;
-use tender_protocol::{AgentId, Refusal, Status, TaskId, TaskKind, TaskState, Work};
+use tender_protocol::{AgentId, Health, Refusal, Status, TaskId, TaskKind, TaskState, Work};
 
 use super::Core;
 
@@ -32,6 +32,9 @@ impl Core {
             if task.is_live() {
                 task.state = status.state;
             }
+            let health =
+                status.reason.as_ref().and_then(Health::after).filter(|_| status.sequence > task.sequence);
+            task.reported_health = health.unwrap_or(task.reported_health);
             task.sequence = task.sequence.max(status.sequence);
             if status.sequence > task.recorded {
                 (task.recorded, task.has_result) = (status.sequence, !status.data.is_empty());
@@ -77,7 +80,11 @@ impl Core {
 
     /// If the agent is away, it is told when it returns.
     pub(super) fn kill(&mut self, id: TaskId) {
-        if let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent) {
+        if id.is_driver() && self.registry.is_driving(id) {
+            self.end_run(id, None);
+        } else if let Some(agent) =
+            self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent)
+        {
             self.tasks.update(id, |task| (task.kill_requested, task.eviction) = (true, None));
             self.send_to_agent(agent, ToAgent::Kill(id));
         }

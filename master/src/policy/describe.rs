@@ -9,7 +9,7 @@ use tender_protocol::{Amount, PoolPath};
 use super::Policy;
 use super::file::{Declared, PoolRule, PoolTable};
 use super::values::{FairBy, PoolKey, Timeout, Who};
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 impl Policy {
     /// Settings that are allowed, but are unlikely to do what was meant.
@@ -139,6 +139,7 @@ impl Display for Policy {
         facts.add("fair_by", Some(FairBy(self.fair_by())));
         facts.add("size_based", self.file.size_based);
         facts.add("placement", Some(self.placement().0));
+        facts.add("max_drivers", self.file.max_drivers.as_ref().map(|bound| &bound.0));
 
         let pools = self.declared.iter().map(|pool| (PoolKey::of(pool.clone()), self.describe_pool(pool)));
         let defaults = self.file.pools.iter().filter(|(key, _)| key.0.is_default);

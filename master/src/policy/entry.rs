@@ -8,7 +8,7 @@ use tender_protocol::{Attributes, PoolPath, Refusal, User, limits};
 use super::file::{Declared, PoolRule};
 use super::values::{PoolKey, Who};
 use super::{Policy, hadoop};
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 /// What is known of a framework as it subscribes.
 pub(crate) struct Applicant<'a> {

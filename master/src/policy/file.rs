@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::entry::Template;
 use super::values::{FairBy, PoolKey, Size, Timeout, UpTo, UserKey, Who};
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 /// Which names exist is up to the master, so an unknown one is found after parsing, and needs its place.
 pub(super) type ModuleName = Spanned<String>;
@@ -31,6 +31,7 @@ pub(super) struct PolicyFile {
     pub(super) slot: Option<Text<Resources>>,
     pub(super) hold_after: Option<Text<Timeout>>,
     pub(super) preempt_grace: Option<Text<humantime::Duration>>,
+    pub(super) max_drivers: Option<Text<Bound>>,
     pub(super) pool_rules: Option<Vec<PoolRule>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) pools: BTreeMap<Text<PoolKey>, PoolTable>,

@@ -11,11 +11,12 @@ use tender_protocol::{Amount, Kind, Name, PoolPath, Quantities, User};
 use super::Modules;
 use super::file::{ModuleName, PolicyFile, PoolTable, UserTable};
 use super::values::{PoolKey, Size, UserKey};
-use crate::text::{Text, line_at};
+use tender_protocol::text::{Text, line_at};
 
 const HOLD_AFTER: Duration = Duration::from_secs(2);
 const PREEMPT_GRACE: Duration = Duration::from_secs(5);
 const MAX_RESERVED: &str = "25%";
+const MAX_DRIVERS: &str = "10%";
 
 /// The orders that operators have set, by pool. With no pool, it is the order among the top pools.
 type OrderOverrides = BTreeMap<Option<PoolPath>, Name>;
@@ -118,6 +119,13 @@ impl Policy {
         // A resource that the policy does not name keeps the default.
         let default = resolve(&MAX_RESERVED.parse().expect("that is a percentage"));
         default.into_iter().chain(stated.into_iter().flatten()).collect()
+    }
+
+    /// The most that drivers may hold of `whole`, which is the cluster or a pool's maximum.
+    pub(crate) fn max_drivers(&self, whole: &Quantities, cluster: &Quantities) -> Quantities {
+        let default = MAX_DRIVERS.parse::<Bound>().expect("that is a percentage").resolve(whole, cluster);
+        let stated = self.file.max_drivers.iter().flat_map(|bound| bound.0.resolve(whole, cluster));
+        default.into_iter().chain(stated).collect()
     }
 
     fn of_user<'a, T>(&'a self, user: &User, get: impl Fn(&'a UserTable) -> Option<T>) -> Option<T> {

@@ -1,5 +1,6 @@
 //! The stored frameworks.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,9 +8,9 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User, limits};
+use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User, limits};
 
-use super::{Change, Registry};
+use super::{Change, Detached, Registry};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredFramework {
@@ -32,6 +33,10 @@ pub struct StoredFramework {
     pub(crate) moved_to: Option<PoolPath>,
     /// An operator's choice, in place of `priority`.
     pub(crate) reprioritised: Option<Priority>,
+    pub(crate) is_service: bool,
+    pub(crate) detached: Option<Box<Detached>>,
+    /// Beside those of its driver.
+    pub(crate) kept_files: BTreeSet<Blob>,
 }
 
 impl Registry {
@@ -60,7 +65,7 @@ impl Registry {
         }
     }
 
-    fn live_framework_mut(&mut self, id: FrameworkId) -> Result<&mut StoredFramework, Refusal> {
+    pub(super) fn live_framework_mut(&mut self, id: FrameworkId) -> Result<&mut StoredFramework, Refusal> {
         self.live_framework(id)?;
         Ok(self.frameworks.get_mut(&id).expect("it is live"))
     }
@@ -80,17 +85,49 @@ impl Registry {
         if let Some(&id) = self.frameworks_by_key.get(&key) {
             return Ok(Change::FrameworkClaimed(id));
         }
-        if self.frameworks.len() - self.ended.len() >= limits::FRAMEWORKS {
+        if let Some(id) = self.namesake(&framework) {
+            return self.replace_service(id, &framework);
+        }
+        self.check_room_for_framework()?;
+        let id = self.insert_framework(framework);
+        self.frameworks_by_key.insert(key, id);
+        Ok(Change::FrameworkAdded(id))
+    }
+
+    /// The live service whose place the framework would take.
+    pub(crate) fn namesake(&self, framework: &StoredFramework) -> Option<FrameworkId> {
+        let key = (framework.user.clone(), framework.name.clone());
+        self.services.get(&key).copied().filter(|_| framework.is_service)
+    }
+
+    fn replace_service(&mut self, id: FrameworkId, new: &StoredFramework) -> Result<Change, Refusal> {
+        if self.detached(id).is_some() {
+            return Err(Refusal::Invalid(format!(
+                "the service {} ({id}) is detached; change it with --detach, or kill it first",
+                new.name
+            )));
+        }
+        let taken_over = self.take_over(id, new.key, None)?;
+        Ok(Change::Several(vec![taken_over, self.change_framework(id, |old| old.take_settings_of(new))?]))
+    }
+
+    pub(super) fn check_room_for_framework(&self) -> Result<(), Refusal> {
+        if self.frameworks.len() - self.ended.len() - self.ended_detached.len() >= limits::FRAMEWORKS {
             return Err(Refusal::Invalid(format!(
                 "a cluster can have at most {} frameworks",
                 limits::FRAMEWORKS
             )));
         }
+        Ok(())
+    }
+
+    pub(super) fn insert_framework(&mut self, framework: StoredFramework) -> FrameworkId {
         self.last_framework += 1;
         let id = FrameworkId(self.last_framework);
-        self.frameworks_by_key.insert(key, id);
+        self.services
+            .extend(framework.is_service.then(|| ((framework.user.clone(), framework.name.clone()), id)));
         self.frameworks.insert(id, framework);
-        Ok(Change::FrameworkAdded(id))
+        id
     }
 
     pub(super) fn take_over(
@@ -105,7 +142,7 @@ impl Registry {
                 "this user token cannot take over {id}, which is another user's"
             )));
         }
-        if old.key == key {
+        if old.key == key && old.incarnation > 0 {
             return Ok(Change::FrameworkClaimed(id));
         }
         let (old_key, incarnation) = ((old.user.clone(), old.key), self.count_after(old.incarnation));
@@ -149,22 +186,49 @@ impl Registry {
     pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
         let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
         let (user, key, freed) = (framework.user.clone(), framework.key, framework.checkpoint_bytes());
-        (framework.ending, framework.checkpoint) = (Some(ending), None);
+        let (deposit, service) =
+            (framework.deposit_bytes(), framework.is_service.then(|| framework.name.clone()));
+        (framework.ending, framework.checkpoint, framework.kept_files) =
+            (Some(ending), None, BTreeSet::new());
+        framework.detached.iter_mut().for_each(|detached| detached.driver = None);
         if let Some(left @ 1..) = self.checkpoint_bytes.remove(&user).map(|bytes| bytes - freed) {
             self.checkpoint_bytes.insert(user.clone(), left);
         }
+        self.account_for_deposit(&user, deposit, 0).expect("less is always allowed");
+        service.map(|name| self.services.remove(&(user.clone(), name)));
         self.forget_key((user, key), id);
-        self.ended.push_back(id);
-        if self.ended.len() > limits::ENDED_FRAMEWORKS
-            && let Some(oldest) = self.ended.pop_front()
+        let revoked = self.revoke_driver_token(id);
+        self.remember_ended(id);
+        Change::Several(vec![Change::FrameworkEnded(id, ending), revoked])
+    }
+
+    /// Detached ones have places of their own, since someone may yet ask for their exit statuses.
+    fn remember_ended(&mut self, id: FrameworkId) {
+        let (ended, most) = match self.detached(id) {
+            Some(_) => (&mut self.ended_detached, limits::ENDED_DETACHED),
+            None => (&mut self.ended, limits::ENDED_FRAMEWORKS),
+        };
+        ended.push_back(id);
+        if ended.len() > most
+            && let Some(oldest) = ended.pop_front().and_then(|id| self.frameworks.remove(&id))
+            && let Some(detached) = oldest.detached
         {
-            self.frameworks.remove(&oldest);
+            self.submissions.remove(&(oldest.user, detached.key));
         }
-        Change::FrameworkEnded(id)
     }
 }
 
 impl StoredFramework {
+    pub(super) fn has_settings_of(&self, other: &Self) -> bool {
+        (&self.pool, self.priority) == (&other.pool, other.priority)
+    }
+
+    /// Its patience stays, or tasks that have been given up would count again.
+    pub(super) fn take_settings_of(&mut self, other: &Self) {
+        (self.pool, self.priority) = (other.pool.clone(), other.priority);
+        self.failover_timeout = other.failover_timeout;
+    }
+
     fn checkpoint_bytes(&self) -> usize {
         self.checkpoint.as_ref().map_or(0, Bytes::len)
     }
@@ -174,6 +238,7 @@ pub(crate) fn ended(id: FrameworkId, ending: Ending) -> Refusal {
     Refusal::FrameworkEnded(match ending {
         Ending::Finished => format!("framework {id} has finished"),
         Ending::Killed => format!("framework {id} was killed"),
+        Ending::Failed(status) => format!("framework {id} has failed, with exit status {status}"),
         Ending::TimedOut => format!("framework {id} was disconnected for longer than its failover timeout"),
     })
 }

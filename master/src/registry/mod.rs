@@ -4,8 +4,10 @@
 //! the same registry. These types are the stored format; see [`crate::store`].
 
 mod agents;
+mod deposits;
 mod frameworks;
 mod reservations;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -13,26 +15,32 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::messages::request::{Override, Rights};
+use tender_protocol::messages::deposit::Submitted;
+use tender_protocol::messages::request::Override;
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    AgentId, Amount, Digest, FileName, FrameworkId, Name, PoolPath, Refusal, Resources, Tenure, Term, Time,
-    TokenId, User, VolumeId, limits,
+    AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, PoolPath, Refusal, Resources, TaskId, Tenure,
+    Term, Time, TokenId, User, VolumeId, limits,
 };
 
 use agents::StoredAgent;
 pub(crate) use agents::no_agent;
+pub(crate) use deposits::{Detached, DriverEnd, Submission};
 pub use frameworks::StoredFramework;
 pub(crate) use frameworks::ended;
 pub(crate) use reservations::Reserver;
 use reservations::{Tabs, Volumes};
+pub use tokens::Token;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     Elected(Time),
     CreateToken(Token),
-    RevokeToken(TokenId),
+    RevokeToken {
+        token: TokenId,
+        spare_frameworks: bool,
+    },
     AdmitAgent {
         key: Digest,
         info: Box<AgentInfo>,
@@ -69,6 +77,16 @@ pub enum Command {
     },
     DestroyVolume(VolumeId),
     Erased(AgentId, VolumeId),
+    Submit(Box<Submission>),
+    KeepFiles(Instance, BTreeSet<Blob>),
+    /// With the hash of its token.
+    StartDriver {
+        task: TaskId,
+        tenure: Tenure,
+        token: Digest,
+        at: Time,
+    },
+    EndDriver(DriverEnd),
 }
 
 /// One entry of the log.
@@ -80,9 +98,10 @@ pub struct Proposal {
 }
 
 /// What a command did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
     Nothing,
+    Several(Vec<Change>),
     TokenCreated(TokenId),
     TokenRevoked(TokenId),
     AgentAdmitted {
@@ -95,7 +114,7 @@ pub(crate) enum Change {
     /// Its present scheduler has asked for it once more.
     FrameworkClaimed(FrameworkId),
     FrameworkTakenOver(FrameworkId),
-    FrameworkEnded(FrameworkId),
+    FrameworkEnded(FrameworkId, Ending),
     FrameworkChanged(FrameworkId),
     PolicySet,
     OrderSet,
@@ -105,13 +124,13 @@ pub(crate) enum Change {
     Reserved(AgentId),
     VolumeCreated(VolumeId),
     VolumeDestroyed(AgentId, VolumeId),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Token {
-    pub digest: Digest,
-    pub rights: Rights,
-    pub created: Time,
+    Submitted(FrameworkId),
+    /// With what became of its driver's token.
+    Resubmitted(FrameworkId, Box<Change>),
+    AlreadySubmitted(FrameworkId, Submitted),
+    DriverStarted(TaskId),
+    /// It is to be started again.
+    DriverEnded(FrameworkId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,11 +141,16 @@ pub struct Registry {
     /// The live ones, and those that ended last.
     pub(crate) frameworks: BTreeMap<FrameworkId, StoredFramework>,
     ended: VecDeque<FrameworkId>,
+    ended_detached: VecDeque<FrameworkId>,
     tokens_by_digest: BTreeMap<Digest, TokenId>,
     agents_by_key: BTreeMap<Digest, AgentId>,
     agents_by_name: BTreeMap<Name, AgentId>,
     frameworks_by_key: BTreeMap<(User, u64), FrameworkId>,
     checkpoint_bytes: BTreeMap<User, usize>,
+    /// The detached frameworks, ended ones too, by the keys of their submissions.
+    submissions: BTreeMap<(User, u64), FrameworkId>,
+    services: BTreeMap<(User, Name), FrameworkId>,
+    deposit_bytes: BTreeMap<User, usize>,
     last_token: u64,
     last_agent: u64,
     last_framework: u64,
@@ -144,10 +168,6 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub(crate) fn token_with(&self, digest: &Digest) -> Option<(TokenId, &Rights)> {
-        self.tokens_by_digest.get(digest).map(|id| (*id, &self.tokens[id].rights))
-    }
-
     /// Says whether it counted. That of a deposed leader does not, as it was decided on a registry that is no more.
     pub fn enact(&mut self, proposal: Proposal) -> bool {
         let counts = proposal.term == self.term;
@@ -172,7 +192,10 @@ impl Registry {
         let counts =
             self.agents.values().map(|it| it.epoch).chain(self.frameworks.values().map(|it| it.incarnation));
         self.least_count = counts.fold(self.least_count, u32::max).saturating_add(COUNTS);
-        self.frameworks.values_mut().for_each(|framework| framework.away_since = None);
+        for framework in self.frameworks.values_mut() {
+            framework.away_since = None;
+            framework.detached.iter_mut().for_each(|detached| detached.next_run += IDS);
+        }
     }
 
     fn count_after(&self, count: u32) -> u32 {
@@ -187,14 +210,8 @@ impl Registry {
                 self.frameworks.values_mut().for_each(|framework| _ = framework.away_since.get_or_insert(at));
                 Ok(Change::Nothing)
             }
-            Command::CreateToken(token) => self.create_token(token),
-            Command::RevokeToken(id) => {
-                let missing =
-                    || Refusal::NotFound(format!("there is no token {id}; see `tender token list`"));
-                let token = self.tokens.remove(&id).ok_or_else(missing)?;
-                self.tokens_by_digest.remove(&token.digest);
-                Ok(Change::TokenRevoked(id))
-            }
+            Command::CreateToken(token) => self.create_token(token).map(Change::TokenCreated),
+            Command::RevokeToken { token, spare_frameworks } => self.revoke_token(token, spare_frameworks),
             Command::AdmitAgent { key, info, forgetful } => self.admit_agent(key, *info, forgetful),
             Command::LoseAgent(tenure, at) => Ok(self.lose_agent(tenure, at)),
             Command::StopWaiting(tenure, waited) => Ok(self.stop_waiting(tenure, waited)),
@@ -217,6 +234,12 @@ impl Registry {
             }
             Command::DestroyVolume(id) => Ok(self.destroy_volume(id)),
             Command::Erased(agent, id) => Ok(self.note_erased(agent, id)),
+            Command::Submit(submission) => self.submit(*submission),
+            Command::KeepFiles(Instance { framework, incarnation }, files) => {
+                self.keep_files(framework, incarnation, files)
+            }
+            Command::StartDriver { task, tenure, token, at } => self.start_driver(task, tenure, token, at),
+            Command::EndDriver(end) => Ok(self.end_driver(end)),
         }
     }
 
@@ -240,18 +263,5 @@ impl Registry {
                 Ok(Change::OrderSet)
             }
         }
-    }
-
-    fn create_token(&mut self, token: Token) -> Result<Change, Refusal> {
-        match self.token_with(&token.digest) {
-            Some((id, rights)) if *rights == token.rights => return Ok(Change::TokenCreated(id)),
-            Some(_) => return Err(Refusal::Invalid("that token exists already".into())),
-            None => {}
-        }
-        self.last_token += 1;
-        let id = TokenId(self.last_token);
-        self.tokens_by_digest.insert(token.digest, id);
-        self.tokens.insert(id, token);
-        Ok(Change::TokenCreated(id))
     }
 }

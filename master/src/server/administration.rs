@@ -3,12 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, blocking, transfer, write_frame};
+use tender_protocol::io::{Control, Hasher, blocking, transfer, write_frame};
 use tender_protocol::messages::request::{Answer, MastersRequest, Reply};
-use tender_protocol::{Blob, Digest};
+use tokio_util::io::SyncIoBridge;
 
 use super::Shared;
-use crate::backup;
+use crate::backup::Backup;
 
 /// The core has checked the right to it.
 pub(super) async fn answer(
@@ -23,17 +23,25 @@ pub(super) async fn answer(
         MastersRequest::Remove { address } => {
             shared.consensus.remove(address.trim()).await.map(|()| Reply::Done)
         }
-        MastersRequest::Backup => {
-            let encode = move || {
-                let registry = shared.consensus.with_registry(Clone::clone);
-                let file = backup::encode(&shared.authority, &registry);
-                let blob = Blob { digest: Digest::of(&file), size: file.len() as u64 };
-                (file, blob)
-            };
-            let (file, blob) = blocking(encode).await;
-            write_frame(&mut stream.send, &Answer::Ok(Reply::Blob(blob))).await?;
-            return transfer::send(file.as_slice(), 0, &mut stream.send).await;
-        }
+        MastersRequest::Backup => return send_backup(stream, shared).await,
     };
     write_frame(&mut stream.send, &answer).await
+}
+
+async fn send_backup(stream: &mut Control, shared: Arc<Shared>) -> io::Result<()> {
+    let prepare = move || {
+        let registry = shared.consensus.with_registry(Clone::clone);
+        let (backup, mut hasher) =
+            (Backup::new(&shared.authority, &registry, &shared.files), Hasher::default());
+        io::copy(&mut backup.clone(), &mut hasher).map(|_| (backup, hasher.finish()))
+    };
+    let (mut backup, blob) = blocking(prepare).await?;
+    write_frame(&mut stream.send, &Answer::Ok(Reply::Blob(blob))).await?;
+    let (source, sink) = tokio::io::duplex(transfer::PIECE_BYTES);
+    let mut sink = SyncIoBridge::new(sink);
+    let (_, sent) = tokio::join!(
+        blocking(move || io::copy(&mut backup, &mut sink)),
+        transfer::send(source, 0, &mut stream.send)
+    );
+    sent
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quinn::Connection;
-use tender_protocol::io::{Control, FrameReader, lock, quic, write_frame};
+use tender_protocol::io::{Control, FrameReader, lock, quic, transfer, write_frame};
 use tender_protocol::messages::Roster;
 use tender_protocol::{Refusal, limits};
 use tokio::net::lookup_host;
@@ -35,13 +35,29 @@ pub(super) async fn serve(connection: Connection, mut control: Control, version:
     }
 }
 
-async fn answer_call(mut stream: Control, shared: &Shared) -> io::Result<()> {
+async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()> {
     let answer: messages::Answer = match stream.receive.read().await? {
         Call::Errand(errand) => {
             let reign = shared.reign.borrow().clone();
             async { reign.ok_or_else(not_leading)?.run_errand(errand).await.map(|()| messages::Reply::Done) }
                 .await
         }
+        Call::Collect(user, files) => {
+            let collect_all = async {
+                for blob in files {
+                    shared.collect(&user, blob).await?;
+                }
+                Ok(messages::Reply::Done)
+            };
+            collect_all.await.map_err(|error: io::Error| Refusal::Unavailable(error.to_string()))
+        }
+        Call::File(user, blob) => match shared.open_file(&user, blob).await {
+            Some(file) => {
+                write_frame(&mut stream.send, &messages::Answer::Ok(messages::Reply::Done)).await?;
+                return transfer::send(file, 0, &mut stream.send).await;
+            }
+            None => Err(Refusal::NotFound("no other master that answers has it".into())),
+        },
         call => {
             let reply = shared.consensus.answer(call, &mut stream.receive).await;
             reply.map_err(|error| Refusal::Unavailable(error.to_string()))

@@ -3,13 +3,17 @@
 mod administration;
 mod colleagues;
 mod connection;
+mod deposits;
+mod kept_files;
 mod peers;
 mod places;
 mod streams;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use quinn::Endpoint;
 use tender_protocol::io::cache::Cache;
 use tender_protocol::io::{Backoff, InboxSender, LinkError};
@@ -24,6 +28,8 @@ use crate::driver::Input;
 use peers::Peers;
 use places::{Lobby, Places};
 
+pub(crate) use kept_files::KeptFiles;
+
 /// What the connections' tasks share.
 pub(crate) struct Shared {
     pub(crate) consensus: Arc<Consensus>,
@@ -31,6 +37,7 @@ pub(crate) struct Shared {
     /// Present while this master leads.
     pub(crate) reign: watch::Sender<Option<Arc<Reign>>>,
     pub(crate) files: Cache,
+    kept: KeptFiles,
     /// After this much silence a connection is taken to be broken.
     pub(crate) silence: Duration,
     file_quota: u64,
@@ -65,11 +72,24 @@ impl Shared {
         consensus: Arc<Consensus>,
         authority: Authority,
         files: Cache,
+        kept: KeptFiles,
         options: &Options,
     ) -> Self {
         let (reign, standbys) = Default::default();
         let (silence, file_quota) = (options.silence(), options.file_quota.as_u64());
-        Shared { consensus, authority, reign, files, silence, file_quota, standbys }
+        Shared { consensus, authority, reign, files, kept, silence, file_quota, standbys }
+    }
+
+    fn refusal_of_file(&self, error: &io::Error) -> Refusal {
+        Refusal::Invalid(match error.kind() {
+            io::ErrorKind::QuotaExceeded => {
+                format!(
+                    "the user's shipped files would exceed the master's --file-quota of {}",
+                    ByteSize(self.file_quota)
+                )
+            }
+            _ => format!("the master could not store the file: {error}"),
+        })
     }
 
     /// Has the leader carry out the errand, whichever master that is and however long it takes to have one.

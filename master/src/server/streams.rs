@@ -3,7 +3,6 @@
 use std::io;
 use std::sync::Arc;
 
-use bytesize::ByteSize;
 use tender_protocol::io::{Control, blocking, lock, transfer, write_frame};
 use tender_protocol::messages::request::{Answer, Read, Reply};
 use tender_protocol::{Blob, Refusal, User, limits};
@@ -12,7 +11,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{Reign, Shared, administration, connection};
+use super::{Reign, Shared, administration, connection, deposits};
 use crate::core::{Permit, SessionId};
 use crate::driver::Input;
 
@@ -42,6 +41,10 @@ pub(super) async fn serve(
         }
         Ok(Ok(Permit::Masters(request))) => administration::answer(&mut stream, request, shared).await,
         Ok(Ok(Permit::ReceivePolicy)) => receive_policy(&mut stream, session, &reign).await,
+        Ok(Ok(Permit::ReceiveDeposit | Permit::Secure(_))) => {
+            let outcome = deposits::receive(&mut stream, session, &reign, &shared).await;
+            answer(&mut stream, outcome).await
+        }
         Ok(Ok(Permit::Send(user, blob))) => send_file(&mut stream, &user, blob, &shared).await,
         Ok(Ok(Permit::Relay(agent, read))) => relay(&mut stream, reign.peers.get(agent), &read).await,
     };
@@ -69,15 +72,9 @@ async fn receive_file(
     peer: &Peer,
     shared: Arc<Shared>,
 ) -> Result<(), Refusal> {
-    let quota = shared.file_quota;
-    let refusal = |error: io::Error| match error.kind() {
-        io::ErrorKind::QuotaExceeded => Refusal::Invalid(format!(
-            "the user's shipped files would exceed the master's --file-quota of {}",
-            ByteSize(quota)
-        )),
-        _ => Refusal::Invalid(format!("the master could not store the file: {error}")),
-    };
-    let entry = blocking(move || shared.files.reserve(&user, blob, quota)).await.map_err(refusal)?;
+    let (store, refusal) = (shared.clone(), |error| shared.refusal_of_file(&error));
+    let entry =
+        blocking(move || store.files.reserve(&user, blob, store.file_quota)).await.map_err(refusal)?;
     let mut filled = entry.filled.lock().await;
     if !*filled {
         answer(stream, Ok(Reply::Proceed)).await.map_err(refusal)?;
@@ -90,12 +87,12 @@ async fn receive_file(
 }
 
 async fn send_file(stream: &mut Control, user: &User, blob: Blob, shared: &Shared) -> io::Result<()> {
-    let file = match shared.files.find(user, blob) {
-        Some(entry) if *entry.filled.lock().await => tokio::fs::File::open(entry.path()).await.ok(),
-        _ => None,
-    };
+    if let Some(entry) = shared.files.find(user, blob) {
+        // It may be on its way.
+        drop(entry.filled.lock().await);
+    }
     // A scheduler ships its files again whenever it connects, so the agent tries for a while.
-    let Some(file) = file else {
+    let Some(file) = shared.open_file(user, blob).await else {
         return answer(stream, Err(Refusal::Unavailable("the master does not have the file".into()))).await;
     };
     answer(stream, Ok(Reply::Proceed)).await?;

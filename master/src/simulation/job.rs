@@ -74,6 +74,7 @@ impl<'a> Job<'a> {
     pub(super) fn subscription(&self, key: u64) -> Call {
         Call::Subscribe(Subscription::New(FrameworkInfo {
             key,
+            is_service: false,
             patience: Duration::ZERO,
             name: self.table.name.clone(),
             pool: self.table.pool.as_ref().map(|pool| pool.0.clone()),

@@ -10,7 +10,7 @@ use tender_protocol::{
 };
 
 use super::trace::Trace;
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 /// A length of time, or a time since the start.
 #[derive(Clone, Deserialize)]

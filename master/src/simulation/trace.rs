@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tender_protocol::{PoolPath, Resources, limits};
 
 use super::scenario::{FrameworkTable, Span};
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 /// The scenario's `[trace]`. Each job becomes a framework, and a user of its own.
 #[derive(Deserialize)]

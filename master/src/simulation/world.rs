@@ -91,7 +91,7 @@ impl<'a> World<'a> {
             agenda.insert((table.start.as_ref().map_or(Time(0), Span::time), Happening::AgentStarts(index)));
             agenda.extend(table.stop.as_ref().map(|stop| (stop.time(), Happening::AgentStops(index))));
         }
-        let mut core = Core::new(registry, policy, TIMEOUTS, Time(0));
+        let mut core = Core::new(registry, policy, TIMEOUTS, Secret(String::new()), Time(0));
         core.skip_share_reviews();
         let (now, job_with, total, used, last_event) = Default::default();
         let until = scenario.until.as_ref().map(Span::time);

@@ -1,19 +1,25 @@
+use std::io::Read;
 use std::time::Duration;
 
+use tender_protocol::io::cache::Cache;
 use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::deposit::Driver;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{AgentId, FrameworkId, Priority, Tenure, Term, Time, TokenId, VolumeId};
+use tender_protocol::{
+    AgentId, Blob, FrameworkId, Priority, Process, Reason, TaskId, Tenure, Term, Time, TokenId, VolumeId,
+};
 
 use super::*;
 use crate::authority::Authority;
 use crate::backup;
 use crate::consensus::messages::{Call, Reply, Welcome};
 use crate::core::Errand;
-use crate::registry::{Command, Proposal, Reserver, StoredFramework, Token};
+use crate::registry::{Command, DriverEnd, Proposal, Reserver, StoredFramework, Submission, Token};
 
 const AT: Position = Position { term: 2, leader: 3, index: 4 };
+const KEPT: Blob = Blob { digest: Digest([7; 32]), size: 4 };
 const A_VOTE: Vote = Vote { term: 2, leader: 3, is_won: true };
 
 fn every_command() -> Vec<Command> {
@@ -42,6 +48,9 @@ fn every_command() -> Vec<Command> {
         priority: Priority::High,
         moved_to: None,
         reprioritised: None,
+        is_service: key == 4,
+        detached: None,
+        kept_files: Default::default(),
     };
     let (agent, pool) = (AgentId(1), || "p".parse().unwrap());
     let reserver =
@@ -53,11 +62,28 @@ fn every_command() -> Vec<Command> {
         size: "2".parse().unwrap(),
     };
     let other = AgentInfo { name: "b".parse().unwrap(), ..info.clone() };
+    let (process, resources) =
+        (Process { program: "d".into(), ..Process::default() }, "cpus:1".parse().unwrap());
+    let driver = Driver {
+        process,
+        resources,
+        constraints: Vec::new(),
+        retries: 2,
+        is_supervised: true,
+        outstays_drains: false,
+    };
+    let run = |number| TaskId::of_driver(FrameworkId(3), number);
+    let start = |number| Command::StartDriver {
+        task: run(number),
+        tenure: Tenure { agent, epoch: 2 },
+        token: Digest([9; 32]),
+        at: Time(9),
+    };
     vec![
         Command::Elected(Time(4)),
         Command::CreateToken(token(1)),
         Command::CreateToken(token(2)),
-        Command::RevokeToken(TokenId(1)),
+        Command::RevokeToken { token: TokenId(1), spare_frameworks: true },
         Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info.clone()), forgetful: false },
         Command::LoseAgent(Tenure { agent: AgentId(1), epoch: 1 }, Time(7)),
         Command::StopWaiting(Tenure { agent: AgentId(1), epoch: 2 }, Duration::from_secs(9)),
@@ -80,6 +106,16 @@ fn every_command() -> Vec<Command> {
         volume("w"),
         Command::DestroyVolume(VolumeId(1)),
         Command::Erased(agent, VolumeId(9)),
+        Command::Submit(Box::new(Submission { framework: framework(4), driver, submitter: TokenId(2) })),
+        Command::KeepFiles(Instance { framework: FrameworkId(2), incarnation: 1 }, [KEPT].into()),
+        start(1),
+        Command::EndDriver(DriverEnd {
+            task: run(1),
+            reason: Some(Reason::Signalled(9)),
+            crashes: 1,
+            ending: None,
+        }),
+        start(2),
     ]
 }
 
@@ -130,6 +166,8 @@ fn the_format_between_masters_is_unchanged() {
         Call::Errand(Errand::CreateToken(digest, Rights::Agent)),
         Call::Errand(Errand::SetPolicy("#".into())),
         Call::Errand(Errand::NotePolicyFile(Some("why".into()))),
+        Call::Collect("u".parse().unwrap(), [KEPT].into()),
+        Call::File("u".parse().unwrap(), KEPT),
     ];
     let replies = [
         Reply::Done,
@@ -192,16 +230,21 @@ fn a_newer_format_is_refused_by_name_and_left_as_it_is() {
 #[test]
 fn a_backup_reads_back_whole_or_says_what_is_wrong_with_it() {
     let authority = Authority::parse(b"format = 1\ncertificate = 'c'\nkey = 'k'").unwrap();
-    let file = backup::encode(&authority, &full_registry());
+    let (dir, user, mut file) = (tempfile::tempdir().unwrap(), "u".parse().unwrap(), Vec::new());
+    let cache = Cache::open(dir.path().into()).unwrap();
+    std::fs::write(cache.reserve(&user, KEPT, u64::MAX).unwrap().path(), "kept").unwrap();
+    backup::Backup::new(&authority, &full_registry(), &cache).read_to_end(&mut file).unwrap();
     assert_eq!(hex::encode(&file) + "\n", include_str!("../../golden/backup-1.hex"));
-    assert_eq!(backup::decode(&file).unwrap().1, full_registry());
-    for (damaged, named) in [
-        (&file[..file.len() - 1], "cut short"),
+    let mut rest = file.as_slice();
+    let (_, registry, files) = backup::decode(&mut rest).unwrap();
+    assert_eq!((registry, files, rest), (full_registry(), vec![(user, KEPT)], b"kept".as_slice()));
+    for (mut damaged, named) in [
+        (&file[..file.len() - 5], "cut short"),
         (b"tender-backup 2 00\n", "format 2, from a newer release"),
         (b"format = 1\n", "not from `tender backup`"),
         (b"", "not from `tender backup`"),
     ] {
-        let message = format!("{:#}", backup::decode(damaged).err().unwrap());
+        let message = format!("{:#}", backup::decode(&mut damaged).err().unwrap());
         assert!(message.contains(named), "{message}");
     }
 }

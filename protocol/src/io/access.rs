@@ -53,6 +53,9 @@ fn state_dir() -> Option<PathBuf> {
 pub struct AccessError(String);
 
 impl Access {
+    #[doc(hidden)]
+    pub const VARIABLE: &str = "TENDER_ACCESS";
+
     /// Reads an access file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, AccessError> {
         let path = path.as_ref();
@@ -69,7 +72,7 @@ impl Access {
 
     /// Reads the file that `TENDER_ACCESS` names, or else that of a `tender dev` started without `--dir`.
     pub fn discover() -> Result<Self, AccessError> {
-        let named = std::env::var_os("TENDER_ACCESS").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let named = std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
         let dev = || Some(Self::dev_dir()?.join("access.toml")).filter(|path| path.exists());
         Self::load(named.or_else(dev).ok_or_else(|| {
             AccessError(
@@ -139,6 +142,16 @@ impl Access {
         let text = self.memo.as_ref().and_then(|path| files::read_text(path, LARGEST_FILE).ok());
         let memo = text.and_then(|text| toml::from_str::<Memo>(&text).ok());
         memo.map(|memo| Roster { revision: memo.revision, addresses: memo.masters }).unwrap_or_default()
+    }
+
+    /// The same, and also listing the masters that have been noted since its file was written.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_noted_masters(mut self) -> Self {
+        let noted = self.recall().addresses;
+        self.file.masters.retain(|master| !noted.contains(master));
+        self.file.masters.extend(noted);
+        self
     }
 
     pub(super) fn remember(&self, Roster { revision, addresses: masters }: &Roster) {

@@ -67,3 +67,8 @@ pub async fn receive(
     let path = path.to_owned();
     blocking(move || Ok(partial.persist(path)?)).await
 }
+
+/// Makes a received file's name, and that of its folder, outlast a power cut.
+pub fn make_durable(path: &Path) -> io::Result<()> {
+    path.ancestors().skip(1).take(2).try_for_each(|dir| std::fs::File::open(dir)?.sync_all())
+}

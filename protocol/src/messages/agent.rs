@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use crate::{
-    Amount, Attributes, FrameworkId, Name, PoolPath, Resources, Status, TaskId, TaskKind, TaskSpec,
+    Amount, Attributes, FrameworkId, Health, Name, PoolPath, Resources, Status, TaskId, TaskKind, TaskSpec,
     TaskState, Tenure, Time, User, VolumeId,
 };
 
@@ -37,6 +37,8 @@ pub enum ToAgent {
         task: Box<TaskSpec>,
         /// The size of each of its volumes.
         volumes: Vec<(VolumeId, Amount)>,
+        /// For a driver, to be put in an access file.
+        token: Option<Secret>,
     },
     Kill(TaskId),
     Acknowledge {
@@ -92,6 +94,7 @@ pub struct HeldTask {
     pub resources: Resources,
     pub launched: Time,
     pub state: TaskState,
+    pub health: Health,
     /// Of its latest status.
     pub sequence: u32,
     /// In which it was launched, or last kept.

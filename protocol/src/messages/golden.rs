@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::agent::*;
+use super::deposit::*;
 use super::executor::{self, FromExecutor, Outcome, ToExecutor};
 use super::request::*;
 use super::scheduler::*;
@@ -54,6 +55,11 @@ fn process() -> Process {
         })),
         remote_files: vec![of(&format!("http://h/a.tar#extract&sha256={}", BLOB.digest))],
         mounts: vec![Mount { volume: VOLUME, path: "m".into() }],
+        supervision: Supervision {
+            health_check: Some(Box::new(HealthCheck::tcp(Port::Own(1)))),
+            max_time: Some(WHILE),
+            stop_delay: 2 * WHILE,
+        },
     }
 }
 
@@ -127,6 +133,7 @@ impl Samples {
             Reason::NotDelivered, Reason::Overloaded, Reason::AgentLost, Reason::KeeperLost,
             Reason::ExecutorEnded, Reason::ExecutorSilent, Reason::RoomNeeded(of("p")), Reason::GangBroken,
             Reason::MemoryLimit(of("1")), Reason::DiskLimit(of("2")), Reason::VolumeLimit(VOLUME, of("3")), Reason::Drained,
+            Reason::Healthy, Reason::Unhealthy(text()), Reason::Stopping, Reason::TimeLimit(WHILE),
         ]);
         self.variants("Waiting", vec![
             Waiting::NoAgents, Waiting::UserNotServed(of("u")), Waiting::Constraints(vec![of("a")]),
@@ -141,7 +148,14 @@ impl Samples {
             Waiting::NothingToPreempt { pool: of("p"), standing: Box::new(Standing::new(of("p"), (cpus(1), cpus(2)), (cpus(3), cpus(4)))) },
             Waiting::HeldForAnother { agent: of("n"), framework: of("f"), held: cpus(1) }, Waiting::Recovering,
             Waiting::Draining(of("n")), Waiting::Reserved(of("n")), Waiting::VolumeInUse(VOLUME), Waiting::VolumeMissing(VOLUME),
+            Waiting::DriverLimit { pool: Some(of("p")), kind: Kind::Mem, held: of("1"), limit: of("2") },
+            Waiting::DriverBehind(TASK.framework), Waiting::DriverCrashed(WHILE), Waiting::DriverInTheWay(of("n")),
         ]);
+        self.variants("Health", vec![
+            Health::Unchecked, Health::Starting, Health::Healthy, Health::Unhealthy, Health::Stopping,
+        ]);
+        self.variants("Port", vec![Port::Own(1), Port::Number(2)]);
+        self.variants("Probe", vec![Probe::Command(vec![text()]), Probe::Http(Port::Own(1), text()), Probe::Tcp(Port::Own(1))]);
         self.variants("Archive", vec![
             Archive::Zip, Archive::Tar, Archive::TarGzip, Archive::TarBzip2, Archive::TarXz, Archive::TarZstd,
         ]);
@@ -182,14 +196,15 @@ impl Samples {
         self.variants("ToMaster", vec![
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
-                state: TaskState::Finished, sequence: 3, tenure: TENURE,
+                state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE,
             }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
             ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME),
         ]);
         self.variants("ToAgent", vec![
-            ToAgent::Registered(TENURE), ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))] },
+            ToAgent::Registered(TENURE),
+            ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))], token: Some(Secret("s".into())) },
             ToAgent::Kill(TASK),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
@@ -210,8 +225,11 @@ impl Samples {
     fn schedulers(&mut self) {
         let info = FrameworkInfo {
             name: of("f"), pool: Some(of("a/b")), user: Some(of("u")), login: of("l"), failover_timeout: WHILE,
-            priority: Priority::High, labels: of("a:b"), patience: 2 * WHILE, key: 11,
+            priority: Priority::High, labels: of("a:b"), patience: 2 * WHILE, key: 11, is_service: true,
         };
+        let driver = Driver { process: process(), resources: resources(), constraints: vec![of("a")], retries: 2, is_supervised: false, outstays_drains: true };
+        self.variants("Deposit", vec![Deposit::Submission(info.clone().into(), driver.into()), Deposit::Files([BLOB].into())]);
+        self.variants("Submitted", vec![Submitted::New, Submitted::Changed, Submitted::Unchanged]);
         let demand = Demand { tasks: 1, shape: resources(), constraints: vec![of("a")], preferred: vec![of("n")] };
         let accept = Accept {
             agent: AGENT, offers: vec![OFFER], tasks: vec![spec()], levels: vec![LEVEL], filter: Filter::Brief,
@@ -220,7 +238,7 @@ impl Samples {
             Subscription::New(info), Subscription::Resume(INSTANCE), Subscription::TakeOver { framework: TASK.framework, key: 11 },
         ]);
         let claim = Claim { task: TASK, kind: TaskKind::Command, tenure: TENURE, gang: Some(TASK) };
-        let bequest = Bequest { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, sequence: 1 };
+        let bequest = Bequest { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, health: Health::Healthy, sequence: 1 };
         self.variants("Checkpoint", vec![Checkpoint::V1 { data: DATA, next: TASK, open: vec![claim] }]);
         self.variants("Call", vec![
             Call::Subscribe(Subscription::Resume(INSTANCE)), Call::Declare(LEVEL.demand, demand.clone()),
@@ -232,7 +250,7 @@ impl Samples {
             Call::Finish,
             Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)) }),
             Call::AcceptGang { gang: LEVEL.demand, members: vec![(AGENT, spec())], offers: vec![OFFER] },
-            Call::Checkpoint(DATA), Call::Inherit { after: Some(TASK) }, Call::ConfirmDrain(AGENT),
+            Call::Checkpoint(DATA), Call::Inherit { after: Some(TASK) }, Call::ConfirmDrain(AGENT), Call::Publish(of("a:b")),
         ]);
         self.variants("Notice", vec![
             Notice::Subscribed(INSTANCE),
@@ -260,13 +278,15 @@ impl Samples {
         ]);
         self.variants("Rights", vec![
             Rights::Operator, Rights::User { name: of("u"), groups: vec![of("g")] }, Rights::Viewer, Rights::Agent,
+            Rights::Driver { framework, user: of("u"), is_operators: true },
         ]);
         self.variants("Request", vec![
             Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true },
             Request::Tasks { after: Some(TASK), ended_too: false, framework: Some(framework) },
             Request::Tokens { after: None }, Request::FindFramework(of("f")), Request::Inspect(TASK),
             Request::Why(framework), Request::KillTask(TASK), Request::KillFramework(framework),
-            Request::CreateToken { digest: BLOB.digest, rights: Rights::Viewer }, Request::RevokeToken(TokenId(1)),
+            Request::CreateToken { digest: BLOB.digest, rights: Rights::Viewer },
+            Request::RevokeToken { token: TokenId(1), spare_frameworks: true },
             Request::Upload(BLOB), Request::Fetch { task: TASK, blob: BLOB },
             Request::Read { agent: AGENT, read: Read { task: TASK, target: log, from: 1 } },
             Request::Pools { after: Some(of("p")) }, Request::Policy, Request::ApplyPolicy,
@@ -274,6 +294,7 @@ impl Samples {
             Request::FindAgent(of("n")), Request::Drain(AGENT, Some(WHILE)), Request::MarkGone(AGENT),
             Request::Reservations { after: Some(AGENT) }, Request::Volumes { after: Some(VOLUME) },
             Request::Reserve(Holder { pool: Some(of("p")), login: of("l") }, Reserve::Release(AGENT)),
+            Request::Deposit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -304,6 +325,7 @@ impl Samples {
         let framework = FrameworkView {
             id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
             submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
+            is_detached: true, is_service: false, report: of("a:b"),
         };
         let pool = PoolView {
             path: of("p"), order: of("o"), weight: of("2"), running: 3, queued: 4, used: cpus(5), demand: cpus(6),
@@ -315,22 +337,27 @@ impl Samples {
         let task = TaskView {
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
             agent_name: Some(of("n")), state: TaskState::Running, reason: None, resources: amounts("cpus:1"),
-            launched: AT, usage: usage(),
+            launched: AT, usage: usage(), health: Some(Health::Healthy),
         };
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
+        let driver_runs = vec![DriverRun { task: TASK, tenure: TENURE, end: Some(Reason::Signalled(9)) }];
+        let address = AddressView {
+            task: TASK, name: Some(of("t")), agent_name: of("n"), host: of("h"), ports: resources().ports().clone(),
+        };
         self.variants("AgentState", vec![AgentState::Active, AgentState::Reconnecting, AgentState::Unreachable]);
         self.variants("MasterState", vec![
             MasterState::Leader, MasterState::Follower, MasterState::CatchingUp, MasterState::Unreachable,
         ]);
         self.variants("MadeBy", vec![MadeBy::Agent, MadeBy::Operator, MadeBy::User(of("u"))]);
-        self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut]);
+        self.variants("Ending", vec![Ending::Finished, Ending::Killed, Ending::TimedOut, Ending::Failed(3)]);
         self.variants("FrameworkState", vec![
             FrameworkState::Active, FrameworkState::Disconnected, FrameworkState::Ended(Ending::Killed),
+            FrameworkState::Queued, FrameworkState::Starting,
         ]);
         self.variants("Reply", vec![
             Reply::Done, Reply::Proceed, Reply::Agents(Page { rows: vec![agent.clone()], next: Some(AGENT) }),
-            Reply::Frameworks(Page { rows: vec![framework], next: None }),
+            Reply::Frameworks(Page { rows: vec![framework.clone()], next: None }),
             Reply::Tasks(Page { rows: vec![task], next: None }),
             Reply::Tokens(Page { rows: vec![TokenView { id: TokenId(1), rights: Rights::Agent, created: AT }], next: None }),
             Reply::Framework(TASK.framework), Reply::Task(Box::new(detail)), Reply::Why(Some(Waiting::Declining)),
@@ -339,6 +366,9 @@ impl Samples {
             Reply::Authority(Secret("s".into())), Reply::Blob(BLOB), Reply::Agent(Box::new(agent)),
             Reply::Reservations(Page { rows: vec![reservation], next: None }),
             Reply::Volumes(Page { rows: vec![(volume.clone(), Some(TASK))], next: Some(VOLUME) }), Reply::Volume(Some(volume)),
+            Reply::Missing(vec![BLOB]), Reply::Submitted(TASK.framework, Submitted::Changed),
+            Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs })),
+            Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use super::deposit::Submitted;
 use super::views::{
-    AgentView, FrameworkView, MasterView, Page, PolicyView, PoolView, ReservationView, TaskDetail, TaskView,
-    TokenView,
+    AddressView, AgentView, FrameworkDetail, FrameworkView, MasterView, Page, PolicyView, PoolView,
+    ReservationView, TaskDetail, TaskView, TokenView,
 };
 use crate::{
     AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, Output, PoolPath, Priority, Refusal,
@@ -45,7 +46,11 @@ pub enum Request {
         digest: Digest,
         rights: Rights,
     },
-    RevokeToken(TokenId),
+    RevokeToken {
+        token: TokenId,
+        /// Whether the detached frameworks that it has submitted go on.
+        spare_frameworks: bool,
+    },
     /// From a scheduler. After [`Reply::Proceed`] it sends the pieces, and reads a second answer.
     Upload(Blob),
     /// From an agent, for a file of one of its tasks.
@@ -79,6 +84,14 @@ pub enum Request {
         after: Option<VolumeId>,
     },
     Reserve(Holder, Reserve),
+    /// See [`deposit`](super::deposit).
+    Deposit,
+    InspectFramework(FrameworkId),
+    /// Of the tasks that can be sent work.
+    Addresses {
+        framework: FrameworkId,
+        after: Option<TaskId>,
+    },
 }
 
 /// For whom something is reserved. For a scheduler, it is its framework's pool and user whatever this says.
@@ -150,6 +163,10 @@ pub enum Reply {
     /// Each with the task that is using it.
     Volumes(Page<(Volume, Option<TaskId>), VolumeId>),
     Volume(Option<Volume>),
+    Missing(Vec<Blob>),
+    Submitted(FrameworkId, Submitted),
+    FrameworkDetail(Box<FrameworkDetail>),
+    Addresses(Page<AddressView, TaskId>),
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.
@@ -172,6 +189,8 @@ pub enum Rights {
     Viewer,
     /// Joining as an agent.
     Agent,
+    /// Listing, and running and controlling one framework. The master makes one for each run of a driver.
+    Driver { framework: FrameworkId, user: User, is_operators: bool },
 }
 
 impl Rights {
@@ -179,7 +198,15 @@ impl Rights {
     pub fn most_connections(&self) -> usize {
         match self {
             Rights::Operator | Rights::Agent => limits::CONNECTIONS,
-            Rights::User { .. } | Rights::Viewer => limits::CONNECTIONS_PER_TOKEN,
+            Rights::User { .. } | Rights::Viewer | Rights::Driver { .. } => limits::CONNECTIONS_PER_TOKEN,
+        }
+    }
+
+    /// The user whose limits and ownership bind it. An operator's has none.
+    pub fn user(&self) -> Option<&User> {
+        match self {
+            Rights::User { name, .. } | Rights::Driver { user: name, is_operators: false, .. } => Some(name),
+            _ => None,
         }
     }
 
@@ -189,6 +216,7 @@ impl Rights {
             Rights::User { .. } => "user",
             Rights::Viewer => "viewer",
             Rights::Agent => "agent",
+            Rights::Driver { .. } => "driver",
         }
     }
 }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::views::Page;
 use crate::{
-    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Invalid, Name, OfferId,
-    PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState,
-    Tenure, Time, User, codec, invalid, limits,
+    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health, Invalid, Name,
+    OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec,
+    TaskState, Tenure, Time, User, codec, invalid, limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +64,8 @@ pub enum Call {
     },
     /// The scheduler believes that this agent is draining. If it is not, a notice says so.
     ConfirmDrain(AgentId),
+    /// Replaces what listings say of how the framework is doing.
+    Publish(Attributes),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +121,7 @@ pub struct Bequest {
     pub name: Option<Name>,
     pub resources: Resources,
     pub state: TaskState,
+    pub health: Health,
     /// Of its latest status.
     pub sequence: u32,
 }
@@ -156,14 +159,12 @@ impl Checkpoint {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Subscription {
+    /// From a driver, or for a service that exists, it is a take-over. The incarnation is then above 1.
     New(FrameworkInfo),
     /// The same scheduler process, on a new connection.
     Resume(Instance),
     /// Another scheduler process, in place of the present one. It goes on with [`Call::Inherit`].
-    TakeOver {
-        framework: FrameworkId,
-        key: u64,
-    },
+    TakeOver { framework: FrameworkId, key: u64 },
 }
 
 /// One scheduler process of a framework. Only the latest may act for it.
@@ -190,6 +191,8 @@ pub struct FrameworkInfo {
     pub patience: Duration,
     /// Drawn at random by the scheduler process, so that subscribing again is harmless.
     pub key: u64,
+    /// Whether its name stands for it, so that it takes the place of its user's live service of that name.
+    pub is_service: bool,
 }
 
 /// A new number of tasks for a declared demand.

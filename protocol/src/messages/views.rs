@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::agent::Usage;
 use super::request::Rights;
 use crate::{
-    AgentId, Amount, Attributes, FrameworkId, Kind, Name, PoolPath, Priority, Quantities, Reason, Resources,
-    TaskId, TaskKind, TaskState, Time, TokenId, User,
+    AgentId, Amount, Attributes, FrameworkId, Health, Kind, Name, PoolPath, Ports, Priority, Quantities,
+    Reason, Resources, TaskId, TaskKind, TaskState, Tenure, Time, TokenId, User,
 };
 
 /// Part of a listing. A page can be empty and still not be the last.
@@ -75,8 +75,37 @@ pub struct FrameworkView {
     pub running: u64,
     /// Tasks in its declared demand.
     pub pending: u64,
+    /// Also by its driver.
     pub used: Quantities,
     pub priority: Priority,
+    pub is_detached: bool,
+    pub is_service: bool,
+    /// What its scheduler last published to this leader.
+    pub report: Attributes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FrameworkDetail {
+    pub framework: FrameworkView,
+    /// The latest, with the oldest first.
+    pub driver_runs: Vec<DriverRun>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DriverRun {
+    pub task: TaskId,
+    pub tenure: Tenure,
+    /// What ended it, if it was not told to end.
+    pub end: Option<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddressView {
+    pub task: TaskId,
+    pub name: Option<Name>,
+    pub agent_name: Name,
+    pub host: Name,
+    pub ports: Ports,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +143,10 @@ pub enum FrameworkState {
     /// Its scheduler is away, and its failover timeout is running.
     Disconnected,
     Ended(Ending),
+    /// Its driver waits for its turn, for room, or after a crash.
+    Queued,
+    /// Its driver has been launched, and is not connected.
+    Starting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +154,8 @@ pub enum Ending {
     Finished,
     Killed,
     TimedOut,
+    /// Its driver exited with this status, or crashed too often.
+    Failed(u8),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +169,8 @@ pub struct TaskView {
     /// Absent if another agent has taken over the name.
     pub agent_name: Option<Name>,
     pub state: TaskState,
+    /// While it is live.
+    pub health: Option<Health>,
     pub reason: Option<Reason>,
     pub resources: Quantities,
     pub launched: Time,

@@ -35,7 +35,7 @@ use crate::{Invalid, VolumeId, invalid, limits};
 /// # Ok::<(), tender_protocol::Invalid>(())
 /// ```
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "(Quantities, Ports, BTreeSet<VolumeId>)")]
+#[serde(try_from = "Unchecked")]
 pub struct Resources {
     /// Counts ports too, and never fewer than are named.
     quantities: Quantities,
@@ -182,12 +182,17 @@ impl From<Quantities> for Resources {
     }
 }
 
-impl TryFrom<(Quantities, Ports, BTreeSet<VolumeId>)> for Resources {
+#[derive(Deserialize)]
+struct Unchecked {
+    quantities: Quantities,
+    named_ports: Ports,
+    volumes: BTreeSet<VolumeId>,
+}
+
+impl TryFrom<Unchecked> for Resources {
     type Error = Invalid;
 
-    fn try_from(
-        (quantities, named_ports, volumes): (Quantities, Ports, BTreeSet<VolumeId>),
-    ) -> Result<Self, Invalid> {
+    fn try_from(Unchecked { quantities, named_ports, volumes }: Unchecked) -> Result<Self, Invalid> {
         let resources = Resources { quantities, named_ports, volumes };
         resources.check().map(|()| resources)
     }

@@ -206,3 +206,21 @@ fn a_link_in_an_image_cannot_move_what_the_runtime_mounts() {
         (vec!["ptmx".into()], "kept".into())
     );
 }
+
+#[test]
+#[ignore = "needs root, runc and a static busybox"]
+fn a_services_command_check_runs_in_its_container() {
+    let (scratch, _daemons) = confining_cluster("");
+    Layout::busybox(&scratch, "plain");
+    let file = "name = 'boxed'
+        image = 'oci:plain'
+        command = ['sh', '-c', 'touch /only-here; exec sleep 600']
+        env = { FILE = '/only-here' }
+        grace = '0s'
+        health = { command = ['sh', '-c', 'test -e $FILE'], interval = '100ms', grace = '10m' }";
+    scratch.write("boxed.toml", file);
+    scratch.ok("tender service boxed.toml --detach --wait");
+    assert_eq!(scratch.column("addresses boxed", "name"), ["0@v1"]);
+    scratch.ok("tender kill boxed");
+    await_no_remains(&scratch);
+}

@@ -53,6 +53,7 @@ impl Job {
     pub(super) fn new(index: usize, env: &mut Env) -> Self {
         let mut seconds = |choices: [u64; 3]| Duration::from_secs(choices[env.rng.usize(..3)]);
         let info = FrameworkInfo {
+            is_service: false,
             name: format!("job{index}").parse().unwrap(),
             pool: format!("p{index}").parse().ok(),
             user: None,

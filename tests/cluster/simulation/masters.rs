@@ -8,6 +8,7 @@ use tender_master::machine::{
 };
 use tender_master::policy::{Modules, Policy};
 use tender_protocol::messages::Role;
+use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::{Digest, Term, Time};
 
@@ -87,7 +88,7 @@ impl Masters {
             let (term, policy) = (self.agreed.term, Policy::parse(self.policy, &Modules::default()).unwrap());
             trace!(env, "{term:?} begins");
             let timeouts = Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(2) };
-            let core = Core::new(self.agreed.clone(), policy, timeouts, env.now);
+            let core = Core::new(self.agreed.clone(), policy, timeouts, Secret(String::new()), env.now);
             self.leaders.push(Leader {
                 core,
                 term,

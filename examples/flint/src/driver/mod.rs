@@ -54,7 +54,7 @@ impl Driver {
         {
             // A signal must find either nothing to clean up, or the thread.
             let mut thread = lock(&driver.thread);
-            if !driver.options.leave_signals {
+            if !(driver.options.leave_signals || driver.options.is_detached()) {
                 signals::watch(&driver).map_err(Error::new)?;
             }
             let (options, holdings, stop) =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tender_local::{Isolation, LocalCluster};
-use tender_sdk::{Access, Scheduler};
+use tender_sdk::Scheduler;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -55,11 +55,7 @@ async fn serve(
         }
         None => None,
     };
-    let access = match (&cluster, &options.access) {
-        (Some(cluster), _) => cluster.access().clone(),
-        (None, Some(file)) => Access::load(file)?,
-        (None, None) => Access::discover().map_err(|error| anyhow::anyhow!("{error}. Or use --local N"))?,
-    };
+    let access = cluster.as_ref().map_or_else(|| options.access(), |cluster| Ok(cluster.access().clone()))?;
     let Some(connected) = stop.run_until_cancelled(Scheduler::connect(&access, options.framework())).await
     else {
         return Ok(());

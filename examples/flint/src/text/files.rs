@@ -39,6 +39,10 @@ impl InputFile {
         })
     }
 
+    pub(crate) fn copy_of(name: &str, copy: &Path) -> Result<Self, String> {
+        Ok(InputFile { name: name.into(), ..Self::new(copy).map_err(|error| unreadable(copy, &error))? })
+    }
+
     /// Whether another machine's file of this path is evidently the same.
     pub(crate) fn matches(&self, other: &Metadata) -> bool {
         other.is_file() && (other.len(), (other.mtime(), other.mtime_nsec())) == (self.size, self.modified)
@@ -46,7 +50,7 @@ impl InputFile {
 }
 
 /// In the order of the patterns, and by name within each.
-pub(super) fn find(patterns: &[OsString]) -> Result<Vec<InputFile>, String> {
+pub(crate) fn find(patterns: &[OsString]) -> Result<Vec<InputFile>, String> {
     let mut files = Vec::new();
     for pattern in patterns {
         for root in expand(Path::new(pattern))? {

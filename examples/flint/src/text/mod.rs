@@ -18,7 +18,7 @@ use crate::wire::Failure;
 use crate::{Data, Dataset, Error, Flint, Portable};
 use reader::Reader;
 
-pub(crate) use files::InputFile;
+pub(crate) use files::{InputFile, find};
 
 /// A smaller partition costs more to schedule and to shuffle than it gains.
 const LEAST_SPLIT_BYTES: u64 = 1 << 20;
@@ -41,7 +41,8 @@ pub struct Text {
 
 impl Text {
     pub(crate) fn on_driver(flint: &Flint, patterns: Vec<OsString>) -> Result<Self, Error> {
-        let files = files::find(&patterns).map_err(Error)?;
+        let find = if flint.driver.options.is_detached() { crate::detach::find } else { find };
+        let files = find(&patterns).map_err(Error)?;
         flint.driver.holdings.allow_files(files.iter().map(|file| file.path.clone()));
         Ok(Text::new(flint, files, None))
     }

@@ -15,8 +15,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Bequest, Call, Instance, Level, Notice, Offer, Subscription};
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath, Quantities,
-    Refusal, Resources, Status, TaskId, Time, limits,
+    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath,
+    Quantities, Refusal, Resources, Status, TaskId, Time, limits,
 };
 
 use gangs::DeclaredGang;
@@ -50,10 +50,13 @@ pub struct Core {
     offers: BTreeMap<OfferId, bool>,
     /// The deadlines that the author has been told of.
     drains: BTreeMap<AgentId, Time>,
+    report: Option<Attributes>,
 
     /// The tasks whose end the author has not handled.
     tasks: BTreeMap<TaskId, Launched>,
     next_task: u64,
+    /// Whether the author is to hear nothing of the tasks of earlier schedulers.
+    has_disowned: bool,
     /// The status that the author was last given.
     in_hand: Option<Status>,
     /// Calls for executors that were made with no connection. Never sent, they are safe to send later.
@@ -116,8 +119,10 @@ impl Core {
             suppressed: false,
             offers: BTreeMap::new(),
             drains: BTreeMap::new(),
+            report: None,
             tasks: BTreeMap::new(),
             next_task: 0,
+            has_disowned: false,
             in_hand: None,
             unsent: Vec::new(),
             unsent_bytes: 0,
@@ -143,6 +148,10 @@ impl Core {
     }
 
     pub fn handle(&mut self, mut notice: Notice, now: Time) {
+        if matches!(notice, Notice::Subscribed(Instance { incarnation: 2.., .. })) && self.instance.is_none()
+        {
+            self.bequests = Some(Vec::new());
+        }
         if self.bequests.is_some() {
             return self.handle_as_heir(notice, now);
         }
@@ -188,6 +197,14 @@ impl Core {
             let notice = self.queue.pop_front()?;
             self.queued_bytes -= weight(&notice);
             match notice {
+                Notice::Status { status, .. } if self.is_disowned(status.task) => {
+                    self.in_hand = Some(status);
+                    self.acknowledge_handled();
+                }
+                Notice::Message { executor: task, .. }
+                | Notice::Preempting { task, .. }
+                | Notice::Spared(task)
+                    if self.is_disowned(task) => {}
                 Notice::Offer(offer) => {
                     let delivery = match offer.cut.and_then(|cut| self.gang_with(cut.demand)) {
                         Some(gang) => self.gather(gang, offer).map(Delivery::GangOffer),
@@ -265,6 +282,14 @@ impl Core {
         }
     }
 
+    pub fn publish(&mut self, report: Attributes) -> Result<(), Invalid> {
+        report.check_report()?;
+        if self.report.replace(report.clone()).as_ref() != Some(&report) {
+            self.call(Call::Publish(report));
+        }
+        Ok(())
+    }
+
     pub fn finish(&mut self) {
         self.finishing = true;
         self.call(Call::Finish);
@@ -281,6 +306,7 @@ impl Core {
         self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
         self.calls.extend(self.gangs.values().map(|declared| Call::DeclareGang(declared.gang.clone())));
         self.calls.extend(self.drains.keys().copied().map(Call::ConfirmDrain));
+        self.calls.extend(self.report.clone().map(Call::Publish));
         self.restate_tasks();
         self.send_checkpoint();
     }

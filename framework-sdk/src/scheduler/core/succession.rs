@@ -108,6 +108,16 @@ impl Core {
         self.inheritance.take()
     }
 
+    /// Starts afresh.
+    pub fn disown(&mut self, inheritance: Inheritance) {
+        (self.has_disowned, self.checkpoints.are_kept) = (true, false);
+        inheritance.tasks.iter().for_each(|task| self.kill(task.id));
+    }
+
+    pub(super) fn is_disowned(&self, task: TaskId) -> bool {
+        self.has_disowned && self.instance.is_some_and(|own| task.incarnation < own.incarnation)
+    }
+
     /// Until the last page, nothing else from the master matters: it is all said again.
     pub(super) fn handle_as_heir(&mut self, notice: Notice, now: Time) {
         let Some(bequests) = &mut self.bequests else { return };
@@ -148,14 +158,14 @@ impl Core {
         for claim in open {
             tasks.insert(claim.task, self.adopt(claim));
         }
-        for Bequest { claim, name, resources, state, sequence } in bequests {
+        for Bequest { claim, name, resources, state, health, sequence } in bequests {
             let (id, agent) = (claim.task, claim.tenure.agent);
             // The checkpoint reflects its end, and only the acknowledgement went missing.
             if Some(id) < next && !tasks.contains_key(&id) {
                 continue;
             }
             let task = tasks.entry(id).or_insert_with(|| self.adopt(claim));
-            (task.name, task.resources) = (name, resources);
+            (task.name, task.resources, task.state, task.health) = (name, resources, state, health);
             if state == TaskState::Running {
                 let status = Status { task: id, sequence, state, reason: None, at: now, data: Bytes::new() };
                 self.handle(Notice::Status { agent, status }, now);
@@ -175,6 +185,8 @@ impl Core {
             is_executor: claim.kind == TaskKind::Executor,
             name: None,
             resources: Default::default(),
+            state: TaskState::Unreachable,
+            health: Default::default(),
         }
     }
 }

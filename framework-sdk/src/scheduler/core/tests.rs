@@ -34,6 +34,7 @@ fn acknowledgement(task: TaskId, sequence: u32) -> Call {
 impl Core {
     fn subscribed() -> Self {
         let info = FrameworkInfo {
+            is_service: false,
             name: of("f"),
             pool: None,
             user: None,

@@ -163,6 +163,18 @@ impl Allocator {
         self.set_suppressed(id, false);
     }
 
+    /// Whether some agent has room now for one task of the demand, were it the framework's.
+    pub fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
+        let Some(framework) = self.frameworks.get(&id) else { return false };
+        let audience = self.ledger.audience(&framework.spec.pool);
+        let shape =
+            self.shapes.intern(Need { task: Some(demand.shape), constraints: demand.constraints, audience });
+        let home =
+            self.best_agent(self.shapes.get(shape), |_, account| account.spec.serves(&framework.spec.user));
+        self.shapes.release(shape);
+        home.is_some()
+    }
+
     /// How many tasks the framework has declared and not launched.
     pub fn pending(&self, id: FrameworkId) -> u64 {
         let wants = self.frameworks.get(&id).into_iter().flat_map(|framework| &framework.wants);

@@ -56,6 +56,12 @@ impl Allocator {
         })
     }
 
+    /// The framework's pool and those above it, each with its maximum as amounts.
+    pub fn maximums_above(&self, id: FrameworkId) -> impl Iterator<Item = (&PoolPath, &[(Kind, Amount)])> {
+        let pools = self.frameworks.get(&id).into_iter().flat_map(|it| self.tree.pools_above(it.node));
+        pools.map(|pool| (self.tree.pool_path(pool), self.tree.max(pool)))
+    }
+
     /// Whether the pool is declared or in use.
     pub fn has_pool(&self, path: &PoolPath) -> bool {
         self.tree.has_pool(path)

@@ -1,6 +1,7 @@
 //! The core on virtual time, with an audit after every event.
 
 mod absences;
+mod drivers;
 mod faults;
 mod gangs;
 mod launches;
@@ -58,6 +59,7 @@ fn framework_info() -> FrameworkInfo {
         failover_timeout: FAILOVER_TIMEOUT,
         priority: Default::default(),
         labels: Default::default(),
+        is_service: false,
         patience: Duration::ZERO,
         key: KEYS.fetch_add(1, Ordering::Relaxed),
     }
@@ -83,6 +85,7 @@ fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
         resources: of("cpus:1"),
         launched: Time(0),
         state,
+        health: Default::default(),
         sequence,
         tenure: Tenure { agent: AgentId(1), epoch: 1 },
     }
@@ -166,7 +169,13 @@ impl Harness {
     fn elect(mut registry: Registry, now: Time) -> Core {
         registry.apply(Command::Elected(now)).unwrap();
         let policy = Policy::parse(&registry.policy, &Default::default()).unwrap();
-        Core::new(registry, policy, Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(10) }, now)
+        Core::new(
+            registry,
+            policy,
+            Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(10) },
+            Secret::generate(),
+            now,
+        )
     }
 
     fn restart(&mut self) {

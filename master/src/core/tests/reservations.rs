@@ -24,7 +24,7 @@ impl Harness {
         self.request(session, Request::Reserve(holder, what)).map(drop).map_err(|refusal| refusal.to_string())
     }
 
-    fn set_policy(&mut self, text: &str) {
+    pub(super) fn set_policy(&mut self, text: &str) {
         self.handle(Event::Errand(RequestId(0), Errand::SetPolicy(text.into())));
         self.answer().unwrap();
     }

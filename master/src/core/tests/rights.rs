@@ -38,7 +38,7 @@ fn each_request_is_for_its_own_kinds_of_token() {
         (Request::Read { agent: AgentId(1), read }, owners),
         (Request::Tokens { after: None }, &["operator"]),
         (Request::CreateToken { digest: BLOB.digest, rights: Rights::Operator }, &["operator"]),
-        (Request::RevokeToken(TokenId(4)), &["operator"]),
+        (Request::RevokeToken { token: TokenId(4), spare_frameworks: false }, &["operator"]),
         (Request::Drain(AgentId(1), None), &["operator"]),
         (Request::MarkGone(AgentId(1)), &["operator"]),
         (Request::Volumes { after: None }, readers),
@@ -152,7 +152,10 @@ fn revoking_a_token_closes_its_connections() {
     let mut harness = Harness::new();
     let (ana, bo, operator) =
         (harness.scheduler("ana"), harness.scheduler("bo"), harness.connect("operator", Role::Client));
-    assert_eq!(harness.request(operator, Request::RevokeToken(TokenId(4))), Ok(Permit::Reply(Reply::Done)));
+    assert_eq!(
+        harness.request(operator, Request::RevokeToken { token: TokenId(4), spare_frameworks: false }),
+        Ok(Permit::Reply(Reply::Done))
+    );
     assert_eq!(
         [ana, bo].map(|scheduler| harness.refusal(scheduler.session)),
         [Some(Refusal::UnknownToken), None]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Import;
 use super::element::Element;
 use crate::policy::values::Who;
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 /// Who may submit to a queue.
 #[derive(Clone, PartialEq)]

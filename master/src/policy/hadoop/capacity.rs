@@ -13,7 +13,7 @@ use super::resources::Parts;
 use super::{Import, Properties, placement_rules};
 use crate::policy::file::{PoolTable, module_name};
 use crate::policy::values::{FairBy, PoolKey, Size, Timeout, UpTo, UserKey};
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 const YARN: &str = "yarn.scheduler.capacity.";
 const MR1: &str = "mapred.capacity-scheduler.";

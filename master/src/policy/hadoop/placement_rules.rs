@@ -7,7 +7,7 @@ use super::{Import, Properties};
 use crate::policy::entry::{Piece, Template};
 use crate::policy::file::{Declared, PoolRule};
 use crate::policy::values::Who;
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 /// `root.a.b` is `a/b`.
 pub(in crate::policy) fn path_of(queue: &str) -> String {

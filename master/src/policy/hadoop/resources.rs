@@ -5,7 +5,7 @@ use tender_protocol::{Amount, Kind};
 
 use super::element::Element;
 use crate::policy::values::Size;
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 const SPELLINGS: &str = "write it as in `10000 mb, 4 vcores`, `memory-mb=4096, vcores=2` or `50%`";
 

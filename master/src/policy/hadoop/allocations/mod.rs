@@ -13,7 +13,7 @@ use super::element::Element;
 use super::{Import, Properties, placement_rules};
 use crate::policy::file::{PoolTable, module_name};
 use crate::policy::values::{FairBy, PoolKey, UserKey};
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 /// Elements that only YARN's files have.
 const YARN_ELEMENTS: [&str; 14] = [

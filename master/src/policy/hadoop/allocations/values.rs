@@ -10,7 +10,7 @@ use crate::policy::file::PoolTable;
 use crate::policy::hadoop::element::Element;
 use crate::policy::hadoop::resources::Parts;
 use crate::policy::values::{Size, Timeout, UpTo};
-use crate::text::Text;
+use tender_protocol::text::Text;
 
 impl Reader<'_> {
     pub(super) fn order(&mut self, element: Option<&Element>) -> Result<Option<&'static str>> {

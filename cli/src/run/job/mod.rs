@@ -1,8 +1,9 @@
 //! Which of a job's tasks to run next, and what each end means. It keeps nothing for a task that is not in flight.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use tender_sdk::{Reason, TaskId, TaskState};
 
 use super::gang::{Gang, Sequel};
@@ -11,6 +12,7 @@ use crate::print::plain;
 /// If so many tasks could not be started, and none could, the rest are not tried.
 const HOPELESS_AFTER: u64 = 256;
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Job {
     count: u64,
     retries: u32,
@@ -18,6 +20,7 @@ pub(super) struct Job {
     fresh: u64,
     again: VecDeque<Attempt>,
     live: HashMap<TaskId, Attempt>,
+    last_launch: Option<TaskId>,
     succeeded: u64,
     failed: u64,
     first_failure: Option<Failure>,
@@ -27,13 +30,13 @@ pub(super) struct Job {
     pub(super) gang: Option<Gang>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Attempt {
     pub(super) index: u64,
     failures: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Failure {
     index: u64,
     pub(super) task: TaskId,
@@ -63,6 +66,7 @@ impl Job {
             fresh: 0,
             again,
             live,
+            last_launch: None,
             succeeded: 0,
             failed: 0,
             first_failure: None,
@@ -83,6 +87,37 @@ impl Job {
 
     pub(super) fn launched(&mut self, task: TaskId, attempt: Attempt) {
         self.live.insert(task, attempt);
+        self.last_launch = Some(task);
+    }
+
+    /// Takes in the tasks that were launched after this state was saved, in the order of their launches.
+    ///
+    /// An earlier attempt at the same index has ended badly, and an index that was passed over never reached an agent.
+    pub(super) fn adopt(&mut self, tasks: impl IntoIterator<Item = (TaskId, Attempt)>) {
+        let saved = self.last_launch;
+        let newer = tasks.into_iter().filter(|&(task, _)| Some(task) > saved);
+        let latest: BTreeMap<_, _> = newer.map(|(task, attempt)| (attempt.index, (task, attempt))).collect();
+        let Some((&highest, &(task, _))) = latest.last_key_value() else { return };
+        self.again.extend((self.fresh..highest).map(|index| Attempt { index, failures: 0 }));
+        self.fresh = self.fresh.max(highest + 1);
+        self.again.retain(|attempt| !latest.contains_key(&attempt.index));
+        self.live.retain(|_, attempt| !latest.contains_key(&attempt.index));
+        self.live.extend(latest.into_values());
+        self.last_launch = self.live().max();
+        if let Some(gang) = self.gang.as_mut().filter(|_| (self.live.len() as u64) < self.count) {
+            self.again.clear();
+            gang.note(Failure {
+                index: highest,
+                task,
+                state: TaskState::NeverStarted,
+                reason: Some(Reason::GangBroken),
+            });
+        }
+    }
+
+    /// How many tasks are yet to be launched.
+    pub(super) fn pending(&self) -> u64 {
+        self.count - self.fresh + self.again.len() as u64
     }
 
     pub(super) fn update(&mut self, task: TaskId, state: TaskState, reason: Option<Reason>) -> Verdict {
@@ -177,16 +212,26 @@ impl Job {
     }
 }
 
+impl Attempt {
+    /// What listings show, and all that a successor can learn of a task that its checkpoint lacks.
+    pub(super) fn name(self) -> String {
+        if self.failures == 0 {
+            self.index.to_string()
+        } else {
+            format!("{} (retry {})", self.index, self.failures)
+        }
+    }
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let (index, failures) = name.trim_end_matches(')').split_once(" (retry ").unwrap_or((name, "0"));
+        Some(Attempt { index: index.parse().ok()?, failures: failures.parse().ok()? })
+    }
+}
+
 impl Failure {
     /// The exit status that a shell would have given for the task.
     pub(super) fn exit_status(&self) -> u8 {
-        let status = match (self.state, &self.reason) {
-            (TaskState::Failed, Some(Reason::Exited(code))) => *code,
-            (TaskState::Failed, Some(Reason::Signalled(signal))) => signal.saturating_add(128),
-            (TaskState::Failed, Some(Reason::MemoryLimit(_))) => 128 + 9,
-            _ => 1,
-        };
-        u8::try_from(status).unwrap_or(1).max(1)
+        self.reason.as_ref().filter(|_| self.state == TaskState::Failed).map_or(1, Reason::exit_status).max(1)
     }
 }
 
@@ -205,81 +250,4 @@ impl fmt::Display for Failure {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn id(number: u64) -> TaskId {
-        format!("fw-1.1.{number}").parse().unwrap()
-    }
-
-    /// Launches the next attempt, and says its index and what its end calls for.
-    fn run_one(job: &mut Job, state: TaskState) -> (u64, &'static str) {
-        let attempt = job.next_attempt().unwrap();
-        job.launched(id(0), attempt);
-        let verdict = match job.update(id(0), state, None) {
-            Verdict::Nothing => "done",
-            Verdict::Again(_) => "again",
-            Verdict::Broken => "broken",
-            Verdict::Failed(_) => "failed",
-            Verdict::Hopeless(_) => "hopeless",
-        };
-        (attempt.index, verdict)
-    }
-
-    #[test]
-    fn only_failures_and_losses_use_up_retries() {
-        use TaskState::*;
-        let mut job = Job::new(4, 2);
-        let ends = [Failed, NeverStarted, Preempted, Lost, Failed, Killed, Finished, Invalid]
-            .map(|state| run_one(&mut job, state));
-        let expected = [
-            (0, "again"),
-            (0, "again"),
-            (0, "again"),
-            (0, "again"),
-            (0, "failed"),
-            (1, "failed"),
-            (2, "done"),
-            (3, "hopeless"),
-        ];
-        assert_eq!((ends, job.is_done(), job.failed(), job.next_attempt()), (expected, true, 3, None));
-    }
-
-    #[test]
-    fn a_gang_runs_again_or_fails_as_a_whole() {
-        use TaskState::*;
-        let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 1) };
-        let mut try_once = |ends: [TaskState; 3]| {
-            let attempts: Vec<_> = std::iter::from_fn(|| job.next_attempt()).collect();
-            assert_eq!(attempts.len(), 3);
-            attempts.into_iter().for_each(|attempt| job.launched(id(attempt.index), attempt));
-            let verdicts: Vec<_> =
-                (0..).zip(ends).map(|(number, state)| job.update(id(number), state, None)).collect();
-            let broken_at = verdicts.iter().position(|verdict| *verdict == Verdict::Broken);
-            (broken_at, matches!(verdicts[2], Verdict::Again(_)), job.is_done())
-        };
-        assert_eq!(try_once([Failed, Preempted, Preempted]), (Some(0), true, false));
-        assert_eq!(try_once([NeverStarted; 3]), (Some(0), true, false));
-        assert_eq!(try_once([Finished, Lost, Killed]), (Some(1), true, false));
-        assert_eq!(try_once([Finished, Finished, Failed]), (None, false, true));
-        assert_eq!(job.first_failure().map(|failure| failure.index), Some(2));
-    }
-
-    #[test]
-    fn a_program_that_starts_nowhere_ends_the_job_at_once() {
-        for starts_somewhere in [false, true] {
-            let mut job = Job::new(1_000_000, 0);
-            (0..2).for_each(|number| {
-                let attempt = job.next_attempt().unwrap();
-                job.launched(id(number), attempt);
-            });
-            let missing = || Some(Reason::CannotStart("missing".into()));
-            assert_eq!(job.update(id(0), TaskState::Failed, missing()), Verdict::Nothing);
-            if starts_somewhere {
-                job.update(id(1), TaskState::Running, None);
-            }
-            let verdict = job.update(id(1), TaskState::Failed, missing());
-            assert_eq!(matches!(verdict, Verdict::Hopeless(_)), !starts_somewhere);
-        }
-    }
-}
+mod tests;

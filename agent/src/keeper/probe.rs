@@ -1,0 +1,125 @@
+//! One health check of a task.
+
+use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::redirect::Policy;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
+use tender_protocol::{Port, Probe, Reason};
+use tokio::net::TcpStream;
+use tokio::net::unix::pipe::Receiver;
+
+use super::Spawn;
+use super::pipe::watch_readable;
+use super::process::{Child, reason_for, watchfully};
+use super::start::start_beside;
+use crate::web;
+
+/// Has what it needs of the task's order.
+pub(super) struct Prober(Arc<Spawn>);
+
+impl Prober {
+    pub(super) fn new(task: &Spawn) -> Self {
+        Prober(Arc::new(Spawn { args: Vec::new(), ..task.clone() }))
+    }
+
+    /// Dropping it ends the check.
+    pub(super) async fn probe(&self, probe: &Probe) -> Result<(), String> {
+        let outcome = match probe {
+            Probe::Command(words) => self.run(words.clone()).await,
+            Probe::Http(port, path) => self.get(*port, path).await,
+            Probe::Tcp(port) => self.connect(*port).await,
+        };
+        outcome.map_err(|error| format!("{error:#}"))
+    }
+
+    fn number(&self, port: Port) -> Result<u16> {
+        let number = match port {
+            Port::Own(index) => self.0.ports.iter().nth(index.into()),
+            Port::Number(number) => Some(number),
+            _ => None,
+        };
+        number.context("the task has no such port")
+    }
+
+    async fn connect(&self, port: Port) -> Result<()> {
+        let port = self.number(port)?;
+        TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+            .await
+            .map(drop)
+            .with_context(|| format!("port {port}"))
+    }
+
+    async fn get(&self, port: Port, path: &str) -> Result<()> {
+        let port = self.number(port)?;
+        // A redirect could lead off this machine. And with no roots, it reads no certificates.
+        let client = web::builder().no_proxy().redirect(Policy::none()).tls_certs_only([]).build()?;
+        let answer = web::send(client.get(format!("http://{}:{port}{path}", Ipv4Addr::LOCALHOST))).await;
+        let status = answer.with_context(|| format!("port {port}"))?.status();
+        ensure!(status.is_success() || status.is_redirection(), "port {port} answered {status}");
+        Ok(())
+    }
+
+    async fn run(&self, words: Vec<String>) -> Result<()> {
+        let task = self.0.clone();
+        // A task of its own, so that the start is watched to its end even if the check is dropped.
+        let started = tokio::spawn(watchfully(move |newborn| {
+            let (child, output) = start_beside(&task, &words, newborn)?;
+            let pid_file = task.container.as_ref().map(|container| container.guest_pid_file());
+            anyhow::Ok((Running { child, pid_file }, output))
+        }));
+        let (mut running, [stdout, stderr]) = started.await??;
+        let exit = watch_readable(pidfd_open(running.child.pid, PidfdFlags::empty())?)?;
+        tokio::select! {
+            exited = exit.readable() => drop(exited?),
+            (never, _) = async { tokio::join!(discard(stdout), discard(stderr)) } => never,
+        }
+        let reason = running.reap()?;
+        ensure!(reason == Reason::Exited(0), "its command ended with {reason}");
+        Ok(())
+    }
+}
+
+/// Never returns.
+async fn discard(output: OwnedFd) {
+    if let Ok(mut output) = Receiver::from_owned_fd(output) {
+        let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
+    }
+    std::future::pending::<()>().await;
+}
+
+/// A check's command. Dropping it kills it, with what it has started.
+struct Running {
+    child: Child,
+    /// Where a container's runtime notes the command's id, which is not in the runtime's group.
+    pid_file: Option<PathBuf>,
+}
+
+impl Running {
+    /// It must have exited.
+    fn reap(&mut self) -> Result<Reason> {
+        let _ = kill_process_group(self.child.pid, Signal::KILL);
+        Ok(reason_for(self.child.wait()?))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let guest = self.pid_file.as_ref().and_then(|file| {
+            let text = std::fs::read_to_string(file).ok()?;
+            let _ = std::fs::remove_file(file);
+            Pid::from_raw(text.trim().parse().ok()?)
+        });
+        if self.child.is_reaped() {
+            return;
+        }
+        guest.map(|guest| kill_process(guest, Signal::KILL));
+        let _ = kill_process_group(self.child.pid, Signal::KILL);
+        self.child.kill();
+        let mut child = self.child.clone();
+        tokio::task::spawn_blocking(move || child.wait());
+    }
+}

@@ -1,0 +1,60 @@
+//! What `run` and `service` share to hand themselves to the cluster. The driver is this program, with a hidden command.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tender_sdk::{Access, Constraint, Driver, Framework, FrameworkId, Resources, Submitted};
+
+/// In the driver's sandbox. Only the build that wrote them reads them.
+const ORDERS: &str = "orders.json";
+const FILES: &str = "files";
+
+#[derive(Args, Default)]
+#[group(skip)]
+pub(crate) struct Detach {
+    /// Hand it to the cluster, print its id and return; see `tender logs`, `tender wait` and `tender kill`
+    #[arg(short, long)]
+    pub(crate) detach: bool,
+
+    /// What its driver holds [default: cpus:0.05;mem:64]
+    #[arg(long, requires = "detach", value_name = "RESOURCES")]
+    driver_resources: Option<Resources>,
+
+    /// Run its driver only on agents whose attributes meet this; may be repeated
+    #[arg(long = "driver-constraint", requires = "detach", value_name = "CONSTRAINT")]
+    driver_constraints: Vec<Constraint>,
+}
+
+impl Detach {
+    pub(crate) fn driver(&self, command: &str, orders: &impl Serialize, files: &[PathBuf]) -> Result<Driver> {
+        let driver = Driver::this_program().args([command]).content(ORDERS, serde_json::to_vec(orders)?);
+        let driver = files.iter().fold(driver, |driver, path| driver.file_in(FILES, path));
+        let driver = self.driver_constraints.iter().cloned().fold(driver, Driver::constraint);
+        Ok(self.driver_resources.iter().cloned().fold(driver, Driver::resources))
+    }
+}
+
+pub(crate) async fn submit(
+    driver: Driver,
+    access: &Access,
+    framework: Framework,
+) -> Result<(FrameworkId, Submitted)> {
+    let (id, submitted) = driver.submit(access, framework).await?;
+    writeln!(io::stdout(), "{id}")?;
+    Ok((id, submitted))
+}
+
+/// In a driver: what was given to [`Detach::driver`], with the files where they are now.
+pub(crate) fn orders<T: DeserializeOwned>() -> Result<(T, Vec<PathBuf>)> {
+    let orders =
+        std::fs::read(ORDERS).context("this command is only for the drivers that --detach starts")?;
+    let mut files = Vec::new();
+    if Path::new(FILES).exists() {
+        files = std::fs::read_dir(FILES)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    }
+    Ok((serde_json::from_slice(&orders)?, files))
+}

@@ -1,0 +1,107 @@
+use super::*;
+
+fn id(number: u64) -> TaskId {
+    format!("fw-1.1.{number}").parse().unwrap()
+}
+
+/// Launches the next attempt, and says its index and what its end calls for.
+fn run_one(job: &mut Job, state: TaskState) -> (u64, &'static str) {
+    let attempt = job.next_attempt().unwrap();
+    job.launched(id(0), attempt);
+    let verdict = match job.update(id(0), state, None) {
+        Verdict::Nothing => "done",
+        Verdict::Again(_) => "again",
+        Verdict::Broken => "broken",
+        Verdict::Failed(_) => "failed",
+        Verdict::Hopeless(_) => "hopeless",
+    };
+    (attempt.index, verdict)
+}
+
+#[test]
+fn only_failures_and_losses_use_up_retries() {
+    use TaskState::*;
+    let mut job = Job::new(4, 2);
+    let ends = [Failed, NeverStarted, Preempted, Lost, Failed, Killed, Finished, Invalid]
+        .map(|state| run_one(&mut job, state));
+    let expected = [
+        (0, "again"),
+        (0, "again"),
+        (0, "again"),
+        (0, "again"),
+        (0, "failed"),
+        (1, "failed"),
+        (2, "done"),
+        (3, "hopeless"),
+    ];
+    assert_eq!((ends, job.is_done(), job.failed(), job.next_attempt()), (expected, true, 3, None));
+}
+
+#[test]
+fn a_gang_runs_again_or_fails_as_a_whole() {
+    use TaskState::*;
+    let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 1) };
+    let mut try_once = |ends: [TaskState; 3]| {
+        let attempts: Vec<_> = std::iter::from_fn(|| job.next_attempt()).collect();
+        assert_eq!(attempts.len(), 3);
+        attempts.into_iter().for_each(|attempt| job.launched(id(attempt.index), attempt));
+        let verdicts: Vec<_> =
+            (0..).zip(ends).map(|(number, state)| job.update(id(number), state, None)).collect();
+        let broken_at = verdicts.iter().position(|verdict| *verdict == Verdict::Broken);
+        (broken_at, matches!(verdicts[2], Verdict::Again(_)), job.is_done())
+    };
+    assert_eq!(try_once([Failed, Preempted, Preempted]), (Some(0), true, false));
+    assert_eq!(try_once([NeverStarted; 3]), (Some(0), true, false));
+    assert_eq!(try_once([Finished, Lost, Killed]), (Some(1), true, false));
+    assert_eq!(try_once([Finished, Finished, Failed]), (None, false, true));
+    assert_eq!(job.first_failure().map(|failure| failure.index), Some(2));
+}
+
+#[test]
+fn a_program_that_starts_nowhere_ends_the_job_at_once() {
+    for starts_somewhere in [false, true] {
+        let mut job = Job::new(1_000_000, 0);
+        (0..2).for_each(|number| {
+            let attempt = job.next_attempt().unwrap();
+            job.launched(id(number), attempt);
+        });
+        let missing = || Some(Reason::CannotStart("missing".into()));
+        assert_eq!(job.update(id(0), TaskState::Failed, missing()), Verdict::Nothing);
+        if starts_somewhere {
+            job.update(id(1), TaskState::Running, None);
+        }
+        let verdict = job.update(id(1), TaskState::Failed, missing());
+        assert_eq!(matches!(verdict, Verdict::Hopeless(_)), !starts_somewhere);
+    }
+}
+
+#[test]
+fn a_successor_takes_in_what_was_launched_after_the_checkpoint() {
+    let mut job = Job::new(6, 1);
+    for number in 0..2 {
+        let attempt = job.next_attempt().unwrap();
+        job.launched(id(number), attempt);
+    }
+    let inherited = || {
+        [(0, "0"), (1, "1"), (2, "1 (retry 1)"), (4, "3")]
+            .map(|(number, name)| (id(number), Attempt::named(name).unwrap()))
+    };
+    job.adopt(inherited());
+    assert_eq!((job.running(), job.pending()), (3, 3));
+    assert!(matches!(job.update(id(2), TaskState::Failed, None), Verdict::Failed(_)));
+
+    // The first attempt at 1 is inherited once more, as its end is late.
+    job.adopt(inherited());
+    assert_eq!(job.update(id(1), TaskState::Failed, None), Verdict::Nothing);
+    let rest: Vec<_> = std::iter::from_fn(|| job.next_attempt()).map(Attempt::name).collect();
+    assert_eq!((job.running(), job.failed(), rest.join(" ").as_str()), (2, 1, "2 4 5"));
+}
+
+#[test]
+fn a_gang_that_was_launched_in_part_runs_again() {
+    let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 0) };
+    job.adopt([(id(1), Attempt::named("1").unwrap())]);
+    assert!(job.gang.as_ref().is_some_and(Gang::is_broken));
+    assert!(matches!(job.update(id(1), TaskState::Killed, None), Verdict::Again(_)));
+    assert_eq!(job.pending(), 3);
+}

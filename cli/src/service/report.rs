@@ -1,0 +1,66 @@
+//! What a service's scheduler publishes, for `tender services` and `--wait`. The names and states are a promise.
+
+use std::fmt;
+
+use tender_protocol::{Attributes, limits};
+
+use crate::print::plain;
+
+pub(super) const RUNNING: &str = "running";
+pub(super) const STARTING: &str = "starting";
+pub(super) const UPDATING: &str = "updating";
+pub(super) const DEGRADED: &str = "degraded";
+pub(super) const ROLLED_BACK: &str = "rolled-back";
+pub(super) const FAILING: &str = "failing";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Report {
+    pub(super) state: String,
+    pub(super) version: u32,
+    pub(super) count: u32,
+    pub(super) healthy: u32,
+    /// The healthy copies that are of that version, and are staying.
+    pub(super) current: u32,
+    pub(super) note: Option<String>,
+}
+
+impl Report {
+    pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
+        let numbers = [
+            ("version", self.version),
+            ("count", self.count),
+            ("healthy", self.healthy),
+            ("current", self.current),
+        ];
+        let note = self.note.as_deref().map(|note| {
+            let note = plain(note);
+            ("note", note[..note.floor_char_boundary(limits::NAME_BYTES)].trim().to_owned())
+        });
+        let numbers = numbers.into_iter().map(|(name, number)| (name, number.to_string()));
+        numbers.chain([("state", self.state.clone())]).chain(note).collect()
+    }
+
+    /// Nothing if there is no scheduler, or it is of another kind.
+    pub(super) fn read(facts: &Attributes) -> Option<Self> {
+        let number = |name| facts.get(name)?.parse().ok();
+        Some(Report {
+            state: facts.get("state")?.into(),
+            version: number("version")?,
+            count: number("count")?,
+            healthy: number("healthy")?,
+            current: number("current")?,
+            note: facts.get("note").map(Into::into),
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Report { state, version, count, healthy, current, note } = self;
+        write!(f, "{state}: {current} of {count} copies of v{version} are healthy")?;
+        if healthy > current {
+            write!(f, ", and {} on their way out", healthy - current)?;
+        }
+        note.iter().try_for_each(|note| write!(f, "; {}", plain(note)))
+    }
+}

@@ -1,0 +1,40 @@
+//! `wait`.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use tender_protocol::messages::views::{Ending, FrameworkDetail, FrameworkState};
+use tender_protocol::{Name, Reason, program};
+
+use crate::client::Client;
+use crate::print::plain;
+
+pub(crate) async fn wait(client: &mut Client, name: Name) -> Result<ExitCode> {
+    let id = client.find_framework(name).await?;
+    let is_over = |it: &FrameworkDetail| !it.framework.is_detached || ending(it).is_some();
+    let detail = client.watch(id, is_over).await?;
+    let name = &detail.framework.name;
+    ensure!(
+        detail.framework.is_detached,
+        "{name} ({id}) is not detached, so the cluster has no exit status for it"
+    );
+    Ok(match (ending(&detail), detail.driver_runs.last().and_then(|run| run.end.as_ref())) {
+        (Some(Ending::Finished), _) => ExitCode::SUCCESS,
+        (Some(Ending::Failed(status)), Some(Reason::Exited(_)) | None) => program::fail(
+            format!("{name} ({id}) failed with exit status {status}; see `tender logs {id}`"),
+            status,
+        ),
+        (Some(Ending::Failed(status)), Some(crash)) => {
+            let crash = plain(&crash.to_string());
+            program::fail(
+                format!("the driver of {name} ({id}) failed too often, the last time with: {crash}"),
+                status,
+            )
+        }
+        _ => bail!("{name} ({id}) was killed"),
+    })
+}
+
+pub(crate) fn ending(detail: &FrameworkDetail) -> Option<Ending> {
+    if let FrameworkState::Ended(ending) = detail.framework.state { Some(ending) } else { None }
+}

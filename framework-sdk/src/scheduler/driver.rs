@@ -1,0 +1,198 @@
+//! Handing a scheduler to the cluster.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tender_protocol::io::{Backoff, Seeker, blocking, random_number};
+use tender_protocol::messages::Role;
+use tender_protocol::messages::deposit::{self, Deposit, Submitted};
+use tender_protocol::messages::executor::TASK_VARIABLE;
+use tender_protocol::messages::request::Reply;
+use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
+
+use super::files::{self, Source};
+use super::wrong_reply;
+use crate::{Access, Constraint, Error, Framework, FrameworkId, Resources, TaskId};
+
+const DEFAULT_RESOURCES: &str = "cpus:0.05;mem:64";
+/// A submission is tried this often once a leader has been found.
+const ATTEMPTS: usize = 5;
+
+/// A scheduler for the cluster to run, so that its framework does not depend on the machine that submitted it.
+///
+/// The driver runs as a task, and finds an access file for its own framework through [`Access::discover`]. Its exit
+/// status is the framework's. If it is killed or its agent is lost, it is started again, and
+/// [`Scheduler::resume`](crate::Scheduler::resume) gives it what the last run has left.
+///
+/// ```no_run
+/// # use tender_sdk::{Access, Driver, Framework, Scheduler};
+/// # async fn run() -> Result<(), tender_sdk::Error> {
+/// let (access, framework) = (Access::discover()?, Framework::new("nightly"));
+/// if !Driver::is_this_process() {
+///     let (id, _) = Driver::this_program().submit(&access, framework).await?;
+///     println!("{id}");
+///     return Ok(());
+/// }
+/// let (scheduler, events, inheritance) = Scheduler::resume(&access, framework).await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Driver {
+    wire: deposit::Driver,
+    parts: Vec<Part>,
+}
+
+/// What is to be in its sandbox.
+#[derive(Clone, Debug)]
+enum Part {
+    ThisProgram(String),
+    Below(PathBuf, PathBuf),
+    Content(String, Bytes),
+}
+
+impl Driver {
+    /// Runs a program that is on the agents' `PATH`, or among its [files](Driver::file).
+    pub fn new(program: impl Into<String>) -> Self {
+        let wire = deposit::Driver {
+            process: Process { program: program.into(), grace: super::task::GRACE, ..Process::default() },
+            resources: DEFAULT_RESOURCES.parse().expect("those are resources"),
+            constraints: Vec::new(),
+            retries: 10,
+            is_supervised: false,
+            outstays_drains: false,
+        };
+        Driver { wire, parts: Vec::new() }
+    }
+
+    /// Runs the very build that is running, under the name by which it was called.
+    pub fn this_program() -> Self {
+        let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        let name = called.file_name().and_then(|name| name.to_str()).unwrap_or("driver");
+        Driver { parts: vec![Part::ThisProgram(name.into())], ..Driver::new(format!("./{name}")) }
+    }
+
+    /// Whether the cluster has started this process as a driver.
+    ///
+    /// A driver should not handle SIGTERM: that means that another run is taking its place.
+    pub fn is_this_process() -> bool {
+        std::env::var(TASK_VARIABLE).is_ok_and(|id| id.parse().is_ok_and(TaskId::is_driver))
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.wire.process.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.wire.process.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Puts a copy of a file or a folder in its sandbox, under the last part of its path.
+    pub fn file(self, path: impl Into<PathBuf>) -> Self {
+        self.file_in("", path)
+    }
+
+    /// Like [`Driver::file`], in a folder of the sandbox.
+    pub fn file_in(mut self, folder: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
+        self.parts.push(Part::Below(folder.into(), path.into()));
+        self
+    }
+
+    /// Puts a file with this content in its sandbox.
+    pub fn content(mut self, name: impl Into<String>, content: impl Into<Bytes>) -> Self {
+        self.parts.push(Part::Content(name.into(), content.into()));
+        self
+    }
+
+    /// What it holds while it runs. The default is `cpus:0.05;mem:64`.
+    pub fn resources(mut self, resources: Resources) -> Self {
+        self.wire.resources = resources;
+        self
+    }
+
+    /// It runs only on agents that meet every constraint.
+    pub fn constraint(mut self, constraint: Constraint) -> Self {
+        self.wire.constraints.push(constraint);
+        self
+    }
+
+    /// How often in a row it is started again after a crash, before its framework has failed. The default is ten.
+    /// The loss of its agent is no crash, and nor is an exit.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.wire.retries = retries;
+        self
+    }
+
+    /// Makes an exit with a failure count as a crash, so that the framework and its tasks outlive it.
+    pub fn supervise(mut self) -> Self {
+        self.wire.is_supervised = true;
+        self
+    }
+
+    /// For a scheduler that loses work when it is restarted: on a draining agent it stays until the deadline. Others
+    /// move as soon as there is room elsewhere.
+    pub fn outstay_drains(mut self) -> Self {
+        self.wire.outstays_drains = true;
+        self
+    }
+
+    /// Completes once most masters have stored it with its files. It may then have to wait for its turn.
+    pub async fn submit(
+        self,
+        access: &Access,
+        framework: Framework,
+    ) -> Result<(FrameworkId, Submitted), Error> {
+        let (Driver { mut wire, parts }, info) = (self, framework.into_info(random_number())?);
+        let found = blocking(|| parts.into_iter().map(Part::survey).collect::<Result<Vec<_>, _>>()).await?;
+        let (sources, shipped): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
+        let sources: BTreeMap<_, _> = shipped.iter().map(|file| file.blob).zip(sources).collect();
+        wire.process.files = shipped;
+        let deposit = Deposit::Submission(Box::new(info), Box::new(wire));
+        deposit.check()?;
+
+        let mut seeker = Seeker::start(access.clone(), Role::Client, Term::default());
+        let (mut backoff, mut attempts) = (Backoff::default(), 0);
+        loop {
+            let outcome = match seeker.leader().await {
+                Ok((link, _control)) => {
+                    let outcome = files::deposit(&link, &deposit, &sources).await;
+                    link.hang_up().await;
+                    outcome
+                }
+                Err(error) if attempts == 0 => return Err(Error::from_link(error)),
+                Err(error) => Err(error),
+            };
+            attempts += 1;
+            match outcome {
+                Ok(Reply::Submitted(id, submitted)) => return Ok((id, submitted)),
+                Ok(_) => return Err(wrong_reply()),
+                Err(error) if error.is_final() => return Err(Error::from_link(error)),
+                Err(error) if attempts == ATTEMPTS => {
+                    return Err(Error::Unreachable(format!(
+                        "{error}; `tender frameworks` says whether it was submitted"
+                    )));
+                }
+                Err(_) => backoff.wait().await,
+            }
+        }
+    }
+}
+
+impl Part {
+    fn survey(self) -> Result<Vec<(Source, ShippedFile)>, Error> {
+        Ok(match self {
+            Part::ThisProgram(name) => vec![files::describe_this_program(&name)?],
+            Part::Below(folder, path) => files::survey(&path, Path::new(&folder))?.1,
+            Part::Content(name, content) => {
+                let blob = Blob { digest: Digest::of(&content), size: content.len() as u64 };
+                vec![(Source::Memory(content), ShippedFile { path: name.parse()?, blob, executable: false })]
+            }
+        })
+    }
+}

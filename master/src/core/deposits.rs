@@ -1,0 +1,47 @@
+//! Who may hand the masters a driver or files to keep.
+
+use tender_protocol::messages::deposit::Deposit;
+use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::{Refusal, limits};
+
+use super::requests::Outcome;
+use super::sessions::{Phase, forbidden};
+use super::{Core, Permit, SessionId};
+use crate::registry::{Command, Submission};
+
+impl Core {
+    /// It is checked before its files travel, and again after.
+    pub(super) fn serve_deposit(
+        &mut self,
+        session: SessionId,
+        deposit: Deposit,
+        are_files_safe: bool,
+    ) -> Result<Outcome, Refusal> {
+        let (submitter, rights) = self.token(session)?;
+        deposit.check()?;
+        let (user, command) = match (deposit, rights, self.sessions.phase(session)) {
+            (Deposit::Submission(info, driver), Rights::Operator | Rights::User { .. }, _) => {
+                let mut framework = self.apply_for(session, *info)?;
+                // It is for the cluster to bring its scheduler back.
+                framework.failover_timeout = limits::LONGEST_WAIT;
+                (
+                    framework.user.clone(),
+                    Command::Submit(Box::new(Submission { framework, driver: *driver, submitter })),
+                )
+            }
+            (Deposit::Submission(..), ..) => return Err(forbidden(rights, "submit frameworks")),
+            (Deposit::Files(files), _, Some(&Phase::Scheduler(framework))) => {
+                let stored = self.registry.live_framework(framework)?;
+                (
+                    stored.user.clone(),
+                    Command::KeepFiles(Instance { framework, incarnation: stored.incarnation }, files),
+                )
+            }
+            (Deposit::Files(_), ..) => {
+                return Err(Refusal::Forbidden("only a subscribed scheduler can have files kept".into()));
+            }
+        };
+        Ok(if are_files_safe { Outcome::OnceStored(command) } else { Outcome::Now(Permit::Secure(user)) })
+    }
+}

@@ -1,0 +1,280 @@
+use tender_protocol::Waiting;
+use tender_protocol::messages::deposit::{Deposit, Driver, Submitted};
+use tender_protocol::messages::views::{Ending, FrameworkState};
+
+use super::*;
+
+fn driver(resources: &str) -> Driver {
+    let (process, resources, constraints) = (process(), of(resources), Vec::new());
+    Driver { process, resources, constraints, retries: 2, is_supervised: false, outstays_drains: false }
+}
+
+fn service() -> FrameworkInfo {
+    FrameworkInfo { is_service: true, ..framework_info() }
+}
+
+fn end(task: TaskId, state: TaskState, reason: Reason) -> ToMaster {
+    ToMaster::Status(Status { sequence: 2, ..Status::verdict(task, state, reason, Time(0)) })
+}
+
+impl Harness {
+    fn deposit(
+        &mut self,
+        session: SessionId,
+        info: FrameworkInfo,
+        driver: Driver,
+    ) -> Result<(FrameworkId, Submitted), Refusal> {
+        let deposit = Deposit::Submission(info.into(), driver.into());
+        self.handle(Event::Deposit { session, id: RequestId(0), deposit, are_files_safe: true });
+        let Permit::Reply(Reply::Submitted(id, submitted)) = self.answer()? else { unreachable!() };
+        Ok((id, submitted))
+    }
+
+    fn submit_as(&mut self, info: FrameworkInfo, driver: Driver) -> (FrameworkId, Submitted) {
+        let session = self.connect("ana", Role::Client);
+        self.deposit(session, info, driver).unwrap()
+    }
+
+    fn submit(&mut self, resources: &str) -> FrameworkId {
+        self.submit_as(framework_info(), driver(resources)).0
+    }
+
+    /// Each with its token.
+    fn started(&mut self) -> Vec<(TaskId, String)> {
+        self.take(|effect| match effect {
+            Effect::ToAgent(_, ToAgent::Launch { task, token, .. }) => Some((task.id, token.clone()?.0)),
+            _ => None,
+        })
+    }
+
+    #[track_caller]
+    fn run_of_driver(&mut self) -> (TaskId, String) {
+        let [run] = self.started().try_into().unwrap();
+        run
+    }
+
+    fn state(&self, id: FrameworkId) -> FrameworkState {
+        self.core.inspect_framework(id).unwrap().framework.state
+    }
+}
+
+#[test]
+fn a_drivers_exit_is_stored_before_it_is_acknowledged_and_ends_its_tasks() {
+    let mut harness = Harness::new();
+    let ((agent, _), id) = (harness.agent("a", vec![]), harness.submit("cpus:0.1"));
+    let (run, token) = harness.run_of_driver();
+    let scheduler = harness.scheduler(&token);
+    assert_eq!(scheduler.instance, Instance { framework: id, incarnation: 1 });
+    let [task] = harness.launch(scheduler);
+
+    harness.store_is_slow = true;
+    harness.tell(agent, end(run, TaskState::Failed, Reason::Exited(3)));
+    assert_eq!(harness.sent_to_agent(agent), []);
+    harness.commit();
+    let orders = harness.sent_to_agent(agent);
+    assert!(
+        orders.contains(&ToAgent::Acknowledge { task: run, sequence: 2 })
+            && orders.contains(&ToAgent::Kill(task))
+    );
+    harness.restart();
+    assert_eq!(harness.state(id), FrameworkState::Ended(Ending::Failed(3)));
+    assert_eq!(harness.core.registry.tokens.len(), 5);
+}
+
+#[test]
+fn a_driver_that_crashes_is_started_again_ever_later_and_then_given_up() {
+    let mut harness = Harness::new();
+    let ((agent, _), id) = (harness.agent("a", vec![]), harness.submit("cpus:0.1"));
+    let (first, old_token) = harness.run_of_driver();
+    let old = harness.scheduler(&old_token);
+    harness.launch::<1>(old);
+    harness.tell(agent, end(first, TaskState::Failed, Reason::Signalled(9)));
+    let (second, token) = harness.run_of_driver();
+    assert_eq!(harness.refusal(old.session), Some(Refusal::Superseded));
+    assert_eq!(
+        harness.subscribe(&old_token, Subscription::Resume(old.instance)).err(),
+        Some(Refusal::UnknownToken)
+    );
+
+    let heir = harness.scheduler(&token);
+    harness.call(heir.session, Call::Inherit { after: None });
+    let inherited = harness.take(|effect| match effect {
+        Effect::Notice(_, Notice::Inherited { tasks, .. }) => {
+            Some(tasks.rows.iter().map(|it| it.claim.task).collect::<Vec<_>>())
+        }
+        _ => None,
+    });
+    assert_eq!((heir.instance.incarnation, inherited), (2, vec![vec![old.task(0)]]));
+
+    harness.tell(agent, end(second, TaskState::Failed, Reason::MemoryLimit(of("64"))));
+    assert!(matches!(harness.core.why(id), Some(Waiting::DriverCrashed(_))) && harness.started().is_empty());
+    harness.wait(Duration::from_secs(1));
+    let (third, _) = harness.run_of_driver();
+    harness.tell(agent, end(third, TaskState::Failed, Reason::Signalled(11)));
+    assert_eq!(harness.state(id), FrameworkState::Ended(Ending::Failed(139)));
+}
+
+#[test]
+fn a_new_leader_waits_for_the_driver_that_was_stored_and_replaces_one_that_is_lost() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    harness.submit("cpus:1");
+    let (first, token) = harness.run_of_driver();
+    harness.restart();
+    harness.agent("b", vec![]);
+    let (agent, _) = harness.agent("a", vec![held(first, TaskState::Running, 1)]);
+    harness.scheduler(&token);
+    assert_eq!(harness.started(), []);
+
+    harness.disconnect(agent);
+    harness.wait(10 * AGENT_TIMEOUT);
+    let (second, _) = harness.run_of_driver();
+    let (agent, _) = harness.agent("a", vec![held(first, TaskState::Running, 1)]);
+    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(first)));
+
+    // Its launch never arrived.
+    harness.restart();
+    harness.agent("b", vec![]);
+    assert_eq!(harness.run_of_driver().0.number, second.number + 1);
+}
+
+#[test]
+fn drivers_hold_a_tenth_but_for_the_first_and_the_rest_queue_in_order() {
+    let mut harness = Harness::new();
+    let (agent, _) = harness.agent("a", vec![]);
+    let large = harness.submit("cpus:1");
+    let (run, _) = harness.run_of_driver();
+    let unsuited = Driver { constraints: vec![of("rack")], ..driver("cpus:0.2") };
+    let unsuited = harness.submit_as(framework_info(), unsuited).0;
+    let ids = [(); 4].map(|()| harness.submit("cpus:0.2"));
+    let limit = Waiting::DriverLimit { pool: None, kind: of("cpus"), held: of("1"), limit: of("0.4") };
+    assert_eq!((harness.started(), harness.core.why(ids[0])), (vec![], Some(limit)));
+
+    harness.tell(agent, end(run, TaskState::Finished, Reason::Exited(0)));
+    assert_eq!(harness.state(large), FrameworkState::Ended(Ending::Finished));
+    let runs = harness.started();
+    assert!(runs.iter().map(|(task, _)| task.framework).eq(ids[..2].iter().copied()));
+
+    // One that has crashed keeps its place, under a new leader too.
+    harness.restart();
+    harness
+        .agent("a", vec![HeldTask { resources: of("cpus:0.2"), ..held(runs[0].0, TaskState::Running, 1) }]);
+    assert_eq!(harness.run_of_driver().0.framework, ids[1]);
+    harness.set_policy("max_drivers = 'cpus:0.6'");
+    assert_eq!(harness.run_of_driver().0.framework, ids[2]);
+    harness.agent("b", vec![]);
+    harness.set_policy("");
+    assert_eq!(
+        (harness.run_of_driver().0.framework, harness.state(unsuited)),
+        (ids[3], FrameworkState::Queued)
+    );
+}
+
+#[test]
+fn drivers_leave_most_of_a_pools_maximum_to_its_tasks() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    harness.set_policy("[pools.ana]\nmax = 'cpus:1'");
+    let ids = [(); 3].map(|()| harness.submit("cpus:0.05"));
+    assert_eq!(harness.started().len(), 2);
+    assert!(matches!(harness.core.why(ids[2]), Some(Waiting::DriverLimit { pool: Some(_), .. })));
+}
+
+#[test]
+fn a_drivers_token_is_good_for_its_framework_alone_and_no_other_token_can_stand_in() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    let (other, id) = (harness.scheduler("ana").instance.framework, harness.submit("cpus:0.1"));
+    let (run, token) = harness.run_of_driver();
+    let client = harness.connect(&token, Role::Client);
+    for request in [Request::KillFramework(other), Request::Deposit, Request::Tokens { after: None }] {
+        assert!(matches!(harness.request(client, request), Err(Refusal::Forbidden(_))));
+    }
+    let scheduler = harness.scheduler(&token);
+    assert!(matches!(
+        harness.deposit(scheduler.session, framework_info(), driver("cpus:1")),
+        Err(Refusal::Forbidden(_))
+    ));
+    for (token, framework) in [(token.as_str(), other), ("ana", id), ("operator", id)] {
+        let refusal = harness.subscribe(token, Subscription::TakeOver { framework, key: 1 << 40 }).err();
+        assert!(matches!(refusal, Some(Refusal::Forbidden(_))), "{refusal:?}");
+    }
+    assert_eq!(
+        harness.subscribe("ana", Subscription::Resume(scheduler.instance)).err(),
+        Some(Refusal::Superseded)
+    );
+    harness.call(scheduler.session, Call::Kill(run));
+    assert!(matches!(harness.refusal(scheduler.session), Some(Refusal::Violation(_))));
+}
+
+#[test]
+fn revoking_the_submitters_token_kills_its_frameworks_unless_they_are_spared() {
+    for (spare_frameworks, state) in
+        [(false, FrameworkState::Ended(Ending::Killed)), (true, FrameworkState::Starting)]
+    {
+        let mut harness = Harness::new();
+        harness.agent("a", vec![]);
+        let (id, operator) = (harness.submit("cpus:0.1"), harness.connect("operator", Role::Client));
+        let (token, _) = harness.core.registry.token_with(&Digest::of(b"ana")).unwrap();
+        harness.request(operator, Request::RevokeToken { token, spare_frameworks }).unwrap();
+        assert_eq!(harness.state(id), state);
+    }
+}
+
+#[test]
+fn a_submission_is_harmless_to_repeat_and_a_service_is_replaced_by_its_namesake() {
+    let mut harness = Harness::new();
+    let ((agent, _), info) = (harness.agent("a", vec![]), framework_info());
+    let (job, _) = harness.submit_as(info.clone(), driver("cpus:0.1"));
+    let (run, _) = harness.run_of_driver();
+    harness.tell(agent, end(run, TaskState::Finished, Reason::Exited(0)));
+    assert_eq!((harness.submit_as(info, driver("cpus:0.1")).0, harness.started()), (job, vec![]));
+
+    let attached = harness.subscribe("ana", Subscription::New(service())).unwrap();
+    let id = attached.instance.framework;
+    assert_eq!(harness.submit_as(service(), driver("cpus:0.1")), (id, Submitted::Changed));
+    assert_eq!(harness.refusal(attached.session), Some(Refusal::Superseded));
+    let (first, _) = harness.run_of_driver();
+    assert_eq!(
+        (harness.submit_as(service(), driver("cpus:0.1")), harness.started()),
+        ((id, Submitted::Unchanged), vec![])
+    );
+    assert!(matches!(harness.subscribe("ana", Subscription::New(service())), Err(Refusal::Invalid(_))));
+    assert_ne!(harness.subscribe("bo", Subscription::New(service())).unwrap().instance.framework, id);
+
+    harness.submit_as(service(), driver("cpus:0.2"));
+    assert_eq!(harness.run_of_driver().0.framework, id);
+    harness.tell(agent, end(first, TaskState::Failed, Reason::Exited(1)));
+    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(first)));
+    assert_eq!(harness.state(id), FrameworkState::Starting);
+}
+
+#[test]
+fn a_driver_leaves_a_draining_agent_once_it_has_somewhere_to_go() {
+    let mut harness = Harness::new();
+    let (_, tenure) = harness.agent("a", vec![]);
+    let id = harness.submit("cpus:0.1");
+    harness.submit_as(framework_info(), Driver { outstays_drains: true, ..driver("cpus:0.1") });
+    let operator = harness.connect("operator", Role::Client);
+    harness.started();
+    harness.request(operator, Request::Drain(tenure.agent, Some(Duration::from_secs(30)))).unwrap();
+    harness.wait(Duration::from_secs(5));
+    assert_eq!(harness.state(id), FrameworkState::Starting);
+
+    harness.agent("b", vec![]);
+    harness.wait(Duration::from_secs(1));
+    assert_eq!(harness.run_of_driver().0.framework, id);
+    harness.wait(Duration::from_secs(30));
+    assert_ne!(harness.run_of_driver().0.framework, id);
+}
+
+#[test]
+fn a_task_that_only_its_own_driver_keeps_out_is_explained() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    let id = harness.submit("cpus:0.1");
+    let (_, token) = harness.run_of_driver();
+    let scheduler = harness.scheduler(&token);
+    harness.call(scheduler.session, Call::Declare(DemandId(0), demand(1, "cpus:4")));
+    assert_eq!(harness.core.why(id), Some(Waiting::DriverInTheWay(of("a"))));
+}

@@ -1,0 +1,114 @@
+//! The files of which every master keeps a copy, for as long as the registry names them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tender_protocol::io::cache::{Cache, Entry};
+use tender_protocol::io::{blocking, lock, transfer};
+use tender_protocol::{Blob, Refusal, User};
+use tokio::sync::mpsc;
+use tracing::{info, warn};
+
+use super::Shared;
+use crate::registry::Registry;
+
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The cache removes no file that is held here.
+#[derive(Default)]
+pub(crate) struct KeptFiles(Mutex<BTreeMap<(User, Blob), Arc<Entry>>>);
+
+impl KeptFiles {
+    pub(crate) fn of(registry: &Registry, cache: &Cache) -> Self {
+        let held = registry
+            .kept_files()
+            .filter_map(|(user, blob)| Some(((user.clone(), blob), cache.find(user, blob)?)));
+        KeptFiles(Mutex::new(held.collect()))
+    }
+
+    pub(super) fn hold(&self, user: &User, files: impl IntoIterator<Item = (Blob, Arc<Entry>)>) {
+        lock(&self.0).extend(files.into_iter().map(|(blob, entry)| ((user.clone(), blob), entry)));
+    }
+}
+
+impl Shared {
+    /// A file has its name only once it is whole.
+    pub(super) async fn open_file(&self, user: &User, blob: Blob) -> Option<tokio::fs::File> {
+        tokio::fs::File::open(self.files.find(user, blob)?.path()).await.ok()
+    }
+
+    /// Makes sure that this master has the file, durably. Quotas are for the leader that first took it.
+    pub(super) async fn collect(self: &Arc<Self>, user: &User, blob: Blob) -> io::Result<Arc<Entry>> {
+        let (shared, owner) = (self.clone(), user.clone());
+        let entry = blocking(move || shared.files.reserve(&owner, blob, u64::MAX)).await?;
+        let mut filled = entry.filled.lock().await;
+        if !*filled || !entry.path().exists() {
+            self.consensus.fetch_file(user, blob, entry.path()).await?;
+            *filled = true;
+        }
+        let path = entry.path().to_owned();
+        blocking(move || transfer::make_durable(&path)).await?;
+        Ok(entry.clone())
+    }
+
+    /// Completes once most masters have the files, which this one has. The others go on fetching them.
+    pub(super) async fn spread(self: &Arc<Self>, user: &User, files: &BTreeSet<Blob>) -> Result<(), Refusal> {
+        let (members, colleagues) = self.consensus.members_and_colleagues();
+        let (sender, mut answers) = mpsc::channel(colleagues.len().max(1));
+        for (id, colleague) in colleagues {
+            let (sender, user, files) = (sender.clone(), user.clone(), files.clone());
+            tokio::spawn(async move { sender.send((id, colleague.have_collect(user, files).await)).await });
+        }
+        drop(sender);
+        let (mut holders, mut cause) = (BTreeSet::from([self.consensus.id()]), String::new());
+        while !members.is_majority(|id| holders.contains(&id)) {
+            match answers.recv().await {
+                Some((id, Ok(()))) => _ = holders.insert(id),
+                Some((_, Err(error))) => cause = error.to_string(),
+                None => {
+                    return Err(Refusal::Unavailable(format!(
+                        "too few masters could store the files: {cause}"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of what the registry no longer names, and fetches what this master has missed. Never returns.
+    pub(crate) async fn keep_files<T>(self: &Arc<Self>) -> T {
+        let mut missed = BTreeSet::new();
+        loop {
+            // Under one lock, so that a file which is stored and held in between is not let go.
+            let wanted: Vec<_> = {
+                let mut held = lock(&self.kept.0);
+                let named: BTreeSet<_> = self.consensus.with_registry(|registry| {
+                    registry.kept_files().map(|(user, blob)| (user.clone(), blob)).collect()
+                });
+                held.retain(|file, _| named.contains(file));
+                missed.retain(|file| named.contains(file));
+                named.into_iter().filter(|file| !held.contains_key(file)).collect()
+            };
+            for (user, blob) in wanted {
+                match self.collect(&user, blob).await {
+                    Ok(entry) => {
+                        self.kept.hold(&user, [(blob, entry)]);
+                        missed
+                            .take(&(user, blob))
+                            .inspect(|_| info!("the file {} has been fetched", blob.digest));
+                    }
+                    Err(error) if missed.insert((user.clone(), blob)) => {
+                        warn!(
+                            "this master lacks the file {} of {user}, and keeps trying: {error}",
+                            blob.digest
+                        );
+                    }
+                    Err(_) => {}
+                }
+            }
+            tokio::time::sleep(REVIEW_INTERVAL).await;
+        }
+    }
+}

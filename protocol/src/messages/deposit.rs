@@ -1,0 +1,91 @@
+//! What the masters are given to keep for a framework: its driver, and files.
+//!
+//! [`Request::Deposit`](super::request::Request) is answered with `Proceed`, and the client sends a [`Deposit`].
+//! The second answer lists the files that the leader lacks, and the pieces of each follow in that order. The third
+//! comes once most masters have the files, and the deposit is stored.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::scheduler::FrameworkInfo;
+use crate::{Blob, Constraint, Demand, Invalid, Process, Resources, codec, invalid, limits};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Deposit {
+    /// A framework whose scheduler the cluster is to run.
+    Submission(Box<FrameworkInfo>, Box<Driver>),
+    /// From a scheduler: the files to keep for its framework, in place of those that it named before.
+    Files(BTreeSet<Blob>),
+}
+
+/// How to run a detached framework's scheduler as a task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Driver {
+    pub process: Process,
+    pub resources: Resources,
+    pub constraints: Vec<Constraint>,
+    /// After more crashes in a row than this, its framework has failed.
+    pub retries: u32,
+    /// Whether to exit with a failure is to crash.
+    pub is_supervised: bool,
+    /// Whether it stays on a draining agent until the deadline, and does not move as soon as it can.
+    pub outstays_drains: bool,
+}
+
+/// What a submission did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Submitted {
+    /// It made a framework.
+    New,
+    /// It gave the service of that name another driver, pool or priority.
+    Changed,
+    /// The service of that name is just so already.
+    Unchanged,
+}
+
+impl Deposit {
+    pub fn files(&self) -> BTreeSet<Blob> {
+        match self {
+            Deposit::Submission(_, driver) => driver.files(),
+            Deposit::Files(files) => files.clone(),
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        match self {
+            Deposit::Submission(_, driver) => driver.check(),
+            Deposit::Files(files) if files.len() > limits::KEPT_FILES => {
+                Err(invalid!("a framework can have at most {} files kept", limits::KEPT_FILES))
+            }
+            Deposit::Files(files) => files.iter().try_for_each(|file| Blob::check_size(file.size)),
+        }
+    }
+}
+
+impl Driver {
+    pub fn files(&self) -> BTreeSet<Blob> {
+        self.process.files.iter().map(|file| file.blob).collect()
+    }
+
+    pub fn demand(&self) -> Demand {
+        let (shape, constraints) = (self.resources.clone(), self.constraints.clone());
+        Demand { tasks: 1, shape, constraints, preferred: Vec::new() }
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        self.demand().check()?;
+        self.process.check(&self.resources)?;
+        if !self.resources.volumes().is_empty() {
+            Err(invalid!("a driver cannot have a volume"))
+        } else if codec::encoded_len(self) > limits::DRIVER_BYTES {
+            Err(invalid!(
+                "a driver's arguments, environment and file names are over {} bytes",
+                limits::DRIVER_BYTES
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
