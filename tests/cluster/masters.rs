@@ -112,6 +112,19 @@ fn a_detached_jobs_files_reach_every_master_and_outlive_the_one_that_took_them()
 }
 
 #[test]
+fn a_master_that_is_removed_leaves_its_kept_files_to_the_others() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::new(&scratch, 1, "");
+    let id = scratch.detach("", "echo hello");
+    masters.join(1, "");
+    scratch.ok(&format!("tender masters remove {}", masters.address(0)));
+    masters.kill(0);
+    std::fs::copy(scratch.path("m1/agent-access.toml"), scratch.path("master/agent-access.toml")).unwrap();
+    let _agent = scratch.agent("a1", "");
+    assert_eq!(scratch.ok(&format!("tender --access m1/access.toml logs -f {id}")), "hello\n");
+}
+
+#[test]
 fn a_leader_that_was_frozen_gives_way_when_it_wakes() {
     let scratch = Scratch::new();
     let masters = Masters::new(&scratch, 3, "");

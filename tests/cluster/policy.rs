@@ -136,7 +136,14 @@ fn the_example_policies_load_and_the_example_scenario_runs() {
         command.arg(format!("{examples}/{name}.toml"));
         scratch.spawn(command).succeeds()
     };
-    for name in ["guaranteed-production", "quick-small-jobs", "teams-by-percentage", "fifo", "fair"] {
+    for name in [
+        "guaranteed-production",
+        "quick-small-jobs",
+        "teams-by-percentage",
+        "fifo",
+        "fair",
+        "service-and-batch",
+    ] {
         assert!(!run("tender policy check", name).contains("warning"), "{name}");
     }
     assert!(run("tender simulate", "scenario").contains("Utilisation"));

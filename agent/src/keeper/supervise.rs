@@ -126,17 +126,21 @@ async fn watch(
             max_time.map(Reason::TimeLimit)
         };
         let cause = tokio::select! {
-         biased;
-                    _ = exit.readable() => Cause::Exit,
-                    Some(limit) = memory_breach(&spawn.cgroup, alarm.as_ref()) => Cause::Memory(limit),
-                    () = kill.gently.notified() => Cause::Kill,
-                    Some(reason) = overdue => Cause::Rule(reason),
-                    Some(reason) = unhealthy => Cause::Rule(reason),
+            biased;
+            _ = exit.readable() => Cause::Exit,
+            Some(limit) = memory_breach(&spawn.cgroup, alarm.as_ref()) => Cause::Memory(limit),
+            () = kill.gently.notified() => Cause::Kill,
+            Some(reason) = overdue => Cause::Rule(reason),
+            Some(reason) = unhealthy => Cause::Rule(reason),
         };
         let killed = cause == Cause::Kill;
         let is_gentle = match cause {
             Cause::Kill => linger(*stop_delay, &exit, kill, report).await,
-            Cause::Rule(_) => true,
+            Cause::Rule(ref reason) => {
+                let is_unhealthy = matches!(reason, Reason::Unhealthy(_));
+                report(Progress::Health(if is_unhealthy { reason.clone() } else { Reason::Stopping }));
+                true
+            }
             Cause::Exit | Cause::Memory(_) => false,
         };
         let status = end_group(child, &exit, is_gentle.then_some((kill, spawn.grace))).await?;
@@ -162,8 +166,8 @@ async fn linger(delay: Duration, exit: &AsyncFd<OwnedFd>, kill: &Kill, report: &
     }
     report(Progress::Health(Reason::Stopping));
     tokio::select! {
-           _ = timeout(delay, exit.readable()) => true,
-           () = kill.now.notified() => false,
+        _ = timeout(delay, exit.readable()) => true,
+        () = kill.now.notified() => false,
     }
 }
 

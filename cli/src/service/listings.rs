@@ -116,8 +116,9 @@ fn address(copy: &AddressView) -> String {
 }
 
 /// A submission cuts off the driver before it, so any report is of the file that has just been applied.
-pub(super) async fn await_outcome(client: &mut Client, id: FrameworkId) -> Result<()> {
-    let (mut last, mut crashes) = (None, BTreeSet::new());
+/// It gives up once no further copy has become healthy for longer than an update may take for that.
+pub(super) async fn await_outcome(client: &mut Client, id: FrameworkId, timeout: Duration) -> Result<()> {
+    let (mut last, mut crashes, mut progress) = (None, BTreeSet::new(), (None, Instant::now()));
     let earlier = client
         .inspect_framework(id)
         .await?
@@ -133,24 +134,32 @@ pub(super) async fn await_outcome(client: &mut Client, id: FrameworkId) -> Resul
                 .filter(|run| run.end.is_some() && Some(run.task) > earlier)
                 .map(|run| run.task),
         );
-        let Some(report) = Report::read(&detail.framework.report) else {
-            return ending(detail).is_some() || crashes.len() >= MOST_CRASHES;
+        let report = Report::read(&detail.framework.report);
+        if let Some(report) = report.as_ref().filter(|report| Some(report.current) > progress.0) {
+            progress = (Some(report.current), Instant::now());
+        }
+        let is_overdue = progress.1.elapsed() > timeout + RECOVERY;
+        let Some(report) = report else {
+            return is_overdue || ending(detail).is_some() || crashes.len() >= MOST_CRASHES;
         };
         let is_decided =
             [report::RUNNING, report::ROLLED_BACK, report::FAILING].contains(&report.state.as_str());
         if !is_decided && last.as_ref() != Some(&report) {
             say(format_args!("{}", last.insert(report)));
         }
-        is_decided
+        is_decided || is_overdue
     };
     let detail = client.watch(id, is_decided).await?;
     match Report::read(&detail.framework.report) {
         Some(report) if report.state == report::RUNNING => say(format_args!("{report}")),
-        Some(Report { note, .. }) => {
-            bail!("{}; see `tender logs {id}`", note.unwrap_or_else(|| "it is failing".into()))
+        Some(Report { note, state, .. }) => {
+            bail!("{}; see `tender logs {id}`", note.unwrap_or(state))
         }
         None if ending(&detail).is_some() => bail!("{} ({id}) has ended", detail.framework.name),
-        None => bail!("the driver of {} keeps failing; see `tender logs {id}`", detail.framework.name),
+        None => bail!(
+            "the driver of {} does not get going; see `tender why {id}` and `tender logs {id}`",
+            detail.framework.name
+        ),
     }
     Ok(())
 }

@@ -70,7 +70,10 @@ pub(crate) async fn run(
         _ => {}
     }
     if options.wait {
-        crate::with_client(access, async |client| listings::await_outcome(client, id).await).await?;
+        crate::with_client(access, async |client| {
+            listings::await_outcome(client, id, service.terms.timeout + service.terms.settle).await
+        })
+        .await?;
     }
     Ok(ExitCode::SUCCESS)
 }

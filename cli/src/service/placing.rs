@@ -16,6 +16,8 @@ use super::versions::Version;
 const MOST_DEMANDS: usize = 128;
 /// How long what has been found to be full is taken to stay so.
 const MEMORY_OF_FULL: Duration = Duration::from_secs(5);
+/// How long an agent that is not to have the next copy is not offered for it.
+const PASS_OVER: Duration = Duration::from_millis(500);
 /// How long there must have been no room before an old copy gives up its own.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -55,6 +57,11 @@ fn demand(tasks: usize, shape: Resources, version: &Version, spread: Vec<Constra
     constraints.fold(Demand::new(tasks as u64, shape), Demand::constraint)
 }
 
+fn is_in_vain(waiting: &Waiting) -> bool {
+    waiting.needs_another_agent()
+        || matches!(waiting, Waiting::Draining(_) | Waiting::Reserved(_) | Waiting::VolumeMissing(_))
+}
+
 fn ids(volumes: &[Volume]) -> Vec<VolumeId> {
     volumes.iter().map(|volume| volume.id).collect()
 }
@@ -86,11 +93,17 @@ impl Placer {
 
     /// Whether the end of an old copy could let a new one start.
     pub(super) fn lacks_room(&self) -> bool {
+        let is_long = |since: &Instant| self.was_short || since.elapsed() >= PATIENCE;
         self.wait.as_ref().is_some_and(|(waiting, since)| {
-            let is_in_vain =
-                matches!(waiting, Waiting::Draining(_) | Waiting::Reserved(_) | Waiting::Recovering);
-            (self.was_short || since.elapsed() >= PATIENCE) && !is_in_vain && !waiting.needs_another_agent()
+            is_long(since) && !is_in_vain(waiting) && *waiting != Waiting::Recovering
         })
+    }
+
+    /// Whether nothing that ends would let a new copy start, and it has been so for longer than an agent's restart.
+    pub(super) fn is_hopeless(&self) -> bool {
+        self.wait
+            .as_ref()
+            .is_some_and(|(waiting, since)| is_in_vain(waiting) && since.elapsed() >= 3 * PATIENCE)
     }
 
     /// Asks for room for these indexes, in place of the last ones. `staying` has the agent of each current copy.
@@ -187,7 +200,8 @@ impl Placer {
         Ok(self.scheduler.redeclare(self.free.1, demand)?)
     }
 
-    pub(super) async fn take(&mut self, offer: Offer, version: &Version) -> Result<Vec<Placed>> {
+    /// Nothing if it is declined.
+    pub(super) async fn take(&mut self, offer: Offer, version: &Version) -> Result<Option<Vec<Placed>>> {
         let value = self.spread.value_of(offer.agent_name(), offer.attributes());
         self.values.insert(offer.agent(), value.clone());
         if let Some((index, (volumes, id))) =
@@ -195,10 +209,13 @@ impl Placer {
         {
             let placed = self.launch(offer, vec![index], &volumes, version);
             self.scheduler.withdraw(id);
-            return placed;
+            return placed.map(Some);
         }
-        if offer.demand() != Some(self.free.1) || !self.spread.suits(value.as_ref()) {
-            return Ok(Vec::new());
+        // The room may be that of a copy whose volumes have just been made there.
+        let is_promised = self.bound.values().any(|(volumes, _)| volumes[0].agent == offer.agent());
+        if offer.demand() != Some(self.free.1) || is_promised || !self.spread.suits(value.as_ref()) {
+            offer.decline_for(PASS_OVER);
+            return Ok(None);
         }
         let many = if value.is_none() && version.template.volumes.is_empty() { offer.tasks() } else { 1 };
         let indexes: Vec<_> = self.free.0.drain(..many.min(self.free.0.len())).collect();
@@ -220,7 +237,7 @@ impl Placer {
             self.tightened = Instant::now();
             self.spread.tighten();
         }
-        self.declare_free(version).map(|()| placed)
+        self.declare_free(version).map(|()| Some(placed))
     }
 
     fn launch(
@@ -250,7 +267,11 @@ impl Placer {
                 self.declare_free(version)?;
             }
             waiting => {
-                let since = self.wait.take().map_or_else(Instant::now, |(_, since)| since);
+                let alike = self
+                    .wait
+                    .take()
+                    .filter(|(last, _)| Some(is_in_vain(last)) == waiting.as_ref().map(is_in_vain));
+                let since = alike.map_or_else(Instant::now, |(_, since)| since);
                 self.wait = waiting.map(|waiting| (waiting, since));
             }
         }

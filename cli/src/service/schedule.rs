@@ -1,5 +1,6 @@
 //! The service's scheduler: it tells the plan what happens, and carries out its steps.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -41,7 +42,16 @@ pub(super) async fn run(
     for path in files {
         service.template.files.push(scheduler.ship(path).await?);
     }
-    let versions = Versions::apply(inheritance.checkpoint.as_deref(), service.template, service.retry)?;
+    let running =
+        inheritance.tasks.iter().filter(|task| task.state == TaskState::Running && task.health.is_good());
+    let indexes: BTreeSet<_> =
+        running.filter_map(|task| Some(index_and_version(task.name.as_ref()?.as_str())?.0)).collect();
+    let versions = Versions::apply(
+        inheritance.checkpoint.as_deref(),
+        service.template,
+        service.retry,
+        indexes.len() as u32,
+    )?;
     keep_files(&scheduler, &versions).await;
     // Copies are named by their version, so that must be known to any successor first.
     events.checkpoint(versions.encode())?;
@@ -70,7 +80,11 @@ async fn keep_files(scheduler: &Scheduler, versions: &Versions) {
 }
 
 fn target_of(version: &Version) -> Target {
-    Target { version: version.number, has_volumes: !version.template.volumes.is_empty() }
+    Target {
+        version: version.number,
+        has_volumes: !version.template.volumes.is_empty(),
+        predecessors: version.predecessors,
+    }
 }
 
 fn condition_of(state: TaskState, health: Health) -> Condition {
@@ -97,9 +111,9 @@ impl Run {
             };
             tokio::select! {
                 event = self.events.next() => {
-                    let event = event?;
-                    review = review.filter(|_| !matches!(event, Event::Offer(_)));
-                    self.handle(event).await?;
+                    if self.handle(event?).await? {
+                        review = None;
+                    }
                     decision = soon(decision);
                 }
                 () = sleep_until(decision) => {
@@ -117,18 +131,19 @@ impl Run {
         }
     }
 
-    async fn handle(&mut self, event: Event) -> Result<()> {
+    /// Says whether a copy has been placed.
+    async fn handle(&mut self, event: Event) -> Result<bool> {
         match event {
             Event::Offer(offer) => {
                 let placed = self.placer.take(offer, self.versions.target()).await?;
-                self.note(placed);
+                return Ok(placed.map(|placed| self.note(placed)).is_some());
             }
             Event::Status(status) => self.update(&status),
             Event::Draining { agent, .. } => self.plan.set_draining(agent, true),
             Event::DrainUndone(agent) => self.plan.set_draining(agent, false),
             _ => {}
         }
-        Ok(())
+        Ok(false)
     }
 
     fn note(&mut self, placed: Vec<Placed>) {
@@ -194,7 +209,11 @@ impl Run {
 
     /// Ends the trial of a new version, if that is decided. Says whether the target has changed.
     fn judge(&mut self) -> bool {
-        let trial = self.plan.trial(Instant::now());
+        let trial = match self.plan.trial(Instant::now()) {
+            // Copies are down for it, so it does not get the whole timeout.
+            Trial::Open if self.plan.has_gaps() && self.placer.is_hopeless() => Trial::Overdue,
+            trial => trial,
+        };
         if *self.versions.standing() != Standing::OnTrial || trial == Trial::Open {
             return false;
         }
@@ -230,6 +249,7 @@ impl Run {
         let (trial, count) = (self.plan.trial(Instant::now()), self.terms.count);
         let (state, note) = match self.versions.standing() {
             Standing::Rejected(cause) => (report::ROLLED_BACK, Some(cause.clone())),
+            _ if count == 0 && healthy == 0 => (report::RUNNING, None),
             Standing::Proven if current == count && healthy == count => (report::RUNNING, None),
             Standing::Proven if healthy < count => (report::DEGRADED, self.trouble(Trial::Open)),
             Standing::OnTrial if trial != Trial::Open => (report::FAILING, self.trouble(trial)),

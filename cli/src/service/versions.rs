@@ -24,6 +24,8 @@ pub(super) struct Versions {
 pub(super) struct Version {
     pub(super) number: u32,
     pub(super) template: Template,
+    /// How many copies were running when it was first applied.
+    pub(super) predecessors: u32,
 }
 
 /// How the latest version has fared.
@@ -37,9 +39,14 @@ pub(super) enum Standing {
 
 impl Versions {
     /// Puts the file's template beside what an earlier scheduler has left.
-    pub(super) fn apply(checkpoint: Option<&[u8]>, template: Template, retry: Option<u64>) -> Result<Self> {
+    pub(super) fn apply(
+        checkpoint: Option<&[u8]>,
+        template: Template,
+        retry: Option<u64>,
+        running: u32,
+    ) -> Result<Self> {
         let Some(old) = checkpoint.map(Self::decode).transpose()? else {
-            let latest = Version { number: 1, template };
+            let latest = Version { number: 1, template, predecessors: 0 };
             return Ok(Versions {
                 format: FORMAT,
                 last_number: 1,
@@ -57,7 +64,9 @@ impl Versions {
         let mut fallback = if old.standing == Standing::Proven { Some(old.latest) } else { old.fallback };
         let (latest, standing) = match fallback.take_if(|proven| proven.template == template) {
             Some(proven) => (proven, Standing::Proven),
-            None => (Version { number: old.last_number + 1, template }, Standing::OnTrial),
+            None => {
+                (Version { number: old.last_number + 1, template, predecessors: running }, Standing::OnTrial)
+            }
         };
         Ok(Versions {
             format: FORMAT,
@@ -142,12 +151,12 @@ mod tests {
         template
             .files
             .push(serde_json::from_value(serde_json::json!({"name": "f", "contents": [file]})).unwrap());
-        Versions::apply(None, template, Some(1)).unwrap()
+        Versions::apply(None, template, Some(1), 0).unwrap()
     }
 
     fn apply(old: &Versions, program: &str, retry: Option<u64>) -> Versions {
         let template = Template { command: vec![program.into()], ..old.latest.template.clone() };
-        Versions::apply(Some(&old.encode()), template, retry).unwrap()
+        Versions::apply(Some(&old.encode()), template, retry, 2).unwrap()
     }
 
     #[test]

@@ -150,7 +150,7 @@ impl Consensus {
 }
 
 impl Members {
-    fn at(&self, address: &str) -> BTreeSet<MasterId> {
+    pub(crate) fn at(&self, address: &str) -> BTreeSet<MasterId> {
         self.addresses
             .iter()
             .filter(|(_, known)| known.eq_ignore_ascii_case(address))

@@ -23,6 +23,10 @@ impl Core {
         let (user, command) = match (deposit, rights, self.sessions.phase(session)) {
             (Deposit::Submission(info, driver), Rights::Operator | Rights::User { .. }, _) => {
                 let mut framework = self.apply_for(session, *info)?;
+                self.registry
+                    .namesake(&framework)
+                    .map(|id| self.check_new_driver(id, &driver.resources))
+                    .transpose()?;
                 // It is for the cluster to bring its scheduler back.
                 framework.failover_timeout = limits::LONGEST_WAIT;
                 (

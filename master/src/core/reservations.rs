@@ -101,9 +101,7 @@ impl Core {
             return Ok(Command::DestroyVolume(id));
         };
         match (self.rights(session)?, self.task_with(volume.agent, id)) {
-            (rights @ (Rights::User { name, .. } | Rights::Driver { user: name, .. }), _)
-                if volume.user.as_ref() != Some(name) =>
-            {
+            (rights, _) if rights.user().is_some_and(|user| volume.user.as_ref() != Some(user)) => {
                 Err(forbidden(rights, &format!("destroy {id}, which it did not create")))
             }
             (_, Some(task)) => Err(Refusal::Invalid(format!("{task} is using {id}; end that task first"))),

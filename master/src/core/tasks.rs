@@ -80,11 +80,13 @@ impl Core {
 
     /// If the agent is away, it is told when it returns.
     pub(super) fn kill(&mut self, id: TaskId) {
+        let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent)
+        else {
+            return;
+        };
         if id.is_driver() && self.registry.is_driving(id) {
             self.end_run(id, None);
-        } else if let Some(agent) =
-            self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent)
-        {
+        } else {
             self.tasks.update(id, |task| (task.kill_requested, task.eviction) = (true, None));
             self.send_to_agent(agent, ToAgent::Kill(id));
         }

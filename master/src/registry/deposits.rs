@@ -36,7 +36,6 @@ pub(crate) struct Detached {
     /// Until the framework ends.
     pub(crate) driver: Option<Driver>,
     submitter: TokenId,
-    is_operators: bool,
     /// That of the submission which made the framework.
     pub(super) key: u64,
     pub(crate) next_run: u64,
@@ -93,23 +92,14 @@ impl Registry {
     /// A client that missed the answer submits again, and gets the same framework.
     pub(super) fn submit(&mut self, submission: Submission) -> Result<Change, Refusal> {
         let Submission { mut framework, driver, submitter } = submission;
-        let is_operators =
-            self.tokens.get(&submitter).ok_or(Refusal::UnknownToken)?.rights == Rights::Operator;
+        self.tokens.get(&submitter).ok_or(Refusal::UnknownToken)?;
         let (user, key) = (framework.user.clone(), framework.key);
         if let Some(&id) = self.submissions.get(&(user.clone(), key)) {
             return Ok(Change::AlreadySubmitted(id, Submitted::New));
         }
         let (runs, token) = Default::default();
-        let detached = Detached {
-            driver: Some(driver),
-            submitter,
-            is_operators,
-            key,
-            next_run: 1,
-            runs,
-            token,
-            crashes: 0,
-        };
+        let detached =
+            Detached { driver: Some(driver), submitter, key, next_run: 1, runs, token, crashes: 0 };
         if let Some(id) = self.namesake(&framework) {
             return self.resubmit(id, &framework, detached);
         }
@@ -132,7 +122,7 @@ impl Registry {
         let bytes = (old.deposit_bytes(), deposit_bytes(new.driver.as_ref(), &old.kept_files));
         if let Some(old) = self.detached_mut(id)
             && has_same_settings
-            && (&old.driver, old.is_operators) == (&new.driver, new.is_operators)
+            && old.driver == new.driver
         {
             old.submitter = new.submitter;
             return Ok(Change::AlreadySubmitted(id, Submitted::Unchanged));
@@ -189,11 +179,10 @@ impl Registry {
         created: Time,
     ) -> Result<Change, Refusal> {
         let (id, user) = (task.framework, self.live_framework(task.framework)?.user.clone());
-        let is_due = |detached: &&Detached| detached.token.is_none() && detached.next_run == task.number;
-        let Some(&Detached { is_operators, .. }) = self.detached(id).filter(is_due) else {
+        if !self.detached(id).is_some_and(|it| it.token.is_none() && it.next_run == task.number) {
             return Ok(Change::Nothing);
-        };
-        let rights = Rights::Driver { framework: id, user, is_operators };
+        }
+        let rights = Rights::Driver { framework: id, user };
         let token = self.create_token(Token { digest, rights, created })?;
         let detached = self.detached_mut(id).expect("it was just read");
         if detached.runs.len() == limits::DRIVER_RUNS {

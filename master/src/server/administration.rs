@@ -21,7 +21,11 @@ pub(super) async fn answer(
         MastersRequest::Authority => Ok(Reply::Authority(shared.authority.to_toml())),
         MastersRequest::Add { id, address } => shared.consensus.add(id, address).await.map(|()| Reply::Done),
         MastersRequest::Remove { address } => {
-            shared.consensus.remove(address.trim()).await.map(|()| Reply::Done)
+            let remove = async |address| {
+                shared.spread_before_removing(address).await?;
+                shared.consensus.remove(address).await
+            };
+            remove(address.trim()).await.map(|()| Reply::Done)
         }
         MastersRequest::Backup => return send_backup(stream, shared).await,
     };

@@ -57,7 +57,7 @@ pub(super) async fn receive(
     blocking(move || paths.iter().try_for_each(|path| transfer::make_durable(path)))
         .await
         .map_err(refusal)?;
-    shared.spread(&user, &deposit.files()).await?;
+    shared.spread(&user, &deposit.files(), None).await?;
 
     let Permit::Reply(reply) = ask(true).await? else { return Err(out_of_order()) };
     shared.kept.hold(&user, entries);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tender_protocol::io::cache::{Cache, Entry};
 use tender_protocol::io::{blocking, lock, transfer};
-use tender_protocol::{Blob, Refusal, User};
+use tender_protocol::{Blob, Refusal, User, limits};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
@@ -39,10 +39,14 @@ impl Shared {
         tokio::fs::File::open(self.files.find(user, blob)?.path()).await.ok()
     }
 
-    /// Makes sure that this master has the file, durably. Quotas are for the leader that first took it.
+    /// Makes sure that this master has the file, durably. The quota only makes it remove unused ones.
     pub(super) async fn collect(self: &Arc<Self>, user: &User, blob: Blob) -> io::Result<Arc<Entry>> {
         let (shared, owner) = (self.clone(), user.clone());
-        let entry = blocking(move || shared.files.reserve(&owner, blob, u64::MAX)).await?;
+        let reserve = move || {
+            let within = |quota| shared.files.reserve(&owner, blob, quota);
+            within(shared.file_quota).or_else(|_| within(u64::MAX))
+        };
+        let entry = blocking(reserve).await?;
         let mut filled = entry.filled.lock().await;
         if !*filled || !entry.path().exists() {
             self.consensus.fetch_file(user, blob, entry.path()).await?;
@@ -53,9 +57,33 @@ impl Shared {
         Ok(entry.clone())
     }
 
+    /// Sees that the kept files do not leave the cluster with this master.
+    pub(super) async fn spread_before_removing(self: &Arc<Self>, address: &str) -> Result<(), Refusal> {
+        let mut kept = BTreeMap::<_, BTreeSet<_>>::new();
+        lock(&self.kept.0)
+            .keys()
+            .for_each(|(user, blob)| _ = kept.entry(user.clone()).or_default().insert(*blob));
+        for (user, files) in kept {
+            for part in Vec::from_iter(files).chunks(limits::KEPT_FILES) {
+                self.spread(&user, &part.iter().copied().collect(), Some(address)).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Completes once most masters have the files, which this one has. The others go on fetching them.
-    pub(super) async fn spread(self: &Arc<Self>, user: &User, files: &BTreeSet<Blob>) -> Result<(), Refusal> {
-        let (members, colleagues) = self.consensus.members_and_colleagues();
+    pub(super) async fn spread(
+        self: &Arc<Self>,
+        user: &User,
+        files: &BTreeSet<Blob>,
+        leaving: Option<&str>,
+    ) -> Result<(), Refusal> {
+        let (mut members, colleagues) = self.consensus.members_and_colleagues();
+        let leaving = leaving.map(|address| members.at(address)).unwrap_or_default();
+        members.voters.retain_mut(|voters| {
+            voters.retain(|id| !leaving.contains(id));
+            !voters.is_empty()
+        });
         let (sender, mut answers) = mpsc::channel(colleagues.len().max(1));
         for (id, colleague) in colleagues {
             let (sender, user, files) = (sender.clone(), user.clone(), files.clone());

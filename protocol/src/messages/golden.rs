@@ -278,7 +278,7 @@ impl Samples {
         ]);
         self.variants("Rights", vec![
             Rights::Operator, Rights::User { name: of("u"), groups: vec![of("g")] }, Rights::Viewer, Rights::Agent,
-            Rights::Driver { framework, user: of("u"), is_operators: true },
+            Rights::Driver { framework, user: of("u") },
         ]);
         self.variants("Request", vec![
             Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true },

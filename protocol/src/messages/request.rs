@@ -190,7 +190,7 @@ pub enum Rights {
     /// Joining as an agent.
     Agent,
     /// Listing, and running and controlling one framework. The master makes one for each run of a driver.
-    Driver { framework: FrameworkId, user: User, is_operators: bool },
+    Driver { framework: FrameworkId, user: User },
 }
 
 impl Rights {
@@ -205,7 +205,7 @@ impl Rights {
     /// The user whose limits and ownership bind it. An operator's has none.
     pub fn user(&self) -> Option<&User> {
         match self {
-            Rights::User { name, .. } | Rights::Driver { user: name, is_operators: false, .. } => Some(name),
+            Rights::User { name, .. } | Rights::Driver { user: name, .. } => Some(name),
             _ => None,
         }
     }

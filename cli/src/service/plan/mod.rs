@@ -39,6 +39,8 @@ pub(super) struct Target {
     pub(super) version: u32,
     /// A copy then cannot run beside its predecessor, or move.
     pub(super) has_volumes: bool,
+    /// How many copies ran when it came. It has passed only once as many of its own have settled.
+    pub(super) predecessors: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -137,7 +139,6 @@ impl Plan {
     pub(super) fn remove(&mut self, task: TaskId, has_crashed: bool, now: Instant) {
         let Some(copy) = self.copies.remove(&task) else { return };
         if has_crashed && copy.version == self.target.version && copy.condition != Condition::Stopping {
-            self.crashes += 1;
             if copy.launched + GOOD_RUN <= now {
                 self.rests.remove(&copy.index);
             }
@@ -151,6 +152,7 @@ impl Plan {
 
     /// Backs off from an index whose copy has crashed, or could not be made.
     pub(super) fn rest(&mut self, index: u32, now: Instant) {
+        self.crashes += 1;
         let (crashes, until) = self.rests.entry(index).or_insert((0, now));
         let rest =
             crashes.checked_sub(1).map(|doublings| FIRST_REST.saturating_mul(2u32.saturating_pow(doublings)));
@@ -160,7 +162,10 @@ impl Plan {
     /// `lacks_room` says that the copies which it last asked for could start only if others ended.
     pub(super) fn decide(&mut self, lacks_room: bool, now: Instant) -> Steps {
         let (slots, mut steps) = (self.slots(), Steps::default());
-        let mut healthy = self.copies().filter(|copy| copy.is_healthy()).count() as u32;
+        let counts = |copy: &&Copy| {
+            if self.is_current(copy) { self.has_settled(copy, now) } else { copy.is_healthy() }
+        };
+        let mut healthy = self.copies().filter(counts).count() as u32;
         let (mut under_way, mut waiting) = (0, Vec::new());
         for (&index, slot) in &slots {
             let is_settled = slot.current.is_some_and(|(_, copy)| self.has_settled(&copy, now));
@@ -173,14 +178,8 @@ impl Plan {
             let is_surplus = index >= self.terms.count;
             let mut staying = None;
             for &(task, copy) in &slot.outgoing {
-                // One that is only being drained may yet become healthy, and have nowhere else to go.
-                let is_needed =
-                    copy.is_healthy() || (copy.version == self.target.version && slot.current.is_none());
-                if is_settled
-                    || !is_needed
-                    || (is_surplus && (!copy.is_healthy() || healthy > self.terms.min_healthy))
-                {
-                    healthy -= u32::from(copy.is_healthy());
+                if is_settled || (is_surplus && (!copy.is_healthy() || healthy > self.terms.min_healthy)) {
+                    healthy = healthy.saturating_sub(copy.is_healthy().into());
                     steps.stop.push(task);
                 } else {
                     staying = Some((task, copy));
@@ -213,19 +212,24 @@ impl Plan {
     /// Begins to replace outgoing copies that have no successor yet.
     fn replace(
         &mut self,
-        waiting: Vec<(TaskId, Copy)>,
+        mut waiting: Vec<(TaskId, Copy)>,
         (mut under_way, mut healthy): (u32, u32),
         may_make_room: bool,
         steps: &mut Steps,
     ) {
+        // After a rollback the terms can be those of a file without volumes.
+        let most = if self.target.has_volumes { self.terms.count.saturating_sub(1) } else { u32::MAX };
+        let min_healthy = self.terms.min_healthy.min(most);
+        waiting.sort_by_key(|(_, copy)| copy.is_healthy());
         for (task, copy) in waiting {
             if self.draining.contains(&copy.agent) {
                 // It has a deadline, and the room that it holds is of no use to its successor.
                 steps.start.extend((!self.target.has_volumes).then_some(copy.index));
             } else if under_way < self.terms.parallel {
                 under_way += 1;
-                if (self.target.has_volumes || may_make_room) && healthy > self.terms.min_healthy {
-                    healthy -= 1;
+                if (self.target.has_volumes || may_make_room) && (!copy.is_healthy() || healthy > min_healthy)
+                {
+                    healthy -= u32::from(copy.is_healthy());
                     steps.stop.push(task);
                     self.vacated.insert(copy.index);
                 }
@@ -249,18 +253,31 @@ impl Plan {
         slots
     }
 
+    /// Whether it has stopped a copy whose successor has yet to settle.
+    pub(super) fn has_gaps(&self) -> bool {
+        !self.vacated.is_empty()
+    }
+
     fn has_settled(&self, copy: &Copy, now: Instant) -> bool {
         matches!(copy.condition, Condition::Healthy(since) if since + self.terms.settle <= now)
     }
 
     /// As of the last decision.
     pub(super) fn trial(&self, now: Instant) -> Trial {
+        let is_old =
+            |copy: &Copy| copy.version != self.target.version && copy.condition != Condition::Stopping;
+        // Neither version could start in its place.
+        let is_stuck =
+            |copy: &Copy| is_old(copy) && self.target.has_volumes && self.draining.contains(&copy.agent);
         let is_unfinished = |copy: &Copy| {
-            let is_new = self.is_current(copy) && !self.progress.0.contains(&copy.index);
-            is_new || (copy.version != self.target.version && copy.condition != Condition::Stopping)
+            (self.is_current(copy) && !self.progress.0.contains(&copy.index))
+                || (is_old(copy) && !is_stuck(copy))
         };
-        let has_settled = self.terms.count == 0 || !self.progress.0.is_empty();
-        if has_settled && self.vacated.is_empty() && !self.copies().any(is_unfinished) {
+        let stuck = self.copies().filter(|copy| is_stuck(copy)).count();
+        let needed = (self.target.predecessors.min(self.terms.count) as usize).saturating_sub(stuck).max(1);
+        if self.terms.count == 0 || (stuck == self.terms.count as usize) {
+            Trial::Open
+        } else if self.progress.0.len() >= needed && !self.copies().any(is_unfinished) {
             Trial::Passed
         } else if self.crashes > self.terms.parallel {
             Trial::Crashing

@@ -21,7 +21,7 @@ impl World {
             Terms { count, min_healthy, parallel, settle: 2 * SECOND, timeout: 30 * SECOND },
             Instant::now(),
         );
-        let plan = Plan::new(terms, Target { version: 1, has_volumes: false }, now);
+        let plan = Plan::new(terms, Target { version: 1, has_volumes: false, predecessors: 0 }, now);
         let mut world = World {
             plan,
             now,
@@ -38,7 +38,7 @@ impl World {
     }
 
     fn retarget(&mut self, version: u32, has_volumes: bool) {
-        self.plan.retarget(Target { version, has_volumes }, self.now);
+        self.plan.retarget(Target { version, has_volumes, predecessors: self.plan.terms.count }, self.now);
     }
 
     /// It stops early at a verdict against the target.
@@ -162,4 +162,38 @@ fn crashes_in_a_row_are_ever_further_apart() {
         launched_at.extend((world.launches > before).then_some(second));
     }
     assert_eq!(launched_at, [0, 2, 5, 10, 19, 36, 69, 130, 191]);
+}
+
+#[test]
+fn a_copy_that_has_not_settled_frees_no_other_to_be_stopped() {
+    let mut world = World::running(4, 3, 2, 100);
+    world.retarget(2, true);
+    world.run(3);
+    assert_eq!(world.versions(), [2, 1, 1, 1]);
+    assert!(world.plan.copies().all(Copy::is_healthy));
+}
+
+#[test]
+fn old_copies_that_all_fail_a_check_are_still_replaced_in_turn() {
+    let mut world = World::running(4, 3, 1, 100);
+    world.plan.copies.values_mut().for_each(|copy| copy.condition = Condition::Unready);
+    world.retarget(2, false);
+    assert_eq!(world.plan.decide(false, world.now), Steps { stop: vec![], start: vec![0] });
+}
+
+#[test]
+fn a_version_that_fits_fewer_times_than_the_last_has_not_passed_for_a_successor_either() {
+    let mut world = World::running(2, 0, 1, 2);
+    world.room = 1;
+    world.plan.copies.pop_last();
+    world.retarget(2, false);
+    assert_eq!((world.run(60), world.versions()), (Trial::Overdue, vec![2]));
+}
+
+#[test]
+fn a_copy_that_its_volume_keeps_on_a_draining_agent_fails_no_update() {
+    let mut world = World::running(3, 1, 1, 9);
+    world.plan.set_draining(AgentId(2), true);
+    world.retarget(2, true);
+    assert_eq!((world.run(60), world.versions()), (Trial::Passed, vec![2, 1, 2]));
 }

@@ -67,8 +67,8 @@ impl Allocator {
         }
     }
 
-    /// Once let in, a framework stays in.
-    pub(super) fn admit(&mut self, id: FrameworkId) {
+    /// Lets a framework in whatever the job limits, as one that has run before. Once let in, it stays in.
+    pub fn admit(&mut self, id: FrameworkId) {
         if let Some(framework) = self.frameworks.get_mut(&id).filter(|f| !f.is_admitted && !f.removed) {
             framework.is_admitted = true;
             self.admission.leave(id, &framework.spec, false);

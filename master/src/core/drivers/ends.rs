@@ -61,7 +61,10 @@ impl Core {
             return;
         };
         let (task, demand) = (run.task, driver.demand());
-        if self.allocator.has_room_for(id, demand) {
+        // One at a time, or all would count on the same room.
+        let stage = self.drivers.moved.and_then(|other| self.drivers.stages.get(&other));
+        if stage.is_none_or(|&stage| stage == Stage::Running) && self.allocator.has_room_for(id, demand) {
+            self.drivers.moved = Some(id);
             self.end_run(task, Some(Reason::Drained));
         } else {
             // On the second, so that alarms which were set at different times become one.

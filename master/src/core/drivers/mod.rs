@@ -14,8 +14,8 @@ use std::time::Duration;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::deposit::Driver;
 use tender_protocol::{
-    AgentId, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec,
-    TaskState, Time, Work,
+    AgentId, Constraint, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, Status, TaskId, TaskKind,
+    TaskSpec, TaskState, Time, Work,
 };
 use tracing::{info, warn};
 
@@ -34,6 +34,8 @@ pub(super) struct Drivers {
     queue: DriverQueue,
     /// When to look at each again.
     alarms: BTreeSet<(Time, FrameworkId)>,
+    /// The last to have left a draining agent.
+    moved: Option<FrameworkId>,
     /// They arise in the middle of other changes, and are heeded after those.
     pub(super) statuses: VecDeque<(AgentId, Status)>,
 }
@@ -52,8 +54,8 @@ enum Stage {
 
 impl Drivers {
     pub(super) fn new(seed: Secret) -> Self {
-        let (stages, queue, alarms, statuses) = Default::default();
-        Drivers { seed, stages, queue, alarms, statuses }
+        let (stages, queue, alarms, moved, statuses) = Default::default();
+        Drivers { seed, stages, queue, alarms, moved, statuses }
     }
 
     pub(super) fn token_of(&self, task: TaskId) -> Secret {
@@ -84,7 +86,12 @@ impl Core {
     pub(super) fn await_driver(&mut self, id: FrameworkId) {
         let Some((detached, _)) = self.driver_of(id) else { return };
         let running = detached.running().map(|run| (run.task, run.tenure));
-        self.file_driver(id, !detached.runs.is_empty());
+        let has_run = !detached.runs.is_empty();
+        self.file_driver(id, has_run);
+        if has_run {
+            // Or it could hold the place of a driver while another framework held that of a job.
+            self.allocator.admit(id);
+        }
         let Some((task, tenure)) = running else { return self.plan_run(id) };
         self.drivers.stages.insert(id, Stage::Running);
         self.reconcile(task, TaskKind::Command, tenure).expect("it is the framework's first task");
@@ -92,13 +99,7 @@ impl Core {
 
     pub(super) fn driver_replaced(&mut self, id: FrameworkId) {
         self.allocator.update_framework(id, self.registry.frameworks[&id].spec());
-        let Some((_, driver)) = self.driver_of(id) else { return };
-        let fits = self
-            .drivers
-            .queue
-            .place_of(id)
-            .is_some_and(|place| place.contains(driver.resources.quantities()));
-        self.file_driver(id, fits);
+        self.file_driver(id, self.drivers.queue.place_of(id).is_some());
         self.driver_ended(id);
     }
 
@@ -134,8 +135,20 @@ impl Core {
         }
     }
 
+    /// Agents that have just been unable to start it are avoided, if others have room.
     fn ask_for_driver(&mut self, id: FrameworkId) {
-        let Some(demand) = self.driver_of(id).map(|(_, driver)| driver.demand()) else { return };
+        let Some((detached, driver)) = self.driver_of(id) else { return };
+        let (anywhere, mut elsewhere) = (driver.demand(), driver.demand());
+        let failed =
+            detached.runs.iter().rev().take_while(|run| matches!(run.end, Some(Reason::CannotStart(_))));
+        let names =
+            failed.filter_map(|run| Some(self.registry.agents.get(&run.tenure.agent)?.info.name.clone()));
+        let names: Vec<_> = names.collect();
+        let has_failed = !names.is_empty();
+        elsewhere.constraints.push(Constraint::IsNot("name".parse().expect("that is a name"), names));
+        let can_avoid =
+            has_failed && elsewhere.check().is_ok() && self.allocator.has_room_for(id, elsewhere.clone());
+        let demand = if can_avoid { elsewhere } else { anywhere };
         match self.allocator.declare(id, DEMAND, demand, self.now) {
             Ok(()) => _ = self.drivers.stages.insert(id, Stage::Asking),
             Err(why) => warn!("cannot ask for room for the driver of {id}: {why}"),

@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tender_protocol::{Constraint, FrameworkId, PoolPath, Priority, Quantities, Resources, User, Waiting};
+use tender_protocol::{
+    Constraint, FrameworkId, PoolPath, Priority, Quantities, Refusal, Resources, User, Waiting,
+};
 
 use crate::core::Core;
 
@@ -80,13 +82,35 @@ impl Core {
 
     /// Why a queued driver cannot have a place now.
     pub(super) fn driver_limit_in_the_way(&self, id: FrameworkId) -> Option<Waiting> {
+        let (.., resources, _) = self.drivers.queue.queued.get(&id)?;
+        self.limit_on(id, resources)
+    }
+
+    /// A driver that replaces another takes its place, so it must fit there.
+    pub(in crate::core) fn check_new_driver(
+        &self,
+        id: FrameworkId,
+        resources: &Resources,
+    ) -> Result<(), Refusal> {
+        let grows =
+            self.drivers.queue.place_of(id).is_some_and(|place| !place.contains(resources.quantities()));
+        match self.limit_on(id, resources).filter(|_| grows) {
+            Some(Waiting::DriverLimit { kind, held, limit, .. }) => Err(Refusal::Invalid(format!(
+                "its driver cannot grow: others hold {kind}:{held}, and the policy's max_drivers allows {kind}:{limit}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn limit_on(&self, id: FrameworkId, resources: &Resources) -> Option<Waiting> {
         let (queue, total) = (&self.drivers.queue, self.allocator.total());
-        let (.., resources, _) = queue.queued.get(&id)?;
         let of_pools =
             self.allocator.maximums_above(id).map(|(pool, max)| (Some(pool.clone()), max.to_vec()));
         of_pools.chain([(None, total.iter().collect())]).find_map(|(pool, whole)| {
-            // Where there is none yet, one is let in whatever its size.
-            let held = queue.held.get(&pool)?;
+            let mut held = queue.held.get(&pool)?.clone();
+            queue.place_of(id).inspect(|&own| held -= own);
+            // Where there is no other, one is let in whatever its size.
+            let held = Some(held).filter(|held| !held.is_empty())?;
             let limit = self.policy.max_drivers(&whole.iter().cloned().collect(), total);
             let is_exceeded = |kind: &_| {
                 let needed = resources.get(kind);

@@ -278,3 +278,54 @@ fn a_task_that_only_its_own_driver_keeps_out_is_explained() {
     harness.call(scheduler.session, Call::Declare(DemandId(0), demand(1, "cpus:4")));
     assert_eq!(harness.core.why(id), Some(Waiting::DriverInTheWay(of("a"))));
 }
+
+#[test]
+fn an_exit_that_a_new_leader_learns_of_after_a_drains_deadline_still_counts() {
+    let mut harness = Harness::new();
+    let (_, tenure) = harness.agent("a", vec![]);
+    let (id, operator) = (harness.submit("cpus:1"), harness.connect("operator", Role::Client));
+    let (run, _) = harness.run_of_driver();
+    harness.request(operator, Request::Drain(tenure.agent, Some(Duration::from_secs(1)))).unwrap();
+    harness.restart();
+    harness.now = harness.now + Duration::from_secs(2);
+    let session = harness.connect("agent", Role::Agent);
+    harness
+        .core
+        .handle(Event::FromAgent(session, ToMaster::Holds(held(run, TaskState::Finished, 2))), harness.now);
+    harness.tell(session, ToMaster::Register(registration("a").into()));
+    harness.tell(session, end(run, TaskState::Finished, Reason::Exited(0)));
+    assert_eq!(harness.state(id), FrameworkState::Ended(Ending::Finished));
+}
+
+#[test]
+fn a_new_leader_lets_in_the_framework_whose_driver_has_the_place() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    harness.set_policy("[pools.ana]\nmax_running = 1");
+    let first = harness.submit("cpus:1");
+    harness.submit_as(FrameworkInfo { priority: of("high"), ..framework_info() }, driver("cpus:1"));
+    harness.restart();
+    harness.agent("a", vec![]);
+    assert_eq!(harness.run_of_driver().0.framework, first);
+}
+
+#[test]
+fn a_driver_that_cannot_start_tries_another_agent_and_one_that_would_pass_the_limit_is_refused() {
+    let mut harness = Harness::new();
+    let ((first, _), (second, _)) = (harness.agent("a", vec![]), harness.agent("b", vec![]));
+    harness.submit_as(service(), driver("cpus:0.1"));
+    let (run, _) = harness.run_of_driver();
+    harness.tell(first, end(run, TaskState::Failed, Reason::CannotStart("no such user".into())));
+    assert!(matches!(harness.sent_to_agent(second)[..], [ToAgent::Launch { .. }]));
+
+    harness.submit("cpus:0.5");
+    let session = harness.connect("ana", Role::Client);
+    assert!(
+        harness
+            .deposit(session, service(), driver("cpus:0.4"))
+            .unwrap_err()
+            .to_string()
+            .contains("cannot grow")
+    );
+    harness.deposit(session, service(), driver("cpus:0.3")).unwrap();
+}
