@@ -243,7 +243,7 @@ impl Core {
             );
             let is_consistent = match stage {
                 Stage::Running => {
-                    has_place && run.and_then(|run| self.tasks.get(run.task)).is_some_and(|it| it.is_live())
+                    has_place && run.and_then(|run| self.tasks.get(run.task)).is_some_and(|it| !it.retired)
                 }
                 Stage::Ending => run.is_some(),
                 _ => run.is_none() && self.scheduler_session(id).is_none(),
