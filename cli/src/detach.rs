@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tender_sdk::{Access, Constraint, Driver, Framework, FrameworkId, Resources, Submitted};
+use tender_sdk::{Access, Constraint, Driver, Error, Framework, Receipt, Refusal, Resources};
 
 /// In the driver's sandbox. Only the build that wrote them reads them.
 const ORDERS: &str = "orders.json";
@@ -38,14 +38,15 @@ impl Detach {
     }
 }
 
-pub(crate) async fn submit(
-    driver: Driver,
-    access: &Access,
-    framework: Framework,
-) -> Result<(FrameworkId, Submitted)> {
-    let (id, submitted) = driver.submit(access, framework).await?;
-    writeln!(io::stdout(), "{id}")?;
-    Ok((id, submitted))
+pub(crate) async fn submit(driver: Driver, access: &Access, framework: Framework) -> Result<Receipt> {
+    let receipt = driver.submit(access, framework).await?;
+    writeln!(io::stdout(), "{}", receipt.id)?;
+    Ok(receipt)
+}
+
+/// Whether another scheduler has taken over, which is no fault of this one.
+pub(crate) fn is_superseded(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Refused(Refusal::Superseded)))
 }
 
 /// In a driver: what was given to [`Detach::driver`], with the files where they are now.

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use tender_protocol::io::Backoff;
 use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::views::{DriverRun, FrameworkDetail};
-use tender_protocol::{AgentId, Name, Output, SandboxPath, TaskId, TaskState};
+use tender_protocol::{AgentId, Name, Output, SandboxPath, TaskId, TaskState, limits};
 use tokio::io::{AsyncWrite, AsyncWriteExt, stderr, stdout};
 
 use crate::client::{Client, is_passing};
@@ -34,9 +34,13 @@ pub(crate) async fn logs(client: &mut Client, target: Name, follow: bool) -> Res
             note(format_args!("{error:#}")).await?;
         }
         if let Some(earlier) = detail.driver_runs.iter().find(|run| Some(run.task) == last) {
-            let cause = earlier.end.as_ref().map(|reason| format!(" ({})", plain(&reason.to_string())));
-            note(format_args!("the driver was started again{}, as {task}", cause.unwrap_or_default()))
-                .await?;
+            let cause = earlier
+                .end
+                .as_ref()
+                .map_or("it was replaced on request".into(), |why| plain(&why.to_string()));
+            note(format_args!("the driver goes on as {task} ({cause})")).await?;
+        } else if detail.driver_runs.len() == limits::DRIVER_RUNS && task.number > 1 {
+            note(format_args!("the driver's runs before {task} are left out")).await?;
         }
         // Its launch may still be on its way.
         while follow && client.inspect(task).await.is_ok_and(|it| it.task.state == TaskState::Staging) {

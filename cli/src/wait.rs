@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use tender_protocol::messages::views::{Ending, FrameworkDetail, FrameworkState};
 use tender_protocol::{Name, Reason, program};
 
@@ -18,20 +18,22 @@ pub(crate) async fn wait(client: &mut Client, name: Name) -> Result<ExitCode> {
         detail.framework.is_detached,
         "{name} ({id}) is not detached, so the cluster has no exit status for it"
     );
-    Ok(match (ending(&detail), detail.driver_runs.last().and_then(|run| run.end.as_ref())) {
-        (Some(Ending::Finished), _) => ExitCode::SUCCESS,
-        (Some(Ending::Failed(status)), Some(Reason::Exited(_)) | None) => program::fail(
-            format!("{name} ({id}) failed with exit status {status}; see `tender logs {id}`"),
-            status,
-        ),
+    Ok(verdict(&detail).map_or_else(|(why, status)| program::fail(why, status), |()| ExitCode::SUCCESS))
+}
+
+/// Why a detached framework that has ended has not succeeded, and the status to exit with.
+pub(crate) fn verdict(detail: &FrameworkDetail) -> Result<(), (String, u8)> {
+    let (name, id) = (&detail.framework.name, detail.framework.id);
+    Err(match (ending(detail), detail.driver_runs.last().and_then(|run| run.end.as_ref())) {
+        (Some(Ending::Finished), _) => return Ok(()),
+        (Some(Ending::Failed(status)), Some(Reason::Exited(_)) | None) => {
+            (format!("{name} ({id}) failed with exit status {status}; see `tender logs {id}`"), status)
+        }
         (Some(Ending::Failed(status)), Some(crash)) => {
             let crash = plain(&crash.to_string());
-            program::fail(
-                format!("the driver of {name} ({id}) failed too often, the last time with: {crash}"),
-                status,
-            )
+            (format!("the driver of {name} ({id}) failed too often, the last time with: {crash}"), status)
         }
-        _ => bail!("{name} ({id}) was killed"),
+        _ => (format!("{name} ({id}) was killed"), 1),
     })
 }
 

@@ -47,7 +47,7 @@ mod scheduler;
 
 pub use bytes::Bytes;
 pub use tender_protocol::io::{Access, AccessError, stop_signal};
-pub use tender_protocol::messages::deposit::Submitted;
+pub use tender_protocol::messages::deposit::{Receipt, Submitted};
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Health,
     HealthCheck, Invalid, Kind, Name, OfferId, Output, PoolPath, Port, Ports, Priority, Quantities, Reason,

@@ -138,11 +138,12 @@ fn a_flint_job_takes_its_input_along_and_starts_over_with_its_driver() {
     let _daemons = (scratch.master(""), scratch.agent("small", "--resources cpus:0.5;mem:512"));
     scratch.write("books/a.txt", "to be or\n");
     scratch.write("books/b.txt", "not to be\n");
-    let id = scratch.ok("flint --detach --access master/access.toml wordcount --top 2 books/*.txt");
+    let id =
+        scratch.ok("flint --detach --access master/access.toml wordcount --top 2 books/*.txt -o out/top");
     std::fs::remove_dir_all(scratch.path("books")).unwrap();
     until(|| scratch.column("frameworks", "pending"), ["1"]);
     scratch.crash_driver();
     let _large = scratch.agent("large", "");
     scratch.ok(&format!("tender wait {id}"));
-    assert_eq!(scratch.ok(&format!("tender logs {id}")), "be\t2\nto\t2\n");
+    assert_eq!(scratch.ok(&format!("tender get {id} out/top")), "be\t2\nto\t2\n");
 }

@@ -205,3 +205,22 @@ fn a_first_version_that_crashes_is_reported_and_kept_trying() {
     scratch.write("flag", "");
     until(|| scratch.column("services", "state"), ["running"]);
 }
+
+#[test]
+fn a_missing_volume_costs_no_copy_and_an_update_that_is_overtaken_has_not_succeeded() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let file = |more| format!("command = ['sleep', '600']\n{more}\n{QUICK}");
+    scratch.apply(&file("")).succeeds();
+    let copies = scratch.copies("id");
+    scratch.apply(&file("volumes = [{ name = 'absent' }]")).fails("has no volume absent");
+
+    let never_healthy = scratch.apply(&file("health = { command = ['false'], grace = '10m' }"));
+    never_healthy.await_log("updating");
+    scratch.apply(&file("")).succeeds();
+    never_healthy.fails("another file has been applied");
+    until(|| scratch.copies("id"), copies);
+
+    let _namesake = scratch.sleepers("web", "");
+    until(|| scratch.alive("web"), 1);
+    assert_eq!(scratch.column("addresses web", "name"), ["0@v1"]);
+}

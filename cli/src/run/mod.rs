@@ -17,7 +17,7 @@ use anyhow::Result;
 use tender_local::LocalCluster;
 use tender_protocol::io::blocking;
 use tender_protocol::program;
-use tender_sdk::{Access, AccessError, Command, Inheritance, Scheduler, stop_signal};
+use tender_sdk::{Access, AccessError, Command, Driver, Inheritance, Scheduler, stop_signal};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -99,6 +99,9 @@ async fn conclude(
 ) -> ExitCode {
     let runtime = Handle::current();
     let ending = blocking(move || runtime.block_on(job)).await;
+    if ending.as_ref().is_err_and(detach::is_superseded) && Driver::is_this_process() {
+        return ExitCode::FAILURE;
+    }
     finish(scheduler).await;
     blocking(|| match ending {
         Ok(Ending::Succeeded) => ExitCode::SUCCESS,

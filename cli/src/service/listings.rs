@@ -3,19 +3,20 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
+use tender_protocol::Name;
 use tender_protocol::io::Backoff;
+use tender_protocol::messages::deposit::Receipt;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{AddressView, FrameworkDetail, FrameworkView};
-use tender_protocol::{FrameworkId, Name};
 
 use super::report::{self, Report};
 use super::say;
 use crate::client::{Client, all_pages, ask, is_passing};
 use crate::listings::framework_state;
 use crate::print::{self, age, or_blank};
-use crate::wait::ending;
+use crate::wait::{ending, verdict};
 
 /// How long a new leader is given to hear from its agents.
 const RECOVERY: Duration = Duration::from_secs(10);
@@ -71,7 +72,7 @@ pub(crate) async fn services(client: &Client, as_json: bool) -> Result<()> {
 
 pub(crate) async fn addresses(client: &Client, name: Name, as_json: bool) -> Result<()> {
     let (framework, start, mut backoff) =
-        (client.find_framework(name).await?, Instant::now(), Backoff::default());
+        (ask!(client, Request::FindService(name) => Framework)?, Instant::now(), Backoff::default());
     let copies = loop {
         match all_pages(async |after| ask!(client, Request::Addresses { framework, after } => Addresses))
             .await
@@ -115,9 +116,13 @@ fn address(copy: &AddressView) -> String {
     }
 }
 
-/// A submission cuts off the driver before it, so any report is of the file that has just been applied.
+/// A submission cuts off the driver before it, so a report is of the latest revision.
 /// It gives up once no further copy has become healthy for longer than an update may take for that.
-pub(super) async fn await_outcome(client: &mut Client, id: FrameworkId, timeout: Duration) -> Result<()> {
+pub(super) async fn await_outcome(
+    client: &mut Client,
+    Receipt { id, revision, .. }: Receipt,
+    timeout: Duration,
+) -> Result<()> {
     let (mut last, mut crashes, mut progress) = (None, BTreeSet::new(), (None, Instant::now()));
     let earlier = client
         .inspect_framework(id)
@@ -126,7 +131,7 @@ pub(super) async fn await_outcome(client: &mut Client, id: FrameworkId, timeout:
         .iter()
         .rfind(|run| run.end.is_some())
         .map(|run| run.task);
-    let is_decided = |detail: &FrameworkDetail| {
+    let mut is_decided = |detail: &FrameworkDetail| {
         crashes.extend(
             detail
                 .driver_runs
@@ -149,13 +154,20 @@ pub(super) async fn await_outcome(client: &mut Client, id: FrameworkId, timeout:
         }
         is_decided || is_overdue
     };
-    let detail = client.watch(id, is_decided).await?;
+    let detail = client.watch(id, |detail| detail.revision != revision || is_decided(detail)).await?;
+    ensure!(
+        detail.revision == revision,
+        "another file has been applied to {} meanwhile",
+        detail.framework.name
+    );
     match Report::read(&detail.framework.report) {
         Some(report) if report.state == report::RUNNING => say(format_args!("{report}")),
         Some(Report { note, state, .. }) => {
             bail!("{}; see `tender logs {id}`", note.unwrap_or(state))
         }
-        None if ending(&detail).is_some() => bail!("{} ({id}) has ended", detail.framework.name),
+        None if ending(&detail).is_some() => {
+            bail!(verdict(&detail).err().map_or("it has ended".into(), |(why, _)| why))
+        }
         None => bail!(
             "the driver of {} does not get going; see `tender why {id}` and `tender logs {id}`",
             detail.framework.name

@@ -20,7 +20,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use tender_protocol::io::{blocking, random_number};
-use tender_sdk::{Access, AccessError, Error, Refusal, Scheduler, Submitted, stop_signal};
+use tender_sdk::{Access, AccessError, Scheduler, Submitted, stop_signal};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -63,15 +63,15 @@ pub(crate) async fn run(
     }
     // The copies are to outlive any fault of their driver.
     let driver = options.detach.driver(DRIVE, &service, &files)?.supervise().retries(u32::MAX);
-    let (id, submitted) = detach::submit(driver, &access, service.framework()).await?;
-    match submitted {
+    let receipt = detach::submit(driver, &access, service.framework()).await?;
+    match receipt.submitted {
         Submitted::Changed => say(format_args!("{} is being brought in line with the file", service.name)),
         Submitted::Unchanged => say(format_args!("{} is unchanged", service.name)),
         _ => {}
     }
     if options.wait {
         crate::with_client(access, async |client| {
-            listings::await_outcome(client, id, service.terms.timeout + service.terms.settle).await
+            listings::await_outcome(client, receipt, service.terms.timeout + service.terms.settle).await
         })
         .await?;
     }
@@ -81,7 +81,9 @@ pub(crate) async fn run(
 pub(crate) async fn drive(access: Access) -> Result<()> {
     let (service, files): (Service, _) = detach::orders()?;
     let connection = Scheduler::resume(&access, service.framework()).await?;
-    schedule::run(service, files, connection).await
+    schedule::run(service, files, connection)
+        .await
+        .or_else(|error| if detach::is_superseded(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Runs the scheduler in this process, until a signal ends the service or another process takes it over.
@@ -104,7 +106,7 @@ async fn attend(service: Service, files: Vec<PathBuf>, access: &Access) -> Resul
     let signal = tokio::select! {
         signal = signal => signal,
         outcome = &mut serve => return match outcome {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::Refused(Refusal::Superseded))) => {
+            Err(error) if detach::is_superseded(&error) => {
                 say(format_args!("another `tender service` has taken the service over"));
                 Ok(ExitCode::SUCCESS)
             }

@@ -34,7 +34,8 @@ impl Report {
         ];
         let note = self.note.as_deref().map(|note| {
             let note = plain(note);
-            ("note", note[..note.floor_char_boundary(limits::NAME_BYTES)].trim().to_owned())
+            let start = &note[..note.floor_char_boundary(limits::NAME_BYTES - "...".len())];
+            ("note", format!("{}{}", start.trim(), if start.len() < note.len() { "..." } else { "" }))
         });
         let numbers = numbers.into_iter().map(|(name, number)| (name, number.to_string()));
         numbers.chain([("state", self.state.clone())]).chain(note).collect()

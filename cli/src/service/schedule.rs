@@ -64,7 +64,17 @@ pub(super) async fn run(
             continue;
         };
         let condition = condition_of(task.state, task.health);
-        plan.add(task.id, Copy { index, version, agent: task.agent, launched: Instant::now(), condition });
+        plan.add(
+            task.id,
+            Copy {
+                index,
+                version,
+                agent: task.agent,
+                has_volumes: !task.resources.volumes().is_empty(),
+                launched: Instant::now(),
+                condition,
+            },
+        );
     }
     let placer = Placer::new(scheduler.clone(), service.spread, versions.target())?;
     let (terms, last_failure, report) = (service.terms, None, None);
@@ -117,8 +127,7 @@ impl Run {
                     decision = soon(decision);
                 }
                 () = sleep_until(decision) => {
-                    self.decide().await?;
-                    decision = self.plan.next_deadline(Instant::now());
+                    decision = self.decide().await?;
                 }
                 () = sleep_until(review.filter(|_| self.placer.is_waiting())) => {
                     self.placer.review(self.versions.target()).await?;
@@ -147,13 +156,20 @@ impl Run {
     }
 
     fn note(&mut self, placed: Vec<Placed>) {
-        let (version, now) = (self.versions.target().number, Instant::now());
+        let (Target { version, has_volumes, .. }, now) = (target_of(self.versions.target()), Instant::now());
         for outcome in placed {
             match outcome {
                 Placed::Launched(index, task, agent) => {
                     self.plan.add(
                         task,
-                        Copy { index, version, agent, launched: now, condition: Condition::Unready },
+                        Copy {
+                            index,
+                            version,
+                            agent,
+                            has_volumes,
+                            launched: now,
+                            condition: Condition::Unready,
+                        },
                     );
                 }
                 Placed::Failed(index, error) => {
@@ -190,8 +206,10 @@ impl Run {
         }
     }
 
-    async fn decide(&mut self) -> Result<()> {
-        let mut steps = self.plan.decide(self.placer.lacks_room(), Instant::now());
+    /// Says when to decide again, if nothing happens.
+    async fn decide(&mut self) -> Result<Option<Instant>> {
+        let now = Instant::now();
+        let mut steps = self.plan.decide(self.placer.lacks_room(), now);
         if self.judge() {
             steps.stop.iter().for_each(|&task| self.scheduler.kill(task));
             steps = self.plan.decide(false, Instant::now());
@@ -204,7 +222,8 @@ impl Run {
         if std::mem::take(&mut self.has_unsaved) {
             self.events.checkpoint(self.versions.encode())?;
         }
-        self.publish()
+        // From when it began, or what has fallen due meanwhile would be missed.
+        self.publish().map(|()| self.plan.next_deadline(now))
     }
 
     /// Ends the trial of a new version, if that is decided. Says whether the target has changed.

@@ -1,7 +1,7 @@
 //! Where the jobs' results go.
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -13,14 +13,20 @@ pub(super) struct Output {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 
-    /// Write to this file, which appears only when it is complete. With --detach it is on the driver's machine, and
-    /// `tender get ID FILE` prints it
+    /// Write to this file, which appears only when it is complete. With --detach it is on the driver's machine; if
+    /// the path is relative, `tender get ID FILE` prints it
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }
 
 impl Output {
     pub(super) fn write(&self, flint: &Flint, lines: &Dataset<String>) -> Result<()> {
+        // A driver's sandbox starts without the folders that the submitter has.
+        if let Some(folder) = self.output.as_deref().filter(|file| file.is_relative()).and_then(Path::parent)
+            && tender_sdk::Driver::is_this_process()
+        {
+            std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        }
         match (self.top, self.output.as_ref().filter(|file| file.as_os_str() != "-")) {
             (None, Some(file)) => Ok(lines.save(file)?),
             (Some(top), Some(file)) => Ok(flint.parallelize(lines.take(top)?, 1).save(file)?),

@@ -52,7 +52,7 @@ pub(crate) fn submit(options: &Options) -> Result<()> {
     // The program may have a runtime of its own on this thread.
     let submit = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        anyhow::Ok(runtime.block_on(driver.submit(&access, options.framework()))?.0)
+        anyhow::Ok(runtime.block_on(driver.submit(&access, options.framework()))?.id)
     };
     let id = std::thread::scope(|scope| scope.spawn(submit).join())
         .map_err(|_| anyhow!("Flint's thread has panicked"))??;

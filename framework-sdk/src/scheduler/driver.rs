@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tender_protocol::io::{Backoff, Seeker, blocking, random_number};
 use tender_protocol::messages::Role;
-use tender_protocol::messages::deposit::{self, Deposit, Submitted};
+use tender_protocol::messages::deposit::{self, Deposit, Receipt};
 use tender_protocol::messages::executor::TASK_VARIABLE;
 use tender_protocol::messages::request::Reply;
 use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
 
 use super::files::{self, Source};
 use super::wrong_reply;
-use crate::{Access, Constraint, Error, Framework, FrameworkId, Resources, TaskId};
+use crate::{Access, Constraint, Error, Framework, Resources, TaskId};
 
 const DEFAULT_RESOURCES: &str = "cpus:0.05;mem:64";
 /// A submission is tried this often once a leader has been found.
@@ -30,8 +30,7 @@ const ATTEMPTS: usize = 5;
 /// # async fn run() -> Result<(), tender_sdk::Error> {
 /// let (access, framework) = (Access::discover()?, Framework::new("nightly"));
 /// if !Driver::is_this_process() {
-///     let (id, _) = Driver::this_program().submit(&access, framework).await?;
-///     println!("{id}");
+///     println!("{}", Driver::this_program().submit(&access, framework).await?.id);
 ///     return Ok(());
 /// }
 /// let (scheduler, events, inheritance) = Scheduler::resume(&access, framework).await?;
@@ -143,11 +142,7 @@ impl Driver {
     }
 
     /// Completes once most masters have stored it with its files. It may then have to wait for its turn.
-    pub async fn submit(
-        self,
-        access: &Access,
-        framework: Framework,
-    ) -> Result<(FrameworkId, Submitted), Error> {
+    pub async fn submit(self, access: &Access, framework: Framework) -> Result<Receipt, Error> {
         let (Driver { mut wire, parts }, info) = (self, framework.into_info(random_number())?);
         let found = blocking(|| parts.into_iter().map(Part::survey).collect::<Result<Vec<_>, _>>()).await?;
         let (sources, shipped): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
@@ -170,7 +165,7 @@ impl Driver {
             };
             attempts += 1;
             match outcome {
-                Ok(Reply::Submitted(id, submitted)) => return Ok((id, submitted)),
+                Ok(Reply::Submitted(receipt)) => return Ok(receipt),
                 Ok(_) => return Err(wrong_reply()),
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(error) if attempts == ATTEMPTS => {

@@ -1,9 +1,9 @@
 //! Who may hand the masters a driver or files to keep.
 
-use tender_protocol::messages::deposit::Deposit;
-use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::deposit::{Deposit, Receipt, Submitted};
+use tender_protocol::messages::request::{Reply, Rights};
 use tender_protocol::messages::scheduler::Instance;
-use tender_protocol::{Refusal, limits};
+use tender_protocol::{FrameworkId, Refusal, limits};
 
 use super::requests::Outcome;
 use super::sessions::{Phase, forbidden};
@@ -11,6 +11,10 @@ use super::{Core, Permit, SessionId};
 use crate::registry::{Command, Submission};
 
 impl Core {
+    pub(super) fn receipt(&self, id: FrameworkId, submitted: Submitted) -> Reply {
+        Reply::Submitted(Receipt::new(id, submitted, self.registry.detached(id).map_or(0, |it| it.revision)))
+    }
+
     /// It is checked before its files travel, and again after.
     pub(super) fn serve_deposit(
         &mut self,

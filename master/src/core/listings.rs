@@ -106,7 +106,11 @@ impl Core {
         let stored =
             self.registry.frameworks.get(&id).map_or_else(|| self.registry.live_framework(id), Ok)?;
         let driver_runs = stored.detached.as_ref().map(|detached| detached.runs.clone()).unwrap_or_default();
-        Ok(FrameworkDetail { framework: self.framework_view(id, stored), driver_runs })
+        Ok(FrameworkDetail {
+            framework: self.framework_view(id, stored),
+            driver_runs,
+            revision: stored.detached.as_ref().map_or(0, |it| it.revision),
+        })
     }
 
     pub(super) fn list_addresses(

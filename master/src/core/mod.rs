@@ -250,14 +250,14 @@ impl Core {
             }
             Change::Submitted(id) => {
                 self.framework_added(id, Waiter::Nobody);
-                return Reply::Submitted(id, Submitted::New);
+                return self.receipt(id, Submitted::New);
             }
             Change::Resubmitted(id, revoked) => {
                 self.driver_replaced(id);
                 self.follow(*revoked, waiter);
-                return Reply::Submitted(id, Submitted::Changed);
+                return self.receipt(id, Submitted::Changed);
             }
-            Change::AlreadySubmitted(id, outcome) => return Reply::Submitted(id, outcome),
+            Change::AlreadySubmitted(id, outcome) => return self.receipt(id, outcome),
             Change::DriverStarted(task) => self.driver_started(task),
             Change::DriverEnded(id) => self.driver_ended(id),
         }

@@ -6,7 +6,7 @@ use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKin
 
 use super::sessions::{Phase, forbidden};
 use super::{Core, Effect, Errand, Permit, Presence, RequestId, SessionId, Waiter};
-use crate::registry::{Command, Token, no_agent};
+use crate::registry::{Command, StoredFramework, Token, no_agent};
 
 pub(super) enum Outcome {
     Now(Permit),
@@ -62,7 +62,10 @@ impl Core {
                 Reply::Tasks(self.list_tasks(after, ended_too, framework))
             }
             Request::Tokens { after } => Reply::Tokens(self.list_tokens(after)),
-            Request::FindFramework(name) => Reply::Framework(self.find_framework(session, &name)?),
+            Request::FindFramework(name) => Reply::Framework(self.find_framework(session, &name, |_| true)?),
+            Request::FindService(name) => {
+                Reply::Framework(self.find_framework(session, &name, |it| it.is_service)?)
+            }
             Request::Inspect(task) => Reply::Task(Box::new(self.inspect(task).ok_or_else(|| no_task(task))?)),
             Request::Why(framework) => Reply::Why(self.why(framework)),
             Request::KillTask(task) => {
@@ -136,6 +139,7 @@ impl Core {
             | Request::Frameworks { .. }
             | Request::Tasks { .. }
             | Request::FindFramework(_)
+            | Request::FindService(_)
             | Request::Inspect(_)
             | Request::InspectFramework(_)
             | Request::Addresses { .. }
@@ -172,16 +176,25 @@ impl Core {
     }
 
     /// An id wins over a name. Of live frameworks with the same name, a user means their own.
-    fn find_framework(&self, session: SessionId, name: &Name) -> Result<FrameworkId, Refusal> {
+    fn find_framework(
+        &self,
+        session: SessionId,
+        name: &Name,
+        is_preferred: impl Fn(&StoredFramework) -> bool,
+    ) -> Result<FrameworkId, Refusal> {
         if let Some(id) = name.as_str().parse().ok().filter(|id| self.registry.frameworks.contains_key(id)) {
             return Ok(id);
         }
         let named = self.registry.frameworks.iter().filter(|(_, framework)| framework.name == *name);
         let (mut live, ended): (Vec<_>, Vec<_>) =
             named.map(|(&id, _)| id).partition(|id| self.frameworks.contains_key(id));
-        if live.iter().any(|&id| self.check_owner(session, id).is_ok()) {
-            live.retain(|&id| self.check_owner(session, id).is_ok());
-        }
+        let mut narrow = |suits: &dyn Fn(&FrameworkId) -> bool| {
+            if live.iter().any(suits) {
+                live.retain(suits);
+            }
+        };
+        narrow(&|id| is_preferred(&self.registry.frameworks[id]));
+        narrow(&|&id| self.check_owner(session, id).is_ok());
         match (live.as_slice(), ended.last()) {
             (&[only], _) | ([], Some(&only)) => Ok(only),
             ([], None) => {

@@ -39,6 +39,7 @@ pub(crate) struct Detached {
     /// That of the submission which made the framework.
     pub(super) key: u64,
     pub(crate) next_run: u64,
+    pub(crate) revision: u64,
     /// The latest, with the oldest first.
     pub(crate) runs: Vec<DriverRun>,
     /// Present while the last run is the framework's driver.
@@ -98,8 +99,16 @@ impl Registry {
             return Ok(Change::AlreadySubmitted(id, Submitted::New));
         }
         let (runs, token) = Default::default();
-        let detached =
-            Detached { driver: Some(driver), submitter, key, next_run: 1, runs, token, crashes: 0 };
+        let detached = Detached {
+            driver: Some(driver),
+            submitter,
+            key,
+            next_run: 1,
+            revision: 1,
+            runs,
+            token,
+            crashes: 0,
+        };
         if let Some(id) = self.namesake(&framework) {
             return self.resubmit(id, &framework, detached);
         }
@@ -133,6 +142,7 @@ impl Registry {
         if let Some(old) = framework.detached.take() {
             // A number is passed over, so that a start of the old driver which is on its way is refused.
             (new.key, new.runs, new.next_run) = (old.key, old.runs, old.next_run + 1);
+            new.revision = old.revision + 1;
         }
         framework.detached = Some(Box::new(new));
         framework.take_settings_of(settings);

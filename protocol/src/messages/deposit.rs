@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::scheduler::FrameworkInfo;
-use crate::{Blob, Constraint, Demand, Invalid, Process, Resources, codec, invalid, limits};
+use crate::{Blob, Constraint, Demand, FrameworkId, Invalid, Process, Resources, codec, invalid, limits};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Deposit {
@@ -31,6 +31,25 @@ pub struct Driver {
     pub is_supervised: bool,
     /// Whether it stays on a draining agent until the deadline, and does not move as soon as it can.
     pub outstays_drains: bool,
+}
+
+/// Says that a submission is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The framework.
+    pub id: FrameworkId,
+    /// What the submission did.
+    pub submitted: Submitted,
+    /// Rises with each submission that changes the framework.
+    pub revision: u64,
+}
+
+impl Receipt {
+    #[doc(hidden)]
+    pub fn new(id: FrameworkId, submitted: Submitted, revision: u64) -> Self {
+        Receipt { id, submitted, revision }
+    }
 }
 
 /// What a submission did.

@@ -295,6 +295,7 @@ impl Samples {
             Request::Reservations { after: Some(AGENT) }, Request::Volumes { after: Some(VOLUME) },
             Request::Reserve(Holder { pool: Some(of("p")), login: of("l") }, Reserve::Release(AGENT)),
             Request::Deposit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
+            Request::FindService(of("f")),
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -366,8 +367,8 @@ impl Samples {
             Reply::Authority(Secret("s".into())), Reply::Blob(BLOB), Reply::Agent(Box::new(agent)),
             Reply::Reservations(Page { rows: vec![reservation], next: None }),
             Reply::Volumes(Page { rows: vec![(volume.clone(), Some(TASK))], next: Some(VOLUME) }), Reply::Volume(Some(volume)),
-            Reply::Missing(vec![BLOB]), Reply::Submitted(TASK.framework, Submitted::Changed),
-            Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs })),
+            Reply::Missing(vec![BLOB]), Reply::Submitted(Receipt::new(TASK.framework, Submitted::Changed, 2)),
+            Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs, revision: 2 })),
             Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));

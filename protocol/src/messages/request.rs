@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
-use super::deposit::Submitted;
+use super::deposit::Receipt;
 use super::views::{
     AddressView, AgentView, FrameworkDetail, FrameworkView, MasterView, Page, PolicyView, PoolView,
     ReservationView, TaskDetail, TaskView, TokenView,
@@ -92,6 +92,8 @@ pub enum Request {
         framework: FrameworkId,
         after: Option<TaskId>,
     },
+    /// Like [`Request::FindFramework`], but a service wins over others of its name.
+    FindService(Name),
 }
 
 /// For whom something is reserved. For a scheduler, it is its framework's pool and user whatever this says.
@@ -164,7 +166,7 @@ pub enum Reply {
     Volumes(Page<(Volume, Option<TaskId>), VolumeId>),
     Volume(Option<Volume>),
     Missing(Vec<Blob>),
-    Submitted(FrameworkId, Submitted),
+    Submitted(Receipt),
     FrameworkDetail(Box<FrameworkDetail>),
     Addresses(Page<AddressView, TaskId>),
 }

@@ -89,6 +89,8 @@ pub struct FrameworkDetail {
     pub framework: FrameworkView,
     /// The latest, with the oldest first.
     pub driver_runs: Vec<DriverRun>,
+    /// That of the last submission; 0 if it is not detached.
+    pub revision: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

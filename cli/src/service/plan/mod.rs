@@ -37,7 +37,7 @@ pub(super) struct Plan {
 #[derive(Clone, Copy)]
 pub(super) struct Target {
     pub(super) version: u32,
-    /// A copy then cannot run beside its predecessor, or move.
+    /// A copy then cannot move, or run beside a predecessor that has volumes too.
     pub(super) has_volumes: bool,
     /// How many copies ran when it came. It has passed only once as many of its own have settled.
     pub(super) predecessors: u32,
@@ -48,6 +48,7 @@ pub(super) struct Copy {
     pub(super) index: u32,
     pub(super) version: u32,
     pub(super) agent: AgentId,
+    pub(super) has_volumes: bool,
     pub(super) launched: Instant,
     pub(super) condition: Condition,
 }
@@ -218,22 +219,22 @@ impl Plan {
         steps: &mut Steps,
     ) {
         // After a rollback the terms can be those of a file without volumes.
-        let most = if self.target.has_volumes { self.terms.count.saturating_sub(1) } else { u32::MAX };
-        let min_healthy = self.terms.min_healthy.min(most);
+        let most_with_volumes = self.terms.min_healthy.min(self.terms.count.saturating_sub(1));
         waiting.sort_by_key(|(_, copy)| copy.is_healthy());
         for (task, copy) in waiting {
+            let must_stop_first = self.target.has_volumes && copy.has_volumes;
+            let min_healthy = if must_stop_first { most_with_volumes } else { self.terms.min_healthy };
             if self.draining.contains(&copy.agent) {
                 // It has a deadline, and the room that it holds is of no use to its successor.
-                steps.start.extend((!self.target.has_volumes).then_some(copy.index));
+                steps.start.extend((!must_stop_first).then_some(copy.index));
             } else if under_way < self.terms.parallel {
                 under_way += 1;
-                if (self.target.has_volumes || may_make_room) && (!copy.is_healthy() || healthy > min_healthy)
-                {
+                if (must_stop_first || may_make_room) && (!copy.is_healthy() || healthy > min_healthy) {
                     healthy -= u32::from(copy.is_healthy());
                     steps.stop.push(task);
                     self.vacated.insert(copy.index);
                 }
-                steps.start.extend((!self.target.has_volumes).then_some(copy.index));
+                steps.start.extend((!must_stop_first).then_some(copy.index));
             }
         }
     }
@@ -267,8 +268,9 @@ impl Plan {
         let is_old =
             |copy: &Copy| copy.version != self.target.version && copy.condition != Condition::Stopping;
         // Neither version could start in its place.
-        let is_stuck =
-            |copy: &Copy| is_old(copy) && self.target.has_volumes && self.draining.contains(&copy.agent);
+        let is_stuck = |copy: &Copy| {
+            is_old(copy) && self.target.has_volumes && copy.has_volumes && self.draining.contains(&copy.agent)
+        };
         let is_unfinished = |copy: &Copy| {
             (self.is_current(copy) && !self.progress.0.contains(&copy.index))
                 || (is_old(copy) && !is_stuck(copy))

@@ -38,6 +38,7 @@ impl World {
     }
 
     fn retarget(&mut self, version: u32, has_volumes: bool) {
+        self.plan.copies.values_mut().for_each(|copy| copy.has_volumes = has_volumes);
         self.plan.retarget(Target { version, has_volumes, predecessors: self.plan.terms.count }, self.now);
     }
 
@@ -67,7 +68,14 @@ impl World {
         for index in start.into_iter().take(free) {
             self.launches += 1;
             let (version, agent) = (self.plan.target.version, AgentId(self.launches));
-            let copy = Copy { index, version, agent, launched: self.now, condition: Condition::Unready };
+            let copy = Copy {
+                index,
+                version,
+                agent,
+                has_volumes: self.plan.target.has_volumes,
+                launched: self.now,
+                condition: Condition::Unready,
+            };
             self.plan.add(format!("fw-1.1.{}", self.launches).parse().unwrap(), copy);
         }
         self.fewest_healthy =

@@ -1,11 +1,18 @@
 //! Why a framework waits.
 
-use tender_protocol::{DemandId, FrameworkId, Quantities, Standing, Time, User, Waiting};
+use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources, Standing, Time, User, Waiting};
 
 use super::Allocator;
 use crate::account::Account;
 use crate::amounts::plus;
 use crate::shapes::Need;
+
+/// Were it idle.
+fn could_hold(account: &Account, need: &Need, user: &User) -> bool {
+    account.spec.serves(user)
+        && need.admits(&account.spec)
+        && need.task.as_ref().is_none_or(|task| need.capacity(account).contains(task))
+}
 
 impl Allocator {
     /// Why the framework's first unmet demand is not being offered; nothing if it has none.
@@ -25,6 +32,21 @@ impl Allocator {
             None => self.obstacle_to_open(id),
         });
         Some(obstacle.unwrap_or_else(|| self.lack_of_room(id, demand, now)))
+    }
+
+    /// Whether a task of the framework's first unmet demand could run on this agent alone, and there not beside `held`.
+    pub fn is_kept_out_by(&self, id: FrameworkId, agent: AgentId, held: &Resources) -> bool {
+        let Some(framework) = self.frameworks.get(&id) else { return false };
+        let Some((_, want)) = framework.asks().next() else { return false };
+        let (need, user) = (&self.shapes.get(want.shape).need, &framework.spec.user);
+        let (Some(task), Some(account)) = (&need.task, self.ledger.account(agent)) else { return false };
+        let mut left = account.spec.total.clone();
+        let mut others =
+            self.ledger.accounts().filter(|&(other, _)| other != agent && self.index.rank(other).is_some());
+        could_hold(account, need, user)
+            && left.take(held).is_some()
+            && !left.quantities().contains(task.quantities())
+            && !others.any(|(_, other)| could_hold(other, need, user))
     }
 
     /// Why no agent could hold one of the ask's tasks even if it were idle.
@@ -135,11 +157,7 @@ impl Allocator {
 
     fn cause_of_misfit(&self, need: &Need, user: &User) -> Option<Waiting> {
         let is_listed = |agent| self.index.rank(agent).is_some();
-        let could_hold = |account: &Account| {
-            account.spec.serves(user)
-                && need.admits(&account.spec)
-                && need.task.as_ref().is_none_or(|task| need.capacity(account).contains(task))
-        };
+        let could_hold = |account: &Account| could_hold(account, need, user);
         let homes = || self.ledger.accounts().filter(|(_, account)| could_hold(account));
         if homes().any(|(agent, _)| is_listed(agent)) {
             return None;

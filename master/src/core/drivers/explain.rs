@@ -1,6 +1,6 @@
 //! Why a detached framework waits.
 
-use tender_protocol::{FrameworkId, Resources, Waiting};
+use tender_protocol::{FrameworkId, Waiting};
 
 use super::Stage;
 use crate::core::Core;
@@ -15,23 +15,19 @@ impl Core {
         match (self.drivers.stages.get(&id), &waiting) {
             (Some(Stage::Queued), _) => self.why_queued(id),
             (Some(Stage::Resting(until)), _) => Some(Waiting::DriverCrashed(until.since(self.now))),
-            (Some(Stage::Running), Some(Waiting::Busy { shape, .. } | Waiting::Gathering { shape, .. })) => {
-                self.driver_in_the_way(id, shape).or(waiting)
+            (Some(Stage::Running), Some(Waiting::Busy { .. } | Waiting::Gathering { .. })) => {
+                self.driver_in_the_way(id).or(waiting)
             }
             _ => waiting,
         }
     }
 
-    fn driver_in_the_way(&self, id: FrameworkId, shape: &Resources) -> Option<Waiting> {
+    fn driver_in_the_way(&self, id: FrameworkId) -> Option<Waiting> {
         let (detached, driver) = self.driver_of(id)?;
         let host = detached.running()?.tenure.agent;
-        let info = &self.registry.agents.get(&host)?.info;
-        let mut left = info.total.clone();
-        left.take(&driver.resources)?;
-        let mut others =
-            self.registry.agents.iter().filter(|&(&agent, it)| agent != host && it.lost.is_none());
-        let is_blocked = info.total.contains(shape) && !left.contains(shape);
-        (is_blocked && !others.any(|(_, it)| it.info.total.contains(shape)))
-            .then(|| Waiting::DriverInTheWay(info.name.clone()))
+        let name = &self.registry.agents.get(&host)?.info.name;
+        self.allocator
+            .is_kept_out_by(id, host, &driver.resources)
+            .then(|| Waiting::DriverInTheWay(name.clone()))
     }
 }

@@ -1,5 +1,5 @@
 use tender_protocol::Waiting;
-use tender_protocol::messages::deposit::{Deposit, Driver, Submitted};
+use tender_protocol::messages::deposit::{Deposit, Driver, Receipt, Submitted};
 use tender_protocol::messages::views::{Ending, FrameworkState};
 
 use super::*;
@@ -26,7 +26,9 @@ impl Harness {
     ) -> Result<(FrameworkId, Submitted), Refusal> {
         let deposit = Deposit::Submission(info.into(), driver.into());
         self.handle(Event::Deposit { session, id: RequestId(0), deposit, are_files_safe: true });
-        let Permit::Reply(Reply::Submitted(id, submitted)) = self.answer()? else { unreachable!() };
+        let Permit::Reply(Reply::Submitted(Receipt { id, submitted, .. })) = self.answer()? else {
+            unreachable!()
+        };
         Ok((id, submitted))
     }
 
@@ -275,7 +277,9 @@ fn a_task_that_only_its_own_driver_keeps_out_is_explained() {
     let id = harness.submit("cpus:0.1");
     let (_, token) = harness.run_of_driver();
     let scheduler = harness.scheduler(&token);
-    harness.call(scheduler.session, Call::Declare(DemandId(0), demand(1, "cpus:4")));
+    harness.agent("b", vec![]);
+    let only_there = Demand { constraints: vec![of("name=a")], ..demand(1, "cpus:4") };
+    harness.call(scheduler.session, Call::Declare(DemandId(0), only_there));
     assert_eq!(harness.core.why(id), Some(Waiting::DriverInTheWay(of("a"))));
 }
 
