@@ -219,7 +219,8 @@ fn a_services_command_check_runs_in_its_container() {
         grace = '0s'
         health = { command = ['sh', '-c', 'test -e $FILE'], interval = '100ms', grace = '10m' }";
     scratch.write("boxed.toml", file);
-    scratch.ok("tender service boxed.toml --detach --wait");
+    let service = scratch.start("tender service boxed.toml");
+    service.await_log("running: 1 of 1");
     assert_eq!(scratch.column("addresses boxed", "name"), ["0@v1"]);
     scratch.ok("tender kill boxed");
     await_no_remains(&scratch);
