@@ -107,9 +107,11 @@ impl Cgroup {
         let door = |folder: &Folder| match folder.version {
             // Moving a single thread spares the kernel a lock on every process of the machine.
             Version::V1 => folder.open("tasks"),
-            Version::V2 if will_nest => {
-                make(&folder.path.join("runtime")).and_then(|()| folder.open("runtime/cgroup.procs"))
-            }
+            Version::V2 if will_nest => match make(&folder.path.join("runtime")) {
+                // A health check finds it made.
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+                _ => folder.open("runtime/cgroup.procs"),
+            },
             Version::V2 => folder.open("cgroup.procs"),
         };
         self.folders.iter().map(door).collect()
