@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tender_sdk::{
-    AgentId, Amount, Constraint, Demand, DemandId, Kind, Name, Offer, Resources, Scheduler, Task, TaskId,
-    Volume, VolumeId, Waiting,
+    AgentId, Amount, Demand, DemandId, Kind, Name, Offer, Scheduler, Task, TaskId, Volume, VolumeId, Waiting,
 };
 
 use super::spread::Spread;
@@ -50,11 +49,6 @@ pub(super) fn copy_name(index: u32, version: u32) -> String {
 pub(super) fn index_and_version(name: &str) -> Option<(u32, u32)> {
     let (index, version) = name.split_once("@v")?;
     Some((index.parse().ok()?, version.parse().ok()?))
-}
-
-fn demand(tasks: usize, shape: Resources, version: &Version, spread: Vec<Constraint>) -> Demand {
-    let constraints = version.template.constraints.iter().cloned().chain(spread);
-    constraints.fold(Demand::new(tasks as u64, shape), Demand::constraint)
 }
 
 fn is_in_vain(waiting: &Waiting) -> bool {
@@ -178,7 +172,7 @@ impl Placer {
     }
 
     fn bind(&mut self, index: u32, volumes: Vec<Volume>, version: &Version) -> Result<()> {
-        let demand = demand(1, version.template.shape(&ids(&volumes)), version, Vec::new());
+        let demand = version.template.demand(1, version.template.shape(&ids(&volumes)));
         let id = match self.bound.get(&index) {
             Some(&(_, id)) => self.scheduler.redeclare(id, demand).map(|()| id)?,
             None => self.scheduler.declare(demand)?,
@@ -193,10 +187,9 @@ impl Placer {
         let sizes = template.volumes.iter().filter_map(|volume| volume.size);
         let disk = sizes.fold(template.resources.get(&Kind::Disk), |sum: Amount, size| sum + size);
         let shape = template.resources.clone().with(Kind::Disk, disk);
-        let (spread, unspread) =
-            (demand(self.free.0.len(), shape.clone(), version, self.spread.constraints()), Vec::new());
-        let demand =
-            if spread.check().is_ok() { spread } else { demand(self.free.0.len(), shape, version, unspread) };
+        let anywhere = template.demand(self.free.0.len(), shape);
+        let spread = self.spread.constraints().into_iter().fold(anywhere.clone(), Demand::constraint);
+        let demand = if spread.check().is_ok() { spread } else { anywhere };
         Ok(self.scheduler.redeclare(self.free.1, demand)?)
     }
 

@@ -62,6 +62,6 @@ impl fmt::Display for Report {
         if healthy > current {
             write!(f, ", and {} on their way out", healthy - current)?;
         }
-        note.iter().try_for_each(|note| write!(f, "; {}", plain(note)))
+        note.iter().try_for_each(|note| write!(f, "; {note}"))
     }
 }

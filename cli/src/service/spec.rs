@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tender_sdk::{
-    Amount, Command, Constraint, FileName, Files, Framework, HealthCheck, Name, PoolPath, Priority,
+    Amount, Command, Constraint, Demand, FileName, Files, Framework, HealthCheck, Name, PoolPath, Priority,
     RemoteFile, Resources, User, VolumeId,
 };
 
@@ -85,6 +85,10 @@ impl Template {
         command =
             volumes.iter().zip(&self.volumes).fold(command, |command, (&id, it)| command.mount(id, &it.path));
         Ok(command.env("TENDER_TASK_INDEX", index.to_string()))
+    }
+
+    pub(super) fn demand(&self, tasks: usize, shape: Resources) -> Demand {
+        self.constraints.iter().cloned().fold(Demand::new(tasks as u64, shape), Demand::constraint)
     }
 
     pub(super) fn shape(&self, volumes: &[VolumeId]) -> Resources {

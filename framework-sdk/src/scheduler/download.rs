@@ -36,7 +36,7 @@ impl Download {
                 Ok(None) => self.is_complete = true,
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(_) => {
-                    self.read.from = self.pieces.take().map_or(self.read.from, |pieces| pieces.offset());
+                    (self.read.from, self.pieces) = (self.offset(), None);
                     backoff.wait().await;
                 }
             }

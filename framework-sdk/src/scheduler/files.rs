@@ -16,6 +16,7 @@ use tender_protocol::{Blob, Refusal, ShippedFile, limits};
 use tracing::warn;
 
 use super::connection::Shared;
+use super::wrong_reply;
 use crate::Error;
 
 /// The running program, even after its file has been replaced.
@@ -172,7 +173,7 @@ pub(super) async fn deposit(
     let (_, mut stream) = link.begin(&Request::Deposit).await?;
     write_frame(&mut stream.send, deposit).await.map_err(|error| link.explain(error))?;
     let Reply::Missing(missing) = next_reply(link, &mut stream).await? else {
-        return Err(Refusal::Violation("the master gave the wrong kind of reply".into()).into());
+        return Err(wrong_reply());
     };
     for blob in missing {
         let gone = || {

@@ -230,6 +230,6 @@ impl Scheduler {
     }
 }
 
-fn wrong_reply() -> Error {
+fn wrong_reply<E: From<Refusal>>() -> E {
     Refusal::Violation("the master gave the wrong kind of reply".into()).into()
 }

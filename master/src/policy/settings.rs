@@ -114,18 +114,12 @@ impl Policy {
 
     /// The most that the user may have in dynamic reservations and volumes, in a cluster of this size.
     pub(crate) fn max_reserved(&self, user: &User, cluster: &Quantities) -> Quantities {
-        let resolve = |bound: &Bound| bound.resolve(cluster, cluster);
-        let stated = self.of_user(user, |table| table.max_reserved.as_ref()).map(|bound| resolve(&bound.0));
-        // A resource that the policy does not name keeps the default.
-        let default = resolve(&MAX_RESERVED.parse().expect("that is a percentage"));
-        default.into_iter().chain(stated.into_iter().flatten()).collect()
+        amounts(self.of_user(user, |table| table.max_reserved.as_ref()), MAX_RESERVED, cluster, cluster)
     }
 
     /// The most that drivers may hold of `whole`, which is the cluster or a pool's maximum.
     pub(crate) fn max_drivers(&self, whole: &Quantities, cluster: &Quantities) -> Quantities {
-        let default = MAX_DRIVERS.parse::<Bound>().expect("that is a percentage").resolve(whole, cluster);
-        let stated = self.file.max_drivers.iter().flat_map(|bound| bound.0.resolve(whole, cluster));
-        default.into_iter().chain(stated).collect()
+        amounts(self.file.max_drivers.as_ref(), MAX_DRIVERS, whole, cluster)
     }
 
     fn of_user<'a, T>(&'a self, user: &User, get: impl Fn(&'a UserTable) -> Option<T>) -> Option<T> {
@@ -138,6 +132,21 @@ impl Policy {
         let one_cpu = || [(Kind::Cpus, Amount::whole(1))].into_iter().collect();
         self.file.slot.as_ref().map_or_else(one_cpu, |slot| slot.0.quantities().clone())
     }
+}
+
+/// A resource that the policy does not name keeps the default.
+fn amounts(
+    stated: Option<&Text<Bound>>,
+    default: &str,
+    whole: &Quantities,
+    cluster: &Quantities,
+) -> Quantities {
+    let default: Bound = default.parse().expect("that is a percentage");
+    [&default]
+        .into_iter()
+        .chain(stated.map(|bound| &bound.0))
+        .flat_map(|bound| bound.resolve(whole, cluster))
+        .collect()
 }
 
 /// The tables that can bear on a pool, the nearest first: `a/b`, `a/*`, `a`, `*`.

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use tender_protocol::io::files;
 use tender_protocol::limits;
 use tender_protocol::text::Text;
-use tender_sdk::{Amount, Command, Demand, HealthCheck, Kind, Name, Port, Resources, VolumeId};
+use tender_sdk::{Amount, Command, HealthCheck, Kind, Name, Port, Resources, VolumeId};
 
 use super::spec::{Service, Template, Terms, VolumeUse};
 use crate::images::{self, Wanted};
@@ -208,12 +208,7 @@ fn check_each_key(template: &Template) -> Result<(), Flaw> {
         .map_err(at("image"))?
         .check(&template.shape(&volumes))
         .map_err(at("volumes"))?;
-    let demand = template
-        .constraints
-        .iter()
-        .cloned()
-        .fold(Demand::new(1, template.shape(&volumes)), Demand::constraint);
-    demand.check().map_err(at("constraints"))
+    template.demand(1, template.shape(&volumes)).check().map_err(at("constraints"))
 }
 
 impl HealthTable {

@@ -82,7 +82,7 @@ pub(super) enum Trial {
 /// The copies with one index.
 #[derive(Default)]
 struct Slot {
-    current: Option<(TaskId, Copy)>,
+    current: Option<Copy>,
     outgoing: Vec<(TaskId, Copy)>,
     has_stopping: bool,
 }
@@ -169,7 +169,7 @@ impl Plan {
         let mut healthy = self.copies().filter(counts).count() as u32;
         let (mut under_way, mut waiting) = (0, Vec::new());
         for (&index, slot) in &slots {
-            let is_settled = slot.current.is_some_and(|(_, copy)| self.has_settled(&copy, now));
+            let is_settled = slot.current.is_some_and(|copy| self.has_settled(&copy, now));
             if is_settled && self.progress.0.insert(index) {
                 self.progress.1 = now;
             }
@@ -195,8 +195,7 @@ impl Plan {
                 (None, Some(outgoing)) => waiting.push(outgoing),
                 (None, None) => {
                     under_way += u32::from(self.vacated.contains(&index));
-                    let holds_volume =
-                        self.target.has_volumes && (slot.has_stopping || !slot.outgoing.is_empty());
+                    let holds_volume = self.target.has_volumes && slot.has_stopping;
                     steps.start.extend((!holds_volume).then_some(index));
                 }
             }
@@ -246,7 +245,7 @@ impl Plan {
             if copy.condition == Condition::Stopping {
                 slot.has_stopping = true;
             } else if self.is_current(&copy) && slot.current.is_none() {
-                slot.current = Some((task, copy));
+                slot.current = Some(copy);
             } else {
                 slot.outgoing.push((task, copy));
             }

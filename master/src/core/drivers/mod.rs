@@ -99,15 +99,13 @@ impl Core {
 
     pub(super) fn driver_replaced(&mut self, id: FrameworkId) {
         self.allocator.update_framework(id, self.registry.frameworks[&id].spec());
-        self.file_driver(id, self.drivers.queue.place_of(id).is_some());
+        self.refile_driver(id);
         self.driver_ended(id);
     }
 
-    /// The framework has another pool or priority.
+    /// The framework has another pool, priority or driver.
     pub(super) fn refile_driver(&mut self, id: FrameworkId) {
-        if self.drivers.stages.contains_key(&id) {
-            self.file_driver(id, self.drivers.queue.place_of(id).is_some());
-        }
+        self.file_driver(id, self.drivers.queue.place_of(id).is_some());
     }
 
     pub(super) fn driver_ended(&mut self, id: FrameworkId) {
@@ -182,7 +180,7 @@ impl Core {
         let task = TaskId::of_driver(id, detached.next_run);
         if self.driver_limit_in_the_way(id).is_some() {
             self.stop_asking(id);
-            self.drivers.queue.is_stale = true;
+            self.drivers.review_queue_soon();
             return true;
         }
         self.file_driver(id, true);
