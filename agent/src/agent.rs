@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
-use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
+use rustix::process::geteuid;
 use tender_protocol::io::cache::Cache;
 use tender_protocol::io::files::{self, DirLock};
 use tender_protocol::io::{Access, Clock, Inbox, InboxSender, LinkError, host_name, login_name, unix};
@@ -108,7 +108,8 @@ impl Agent {
             registry_login(file, "none.invalid")?;
         }
         warn_of_slips(&info);
-        raise_descriptor_limit();
+        // Each task takes up to four of the keeper's descriptors, and each log that is read one of the agent's.
+        tender_protocol::io::raise_descriptor_limit();
 
         let mut identity = Identity::load(&layout.identity())?;
         let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
@@ -204,12 +205,6 @@ fn describe(options: &Options, layout: &Layout, gpus: &Gpus) -> Result<AgentInfo
         only_user: (!options.any_user && !geteuid().is_root()).then(login_name),
         sandboxes: layout.sandboxes().display().to_string(),
     })
-}
-
-/// Each task takes up to four of the keeper's descriptors, and each log that is read one of the agent's.
-fn raise_descriptor_limit() {
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 /// What is allowed, but unlikely to be meant.

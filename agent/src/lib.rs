@@ -47,7 +47,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tender_protocol::io::Access;
-use tender_protocol::program;
+use tender_protocol::program::{self, Log};
 use tracing::level_filters::LevelFilter;
 
 pub use agent::Agent;
@@ -76,6 +76,9 @@ struct Arguments {
 
     #[command(flatten)]
     options: Options,
+
+    #[command(flatten)]
+    log: Log,
 }
 
 /// The `tender-agent` program, which also serves as its own keeper.
@@ -83,13 +86,19 @@ pub fn main() -> ExitCode {
     if let [_, flag, dir] = &std::env::args_os().collect::<Vec<_>>()[..]
         && flag == "--keeper"
     {
-        return program::run(LevelFilter::INFO, keep(Path::new(dir)));
+        return program::run(Log::at(LevelFilter::INFO), keep(Path::new(dir)));
     }
-    let arguments = Arguments::parse();
-    program::run(LevelFilter::INFO, async {
+    let arguments: Arguments = program::parse_with_settings("TENDER_AGENT");
+    program::run(arguments.log, async {
         let stop = tender_protocol::io::stop_signal()?;
         let access = Access::load(&arguments.access)?;
-        Agent::open_with(&arguments.dir, access, arguments.options, KeeperMode::Process)?.run(stop).await?;
+        let agent = Agent::open_with(&arguments.dir, access, arguments.options, KeeperMode::Process)?;
+        let joined = agent.joined();
+        tokio::spawn(async {
+            joined.await;
+            program::announce_readiness();
+        });
+        agent.run(stop).await?;
         anyhow::Ok(ExitCode::SUCCESS)
     })
 }

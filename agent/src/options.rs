@@ -52,7 +52,7 @@ pub struct Options {
     pub max_pids: u32,
 
     /// The program that runs containers [default: runc, or else crun]
-    #[arg(long, value_name = "PROGRAM")]
+    #[arg(long, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName)]
     pub runtime: Option<PathBuf>,
 
     /// Logins to registries for every user's tasks, in the format of Docker's config.json

@@ -49,9 +49,14 @@ async fn answer(
         return write_frame(stream, &Answer::Err(gone)).await;
     }
     match target {
-        Target::Log(output, follow) => {
+        Target::Log(output, follow) | Target::Tail(output, follow) => {
             write_frame(stream, &Answer::Ok(Reply::Proceed)).await?;
-            let reader = LogReader::new(shared.layout.logs(task), output, from, follow == Follow::Closely);
+            let at =
+                |offset| LogReader::new(shared.layout.logs(task), output, offset, follow == Follow::Closely);
+            let reader = match target {
+                Target::Tail(..) => at(at(0).written()?.saturating_sub(from)),
+                _ => at(from),
+            };
             send_log(reader, live.filter(|_| follow != Follow::No), stream).await
         }
         Target::File(path) => match blocking(move || open_beneath(&sandbox, &path, task)).await {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use tender_protocol::io::{Access, Backoff, Control, Link, LinkError, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::{Reply, Request};
-use tender_protocol::messages::views::{AgentView, FrameworkDetail, Page, TaskDetail};
+use tender_protocol::messages::views::{AgentView, FrameworkDetail, TaskDetail};
 use tender_protocol::{FrameworkId, Name, TaskId, Term};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -23,7 +23,7 @@ macro_rules! ask {
 pub(crate) use ask;
 
 pub(crate) fn wrong_reply() -> anyhow::Error {
-    anyhow!("the master gave the wrong kind of reply")
+    LinkError::wrong_reply().into()
 }
 
 /// Whether trying again may help.
@@ -110,17 +110,4 @@ impl Client {
             Err(_) => self.order(Request::KillFramework(self.find_framework(target).await?)).await,
         }
     }
-}
-
-/// The rows of every page of a listing.
-pub(crate) async fn all_pages<Row, Id>(
-    page_after: impl AsyncFn(Option<Id>) -> Result<Page<Row, Id>>,
-) -> Result<Vec<Row>> {
-    let mut all = page_after(None).await?;
-    while let Some(after) = all.next.take() {
-        let mut page = page_after(Some(after)).await?;
-        all.rows.append(&mut page.rows);
-        all.next = page.next;
-    }
-    Ok(all.rows)
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tender_local::{Isolation, LocalCluster, MasterOptions};
 use tender_protocol::io::files::{self, DirLock};
+use tender_protocol::program::Log;
 use tender_sdk::Access;
 
 #[derive(Args)]
@@ -32,6 +33,9 @@ pub(crate) struct Options {
 
     #[command(flatten)]
     master: MasterOptions,
+
+    #[command(flatten)]
+    pub(crate) log: Log,
 }
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
@@ -59,11 +63,13 @@ async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> 
     let cluster = LocalCluster::builder()
         .dir(dir)
         .agents(options.agents.into())
-        .master(|master| *master = options.master.clone())
+        .master(|master| *master = options.master.clone().with_http())
         .agent(|agent| (agent.resources, agent.isolation) = (options.resources.clone(), options.isolation))
         .start()
         .await?;
     writeln!(io::stderr(), "The cluster is up, until Ctrl-C. {advice}\n  tender run --count 4 -- hostname")?;
+    crate::with_client(cluster.access().clone(), async |client| crate::dashboard::print_link(client).await)
+        .await?;
     tokio::select! {
         error = cluster.failed() => Err(error.into()),
         _ = stop => Ok(ExitCode::SUCCESS),

@@ -1,6 +1,7 @@
 //! `tender`: the command line of a Tender cluster.
 
 mod client;
+mod dashboard;
 mod detach;
 mod dev;
 mod images;
@@ -23,7 +24,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use tender_protocol::program::Log;
 use tender_protocol::{Name, TaskId, program};
 use tender_sdk::Access;
 use tracing::level_filters::LevelFilter;
@@ -68,12 +70,16 @@ enum Command {
         /// Its name or id
         framework: Name,
     },
+    /// Print the script that makes a shell complete these commands
+    Completions { shell: program::Shell },
     #[command(flatten)]
     Operator(OperatorCommand),
 }
 
 #[derive(Subcommand)]
 enum OperatorCommand {
+    /// Print a link that opens the dashboard and signs in
+    Dashboard,
     /// List the agents
     Agents(Format),
     /// List the frameworks
@@ -166,14 +172,14 @@ enum OperatorCommand {
 
 /// The `tender` program.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let log_level = match arguments.command {
-        Command::Dev(_) => LevelFilter::INFO,
+    let arguments: Arguments = program::parse_with_settings_of("dev", "TENDER_DEV");
+    let log = match &arguments.command {
+        Command::Dev(options) => options.log.clone(),
         // The simulated master's log would be in the wrong time.
-        Command::Simulate(_) => LevelFilter::OFF,
-        _ => LevelFilter::WARN,
+        Command::Simulate(_) => Log::at(LevelFilter::OFF),
+        _ => Log::at(LevelFilter::WARN),
     };
-    program::run(log_level, async { dispatch(arguments).await.or_else(unless_pipe_closed) })
+    program::run(log, async { dispatch(arguments).await.or_else(unless_pipe_closed) })
 }
 
 /// It is no error that whoever read the output, `head` for one, has had enough.
@@ -198,6 +204,7 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             return with_client(access()?, async |client| wait::wait(client, framework).await).await;
         }
         Command::Dev(options) => return dev::run(*options).await,
+        Command::Completions { shell } => program::print_completions(shell, Arguments::command())?,
         Command::Simulate(options) => simulate::run(&options)?,
         Command::Policy(policy::Command::Check(file)) => policy::check(&file)?,
         Command::Policy(policy::Command::Convert(file)) => policy::convert(&file)?,
@@ -223,6 +230,7 @@ async fn with_client<T>(access: Access, work: impl AsyncFnOnce(&mut Client) -> R
 
 async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
     match command {
+        OperatorCommand::Dashboard => dashboard::print_link(client).await,
         OperatorCommand::Agents(format) => listings::agents(client, format).await,
         OperatorCommand::Frameworks(format) => listings::frameworks(client, format).await,
         OperatorCommand::Tasks { framework, format } => listings::tasks(client, framework, format).await,

@@ -1,16 +1,14 @@
-//! `agents`, `frameworks`, `tasks` and `inspect`. Their JSON keys are a promise: add some, but remove none.
+//! `agents`, `frameworks`, `tasks` and `inspect`.
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::{Map, Value, json};
-use tender_protocol::messages::request::Request;
-use tender_protocol::messages::views::{
-    AgentState, AgentView, Ending, FrameworkState, FrameworkView, Step, TaskView,
-};
-use tender_protocol::{Amount, Health, Kind, Name, Reason, TaskId, TaskState};
+use tender_master::json::{self, agent_state, framework_state, timestamp, usage};
+use tender_protocol::messages::request::{Request, TaskFilter};
+use tender_protocol::messages::views::{AgentState, AgentView, FrameworkView, Page, Step, TaskView};
+use tender_protocol::{Health, Kind, Name, TaskId, TaskState};
 
-use crate::client::{Client, all_pages, ask};
-use crate::print::{self, age, amount, amount_json, or_blank, quantities_json, timestamp};
+use crate::client::{Client, ask};
+use crate::print::{self, age, amount, or_blank};
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Format {
@@ -24,9 +22,9 @@ pub(crate) struct Format {
 }
 
 pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
-    let agents = all_pages(async |after| ask!(client, Request::Agents { after } => Agents)).await?;
+    let agents = Page::all(async |after| ask!(client, Request::Agents { after } => Agents)).await?;
     if format.json {
-        return Ok(print::json(agents.iter().map(agent_json).collect::<Value>())?);
+        return Ok(print::json_rows(agents.iter().map(json::Agent::from))?);
     }
     let row = |agent: &AgentView| {
         let of_total =
@@ -57,35 +55,12 @@ pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
     )?)
 }
 
-fn agent_state(agent: &AgentView) -> &'static str {
-    match (agent.state, agent.drain) {
-        (AgentState::Unreachable, _) => "unreachable",
-        (_, Some(drain)) if drain.is_done => "drained",
-        (_, Some(_)) => "draining",
-        (_, None) => "active",
-    }
-}
-
-fn agent_json(agent: &AgentView) -> Value {
-    json!({
-        "id": agent.id.to_string(),
-        "name": agent.name,
-        "host": agent.host,
-        "state": agent_state(agent),
-        "deadline": agent.drain.map(|drain| timestamp(drain.deadline)),
-        "connected": agent.state == AgentState::Active,
-        "total": quantities_json(&agent.total),
-        "used": quantities_json(&agent.used),
-        "attributes": agent.attributes.iter().map(|(key, value)| (key.into(), value.into())).collect::<Map<_, _>>(),
-    })
-}
-
 pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
     let ended_too = format.all;
     let frameworks =
-        all_pages(async |after| ask!(client, Request::Frameworks { after, ended_too } => Frameworks)).await?;
+        Page::all(async |after| ask!(client, Request::Frameworks { after, ended_too } => Frameworks)).await?;
     if format.json {
-        return Ok(print::json(frameworks.iter().map(framework_json).collect::<Value>())?);
+        return Ok(print::json_rows(frameworks.iter().map(json::Framework::from))?);
     }
     let row = |framework: &FrameworkView| {
         [
@@ -95,6 +70,7 @@ pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
             framework.pool.to_string(),
             framework.priority.to_string(),
             framework_state(framework.state).into(),
+            framework.finished.to_string(),
             framework.running.to_string(),
             framework.pending.to_string(),
             amount(&framework.used, &Kind::Cpus),
@@ -102,44 +78,11 @@ pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
             age(framework.submitted),
         ]
     };
-    let header =
-        ["ID", "NAME", "USER", "POOL", "PRIORITY", "STATE", "RUNNING", "PENDING", "CPUS", "MEM", "AGE"];
+    let header = [
+        "ID", "NAME", "USER", "POOL", "PRIORITY", "STATE", "FINISHED", "RUNNING", "PENDING", "CPUS", "MEM",
+        "AGE",
+    ];
     Ok(print::table(header, frameworks.iter().map(row))?)
-}
-
-pub(crate) fn framework_state(state: FrameworkState) -> &'static str {
-    match state {
-        FrameworkState::Active => "active",
-        FrameworkState::Disconnected => "disconnected",
-        FrameworkState::Queued => "queued",
-        FrameworkState::Starting => "starting",
-        FrameworkState::Ended(Ending::Failed(_)) => "failed",
-        FrameworkState::Ended(Ending::Finished) => "finished",
-        FrameworkState::Ended(Ending::Killed) => "killed",
-        FrameworkState::Ended(Ending::TimedOut) => "timed-out",
-    }
-}
-
-fn framework_json(framework: &FrameworkView) -> Value {
-    json!({
-        "id": framework.id.to_string(),
-        "name": framework.name,
-        "user": framework.user,
-        "pool": framework.pool,
-        "priority": framework.priority.to_string(),
-        "state": framework_state(framework.state),
-        "running": framework.running,
-        "pending": framework.pending,
-        "used": quantities_json(&framework.used),
-        "submitted": timestamp(framework.submitted),
-        "detached": framework.is_detached,
-        "exit_status": match framework.state {
-            FrameworkState::Ended(Ending::Finished) if framework.is_detached => Some(0),
-            FrameworkState::Ended(Ending::Failed(status)) => Some(status),
-            _ => None,
-        },
-        "report": framework.report,
-    })
 }
 
 pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Format) -> Result<()> {
@@ -147,19 +90,20 @@ pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Form
         Some(name) => Some(client.find_framework(name).await?),
         None => None,
     };
-    let ended_too = format.all;
+    let filter = TaskFilter { ended_too: format.all, framework, ..TaskFilter::default() };
     let tasks =
-        all_pages(async |after| ask!(client, Request::Tasks { after, ended_too, framework } => Tasks))
+        Page::all(async |after| ask!(client, Request::Tasks { after, filter: filter.clone() } => Tasks))
             .await?;
     if format.json {
-        return Ok(print::json(tasks.iter().map(task_json).collect::<Value>())?);
+        return Ok(print::json_rows(tasks.iter().map(json::Task::from))?);
     }
     let row = |task: &TaskView| {
+        let json::Task { framework, agent, .. } = task.into();
         [
             task.id.to_string(),
             or_blank(task.name.as_ref()),
-            framework_of(task),
-            agent_of(task),
+            framework,
+            agent,
             state_of(task),
             task.resources.to_string(),
             usage_text(task),
@@ -173,10 +117,6 @@ pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Form
     )?)
 }
 
-fn kind_of(task: &TaskView) -> String {
-    if task.id.is_driver() { "driver".into() } else { task.kind.to_string() }
-}
-
 fn state_of(task: &TaskView) -> String {
     match task.health.filter(|&health| health != Health::Unchecked && task.state == TaskState::Running) {
         Some(health) => format!("{}, {health}", task.state),
@@ -184,60 +124,23 @@ fn state_of(task: &TaskView) -> String {
     }
 }
 
-fn usage(task: &TaskView) -> impl Iterator<Item = (Kind, Amount)> {
-    [(Kind::Cpus, task.usage.cpus), (Kind::Mem, task.usage.mem)]
-        .into_iter()
-        .filter_map(|(kind, amount)| Some((kind, amount?)))
-}
-
 fn usage_text(task: &TaskView) -> String {
     or_blank(usage(task).next().map(|_| print::resources(usage(task))))
-}
-
-fn framework_of(task: &TaskView) -> String {
-    task.framework_name.as_ref().map_or_else(|| task.id.framework.to_string(), Name::to_string)
-}
-
-fn agent_of(task: &TaskView) -> String {
-    task.agent_name.as_ref().map_or_else(|| task.agent.to_string(), Name::to_string)
-}
-
-fn task_json(task: &TaskView) -> Value {
-    json!({
-        "id": task.id.to_string(),
-        "name": task.name,
-        "kind": kind_of(task),
-        "framework": framework_of(task),
-        "framework_id": task.id.framework.to_string(),
-        "agent": agent_of(task),
-        "agent_id": task.agent.to_string(),
-        "state": task.state.to_string(),
-        "health": task.health.map(|health| health.to_string()),
-        "reason": task.reason.as_ref().map(Reason::to_string),
-        "exit_code": if let Some(Reason::Exited(code)) = task.reason { Some(code) } else { None },
-        "resources": quantities_json(&task.resources),
-        "usage": usage(task).map(|(kind, amount)| (kind.to_string(), amount_json(amount))).collect::<Map<_, _>>(),
-        "launched": timestamp(task.launched),
-    })
 }
 
 pub(crate) async fn inspect(client: &Client, id: TaskId, as_json: bool) -> Result<()> {
     let detail = client.inspect(id).await?;
     let task = &detail.task;
     if as_json {
-        let step = |step: &Step| json!({"at": timestamp(step.at), "state": step.state.to_string(), "reason": step.reason.as_ref().map(Reason::to_string)});
-        let mut object = task_json(task);
-        object["ports"] = detail.resources.ports().iter().collect();
-        object["sandbox"] = detail.sandbox.clone().into();
-        object["history"] = detail.history.iter().map(step).collect();
-        return Ok(print::json(object)?);
+        return Ok(print::json(&json::TaskDetail::from(&*detail))?);
     }
+    let json::Task { kind, framework, agent, .. } = task.into();
     let facts = [
         ("Task", task.id.to_string()),
         ("Name", or_blank(task.name.as_ref())),
-        ("Kind", kind_of(task)),
-        ("Framework", format!("{} ({})", framework_of(task), id.framework)),
-        ("Agent", format!("{} ({})", agent_of(task), task.agent)),
+        ("Kind", kind),
+        ("Framework", format!("{framework} ({})", id.framework)),
+        ("Agent", format!("{agent} ({})", task.agent)),
         ("State", state_of(task)),
         ("Resources", detail.resources.to_string()),
         ("Using", usage_text(task)),

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use tender_master::json::timestamp;
 use tender_protocol::Name;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::DrainView;
 
 use crate::client::Client;
-use crate::print::timestamp;
 use crate::reservations::all_volumes;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);

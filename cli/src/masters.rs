@@ -7,11 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
-use tender_master::BACKUP_MAGIC;
+use tender_master::{BACKUP_MAGIC, json};
 use tender_protocol::io::transfer;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request};
-use tender_protocol::messages::views::{MasterState, MasterView};
 
 use crate::client::{Client, ask, wrong_reply};
 use crate::print::{self, or_blank};
@@ -41,21 +39,12 @@ pub(crate) async fn run(client: &Client, options: Options) -> Result<()> {
         return remove(client, address).await;
     }
     let masters = ask!(client, Request::Masters(MastersRequest::List) => Masters)?;
+    let masters = masters.iter().map(json::Master::from);
     if options.json {
-        let object = |master: &MasterView| {
-            json!({
-                "address": master.address,
-                "leader": master.state == MasterState::Leader,
-                "state": state(master),
-                "release": master.release,
-            })
-        };
-        return Ok(print::json(masters.iter().map(object).collect::<Value>())?);
+        return Ok(print::json_rows(masters)?);
     }
-    let row = |master: &MasterView| {
-        [master.address.clone(), state(master).into(), or_blank(master.release.as_ref())]
-    };
-    Ok(print::table(["ADDRESS", "STATE", "RELEASE"], masters.iter().map(row))?)
+    let row = |master: json::Master| [master.address, master.state.into(), or_blank(master.release)];
+    Ok(print::table(["ADDRESS", "STATE", "RELEASE"], masters.map(row))?)
 }
 
 async fn remove(client: &Client, address: String) -> Result<()> {
@@ -70,15 +59,6 @@ async fn remove(client: &Client, address: String) -> Result<()> {
             Ok(())
         }
         reply => Ok(reply.map(drop)?),
-    }
-}
-
-fn state(master: &MasterView) -> &'static str {
-    match master.state {
-        MasterState::Leader => "leader",
-        MasterState::Follower => "follower",
-        MasterState::CatchingUp => "catching-up",
-        MasterState::Unreachable => "unreachable",
     }
 }
 

@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use tender_master::policy::Source;
-use tender_protocol::io::write_frame;
-use tender_protocol::messages::request::{Answer, Override, Request};
+use tender_protocol::messages::request::{Override, Request};
 use tender_protocol::{Invalid, Name, PoolPath, Priority};
 
 use crate::client::{Client, ask};
@@ -91,15 +90,7 @@ pub(crate) fn convert(File { file, source }: &File) -> Result<()> {
 
 pub(crate) async fn apply(client: &Client, File { file, source }: &File) -> Result<()> {
     let document = source.load(file)?;
-    let (_, mut stream) = client.link.begin(&Request::ApplyPolicy).await?;
-    let exchange = async {
-        write_frame(&mut stream.send, &document.text).await?;
-        stream.receive.read::<Answer>().await
-    };
-    exchange
-        .await
-        .map_err(|error| client.link.explain(error))?
-        .with_context(|| file.display().to_string())?;
+    client.link.apply_policy(&document.text).await.with_context(|| file.display().to_string())?;
     let policy = ask!(client, Request::Policy => Policy)?;
     document
         .notes

@@ -1,22 +1,22 @@
-//! `pools` and `why`: who has what, and who waits for what. Their JSON keys are a promise.
+//! `pools` and `why`: who has what, and who waits for what.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
+use tender_master::json;
 use tender_protocol::messages::request::Request;
-use tender_protocol::messages::views::{FrameworkState, PolicyView, PoolView};
-use tender_protocol::{Kind, Name, Quantities, Waiting};
+use tender_protocol::messages::views::{Page, PolicyView, PoolView};
+use tender_protocol::{Name, Quantities};
 
-use crate::client::{Client, all_pages, ask};
-use crate::print::{self, amount_json, plain, quantities_json, resources};
+use crate::client::{Client, ask};
+use crate::print::{self, plain, resources};
 
 pub(crate) async fn pools(client: &Client, as_json: bool) -> Result<()> {
-    let mut pools = all_pages(async |after| ask!(client, Request::Pools { after } => Pools)).await?;
-    pools.sort_by(|one, other| one.path.as_str().split('/').cmp(other.path.as_str().split('/')));
+    let mut pools = Page::all(async |after| ask!(client, Request::Pools { after } => Pools)).await?;
+    json::sort_as_tree(&mut pools);
     let policy = ask!(client, Request::Policy => Policy)?;
     if as_json {
-        print::json(pools.iter().map(pool_json).collect::<Value>())?;
+        print::json_rows(pools.iter().map(json::Pool::from))?;
         return Ok(remarks(&policy, &mut io::stderr())?);
     }
     let row = |pool: &PoolView| {
@@ -55,48 +55,12 @@ fn remarks(policy: &PolicyView, out: &mut impl Write) -> io::Result<()> {
     })
 }
 
-fn pool_json(pool: &PoolView) -> Value {
-    let entry = |(kind, amount): &(Kind, _)| (kind.to_string(), amount_json(*amount));
-    json!({
-        "name": pool.path,
-        "order": pool.order,
-        "weight": amount_json(pool.weight),
-        "running": pool.running,
-        "queued": pool.queued,
-        "used": quantities_json(&pool.used),
-        "demand": quantities_json(&pool.demand),
-        "min": quantities_json(&pool.min),
-        "max": pool.max.iter().map(entry).collect::<Map<_, _>>(),
-        "fair_share": quantities_json(&pool.fair_share),
-    })
-}
-
 pub(crate) async fn why(client: &Client, name: Name) -> Result<()> {
     let id = client.find_framework(name).await?;
     let framework = client.inspect_framework(id).await?.framework;
-    let verdict = match (ask!(client, Request::Why(id) => Why)?, framework.state) {
-        (_, FrameworkState::Ended(_)) => "It has ended.".into(),
-        (_, FrameworkState::Disconnected) => "Its scheduler is not connected, so it gets no offers.".into(),
-        (_, FrameworkState::Starting) => {
-            format!("Its driver has been launched, and is not connected; see `tender logs {id}`.")
-        }
-        (Some(waiting), FrameworkState::Queued)
-            if !matches!(
-                waiting,
-                Waiting::DriverLimit { .. } | Waiting::DriverBehind(_) | Waiting::DriverCrashed(_)
-            ) =>
-        {
-            format!("Its driver waits because {waiting}.")
-        }
-        (None, FrameworkState::Queued) => "Its driver is being launched.".into(),
-        (Some(waiting), _) => format!("It waits because {waiting}."),
-        (None, _) if framework.pending > 0 => {
-            "It has been offered room for all of them, and has yet to answer.".into()
-        }
-        (None, _) => "It is not waiting: it asks for nothing more.".into(),
-    };
+    let verdict = json::Why::new(&framework, ask!(client, Request::Why(id) => Why)?).reason;
     let (name, pool, running, pending) =
         (framework.name, framework.pool, framework.running, framework.pending);
     let facts = format!("{name} ({id}), in the pool {pool}, has {running} running and {pending} pending.");
-    Ok(writeln!(io::stdout(), "{facts}\n{verdict}")?)
+    Ok(writeln!(io::stdout(), "{}\n{}", plain(&facts), plain(&verdict))?)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
-use serde_json::{Map, Value};
+use serde::Serialize;
 use tender_protocol::{Amount, Kind, Quantities, Time};
 
 pub(crate) fn table<const N: usize>(
@@ -24,23 +24,21 @@ pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]
     writeln!(io::stdout(), "{}", table.trim_fmt())
 }
 
-pub(crate) fn json(value: impl Into<Value>) -> io::Result<()> {
-    io::stdout().write_all(format!("{:#}\n", value.into()).as_bytes())
+pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
+}
+
+pub(crate) fn json_rows(rows: impl IntoIterator<Item: Serialize>) -> io::Result<()> {
+    json(&Vec::from_iter(rows))
 }
 
 /// Others' text, made unable to steer the terminal.
 pub(crate) fn plain(text: &str) -> String {
+    // These would turn the rest of a row around, or break it.
+    let rearranges = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| if c.is_control() || rearranges(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
-}
-
-pub(crate) fn amount_json(amount: Amount) -> Value {
-    if amount.is_whole() { (amount.milli() / 1000).into() } else { amount.as_f64().into() }
-}
-
-pub(crate) fn quantities_json(quantities: &Quantities) -> Map<String, Value> {
-    quantities.iter().map(|(kind, amount)| (kind.to_string(), amount_json(amount))).collect()
 }
 
 /// A list that is short enough for a table: `cpus:4;mem:8.0GiB`, without disk and ports unless there is no more.
@@ -66,10 +64,6 @@ pub(crate) fn size(mib: Amount) -> String {
     ByteSize(mib.mib_as_bytes()).to_string()
 }
 
-pub(crate) fn timestamp(time: Time) -> String {
-    humantime::format_rfc3339_millis(time.into()).to_string()
-}
-
 /// How long ago, in its two largest units.
 pub(crate) fn age(time: Time) -> String {
     let seconds = SystemTime::from(time).elapsed().unwrap_or_default().as_secs();
@@ -88,14 +82,6 @@ mod tests {
     #[test]
     fn control_characters_are_shown_and_not_obeyed() {
         assert_eq!(plain("naïve \x1b[2J\n"), "naïve \\u{1b}[2J\\n");
-    }
-
-    #[test]
-    fn whole_amounts_are_integers_in_json() {
-        let resources: tender_protocol::Resources = "cpus:0.3;mem:8GiB".parse().unwrap();
-        assert_eq!(
-            Value::from(quantities_json(resources.quantities())).to_string(),
-            r#"{"cpus":0.3,"mem":8192}"#
-        );
+        assert_eq!(plain("a\u{202e}b"), "a\\u{202e}b");
     }
 }

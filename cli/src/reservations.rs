@@ -4,14 +4,14 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use tender_master::json;
 use tender_protocol::io::login_name;
 use tender_protocol::messages::request::{Holder, Request, Reserve};
-use tender_protocol::messages::views::{MadeBy, ReservationView};
+use tender_protocol::messages::views::{Page, ReservationView};
 use tender_protocol::{AgentId, Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
 
-use crate::client::{Client, all_pages, ask, wrong_reply};
-use crate::print::{self, amount_json, or_blank, quantities_json};
+use crate::client::{Client, ask, wrong_reply};
+use crate::print::{self, or_blank};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -137,30 +137,17 @@ async fn change(client: &Client, agent: AgentId, request: Request) -> Result<boo
 }
 
 async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
-    let all = all_pages(async |after| ask!(client, Request::Reservations { after } => Reservations)).await?;
-    let user =
-        |it: &ReservationView| if let MadeBy::User(user) = &it.made_by { Some(user.clone()) } else { None };
-    let kind = |it: &ReservationView| if it.made_by == MadeBy::Agent { "static" } else { "dynamic" };
+    let all = Page::all(async |after| ask!(client, Request::Reservations { after } => Reservations)).await?;
     if as_json {
-        let object = |it: &ReservationView| {
-            json!({
-                "agent": it.agent_name,
-                "agent_id": it.agent.to_string(),
-                "pool": it.pool,
-                "kind": kind(it),
-                "user": user(it),
-                "resources": quantities_json(it.resources.quantities()),
-                "ports": it.resources.ports().iter().collect::<Value>(),
-            })
-        };
-        return Ok(print::json(all.iter().map(object).collect::<Value>())?);
+        return Ok(print::json_rows(all.iter().map(json::Reservation::from))?);
     }
     let row = |it: &ReservationView| {
+        let json::Reservation { kind, user, .. } = it.into();
         [
             it.agent_name.to_string(),
             it.pool.to_string(),
-            kind(it).into(),
-            or_blank(user(it)),
+            kind.into(),
+            or_blank(user),
             it.resources.to_string(),
         ]
     };
@@ -168,25 +155,13 @@ async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
 }
 
 pub(crate) async fn all_volumes(client: &Client) -> Result<Vec<(Volume, Option<TaskId>)>> {
-    all_pages(async |after| ask!(client, Request::Volumes { after } => Volumes)).await
+    Page::all(async |after| ask!(client, Request::Volumes { after } => Volumes)).await
 }
 
 async fn list_volumes(client: &Client, as_json: bool) -> Result<()> {
     let all = all_volumes(client).await?;
     if as_json {
-        let object = |(volume, task): &(Volume, Option<TaskId>)| {
-            json!({
-                "id": volume.id.to_string(),
-                "name": volume.name,
-                "pool": volume.pool,
-                "user": volume.user,
-                "agent": volume.agent_name,
-                "agent_id": volume.agent.to_string(),
-                "size": amount_json(volume.size),
-                "task": task.map(|task| task.to_string()),
-            })
-        };
-        return Ok(print::json(all.iter().map(object).collect::<Value>())?);
+        return Ok(print::json_rows(all.iter().map(json::Volume::from))?);
     }
     let row = |(volume, task): &(Volume, Option<TaskId>)| {
         let Volume { id, name, pool, user, agent_name, size, .. } = volume;

@@ -32,7 +32,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let outcome = simulation::simulate(&options.scenario, options.policy.as_deref())?;
     outcome.warnings.iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?;
     if options.json {
-        return Ok(print::json(outcome_json(&outcome))?);
+        return Ok(print::json(&outcome_json(&outcome))?);
     }
     if outcome.frameworks.len() > MOST_FRAMEWORKS_LISTED {
         print_sizes(&outcome)?;

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
 use rustix::fs::{FileType, Mode};
-use serde_json::{Value, json};
+use tender_master::json;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::{Request, Rights};
-use tender_protocol::messages::views::TokenView;
+use tender_protocol::messages::views::Page;
 use tender_protocol::{TokenId, User};
 
-use crate::client::{Client, all_pages, ask};
-use crate::print::{self, or_blank, timestamp};
+use crate::client::{Client, ask};
+use crate::print::{self, or_blank};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -83,31 +83,11 @@ async fn create(client: &Client, rights: Rights) -> Result<()> {
 }
 
 async fn list(client: &Client, as_json: bool) -> Result<()> {
-    let tokens = all_pages(async |after| ask!(client, Request::Tokens { after } => Tokens)).await?;
+    let tokens = Page::all(async |after| ask!(client, Request::Tokens { after } => Tokens)).await?;
+    let tokens = tokens.iter().map(json::Token::from);
     if as_json {
-        let object = |token: &TokenView| {
-            let (user, groups) = holder(token);
-            json!({"id": token.id.to_string(), "kind": token.rights.kind(), "user": user, "groups": groups, "created": timestamp(token.created)})
-        };
-        return Ok(print::json(tokens.iter().map(object).collect::<Value>())?);
+        return Ok(print::json_rows(tokens)?);
     }
-    let row = |token: &TokenView| {
-        let (user, groups) = holder(token);
-        [
-            token.id.to_string(),
-            token.rights.kind().into(),
-            or_blank(user),
-            groups.join(","),
-            timestamp(token.created),
-        ]
-    };
-    Ok(print::table(["ID", "KIND", "USER", "GROUPS", "CREATED"], tokens.iter().map(row))?)
-}
-
-fn holder(token: &TokenView) -> (Option<&User>, Vec<&str>) {
-    match &token.rights {
-        Rights::User { name, groups } => (Some(name), groups.iter().map(User::as_str).collect()),
-        Rights::Driver { user, .. } => (Some(user), Vec::new()),
-        _ => (None, Vec::new()),
-    }
+    let row = |it: json::Token| [it.id, it.kind.into(), or_blank(it.user), it.groups.join(","), it.created];
+    Ok(print::table(["ID", "KIND", "USER", "GROUPS", "CREATED"], tokens.map(row))?)
 }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tender_protocol::io::{files, quic};
 use tender_protocol::messages::Secret;
 
+use crate::pass::Passes;
 use crate::store::MasterId;
 
 const FORMAT: u32 = 1;
@@ -25,6 +26,8 @@ pub(crate) const RENEWAL: Duration = DAY;
 const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(90);
 /// Access files pin the authority, so it must outlast them.
 const AUTHORITY_LIFE: Duration = DAY.saturating_mul(100 * 365);
+
+type Certified = (CertificateDer<'static>, PrivateKeyDer<'static>);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Authority {
@@ -67,18 +70,30 @@ impl Authority {
 
     /// Settings to listen with and to call other masters with, on a newly issued certificate.
     pub(crate) fn issue(&self, silence: Duration) -> Result<(quinn::ServerConfig, quinn::ClientConfig)> {
-        let mut params = valid_for(CERTIFICATE_LIFE, CertificateParams::new([quic::SERVER_NAME.to_owned()])?);
+        let purposes = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let (certificate, key) = self.certify(vec![quic::SERVER_NAME.into()], purposes)?;
+        let root = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
+        Ok(quic::master_configs(root, certificate, key, silence)?)
+    }
+
+    /// A certificate for HTTPS under these host names and IP addresses.
+    pub(crate) fn issue_for_web(&self, names: Vec<String>) -> Result<Certified> {
+        self.certify(names, vec![ExtendedKeyUsagePurpose::ServerAuth])
+    }
+
+    fn certify(&self, names: Vec<String>, purposes: Vec<ExtendedKeyUsagePurpose>) -> Result<Certified> {
+        let mut params = valid_for(CERTIFICATE_LIFE, CertificateParams::new(names)?);
         params.distinguished_name.push(DnType::CommonName, "Tender master");
-        params.extended_key_usages =
-            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        params.extended_key_usages = purposes;
+        // Python's and OpenSSL's strict checks want it.
+        params.use_authority_key_identifier_extension = true;
         let (key, issuer) = (new_key()?, Issuer::new(authority_params(), KeyPair::from_pem(&self.key.0)?));
-        let certificate = params.signed_by(&key, &issuer)?;
-        Ok(quic::master_configs(
-            CertificateDer::from_pem_slice(self.certificate.as_bytes())?,
-            certificate.into(),
-            PrivateKeyDer::Pkcs8(key.serialize_der().into()),
-            silence,
-        )?)
+        Ok((params.signed_by(&key, &issuer)?.into(), PrivateKeyDer::Pkcs8(key.serialize_der().into())))
+    }
+
+    /// The same on every master.
+    pub(crate) fn passes(&self) -> Passes {
+        Passes::new(self.key.derive("dashboard passes").digest())
     }
 
     /// Settings whose keys are the same at every start. A restarted master can then reset its old

@@ -15,7 +15,9 @@ use tracing::{info, warn};
 
 use crate::Options;
 use crate::consensus::{BATCH_BYTES, Consensus};
-use crate::core::{Core, Effect, Errand, Event, Permit, RequestId, SessionId, Timeouts, Waiter};
+use crate::core::{
+    Core, Effect, Errand, Event, Permit, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
+};
 use crate::policy::Policy;
 use crate::registry::{Command, Proposal, Registry};
 use crate::server::{Reign, Shared};
@@ -79,16 +81,26 @@ async fn lead(shared: &Shared, options: &Options, registry: Registry, policy: Po
     let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
     let core = Core::new(registry, policy, timeouts, Secret::generate(), clock.now());
     let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());
-    let reign = Arc::new(Reign::new(inbox.sender()));
+    let reign = Arc::new(Reign::new(inbox.sender(), core.metrics()));
     let driver = Driver { core, reign: &reign, consensus, proposals, answers: HashMap::new(), requests: 0 };
     shared.reign.send_replace(Some(reign.clone()));
     tokio::select! {
         () = commit(consensus, term, proposed, inbox.sender()) => {}
+        () = ask_for_samples(inbox.sender()) => {}
         () = driver.run(clock, inbox) => {}
         Err(_) = consensus.tidy_members() => {}
         () = consensus.until_leading(false) => {}
     }
     shared.reign.send_replace(None);
+}
+
+async fn ask_for_samples(inbox: InboxSender<Input>) {
+    let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    loop {
+        ticks.tick().await;
+        inbox.send(Input::Event(Event::Sample)).await;
+    }
 }
 
 /// Commands that arrive during one commit share the next. It returns once the term is over.

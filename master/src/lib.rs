@@ -1,7 +1,7 @@
 //! The master of a Tender cluster: it hears from agents what they have, and offers that to frameworks.
 //!
 //! The logic is a state machine, in `core`. Around it are its drivers: the QUIC server, and the consensus
-//! among masters with its store.
+//! among masters with its store. The HTTP API is a client of the leader, like any other.
 
 #![warn(missing_docs)]
 
@@ -11,11 +11,14 @@ pub mod machine {
     pub use crate::core::{Core, Effect, Errand, Event, Permit, RequestId, SessionId, Timeouts, Waiter};
     pub use crate::registry::{Command, Proposal, Registry, StoredFramework, Token};
 }
+#[doc(hidden)]
+pub mod json;
 pub mod policy;
 #[doc(hidden)]
 pub mod simulation;
 
 mod access_files;
+mod audit_log;
 mod authority;
 mod backup;
 mod consensus;
@@ -23,22 +26,24 @@ mod consensus;
 mod core;
 mod driver;
 mod folder;
+mod http;
 mod joining;
 mod master;
 mod options;
+mod pass;
 mod policy_watch;
 #[doc(hidden)]
 mod registry;
 mod server;
 mod store;
+mod thread;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tender_protocol::program;
+use tender_protocol::program::{self, Log};
 use tracing::info;
-use tracing::level_filters::LevelFilter;
 
 pub use access_files::AccessFiles;
 #[doc(hidden)]
@@ -60,6 +65,9 @@ struct Arguments {
 
     #[command(flatten)]
     options: Options,
+
+    #[command(flatten)]
+    log: Log,
 }
 
 /// The `tender-master` program.
@@ -69,10 +77,9 @@ pub fn main() -> ExitCode {
 
 /// The `tender-master` program, with these modules for policies to choose from.
 pub fn main_with(modules: policy::Modules) -> ExitCode {
-    let mut arguments = Arguments::parse();
-    arguments.options.modules = modules;
-    program::run(LevelFilter::INFO, async {
-        let Arguments { dir, restore, options } = arguments;
+    let Arguments { dir, restore, mut options, log } = program::parse_with_settings("TENDER_MASTER");
+    options.modules = modules;
+    program::run(log, async {
         if let Some(source) = restore {
             backup::restore(&dir, &source, options.advertised(options.listen))?;
             info!(
@@ -80,7 +87,9 @@ pub fn main_with(modules: policy::Modules) -> ExitCode {
                 dir.display()
             );
         } else {
-            let master = Master::open(&dir, options).await?;
+            let master = Master::open(&dir, options.with_http()).await?;
+            let ready = master.ready();
+            tokio::spawn(async { ready.await.map(|_| program::announce_readiness()) });
             master.run(tender_protocol::io::stop_signal()?).await?;
         }
         anyhow::Ok(ExitCode::SUCCESS)

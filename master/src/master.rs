@@ -2,27 +2,29 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use quinn::Endpoint;
-use tender_protocol::io::{Access, blocking, quic};
+use tender_protocol::io::{Access, blocking, files, quic};
 use tender_protocol::messages::Secret;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::access_files::AccessFiles;
+use crate::audit_log::AuditLog;
 use crate::authority::{Authority, RENEWAL};
-use crate::consensus::{Consensus, Running};
+use crate::consensus::Consensus;
 use crate::folder::{Folder, Standing};
 use crate::policy_watch::Watch;
 use crate::registry::Registry;
 use crate::server::{self, KeptFiles, Shared};
 use crate::store::MasterId;
-use crate::{Options, driver, joining};
+use crate::thread::Running;
+use crate::{Options, driver, http, joining};
 
 /// How long a shipped file is kept after the last scheduler that shipped it has gone.
 const FILE_LIFE: Duration = Duration::from_secs(3600);
@@ -39,6 +41,7 @@ pub struct Master {
     template: Access,
     access_files: watch::Sender<Option<AccessFiles>>,
     watch: Option<Watch>,
+    http: Option<Running>,
     consensus: Running,
     folder: Folder,
 }
@@ -53,6 +56,10 @@ impl Master {
                 || (options.source.hadoop_site.is_none() && options.source.slot.is_none()),
             "--hadoop-site and --slot go with --policy"
         );
+        ensure!(
+            options.tls_cert.is_some() == options.tls_key.is_some(),
+            "--tls-cert and --tls-key go together"
+        );
         if let Some(policy) = options.policy.as_deref().filter(|_| !dir.exists()) {
             // A first start that fails leaves nothing behind.
             options.source.read(policy)?.compile(&options.modules)?;
@@ -64,7 +71,8 @@ impl Master {
         let joining = options.join.as_ref().filter(|_| !is_member).map(Access::load).transpose();
         let joining = joining.context("--join takes a copy of access.toml from a master's folder")?;
         let (id, authority) = identify(standing, joining.as_ref(), dir).await?;
-        let socket = bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
+        let (socket, listener) = bind(options.listen, options.http.is_some())
+            .with_context(|| format!("cannot listen on {}", options.listen))?;
         let (bound, address) = (socket.local_addr()?, options.advertised(socket.local_addr()?));
         let template = access_without_token(address.clone(), &authority)?;
         if let Some(given) = options.join.as_ref().and_then(|file| Access::load(file).ok()) {
@@ -87,9 +95,23 @@ impl Master {
         let (listening, calling) = authority.issue(options.silence())?;
         let endpoint = quic::endpoint_on(socket, authority.endpoint_config(id), Some(listening))?;
         let (consensus, running) = Consensus::start(id, address, folder.store.clone(), calling).await?;
-        let files = folder.files()?;
-        let kept = KeptFiles::of(&registry, &files);
-        let shared = Arc::new(Shared::new(consensus, authority, files, kept, &options));
+        let cache = folder.files()?;
+        let kept = KeptFiles::of(&registry, &cache);
+        let shared = Arc::new(Shared::new(
+            consensus,
+            authority,
+            cache,
+            kept,
+            AuditLog::new(folder.join("audit.log")),
+            &options,
+        ));
+        let start_http =
+            |(start, listener): (http::Start, _)| start(listener, shared.clone(), template.clone(), &options);
+        let http = options.http.zip(listener).map(start_http).transpose()?;
+        if http.is_some() {
+            files::write_public(&folder.join("ca.pem"), shared.authority.certificate_pem().as_bytes())?;
+            info!("the dashboard and the API are at {}; `tender dashboard` signs in", shared.url);
+        }
         info!("listening on {bound}");
         let access_files = watch::Sender::new(None);
         Ok(Master {
@@ -100,6 +122,7 @@ impl Master {
             template,
             access_files,
             watch,
+            http,
             consensus: running,
             folder,
         })
@@ -138,6 +161,7 @@ impl Master {
             Err(error) = driver::lead_when_elected(shared, &self.options, fallback) => Err(error),
             Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
             error = self.consensus.failure() => Err(error),
+            Some(error) = async { Some(self.http.as_mut()?.failure().await) } => Err(error),
             () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
             () = collect_files(shared) => Ok(()),
             never = keep_files_once_ready(shared, ready) => never,
@@ -169,13 +193,21 @@ async fn identify(
     })
 }
 
-fn bind(address: SocketAddr) -> Result<std::net::UdpSocket> {
-    match std::net::UdpSocket::bind(address) {
-        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            bail!("the port is in use; stop what uses it, or choose another --listen")
+/// The same port for UDP and for TCP.
+fn bind(address: SocketAddr, for_http_too: bool) -> Result<(UdpSocket, Option<TcpListener>)> {
+    let both = || {
+        let socket = UdpSocket::bind(address)?;
+        let listener = for_http_too.then(|| TcpListener::bind(socket.local_addr()?)).transpose()?;
+        io::Result::Ok((socket, listener))
+    };
+    // A port that the kernel chose for the one may be taken for the other.
+    for _ in 0..if address.port() == 0 { 16 } else { 1 } {
+        match both() {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            outcome => return Ok(outcome?),
         }
-        socket => Ok(socket?),
     }
+    bail!("the port is in use; stop what uses it, or choose another --listen")
 }
 
 fn access_without_token(address: String, authority: &Authority) -> Result<Access> {

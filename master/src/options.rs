@@ -9,6 +9,7 @@ use clap::{Args, Command, FromArgMatches};
 use tender_protocol::io::quic;
 use tender_protocol::{limits, program};
 
+use crate::http;
 use crate::policy::{Modules, Source};
 
 /// How a master is set up, apart from its folder. The defaults are those of the command line.
@@ -16,7 +17,7 @@ use crate::policy::{Modules, Source};
 #[command(about = None, long_about = None)]
 #[non_exhaustive]
 pub struct Options {
-    /// The address to listen on, for QUIC over UDP
+    /// The address to listen on, for QUIC over UDP and for HTTP over TCP
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5050", value_parser = socket_address)]
     pub listen: SocketAddr,
 
@@ -50,6 +51,22 @@ pub struct Options {
     /// How much disk space each user's shipped files may take
     #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = program::size)]
     pub file_quota: ByteSize,
+
+    /// A certificate for HTTPS, with its chain, in PEM [default: one from the cluster's authority]
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The key of that certificate. Both are read again when they change
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+
+    /// The `tender` program, for jobs and services that come over HTTP [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    pub cli: Option<PathBuf>,
+
+    /// A pointer, so that a program that only wants a private cluster does not link an HTTP server.
+    #[arg(skip)]
+    pub(crate) http: Option<http::Start>,
 }
 
 impl Default for Options {
@@ -60,9 +77,20 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Also serves the HTTP API, the dashboard and the metrics, as `tender-master` does.
+    #[must_use]
+    pub fn with_http(self) -> Self {
+        Options { http: Some(http::start), ..self }
+    }
+
     /// After this much silence a connection is taken to be broken.
     pub(crate) fn silence(&self) -> Duration {
         (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::LONGEST_SILENCE)
+    }
+
+    /// On loopback, plain HTTP is served too.
+    pub(crate) fn is_https(&self) -> bool {
+        self.tls_cert.is_some() || !self.listen.ip().to_canonical().is_loopback()
     }
 
     /// What goes into access files, given the address that was bound.

@@ -10,9 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tender_protocol::Digest;
 use tender_protocol::io::blocking;
+use tender_protocol::messages::request::Reply;
 use tracing::{error, warn};
 
 use crate::Options;
+use crate::audit_log::{Action, Actor};
 use crate::core::Errand;
 use crate::policy::{Contents, Modules, Policy, Source};
 use crate::registry::Registry;
@@ -137,10 +139,15 @@ impl Watch {
         let complaint = match verdict {
             // A file that is back as it was has not been edited.
             Ok((_, digest)) if self.applied == Some(digest) => None,
-            Ok((text, digest)) => match shared.run_errand(Errand::SetPolicy(text)).await {
-                Ok(()) => self.note_applied(digest).map(|()| None)?,
-                Err(refusal) => Some(refusal.to_string()),
-            },
+            Ok((text, digest)) => {
+                let action = Action::policy(&text);
+                let answer = shared.run_errand(Errand::SetPolicy(text)).await.map(|()| Reply::Done);
+                shared.audit_log.record(Actor::default(), action, &answer).await;
+                match answer {
+                    Ok(_) => self.note_applied(digest).map(|()| None)?,
+                    Err(refusal) => Some(refusal.to_string()),
+                }
+            }
             Err(why) => Some(why),
         };
         let _ = shared.run_errand(Errand::NotePolicyFile(complaint.clone())).await;

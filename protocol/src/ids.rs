@@ -86,6 +86,14 @@ pub struct TaskId {
 }
 
 impl TaskId {
+    #[doc(hidden)]
+    pub const ALL: std::ops::RangeInclusive<TaskId> =
+        TaskId { framework: FrameworkId(0), incarnation: 0, number: 0 }..=TaskId {
+            framework: FrameworkId(u64::MAX),
+            incarnation: u32::MAX,
+            number: u64::MAX,
+        };
+
     /// Names a run of a framework's driver. No scheduler has the incarnation 0.
     #[doc(hidden)]
     pub fn of_driver(framework: FrameworkId, run: u64) -> Self {

@@ -141,6 +141,31 @@ pub const ENDED_FRAMEWORKS: usize = 1000;
 pub const ENDED_DETACHED: usize = 10_000;
 /// Rows in one page of a listing.
 pub const PAGE_ROWS: usize = 256;
+/// Tasks that are looked at to fill such a page.
+pub const SEARCHED_TASKS: usize = 4096;
+/// Events of tasks that the leader remembers, and as many of all else.
+pub const EVENTS: usize = 16_384;
+/// Samples in each span of the leader's history.
+pub const SAMPLES: usize = 150;
+/// Pools in each.
+pub const SAMPLED_POOLS: usize = 32;
+
+/// Connections to one master's HTTP port.
+pub const HTTP_CONNECTIONS: usize = 1024;
+/// Those from one address, once half of the places are taken.
+pub const HTTP_CONNECTIONS_PER_ADDRESS: usize = 64;
+/// The body of an HTTP request, unless it is a policy.
+pub const HTTP_BODY_BYTES: usize = 256 * KIB;
+/// Rows in one answer over HTTP.
+pub const HTTP_ROWS: usize = 10_000;
+/// How long an HTTP client may take to send a request, or leave an answer unread.
+pub const HTTP_PATIENCE: Duration = Duration::from_secs(30);
+/// Pools that have metrics of their own, and as many agents.
+pub const MEASURED: usize = 100;
+/// Kinds of resource in the metrics.
+pub const MEASURED_RESOURCES: usize = 8;
+/// How long a link to the dashboard signs in.
+pub const PASS_LIFE: Duration = Duration::from_secs(12 * 3600);
 
 /// Connections that have shown a token.
 pub const CONNECTIONS: usize = AGENTS + FRAMEWORKS;

@@ -70,9 +70,28 @@ pub enum TaskState {
 }
 
 impl TaskState {
+    #[doc(hidden)]
+    pub const ALL: [TaskState; 10] = {
+        use TaskState::*;
+        [Staging, Running, Finished, Failed, Killed, Invalid, NeverStarted, Lost, Preempted, Unreachable]
+    };
+
     /// Whether the task has ended.
     pub fn is_terminal(self) -> bool {
         !matches!(self, TaskState::Staging | TaskState::Running | TaskState::Unreachable)
+    }
+}
+
+impl std::str::FromStr for TaskState {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        Self::ALL.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            invalid!(
+                "there is no state {text:?}; choose one of {}",
+                Self::ALL.map(|it| it.to_string()).join(", ")
+            )
+        })
     }
 }
 

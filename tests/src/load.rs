@@ -1,6 +1,8 @@
-//! Peers that weigh on a master, for the overload tests and `benchmarks/bench_faults.py`.
+//! Peers that weigh on a master, for the overload tests and the benchmarks.
 //!
-//! - `load agents N`: so many agents that register and do nothing more. It prints a line whenever all have.
+//! - `load agents N [RESOURCES]`: so many emulated agents. It prints a line whenever all have registered.
+//! - `load frameworks N`: so many that run `true` for ever. For each line of standard input, it prints how many tasks
+//!   have finished.
 //! - `load flood`: a scheduler that sends calls as fast as it can.
 //! - `load deaf`: an open framework that asks for ever more answers, and reads none.
 //! - `load tasks N`: runs so many empty tasks in the executor `./puppet`, for each line of standard input.
@@ -10,82 +12,28 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use tender_protocol::io::{Backoff, Control, Dialled, Seeker, login_name, quic, write_frame};
-use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent, ToMaster};
+use tender_protocol::io::{Control, Seeker, login_name, write_frame};
+use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{Call, Claim, FrameworkInfo, Notice, Subscription};
-use tender_protocol::messages::{Greeting, Hello, Role, Secret, VERSIONS};
 use tender_protocol::{AgentId, DemandId, TaskId, TaskKind, Tenure, Term, codec};
 use tender_sdk::{Access, Command, Demand, Event, Framework, Scheduler, Task, TaskState};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::task::JoinSet;
 
+use crate::emulator;
+
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn main() -> Result<()> {
     let (access, arguments) = (Access::discover()?, Vec::from_iter(std::env::args().skip(1)));
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["agents", count] => swarm(access, count.parse()?).await,
+        ["agents", count] => emulator::swarm(access, count.parse()?, "nothing-useful:1".parse()?).await,
+        ["agents", count, resources] => emulator::swarm(access, count.parse()?, resources.parse()?).await,
+        ["frameworks", count] => crowd(access, count.parse()?).await,
         ["flood"] => flood(access).await,
         ["deaf"] => deaf(access).await,
         ["tasks", count] => churn(&access, count.parse()?).await,
         _ => bail!("see the top of load.rs"),
     }
-}
-
-async fn swarm(access: Access, count: usize) -> Result<()> {
-    // An endpoint has megabytes of buffers, so the agents share a few, each on an address of its own.
-    let endpoint = |host| quic::endpoint(([127, 0, 1, host], 0).into(), Default::default(), None);
-    let endpoints = (1..=50).map(endpoint).collect::<Result<Vec<_>, _>>()?;
-    let (master, config) = (access.masters()[0].parse()?, quic::client_config(&access)?);
-    let hello = Hello { versions: VERSIONS, token: access.token().clone(), role: Role::Agent, term: Term(0) };
-    let (mut agents, registered) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
-    for (number, endpoint) in (0..count).zip(endpoints.iter().cycle()) {
-        let (endpoint, config, hello, registered) =
-            (endpoint.clone(), config.clone(), hello.clone(), registered.clone());
-        let registration = registration(format!("swarm-{number}"))?;
-        agents.spawn(async move {
-            let mut backoff = Backoff::default();
-            loop {
-                if let Ok(dialled) = Dialled::through(endpoint.clone(), master, config.clone()).await
-                    && let Ok(_control) = register(&dialled, &hello, &registration).await
-                {
-                    if registered.fetch_add(1, Ordering::Relaxed) % count == count - 1 {
-                        println!("all registered");
-                    }
-                    dialled.connection().closed().await;
-                    backoff = Backoff::default();
-                }
-                backoff.wait().await;
-            }
-        });
-    }
-    agents.join_next().await.context("there are no agents")?.map_err(Into::into)
-}
-
-fn registration(name: String) -> Result<ToMaster> {
-    let info = AgentInfo {
-        name: name.parse()?,
-        host: name.parse()?,
-        total: "nothing-useful:1".parse()?,
-        reserved: Default::default(),
-        attributes: Default::default(),
-        only_user: None,
-        sandboxes: "/".into(),
-    };
-    Ok(ToMaster::Register(Box::new(Registration {
-        key: Secret(name),
-        incarnation: 1,
-        forgetful: false,
-        info,
-    })))
-}
-
-async fn register(dialled: &Dialled, hello: &Hello, registration: &ToMaster) -> Result<Control> {
-    let mut control = dialled.open(hello).await?;
-    while let Greeting::Standby(_) = control.receive.read().await? {}
-    write_frame(&mut control.send, registration).await?;
-    control.receive.read::<ToAgent>().await?;
-    Ok(control)
 }
 
 /// Gives the first id that its tasks can have, too.
@@ -163,4 +111,40 @@ async fn churn(access: &Access, count: u64) -> Result<()> {
         println!("done");
     }
     Ok(scheduler.finish().await?)
+}
+
+async fn crowd(access: Access, count: usize) -> Result<()> {
+    let (mut frameworks, finished) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
+    (0..count).for_each(|number| _ = frameworks.spawn(keep_busy(access.clone(), number, finished.clone())));
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    loop {
+        tokio::select! {
+            ended = frameworks.join_next() => return ended.context("there are no frameworks")??,
+            line = lines.next_line() => match line? {
+                Some(_) => println!("{}", finished.load(Ordering::Relaxed)),
+                None => return Ok(()),
+            },
+        }
+    }
+}
+
+async fn keep_busy(access: Access, number: usize, finished: Arc<AtomicUsize>) -> Result<()> {
+    const AT_ONCE: u64 = 20;
+    const POOLS: usize = 10;
+    let framework = Framework::new(format!("busy-{number}")).pool(format!("team-{}", number % POOLS));
+    let (scheduler, mut events) = Scheduler::connect(&access, framework).await?;
+    let demand = scheduler.declare(Demand::new(AT_ONCE, "cpus:1;mem:128".parse()?))?;
+    loop {
+        match events.next().await? {
+            Event::Offer(offer) => {
+                let tasks = vec![Task::command(Command::new("true")); offer.tasks()];
+                offer.accept(tasks);
+            }
+            Event::Status(status) if status.state.is_terminal() => {
+                finished.fetch_add((status.state == TaskState::Finished).into(), Ordering::Relaxed);
+                scheduler.want_more(demand, 1);
+            }
+            _ => {}
+        }
+    }
 }

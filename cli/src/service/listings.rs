@@ -1,20 +1,19 @@
-//! `services`, `addresses` and `service --wait`. Their JSON keys are a promise: add some, but remove none.
+//! `services`, `addresses` and `service --wait`.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use tender_master::json;
 use tender_protocol::Name;
 use tender_protocol::io::Backoff;
 use tender_protocol::messages::deposit::Receipt;
 use tender_protocol::messages::request::Request;
-use tender_protocol::messages::views::{AddressView, FrameworkDetail, FrameworkView};
+use tender_protocol::messages::views::{FrameworkDetail, FrameworkView, Page};
 
 use super::report::{self, Report};
 use super::say;
-use crate::client::{Client, all_pages, ask, is_passing};
-use crate::listings::framework_state;
+use crate::client::{Client, ask, is_passing};
 use crate::print::{self, age, or_blank};
 use crate::wait::{ending, verdict};
 
@@ -25,43 +24,24 @@ const MOST_CRASHES: usize = 3;
 
 pub(crate) async fn services(client: &Client, as_json: bool) -> Result<()> {
     let frameworks =
-        all_pages(async |after| ask!(client, Request::Frameworks { after, ended_too: false } => Frameworks))
+        Page::all(async |after| ask!(client, Request::Frameworks { after, ended_too: false } => Frameworks))
             .await?;
-    let services = frameworks.iter().filter(|it| it.is_service).map(|it| (it, Report::read(&it.report)));
-    let state = |framework: &FrameworkView, report: Option<&Report>| {
-        report.map_or(framework_state(framework.state).into(), |report| report.state.clone())
-    };
+    let services = frameworks.iter().filter(|it| it.is_service);
     if as_json {
-        let object = |(framework, report): (&FrameworkView, Option<Report>)| {
-            let report = report.as_ref();
-            json!({
-                "id": framework.id.to_string(),
-                "name": framework.name,
-                "user": framework.user,
-                "pool": framework.pool,
-                "detached": framework.is_detached,
-                "state": state(framework, report),
-                "version": report.map(|it| it.version),
-                "count": report.map(|it| it.count),
-                "healthy": report.map(|it| it.healthy),
-                "current": report.map(|it| it.current),
-                "note": report.and_then(|it| it.note.as_ref()),
-            })
-        };
-        return Ok(print::json(services.map(object).collect::<Value>())?);
+        return Ok(print::json_rows(services.map(json::Service::from))?);
     }
-    let row = |(framework, report): (&FrameworkView, Option<Report>)| {
-        let report = report.as_ref();
+    let row = |framework: &FrameworkView| {
+        let it = json::Service::from(framework);
         [
-            framework.id.to_string(),
-            framework.name.to_string(),
-            framework.user.to_string(),
-            framework.pool.to_string(),
-            state(framework, report),
-            or_blank(report.map(|it| format!("v{}", it.version))),
-            or_blank(report.map(|it| format!("{} / {}", it.healthy, it.count))),
+            it.id,
+            it.name,
+            it.user,
+            it.pool,
+            it.state,
+            or_blank(it.version.map(|version| format!("v{version}"))),
+            or_blank(it.healthy.zip(it.count).map(|(healthy, count)| format!("{healthy} / {count}"))),
             age(framework.submitted),
-            or_blank(report.and_then(|it| it.note.as_ref())),
+            or_blank(it.note),
         ]
     };
     Ok(print::table(
@@ -74,46 +54,22 @@ pub(crate) async fn addresses(client: &Client, name: Name, as_json: bool) -> Res
     let (framework, start, mut backoff) =
         (ask!(client, Request::FindService(name) => Framework)?, Instant::now(), Backoff::default());
     let copies = loop {
-        match all_pages(async |after| ask!(client, Request::Addresses { framework, after } => Addresses))
+        match Page::all(async |after| ask!(client, Request::Addresses { framework, after } => Addresses))
             .await
         {
             Err(error) if is_passing(&error) && start.elapsed() < RECOVERY => backoff.wait().await,
             outcome => break outcome?,
         }
     };
+    let copies = copies.iter().map(json::Address::from);
     if as_json {
-        let object = |copy: &AddressView| {
-            json!({
-                "address": address(copy),
-                "host": copy.host,
-                "ports": copy.ports.iter().collect::<Value>(),
-                "task": copy.task.to_string(),
-                "name": copy.name,
-                "agent": copy.agent_name,
-            })
-        };
-        return Ok(print::json(copies.iter().map(object).collect::<Value>())?);
+        return Ok(print::json_rows(copies)?);
     }
-    let row = |copy: &AddressView| {
-        let ports: Vec<_> = copy.ports.iter().map(|port| port.to_string()).collect();
-        [
-            address(copy),
-            ports.join(","),
-            copy.task.to_string(),
-            or_blank(copy.name.as_ref()),
-            copy.agent_name.to_string(),
-        ]
+    let row = |copy: json::Address| {
+        let ports: Vec<_> = copy.ports.iter().map(u16::to_string).collect();
+        [copy.address, ports.join(","), copy.task, or_blank(copy.name), copy.agent]
     };
-    Ok(print::table(["ADDRESS", "PORTS", "TASK", "NAME", "AGENT"], copies.iter().map(row))?)
-}
-
-/// With its first port, if it has one.
-fn address(copy: &AddressView) -> String {
-    match (copy.host.as_str(), copy.ports.iter().next()) {
-        (host, None) => host.into(),
-        (host, Some(port)) if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),
-        (host, Some(port)) => format!("{host}:{port}"),
-    }
+    Ok(print::table(["ADDRESS", "PORTS", "TASK", "NAME", "AGENT"], copies.map(row))?)
 }
 
 /// A submission cuts off the driver before it, so a report is of the latest revision.

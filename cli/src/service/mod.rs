@@ -49,13 +49,17 @@ pub(crate) struct Options {
     /// Try the file again although it was rolled back
     #[arg(long)]
     retry: bool,
+
+    /// For a master that runs this command with another's file: refuse one that names files of this machine
+    #[arg(long, hide = true)]
+    foreign: bool,
 }
 
 pub(crate) async fn run(
     options: Options,
     access: impl FnOnce() -> Result<Access, AccessError>,
 ) -> Result<ExitCode> {
-    let (mut service, files) = file::read(&options.file)?;
+    let (mut service, files) = file::read(&options.file, options.foreign)?;
     service.retry = options.retry.then(random_number);
     let access = access()?;
     if !options.detach.detach {

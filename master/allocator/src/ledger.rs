@@ -1,6 +1,7 @@
 //! Who holds what, on every agent.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{AgentId, FrameworkId, OfferId, PoolPath, Quantities, Resources, Time, VolumeId};
@@ -23,6 +24,8 @@ pub struct Offer {
     pub cut: Option<Level>,
     /// When it is taken back.
     pub expires: Time,
+    /// How long its demand had gone without an offer.
+    pub waited: Duration,
 }
 
 /// More was asked for than there is.
@@ -46,6 +49,7 @@ pub(crate) struct Ledger {
     /// Where each framework has tasks.
     agents_by_framework: BTreeSet<(FrameworkId, AgentId)>,
     total: Quantities,
+    used: Quantities,
     pools: BTreeMap<FrameworkId, PoolPath>,
     /// On how many agents each pool has something reserved.
     reserved_for: Tally<PoolPath>,
@@ -55,6 +59,10 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn total(&self) -> &Quantities {
         &self.total
+    }
+
+    pub(crate) fn used(&self) -> &Quantities {
+        &self.used
     }
 
     pub(crate) fn account(&self, agent: AgentId) -> Option<&Account> {
@@ -129,6 +137,7 @@ impl Ledger {
         let account = self.accounts.remove(&agent)?;
         assert!(account.offers.is_empty(), "{agent} leaves with offers outstanding");
         self.total -= account.spec.total.quantities();
+        account.used.values().for_each(|used| self.used -= used.quantities());
         account.used.keys().for_each(|&framework| _ = self.agents_by_framework.remove(&(framework, agent)));
         Some(account)
     }
@@ -193,12 +202,14 @@ impl Ledger {
         let taken = taken.with_volumes(resources.volumes().iter().copied());
         self.change(agent, |account| *account.used.entry(framework).or_default() += &taken);
         self.agents_by_framework.insert((framework, agent));
+        self.used += taken.quantities();
         Ok(())
     }
 
     /// Undoes [`Ledger::charge`].
     pub(crate) fn refund(&mut self, framework: FrameworkId, agent: AgentId, resources: &Resources) {
         self.change(agent, |account| give_back(&mut account.used, framework, resources, &mut account.free));
+        self.used -= resources.quantities();
         if self.accounts[&agent].used_by(framework).is_none() {
             self.agents_by_framework.remove(&(framework, agent));
         }
@@ -300,6 +311,12 @@ impl Ledger {
         }
         if total != self.total {
             return Err(format!("the agents have {total:?}, but the cluster's total is {:?}", self.total));
+        }
+        let used = self.accounts.values().flat_map(Account::used);
+        if used.fold(Quantities::default(), |sum, (_, used)| crate::amounts::plus(&sum, used.quantities()))
+            != self.used
+        {
+            return Err(format!("the tasks do not use {:?} in all", self.used));
         }
         let users =
             self.accounts().flat_map(|(agent, account)| account.used.keys().map(move |&id| (id, agent)));

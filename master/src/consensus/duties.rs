@@ -123,7 +123,7 @@ impl Consensus {
         Ok(Reply::Supports(!self.hears_leader() && last >= self.store.last_position()?))
     }
 
-    fn hears_leader(&self) -> bool {
+    pub(super) fn hears_leader(&self) -> bool {
         *self.leads.borrow() || lock(&self.leader_heard).elapsed() < timing::LEADER_SILENCE
     }
 

@@ -7,6 +7,7 @@ mod answers;
 mod convert;
 mod duties;
 mod files;
+mod health;
 mod members;
 pub(crate) mod messages;
 mod network;
@@ -15,12 +16,11 @@ mod timing;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use openraft::Raft;
 use quinn::ClientConfig;
-use tender_protocol::io::{Access, LinkError, runtime};
+use tender_protocol::io::{Access, LinkError};
 use tender_protocol::messages::Roster;
 use tender_protocol::{Refusal, Time};
 use tokio::sync::{oneshot, watch};
@@ -30,6 +30,7 @@ use crate::core::Errand;
 use crate::joining;
 use crate::registry::{Command, Proposal, Registry};
 use crate::store::{MasterId, Members, Store};
+use crate::thread::Running;
 use convert::Types;
 use messages::Call;
 use network::Network;
@@ -39,7 +40,7 @@ use storage::Replica;
 pub(crate) const BATCH_BYTES: usize = 1 << 20;
 pub(crate) const REMOVED: &str =
     "this master has been removed from its cluster; to --join again, empty its folder";
-const RELEASE: &str = env!("CARGO_PKG_VERSION");
+pub(crate) const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 pub(crate) struct Consensus {
     id: MasterId,
@@ -58,12 +59,6 @@ pub(crate) struct Consensus {
     is_joining: AtomicBool,
 }
 
-/// Dropping it stops the thread.
-pub(crate) struct Running {
-    ended: oneshot::Receiver<anyhow::Error>,
-    thread: Option<JoinHandle<()>>,
-}
-
 impl Consensus {
     pub(crate) async fn start(
         id: MasterId,
@@ -72,7 +67,7 @@ impl Consensus {
         config: ClientConfig,
     ) -> Result<(Arc<Self>, Running)> {
         let (replica, network) = (Replica::open(store.clone())?, Network::new(config));
-        let ((started, is_started), (mut end, ended)) = (oneshot::channel(), oneshot::channel());
+        let (started, is_started) = oneshot::channel();
         let work = async move {
             let config = Arc::new(timing::raft_config().validate()?);
             let raft = Raft::new(id, config, network.clone(), replica.clone(), replica.clone()).await?;
@@ -94,17 +89,7 @@ impl Consensus {
             let _ = started.send(consensus.clone());
             consensus.do_duties().await
         };
-        let runtime = runtime()?;
-        let thread = std::thread::Builder::new().name("tender-raft".into()).spawn(move || {
-            let failure = runtime.block_on(async {
-                tokio::select! {
-                    Err(error) = work => Some(error),
-                    () = end.closed() => None,
-                }
-            });
-            failure.map(|error| end.send(error));
-        })?;
-        let mut running = Running { ended, thread: Some(thread) };
+        let mut running = Running::start("tender-raft", work)?;
         match is_started.await {
             Ok(consensus) => Ok((consensus, running)),
             Err(_) => Err(running.failure().await).context("cannot start from the store"),
@@ -170,18 +155,5 @@ impl Consensus {
     /// The latest in the log, which count whether or not they are agreed yet.
     fn members(&self) -> Members {
         self.raft.metrics().borrow().membership_config.membership().into()
-    }
-}
-
-impl Running {
-    pub(crate) async fn failure(&mut self) -> anyhow::Error {
-        (&mut self.ended).await.unwrap_or_else(|_| anyhow!("the thread that runs Raft has panicked"))
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.ended.close();
-        let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
+use tender_protocol::messages::history::AgentChange;
 use tender_protocol::{AgentId, Name, Refusal, Resources, TaskId, limits};
 use tracing::{info, warn};
 
@@ -142,6 +143,7 @@ impl Core {
         self.send_to_agent(id, ToAgent::Registered(tenure));
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
+        self.record_agent(id, AgentChange::Connected);
         self.adopt(id, report);
         self.follow_drain(id);
         self.order_erasures(id);
@@ -150,6 +152,9 @@ impl Core {
 
     pub(super) fn agent_disconnected(&mut self, id: AgentId, silent_for: Duration) {
         self.registry.agents.get(&id).inspect(|agent| info!("agent {} ({id}) disconnected", agent.info.name));
+        if self.registry.agents.get(&id).is_some_and(|agent| agent.lost.is_none()) {
+            self.record_agent(id, AgentChange::Disconnected);
+        }
         let rescinded = self.allocator.suspend_agent(id);
         self.rescind(rescinded);
         let was_in_doubt = self.absences.are_most();

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
+use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{Blob, Digest, Refusal, Term, User};
 
 use crate::registry::Command;
@@ -62,6 +62,8 @@ pub enum Event {
     },
     /// It is answered like a request.
     Errand(RequestId, Errand),
+    /// It is time to note how full the cluster is.
+    Sample,
     /// `silent_for` is how long ago the peer was last heard.
     Disconnected {
         session: SessionId,
@@ -102,4 +104,6 @@ pub enum Permit {
     ReceiveDeposit,
     /// Bring a deposit's files to most of the masters.
     Secure(User),
+    /// Seal this token into a link to the dashboard.
+    SignIn(Secret),
 }

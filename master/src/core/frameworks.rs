@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::{Call, Claim, Notice, Subscription};
 use tender_protocol::messages::views::Ending;
@@ -90,6 +91,7 @@ impl Core {
         if let Ok(stored) = self.registry.live_framework(id) {
             self.set_framework_presence(id, Presence::Away { until: self.now + stored.failover_timeout });
             self.note_presence(id);
+            self.record_framework(id, FrameworkChange::Disconnected);
         }
     }
 
@@ -176,6 +178,7 @@ impl Core {
             .into_iter()
             .for_each(|framework| self.frameworks_per_user.remove(framework.user));
         self.drivers.forget(id);
+        self.tasks.forget_ends(&self.registry.frameworks);
         self.allocator.remove_framework(id);
         for (task, tenure) in self.tasks.open_of(id).map(|(id, task)| (id, task.tenure)).collect::<Vec<_>>() {
             self.kill(task);

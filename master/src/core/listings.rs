@@ -2,24 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::time::Duration;
 
 use tender_protocol::messages::views::{
-    AddressView, AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, MadeBy, Page,
-    PoolView, ReservationView, Step, TaskDetail, TaskView, TokenView,
+    AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, MadeBy, Page, PoolView,
+    ReservationView, TokenView,
 };
 use tender_protocol::{
-    AgentId, FrameworkId, PoolPath, Refusal, TaskId, TaskKind, TaskState, TokenId, Volume, VolumeId, Waiting,
-    limits,
+    AgentId, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
 };
 
 use super::Core;
-use super::reservations::recovering;
-use super::task_table::Task;
 use crate::registry::StoredFramework;
-
-/// How long after an election the agents that are up have reported.
-const TIME_TO_REPORT: Duration = Duration::from_secs(5);
 
 impl Core {
     pub(super) fn list_agents(&self, after: Option<AgentId>) -> Page<AgentView, AgentId> {
@@ -68,10 +61,11 @@ impl Core {
     }
 
     pub(super) fn list_frameworks(
-        &self,
+        &mut self,
         after: Option<FrameworkId>,
         ended_too: bool,
     ) -> Page<FrameworkView, FrameworkId> {
+        self.allocator.refresh_shares_for_reader(self.now);
         page(entries(&self.registry.frameworks, after), |id, framework| {
             (ended_too || framework.ending.is_none()).then(|| self.framework_view(id, framework))
         })
@@ -96,6 +90,9 @@ impl Core {
             running: self.tasks.live_count(id),
             pending: if state == FrameworkState::Active { self.allocator.pending(id) } else { 0 },
             used: self.allocator.used_by(id),
+            finished: self.tasks.ends_of(id).finished,
+            failed: self.tasks.ends_of(id).failed,
+            fair_share: self.allocator.fair_share(id),
             is_detached: framework.detached.is_some(),
             is_service: framework.is_service,
             report: self.frameworks.get(&id).map(|live| live.report.clone()).unwrap_or_default(),
@@ -113,47 +110,11 @@ impl Core {
         })
     }
 
-    pub(super) fn list_addresses(
-        &self,
-        id: FrameworkId,
-        after: Option<TaskId>,
-    ) -> Result<Page<AddressView, TaskId>, Refusal> {
-        self.registry.live_framework(id)?;
-        // An empty list would have a load balancer turn everybody away.
-        if !self.awaited.is_empty() && self.now < self.elected + TIME_TO_REPORT {
-            return Err(recovering());
-        }
-        let start = after.unwrap_or(TaskId::of_driver(id, 0)).max(TaskId::of_driver(id, u64::MAX));
-        let tasks =
-            self.tasks.range((Excluded(start), Unbounded)).take_while(|(task, _)| task.framework == id);
-        Ok(page(tasks, |id, task| {
-            let agent = self.registry.agents.get(&task.tenure.agent).filter(|agent| agent.lost.is_none())?;
-            (task.state == TaskState::Running && task.health().is_good()).then(|| AddressView {
-                task: id,
-                name: task.name.clone(),
-                agent_name: agent.info.name.clone(),
-                host: agent.info.host.clone(),
-                ports: task.resources.ports().clone(),
-            })
-        }))
-    }
-
-    pub(super) fn list_tasks(
-        &self,
-        after: Option<TaskId>,
-        ended_too: bool,
-        of: Option<FrameworkId>,
-    ) -> Page<TaskView, TaskId> {
-        let first = of.map(|framework| *TaskId::all_of(framework).start());
-        let tasks = self.tasks.range((after.max(first).map_or(Unbounded, Excluded), Unbounded));
-        let tasks = tasks.take_while(|(id, _)| of.is_none_or(|framework| id.framework == framework));
-        page(tasks, |id, task| (ended_too || task.is_live()).then(|| self.task_view(id, task)))
-    }
-
     pub(super) fn list_pools(&mut self, after: Option<&PoolPath>) -> Page<PoolView, PoolPath> {
         page(self.allocator.pools(after, self.now).map(|pool| (pool.path.clone(), pool)), |path, pool| {
             Some(PoolView {
                 order: self.policy.order_name(Some(&path)).parse().ok()?,
+                is_order_overridden: self.registry.orders.contains_key(&Some(path.clone())),
                 path,
                 weight: pool.weight,
                 running: pool.running,
@@ -180,44 +141,6 @@ impl Core {
     pub(crate) fn why(&mut self, id: FrameworkId) -> Option<Waiting> {
         let waiting = self.allocator.why(id, self.now);
         self.why_with_driver(id, waiting)
-    }
-
-    pub(super) fn inspect(&self, id: TaskId) -> Option<TaskDetail> {
-        let task = self.tasks.get(id)?;
-        let owner = if let TaskKind::Assigned(executor) = task.kind { executor } else { id };
-        let agent = self.registry.agents.get(&task.tenure.agent);
-        let launch = Step { at: task.launched, state: TaskState::Staging, reason: None };
-        Some(TaskDetail {
-            task: self.task_view(id, task),
-            resources: task.resources.clone(),
-            sandbox: agent.map(|agent| format!("{}/{owner}", agent.info.sandboxes)),
-            history: [launch].into_iter().chain(task.history.iter().cloned()).collect(),
-        })
-    }
-
-    fn task_view(&self, id: TaskId, task: &Task) -> TaskView {
-        TaskView {
-            id,
-            name: task.name.clone(),
-            kind: task.kind,
-            framework_name: self
-                .registry
-                .frameworks
-                .get(&id.framework)
-                .map(|framework| framework.name.clone()),
-            agent: task.tenure.agent,
-            agent_name: self.registry.agents.get(&task.tenure.agent).map(|agent| agent.info.name.clone()),
-            state: if task.is_live() && self.is_unreachable(task.tenure.agent) {
-                TaskState::Unreachable
-            } else {
-                task.state
-            },
-            health: task.is_live().then(|| task.health()),
-            reason: task.reason().filter(|_| !task.is_live()).cloned(),
-            resources: task.resources.quantities().clone(),
-            launched: task.launched,
-            usage: if task.is_live() { task.usage } else { Default::default() },
-        }
     }
 }
 

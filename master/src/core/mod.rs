@@ -7,13 +7,16 @@
 mod absences;
 mod agents;
 mod audit;
+mod chronicle;
 mod deposits;
 mod drivers;
 mod events;
 mod frameworks;
 mod gangs;
+mod history;
 mod listings;
 mod maintenance;
+mod meters;
 mod offers;
 mod policy;
 mod preemption;
@@ -23,6 +26,7 @@ mod reservations;
 mod sessions;
 mod subscriptions;
 mod succession;
+mod task_listings;
 mod task_table;
 mod tasks;
 #[cfg(test)]
@@ -43,9 +47,11 @@ use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
 use absences::Absences;
 use agents::Agent;
+use chronicle::Chronicle;
 use drivers::Drivers;
 use frameworks::Framework;
-
+use history::History;
+use meters::Meters;
 use policy::Complaints;
 use sessions::Sessions;
 use succession::PendingCheckpoints;
@@ -53,6 +59,8 @@ use task_table::TaskTable;
 use unreachable::Wait;
 
 pub use events::{Effect, Errand, Event, Permit, RequestId, SessionId, Waiter};
+pub(crate) use history::SAMPLE_INTERVAL;
+pub(crate) use meters::register;
 
 pub struct Timeouts {
     pub agent: Duration,
@@ -85,6 +93,9 @@ pub struct Core {
     heirs: BTreeMap<FrameworkId, SessionId>,
     pending_checkpoints: PendingCheckpoints,
     drivers: Drivers,
+    chronicle: Chronicle,
+    history: History,
+    meters: Meters,
     effects: Vec<Effect>,
 }
 
@@ -117,6 +128,9 @@ impl Core {
             now,
             elected: now,
             allocator: Allocator::new(policy.for_allocator(), registry.term, timeouts.offer),
+            chronicle: Chronicle::new(registry.term),
+            history: History::default(),
+            meters: Meters::default(),
             policy,
             complaints: Complaints::default(),
             registry,
@@ -145,6 +159,11 @@ impl Core {
         self.allocator.skip_share_reviews();
     }
 
+    /// Its counters, which can be read from any thread.
+    pub(crate) fn metrics(&self) -> prometheus::Registry {
+        self.meters.registry.clone()
+    }
+
     pub fn handle(&mut self, event: Event, now: Time) {
         self.now = now;
         let (session, outcome) = match event {
@@ -160,6 +179,7 @@ impl Core {
                 return self.answer(id, outcome);
             }
             Event::Errand(id, errand) => return self.handle_errand(id, errand),
+            Event::Sample => return self.take_sample(),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
             Event::Stored(command, waiter) => return self.handle_stored(command, waiter),
         };
@@ -181,6 +201,7 @@ impl Core {
             self.make_offers();
         }
         self.log_new_warnings();
+        self.observe_tasks();
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -220,6 +241,7 @@ impl Core {
 
     /// Brings the rest of the state in line with the registry.
     fn follow(&mut self, change: Change, waiter: Waiter) -> Reply {
+        self.record_change(&change);
         match change {
             Change::Nothing => {}
             Change::Several(changes) => {

@@ -25,8 +25,11 @@ impl Core {
     pub(super) fn make_offers(&mut self) {
         self.expire_gangs();
         let expired = self.allocator.expire(self.now);
+        self.meters.expired_offers.inc_by(expired.len() as u64);
         self.rescind(expired);
-        for Offer { id, framework, agent, resources, cut, .. } in self.allocator.allocate(self.now) {
+        for offer in self.allocator.allocate(self.now) {
+            self.meters.offered(&offer);
+            let Offer { id, framework, agent, resources, cut, .. } = offer;
             if self.take_for_driver(framework, agent, id) {
                 continue;
             }
@@ -134,6 +137,7 @@ impl Core {
         let (id, tenure) =
             (task.id, executor.map_or_else(|| self.registry.tenure(agent), |executor| executor.tenure));
         self.tasks.insert(id, Task::launched(&task, tenure, self.now));
+        self.meters.launches.inc();
         match self.agents.get_mut(&agent).filter(|state| state.presence.session().is_none()) {
             Some(away) => {
                 away.postponed.push(task);
@@ -168,6 +172,7 @@ impl Core {
     }
 
     pub(super) fn reject(&mut self, task: TaskId, agent: AgentId, (state, reason): Rejection) {
+        self.meters.task_ended(state);
         self.notify(
             task.framework,
             Notice::Status { agent, status: Status::verdict(task, state, reason, self.now) },

@@ -107,6 +107,7 @@ impl Core {
     pub(super) fn policy_view(&mut self) -> PolicyView {
         PolicyView {
             text: self.registry.policy.clone(),
+            order: self.policy.order_name(None).into(),
             orders: self.registry.orders.clone().into_iter().collect(),
             warnings: self.policy_warnings(),
             file_error: self.complaints.file_error.clone(),

@@ -20,7 +20,10 @@ impl Core {
                     self.notify(task.framework, Notice::Preempting { task, pool, grace });
                 }
                 Preemption::Spare(task) => self.notify(task.framework, Notice::Spared(task)),
-                Preemption::Kill(id, pool) => self.evict(id, Reason::RoomNeeded(pool)),
+                Preemption::Kill(id, pool) => {
+                    self.meters.preemptions.inc();
+                    self.evict(id, Reason::RoomNeeded(pool));
+                }
                 Preemption::Force(id) => {
                     if let Some(task) = self.tasks.get(id) {
                         self.send_to_agent(task.tenure.agent, ToAgent::KillNow(id));

@@ -4,7 +4,7 @@ use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, R
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
 
-use super::sessions::{Phase, forbidden};
+use super::sessions::{Phase, forbidden, out_of_turn};
 use super::{Core, Effect, Errand, Permit, Presence, RequestId, SessionId, Waiter};
 use crate::registry::{Command, StoredFramework, Token, no_agent};
 
@@ -58,9 +58,7 @@ impl Core {
             Request::Frameworks { after, ended_too } => {
                 Reply::Frameworks(self.list_frameworks(after, ended_too))
             }
-            Request::Tasks { after, ended_too, framework } => {
-                Reply::Tasks(self.list_tasks(after, ended_too, framework))
-            }
+            Request::Tasks { after, filter } => Reply::Tasks(self.list_tasks(after, &filter)),
             Request::Tokens { after } => Reply::Tokens(self.list_tokens(after)),
             Request::FindFramework(name) => Reply::Framework(self.find_framework(session, &name, |_| true)?),
             Request::FindService(name) => {
@@ -119,10 +117,20 @@ impl Core {
             Request::Volumes { after } => Reply::Volumes(self.list_volumes(after)),
             Request::Reserve(holder, reserve) => return self.serve_reserve(session, &holder, reserve),
             Request::Deposit => return Ok(Outcome::Now(Permit::ReceiveDeposit)),
-            Request::InspectFramework(id) => Reply::FrameworkDetail(Box::new(self.inspect_framework(id)?)),
+            Request::InspectFramework(id) => {
+                self.allocator.refresh_shares_for_reader(self.now);
+                Reply::FrameworkDetail(Box::new(self.inspect_framework(id)?))
+            }
             Request::Addresses { framework, after } => {
                 Reply::Addresses(self.list_addresses(framework, after)?)
             }
+            Request::Totals => Reply::Totals(self.totals()),
+            Request::History(span, after) => Reply::History(self.history.after(span, after)),
+            Request::Events { after, of_tasks_too } => {
+                Reply::Events(self.chronicle.read(after, of_tasks_too))
+            }
+            Request::SignIn(token) => return Ok(Outcome::Now(Permit::SignIn(token))),
+            Request::Forwarded(_) => return Err(out_of_turn()),
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
     }
@@ -149,6 +157,11 @@ impl Core {
             | Request::Reservations { .. }
             | Request::Volumes { .. }
             | Request::Masters(MastersRequest::List)
+            | Request::Totals
+            | Request::History(..)
+            | Request::Events { .. }
+            | Request::SignIn(_)
+            | Request::Forwarded(_)
             | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
             Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken { .. } => {
                 require(*rights == Rights::Operator, "manage tokens")

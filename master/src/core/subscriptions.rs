@@ -1,5 +1,6 @@
 //! How a connection becomes a framework's scheduler.
 
+use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::{FrameworkInfo, Instance, Notice};
 use tender_protocol::messages::views::Ending;
@@ -155,6 +156,7 @@ impl Core {
         self.note_presence(id);
         let incarnation = self.registry.frameworks[&id].incarnation;
         self.notify(id, Notice::Subscribed(Instance { framework: id, incarnation }));
+        self.record_framework(id, FrameworkChange::Connected);
         Ok(())
     }
 }

@@ -88,6 +88,10 @@ impl Task {
         self.history.last().filter(|step| step.state == self.state)?.reason.as_ref()
     }
 
+    fn change_from(&self, id: TaskId, before: Option<TaskState>) -> TaskChange {
+        TaskChange { id, agent: self.tenure.agent, launched: self.launched, before, state: self.state }
+    }
+
     pub(super) fn record(&mut self, step: Step) {
         if self.history.len() == LONGEST_HISTORY {
             self.history.remove(0);
@@ -110,6 +114,31 @@ pub(super) struct TaskTable {
     open: Tally<FrameworkId>,
     open_on_agent: Tally<(FrameworkId, AgentId)>,
     retired: VecDeque<TaskId>,
+    live_total: u64,
+    ends: BTreeMap<FrameworkId, Ends>,
+    changes: Vec<TaskChange>,
+}
+
+/// How many of a framework's tasks have ended in which way, without its drivers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ends {
+    pub(super) finished: u64,
+    pub(super) failed: u64,
+}
+
+/// A task that is new to the table, or has come to another state.
+pub(super) struct TaskChange {
+    pub(super) id: TaskId,
+    pub(super) agent: AgentId,
+    pub(super) launched: Time,
+    pub(super) before: Option<TaskState>,
+    pub(super) state: TaskState,
+}
+
+impl TaskChange {
+    pub(super) fn has_ended(&self) -> bool {
+        self.state.is_terminal() && !self.before.is_some_and(TaskState::is_terminal)
+    }
 }
 
 impl TaskTable {
@@ -117,12 +146,28 @@ impl TaskTable {
         self.tasks.get(&id)
     }
 
-    pub(super) fn range(&self, ids: impl RangeBounds<TaskId>) -> impl Iterator<Item = (TaskId, &Task)> {
+    pub(super) fn range(
+        &self,
+        ids: impl RangeBounds<TaskId>,
+    ) -> impl DoubleEndedIterator<Item = (TaskId, &Task)> {
         self.tasks.range(ids).map(|(&id, task)| (id, task))
     }
 
     pub(super) fn open_on(&self, agent: AgentId) -> impl Iterator<Item = TaskId> {
         self.open_by_agent.get(&agent).into_iter().flatten().copied()
+    }
+
+    pub(super) fn open_range_on(
+        &self,
+        agent: AgentId,
+        ids: impl RangeBounds<TaskId>,
+    ) -> impl DoubleEndedIterator<Item = (TaskId, &Task)> {
+        self.open_by_agent
+            .get(&agent)
+            .map(|open| open.range(ids))
+            .into_iter()
+            .flatten()
+            .map(|id| (*id, &self.tasks[id]))
     }
 
     pub(super) fn live_on(&self, agent: AgentId) -> impl Iterator<Item = (TaskId, &Task)> {
@@ -144,6 +189,26 @@ impl TaskTable {
         self.live.get(&framework) as u64
     }
 
+    /// Without drivers.
+    pub(super) fn live_total(&self) -> u64 {
+        self.live_total
+    }
+
+    pub(super) fn ends_of(&self, framework: FrameworkId) -> Ends {
+        self.ends.get(&framework).copied().unwrap_or_default()
+    }
+
+    /// Drops the counts of the frameworks that are no longer known, once those are half of all.
+    pub(super) fn forget_ends<T>(&mut self, known: &BTreeMap<FrameworkId, T>) {
+        if self.ends.len() > 2 * known.len() {
+            self.ends.retain(|id, _| known.contains_key(id));
+        }
+    }
+
+    pub(super) fn take_changes(&mut self) -> impl Iterator<Item = TaskChange> {
+        self.changes.drain(..)
+    }
+
     /// How many more tasks the framework may have open.
     pub(super) fn room_of(&self, framework: FrameworkId) -> usize {
         limits::TASKS_PER_FRAMEWORK.saturating_sub(self.open.get(&framework))
@@ -160,18 +225,33 @@ impl TaskTable {
     /// The id must be new.
     pub(super) fn insert(&mut self, id: TaskId, task: Task) {
         let footprint = Footprint::of(&task);
+        let change = task.change_from(id, None);
         self.tasks.insert(id, task);
+        self.note(change);
         self.reindex(id, Footprint { open: false, live: false, ..footprint }, footprint);
     }
 
     /// The only way to change a task, so that the indexes follow. An open task must keep its agent.
     pub(super) fn update<T>(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> T) -> Option<T> {
         let task = self.tasks.get_mut(&id)?;
-        let before = Footprint::of(task);
+        let (before, state) = (Footprint::of(task), task.state);
         let result = change(task);
         let after = Footprint::of(task);
+        if task.state != state {
+            let change = task.change_from(id, Some(state));
+            self.note(change);
+        }
         self.reindex(id, before, after);
         Some(result)
+    }
+
+    fn note(&mut self, change: TaskChange) {
+        if change.has_ended() && !change.id.is_driver() {
+            let ends = self.ends.entry(change.id.framework).or_default();
+            ends.finished += u64::from(change.state == TaskState::Finished);
+            ends.failed += u64::from(matches!(change.state, TaskState::Failed | TaskState::Lost));
+        }
+        self.changes.push(change);
     }
 
     fn reindex(&mut self, id: TaskId, before: Footprint, after: Footprint) {
@@ -180,6 +260,7 @@ impl TaskTable {
         }
         if !id.is_driver() {
             self.live.change(id.framework, before.live, after.live);
+            self.live_total = self.live_total + u64::from(after.live) - u64::from(before.live);
         }
         self.open.change(id.framework, before.open, after.open);
         self.open_on_agent.change((id.framework, after.agent), before.open, after.open);

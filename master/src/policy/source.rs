@@ -54,9 +54,7 @@ impl Source {
 
     /// Reads a policy, and says how it is understood: its tree, and then what it ignores or warns of.
     pub fn check(&self, path: &Path) -> Result<(Document, String)> {
-        let (mut document, policy) = self.read(path)?.compile(&Modules::default())?;
-        document.notes.extend(policy.warnings().into_iter().chain(policy.excess_percentages()));
-        Ok((document, policy.to_string()))
+        self.read(path)?.explain(&Modules::default())
     }
 
     pub(crate) fn read(&self, path: &Path) -> Result<Contents> {
@@ -70,10 +68,9 @@ impl Source {
 }
 
 impl Contents {
-    #[cfg(test)]
     pub(crate) fn new(policy: &[u8], site: Option<&str>, slot: Option<Resources>) -> Self {
         Contents {
-            path: "policy".into(),
+            path: "in the request".into(),
             policy: policy.into(),
             site: site.map(|site| ("site".into(), site.into())),
             slot,
@@ -91,13 +88,19 @@ impl Contents {
         Ok(())
     }
 
+    pub(crate) fn explain(&self, modules: &Modules) -> Result<(Document, String)> {
+        let (mut document, policy) = self.compile(modules)?;
+        document.notes.extend(policy.warnings().into_iter().chain(policy.excess_percentages()));
+        Ok((document, policy.to_string()))
+    }
+
     pub(crate) fn compile(&self, modules: &Modules) -> Result<(Document, Policy)> {
         let document = self.convert()?;
         let policy = Policy::parse(&document.text, modules).with_context(|| unusable(&self.path))?;
         Ok((document, policy))
     }
 
-    fn convert(&self) -> Result<Document> {
+    pub(crate) fn convert(&self) -> Result<Document> {
         let site = self.site.as_ref().map(|(path, site)| {
             hadoop::Properties::parse(site)
                 .with_context(|| format!("cannot use the site file {}", path.display()))

@@ -11,12 +11,8 @@ use super::Shared;
 use crate::backup::Backup;
 
 /// The core has checked the right to it.
-pub(super) async fn answer(
-    stream: &mut Control,
-    request: MastersRequest,
-    shared: Arc<Shared>,
-) -> io::Result<()> {
-    let answer: Answer = match request {
+pub(super) async fn answer(request: MastersRequest, shared: &Arc<Shared>) -> Answer {
+    match request {
         MastersRequest::List => Ok(Reply::Masters(shared.consensus.list())),
         MastersRequest::Authority => Ok(Reply::Authority(shared.authority.to_toml())),
         MastersRequest::Add { id, address } => shared.consensus.add(id, address).await.map(|()| Reply::Done),
@@ -27,12 +23,12 @@ pub(super) async fn answer(
             };
             remove(address.trim()).await.map(|()| Reply::Done)
         }
-        MastersRequest::Backup => return send_backup(stream, shared).await,
-    };
-    write_frame(&mut stream.send, &answer).await
+        // Its answer and content come from `send_backup`.
+        MastersRequest::Backup => Ok(Reply::Proceed),
+    }
 }
 
-async fn send_backup(stream: &mut Control, shared: Arc<Shared>) -> io::Result<()> {
+pub(super) async fn send_backup(stream: &mut Control, shared: Arc<Shared>) -> io::Result<()> {
     let prepare = move || {
         let registry = shared.consensus.with_registry(Clone::clone);
         let (backup, mut hasher) =

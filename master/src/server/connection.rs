@@ -94,9 +94,8 @@ async fn send_rosters<T>(connection: &Connection, mut rosters: watch::Receiver<R
 
 async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>, shared: &Arc<Shared>) {
     let Visitor { connection, control: Control { send, receive }, hello, version, place } = visitor;
-    let peer = reign.peers.add(session, connection, version);
-    let connected =
-        Event::Connected { session, token: hello.token.digest(), role: hello.role, term: hello.term };
+    let peer = reign.peers.add(session, connection, hello.token.digest(), version);
+    let connected = Event::Connected { session, token: peer.token, role: hello.role, term: hello.term };
     reign.inbox.send(Input::Event(connected)).await;
 
     let converse = async {

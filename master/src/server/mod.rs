@@ -21,19 +21,24 @@ use tender_protocol::{Digest, Refusal};
 use tokio::sync::{oneshot, watch};
 
 use crate::Options;
+use crate::audit_log::AuditLog;
 use crate::authority::Authority;
 use crate::consensus::Consensus;
 use crate::core::{Errand, SessionId};
 use crate::driver::Input;
 use peers::Peers;
-use places::{Lobby, Places};
+use places::Lobby;
 
 pub(crate) use kept_files::KeptFiles;
+pub(crate) use places::Places;
 
 /// What the connections' tasks share.
 pub(crate) struct Shared {
     pub(crate) consensus: Arc<Consensus>,
     pub(crate) authority: Authority,
+    pub(crate) audit_log: AuditLog,
+    /// Where browsers reach this master, with no slash at the end.
+    pub(crate) url: String,
     /// Present while this master leads.
     pub(crate) reign: watch::Sender<Option<Arc<Reign>>>,
     pub(crate) files: Cache,
@@ -48,12 +53,13 @@ pub(crate) struct Shared {
 /// One term as the leader, with a core of its own.
 pub(crate) struct Reign {
     pub(crate) peers: Peers,
+    pub(crate) metrics: prometheus::Registry,
     inbox: InboxSender<Input>,
 }
 
 impl Reign {
-    pub(crate) fn new(inbox: InboxSender<Input>) -> Self {
-        Reign { peers: Peers::default(), inbox }
+    pub(crate) fn new(inbox: InboxSender<Input>, metrics: prometheus::Registry) -> Self {
+        Reign { peers: Peers::default(), metrics, inbox }
     }
 
     async fn run_errand(&self, errand: Errand) -> Result<(), Refusal> {
@@ -73,11 +79,13 @@ impl Shared {
         authority: Authority,
         files: Cache,
         kept: KeptFiles,
+        audit_log: AuditLog,
         options: &Options,
     ) -> Self {
         let (reign, standbys) = Default::default();
         let (silence, file_quota) = (options.silence(), options.file_quota.as_u64());
-        Shared { consensus, authority, reign, files, kept, silence, file_quota, standbys }
+        let url = format!("{}://{}", if options.is_https() { "https" } else { "http" }, consensus.address());
+        Shared { consensus, authority, audit_log, url, reign, files, kept, silence, file_quota, standbys }
     }
 
     fn refusal_of_file(&self, error: &io::Error) -> Refusal {

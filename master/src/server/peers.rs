@@ -9,7 +9,7 @@ use serde::Serialize;
 use tender_protocol::io::cache::Entry;
 use tender_protocol::io::{Outbox, lock, quic};
 use tender_protocol::messages::{Greeting, Roster};
-use tender_protocol::{Blob, Refusal, Term, limits};
+use tender_protocol::{Blob, Digest, Refusal, Term, limits};
 use tokio::sync::Notify;
 use tracing::{debug, warn};
 
@@ -20,6 +20,7 @@ pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>>);
 
 pub(super) struct Peer {
     pub(super) connection: Connection,
+    pub(super) token: Digest,
     version: u32,
     pub(super) outbox: Outbox,
     pub(super) welcomed: Notify,
@@ -30,10 +31,16 @@ pub(super) struct Peer {
 }
 
 impl Peers {
-    pub(super) fn add(&self, session: SessionId, connection: Connection, version: u32) -> Arc<Peer> {
+    pub(super) fn add(
+        &self,
+        session: SessionId,
+        connection: Connection,
+        token: Digest,
+        version: u32,
+    ) -> Arc<Peer> {
         let (outbox, welcomed, brake, shipped) =
             (Outbox::new(limits::BACKLOG_BYTES), Notify::new(), None.into(), Mutex::default());
-        let peer = Arc::new(Peer { connection, version, outbox, welcomed, brake, shipped });
+        let peer = Arc::new(Peer { connection, token, version, outbox, welcomed, brake, shipped });
         self.0.insert(session, peer.clone());
         peer
     }

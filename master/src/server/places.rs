@@ -8,10 +8,10 @@ use tender_allocator::Tally;
 use tender_protocol::io::lock;
 use tender_protocol::limits;
 
-pub(super) struct Places<K>(Arc<Mutex<(usize, Tally<K>)>>);
+pub(crate) struct Places<K>(Arc<Mutex<(usize, Tally<K>)>>);
 
 /// Dropping it frees it.
-pub(super) struct Place<K: Ord + Copy>(Places<K>, K);
+pub(crate) struct Place<K: Ord + Copy>(Places<K>, K);
 
 impl<K> Default for Places<K> {
     fn default() -> Self {
@@ -20,6 +20,12 @@ impl<K> Default for Places<K> {
 }
 
 impl<K: Ord + Copy> Places<K> {
+    /// One holder may take up to half of the places, and after that only while it has few.
+    pub(crate) fn admit_fairly(&self, holder: K, most: usize, few: usize) -> Option<Place<K>> {
+        let is_crowded = lock(&self.0).0 >= most / 2;
+        self.admit(holder, most, if is_crowded { few } else { most })
+    }
+
     pub(super) fn admit(&self, holder: K, most: usize, most_each: usize) -> Option<Place<K>> {
         let (all, by_holder) = &mut *lock(&self.0);
         if *all >= most || by_holder.get(&holder) >= most_each {
@@ -46,8 +52,7 @@ impl Lobby {
     }
 
     pub(super) fn admit(&self, host: IpAddr) -> Option<Place<IpAddr>> {
-        let most_each = if self.is_crowded() { limits::STRANGERS_PER_ADDRESS } else { limits::STRANGERS };
-        self.strangers.admit(host, limits::STRANGERS, most_each).or_else(|| {
+        self.strangers.admit_fairly(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS).or_else(|| {
             lock(&self.masters).get(&host)?;
             self.reserved.admit(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS)
         })

@@ -1,17 +1,20 @@
 //! One request on its own stream, and the transfer that the core may permit.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, blocking, lock, transfer, write_frame};
-use tender_protocol::messages::request::{Answer, Read, Reply};
+use tender_protocol::io::{Clock, Control, blocking, lock, transfer, write_frame};
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::request::{Answer, MastersRequest, Read, Reply, Request};
 use tender_protocol::{Blob, Refusal, User, limits};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{Reign, Shared, administration, connection, deposits};
+use super::{Reign, Shared, administration, connection, deposits, not_leading};
+use crate::audit_log::{Action, Actor};
 use crate::core::{Permit, SessionId};
 use crate::driver::Input;
 
@@ -22,47 +25,93 @@ pub(super) async fn serve(
     reign: Arc<Reign>,
     shared: Arc<Shared>,
 ) {
-    let request = match timeout(limits::HANDSHAKE, stream.receive.read()).await {
+    let (request, http_client) = match timeout(limits::HANDSHAKE, read_request(&mut stream)).await {
         Ok(Ok(request)) => request,
         Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
             return connection::close(&peer.connection, &error);
         }
         Ok(Err(_)) | Err(_) => return,
     };
-    let (sender, permit) = oneshot::channel();
-    reign.inbox.send(Input::Request(session, request, sender)).await;
-    let outcome = match permit.await {
-        Err(_) => return,
-        Ok(Err(refusal)) => answer(&mut stream, Err(refusal)).await,
-        Ok(Ok(Permit::Reply(reply))) => answer(&mut stream, Ok(reply)).await,
-        Ok(Ok(Permit::Receive(user, blob))) => {
-            let outcome = receive_file(&mut stream, user, blob, &peer, shared).await;
-            answer(&mut stream, outcome.map(|()| Reply::Done)).await
+    // Before the request can revoke the token, or make a name be forgotten.
+    let actor =
+        |registry: &_| Actor::new(registry, &peer.token, peer.connection.remote_address(), http_client);
+    let audited =
+        Action::of(&request, &shared.consensus).map(|action| (shared.consensus.with_registry(actor), action));
+    let mut exchange = Exchange { stream, session, peer, reign, shared, audited };
+    if let Err(error) = exchange.run(request).await {
+        debug!("a request from {} was cut short: {error}", exchange.peer.connection.remote_address());
+    }
+}
+
+async fn read_request(stream: &mut Control) -> io::Result<(Request, Option<SocketAddr>)> {
+    Ok(match stream.receive.read().await? {
+        Request::Forwarded(client) => (stream.receive.read().await?, Some(client)),
+        request => (request, None),
+    })
+}
+
+struct Exchange {
+    stream: Control,
+    session: SessionId,
+    peer: Arc<Peer>,
+    reign: Arc<Reign>,
+    shared: Arc<Shared>,
+    /// What is to go into the audit log, once its outcome is known.
+    audited: Option<(Actor, Action)>,
+}
+
+impl Exchange {
+    async fn run(&mut self, request: Request) -> io::Result<()> {
+        let (sender, permit) = oneshot::channel();
+        self.reign.inbox.send(Input::Request(self.session, request, sender)).await;
+        let (stream, shared) = (&mut self.stream, &self.shared);
+        let last = match permit.await.map_err(|_| not_leading()).flatten() {
+            Err(refusal) => Err(refusal),
+            Ok(Permit::Reply(reply)) => Ok(reply),
+            Ok(Permit::Receive(user, blob)) => {
+                receive_file(stream, user, blob, &self.peer, shared.clone()).await.map(|()| Reply::Done)
+            }
+            Ok(Permit::Masters(MastersRequest::Backup)) => {
+                self.audit(&Ok(Reply::Done)).await;
+                return administration::send_backup(&mut self.stream, self.shared.clone()).await;
+            }
+            Ok(Permit::Masters(request)) => administration::answer(request, shared).await,
+            Ok(Permit::ReceivePolicy) => self.receive_policy().await?,
+            Ok(Permit::ReceiveDeposit | Permit::Secure(_)) => {
+                let last = deposits::receive(stream, self.session, &self.reign, shared).await;
+                // A scheduler that has files kept submits nothing.
+                self.audited.take_if(|_| last == Ok(Reply::Done));
+                last
+            }
+            Ok(Permit::SignIn(token)) => {
+                let pass = shared.authority.passes().seal(&token, Clock::start().now() + limits::PASS_LIFE);
+                Ok(Reply::Link(Secret(format!("{}/#/?pass={}", shared.url, pass.0))))
+            }
+            Ok(Permit::Send(user, blob)) => return send_file(stream, &user, blob, shared).await,
+            Ok(Permit::Relay(agent, read)) => return relay(stream, self.reign.peers.get(agent), &read).await,
+        };
+        self.audit(&last).await;
+        answer(&mut self.stream, last).await
+    }
+
+    async fn audit(&mut self, answer: &Answer) {
+        if let Some((actor, action)) = self.audited.take() {
+            self.shared.audit_log.record(actor, action, answer).await;
         }
-        Ok(Ok(Permit::Masters(request))) => administration::answer(&mut stream, request, shared).await,
-        Ok(Ok(Permit::ReceivePolicy)) => receive_policy(&mut stream, session, &reign).await,
-        Ok(Ok(Permit::ReceiveDeposit | Permit::Secure(_))) => {
-            let outcome = deposits::receive(&mut stream, session, &reign, &shared).await;
-            answer(&mut stream, outcome).await
-        }
-        Ok(Ok(Permit::Send(user, blob))) => send_file(&mut stream, &user, blob, &shared).await,
-        Ok(Ok(Permit::Relay(agent, read))) => relay(&mut stream, reign.peers.get(agent), &read).await,
-    };
-    if let Err(error) = outcome {
-        debug!("a request from {} was cut short: {error}", peer.connection.remote_address());
+    }
+
+    async fn receive_policy(&mut self) -> io::Result<Answer> {
+        answer(&mut self.stream, Ok(Reply::Proceed)).await?;
+        self.stream.receive.set_limit(limits::POLICY_BYTES + size_of::<u64>());
+        let ((sender, permit), text) = (oneshot::channel(), self.stream.receive.read::<String>().await?);
+        self.audited.iter_mut().for_each(|(_, action)| *action = Action::policy(&text));
+        self.reign.inbox.send(Input::Policy(self.session, text, sender)).await;
+        Ok(permit.await.map_err(|_| not_leading()).flatten().map(|_| Reply::Done))
     }
 }
 
 async fn answer(stream: &mut Control, answer: Answer) -> io::Result<()> {
     write_frame(&mut stream.send, &answer).await
-}
-
-async fn receive_policy(stream: &mut Control, session: SessionId, reign: &Reign) -> io::Result<()> {
-    answer(stream, Ok(Reply::Proceed)).await?;
-    stream.receive.set_limit(limits::POLICY_BYTES + size_of::<u64>());
-    let (sender, permit) = oneshot::channel();
-    reign.inbox.send(Input::Policy(session, stream.receive.read().await?, sender)).await;
-    answer(stream, permit.await.map_err(io::Error::other)?.map(|_| Reply::Done)).await
 }
 
 async fn receive_file(

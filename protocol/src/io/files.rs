@@ -64,6 +64,13 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<File> {
     write().map_err(about("cannot write", path))
 }
 
+/// Likewise, but readable by everyone.
+pub fn write_public(path: &Path, content: &[u8]) -> io::Result<()> {
+    write_private(path, content)?
+        .set_permissions(fs::Permissions::from_mode(0o644))
+        .map_err(about("cannot write", path))
+}
+
 /// The file's content, or nothing if there is no such file.
 pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
     match fs::read(path) {

@@ -9,9 +9,9 @@ use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig,
 use tokio::task::JoinSet;
 
 use super::{FrameReader, quic, random_number, write_frame};
-use crate::messages::request::{Answer, Piece, Read, Reply, Request};
-
-use crate::{AgentId, Refusal, Term, limits};
+use crate::messages::request::{Answer, MastersRequest, Piece, Read, Reply, Request};
+use crate::messages::{Greeting, Hello, Role, Secret, VERSIONS};
+use crate::{AgentId, Blob, Refusal, Term, limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -39,6 +39,10 @@ impl LinkError {
         }
     }
 
+    pub fn wrong_reply() -> Self {
+        Refusal::Violation("the master gave the wrong kind of reply".into()).into()
+    }
+
     pub fn silent(address: &str) -> Self {
         Self::unreachable(address, "no answer; is it running, and is its UDP port open?")
     }
@@ -60,6 +64,8 @@ pub struct Dialled {
 pub struct Link {
     dialled: Dialled,
     term: Term,
+    /// The HTTP client for which its requests are made.
+    client: Option<SocketAddr>,
 }
 
 /// Both directions of a stream.
@@ -144,8 +150,20 @@ impl Dialled {
         &self.connection
     }
 
+    /// Shows a client's token, and waits until this master leads. The link lasts as long as the stream.
+    pub async fn greet(self, token: Secret) -> Result<(Link, Control), LinkError> {
+        let hello = Hello { versions: VERSIONS, token, role: Role::Client, term: Term::default() };
+        let mut control = self.open(&hello).await?;
+        loop {
+            let greeting = control.receive.read().await.map_err(|error| self.explain(error))?;
+            if let Greeting::Welcome { term, .. } = greeting {
+                return Ok((self.led_in(term), control));
+            }
+        }
+    }
+
     pub(super) fn led_in(self, term: Term) -> Link {
-        Link { dialled: self, term }
+        Link { dialled: self, term, client: None }
     }
 }
 
@@ -157,9 +175,41 @@ impl Link {
 
     /// Makes a request, and keeps its stream for the transfer that may follow.
     pub async fn begin(&self, request: &Request) -> Result<(Reply, Control), LinkError> {
-        let mut stream = self.dialled.open(request).await?;
+        let mut stream = match self.client {
+            None => self.dialled.open(request).await?,
+            Some(client) => {
+                let mut stream = self.dialled.open(&Request::Forwarded(client)).await?;
+                write_frame(&mut stream.send, request).await.map_err(|error| self.explain(error))?;
+                stream
+            }
+        };
         let answer: Answer = stream.receive.read().await.map_err(|error| self.explain(error))?;
         Ok((answer?, stream))
+    }
+
+    /// Puts a policy in force, given as TOML.
+    pub async fn apply_policy(&self, text: &str) -> Result<(), LinkError> {
+        let (_, mut stream) = self.begin(&Request::ApplyPolicy).await?;
+        let exchange = async {
+            write_frame(&mut stream.send, &text).await?;
+            stream.receive.read::<Answer>().await
+        };
+        exchange.await.map_err(|error| self.explain(error))??;
+        Ok(())
+    }
+
+    /// Starts to read a backup, and says how long it is.
+    pub async fn backup(&self) -> Result<(Blob, Pieces), LinkError> {
+        match self.begin(&Request::Masters(MastersRequest::Backup)).await? {
+            (Reply::Blob(blob), stream) => Ok((blob, Pieces { link: self.clone(), stream, offset: 0 })),
+            _ => Err(LinkError::wrong_reply()),
+        }
+    }
+
+    /// The same link, whose requests tell the audit log that they are made for this HTTP client.
+    #[must_use]
+    pub fn forwarding(&self, client: SocketAddr) -> Link {
+        Link { client: Some(client), ..self.clone() }
     }
 
     /// Starts to read a log or a file of a task.

@@ -37,6 +37,13 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Lets this process open as many files and sockets as it may.
+pub fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
+
 /// The user that this process runs as. In a container it may have no name, and goes by its number.
 pub fn login_name() -> crate::User {
     let name = uzers::get_effective_username().and_then(|name| name.to_str()?.parse().ok());

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use super::agent::*;
 use super::deposit::*;
 use super::executor::{self, FromExecutor, Outcome, ToExecutor};
+use super::history::{self, AgentChange, EventId, FrameworkChange, Happening, Span, Totals};
 use super::request::*;
 use super::scheduler::*;
 use super::views::*;
@@ -22,6 +23,7 @@ const AGENT: AgentId = AgentId(3);
 const VOLUME: VolumeId = VolumeId(12);
 const TENURE: Tenure = Tenure { agent: AGENT, epoch: 4 };
 const OFFER: OfferId = OfferId { term: Term(5), number: 6 };
+const EVENT: EventId = EventId { term: Term(5), number: 13 };
 const LEVEL: Level = Level { demand: DemandId(8), tasks: 9 };
 const INSTANCE: Instance = Instance { framework: FrameworkId(7), incarnation: 2 };
 const BLOB: Blob = Blob { digest: Digest([0xab; 32]), size: 10 };
@@ -272,7 +274,7 @@ impl Samples {
     fn requests(&mut self) {
         let (framework, log) = (TASK.framework, Target::Log(Output::Stderr, Follow::Closely));
         self.variants("Follow", vec![Follow::No, Follow::Yes, Follow::Closely]);
-        self.variants("Target", vec![log.clone(), Target::File(of("f"))]);
+        self.variants("Target", vec![log.clone(), Target::File(of("f")), Target::Tail(Output::Stdout, Follow::No)]);
         self.variants("Piece", vec![
             Piece::Data { offset: 1, bytes: DATA }, Piece::End, Piece::Failed(Refusal::Superseded),
         ]);
@@ -280,9 +282,13 @@ impl Samples {
             Rights::Operator, Rights::User { name: of("u"), groups: vec![of("g")] }, Rights::Viewer, Rights::Agent,
             Rights::Driver { framework, user: of("u") },
         ]);
+        let filter = TaskFilter {
+            ended_too: false, framework: Some(framework), agent: Some(AGENT), state: Some(TaskState::Failed),
+            name: Some(of("n")), is_reversed: true,
+        };
         self.variants("Request", vec![
             Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true },
-            Request::Tasks { after: Some(TASK), ended_too: false, framework: Some(framework) },
+            Request::Tasks { after: Some(TASK), filter },
             Request::Tokens { after: None }, Request::FindFramework(of("f")), Request::Inspect(TASK),
             Request::Why(framework), Request::KillTask(TASK), Request::KillFramework(framework),
             Request::CreateToken { digest: BLOB.digest, rights: Rights::Viewer },
@@ -295,7 +301,9 @@ impl Samples {
             Request::Reservations { after: Some(AGENT) }, Request::Volumes { after: Some(VOLUME) },
             Request::Reserve(Holder { pool: Some(of("p")), login: of("l") }, Reserve::Release(AGENT)),
             Request::Deposit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
-            Request::FindService(of("f")),
+            Request::FindService(of("f")), Request::Totals, Request::History(Span::Hour, AT),
+            Request::Events { after: Some(EVENT), of_tasks_too: true }, Request::SignIn(Secret("s".into())),
+            Request::Forwarded(([127, 0, 0, 1], 7).into()),
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -326,14 +334,15 @@ impl Samples {
         let framework = FrameworkView {
             id: TASK.framework, name: of("f"), user: of("u"), pool: of("p"), state: FrameworkState::Disconnected,
             submitted: AT, running: 2, pending: 3, used: amounts("cpus:1"), priority: Priority::High,
-            is_detached: true, is_service: false, report: of("a:b"),
+            is_detached: true, is_service: false, report: of("a:b"), finished: 4, failed: 5, fair_share: cpus(6),
         };
         let pool = PoolView {
             path: of("p"), order: of("o"), weight: of("2"), running: 3, queued: 4, used: cpus(5), demand: cpus(6),
-            min: cpus(7), max: vec![(Kind::Mem, of("8"))], fair_share: cpus(9),
+            min: cpus(7), max: vec![(Kind::Mem, of("8"))], fair_share: cpus(9), is_order_overridden: true,
         };
         let policy = PolicyView {
             text: "t".into(), orders: vec![(None, of("o"))], warnings: vec!["w".into()], file_error: Some("e".into()),
+            order: of("r"),
         };
         let task = TaskView {
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
@@ -356,6 +365,23 @@ impl Samples {
             FrameworkState::Active, FrameworkState::Disconnected, FrameworkState::Ended(Ending::Killed),
             FrameworkState::Queued, FrameworkState::Starting,
         ]);
+        self.variants("Span", Span::ALL.into());
+        self.variants("AgentChange", vec![
+            AgentChange::Connected, AgentChange::Disconnected, AgentChange::Unreachable, AgentChange::Draining,
+            AgentChange::Drained, AgentChange::Undrained, AgentChange::Reserved, AgentChange::Gone,
+        ]);
+        self.variants("FrameworkChange", vec![
+            FrameworkChange::Submitted, FrameworkChange::Connected, FrameworkChange::Disconnected,
+            FrameworkChange::Changed, FrameworkChange::Ended(Ending::Killed),
+        ]);
+        self.variants("Happening", vec![
+            Happening::Agent(AGENT, Some(of("n")), AgentChange::Gone),
+            Happening::Framework(TASK.framework, of("f"), FrameworkChange::Changed),
+            Happening::Task(TASK, AGENT, TaskState::Running), Happening::Policy,
+        ]);
+        let totals = Totals { total: cpus(2), used: cpus(1), running: 3 };
+        let sample = history::Sample { at: AT, totals: totals.clone(), pools: vec![(of("p"), cpus(1))] };
+        let events = vec![history::Event { number: 13, at: AT, what: Happening::Policy }];
         self.variants("Reply", vec![
             Reply::Done, Reply::Proceed, Reply::Agents(Page { rows: vec![agent.clone()], next: Some(AGENT) }),
             Reply::Frameworks(Page { rows: vec![framework.clone()], next: None }),
@@ -369,7 +395,9 @@ impl Samples {
             Reply::Volumes(Page { rows: vec![(volume.clone(), Some(TASK))], next: Some(VOLUME) }), Reply::Volume(Some(volume)),
             Reply::Missing(vec![BLOB]), Reply::Submitted(Receipt::new(TASK.framework, Submitted::Changed, 2)),
             Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs, revision: 2 })),
-            Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }),
+            Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }), Reply::Totals(totals),
+            Reply::History(vec![sample]), Reply::Events(history::Events { follow_gap: true, events, next: EVENT }),
+            Reply::Link(Secret("s".into())),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));

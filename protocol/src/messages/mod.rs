@@ -11,6 +11,7 @@ pub mod deposit;
 pub mod executor;
 #[cfg(test)]
 mod golden;
+pub mod history;
 pub mod request;
 pub mod scheduler;
 pub mod views;

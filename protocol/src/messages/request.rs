@@ -1,5 +1,6 @@
 //! Requests. Each has a stream of its own, and gets one [`Answer`]. [`Piece`]s of a file may follow.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use super::deposit::Receipt;
+use super::history::{EventId, Events, Sample, Span, Totals};
 use super::views::{
     AddressView, AgentView, FrameworkDetail, FrameworkView, MasterView, Page, PolicyView, PoolView,
     ReservationView, TaskDetail, TaskView, TokenView,
 };
 use crate::{
     AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, Output, PoolPath, Priority, Refusal,
-    Resources, SandboxPath, TaskId, TokenId, User, Volume, VolumeId, Waiting, limits,
+    Resources, SandboxPath, TaskId, TaskState, Time, TokenId, User, Volume, VolumeId, Waiting, limits,
 };
 
 pub type Answer = Result<Reply, Refusal>;
@@ -29,8 +31,7 @@ pub enum Request {
     },
     Tasks {
         after: Option<TaskId>,
-        ended_too: bool,
-        framework: Option<FrameworkId>,
+        filter: TaskFilter,
     },
     Tokens {
         after: Option<TokenId>,
@@ -94,6 +95,31 @@ pub enum Request {
     },
     /// Like [`Request::FindFramework`], but a service wins over others of its name.
     FindService(Name),
+    Totals,
+    /// The samples that were taken after that time.
+    History(Span, Time),
+    /// With no `after`, it only says where the next event will be.
+    Events {
+        after: Option<EventId>,
+        of_tasks_too: bool,
+    },
+    /// Seals the token into a pass for the dashboard.
+    SignIn(Secret),
+    /// The request itself follows on the same stream, and is made for the HTTP client at this address.
+    Forwarded(SocketAddr),
+}
+
+/// Which tasks to list. The default is all that are live.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskFilter {
+    pub ended_too: bool,
+    pub framework: Option<FrameworkId>,
+    pub agent: Option<AgentId>,
+    pub state: Option<TaskState>,
+    /// A part of the name.
+    pub name: Option<Name>,
+    /// By falling ids.
+    pub is_reversed: bool,
 }
 
 /// For whom something is reserved. For a scheduler, it is its framework's pool and user whatever this says.
@@ -169,6 +195,11 @@ pub enum Reply {
     Submitted(Receipt),
     FrameworkDetail(Box<FrameworkDetail>),
     Addresses(Page<AddressView, TaskId>),
+    Totals(Totals),
+    History(Vec<Sample>),
+    Events(Events),
+    /// A link to the dashboard, with the pass in it.
+    Link(Secret),
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.
@@ -235,6 +266,8 @@ pub struct Read {
 pub enum Target {
     Log(Output, Follow),
     File(SandboxPath),
+    /// A log, of which [`Read::from`] counts back from the end.
+    Tail(Output, Follow),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,6 +17,22 @@ pub struct Page<Row, Id> {
     pub next: Option<Id>,
 }
 
+impl<Row, Id> Page<Row, Id> {
+    /// The rows of every page of a listing.
+    pub async fn all<E, Asking>(page_after: impl Fn(Option<Id>) -> Asking) -> Result<Vec<Row>, E>
+    where
+        Asking: Future<Output = Result<Self, E>>,
+    {
+        let mut all = page_after(None).await?;
+        while let Some(after) = all.next.take() {
+            let mut page = page_after(Some(after)).await?;
+            all.rows.append(&mut page.rows);
+            all.next = page.next;
+        }
+        Ok(all.rows)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentView {
     pub id: AgentId,
@@ -75,6 +91,12 @@ pub struct FrameworkView {
     pub running: u64,
     /// Tasks in its declared demand.
     pub pending: u64,
+    /// Tasks that this leader has seen succeed.
+    pub finished: u64,
+    /// Those that it has seen fail, or lost.
+    pub failed: u64,
+    /// What it is entitled to, given everyone's demand.
+    pub fair_share: Quantities,
     /// Also by its driver.
     pub used: Quantities,
     pub priority: Priority,
@@ -114,6 +136,8 @@ pub struct AddressView {
 pub struct PoolView {
     pub path: PoolPath,
     pub order: Name,
+    /// Whether an operator has set that in place of the policy's.
+    pub is_order_overridden: bool,
     pub weight: Amount,
     /// Its frameworks, with those of the pools below it, that a job limit does not hold back.
     pub running: u64,
@@ -132,6 +156,8 @@ pub struct PoolView {
 pub struct PolicyView {
     /// The policy in force, as TOML.
     pub text: String,
+    /// The order among the top pools.
+    pub order: String,
     /// The orders that operators have set in place of the policy's.
     pub orders: Vec<(Option<PoolPath>, Name)>,
     pub warnings: Vec<String>,

@@ -30,15 +30,22 @@ const SETTLE: Duration = Duration::from_secs(2);
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Also gives the files that are to be shipped.
-pub(super) fn read(path: &Path) -> Result<(Service, Vec<PathBuf>)> {
+pub(super) fn read(path: &Path, is_foreign: bool) -> Result<(Service, Vec<PathBuf>)> {
     let about = || format!("cannot use the service file {}", path.display());
     let text = files::read_text(path, LARGEST_FILE).with_context(about)?;
+    if is_foreign {
+        tables_of(&text)?.check_self_contained().map_err(|flaw| flaw.explain(&text))?;
+    }
     parse(&text, path.parent().unwrap_or(path)).with_context(about)
+}
+
+fn tables_of(text: &str) -> Result<ServiceFile> {
+    toml::from_str(text).map_err(|error| places::explain_error(text, &error))
 }
 
 /// Paths are relative to `folder`.
 pub(super) fn parse(text: &str, folder: &Path) -> Result<(Service, Vec<PathBuf>)> {
-    let file: ServiceFile = toml::from_str(text).map_err(|error| places::explain_error(text, &error))?;
+    let file = tables_of(text)?;
     let check = || Ok((file.service(folder)?, file.paths(folder)?));
     check().map_err(|flaw: Flaw| flaw.explain(text))
 }
@@ -48,6 +55,15 @@ fn length(given: Option<&Length>, default: Duration) -> Duration {
 }
 
 impl ServiceFile {
+    fn check_self_contained(&self) -> Result<(), Flaw> {
+        require(self.files.is_empty(), "files", "no files can be shipped over HTTP; use `fetch`")?;
+        require(
+            self.registry_auth.is_none(),
+            "registry_auth",
+            "over HTTP, only the agents' logins can be used",
+        )
+    }
+
     fn service(&self, folder: &Path) -> Result<Service, Flaw> {
         let is_an_id = self
             .name

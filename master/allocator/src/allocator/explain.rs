@@ -100,7 +100,7 @@ impl Allocator {
     }
 
     fn lack_of_room(&mut self, id: FrameworkId, demand: Option<DemandId>, now: Time) -> Waiting {
-        self.refresh_shares(now);
+        self.refresh_shares_for_reader(now);
         let framework = &self.frameworks[&id];
         let shape = self.shapes.get(framework.wants[&demand].shape);
         if self.best_agent(shape, |_, account| account.spec.serves(&framework.spec.user)).is_some() {

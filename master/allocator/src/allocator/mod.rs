@@ -195,6 +195,11 @@ impl Allocator {
         self.ledger.total()
     }
 
+    /// What tasks use on all agents.
+    pub fn used(&self) -> &Quantities {
+        self.ledger.used()
+    }
+
     /// What tasks use on an agent.
     pub fn used_on(&self, agent: AgentId) -> Quantities {
         let mut sum = Quantities::default();

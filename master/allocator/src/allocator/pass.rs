@@ -198,7 +198,9 @@ impl Allocator {
         let (id, cut) = (self.next_offer, demand.map(|demand| Level { demand, tasks: 0 }));
         self.next_offer.number += 1;
         let expires = now + self.offer_timeout;
-        self.ledger.open_offer(Offer { id, framework, agent, resources: Resources::default(), cut, expires });
+        let (resources, waited) =
+            (Resources::default(), now.since(self.frameworks[&framework].wants[&demand].since));
+        self.ledger.open_offer(Offer { id, framework, agent, resources, cut, expires, waited });
         id
     }
 

@@ -1,10 +1,12 @@
 //! Fair shares, and what readers see of the pools.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use tender_protocol::{Amount, FrameworkId, Kind, PoolPath, Quantities, Time, Waiting};
 
 use super::Allocator;
+use crate::amounts::largest_fraction;
 use crate::pace::Pace;
 use crate::tree::Shares;
 
@@ -41,7 +43,7 @@ pub(super) struct KnownShares {
 impl Allocator {
     /// The pools that are declared or in use, by path.
     pub fn pools(&mut self, after: Option<&PoolPath>, now: Time) -> impl Iterator<Item = PoolReport> {
-        self.refresh_shares(now);
+        self.refresh_shares_for_reader(now);
         let (tree, shares, admission) = (&self.tree, &self.known_shares.shares, &self.admission);
         tree.pools(after).map(|(path, pool)| PoolReport {
             path: path.clone(),
@@ -54,6 +56,27 @@ impl Allocator {
             max: tree.max(pool).to_vec(),
             fair_share: shares.share(pool).clone(),
         })
+    }
+
+    /// The pools that hold the largest parts of the cluster, with what they hold. None is there without its parent.
+    pub fn largest_pools(&self, most: usize) -> Vec<(PoolPath, Quantities)> {
+        let mut pools: Vec<_> =
+            self.tree.pools(None).map(|(path, pool)| (path, self.tree.held(pool))).collect();
+        pools.retain(|(_, held)| !held.is_empty());
+        pools.sort_by_cached_key(|(_, held)| Reverse(largest_fraction(held, self.total(), self.total())));
+        pools.into_iter().take(most).map(|(path, held)| (path.clone(), held.clone())).collect()
+    }
+
+    /// What the framework is entitled to, as of the last [`Allocator::refresh_shares_for_reader`].
+    pub fn fair_share(&self, id: FrameworkId) -> Quantities {
+        self.frameworks.get(&id).map(|it| self.known_shares.shares.share(it.node).clone()).unwrap_or_default()
+    }
+
+    /// Works the fair shares out again, unless that was done too recently for the size of the tree.
+    pub fn refresh_shares_for_reader(&mut self, now: Time) {
+        // The minimums follow only a refresh that they have asked for themselves.
+        self.follow_shares(now);
+        self.refresh_shares(now);
     }
 
     /// The framework's pool and those above it, each with its maximum as amounts.

@@ -1,5 +1,5 @@
 use tender_protocol::limits;
-use tender_protocol::messages::request::Reply;
+use tender_protocol::messages::request::{Reply, TaskFilter};
 
 use super::*;
 
@@ -147,8 +147,14 @@ fn a_scheduler_that_never_acknowledges_leaves_room_for_others_and_history_is_bou
 
     let (mut listed, mut after) = (0, None);
     loop {
-        let request =
-            Request::Tasks { after, ended_too: true, framework: Some(scheduler.instance.framework) };
+        let request = Request::Tasks {
+            after,
+            filter: TaskFilter {
+                ended_too: true,
+                framework: Some(scheduler.instance.framework),
+                ..TaskFilter::default()
+            },
+        };
         let Ok(Permit::Reply(Reply::Tasks(page))) = harness.request(scheduler.session, request) else {
             panic!()
         };

@@ -1,16 +1,21 @@
 //! What Tender's programs share: how they read flags, log and exit.
 
+mod log;
+mod settings;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use sd_notify::NotifyState;
 
 use crate::Kind;
+use log::Format;
+
+pub use clap_complete::Shell;
+pub use log::Log;
+pub use settings::{parse_with_settings, parse_with_settings_of};
 
 /// Parses the value of an `--env` flag.
 pub fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -25,33 +30,42 @@ pub fn size(text: &str) -> Result<ByteSize, &'static str> {
 }
 
 /// Runs a program's work on this thread, and reports a failure as one message.
-///
-/// It logs to standard error. `TENDER_LOG` overrides the level, as in `debug` or `info,quinn=trace`.
 pub fn run<E: Display + From<io::Error>>(
-    level: LevelFilter,
+    log: Log,
     work: impl Future<Output = Result<ExitCode, E>>,
 ) -> ExitCode {
-    let log = start_log(level);
+    let (format, log) = (log.format, log.start());
     let outcome = crate::io::runtime().map_err(E::from).and_then(|runtime| {
         let outcome = runtime.block_on(work);
         // A write to a full pipe must not keep the process alive.
         runtime.shutdown_background();
         outcome
     });
-    drop(log);
-    outcome.unwrap_or_else(|error| fail(error, 1))
+    match outcome {
+        Ok(status) => status,
+        Err(error) if format == Format::Json => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+        Err(error) => {
+            drop(log);
+            fail(error, 1)
+        }
+    }
 }
 
-/// Lines are written by another thread, and dropped if it falls far behind: a full pipe must not stop the
-/// program. Dropping the guard writes the last ones.
-fn start_log(level: LevelFilter) -> WorkerGuard {
-    let chosen = std::env::var("TENDER_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
-    // QUIC's own warnings are about what strangers send, and about errors that the callers report.
-    let filter = chosen.unwrap_or_else(|| Targets::new().with_target("tender", level));
-    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
-    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
-    tracing_subscriber::registry().with(lines).with(filter).init();
-    guard
+/// Tells systemd, if that has started this program, that it is now of use.
+pub fn announce_readiness() {
+    if let Err(error) = sd_notify::notify(&[NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd that this program is ready: {error}");
+    }
+}
+
+/// Prints the script that makes a shell complete the program's commands and flags.
+pub fn print_completions(shell: Shell, mut command: clap::Command) -> io::Result<()> {
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, &mut command, name, &mut script);
+    io::stdout().write_all(&script)
 }
 
 /// Reports an error, and gives the status to exit with.

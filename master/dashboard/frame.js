@@ -1,0 +1,98 @@
+// What surrounds every page: the sections, the theme, and the keys that work everywhere.
+
+import { signOut } from "./api.js";
+import { h } from "./dom.js";
+import { currentRoute, href, redraw, reload } from "./route.js";
+import { name, notice } from "./widgets.js";
+
+const THEME = "tender.theme";
+const SECTIONS = [
+  { section: "", title: "Overview", key: "o" },
+  { section: "pools", title: "Pools", key: "p" },
+  { section: "frameworks", title: "Frameworks", key: "f" },
+  { section: "agents", title: "Agents", key: "a" },
+  { section: "tasks", title: "Tasks", key: "t" },
+];
+
+/**
+ * @param {Session} session
+ * @param {string} trouble Why the page is not up to date.
+ * @param {{key: string, content: Content}} page
+ */
+export function frame({ token }, trouble, page) {
+  const links = SECTIONS.map(({ section, title }) =>
+    h("a", { href: href(section), "aria-current": section === currentRoute().section && "page" }, title),
+  );
+  const leave = () => {
+    signOut();
+    reload();
+  };
+  return [
+    h("button.skip", { onclick: focusPage }, "Skip to the content"),
+    h(
+      "header",
+      null,
+      h(
+        "a.brand",
+        { href: href("") },
+        h("img", { src: "dashboard/icon.svg", alt: "", width: 24, height: 24 }),
+        "Tender",
+      ),
+      h("nav", { "aria-label": "Sections" }, links),
+      h("span.badge", { class: trouble ? "bad" : "good" }, trouble ? "Not updating" : "Live"),
+      h("span.muted", { title: `The ${token.kind} token ${token.id}` }, name(token.user ?? token.kind)),
+      h("button.quiet", { onclick: switchTheme }, isDark() ? "Light" : "Dark"),
+      h("button.quiet", { onclick: leave }, "Sign out"),
+    ),
+    h(
+      "main",
+      { key: page.key, tabindex: -1 },
+      h("div.alerts", { role: "alert" }, trouble && notice("bad", `${trouble} Trying again.`)),
+      page.content,
+    ),
+    h(
+      "footer.muted",
+      null,
+      h("kbd", null, "/"),
+      " searches. ",
+      h("kbd", null, "g"),
+      " and then a section's first letter goes there.",
+    ),
+  ];
+}
+
+export function focusPage() {
+  document.querySelector("main")?.focus({ preventScroll: true });
+}
+
+function isDark() {
+  return (
+    (localStorage.getItem(THEME) ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark"
+  );
+}
+
+function switchTheme() {
+  localStorage.setItem(THEME, isDark() ? "light" : "dark");
+  redraw();
+}
+
+export function applyTheme() {
+  document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
+}
+
+let lastKey = "";
+
+/** @param {KeyboardEvent} event */
+export function handleShortcut(event) {
+  const isTyping =
+    event.target instanceof Element && event.target.closest("input:not([type=checkbox]), select, dialog");
+  if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+  const target = lastKey === "g" && SECTIONS.find(({ key }) => key === event.key);
+  lastKey = event.key;
+  if (target) location.assign(href(target.section));
+  const search = document.querySelector("input[type=search]");
+  if (event.key === "/" && search instanceof HTMLElement) {
+    event.preventDefault();
+    search.focus();
+  }
+}

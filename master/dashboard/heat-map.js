@@ -1,0 +1,126 @@
+// Every agent as a cell whose shade says how full it is. Few are links with names; many are painted.
+
+import { h } from "./dom.js";
+import { plural } from "./format.js";
+import { href, redraw } from "./route.js";
+import { name } from "./widgets.js";
+
+const MOST_NAMED = 48;
+const AREA_HEIGHT = 260;
+const [SMALLEST_CELL, LARGEST_CELL] = [4, 28];
+const SHADES = ["heat-0", "heat-1", "heat-2", "heat-3", "heat-4", "heat-5", "heat-draining", "heat-unreachable"];
+
+/** The cell under the pointer, or where the arrow keys have led. */
+let picked = -1;
+let grid = { cell: 1, columns: 1 };
+
+/**
+ * @param {HeatMap} map
+ * @param {number} index
+ */
+function shade({ states, percents }, index) {
+  if (states[index] === "active") return `heat-${Math.ceil((percents[index] ?? 0) / 20)}`;
+  return states[index] === "unreachable" ? "heat-unreachable" : "heat-draining";
+}
+
+/**
+ * @param {HeatMap} map
+ * @param {number} index
+ */
+function status({ states, percents }, index) {
+  if (states[index] !== "active") return states[index];
+  return percents[index] === null ? "has none" : `${percents[index]}%`;
+}
+
+/** @param {HeatMap} map */
+export function heatMap(map) {
+  const isPicked = picked >= 0 && picked < map.ids.length;
+  const caption = isPicked ? [name(map.names[picked]), `: ${status(map, picked)}`] : plural(map.ids.length, "agent");
+  const swatches = SHADES.map((style) => h("span.swatch", { class: style }));
+  const scale = [
+    h("li", null, "Idle", swatches.slice(0, 6), "Full"),
+    h("li", null, swatches[6], "Draining or drained"),
+    h("li", null, swatches[7], "Unreachable"),
+  ];
+  // The legend comes first, as the canvas takes its colours from it.
+  return h(
+    "div.heat-map",
+    null,
+    h("ul.legend", null, scale, h("li.caption", { "aria-live": "polite" }, caption)),
+    map.ids.length > MOST_NAMED ? canvas(map) : tiles(map),
+  );
+}
+
+/** @param {HeatMap} map */
+function tiles(map) {
+  const tile = map.ids.map((id, index) => {
+    const props = { key: id, href: href("agents", id), class: shade(map, index) };
+    return h("a", props, name(map.names[index]), h("b", null, status(map, index)));
+  });
+  return h("div.heat-tiles", null, tile);
+}
+
+/** @param {HeatMap} map */
+function canvas(map) {
+  /** @param {number} index */
+  const pick = (index) => {
+    if (index === picked) return;
+    picked = index;
+    redraw();
+  };
+  const open = () => map.ids[picked] && location.assign(href("agents", map.ids[picked]));
+  /** @param {PointerEvent} event */
+  const onpointermove = ({ offsetX, offsetY }) => {
+    const column = Math.floor(offsetX / grid.cell);
+    pick(column < grid.columns ? Math.floor(offsetY / grid.cell) * grid.columns + column : -1);
+  };
+  /** @param {KeyboardEvent} event */
+  const onkeydown = (event) => {
+    /** @type {Record<string, number>} */
+    const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -grid.columns, ArrowDown: grid.columns };
+    if (event.key === "Enter") open();
+    if (!(event.key in steps)) return;
+    event.preventDefault();
+    pick(picked < 0 ? 0 : Math.max(0, Math.min(map.ids.length - 1, picked + steps[event.key])));
+  };
+  return h("canvas", {
+    tabindex: 0,
+    "aria-label": "Heat map. The arrow keys pick an agent, and Enter opens it.",
+    paint: (/** @type {HTMLCanvasElement} */ element) => paint(element, map),
+    onpointermove,
+    onpointerdown: onpointermove,
+    onkeydown,
+    onclick: open,
+    onpointerleave: () => pick(-1),
+    onblur: () => pick(-1),
+  });
+}
+
+/**
+ * @param {HTMLCanvasElement} element
+ * @param {HeatMap} map
+ */
+function paint(element, map) {
+  const width = element.clientWidth;
+  const cell = Math.max(
+    SMALLEST_CELL,
+    Math.min(LARGEST_CELL, Math.floor(Math.sqrt((width * AREA_HEIGHT) / map.ids.length))),
+  );
+  const columns = Math.max(1, Math.floor(width / cell));
+  grid = { cell, columns };
+  const height = Math.ceil(map.ids.length / columns) * cell;
+  element.style.height = `${height}px`;
+  Object.assign(element, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+  const context = element.getContext("2d");
+  if (!context) return;
+  context.scale(devicePixelRatio, devicePixelRatio);
+  const side = cell - (cell > 12 ? 2 : 1);
+  /** @type {(index: number) => [number, number, number, number]} */
+  const square = (index) => [(index % columns) * cell, Math.floor(index / columns) * cell, side, side];
+  for (const [style, indexes] of Map.groupBy(map.ids.keys(), (index) => shade(map, index))) {
+    context.fillStyle = getComputedStyle(document.querySelector(`.swatch.${style}`) ?? element).backgroundColor;
+    for (const index of indexes) context.fillRect(...square(index));
+  }
+  Object.assign(context, { strokeStyle: getComputedStyle(element).color, lineWidth: 2 });
+  if (picked >= 0 && picked < map.ids.length) context.strokeRect(...square(picked));
+}

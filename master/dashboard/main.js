@@ -1,0 +1,106 @@
+// Loads the page that the address names, draws it, and does so again every two seconds while it can be seen.
+
+import { toast } from "./actions.js";
+import { ApiError, isOfInput, messageOf, session, signOut } from "./api.js";
+import { h, render } from "./dom.js";
+import { sentence } from "./format.js";
+import { applyTheme, focusPage, frame, handleShortcut } from "./frame.js";
+import { stopUnseenLog } from "./log.js";
+import { agent, agents } from "./pages/agents.js";
+import { framework, frameworks } from "./pages/frameworks.js";
+import { overview } from "./pages/overview.js";
+import { pools } from "./pages/pools.js";
+import { explainSignOut, signInPage, trySignIn } from "./pages/sign-in.js";
+import { task, tasks } from "./pages/tasks.js";
+import { currentRoute, hrefWith } from "./route.js";
+import { empty } from "./widgets.js";
+
+const REFRESH_MS = 2000;
+
+/** By section: its listing, and the page for one of its things. */
+const PAGES = new Map([
+  ["", [overview]],
+  ["pools", [pools]],
+  ["frameworks", [frameworks, framework]],
+  ["agents", [agents, agent]],
+  ["tasks", [tasks, task]],
+]);
+
+/** @type {{key: string, title: string, draw: () => Content}} */
+let shown = { key: "", title: "", draw: () => null };
+let trouble = "";
+let timer = 0;
+/** An answer to an earlier load must not replace that to a later one. */
+let loads = 0;
+
+function draw() {
+  const signedIn = session();
+  applyTheme();
+  render(
+    document.getElementById("app") ?? document.body,
+    signedIn ? frame(signedIn, trouble, { key: shown.key, content: shown.draw() }) : signInPage(),
+  );
+  document.title = [signedIn ? shown.title : "Sign in", "Tender"].filter(Boolean).join(" · ");
+  stopUnseenLog();
+}
+
+async function load() {
+  clearTimeout(timer);
+  const turn = ++loads;
+  const route = currentRoute();
+  const key = `${route.section}/${route.id}`;
+  const isNew = key !== shown.key;
+  const outcome = session() ? await open(route).catch((error) => ({ error })) : { error: null };
+  if (turn !== loads) return;
+  trouble = "";
+  if ("draw" in outcome) {
+    shown = { key, ...outcome };
+  } else if (!session() || (outcome.error instanceof ApiError && outcome.error.status === 401)) {
+    if (outcome.error) explainSignOut(outcome.error);
+    signOut();
+    shown = { key: "", title: "", draw: () => null };
+  } else {
+    trouble = sentence(messageOf(outcome.error));
+    if (isNew) shown = { key, title: "", draw: () => null };
+  }
+  draw();
+  if (!session()) return;
+  if (isNew) {
+    focusPage();
+    scrollTo(0, 0);
+  }
+  if (!document.hidden) timer = setTimeout(load, REFRESH_MS);
+}
+
+/** @type {Page} */
+async function open(route) {
+  /** @param {string} why */
+  const missing = (why) => ({ title: "Not found", draw: () => h("div.card", null, empty("Not found", why)) });
+  const page = PAGES.get(route.section)?.[route.id ? 1 : 0];
+  try {
+    return page ? await page(route) : missing("There is no such page.");
+  } catch (error) {
+    if (!isOfInput(error)) throw error;
+    return missing(sentence(messageOf(error)));
+  }
+}
+
+async function arrive() {
+  const { pass } = currentRoute().query;
+  if (pass) {
+    // It must not be in a link that is shared later.
+    history.replaceState(null, "", hrefWith({ pass: null }));
+    if (!(await trySignIn(pass)) && session()) toast("bad", "That link signs nobody in. You are signed in as before.");
+  }
+  await load();
+}
+
+addEventListener("hashchange", arrive);
+addEventListener("reload", load);
+addEventListener("storage", load);
+addEventListener("redraw", draw);
+addEventListener("resize", draw);
+addEventListener("keydown", handleShortcut);
+document.addEventListener("visibilitychange", () => (document.hidden ? stopUnseenLog() : load()));
+applyTheme();
+arrive();

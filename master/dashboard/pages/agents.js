@@ -1,0 +1,143 @@
+// The agents, and one of them.
+
+import { change, confirm } from "../actions.js";
+import { get, isOperator, list, path } from "../api.js";
+import { h } from "../dom.js";
+import { label, mainKinds, moment } from "../format.js";
+import { heatMap } from "../heat-map.js";
+import {
+  badge,
+  card,
+  choice,
+  empty,
+  facts,
+  heading,
+  link,
+  menuFilter,
+  meter,
+  name,
+  noRows,
+  pager,
+  table,
+  tabs,
+  textFilter,
+} from "../widgets.js";
+import { latestTasks } from "./tasks.js";
+
+const ROWS = 50;
+
+/** @type {Page} */
+export async function agents({ query: { search, state, sort, after } }) {
+  /** @type {[Listing<Agent>, Summary]} */
+  const [listing, { total }] = await Promise.all([
+    list("agents", { search, state, sort, after, limit: ROWS }),
+    get("summary"),
+  ]);
+  const kinds = mainKinds(total).slice(0, 4);
+  /** @type {HeatMap | null} */
+  const map = listing.total
+    ? await get("heat-map", { search, state, resource: choice("resource", ["", ...kinds]) })
+    : null;
+  /** @type {[string, string][]} */
+  const measures = kinds.map((kind) => [kind, label(kind)]);
+  const draw = () => [
+    heading(
+      "Agents",
+      "The machines, and how full each is.",
+      textFilter("search", "Name, host or attribute"),
+      menuFilter("state", "Any state", ["active", "draining", "drained", "unreachable"]),
+    ),
+    map && card("Heat map", tabs("resource", [["", "Fullest resource"], ...measures]), heatMap(map)),
+    h(
+      "div.card",
+      null,
+      listing.rows.length
+        ? table(columns(kinds), listing.rows, (row) => row.id)
+        : noRows(listing, ["search", "state"], noAgents()),
+      pager(listing),
+    ),
+  ];
+  return { title: "Agents", draw };
+}
+
+/** @type {Page} */
+export async function agent({ id }) {
+  /** @type {Agent} */
+  const it = await get(path`agents/${id}`);
+  const tasks = await latestTasks({ agent: it.id }, "Nothing runs on this agent.");
+  /** @type {[string, Content][]} */
+  const meters = Object.keys(it.total).map((kind) => [label(kind), meter(kind, it.used, it.total)]);
+  const draw = () => [
+    heading(name(it.name), `Agent ${it.id}`, drainButton(it)),
+    h(
+      "div.card",
+      null,
+      facts([
+        ["State", stateOf(it)],
+        ["Host", name(it.host)],
+        ["Attributes", Object.keys(it.attributes).length > 0 && attributes(it)],
+      ]),
+    ),
+    card("Resources", null, facts(meters)),
+    tasks(),
+  ];
+  return { title: it.name, draw };
+}
+
+export function noAgents() {
+  const advice = "Copy agent-access.toml from the master's folder to a machine, and start an agent there.";
+  return empty(
+    "No agent has joined yet",
+    advice,
+    "tender-agent --dir /var/lib/tender/agent --access agent-access.toml",
+  );
+}
+
+/**
+ * @param {string[]} kinds
+ * @returns {import("../widgets.js").Column<Agent>[]}
+ */
+function columns(kinds) {
+  /** @type {(kind: string) => (row: Agent) => Content} */
+  const use = (kind) => (row) => Object.hasOwn(row.total, kind) && meter(kind, row.used, row.total);
+  return [
+    {
+      title: "Agent",
+      sort: "name",
+      class: "name",
+      cell: (row) => [link("agents", row.id, row.name), h("small", null, row.id, row.host !== row.name && [" · ", name(row.host)])],
+    },
+    { title: "State", cell: stateOf },
+    ...kinds.map((kind) => ({ title: label(kind), class: "wide", cell: use(kind) })),
+    { title: "Attributes", class: "prose", cell: attributes },
+    { title: "", class: "number", cell: drainButton },
+  ];
+}
+
+/** @param {Agent} agent */
+function stateOf({ state, connected, deadline }) {
+  const until = state === "draining" && deadline && h("small", null, `until ${moment(deadline)}`);
+  return [badge(state === "active" && !connected ? "reconnecting" : state), until];
+}
+
+/** @param {Agent} agent */
+function attributes(agent) {
+  return Object.entries(agent.attributes).map(([key, value]) => h("span.tag", null, name(`${key}: ${value}`)));
+}
+
+/** @param {Agent} agent */
+function drainButton({ id, name: title, deadline }) {
+  const route = path`agents/${id}/drain`;
+  const undo = () => change("DELETE", route, undefined, `${title} is in service again.`);
+  const drain = async () => {
+    const form = await confirm(
+      ["Drain ", name(title), "?"],
+      "Drain",
+      h("p", null, "It gets no new tasks. Those that still run at the deadline are killed, and run again elsewhere."),
+      h("label", null, "Deadline, as in 30s, 10m or 2h", h("input", { name: "deadline", value: "1h", required: true })),
+    );
+    if (form) change("PUT", route, { deadline: form.get("deadline") }, `${title} is draining.`);
+  };
+  const verb = deadline ? "Undo drain" : "Drain";
+  return isOperator() && h("button", { onclick: deadline ? undo : drain, "aria-label": `${verb} ${title}` }, verb);
+}

@@ -1,0 +1,217 @@
+// The frameworks, and one of them.
+
+import { change, killButton } from "../actions.js";
+import { get, isOperator, list, mayActFor, path } from "../api.js";
+import { h } from "../dom.js";
+import { count, percent, resources, sentence, share } from "../format.js";
+import { href, hrefWith, redraw } from "../route.js";
+import {
+  badge,
+  bar,
+  card,
+  choice,
+  empty,
+  facts,
+  heading,
+  link,
+  mark,
+  name,
+  noRows,
+  notice,
+  pager,
+  table,
+  tabs,
+  textFilter,
+  time,
+} from "../widgets.js";
+import { latestTasks } from "./tasks.js";
+
+const ROWS = 50;
+const PRIORITIES = ["very-high", "high", "normal", "low", "very-low"];
+const LIVE = ["active", "disconnected", "queued", "starting"];
+
+/** @type {string[]} */
+let knownPools = [];
+
+/** @type {Page} */
+export async function frameworks({ query: { search, pool, sort, after } }) {
+  const show = choice("show", ["live", "waiting", "all"]);
+  const query = { search, pool, sort: sort ?? "newest", after, waiting: show === "waiting", all: show === "all" };
+  /** @type {[Listing<Framework>, Summary]} */
+  const [listing, { total }] = await Promise.all([
+    list("frameworks", { ...query, why: true, limit: ROWS }),
+    get("summary"),
+  ]);
+  const none =
+    show === "waiting"
+      ? empty("Nobody is waiting", "Every framework has what it asks for.")
+      : noFrameworks("No frameworks");
+  const draw = () => [
+    heading(
+      "Frameworks",
+      "Each job and service, with what it has and what it waits for.",
+      pool && h("a.button", { href: hrefWith({ pool: null }), title: "Show all pools" }, "Pool ", name(pool), " ×"),
+      textFilter("search", "Name, user or pool"),
+      tabs("show", [
+        ["live", "Live"],
+        ["waiting", "Waiting"],
+        ["all", "Ended too"],
+      ]),
+    ),
+    h(
+      "div.card",
+      null,
+      listing.rows.length
+        ? table(columns(total), listing.rows, (row) => row.id)
+        : noRows(listing, ["search", "pool"], none),
+      pager(listing),
+    ),
+    poolList(),
+  ];
+  return { title: "Frameworks", draw };
+}
+
+/** @type {Page} */
+export async function framework({ id }) {
+  /** @type {[Framework, Summary]} */
+  const [it, { total }] = await Promise.all([get(path`frameworks/${id}`), get("summary")]);
+  const tasks = await latestTasks({ framework: it.id, all: true }, "It has launched none lately.");
+  const kill = killButton(path`frameworks/${it.id}`, it.name, "All its tasks end with it.");
+  const draw = () => [
+    heading(name(it.name), `Framework ${it.id}`, LIVE.includes(it.state) && mayActFor(it.user) && kill),
+    it.why?.waiting && notice("wary", it.why.reason),
+    h(
+      "div.card",
+      null,
+      facts([
+        ["State", badge(it.state)],
+        ["Submitted", time(it.submitted)],
+        ["User", name(it.user)],
+        ["Pool", poolEditor(it)],
+        ["Priority", priorityEditor(it)],
+        ["Holds", resources(it.used)],
+        ["Finished", count(it.finished)],
+        ["Failed", count(it.failed)],
+        ["Running", count(it.running)],
+        ["Pending", count(it.pending)],
+        ["Share", shareMeter(it, total)],
+        ["Fair share", resources(it.fair_share)],
+        ["Driver", it.driver_runs?.slice(-1).map((task) => link("tasks", task, task))[0]],
+      ]),
+    ),
+    Object.keys(it.report).length > 0 && card("What it reports", null, facts(Object.entries(it.report))),
+    tasks(),
+    poolList(),
+  ];
+  return { title: it.name, draw };
+}
+
+/** @param {string} title */
+export function noFrameworks(title) {
+  return empty(title, "Run something, and it shows here at once.", "tender run --count 4 -- sleep 60");
+}
+
+/**
+ * @param {Framework} framework
+ * @param {Amounts} total
+ */
+export function shareMeter({ used, fair_share, state }, total) {
+  if (!LIVE.includes(state)) return h("span.muted", null, "–");
+  const [has, due] = [share(used, total), share(fair_share, total)];
+  const text = h("span", null, percent(has), h("span.muted", null, ` · fair ${percent(due)}`));
+  return h(
+    "div.meter",
+    { title: `Holds ${resources(used)}. Fair share: ${resources(fair_share)}.` },
+    text,
+    bar(has, due > 0 && mark("fair", due)),
+  );
+}
+
+/** @param {Framework} framework */
+export function shortReason({ why }) {
+  return (
+    why?.waiting && h("span.clamped", { title: why.reason }, sentence(why.reason.replace(/^It waits because /, "")))
+  );
+}
+
+/**
+ * @param {Amounts} total
+ * @returns {import("../widgets.js").Column<Framework>[]}
+ */
+function columns(total) {
+  /** @param {Framework} row */
+  const finished = (row) => [
+    count(row.finished),
+    row.failed > 0 && h("small.bad", null, `${count(row.failed)} failed`),
+  ];
+  return [
+    {
+      title: "Framework",
+      sort: "name",
+      class: "name",
+      cell: (row) => [link("frameworks", row.id, row.name), h("small", null, row.id)],
+    },
+    { title: "Submitted", sort: "newest", cell: (row) => time(row.submitted) },
+    { title: "User", sort: "user", cell: (row) => name(row.user) },
+    { title: "Pool", sort: "pool", cell: poolEditor },
+    { title: "Priority", sort: "priority", cell: priorityEditor },
+    { title: "Finished", sort: "finished", class: "number", cell: finished },
+    { title: "Running", sort: "running", class: "number", cell: (row) => count(row.running) },
+    { title: "Pending", sort: "pending", class: "number", cell: (row) => count(row.pending) },
+    { title: "Share", sort: "share", class: "wide", cell: (row) => shareMeter(row, total) },
+    {
+      title: "Status",
+      class: "prose",
+      cell: (row) => [badge(row.state === "active" && row.why?.waiting ? "waiting" : row.state), shortReason(row)],
+    },
+  ];
+}
+
+/** @param {Framework} framework */
+function priorityEditor({ id, name: title, priority, state }) {
+  if (!isOperator() || !LIVE.includes(state)) return priority;
+  /** @param {{currentTarget: HTMLSelectElement}} event */
+  const onchange = async ({ currentTarget: menu }) => {
+    const done = `${title} now has the priority ${menu.value}.`;
+    if (!(await change("PUT", path`frameworks/${id}/priority`, { priority: menu.value }, done))) menu.value = priority;
+  };
+  const options = PRIORITIES.map((value) => h("option", { value }, value));
+  return h("select.inline", { value: priority, "aria-label": `Priority of ${title}`, onchange }, options);
+}
+
+/** @param {Framework} framework */
+function poolEditor({ id, name: title, pool, state }) {
+  if (!isOperator() || !LIVE.includes(state)) return h("a", { href: href("frameworks", "", { pool }) }, name(pool));
+  /** @param {{currentTarget: HTMLInputElement}} event */
+  const onchange = async ({ currentTarget: input }) => {
+    const wanted = input.value.trim();
+    const isNew = wanted !== "" && wanted !== pool;
+    if (
+      !isNew ||
+      !(await change("PUT", path`frameworks/${id}/pool`, { pool: wanted }, `${title} is now in the pool ${wanted}.`))
+    ) {
+      input.value = pool;
+    }
+  };
+  /** @param {KeyboardEvent & {currentTarget: HTMLInputElement}} event */
+  const onkeydown = ({ key, currentTarget }) => {
+    if (key === "Escape") currentTarget.value = pool;
+  };
+  const props = { value: pool, list: "pools", spellcheck: "false", title: pool, "aria-label": `Pool of ${title}` };
+  return h("input.inline", { ...props, onchange, onkeydown, onfocus: learnPools });
+}
+
+async function learnPools() {
+  /** @type {Pool[]} */
+  const pools = await get("pools", { limit: 500 }).catch(() => []);
+  knownPools = pools.map((pool) => pool.name);
+  redraw();
+}
+
+function poolList() {
+  return h(
+    "datalist",
+    { id: "pools" },
+    knownPools.map((value) => h("option", { value })),
+  );
+}

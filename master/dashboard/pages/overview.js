@@ -1,0 +1,246 @@
+// Who holds the cluster, who is waiting and why.
+
+import { get, list } from "../api.js";
+import { chart } from "../chart.js";
+import { h } from "../dom.js";
+import { amount, count, label, mainKinds, of, percent, plural, ratio, resources } from "../format.js";
+import { href } from "../route.js";
+import { badge, bar, card, choice, empty, heading, link, name, table, tabs } from "../widgets.js";
+import { noAgents } from "./agents.js";
+import { noFrameworks, shareMeter, shortReason } from "./frameworks.js";
+import { complaints } from "./pools.js";
+
+/** @type {Record<string, number>} */
+const SPAN_MS = { "5m": 300_000, "1h": 3_600_000, "24h": 86_400_000 };
+const COLOURS = 8;
+const TOP = 6;
+
+/** @type {{span: string, samples: Sample[]}} */
+let history = { span: "", samples: [] };
+
+/** @type {Page} */
+export async function overview() {
+  const span = choice("span", Object.keys(SPAN_MS));
+  /** @type {[Summary, Sample[], Listing<Framework>, Listing<Framework>, Master[], Policy]} */
+  const [summary, samples, holders, waiters, masters, policy] = await Promise.all([
+    get("summary"),
+    samplesOf(span),
+    list("frameworks", { sort: "share", limit: TOP }),
+    list("frameworks", { sort: "pending", waiting: true, why: true, limit: TOP }),
+    get("masters"),
+    get("policy"),
+  ]);
+  const kinds = mainKinds(summary.total).slice(0, 4);
+  const kind = choice("resource", kinds);
+  const frame = { times: samples.map((sample) => Date.parse(sample.at)), spanMs: SPAN_MS[span] };
+  const [use, shares] = [utilisation(samples, kinds), poolShares(samples, kind)];
+  const draw = () => [
+    heading(
+      "Overview",
+      masters.map(master),
+      tabs("span", [
+        ["5m", "5 minutes"],
+        ["1h", "Hour"],
+        ["24h", "Day"],
+      ]),
+    ),
+    complaints(policy),
+    sum(summary.agents) === 0 && h("div.card", null, noAgents()),
+    h(
+      "div.tiles",
+      null,
+      kinds.map((kind) => resourceTile(kind, summary)),
+      countTiles(summary),
+    ),
+    h(
+      "div.pair",
+      null,
+      card("Utilisation", null, chart({ title: "Utilisation over time", series: use, ...frame })),
+      card(
+        "Share by pool",
+        tabs(
+          "resource",
+          kinds.map((kind) => [kind, label(kind)]),
+        ),
+        chart({ title: "Each pool's share over time", series: shares, isStacked: true, ...frame }),
+      ),
+      card("Who holds the cluster", seeAll({ sort: "share" }), holding(holders.rows, summary.total)),
+      card("Who is waiting", seeAll({ sort: "pending", show: "waiting" }), waiting(waiters.rows)),
+    ),
+  ];
+  return { title: "Overview", draw };
+}
+
+/**
+ * Asks only for those that are new.
+ * @param {string} span
+ */
+async function samplesOf(span) {
+  const known = history.span === span ? history.samples : [];
+  /** @type {Sample[]} */
+  const all = [...known, ...(await get("history", { span, after: known.at(-1)?.at }))];
+  const start = Date.parse(all.at(-1)?.at ?? "") - SPAN_MS[span];
+  history = { span, samples: all.filter((sample) => Date.parse(sample.at) >= start) };
+  return history.samples;
+}
+
+/** @param {Record<string, number>} counts */
+function sum(counts) {
+  return Object.values(counts).reduce((all, one) => all + one, 0);
+}
+
+/** @param {Master} master */
+function master({ address, state }) {
+  return h("span.master", { key: address }, badge(state), name(address));
+}
+
+/** @param {Query} query */
+function seeAll(query) {
+  return h("a", { href: href("frameworks", "", query) }, "See all");
+}
+
+/**
+ * @param {string} title
+ * @param {string} target
+ * @param {string} figure
+ * @param {...Content} details
+ */
+function tile(title, target, figure, ...details) {
+  return h(
+    "a.card.tile",
+    { key: title, href: target },
+    h("span.muted", null, title),
+    h("strong", null, figure),
+    details,
+  );
+}
+
+/**
+ * @param {string} kind
+ * @param {Summary} summary
+ */
+function resourceTile(kind, summary) {
+  const [used, total] = [of(summary.used, kind), of(summary.total, kind)];
+  const detail = h("span.muted", null, `${amount(kind, used)} of ${amount(kind, total)}`);
+  return tile(
+    label(kind),
+    href("pools", "", { resource: kind }),
+    percent(ratio(used, total)),
+    detail,
+    bar(ratio(used, total)),
+  );
+}
+
+/** @param {Summary} summary */
+function countTiles({ agents, frameworks, waiting, running, pending }) {
+  const troubles = Object.entries(agents).filter(([state, number]) => state !== "active" && number > 0);
+  const trouble = troubles.map(([state, number]) => `${count(number)} ${state}`).join(", ");
+  /** @type {(tone: string | false, text: string) => Content} */
+  const detail = (tone, text) => h("span", { class: tone || "muted" }, text);
+  return [
+    tile(
+      "Agents",
+      href("agents"),
+      count(sum(agents)),
+      detail(agents.unreachable > 0 && "bad", trouble || `${count(agents.active)} active`),
+    ),
+    tile(
+      "Frameworks",
+      href("frameworks"),
+      count(sum(frameworks)),
+      detail(waiting > 0 && "wary", `${count(waiting)} waiting`),
+    ),
+    tile("Tasks running", href("tasks"), count(running), detail(pending > 0 && "wary", `${count(pending)} pending`)),
+  ];
+}
+
+/**
+ * @param {Sample[]} samples
+ * @param {string[]} kinds
+ */
+function utilisation(samples, kinds) {
+  return kinds.map((kind, index) => ({
+    name: label(kind),
+    colour: `var(--series-${index})`,
+    parts: samples.map(({ used, total }) => ratio(of(used, kind), of(total, kind))),
+  }));
+}
+
+/**
+ * A pool counts without those below it, so that the layers add up.
+ * @param {Sample[]} samples
+ * @param {string} kind
+ */
+function poolShares(samples, kind) {
+  /** @type {Map<string, number[]>} */
+  const layers = new Map();
+  /** @type {(pool: string, index: number, part: number) => void} */
+  const add = (pool, index, part) => {
+    const parts = layers.get(pool) ?? samples.map(() => 0);
+    parts[index] += part;
+    layers.set(pool, parts);
+  };
+  for (const [index, { pools, total }] of samples.entries()) {
+    for (const [pool, held] of Object.entries(pools)) {
+      const part = ratio(of(held, kind), of(total, kind));
+      add(pool, index, part);
+      if (pool.includes("/")) add(pool.slice(0, pool.lastIndexOf("/")), index, -part);
+    }
+  }
+  const NOISE = 1e-9;
+  const peaks = [...layers].map(([name, parts]) => ({ name, parts, peak: Math.max(...parts) }));
+  const largest = peaks
+    .filter(({ peak }) => peak > NOISE)
+    .sort((one, other) => other.peak - one.peak)
+    .slice(0, COLOURS);
+  const series = largest
+    .sort((one, other) => one.name.localeCompare(other.name))
+    .map(({ name, parts }, index) => ({
+      name,
+      parts: parts.map((it) => (it > NOISE ? it : 0)),
+      colour: `var(--series-${index})`,
+    }));
+  const rest = samples.map(({ used, total }, index) => {
+    const part = series.reduce((left, { parts }) => left - parts[index], ratio(of(used, kind), of(total, kind)));
+    return part > NOISE ? part : 0;
+  });
+  return rest.some(Boolean) ? [...series, { name: "Other pools", parts: rest, colour: "var(--faint)" }] : series;
+}
+
+/** @param {Framework} framework */
+function titled({ id, name: title, pool }) {
+  return [link("frameworks", id, title), h("small", null, name(pool))];
+}
+
+/**
+ * @param {Framework[]} frameworks
+ * @param {Amounts} total
+ */
+function holding(frameworks, total) {
+  const holders = frameworks.filter(({ used }) => Object.keys(used).length > 0);
+  if (holders.length === 0) return noFrameworks("Nothing is running");
+  return table(
+    [
+      { title: "Framework", class: "name", cell: titled },
+      { title: "Holds", cell: (row) => [resources(row.used), h("small", null, plural(row.running, "task"))] },
+      { title: "Share", class: "wide", cell: (row) => shareMeter(row, total) },
+    ],
+    holders,
+    (row) => row.id,
+  );
+}
+
+/** @param {Framework[]} frameworks */
+function waiting(frameworks) {
+  if (frameworks.length === 0)
+    return empty("Nobody is waiting", "A framework that waits for room shows here, with the reason.");
+  return table(
+    [
+      { title: "Framework", class: "name", cell: titled },
+      { title: "Pending", class: "number", cell: (row) => count(row.pending) },
+      { title: "Why", class: "prose", cell: shortReason },
+    ],
+    frameworks,
+    (row) => row.id,
+  );
+}

@@ -1,0 +1,182 @@
+// The tree of pools, each against its minimum, fair share and maximum.
+
+import { change } from "../actions.js";
+import { get, isOperator, list, path } from "../api.js";
+import { h } from "../dom.js";
+import { amount, count, label, mainKinds, of, ratio, sentence } from "../format.js";
+import { href } from "../route.js";
+import {
+  bar,
+  card,
+  choice,
+  cssPercent,
+  empty,
+  heading,
+  mark,
+  name,
+  noRows,
+  notice,
+  pager,
+  table,
+  tabs,
+  textFilter,
+} from "../widgets.js";
+
+const ROWS = 100;
+
+/** @type {Page} */
+export async function pools({ query: { search, after } }) {
+  /** @type {[Listing<Pool>, Summary, Policy]} */
+  const [listing, { total }, policy] = await Promise.all([
+    list("pools", { search, after, limit: ROWS }),
+    get("summary"),
+    get("policy"),
+  ]);
+  const kinds = mainKinds(total).slice(0, 6);
+  const kind = choice("resource", kinds);
+  const none = empty(
+    "No pools yet",
+    "Each user gets a pool with their first framework. A policy declares others.",
+    "tender policy apply pools.toml",
+  );
+  const top = { name: "/", order: policy.order, order_overridden: "/" in policy.overrides };
+  const draw = () => [
+    heading(
+      "Pools",
+      "What each pool holds, against what the policy promises it.",
+      textFilter("search", "Search"),
+      tabs(
+        "resource",
+        kinds.map((kind) => [kind, label(kind)]),
+      ),
+    ),
+    complaints(policy),
+    card(
+      `${label(kind)}: ${amount(kind, of(total, kind))} in all`,
+      [h("span.muted", null, "Order among the top pools"), order(top)],
+      listing.rows.length === 0
+        ? noRows(listing, ["search"], none)
+        : [table(columns(kind, total, listing.rows), listing.rows, (pool) => pool.name), legend()],
+      pager(listing),
+    ),
+  ];
+  return { title: "Pools", draw };
+}
+
+/** @param {Policy} policy */
+export function complaints({ warnings, file_error }) {
+  return [
+    file_error && notice("bad", `The policy file is bad, so the last good one stays in force. ${sentence(file_error)}`),
+    warnings.slice(0, 3).map((warning) => notice("wary", sentence(warning))),
+  ];
+}
+
+/**
+ * @param {string} kind
+ * @param {Amounts} total
+ * @param {Pool[]} shown
+ * @returns {import("../widgets.js").Column<Pool>[]}
+ */
+function columns(kind, total, shown) {
+  /** @type {(title: string, amounts: (pool: Pool) => Amounts) => import("../widgets.js").Column<Pool>} */
+  const figure = (title, amounts) => ({
+    title,
+    class: "number",
+    cell: (pool) =>
+      Object.hasOwn(amounts(pool), kind) ? amount(kind, of(amounts(pool), kind)) : h("span.muted", null, "–"),
+  });
+  const names = new Set(shown.map((pool) => pool.name));
+  return [
+    { title: "Pool", class: "name", cell: (pool) => branch(pool.name, names) },
+    { title: "Use", class: "widest", cell: (pool) => gauge(pool, kind, of(total, kind)) },
+    figure("Used", (pool) => pool.used),
+    figure("Min", (pool) => pool.min),
+    figure("Fair share", (pool) => pool.fair_share),
+    figure("Max", (pool) => pool.max),
+    figure("Demand", (pool) => pool.demand),
+    { title: "Weight", class: "number", cell: (pool) => pool.weight },
+    {
+      title: "Frameworks",
+      class: "number",
+      cell: (pool) => [count(pool.running), pool.queued > 0 && h("small.wary", null, `${count(pool.queued)} queued`)],
+    },
+    { title: "Order", class: "wide", cell: order },
+  ];
+}
+
+/**
+ * It is set in below those of its ancestors that are shown.
+ * @param {string} pool
+ * @param {Set<string>} shown
+ */
+function branch(pool, shown) {
+  const parts = pool.split("/");
+  const depth = parts.findIndex(
+    (_, index) => index === parts.length - 1 || !shown.has(parts.slice(0, index + 1).join("/")),
+  );
+  const props = {
+    href: href("frameworks", "", { pool }),
+    title: pool,
+    class: depth > 0 && "nested",
+    style: { "--depth": depth },
+  };
+  return h("a.branch", props, name(parts.slice(depth).join("/")));
+}
+
+/**
+ * @param {Pool} pool
+ * @param {string} kind
+ * @param {number} whole
+ */
+function gauge(pool, kind, whole) {
+  /** @param {Amounts} amounts */
+  const part = (amounts) => ratio(of(amounts, kind), whole);
+  return bar(
+    part(pool.used),
+    h("span.demand", { style: { width: cssPercent(part(pool.demand)) } }),
+    part(pool.min) > 0 && mark("min", part(pool.min)),
+    part(pool.fair_share) > 0 && mark("fair", part(pool.fair_share)),
+    Object.hasOwn(pool.max, kind) && mark("max", part(pool.max)),
+  );
+}
+
+function legend() {
+  /** @type {(style: string, title: string) => Content} */
+  const entry = (style, title) => h("li", null, h("span.sample", null, h("span", { class: style })), title);
+  return h(
+    "ul.legend.padded",
+    null,
+    entry("fill", "Used"),
+    entry("demand", "Demand"),
+    entry("mark min", "Minimum"),
+    entry("mark fair", "Fair share"),
+    entry("mark max", "Maximum"),
+  );
+}
+
+/** @param {Pick<Pool, "name" | "order" | "order_overridden">} pool */
+function order({ name: pool, order: present, order_overridden: isOverridden }) {
+  const isFifo = present === "fifo";
+  const subject = pool === "/" ? "the top pools" : pool;
+  const onchange = () => {
+    const route = path`pools/${pool}/order`;
+    if (!isFifo) change("PUT", route, { order: "fifo" }, `The order of ${subject} is now FIFO.`);
+    else change("DELETE", route, undefined, `The order of ${subject} is the policy's again.`);
+  };
+  const isFixed = isFifo && !isOverridden;
+  const title = isFixed ? "It has FIFO from the policy, or from the top." : null;
+  const toggle = h("input", {
+    type: "checkbox",
+    role: "switch",
+    checked: isFifo,
+    disabled: isFixed,
+    "aria-label": `FIFO for ${subject}`,
+    onchange,
+  });
+  return h(
+    "div.order",
+    null,
+    h("span.badge", { class: isOverridden && "wary" }, present),
+    isOperator() && h("label.switch", { title }, toggle, "FIFO"),
+  );
+}

@@ -1,0 +1,175 @@
+// The tasks, and one of them with its logs.
+
+import { killButton } from "../actions.js";
+import { get, isOfInput, list, mayActFor, path } from "../api.js";
+import { h } from "../dom.js";
+import { amount, of, sentence } from "../format.js";
+import { log } from "../log.js";
+import { href } from "../route.js";
+import {
+  badge,
+  card,
+  choice,
+  empty,
+  facts,
+  heading,
+  link,
+  menuFilter,
+  meter,
+  name,
+  noRows,
+  pager,
+  table,
+  tabs,
+  textFilter,
+  time,
+} from "../widgets.js";
+
+const ROWS = 100;
+const FEW = 20;
+const LIVE = ["staging", "running", "unreachable"];
+const ENDED = ["finished", "failed", "killed", "preempted", "lost", "never-started"];
+
+/** @type {import("../widgets.js").Column<Task>[]} */
+const COLUMNS = [
+  {
+    title: "Task",
+    class: "name",
+    cell: (row) => [link("tasks", row.id, row.id), h("small", null, name([row.kind, row.name].filter(Boolean).join(" · ")))],
+  },
+  { title: "Framework", class: "name", cell: (row) => link("frameworks", row.framework_id, row.framework) },
+  { title: "Agent", class: "name", cell: (row) => link("agents", row.agent_id, row.agent) },
+  { title: "Launched", cell: (row) => time(row.launched) },
+  { title: "CPUs in use", class: "wide", cell: (row) => use(row, "cpus") },
+  { title: "Memory in use", class: "wide", cell: (row) => use(row, "mem") },
+  { title: "State", class: "prose", cell: (row) => [stateOf(row), row.reason && h("small", null, name(row.reason))] },
+];
+
+/** @type {Page} */
+export async function tasks({ query: { framework, agent, name: part, state, after } }) {
+  const all = choice("show", ["live", "all"]) === "all";
+  /** @type {Listing<Task>} */
+  const listing = await list("tasks", { framework, agent, name: part, state, all, after, sort: "newest", limit: ROWS });
+  const none = empty(
+    all ? "No tasks" : "No task is running",
+    "Start some, and follow their use and their logs here.",
+    "tender run --count 4 -- sleep 60",
+  );
+  const draw = () => [
+    heading(
+      "Tasks",
+      "What each task uses of what it holds.",
+      textFilter("framework", "Framework"),
+      textFilter("agent", "Agent"),
+      textFilter("name", "Task name"),
+      menuFilter("state", "Any state", [...LIVE, ...ENDED]),
+      tabs("show", [
+        ["live", "Live"],
+        ["all", "Ended too"],
+      ]),
+    ),
+    h(
+      "div.card",
+      null,
+      listing.rows.length
+        ? table(COLUMNS, listing.rows, (row) => row.id)
+        : noRows(listing, ["framework", "agent", "name", "state"], none),
+      pager(listing),
+    ),
+  ];
+  return { title: "Tasks", draw };
+}
+
+/**
+ * Gives what draws a card with the first few.
+ * @param {{framework?: string, agent?: string, all?: boolean}} filter
+ * @param {string} whenThereAreNone
+ */
+export async function latestTasks({ all, ...filter }, whenThereAreNone) {
+  /** @type {Listing<Task>} */
+  const { rows } = await list("tasks", { ...filter, all, sort: "newest", limit: FEW });
+  const more = h("a", { href: href("tasks", "", { ...filter, show: all && "all" }) }, "See all");
+  return () =>
+    card("Tasks", more, rows.length ? table(COLUMNS, rows, (row) => row.id) : empty("No tasks", whenThereAreNone));
+}
+
+/** @type {Page} */
+export async function task({ id }) {
+  /** @type {TaskDetail} */
+  const it = await get(path`tasks/${id}`);
+  const isOwn = mayActFor(await ownerOf(it));
+  const stream = choice("stream", ["stdout", "stderr"]);
+  const kill = killButton(path`tasks/${it.id}`, it.id, "It gets SIGTERM, and SIGKILL after its grace period.");
+  const output = isOwn
+    ? log(it.id, stream)
+    : empty("The logs are private", "Only the task's user and operators can read them.");
+  const draw = () => [
+    heading(it.id, ["Task", it.name && [" named ", name(it.name)]], isOwn && LIVE.includes(it.state) && kill),
+    h(
+      "div.card",
+      null,
+      facts([
+        ["State", stateOf(it)],
+        ["Framework", link("frameworks", it.framework_id, it.framework)],
+        ["Agent", link("agents", it.agent_id, it.agent)],
+        ["Kind", it.kind],
+        ["CPUs in use", use(it, "cpus")],
+        ["Memory in use", use(it, "mem")],
+        ["Ports", it.ports.slice(0, 8).join(", ")],
+      ]),
+    ),
+    card(
+      "Logs",
+      tabs("stream", [
+        ["stdout", "Output"],
+        ["stderr", "Errors"],
+      ]),
+      output,
+    ),
+    card(
+      "History",
+      it.sandbox && h("code.muted", { title: "Its sandbox, on the agent" }, name(it.sandbox)),
+      history(it),
+    ),
+  ];
+  return { title: it.id, draw };
+}
+
+/** @param {Task} task */
+async function ownerOf(task) {
+  try {
+    /** @type {Framework} */
+    const framework = await get(path`frameworks/${task.framework_id}`);
+    return framework.user;
+  } catch (error) {
+    // The master can forget a framework before its tasks.
+    if (!isOfInput(error)) throw error;
+  }
+}
+
+/** @param {TaskDetail} task */
+function history(task) {
+  return table(
+    [
+      { title: "Time", cell: (step) => time(step.at) },
+      { title: "State", cell: (step) => badge(step.state) },
+      { title: "Reason", class: "prose", cell: (step) => step.reason && name(sentence(step.reason)) },
+    ],
+    task.history,
+    (step) => step.at,
+  );
+}
+
+/** @param {Task} task */
+function stateOf({ state, health }) {
+  return [badge(state), state === "running" && health && health !== "unchecked" && badge(health)];
+}
+
+/**
+ * @param {Task} task
+ * @param {string} kind
+ */
+function use({ usage, resources }, kind) {
+  if (kind in usage) return meter(kind, usage, resources);
+  return h("span.muted", { title: "Not measured" }, `– of ${amount(kind, of(resources, kind))}`);
+}

@@ -1,0 +1,137 @@
+// The parts of the API's JSON that the dashboard reads, and the shape of a page.
+
+type Amounts = Record<string, number>;
+type Query = Record<string, string | number | boolean | null | undefined>;
+
+interface Listing<Row> {
+  rows: Row[];
+  total: number | null;
+  next: string | null;
+  /** What is wrong with the filters. */
+  error?: string;
+}
+
+interface Session {
+  pass: string;
+  token: { id: string; kind: string; user: string | null };
+}
+
+interface Sample {
+  at: string;
+  total: Amounts;
+  used: Amounts;
+  pools: Record<string, Amounts>;
+}
+
+interface Summary {
+  total: Amounts;
+  used: Amounts;
+  running: number;
+  pending: number;
+  waiting: number;
+  agents: Record<string, number>;
+  frameworks: Record<string, number>;
+}
+
+interface Master {
+  address: string;
+  state: string;
+}
+
+interface Policy {
+  order: string;
+  overrides: Record<string, string>;
+  warnings: string[];
+  file_error: string | null;
+}
+
+interface Pool {
+  name: string;
+  order: string;
+  order_overridden: boolean;
+  weight: number;
+  running: number;
+  queued: number;
+  used: Amounts;
+  demand: Amounts;
+  min: Amounts;
+  max: Amounts;
+  fair_share: Amounts;
+}
+
+interface Framework {
+  id: string;
+  name: string;
+  user: string;
+  pool: string;
+  priority: string;
+  state: string;
+  finished: number;
+  failed: number;
+  running: number;
+  pending: number;
+  used: Amounts;
+  fair_share: Amounts;
+  submitted: string;
+  report: Record<string, string>;
+  why?: { waiting: boolean; reason: string };
+  driver_runs?: string[];
+}
+
+interface Agent {
+  id: string;
+  name: string;
+  host: string;
+  state: string;
+  connected: boolean;
+  deadline: string | null;
+  total: Amounts;
+  used: Amounts;
+  attributes: Record<string, string>;
+}
+
+interface HeatMap {
+  ids: string[];
+  names: string[];
+  states: string[];
+  percents: (number | null)[];
+}
+
+interface Task {
+  id: string;
+  name: string | null;
+  kind: string;
+  framework: string;
+  framework_id: string;
+  agent: string;
+  agent_id: string;
+  state: string;
+  health: string | null;
+  reason: string | null;
+  resources: Amounts;
+  usage: Amounts;
+  launched: string;
+}
+
+interface TaskDetail extends Task {
+  ports: number[];
+  sandbox: string | null;
+  history: { at: string; state: string; reason: string | null }[];
+}
+
+interface VirtualElement {
+  tag: string;
+  props: Record<string, unknown>;
+  children: (VirtualElement | string)[];
+}
+
+type Content = VirtualElement | string | number | boolean | null | undefined | Content[];
+
+interface Route {
+  section: string;
+  id: string;
+  query: Record<string, string>;
+}
+
+/** A page loads what it shows, and gives a function that draws that. */
+type Page = (route: Route) => Promise<{ title: string; draw: () => Content }>;

@@ -1,0 +1,241 @@
+// The parts that pages are made of.
+
+import { h } from "./dom.js";
+import { amount, count, moment, of, percent, ratio, sentence } from "./format.js";
+import { currentRoute, href, hrefWith, setQuery } from "./route.js";
+
+const TYPING_PAUSE_MS = 200;
+const TONES = {
+  good: ["active", "running", "healthy", "leader"],
+  calm: ["finished", "follower"],
+  wary: ["waiting", "draining", "queued", "starting", "staging", "disconnected", "reconnecting", "preempted", "catching-up"],
+  bad: ["failed", "lost", "unreachable", "timed-out", "invalid", "unhealthy"],
+};
+
+/**
+ * @param {Content} title
+ * @param {Content} note
+ * @param {...Content} tools
+ */
+export function heading(title, note, ...tools) {
+  return h(
+    "div.heading",
+    null,
+    h("div", null, h("h1", null, title), h("p.muted", null, note)),
+    h("div.tools", null, tools),
+  );
+}
+
+/**
+ * @param {string} title
+ * @param {Content} tools
+ * @param {...Content} content
+ */
+export function card(title, tools, ...content) {
+  const top = h("div.card-top", null, h("h2", null, title), h("div.tools", null, tools));
+  return h("section.card", { key: title }, top, content);
+}
+
+/**
+ * @param {string} title
+ * @param {string} advice
+ * @param {string} [command]
+ */
+export function empty(title, advice, command) {
+  return h("div.empty", null, h("strong", null, title), h("p", null, advice), command && h("code", null, command));
+}
+
+/**
+ * @param {Listing<unknown>} listing
+ * @param {string[]} filters The settings of the page that can hide rows.
+ * @param {Content} whenThereAreNone
+ */
+export function noRows(listing, filters, whenThereAreNone) {
+  const { section, id, query } = currentRoute();
+  if (![...filters, "after"].some((name) => query[name])) return whenThereAreNone;
+  const complaint = listing.error && h("p", null, sentence(listing.error));
+  return h(
+    "div.empty",
+    null,
+    h("strong", null, "Nothing matches"),
+    complaint,
+    h("a", { href: href(section, id) }, "Clear the filters"),
+  );
+}
+
+/**
+ * @param {string} tone
+ * @param {Content} content
+ */
+export function notice(tone, content) {
+  return h("p.notice", { class: tone }, content);
+}
+
+/** @param {string} state */
+export function badge(state) {
+  return h("span.badge", { class: Object.entries(TONES).find(([, states]) => states.includes(state))?.[0] }, state);
+}
+
+/**
+ * Someone else's text, which cannot turn what stands around it right to left.
+ * @param {string} text
+ */
+export function name(text) {
+  return h("bdi", null, text);
+}
+
+/**
+ * @param {string} section
+ * @param {string} id
+ * @param {string} text
+ */
+export function link(section, id, text) {
+  return h("a", { href: href(section, id) }, name(text));
+}
+
+/** @param {string} at */
+export function time(at) {
+  return h("time", { datetime: at, title: at }, moment(at));
+}
+
+/**
+ * @param {number} part
+ * @param {...Content} marks
+ */
+export function bar(part, ...marks) {
+  return h("div.bar", null, h("span.fill", { style: { width: cssPercent(part) } }), marks);
+}
+
+/**
+ * @param {string} kind
+ * @param {number} part
+ */
+export function mark(kind, part) {
+  return h("span.mark", { class: kind, style: { left: cssPercent(part) } });
+}
+
+/** @param {number} part */
+export function cssPercent(part) {
+  return `${100 * Math.min(1, part)}%`;
+}
+
+/**
+ * @param {string} kind
+ * @param {Amounts} used
+ * @param {Amounts} total
+ */
+export function meter(kind, used, total) {
+  const [part, whole] = [of(used, kind), of(total, kind)];
+  const text = [amount(kind, part), h("span.muted", null, ` of ${amount(kind, whole)}`)];
+  return h("div.meter", { title: percent(ratio(part, whole)) }, h("span", null, text), bar(ratio(part, whole)));
+}
+
+/** @param {[string, Content][]} entries Those with no content are left out. */
+export function facts(entries) {
+  const given = entries.filter(([, value]) => value || value === 0);
+  return h(
+    "dl.facts",
+    null,
+    given.map(([term, value]) => h("div", { key: term }, h("dt", null, term), h("dd", null, value))),
+  );
+}
+
+/**
+ * @template Row
+ * @typedef {{title: string, cell: (row: Row) => Content, class?: string, sort?: string}} Column
+ */
+
+/**
+ * @template Row
+ * @param {Column<Row>[]} columns
+ * @param {Row[]} rows
+ * @param {(row: Row) => string} key
+ */
+export function table(columns, rows, key) {
+  /** @param {Column<Row>} column */
+  const header = ({ title, sort, class: style }) => {
+    const isSorted = sort !== undefined && sort === currentRoute().query.sort;
+    const text = sort ? h("a", { href: hrefWith({ sort: isSorted ? null : sort }) }, title) : title;
+    return h("th", { scope: "col", class: style, "aria-sort": isSorted && "other" }, text);
+  };
+  /** @param {Row} row */
+  const line = (row) =>
+    h(
+      "tr",
+      { key: key(row) },
+      columns.map((column) => h("td", { class: column.class }, column.cell(row))),
+    );
+  const head = h("thead", null, h("tr", null, columns.map(header)));
+  return h("div.scroller", null, h("table", null, head, h("tbody", null, rows.map(line))));
+}
+
+/** @param {Listing<unknown>} listing */
+export function pager({ rows, total, next }) {
+  const isLater = Boolean(currentRoute().query.after);
+  if (!next && !isLater) return null;
+  return h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    h("span.muted", null, total === null ? `${count(rows.length)} shown` : `${count(rows.length)} of ${count(total)}`),
+    isLater && h("a.button", { key: "first", href: hrefWith({}) }, "First"),
+    next && h("a.button", { key: "next", href: hrefWith({ after: next }) }, "Next"),
+  );
+}
+
+let typing = 0;
+
+/**
+ * @param {string} setting
+ * @param {string} title
+ */
+export function textFilter(setting, title) {
+  /** @param {{currentTarget: HTMLInputElement}} event */
+  const oninput = ({ currentTarget: input }) => {
+    clearTimeout(typing);
+    typing = setTimeout(() => input.isConnected && setQuery({ [setting]: input.value.trim() }), TYPING_PAUSE_MS);
+  };
+  const value = currentRoute().query[setting] ?? "";
+  return h("input", { key: setting, type: "search", placeholder: title, "aria-label": title, value, oninput });
+}
+
+/**
+ * @param {string} setting
+ * @param {string} title
+ * @param {string[]} choices
+ */
+export function menuFilter(setting, title, choices) {
+  /** @param {{currentTarget: HTMLSelectElement}} event */
+  const onchange = ({ currentTarget }) => setQuery({ [setting]: currentTarget.value });
+  const options = [h("option", { value: "" }, title), choices.map((value) => h("option", { value }, value))];
+  return h(
+    "select",
+    { key: setting, "aria-label": title, value: currentRoute().query[setting] ?? "", onchange },
+    options,
+  );
+}
+
+/**
+ * Links that each give the setting one value. The first is its default.
+ * @param {string} setting
+ * @param {[string, string][]} choices Each with its title.
+ */
+export function tabs(setting, choices) {
+  const chosen = choice(
+    setting,
+    choices.map(([value]) => value),
+  );
+  /** @param {[string, string]} entry */
+  const tab = ([value, title]) => {
+    const target = hrefWith({ [setting]: value === choices[0][0] ? null : value });
+    return h("a", { href: target, "aria-current": value === chosen && "true" }, title);
+  };
+  return h("div.tabs", { key: setting }, choices.map(tab));
+}
+
+/**
+ * @param {string} setting
+ * @param {string[]} values The first is the default.
+ */
+export function choice(setting, values) {
+  return values.find((value) => value === currentRoute().query[setting]) ?? values[0];
+}

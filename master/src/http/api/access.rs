@@ -1,0 +1,156 @@
+//! Signing in, tokens, masters and backups.
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_LENGTH;
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use tender_protocol::io::{Clock, Link, LinkError};
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::request::{MastersRequest, Reply, Request, Rights};
+use tender_protocol::messages::views::Page;
+use tender_protocol::text::Text;
+use tender_protocol::{Refusal, TokenId, User, limits};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Body, Routes, sandboxes};
+use crate::http::caller::{Caller, ask};
+use crate::http::paging::{Listing, Paging};
+use crate::http::problem::Problem;
+use crate::json::{Master, Token, timestamp};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(sign_in))
+        .routes(routes!(list_tokens, create_token))
+        .routes(routes!(revoke_token))
+        .routes(routes!(list_masters))
+        .routes(routes!(remove_master))
+        .routes(routes!(back_up))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Session {
+    /// It takes the token's place, over HTTP only.
+    pass: String,
+    #[schema(format = DateTime)]
+    expires: String,
+    token: Token,
+}
+
+/// Get a pass that stands in for the token for 12 hours. A pass gets none that lasts longer
+#[utoipa::path(post, path = "/api/v1/sign-in", tag = "access", responses((status = OK, body = Session)))]
+async fn sign_in(caller: Caller) -> Json<Session> {
+    let expires = caller.expires.unwrap_or_else(|| Clock::start().now() + limits::PASS_LIFE);
+    let Secret(pass) = caller.gateway.passes.seal(&caller.token, expires);
+    Json(Session { pass, expires: timestamp(expires), token: Token::from(&caller.stored) })
+}
+
+/// List the tokens, without their secrets
+#[utoipa::path(get, path = "/api/v1/tokens", tag = "access", params(Paging), responses((status = OK, body = [Token])))]
+async fn list_tokens(caller: Caller, paging: Paging) -> Result<Listing<Token>, Problem> {
+    let caller = &caller;
+    let tokens = Page::all(|after| async move { ask!(caller, Request::Tokens { after } => Tokens) }).await?;
+    Ok(paging.by_id(tokens, |token| token.id)?.map(|token| Token::from(&token)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
+enum NewToken {
+    Operator {},
+    User {
+        #[schema(value_type = String)]
+        user: User,
+        #[serde(default)]
+        #[schema(value_type = Vec<String>)]
+        groups: Vec<User>,
+    },
+    Viewer {},
+    Agent {},
+}
+
+#[derive(Serialize, ToSchema)]
+struct CreatedToken {
+    id: String,
+    /// It cannot be shown again.
+    token: String,
+    /// The content of an access file that holds it.
+    access: String,
+}
+
+/// Make a token
+#[utoipa::path(post, path = "/api/v1/tokens", tag = "access", request_body = NewToken, responses((status = CREATED, body = CreatedToken)))]
+async fn create_token(
+    caller: Caller,
+    Body(new): Body<NewToken>,
+) -> Result<(StatusCode, Json<CreatedToken>), Problem> {
+    let rights = match new {
+        NewToken::Operator {} => Rights::Operator,
+        NewToken::User { user, groups } => Rights::User { name: user, groups },
+        NewToken::Viewer {} => Rights::Viewer,
+        NewToken::Agent {} => Rights::Agent,
+    };
+    let token = Secret::generate();
+    let Reply::Token(id) = caller.change(Request::CreateToken { digest: token.digest(), rights }).await?
+    else {
+        return Err(LinkError::wrong_reply().into());
+    };
+    let masters = caller.gateway.shared.consensus.roster().borrow().addresses.clone();
+    let access = caller.gateway.template.clone().with_masters(masters).with_token(token.clone()).to_toml();
+    Ok((StatusCode::CREATED, Json(CreatedToken { id: id.to_string(), token: token.0, access })))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Revocation {
+    /// Let the detached frameworks that it has submitted go on.
+    #[serde(default)]
+    spare_frameworks: bool,
+}
+
+/// Make a token useless, close its connections, and kill the detached frameworks that it has submitted
+#[utoipa::path(
+    delete, path = "/api/v1/tokens/{token}", tag = "access",
+    params(("token" = String, Path, description = "Its id, such as `tk-4`."), Revocation), responses((status = NO_CONTENT)),
+)]
+async fn revoke_token(
+    caller: Caller,
+    Path(Text(token)): Path<Text<TokenId>>,
+    Query(how): Query<Revocation>,
+) -> Result<StatusCode, Problem> {
+    let request = Request::RevokeToken { token, spare_frameworks: how.spare_frameworks };
+    let is_own = token == caller.stored.id;
+    let revoke = |link: Link| async move {
+        match link.request(&request).await {
+            // To revoke one's own token closes the connection before the answer.
+            Err(LinkError::Refused(Refusal::UnknownToken)) if is_own => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    };
+    caller.change_by(revoke).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// List the masters
+#[utoipa::path(get, path = "/api/v1/masters", tag = "cluster", params(Paging), responses((status = OK, body = [Master])))]
+async fn list_masters(caller: Caller, paging: Paging) -> Result<Listing<Master>, Problem> {
+    let masters = ask!(caller, Request::Masters(MastersRequest::List) => Masters)?;
+    Ok(paging.by_position(masters)?.map(|master| Master::from(&master)))
+}
+
+/// Take a master out of the cluster for good. If it is running, it stops
+#[utoipa::path(
+    delete, path = "/api/v1/masters/{address}", tag = "cluster",
+    params(("address" = String, Path, description = "As the listing has it.")), responses((status = NO_CONTENT)),
+)]
+async fn remove_master(caller: Caller, Path(address): Path<String>) -> Result<StatusCode, Problem> {
+    caller.order(Request::Masters(MastersRequest::Remove { address })).await
+}
+
+/// Download a backup. It holds the cluster's key
+#[utoipa::path(get, path = "/api/v1/backup", tag = "cluster", responses((status = OK, content_type = "application/octet-stream")))]
+async fn back_up(caller: Caller) -> Result<impl IntoResponse, Problem> {
+    let connection = caller.connect().await?;
+    let (blob, pieces) = caller.forwarding(&connection).backup().await?;
+    Ok(([(CONTENT_LENGTH, blob.size)], sandboxes::download(sandboxes::body_of(pieces, connection, caller))))
+}

@@ -1,0 +1,143 @@
+//! The cluster as a whole: now, and over time.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use axum::Json;
+use axum::extract::Query;
+use serde::{Deserialize, Serialize};
+use tender_protocol::Time;
+use tender_protocol::io::Clock;
+use tender_protocol::messages::history::{self, Span};
+use tender_protocol::messages::request::Request;
+use tender_protocol::messages::views::{AgentView, FrameworkView};
+use tender_protocol::text::Text;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Routes, agents, frameworks};
+use crate::http::caller::{Caller, ask};
+use crate::http::problem::Problem;
+use crate::json::{Amounts, agent_state, framework_state, timestamp};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(summary)).routes(routes!(history))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(in crate::http) struct Census {
+    /// How many are in each state.
+    pub(in crate::http) agents: BTreeMap<&'static str, usize>,
+    /// Likewise, of the live ones.
+    pub(in crate::http) frameworks: BTreeMap<&'static str, usize>,
+    /// The frameworks that have pending tasks, or whose driver is queued.
+    pub(in crate::http) waiting: usize,
+    /// The tasks in all demands.
+    pub(in crate::http) pending: u64,
+}
+
+impl Census {
+    pub(in crate::http) fn of(agents: &[AgentView], frameworks: &[FrameworkView]) -> Self {
+        Census {
+            agents: tally(&agents::STATES, agents.iter().map(agent_state)),
+            frameworks: tally(
+                &frameworks::LIVE_STATES,
+                frameworks.iter().map(|it| framework_state(it.state)),
+            ),
+            waiting: frameworks.iter().filter(|it| frameworks::is_waiting(it)).count(),
+            pending: frameworks.iter().fold(0, |sum, it| sum.saturating_add(it.pending)),
+        }
+    }
+}
+
+fn tally(all: &[&'static str], states: impl Iterator<Item = &'static str>) -> BTreeMap<&'static str, usize> {
+    let mut counts: BTreeMap<_, _> = all.iter().map(|&state| (state, 0)).collect();
+    states.for_each(|state| *counts.entry(state).or_default() += 1);
+    counts
+}
+
+#[derive(Serialize, ToSchema)]
+struct Totals {
+    #[schema(format = DateTime)]
+    at: String,
+    /// Of the agents, but for those that are drained or unreachable.
+    total: Amounts,
+    /// By tasks and executors.
+    used: Amounts,
+    /// Tasks that are launched and have not ended, without drivers.
+    running: u64,
+}
+
+impl Totals {
+    fn new(at: Time, totals: &history::Totals) -> Self {
+        Totals {
+            at: timestamp(at),
+            total: (&totals.total).into(),
+            used: (&totals.used).into(),
+            running: totals.running,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Summary {
+    #[serde(flatten)]
+    totals: Totals,
+    #[serde(flatten)]
+    census: Census,
+}
+
+/// What the cluster has, uses and waits for
+#[utoipa::path(get, path = "/api/v1/summary", tag = "cluster", responses((status = OK, body = Summary)))]
+async fn summary(caller: Caller) -> Result<Json<Summary>, Problem> {
+    let census = Census::of(&caller.agents().await?, &caller.frameworks(false).await?);
+    let totals = ask!(caller, Request::Totals => Totals)?;
+    Ok(Json(Summary { totals: Totals::new(Clock::start().now(), &totals), census }))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Period {
+    /// How far back to go. There are at most 150 samples.
+    #[serde(default)]
+    #[param(inline)]
+    span: SpanName,
+    /// Only what was sampled after this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    after: Option<Text<humantime::Timestamp>>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+enum SpanName {
+    #[default]
+    #[serde(rename = "5m")]
+    FiveMinutes,
+    #[serde(rename = "1h")]
+    Hour,
+    #[serde(rename = "24h")]
+    Day,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Sample {
+    #[serde(flatten)]
+    totals: Totals,
+    /// What the 32 largest pools held, in tasks and offers.
+    pools: BTreeMap<String, Amounts>,
+}
+
+/// Use over time, since the present leader was elected
+#[utoipa::path(get, path = "/api/v1/history", tag = "cluster", params(Period), responses((status = OK, body = [Sample])))]
+async fn history(caller: Caller, Query(period): Query<Period>) -> Result<Json<Vec<Sample>>, Problem> {
+    let span = match period.span {
+        SpanName::FiveMinutes => Span::FiveMinutes,
+        SpanName::Hour => Span::Hour,
+        SpanName::Day => Span::Day,
+    };
+    let after = period.after.and_then(|Text(after)| after.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let samples = ask!(caller, Request::History(span, Time(0) + after.unwrap_or_default()) => History)?;
+    let convert = |sample: &history::Sample| Sample {
+        totals: Totals::new(sample.at, &sample.totals),
+        pools: sample.pools.iter().map(|(pool, held)| (pool.to_string(), held.into())).collect(),
+    };
+    Ok(Json(samples.iter().map(convert).collect()))
+}

@@ -1,0 +1,94 @@
+//! The routes that need a token. Their OpenAPI document is made from the same declarations that route them.
+
+mod access;
+mod agents;
+mod cluster;
+mod document;
+mod events;
+mod frameworks;
+mod pools;
+mod reservations;
+mod sandboxes;
+mod submissions;
+mod tasks;
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, Request};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::de::DeserializeOwned;
+use tender_protocol::Quantities;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::problem::Problem;
+use super::{Gateway, metrics};
+
+pub(super) use cluster::Census;
+pub(super) use submissions::Submitter;
+
+type Routes = OpenApiRouter<Arc<Gateway>>;
+
+pub(super) fn router() -> Router<Arc<Gateway>> {
+    let all = [
+        cluster::routes(),
+        events::routes(),
+        agents::routes(),
+        frameworks::routes(),
+        submissions::routes(),
+        tasks::routes(),
+        sandboxes::routes(),
+        pools::routes(),
+        reservations::routes(),
+        access::routes(),
+        Routes::new().routes(routes!(metrics::metrics)),
+    ];
+    let (router, document) =
+        all.into_iter().fold(Routes::with_openapi(document::outline()), Routes::merge).split_for_parts();
+    let document = Arc::new(document::complete(document));
+    router
+        .route_layer(from_fn_with_state(document.clone(), document::refuse_unknown_parameters))
+        .route("/api/openapi.json", get(document::serve).with_state(document))
+        .fallback(async || Problem::not_found("there is no such path; see /api/openapi.json"))
+}
+
+/// The largest part of any resource of `whole` that `part` is.
+pub(super) fn fullness(part: &Quantities, whole: &Quantities) -> f64 {
+    whole.iter().map(|(kind, all)| part.get(&kind).as_f64() / all.as_f64()).fold(0.0, f64::max)
+}
+
+/// JSON, whatever type it is sent as: `curl -d` calls it a form. No body is the same as `{}`.
+struct Body<T>(T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        let text = String::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        let text =
+            Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
+        Json::from_bytes(text.as_bytes()).map(|Json(body)| Body(body)).map_err(IntoResponse::into_response)
+    }
+}
+
+/// Text that is looked for in any case.
+struct Search(Option<String>);
+
+impl Search {
+    fn new(text: Option<&str>) -> Self {
+        Search(text.map(|text| text.trim().to_lowercase()))
+    }
+
+    fn is_in<const N: usize>(&self, texts: impl FnOnce() -> [String; N]) -> bool {
+        self.0.as_ref().is_none_or(|wanted| texts().iter().any(|text| text.to_lowercase().contains(wanted)))
+    }
+}
+
+/// Refuses a word that is none of these, so that a slip does not look like an empty listing.
+fn one_of(words: &[&'static str], given: &str) -> Result<&'static str, Problem> {
+    let found = words.iter().copied().find(|word| word.eq_ignore_ascii_case(given.trim()));
+    found.ok_or_else(|| Problem::bad_request(format!("{given:?} is not one of {}", words.join(", "))))
+}

@@ -1,0 +1,125 @@
+//! Tasks' logs and files, which stream from their agents.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Path, Query};
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use futures_util::stream;
+use serde::Deserialize;
+use tender_protocol::io::{LinkError, Pieces};
+use tender_protocol::messages::request::{Follow, Read, Request, Target};
+use tender_protocol::{AgentId, Name, Output, Refusal, SandboxPath, TaskId};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::http::caller::{Caller, ask};
+use crate::http::links::Connection;
+use crate::http::problem::Problem;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(read_log)).routes(routes!(read_file))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(names("task"))]
+struct Owner(
+    /// A task's id; or the name or id of a detached framework, for the latest run of its driver.
+    #[param(value_type = String)]
+    Name,
+);
+
+#[derive(Deserialize, IntoParams)]
+struct LogQuery {
+    #[serde(default)]
+    #[param(inline)]
+    stream: Stream,
+    /// Go on until the task ends.
+    #[serde(default)]
+    follow: bool,
+    /// Start this many bytes before the end.
+    tail: Option<u64>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Stream {
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+/// Read what is kept of a task's output
+#[utoipa::path(get, path = "/api/v1/tasks/{task}/logs", tag = "tasks", params(Owner, LogQuery), responses((status = OK, body = String, content_type = "text/plain")))]
+async fn read_log(
+    caller: Caller,
+    Path(Owner(owner)): Path<Owner>,
+    Query(query): Query<LogQuery>,
+) -> Result<Response, Problem> {
+    let output = match query.stream {
+        Stream::Stdout => Output::Stdout,
+        Stream::Stderr => Output::Stderr,
+    };
+    let follow = if query.follow { Follow::Yes } else { Follow::No };
+    let target =
+        if query.tail.is_some() { Target::Tail(output, follow) } else { Target::Log(output, follow) };
+    let body = read(caller, owner, target, query.tail.unwrap_or(0)).await?;
+    Ok(([(CONTENT_TYPE, "text/plain; charset=utf-8")], body).into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+struct FileQuery {
+    /// Relative to the sandbox.
+    #[param(value_type = String)]
+    path: SandboxPath,
+}
+
+/// Read a file from a task's sandbox
+#[utoipa::path(get, path = "/api/v1/tasks/{task}/file", tag = "tasks", params(Owner, FileQuery), responses((status = OK, content_type = "application/octet-stream")))]
+async fn read_file(
+    caller: Caller,
+    Path(Owner(owner)): Path<Owner>,
+    Query(query): Query<FileQuery>,
+) -> Result<Response, Problem> {
+    Ok(download(read(caller, owner, Target::File(query.path), 0).await?))
+}
+
+/// What a browser saves, and never shows or runs.
+pub(super) fn download(body: Body) -> Response {
+    ([(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")], body).into_response()
+}
+
+async fn read(caller: Caller, owner: Name, target: Target, from: u64) -> Result<Body, Problem> {
+    let (task, agent) = locate(&caller, owner).await?;
+    let connection = caller.connect().await?;
+    let pieces = connection.link.read(agent, Read { task, target, from }).await?;
+    Ok(body_of(pieces, connection, caller))
+}
+
+async fn locate(caller: &Caller, owner: Name) -> Result<(TaskId, AgentId), Problem> {
+    let (wanted, framework) = match owner.as_str().parse::<TaskId>() {
+        Ok(task) if !task.is_driver() => {
+            return Ok((task, ask!(caller, Request::Inspect(task) => Task)?.task.agent));
+        }
+        // A framework remembers its driver's runs for longer than the leader does tasks.
+        Ok(task) => (Some(task), ask!(caller, Request::InspectFramework(task.framework) => FrameworkDetail)?),
+        Err(_) => (None, caller.inspect_framework(owner.clone()).await?),
+    };
+    let run = framework.driver_runs.iter().rfind(|run| wanted.is_none_or(|task| task == run.task));
+    let missing = || Problem::not_found(format!("{owner} names no task, and no driver that has run lately"));
+    run.map(|run| (run.task, run.tenure.agent)).ok_or_else(missing)
+}
+
+/// A transfer that is cut short breaks the HTTP connection, so that it does not look whole.
+pub(super) fn body_of(pieces: Pieces, connection: Arc<Connection>, caller: Caller) -> Body {
+    Body::from_stream(stream::try_unfold(
+        (pieces, connection, caller),
+        async |(mut pieces, connection, caller)| {
+            let piece = pieces.next().await?;
+            caller.check_pass().map_err(|_| Refusal::UnknownToken)?;
+            Ok::<_, LinkError>(piece.map(|(_, bytes)| (bytes, (pieces, connection, caller))))
+        },
+    ))
+}

@@ -1,0 +1,235 @@
+//! Jobs and services. Their drivers are the `tender` program, so it is that program that checks and submits them.
+//!
+//! It runs with the caller's token, in an empty folder and with no environment. What the caller wrote reaches it only
+//! as the values of fixed flags or as a file, and neither can name a file of this machine.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::Query;
+use axum::http::StatusCode;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tender_protocol::Refusal;
+use tender_protocol::io::{Access, files};
+use tender_protocol::messages::request::Rights;
+use tokio::process::Command;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Body, Routes};
+use crate::http::caller::Caller;
+use crate::http::problem::Problem;
+
+const AT_ONCE: usize = 4;
+/// With the wait for a turn, and the time that the program takes to reach most masters.
+const PATIENCE: Duration = Duration::from_secs(120);
+const SERVICE_FILE: &str = "service.toml";
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(submit_job)).routes(routes!(submit_service))
+}
+
+pub(in crate::http) struct Submitter {
+    program: PathBuf,
+    turns: Semaphore,
+}
+
+/// Each key means what the flag of that name does for `tender run`.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Job {
+    /// The program and its arguments. With an image it can be left out.
+    #[serde(default)]
+    #[schema(examples(json!(["sh", "-c", "echo $TENDER_TASK_INDEX"])))]
+    command: Vec<String>,
+    name: Option<String>,
+    /// Only for operators. The default is the user that the master runs as.
+    user: Option<String>,
+    pool: Option<String>,
+    priority: Option<String>,
+    count: Option<u64>,
+    /// For each task. It has 1 CPU and 128 MiB unless this says otherwise.
+    #[schema(examples("cpus:2;mem:4GiB"))]
+    resources: Option<String>,
+    retries: Option<u32>,
+    image: Option<String>,
+    #[serde(default)]
+    no_entrypoint: bool,
+    #[serde(default)]
+    gang: bool,
+    gang_timeout: Option<String>,
+    soft_gang_timeout: Option<String>,
+    max_time: Option<String>,
+    grace: Option<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    #[serde(default)]
+    constraints: Vec<String>,
+    #[serde(default)]
+    prefer: Vec<String>,
+    #[serde(default)]
+    fetch: Vec<String>,
+    #[serde(default)]
+    volumes: Vec<String>,
+}
+
+impl Job {
+    fn arguments(self) -> Vec<String> {
+        let one = |value: Option<String>| Vec::from_iter(value);
+        let pairs = |map: BTreeMap<_, _>| map.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let flags = [
+            ("name", one(self.name)),
+            ("user", one(self.user)),
+            ("pool", one(self.pool)),
+            ("priority", one(self.priority)),
+            ("count", one(self.count.map(|count| count.to_string()))),
+            ("resources", one(self.resources)),
+            ("retries", one(self.retries.map(|retries| retries.to_string()))),
+            ("image", one(self.image)),
+            ("gang-timeout", one(self.gang_timeout)),
+            ("soft-gang-timeout", one(self.soft_gang_timeout)),
+            ("max-time", one(self.max_time)),
+            ("grace", one(self.grace)),
+            ("env", pairs(self.env)),
+            ("label", pairs(self.labels)),
+            ("constraint", self.constraints),
+            ("prefer", self.prefer),
+            ("fetch", self.fetch),
+            ("volume", self.volumes),
+        ];
+        let flags = flags
+            .into_iter()
+            .flat_map(|(flag, values)| values.into_iter().map(move |it| format!("--{flag}={it}")));
+        let switches =
+            [self.gang.then_some("--gang"), self.no_entrypoint.then_some("--no-entrypoint"), Some("--")];
+        flags.chain(switches.into_iter().flatten().map(String::from)).chain(self.command).collect()
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Placing {
+    /// What its driver holds.
+    #[param(default = "cpus:0.05;mem:64")]
+    driver_resources: Option<String>,
+    /// On the agents that may run its driver.
+    driver_constraint: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Submitted {
+    /// Of its framework.
+    id: String,
+}
+
+/// Hand a job to the cluster, as `tender run --detach` does
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "frameworks", params(Placing), request_body = Job, responses((status = ACCEPTED, body = Submitted)))]
+async fn submit_job(
+    caller: Caller,
+    Query(placing): Query<Placing>,
+    Body(job): Body<Job>,
+) -> Result<(StatusCode, Json<Submitted>), Problem> {
+    submit(&caller, "run", placing, job.arguments(), None).await
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Retry {
+    /// Try the file again although it was rolled back.
+    #[serde(default)]
+    retry: bool,
+}
+
+/// Start a service, or change it to match its file, as `tender service --detach` does
+#[utoipa::path(
+    post, path = "/api/v1/services", tag = "services", params(Placing, Retry),
+    request_body(content = String, content_type = "text/plain", description = "A service file, without `files` and `registry_auth`"),
+    responses((status = ACCEPTED, body = Submitted)),
+)]
+async fn submit_service(
+    caller: Caller,
+    Query(placing): Query<Placing>,
+    Query(Retry { retry }): Query<Retry>,
+    file: Bytes,
+) -> Result<(StatusCode, Json<Submitted>), Problem> {
+    let arguments =
+        ["--foreign", SERVICE_FILE].into_iter().chain(retry.then_some("--retry")).map(String::from);
+    submit(&caller, "service", placing, arguments.collect(), Some(&file)).await
+}
+
+async fn submit(
+    caller: &Caller,
+    command: &str,
+    placing: Placing,
+    rest: Vec<String>,
+    file: Option<&[u8]>,
+) -> Result<(StatusCode, Json<Submitted>), Problem> {
+    if !matches!(caller.stored.rights, Rights::Operator | Rights::User { .. }) {
+        let kind = caller.stored.rights.kind();
+        return Err(Refusal::Forbidden(format!("this {kind} token cannot submit frameworks")).into());
+    }
+    caller.connect().await?;
+    let gateway = &caller.gateway;
+    let access = gateway
+        .template
+        .clone()
+        .with_masters(vec![gateway.links.own_address().into()])
+        .with_token(caller.token.clone());
+    let mut arguments = vec![command.to_owned(), "--detach".into()];
+    arguments.extend(placing.driver_resources.map(|it| format!("--driver-resources={it}")));
+    arguments.extend(placing.driver_constraint.map(|it| format!("--driver-constraint={it}")));
+    arguments.extend(rest);
+
+    let outcome = timeout(PATIENCE, gateway.submitter.run(&access, &arguments, file)).await;
+    let late = |_| Refusal::Unavailable("submitting takes too long; it may or may not have been done".into());
+    let output = outcome.map_err(late)?.map_err(|error| gateway.submitter.explain(&error))?;
+    gateway.snapshots.outdate();
+    if !output.status.success() {
+        let printed = String::from_utf8_lossy(&output.stderr);
+        // What follows an empty line is advice for the command line.
+        let complaint = printed.split("\n\n").next().unwrap_or_default();
+        return Err(Problem::bad_request(complaint.trim().trim_start_matches("error: ")));
+    }
+    Ok((StatusCode::ACCEPTED, Json(Submitted { id: String::from_utf8_lossy(&output.stdout).trim().into() })))
+}
+
+impl Submitter {
+    pub(in crate::http) fn new(program: Option<PathBuf>) -> Self {
+        let beside = || std::env::current_exe().unwrap_or_default().with_file_name("tender");
+        let program = program.unwrap_or_else(beside);
+        Submitter {
+            program: std::path::absolute(&program).unwrap_or(program),
+            turns: Semaphore::new(AT_ONCE),
+        }
+    }
+
+    async fn run(&self, access: &Access, arguments: &[String], service: Option<&[u8]>) -> io::Result<Output> {
+        let _turn = self.turns.acquire().await;
+        let folder = tempfile::TempDir::with_prefix("tender-")?;
+        let access_file = folder.path().join("access.toml");
+        files::write_private(&access_file, access.to_toml().as_bytes())?;
+        service.map(|file| files::write_private(&folder.path().join(SERVICE_FILE), file)).transpose()?;
+        let mut command = Command::new(&self.program);
+        command.args(arguments).current_dir(&folder).stdin(Stdio::null()).kill_on_drop(true);
+        command.env_clear().env("HOME", folder.path()).env(Access::VARIABLE, access_file).output().await
+    }
+
+    fn explain(&self, error: &io::Error) -> Problem {
+        match error.kind() {
+            io::ErrorKind::InvalidInput | io::ErrorKind::ArgumentListTooLong => {
+                Problem::bad_request("a value holds a NUL, or is longer than 128 KiB")
+            }
+            _ => Problem::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                format!("the master cannot run {}: {error}; see its --cli", self.program.display()),
+            ),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Masters and tokens.
+
+use serde::Serialize;
+use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::views::{MasterState, MasterView, TokenView};
+use utoipa::ToSchema;
+
+use super::{text, timestamp};
+
+#[derive(Serialize, ToSchema)]
+pub struct Master {
+    pub address: String,
+    pub leader: bool,
+    /// `leader`, `follower`, `catching-up` or `unreachable`.
+    pub state: &'static str,
+    /// Its release of Tender, if the leader has heard from it.
+    pub release: Option<String>,
+}
+
+impl From<&MasterView> for Master {
+    fn from(master: &MasterView) -> Self {
+        Master {
+            address: master.address.clone(),
+            leader: master.state == MasterState::Leader,
+            state: match master.state {
+                MasterState::Leader => "leader",
+                MasterState::Follower => "follower",
+                MasterState::CatchingUp => "catching-up",
+                MasterState::Unreachable => "unreachable",
+            },
+            release: master.release.clone(),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Token {
+    pub id: String,
+    /// `operator`, `user`, `viewer`, `agent` or `driver`.
+    pub kind: &'static str,
+    pub user: Option<String>,
+    pub groups: Vec<String>,
+    #[schema(format = DateTime)]
+    pub created: String,
+}
+
+impl From<&TokenView> for Token {
+    fn from(token: &TokenView) -> Self {
+        let groups = if let Rights::User { groups, .. } = &token.rights { groups.as_slice() } else { &[] };
+        Token {
+            id: token.id.to_string(),
+            kind: token.rights.kind(),
+            user: text(token.rights.user()),
+            groups: groups.iter().map(ToString::to_string).collect(),
+            created: timestamp(token.created),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Tasks.
+
+use serde::Serialize;
+use tender_protocol::messages::views::{self, TaskView};
+use tender_protocol::{Amount, Kind, Reason};
+use utoipa::ToSchema;
+
+use super::{Amounts, text, timestamp};
+
+#[derive(Serialize, ToSchema)]
+pub struct Task {
+    id: String,
+    name: Option<String>,
+    /// `command`, `executor`, `assigned` or `driver`.
+    pub kind: String,
+    /// Its name, or its id once that is forgotten.
+    pub framework: String,
+    framework_id: String,
+    /// Likewise.
+    pub agent: String,
+    agent_id: String,
+    /// `staging`, `running` or `unreachable`; and at the end `finished`, `failed`, `killed`, `invalid`,
+    /// `never-started`, `lost` or `preempted`.
+    state: String,
+    /// While it is live: `unchecked`, `starting`, `healthy`, `unhealthy` or `stopping`.
+    health: Option<String>,
+    /// Why it ended.
+    reason: Option<String>,
+    exit_code: Option<i32>,
+    resources: Amounts,
+    /// As last measured, while it is live.
+    usage: Amounts,
+    #[schema(format = DateTime)]
+    launched: String,
+}
+
+/// Those resources that have been measured.
+pub fn usage(task: &TaskView) -> impl Iterator<Item = (Kind, Amount)> {
+    [(Kind::Cpus, task.usage.cpus), (Kind::Mem, task.usage.mem)]
+        .into_iter()
+        .filter_map(|(kind, amount)| Some((kind, amount?)))
+}
+
+impl From<&TaskView> for Task {
+    fn from(task: &TaskView) -> Self {
+        Task {
+            id: task.id.to_string(),
+            name: text(task.name.as_ref()),
+            kind: if task.id.is_driver() { "driver".into() } else { task.kind.to_string() },
+            framework: text(task.framework_name.as_ref()).unwrap_or_else(|| task.id.framework.to_string()),
+            framework_id: task.id.framework.to_string(),
+            agent: text(task.agent_name.as_ref()).unwrap_or_else(|| task.agent.to_string()),
+            agent_id: task.agent.to_string(),
+            state: task.state.to_string(),
+            health: text(task.health),
+            reason: text(task.reason.as_ref()),
+            exit_code: if let Some(Reason::Exited(code)) = task.reason { Some(code) } else { None },
+            resources: (&task.resources).into(),
+            usage: usage(task).collect(),
+            launched: timestamp(task.launched),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TaskDetail {
+    #[serde(flatten)]
+    task: Task,
+    ports: Vec<u16>,
+    /// The sandbox's path on the agent's machine.
+    sandbox: Option<String>,
+    history: Vec<Step>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Step {
+    #[schema(format = DateTime)]
+    at: String,
+    state: String,
+    reason: Option<String>,
+}
+
+impl From<&views::TaskDetail> for TaskDetail {
+    fn from(detail: &views::TaskDetail) -> Self {
+        let step = |step: &views::Step| Step {
+            at: timestamp(step.at),
+            state: step.state.to_string(),
+            reason: text(step.reason.as_ref()),
+        };
+        TaskDetail {
+            task: (&detail.task).into(),
+            ports: detail.resources.ports().iter().collect(),
+            sandbox: detail.sandbox.clone(),
+            history: detail.history.iter().map(step).collect(),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! A program's log, on standard error.
+
+use std::io;
+
+use clap::{Args, ValueEnum};
+use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+const LEVEL_VARIABLE: &str = "TENDER_LOG";
+
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+pub struct Log {
+    /// How much to log: error, warn, info, debug or trace [default: $TENDER_LOG, or else info]
+    #[arg(long = "log-level", id = "log_level", value_name = "LEVEL")]
+    level: Option<LevelFilter>,
+
+    /// Log lines of text, or one JSON object on each line
+    #[arg(
+        long = "log-format",
+        id = "log_format",
+        value_name = "FORMAT",
+        value_enum,
+        ignore_case = true,
+        default_value = "text"
+    )]
+    pub(super) format: Format,
+
+    #[arg(skip = LevelFilter::INFO)]
+    usual_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+}
+
+impl Log {
+    /// Text. `TENDER_LOG` overrides the level, as in `debug` or `info,quinn=trace`.
+    pub fn at(usual_level: LevelFilter) -> Self {
+        Log { level: None, format: Format::Text, usual_level }
+    }
+
+    /// Lines are written by another thread, and dropped if it falls far behind: a full pipe must not stop the
+    /// program. Dropping the guard writes the last ones.
+    pub(super) fn start(self) -> WorkerGuard {
+        // QUIC's own warnings are about what strangers send, and about errors that the callers report.
+        let own = |level| Targets::new().with_target("tender", level);
+        let from_environment = || std::env::var(LEVEL_VARIABLE).ok()?.parse::<Targets>().ok();
+        let filter = self.level.map(own).or_else(from_environment).unwrap_or_else(|| own(self.usual_level));
+        let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
+        let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
+        let lines = match self.format {
+            Format::Text => lines.boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(filter).init();
+        guard
+    }
+}

@@ -1,0 +1,114 @@
+#!/usr/bin/env python3
+"""What ten open dashboards cost a master that is as busy as it can be."""
+
+import contextlib
+import http.client
+import json
+import statistics
+import threading
+import time
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+
+import common
+from bench_faults import Process, cluster, expect
+from common import Figures
+
+AGENTS, HELD_TASKS, FRAMEWORKS, READERS = 10_000, 100_000, 100, 10
+REFRESH_S, WINDOW_S, PAIRS = 2, 6, 15
+# What each page of the dashboard asks for at a refresh.
+PAGES = {
+    "overview": ["summary", "history?span=5m", "frameworks?sort=share&limit=6",
+                 "frameworks?sort=pending&waiting=true&why=true&limit=6", "masters", "policy"],
+    "pools": ["pools?limit=100", "summary", "policy"],
+    "frameworks": ["frameworks?sort=newest&why=true&limit=50", "summary"],
+    "agents": ["agents?limit=50", "summary", "heat-map"],
+    "tasks": ["tasks?sort=newest&limit=100"],
+}
+
+
+class Readers:
+    """They take the pages in turn, and are spread evenly over the time between two refreshes."""
+
+    def __init__(self, port: int, token: str) -> None:
+        self.port, self.headers = port, {"Authorization": f"Bearer {token}"}
+        self.seconds: dict[str, list[float]] = defaultdict(list)
+        self.failures: list[Exception] = []
+
+    def get(self, connection: http.client.HTTPConnection, route: str) -> bytes:
+        connection.request("GET", f"/api/v1/{route}", headers=self.headers)
+        response = connection.getresponse()
+        if response.status != 200:
+            raise RuntimeError(f"{route}: {response.read()!r}")
+        return response.read()
+
+    def connect(self) -> contextlib.closing[http.client.HTTPConnection]:
+        return contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30))
+
+    def running_tasks(self) -> int:
+        with self.connect() as connection:
+            return int(json.loads(self.get(connection, "summary"))["running"])
+
+    def poll(self, number: int, stop: threading.Event) -> None:
+        page = list(PAGES)[number % len(PAGES)]
+        due = common.now() + REFRESH_S * number / READERS
+        try:
+            with self.connect() as connection:
+                while not stop.wait(max(0, due - common.now())):
+                    self.seconds[page].append(sum(common.timed(self.get, connection, route) for route in PAGES[page]))
+                    due += REFRESH_S
+        except (OSError, RuntimeError) as failure:
+            self.failures.append(failure)
+
+    @contextlib.contextmanager
+    def polling(self) -> Iterator[None]:
+        stop = threading.Event()
+        threads = [threading.Thread(target=self.poll, args=(number, stop)) for number in range(READERS)]
+        for thread in threads:
+            thread.start()
+        yield
+        stop.set()
+        for thread in threads:
+            thread.join()
+        if self.failures:
+            raise self.failures[0]
+
+
+def rate(frameworks: Process) -> float:
+    def finished() -> int:
+        assert frameworks.stdout
+        print(file=frameworks.stdin, flush=True)
+        return int(frameworks.stdout.readline())
+
+    before, start = finished(), common.now()
+    time.sleep(WINDOW_S)
+    return (finished() - before) / (common.now() - start)
+
+
+def measure() -> Figures:
+    """Windows with and without readers take turns, so that the machine's drift falls on both."""
+    with cluster(1) as one:
+        one.agent.terminate()
+        common.running.remove(one.agent)
+        expect(one.talk_to("./load", "agents", AGENTS, "cpus:16;mem:64GiB", access=one.agent_access), "all registered")
+        readers = Readers(one.port, tomllib.loads(one.access.read_text())["token"])
+        one.talk_to(common.BIN / "tender", "run", "--quiet", "--count", HELD_TASKS, "--", "sleep", "infinity")
+        common.wait_until(lambda: readers.running_tasks() == HELD_TASKS, "the tasks", interval=0.5)
+        frameworks = one.talk_to("./load", "frameworks", FRAMEWORKS)
+        rate(frameworks)
+        pairs = []
+        for _ in range(PAIRS):
+            alone = rate(frameworks)
+            with readers.polling():
+                pairs.append((alone, rate(frameworks)))
+    return {"tasks_per_s": {"alone": round(statistics.median(pair[0] for pair in pairs)),
+                            "with_readers": round(statistics.median(pair[1] for pair in pairs))},
+            "ratio": common.spread([with_readers / alone for alone, with_readers in pairs], 3),
+            "refresh_ms": {page: common.percentiles_ms(seconds) for page, seconds in readers.seconds.items()}}
+
+
+if __name__ == "__main__":
+    common.isolate()
+    version = common.output([common.require(common.BIN / "tender-master"), "--version"]).split()[-1]
+    common.report("tender", version, measure())
