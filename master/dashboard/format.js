@@ -54,7 +54,8 @@ export function label(kind) {
  * @param {number} value
  */
 export function amount(kind, value) {
-  if (!["mem", "disk"].includes(kind) || value === 0) return value < 100 ? SHORT.format(value) : count(Math.round(value));
+  if (!["mem", "disk"].includes(kind) || value === 0)
+    return value < 100 ? SHORT.format(value) : count(Math.round(value));
   const power = Math.max(0, Math.min(3, Math.floor(Math.log2(value) / 10)));
   return `${Number((value / 1024 ** power).toPrecision(3))} ${["MiB", "GiB", "TiB", "PiB"][power]}`;
 }

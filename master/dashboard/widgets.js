@@ -8,7 +8,17 @@ const TYPING_PAUSE_MS = 200;
 const TONES = {
   good: ["active", "running", "healthy", "leader"],
   calm: ["finished", "follower"],
-  wary: ["waiting", "draining", "queued", "starting", "staging", "disconnected", "reconnecting", "preempted", "catching-up"],
+  wary: [
+    "waiting",
+    "draining",
+    "queued",
+    "starting",
+    "staging",
+    "disconnected",
+    "reconnecting",
+    "preempted",
+    "catching-up",
+  ],
   bad: ["failed", "lost", "unreachable", "timed-out", "invalid", "unhealthy"],
 };
 

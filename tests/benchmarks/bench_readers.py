@@ -3,6 +3,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import statistics
 import threading
@@ -16,7 +17,7 @@ from bench_faults import Process, cluster, expect
 from common import Figures
 
 AGENTS, HELD_TASKS, FRAMEWORKS, READERS = 10_000, 100_000, 100, 10
-REFRESH_S, WINDOW_S, PAIRS = 2, 6, 15
+REFRESH_S, WINDOW_S, PAIRS = 2, 4, 60
 # What each page of the dashboard asks for at a refresh.
 PAGES = {
     "overview": ["summary", "history?span=5m", "frameworks?sort=share&limit=6",
@@ -50,21 +51,21 @@ class Readers:
         with self.connect() as connection:
             return int(json.loads(self.get(connection, "summary"))["running"])
 
-    def poll(self, number: int, stop: threading.Event) -> None:
-        page = list(PAGES)[number % len(PAGES)]
-        due = common.now() + REFRESH_S * number / READERS
+    def poll(self, route: str, due: float, stop: threading.Event) -> None:
         try:
             with self.connect() as connection:
                 while not stop.wait(max(0, due - common.now())):
-                    self.seconds[page].append(sum(common.timed(self.get, connection, route) for route in PAGES[page]))
+                    self.seconds[route].append(common.timed(self.get, connection, route))
                     due += REFRESH_S
         except (OSError, RuntimeError) as failure:
             self.failures.append(failure)
 
     @contextlib.contextmanager
     def polling(self) -> Iterator[None]:
-        stop = threading.Event()
-        threads = [threading.Thread(target=self.poll, args=(number, stop)) for number in range(READERS)]
+        """As in a browser, a page's requests are made together."""
+        stop, start = threading.Event(), common.now()
+        threads = [threading.Thread(target=self.poll, args=(route, start + REFRESH_S * number / READERS, stop))
+                   for number, routes in zip(range(READERS), itertools.cycle(PAGES.values())) for route in routes]
         for thread in threads:
             thread.start()
         yield
@@ -102,10 +103,12 @@ def measure() -> Figures:
             alone = rate(frameworks)
             with readers.polling():
                 pairs.append((alone, rate(frameworks)))
-    return {"tasks_per_s": {"alone": round(statistics.median(pair[0] for pair in pairs)),
-                            "with_readers": round(statistics.median(pair[1] for pair in pairs))},
-            "ratio": common.spread([with_readers / alone for alone, with_readers in pairs], 3),
-            "refresh_ms": {page: common.percentiles_ms(seconds) for page, seconds in readers.seconds.items()}}
+    ratios = [with_readers / alone for alone, with_readers in pairs]
+    alone, with_readers = (statistics.mean(rates) for rates in zip(*pairs))
+    return {"tasks_per_s": {"alone": round(alone), "with_readers": round(with_readers)},
+            "ratio": round(with_readers / alone, 3),
+            "standard_error": round(statistics.stdev(ratios) / PAIRS ** 0.5, 3),
+            "answer_ms": {route: common.percentiles_ms(seconds) for route, seconds in readers.seconds.items()}}
 
 
 if __name__ == "__main__":

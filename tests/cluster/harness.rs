@@ -161,6 +161,15 @@ impl Scratch {
         agent
     }
 
+    /// Emulated agents: how many, and perhaps what each has.
+    pub(crate) fn swarm(&self, arguments: &str) -> Process {
+        let mut command = self.command(&format!("load agents {arguments}"));
+        command.env("TENDER_ACCESS", self.path("master/agent-access.toml"));
+        let swarm = self.spawn(command);
+        until(|| swarm.stdout(), "all registered\n");
+        swarm
+    }
+
     /// The flag for an agent with ports that no other agent of these tests has. Health checks are all on 127.0.0.1.
     pub(crate) fn resources_with_ports(&self, cpus: &str) -> String {
         static RANGES: AtomicU32 = AtomicU32::new(0);

@@ -4,6 +4,8 @@
 
 mod bad_peers;
 mod cli;
+mod dashboard;
+mod deploying;
 mod detached;
 mod executors;
 mod failover;
@@ -12,6 +14,7 @@ mod flint;
 mod gangs;
 mod harness;
 mod health;
+mod http;
 mod isolation;
 mod maintenance;
 mod masters;
@@ -26,6 +29,7 @@ mod run;
 mod schedulers;
 mod sdk;
 mod services;
+mod several;
 mod simulation;
 mod start_up;
 mod web;

@@ -1,67 +1,12 @@
 //! Several masters: joining, leaving, losing the leader or the majority, and backups.
 
-use std::collections::BTreeMap;
-
 use rustix::process::Signal;
 use tender_protocol::Refusal;
 use tender_protocol::io::{Dialled, quic};
 use tender_protocol::messages::{Hello, Role, VERSIONS};
-use tender_sdk::Access;
 
-use crate::harness::{Process, Scratch, until};
-
-/// The masters that run, by number. The first has the folder `master`, and the others `m1`, `m2` and so on.
-struct Masters<'a> {
-    scratch: &'a Scratch,
-    running: BTreeMap<u16, Process>,
-}
-
-impl<'a> Masters<'a> {
-    fn new(scratch: &'a Scratch, count: u16, flags_of_first: &str) -> Self {
-        let mut masters = Masters { scratch, running: [(0, scratch.master(flags_of_first))].into() };
-        (1..count).for_each(|number| masters.join(number, ""));
-        masters
-    }
-
-    fn address(&self, number: u16) -> String {
-        self.scratch.address.replace(":25050", &format!(":{}", 25050 + number))
-    }
-
-    fn dir(number: u16) -> String {
-        if number == 0 { "master".into() } else { format!("m{number}") }
-    }
-
-    fn command(&self, number: u16, flags: &str) -> String {
-        format!("tender-master --dir {} --listen {} {flags}", Self::dir(number), self.address(number))
-    }
-
-    fn start(&mut self, number: u16, flags: &str) {
-        self.running.insert(number, self.scratch.start(&self.command(number, flags)));
-    }
-
-    fn join(&mut self, number: u16, flags: &str) {
-        self.start(number, &format!("--join master/access.toml {flags}"));
-        self.running[&number].await_log("ready; ");
-    }
-
-    fn kill(&mut self, number: u16) {
-        self.running.remove(&number).unwrap();
-    }
-
-    fn leader(&self) -> u16 {
-        let leader =
-            self.scratch.listing("masters").into_iter().find(|master| master["leader"] == true).unwrap();
-        (0..9).find(|&number| leader["address"] == self.address(number)).unwrap()
-    }
-
-    fn await_states(&self, expected: &[&str]) {
-        until(|| itertools::sorted(self.scratch.column("masters", "state")).collect::<Vec<_>>(), expected);
-    }
-
-    fn listed_in(&self, file: &str) -> Vec<String> {
-        Access::load(self.scratch.path(file)).unwrap().masters().into()
-    }
-}
+use crate::harness::{Scratch, until};
+use crate::several::Masters;
 
 #[test]
 fn a_job_rides_out_the_death_of_each_leader_and_runs_each_task_once() {

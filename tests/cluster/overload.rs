@@ -18,10 +18,7 @@ fn work_goes_on_beside_a_framework_that_floods_and_one_that_never_reads() {
 #[test]
 fn more_agents_than_there_are_places_for_strangers_all_come_back_at_once() {
     let (scratch, [master, _agent]) = Scratch::with_cluster();
-    let mut command = scratch.command(&format!("load agents {}", tender_protocol::limits::STRANGERS + 100));
-    command.env("TENDER_ACCESS", scratch.path("master/agent-access.toml"));
-    let swarm = scratch.spawn(command);
-    until(|| swarm.stdout().is_empty(), false);
+    let swarm = scratch.swarm(&(tender_protocol::limits::STRANGERS + 100).to_string());
     drop(master);
     let _master = scratch.master("");
     until(|| swarm.stdout().lines().count() >= 2, true);

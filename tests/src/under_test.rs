@@ -1,17 +1,19 @@
 //! Every program that the tests run, in one file, chosen by the name under which it is called.
+//!
+//! The examples come through links in this folder, which `cargo package` follows.
 
-#[path = "../../examples/src/bin/counter.rs"]
+#[path = "examples/counter.rs"]
 mod counter;
 mod emulator;
-#[path = "../../examples/flint/jobs/main.rs"]
+#[path = "flint_jobs/main.rs"]
 mod flint_jobs;
-#[path = "../../examples/src/bin/hello.rs"]
+#[path = "examples/hello.rs"]
 mod hello;
 mod load;
-#[path = "../../examples/src/bin/primes.rs"]
+#[path = "examples/primes.rs"]
 mod primes;
 mod puppet;
-#[path = "../../examples/src/bin/shortest-first-master.rs"]
+#[path = "examples/shortest-first-master.rs"]
 mod shortest_first_master;
 mod web_copy;
 

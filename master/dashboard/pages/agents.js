@@ -105,7 +105,10 @@ function columns(kinds) {
       title: "Agent",
       sort: "name",
       class: "name",
-      cell: (row) => [link("agents", row.id, row.name), h("small", null, row.id, row.host !== row.name && [" · ", name(row.host)])],
+      cell: (row) => [
+        link("agents", row.id, row.name),
+        h("small", null, row.id, row.host !== row.name && [" · ", name(row.host)]),
+      ],
     },
     { title: "State", cell: stateOf },
     ...kinds.map((kind) => ({ title: label(kind), class: "wide", cell: use(kind) })),

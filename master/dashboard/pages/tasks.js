@@ -35,7 +35,10 @@ const COLUMNS = [
   {
     title: "Task",
     class: "name",
-    cell: (row) => [link("tasks", row.id, row.id), h("small", null, name([row.kind, row.name].filter(Boolean).join(" · ")))],
+    cell: (row) => [
+      link("tasks", row.id, row.id),
+      h("small", null, name([row.kind, row.name].filter(Boolean).join(" · "))),
+    ],
   },
   { title: "Framework", class: "name", cell: (row) => link("frameworks", row.framework_id, row.framework) },
   { title: "Agent", class: "name", cell: (row) => link("agents", row.agent_id, row.agent) },

@@ -39,6 +39,16 @@ macro_rules! ask {
 }
 pub(super) use ask;
 
+/// Gives the rows of every page of a listing.
+macro_rules! all_pages {
+    ($caller:expr, |$after:ident| $request:expr => $variant:ident) => {{
+        let caller: &$crate::http::caller::Caller = &$caller;
+        let page = |$after| async move { $crate::http::caller::ask!(caller, $request => $variant) };
+        tender_protocol::messages::views::Page::all(page).await
+    }};
+}
+pub(super) use all_pages;
+
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) gateway: Arc<Gateway>,

@@ -1,39 +1,46 @@
 //! Whole listings, which readers share. However many poll, the leader spends a small part of its time on them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tender_protocol::io::lock;
 use tender_protocol::limits;
 use tender_protocol::messages::request::Request;
-use tender_protocol::messages::views::{AgentView, FrameworkView, Page, PoolView};
-use tokio::sync::Mutex;
+use tender_protocol::messages::views::{AgentView, FrameworkView, PoolView};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use super::caller::{Caller, ask};
+use super::caller::{Caller, all_pages};
 use super::problem::Problem;
 use crate::json;
 
-/// How long a listing is reused, for each row beyond the first page. It is about a hundred times the row's cost.
-const LIFE_PER_ROW: Duration = Duration::from_micros(300);
-const LONGEST_LIFE: Duration = Duration::from_secs(10);
+/// How long a listing is fresh, for each row beyond the first page. It is about a hundred times the row's cost.
+const FRESH_PER_ROW: Duration = Duration::from_micros(300);
+const LONGEST_FRESH: Duration = Duration::from_secs(10);
+/// It is given out for this many times as long, while the next is read. A busy leader takes seconds over that.
+const USABLE_TIMES: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Snapshots {
-    agents: Snapshot<AgentView>,
+    agents: Arc<Snapshot<AgentView>>,
     /// The live ones, and all.
-    frameworks: [Snapshot<FrameworkView>; 2],
-    pools: Snapshot<PoolView>,
+    frameworks: [Arc<Snapshot<FrameworkView>>; 2],
+    pools: Arc<Snapshot<PoolView>>,
     /// Those made through this master, which whoever made them expects to see.
     changes: AtomicU64,
 }
 
-struct Snapshot<Row>(Mutex<Option<Taken<Row>>>);
+struct Snapshot<Row> {
+    latest: Mutex<Option<Taken<Row>>>,
+    /// Held by whoever reads the next.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
 
 struct Taken<Row> {
     rows: Arc<[Row]>,
-    /// It serves those who ask before then.
-    good_until: Instant,
+    fresh_until: Instant,
+    usable_until: Instant,
     changes: u64,
 }
 
@@ -45,61 +52,81 @@ impl Snapshots {
 
 impl<Row> Default for Snapshot<Row> {
     fn default() -> Self {
-        Snapshot(Mutex::new(None))
+        Snapshot { latest: Mutex::new(None), turn: Arc::default() }
     }
 }
 
-impl<Row> Snapshot<Row> {
+impl<Row: Send + Sync + 'static> Snapshot<Row> {
     /// `changes` is their count when the reader asks.
-    async fn get<E>(
-        &self,
+    async fn get<E: Send + 'static>(
+        self: &Arc<Self>,
+        changes: u64,
+        read: impl Future<Output = Result<Vec<Row>, E>> + Send + 'static,
+    ) -> Result<Arc<[Row]>, E> {
+        let asked = Instant::now();
+        let usable = || {
+            let latest = lock(&self.latest);
+            let taken =
+                latest.as_ref().filter(|taken| asked < taken.usable_until && changes <= taken.changes)?;
+            Some((taken.rows.clone(), asked < taken.fresh_until))
+        };
+        if let Some((rows, is_fresh)) = usable() {
+            if !is_fresh && let Ok(turn) = self.turn.clone().try_lock_owned() {
+                tokio::spawn(self.clone().take(turn, changes, read));
+            }
+            return Ok(rows);
+        }
+        let turn = self.turn.clone().lock_owned().await;
+        match usable() {
+            Some((rows, _)) => Ok(rows),
+            None => self.clone().take(turn, changes, read).await,
+        }
+    }
+
+    async fn take<E>(
+        self: Arc<Self>,
+        _turn: OwnedMutexGuard<()>,
         changes: u64,
         read: impl Future<Output = Result<Vec<Row>, E>>,
     ) -> Result<Arc<[Row]>, E> {
-        let (asked, mut taken) = (Instant::now(), self.0.lock().await);
-        if let Some(taken) =
-            taken.as_ref().filter(|taken| asked < taken.good_until && changes <= taken.changes)
-        {
-            return Ok(taken.rows.clone());
-        }
-        let (start, rows) = (Instant::now(), read.await?);
-        let good_until = match rows.len().saturating_sub(limits::PAGE_ROWS) {
-            0 => start,
-            more => Instant::now() + LONGEST_LIFE.min(LIFE_PER_ROW * more as u32),
-        };
-        Ok(taken.insert(Taken { rows: rows.into(), good_until, changes }).rows.clone())
+        let (start, rows) = (Instant::now(), Arc::<[Row]>::from(read.await?));
+        let life = LONGEST_FRESH.min(FRESH_PER_ROW * rows.len().saturating_sub(limits::PAGE_ROWS) as u32);
+        // A short one serves only those who had asked before it was begun.
+        let since = if life.is_zero() { start } else { Instant::now() };
+        let (fresh_until, usable_until) = (since + life, since + USABLE_TIMES * life);
+        *lock(&self.latest) = Some(Taken { rows: rows.clone(), fresh_until, usable_until, changes });
+        Ok(rows)
     }
 }
 
 impl Caller {
     pub(super) async fn agents(&self) -> Result<Arc<[AgentView]>, Problem> {
-        let read = Page::all(|after| async move { ask!(self, Request::Agents { after } => Agents) });
-        self.share(&self.gateway.snapshots.agents, read).await
+        let read =
+            |caller: Caller| async move { all_pages!(caller, |after| Request::Agents { after } => Agents) };
+        self.share(&self.gateway.snapshots.agents, read(self.clone())).await
     }
 
     pub(super) async fn frameworks(&self, ended_too: bool) -> Result<Arc<[FrameworkView]>, Problem> {
-        let read =
-            Page::all(
-                |after| async move { ask!(self, Request::Frameworks { after, ended_too } => Frameworks) },
-            );
-        self.share(&self.gateway.snapshots.frameworks[usize::from(ended_too)], read).await
+        let read = |caller: Caller| async move {
+            all_pages!(caller, |after| Request::Frameworks { after, ended_too } => Frameworks)
+        };
+        self.share(&self.gateway.snapshots.frameworks[usize::from(ended_too)], read(self.clone())).await
     }
 
     /// In the order of their tree.
     pub(super) async fn pools(&self) -> Result<Arc<[PoolView]>, Problem> {
-        let read = async {
-            let mut pools =
-                Page::all(|after| async move { ask!(self, Request::Pools { after } => Pools) }).await?;
+        let read = |caller: Caller| async move {
+            let mut pools = all_pages!(caller, |after| Request::Pools { after } => Pools)?;
             json::sort_as_tree(&mut pools);
             Ok(pools)
         };
-        self.share(&self.gateway.snapshots.pools, read).await
+        self.share(&self.gateway.snapshots.pools, read(self.clone())).await
     }
 
-    async fn share<Row>(
+    async fn share<Row: Send + Sync + 'static>(
         &self,
-        snapshot: &Snapshot<Row>,
-        read: impl Future<Output = Result<Vec<Row>, Problem>>,
+        snapshot: &Arc<Snapshot<Row>>,
+        read: impl Future<Output = Result<Vec<Row>, Problem>> + Send + 'static,
     ) -> Result<Arc<[Row]>, Problem> {
         // Whomever the leader accepts as a client may see any listing.
         self.connect().await?;
@@ -113,14 +140,21 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_long_listing_is_reused_and_only_until_it_is_old_or_outdated() {
-        let snapshot = Snapshot::default();
-        let read = async |changes, rows, version| {
-            snapshot.get(changes, async { Ok::<_, ()>(vec![version; rows]) }).await.unwrap()[0]
-        };
-        assert_eq!([read(0, 256, 1).await, read(0, 10_256, 2).await, read(0, 10_256, 3).await], [1, 2, 2]);
-        tokio::time::advance(Duration::from_millis(2999)).await;
-        assert_eq!(read(0, 10_256, 4).await, 2);
-        tokio::time::advance(Duration::from_millis(1)).await;
-        assert_eq!([read(0, 10_256, 5).await, read(1, 10_256, 6).await, read(1, 10_256, 7).await], [5, 6, 6]);
+        let snapshot = Arc::new(Snapshot::default());
+        // Each step: milliseconds since the last, the count of changes, the rows, and whose reading it gets.
+        let steps = [
+            (0, 0, 256, 0),
+            (1, 0, 10_256, 1),
+            (2999, 0, 10_256, 1),
+            (1, 0, 10_256, 1),
+            (1, 0, 10_256, 3),
+            (9000, 0, 10_256, 5),
+            (0, 1, 10_256, 6),
+        ];
+        for (step, (millis, changes, rows, expected)) in steps.into_iter().enumerate() {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            let listing = snapshot.get(changes, async move { Ok::<_, ()>(vec![step; rows]) }).await;
+            assert_eq!(listing.unwrap()[0], expected, "{step}");
+        }
     }
 }

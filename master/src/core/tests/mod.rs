@@ -8,6 +8,7 @@ mod launches;
 mod maintenance;
 mod policy;
 mod random;
+mod readers;
 mod reservations;
 mod rights;
 mod succession;

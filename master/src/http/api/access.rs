@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 use tender_protocol::io::{Clock, Link, LinkError};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request, Rights};
-use tender_protocol::messages::views::Page;
 use tender_protocol::text::Text;
 use tender_protocol::{Refusal, TokenId, User, limits};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Body, Routes, sandboxes};
-use crate::http::caller::{Caller, ask};
+use crate::http::caller::{Caller, all_pages, ask};
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
 use crate::json::{Master, Token, timestamp};
@@ -51,8 +50,7 @@ async fn sign_in(caller: Caller) -> Json<Session> {
 /// List the tokens, without their secrets
 #[utoipa::path(get, path = "/api/v1/tokens", tag = "access", params(Paging), responses((status = OK, body = [Token])))]
 async fn list_tokens(caller: Caller, paging: Paging) -> Result<Listing<Token>, Problem> {
-    let caller = &caller;
-    let tokens = Page::all(|after| async move { ask!(caller, Request::Tokens { after } => Tokens) }).await?;
+    let tokens = all_pages!(caller, |after| Request::Tokens { after } => Tokens)?;
     Ok(paging.by_id(tokens, |token| token.id)?.map(|token| Token::from(&token)))
 }
 

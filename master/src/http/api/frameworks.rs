@@ -5,22 +5,25 @@ use std::cmp::Reverse;
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::request::{Override, Request};
-use tender_protocol::messages::views::{FrameworkState, FrameworkView, Page};
+use tender_protocol::messages::views::{FrameworkState, FrameworkView};
 use tender_protocol::text::Text;
 use tender_protocol::{Name, PoolPath, Priority, User};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Body, Routes, Search, fullness, one_of};
-use crate::http::caller::{Caller, ask};
+use crate::http::caller::{Caller, all_pages, ask};
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
 use crate::json::{Address, Framework, Service, Why, framework_state};
 
 pub(super) const LIVE_STATES: [&str; 4] = ["active", "disconnected", "queued", "starting"];
 const ENDED_STATES: [&str; 4] = ["finished", "failed", "killed", "timed-out"];
+/// Each is a request of its own, as the answer can take a look at every agent.
+const QUESTIONS_AT_ONCE: usize = 25;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -112,11 +115,9 @@ async fn list_frameworks(
             paging.by_position(frameworks)?
         }
     };
-    let mut reasons = Vec::new();
-    for framework in page.rows.iter().filter(|_| filter.why) {
-        reasons.push(why(&caller, framework).await?);
-    }
-    let mut reasons = reasons.into_iter();
+    let questions: Vec<_> = page.rows.iter().filter(|_| filter.why).map(|it| why(&caller, it)).collect();
+    let mut reasons =
+        stream::iter(questions).buffered(QUESTIONS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter();
     Ok(page.map(|framework| Framework::from(framework).with_why(reasons.next())))
 }
 
@@ -243,9 +244,7 @@ async fn list_addresses(
     Path(NameOrId(name)): Path<NameOrId>,
     paging: Paging,
 ) -> Result<Listing<Address>, Problem> {
-    let (framework, caller) = (ask!(caller, Request::FindService(name) => Framework)?, &caller);
-    let copies =
-        Page::all(|after| async move { ask!(caller, Request::Addresses { framework, after } => Addresses) })
-            .await?;
+    let framework = ask!(caller, Request::FindService(name) => Framework)?;
+    let copies = all_pages!(caller, |after| Request::Addresses { framework, after } => Addresses)?;
     Ok(paging.by_id(copies, |copy| copy.task)?.map(|copy| Address::from(&copy)))
 }

@@ -6,7 +6,6 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use tender_protocol::io::{LinkError, login_name};
 use tender_protocol::messages::request::{Holder, Reply, Request, Reserve, Rights};
-use tender_protocol::messages::views::Page;
 use tender_protocol::text::Text;
 use tender_protocol::{AgentId, FileName, Kind, Name, PoolPath, Resources, TaskId, VolumeId};
 use utoipa::{IntoParams, ToSchema};
@@ -14,7 +13,7 @@ use utoipa_axum::routes;
 
 use super::agents::NameOrId;
 use super::{Body, Routes};
-use crate::http::caller::{Caller, ask};
+use crate::http::caller::{Caller, all_pages};
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
 use crate::json::{Reservation, Volume};
@@ -65,10 +64,7 @@ async fn list_reservations(
     Query(filter): Query<Filter>,
     paging: Paging,
 ) -> Result<Listing<Reservation>, Problem> {
-    let caller = &caller;
-    let mut all =
-        Page::all(|after| async move { ask!(caller, Request::Reservations { after } => Reservations) })
-            .await?;
+    let mut all = all_pages!(caller, |after| Request::Reservations { after } => Reservations)?;
     all.retain(|it| filter.admits(&it.pool, it.agent, &it.agent_name));
     Ok(paging.by_position(all)?.map(|it| Reservation::from(&it)))
 }
@@ -106,7 +102,7 @@ async fn unreserve(
 pub(super) async fn all_volumes(
     caller: &Caller,
 ) -> Result<Vec<(tender_protocol::Volume, Option<TaskId>)>, Problem> {
-    Page::all(|after| async move { ask!(caller, Request::Volumes { after } => Volumes) }).await
+    all_pages!(caller, |after| Request::Volumes { after } => Volumes)
 }
 
 /// List the volumes

@@ -1,0 +1,44 @@
+//! Several masters.
+
+use super::events::{follow, told};
+use super::metrics::scrape;
+use super::{Http, audit_log};
+use crate::harness::{Scratch, until};
+use crate::several::Masters;
+
+#[test]
+fn a_follower_answers_also_across_an_election_and_tells_when_it_is_alone() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::new(&scratch, 3, "");
+    let (_agent, _job) = (scratch.agent("a1", ""), scratch.sleepers("job", ""));
+    masters.await_states(&["follower", "follower", "leader"]);
+    let leader = masters.leader();
+    let [follower, third] = [1, 2].map(|step| (leader + step) % 3);
+    let at = |number| Http::new(&scratch).at(format!("http://{}", masters.address(number)));
+    let (at_leader, http) = (at(leader), at(follower));
+
+    let (viewer, _) = http.become_holder_of(r#"{"kind": "viewer"}"#);
+    assert_eq!(viewer.column("agents", "name"), ["a1"]);
+    http.with_token("wrong").refuses("GET agents", "", 401, "token");
+    http.send("PUT frameworks/job/priority", r#"{"priority": "high"}"#).expect(204);
+    assert_eq!(audit_log(&scratch, &Masters::dir(leader)).pop().unwrap()["action"], "set-priority");
+    let (own, leaders) = (scrape(&viewer), scrape(&at_leader));
+    assert_eq!(
+        (own["tender_master_is_leader"], own["tender_raft_voters"], own.get("tender_tasks_running")),
+        (0.0, 3.0, None)
+    );
+    assert_eq!(leaders[&format!("tender_raft_follower_up{{master=\"{}\"}}", masters.address(third))], 1.0);
+
+    let events = follow(&viewer, "types=policy");
+    masters.kill(leader);
+    until(|| viewer.send("GET frameworks", "").body.contains(r#""priority":"high""#), true);
+    until(|| told(&events), ["start", "gap"]);
+
+    masters.kill(third);
+    until(|| scrape(&viewer)["tender_master_has_leader"], 0.0);
+    assert_eq!(
+        ["/healthz", "/readyz"].map(|path| viewer.send(&format!("GET {path}"), "").status),
+        [200, 503]
+    );
+    viewer.refuses("GET agents", "", 503, "most of the masters must be up");
+}
