@@ -180,10 +180,14 @@ impl Agent {
             uplink.link.hang_up().await;
         }
         // Their frameworks have been told that its tasks are lost, and it will never be back to kill them.
-        let cause = outcome.as_ref().err().and_then(|error| error.downcast_ref());
-        self.driver.stop(matches!(cause, Some(LinkError::Refused(Refusal::AgentGone)))).await;
+        self.driver.stop(outcome.as_ref().is_err_and(is_gone)).await;
         outcome
     }
+}
+
+/// Whether an operator has marked the agent gone.
+pub(crate) fn is_gone(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(LinkError::Refused(Refusal::AgentGone)))
 }
 
 fn describe(options: &Options, layout: &Layout, gpus: &Gpus) -> Result<AgentInfo> {

@@ -98,8 +98,10 @@ pub fn main() -> ExitCode {
             joined.await;
             program::announce_readiness();
         });
-        agent.run(stop).await?;
-        anyhow::Ok(ExitCode::SUCCESS)
+        match agent.run(stop).await {
+            Err(error) if agent::is_gone(&error) => Ok(program::fail(error, program::HOPELESS)),
+            outcome => outcome.map(|()| ExitCode::SUCCESS),
+        }
     })
 }
 

@@ -2,11 +2,13 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tender_protocol::program;
 use tender_sdk::{Access, Constraint, Driver, Error, Framework, Receipt, Refusal, Resources};
 
 /// In the driver's sandbox. Only the build that wrote them reads them.
@@ -42,6 +44,15 @@ pub(crate) async fn submit(driver: Driver, access: &Access, framework: Framework
     let receipt = driver.submit(access, framework).await?;
     writeln!(io::stdout(), "{}", receipt.id)?;
     Ok(receipt)
+}
+
+pub(crate) fn tell_kind_of_failure(error: anyhow::Error) -> Result<ExitCode> {
+    let status = match error.downcast_ref() {
+        Some(Error::Refused(Refusal::Forbidden(_))) => program::FORBIDDEN,
+        Some(Error::Unreachable(_) | Error::Refused(Refusal::Unavailable(_))) => program::UNAVAILABLE,
+        _ => return Err(error),
+    };
+    Ok(program::fail(error, status))
 }
 
 /// Whether another scheduler has taken over, which is no fault of this one.

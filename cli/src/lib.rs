@@ -44,6 +44,11 @@ struct Arguments {
     #[arg(long, global = true, value_name = "FILE")]
     access: Option<PathBuf>,
 
+    /// For a master that submits for an HTTP client: read no file that the client names, and tell by the exit status
+    /// what kind of failure there was
+    #[arg(long, hide = true)]
+    foreign: bool,
+
     #[command(subcommand)]
     command: Command,
 }
@@ -179,7 +184,8 @@ pub fn main() -> ExitCode {
         Command::Simulate(_) => Log::at(LevelFilter::OFF),
         _ => Log::at(LevelFilter::WARN),
     };
-    program::run(log, async { dispatch(arguments).await.or_else(unless_pipe_closed) })
+    let explain = if arguments.foreign { detach::tell_kind_of_failure } else { unless_pipe_closed };
+    program::run(log, async { dispatch(arguments).await.or_else(explain) })
 }
 
 /// It is no error that whoever read the output, `head` for one, has had enough.
@@ -197,7 +203,7 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
             bail!("--local starts a cluster of its own; leave out --access")
         }
         Command::Run(options) => return run::run(*options, access).await,
-        Command::Service(options) => return service::run(options, access).await,
+        Command::Service(options) => return service::run(options, arguments.foreign, access).await,
         Command::DriveJob => return run::drive(access()?).await,
         Command::DriveService => service::drive(access()?).await?,
         Command::Wait { framework } => {

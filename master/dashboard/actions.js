@@ -3,9 +3,9 @@
 import { messageOf, request } from "./api.js";
 import { h, render } from "./dom.js";
 import { sentence } from "./format.js";
-import { reload } from "./route.js";
+import { redraw, reload } from "./route.js";
 
-const TOAST_MS = { good: 4000, bad: 12_000 };
+const TOAST_MS = { good: 4000, wary: 6000, bad: 12_000 };
 
 /** Changes that follow each other quickly must arrive in that order. */
 let latest = Promise.resolve(true);
@@ -33,7 +33,7 @@ export function change(method, route, body, done) {
 }
 
 /**
- * @param {"good" | "bad"} tone
+ * @param {keyof typeof TOAST_MS} tone
  * @param {string} textContent
  */
 export function toast(tone, textContent) {
@@ -81,4 +81,41 @@ export function killButton(route, victim, consequence) {
     }
   };
   return h("button", { onclick }, "Kill");
+}
+
+/** Whether a menu was last worked by keys that step through it while it is closed. */
+let isStepping = false;
+
+/**
+ * The handlers of a field or a menu in a table. What is typed counts only on Enter, and a choice from an open menu at once.
+ * @param {string} value
+ * @param {(wanted: string) => Promise<boolean>} apply
+ */
+export function editable(value, apply) {
+  /** @param {HTMLInputElement | HTMLSelectElement} field */
+  const commit = async (field) => {
+    const wanted = field.value.trim();
+    if (!(wanted && wanted !== value && (await apply(wanted)))) field.value = value;
+  };
+  /** @typedef {{currentTarget: HTMLInputElement | HTMLSelectElement}} FieldEvent */
+  return {
+    value,
+    /** @param {KeyboardEvent & FieldEvent} event */
+    onkeydown: (event) => {
+      isStepping = !["Enter", " "].includes(event.key);
+      if (event.key === "Escape") event.currentTarget.value = value;
+      if (event.key !== "Enter" || event.currentTarget.value === value) return;
+      event.preventDefault();
+      commit(event.currentTarget);
+    },
+    /** @param {FieldEvent} event */
+    oninput: ({ currentTarget: field }) => {
+      if (field instanceof HTMLSelectElement && !isStepping) commit(field);
+      else toast("wary", "Enter applies this, and Escape leaves it.");
+    },
+    onpointerdown: () => {
+      isStepping = false;
+    },
+    onblur: redraw,
+  };
 }

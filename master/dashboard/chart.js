@@ -65,7 +65,11 @@ export function chart({ title, times, spanMs, series, isStacked = false }) {
       null,
       [1, 0.5, 0].map((back) => h("span", null, moment(end - back * widthMs))),
     ),
-    h("ul.legend", null, series.length ? series.map(entry) : h("li", null, "Nothing was held in this time.")),
+    h(
+      "ul.legend",
+      { "aria-live": pickedAt >= 0 && "polite" },
+      series.length ? series.map(entry) : h("li", null, "Nothing was held in this time."),
+    ),
   );
 }
 

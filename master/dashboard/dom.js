@@ -82,8 +82,8 @@ function update(node, item) {
   if (typeof paint === "function") paint(element);
   else render(element, item.children);
   if (checked !== undefined) Object.assign(element, { checked });
-  // What is being typed or chosen stays.
-  if (value !== undefined && element !== document.activeElement) Object.assign(element, { value });
+  const isBeingEdited = element === document.activeElement && "value" in element && element.value !== old.value;
+  if (value !== undefined && !isBeingEdited) Object.assign(element, { value });
 }
 
 /**

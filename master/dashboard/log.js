@@ -1,8 +1,9 @@
 // The end of a task's log, as it grows.
 
-import { ApiError, messageOf, path, request } from "./api.js";
+import { ApiError, path, request } from "./api.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
+import { redraw } from "./route.js";
 
 const KEPT_BYTES = 256 * 1024;
 /** After this much, the reader skips to the end again, so that it never falls far behind a fast writer. */
@@ -13,6 +14,7 @@ const COLOUR_CODES = /\x1b\[[0-9;]*[mK]/g;
 
 /** @type {{element: HTMLElement, stopper: AbortController} | null} */
 let following = null;
+let note = "";
 
 /**
  * @param {string} task
@@ -24,9 +26,22 @@ export function log(task, stream) {
     if (following?.element === element || document.hidden) return;
     stopUnseenLog();
     following = { element, stopper: new AbortController() };
+    say("");
     follow(element, task, stream, following.stopper.signal);
   };
-  return h("pre.log", { key: `${task} ${stream}`, tabindex: 0, role: "log", "aria-label": stream, paint });
+  const text = h("pre.log", { key: `${task} ${stream}`, tabindex: 0, role: "log", "aria-label": stream, paint });
+  const extent = [
+    `This starts at most ${KEPT_BYTES / 1024} KiB before the end; `,
+    h("code", null, `tender logs ${task}`),
+    " has more.",
+  ];
+  return [text, h("p.log-note.muted", null, h("span", { role: "status" }, note), h("span", null, extent))];
+}
+
+/** @param {string} text */
+function say(text) {
+  note = text;
+  redraw();
 }
 
 /** A browser has only six connections to a master, for all its tabs. */
@@ -47,14 +62,14 @@ async function follow(element, task, stream, signal) {
     try {
       const query = { stream, follow: true, tail: KEPT_BYTES };
       const response = await request("GET", path`tasks/${task}/logs`, { query, signal });
-      element.dataset.note = "Nothing has been written yet.";
+      say("Following.");
       if (await copy(response, element)) {
-        element.dataset.note = "Nothing was written.";
+        say(element.textContent ? "The task has ended." : "The task has ended, and wrote nothing here.");
         return;
       }
     } catch (error) {
       // A task that is still on its way has no log, and an agent that is away may return.
-      if (error instanceof ApiError) element.dataset.note = sentence(messageOf(error));
+      if (!signal.aborted) say(error instanceof ApiError ? sentence(error.message) : "The stream broke; trying again.");
     }
     await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
   }

@@ -29,6 +29,8 @@ const PAGES = new Map([
 /** @type {{key: string, title: string, draw: () => Content}} */
 let shown = { key: "", title: "", draw: () => null };
 let trouble = "";
+/** @type {string | undefined} */
+let shownAfter;
 let timer = 0;
 /** An answer to an earlier load must not replace that to a later one. */
 let loads = 0;
@@ -63,13 +65,13 @@ async function load() {
     trouble = sentence(messageOf(outcome.error));
     if (isNew) shown = { key, title: "", draw: () => null };
   }
+  if (session() && !document.hidden) timer = setTimeout(load, REFRESH_MS);
   draw();
   if (!session()) return;
-  if (isNew) {
-    focusPage();
-    scrollTo(0, 0);
-  }
-  if (!document.hidden) timer = setTimeout(load, REFRESH_MS);
+  // The link that was followed may be gone, as the last page has no Next.
+  if (isNew || document.activeElement === document.body) focusPage();
+  if (isNew || route.query.after !== shownAfter) scrollTo(0, 0);
+  shownAfter = route.query.after;
 }
 
 /** @type {Page} */
@@ -90,7 +92,11 @@ async function arrive() {
   if (pass) {
     // It must not be in a link that is shared later.
     history.replaceState(null, "", hrefWith({ pass: null }));
-    if (!(await trySignIn(pass)) && session()) toast("bad", "That link signs nobody in. You are signed in as before.");
+    const before = session()?.token;
+    const after = (await trySignIn(pass)) ? session()?.token : null;
+    if (before && !after) toast("bad", "That link signs nobody in. You are signed in as before.");
+    if (before && after && before.id !== after.id)
+      toast("wary", `You are now signed in as ${after.user ?? after.kind}.`);
   }
   await load();
 }

@@ -39,7 +39,7 @@ export function reload() {
   dispatchEvent(new Event("reload"));
 }
 
-/** Has the page draw again from the data that it has. */
+/** Has the page draw again from the data that it has. Not at once, as drawing can itself cause a blur that asks for this. */
 export function redraw() {
-  dispatchEvent(new Event("redraw"));
+  queueMicrotask(() => dispatchEvent(new Event("redraw")));
 }

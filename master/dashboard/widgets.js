@@ -2,9 +2,8 @@
 
 import { h } from "./dom.js";
 import { amount, count, moment, of, percent, ratio, sentence } from "./format.js";
-import { currentRoute, href, hrefWith, setQuery } from "./route.js";
+import { currentRoute, href, hrefWith } from "./route.js";
 
-const TYPING_PAUSE_MS = 200;
 const TONES = {
   good: ["active", "running", "healthy", "leader"],
   calm: ["finished", "follower"],
@@ -190,62 +189,4 @@ export function pager({ rows, total, next }) {
     isLater && h("a.button", { key: "first", href: hrefWith({}) }, "First"),
     next && h("a.button", { key: "next", href: hrefWith({ after: next }) }, "Next"),
   );
-}
-
-let typing = 0;
-
-/**
- * @param {string} setting
- * @param {string} title
- */
-export function textFilter(setting, title) {
-  /** @param {{currentTarget: HTMLInputElement}} event */
-  const oninput = ({ currentTarget: input }) => {
-    clearTimeout(typing);
-    typing = setTimeout(() => input.isConnected && setQuery({ [setting]: input.value.trim() }), TYPING_PAUSE_MS);
-  };
-  const value = currentRoute().query[setting] ?? "";
-  return h("input", { key: setting, type: "search", placeholder: title, "aria-label": title, value, oninput });
-}
-
-/**
- * @param {string} setting
- * @param {string} title
- * @param {string[]} choices
- */
-export function menuFilter(setting, title, choices) {
-  /** @param {{currentTarget: HTMLSelectElement}} event */
-  const onchange = ({ currentTarget }) => setQuery({ [setting]: currentTarget.value });
-  const options = [h("option", { value: "" }, title), choices.map((value) => h("option", { value }, value))];
-  return h(
-    "select",
-    { key: setting, "aria-label": title, value: currentRoute().query[setting] ?? "", onchange },
-    options,
-  );
-}
-
-/**
- * Links that each give the setting one value. The first is its default.
- * @param {string} setting
- * @param {[string, string][]} choices Each with its title.
- */
-export function tabs(setting, choices) {
-  const chosen = choice(
-    setting,
-    choices.map(([value]) => value),
-  );
-  /** @param {[string, string]} entry */
-  const tab = ([value, title]) => {
-    const target = hrefWith({ [setting]: value === choices[0][0] ? null : value });
-    return h("a", { href: target, "aria-current": value === chosen && "true" }, title);
-  };
-  return h("div.tabs", { key: setting }, choices.map(tab));
-}
-
-/**
- * @param {string} setting
- * @param {string[]} values The first is the default.
- */
-export function choice(setting, values) {
-  return values.find((value) => value === currentRoute().query[setting]) ?? values[0];
 }

@@ -77,21 +77,26 @@ pub fn main() -> ExitCode {
 
 /// The `tender-master` program, with these modules for policies to choose from.
 pub fn main_with(modules: policy::Modules) -> ExitCode {
-    let Arguments { dir, restore, mut options, log } = program::parse_with_settings("TENDER_MASTER");
-    options.modules = modules;
-    program::run(log, async {
-        if let Some(source) = restore {
-            backup::restore(&dir, &source, options.advertised(options.listen))?;
-            info!(
-                "restored; start the master on {} without --restore, and let others --join it",
-                dir.display()
-            );
-        } else {
-            let master = Master::open(&dir, options.with_http()).await?;
-            let ready = master.ready();
-            tokio::spawn(async { ready.await.map(|_| program::announce_readiness()) });
-            master.run(tender_protocol::io::stop_signal()?).await?;
+    let mut arguments: Arguments = program::parse_with_settings("TENDER_MASTER");
+    arguments.options.modules = modules;
+    program::run(arguments.log.clone(), async {
+        match run(arguments).await {
+            Err(error) if error.root_cause().to_string() == consensus::REMOVED => {
+                Ok(program::fail(error, program::HOPELESS))
+            }
+            outcome => outcome.map(|()| ExitCode::SUCCESS),
         }
-        anyhow::Ok(ExitCode::SUCCESS)
     })
+}
+
+async fn run(Arguments { dir, restore, options, .. }: Arguments) -> anyhow::Result<()> {
+    if let Some(source) = restore {
+        backup::restore(&dir, &source, options.advertised(options.listen))?;
+        info!("restored; start the master on {} without --restore, and let others --join it", dir.display());
+        return Ok(());
+    }
+    let master = Master::open(&dir, options.with_http()).await?;
+    let ready = master.ready();
+    tokio::spawn(async { ready.await.map(|_| program::announce_readiness()) });
+    master.run(tender_protocol::io::stop_signal()?).await
 }

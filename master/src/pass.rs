@@ -4,13 +4,19 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::rand::SystemRandom;
+use tender_protocol::io::Clock;
 use tender_protocol::messages::Secret;
-use tender_protocol::{Digest, Time, codec};
+use tender_protocol::{Digest, Time, codec, limits};
 
 /// It names the format. No token begins like this.
 const PREFIX: &str = "pass1.";
 
 pub(crate) struct Passes(LessSafeKey);
+
+/// Of one that is made now.
+pub(crate) fn expiry() -> Time {
+    Clock::start().now() + limits::PASS_LIFE
+}
 
 impl Passes {
     pub(crate) fn new(key: Digest) -> Self {
@@ -28,6 +34,11 @@ impl Passes {
         );
         sealed.expect("it is short");
         Secret(format!("{PREFIX}{}", BASE64.encode([&nonce[..], &content].concat())))
+    }
+
+    /// A link that signs in to the dashboard at `url`. Browsers do not send what follows the `#`.
+    pub(crate) fn link(&self, url: &str, token: &Secret) -> Secret {
+        Secret(format!("{url}/#/?pass={}", self.seal(token, expiry()).0))
     }
 
     /// The token and the time limit, if this is a pass of this cluster.

@@ -89,7 +89,7 @@ impl FromStr for ImageName {
         };
         let origin = match place.starts_with('/') {
             true => Some(Origin::Layout(place.into())).filter(|_| !place.contains(char::is_control)),
-            false => Origin::in_registry(place).filter(|_| !place.starts_with("oci:")),
+            false => Origin::in_registry(place).filter(|_| !whole.starts_with("oci:")),
         };
         let origin = origin.filter(|_| tag.is_none_or(is_word)).ok_or_else(|| {
             invalid!("{whole:?} is not an image: write it in lower case and without a scheme, as in debian:12, registry.example/team/app:v1 or oci:/srv/images/app")

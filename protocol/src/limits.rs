@@ -120,7 +120,8 @@ pub const POSTPONED_BYTES: usize = 32 * MIB;
 pub const PORT_VARIABLES: usize = 1024;
 /// Sandboxes of ended tasks on one agent. Even an empty one takes an inode and a block.
 pub const ENDED_SANDBOXES: usize = 100_000;
-/// Output streams of running tasks that `tender run` follows at once.
+/// Output streams of running tasks that `tender run` follows at once; and the logs and files that one token
+/// reads at once over HTTP.
 pub const FOLLOWED_STREAMS: usize = 384;
 /// A line of output that `tender run` keeps whole.
 pub const LINE_BYTES: usize = MIB;

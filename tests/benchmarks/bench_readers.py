@@ -17,7 +17,7 @@ from bench_faults import Process, cluster, expect
 from common import Figures
 
 AGENTS, HELD_TASKS, FRAMEWORKS, READERS = 10_000, 100_000, 100, 10
-REFRESH_S, WINDOW_S, PAIRS = 2, 4, 60
+REFRESH_S, WINDOW_S, PAIRS = 2, 4, 40
 # What each page of the dashboard asks for at a refresh.
 PAGES = {
     "overview": ["summary", "history?span=5m", "frameworks?sort=share&limit=6",
@@ -57,7 +57,7 @@ class Readers:
                 while not stop.wait(max(0, due - common.now())):
                     self.seconds[route].append(common.timed(self.get, connection, route))
                     due += REFRESH_S
-        except (OSError, RuntimeError) as failure:
+        except (OSError, RuntimeError, http.client.HTTPException) as failure:
             self.failures.append(failure)
 
     @contextlib.contextmanager
@@ -97,11 +97,12 @@ def measure() -> Figures:
         one.talk_to(common.BIN / "tender", "run", "--quiet", "--count", HELD_TASKS, "--", "sleep", "infinity")
         common.wait_until(lambda: readers.running_tasks() == HELD_TASKS, "the tasks", interval=0.5)
         frameworks = one.talk_to("./load", "frameworks", FRAMEWORKS)
-        rate(frameworks)
         pairs = []
         for _ in range(PAIRS):
+            time.sleep(WINDOW_S)  # for the master to finish what the readers have started
             alone = rate(frameworks)
             with readers.polling():
+                time.sleep(REFRESH_S)
                 pairs.append((alone, rate(frameworks)))
     ratios = [with_readers / alone for alone, with_readers in pairs]
     alone, with_readers = (statistics.mean(rates) for rates in zip(*pairs))

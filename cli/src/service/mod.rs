@@ -49,17 +49,14 @@ pub(crate) struct Options {
     /// Try the file again although it was rolled back
     #[arg(long)]
     retry: bool,
-
-    /// For a master that runs this command with another's file: refuse one that names files of this machine
-    #[arg(long, hide = true)]
-    foreign: bool,
 }
 
 pub(crate) async fn run(
     options: Options,
+    is_foreign: bool,
     access: impl FnOnce() -> Result<Access, AccessError>,
 ) -> Result<ExitCode> {
-    let (mut service, files) = file::read(&options.file, options.foreign)?;
+    let (mut service, files) = file::read(&options.file, is_foreign)?;
     service.retry = options.retry.then(random_number);
     let access = access()?;
     if !options.detach.detach {

@@ -3,25 +3,10 @@
 import { change, confirm } from "../actions.js";
 import { get, isOperator, list, path } from "../api.js";
 import { h } from "../dom.js";
+import { choice, menuFilter, tabs, textFilter } from "../filters.js";
 import { label, mainKinds, moment } from "../format.js";
 import { heatMap } from "../heat-map.js";
-import {
-  badge,
-  card,
-  choice,
-  empty,
-  facts,
-  heading,
-  link,
-  menuFilter,
-  meter,
-  name,
-  noRows,
-  pager,
-  table,
-  tabs,
-  textFilter,
-} from "../widgets.js";
+import { badge, card, empty, facts, heading, link, meter, name, noRows, pager, table } from "../widgets.js";
 import { latestTasks } from "./tasks.js";
 
 const ROWS = 50;
@@ -46,6 +31,7 @@ export async function agents({ query: { search, state, sort, after } }) {
       "The machines, and how full each is.",
       textFilter("search", "Name, host or attribute"),
       menuFilter("state", "Any state", ["active", "draining", "drained", "unreachable"]),
+      menuFilter("sort", "Oldest first", ["name", "fullest", "emptiest"]),
     ),
     map && card("Heat map", tabs("resource", [["", "Fullest resource"], ...measures]), heatMap(map)),
     h(
@@ -113,7 +99,7 @@ function columns(kinds) {
     { title: "State", cell: stateOf },
     ...kinds.map((kind) => ({ title: label(kind), class: "wide", cell: use(kind) })),
     { title: "Attributes", class: "prose", cell: attributes },
-    { title: "", class: "number", cell: drainButton },
+    ...(isOperator() ? [{ title: "Maintenance", class: "number", cell: drainButton }] : []),
   ];
 }
 

@@ -1,15 +1,15 @@
 // The frameworks, and one of them.
 
-import { change, killButton } from "../actions.js";
+import { change, editable, killButton } from "../actions.js";
 import { get, isOperator, list, mayActFor, path } from "../api.js";
 import { h } from "../dom.js";
+import { choice, tabs, textFilter } from "../filters.js";
 import { count, percent, resources, sentence, share } from "../format.js";
 import { href, hrefWith, redraw } from "../route.js";
 import {
   badge,
   bar,
   card,
-  choice,
   empty,
   facts,
   heading,
@@ -20,8 +20,6 @@ import {
   notice,
   pager,
   table,
-  tabs,
-  textFilter,
   time,
 } from "../widgets.js";
 import { latestTasks } from "./tasks.js";
@@ -170,35 +168,21 @@ function columns(total) {
 /** @param {Framework} framework */
 function priorityEditor({ id, name: title, priority, state }) {
   if (!isOperator() || !LIVE.includes(state)) return priority;
-  /** @param {{currentTarget: HTMLSelectElement}} event */
-  const onchange = async ({ currentTarget: menu }) => {
-    const done = `${title} now has the priority ${menu.value}.`;
-    if (!(await change("PUT", path`frameworks/${id}/priority`, { priority: menu.value }, done))) menu.value = priority;
-  };
+  /** @param {string} wanted */
+  const apply = (wanted) =>
+    change("PUT", path`frameworks/${id}/priority`, { priority: wanted }, `${title} now has the priority ${wanted}.`);
   const options = PRIORITIES.map((value) => h("option", { value }, value));
-  return h("select.inline", { value: priority, "aria-label": `Priority of ${title}`, onchange }, options);
+  return h("select.inline", { "aria-label": `Priority of ${title}`, ...editable(priority, apply) }, options);
 }
 
 /** @param {Framework} framework */
 function poolEditor({ id, name: title, pool, state }) {
   if (!isOperator() || !LIVE.includes(state)) return h("a", { href: href("frameworks", "", { pool }) }, name(pool));
-  /** @param {{currentTarget: HTMLInputElement}} event */
-  const onchange = async ({ currentTarget: input }) => {
-    const wanted = input.value.trim();
-    const isNew = wanted !== "" && wanted !== pool;
-    if (
-      !isNew ||
-      !(await change("PUT", path`frameworks/${id}/pool`, { pool: wanted }, `${title} is now in the pool ${wanted}.`))
-    ) {
-      input.value = pool;
-    }
-  };
-  /** @param {KeyboardEvent & {currentTarget: HTMLInputElement}} event */
-  const onkeydown = ({ key, currentTarget }) => {
-    if (key === "Escape") currentTarget.value = pool;
-  };
-  const props = { value: pool, list: "pools", spellcheck: "false", title: pool, "aria-label": `Pool of ${title}` };
-  return h("input.inline", { ...props, onchange, onkeydown, onfocus: learnPools });
+  /** @param {string} wanted */
+  const apply = (wanted) =>
+    change("PUT", path`frameworks/${id}/pool`, { pool: wanted }, `${title} is now in the pool ${wanted}.`);
+  const props = { list: "pools", spellcheck: "false", title: pool, "aria-label": `Pool of ${title}` };
+  return h("input.inline", { ...props, ...editable(pool, apply), onfocus: learnPools });
 }
 
 async function learnPools() {

@@ -3,20 +3,16 @@
 import { get, list } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
+import { choice, tabs } from "../filters.js";
 import { amount, count, label, mainKinds, of, percent, plural, ratio, resources } from "../format.js";
+import { poolShares, SPAN_MS, samplesOf, utilisation } from "../history.js";
 import { href } from "../route.js";
-import { badge, bar, card, choice, empty, heading, link, name, table, tabs } from "../widgets.js";
+import { badge, bar, card, empty, heading, link, name, table } from "../widgets.js";
 import { noAgents } from "./agents.js";
 import { noFrameworks, shareMeter, shortReason } from "./frameworks.js";
 import { complaints } from "./pools.js";
 
-/** @type {Record<string, number>} */
-const SPAN_MS = { "5m": 300_000, "1h": 3_600_000, "24h": 86_400_000 };
-const COLOURS = 8;
 const TOP = 6;
-
-/** @type {{span: string, samples: Sample[]}} */
-let history = { span: "", samples: [] };
 
 /** @type {Page} */
 export async function overview() {
@@ -69,19 +65,6 @@ export async function overview() {
     ),
   ];
   return { title: "Overview", draw };
-}
-
-/**
- * Asks only for those that are new.
- * @param {string} span
- */
-async function samplesOf(span) {
-  const known = history.span === span ? history.samples : [];
-  /** @type {Sample[]} */
-  const all = [...known, ...(await get("history", { span, after: known.at(-1)?.at }))];
-  const start = Date.parse(all.at(-1)?.at ?? "") - SPAN_MS[span];
-  history = { span, samples: all.filter((sample) => Date.parse(sample.at) >= start) };
-  return history.samples;
 }
 
 /** @param {Record<string, number>} counts */
@@ -152,59 +135,6 @@ function countTiles({ agents, frameworks, waiting, running, pending }) {
     ),
     tile("Tasks running", href("tasks"), count(running), detail(pending > 0 && "wary", `${count(pending)} pending`)),
   ];
-}
-
-/**
- * @param {Sample[]} samples
- * @param {string[]} kinds
- */
-function utilisation(samples, kinds) {
-  return kinds.map((kind, index) => ({
-    name: label(kind),
-    colour: `var(--series-${index})`,
-    parts: samples.map(({ used, total }) => ratio(of(used, kind), of(total, kind))),
-  }));
-}
-
-/**
- * A pool counts without those below it, so that the layers add up.
- * @param {Sample[]} samples
- * @param {string} kind
- */
-function poolShares(samples, kind) {
-  /** @type {Map<string, number[]>} */
-  const layers = new Map();
-  /** @type {(pool: string, index: number, part: number) => void} */
-  const add = (pool, index, part) => {
-    const parts = layers.get(pool) ?? samples.map(() => 0);
-    parts[index] += part;
-    layers.set(pool, parts);
-  };
-  for (const [index, { pools, total }] of samples.entries()) {
-    for (const [pool, held] of Object.entries(pools)) {
-      const part = ratio(of(held, kind), of(total, kind));
-      add(pool, index, part);
-      if (pool.includes("/")) add(pool.slice(0, pool.lastIndexOf("/")), index, -part);
-    }
-  }
-  const NOISE = 1e-9;
-  const peaks = [...layers].map(([name, parts]) => ({ name, parts, peak: Math.max(...parts) }));
-  const largest = peaks
-    .filter(({ peak }) => peak > NOISE)
-    .sort((one, other) => other.peak - one.peak)
-    .slice(0, COLOURS);
-  const series = largest
-    .sort((one, other) => one.name.localeCompare(other.name))
-    .map(({ name, parts }, index) => ({
-      name,
-      parts: parts.map((it) => (it > NOISE ? it : 0)),
-      colour: `var(--series-${index})`,
-    }));
-  const rest = samples.map(({ used, total }, index) => {
-    const part = series.reduce((left, { parts }) => left - parts[index], ratio(of(used, kind), of(total, kind)));
-    return part > NOISE ? part : 0;
-  });
-  return rest.some(Boolean) ? [...series, { name: "Other pools", parts: rest, colour: "var(--faint)" }] : series;
 }
 
 /** @param {Framework} framework */

@@ -3,24 +3,10 @@
 import { change } from "../actions.js";
 import { get, isOperator, list, path } from "../api.js";
 import { h } from "../dom.js";
+import { choice, tabs, textFilter } from "../filters.js";
 import { amount, count, label, mainKinds, of, ratio, sentence } from "../format.js";
 import { href } from "../route.js";
-import {
-  bar,
-  card,
-  choice,
-  cssPercent,
-  empty,
-  heading,
-  mark,
-  name,
-  noRows,
-  notice,
-  pager,
-  table,
-  tabs,
-  textFilter,
-} from "../widgets.js";
+import { bar, card, cssPercent, empty, heading, mark, name, noRows, notice, pager, table } from "../widgets.js";
 
 const ROWS = 100;
 
@@ -158,9 +144,10 @@ function legend() {
 function order({ name: pool, order: present, order_overridden: isOverridden }) {
   const isFifo = present === "fifo";
   const subject = pool === "/" ? "the top pools" : pool;
-  const onchange = () => {
+  /** @param {{currentTarget: HTMLInputElement}} event */
+  const onchange = ({ currentTarget }) => {
     const route = path`pools/${pool}/order`;
-    if (!isFifo) change("PUT", route, { order: "fifo" }, `The order of ${subject} is now FIFO.`);
+    if (currentTarget.checked) change("PUT", route, { order: "fifo" }, `The order of ${subject} is now FIFO.`);
     else change("DELETE", route, undefined, `The order of ${subject} is the policy's again.`);
   };
   const isFixed = isFifo && !isOverridden;

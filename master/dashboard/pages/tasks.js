@@ -1,34 +1,18 @@
 // The tasks, and one of them with its logs.
 
 import { killButton } from "../actions.js";
-import { get, isOfInput, list, mayActFor, path } from "../api.js";
+import { get, isOfInput, list, mayActFor, path, session } from "../api.js";
 import { h } from "../dom.js";
+import { choice, menuFilter, tabs, textFilter } from "../filters.js";
 import { amount, of, sentence } from "../format.js";
 import { log } from "../log.js";
 import { href } from "../route.js";
-import {
-  badge,
-  card,
-  choice,
-  empty,
-  facts,
-  heading,
-  link,
-  menuFilter,
-  meter,
-  name,
-  noRows,
-  pager,
-  table,
-  tabs,
-  textFilter,
-  time,
-} from "../widgets.js";
+import { badge, card, empty, facts, heading, link, meter, name, noRows, pager, table, time } from "../widgets.js";
 
 const ROWS = 100;
 const FEW = 20;
 const LIVE = ["staging", "running", "unreachable"];
-const ENDED = ["finished", "failed", "killed", "preempted", "lost", "never-started"];
+const ENDED = ["finished", "failed", "killed", "preempted", "lost", "never-started", "invalid"];
 
 /** @type {import("../widgets.js").Column<Task>[]} */
 const COLUMNS = [
@@ -100,7 +84,7 @@ export async function latestTasks({ all, ...filter }, whenThereAreNone) {
 export async function task({ id }) {
   /** @type {TaskDetail} */
   const it = await get(path`tasks/${id}`);
-  const isOwn = mayActFor(await ownerOf(it));
+  const isOwn = mayActFor(session()?.token.kind === "user" ? await ownerOf(it) : undefined);
   const stream = choice("stream", ["stdout", "stderr"]);
   const kill = killButton(path`tasks/${it.id}`, it.id, "It gets SIGTERM, and SIGKILL after its grace period.");
   const output = isOwn

@@ -1,7 +1,8 @@
 //! Which requests are audited, and what is said of each. The names are a promise.
 
 use serde_json::{Map, Value, json};
-use tender_protocol::messages::request::{Answer, MastersRequest, Override, Reply, Request, Reserve};
+use tender_protocol::messages::deposit::Deposit;
+use tender_protocol::messages::request::{Answer, MastersRequest, Override, Reply, Request, Reserve, Rights};
 use tender_protocol::{AgentId, Digest, FrameworkId};
 
 use crate::consensus::Consensus;
@@ -20,8 +21,12 @@ impl Action {
         self.with_any(key, Some(value))
     }
 
-    fn with_any(mut self, key: &str, value: Option<impl ToString>) -> Self {
-        self.details.insert(key.into(), json!(value.map(|value| value.to_string())));
+    fn with_any(self, key: &str, value: Option<impl ToString>) -> Self {
+        self.with_json(key, json!(value.map(|value| value.to_string())))
+    }
+
+    fn with_json(mut self, key: &str, value: Value) -> Self {
+        self.details.insert(key.into(), value);
         self
     }
 
@@ -67,9 +72,15 @@ impl Action {
             }
             .with_any("pool", holder.pool.as_ref()),
             Request::CreateToken { rights, .. } => {
-                Action::named("create-token").with("kind", rights.kind()).with_any("user", rights.user())
+                let groups = if let Rights::User { groups, .. } = rights { json!(groups) } else { json!([]) };
+                Action::named("create-token")
+                    .with("kind", rights.kind())
+                    .with_any("user", rights.user())
+                    .with_json("groups", groups)
             }
-            Request::RevokeToken { token, .. } => Action::named("revoke-token").with("token", token),
+            Request::RevokeToken { token, spare_frameworks } => Action::named("revoke-token")
+                .with("token", token)
+                .with_json("spare_frameworks", json!(spare_frameworks)),
             Request::Masters(request) => match request {
                 MastersRequest::Authority => Action::named("fetch-cluster-key"),
                 MastersRequest::Add { address, .. } => Action::named("add-master").with("address", address),
@@ -101,6 +112,17 @@ impl Action {
             | Request::SignIn(_)
             | Request::Forwarded(_) => return None,
         })
+    }
+
+    /// A scheduler that has files kept submits nothing.
+    pub(crate) fn deposit(deposit: &Deposit) -> Option<Self> {
+        let Deposit::Submission(info, _) = deposit else { return None };
+        Some(
+            Action::named("submit")
+                .with("framework", &info.name)
+                .with_any("user", info.user.as_ref())
+                .with_any("pool", info.pool.as_ref()),
+        )
     }
 
     pub(crate) fn policy(text: &str) -> Self {

@@ -2,6 +2,7 @@
 
 mod actions;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tender_protocol::io::{Clock, blocking, lock};
-use tender_protocol::messages::request::Answer;
+use tender_protocol::messages::request::{Answer, Rights};
 use tender_protocol::{Digest, Refusal, Time};
 use tracing::{error, info};
 
@@ -23,12 +24,12 @@ use crate::registry::Registry;
 pub(crate) use actions::Action;
 
 const FORMAT: u32 = 1;
-/// Any token can be refused, and must not be able to fill the disk that way.
-const REFUSALS_PER_MINUTE: u32 = 60;
+/// For each token but an operator's, which must not be able to fill the disk.
+const ENTRIES_PER_MINUTE: u32 = 600;
 
 pub(crate) struct AuditLog {
     path: PathBuf,
-    refusals: Mutex<Refusals>,
+    budget: Mutex<Budget>,
 }
 
 /// The default is a master itself.
@@ -55,13 +56,13 @@ struct Entry {
     error: Option<String>,
     by: Actor,
     #[serde(skip_serializing_if = "Option::is_none")]
-    refusals_left_out: Option<u64>,
+    entries_left_out: Option<u64>,
 }
 
 #[derive(Default)]
-struct Refusals {
+struct Budget {
     since: Time,
-    written: u32,
+    written: BTreeMap<String, u32>,
     left_out: u64,
 }
 
@@ -83,24 +84,27 @@ impl Actor {
     }
 }
 
-impl Refusals {
+impl Budget {
     /// If the entry is to be written, how many have been left out since the last.
-    fn admit(&mut self, is_refusal: bool, now: Time) -> Option<u64> {
+    fn admit(&mut self, by: &Actor, now: Time) -> Option<u64> {
         if now.since(self.since) >= Duration::from_secs(60) {
-            (self.since, self.written) = (now, 0);
+            (self.since, self.written) = (now, BTreeMap::new());
         }
-        if is_refusal && self.written == REFUSALS_PER_MINUTE {
-            self.left_out += 1;
-            return None;
+        if let Some(token) = by.token.clone().filter(|_| by.kind != Some(Rights::Operator.kind())) {
+            let written = self.written.entry(token).or_default();
+            if *written == ENTRIES_PER_MINUTE {
+                self.left_out += 1;
+                return None;
+            }
+            *written += 1;
         }
-        self.written += u32::from(is_refusal);
         Some(std::mem::take(&mut self.left_out))
     }
 }
 
 impl AuditLog {
     pub(crate) fn new(path: PathBuf) -> Self {
-        AuditLog { path, refusals: Mutex::default() }
+        AuditLog { path, budget: Mutex::default() }
     }
 
     /// A failure to write is logged, and stops nothing: the change has been made.
@@ -111,9 +115,9 @@ impl AuditLog {
             Some(Refusal::Unavailable(_)) => "unknown",
             Some(_) => "refused",
         };
-        let Some(left_out) = lock(&self.refusals).admit(outcome == "refused", now) else { return };
+        let Some(left_out) = lock(&self.budget).admit(&by, now) else { return };
         let Action { name, details } = action.with_result(answer);
-        let (error, refusals_left_out) =
+        let (error, entries_left_out) =
             (refusal.map(ToString::to_string), Some(left_out).filter(|&it| it > 0));
         let entry = Entry {
             format: FORMAT,
@@ -123,7 +127,7 @@ impl AuditLog {
             outcome,
             error,
             by,
-            refusals_left_out,
+            entries_left_out,
         };
         let (line, path) = (serde_json::to_string(&entry).expect("its keys are strings"), self.path.clone());
         info!("audit: {line}");
@@ -144,12 +148,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_of_refusals_is_counted_and_keeps_no_change_out() {
-        let (mut refusals, later) = (Refusals::default(), Time(0) + Duration::from_secs(60));
-        assert_eq!((0..100).filter_map(|_| refusals.admit(true, Time(0))).count(), 60);
+    fn one_tokens_flood_is_counted_and_keeps_no_other_out() {
+        let actor =
+            |token: &str, kind| Actor { token: Some(token.into()), kind: Some(kind), ..Actor::default() };
+        let (mut budget, later) = (Budget::default(), Time(0) + Duration::from_secs(60));
+        let mut flood = |by: Actor| (0..1000).filter_map(|_| budget.admit(&by, Time(0))).count();
+        assert_eq!([actor("tk-1", "operator"), actor("tk-2", "user")].map(&mut flood), [1000, 600]);
+        let entries = [("tk-3", Time(0)), ("tk-2", Time(0)), ("tk-2", later)];
         assert_eq!(
-            [(false, Time(0)), (true, Time(0)), (true, later)].map(|(it, at)| refusals.admit(it, at)),
-            [Some(40), None, Some(1)]
+            entries.map(|(token, at)| budget.admit(&actor(token, "user"), at)),
+            [Some(400), None, Some(1)]
         );
     }
 }

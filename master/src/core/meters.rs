@@ -79,7 +79,8 @@ impl Default for Meters {
 impl Meters {
     pub(super) fn offered(&self, offer: &Offer) {
         self.offers.inc();
-        if offer.cut.is_some() {
+        // Of the offers that one pass makes for a demand, only the first has been waited for.
+        if offer.cut.is_some() && !offer.waited.is_zero() {
             self.offer_latency.observe(offer.waited.as_secs_f64());
         }
     }

@@ -16,7 +16,7 @@ use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::{Reply, Request, Rights};
 use tender_protocol::messages::views::{AgentView, FrameworkDetail, TokenView};
 use tender_protocol::{FrameworkId, Name, Refusal, Time, codec, limits};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Gateway;
 use super::links::{Connection, leaderless};
@@ -134,7 +134,11 @@ impl Caller {
         let links = &self.gateway.links;
         let attempt = || async {
             let connection = links.to_leader(&self.token).await?;
-            links.unless_deposed(&connection, connection.link.request(&request)).await
+            let answer = timeout(
+                limits::HTTP_PATIENCE,
+                links.unless_deposed(&connection, connection.link.request(&request)),
+            );
+            answer.await.map_err(|_| Refusal::Unavailable("the leader is too busy to answer".into()))?
         };
         Ok(patiently(attempt).await?)
     }
@@ -147,7 +151,8 @@ impl Caller {
                 limits::SMALL_FRAME_BYTES
             )));
         }
-        self.change_by(|link| async move { link.request(&request).await }).await
+        let request = &request;
+        self.change_by(request, |link| async move { link.request(request).await }).await
     }
 
     /// For a change that has nothing to tell.
@@ -156,14 +161,18 @@ impl Caller {
     }
 
     /// It is tried only once, as a lost answer may be that of a change that was made.
-    pub(super) async fn change_by<T, Work>(&self, work: impl FnOnce(Link) -> Work) -> Result<T, Problem>
+    pub(super) async fn change_by<T, Work>(
+        &self,
+        change: &Request,
+        work: impl FnOnce(Link) -> Work,
+    ) -> Result<T, Problem>
     where
         Work: Future<Output = Result<T, LinkError>>,
     {
         let connection = self.connect().await?;
         let outcome =
             self.gateway.links.unless_deposed(&connection, work(self.forwarding(&connection))).await;
-        outcome.inspect(|_| self.gateway.snapshots.outdate()).map_err(|error| match error {
+        outcome.inspect(|_| self.gateway.snapshots.outdate_after(change)).map_err(|error| match error {
             LinkError::Broken(_) => {
                 Refusal::Unavailable(format!("{error}; the change may or may not have been made")).into()
             }

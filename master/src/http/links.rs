@@ -11,7 +11,8 @@ use futures_util::FutureExt;
 use quinn::ClientConfig;
 use tender_protocol::io::{Access, Control, Dialled, Link, LinkError, lock, quic};
 use tender_protocol::messages::Secret;
-use tender_protocol::{Digest, Refusal};
+use tender_protocol::{Digest, Refusal, limits};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::consensus::Consensus;
@@ -36,6 +37,7 @@ type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 /// It closes once neither [`Links`] nor any request holds it.
 pub(super) struct Connection {
     pub(super) link: Link,
+    pub(super) transfers: Arc<Semaphore>,
     leader: String,
     _control: Control,
 }
@@ -74,7 +76,10 @@ impl Links {
             let address = if leader == self.consensus.address() { &self.own_address } else { &leader };
             let (link, _control) =
                 Dialled::to(address, self.config.clone()).await?.greet(token.clone()).await?;
-            Ok(slot.insert(Arc::new(Connection { link, leader: leader.clone(), _control })).clone())
+            let transfers = Arc::new(Semaphore::new(limits::FOLLOWED_STREAMS));
+            Ok(slot
+                .insert(Arc::new(Connection { link, transfers, leader: leader.clone(), _control }))
+                .clone())
         };
         self.while_led_by(
             &leader,

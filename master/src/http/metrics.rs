@@ -13,8 +13,8 @@ use tender_protocol::messages::views::{AgentState, AgentView, PoolView};
 use tender_protocol::{Kind, Quantities, limits};
 
 use super::Gateway;
-use super::api::{Census, fullness};
 use super::caller::{Caller, ask};
+use super::census::{Census, fullness};
 use super::problem::Problem;
 use crate::consensus::{Consensus, RELEASE};
 use crate::core::register;
@@ -125,7 +125,7 @@ impl Gauges {
         );
         self.set(
             "frameworks_waiting",
-            "Frameworks that have pending tasks, or whose driver is queued.",
+            "Frameworks that have pending tasks, or no scheduler.",
             census.waiting as f64,
         );
         self.set("tasks_running", "Tasks that are launched and have not ended.", totals.running as f64);

@@ -6,6 +6,7 @@
 
 mod api;
 mod caller;
+mod census;
 mod dashboard;
 mod guards;
 mod links;
@@ -15,6 +16,7 @@ mod paging;
 mod problem;
 mod snapshots;
 mod tls;
+mod transfers;
 
 use std::net::TcpListener;
 use std::sync::Arc;

@@ -30,6 +30,10 @@ impl Problem {
         Problem::new(StatusCode::BAD_REQUEST, error)
     }
 
+    pub(super) fn is_passing(&self) -> bool {
+        self.status == StatusCode::SERVICE_UNAVAILABLE
+    }
+
     pub(super) fn not_found(error: impl Display) -> Self {
         Problem::new(StatusCode::NOT_FOUND, error)
     }

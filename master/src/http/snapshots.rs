@@ -27,14 +27,14 @@ pub(super) struct Snapshots {
     /// The live ones, and all.
     frameworks: [Arc<Snapshot<FrameworkView>>; 2],
     pools: Arc<Snapshot<PoolView>>,
-    /// Those made through this master, which whoever made them expects to see.
-    changes: AtomicU64,
 }
 
 struct Snapshot<Row> {
     latest: Mutex<Option<Taken<Row>>>,
     /// Held by whoever reads the next.
     turn: Arc<tokio::sync::Mutex<()>>,
+    /// Those made through this master, which whoever made them expects to see.
+    changes: AtomicU64,
 }
 
 struct Taken<Row> {
@@ -45,25 +45,46 @@ struct Taken<Row> {
 }
 
 impl Snapshots {
-    pub(super) fn outdate(&self) {
-        self.changes.fetch_add(1, Ordering::Relaxed);
+    /// What follows from a change later, such as the end of a killed task, is left to the next reading.
+    pub(super) fn outdate_after(&self, change: &Request) {
+        match change {
+            Request::Drain(..) | Request::MarkGone(_) => self.agents.outdate(),
+            Request::KillFramework(_)
+            | Request::Override(_)
+            | Request::RevokeToken { .. }
+            | Request::ApplyPolicy
+            | Request::Deposit => self.outdate_work(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn outdate_all(&self) {
+        self.agents.outdate();
+        self.outdate_work();
+    }
+
+    fn outdate_work(&self) {
+        self.frameworks.iter().for_each(|frameworks| frameworks.outdate());
+        self.pools.outdate();
     }
 }
 
 impl<Row> Default for Snapshot<Row> {
     fn default() -> Self {
-        Snapshot { latest: Mutex::new(None), turn: Arc::default() }
+        Snapshot { latest: Mutex::new(None), turn: Arc::default(), changes: AtomicU64::new(0) }
     }
 }
 
 impl<Row: Send + Sync + 'static> Snapshot<Row> {
-    /// `changes` is their count when the reader asks.
+    fn outdate(&self) {
+        self.changes.fetch_add(1, Ordering::Relaxed);
+    }
+
     async fn get<E: Send + 'static>(
         self: &Arc<Self>,
-        changes: u64,
         read: impl Future<Output = Result<Vec<Row>, E>> + Send + 'static,
     ) -> Result<Arc<[Row]>, E> {
-        let asked = Instant::now();
+        let (asked, changes) = (Instant::now(), self.changes.load(Ordering::Relaxed));
         let usable = || {
             let latest = lock(&self.latest);
             let taken =
@@ -130,7 +151,7 @@ impl Caller {
     ) -> Result<Arc<[Row]>, Problem> {
         // Whomever the leader accepts as a client may see any listing.
         self.connect().await?;
-        snapshot.get(self.gateway.snapshots.changes.load(Ordering::Relaxed), read).await
+        snapshot.get(read).await
     }
 }
 
@@ -141,7 +162,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn only_a_long_listing_is_reused_and_only_until_it_is_old_or_outdated() {
         let snapshot = Arc::new(Snapshot::default());
-        // Each step: milliseconds since the last, the count of changes, the rows, and whose reading it gets.
+        // Each step: milliseconds since the last, changes since then, the rows, and whose reading it gets.
         let steps = [
             (0, 0, 256, 0),
             (1, 0, 10_256, 1),
@@ -153,7 +174,8 @@ mod tests {
         ];
         for (step, (millis, changes, rows, expected)) in steps.into_iter().enumerate() {
             tokio::time::sleep(Duration::from_millis(millis)).await;
-            let listing = snapshot.get(changes, async move { Ok::<_, ()>(vec![step; rows]) }).await;
+            (0..changes).for_each(|_| snapshot.outdate());
+            let listing = snapshot.get(async move { Ok::<_, ()>(vec![step; rows]) }).await;
             assert_eq!(listing.unwrap()[0], expected, "{step}");
         }
     }

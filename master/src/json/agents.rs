@@ -27,6 +27,9 @@ pub struct Agent {
     attributes: BTreeMap<String, String>,
 }
 
+pub(crate) const AGENT_STATES: [&str; 4] = ["active", "draining", "drained", "unreachable"];
+
+/// One of `AGENT_STATES`.
 pub fn agent_state(agent: &AgentView) -> &'static str {
     match (agent.state, agent.drain) {
         (AgentState::Unreachable, _) => "unreachable",

@@ -43,6 +43,10 @@ pub struct Framework {
     why: Option<Why>,
 }
 
+pub(crate) const LIVE_STATES: [&str; 4] = ["active", "disconnected", "queued", "starting"];
+pub(crate) const ENDED_STATES: [&str; 4] = ["finished", "failed", "killed", "timed-out"];
+
+/// One of `LIVE_STATES` and `ENDED_STATES`.
 pub fn framework_state(state: FrameworkState) -> &'static str {
     match state {
         FrameworkState::Active => "active",

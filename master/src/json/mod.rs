@@ -23,6 +23,9 @@ pub use pools::{Policy, Pool, sort_as_tree};
 pub use services::{Address, Service};
 pub use tasks::{Task, TaskDetail, usage};
 
+pub(crate) use agents::AGENT_STATES;
+pub(crate) use frameworks::{ENDED_STATES, LIVE_STATES};
+
 /// By the name of the resource. `mem` and `disk` are in MiB.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = BTreeMap<String, f64>, examples(json!({"cpus": 4, "mem": 8192})))]

@@ -10,9 +10,9 @@ use tokio_util::io::SyncIoBridge;
 use super::Shared;
 use crate::backup::Backup;
 
-/// The core has checked the right to it.
-pub(super) async fn answer(request: MastersRequest, shared: &Arc<Shared>) -> Answer {
-    match request {
+/// The core has checked the right to it. A backup gets no answer here, but from [`send_backup`].
+pub(super) async fn answer(request: MastersRequest, shared: &Arc<Shared>) -> Option<Answer> {
+    Some(match request {
         MastersRequest::List => Ok(Reply::Masters(shared.consensus.list())),
         MastersRequest::Authority => Ok(Reply::Authority(shared.authority.to_toml())),
         MastersRequest::Add { id, address } => shared.consensus.add(id, address).await.map(|()| Reply::Done),
@@ -23,9 +23,8 @@ pub(super) async fn answer(request: MastersRequest, shared: &Arc<Shared>) -> Ans
             };
             remove(address.trim()).await.map(|()| Reply::Done)
         }
-        // Its answer and content come from `send_backup`.
-        MastersRequest::Backup => Ok(Reply::Proceed),
-    }
+        MastersRequest::Backup => return None,
+    })
 }
 
 pub(super) async fn send_backup(stream: &mut Control, shared: Arc<Shared>) -> io::Result<()> {

@@ -14,19 +14,23 @@ use super::{Reign, Shared, not_leading};
 use crate::core::{Permit, SessionId};
 use crate::driver::Input;
 
-/// Gives the last answer.
+pub(super) async fn read(stream: &mut Control) -> io::Result<Deposit> {
+    write_frame(&mut stream.send, &Answer::Ok(Reply::Proceed)).await?;
+    stream
+        .receive
+        .set_limit((limits::DRIVER_BYTES + 2 * limits::SMALL_FRAME_BYTES).max(2 * transfer::PIECE_BYTES));
+    stream.receive.read().await
+}
+
+/// Takes in the files that follow it, and gives the last answer.
 pub(super) async fn receive(
+    deposit: Deposit,
     stream: &mut Control,
     session: SessionId,
     reign: &Reign,
     shared: &Arc<Shared>,
 ) -> Answer {
     let refusal = |error| shared.refusal_of_file(&error);
-    write_frame(&mut stream.send, &Answer::Ok(Reply::Proceed)).await.map_err(refusal)?;
-    stream
-        .receive
-        .set_limit((limits::DRIVER_BYTES + 2 * limits::SMALL_FRAME_BYTES).max(2 * transfer::PIECE_BYTES));
-    let deposit: Deposit = stream.receive.read().await.map_err(refusal)?;
     let ask = async |are_files_safe| {
         let (sender, permit) = oneshot::channel();
         reign.inbox.send(Input::Deposit(session, deposit.clone(), are_files_safe, sender)).await;

@@ -4,9 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tender_protocol::io::{Clock, Control, blocking, lock, transfer, write_frame};
-use tender_protocol::messages::Secret;
-use tender_protocol::messages::request::{Answer, MastersRequest, Read, Reply, Request};
+use tender_protocol::io::{Control, blocking, lock, transfer, write_frame};
+use tender_protocol::messages::request::{Answer, Read, Reply, Request};
 use tender_protocol::{Blob, Refusal, User, limits};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -71,22 +70,17 @@ impl Exchange {
             Ok(Permit::Receive(user, blob)) => {
                 receive_file(stream, user, blob, &self.peer, shared.clone()).await.map(|()| Reply::Done)
             }
-            Ok(Permit::Masters(MastersRequest::Backup)) => {
-                self.audit(&Ok(Reply::Done)).await;
-                return administration::send_backup(&mut self.stream, self.shared.clone()).await;
-            }
-            Ok(Permit::Masters(request)) => administration::answer(request, shared).await,
+            Ok(Permit::Masters(request)) => match administration::answer(request, shared).await {
+                Some(last) => last,
+                None => {
+                    self.audit(&Ok(Reply::Done)).await;
+                    return administration::send_backup(&mut self.stream, self.shared.clone()).await;
+                }
+            },
             Ok(Permit::ReceivePolicy) => self.receive_policy().await?,
-            Ok(Permit::ReceiveDeposit | Permit::Secure(_)) => {
-                let last = deposits::receive(stream, self.session, &self.reign, shared).await;
-                // A scheduler that has files kept submits nothing.
-                self.audited.take_if(|_| last == Ok(Reply::Done));
-                last
-            }
-            Ok(Permit::SignIn(token)) => {
-                let pass = shared.authority.passes().seal(&token, Clock::start().now() + limits::PASS_LIFE);
-                Ok(Reply::Link(Secret(format!("{}/#/?pass={}", shared.url, pass.0))))
-            }
+            Ok(Permit::ReceiveDeposit | Permit::Secure(_)) => self.receive_deposit().await,
+            Ok(Permit::SignIn(token)) if token.digest() != self.peer.token => Err(Refusal::UnknownToken),
+            Ok(Permit::SignIn(token)) => Ok(Reply::Link(shared.authority.passes().link(&shared.url, &token))),
             Ok(Permit::Send(user, blob)) => return send_file(stream, &user, blob, shared).await,
             Ok(Permit::Relay(agent, read)) => return relay(stream, self.reign.peers.get(agent), &read).await,
         };
@@ -98,6 +92,13 @@ impl Exchange {
         if let Some((actor, action)) = self.audited.take() {
             self.shared.audit_log.record(actor, action, answer).await;
         }
+    }
+
+    async fn receive_deposit(&mut self) -> Answer {
+        let deposit =
+            deposits::read(&mut self.stream).await.map_err(|error| self.shared.refusal_of_file(&error))?;
+        self.audited = self.audited.take().and_then(|(actor, _)| Some((actor, Action::deposit(&deposit)?)));
+        deposits::receive(deposit, &mut self.stream, self.session, &self.reign, &self.shared).await
     }
 
     async fn receive_policy(&mut self) -> io::Result<Answer> {

@@ -1,6 +1,7 @@
 //! A program's log, on standard error.
 
 use std::io;
+use std::sync::OnceLock;
 
 use clap::{Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
@@ -9,6 +10,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 const LEVEL_VARIABLE: &str = "TENDER_LOG";
+
+/// That of the log, once it has started.
+static FORMAT: OnceLock<Format> = OnceLock::new();
 
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
@@ -26,16 +30,20 @@ pub struct Log {
         ignore_case = true,
         default_value = "text"
     )]
-    pub(super) format: Format,
+    format: Format,
 
     #[arg(skip = LevelFilter::INFO)]
     usual_level: LevelFilter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub(super) enum Format {
+enum Format {
     Text,
     Json,
+}
+
+pub(super) fn is_json() -> bool {
+    FORMAT.get() == Some(&Format::Json)
 }
 
 impl Log {
@@ -53,7 +61,7 @@ impl Log {
         let filter = self.level.map(own).or_else(from_environment).unwrap_or_else(|| own(self.usual_level));
         let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
         let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
-        let lines = match self.format {
+        let lines = match FORMAT.get_or_init(|| self.format) {
             Format::Text => lines.boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };

@@ -11,11 +11,16 @@ use bytesize::ByteSize;
 use sd_notify::NotifyState;
 
 use crate::Kind;
-use log::Format;
 
 pub use clap_complete::Shell;
 pub use log::Log;
 pub use settings::{parse_with_settings, parse_with_settings_of};
+
+/// The exit status, as clap's, after which starting again unchanged is of no use.
+pub const HOPELESS: u8 = 2;
+/// Those of `sysexits.h`, by which `tender --foreign` tells a master why a submission has failed.
+pub const UNAVAILABLE: u8 = 75;
+pub const FORBIDDEN: u8 = 77;
 
 /// Parses the value of an `--env` flag.
 pub fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -34,24 +39,16 @@ pub fn run<E: Display + From<io::Error>>(
     log: Log,
     work: impl Future<Output = Result<ExitCode, E>>,
 ) -> ExitCode {
-    let (format, log) = (log.format, log.start());
+    let log = log.start();
     let outcome = crate::io::runtime().map_err(E::from).and_then(|runtime| {
         let outcome = runtime.block_on(work);
         // A write to a full pipe must not keep the process alive.
         runtime.shutdown_background();
         outcome
     });
-    match outcome {
-        Ok(status) => status,
-        Err(error) if format == Format::Json => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-        Err(error) => {
-            drop(log);
-            fail(error, 1)
-        }
-    }
+    // A message in plain text is to be the last line, and one in JSON goes through the log.
+    let _log = log::is_json().then_some(log);
+    outcome.unwrap_or_else(|error| fail(error, 1))
 }
 
 /// Tells systemd, if that has started this program, that it is now of use.
@@ -70,6 +67,10 @@ pub fn print_completions(shell: Shell, mut command: clap::Command) -> io::Result
 
 /// Reports an error, and gives the status to exit with.
 pub fn fail(error: impl Display, status: u8) -> ExitCode {
-    let _ = writeln!(io::stderr(), "error: {error:#}");
+    if log::is_json() {
+        tracing::error!("{error:#}");
+    } else {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+    }
     status.into()
 }

@@ -18,8 +18,6 @@ const COMPLETIONS: &str = "completions";
 /// These make a daemon do something else and exit, so they are only ever flags.
 const ACTIONS: [&str; 2] = [COMPLETIONS, "restore"];
 const LARGEST_FILE: u64 = 1 << 20;
-/// The status with which clap exits.
-const BAD_USAGE: u8 = 2;
 
 /// The variable for `--agent-timeout` is `PREFIX_AGENT_TIMEOUT`. Like [`Parser::parse`], it exits on an error, and
 /// once it has printed the help or the completions.
@@ -53,8 +51,8 @@ fn with_config(command: Command, given: &ArgMatches) -> Command {
     let Some(path) = given.get_one::<PathBuf>(CONFIG) else { return command };
     let text = files::read_text(path, LARGEST_FILE).map_err(|error| error.to_string());
     text.and_then(|text| with_file(command, &text, path.parent().unwrap_or(path))).unwrap_or_else(|why| {
-        super::fail(format_args!("cannot use the config file {}: {why}", path.display()), BAD_USAGE);
-        std::process::exit(BAD_USAGE.into())
+        super::fail(format_args!("cannot use the config file {}: {why}", path.display()), super::HOPELESS);
+        std::process::exit(super::HOPELESS.into())
     })
 }
 

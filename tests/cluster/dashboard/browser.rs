@@ -62,7 +62,7 @@ impl Browser {
             let params = message["params"].take();
             match message["method"].as_str() {
                 Some("Network.requestWillBeSent") => {
-                    self.urls.push(params["request"]["url"].as_str().unwrap().into())
+                    self.urls.push(params["request"]["url"].as_str().unwrap().into());
                 }
                 Some("Runtime.exceptionThrown") => self.faults.push(params),
                 Some("Log.entryAdded") if params["entry"]["source"] == "security" => self.faults.push(params),
@@ -101,7 +101,10 @@ impl Browser {
     #[track_caller]
     pub(super) fn focus(&mut self, selector: &str) {
         let element = format!("document.querySelector({})", json!(selector));
-        until(|| self.evaluate(&format!("{element}?.focus(), {element} === document.activeElement")), true);
+        until(
+            || self.evaluate(&format!("{element}?.focus(), {element}?.isSameNode(document.activeElement)")),
+            true,
+        );
     }
 
     /// Each is a letter, or the name of a key.
@@ -133,6 +136,10 @@ impl Browser {
 
 impl Drop for Browser {
     fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // This takes in what has been reported since the last call.
+            self.evaluate("0");
+        }
         // It ends, with all its processes, once its pipe has closed.
         drop(self.child.stdin.take());
         let _ = std::io::copy(&mut self.messages, &mut std::io::sink());

@@ -39,8 +39,13 @@ fn an_operator_signs_in_sees_who_waits_and_acts_and_markup_stays_text() {
     browser.press("g f");
     browser.await_text("td.name", MARKUP);
     browser.focus("td select");
-    browser.press("ArrowUp");
+    browser.press("ArrowUp ArrowUp Tab");
+    browser.focus("td input");
+    browser.press("x Tab");
+    browser.focus("td select");
+    browser.press("ArrowUp Enter");
     until(|| scratch.column("frameworks", "priority"), ["high"]);
+    assert_eq!(scratch.read("master/audit.log").lines().count(), 1, "only Enter changes anything");
     browser.focus("td input");
     browser.paste("no good");
     browser.press("Enter");
@@ -143,6 +148,8 @@ fn many_agents_are_painted_and_paged() {
     browser.focus("canvas");
     browser.press("ArrowRight ArrowRight Enter");
     browser.await_text(".heading", "Agent ag-2");
+    scratch.ok("tender drain ag-2");
+    browser.await_text(".facts", "drained");
 }
 
 #[test]

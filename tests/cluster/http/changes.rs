@@ -7,7 +7,7 @@ use crate::harness::{Scratch, until};
 
 #[test]
 fn each_change_takes_effect_and_is_audited_with_who_made_it() {
-    let (scratch, _daemons) = Scratch::with_cluster();
+    let (scratch, [_master, mut agent]) = Scratch::with_cluster();
     let (http, mut job) =
         (Http::new(&scratch), scratch.start("tender run --name a/b? --pool a/b -- sleep 600"));
     until(|| scratch.column("tasks", "state"), ["running"]);
@@ -41,6 +41,7 @@ fn each_change_takes_effect_and_is_audited_with_who_made_it() {
     http.refuses(&format!("PUT {framework}/priority"), r#"{"priority": "low"}"#, 409, "killed");
     http.send("DELETE agents/a1", "").expect(204);
     assert_eq!(http.get("agents"), json!([]));
+    assert_eq!(agent.exit_code(), 2);
 
     let log = audit_log(&scratch, "master");
     let actions: Vec<_> = log.iter().map(|entry| entry["action"].as_str().unwrap()).collect();
@@ -81,9 +82,37 @@ fn a_job_and_a_service_are_submitted_as_text_and_can_name_no_file_of_the_master(
     http.refuses("POST jobs", r#"{"command": ["true"], "file": "/etc/passwd"}"#, 400, "unknown field `file`");
     http.refuses("POST jobs", r#"{"command": ["true"], "priority": "x"}"#, 400, "is not a priority");
     http.refuses("POST jobs", r#"{"command": ["a\u0000"]}"#, 400, "NUL");
+    http.refuses("POST jobs", r#"{"image": "./app"}"#, 400, "is not an image");
+    http.refuses("POST services", &format!("{service}image = 'oci:app'"), 400, "is not an image");
+    http.refuses("POST jobs", r#"{"command": ["true"], "env": {"A=B": "c"}}"#, 400, "name of a variable");
     let (user, _) = http.become_holder_of(r#"{"kind": "user", "user": "ana"}"#);
-    user.refuses("POST jobs", r#"{"command": ["true"], "user": "root"}"#, 400, "cannot act as root");
+    user.refuses("POST jobs", r#"{"command": ["true"], "user": "root"}"#, 403, "cannot act as root");
     assert_eq!(http.column("frameworks", "name"), ["web"]);
+}
+
+#[test]
+fn every_key_of_a_job_is_a_flag_of_run() {
+    let scratch = Scratch::new();
+    let _master = scratch.master(&format!("--cli {}", scratch.install("tender")));
+    let http = Http::new(&scratch);
+    let job = json!({
+        "command": ["true"], "name": "n", "user": "ana", "pool": "p", "priority": "low", "count": 2, "cpus": 0.5, "mem": 64,
+        "gpus": 1, "disk": 8, "resources": "ports:1", "retries": 1, "image": "oci:/srv/app:v1", "no_entrypoint": true,
+        "gang": true, "gang_timeout": "1m", "soft_gang_timeout": "1m", "max_time": "1h", "grace": "1s", "env": {"A": "b"},
+        "labels": {"c": "d"}, "constraints": ["rack=r1"], "prefer": ["a1"], "fetch": ["http://127.0.0.1/f"], "volumes": ["v"],
+    });
+    let keys = |object: &serde_json::Value| Vec::from_iter(object.as_object().unwrap().keys().cloned());
+    assert_eq!(
+        keys(&job),
+        keys(&http.get("/api/openapi.json")["components"]["schemas"]["Job"]["properties"])
+    );
+    // Each flag has been read by the time that two are found to conflict.
+    http.refuses(
+        "POST jobs",
+        &job.to_string(),
+        400,
+        "'--gang-timeout <DURATION>' cannot be used with '--soft-gang-timeout",
+    );
 }
 
 #[test]

@@ -191,3 +191,28 @@ fn off_loopback_there_is_only_https_under_the_advertised_name() {
     ];
     assert_eq!(urls.map(fetch), ["200 ", "400 ", "307 https://m.example:5050/"]);
 }
+
+#[test]
+fn followers_of_logs_cannot_take_all_of_a_tokens_connection() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let (http, _job) = (Http::new(&scratch), scratch.sleepers("job", ""));
+    until(|| scratch.column("tasks", "state"), ["running"]);
+    let logs = format!("tasks/{}/logs", scratch.column("tasks", "id")[0]);
+    let follow = |_| {
+        let (mut stream, mut status) = (TcpStream::connect(&scratch.address).unwrap(), [0; 12]);
+        write!(
+            stream,
+            "GET /api/v1/{logs}?follow=true HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n",
+            http.token
+        )
+        .unwrap();
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+        stream
+    };
+    let followers: Vec<_> = (0..tender_protocol::limits::FOLLOWED_STREAMS).map(follow).collect();
+    http.refuses(&format!("GET {logs}"), "", 503, "which is the limit");
+    assert_eq!(http.column("agents", "name"), ["a1"]);
+    drop(followers);
+    until(|| http.send(&format!("GET {logs}"), "").status, 200);
+}

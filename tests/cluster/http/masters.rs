@@ -42,3 +42,14 @@ fn a_follower_answers_also_across_an_election_and_tells_when_it_is_alone() {
     );
     viewer.refuses("GET agents", "", 503, "most of the masters must be up");
 }
+
+#[test]
+fn the_leader_is_removed_through_a_follower_and_exits_for_good() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::new(&scratch, 3, "");
+    masters.await_states(&["follower", "follower", "leader"]);
+    let leader = masters.leader();
+    let http = Http::new(&scratch).at(format!("http://{}", masters.address((leader + 1) % 3)));
+    http.send(&format!("DELETE masters/{}", masters.address(leader)), "").expect(204);
+    assert_eq!(masters.running.remove(&leader).unwrap().fails("has been removed"), 2);
+}

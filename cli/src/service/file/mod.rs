@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tender_protocol::io::files;
-use tender_protocol::limits;
 use tender_protocol::text::Text;
+use tender_protocol::{ImageName, limits};
 use tender_sdk::{Amount, Command, HealthCheck, Kind, Name, Port, Resources, VolumeId};
 
 use super::spec::{Service, Template, Terms, VolumeUse};
@@ -56,6 +56,11 @@ fn length(given: Option<&Length>, default: Duration) -> Duration {
 
 impl ServiceFile {
     fn check_self_contained(&self) -> Result<(), Flaw> {
+        // As it is written, so that a relative path is not taken to be in this folder.
+        self.image
+            .iter()
+            .try_for_each(|image| image.0.parse::<ImageName>().map(drop))
+            .map_err(at("image"))?;
         require(self.files.is_empty(), "files", "no files can be shipped over HTTP; use `fetch`")?;
         require(
             self.registry_auth.is_none(),

@@ -6,19 +6,21 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_LENGTH;
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
-use tender_protocol::io::{Clock, Link, LinkError};
+use tender_protocol::io::{Link, LinkError};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request, Rights};
 use tender_protocol::text::Text;
-use tender_protocol::{Refusal, TokenId, User, limits};
+use tender_protocol::{Refusal, TokenId, User};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Body, Routes, sandboxes};
+use super::{Body, Routes};
 use crate::http::caller::{Caller, all_pages, ask};
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
+use crate::http::transfers::Transfer;
 use crate::json::{Master, Token, timestamp};
+use crate::pass;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -42,7 +44,7 @@ struct Session {
 /// Get a pass that stands in for the token for 12 hours. A pass gets none that lasts longer
 #[utoipa::path(post, path = "/api/v1/sign-in", tag = "access", responses((status = OK, body = Session)))]
 async fn sign_in(caller: Caller) -> Json<Session> {
-    let expires = caller.expires.unwrap_or_else(|| Clock::start().now() + limits::PASS_LIFE);
+    let expires = caller.expires.unwrap_or_else(pass::expiry);
     let Secret(pass) = caller.gateway.passes.seal(&caller.token, expires);
     Json(Session { pass, expires: timestamp(expires), token: Token::from(&caller.stored) })
 }
@@ -119,14 +121,15 @@ async fn revoke_token(
 ) -> Result<StatusCode, Problem> {
     let request = Request::RevokeToken { token, spare_frameworks: how.spare_frameworks };
     let is_own = token == caller.stored.id;
+    let request = &request;
     let revoke = |link: Link| async move {
-        match link.request(&request).await {
+        match link.request(request).await {
             // To revoke one's own token closes the connection before the answer.
             Err(LinkError::Refused(Refusal::UnknownToken)) if is_own => Ok(()),
             outcome => outcome.map(drop),
         }
     };
-    caller.change_by(revoke).await.map(|()| StatusCode::NO_CONTENT)
+    caller.change_by(request, revoke).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// List the masters
@@ -142,13 +145,21 @@ async fn list_masters(caller: Caller, paging: Paging) -> Result<Listing<Master>,
     params(("address" = String, Path, description = "As the listing has it.")), responses((status = NO_CONTENT)),
 )]
 async fn remove_master(caller: Caller, Path(address): Path<String>) -> Result<StatusCode, Problem> {
-    caller.order(Request::Masters(MastersRequest::Remove { address })).await
+    let outcome = caller.order(Request::Masters(MastersRequest::Remove { address: address.clone() })).await;
+    // A leader that removes itself can lose the lead before it has answered, so the next one is asked.
+    if outcome.as_ref().is_err_and(Problem::is_passing) {
+        let masters = ask!(caller, Request::Masters(MastersRequest::List) => Masters)?;
+        if !masters.iter().any(|master| master.address.eq_ignore_ascii_case(&address)) {
+            return Ok(StatusCode::NO_CONTENT);
+        }
+    }
+    outcome
 }
 
 /// Download a backup. It holds the cluster's key
 #[utoipa::path(get, path = "/api/v1/backup", tag = "cluster", responses((status = OK, content_type = "application/octet-stream")))]
 async fn back_up(caller: Caller) -> Result<impl IntoResponse, Problem> {
-    let connection = caller.connect().await?;
-    let (blob, pieces) = caller.forwarding(&connection).backup().await?;
-    Ok(([(CONTENT_LENGTH, blob.size)], sandboxes::download(sandboxes::body_of(pieces, connection, caller))))
+    let transfer = Transfer::begin(caller).await?;
+    let (blob, pieces) = transfer.link().backup().await?;
+    Ok(([(CONTENT_LENGTH, blob.size)], transfer.download(pieces)))
 }

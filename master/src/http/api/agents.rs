@@ -13,13 +13,13 @@ use tender_protocol::{Amount, Constraint, Kind, Name};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Body, Routes, Search, fullness, one_of, reservations};
+use super::{Body, Routes, Search, one_of, reservations};
 use crate::http::caller::Caller;
+use crate::http::census::fullness;
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
-use crate::json::{Agent, agent_state};
+use crate::json::{AGENT_STATES, Agent, agent_state};
 
-pub(super) const STATES: [&str; 4] = ["active", "draining", "drained", "unreachable"];
 const USUAL_DEADLINE: Duration = Duration::from_secs(3600);
 
 pub(super) fn routes() -> Routes {
@@ -51,7 +51,7 @@ struct Filter {
 
 impl Filter {
     fn apply<'a>(&self, agents: &'a [AgentView]) -> Result<Vec<&'a AgentView>, Problem> {
-        let state = self.state.as_deref().map(|state| one_of(&STATES, state)).transpose()?;
+        let state = self.state.as_deref().map(|state| one_of(&AGENT_STATES, state)).transpose()?;
         let search = Search::new(self.search.as_deref());
         let suits = |it: &&AgentView| {
             state.is_none_or(|state| state == agent_state(it))

@@ -10,50 +10,18 @@ use tender_protocol::Time;
 use tender_protocol::io::Clock;
 use tender_protocol::messages::history::{self, Span};
 use tender_protocol::messages::request::Request;
-use tender_protocol::messages::views::{AgentView, FrameworkView};
 use tender_protocol::text::Text;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Routes, agents, frameworks};
+use super::Routes;
 use crate::http::caller::{Caller, ask};
+use crate::http::census::Census;
 use crate::http::problem::Problem;
-use crate::json::{Amounts, agent_state, framework_state, timestamp};
+use crate::json::{Amounts, timestamp};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(summary)).routes(routes!(history))
-}
-
-#[derive(Serialize, ToSchema)]
-pub(in crate::http) struct Census {
-    /// How many are in each state.
-    pub(in crate::http) agents: BTreeMap<&'static str, usize>,
-    /// Likewise, of the live ones.
-    pub(in crate::http) frameworks: BTreeMap<&'static str, usize>,
-    /// The frameworks that have pending tasks, or whose driver is queued.
-    pub(in crate::http) waiting: usize,
-    /// The tasks in all demands.
-    pub(in crate::http) pending: u64,
-}
-
-impl Census {
-    pub(in crate::http) fn of(agents: &[AgentView], frameworks: &[FrameworkView]) -> Self {
-        Census {
-            agents: tally(&agents::STATES, agents.iter().map(agent_state)),
-            frameworks: tally(
-                &frameworks::LIVE_STATES,
-                frameworks.iter().map(|it| framework_state(it.state)),
-            ),
-            waiting: frameworks.iter().filter(|it| frameworks::is_waiting(it)).count(),
-            pending: frameworks.iter().fold(0, |sum, it| sum.saturating_add(it.pending)),
-        }
-    }
-}
-
-fn tally(all: &[&'static str], states: impl Iterator<Item = &'static str>) -> BTreeMap<&'static str, usize> {
-    let mut counts: BTreeMap<_, _> = all.iter().map(|&state| (state, 0)).collect();
-    states.for_each(|state| *counts.entry(state).or_default() += 1);
-    counts
 }
 
 #[derive(Serialize, ToSchema)]

@@ -89,7 +89,12 @@ async fn follow_events(
 
 async fn read(caller: &Caller, after: Option<EventId>, of_tasks_too: bool) -> Result<Events, Problem> {
     caller.check_pass()?;
-    ask!(caller, Request::Events { after, of_tasks_too } => Events)
+    let page = ask!(caller, Request::Events { after, of_tasks_too } => Events)?;
+    // The reader will now read the listings, and no event makes up for what an older one lacks.
+    if after.is_none() || page.follow_gap {
+        caller.gateway.snapshots.outdate_all();
+    }
+    Ok(page)
 }
 
 fn parse_types(text: &str) -> Result<Vec<&'static str>, Problem> {

@@ -14,14 +14,13 @@ use tender_protocol::{Name, PoolPath, Priority, User};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Body, Routes, Search, fullness, one_of};
+use super::{Body, Routes, Search, one_of};
 use crate::http::caller::{Caller, all_pages, ask};
+use crate::http::census::{fullness, is_waiting};
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
-use crate::json::{Address, Framework, Service, Why, framework_state};
+use crate::json::{Address, ENDED_STATES, Framework, LIVE_STATES, Service, Why, framework_state};
 
-pub(super) const LIVE_STATES: [&str; 4] = ["active", "disconnected", "queued", "starting"];
-const ENDED_STATES: [&str; 4] = ["finished", "failed", "killed", "timed-out"];
 /// Each is a request of its own, as the answer can take a look at every agent.
 const QUESTIONS_AT_ONCE: usize = 25;
 
@@ -33,10 +32,6 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(set_priority, clear_priority))
         .routes(routes!(list_services))
         .routes(routes!(list_addresses))
-}
-
-pub(super) fn is_waiting(framework: &FrameworkView) -> bool {
-    framework.pending > 0 || framework.state == FrameworkState::Queued
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -59,7 +54,7 @@ struct Filter {
     pool: Option<PoolPath>,
     #[param(value_type = Option<String>)]
     user: Option<User>,
-    /// Whether they have pending tasks or a queued driver.
+    /// Whether they have pending tasks, or no scheduler.
     waiting: Option<bool>,
     /// A part of the id, name, user or pool, in any case.
     search: Option<String>,

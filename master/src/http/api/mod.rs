@@ -6,6 +6,7 @@ mod cluster;
 mod document;
 mod events;
 mod frameworks;
+mod job;
 mod pools;
 mod reservations;
 mod sandboxes;
@@ -20,14 +21,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
-use tender_protocol::Quantities;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::problem::Problem;
 use super::{Gateway, metrics};
 
-pub(super) use cluster::Census;
 pub(super) use submissions::Submitter;
 
 type Routes = OpenApiRouter<Arc<Gateway>>;
@@ -53,11 +52,6 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         .route_layer(from_fn_with_state(document.clone(), document::refuse_unknown_parameters))
         .route("/api/openapi.json", get(document::serve).with_state(document))
         .fallback(async || Problem::not_found("there is no such path; see /api/openapi.json"))
-}
-
-/// The largest part of any resource of `whole` that `part` is.
-pub(super) fn fullness(part: &Quantities, whole: &Quantities) -> f64 {
-    whole.iter().map(|(kind, all)| part.get(&kind).as_f64() / all.as_f64()).fold(0.0, f64::max)
 }
 
 /// JSON, whatever type it is sent as: `curl -d` calls it a form. No body is the same as `{}`.

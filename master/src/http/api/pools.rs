@@ -1,14 +1,14 @@
 //! Pools, their orders, and the policy.
 
 use axum::Json;
-use axum::extract::{DefaultBodyLimit, Path, Query};
+use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request as HttpRequest};
 use axum::http::StatusCode;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_protocol::io::blocking;
-use tender_protocol::messages::request::{Override, Request};
+use tender_protocol::messages::request::{Override, Request, Rights};
 use tender_protocol::text::Text;
-use tender_protocol::{Name, PoolPath, Resources, limits};
+use tender_protocol::{Name, PoolPath, Refusal, Resources, limits};
 use tokio::sync::Semaphore;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -20,8 +20,8 @@ use crate::http::problem::Problem;
 use crate::json::{Policy, Pool};
 use crate::policy::{Contents, Document};
 
-/// Any token can have a policy checked, and a large one takes a while.
-static CHECKING: Semaphore = Semaphore::const_new(1);
+/// For tokens other than operators'. Any can have a policy checked, and a large one takes time and memory.
+static CHECKS: Semaphore = Semaphore::const_new(4);
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -105,8 +105,18 @@ struct Hadoop {
     slot: Option<Text<Resources>>,
 }
 
-async fn read_policy(caller: &Caller, file: Bytes, hadoop: Hadoop) -> Result<(Document, String), Problem> {
-    let (modules, turn) = (caller.gateway.modules.clone(), CHECKING.acquire().await);
+async fn read_policy(
+    caller: &Caller,
+    request: HttpRequest,
+    hadoop: Hadoop,
+) -> Result<(Document, String), Problem> {
+    let turn = (caller.stored.rights != Rights::Operator).then(|| CHECKS.try_acquire()).transpose();
+    let turn =
+        turn.map_err(|_| Refusal::Unavailable("other policies are being checked; try again".into()))?;
+    let file = Bytes::from_request(request, &())
+        .await
+        .map_err(|error| Problem::new(error.status(), error.body_text()))?;
+    let modules = caller.gateway.modules.clone();
     let explain = move || {
         let (contents, _turn) = (Contents::new(&file, None, hadoop.slot.map(|slot| slot.0)), turn);
         contents.check_not_empty().and_then(|()| contents.explain(&modules))
@@ -123,10 +133,14 @@ async fn read_policy(caller: &Caller, file: Bytes, hadoop: Hadoop) -> Result<(Do
 async fn apply_policy(
     caller: Caller,
     Query(hadoop): Query<Hadoop>,
-    file: Bytes,
+    request: HttpRequest,
 ) -> Result<Json<Policy>, Problem> {
-    let (Document { text, notes, .. }, _) = read_policy(&caller, file, hadoop).await?;
-    caller.change_by(|link| async move { link.apply_policy(&text).await }).await?;
+    if caller.stored.rights != Rights::Operator {
+        // The leader is to refuse it, and audit that, whatever the file holds.
+        caller.change(Request::ApplyPolicy).await?;
+    }
+    let (Document { text, notes, .. }, _) = read_policy(&caller, request, hadoop).await?;
+    caller.change_by(&Request::ApplyPolicy, |link| async move { link.apply_policy(&text).await }).await?;
     let mut policy = Policy::from(ask!(caller, Request::Policy => Policy)?);
     let further: Vec<_> = notes.into_iter().filter(|note| !policy.warnings.contains(note)).collect();
     policy.warnings.extend(further);
@@ -153,8 +167,8 @@ struct CheckedPolicy {
 async fn check_policy(
     caller: Caller,
     Query(hadoop): Query<Hadoop>,
-    file: Bytes,
+    request: HttpRequest,
 ) -> Result<Json<CheckedPolicy>, Problem> {
-    let (Document { text, format, notes }, tree) = read_policy(&caller, file, hadoop).await?;
+    let (Document { text, format, notes }, tree) = read_policy(&caller, request, hadoop).await?;
     Ok(Json(CheckedPolicy { format, text, tree, warnings: notes }))
 }

@@ -1,23 +1,18 @@
 //! Tasks' logs and files, which stream from their agents.
 
-use std::sync::Arc;
-
-use axum::body::Body;
 use axum::extract::{Path, Query};
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
-use futures_util::stream;
+use axum::response::Response;
 use serde::Deserialize;
-use tender_protocol::io::{LinkError, Pieces};
+use tender_protocol::io::Pieces;
 use tender_protocol::messages::request::{Follow, Read, Request, Target};
-use tender_protocol::{AgentId, Name, Output, Refusal, SandboxPath, TaskId};
+use tender_protocol::{AgentId, Name, Output, SandboxPath, TaskId};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::http::caller::{Caller, ask};
-use crate::http::links::Connection;
 use crate::http::problem::Problem;
+use crate::http::transfers::Transfer;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(read_log)).routes(routes!(read_file))
@@ -65,8 +60,8 @@ async fn read_log(
     let follow = if query.follow { Follow::Yes } else { Follow::No };
     let target =
         if query.tail.is_some() { Target::Tail(output, follow) } else { Target::Log(output, follow) };
-    let body = read(caller, owner, target, query.tail.unwrap_or(0)).await?;
-    Ok(([(CONTENT_TYPE, "text/plain; charset=utf-8")], body).into_response())
+    let (transfer, pieces) = read(caller, owner, target, query.tail.unwrap_or(0)).await?;
+    Ok(transfer.text(pieces))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -83,19 +78,15 @@ async fn read_file(
     Path(Owner(owner)): Path<Owner>,
     Query(query): Query<FileQuery>,
 ) -> Result<Response, Problem> {
-    Ok(download(read(caller, owner, Target::File(query.path), 0).await?))
+    let (transfer, pieces) = read(caller, owner, Target::File(query.path), 0).await?;
+    Ok(transfer.download(pieces))
 }
 
-/// What a browser saves, and never shows or runs.
-pub(super) fn download(body: Body) -> Response {
-    ([(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")], body).into_response()
-}
-
-async fn read(caller: Caller, owner: Name, target: Target, from: u64) -> Result<Body, Problem> {
+async fn read(caller: Caller, owner: Name, target: Target, from: u64) -> Result<(Transfer, Pieces), Problem> {
     let (task, agent) = locate(&caller, owner).await?;
-    let connection = caller.connect().await?;
-    let pieces = connection.link.read(agent, Read { task, target, from }).await?;
-    Ok(body_of(pieces, connection, caller))
+    let transfer = Transfer::begin(caller).await?;
+    let pieces = transfer.link().read(agent, Read { task, target, from }).await?;
+    Ok((transfer, pieces))
 }
 
 async fn locate(caller: &Caller, owner: Name) -> Result<(TaskId, AgentId), Problem> {
@@ -110,16 +101,4 @@ async fn locate(caller: &Caller, owner: Name) -> Result<(TaskId, AgentId), Probl
     let run = framework.driver_runs.iter().rfind(|run| wanted.is_none_or(|task| task == run.task));
     let missing = || Problem::not_found(format!("{owner} names no task, and no driver that has run lately"));
     run.map(|run| (run.task, run.tenure.agent)).ok_or_else(missing)
-}
-
-/// A transfer that is cut short breaks the HTTP connection, so that it does not look whole.
-pub(super) fn body_of(pieces: Pieces, connection: Arc<Connection>, caller: Caller) -> Body {
-    Body::from_stream(stream::try_unfold(
-        (pieces, connection, caller),
-        async |(mut pieces, connection, caller)| {
-            let piece = pieces.next().await?;
-            caller.check_pass().map_err(|_| Refusal::UnknownToken)?;
-            Ok::<_, LinkError>(piece.map(|(_, bytes)| (bytes, (pieces, connection, caller))))
-        },
-    ))
 }

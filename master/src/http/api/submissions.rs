@@ -3,7 +3,6 @@
 //! It runs with the caller's token, in an empty folder and with no environment. What the caller wrote reaches it only
 //! as the values of fixed flags or as a file, and neither can name a file of this machine.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::process::{Output, Stdio};
@@ -14,15 +13,16 @@ use axum::extract::Query;
 use axum::http::StatusCode;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tender_protocol::Refusal;
 use tender_protocol::io::{Access, files};
-use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::request::{Request, Rights};
+use tender_protocol::{Refusal, program};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::job::Job;
 use super::{Body, Routes};
 use crate::http::caller::Caller;
 use crate::http::problem::Problem;
@@ -39,80 +39,6 @@ pub(super) fn routes() -> Routes {
 pub(in crate::http) struct Submitter {
     program: PathBuf,
     turns: Semaphore,
-}
-
-/// Each key means what the flag of that name does for `tender run`.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Job {
-    /// The program and its arguments. With an image it can be left out.
-    #[serde(default)]
-    #[schema(examples(json!(["sh", "-c", "echo $TENDER_TASK_INDEX"])))]
-    command: Vec<String>,
-    name: Option<String>,
-    /// Only for operators. The default is the user that the master runs as.
-    user: Option<String>,
-    pool: Option<String>,
-    priority: Option<String>,
-    count: Option<u64>,
-    /// For each task. It has 1 CPU and 128 MiB unless this says otherwise.
-    #[schema(examples("cpus:2;mem:4GiB"))]
-    resources: Option<String>,
-    retries: Option<u32>,
-    image: Option<String>,
-    #[serde(default)]
-    no_entrypoint: bool,
-    #[serde(default)]
-    gang: bool,
-    gang_timeout: Option<String>,
-    soft_gang_timeout: Option<String>,
-    max_time: Option<String>,
-    grace: Option<String>,
-    #[serde(default)]
-    env: BTreeMap<String, String>,
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
-    #[serde(default)]
-    constraints: Vec<String>,
-    #[serde(default)]
-    prefer: Vec<String>,
-    #[serde(default)]
-    fetch: Vec<String>,
-    #[serde(default)]
-    volumes: Vec<String>,
-}
-
-impl Job {
-    fn arguments(self) -> Vec<String> {
-        let one = |value: Option<String>| Vec::from_iter(value);
-        let pairs = |map: BTreeMap<_, _>| map.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let flags = [
-            ("name", one(self.name)),
-            ("user", one(self.user)),
-            ("pool", one(self.pool)),
-            ("priority", one(self.priority)),
-            ("count", one(self.count.map(|count| count.to_string()))),
-            ("resources", one(self.resources)),
-            ("retries", one(self.retries.map(|retries| retries.to_string()))),
-            ("image", one(self.image)),
-            ("gang-timeout", one(self.gang_timeout)),
-            ("soft-gang-timeout", one(self.soft_gang_timeout)),
-            ("max-time", one(self.max_time)),
-            ("grace", one(self.grace)),
-            ("env", pairs(self.env)),
-            ("label", pairs(self.labels)),
-            ("constraint", self.constraints),
-            ("prefer", self.prefer),
-            ("fetch", self.fetch),
-            ("volume", self.volumes),
-        ];
-        let flags = flags
-            .into_iter()
-            .flat_map(|(flag, values)| values.into_iter().map(move |it| format!("--{flag}={it}")));
-        let switches =
-            [self.gang.then_some("--gang"), self.no_entrypoint.then_some("--no-entrypoint"), Some("--")];
-        flags.chain(switches.into_iter().flatten().map(String::from)).chain(self.command).collect()
-    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -137,7 +63,7 @@ async fn submit_job(
     Query(placing): Query<Placing>,
     Body(job): Body<Job>,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
-    submit(&caller, "run", placing, job.arguments(), None).await
+    submit(&caller, "run", placing, job.arguments()?, None).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -159,8 +85,7 @@ async fn submit_service(
     Query(Retry { retry }): Query<Retry>,
     file: Bytes,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
-    let arguments =
-        ["--foreign", SERVICE_FILE].into_iter().chain(retry.then_some("--retry")).map(String::from);
+    let arguments = [SERVICE_FILE].into_iter().chain(retry.then_some("--retry")).map(String::from);
     submit(&caller, "service", placing, arguments.collect(), Some(&file)).await
 }
 
@@ -182,7 +107,7 @@ async fn submit(
         .clone()
         .with_masters(vec![gateway.links.own_address().into()])
         .with_token(caller.token.clone());
-    let mut arguments = vec![command.to_owned(), "--detach".into()];
+    let mut arguments = Vec::from(["--foreign", command, "--detach"].map(String::from));
     arguments.extend(placing.driver_resources.map(|it| format!("--driver-resources={it}")));
     arguments.extend(placing.driver_constraint.map(|it| format!("--driver-constraint={it}")));
     arguments.extend(rest);
@@ -190,14 +115,27 @@ async fn submit(
     let outcome = timeout(PATIENCE, gateway.submitter.run(&access, &arguments, file)).await;
     let late = |_| Refusal::Unavailable("submitting takes too long; it may or may not have been done".into());
     let output = outcome.map_err(late)?.map_err(|error| gateway.submitter.explain(&error))?;
-    gateway.snapshots.outdate();
     if !output.status.success() {
-        let printed = String::from_utf8_lossy(&output.stderr);
-        // What follows an empty line is advice for the command line.
-        let complaint = printed.split("\n\n").next().unwrap_or_default();
-        return Err(Problem::bad_request(complaint.trim().trim_start_matches("error: ")));
+        return Err(complaint(&output));
     }
+    gateway.snapshots.outdate_after(&Request::Deposit);
     Ok((StatusCode::ACCEPTED, Json(Submitted { id: String::from_utf8_lossy(&output.stdout).trim().into() })))
+}
+
+fn complaint(output: &Output) -> Problem {
+    let printed = String::from_utf8_lossy(&output.stderr);
+    // What follows an empty line is advice for the command line.
+    let message =
+        printed.split("\n\n").next().unwrap_or_default().trim().trim_start_matches("error: ").to_owned();
+    Problem::from(match output.status.code().and_then(|code| u8::try_from(code).ok()) {
+        Some(program::FORBIDDEN) => Refusal::Forbidden(message),
+        Some(program::UNAVAILABLE) => Refusal::Unavailable(message),
+        Some(_) => Refusal::Invalid(message),
+        None => Refusal::Unavailable(format!(
+            "submitting was cut short ({}); it may or may not have been done",
+            output.status
+        )),
+    })
 }
 
 impl Submitter {
