@@ -84,6 +84,8 @@ let lastKey = "";
 
 /** @param {KeyboardEvent} event */
 export function handleShortcut(event) {
+  if (event.key === "Escape" && event.target instanceof Element && event.target.matches("input[type=search]"))
+    focusPage();
   const isTyping =
     event.target instanceof Element && event.target.closest("input:not([type=checkbox]), select, dialog");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;

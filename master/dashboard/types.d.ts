@@ -75,7 +75,7 @@ interface Framework {
   submitted: string;
   report: Record<string, string>;
   why?: { waiting: boolean; reason: string };
-  driver_runs?: string[];
+  driver_runs?: { task: string; reason: string | null }[];
 }
 
 interface Agent {

@@ -61,7 +61,7 @@ export function empty(title, advice, command) {
  */
 export function noRows(listing, filters, whenThereAreNone) {
   const { section, id, query } = currentRoute();
-  if (![...filters, "after"].some((name) => query[name])) return whenThereAreNone;
+  if (!listing.error && ![...filters, "after"].some((name) => query[name])) return whenThereAreNone;
   const complaint = listing.error && h("p", null, sentence(listing.error));
   return h(
     "div.empty",

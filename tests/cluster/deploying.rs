@@ -60,12 +60,14 @@ fn a_daemon_tells_systemd_when_it_is_of_use() {
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
     let start = |line: &str| {
         let (mut command, mut message) = (scratch.command(line), [0; 64]);
-        command.env("NOTIFY_SOCKET", scratch.path("notify"));
+        command.env("NOTIFY_SOCKET", scratch.path("notify")).env("TENDER_LOG", "inof");
         let (daemon, length) = (scratch.spawn(command), systemd.recv(&mut message).unwrap());
         assert_eq!(&message[..length], b"READY=1\n");
         daemon
     };
-    let _master = start(&format!("tender-master --dir master --listen {}", scratch.address));
+    let master = start(&format!("tender-master --dir master --listen {}", scratch.address));
+    // Despite the misspelt level.
+    master.await_log("ready; ");
     let _agent = start("tender-agent --dir a --name a --access master/agent-access.toml");
     assert_eq!(scratch.column("agents", "name"), ["a"]);
 }

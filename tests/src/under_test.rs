@@ -1,19 +1,17 @@
 //! Every program that the tests run, in one file, chosen by the name under which it is called.
-//!
-//! The examples come through links in this folder, which `cargo package` follows.
 
-#[path = "examples/counter.rs"]
+#[path = "../../examples/src/bin/counter.rs"]
 mod counter;
 mod emulator;
-#[path = "flint_jobs/main.rs"]
+#[path = "../../examples/flint/jobs/main.rs"]
 mod flint_jobs;
-#[path = "examples/hello.rs"]
+#[path = "../../examples/src/bin/hello.rs"]
 mod hello;
 mod load;
-#[path = "examples/primes.rs"]
+#[path = "../../examples/src/bin/primes.rs"]
 mod primes;
 mod puppet;
-#[path = "examples/shortest-first-master.rs"]
+#[path = "../../examples/src/bin/shortest-first-master.rs"]
 mod shortest_first_master;
 mod web_copy;
 

@@ -74,6 +74,7 @@ export async function framework({ id }) {
   /** @type {[Framework, Summary]} */
   const [it, { total }] = await Promise.all([get(path`frameworks/${id}`), get("summary")]);
   const tasks = await latestTasks({ framework: it.id, all: true }, "It has launched none lately.");
+  const driver = it.driver_runs?.at(-1);
   const kill = killButton(path`frameworks/${it.id}`, it.name, "All its tasks end with it.");
   const draw = () => [
     heading(name(it.name), `Framework ${it.id}`, LIVE.includes(it.state) && mayActFor(it.user) && kill),
@@ -94,7 +95,10 @@ export async function framework({ id }) {
         ["Pending", count(it.pending)],
         ["Share", shareMeter(it, total)],
         ["Fair share", resources(it.fair_share)],
-        ["Driver", it.driver_runs?.slice(-1).map((task) => link("tasks", task, task))[0]],
+        [
+          "Driver",
+          driver && [link("tasks", driver.task, driver.task), driver.reason && h("small", null, name(driver.reason))],
+        ],
       ]),
     ),
     Object.keys(it.report).length > 0 && card("What it reports", null, facts(Object.entries(it.report))),

@@ -46,8 +46,8 @@ export async function tasks({ query: { framework, agent, name: part, state, afte
     heading(
       "Tasks",
       "What each task uses of what it holds.",
-      textFilter("framework", "Framework"),
-      textFilter("agent", "Agent"),
+      textFilter("framework", "Framework name or id"),
+      textFilter("agent", "Agent name or id"),
       textFilter("name", "Task name"),
       menuFilter("state", "Any state", [...LIVE, ...ENDED]),
       tabs("show", [

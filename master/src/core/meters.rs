@@ -18,7 +18,7 @@ pub(super) struct Meters {
     pub(super) expired_offers: IntCounter,
     offer_latency: Histogram,
     pub(super) launches: IntCounter,
-    launch_latency: Histogram,
+    pub(super) launch_latency: Histogram,
     ends: Vec<(TaskState, IntCounter)>,
     pub(super) preemptions: IntCounter,
     agent_disconnections: IntCounter,
@@ -88,8 +88,10 @@ impl Meters {
     pub(super) fn task_changed(&self, change: &TaskChange, now: Time) {
         if change.has_ended() {
             self.task_ended(change.state);
-        } else if (change.before, change.state) == (Some(TaskState::Staging), TaskState::Running) {
-            self.launch_latency.observe(now.since(change.launched).as_secs_f64());
+        } else if let (Some(launched), Some(TaskState::Staging), TaskState::Running) =
+            (change.launched, change.before, change.state)
+        {
+            self.launch_latency.observe(now.since(launched).as_secs_f64());
         }
     }
 

@@ -21,6 +21,8 @@ pub(super) struct Task {
     pub(super) tenure: Tenure,
     pub(super) launched: Time,
     pub(super) state: TaskState,
+    /// By this leader. Of another's task, `Staging` means only that no more is known yet.
+    is_launched_here: bool,
     /// As its agent last said.
     pub(super) reported_health: Health,
     /// Of the latest status that its agent is known to have made.
@@ -51,6 +53,7 @@ impl Task {
             tenure,
             launched,
             state: TaskState::Staging,
+            is_launched_here: false,
             reported_health: Health::Unchecked,
             sequence: 0,
             recorded: 0,
@@ -71,6 +74,7 @@ impl Task {
             name,
             resources,
             reported_health: spec.work.first_health(),
+            is_launched_here: true,
             ..Task::new(spec.work.kind(), tenure, now)
         }
     }
@@ -89,7 +93,13 @@ impl Task {
     }
 
     fn change_from(&self, id: TaskId, before: Option<TaskState>) -> TaskChange {
-        TaskChange { id, agent: self.tenure.agent, launched: self.launched, before, state: self.state }
+        TaskChange {
+            id,
+            agent: self.tenure.agent,
+            launched: self.is_launched_here.then_some(self.launched),
+            before,
+            state: self.state,
+        }
     }
 
     pub(super) fn record(&mut self, step: Step) {
@@ -130,7 +140,8 @@ pub(super) struct Ends {
 pub(super) struct TaskChange {
     pub(super) id: TaskId,
     pub(super) agent: AgentId,
-    pub(super) launched: Time,
+    /// If this leader has launched it.
+    pub(super) launched: Option<Time>,
     pub(super) before: Option<TaskState>,
     pub(super) state: TaskState,
 }
@@ -251,7 +262,9 @@ impl TaskTable {
             ends.finished += u64::from(change.state == TaskState::Finished);
             ends.failed += u64::from(matches!(change.state, TaskState::Failed | TaskState::Lost));
         }
-        self.changes.push(change);
+        if change.launched.is_some() || change.state != TaskState::Staging {
+            self.changes.push(change);
+        }
     }
 
     fn reindex(&mut self, id: TaskId, before: Footprint, after: Footprint) {

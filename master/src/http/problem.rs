@@ -93,7 +93,6 @@ pub(super) async fn as_json(request: Request, next: Next) -> Response {
         StatusCode::METHOD_NOT_ALLOWED => {
             Problem::new(head.status, "this path takes other methods; see /api/openapi.json")
         }
-        StatusCode::UNPROCESSABLE_ENTITY => Problem::bad_request(String::from_utf8_lossy(&text)),
         status => Problem::new(status, String::from_utf8_lossy(&text)),
     };
     (AppendHeaders(head.headers.get(ALLOW).map(|methods| (ALLOW, methods.clone()))), problem).into_response()

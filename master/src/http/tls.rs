@@ -110,7 +110,7 @@ impl Files {
         let key = key
             .with_context(|| format!("{key_file} holds no private key in PEM form, without a passphrase"))?;
         config(chain, key)
-            .with_context(|| format!("cannot use the certificate in {chain_file} with the key in {key_file}"))
+            .with_context(|| format!("cannot use the certificate in {chain_file} with the key in {key_file}, which must be its own, and RSA, P-256, P-384 or Ed25519"))
     }
 }
 

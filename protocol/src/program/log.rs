@@ -57,7 +57,18 @@ impl Log {
     pub(super) fn start(self) -> WorkerGuard {
         // QUIC's own warnings are about what strangers send, and about errors that the callers report.
         let own = |level| Targets::new().with_target("tender", level);
-        let from_environment = || std::env::var(LEVEL_VARIABLE).ok()?.parse::<Targets>().ok();
+        // A misspelt level reads as the name of a library, and must not silence the program.
+        let is_of_tender = |targets: &Targets| {
+            targets.default_level().is_some() || targets.iter().any(|(name, _)| name.starts_with("tender"))
+        };
+        let from_environment = || {
+            let targets: Targets = std::env::var(LEVEL_VARIABLE).ok()?.parse().ok()?;
+            Some(if is_of_tender(&targets) {
+                targets
+            } else {
+                targets.with_target("tender", self.usual_level)
+            })
+        };
         let filter = self.level.map(own).or_else(from_environment).unwrap_or_else(|| own(self.usual_level));
         let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
         let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);

@@ -123,6 +123,7 @@ fn bad_input_is_named_and_stalled_clients_hold_nobody_up() {
         ("GET nothing", "", 404, "no such path"),
         ("POST agents", "", 405, "other methods"),
         ("PUT agents/a1/drain", r#"{"deadline": "soon"}"#, 400, "deadline"),
+        ("POST jobs", "", 400, "needs a `command`"),
         ("PUT agents/a1/drain", "{", 400, "EOF"),
         ("PUT agents/a1/drain", "@large", 413, "limit"),
         ("PUT agents/a1/reservation", r#"{"resources": "cpus:1"}"#, 400, "`pool`"),

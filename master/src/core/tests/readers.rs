@@ -1,5 +1,6 @@
 //! What readers are given.
 
+use tender_protocol::messages::history::{EventId, Happening};
 use tender_protocol::messages::request::{Reply, TaskFilter};
 use tender_protocol::messages::views::{FrameworkView, Page, TaskView};
 
@@ -73,4 +74,19 @@ fn each_end_is_counted_once_however_often_it_is_reported() {
         panic!()
     };
     assert_eq!((view.finished, view.failed, totals.running, totals.used.is_empty()), (1, 2, 0, true));
+}
+
+#[test]
+fn a_new_leader_tells_of_the_tasks_that_it_finds_only_as_they_are() {
+    let mut harness = Harness::new();
+    let ((_, tenure), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    let [task] = harness.launch(scheduler);
+    harness.restart();
+    harness.agent("a", vec![held(task, TaskState::Running, 1)]);
+    let after = Some(EventId { term: Term(0), number: 0 });
+    let Reply::Events(page) = harness.read(Request::Events { after, of_tasks_too: true }) else { panic!() };
+    let of_tasks =
+        page.events.into_iter().map(|event| event.what).filter(|it| matches!(it, Happening::Task(..)));
+    assert_eq!(Vec::from_iter(of_tasks), [Happening::Task(task, tenure.agent, TaskState::Running)]);
+    assert_eq!(harness.core.meters.launch_latency.get_sample_count(), 0);
 }

@@ -146,8 +146,15 @@ async fn why(caller: &Caller, framework: &FrameworkView) -> Result<Why, Problem>
 struct FrameworkDetail {
     #[serde(flatten)]
     framework: Framework,
-    /// The tasks that have run its driver lately, the oldest first.
-    driver_runs: Vec<String>,
+    /// The latest, with the oldest first.
+    driver_runs: Vec<DriverRun>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DriverRun {
+    task: String,
+    /// What ended it, if it was not told to end.
+    reason: Option<String>,
 }
 
 /// Show a framework, and why it waits
@@ -158,7 +165,14 @@ async fn get_framework(
 ) -> Result<Json<FrameworkDetail>, Problem> {
     let detail = caller.inspect_framework(name).await?;
     let framework = Framework::from(&detail.framework).with_why(Some(why(&caller, &detail.framework).await?));
-    let driver_runs = detail.driver_runs.iter().map(|run| run.task.to_string()).collect();
+    let driver_runs = detail
+        .driver_runs
+        .iter()
+        .map(|run| DriverRun {
+            task: run.task.to_string(),
+            reason: run.end.as_ref().map(ToString::to_string),
+        })
+        .collect();
     Ok(Json(FrameworkDetail { framework, driver_runs }))
 }
 

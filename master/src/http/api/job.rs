@@ -62,6 +62,9 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn arguments(self) -> Result<Vec<String>, Problem> {
+        if self.command.is_empty() && self.image.is_none() {
+            return Err(Problem::bad_request("a job needs a `command`, or an `image`"));
+        }
         if let Some(name) = self.env.keys().chain(self.labels.keys()).find(|name| name.contains('=')) {
             return Err(Problem::bad_request(format!(
                 "{name:?} cannot be the name of a variable or a label"

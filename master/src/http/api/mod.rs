@@ -13,8 +13,10 @@ mod sandboxes;
 mod submissions;
 mod tasks;
 
+use std::error::Error;
 use std::sync::Arc;
 
+use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, Request};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
@@ -64,7 +66,17 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let text = String::from_request(request, state).await.map_err(IntoResponse::into_response)?;
         let text =
             Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
-        Json::from_bytes(text.as_bytes()).map(|Json(body)| Body(body)).map_err(IntoResponse::into_response)
+        Json::from_bytes(text.as_bytes()).map(|Json(body)| Body(body)).map_err(|rejection| {
+            let message = rejection.body_text();
+            // Of a bad value, its key and the cause say all.
+            let of_value = rejection
+                .source()
+                .filter(|_| matches!(rejection, JsonRejection::JsonDataError(_)))
+                .map(ToString::to_string);
+            let brief =
+                of_value.as_deref().and_then(|it| it.rsplit_once(" at line ")).map(|(brief, _)| brief);
+            Problem::bad_request(brief.unwrap_or(&message)).into_response()
+        })
     }
 }
 

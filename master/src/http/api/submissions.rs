@@ -97,8 +97,8 @@ async fn submit(
     file: Option<&[u8]>,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
     if !matches!(caller.stored.rights, Rights::Operator | Rights::User { .. }) {
-        let kind = caller.stored.rights.kind();
-        return Err(Refusal::Forbidden(format!("this {kind} token cannot submit frameworks")).into());
+        // The leader is to refuse it, and audit that.
+        caller.change(Request::Deposit).await?;
     }
     caller.connect().await?;
     let gateway = &caller.gateway;
