@@ -26,7 +26,7 @@ export function log(task, stream) {
     if (following?.element === element || document.hidden) return;
     stopUnseenLog();
     following = { element, stopper: new AbortController() };
-    say("");
+    say("Connecting.");
     follow(element, task, stream, following.stopper.signal);
   };
   const text = h("pre.log", { key: `${task} ${stream}`, tabindex: 0, role: "log", "aria-label": stream, paint });
