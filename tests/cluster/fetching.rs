@@ -43,10 +43,7 @@ fn a_fetch_that_fails_or_is_killed_says_why_and_leaves_nothing() {
     scratch.fails(&run("large#name=large.zip&extract"), "damaged");
     scratch.fails(&run("evil.tar#extract"), "leads out");
     scratch.fails(
-        &format!(
-            "tender run --fetch http://{}/a?key=hunter2 -- true",
-            scratch.address.replace(":25050", ":25049")
-        ),
+        &format!("tender run --fetch http://{}/a?key=hunter2 -- true", scratch.spare_address()),
         "Connection refused",
     );
     scratch.fails("tender run --fetch file:///etc/shadow -- true", "http://");

@@ -63,6 +63,11 @@ impl Scratch {
         (scratch, daemons)
     }
 
+    /// On the same host, with a port that no master has.
+    pub(crate) fn spare_address(&self) -> String {
+        self.address.replace(":25050", ":25049")
+    }
+
     pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

@@ -14,7 +14,7 @@ fn write_logins(scratch: &Scratch, file: &str, registry: &str, auth: &str) {
 
 /// Debian's registry, on the scratch folder's own address, with the layout as `team/app:v1`.
 fn registry_with(scratch: &Scratch, image: &Layout) -> Process {
-    let address = &scratch.address;
+    let address = scratch.spare_address();
     scratch.write(
         "registry.yml",
         format!(
@@ -47,9 +47,9 @@ fn many_tasks_cause_one_pull_with_the_tasks_login_or_the_agents() {
     let (scratch, _daemons) = confining_cluster("");
     let image = Layout::busybox(&scratch, "plain");
     let registry = registry_with(&scratch, &image);
-    write_logins(&scratch, "good.json", &scratch.address, BASIC);
-    write_logins(&scratch, "bad.json", &scratch.address, "YW5hOndyb25n");
-    let run = |rest: &str| format!("tender run --image {}/team/{rest}", scratch.address);
+    write_logins(&scratch, "good.json", &scratch.spare_address(), BASIC);
+    write_logins(&scratch, "bad.json", &scratch.spare_address(), "YW5hOndyb25n");
+    let run = |rest: &str| format!("tender run --image {}/team/{rest}", scratch.spare_address());
     let gets = |what: &str| {
         registry
             .stdout()
