@@ -185,8 +185,8 @@ impl Agent {
     }
 }
 
-/// Whether an operator has marked the agent gone.
-pub(crate) fn is_gone(error: &anyhow::Error) -> bool {
+/// Whether the master has marked the agent gone.
+pub fn is_gone(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(LinkError::Refused(Refusal::AgentGone)))
 }
 

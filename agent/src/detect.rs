@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use tender_protocol::{Amount, Kind, Resources};
+use tender_protocol::{Amount, Kind, Offering, Resources};
 
 use crate::cgroups::{Membership, own_memberships};
 use crate::gpus::Gpus;
@@ -20,12 +20,16 @@ pub(crate) fn resources(dir: &Path, gpus: &Gpus) -> io::Result<Resources> {
     #[allow(clippy::unnecessary_cast, reason = "it has 32 bits on some machines")]
     let memory = (system.totalram as u64).saturating_mul(system.mem_unit.into());
     let memory = cgroups.memory_bytes().map_or(memory, |limit| limit.min(memory));
-    Ok(Resources::default()
+    Ok(Offering::default_ports()
         .with(Kind::Cpus, cgroups.cpus().map_or(cpus, |limit| limit.min(cpus)))
         .with(Kind::Mem, after_reserve(memory, GIB))
         .with(Kind::Disk, after_reserve(disk.f_blocks.saturating_mul(disk.f_frsize), 5 * GIB))
-        .with(Kind::Gpus, Amount::whole(gpus.count()))
-        .with_ports([31000..=32000].into_iter().collect()))
+        .with(Kind::Gpus, Amount::whole(gpus.count())))
+}
+
+/// What an agent with its folder in `dir` would offer, were it told nothing.
+pub fn this_machine(dir: &Path) -> io::Result<Resources> {
+    resources(dir, &Gpus::detect())
 }
 
 /// In MiB. The reserve is never more than half.

@@ -52,11 +52,13 @@ use tracing::level_filters::LevelFilter;
 
 pub use agent::Agent;
 #[doc(hidden)]
+pub use agent::is_gone;
+#[doc(hidden)]
+pub use detect::this_machine;
+#[doc(hidden)]
 pub use images::registry_login;
 pub use isolation::Isolation;
 pub use options::Options;
-#[doc(hidden)]
-pub use options::resource_list;
 
 use keeper::KeeperMode;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
-use tender_protocol::{Attributes, Invalid, Name, Offering, program};
+use tender_protocol::{Attributes, Name, Offering, program};
 
 use crate::Isolation;
 
@@ -20,7 +20,7 @@ pub struct Options {
 
     /// What to offer, as in 'cpus:4;mem:8GiB'. Of cpus, mem, disk, gpus and ports, those not named are detected.
     /// 'cpus(prod):4' is kept for the pool prod
-    #[arg(long, value_parser = resource_list)]
+    #[arg(long, value_parser = Offering::checked)]
     pub resources: Option<String>,
 
     /// Facts that constraints can select, as in 'rack:r1;disk:ssd'
@@ -81,9 +81,4 @@ impl Default for Options {
         let no_flags = Self::augment_args(Command::new("")).get_matches_from([""]);
         Self::from_arg_matches(&no_flags).expect("every option has a default")
     }
-}
-
-/// Keeps the text, since `disk:0` and no word of the disk parse alike but override differently.
-pub fn resource_list(text: &str) -> Result<String, Invalid> {
-    text.parse::<Offering>().map(|_| text.into())
 }

@@ -24,7 +24,7 @@ pub(crate) struct Options {
     agents: u16,
 
     /// What each agent offers, as in 'cpus:4;mem:8GiB' [default: all of this machine]
-    #[arg(long, value_parser = tender_agent::resource_list)]
+    #[arg(long, value_parser = tender_protocol::Offering::checked)]
     resources: Option<String>,
 
     /// Whether tasks are held to their resources

@@ -1,5 +1,6 @@
 //! `tender`: the command line of a Tender cluster.
 
+mod autoscale;
 mod client;
 mod dashboard;
 mod detach;
@@ -68,6 +69,8 @@ enum Command {
     /// Check, convert, apply or show a policy
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Show the workers and the autoscaler's decisions, or change its policy
+    Autoscale(autoscale::Options),
     /// Try a policy on a make-believe cluster, in virtual time
     Simulate(simulate::Options),
     /// Wait for a detached framework to end, and exit with its status
@@ -211,6 +214,7 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         }
         Command::Dev(options) => return dev::run(*options).await,
         Command::Completions { shell } => program::print_completions(shell, Arguments::command())?,
+        Command::Autoscale(options) => autoscale::run(options, || Ok(access()?)).await?,
         Command::Simulate(options) => simulate::run(&options)?,
         Command::Policy(policy::Command::Check(file)) => policy::check(&file)?,
         Command::Policy(policy::Command::Convert(file)) => policy::convert(&file)?,

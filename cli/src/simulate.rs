@@ -7,12 +7,17 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
-use tender_master::simulation::{self, FrameworkOutcome, Outcome, SizeClass};
+use tender_master::json::{Decision, by_group};
+use tender_master::simulation::{self, FrameworkOutcome, Outcome, SizeClass, WorkersOutcome};
+use tender_protocol::Time;
+use tender_protocol::messages::autoscale;
 
+use crate::autoscale::print_decisions;
 use crate::print::{self, or_blank};
 
 /// With more, the table is of their sizes.
 const MOST_FRAMEWORKS_LISTED: usize = 100;
+const MOST_DECISIONS_LISTED: usize = 30;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -23,13 +28,18 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
 
+    /// An autoscaling policy to use in place of the scenario's
+    #[arg(long, value_name = "FILE")]
+    autoscale: Option<PathBuf>,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let outcome = simulation::simulate(&options.scenario, options.policy.as_deref())?;
+    let outcome =
+        simulation::simulate(&options.scenario, options.policy.as_deref(), options.autoscale.as_deref())?;
     outcome.warnings.iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?;
     if options.json {
         return Ok(print::json(&outcome_json(&outcome))?);
@@ -42,7 +52,25 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let used: Vec<_> =
         outcome.utilisation.iter().map(|(kind, part)| format!("{kind} {:.1}%", part * 100.0)).collect();
     let used = if used.is_empty() { "there was no agent".into() } else { used.join(", ") };
-    Ok(writeln!(io::stdout(), "\nUtilisation over {}: {used}", time(outcome.end))?)
+    writeln!(io::stdout(), "\nUtilisation over {}: {used}", time(outcome.end))?;
+    Ok(outcome.workers.iter().try_for_each(|workers| print_workers(workers, outcome.mean_wait()))?)
+}
+
+fn print_workers(workers: &WorkersOutcome, mean_wait: Option<Duration>) -> io::Result<()> {
+    let WorkersOutcome { counts: [primary, secondary], most, hours, decisions } = workers;
+    let (mut out, wait) = (io::stdout(), mean_wait.map_or("-".into(), time));
+    writeln!(
+        out,
+        "Worker-hours: {:.2} ({:.2} of secondaries). Mean wait of a task: {wait}",
+        hours[0] + hours[1],
+        hours[1]
+    )?;
+    writeln!(out, "Workers: {primary} primary and {secondary} secondary at the end, and {most} at the most")?;
+    if (1..=MOST_DECISIONS_LISTED).contains(&decisions.len()) {
+        writeln!(out)?;
+        print_decisions("AT", decisions, |decision| time(decision.at.since(Time(0))))?;
+    }
+    Ok(())
 }
 
 fn time(time: Duration) -> String {
@@ -124,11 +152,21 @@ fn outcome_json(outcome: &Outcome) -> Value {
             "error": it.error,
         })
     };
+    let none = WorkersOutcome::default();
+    let workers = outcome.workers.as_ref().unwrap_or(&none);
+    let decision = |it: &autoscale::Decision| {
+        let mut decision = json!(Decision::from(it));
+        decision["at"] = json!(seconds(Some(it.at.since(Time(0)))));
+        decision
+    };
     json!({
         "end": outcome.end.as_secs_f64(),
         "frameworks": outcome.frameworks.iter().map(framework).collect::<Value>(),
         "agents": outcome.agents.iter().map(|it| json!({"name": it.name, "running": it.running})).collect::<Value>(),
-        "workers": {"primary": 0, "secondary": 0},
+        "workers": by_group(workers.counts),
+        "worker_hours": workers.hours[0] + workers.hours[1],
+        "mean_wait": seconds(outcome.mean_wait()),
+        "decisions": workers.decisions.iter().map(decision).collect::<Value>(),
         "utilisation": outcome.utilisation.iter().map(|(kind, part)| (kind.to_string(), json!(part))).collect::<Map<_, _>>(),
     })
 }

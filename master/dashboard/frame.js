@@ -12,6 +12,7 @@ const SECTIONS = [
   { section: "frameworks", title: "Frameworks", key: "f" },
   { section: "agents", title: "Agents", key: "a" },
   { section: "tasks", title: "Tasks", key: "t" },
+  { section: "scaling", title: "Scaling", key: "s" },
 ];
 
 /**

@@ -10,6 +10,7 @@ import { agent, agents } from "./pages/agents.js";
 import { framework, frameworks } from "./pages/frameworks.js";
 import { overview } from "./pages/overview.js";
 import { pools } from "./pages/pools.js";
+import { scaling } from "./pages/scaling.js";
 import { explainSignOut, signInPage, trySignIn } from "./pages/sign-in.js";
 import { task, tasks } from "./pages/tasks.js";
 import { currentRoute, hrefWith } from "./route.js";
@@ -24,6 +25,7 @@ const PAGES = new Map([
   ["frameworks", [frameworks, framework]],
   ["agents", [agents, agent]],
   ["tasks", [tasks, task]],
+  ["scaling", [scaling]],
 ]);
 
 /** @type {{key: string, title: string, draw: () => Content}} */

@@ -135,3 +135,29 @@ interface Route {
 
 /** A page loads what it shows, and gives a function that draws that. */
 type Page = (route: Route) => Promise<{ title: string; draw: () => Content }>;
+
+interface WorkerGroup {
+  name: string;
+  min: number;
+  max: number;
+  weight: number;
+  size: Amounts;
+  workers: Record<string, number>;
+}
+
+interface Decision {
+  at: string;
+  change: Record<string, number>;
+  why: string;
+  inputs: { workers: number; needed: number; pending: Amounts; used: Amounts; blocked: number; unfit: number } | null;
+}
+
+interface Autoscale {
+  mode: "on" | "dry-run" | "off";
+  text: string;
+  groups: WorkerGroup[];
+  changing: { name: string; group: string; state: string }[];
+  next_decision: string | null;
+  decisions: Decision[];
+  warnings: string[];
+}

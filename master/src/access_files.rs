@@ -13,6 +13,8 @@ use tracing::{info, warn};
 use crate::core::Errand;
 use crate::server::Shared;
 
+pub(crate) const AGENT_ACCESS: &str = "agent-access.toml";
+
 /// What a master has written to its access files.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -31,7 +33,7 @@ impl AccessFiles {
         shared: &Shared,
         written: &watch::Sender<Option<Self>>,
     ) -> Result<Infallible> {
-        let (operator_file, agent_file) = (dir.join("access.toml"), dir.join("agent-access.toml"));
+        let (operator_file, agent_file) = (dir.join("access.toml"), dir.join(AGENT_ACCESS));
         let (operator, agent) = tokio::try_join!(
             biased;
             token_for(&operator_file, Rights::Operator, shared),

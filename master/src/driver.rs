@@ -5,15 +5,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use futures_util::{StreamExt, stream};
 use tender_protocol::io::{Backoff, Clock, Inbox, InboxSender};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::Request;
 use tender_protocol::{Refusal, Term, codec};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{info, warn};
 
-use crate::Options;
+use crate::autoscale::{Order, Provider};
 use crate::consensus::{BATCH_BYTES, Consensus};
 use crate::core::{
     Core, Effect, Errand, Event, Permit, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
@@ -21,6 +22,7 @@ use crate::core::{
 use crate::policy::Policy;
 use crate::registry::{Command, Proposal, Registry};
 use crate::server::{Reign, Shared};
+use crate::{AccessFiles, Options};
 
 type AnswerSender = oneshot::Sender<Result<Permit, Refusal>>;
 
@@ -40,9 +42,14 @@ struct Driver<'a> {
     consensus: &'a Consensus,
     /// Bounded by those who wait: an agent, a framework or a request has few commands at a time.
     proposals: mpsc::UnboundedSender<(Command, Waiter)>,
+    /// The core has few open at a time.
+    orders: mpsc::UnboundedSender<Box<Order>>,
     answers: HashMap<RequestId, AnswerSender>,
     requests: u64,
 }
+
+/// A provider, if this master has one, and word of the access file that its workers need.
+pub(crate) type Workshop = (Option<Provider>, watch::Receiver<Option<AccessFiles>>);
 
 /// Runs a new core for each term in which this master leads.
 ///
@@ -51,6 +58,7 @@ pub(crate) async fn lead_when_elected(
     shared: &Shared,
     options: &Options,
     replacement: Option<String>,
+    workshop: &Workshop,
 ) -> Result<Infallible> {
     let consensus = &shared.consensus;
     let mut backoff = Backoff::default();
@@ -70,23 +78,34 @@ pub(crate) async fn lead_when_elected(
             parse(&registry.policy).or_else(|error| replacement.as_deref().map_or(Err(error), parse));
         let policy = policy.context("cannot use the stored policy; give another with --policy")?;
         info!("leading the cluster, in term {}", registry.term.0);
-        lead(shared, options, registry, policy, clock).await;
+        lead(shared, options, workshop, registry, policy, clock).await;
         warn!("no longer leading the cluster");
         backoff = Backoff::default();
     }
 }
 
-async fn lead(shared: &Shared, options: &Options, registry: Registry, policy: Policy, clock: Clock) {
+async fn lead(
+    shared: &Shared,
+    options: &Options,
+    workshop: &Workshop,
+    registry: Registry,
+    policy: Policy,
+    clock: Clock,
+) {
     let (consensus, term) = (&*shared.consensus, registry.term);
     let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
-    let core = Core::new(registry, policy, timeouts, Secret::generate(), clock.now());
+    let mut core = Core::new(registry, policy, timeouts, Secret::generate(), clock.now());
+    core.set_provisioning(options.autoscale.provisioning());
+    let (orders, ordered) = mpsc::unbounded_channel();
     let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());
     let reign = Arc::new(Reign::new(inbox.sender(), core.metrics()));
-    let driver = Driver { core, reign: &reign, consensus, proposals, answers: HashMap::new(), requests: 0 };
+    let driver =
+        Driver { core, reign: &reign, consensus, proposals, orders, answers: HashMap::new(), requests: 0 };
     shared.reign.send_replace(Some(reign.clone()));
     tokio::select! {
         () = commit(consensus, term, proposed, inbox.sender()) => {}
         () = ask_for_samples(inbox.sender()) => {}
+        () = provide(workshop, options, ordered, inbox.sender()) => {}
         () = driver.run(clock, inbox) => {}
         Err(_) = consensus.tidy_members() => {}
         () = consensus.until_leading(false) => {}
@@ -101,6 +120,22 @@ async fn ask_for_samples(inbox: InboxSender<Input>) {
         ticks.tick().await;
         inbox.send(Input::Event(Event::Sample)).await;
     }
+}
+
+/// The calls that are under way end with the term.
+async fn provide(
+    (provider, access_files): &Workshop,
+    options: &Options,
+    mut ordered: mpsc::UnboundedReceiver<Box<Order>>,
+    inbox: InboxSender<Input>,
+) {
+    let Some(provider) = provider else { return std::future::pending().await };
+    let _ = access_files.clone().wait_for(Option::is_some).await.map(drop);
+    let call = async |order: Box<Order>| {
+        let outcome = provider.carry_out(&order, options.autoscale.provider_timeout).await;
+        inbox.send(Input::Event(Event::Provided(order, outcome))).await;
+    };
+    stream::poll_fn(|context| ordered.poll_recv(context)).for_each_concurrent(None, call).await;
 }
 
 /// Commands that arrive during one commit share the next. It returns once the term is over.
@@ -186,6 +221,7 @@ impl Driver<'_> {
                     }
                 }
                 Effect::Store(command, waiter) => drop(self.proposals.send((command, waiter))),
+                Effect::Provide(order) => drop(self.orders.send(order)),
             }
         }
     }

@@ -12,6 +12,8 @@ pub mod machine {
     pub use crate::registry::{Command, Proposal, Registry, StoredFramework, Token};
 }
 #[doc(hidden)]
+pub mod autoscale;
+#[doc(hidden)]
 pub mod json;
 pub mod policy;
 #[doc(hidden)]

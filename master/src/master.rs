@@ -14,12 +14,13 @@ use tender_protocol::messages::Secret;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::access_files::AccessFiles;
+use crate::access_files::{AGENT_ACCESS, AccessFiles};
 use crate::audit_log::AuditLog;
 use crate::authority::{Authority, RENEWAL};
+use crate::autoscale::{self, Provider};
 use crate::consensus::Consensus;
 use crate::folder::{Folder, Standing};
-use crate::policy_watch::Watch;
+use crate::policy_watch::Watches;
 use crate::registry::Registry;
 use crate::server::{self, KeptFiles, Shared};
 use crate::store::MasterId;
@@ -40,7 +41,8 @@ pub struct Master {
     /// An access with no token.
     template: Access,
     access_files: watch::Sender<Option<AccessFiles>>,
-    watch: Option<Watch>,
+    watches: Watches,
+    provider: Option<Provider>,
     http: Option<Running>,
     consensus: Running,
     folder: Folder,
@@ -60,10 +62,16 @@ impl Master {
             options.tls_cert.is_some() == options.tls_key.is_some(),
             "--tls-cert and --tls-key go together"
         );
-        if let Some(policy) = options.policy.as_deref().filter(|_| !dir.exists()) {
+        if !dir.exists() {
             // A first start that fails leaves nothing behind.
-            options.source.read(policy)?.compile(&options.modules)?;
+            options
+                .policy
+                .as_deref()
+                .map(|policy| options.source.read(policy)?.compile(&options.modules))
+                .transpose()?;
+            options.autoscale.policy.as_deref().map(autoscale::load).transpose()?;
         }
+        let provider = options.autoscale.provider(dir.join(AGENT_ACCESS))?;
         let folder = Folder::open(dir)?;
         let (standing, registry) = folder.inspect()?;
         let is_member = matches!(standing, Standing::Member(..));
@@ -82,7 +90,7 @@ impl Master {
                 dir.display()
             );
         }
-        let watch = Watch::start(&options, &registry, folder.store.clone(), joining.is_some())?;
+        let watches = Watches::start(&options, &registry, &folder.store, joining.is_some())?;
         let id = match id {
             Some(id) => id,
             None if joining.is_some() => folder.prepare_to_join(&authority)?,
@@ -121,7 +129,8 @@ impl Master {
             joining,
             template,
             access_files,
-            watch,
+            watches,
+            provider,
             http,
             consensus: running,
             folder,
@@ -139,26 +148,24 @@ impl Master {
     pub async fn run(mut self, stop: impl Future) -> Result<()> {
         let shared = &self.shared;
         let ready = self.ready();
-        let fallback = self.watch.as_ref().and_then(Watch::replacement);
-        let (watch, dir) = (self.watch.take(), self.folder.join(""));
+        let fallback = self.watches.replacement();
+        let (mut watches, dir) = (std::mem::take(&mut self.watches), self.folder.join(""));
+        let workshop = (self.provider.take(), self.access_files.subscribe());
         let tend_folder = async {
             if let Some(access) = &self.joining {
                 shared.consensus.join(access).await?;
                 info!("joined the cluster");
             }
             // Nobody gets access to a new cluster before its policy is in force.
-            let mut watch = watch;
-            if let Some(watch) = &mut watch {
-                watch.apply_first_sight(shared).await?;
-            }
+            watches.apply_first_sight(shared).await?;
             tokio::select! {
                 outcome = AccessFiles::maintain(dir.components().as_path(), self.template.clone(), shared, &self.access_files) => outcome,
-                Some(outcome) = async { Some(watch?.run(shared).await) } => outcome,
+                outcome = watches.run(shared) => outcome,
             }
         };
         let outcome = tokio::select! {
             Err(error) = tend_folder => Err(error),
-            Err(error) = driver::lead_when_elected(shared, &self.options, fallback) => Err(error),
+            Err(error) = driver::lead_when_elected(shared, &self.options, fallback, &workshop) => Err(error),
             Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
             error = self.consensus.failure() => Err(error),
             Some(error) = async { Some(self.http.as_mut()?.failure().await) } => Err(error),

@@ -9,8 +9,8 @@ use clap::{Args, Command, FromArgMatches};
 use tender_protocol::io::quic;
 use tender_protocol::{limits, program};
 
-use crate::http;
 use crate::policy::{Modules, Source};
+use crate::{autoscale, http};
 
 /// How a master is set up, apart from its folder. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
@@ -64,6 +64,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub cli: Option<PathBuf>,
 
+    #[doc(hidden)]
+    #[command(flatten)]
+    pub autoscale: autoscale::Options,
+
     /// A pointer, so that a program that only wants a private cluster does not link an HTTP server.
     #[arg(skip)]
     pub(crate) http: Option<http::Start>,
@@ -114,7 +118,7 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
     addresses.next().ok_or_else(|| "the name has no address".into())
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
+pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(duration) if duration.is_zero() || duration > limits::LONGEST_WAIT => {
             Err("it must be above zero, and at most a year".into())

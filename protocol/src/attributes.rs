@@ -12,6 +12,18 @@ use crate::{Invalid, Name, codec, invalid, limits};
 pub struct Attributes(BTreeMap<Name, Name>);
 
 impl Attributes {
+    /// The key and the value that mark a secondary worker.
+    fn mark() -> (Name, Name) {
+        let name = |text: &str| text.parse().expect("that is a name");
+        (name("preemptible"), name("true"))
+    }
+
+    #[doc(hidden)]
+    pub fn mark_preemptible(&mut self) -> Result<(), Invalid> {
+        *self = self.0.clone().into_iter().chain([Self::mark()]).collect::<BTreeMap<_, _>>().try_into()?;
+        Ok(())
+    }
+
     /// The value of one attribute.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(Name::as_str)
@@ -95,6 +107,18 @@ pub enum Constraint {
 }
 
 impl Constraint {
+    /// Rules out the autoscaler's secondary workers, which may vanish at any time.
+    pub fn not_preemptible() -> Self {
+        let (key, value) = Attributes::mark();
+        Self::IsNot(key, vec![value])
+    }
+
+    /// The attribute that it looks at.
+    pub fn key(&self) -> &Name {
+        let (Self::Is(key, _) | Self::IsNot(key, _) | Self::Has(key) | Self::Lacks(key)) = self;
+        key
+    }
+
     /// Whether the agent with this name and these attributes meets the condition.
     pub fn admits(&self, agent: &Name, attributes: &Attributes) -> bool {
         let value = |key: &Name| attributes.0.get(key).or((key.as_str() == "name").then_some(agent));

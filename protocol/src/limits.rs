@@ -33,6 +33,14 @@ pub const WEIGHT: u64 = 1_000_000;
 pub const POLICY_BYTES: usize = 4 * MIB;
 /// Pools that one policy declares.
 pub const DECLARED_POOLS: usize = 10_000;
+/// An autoscaling policy. It fits in a small frame.
+pub const AUTOSCALE_BYTES: usize = 15 * KIB;
+/// The workers of one group.
+pub const WORKERS: u64 = 100_000;
+/// What a provider prints when it lists workers.
+pub const WORKER_LIST_BYTES: u64 = 16 << 20;
+/// The autoscaler's decisions that the leader remembers.
+pub const DECISIONS: usize = 200;
 /// Custom resources in one list.
 pub const CUSTOM_RESOURCES: usize = 32;
 /// Attributes of one agent, and labels of one framework.

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tender_sdk::{
-    AgentId, Amount, Demand, DemandId, Kind, Name, Offer, Scheduler, Task, TaskId, Volume, VolumeId, Waiting,
+    AgentId, Amount, Constraint, Demand, DemandId, Kind, Name, Offer, Scheduler, Task, TaskId, Volume,
+    VolumeId, Waiting,
 };
 
 use super::spread::Spread;
@@ -187,7 +188,10 @@ impl Placer {
         let sizes = template.volumes.iter().filter_map(|volume| volume.size);
         let disk = sizes.fold(template.resources.get(&Kind::Disk), |sum: Amount, size| sum + size);
         let shape = template.resources.clone().with(Kind::Disk, disk);
-        let anywhere = template.demand(self.free.0.len(), shape);
+        let mut anywhere = template.demand(self.free.0.len(), shape);
+        if template.volumes.iter().any(|volume| volume.size.is_some()) {
+            anywhere = anywhere.constraint(Constraint::not_preemptible());
+        }
         let spread = self.spread.constraints().into_iter().fold(anywhere.clone(), Demand::constraint);
         let demand = if spread.check().is_ok() { spread } else { anywhere };
         Ok(self.scheduler.redeclare(self.free.1, demand)?)

@@ -3,8 +3,8 @@
 
 use anyhow::{Result, bail};
 use tender_sdk::{
-    Access, Amount, Command, Demand, Event, Events, Framework, Kind, Output, Resources, Scheduler, Task,
-    TaskState, Volume,
+    Access, Amount, Command, Constraint, Demand, Event, Events, Framework, Kind, Output, Resources,
+    Scheduler, Task, TaskState, Volume,
 };
 
 const VOLUME: &str = "counter";
@@ -54,7 +54,8 @@ async fn count(scheduler: &Scheduler, events: &mut Events, volume: Option<Volume
 /// On the first agent that has room for the task and its data.
 async fn create_volume(scheduler: &Scheduler, events: &mut Events, task: &Resources) -> Result<Volume> {
     let size = Amount::whole(1);
-    let search = scheduler.declare(Demand::new(1, task.clone().with(Kind::Disk, size)))?;
+    let room = Demand::new(1, task.clone().with(Kind::Disk, size)).constraint(Constraint::not_preemptible());
+    let search = scheduler.declare(room)?;
     loop {
         if let Event::Offer(offer) = events.next().await? {
             scheduler.withdraw(search);

@@ -6,12 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use tender_agent::Agent;
+use tender_master::autoscale::Call;
 use tender_master::{AccessFiles, Master};
 use tender_protocol::io::{self, Access, files};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::Builder;
+use crate::workers::Workers;
 
 /// Runs the cluster until `stop` is set or a part of it fails.
 pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch::Sender<bool>) -> Result<()> {
@@ -35,7 +37,15 @@ async fn serve(
     ready: oneshot::Sender<Access>,
     stop: &watch::Sender<bool>,
 ) -> Result<()> {
-    let master = Master::open(dir, builder.master.clone()).await?;
+    let (mut options, (provider, calls)) = (builder.master.clone(), mpsc::channel(1));
+    let autoscale = &mut options.autoscale;
+    if autoscale.provider.is_none() {
+        autoscale.worker_resources =
+            autoscale.worker_resources.take().or_else(|| builder.agent.resources.clone());
+        let on_its_disk = dir.ancestors().find(|it| it.exists()).unwrap_or(Path::new("."));
+        autoscale.host = Some((provider.clone(), tender_agent::this_machine(on_its_disk)?));
+    }
+    let master = Master::open(dir, options).await?;
     let access_files = master.ready();
     // The master stops last, so that no agent complains of losing it.
     let (agents_done, master_may_stop) = oneshot::channel::<()>();
@@ -48,7 +58,7 @@ async fn serve(
         async {
             let _done = agents_done;
             tokio::select! {
-                Some(access) = access_files => run_agents(dir, builder, access, ready, stop).await,
+                Some(access) = access_files => run_agents(dir, builder, access, calls, ready, stop).await,
                 () = stopped(stop) => Ok(()),
             }
         },
@@ -60,6 +70,7 @@ async fn run_agents(
     dir: &Path,
     builder: &Builder,
     access: AccessFiles,
+    calls: mpsc::Receiver<Call>,
     ready: oneshot::Sender<Access>,
     stop: &watch::Sender<bool>,
 ) -> Result<()> {
@@ -69,6 +80,8 @@ async fn run_agents(
         Agent::open(&dir.join("agents").join(name), access.agent.clone(), options)
     };
     let agents = (0..builder.agents).map(open_agent).collect::<Result<Vec<_>>>()?;
+    let workers = Workers::resume(dir.join("workers"), access.agent.clone(), builder.agent.clone())?;
+    let workers = tokio::task::spawn_local(workers.serve(calls, stopped(stop)));
     let joins: Vec<_> = agents.iter().map(Agent::joined).collect();
     tokio::task::spawn_local(async move {
         for joined in joins {
@@ -84,7 +97,7 @@ async fn run_agents(
         outcome = outcome.and(ended.context("an agent has panicked").flatten());
     }
     stopped(stop).await;
-    outcome
+    outcome.and(workers.await.context("the workers' provider has panicked"))
 }
 
 fn stopped(stop: &watch::Sender<bool>) -> impl Future<Output = ()> + use<> {

@@ -24,6 +24,7 @@
 #![warn(missing_docs)]
 
 mod host;
+mod workers;
 
 use std::path::PathBuf;
 use std::thread::JoinHandle;

@@ -130,6 +130,11 @@ impl Framework {
         self.wants.get_mut(&Some(demand))
     }
 
+    /// Whether it would take room for its demand.
+    pub(crate) fn is_waiting(&self, now: Time) -> bool {
+        self.takes_offers() && self.declines.not_waiting_until <= now
+    }
+
     pub(crate) fn takes_offers(&self) -> bool {
         self.is_admitted && !self.suppressed && !self.removed && self.backed_off.is_none()
     }

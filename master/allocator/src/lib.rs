@@ -24,7 +24,10 @@ mod tests;
 mod tree;
 
 pub use account::AgentSpec;
-pub use allocator::{Allocator, GangEnd, PoolReport, Preemption, StaleOffer, Surplus, TaskGroup};
+pub use allocator::{
+    Allocator, Fleet, Forecast, GangEnd, PoolReport, Preemption, StaleOffer, Surplus, TaskGroup, Tenancy,
+    WorkerGroup,
+};
 pub use framework::FrameworkSpec;
 pub use ledger::{Offer, Shortfall};
 pub use reservations::Reservations;

@@ -210,6 +210,6 @@ fn amounts(need: &Need, id: ShapeId) -> Vec<(Kind, Amount, ShapeId)> {
         .collect()
 }
 
-fn names_something(resources: &Resources) -> bool {
+pub(crate) fn names_something(resources: &Resources) -> bool {
     resources.ports().count() > 0 || !resources.volumes().is_empty()
 }

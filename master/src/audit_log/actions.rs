@@ -55,6 +55,7 @@ impl Action {
                 .with("pool", pool.as_ref().map_or("/", |pool| pool.as_str()))
                 .with_any("order", order.as_ref()),
             Request::ApplyPolicy => Action::named("apply-policy"),
+            Request::SetAutoscale(text) => Action::autoscale(text.as_deref()),
             Request::Drain(id, Some(left)) => {
                 on_agent("drain", id).with("deadline", humantime::format_duration(*left))
             }
@@ -110,6 +111,7 @@ impl Action {
             | Request::History(..)
             | Request::Events { .. }
             | Request::SignIn(_)
+            | Request::Autoscale
             | Request::Forwarded(_) => return None,
         })
     }
@@ -127,6 +129,12 @@ impl Action {
 
     pub(crate) fn policy(text: &str) -> Self {
         Action::named("apply-policy").with("sha256", Digest::of(text.as_bytes()))
+    }
+
+    pub(crate) fn autoscale(text: Option<&str>) -> Self {
+        text.map_or(Action::named("stop-autoscaling"), |text| {
+            Action::named("apply-autoscale").with("sha256", Digest::of(text.as_bytes()))
+        })
     }
 
     /// Adds the id of what was made.

@@ -144,6 +144,7 @@ impl Core {
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
         self.record_agent(id, AgentChange::Connected);
+        self.autoscaler.is_stale = true;
         self.adopt(id, report);
         self.follow_drain(id);
         self.order_erasures(id);
@@ -154,6 +155,9 @@ impl Core {
         self.registry.agents.get(&id).inspect(|agent| info!("agent {} ({id}) disconnected", agent.info.name));
         if self.registry.agents.get(&id).is_some_and(|agent| agent.lost.is_none()) {
             self.record_agent(id, AgentChange::Disconnected);
+        }
+        if self.registry.worker_on(id).is_some() {
+            self.list_workers_soon();
         }
         let rescinded = self.allocator.suspend_agent(id);
         self.rescind(rescinded);

@@ -107,7 +107,7 @@ impl Core {
                 self.record_framework(id, FrameworkChange::Changed);
             }
             Change::FrameworkEnded(id, ending) => self.record_framework(id, FrameworkChange::Ended(ending)),
-            Change::PolicySet | Change::OrderSet => self.record(Happening::Policy),
+            Change::PolicySet | Change::OrderSet | Change::AutoscaleSet => self.record(Happening::Policy),
             _ => {}
         }
     }

@@ -10,6 +10,7 @@ use tender_protocol::messages::scheduler::{Call, Notice};
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{Blob, Digest, Refusal, Term, User};
 
+use crate::autoscale::{Order, Outcome};
 use crate::registry::Command;
 
 /// Names a connection. The driver never uses one twice.
@@ -29,6 +30,9 @@ pub enum Errand {
     SetPolicy(String),
     /// Why a watched file is not in force, or that it is again.
     NotePolicyFile(Option<String>),
+    /// The same two, for the autoscaling policy.
+    SetAutoscale(String),
+    NoteAutoscaleFile(Option<String>),
 }
 
 /// Events for a session that the core has closed are ignored.
@@ -64,6 +68,10 @@ pub enum Event {
     Errand(RequestId, Errand),
     /// It is time to note how full the cluster is.
     Sample,
+    /// What has come of an [`Effect::Provide`].
+    Provided(Box<Order>, Outcome),
+    /// A [`Permit::Relay`] to this agent is over.
+    ReadEnded(SessionId),
     /// `silent_for` is how long ago the peer was last heard.
     Disconnected {
         session: SessionId,
@@ -81,6 +89,7 @@ pub enum Effect {
     Close(SessionId, Refusal),
     Answer(RequestId, Result<Permit, Refusal>),
     Store(Command, Waiter),
+    Provide(Box<Order>),
 }
 
 /// Who is waiting for a command to be stored.

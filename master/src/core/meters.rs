@@ -24,6 +24,7 @@ pub(super) struct Meters {
     agent_disconnections: IntCounter,
     agent_losses: IntCounter,
     framework_failures: IntCounter,
+    pub(super) provider_failures: IntCounter,
 }
 
 /// Adds a metric whose name and labels are written in the code.
@@ -67,6 +68,10 @@ impl Default for Meters {
                 "Connections to agents that have ended.",
             ),
             agent_losses: counter("tender_agents_lost_total", "Agents given up as unreachable."),
+            provider_failures: counter(
+                "tender_provider_failures_total",
+                "Calls of the provider that have failed, and workers that have not joined.",
+            ),
             framework_failures: counter(
                 "tender_frameworks_failed_total",
                 "Frameworks that have failed or timed out.",

@@ -7,6 +7,7 @@
 mod absences;
 mod agents;
 mod audit;
+mod autoscale;
 mod chronicle;
 mod deposits;
 mod drivers;
@@ -47,6 +48,7 @@ use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
 use absences::Absences;
 use agents::Agent;
+use autoscale::Autoscaler;
 use chronicle::Chronicle;
 use drivers::Drivers;
 use frameworks::Framework;
@@ -93,6 +95,7 @@ pub struct Core {
     heirs: BTreeMap<FrameworkId, SessionId>,
     pending_checkpoints: PendingCheckpoints,
     drivers: Drivers,
+    autoscaler: Autoscaler,
     chronicle: Chronicle,
     history: History,
     meters: Meters,
@@ -146,10 +149,12 @@ impl Core {
             heirs: BTreeMap::new(),
             pending_checkpoints: PendingCheckpoints::default(),
             drivers: Drivers::new(seed),
+            autoscaler: Autoscaler::default(),
             awaited: BTreeSet::new(),
             effects: Vec::new(),
         };
         core.await_members();
+        core.follow_autoscale();
         core.review_warnings_soon();
         core
     }
@@ -180,6 +185,8 @@ impl Core {
             }
             Event::Errand(id, errand) => return self.handle_errand(id, errand),
             Event::Sample => return self.take_sample(),
+            Event::Provided(order, outcome) => return self.handle_provided(*order, outcome),
+            Event::ReadEnded(agent) => return self.autoscaler.leaving.reads.remove(agent),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
             Event::Stored(command, waiter) => return self.handle_stored(command, waiter),
         };
@@ -200,6 +207,7 @@ impl Core {
         while self.review_driver_queue() {
             self.make_offers();
         }
+        self.tend_workers();
         self.log_new_warnings();
         self.observe_tasks();
     }
@@ -213,6 +221,7 @@ impl Core {
             self.drain_deadlines.first().map(|&(deadline, _)| deadline),
             self.sessions.next_deadline(),
             self.drivers.next_deadline(),
+            self.next_review(),
             self.allocator.next_deadline(),
         ]
         .into_iter()
@@ -229,6 +238,7 @@ impl Core {
             let outcome = self.registry.apply(command).map(drop);
             return self.checkpoint_applied(instance.framework, waiter, outcome);
         }
+        self.autoscaler.is_stale = true;
         let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
         match (waiter, outcome) {
             (Waiter::Request(id), outcome) => {
@@ -282,6 +292,11 @@ impl Core {
             Change::AlreadySubmitted(id, outcome) => return self.receipt(id, outcome),
             Change::DriverStarted(task) => self.driver_started(task),
             Change::DriverEnded(id) => self.driver_ended(id),
+            Change::AutoscaleSet => self.follow_autoscale(),
+            Change::Scaled(changes) => {
+                self.steps_stored();
+                return self.follow(Change::Several(changes), waiter);
+            }
         }
         Reply::Done
     }

@@ -35,6 +35,11 @@ impl Core {
                 Ok(Outcome::OnceStored(Command::CreateToken(Token { digest, rights, created: self.now })))
             }
             Errand::SetPolicy(text) => self.check_policy(text).map(Outcome::OnceStored),
+            Errand::SetAutoscale(text) => self.check_autoscale(Some(text)).map(Outcome::OnceStored),
+            Errand::NoteAutoscaleFile(complaint) => {
+                self.autoscaler.file_error = complaint;
+                done
+            }
             Errand::NotePolicyFile(complaint) => {
                 self.complaints.file_error = complaint;
                 done
@@ -130,6 +135,8 @@ impl Core {
                 Reply::Events(self.chronicle.read(after, of_tasks_too))
             }
             Request::SignIn(token) => return Ok(Outcome::Now(Permit::SignIn(token))),
+            Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())),
+            Request::SetAutoscale(text) => return self.check_autoscale(text).map(Outcome::OnceStored),
             Request::Forwarded(_) => return Err(out_of_turn()),
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
@@ -162,11 +169,13 @@ impl Core {
             | Request::Events { .. }
             | Request::SignIn(_)
             | Request::Forwarded(_)
+            | Request::Autoscale
             | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
             Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken { .. } => {
                 require(*rights == Rights::Operator, "manage tokens")
             }
             Request::ApplyPolicy | Request::Override(_) => self.check_policy_rights(session),
+            Request::SetAutoscale(_) => require(*rights == Rights::Operator, "change the autoscaling policy"),
             Request::Masters(_) => require(*rights == Rights::Operator, "add, remove or back up masters"),
             Request::Drain(..) | Request::MarkGone(_) => {
                 require(*rights == Rights::Operator, "drain agents or mark them gone")
@@ -237,7 +246,7 @@ impl Core {
         }
     }
 
-    fn permit_read(&self, agent: AgentId, mut read: Read) -> Result<Permit, Refusal> {
+    fn permit_read(&mut self, agent: AgentId, mut read: Read) -> Result<Permit, Refusal> {
         // A task that runs in an executor has no sandbox or logs but the executor's.
         if let Some(TaskKind::Assigned(executor)) = self.tasks.get(read.task).map(|task| task.kind)
             && executor.framework == read.task.framework
@@ -248,7 +257,10 @@ impl Core {
             self.registry.agents.get(&agent).map_or(agent.to_string(), |stored| stored.info.name.to_string())
         };
         match self.agents.get(&agent).map(|state| state.presence) {
-            Some(Presence::Connected(session)) => Ok(Permit::Relay(session, read)),
+            Some(Presence::Connected(session)) => {
+                self.autoscaler.leaving.reads.add(session);
+                Ok(Permit::Relay(session, read))
+            }
             Some(Presence::Away { .. } | Presence::Leaving) => {
                 Err(Refusal::Unavailable(format!("the agent {} is not connected; try again", name())))
             }

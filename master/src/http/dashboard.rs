@@ -29,6 +29,7 @@ const FILES: &[(&str, &str)] = &files![
     "pages/frameworks.js",
     "pages/overview.js",
     "pages/pools.js",
+    "pages/scaling.js",
     "pages/sign-in.js",
     "pages/tasks.js",
     "route.js",

@@ -8,6 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TEXT_FORMAT, TextEncoder};
+use tender_protocol::messages::autoscale::WorkerState;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{AgentState, AgentView, PoolView};
 use tender_protocol::{Kind, Quantities, limits};
@@ -131,6 +132,15 @@ impl Gauges {
         self.set("tasks_running", "Tasks that are launched and have not ended.", totals.running as f64);
         self.set("tasks_pending", "Tasks in declared demand.", census.pending as f64);
         self.set("pools", "Pools that are declared or in use.", pools.len() as f64);
+
+        let autoscale = ask!(caller, Request::Autoscale => Autoscale)?;
+        let workers = autoscale.groups.iter().flat_map(|it| {
+            WorkerState::ALL
+                .iter()
+                .zip(it.workers)
+                .map(|(state, count)| ([it.group.to_string(), state.to_string()], count as f64))
+        });
+        self.set_all("workers", "The autoscaler's workers.", ["group", "state"], workers);
 
         let others =
             totals.total.iter().map(|(kind, _)| kind).filter(|kind| !matches!(kind, Kind::Cpus | Kind::Mem));

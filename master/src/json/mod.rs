@@ -4,6 +4,7 @@
 
 mod access;
 mod agents;
+mod autoscale;
 mod frameworks;
 mod pools;
 mod services;
@@ -18,6 +19,7 @@ use utoipa::ToSchema;
 
 pub use access::{Master, Token};
 pub use agents::{Agent, Reservation, Volume, agent_state};
+pub use autoscale::{Autoscale, Decision, by_group};
 pub use frameworks::{Framework, Why, framework_state};
 pub use pools::{Policy, Pool, sort_as_tree};
 pub use services::{Address, Service};

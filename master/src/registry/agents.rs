@@ -104,6 +104,7 @@ impl Registry {
                 "the agent's reservations and volumes need more than it now has; give it its former --resources, or see `tender reservations`".into(),
             ));
         }
+        self.workers.greet(&info)?;
         replaced.map(|replaced| self.discard_agent(replaced));
         let mut agent =
             StoredAgent { key, info, epoch: 1, lost: None, breaks: Vec::new(), drain: None, kept };
@@ -127,6 +128,7 @@ impl Registry {
 
     pub(super) fn set_drain(&mut self, id: AgentId, deadline: Option<Time>) -> Result<Change, Refusal> {
         let agent = self.agents.get_mut(&id).ok_or_else(|| no_agent(&id))?;
+        self.workers.cede_drain(&agent.info.name);
         Ok(Change::DrainSet(id, std::mem::replace(&mut agent.drain, deadline)))
     }
 

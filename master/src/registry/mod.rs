@@ -8,6 +8,7 @@ mod deposits;
 mod frameworks;
 mod reservations;
 mod tokens;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub(crate) use frameworks::ended;
 pub(crate) use reservations::Reserver;
 use reservations::{Tabs, Volumes};
 pub use tokens::Token;
+use workers::Workers;
+pub(crate) use workers::{Stage, Step, Worker};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -87,6 +90,9 @@ pub enum Command {
         at: Time,
     },
     EndDriver(DriverEnd),
+    /// With how workers' names are to begin, if that is not yet settled.
+    SetAutoscale(Option<String>, String),
+    Scale(Vec<(Name, Step)>),
 }
 
 /// One entry of the log.
@@ -131,6 +137,9 @@ pub(crate) enum Change {
     DriverStarted(TaskId),
     /// It is to be started again.
     DriverEnded(FrameworkId),
+    AutoscaleSet,
+    /// With what became of the workers' agents.
+    Scaled(Vec<Change>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,6 +174,7 @@ pub struct Registry {
     /// The keys of the agents that were last marked gone, and the same with the oldest first.
     gone: BTreeSet<Digest>,
     gone_in_order: VecDeque<Digest>,
+    pub(crate) workers: Workers,
 }
 
 impl Registry {
@@ -184,9 +194,13 @@ impl Registry {
         const COUNTS: u32 = 10_000;
         // A cluster has under one election a second, so this is beyond any earlier restore's too.
         self.term.0 = self.term.0.max(now.since(Time(0)).as_secs());
-        for last in
-            [&mut self.last_token, &mut self.last_agent, &mut self.last_framework, &mut self.volumes.last]
-        {
+        for last in [
+            &mut self.last_token,
+            &mut self.last_agent,
+            &mut self.last_framework,
+            &mut self.volumes.last,
+            &mut self.workers.last,
+        ] {
             *last += IDS;
         }
         let counts =
@@ -240,6 +254,8 @@ impl Registry {
             }
             Command::StartDriver { task, tenure, token, at } => self.start_driver(task, tenure, token, at),
             Command::EndDriver(end) => Ok(self.end_driver(end)),
+            Command::SetAutoscale(policy, prefix) => Ok(self.workers.set_policy(policy, prefix)),
+            Command::Scale(steps) => Ok(self.scale(steps)),
         }
     }
 

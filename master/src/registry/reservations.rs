@@ -182,6 +182,12 @@ impl Registry {
         size: Amount,
     ) -> Result<Change, Refusal> {
         let (agent, key) = (self.known_agent(agent_id)?, (reserver.pool.clone(), name.clone()));
+        if self.workers.is_secondary(&agent.info.name) {
+            return Err(Refusal::Invalid(format!(
+                "{} is a secondary worker, which may vanish at any time; choose another agent",
+                agent.info.name
+            )));
+        }
         let volume = StoredVolume {
             agent: agent_id,
             name,

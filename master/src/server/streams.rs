@@ -14,7 +14,7 @@ use tracing::debug;
 use super::peers::Peer;
 use super::{Reign, Shared, administration, connection, deposits, not_leading};
 use crate::audit_log::{Action, Actor};
-use crate::core::{Permit, SessionId};
+use crate::core::{Event, Permit, SessionId};
 use crate::driver::Input;
 
 pub(super) async fn serve(
@@ -82,7 +82,11 @@ impl Exchange {
             Ok(Permit::SignIn(token)) if token.digest() != self.peer.token => Err(Refusal::UnknownToken),
             Ok(Permit::SignIn(token)) => Ok(Reply::Link(shared.authority.passes().link(&shared.url, &token))),
             Ok(Permit::Send(user, blob)) => return send_file(stream, &user, blob, shared).await,
-            Ok(Permit::Relay(agent, read)) => return relay(stream, self.reign.peers.get(agent), &read).await,
+            Ok(Permit::Relay(agent, read)) => {
+                let outcome = relay(stream, self.reign.peers.get(agent), &read).await;
+                self.reign.inbox.send(Input::Event(Event::ReadEnded(agent))).await;
+                return outcome;
+            }
         };
         self.audit(&last).await;
         answer(&mut self.stream, last).await

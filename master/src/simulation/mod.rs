@@ -1,29 +1,32 @@
 //! `tender simulate`: the master's own core, with make-believe agents and frameworks, on virtual time.
 
 mod job;
+mod machine;
 mod outcome;
 mod scenario;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod workers;
 mod world;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tender_protocol::io::files;
 
+use crate::autoscale;
 use crate::policy::{Modules, Policy, Source};
 use scenario::Scenario;
 use world::World;
 
-pub use outcome::{AgentOutcome, FrameworkOutcome, Outcome, SizeClass};
+pub use outcome::{AgentOutcome, FrameworkOutcome, Outcome, SizeClass, WorkersOutcome};
 
 const LARGEST_SCENARIO: u64 = 16 << 20;
 const LARGEST_TRACE: u64 = 64 << 20;
 
-/// Runs a scenario file, with another policy file than its own if one is given.
-pub fn simulate(path: &Path, other_policy: Option<&Path>) -> Result<Outcome> {
+/// Runs a scenario file, with other policy files than its own where those are given.
+pub fn simulate(path: &Path, other_policy: Option<&Path>, other_autoscale: Option<&Path>) -> Result<Outcome> {
     let unusable = |what, path: &Path| format!("cannot use the {what} {}", path.display());
     let read = || Scenario::parse(&files::read_text(path, LARGEST_SCENARIO)?);
     let mut scenario = read().with_context(|| unusable("scenario", path))?;
@@ -43,7 +46,17 @@ pub fn simulate(path: &Path, other_policy: Option<&Path>) -> Result<Outcome> {
         }
         None => (Policy::parse("", &Modules::default())?, Vec::new()),
     };
-    let mut outcome = World::new(&scenario, policy).with_context(|| unusable("scenario", path))?.run();
+    let autoscale = match &scenario.autoscale {
+        Some(table) => {
+            let (text, policy) = autoscale::load(other_autoscale.unwrap_or(&beside(&table.policy)))?;
+            table.check(&policy).with_context(|| unusable("scenario", path))?;
+            Some(text)
+        }
+        None if other_autoscale.is_some() => bail!("--autoscale needs a scenario with an [autoscale] table"),
+        None => None,
+    };
+    let mut outcome =
+        World::new(&scenario, policy, autoscale).with_context(|| unusable("scenario", path))?.run();
     outcome.warnings.splice(..0, notes);
     Ok(outcome)
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tender_protocol::messages::autoscale::Decision;
 use tender_protocol::{Kind, Name, PoolPath, Waiting};
 
 /// Times count from the start of the simulation.
@@ -11,8 +12,10 @@ pub struct Outcome {
     pub end: Duration,
     /// In the scenario's order.
     pub frameworks: Vec<FrameworkOutcome>,
-    /// Likewise.
+    /// Likewise, and then the workers that are up.
     pub agents: Vec<AgentOutcome>,
+    /// If the scenario has autoscaling.
+    pub workers: Option<WorkersOutcome>,
     /// The fraction of each resource that tasks used, over the whole time.
     pub utilisation: Vec<(Kind, f64)>,
     /// About the policy.
@@ -59,6 +62,19 @@ pub struct AgentOutcome {
     pub running: u64,
 }
 
+/// What the autoscaler has done. A worker counts from when it is asked for until it is stopped.
+#[derive(Debug, Default)]
+pub struct WorkersOutcome {
+    /// The primaries and the secondaries at the end.
+    pub counts: [u64; 2],
+    /// The most that there were at once.
+    pub most: u64,
+    /// The worker-hours of each group.
+    pub hours: [f64; 2],
+    /// The last ones.
+    pub decisions: Vec<Decision>,
+}
+
 /// The response times, from arrival to end, of the finished frameworks whose sizes have as many digits.
 #[derive(Debug, PartialEq)]
 pub struct SizeClass {
@@ -75,6 +91,15 @@ pub struct SizeClass {
 }
 
 impl Outcome {
+    /// Of all tasks.
+    pub fn mean_wait(&self) -> Option<Duration> {
+        let waits =
+            self.frameworks.iter().filter_map(|it| Some((it.mean_wait?.as_secs_f64(), it.tasks as f64)));
+        let (sum, tasks) =
+            waits.fold((0.0, 0.0), |(sum, all), (wait, tasks)| (sum + wait * tasks, all + tasks));
+        Duration::try_from_secs_f64(sum / tasks).ok()
+    }
+
     /// The smallest first.
     pub fn by_size(&self) -> Vec<SizeClass> {
         let response = |it: &FrameworkOutcome| Some((it.tasks.checked_ilog10()?, it.end? - it.start));

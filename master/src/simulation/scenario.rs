@@ -10,7 +10,10 @@ use tender_protocol::{
 };
 
 use super::trace::Trace;
+use crate::autoscale;
 use tender_protocol::text::Text;
+
+pub(super) const WORKER_PREFIX: &str = "worker-auto-";
 
 /// A length of time, or a time since the start.
 #[derive(Clone, Deserialize)]
@@ -41,7 +44,30 @@ pub(super) struct Scenario {
     pub(super) until: Option<Span>,
     agents: Vec<AgentTable>,
     pub(super) frameworks: Vec<FrameworkTable>,
+    pub(super) autoscale: Option<AutoscaleTable>,
     pub(super) trace: Option<Trace>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AutoscaleTable {
+    pub(super) policy: PathBuf,
+    /// Of each worker.
+    pub(super) resources: Option<String>,
+    pub(super) boot: Option<Span>,
+}
+
+impl AutoscaleTable {
+    /// There is no machine here whose resources could be detected.
+    pub(super) fn check(&self, policy: &autoscale::Policy) -> Result<()> {
+        let resources = self.resources.as_deref().unwrap_or_default();
+        let is_sized =
+            !resources.parse::<Offering>().context("the resources of [autoscale]")?.total.is_empty();
+        let have_own_sizes =
+            policy.groups.iter().all(|group| group.max == 0 || !group.declaration.resources.is_empty());
+        ensure!(is_sized || have_own_sizes, "[autoscale] needs resources, to say how large a worker is");
+        Ok(())
+    }
 }
 
 #[derive(Deserialize)]
@@ -110,6 +136,12 @@ impl Scenario {
                 } else {
                     format!("{}-{index}", table.name).parse()?
                 };
+                let is_a_workers =
+                    name.as_str().strip_prefix(WORKER_PREFIX).is_some_and(|it| it.parse::<u64>().is_ok());
+                ensure!(
+                    self.autoscale.is_none() || !is_a_workers,
+                    "{name} is a name that the autoscaler gives; choose another"
+                );
                 ensure!(names.insert(name.clone()), "two agents are named {name}");
                 agents.push((name, table));
             }

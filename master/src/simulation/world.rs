@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent, ToMaster};
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
-    Digest, FrameworkId, Kind, Name, Offering, Quantities, Refusal, Status, TaskId, TaskState, Term, Time,
+    Digest, FrameworkId, Kind, Name, Quantities, Refusal, Resources, Status, TaskId, TaskState, Term, Time,
 };
 
 use super::job::Job;
-use super::scenario::{AgentTable, Scenario, Span};
+use super::machine::Machine;
+use super::scenario::{Scenario, Span, WORKER_PREFIX};
+use super::workers::{Worker, Workers};
 use super::{AgentOutcome, Outcome};
+use crate::autoscale::{NewWorker, Order, Provisioning};
 use crate::core::{Core, Effect, Event, SessionId, Timeouts};
 use crate::policy::Policy;
 use crate::registry::{Command, Registry, Token};
@@ -29,13 +32,6 @@ enum Happening {
     AgentStops(usize),
     AgentStarts(usize),
     JobStarts(usize),
-}
-
-struct Machine<'a> {
-    name: Name,
-    table: &'a AgentTable,
-    /// With the job of each, and when it will end.
-    tasks: BTreeMap<TaskId, (usize, Option<Time>)>,
 }
 
 /// A quantity, and its sum over time in unit-seconds.
@@ -53,13 +49,16 @@ impl Meter {
     }
 }
 
-/// Sessions are numbered like the machines, and then like the jobs.
+/// Sessions are numbered like the jobs, and then like the machines.
 pub(super) struct World<'a> {
     core: Core,
     now: Time,
     until: Option<Time>,
     agenda: BTreeSet<(Time, Happening)>,
-    machines: Vec<Machine<'a>>,
+    /// The scenario's agents, and then the workers.
+    machines: Vec<Machine>,
+    fixed_machines: usize,
+    workers: Option<Workers>,
     jobs: Vec<Job<'a>>,
     job_with: BTreeMap<FrameworkId, usize>,
     total: Meter,
@@ -73,9 +72,8 @@ fn token_of(session: Option<usize>) -> Digest {
 }
 
 impl<'a> World<'a> {
-    pub(super) fn new(scenario: &'a Scenario, policy: Policy) -> Result<Self> {
-        let machine = |(name, table)| Machine { name, table, tasks: BTreeMap::new() };
-        let machines: Vec<_> = scenario.agents()?.into_iter().map(machine).collect();
+    /// `autoscale` is the text of the scenario's autoscaling policy.
+    pub(super) fn new(scenario: &'a Scenario, policy: Policy, autoscale: Option<String>) -> Result<Self> {
         let jobs = scenario.frameworks.iter().map(Job::new).collect::<Result<Vec<_>>>()?;
 
         let (mut registry, mut agenda) = (Registry::default(), BTreeSet::new());
@@ -87,15 +85,55 @@ impl<'a> World<'a> {
             issue(token_of(Some(index)), Rights::User { name: job.user.clone(), groups })?;
             agenda.insert((Time(0) + job.outcome.start, Happening::JobStarts(index)));
         }
-        for (index, Machine { table, .. }) in machines.iter().enumerate() {
+        let mut machines = Vec::new();
+        for (index, (name, table)) in scenario.agents()?.into_iter().enumerate() {
+            machines.push(Machine::new(
+                name,
+                table.resources.0.clone(),
+                table.attributes.clone().map(|it| it.0).unwrap_or_default(),
+            ));
             agenda.insert((table.start.as_ref().map_or(Time(0), Span::time), Happening::AgentStarts(index)));
             agenda.extend(table.stop.as_ref().map(|stop| (stop.time(), Happening::AgentStops(index))));
         }
+        registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
         let mut core = Core::new(registry, policy, TIMEOUTS, Secret(String::new()), Time(0));
         core.skip_share_reviews();
         let (now, job_with, total, used, last_event) = Default::default();
         let until = scenario.until.as_ref().map(Span::time);
-        Ok(World { core, now, until, agenda, machines, jobs, job_with, total, used, last_event })
+        let (fixed_machines, workers) = (machines.len(), None);
+        let mut world = World {
+            core,
+            now,
+            until,
+            agenda,
+            machines,
+            fixed_machines,
+            workers,
+            jobs,
+            job_with,
+            total,
+            used,
+            last_event,
+        };
+        if let Some(table) = &scenario.autoscale {
+            let (resources, detected) = (table.resources.clone().unwrap_or_default(), Resources::default());
+            let provisioning = Provisioning {
+                hindrance: None,
+                resources,
+                detected,
+                most_calls: usize::MAX,
+                ..Provisioning::default()
+            };
+            world.core.set_provisioning(provisioning);
+            // The minimum takes no time to boot.
+            world.workers = Some(Workers::default());
+            world.settle();
+            world
+                .workers
+                .iter_mut()
+                .for_each(|it| it.boot = table.boot.as_ref().map(Span::duration).unwrap_or_default());
+        }
+        Ok(world)
     }
 
     pub(super) fn run(mut self) -> Outcome {
@@ -128,32 +166,28 @@ impl<'a> World<'a> {
         }
         // A job that has ended gives up its place before anyone is offered its room.
         self.deliver();
+        self.settle();
+        true
+    }
+
+    fn settle(&mut self) {
         loop {
             self.core.advance(self.now);
             if !self.deliver() && self.core.next_deadline().is_none_or(|next| next > self.now) {
-                return true;
+                return;
             }
         }
+    }
+
+    fn session_of(&self, machine: usize) -> SessionId {
+        SessionId((self.jobs.len() + machine) as u64)
     }
 
     fn play(&mut self, happening: Happening) {
         match happening {
             Happening::TaskEnds(machine, task) => self.end_task(machine, task, TaskState::Finished),
             Happening::AgentStarts(index) => {
-                let (session, Machine { name, table, .. }) = (SessionId(index as u64), &self.machines[index]);
-                let Offering { total, reserved } = table.resources.0.clone();
-                let attributes = table.attributes.clone().map(|it| it.0).unwrap_or_default();
-                let info = AgentInfo {
-                    name: name.clone(),
-                    host: name.clone(),
-                    total,
-                    reserved,
-                    attributes,
-                    only_user: None,
-                    sandboxes: String::new(),
-                };
-                let registration =
-                    Registration { key: Secret(name.to_string()), incarnation: 1, forgetful: false, info };
+                let (session, registration) = (self.session_of(index), self.machines[index].registration());
                 self.tell(Event::Connected {
                     session,
                     token: token_of(None),
@@ -166,10 +200,10 @@ impl<'a> World<'a> {
             Happening::AgentStops(index) => {
                 // As if it had been silent for its whole timeout, so that its tasks are lost at once.
                 self.tell(Event::Disconnected {
-                    session: SessionId(index as u64),
+                    session: self.session_of(index),
                     silent_for: TIMEOUTS.agent,
                 });
-                self.total.level -= self.machines[index].table.resources.0.total.quantities();
+                self.total.level -= self.machines[index].info.total.quantities();
                 self.machines[index]
                     .tasks
                     .clone()
@@ -177,7 +211,7 @@ impl<'a> World<'a> {
                     .for_each(|task| _ = self.forget_task(index, task));
             }
             Happening::JobStarts(index) => {
-                let session = SessionId((self.machines.len() + index) as u64);
+                let session = SessionId(index as u64);
                 self.tell(Event::Connected {
                     session,
                     token: token_of(Some(index)),
@@ -206,7 +240,8 @@ impl<'a> World<'a> {
         match effect {
             Effect::Store(command, waiter) => self.tell(Event::Stored(command, waiter)),
             Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {
-                let (machine, job) = (session.0 as usize, self.job_with[&task.id.framework]);
+                let (machine, job) =
+                    (session.0 as usize - self.jobs.len(), self.job_with[&task.id.framework]);
                 let end =
                     self.jobs[job].table.duration.as_ref().map(|duration| self.now + duration.duration());
                 self.agenda.extend(end.map(|end| (end, Happening::TaskEnds(machine, task.id))));
@@ -214,10 +249,10 @@ impl<'a> World<'a> {
                 self.used.level += task.resources.quantities();
             }
             Effect::ToAgent(session, ToAgent::Kill(task)) => {
-                self.end_task(session.0 as usize, task, TaskState::Killed);
+                self.end_task(session.0 as usize - self.jobs.len(), task, TaskState::Killed);
             }
             Effect::Notice(session, notice) => {
-                let (index, mut calls) = (session.0 as usize - self.machines.len(), Vec::new());
+                let (index, mut calls) = (session.0 as usize, Vec::new());
                 if let Notice::Subscribed(instance) = notice {
                     self.job_with.insert(instance.framework, index);
                     self.jobs[index].outcome.pool = self.core.pool_of(instance.framework);
@@ -226,11 +261,46 @@ impl<'a> World<'a> {
                 calls.into_iter().for_each(|call| self.tell(Event::Call(session, call)));
             }
             Effect::Close(session, refusal) if !matches!(refusal, Refusal::FrameworkEnded(_)) => {
-                let job = (session.0 as usize).checked_sub(self.machines.len());
-                job.into_iter().for_each(|job| self.jobs[job].outcome.error = Some(refusal.to_string()));
+                self.jobs
+                    .get_mut(session.0 as usize)
+                    .into_iter()
+                    .for_each(|job| job.outcome.error = Some(refusal.to_string()));
+            }
+            Effect::Provide(order) => {
+                let names = self.provide(&order);
+                // The provider's rounds are nothing that happens.
+                self.core.handle(Event::Provided(order, Ok(names.unwrap_or_default())), self.now);
             }
             Effect::Close(..) | Effect::ToAgent(..) | Effect::Welcome(..) | Effect::Answer(..) => {}
         }
+    }
+
+    fn provide(&mut self, order: &Order) -> Option<Vec<Name>> {
+        let workers = self.workers.as_mut()?;
+        match order {
+            Order::List => return Some(workers.names()),
+            Order::Start(NewWorker { name, group, declaration }) => {
+                let (machine, joins) = (self.machines.len(), self.now + workers.boot);
+                workers.start(name.clone(), Worker { machine, group: *group, ordered: self.now, joins });
+                self.machines.push(Machine::new(
+                    name.clone(),
+                    declaration.resources.parse().ok()?,
+                    declaration.attributes.clone(),
+                ));
+                if joins == self.now {
+                    self.play(Happening::AgentStarts(machine));
+                } else {
+                    self.agenda.insert((joins, Happening::AgentStarts(machine)));
+                }
+            }
+            Order::Stop(name) => {
+                let Worker { machine, joins, .. } = workers.stop(name, self.now)?;
+                if !self.agenda.remove(&(joins, Happening::AgentStarts(machine))) {
+                    self.play(Happening::AgentStops(machine));
+                }
+            }
+        }
+        None
     }
 
     fn end_task(&mut self, machine: usize, task: TaskId, state: TaskState) {
@@ -238,7 +308,7 @@ impl<'a> World<'a> {
         if self.forget_task(machine, task) {
             let status =
                 Status { task, sequence: 1, state, reason: None, at: self.now, data: Default::default() };
-            self.tell(Event::FromAgent(SessionId(machine as u64), ToMaster::Status(status)));
+            self.tell(Event::FromAgent(self.session_of(machine), ToMaster::Status(status)));
         }
     }
 
@@ -275,12 +345,17 @@ impl<'a> World<'a> {
             job.outcome.waiting = job.instance.and_then(|instance| self.core.why(instance.framework));
             job.conclude(self.now)
         };
-        let agent =
-            |machine: Machine<'_>| AgentOutcome { name: machine.name, running: machine.tasks.len() as u64 };
+        let agent = |(index, Machine { info, tasks }): (usize, Machine)| {
+            let is_listed = index < self.fixed_machines || self.workers.as_ref()?.is_up(&info.name, self.now);
+            is_listed.then_some(AgentOutcome { name: info.name, running: tasks.len() as u64 })
+        };
         Outcome {
             end: self.now.since(Time(0)),
             frameworks: self.jobs.into_iter().map(framework).collect(),
-            agents: self.machines.into_iter().map(agent).collect(),
+            agents: self.machines.into_iter().enumerate().filter_map(agent).collect(),
+            workers: self
+                .workers
+                .map(|workers| workers.conclude(self.core.autoscale_view().decisions, self.now)),
             utilisation,
             warnings: self.core.policy_warnings(),
         }

@@ -42,8 +42,9 @@ pub(crate) const ID: Key<MasterId> = Key("id", PhantomData);
 pub(crate) const VOTE: Key<Vote> = Key("vote", PhantomData);
 /// Present once this master has been told that it is no longer a member.
 pub(crate) const REMOVED: Key<()> = Key("removed", PhantomData);
-/// What this master's watched file was when it was last applied, whatever has been applied since.
+/// What this master's watched files were when they were last applied, whatever has been applied since.
 pub(crate) const POLICY_FILE: Key<Digest> = Key("policy file", PhantomData);
+pub(crate) const AUTOSCALE_FILE: Key<Digest> = Key("autoscale file", PhantomData);
 /// The last entry that has left the log for the snapshot.
 pub(crate) const PURGED: Key<Position> = Key("purged", PhantomData);
 const PROGRESS: Key<Progress> = Key("progress", PhantomData);

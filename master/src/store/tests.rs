@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use tender_protocol::io::cache::Cache;
 use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::autoscale::Group;
 use tender_protocol::messages::deposit::Driver;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::Instance;
@@ -16,7 +17,9 @@ use crate::authority::Authority;
 use crate::backup;
 use crate::consensus::messages::{Call, Reply, Welcome};
 use crate::core::Errand;
-use crate::registry::{Command, DriverEnd, Proposal, Reserver, StoredFramework, Submission, Token};
+use crate::registry::{
+    Command, DriverEnd, Proposal, Reserver, Stage, Step, StoredFramework, Submission, Token, Worker,
+};
 
 const AT: Position = Position { term: 2, leader: 3, index: 4 };
 const KEPT: Blob = Blob { digest: Digest([7; 32]), size: 4 };
@@ -72,6 +75,7 @@ fn every_command() -> Vec<Command> {
         is_supervised: true,
         outstays_drains: false,
     };
+    let worker = || "w-1".parse().unwrap();
     let run = |number| TaskId::of_driver(FrameworkId(3), number);
     let start = |number| Command::StartDriver {
         task: run(number),
@@ -116,6 +120,27 @@ fn every_command() -> Vec<Command> {
             ending: None,
         }),
         start(2),
+        Command::SetAutoscale(Some("y".into()), "w-".into()),
+        Command::Scale(vec![(
+            worker(),
+            Step::Add(Worker { group: Group::Secondary, stage: Stage::Starting(Digest([5; 32])) }),
+        )]),
+        Command::AdmitAgent {
+            key: Digest([6; 32]),
+            info: Box::new(AgentInfo { name: worker(), ..info.clone() }),
+            forgetful: false,
+        },
+        Command::Scale(
+            [
+                Step::Drain(Time(9)),
+                Step::TakeBack,
+                Step::Forget,
+                Step::Stop { from: Stage::Draining, has_heir: true },
+                Step::Stop { from: Stage::Up, has_heir: true },
+            ]
+            .map(|step| (worker(), step))
+            .into(),
+        ),
     ]
 }
 
@@ -166,6 +191,8 @@ fn the_format_between_masters_is_unchanged() {
         Call::Errand(Errand::CreateToken(digest, Rights::Agent)),
         Call::Errand(Errand::SetPolicy("#".into())),
         Call::Errand(Errand::NotePolicyFile(Some("why".into()))),
+        Call::Errand(Errand::SetAutoscale("y".into())),
+        Call::Errand(Errand::NoteAutoscaleFile(None)),
         Call::Collect("u".parse().unwrap(), [KEPT].into()),
         Call::File("u".parse().unwrap(), KEPT),
     ];

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::agent::*;
+use super::autoscale::*;
 use super::deposit::*;
 use super::executor::{self, FromExecutor, Outcome, ToExecutor};
 use super::history::{self, AgentChange, EventId, FrameworkChange, Happening, Span, Totals};
@@ -303,7 +304,7 @@ impl Samples {
             Request::Deposit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
             Request::FindService(of("f")), Request::Totals, Request::History(Span::Hour, AT),
             Request::Events { after: Some(EVENT), of_tasks_too: true }, Request::SignIn(Secret("s".into())),
-            Request::Forwarded(([127, 0, 0, 1], 7).into()),
+            Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())),
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -382,6 +383,16 @@ impl Samples {
         let totals = Totals { total: cpus(2), used: cpus(1), running: 3 };
         let sample = history::Sample { at: AT, totals: totals.clone(), pools: vec![(of("p"), cpus(1))] };
         let events = vec![history::Event { number: 13, at: AT, what: Happening::Policy }];
+        self.variants("Group", Group::ALL.into());
+        self.variants("Mode", vec![Mode::Off, Mode::DryRun, Mode::On]);
+        self.variants("WorkerState", WorkerState::ALL.into());
+        let inputs = Some(Inputs { workers: 1, needed: 2, pending: cpus(3), used: cpus(4), blocked: 5, unfit: 6 });
+        let autoscale = AutoscaleView {
+            mode: Mode::On, text: "t".into(), changing: vec![(of("n"), Group::Secondary, WorkerState::Held)],
+            groups: vec![GroupView { group: Group::Primary, min: 1, max: 2, weight: 3, size: cpus(4), workers: [5, 6, 7, 8, 9] }],
+            next_decision: Some(AT), decisions: vec![Decision { at: AT, change: [1, -2], why: "y".into(), inputs }],
+            warnings: vec!["w".into()],
+        };
         self.variants("Reply", vec![
             Reply::Done, Reply::Proceed, Reply::Agents(Page { rows: vec![agent.clone()], next: Some(AGENT) }),
             Reply::Frameworks(Page { rows: vec![framework.clone()], next: None }),
@@ -397,7 +408,7 @@ impl Samples {
             Reply::FrameworkDetail(Box::new(FrameworkDetail { framework, driver_runs, revision: 2 })),
             Reply::Addresses(Page { rows: vec![address], next: Some(TASK) }), Reply::Totals(totals),
             Reply::History(vec![sample]), Reply::Events(history::Events { follow_gap: true, events, next: EVENT }),
-            Reply::Link(Secret("s".into())),
+            Reply::Link(Secret("s".into())), Reply::Autoscale(Box::new(autoscale)),
         ]);
         self.add("Answer::Ok", Answer::Ok(Reply::Done));
         self.add("Answer::Err", Answer::Err(Refusal::UnknownToken));

@@ -7,6 +7,7 @@
 //! encoded [`Refusal`] as the reason.
 
 pub mod agent;
+pub mod autoscale;
 pub mod deposit;
 pub mod executor;
 #[cfg(test)]

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use super::autoscale::AutoscaleView;
 use super::deposit::Receipt;
 use super::history::{EventId, Events, Sample, Span, Totals};
 use super::views::{
@@ -107,6 +108,9 @@ pub enum Request {
     SignIn(Secret),
     /// The request itself follows on the same stream, and is made for the HTTP client at this address.
     Forwarded(SocketAddr),
+    Autoscale,
+    /// With the policy's YAML; with none, autoscaling is switched off.
+    SetAutoscale(Option<String>),
 }
 
 /// Which tasks to list. The default is all that are live.
@@ -200,6 +204,7 @@ pub enum Reply {
     Events(Events),
     /// A link to the dashboard, with the pass in it.
     Link(Secret),
+    Autoscale(Box<AutoscaleView>),
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.

@@ -12,6 +12,16 @@ pub struct Offering {
 }
 
 impl Offering {
+    /// What every agent has, unless it names other ports.
+    pub fn default_ports() -> Resources {
+        Resources::default().with_ports([31000..=32000].into_iter().collect())
+    }
+
+    /// Keeps the text, since `disk:0` and no word of the disk parse alike but override differently.
+    pub fn checked(text: &str) -> Result<String, Invalid> {
+        text.parse::<Offering>().map(|_| text.into())
+    }
+
     /// Of `detected`, it keeps the kinds that the text does not name for anybody.
     pub fn new(mut detected: Resources, text: &str) -> Result<Self, Invalid> {
         let (mut open, mut for_pools) = (String::new(), BTreeMap::<PoolPath, String>::new());

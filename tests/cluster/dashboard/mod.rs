@@ -173,3 +173,18 @@ fn another_site_can_neither_act_nor_read_through_a_signed_in_browser() {
         (2, vec!["active".into()])
     );
 }
+
+#[test]
+#[ignore = "needs chromium"]
+fn the_autoscalers_decisions_are_shown_with_their_inputs() {
+    let scratch = Scratch::new();
+    let _master = scratch.master("--autoscale-dry-run --worker-resources cpus:2;mem:1024");
+    let mut browser = signed_in(&scratch);
+    browser.press("g s");
+    browser.await_text("main", "Autoscaling is off");
+    let _job = scratch.sleepers("job", "--count 6");
+    scratch.write("scale.yaml", format!("# {MARKUP}\n{}", crate::autoscale::primaries(0, 9)));
+    scratch.ok("tender autoscale apply scale.yaml");
+    ["+3 primary", "6 CPUs", "3 lacking", MARKUP].iter().for_each(|text| browser.await_text("main", text));
+    assert_eq!(browser.count("main :is(img, script)"), 0);
+}

@@ -133,3 +133,19 @@ fn a_downloaded_backup_restores() {
     let _master = scratch.master("");
     assert_eq!(viewer.get("agents"), json!([]));
 }
+
+#[test]
+fn the_autoscaling_policy_is_checked_applied_and_removed() {
+    let scratch = Scratch::new();
+    let _master = scratch.master("");
+    let (http, policy) = (Http::new(&scratch), crate::autoscale::primaries(1, 3));
+    let (viewer, _) = http.become_holder_of(r#"{"kind": "viewer"}"#);
+    let checked = viewer.send("POST /api/v1/autoscale/check", &policy).expect(200);
+    assert!(checked["summary"].as_str().unwrap().contains("primary workers: 1 to 3"));
+    viewer.refuses("PUT /api/v1/autoscale", &policy, 403, "autoscaling policy");
+    assert_eq!(http.send("PUT /api/v1/autoscale", &policy).expect(200)["mode"], "dry-run");
+    http.refuses("PUT /api/v1/autoscale", &policy.replace("1s", "2d"), 400, "cooldownPeriod is \"2d\"");
+    assert_eq!(viewer.get("/api/v1/autoscale")["text"], policy);
+    http.send("DELETE /api/v1/autoscale", "").expect(204);
+    assert_eq!(viewer.get("/api/v1/autoscale")["mode"], "off");
+}

@@ -157,7 +157,9 @@ impl Leader {
                 Effect::ToAgent(session, message) => network::send_down(env, session, Down::Agent(message)),
                 Effect::Notice(session, notice) => network::send_down(env, session, Down::Notice(notice)),
                 Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),
-                Effect::Answer(..) => unreachable!("nobody makes requests"),
+                Effect::Answer(..) | Effect::Provide(_) => {
+                    unreachable!("nobody makes requests, or sets a policy")
+                }
                 Effect::Store(command, waiter) => {
                     let gives_up_tasks = matches!(command, Command::LoseAgent(..) | Command::StopWaiting(..));
                     assert!(

@@ -74,7 +74,7 @@ impl Allocator {
     /// What the framework truly waits for: not what it declines, nor what could never be granted.
     pub(super) fn waiting_asks(&self, id: FrameworkId, now: Time) -> impl Iterator<Item = Ask<'_>> {
         let framework = &self.frameworks[&id];
-        let is_waiting = framework.takes_offers() && framework.declines.not_waiting_until <= now;
+        let is_waiting = framework.is_waiting(now);
         let asks = framework
             .asks()
             .filter_map(move |(demand, _)| Some(self.ask(id, demand.filter(|_| is_waiting)?)));

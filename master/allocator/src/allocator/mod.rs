@@ -9,6 +9,7 @@ mod demand;
 mod earmarks;
 mod enrolment;
 mod explain;
+mod forecast;
 mod gangs;
 mod holds;
 mod pass;
@@ -37,6 +38,7 @@ use preemption::Preemptions;
 use surplus::Reviews;
 
 pub use answers::StaleOffer;
+pub use forecast::{Fleet, Forecast, Tenancy, WorkerGroup};
 pub use gangs::GangEnd;
 pub use pools::PoolReport;
 pub use preemption::{Preemption, TaskGroup};
@@ -143,6 +145,20 @@ impl Allocator {
         self.changes += 1;
         self.arrivals.values().copied().collect::<Vec<_>>().into_iter().for_each(|agent| self.reindex(agent));
         self.wake_all_limited();
+    }
+
+    /// Makes the maximums that are percentages be of the cluster as large as it can grow. Of the cluster as it is,
+    /// they would fall whenever it shrank, and a full cluster would seem to be held back by them.
+    pub fn set_potential(&mut self, potential: Quantities) {
+        if self.tree.set_potential(potential) {
+            self.changes += 1;
+            self.wake_all_limited();
+        }
+    }
+
+    /// Rises with every change in holdings, demand, agents or policy.
+    pub fn changes(&self) -> u64 {
+        self.changes
     }
 
     /// While a new leader waits for agents, nothing is preempted, and nobody is let in under a job limit.

@@ -14,6 +14,8 @@ pub(super) struct Bounds {
     pub(super) max: Vec<(Kind, Amount)>,
     /// The most that it can hold, given the cluster and the pools above it.
     pub(super) reach: Quantities,
+    /// The same, were the cluster as large as it can grow.
+    ceiling: Quantities,
     /// What its children's minimums are percentages of: its own, or else its fair share, or else its reach.
     base: Quantities,
     /// What they leave of that.
@@ -65,6 +67,16 @@ impl Tree {
         has_changed
     }
 
+    /// Says whether that has changed.
+    pub(crate) fn set_potential(&mut self, potential: Quantities) -> bool {
+        let has_changed = potential != self.potential;
+        if has_changed {
+            self.potential = potential;
+            self.resolve_all();
+        }
+        has_changed
+    }
+
     /// Whether some pool's minimum is a percentage of its parent's fair share.
     pub(crate) fn needs_shares(&self) -> bool {
         self.follows_shares
@@ -96,8 +108,11 @@ impl Tree {
         let (parent_id, group) = (self.nodes[id.0].parent, self.group(id));
         let (parent, settings) = (self.group(parent_id), &group.settings);
         let parents_reach = if id == ROOT { &self.total } else { &parent.bounds.reach };
-        let max =
-            settings.max.as_ref().map(|max| max.resolve(parents_reach, &self.total)).unwrap_or_default();
+        let mut largest = self.total.clone();
+        largest.raise_to(&self.potential);
+        let parents_ceiling = if id == ROOT { &largest } else { &parent.bounds.ceiling };
+        let max = settings.max.as_ref().map(|max| max.resolve(parents_ceiling, &largest)).unwrap_or_default();
+        let ceiling = capped(parents_ceiling, &max);
         let min = settings.min.as_ref().map(|min| min.resolve(&parent.bounds.base, &self.total));
         let min = min.map(|min| capped(&min.into(), &max));
         let (reach, share) = (capped(parents_reach, &max), group.bounds.share.clone());
@@ -112,7 +127,8 @@ impl Tree {
         }
         self.follows_shares |= follows_parents_share;
         self.has_timeouts |= has_timeouts;
-        self.group_mut(id).bounds = Bounds { min, max, reach, base, unclaimed, follows_parents_share, share };
+        self.group_mut(id).bounds =
+            Bounds { min, max, reach, ceiling, base, unclaimed, follows_parents_share, share };
     }
 
     pub(crate) fn min(&self, pool: NodeId) -> &Quantities {

@@ -40,6 +40,8 @@ pub(crate) struct Tree {
     /// What the bounds and ranks were computed against.
     total: Quantities,
     exhausted: Vec<Kind>,
+    /// What the cluster can grow to.
+    potential: Quantities,
     /// Whether some minimum follows its parent's fair share.
     follows_shares: bool,
     /// Whether some pool may preempt.
@@ -129,6 +131,7 @@ impl Tree {
             stale,
             total,
             exhausted,
+            potential: Quantities::default(),
             follows_shares: false,
             has_timeouts: false,
         };

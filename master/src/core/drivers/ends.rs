@@ -60,7 +60,7 @@ impl Core {
         else {
             return;
         };
-        let (task, demand) = (run.task, driver.demand());
+        let (task, demand) = (run.task, self.off_secondaries(driver.demand()));
         // One at a time, or all would count on the same room.
         let stage = self.drivers.moved.and_then(|other| self.drivers.stages.get(&other));
         if stage.is_none_or(|&stage| stage == Stage::Running) && self.allocator.has_room_for(id, demand) {

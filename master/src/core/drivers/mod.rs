@@ -29,7 +29,7 @@ const FIRST_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 pub(super) struct Drivers {
     /// This term's tokens are derived from it.
-    seed: Secret,
+    pub(super) seed: Secret,
     stages: BTreeMap<FrameworkId, Stage>,
     queue: DriverQueue,
     /// When to look at each again.
@@ -136,7 +136,8 @@ impl Core {
     /// Agents that have just been unable to start it are avoided, if others have room.
     fn ask_for_driver(&mut self, id: FrameworkId) {
         let Some((detached, driver)) = self.driver_of(id) else { return };
-        let (anywhere, mut elsewhere) = (driver.demand(), driver.demand());
+        let anywhere = self.off_secondaries(driver.demand());
+        let mut elsewhere = anywhere.clone();
         let failed =
             detached.runs.iter().rev().take_while(|run| matches!(run.end, Some(Reason::CannotStart(_))));
         let names =

@@ -37,12 +37,12 @@ impl Harness {
         self.deposit(session, info, driver).unwrap()
     }
 
-    fn submit(&mut self, resources: &str) -> FrameworkId {
+    pub(super) fn submit(&mut self, resources: &str) -> FrameworkId {
         self.submit_as(framework_info(), driver(resources)).0
     }
 
     /// Each with its token.
-    fn started(&mut self) -> Vec<(TaskId, String)> {
+    pub(super) fn started(&mut self) -> Vec<(TaskId, String)> {
         self.take(|effect| match effect {
             Effect::ToAgent(_, ToAgent::Launch { task, token, .. }) => Some((task.id, token.clone()?.0)),
             _ => None,

@@ -1,6 +1,7 @@
 //! The core on virtual time, with an audit after every event.
 
 mod absences;
+mod autoscale;
 mod drivers;
 mod faults;
 mod gangs;

@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod autoscale;
 mod cluster;
 mod document;
 mod events;
@@ -38,6 +39,7 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         cluster::routes(),
         events::routes(),
         agents::routes(),
+        autoscale::routes(),
         frameworks::routes(),
         submissions::routes(),
         tasks::routes(),

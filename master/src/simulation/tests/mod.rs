@@ -1,5 +1,6 @@
 //! Policies as a whole, on the real core, with an audit after every instant.
 
+mod autoscale;
 mod bounds;
 mod gangs;
 mod orders;
@@ -20,6 +21,7 @@ const FAIR: &str = "order = 'fair'\n";
 struct Sim {
     policy: String,
     site: Option<&'static str>,
+    autoscale: Option<String>,
     tables: String,
     agents: usize,
 }
@@ -59,7 +61,7 @@ impl Sim {
     #[track_caller]
     fn run(&self, until: Option<&str>) -> Outcome {
         let (scenario, policy) = self.build(until);
-        let mut world = World::new(&scenario, policy).unwrap();
+        let mut world = World::new(&scenario, policy, self.autoscale.clone()).unwrap();
         for _ in 0..20_000 {
             if !world.step() {
                 return world.run();
@@ -137,7 +139,7 @@ fn small_jobs_of_a_trace_end_sooner_under_fair_than_under_fifo() {
     );
     let run = |order: &str| {
         write("policy.toml", &format!("order = '{order}'"));
-        simulate(&dir.path().join("scenario.toml"), Some(&dir.path().join("policy.toml")))
+        simulate(&dir.path().join("scenario.toml"), Some(&dir.path().join("policy.toml")), None)
     };
     let medians = |order| {
         run(order)

@@ -98,7 +98,7 @@ impl Case {
     /// Checks every instant, until nothing more happens.
     fn play(&self) -> Outcome {
         let (scenario, policy) = self.sim.build(None);
-        let mut world = World::new(&scenario, policy).unwrap();
+        let mut world = World::new(&scenario, policy, None).unwrap();
         for _ in 0..5000 {
             if !world.step() {
                 return world.run();
@@ -110,7 +110,7 @@ impl Case {
 
     fn kills_until(&self, time: &str) -> u64 {
         let (scenario, policy) = self.sim.build(Some(time));
-        World::new(&scenario, policy).unwrap().run().preempted().iter().sum()
+        World::new(&scenario, policy, None).unwrap().run().preempted().iter().sum()
     }
 
     fn check(&self, rows: &[(u64, u64, Option<Waiting>)]) -> Result<(), String> {

@@ -1,103 +1,93 @@
-//! Following the policy file, at the start and as it is edited.
+//! Following a policy file, at the start and as it is edited.
 //!
 //! An edit on any master goes to the leader. An election applies nothing, so a stale file undoes nothing.
 
+mod files;
+
 use std::convert::Infallible;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use tender_protocol::Digest;
 use tender_protocol::io::blocking;
 use tender_protocol::messages::request::Reply;
 use tracing::{error, warn};
 
-use crate::Options;
 use crate::audit_log::{Action, Actor};
 use crate::core::Errand;
-use crate::policy::{Contents, Modules, Policy, Source};
 use crate::registry::Registry;
 use crate::server::Shared;
-use crate::store::{self, Store};
+use crate::store::{Key, Store};
+
+pub(crate) use files::Watches;
 
 /// Polling sees a file that is replaced, behind a link or on a network as well as one that is written to.
 const POLL: Duration = Duration::from_millis(250);
 /// A file must be the same for this many more polls, or it may be half written.
 const POLLS_TO_SETTLE: u32 = 4;
 
-struct PolicyFile {
-    path: PathBuf,
-    source: Source,
-    modules: Modules,
+/// A kind of policy.
+trait File: Send + Sync + 'static {
+    type Contents: Clone + PartialEq + Send;
+    /// Where the store has [`Watch::applied`].
+    const APPLIED: Key<Digest>;
+
+    fn path(&self) -> &Path;
+    fn read(&self) -> Result<Self::Contents>;
+    /// Gives the text to be stored, and the file's digest.
+    fn compile(&self, contents: &Self::Contents, may_be_empty: bool) -> Result<(String, Digest)>;
+    fn stored(registry: &Registry) -> &str;
+    fn application(text: String) -> (Action, Errand);
+    fn complaint(why: Option<String>) -> Errand;
+
+    fn look(&self) -> Sight<Self> {
+        self.read().map_err(|error| format!("{error:#}"))
+    }
+
+    fn judge(&self, sight: &Sight<Self>, may_be_empty: bool) -> Verdict {
+        self.compile(sight.as_ref()?, may_be_empty).map_err(|error| format!("{error:#}"))
+    }
 }
 
 /// What was read, or why nothing could be.
-type Sight = Result<Contents, String>;
+type Sight<F> = Result<<F as File>::Contents, String>;
 
-/// The policy's TOML and the file's digest, or why it cannot be used.
+/// The policy's text and the file's digest, or why it cannot be used.
 type Verdict = Result<(String, Digest), String>;
 
-pub(crate) struct Watch {
-    file: Arc<PolicyFile>,
+struct Watch<F: File> {
+    file: Arc<F>,
     store: Store,
     /// What the file was when it was last applied, whatever has been applied since.
     applied: Option<Digest>,
     /// What was last acted on.
-    handled: Sight,
+    handled: Sight<F>,
     /// On the file as it was at the start.
     first_verdict: Verdict,
     is_joining: bool,
 }
 
-impl PolicyFile {
-    fn look(&self) -> Sight {
-        self.source.read(&self.path).map_err(|error| format!("{error:#}"))
-    }
-
-    fn judge(&self, sight: &Sight, may_be_empty: bool) -> Verdict {
-        let contents = sight.as_ref()?;
-        let compile = || {
-            if !may_be_empty {
-                contents.check_not_empty()?;
-            }
-            contents.compile(&self.modules)
-        };
-        let (document, _) = compile().map_err(|error| format!("{error:#}"))?;
-        document.notes.iter().for_each(|note| warn!("{}: {note}", self.path.display()));
-        Ok((document.text, contents.digest()))
-    }
-}
-
-impl Watch {
-    /// A bad file stops only a master that has nothing to fall back on.
-    pub(crate) fn start(
-        options: &Options,
-        registry: &Registry,
-        store: Store,
-        is_joining: bool,
-    ) -> Result<Option<Self>> {
-        let stored = Policy::parse(&registry.policy, &options.modules);
-        let Some(path) = options.policy.clone() else {
-            return stored.map(|_| None).context("cannot use the stored policy; give another with --policy");
-        };
-        let file = PolicyFile { path, source: options.source.clone(), modules: options.modules.clone() };
-        let (handled, has_fallback) = (file.look(), !registry.policy.is_empty() && stored.is_ok());
+impl<F: File> Watch<F> {
+    /// A bad file stops only a master that has nothing to fall back on. `usable` is the stored policy, unless that is bad.
+    fn start(file: F, usable: Option<&str>, store: Store, is_joining: bool) -> Result<Self> {
+        let (handled, has_fallback) = (file.look(), usable.is_some_and(|text| !text.is_empty()));
         let first_verdict = match file.judge(&handled, !has_fallback) {
             Err(why) if !has_fallback => bail!(why),
             verdict => verdict,
         };
-        let applied = store.get(&store::POLICY_FILE)?.filter(|_| stored.is_ok());
+        let applied = store.get(&F::APPLIED)?.filter(|_| usable.is_some());
         let mut watch = Watch { file: Arc::new(file), store, applied, handled, first_verdict, is_joining };
         // One that joins keeps the cluster's policy, also if it is started again just after getting its vote.
         if let (true, &Ok((_, digest))) = (is_joining, &watch.first_verdict) {
             watch.note_applied(digest)?;
         }
-        Ok(Some(watch))
+        Ok(watch)
     }
 
     /// The policy that is about to be applied.
-    pub(crate) fn replacement(&self) -> Option<String> {
+    fn replacement(&self) -> Option<String> {
         self.first_verdict
             .clone()
             .ok()
@@ -106,12 +96,12 @@ impl Watch {
     }
 
     /// Applies the file if it has been edited since this master last did.
-    pub(crate) async fn apply_first_sight(&mut self, shared: &Shared) -> Result<()> {
+    async fn apply_first_sight(&mut self, shared: &Shared) -> Result<()> {
         if let (true, Ok((text, _))) = (self.is_joining, &self.first_verdict) {
-            if shared.consensus.with_registry(|registry| registry.policy != *text) {
+            if shared.consensus.with_registry(|registry| F::stored(registry) != text) {
                 warn!(
                     "{} is not the cluster's policy, and applies only once it is edited",
-                    self.file.path.display()
+                    self.file.path().display()
                 );
             }
             return Ok(());
@@ -119,7 +109,7 @@ impl Watch {
         self.act_on(self.first_verdict.clone(), shared).await
     }
 
-    pub(crate) async fn run(mut self, shared: &Shared) -> Result<Infallible> {
+    async fn run(mut self, shared: &Shared) -> Result<Infallible> {
         let (mut last, mut polls) = (self.handled.clone(), 0);
         loop {
             tokio::time::sleep(POLL).await;
@@ -140,8 +130,8 @@ impl Watch {
             // A file that is back as it was has not been edited.
             Ok((_, digest)) if self.applied == Some(digest) => None,
             Ok((text, digest)) => {
-                let action = Action::policy(&text);
-                let answer = shared.run_errand(Errand::SetPolicy(text)).await.map(|()| Reply::Done);
+                let (action, errand) = F::application(text);
+                let answer = shared.run_errand(errand).await.map(|()| Reply::Done);
                 shared.audit_log.record(Actor::default(), action, &answer).await;
                 match answer {
                     Ok(_) => self.note_applied(digest).map(|()| None)?,
@@ -150,13 +140,13 @@ impl Watch {
             }
             Err(why) => Some(why),
         };
-        let _ = shared.run_errand(Errand::NotePolicyFile(complaint.clone())).await;
+        let _ = shared.run_errand(F::complaint(complaint.clone())).await;
         complaint.inspect(|why| error!("the old policy stays in force: {why}"));
         Ok(())
     }
 
     fn note_applied(&mut self, digest: Digest) -> Result<()> {
         self.applied = Some(digest);
-        self.store.put(&store::POLICY_FILE, &digest)
+        self.store.put(&F::APPLIED, &digest)
     }
 }

@@ -1,0 +1,118 @@
+//! Agents' room, as it is filled on trial.
+
+use std::collections::BTreeMap;
+
+use tender_protocol::{AgentId, Amount, Constraint, Quantities, Resources};
+
+use crate::FrameworkSpec;
+use crate::account::Account;
+use crate::amounts::{minus, times_within};
+use crate::shapes::names_something;
+
+/// How many bins one forecast looks into. What is not packed by then counts neither for more workers nor for fewer.
+const MOST_STEPS: usize = 2_000_000;
+
+/// A kind of task.
+#[derive(Clone, Copy)]
+pub(super) struct Item<'a> {
+    pub(super) shape: &'a Resources,
+    pub(super) constraints: &'a [Constraint],
+    pub(super) owner: &'a FrameworkSpec,
+}
+
+impl Item<'_> {
+    fn is_admitted_by(&self, account: &Account) -> bool {
+        self.constraints.iter().all(|rule| rule.admits(&account.spec.name, &account.spec.attributes))
+    }
+
+    /// How many would fit on the agent if it were idle.
+    pub(super) fn capacity_of(&self, account: &Account) -> u64 {
+        let capacity = account.capacity(Some(&self.owner.pool));
+        self.times_in(capacity, capacity.quantities(), account)
+    }
+
+    fn times_in(&self, room: &Resources, amounts: &Quantities, account: &Account) -> u64 {
+        if !(room.contains(self.shape)
+            && account.spec.serves(&self.owner.user)
+            && self.is_admitted_by(account))
+        {
+            return 0;
+        }
+        let times = times_within(self.shape.quantities(), amounts);
+        if names_something(self.shape) { times.min(1) } else { times }
+    }
+}
+
+pub(super) struct Bin<'a> {
+    /// Nothing for a worker that has yet to join.
+    pub(super) agent: Option<AgentId>,
+    pub(super) account: &'a Account,
+    pub(super) free: Resources,
+    /// By the tasks that really run there.
+    pub(super) used: Quantities,
+    /// Further tasks are meant for it.
+    pub(super) is_claimed: bool,
+}
+
+impl<'a> Bin<'a> {
+    pub(super) fn empty(account: &'a Account) -> Self {
+        Bin {
+            agent: None,
+            account,
+            free: account.free.clone(),
+            used: Quantities::default(),
+            is_claimed: false,
+        }
+    }
+
+    /// Puts in up to `most` tasks, and says how many.
+    pub(super) fn fill(&mut self, item: Item<'_>, most: u64) -> u64 {
+        let amounts =
+            minus(self.free.quantities(), self.account.withheld(Some(&item.owner.pool)).quantities());
+        let count = item.times_in(&self.free, &amounts, self.account).min(most);
+        let times = |all: Resources, (kind, each): (_, Amount)| {
+            all.with(kind, Amount::from_milli(each.milli() * count))
+        };
+        match count {
+            0 => return 0,
+            1 => self.free.take(item.shape),
+            _ => self.free.take(&item.shape.quantities().iter().fold(Resources::default(), times)),
+        };
+        self.is_claimed = true;
+        count
+    }
+}
+
+/// Bins that are filled first-fit.
+pub(super) struct Bins<'a> {
+    pub(super) all: Vec<Bin<'a>>,
+    /// For each shape, how many of the first bins are known to have no room for it.
+    full: BTreeMap<Resources, usize>,
+    steps: usize,
+}
+
+impl<'a> Bins<'a> {
+    pub(super) fn new(all: Vec<Bin<'a>>) -> Self {
+        Bins { all, full: BTreeMap::new(), steps: 0 }
+    }
+
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.steps >= MOST_STEPS
+    }
+
+    /// Puts `count` tasks into the bins that are `allowed`, and says how many are left over.
+    pub(super) fn fill(&mut self, item: Item<'_>, mut count: u64, allowed: impl Fn(&Bin<'_>) -> bool) -> u64 {
+        let full = self.full.entry(item.shape.clone()).or_default();
+        for (index, bin) in self.all.iter_mut().enumerate().skip(*full) {
+            if count == 0 || self.steps >= MOST_STEPS {
+                break;
+            }
+            self.steps += 1;
+            if bin.free.contains(item.shape) && allowed(bin) {
+                count -= bin.fill(item, count);
+            }
+            *full += usize::from(index == *full && !bin.free.contains(item.shape));
+        }
+        count
+    }
+}

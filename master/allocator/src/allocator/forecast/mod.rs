@@ -1,0 +1,132 @@
+//! How many workers the demand needs, and which could go. It is worked out by packing tasks, on trial, into
+//! copies of the agents' room and into workers that do not exist yet.
+
+mod bins;
+mod growth;
+mod shrinking;
+mod wishes;
+
+use std::collections::BTreeMap;
+
+use tender_protocol::messages::autoscale::Group;
+use tender_protocol::{AgentId, FrameworkId, Quantities, Resources, Time};
+
+use super::Allocator;
+use crate::AgentSpec;
+use crate::account::Account;
+use crate::amounts::plus;
+use bins::{Bin, Bins};
+use growth::Growth;
+
+/// The workers that there are, and those that there could be.
+pub struct Fleet {
+    /// In the order of [`Group::ALL`].
+    pub groups: [WorkerGroup; 2],
+    /// Those that have joined. Any other agent stays whatever happens.
+    pub workers: BTreeMap<AgentId, (Group, Tenancy)>,
+    /// Whether a worker is spare only if it is idle, and not already if its tasks would fit elsewhere.
+    pub removes_only_idle: bool,
+}
+
+/// Workers of one size.
+pub struct WorkerGroup {
+    /// What a new one would be. Nothing if the group can have none.
+    pub template: Option<AgentSpec>,
+    /// Its part of the workers. With none, it gets only those that the other group cannot.
+    pub weight: u64,
+    /// How many are up or starting.
+    pub count: u64,
+    /// How many of those are starting.
+    pub starting: u64,
+    /// How many more it may start.
+    pub addable: u64,
+    /// How many it may lose.
+    pub removable: u64,
+}
+
+/// Whether a worker may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenancy {
+    /// It may.
+    Removable,
+    /// It must stay.
+    Pinned,
+    /// It is going, but can be taken back.
+    Draining,
+}
+
+/// What the demand of one moment calls for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Forecast {
+    /// The demand that counts.
+    pub pending: Quantities,
+    /// How many tasks do not count, because a limit holds them back.
+    pub blocked: u64,
+    /// How many do not, because no worker could hold them.
+    pub unfit: u64,
+    /// The draining workers that are needed again.
+    pub recalled: Vec<AgentId>,
+    /// How many workers are lacking beside those, whatever the maximums.
+    pub lacking: u64,
+    /// Those of them that the maximums allow, the most urgent first.
+    pub additions: Vec<Group>,
+    /// How many of the first additions one gang needs, which has no use for fewer.
+    pub for_gang: u64,
+    /// How many workers are not needed, whatever the minimums.
+    pub spare: u64,
+    /// Those of them that the minimums let go, the first to go first.
+    pub leavers: Vec<AgentId>,
+}
+
+impl Allocator {
+    /// `tasks_on` gives the live tasks of a worker. The time that it takes grows with the agents and those tasks.
+    pub fn forecast<'a, Tasks: Iterator<Item = (FrameworkId, &'a Resources)>>(
+        &mut self,
+        fleet: &Fleet,
+        tasks_on: impl Fn(AgentId) -> Tasks,
+        now: Time,
+    ) -> Forecast {
+        self.follow_total();
+        let templates = fleet.groups.each_ref().map(|group| {
+            let mut account = Account::new(group.template.clone()?, 0);
+            account.update_views(&[]);
+            Some(account)
+        });
+        let (mut bins, mut draining) = (Vec::new(), Vec::new());
+        for (agent, account) in self.ledger.accounts() {
+            if self.index.rank(agent).is_some() {
+                bins.push(self.bin(agent, account, now));
+            } else if let Some((_, Tenancy::Draining)) = fleet.workers.get(&agent) {
+                draining.push(self.bin(agent, account, now));
+            }
+        }
+        // What is packed goes first to those that would be the last to go.
+        bins.sort_by_cached_key(|bin| std::cmp::Reverse(shrinking::turn_to_go(bin, fleet)));
+        for (group, template) in fleet.groups.iter().zip(&templates) {
+            bins.extend(template.iter().flat_map(|it| (0..group.starting).map(move |_| Bin::empty(it))));
+        }
+
+        let mut growth = Growth::new(&fleet.groups, &templates, Bins::new(bins), draining);
+        let (wishes, mut forecast) = self.wishes(&growth, now);
+        wishes.iter().for_each(|wish| growth.make_room(wish, &mut forecast));
+        let mut bins = growth.into_bins();
+        self.find_spare(&mut bins, fleet, tasks_on, &mut forecast);
+        forecast
+    }
+
+    /// Room that is held for a waiting task is free, as that task is packed too. So is room that is offered to a
+    /// framework which gives no sign of wanting it.
+    fn bin<'a>(&self, agent: AgentId, account: &'a Account, now: Time) -> Bin<'a> {
+        let mut bin = Bin { agent: Some(agent), ..Bin::empty(account) };
+        account.set_aside.values().for_each(|held| bin.free += held);
+        for offer in account.offers().filter_map(|offer| self.ledger.offer(offer)) {
+            if offer.cut.is_some() && self.frameworks[&offer.framework].is_waiting(now) {
+                bin.is_claimed = true;
+            } else {
+                bin.free += &offer.resources;
+            }
+        }
+        bin.used = account.used().fold(Quantities::default(), |sum, (_, it)| plus(&sum, it.quantities()));
+        bin
+    }
+}

@@ -1,0 +1,82 @@
+//! Finding the workers that are idle, or whose tasks would all fit on others.
+
+use std::cmp::Reverse;
+
+use tender_protocol::messages::autoscale::Group;
+use tender_protocol::{AgentId, Constraint, FrameworkId, Resources};
+
+use super::bins::{Bin, Bins, Item};
+use super::{Fleet, Forecast, Tenancy};
+use crate::Allocator;
+use crate::account::Account;
+use crate::amounts::largest_fraction;
+use crate::shapes::names_something;
+
+/// The lowest goes first: the idle before the busy, secondaries before primaries, then the emptiest and the newest.
+pub(super) fn turn_to_go(bin: &Bin<'_>, fleet: &Fleet) -> impl Ord + use<> {
+    let group = removable(bin, fleet).map(|(_, group)| group);
+    let load = largest_fraction(&bin.used, bin.account.spec.total.quantities(), &bin.used);
+    (group.is_none(), !bin.used.is_empty(), Reverse(group), load, Reverse(bin.agent))
+}
+
+fn removable(bin: &Bin<'_>, fleet: &Fleet) -> Option<(AgentId, Group)> {
+    let &(group, tenancy) = fleet.workers.get(&bin.agent?)?;
+    bin.agent.zip(Some(group)).filter(|_| tenancy == Tenancy::Removable)
+}
+
+impl Allocator {
+    /// The bins are in the reverse order of [`turn_to_go`].
+    pub(super) fn find_spare<'a, Tasks: Iterator<Item = (FrameworkId, &'a Resources)>>(
+        &self,
+        bins: &mut Bins<'_>,
+        fleet: &Fleet,
+        tasks_on: impl Fn(AgentId) -> Tasks,
+        forecast: &mut Forecast,
+    ) {
+        // While tasks wait, any room that moving others would use is better left to them.
+        let may_move = !fleet.removes_only_idle && forecast.lacking == 0 && forecast.recalled.is_empty();
+        let mut may_go = fleet.groups.each_ref().map(|group| group.removable);
+        for index in (0..bins.all.len()).rev() {
+            let bin = &mut bins.all[index];
+            let Some((agent, group)) = removable(bin, fleet).filter(|_| !bin.is_claimed) else { continue };
+            let (account, is_idle) = (bin.account, bin.used.is_empty());
+            if may_go[group as usize] == 0 || !(is_idle || may_move) {
+                continue;
+            }
+            let free = std::mem::take(&mut bin.free);
+            // Those that have moved stay counted if a later one cannot, which errs towards keeping workers.
+            if !bins.is_exhausted()
+                && tasks_on(agent).all(|(id, held)| self.move_task(id, held, account, bins))
+            {
+                may_go[group as usize] -= 1;
+                forecast.leavers.push(agent);
+            } else {
+                bins.all[index].free = free;
+            }
+        }
+        let is_kept_idle = |bin: &&Bin<'_>| {
+            removable(bin, fleet).is_some() && bin.used.is_empty() && !bin.is_claimed && !bin.free.is_empty()
+        };
+        forecast.spare = (forecast.leavers.len() + bins.all.iter().filter(is_kept_idle).count()) as u64;
+    }
+
+    /// Which demand a task came from is not known. So it must meet all of its framework's, and with none of those,
+    /// find an agent with the same attributes.
+    fn move_task(&self, id: FrameworkId, held: &Resources, from: &Account, bins: &mut Bins<'_>) -> bool {
+        let Some(framework) = self.frameworks.get(&id).filter(|_| !held.is_empty()) else { return true };
+        let needs = || framework.wants.values().map(|want| &self.shapes.get(want.shape).need);
+        let constraints: Vec<Constraint> = needs().flat_map(|need| need.constraints.clone()).collect();
+        let is_known = needs().any(|need| need.task.is_some());
+        let shape = match needs().flat_map(|need| &need.task).any(names_something) {
+            true => held.clone(),
+            false => {
+                held.quantities().iter().fold(Resources::default(), |all, (kind, each)| all.with(kind, each))
+            }
+        };
+        let item = Item { shape: &shape, constraints: &constraints, owner: &framework.spec };
+        let suits = |to: &Bin<'_>| {
+            to.agent.is_some() && (is_known || to.account.spec.attributes == from.spec.attributes)
+        };
+        bins.fill(item, 1, suits) == 0
+    }
+}

@@ -1,0 +1,37 @@
+//! A make-believe agent.
+
+use std::collections::BTreeMap;
+
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::agent::{AgentInfo, Registration};
+use tender_protocol::{Attributes, Name, Offering, TaskId, Time};
+
+pub(super) struct Machine {
+    pub(super) info: AgentInfo,
+    /// With the job of each, and when it will end.
+    pub(super) tasks: BTreeMap<TaskId, (usize, Option<Time>)>,
+}
+
+impl Machine {
+    pub(super) fn new(name: Name, Offering { total, reserved }: Offering, attributes: Attributes) -> Self {
+        let info = AgentInfo {
+            host: name.clone(),
+            name,
+            total,
+            reserved,
+            attributes,
+            only_user: None,
+            sandboxes: String::new(),
+        };
+        Machine { info, tasks: BTreeMap::new() }
+    }
+
+    pub(super) fn registration(&self) -> Registration {
+        Registration {
+            key: Secret(self.info.name.to_string()),
+            incarnation: 1,
+            forgetful: false,
+            info: self.info.clone(),
+        }
+    }
+}

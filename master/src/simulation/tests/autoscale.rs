@@ -1,0 +1,249 @@
+//! The autoscaler. The numbered examples are of Dataproc's rule, with workers of 6 GiB.
+
+use tender_protocol::Kind;
+
+use super::*;
+
+const WHOLE_WORKER: &str = "resources = 'cpus:1;mem:6GiB'";
+
+/// A policy as it is put together.
+struct Scale {
+    groups: String,
+    tuning: String,
+}
+
+fn scale(primary: &str) -> Scale {
+    Scale { groups: format!("workerConfig: {{{primary}}}\n"), tuning: String::new() }
+}
+
+fn from_zero() -> Scale {
+    scale("minInstances: 0, maxInstances: 100")
+}
+
+impl Scale {
+    fn secondary(self, keys: &str) -> Self {
+        Scale { groups: format!("{}secondaryWorkerConfig: {{{keys}}}\n", self.groups), ..self }
+    }
+
+    fn tuned(self, keys: &str) -> Self {
+        Scale { tuning: keys.into(), ..self }
+    }
+
+    /// It decides every two minutes, and a worker boots in ten seconds.
+    fn sim(self, policy: &str) -> Sim {
+        let usual = [("scaleUpFactor", "1"), ("scaleDownFactor", "1"), ("gracefulDecommissionTimeout", "1h")];
+        let usual = usual.iter().filter(|(key, _)| !self.tuning.contains(key));
+        let usual: String = usual.map(|(key, value)| format!("{key}: {value}, ")).collect();
+        Sim {
+            policy: policy.into(),
+            autoscale: Some(format!(
+                "{}basicAlgorithm: {{yarnConfig: {{{usual}{}}}}}",
+                self.groups, self.tuning
+            )),
+            tables: "[autoscale]\npolicy = ''\nresources = 'cpus:2;mem:6GiB'\nboot = '10s'\n".into(),
+            ..Sim::default()
+        }
+    }
+
+    fn with_whole_workers(self, tasks: u64) -> Sim {
+        self.sim("").job("a", &format!("tasks = {tasks}, {WHOLE_WORKER}"))
+    }
+}
+
+impl Outcome {
+    fn workers(&self) -> [u64; 2] {
+        self.workers.as_ref().unwrap().counts
+    }
+
+    /// What the periods' decisions changed.
+    fn resizes(&self) -> Vec<i64> {
+        let decisions = self.workers.iter().flat_map(|it| &it.decisions).filter(|it| it.inputs.is_some());
+        decisions.map(|it| it.change.iter().sum()).filter(|&change| change != 0).collect()
+    }
+}
+
+#[test]
+fn examples_5a_5b_5c_the_factor_scales_growth() {
+    let grown = |up| {
+        scale("maxInstances: 100").tuned(&format!("scaleUpFactor: {up}")).with_whole_workers(7).at("200s")
+    };
+    assert_eq!([1.0, 0.5, 0.05].map(|up| grown(up).resizes()), [[5], [3], [1]]);
+    let outcome = grown(1.0);
+    let inputs = outcome.workers.unwrap().decisions.pop().unwrap().inputs.unwrap();
+    assert_eq!((inputs.workers, inputs.needed), (2, 7));
+    assert_eq!([inputs.pending, inputs.used].map(|it| it.get(&Kind::Mem).milli() / 1_024_000), [30, 12]);
+}
+
+#[test]
+fn examples_5d_5e_the_factor_scales_shrinking() {
+    let shrunk = |down| {
+        // From 130 s there are ten workers. When the first period with ten ends, five have 28 GiB in all.
+        let sim = scale("maxInstances: 10").tuned(&format!("scaleDownFactor: {down}")).sim("");
+        let sim = sim.job("stays", "tasks = 5, resources = 'cpus:1;mem:5734'");
+        sim.job("goes", &format!("tasks = 5, start = '1s', duration = '120s', {WHOLE_WORKER}"))
+            .at("400s")
+            .resizes()
+    };
+    assert_eq!([1.0, 0.5, 0.0].map(shrunk), [vec![8, -5], vec![8, -2], vec![8]]);
+}
+
+#[test]
+fn examples_5f_5g_small_changes_are_skipped() {
+    let policy = || scale("minInstances: 20, maxInstances: 100").tuned("scaleUpMinWorkerFraction: 0.1");
+    assert_eq!([21, 22].map(|tasks| policy().with_whole_workers(tasks).at_rest().workers()[0]), [20, 22]);
+    let shrunk = |going: u64| {
+        let sim = from_zero().tuned("scaleDownMinWorkerFraction: 0.1").with_whole_workers(20 - going);
+        sim.job("b", &format!("tasks = {going}, duration = '1m', {WHOLE_WORKER}")).at_rest().workers()[0]
+    };
+    assert_eq!([1, 2].map(shrunk), [20, 18]);
+}
+
+#[test]
+fn example_5h_room_that_is_too_scattered_does_not_count() {
+    let sim = scale("maxInstances: 100").sim("").job("a", "tasks = 4, resources = 'cpus:1;mem:4GiB'");
+    assert_eq!(sim.at_rest().resizes(), [2]);
+}
+
+#[test]
+fn example_5i_workers_are_split_by_weight_within_bounds() {
+    let split = |max| {
+        let policy =
+            scale(&format!("maxInstances: {max}, weight: 2")).secondary("maxInstances: 100, weight: 1");
+        policy.with_whole_workers(12).at_rest().workers()
+    };
+    assert_eq!([100, 5].map(split), [[8, 4], [5, 7]]);
+}
+
+#[test]
+fn the_factor_is_an_exact_decimal() {
+    assert_eq!(from_zero().tuned("scaleUpFactor: 0.07").with_whole_workers(100).at("2m").resizes(), [7]);
+}
+
+#[test]
+fn it_grows_from_zero_by_whichever_resource_is_short_and_returns_there() {
+    let sim = from_zero().sim("").job("a", "tasks = 9, resources = 'cpus:1;mem:1', duration = '110s'");
+    let outcome = sim.at_rest();
+    assert_eq!((outcome.resizes(), outcome.first_starts()), (vec![5, -5], vec![Some(130)]));
+    // Each was asked for at 120 s, drained at 370 s, and stopped after two quiet seconds.
+    assert_eq!((outcome.workers.unwrap().hours[0] * 3600.0).round(), 5.0 * 252.0);
+}
+
+#[test]
+fn each_group_grows_for_what_only_it_can_hold() {
+    let policy = from_zero().secondary("maxInstances: 9, resources: 'cpus:8;gpus:1', attributes: 'zone:b'");
+    let sim = policy.sim("").job("gpu", "tasks = 2, resources = 'gpus:1'");
+    let sim = sim.job("safe", "tasks = 6, constraints = ['preemptible!=true']");
+    let outcome = sim.at_rest();
+    assert_eq!((outcome.workers(), outcome.running()), ([3, 2], vec![2, 6]));
+}
+
+#[test]
+fn demand_that_no_worker_could_hold_adds_none() {
+    for job in [
+        "resources = 'cpus:3'",
+        "resources = 'gpus:1'",
+        "constraints = ['rack=a']",
+        "tasks = 201, gang = true",
+    ] {
+        let outcome = from_zero().sim("").job("a", job).at_rest();
+        assert_eq!(outcome.workers.as_ref().unwrap().most, 0, "{job}");
+        assert!(outcome.workers.unwrap().decisions[0].inputs.as_ref().unwrap().unfit > 200);
+    }
+}
+
+#[test]
+fn a_gang_gets_all_its_workers_at_once() {
+    let sim = from_zero().tuned("scaleUpFactor: 0.05").sim("");
+    let outcome = sim.job("a", "tasks = 6, gang = true, resources = 'cpus:1.5'").at_rest();
+    assert_eq!((outcome.resizes(), outcome.first_starts()), (vec![6], vec![Some(130)]));
+}
+
+#[test]
+fn a_pools_maximum_is_its_budget_of_machines() {
+    let workers =
+        |max| from_zero().sim(&format!("pools.a.max = '{max}'")).job("a", "").at_rest().workers()[0];
+    assert_eq!(["cpus:10", "10%"].map(workers), [5, 10]);
+    let nested = from_zero().sim("pools.p.max = 'cpus:10'").job("a", "pool = 'p/a'").job("b", "pool = 'p/b'");
+    assert_eq!(nested.at_rest().resizes(), [5]);
+}
+
+#[test]
+fn a_job_that_a_limit_holds_back_adds_none() {
+    let sim = from_zero().sim("pools.p.max_running = 1").jobs(&["a", "b"], "tasks = 4, pool = 'p'");
+    assert_eq!(sim.at_rest().resizes(), [2]);
+}
+
+#[test]
+fn workers_that_boot_are_counted() {
+    let mut sim = from_zero().with_whole_workers(3);
+    sim.tables = sim.tables.replace("10s", "1h");
+    assert_eq!((sim.at("59m").workers(), sim.at_rest().resizes()), ([3, 0], vec![3]));
+}
+
+#[test]
+fn secondaries_go_first_and_fixed_agents_never() {
+    let policy =
+        scale("minInstances: 0, maxInstances: 2").secondary("maxInstances: 2").tuned("scaleDownFactor: 0.5");
+    let sim = policy
+        .sim("")
+        .agents("cpus:1;mem:6GiB", "")
+        .job("a", &format!("tasks = 5, duration = '120s', {WHOLE_WORKER}"));
+    assert_eq!([sim.at("300s").workers(), sim.at("400s").workers()], [[2, 2], [2, 0]]);
+    assert_eq!(sim.at_rest().agents[0].name.as_str(), "n1");
+}
+
+/// From 190 s each of two workers has only a small task that takes half an hour. At 370 s one is drained.
+fn scattered(tuning: &str) -> Sim {
+    let sim = from_zero().tuned(tuning).sim("");
+    sim.job("long", "tasks = 2, resources = 'cpus:0.5', start = '140s', duration = '30m'")
+        .job("short", "tasks = 2, resources = 'cpus:1.5', duration = '1m'")
+}
+
+#[test]
+fn a_busy_worker_is_waited_for_until_the_timeout() {
+    let last_end = |sim: &Sim| sim.at_rest().frameworks.iter().filter_map(|it| it.end).max();
+    let patient = scattered("");
+    assert_eq!((patient.at("31m").resizes(), patient.at("31m").workers()), (vec![2, -1], [2, 0]));
+    assert_eq!(last_end(&patient), Some(Duration::from_secs(140 + 1800)));
+    let hasty = scattered("gracefulDecommissionTimeout: 10m");
+    assert_eq!(last_end(&hasty), Some(Duration::from_secs(370 + 600 + 1800)));
+    assert_eq!(scattered("removeOnlyIdleWorkers: true").at("31m").resizes(), [2]);
+}
+
+#[test]
+fn a_draining_worker_is_taken_back_when_demand_returns() {
+    let outcome = scattered("").job("late", "tasks = 2, start = '400s'").at("20m");
+    assert_eq!((outcome.resizes(), outcome.running()), (vec![2, -1], vec![2, 0, 2]));
+    assert_eq!(outcome.first_starts()[2], Some(400));
+}
+
+#[test]
+fn any_mix_of_work_gets_its_room_and_the_cluster_comes_to_rest() {
+    for seed in 0..150 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let policy =
+            scale(&format!("minInstances: {}, maxInstances: 60", rng.u8(..3))).secondary("maxInstances: 60");
+        let placement = rng.choice(["binpack", "spread", "least-free"]).unwrap();
+        let tuning = format!(
+            "scaleUpFactor: {}, gracefulDecommissionTimeout: {}m",
+            rng.choice([0.3, 1.0]).unwrap(),
+            rng.u8(..9)
+        );
+        let mut sim = policy.tuned(&tuning).sim(&format!("placement = '{placement}'"));
+        for job in 0..rng.u8(1..6) {
+            let shape =
+                format!("resources = 'cpus:{};mem:{}'", f64::from(rng.u8(1..=8)) / 4.0, rng.u16(1..=6144));
+            let duration =
+                if rng.bool() { format!(", duration = '{}s'", rng.u16(1..900)) } else { String::new() };
+            let (tasks, start, gang) = (rng.u8(1..12), rng.u16(..900), rng.u8(..5) == 0);
+            sim = sim.job(
+                &format!("j{job}"),
+                &format!("tasks = {tasks}, start = '{start}s', gang = {gang}, {shape}{duration}"),
+            );
+        }
+        let outcome = sim.at_rest();
+        assert!(outcome.frameworks.iter().all(|it| it.pending == 0), "seed {seed}: {outcome:?}");
+        let idle = outcome.agents.iter().filter(|agent| agent.running == 0).count();
+        assert!(idle <= 2, "seed {seed}: {outcome:?}");
+    }
+}
