@@ -4,6 +4,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::{Board, on_cluster};
+use crate::autoscale::policy;
 use crate::harness::{Scratch, is_running, until};
 
 fn executors(scratch: &Scratch) -> usize {
@@ -113,4 +114,35 @@ fn an_executor_on_a_draining_agent_is_replaced_and_no_task_runs_twice() {
     board.open("hurry");
     assert!(job.join().unwrap().unwrap().into_iter().sorted().eq(0..TASKS));
     assert_eq!((board.runs("ran"), board.processes("ran").len()), (vec![1; TASKS as usize], 2));
+}
+
+#[test]
+fn a_job_grows_the_cluster_from_its_minimum_and_it_shrinks_again_with_no_task_rerun() {
+    const TASKS: u64 = 600;
+    let scratch = Scratch::new();
+    scratch.write(
+        "scale.yaml",
+        policy("workerConfig: {minInstances: 1, maxInstances: 4, resources: 'cpus:2;mem:4GiB'}"),
+    );
+    let (_dev, agents) = (scratch.scaling_dev("--agents 0"), || scratch.listing("agents").len());
+    let _neighbour = scratch.sleepers("neighbour", "");
+    until(|| scratch.alive("neighbour"), 1);
+    let (flint, board) = (on_cluster(&scratch, |options| options.executors = Some(2)), Board::new(&scratch));
+    let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
+        board.note("ran", number);
+        // It stands for work that lasts until the cluster has grown.
+        if board.processes("ran").len() < 2 {
+            thread::sleep(Duration::from_millis(200));
+        }
+        (number % 7, number)
+    });
+    let shuffled = work.partition_by_key(2).map(|(_, number)| number);
+    assert!(shuffled.collect().unwrap().into_iter().sorted().eq(0..TASKS));
+    assert_eq!((agents(), board.processes("ran").len()), (2, 2));
+
+    // Both executors now fit on one worker, and each holds shuffle output.
+    scratch.ok("tender kill neighbour");
+    until(agents, 1);
+    assert!(shuffled.collect().unwrap().into_iter().sorted().eq(0..TASKS));
+    assert_eq!(board.runs("ran"), vec![1; TASKS as usize]);
 }

@@ -14,7 +14,7 @@ use crate::plan::Part;
 use crate::transfer;
 use crate::wire::{Address, Request};
 
-/// Others are waiting for the executor's room. What has not moved by then is computed again.
+/// When others are waiting for the executor's room. What has not moved by then is computed again.
 const HAND_OVER: Duration = Duration::from_secs(2);
 
 pub(super) enum News {
@@ -78,7 +78,7 @@ impl Links {
         }
     }
 
-    pub(super) fn hand_over(&self, from: Address, to: TaskId, parts: Vec<Part>) {
+    pub(super) fn hand_over(&self, from: Address, to: TaskId, parts: Vec<Part>, is_urgent: bool) {
         let (heir, news) = (self.peers.get(&to).cloned(), self.news.clone());
         tokio::spawn(async move {
             let copy = async {
@@ -92,7 +92,7 @@ impl Links {
                 }
                 io::Result::Ok(())
             };
-            let _ = tokio::time::timeout(HAND_OVER, copy).await;
+            let _ = tokio::time::timeout(if is_urgent { HAND_OVER } else { Duration::MAX }, copy).await;
             news.send(News::HandedOver(from.executor))
         });
     }

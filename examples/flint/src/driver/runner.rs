@@ -272,7 +272,9 @@ impl<'a> Runner<'a> {
                     self.scheduler.kill(executor);
                     self.links.remove(executor);
                 }
-                Effect::HandOver { from, to, parts } => self.links.hand_over(from, to, parts),
+                Effect::HandOver { from, to, parts, is_urgent } => {
+                    self.links.hand_over(from, to, parts, is_urgent);
+                }
                 Effect::Release(step) => released.push(step),
                 Effect::JobEnded(job, outcome) => {
                     if let Some(reply) = self.replies.remove(&job) {

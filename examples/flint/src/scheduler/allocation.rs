@@ -119,7 +119,10 @@ impl Core {
     pub(super) fn release_idle(&mut self) {
         let is_idle = |executor: &&Executor| {
             let is_empty = executor.attempts.is_empty() && self.outputs.count(executor.id) == 0;
-            executor.takes_tasks() && is_empty && self.now - executor.last_used >= self.settings.idle_timeout
+            executor.takes_tasks()
+                && is_empty
+                && self.now - executor.last_used >= self.settings.idle_timeout
+                && !self.is_inheriting(executor.id)
         };
         // An executor without a task may be waiting for one.
         if self.pending() > 0 {

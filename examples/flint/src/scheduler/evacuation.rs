@@ -40,6 +40,7 @@ impl Core {
         let has_heir = self.executors.values().any(Executor::can_inherit);
         let is_needed = |executor: &Executor| {
             self.needs_files_of(&executor.agent.name)
+                || self.is_inheriting(executor.id)
                 || (!has_heir
                     && (self.pending() + executor.attempts.len() + self.outputs.count(executor.id) > 0))
         };

@@ -26,6 +26,8 @@ pub(super) struct Executor {
     /// Known once the driver has reached it.
     port: Option<u16>,
     pub(super) phase: Phase,
+    /// Whom it is handing over to.
+    heir: Option<TaskId>,
     /// Its agent is being drained.
     pub(super) must_leave: bool,
     /// It runs them in this order.
@@ -81,6 +83,7 @@ impl Core {
                 port: None,
                 phase: Phase::Working,
                 must_leave: false,
+                heir: None,
                 attempts,
                 last_used,
                 waited,
@@ -160,12 +163,17 @@ impl Core {
         match (executor.address(), heir, self.outputs.held_by(id)) {
             (Some(from), Some(to), parts) if !parts.is_empty() => {
                 if let Some(executor) = self.executors.get_mut(&id) {
-                    executor.phase = Phase::HandingOver;
+                    (executor.phase, executor.heir) = (Phase::HandingOver, Some(to));
+                    self.effects.push(Effect::HandOver { from, to, parts, is_urgent: !executor.must_leave });
                 }
-                self.effects.push(Effect::HandOver { from, to, parts });
             }
             _ => self.handed_over(id),
         }
+    }
+
+    /// Whether outputs are on their way to it, which would be lost if it left.
+    pub(super) fn is_inheriting(&self, id: TaskId) -> bool {
+        self.executors.values().any(|other| other.heir == Some(id))
     }
 
     /// `to` now has a copy of this output.

@@ -56,6 +56,8 @@ pub(crate) enum Effect {
         from: Address,
         to: TaskId,
         parts: Vec<Part>,
+        /// Whether others wait for its room. On a draining agent it has until the master kills it.
+        is_urgent: bool,
     },
     /// Have the executors drop what this step made.
     Release(StepId),

@@ -141,6 +141,16 @@ fn an_executor_on_a_draining_agent_works_until_it_is_replaced_and_then_hands_ove
     world.succeed(world.on(goes)[0]);
     let Some(Effect::HandOver { to, parts, .. }) = world.effects.pop() else { panic!("{:?}", world.effects) };
     assert_eq!((to, parts.len()), (heir, 2));
+
+    // An heir that must leave too waits for what is on its way.
+    world.executor("a3");
+    world.core.set_draining(agent("a2").id, true);
+    world.complete_all();
+    world.pass(SECOND);
+    assert!(world.core.executors[&heir].takes_tasks());
+    world.core.handed_over(goes);
+    world.pass(TICK);
+    assert!(world.core.executors.get(&heir).is_none_or(|it| !it.takes_tasks()));
 }
 
 #[test]
