@@ -48,8 +48,12 @@ struct Driver<'a> {
     requests: u64,
 }
 
-/// A provider, if this master has one, and word of the access file that its workers need.
-pub(crate) type Workshop = (Option<Provider>, watch::Receiver<Option<AccessFiles>>);
+/// How this master gets workers.
+pub(crate) struct Supply {
+    pub(crate) provider: Option<Provider>,
+    /// A worker cannot be started before they are written.
+    pub(crate) access_files: watch::Receiver<Option<AccessFiles>>,
+}
 
 /// Runs a new core for each term in which this master leads.
 ///
@@ -58,7 +62,7 @@ pub(crate) async fn lead_when_elected(
     shared: &Shared,
     options: &Options,
     replacement: Option<String>,
-    workshop: &Workshop,
+    supply: &Supply,
 ) -> Result<Infallible> {
     let consensus = &shared.consensus;
     let mut backoff = Backoff::default();
@@ -78,7 +82,7 @@ pub(crate) async fn lead_when_elected(
             parse(&registry.policy).or_else(|error| replacement.as_deref().map_or(Err(error), parse));
         let policy = policy.context("cannot use the stored policy; give another with --policy")?;
         info!("leading the cluster, in term {}", registry.term.0);
-        lead(shared, options, workshop, registry, policy, clock).await;
+        lead(shared, options, supply, registry, policy, clock).await;
         warn!("no longer leading the cluster");
         backoff = Backoff::default();
     }
@@ -87,7 +91,7 @@ pub(crate) async fn lead_when_elected(
 async fn lead(
     shared: &Shared,
     options: &Options,
-    workshop: &Workshop,
+    supply: &Supply,
     registry: Registry,
     policy: Policy,
     clock: Clock,
@@ -105,7 +109,7 @@ async fn lead(
     tokio::select! {
         () = commit(consensus, term, proposed, inbox.sender()) => {}
         () = ask_for_samples(inbox.sender()) => {}
-        () = provide(workshop, options, ordered, inbox.sender()) => {}
+        () = provide(supply, options, ordered, inbox.sender()) => {}
         () = driver.run(clock, inbox) => {}
         Err(_) = consensus.tidy_members() => {}
         () = consensus.until_leading(false) => {}
@@ -124,7 +128,7 @@ async fn ask_for_samples(inbox: InboxSender<Input>) {
 
 /// The calls that are under way end with the term.
 async fn provide(
-    (provider, access_files): &Workshop,
+    Supply { provider, access_files }: &Supply,
     options: &Options,
     mut ordered: mpsc::UnboundedReceiver<Box<Order>>,
     inbox: InboxSender<Input>,

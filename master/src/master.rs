@@ -150,7 +150,8 @@ impl Master {
         let ready = self.ready();
         let fallback = self.watches.replacement();
         let (mut watches, dir) = (std::mem::take(&mut self.watches), self.folder.join(""));
-        let workshop = (self.provider.take(), self.access_files.subscribe());
+        let supply =
+            driver::Supply { provider: self.provider.take(), access_files: self.access_files.subscribe() };
         let tend_folder = async {
             if let Some(access) = &self.joining {
                 shared.consensus.join(access).await?;
@@ -165,7 +166,7 @@ impl Master {
         };
         let outcome = tokio::select! {
             Err(error) = tend_folder => Err(error),
-            Err(error) = driver::lead_when_elected(shared, &self.options, fallback, &workshop) => Err(error),
+            Err(error) = driver::lead_when_elected(shared, &self.options, fallback, &supply) => Err(error),
             Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
             error = self.consensus.failure() => Err(error),
             Some(error) = async { Some(self.http.as_mut()?.failure().await) } => Err(error),

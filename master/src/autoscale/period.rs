@@ -108,9 +108,10 @@ impl Period {
     pub(crate) fn verdict(&self, policy: &Policy) -> Verdict {
         let (sums, Sample { forecast, workers, .. }) = (&self.sums, &self.latest);
         let (lacking, spare) = (sums.lacking.div_ceil(sums.time) as u64, (sums.spare / sums.time) as u64);
+        let short = lacking.saturating_add(forecast.out_of_reach);
         let inputs = Inputs {
             workers: *workers,
-            needed: workers.saturating_add(lacking).saturating_sub(if lacking == 0 { spare } else { 0 }),
+            needed: if short == 0 { workers.saturating_sub(spare) } else { workers.saturating_add(short) },
             pending: sums.mean(&sums.pending),
             used: sums.mean(&sums.used),
             blocked: forecast.blocked,
@@ -121,8 +122,8 @@ impl Period {
             self.grow(lacking, policy, &mut additions)
         } else if spare > 0 {
             self.shrink(spare, policy, &mut leavers)
-        } else if lacking > 0 {
-            "more are needed, but the groups that suit are at their maximum".into()
+        } else if short > 0 {
+            "more are needed than the maximum allows".into()
         } else {
             "the workers match the demand".into()
         };

@@ -153,8 +153,8 @@ impl Core {
             awaited: BTreeSet::new(),
             effects: Vec::new(),
         };
-        core.await_members();
         core.follow_autoscale();
+        core.await_members();
         core.review_warnings_soon();
         core
     }

@@ -34,7 +34,7 @@ pub(crate) use reservations::Reserver;
 use reservations::{Tabs, Volumes};
 pub use tokens::Token;
 use workers::Workers;
-pub(crate) use workers::{Stage, Step, Worker};
+pub(crate) use workers::{Model, Stage, Step, Worker};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {

@@ -18,9 +18,17 @@ pub(crate) struct Workers {
     prefix: Option<String>,
     /// By the name of the agent.
     pub(crate) by_name: BTreeMap<Name, Worker>,
-    /// For each group, the last worker to have joined, and the digest of what had been declared for it.
-    pub(crate) models: [Option<(Digest, AgentInfo)>; 2],
+    pub(crate) models: [Option<Model>; 2],
     pub(super) last: u64,
+}
+
+/// The last worker of a group to have joined.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Model {
+    pub(crate) declaration: Digest,
+    pub(crate) info: AgentInfo,
+    /// Whether it counts for more than the declaration. It does until a policy is applied again.
+    pub(crate) overrules: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +85,7 @@ impl Workers {
         if policy.is_some() {
             self.prefix.get_or_insert(prefix);
         }
+        self.models.iter_mut().flatten().for_each(|model| model.overrules = false);
         self.policy = policy;
         Change::AutoscaleSet
     }
@@ -87,7 +96,8 @@ impl Workers {
         match worker.stage {
             Stage::Starting(declaration) => {
                 worker.stage = Stage::Up;
-                self.models[worker.group as usize] = Some((declaration, info.clone()));
+                self.models[worker.group as usize] =
+                    Some(Model { declaration, info: info.clone(), overrules: true });
             }
             Stage::Up | Stage::Draining => {}
             Stage::Stopping { .. } => return Err(Refusal::AgentGone),

@@ -138,7 +138,7 @@ fn the_example_makes_each_worker_a_namespace_and_one_that_vanishes_is_replaced()
     let vanished = scratch.entries("workers").pop().unwrap();
     start(&format!("provider stop {vanished}")).succeeds();
     until(|| scratch.numbers("ran").len(), 4);
-    master.await_log("+1 secondary: in place of one that has vanished");
+    master.await_log("+1 secondary: in place of one");
     scratch.write("gate", "");
     job.succeeds();
     until(|| start("provider list").succeeds().lines().count(), 1);

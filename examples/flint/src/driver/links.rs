@@ -16,6 +16,8 @@ use crate::wire::{Address, Request};
 
 /// When others are waiting for the executor's room. What has not moved by then is computed again.
 const HAND_OVER: Duration = Duration::from_secs(2);
+/// In any case. A drain can be undone, and then nothing else would end a copy that hangs.
+const HAND_OVER_OF_ONE: Duration = Duration::from_secs(300);
 
 pub(super) enum News {
     Reached(Address, Peer),
@@ -84,10 +86,10 @@ impl Links {
             let copy = async {
                 let heir = heir.ok_or(io::ErrorKind::NotConnected)?;
                 for part in parts {
-                    transfer::confirmation(
-                        &mut transfer::ask(&heir, &Request::Adopt(part, from.clone())).await?,
-                    )
-                    .await?;
+                    let request = Request::Adopt(part, from.clone());
+                    let adopt =
+                        async { transfer::confirmation(&mut transfer::ask(&heir, &request).await?).await };
+                    tokio::time::timeout(HAND_OVER_OF_ONE, adopt).await??;
                     let _ = news.send(News::Moved(part, to));
                 }
                 io::Result::Ok(())

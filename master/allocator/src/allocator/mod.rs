@@ -156,6 +156,11 @@ impl Allocator {
         }
     }
 
+    /// The total, or what the cluster can grow to.
+    pub fn largest_total(&self) -> Quantities {
+        self.tree.largest(self.total())
+    }
+
     /// Rises with every change in holdings, demand, agents or policy.
     pub fn changes(&self) -> u64 {
         self.changes

@@ -77,6 +77,12 @@ impl Tree {
         has_changed
     }
 
+    pub(crate) fn largest(&self, total: &Quantities) -> Quantities {
+        let mut largest = total.clone();
+        largest.raise_to(&self.potential);
+        largest
+    }
+
     /// Whether some pool's minimum is a percentage of its parent's fair share.
     pub(crate) fn needs_shares(&self) -> bool {
         self.follows_shares
@@ -108,8 +114,7 @@ impl Tree {
         let (parent_id, group) = (self.nodes[id.0].parent, self.group(id));
         let (parent, settings) = (self.group(parent_id), &group.settings);
         let parents_reach = if id == ROOT { &self.total } else { &parent.bounds.reach };
-        let mut largest = self.total.clone();
-        largest.raise_to(&self.potential);
+        let largest = self.largest(&self.total);
         let parents_ceiling = if id == ROOT { &largest } else { &parent.bounds.ceiling };
         let max = settings.max.as_ref().map(|max| max.resolve(parents_ceiling, &largest)).unwrap_or_default();
         let ceiling = capped(parents_ceiling, &max);

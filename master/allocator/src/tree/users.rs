@@ -70,6 +70,19 @@ impl Tree {
         pool.guarantee().filter(|(kind, _)| request.get(kind) > Amount::ZERO).map(limit).collect()
     }
 
+    /// What the framework's user may still take, under the limits that would not rise if the cluster grew.
+    pub(crate) fn fixed_user_room(&self, framework: NodeId) -> impl Iterator<Item = (Kind, Amount)> {
+        let node = &self.nodes[framework.0];
+        let (users, pool) = (&self.group(node.parent).users, self.group(self.nodes[node.parent.0].parent));
+        let user = if let Body::Leaf(leaf) = &node.body { users.each.get(&leaf.user) } else { None };
+        let factor = pool.settings.user_limit.and_then(|rule| rule.factor);
+        let guarantee = pool.settings.min.as_ref().or(pool.settings.max.as_ref());
+        guarantee.into_iter().flat_map(|bound| bound.absolute()).filter_map(move |(kind, amount)| {
+            let held = user.map(|user| user.held.get(&kind)).unwrap_or_default();
+            Some((kind, times(amount, factor?.as_f64()) - held))
+        })
+    }
+
     /// The most that one user may ever hold of a pool's own frameworks' room.
     pub(crate) fn user_ceiling(&self, pool: NodeId) -> impl Iterator<Item = (Kind, Amount)> {
         let pool = self.group(pool);

@@ -1,18 +1,18 @@
-//! The workers as they stand, and what a new one would be.
+//! The workers as they stand, and what the demand makes of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tender_allocator::{AgentSpec, Fleet, Reservations, Tenancy, WorkerGroup};
+use tender_allocator::{Fleet, Tenancy, WorkerGroup};
 use tender_protocol::messages::autoscale::{Group, WorkerState};
-use tender_protocol::{AgentId, Amount, Constraint, Demand, Name, Offering, Quantities};
+use tender_protocol::{AgentId, Name};
 
-use crate::autoscale::{Declaration, Sample, UNKNOWN};
+use crate::autoscale::Sample;
 use crate::core::Core;
 use crate::registry::{Stage, Step, Worker};
 
 pub(super) struct Census {
     /// By group, and then by state.
-    counts: [[u64; 5]; 2],
+    pub(super) counts: [[u64; WorkerState::ALL.len()]; 2],
     joined: BTreeMap<AgentId, (Group, Tenancy)>,
     /// How many this review has added.
     added: u64,
@@ -81,15 +81,6 @@ impl Core {
         !(kept.volumes.is_empty() && kept.resources.is_empty())
     }
 
-    pub(super) fn declaration(&self, group: Group) -> Declaration {
-        let of_policy = self.autoscaler.policy.as_ref().map(|policy| policy.group(group).declaration.clone());
-        let mut declaration = of_policy.unwrap_or_default();
-        if declaration.resources.is_empty() {
-            declaration.resources.clone_from(&self.autoscaler.provisioning.resources);
-        }
-        declaration
-    }
-
     pub(super) fn bounds(&self, group: Group) -> (u64, u64) {
         self.autoscaler
             .policy
@@ -105,61 +96,6 @@ impl Core {
             *census.count(group, WorkerState::Starting) += 1;
             (name, Step::Add(Worker { group, stage: Stage::Starting(self.declaration(group).digest()) }))
         })
-    }
-
-    /// What was seen counts for more than what was declared: workers that fall short would be added for ever.
-    pub(super) fn template(&self, group: Group) -> Option<AgentSpec> {
-        let declaration = Some(self.declaration(group)).filter(|_| self.bounds(group).1 > 0)?;
-        let model = |group: Group| {
-            let (digest, info) = self.registry.workers.models[group as usize].as_ref()?;
-            (*digest == self.declaration(group).digest()).then_some(info)
-        };
-        let (Offering { total, reserved }, attributes, only_user) = match model(group) {
-            Some(info) => {
-                let offering = Offering { total: info.total.clone(), reserved: info.reserved.clone() };
-                (offering, info.attributes.clone(), info.only_user.clone())
-            }
-            None => {
-                let peer = model(Group::Primary)
-                    .filter(|_| self.declaration(Group::Primary).resources == declaration.resources);
-                let detected = peer.map_or(&self.autoscaler.provisioning.detected, |info| &info.total);
-                (Offering::new(detected.clone(), &declaration.resources).ok()?, declaration.attributes, None)
-            }
-        };
-        let mut reservations = Reservations::default();
-        reserved.into_iter().for_each(|(pool, resources)| reservations.add(pool, resources));
-        Some(AgentSpec {
-            name: self.registry.workers.new_name(0),
-            total,
-            attributes,
-            only_user,
-            reservations,
-        })
-    }
-
-    /// As far as it is known.
-    pub(super) fn worker_size(&self, group: Group) -> Quantities {
-        let total = self.template(group).map(|template| template.total).unwrap_or_default();
-        total.quantities().iter().filter(|&(_, amount)| amount < UNKNOWN).collect()
-    }
-
-    /// The cluster at its largest.
-    pub(super) fn potential(&self) -> Quantities {
-        let mut potential = Quantities::default();
-        if self.autoscaler.acts() && self.autoscaler.policy.is_some() {
-            let is_fixed =
-                |&id: &AgentId| self.registry.worker_on(id).is_none() && self.agents[&id].is_in_ledger;
-            let fixed =
-                self.registry.agents.iter().filter(|(id, agent)| agent.drain.is_none() && is_fixed(id));
-            fixed.for_each(|(_, agent)| potential += agent.info.total.quantities());
-            for group in Group::ALL {
-                let all = |(kind, each): (_, Amount)| {
-                    (kind, Amount::from_milli(each.milli() * self.bounds(group).1))
-                };
-                potential += &self.worker_size(group).iter().map(all).collect::<Quantities>();
-            }
-        }
-        potential
     }
 
     /// It is blank while a new leader does not yet know what runs where.
@@ -190,26 +126,5 @@ impl Core {
         let tasks_on = |agent| self.tasks.live_on(agent).map(|(id, task)| (id.framework, &task.resources));
         let forecast = self.allocator.forecast(&fleet, tasks_on, self.now);
         Sample { forecast, used: self.allocator.used().clone(), workers }
-    }
-
-    /// Keeps a driver off the secondaries, unless it says itself what it thinks of them or has no other home.
-    pub(in crate::core) fn off_secondaries(&self, mut demand: Demand) -> Demand {
-        let (rule, workers) = (Constraint::not_preemptible(), &self.registry.workers);
-        let may_meet_one = self.bounds(Group::Secondary).1 > 0
-            || workers.by_name.values().any(|it| it.group == Group::Secondary);
-        let has_other_home =
-            || {
-                (self.autoscaler.acts() && self.bounds(Group::Primary).1 > 0)
-                    || self.registry.agents.values().any(|it| {
-                        it.lost.is_none() && it.drain.is_none() && !workers.is_secondary(&it.info.name)
-                    })
-            };
-        if may_meet_one && demand.constraints.iter().all(|own| own.key() != rule.key()) && has_other_home() {
-            demand.constraints.push(rule);
-            if demand.check().is_err() {
-                demand.constraints.pop();
-            }
-        }
-        demand
     }
 }

@@ -6,6 +6,7 @@ mod census;
 mod journal;
 mod orders;
 mod resizing;
+mod templates;
 mod upkeep;
 mod view;
 
@@ -40,7 +41,7 @@ pub(super) struct Autoscaler {
     /// None while a resize is under way.
     period: Option<Period>,
     /// The workers that the last resize waits for.
-    awaited: Vec<Name>,
+    booting: Vec<Name>,
     orders: Orders,
     pub(super) leaving: Leaving,
     journal: Journal,
@@ -95,6 +96,7 @@ impl Core {
                 "{}",
                 if policy.is_some() { "an autoscaling policy is in force" } else { "autoscaling is off" }
             );
+            scaler.orders.waiting.clear();
             (scaler.policy, scaler.period, scaler.is_stale) = (policy, None, true);
         }
     }
@@ -147,6 +149,7 @@ impl Core {
     }
 
     fn review_workers(&mut self) -> Steps {
+        self.autoscaler.orders.waiting.clear();
         let (mut census, potential) = (self.census(), self.potential());
         self.allocator.set_potential(potential);
         let sample = self.sample(&mut census);

@@ -1,6 +1,6 @@
 //! What the provider has been asked, and what it has answered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tender_protocol::{Name, Time};
@@ -20,6 +20,8 @@ const LONGEST_REST: Duration = Duration::from_secs(600);
 pub(super) struct Orders {
     /// The workers that a call is under way for.
     pub(super) open: BTreeSet<Name>,
+    /// Each review makes it anew.
+    pub(super) waiting: VecDeque<(Name, Order)>,
     pub(super) answers: BTreeMap<Name, Answer>,
     /// No worker is started during it.
     pub(super) rest: Rest,
@@ -66,12 +68,18 @@ impl Orders {
 }
 
 impl Core {
-    /// Unless there are too many calls, or one for this worker. The end of any brings another review.
+    /// It waits its turn if too many calls are under way.
     pub(super) fn order(&mut self, name: &Name, order: Order) {
-        let scaler = &mut self.autoscaler;
-        if scaler.orders.open.len() < scaler.provisioning.most_calls
-            && scaler.orders.open.insert(name.clone())
-        {
+        if !self.autoscaler.orders.open.contains(name) {
+            self.autoscaler.orders.waiting.push_back((name.clone(), order));
+            self.make_calls();
+        }
+    }
+
+    fn make_calls(&mut self) {
+        let (orders, most) = (&mut self.autoscaler.orders, self.autoscaler.provisioning.most_calls);
+        while let Some((name, order)) = orders.waiting.pop_front_if(|_| orders.open.len() < most) {
+            orders.open.insert(name);
             self.effects.push(Effect::Provide(Box::new(order)));
         }
     }
@@ -130,6 +138,7 @@ impl Core {
                 self.note_trouble("list", trouble.or(doubt));
             }
         }
+        self.make_calls();
     }
 
     fn compare(&mut self, asked: BTreeMap<Name, bool>, listed: BTreeSet<Name>) -> Result<(), String> {
@@ -168,8 +177,9 @@ impl Core {
 
     pub(super) fn start_failed(&mut self, why: String) {
         self.autoscaler.orders.rest = self.autoscaler.orders.rest.after_failure(self.now);
+        self.autoscaler.orders.waiting.retain(|(_, order)| matches!(order, Order::Stop(_)));
         // The others may be long in coming, and the demand is to be looked at meanwhile.
-        self.autoscaler.awaited.clear();
+        self.autoscaler.booting.clear();
         self.note_trouble("start", Some(why));
     }
 

@@ -39,10 +39,10 @@ impl Core {
     pub(super) fn begin_period(&mut self, sample: Sample) {
         let (scaler, workers) = (&mut self.autoscaler, &self.registry.workers.by_name);
         scaler
-            .awaited
+            .booting
             .retain(|name| workers.get(name).is_some_and(|it| matches!(it.stage, Stage::Starting(_))));
         if let Some(policy) =
-            scaler.policy.as_ref().filter(|_| scaler.awaited.is_empty() && self.awaited.is_empty())
+            scaler.policy.as_ref().filter(|_| scaler.booting.is_empty() && self.awaited.is_empty())
         {
             scaler.period = Some(Period::new(self.now, policy.cooldown, sample));
         }
@@ -72,7 +72,7 @@ impl Core {
             self.autoscaler.period = Some(period.next(self.now));
             return Steps::new();
         }
-        self.autoscaler.awaited = added;
+        self.autoscaler.booting = added;
         steps
     }
 }

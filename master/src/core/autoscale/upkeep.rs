@@ -28,74 +28,63 @@ pub(in crate::core) struct Leaving {
     quiet_since: BTreeMap<Name, Time>,
 }
 
-/// What a review has found for one worker.
+/// What is to become of one worker.
 enum Finding {
     TakeBack(&'static str),
-    Drained,
-    /// Whether its place is to be filled.
-    Broken(String, bool),
-    Stopped,
+    Stop { is_replaced: bool },
+    Forget,
 }
 
 impl Core {
     pub(super) fn keep_up(&mut self, census: &mut Census, forecast: &Forecast) -> Steps {
         self.make_rounds();
-        if !self.autoscaler.acts() {
-            return Steps::new();
-        }
         let mut steps = self.adopt_strays();
-        if !steps.is_empty() {
+        if !self.autoscaler.acts() || !steps.is_empty() {
             return steps;
         }
-        let (recalled, mut heirs) = (BTreeSet::from_iter(&forecast.recalled), Vec::new());
-        let (mut notes, mut quiet_since) =
-            (BTreeMap::<_, [i64; 2]>::new(), std::mem::take(&mut self.autoscaler.leaving.quiet_since));
+        let recalled = BTreeSet::from_iter(&forecast.recalled);
+        let mut quiet_since = std::mem::take(&mut self.autoscaler.leaving.quiet_since);
+        let mut gains = BTreeMap::<&str, [i64; 2]>::new();
         for (name, worker @ Worker { group, stage }) in self.registry.workers.by_name.clone() {
             let finding = match (stage, self.registry.agent_named(&name)) {
-                (Stage::Starting(_), _) => self.tend_start(&name, group, !forecast.pending.is_empty()),
+                (Stage::Starting(_), _) => {
+                    self.tend_start(&name, worker, census, !forecast.pending.is_empty())
+                }
                 (Stage::Stopping { .. }, _) => self.tend_stop(&name),
-                (_, None) => Some(Finding::Broken(format!("{name} is no longer an agent"), false)),
+                (_, None) => Some(Finding::Stop { is_replaced: false }),
                 (Stage::Draining, Some(id)) if recalled.contains(&id) => {
-                    Some(Finding::TakeBack("demand has returned"))
+                    Some(Finding::TakeBack("taken back from draining, as demand has returned"))
                 }
                 (Stage::Draining, Some(id)) if self.is_kept(id) => {
-                    Some(Finding::TakeBack("it has a volume or a reservation"))
+                    Some(Finding::TakeBack("taken back from draining, for a volume or a reservation"))
                 }
-                (_, Some(id)) => self.tend_joined(&name, worker, id).or_else(|| {
-                    (stage == Stage::Draining && self.has_drained(&name, id, quiet_since.remove(&name)))
-                        .then_some(Finding::Drained)
-                }),
+                (_, Some(id)) => self.tend_joined(&name, worker, id, quiet_since.remove(&name)),
             };
-            match finding {
-                None => {}
+            let (step, heir) = match finding {
+                None => continue,
                 Some(Finding::TakeBack(why)) => {
-                    notes.entry(format!("taken back from draining, as {why}")).or_default()
-                        [group as usize] += 1;
-                    steps.push((name, Step::TakeBack));
+                    gains.entry(why).or_default()[group as usize] += 1;
+                    (Step::TakeBack, None)
                 }
-                Some(Finding::Drained) => steps.push((name, Step::Stop { from: stage, has_heir: false })),
-                Some(Finding::Broken(why, is_needed)) => {
-                    warn!("{why}; stopping it");
-                    let heir = is_needed.then(|| self.add_worker(group, census)).flatten();
-                    steps.push((name, Step::Stop { from: stage, has_heir: is_needed && heir.is_none() }));
-                    heirs.extend(heir.map(|heir| (group, heir)));
+                Some(Finding::Stop { is_replaced }) => {
+                    *census.count(group, self.worker_state(&name, &worker)) -= 1;
+                    *census.count(group, WorkerState::Stopping) += 1;
+                    let heir = is_replaced.then(|| self.add_worker(group, census)).flatten();
+                    (Step::Stop { from: stage, has_heir: is_replaced && heir.is_none() }, heir)
                 }
-                Some(Finding::Stopped) => {
+                Some(Finding::Forget) => {
                     *census.count(group, WorkerState::Stopping) -= 1;
-                    steps.push((name, Step::Forget));
-                    let heir = (stage == Stage::Stopping { has_heir: true })
-                        .then(|| self.add_worker(group, census))
-                        .flatten();
-                    heirs.extend(heir.map(|heir| (group, heir)));
+                    let has_heir = stage == Stage::Stopping { has_heir: true };
+                    (Step::Forget, has_heir.then(|| self.add_worker(group, census)).flatten())
                 }
+            };
+            if heir.is_some() {
+                gains.entry("in place of one that has vanished or not started").or_default()
+                    [group as usize] += 1;
             }
+            steps.extend([(name, step)].into_iter().chain(heir));
         }
-        for (group, heir) in heirs {
-            notes.entry("in place of one that has vanished or failed to start".into()).or_default()
-                [group as usize] += 1;
-            steps.push(heir);
-        }
-        notes.into_iter().for_each(|(why, change)| self.note_decision(change, why, None));
+        gains.into_iter().for_each(|(why, change)| self.note_decision(change, why.into(), None));
         steps
     }
 
@@ -112,22 +101,34 @@ impl Core {
         std::mem::take(&mut self.autoscaler.orders.strays).into_iter().map(adopt).collect()
     }
 
-    fn tend_start(&mut self, name: &Name, group: Group, is_needed: bool) -> Option<Finding> {
-        let orders = &self.autoscaler.orders;
-        let (answer, rest_ends, has_listed) =
-            (orders.answers.get(name).copied(), orders.rest.until, orders.has_listed);
+    fn tend_start(
+        &mut self,
+        name: &Name,
+        worker: Worker,
+        census: &Census,
+        is_needed: bool,
+    ) -> Option<Finding> {
+        let (orders, group) = (&self.autoscaler.orders, worker.group);
+        let (answer, rest_ends) = (orders.answers.get(name).copied(), orders.rest.until);
         match answer {
-            None if has_listed && self.autoscaler.is_due(rest_ends, self.now) => {
-                let declaration = self.declaration(group);
-                self.order(name, Order::Start(NewWorker { name: name.clone(), group, declaration }));
+            None if orders.has_listed && !orders.open.contains(name) => {
+                let (declaration, is_allowed) =
+                    (self.declaration(group), census.serving(group) <= self.bounds(group).1);
+                if !is_allowed || worker.stage != Stage::Starting(declaration.digest()) {
+                    // The policy has changed since it was decided on.
+                    return Some(Finding::Stop { is_replaced: is_allowed });
+                }
+                if self.autoscaler.is_due(rest_ends, self.now) {
+                    self.order(name, Order::Start(NewWorker { name: name.clone(), group, declaration }));
+                }
                 None
             }
             Some(Answer::Started(deadline)) if self.autoscaler.is_due(deadline, self.now) => {
                 let timeout = humantime::format_duration(self.autoscaler.provisioning.boot_timeout);
                 self.start_failed(format!("{name} has not joined within --boot-timeout {timeout}"));
-                Some(Finding::Broken(format!("{name} has not joined"), is_needed))
+                Some(Finding::Stop { is_replaced: is_needed })
             }
-            Some(Answer::NotStarted) => Some(Finding::Broken(format!("{name} has not started"), is_needed)),
+            Some(Answer::NotStarted) => Some(Finding::Stop { is_replaced: is_needed }),
             _ => None,
         }
     }
@@ -135,7 +136,7 @@ impl Core {
     fn tend_stop(&mut self, name: &Name) -> Option<Finding> {
         match self.autoscaler.orders.answers.get(name).copied() {
             Some(Answer::Stopped) => {
-                return self.autoscaler.orders.answers.remove(name).and(Some(Finding::Stopped));
+                return self.autoscaler.orders.answers.remove(name).and(Some(Finding::Forget));
             }
             Some(Answer::NotStopped(rest)) if !self.autoscaler.is_due(rest.until, self.now) => {}
             _ => self.order(name, Order::Stop(name.clone())),
@@ -143,7 +144,13 @@ impl Core {
         None
     }
 
-    fn tend_joined(&mut self, name: &Name, worker: Worker, id: AgentId) -> Option<Finding> {
+    fn tend_joined(
+        &mut self,
+        name: &Name,
+        worker: Worker,
+        id: AgentId,
+        quiet_since: Option<Time>,
+    ) -> Option<Finding> {
         let answer = self.autoscaler.orders.answers.remove(name);
         if matches!(answer, Some(Answer::Started(_))) {
             self.start_succeeded();
@@ -153,8 +160,12 @@ impl Core {
         let is_given_up = self.is_unreachable(id) && self.tasks.open_on(id).next().is_none();
         let may_go = self.worker_state(name, &worker) != WorkerState::Held
             && self.registry.agents[&id].kept.volumes.is_empty();
-        (may_go && (has_vanished || is_given_up))
-            .then(|| Finding::Broken(format!("{name} has vanished"), worker.stage == Stage::Up))
+        if may_go && (has_vanished || is_given_up) {
+            warn!("the worker {name} has vanished");
+            return Some(Finding::Stop { is_replaced: worker.stage == Stage::Up });
+        }
+        let has_drained = worker.stage == Stage::Draining && self.has_drained(name, id, quiet_since);
+        has_drained.then_some(Finding::Stop { is_replaced: false })
     }
 
     fn has_drained(&mut self, name: &Name, id: AgentId, quiet_since: Option<Time>) -> bool {

@@ -1,22 +1,19 @@
 //! What readers see of the autoscaler.
 
 use tender_protocol::messages::autoscale::{AutoscaleView, Group, GroupView, Mode, WorkerState};
-use tender_protocol::{Kind, Time, limits};
+use tender_protocol::{Time, limits};
 
-use crate::autoscale::UNKNOWN;
 use crate::core::Core;
 
 impl Core {
     pub(crate) fn autoscale_view(&self) -> AutoscaleView {
         let (scaler, workers) = (&self.autoscaler, &self.registry.workers);
-        let (mut counts, mut changing) = ([[0; 5]; 2], Vec::new());
-        for (name, worker) in &workers.by_name {
-            let state = self.worker_state(name, worker);
-            counts[worker.group as usize][state as usize] += 1;
-            if state != WorkerState::Up && changing.len() < limits::PAGE_ROWS {
-                changing.push((name.clone(), worker.group, state));
-            }
-        }
+        let counts = self.census().counts;
+        let all = workers
+            .by_name
+            .iter()
+            .map(|(name, worker)| (name, worker.group, self.worker_state(name, worker)));
+        let changing = all.filter(|&(.., state)| state != WorkerState::Up).take(limits::PAGE_ROWS);
         let view = |group| {
             let ((min, max), weight) =
                 (self.bounds(group), scaler.policy.as_ref().map_or(0, |it| it.group(group).weight));
@@ -37,7 +34,7 @@ impl Core {
             },
             text: workers.policy.clone().unwrap_or_default(),
             groups: Group::ALL.map(view).into(),
-            changing,
+            changing: changing.map(|(name, group, state)| (name.clone(), group, state)).collect(),
             next_decision: scaler.period.as_ref().map(|period| period.next_end(self.now)),
             decisions: scaler.journal.iter().cloned().collect(),
             warnings: self.autoscale_warnings(),
@@ -48,13 +45,7 @@ impl Core {
         let scaler = &self.autoscaler;
         let has_work = scaler.policy.is_some() || !self.registry.workers.by_name.is_empty();
         let hindrance = scaler.provisioning.hindrance.filter(|_| has_work);
-        let is_unknown = |&group: &Group| {
-            self.template(group)
-                .is_some_and(|it| [Kind::Cpus, Kind::Mem].iter().any(|kind| it.total.get(kind) >= UNKNOWN))
-        };
-        let unknown = Group::ALL.into_iter().filter(is_unknown).map(|group| {
-            format!("the CPUs or the memory of a {group} worker are unknown until one joins; --worker-resources declares them")
-        });
+        let doubts = Group::ALL.into_iter().filter_map(|group| self.doubt_about_size(group));
         let rest = Some(scaler.orders.rest.until).filter(|&until| until > self.now).map(|until: Time| {
             format!(
                 "after a failed start, no worker is started before {}",
@@ -65,6 +56,6 @@ impl Core {
             scaler.file_error.iter().map(|why| format!("the last good policy stays in force: {why}"));
         let hindrance = hindrance.map(|why| format!("nothing is started or stopped, as {why}"));
         let of_provider = scaler.orders.troubles.values().cloned().chain(rest);
-        file_error.chain(scaler.unusable.clone()).chain(hindrance).chain(unknown).chain(of_provider).collect()
+        file_error.chain(scaler.unusable.clone()).chain(hindrance).chain(doubts).chain(of_provider).collect()
     }
 }

@@ -156,7 +156,9 @@ impl Core {
 
     /// Says whether offers are to be made again.
     pub(super) fn review_driver_queue(&mut self) -> bool {
-        let Some(firsts) = self.drivers.queue.take_review(self.allocator.total()) else { return false };
+        let Some(firsts) = self.drivers.queue.take_review(&self.allocator.largest_total()) else {
+            return false;
+        };
         for id in firsts {
             match (self.drivers.stages[&id], self.driver_limit_in_the_way(id)) {
                 (Stage::Queued, None) => self.ask_for_driver(id),

@@ -103,7 +103,7 @@ impl Core {
     }
 
     fn limit_on(&self, id: FrameworkId, resources: &Resources) -> Option<Waiting> {
-        let (queue, total) = (&self.drivers.queue, self.allocator.total());
+        let (queue, total) = (&self.drivers.queue, &self.allocator.largest_total());
         let of_pools =
             self.allocator.maximums_above(id).map(|(pool, max)| (Some(pool.clone()), max.to_vec()));
         of_pools.chain([(None, total.iter().collect())]).find_map(|(pool, whole)| {

@@ -145,6 +145,29 @@ fn a_worker_that_never_joins_is_stopped_and_refused_if_it_comes_meanwhile() {
 }
 
 #[test]
+fn workers_that_boot_are_counted() {
+    let mut cloud = Cloud::new(&primaries(2, 9));
+    cloud.boots = false;
+    let scheduler = cloud.harness.scheduler("ana");
+    cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(3, "cpus:4")));
+    cloud.run(15);
+    assert_eq!(cloud.count("start"), 3);
+}
+
+#[test]
+fn a_slow_provider_gets_few_calls_at_once_and_none_for_a_policy_that_is_gone() {
+    let mut cloud = Cloud::new(&primaries(40, 40));
+    cloud.harness.handle(Event::Provided(Box::new(Order::List), Ok(Vec::new())));
+    cloud.harness.wait(SECOND);
+    cloud.harness.wait(SECOND);
+    let is_start = |it: &Effect| matches!(it, Effect::Provide(order) if matches!(**order, Order::Start(_)));
+    assert_eq!(cloud.harness.effects.iter().filter(|it| is_start(it)).count(), 16);
+    cloud.operate(Request::SetAutoscale(None)).unwrap();
+    cloud.run(5);
+    assert_eq!((cloud.count("start"), cloud.harness.core.registry.workers.by_name.len()), (16, 16));
+}
+
+#[test]
 fn a_new_leader_neither_loses_a_worker_nor_starts_one_twice_whenever_it_comes() {
     for delay in 0..8 {
         let mut cloud = Cloud::new(&primaries(3, 3));
@@ -279,6 +302,25 @@ fn drivers_and_volumes_stay_off_secondaries() {
 }
 
 #[test]
+fn a_driver_that_only_a_secondary_could_hold_gets_one() {
+    let mut cloud = Cloud::new(&format!(
+        "{}\nsecondaryWorkerConfig: {{maxInstances: 1}}",
+        primaries(0, 1).replace('}', ", resources: 'cpus:1'}")
+    ));
+    cloud.harness.submit("cpus:3");
+    cloud.run(15);
+    assert_eq!((cloud.harness.started().len(), cloud.machines.len()), (1, 1));
+}
+
+#[test]
+fn the_limit_on_drivers_is_a_part_of_the_largest_cluster() {
+    let mut cloud = Cloud::new(&primaries(0, 20));
+    (0..10).for_each(|_| _ = cloud.harness.submit("cpus:1"));
+    cloud.run(60);
+    assert_eq!((cloud.harness.started().len(), cloud.machines.len()), (8, 2));
+}
+
+#[test]
 fn a_worker_stays_while_its_logs_are_read() {
     let mut cloud = Cloud::new(&primaries(1, 1));
     cloud.run(1);
@@ -296,11 +338,16 @@ fn a_worker_stays_while_its_logs_are_read() {
 
 #[test]
 fn workers_that_fall_short_of_their_declaration_are_not_added_for_ever() {
-    let mut cloud = Cloud::new("workerConfig: {minInstances: 0, maxInstances: 9, resources: 'cpus:8'}");
+    let groups = "workerConfig: {minInstances: 0, maxInstances: 9, resources: 'cpus:8'}";
+    let mut cloud = Cloud::new(groups);
     let scheduler = cloud.harness.scheduler("ana");
     cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(1, "cpus:8")));
     cloud.run(100);
     assert_eq!((cloud.count("start"), cloud.machines.len()), (1, 0));
+    assert!(cloud.warnings().contains("joined with less than was declared"));
+    cloud.set_policy(groups);
+    cloud.run(100);
+    assert_eq!(cloud.count("start"), 2);
 }
 
 #[test]

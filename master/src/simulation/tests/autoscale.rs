@@ -174,10 +174,33 @@ fn a_job_that_a_limit_holds_back_adds_none() {
 }
 
 #[test]
-fn workers_that_boot_are_counted() {
-    let mut sim = from_zero().with_whole_workers(3);
-    sim.tables = sim.tables.replace("10s", "1h");
-    assert_eq!((sim.at("59m").workers(), sim.at_rest().resizes()), ([3, 0], vec![3]));
+fn a_users_limit_counts_unless_it_would_rise_with_the_cluster() {
+    let resizes = |min| {
+        from_zero()
+            .sim(&format!("pools.a = {{ min = '{min}', user_limit_factor = 1 }}"))
+            .job("a", "tasks = 40")
+            .at_rest()
+            .resizes()
+    };
+    assert_eq!(["cpus:4", "50%"].map(resizes), [[2], [20]]);
+}
+
+#[test]
+fn a_gang_gets_no_workers_while_other_tasks_leave_it_too_little_room() {
+    let sim = from_zero().sim("").job("a", &format!("tasks = 30, duration = '1h', {WHOLE_WORKER}"));
+    let outcome =
+        sim.job("gang", &format!("tasks = 80, gang = true, start = '10m', {WHOLE_WORKER}")).at_rest();
+    assert_eq!((outcome.resizes(), outcome.running()), (vec![30, 50], vec![0, 80]));
+}
+
+#[test]
+fn demand_for_a_full_group_does_not_swell_the_others_mean() {
+    let sim = from_zero()
+        .secondary("maxInstances: 1, resources: 'gpus:1'")
+        .sim("")
+        .job("gpu", "tasks = 60, resources = 'gpus:1'");
+    let sim = sim.job("late", &format!("tasks = 50, start = '369s', {WHOLE_WORKER}"));
+    assert_eq!(sim.at("371s").resizes(), [1, 1]);
 }
 
 #[test]
@@ -215,6 +238,14 @@ fn a_draining_worker_is_taken_back_when_demand_returns() {
     let outcome = scattered("").job("late", "tasks = 2, start = '400s'").at("20m");
     assert_eq!((outcome.resizes(), outcome.running()), (vec![2, -1], vec![2, 0, 2]));
     assert_eq!(outcome.first_starts()[2], Some(400));
+}
+
+#[test]
+fn a_draining_worker_is_left_to_go_if_the_new_task_would_not_fit_there() {
+    let outcome = scattered("").job("late", "tasks = 1, start = '400s', resources = 'cpus:2'").at("10m");
+    let taken_back =
+        outcome.workers.iter().flat_map(|it| &it.decisions).filter(|it| it.inputs.is_none()).count();
+    assert_eq!((outcome.resizes(), taken_back), (vec![2, -1, 1], 0));
 }
 
 #[test]

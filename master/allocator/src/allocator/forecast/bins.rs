@@ -65,11 +65,16 @@ impl<'a> Bin<'a> {
         }
     }
 
-    /// Puts in up to `most` tasks, and says how many.
-    pub(super) fn fill(&mut self, item: Item<'_>, most: u64) -> u64 {
+    /// How many more of these tasks it could take.
+    pub(super) fn room_for(&self, item: Item<'_>) -> u64 {
         let amounts =
             minus(self.free.quantities(), self.account.withheld(Some(&item.owner.pool)).quantities());
-        let count = item.times_in(&self.free, &amounts, self.account).min(most);
+        item.times_in(&self.free, &amounts, self.account)
+    }
+
+    /// Puts in up to `most` tasks, and says how many.
+    pub(super) fn fill(&mut self, item: Item<'_>, most: u64) -> u64 {
+        let count = self.room_for(item).min(most);
         let times = |all: Resources, (kind, each): (_, Amount)| {
             all.with(kind, Amount::from_milli(each.milli() * count))
         };
@@ -86,14 +91,26 @@ impl<'a> Bin<'a> {
 /// Bins that are filled first-fit.
 pub(super) struct Bins<'a> {
     pub(super) all: Vec<Bin<'a>>,
-    /// For each shape, how many of the first bins are known to have no room for it.
+    /// The indexes of those that are worth a look.
+    open: Vec<usize>,
+    /// For each shape, how many of the first open bins are known to have no room for it.
     full: BTreeMap<Resources, usize>,
     steps: usize,
 }
 
 impl<'a> Bins<'a> {
     pub(super) fn new(all: Vec<Bin<'a>>) -> Self {
-        Bins { all, full: BTreeMap::new(), steps: 0 }
+        Bins { open: (0..all.len()).collect(), all, full: BTreeMap::new(), steps: 0 }
+    }
+
+    /// Before any is filled: passes over those that lack what every task needs.
+    pub(super) fn pass_over_below(&mut self, least: &Quantities) {
+        self.open.retain(|&index| self.all[index].free.quantities().contains(least));
+    }
+
+    pub(super) fn push(&mut self, bin: Bin<'a>) {
+        self.open.push(self.all.len());
+        self.all.push(bin);
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
@@ -103,15 +120,16 @@ impl<'a> Bins<'a> {
     /// Puts `count` tasks into the bins that are `allowed`, and says how many are left over.
     pub(super) fn fill(&mut self, item: Item<'_>, mut count: u64, allowed: impl Fn(&Bin<'_>) -> bool) -> u64 {
         let full = self.full.entry(item.shape.clone()).or_default();
-        for (index, bin) in self.all.iter_mut().enumerate().skip(*full) {
+        for (place, &index) in self.open.iter().enumerate().skip(*full) {
             if count == 0 || self.steps >= MOST_STEPS {
                 break;
             }
             self.steps += 1;
+            let bin = &mut self.all[index];
             if bin.free.contains(item.shape) && allowed(bin) {
                 count -= bin.fill(item, count);
             }
-            *full += usize::from(index == *full && !bin.free.contains(item.shape));
+            *full += usize::from(place == *full && !bin.free.contains(item.shape));
         }
         count
     }

@@ -32,8 +32,16 @@ impl<'a> Growth<'a> {
         Growth { groups, templates, bins, draining, added: [0; 2] }
     }
 
-    pub(super) fn into_bins(self) -> Bins<'a> {
-        self.bins
+    /// Gives the bins, with the new ones at the end.
+    pub(super) fn meet(mut self, wishes: &[Wish<'_>], forecast: &mut Forecast) -> Vec<Bin<'a>> {
+        let shapes =
+            wishes.iter().flat_map(|wish| &wish.members).map(|(item, _)| item.shape.quantities().clone());
+        let lesser = |one: Quantities, other: Quantities| {
+            one.iter().map(|(kind, it)| (kind.clone(), it.min(other.get(&kind)))).collect()
+        };
+        self.bins.pass_over_below(&shapes.reduce(lesser).unwrap_or_default());
+        wishes.iter().for_each(|wish| self.make_room(wish, forecast));
+        self.bins.all
     }
 
     fn templates(&self) -> impl Iterator<Item = (Group, &'a Account)> + use<'a> {
@@ -48,8 +56,9 @@ impl<'a> Growth<'a> {
 
     /// Whether a worker could hold such a task. A gang must fit whole in the cluster at its largest.
     pub(super) fn could_hold(&self, wish: &Wish<'_>) -> bool {
-        let suits_a_worker =
-            |&(item, _): &(Item<'_>, u64)| self.templates().any(|(_, it)| item.capacity_of(it) > 0);
+        let workers =
+            || self.templates().map(|(_, it)| it).chain(self.draining.iter().map(|bin| bin.account));
+        let suits_a_worker = |&(item, _): &(Item<'_>, u64)| workers().any(|it| item.capacity_of(it) > 0);
         wish.members.iter().any(suits_a_worker) && (!wish.is_gang || self.could_hold_whole(wish))
     }
 
@@ -74,31 +83,58 @@ impl<'a> Growth<'a> {
             })
     }
 
-    pub(super) fn make_room(&mut self, wish: &Wish<'_>, forecast: &mut Forecast) {
+    fn make_room(&mut self, wish: &Wish<'_>, forecast: &mut Forecast) {
         for &(item, count) in &wish.members {
             let mut left = self.bins.fill(item, count, |_| true);
-            while left > 0 && !self.bins.is_exhausted() {
-                let Some(mut bin) = self.recall(item, forecast).or_else(|| self.add(item, forecast)) else {
-                    let most =
-                        self.templates().map(|(_, it)| item.capacity_of(it)).max().filter(|&most| most > 0);
-                    forecast.lacking =
-                        forecast.lacking.saturating_add(most.map_or(0, |most| left.div_ceil(most)));
-                    break;
-                };
-                left -= bin.fill(item, left);
-                self.bins.all.push(bin);
+            // New workers would stand idle until other tasks had made room for the rest of the gang.
+            let is_futile = wish.is_gang && left > self.room_to_be_had(item);
+            while left > 0 && !is_futile && !self.bins.is_exhausted() {
+                let Some((mut bin, places)) = self.next_bin(item, forecast) else { break };
+                bin.fill(item, left);
+                left -= places.min(left);
+                self.bins.push(bin);
             }
+            let most = |could_grow: bool| {
+                let suits = |&(group, _): &(Group, _)| !could_grow || self.groups[group as usize].addable > 0;
+                self.templates()
+                    .filter(suits)
+                    .map(|(_, it)| item.capacity_of(it))
+                    .max()
+                    .filter(|&most| most > 0)
+            };
+            let (tally, most) = match most(true).filter(|_| !is_futile) {
+                Some(most) => (&mut forecast.lacking, Some(most)),
+                None => (&mut forecast.out_of_reach, most(false)),
+            };
+            *tally = tally.saturating_add(most.map_or(0, |most| left.div_ceil(most)));
         }
         if wish.is_gang && forecast.for_gang == 0 {
             forecast.for_gang = forecast.additions.len() as u64;
         }
     }
 
-    fn recall(&mut self, item: Item<'_>, forecast: &mut Forecast) -> Option<Bin<'a>> {
-        let index = self.draining.iter().rposition(|bin| item.capacity_of(bin.account) > 0)?;
-        let bin = self.draining.remove(index);
+    /// On draining workers, and on those that can still be added.
+    fn room_to_be_had(&self, item: Item<'_>) -> u64 {
+        let new = self.templates().map(|(group, it)| {
+            item.capacity_of(it)
+                .saturating_mul(self.groups[group as usize].addable - self.added[group as usize])
+        });
+        new.chain(self.draining.iter().map(|bin| item.capacity_of(bin.account))).fold(0, u64::saturating_add)
+    }
+
+    /// With how many of the tasks it is for. A draining worker whose own tasks are in the way is the last resort.
+    fn next_bin(&mut self, item: Item<'_>, forecast: &mut Forecast) -> Option<(Bin<'a>, u64)> {
+        let with_room = self.draining.iter().rposition(|bin| bin.room_for(item) > 0);
+        let ready = with_room.map(|index| self.draining.remove(index)).or_else(|| self.add(item, forecast));
+        let (places, bin) = match ready {
+            Some(bin) => (bin.room_for(item), bin),
+            None => {
+                let index = self.draining.iter().rposition(|bin| item.capacity_of(bin.account) > 0)?;
+                (item.capacity_of(self.draining[index].account), self.draining.remove(index))
+            }
+        };
         forecast.recalled.extend(bin.agent);
-        Some(bin)
+        Some((bin, places.max(1)))
     }
 
     /// Of the groups that suit and have room, it takes the one that is furthest behind its weight.

@@ -66,9 +66,11 @@ pub struct Forecast {
     pub unfit: u64,
     /// The draining workers that are needed again.
     pub recalled: Vec<AgentId>,
-    /// How many workers are lacking beside those, whatever the maximums.
+    /// How many workers are lacking beside those, of groups that have room for at least one.
     pub lacking: u64,
-    /// Those of them that the maximums allow, the most urgent first.
+    /// How many more are lacking, which the maximums rule out altogether.
+    pub out_of_reach: u64,
+    /// The lacking ones that the maximums allow, the most urgent first.
     pub additions: Vec<Group>,
     /// How many of the first additions one gang needs, which has no use for fewer.
     pub for_gang: u64,
@@ -106,10 +108,9 @@ impl Allocator {
             bins.extend(template.iter().flat_map(|it| (0..group.starting).map(move |_| Bin::empty(it))));
         }
 
-        let mut growth = Growth::new(&fleet.groups, &templates, Bins::new(bins), draining);
+        let growth = Growth::new(&fleet.groups, &templates, Bins::new(bins), draining);
         let (wishes, mut forecast) = self.wishes(&growth, now);
-        wishes.iter().for_each(|wish| growth.make_room(wish, &mut forecast));
-        let mut bins = growth.into_bins();
+        let mut bins = Bins::new(growth.meet(&wishes, &mut forecast));
         self.find_spare(&mut bins, fleet, tasks_on, &mut forecast);
         forecast
     }

@@ -34,7 +34,9 @@ impl Allocator {
         forecast: &mut Forecast,
     ) {
         // While tasks wait, any room that moving others would use is better left to them.
-        let may_move = !fleet.removes_only_idle && forecast.lacking == 0 && forecast.recalled.is_empty();
+        let may_move = !fleet.removes_only_idle
+            && (forecast.lacking, forecast.out_of_reach) == (0, 0)
+            && forecast.recalled.is_empty();
         let mut may_go = fleet.groups.each_ref().map(|group| group.removable);
         for index in (0..bins.all.len()).rev() {
             let bin = &mut bins.all[index];
@@ -45,9 +47,7 @@ impl Allocator {
             }
             let free = std::mem::take(&mut bin.free);
             // Those that have moved stay counted if a later one cannot, which errs towards keeping workers.
-            if !bins.is_exhausted()
-                && tasks_on(agent).all(|(id, held)| self.move_task(id, held, account, bins))
-            {
+            if tasks_on(agent).all(|(id, held)| self.move_task(id, held, account, bins)) {
                 may_go[group as usize] -= 1;
                 forecast.leavers.push(agent);
             } else {

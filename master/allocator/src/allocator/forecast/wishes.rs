@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tender_protocol::{Amount, Kind, Quantities, Time};
+use tender_protocol::{Amount, Kind, Quantities, Time, User};
 
 use super::Forecast;
 use super::bins::Item;
@@ -12,6 +12,9 @@ use crate::Allocator;
 use crate::allocator::asks::Ask;
 use crate::amounts::add_tasks;
 use crate::tree::NodeId;
+
+/// What has been counted so far for each pool, and for each user of one.
+type Planned = BTreeMap<(NodeId, Option<User>), Quantities>;
 
 /// Tasks of one demand, or a whole gang.
 pub(super) struct Wish<'a> {
@@ -41,7 +44,7 @@ impl Allocator {
                 } else if !growth.could_hold(&wish) {
                     leave_out(&mut forecast.unfit, times);
                 } else {
-                    let allowed = self.times_allowed(&ask, times, &mut planned);
+                    let allowed = self.times_allowed(&ask, &framework.spec.user, times, &mut planned);
                     leave_out(&mut forecast.blocked, times - allowed);
                     add_tasks(&mut forecast.pending, &ask.total, allowed);
                     wish.members.iter_mut().for_each(|(_, count)| *count *= allowed);
@@ -56,26 +59,27 @@ impl Allocator {
         (wishes, forecast)
     }
 
-    /// How often the limits let the ask be granted, beside what is `planned` for each pool. That is added to.
-    fn times_allowed(&self, ask: &Ask<'_>, wanted: u64, planned: &mut BTreeMap<NodeId, Quantities>) -> u64 {
-        // A user's limit grows with the cluster, so it is the obstacle only where room is not.
-        if self.tree.user_limit_in_the_way(ask.node, &ask.total, &Quantities::default()).is_some()
-            && self.best_agent(self.shapes.get(ask.members[0].shape), |_, _| true).is_some()
-        {
-            return 0;
-        }
+    /// How often the limits let the ask be granted, beside what is `planned`. That is added to.
+    fn times_allowed(&self, ask: &Ask<'_>, user: &User, wanted: u64, planned: &mut Planned) -> u64 {
+        let each = |kind: &Kind| ask.total.get(kind).milli();
+        let of_user = self.tree.pools_above(ask.node).next().map(|pool| (pool, Some(user.clone())));
+        let promised = |key: &_, kind: &Kind| planned.get(key).map_or(Amount::ZERO, |it| it.get(kind));
         let mut allowed = wanted;
+        for (kind, room) in self.tree.fixed_user_room(ask.node).filter(|(kind, _)| each(kind) > 0) {
+            // A user below the limit may take one more task, however large.
+            let room = of_user.as_ref().map_or(room, |key| room - promised(key, &kind));
+            allowed = allowed.min(room.milli().div_ceil(each(&kind)));
+        }
         for pool in self.tree.pools_above(ask.node) {
-            let taken = |kind: &Kind| {
-                self.tree.held(pool).get(kind) + planned.get(&pool).map_or(Amount::ZERO, |it| it.get(kind))
-            };
             let times = |(kind, max): &(Kind, Amount)| {
-                (*max - taken(kind)).milli().checked_div(ask.total.get(kind).milli())
+                (*max - self.tree.held(pool).get(kind) - promised(&(pool, None), kind))
+                    .milli()
+                    .checked_div(each(kind))
             };
             allowed = self.tree.max(pool).iter().filter_map(times).fold(allowed, u64::min);
         }
-        for pool in self.tree.pools_above(ask.node) {
-            add_tasks(planned.entry(pool).or_default(), &ask.total, allowed);
+        for key in self.tree.pools_above(ask.node).map(|pool| (pool, None)).chain(of_user) {
+            add_tasks(planned.entry(key).or_default(), &ask.total, allowed);
         }
         allowed
     }
