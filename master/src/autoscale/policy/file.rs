@@ -135,6 +135,8 @@ impl Section {
 impl Policy {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         ensure!(text.len() <= limits::AUTOSCALE_BYTES, "it is larger than {} bytes", limits::AUTOSCALE_BYTES);
+        // Policies are copied from web pages.
+        let text = &text.replace('\u{a0}', " ");
         let options = serde_saphyr::options! { with_snippet: false };
         let file: File =
             serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))?;

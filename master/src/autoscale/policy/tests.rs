@@ -44,6 +44,7 @@ fn other_ways_to_write_it_mean_the_same() {
         format!("\u{feff}{}", PLAIN.replace('\n', "  \r\n")),
         format!("{exported}{PLAIN}secondaryWorkerConfig:\n"),
         PLAIN.replace("yarnConfig", "sparkStandaloneConfig"),
+        PLAIN.replace(' ', "\u{a0}"),
         json.into(),
     ] {
         assert_eq!(Policy::parse(&text).unwrap(), Policy::parse(PLAIN).unwrap(), "{text}");
