@@ -38,8 +38,10 @@ pub enum Refusal {
     /// A newer instance of this agent or scheduler has connected.
     #[error("another instance has taken this one's place")]
     Superseded,
-    /// An operator has marked this agent gone.
-    #[error("an operator has marked this agent gone for good; to use its machine again, give it a new --dir")]
+    /// An operator has marked this agent gone, or the autoscaler has removed it.
+    #[error(
+        "this agent has been marked gone for good, by an operator or the autoscaler; to use its machine again, give it a new --dir"
+    )]
     AgentGone,
 }
 

@@ -135,6 +135,10 @@ pub enum Waiting {
     DriverCrashed(Duration),
     /// A task would fit only on this agent, and not beside the framework's own driver.
     DriverInTheWay(Name),
+    /// No agent suits, and the autoscaler is to add workers that do.
+    ForWorkers,
+    /// No agent is connected, and the autoscaler could add none that would do.
+    NoWorkerFits,
 }
 
 /// What a framework and its pool hold, beside their fair shares.
@@ -163,15 +167,16 @@ impl Standing {
 impl Waiting {
     /// Whether the wait can end only if another agent joins.
     pub fn needs_another_agent(&self) -> bool {
-        matches!(
-            self,
-            Self::NoAgents
-                | Self::UserNotServed(_)
-                | Self::Constraints(_)
-                | Self::TooLarge { .. }
-                | Self::NoSuchCombination(_)
-                | Self::GangTooLarge { .. }
-        )
+        *self == Self::NoWorkerFits
+            || matches!(
+                self,
+                Self::NoAgents
+                    | Self::UserNotServed(_)
+                    | Self::Constraints(_)
+                    | Self::TooLarge { .. }
+                    | Self::NoSuchCombination(_)
+                    | Self::GangTooLarge { .. }
+            )
     }
 }
 
@@ -298,7 +303,9 @@ impl fmt::Display for Waiting {
                     "its driver is queued: drivers{place} hold {kind}:{held}, and the policy's max_drivers allows {kind}:{limit}"
                 )
             }
-            Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),
+            Self::ForWorkers => f.write_str("the cluster has yet to grow; see `tender autoscale`"),
+Self::NoWorkerFits => f.write_str("no agent is connected, and the autoscaler's workers could not hold it; see their size and maximum in `tender autoscale`"),
+Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),
             Self::DriverCrashed(left) => {
                 write!(f, "its driver has crashed, and starts again in {}s", left.as_secs() + 1)
             }

@@ -90,7 +90,9 @@ impl Placer {
     pub(super) fn lacks_room(&self) -> bool {
         let is_long = |since: &Instant| self.was_short || since.elapsed() >= PATIENCE;
         self.wait.as_ref().is_some_and(|(waiting, since)| {
-            is_long(since) && !is_in_vain(waiting) && *waiting != Waiting::Recovering
+            is_long(since)
+                && !is_in_vain(waiting)
+                && !matches!(waiting, Waiting::Recovering | Waiting::ForWorkers)
         })
     }
 

@@ -62,8 +62,12 @@ impl Sums {
         }
     }
 
+    /// To a tenth, unless it is less.
     fn mean(&self, sums: &BTreeMap<Kind, u128>) -> Quantities {
-        sums.iter().map(|(kind, sum)| (kind.clone(), Amount::from_milli((sum / self.time) as u64))).collect()
+        let rounded = |milli: u64| {
+            Amount::from_milli(if milli < 100 { milli } else { milli.saturating_add(50) / 100 * 100 })
+        };
+        sums.iter().map(|(kind, sum)| (kind.clone(), rounded((sum / self.time) as u64))).collect()
     }
 }
 
@@ -109,7 +113,7 @@ impl Period {
         let (sums, Sample { forecast, workers, .. }) = (&self.sums, &self.latest);
         let (lacking, spare) = (sums.lacking.div_ceil(sums.time) as u64, (sums.spare / sums.time) as u64);
         let short = lacking.saturating_add(forecast.out_of_reach);
-        let inputs = Inputs {
+        let mut inputs = Inputs {
             workers: *workers,
             needed: if short == 0 { workers.saturating_sub(spare) } else { workers.saturating_add(short) },
             pending: sums.mean(&sums.pending),
@@ -117,16 +121,20 @@ impl Period {
             blocked: forecast.blocked,
             unfit: forecast.unfit,
         };
-        let (mut additions, mut leavers) = Default::default();
+        let (mut additions, mut leavers) = (Vec::new(), Vec::new());
         let why = if !sums.most_additions.is_empty() {
             self.grow(lacking, policy, &mut additions)
-        } else if spare > 0 {
+        } else if spare > 0 && (short == 0 || !forecast.leavers.is_empty()) {
             self.shrink(spare, policy, &mut leavers)
         } else if short > 0 {
             "more are needed than the maximum allows".into()
+        } else if forecast.blocked > 0 || forecast.unfit > 0 {
+            "more workers would not help what is waiting".into()
         } else {
             "the workers match the demand".into()
         };
+        inputs.needed =
+            inputs.needed.max(if additions.is_empty() { 0 } else { workers + additions.len() as u64 });
         Verdict { additions, leavers, why, inputs }
     }
 
@@ -134,11 +142,11 @@ impl Period {
         let (pace, Sample { forecast, workers, .. }) = (policy.up, &self.latest);
         let mut count = pace.factor.rounded_up(lacking);
         let mut why = format!("{lacking} lacking, times scaleUpFactor {}", pace.factor);
-        if (1..forecast.for_gang).contains(&count) {
+        let is_too_few = (1..pace.least.rounded_up(*workers)).contains(&count);
+        if count > 0 && forecast.for_gang > 0 && (count < forecast.for_gang || is_too_few) {
             count = forecast.for_gang;
             why = format!("a gang needs {count} more at once");
-        }
-        if (1..pace.least.rounded_up(*workers)).contains(&count) {
+        } else if is_too_few {
             return format!("{why}, is below scaleUpMinWorkerFraction {}", pace.least);
         }
         // Demand that has passed counts in the mean, and only its own time knew which groups suited it.

@@ -68,7 +68,11 @@ impl Provider {
                 Provider::Host(calls) => {
                     let (sender, outcome) = oneshot::channel();
                     let _ = calls.send((order.clone(), sender)).await;
-                    outcome.await.unwrap_or_else(|_| Err("the cluster is stopping".into()))
+                    match outcome.await {
+                        Ok(outcome) => outcome,
+                        // The cluster is stopping.
+                        Err(_) => std::future::pending().await,
+                    }
                 }
             }
         };

@@ -139,7 +139,7 @@ impl Core {
     }
 
     pub(crate) fn why(&mut self, id: FrameworkId) -> Option<Waiting> {
-        let waiting = self.allocator.why(id, self.now);
+        let waiting = self.allocator.why(id, self.now).map(|waiting| self.why_with_workers(id, waiting));
         self.why_with_driver(id, waiting)
     }
 }

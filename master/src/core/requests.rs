@@ -264,9 +264,10 @@ impl Core {
             Some(Presence::Away { .. } | Presence::Leaving) => {
                 Err(Refusal::Unavailable(format!("the agent {} is not connected; try again", name())))
             }
-            Some(Presence::Gone) | None => {
-                Err(Refusal::NotFound(format!("the agent {} is unreachable", name())))
-            }
+            Some(Presence::Gone) => Err(Refusal::NotFound(format!("the agent {} is unreachable", name()))),
+            None => Err(Refusal::NotFound(format!(
+                "the agent {agent} has left the cluster for good, with its logs and files"
+            ))),
         }
     }
 

@@ -97,14 +97,18 @@ impl<F: File> Watch<F> {
 
     /// Applies the file if it has been edited since this master last did.
     async fn apply_first_sight(&mut self, shared: &Shared) -> Result<()> {
-        if let (true, Ok((text, _))) = (self.is_joining, &self.first_verdict) {
-            if shared.consensus.with_registry(|registry| F::stored(registry) != text) {
+        if let Ok((text, digest)) = &self.first_verdict {
+            if self.applied == Some(*digest)
+                && shared.consensus.with_registry(|registry| F::stored(registry) != text)
+            {
                 warn!(
                     "{} is not the cluster's policy, and applies only once it is edited",
                     self.file.path().display()
                 );
             }
-            return Ok(());
+            if self.is_joining {
+                return Ok(());
+            }
         }
         self.act_on(self.first_verdict.clone(), shared).await
     }

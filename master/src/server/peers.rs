@@ -80,7 +80,7 @@ impl Peers {
 
 pub(super) fn refuse(connection: &Connection, refusal: &Refusal) {
     match refusal {
-        Refusal::FrameworkEnded(_) | Refusal::Superseded => {
+        Refusal::FrameworkEnded(_) | Refusal::Superseded | Refusal::AgentGone => {
             debug!("closed {}: {refusal}", connection.remote_address());
         }
         _ => warn!("refused {}: {refusal}", connection.remote_address()),

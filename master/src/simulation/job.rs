@@ -8,8 +8,8 @@ use tender_protocol::messages::scheduler::{
     Accept, Call, FrameworkInfo, Instance, Level, Notice, Offer, Subscription,
 };
 use tender_protocol::{
-    AgentId, Demand, DemandId, Filter, Gang, GangTimeout, Process, Status, TaskId, TaskSpec, TaskState, Time,
-    User, Work,
+    AgentId, Demand, DemandId, Filter, Gang, GangTimeout, Process, Reason, Status, TaskId, TaskSpec,
+    TaskState, Time, User, Work,
 };
 
 use super::FrameworkOutcome;
@@ -183,7 +183,7 @@ impl<'a> Job<'a> {
         } else if !self.is_gang {
             self.outcome.pending += 1;
             calls.push(Call::SetLevel(self.level()));
-        } else if status.state == TaskState::Lost {
+        } else if status.state == TaskState::Lost || status.reason == Some(Reason::Drained) {
             calls.extend(self.live.iter().copied().map(Call::Kill));
         }
         if self.is_gang && self.live.is_empty() && self.outcome.finished < self.table.tasks {

@@ -2,6 +2,7 @@
 
 mod job;
 mod machine;
+mod meter;
 mod outcome;
 mod scenario;
 #[cfg(test)]

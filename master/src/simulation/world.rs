@@ -9,11 +9,12 @@ use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
-    Digest, FrameworkId, Kind, Name, Quantities, Refusal, Resources, Status, TaskId, TaskState, Term, Time,
+    Digest, FrameworkId, Kind, Name, Refusal, Resources, Status, TaskId, TaskState, Term, Time,
 };
 
 use super::job::Job;
 use super::machine::Machine;
+use super::meter::Meter;
 use super::scenario::{Scenario, Span, WORKER_PREFIX};
 use super::workers::{Worker, Workers};
 use super::{AgentOutcome, Outcome};
@@ -32,21 +33,6 @@ enum Happening {
     AgentStops(usize),
     AgentStarts(usize),
     JobStarts(usize),
-}
-
-/// A quantity, and its sum over time in unit-seconds.
-#[derive(Default)]
-struct Meter {
-    level: Quantities,
-    sums: BTreeMap<Kind, f64>,
-}
-
-impl Meter {
-    fn run_for(&mut self, seconds: f64) {
-        self.level
-            .iter()
-            .for_each(|(kind, amount)| *self.sums.entry(kind).or_default() += amount.as_f64() * seconds);
-    }
 }
 
 /// Sessions are numbered like the jobs, and then like the machines.

@@ -57,7 +57,10 @@ fn a_dev_cluster_grows_from_zero_and_returns_there_beside_an_agent_of_its_own() 
     let decisions = scratch.autoscale()["decisions"].as_array().unwrap().clone();
     let growth =
         decisions.iter().find(|decision| decision["change"] == json!({"primary": 2, "secondary": 2}));
-    assert!(growth.is_some_and(|it| it["inputs"]["pending"]["cpus"].as_f64() > Some(0.0)), "{decisions:?}");
+    assert!(
+        growth.is_some_and(|it| it["inputs"]["workers"] == 0 && it["inputs"]["needed"] == 4),
+        "{decisions:?}"
+    );
     assert!(scratch.ok("tender autoscale --all").contains("+2 primary, +2 secondary"));
 }
 
@@ -89,7 +92,9 @@ fn the_policy_is_reloaded_applied_and_stored_and_a_bad_one_leaves_the_old() {
 
     let names = scratch.column("agents", "name");
     drop(dev);
-    let _dev = scratch.scaling_dev("--agents 0");
+    scratch.write("scale.yaml", primaries(2, 9));
+    let dev = scratch.scaling_dev("--agents 0");
+    dev.await_log("scale.yaml is not the cluster's policy");
     assert_eq!(scratch.ok("tender autoscale show"), primaries(3, 9));
     scratch.ok("tender run --count 3 --gang -- true");
     scratch.ok("tender autoscale off");

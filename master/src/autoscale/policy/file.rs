@@ -138,8 +138,15 @@ impl Policy {
         // Policies are copied from web pages.
         let text = &text.replace('\u{a0}', " ");
         let options = serde_saphyr::options! { with_snippet: false };
-        let file: File =
-            serde_saphyr::from_str_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
+        let mut track = serde_path_to_error::Track::new();
+        let file = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+            File::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+        });
+        let file = file.map_err(|error| {
+            let (path, why) =
+                (track.path(), error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+            if path.iter().len() == 0 { anyhow!(why) } else { anyhow!("{path}: {why}") }
+        })?;
         let groups = file.groups()?;
         let Algorithm { cooldown_period, yarn_config, spark_standalone_config } =
             file.basic_algorithm.unwrap_or_default();

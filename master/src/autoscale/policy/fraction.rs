@@ -14,6 +14,10 @@ impl Fraction {
         Some(Fraction((number * WHOLE as f64).round() as u128))
     }
 
+    pub(super) fn percent(self) -> f64 {
+        self.0 as f64 / (WHOLE / 100) as f64
+    }
+
     pub(crate) fn rounded_up(self, of: u64) -> u64 {
         (self.0 * u128::from(of)).div_ceil(WHOLE) as u64
     }

@@ -93,7 +93,9 @@ impl fmt::Display for Policy {
         {
             writeln!(
                 f,
-                "{verb} {factor} of the workers that are {what}, if that is at least {least} of all"
+                "{verb} {}% of the workers that are {what}, if that is at least {}% of all",
+                factor.percent(),
+                least.percent()
             )?;
         }
         match self.removes_only_idle {

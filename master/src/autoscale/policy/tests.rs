@@ -22,8 +22,8 @@ fn the_defaults_are_dataprocs() {
         "primary workers: 2 to 5, weight 1\n\
          secondary workers: 0 to 0, weight 1\n\
          decides every 2m\n\
-         adds 0.5 of the workers that are lacking, if that is at least 0 of all\n\
-         drains 1 of the workers that are spare, if that is at least 0 of all\n\
+         adds 50% of the workers that are lacking, if that is at least 0% of all\n\
+         drains 100% of the workers that are spare, if that is at least 0% of all\n\
          waits up to 1h for their tasks\n"
     );
 }
@@ -85,6 +85,7 @@ fn a_bad_value_is_named_with_its_bounds() {
         (": 5", ": 5\n  weight: 0.5", "workerConfig.weight is \"0.5\"; it must be a whole number"),
         (": 5", ": 5\n  resources: cpus:many", "workerConfig.resources: "),
         (": 5", ": 5\n  maxInstances: 6", "maxInstances"),
+        (": 5", ": [5]", "workerConfig.maxInstances: "),
         ("maxInstances", "maxinstances", "unknown field `maxinstances`"),
         ("workerConfig", "id: -ab\nworkerConfig", "id is \"-ab\"; it must be 3 to 50 letters"),
     ] {

@@ -10,9 +10,10 @@ mod templates;
 mod upkeep;
 mod view;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tender_protocol::{Name, Refusal, Time};
+use tender_protocol::{FrameworkId, Name, Refusal, Time, Waiting};
 use tracing::info;
 
 use super::{Core, Waiter};
@@ -44,6 +45,7 @@ pub(super) struct Autoscaler {
     booting: Vec<Name>,
     orders: Orders,
     pub(super) leaving: Leaving,
+    prospects: BTreeMap<FrameworkId, Waiting>,
     journal: Journal,
     /// Commands that are on their way to the store.
     unstored: usize,
@@ -152,7 +154,8 @@ impl Core {
         self.autoscaler.orders.waiting.clear();
         let (mut census, potential) = (self.census(), self.potential());
         self.allocator.set_potential(potential);
-        let sample = self.sample(&mut census);
+        let mut sample = self.sample(&mut census);
+        self.autoscaler.prospects = std::mem::take(&mut sample.forecast.prospects);
         let mut steps = self.keep_up(&mut census, &sample.forecast);
         if steps.is_empty() {
             steps = self.restore_minimums(&mut census);

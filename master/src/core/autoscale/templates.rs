@@ -54,7 +54,7 @@ impl Core {
     /// As far as it is known.
     pub(super) fn worker_size(&self, group: Group) -> Quantities {
         let total = self.template(group).map(|template| template.total).unwrap_or_default();
-        total.quantities().iter().filter(|&(_, amount)| amount < UNKNOWN).collect()
+        total.quantities().iter().filter(|(kind, amount)| *amount < UNKNOWN && *kind != Kind::Ports).collect()
     }
 
     pub(super) fn doubt_about_size(&self, group: Group) -> Option<String> {

@@ -1,7 +1,7 @@
 //! What readers see of the autoscaler.
 
 use tender_protocol::messages::autoscale::{AutoscaleView, Group, GroupView, Mode, WorkerState};
-use tender_protocol::{Time, limits};
+use tender_protocol::{FrameworkId, Time, Waiting, limits};
 
 use crate::core::Core;
 
@@ -41,11 +41,28 @@ impl Core {
         }
     }
 
+    /// That no agent suits is not the whole story where workers can be added.
+    pub(in crate::core) fn why_with_workers(&self, id: FrameworkId, waiting: Waiting) -> Waiting {
+        let scaler = &self.autoscaler;
+        let grows =
+            scaler.acts() && scaler.policy.as_ref().is_some_and(|policy| policy.up.factor.rounded_up(1) > 0);
+        match (scaler.prospects.get(&id).filter(|_| grows), &waiting) {
+            (Some(prospect), Waiting::NoAgents) => prospect.clone(),
+            (Some(Waiting::ForWorkers), Waiting::Draining(_)) => Waiting::ForWorkers,
+            (Some(Waiting::ForWorkers), _) if waiting.needs_another_agent() => Waiting::ForWorkers,
+            _ => waiting,
+        }
+    }
+
     fn autoscale_warnings(&self) -> Vec<String> {
         let scaler = &self.autoscaler;
         let has_work = scaler.policy.is_some() || !self.registry.workers.by_name.is_empty();
         let hindrance = scaler.provisioning.hindrance.filter(|_| has_work);
         let doubts = Group::ALL.into_iter().filter_map(|group| self.doubt_about_size(group));
+        let with_volumes = self.registry.volumes.by_id.values().map(|volume| volume.agent);
+        let lost = with_volumes.filter(|&id| self.is_unreachable(id)).find_map(|id| self.registry.worker_on(id)).map(|(name, _)| {
+    format!("{name} is unreachable, and kept for its volumes; bring it back, or run `tender gone {name} --forget-volumes`")
+});
         let rest = Some(scaler.orders.rest.until).filter(|&until| until > self.now).map(|until: Time| {
             format!(
                 "after a failed start, no worker is started before {}",
@@ -53,9 +70,15 @@ impl Core {
             )
         });
         let file_error =
-            scaler.file_error.iter().map(|why| format!("the last good policy stays in force: {why}"));
+            scaler.file_error.iter().map(|why| format!("the watched file is bad, and is not applied: {why}"));
         let hindrance = hindrance.map(|why| format!("nothing is started or stopped, as {why}"));
         let of_provider = scaler.orders.troubles.values().cloned().chain(rest);
-        file_error.chain(scaler.unusable.clone()).chain(hindrance).chain(doubts).chain(of_provider).collect()
+        file_error
+            .chain(scaler.unusable.clone())
+            .chain(hindrance)
+            .chain(doubts)
+            .chain(lost)
+            .chain(of_provider)
+            .collect()
     }
 }

@@ -159,6 +159,29 @@ fn a_gang_gets_all_its_workers_at_once() {
 }
 
 #[test]
+fn a_gang_gets_its_last_worker_however_small_a_change_that_is() {
+    let sim = scale("minInstances: 20, maxInstances: 99").tuned("scaleUpMinWorkerFraction: 0.1").sim("");
+    assert_eq!(sim.job("a", &format!("tasks = 21, gang = true, {WHOLE_WORKER}")).at_rest().running(), [21]);
+}
+
+#[test]
+fn a_gang_that_loses_a_member_to_the_timeout_starts_again_whole() {
+    let sim = from_zero().tuned("gracefulDecommissionTimeout: 1m").sim("");
+    let sim = sim.job("gang", "tasks = 2, gang = true, resources = 'cpus:0.5', start = '140s'");
+    let outcome = sim.job("short", "tasks = 2, resources = 'cpus:1.5', duration = '1m'").at_rest();
+    assert_eq!((outcome.running(), outcome.workers()), (vec![2, 0], [1, 0]));
+}
+
+#[test]
+fn a_framework_is_told_whether_workers_will_come_for_it() {
+    let why = |job| from_zero().sim("").job("a", job).at("1m").frameworks[0].waiting.clone();
+    assert_eq!(
+        ["", "resources = 'cpus:3'"].map(why),
+        [Some(Waiting::ForWorkers), Some(Waiting::NoWorkerFits)]
+    );
+}
+
+#[test]
 fn a_pools_maximum_is_its_budget_of_machines() {
     let workers =
         |max| from_zero().sim(&format!("pools.a.max = '{max}'")).job("a", "").at_rest().workers()[0];

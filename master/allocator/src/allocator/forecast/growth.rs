@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use tender_protocol::Quantities;
 use tender_protocol::messages::autoscale::Group;
+use tender_protocol::{Quantities, Waiting};
 
 use super::bins::{Bin, Bins, Item};
 use super::wishes::Wish;
@@ -93,6 +93,9 @@ impl<'a> Growth<'a> {
                 bin.fill(item, left);
                 left -= places.min(left);
                 self.bins.push(bin);
+            }
+            if left < count && !is_futile {
+                forecast.prospects.insert(wish.framework, Waiting::ForWorkers);
             }
             let most = |could_grow: bool| {
                 let suits = |&(group, _): &(Group, _)| !could_grow || self.groups[group as usize].addable > 0;

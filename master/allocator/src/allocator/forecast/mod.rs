@@ -9,7 +9,7 @@ mod wishes;
 use std::collections::BTreeMap;
 
 use tender_protocol::messages::autoscale::Group;
-use tender_protocol::{AgentId, FrameworkId, Quantities, Resources, Time};
+use tender_protocol::{AgentId, FrameworkId, Quantities, Resources, Time, Waiting};
 
 use super::Allocator;
 use crate::AgentSpec;
@@ -64,6 +64,8 @@ pub struct Forecast {
     pub blocked: u64,
     /// How many do not, because no worker could hold them.
     pub unfit: u64,
+    /// What the frameworks that no present agent suits can expect.
+    pub prospects: BTreeMap<FrameworkId, Waiting>,
     /// The draining workers that are needed again.
     pub recalled: Vec<AgentId>,
     /// How many workers are lacking beside those, of groups that have room for at least one.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tender_protocol::{Amount, Kind, Quantities, Time, User};
+use tender_protocol::{Amount, FrameworkId, Kind, Quantities, Time, User, Waiting};
 
 use super::Forecast;
 use super::bins::Item;
@@ -18,6 +18,7 @@ type Planned = BTreeMap<(NodeId, Option<User>), Quantities>;
 
 /// Tasks of one demand, or a whole gang.
 pub(super) struct Wish<'a> {
+    pub(super) framework: FrameworkId,
     pub(super) members: Vec<(Item<'a>, u64)>,
     pub(super) is_gang: bool,
 }
@@ -36,13 +37,14 @@ impl Allocator {
                     let (shape, constraints) = (members.resources, &members.need.constraints[..]);
                     (Item { shape, constraints, owner: &framework.spec }, members.count)
                 });
-                let mut wish = Wish { members: members.collect(), is_gang: ask.is_gang };
+                let mut wish = Wish { framework: id, members: members.collect(), is_gang: ask.is_gang };
                 if !framework.is_admitted {
                     leave_out(&mut forecast.blocked, times);
                 } else if !framework.is_waiting(now) {
                     // It is turning room down.
                 } else if !growth.could_hold(&wish) {
                     leave_out(&mut forecast.unfit, times);
+                    forecast.prospects.extend((times > 0).then_some((id, Waiting::NoWorkerFits)));
                 } else {
                     let allowed = self.times_allowed(&ask, &framework.spec.user, times, &mut planned);
                     leave_out(&mut forecast.blocked, times - allowed);

@@ -1,0 +1,19 @@
+//! A quantity, and its sum over time in unit-seconds.
+
+use std::collections::BTreeMap;
+
+use tender_protocol::{Kind, Quantities};
+
+#[derive(Default)]
+pub(super) struct Meter {
+    pub(super) level: Quantities,
+    pub(super) sums: BTreeMap<Kind, f64>,
+}
+
+impl Meter {
+    pub(super) fn run_for(&mut self, seconds: f64) {
+        self.level
+            .iter()
+            .for_each(|(kind, amount)| *self.sums.entry(kind).or_default() += amount.as_f64() * seconds);
+    }
+}
