@@ -35,6 +35,8 @@ pub const POLICY_BYTES: usize = 4 * MIB;
 pub const DECLARED_POOLS: usize = 10_000;
 /// An autoscaling policy. It fits in a small frame.
 pub const AUTOSCALE_BYTES: usize = 15 * KIB;
+/// Its keys and values, with aliases written out.
+pub const AUTOSCALE_VALUES: usize = 1000;
 /// The workers of one group.
 pub const WORKERS: u64 = 100_000;
 /// What a provider prints when it lists workers.

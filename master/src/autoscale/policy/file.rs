@@ -137,15 +137,20 @@ impl Policy {
         ensure!(text.len() <= limits::AUTOSCALE_BYTES, "it is larger than {} bytes", limits::AUTOSCALE_BYTES);
         // Policies are copied from web pages.
         let text = &text.replace('\u{a0}', " ");
-        let options = serde_saphyr::options! { with_snippet: false };
+        let budget = serde_saphyr::budget! { max_nodes: limits::AUTOSCALE_VALUES };
+        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
         let mut track = serde_path_to_error::Track::new();
         let file = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
             File::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
         });
         let file = file.map_err(|error| {
             let (path, why) =
-                (track.path(), error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
-            if path.iter().len() == 0 { anyhow!(why) } else { anyhow!("{path}: {why}") }
+                (track.path().to_string(), error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+            // A question mark stands for a key that was not read.
+            match path.trim_end_matches(['.', '?']) {
+                "" => anyhow!(why),
+                path => anyhow!("{path}: {why}"),
+            }
         })?;
         let groups = file.groups()?;
         let Algorithm { cooldown_period, yarn_config, spark_standalone_config } =

@@ -84,7 +84,7 @@ fn a_bad_value_is_named_with_its_bounds() {
         ),
         (": 5", ": 5\n  weight: 0.5", "workerConfig.weight is \"0.5\"; it must be a whole number"),
         (": 5", ": 5\n  resources: cpus:many", "workerConfig.resources: "),
-        (": 5", ": 5\n  maxInstances: 6", "maxInstances"),
+        (": 5", ": 5\n  maxInstances: 6", "workerConfig: duplicate mapping key `maxInstances`"),
         (": 5", ": [5]", "workerConfig.maxInstances: "),
         ("maxInstances", "maxinstances", "unknown field `maxinstances`"),
         ("workerConfig", "id: -ab\nworkerConfig", "id is \"-ab\"; it must be 3 to 50 letters"),
@@ -92,6 +92,16 @@ fn a_bad_value_is_named_with_its_bounds() {
         let error = format!("{:#}", with(old, new).unwrap_err());
         assert!(error.contains(complaint), "{error}");
     }
+}
+
+#[test]
+fn aliases_cannot_multiply_a_small_file() {
+    let level = |n: usize| format!(", &a{n} {{<<: [{}]}}", vec![format!("*a{}", n - 1); 9].join(","));
+    let labels = |levels| {
+        format!("labels: {{<<: [&a0 {{x: y}}{}]}}\n{PLAIN}", (1..levels).map(level).collect::<String>())
+    };
+    assert!(Policy::parse(&labels(2)).is_ok());
+    assert!(Policy::parse(&labels(4)).unwrap_err().to_string().contains("too large or too complex"));
 }
 
 #[test]
