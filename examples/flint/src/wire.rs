@@ -116,4 +116,7 @@ pub(crate) enum Request {
     Release(Vec<StepId>),
     /// From the driver, unanswered: do not wait for this executor.
     Gone(TaskId),
+    /// From the driver: these attempts are about to be killed, but only to get them out of the queue. One that has
+    /// started meanwhile is to go on. The answer has no chunks.
+    Spare(Vec<TaskId>),
 }

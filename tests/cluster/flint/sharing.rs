@@ -2,6 +2,7 @@ use std::thread;
 use std::time::Duration;
 
 use itertools::Itertools;
+use rustix::process::Signal;
 
 use super::{Board, on_cluster};
 use crate::autoscale::policy;
@@ -114,6 +115,38 @@ fn an_executor_on_a_draining_agent_is_replaced_and_no_task_runs_twice() {
     board.open("hurry");
     assert!(job.join().unwrap().unwrap().into_iter().sorted().eq(0..TASKS));
     assert_eq!((board.runs("ran"), board.processes("ran").len()), (vec![1; TASKS as usize], 2));
+}
+
+#[test]
+fn a_task_that_starts_while_it_is_being_recalled_goes_on() {
+    const TASKS: u64 = 8;
+    let (scratch, [_master, agent]) = Scratch::with_cluster();
+    let (flint, board) = (on_cluster(&scratch, |options| options.executors = Some(1)), Board::new(&scratch));
+    let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
+        board.note("ran", number);
+        board.wait_for(if number == 0 { "first" } else { "others" });
+        (number, number)
+    });
+    let job = thread::spawn(move || work.partition_by_key(2).map(|(_, number)| number).collect());
+    let assigned = || scratch.listing("tasks").into_iter().filter(|task| task["kind"] == "assigned");
+    until(|| !board.runs("ran").is_empty() && assigned().count() > 1, true);
+    // Once the agent has answered this, it has passed the queued tasks on.
+    scratch.ok(&format!("tender logs {}", assigned().next().unwrap()["id"].as_str().unwrap()));
+
+    // The driver does not hear that the second task has started.
+    agent.signal(Signal::STOP);
+    board.open("first");
+    until(|| board.runs("ran").len(), 2);
+    let _other = scratch.agent("a2", "");
+    scratch.ok("tender drain a1");
+    until(|| board.processes("ran").len(), 2);
+    // These stand for the time that the recall takes to get there, and the executor to look at it.
+    thread::sleep(Duration::from_millis(300));
+    agent.signal(Signal::CONT);
+    thread::sleep(Duration::from_millis(300));
+    board.open("others");
+    assert!(job.join().unwrap().unwrap().into_iter().sorted().eq(0..TASKS));
+    assert_eq!(board.runs("ran"), vec![1; TASKS as usize]);
 }
 
 #[test]

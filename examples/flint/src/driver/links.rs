@@ -25,6 +25,8 @@ pub(super) enum News {
     Broken(TaskId, io::Error),
     Moved(Part, TaskId),
     HandedOver(TaskId),
+    /// These attempts can be killed without cutting one short.
+    Spared(Vec<TaskId>),
 }
 
 pub(super) struct Links {
@@ -78,6 +80,16 @@ impl Links {
             let (peer, request) = (peer.clone(), request.clone());
             tokio::spawn(async move { transfer::ask(&peer, &request).await.map(drop) });
         }
+    }
+
+    pub(super) fn spare(&self, executor: TaskId, attempts: Vec<TaskId>) {
+        let (peer, news) = (self.peers.get(&executor).cloned(), self.news.clone());
+        tokio::spawn(async move {
+            let (peer, request) = (peer.ok_or(io::ErrorKind::NotConnected), Request::Spare(attempts.clone()));
+            // If this fails, the executor is about to be given up.
+            let _ = async { transfer::confirmation(&mut transfer::ask(&peer?, &request).await?).await }.await;
+            news.send(News::Spared(attempts))
+        });
     }
 
     pub(super) fn hand_over(&self, from: Address, to: TaskId, parts: Vec<Part>, is_urgent: bool) {

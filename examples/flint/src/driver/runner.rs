@@ -235,6 +235,7 @@ impl<'a> Runner<'a> {
             News::Broken(executor, error) => self.core.lost(executor, Loss::Outside, &error.to_string()),
             News::Moved(part, to) => self.core.moved(part, to),
             News::HandedOver(executor) => self.core.handed_over(executor),
+            News::Spared(attempts) => attempts.into_iter().for_each(|attempt| self.scheduler.kill(attempt)),
         }
     }
 
@@ -268,6 +269,7 @@ impl<'a> Runner<'a> {
         for effect in self.core.take_effects() {
             match effect {
                 Effect::Kill(attempt) => self.scheduler.kill(attempt),
+                Effect::Recall(executor, attempts) => self.links.spare(executor, attempts),
                 Effect::Dismiss(executor) => {
                     self.scheduler.kill(executor);
                     self.links.remove(executor);

@@ -7,7 +7,7 @@ mod task;
 mod worker;
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -54,13 +54,15 @@ struct Process {
     broadcasts: Shelf<Mutex<Option<Arc<dyn Any + Send + Sync>>>>,
     /// Those of the latest stages, the newest first.
     programs: Mutex<VecDeque<(StepId, Arc<task::Operators>)>>,
+    /// See [`Request::Spare`].
+    spared: Mutex<BTreeSet<TaskId>>,
 }
 
 impl Process {
     /// Beyond the buffers, a fifth of the memory is left for the program and what users' functions hold.
     fn new(id: TaskId, links: Links, &Setup { memory, slots, .. }: &Setup, dir: PathBuf) -> Self {
         let tenth = memory.saturating_sub(BUFFER_BYTES) / 10;
-        let (outputs, cache, broadcasts, programs) = Default::default();
+        let (outputs, cache, broadcasts, programs, spared) = Default::default();
         Process {
             id,
             links,
@@ -72,6 +74,7 @@ impl Process {
             cache,
             broadcasts,
             programs,
+            spared,
         }
     }
 }

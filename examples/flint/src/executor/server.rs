@@ -12,6 +12,9 @@ use crate::storage::{Chunk, lock};
 use crate::wire::{Address, Failure, Place, Request};
 use crate::{codec, transfer};
 
+/// Nearly all die in the queue, where nothing tells of it, so the oldest are forgotten.
+const MOST_SPARED: usize = 1 << 14;
+
 pub(super) async fn admit(process: &'static Process, mut listener: Listener) {
     loop {
         tokio::spawn(answer(process, listener.accept().await));
@@ -53,6 +56,14 @@ async fn answer_one(process: &'static Process, mut stream: Stream) -> io::Result
         Request::Gone(executor) => {
             process.links.give_up_on(executor);
             return Ok(());
+        }
+        Request::Spare(attempts) => {
+            let mut spared = lock(&process.spared);
+            spared.extend(attempts);
+            while spared.len() > MOST_SPARED {
+                spared.pop_first();
+            }
+            Ok(Vec::new())
         }
         Request::Program(_) | Request::Deliver(_) => Err("only the driver answers that".into()),
     };

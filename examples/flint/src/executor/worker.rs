@@ -58,6 +58,7 @@ impl Worker {
             // A killed task ends at its next record. It keeps its slot until then.
             if let Some((assignment, running)) = &mut *lock(&worker.current)
                 && assignment.is_killed()
+                && !lock(&process.spared).contains(&assignment.id())
             {
                 *running = None;
             }

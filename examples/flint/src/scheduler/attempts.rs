@@ -1,5 +1,6 @@
 //! Attempts at tasks: what their ends mean, and which are too slow.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -167,13 +168,16 @@ impl Core {
 
     /// Kills those that have not started.
     pub(super) fn recall(&mut self, attempts: Vec<TaskId>) {
+        let mut by_executor = BTreeMap::<_, Vec<_>>::new();
         for id in attempts {
             if let Some(attempt) = self.attempts.get_mut(&id).filter(|attempt| attempt.started.is_none())
                 && !std::mem::replace(&mut attempt.is_recalled, true)
             {
-                self.effects.push(Effect::Kill(id));
+                by_executor.entry(attempt.executor).or_default().push(id);
             }
         }
+        self.effects
+            .extend(by_executor.into_iter().map(|(executor, attempts)| Effect::Recall(executor, attempts)));
     }
 
     /// Whether a stage is waiting for this attempt.

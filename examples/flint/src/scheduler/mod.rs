@@ -49,6 +49,8 @@ pub(crate) struct Settings {
 pub(crate) enum Effect {
     /// Kill this attempt.
     Kill(TaskId),
+    /// Kill those of these attempts that this executor has not started by the time that it hears of it.
+    Recall(TaskId, Vec<TaskId>),
     /// Kill this executor, and tell the others not to wait for it.
     Dismiss(TaskId),
     /// Copy as many of these outputs as time allows, tell [`Core::moved`] of each, and then [`Core::handed_over`].

@@ -90,6 +90,11 @@ impl World {
                 Effect::Kill(id) if self.live.remove(id).is_some() => {
                     self.core.ended(*id, Err(Failure::Stopped));
                 }
+                Effect::Recall(_, attempts) => {
+                    for id in attempts.iter().filter(|id| self.live.remove(id).is_some()) {
+                        self.core.ended(*id, Err(Failure::Stopped));
+                    }
+                }
                 Effect::Dismiss(gone) => self.live.retain(|_, (executor, _)| executor != gone),
                 _ => {}
             }
