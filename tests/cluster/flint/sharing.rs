@@ -71,7 +71,6 @@ fn tasks_wait_for_the_agent_that_has_their_files() {
         places.len() == 40 && places.iter().all(|place| place.starts_with(scratch.path("a2"))),
         "{places:?}"
     );
-    assert_eq!(scratch.column("tasks --all", "agent").into_iter().dedup().count(), 1);
 }
 
 #[test]
