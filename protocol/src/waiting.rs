@@ -167,16 +167,16 @@ impl Standing {
 impl Waiting {
     /// Whether the wait can end only if another agent joins.
     pub fn needs_another_agent(&self) -> bool {
-        *self == Self::NoWorkerFits
-            || matches!(
-                self,
-                Self::NoAgents
-                    | Self::UserNotServed(_)
-                    | Self::Constraints(_)
-                    | Self::TooLarge { .. }
-                    | Self::NoSuchCombination(_)
-                    | Self::GangTooLarge { .. }
-            )
+        matches!(
+            self,
+            Self::NoAgents
+                | Self::NoWorkerFits
+                | Self::UserNotServed(_)
+                | Self::Constraints(_)
+                | Self::TooLarge { .. }
+                | Self::NoSuchCombination(_)
+                | Self::GangTooLarge { .. }
+        )
     }
 }
 

@@ -14,4 +14,5 @@ pub use provider::{Call, NewWorker, Order, Outcome};
 
 pub(crate) use options::{Provisioning, UNKNOWN};
 pub(crate) use period::{Period, Sample};
+pub(crate) use policy::{compile, read};
 pub(crate) use provider::Provider;

@@ -8,6 +8,7 @@ mod absences;
 mod agents;
 mod audit;
 mod autoscale;
+mod backoff;
 mod chronicle;
 mod deposits;
 mod drivers;

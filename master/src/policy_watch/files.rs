@@ -115,7 +115,6 @@ impl File for Pools {
 struct Autoscale(PathBuf);
 
 impl File for Autoscale {
-    /// It is small enough to be checked whenever it is read.
     type Contents = String;
     const APPLIED: Key<Digest> = store::AUTOSCALE_FILE;
 
@@ -124,10 +123,11 @@ impl File for Autoscale {
     }
 
     fn read(&self) -> Result<String> {
-        autoscale::load(&self.0).map(|(text, _)| text)
+        autoscale::read(&self.0)
     }
 
     fn compile(&self, text: &String, _: bool) -> Result<(String, Digest)> {
+        autoscale::compile(text, &self.0)?;
         Ok((text.clone(), Digest::of(text.as_bytes())))
     }
 

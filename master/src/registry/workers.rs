@@ -50,6 +50,12 @@ pub enum Stage {
     },
 }
 
+impl Stage {
+    pub(crate) fn has_joined(self) -> bool {
+        matches!(self, Stage::Up | Stage::Draining)
+    }
+}
+
 /// A change to one worker. It does nothing if the worker has moved on since it was decided.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {

@@ -80,7 +80,7 @@ pub enum WorkerState {
     Up,
     Draining,
     Stopping,
-    /// An operator has drained it, or it is unreachable and still waited for.
+    /// An operator has drained it, or it is unreachable and kept for its volumes.
     Held,
 }
 

@@ -85,9 +85,10 @@ impl Links {
     pub(super) fn spare(&self, executor: TaskId, attempts: Vec<TaskId>) {
         let (peer, news) = (self.peers.get(&executor).cloned(), self.news.clone());
         tokio::spawn(async move {
-            let (peer, request) = (peer.ok_or(io::ErrorKind::NotConnected), Request::Spare(attempts.clone()));
             // If this fails, the executor is about to be given up.
-            let _ = async { transfer::confirmation(&mut transfer::ask(&peer?, &request).await?).await }.await;
+            if let Some(peer) = peer {
+                let _ = have_done(&peer, &Request::Spare(attempts.clone())).await;
+            }
             news.send(News::Spared(attempts))
         });
     }
@@ -99,9 +100,7 @@ impl Links {
                 let heir = heir.ok_or(io::ErrorKind::NotConnected)?;
                 for part in parts {
                     let request = Request::Adopt(part, from.clone());
-                    let adopt =
-                        async { transfer::confirmation(&mut transfer::ask(&heir, &request).await?).await };
-                    tokio::time::timeout(HAND_OVER_OF_ONE, adopt).await??;
+                    tokio::time::timeout(HAND_OVER_OF_ONE, have_done(&heir, &request)).await??;
                     let _ = news.send(News::Moved(part, to));
                 }
                 io::Result::Ok(())
@@ -110,4 +109,9 @@ impl Links {
             news.send(News::HandedOver(from.executor))
         });
     }
+}
+
+/// For a request whose answer has no chunks.
+async fn have_done(peer: &Peer, request: &Request) -> io::Result<()> {
+    transfer::confirmation(&mut transfer::ask(peer, request).await?).await
 }

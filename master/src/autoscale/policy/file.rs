@@ -3,7 +3,6 @@
 //! The aliases are the names that Dataproc's API takes too.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -201,7 +200,7 @@ impl File {
     fn groups(&self) -> Result<[GroupPolicy; 2]> {
         let (top, none) = (Section(""), Workers::default());
         let bounds = "3 to 50 letters, digits, _ and -, with a letter or a digit at each end";
-        top.read(("id", &self.id), Some(()), bounds, |id| is_id(id, 3..=50).then_some(()))?;
+        top.read(("id", &self.id), Some(()), bounds, |id| is_id(id).then_some(()))?;
         let has_primaries =
             top.read(("clusterType", &self.cluster_type), Some(true), "STANDARD or ZERO_SCALE", |kind| {
                 match kind.to_uppercase().as_str() {
@@ -227,9 +226,9 @@ impl File {
     }
 }
 
-fn is_id(text: &str, length: RangeInclusive<usize>) -> bool {
+fn is_id(text: &str) -> bool {
     let joiners = ['_', '-'];
-    length.contains(&text.len())
+    (3..=50).contains(&text.len())
         && text.trim_matches(joiners) == text
         && text.chars().all(|c| c.is_ascii_alphanumeric() || joiners.contains(&c))
 }

@@ -64,11 +64,20 @@ pub(crate) struct Pace {
 
 /// Reads a policy file. Gives its text too.
 pub fn load(path: &Path) -> Result<(String, Policy)> {
-    let read = || {
-        let text = files::read_text(path, limits::AUTOSCALE_BYTES as u64)?;
-        Policy::parse(&text).map(|policy| (text, policy))
-    };
-    read().with_context(|| format!("cannot use the autoscaling policy {}", path.display()))
+    let text = read(path)?;
+    compile(&text, path).map(|policy| (text, policy))
+}
+
+pub(crate) fn read(path: &Path) -> Result<String> {
+    files::read_text(path, limits::AUTOSCALE_BYTES as u64).with_context(|| unusable(path))
+}
+
+pub(crate) fn compile(text: &str, path: &Path) -> Result<Policy> {
+    Policy::parse(text).with_context(|| unusable(path))
+}
+
+fn unusable(path: &Path) -> String {
+    format!("cannot use the autoscaling policy {}", path.display())
 }
 
 impl Policy {

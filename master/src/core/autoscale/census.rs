@@ -13,7 +13,7 @@ use crate::registry::{Stage, Step, Worker};
 pub(super) struct Census {
     /// By group, and then by state.
     pub(super) counts: [[u64; WorkerState::ALL.len()]; 2],
-    joined: BTreeMap<AgentId, (Group, Tenancy)>,
+
     /// How many this review has added.
     added: u64,
 }
@@ -54,25 +54,27 @@ impl Core {
     }
 
     pub(super) fn census(&self) -> Census {
-        let mut census = Census { counts: Default::default(), joined: BTreeMap::new(), added: 0 };
-        let drivers = self.frameworks.keys().filter_map(|&id| self.registry.detached(id)?.running());
-        let with_drivers: BTreeSet<_> = drivers.map(|run| run.tenure.agent).collect();
+        let mut census = Census { counts: Default::default(), added: 0 };
         for (name, worker) in &self.registry.workers.by_name {
-            let state = self.worker_state(name, worker);
-            *census.count(worker.group, state) += 1;
-            let Some(id) = self.registry.agent_named(name).filter(|&id| self.agent_session(id).is_some())
-            else {
-                continue;
-            };
-            let is_bare = !self.is_kept(id) && !with_drivers.contains(&id);
-            let tenancy = match state {
-                WorkerState::Draining => Tenancy::Draining,
-                WorkerState::Up if is_bare => Tenancy::Removable,
-                _ => Tenancy::Pinned,
-            };
-            census.joined.insert(id, (worker.group, tenancy));
+            *census.count(worker.group, self.worker_state(name, worker)) += 1;
         }
         census
+    }
+
+    /// Of the workers that are connected.
+    fn tenancies(&self) -> BTreeMap<AgentId, (Group, Tenancy)> {
+        let drivers = self.frameworks.keys().filter_map(|&id| self.registry.detached(id)?.running());
+        let with_drivers: BTreeSet<_> = drivers.map(|run| run.tenure.agent).collect();
+        let tenancy = |(name, worker): (&Name, &Worker)| {
+            let id = self.registry.agent_named(name).filter(|&id| self.agent_session(id).is_some())?;
+            let tenancy = match self.worker_state(name, worker) {
+                WorkerState::Draining => Tenancy::Draining,
+                WorkerState::Up if !self.is_kept(id) && !with_drivers.contains(&id) => Tenancy::Removable,
+                _ => Tenancy::Pinned,
+            };
+            Some((id, (worker.group, tenancy)))
+        };
+        self.registry.workers.by_name.iter().filter_map(tenancy).collect()
     }
 
     /// Whether it has a volume or a reservation that would go with it.
@@ -118,11 +120,7 @@ impl Core {
             }
         });
         let workers = groups.iter().map(|group| group.count).sum();
-        let fleet = Fleet {
-            groups,
-            workers: std::mem::take(&mut census.joined),
-            removes_only_idle: policy.removes_only_idle,
-        };
+        let fleet = Fleet { groups, workers: self.tenancies(), removes_only_idle: policy.removes_only_idle };
         let tasks_on = |agent| self.tasks.live_on(agent).map(|(id, task)| (id.framework, &task.resources));
         let forecast = self.allocator.forecast(&fleet, tasks_on, self.now);
         Sample { forecast, used: self.allocator.used().clone(), workers }

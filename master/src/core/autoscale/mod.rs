@@ -127,10 +127,12 @@ impl Core {
         reasons.into_iter().flatten().min()
     }
 
+    fn has_policy_or_workers(&self) -> bool {
+        self.autoscaler.policy.is_some() || !self.registry.workers.by_name.is_empty()
+    }
+
     fn has_changed_since_review(&self) -> bool {
-        let scaler = &self.autoscaler;
-        let is_interested = scaler.policy.is_some() || !self.registry.workers.by_name.is_empty();
-        is_interested && self.allocator.changes() != scaler.changes_seen
+        self.has_policy_or_workers() && self.allocator.changes() != self.autoscaler.changes_seen
     }
 
     pub(super) fn tend_workers(&mut self) {

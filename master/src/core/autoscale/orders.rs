@@ -7,7 +7,7 @@ use tender_protocol::{Name, Time};
 use tracing::{info, warn};
 
 use crate::autoscale::{Order, Outcome};
-use crate::core::{Core, Effect};
+use crate::core::{Core, Effect, backoff};
 use crate::registry::Stage;
 
 /// How often the provider's list is compared with the books.
@@ -56,7 +56,7 @@ pub(super) struct Rest {
 impl Rest {
     /// Calls that were made together and fail together count once.
     fn after_failure(self, now: Time) -> Self {
-        let length = FIRST_REST.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_REST);
+        let length = backoff::doubled(FIRST_REST, self.failures, LONGEST_REST);
         if now < self.until { self } else { Rest { failures: self.failures + 1, until: now + length } }
     }
 }
@@ -90,9 +90,8 @@ impl Core {
         if orders.is_time_for_rounds(self.now) {
             orders.next_rounds = self.now + ROUNDS;
             if acts && (workers.policy.is_some() || !workers.by_name.is_empty()) {
-                let has_joined = |stage| matches!(stage, Stage::Up | Stage::Draining);
                 orders.listing = Some(
-                    workers.by_name.iter().map(|(name, it)| (name.clone(), has_joined(it.stage))).collect(),
+                    workers.by_name.iter().map(|(name, it)| (name.clone(), it.stage.has_joined())).collect(),
                 );
                 self.effects.push(Effect::Provide(Box::new(Order::List)));
             }
@@ -168,9 +167,7 @@ impl Core {
         if let Some(name) = witness {
             return Err(format!("the provider's `list` leaves out {name}, which is connected"));
         }
-        let is_up = |name: &&Name| {
-            workers.by_name.get(*name).is_some_and(|it| matches!(it.stage, Stage::Up | Stage::Draining))
-        };
+        let is_up = |name: &&Name| workers.by_name.get(*name).is_some_and(|it| it.stage.has_joined());
         orders.answers.extend(missing.filter(is_up).map(|name| (name.clone(), Answer::Vanished)));
         Ok(())
     }

@@ -56,8 +56,8 @@ impl Core {
 
     fn autoscale_warnings(&self) -> Vec<String> {
         let scaler = &self.autoscaler;
-        let has_work = scaler.policy.is_some() || !self.registry.workers.by_name.is_empty();
-        let hindrance = scaler.provisioning.hindrance.filter(|_| has_work);
+
+        let hindrance = scaler.provisioning.hindrance.filter(|_| self.has_policy_or_workers());
         let doubts = Group::ALL.into_iter().filter_map(|group| self.doubt_about_size(group));
         let with_volumes = self.registry.volumes.by_id.values().map(|volume| volume.agent);
         let lost = with_volumes.filter(|&id| self.is_unreachable(id)).find_map(|id| self.registry.worker_on(id)).map(|(name, _)| {

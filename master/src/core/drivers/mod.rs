@@ -19,7 +19,7 @@ use tender_protocol::{
 };
 use tracing::{info, warn};
 
-use super::{Core, Waiter};
+use super::{Core, Waiter, backoff};
 use crate::registry::{Command, Detached};
 use queue::DriverQueue;
 
@@ -124,8 +124,7 @@ impl Core {
         if self.drivers.queue.place_of(id).is_none() {
             self.drivers.stages.insert(id, Stage::Queued);
         } else if let Some(doublings) = crashes.checked_sub(2) {
-            let until =
-                self.now + FIRST_REST.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_REST);
+            let until = self.now + backoff::doubled(FIRST_REST, doublings, LONGEST_REST);
             self.drivers.stages.insert(id, Stage::Resting(until));
             self.drivers.alarms.insert((until, id));
         } else {
