@@ -52,6 +52,10 @@ impl Account {
         Ok(Account { name: user.clone(), home: entry.home_dir().to_owned(), other: Some(credentials) })
     }
 
+    pub(crate) fn uid(&self) -> Uid {
+        self.other.as_ref().map_or_else(geteuid, |other| other.uid)
+    }
+
     /// Makes it the owner of something that this process owns. It follows no link at the end of the path.
     pub(crate) fn give(&self, path: &Path) -> io::Result<()> {
         self.other

@@ -30,7 +30,7 @@ use crate::layout::{EXECUTOR_SOCKET, Layout};
 use crate::unpack::Unpackers;
 use crate::uplink::Uplink;
 use crate::web::Web;
-use crate::{Isolation, Options, container, detect, executors, monitor, uplink};
+use crate::{Isolation, Options, container, detect, executors, mesos, monitor, uplink};
 
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
@@ -55,6 +55,7 @@ pub(crate) struct Shared {
     /// Whether any are detected or declared.
     pub(crate) has_gpus: bool,
     pub(crate) collector: Collector,
+    pub(crate) mesos: mesos::Gateway,
     pub(crate) inbox: InboxSender<Input>,
     /// The connection to the master, once that has accepted the agent.
     pub(crate) uplink: watch::Sender<Option<Uplink>>,
@@ -78,9 +79,8 @@ impl Live {
 }
 
 impl Shared {
-    /// It is derived and not stored, so it holds across restarts.
     pub(crate) fn executor_secret(&self, executor: TaskId) -> Secret {
-        self.key.derive(&format!("executor {executor}"))
+        executors::secret(&self.key, executor)
     }
 }
 
@@ -142,6 +142,7 @@ impl Agent {
             gpus,
             has_gpus,
             collector: Collector::open(&layout, |task| book.get(task).is_some_and(|task| task.is_live()))?,
+            mesos: mesos::Gateway::open(&layout, &info, &identity.key, &book)?,
             layout,
             inbox: inbox.sender(),
             uplink: watch::Sender::new(None),
@@ -168,6 +169,7 @@ impl Agent {
         // Executors run as any user. Each shows a secret of its own.
         let listener = unix::listen(&self.shared.layout.executors().join(EXECUTOR_SOCKET), 0o666)?;
         self.driver.attach_keeper().await?;
+        self.shared.mesos.resume();
         let outcome: Result<()> = tokio::select! {
             outcome = self.driver.run(&mut self.inbox) => outcome,
             error = uplink::maintain(self.term, &self.shared) => Err(error).context("cannot join the cluster"),
@@ -176,6 +178,7 @@ impl Agent {
             () = monitor::run(&self.shared) => Ok(()),
             _ = stop => Ok(()),
         };
+        self.shared.mesos.close();
         if let Some(uplink) = self.shared.uplink.send_replace(None) {
             uplink.link.hang_up().await;
         }

@@ -237,6 +237,7 @@ impl Driver {
                 self.executors.remove(&task);
                 self.preparations.end(task);
                 self.containers.remove(&task);
+                self.shared.mesos.dismiss(task);
                 self.shared.collector.note_end(task);
             }
             Effect::Prepare(launch) => self.preparations.start(*launch, self.shared.clone()),
@@ -246,6 +247,7 @@ impl Driver {
             }
             Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
             Effect::KillNow(task) => self.keeper.send(&Order::KillNow(task)),
+            Effect::SetGrace(task, grace) => self.keeper.send(&Order::SetGrace(task, grace)),
             Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
             Effect::KillOrphans(tasks) => {
                 keeper::kill_orphans(tasks.iter().map(|&task| self.shared.layout.sandbox(task)).collect());

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tender_protocol::io::Access;
-use tender_protocol::limits;
 use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
+use tender_protocol::{Guise, limits};
 
 use crate::agent::Shared;
 use crate::container::{self, Container};
@@ -39,7 +39,9 @@ pub(crate) fn of_task(launch: &Launch, shared: &Shared) -> Vec<(String, String)>
     if launch.token.is_some() {
         env.push((Access::VARIABLE.into(), sandbox.join(ACCESS_FILE).display().to_string()));
     }
-    if launch.is_executor {
+    if let Some(Guise::Mesos(_)) = launch.process.guise {
+        env.extend(shared.mesos.variables(launch, &sandbox, &shared.layout.sandbox(launch.task)));
+    } else if launch.is_executor {
         env.push((SOCKET_VARIABLE.into(), socket_dir.join(EXECUTOR_SOCKET).display().to_string()));
         env.push((SECRET_VARIABLE.into(), shared.executor_secret(launch.task).0));
     }
@@ -55,6 +57,7 @@ pub(crate) fn spawn_order(launch: Launch, container: Option<Container>, shared: 
         task: launch.task,
         user: launch.user,
         program: launch.process.program,
+        arg0: launch.process.arg0,
         args: launch.process.args,
         env,
         grace: launch.process.grace,

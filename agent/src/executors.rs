@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use tender_protocol::io::{FrameReader, Outbox, unix, write_frame};
-use tender_protocol::messages::VERSIONS;
 use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
+use tender_protocol::messages::{Secret, VERSIONS};
 use tender_protocol::{Refusal, TaskId, limits};
 use tokio::net::UnixListener;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -32,6 +32,11 @@ impl ExecutorLink {
     pub(crate) fn throttle(&self, throttled: bool) {
         self.throttled.send_replace(throttled);
     }
+}
+
+/// It is derived and not stored, so it holds across restarts.
+pub(crate) fn secret(agent_key: &Secret, executor: TaskId) -> Secret {
+    agent_key.derive(&format!("executor {executor}"))
 }
 
 pub(crate) async fn accept(listener: UnixListener, shared: &Arc<Shared>) {

@@ -71,6 +71,10 @@ impl Layout {
         self.volumes().join(volume.to_string())
     }
 
+    pub(crate) fn mesos_executors(&self) -> PathBuf {
+        self.0.join("mesos")
+    }
+
     pub(crate) fn cgroups(&self) -> PathBuf {
         self.0.join("cgroups.toml")
     }

@@ -27,6 +27,7 @@ mod executors;
 mod gpus;
 mod images;
 mod isolation;
+mod mesos;
 mod monitor;
 mod prepare;
 mod unpack;

@@ -102,7 +102,7 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Reservations { json } => list_reservations(client, json).await,
         Command::Volume(VolumeCommand::Create { name, agent, size, pool }) => {
             let agent = client.find_agent(agent).await?.id;
-            let volume = ask!(client, pool.request(Reserve::CreateVolume { agent, name, size }) => Volume)?;
+            let volume = ask!(client, pool.request(Reserve::CreateVolume { agent, name, size, note: Default::default(), }) => Volume)?;
             Ok(writeln!(io::stdout(), "{}", volume.ok_or_else(wrong_reply)?.id)?)
         }
         Command::Volume(VolumeCommand::List { json }) => list_volumes(client, json).await,

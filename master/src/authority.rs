@@ -13,6 +13,7 @@ use ring::hmac;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
+use tender_protocol::User;
 use tender_protocol::io::{files, quic};
 use tender_protocol::messages::Secret;
 
@@ -94,6 +95,11 @@ impl Authority {
     /// The same on every master.
     pub(crate) fn passes(&self) -> Passes {
         Passes::new(self.key.derive("dashboard passes").digest())
+    }
+
+    /// For the Mesos frameworks that show none. The same on every master.
+    pub(crate) fn anonymous_token(&self, user: &User) -> Secret {
+        self.key.derive(&format!("anonymous {user}"))
     }
 
     /// Settings whose keys are the same at every start. A restarted master can then reset its old

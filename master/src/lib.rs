@@ -31,6 +31,7 @@ mod folder;
 mod http;
 mod joining;
 mod master;
+mod mesos;
 mod options;
 mod pass;
 mod policy_watch;

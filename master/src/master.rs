@@ -25,7 +25,7 @@ use crate::registry::Registry;
 use crate::server::{self, KeptFiles, Shared};
 use crate::store::MasterId;
 use crate::thread::Running;
-use crate::{Options, driver, http, joining};
+use crate::{Options, driver, joining};
 
 /// How long a shipped file is kept after the last scheduler that shipped it has gone.
 const FILE_LIFE: Duration = Duration::from_secs(3600);
@@ -44,6 +44,7 @@ pub struct Master {
     watches: Watches,
     provider: Option<Provider>,
     http: Option<Running>,
+    mesos: Option<Running>,
     consensus: Running,
     folder: Folder,
 }
@@ -72,6 +73,7 @@ impl Master {
             options.autoscale.policy.as_deref().map(autoscale::load).transpose()?;
         }
         let provider = options.autoscale.provider(dir.join(AGENT_ACCESS))?;
+        let for_mesos = options.mesos.bind()?;
         let folder = Folder::open(dir)?;
         let (standing, registry) = folder.inspect()?;
         let is_member = matches!(standing, Standing::Member(..));
@@ -113,9 +115,15 @@ impl Master {
             AuditLog::new(folder.join("audit.log")),
             &options,
         ));
-        let start_http =
-            |(start, listener): (http::Start, _)| start(listener, shared.clone(), template.clone(), &options);
-        let http = options.http.zip(listener).map(start_http).transpose()?;
+        let (start_http, start_mesos) = options.http.unzip();
+        let start_http = start_http
+            .zip(listener)
+            .map(|(start, listener)| start(listener, shared.clone(), template.clone(), &options));
+        let http = start_http.transpose()?;
+        let start_mesos = start_mesos
+            .zip(for_mesos)
+            .map(|(start, listener)| start(listener, bound, shared.clone(), &template, &options));
+        let mesos = start_mesos.transpose()?;
         if http.is_some() {
             files::write_public(&folder.join("ca.pem"), shared.authority.certificate_pem().as_bytes())?;
             info!("the dashboard and the API are at {}; `tender dashboard` signs in", shared.url);
@@ -132,6 +140,7 @@ impl Master {
             watches,
             provider,
             http,
+            mesos,
             consensus: running,
             folder,
         })
@@ -170,6 +179,7 @@ impl Master {
             Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
             error = self.consensus.failure() => Err(error),
             Some(error) = async { Some(self.http.as_mut()?.failure().await) } => Err(error),
+            Some(error) = async { Some(self.mesos.as_mut()?.failure().await) } => Err(error),
             () = server::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
             () = collect_files(shared) => Ok(()),
             never = keep_files_once_ready(shared, ready) => never,

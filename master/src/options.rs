@@ -10,7 +10,7 @@ use tender_protocol::io::quic;
 use tender_protocol::{limits, program};
 
 use crate::policy::{Modules, Source};
-use crate::{autoscale, http};
+use crate::{autoscale, http, mesos};
 
 /// How a master is set up, apart from its folder. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
@@ -68,9 +68,12 @@ pub struct Options {
     #[command(flatten)]
     pub autoscale: autoscale::Options,
 
-    /// A pointer, so that a program that only wants a private cluster does not link an HTTP server.
+    #[command(flatten)]
+    pub(crate) mesos: mesos::Options,
+
+    /// Pointers, so that a program that only wants a private cluster does not link an HTTP server.
     #[arg(skip)]
-    pub(crate) http: Option<http::Start>,
+    pub(crate) http: Option<(http::Start, mesos::Start)>,
 }
 
 impl Default for Options {
@@ -84,7 +87,7 @@ impl Options {
     /// Also serves the HTTP API, the dashboard and the metrics, as `tender-master` does.
     #[must_use]
     pub fn with_http(self) -> Self {
-        Options { http: Some(http::start), ..self }
+        Options { http: Some((http::start, mesos::start)), ..self }
     }
 
     /// After this much silence a connection is taken to be broken.
@@ -112,7 +115,7 @@ impl Options {
     }
 }
 
-fn socket_address(text: &str) -> Result<SocketAddr, String> {
+pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let mut addresses =
         text.to_socket_addrs().map_err(|error| format!("{error}; write it as in 0.0.0.0:5050"))?;
     addresses.next().ok_or_else(|| "the name has no address".into())

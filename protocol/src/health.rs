@@ -28,6 +28,9 @@ pub struct HealthCheck {
     pub grace: Duration,
     #[doc(hidden)]
     pub failures: u32,
+    /// Whether every failure that counts causes a status, and not only the first in a row.
+    #[doc(hidden)]
+    pub reports_each_failure: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +40,8 @@ pub enum Probe {
     /// With the path.
     Http(Port, String),
     Tcp(Port),
+    /// Any certificate will do.
+    Https(Port, String),
 }
 
 /// A port on 127.0.0.1 of a task's machine.
@@ -68,7 +73,7 @@ impl HealthCheck {
 
     fn new(probe: Probe) -> Self {
         let [delay, interval, timeout, grace] = [0, 10, 20, 10].map(Duration::from_secs);
-        HealthCheck { probe, delay, interval, timeout, grace, failures: 3 }
+        HealthCheck { probe, delay, interval, timeout, grace, failures: 3, reports_each_failure: false }
     }
 
     /// How long after the task's start the first check comes. The default is at once.
@@ -114,18 +119,22 @@ impl HealthCheck {
             Probe::Command(words) if words.iter().any(|word| word.contains('\0')) => {
                 Err(invalid!("a health check's command holds a NUL character"))
             }
-            Probe::Http(_, path) if !is_path(path) => Err(invalid!(
+            Probe::Http(_, path) | Probe::Https(_, path) if !is_path(path) => Err(invalid!(
                 "a health check's http path must begin with / and have no spaces, unlike {path:?}"
             )),
-            Probe::Http(Port::Own(index), _) | Probe::Tcp(Port::Own(index)) if u64::from(*index) >= ports => {
+            Probe::Http(Port::Own(index), _)
+            | Probe::Https(Port::Own(index), _)
+            | Probe::Tcp(Port::Own(index))
+                if u64::from(*index) >= ports =>
+            {
                 Err(invalid!(
                     "the health check is on PORT{index}, which needs {} or more ports",
                     u32::from(*index) + 1
                 ))
             }
-            Probe::Http(Port::Number(0), _) | Probe::Tcp(Port::Number(0)) => {
-                Err(invalid!("a health check's port cannot be 0"))
-            }
+            Probe::Http(Port::Number(0), _)
+            | Probe::Https(Port::Number(0), _)
+            | Probe::Tcp(Port::Number(0)) => Err(invalid!("a health check's port cannot be 0")),
             _ => Ok(()),
         }
     }

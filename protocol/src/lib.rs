@@ -46,7 +46,9 @@ pub use refusal::Refusal;
 pub use remote_file::{Archive, RemoteFile};
 pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources};
 pub use status::{Output, Reason, Status, TaskState};
-pub use task::{Blob, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work};
+pub use task::{
+    Blob, Guise, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work, check_note,
+};
 pub use time::Time;
 pub use volume::Volume;
 pub use waiting::{Standing, Waiting};

@@ -75,7 +75,15 @@ pub const TASKS_PER_FRAMEWORK: usize = 1_000_000;
 /// A task's program, arguments, environment and file names together.
 pub const COMMAND_BYTES: usize = MIB;
 /// What a scheduler and an executor send each other in one task, result or message.
-pub const DATA_BYTES: usize = 4 * MIB;
+pub const DATA_BYTES: usize = 6 * MIB;
+/// The tasks that are sent ahead of one call, which launches them.
+pub const PRELOADED_BYTES: usize = 32 * MIB;
+/// What a scheduler attaches to a task.
+pub const TASK_NOTE_BYTES: usize = KIB;
+/// What it attaches to its framework, to a reservation or to a volume.
+pub const NOTE_BYTES: usize = 8 * KIB;
+/// The notes of other frameworks' tasks that come with one offer.
+pub const NEIGHBOURS: usize = 1024;
 /// One message on a direct connection between a framework's processes.
 pub const PEER_MESSAGE_BYTES: usize = 1024 * MIB;
 /// What an author puts in a checkpoint.
@@ -171,6 +179,18 @@ pub const HTTP_BODY_BYTES: usize = 256 * KIB;
 pub const HTTP_ROWS: usize = 10_000;
 /// How long an HTTP client may take to send a request, or leave an answer unread.
 pub const HTTP_PATIENCE: Duration = Duration::from_secs(30);
+/// The body of a call to either of Mesos's APIs.
+pub const MESOS_CALL_BYTES: usize = 32 * MIB;
+/// The JSON values in it.
+pub const MESOS_CALL_VALUES: usize = 500_000;
+/// The bodies of all large calls that one master or agent is working on.
+pub const MESOS_RECEIVED_BYTES: usize = 256 * MIB;
+/// The updates that one Mesos scheduler has yet to acknowledge. Beyond it, it loses its subscription.
+pub const MESOS_QUEUED_BYTES: usize = 512 * MIB;
+/// The roles of one Mesos framework, with those that it has had.
+pub const MESOS_ROLES: usize = 32;
+/// Connections to either API on which a call has been accepted. Further ones count as strangers.
+pub const MESOS_CONNECTIONS: usize = 8192;
 /// Pools that have metrics of their own, and as many agents.
 pub const MEASURED: usize = 100;
 /// Kinds of resource in the metrics.

@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, FileName, Invalid, invalid};
+use crate::{Digest, FileName, Invalid, SandboxPath, invalid};
 
 /// A file that the agent fetches into the sandbox before the task starts.
 ///
@@ -34,6 +34,12 @@ pub struct RemoteFile {
     pub archive: Option<Archive>,
     #[doc(hidden)]
     pub executable: bool,
+    /// Where in the sandbox it goes, if not at the top.
+    #[doc(hidden)]
+    pub folder: Option<SandboxPath>,
+    /// Whether an archive stays, beside what it unpacks to.
+    #[doc(hidden)]
+    pub is_kept: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +65,7 @@ const ENDINGS: [(&str, Archive); 9] = [
 ];
 
 impl Archive {
-    fn named(name: &FileName) -> Result<Self, Invalid> {
+    pub fn named(name: &FileName) -> Result<Self, Invalid> {
         let lower = name.as_str().to_lowercase();
         ENDINGS.iter().find(|(ending, _)| lower.ends_with(ending)).map(|&(_, archive)| archive).ok_or_else(|| {
             let endings = ENDINGS.map(|(ending, _)| ending).join(" ");
@@ -72,6 +78,14 @@ impl Archive {
 fn after_scheme(url: &str) -> Option<&str> {
     let (scheme, rest) = url.split_once("://")?;
     ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)).then_some(rest)
+}
+
+impl RemoteFile {
+    /// The URL can also be `file://` and a path on the agent's machine, which is read as the task's user.
+    #[doc(hidden)]
+    pub fn new(url: String, name: FileName) -> Self {
+        RemoteFile { url, name, sha256: None, archive: None, executable: false, folder: None, is_kept: false }
+    }
 }
 
 impl FromStr for RemoteFile {
@@ -100,15 +114,16 @@ impl FromStr for RemoteFile {
         let name =
             name.parse().map_err(|why| invalid!("the file needs a name, as in URL#name=NAME: {why}"))?;
         let archive = extract.then(|| Archive::named(&name)).transpose()?;
-        Ok(RemoteFile { url: url.into(), name, sha256, archive, executable })
+        Ok(RemoteFile { sha256, archive, executable, ..RemoteFile::new(url.into(), name) })
     }
 }
 
 impl fmt::Display for RemoteFile {
     /// Without a password or a query, which may be secret: whoever can list tasks can read why one failed.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let authority =
-            after_scheme(&self.url).and_then(|rest| rest.split(['/', '?']).next()).unwrap_or_default();
+        let authority = after_scheme(&self.url)
+            .and_then(|rest| rest.split(['/', '?']).next())
+            .unwrap_or("the agent's disk");
         write!(f, "{} from {}", self.name, authority.rsplit('@').next().unwrap_or_default())
     }
 }

@@ -17,6 +17,8 @@ pub struct TaskSpec {
     pub name: Option<Name>,
     pub resources: Resources,
     pub work: Work,
+    /// The scheduler's own. The agent keeps it, so it outlives schedulers and leaders.
+    pub note: Bytes,
 }
 
 /// An executor is itself a task, so it is offered, accounted for, reported and killed like any other.
@@ -44,6 +46,8 @@ pub enum TaskKind {
 pub struct Process {
     /// Empty for the image's own command.
     pub program: String,
+    /// What the program is told that it is called, in place of `program`. A container's is not.
+    pub arg0: Option<String>,
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     pub files: Vec<ShippedFile>,
@@ -55,6 +59,14 @@ pub struct Process {
     pub remote_files: Vec<RemoteFile>,
     pub mounts: Vec<Mount>,
     pub supervision: Supervision,
+    pub guise: Option<Guise>,
+}
+
+/// Has the agent present itself to a process as another system's would. Only its driver reads the content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Guise {
+    /// With what an executor is told as it subscribes; a command has none.
+    Mesos(Bytes),
 }
 
 /// What is done for a process while it runs.
@@ -100,11 +112,21 @@ fn check_path(path: &str) -> Result<(), Invalid> {
     }
 }
 
+pub fn check_note(note: &[u8], most: usize) -> Result<(), Invalid> {
+    if note.len() > most {
+        return Err(invalid!("its ids and labels come to {} bytes; the limit is {most}", note.len()));
+    }
+    Ok(())
+}
+
 impl TaskSpec {
     /// The rules that do not depend on the state of the cluster.
     pub fn check(&self) -> Result<(), Invalid> {
         self.resources.check()?;
+        check_note(&self.note, limits::TASK_NOTE_BYTES)?;
         match &self.work {
+            // In Mesos an executor may live on its tasks' resources alone.
+            Work::Executor(process) if process.guise.is_some() => process.check(&self.resources),
             Work::Command(_) | Work::Executor(_) if self.resources.quantities().is_empty() => {
                 Err(invalid!("a task must ask for some resource"))
             }
@@ -150,7 +172,7 @@ impl Work {
 impl Process {
     pub fn check(&self, held: &Resources) -> Result<(), Invalid> {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
-        let texts = [&self.program].into_iter().chain(&self.args).chain(env);
+        let texts = [&self.program].into_iter().chain(&self.arg0).chain(&self.args).chain(env);
         let paths = self.files.iter().map(|file| file.path.as_str());
         let bytes = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum::<usize>()
             + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts, &self.supervision));
@@ -165,6 +187,7 @@ impl Process {
         } else if self.grace.max(self.supervision.stop_delay) > limits::LONGEST_GRACE {
             Err(invalid!("the grace period or the stop delay is over {}s", limits::LONGEST_GRACE.as_secs()))
         } else {
+            self.guise.iter().try_for_each(|Guise::Mesos(briefing)| Work::check_data(briefing))?;
             let ports = held.get(&Kind::Ports).milli() / 1000;
             self.supervision.health_check.iter().try_for_each(|check| check.check(ports))?;
             self.check_files().and_then(|()| Mount::check_all(self, held))

@@ -96,6 +96,7 @@ async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
         labels: Default::default(),
         patience: Duration::ZERO,
         key: 1,
+        alias: None,
     };
     write_frame(&mut control.send, &Call::Subscribe(Subscription::New(info))).await.unwrap();
     control.receive.read::<Notice>().await.unwrap();

@@ -53,6 +53,7 @@ async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)>
         labels,
         patience,
         key,
+        alias: None,
     };
     write_frame(&mut control.send, &Call::Subscribe(Subscription::New(info))).await?;
     let Notice::Subscribed(instance) = control.receive.read().await? else { bail!("it is not subscribed") };

@@ -15,6 +15,9 @@ use tender_protocol::{
 /// acknowledgement of the old status would settle the new.
 const FORGOTTEN_STATUSES: u32 = 1000;
 
+/// The least that a result counts for. An executor can make any number of updates for one task.
+const SMALLEST_RESULT: usize = 256;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     Tenure(Tenure),
@@ -60,7 +63,11 @@ impl Task {
     }
 
     fn result_bytes(&self) -> usize {
-        self.unacknowledged.iter().map(|status| status.data.len()).sum()
+        self.unacknowledged
+            .iter()
+            .filter(|status| !status.data.is_empty())
+            .map(|status| status.data.len().max(SMALLEST_RESULT))
+            .sum()
     }
 }
 

@@ -1,5 +1,7 @@
 //! What goes into the core, and what comes out.
 
+use std::time::Duration;
+
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
@@ -42,6 +44,7 @@ pub enum Effect {
     Spawn(Box<Launch>),
     Kill(TaskId),
     KillNow(TaskId),
+    SetGrace(TaskId, Duration),
     /// The keeper need not remember this task's end any longer.
     Forget(TaskId),
     /// Kill what is left of tasks whose keeper has died.
@@ -67,8 +70,8 @@ pub struct Launch {
 impl Launch {
     /// Whether it needs more than an empty sandbox.
     pub fn needs_preparing(&self) -> bool {
-        let Process { files, remote_files, mounts, image, .. } = &self.process;
+        let Process { files, remote_files, mounts, image, guise, .. } = &self.process;
         let has_files = !(files.is_empty() && remote_files.is_empty() && self.token.is_none());
-        has_files || !mounts.is_empty() || image.is_some()
+        has_files || !mounts.is_empty() || image.is_some() || (self.is_executor && guise.is_some())
     }
 }

@@ -81,13 +81,8 @@ impl Core {
                     self.report(task, TaskState::Running, None);
                 }
             }
-            FromExecutor::Ended(task, outcome) => {
-                if executor.tasks.contains(&task) {
-                    self.assigned_ended(task, outcome);
-                    self.throttle_if_behind(id);
-                }
-                self.effects.push(Effect::ToExecutor(id, ToExecutor::Acknowledge(task)));
-            }
+            FromExecutor::Ended(task, outcome) => self.update(id, task, Some(outcome), Bytes::new()),
+            FromExecutor::Update(task, outcome, data) => self.update(id, task, outcome, data),
             FromExecutor::Message(data) => {
                 if Work::check_data(&data).is_ok() {
                     self.send_to_master(ToMaster::Message { executor: id, data });
@@ -96,17 +91,24 @@ impl Core {
         }
     }
 
-    fn assigned_ended(&mut self, task: TaskId, outcome: Outcome) {
-        let failure = |why| (TaskState::Failed, Some(Reason::Reported(why)), Bytes::new());
-        let (state, reason, data) = match outcome {
-            Outcome::Finished(data) => match Work::check_data(&data) {
-                Ok(()) => (TaskState::Finished, None, data),
-                Err(why) => failure(Reason::text(why)),
-            },
-            Outcome::Failed(why) => failure(Reason::text(why)),
-            Outcome::Killed => (TaskState::Killed, None, Bytes::new()),
-        };
-        self.report_with(task, state, reason, data);
+    fn update(&mut self, executor: TaskId, task: TaskId, outcome: Option<Outcome>, data: Bytes) {
+        if self.executors.get(&executor).is_some_and(|executor| executor.tasks.contains(&task)) {
+            let (state, failure, data) = match outcome {
+                None => (TaskState::Running, None, data),
+                Some(Outcome::Finished(result)) => {
+                    (TaskState::Finished, None, if result.is_empty() { data } else { result })
+                }
+                Some(Outcome::Failed(why)) => (TaskState::Failed, Some(why), data),
+                Some(Outcome::Killed) => (TaskState::Killed, None, data),
+            };
+            let (state, failure, data) = match Work::check_data(&data) {
+                Ok(()) => (state, failure, data),
+                Err(why) => (TaskState::Failed, Some(why.to_string()), Bytes::new()),
+            };
+            self.report_with(task, state, failure.map(Reason::text).map(Reason::Reported), data);
+            self.throttle_if_behind(executor);
+        }
+        self.effects.push(Effect::ToExecutor(executor, ToExecutor::Acknowledge(task)));
     }
 
     fn executor_subscribed(&mut self, id: TaskId, held: &BTreeSet<TaskId>) {

@@ -146,6 +146,12 @@ impl Core {
             }
             ToAgent::Kill(task) => self.kill(task),
             ToAgent::KillNow(task) => self.effects.push(Effect::KillNow(task)),
+            ToAgent::SetGrace(task, grace) => match self.book.get(task).map(|task| task.held.kind) {
+                Some(TaskKind::Assigned(executor)) => {
+                    drop(self.send_to_executor(executor, ToExecutor::SetGrace(task, grace)));
+                }
+                _ => self.effects.push(Effect::SetGrace(task, grace)),
+            },
             ToAgent::Acknowledge { task, sequence } => {
                 if self.book.get(task).is_some() {
                     self.record(Record::Acknowledged { task, sequence });
@@ -192,7 +198,7 @@ impl Core {
         volumes: Vec<(VolumeId, Amount)>,
         token: Option<Secret>,
     ) {
-        let TaskSpec { id, name, resources, work } = spec;
+        let TaskSpec { id, name, resources, work, note } = spec;
         let (Some(tenure), None) = (self.book.tenure(), self.book.get(id)) else { return };
         let (kind, ports) = (work.kind(), resources.ports().clone());
         let gpus = if let TaskKind::Assigned(_) = kind {
@@ -210,6 +216,7 @@ impl Core {
             health: work.first_health(),
             sequence: 0,
             tenure,
+            note,
         };
         self.record(Record::Task(Box::new(book::Task::new(held, gpus, volumes))));
         self.track(id, kind);
@@ -243,8 +250,11 @@ impl Core {
 
     fn kill(&mut self, id: TaskId) {
         let Some(task) = self.book.get(id).filter(|task| task.is_live()) else { return };
-        self.kills.insert(id);
-        match task.held.kind {
+        let (kind, is_first) = (task.held.kind, self.kills.insert(id));
+        if kind == TaskKind::Executor && is_first {
+            drop(self.send_to_executor(id, ToExecutor::Kill(id)));
+        }
+        match kind {
             TaskKind::Assigned(executor) => self.kill_assigned(id, executor),
             TaskKind::Command | TaskKind::Executor => self.kill_process(id),
         }

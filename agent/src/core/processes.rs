@@ -25,7 +25,11 @@ impl Core {
         }
     }
 
-    fn spawn(&mut self, launch: Box<Launch>) {
+    fn spawn(&mut self, mut launch: Box<Launch>) {
+        if launch.is_executor {
+            // It has been assigned tasks while it was being prepared.
+            launch.allowance = self.allowance(launch.task);
+        }
         self.record(Record::Spawning(launch.task));
         self.effects.push(Effect::Spawn(launch));
     }
@@ -66,6 +70,7 @@ impl Core {
                     self.report(id, TaskState::Running, Some(reason));
                 }
             }
+            (Progress::StillUnhealthy(reason), Some(_)) => self.report(id, TaskState::Running, Some(reason)),
             (Progress::Wrote(output), Some(task)) => {
                 if !task.announced.contains(&output) {
                     self.report(id, TaskState::Running, Some(Reason::Wrote(output)));

@@ -21,7 +21,14 @@ pub(super) async fn watch(prober: &Prober, check: &HealthCheck, report: &impl Fn
         match score.note(outcome, started.elapsed(), check) {
             Verdict::Same => {}
             Verdict::Changed(reason) => report(Progress::Health(reason)),
-            Verdict::Fatal(reason) => return reason,
+            Verdict::Again(reason) => report(Progress::StillUnhealthy(reason)),
+            Verdict::Fatal(reason) => {
+                // The first failure in a row is reported as the task is stopped.
+                if check.reports_each_failure && check.failures > 1 {
+                    report(Progress::StillUnhealthy(reason.clone()));
+                }
+                return reason;
+            }
         }
         sleep(score.pause(check)).await;
     }
@@ -37,6 +44,7 @@ struct Score {
 enum Verdict {
     Same,
     Changed(Reason),
+    Again(Reason),
     Fatal(Reason),
 }
 
@@ -51,6 +59,7 @@ impl Score {
         match *self.failures.insert(self.failures.unwrap_or(0).saturating_add(1)) {
             failures if failures == check.failures => Verdict::Fatal(why),
             1 => Verdict::Changed(why),
+            _ if check.reports_each_failure => Verdict::Again(why),
             _ => Verdict::Same,
         }
     }
@@ -74,6 +83,7 @@ mod tests {
                 Verdict::Same => '.',
                 Verdict::Changed(Reason::Healthy) => 'H',
                 Verdict::Changed(_) => 'U',
+                Verdict::Again(_) => 'u',
                 Verdict::Fatal(_) => 'X',
             }
         };

@@ -36,6 +36,8 @@ pub(crate) enum Order {
     Forget(TaskId),
     /// Cuts short the grace period of a task that was told to end.
     KillNow(TaskId),
+    /// It counts from the SIGTERM, even if that has been sent.
+    SetGrace(TaskId, Duration),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ pub(crate) struct Spawn {
     pub(crate) task: TaskId,
     pub(crate) user: User,
     pub(crate) program: String,
+    pub(crate) arg0: Option<String>,
     pub(crate) args: Vec<String>,
     /// Where a name is repeated, the last wins.
     pub(crate) env: Vec<(String, String)>,
@@ -81,6 +84,8 @@ pub enum Progress {
     },
     /// A reason that is about health.
     Health(Reason),
+    /// A further failure in a row, if the check asks for those. It is not repeated to an agent that attaches.
+    StillUnhealthy(Reason),
 }
 
 #[cfg(test)]
@@ -124,17 +129,24 @@ mod tests {
                 mount_options: c"o".into(),
                 nest: Cgroup { folders: vec![folder(Version::V2, vec![])] },
             }),
+            arg0: None,
         };
         let progress = [
             Progress::Started,
             Progress::Wrote(Output::Stderr),
             Progress::Ended { reason: Reason::Exited(3), killed: true },
             Progress::Health(Reason::Healthy),
+            Progress::StillUnhealthy(Reason::Unhealthy("w".into())),
         ];
         let reports = progress.map(|progress| Report { task, progress }).into();
         let greeting: Greeting = Ok((1, Inventory { is_new: true, tasks: vec![task], reports }));
-        let orders =
-            [Order::Spawn(Box::new(spawn)), Order::Kill(task), Order::Forget(task), Order::KillNow(task)];
+        let orders = [
+            Order::Spawn(Box::new(spawn)),
+            Order::Kill(task),
+            Order::Forget(task),
+            Order::KillNow(task),
+            Order::SetGrace(task, Duration::from_secs(1)),
+        ];
         let lines: Vec<_> = orders.iter().map(encode).chain([encode(&greeting)]).map(hex::encode).collect();
         assert_eq!(lines.join("\n"), include_str!("../../golden/keeper-1.hex").trim_end());
     }

@@ -30,7 +30,8 @@ impl Prober {
     pub(super) async fn probe(&self, probe: &Probe) -> Result<(), String> {
         let outcome = match probe {
             Probe::Command(words) => self.run(words.clone()).await,
-            Probe::Http(port, path) => self.get(*port, path).await,
+            Probe::Http(port, path) => self.get("http", *port, path).await,
+            Probe::Https(port, path) => self.get("https", *port, path).await,
             Probe::Tcp(port) => self.connect(*port).await,
         };
         outcome.map_err(|error| format!("{error:#}"))
@@ -53,11 +54,13 @@ impl Prober {
             .with_context(|| format!("port {port}"))
     }
 
-    async fn get(&self, port: Port, path: &str) -> Result<()> {
+    async fn get(&self, scheme: &str, port: Port, path: &str) -> Result<()> {
         let port = self.number(port)?;
         // A redirect could lead off this machine. And with no roots, it reads no certificates.
-        let client = web::builder().no_proxy().redirect(Policy::none()).tls_certs_only([]).build()?;
-        let answer = web::send(client.get(format!("http://{}:{port}{path}", Ipv4Addr::LOCALHOST))).await;
+        let client = web::builder().no_proxy().redirect(Policy::none()).tls_certs_only([]);
+        // No certificate is made out to 127.0.0.1, and nothing secret is sent.
+        let client = client.tls_danger_accept_invalid_certs(true).build()?;
+        let answer = web::send(client.get(format!("{scheme}://{}:{port}{path}", Ipv4Addr::LOCALHOST))).await;
         let status = answer.with_context(|| format!("port {port}"))?.status();
         ensure!(status.is_success() || status.is_redirection(), "port {port} answered {status}");
         Ok(())

@@ -117,6 +117,9 @@ impl Keeper {
                 }
             }
             Order::KillNow(task) => state.tasks.get(&task).iter().for_each(|kept| kept.kill.now.notify_one()),
+            Order::SetGrace(task, grace) => {
+                state.tasks.get(&task).iter().for_each(|kept| _ = kept.kill.grace.send_replace(Some(grace)));
+            }
             Order::Forget(task) => {
                 if state.tasks.get(&task).is_some_and(Kept::has_ended) {
                     state.tasks.remove(&task);
@@ -140,8 +143,10 @@ impl Keeper {
             agent.send(&Report { task, progress: progress.clone() });
         }
         let kept = &mut state.tasks.entry(task).or_default().progress;
-        if let Progress::Health(_) = progress {
-            kept.retain(|earlier| !matches!(earlier, Progress::Health(_)));
+        match progress {
+            Progress::StillUnhealthy(_) => return,
+            Progress::Health(_) => kept.retain(|earlier| !matches!(earlier, Progress::Health(_))),
+            _ => {}
         }
         kept.push(progress);
         self.progressed.notify_waiters();

@@ -53,7 +53,13 @@ pub(super) fn start_beside(
         return start_runtime(task, container, (command_line, None), &doors, newborn);
     }
     let (program, args) = words.split_first().context("the command is empty")?;
-    let spawn = Spawn { program: program.clone(), args: args.to_vec(), is_prepared: true, ..task.clone() };
+    let spawn = Spawn {
+        program: program.clone(),
+        arg0: None,
+        args: args.to_vec(),
+        is_prepared: true,
+        ..task.clone()
+    };
     start_program(&spawn, &doors, newborn)
 }
 
@@ -67,7 +73,11 @@ fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Ch
     let of_account = [("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)];
     let recipe = Recipe {
         path: c_text(&path)?,
-        args: [&spawn.program].into_iter().chain(&spawn.args).map(c_text).collect::<Result<_, _>>()?,
+        args: [spawn.arg0.as_ref().unwrap_or(&spawn.program)]
+            .into_iter()
+            .chain(&spawn.args)
+            .map(c_text)
+            .collect::<Result<_, _>>()?,
         env: variables(
             of_account
                 .into_iter()

@@ -15,7 +15,7 @@ use tender_protocol::io::blocking;
 use tender_protocol::{Amount, Output, Reason, Supervision};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::pipe::{Pipe, watch_readable};
 use super::probe::Prober;
@@ -32,6 +32,23 @@ pub(super) struct Kill {
     pub(super) gently: Notify,
     /// Ends the grace period that follows.
     pub(super) now: Notify,
+    /// In place of the task's own.
+    pub(super) grace: watch::Sender<Option<Duration>>,
+}
+
+impl Kill {
+    /// Waits out the grace period, which begins now.
+    async fn grace_period(&self, own: Duration) {
+        let (start, mut given) = (Instant::now(), self.grace.subscribe());
+        loop {
+            let end = start + given.borrow_and_update().unwrap_or(own);
+            tokio::select! {
+                () = sleep_until(end) => return,
+                () = self.now.notified() => return,
+                _ = given.changed() => {}
+            }
+        }
+    }
 }
 
 /// What begins a process's end.
@@ -203,8 +220,9 @@ async fn end_group(
             }
         };
         let has_ended = tokio::select! {
-            outcome = timeout(grace, all_gone) => outcome.is_ok(),
-            () = kill.now.notified() => false,
+            biased;
+            () = all_gone => true,
+            () = kill.grace_period(grace) => false,
         };
         if has_ended {
             return child.wait();

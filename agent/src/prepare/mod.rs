@@ -4,13 +4,15 @@ mod shipped;
 mod site;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use reqwest::Url;
 use tender_protocol::io::blocking;
-use tender_protocol::{Amount, RemoteFile, TaskId, limits};
+use tender_protocol::{Amount, Guise, RemoteFile, TaskId, limits};
 use tokio::task::JoinSet;
+use tokio_util::either::Either;
 
 use crate::accounts::Account;
 use crate::agent::Shared;
@@ -41,6 +43,13 @@ impl Preparations {
 async fn prepare(launch: Launch, shared: &Arc<Shared>) -> Result<Option<Container>> {
     let (task, user) = (launch.task, launch.user.clone());
     let account = blocking(move || Account::of(&user)).await?;
+    if let Some(Guise::Mesos(briefing)) = launch.process.guise.as_ref().filter(|_| launch.is_executor) {
+        shared
+            .mesos
+            .admit(task, &account, briefing.clone())
+            .await
+            .context("cannot serve Mesos's executor API")?;
+    }
     let mut image = None;
     if let Some(wanted) = &launch.process.image {
         let runtime = container::find_runtime(shared.options.runtime.as_deref())?;
@@ -66,8 +75,16 @@ async fn prepare(launch: Launch, shared: &Arc<Shared>) -> Result<Option<Containe
 async fn fetch(remote: &RemoteFile, site: &Arc<Site>, shared: &Shared) -> Result<()> {
     let disk = Some(site.launch.allowance.disk).filter(|&disk| disk > Amount::ZERO);
     let most = disk.map_or(limits::FETCHED_BYTES, |disk| disk.mib_as_bytes().min(limits::FETCHED_BYTES));
-    let url = Url::parse(&remote.url).context("its URL is not valid")?;
-    let body = web::body(web::send(shared.web.client_for(&url).await?.get(url)).await?)?;
+    let body = match remote.url.strip_prefix("file://").map(PathBuf::from) {
+        Some(path) => {
+            let own = site.clone();
+            Either::Left(tokio::fs::File::from_std(blocking(move || own.open_local(&path)).await?))
+        }
+        None => {
+            let url = Url::parse(&remote.url).context("its URL is not valid")?;
+            Either::Right(web::body(web::send(shared.web.client_for(&url).await?.get(url)).await?)?)
+        }
+    };
     let (own, remote_file) = (site.clone(), remote.clone());
     let file =
         web::save(body, blocking(move || own.place_for(&remote_file)).await?, most, remote.sha256).await?;

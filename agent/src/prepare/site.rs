@@ -6,11 +6,12 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown, symlink};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
 use rustix::process::{getegid, geteuid};
 use tender_protocol::io::cache::Entry;
 use tender_protocol::io::files;
@@ -65,12 +66,34 @@ impl Site {
 
     /// An empty file to fetch into.
     pub(super) fn place_for(&self, remote: &RemoteFile) -> Result<File> {
-        if remote.archive.is_some() {
+        if remote.archive.is_some() && !remote.is_kept {
             return Ok(tempfile::tempfile_in(&self.sandbox)?);
         }
-        let file = File::create_new(self.sandbox.join(remote.name.as_str()))
-            .context("cannot create it in the sandbox")?;
+        let mut path = self.sandbox.clone();
+        for part in remote.folder.iter().flat_map(|folder| Path::new(folder.as_str()).components()) {
+            path.push(part);
+            if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                fs::DirBuilder::new().mode(0o755).create(&path).context("cannot make its folder")?;
+            }
+        }
+        let file =
+            File::create_new(path.join(remote.name.as_str())).context("cannot create it in the sandbox")?;
         file.set_permissions(permissions(remote.executable))?;
+        Ok(file)
+    }
+
+    /// Opens a file of this machine's, if the task's user could.
+    pub(super) fn open_local(&self, path: &Path) -> Result<File> {
+        // Through /proc, the user would see what the agent itself has open.
+        let (flags, links) = (
+            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC,
+            ResolveFlags::NO_MAGICLINKS,
+        );
+        let file = File::from(self.account.act(|| Ok(openat2(CWD, path, flags, Mode::empty(), links)?))?);
+        ensure!(
+            file.metadata()?.is_file() && fstatfs(&file)?.f_type != PROC_SUPER_MAGIC,
+            "it is not a plain file"
+        );
         Ok(file)
     }
 

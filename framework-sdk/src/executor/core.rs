@@ -73,6 +73,7 @@ impl Core {
                 }
             }
             ToExecutor::Message(data) => _ = self.enqueue(Delivery::Message(data)),
+            ToExecutor::SetGrace(..) => {}
         }
     }
 

@@ -136,7 +136,7 @@ impl Assignment {
     }
 
     /// Ends it with a result, which arrives in [`Status::data`](crate::Status::data). A result over the limit
-    /// of 4 MiB fails the task.
+    /// of 6 MiB fails the task.
     pub fn finish(self, result: impl Into<Bytes>) {
         let result = result.into();
         match Work::check_data(&result) {

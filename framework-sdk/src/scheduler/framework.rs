@@ -97,6 +97,7 @@ impl Framework {
             key,
             is_service: self.is_service,
             labels: attributes(self.labels)?,
+            alias: None,
         })
     }
 }

@@ -21,9 +21,17 @@ impl Scheduler {
     /// is returned.
     ///
     /// To use it, put it in a demand's shape with [`Resources::with_volume`], and give the command a
-    /// [place for it](crate::Command::mount). Offers of the agent that are held now are rescinded.
+    /// [place for it](crate::Command::mount). Offers of the agent that were cut to a demand are rescinded.
     pub async fn create_volume(&self, agent: AgentId, name: &str, size: Amount) -> Result<Volume, Error> {
-        match self.ask_for_pool(Reserve::CreateVolume { agent, name: name.parse()?, size }).await? {
+        match self
+            .ask_for_pool(Reserve::CreateVolume {
+                agent,
+                name: name.parse()?,
+                size,
+                note: Default::default(),
+            })
+            .await?
+        {
             Reply::Volume(Some(volume)) => Ok(volume),
             _ => Err(wrong_reply()),
         }

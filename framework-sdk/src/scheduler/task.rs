@@ -166,6 +166,7 @@ impl Task {
             name,
             resources: self.resources.unwrap_or_else(|| shape.clone()),
             work: self.work,
+            note: Default::default(),
         };
         spec.check().map(|()| spec)
     }

@@ -180,6 +180,16 @@ impl Ledger {
         Ok(())
     }
 
+    /// Drops an offer's volumes that are no more, and adds those that are free for its framework.
+    pub(crate) fn renew_volumes(&mut self, id: OfferId) {
+        let Offer { framework, agent, ref resources, .. } = self.offers[&id];
+        let kept = resources.volumes().iter().filter(|volume| self.volumes.contains_key(volume));
+        let free = self.room(framework, agent).into_iter().flat_map(Resources::volumes);
+        let renewed = resources.clone().with_volumes(kept.chain(free).copied());
+        self.offers.entry(id).and_modify(|offer| offer.resources = renewed);
+        self.update_views(agent);
+    }
+
     /// Frees what an offer held.
     pub(crate) fn close_offer(&mut self, id: OfferId) -> Option<Offer> {
         let offer = self.offers.remove(&id)?;

@@ -62,9 +62,11 @@ impl Action {
             Request::Drain(id, None) => on_agent("undo-drain", id),
             Request::MarkGone(id) => on_agent("mark-gone", id),
             Request::Reserve(holder, reserve) => match reserve {
-                Reserve::Set(id, resources) => on_agent("reserve", id).with("resources", resources),
+                Reserve::Set(id, resources) | Reserve::Replace { agent: id, resources, .. } => {
+                    on_agent("reserve", id).with("resources", resources)
+                }
                 Reserve::Release(id) => on_agent("unreserve", id),
-                Reserve::CreateVolume { agent, name, size } => {
+                Reserve::CreateVolume { agent, name, size, .. } => {
                     on_agent("create-volume", agent).with("volume", name).with("size", size)
                 }
                 Reserve::DestroyVolume(id) => Action::named("destroy-volume").with("volume_id", id),
@@ -112,6 +114,7 @@ impl Action {
             | Request::Events { .. }
             | Request::SignIn(_)
             | Request::Autoscale
+            | Request::Amend(..)
             | Request::Forwarded(_) => return None,
         })
     }

@@ -8,7 +8,7 @@ use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
 use tender_protocol::messages::{Role, Secret};
-use tender_protocol::{Blob, Digest, Refusal, Term, User};
+use tender_protocol::{Blob, Digest, FrameworkId, Refusal, Term, User};
 
 use crate::autoscale::{Order, Outcome};
 use crate::registry::Command;
@@ -33,6 +33,8 @@ pub enum Errand {
     /// The same two, for the autoscaling policy.
     SetAutoscale(String),
     NoteAutoscaleFile(Option<String>),
+    /// The leader's own address, and that of its gateway for Mesos.
+    SetGateway(String, String),
 }
 
 /// Events for a session that the core has closed are ignored.
@@ -97,7 +99,8 @@ pub enum Effect {
 pub enum Waiter {
     Nobody,
     Session(SessionId),
-    Request(RequestId),
+    /// With the framework, if its scheduler has made the request.
+    Request(RequestId, Option<FrameworkId>),
 }
 
 /// What the driver is to do for a request. File contents never pass through the core.

@@ -9,6 +9,7 @@ use tender_protocol::messages::views::Ending;
 use tender_protocol::{Attributes, FrameworkId, Refusal, TaskId, User};
 use tracing::info;
 
+use super::offers::Preloaded;
 use super::sessions::{Phase, forbidden, out_of_turn};
 use super::{Core, Effect, Presence, SessionId, Waiter};
 use crate::registry::{Command, ended};
@@ -32,6 +33,7 @@ pub(super) struct Framework {
     pub(super) latest: Option<SessionId>,
     /// Whether the last that was sent to the store says that its scheduler is away.
     is_noted_away: bool,
+    pub(super) preloaded: Preloaded,
 }
 
 impl Core {
@@ -81,13 +83,19 @@ impl Core {
             Call::Checkpoint(checkpoint) => self.store_checkpoint(id, session, checkpoint)?,
             Call::Inherit { after } => self.bequeath(id, after)?,
             Call::ConfirmDrain(agent) => self.tell_of_drain(id, agent),
+            Call::Watch => self.watch(id),
+            Call::Preload(task) => self.preload(id, *task)?,
+            Call::SetGrace(task, grace) => self.set_grace(own(id, task)?, grace),
         }
         Ok(())
     }
 
     pub(super) fn scheduler_disconnected(&mut self, id: FrameworkId) {
         self.allocator.reset_framework(id);
-        self.frameworks.entry(id).and_modify(|framework| framework.report = Attributes::default());
+        self.watchers.remove(&id);
+        self.frameworks
+            .entry(id)
+            .and_modify(|framework| (framework.report, framework.preloaded) = Default::default());
         if let Ok(stored) = self.registry.live_framework(id) {
             self.set_framework_presence(id, Presence::Away { until: self.now + stored.failover_timeout });
             self.note_presence(id);
@@ -117,6 +125,7 @@ impl Core {
                 bequeathed,
                 latest,
                 is_noted_away,
+                preloaded: Preloaded::default(),
             },
         );
         self.set_framework_presence(id, Presence::Away { until });

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use tender_protocol::messages::views::{
-    AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, MadeBy, Page, PoolView,
-    ReservationView, TokenView,
+    AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, Page, PoolView, ReservationView,
+    TokenView,
 };
 use tender_protocol::{
     AgentId, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
@@ -38,19 +38,8 @@ impl Core {
     }
 
     pub(super) fn list_reservations(&self, after: Option<AgentId>) -> Page<ReservationView, AgentId> {
-        let Page { rows, next } = page(entries(&self.registry.agents, after), |agent, stored| {
-            let fixed = stored.info.reserved.iter().map(|(pool, resources)| (pool, resources, MadeBy::Agent));
-            let dynamic = stored.kept.resources.iter().map(|((pool, user), resources)| {
-                (pool, resources, user.clone().map_or(MadeBy::Operator, MadeBy::User))
-            });
-            Some(fixed.chain(dynamic).map(move |(pool, resources, made_by)| ReservationView {
-                agent,
-                agent_name: stored.info.name.clone(),
-                pool: pool.clone(),
-                resources: resources.clone(),
-                made_by,
-            }))
-        });
+        let of_agent = |agent, _| Some(self.registry.reservation_views(agent).map(|(view, _)| view));
+        let Page { rows, next } = page(entries(&self.registry.agents, after), of_agent);
         Page { rows: rows.into_iter().flatten().collect(), next }
     }
 

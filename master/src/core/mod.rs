@@ -34,6 +34,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod unreachable;
+mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -94,6 +95,8 @@ pub struct Core {
     awaited: BTreeSet<AgentId>,
     /// The schedulers that wait for those, to learn their tasks.
     heirs: BTreeMap<FrameworkId, SessionId>,
+    /// The frameworks whose present schedulers have called for more than the usual notices.
+    watchers: BTreeSet<FrameworkId>,
     pending_checkpoints: PendingCheckpoints,
     drivers: Drivers,
     autoscaler: Autoscaler,
@@ -148,6 +151,7 @@ impl Core {
             drain_deadlines: BTreeSet::new(),
             failovers: BTreeSet::new(),
             heirs: BTreeMap::new(),
+            watchers: BTreeSet::new(),
             pending_checkpoints: PendingCheckpoints::default(),
             drivers: Drivers::new(seed),
             autoscaler: Autoscaler::default(),
@@ -242,7 +246,7 @@ impl Core {
         self.autoscaler.is_stale = true;
         let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
         match (waiter, outcome) {
-            (Waiter::Request(id), outcome) => {
+            (Waiter::Request(id, _), outcome) => {
                 self.effects.push(Effect::Answer(id, outcome.map(Permit::Reply)));
             }
             (Waiter::Session(session), Err(refusal)) => self.close(session, refusal),
@@ -272,13 +276,13 @@ impl Core {
             Change::OrderSet => self.enforce_policy(),
             Change::DrainSet(id, old) => self.drain_set(id, old),
             Change::AgentGone(id) => self.agent_gone(id),
-            Change::Reserved(id) => self.follow_reservations(id),
+            Change::Reserved(id) => self.follow_reservations(id, waiter),
             Change::VolumeCreated(id) => {
-                self.follow_reservations(self.registry.volumes.by_id[&id].agent);
+                self.follow_reservations(self.registry.volumes.by_id[&id].agent, waiter);
                 return Reply::Volume(self.registry.volume(id));
             }
             Change::VolumeDestroyed(agent, id) => {
-                self.follow_reservations(agent);
+                self.follow_reservations(agent, waiter);
                 self.send_to_agent(agent, ToAgent::Erase(id));
             }
             Change::Submitted(id) => {

@@ -4,7 +4,8 @@ use tender_allocator::Offer;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
-    AgentId, Filter, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec, TaskState, limits,
+    AgentId, Filter, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState,
+    codec, limits,
 };
 
 use super::Core;
@@ -19,6 +20,13 @@ pub(super) type Rejection = (TaskState, Reason);
 
 pub(super) fn invalid(why: impl std::fmt::Display) -> Rejection {
     (TaskState::Invalid, Reason::Invalid(Reason::text(why)))
+}
+
+/// The tasks that a scheduler has sent ahead of its next accept.
+#[derive(Default)]
+pub(super) struct Preloaded {
+    tasks: Vec<TaskSpec>,
+    bytes: usize,
 }
 
 impl Core {
@@ -42,6 +50,7 @@ impl Core {
                 attributes: info.attributes.clone(),
                 resources,
                 cut,
+                background: self.background(framework, agent),
             };
             self.notify(framework, Notice::Offer(offer));
         }
@@ -55,8 +64,23 @@ impl Core {
         offers.into_iter().for_each(|offer| self.notify(offer.framework, Notice::Rescind(offer.id)));
     }
 
+    pub(super) fn preload(&mut self, framework: FrameworkId, task: TaskSpec) -> Result<(), Refusal> {
+        let Preloaded { tasks, bytes } = self.preloaded(framework);
+        *bytes += codec::encoded_len(&task);
+        if *bytes > limits::PRELOADED_BYTES || tasks.len() == limits::TASKS_PER_CALL {
+            return Err(Refusal::Violation("too much was sent ahead of one call".into()));
+        }
+        tasks.push(task);
+        Ok(())
+    }
+
+    fn preloaded(&mut self, framework: FrameworkId) -> &mut Preloaded {
+        &mut self.frameworks.get_mut(&framework).expect("a subscribed framework is live").preloaded
+    }
+
     pub(super) fn accept(&mut self, framework: FrameworkId, accept: Accept) -> Result<(), Refusal> {
-        let Accept { agent, offers, tasks, levels, mut filter } = accept;
+        let Accept { agent, offers, mut tasks, levels, mut filter } = accept;
+        tasks.splice(..0, std::mem::take(self.preloaded(framework)).tasks);
         if tasks.len().max(offers.len()).max(levels.len()) > limits::TASKS_PER_CALL {
             return Err(Refusal::Violation(format!(
                 "a call can have at most {} tasks",
@@ -89,8 +113,26 @@ impl Core {
                 .for_each(|task| self.reject(task.id, agent, (TaskState::NeverStarted, Reason::OfferGone)));
             return Ok(());
         };
-        for (task, grant) in candidates.into_iter().zip(grants) {
+        let mut granted = candidates.into_iter().zip(grants).peekable();
+        while let Some((task, grant)) = granted.next() {
+            let is_paid_for = |(next, grant): &(TaskSpec, Result<Resources, _>)| {
+                next.work.kind() == TaskKind::Assigned(task.id)
+                    && grant.as_ref().is_ok_and(|it| !it.quantities().is_empty())
+            };
             match grant {
+                // Or else processes could be started without an offer.
+                Ok(resources)
+                    if task.work.kind() == TaskKind::Executor
+                        && resources.quantities().is_empty()
+                        && !granted.peek().is_some_and(is_paid_for) =>
+                {
+                    self.allocator.release(framework, agent, &resources);
+                    self.reject(
+                        task.id,
+                        agent,
+                        invalid("an executor with no resources needs a task that has some"),
+                    );
+                }
                 Ok(resources) => self.launch(agent, TaskSpec { resources, ..task }),
                 Err(shortfall) => {
                     self.reject(task.id, agent, invalid(format!("it does not fit its offer: {shortfall}")));

@@ -12,7 +12,7 @@ use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
     AgentId, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    codec, limits,
+    check_note, codec, limits,
 };
 
 use super::task_table::Task;
@@ -39,6 +39,7 @@ impl Report {
                 task.id, task.state
             )));
         }
+        check_note(&task.note, limits::TASK_NOTE_BYTES)?;
         if !task.resources.is_concrete() {
             return Err(Refusal::Violation(format!("the ports of {} are not named", task.id)));
         }
@@ -113,6 +114,7 @@ impl Core {
         if self.awaited.remove(&agent) && self.awaited.is_empty() {
             self.allocator.set_recovering(false);
             self.answer_heirs();
+            self.tell_watchers(&Notice::Recovered);
         }
     }
 
@@ -193,9 +195,10 @@ impl Core {
             (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
             (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
             (task.tenure, task.retired, task.is_unheard) = (tenure, false, false);
-            task.reported_health = held.health;
+            (task.reported_health, task.note) = (held.health, held.note);
             task.kill_requested
         });
+        self.tell_of_find(id);
         if !self.frameworks.contains_key(&id.framework) || (id.is_driver() && !self.registry.is_driving(id)) {
             self.kill(id);
         } else if kill_requested == Some(true) && !held.state.is_terminal() {

@@ -15,8 +15,15 @@ pub(super) enum Outcome {
 
 impl Core {
     pub(super) fn handle_request(&mut self, session: SessionId, id: RequestId, request: Request) {
-        let outcome = self.serve_request(session, request);
-        self.answer(id, outcome);
+        let author = if let Some(&Phase::Scheduler(framework)) = self.sessions.phase(session) {
+            Some(framework)
+        } else {
+            None
+        };
+        match self.serve_request(session, request) {
+            Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id, author)),
+            outcome => self.answer(id, outcome),
+        }
     }
 
     pub(super) fn apply_policy(&mut self, session: SessionId, id: RequestId, text: String) {
@@ -34,6 +41,9 @@ impl Core {
             Errand::CreateToken(digest, rights) => {
                 Ok(Outcome::OnceStored(Command::CreateToken(Token { digest, rights, created: self.now })))
             }
+            Errand::SetGateway(leader, gateway) => {
+                Ok(Outcome::OnceStored(Command::SetGateway(leader, gateway)))
+            }
             Errand::SetPolicy(text) => self.check_policy(text).map(Outcome::OnceStored),
             Errand::SetAutoscale(text) => self.check_autoscale(Some(text)).map(Outcome::OnceStored),
             Errand::NoteAutoscaleFile(complaint) => {
@@ -50,7 +60,7 @@ impl Core {
 
     pub(super) fn answer(&mut self, id: RequestId, outcome: Result<Outcome, Refusal>) {
         match outcome {
-            Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id)),
+            Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id, None)),
             Ok(Outcome::Now(permit)) => self.effects.push(Effect::Answer(id, Ok(permit))),
             Err(refusal) => self.effects.push(Effect::Answer(id, Err(refusal))),
         }
@@ -137,6 +147,9 @@ impl Core {
             Request::SignIn(token) => return Ok(Outcome::Now(Permit::SignIn(token))),
             Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())),
             Request::SetAutoscale(text) => return self.check_autoscale(text).map(Outcome::OnceStored),
+            Request::Amend(name, timeout) => {
+                return self.amend(session, name, timeout).map(Outcome::OnceStored);
+            }
             Request::Forwarded(_) => return Err(out_of_turn()),
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
@@ -187,7 +200,7 @@ impl Core {
                 self.check_owner(session, task.framework)
             }
             // These go by what the session is, not by its token.
-            Request::Upload(_) | Request::Fetch { .. } => Ok(()),
+            Request::Upload(_) | Request::Fetch { .. } | Request::Amend(..) => Ok(()),
         }
     }
 

@@ -4,7 +4,8 @@ use tender_allocator::Reservations;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::request::{Holder, Reply, Reserve, Rights};
 use tender_protocol::{
-    AgentId, Amount, Attributes, Kind, Refusal, Resources, TaskId, TaskSpec, User, VolumeId,
+    AgentId, Amount, Attributes, Kind, Refusal, Resources, TaskId, TaskSpec, User, VolumeId, check_note,
+    limits,
 };
 
 use super::offers::{Rejection, invalid};
@@ -29,12 +30,18 @@ impl Core {
             })
         };
         Ok(Outcome::OnceStored(match reserve {
-            Reserve::Set(_, resources) if !resources.is_concrete() || !resources.volumes().is_empty() => {
+            Reserve::Set(_, resources) | Reserve::Replace { resources, .. }
+                if !resources.is_concrete() || !resources.volumes().is_empty() =>
+            {
                 return Err(Refusal::Invalid(
                     "a reservation must name its ports, as in ports:[80-81], and can hold no volume".into(),
                 ));
             }
             Reserve::Set(agent, resources) => Command::Reserve(agent, limited()?, resources),
+            Reserve::Replace { agent, resources, note, after } => {
+                check_note(&note, limits::NOTE_BYTES)?;
+                Command::ReplaceReservation { agent, reserver: limited()?, resources, note, after }
+            }
             Reserve::Release(agent) => match reserver()? {
                 Reserver { pool, user: None, .. } => Command::Release(agent, pool),
                 own => Command::Reserve(agent, own, Resources::default()),
@@ -47,9 +54,10 @@ impl Core {
                     "{name} would be taken for an id; choose another name"
                 )));
             }
-            Reserve::CreateVolume { agent, name, size } => {
+            Reserve::CreateVolume { agent, name, size, note } => {
+                check_note(&note, limits::NOTE_BYTES)?;
                 Resources::default().with(Kind::Disk, size).check()?;
-                Command::CreateVolume { agent, reserver: limited()?, name, size }
+                Command::CreateVolume { agent, reserver: limited()?, name, size, note }
             }
             Reserve::FindVolume(name) => {
                 let Reserver { pool, user, .. } = reserver()?;
@@ -141,9 +149,10 @@ impl Core {
     }
 
     /// An agent that is away may have been stored with another total. It gets them when it reports.
-    pub(super) fn follow_reservations(&mut self, agent: AgentId) {
+    pub(super) fn follow_reservations(&mut self, agent: AgentId, waiter: Waiter) {
         if self.agent_session(agent).is_some() {
-            let rescinded = self.allocator.set_reservations(agent, self.reservations_on(agent));
+            let author = if let Waiter::Request(_, author) = waiter { author } else { None };
+            let rescinded = self.allocator.set_reservations(agent, self.reservations_on(agent), author);
             self.rescind(rescinded);
         }
     }

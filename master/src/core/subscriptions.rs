@@ -4,7 +4,7 @@ use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::{FrameworkInfo, Instance, Notice};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Refusal, User, limits};
+use tender_protocol::{FrameworkId, Refusal, User, check_note, codec, limits};
 use tracing::info;
 
 use super::sessions::{Phase, forbidden, outdated};
@@ -13,11 +13,13 @@ use crate::policy::Applicant;
 use crate::registry::{Command, StoredFramework, ended};
 
 impl Core {
-    pub(super) fn subscribe(&mut self, session: SessionId, info: FrameworkInfo) -> Result<(), Refusal> {
+    pub(super) fn subscribe(&mut self, session: SessionId, mut info: FrameworkInfo) -> Result<(), Refusal> {
         if let &Rights::Driver { framework, .. } = self.rights(session)? {
             return self.take_over(session, framework, info.key);
         }
-        let framework = self.apply_for(session, info)?;
+        let alias = info.alias.take().map(Box::new);
+        check_note(&codec::encode(&alias), limits::NOTE_BYTES)?;
+        let framework = StoredFramework { alias, ..self.apply_for(session, info)? };
         self.sessions.set_phase(session, Phase::Subscribing);
         self.store(Command::AddFramework(framework), Waiter::Session(session));
         Ok(())
@@ -54,6 +56,7 @@ impl Core {
             moved_to: None,
             reprioritised: None,
             is_service: info.is_service,
+            alias: None,
             detached: None,
             kept_files: Default::default(),
         };

@@ -5,7 +5,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use bytes::Bytes;
 use tender_allocator::Tally;
-use tender_protocol::messages::scheduler::{Bequest, Claim, Instance, Notice};
+use tender_protocol::messages::scheduler::{Instance, Notice};
 use tender_protocol::{FrameworkId, Refusal, TaskId, User, limits};
 
 use super::frameworks::own;
@@ -84,19 +84,12 @@ impl Core {
     pub(super) fn bequeath(&mut self, id: FrameworkId, after: Option<TaskId>) -> Result<(), Refusal> {
         let last = *TaskId::all_of(id).end();
         let start = Excluded(after.map_or(Ok(TaskId::of_driver(id, u64::MAX)), |after| own(id, after))?);
-        if !self.awaited.is_empty() {
+        if !self.awaited.is_empty() && !self.watchers.contains(&id) {
             self.heirs.extend(self.scheduler_session(id).map(|session| (id, session)));
             return Ok(());
         }
         let tasks = page(self.tasks.range((start, Included(last))), |id, task| {
-            (!task.retired || task.is_unheard).then(|| Bequest {
-                claim: Claim { task: id, kind: task.kind, tenure: task.tenure, gang: task.gang },
-                name: task.name.clone(),
-                resources: task.resources.clone(),
-                state: task.state,
-                health: task.health(),
-                sequence: task.sequence,
-            })
+            (!task.retired || task.is_unheard).then(|| task.bequest(id))
         });
         // Each page is given once on a connection, as a small call makes much work.
         let session = self.scheduler_session(id);

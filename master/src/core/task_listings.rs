@@ -105,6 +105,7 @@ impl Core {
             resources: task.resources.quantities().clone(),
             launched: task.launched,
             usage: if task.is_live() { task.usage } else { Default::default() },
+            note: task.note.clone(),
         }
     }
 

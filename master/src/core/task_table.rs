@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Range, RangeBounds};
 
+use bytes::Bytes;
 use tender_allocator::Tally;
 use tender_protocol::messages::agent::Usage;
+use tender_protocol::messages::scheduler::{Bequest, Claim};
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
     AgentId, FrameworkId, Health, Name, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
@@ -15,6 +17,7 @@ const LONGEST_HISTORY: usize = 16;
 
 pub(super) struct Task {
     pub(super) name: Option<Name>,
+    pub(super) note: Bytes,
     pub(super) kind: TaskKind,
     pub(super) resources: Resources,
     /// Where, and in which stay of that agent, it was launched.
@@ -48,6 +51,7 @@ impl Task {
     pub(super) fn new(kind: TaskKind, tenure: Tenure, launched: Time) -> Self {
         Task {
             name: None,
+            note: Bytes::new(),
             kind,
             resources: Resources::default(),
             tenure,
@@ -72,6 +76,7 @@ impl Task {
         let (name, resources) = (spec.name.clone(), spec.resources.clone());
         Task {
             name,
+            note: spec.note.clone(),
             resources,
             reported_health: spec.work.first_health(),
             is_launched_here: true,
@@ -90,6 +95,18 @@ impl Task {
     /// What caused its present state, if that is known.
     pub(super) fn reason(&self) -> Option<&Reason> {
         self.history.last().filter(|step| step.state == self.state)?.reason.as_ref()
+    }
+
+    pub(super) fn bequest(&self, id: TaskId) -> Bequest {
+        Bequest {
+            claim: Claim { task: id, kind: self.kind, tenure: self.tenure, gang: self.gang },
+            name: self.name.clone(),
+            resources: self.resources.clone(),
+            state: self.state,
+            health: self.health(),
+            sequence: self.sequence,
+            note: self.note.clone(),
+        }
     }
 
     fn change_from(&self, id: TaskId, before: Option<TaskState>) -> TaskChange {

@@ -1,10 +1,12 @@
 //! Launched tasks: statuses up, acknowledgements and kills down, and messages both ways.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use tender_protocol::messages::agent::{ToAgent, Usage};
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Step;
-use tender_protocol::{AgentId, Health, Refusal, Status, TaskId, TaskKind, TaskState, Work};
+use tender_protocol::{AgentId, Health, Refusal, Status, TaskId, TaskKind, TaskState, Work, limits};
 
 use super::Core;
 
@@ -89,6 +91,12 @@ impl Core {
         } else {
             self.tasks.update(id, |task| (task.kill_requested, task.eviction) = (true, None));
             self.send_to_agent(agent, ToAgent::Kill(id));
+        }
+    }
+
+    pub(super) fn set_grace(&mut self, id: TaskId, grace: Duration) {
+        if let Some(task) = self.tasks.get(id).filter(|task| task.is_live()) {
+            self.send_to_agent(task.tenure.agent, ToAgent::SetGrace(id, grace.min(limits::LONGEST_GRACE)));
         }
     }
 

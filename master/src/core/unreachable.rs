@@ -48,6 +48,7 @@ impl Core {
         self.review_warnings_soon();
         self.write_off_tasks_given_up(id);
         self.tasks.open_on(id).collect::<Vec<_>>().into_iter().for_each(|task| self.wait_for(task));
+        self.tell_watchers(&Notice::AgentLost(id));
         self.stop_awaiting(id);
     }
 

@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use quinn::ClientConfig;
 use tender_protocol::io::{Access, Control, Dialled, Link, LinkError, lock, quic};
-use tender_protocol::messages::Secret;
+use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{Digest, Refusal, limits};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
@@ -46,17 +46,18 @@ pub(super) fn leaderless() -> Refusal {
     Refusal::Unavailable("no master leads; most of the masters must be up and reach each other".into())
 }
 
+/// Where a master that has bound this address reaches itself.
+pub(crate) fn own_address(mut bound: SocketAddr) -> String {
+    if bound.ip().is_unspecified() {
+        bound.set_ip(if bound.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    bound.to_string()
+}
+
 impl Links {
-    pub(super) fn new(consensus: Arc<Consensus>, template: &Access, mut bound: SocketAddr) -> Result<Self> {
-        if bound.ip().is_unspecified() {
-            bound.set_ip(if bound.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
-        }
+    pub(super) fn new(consensus: Arc<Consensus>, template: &Access, bound: SocketAddr) -> Result<Self> {
         let config = quic::client_config(template)?;
-        Ok(Links { consensus, config, own_address: bound.to_string(), slots: Mutex::default() })
+        Ok(Links { consensus, config, own_address: own_address(bound), slots: Mutex::default() })
     }
 
     pub(super) fn own_address(&self) -> &str {
@@ -75,7 +76,7 @@ impl Links {
             }
             let address = if leader == self.consensus.address() { &self.own_address } else { &leader };
             let (link, _control) =
-                Dialled::to(address, self.config.clone()).await?.greet(token.clone()).await?;
+                Dialled::to(address, self.config.clone()).await?.greet(Role::Client, token.clone()).await?;
             let transfers = Arc::new(Semaphore::new(limits::FOLLOWED_STREAMS));
             Ok(slot
                 .insert(Arc::new(Connection { link, transfers, leader: leader.clone(), _control }))

@@ -20,7 +20,8 @@ use rustix::net::sockopt;
 use tender_protocol::limits;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+use tokio_util::either::Either;
 use tower_http::timeout::TimeoutBody;
 use tracing::debug;
 
@@ -28,8 +29,6 @@ use super::problem::Problem;
 use super::tls::Tls;
 use crate::server::Places;
 
-/// The first byte of a TLS handshake.
-const HANDSHAKE_RECORD: u8 = 22;
 const HEAD_BYTES: usize = 64 << 10;
 const BACKLOG: i32 = 1024;
 
@@ -81,12 +80,9 @@ async fn attend(
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, limits::HTTP_PATIENCE)?;
     sockopt::set_tcp_user_timeout(&stream, limits::HTTP_PATIENCE.as_millis() as u32)?;
-    let mut first = [0];
-    timeout(limits::HTTP_PATIENCE, stream.peek(&mut first)).await??;
-    if first == [HANDSHAKE_RECORD] {
-        converse(timeout(limits::HANDSHAKE, tls.acceptor().accept(stream)).await??, client, secure).await
-    } else {
-        converse(stream, client, plain).await
+    match tls.accept(stream).await? {
+        Either::Left(stream) => converse(stream, client, secure).await,
+        Either::Right(stream) => converse(stream, client, plain).await,
     }
 }
 

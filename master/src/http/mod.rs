@@ -36,10 +36,11 @@ use crate::server::Shared;
 use crate::thread::Running;
 use api::Submitter;
 use links::Links;
+pub(crate) use links::own_address;
 use metrics::Traffic;
 use problem::Problem;
 use snapshots::Snapshots;
-use tls::Tls;
+pub(crate) use tls::Tls;
 
 pub(crate) type Start = fn(TcpListener, Arc<Shared>, Access, &Options) -> Result<Running>;
 

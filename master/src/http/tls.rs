@@ -1,6 +1,7 @@
 //! The certificate for HTTPS: the operator's own, or else one from the cluster's authority.
 
 use std::convert::Infallible;
+use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -11,18 +12,24 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tender_protocol::io::{blocking, files, host_name, lock};
-use tokio::time::sleep;
+use tender_protocol::limits;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 use tracing::{error, info};
 
 use crate::Options;
 use crate::authority::RENEWAL;
 use crate::server::Shared;
 
+/// The first byte of a TLS handshake.
+const HANDSHAKE_RECORD: u8 = 22;
 const POLL: Duration = Duration::from_secs(1);
 const LARGEST_FILE: u64 = 1 << 20;
 
-pub(super) struct Tls {
+pub(crate) struct Tls {
     source: Source,
     config: Mutex<Arc<ServerConfig>>,
 }
@@ -45,7 +52,7 @@ struct Pems {
 }
 
 impl Tls {
-    pub(super) fn new(shared: Arc<Shared>, bound: IpAddr, options: &Options) -> Result<Self> {
+    pub(crate) fn new(shared: Arc<Shared>, bound: IpAddr, options: &Options) -> Result<Self> {
         let (config, source) = match options.tls_cert.clone().zip(options.tls_key.clone()) {
             Some((chain, key)) => {
                 let files = Arc::new(Files { chain, key });
@@ -60,11 +67,21 @@ impl Tls {
         Ok(Tls { source, config: Mutex::new(config) })
     }
 
-    pub(super) fn acceptor(&self) -> TlsAcceptor {
-        lock(&self.config).clone().into()
+    /// Makes the handshake, if that is how the client begins.
+    pub(crate) async fn accept(
+        &self,
+        stream: TcpStream,
+    ) -> io::Result<Either<TlsStream<TcpStream>, TcpStream>> {
+        let mut first = [0];
+        timeout(limits::HTTP_PATIENCE, stream.peek(&mut first)).await??;
+        if first != [HANDSHAKE_RECORD] {
+            return Ok(Either::Right(stream));
+        }
+        let acceptor = TlsAcceptor::from(lock(&self.config).clone());
+        Ok(Either::Left(timeout(limits::HANDSHAKE, acceptor.accept(stream)).await??))
     }
 
-    pub(super) async fn renew(&self) -> Result<Infallible> {
+    pub(crate) async fn renew(&self) -> Result<Infallible> {
         match &self.source {
             Source::Authority(shared, names) => loop {
                 sleep(RENEWAL).await;

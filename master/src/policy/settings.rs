@@ -114,7 +114,12 @@ impl Policy {
 
     /// The most that the user may have in dynamic reservations and volumes, in a cluster of this size.
     pub(crate) fn max_reserved(&self, user: &User, cluster: &Quantities) -> Quantities {
-        amounts(self.of_user(user, |table| table.max_reserved.as_ref()), MAX_RESERVED, cluster, cluster)
+        let limit = self.of_user(user, |table| table.max_reserved.as_ref());
+        match limit {
+            // Whoever may run tasks as root has every machine anyway.
+            None if user.as_str() == "root" => cluster.clone(),
+            _ => amounts(limit, MAX_RESERVED, cluster, cluster),
+        }
     }
 
     /// The most that drivers may hold of `whole`, which is the cluster or a pool's maximum.

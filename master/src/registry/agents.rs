@@ -45,6 +45,11 @@ impl Registry {
         self.agents_by_key.get(key).copied()
     }
 
+    /// Whether there is, or ever was, such an agent.
+    pub(crate) fn has_admitted(&self, id: AgentId) -> bool {
+        (1..=self.last_agent).contains(&id.0)
+    }
+
     pub(crate) fn agent_named(&self, name: &Name) -> Option<AgentId> {
         self.agents_by_name.get(name).copied()
     }

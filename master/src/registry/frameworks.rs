@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
-use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::scheduler::{Alias, Instance};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User, limits};
 
@@ -37,6 +37,7 @@ pub struct StoredFramework {
     pub(crate) detached: Option<Box<Detached>>,
     /// Beside those of its driver.
     pub(crate) kept_files: BTreeSet<Blob>,
+    pub(crate) alias: Option<Box<Alias>>,
 }
 
 impl Registry {
@@ -89,9 +90,28 @@ impl Registry {
             return self.replace_service(id, &framework);
         }
         self.check_room_for_framework()?;
+        self.check_alias(&framework)?;
         let id = self.insert_framework(framework);
         self.frameworks_by_key.insert(key, id);
         Ok(Change::FrameworkAdded(id))
+    }
+
+    /// The frameworks with this alias, ended ones too.
+    pub(crate) fn aliased(
+        &self,
+        name: &str,
+    ) -> impl Iterator<Item = (FrameworkId, &StoredFramework)> + use<'_> {
+        let ids = (name.to_owned(), FrameworkId(0))..=(name.to_owned(), FrameworkId(u64::MAX));
+        self.frameworks_by_alias.range(ids).map(|&(_, id)| (id, &self.frameworks[&id]))
+    }
+
+    fn check_alias(&self, new: &StoredFramework) -> Result<(), Refusal> {
+        match &new.alias {
+            Some(alias) if self.aliased(&alias.name).any(|(_, other)| other.user != new.user) => {
+                Err(Refusal::Forbidden(format!("the framework {} is another user's", alias.name)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The live service whose place the framework would take.
@@ -126,6 +146,7 @@ impl Registry {
         let id = FrameworkId(self.last_framework);
         self.services
             .extend(framework.is_service.then(|| ((framework.user.clone(), framework.name.clone()), id)));
+        self.frameworks_by_alias.extend(framework.alias.as_ref().map(|alias| (alias.name.clone(), id)));
         self.frameworks.insert(id, framework);
         id
     }
@@ -210,10 +231,10 @@ impl Registry {
         };
         ended.push_back(id);
         if ended.len() > most
-            && let Some(oldest) = ended.pop_front().and_then(|id| self.frameworks.remove(&id))
-            && let Some(detached) = oldest.detached
+            && let Some((id, oldest)) = ended.pop_front().and_then(|id| self.frameworks.remove_entry(&id))
         {
-            self.submissions.remove(&(oldest.user, detached.key));
+            oldest.alias.map(|alias| self.frameworks_by_alias.remove(&(alias.name, id)));
+            oldest.detached.map(|detached| self.submissions.remove(&(oldest.user, detached.key)));
         }
     }
 }

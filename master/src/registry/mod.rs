@@ -77,6 +77,7 @@ pub enum Command {
         reserver: Reserver,
         name: FileName,
         size: Amount,
+        note: Bytes,
     },
     DestroyVolume(VolumeId),
     Erased(AgentId, VolumeId),
@@ -93,6 +94,17 @@ pub enum Command {
     /// With how workers' names are to begin, if that is not yet settled.
     SetAutoscale(Option<String>, String),
     Scale(Vec<(Name, Step)>),
+    /// Unless the reserver's note there has changed from that with the hash `after`.
+    ReplaceReservation {
+        agent: AgentId,
+        reserver: Reserver,
+        resources: Resources,
+        note: Bytes,
+        after: Digest,
+    },
+    /// A name and a failover timeout.
+    Amend(FrameworkId, Name, Duration),
+    SetGateway(String, String),
 }
 
 /// One entry of the log.
@@ -175,6 +187,9 @@ pub struct Registry {
     gone: BTreeSet<Digest>,
     gone_in_order: VecDeque<Digest>,
     pub(crate) workers: Workers,
+    frameworks_by_alias: BTreeSet<(String, FrameworkId)>,
+    /// The address of the last leader that had a gateway for Mesos, and the gateway's.
+    pub(crate) gateway: Option<(String, String)>,
 }
 
 impl Registry {
@@ -241,10 +256,22 @@ impl Registry {
             Command::Override(change) => self.apply_override(change),
             Command::Drain(id, deadline) => self.set_drain(id, deadline),
             Command::MarkGone(id) => self.mark_gone(id),
-            Command::Reserve(agent, reserver, resources) => self.reserve(agent, reserver, resources),
+            Command::Reserve(agent, reserver, resources) => {
+                self.reserve(agent, reserver, resources, Bytes::new())
+            }
+            Command::ReplaceReservation { agent, reserver, resources, note, after } => self
+                .check_note_is(agent, &reserver, after)
+                .and_then(|()| self.reserve(agent, reserver, resources, note)),
+            Command::Amend(id, name, timeout) => self.change_framework(id, |framework| {
+                (framework.name, framework.failover_timeout) = (name, timeout);
+            }),
+            Command::SetGateway(leader, gateway) => {
+                self.gateway = Some((leader, gateway));
+                Ok(Change::Nothing)
+            }
             Command::Release(agent, pool) => Ok(self.release(agent, Some(&pool))),
-            Command::CreateVolume { agent, reserver, name, size } => {
-                self.create_volume(agent, reserver, name, size)
+            Command::CreateVolume { agent, reserver, name, size, note } => {
+                self.create_volume(agent, reserver, name, size, note)
             }
             Command::DestroyVolume(id) => Ok(self.destroy_volume(id)),
             Command::Erased(agent, id) => Ok(self.note_erased(agent, id)),

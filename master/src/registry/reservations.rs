@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_allocator::Reservations;
 use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::views::{MadeBy, ReservationView};
 use tender_protocol::{
-    AgentId, Amount, FileName, Kind, PoolPath, Quantities, Refusal, Resources, User, Volume, VolumeId, limits,
+    AgentId, Amount, Digest, FileName, Kind, PoolPath, Quantities, Refusal, Resources, User, Volume,
+    VolumeId, limits,
 };
 
 use super::{Change, Registry};
@@ -49,16 +52,37 @@ pub(crate) struct StoredVolume {
     pool: PoolPath,
     pub(crate) user: Option<User>,
     pub(crate) size: Amount,
+    note: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Reservation {
+    pool: PoolPath,
+    user: Option<User>,
+    resources: Resources,
+    note: Bytes,
+}
+
+impl Reservation {
+    fn is_of(&self, reserver: &Reserver) -> bool {
+        (&self.pool, &self.user) == (&reserver.pool, &reserver.user)
+    }
 }
 
 /// What has been reserved on one agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Kept {
     /// In the order in which they last grew, which is that in which they are filled.
-    pub(crate) resources: Vec<((PoolPath, Option<User>), Resources)>,
+    resources: Vec<Reservation>,
     pub(crate) volumes: BTreeSet<VolumeId>,
     /// Destroyed volumes whose data the agent has yet to erase.
     pub(crate) to_erase: BTreeSet<VolumeId>,
+}
+
+impl Kept {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.volumes.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +135,7 @@ impl Registry {
     /// Static and dynamic ones together.
     pub(crate) fn reservations(&self, info: &AgentInfo, kept: &Kept) -> Reservations {
         let mut all = Reservations::default();
-        let dynamic = kept.resources.iter().map(|((pool, _), resources)| (pool, resources));
+        let dynamic = kept.resources.iter().map(|it| (&it.pool, &it.resources));
         info.reserved
             .iter()
             .chain(dynamic)
@@ -123,8 +147,53 @@ impl Registry {
         all
     }
 
+    /// Static ones first, each with its note.
+    pub(crate) fn reservation_views(&self, agent: AgentId) -> impl Iterator<Item = (ReservationView, Bytes)> {
+        let stored = &self.agents[&agent];
+        let view = move |pool: &PoolPath, resources: &Resources, made_by| ReservationView {
+            agent,
+            agent_name: stored.info.name.clone(),
+            pool: pool.clone(),
+            resources: resources.clone(),
+            made_by,
+        };
+        let fixed = stored
+            .info
+            .reserved
+            .iter()
+            .map(move |(pool, resources)| (view(pool, resources, MadeBy::Agent), Bytes::new()));
+        fixed.chain(stored.kept.resources.iter().map(move |it| {
+            (
+                view(&it.pool, &it.resources, it.user.clone().map_or(MadeBy::Operator, MadeBy::User)),
+                it.note.clone(),
+            )
+        }))
+    }
+
+    /// Each with its note.
+    pub(crate) fn volumes_on(&self, agent: AgentId) -> impl Iterator<Item = (Volume, Bytes)> {
+        self.agents[&agent]
+            .kept
+            .volumes
+            .iter()
+            .filter_map(|&id| Some((self.volume(id)?, self.volumes.by_id[&id].note.clone())))
+    }
+
+    pub(super) fn check_note_is(
+        &self,
+        agent: AgentId,
+        reserver: &Reserver,
+        hash: Digest,
+    ) -> Result<(), Refusal> {
+        let own = self.known_agent(agent)?.kept.resources.iter().find(|it| it.is_of(reserver));
+        if Digest::of(own.map_or(&[], |own| &own.note)) != hash {
+            return Err(Refusal::Unavailable("the reservation has been changed meanwhile".into()));
+        }
+        Ok(())
+    }
+
     pub(crate) fn volume(&self, id: VolumeId) -> Option<Volume> {
-        let StoredVolume { agent, name, pool, user, size } = self.volumes.by_id.get(&id)?.clone();
+        let StoredVolume { agent, name, pool, user, size, .. } = self.volumes.by_id.get(&id)?.clone();
         Some(Volume::new(id, (name, pool, user), size, (agent, self.agents[&agent].info.name.clone())))
     }
 
@@ -137,14 +206,15 @@ impl Registry {
         id: AgentId,
         reserver: Reserver,
         resources: Resources,
+        note: Bytes,
     ) -> Result<Change, Refusal> {
         let agent = self.known_agent(id)?;
-        let (mut kept, key) = (agent.kept.clone(), (reserver.pool.clone(), reserver.user.clone()));
-        let place = kept.resources.iter().position(|(other, _)| *other == key);
-        let old = place.map(|place| kept.resources.remove(place).1).unwrap_or_default();
+        let mut kept = agent.kept.clone();
+        let place = kept.resources.iter().position(|other| other.is_of(&reserver));
+        let old = place.map(|place| kept.resources.remove(place).resources).unwrap_or_default();
         if old.is_empty() && !resources.is_empty() {
             reserver.check_count(
-                kept.resources.iter().map(|((_, user), _)| user),
+                kept.resources.iter().map(|it| &it.user),
                 0,
                 limits::RESERVATIONS_PER_AGENT,
                 "reservations",
@@ -152,7 +222,8 @@ impl Registry {
         }
         if !resources.is_empty() {
             let place = place.filter(|_| old.contains(&resources)).unwrap_or(kept.resources.len());
-            kept.resources.insert(place, (key, resources.clone()));
+            let (pool, user) = (reserver.pool.clone(), reserver.user.clone());
+            kept.resources.insert(place, Reservation { pool, user, resources: resources.clone(), note });
         }
         if !self.reservations(&agent.info, &kept).fit_within(&agent.info.total) {
             return Err(no_room(&agent.info, &resources));
@@ -166,8 +237,8 @@ impl Registry {
     /// Ends everybody's dynamic reservations on the agent, for one pool or for all.
     pub(super) fn release(&mut self, id: AgentId, only: Option<&PoolPath>) -> Change {
         let Some(agent) = self.agents.get_mut(&id) else { return Change::Nothing };
-        for ((_, user), resources) in
-            agent.kept.resources.extract_if(.., |((pool, _), _)| only.is_none_or(|only| only == pool))
+        for Reservation { user, resources, .. } in
+            agent.kept.resources.extract_if(.., |it| only.is_none_or(|only| *only == it.pool))
         {
             self.tabs.replace(user.as_ref(), resources.quantities(), &Quantities::default());
         }
@@ -180,6 +251,7 @@ impl Registry {
         reserver: Reserver,
         name: FileName,
         size: Amount,
+        note: Bytes,
     ) -> Result<Change, Refusal> {
         let (agent, key) = (self.known_agent(agent_id)?, (reserver.pool.clone(), name.clone()));
         if self.workers.is_secondary(&agent.info.name) {
@@ -194,6 +266,7 @@ impl Registry {
             pool: reserver.pool.clone(),
             user: reserver.user.clone(),
             size,
+            note,
         };
         match self.volumes.by_name.get(&key) {
             Some(&id) if self.volumes.by_id[&id] == volume => return Ok(Change::VolumeCreated(id)),
@@ -222,7 +295,7 @@ impl Registry {
     }
 
     pub(super) fn destroy_volume(&mut self, id: VolumeId) -> Change {
-        let Some(StoredVolume { agent, name, pool, user, size }) = self.volumes.by_id.remove(&id) else {
+        let Some(StoredVolume { agent, name, pool, user, size, .. }) = self.volumes.by_id.remove(&id) else {
             return Change::Nothing;
         };
         self.volumes.by_name.remove(&(pool, name));

@@ -62,7 +62,7 @@ impl Reign {
         Reign { peers: Peers::default(), metrics, inbox }
     }
 
-    async fn run_errand(&self, errand: Errand) -> Result<(), Refusal> {
+    pub(crate) async fn run_errand(&self, errand: Errand) -> Result<(), Refusal> {
         let (sender, answer) = oneshot::channel();
         self.inbox.send(Input::Errand(errand, sender)).await;
         answer.await.map_err(|_| not_leading())?.map(drop)

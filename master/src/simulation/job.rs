@@ -83,6 +83,7 @@ impl<'a> Job<'a> {
             failover_timeout: Duration::ZERO,
             priority: self.table.priority.as_ref().map(|priority| priority.0).unwrap_or_default(),
             labels: self.table.labels.as_ref().map(|labels| labels.0.clone()).unwrap_or_default(),
+            alias: None,
         }))
     }
 
@@ -113,7 +114,10 @@ impl<'a> Job<'a> {
             | Notice::Spared(_)
             | Notice::Drain(..)
             | Notice::Checkpointed(_)
-            | Notice::Inherited { .. } => {}
+            | Notice::Inherited { .. }
+            | Notice::Found(_)
+            | Notice::Recovered
+            | Notice::AgentLost(_) => {}
         }
         if self.outcome.finished == self.table.tasks && self.outcome.end.is_none() {
             self.outcome.end = Some(now.since(Time(0)));
@@ -168,6 +172,7 @@ impl<'a> Job<'a> {
                     name: None,
                     resources: self.table.resources.0.clone(),
                     work: Work::Command(process),
+                    note: Default::default(),
                 },
             )
         };

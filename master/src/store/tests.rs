@@ -6,7 +6,7 @@ use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::autoscale::Group;
 use tender_protocol::messages::deposit::Driver;
 use tender_protocol::messages::request::{Override, Rights};
-use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::scheduler::{Alias, Instance};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentId, Blob, FrameworkId, Priority, Process, Reason, TaskId, Tenure, Term, Time, TokenId, VolumeId,
@@ -54,6 +54,7 @@ fn every_command() -> Vec<Command> {
         is_service: key == 4,
         detached: None,
         kept_files: Default::default(),
+        alias: (key == 2).then(|| Box::new(Alias { name: "a".into(), note: "n".into() })),
     };
     let (agent, pool) = (AgentId(1), || "p".parse().unwrap());
     let reserver =
@@ -63,6 +64,7 @@ fn every_command() -> Vec<Command> {
         reserver: reserver(),
         name: name.parse().unwrap(),
         size: "2".parse().unwrap(),
+        note: "n".into(),
     };
     let other = AgentInfo { name: "b".parse().unwrap(), ..info.clone() };
     let (process, resources) =
@@ -106,6 +108,14 @@ fn every_command() -> Vec<Command> {
         Command::MarkGone(AgentId(2)),
         Command::Release(agent, pool()),
         Command::Reserve(agent, reserver(), "cpus:1".parse().unwrap()),
+        Command::ReplaceReservation {
+            agent,
+            reserver: reserver(),
+            resources: "cpus:1".parse().unwrap(),
+            note: "n".into(),
+            after: Digest::of(b""),
+        },
+        Command::Amend(FrameworkId(2), "g".parse().unwrap(), Duration::from_secs(61)),
         volume("v"),
         volume("w"),
         Command::DestroyVolume(VolumeId(1)),
@@ -121,6 +131,7 @@ fn every_command() -> Vec<Command> {
         }),
         start(2),
         Command::SetAutoscale(Some("y".into()), "w-".into()),
+        Command::SetGateway("m:1".into(), "m:2".into()),
         Command::Scale(vec![(
             worker(),
             Step::Add(Worker { group: Group::Secondary, stage: Stage::Starting(Digest([5; 32])) }),
@@ -193,6 +204,7 @@ fn the_format_between_masters_is_unchanged() {
         Call::Errand(Errand::NotePolicyFile(Some("why".into()))),
         Call::Errand(Errand::SetAutoscale("y".into())),
         Call::Errand(Errand::NoteAutoscaleFile(None)),
+        Call::Errand(Errand::SetGateway("m:1".into(), "m:2".into())),
         Call::Collect("u".parse().unwrap(), [KEPT].into()),
         Call::File("u".parse().unwrap(), KEPT),
     ];

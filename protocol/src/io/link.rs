@@ -150,9 +150,9 @@ impl Dialled {
         &self.connection
     }
 
-    /// Shows a client's token, and waits until this master leads. The link lasts as long as the stream.
-    pub async fn greet(self, token: Secret) -> Result<(Link, Control), LinkError> {
-        let hello = Hello { versions: VERSIONS, token, role: Role::Client, term: Term::default() };
+    /// Shows a token, and waits until this master leads. The link lasts as long as the stream.
+    pub async fn greet(self, role: Role, token: Secret) -> Result<(Link, Control), LinkError> {
+        let hello = Hello { versions: VERSIONS, token, role, term: Term::default() };
         let mut control = self.open(&hello).await?;
         loop {
             let greeting = control.receive.read().await.map_err(|error| self.explain(error))?;

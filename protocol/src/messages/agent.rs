@@ -4,6 +4,7 @@
 //! [`ToMaster::Register`], and nothing more until [`ToAgent::Registered`].
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,8 @@ pub enum ToAgent {
     Keep(TaskId),
     /// It is sent on each connection until [`ToMaster::Erased`] has been stored.
     Erase(VolumeId),
+    /// Replaces the time that a task has to end in, also if it has been told to end already.
+    SetGrace(TaskId, Duration),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +102,7 @@ pub struct HeldTask {
     pub sequence: u32,
     /// In which it was launched, or last kept.
     pub tenure: Tenure,
+    pub note: Bytes,
 }
 
 /// What a process and its children use. What the agent cannot measure is absent.

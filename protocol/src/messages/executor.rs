@@ -1,5 +1,7 @@
 //! Between an executor and its agent, over a Unix socket.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +33,8 @@ pub enum FromExecutor {
     Started(TaskId),
     Ended(TaskId, Outcome),
     Message(Bytes),
+    /// A status with data for the scheduler, which with an outcome is the task's last. Each is acknowledged.
+    Update(TaskId, Option<Outcome>, Bytes),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,8 +47,11 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToExecutor {
     Launch(TaskId, Bytes),
+    /// With the executor's own id, it says that the executor is about to be stopped.
     Kill(TaskId),
-    /// The task's end is in the agent's journal.
+    /// The task's end, or its update, is in the agent's journal.
     Acknowledge(TaskId),
     Message(Bytes),
+    /// How long the task has to end in, once it is killed.
+    SetGrace(TaskId, Duration),
 }

@@ -47,6 +47,8 @@ fn cpus(count: u64) -> Quantities {
 fn process() -> Process {
     Process {
         program: "p".into(),
+        arg0: Some("0".into()),
+        guise: Some(Guise::Mesos(DATA)),
         args: vec!["a".into()],
         env: vec![("k".into(), "v".into())],
         files: vec![ShippedFile { path: of("f"), blob: BLOB, executable: true }],
@@ -71,7 +73,13 @@ fn usage() -> Usage {
 }
 
 fn spec() -> TaskSpec {
-    TaskSpec { id: TASK, name: Some(of("t")), resources: resources(), work: Work::Command(process()) }
+    TaskSpec {
+        note: DATA,
+        id: TASK,
+        name: Some(of("t")),
+        resources: resources(),
+        work: Work::Command(process()),
+    }
 }
 
 fn status() -> Status {
@@ -159,7 +167,7 @@ impl Samples {
             Health::Unchecked, Health::Starting, Health::Healthy, Health::Unhealthy, Health::Stopping,
         ]);
         self.variants("Port", vec![Port::Own(1), Port::Number(2)]);
-        self.variants("Probe", vec![Probe::Command(vec![text()]), Probe::Http(Port::Own(1), text()), Probe::Tcp(Port::Own(1))]);
+        self.variants("Probe", vec![Probe::Command(vec![text()]), Probe::Http(Port::Own(1), text()), Probe::Tcp(Port::Own(1)), Probe::Https(Port::Own(1), text())]);
         self.variants("Archive", vec![
             Archive::Zip, Archive::Tar, Archive::TarGzip, Archive::TarBzip2, Archive::TarXz, Archive::TarZstd,
         ]);
@@ -200,7 +208,7 @@ impl Samples {
         self.variants("ToMaster", vec![
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
-                state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE,
+                state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE, note: DATA,
             }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
@@ -212,16 +220,16 @@ impl Samples {
             ToAgent::Kill(TASK),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
-            ToAgent::Erase(VOLUME),
+            ToAgent::Erase(VOLUME), ToAgent::SetGrace(TASK, WHILE),
         ]);
         self.variants("Outcome", vec![Outcome::Finished(DATA), Outcome::Failed("why".into()), Outcome::Killed]);
         self.variants("FromExecutor", vec![
             FromExecutor::Subscribe(vec![TASK]), FromExecutor::Started(TASK),
-            FromExecutor::Ended(TASK, Outcome::Killed), FromExecutor::Message(DATA),
+            FromExecutor::Ended(TASK, Outcome::Killed), FromExecutor::Message(DATA), FromExecutor::Update(TASK, Some(Outcome::Killed), DATA),
         ]);
         self.variants("ToExecutor", vec![
             ToExecutor::Launch(TASK, DATA), ToExecutor::Kill(TASK), ToExecutor::Acknowledge(TASK),
-            ToExecutor::Message(DATA),
+            ToExecutor::Message(DATA), ToExecutor::SetGrace(TASK, WHILE),
         ]);
     }
 
@@ -230,6 +238,7 @@ impl Samples {
         let info = FrameworkInfo {
             name: of("f"), pool: Some(of("a/b")), user: Some(of("u")), login: of("l"), failover_timeout: WHILE,
             priority: Priority::High, labels: of("a:b"), patience: 2 * WHILE, key: 11, is_service: true,
+            alias: Some(Alias { name: "a".into(), note: DATA }),
         };
         let driver = Driver { process: process(), resources: resources(), constraints: vec![of("a")], retries: 2, is_supervised: false, outstays_drains: true };
         self.variants("Deposit", vec![Deposit::Submission(info.clone().into(), driver.into()), Deposit::Files([BLOB].into())]);
@@ -242,7 +251,7 @@ impl Samples {
             Subscription::New(info), Subscription::Resume(INSTANCE), Subscription::TakeOver { framework: TASK.framework, key: 11 },
         ]);
         let claim = Claim { task: TASK, kind: TaskKind::Command, tenure: TENURE, gang: Some(TASK) };
-        let bequest = Bequest { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, health: Health::Healthy, sequence: 1 };
+        let bequest = Bequest { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, health: Health::Healthy, sequence: 1, note: DATA };
         self.variants("Checkpoint", vec![Checkpoint::V1 { data: DATA, next: TASK, open: vec![claim] }]);
         self.variants("Call", vec![
             Call::Subscribe(Subscription::Resume(INSTANCE)), Call::Declare(LEVEL.demand, demand.clone()),
@@ -255,20 +264,24 @@ impl Samples {
             Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)) }),
             Call::AcceptGang { gang: LEVEL.demand, members: vec![(AGENT, spec())], offers: vec![OFFER] },
             Call::Checkpoint(DATA), Call::Inherit { after: Some(TASK) }, Call::ConfirmDrain(AGENT), Call::Publish(of("a:b")),
+            Call::Watch, Call::Preload(spec().into()), Call::SetGrace(TASK, WHILE),
         ]);
+        let reservation = ReservationView { agent: AGENT, agent_name: of("n"), pool: of("p"), resources: resources(), made_by: MadeBy::Agent };
+        let volume = Volume::new(VOLUME, (of("v"), of("p"), None), of("3"), (AGENT, of("n")));
+        let background = Background { pool: of("p"), total: cpus(1), reservations: vec![(reservation, DATA)], volumes: vec![(volume, DATA)], neighbours: vec![DATA] };
         self.variants("Notice", vec![
             Notice::Subscribed(INSTANCE),
             Notice::Offer(Offer {
                 id: OFFER, tenure: TENURE, agent_name: of("n"), host: of("h"), attributes: of("a:b"),
-                resources: resources(), cut: Some(LEVEL),
+                resources: resources(), cut: Some(LEVEL), background: Some(Box::new(background)),
             }),
             Notice::Rescind(OFFER), Notice::Status { agent: AGENT, status: status() },
             Notice::Message { executor: TASK, data: DATA },
             Notice::OverShare([(AGENT, resources().quantities().clone())].into()),
             Notice::Preempting { task: TASK, pool: of("p"), grace: WHILE }, Notice::Spared(TASK),
             Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
-            Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest], next: None }, checkpoint: Some(DATA) },
-            Notice::Drain(AGENT, Some(AT)),
+            Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest.clone()], next: None }, checkpoint: Some(DATA) },
+            Notice::Drain(AGENT, Some(AT)), Notice::Found(bequest), Notice::Recovered, Notice::AgentLost(AGENT),
         ]);
     }
 
@@ -305,12 +318,13 @@ impl Samples {
             Request::Deposit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
             Request::FindService(of("f")), Request::Totals, Request::History(Span::Hour, AT),
             Request::Events { after: Some(EVENT), of_tasks_too: true }, Request::SignIn(Secret("s".into())),
-            Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())),
+            Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())), Request::Amend(of("f"), WHILE),
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
-            Reserve::CreateVolume { agent: AGENT, name: of("v"), size: of("3") }, Reserve::FindVolume(of("v")),
+            Reserve::CreateVolume { agent: AGENT, name: of("v"), size: of("3"), note: DATA }, Reserve::FindVolume(of("v")),
             Reserve::DestroyVolume(VOLUME), Reserve::DestroyVolumeNamed(of("v")),
+            Reserve::Replace { agent: AGENT, resources: resources(), note: DATA, after: BLOB.digest },
         ]);
         self.variants("MastersRequest", vec![
             MastersRequest::List, MastersRequest::Authority, MastersRequest::Add { id: 1, address: "m:1".into() },
@@ -347,6 +361,7 @@ impl Samples {
             order: of("r"),
         };
         let task = TaskView {
+            note: DATA,
             id: TASK, name: Some(of("t")), kind: TaskKind::Command, framework_name: Some(of("f")), agent: AGENT,
             agent_name: Some(of("n")), state: TaskState::Running, reason: None, resources: amounts("cpus:1"),
             launched: AT, usage: usage(), health: Some(Health::Healthy),

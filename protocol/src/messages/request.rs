@@ -111,6 +111,8 @@ pub enum Request {
     Autoscale,
     /// With the policy's YAML; with none, autoscaling is switched off.
     SetAutoscale(Option<String>),
+    /// From a gateway's scheduler: another name and failover timeout for its framework.
+    Amend(Name, Duration),
 }
 
 /// Which tasks to list. The default is all that are live.
@@ -146,12 +148,22 @@ pub enum Reserve {
         agent: AgentId,
         name: FileName,
         size: Amount,
+        /// The maker's own.
+        note: Bytes,
     },
     /// In the pool or one above it.
     FindVolume(FileName),
     DestroyVolume(VolumeId),
     /// In the pool itself.
     DestroyVolumeNamed(FileName),
+    /// Like [`Reserve::Set`], with a note of the maker's own. It is refused unless the note that it replaces has
+    /// the hash `after`.
+    Replace {
+        agent: AgentId,
+        resources: Resources,
+        note: Bytes,
+        after: Digest,
+    },
 }
 
 /// What concerns the masters themselves.

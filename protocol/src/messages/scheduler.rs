@@ -10,11 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::views::Page;
+use super::views::{Page, ReservationView};
 use crate::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health, Invalid, Name,
     OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec,
-    TaskState, Tenure, Time, User, codec, invalid, limits,
+    TaskState, Tenure, Time, User, Volume, codec, invalid, limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +66,13 @@ pub enum Call {
     ConfirmDrain(AgentId),
     /// Replaces what listings say of how the framework is doing.
     Publish(Attributes),
+    /// For a gateway, which keeps its own record of tasks. From now on [`Call::Inherit`] does not wait for agents,
+    /// and [`Notice::Found`], [`Notice::Recovered`] and [`Notice::AgentLost`] are sent.
+    Watch,
+    /// One of the tasks of the next [`Call::Accept`], which would not all fit in its frame. These come first.
+    Preload(Box<TaskSpec>),
+    /// Replaces the time that a task has to end in. It is dropped if the agent is away.
+    SetGrace(TaskId, Duration),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +109,12 @@ pub enum Notice {
     },
     /// When the framework's tasks on this agent will be killed; nothing if the drain is undone. It may be repeated.
     Drain(AgentId, Option<Time>),
+    /// An agent has connected, and has this task. Its unacknowledged statuses follow.
+    Found(Bequest),
+    /// The leader has heard from every agent, or has given it up.
+    Recovered,
+    /// The agent is unreachable, or gone.
+    AgentLost(AgentId),
 }
 
 /// What a scheduler knows of a task whose end it has not seen.
@@ -124,6 +137,7 @@ pub struct Bequest {
     pub health: Health,
     /// Of its latest status.
     pub sequence: u32,
+    pub note: Bytes,
 }
 
 /// What a scheduler leaves for its successor. The master keeps it undecoded.
@@ -193,6 +207,15 @@ pub struct FrameworkInfo {
     pub key: u64,
     /// Whether its name stands for it, so that it takes the place of its user's live service of that name.
     pub is_service: bool,
+    pub alias: Option<Alias>,
+}
+
+/// What a gateway calls a framework. Several of one user can have the same name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alias {
+    pub name: String,
+    /// The gateway's own.
+    pub note: Bytes,
 }
 
 /// A new number of tasks for a declared demand.
@@ -212,6 +235,23 @@ pub struct Offer {
     pub resources: Resources,
     /// The demand that it was cut for, and how many of its tasks it holds; none for an open framework.
     pub cut: Option<Level>,
+    /// For a scheduler that has called [`Call::Watch`].
+    pub background: Option<Box<Background>>,
+}
+
+/// What it takes to tell which parts of an offer are reserved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Background {
+    /// The framework's.
+    pub pool: PoolPath,
+    /// All that the agent has.
+    pub total: Quantities,
+    /// For the framework's pool and those above it, each with its note.
+    pub reservations: Vec<(ReservationView, Bytes)>,
+    /// The same of the volumes, whether or not they are in use.
+    pub volumes: Vec<(Volume, Bytes)>,
+    /// The notes of other frameworks' live tasks on the agent, if there are reservations.
+    pub neighbours: Vec<Bytes>,
 }
 
 /// Launches tasks in the sum of some offers of one agent, and declines what is left.

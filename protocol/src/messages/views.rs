@@ -1,5 +1,6 @@
 //! What the master tells readers about the cluster.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Usage;
@@ -204,6 +205,7 @@ pub struct TaskView {
     pub launched: Time,
     /// While it is live.
     pub usage: Usage,
+    pub note: Bytes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

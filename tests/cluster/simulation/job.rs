@@ -63,6 +63,7 @@ impl Job {
             labels: Default::default(),
             patience: seconds([0, 2, 60]),
             key: 0,
+            alias: None,
         };
         Job {
             info,

@@ -170,6 +170,7 @@ impl Machine {
             | Effect::Prepare(_)
             | Effect::Resize(..)
             | Effect::Erase(_)
+            | Effect::SetGrace(..)
             | Effect::Throttle(..) => {}
         }
     }

@@ -164,7 +164,7 @@ impl Core {
                 self.checkpoint_answered(outcome);
                 outcome.is_err()
             }
-            Notice::Inherited { .. } => false,
+            Notice::Inherited { .. } | Notice::Found(_) | Notice::Recovered | Notice::AgentLost(_) => false,
             Notice::Drain(agent, Some(deadline)) => self.drains.insert(*agent, *deadline) != Some(*deadline),
             Notice::Drain(agent, None) => self.drains.remove(agent).is_some(),
             Notice::Rescind(offer) => return self.rescind(*offer),
@@ -229,7 +229,12 @@ impl Core {
                 Notice::GangFailed(gang, failure) => return Some(Delivery::GangFailed(gang, failure)),
                 Notice::GangDissolved(gang) => return Some(Delivery::GangDissolved(gang)),
                 Notice::Checkpointed(Err(refusal)) => return Some(Delivery::CheckpointRefused(refusal)),
-                Notice::Subscribed(_) | Notice::Checkpointed(Ok(())) | Notice::Inherited { .. } => {}
+                Notice::Subscribed(_)
+                | Notice::Checkpointed(Ok(()))
+                | Notice::Inherited { .. }
+                | Notice::Found(_)
+                | Notice::Recovered
+                | Notice::AgentLost(_) => {}
             }
         }
     }

@@ -158,7 +158,7 @@ impl Core {
         for claim in open {
             tasks.insert(claim.task, self.adopt(claim));
         }
-        for Bequest { claim, name, resources, state, health, sequence } in bequests {
+        for Bequest { claim, name, resources, state, health, sequence, .. } in bequests {
             let (id, agent) = (claim.task, claim.tenure.agent);
             // The checkpoint reflects its end, and only the acknowledgement went missing.
             if Some(id) < next && !tasks.contains_key(&id) {

@@ -44,6 +44,7 @@ impl Core {
             labels: Default::default(),
             patience: Duration::ZERO,
             key: 1,
+            alias: None,
         };
         let mut core = Core::new(Subscription::New(info));
         core.reconnect();
@@ -82,6 +83,7 @@ impl Core {
             attributes: Default::default(),
             resources: of(&format!("cpus:{tasks}")),
             cut: Some(Level { demand: DEMAND, tasks }),
+            background: None,
         }));
     }
 

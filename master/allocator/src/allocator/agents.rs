@@ -1,6 +1,6 @@
 //! Agents coming and going, their reservations, and the indexes in which they are searched for.
 
-use tender_protocol::{AgentId, FrameworkId, PoolPath};
+use tender_protocol::{AgentId, FrameworkId, OfferId, PoolPath};
 
 use super::Allocator;
 use crate::index::AgentIndex;
@@ -23,11 +23,15 @@ impl Allocator {
 
     /// Stops offering an agent and returns the offers to rescind. Its tasks still count.
     pub fn suspend_agent(&mut self, agent: AgentId) -> Vec<Offer> {
+        self.suspend_sparing(agent, &[])
+    }
+
+    fn suspend_sparing(&mut self, agent: AgentId, spared: &[OfferId]) -> Vec<Offer> {
         self.drop_earmarks(|earmark| earmark.is_on(agent));
         self.unlist(agent);
         self.filters.new_round(agent).into_iter().for_each(|waiting| self.wake(waiting));
-        let offers: Vec<_> =
-            self.ledger.account(agent).into_iter().flat_map(|account| account.offers()).collect();
+        let offers = self.ledger.account(agent).into_iter().flat_map(|account| account.offers());
+        let offers: Vec<_> = offers.filter(|offer| !spared.contains(offer)).collect();
         offers.into_iter().filter_map(|offer| self.close_with_gang(offer)).collect()
     }
 
@@ -68,13 +72,26 @@ impl Allocator {
     }
 
     /// Replaces an agent's reservations, and returns the offers to rescind. Its tasks run on.
-    pub fn set_reservations(&mut self, agent: AgentId, reservations: Reservations) -> Vec<Offer> {
-        if self.ledger.account(agent).is_none_or(|account| account.spec.reservations == reservations) {
+    ///
+    /// An open framework that is the `author` of the change keeps its offers, which follow the volumes that come
+    /// and go. So it can reserve, create and launch without another framework coming in between.
+    pub fn set_reservations(
+        &mut self,
+        agent: AgentId,
+        reservations: Reservations,
+        author: Option<FrameworkId>,
+    ) -> Vec<Offer> {
+        let Some(account) = self.ledger.account(agent).filter(|it| it.spec.reservations != reservations)
+        else {
             return Vec::new();
-        }
+        };
+        let is_spared = |offer: &Offer| Some(offer.framework) == author && offer.cut.is_none();
+        let spared: Vec<_> =
+            account.offers().filter(|&id| self.ledger.offer(id).is_some_and(is_spared)).collect();
         let was_listed = self.index.rank(agent).is_some();
-        let rescinded = self.suspend_agent(agent);
+        let rescinded = self.suspend_sparing(agent, &spared);
         self.with_audiences(false, |allocator| allocator.ledger.set_reservations(agent, reservations));
+        spared.into_iter().for_each(|offer| self.ledger.renew_volumes(offer));
         if was_listed {
             self.list(agent);
         }

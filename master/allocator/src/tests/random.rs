@@ -112,7 +112,7 @@ impl World {
             47 => allocator.resume_agent(agent),
             48..50 if self.totals.contains_key(&agent) => {
                 let reservations = self.reservations(agent, &self.totals[&agent].clone());
-                self.cluster.allocator.set_reservations(agent, reservations);
+                self.cluster.allocator.set_reservations(agent, reservations, Some(framework));
             }
             40 => allocator.set_policy(policy),
             41 => {

@@ -52,13 +52,13 @@ fn a_reservation_on_a_busy_agent_fills_as_tasks_end_and_its_release_frees_the_ro
     let mut cluster = Cluster::new();
     let (agent, batch) = (cluster.agent("cpus:4"), cluster.hungry("batch", "cpus:1"));
     cluster.fill();
-    cluster.allocator.set_reservations(agent, reserved("prod", "cpus:2"));
+    cluster.allocator.set_reservations(agent, reserved("prod", "cpus:2"), None);
     for running in [3, 2, 2] {
         cluster.end_oldest(batch);
         cluster.fill();
         assert_eq!(cluster.running(), [running]);
     }
-    cluster.allocator.set_reservations(agent, Reservations::default());
+    cluster.allocator.set_reservations(agent, Reservations::default(), None);
     cluster.fill();
     assert_eq!(cluster.running(), [4]);
 }
@@ -69,7 +69,7 @@ fn a_framework_that_waits_gains_a_reservation_that_is_made_for_its_pool_or_that_
     let agent = cluster.reserving_agent("cpus:4", reserved("c", "cpus:4"));
     let [_, moved] = ["a", "b"].map(|pool| cluster.framework(pool, demand("cpus:1", 2)));
     cluster.fill();
-    cluster.allocator.set_reservations(agent, reserved("a", "cpus:4"));
+    cluster.allocator.set_reservations(agent, reserved("a", "cpus:4"), None);
     cluster.fill();
     assert_eq!(cluster.running(), [2, 0]);
     cluster.allocator.update_framework(moved, framework_spec(moved, "a/b"));
@@ -135,7 +135,7 @@ fn a_new_reservation_takes_nothing_from_an_older_one() {
     cluster.framework("service", demand("cpus:4", 1));
     cluster.fill();
     both.add(parse("late"), parse("cpus:4"));
-    cluster.allocator.set_reservations(agent, both);
+    cluster.allocator.set_reservations(agent, both, None);
     ["late", "prod"].iter().for_each(|pool| _ = cluster.hungry(pool, "cpus:1"));
     cluster.fill();
     assert_eq!(cluster.running(), [1, 0, 4]);
@@ -149,9 +149,9 @@ fn a_new_volume_gets_past_an_open_frameworks_filter_and_another_port_does_not() 
     let offer = cluster.only_offer();
     cluster.decline(&offer, Filter::For(Duration::from_secs(60)));
     let mut reservations = reserved("web", "ports:[2-2]");
-    cluster.allocator.set_reservations(agent, reservations.clone());
+    cluster.allocator.set_reservations(agent, reservations.clone(), None);
     assert_eq!(cluster.offers(), []);
     reservations.add_volume(VOLUME, parse("open"), Amount::whole(1));
-    cluster.allocator.set_reservations(agent, reservations);
+    cluster.allocator.set_reservations(agent, reservations, None);
     assert!(cluster.only_offer().resources.volumes().contains(&VOLUME));
 }

@@ -79,8 +79,7 @@ impl Core {
 
     /// Whether it has a volume or a reservation that would go with it.
     pub(super) fn is_kept(&self, agent: AgentId) -> bool {
-        let kept = &self.registry.agents[&agent].kept;
-        !(kept.volumes.is_empty() && kept.resources.is_empty())
+        !self.registry.agents[&agent].kept.is_empty()
     }
 
     pub(super) fn bounds(&self, group: Group) -> (u64, u64) {

@@ -209,7 +209,13 @@ impl Core {
         info!("starting {task}, the driver of {}", self.registry.frameworks[&id].name);
         self.launch(
             agent,
-            TaskSpec { id: task, name: "driver".parse().ok(), resources, work: Work::Command(process) },
+            TaskSpec {
+                id: task,
+                name: "driver".parse().ok(),
+                resources,
+                work: Work::Command(process),
+                note: Default::default(),
+            },
         );
     }
 

@@ -102,7 +102,12 @@ impl Cloud {
     }
 
     fn create_volume(&mut self, agent: AgentId) -> Result<Permit, Refusal> {
-        let reserve = Reserve::CreateVolume { agent, name: of("data"), size: Amount::whole(1) };
+        let reserve = Reserve::CreateVolume {
+            agent,
+            name: of("data"),
+            size: Amount::whole(1),
+            note: Default::default(),
+        };
         self.operate(Request::Reserve(Holder { pool: Some(of("p")), login: of("login") }, reserve))
     }
 }

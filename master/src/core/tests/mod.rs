@@ -13,6 +13,7 @@ mod readers;
 mod reservations;
 mod rights;
 mod succession;
+mod watchers;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -64,6 +65,7 @@ fn framework_info() -> FrameworkInfo {
         is_service: false,
         patience: Duration::ZERO,
         key: KEYS.fetch_add(1, Ordering::Relaxed),
+        alias: None,
     }
 }
 
@@ -76,7 +78,13 @@ fn process() -> Process {
 }
 
 fn command(id: TaskId, resources: &str) -> TaskSpec {
-    TaskSpec { id, name: None, resources: of(resources), work: Work::Command(process()) }
+    TaskSpec {
+        id,
+        name: None,
+        resources: of(resources),
+        work: Work::Command(process()),
+        note: Default::default(),
+    }
 }
 
 fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
@@ -90,6 +98,7 @@ fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
         health: Default::default(),
         sequence,
         tenure: Tenure { agent: AgentId(1), epoch: 1 },
+        note: Default::default(),
     }
 }
 

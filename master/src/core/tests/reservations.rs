@@ -13,7 +13,7 @@ fn with_disk() -> Registration {
 }
 
 fn volume(name: &str, size: &str) -> Reserve {
-    Reserve::CreateVolume { agent: AGENT, name: of(name), size: of(size) }
+    Reserve::CreateVolume { agent: AGENT, name: of(name), size: of(size), note: Default::default() }
 }
 
 impl Harness {

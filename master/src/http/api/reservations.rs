@@ -141,7 +141,11 @@ async fn create_volume(
     let (size, agent) =
         (Kind::Disk.parse_amount(&new.size.to_string())?, caller.find_agent(new.agent).await?.id);
     match caller
-        .change(request(&caller, new.pool, Reserve::CreateVolume { agent, name: new.name, size })?)
+        .change(request(
+            &caller,
+            new.pool,
+            Reserve::CreateVolume { agent, name: new.name, size, note: Default::default() },
+        )?)
         .await?
     {
         Reply::Volume(Some(volume)) => Ok((StatusCode::CREATED, Json(Volume::from(&(volume, None))))),

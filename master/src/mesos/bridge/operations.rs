@@ -1,0 +1,268 @@
+//! The operations of an ACCEPT, and what is reported of those that have ids.
+
+use bytes::Bytes;
+use tender_mesos::resources::Resource;
+use tender_mesos::scheduler::{
+    Capability, Event, LaunchGroup, Operation, OperationDoubt, OperationState, OperationStatus,
+};
+use tender_mesos::status::State;
+use tender_mesos::task::TaskInfo;
+use tender_mesos::values::{Data, Id};
+use tender_protocol::io::LinkError;
+use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
+use tender_protocol::{Digest, FrameworkId, Reason, check_note, codec, limits};
+use tracing::warn;
+
+use super::Bridge;
+use super::basket::Basket;
+use super::lots::creation;
+use super::offers::Deal;
+use super::retries::Unacknowledged;
+
+/// Beyond this many that are not acknowledged, an outcome is sent only once.
+const KEPT_OUTCOMES: usize = 1024;
+
+pub(super) struct Step {
+    id: Option<Id>,
+    action: Action,
+}
+
+enum Action {
+    Launch(Vec<TaskInfo>),
+    LaunchGroup(Box<LaunchGroup>),
+    Change(Change, Vec<Resource>),
+    Unsupported(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Reserve,
+    Unreserve,
+    Create,
+    Destroy,
+}
+
+impl Step {
+    /// What cannot be done is an error here, unless the operation has an id by which to report it.
+    pub(super) fn read(operation: Operation) -> Result<Self, String> {
+        let Operation { kind, id, launch, launch_group, reserve, unreserve, create, destroy } = operation;
+        id.iter().try_for_each(|id| id.check("an operation"))?;
+        let kind = kind.ok_or("an operation has no `type`")?;
+        let action = match kind.as_str() {
+            "LAUNCH" => launch.map(|it| Action::Launch(it.task_infos)),
+            "LAUNCH_GROUP" => launch_group.map(Action::LaunchGroup),
+            "RESERVE" => reserve.map(|it| Action::Change(Change::Reserve, it.resources)),
+            "UNRESERVE" => unreserve.map(|it| Action::Change(Change::Unreserve, it.resources)),
+            "CREATE" => create.map(|it| Action::Change(Change::Create, it.volumes)),
+            "DESTROY" => destroy.map(|it| Action::Change(Change::Destroy, it.volumes)),
+            _ => Some(Action::Unsupported(Reason::text(format!(
+                "Tender does not support the operation {kind:?}"
+            )))),
+        };
+        match action.ok_or_else(|| format!("an operation {kind} has no `{}`", kind.to_lowercase()))? {
+            Action::Unsupported(why) if id.is_none() => Err(why),
+            action => Ok(Step { id, action }),
+        }
+    }
+}
+
+impl Bridge {
+    pub(super) async fn apply<Asking>(
+        &mut self,
+        deal: &mut Deal,
+        Step { id, action }: Step,
+        ask: &impl Fn(FrameworkId, Request) -> Asking,
+    ) where
+        Asking: Future<Output = Result<Reply, LinkError>>,
+    {
+        let (member, login) = (deal.member, self.profile.user.clone());
+        let reserve = |what| ask(member, Request::Reserve(Holder { pool: None, login: login.clone() }, what));
+        let outcome = match action {
+            Action::Launch(tasks) => {
+                tasks.into_iter().for_each(|task| self.launch(deal, task));
+                Ok(Basket::default())
+            }
+            Action::LaunchGroup(group) => {
+                self.launch_group(deal, *group);
+                Ok(Basket::default())
+            }
+            Action::Change(change, resources) => match Basket::read(&resources, &deal.role) {
+                Ok(named) if matches!(change, Change::Reserve | Change::Unreserve) => {
+                    deal.change_lots(change, named, reserve).await
+                }
+                Ok(named) => deal.change_volumes(change, named, reserve).await,
+                Err(why) => Err(why),
+            },
+            Action::Unsupported(why) => Err(why),
+        };
+        let is_stacked = self.profile.info.can(Capability::ReservationRefinement);
+        self.report(id, Some(Id::of(deal.agent)), outcome.map(|made| made.write(&deal.role, is_stacked)));
+    }
+
+    /// For one whose offers are not valid.
+    pub(super) fn drop_step(&mut self, Step { id, action }: Step, why: &str) {
+        let tasks = match action {
+            Action::Launch(tasks) => tasks,
+            Action::LaunchGroup(group) => group.task_group.tasks,
+            Action::Change(..) | Action::Unsupported(_) => return self.report(id, None, Err(why.into())),
+        };
+        tasks.iter().for_each(|task| {
+            self.refuse(&task.task_id, &task.agent_id, (State::TaskDropped, "INVALID_OFFERS"), why);
+        });
+    }
+
+    fn report(&mut self, id: Option<Id>, agent_id: Option<Id>, outcome: Result<Vec<Resource>, String>) {
+        let Some(operation_id) = id else {
+            // Mesos has no other way to say it either.
+            return outcome.err().iter().for_each(|why| {
+                warn!("an operation of the Mesos framework {} has failed: {why}", self.profile.id());
+            });
+        };
+        let (state, message, converted_resources) = match outcome {
+            Ok(resources) => (OperationState::Finished, None, resources),
+            Err(why) => (OperationState::Error, Some(why), Vec::new()),
+        };
+        let is_kept = self.operations.len() < KEPT_OUTCOMES;
+        let uuid = is_kept.then(|| uuid_of(&(&operation_id, self.now)));
+        let status = OperationStatus {
+            operation_id: operation_id.clone(),
+            state,
+            message,
+            converted_resources,
+            uuid,
+            agent_id,
+        };
+        if is_kept {
+            self.operations.insert(operation_id.clone(), status.clone());
+            self.retries.start(Unacknowledged::Operation(operation_id), self.now);
+        }
+        self.tell(Event::UpdateOperationStatus { status });
+    }
+
+    pub(super) fn acknowledge_operation(&mut self, id: Id, uuid: &Data) {
+        if self.operations.get(&id).is_some_and(|status| status.uuid.as_ref() == Some(uuid)) {
+            self.operations.remove(&id);
+            self.retries.stop(Unacknowledged::Operation(id));
+        }
+    }
+
+    pub(super) fn reconcile_operations(&mut self, doubts: Vec<OperationDoubt>) {
+        let answer = |OperationDoubt { operation_id, agent_id }| {
+            let (state, (message, converted_resources, uuid)) = (OperationState::Unknown, Default::default());
+            let known = self.operations.get(&operation_id).cloned();
+            known.unwrap_or(OperationStatus {
+                operation_id,
+                state,
+                message,
+                converted_resources,
+                uuid,
+                agent_id,
+            })
+        };
+        let statuses: Vec<_> = if doubts.is_empty() {
+            self.operations.values().cloned().collect()
+        } else {
+            doubts.into_iter().map(answer).collect()
+        };
+        for status in statuses {
+            self.tell(Event::UpdateOperationStatus { status: OperationStatus { uuid: None, ..status } });
+        }
+    }
+}
+
+/// The same for the same thing, on any master.
+pub(super) fn uuid_of(thing: &impl serde::Serialize) -> Data {
+    let random = Digest::of(&codec::encode(thing)).0.first_chunk().copied().unwrap_or_default();
+    Data(Bytes::copy_from_slice(uuid::Builder::from_random_bytes(random).as_uuid().as_bytes()))
+}
+
+/// A request that is too large would cost the member its connection.
+async fn carry_out<Asking>(what: Reserve, reserve: &impl Fn(Reserve) -> Asking) -> Result<Reply, String>
+where
+    Asking: Future<Output = Result<Reply, LinkError>>,
+{
+    check_note(&codec::encode(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
+    reserve(what).await.map_err(|why| why.to_string())
+}
+
+/// Both give what the resources have become.
+impl Deal {
+    async fn change_lots<Asking>(
+        &mut self,
+        change: Change,
+        named: Basket,
+        reserve: impl Fn(Reserve) -> Asking,
+    ) -> Result<Basket, String>
+    where
+        Asking: Future<Output = Result<Reply, LinkError>>,
+    {
+        if !named.volumes.is_empty() {
+            return Err("a volume is neither reserved nor unreserved; use CREATE or DESTROY".into());
+        }
+        let (mut basket, mut own, mut made) =
+            (self.basket.clone(), self.lots.own.0.clone(), Basket::default());
+        for (lot, part) in named.parts {
+            let lot = lot.filter(|lot| !lot.is_static && lot.role == self.role);
+            let lot = lot.ok_or_else(|| {
+                format!("each resource must have a dynamic reservation for the offer's role, {}", self.role)
+            })?;
+            let kept = own.entry(lot.clone()).or_default();
+            if change == Change::Reserve {
+                basket.take_part(None, &part)?;
+                *kept += &part;
+                made.add(Some(lot), &part);
+            } else {
+                basket.take_part(Some(&lot), &part)?;
+                kept.take(&part).ok_or("that reservation is an operator's or another user's")?;
+                made.add(None, &part);
+            }
+        }
+        let (request, own) = self.lots.replacement(self.agent, own);
+        carry_out(request, &reserve).await?;
+        basket.merge(made.clone());
+        (self.basket, self.lots.own, self.has_changed_lots) = (basket, own, true);
+        Ok(made)
+    }
+
+    async fn change_volumes<Asking>(
+        &mut self,
+        change: Change,
+        named: Basket,
+        reserve: impl Fn(Reserve) -> Asking,
+    ) -> Result<Basket, String>
+    where
+        Asking: Future<Output = Result<Reply, LinkError>>,
+    {
+        if !named.parts.is_empty() {
+            return Err("each resource must be a persistent volume".into());
+        }
+        let mut made = Basket::default();
+        for mut volume in named.volumes {
+            let (mut basket, mut new) = (self.basket.clone(), Basket::default());
+            if change == Change::Create {
+                Id::of(&volume.name).check("a volume")?;
+                if self.lots.volumes.iter().any(|(other, _)| other.is_named_like(&volume)) {
+                    return Err(format!("the role has a volume {:?} on this agent already", volume.name));
+                }
+                basket.take_part(Some(&volume.lot), &volume.disk())?;
+                if let Reply::Volume(created) = carry_out(creation(self.agent, &volume), &reserve).await? {
+                    volume.id = created.map(|created| created.id);
+                }
+                self.lots.volumes.push((volume.clone(), true));
+                new.volumes.push(volume);
+            } else {
+                new.add(Some(volume.lot.clone()), &volume.disk());
+                for &id in
+                    basket.take(Basket { volumes: vec![volume], ..Basket::default() })?.total().volumes()
+                {
+                    carry_out(Reserve::DestroyVolume(id), &reserve).await?;
+                    self.lots.volumes.retain(|(other, _)| other.id != Some(id));
+                }
+            }
+            basket.merge(new.clone());
+            made.merge(new);
+            (self.basket, self.has_changed_lots) = (basket, true);
+        }
+        Ok(made)
+    }
+}

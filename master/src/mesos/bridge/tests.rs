@@ -1,0 +1,134 @@
+//! What real processes cannot show: the passing of minutes, messages that repeat or go missing, and stored bytes.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tender_mesos::json;
+use tender_mesos::parcels::Note;
+use tender_mesos::status::{State, TaskStatus};
+use tender_protocol::messages::request::Reserve;
+use tender_protocol::messages::scheduler::{Background, Bequest, Claim};
+use tender_protocol::{Reason, Status, TaskState, Tenure};
+
+use super::basket::Basket;
+use super::lots::{Lots, creation};
+use super::*;
+
+const AGENT: AgentId = AgentId(1);
+const TASK: TaskId = TaskId { framework: FrameworkId(1), incarnation: 1, number: 0 };
+
+fn profile() -> Profile {
+    let asked = json!({"framework_info": {"user": "u", "name": "f", "id": {"value": "i"}, "principal": "p"}});
+    Profile::new(json::read(asked).unwrap(), "u".parse().unwrap()).unwrap()
+}
+
+/// With a command `t` that an earlier subscription has launched.
+fn heir() -> Bridge {
+    let note = Note {
+        id: "t".into(),
+        name: String::new(),
+        executor: "t".into(),
+        fingerprint: None,
+        group: None,
+        reserved: Vec::new(),
+    };
+    let claim =
+        Claim { task: TASK, kind: TaskKind::Command, tenure: Tenure { agent: AGENT, epoch: 1 }, gang: None };
+    let (name, resources, health) = Default::default();
+    let found =
+        Bequest { claim, name, resources, state: TaskState::Running, health, sequence: 1, note: note.pack() };
+    let mut bridge = Bridge::new(profile(), Box::new(|_| Standing::Registered), Time(0));
+    bridge.add_member(
+        Instance { framework: TASK.framework, incarnation: 2 },
+        "*".into(),
+        vec![Notice::Found(found)],
+    );
+    bridge.take_effects();
+    bridge
+}
+
+impl Bridge {
+    fn hears(&mut self, sequence: u32, state: TaskState, reason: Reason) {
+        self.hear_status(AGENT, Status { sequence, ..Status::verdict(TASK, state, reason, Time(0)) });
+    }
+
+    /// The updates that it has sent, and the sequence numbers that it has acknowledged.
+    fn sent(&mut self) -> (Vec<TaskStatus>, Vec<u32>) {
+        let mut sent = <(Vec<_>, Vec<_>)>::default();
+        for effect in self.take_effects() {
+            match effect {
+                Effect::Event(Event::Update { status }) => sent.0.push(*status),
+                Effect::Call(_, Call::Acknowledge { sequence, .. }) => sent.1.push(sequence),
+                other => panic!("{other:?}"),
+            }
+        }
+        sent
+    }
+
+    fn is_acknowledged(&mut self, update: &TaskStatus) {
+        self.acknowledge(update.task_id.clone(), update.uuid.clone().unwrap());
+    }
+}
+
+#[test]
+fn an_update_is_sent_again_after_pauses_that_double_up_to_ten_minutes() {
+    let mut bridge = heir();
+    bridge.hears(2, TaskState::Finished, Reason::Exited(0));
+    let (first, mut now) = (bridge.sent(), Time(0));
+    for seconds in [10, 20, 40, 80, 160, 320, 600, 600] {
+        now = now + Duration::from_secs(seconds);
+        assert_eq!(bridge.next_deadline(), Some(now));
+        bridge.resend_next(now);
+        assert_eq!(bridge.sent(), first);
+    }
+    bridge.is_acknowledged(&first.0[0]);
+    assert_eq!((bridge.sent(), bridge.next_deadline()), ((vec![], vec![2]), None));
+    assert!(bridge.tasks.is_empty() && bridge.by_name.is_empty() && bridge.in_flight.is_empty());
+}
+
+#[test]
+fn a_status_that_comes_again_is_told_once_and_acknowledged_again() {
+    let mut bridge = heir();
+    (0..2).for_each(|_| bridge.hears(2, TaskState::Running, Reason::Healthy));
+    let (updates, acknowledged) = bridge.sent();
+    assert_eq!((updates.len(), acknowledged), (1, vec![]));
+    (0..2).for_each(|_| bridge.is_acknowledged(&updates[0]));
+    bridge.hears(2, TaskState::Running, Reason::Healthy);
+    assert_eq!(bridge.sent(), (vec![], vec![2, 2]));
+}
+
+#[test]
+fn updates_about_health_do_not_pile_up_and_an_end_survives_its_agent() {
+    let mut bridge = heir();
+    (2..1000).for_each(|sequence| bridge.hears(sequence, TaskState::Running, Reason::Unhealthy("no".into())));
+    bridge.hears(1000, TaskState::Finished, Reason::Exited(0));
+    bridge.hears(0, TaskState::Lost, Reason::AgentLost);
+    let mut states = Vec::new();
+    while let Some(update) = bridge.sent().0.pop() {
+        bridge.is_acknowledged(&update);
+        states.push(update.state);
+    }
+    assert_eq!(states, [vec![State::TaskRunning; 17], vec![State::TaskFinished]].concat());
+}
+
+#[test]
+fn the_stored_notes_are_unchanged() {
+    let reservation = json!({"principal": "p", "labels": {"labels": {"key": "k", "value": "v"}}});
+    let disk = json!({"name": "disk", "type": "SCALAR", "scalar": {"value": 0.005}, "role": "r", "reservation": reservation});
+    let mut volume = disk.clone();
+    volume["disk"] = json!({"persistence": {"id": "d"}, "volume": {"container_path": "c"}});
+    let basket = Basket::read(&json::read::<Vec<_>>(json!([disk, volume])).unwrap(), "r").unwrap();
+    let (total, reservations, volumes, neighbours) = Default::default();
+    let background = Background { pool: "r".parse().unwrap(), total, reservations, volumes, neighbours };
+    let lots = basket.parts.iter().map(|(lot, part)| (lot.clone().unwrap(), part.clone())).collect();
+    let notes = [
+        Lots::new(&background, "r", &profile().user).replacement(AGENT, lots).0,
+        creation(AGENT, &basket.volumes[0]),
+    ];
+    let notes = notes.map(|request| match request {
+        Reserve::Replace { note, .. } | Reserve::CreateVolume { note, .. } => hex::encode(note),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(notes, ["000101720001017001016b0101760102050000", "0001720001017001016b010176016400016305"]);
+    assert_eq!(hex::encode(profile().member_info("r", 0).alias.unwrap().note), "000172017501017000");
+}

@@ -1,0 +1,321 @@
+//! Delivering each task's updates: in order, one at a time, and until the scheduler acknowledges them.
+//!
+//! An agent keeps a status until that acknowledgement reaches it, so nothing here needs to outlive a subscription.
+
+use std::collections::VecDeque;
+
+use tender_mesos::parcels::{Note, Parcel};
+use tender_mesos::scheduler::{Capability, Event};
+use tender_mesos::status::{Source, State, TaskStatus};
+use tender_mesos::values::{Data, Id};
+use tender_protocol::messages::scheduler::{Bequest, Call};
+use tender_protocol::{AgentId, Health, Reason, Status, TaskId, TaskKind, TaskState, limits};
+
+use super::operations::uuid_of;
+use super::retries::Unacknowledged;
+use super::statuses::{self, Verdict, message_of, source_of, state_of, wait_status};
+use super::{Bridge, Standing};
+
+/// Behind so many updates of its task, one about health replaces the last such.
+const LONG_QUEUE: usize = 16;
+
+pub(super) struct Task {
+    pub(super) note: Note,
+    pub(super) kind: TaskKind,
+    pub(super) agent: AgentId,
+    /// As the scheduler was last told.
+    pub(super) state: State,
+    pub(super) healthy: Option<bool>,
+    /// The highest sequence number that has come from its agent, and the highest that has been acknowledged to it.
+    received: u32,
+    acknowledged: u32,
+    /// The first has been sent.
+    queue: VecDeque<Queued>,
+    has_ended: bool,
+    /// For an executor: the ends of the tasks that have ended with it. Its own follows, and says why.
+    casualties: Vec<Status>,
+}
+
+struct Queued {
+    update: TaskStatus,
+    /// What its acknowledgement settles with the agent; 0 if that is nothing.
+    sequence: u32,
+    bytes: usize,
+}
+
+impl Task {
+    pub(super) fn first_update(&self) -> Option<Event> {
+        self.queue.front().map(|first| Event::Update { status: Box::new(first.update.clone()) })
+    }
+}
+
+impl Bridge {
+    pub(super) fn track(&mut self, id: TaskId, kind: TaskKind, agent: AgentId, note: Note, is_live: bool) {
+        if kind != TaskKind::Executor && (is_live || !self.by_name.contains_key(&note.id)) {
+            self.by_name.insert(note.id.clone(), id);
+        }
+        if is_live && note.fingerprint.is_some() {
+            self.executors.insert((agent, note.executor.clone()), id);
+        }
+        self.reserving.extend((is_live && !note.reserved.is_empty()).then_some((agent, id)));
+        let (state, (healthy, received, acknowledged, queue, has_ended, casualties)) =
+            (State::TaskStaging, Default::default());
+        self.tasks.insert(
+            id,
+            Task { note, kind, agent, state, healthy, received, acknowledged, queue, has_ended, casualties },
+        );
+    }
+
+    /// Takes up a task of an earlier subscription. If it has ended, it counts as running until its agent says how.
+    pub(super) fn adopt(&mut self, found: &Bequest) {
+        let id = found.claim.task;
+        let Some(note) = Note::unpack(&found.note).filter(|_| !self.tasks.contains_key(&id)) else { return };
+        self.track(id, found.claim.kind, found.claim.tenure.agent, note, !found.state.is_terminal());
+        self.tasks.entry(id).and_modify(|task| {
+            task.state =
+                if found.state == TaskState::Staging { State::TaskStaging } else { State::TaskRunning };
+            task.healthy = healthy(found.health);
+        });
+    }
+
+    pub(super) fn hear_status(&mut self, agent: AgentId, status: Status) {
+        let (id, sequence) = (status.task, status.sequence);
+        let Some(task) = self.tasks.get(&id) else { return self.settle(id, agent, sequence) };
+        match task.kind {
+            TaskKind::Executor => self.hear_of_executor(agent, status),
+            _ if sequence == 0 => self.hear_verdict(agent, &status),
+            // The acknowledgement has gone missing.
+            _ if sequence <= task.acknowledged => self.settle(id, agent, sequence),
+            _ if sequence <= task.received || task.has_ended => {}
+            TaskKind::Assigned(executor)
+                if status.reason == Some(Reason::ExecutorEnded) && self.tasks.contains_key(&executor) =>
+            {
+                self.tasks.entry(executor).and_modify(|executor| executor.casualties.push(status));
+            }
+            _ => self.enqueue(&status, None),
+        }
+    }
+
+    fn hear_of_executor(&mut self, agent: AgentId, status: Status) {
+        if status.state == TaskState::Unreachable {
+            return;
+        }
+        self.settle(status.task, agent, status.sequence);
+        let Some(executor) = status.state.is_terminal().then(|| self.forget(status.task)).flatten() else {
+            return;
+        };
+        for casualty in &executor.casualties {
+            self.enqueue(casualty, status.reason.as_ref());
+        }
+        if status.sequence > 0 {
+            let (executor_id, status) = (Some(executor.note.id), Some(wait_status(status.reason.as_ref())));
+            self.tell(Event::Failure { agent_id: Id::of(agent), executor_id, status });
+        }
+    }
+
+    /// What the master has decided is sent once, and at once.
+    fn hear_verdict(&mut self, agent: AgentId, status: &Status) {
+        let (task, is_end) = (&self.tasks[&status.task], status.state.is_terminal());
+        // The agent's own word of the end is better, and is on its way to the scheduler.
+        if !task.has_ended {
+            let verdict = match state_of(status.state, status.reason.as_ref()) {
+                (State::TaskGone, _) if (self.standing)(agent) == Standing::Gone => {
+                    (State::TaskGoneByOperator, "AGENT_REMOVED_BY_OPERATOR")
+                }
+                other => other,
+            };
+            let update = statuses::status(&task.note.id, verdict, Source::Master, status.at);
+            let update = self
+                .addressed(task, TaskStatus { message: status.reason.as_ref().map(message_of), ..update });
+            self.tell(Event::Update { status: Box::new(update) });
+            if is_end {
+                self.end_group_with(status);
+                self.forget(status.task);
+            }
+        }
+        if is_end {
+            self.settle(status.task, agent, 0);
+        }
+    }
+
+    /// `cause` is why the task's executor has ended, if it has.
+    fn enqueue(&mut self, status: &Status, cause: Option<&Reason>) {
+        let (id, sequence) = (status.task, status.sequence);
+        let Some(task) = self.tasks.get(&id).filter(|task| sequence > task.received) else { return };
+        let updates: Vec<_> =
+            self.updates_for(task, status, cause).into_iter().map(|it| self.addressed(task, it)).collect();
+        if status.state.is_terminal() {
+            self.end_group_with(status);
+            self.release(id);
+        }
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        (task.received, task.has_ended) = (sequence, status.state.is_terminal());
+        let is_of_health = |it: &TaskStatus| {
+            status.data.is_empty() && it.healthy.is_some() && it.state == State::TaskRunning
+        };
+        if task.queue.len() > LONG_QUEUE && updates.iter().any(is_of_health) {
+            task.queue.pop_back_if(|last| last.bytes == 0 && is_of_health(&last.update));
+        }
+        let (was_idle, last) = (task.queue.is_empty(), updates.len());
+        for (update, number) in updates.into_iter().zip(1..) {
+            let (sequence, bytes) = if number == last { (sequence, status.data.len()) } else { (0, 0) };
+            self.queued_bytes += bytes;
+            task.queue.push_back(Queued { update, sequence, bytes });
+        }
+        if was_idle {
+            self.send_first(id);
+        }
+    }
+
+    /// Whether the scheduler has left so much unacknowledged that the agents had better keep it.
+    pub(in crate::mesos) fn is_overfull(&self) -> bool {
+        self.queued_bytes > limits::MESOS_QUEUED_BYTES
+    }
+
+    fn updates_for(&self, task: &Task, status: &Status, cause: Option<&Reason>) -> Vec<TaskStatus> {
+        let said = |verdict: Verdict, source| TaskStatus {
+            uuid: Some(uuid_of(&(status.task, status.sequence, verdict.0))),
+            ..statuses::status(&task.note.id, verdict, source, status.at)
+        };
+        let verdict = state_of(status.state, status.reason.as_ref());
+        if let Some(own) = TaskStatus::unpack(&status.data) {
+            let TaskStatus { reason, timestamp, .. } = said(verdict, Source::Executor);
+            let evicted = reason.filter(|_| status.state == TaskState::Preempted);
+            return vec![TaskStatus {
+                reason: evicted.or(own.reason),
+                timestamp: own.timestamp.or(timestamp),
+                ..own
+            }];
+        }
+        match (verdict.0, &status.reason, cause) {
+            (State::TaskRunning, None, _) if status.sequence == 1 => {
+                [State::TaskStarting, State::TaskRunning]
+                    .map(|state| said((state, ""), Source::Executor))
+                    .into()
+            }
+            (State::TaskRunning, None, _) => {
+                vec![TaskStatus {
+                    uuid: None,
+                    ..said((State::TaskRunning, "AGENT_REREGISTERED"), Source::Master)
+                }]
+            }
+            (State::TaskKilling, ..) if !self.profile.info.can(Capability::TaskKillingState) => Vec::new(),
+            (State::TaskFailed, _, Some(cause)) => {
+                let own =
+                    Some(state_of(TaskState::Failed, Some(cause))).filter(|(_, reason)| !reason.is_empty());
+                let message = Some(format!("its executor has ended: {cause}"));
+                vec![TaskStatus { message, ..said(own.unwrap_or(verdict), Source::Agent) }]
+            }
+            (_, reason, _) => vec![TaskStatus {
+                message: reason.as_ref().map(message_of),
+                healthy: reason.as_ref().and_then(Health::after).and_then(healthy),
+                ..said(verdict, source_of(reason.as_ref()))
+            }],
+        }
+    }
+
+    pub(super) fn addressed(&self, task: &Task, update: TaskStatus) -> TaskStatus {
+        let (agent_id, executor_id) = (Some(Id::of(task.agent)), Some(task.note.executor.clone()));
+        TaskStatus { state: self.as_told(update.state), agent_id, executor_id, ..update }
+    }
+
+    pub(super) fn as_told(&self, state: State) -> State {
+        if self.profile.info.can(Capability::PartitionAware) { state } else { state.unaware() }
+    }
+
+    /// For a task that is not launched.
+    pub(super) fn refuse(&mut self, task: &Id, agent: &Id, (state, reason): Verdict, why: &str) {
+        let update = statuses::status(task, (self.as_told(state), reason), Source::Master, self.now);
+        let update = TaskStatus { agent_id: Some(agent.clone()), message: Some(Reason::text(why)), ..update };
+        self.tell(Event::Update { status: Box::new(update) });
+    }
+
+    fn send_first(&mut self, id: TaskId) {
+        while let Some(task) = self.tasks.get_mut(&id)
+            && let Some(Queued { update, .. }) = task.queue.front()
+        {
+            (task.state, task.healthy) = (update.state, update.healthy.or(task.healthy));
+            let (key, event) =
+                (update.uuid.clone().map(|uuid| (task.note.id.clone(), uuid)), task.first_update());
+            event.into_iter().for_each(|event| self.tell(event));
+            let Some(key) = key else {
+                self.drop_first(id);
+                continue;
+            };
+            self.in_flight.insert(key, id);
+            return self.retries.start(Unacknowledged::Update(id), self.now);
+        }
+    }
+
+    pub(super) fn acknowledge(&mut self, task_id: Id, uuid: Data) {
+        if let Some(id) = self.in_flight.remove(&(task_id, uuid)) {
+            self.retries.stop(Unacknowledged::Update(id));
+            self.drop_first(id);
+            self.send_first(id);
+        }
+    }
+
+    fn drop_first(&mut self, id: TaskId) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        let Some(Queued { sequence, bytes, .. }) = task.queue.pop_front() else { return };
+        task.acknowledged = task.acknowledged.max(sequence);
+        let (agent, is_done) = (task.agent, task.has_ended && task.queue.is_empty());
+        self.queued_bytes -= bytes;
+        if sequence > 0 {
+            self.settle(id, agent, sequence);
+        }
+        if is_done {
+            self.forget(id);
+        }
+    }
+
+    fn settle(&mut self, task: TaskId, agent: AgentId, sequence: u32) {
+        self.call(task.framework, Call::Acknowledge { task, agent, sequence });
+    }
+
+    /// Kills the rest of the task's group unless it has succeeded, or a custom executor has ended it and so sees to that.
+    fn end_group_with(&mut self, end: &Status) {
+        let Some(first) = self.tasks[&end.task]
+            .note
+            .group
+            .filter(|_| end.state != TaskState::Finished && end.data.is_empty())
+        else {
+            return;
+        };
+        let members = self.tasks.range_mut(first..).take_while(|(_, task)| task.note.group == Some(first));
+        // It is then a group no more, so that their ends do not repeat this.
+        let others: Vec<_> = members
+            .map(|(&id, task)| (id, task.note.group.take()))
+            .filter(|(id, _)| *id != end.task)
+            .collect();
+        others.into_iter().for_each(|(id, _)| self.call(id.framework, Call::Kill(id)));
+    }
+
+    /// For a task that holds nothing any more.
+    fn release(&mut self, id: TaskId) {
+        let Some(Task { agent, note, .. }) = self.tasks.get(&id) else { return };
+        let executor = (*agent, note.executor.clone());
+        self.reserving.remove(&(*agent, id));
+        if self.executors.get(&executor) == Some(&id) {
+            self.executors.remove(&executor);
+        }
+    }
+
+    fn forget(&mut self, id: TaskId) -> Option<Task> {
+        self.release(id);
+        let task = self.tasks.remove(&id)?;
+        if self.by_name.get(&task.note.id) == Some(&id) {
+            self.by_name.remove(&task.note.id);
+        }
+        task.queue
+            .front()
+            .and_then(|first| self.in_flight.remove(&(task.note.id.clone(), first.update.uuid.clone()?)));
+        self.retries.stop(Unacknowledged::Update(id));
+        self.queued_bytes -= task.queue.iter().map(|queued| queued.bytes).sum::<usize>();
+        Some(task)
+    }
+}
+
+fn healthy(health: Health) -> Option<bool> {
+    matches!(health, Health::Healthy | Health::Unhealthy).then_some(health == Health::Healthy)
+}

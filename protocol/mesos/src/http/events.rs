@@ -1,0 +1,61 @@
+//! The answer to a subscription, which stays open: RecordIO, with one record in each chunk.
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use hyper::header::CONTENT_TYPE;
+use serde::Serialize;
+use tender_protocol::limits;
+use tokio::sync::{mpsc, watch};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::{JSON, Reply};
+use crate::json;
+
+const CONGESTED_BYTES: usize = limits::BACKLOG_BYTES / 8;
+
+/// Sending never waits. Dropping it ends the stream, after what has been sent.
+pub struct Events {
+    records: mpsc::UnboundedSender<Bytes>,
+    unread: watch::Sender<usize>,
+    has_overflowed: watch::Sender<bool>,
+}
+
+impl Events {
+    pub fn open() -> (Self, Reply) {
+        let ((records, queue), unread) = (mpsc::unbounded_channel::<Bytes>(), watch::Sender::new(0));
+        let events = Events { records, unread: unread.clone(), has_overflowed: watch::Sender::new(false) };
+        let frames = UnboundedReceiverStream::new(queue).map(move |record| {
+            unread.send_modify(|bytes| *bytes -= record.len());
+            Ok(Frame::data(record))
+        });
+        let reply = Reply(hyper::Response::new(StreamBody::new(frames).boxed_unsync()));
+        (events, reply.with_header(CONTENT_TYPE.as_str(), JSON))
+    }
+
+    pub fn send(&self, event: &impl Serialize) {
+        if *self.has_overflowed.borrow() || *self.unread.borrow() > limits::BACKLOG_BYTES {
+            self.has_overflowed.send_replace(true);
+            return;
+        }
+        let text = json::write_event(event).to_string();
+        let record = format!("{}\n{text}", text.len());
+        self.unread.send_modify(|bytes| *bytes += record.len());
+        let _ = self.records.send(record.into());
+    }
+
+    /// Waits until the client has read most of what was sent. Whatever can wait should wait for this.
+    pub async fn room(&self) {
+        let _ = self.unread.subscribe().wait_for(|&bytes| bytes < CONGESTED_BYTES).await;
+    }
+
+    /// Waits until the client has gone, or has fallen so far behind that an event was dropped.
+    pub async fn broken(&self) {
+        let mut has_overflowed = self.has_overflowed.subscribe();
+        tokio::select! {
+            () = self.records.closed() => {}
+            _ = has_overflowed.wait_for(|&has| has) => {}
+        }
+    }
+}

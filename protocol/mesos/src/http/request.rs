@@ -1,0 +1,129 @@
+//! A request, and the checks that both APIs make of a call, in Mesos's order.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{ACCEPT, ALLOW, CONTENT_TYPE, ORIGIN};
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
+use serde::de::DeserializeOwned;
+use tender_protocol::io::blocking;
+use tender_protocol::limits;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Answer, JSON, Reply};
+use crate::json;
+
+/// A body of up to this size needs no share of the server's budget, and no thread to parse it.
+const SMALL_BYTES: usize = 64 << 10;
+
+pub struct Request {
+    head: Parts,
+    body: Incoming,
+    budget: Arc<Semaphore>,
+    share: Option<OwnedSemaphorePermit>,
+}
+
+impl Request {
+    pub(super) fn new(request: hyper::Request<Incoming>, budget: Arc<Semaphore>) -> Self {
+        let (head, body) = request.into_parts();
+        Request { head, body, budget, share: None }
+    }
+
+    /// Without the name of a process, such as `/master`, which Mesos allows in front.
+    pub fn path(&self, process: &str) -> &str {
+        let path = self.head.uri.path();
+        path.strip_prefix(process).unwrap_or(path).trim_end_matches('/')
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head.headers.get(name).map(|value| value.to_str().unwrap_or_default())
+    }
+
+    pub(super) fn is_call(&self) -> bool {
+        self.head.method == Method::POST
+    }
+
+    pub async fn call<Head, Call>(&mut self) -> Answer<(Head, Call)>
+    where
+        Head: DeserializeOwned + Send + 'static,
+        Call: DeserializeOwned + Send + 'static,
+    {
+        if !self.is_call() {
+            let refusal = Reply::refusal(StatusCode::METHOD_NOT_ALLOWED, "a call is a POST");
+            Err(refusal.with_header(ALLOW.as_str(), "POST"))?;
+        }
+        // A call may need no credentials, and any page can have a browser make one.
+        if self.header(ORIGIN.as_str()).is_some() {
+            Err(Reply::forbidden("a web page cannot make calls"))?;
+        }
+        match self.header(CONTENT_TYPE.as_str()) {
+            None => Err(Reply::bad_request(format!("a call needs the header Content-Type: {JSON}")))?,
+            Some(given) if media_type(given) == JSON => {}
+            Some(_) => Err(Reply::refusal(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                format!("Tender takes only {JSON}, and no protobuf"),
+            ))?,
+        }
+        let body = self.read_body().await?;
+        let is_small = body.len() <= SMALL_BYTES;
+        let parse = move || json::read_call(&body);
+        Ok(if is_small { parse() } else { blocking(parse).await }.map_err(Reply::bad_request)?)
+    }
+
+    /// For a subscription.
+    pub fn check_accept(&self) -> Answer<()> {
+        let is_refused = |range: &str| {
+            range.split(';').any(|it| it.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)))
+        };
+        let allows = |range: &str| {
+            [JSON, "application/*", "*/*"].contains(&media_type(range).as_str()) && !is_refused(range)
+        };
+        if self.header(ACCEPT.as_str()).is_some_and(|ranges| !ranges.split(',').any(allows)) {
+            Err(Reply::refusal(
+                StatusCode::NOT_ACCEPTABLE,
+                format!("Tender sends only {JSON}, and no protobuf"),
+            ))?;
+        }
+        Ok(())
+    }
+
+    async fn read_body(&mut self) -> Answer<Vec<u8>> {
+        let mut bytes = Vec::new();
+        loop {
+            if self.body.size_hint().lower().saturating_add(bytes.len() as u64)
+                > limits::MESOS_CALL_BYTES as u64
+            {
+                let limit = ByteSize(limits::MESOS_CALL_BYTES as u64);
+                Err(Reply::refusal(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("a call can have at most {limit}"),
+                ))?;
+            }
+            let Some(frame) = self.body.frame().await else { return Ok(bytes) };
+            let piece = frame.map_err(Reply::bad_request)?.into_data().unwrap_or_default();
+            bytes.extend_from_slice(&piece);
+            if bytes.len() > SMALL_BYTES {
+                let more = self.budget.clone().try_acquire_many_owned(piece.len() as u32);
+                let mut share =
+                    more.map_err(|_| Reply::unavailable("too many large calls are under way; try again"))?;
+                self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
+                self.share = Some(share);
+            }
+        }
+    }
+
+    /// A client that is still sending reads the answer only once it has finished.
+    pub(super) fn discard_rest(self) {
+        let mut body = self.body;
+        if !body.is_end_stream() {
+            tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
+        }
+    }
+}
+
+fn media_type(header: &str) -> String {
+    header.split(';').next().unwrap_or(header).trim().to_lowercase()
+}

@@ -1,0 +1,241 @@
+//! Connections. An idle one stays open, as clients give up if it has been closed; but a request that has begun must end
+//! in time, and a connection that has made no good call makes way for newer ones.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hyper::body::Body;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustix::net::sockopt;
+use tender_protocol::io::lock;
+use tender_protocol::limits;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::io::InspectReader;
+use tracing::debug;
+
+use super::{Answer, Request};
+
+const HEAD_BYTES: usize = 64 << 10;
+const BACKLOG: i32 = 1024;
+/// How long a client may be unreachable, or read nothing while events wait.
+const SILENCE: Duration = Duration::from_secs(120);
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+pub trait Service: Send + Sync + 'static {
+    /// What is known of a connection's other end.
+    type Peer: Send + Sync;
+
+    fn greet(
+        &self,
+        stream: TcpStream,
+    ) -> impl Future<Output = io::Result<(Box<dyn Stream>, Self::Peer)>> + Send;
+
+    fn answer(
+        self: Arc<Self>,
+        peer: &Self::Peer,
+        request: &mut Request,
+    ) -> impl Future<Output = Answer> + Send;
+}
+
+struct Server<S> {
+    service: Arc<S>,
+    /// The connections that have made no good call, by age.
+    strangers: Mutex<BTreeMap<u64, AbortHandle>>,
+    places: Arc<Semaphore>,
+    budget: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Idle,
+    /// A request is due by then.
+    Receiving(Instant),
+    Streaming,
+}
+
+/// Dropping it closes the port and every connection.
+pub async fn serve(listener: std::net::TcpListener, service: Arc<impl Service>) -> io::Result<Infallible> {
+    listener.set_nonblocking(true)?;
+    rustix::net::listen(&listener, BACKLOG)?;
+    let [places, budget] =
+        [limits::MESOS_CONNECTIONS, limits::MESOS_RECEIVED_BYTES].map(Semaphore::new).map(Arc::new);
+    let server = Arc::new(Server { service, strangers: Mutex::default(), places, budget });
+    let (listener, mut connections, mut number) = (TcpListener::from_std(listener)?, JoinSet::new(), 0);
+    loop {
+        let Ok((stream, client)) = listener.accept().await else {
+            // Descriptors or memory have run out, for now.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        number += 1;
+        let own = server.clone();
+        let connection = connections.spawn(async move {
+            if let Err(error) = own.attend(stream, number).await {
+                debug!("the connection from {client} has ended: {error}");
+            }
+            lock(&own.strangers).remove(&number);
+        });
+        let mut strangers = lock(&server.strangers);
+        strangers.insert(number, connection);
+        if strangers.len() > limits::HTTP_CONNECTIONS {
+            strangers.pop_first().inspect(|(_, oldest)| oldest.abort());
+        }
+    }
+}
+
+impl<S: Service> Server<S> {
+    async fn attend(&self, stream: TcpStream, number: u64) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        sockopt::set_socket_keepalive(&stream, true)?;
+        sockopt::set_tcp_keepidle(&stream, limits::HTTP_PATIENCE)?;
+        sockopt::set_tcp_user_timeout(&stream, SILENCE.as_millis() as u32)?;
+        let phase = watch::Sender::new(Phase::receiving());
+        tokio::select! {
+            outcome = self.converse(stream, number, &phase) => outcome,
+            () = overdue(phase.subscribe()) => Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream, number: u64, phase: &watch::Sender<Phase>) -> io::Result<()> {
+        let ((stream, peer), place) = (self.service.greet(stream).await?, Mutex::new(None));
+        let stream = InspectReader::new(stream, |bytes| {
+            if !bytes.is_empty() && *phase.borrow() == Phase::Idle {
+                phase.send_replace(Phase::receiving());
+            }
+        });
+        let service = service_fn(|request| async {
+            let mut request = Request::new(request, self.budget.clone());
+            let reply =
+                self.service.clone().answer(&peer, &mut request).await.unwrap_or_else(|refusal| *refusal).0;
+            if request.is_call() && reply.status().is_success() {
+                self.trust(number, &mut lock(&place));
+            }
+            request.discard_rest();
+            phase.send_replace(if reply.body().size_hint().exact().is_some() {
+                Phase::Idle
+            } else {
+                Phase::Streaming
+            });
+            Ok::<_, Infallible>(reply)
+        });
+        let mut http = http1::Builder::new();
+        http.header_read_timeout(None).max_buf_size(HEAD_BYTES).title_case_headers(true);
+        http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    }
+
+    fn trust(&self, number: u64, place: &mut Option<OwnedSemaphorePermit>) {
+        if place.is_none()
+            && let Ok(free) = self.places.clone().try_acquire_owned()
+        {
+            *place = Some(free);
+            lock(&self.strangers).remove(&number);
+        }
+    }
+}
+
+impl Phase {
+    fn receiving() -> Self {
+        Phase::Receiving(Instant::now() + limits::HTTP_PATIENCE)
+    }
+}
+
+async fn overdue(mut phases: watch::Receiver<Phase>) {
+    loop {
+        let phase = *phases.borrow_and_update();
+        let due = async {
+            if let Phase::Receiving(deadline) = phase {
+                sleep_until(deadline).await;
+            } else {
+                std::future::pending::<()>().await;
+            }
+        };
+        tokio::select! {
+            () = due => return,
+            _ = phases.changed() => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+    use crate::http::{Reply, StatusCode};
+
+    struct Obliging;
+
+    impl Service for Obliging {
+        type Peer = ();
+
+        async fn greet(&self, stream: TcpStream) -> io::Result<(Box<dyn Stream>, ())> {
+            Ok((Box::new(stream), ()))
+        }
+
+        async fn answer(self: Arc<Self>, (): &(), request: &mut Request) -> Answer {
+            request.call::<(), serde_json::Value>().await.map(|_| Reply::empty(StatusCode::ACCEPTED))
+        }
+    }
+
+    const CALL: &str =
+        "POST / HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 12\r\n\r\n{\"type\":\"A\"}";
+
+    /// What comes back for these bytes, which is nothing once the connection is closed.
+    async fn exchange(stream: &mut TcpStream, sent: &str) -> String {
+        stream.write_all(sent.as_bytes()).await.unwrap();
+        let mut received = [0; 1024];
+        let length = stream.read(&mut received).await.unwrap_or(0);
+        String::from_utf8_lossy(&received[..length.min(12)]).into()
+    }
+
+    async fn connector() -> impl AsyncFn() -> TcpStream {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(serve(listener, Arc::new(Obliging)));
+        async move || TcpStream::connect(address).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_slow_request_is_cut_off_and_an_idle_connection_is_not() {
+        let connect = connector().await;
+        let mut idle = connect().await;
+        assert_eq!(exchange(&mut idle, CALL).await, "HTTP/1.1 202");
+        for part in ["", &CALL[..20], &CALL[..CALL.len() - 1]] {
+            let mut slow = connect().await;
+            if !part.is_empty() {
+                assert_eq!(exchange(&mut slow, CALL).await, "HTTP/1.1 202");
+            }
+            tokio::time::pause();
+            assert_eq!(exchange(&mut slow, part).await, "");
+            tokio::time::resume();
+        }
+        assert_eq!(exchange(&mut idle, CALL).await, "HTTP/1.1 202");
+    }
+
+    #[tokio::test]
+    async fn a_crowd_pushes_out_only_its_own_oldest() {
+        tender_protocol::io::raise_descriptor_limit();
+        let connect = connector().await;
+        let (mut known, mut oldest, mut crowd) = (connect().await, connect().await, Vec::new());
+        assert_eq!(exchange(&mut known, CALL).await, "HTTP/1.1 202");
+        for _ in 0..limits::HTTP_CONNECTIONS {
+            crowd.push(connect().await);
+        }
+        assert_eq!(exchange(&mut connect().await, CALL).await, "HTTP/1.1 202");
+        assert_eq!(exchange(&mut oldest, CALL).await, "");
+        assert_eq!(exchange(&mut known, CALL).await, "HTTP/1.1 202");
+    }
+}

@@ -1,0 +1,129 @@
+//! What the gateways put in the opaque bytes of Tender's own messages. Agents store all of it, so it is versioned.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tender_protocol::{Resources, TaskId, codec};
+
+use crate::json;
+use crate::scheduler::FrameworkInfo;
+use crate::status::TaskStatus;
+use crate::task::{ExecutorInfo, TaskInfo};
+use crate::values::{Data, Id};
+
+/// What Tender cannot tell of a task or an executor, and a gateway must know to take it up again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub id: Id,
+    pub name: String,
+    /// The id of its executor.
+    pub executor: Id,
+    /// If it stands for an executor, that of its description, to tell another of the same id.
+    pub fingerprint: Option<u64>,
+    /// The first task of its group.
+    pub group: Option<TaskId>,
+    /// What it holds of each reservation, by that one's fingerprint.
+    pub reserved: Vec<(u64, Resources)>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum VersionedNote {
+    V1(Note),
+}
+
+impl Note {
+    pub fn pack(self) -> Bytes {
+        codec::encode(&VersionedNote::V1(self)).into()
+    }
+
+    pub fn unpack(bytes: &[u8]) -> Option<Self> {
+        codec::decode(bytes).ok().map(|VersionedNote::V1(note)| note)
+    }
+}
+
+/// What an executor is told as it subscribes, as far as the master knows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Briefing {
+    pub executor: ExecutorInfo,
+    pub framework: FrameworkInfo,
+    pub agent_id: Id,
+    pub hostname: String,
+}
+
+/// A task on its way to an executor.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub task: TaskInfo,
+    /// The first task of its group, and how many that has.
+    pub group: Option<(TaskId, usize)>,
+}
+
+/// It travels as JSON, and its `data` beside that, without the cost of base64.
+pub trait Parcel: Serialize + DeserializeOwned {
+    fn data(&mut self) -> Option<&mut Option<Data>> {
+        None
+    }
+
+    fn pack(mut self) -> Bytes {
+        let data = self.data().and_then(Option::take).map(|data| data.0);
+        codec::encode(&Wrapping::V1 { json: json::write(&self).to_string(), data }).into()
+    }
+
+    fn unpack(bytes: &[u8]) -> Option<Self> {
+        let Wrapping::V1 { json, data } = codec::decode(bytes).ok()?;
+        let mut parcel: Self = serde_json::from_str(&json).ok()?;
+        parcel.data().into_iter().for_each(|slot| *slot = data.clone().map(Data));
+        Some(parcel)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Wrapping {
+    V1 { json: String, data: Option<Bytes> },
+}
+
+impl Parcel for Briefing {
+    fn data(&mut self) -> Option<&mut Option<Data>> {
+        Some(&mut self.executor.data)
+    }
+}
+
+impl Parcel for Assignment {
+    fn data(&mut self) -> Option<&mut Option<Data>> {
+        Some(&mut self.task.data)
+    }
+}
+
+impl Parcel for TaskStatus {
+    fn data(&mut self) -> Option<&mut Option<Data>> {
+        Some(&mut self.data)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tender_protocol::FrameworkId;
+
+    use super::*;
+    use crate::status::{Source, State};
+
+    #[test]
+    fn the_stored_formats_are_unchanged() {
+        let note = Note {
+            id: "t".into(),
+            name: "n".into(),
+            executor: "e".into(),
+            fingerprint: Some(1),
+            group: Some(TaskId::of_driver(FrameworkId(2), 3)),
+            reserved: vec![(4, "cpus:0.005".parse().unwrap())],
+        };
+        assert_eq!(hex::encode(note.clone().pack()), "000174016e016501010102000301040100050000");
+        assert_eq!(Note::unpack(&note.clone().pack()), Some(note));
+
+        let data = Some(Data(Bytes::from_static(b"\x00\xff")));
+        let status = TaskStatus { data, ..TaskStatus::new("t".into(), State::TaskFailed, Source::Executor) };
+        let stored = b"\x00\x4a{\"source\":\"SOURCE_EXECUTOR\",\"state\":\"TASK_FAILED\",\"task_id\":{\"value\":\"t\"}}\x01\x02\x00\xff";
+        assert_eq!(TaskStatus::unpack(stored), Some(status.clone()));
+        assert_eq!(TaskStatus::unpack(&status.clone().pack()), Some(status));
+    }
+}

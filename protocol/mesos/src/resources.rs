@@ -1,0 +1,218 @@
+//! Resources and attributes, as Mesos writes them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tender_protocol::{Amount, Attributes, Kind, Ports, Resources};
+
+use crate::values::Labels;
+
+/// The role of a framework that names none, and of what is reserved for nobody.
+pub const ANY_ROLE: &str = "*";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ValueType,
+    pub scalar: Option<Scalar>,
+    pub ranges: Option<Ranges>,
+    /// With `reservation`, the older of the two ways to say for whom it is reserved.
+    pub role: Option<String>,
+    pub reservation: Option<Reservation>,
+    #[serde(default)]
+    pub reservations: Vec<Reservation>,
+    pub allocation_info: Option<Allocation>,
+    pub disk: Option<Disk>,
+    pub revocable: Option<Value>,
+    pub shared: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ValueType {
+    Scalar,
+    Ranges,
+    Set,
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scalar {
+    pub value: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranges {
+    #[serde(default)]
+    pub range: Vec<Range>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Range {
+    pub begin: u64,
+    pub end: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reservation {
+    #[serde(rename = "type")]
+    pub kind: Option<ReservationType>,
+    pub role: Option<String>,
+    pub principal: Option<String>,
+    pub labels: Option<Labels>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ReservationType {
+    Static,
+    Dynamic,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub role: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Disk {
+    pub persistence: Option<Persistence>,
+    pub volume: Option<Volume>,
+    pub source: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Persistence {
+    pub id: String,
+    pub principal: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Volume {
+    pub container_path: String,
+    pub mode: Option<String>,
+}
+
+impl Resource {
+    /// One for each kind, with no word of roles.
+    pub fn list(resources: &Resources) -> impl Iterator<Item = Resource> {
+        resources.quantities().iter().map(|(kind, amount)| match kind {
+            Kind::Ports => {
+                let range = resources
+                    .ports()
+                    .ranges()
+                    .map(|it| Range { begin: (*it.start()).into(), end: (*it.end()).into() });
+                let ranges = Some(Ranges { range: range.collect() });
+                Resource { kind: ValueType::Ranges, scalar: None, ranges, ..Resource::scalar(&kind, amount) }
+            }
+            _ => Resource::scalar(&kind, amount),
+        })
+    }
+
+    pub fn scalar(kind: &Kind, amount: Amount) -> Self {
+        Resource {
+            name: kind.to_string(),
+            kind: ValueType::Scalar,
+            scalar: Some(Scalar { value: amount.as_f64() }),
+            ranges: None,
+            role: None,
+            reservation: None,
+            reservations: Vec::new(),
+            allocation_info: None,
+            disk: None,
+            revocable: None,
+            shared: None,
+        }
+    }
+
+    /// What it amounts to, whoever it is reserved for.
+    pub fn amount(&self) -> Result<Resources, String> {
+        let name = self.name.escape_debug();
+        let kind: Kind = self.name.parse().map_err(|why| format!("{why}"))?;
+        let resources = match (self.kind, &self.scalar, &self.ranges) {
+            _ if self.revocable.is_some() || self.shared.is_some() => {
+                return Err(format!("{name} is revocable or shared, which Tender does not support"));
+            }
+            (ValueType::Ranges, None, Some(ranges)) if kind == Kind::Ports => {
+                Resources::default().with_ports(ranges.ports()?)
+            }
+            (ValueType::Scalar, Some(scalar), None) if kind != Kind::Ports => Resources::default()
+                .with(kind, scalar.value.try_into().map_err(|why| format!("{name} {why}"))?),
+            _ => {
+                return Err(format!(
+                    "{name} has the wrong type of value: ports are RANGES, and all else is a SCALAR"
+                ));
+            }
+        };
+        resources.check().map(|()| resources).map_err(|why| why.to_string())
+    }
+}
+
+impl Ranges {
+    fn ports(&self) -> Result<Ports, String> {
+        let ports = |range: &Range| {
+            Some(range.begin.try_into().ok()?..=range.end.try_into().ok()?).filter(|it| !it.is_empty())
+        };
+        let all: Option<Ports> = self.range.iter().map(ports).collect();
+        all.ok_or_else(|| "a range of ports runs backwards, or past 65535".into())
+    }
+
+    /// As in `[1-2,5-9]`.
+    fn parse(text: &str) -> Option<Self> {
+        let range = |text: &str| {
+            let (begin, end) = text.split_once('-')?;
+            Some(Range { begin: begin.trim().parse().ok()?, end: end.trim().parse().ok()? })
+        };
+        Some(Ranges {
+            range: text.strip_prefix('[')?.strip_suffix(']')?.split(',').map(range).collect::<Option<_>>()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Attribute {
+    name: String,
+    #[serde(rename = "type")]
+    kind: ValueType,
+    scalar: Option<Scalar>,
+    ranges: Option<Ranges>,
+    text: Option<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+struct Text {
+    value: String,
+}
+
+impl Attribute {
+    /// As in Mesos, the look of each value decides its type.
+    pub fn list(attributes: &Attributes) -> Vec<Attribute> {
+        let attribute = |(name, value): (&str, &str)| {
+            let scalar =
+                value.parse().ok().filter(|value: &f64| value.is_finite()).map(|value| Scalar { value });
+            let ranges = Ranges::parse(value);
+            let kind = match (&scalar, &ranges) {
+                (Some(_), _) => ValueType::Scalar,
+                (_, Some(_)) => ValueType::Ranges,
+                _ => ValueType::Text,
+            };
+            let text = (kind == ValueType::Text).then(|| Text { value: value.into() });
+            Attribute { name: name.into(), kind, scalar, ranges, text }
+        };
+        attributes.iter().map(attribute).collect()
+    }
+}
+
+/// Resources as `/state` has them: numbers by name, and ports as text.
+pub fn summary(resources: &Resources) -> Value {
+    let always = [Kind::Cpus, Kind::Mem, Kind::Disk, Kind::Gpus].map(|kind| (kind, Amount::ZERO));
+    let scalars =
+        always.into_iter().chain(resources.quantities().iter()).filter(|(kind, _)| *kind != Kind::Ports);
+    let ranges: Vec<_> =
+        resources.ports().ranges().map(|it| format!("{}-{}", it.start(), it.end())).collect();
+    let ports =
+        (!ranges.is_empty()).then(|| ("ports".to_owned(), Value::from(format!("[{}]", ranges.join(", ")))));
+    scalars.map(|(kind, amount)| (kind.to_string(), amount.as_f64().into())).chain(ports).collect()
+}

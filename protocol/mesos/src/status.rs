@@ -1,0 +1,101 @@
+//! A step in a task's life.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::values::{Data, Id, Labels, Nanos};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskStatus {
+    pub task_id: Id,
+    pub state: State,
+    pub message: Option<String>,
+    pub source: Option<Source>,
+    pub reason: Option<String>,
+    pub data: Option<Data>,
+    pub agent_id: Option<Id>,
+    pub executor_id: Option<Id>,
+    /// In seconds since 1970.
+    pub timestamp: Option<f64>,
+    /// Only a status that has one is to be acknowledged.
+    pub uuid: Option<Data>,
+    pub healthy: Option<bool>,
+    pub labels: Option<Labels>,
+    pub check_status: Option<Value>,
+    pub container_status: Option<Value>,
+    pub unreachable_time: Option<Nanos>,
+    pub limitation: Option<Value>,
+}
+
+impl TaskStatus {
+    pub fn new(task_id: Id, state: State, source: Source) -> Self {
+        TaskStatus {
+            task_id,
+            state,
+            message: None,
+            source: Some(source),
+            reason: None,
+            data: None,
+            agent_id: None,
+            executor_id: None,
+            timestamp: None,
+            uuid: None,
+            healthy: None,
+            labels: None,
+            check_status: None,
+            container_status: None,
+            unreachable_time: None,
+            limitation: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum State {
+    TaskStaging,
+    TaskStarting,
+    TaskRunning,
+    TaskKilling,
+    TaskFinished,
+    TaskFailed,
+    TaskKilled,
+    TaskError,
+    TaskLost,
+    TaskDropped,
+    TaskUnreachable,
+    TaskGone,
+    TaskGoneByOperator,
+    TaskUnknown,
+}
+
+impl State {
+    pub fn is_terminal(self) -> bool {
+        use State::*;
+        !matches!(
+            self,
+            TaskStaging | TaskStarting | TaskRunning | TaskKilling | TaskUnreachable | TaskUnknown
+        )
+    }
+
+    /// What a framework that is not `PARTITION_AWARE` is told in its place.
+    pub fn unaware(self) -> Self {
+        use State::*;
+        match self {
+            TaskDropped | TaskGone | TaskGoneByOperator | TaskUnreachable | TaskUnknown => TaskLost,
+            other => other,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    #[serde(rename = "SOURCE_MASTER")]
+    Master,
+    #[serde(rename = "SOURCE_AGENT")]
+    Agent,
+    #[serde(rename = "SOURCE_EXECUTOR")]
+    Executor,
+    #[serde(other)]
+    Unknown,
+}

@@ -1,0 +1,192 @@
+//! What a scheduler says of a task. A field that no gateway looks into is kept as JSON, for the executor.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::resources::Resource;
+use crate::values::{Data, Id, KillPolicy, Labels, Nanos, yes};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskInfo {
+    pub name: String,
+    pub task_id: Id,
+    pub agent_id: Id,
+    #[serde(default)]
+    pub resources: Vec<Resource>,
+    pub command: Option<CommandInfo>,
+    pub executor: Option<ExecutorInfo>,
+    pub container: Option<ContainerInfo>,
+    pub data: Option<Data>,
+    pub labels: Option<Labels>,
+    pub health_check: Option<HealthCheck>,
+    pub check: Option<Value>,
+    pub kill_policy: Option<KillPolicy>,
+    pub max_completion_time: Option<Nanos>,
+    pub limits: Option<Value>,
+    pub discovery: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskGroup {
+    #[serde(default)]
+    pub tasks: Vec<TaskInfo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExecutorInfo {
+    pub executor_id: Id,
+    #[serde(rename = "type")]
+    pub kind: Option<ExecutorType>,
+    pub framework_id: Option<Id>,
+    pub command: Option<CommandInfo>,
+    pub container: Option<ContainerInfo>,
+    #[serde(default)]
+    pub resources: Vec<Resource>,
+    pub name: Option<String>,
+    pub source: Option<String>,
+    pub data: Option<Data>,
+    pub labels: Option<Labels>,
+    pub shutdown_grace_period: Option<Nanos>,
+    pub discovery: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ExecutorType {
+    Default,
+    Custom,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommandInfo {
+    pub value: Option<String>,
+    #[serde(default = "yes")]
+    pub shell: bool,
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    pub user: Option<String>,
+    pub environment: Option<Environment>,
+    #[serde(default)]
+    pub uris: Vec<Uri>,
+}
+
+impl CommandInfo {
+    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.environment.iter().flat_map(|environment| &environment.variables)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Environment {
+    #[serde(default)]
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Uri {
+    pub value: String,
+    pub executable: Option<bool>,
+    #[serde(default = "yes")]
+    pub extract: bool,
+    pub cache: Option<bool>,
+    pub output_file: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContainerInfo {
+    #[serde(rename = "type")]
+    pub kind: ContainerType,
+    pub docker: Option<DockerInfo>,
+    pub mesos: Option<MesosInfo>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ContainerType {
+    Docker,
+    Mesos,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DockerInfo {
+    pub image: String,
+    pub network: Option<String>,
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MesosInfo {
+    pub image: Option<Image>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub docker: Option<DockerImage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DockerImage {
+    pub name: String,
+    pub credential: Option<Credential>,
+    pub config: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Credential {
+    pub principal: String,
+    pub secret: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HealthCheck {
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub command: Option<CommandInfo>,
+    pub http: Option<HttpCheck>,
+    pub tcp: Option<TcpCheck>,
+    #[serde(default = "seconds::<15>")]
+    pub delay_seconds: f64,
+    #[serde(default = "seconds::<10>")]
+    pub interval_seconds: f64,
+    #[serde(default = "seconds::<20>")]
+    pub timeout_seconds: f64,
+    #[serde(default = "seconds::<10>")]
+    pub grace_period_seconds: f64,
+    #[serde(default = "three")]
+    pub consecutive_failures: u32,
+}
+
+fn seconds<const COUNT: u32>() -> f64 {
+    COUNT.into()
+}
+
+fn three() -> u32 {
+    3
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HttpCheck {
+    pub port: u32,
+    pub path: Option<String>,
+    pub scheme: Option<String>,
+    pub protocol: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TcpCheck {
+    pub port: u32,
+    pub protocol: Option<String>,
+}

@@ -1,0 +1,126 @@
+//! The small types that many messages share.
+
+use std::fmt;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use tender_protocol::Time;
+
+const ID_BYTES: usize = 255;
+
+/// Of a framework, an agent, an offer, a task, an executor or an operation.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Id {
+    pub value: String,
+}
+
+impl Id {
+    pub fn of(value: impl fmt::Display) -> Self {
+        Id { value: value.to_string() }
+    }
+
+    /// For one that a framework has chosen.
+    pub fn check(&self, of_what: &str) -> Result<(), String> {
+        let value = self.value.as_str();
+        if matches!(value, "" | "." | "..")
+            || value.len() > ID_BYTES
+            || value.contains(|c: char| c.is_control() || "/\\".contains(c))
+        {
+            return Err(format!(
+                "the id of {of_what} must have 1 to {ID_BYTES} bytes, no slash, backslash or control character, and not be . or .."
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl From<&str> for Id {
+    fn from(value: &str) -> Self {
+        Id::of(value)
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.value.escape_debug())
+    }
+}
+
+/// Written in base64.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Data(pub Bytes);
+
+impl Data {
+    pub fn check_uuid(&self) -> Result<(), String> {
+        if self.0.len() == 16 { Ok(()) } else { Err("a uuid must have 16 bytes".into()) }
+    }
+}
+
+impl Serialize for Data {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        STANDARD.encode(&self.0).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Data {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Some encoders break lines.
+        let mut text = String::deserialize(deserializer)?.into_bytes();
+        text.retain(|byte| !byte.is_ascii_whitespace());
+        let bytes = STANDARD_PAD_INDIFFERENT.decode(text);
+        bytes
+            .map(|bytes| Data(bytes.into()))
+            .map_err(|error| de::Error::custom(format!("it is not base64: {error}")))
+    }
+}
+
+/// A duration, or a time since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Nanos {
+    pub nanoseconds: i64,
+}
+
+impl Nanos {
+    pub fn duration(self, of_what: &str) -> Result<Duration, String> {
+        self.nanoseconds
+            .try_into()
+            .map(Duration::from_nanos)
+            .map_err(|_| format!("{of_what} cannot be negative"))
+    }
+}
+
+impl From<Duration> for Nanos {
+    fn from(duration: Duration) -> Self {
+        Nanos { nanoseconds: duration.as_nanos().try_into().unwrap_or(i64::MAX) }
+    }
+}
+
+impl From<Time> for Nanos {
+    fn from(time: Time) -> Self {
+        time.since(Time(0)).into()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Labels {
+    #[serde(default)]
+    pub labels: Vec<Label>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Label {
+    pub key: String,
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KillPolicy {
+    pub grace_period: Option<Nanos>,
+}
+
+pub(crate) fn yes() -> bool {
+    true
+}
