@@ -19,6 +19,7 @@ mod http;
 mod isolation;
 mod maintenance;
 mod masters;
+mod mesos;
 mod namespaces;
 mod overload;
 mod partitions;

@@ -13,7 +13,7 @@ pub(super) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+js
 const PROGRAMS: [&str; 14] =
     ["cat", "dd", "echo", "env", "grep", "id", "ls", "pwd", "setsid", "sh", "sleep", "test", "touch", "true"];
 
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub(super) dir: PathBuf,
     pub(super) manifest: Digest,
     /// The configuration first, and then the layers.
@@ -48,7 +48,7 @@ impl Layout {
     }
 
     /// Its tag is `v1`.
-    pub(super) fn on_busybox(scratch: &Scratch, name: &str, layers: &[Vec<u8>], config: Value) -> Self {
+    pub(crate) fn on_busybox(scratch: &Scratch, name: &str, layers: &[Vec<u8>], config: Value) -> Self {
         let store = |media_type: &str, content: &[u8]| {
             let digest = Digest::of(content);
             scratch.write(&format!("{name}/blobs/sha256/{digest}"), content);

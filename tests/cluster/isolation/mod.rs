@@ -3,7 +3,7 @@
 mod cgroups;
 mod containers;
 mod gpus;
-mod image;
+pub(crate) mod image;
 mod pure_v2;
 mod registries;
 

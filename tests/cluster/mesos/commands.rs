@@ -1,0 +1,204 @@
+//! Tasks that are commands.
+
+use serde_json::json;
+
+use super::*;
+use crate::harness::until;
+use crate::isolation::image::Layout;
+use crate::web::{Server, answer};
+
+fn ample() -> (Scratch, [Process; 2], Scheduler) {
+    let (scratch, daemons) = cluster("--resources cpus:32;mem:4096");
+    let scheduler = Scheduler::new(&scratch, json!({}));
+    (scratch, daemons, scheduler)
+}
+
+#[test]
+fn updates_come_one_at_a_time_and_room_is_free_before_the_last() {
+    let (scratch, _daemons) = cluster("");
+    let mut scheduler = Scheduler::new(&scratch, json!({}));
+    let variables = json!({"variables": [{"name": "A", "value": "$B c"}]});
+    let script = r#"echo "$0 $A $MESOS_EXECUTOR_ID" > "$MESOS_SANDBOX/out"; exit 3"#;
+    let program = json!({"shell": false, "value": "/bin/sh", "arguments": ["called", "-c", script], "environment": variables});
+    scheduler.launch(&[task("t", json!({"command": program}))]);
+    let starting = scheduler.peek("t");
+    scheduler.offer_of(4.0);
+    scheduler.catch_up();
+    assert_eq!(scheduler.events.passed_over("UPDATE"), 0);
+    assert_eq!(scratch.ok("tender get fw-1.1.0 out"), "called $B c t\n");
+    scheduler.call("RECONCILE", json!({"tasks": [{"task_id": id("t")}]}));
+    scheduler.expect("t", &["STARTING RECONCILIATION"]);
+
+    scheduler.acknowledge(&starting);
+    let end = scheduler.expect("t", &["RUNNING", "FAILED"]);
+    assert_eq!([&end["message"], &end["source"]], ["Command exited with status 3", "SOURCE_EXECUTOR"]);
+    scheduler.call("KILL", json!({"task_id": id("t")}));
+    scheduler.expect("t", &["LOST RECONCILIATION"]);
+}
+
+#[test]
+fn a_bad_task_is_an_error_and_its_siblings_start() {
+    let (_scratch, _daemons, mut scheduler) = ample();
+    let uri = |uri: Value| json!({"command": {"value": "true", "uris": [uri]}});
+    let docker = |more| json!({"container": {"type": "DOCKER", "docker": with(json!({"image": "i"}), more)}});
+    let ports = |begin, end| json!({"name": "ports", "type": "RANGES", "ranges": {"range": [{"begin": begin, "end": end}]}});
+    let cases = [
+        (json!({"agent_id": id("ag-2")}), "another agent"),
+        (json!({"resources": [scalar("cpus", 0.0)]}), "no resources"),
+        (json!({"resources": [scalar("cpus", 33.0)]}), "cpus:33 unreserved"),
+        (json!({"resources": [scalar("cpus", -1.0)]}), "from 0"),
+        (json!({"resources": [scalar("gpus", 0.5)]}), "whole"),
+        (json!({"resources": [ports(1, 70000)]}), "65535"),
+        (json!({"resources": [ports(31000, 31001), ports(31001, 31002)]}), "twice"),
+        (json!({"resources": [with(scalar("cpus", 1.0), json!({"role": "r"}))]}), "reservation for r"),
+        (json!({"resources": [with(scalar("cpus", 1.0), json!({"revocable": {}}))]}), "revocable"),
+        (json!({"executor": {"executor_id": id("e")}}), "exactly one"),
+        (json!({"command": {"value": "true", "user": "somebody-else"}}), "another `user`"),
+        (
+            json!({"command": {"value": "true", "environment": {"variables": {"name": "A", "secret": {}}}}}),
+            "secrets",
+        ),
+        (json!({"check": {"type": "TCP"}}), "`check`"),
+        (json!({"limits": {"cpus": {"value": 2}}}), "`limits`"),
+        (json!({"health_check": {"type": "HTTP"}}), "health check"),
+        (uri(json!({"value": "hdfs://h/f"})), "URIs other"),
+        (uri(json!({"value": "/f", "output_file": "../f"})), "output_file"),
+        (docker(json!({"network": "BRIDGE"})), "HOST"),
+        (docker(json!({"privileged": true})), "privileged"),
+    ];
+    let bad = cases
+        .iter()
+        .enumerate()
+        .map(|(number, (flaw, _))| with(command(&number.to_string(), "true"), flaw.clone()));
+    let tasks: Vec<_> = [command("a/b", "true"), command("good", "true")]
+        .into_iter()
+        .chain(bad)
+        .chain([command("good", "false")])
+        .collect();
+    scheduler.launch(&tasks);
+    for (number, (_, naming)) in cases.iter().enumerate() {
+        let status = scheduler.expect(&number.to_string(), &["ERROR TASK_INVALID"]);
+        assert!(status["message"].as_str().unwrap().contains(naming) && status["uuid"].is_null(), "{status}");
+    }
+    scheduler.expect("a/b", &["ERROR TASK_INVALID"]);
+    scheduler.expect("good", &["ERROR TASK_INVALID", "STARTING", "RUNNING", "FINISHED"]);
+}
+
+#[test]
+fn a_kill_has_the_grace_of_its_call_and_a_time_limit_fails_the_task() {
+    let (scratch, _daemons) = cluster("");
+    let mut scheduler =
+        Scheduler::new(&scratch, json!({"capabilities": capabilities(&["TASK_KILLING_STATE"])}));
+    let grace =
+        |seconds: u64| json!({"grace_period": {"nanoseconds": (seconds * 1_000_000_000).to_string()}});
+    let stubborn =
+        command("t", &format!("trap '' TERM; echo 1 > {}; sleep 600", scratch.path("deaf").display()));
+    let slow = with(command("slow", "sleep 600"), json!({"max_completion_time": {"nanoseconds": 1}}));
+    scheduler.launch(&[with(stubborn, json!({"kill_policy": grace(600)})), slow]);
+    scheduler.expect("slow", &["STARTING", "RUNNING", "KILLING", "FAILED MAX_COMPLETION_TIME_REACHED"]);
+    until(|| scratch.read("deaf"), "1\n");
+    scheduler.call("KILL", json!({"task_id": id("t"), "agent_id": id("wrong"), "kill_policy": grace(0)}));
+    scheduler.call("KILL", json!({"task_id": id("t")}));
+    scheduler.expect("t", &["STARTING", "RUNNING", "KILLING"]);
+    scheduler.call("KILL", json!({"task_id": id("t"), "kill_policy": grace(0)}));
+    scheduler.expect("t", &["KILLED"]);
+}
+
+#[test]
+fn every_failed_health_check_is_reported_and_the_last_kills() {
+    let (scratch, _daemons, mut scheduler) = ample();
+    let server = Server::start(|path, _| answer(if path == "/up" { "302 Found" } else { "500 No" }, b""));
+    let port: u16 = server.address.rsplit(':').next().unwrap().parse().unwrap();
+    let checked = |name, check| {
+        let times = json!({"delay_seconds": 0, "interval_seconds": 0.1, "grace_period_seconds": 0});
+        with(command(name, "sleep 600"), json!({"health_check": with(times, check)}))
+    };
+    let flag = json!({"variables": [{"name": "FLAG", "value": scratch.path("flag")}]});
+    scratch.write("flag", "");
+    scheduler.launch(&[
+        checked(
+            "command",
+            json!({"type": "COMMAND", "command": {"value": "test -e $FLAG", "environment": flag}}),
+        ),
+        checked("http", json!({"type": "HTTP", "http": {"port": port, "path": "/up"}})),
+        checked("down", json!({"type": "HTTP", "http": {"port": port}, "consecutive_failures": 1})),
+        checked("tcp", json!({"type": "TCP", "tcp": {"port": port}})),
+    ]);
+    let [up, down] =
+        ["RUNNING TASK_HEALTH_CHECK_STATUS_UPDATED true", "RUNNING TASK_HEALTH_CHECK_STATUS_UPDATED false"];
+    ["command", "http", "tcp"]
+        .into_iter()
+        .for_each(|task| _ = scheduler.expect(task, &["STARTING", "RUNNING", up]));
+    scheduler.expect("down", &["STARTING", "RUNNING", down, "KILLED false"]);
+    std::fs::remove_file(scratch.path("flag")).unwrap();
+    scheduler.expect("command", &[down, down, down, "KILLED false"]);
+}
+
+#[test]
+fn uris_land_in_the_sandbox() {
+    let (scratch, _daemons, mut scheduler) = ample();
+    scratch.shell("echo packed > inside; tar czf a.tgz inside; echo 'echo ran' > script");
+    let archive = std::fs::read(scratch.path("a.tgz")).unwrap();
+    let server = Server::start(move |_, _| answer("200 OK", &archive));
+    let (url, script) =
+        (format!("http://{}/a.tgz", server.address), scratch.path("script").display().to_string());
+    let fetching = |name, script: &str, uris| task(name, json!({"command": {"value": script, "uris": uris}}));
+    let uris = json!([{"value": format!("{url}?v=1")}, {"value": format!("file://{script}"), "executable": true, "output_file": "bin/go"}]);
+    scheduler.launch(&[
+        fetching("t", "cat inside; ls a.tgz; bin/go", uris),
+        fetching(
+            "whole",
+            "test -e a.tgz -a ! -e inside -a ! -x script",
+            json!([{"value": url, "extract": false}, {"value": script}]),
+        ),
+        fetching("missing", "true", json!({"value": scratch.path("absent")})),
+        fetching("agents-own", "true", json!({"value": "/proc/self/environ"})),
+    ]);
+    ["t", "whole"].into_iter().for_each(|task| _ = scheduler.expect(task, &SUCCEEDS));
+    assert_eq!(scratch.ok("tender logs fw-1.1.0"), "packed\na.tgz\nran\n");
+    ["missing", "agents-own"]
+        .into_iter()
+        .for_each(|task| _ = scheduler.expect(task, &["FAILED CONTAINER_LAUNCH_FAILED"]));
+}
+
+#[test]
+fn a_group_starts_and_ends_as_a_whole() {
+    let (scratch, _daemons) = cluster("");
+    let mut scheduler = Scheduler::new(&scratch, json!({}));
+    let executor = json!({"executor_id": id("pod"), "type": "DEFAULT", "resources": [scalar("cpus", 0.5)]});
+    let group = |tasks: &[Value]| json!({"type": "LAUNCH_GROUP", "launch_group": {"executor": executor, "task_group": {"tasks": tasks}}});
+    let [a, b] = ["a", "b"].map(|name| command(name, "sleep 600"));
+    let offer = scheduler.offer();
+    scheduler.accept(&offer, &[group(&[a.clone(), task("b", json!({}))]), group(&[a, b])]);
+    ["a", "b"]
+        .into_iter()
+        .for_each(|task| _ = scheduler.expect(task, &["ERROR TASK_GROUP_INVALID", "STARTING", "RUNNING"]));
+    assert_eq!(scheduler.offer_of(1.5)["executor_ids"], json!([id("pod")]));
+    scheduler.call("KILL", json!({"task_id": id("b")}));
+    ["a", "b"].into_iter().for_each(|task| _ = scheduler.expect(task, &["KILLED"]));
+}
+
+#[test]
+#[ignore = "needs root, runc and a static busybox"]
+fn both_kinds_of_container_run_an_image() {
+    let (scratch, _daemons, mut scheduler) = ample();
+    Layout::on_busybox(&scratch, "app", &[], json!({"Entrypoint": ["echo", "entered"], "Cmd": ["alone"]}));
+    let name = format!("oci:{}:v1", scratch.path("app").display());
+    let docker = json!({"type": "DOCKER", "docker": {"image": name, "network": "HOST", "privileged": false, "force_pull_image": true}});
+    let mesos = json!({"type": "MESOS", "mesos": {"image": {"type": "DOCKER", "docker": {"name": name}}}});
+    let cases = [
+        (&docker, json!({"value": "echo $MESOS_SANDBOX; ls /bin/busybox"}), "/sandbox\n/bin/busybox\n"),
+        (&docker, json!({"shell": false}), "entered alone\n"),
+        (&docker, json!({"shell": false, "arguments": ["a", "b"]}), "entered a b\n"),
+        (&docker, json!({"shell": false, "value": "echo", "arguments": ["a", "b"]}), "a b\n"),
+        (&mesos, json!({"shell": false, "value": "echo", "arguments": ["a", "b"]}), "b\n"),
+    ];
+    let tasks = cases.iter().enumerate().map(|(n, (container, command, _))| {
+        task(&n.to_string(), json!({"container": container, "command": command}))
+    });
+    scheduler.launch(&tasks.collect::<Vec<_>>());
+    for (number, (.., printed)) in cases.iter().enumerate() {
+        scheduler.expect(&number.to_string(), &SUCCEEDS);
+        assert_eq!(scratch.ok(&format!("tender logs fw-1.1.{number}")), *printed);
+    }
+}
