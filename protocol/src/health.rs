@@ -44,6 +44,14 @@ pub enum Probe {
     Https(Port, String),
 }
 
+/// What a probe has found, with no word of whether that is good. Each is nothing if there was no answer in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Finding {
+    ExitCode(Option<i32>),
+    HttpStatus(Option<u16>),
+    Connected(Option<bool>),
+}
+
 /// A port on 127.0.0.1 of a task's machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

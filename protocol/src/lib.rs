@@ -36,7 +36,7 @@ mod waiting;
 pub use attributes::{Attributes, Constraint};
 pub use demand::{Demand, Filter};
 pub use gang::{Gang, GangFailure, GangTimeout};
-pub use health::{Health, HealthCheck, Port, Probe};
+pub use health::{Finding, Health, HealthCheck, Port, Probe};
 pub use ids::{AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Tenure, Term, TokenId, VolumeId};
 pub use image::{Image, ImageName, Login, Origin};
 pub use mount::Mount;

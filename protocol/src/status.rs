@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Invalid, PoolPath, TaskId, Time, VolumeId, Work, invalid, limits};
+use crate::{Amount, Finding, Invalid, PoolPath, TaskId, Time, VolumeId, Work, invalid, limits};
 
 /// A step in a task's life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,6 +165,8 @@ pub enum Reason {
     Stopping,
     /// It ran for longer than this, its maximum.
     TimeLimit(Duration),
+    #[doc(hidden)]
+    Found(Finding),
 }
 
 impl Reason {
@@ -217,6 +219,7 @@ impl fmt::Display for Reason {
             Self::Healthy => f.write_str("its health check passed"),
             Self::Unhealthy(why) => write!(f, "its health check failed: {why}"),
             Self::Stopping => f.write_str("it is about to be stopped"),
+            Self::Found(_) => f.write_str("its check has a new result"),
             Self::TimeLimit(limit) => {
                 write!(f, "it ran past its maximum run time of {}s", limit.as_secs_f64())
             }

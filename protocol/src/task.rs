@@ -77,6 +77,8 @@ pub struct Supervision {
     pub max_time: Option<Duration>,
     /// The time from a kill to SIGTERM.
     pub stop_delay: Duration,
+    /// Each change in what it finds is reported, and nothing follows from that. Its grace and failures are unused.
+    pub plain_check: Option<Box<HealthCheck>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,6 +171,12 @@ impl Work {
     }
 }
 
+impl Supervision {
+    pub fn checks(&self) -> impl Iterator<Item = &HealthCheck> {
+        self.health_check.as_deref().into_iter().chain(self.plain_check.as_deref())
+    }
+}
+
 impl Process {
     pub fn check(&self, held: &Resources) -> Result<(), Invalid> {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
@@ -189,7 +197,7 @@ impl Process {
         } else {
             self.guise.iter().try_for_each(|Guise::Mesos(briefing)| Work::check_data(briefing))?;
             let ports = held.get(&Kind::Ports).milli() / 1000;
-            self.supervision.health_check.iter().try_for_each(|check| check.check(ports))?;
+            self.supervision.checks().try_for_each(|check| check.check(ports))?;
             self.check_files().and_then(|()| Mount::check_all(self, held))
         }
     }

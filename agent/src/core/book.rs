@@ -105,6 +105,9 @@ impl Book {
                     // Only the latest matters, and they must not pile up while a scheduler is away.
                     task.unacknowledged.retain(|earlier| health_in(earlier).is_none());
                 }
+                if let Some(Reason::Found(_)) = status.reason {
+                    task.unacknowledged.retain(|earlier| !matches!(earlier.reason, Some(Reason::Found(_))));
+                }
                 task.unacknowledged.push(status);
             }),
             Record::Acknowledged { task, sequence } => {

@@ -71,6 +71,9 @@ impl Core {
                 }
             }
             (Progress::StillUnhealthy(reason), Some(_)) => self.report(id, TaskState::Running, Some(reason)),
+            (Progress::Found(finding), Some(_)) => {
+                self.report(id, TaskState::Running, Some(Reason::Found(finding)));
+            }
             (Progress::Wrote(output), Some(task)) => {
                 if !task.announced.contains(&output) {
                     self.report(id, TaskState::Running, Some(Reason::Wrote(output)));

@@ -1,8 +1,9 @@
 //! When to check a task's health, and what each outcome means.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use tender_protocol::{HealthCheck, Reason};
+use tender_protocol::{Finding, HealthCheck, Probe, Reason};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Progress;
@@ -31,6 +32,27 @@ pub(super) async fn watch(prober: &Prober, check: &HealthCheck, report: &impl Fn
             }
         }
         sleep(score.pause(check)).await;
+    }
+}
+
+/// Reports what a plain check finds, whenever that changes.
+pub(super) async fn observe(prober: &Prober, check: &HealthCheck, report: &impl Fn(Progress)) -> Infallible {
+    let (silence, mut pause) = (no_answer(&check.probe), check.delay);
+    let mut last = silence;
+    loop {
+        sleep(std::mem::replace(&mut pause, check.interval)).await;
+        let finding = timeout(check.timeout, prober.find(&check.probe)).await.unwrap_or(silence);
+        if std::mem::replace(&mut last, finding) != finding {
+            report(Progress::Found(finding));
+        }
+    }
+}
+
+fn no_answer(probe: &Probe) -> Finding {
+    match probe {
+        Probe::Command(_) => Finding::ExitCode(None),
+        Probe::Http(..) | Probe::Https(..) => Finding::HttpStatus(None),
+        Probe::Tcp(_) => Finding::Connected(None),
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Versions;
-use tender_protocol::{Output, Ports, Reason, Refusal, Supervision, TaskId, User};
+use tender_protocol::{Finding, Output, Ports, Reason, Refusal, Supervision, TaskId, User};
 
 use crate::cgroups::{Cgroup, Limits};
 use crate::container::Container;
@@ -86,6 +86,8 @@ pub enum Progress {
     Health(Reason),
     /// A further failure in a row, if the check asks for those. It is not repeated to an agent that attaches.
     StillUnhealthy(Reason),
+    /// By its plain check. An agent that attaches gets only the latest.
+    Found(Finding),
 }
 
 #[cfg(test)]
@@ -137,6 +139,7 @@ mod tests {
             Progress::Ended { reason: Reason::Exited(3), killed: true },
             Progress::Health(Reason::Healthy),
             Progress::StillUnhealthy(Reason::Unhealthy("w".into())),
+            Progress::Found(Finding::ExitCode(None)),
         ];
         let reports = progress.map(|progress| Report { task, progress }).into();
         let greeting: Greeting = Ok((1, Inventory { is_new: true, tasks: vec![task], reports }));

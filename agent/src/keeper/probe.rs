@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use reqwest::StatusCode;
 use reqwest::redirect::Policy;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
-use tender_protocol::{Port, Probe, Reason};
+use tender_protocol::{Finding, Port, Probe, Reason};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe::Receiver;
+use tokio::sync::Mutex;
 
 use super::Spawn;
 use super::pipe::watch_readable;
@@ -19,27 +21,56 @@ use super::start::start_beside;
 use crate::web;
 
 /// Has what it needs of the task's order.
-pub(super) struct Prober(Arc<Spawn>);
+pub(super) struct Prober {
+    task: Arc<Spawn>,
+    /// A container has one file for the id of a check's command.
+    turn: Mutex<()>,
+}
 
 impl Prober {
     pub(super) fn new(task: &Spawn) -> Self {
-        Prober(Arc::new(Spawn { args: Vec::new(), ..task.clone() }))
+        Prober { task: Arc::new(Spawn { args: Vec::new(), ..task.clone() }), turn: Mutex::new(()) }
     }
 
     /// Dropping it ends the check.
     pub(super) async fn probe(&self, probe: &Probe) -> Result<(), String> {
-        let outcome = match probe {
-            Probe::Command(words) => self.run(words.clone()).await,
-            Probe::Http(port, path) => self.get("http", *port, path).await,
-            Probe::Https(port, path) => self.get("https", *port, path).await,
-            Probe::Tcp(port) => self.connect(*port).await,
+        let judge = async {
+            match probe {
+                Probe::Command(words) => {
+                    let reason = self.run(words.clone()).await?;
+                    ensure!(reason == Reason::Exited(0), "its command ended with {reason}");
+                }
+                Probe::Http(port, path) | Probe::Https(port, path) => {
+                    let status = self.get(probe, *port, path).await?;
+                    ensure!(
+                        status.is_success() || status.is_redirection(),
+                        "port {} answered {status}",
+                        self.number(*port)?
+                    );
+                }
+                Probe::Tcp(port) => self.connect(*port).await?,
+            }
+            Ok(())
         };
-        outcome.map_err(|error| format!("{error:#}"))
+        judge.await.map_err(|error| format!("{error:#}"))
+    }
+
+    /// The same, without a judgement.
+    pub(super) async fn find(&self, probe: &Probe) -> Finding {
+        match probe {
+            Probe::Command(words) => {
+                Finding::ExitCode(self.run(words.clone()).await.ok().map(|end| end.exit_status().into()))
+            }
+            Probe::Http(port, path) | Probe::Https(port, path) => {
+                Finding::HttpStatus(self.get(probe, *port, path).await.ok().map(u16::from))
+            }
+            Probe::Tcp(port) => Finding::Connected(Some(self.connect(*port).await.is_ok())),
+        }
     }
 
     fn number(&self, port: Port) -> Result<u16> {
         let number = match port {
-            Port::Own(index) => self.0.ports.iter().nth(index.into()),
+            Port::Own(index) => self.task.ports.iter().nth(index.into()),
             Port::Number(number) => Some(number),
             _ => None,
         };
@@ -54,20 +85,20 @@ impl Prober {
             .with_context(|| format!("port {port}"))
     }
 
-    async fn get(&self, scheme: &str, port: Port, path: &str) -> Result<()> {
-        let port = self.number(port)?;
+    async fn get(&self, probe: &Probe, port: Port, path: &str) -> Result<StatusCode> {
+        let (scheme, port) =
+            (if let Probe::Https(..) = probe { "https" } else { "http" }, self.number(port)?);
         // A redirect could lead off this machine. And with no roots, it reads no certificates.
         let client = web::builder().no_proxy().redirect(Policy::none()).tls_certs_only([]);
         // No certificate is made out to 127.0.0.1, and nothing secret is sent.
         let client = client.tls_danger_accept_invalid_certs(true).build()?;
         let answer = web::send(client.get(format!("{scheme}://{}:{port}{path}", Ipv4Addr::LOCALHOST))).await;
-        let status = answer.with_context(|| format!("port {port}"))?.status();
-        ensure!(status.is_success() || status.is_redirection(), "port {port} answered {status}");
-        Ok(())
+        Ok(answer.with_context(|| format!("port {port}"))?.status())
     }
 
-    async fn run(&self, words: Vec<String>) -> Result<()> {
-        let task = self.0.clone();
+    async fn run(&self, words: Vec<String>) -> Result<Reason> {
+        let task = self.task.clone();
+        let _turn = if task.container.is_some() { Some(self.turn.lock().await) } else { None };
         // A task of its own, so that the start is watched to its end even if the check is dropped.
         let started = tokio::spawn(watchfully(move |newborn| {
             let (child, output) = start_beside(&task, &words, newborn)?;
@@ -80,9 +111,7 @@ impl Prober {
             exited = exit.readable() => drop(exited?),
             (never, _) = async { tokio::join!(discard(stdout), discard(stderr)) } => never,
         }
-        let reason = running.reap()?;
-        ensure!(reason == Reason::Exited(0), "its command ended with {reason}");
-        Ok(())
+        running.reap()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::discriminant;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -145,7 +146,9 @@ impl Keeper {
         let kept = &mut state.tasks.entry(task).or_default().progress;
         match progress {
             Progress::StillUnhealthy(_) => return,
-            Progress::Health(_) => kept.retain(|earlier| !matches!(earlier, Progress::Health(_))),
+            Progress::Health(_) | Progress::Found(_) => {
+                kept.retain(|earlier| discriminant(earlier) != discriminant(&progress));
+            }
             _ => {}
         }
         kept.push(progress);

@@ -68,7 +68,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         (spawn, started)
     })
     .await;
-    let prober = spawn.supervision.health_check.is_some().then(|| Prober::new(&spawn));
+    let prober = spawn.supervision.checks().next().map(|_| Prober::new(&spawn));
     // A task can run for months, and these can be large.
     (spawn.args, spawn.env) = Default::default();
 
@@ -136,8 +136,9 @@ async fn watch(
     let (ended, has_ended) = watch::channel(());
     let life = async {
         let _ended = ended;
-        let Supervision { health_check, max_time, stop_delay } = &spawn.supervision;
+        let Supervision { health_check, max_time, stop_delay, plain_check } = &spawn.supervision;
         let unhealthy = async { Some(health::watch(prober?, health_check.as_ref()?, report).await) };
+        let observed = async { Some(health::observe(prober?, plain_check.as_ref()?, report).await) };
         let overdue = async {
             sleep((*max_time)?).await;
             max_time.map(Reason::TimeLimit)
@@ -149,6 +150,7 @@ async fn watch(
             () = kill.gently.notified() => Cause::Kill,
             Some(reason) = overdue => Cause::Rule(reason),
             Some(reason) = unhealthy => Cause::Rule(reason),
+            Some(never) = observed => match never {},
         };
         let killed = cause == Cause::Kill;
         let is_gentle = match cause {

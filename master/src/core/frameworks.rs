@@ -16,6 +16,8 @@ use crate::registry::{Command, ended};
 
 /// A scheduler cannot connect while nobody leads, so a new leader waits at least this long for it.
 const TIME_TO_RETURN: Duration = Duration::from_secs(10);
+/// A gateway's clients keep no connection to the next leader, and pause for long between attempts.
+const TIME_TO_RETURN_BY_GATEWAY: Duration = Duration::from_secs(600);
 
 pub(super) struct Framework {
     user: User,
@@ -109,7 +111,9 @@ impl Core {
         self.allocator.add_framework(id, stored.spec());
         self.frameworks_per_user.add(stored.user.clone());
         let since = stored.away_since.map_or(self.now, |since| since.min(self.now));
-        let until = (since + stored.failover_timeout).max(self.now + TIME_TO_RETURN);
+        let is_from_before = stored.alias.is_some() && self.now == self.elected;
+        let least = if is_from_before { TIME_TO_RETURN_BY_GATEWAY } else { TIME_TO_RETURN };
+        let until = (since + stored.failover_timeout).max(self.now + least);
         let (report, last_launch, finishing, checkpointing, bequeathed, latest) = Default::default();
         let (user, presence, is_noted_away) =
             (stored.user.clone(), Presence::Gone, stored.away_since.is_some());

@@ -19,7 +19,7 @@ pub struct TaskInfo {
     pub data: Option<Data>,
     pub labels: Option<Labels>,
     pub health_check: Option<HealthCheck>,
-    pub check: Option<Value>,
+    pub check: Option<Check>,
     pub kill_policy: Option<KillPolicy>,
     pub max_completion_time: Option<Nanos>,
     pub limits: Option<Value>,
@@ -167,6 +167,46 @@ pub struct HealthCheck {
     pub grace_period_seconds: f64,
     #[serde(default = "three")]
     pub consecutive_failures: u32,
+}
+
+/// Its results are only reported.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    pub command: Option<CommandCheck>,
+    pub http: Option<HttpCheck>,
+    pub tcp: Option<TcpCheck>,
+    #[serde(default = "seconds::<15>")]
+    pub delay_seconds: f64,
+    #[serde(default = "seconds::<10>")]
+    pub interval_seconds: f64,
+    #[serde(default = "seconds::<20>")]
+    pub timeout_seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommandCheck {
+    pub command: CommandInfo,
+}
+
+impl From<Check> for HealthCheck {
+    fn from(
+        Check { kind, command, http, tcp, delay_seconds, interval_seconds, timeout_seconds }: Check,
+    ) -> Self {
+        let (command, grace_period_seconds, consecutive_failures) = (command.map(|it| it.command), 0.0, 0);
+        HealthCheck {
+            kind,
+            command,
+            http,
+            tcp,
+            delay_seconds,
+            interval_seconds,
+            timeout_seconds,
+            grace_period_seconds,
+            consecutive_failures,
+        }
+    }
 }
 
 fn seconds<const COUNT: u32>() -> f64 {

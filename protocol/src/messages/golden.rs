@@ -64,6 +64,7 @@ fn process() -> Process {
             health_check: Some(Box::new(HealthCheck::tcp(Port::Own(1)))),
             max_time: Some(WHILE),
             stop_delay: 2 * WHILE,
+            plain_check: None,
         },
     }
 }
@@ -144,7 +145,7 @@ impl Samples {
             Reason::NotDelivered, Reason::Overloaded, Reason::AgentLost, Reason::KeeperLost,
             Reason::ExecutorEnded, Reason::ExecutorSilent, Reason::RoomNeeded(of("p")), Reason::GangBroken,
             Reason::MemoryLimit(of("1")), Reason::DiskLimit(of("2")), Reason::VolumeLimit(VOLUME, of("3")), Reason::Drained,
-            Reason::Healthy, Reason::Unhealthy(text()), Reason::Stopping, Reason::TimeLimit(WHILE),
+            Reason::Healthy, Reason::Unhealthy(text()), Reason::Stopping, Reason::TimeLimit(WHILE), Reason::Found(Finding::Connected(None)),
         ]);
         self.variants("Waiting", vec![
             Waiting::NoAgents, Waiting::UserNotServed(of("u")), Waiting::Constraints(vec![of("a")]),
@@ -168,6 +169,7 @@ impl Samples {
         ]);
         self.variants("Port", vec![Port::Own(1), Port::Number(2)]);
         self.variants("Probe", vec![Probe::Command(vec![text()]), Probe::Http(Port::Own(1), text()), Probe::Tcp(Port::Own(1)), Probe::Https(Port::Own(1), text())]);
+        self.variants("Finding", vec![Finding::ExitCode(Some(1)), Finding::HttpStatus(Some(200)), Finding::Connected(Some(true))]);
         self.variants("Archive", vec![
             Archive::Zip, Archive::Tar, Archive::TarGzip, Archive::TarBzip2, Archive::TarXz, Archive::TarZstd,
         ]);

@@ -58,9 +58,9 @@ fn a_bad_task_is_an_error_and_its_siblings_start() {
             json!({"command": {"value": "true", "environment": {"variables": {"name": "A", "secret": {}}}}}),
             "secrets",
         ),
-        (json!({"check": {"type": "TCP"}}), "`check`"),
+        (json!({"check": {"type": "TCP"}}), "a check"),
         (json!({"limits": {"cpus": {"value": 2}}}), "`limits`"),
-        (json!({"health_check": {"type": "HTTP"}}), "health check"),
+        (json!({"health_check": {"type": "HTTP"}}), "a check"),
         (uri(json!({"value": "hdfs://h/f"})), "URIs other"),
         (uri(json!({"value": "/f", "output_file": "../f"})), "output_file"),
         (docker(json!({"network": "BRIDGE"})), "HOST"),
@@ -132,6 +132,34 @@ fn every_failed_health_check_is_reported_and_the_last_kills() {
     scheduler.expect("down", &["STARTING", "RUNNING", down, "KILLED false"]);
     std::fs::remove_file(scratch.path("flag")).unwrap();
     scheduler.expect("command", &[down, down, down, "KILLED false"]);
+}
+
+#[test]
+fn a_plain_check_reports_each_new_result_and_never_kills() {
+    let (scratch, _daemons, mut scheduler) = ample();
+    let server = Server::start(|_, _| answer("503 No", b""));
+    let port = server.address.rsplit(':').next().unwrap();
+    let checked = |name, check| {
+        with(
+            command(name, "sleep 600"),
+            json!({"check": with(json!({"delay_seconds": 0, "interval_seconds": 0}), check)}),
+        )
+    };
+    let script = format!("test -e {} || exit 3", scratch.path("flag").display());
+    scheduler.launch(&[
+        checked("command", json!({"type": "COMMAND", "command": {"command": {"value": script}}})),
+        checked("http", json!({"type": "HTTP", "http": {"port": port}})),
+    ]);
+    let updates = ["STARTING", "RUNNING", "RUNNING TASK_CHECK_STATUS_UPDATED"];
+    assert_eq!(
+        scheduler.expect("http", &updates)["check_status"],
+        json!({"type": "HTTP", "http": {"status_code": 503}})
+    );
+    assert_eq!(scheduler.expect("command", &updates)["check_status"]["command"]["exit_code"], 3);
+    until(|| server.requests("/") > 5, true);
+    scratch.write("flag", "");
+    assert_eq!(scheduler.expect("command", &updates[2..])["check_status"]["command"]["exit_code"], 0);
+    assert_eq!(scheduler.events.passed_over("UPDATE"), 0);
 }
 
 #[test]

@@ -78,3 +78,16 @@ fn an_alias_belongs_to_its_first_user() {
     };
     assert_eq!(["ana", "ana", "operator"].map(&mut subscribe), [true, true, false]);
 }
+
+#[test]
+fn a_new_leader_waits_longer_for_a_gateways_client() {
+    let mut harness = Harness::new();
+    let alias = Some(Alias { name: "a".into(), note: Default::default() });
+    let schedulers = [alias, None].map(|alias| {
+        harness.subscribe("ana", Subscription::New(FrameworkInfo { alias, ..framework_info() })).unwrap()
+    });
+    harness.restart();
+    harness.wait(FAILOVER_TIMEOUT + AGENT_TIMEOUT);
+    let outcomes = schedulers.map(|it| harness.subscribe("ana", Subscription::Resume(it.instance)).is_ok());
+    assert_eq!(outcomes, [true, false]);
+}

@@ -3,6 +3,7 @@
 //! The scheduler's calls and the members' notices go in. Events and the members' calls come out.
 
 mod basket;
+mod checks;
 mod launches;
 mod lots;
 mod offers;

@@ -1,4 +1,4 @@
-//! A command, its container and its checks, as one of Tender's processes. What Tender would not honour is an error.
+//! A command and its container, as one of Tender's processes. What Tender would not honour is an error.
 
 use std::time::Duration;
 
@@ -11,15 +11,13 @@ use tender_mesos::task::{
 };
 use tender_mesos::values::{Id, Nanos};
 use tender_protocol::messages::Secret;
-use tender_protocol::{
-    AgentId, Archive, Guise, HealthCheck, Image, Login, Mount, Port, Probe, Process, RemoteFile, Supervision,
-    limits,
-};
+use tender_protocol::{AgentId, Archive, Guise, Image, Login, Mount, Process, RemoteFile, Supervision};
 
 use super::basket::Persistent;
-use super::profile::{Profile, seconds};
+use super::checks::health_check;
+use super::profile::Profile;
 
-const SHELL: &str = "/bin/sh";
+pub(super) const SHELL: &str = "/bin/sh";
 const KILL_GRACE: Duration = Duration::from_secs(3);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// Any delay before the signal makes the agent report that the task is being stopped.
@@ -32,7 +30,7 @@ pub(super) struct Setting<'a> {
     pub(super) volumes: &'a [Persistent],
 }
 
-fn unsupported<T>(what: &str) -> Result<T, String> {
+pub(super) fn unsupported<T>(what: &str) -> Result<T, String> {
     Err(format!("Tender does not support {what}"))
 }
 
@@ -42,14 +40,18 @@ fn grace_of(given: Option<Nanos>, default: Duration) -> Result<Duration, String>
 
 impl Setting<'_> {
     pub(super) fn command(&self, task: &TaskInfo) -> Result<Process, String> {
-        if task.check.is_some() {
-            return unsupported("`check`; use a `health_check` whose `consecutive_failures` is 0");
-        } else if !task.limits.as_ref().is_none_or(is_blank) {
+        if !task.limits.as_ref().is_none_or(is_blank) {
             return unsupported("`limits`: a task is held to its resources");
         }
         let command = task.command.as_ref().ok_or("a task of a DEFAULT executor needs a `command`")?;
         let supervision = Supervision {
             health_check: task.health_check.as_ref().map(health_check).transpose()?.map(Box::new),
+            plain_check: task
+                .check
+                .clone()
+                .map(|check| health_check(&check.into()))
+                .transpose()?
+                .map(Box::new),
             max_time: task.max_completion_time.map(|it| it.duration("`max_completion_time`")).transpose()?,
             stop_delay: if self.profile.info.can(Capability::TaskKillingState) {
                 TO_REPORT_KILLING
@@ -142,7 +144,7 @@ impl Setting<'_> {
     }
 }
 
-fn variables(command: &CommandInfo) -> Result<Vec<(String, String)>, String> {
+pub(super) fn variables(command: &CommandInfo) -> Result<Vec<(String, String)>, String> {
     let all: Option<_> = command.variables().map(|it| Some((it.name.clone(), it.value.clone()?))).collect();
     all.map_or_else(|| unsupported("secrets: each variable needs a `value`"), Ok)
 }
@@ -220,56 +222,4 @@ fn remote_file(uri: &Uri) -> Result<RemoteFile, String> {
         }
     }
     Ok(file)
-}
-
-fn health_check(check: &mesos::HealthCheck) -> Result<HealthCheck, String> {
-    let port = |number: u32, protocol: &Option<String>| match protocol.as_deref() {
-        Some("IPv6") => unsupported("health checks over IPv6"),
-        _ => number.try_into().map(Port::Number).map_err(|_| format!("{number} is not a port")),
-    };
-    let probe = match (check.kind.as_deref(), &check.command, &check.http, &check.tcp) {
-        (Some("COMMAND") | None, Some(command), ..) => Probe::Command(words_of(command)?),
-        (Some("HTTP") | None, _, Some(http), _) => {
-            let (port, path) = (port(http.port, &http.protocol)?, http.path.clone().unwrap_or("/".into()));
-            match http.scheme.as_deref() {
-                None | Some("http") => Probe::Http(port, path),
-                Some("https") => Probe::Https(port, path),
-                Some(_) => return Err("a health check's scheme is http or https".into()),
-            }
-        }
-        (Some("TCP") | None, .., Some(tcp)) => Probe::Tcp(port(tcp.port, &tcp.protocol)?),
-        _ => {
-            return Err(
-                "a health check has the `type` COMMAND, HTTP or TCP, and the field of that name".into()
-            );
-        }
-    };
-    let time = |count| seconds(count).ok_or("a health check's times cannot be negative");
-    let mut made = HealthCheck::tcp(Port::Number(0))
-        .delay(time(check.delay_seconds)?)
-        .interval(time(check.interval_seconds)?.max(limits::SHORTEST_HEALTH_INTERVAL))
-        // In Mesos, zero is no limit.
-        .timeout(
-            Some(time(check.timeout_seconds)?).filter(|it| !it.is_zero()).unwrap_or(limits::LONGEST_WAIT),
-        )
-        .grace(time(check.grace_period_seconds)?)
-        .failures(check.consecutive_failures);
-    (made.probe, made.reports_each_failure) = (probe, true);
-    Ok(made)
-}
-
-fn words_of(command: &CommandInfo) -> Result<Vec<String>, String> {
-    let value = command.value.clone().ok_or("a health check's command has no `value`")?;
-    let own = if command.shell {
-        vec![SHELL.into(), "-c".into(), value]
-    } else {
-        [value].into_iter().chain(command.arguments.iter().skip(1).cloned()).collect()
-    };
-    let settings: Vec<_> =
-        variables(command)?.into_iter().map(|(name, value)| format!("{name}={value}")).collect();
-    Ok(if settings.is_empty() {
-        own
-    } else {
-        [vec!["/usr/bin/env".into(), "--".into()], settings, own].concat()
-    })
 }

@@ -9,12 +9,15 @@ use tender_mesos::resources::ANY_ROLE;
 use tender_mesos::scheduler::{Capability, FrameworkInfo, Minimum, Subscription};
 use tender_mesos::values::Id;
 use tender_protocol::messages::scheduler::{self, Alias};
-use tender_protocol::{Invalid, Kind, Name, PoolPath, Priority, Quantities, User, codec, limits};
+use tender_protocol::{Amount, Invalid, Kind, Name, PoolPath, Priority, Quantities, User, codec, limits};
 
 use crate::registry::StoredFramework;
 
 /// How long Mesos remembers an agent that is unreachable. Its tasks are not killed if it returns.
 const PATIENCE: Duration = Duration::from_secs(14 * 24 * 3600);
+/// Either will do, unless the framework has its own minimums.
+const LEAST_OFFER: [(Kind, Amount); 2] =
+    [(Kind::Cpus, Amount::from_milli(10)), (Kind::Mem, Amount::whole(32))];
 /// Each executor is sent a copy.
 const INFO_BYTES: usize = 256 << 10;
 
@@ -143,9 +146,11 @@ impl Profile {
 
     /// Whether it wants to see an offer of so much, from an agent that has `total`.
     pub(super) fn takes(&self, role: &str, offered: &Quantities, total: &Quantities) -> bool {
-        let minimums = self.minimums.get(role).filter(|minimums| !minimums.is_empty());
-        (self.info.can(Capability::GpuResources) || total.get(&Kind::Gpus).milli() == 0)
-            && minimums.is_none_or(|minimums| minimums.iter().any(|minimum| offered.contains(minimum)))
+        let is_enough = match self.minimums.get(role) {
+            Some(minimums) => minimums.is_empty() || minimums.iter().any(|minimum| offered.contains(minimum)),
+            None => LEAST_OFFER.iter().any(|(kind, least)| offered.get(kind) >= *least),
+        };
+        is_enough && (self.info.can(Capability::GpuResources) || total.get(&Kind::Gpus) == Amount::ZERO)
     }
 
     pub(super) fn takes_the_same_offers_as(&self, other: &Profile) -> bool {

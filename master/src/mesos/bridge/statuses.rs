@@ -14,6 +14,7 @@ pub(in crate::mesos) fn state_of(state: TaskState, reason: Option<&Reason>) -> V
         (TaskState::Running, Some(Reason::Healthy | Reason::Unhealthy(_))) => {
             (TaskRunning, "TASK_HEALTH_CHECK_STATUS_UPDATED")
         }
+        (TaskState::Running, Some(Reason::Found(_))) => (TaskRunning, "TASK_CHECK_STATUS_UPDATED"),
         (TaskState::Running, Some(Reason::Stopping)) => (TaskKilling, ""),
         (TaskState::Running, _) => (TaskRunning, ""),
         (TaskState::Unreachable, _) => (TaskUnreachable, "AGENT_REMOVED"),
@@ -48,7 +49,8 @@ pub(in crate::mesos) fn state_of(state: TaskState, reason: Option<&Reason>) -> V
 pub(super) fn source_of(reason: Option<&Reason>) -> Source {
     use Reason::*;
     match reason {
-        None | Some(Exited(_) | Signalled(_) | Healthy | Unhealthy(_) | Stopping | TimeLimit(_)) => {
+        None
+        | Some(Exited(_) | Signalled(_) | Healthy | Unhealthy(_) | Found(_) | Stopping | TimeLimit(_)) => {
             Source::Executor
         }
         Some(_) => Source::Agent,

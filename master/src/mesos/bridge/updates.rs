@@ -11,12 +11,13 @@ use tender_mesos::values::{Data, Id};
 use tender_protocol::messages::scheduler::{Bequest, Call};
 use tender_protocol::{AgentId, Health, Reason, Status, TaskId, TaskKind, TaskState, limits};
 
+use super::checks::check_status;
 use super::operations::uuid_of;
 use super::retries::Unacknowledged;
 use super::statuses::{self, Verdict, message_of, source_of, state_of, wait_status};
 use super::{Bridge, Standing};
 
-/// Behind so many updates of its task, one about health replaces the last such.
+/// Behind so many updates of its task, one that only says how a check went replaces the last such.
 const LONG_QUEUE: usize = 16;
 
 pub(super) struct Task {
@@ -150,11 +151,13 @@ impl Bridge {
         }
         let Some(task) = self.tasks.get_mut(&id) else { return };
         (task.received, task.has_ended) = (sequence, status.state.is_terminal());
-        let is_of_health = |it: &TaskStatus| {
-            status.data.is_empty() && it.healthy.is_some() && it.state == State::TaskRunning
-        };
-        if task.queue.len() > LONG_QUEUE && updates.iter().any(is_of_health) {
-            task.queue.pop_back_if(|last| last.bytes == 0 && is_of_health(&last.update));
+        if task.queue.len() > LONG_QUEUE
+            && status.data.is_empty()
+            && let [new] = &updates[..]
+        {
+            task.queue.pop_back_if(|last| {
+                last.bytes == 0 && last.update.state == new.state && new.state == State::TaskRunning
+            });
         }
         let (was_idle, last) = (task.queue.is_empty(), updates.len());
         for (update, number) in updates.into_iter().zip(1..) {
@@ -209,6 +212,11 @@ impl Bridge {
             (_, reason, _) => vec![TaskStatus {
                 message: reason.as_ref().map(message_of),
                 healthy: reason.as_ref().and_then(Health::after).and_then(healthy),
+                check_status: if let Some(Reason::Found(finding)) = reason {
+                    Some(check_status(*finding))
+                } else {
+                    None
+                },
                 ..said(verdict, source_of(reason.as_ref()))
             }],
         }
