@@ -89,6 +89,7 @@ def schedule() -> None:
                     driver.reconcileTasks([])
                 case ["stop"]:
                     driver.stop()
+                    driver.join()
                     return
                 case _:
                     time.sleep(0.02)

@@ -140,12 +140,7 @@ impl Driver {
             }
             Input::Breach(task, reason) => self.handle(Event::Breach(task, reason)),
             Input::Erased(volume) => self.handle(Event::Erased(volume)),
-            Input::Report(report) => match self.disk_to_check(&report) {
-                Some(allowance) => {
-                    drop(tokio::spawn(disk::check_at_end(report, allowance, self.shared.clone())));
-                }
-                None => self.handle(Event::FromKeeper(report)),
-            },
+            Input::Report(report) => self.take_report(report),
             Input::Checked(report) => self.handle(Event::FromKeeper(report)),
             Input::KeeperDetached => {
                 warn!("lost the connection to the keeper; if it has died, its tasks are lost");
@@ -173,6 +168,23 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// An end may have to wait: for what a Mesos executor said last, and for the task's disk to be measured.
+    fn take_report(&mut self, report: Report) {
+        let is_end = matches!(report.progress, Progress::Ended { .. });
+        if is_end && let Some(last_words) = self.shared.mesos.last_words(report.task) {
+            self.executors.entry(report.task).and_modify(ExecutorLink::read_to_end);
+            let inbox = self.shared.inbox.clone();
+            tokio::spawn(async move {
+                last_words.await;
+                inbox.send(Input::Report(report)).await;
+            });
+        } else if let Some(allowance) = self.disk_to_check(&report) {
+            tokio::spawn(disk::check_at_end(report, allowance, self.shared.clone()));
+        } else {
+            self.handle(Event::FromKeeper(report));
+        }
     }
 
     /// A task that has failed needs no further reason to.

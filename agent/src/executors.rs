@@ -26,11 +26,18 @@ pub(crate) struct ExecutorLink {
     pub(crate) id: ConnectionId,
     pub(crate) outbox: Outbox,
     throttled: watch::Sender<bool>,
+    has_exited: bool,
 }
 
 impl ExecutorLink {
     pub(crate) fn throttle(&self, throttled: bool) {
-        self.throttled.send_replace(throttled);
+        self.throttled.send_replace(throttled && !self.has_exited);
+    }
+
+    /// For an executor that has exited, and so can add nothing to what waits.
+    pub(crate) fn read_to_end(&mut self) {
+        self.has_exited = true;
+        self.throttle(false);
     }
 }
 
@@ -66,7 +73,7 @@ async fn serve(
 
     let (outbox, (throttled, mut is_throttled)) = (Outbox::new(limits::BACKLOG_BYTES), watch::channel(false));
     let mut dropped = throttled.subscribe();
-    let link = ExecutorLink { id, outbox: outbox.clone(), throttled };
+    let link = ExecutorLink { id, outbox: outbox.clone(), throttled, has_exited: false };
     shared.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
 
     let read_messages = async {

@@ -183,6 +183,8 @@ pub const HTTP_PATIENCE: Duration = Duration::from_secs(30);
 pub const MESOS_CALL_BYTES: usize = 32 * MIB;
 /// The JSON values in it.
 pub const MESOS_CALL_VALUES: usize = 500_000;
+/// The operations of one ACCEPT.
+pub const MESOS_OPERATIONS: usize = 4096;
 /// The bodies of all large calls that one master or agent is working on.
 pub const MESOS_RECEIVED_BYTES: usize = 256 * MIB;
 /// The updates that one Mesos scheduler has yet to acknowledge. Beyond it, it loses its subscription.

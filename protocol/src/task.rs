@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::checked_text;
 use crate::{
-    Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, RemoteFile, Resources, TaskId, codec,
-    invalid, limits,
+    Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile, Resources,
+    TaskId, codec, invalid, limits,
 };
 
 /// Everything that is needed to start a task.
@@ -19,6 +19,8 @@ pub struct TaskSpec {
     pub work: Work,
     /// The scheduler's own. The agent keeps it, so it outlives schedulers and leaders.
     pub note: Bytes,
+    /// The part of its resources that is not to count against its pool's reservations.
+    pub unreserved: Option<Box<Quantities>>,
 }
 
 /// An executor is itself a task, so it is offered, accounted for, reported and killed like any other.
@@ -126,6 +128,9 @@ impl TaskSpec {
     pub fn check(&self) -> Result<(), Invalid> {
         self.resources.check()?;
         check_note(&self.note, limits::TASK_NOTE_BYTES)?;
+        if self.unreserved.as_ref().is_some_and(|part| !self.resources.quantities().contains(part)) {
+            return Err(invalid!("more is unreserved than the task holds"));
+        }
         match &self.work {
             // In Mesos an executor may live on its tasks' resources alone.
             Work::Executor(process) if process.guise.is_some() => process.check(&self.resources),

@@ -15,8 +15,8 @@ use tender_protocol::{
 /// acknowledgement of the old status would settle the new.
 const FORGOTTEN_STATUSES: u32 = 1000;
 
-/// The least that a result counts for. An executor can make any number of updates for one task.
-const SMALLEST_RESULT: usize = 256;
+/// The least that an update with data counts for, as an executor can make any number of them for one task.
+const SMALLEST_UPDATE: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
@@ -63,11 +63,11 @@ impl Task {
     }
 
     fn result_bytes(&self) -> usize {
-        self.unacknowledged
-            .iter()
-            .filter(|status| !status.data.is_empty())
-            .map(|status| status.data.len().max(SMALLEST_RESULT))
-            .sum()
+        let weight = |status: &Status| match status.data.len() {
+            bytes @ 1.. if !status.state.is_terminal() => bytes.max(SMALLEST_UPDATE),
+            bytes => bytes,
+        };
+        self.unacknowledged.iter().map(weight).sum()
     }
 }
 

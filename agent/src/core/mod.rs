@@ -158,7 +158,10 @@ impl Core {
                     self.release_executors(task.framework);
                 }
             }
-            ToAgent::Resend(framework) => self.resend(Some(framework)),
+            ToAgent::Resend(framework) => {
+                self.send_to_master(ToMaster::Resending(framework));
+                self.resend(Some(framework));
+            }
             ToAgent::Message { executor, data } => {
                 drop(self.send_to_executor(executor, ToExecutor::Message(data)));
             }
@@ -198,7 +201,7 @@ impl Core {
         volumes: Vec<(VolumeId, Amount)>,
         token: Option<Secret>,
     ) {
-        let TaskSpec { id, name, resources, work, note } = spec;
+        let TaskSpec { id, name, resources, work, note, unreserved } = spec;
         let (Some(tenure), None) = (self.book.tenure(), self.book.get(id)) else { return };
         let (kind, ports) = (work.kind(), resources.ports().clone());
         let gpus = if let TaskKind::Assigned(_) = kind {
@@ -217,6 +220,7 @@ impl Core {
             sequence: 0,
             tenure,
             note,
+            unreserved,
         };
         self.record(Record::Task(Box::new(book::Task::new(held, gpus, volumes))));
         self.track(id, kind);

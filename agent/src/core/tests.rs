@@ -107,7 +107,14 @@ impl Harness {
 
     fn launch_with(&mut self, number: u64, resources: Resources, work: Work) {
         let volumes = resources.volumes().iter().map(|&volume| (volume, of("5"))).collect();
-        let task = TaskSpec { id: task(number), name: None, resources, work, note: Default::default() };
+        let task = TaskSpec {
+            id: task(number),
+            name: None,
+            resources,
+            work,
+            note: Default::default(),
+            unreserved: None,
+        };
         self.master(ToAgent::Launch { token: None, user: of("ana"), task: Box::new(task), volumes });
     }
 

@@ -38,10 +38,10 @@ impl Service for Api {
 
     async fn answer(self: Arc<Self>, &uid: &u32, request: &mut Request) -> Answer {
         match request.path("/slave(1)") {
+            // Before its body can take any room.
+            "/api/v1/executor" if !self.has_executor_of(uid) => Err(no_executor())?,
             "/api/v1/executor" => self.call(uid, request).await,
-            "/state" | "/state.json" => Ok(Reply::json(
-                &self.state(uid).ok_or_else(|| Reply::forbidden("this user has no executor here"))?,
-            )),
+            "/state" | "/state.json" => Ok(Reply::json(&self.state(uid).ok_or_else(no_executor)?)),
             "/version" => Ok(Reply::version()),
             "/health" => Ok(Reply::empty(StatusCode::OK)),
             _ => Err(Reply::refusal(
@@ -50,6 +50,10 @@ impl Service for Api {
             ))?,
         }
     }
+}
+
+fn no_executor() -> Reply {
+    Reply::forbidden("this user has no executor here, and cannot speak for another user's")
 }
 
 impl Api {
@@ -73,9 +77,13 @@ impl Api {
                 Work::check_data(&data.0).map_err(Reply::bad_request)?;
                 executor.message(data.0).await?;
             }
-            Call::Heartbeat => {}
+            Call::Heartbeat => executor.heartbeat()?,
         }
         Ok(Reply::empty(StatusCode::ACCEPTED))
+    }
+
+    fn has_executor_of(&self, uid: u32) -> bool {
+        lock(&self.executors).by_id.values().any(|executor| executor.uid == uid)
     }
 
     fn find(&self, name: &Head, uid: u32) -> Answer<Arc<Executor>> {

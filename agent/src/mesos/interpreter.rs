@@ -57,7 +57,6 @@ pub(super) struct Interpreter {
     gathered: BTreeMap<TaskId, BTreeMap<TaskId, TaskInfo>>,
     /// What the agent has yet to acknowledge on this subscription, with what the executor is then told.
     awaited: VecDeque<(Option<Event>, IsEnd)>,
-    journalled: u64,
     outputs: Vec<Output>,
 }
 
@@ -72,8 +71,14 @@ struct Task {
 
 impl Interpreter {
     pub(super) fn new(executor: TaskId) -> Self {
-        let (tasks, by_name, gathered, awaited, journalled, outputs) = Default::default();
-        Interpreter { executor, tasks, by_name, gathered, awaited, journalled, outputs }
+        Interpreter {
+            executor,
+            tasks: BTreeMap::new(),
+            by_name: BTreeMap::new(),
+            gathered: BTreeMap::new(),
+            awaited: VecDeque::new(),
+            outputs: Vec::new(),
+        }
     }
 
     pub(super) fn remember(&mut self, id: TaskId, name: Id, has_updated: bool) {
@@ -85,8 +90,13 @@ impl Interpreter {
         self.by_name.keys()
     }
 
-    pub(super) fn journalled(&self) -> u64 {
-        self.journalled
+    pub(super) fn is_heard(&self) -> bool {
+        self.awaited.is_empty()
+    }
+
+    /// Sends what the agent only acknowledges, so that [`Interpreter::is_heard`] covers the messages before it too.
+    pub(super) fn mark_end(&mut self) {
+        self.report(FromExecutor::Update(self.executor, None, Bytes::new()), None);
     }
 
     pub(super) fn take_outputs(&mut self) -> Vec<Output> {
@@ -98,13 +108,12 @@ impl Interpreter {
         held.extend(updates.iter().map(|update| update.task_id.clone()));
         self.tasks.retain(|_, task| task.has_updated || held.contains(&task.name));
         self.by_name.retain(|_, id| self.tasks.contains_key(id));
-        (self.gathered, self.awaited, self.journalled) = Default::default();
+        (self.gathered, self.awaited) = Default::default();
         self.outputs.push(Output::ToAgent(FromExecutor::Subscribe(self.tasks.keys().copied().collect())));
-        updates.into_iter().for_each(|update| _ = self.update(update));
+        updates.into_iter().for_each(|update| self.update(update));
     }
 
-    /// Says what [`Interpreter::journalled`] will be once the update is.
-    pub(super) fn update(&mut self, Checked { task_id, uuid, outcome, packed }: Checked) -> u64 {
+    pub(super) fn update(&mut self, Checked { task_id, uuid, outcome, packed }: Checked) {
         let id = self.by_name.get(&task_id).copied();
         let acknowledged = Event::Acknowledged { task_id, uuid };
         match id.and_then(|id| Some((id, self.tasks.get_mut(&id)?))) {
@@ -114,7 +123,6 @@ impl Interpreter {
             }
             None => self.tell(acknowledged),
         }
-        self.journalled + self.awaited.len() as u64
     }
 
     pub(super) fn hear(&mut self, message: ToExecutor) {
@@ -165,7 +173,6 @@ impl Interpreter {
 
     fn acknowledge(&mut self, id: TaskId) {
         let Some((event, IsEnd(is_end))) = self.awaited.pop_front() else { return };
-        self.journalled += 1;
         self.outputs.extend(event.map(Output::ToExecutor));
         if is_end
             && let Some(task) = self.tasks.remove(&id)

@@ -23,8 +23,8 @@ use super::Executor;
 use super::interpreter::{Checked, Interpreter, Output};
 
 const HEARTBEAT: Duration = Duration::from_secs(30 * 60);
-/// Well within the time that clients wait for a reply.
-const JOURNAL_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the agent may take to catch up with an executor that has exited.
+const LAST_WORDS: Duration = Duration::from_secs(30);
 
 /// The present line, and the task that owns it. Replacing or dropping it ends both.
 #[derive(Default)]
@@ -34,8 +34,8 @@ struct Line {
     events: Events,
     outbox: Outbox,
     interpreter: Arc<Mutex<Interpreter>>,
-    /// How many of its updates are in the agent's journal.
-    journalled: watch::Sender<u64>,
+    /// Whether the agent has acknowledged all that it has been sent.
+    is_heard: watch::Sender<bool>,
 }
 
 impl Executor {
@@ -54,7 +54,7 @@ impl Executor {
             events,
             outbox,
             interpreter: self.interpreter.clone(),
-            journalled: watch::Sender::new(0),
+            is_heard: watch::Sender::new(true),
         });
         line.interpret(|interpreter| interpreter.subscribe(held, updates));
         let mut slot = (Arc::downgrade(&line), JoinSet::new());
@@ -63,33 +63,44 @@ impl Executor {
         Ok(reply)
     }
 
-    /// An executor may exit once it has the reply, and its exit must not be heard of first.
     pub(super) async fn update(&self, update: Checked) -> Answer<()> {
-        let line = self.line_with_room().await?;
-        let (number, mut journalled) =
-            (line.interpret(|interpreter| interpreter.update(update)), line.journalled.subscribe());
-        drop(line);
-        let _ = timeout(JOURNAL_PATIENCE, journalled.wait_for(|&count| count >= number)).await;
-        Ok(())
+        self.line_with_room().await.map(|line| line.interpret(|interpreter| interpreter.update(update)))
+    }
+
+    /// For one that has exited. It completes once the agent has taken all that it said, and is given only once.
+    pub(super) fn last_words(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let (line, task) = std::mem::take(&mut *lock(&self.line.0));
+        let line = line.upgrade()?;
+        let mut is_heard = line.is_heard.subscribe();
+        line.interpret(Interpreter::mark_end);
+        Some(async move {
+            let _ = timeout(LAST_WORDS, is_heard.wait_for(|&is_heard| is_heard)).await;
+            drop(task);
+        })
     }
 
     pub(super) async fn message(&self, data: Bytes) -> Answer<()> {
         self.line_with_room().await.map(|line| line.outbox.send(&FromExecutor::Message(data)))
     }
 
+    pub(super) fn heartbeat(&self) -> Answer<()> {
+        self.present_line().map(drop)
+    }
+
+    fn present_line(&self) -> Answer<Arc<Line>> {
+        Ok(lock(&self.line.0)
+            .0
+            .upgrade()
+            .ok_or_else(|| Reply::forbidden("the executor is not subscribed"))?)
+    }
+
     async fn line_with_room(&self) -> Answer<Arc<Line>> {
-        let line = || {
-            lock(&self.line.0)
-                .0
-                .upgrade()
-                .ok_or_else(|| Box::new(Reply::forbidden("the executor is not subscribed")))
-        };
-        let outbox = line()?.outbox.clone();
+        let outbox = self.present_line()?.outbox.clone();
         outbox.relieved().await;
         if outbox.is_congested() {
             Err(Reply::unavailable("too much waits for the scheduler's acknowledgement; try again"))?;
         }
-        line()
+        self.present_line()
     }
 }
 
@@ -102,17 +113,16 @@ async fn connect(socket: &Path, hello: &Hello) -> io::Result<(FrameReader<OwnedR
 }
 
 impl Line {
-    fn interpret<T>(&self, step: impl FnOnce(&mut Interpreter) -> T) -> T {
+    fn interpret(&self, step: impl FnOnce(&mut Interpreter)) {
         let mut interpreter = lock(&self.interpreter);
-        let result = step(&mut interpreter);
+        step(&mut interpreter);
         for output in interpreter.take_outputs() {
             match output {
                 Output::ToAgent(message) => self.outbox.send(&message),
                 Output::ToExecutor(event) => self.events.send(&event),
             }
         }
-        self.journalled.send_replace(interpreter.journalled());
-        result
+        self.is_heard.send_replace(interpreter.is_heard());
     }
 
     async fn run(&self, mut reader: FrameReader<OwnedReadHalf>, writer: OwnedWriteHalf) {
@@ -127,10 +137,16 @@ impl Line {
                 self.events.send(&Event::Heartbeat);
             }
         };
+        // What the executor was told is accepted must still get through.
+        let part = async {
+            self.events.broken().await;
+            self.interpret(Interpreter::mark_end);
+            let _ = self.is_heard.subscribe().wait_for(|&is_heard| is_heard).await;
+        };
         tokio::select! {
             biased;
             _ = self.outbox.deliver(writer) => {}
-            () = self.events.broken() => {}
+            () = part => {}
             () = listen => {}
             () = beat => {}
         }

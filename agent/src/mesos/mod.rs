@@ -179,6 +179,12 @@ impl Gateway {
         Ok(blocking(save).await.map(drop)?)
     }
 
+    /// Nothing unless it is a Mesos executor whose exit has not been put off before.
+    pub(crate) fn last_words(&self, id: TaskId) -> Option<impl Future<Output = ()> + use<>> {
+        let executor = lock(&self.api.executors).by_id.get(&id)?.clone();
+        executor.last_words()
+    }
+
     /// For any task that has ended.
     pub(crate) fn dismiss(&self, id: TaskId) {
         let Some(executor) = lock(&self.api.executors).by_id.remove(&id) else { return };

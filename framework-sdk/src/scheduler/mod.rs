@@ -105,6 +105,7 @@ impl Scheduler {
     }
 
     /// Asks for offers again, also of the agents that were declined.
+    /// An open framework that has let offers expire is offered again at once.
     pub fn revive(&self) {
         self.shared().with_core(|core| core.set_suppressed(false));
     }

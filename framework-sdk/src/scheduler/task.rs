@@ -167,6 +167,7 @@ impl Task {
             resources: self.resources.unwrap_or_else(|| shape.clone()),
             work: self.work,
             note: Default::default(),
+            unreserved: None,
         };
         spec.check().map(|()| spec)
     }

@@ -44,6 +44,8 @@ pub(crate) struct Account {
     pub(crate) promised: Quantities,
     pub(crate) offers: BTreeSet<OfferId>,
     pub(crate) used: BTreeMap<FrameworkId, Resources>,
+    /// The part of that which counts against no reservation.
+    pub(crate) exempt: BTreeMap<FrameworkId, Quantities>,
     /// Kept up only where something is reserved.
     pub(crate) holdings: Holdings,
     /// One for each pool that has something reserved here, and first one for all others. None if no pool has.
@@ -58,7 +60,7 @@ struct View {
 
 impl Account {
     pub(crate) fn new(spec: AgentSpec, arrival: u64) -> Self {
-        let (set_aside, promised, offers, used, holdings, views) = Default::default();
+        let (set_aside, promised, offers, used, exempt, holdings, views) = Default::default();
         let free = spec.total.clone();
         Account {
             spec,
@@ -69,6 +71,7 @@ impl Account {
             promised,
             offers,
             used,
+            exempt,
             holdings,
             views,
         }
@@ -90,7 +93,11 @@ impl Account {
     }
 
     /// Follows a change in what is held or reserved. `held` is all that is, with the pool of whoever has it.
-    pub(crate) fn update_views(&mut self, held: &[(Option<&PoolPath>, Resources)]) {
+    pub(crate) fn update_views(
+        &mut self,
+        held: &[(Option<&PoolPath>, Resources)],
+        pools: &BTreeMap<FrameworkId, PoolPath>,
+    ) {
         let reservations = &self.spec.reservations;
         let is_free = |volume: &_| !held.iter().any(|(_, resources)| resources.volumes().contains(volume));
         self.free = std::mem::take(&mut self.free).with_volumes(reservations.volumes().filter(is_free));
@@ -101,6 +108,11 @@ impl Account {
         }
         for (pool, resources) in held.iter().filter_map(|(pool, resources)| Some(((*pool)?, resources))) {
             *self.holdings.entry(pool.clone()).or_default() += resources.quantities();
+        }
+        for (pool, part) in
+            self.exempt.iter().filter_map(|(framework, part)| Some((pools.get(framework)?, part)))
+        {
+            *self.holdings.entry(pool.clone()).or_default() -= part;
         }
         let all = self.spec.total.clone().with_volumes(reservations.volumes());
         let (now, when_idle) = (

@@ -216,6 +216,24 @@ impl Ledger {
         Ok(())
     }
 
+    pub(crate) fn exempt(
+        &mut self,
+        framework: FrameworkId,
+        agent: AgentId,
+        part: &Quantities,
+        is_exempt: bool,
+    ) {
+        self.change(agent, |account| {
+            let mut sum = account.exempt.remove(&framework).unwrap_or_default();
+            if is_exempt {
+                sum += part;
+            } else {
+                sum -= part;
+            }
+            account.exempt.extend((!sum.is_empty()).then_some((framework, sum)));
+        });
+    }
+
     /// Undoes [`Ledger::charge`].
     pub(crate) fn refund(&mut self, framework: FrameworkId, agent: AgentId, resources: &Resources) {
         self.change(agent, |account| give_back(&mut account.used, framework, resources, &mut account.free));
@@ -285,7 +303,7 @@ impl Ledger {
         let held: Vec<_> = held(&self.accounts[&agent], &self.offers)
             .map(|(framework, resources)| (self.pools.get(&framework), resources.clone()))
             .collect();
-        self.accounts.entry(agent).and_modify(|account| account.update_views(&held));
+        self.accounts.entry(agent).and_modify(|account| account.update_views(&held, &self.pools));
     }
 
     pub(crate) fn promise(&mut self, agent: AgentId, amounts: &Quantities) {

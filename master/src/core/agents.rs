@@ -1,11 +1,11 @@
 //! An agent's life in the cluster: registering, disconnecting, and being given up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
 use tender_protocol::messages::history::AgentChange;
-use tender_protocol::{AgentId, Name, Refusal, Resources, TaskId, limits};
+use tender_protocol::{AgentId, FrameworkId, Name, Refusal, Resources, TaskId, limits};
 use tracing::{info, warn};
 
 use super::recovery::{Postponed, Report};
@@ -22,6 +22,8 @@ pub(super) struct Agent {
     pub(super) postponed: Postponed,
     /// What is used by live tasks that it reports but that cannot be its own. They are being killed.
     pub(super) strays: BTreeMap<TaskId, Resources>,
+    /// The watchers whose statuses it is about to send again. Later ones must not overtake those.
+    pub(super) resending: BTreeSet<FrameworkId>,
 }
 
 impl Core {
@@ -43,6 +45,10 @@ impl Core {
             }
             (&mut Phase::Agent(id), ToMaster::Erased(volume)) => {
                 self.volume_erased(id, volume);
+                Ok(())
+            }
+            (&mut Phase::Agent(id), ToMaster::Resending(framework)) => {
+                self.agents.entry(id).and_modify(|agent| _ = agent.resending.remove(&framework));
                 Ok(())
             }
             _ => Err(out_of_turn()),
@@ -176,9 +182,15 @@ impl Core {
 
     /// The only way in which that changes, so that the absences stay in step.
     pub(super) fn set_agent_presence(&mut self, id: AgentId, presence: Presence) {
-        let (is_in_ledger, postponed, strays) = Default::default();
-        let new =
-            Agent { presence: Presence::Gone, latest: (0, SessionId(0)), is_in_ledger, postponed, strays };
+        let (is_in_ledger, postponed, strays, resending) = Default::default();
+        let new = Agent {
+            presence: Presence::Gone,
+            latest: (0, SessionId(0)),
+            is_in_ledger,
+            postponed,
+            strays,
+            resending,
+        };
         let old = std::mem::replace(&mut self.agents.entry(id).or_insert(new).presence, presence);
         self.absences.follow(id, old, presence, self.now);
     }

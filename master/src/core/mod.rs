@@ -272,7 +272,10 @@ impl Core {
             Change::FrameworkTakenOver(id) => self.framework_taken_over(id, waiter),
             Change::FrameworkEnded(id, ending) => self.framework_ended(id, ending),
             Change::FrameworkChanged(id) => self.framework_changed(id),
-            Change::PolicySet => self.policy_stored(),
+            Change::PolicySet => {
+                self.policy_stored();
+                self.rescind_watchers_offers();
+            }
             Change::OrderSet => self.enforce_policy(),
             Change::DrainSet(id, old) => self.drain_set(id, old),
             Change::AgentGone(id) => self.agent_gone(id),

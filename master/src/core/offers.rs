@@ -180,6 +180,7 @@ impl Core {
             (task.id, executor.map_or_else(|| self.registry.tenure(agent), |executor| executor.tenure));
         self.tasks.insert(id, Task::launched(&task, tenure, self.now));
         self.meters.launches.inc();
+        self.allocator.exempt(framework, agent, task.unreserved.as_deref(), true);
         match self.agents.get_mut(&agent).filter(|state| state.presence.session().is_none()) {
             Some(away) => {
                 away.postponed.push(task);

@@ -123,6 +123,7 @@ impl Core {
         let Some(state) = self.agents.get_mut(&agent) else { return };
         state.is_in_ledger = true;
         state.strays.clear();
+        state.resending.clear();
         let mut postponed = std::mem::take(&mut state.postponed).tasks;
         postponed.retain(|&id, _| {
             let is_wanted = self
@@ -187,6 +188,7 @@ impl Core {
         let (id, tenure) = (held.id, self.registry.tenure(agent));
         if !held.state.is_terminal() {
             self.allocator.charge(id.framework, agent, &held.resources).expect("the report was checked");
+            self.allocator.exempt(id.framework, agent, held.unreserved.as_deref(), true);
         }
         if self.tasks.get(id).is_none() {
             self.tasks.insert(id, Task::new(held.kind, tenure, held.launched));
@@ -195,7 +197,7 @@ impl Core {
             (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
             (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
             (task.tenure, task.retired, task.is_unheard) = (tenure, false, false);
-            (task.reported_health, task.note) = (held.health, held.note);
+            (task.reported_health, task.note, task.unreserved) = (held.health, held.note, held.unreserved);
             task.kill_requested
         });
         self.tell_of_find(id);
@@ -261,6 +263,9 @@ impl Core {
         let agents: BTreeSet<_> = self.tasks.open_of(framework).map(|(_, task)| task.tenure.agent).collect();
         for agent in agents {
             self.send_to_agent(agent, ToAgent::Resend(framework));
+            if let Some(state) = self.agents.get_mut(&agent).filter(|_| self.watchers.contains(&framework)) {
+                state.resending.insert(framework);
+            }
             if self.drain_deadline(agent).is_some() {
                 self.tell_of_drain(framework, agent);
             }

@@ -1,13 +1,15 @@
 //! How a connection becomes a framework's scheduler.
 
+use std::time::Duration;
+
 use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::{FrameworkInfo, Instance, Notice};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Refusal, User, check_note, codec, limits};
+use tender_protocol::{FrameworkId, Name, Refusal, User, check_note, codec, limits};
 use tracing::info;
 
-use super::sessions::{Phase, forbidden, outdated};
+use super::sessions::{Phase, forbidden, out_of_turn, outdated};
 use super::{Core, Presence, SessionId, Waiter};
 use crate::policy::Applicant;
 use crate::registry::{Command, StoredFramework, ended};
@@ -73,6 +75,21 @@ impl Core {
             None => {}
         }
         Ok(framework)
+    }
+
+    pub(super) fn amend(
+        &self,
+        session: SessionId,
+        name: Name,
+        timeout: Duration,
+    ) -> Result<Command, Refusal> {
+        match self.sessions.phase(session) {
+            // A service's name stands for it.
+            Some(&Phase::Scheduler(id)) if !self.registry.live_framework(id)?.is_service => {
+                Ok(Command::Amend(id, name, timeout.min(limits::LONGEST_WAIT)))
+            }
+            _ => Err(out_of_turn()),
+        }
     }
 
     pub(super) fn framework_added(&mut self, id: FrameworkId, waiter: Waiter) {

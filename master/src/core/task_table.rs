@@ -9,8 +9,8 @@ use tender_protocol::messages::agent::Usage;
 use tender_protocol::messages::scheduler::{Bequest, Claim};
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentId, FrameworkId, Health, Name, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    Time, limits,
+    AgentId, FrameworkId, Health, Name, Quantities, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState,
+    Tenure, Time, limits,
 };
 
 const LONGEST_HISTORY: usize = 16;
@@ -18,6 +18,7 @@ const LONGEST_HISTORY: usize = 16;
 pub(super) struct Task {
     pub(super) name: Option<Name>,
     pub(super) note: Bytes,
+    pub(super) unreserved: Option<Box<Quantities>>,
     pub(super) kind: TaskKind,
     pub(super) resources: Resources,
     /// Where, and in which stay of that agent, it was launched.
@@ -52,6 +53,7 @@ impl Task {
         Task {
             name: None,
             note: Bytes::new(),
+            unreserved: None,
             kind,
             resources: Resources::default(),
             tenure,
@@ -77,6 +79,7 @@ impl Task {
         Task {
             name,
             note: spec.note.clone(),
+            unreserved: spec.unreserved.clone(),
             resources,
             reported_health: spec.work.first_health(),
             is_launched_here: true,

@@ -26,6 +26,7 @@ impl Core {
 
         // The room is free as soon as the task has ended, not when its scheduler has heard.
         if task.is_live() && status.state.is_terminal() {
+            self.allocator.exempt(id.framework, agent, task.unreserved.as_deref(), false);
             self.allocator.release(id.framework, agent, &task.resources);
             self.allocator.task_ended(id);
         }
@@ -44,10 +45,10 @@ impl Core {
             }
         });
 
-        if self.frameworks.contains_key(&id.framework) {
-            self.notify(id.framework, Notice::Status { agent, status });
-        } else {
+        if !self.frameworks.contains_key(&id.framework) {
             self.acknowledge(id, agent, status.sequence);
+        } else if id.is_driver() || !self.agents[&agent].resending.contains(&id.framework) {
+            self.notify(id.framework, Notice::Status { agent, status });
         }
         Ok(())
     }

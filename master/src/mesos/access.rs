@@ -31,7 +31,7 @@ impl Gateway {
                 let token = token_in(header)
                     .ok_or_else(|| challenge("the Authorization header is not that of HTTP Basic"))?;
                 let rights =
-                    rights_of(&token).ok_or_else(|| challenge(&Refusal::UnknownToken.to_string()))?;
+                    rights_of(&token).ok_or_else(|| challenge("the secret is no token of this cluster, or was revoked; give one from `tender token create`, or none if the master has --mesos-anonymous"))?;
                 Ok(Caller { token, rights, is_anonymous: false })
             }
             (None, Some(user)) => {
@@ -72,10 +72,13 @@ impl Caller {
         }
     }
 
-    /// Whom the framework asks to act as. The core decides whether it may.
+    /// The core checks it again.
     pub(super) fn acting_as(&self, info: &FrameworkInfo) -> Result<User, Refusal> {
         match self.rights.user() {
             Some(own) if self.is_anonymous || info.user.is_empty() => Ok(own.clone()),
+            Some(own) if own.as_str() != info.user => Err(Refusal::Forbidden(format!(
+                "the framework's `user` must be its token's, {own}, or empty"
+            ))),
             None if info.user.is_empty() => {
                 Err(Refusal::Invalid("with an operator's token, a framework must name its `user`".into()))
             }

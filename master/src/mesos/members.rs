@@ -79,7 +79,7 @@ impl Members {
     pub(super) async fn request(&self, id: FrameworkId, request: Request) -> Result<Reply, LinkError> {
         let (link, _) = &self.connections[&id];
         let answer = timeout(limits::HTTP_PATIENCE, link.request(&request)).await;
-        answer.map_err(|_| Refusal::Unavailable("the leader is too busy to answer".into()))?
+        answer.map_err(|_| too_busy())?
     }
 
     /// Ends those members for good, with their tasks.
@@ -107,6 +107,10 @@ impl Drop for Members {
     fn drop(&mut self) {
         self.connections.values().for_each(|(link, _)| link.close());
     }
+}
+
+pub(super) fn too_busy() -> Refusal {
+    Refusal::Unavailable("the leader is too busy to answer".into())
 }
 
 async fn introduce(

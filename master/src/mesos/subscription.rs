@@ -11,6 +11,7 @@ use tender_mesos::values::Id;
 use tender_protocol::io::{Clock, LinkError, lock, random_number};
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::scheduler::Subscription as Introduction;
+use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, limits};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
@@ -19,11 +20,13 @@ use tracing::{info, warn};
 use super::Gateway;
 use super::access::Caller;
 use super::bridge::{Bridge, Effect, Membership, Profile, Standing};
-use super::members::{Heard, Members};
+use super::members::{Heard, Members, too_busy};
 use super::routes::STREAM_ID;
 use crate::registry::Registry;
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
+/// For the leader to connect all the members, and list their tasks.
+const PATIENCE: Duration = Duration::from_secs(20);
 /// Frameworks look for these very words.
 const REMOVED: &str = "Framework has been removed";
 const FAILED_OVER: &str = "Framework failed over";
@@ -61,9 +64,9 @@ enum End {
 }
 
 /// Keeps a second subscription of a framework out while the first is being made.
-struct Turn<'a>(&'a Gateway, Id);
+struct Turn(Arc<Gateway>, Id);
 
-impl Drop for Turn<'_> {
+impl Drop for Turn {
     fn drop(&mut self) {
         lock(&self.0.subscribing).remove(&self.1);
     }
@@ -90,30 +93,37 @@ impl Gateway {
         mut asked: scheduler::Subscription,
     ) -> Answer {
         let named = asked.framework_info.id.take().filter(|id| !id.value.is_empty());
+        let is_named = named.is_some();
         let id = asked.framework_info.id.insert(named.unwrap_or_else(|| Id::of(new_uuid()))).clone();
         if !lock(&self.subscribing).insert(id.clone()) {
             Err(Reply::unavailable("another subscription of this framework is under way"))?;
         }
-        let _turn = Turn(self, id);
-        let ((events, reply), stream_id) = (Events::open(), new_uuid());
-        match timeout(limits::HANDSHAKE, Subscription::open(self.clone(), caller, asked)).await {
-            Ok(Ok(subscription)) => subscription.start(events, stream_id.clone()),
-            Ok(Err(LinkError::Refused(Refusal::FrameworkEnded(_)))) => {
-                events.send(&Event::Error { message: REMOVED.into() });
+        let turn = Turn(self.clone(), id);
+        // A task of its own, so that a client that leaves does not cut it short.
+        let answer = tokio::spawn(async move {
+            let ((events, reply), stream_id) = (Events::open(), new_uuid());
+            match Subscription::open(turn.0.clone(), caller, asked, is_named).await {
+                Ok(subscription) => subscription.start(events, stream_id.clone()),
+                Err(LinkError::Refused(Refusal::FrameworkEnded(_))) => {
+                    events.send(&Event::Error { message: REMOVED.into() });
+                }
+                Err(error) if error.is_final() => events.send(&Event::Error { message: error.to_string() }),
+                Err(error) => return Reply::unavailable(error),
             }
-            Ok(Err(error)) if error.is_final() => events.send(&Event::Error { message: error.to_string() }),
-            Ok(Err(error)) => Err(Reply::unavailable(error))?,
-            Err(_) => Err(Reply::unavailable("the leader is too busy to answer"))?,
-        }
-        Ok(reply.with_header(STREAM_ID, &stream_id))
+            drop(turn);
+            reply.with_header(STREAM_ID, &stream_id)
+        });
+        Ok(answer.await.map_err(Reply::unavailable)?)
     }
 }
 
 impl Subscription {
+    /// `is_named` says that the scheduler knows the framework's id, and so can come back for it.
     async fn open(
         gateway: Arc<Gateway>,
         caller: Caller,
         asked: scheduler::Subscription,
+        is_named: bool,
     ) -> Result<Self, LinkError> {
         let user = caller.acting_as(&asked.framework_info)?;
         let profile = Profile::new(asked, user).map_err(Refusal::Invalid)?;
@@ -123,11 +133,10 @@ impl Subscription {
         let mut subscription =
             Subscription { gateway, caller, id, bridge, members: Members::default(), clock };
         let earlier = subscription.stored_members()?;
-        if let Err(error) = subscription.enlist(profile, &earlier).await {
-            subscription
-                .members
-                .finish(|id| error.is_final() && earlier.iter().all(|(other, _)| *other != id))
-                .await;
+        let outcome = timeout(PATIENCE, subscription.enlist(profile, &earlier)).await;
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(too_busy().into())) {
+            let is_new = |id| earlier.iter().all(|(other, _)| *other != id);
+            subscription.members.finish(|id| is_new(id) && (error.is_final() || !is_named)).await;
             return Err(error);
         }
         Ok(subscription)
@@ -139,10 +148,12 @@ impl Subscription {
             let live = registry.aliased(&self.id.value).filter(|(_, member)| member.ending.is_none());
             let members: Vec<_> =
                 live.filter_map(|(id, member)| Some((id, Membership::of(member)?))).collect();
-            match registry.aliased(&self.id.value).next() {
-                Some(_) if members.is_empty() => Err(Refusal::FrameworkEnded(REMOVED.into())),
-                _ => Ok(members),
+            // To kill one member is to kill the framework.
+            let mut endings = registry.aliased(&self.id.value).filter_map(|(_, member)| member.ending);
+            if endings.any(|ending| members.is_empty() || ending == Ending::Killed) {
+                return Err(Refusal::FrameworkEnded(REMOVED.into()));
             }
+            Ok(members)
         })
     }
 
@@ -237,7 +248,7 @@ impl Subscription {
                         return End::Closed(Refusal::Unavailable("it leaves too much unacknowledged".into()).into());
                     }
                 }
-                () = async { self.clock.wait_until(due).await; events.room().await } => self.bridge.resend_next(self.clock.now()),
+                () = async { self.clock.wait_until(due).await; events.room().await } => self.bridge.send_next(self.clock.now()),
                 _ = heartbeats.tick() => events.send(&Event::Heartbeat),
                 () = events.broken() => return End::Disconnected,
             }

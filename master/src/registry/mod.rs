@@ -7,6 +7,7 @@ mod agents;
 mod deposits;
 mod frameworks;
 mod reservations;
+mod tabs;
 mod tokens;
 mod workers;
 
@@ -31,7 +32,8 @@ pub(crate) use deposits::{Detached, DriverEnd, Submission};
 pub use frameworks::StoredFramework;
 pub(crate) use frameworks::ended;
 pub(crate) use reservations::Reserver;
-use reservations::{Tabs, Volumes};
+use reservations::Volumes;
+use tabs::Tabs;
 pub use tokens::Token;
 use workers::Workers;
 pub(crate) use workers::{Model, Stage, Step, Worker};

@@ -1,4 +1,4 @@
-//! Dynamic reservations and persistent volumes, and how much of them each user has.
+//! Dynamic reservations and persistent volumes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +12,7 @@ use tender_protocol::{
     VolumeId, limits,
 };
 
+use super::tabs::Tab;
 use super::{Change, Registry};
 
 /// Who reserves, and for which pool.
@@ -92,41 +93,6 @@ pub(crate) struct Volumes {
     pub(super) last: u64,
 }
 
-/// How many reservations and volumes each user has, and their sum.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Tabs(BTreeMap<User, (usize, Quantities)>);
-
-impl Tabs {
-    /// Whether the reserver may have `new` in place of `old`. Lowering is always allowed.
-    fn check(&self, reserver: &Reserver, old: &Quantities, new: &Quantities) -> Result<(), Refusal> {
-        let (Some(user), Some(limit)) = (&reserver.user, &reserver.limit) else { return Ok(()) };
-        let (count, sum) = self.0.get(user).cloned().unwrap_or_default();
-        if count >= limits::RESERVATIONS_PER_USER && old.is_empty() && !new.is_empty() {
-            return Err(Refusal::Invalid(format!(
-                "{user} has {count} reservations and volumes, which is the limit"
-            )));
-        }
-        let after = |kind: &Kind| sum.get(kind) - old.get(kind) + new.get(kind);
-        match new.iter().find(|(kind, amount)| *amount > old.get(kind) && after(kind) > limit.get(kind)) {
-            Some((kind, _)) => Err(Refusal::Forbidden(format!(
-                "{user} would have {kind}:{} reserved, and the policy's max_reserved allows {kind}:{}; ask an operator",
-                after(&kind),
-                limit.get(&kind)
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    fn replace(&mut self, user: Option<&User>, old: &Quantities, new: &Quantities) {
-        let Some(user) = user else { return };
-        let (mut count, mut sum) = self.0.remove(user).unwrap_or_default();
-        count = count + usize::from(!new.is_empty()) - usize::from(!old.is_empty());
-        sum += new;
-        sum -= old;
-        self.0.extend((count > 0).then(|| (user.clone(), (count, sum))));
-    }
-}
-
 fn disk(size: Amount) -> Quantities {
     [(Kind::Disk, size)].into_iter().collect()
 }
@@ -179,6 +145,20 @@ impl Registry {
             .filter_map(|&id| Some((self.volume(id)?, self.volumes.by_id[&id].note.clone())))
     }
 
+    /// What a user keeps for a pool on one agent, if `more` were a volume of theirs too.
+    fn tab(&self, kept: &Kept, holder: (&PoolPath, &Option<User>), more: Option<Amount>) -> Tab {
+        let reservation = kept.resources.iter().find(|it| (&it.pool, &it.user) == holder);
+        let volumes = kept
+            .volumes
+            .iter()
+            .filter_map(|id| self.volumes.by_id.get(id))
+            .filter(|it| (&it.pool, &it.user) == holder);
+        let sizes: Vec<_> = volumes.map(|volume| volume.size).chain(more).collect();
+        let mut sum = disk(sizes.iter().fold(Amount::ZERO, |sum, &size| sum + size));
+        reservation.inspect(|it| sum.raise_to(it.resources.quantities()));
+        Tab { count: sizes.len() + usize::from(reservation.is_some()), sum }
+    }
+
     pub(super) fn check_note_is(
         &self,
         agent: AgentId,
@@ -228,8 +208,10 @@ impl Registry {
         if !self.reservations(&agent.info, &kept).fit_within(&agent.info.total) {
             return Err(no_room(&agent.info, &resources));
         }
-        self.tabs.check(&reserver, old.quantities(), resources.quantities())?;
-        self.tabs.replace(reserver.user.as_ref(), old.quantities(), resources.quantities());
+        let [old, new] =
+            [&agent.kept, &kept].map(|kept| self.tab(kept, (&reserver.pool, &reserver.user), None));
+        self.tabs.check(&reserver, &old, &new)?;
+        self.tabs.replace(reserver.user.as_ref(), &old, &new);
         self.agents.entry(id).and_modify(|agent| agent.kept = kept);
         Ok(Change::Reserved(id))
     }
@@ -237,10 +219,12 @@ impl Registry {
     /// Ends everybody's dynamic reservations on the agent, for one pool or for all.
     pub(super) fn release(&mut self, id: AgentId, only: Option<&PoolPath>) -> Change {
         let Some(agent) = self.agents.get_mut(&id) else { return Change::Nothing };
-        for Reservation { user, resources, .. } in
-            agent.kept.resources.extract_if(.., |it| only.is_none_or(|only| *only == it.pool))
-        {
-            self.tabs.replace(user.as_ref(), resources.quantities(), &Quantities::default());
+        let before = agent.kept.clone();
+        let released: Vec<_> =
+            agent.kept.resources.extract_if(.., |it| only.is_none_or(|only| *only == it.pool)).collect();
+        for Reservation { pool, user, .. } in &released {
+            let [old, new] = [&before, &self.agents[&id].kept].map(|kept| self.tab(kept, (pool, user), None));
+            self.tabs.replace(user.as_ref(), &old, &new);
         }
         Change::Reserved(id)
     }
@@ -285,8 +269,10 @@ impl Registry {
         if !all.fit_within(&agent.info.total) {
             return Err(no_room(&agent.info, &disk(size).into()));
         }
-        self.tabs.check(&reserver, &Quantities::default(), &disk(size))?;
-        self.tabs.replace(reserver.user.as_ref(), &Quantities::default(), &disk(size));
+        let [old, new] =
+            [None, Some(size)].map(|more| self.tab(&agent.kept, (&reserver.pool, &reserver.user), more));
+        self.tabs.check(&reserver, &old, &new)?;
+        self.tabs.replace(reserver.user.as_ref(), &old, &new);
         self.volumes.last = id.0;
         self.volumes.by_id.insert(id, volume);
         self.volumes.by_name.insert(key, id);
@@ -298,8 +284,10 @@ impl Registry {
         let Some(StoredVolume { agent, name, pool, user, size, .. }) = self.volumes.by_id.remove(&id) else {
             return Change::Nothing;
         };
+        let [old, new] =
+            [Some(size), None].map(|more| self.tab(&self.agents[&agent].kept, (&pool, &user), more));
+        self.tabs.replace(user.as_ref(), &old, &new);
         self.volumes.by_name.remove(&(pool, name));
-        self.tabs.replace(user.as_ref(), &disk(size), &Quantities::default());
         self.agents.entry(agent).and_modify(|agent| {
             agent.kept.volumes.remove(&id);
             agent.kept.to_erase.insert(id);

@@ -173,6 +173,7 @@ impl<'a> Job<'a> {
                     resources: self.table.resources.0.clone(),
                     work: Work::Command(process),
                     note: Default::default(),
+                    unreserved: None,
                 },
             )
         };

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use crate::{
-    Amount, Attributes, FrameworkId, Health, Name, PoolPath, Resources, Status, TaskId, TaskKind, TaskSpec,
-    TaskState, Tenure, Time, User, VolumeId,
+    Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Resources, Status, TaskId, TaskKind,
+    TaskSpec, TaskState, Tenure, Time, User, VolumeId,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum ToMaster {
     /// For the tasks whose use has changed since it was last sent on this connection.
     Usage(Vec<(TaskId, Usage)>),
     Erased(VolumeId),
+    /// The answer to [`ToAgent::Resend`] follows.
+    Resending(FrameworkId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +105,7 @@ pub struct HeldTask {
     /// In which it was launched, or last kept.
     pub tenure: Tenure,
     pub note: Bytes,
+    pub unreserved: Option<Box<Quantities>>,
 }
 
 /// What a process and its children use. What the agent cannot measure is absent.

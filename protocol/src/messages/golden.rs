@@ -76,6 +76,7 @@ fn usage() -> Usage {
 fn spec() -> TaskSpec {
     TaskSpec {
         note: DATA,
+        unreserved: Some(Box::default()),
         id: TASK,
         name: Some(of("t")),
         resources: resources(),
@@ -210,11 +211,11 @@ impl Samples {
         self.variants("ToMaster", vec![
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
-                state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE, note: DATA,
+                state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE, note: DATA, unreserved: Some(cpus(1).into()),
             }),
             ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
-            ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME),
+            ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME), ToMaster::Resending(TASK.framework),
         ]);
         self.variants("ToAgent", vec![
             ToAgent::Registered(TENURE),

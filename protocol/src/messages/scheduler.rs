@@ -250,7 +250,7 @@ pub struct Background {
     pub reservations: Vec<(ReservationView, Bytes)>,
     /// The same of the volumes, whether or not they are in use.
     pub volumes: Vec<(Volume, Bytes)>,
-    /// The notes of other frameworks' live tasks on the agent, if there are reservations.
+    /// The notes of the live tasks there of other frameworks that may use one of those reservations.
     pub neighbours: Vec<Bytes>,
 }
 

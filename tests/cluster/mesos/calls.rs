@@ -97,7 +97,7 @@ fn without_an_anonymous_user_a_token_is_needed_and_binds_its_holder() {
     post(&format!("Authorization: Basic {}\r\n", encode("ana:wrong"))).is(401, "token");
     post(&viewer).is(403, "viewer");
     send(&address, "GET /state", "", "").is(401, "--mesos-anonymous");
-    assert!(refusal(&address, &bo, &as_ana).contains("act as ana"));
+    assert!(refusal(&address, &bo, &as_ana).contains("its token's, bo"));
     assert!(
         refusal(&address, &ana, &subscription(json!({"user": "ana", "role": "closed"})))
             .contains("does not let ana")

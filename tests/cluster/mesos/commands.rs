@@ -135,6 +135,18 @@ fn every_failed_health_check_is_reported_and_the_last_kills() {
 }
 
 #[test]
+fn a_check_can_use_https_which_the_gateway_serves() {
+    let (scratch, _daemons, mut scheduler) = ample();
+    let other = scratch.start("tender-master --dir other --listen 127.0.0.1:0 --mesos-listen 127.0.0.1:0");
+    other.await_log("ready; ");
+    let log = other.stderr();
+    let port = log.lines().find_map(|line| line.split_once("can subscribe at 127.0.0.1:")).unwrap().1;
+    let check = json!({"type": "HTTP", "http": {"scheme": "https", "port": port, "path": "/version"}, "delay_seconds": 0});
+    scheduler.launch(&[with(command("t", "sleep 600"), json!({"health_check": check}))]);
+    scheduler.expect("t", &["STARTING", "RUNNING", "RUNNING TASK_HEALTH_CHECK_STATUS_UPDATED true"]);
+}
+
+#[test]
 fn a_plain_check_reports_each_new_result_and_never_kills() {
     let (scratch, _daemons, mut scheduler) = ample();
     let server = Server::start(|_, _| answer("503 No", b""));

@@ -13,7 +13,7 @@ struct Executor {
 }
 
 fn info(name: &str) -> Value {
-    json!({"executor_id": id(name), "command": {"value": "env > env.new; mv env.new env; exec sleep 600"}, "data": encode("for it")})
+    json!({"executor_id": id(name), "command": {"value": "env > env.new; mv env.new env; exec sleep 600"}, "data": encode("for it"), "shutdown_grace_period": {"nanoseconds": 90_000_000_000_u64}})
 }
 
 fn assigned(name: &str, rest: Value) -> Value {
@@ -74,11 +74,12 @@ fn an_executor_is_told_all_that_mesos_tells_and_its_updates_arrive_unchanged() {
     let executor = Executor::find(&scratch);
     let variables = ["PATH", "MESOS_CHECKPOINT", "MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD", "MESOS_SLAVE_ID"]
         .map(|name| &executor.env[name]);
-    assert_eq!(variables, ["/bin:/usr/bin:/elsewhere", "0", "5secs", "ag-1"]);
+    assert_eq!(variables, ["/bin:/usr/bin:/elsewhere", "0", "90secs", "ag-1"]);
     assert!(
         executor.address().starts_with("127.0.0.1:") && executor.env["MESOS_SANDBOX"] == executor.env["PWD"]
     );
     executor.send("MESSAGE", json!({"data": ""})).is(403, "not subscribed");
+    executor.send("HEARTBEAT", Value::Null).is(403, "not subscribed");
     let mut stranger = Executor { env: executor.env.clone() };
     stranger.env.insert("MESOS_EXECUTOR_ID".into(), "unknown".into());
     stranger.send("SUBSCRIBE", json!({})).is(400, "no executor");
@@ -138,6 +139,9 @@ fn an_executor_is_told_all_that_mesos_tells_and_its_updates_arrive_unchanged() {
 
     scheduler.call("SHUTDOWN", address.clone());
     events.next("SHUTDOWN");
+    let offer = scheduler.offer();
+    scheduler.accept(&offer, &[launch(&[assigned("late", json!({}))])]);
+    scheduler.expect("late", &["LOST EXECUTOR_TERMINATED"]);
     scratch.crash("fw-1.1.0");
     scheduler.expect("b", &["FAILED EXECUTOR_TERMINATED"]);
     let failure = scheduler.events.next("FAILURE");
@@ -182,6 +186,27 @@ fn an_executor_subscribes_again_after_its_agent_has_restarted() {
     scratch.crash("fw-1.1.0");
     assert_eq!(scheduler.events.next("FAILURE")["status"], 9);
     until(|| TcpStream::connect(executor.address()).is_err(), true);
+}
+
+#[test]
+fn what_an_executor_says_before_it_exits_arrives_however_far_behind_its_scheduler_is() {
+    let (scratch, _daemons) = cluster("");
+    let mut scheduler = Scheduler::new(&scratch, json!({}));
+    let names = ["a", "b", "c", "d"];
+    scheduler.launch(&names.map(|name| assigned(name, json!({}))));
+    let executor = Executor::find(&scratch);
+    let mut events = executor.send("SUBSCRIBE", json!({}));
+    events.next_where("LAUNCH", |launch| launch["task"]["name"] == "d");
+    let large = json!({"data": encode(vec![7; 5_900_000])});
+    names[..3].iter().for_each(|name| executor.update(&status(name, "FINISHED", large.clone())));
+    names[..3].iter().for_each(|_| _ = events.next("ACKNOWLEDGED"));
+    (0..3).for_each(|_| executor.update(&status("d", "RUNNING", json!({}))));
+    executor.update(&status("d", "FINISHED", json!({})));
+    executor.send("MESSAGE", json!({"data": encode("bye")})).is(202, "");
+    drop(events);
+    scratch.crash("fw-1.1.0");
+    scheduler.expect("d", &["RUNNING", "RUNNING", "RUNNING", "FINISHED"]);
+    assert_eq!(scheduler.events.next("MESSAGE")["data"], encode("bye"));
 }
 
 #[test]

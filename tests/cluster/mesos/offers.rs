@@ -89,3 +89,14 @@ fn an_agent_with_gpus_and_a_small_offer_go_only_to_those_who_want_them() {
         1.0
     );
 }
+
+#[test]
+fn a_new_policy_rescinds_offers() {
+    let (scratch, _daemons) = cluster("");
+    let mut scheduler = Scheduler::new(&scratch, json!({"role": "a"}));
+    let offer = scheduler.offer();
+    scratch.write("policy.toml", "[pools.a]\nmax = 'cpus:1'");
+    scratch.ok("tender policy apply policy.toml");
+    assert_eq!(scheduler.events.next("RESCIND")["offer_id"], offer["id"]);
+    assert_eq!(cpus(&scheduler.offer()), 1.0);
+}

@@ -44,7 +44,7 @@ impl Scheduler {
 
 #[test]
 fn one_call_reserves_creates_and_launches_and_the_data_outlives_framework_and_master() {
-    let (scratch, [first, _agent]) = start("100%", "cpus:4;mem:4096;disk:1000");
+    let (scratch, [first, _agent]) = start("cpus:3;disk:100", "cpus:4;mem:4096;disk:1000");
     let mut scheduler = Scheduler::new(&scratch, json!({"role": "db"}));
     let disk = json!({"persistence": {"id": "data"}, "volume": {"container_path": "d", "mode": "RW"}});
     let volume = with(reserved("disk", 60.0, "x"), json!({"disk": disk}));
@@ -154,4 +154,21 @@ fn a_descendant_sees_static_reservations_and_a_refusal_says_why() {
         ["db", "db/x", "*"].map(|role| amount(&offer, "cpus", |it| it["role"] == role)),
         [0.0, 1.0, 1.0]
     );
+}
+
+#[test]
+fn a_roles_unreserved_task_leaves_its_reservation_whole_under_the_next_leader_too() {
+    let (scratch, [first, _agent]) = start("0%", "cpus:2;cpus(db):2;mem:4096");
+    let mut owner = Scheduler::new(&scratch, json!({"role": "db", "failover_timeout": 600}));
+    let offer = owner.offer();
+    owner.call("SUPPRESS", Value::Null);
+    owner.accept(&offer, &[launch(&[command("t", "sleep 600")])]);
+    owner.expect("t", &STARTS);
+    assert_eq!(cpus(&Scheduler::new(&scratch, json!({"role": "web"})).offer()), 1.0);
+    drop(first);
+    let _master = master(&scratch, "");
+    let mut outsider = Scheduler::new(&scratch, json!({"role": "web"}));
+    assert_eq!(cpus(&outsider.offer()), 1.0);
+    scratch.ok("tender kill fw-1");
+    assert_eq!(cpus(&outsider.offer()), 1.0);
 }

@@ -4,9 +4,9 @@ use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, Time};
 
 use super::Allocator;
-use crate::FrameworkSpec;
 use crate::framework::{Framework, Want};
 use crate::shapes::Need;
+use crate::{FrameworkSpec, Offer};
 
 impl Allocator {
     /// Adds a framework that wants nothing yet. Add it before charging it for any task.
@@ -50,16 +50,22 @@ impl Allocator {
 
     /// Drops a framework's offers, demand, filters and back-off, as when its scheduler disconnects.
     pub fn reset_framework(&mut self, id: FrameworkId) {
-        for offer in self.ledger.offers_to(id).map(|offer| offer.id).collect::<Vec<_>>() {
-            self.close_offer(offer);
-        }
+        self.take_back_offers(id);
         self.filters.lift_all(id);
         self.remove_wants(id, |_| true);
-        if let Some(framework) = self.frameworks.get_mut(&id) {
-            framework.suppressed = false;
-            if let Some(until) = framework.backed_off.take() {
-                self.back_offs.remove(&(until, id));
-            }
+        self.frameworks.entry(id).and_modify(|framework| framework.suppressed = false);
+        self.end_back_off(id);
+    }
+
+    /// Ends a framework's offers with no filter, and returns them to be rescinded.
+    pub fn take_back_offers(&mut self, id: FrameworkId) -> Vec<Offer> {
+        let offers: Vec<_> = self.ledger.offers_to(id).map(|offer| offer.id).collect();
+        offers.into_iter().filter_map(|offer| self.close_offer(offer)).collect()
+    }
+
+    fn end_back_off(&mut self, id: FrameworkId) {
+        if let Some(until) = self.frameworks.get_mut(&id).and_then(|framework| framework.backed_off.take()) {
+            self.back_offs.remove(&(until, id));
         }
     }
 
@@ -157,8 +163,12 @@ impl Allocator {
         self.set_suppressed(id, true);
     }
 
-    /// Undoes [`Allocator::suppress`], and lifts the framework's filters.
+    /// Undoes [`Allocator::suppress`], and lifts the framework's filters. It also ends the back-off of an open one,
+    /// which has no other way to say that it has work again.
     pub fn revive(&mut self, id: FrameworkId) {
+        if self.frameworks.get(&id).is_some_and(|framework| framework.wants.contains_key(&None)) {
+            self.end_back_off(id);
+        }
         self.filters.lift_all(id);
         self.set_suppressed(id, false);
     }

@@ -198,6 +198,21 @@ impl Allocator {
         Ok(())
     }
 
+    /// Has a part of what a task uses not count against its pool's reservations, or undoes that before it is released.
+    pub fn exempt(
+        &mut self,
+        framework: FrameworkId,
+        agent: AgentId,
+        part: Option<&Quantities>,
+        is_exempt: bool,
+    ) {
+        if let Some(part) = part.filter(|_| self.ledger.account(agent).is_some()) {
+            self.ledger.exempt(framework, agent, part, is_exempt);
+            self.changes += 1;
+            self.reindex(agent);
+        }
+    }
+
     /// Frees what an ended task used.
     ///
     /// # Panics

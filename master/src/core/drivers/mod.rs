@@ -215,6 +215,7 @@ impl Core {
                 resources,
                 work: Work::Command(process),
                 note: Default::default(),
+                unreserved: None,
             },
         );
     }

@@ -84,6 +84,7 @@ fn command(id: TaskId, resources: &str) -> TaskSpec {
         resources: of(resources),
         work: Work::Command(process()),
         note: Default::default(),
+        unreserved: None,
     }
 }
 
@@ -99,6 +100,7 @@ fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
         sequence,
         tenure: Tenure { agent: AgentId(1), epoch: 1 },
         note: Default::default(),
+        unreserved: None,
     }
 }
 

@@ -91,3 +91,34 @@ fn a_new_leader_waits_longer_for_a_gateways_client() {
     let outcomes = schedulers.map(|it| harness.subscribe("ana", Subscription::Resume(it.instance)).is_ok());
     assert_eq!(outcomes, [true, false]);
 }
+
+#[test]
+fn a_new_status_does_not_overtake_those_that_are_sent_again() {
+    let mut harness = Harness::new();
+    let (agent, _) = harness.agent("a", vec![]);
+    let first = harness.scheduler("ana");
+    let [task] = harness.launch(first);
+    let heir = harness
+        .subscribe("ana", Subscription::TakeOver { framework: task.framework, key: u64::MAX })
+        .unwrap();
+    [Call::Watch, Call::Inherit { after: None }]
+        .into_iter()
+        .for_each(|call| harness.call(heir.session, call));
+    let [started, ended] = [status(task, TaskState::Running, 1), status(task, TaskState::Finished, 2)];
+    [ended.clone(), ToMaster::Resending(task.framework), started, ended]
+        .into_iter()
+        .for_each(|message| harness.tell(agent, message));
+    assert_eq!(harness.statuses(), [(0, TaskState::Running, None), (0, TaskState::Finished, None)]);
+}
+
+#[test]
+fn an_open_framework_ends_its_back_off_by_reviving() {
+    let mut harness = Harness::new();
+    harness.agent("a", vec![]);
+    let scheduler = harness.scheduler("ana");
+    harness.call(scheduler.session, Call::Open);
+    harness.wait(Duration::from_secs(10));
+    assert_eq!(harness.offers().len(), 1);
+    harness.call(scheduler.session, Call::Revive);
+    assert_eq!(harness.offers().len(), 1);
+}

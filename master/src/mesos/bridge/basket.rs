@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tender_mesos::resources::{
     ANY_ROLE, Allocation, Disk, Persistence, Reservation, ReservationType, Resource, Volume,
 };
-use tender_mesos::values::{Label, Labels};
+use tender_mesos::values::{Id, Label, Labels};
 use tender_protocol::{Amount, Digest, FileName, Kind, Resources, VolumeId, codec};
 
 /// What tells one of Mesos's reservations from another.
@@ -88,6 +88,7 @@ impl Persistent {
                 Disk { persistence: Some(Persistence { id, principal }), volume: Some(volume), .. },
                 Some(lot),
             ) if size.get(&Kind::Disk) > Amount::ZERO => {
+                Id::of(id).check("a volume")?;
                 let path = volume.container_path.clone();
                 path.parse::<FileName>().map_err(|why| {
                     format!("a volume's `container_path` is one name in the sandbox: {why}")

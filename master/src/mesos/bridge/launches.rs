@@ -2,6 +2,7 @@
 
 use tender_mesos::json;
 use tender_mesos::parcels::{Assignment, Briefing, Note, Parcel};
+use tender_mesos::resources::ANY_ROLE;
 use tender_mesos::scheduler::LaunchGroup;
 use tender_mesos::status::State;
 use tender_mesos::task::{ExecutorInfo, ExecutorType, TaskInfo};
@@ -13,6 +14,7 @@ use super::basket::Basket;
 use super::offers::Deal;
 use super::process::Setting;
 use super::profile::name_from;
+use super::statuses::Verdict;
 
 /// Tasks that are launched all together, or not at all.
 struct Draft<'a> {
@@ -26,6 +28,9 @@ struct Draft<'a> {
 impl Bridge {
     pub(super) fn launch(&mut self, deal: &mut Deal, task: TaskInfo) {
         let names = [(task.task_id.clone(), task.agent_id.clone())];
+        if self.drop_if_leaving(deal, task.executor.as_ref(), &names) {
+            return;
+        }
         self.launch_all(deal, &names, "TASK_INVALID", |draft| match (&task.command, task.executor.clone()) {
             (Some(_), None) => draft.add_command(&task, None, None),
             (None, Some(executor)) if executor.kind == Some(ExecutorType::Default) => {
@@ -43,9 +48,12 @@ impl Bridge {
     ) {
         let names: Vec<_> =
             task_group.tasks.iter().map(|task| (task.task_id.clone(), task.agent_id.clone())).collect();
+        if self.drop_if_leaving(deal, Some(&executor), &names) {
+            return;
+        }
         self.launch_all(deal, &names, "TASK_GROUP_INVALID", |draft| {
-            if names.is_empty() || names.len() >= limits::TASKS_PER_CALL {
-                return Err(format!("a group has fewer than {} tasks", limits::TASKS_PER_CALL));
+            if names.is_empty() {
+                return Err("the group is empty".into());
             }
             if executor.kind != Some(ExecutorType::Default) {
                 return draft.add_assigned(task_group.tasks, executor, true);
@@ -56,11 +64,27 @@ impl Bridge {
                 return Err("a DEFAULT executor has no command and no image".into());
             }
             executor.container.iter().try_for_each(super::process::check_container)?;
-            let (first, mut new) = (draft.next, draft.find(&executor)?.err());
+            let first = draft.next;
+            let mut new = if let Host::New(new) = draft.find(&executor)? { Some(new) } else { None };
             task_group.tasks.iter().try_for_each(|task| {
                 draft.add_command(task, Some((first, &executor.executor_id)), new.take())
             })
         });
+    }
+
+    /// Says whether their executor has been told to shut down.
+    fn drop_if_leaving(&mut self, deal: &Deal, executor: Option<&ExecutorInfo>, names: &[(Id, Id)]) -> bool {
+        let running = executor.and_then(|info| self.executors.get(&(deal.agent, info.executor_id.clone())));
+        let is_leaving = running.is_some_and(|id| self.tasks[id].is_shutting_down);
+        for (task, agent) in names.iter().filter(|_| is_leaving) {
+            self.refuse(
+                task,
+                agent,
+                (State::TaskDropped, "EXECUTOR_TERMINATED"),
+                "its executor is shutting down",
+            );
+        }
+        is_leaving
     }
 
     fn launch_all(
@@ -70,17 +94,26 @@ impl Bridge {
         reason: &'static str,
         plan: impl FnOnce(&mut Draft<'_>) -> Result<(), String>,
     ) {
+        const TOO_MUCH: (Verdict, &str) = (
+            (State::TaskDropped, ""),
+            "one ACCEPT launches at most 1024 tasks and executors, of 32 MiB together",
+        );
+        let refuse = |bridge: &mut Bridge, (end, why): (Verdict, &str)| {
+            names.iter().for_each(|(task, agent)| bridge.refuse(task, agent, end, why));
+        };
+        deal.tried += names.len();
+        if deal.tried > limits::TASKS_PER_CALL {
+            return refuse(self, TOO_MUCH);
+        }
         let next = self.members[&deal.member].next_task;
         let mut draft = Draft { bridge: self, deal, left: deal.basket.clone(), next, tasks: Vec::new() };
-        let planned = plan(&mut draft).map_err(|why| ((State::TaskError, reason), why));
+        let planned = plan(&mut draft);
         let Draft { left, next, tasks, .. } = draft;
         let bytes = deal.bytes + tasks.iter().map(|(task, _)| codec::encoded_len(task)).sum::<usize>();
-        let fits =
-            bytes <= limits::PRELOADED_BYTES && deal.tasks.len() + tasks.len() <= limits::TASKS_PER_CALL;
-        let too_many =
-            || ((State::TaskDropped, ""), "one ACCEPT launches only so many tasks, and so much data".into());
-        if let Err((end, why)) = planned.and_then(|()| fits.then_some(()).ok_or_else(too_many)) {
-            return names.iter().for_each(|(task, agent)| self.refuse(task, agent, end, &why));
+        if let Err(why) = planned {
+            return refuse(self, ((State::TaskError, reason), &why));
+        } else if bytes > limits::PRELOADED_BYTES || deal.tasks.len() + tasks.len() > limits::TASKS_PER_CALL {
+            return refuse(self, TOO_MUCH);
         }
         self.members.entry(deal.member).and_modify(|member| member.next_task = next);
         (deal.basket, deal.bytes) = (left, bytes);
@@ -89,6 +122,12 @@ impl Bridge {
             deal.tasks.push(task);
         }
     }
+}
+
+/// The executor that a task is for.
+enum Host {
+    Running(TaskId),
+    New(Newcomer),
 }
 
 /// An executor that has yet to be started.
@@ -115,7 +154,7 @@ impl Draft<'_> {
             group: group.map(|(first, _)| first),
             ..note_of(&task.task_id, &task.name, executor_id, &holding)
         };
-        self.push(holding.total(), Work::Command(process), note)
+        self.push(&holding, Work::Command(process), note)
     }
 
     fn add_assigned(
@@ -130,13 +169,13 @@ impl Draft<'_> {
         let mut fixtures = Basket::default();
         holdings.iter_mut().for_each(|holding| fixtures.merge(take_fixtures(holding)));
         let executor = match found {
-            Ok(_) if fixtures != Basket::default() => {
+            Host::Running(_) if fixtures != Basket::default() => {
                 return Err(
                     "in Tender, only the tasks that start an executor can bring it volumes or GPUs".into()
                 );
             }
-            Ok(running) => running,
-            Err(Newcomer { mut holding, fingerprint }) => {
+            Host::Running(id) => id,
+            Host::New(Newcomer { mut holding, fingerprint }) => {
                 holding.merge(fixtures);
                 info.framework_id = Some(self.bridge.profile.id());
                 let name = info.name.clone().unwrap_or_default();
@@ -155,7 +194,7 @@ impl Draft<'_> {
                         ..note_of(&executor_id, &name, &executor_id, &holding)
                     },
                 );
-                self.push(holding.total(), Work::Executor(process), note)?;
+                self.push(&holding, Work::Executor(process), note)?;
                 id
             }
         };
@@ -165,17 +204,13 @@ impl Draft<'_> {
                 group: group.map(|(first, _)| first),
                 ..note_of(&task.task_id, &task.name, &executor_id, &holding)
             };
-            self.push(
-                holding.total(),
-                Work::Assigned { executor, data: Assignment { task, group }.pack() },
-                note,
-            )?;
+            self.push(&holding, Work::Assigned { executor, data: Assignment { task, group }.pack() }, note)?;
         }
         Ok(())
     }
 
-    /// The executor that is running with this id, or else what a new one takes of the offer.
-    fn find(&mut self, info: &ExecutorInfo) -> Result<Result<TaskId, Newcomer>, String> {
+    /// A new one takes its resources from the offer.
+    fn find(&mut self, info: &ExecutorInfo) -> Result<Host, String> {
         info.executor_id.check("an executor")?;
         if info.framework_id.as_ref().is_some_and(|id| *id != self.bridge.profile.id()) {
             return Err("the executor names another framework".into());
@@ -194,13 +229,13 @@ impl Draft<'_> {
                 if id.framework == self.deal.member
                     && self.bridge.tasks[&id].note.fingerprint == Some(fingerprint) =>
             {
-                Ok(Ok(id))
+                Ok(Host::Running(id))
             }
             Some(_) => Err(format!(
                 "an executor {} is running there with another ExecutorInfo, or in another role",
                 info.executor_id
             )),
-            None => Ok(Err(Newcomer { holding: self.left.take(wanted)?, fingerprint })),
+            None => Ok(Host::New(Newcomer { holding: self.left.take(wanted)?, fingerprint })),
         }
     }
 
@@ -221,7 +256,7 @@ impl Draft<'_> {
         Setting { profile: &self.bridge.profile, agent: self.deal.agent, executor, volumes: &holding.volumes }
     }
 
-    fn push(&mut self, resources: Resources, work: Work, note: Note) -> Result<(), String> {
+    fn push(&mut self, holding: &Basket, work: Work, note: Note) -> Result<(), String> {
         let is_task = |work: &Work| work.kind() != TaskKind::Executor;
         let is_namesake = |(other, its): &(TaskSpec, Note)| is_task(&other.work) && its.id == note.id;
         if is_task(&work)
@@ -229,13 +264,14 @@ impl Draft<'_> {
         {
             return Err(format!("the framework has a task {} already", note.id));
         }
-        let task = TaskSpec {
-            id: self.next,
-            name: name_from(&note.id.value),
-            resources,
-            work,
-            note: note.clone().pack(),
-        };
+        // The role * cannot tell what its pool has reserved.
+        let unreserved = holding
+            .parts
+            .get(&None)
+            .filter(|_| self.deal.role != ANY_ROLE)
+            .map(|part| Box::new(part.quantities().clone()));
+        let (id, name, resources) = (self.next, name_from(&note.id.value), holding.total());
+        let task = TaskSpec { id, name, resources, work, note: note.clone().pack(), unreserved };
         task.check().map_err(|why| why.to_string())?;
         self.next.number += 1;
         self.tasks.push((task, note));

@@ -1,9 +1,11 @@
 //! Between a Mesos scheduler and the members of its framework, as a state machine without IO.
 //!
-//! The scheduler's calls and the members' notices go in. Events and the members' calls come out.
+//! The scheduler's calls and the members' notices go in. Events and the members' calls come out. An ACCEPT alone
+//! has to wait for the leader, which it asks through a function that it is given.
 
 mod basket;
 mod checks;
+mod delivery;
 mod launches;
 mod lots;
 mod offers;
@@ -13,11 +15,12 @@ mod profile;
 mod reconciliation;
 mod retries;
 mod statuses;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod updates;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tender_mesos::scheduler::{self as mesos, Event, InverseOffer, OperationStatus, Roles, Unavailability};
 use tender_mesos::values::{Data, Id, KillPolicy};
@@ -25,8 +28,8 @@ use tender_protocol::messages::scheduler::{Call, Instance, Notice};
 use tender_protocol::{AgentId, FrameworkId, OfferId, TaskId, TaskKind, Time, Work};
 
 use offers::Held;
-use retries::{Retries, Unacknowledged};
-use updates::Task;
+use retries::Retries;
+use tasks::Task;
 
 pub(super) use profile::{Membership, Profile};
 pub(super) use reconciliation::Standing;
@@ -53,6 +56,10 @@ pub(super) struct Bridge {
     in_flight: BTreeMap<(Id, Data), TaskId>,
     /// The size of the updates that wait.
     queued_bytes: usize,
+    /// The tasks whose first update waits for room in the stream.
+    deferred: VecDeque<TaskId>,
+    /// Where the report on all tasks goes on, while that is under way.
+    unreconciled: Option<Id>,
     /// The outcomes that have not been acknowledged.
     operations: BTreeMap<Id, OperationStatus>,
     retries: Retries,
@@ -81,26 +88,26 @@ impl Bridge {
         standing: Box<dyn Fn(AgentId) -> Standing + Send + Sync>,
         now: Time,
     ) -> Self {
-        let (members, is_recovered, offers, agents_of_offers, tasks, by_name, executors) = Default::default();
-        let (reserving, in_flight, queued_bytes, operations, retries, drains, effects) = Default::default();
         Bridge {
             profile,
             now,
             standing,
-            members,
-            is_recovered,
-            offers,
-            agents_of_offers,
-            tasks,
-            by_name,
-            executors,
-            reserving,
-            in_flight,
-            queued_bytes,
-            operations,
-            retries,
-            drains,
-            effects,
+            members: BTreeMap::new(),
+            is_recovered: false,
+            offers: BTreeMap::new(),
+            agents_of_offers: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            by_name: BTreeMap::new(),
+            executors: BTreeMap::new(),
+            reserving: BTreeSet::new(),
+            in_flight: BTreeMap::new(),
+            queued_bytes: 0,
+            deferred: VecDeque::new(),
+            unreconciled: None,
+            operations: BTreeMap::new(),
+            retries: Retries::default(),
+            drains: BTreeMap::new(),
+            effects: Vec::new(),
         }
     }
 
@@ -264,30 +271,14 @@ impl Bridge {
                 && Id::of(task.agent) == *agent_id
         };
         let commands = || self.tasks.iter().filter(|(_, task)| is_its(task)).map(|(&id, _)| id).collect();
-        custom
-            .map_or_else(commands, |id| vec![id])
-            .into_iter()
-            .for_each(|id: TaskId| self.call(id.framework, Call::Kill(id)));
+        for id in custom.map_or_else(commands, |id| vec![id]) {
+            self.tasks.entry(id).and_modify(|task| task.is_shutting_down = true);
+            self.call(id.framework, Call::Kill(id));
+        }
     }
 
     fn executor(&self, agent_id: &Id, executor_id: Id) -> Option<TaskId> {
         self.executors.get(&(agent_id.value.parse().ok()?, executor_id)).copied()
-    }
-
-    pub(super) fn next_deadline(&self) -> Option<Time> {
-        self.retries.next_deadline()
-    }
-
-    /// One at a time, as each may be large.
-    pub(super) fn resend_next(&mut self, now: Time) {
-        let event = match self.retries.take_due(now) {
-            Some(Unacknowledged::Update(id)) => self.tasks.get(&id).and_then(Task::first_update),
-            Some(Unacknowledged::Operation(id)) => {
-                self.operations.get(&id).cloned().map(|status| Event::UpdateOperationStatus { status })
-            }
-            None => None,
-        };
-        self.effects.extend(event.map(Effect::Event));
     }
 
     fn call(&mut self, member: FrameworkId, call: Call) {

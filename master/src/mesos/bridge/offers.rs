@@ -46,7 +46,10 @@ pub(super) struct Deal {
     pub(super) basket: Basket,
     pub(super) lots: Lots,
     pub(super) tasks: Vec<TaskSpec>,
+    /// The size of those tasks.
     pub(super) bytes: usize,
+    /// How many tasks the scheduler has named.
+    pub(super) tried: usize,
     pub(super) has_changed_lots: bool,
     offers: Vec<OfferId>,
 }
@@ -170,6 +173,9 @@ impl Bridge {
     where
         Asking: Future<Output = Result<Reply, LinkError>>,
     {
+        if accept.operations.len() > limits::MESOS_OPERATIONS {
+            return Err(format!("an ACCEPT can have at most {} operations", limits::MESOS_OPERATIONS));
+        }
         let steps: Vec<_> = accept.operations.into_iter().map(Step::read).collect::<Result<_, _>>()?;
         let mut deal = match self.open_deal(&accept.offer_ids) {
             Ok(deal) => deal,
@@ -190,27 +196,25 @@ impl Bridge {
         let known = |id| parse_offer_id(id).filter(|key| self.offers.contains_key(key));
         let keys: BTreeSet<_> =
             ids.iter().map(known).collect::<Option<_>>().ok_or("an offer is no longer valid")?;
-        let &(agent, _) = keys.first().ok_or("no offer is named")?;
-        let Held { member, host, lots, .. } = &self.offers[keys.last().ok_or("no offer is named")?];
+        let latest @ &(agent, _) = keys.last().ok_or("no offer is named")?;
+        let Held { member, host, lots, .. } = &self.offers[latest];
         if keys.len() < ids.len() {
             return Err("an offer is named twice");
         } else if keys.iter().any(|key| (key.0, self.offers[key].member) != (agent, *member)) {
             return Err("the offers are of several agents or roles");
         }
-        let (basket, tasks, bytes, has_changed_lots) = Default::default();
-        let (member, role, offers) =
-            (*member, self.members[member].role.clone(), keys.iter().map(|key| key.1).collect());
         let mut deal = Deal {
-            member,
-            role,
+            member: *member,
+            role: self.members[member].role.clone(),
             agent,
             host: host.clone(),
-            basket,
+            basket: Basket::default(),
             lots: lots.clone(),
-            tasks,
-            bytes,
-            has_changed_lots,
-            offers,
+            tasks: Vec::new(),
+            bytes: 0,
+            tried: 0,
+            has_changed_lots: false,
+            offers: keys.iter().map(|&(_, id)| id).collect(),
         };
         keys.into_iter()
             .filter_map(|key| self.remove_offer(key))

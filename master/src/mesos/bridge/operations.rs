@@ -1,6 +1,7 @@
 //! The operations of an ACCEPT, and what is reported of those that have ids.
 
-use bytes::Bytes;
+use std::collections::BTreeSet;
+
 use tender_mesos::resources::Resource;
 use tender_mesos::scheduler::{
     Capability, Event, LaunchGroup, Operation, OperationDoubt, OperationState, OperationStatus,
@@ -10,14 +11,14 @@ use tender_mesos::task::TaskInfo;
 use tender_mesos::values::{Data, Id};
 use tender_protocol::io::LinkError;
 use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
-use tender_protocol::{Digest, FrameworkId, Reason, check_note, codec, limits};
+use tender_protocol::{FrameworkId, Reason, check_note, codec, limits};
 use tracing::warn;
 
 use super::Bridge;
 use super::basket::Basket;
 use super::lots::creation;
 use super::offers::Deal;
-use super::retries::Unacknowledged;
+use super::retries::{Unacknowledged, uuid_of};
 
 /// Beyond this many that are not acknowledged, an outcome is sent only once.
 const KEPT_OUTCOMES: usize = 1024;
@@ -112,6 +113,7 @@ impl Bridge {
     }
 
     fn report(&mut self, id: Option<Id>, agent_id: Option<Id>, outcome: Result<Vec<Resource>, String>) {
+        let outcome = outcome.map_err(Reason::text);
         let Some(operation_id) = id else {
             // Mesos has no other way to say it either.
             return outcome.err().iter().for_each(|why| {
@@ -146,7 +148,9 @@ impl Bridge {
         }
     }
 
-    pub(super) fn reconcile_operations(&mut self, doubts: Vec<OperationDoubt>) {
+    pub(super) fn reconcile_operations(&mut self, mut doubts: Vec<OperationDoubt>) {
+        let mut seen = BTreeSet::new();
+        doubts.retain(|doubt| seen.insert(doubt.operation_id.clone()));
         let answer = |OperationDoubt { operation_id, agent_id }| {
             let (state, (message, converted_resources, uuid)) = (OperationState::Unknown, Default::default());
             let known = self.operations.get(&operation_id).cloned();
@@ -170,12 +174,6 @@ impl Bridge {
     }
 }
 
-/// The same for the same thing, on any master.
-pub(super) fn uuid_of(thing: &impl serde::Serialize) -> Data {
-    let random = Digest::of(&codec::encode(thing)).0.first_chunk().copied().unwrap_or_default();
-    Data(Bytes::copy_from_slice(uuid::Builder::from_random_bytes(random).as_uuid().as_bytes()))
-}
-
 /// A request that is too large would cost the member its connection.
 async fn carry_out<Asking>(what: Reserve, reserve: &impl Fn(Reserve) -> Asking) -> Result<Reply, String>
 where
@@ -185,7 +183,7 @@ where
     reserve(what).await.map_err(|why| why.to_string())
 }
 
-/// Both give what the resources have become.
+/// Each change gives what the resources have become.
 impl Deal {
     async fn change_lots<Asking>(
         &mut self,
@@ -224,6 +222,25 @@ impl Deal {
         Ok(made)
     }
 
+    /// So that an operation with one bad volume changes none.
+    fn rehearse(&self, change: Change, named: &Basket) -> Result<(), String> {
+        let mut basket = self.basket.clone();
+        if change == Change::Destroy {
+            return basket.take(named.clone()).map(drop);
+        }
+        if named.volumes.len() > limits::VOLUMES_PER_AGENT {
+            return Err(format!("an agent can have at most {} volumes", limits::VOLUMES_PER_AGENT));
+        }
+        for (place, volume) in named.volumes.iter().enumerate() {
+            let mut others = self.lots.volumes.iter().map(|(other, _)| other).chain(&named.volumes[..place]);
+            if others.any(|other| other.is_named_like(volume)) {
+                return Err(format!("the role has a volume {:?} on this agent already", volume.name));
+            }
+            basket.take_part(Some(&volume.lot), &volume.disk())?;
+        }
+        Ok(())
+    }
+
     async fn change_volumes<Asking>(
         &mut self,
         change: Change,
@@ -236,14 +253,11 @@ impl Deal {
         if !named.parts.is_empty() {
             return Err("each resource must be a persistent volume".into());
         }
+        self.rehearse(change, &named)?;
         let mut made = Basket::default();
         for mut volume in named.volumes {
             let (mut basket, mut new) = (self.basket.clone(), Basket::default());
             if change == Change::Create {
-                Id::of(&volume.name).check("a volume")?;
-                if self.lots.volumes.iter().any(|(other, _)| other.is_named_like(&volume)) {
-                    return Err(format!("the role has a volume {:?} on this agent already", volume.name));
-                }
                 basket.take_part(Some(&volume.lot), &volume.disk())?;
                 if let Reply::Volume(created) = carry_out(creation(self.agent, &volume), &reserve).await? {
                     volume.id = created.map(|created| created.id);

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(14 * 24 * 3600);
 const LEAST_OFFER: [(Kind, Amount); 2] =
     [(Kind::Cpus, Amount::from_milli(10)), (Kind::Mem, Amount::whole(32))];
 /// Each executor is sent a copy.
-const INFO_BYTES: usize = 256 << 10;
+const INFO_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub(in crate::mesos) struct Profile {
@@ -81,7 +81,7 @@ pub(super) fn seconds(count: f64) -> Option<Duration> {
 
 impl Profile {
     pub(in crate::mesos) fn new(asked: Subscription, user: User) -> Result<Self, String> {
-        let Subscription { framework_info: info, suppressed_roles, offer_constraints } = asked;
+        let Subscription { framework_info: mut info, suppressed_roles, offer_constraints } = asked;
         let id = info.id.clone().unwrap_or_default();
         id.check("a framework")?;
         if !offer_constraints.as_ref().is_none_or(is_blank) {
@@ -90,6 +90,9 @@ impl Profile {
         if tender_mesos::json::write(&info).to_string().len() > INFO_BYTES {
             return Err(format!("`framework_info` can have at most {INFO_BYTES} bytes"));
         }
+        // They are looked through for every update.
+        info.capabilities.sort();
+        info.capabilities.dedup();
         let failover_timeout =
             seconds(info.failover_timeout).ok_or("`failover_timeout` cannot be negative")?;
         let name =

@@ -2,10 +2,12 @@
 
 use tender_mesos::scheduler::{Doubt, Event};
 use tender_mesos::status::{Source, State, TaskStatus};
+use tender_mesos::values::Id;
+use tender_protocol::limits;
 
-use super::Bridge;
 use super::statuses::status;
-use super::updates::Task;
+use super::tasks::Task;
+use super::{Bridge, Effect};
 
 const REASON: &str = "RECONCILIATION";
 
@@ -18,34 +20,43 @@ pub(in crate::mesos) enum Standing {
     Unknown,
 }
 
+fn told(answer: TaskStatus) -> Effect {
+    Effect::Event(Event::Update { status: Box::new(answer) })
+}
+
 impl Bridge {
     /// With no doubts, it reports every task on an agent that is registered.
     pub(super) fn reconcile(&mut self, doubts: Vec<Doubt>) {
-        let answers: Vec<_> = if doubts.is_empty() {
-            let tasks = self.by_name.values().map(|id| &self.tasks[id]);
-            tasks
-                .filter(|task| (self.standing)(task.agent) == Standing::Registered)
-                .map(|task| self.known(task))
-                .collect()
-        } else {
-            let answer = |doubt: Doubt| match self.by_name.get(&doubt.task_id) {
-                Some(id) => Some(self.known(&self.tasks[id])),
+        if doubts.is_empty() {
+            self.unreconciled = Some(Id::default());
+            return self.reconcile_some();
+        }
+        for doubt in doubts {
+            let answer = match self.by_name.get(&doubt.task_id) {
+                Some(id) => self.known(&self.tasks[id]),
                 None => self.unknown(doubt),
             };
-            doubts.into_iter().filter_map(answer).collect()
-        };
-        answers.into_iter().for_each(|answer| self.tell(Event::Update { status: Box::new(answer) }));
+            self.effects.extend(answer.map(told));
+        }
     }
 
-    fn known(&self, task: &Task) -> TaskStatus {
-        let is_cut_off = !task.state.is_terminal() && (self.standing)(task.agent) == Standing::Unreachable;
-        let answer = status(
-            &task.note.id,
-            (if is_cut_off { State::TaskUnreachable } else { task.state }, REASON),
-            Source::Master,
-            self.now,
-        );
-        self.addressed(task, TaskStatus { healthy: task.healthy, ..answer })
+    /// Goes on with the report on every task.
+    pub(super) fn reconcile_some(&mut self) {
+        let Some(first) = self.unreconciled.take() else { return };
+        let mut rest = self.by_name.range(first..);
+        let tasks = rest.by_ref().take(limits::PAGE_ROWS).map(|(_, id)| &self.tasks[id]);
+        let registered = tasks.filter(|task| (self.standing)(task.agent) == Standing::Registered);
+        let answers: Vec<_> = registered.filter_map(|task| self.known(task)).map(told).collect();
+        self.unreconciled = rest.next().map(|(name, _)| name.clone());
+        self.effects.extend(answers);
+    }
+
+    fn known(&self, task: &Task) -> Option<TaskStatus> {
+        let is_cut_off = !task.state.is_some_and(State::is_terminal)
+            && (self.standing)(task.agent) == Standing::Unreachable;
+        let state = if is_cut_off { State::TaskUnreachable } else { task.state? };
+        let answer = status(&task.note.id, (state, REASON), Source::Master, self.now);
+        Some(self.addressed(task, TaskStatus { healthy: task.healthy, ..answer }))
     }
 
     /// Nothing while an agent that may have it has yet to report to a new leader.

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_mesos::values::Id;
-use tender_protocol::{TaskId, Time};
+use bytes::Bytes;
+use tender_mesos::values::{Data, Id};
+use tender_protocol::{Digest, TaskId, Time, codec};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -46,4 +47,10 @@ impl Retries {
         self.due.insert(what.clone(), (now + pause, pause));
         self.in_order.insert((now + pause, what));
     }
+}
+
+/// What the scheduler acknowledges a thing by. It is the same on any master.
+pub(super) fn uuid_of(thing: &impl serde::Serialize) -> Data {
+    let random = Digest::of(&codec::encode(thing)).0.first_chunk().copied().unwrap_or_default();
+    Data(Bytes::copy_from_slice(uuid::Builder::from_random_bytes(random).as_uuid().as_bytes()))
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use tender_mesos::json;
-use tender_mesos::parcels::Note;
-use tender_mesos::status::{State, TaskStatus};
+use tender_mesos::parcels::{Note, Parcel};
+use tender_mesos::status::{Source, State, TaskStatus};
 use tender_protocol::messages::request::Reserve;
 use tender_protocol::messages::scheduler::{Background, Bequest, Claim};
 use tender_protocol::{Reason, Status, TaskState, Tenure};
@@ -78,7 +78,7 @@ fn an_update_is_sent_again_after_pauses_that_double_up_to_ten_minutes() {
     for seconds in [10, 20, 40, 80, 160, 320, 600, 600] {
         now = now + Duration::from_secs(seconds);
         assert_eq!(bridge.next_deadline(), Some(now));
-        bridge.resend_next(now);
+        bridge.send_next(now);
         assert_eq!(bridge.sent(), first);
     }
     bridge.is_acknowledged(&first.0[0]);
@@ -109,6 +109,34 @@ fn updates_about_health_do_not_pile_up_and_an_end_survives_its_agent() {
         states.push(update.state);
     }
     assert_eq!(states, [vec![State::TaskRunning; 17], vec![State::TaskFinished]].concat());
+}
+
+#[test]
+fn a_large_update_and_a_long_report_wait_for_room() {
+    let mut bridge = heir();
+    for number in 1..1000 {
+        let note = Note { id: Id::of(number), ..bridge.tasks[&TASK].note.clone() };
+        bridge.track(TaskId { number, ..TASK }, TaskKind::Command, AGENT, note, true);
+    }
+    let large = TaskStatus {
+        data: Some(Data(vec![0; 1 << 20].into())),
+        ..TaskStatus::new("t".into(), State::TaskRunning, Source::Executor)
+    };
+    bridge.hear_status(
+        AGENT,
+        Status {
+            sequence: 2,
+            data: large.pack(),
+            ..Status::verdict(TASK, TaskState::Running, Reason::Healthy, Time(0))
+        },
+    );
+    bridge.reconcile(Vec::new());
+    let mut counts = vec![bridge.sent().0.len()];
+    while bridge.next_deadline().is_some() {
+        bridge.send_next(Time(0));
+        counts.push(bridge.sent().0.len());
+    }
+    assert_eq!(counts, [256, 257, 256, 232]);
 }
 
 #[test]

@@ -1,84 +1,22 @@
-//! Delivering each task's updates: in order, one at a time, and until the scheduler acknowledges them.
-//!
-//! An agent keeps a status until that acknowledgement reaches it, so nothing here needs to outlive a subscription.
+//! Making a task's updates of its statuses.
 
-use std::collections::VecDeque;
-
-use tender_mesos::parcels::{Note, Parcel};
+use tender_mesos::parcels::Parcel;
 use tender_mesos::scheduler::{Capability, Event};
 use tender_mesos::status::{Source, State, TaskStatus};
-use tender_mesos::values::{Data, Id};
-use tender_protocol::messages::scheduler::{Bequest, Call};
+use tender_mesos::values::Id;
+use tender_protocol::messages::scheduler::Call;
 use tender_protocol::{AgentId, Health, Reason, Status, TaskId, TaskKind, TaskState, limits};
 
 use super::checks::check_status;
-use super::operations::uuid_of;
-use super::retries::Unacknowledged;
+use super::retries::uuid_of;
 use super::statuses::{self, Verdict, message_of, source_of, state_of, wait_status};
+use super::tasks::{Queued, Task, healthy};
 use super::{Bridge, Standing};
 
 /// Behind so many updates of its task, one that only says how a check went replaces the last such.
 const LONG_QUEUE: usize = 16;
 
-pub(super) struct Task {
-    pub(super) note: Note,
-    pub(super) kind: TaskKind,
-    pub(super) agent: AgentId,
-    /// As the scheduler was last told.
-    pub(super) state: State,
-    pub(super) healthy: Option<bool>,
-    /// The highest sequence number that has come from its agent, and the highest that has been acknowledged to it.
-    received: u32,
-    acknowledged: u32,
-    /// The first has been sent.
-    queue: VecDeque<Queued>,
-    has_ended: bool,
-    /// For an executor: the ends of the tasks that have ended with it. Its own follows, and says why.
-    casualties: Vec<Status>,
-}
-
-struct Queued {
-    update: TaskStatus,
-    /// What its acknowledgement settles with the agent; 0 if that is nothing.
-    sequence: u32,
-    bytes: usize,
-}
-
-impl Task {
-    pub(super) fn first_update(&self) -> Option<Event> {
-        self.queue.front().map(|first| Event::Update { status: Box::new(first.update.clone()) })
-    }
-}
-
 impl Bridge {
-    pub(super) fn track(&mut self, id: TaskId, kind: TaskKind, agent: AgentId, note: Note, is_live: bool) {
-        if kind != TaskKind::Executor && (is_live || !self.by_name.contains_key(&note.id)) {
-            self.by_name.insert(note.id.clone(), id);
-        }
-        if is_live && note.fingerprint.is_some() {
-            self.executors.insert((agent, note.executor.clone()), id);
-        }
-        self.reserving.extend((is_live && !note.reserved.is_empty()).then_some((agent, id)));
-        let (state, (healthy, received, acknowledged, queue, has_ended, casualties)) =
-            (State::TaskStaging, Default::default());
-        self.tasks.insert(
-            id,
-            Task { note, kind, agent, state, healthy, received, acknowledged, queue, has_ended, casualties },
-        );
-    }
-
-    /// Takes up a task of an earlier subscription. If it has ended, it counts as running until its agent says how.
-    pub(super) fn adopt(&mut self, found: &Bequest) {
-        let id = found.claim.task;
-        let Some(note) = Note::unpack(&found.note).filter(|_| !self.tasks.contains_key(&id)) else { return };
-        self.track(id, found.claim.kind, found.claim.tenure.agent, note, !found.state.is_terminal());
-        self.tasks.entry(id).and_modify(|task| {
-            task.state =
-                if found.state == TaskState::Staging { State::TaskStaging } else { State::TaskRunning };
-            task.healthy = healthy(found.health);
-        });
-    }
-
     pub(super) fn hear_status(&mut self, agent: AgentId, status: Status) {
         let (id, sequence) = (status.task, status.sequence);
         let Some(task) = self.tasks.get(&id) else { return self.settle(id, agent, sequence) };
@@ -206,7 +144,7 @@ impl Bridge {
             (State::TaskFailed, _, Some(cause)) => {
                 let own =
                     Some(state_of(TaskState::Failed, Some(cause))).filter(|(_, reason)| !reason.is_empty());
-                let message = Some(format!("its executor has ended: {cause}"));
+                let message = Some(format!("its executor has failed: {cause}"));
                 vec![TaskStatus { message, ..said(own.unwrap_or(verdict), Source::Agent) }]
             }
             (_, reason, _) => vec![TaskStatus {
@@ -238,46 +176,7 @@ impl Bridge {
         self.tell(Event::Update { status: Box::new(update) });
     }
 
-    fn send_first(&mut self, id: TaskId) {
-        while let Some(task) = self.tasks.get_mut(&id)
-            && let Some(Queued { update, .. }) = task.queue.front()
-        {
-            (task.state, task.healthy) = (update.state, update.healthy.or(task.healthy));
-            let (key, event) =
-                (update.uuid.clone().map(|uuid| (task.note.id.clone(), uuid)), task.first_update());
-            event.into_iter().for_each(|event| self.tell(event));
-            let Some(key) = key else {
-                self.drop_first(id);
-                continue;
-            };
-            self.in_flight.insert(key, id);
-            return self.retries.start(Unacknowledged::Update(id), self.now);
-        }
-    }
-
-    pub(super) fn acknowledge(&mut self, task_id: Id, uuid: Data) {
-        if let Some(id) = self.in_flight.remove(&(task_id, uuid)) {
-            self.retries.stop(Unacknowledged::Update(id));
-            self.drop_first(id);
-            self.send_first(id);
-        }
-    }
-
-    fn drop_first(&mut self, id: TaskId) {
-        let Some(task) = self.tasks.get_mut(&id) else { return };
-        let Some(Queued { sequence, bytes, .. }) = task.queue.pop_front() else { return };
-        task.acknowledged = task.acknowledged.max(sequence);
-        let (agent, is_done) = (task.agent, task.has_ended && task.queue.is_empty());
-        self.queued_bytes -= bytes;
-        if sequence > 0 {
-            self.settle(id, agent, sequence);
-        }
-        if is_done {
-            self.forget(id);
-        }
-    }
-
-    fn settle(&mut self, task: TaskId, agent: AgentId, sequence: u32) {
+    pub(super) fn settle(&mut self, task: TaskId, agent: AgentId, sequence: u32) {
         self.call(task.framework, Call::Acknowledge { task, agent, sequence });
     }
 
@@ -298,32 +197,4 @@ impl Bridge {
             .collect();
         others.into_iter().for_each(|(id, _)| self.call(id.framework, Call::Kill(id)));
     }
-
-    /// For a task that holds nothing any more.
-    fn release(&mut self, id: TaskId) {
-        let Some(Task { agent, note, .. }) = self.tasks.get(&id) else { return };
-        let executor = (*agent, note.executor.clone());
-        self.reserving.remove(&(*agent, id));
-        if self.executors.get(&executor) == Some(&id) {
-            self.executors.remove(&executor);
-        }
-    }
-
-    fn forget(&mut self, id: TaskId) -> Option<Task> {
-        self.release(id);
-        let task = self.tasks.remove(&id)?;
-        if self.by_name.get(&task.note.id) == Some(&id) {
-            self.by_name.remove(&task.note.id);
-        }
-        task.queue
-            .front()
-            .and_then(|first| self.in_flight.remove(&(task.note.id.clone(), first.update.uuid.clone()?)));
-        self.retries.stop(Unacknowledged::Update(id));
-        self.queued_bytes -= task.queue.iter().map(|queued| queued.bytes).sum::<usize>();
-        Some(task)
-    }
-}
-
-fn healthy(health: Health) -> Option<bool> {
-    matches!(health, Health::Healthy | Health::Unhealthy).then_some(health == Health::Healthy)
 }

@@ -22,6 +22,7 @@ const SMALL_BYTES: usize = 64 << 10;
 pub struct Request {
     head: Parts,
     body: Incoming,
+    is_read: bool,
     budget: Arc<Semaphore>,
     share: Option<OwnedSemaphorePermit>,
 }
@@ -29,7 +30,7 @@ pub struct Request {
 impl Request {
     pub(super) fn new(request: hyper::Request<Incoming>, budget: Arc<Semaphore>) -> Self {
         let (head, body) = request.into_parts();
-        Request { head, body, budget, share: None }
+        Request { head, body, is_read: false, budget, share: None }
     }
 
     /// Without the name of a process, such as `/master`, which Mesos allows in front.
@@ -68,6 +69,7 @@ impl Request {
             ))?,
         }
         let body = self.read_body().await?;
+        self.is_read = true;
         let is_small = body.len() <= SMALL_BYTES;
         let parse = move || json::read_call(&body);
         Ok(if is_small { parse() } else { blocking(parse).await }.map_err(Reply::bad_request)?)
@@ -116,11 +118,15 @@ impl Request {
     }
 
     /// A client that is still sending reads the answer only once it has finished.
-    pub(super) fn discard_rest(self) {
+    pub(super) fn discard_rest(self, then: impl FnOnce() + Send + 'static) {
         let mut body = self.body;
-        if !body.is_end_stream() {
-            tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
+        if self.is_read || body.is_end_stream() {
+            return then();
         }
+        tokio::spawn(async move {
+            while let Some(Ok(_)) = body.frame().await {}
+            then();
+        });
     }
 }
 

@@ -7,7 +7,6 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hyper::body::Body;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -57,13 +56,9 @@ struct Server<S> {
     budget: Arc<Semaphore>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Phase {
-    Idle,
-    /// A request is due by then.
-    Receiving(Instant),
-    Streaming,
-}
+/// When the request that has begun must have been received and answered.
+#[derive(Clone, Default)]
+struct Deadline(watch::Sender<Option<Instant>>);
 
 /// Dropping it closes the port and every connection.
 pub async fn serve(listener: std::net::TcpListener, service: Arc<impl Service>) -> io::Result<Infallible> {
@@ -102,33 +97,32 @@ impl<S: Service> Server<S> {
         sockopt::set_socket_keepalive(&stream, true)?;
         sockopt::set_tcp_keepidle(&stream, limits::HTTP_PATIENCE)?;
         sockopt::set_tcp_user_timeout(&stream, SILENCE.as_millis() as u32)?;
-        let phase = watch::Sender::new(Phase::receiving());
+        let deadline = Deadline::default();
+        deadline.start();
         tokio::select! {
-            outcome = self.converse(stream, number, &phase) => outcome,
-            () = overdue(phase.subscribe()) => Err(io::ErrorKind::TimedOut.into()),
+            outcome = self.converse(stream, number, &deadline) => outcome,
+            () = deadline.passed() => Err(io::ErrorKind::TimedOut.into()),
         }
     }
 
-    async fn converse(&self, stream: TcpStream, number: u64, phase: &watch::Sender<Phase>) -> io::Result<()> {
+    async fn converse(&self, stream: TcpStream, number: u64, deadline: &Deadline) -> io::Result<()> {
         let ((stream, peer), place) = (self.service.greet(stream).await?, Mutex::new(None));
         let stream = InspectReader::new(stream, |bytes| {
-            if !bytes.is_empty() && *phase.borrow() == Phase::Idle {
-                phase.send_replace(Phase::receiving());
+            // Some clients end a request with a line too many.
+            if !bytes.trim_ascii().is_empty() {
+                deadline.start();
             }
         });
         let service = service_fn(|request| async {
+            deadline.start();
             let mut request = Request::new(request, self.budget.clone());
             let reply =
                 self.service.clone().answer(&peer, &mut request).await.unwrap_or_else(|refusal| *refusal).0;
             if request.is_call() && reply.status().is_success() {
                 self.trust(number, &mut lock(&place));
             }
-            request.discard_rest();
-            phase.send_replace(if reply.body().size_hint().exact().is_some() {
-                Phase::Idle
-            } else {
-                Phase::Streaming
-            });
+            let deadline = deadline.clone();
+            request.discard_rest(move || deadline.stop());
             Ok::<_, Infallible>(reply)
         });
         let mut http = http1::Builder::new();
@@ -146,25 +140,27 @@ impl<S: Service> Server<S> {
     }
 }
 
-impl Phase {
-    fn receiving() -> Self {
-        Phase::Receiving(Instant::now() + limits::HTTP_PATIENCE)
+impl Deadline {
+    fn start(&self) {
+        self.0.send_if_modified(|at| {
+            let was_idle = at.is_none();
+            at.get_or_insert_with(|| Instant::now() + limits::HTTP_PATIENCE);
+            was_idle
+        });
     }
-}
 
-async fn overdue(mut phases: watch::Receiver<Phase>) {
-    loop {
-        let phase = *phases.borrow_and_update();
-        let due = async {
-            if let Phase::Receiving(deadline) = phase {
-                sleep_until(deadline).await;
-            } else {
-                std::future::pending::<()>().await;
+    fn stop(&self) {
+        self.0.send_replace(None);
+    }
+
+    async fn passed(&self) {
+        let mut deadlines = self.0.subscribe();
+        loop {
+            let at = *deadlines.borrow_and_update();
+            tokio::select! {
+                () = sleep_until(at.unwrap_or_else(Instant::now)), if at.is_some() => return,
+                _ = deadlines.changed() => {}
             }
-        };
-        tokio::select! {
-            () = due => return,
-            _ = phases.changed() => {}
         }
     }
 }
@@ -213,6 +209,8 @@ mod tests {
         let connect = connector().await;
         let mut idle = connect().await;
         assert_eq!(exchange(&mut idle, CALL).await, "HTTP/1.1 202");
+        let mut pipelined = connect().await;
+        assert_eq!(exchange(&mut pipelined, &[CALL, &CALL[..CALL.len() - 1]].concat()).await, "HTTP/1.1 202");
         for part in ["", &CALL[..20], &CALL[..CALL.len() - 1]] {
             let mut slow = connect().await;
             if !part.is_empty() {
@@ -222,6 +220,7 @@ mod tests {
             assert_eq!(exchange(&mut slow, part).await, "");
             tokio::time::resume();
         }
+        assert_eq!(pipelined.read(&mut [0]).await.unwrap_or(0), 0);
         assert_eq!(exchange(&mut idle, CALL).await, "HTTP/1.1 202");
     }
 

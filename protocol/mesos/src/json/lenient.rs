@@ -90,6 +90,12 @@ impl<'de> Deserializer<'de> for Lenient {
         visitor: V,
     ) -> Result<V::Value, Error> {
         match self.0 {
+            Value::Object(fields) if !fields.keys().all(|kind| variants.contains(&kind.as_str())) => {
+                Err(serde::de::Error::custom(format!(
+                    "the `type` is none of {}",
+                    variants.join(", ").to_uppercase()
+                )))
+            }
             Value::Object(fields) => {
                 let fields =
                     MapDeserializer::new(fields.into_iter().map(|(key, field)| (key, Lenient(field))));

@@ -29,7 +29,8 @@ pub fn read_call<Head: DeserializeOwned, Call: DeserializeOwned>(
     }
     let key = kind.to_lowercase();
     let payload = fields.remove(&key).unwrap_or_default();
-    let call = read(Map::from_iter([(key, payload)]).into())?;
+    let call = read(Map::from_iter([(key, payload)]).into())
+        .map_err(|why| format!("in the call's payload, {why}"))?;
     Ok((read(fields.into())?, call))
 }
 

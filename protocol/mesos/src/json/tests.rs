@@ -32,7 +32,7 @@ fn an_error_names_the_field() {
         (json!([]), "not a JSON object"),
         (json!({"kill": {}}), "no `type`"),
         (json!({"type": "teardown"}), "capitals"),
-        (json!({"type": "DANCE"}), "unknown variant `dance`"),
+        (json!({"type": "DANCE"}), "none of SUBSCRIBE, "),
         (json!({"type": "KILL"}), "kill: it is missing"),
         (json!({"type": "KILL", "kill": {"task_id": null}}), "missing field `task_id`"),
         (json!({"type": "KILL", "kill": {"task_id": "t"}}), "kill.task_id: invalid type"),

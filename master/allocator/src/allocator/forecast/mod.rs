@@ -93,7 +93,7 @@ impl Allocator {
         self.follow_total();
         let templates = fleet.groups.each_ref().map(|group| {
             let mut account = Account::new(group.template.clone()?, 0);
-            account.update_views(&[]);
+            account.update_views(&[], &Default::default());
             Some(account)
         });
         let (mut bins, mut draining) = (Vec::new(), Vec::new());

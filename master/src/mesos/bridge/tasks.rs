@@ -1,0 +1,116 @@
+//! The framework's tasks and executors, from their launches until the scheduler has acknowledged their ends.
+
+use std::collections::VecDeque;
+
+use tender_mesos::parcels::Note;
+use tender_mesos::scheduler::{Capability, Event};
+use tender_mesos::status::{State, TaskStatus};
+use tender_protocol::messages::scheduler::Bequest;
+use tender_protocol::{AgentId, Health, Status, TaskId, TaskKind, TaskState};
+
+use super::Bridge;
+use super::retries::Unacknowledged;
+
+pub(super) struct Task {
+    pub(super) note: Note,
+    pub(super) kind: TaskKind,
+    pub(super) agent: AgentId,
+    /// As the scheduler was last told. Nothing for one that was found ended, until its agent says how.
+    pub(super) state: Option<State>,
+    pub(super) healthy: Option<bool>,
+    /// The highest sequence number that has come from its agent, and the highest that has been acknowledged to it.
+    pub(super) received: u32,
+    pub(super) acknowledged: u32,
+    /// Only the first can have been sent.
+    pub(super) queue: VecDeque<Queued>,
+    pub(super) has_ended: bool,
+    pub(super) is_shutting_down: bool,
+    /// For an executor: the ends of the tasks that have ended with it. Its own follows, and says why.
+    pub(super) casualties: Vec<Status>,
+}
+
+pub(super) struct Queued {
+    pub(super) update: TaskStatus,
+    /// What its acknowledgement settles with the agent; 0 if that is nothing.
+    pub(super) sequence: u32,
+    pub(super) bytes: usize,
+}
+
+impl Task {
+    pub(super) fn first_update(&self) -> Option<Event> {
+        self.queue.front().map(|first| Event::Update { status: Box::new(first.update.clone()) })
+    }
+}
+
+impl Bridge {
+    pub(super) fn track(&mut self, id: TaskId, kind: TaskKind, agent: AgentId, note: Note, is_live: bool) {
+        if kind != TaskKind::Executor && (is_live || !self.by_name.contains_key(&note.id)) {
+            self.by_name.insert(note.id.clone(), id);
+        }
+        if is_live && note.fingerprint.is_some() {
+            self.executors.insert((agent, note.executor.clone()), id);
+        }
+        self.reserving.extend((is_live && !note.reserved.is_empty()).then_some((agent, id)));
+        let task = Task {
+            note,
+            kind,
+            agent,
+            state: Some(State::TaskStaging),
+            healthy: None,
+            received: 0,
+            acknowledged: 0,
+            queue: VecDeque::new(),
+            has_ended: false,
+            is_shutting_down: false,
+            casualties: Vec::new(),
+        };
+        self.tasks.insert(id, task);
+    }
+
+    /// Takes up a task of an earlier subscription.
+    pub(super) fn adopt(&mut self, found: &Bequest) {
+        let id = found.claim.task;
+        let Some(note) = Note::unpack(&found.note).filter(|_| !self.tasks.contains_key(&id)) else { return };
+        self.track(id, found.claim.kind, found.claim.tenure.agent, note, !found.state.is_terminal());
+        let tells_of_killing = self.profile.info.can(Capability::TaskKillingState);
+        self.tasks.entry(id).and_modify(|task| {
+            task.state = match found.state {
+                TaskState::Staging => Some(State::TaskStaging),
+                TaskState::Running if found.health == Health::Stopping && tells_of_killing => {
+                    Some(State::TaskKilling)
+                }
+                TaskState::Running => Some(State::TaskRunning),
+                _ => None,
+            };
+            task.healthy = healthy(found.health);
+        });
+    }
+
+    /// For a task that holds nothing any more.
+    pub(super) fn release(&mut self, id: TaskId) {
+        let Some(Task { agent, note, .. }) = self.tasks.get(&id) else { return };
+        let executor = (*agent, note.executor.clone());
+        self.reserving.remove(&(*agent, id));
+        if self.executors.get(&executor) == Some(&id) {
+            self.executors.remove(&executor);
+        }
+    }
+
+    pub(super) fn forget(&mut self, id: TaskId) -> Option<Task> {
+        self.release(id);
+        let task = self.tasks.remove(&id)?;
+        if self.by_name.get(&task.note.id) == Some(&id) {
+            self.by_name.remove(&task.note.id);
+        }
+        task.queue
+            .front()
+            .and_then(|first| self.in_flight.remove(&(task.note.id.clone(), first.update.uuid.clone()?)));
+        self.retries.stop(Unacknowledged::Update(id));
+        self.queued_bytes -= task.queue.iter().map(|queued| queued.bytes).sum::<usize>();
+        Some(task)
+    }
+}
+
+pub(super) fn healthy(health: Health) -> Option<bool> {
+    matches!(health, Health::Healthy | Health::Unhealthy).then_some(health == Health::Healthy)
+}
