@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Gateway;
+use super::bridge::Leader;
 
 /// How long the leader may take to hear that a connection is to end.
 const PARTING: Duration = Duration::from_secs(10);
@@ -76,12 +77,6 @@ impl Members {
         }
     }
 
-    pub(super) async fn request(&self, id: FrameworkId, request: Request) -> Result<Reply, LinkError> {
-        let (link, _) = &self.connections[&id];
-        let answer = timeout(limits::HTTP_PATIENCE, link.request(&request)).await;
-        answer.map_err(|_| too_busy())?
-    }
-
     /// Ends those members for good, with their tasks.
     pub(super) async fn finish(&mut self, is_doomed: impl Fn(FrameworkId) -> bool) {
         let doomed: Vec<_> = self.connections.keys().copied().filter(|&id| is_doomed(id)).collect();
@@ -100,6 +95,14 @@ impl Members {
     pub(super) async fn await_closing(&self, is_awaited: impl Fn(FrameworkId) -> bool) {
         let awaited = self.connections.iter().filter(|&(&id, _)| is_awaited(id));
         let _ = timeout(PARTING, join_all(awaited.map(|(_, (link, _))| link.connection().closed()))).await;
+    }
+}
+
+impl Leader for Members {
+    async fn request(&self, id: FrameworkId, request: Request) -> Result<Reply, LinkError> {
+        let (link, _) = &self.connections[&id];
+        let answer = timeout(limits::HTTP_PATIENCE, link.request(&request)).await;
+        answer.map_err(|_| too_busy())?
     }
 }
 

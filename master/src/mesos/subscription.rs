@@ -19,7 +19,7 @@ use tracing::{info, warn};
 
 use super::Gateway;
 use super::access::Caller;
-use super::bridge::{Bridge, Effect, Membership, Profile, Standing};
+use super::bridge::{Bridge, Effect, Leader, Membership, Profile, Standing};
 use super::members::{Heard, Members, too_busy};
 use super::routes::STREAM_ID;
 use crate::registry::Registry;
@@ -259,10 +259,7 @@ impl Subscription {
         self.bridge.set_time(self.clock.now());
         match call {
             Call::UpdateFramework(asked) => return self.update(*asked).await,
-            Call::Accept(accept) => {
-                let members = &self.members;
-                self.bridge.accept(accept, |member, request| members.request(member, request)).await
-            }
+            Call::Accept(accept) => self.bridge.accept(accept, &self.members).await,
             call => self.bridge.serve(call),
         }
         .map_err(Reply::bad_request)?;

@@ -1,7 +1,7 @@
 //! Between a Mesos scheduler and the members of its framework, as a state machine without IO.
 //!
 //! The scheduler's calls and the members' notices go in. Events and the members' calls come out. An ACCEPT alone
-//! has to wait for the leader, which it asks through a function that it is given.
+//! has to wait for answers, from a [`Leader`] that it is given.
 
 mod basket;
 mod checks;
@@ -24,6 +24,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use tender_mesos::scheduler::{self as mesos, Event, InverseOffer, OperationStatus, Roles, Unavailability};
 use tender_mesos::values::{Data, Id, KillPolicy};
+use tender_protocol::io::LinkError;
+use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::scheduler::{Call, Instance, Notice};
 use tender_protocol::{AgentId, FrameworkId, OfferId, TaskId, TaskKind, Time, Work};
 
@@ -80,6 +82,11 @@ struct Member {
 pub(super) enum Effect {
     Call(FrameworkId, Call),
     Event(Event),
+}
+
+pub(super) trait Leader {
+    /// Makes it on the member's connection.
+    async fn request(&self, member: FrameworkId, request: Request) -> Result<Reply, LinkError>;
 }
 
 impl Bridge {

@@ -8,16 +8,16 @@ use tender_mesos::parcels::Note;
 use tender_mesos::resources::{Allocation, Attribute};
 use tender_mesos::scheduler::{self as mesos, Address, Capability, Event, Filters, Url};
 use tender_mesos::values::Id;
-use tender_protocol::io::LinkError;
-use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::scheduler::{Accept, Call, Offer};
-use tender_protocol::{AgentId, Filter, FrameworkId, Name, OfferId, TaskId, TaskSpec, Term, codec, limits};
+use tender_protocol::{
+    AgentId, Filter, FrameworkId, Name, OfferId, TaskId, TaskSpec, Term, User, codec, limits,
+};
 
 use super::basket::Basket;
 use super::lots::Lots;
 use super::operations::Step;
 use super::profile::seconds;
-use super::{Bridge, Effect};
+use super::{Bridge, Effect, Leader};
 
 const DEFAULT_FILTER: Duration = Duration::from_secs(5);
 /// Mesos offers nothing again before its next allocation, and frameworks count on that pause.
@@ -40,6 +40,7 @@ pub(super) struct Held {
 pub(super) struct Deal {
     pub(super) member: FrameworkId,
     pub(super) role: String,
+    pub(super) user: User,
     pub(super) agent: AgentId,
     pub(super) host: Name,
     /// What is left.
@@ -164,15 +165,12 @@ impl Bridge {
         }
     }
 
-    /// `ask` makes a request for a member. An error means that nothing has been done.
-    pub(in crate::mesos) async fn accept<Asking>(
+    /// An error means that nothing has been done.
+    pub(in crate::mesos) async fn accept(
         &mut self,
         accept: mesos::Accept,
-        ask: impl Fn(FrameworkId, Request) -> Asking,
-    ) -> Result<(), String>
-    where
-        Asking: Future<Output = Result<Reply, LinkError>>,
-    {
+        leader: &impl Leader,
+    ) -> Result<(), String> {
         if accept.operations.len() > limits::MESOS_OPERATIONS {
             return Err(format!("an ACCEPT can have at most {} operations", limits::MESOS_OPERATIONS));
         }
@@ -186,7 +184,7 @@ impl Bridge {
             }
         };
         for step in steps {
-            self.apply(&mut deal, step, &ask).await;
+            self.apply(&mut deal, step, leader).await;
         }
         self.close_deal(deal, filter_of(accept.filters));
         Ok(())
@@ -206,6 +204,7 @@ impl Bridge {
         let mut deal = Deal {
             member: *member,
             role: self.members[member].role.clone(),
+            user: self.profile.user.clone(),
             agent,
             host: host.clone(),
             basket: Basket::default(),

@@ -9,16 +9,15 @@ use tender_mesos::scheduler::{
 use tender_mesos::status::State;
 use tender_mesos::task::TaskInfo;
 use tender_mesos::values::{Data, Id};
-use tender_protocol::io::LinkError;
 use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
-use tender_protocol::{FrameworkId, Reason, check_note, codec, limits};
+use tender_protocol::{Reason, check_note, codec, limits};
 use tracing::warn;
 
-use super::Bridge;
 use super::basket::Basket;
 use super::lots::creation;
 use super::offers::Deal;
 use super::retries::{Unacknowledged, uuid_of};
+use super::{Bridge, Leader};
 
 /// Beyond this many that are not acknowledged, an outcome is sent only once.
 const KEPT_OUTCOMES: usize = 1024;
@@ -68,16 +67,7 @@ impl Step {
 }
 
 impl Bridge {
-    pub(super) async fn apply<Asking>(
-        &mut self,
-        deal: &mut Deal,
-        Step { id, action }: Step,
-        ask: &impl Fn(FrameworkId, Request) -> Asking,
-    ) where
-        Asking: Future<Output = Result<Reply, LinkError>>,
-    {
-        let (member, login) = (deal.member, self.profile.user.clone());
-        let reserve = |what| ask(member, Request::Reserve(Holder { pool: None, login: login.clone() }, what));
+    pub(super) async fn apply(&mut self, deal: &mut Deal, Step { id, action }: Step, leader: &impl Leader) {
         let outcome = match action {
             Action::Launch(tasks) => {
                 tasks.into_iter().for_each(|task| self.launch(deal, task));
@@ -89,9 +79,9 @@ impl Bridge {
             }
             Action::Change(change, resources) => match Basket::read(&resources, &deal.role) {
                 Ok(named) if matches!(change, Change::Reserve | Change::Unreserve) => {
-                    deal.change_lots(change, named, reserve).await
+                    deal.change_lots(change, named, leader).await
                 }
-                Ok(named) => deal.change_volumes(change, named, reserve).await,
+                Ok(named) => deal.change_volumes(change, named, leader).await,
                 Err(why) => Err(why),
             },
             Action::Unsupported(why) => Err(why),
@@ -174,26 +164,14 @@ impl Bridge {
     }
 }
 
-/// A request that is too large would cost the member its connection.
-async fn carry_out<Asking>(what: Reserve, reserve: &impl Fn(Reserve) -> Asking) -> Result<Reply, String>
-where
-    Asking: Future<Output = Result<Reply, LinkError>>,
-{
-    check_note(&codec::encode(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
-    reserve(what).await.map_err(|why| why.to_string())
-}
-
 /// Each change gives what the resources have become.
 impl Deal {
-    async fn change_lots<Asking>(
+    async fn change_lots(
         &mut self,
         change: Change,
         named: Basket,
-        reserve: impl Fn(Reserve) -> Asking,
-    ) -> Result<Basket, String>
-    where
-        Asking: Future<Output = Result<Reply, LinkError>>,
-    {
+        leader: &impl Leader,
+    ) -> Result<Basket, String> {
         if !named.volumes.is_empty() {
             return Err("a volume is neither reserved nor unreserved; use CREATE or DESTROY".into());
         }
@@ -216,10 +194,17 @@ impl Deal {
             }
         }
         let (request, own) = self.lots.replacement(self.agent, own);
-        carry_out(request, &reserve).await?;
+        self.carry_out(request, leader).await?;
         basket.merge(made.clone());
         (self.basket, self.lots.own, self.has_changed_lots) = (basket, own, true);
         Ok(made)
+    }
+
+    async fn carry_out(&self, what: Reserve, leader: &impl Leader) -> Result<Reply, String> {
+        // A request that is too large would cost the member its connection.
+        check_note(&codec::encode(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
+        let request = Request::Reserve(Holder { pool: None, login: self.user.clone() }, what);
+        leader.request(self.member, request).await.map_err(|why| why.to_string())
     }
 
     /// So that an operation with one bad volume changes none.
@@ -241,15 +226,12 @@ impl Deal {
         Ok(())
     }
 
-    async fn change_volumes<Asking>(
+    async fn change_volumes(
         &mut self,
         change: Change,
         named: Basket,
-        reserve: impl Fn(Reserve) -> Asking,
-    ) -> Result<Basket, String>
-    where
-        Asking: Future<Output = Result<Reply, LinkError>>,
-    {
+        leader: &impl Leader,
+    ) -> Result<Basket, String> {
         if !named.parts.is_empty() {
             return Err("each resource must be a persistent volume".into());
         }
@@ -259,7 +241,7 @@ impl Deal {
             let (mut basket, mut new) = (self.basket.clone(), Basket::default());
             if change == Change::Create {
                 basket.take_part(Some(&volume.lot), &volume.disk())?;
-                if let Reply::Volume(created) = carry_out(creation(self.agent, &volume), &reserve).await? {
+                if let Reply::Volume(created) = self.carry_out(creation(self.agent, &volume), leader).await? {
                     volume.id = created.map(|created| created.id);
                 }
                 self.lots.volumes.push((volume.clone(), true));
@@ -269,7 +251,7 @@ impl Deal {
                 for &id in
                     basket.take(Basket { volumes: vec![volume], ..Basket::default() })?.total().volumes()
                 {
-                    carry_out(Reserve::DestroyVolume(id), &reserve).await?;
+                    self.carry_out(Reserve::DestroyVolume(id), leader).await?;
                     self.lots.volumes.retain(|(other, _)| other.id != Some(id));
                 }
             }
