@@ -98,14 +98,14 @@ impl Container {
     }
 
     /// Runs a *guest*: a further program in the running container, with the same user and environment.
-    pub(crate) fn guest_command_line(&self, name: &str, words: &[String]) -> Vec<PathBuf> {
-        self.order("exec", self.guest_pid_file(), "/dev/null".into(), name)
+    pub(crate) fn guest_command_line(&self, name: &str, guest: &str, words: &[String]) -> Vec<PathBuf> {
+        self.order("exec", self.guest_pid_file(guest), "/dev/null".into(), name)
             .chain(words.iter().map(PathBuf::from))
             .collect()
     }
 
-    pub(crate) fn guest_pid_file(&self) -> PathBuf {
-        self.bundle.join("guest-pid")
+    pub(crate) fn guest_pid_file(&self, guest: &str) -> PathBuf {
+        self.bundle.join(format!("{guest}-pid"))
     }
 
     fn order(

@@ -71,6 +71,7 @@ impl Core {
                 }
             }
             (Progress::StillUnhealthy(reason), Some(_)) => self.report(id, TaskState::Running, Some(reason)),
+            (Progress::Found(_), Some(task)) if task.held.health == Health::Stopping => {}
             (Progress::Found(finding), Some(_)) => {
                 self.report(id, TaskState::Running, Some(Reason::Found(finding)));
             }

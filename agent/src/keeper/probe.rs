@@ -12,7 +12,6 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group,
 use tender_protocol::{Finding, Port, Probe, Reason};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe::Receiver;
-use tokio::sync::Mutex;
 
 use super::Spawn;
 use super::pipe::watch_readable;
@@ -23,13 +22,13 @@ use crate::web;
 /// Has what it needs of the task's order.
 pub(super) struct Prober {
     task: Arc<Spawn>,
-    /// A container has one file for the id of a check's command.
-    turn: Mutex<()>,
+    /// Tells its commands from those of the task's other check.
+    name: &'static str,
 }
 
 impl Prober {
-    pub(super) fn new(task: &Spawn) -> Self {
-        Prober { task: Arc::new(Spawn { args: Vec::new(), ..task.clone() }), turn: Mutex::new(()) }
+    pub(super) fn new(task: &Spawn, name: &'static str) -> Self {
+        Prober { task: Arc::new(Spawn { args: Vec::new(), ..task.clone() }), name }
     }
 
     /// Dropping it ends the check.
@@ -97,12 +96,11 @@ impl Prober {
     }
 
     async fn run(&self, words: Vec<String>) -> Result<Reason> {
-        let task = self.task.clone();
-        let _turn = if task.container.is_some() { Some(self.turn.lock().await) } else { None };
+        let (task, name) = (self.task.clone(), self.name);
         // A task of its own, so that the start is watched to its end even if the check is dropped.
         let started = tokio::spawn(watchfully(move |newborn| {
-            let (child, output) = start_beside(&task, &words, newborn)?;
-            let pid_file = task.container.as_ref().map(|container| container.guest_pid_file());
+            let (child, output) = start_beside(&task, (name, &words), newborn)?;
+            let pid_file = task.container.as_ref().map(|container| container.guest_pid_file(name));
             anyhow::Ok((Running { child, pid_file }, output))
         }));
         let (mut running, [stdout, stderr]) = started.await??;

@@ -44,12 +44,12 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, newborn: &Newborn) -> Result
 /// Runs a further program where the task's own is running.
 pub(super) fn start_beside(
     task: &Spawn,
-    words: &[String],
+    (name, words): (&str, &[String]),
     newborn: &Newborn,
 ) -> Result<(Child, [OwnedFd; 2])> {
     let doors = task.cgroup.doors(task.container.is_some())?;
     if let Some(container) = &task.container {
-        let command_line = container.guest_command_line(&task.task.to_string(), words);
+        let command_line = container.guest_command_line(&task.task.to_string(), name, words);
         return start_runtime(task, container, (command_line, None), &doors, newborn);
     }
     let (program, args) = words.split_first().context("the command is empty")?;

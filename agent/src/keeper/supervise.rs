@@ -68,13 +68,15 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
         (spawn, started)
     })
     .await;
-    let prober = spawn.supervision.checks().next().map(|_| Prober::new(&spawn));
+    let Supervision { health_check, plain_check, .. } = &spawn.supervision;
+    let probers = [(health_check, "health"), (plain_check, "check")]
+        .map(|(check, name)| check.as_ref().map(|_| Prober::new(&spawn, name)));
     // A task can run for months, and these can be large.
     (spawn.args, spawn.env) = Default::default();
 
     let outcome = match started {
         Ok(Started { mut child, output, memory_alarm }) => {
-            watch(&mut child, output, memory_alarm, (&spawn, prober.as_ref()), kill, &report).await.map_err(
+            watch(&mut child, output, memory_alarm, (&spawn, &probers), kill, &report).await.map_err(
                 |error| {
                     let _ = kill_process_group(child.pid, Signal::KILL);
                     tokio::task::spawn_blocking(move || child.wait());
@@ -91,7 +93,7 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
     // Nothing outlives the task, and its room is not offered again before that is so.
     let is_spare = reason == Reason::Exited(0)
         && !spawn.is_resizable
-        && prober.is_none()
+        && probers.iter().all(Option::is_none)
         && spawn.container.is_none()
         && spares.offer(&spawn.cgroup, &spawn.limits);
     let Spawn { task, cgroup, container, .. } = spawn;
@@ -123,7 +125,7 @@ async fn watch(
     child: &mut Child,
     [stdout, stderr]: [OwnedFd; 2],
     alarm: Option<OwnedFd>,
-    (spawn, prober): (&Spawn, Option<&Prober>),
+    (spawn, [for_health, for_check]): (&Spawn, &[Option<Prober>; 2]),
     kill: &Kill,
     report: &impl Fn(Progress),
 ) -> io::Result<(Reason, bool)> {
@@ -137,8 +139,10 @@ async fn watch(
     let life = async {
         let _ended = ended;
         let Supervision { health_check, max_time, stop_delay, plain_check } = &spawn.supervision;
-        let unhealthy = async { Some(health::watch(prober?, health_check.as_ref()?, report).await) };
-        let observed = async { Some(health::observe(prober?, plain_check.as_ref()?, report).await) };
+        let unhealthy =
+            async { Some(health::watch(for_health.as_ref()?, health_check.as_ref()?, report).await) };
+        let observed =
+            async { Some(health::observe(for_check.as_ref()?, plain_check.as_ref()?, report).await) };
         let overdue = async {
             sleep((*max_time)?).await;
             max_time.map(Reason::TimeLimit)

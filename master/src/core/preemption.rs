@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tender_allocator::{Preemption, TaskGroup};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::{AgentId, Reason, Resources, Status, TaskId, TaskKind, TaskState};
+use tender_protocol::{AgentId, Quantities, Reason, Resources, Status, TaskId, TaskKind, TaskState};
 
 use super::Core;
 use super::agents::Agent;
@@ -75,24 +75,41 @@ fn groups_on(tasks: &TaskTable, agents: &BTreeMap<AgentId, Agent>, agent: AgentI
                 .collect(),
             None => vec![(id, task)],
         };
+        let (here, mut exempt) = (agent, Quantities::default());
         let parts = members.into_iter().map(|(id, member)| {
             let (agent, mut resources) = (member.tenure.agent, member.resources.clone());
-            if member.kind == TaskKind::Executor {
-                resources += &freed_by(id, agent).unwrap_or_default();
-            }
+            let inside = (member.kind == TaskKind::Executor)
+                .then(|| freed_by(id, agent))
+                .flatten()
+                .unwrap_or_default();
+            resources += &inside.resources;
+            [member.unreserved.as_deref(), Some(&inside.exempt)]
+                .into_iter()
+                .flatten()
+                .filter(|_| agent == here)
+                .for_each(|part| exempt += part);
             (id, agent, resources)
         });
-        groups.push(TaskGroup { framework: id.framework, launched: task.launched, tasks: parts.collect() });
+        let tasks = parts.collect();
+        groups.push(TaskGroup { framework: id.framework, launched: task.launched, tasks, exempt });
     }
     groups
 }
 
-/// What the tasks in each executor hold beside it.
-fn assigned_on(tasks: &TaskTable, agent: AgentId) -> BTreeMap<TaskId, Resources> {
-    let mut sums = BTreeMap::<_, Resources>::new();
+/// What the tasks in an executor hold beside it.
+#[derive(Default)]
+struct Assigned {
+    resources: Resources,
+    exempt: Quantities,
+}
+
+fn assigned_on(tasks: &TaskTable, agent: AgentId) -> BTreeMap<TaskId, Assigned> {
+    let mut sums = BTreeMap::<_, Assigned>::new();
     for (_, task) in tasks.live_on(agent) {
         if let TaskKind::Assigned(executor) = task.kind {
-            *sums.entry(executor).or_default() += &task.resources;
+            let sum = sums.entry(executor).or_default();
+            sum.resources += &task.resources;
+            task.unreserved.iter().for_each(|part| sum.exempt += part);
         }
     }
     sums

@@ -230,6 +230,11 @@ impl Subscription {
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.carry_out(events).await;
+            let now = self.clock.now();
+            while events.has_room() && self.bridge.next_deadline().is_some_and(|due| due <= now) {
+                self.bridge.send_next(now);
+                self.carry_out(events).await;
+            }
             let (inbox, due) = (&mut self.members.inbox, self.bridge.next_deadline());
             tokio::select! {
                 Some((call, reply)) = calls.recv() => match call {
@@ -248,7 +253,7 @@ impl Subscription {
                         return End::Closed(Refusal::Unavailable("it leaves too much unacknowledged".into()).into());
                     }
                 }
-                () = async { self.clock.wait_until(due).await; events.room().await } => self.bridge.send_next(self.clock.now()),
+                () = async { self.clock.wait_until(due).await; events.room().await } => {}
                 _ = heartbeats.tick() => events.send(&Event::Heartbeat),
                 () = events.broken() => return End::Disconnected,
             }

@@ -224,6 +224,7 @@ impl World {
                 framework: task.0.framework,
                 launched: Time(task.0.number),
                 tasks: vec![task.clone()],
+                exempt: Default::default(),
             };
             self.tasks.iter().filter(|task| task.1 == agent).map(group).collect()
         };

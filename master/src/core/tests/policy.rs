@@ -158,6 +158,24 @@ fn an_executors_tasks_are_preempted_with_it_but_not_one_that_its_owner_killed() 
 }
 
 #[test]
+fn of_a_pool_with_a_reservation_only_the_unreserved_task_is_preempted() {
+    for unreserved in 0..4 {
+        let mut harness = Harness::new();
+        let mut agent = registration("a");
+        (agent.info.total, agent.info.reserved) = (of("cpus:4"), [(of("ana"), of("cpus:3"))].into());
+        let ana = harness.scheduler("ana");
+        let task = |number| {
+            let task = held(ana.task(number), TaskState::Running, 1);
+            let whole = Box::new(task.resources.quantities().clone());
+            HeldTask { unreserved: (number == unreserved).then_some(whole), ..task }
+        };
+        harness.register(agent, (0..4).map(task).collect());
+        harness.starve_bo();
+        assert_eq!(harness.warned(), [ana.task(unreserved)]);
+    }
+}
+
+#[test]
 fn demand_that_is_being_declined_preempts_nothing() {
     let mut harness = Harness::new();
     harness.agent("a", vec![]);

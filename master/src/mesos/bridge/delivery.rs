@@ -13,6 +13,12 @@ use super::{Bridge, Effect};
 /// A larger update waits until the scheduler has read what came before. One small call could release many.
 const PROMPT_BYTES: usize = 1 << 10;
 
+/// What waits for room in the stream.
+pub(super) enum Deferred {
+    FirstUpdateOf(TaskId),
+    Event(Event),
+}
+
 impl Bridge {
     /// When [`Bridge::send_next`] has something to send.
     pub(in crate::mesos) fn next_deadline(&self) -> Option<Time> {
@@ -28,7 +34,8 @@ impl Bridge {
         self.now = now;
         self.reconcile_some();
         let event = match self.deferred.pop_front() {
-            Some(id) => return self.transmit(id),
+            Some(Deferred::FirstUpdateOf(id)) => return self.transmit(id),
+            Some(Deferred::Event(event)) => Some(event),
             None => match self.retries.take_due(now) {
                 Some(Unacknowledged::Update(id)) => self.tasks.get(&id).and_then(Task::first_update),
                 Some(Unacknowledged::Operation(id)) => {
@@ -42,7 +49,7 @@ impl Bridge {
 
     pub(super) fn send_first(&mut self, id: TaskId) {
         match self.tasks.get(&id).and_then(|task| task.queue.front()) {
-            Some(first) if first.bytes > PROMPT_BYTES => self.deferred.push_back(id),
+            Some(first) if first.bytes > PROMPT_BYTES => self.deferred.push_back(Deferred::FirstUpdateOf(id)),
             Some(_) => self.transmit(id),
             None => {}
         }

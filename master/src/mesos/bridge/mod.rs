@@ -29,6 +29,7 @@ use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::scheduler::{Call, Instance, Notice};
 use tender_protocol::{AgentId, FrameworkId, OfferId, TaskId, TaskKind, Time, Work};
 
+use delivery::Deferred;
 use offers::Held;
 use retries::Retries;
 use tasks::Task;
@@ -58,8 +59,7 @@ pub(super) struct Bridge {
     in_flight: BTreeMap<(Id, Data), TaskId>,
     /// The size of the updates that wait.
     queued_bytes: usize,
-    /// The tasks whose first update waits for room in the stream.
-    deferred: VecDeque<TaskId>,
+    deferred: VecDeque<Deferred>,
     /// Where the report on all tasks goes on, while that is under way.
     unreconciled: Option<Id>,
     /// The outcomes that have not been acknowledged.

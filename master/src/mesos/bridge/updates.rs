@@ -8,6 +8,7 @@ use tender_protocol::messages::scheduler::Call;
 use tender_protocol::{AgentId, Health, Reason, Status, TaskId, TaskKind, TaskState, limits};
 
 use super::checks::check_status;
+use super::delivery::Deferred;
 use super::retries::uuid_of;
 use super::statuses::{self, Verdict, message_of, source_of, state_of, wait_status};
 use super::tasks::{Queued, Task, healthy};
@@ -48,7 +49,12 @@ impl Bridge {
         }
         if status.sequence > 0 {
             let (executor_id, status) = (Some(executor.note.id), Some(wait_status(status.reason.as_ref())));
-            self.tell(Event::Failure { agent_id: Id::of(agent), executor_id, status });
+            // Behind its results, which a framework may write off when it hears of this.
+            self.deferred.push_back(Deferred::Event(Event::Failure {
+                agent_id: Id::of(agent),
+                executor_id,
+                status,
+            }));
         }
     }
 
@@ -94,7 +100,9 @@ impl Bridge {
             && let [new] = &updates[..]
         {
             task.queue.pop_back_if(|last| {
-                last.bytes == 0 && last.update.state == new.state && new.state == State::TaskRunning
+                last.bytes == 0
+                    && new.state == State::TaskRunning
+                    && (last.update.state, &last.update.reason) == (new.state, &new.reason)
             });
         }
         let (was_idle, last) = (task.queue.is_empty(), updates.len());

@@ -45,6 +45,10 @@ impl Events {
         let _ = self.records.send(record.into());
     }
 
+    pub fn has_room(&self) -> bool {
+        *self.unread.borrow() < CONGESTED_BYTES && !self.records.is_closed()
+    }
+
     /// Waits until the client has read most of what was sent. Whatever can wait should wait for this.
     pub async fn room(&self) {
         let _ = self.unread.subscribe().wait_for(|&bytes| bytes < CONGESTED_BYTES).await;

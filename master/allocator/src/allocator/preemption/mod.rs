@@ -10,7 +10,7 @@ mod victims;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tender_protocol::{AgentId, FrameworkId, PoolPath, Resources, TaskId, Time};
+use tender_protocol::{AgentId, FrameworkId, PoolPath, Quantities, Resources, TaskId, Time};
 
 use super::Allocator;
 use super::earmarks::Earmark;
@@ -33,6 +33,8 @@ pub struct TaskGroup {
     pub launched: Time,
     /// The processes, with where each is and all that ending it frees.
     pub tasks: Vec<(TaskId, AgentId, Resources)>,
+    /// The part of that which is [exempt](Allocator::exempt) from reservations on the agent that was asked about.
+    pub exempt: Quantities,
 }
 
 /// A step in preempting, for the allocator's owner to carry out.

@@ -263,9 +263,9 @@ impl<'a> Plan<'a> {
             .any(|pool| tree.is_firm(pool) && below_minimum(shares.held(pool), tree.min(pool), shape));
         let search = Search { tree, shares, taker: starved.pool, is_needy, lacking, lacking_for_all, within };
         let mut holdings = account.holdings.clone();
-        let exposed = candidates
-            .iter()
-            .map(|it| it.beyond(agent, &account.returning(&mut holdings, (&it.pool, &it.here), audience)));
+        let exposed = candidates.iter().map(|it| {
+            it.beyond(agent, &account.returning(&mut holdings, (&it.pool, &it.counted()), audience))
+        });
         let victims = search.choose(exposed.filter(|it| !self.state.taken.contains_key(&it.key)))?;
 
         let freed = victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent);

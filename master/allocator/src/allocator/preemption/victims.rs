@@ -53,6 +53,15 @@ impl Candidate {
         Rc::new(rest)
     }
 
+    /// The part of what it has on this agent that counts against its pool's reservations.
+    pub(super) fn counted(&self) -> Quantities {
+        if let Holding::Tasks(group) = &self.holding {
+            minus(&self.here, &group.exempt)
+        } else {
+            self.here.clone()
+        }
+    }
+
     pub(super) fn kills(&self) -> u64 {
         if let Holding::Tasks(group) = &self.holding { group.tasks.len() as u64 } else { 0 }
     }
