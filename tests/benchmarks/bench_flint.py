@@ -4,12 +4,17 @@
 import argparse
 import json
 import math
+import os
+import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import clusters
 import common
 
 OPTIONS = ["--local", "2", "--quiet"]
+INPUTS = {"wordcount": "words.txt", "pagerank": "edges.txt"}
 # PageRank prints rounded ranks.
 TOLERANCE = 1e-6
 
@@ -20,29 +25,37 @@ def summary(printed: str) -> list[float]:
     return [len(values), math.fsum(values), max(values)]
 
 
-def whole_command(argv: Sequence[object], expected: Sequence[float]) -> float:
-    start = common.now()
-    printed = common.output(argv)
-    seconds = common.now() - start
-    answer = summary(printed)
-    if not all(math.isclose(got, right, rel_tol=TOLERANCE) for got, right in zip(answer, expected, strict=True)):
-        raise RuntimeError(f"{argv}: got {answer}, expected {expected}")
-    return seconds
+def whole_command(argv: Sequence[object], expected: Sequence[float]) -> tuple[float, float]:
+    """Its seconds, and the most MiB that any one of its processes has had resident."""
+    with tempfile.TemporaryFile("w+") as printed, tempfile.NamedTemporaryFile("r") as peak:
+        start = common.now()
+        # A child of this process would begin with its peak.
+        subprocess.run(["time", "--format=%M", "--output", peak.name, *map(str, argv)], stdout=printed, check=True)
+        seconds = common.now() - start
+        printed.seek(0, os.SEEK_SET)
+        answer = summary(printed.read())
+        if not all(math.isclose(got, right, rel_tol=TOLERANCE) for got, right in zip(answer, expected, strict=True)):
+            raise RuntimeError(f"{argv}: got {answer}, expected {expected}")
+        return seconds, int(peak.read()) / 1024
+
+
+def job(name: str, data: Path) -> tuple[list[object], list[float]]:
+    expected = json.loads(Path(common.require(data / "expected.json")).read_text())
+    return [common.BIN / "flint", *OPTIONS, name, data / INPUTS[name]], expected[name]
+
+
+def summed_up(runs: Sequence[tuple[float, float]]) -> common.Figures:
+    return {"whole_s": common.spread([seconds for seconds, _ in runs]), "peak_mib": round(max(mib for _, mib in runs))}
 
 
 def data_jobs(runs: int) -> common.Figures:
-    expected = json.loads(Path(common.require(common.DATA / "expected.json")).read_text())
-    flint, tasks = common.require(common.BIN / "flint"), common.EMPTY_TASKS
-    jobs: dict[str, tuple[list[object], list[float]]] = {
-        "empty": ([common.require(common.BIN / "bench-flint"), *OPTIONS, tasks], [1, tasks, tasks]),
-        "wordcount": ([flint, *OPTIONS, "wordcount", common.DATA / "words.txt"], expected["wordcount"]),
-        "pagerank": ([flint, *OPTIONS, "pagerank", common.DATA / "edges.txt"], expected["pagerank"]),
-    }
-    figures: common.Figures = {}
-    for name, job in jobs.items():
-        before = common.load()
-        figures[name] = {"whole_s": {**common.spread([whole_command(*job) for _ in range(runs)]), **before}}
-    figures["empty"]["tasks_per_s"] = round(tasks / figures["empty"]["whole_s"]["median"])
+    """The two sizes of input take turns, so that the machine's drift falls on both."""
+    tasks = common.EMPTY_TASKS
+    empty = [whole_command([common.BIN / "bench-flint", *OPTIONS, tasks], [1, tasks, tasks]) for _ in range(runs)]
+    figures = {**common.load(), "empty": summed_up(empty)}
+    for name in INPUTS:
+        pairs = [[whole_command(*job(name, data)) for data in (common.DATA, common.TENFOLD_DATA)] for _ in range(runs)]
+        figures[name], figures[f"{name}_tenfold"] = (summed_up(each) for each in zip(*pairs))
     return figures
 
 
@@ -51,5 +64,4 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=5, help="runs of each job")
     args = parser.parse_args()
     common.isolate()
-    version = common.output([common.require(common.BIN / "flint"), "--version"]).split()[-1]
-    common.report("flint-local", version, data_jobs(args.runs))
+    clusters.report("flint-local", data_jobs(args.runs))

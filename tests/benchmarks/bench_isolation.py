@@ -4,6 +4,7 @@
 import argparse
 
 import bench_tender
+import clusters
 import common
 
 
@@ -20,8 +21,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     common.isolate()
     pairs = [(rate("none", args.tasks), rate("cgroups", args.tasks)) for _ in range(args.pairs)]
-    version = common.output([common.require(common.BIN / "tender-master"), "--version"]).split()[-1]
-    common.report("tender", version, {
+    clusters.report("tender-isolation", {
         "none_per_s": common.spread([plain for plain, _ in pairs], 0),
         "cgroups_per_s": common.spread([confined for _, confined in pairs], 0),
         "ratio": common.spread([confined / plain for plain, confined in pairs], 2),

@@ -4,7 +4,6 @@
 import contextlib
 import http.client
 import itertools
-import json
 import statistics
 import threading
 import time
@@ -12,12 +11,13 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
 
+import clusters
 import common
-from bench_faults import Process, cluster, expect
+from clusters import Process, started
 from common import Figures
 
-AGENTS, HELD_TASKS, FRAMEWORKS, READERS = 10_000, 100_000, 100, 10
-REFRESH_S, WINDOW_S, PAIRS = 2, 4, 40
+AGENTS, HELD_TASKS, FRAMEWORKS, TASKS_EACH, READERS = 10_000, 100_000, 100, 160, 10
+REFRESH_S, WINDOW_S, PAIRS = 2, 4, 10
 # What each page of the dashboard asks for at a refresh.
 PAGES = {
     "overview": ["summary", "history?span=5m", "frameworks?sort=share&limit=6",
@@ -47,10 +47,6 @@ class Readers:
     def connect(self) -> contextlib.closing[http.client.HTTPConnection]:
         return contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30))
 
-    def running_tasks(self) -> int:
-        with self.connect() as connection:
-            return int(json.loads(self.get(connection, "summary"))["running"])
-
     def poll(self, route: str, due: float, stop: threading.Event) -> None:
         try:
             with self.connect() as connection:
@@ -77,26 +73,19 @@ class Readers:
 
 
 def rate(frameworks: Process) -> float:
-    def finished() -> int:
-        assert frameworks.stdout
-        print(file=frameworks.stdin, flush=True)
-        return int(frameworks.stdout.readline())
-
-    before, start = finished(), common.now()
+    before, start = started(frameworks), common.now()
     time.sleep(WINDOW_S)
-    return (finished() - before) / (common.now() - start)
+    return (started(frameworks) - before) / (common.now() - start)
 
 
 def measure() -> Figures:
     """Windows with and without readers take turns, so that the machine's drift falls on both."""
-    with cluster(1) as one:
-        one.agent.terminate()
-        common.running.remove(one.agent)
-        expect(one.talk_to("./load", "agents", AGENTS, "cpus:16;mem:64GiB", access=one.agent_access), "all registered")
+    with clusters.cluster() as one:
+        one.emulate(AGENTS, "cpus:16;mem:64GiB")
         readers = Readers(one.port, tomllib.loads(one.access.read_text())["token"])
-        one.talk_to(common.BIN / "tender", "run", "--quiet", "--count", HELD_TASKS, "--", "sleep", "infinity")
-        common.wait_until(lambda: readers.running_tasks() == HELD_TASKS, "the tasks", interval=0.5)
-        frameworks = one.talk_to("./load", "frameworks", FRAMEWORKS)
+        one.hold(10, HELD_TASKS)
+        frameworks = one.crowd(FRAMEWORKS, TASKS_EACH, "true")
+        started(frameworks)
         pairs = []
         for _ in range(PAIRS):
             time.sleep(WINDOW_S)  # for the master to finish what the readers have started
@@ -114,5 +103,4 @@ def measure() -> Figures:
 
 if __name__ == "__main__":
     common.isolate()
-    version = common.output([common.require(common.BIN / "tender-master"), "--version"]).split()[-1]
-    common.report("tender", version, measure())
+    clusters.report("tender-readers", measure())

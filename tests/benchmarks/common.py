@@ -25,6 +25,7 @@ PREFIX = Path(os.environ.get("PEERS_PREFIX", Path(tempfile.gettempdir()) / "peer
 HERE = Path(__file__).resolve().parent
 BIN = HERE.parents[1] / "target/release"
 DATA = PREFIX / "data"
+TENFOLD_DATA = PREFIX / "data-tenfold"
 EMPTY_TASKS = 10_000
 SLOTS = 8
 TRUE = ["/bin/true"]
@@ -103,9 +104,9 @@ def daemon(argv: Sequence[object], log: Path, **popen: Any) -> Iterator[subproce
             proc.wait()
 
 
-def output(argv: Sequence[object], timeout: float = 600, cwd: Path | None = None) -> str:
+def output(argv: Sequence[object], timeout: float = 600, cwd: Path | None = None, input: str | None = None) -> str:
     return subprocess.run([str(a) for a in argv], stdout=subprocess.PIPE, text=True, check=True,
-                          timeout=timeout, cwd=cwd).stdout.strip()
+                          timeout=timeout, cwd=cwd, input=input).stdout.strip()
 
 
 def listening(port: int) -> bool:
@@ -132,6 +133,11 @@ def memory_mib(pid: int) -> Figures:
     """Resident memory, and the part of it that is not mapped from files."""
     fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return {key: round(int(fields[name].split()[0]) / 1024, 1) for key, name in (("rss", "VmRSS"), ("anon", "RssAnon"))}
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def load() -> Figures:

@@ -2,7 +2,7 @@
 
 #[path = "../../examples/src/bin/counter.rs"]
 mod counter;
-mod emulator;
+
 #[path = "../../examples/flint/jobs/main.rs"]
 mod flint_jobs;
 #[path = "../../examples/src/bin/hello.rs"]

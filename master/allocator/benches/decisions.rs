@@ -1,0 +1,164 @@
+//! What one decision costs under each order, in a small cluster and in one ten times as large. It prints a line of JSON.
+//!
+//! The cluster is full. Each pool has a minimum, a framework that never has enough, and one whose demand no agent can
+//! meet. Random tasks end, and the allocator does all that a master has it do until their room is in use again.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tender_allocator::policy::{
+    Binpack, Bound, Capacity, Drf, Fair, Fifo, Measure, Order, Policy, PoolPolicy, Rules, StrictPriority,
+};
+use tender_allocator::{AgentSpec, Allocator, FrameworkSpec};
+use tender_protocol::{
+    AgentId, Demand, DemandId, Filter, FrameworkId, Kind, PoolPath, Resources, Term, Time, User,
+};
+
+/// Agents and pools.
+const SIZES: [(u64, u64); 2] = [(1000, 100), (10_000, 1000)];
+const ENDS_PER_PASS: usize = 32;
+/// Longer than a demand waits before room is held for it.
+const WARM_UP: Duration = Duration::from_secs(3);
+const WINDOW: Duration = Duration::from_millis(500);
+const WINDOWS: usize = 6;
+
+fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
+    text.parse().expect("the text is valid")
+}
+
+struct Pools(BTreeMap<PoolPath, PoolPolicy>, Arc<dyn Order>);
+
+impl Rules for Pools {
+    fn declared(&self) -> Vec<PoolPath> {
+        self.0.keys().cloned().collect()
+    }
+
+    fn pool(&self, path: Option<&PoolPath>) -> PoolPolicy {
+        let own = path.and_then(|path| self.0.get(path)).cloned().unwrap_or_default();
+        PoolPolicy { order: self.1.clone(), ..own }
+    }
+
+    fn max_running(&self, _: &User) -> Option<u64> {
+        None
+    }
+}
+
+/// One of 16 shapes.
+fn hungry(pool: u64) -> Demand {
+    let shape = parse(&format!("cpus:{};mem:{}GiB", 1 + pool % 2, 1 + pool / 2 % 8));
+    Demand { tasks: 1_000_000, shape, constraints: Vec::new(), preferred: Vec::new() }
+}
+
+/// No two are alike.
+fn unmeetable(pool: u64) -> Demand {
+    let (more, constraints) = match pool % 3 {
+        0 => ("cpus:1;gpus:1", Vec::new()),
+        1 => ("cpus:64", Vec::new()),
+        _ => ("cpus:1", vec![parse("rack=nowhere")]),
+    };
+    Demand { shape: parse(&format!("{more};mem:{}", 128 + pool)), constraints, ..hungry(pool) }
+}
+
+struct Cluster {
+    allocator: Allocator,
+    /// By framework.
+    shapes: Vec<Resources>,
+    running: Vec<(FrameworkId, AgentId)>,
+    now: Time,
+    rng: fastrand::Rng,
+}
+
+impl Cluster {
+    fn new(order: &Arc<dyn Order>, (agents, pools): (u64, u64)) -> Self {
+        let path = |pool: u64| parse::<PoolPath>(&format!("pool-{pool}"));
+        // Together, the minimums are half of the cluster.
+        let min: Bound = parse(&format!("cpus:{}", 8 * agents / pools));
+        let settings = |pool| {
+            (path(pool), PoolPolicy { min: Some(min.clone()), priority: pool as i32 % 4, ..Default::default() })
+        };
+        let policy = Policy {
+            rules: Arc::new(Pools((0..pools).map(settings).collect(), order.clone())),
+            placement: Arc::new(Binpack),
+            hold_after: Duration::from_secs(2),
+            preempt_grace: Duration::from_secs(5),
+        };
+        let (mut allocator, mut shapes) = (Allocator::new(policy, Term(1), Duration::from_secs(10)), Vec::new());
+        for number in 0..agents {
+            let (name, total) = (parse(&format!("agent-{number}")), parse("cpus:16;mem:64GiB"));
+            let (attributes, only_user, reservations) = Default::default();
+            allocator.add_agent(AgentId(number), AgentSpec { name, total, attributes, only_user, reservations });
+        }
+        for (pool, demand) in (0..pools).flat_map(|pool| [(pool, hungry(pool)), (pool, unmeetable(pool))]) {
+            let id = FrameworkId(shapes.len() as u64);
+            let (name, user, priority) = (parse(&format!("job-{}", id.0)), parse("ana"), Default::default());
+            allocator.add_framework(id, FrameworkSpec { name, user, pool: path(pool), priority });
+            shapes.push(demand.shape.clone());
+            allocator.declare(id, DemandId(0), demand, Time(0)).expect("the demand is valid");
+        }
+        let mut cluster =
+            Cluster { allocator, shapes, running: Vec::new(), now: Time(0), rng: fastrand::Rng::with_seed(1) };
+        while cluster.launch_all(Time(0)) > 0 {}
+        cluster
+    }
+
+    /// Says how many tasks.
+    fn launch_all(&mut self, now: Time) -> usize {
+        let before = self.running.len();
+        self.allocator.expire_gangs(now);
+        self.allocator.expire(now);
+        let offers = self.allocator.allocate(now);
+        self.allocator.preempt(&|_| Vec::new(), now);
+        self.allocator.review_shares(now);
+        for offer in offers {
+            let (place, tasks) = ((offer.framework, offer.agent), offer.cut.map_or(0, |cut| cut.tasks as usize));
+            let requests = std::iter::repeat_n(&self.shapes[offer.framework.0 as usize], tasks);
+            let grants = self.allocator.accept(place, &[offer.id], requests, Filter::Brief, now);
+            self.running.extend(grants.into_iter().flatten().flatten().map(|_| place));
+        }
+        self.running.len() - before
+    }
+
+    /// Says how many tasks it has launched. The allocator's clock runs at the real pace, so its reviews come as often
+    /// as in a busy master.
+    fn turn_over(&mut self, duration: Duration) -> usize {
+        let (start, mut launched) = (Instant::now(), 0);
+        while start.elapsed() < duration {
+            for _ in 0..ENDS_PER_PASS {
+                let (framework, agent) = self.running.swap_remove(self.rng.usize(..self.running.len()));
+                self.allocator.release(framework, agent, &self.shapes[framework.0 as usize]);
+            }
+            launched += self.launch_all(self.now + start.elapsed());
+        }
+        self.now = self.now + start.elapsed();
+        launched
+    }
+}
+
+/// The sizes take turns, so that the machine's drift falls on both.
+fn microseconds_per_decision(order: &Arc<dyn Order>) -> [f64; 2] {
+    let mut clusters = SIZES.map(|size| (Cluster::new(order, size), Duration::ZERO, 0));
+    clusters.iter_mut().for_each(|(cluster, ..)| _ = cluster.turn_over(WARM_UP));
+    for _ in 0..WINDOWS {
+        for (cluster, spent, launched) in &mut clusters {
+            let start = Instant::now();
+            *launched += cluster.turn_over(WINDOW);
+            *spent += start.elapsed();
+        }
+    }
+    clusters.map(|(_, spent, launched)| 1e6 * spent.as_secs_f64() / launched as f64)
+}
+
+fn main() {
+    let orders: [(_, Arc<dyn Order>); 5] = [
+        ("drf", Arc::new(Drf)),
+        ("fair", Arc::new(Fair { by: Measure::One(Kind::Cpus), size_based: false })),
+        ("capacity", Arc::new(Capacity { by: Measure::One(Kind::Cpus) })),
+        ("priority", Arc::new(StrictPriority)),
+        ("fifo", Arc::new(Fifo)),
+    ];
+    let figures = orders.map(|(name, order)| format!("{name:?}: {:.2?}", microseconds_per_decision(&order)));
+    println!("{{{}}}", figures.join(", "));
+}

@@ -1,0 +1,61 @@
+//! Schedulers that misbehave in ways that the SDK cannot.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tender_protocol::io::{Access, Control, Seeker, login_name, write_frame};
+use tender_protocol::messages::Role;
+use tender_protocol::messages::scheduler::{Call, Claim, FrameworkInfo, Notice, Subscription};
+use tender_protocol::{AgentId, DemandId, TaskId, TaskKind, Tenure, Term, codec};
+
+/// Gives the first id that its tasks can have, too.
+async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)> {
+    let (_link, mut control) = seeker.leader().await?;
+    let (pool, user, priority, labels, patience) = Default::default();
+    let (name, login, failover_timeout) = (name.parse()?, login_name(), Duration::ZERO);
+    let key = std::process::id().into();
+    let info = FrameworkInfo {
+        is_service: false,
+        name,
+        pool,
+        user,
+        login,
+        failover_timeout,
+        priority,
+        labels,
+        patience,
+        key,
+        alias: None,
+    };
+    write_frame(&mut control.send, &Call::Subscribe(Subscription::New(info))).await?;
+    let Notice::Subscribed(instance) = control.receive.read().await? else { bail!("it is not subscribed") };
+    println!("subscribed");
+    Ok((control, TaskId { framework: instance.framework, incarnation: instance.incarnation, number: 0 }))
+}
+
+/// Until the master closes the connection.
+async fn repeat(mut control: Control, calls: &[Call]) -> Result<()> {
+    let mut frames = Vec::new();
+    calls.iter().cycle().take(1024).for_each(|call| codec::append_frame(call, &mut frames));
+    loop {
+        control.send.write_all(&frames).await?;
+    }
+}
+
+pub(super) async fn flood(access: Access) -> Result<()> {
+    let mut seeker = Seeker::start(access, Role::Scheduler, Term(0));
+    let (control, _) = subscribe(&mut seeker, "flood").await?;
+    let (constraints, preferred) = Default::default();
+    let demand = tender_protocol::Demand { tasks: 1000, shape: "gpus:1".parse()?, constraints, preferred };
+    repeat(control, &[Call::Declare(DemandId(0), demand), Call::Revive, Call::Withdraw(DemandId(0))]).await
+}
+
+pub(super) async fn deaf(access: Access) -> Result<()> {
+    let mut seeker = Seeker::start(access, Role::Scheduler, Term(0));
+    let (control, task) = subscribe(&mut seeker, "deaf").await?;
+    let tenure = Tenure { agent: AgentId(u64::MAX), epoch: 1 };
+    let claim =
+        Claim { task: TaskId { number: u64::MAX, ..task }, kind: TaskKind::Command, tenure, gang: None };
+    repeat(control, &[Call::Open, Call::Reconcile(claim)]).await
+}
+
