@@ -11,7 +11,7 @@ import common
 from clusters import Process, started
 from common import Figures
 
-AGENT = "cpus:32;mem:128GiB"
+AGENT = "cpus:32;mem:128GiB;disk:1TiB;ports:[31000-32000]"
 WARM_UP_S, IDLE_S = 5, 5
 
 

@@ -77,7 +77,10 @@ impl Cluster {
         // Together, the minimums are half of the cluster.
         let min: Bound = parse(&format!("cpus:{}", 8 * agents / pools));
         let settings = |pool| {
-            (path(pool), PoolPolicy { min: Some(min.clone()), priority: pool as i32 % 4, ..Default::default() })
+            (
+                path(pool),
+                PoolPolicy { min: Some(min.clone()), priority: pool as i32 % 4, ..Default::default() },
+            )
         };
         let policy = Policy {
             rules: Arc::new(Pools((0..pools).map(settings).collect(), order.clone())),
@@ -85,11 +88,13 @@ impl Cluster {
             hold_after: Duration::from_secs(2),
             preempt_grace: Duration::from_secs(5),
         };
-        let (mut allocator, mut shapes) = (Allocator::new(policy, Term(1), Duration::from_secs(10)), Vec::new());
+        let (mut allocator, mut shapes) =
+            (Allocator::new(policy, Term(1), Duration::from_secs(10)), Vec::new());
         for number in 0..agents {
             let (name, total) = (parse(&format!("agent-{number}")), parse("cpus:16;mem:64GiB"));
             let (attributes, only_user, reservations) = Default::default();
-            allocator.add_agent(AgentId(number), AgentSpec { name, total, attributes, only_user, reservations });
+            allocator
+                .add_agent(AgentId(number), AgentSpec { name, total, attributes, only_user, reservations });
         }
         for (pool, demand) in (0..pools).flat_map(|pool| [(pool, hungry(pool)), (pool, unmeetable(pool))]) {
             let id = FrameworkId(shapes.len() as u64);
@@ -98,8 +103,13 @@ impl Cluster {
             shapes.push(demand.shape.clone());
             allocator.declare(id, DemandId(0), demand, Time(0)).expect("the demand is valid");
         }
-        let mut cluster =
-            Cluster { allocator, shapes, running: Vec::new(), now: Time(0), rng: fastrand::Rng::with_seed(1) };
+        let mut cluster = Cluster {
+            allocator,
+            shapes,
+            running: Vec::new(),
+            now: Time(0),
+            rng: fastrand::Rng::with_seed(1),
+        };
         while cluster.launch_all(Time(0)) > 0 {}
         cluster
     }
@@ -113,7 +123,8 @@ impl Cluster {
         self.allocator.preempt(&|_| Vec::new(), now);
         self.allocator.review_shares(now);
         for offer in offers {
-            let (place, tasks) = ((offer.framework, offer.agent), offer.cut.map_or(0, |cut| cut.tasks as usize));
+            let (place, tasks) =
+                ((offer.framework, offer.agent), offer.cut.map_or(0, |cut| cut.tasks as usize));
             let requests = std::iter::repeat_n(&self.shapes[offer.framework.0 as usize], tasks);
             let grants = self.allocator.accept(place, &[offer.id], requests, Filter::Brief, now);
             self.running.extend(grants.into_iter().flatten().flatten().map(|_| place));

@@ -3,23 +3,26 @@
 //! It is a treap in which every node knows the most that any agent below it has free of each resource, so a
 //! search passes over whole subtrees of agents that are too full.
 
-use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use tender_protocol::{AgentId, Quantities};
+use tender_protocol::{AgentId, Amount, Kind, Quantities};
 
+use crate::IdMap;
 use crate::policy::Rank;
 
 #[derive(Default)]
 pub(crate) struct AgentIndex {
     root: Subtree,
-    ranks: BTreeMap<AgentId, Rank>,
+    /// The agent that has changed last is kept out of the tree, since one's changes tend to come in a row.
+    latest: Subtree,
+    ranks: IdMap<AgentId, Rank>,
 }
 
+type Key = (Rank, AgentId);
 type Subtree = Option<Box<Node>>;
 
 struct Node {
-    key: (Rank, AgentId),
+    key: Key,
     /// A hash of the id: as good as random for balance, and the same in every run.
     priority: u64,
     free: Quantities,
@@ -31,16 +34,27 @@ struct Node {
 impl AgentIndex {
     /// Adds the agent, or moves it.
     pub(crate) fn insert(&mut self, agent: AgentId, rank: Rank, free: Quantities) {
-        self.remove(agent);
-        self.ranks.insert(agent, rank.clone());
-        let mut hasher = DefaultHasher::new();
-        agent.hash(&mut hasher);
-        let (key, priority, most_free) = ((rank, agent), hasher.finish(), free.clone());
-        insert(&mut self.root, Box::new(Node { key, priority, free, most_free, before: None, after: None }));
+        let old = self.ranks.insert(agent, rank.clone());
+        if let Some(latest) = self.latest.as_mut().filter(|latest| latest.key.1 == agent) {
+            (latest.key.0, latest.free) = (rank, free);
+            return;
+        }
+        let node = match old.and_then(|old| remove(&mut self.root, &(old, agent))) {
+            Some(mut node) => {
+                (node.key.0, node.free) = (rank, free);
+                node
+            }
+            None => Node::new((rank, agent), free),
+        };
+        if let Some(earlier) = self.latest.replace(node) {
+            insert(&mut self.root, earlier);
+        }
     }
 
     pub(crate) fn remove(&mut self, agent: AgentId) {
-        if let Some(rank) = self.ranks.remove(&agent) {
+        if let Some(rank) = self.ranks.remove(&agent)
+            && self.latest.take_if(|latest| latest.key.1 == agent).is_none()
+        {
             remove(&mut self.root, &(rank, agent));
         }
     }
@@ -54,9 +68,10 @@ impl AgentIndex {
         self.ranks.len()
     }
 
-    /// For each resource, the most that is free on any one agent.
-    pub(crate) fn most_free(&self) -> Option<&Quantities> {
-        self.root.as_ref().map(|root| &root.most_free)
+    /// The most of a resource that is free on any one agent.
+    pub(crate) fn most_free(&self, kind: &Kind) -> Amount {
+        let in_tree = self.root.as_ref().map(|root| root.most_free.get(kind));
+        in_tree.max(self.latest.as_ref().map(|latest| latest.free.get(kind))).unwrap_or_default()
     }
 
     /// The first agent that has `enough` free and that `suits`. More must never be less than enough.
@@ -65,11 +80,27 @@ impl AgentIndex {
         enough: &impl Fn(&Quantities) -> bool,
         suits: &impl Fn(AgentId) -> bool,
     ) -> Option<AgentId> {
-        first(&self.root, enough, suits)
+        let latest = self.latest.as_ref().filter(|node| enough(&node.free) && suits(node.key.1));
+        let latest = latest.map(|node| &node.key);
+        let ends_search = |key: &Key| latest.is_some_and(|latest| latest < key) || suits(key.1);
+        [first(&self.root, enough, &ends_search), latest].into_iter().flatten().min().map(|key| key.1)
     }
 }
 
 impl Node {
+    fn new(key: Key, free: Quantities) -> Box<Self> {
+        let mut hasher = DefaultHasher::new();
+        key.1.hash(&mut hasher);
+        Box::new(Node {
+            key,
+            priority: hasher.finish(),
+            most_free: free.clone(),
+            free,
+            before: None,
+            after: None,
+        })
+    }
+
     fn summarise(&mut self) {
         self.most_free.clone_from(&self.free);
         for child in [&self.before, &self.after].into_iter().flatten() {
@@ -78,14 +109,14 @@ impl Node {
     }
 }
 
-fn first(
-    tree: &Subtree,
+fn first<'a>(
+    tree: &'a Subtree,
     enough: &impl Fn(&Quantities) -> bool,
-    suits: &impl Fn(AgentId) -> bool,
-) -> Option<AgentId> {
+    suits: &impl Fn(&Key) -> bool,
+) -> Option<&'a Key> {
     let node = tree.as_ref().filter(|node| enough(&node.most_free))?;
     first(&node.before, enough, suits)
-        .or_else(|| Some(node.key.1).filter(|&agent| enough(&node.free) && suits(agent)))
+        .or_else(|| Some(&node.key).filter(|key| enough(&node.free) && suits(key)))
         .or_else(|| first(&node.after, enough, suits))
 }
 
@@ -103,18 +134,19 @@ fn insert(tree: &mut Subtree, mut new: Box<Node>) {
     }
 }
 
-fn remove(tree: &mut Subtree, key: &(Rank, AgentId)) {
-    let Some(node) = tree else { return };
+fn remove(tree: &mut Subtree, key: &Key) -> Subtree {
+    let node = tree.as_mut()?;
     if node.key.1 == key.1 {
-        *tree = join(node.before.take(), node.after.take());
-    } else {
-        remove(if *key < node.key { &mut node.before } else { &mut node.after }, key);
-        node.summarise();
+        let rest = join(node.before.take(), node.after.take());
+        return std::mem::replace(tree, rest);
     }
+    let removed = remove(if *key < node.key { &mut node.before } else { &mut node.after }, key);
+    node.summarise();
+    removed
 }
 
 /// The nodes before `key`, and the rest.
-fn split(tree: Subtree, key: &(Rank, AgentId)) -> (Subtree, Subtree) {
+fn split(tree: Subtree, key: &Key) -> (Subtree, Subtree) {
     let Some(mut node) = tree else { return (None, None) };
     if node.key < *key {
         let (before, after) = split(node.after.take(), key);
@@ -148,9 +180,9 @@ fn join(before: Subtree, after: Subtree) -> Subtree {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::collections::BTreeMap;
 
     use super::*;
-    use tender_protocol::{Amount, Kind};
 
     fn quantities(cpus: u64, mem: u64) -> Quantities {
         [(Kind::Cpus, Amount::whole(cpus)), (Kind::Mem, Amount::whole(mem))].into_iter().collect()
@@ -160,8 +192,9 @@ mod tests {
     fn it_finds_what_a_scan_finds() {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut index, mut plain) = (AgentIndex::default(), BTreeMap::new());
+        let mut agent = AgentId(0);
         for _ in 0..5000 {
-            let agent = AgentId(rng.u64(..100));
+            agent = if rng.bool() { agent } else { AgentId(rng.u64(..100)) };
             if rng.u8(..4) == 0 {
                 index.remove(agent);
                 plain.remove(&agent);
@@ -175,6 +208,8 @@ mod tests {
             let fitting = plain.iter().filter(|(agent, (_, free))| free.contains(&need) && suits(**agent));
             let expected = fitting.min_by_key(|(agent, (rank, _))| (*rank, **agent)).map(|(agent, _)| *agent);
             assert_eq!(index.first(&|free| free.contains(&need), &suits), expected);
+            let most = plain.values().map(|(_, free)| free.get(&Kind::Mem)).max();
+            assert_eq!(index.most_free(&Kind::Mem), most.unwrap_or_default());
         }
     }
 

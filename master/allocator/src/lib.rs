@@ -32,3 +32,6 @@ pub use framework::FrameworkSpec;
 pub use ledger::{Offer, Shortfall};
 pub use reservations::Reservations;
 pub use tally::Tally;
+
+/// For keys that the master has chosen, and lookups on the path of every task. Its order is the same in every run.
+pub type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

@@ -94,6 +94,8 @@ pub(crate) struct Shape {
     contenders: BTreeSet<FrameworkId>,
     /// Those that were passed over, and are out of the order until there is new room for it.
     parked: BTreeSet<FrameworkId>,
+    /// Whether it is known which of the two it is: possible or impossible.
+    is_judged: bool,
     references: usize,
 }
 
@@ -103,6 +105,9 @@ pub(crate) struct Shapes {
     by_need: BTreeMap<Need, ShapeId>,
     /// Shapes that have contenders and might fit somewhere.
     hopeful: BTreeSet<ShapeId>,
+    /// Those that some agent has room for when it is idle, or may have. The end of a task is nothing to the others.
+    possible: BTreeSet<ShapeId>,
+    impossible: BTreeSet<ShapeId>,
     /// Every amount that some shape needs, ordered by kind and size.
     amounts: BTreeSet<(Kind, Amount, ShapeId)>,
 }
@@ -120,9 +125,17 @@ impl Shapes {
     pub(crate) fn intern(&mut self, need: Need) -> ShapeId {
         let id = *self.by_need.entry(need).or_insert_with_key(|need| {
             let (contenders, parked) = Default::default();
-            let shape = Shape { need: need.clone(), candidates: None, contenders, parked, references: 0 };
+            let shape = Shape {
+                need: need.clone(),
+                candidates: None,
+                contenders,
+                parked,
+                is_judged: false,
+                references: 0,
+            };
             let id = ShapeId(self.shapes.insert(shape));
             self.amounts.extend(amounts(need, id));
+            self.possible.insert(id);
             id
         });
         self.shapes[id.0].references += 1;
@@ -134,6 +147,8 @@ impl Shapes {
         if self.shapes[id.0].references == 0 {
             let need = self.shapes.remove(id.0).need;
             self.by_need.remove(&need);
+            self.possible.remove(&id);
+            self.impossible.remove(&id);
             for amount in amounts(&need, id) {
                 self.amounts.remove(&amount);
             }
@@ -157,15 +172,27 @@ impl Shapes {
         self.hopeful.first().copied()
     }
 
-    /// Records that the shape fits on no agent.
-    pub(crate) fn give_up(&mut self, id: ShapeId) {
-        self.shapes[id.0].candidates = Some(Vec::new());
+    /// Records that the shape fits on none of the agents now.
+    pub(crate) fn give_up<'a>(&mut self, id: ShapeId, mut agents: impl Iterator<Item = &'a Account>) {
+        let shape = &mut self.shapes[id.0];
+        shape.candidates = Some(Vec::new());
+        if !std::mem::replace(&mut shape.is_judged, true) && !agents.any(|it| shape.need.fits_when_idle(it)) {
+            self.possible.remove(&id);
+            self.impossible.insert(id);
+        }
         self.review(id);
+    }
+
+    /// Notes an agent that is new, or whose reservations have changed.
+    pub(crate) fn note_capacity(&mut self, account: &Account) {
+        self.possible
+            .extend(self.impossible.extract_if(.., |id| self.shapes[id.0].need.fits_when_idle(account)));
     }
 
     /// Notes an agent's new room, and adds to `woken` the parked frameworks that might use it.
     pub(crate) fn note_room(&mut self, agent: AgentId, account: &Account, woken: &mut BTreeSet<FrameworkId>) {
-        for (index, shape) in &mut self.shapes {
+        for &id in &self.possible {
+            let shape = &mut self.shapes[id.0];
             if (shape.candidates.is_none() && shape.parked.is_empty()) || !shape.need.fits(account) {
                 continue;
             }
@@ -176,7 +203,7 @@ impl Shapes {
             }
             woken.append(&mut shape.parked);
             if !shape.contenders.is_empty() {
-                self.hopeful.insert(ShapeId(index));
+                self.hopeful.insert(id);
             }
         }
     }

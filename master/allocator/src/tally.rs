@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 /// Counts by key, and keeps nothing for a count of zero.
 #[derive(PartialEq)]
@@ -54,8 +55,11 @@ impl<K: Ord> Tally<K> {
 
     /// Counts so many less.
     pub fn remove_many(&mut self, key: K, many: usize) {
-        if let Some(left @ 1..) = self.0.remove(&key).map(|count| count.saturating_sub(many)) {
-            self.0.insert(key, left);
+        if let Entry::Occupied(mut count) = self.0.entry(key) {
+            *count.get_mut() = count.get().saturating_sub(many);
+            if *count.get() == 0 {
+                count.remove();
+            }
         }
     }
 }

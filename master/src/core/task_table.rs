@@ -126,6 +126,8 @@ impl Task {
         if self.history.len() == LONGEST_HISTORY {
             self.history.remove(0);
         }
+        // Most tasks have one step or two.
+        self.history.reserve_exact(1);
         self.history.push(step);
     }
 }
@@ -138,7 +140,8 @@ pub(super) fn gang_ids(first: TaskId) -> Range<TaskId> {
 /// A task is *open* until it is retired.
 #[derive(Default)]
 pub(super) struct TaskTable {
-    tasks: BTreeMap<TaskId, Task>,
+    /// Boxed, since a tree that grows at its ends is half empty.
+    tasks: BTreeMap<TaskId, Box<Task>>,
     open_by_agent: BTreeMap<AgentId, BTreeSet<TaskId>>,
     live: Tally<FrameworkId>,
     open: Tally<FrameworkId>,
@@ -174,14 +177,14 @@ impl TaskChange {
 
 impl TaskTable {
     pub(super) fn get(&self, id: TaskId) -> Option<&Task> {
-        self.tasks.get(&id)
+        self.tasks.get(&id).map(|task| &**task)
     }
 
     pub(super) fn range(
         &self,
         ids: impl RangeBounds<TaskId>,
     ) -> impl DoubleEndedIterator<Item = (TaskId, &Task)> {
-        self.tasks.range(ids).map(|(&id, task)| (id, task))
+        self.tasks.range(ids).map(|(&id, task)| (id, &**task))
     }
 
     pub(super) fn open_on(&self, agent: AgentId) -> impl Iterator<Item = TaskId> {
@@ -198,11 +201,11 @@ impl TaskTable {
             .map(|open| open.range(ids))
             .into_iter()
             .flatten()
-            .map(|id| (*id, &self.tasks[id]))
+            .map(|id| (*id, &*self.tasks[id]))
     }
 
     pub(super) fn live_on(&self, agent: AgentId) -> impl Iterator<Item = (TaskId, &Task)> {
-        self.open_on(agent).map(|id| (id, &self.tasks[&id])).filter(|(_, task)| task.is_live())
+        self.open_on(agent).map(|id| (id, &*self.tasks[&id])).filter(|(_, task)| task.is_live())
     }
 
     pub(super) fn live_members(&self, first: TaskId) -> impl Iterator<Item = (TaskId, &Task)> {
@@ -257,7 +260,7 @@ impl TaskTable {
     pub(super) fn insert(&mut self, id: TaskId, task: Task) {
         let footprint = Footprint::of(&task);
         let change = task.change_from(id, None);
-        self.tasks.insert(id, task);
+        self.tasks.insert(id, Box::new(task));
         self.note(change);
         self.reindex(id, Footprint { open: false, live: false, ..footprint }, footprint);
     }

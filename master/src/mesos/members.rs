@@ -19,7 +19,6 @@ use super::bridge::Leader;
 /// How long the leader may take to hear that a connection is to end.
 const PARTING: Duration = Duration::from_secs(10);
 
-#[expect(clippy::large_enum_variant, reason = "the small one comes once")]
 pub(super) enum Heard {
     Notice(FrameworkId, Notice),
     Closed(LinkError),

@@ -84,6 +84,7 @@ impl fmt::Display for Amount {
 impl Add for Amount {
     type Output = Amount;
 
+    #[inline]
     fn add(self, other: Amount) -> Amount {
         Amount(self.0.saturating_add(other.0))
     }
@@ -92,6 +93,7 @@ impl Add for Amount {
 impl Sub for Amount {
     type Output = Amount;
 
+    #[inline]
     fn sub(self, other: Amount) -> Amount {
         Amount(self.0.saturating_sub(other.0))
     }

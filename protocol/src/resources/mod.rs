@@ -4,6 +4,7 @@ mod amount;
 mod offering;
 mod ports;
 mod quantities;
+mod rare;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -11,7 +12,8 @@ mod text;
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
 
 pub use amount::Amount;
 pub use offering::Offering;
@@ -19,6 +21,7 @@ pub use ports::Ports;
 pub use quantities::{Kind, Quantities};
 
 use crate::{Invalid, VolumeId, invalid, limits};
+use rare::{Collection, Rare};
 
 /// What an agent has or a task needs, written `cpus:4;mem:8GiB;ports:[31000-32000];licences:2`.
 ///
@@ -34,14 +37,46 @@ use crate::{Invalid, VolumeId, invalid, limits};
 /// assert_eq!(offer.to_string(), "cpus:0.75;mem:1024;ports:[82-82]");
 /// # Ok::<(), tender_protocol::Invalid>(())
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct Resources {
     /// Counts ports too, and never fewer than are named.
     quantities: Quantities,
-    named_ports: Ports,
+    named: Rare<Named>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Named {
+    ports: Ports,
     /// They are not counted, so they have no part in anybody's share.
     volumes: BTreeSet<VolumeId>,
+}
+
+impl Collection for Named {
+    fn empty() -> &'static Self {
+        static EMPTY: Named = Named { ports: Ports::NONE, volumes: BTreeSet::new() };
+        &EMPTY
+    }
+
+    fn is_empty(&self) -> bool {
+        self.ports.is_empty() && self.volumes.is_empty()
+    }
+}
+
+impl Named {
+    fn contains(&self, other: &Named) -> bool {
+        self.ports.contains(&other.ports) && self.volumes.is_superset(&other.volumes)
+    }
+
+    fn insert(&mut self, other: &Named) {
+        self.ports.insert(&other.ports);
+        self.volumes.extend(&other.volumes);
+    }
+
+    fn remove(&mut self, other: &Named) {
+        self.ports.remove(&other.ports);
+        other.volumes.iter().for_each(|volume| _ = self.volumes.remove(volume));
+    }
 }
 
 impl Resources {
@@ -49,7 +84,7 @@ impl Resources {
     #[must_use]
     pub fn with(mut self, kind: Kind, amount: Amount) -> Self {
         if kind == Kind::Ports {
-            self.named_ports = Ports::default();
+            self.named.change(|named| named.ports = Ports::NONE);
         }
         self.quantities.set(kind, amount);
         self
@@ -59,36 +94,40 @@ impl Resources {
     #[must_use]
     pub fn with_ports(mut self, ports: Ports) -> Self {
         self.quantities.set(Kind::Ports, Amount::whole(ports.count()));
-        self.named_ports = ports;
+        self.named.change(|named| named.ports = ports);
         self
     }
 
     /// These resources with the sole use of one more persistent volume.
     #[must_use]
     pub fn with_volume(mut self, volume: VolumeId) -> Self {
-        self.volumes.insert(volume);
+        self.named.change(|named| named.volumes.insert(volume));
         self
     }
 
     /// These resources with exactly the given volumes.
     #[doc(hidden)]
     #[must_use]
-    pub fn with_volumes(self, volumes: impl IntoIterator<Item = VolumeId>) -> Self {
-        Resources { volumes: volumes.into_iter().collect(), ..self }
+    pub fn with_volumes(mut self, volumes: impl IntoIterator<Item = VolumeId>) -> Self {
+        let volumes = BTreeSet::from_iter(volumes);
+        if volumes != self.named.volumes {
+            self.named.change(|named| named.volumes = volumes);
+        }
+        self
     }
 
     /// What is left without as much of `other` as there is. Both must name their ports.
     #[doc(hidden)]
     #[must_use]
     pub fn without(mut self, other: &Resources) -> Self {
-        let mut ports = std::mem::take(&mut self.named_ports);
-        ports.remove(&other.named_ports);
+        self.named.change(|named| named.remove(&other.named));
         self.quantities -= &other.quantities;
-        self.volumes.retain(|volume| !other.volumes.contains(volume));
-        self.with_ports(ports)
+        self.quantities.set(Kind::Ports, Amount::whole(self.ports().count()));
+        self
     }
 
     /// The amount of one kind; zero if it is absent.
+    #[inline]
     pub fn get(&self, kind: &Kind) -> Amount {
         self.quantities.get(kind)
     }
@@ -100,17 +139,18 @@ impl Resources {
 
     /// The ports that are named.
     pub fn ports(&self) -> &Ports {
-        &self.named_ports
+        &self.named.ports
     }
 
     /// The persistent volumes.
     pub fn volumes(&self) -> &BTreeSet<VolumeId> {
-        &self.volumes
+        &self.named.volumes
     }
 
     /// Whether there is nothing at all.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.quantities.is_empty() && self.volumes.is_empty()
+        self.quantities.is_empty() && self.volumes().is_empty()
     }
 
     /// Whether every port is named, as an agent's must be.
@@ -119,10 +159,10 @@ impl Resources {
     }
 
     /// Whether `request` could be taken from these resources.
+    #[inline]
     pub fn contains(&self, request: &Resources) -> bool {
         self.quantities.contains(&request.quantities)
-            && self.named_ports.contains(&request.named_ports)
-            && self.volumes.is_superset(&request.volumes)
+            && request.named.content().is_none_or(|named| self.named.contains(named))
     }
 
     /// Removes `request` and returns what was removed, with the lowest ports for those that it does not name.
@@ -133,11 +173,12 @@ impl Resources {
         }
         let mut taken = request.clone();
         self.quantities -= &request.quantities;
-        self.named_ports.remove(&request.named_ports);
-        request.volumes.iter().for_each(|volume| _ = self.volumes.remove(volume));
-        let chosen = self.named_ports.lowest(request.unnamed_ports());
-        self.named_ports.remove(&chosen);
-        taken.named_ports.insert(&chosen);
+        if let unnamed @ 1.. = request.unnamed_ports() {
+            let mut left = self.ports().clone();
+            left.remove(request.ports());
+            taken.named.change(|named| named.ports.insert(&left.lowest(unnamed)));
+        }
+        taken.named.content().inspect(|taken| self.named.change(|named| named.remove(taken)));
         Some(taken)
     }
 
@@ -154,25 +195,35 @@ impl Resources {
         if self.quantities.custom_kinds() > limits::CUSTOM_RESOURCES {
             return Err(invalid!("there can be at most {} custom resources", limits::CUSTOM_RESOURCES));
         }
-        if self.volumes.len() > limits::VOLUMES_PER_AGENT {
+        if self.volumes().len() > limits::VOLUMES_PER_AGENT {
             return Err(invalid!("there can be at most {} volumes", limits::VOLUMES_PER_AGENT));
         }
-        if Amount::whole(self.named_ports.count()) > self.get(&Kind::Ports) {
+        if Amount::whole(self.ports().count()) > self.get(&Kind::Ports) {
             return Err(invalid!("more ports are named than counted"));
         }
         Ok(())
     }
 
     fn unnamed_ports(&self) -> u64 {
-        (self.get(&Kind::Ports).milli() / 1000).saturating_sub(self.named_ports.count())
+        (self.get(&Kind::Ports).milli() / 1000).saturating_sub(self.ports().count())
     }
 }
 
 impl AddAssign<&Resources> for Resources {
+    #[inline]
     fn add_assign(&mut self, other: &Resources) {
         self.quantities += &other.quantities;
-        self.named_ports.insert(&other.named_ports);
-        self.volumes.extend(&other.volumes);
+        other.named.content().inspect(|other| self.named.change(|named| named.insert(other)));
+    }
+}
+
+impl Serialize for Resources {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Resources", 3)?;
+        fields.serialize_field("quantities", &self.quantities)?;
+        fields.serialize_field("named_ports", self.ports())?;
+        fields.serialize_field("volumes", self.volumes())?;
+        fields.end()
     }
 }
 
@@ -193,7 +244,7 @@ impl TryFrom<Unchecked> for Resources {
     type Error = Invalid;
 
     fn try_from(Unchecked { quantities, named_ports, volumes }: Unchecked) -> Result<Self, Invalid> {
-        let resources = Resources { quantities, named_ports, volumes };
+        let resources = Resources { quantities, named: Named { ports: named_ports, volumes }.into() };
         resources.check().map(|()| resources)
     }
 }

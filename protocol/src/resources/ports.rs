@@ -9,6 +9,12 @@ use serde::{Deserialize, Serialize};
 pub struct Ports(RangeInclusiveSet<u16>);
 
 impl Ports {
+    pub(super) const NONE: Ports = Ports(RangeInclusiveSet::new());
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Every port, from the lowest up.
     pub fn iter(&self) -> impl Iterator<Item = u16> {
         self.ranges().flatten()

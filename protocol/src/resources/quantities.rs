@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, SubAssign};
 
+use serde::ser::SerializeSeq;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::Amount;
+use super::rare::{Collection, Rare};
 use crate::Name;
 
 /// A kind of resource.
@@ -32,11 +34,25 @@ pub(super) const STANDARD: [Kind; 5] = [Kind::Cpus, Kind::Mem, Kind::Disk, Kind:
 pub struct Quantities {
     standard: [Amount; STANDARD.len()],
     /// Holds no zeros, so that equal quantities compare equal.
-    custom: BTreeMap<Name, Amount>,
+    custom: Rare<Custom>,
+}
+
+type Custom = BTreeMap<Name, Amount>;
+
+impl Collection for Custom {
+    fn empty() -> &'static Self {
+        static EMPTY: Custom = Custom::new();
+        &EMPTY
+    }
+
+    fn is_empty(&self) -> bool {
+        BTreeMap::is_empty(self)
+    }
 }
 
 impl Quantities {
     /// The amount of one kind; zero if it is absent.
+    #[inline]
     pub fn get(&self, kind: &Kind) -> Amount {
         match slot(kind) {
             Ok(index) => self.standard[index],
@@ -45,32 +61,39 @@ impl Quantities {
     }
 
     /// Replaces the amount of one kind.
+    #[inline]
     pub fn set(&mut self, kind: Kind, amount: Amount) {
         match slot(&kind) {
             Ok(index) => self.standard[index] = amount,
-            Err(name) if amount == Amount::ZERO => drop(self.custom.remove(name)),
-            Err(name) => drop(self.custom.insert(name.clone(), amount)),
+            Err(name) => self.custom.change(|custom| set_custom(custom, name, amount)),
         }
     }
 
     /// Every kind that is present, with its amount.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (Kind, Amount)> {
-        let standard = STANDARD.into_iter().zip(self.standard).filter(|&(_, amount)| amount > Amount::ZERO);
-        standard.chain(self.custom.iter().map(|(name, &amount)| (Kind::Custom(name.clone()), amount)))
+        let (mut slots, mut custom) = (0..STANDARD.len(), self.custom.content().map(BTreeMap::iter));
+        std::iter::from_fn(move || match slots.find(|&slot| self.standard[slot] > Amount::ZERO) {
+            Some(slot) => Some((standard_kind(slot), self.standard[slot])),
+            None => custom.as_mut()?.next().map(|(name, &amount)| (Kind::Custom(name.clone()), amount)),
+        })
     }
 
     /// Whether every amount is zero.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.standard == [Amount::ZERO; STANDARD.len()] && self.custom.is_empty()
+        self.standard == [Amount::ZERO; STANDARD.len()] && self.custom.content().is_none()
     }
 
     /// Whether there is at least as much of every kind as in `other`.
+    #[inline]
     pub fn contains(&self, other: &Quantities) -> bool {
         self.standard.iter().zip(&other.standard).all(|(own, needed)| own >= needed)
-            && other.custom.iter().all(|(name, needed)| self.custom.get(name) >= Some(needed))
+            && other.custom.content().is_none_or(|needed| self.contains_custom(needed))
     }
 
     /// Raises each amount to that in `other`, where that is larger.
+    #[inline]
     pub fn raise_to(&mut self, other: &Quantities) {
         self.combine(other, Amount::max);
     }
@@ -79,19 +102,42 @@ impl Quantities {
         self.custom.len()
     }
 
+    fn contains_custom(&self, needed: &Custom) -> bool {
+        needed.iter().all(|(name, needed)| self.custom.get(name) >= Some(needed))
+    }
+
     /// `operation(amount, 0)` must be `amount`.
-    fn combine(&mut self, other: &Quantities, operation: impl Fn(Amount, Amount) -> Amount) {
+    #[inline]
+    fn combine(&mut self, other: &Quantities, operation: fn(Amount, Amount) -> Amount) {
         for (own, &theirs) in self.standard.iter_mut().zip(&other.standard) {
             *own = operation(*own, theirs);
         }
-        for (name, &theirs) in &other.custom {
-            let kind = Kind::Custom(name.clone());
-            let amount = operation(self.get(&kind), theirs);
-            self.set(kind, amount);
-        }
+        other.custom.content().inspect(|theirs| self.combine_custom(theirs, operation));
+    }
+
+    fn combine_custom(&mut self, other: &Custom, operation: fn(Amount, Amount) -> Amount) {
+        self.custom.change(|own| {
+            for (name, &theirs) in other {
+                set_custom(own, name, operation(own.get(name).copied().unwrap_or_default(), theirs));
+            }
+        });
     }
 }
 
+fn set_custom(custom: &mut Custom, name: &Name, amount: Amount) {
+    match amount {
+        Amount::ZERO => custom.remove(name),
+        _ => custom.insert(name.clone(), amount),
+    };
+}
+
+#[inline]
+fn standard_kind(slot: usize) -> Kind {
+    static KINDS: [Kind; STANDARD.len()] = STANDARD;
+    KINDS[slot].clone()
+}
+
+#[inline]
 fn slot(kind: &Kind) -> Result<usize, &Name> {
     match kind {
         Kind::Cpus => Ok(0),
@@ -104,12 +150,14 @@ fn slot(kind: &Kind) -> Result<usize, &Name> {
 }
 
 impl AddAssign<&Quantities> for Quantities {
+    #[inline]
     fn add_assign(&mut self, other: &Quantities) {
         self.combine(other, |own, theirs| own + theirs);
     }
 }
 
 impl SubAssign<&Quantities> for Quantities {
+    #[inline]
     fn sub_assign(&mut self, other: &Quantities) {
         self.combine(other, |own, theirs| own - theirs);
     }
@@ -131,6 +179,8 @@ impl From<Vec<(Kind, Amount)>> for Quantities {
 
 impl Serialize for Quantities {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.iter().collect::<Vec<_>>().serialize(serializer)
+        let mut amounts = serializer.serialize_seq(Some(self.iter().count()))?;
+        self.iter().try_for_each(|amount| amounts.serialize_element(&amount))?;
+        amounts.end()
     }
 }

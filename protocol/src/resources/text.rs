@@ -144,9 +144,9 @@ impl fmt::Display for Quantities {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_list(f, &self.quantities, self.is_concrete().then_some(&self.named_ports))?;
-        if !self.volumes.is_empty() {
-            let volumes: Vec<_> = self.volumes.iter().map(ToString::to_string).collect();
+        write_list(f, &self.quantities, self.is_concrete().then_some(self.ports()))?;
+        if !self.volumes().is_empty() {
+            let volumes: Vec<_> = self.volumes().iter().map(ToString::to_string).collect();
             write!(
                 f,
                 "{}volumes:{{{}}}",

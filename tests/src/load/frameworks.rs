@@ -37,14 +37,14 @@ pub(super) async fn churn(access: &Access, count: u64) -> Result<()> {
     Ok(scheduler.finish().await?)
 }
 
-
 pub(super) async fn crowd(access: &Access, count: usize, at_once: u64, program: &str) -> Result<()> {
     tender_protocol::io::raise_descriptor_limit();
     let (mut frameworks, started) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
     let mut connected = Vec::new();
     for number in 0..count {
         let pool = format!("team-{}", number / FRAMEWORKS_PER_POOL);
-        connected.push(Scheduler::connect(access, Framework::new(format!("busy-{number}")).pool(pool)).await?);
+        connected
+            .push(Scheduler::connect(access, Framework::new(format!("busy-{number}")).pool(pool)).await?);
     }
     println!("subscribed");
     let mut lines = BufReader::new(tokio::io::stdin()).lines();

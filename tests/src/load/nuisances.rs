@@ -58,4 +58,3 @@ pub(super) async fn deaf(access: Access) -> Result<()> {
         Claim { task: TaskId { number: u64::MAX, ..task }, kind: TaskKind::Command, tenure, gang: None };
     repeat(control, &[Call::Open, Call::Reconcile(claim)]).await
 }
-

@@ -142,6 +142,7 @@ impl Allocator {
         self.arrivals.remove(&self.ledger.set_arrival(agent, self.agents_version));
         self.arrivals.insert(self.agents_version, agent);
         self.place(agent);
+        self.ledger.account(agent).inspect(|account| self.shapes.note_capacity(account));
         self.grown.insert(agent);
         self.wake_hopeless();
     }

@@ -9,9 +9,9 @@ use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Res
 use super::Allocator;
 use crate::account::Account;
 use crate::framework::Want;
-use crate::index::AgentIndex;
+
 use crate::ledger::Offer;
-use crate::shapes::{Need, Shape};
+use crate::shapes::{Need, Shape, ShapeId};
 
 /// Bounds how long one call holds up its caller.
 const DECISIONS_PER_PASS: usize = 4096;
@@ -93,18 +93,23 @@ impl Allocator {
             if self.best_agent(self.shapes.get(shape), |_, _| true).is_some() {
                 break;
             }
-            self.shapes.give_up(shape);
+            self.give_up(shape);
         }
         self.tree.next(self.exhausted())
+    }
+
+    fn give_up(&mut self, shape: ShapeId) {
+        self.shapes.give_up(shape, self.ledger.accounts().map(|(_, account)| account));
     }
 
     /// The resources of which no agent has enough free for anybody.
     fn exhausted(&self) -> Vec<Kind> {
         let is_exhausted = |kind: &Kind| {
             let smallest = self.shapes.smallest_need(kind);
-            let mut most_free =
-                [&self.index].into_iter().chain(self.reserved.values()).filter_map(AgentIndex::most_free);
-            most_free.all(|most| most.get(kind) < smallest)
+            [&self.index]
+                .into_iter()
+                .chain(self.reserved.values())
+                .all(|index| index.most_free(kind) < smallest)
         };
         self.ledger.total().iter().map(|(kind, _)| kind).filter(is_exhausted).collect()
     }
@@ -122,7 +127,7 @@ impl Allocator {
         // A shape that fits nowhere is not searched for again, for anybody, until an agent gains room for it.
         for shape in self.frameworks[&id].enrolled.clone() {
             if self.best_agent(self.shapes.get(shape), |_, _| true).is_none() {
-                self.shapes.give_up(shape);
+                self.give_up(shape);
             }
         }
         self.park(id);

@@ -1,7 +1,5 @@
 //! Minimums and maximums, as amounts.
 
-use std::cmp::Reverse;
-
 use tender_protocol::{Amount, Kind, PoolPath, Quantities, Waiting};
 
 use super::{Label, NodeId, ROOT, Shares, Tree};
@@ -106,7 +104,8 @@ impl Tree {
     pub(super) fn resolve_all(&mut self) {
         (self.follows_shares, self.has_timeouts) = (false, false);
         self.groups.values().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.resolve(id));
-        self.stale.extend(self.nodes.iter().map(|(index, node)| (Reverse(node.depth), NodeId(index))));
+        self.nodes.iter_mut().for_each(|(_, node)| node.is_stale = true);
+        self.stale = self.nodes.iter().map(|(index, node)| (node.depth, NodeId(index))).collect();
     }
 
     /// Call it for a parent before its children.

@@ -8,7 +8,6 @@ mod shares;
 mod turns;
 mod users;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -35,8 +34,8 @@ pub(crate) struct Tree {
     nodes: Slab<Node>,
     /// Parents come before their children.
     groups: BTreeMap<Label, NodeId>,
-    /// The deepest first, since a group's rank depends on its children's.
-    stale: BTreeSet<(Reverse<usize>, NodeId)>,
+    /// The nodes that are to be ranked again, by depth: the deepest go first, since a group's rank depends on its children's.
+    stale: BTreeSet<(usize, NodeId)>,
     /// What the bounds and ranks were computed against.
     total: Quantities,
     exhausted: Vec<Kind>,
@@ -64,6 +63,7 @@ struct Node {
     depth: usize,
     held: Quantities,
     grants: u64,
+    is_stale: bool,
     /// Its entry in its parent, for as long as it wants something.
     standing: Option<Standing>,
     body: Body,
@@ -99,7 +99,16 @@ struct Group {
 
 impl Node {
     fn new(label: Label, parent: NodeId, depth: usize, body: Body) -> Self {
-        Node { label, parent, depth, held: Quantities::default(), grants: 0, standing: None, body }
+        Node {
+            label,
+            parent,
+            depth,
+            held: Quantities::default(),
+            grants: 0,
+            is_stale: false,
+            standing: None,
+            body,
+        }
     }
 }
 
@@ -242,13 +251,16 @@ impl Tree {
             let node = &mut self.nodes[id.0];
             update(&mut node.held);
             node.grants += grants;
-            self.stale.insert((Reverse(node.depth), id));
-            id = node.parent;
+            let parent = node.parent;
+            self.touch(std::mem::replace(&mut id, parent));
         }
     }
 
     fn touch(&mut self, id: NodeId) {
-        self.stale.insert((Reverse(self.nodes[id.0].depth), id));
+        let node = &mut self.nodes[id.0];
+        if !std::mem::replace(&mut node.is_stale, true) {
+            self.stale.insert((node.depth, id));
+        }
     }
 
     fn settings_for(&self, label: &Label) -> PoolPolicy {
@@ -287,7 +299,7 @@ impl Tree {
     fn detach(&mut self, id: NodeId) -> NodeId {
         self.withdraw(id);
         let node = self.nodes.remove(id.0);
-        self.stale.remove(&(Reverse(node.depth), id));
+        self.stale.remove(&(node.depth, id));
         if matches!(node.body, Body::Group(_)) {
             self.groups.remove(&node.label);
         }

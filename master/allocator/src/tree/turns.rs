@@ -3,7 +3,6 @@
 //! Each group keeps the children that want something in a queue. A change marks a node stale, and the next
 //! question ranks the stale nodes and their ancestors again, so a grant costs O(depth × log n).
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tender_protocol::{Amount, FrameworkId, Kind, Priority, Quantities, Time};
@@ -119,9 +118,10 @@ impl Tree {
         if exhausted != self.exhausted {
             self.exhausted = exhausted;
             let standing = self.groups.values().filter(|id| self.nodes[id.0].standing.is_some());
-            self.stale.extend(standing.map(|&id| (Reverse(self.nodes[id.0].depth), id)));
+            standing.copied().collect::<Vec<_>>().into_iter().for_each(|id| self.touch(id));
         }
-        while let Some((_, id)) = self.stale.pop_first() {
+        while let Some((_, id)) = self.stale.pop_last() {
+            self.nodes[id.0].is_stale = false;
             if id != ROOT {
                 self.rank(id);
             }

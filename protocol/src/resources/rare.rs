@@ -1,0 +1,47 @@
+use std::ops::Deref;
+
+/// A collection that is nearly always empty. It then takes one word, and costs nothing to copy, compare or drop.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rare<T>(Option<Box<T>>);
+
+pub(super) trait Collection: Default + 'static {
+    fn empty() -> &'static Self;
+
+    fn is_empty(&self) -> bool;
+}
+
+impl<T> Default for Rare<T> {
+    fn default() -> Self {
+        Rare(None)
+    }
+}
+
+impl<T: Collection> Rare<T> {
+    /// Nothing if it is empty.
+    #[inline]
+    pub(super) fn content(&self) -> Option<&T> {
+        self.0.as_deref()
+    }
+
+    pub(super) fn change<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
+        let mut content = self.0.take().unwrap_or_default();
+        let outcome = change(&mut content);
+        self.0 = Some(content).filter(|content| !content.is_empty());
+        outcome
+    }
+}
+
+impl<T: Collection> From<T> for Rare<T> {
+    fn from(content: T) -> Self {
+        Rare((!content.is_empty()).then(|| Box::new(content)))
+    }
+}
+
+impl<T: Collection> Deref for Rare<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.content().unwrap_or(T::empty())
+    }
+}
