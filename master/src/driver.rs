@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
@@ -23,6 +24,10 @@ use crate::policy::Policy;
 use crate::registry::{Command, Proposal, Registry};
 use crate::server::{Reign, Shared};
 use crate::{AccessFiles, Options};
+
+/// With reading what the peer answers.
+const COST_OF_A_WRITE: Duration = Duration::from_micros(25);
+const LONGEST_REST: Duration = Duration::from_millis(50);
 
 type AnswerSender = oneshot::Sender<Result<Permit, Refusal>>;
 
@@ -46,6 +51,8 @@ struct Driver<'a> {
     orders: mpsc::UnboundedSender<Box<Order>>,
     answers: HashMap<RequestId, AnswerSender>,
     requests: u64,
+    /// How many peers the present batch has messages for.
+    writes: u32,
 }
 
 /// How this master gets workers.
@@ -103,8 +110,16 @@ async fn lead(
     let (orders, ordered) = mpsc::unbounded_channel();
     let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());
     let reign = Arc::new(Reign::new(inbox.sender(), core.metrics()));
-    let driver =
-        Driver { core, reign: &reign, consensus, proposals, orders, answers: HashMap::new(), requests: 0 };
+    let driver = Driver {
+        core,
+        reign: &reign,
+        consensus,
+        proposals,
+        orders,
+        answers: HashMap::new(),
+        requests: 0,
+        writes: 0,
+    };
     shared.reign.send_replace(Some(reign.clone()));
     tokio::select! {
         () = commit(consensus, term, proposed, inbox.sender()) => {}
@@ -184,6 +199,16 @@ impl Driver<'_> {
             }
             self.core.advance(clock.now());
             self.carry_out(None);
+            self.rest().await;
+        }
+    }
+
+    /// Lets the connections catch up after a batch that has kept many of them busy. A packet costs more than all the
+    /// messages in it, so a master that is behind gains by larger batches; one that keeps up never comes to rest.
+    async fn rest(&mut self) {
+        let pause = (COST_OF_A_WRITE * std::mem::take(&mut self.writes)).min(LONGEST_REST);
+        if pause >= Duration::from_millis(1) {
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -215,8 +240,12 @@ impl Driver<'_> {
                 Effect::Welcome(session, term) => {
                     peers.welcome(session, term, self.consensus.roster().borrow().clone());
                 }
-                Effect::ToAgent(session, message) => peers.send(session, &message, caller),
-                Effect::Notice(session, notice) => peers.send(session, &notice, None),
+                Effect::ToAgent(session, message) => {
+                    self.writes += u32::from(peers.send(session, &message, caller));
+                }
+                Effect::Notice(session, notice) => {
+                    self.writes += u32::from(peers.send(session, &notice, None));
+                }
                 Effect::Close(session, refusal) => peers.refuse(session, &refusal),
                 // Either receiver is gone only if it no longer cares.
                 Effect::Answer(id, answer) => {

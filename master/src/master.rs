@@ -103,7 +103,7 @@ impl Master {
         };
 
         let (listening, calling) = authority.issue(options.silence())?;
-        let endpoint = quic::endpoint_on(socket, authority.endpoint_config(id), Some(listening))?;
+        let endpoint = quic::endpoint_on(socket, authority.endpoint_config(id), Some(listening.clone()))?;
         let (consensus, running) = Consensus::start(id, address, folder.store.clone(), calling).await?;
         let cache = folder.files()?;
         let kept = KeptFiles::of(&registry, &cache);
@@ -115,6 +115,7 @@ impl Master {
             AuditLog::new(folder.join("audit.log")),
             &options,
         ));
+        shared.listen_with(&endpoint, listening);
         let (start_http, start_mesos) = options.http.unzip();
         let start_http = start_http
             .zip(listener)
@@ -237,7 +238,7 @@ async fn renew_certificate(endpoint: &Endpoint, shared: &Shared) -> Result<Infal
     loop {
         tokio::time::sleep(RENEWAL).await;
         let (listening, calling) = shared.authority.issue(shared.silence)?;
-        endpoint.set_server_config(Some(listening));
+        shared.listen_with(endpoint, listening);
         shared.consensus.renew_certificate(calling);
     }
 }

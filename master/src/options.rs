@@ -92,7 +92,12 @@ impl Options {
 
     /// After this much silence a connection is taken to be broken.
     pub(crate) fn silence(&self) -> Duration {
-        (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::LONGEST_SILENCE)
+        (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::USUAL_SILENCE)
+    }
+
+    /// The same for an agent in a crowd.
+    pub(crate) fn longest_silence(&self) -> Duration {
+        (self.agent_timeout / 2).clamp(self.silence(), quic::LONGEST_SILENCE)
     }
 
     /// On loopback, plain HTTP is served too.

@@ -206,6 +206,10 @@ pub const CONNECTIONS: usize = AGENTS + FRAMEWORKS;
 pub const CONNECTIONS_PER_TOKEN: usize = 1024;
 /// Requests and transfers that one connection may have open.
 pub const STREAMS: u32 = 512;
+/// The same for an agent's, on which it only fetches files.
+pub const AGENT_STREAMS: u32 = 32;
+/// Connections to one master, beyond which further agents may be silent for longer.
+pub const CLOSELY_WATCHED: usize = 2048;
 /// Connections that have not yet shown a token.
 pub const STRANGERS: usize = 1024;
 /// Those from one address, once half of the places are taken.

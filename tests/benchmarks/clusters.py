@@ -44,9 +44,10 @@ class Cluster(contextlib.ExitStack):
         """A scheduler that stays connected."""
         client = self.talk_to(common.BIN / "bench-client")
 
-        def run(count: int, argv: list[str]) -> None:
+        def run(count: int, argv: list[str]) -> float:
+            assert client.stdout
             print(count, *argv, sep="\t", file=client.stdin, flush=True)
-            expect(client, "done")
+            return float(client.stdout.readline())
 
         return run
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 Figures = dict[str, Any]
-Run = Callable[[int, list[str]], None]
+Run = Callable[[int, list[str]], float | None]
 Pids = Callable[[], dict[str, int]]
 Cluster = Callable[[Path], contextlib.AbstractContextManager[tuple[Run, Pids]]]
 
@@ -124,9 +124,10 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 60, 
 
 
 def timed(action: Callable[..., object], *args: object) -> float:
+    """An action that has another process do the work may return the seconds that this has measured."""
     start = now()
-    action(*args)
-    return now() - start
+    own = action(*args)
+    return own if isinstance(own, float) else now() - start
 
 
 def memory_mib(pid: int) -> Figures:

@@ -1,7 +1,7 @@
 //! The scheduler behind `benchmarks/bench_tender.py`.
 //!
 //! For each line of standard input, a count and a command separated by tabs, it runs that many tasks and then
-//! prints `done`. A task that does not succeed ends it with an error.
+//! prints how many seconds that took. A task that does not succeed ends it with an error.
 
 use anyhow::{Context, Result, ensure};
 use tender_sdk::{Access, Command, Demand, Event, Framework, Scheduler, Task, TaskState};
@@ -15,6 +15,7 @@ async fn main() -> Result<()> {
         let mut fields = line.split('\t');
         let mut left: u64 = fields.next().unwrap_or_default().parse()?;
         let task = Task::command(Command::new(fields.next().context("no program")?).args(fields));
+        let start = std::time::Instant::now();
         scheduler.want(demand, left);
         while left > 0 {
             match events.next().await? {
@@ -29,7 +30,7 @@ async fn main() -> Result<()> {
                 _ => {}
             }
         }
-        println!("done");
+        println!("{}", start.elapsed().as_secs_f64());
     }
     Ok(scheduler.finish().await?)
 }

@@ -43,6 +43,8 @@ pub(crate) struct Account {
     /// What they will have gathered in the end.
     pub(crate) promised: Quantities,
     pub(crate) offers: BTreeSet<OfferId>,
+    /// How many tasks those were cut for.
+    pub(crate) offered_tasks: u64,
     pub(crate) used: BTreeMap<FrameworkId, Resources>,
     /// The part of that which counts against no reservation.
     pub(crate) exempt: BTreeMap<FrameworkId, Quantities>,
@@ -70,6 +72,7 @@ impl Account {
             set_aside,
             promised,
             offers,
+            offered_tasks: 0,
             used,
             exempt,
             holdings,

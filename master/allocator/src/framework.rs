@@ -21,6 +21,8 @@ pub struct FrameworkSpec {
     pub priority: Priority,
 }
 
+pub(crate) type Enrolled = smallvec::SmallVec<[ShapeId; 2]>;
+
 pub(crate) struct Framework {
     pub(crate) node: NodeId,
     pub(crate) spec: FrameworkSpec,
@@ -38,7 +40,8 @@ pub(crate) struct Framework {
     /// How many times in a row it has been backed off.
     pub(crate) strikes: u32,
     /// The shapes that list it as a contender or as parked.
-    pub(crate) enrolled: Vec<ShapeId>,
+    pub(crate) enrolled: Enrolled,
+    pub(crate) is_parked: bool,
     pub(crate) declines: Declines,
 }
 
@@ -113,6 +116,7 @@ impl Framework {
             backed_off: None,
             strikes: 0,
             enrolled,
+            is_parked: false,
             declines,
         }
     }

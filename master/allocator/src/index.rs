@@ -7,7 +7,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tender_protocol::{AgentId, Amount, Kind, Quantities};
 
-use crate::IdMap;
 use crate::policy::Rank;
 
 #[derive(Default)]
@@ -15,7 +14,7 @@ pub(crate) struct AgentIndex {
     root: Subtree,
     /// The agent that has changed last is kept out of the tree, since one's changes tend to come in a row.
     latest: Subtree,
-    ranks: IdMap<AgentId, Rank>,
+    ranks: foldhash::HashMap<AgentId, Rank>,
 }
 
 type Key = (Rank, AgentId);

@@ -7,7 +7,7 @@ use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{AgentId, FrameworkId, OfferId, PoolPath, Quantities, Resources, Time, VolumeId};
 
 use crate::account::{Account, AgentSpec};
-use crate::{Reservations, Tally};
+use crate::{IdMap, IdSets, Reservations, Tally};
 
 /// Resources of one agent, set aside for one framework until it answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,11 +43,11 @@ pub(crate) fn take(from: &mut Resources, request: &Resources) -> Result<Resource
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    accounts: BTreeMap<AgentId, Account>,
-    offers: BTreeMap<OfferId, Offer>,
-    offers_by_framework: BTreeSet<(FrameworkId, OfferId)>,
+    accounts: IdMap<AgentId, Account>,
+    offers: IdMap<OfferId, Offer>,
+    offers_by_framework: IdSets<FrameworkId, OfferId>,
     /// Where each framework has tasks.
-    agents_by_framework: BTreeSet<(FrameworkId, AgentId)>,
+    agents_by_framework: IdSets<FrameworkId, AgentId>,
     total: Quantities,
     used: Quantities,
     pools: BTreeMap<FrameworkId, PoolPath>,
@@ -75,8 +75,7 @@ impl Ledger {
 
     /// Those on which the framework has tasks.
     pub(crate) fn accounts_of(&self, framework: FrameworkId) -> impl Iterator<Item = (AgentId, &Account)> {
-        let agents = self.agents_by_framework.range((framework, AgentId(0))..=(framework, AgentId(u64::MAX)));
-        agents.map(|&(_, agent)| (agent, &self.accounts[&agent]))
+        self.agents_by_framework.of(framework).map(|&agent| (agent, &self.accounts[&agent]))
     }
 
     pub(crate) fn offer(&self, id: OfferId) -> Option<&Offer> {
@@ -89,9 +88,7 @@ impl Ledger {
     }
 
     pub(crate) fn offers_to(&self, framework: FrameworkId) -> impl Iterator<Item = &Offer> {
-        let first = OfferId { term: Default::default(), number: 0 };
-        let from_here = self.offers_by_framework.range((framework, first)..);
-        from_here.take_while(move |(owner, _)| *owner == framework).map(|(_, id)| &self.offers[id])
+        self.offers_by_framework.of(framework).map(|id| &self.offers[id])
     }
 
     pub(crate) fn agent_with(&self, volume: VolumeId) -> Option<AgentId> {
@@ -138,7 +135,7 @@ impl Ledger {
         assert!(account.offers.is_empty(), "{agent} leaves with offers outstanding");
         self.total -= account.spec.total.quantities();
         account.used.values().for_each(|used| self.used -= used.quantities());
-        account.used.keys().for_each(|&framework| _ = self.agents_by_framework.remove(&(framework, agent)));
+        account.used.keys().for_each(|&framework| self.agents_by_framework.remove(framework, &agent));
         Some(account)
     }
 
@@ -163,7 +160,7 @@ impl Ledger {
     /// Records an offer that holds nothing yet.
     pub(crate) fn open_offer(&mut self, offer: Offer) {
         self.account_mut(offer.agent).offers.insert(offer.id);
-        self.offers_by_framework.insert((offer.framework, offer.id));
+        self.offers_by_framework.insert(offer.framework, offer.id);
         self.offers.insert(offer.id, offer);
     }
 
@@ -173,10 +170,9 @@ impl Ledger {
         let taken = self.take_room(framework, agent, request)?;
         let offer = self.offers.get_mut(&id).expect("only open offers are extended");
         offer.resources += &taken;
-        if let Some(cut) = &mut offer.cut {
-            cut.tasks += 1;
-        }
-        self.change(agent, |_| ());
+        let tasks = u64::from(offer.cut.is_some());
+        offer.cut.iter_mut().for_each(|cut| cut.tasks += tasks);
+        self.change(agent, |account| account.offered_tasks += tasks);
         Ok(())
     }
 
@@ -186,16 +182,17 @@ impl Ledger {
         let kept = resources.volumes().iter().filter(|volume| self.volumes.contains_key(volume));
         let free = self.room(framework, agent).into_iter().flat_map(Resources::volumes);
         let renewed = resources.clone().with_volumes(kept.chain(free).copied());
-        self.offers.entry(id).and_modify(|offer| offer.resources = renewed);
+        self.offers.modify(id, |offer| offer.resources = renewed);
         self.update_views(agent);
     }
 
     /// Frees what an offer held.
     pub(crate) fn close_offer(&mut self, id: OfferId) -> Option<Offer> {
         let offer = self.offers.remove(&id)?;
-        self.offers_by_framework.remove(&(offer.framework, id));
+        self.offers_by_framework.remove(offer.framework, &id);
         self.change(offer.agent, |account| {
             account.offers.remove(&id);
+            account.offered_tasks -= offer.cut.map_or(0, |cut| cut.tasks);
             account.free += &offer.resources;
         });
         Some(offer)
@@ -211,7 +208,7 @@ impl Ledger {
         let taken = take(&mut self.account_mut(agent).free, &resources.clone().with_volumes([]))?;
         let taken = taken.with_volumes(resources.volumes().iter().copied());
         self.change(agent, |account| *account.used.entry(framework).or_default() += &taken);
-        self.agents_by_framework.insert((framework, agent));
+        self.agents_by_framework.insert(framework, agent);
         self.used += taken.quantities();
         Ok(())
     }
@@ -239,7 +236,7 @@ impl Ledger {
         self.change(agent, |account| give_back(&mut account.used, framework, resources, &mut account.free));
         self.used -= resources.quantities();
         if self.accounts[&agent].used_by(framework).is_none() {
-            self.agents_by_framework.remove(&(framework, agent));
+            self.agents_by_framework.remove(framework, &agent);
         }
     }
 
@@ -303,7 +300,7 @@ impl Ledger {
         let held: Vec<_> = held(&self.accounts[&agent], &self.offers)
             .map(|(framework, resources)| (self.pools.get(&framework), resources.clone()))
             .collect();
-        self.accounts.entry(agent).and_modify(|account| account.update_views(&held, &self.pools));
+        self.accounts.modify(agent, |account| account.update_views(&held, &self.pools));
     }
 
     pub(crate) fn promise(&mut self, agent: AgentId, amounts: &Quantities) {
@@ -333,6 +330,10 @@ impl Ledger {
             if sum.clone().with_volumes([]) != account.spec.total {
                 return Err(format!("{agent} has {:?}, but its books add up to {sum:?}", account.spec.total));
             }
+            let cuts = account.offers().filter_map(|id| self.offers[&id].cut);
+            if cuts.map(|cut| cut.tasks).sum::<u64>() != account.offered_tasks {
+                return Err(format!("the offers of {agent} do not hold {} tasks", account.offered_tasks));
+            }
             if account.counts() {
                 total += sum.quantities();
             }
@@ -346,13 +347,17 @@ impl Ledger {
         {
             return Err(format!("the tasks do not use {:?} in all", self.used));
         }
-        let users =
-            self.accounts().flat_map(|(agent, account)| account.used.keys().map(move |&id| (id, agent)));
-        if self.agents_by_framework != users.collect() {
+        let indexed = self.agents_by_framework.count();
+        let is_indexed = |(agent, account): (AgentId, &Account)| {
+            account.used.keys().all(|&id| self.agents_by_framework.range(id, agent..=agent).next().is_some())
+        };
+        if indexed != self.accounts.values().map(|account| account.used.len()).sum::<usize>()
+            || !self.accounts().all(is_indexed)
+        {
             return Err("the index of where frameworks have tasks is wrong".into());
         }
         let by_agent: usize = self.accounts.values().map(|account| account.offers.len()).sum();
-        if [by_agent, self.offers_by_framework.len()] != [self.offers.len(); 2] {
+        if [by_agent, self.offers_by_framework.count()] != [self.offers.len(); 2] {
             return Err("the indexes of offers disagree".into());
         }
         Ok(())
@@ -361,7 +366,7 @@ impl Ledger {
 
 fn held<'a>(
     account: &'a Account,
-    offers: &'a BTreeMap<OfferId, Offer>,
+    offers: &'a IdMap<OfferId, Offer>,
 ) -> impl Iterator<Item = (FrameworkId, &'a Resources)> {
     let offered = account.offers().map(|id| (offers[&id].framework, &offers[&id].resources));
     account

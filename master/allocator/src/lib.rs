@@ -13,6 +13,7 @@ mod allocator;
 mod amounts;
 mod filters;
 mod framework;
+mod id_map;
 mod index;
 mod ledger;
 mod pace;
@@ -29,9 +30,7 @@ pub use allocator::{
     WorkerGroup,
 };
 pub use framework::FrameworkSpec;
+pub use id_map::{IdMap, IdSets};
 pub use ledger::{Offer, Shortfall};
 pub use reservations::Reservations;
 pub use tally::Tally;
-
-/// For keys that the master has chosen, and lookups on the path of every task. Its order is the same in every run.
-pub type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

@@ -48,7 +48,7 @@ impl Core {
                 Ok(())
             }
             (&mut Phase::Agent(id), ToMaster::Resending(framework)) => {
-                self.agents.entry(id).and_modify(|agent| _ = agent.resending.remove(&framework));
+                self.agents.modify(id, |agent| _ = agent.resending.remove(&framework));
                 Ok(())
             }
             _ => Err(out_of_turn()),
@@ -191,7 +191,7 @@ impl Core {
             strays,
             resending,
         };
-        let old = std::mem::replace(&mut self.agents.entry(id).or_insert(new).presence, presence);
+        let old = std::mem::replace(&mut self.agents.get_or_insert(id, new).presence, presence);
         self.absences.follow(id, old, presence, self.now);
     }
 

@@ -56,7 +56,7 @@ impl Core {
                 *live.entry(id.framework).or_default() += u64::from(!id.is_driver());
             }
         }
-        for (&id, agent) in &self.agents {
+        for (&id, agent) in self.agents.iter() {
             agent.strays.values().for_each(|stray| *used.entry(id).or_default() += stray.quantities());
         }
         for &agent in self.registry.agents.keys() {
@@ -77,7 +77,7 @@ impl Core {
     }
 
     fn audit_members(&self) -> Result<(), String> {
-        for (&id, agent) in &self.agents {
+        for (&id, agent) in self.agents.iter() {
             let is_consistent = match agent.presence {
                 Presence::Connected(session) => {
                     matches!(self.sessions.phase(session), Some(&Phase::Agent(it)) if it == id)
@@ -90,7 +90,7 @@ impl Core {
                 return Err(format!("{id} is {:?}, which nothing else reflects", agent.presence));
             }
         }
-        for (&id, framework) in &self.frameworks {
+        for (&id, framework) in self.frameworks.iter() {
             let is_consistent = match framework.presence {
                 Presence::Connected(session) => {
                     matches!(self.sessions.phase(session), Some(&Phase::Scheduler(it)) if it == id)

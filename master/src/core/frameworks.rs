@@ -78,7 +78,7 @@ impl Core {
             Call::Finish => self.finish(id),
             Call::Publish(report) => {
                 report.check_report()?;
-                self.frameworks.entry(id).and_modify(|framework| framework.report = report);
+                self.frameworks.modify(id, |framework| framework.report = report);
             }
             Call::DeclareGang(gang) => self.declare_gang(id, gang)?,
             Call::AcceptGang { gang, members, offers } => self.accept_gang(id, gang, members, &offers)?,
@@ -95,9 +95,7 @@ impl Core {
     pub(super) fn scheduler_disconnected(&mut self, id: FrameworkId) {
         self.allocator.reset_framework(id);
         self.watchers.remove(&id);
-        self.frameworks
-            .entry(id)
-            .and_modify(|framework| (framework.report, framework.preloaded) = Default::default());
+        self.frameworks.modify(id, |framework| (framework.report, framework.preloaded) = Default::default());
         if let Ok(stored) = self.registry.live_framework(id) {
             self.set_framework_presence(id, Presence::Away { until: self.now + stored.failover_timeout });
             self.note_presence(id);

@@ -39,7 +39,7 @@ mod watchers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_allocator::{Allocator, Tally};
+use tender_allocator::{Allocator, IdMap, Tally};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::deposit::Submitted;
@@ -80,9 +80,9 @@ pub struct Core {
     allocator: Allocator,
     sessions: Sessions,
     /// The registry's agents.
-    agents: BTreeMap<AgentId, Agent>,
+    agents: IdMap<AgentId, Agent>,
     /// The registry's frameworks that have not ended.
-    frameworks: BTreeMap<FrameworkId, Framework>,
+    frameworks: IdMap<FrameworkId, Framework>,
     frameworks_per_user: Tally<User>,
     tasks: TaskTable,
     absences: Absences,
@@ -142,8 +142,8 @@ impl Core {
             complaints: Complaints::default(),
             registry,
             sessions: Sessions::default(),
-            agents: BTreeMap::new(),
-            frameworks: BTreeMap::new(),
+            agents: IdMap::default(),
+            frameworks: IdMap::default(),
             frameworks_per_user: Tally::default(),
             tasks: TaskTable::default(),
             absences: Absences::new(timeouts.agent),

@@ -57,7 +57,11 @@ impl Core {
 }
 
 /// What would end together, among the live tasks that have a part on the agent.
-fn groups_on(tasks: &TaskTable, agents: &BTreeMap<AgentId, Agent>, agent: AgentId) -> Vec<TaskGroup> {
+fn groups_on(
+    tasks: &TaskTable,
+    agents: &tender_allocator::IdMap<AgentId, Agent>,
+    agent: AgentId,
+) -> Vec<TaskGroup> {
     let mut assigned = BTreeMap::new();
     let mut freed_by =
         |id, agent| assigned.entry(agent).or_insert_with(|| assigned_on(tasks, agent)).remove(&id);

@@ -167,7 +167,7 @@ impl Core {
     fn adopt_stray(&mut self, agent: AgentId, held: HeldTask) {
         if !held.state.is_terminal() {
             self.allocator.charge(NOBODY, agent, &held.resources).expect("the report was checked");
-            self.agents.entry(agent).and_modify(|state| _ = state.strays.insert(held.id, held.resources));
+            self.agents.modify(agent, |state| _ = state.strays.insert(held.id, held.resources));
             self.send_to_agent(agent, ToAgent::Kill(held.id));
         }
     }

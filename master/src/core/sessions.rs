@@ -1,9 +1,9 @@
 //! Connections: who may open one in which role, and what happens when it ends.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use tender_allocator::Tally;
+use tender_allocator::{IdMap, Tally};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, Time, TokenId, limits};
@@ -13,7 +13,7 @@ use super::{Core, Effect, SessionId};
 
 #[derive(Default)]
 pub(super) struct Sessions {
-    open: BTreeMap<SessionId, Session>,
+    open: IdMap<SessionId, Session>,
     per_token: Tally<TokenId>,
     /// When each recent agent or scheduler must have registered, the earliest first.
     deadlines: VecDeque<(Time, SessionId)>,
@@ -34,7 +34,7 @@ impl Sessions {
     }
 
     pub(super) fn set_phase(&mut self, id: SessionId, phase: Phase) {
-        self.open.entry(id).and_modify(|session| session.phase = phase);
+        self.open.modify(id, |session| session.phase = phase);
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {

@@ -132,7 +132,7 @@ impl Core {
             info!("another scheduler has taken over framework {name} ({id})");
         }
         self.scheduler_session(id).inspect(|&session| self.close(session, Refusal::Superseded));
-        self.frameworks.entry(id).and_modify(|framework| framework.latest = None);
+        self.frameworks.modify(id, |framework| framework.latest = None);
         self.connect_waiter(id, waiter);
     }
 

@@ -1,10 +1,11 @@
 //! The tasks that the master knows of. None of this is stored: a new leader learns it from the agents.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Range, RangeBounds};
 
 use bytes::Bytes;
-use tender_allocator::Tally;
+use foldhash::HashMap;
+use tender_allocator::{IdMap, IdSets, Tally};
 use tender_protocol::messages::agent::Usage;
 use tender_protocol::messages::scheduler::{Bequest, Claim};
 use tender_protocol::messages::views::Step;
@@ -140,15 +141,15 @@ pub(super) fn gang_ids(first: TaskId) -> Range<TaskId> {
 /// A task is *open* until it is retired.
 #[derive(Default)]
 pub(super) struct TaskTable {
-    /// Boxed, since a tree that grows at its ends is half empty.
-    tasks: BTreeMap<TaskId, Box<Task>>,
-    open_by_agent: BTreeMap<AgentId, BTreeSet<TaskId>>,
+    /// Boxed, since up to half of a table is empty.
+    tasks: IdMap<TaskId, Box<Task>>,
+    open_by_agent: IdSets<AgentId, TaskId>,
     live: Tally<FrameworkId>,
     open: Tally<FrameworkId>,
-    open_on_agent: Tally<(FrameworkId, AgentId)>,
+    open_on_agent: HashMap<AgentId, Tally<FrameworkId>>,
     retired: VecDeque<TaskId>,
     live_total: u64,
-    ends: BTreeMap<FrameworkId, Ends>,
+    ends: HashMap<FrameworkId, Ends>,
     changes: Vec<TaskChange>,
 }
 
@@ -188,7 +189,7 @@ impl TaskTable {
     }
 
     pub(super) fn open_on(&self, agent: AgentId) -> impl Iterator<Item = TaskId> {
-        self.open_by_agent.get(&agent).into_iter().flatten().copied()
+        self.open_by_agent.of(agent).copied()
     }
 
     pub(super) fn open_range_on(
@@ -196,12 +197,7 @@ impl TaskTable {
         agent: AgentId,
         ids: impl RangeBounds<TaskId>,
     ) -> impl DoubleEndedIterator<Item = (TaskId, &Task)> {
-        self.open_by_agent
-            .get(&agent)
-            .map(|open| open.range(ids))
-            .into_iter()
-            .flatten()
-            .map(|id| (*id, &*self.tasks[id]))
+        self.open_by_agent.range(agent, ids).map(|id| (*id, &*self.tasks[id]))
     }
 
     pub(super) fn live_on(&self, agent: AgentId) -> impl Iterator<Item = (TaskId, &Task)> {
@@ -250,9 +246,9 @@ impl TaskTable {
 
     /// How many more tasks the framework may launch on the agent, and still leave others as many as it has.
     pub(super) fn room_for(&self, framework: FrameworkId, agent: AgentId) -> usize {
-        let on_agent = self.open_by_agent.get(&agent).map_or(0, BTreeSet::len);
-        let spare =
-            limits::TASKS_PER_AGENT.saturating_sub(on_agent + self.open_on_agent.get(&(framework, agent)));
+        let on_agent = self.open_by_agent.of(agent).len();
+        let own = self.open_on_agent.get(&agent).map_or(0, |open| open.get(&framework));
+        let spare = limits::TASKS_PER_AGENT.saturating_sub(on_agent + own);
         (spare / 2).min(self.room_of(framework))
     }
 
@@ -299,17 +295,16 @@ impl TaskTable {
             self.live_total = self.live_total + u64::from(after.live) - u64::from(before.live);
         }
         self.open.change(id.framework, before.open, after.open);
-        self.open_on_agent.change((id.framework, after.agent), before.open, after.open);
-
-        let on_agent = self.open_by_agent.entry(after.agent).or_default();
-        if after.open {
-            on_agent.insert(id);
-            return;
-        }
-        on_agent.remove(&id);
+        let on_agent = self.open_on_agent.entry(after.agent).or_default();
+        on_agent.change(id.framework, before.open, after.open);
         if on_agent.is_empty() {
-            self.open_by_agent.remove(&after.agent);
+            self.open_on_agent.remove(&after.agent);
         }
+
+        if after.open {
+            return self.open_by_agent.insert(after.agent, id);
+        }
+        self.open_by_agent.remove(after.agent, &id);
         self.retired.push_back(id);
         if self.retired.len() > limits::ENDED_TASKS
             && let Some(oldest) = self.retired.pop_front()

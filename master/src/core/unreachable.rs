@@ -43,7 +43,7 @@ impl Core {
 
     pub(super) fn give_up_agent(&mut self, id: AgentId) {
         self.set_agent_presence(id, Presence::Gone);
-        self.agents.entry(id).and_modify(|agent| (agent.is_in_ledger, agent.strays) = Default::default());
+        self.agents.modify(id, |agent| (agent.is_in_ledger, agent.strays) = Default::default());
         self.allocator.remove_agent(id);
         self.review_warnings_soon();
         self.write_off_tasks_given_up(id);

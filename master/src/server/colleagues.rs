@@ -20,7 +20,7 @@ use crate::consensus::messages::{self, Call};
 
 /// Serves a master that has shown its certificate.
 pub(super) async fn serve(connection: Connection, mut control: Control, version: u32, shared: Arc<Shared>) {
-    quic::trust(&connection);
+    quic::trust(&connection, tender_protocol::limits::STREAMS);
     if write_frame(&mut control.send, &shared.consensus.welcome(version)).await.is_err() {
         return;
     }

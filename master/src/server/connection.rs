@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::{Connection, ConnectionError, Incoming, RecvStream, SendStream};
+use quinn::{Connection, ConnectionError, Incoming, RecvStream, SendStream, ServerConfig};
 use tender_protocol::io::{Control, FrameReader, lock, quic, write_frame};
 use tender_protocol::messages::{Greeting, Hello, Role, Roster, VERSIONS};
 use tender_protocol::{Refusal, limits};
@@ -19,19 +19,28 @@ use super::{Reign, Shared, colleagues, not_leading, streams};
 use crate::core::{Event, SessionId};
 use crate::driver::Input;
 
+pub(super) struct Arrival {
+    pub(super) incoming: Incoming,
+    pub(super) place: Place<IpAddr>,
+    /// In place of the usual settings, if the master has many connections.
+    pub(super) for_crowd: Option<Arc<ServerConfig>>,
+}
+
 /// A connection whose peer has introduced itself.
 struct Visitor {
     connection: Connection,
     control: Control,
     hello: Hello,
     version: u32,
+    is_in_crowd: bool,
     /// Held until its token or certificate is known to be good.
     place: Option<Place<IpAddr>>,
 }
 
-pub(super) async fn serve(incoming: Incoming, session: SessionId, place: Place<IpAddr>, shared: Arc<Shared>) {
-    let address = incoming.remote_address();
-    let mut visitor = match timeout(limits::HANDSHAKE, introduce(incoming, place)).await {
+pub(super) async fn serve(arrival: Box<Arrival>, session: SessionId, shared: Arc<Shared>) {
+    let address = arrival.incoming.remote_address();
+    // What is boxed here would otherwise take up room in the task of every connection, for as long as it lasts.
+    let mut visitor = match timeout(limits::HANDSHAKE, Box::pin(introduce(*arrival, shared.silence))).await {
         Ok(Ok(visitor)) => visitor,
         Ok(Err(error)) => return debug!("no handshake with {address}: {error}"),
         Err(_) => return debug!("no handshake with {address} in time"),
@@ -39,7 +48,7 @@ pub(super) async fn serve(incoming: Incoming, session: SessionId, place: Place<I
     let connection = visitor.connection.clone();
     if visitor.hello.role == Role::Master && connection.peer_identity().is_some() {
         drop(visitor.place);
-        return colleagues::serve(connection, visitor.control, visitor.version, shared).await;
+        return Box::pin(colleagues::serve(connection, visitor.control, visitor.version, shared)).await;
     }
     // Taken before any greeting, so that no change falls in between.
     let rosters = shared.consensus.roster();
@@ -93,7 +102,9 @@ async fn send_rosters<T>(connection: &Connection, mut rosters: watch::Receiver<R
 }
 
 async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>, shared: &Arc<Shared>) {
-    let Visitor { connection, control: Control { send, receive }, hello, version, place } = visitor;
+    let Visitor { connection, control: Control { send, receive }, hello, version, is_in_crowd, place } =
+        visitor;
+    let is_agent = hello.role == Role::Agent;
     let peer = reign.peers.add(session, connection, hello.token.digest(), version);
     let connected = Event::Connected { session, token: peer.token, role: hello.role, term: hello.term };
     reign.inbox.send(Input::Event(connected)).await;
@@ -101,7 +112,7 @@ async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>
     let converse = async {
         peer.welcomed.notified().await;
         drop(place);
-        quic::trust(&peer.connection);
+        quic::trust(&peer.connection, if is_agent { limits::AGENT_STREAMS } else { limits::STREAMS });
         tokio::select! {
             error = peer.outbox.deliver(send) => error,
             error = read_messages(receive, hello.role, session, &peer, &reign) => error,
@@ -118,19 +129,37 @@ async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>
     }
 
     let timed_out = peer.connection.close_reason() == Some(ConnectionError::TimedOut);
-    let silent_for = if timed_out { shared.silence } else { Duration::ZERO };
+    let silence = if is_agent && is_in_crowd { shared.longest_silence } else { shared.silence };
+    let silent_for = if timed_out { silence } else { Duration::ZERO };
     reign.peers.remove(session);
     reign.inbox.send(Input::Event(Event::Disconnected { session, silent_for })).await;
 }
 
-async fn introduce(incoming: Incoming, place: Place<IpAddr>) -> io::Result<Visitor> {
-    let connection = incoming.await?;
-    let (send, receive) = connection.accept_bi().await?;
+async fn introduce(
+    Arrival { incoming, place, for_crowd }: Arrival,
+    silence: Duration,
+) -> io::Result<Visitor> {
+    let is_in_crowd = for_crowd.is_some();
+    let connection = match for_crowd {
+        Some(config) => incoming.accept_with(config)?.await?,
+        None => incoming.await?,
+    };
+    let (mut send, receive) = connection.accept_bi().await?;
     let mut receive = FrameReader::new(receive, limits::SMALL_FRAME_BYTES);
     let hello: Hello = receive.read().await.inspect_err(|error| close(&connection, error))?;
     let version = VERSIONS.agree(hello.versions).inspect_err(|refusal| refuse(&connection, refusal));
     let version = version.map_err(io::Error::other)?;
-    Ok(Visitor { connection, control: Control { send, receive }, hello, version, place: Some(place) })
+    if hello.role == Role::Agent && !is_in_crowd {
+        write_frame(&mut send, &Greeting::Pulse(silence / 4)).await?;
+    }
+    Ok(Visitor {
+        connection,
+        control: Control { send, receive },
+        hello,
+        version,
+        is_in_crowd,
+        place: Some(place),
+    })
 }
 
 /// Closes the connection over a failed read or write, and tells the peer if it is at fault.

@@ -10,14 +10,14 @@ mod places;
 mod streams;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use quinn::Endpoint;
+use quinn::{Endpoint, ServerConfig};
 use tender_protocol::io::cache::Cache;
-use tender_protocol::io::{Backoff, InboxSender, LinkError};
-use tender_protocol::{Digest, Refusal};
+use tender_protocol::io::{Backoff, InboxSender, LinkError, lock, quic};
+use tender_protocol::{Digest, Refusal, limits};
 use tokio::sync::{oneshot, watch};
 
 use crate::Options;
@@ -26,6 +26,7 @@ use crate::authority::Authority;
 use crate::consensus::Consensus;
 use crate::core::{Errand, SessionId};
 use crate::driver::Input;
+use connection::Arrival;
 use peers::Peers;
 use places::Lobby;
 
@@ -45,6 +46,10 @@ pub(crate) struct Shared {
     kept: KeptFiles,
     /// After this much silence a connection is taken to be broken.
     pub(crate) silence: Duration,
+    /// The same for an agent in a crowd.
+    longest_silence: Duration,
+    /// How those are received.
+    for_crowd: Mutex<Option<Arc<ServerConfig>>>,
     file_quota: u64,
     /// The connections that wait for this master to lead, by token.
     standbys: Places<Digest>,
@@ -82,10 +87,30 @@ impl Shared {
         audit_log: AuditLog,
         options: &Options,
     ) -> Self {
-        let (reign, standbys) = Default::default();
+        let (reign, standbys, for_crowd) = Default::default();
+        let longest_silence = options.longest_silence();
         let (silence, file_quota) = (options.silence(), options.file_quota.as_u64());
         let url = format!("{}://{}", if options.is_https() { "https" } else { "http" }, consensus.address());
-        Shared { consensus, authority, audit_log, url, reign, files, kept, silence, file_quota, standbys }
+        Shared {
+            consensus,
+            authority,
+            audit_log,
+            url,
+            reign,
+            files,
+            kept,
+            silence,
+            longest_silence,
+            for_crowd,
+            file_quota,
+            standbys,
+        }
+    }
+
+    /// Has the endpoint receive peers with these settings from now on.
+    pub(crate) fn listen_with(&self, endpoint: &Endpoint, config: ServerConfig) {
+        *lock(&self.for_crowd) = Some(Arc::new(quic::for_crowd(config.clone(), self.longest_silence)));
+        endpoint.set_server_config(Some(config));
     }
 
     fn refusal_of_file(&self, error: &io::Error) -> Refusal {
@@ -131,7 +156,13 @@ pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
                 let _ = incoming.retry();
             } else if let Some(place) = lobby.admit(incoming.remote_address().ip().to_canonical()) {
                 sessions += 1;
-                tokio::spawn(connection::serve(incoming, SessionId(sessions), place, shared.clone()));
+                let is_crowded = endpoint.open_connections() >= limits::CLOSELY_WATCHED;
+                let arrival = Arrival {
+                    incoming,
+                    place,
+                    for_crowd: lock(&shared.for_crowd).clone().filter(|_| is_crowded),
+                };
+                tokio::spawn(connection::serve(Box::new(arrival), SessionId(sessions), shared.clone()));
             } else {
                 incoming.refuse();
             }

@@ -16,7 +16,7 @@ use tracing::{debug, warn};
 use crate::core::SessionId;
 
 #[derive(Default)]
-pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>>);
+pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>, foldhash::fast::RandomState>);
 
 pub(super) struct Peer {
     pub(super) connection: Connection,
@@ -62,13 +62,20 @@ impl Peers {
     }
 
     /// If the message congests the peer, its `cause` is slowed down: a scheduler that sends much must not
-    /// get an agent dropped.
-    pub(crate) fn send(&self, session: SessionId, message: &impl Serialize, cause: Option<SessionId>) {
-        let Some(peer) = self.get(session) else { return };
+    /// get an agent dropped. Says whether it begins a new write.
+    pub(crate) fn send(
+        &self,
+        session: SessionId,
+        message: &impl Serialize,
+        cause: Option<SessionId>,
+    ) -> bool {
+        let Some(peer) = self.get(session) else { return false };
+        let is_first = peer.outbox.is_empty();
         peer.outbox.send(message);
         if let Some(cause) = cause.filter(|_| peer.outbox.is_congested()).and_then(|cause| self.get(cause)) {
             *lock(&cause.brake) = Some(peer.outbox.clone());
         }
+        is_first
     }
 
     pub(crate) fn refuse(&self, session: SessionId, refusal: &Refusal) {

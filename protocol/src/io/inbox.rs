@@ -10,7 +10,7 @@ use crate::limits;
 
 const CAPACITY_BYTES: usize = 2 * limits::FRAME_BYTES;
 /// The least that an event counts for, which bounds their number and so the length of a batch.
-const SMALLEST_BYTES: usize = CAPACITY_BYTES / 1024;
+const SMALLEST_BYTES: usize = CAPACITY_BYTES / 16_384;
 
 /// The events that wait for a core, bounded in bytes. Senders take turns when it is full.
 pub struct Inbox<T> {

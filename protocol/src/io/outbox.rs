@@ -10,6 +10,8 @@ use super::lock;
 use crate::codec;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// Room for a few usual messages.
+const FIRST_BYTES: usize = 512;
 
 /// Messages on their way to one peer. Sending never waits, and those that pile up leave in one write.
 #[derive(Clone)]
@@ -43,13 +45,20 @@ impl Outbox {
         if queue.broken {
             return;
         }
+        let is_first = queue.bytes.is_empty();
+        queue.bytes.reserve(if is_first { FIRST_BYTES } else { 0 });
         codec::append_frame(message, &mut queue.bytes);
         if queue.bytes.len() + queue.writing > self.0.limit {
             *queue = Queue { broken: true, ..Queue::default() };
             self.0.overflowed.notify_one();
-        } else {
+        } else if is_first {
             self.0.filled.notify_one();
         }
+    }
+
+    /// Whether the next message would need a write of its own.
+    pub fn is_empty(&self) -> bool {
+        lock(&self.0.queue).bytes.is_empty()
     }
 
     /// Whether it is so full that whoever causes the messages should wait.

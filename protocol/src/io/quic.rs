@@ -1,5 +1,6 @@
 //! QUIC and TLS settings. The libraries' defaults suit a browser, so each that matters is set here.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -7,7 +8,8 @@ use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
-    Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt,
+    AckFrequencyConfig, Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig,
+    TransportConfig, VarInt,
 };
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -23,10 +25,15 @@ pub const SERVER_NAME: &str = "master.tender.invalid";
 pub const PEER_NAME: &str = "peer.tender.invalid";
 pub const PEER_ALPN: &[u8] = b"tender-peer/1";
 /// A connection ends after this much silence, unless the master asks for less.
-pub const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+pub const USUAL_SILENCE: Duration = Duration::from_secs(10);
+/// The same for an agent in a crowd, whose master would otherwise do nothing but answer signs of life.
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const SLOWEST_PULSE: Duration = Duration::from_secs(12);
 
 const ALPN: &[u8] = b"tender";
 const STREAM_WINDOW: u32 = 1 << 20;
+/// The master passes on reads from many clients to one agent.
+const READS_PER_AGENT: u32 = 4 * limits::STREAMS;
 /// Where the path allows, larger packets double the rate of bulk data. Ten must fit in one 64 KiB send.
 const PEER_PACKET_BYTES: u16 = 6000;
 /// The close code whose reason is an encoded [`Refusal`].
@@ -39,8 +46,11 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn transport(silence: Duration) -> TransportConfig {
-    let mut config = TransportConfig::default();
+    // An acknowledgement that travels alone wakes the peer for nothing.
+    let (mut config, mut acknowledgements) = (TransportConfig::default(), AckFrequencyConfig::default());
+    acknowledgements.ack_eliciting_threshold(4u32.into());
     config
+        .ack_frequency_config(Some(acknowledgements))
         .max_idle_timeout(silence.try_into().ok())
         .keep_alive_interval(Some(silence / 4))
         .initial_rtt(Duration::from_millis(20))
@@ -66,13 +76,25 @@ pub fn master_configs(
     let calling = client_tls()?
         .with_root_certificates(roots)
         .with_client_auth_cert(vec![certificate.clone()], key.clone_key())?;
-    let calling = client(calling, ALPN, transport(LONGEST_SILENCE));
+    let calling = client(calling, ALPN, transport(USUAL_SILENCE));
     let tls = server_tls()?.with_client_cert_verifier(verifier).with_single_cert(vec![certificate], key)?;
+    Ok((server(tls, ALPN, for_strangers(silence)), calling))
+}
+
+fn for_strangers(silence: Duration) -> TransportConfig {
     let mut transport = transport(silence);
     transport
         .max_concurrent_bidi_streams(1u32.into())
         .receive_window(VarInt::from_u32(2 * limits::SMALL_FRAME_BYTES as u32));
-    Ok((server(tls, ALPN, transport), calling))
+    transport
+}
+
+/// A master's settings for those who come when it has many connections already.
+pub fn for_crowd(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
+    let mut transport = for_strangers(silence);
+    transport.keep_alive_interval(Some(silence / 2));
+    usual.transport_config(Arc::new(transport));
+    usual
 }
 
 fn server_tls() -> Result<ConfigBuilder<rustls::ServerConfig, WantsVerifier>, rustls::Error> {
@@ -91,11 +113,11 @@ fn server(mut tls: rustls::ServerConfig, alpn: &[u8], transport: TransportConfig
     config
 }
 
-/// Widens the limits of a connection whose peer has shown a token.
-pub fn trust(connection: &Connection) {
-    connection.set_max_concurrent_bi_streams(limits::STREAMS.into());
+/// Widens the limits of a connection whose peer has shown a token. Each stream that it may open costs memory at once.
+pub fn trust(connection: &Connection, streams: u32) {
+    connection.set_max_concurrent_bi_streams(streams.into());
     // Room for every stream at once: stalled transfers must not be able to starve the first stream.
-    connection.set_receive_window((limits::STREAMS * STREAM_WINDOW).into());
+    connection.set_receive_window((streams * STREAM_WINDOW).into());
 }
 
 pub fn client_config(access: &Access) -> Result<quinn::ClientConfig, rustls::Error> {
@@ -108,12 +130,35 @@ pub fn anonymous_config(
     alpn: &[u8],
 ) -> Result<quinn::ClientConfig, rustls::Error> {
     let tls = client_tls()?.with_root_certificates(only(root)?).with_no_client_auth();
-    let mut transport = transport(LONGEST_SILENCE);
-    // The master passes on reads from many clients to one agent.
-    transport.max_concurrent_bidi_streams((4 * limits::STREAMS).into());
-    // For its rosters.
-    transport.max_concurrent_uni_streams(1u32.into());
-    Ok(client(tls, alpn, transport))
+    Ok(client(tls, alpn, to_master(USUAL_SILENCE)))
+}
+
+fn to_master(silence: Duration) -> TransportConfig {
+    let mut transport = transport(silence);
+    // That one is for its rosters.
+    transport.max_concurrent_bidi_streams(0u32.into()).max_concurrent_uni_streams(1u32.into());
+    transport
+}
+
+/// An agent leaves it to the master how closely the two watch each other: see [`pulse`].
+pub fn agent_transport() -> TransportConfig {
+    let mut transport = to_master(LONGEST_SILENCE);
+    transport
+        .keep_alive_interval(Some(SLOWEST_PULSE))
+        .max_concurrent_bidi_streams(READS_PER_AGENT.into())
+        .receive_window((READS_PER_AGENT * STREAM_WINDOW).into());
+    transport
+}
+
+/// Has an agent send a packet so often, which a master that has restarted answers by ending the connection.
+pub async fn pulse(connection: Connection, period: Duration) -> Infallible {
+    let mut window = READS_PER_AGENT * STREAM_WINDOW;
+    loop {
+        tokio::time::sleep(period).await;
+        // Quinn has no call that only pings, and its own interval is fixed before the master is heard.
+        window = window.saturating_add(1);
+        connection.set_receive_window(window.into());
+    }
 }
 
 fn client_tls() -> Result<ConfigBuilder<rustls::ClientConfig, WantsVerifier>, rustls::Error> {
@@ -148,7 +193,7 @@ pub fn peer_configs(
     let calling =
         client_tls()?.with_root_certificates(roots).with_client_auth_cert(vec![certificate], key)?;
     let bulk = || {
-        let (mut transport, mut discovery) = (transport(LONGEST_SILENCE), MtuDiscoveryConfig::default());
+        let (mut transport, mut discovery) = (transport(USUAL_SILENCE), MtuDiscoveryConfig::default());
         discovery.upper_bound(PEER_PACKET_BYTES);
         transport.max_concurrent_bidi_streams(limits::STREAMS.into()).mtu_discovery_config(Some(discovery));
         transport

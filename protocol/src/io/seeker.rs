@@ -128,16 +128,24 @@ impl Search {
 
     /// Sees one connection through, and says for how long its master led.
     async fn attend(&self, address: &str) -> Result<Duration, LinkError> {
-        let config = quic::client_config(&self.access)
+        let mut config = quic::client_config(&self.access)
             .map_err(|error| LinkError::Untrusted { address: address.into(), cause: error.to_string() })?;
+        if self.role == Role::Agent {
+            config.transport_config(Arc::new(quic::agent_transport()));
+        }
         let dialled = Dialled::to(address, config).await?;
         let term = lock(&self.latest).0;
         let hello = Hello { versions: VERSIONS, token: self.access.token().clone(), role: self.role, term };
         let mut control = dialled.open(&hello).await?;
         let connection = dialled.connection().clone();
+        let mut pulse = JoinSet::new();
         let lead = async {
             let term = loop {
                 match control.receive.read().await.map_err(|error| dialled.explain(error))? {
+                    Greeting::Pulse(period) => {
+                        pulse.spawn(quic::pulse(connection.clone(), period));
+                        continue;
+                    }
                     Greeting::Standby(roster) => self.learn(roster),
                     Greeting::Welcome { term, roster, .. } => {
                         self.learn(roster);

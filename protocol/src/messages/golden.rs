@@ -197,6 +197,7 @@ impl Samples {
         let roster = Roster { revision: (1, 2), addresses: vec!["m:1".into()] };
         self.variants("Greeting", vec![
             Greeting::Standby(roster.clone()), Greeting::Welcome { version: 1, term: Term(5), roster },
+            Greeting::Pulse(Duration::from_secs(2)),
         ]);
         self.add("executor::Hello", executor::Hello { versions, executor: TASK, secret: secret() });
         self.add("executor::Welcome", executor::Welcome::Ok(1));

@@ -18,6 +18,7 @@ pub mod scheduler;
 pub mod views;
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +74,8 @@ pub enum Greeting {
         term: Term,
         roster: Roster,
     },
+    /// To an agent, before the others: it is to send a packet at least so often.
+    Pulse(Duration),
 }
 
 /// The addresses of a cluster's masters.

@@ -43,8 +43,12 @@ pub(super) async fn swarm(access: &Access, size: usize, each: Resources) -> Resu
     let endpoint = |host| quic::endpoint(([127, 0, 1, host], 0).into(), Default::default(), None);
     let endpoints = (1..=50).map(endpoint).collect::<Result<Vec<_>, _>>()?;
     let masters = access.masters().iter().map(|it| it.parse()).collect::<Result<Vec<SocketAddr>, _>>()?;
+    let (mut config, mut transport) = (quic::client_config(access)?, quic::agent_transport());
+    // They have no files to read, and room for the requests would be most of this process's memory.
+    transport.max_concurrent_bidi_streams(0u32.into());
+    config.transport_config(Arc::new(transport));
     let swarm = Arc::new(Swarm {
-        config: quic::client_config(access)?,
+        config,
         hello: Hello { versions: VERSIONS, token: access.token().clone(), role: Role::Agent, term: Term(0) },
         clock: Clock::start(),
         handshakes: Semaphore::new(HANDSHAKES_AT_ONCE),
@@ -83,8 +87,8 @@ impl Agent {
     async fn follow(self: Arc<Self>, master: SocketAddr) {
         let mut backoff = Backoff::default();
         loop {
-            if let Ok((_dialled, control)) = self.dial(master).await {
-                let _ = self.attend(control, &mut backoff).await;
+            if let Ok((dialled, control)) = self.dial(master).await {
+                let _ = self.attend(&dialled, control, &mut backoff).await;
             }
             backoff.wait().await;
         }
@@ -97,10 +101,18 @@ impl Agent {
         Ok((dialled, control))
     }
 
-    async fn attend(&self, Control { send, mut receive }: Control, backoff: &mut Backoff) -> Result<()> {
+    async fn attend(
+        &self,
+        dialled: &Dialled,
+        Control { send, mut receive }: Control,
+        backoff: &mut Backoff,
+    ) -> Result<()> {
+        let mut pulse = JoinSet::new();
         let term = loop {
-            if let Greeting::Welcome { term, .. } = receive.read().await? {
-                break term;
+            match receive.read().await? {
+                Greeting::Pulse(period) => _ = pulse.spawn(quic::pulse(dialled.connection().clone(), period)),
+                Greeting::Standby(_) => {}
+                Greeting::Welcome { term, .. } => break term,
             }
         };
         let outbox = Outbox::new(limits::UPLINK_BYTES);

@@ -43,18 +43,24 @@ impl Allocator {
             return Err(StaleOffer);
         }
 
-        let closed: Vec<_> = offers.iter().filter_map(|&offer| self.answer(offer)).collect();
         let (mut left, mut taken) = (Resources::default(), Resources::default());
-        closed.iter().for_each(|offer| left += &offer.resources);
+        offers
+            .iter()
+            .filter_map(|&offer| self.ledger.offer(offer))
+            .for_each(|offer| left += &offer.resources);
         let grants: Vec<_> = requests.into_iter().map(|request| ledger::take(&mut left, request)).collect();
         grants.iter().flatten().for_each(|grant| taken += grant);
+        if left.is_empty() && !taken.is_empty() {
+            self.use_up((framework, agent), offers, &taken);
+            return Ok(grants);
+        }
 
+        let closed: Vec<_> = offers.iter().filter_map(|&offer| self.answer(offer)).collect();
         if taken.is_empty() {
             closed.iter().for_each(|offer| self.note_refusal(offer, filter, now));
         } else {
-            self.note_launch(framework);
             self.charge(framework, agent, &taken).expect("what the offers held is free again");
-            self.filters.new_round(agent).into_iter().for_each(|waiting| self.wake(waiting));
+            self.note_acceptance(framework, agent);
         }
         if !left.is_empty() {
             let one_per_demand: BTreeMap<_, _> =
@@ -62,6 +68,23 @@ impl Allocator {
             one_per_demand.values().for_each(|offer| self.filters.add(offer, left.clone(), filter, now));
         }
         Ok(grants)
+    }
+
+    /// The usual answer. It changes neither what the framework holds nor what is free, so nothing is ranked again.
+    fn use_up(&mut self, (id, agent): (FrameworkId, AgentId), offers: &[OfferId], all: &Resources) {
+        for &offer in offers {
+            self.ledger.close_offer(offer).inspect(|offer| self.count_as_unmet(offer));
+        }
+        self.ledger.charge(id, agent, all).expect("what the offers held is free again");
+        self.frameworks.modify(id, |framework| framework.strikes = 0);
+        self.changes += 1;
+        self.admit(id);
+        self.note_acceptance(id, agent);
+    }
+
+    fn note_acceptance(&mut self, id: FrameworkId, agent: AgentId) {
+        self.note_launch(id);
+        self.filters.new_round(agent).into_iter().for_each(|waiting| self.wake(waiting));
     }
 
     /// Takes an offer back, with the rest of its gang, and sets a filter. A stale offer is ignored.
@@ -84,7 +107,7 @@ impl Allocator {
         }
         while let Some(&(_, id)) = self.back_offs.first().filter(|&&(until, _)| until <= now) {
             self.back_offs.pop_first();
-            self.frameworks.entry(id).and_modify(|framework| framework.backed_off = None);
+            self.frameworks.modify(id, |framework| framework.backed_off = None);
             self.enrol(id);
         }
         while let Some(&(_, id)) = self.alarms.first().filter(|&&(at, _)| at <= now) {
@@ -136,17 +159,17 @@ impl Allocator {
 
     /// Notes that the framework has been offered room that was held or cleared for it.
     pub(super) fn favour(&mut self, id: FrameworkId) {
-        self.frameworks.entry(id).and_modify(|framework| framework.declines.was_favoured = true);
+        self.frameworks.modify(id, |framework| framework.declines.was_favoured = true);
     }
 
     pub(super) fn note_launch(&mut self, id: FrameworkId) {
-        self.frameworks.entry(id).and_modify(|framework| framework.declines = Default::default());
+        self.frameworks.modify(id, |framework| framework.declines = Default::default());
     }
 
     /// Closes an offer that its framework answered in time.
     pub(super) fn answer(&mut self, id: OfferId) -> Option<Offer> {
         let offer = self.close_offer(id)?;
-        self.frameworks.entry(offer.framework).and_modify(|framework| framework.strikes = 0);
+        self.frameworks.modify(offer.framework, |framework| framework.strikes = 0);
         Some(offer)
     }
 
@@ -156,13 +179,17 @@ impl Allocator {
         self.subtract_held(offer.framework, offer.resources.quantities());
         self.reindex(offer.agent);
         self.grown.insert(offer.agent);
-        let framework = self.frameworks.get_mut(&offer.framework)?;
-        if let Some(cut) = offer.cut
-            && let Some(want) = framework.wants.get_mut(&Some(cut.demand))
+        self.count_as_unmet(&offer);
+        self.frameworks.contains_key(&offer.framework).then_some(offer)
+    }
+
+    fn count_as_unmet(&mut self, closed: &Offer) {
+        if let Some(cut) = closed.cut
+            && let Some(want) =
+                self.frameworks.get_mut(&closed.framework).and_then(|it| it.want_mut(cut.demand))
         {
             want.offered -= cut.tasks;
-            self.enrol(offer.framework);
+            self.enrol(closed.framework);
         }
-        Some(offer)
     }
 }

@@ -31,7 +31,7 @@ impl Allocator {
             }
             *held.entry(offer.framework).or_default() += offer.resources.quantities();
         }
-        for (id, framework) in &self.frameworks {
+        for (id, framework) in self.frameworks.iter() {
             let (by_ledger, by_tree) = (held.remove(id).unwrap_or_default(), self.tree.held(framework.node));
             if by_ledger != *by_tree {
                 return Err(format!("{id} holds {by_ledger:?}, but is ranked by {by_tree:?}"));
@@ -76,7 +76,7 @@ impl Allocator {
 
     fn audit_demand(&self) -> Result<(), String> {
         let mut shapes = BTreeSet::new();
-        for (&id, framework) in &self.frameworks {
+        for (&id, framework) in self.frameworks.iter() {
             for (&demand, want) in &framework.wants {
                 shapes.insert(want.shape);
                 let cuts = self.ledger.offers_to(id).filter_map(|offer| offer.cut);

@@ -53,7 +53,7 @@ impl Allocator {
         self.take_back_offers(id);
         self.filters.lift_all(id);
         self.remove_wants(id, |_| true);
-        self.frameworks.entry(id).and_modify(|framework| framework.suppressed = false);
+        self.frameworks.modify(id, |framework| framework.suppressed = false);
         self.end_back_off(id);
     }
 
@@ -108,7 +108,7 @@ impl Allocator {
         let old = framework.wants.get(&Some(demand_id)).filter(|old| old.gang.is_none());
         if old.is_some_and(|old| self.shapes.get(old.shape).need == need) {
             // Stating it again, or with other preferences, costs it neither its wait nor the room held for it.
-            self.frameworks.entry(id).and_modify(|framework| {
+            self.frameworks.modify(id, |framework| {
                 framework.wants.entry(Some(demand_id)).and_modify(|want| want.preferred = demand.preferred);
             });
             self.filters.lift_brief(id);
@@ -203,7 +203,7 @@ impl Allocator {
         id: FrameworkId,
         wants: impl IntoIterator<Item = (Option<DemandId>, Want)>,
     ) {
-        self.frameworks.entry(id).and_modify(|framework| framework.wants.extend(wants));
+        self.frameworks.modify(id, |framework| framework.wants.extend(wants));
         self.filters.lift_brief(id);
         self.enrol(id);
     }

@@ -7,8 +7,8 @@ use tender_protocol::{FrameworkId, Quantities};
 
 use super::Allocator;
 use crate::amounts::{add_tasks, least};
-use crate::framework::{Framework, Want};
-use crate::shapes::{Need, ShapeId};
+use crate::framework::{Enrolled, Framework, Want};
+use crate::shapes::Need;
 use crate::tree::{Appetite, NodeId};
 
 impl Allocator {
@@ -23,7 +23,7 @@ impl Allocator {
     pub(super) fn wake(&mut self, id: FrameworkId) {
         let Some(framework) = self.frameworks.get(&id) else { return };
         let wants = framework.unmet().filter(|_| framework.takes_offers());
-        let shapes: Vec<_> = wants.map(|(_, want)| want.shape).collect();
+        let shapes: Enrolled = wants.map(|(_, want)| want.shape).collect();
         let is_wanting = !shapes.is_empty();
         match is_wanting && !framework.wants.contains_key(&None) {
             true => self.wanting.insert(id),
@@ -36,12 +36,13 @@ impl Allocator {
 
     pub(super) fn park(&mut self, id: FrameworkId) {
         let framework = &self.frameworks[&id];
-        let (node, mut shapes, mut groups, mut has_hope) = (framework.node, Vec::new(), Vec::new(), false);
+        let (node, mut shapes, mut groups, mut has_hope) =
+            (framework.node, Enrolled::new(), Vec::new(), false);
         for (demand, want) in framework.asks() {
             let Some(demand) = demand else {
                 // Limits cut an open framework's offers down, so any that eases may make one worth while.
                 groups.extend(self.tree.bounding_groups(node));
-                (shapes, has_hope) = (vec![want.shape], true);
+                (shapes, has_hope) = (smallvec::smallvec![want.shape], true);
                 continue;
             };
             let ask = self.ask(id, demand);
@@ -102,8 +103,12 @@ impl Allocator {
             .unwrap_or_default()
     }
 
-    fn list_under(&mut self, id: FrameworkId, shapes: Vec<ShapeId>, parked: bool) {
+    fn list_under(&mut self, id: FrameworkId, shapes: Enrolled, parked: bool) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
+        // Only a contender's lists are sure to be as it left them: new room takes the parked off theirs.
+        if !std::mem::replace(&mut framework.is_parked, parked) && !parked && framework.enrolled == shapes {
+            return;
+        }
         framework.enrolled.iter().for_each(|&shape| self.shapes.leave(shape, id));
         shapes.iter().for_each(|&shape| self.shapes.enrol(shape, id, parked));
         framework.enrolled = shapes;

@@ -65,7 +65,7 @@ impl Allocator {
             placed: 0,
             capacity: Cell::new(None),
         };
-        self.frameworks.entry(id).and_modify(|framework| _ = framework.gangs.insert(first, state));
+        self.frameworks.modify(id, |framework| _ = framework.gangs.insert(first, state));
         self.add_wants(id, wants);
 
         self.follow_total();

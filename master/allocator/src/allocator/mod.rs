@@ -24,6 +24,7 @@ use tender_protocol::{
     AgentId, DemandId, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, Term, Time,
 };
 
+use crate::IdMap;
 use crate::filters::Filters;
 use crate::framework::Framework;
 use crate::index::AgentIndex;
@@ -55,7 +56,7 @@ pub struct Allocator {
     next_offer: OfferId,
     ledger: Ledger,
     tree: Tree,
-    frameworks: BTreeMap<FrameworkId, Framework>,
+    frameworks: IdMap<FrameworkId, Framework>,
     admission: Admission,
     shapes: Shapes,
     filters: Filters,
@@ -106,7 +107,7 @@ impl Allocator {
             offer_timeout,
             next_offer: OfferId { term, number: 0 },
             ledger: Ledger::default(),
-            frameworks: BTreeMap::new(),
+            frameworks: IdMap::default(),
             admission: Admission::default(),
             shapes: Shapes::default(),
             filters: Filters::default(),

@@ -1,7 +1,7 @@
 //! Making offers: one task or gang at a time, each to the framework whose turn it then is.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Resources, Time, limits};
@@ -9,7 +9,6 @@ use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Res
 use super::Allocator;
 use crate::account::Account;
 use crate::framework::Want;
-
 use crate::ledger::Offer;
 use crate::shapes::{Need, Shape, ShapeId};
 
@@ -20,12 +19,12 @@ const DECISIONS_PER_PASS: usize = 4096;
 pub(super) type Pairing = (FrameworkId, Option<DemandId>, AgentId);
 
 /// The offers of this pass.
-pub(super) type Drafts = BTreeMap<Pairing, OfferId>;
+pub(super) type Drafts = foldhash::HashMap<Pairing, OfferId>;
 
 impl Allocator {
     /// Offers what is free to those who want it. The offers for one gang come in a row.
     pub fn allocate(&mut self, now: Time) -> Vec<Offer> {
-        let (first, mut drafts) = (self.next_offer, Drafts::new());
+        let (first, mut drafts) = (self.next_offer, Drafts::default());
 
         self.follow_total();
         self.admit_queued();
@@ -259,12 +258,10 @@ impl Allocator {
     /// Whether the agent, which has room for the need, may be offered for it.
     pub(super) fn may_offer(&self, (id, demand, agent): Pairing, need: &Need, account: &Account) -> bool {
         // A tiny shape must not keep the allocator cutting more tasks than one call can launch.
-        let own_offers = account
-            .offers()
-            .filter_map(|offer| self.ledger.offer(offer))
-            .filter(|offer| offer.framework == id);
-        let offered_here: u64 = own_offers.filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
-        offered_here < limits::TASKS_PER_CALL as u64
+        let most = limits::TASKS_PER_CALL as u64;
+        let offers = account.offers().filter_map(|offer| self.ledger.offer(offer));
+        let own_cuts = offers.filter(|offer| offer.framework == id).filter_map(|offer| offer.cut);
+        (account.offered_tasks < most || own_cuts.map(|cut| cut.tasks).sum::<u64>() < most)
             && account.spec.serves(&self.frameworks[&id].spec.user)
             && self.request(id, need, account).is_some_and(|it| !self.filters.hides(id, demand, agent, &it))
     }

@@ -124,14 +124,22 @@ impl Tree {
 
     /// Says whether the user has stopped wanting more.
     pub(super) fn update_user(&mut self, framework: NodeId, update: impl FnOnce(&mut UserUse)) -> bool {
-        let (name, group) = (self.leaf_mut(framework).user.clone(), self.nodes[framework.0].parent);
-        let users = &mut self.group_mut(group).users;
-        let user = users.each.entry(name.clone()).or_default();
+        let (group, own) = (self.nodes[framework.0].parent.0, framework.0);
+        let Some((Node { body: Body::Group(group), .. }, Node { body: Body::Leaf(leaf), .. })) =
+            self.nodes.get2_mut(group, own)
+        else {
+            unreachable!("a framework's node is a leaf in a group")
+        };
+        let (users, name) = (&mut group.users, &leaf.user);
+        let user = match users.each.get_mut(name) {
+            Some(user) => user,
+            None => users.each.entry(name.clone()).or_default(),
+        };
         let was_active = user.active_frameworks > 0;
         update(user);
         let is_active = user.active_frameworks > 0;
         if !is_active && user.held.is_empty() {
-            users.each.remove(&name);
+            users.each.remove(name);
         }
         users.active = users.active + u64::from(is_active) - u64::from(was_active);
         was_active && !is_active

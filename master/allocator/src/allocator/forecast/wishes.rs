@@ -27,7 +27,7 @@ impl Allocator {
     /// The hardest to place come first. The forecast has what they add up to, and what was left out.
     pub(super) fn wishes(&self, growth: &Growth<'_>, now: Time) -> (Vec<Wish<'_>>, Forecast) {
         let (mut wishes, mut forecast, mut planned) = (Vec::new(), Forecast::default(), BTreeMap::new());
-        for (&id, framework) in &self.frameworks {
+        for (&id, framework) in self.frameworks.iter() {
             for ask in framework.asks().filter_map(|(demand, _)| Some(self.ask(id, demand?))) {
                 let times = self.times_wanted(&ask);
                 let leave_out = |tally: &mut u64, times: u64| {

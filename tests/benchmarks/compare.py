@@ -1,0 +1,165 @@
+#!/usr/bin/env python3
+"""Builds Tender, measures it beside each peer that is installed, and prints Markdown tables."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import common
+from common import Figures
+
+SPARK = common.PREFIX / "spark/bin/python"
+# Each is a script's arguments, and the program that it needs beside Tender. Rivals come close together in time.
+RUNS: dict[str, tuple[str, str | Path | None]] = {
+    "floor": ("bench_floor.py", None),
+    "tender": ("bench_tender.py", None),
+    "hyperqueue": ("bench_hyperqueue.py", common.PREFIX / "hyperqueue/bin/python"),
+    "slurm": ("bench_slurm.py --samples 10 --tasks 48 --runs 1", "slurmctld"),
+    "nomad": ("bench_nomad.py --samples 10 --runs 1", common.PREFIX / "nomad/bin/nomad"),
+    "loop": ("bench_scale.py loop", None),
+    "spark": ("bench_spark.py local --cold-runs 0", SPARK),
+    "flint": ("bench_flint.py --runs 3", SPARK),
+    "crowd": ("bench_scale.py loop --agents 50000 --frameworks 1000 --held 100000", None),
+    "recovery-1000": ("bench_scale.py recovery --agents 1000", None),
+    "recovery-10000": ("bench_scale.py recovery --agents 10000", None),
+    "allocator": ("", None),
+}
+ALLOCATOR = ["cargo", "bench", "--quiet", "--package", "tender-allocator", "--bench", "decisions"]
+SCHEDULERS = {"tender": "Tender", "hyperqueue": "HyperQueue", "slurm": "Slurm", "nomad": "Nomad"}
+
+Results = dict[str, Figures]
+# What is compared, its value, and the least and the most that it should be.
+Target = tuple[str, Callable[[], float], float | None, float | None]
+
+
+def measure(name: str) -> Figures | None:
+    script, program = RUNS[name]
+    if program and not shutil.which(program):
+        print(f"skipping {name}: {program} is missing", file=sys.stderr)
+        return None
+    print(f"measuring {name}", file=sys.stderr)
+    if program == SPARK:
+        for data, flags in ((common.DATA, []), (common.TENFOLD_DATA, ["--tenfold"])):
+            if not (data / "expected.json").exists():
+                common.output([SPARK, "-B", "gen_data.py", *flags], cwd=common.HERE)
+    argv = [sys.executable, "-B", *script.split()] if script else ALLOCATOR
+    figures: Figures = json.loads(common.output(argv, timeout=1900, cwd=common.HERE))
+    return figures
+
+
+def number(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.10g}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]) + "\n"
+
+
+def spawn_floor(floor: Figures) -> float:
+    kinds = (floor["one_spawner_tasks_per_s"], floor["many_spawners_tasks_per_s"])
+    return max(float(rate["median"]) for kind in kinds for rate in kind.values())
+
+
+def best_rate(scheduler: Figures) -> float:
+    """Slurm has several ways to run many tasks."""
+    return max(float(rate["median"]) for key, rate in scheduler.items() if key.endswith("tasks_per_s"))
+
+
+def spark_best(spark: Figures, job: str) -> float:
+    return min(float(seconds) for form in spark if form.startswith(job) for seconds in spark[form]["warm_s"]["runs"])
+
+
+def tables(results: Results) -> Iterator[str]:
+    """Each has the rows that were measured."""
+    rows = [[f"{title} {it['version']}", *map(number, [
+        best_rate(it), it["latency_ms"]["median"], it["latency_ms"]["p99"], 1000 * it["cold_start_s"]["median"],
+        sum(memory["rss"] for memory in it["idle_mib"].values())])]
+        for name, title in SCHEDULERS.items() if (it := results.get(name))]
+    if it := results.get("floor"):
+        rows.append(["Bare loop", *map(number, [spawn_floor(it), it["latency_ms"]["median"], it["latency_ms"]["p99"]]),
+                     "", ""])
+    yield table(["Short tasks", "A second", "Median latency, ms", "99th percentile", "Cold start, ms", "Idle MiB"], rows)
+
+    yield table(["Emulated agents", "Frameworks", "Tasks a second", "Master's µs a task", "Idle, % of a core",
+                 "KiB an agent", "KiB a task"],
+                [[*map(number, [it["agents"], it["frameworks"], it["tasks_per_s"]["median"],
+                                it["master_us_per_task"]["median"], it["idle_cpu_pct"], it["kib_per_agent"]]),
+                  number(it["kib_per_task"]) if it["held"] else ""]
+                 for name in ("loop", "crowd") if (it := results.get(name))])
+    yield table(["Emulated agents", "Running tasks", "One of three masters takes over, s", "The only master restarts, s"],
+                [[*map(number, [it["agents"], 10 * it["agents"], it["election_s"], it["restart_s"]])]
+                 for name, it in results.items() if name.startswith("recovery")])
+    yield table(["Order", "µs a decision: 1,000 agents, 100 pools", "10,000 agents, 1,000 pools"],
+                [[order, *map(number, costs)] for order, costs in results.get("allocator", {}).items()])
+
+    flint, spark = results.get("flint", {}), results.get("spark")
+
+    def cell(job: str) -> str:
+        return f"{number(flint[job]['whole_s']['median'])} s, {flint[job]['peak_mib']} MiB" if job in flint else ""
+
+    yield table(["Job", "Spark", "Flint", "Flint, ten times the input"],
+                [[job, f"{number(spark_best(spark, job))} s" if spark else "", cell(job), cell(f"{job}_tenfold")]
+                 for job in ("wordcount", "pagerank", "empty") if flint or spark])
+
+
+def targets(results: Results) -> Iterator[Target]:
+    def median(name: str, figure: str) -> float:
+        return float(results[name][figure]["median"])
+
+    def ratio(figure: str, first: str, second: str) -> Callable[[], float]:
+        return lambda: median(first, figure) / median(second, figure)
+
+    def flint(job: str) -> float:
+        return float(results["flint"][job]["whole_s"]["median"])
+
+    def recovery(figure: str) -> Callable[[], float]:
+        return lambda: float(results["recovery-10000"][figure] / results["recovery-1000"][figure])
+
+    def of_job(job: str) -> Iterator[Target]:
+        yield f"Spark's time over Flint's, {job}", lambda: spark_best(results["spark"], job) / flint(job), 5, None
+        yield f"Flint's time for ten times the input, {job}", lambda: flint(f"{job}_tenfold") / flint(job), None, 12
+
+    yield "Short tasks a second, over HyperQueue's", ratio("tasks_per_s", "tender", "hyperqueue"), 2, None
+    yield "The same, over the bare loop's", lambda: best_rate(results["tender"]) / spawn_floor(results["floor"]), 0.5, None
+    yield "Median latency, over HyperQueue's", ratio("latency_ms", "tender", "hyperqueue"), None, 0.5
+    yield "Cold start, over Slurm's", ratio("cold_start_s", "tender", "slurm"), None, 1
+    yield ("The offer loop's rate with 500 emulated agents, over Spark's of empty tasks",
+           lambda: median("loop", "tasks_per_s") * spark_best(results["spark"], "empty") / common.EMPTY_TASKS, 50, None)
+    yield "The master's CPU a task with 50,000, over that with 500", ratio("master_us_per_task", "crowd", "loop"), None, 2
+    yield "KiB an agent", lambda: float(results["crowd"]["kib_per_agent"]), None, 80
+    yield "KiB a running task", lambda: float(results["crowd"]["kib_per_task"]), None, 1
+    yield "Taking over 10,000 agents, over 1,000", recovery("election_s"), None, 10
+    yield "Restarting with 10,000 agents, over 1,000", recovery("restart_s"), None, 10
+    yield ("A decision in the large cluster over one in the small, under the worst order",
+           lambda: max(float(large / small) for small, large in results["allocator"].values()), None, 2)
+    yield from of_job("wordcount")
+    yield from of_job("pagerank")
+
+
+def verdict(target: Target) -> list[str]:
+    what, value_of, least, most = target
+    bound = f"at least {least}" if least else f"at most {most}"
+    try:
+        value = value_of()
+    except KeyError:
+        return [what, bound, "", "not measured"]
+    return [what, bound, number(value), "met" if (least or value) <= value <= (most or value) else "**missed**"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=RUNS, metavar="RUN", help=", ".join(RUNS))
+    parser.add_argument("--json", type=Path, default=common.BIN.parent / "benchmarks.json", help="for every figure")
+    args = parser.parse_args()
+    subprocess.run(["cargo", "build", "--release", "--workspace"], cwd=common.HERE, check=True)
+    measured: Results = {}
+    for run in args.only:
+        if result := measure(run):
+            measured[run] = result
+            args.json.write_text(json.dumps(measured, indent=1))
+    verdicts = table(["Target", "Bound", "Measured", ""], [verdict(target) for target in targets(measured)])
+    print(verdicts, *(text for text in tables(measured) if text.count("\n") > 2), sep="\n", end="")
