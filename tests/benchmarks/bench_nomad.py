@@ -61,7 +61,7 @@ client {
   servers           = ["127.0.0.1:4647"]
   network_interface = "lo"
   network_speed     = 1000
-  cpu_total_compute = %d
+  cpu_total_compute = %(mhz)d
   gc_max_allocs     = 100000
   gc_disk_usage_threshold  = 99
   gc_inode_usage_threshold = 99
@@ -75,7 +75,7 @@ plugin "raw_exec" {
     enabled = true
   }
 }
-""" % (common.SLOTS * SLOT_MHZ)
+"""
 
 job_numbers = itertools.count()
 
@@ -132,7 +132,7 @@ def agent(directory: Path, name: str, http_port: int,
     home, config = directory / name, directory / f"{name}.hcl"
     home.mkdir()
     shutil.chown(home, UNPRIVILEGED["user"])
-    config.write_text(AGENT % {"name": name, "home": home, "http": http_port} + role)
+    config.write_text((AGENT + role) % {"name": name, "home": home, "http": http_port, "mhz": common.SLOTS * SLOT_MHZ})
     env = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin", "TMPDIR": str(home), "DOCKER_HOST": f"unix://{home}/no-docker.sock"}
     return common.daemon([NOMAD, "agent", "-config", config], directory / f"{name}.log", env=env, **UNPRIVILEGED)
 

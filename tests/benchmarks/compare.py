@@ -82,7 +82,8 @@ def tables(results: Results) -> Iterator[str]:
     if it := results.get("floor"):
         rows.append(["Bare loop", *map(number, [spawn_floor(it), it["latency_ms"]["median"], it["latency_ms"]["p99"]]),
                      "", ""])
-    yield table(["Short tasks", "A second", "Median latency, ms", "99th percentile", "Cold start, ms", "Idle MiB"], rows)
+    yield table(["Short tasks", "A second", "Median latency, ms", "99th percentile", "Cold start, ms", "Idle MiB"],
+                rows)
 
     yield table(["Emulated agents", "Frameworks", "Tasks a second", "Master's µs a task", "Idle, % of a core",
                  "KiB an agent", "KiB a task"],
@@ -90,7 +91,7 @@ def tables(results: Results) -> Iterator[str]:
                                 it["master_us_per_task"]["median"], it["idle_cpu_pct"], it["kib_per_agent"]]),
                   number(it["kib_per_task"]) if it["held"] else ""]
                  for name in ("loop", "crowd") if (it := results.get(name))])
-    yield table(["Emulated agents", "Running tasks", "One of three masters takes over, s", "The only master restarts, s"],
+    yield table(["Emulated agents", "Running tasks", "One of three takes over, s", "The only master restarts, s"],
                 [[*map(number, [it["agents"], 10 * it["agents"], it["election_s"], it["restart_s"]])]
                  for name, it in results.items() if name.startswith("recovery")])
     yield table(["Order", "µs a decision: 1,000 agents, 100 pools", "10,000 agents, 1,000 pools"],
@@ -124,12 +125,14 @@ def targets(results: Results) -> Iterator[Target]:
         yield f"Flint's time for ten times the input, {job}", lambda: flint(f"{job}_tenfold") / flint(job), None, 12
 
     yield "Short tasks a second, over HyperQueue's", ratio("tasks_per_s", "tender", "hyperqueue"), 2, None
-    yield "The same, over the bare loop's", lambda: best_rate(results["tender"]) / spawn_floor(results["floor"]), 0.5, None
+    yield ("The same, over the bare loop's",
+           lambda: best_rate(results["tender"]) / spawn_floor(results["floor"]), 0.5, None)
     yield "Median latency, over HyperQueue's", ratio("latency_ms", "tender", "hyperqueue"), None, 0.5
     yield "Cold start, over Slurm's", ratio("cold_start_s", "tender", "slurm"), None, 1
     yield ("The offer loop's rate with 500 emulated agents, over Spark's of empty tasks",
            lambda: median("loop", "tasks_per_s") * spark_best(results["spark"], "empty") / common.EMPTY_TASKS, 50, None)
-    yield "The master's CPU a task with 50,000, over that with 500", ratio("master_us_per_task", "crowd", "loop"), None, 2
+    yield ("The master's CPU a task with 50,000, over that with 500",
+           ratio("master_us_per_task", "crowd", "loop"), None, 2)
     yield "KiB an agent", lambda: float(results["crowd"]["kib_per_agent"]), None, 80
     yield "KiB a running task", lambda: float(results["crowd"]["kib_per_task"]), None, 1
     yield "Taking over 10,000 agents, over 1,000", recovery("election_s"), None, 10

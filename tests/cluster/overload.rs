@@ -1,7 +1,11 @@
 //! Peers that weigh on the master, while another gets its work done. `benchmarks/bench_faults.py` times that.
 
+use std::time::Duration;
+
 use quinn::ConnectionError;
-use tender_protocol::io::{Dialled, quic};
+use tender_protocol::io::{Dialled, Seeker, quic};
+use tender_protocol::messages::{Greeting, Hello, Role, VERSIONS};
+use tender_protocol::{Term, limits};
 
 use crate::harness::{PATIENCE, Scratch, until};
 
@@ -18,7 +22,7 @@ fn work_goes_on_beside_a_framework_that_floods_and_one_that_never_reads() {
 #[test]
 fn more_agents_than_there_are_places_for_strangers_all_come_back_at_once() {
     let (scratch, [master, _agent]) = Scratch::with_cluster();
-    let swarm = scratch.swarm(&(tender_protocol::limits::STRANGERS + 100).to_string());
+    let swarm = scratch.swarm(&(limits::STRANGERS + 100).to_string());
     drop(master);
     let _master = scratch.master("");
     until(|| swarm.stdout().lines().count() >= 2, true);
@@ -34,4 +38,31 @@ async fn a_connection_that_shows_no_token_is_closed() {
     let stranger = Dialled::to(&scratch.address, config).await.unwrap();
     let closed = tokio::time::timeout(PATIENCE, stranger.connection().closed()).await.unwrap();
     assert!(matches!(closed, ConnectionError::ApplicationClosed(_)), "{closed}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_agents_that_come_before_a_crowd_are_asked_for_a_pulse() {
+    let scratch = Scratch::new();
+    let _master = scratch.master("");
+    let access = scratch.access("agent-access.toml");
+    let first_greeting = async || -> Greeting {
+        let dialled = Dialled::to(&scratch.address, quic::client_config(&access).unwrap()).await.unwrap();
+        let hello =
+            Hello { versions: VERSIONS, token: access.token().clone(), role: Role::Agent, term: Term(0) };
+        dialled.open(&hello).await.unwrap().receive.read().await.unwrap()
+    };
+    assert!(
+        matches!(first_greeting().await, Greeting::Pulse(period) if period == Duration::from_millis(2500))
+    );
+    let _swarm = scratch.swarm(&limits::CLOSELY_WATCHED.to_string());
+    assert!(matches!(first_greeting().await, Greeting::Welcome { .. }));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_idle_agent_sends_the_pulse_that_it_is_asked_for() {
+    let scratch = Scratch::new();
+    let _master = scratch.master("--agent-timeout 4s");
+    let mut seeker = Seeker::start(scratch.access("agent-access.toml"), Role::Agent, Term(0));
+    let (link, _control) = seeker.leader().await.unwrap();
+    until(|| link.connection().stats().frame_tx.max_data >= 2, true);
 }

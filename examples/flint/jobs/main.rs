@@ -17,10 +17,6 @@ use flint::{Flint, Options};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-/// Tasks build and drop large tables, whose pages glibc's would hand back to the kernel each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Runs a data job on a Tender cluster
 #[derive(Parser)]
 #[command(name = "flint", version)]

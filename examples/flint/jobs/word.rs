@@ -10,7 +10,8 @@ const SHORT_BYTES: usize = 15;
 const PADDING: &str = "                ";
 
 /// A short one is two integers, which are hashed, compared and copied several times as fast as a `String` is.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Their order is not that of their text.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) enum Word {
     /// Its length plus one, and then its bytes, from the lowest bits up.
     Short(NonZeroU64, u64),

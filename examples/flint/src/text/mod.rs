@@ -79,6 +79,11 @@ impl Text {
         Text { flint: flint.clone(), files: Arc::new(files), hosts, partitions }
     }
 
+    /// The size of all the files together.
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.size).sum()
+    }
+
     /// Splits the files into so many ranges of equal size, in place of a number that suits their size.
     pub fn partitions(self, partitions: usize) -> Self {
         Text { partitions, ..self }

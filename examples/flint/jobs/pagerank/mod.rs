@@ -1,5 +1,6 @@
+mod blocks;
+
 use std::cmp::Reverse;
-use std::iter::once;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -8,9 +9,10 @@ use flint::{Dataset, Flint};
 
 use super::input::{Input, fields, quoted};
 use super::output::Output;
-use super::word::Word;
+use blocks::{Block, Blocks, Inflow, Node, Outflow};
 
-type Node = Word;
+/// Of the input. A block is held whole, and its ranks should fit in a core's cache.
+const BLOCK_BYTES: u64 = 512 << 10;
 
 #[derive(Args)]
 pub(super) struct Job {
@@ -27,7 +29,8 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn run(&self, flint: &Flint) -> Result<()> {
-        let edges = self.input.text(flint)?.parse(edge);
+        let text = self.input.text(flint)?;
+        let edges = text.parse(edge);
         if let [first, second] = &edges.take(2)?[..]
             && is_header(first, second)
         {
@@ -36,15 +39,8 @@ impl Job {
                 first.0, first.1
             );
         }
-        let links = edges.group_by_key().map_values(Arc::<[Node]>::from).cache();
-        let mut ranks = links.map_values(|_| 1.0);
-        for _ in 0..self.iterations {
-            ranks = inflow(&links, &ranks).map_values(|inflow| 0.15 + 0.85 * inflow);
-        }
-        if self.iterations == 0 {
-            // Only a flow finds the nodes that have no edge out.
-            ranks = inflow(&links, &ranks).map_values(|_| 1.0);
-        }
+        let blocks = Blocks((text.bytes() / BLOCK_BYTES).max(edges.partitions() as u64).try_into()?);
+        let ranks = ranks(&edges, blocks, self.iterations);
         // The bits of positive numbers are in the same order as the numbers.
         let ranked = ranks
             .map(|(node, rank)| ((Reverse(rounded(rank).to_bits()), node.to_string()), ()))
@@ -55,14 +51,23 @@ impl Job {
     }
 }
 
-/// Both sides are partitioned by node, so only the shares are shuffled.
-fn inflow(links: &Dataset<(Node, Arc<[Node]>)>, ranks: &Dataset<(Node, f64)>) -> Dataset<(Node, f64)> {
-    let shares = links.join(ranks).flat_map(|(node, (targets, rank))| {
-        let share = rank / targets.len() as f64;
-        // A node that nothing leads to has a rank too.
-        once((node, 0.0)).chain((0..targets.len()).map(move |index| (targets[index].clone(), share)))
-    });
-    shares.reduce_by_key(|a, b| a + b)
+/// Everything is partitioned by block, so an iteration shuffles only its letters.
+fn ranks(edges: &Dataset<(Node, Node)>, blocks: Blocks, iterations: u32) -> Dataset<(Node, f64)> {
+    let edges =
+        edges.map_with(blocks, |blocks, (source, target)| blocks.place(source, target)).group_by_key();
+    let introductions = edges.flat_map(|(block, edges)| blocks::introduce(block, edges)).group_by_key();
+    let inflows = introductions.map_values(|letters| Arc::new(Inflow::new(letters))).cache();
+    let outflows = edges.map_values(|edges| Arc::new(Outflow::new(edges))).cache();
+
+    let mut ranks: Dataset<(Block, Vec<f64>)> = inflows.map_values(|inflow| vec![1.0; inflow.nodes.len()]);
+    for _ in 0..iterations {
+        let letters =
+            outflows.join(&ranks).flat_map(|(block, (outflow, ranks))| outflow.spread(block, &ranks));
+        ranks = inflows.join(&letters.group_by_key()).map_values(|(inflow, letters)| {
+            inflow.gather(letters).into_iter().map(|sum| 0.15 + 0.85 * sum).collect()
+        });
+    }
+    inflows.join(&ranks).flat_map(|(_, (inflow, ranks))| inflow.nodes.clone().into_iter().zip(ranks))
 }
 
 fn edge(line: &str) -> Result<Option<(Node, Node)>, String> {
@@ -87,7 +92,7 @@ fn is_header(first: &(Node, Node), second: &(Node, Node)) -> bool {
     (numbers(first), numbers(second)) == ([false; 2], [true; 2])
 }
 
-/// To what is printed. Sums differ in their last bits from run to run, which would shuffle equal ranks.
+/// To what is printed. Sums that should be equal differ in their last bits, which would shuffle equal ranks.
 fn rounded(rank: f64) -> f64 {
     (rank * 1e9).round() / 1e9
 }
