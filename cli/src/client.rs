@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tender_protocol::io::{Access, Backoff, Control, Link, LinkError, Seeker};
 use tender_protocol::messages::Role;
-use tender_protocol::messages::request::{Reply, Request};
+use tender_protocol::messages::request::{Reply, Request, wrong_reply};
 use tender_protocol::messages::views::{AgentView, FrameworkDetail, TaskDetail};
 use tender_protocol::{FrameworkId, Name, TaskId, Term};
 
@@ -14,17 +14,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Makes a request, and gives the content of the reply if it is of the named variant.
 macro_rules! ask {
     ($client:expr, $request:expr => $variant:ident) => {
-        match $client.link.request(&$request).await? {
-            tender_protocol::messages::request::Reply::$variant(content) => anyhow::Ok(content),
-            _ => Err($crate::client::wrong_reply()),
-        }
+        tender_protocol::content!($client.link.request(&$request).await? => $variant, anyhow::Error)
     };
 }
 pub(crate) use ask;
-
-pub(crate) fn wrong_reply() -> anyhow::Error {
-    LinkError::wrong_reply().into()
-}
 
 /// Whether trying again may help.
 pub(crate) fn is_passing(error: &anyhow::Error) -> bool {

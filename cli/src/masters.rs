@@ -9,9 +9,9 @@ use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use tender_master::{BACKUP_MAGIC, json};
 use tender_protocol::io::transfer;
-use tender_protocol::messages::request::{MastersRequest, Reply, Request};
+use tender_protocol::messages::request::{MastersRequest, Reply, Request, wrong_reply};
 
-use crate::client::{Client, ask, wrong_reply};
+use crate::client::{Client, ask};
 use crate::print::{self, or_blank};
 
 #[derive(Args)]

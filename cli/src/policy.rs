@@ -58,8 +58,8 @@ pub(crate) enum Change {
     /// Give a pool another order than the policy does
     Order {
         /// The pool, or / for the order among the top pools
-        #[arg(value_parser = pool_or_root)]
-        pool: PoolOrRoot,
+        #[arg(value_parser = pool_or_top)]
+        pool: PoolOrTop,
         /// drf, fair, capacity, priority or fifo
         #[arg(required_unless_present = "clear")]
         order: Option<Name>,
@@ -70,10 +70,10 @@ pub(crate) enum Change {
 }
 
 #[derive(Clone)]
-pub(crate) struct PoolOrRoot(Option<PoolPath>);
+pub(crate) struct PoolOrTop(Option<PoolPath>);
 
-fn pool_or_root(text: &str) -> Result<PoolOrRoot, Invalid> {
-    (text != "/").then(|| text.parse()).transpose().map(PoolOrRoot)
+fn pool_or_top(text: &str) -> Result<PoolOrTop, Invalid> {
+    (text != "/").then(|| text.parse()).transpose().map(PoolOrTop)
 }
 
 pub(crate) fn check(File { file, source }: &File) -> Result<()> {

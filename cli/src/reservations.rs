@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use tender_master::json;
 use tender_protocol::io::login_name;
-use tender_protocol::messages::request::{Holder, Request, Reserve};
+use tender_protocol::messages::request::{Holder, Request, Reserve, wrong_reply};
 use tender_protocol::messages::views::{Page, ReservationView};
 use tender_protocol::{AgentId, Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
 
-use crate::client::{Client, ask, wrong_reply};
+use crate::client::{Client, ask};
 use crate::print::{self, or_blank};
 
 #[derive(Subcommand)]
@@ -103,7 +103,7 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Volume(VolumeCommand::Create { name, agent, size, pool }) => {
             let agent = client.find_agent(agent).await?.id;
             let volume = ask!(client, pool.request(Reserve::CreateVolume { agent, name, size, note: Default::default(), }) => Volume)?;
-            Ok(writeln!(io::stdout(), "{}", volume.ok_or_else(wrong_reply)?.id)?)
+            Ok(writeln!(io::stdout(), "{}", volume.ok_or_else(wrong_reply::<anyhow::Error>)?.id)?)
         }
         Command::Volume(VolumeCommand::List { json }) => list_volumes(client, json).await,
         Command::Volume(VolumeCommand::Destroy { volume, pool }) => {

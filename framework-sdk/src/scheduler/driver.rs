@@ -8,11 +8,10 @@ use tender_protocol::io::{Backoff, Seeker, blocking, random_number};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::deposit::{self, Deposit, Receipt};
 use tender_protocol::messages::executor::TASK_VARIABLE;
-use tender_protocol::messages::request::Reply;
+use tender_protocol::messages::request::{Reply, wrong_reply};
 use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
 
 use super::files::{self, Source};
-use super::wrong_reply;
 use crate::{Access, Constraint, Error, Framework, Resources, TaskId};
 
 const DEFAULT_RESOURCES: &str = "cpus:0.05;mem:64";

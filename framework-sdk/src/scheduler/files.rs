@@ -11,12 +11,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_protocol::io::{Control, Hasher, Link, LinkError, blocking, lock, transfer, write_frame};
 use tender_protocol::messages::deposit::Deposit;
-use tender_protocol::messages::request::{Answer, Reply, Request};
+use tender_protocol::messages::request::{Answer, Reply, Request, wrong_reply};
 use tender_protocol::{Blob, Refusal, ShippedFile, limits};
 use tracing::warn;
 
 use super::connection::Shared;
-use super::wrong_reply;
 use crate::Error;
 
 /// The running program, even after its file has been replaced.

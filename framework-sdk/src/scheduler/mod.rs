@@ -23,8 +23,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tender_protocol::io::lock;
 use tender_protocol::messages::deposit::Deposit;
-use tender_protocol::messages::request::{Follow, Read, Reply, Request, Target};
-use tender_protocol::{Output, Work};
+use tender_protocol::messages::request::{Follow, Read, Reply, Request, Target, wrong_reply};
+use tender_protocol::{Output, Work, content};
 
 use crate::{AgentId, Attributes, DemandId, Error, FrameworkId, Refusal, TaskId, Waiting};
 use connection::{Connection, Shared};
@@ -202,10 +202,7 @@ impl Scheduler {
     ///
     /// The answer may not yet reflect calls that were made a moment ago.
     pub async fn why(&self) -> Result<Option<Waiting>, Error> {
-        match self.request(&Request::Why(self.id)).await? {
-            Reply::Why(waiting) => Ok(waiting),
-            _ => Err(wrong_reply()),
-        }
+        content!(self.request(&Request::Why(self.id)).await? => Why, Error)
     }
 
     /// Ends the framework, and has its remaining tasks killed. A detached one ends when its driver has then exited.
@@ -229,8 +226,4 @@ impl Scheduler {
     fn shared(&self) -> &Arc<Shared> {
         &self.connection.shared
     }
-}
-
-fn wrong_reply<E: From<Refusal>>() -> E {
-    Refusal::Violation("the master gave the wrong kind of reply".into()).into()
 }

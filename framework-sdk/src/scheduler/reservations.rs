@@ -1,9 +1,9 @@
 //! What a framework keeps for its pool, beyond its own end.
 
 use tender_protocol::io::login_name;
-use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
+use tender_protocol::messages::request::{Holder, Reply, Request, Reserve, wrong_reply};
 
-use super::{Scheduler, wrong_reply};
+use super::Scheduler;
 use crate::{AgentId, Amount, Error, Resources, Volume, VolumeId};
 
 impl Scheduler {

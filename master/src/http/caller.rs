@@ -31,10 +31,7 @@ const REPLICATION: Duration = Duration::from_millis(250);
 /// Makes a request that changes nothing, and gives the content of the reply if it is of the named variant.
 macro_rules! ask {
     ($caller:expr, $request:expr => $variant:ident) => {
-        match $caller.read($request).await? {
-            tender_protocol::messages::request::Reply::$variant(content) => Ok(content),
-            _ => Err($crate::http::problem::Problem::from(tender_protocol::io::LinkError::wrong_reply())),
-        }
+        tender_protocol::content!($caller.read($request).await? => $variant, $crate::http::problem::Problem)
     };
 }
 pub(super) use ask;

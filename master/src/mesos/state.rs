@@ -9,11 +9,11 @@ use tender_mesos::resources::summary;
 use tender_mesos::scheduler::MasterInfo;
 use tender_protocol::io::{Link, LinkError, blocking};
 use tender_protocol::messages::Role;
-use tender_protocol::messages::request::{Reply as Answered, Request, TaskFilter};
+use tender_protocol::messages::request::{Request, TaskFilter};
 use tender_protocol::messages::views::{
     AgentState, AgentView, FrameworkState, FrameworkView, Page, TaskView,
 };
-use tender_protocol::{AgentId, FrameworkId, Kind, Quantities, Resources, TaskKind, Time};
+use tender_protocol::{AgentId, FrameworkId, Kind, Quantities, Resources, TaskKind, Time, content};
 
 use super::Gateway;
 use super::access::Caller;
@@ -21,13 +21,7 @@ use super::bridge::{Membership, state_of};
 
 macro_rules! listing {
     ($link:expr, |$after:ident| $request:expr => $variant:ident) => {
-        Page::all(|$after| async move {
-            match $link.request(&$request).await? {
-                Answered::$variant(page) => Ok(page),
-                _ => Err(LinkError::wrong_reply()),
-            }
-        })
-        .await?
+        Page::all(|$after| async move { content!($link.request(&$request).await? => $variant, LinkError) }).await?
     };
 }
 

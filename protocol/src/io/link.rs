@@ -9,7 +9,7 @@ use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig,
 use tokio::task::JoinSet;
 
 use super::{FrameReader, quic, random_number, write_frame};
-use crate::messages::request::{Answer, MastersRequest, Piece, Read, Reply, Request};
+use crate::messages::request::{Answer, MastersRequest, Piece, Read, Reply, Request, wrong_reply};
 use crate::messages::{Greeting, Hello, Role, Secret, VERSIONS};
 use crate::{AgentId, Blob, Refusal, Term, limits};
 
@@ -37,10 +37,6 @@ impl LinkError {
             LinkError::Untrusted { .. } => true,
             LinkError::Unreachable { .. } | LinkError::Leaderless(_) | LinkError::Broken(_) => false,
         }
-    }
-
-    pub fn wrong_reply() -> Self {
-        Refusal::Violation("the master gave the wrong kind of reply".into()).into()
     }
 
     pub fn silent(address: &str) -> Self {
@@ -202,7 +198,7 @@ impl Link {
     pub async fn backup(&self) -> Result<(Blob, Pieces), LinkError> {
         match self.begin(&Request::Masters(MastersRequest::Backup)).await? {
             (Reply::Blob(blob), stream) => Ok((blob, Pieces { link: self.clone(), stream, offset: 0 })),
-            _ => Err(LinkError::wrong_reply()),
+            _ => Err(wrong_reply()),
         }
     }
 

@@ -308,3 +308,18 @@ pub enum Piece {
     End,
     Failed(Refusal),
 }
+
+/// What a [`Reply`] of the named variant holds, or else [`wrong_reply`] as the named error.
+#[macro_export]
+macro_rules! content {
+    ($reply:expr => $variant:ident, $error:ty) => {
+        match $reply {
+            $crate::messages::request::Reply::$variant(content) => Ok(content),
+            _ => Err($crate::messages::request::wrong_reply::<$error>()),
+        }
+    };
+}
+
+pub fn wrong_reply<E: From<Refusal>>() -> E {
+    Refusal::Violation("the master gave the wrong kind of reply".into()).into()
+}

@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use tender_protocol::io::{Link, LinkError};
 use tender_protocol::messages::Secret;
-use tender_protocol::messages::request::{MastersRequest, Reply, Request, Rights};
+use tender_protocol::messages::request::{MastersRequest, Reply, Request, Rights, wrong_reply};
 use tender_protocol::text::Text;
 use tender_protocol::{Refusal, TokenId, User};
 use utoipa::{IntoParams, ToSchema};
@@ -95,7 +95,7 @@ async fn create_token(
     let token = Secret::generate();
     let Reply::Token(id) = caller.change(Request::CreateToken { digest: token.digest(), rights }).await?
     else {
-        return Err(LinkError::wrong_reply().into());
+        return Err(wrong_reply());
     };
     let masters = caller.gateway.shared.consensus.roster().borrow().addresses.clone();
     let access = caller.gateway.template.clone().with_masters(masters).with_token(token.clone()).to_toml();

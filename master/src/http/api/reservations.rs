@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::Deserialize;
-use tender_protocol::io::{LinkError, login_name};
-use tender_protocol::messages::request::{Holder, Reply, Request, Reserve, Rights};
+use tender_protocol::io::login_name;
+use tender_protocol::messages::request::{Holder, Reply, Request, Reserve, Rights, wrong_reply};
 use tender_protocol::text::Text;
 use tender_protocol::{AgentId, FileName, Kind, Name, PoolPath, Resources, TaskId, VolumeId};
 use utoipa::{IntoParams, ToSchema};
@@ -149,7 +149,7 @@ async fn create_volume(
         .await?
     {
         Reply::Volume(Some(volume)) => Ok((StatusCode::CREATED, Json(Volume::from(&(volume, None))))),
-        _ => Err(LinkError::wrong_reply().into()),
+        _ => Err(wrong_reply()),
     }
 }
 
