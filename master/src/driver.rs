@@ -204,7 +204,7 @@ impl Driver<'_> {
     }
 
     /// Lets the connections catch up after a batch that has kept many of them busy. A packet costs more than all the
-    /// messages in it, so a master that is behind gains by larger batches; one that keeps up never comes to rest.
+    /// messages in it, so a master that is behind gains by larger batches. Deadlines wait for it too.
     async fn rest(&mut self) {
         let pause = (COST_OF_A_WRITE * std::mem::take(&mut self.writes)).min(LONGEST_REST);
         if pause >= Duration::from_millis(1) {

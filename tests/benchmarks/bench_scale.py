@@ -12,7 +12,9 @@ from clusters import Process, started
 from common import Figures
 
 AGENT = "cpus:32;mem:128GiB;disk:1TiB;ports:[31000-32000]"
-WARM_UP_S, IDLE_S = 5, 5
+WARM_UP_S = 5
+# Two rounds of the slowest pulse.
+IDLE_S = 24
 
 
 def window(master: Process, crowd: Process, seconds: float) -> tuple[float, float]:
@@ -48,33 +50,42 @@ def offer_loop(args: argparse.Namespace) -> Figures:
 
         crowd = one.crowd(args.frameworks, args.tasks_each, "true")
         started(crowd)
-        time.sleep(WARM_UP_S)
-        windows = [window(master, crowd, args.seconds) for _ in range(args.runs)]
-        figures["tasks_per_s"] = common.spread([rate for rate, _ in windows], 0)
-        figures["master_us_per_task"] = common.spread([cost for _, cost in windows], 1)
+        # Packed, the tasks keep few agents busy. Spread, they take as many as they can.
+        for placement in ("binpack", "spread"):
+            (one.directory / "policy.toml").write_text(f'placement = "{placement}"')
+            one.tender("policy", "apply", one.directory / "policy.toml")
+            time.sleep(WARM_UP_S)
+            windows = [window(master, crowd, args.seconds) for _ in range(args.runs)]
+            figures[placement] = {"tasks_per_s": common.spread([rate for rate, _ in windows], 0),
+                                  "master_us_per_task": common.spread([cost for _, cost in windows], 1)}
         figures["master_mib"] = round(kib() / 1024)
         if "disconnected" in "".join(line for line in (one.directory / "all.log").open() if "agent" in line):
             raise RuntimeError("agents have lost their connections")
         return figures
 
 
-def recovery(agents: int, masters: int) -> float:
+def recovery(agents: int, masters: int) -> Figures:
     """From SIGKILL of the leader until every agent has told the next of its ten tasks."""
     with clusters.cluster(masters) as cluster:
         swarm, tasks = cluster.emulate(agents, AGENT), 10 * agents
         cluster.hold(10, tasks)
         time.sleep(3 + agents * (masters - 1) / 1000)  # for the agents to reach the followers too
         leader = cluster.states().index("leader")
-        start = common.now()
-        clusters.kill(cluster.masters[leader])
+        old = cluster.masters.pop(leader)
+
+        def cpu() -> float:
+            return sum(common.cpu_seconds(master.pid) for master in cluster.masters.values())
+
+        start, cpu_before = common.now(), cpu()
+        clusters.kill(old)
         if masters == 1:
             cluster.start_master()
         clusters.expect(swarm, "all registered")
-        seconds = common.now() - start
+        figures = {"s": round(common.now() - start, 2), "cpu_s": round(cpu() - cpu_before, 2)}
         running = sum(framework["running"] for framework in json.loads(cluster.tender("frameworks", "--json")))
         if running != tasks:
             raise RuntimeError(f"the new leader knows of {running} tasks, and not {tasks}")
-        return seconds
+        return figures
 
 
 if __name__ == "__main__":
@@ -90,6 +101,6 @@ if __name__ == "__main__":
     common.isolate()
     clusters.report(f"tender-{args.mode}", offer_loop(args) if args.mode == "loop" else {
         "agents": args.agents,
-        "election_s": round(recovery(args.agents, masters=3), 2),
-        "restart_s": round(recovery(args.agents, masters=1), 2),
+        "election": recovery(args.agents, masters=3),
+        "restart": recovery(args.agents, masters=1),
     })

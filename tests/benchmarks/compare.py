@@ -30,8 +30,19 @@ RUNS: dict[str, tuple[str, str | Path | None]] = {
 }
 ALLOCATOR = ["cargo", "bench", "--quiet", "--package", "tender-allocator", "--bench", "decisions"]
 SCHEDULERS = {"tender": "Tender", "hyperqueue": "HyperQueue", "slurm": "Slurm", "nomad": "Nomad"}
+PLACEMENTS = ("binpack", "spread")
+RECOVERIES = {"election": "One of three takes over", "restart": "The only master restarts"}
 
-Results = dict[str, Figures]
+
+class NotMeasured(Exception):
+    pass
+
+
+class Results(dict[str, Figures]):
+    def __missing__(self, run: str) -> Figures:
+        raise NotMeasured(run)
+
+
 # What is compared, its value, and the least and the most that it should be.
 Target = tuple[str, Callable[[], float], float | None, float | None]
 
@@ -85,15 +96,17 @@ def tables(results: Results) -> Iterator[str]:
     yield table(["Short tasks", "A second", "Median latency, ms", "99th percentile", "Cold start, ms", "Idle MiB"],
                 rows)
 
-    yield table(["Emulated agents", "Frameworks", "Tasks a second", "Master's µs a task", "Idle, % of a core",
-                 "KiB an agent", "KiB a task"],
-                [[*map(number, [it["agents"], it["frameworks"], it["tasks_per_s"]["median"],
-                                it["master_us_per_task"]["median"], it["idle_cpu_pct"], it["kib_per_agent"]]),
-                  number(it["kib_per_task"]) if it["held"] else ""]
-                 for name in ("loop", "crowd") if (it := results.get(name))])
-    yield table(["Emulated agents", "Running tasks", "One of three takes over, s", "The only master restarts, s"],
-                [[*map(number, [it["agents"], 10 * it["agents"], it["election_s"], it["restart_s"]])]
-                 for name, it in results.items() if name.startswith("recovery")])
+    loops = [it for name in ("loop", "crowd") if (it := results.get(name))]
+    yield table(["Emulated agents", "Frameworks", "Placement", "Tasks a second", "Master's µs a task"],
+                [[number(it["agents"]), number(it["frameworks"]), placement,
+                  *(number(it[placement][figure]["median"]) for figure in ("tasks_per_s", "master_us_per_task"))]
+                 for it in loops for placement in PLACEMENTS])
+    yield table(["Emulated agents", "Joining, s", "Idle master, % of a core", "KiB an agent", "KiB a running task"],
+                [[number(it[figure]) if figure in it else ""
+                  for figure in ("agents", "join_s", "idle_cpu_pct", "kib_per_agent", "kib_per_task")] for it in loops])
+    yield table(["Recovery", "Emulated agents", "Running tasks", "Seconds", "Masters' CPU, s"],
+                [[title, *map(number, [it["agents"], 10 * it["agents"], it[kind]["s"], it[kind]["cpu_s"]])]
+                 for kind, title in RECOVERIES.items() for name, it in results.items() if name.startswith("recovery")])
     yield table(["Order", "µs a decision: 1,000 agents, 100 pools", "10,000 agents, 1,000 pools"],
                 [[order, *map(number, costs)] for order, costs in results.get("allocator", {}).items()])
 
@@ -117,8 +130,16 @@ def targets(results: Results) -> Iterator[Target]:
     def flint(job: str) -> float:
         return float(results["flint"][job]["whole_s"]["median"])
 
-    def recovery(figure: str) -> Callable[[], float]:
-        return lambda: float(results["recovery-10000"][figure] / results["recovery-1000"][figure])
+    def loop(name: str, placement: str, figure: str) -> float:
+        return float(results[name][placement][figure]["median"])
+
+    def of_placement(name: str) -> Target:
+        return (f"The master's CPU a task with 50,000, over that with 500, {name}",
+                lambda: loop("crowd", name, "master_us_per_task") / loop("loop", name, "master_us_per_task"), None, 2)
+
+    def of_recovery(kind: str) -> Target:
+        return (f"{RECOVERIES[kind]}: the time with 10,000 agents, over that with 1,000",
+                lambda: results["recovery-10000"][kind]["s"] / results["recovery-1000"][kind]["s"], None, 10)
 
     def of_job(job: str) -> Iterator[Target]:
         yield f"Spark's time over Flint's, {job}", lambda: spark_best(results["spark"], job) / flint(job), 5, None
@@ -130,13 +151,12 @@ def targets(results: Results) -> Iterator[Target]:
     yield "Median latency, over HyperQueue's", ratio("latency_ms", "tender", "hyperqueue"), None, 0.5
     yield "Cold start, over Slurm's", ratio("cold_start_s", "tender", "slurm"), None, 1
     yield ("The offer loop's rate with 500 emulated agents, over Spark's of empty tasks",
-           lambda: median("loop", "tasks_per_s") * spark_best(results["spark"], "empty") / common.EMPTY_TASKS, 50, None)
-    yield ("The master's CPU a task with 50,000, over that with 500",
-           ratio("master_us_per_task", "crowd", "loop"), None, 2)
+           lambda: loop("loop", "binpack", "tasks_per_s") * spark_best(results["spark"], "empty") / common.EMPTY_TASKS,
+           50, None)
+    yield from map(of_placement, PLACEMENTS)
     yield "KiB an agent", lambda: float(results["crowd"]["kib_per_agent"]), None, 80
     yield "KiB a running task", lambda: float(results["crowd"]["kib_per_task"]), None, 1
-    yield "Taking over 10,000 agents, over 1,000", recovery("election_s"), None, 10
-    yield "Restarting with 10,000 agents, over 1,000", recovery("restart_s"), None, 10
+    yield from map(of_recovery, RECOVERIES)
     yield ("A decision in the large cluster over one in the small, under the worst order",
            lambda: max(float(large / small) for small, large in results["allocator"].values()), None, 2)
     yield from of_job("wordcount")
@@ -148,7 +168,7 @@ def verdict(target: Target) -> list[str]:
     bound = f"at least {least}" if least else f"at most {most}"
     try:
         value = value_of()
-    except KeyError:
+    except NotMeasured:
         return [what, bound, "", "not measured"]
     return [what, bound, number(value), "met" if (least or value) <= value <= (most or value) else "**missed**"]
 
@@ -159,7 +179,7 @@ if __name__ == "__main__":
     parser.add_argument("--json", type=Path, default=common.BIN.parent / "benchmarks.json", help="for every figure")
     args = parser.parse_args()
     subprocess.run(["cargo", "build", "--release", "--workspace"], cwd=common.HERE, check=True)
-    measured: Results = {}
+    measured = Results()
     for run in args.only:
         if result := measure(run):
             measured[run] = result

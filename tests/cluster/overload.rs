@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use quinn::ConnectionError;
 use tender_protocol::io::{Dialled, Seeker, quic};
+use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::{Greeting, Hello, Role, VERSIONS};
-use tender_protocol::{Term, limits};
+use tender_protocol::{AgentId, Output, Term, limits};
 
 use crate::harness::{PATIENCE, Scratch, until};
 
@@ -17,6 +18,24 @@ fn work_goes_on_beside_a_framework_that_floods_and_one_that_never_reads() {
     nuisances.iter().for_each(|nuisance| until(|| nuisance.stdout(), "subscribed\n"));
     assert_eq!(scratch.ok("tender run --count 20 -- echo x"), "x\n".repeat(20));
     assert!(scratch.column("frameworks", "name").contains(&"flood".to_owned()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn readers_that_stall_keep_no_status_from_the_master() {
+    const READERS: u64 = 2 * limits::AGENT_STREAMS as u64;
+    let (scratch, _daemons) = Scratch::with_cluster();
+    scratch.ok("tender run --quiet -- head -c 4M /dev/zero");
+    let task = scratch.column("tasks --all", "id")[0].parse().unwrap();
+    let agent: AgentId = scratch.column("agents", "id")[0].parse().unwrap();
+    let mut seeker = Seeker::start(scratch.access("access.toml"), Role::Client, Term(0));
+    let (link, _control) = seeker.leader().await.unwrap();
+    let mut unread = Vec::new();
+    for reader in 1..=READERS {
+        let read = Read { task, target: Target::Log(Output::Stdout, Follow::No), from: 0 };
+        unread.push(tokio::time::timeout(PATIENCE, link.read(agent, read)).await.unwrap().unwrap());
+        until(|| link.connection().stats().udp_rx.bytes >= reader << 20, true);
+    }
+    assert_eq!(scratch.ok("tender run -- echo heard"), "heard\n");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What frameworks have declined, and so are not offered again for now.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tender_protocol::{AgentId, DemandId, Filter, FrameworkId, Resources, Time, limits};
@@ -16,6 +17,8 @@ pub(crate) struct Filters {
     declines: BTreeMap<(FrameworkId, AgentId), Vec<Declined>>,
     /// When the first filter of each pair ends.
     deadlines: BTreeSet<(Time, FrameworkId, AgentId)>,
+    /// The pairs that have a brief one.
+    brief: BTreeSet<(FrameworkId, AgentId)>,
     /// The open frameworks that have turned an agent down in this round. They go behind the others, as
     /// otherwise a few idle ones with low shares could pass the agent among themselves for ever.
     asked: BTreeMap<AgentId, BTreeSet<FrameworkId>>,
@@ -72,11 +75,14 @@ impl Filters {
     }
 
     pub(crate) fn lift_all(&mut self, framework: FrameworkId) {
-        self.lift(framework, |_| true);
+        let agents = Vec::from_iter(self.declines.range(pairs_of(framework)).map(|(&(_, agent), _)| agent));
+        agents.into_iter().for_each(|agent| self.edit(framework, agent, Vec::clear));
     }
 
     pub(crate) fn lift_brief(&mut self, framework: FrameworkId) {
-        self.lift(framework, |declined| declined.brief);
+        for (_, agent) in Vec::from_iter(self.brief.range(pairs_of(framework)).copied()) {
+            self.edit(framework, agent, |declines| declines.retain(|declined| !declined.brief));
+        }
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
@@ -99,13 +105,6 @@ impl Filters {
         self.asked.remove(&agent).unwrap_or_default()
     }
 
-    fn lift(&mut self, framework: FrameworkId, lifted: impl Fn(&Declined) -> bool) {
-        let pairs = self.declines.range((framework, AgentId(0))..=(framework, AgentId(u64::MAX)));
-        for agent in pairs.map(|(&(_, agent), _)| agent).collect::<Vec<_>>() {
-            self.edit(framework, agent, |declines| declines.retain(|declined| !lifted(declined)));
-        }
-    }
-
     fn edit(&mut self, framework: FrameworkId, agent: AgentId, change: impl FnOnce(&mut Vec<Declined>)) {
         let deadline =
             |declines: &[Declined]| declines.iter().map(|declined| (declined.until, framework, agent)).min();
@@ -114,9 +113,17 @@ impl Filters {
             self.deadlines.remove(&old);
         }
         change(&mut declines);
+        match declines.iter().any(|declined| declined.brief) {
+            true => self.brief.insert((framework, agent)),
+            false => self.brief.remove(&(framework, agent)),
+        };
         if let Some(new) = deadline(&declines) {
             self.deadlines.insert(new);
             self.declines.insert((framework, agent), declines);
         }
     }
+}
+
+fn pairs_of(framework: FrameworkId) -> RangeInclusive<(FrameworkId, AgentId)> {
+    (framework, AgentId(0))..=(framework, AgentId(u64::MAX))
 }

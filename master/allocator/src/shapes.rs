@@ -68,6 +68,10 @@ impl Need {
         self.task.as_ref().map(Resources::quantities)
     }
 
+    fn cpus(&self) -> Amount {
+        self.quantities().map_or(Amount::ZERO, |task| task.get(&Kind::Cpus))
+    }
+
     pub(crate) fn volumes(&self) -> impl Iterator<Item = VolumeId> {
         self.task.iter().flat_map(Resources::volumes).copied()
     }
@@ -106,8 +110,9 @@ pub(crate) struct Shapes {
     /// Shapes that have contenders and might fit somewhere.
     hopeful: BTreeSet<ShapeId>,
     /// Those that some agent has room for when it is idle, or may have. The end of a task is nothing to the others.
-    possible: BTreeSet<ShapeId>,
-    impossible: BTreeSet<ShapeId>,
+    /// Both are by their CPUs, so that those that need more than are free are not looked at.
+    possible: BTreeSet<(Amount, ShapeId)>,
+    impossible: BTreeSet<(Amount, ShapeId)>,
     /// Every amount that some shape needs, ordered by kind and size.
     amounts: BTreeSet<(Kind, Amount, ShapeId)>,
 }
@@ -135,7 +140,7 @@ impl Shapes {
             };
             let id = ShapeId(self.shapes.insert(shape));
             self.amounts.extend(amounts(need, id));
-            self.possible.insert(id);
+            self.possible.insert((need.cpus(), id));
             id
         });
         self.shapes[id.0].references += 1;
@@ -147,8 +152,8 @@ impl Shapes {
         if self.shapes[id.0].references == 0 {
             let need = self.shapes.remove(id.0).need;
             self.by_need.remove(&need);
-            self.possible.remove(&id);
-            self.impossible.remove(&id);
+            self.possible.remove(&(need.cpus(), id));
+            self.impossible.remove(&(need.cpus(), id));
             for amount in amounts(&need, id) {
                 self.amounts.remove(&amount);
             }
@@ -177,8 +182,8 @@ impl Shapes {
         let shape = &mut self.shapes[id.0];
         shape.candidates = Some(Vec::new());
         if !std::mem::replace(&mut shape.is_judged, true) && !agents.any(|it| shape.need.fits_when_idle(it)) {
-            self.possible.remove(&id);
-            self.impossible.insert(id);
+            self.possible.remove(&(shape.need.cpus(), id));
+            self.impossible.insert((shape.need.cpus(), id));
         }
         self.review(id);
     }
@@ -186,12 +191,13 @@ impl Shapes {
     /// Notes an agent that is new, or whose reservations have changed.
     pub(crate) fn note_capacity(&mut self, account: &Account) {
         self.possible
-            .extend(self.impossible.extract_if(.., |id| self.shapes[id.0].need.fits_when_idle(account)));
+            .extend(self.impossible.extract_if(.., |(_, id)| self.shapes[id.0].need.fits_when_idle(account)));
     }
 
     /// Notes an agent's new room, and adds to `woken` the parked frameworks that might use it.
     pub(crate) fn note_room(&mut self, agent: AgentId, account: &Account, woken: &mut BTreeSet<FrameworkId>) {
-        for &id in &self.possible {
+        let free = account.free.quantities().get(&Kind::Cpus);
+        for &(_, id) in self.possible.range(..=(free, ShapeId(usize::MAX))) {
             let shape = &mut self.shapes[id.0];
             if (shape.candidates.is_none() && shape.parked.is_empty()) || !shape.need.fits(account) {
                 continue;

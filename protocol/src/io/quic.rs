@@ -92,7 +92,10 @@ fn for_strangers(silence: Duration) -> TransportConfig {
 /// A master's settings for those who come when it has many connections already.
 pub fn for_crowd(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
     let mut transport = for_strangers(silence);
-    transport.keep_alive_interval(Some(silence / 2));
+    // Where an agent's own pulse is enough, a ping would only start the wait for a dead one again.
+    if silence > 2 * SLOWEST_PULSE {
+        transport.keep_alive_interval(None);
+    }
     usual.transport_config(Arc::new(transport));
     usual
 }
@@ -116,8 +119,8 @@ fn server(mut tls: rustls::ServerConfig, alpn: &[u8], transport: TransportConfig
 /// Widens the limits of a connection whose peer has shown a token. Each stream that it may open costs memory at once.
 pub fn trust(connection: &Connection, streams: u32) {
     connection.set_max_concurrent_bi_streams(streams.into());
-    // Room for every stream at once: stalled transfers must not be able to starve the first stream.
-    connection.set_receive_window((streams * STREAM_WINDOW).into());
+    // Room for every stream at once, whichever end opens it: stalled transfers must not starve the first stream.
+    connection.set_receive_window(((streams + READS_PER_AGENT) * STREAM_WINDOW).into());
 }
 
 pub fn client_config(access: &Access) -> Result<quinn::ClientConfig, rustls::Error> {

@@ -14,13 +14,18 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use super::super::word::Word as Node;
 
+/// Of the input. A block is held whole, and its ranks should fit in a core's cache.
+const BLOCK_BYTES: u64 = 512 << 10;
+/// Likewise, for the average letter. Beyond 1 GiB blocks grow, or there would be a letter for every edge.
+const LETTER_BYTES: u64 = 256;
+
 pub(super) type Block = u32;
 /// With its sender. The one without is about the block's own sources, which have ranks though nothing may lead to them.
 type Letter<T> = (Option<Block>, Vec<T>);
 
 /// How many there are.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Blocks(pub(super) u32);
+pub(super) struct Blocks(u32);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Edge {
@@ -29,6 +34,10 @@ pub(super) struct Edge {
 }
 
 impl Blocks {
+    pub(super) fn for_input(bytes: u64, partitions: usize) -> Self {
+        Blocks((bytes / BLOCK_BYTES).min((bytes / LETTER_BYTES).isqrt()).max(partitions as u64) as u32)
+    }
+
     /// An edge belongs to the block of its source.
     pub(super) fn place(self, source: Node, target: Node) -> (Block, Edge) {
         let block_of = |node: &Node| (FixedState::default().hash_one(node) % u64::from(self.0)) as Block;

@@ -11,9 +11,6 @@ use super::input::{Input, fields, quoted};
 use super::output::Output;
 use blocks::{Block, Blocks, Inflow, Node, Outflow};
 
-/// Of the input. A block is held whole, and its ranks should fit in a core's cache.
-const BLOCK_BYTES: u64 = 512 << 10;
-
 #[derive(Args)]
 pub(super) struct Job {
     #[command(flatten)]
@@ -39,7 +36,7 @@ impl Job {
                 first.0, first.1
             );
         }
-        let blocks = Blocks((text.bytes() / BLOCK_BYTES).max(edges.partitions() as u64).try_into()?);
+        let blocks = Blocks::for_input(text.bytes(), edges.partitions());
         let ranks = ranks(&edges, blocks, self.iterations);
         // The bits of positive numbers are in the same order as the numbers.
         let ranked = ranks

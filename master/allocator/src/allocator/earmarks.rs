@@ -163,7 +163,8 @@ impl Allocator {
 
     /// Ends those of a framework that no longer wants them.
     pub(super) fn drop_idle_earmarks(&mut self, id: FrameworkId) {
-        if self.earmarks().all(|earmark| earmark.framework != id) {
+        let has_claim = self.preemptions.claims.iter().any(|claim| claim.framework == id);
+        if !has_claim && self.holds.of_framework(id).next().is_none() {
             return;
         }
         let framework = &self.frameworks[&id];

@@ -23,6 +23,8 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const MOST_HOLDS: usize = 64;
 /// How many agents planning may look at between two reviews, but for one plan of any size.
 const STEPS_PER_REVIEW: usize = 16_384;
+/// So many cost as much as a node does in other reviews. One large plan thus puts the next review off.
+const STEPS_PER_NODE: usize = 10;
 /// A hold that gains nothing for this long may be behind a task that never ends, and moves. It is twice as
 /// patient after each move, so that it outlasts tasks of any length in the end.
 const FIRST_PATIENCE: Duration = Duration::from_secs(30);
@@ -64,7 +66,7 @@ impl Holds {
         self.each.values().map(|hold| &hold.earmark)
     }
 
-    fn of_framework(&self, id: FrameworkId) -> impl Iterator<Item = &Hold> {
+    pub(super) fn of_framework(&self, id: FrameworkId) -> impl Iterator<Item = &Hold> {
         self.each.range((id, DemandId(0))..=(id, DemandId(u64::MAX))).map(|(_, hold)| hold)
     }
 
@@ -95,8 +97,8 @@ impl Allocator {
 
     pub(super) fn review_holds(&mut self, now: Time) {
         if self.holds_deadline().is_some_and(|due| due <= now) {
-            self.holds.pace.rest(self.changes, now, REVIEW_INTERVAL, self.holds.denied.len());
-            self.holds.steps_taken = 0;
+            let work = self.holds.denied.len() + std::mem::take(&mut self.holds.steps_taken) / STEPS_PER_NODE;
+            self.holds.pace.rest(self.changes, now, REVIEW_INTERVAL, work);
             self.loosen_holds();
             std::mem::take(&mut self.holds.denied).into_iter().for_each(|id| self.wake(id));
         }
