@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use flint::{Dataset, Flint};
 use itertools::{Itertools, iproduct};
@@ -149,9 +150,24 @@ fn a_job_ten_times_its_executors_memory_stays_within_it() {
     const MEMORY_MIB: u64 = 32;
     const RECORD_BYTES: u64 = 8 << 10;
     const RECORDS: u64 = 10 * 2 * (MEMORY_MIB << 20) / RECORD_BYTES;
+    static PEAK_KIB: AtomicU64 = AtomicU64::new(0);
     let scratch = Scratch::new();
     let (board, mem) = (Board::new(&scratch), tender_sdk::Amount::whole(MEMORY_MIB));
     let flint = start(|options| (options.local, options.mem) = (Some(2), mem));
+    // Each executor samples its own. The kernel's peak includes pages of the program's file, which come and go.
+    let samplers = flint.parallelize(0..2, 2).map_with(board.clone(), |board, number| {
+        board.meet("sampling", number, 2);
+        std::thread::spawn(|| {
+            loop {
+                let status = std::fs::read_to_string("/proc/self/status").unwrap();
+                let kib = status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap();
+                PEAK_KIB.fetch_max(kib.parse().unwrap(), Ordering::Relaxed);
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+        });
+    });
+    samplers.count().unwrap();
+
     let records =
         flint.parallelize(0..RECORDS, 4).map(|key| (key * 7919 % RECORDS, "x".repeat(RECORD_BYTES as usize)));
     let cached = records.cache();
@@ -159,15 +175,10 @@ fn a_job_ten_times_its_executors_memory_stays_within_it() {
     let keys = joined.sort_by_key().map(|(key, text)| (key, text.len() as u64));
     assert!(keys.collect().unwrap().into_iter().eq((0..RECORDS).map(|key| (key, RECORD_BYTES))));
 
-    // The peak, less what is mapped from the program's file.
     let peaks = flint.parallelize(0..2, 2).map_with(board, |board, number| {
         board.meet("measuring", number, 2);
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let kib = |key| {
-            status.split(key).nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
-        };
-        (kib("VmHWM:") - kib("RssFile:")) >> 10
+        PEAK_KIB.load(Ordering::Relaxed) >> 10
     });
     let peaks = peaks.collect().unwrap();
-    assert!(peaks.iter().all(|&peak| peak < MEMORY_MIB), "{peaks:?}");
+    assert!(peaks.iter().all(|&peak| (1..MEMORY_MIB).contains(&peak)), "{peaks:?}");
 }
