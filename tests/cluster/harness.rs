@@ -25,8 +25,13 @@ pub(crate) fn next_number() -> u32 {
 
 /// Waits until `read` gives what is expected.
 #[track_caller]
-pub(crate) fn until<T: PartialEq<E> + Debug, E: Debug>(mut read: impl FnMut() -> T, expected: E) {
-    let deadline = Instant::now() + PATIENCE;
+pub(crate) fn until<T: PartialEq<E> + Debug, E: Debug>(read: impl FnMut() -> T, expected: E) {
+    within(PATIENCE, read, expected);
+}
+
+#[track_caller]
+fn within<T: PartialEq<E> + Debug, E: Debug>(patience: Duration, mut read: impl FnMut() -> T, expected: E) {
+    let deadline = Instant::now() + patience;
     loop {
         let seen = read();
         if seen == expected {
@@ -171,7 +176,8 @@ impl Scratch {
         let mut command = self.command(&format!("load agents {arguments}"));
         command.env("TENDER_ACCESS", self.path("master/agent-access.toml"));
         let swarm = self.spawn(command);
-        until(|| swarm.stdout(), "all registered\n");
+        // Thousands of handshakes can take an unoptimised build a minute.
+        within(4 * PATIENCE, || swarm.stdout(), "all registered\n");
         swarm
     }
 
