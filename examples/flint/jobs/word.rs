@@ -1,6 +1,7 @@
 //! A string that makes a cheap key.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ const PADDING: &str = "                ";
 
 /// A short one is two integers, which are hashed, compared and copied several times as fast as a `String` is.
 /// Their order is not that of their text.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Word {
     /// Its length plus one, and then its bytes, from the lowest bits up.
     Short(NonZeroU64, u64),
@@ -21,11 +22,10 @@ pub(super) enum Word {
 
 impl Word {
     /// The words between ASCII white space, one at a time, since a line may be a whole book.
-    pub(super) fn split(mut line: String) -> impl Iterator<Item = Word> {
+    pub(super) fn split(line: &str) -> impl Iterator<Item = Word> + use<> {
         let is_space = |byte: &u8| matches!(byte, b' ' | b'\t'..=b'\r');
         let (length, mut next) = (line.len(), 0);
-        line.reserve_exact(PADDING.len());
-        line.push_str(PADDING);
+        let line = [line, PADDING].concat();
         std::iter::from_fn(move || {
             let start = next + line.as_bytes().get(next..length)?.iter().position(|byte| !is_space(byte))?;
             let rest = &line.as_bytes()[start..];
@@ -54,6 +54,17 @@ fn printable_bytes(block: u128) -> usize {
     const ONES: u128 = u128::MAX / 0xff;
     let borrows = block.wrapping_sub(ONES * u128::from(b'!')) & !block & (ONES << 7);
     borrows.trailing_zeros() as usize / 8
+}
+
+/// Without the variant's number, a short one takes a single step.
+impl Hash for Word {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            Word::Short(low, high) => (low.get(), *high).hash(hasher),
+            Word::Long(text) => text.hash(hasher),
+        }
+    }
 }
 
 impl From<&str> for Word {
@@ -88,8 +99,8 @@ mod tests {
         #[test]
         fn splitting_agrees_with_the_standard_library(line in "([a!é\u{0}\u{1f}\u{a0}]{0,18}[ \t-\r]{0,2}){0,6}") {
             let words = Vec::from_iter(line.split([' ', '\t', '\n', '\u{b}', '\u{c}', '\r']).filter(|word| !word.is_empty()));
-            assert!(Word::split(line.clone()).eq(words.iter().copied().map(Word::from)));
-            assert_eq!(Vec::from_iter(Word::split(line.clone()).map(|word| word.to_string())), words);
+            assert!(Word::split(&line).eq(words.iter().copied().map(Word::from)));
+            assert_eq!(Vec::from_iter(Word::split(&line).map(|word| word.to_string())), words);
         }
     }
 }

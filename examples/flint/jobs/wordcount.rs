@@ -1,4 +1,5 @@
 use std::cmp::Reverse;
+use std::convert::Infallible;
 
 use anyhow::Result;
 use clap::Args;
@@ -19,12 +20,8 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn run(&self, flint: &Flint) -> Result<()> {
-        let counts = self
-            .input
-            .text(flint)?
-            .lines()
-            .flat_map(|line| Word::split(line).map(|word| (word, 1u64)))
-            .reduce_by_key(|a, b| a + b);
+        let lines = self.input.text(flint)?.parse(|line| Ok::<_, Infallible>(Some(Word::split(line))));
+        let counts = lines.flat_map(|words| words.map(|word| (word, 1u64))).reduce_by_key(|a, b| a + b);
         let ranked =
             counts.map(|(word, count)| ((Reverse(count), word.to_string()), ())).cache().sort_by_key();
         self.output.write(flint, &ranked.map(|((Reverse(count), word), ())| format!("{word}\t{count}")))

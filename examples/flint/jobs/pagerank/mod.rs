@@ -1,6 +1,7 @@
 mod blocks;
 
 use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,6 +11,11 @@ use flint::{Dataset, Flint};
 use super::input::{Input, fields, quoted};
 use super::output::Output;
 use blocks::{Block, Blocks, Inflow, Node, Outflow};
+
+/// A task holds the edges of its part, at several times their size as text, so small parts are the faster.
+const PART_BYTES: RangeInclusive<u64> = 8 << 20..=64 << 20;
+/// Beyond so many, the shuffles between each two cost more than that gains.
+const MANY_PARTS: u64 = 128;
 
 #[derive(Args)]
 pub(super) struct Job {
@@ -27,6 +33,8 @@ pub(super) struct Job {
 impl Job {
     pub(super) fn run(&self, flint: &Flint) -> Result<()> {
         let text = self.input.text(flint)?;
+        let part = (text.bytes() / MANY_PARTS).clamp(*PART_BYTES.start(), *PART_BYTES.end());
+        let text = text.split_at(part);
         let edges = text.parse(edge);
         if let [first, second] = &edges.take(2)?[..]
             && is_header(first, second)

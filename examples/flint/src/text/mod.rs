@@ -72,11 +72,7 @@ impl Text {
     }
 
     fn new(flint: &Flint, files: Vec<InputFile>, hosts: Option<Arc<FileHosts>>) -> Self {
-        let options = &flint.driver.options;
-        let bytes = files.iter().map(|file| file.size).sum();
-        let partitions =
-            options.partitions.unwrap_or_else(|| partitions_for(bytes, options.parallelism() as u64));
-        Text { flint: flint.clone(), files: Arc::new(files), hosts, partitions }
+        Text { flint: flint.clone(), files: Arc::new(files), hosts, partitions: 1 }.split_at(MOST_SPLIT_BYTES)
     }
 
     /// The size of all the files together.
@@ -87,6 +83,14 @@ impl Text {
     /// Splits the files into so many ranges of equal size, in place of a number that suits their size.
     pub fn partitions(self, partitions: usize) -> Self {
         Text { partitions, ..self }
+    }
+
+    /// Splits the files into ranges of at most so many bytes, in place of 64 MiB, for a job that holds much of what it
+    /// reads. `--partitions` comes first.
+    pub fn split_at(self, bytes: u64) -> Self {
+        let options = &self.flint.driver.options;
+        let suitable = partitions_for(self.bytes(), bytes.max(1), options.parallelism() as u64);
+        Text { partitions: options.partitions.unwrap_or(suitable), ..self }
     }
 
     /// Every line, without its ending.
@@ -122,9 +126,9 @@ impl Text {
 }
 
 /// Whole waves of tasks, so that no executor sits out the last one.
-fn partitions_for(bytes: u64, parallelism: u64) -> usize {
-    let in_waves = bytes.div_ceil(MOST_SPLIT_BYTES).next_multiple_of(parallelism);
-    in_waves.min(bytes.div_ceil(LEAST_SPLIT_BYTES)).max(1) as usize
+fn partitions_for(bytes: u64, most_each: u64, parallelism: u64) -> usize {
+    let in_waves = bytes.div_ceil(most_each).next_multiple_of(parallelism);
+    in_waves.min(bytes.div_ceil(LEAST_SPLIT_BYTES.min(most_each))).max(1) as usize
 }
 
 #[cfg(test)]
@@ -133,7 +137,8 @@ mod tests {
 
     #[test]
     fn partitions_follow_the_size_and_the_cluster() {
-        let for_megabytes = |megabytes: u64| partitions_for(megabytes << 20, 4);
+        let for_megabytes = |megabytes: u64| partitions_for(megabytes << 20, MOST_SPLIT_BYTES, 4);
         assert_eq!([0, 1, 3, 10, 256, 257].map(for_megabytes), [1, 1, 3, 4, 4, 8]);
+        assert_eq!([1, 10, 1000].map(|each| partitions_for(95, each, 4)), [95, 10, 1]);
     }
 }
