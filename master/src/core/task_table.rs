@@ -5,7 +5,7 @@ use std::ops::{Range, RangeBounds};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tender_allocator::{IdMap, IdSets, Tally};
+use tender_allocator::{IdMap, IdSets};
 use tender_protocol::messages::agent::Usage;
 use tender_protocol::messages::scheduler::{Bequest, Claim};
 use tender_protocol::messages::views::Step;
@@ -144,13 +144,21 @@ pub(super) struct TaskTable {
     /// Boxed, since up to half of a table is empty.
     tasks: IdMap<TaskId, Box<Task>>,
     open_by_agent: IdSets<AgentId, TaskId>,
-    live: Tally<FrameworkId>,
-    open: Tally<FrameworkId>,
-    open_on_agent: HashMap<AgentId, Tally<FrameworkId>>,
+    counts: HashMap<FrameworkId, Counts>,
+    open_on_agent: HashMap<(AgentId, FrameworkId), usize>,
     retired: VecDeque<TaskId>,
     live_total: u64,
-    ends: HashMap<FrameworkId, Ends>,
+
     changes: Vec<TaskChange>,
+}
+
+/// Of one framework's tasks.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    /// Without its driver.
+    live: u64,
+    open: usize,
+    ends: Ends,
 }
 
 /// How many of a framework's tasks have ended in which way, without its drivers.
@@ -216,7 +224,7 @@ impl TaskTable {
 
     /// Without its driver.
     pub(super) fn live_count(&self, framework: FrameworkId) -> u64 {
-        self.live.get(&framework) as u64
+        self.counts_of(framework).live
     }
 
     /// Without drivers.
@@ -225,13 +233,17 @@ impl TaskTable {
     }
 
     pub(super) fn ends_of(&self, framework: FrameworkId) -> Ends {
-        self.ends.get(&framework).copied().unwrap_or_default()
+        self.counts_of(framework).ends
+    }
+
+    fn counts_of(&self, framework: FrameworkId) -> Counts {
+        self.counts.get(&framework).copied().unwrap_or_default()
     }
 
     /// Drops the counts of the frameworks that are no longer known, once those are half of all.
     pub(super) fn forget_ends<T>(&mut self, known: &BTreeMap<FrameworkId, T>) {
-        if self.ends.len() > 2 * known.len() {
-            self.ends.retain(|id, _| known.contains_key(id));
+        if self.counts.len() > 2 * known.len() {
+            self.counts.retain(|id, counts| known.contains_key(id) || counts.open > 0 || counts.live > 0);
         }
     }
 
@@ -241,13 +253,13 @@ impl TaskTable {
 
     /// How many more tasks the framework may have open.
     pub(super) fn room_of(&self, framework: FrameworkId) -> usize {
-        limits::TASKS_PER_FRAMEWORK.saturating_sub(self.open.get(&framework))
+        limits::TASKS_PER_FRAMEWORK.saturating_sub(self.counts_of(framework).open)
     }
 
     /// How many more tasks the framework may launch on the agent, and still leave others as many as it has.
     pub(super) fn room_for(&self, framework: FrameworkId, agent: AgentId) -> usize {
         let on_agent = self.open_by_agent.of(agent).len();
-        let own = self.open_on_agent.get(&agent).map_or(0, |open| open.get(&framework));
+        let own = self.open_on_agent.get(&(agent, framework)).unwrap_or(&0);
         let spare = limits::TASKS_PER_AGENT.saturating_sub(on_agent + own);
         (spare / 2).min(self.room_of(framework))
     }
@@ -277,7 +289,7 @@ impl TaskTable {
 
     fn note(&mut self, change: TaskChange) {
         if change.has_ended() && !change.id.is_driver() {
-            let ends = self.ends.entry(change.id.framework).or_default();
+            let ends = &mut self.counts.entry(change.id.framework).or_default().ends;
             ends.finished += u64::from(change.state == TaskState::Finished);
             ends.failed += u64::from(matches!(change.state, TaskState::Failed | TaskState::Lost));
         }
@@ -290,15 +302,22 @@ impl TaskTable {
         if before == after {
             return;
         }
+        let counts = self.counts.entry(id.framework).or_default();
         if !id.is_driver() {
-            self.live.change(id.framework, before.live, after.live);
-            self.live_total = self.live_total + u64::from(after.live) - u64::from(before.live);
+            for live in [&mut counts.live, &mut self.live_total] {
+                *live = *live + u64::from(after.live) - u64::from(before.live);
+            }
         }
-        self.open.change(id.framework, before.open, after.open);
-        let on_agent = self.open_on_agent.entry(after.agent).or_default();
-        on_agent.change(id.framework, before.open, after.open);
-        if on_agent.is_empty() {
-            self.open_on_agent.remove(&after.agent);
+        if before.open == after.open {
+            return;
+        }
+        let place = (after.agent, id.framework);
+        let on_agent = self.open_on_agent.entry(place).or_default();
+        for open in [&mut counts.open, &mut *on_agent] {
+            *open = *open + usize::from(after.open) - usize::from(before.open);
+        }
+        if *on_agent == 0 {
+            self.open_on_agent.remove(&place);
         }
 
         if after.open {

@@ -120,7 +120,7 @@ impl Resources {
     #[doc(hidden)]
     #[must_use]
     pub fn without(mut self, other: &Resources) -> Self {
-        self.named.change(|named| named.remove(&other.named));
+        other.named.content().inspect(|other| self.named.change(|named| named.remove(other)));
         self.quantities -= &other.quantities;
         self.quantities.set(Kind::Ports, Amount::whole(self.ports().count()));
         self

@@ -65,7 +65,7 @@ struct Node {
     grants: u64,
     is_stale: bool,
     /// Its entry in its parent, for as long as it wants something.
-    standing: Option<Standing>,
+    standing: Option<Arc<Standing>>,
     body: Body,
 }
 

@@ -3,7 +3,9 @@
 //! Each group keeps the children that want something in a queue. A change marks a node stale, and the next
 //! question ranks the stale nodes and their ancestors again, so a grant costs O(depth × log n).
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use tender_protocol::{Amount, FrameworkId, Kind, Priority, Quantities, Time};
 
@@ -39,7 +41,7 @@ enum Class {
     Weightless,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     class: Class,
     rank: Rank,
@@ -50,6 +52,7 @@ struct Key {
     label: Label,
 }
 
+/// It is large, so a node and its parent's queue share it. Two are compared by their keys.
 pub(super) struct Standing {
     key: Key,
     appetite: Appetite,
@@ -60,10 +63,31 @@ pub(super) struct Standing {
     contribution: Option<Contribution>,
 }
 
+impl Ord for Standing {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Taking one out ends in a comparison with itself, which would go through the whole key.
+        if std::ptr::eq(self, other) { Ordering::Equal } else { self.key.cmp(&other.key) }
+    }
+}
+
+impl PartialOrd for Standing {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Standing {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Standing {}
+
 /// A group's children that want something.
 #[derive(Default)]
 pub(super) struct Queue {
-    children: BTreeMap<Key, NodeId>,
+    children: BTreeSet<Arc<Standing>>,
     wanted: Quantities,
     /// How many children have each [`Appetite::least`].
     least_needs: Tally<Quantities>,
@@ -71,15 +95,15 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    fn insert(&mut self, id: NodeId, standing: &Standing) {
-        self.children.insert(standing.key.clone(), id);
+    fn insert(&mut self, standing: &Arc<Standing>) {
+        self.children.insert(standing.clone());
         self.wanted += &standing.appetite.wanted;
         self.least_needs.add(standing.appetite.least.clone());
         standing.contribution.iter().for_each(|part| self.balance.add(part));
     }
 
     fn remove(&mut self, standing: &Standing) {
-        self.children.remove(&standing.key);
+        self.children.remove(standing);
         self.wanted -= &standing.appetite.wanted;
         self.least_needs.remove(standing.appetite.least.clone());
         standing.contribution.iter().for_each(|part| self.balance.remove(part));
@@ -89,14 +113,10 @@ impl Queue {
         self.least_needs.keys().cloned().reduce(|one, other| least(&one, &other)).unwrap_or_default()
     }
 
-    fn first(&self) -> Option<NodeId> {
-        self.children.first_key_value().map(|(_, &id)| id)
-    }
-
-    pub(super) fn is_sum_of<'a>(&self, standings: impl Iterator<Item = &'a Standing>) -> bool {
+    pub(super) fn is_sum_of<'a>(&self, standings: impl Iterator<Item = &'a Arc<Standing>>) -> bool {
         let mut sum = Queue::default();
-        standings.for_each(|standing| sum.insert(ROOT, standing));
-        sum.children.keys().eq(self.children.keys())
+        standings.for_each(|standing| sum.insert(standing));
+        sum.children == self.children
             && sum.wanted == self.wanted
             && sum.least_needs == self.least_needs
             && sum.balance == self.balance
@@ -126,7 +146,7 @@ impl Tree {
                 self.rank(id);
             }
         }
-        Some(self.nodes[self.group(ROOT).queue.first()?.0].standing.as_ref()?.head.1)
+        Some(self.group(ROOT).queue.children.first()?.head.1)
     }
 
     fn rank(&mut self, id: NodeId) {
@@ -135,7 +155,7 @@ impl Tree {
         if stood || standing.is_some() {
             self.touch(parent);
         }
-        standing.iter().for_each(|standing| self.group_mut(parent).queue.insert(id, standing));
+        standing.iter().for_each(|standing| self.group_mut(parent).queue.insert(standing));
         self.nodes[id.0].standing = standing;
     }
 
@@ -148,11 +168,11 @@ impl Tree {
     }
 
     /// Nothing if the node wants nothing, or if its limits would turn every framework in it away.
-    fn standing(&self, node: &Node) -> Option<Standing> {
+    fn standing(&self, node: &Node) -> Option<Arc<Standing>> {
         let (appetite, head, usage, need_below) = match &node.body {
             Body::Leaf(leaf) => (leaf.appetite.clone()?, (leaf.priority, leaf.id), node.held.clone(), None),
             Body::Group(group) => {
-                let first = self.nodes[group.queue.first()?.0].standing.as_ref()?;
+                let first = group.queue.children.first()?;
                 let least = group.queue.least_need();
                 if self.is_full(node, &least) {
                     return None;
@@ -186,7 +206,7 @@ impl Tree {
             tie: turn.tie,
             label: node.label.clone(),
         };
-        Some(Standing { key, appetite, head, lends_need, contribution })
+        Some(Arc::new(Standing { key, appetite, head, lends_need, contribution }))
     }
 
     /// Whether it is a pool that is ranked by dominant shares, and ranks by them too. See [`super::balance`].
