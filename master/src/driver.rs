@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
@@ -13,6 +12,7 @@ use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::Request;
 use tender_protocol::{Refusal, Term, codec};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use crate::autoscale::{Order, Provider};
@@ -24,10 +24,6 @@ use crate::policy::Policy;
 use crate::registry::{Command, Proposal, Registry};
 use crate::server::{Reign, Shared};
 use crate::{AccessFiles, Options};
-
-/// With reading what the peer answers.
-const COST_OF_A_WRITE: Duration = Duration::from_micros(25);
-const LONGEST_REST: Duration = Duration::from_millis(50);
 
 type AnswerSender = oneshot::Sender<Result<Permit, Refusal>>;
 
@@ -41,18 +37,16 @@ pub(crate) enum Input {
     Errand(Errand, AnswerSender),
 }
 
-struct Driver<'a> {
+struct Driver {
     core: Core,
-    reign: &'a Reign,
-    consensus: &'a Consensus,
+    reign: Arc<Reign>,
+    consensus: Arc<Consensus>,
     /// Bounded by those who wait: an agent, a framework or a request has few commands at a time.
     proposals: mpsc::UnboundedSender<(Command, Waiter)>,
     /// The core has few open at a time.
     orders: mpsc::UnboundedSender<Box<Order>>,
     answers: HashMap<RequestId, AnswerSender>,
     requests: u64,
-    /// How many peers the present batch has messages for.
-    writes: u32,
 }
 
 /// How this master gets workers.
@@ -112,20 +106,22 @@ async fn lead(
     let reign = Arc::new(Reign::new(inbox.sender(), core.metrics()));
     let driver = Driver {
         core,
-        reign: &reign,
-        consensus,
+        reign: reign.clone(),
+        consensus: shared.consensus.clone(),
         proposals,
         orders,
         answers: HashMap::new(),
         requests: 0,
-        writes: 0,
     };
-    shared.reign.send_replace(Some(reign.clone()));
+    // As a task of its own, its turn comes after those of the connections that have something for it.
+    let (sender, mut driving) = (inbox.sender(), JoinSet::new());
+    driving.spawn(driver.run(clock, inbox));
+    shared.reign.send_replace(Some(reign));
     tokio::select! {
-        () = commit(consensus, term, proposed, inbox.sender()) => {}
-        () = ask_for_samples(inbox.sender()) => {}
-        () = provide(supply, options, ordered, inbox.sender()) => {}
-        () = driver.run(clock, inbox) => {}
+        () = commit(consensus, term, proposed, sender.clone()) => {}
+        () = ask_for_samples(sender.clone()) => {}
+        () = provide(supply, options, ordered, sender) => {}
+        Some(Err(error)) = driving.join_next() => std::panic::resume_unwind(error.into_panic()),
         Err(_) = consensus.tidy_members() => {}
         () = consensus.until_leading(false) => {}
     }
@@ -182,7 +178,7 @@ async fn commit(
     }
 }
 
-impl Driver<'_> {
+impl Driver {
     async fn run(mut self, clock: Clock, mut inbox: Inbox<Input>) {
         loop {
             tokio::select! {
@@ -199,16 +195,6 @@ impl Driver<'_> {
             }
             self.core.advance(clock.now());
             self.carry_out(None);
-            self.rest().await;
-        }
-    }
-
-    /// Lets the connections catch up after a batch that has kept many of them busy. A packet costs more than all the
-    /// messages in it, so a master that is behind gains by larger batches. Deadlines wait for it too.
-    async fn rest(&mut self) {
-        let pause = (COST_OF_A_WRITE * std::mem::take(&mut self.writes)).min(LONGEST_REST);
-        if pause >= Duration::from_millis(1) {
-            tokio::time::sleep(pause).await;
         }
     }
 
@@ -240,12 +226,8 @@ impl Driver<'_> {
                 Effect::Welcome(session, term) => {
                     peers.welcome(session, term, self.consensus.roster().borrow().clone());
                 }
-                Effect::ToAgent(session, message) => {
-                    self.writes += u32::from(peers.send(session, &message, caller));
-                }
-                Effect::Notice(session, notice) => {
-                    self.writes += u32::from(peers.send(session, &notice, None));
-                }
+                Effect::ToAgent(session, message) => peers.send(session, &message, caller),
+                Effect::Notice(session, notice) => peers.send(session, &notice, None),
                 Effect::Close(session, refusal) => peers.refuse(session, &refusal),
                 // Either receiver is gone only if it no longer cares.
                 Effect::Answer(id, answer) => {

@@ -22,7 +22,7 @@ use crate::consensus::Consensus;
 use crate::folder::{Folder, Standing};
 use crate::policy_watch::Watches;
 use crate::registry::Registry;
-use crate::server::{self, KeptFiles, Shared};
+use crate::server::{self, Intake, KeptFiles, Shared};
 use crate::store::MasterId;
 use crate::thread::Running;
 use crate::{Options, driver, joining};
@@ -103,7 +103,8 @@ impl Master {
         };
 
         let (listening, calling) = authority.issue(options.silence())?;
-        let endpoint = quic::endpoint_on(socket, authority.endpoint_config(id), Some(listening.clone()))?;
+        let (config, intake) = (authority.endpoint_config(id), Arc::new(Intake::default()));
+        let endpoint = quic::endpoint_on(socket, config, Some(listening.clone()), intake)?;
         let (consensus, running) = Consensus::start(id, address, folder.store.clone(), calling).await?;
         let cache = folder.files()?;
         let kept = KeptFiles::of(&registry, &cache);

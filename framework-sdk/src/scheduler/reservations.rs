@@ -1,5 +1,6 @@
 //! What a framework keeps for its pool, beyond its own end.
 
+use tender_protocol::content;
 use tender_protocol::io::login_name;
 use tender_protocol::messages::request::{Holder, Reply, Request, Reserve, wrong_reply};
 
@@ -39,10 +40,7 @@ impl Scheduler {
 
     /// The volume of this name in the framework's pool, or else in the nearest above it.
     pub async fn volume(&self, name: &str) -> Result<Option<Volume>, Error> {
-        match self.ask_for_pool(Reserve::FindVolume(name.parse()?)).await? {
-            Reply::Volume(volume) => Ok(volume),
-            _ => Err(wrong_reply()),
-        }
+        content!(self.ask_for_pool(Reserve::FindVolume(name.parse()?)).await? => Volume, Error)
     }
 
     /// Erases a volume for good. It is refused while a task uses it.

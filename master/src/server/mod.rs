@@ -4,6 +4,7 @@ mod administration;
 mod colleagues;
 mod connection;
 mod deposits;
+mod intake;
 mod kept_files;
 mod peers;
 mod places;
@@ -30,6 +31,7 @@ use connection::Arrival;
 use peers::Peers;
 use places::Lobby;
 
+pub(crate) use intake::Intake;
 pub(crate) use kept_files::KeptFiles;
 pub(crate) use places::Places;
 

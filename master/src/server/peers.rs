@@ -62,20 +62,15 @@ impl Peers {
     }
 
     /// If the message congests the peer, its `cause` is slowed down: a scheduler that sends much must not
-    /// get an agent dropped. Says whether it begins a new write.
-    pub(crate) fn send(
-        &self,
-        session: SessionId,
-        message: &impl Serialize,
-        cause: Option<SessionId>,
-    ) -> bool {
-        let Some(peer) = self.get(session) else { return false };
-        let is_first = peer.outbox.is_empty();
-        peer.outbox.send(message);
-        if let Some(cause) = cause.filter(|_| peer.outbox.is_congested()).and_then(|cause| self.get(cause)) {
-            *lock(&cause.brake) = Some(peer.outbox.clone());
+    /// get an agent dropped.
+    pub(crate) fn send(&self, session: SessionId, message: &impl Serialize, cause: Option<SessionId>) {
+        let brake = self.0.get(&session).and_then(|peer| {
+            peer.outbox.send(message);
+            cause.filter(|_| peer.outbox.is_congested()).map(|cause| (cause, peer.outbox.clone()))
+        });
+        if let Some((cause, outbox)) = brake {
+            self.get(cause).inspect(|cause| *lock(&cause.brake) = Some(outbox));
         }
-        is_first
     }
 
     pub(crate) fn refuse(&self, session: SessionId, refusal: &Refusal) {

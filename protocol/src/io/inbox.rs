@@ -40,7 +40,7 @@ impl<T> Inbox<T> {
 
     /// Waits for an event, and takes all that there are. It is cancel-safe.
     pub async fn next_batch(&mut self) -> impl Iterator<Item = T> + use<T> {
-        let mut batch = Vec::new();
+        let mut batch = Vec::with_capacity(self.events.len());
         self.events.recv_many(&mut batch, usize::MAX).await;
         self.sender.room.add_permits(batch.iter().map(|(_, bytes)| bytes).sum());
         batch.into_iter().map(|(event, _)| event)

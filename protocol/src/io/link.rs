@@ -1,5 +1,6 @@
 //! The client's end of a connection to a master.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::{FrameReader, quic, random_number, write_frame};
 use crate::messages::request::{Answer, MastersRequest, Piece, Read, Reply, Request, wrong_reply};
-use crate::messages::{Greeting, Hello, Role, Secret, VERSIONS};
+use crate::messages::{Greeting, Hello, Role, Roster, Secret, VERSIONS};
 use crate::{AgentId, Blob, Refusal, Term, limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -62,6 +63,13 @@ pub struct Link {
     term: Term,
     /// The HTTP client for which its requests are made.
     client: Option<SocketAddr>,
+}
+
+/// A leader's first word. An agent keeps it while it is connected, as it owns the pulse that was asked for.
+pub struct Welcome {
+    pub term: Term,
+    pub roster: Roster,
+    _pulse: JoinSet<Infallible>,
 }
 
 /// Both directions of a stream.
@@ -150,10 +158,22 @@ impl Dialled {
     pub async fn greet(self, role: Role, token: Secret) -> Result<(Link, Control), LinkError> {
         let hello = Hello { versions: VERSIONS, token, role, term: Term::default() };
         let mut control = self.open(&hello).await?;
+        let term = self.stand_by(&mut control, drop).await?.term;
+        Ok((self.led_in(term), control))
+    }
+
+    /// Reads the answers to a [`Hello`] until this master leads. `on_standby` hears if it does not yet.
+    pub async fn stand_by(
+        &self,
+        control: &mut Control,
+        on_standby: impl Fn(Roster),
+    ) -> Result<Welcome, LinkError> {
+        let mut pulse = JoinSet::new();
         loop {
-            let greeting = control.receive.read().await.map_err(|error| self.explain(error))?;
-            if let Greeting::Welcome { term, .. } = greeting {
-                return Ok((self.led_in(term), control));
+            match control.receive.read().await.map_err(|error| self.explain(error))? {
+                Greeting::Pulse(period) => _ = pulse.spawn(quic::pulse(self.connection.clone(), period)),
+                Greeting::Standby(roster) => on_standby(roster),
+                Greeting::Welcome { term, roster, .. } => return Ok(Welcome { term, roster, _pulse: pulse }),
             }
         }
     }

@@ -22,7 +22,7 @@ pub use clock::Clock;
 pub use crypto::{Hasher, random_number};
 pub use frames::{FrameReader, write_frame};
 pub use inbox::{Inbox, InboxSender};
-pub use link::{Backoff, Control, Dialled, Link, LinkError, Pieces};
+pub use link::{Backoff, Control, Dialled, Link, LinkError, Pieces, Welcome};
 pub use outbox::Outbox;
 pub use seeker::Seeker;
 pub use signals::{is_ignored, stop_signal};

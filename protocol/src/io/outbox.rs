@@ -56,11 +56,6 @@ impl Outbox {
         }
     }
 
-    /// Whether the next message would need a write of its own.
-    pub fn is_empty(&self) -> bool {
-        lock(&self.0.queue).bytes.is_empty()
-    }
-
     /// Whether it is so full that whoever causes the messages should wait.
     pub fn is_congested(&self) -> bool {
         let queue = lock(&self.0.queue);

@@ -143,7 +143,7 @@ fn to_master(silence: Duration) -> TransportConfig {
     transport
 }
 
-/// An agent leaves it to the master how closely the two watch each other: see [`pulse`].
+/// An agent leaves it to the master how closely the two watch each other: see [`Greeting::Pulse`](crate::messages::Greeting::Pulse).
 pub fn agent_transport() -> TransportConfig {
     let mut transport = to_master(LONGEST_SILENCE);
     transport
@@ -154,7 +154,7 @@ pub fn agent_transport() -> TransportConfig {
 }
 
 /// Has an agent send a packet so often, which a master that has restarted answers by ending the connection.
-pub async fn pulse(connection: Connection, period: Duration) -> Infallible {
+pub(super) async fn pulse(connection: Connection, period: Duration) -> Infallible {
     let mut window = READS_PER_AGENT * STREAM_WINDOW;
     loop {
         tokio::time::sleep(period).await;
@@ -224,17 +224,18 @@ pub fn endpoint(
     config: EndpointConfig,
     server: Option<quinn::ServerConfig>,
 ) -> io::Result<Endpoint> {
-    endpoint_on(UdpSocket::bind(address)?, config, server)
+    endpoint_on(UdpSocket::bind(address)?, config, server, Arc::new(quinn::TokioRuntime))
 }
 
 pub fn endpoint_on(
     socket: UdpSocket,
     config: EndpointConfig,
     server: Option<quinn::ServerConfig>,
+    runtime: Arc<dyn quinn::Runtime>,
 ) -> io::Result<Endpoint> {
     // The default buffer loses packets even on loopback. The kernel caps this at `net.core.rmem_max`.
     rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20)?;
-    Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
+    Endpoint::new(config, server, socket, runtime)
 }
 
 /// Gives the packets that close connections a moment to leave. Waiting for the endpoint to be idle would

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::link::Dialled;
 use super::{Access, Backoff, Control, FrameReader, Link, LinkError, lock, quic};
-use crate::messages::{Greeting, Hello, Role, Roster, VERSIONS};
+use crate::messages::{Hello, Role, Roster, VERSIONS};
 use crate::{Refusal, Term, limits};
 
 /// How long to wait for any master to answer.
@@ -138,24 +138,15 @@ impl Search {
         let hello = Hello { versions: VERSIONS, token: self.access.token().clone(), role: self.role, term };
         let mut control = dialled.open(&hello).await?;
         let connection = dialled.connection().clone();
-        let mut pulse = JoinSet::new();
         let lead = async {
-            let term = loop {
-                match control.receive.read().await.map_err(|error| dialled.explain(error))? {
-                    Greeting::Pulse(period) => {
-                        pulse.spawn(quic::pulse(connection.clone(), period));
-                        continue;
-                    }
-                    Greeting::Standby(roster) => self.learn(roster),
-                    Greeting::Welcome { term, roster, .. } => {
-                        self.learn(roster);
-                        break term;
-                    }
-                }
+            let on_standby = |roster| {
+                self.learn(roster);
                 self.note(address, Standing::Standby);
             };
+            let welcome = dialled.stand_by(&mut control, on_standby).await?;
+            self.learn(welcome.roster.clone());
             let since = Instant::now();
-            let in_use = self.propose(dialled.led_in(term), control)?;
+            let in_use = self.propose(dialled.led_in(welcome.term), control)?;
             in_use.closed().await;
             Ok(since.elapsed())
         };

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use quinn::{ClientConfig, Endpoint};
 use tender_protocol::io::{Access, Backoff, Clock, Control, Dialled, Outbox, lock, quic};
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
-use tender_protocol::messages::{Greeting, Hello, Role, Secret, VERSIONS};
+use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
 use tender_protocol::{Health, Resources, Status, TaskId, TaskSpec, TaskState, Tenure, Term, Work, limits};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -101,27 +101,16 @@ impl Agent {
         Ok((dialled, control))
     }
 
-    async fn attend(
-        &self,
-        dialled: &Dialled,
-        Control { send, mut receive }: Control,
-        backoff: &mut Backoff,
-    ) -> Result<()> {
-        let mut pulse = JoinSet::new();
-        let term = loop {
-            match receive.read().await? {
-                Greeting::Pulse(period) => _ = pulse.spawn(quic::pulse(dialled.connection().clone(), period)),
-                Greeting::Standby(_) => {}
-                Greeting::Welcome { term, .. } => break term,
-            }
-        };
+    async fn attend(&self, dialled: &Dialled, mut control: Control, backoff: &mut Backoff) -> Result<()> {
+        let welcome = dialled.stand_by(&mut control, drop).await?;
+        let Control { send, mut receive } = control;
         let outbox = Outbox::new(limits::UPLINK_BYTES);
         lock(&self.running).values().for_each(|task| outbox.send(&ToMaster::Holds(task.clone())));
         outbox.send(&self.registration);
         let obey = async {
             let ToAgent::Registered(tenure) = receive.read().await? else { bail!("it is not registered") };
             *backoff = Backoff::default();
-            self.count_in(term);
+            self.count_in(welcome.term);
             loop {
                 self.answer(receive.read().await?, tenure).inspect(|answer| outbox.send(answer));
             }
