@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tender_protocol::Digest;
 use tender_protocol::io::files;
 use tender_protocol::messages::Secret;
+use tender_protocol::{Digest, codec};
 
 const FORMAT: u32 = 1;
 
@@ -35,12 +35,8 @@ impl Identity {
         let identity = toml::from_slice::<Identity>(&content).ok();
         let identity =
             identity.with_context(|| format!("{} is damaged; choose another --dir", path.display()))?;
-        ensure!(
-            identity.format <= FORMAT,
-            "{} has format {}, from a newer release",
-            path.display(),
-            identity.format
-        );
+        codec::check_format(identity.format, FORMAT)
+            .with_context(|| format!("cannot use {}", path.display()))?;
         Ok(Identity { incarnation: identity.incarnation + 1, ..identity })
     }
 

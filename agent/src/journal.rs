@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::fs::FallocateFlags;
 use tender_protocol::codec;
 use tender_protocol::io::files;
@@ -98,8 +98,7 @@ fn replay(content: &[u8], boot_id: &str, book: &mut Book) -> Result<bool> {
         .filter(|&magic| magic == MAGIC)
         .and(words.next())
         .and_then(|word| word.parse::<u32>().ok());
-    let format = format.context("it is not a journal")?;
-    ensure!(format <= FORMAT, "it has format {format}, from a newer release; this one reads format {FORMAT}");
+    codec::check_format(format.context("it is not a journal")?, FORMAT)?;
 
     // A record that is cut short was being written when the agent died, so nothing followed from it.
     while let Some((length, after)) = rest.split_first_chunk()

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
@@ -13,9 +13,9 @@ use ring::hmac;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
-use tender_protocol::User;
 use tender_protocol::io::{files, quic};
 use tender_protocol::messages::Secret;
+use tender_protocol::{User, codec};
 
 use crate::pass::Passes;
 use crate::store::MasterId;
@@ -52,7 +52,7 @@ impl Authority {
     pub(crate) fn parse(content: &[u8]) -> Result<Self> {
         // The parser's own message would quote the key.
         let authority = toml::from_slice::<Authority>(content).ok().context("it is damaged; restore it")?;
-        ensure!(authority.format <= FORMAT, "it has format {}, from a newer release", authority.format);
+        codec::check_format(authority.format, FORMAT)?;
         Ok(authority)
     }
 

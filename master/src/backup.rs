@@ -74,7 +74,10 @@ pub(crate) fn decode(file: &mut impl BufRead) -> Result<Contents> {
         words.next() == Some(MAGIC),
         "it is not from `tender backup`; give such a file, or a stopped master's whole folder"
     );
-    store::check_format(words.next().and_then(|format| format.parse().ok()).context(DAMAGED)?)?;
+    codec::check_format(
+        words.next().and_then(|format| format.parse().ok()).context(DAMAGED)?,
+        store::FORMAT,
+    )?;
     let (digest, length) =
         (words.next(), words.next().and_then(|length| length.parse().ok()).context(DAMAGED)?);
     file.take(length).read_to_end(&mut content)?;

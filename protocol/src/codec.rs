@@ -1,10 +1,12 @@
 //! The one place that knows how values become bytes, on the wire and on disk.
 
+use std::fmt::Display;
+
 use bincode::config;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::limits;
+use crate::{Invalid, invalid, limits};
 
 /// Bytes that are not an encoding of the expected type.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +51,14 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
 /// Decodes what this program stored, which can be larger than any message.
 pub fn decode_stored<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
     decode_within::<T, { u32::MAX as usize }>(bytes)
+}
+
+/// Refuses stored data whose format is later than the one that this release writes.
+pub fn check_format<N: Ord + Display>(found: N, own: N) -> Result<(), Invalid> {
+    match found <= own {
+        true => Ok(()),
+        false => Err(invalid!("it has format {found}, from a newer release; this one reads format {own}")),
+    }
 }
 
 fn decode_within<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, Malformed> {

@@ -49,7 +49,7 @@ pub use status::{Output, Reason, Status, TaskState};
 pub use task::{
     Blob, Guise, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work, check_note,
 };
-pub use time::Time;
+pub use time::{Time, doubled};
 pub use volume::Volume;
 pub use waiting::{Standing, Waiting};
 

@@ -67,6 +67,7 @@ checked_text!(
 
 impl PoolPath {
     /// This pool's ancestors from the top down, and then itself: `a`, `a/b`, `a/b/c`.
+    #[doc(hidden)]
     pub fn lineage(&self) -> impl Iterator<Item = PoolPath> {
         let ancestors = self.0.match_indices('/').map(|(end, _)| PoolPath(self.0[..end].into()));
         ancestors.chain([self.clone()])

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, invalid};
 
-/// How urgent a framework is. The cluster's policy decides what that is worth.
+/// How urgent a framework is. The cluster's policy decides what that is worth. No release will add a level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Priority {
     /// `very-low`

@@ -29,3 +29,8 @@ impl From<Time> for SystemTime {
         SystemTime::UNIX_EPOCH + time.since(Time(0)).min(YEAR_9999)
     }
 }
+
+/// How long to wait after failures in a row.
+pub fn doubled(first: Duration, doublings: u32) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(doublings))
+}

@@ -108,7 +108,7 @@ pub enum Waiting {
         /// How much is held, on all agents.
         held: Quantities,
     },
-    /// It is under a job limit, and a new leader does not know yet which frameworks are running.
+    /// It is under a `max_running`, and a new leader does not know yet which frameworks are running.
     Recovering,
     /// Only agents that are draining or drained could hold a task, such as this one.
     Draining(Name),
@@ -284,7 +284,7 @@ impl fmt::Display for Waiting {
             ),
             Self::Recovering => write!(
                 f,
-                "it is under a job limit, and a new master is waiting for agents to say what is running"
+                "max_running applies to it, and a new master is waiting for agents to say what is running"
             ),
             Self::Draining(agent) => {
                 write!(f, "every agent that could hold a task is being drained, such as {agent}")

@@ -5,8 +5,9 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+use tender_protocol::codec;
 use tender_protocol::io::files;
 use tender_protocol::{Digest, TaskId};
 
@@ -138,7 +139,7 @@ fn read_memo(path: &Path) -> Result<Vec<Cgroup>> {
     let Some(content) = files::read_if_present(path)? else { return Ok(Vec::new()) };
     let memo: Memo =
         toml::from_slice(&content).with_context(|| format!("{} is damaged; remove it", path.display()))?;
-    ensure!(memo.format <= FORMAT, "{} has format {}, from a newer release", path.display(), memo.format);
+    codec::check_format(memo.format, FORMAT).with_context(|| format!("cannot use {}", path.display()))?;
     Ok(memo.parents)
 }
 

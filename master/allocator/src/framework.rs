@@ -17,7 +17,7 @@ pub struct FrameworkSpec {
     pub user: User,
     /// Whose share it uses.
     pub pool: PoolPath,
-    /// For the orders that go by it, and for job limits.
+    /// For the orders that go by it, and for `max_running`.
     pub priority: Priority,
 }
 
@@ -30,7 +30,7 @@ pub(crate) struct Framework {
     pub(crate) wants: BTreeMap<Option<DemandId>, Want>,
     /// By the id of the first demand of each.
     pub(crate) gangs: BTreeMap<DemandId, GangState>,
-    /// No job limit holds it back.
+    /// No `max_running` holds it back.
     pub(crate) is_admitted: bool,
     pub(crate) suppressed: bool,
     /// It has been removed, and is kept only until its tasks have ended.

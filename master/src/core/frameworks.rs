@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use tender_protocol::messages::history::FrameworkChange;
-use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::{Call, Claim, Notice, Subscription};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Attributes, FrameworkId, Refusal, TaskId, User};
 use tracing::info;
 
 use super::offers::Preloaded;
-use super::sessions::{Phase, forbidden, out_of_turn};
+use super::sessions::{Phase, out_of_turn};
 use super::{Core, Effect, Presence, SessionId, Waiter};
 use crate::registry::{Command, ended};
 
@@ -197,23 +196,6 @@ impl Core {
             if self.is_unreachable(tenure.agent) {
                 self.write_off(task);
             }
-        }
-    }
-
-    /// Operators act on any framework, and users on their own.
-    pub(super) fn check_owner(&self, session: SessionId, id: FrameworkId) -> Result<(), Refusal> {
-        let owner = self.registry.frameworks.get(&id).map(|framework| &framework.user);
-        match self.rights(session)? {
-            Rights::Operator => Ok(()),
-            Rights::User { name, .. } if Some(name) == owner => Ok(()),
-            Rights::Driver { framework, .. } if *framework == id => Ok(()),
-            rights @ Rights::Driver { .. } => {
-                Err(forbidden(rights, &format!("act on {id}, which is another framework")))
-            }
-            rights @ Rights::User { .. } => {
-                Err(forbidden(rights, &format!("act on {id}, which is another user's")))
-            }
-            rights => Err(forbidden(rights, "kill frameworks or tasks, or read their files")),
         }
     }
 

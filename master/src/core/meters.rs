@@ -7,7 +7,7 @@ use tender_protocol::messages::history::{AgentChange, FrameworkChange};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{TaskState, Time};
 
-use super::task_table::TaskChange;
+use super::task::TaskChange;
 
 const LATENCY_SECONDS: [f64; 14] =
     [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0];
@@ -22,7 +22,7 @@ pub(super) struct Meters {
     ends: Vec<(TaskState, IntCounter)>,
     pub(super) preemptions: IntCounter,
     agent_disconnections: IntCounter,
-    agent_losses: IntCounter,
+    agent_timeouts: IntCounter,
     framework_failures: IntCounter,
     pub(super) provider_failures: IntCounter,
 }
@@ -67,7 +67,7 @@ impl Default for Meters {
                 "tender_agent_disconnections_total",
                 "Connections to agents that have ended.",
             ),
-            agent_losses: counter("tender_agents_lost_total", "Agents given up as unreachable."),
+            agent_timeouts: counter("tender_agent_timeouts_total", "Agents given up as unreachable."),
             provider_failures: counter(
                 "tender_provider_failures_total",
                 "Calls of the provider that have failed, and workers that have not joined.",
@@ -107,7 +107,7 @@ impl Meters {
     pub(super) fn agent_changed(&self, change: AgentChange) {
         match change {
             AgentChange::Disconnected => self.agent_disconnections.inc(),
-            AgentChange::Unreachable => self.agent_losses.inc(),
+            AgentChange::Unreachable => self.agent_timeouts.inc(),
             _ => {}
         }
     }

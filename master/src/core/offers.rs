@@ -10,7 +10,7 @@ use tender_protocol::{
 
 use super::Core;
 use super::frameworks::own;
-use super::task_table::Task;
+use super::task::Task;
 
 /// How long an agent is not offered to a framework that ran into a limit there.
 const OVERLOAD_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));

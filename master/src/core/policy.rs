@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use tender_allocator::FrameworkSpec;
-use tender_protocol::messages::request::{Override, Rights};
+use tender_protocol::messages::request::Override;
 use tender_protocol::messages::views::PolicyView;
 use tender_protocol::{FrameworkId, PoolPath, Refusal, Time};
 use tracing::{error, info, warn};
 
-use super::sessions::forbidden;
-use super::{Core, SessionId};
+use super::Core;
 use crate::policy::Policy;
 use crate::registry::{Command, StoredFramework};
 
@@ -37,13 +36,6 @@ impl StoredFramework {
 }
 
 impl Core {
-    pub(super) fn check_policy_rights(&self, session: SessionId) -> Result<(), Refusal> {
-        match self.rights(session)? {
-            Rights::Operator => Ok(()),
-            rights => Err(forbidden(rights, "change the policy, or a framework's pool or priority")),
-        }
-    }
-
     pub(super) fn check_policy(&self, text: String) -> Result<Command, Refusal> {
         match Policy::parse(&text, self.policy.modules()) {
             Ok(_) => Ok(Command::SetPolicy(text)),

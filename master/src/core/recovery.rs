@@ -15,7 +15,7 @@ use tender_protocol::{
     check_note, codec, limits,
 };
 
-use super::task_table::Task;
+use super::task::Task;
 use super::{Core, Presence};
 
 /// What an agent says of itself as it connects.

@@ -1,10 +1,10 @@
-//! Requests, and who may make which.
+//! Answering requests.
 
-use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
+use tender_protocol::messages::request::{Read, Reply, Request, Rights};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
 
-use super::sessions::{Phase, forbidden, out_of_turn};
+use super::sessions::{Phase, out_of_turn};
 use super::{Core, Effect, Errand, Permit, Presence, RequestId, SessionId, Waiter};
 use crate::registry::{Command, StoredFramework, Token, no_agent};
 
@@ -153,55 +153,6 @@ impl Core {
             Request::Forwarded(_) => return Err(out_of_turn()),
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
-    }
-
-    fn check_rights(&self, session: SessionId, request: &Request) -> Result<(), Refusal> {
-        let rights = self.rights(session)?;
-        let may_run = match rights {
-            Rights::Driver { .. } => matches!(self.sessions.phase(session), Some(Phase::Scheduler(_))),
-            _ => matches!(rights, Rights::Operator | Rights::User { .. }),
-        };
-        let require = |allowed: bool, action| if allowed { Ok(()) } else { Err(forbidden(rights, action)) };
-        match request {
-            Request::Agents { .. }
-            | Request::Frameworks { .. }
-            | Request::Tasks { .. }
-            | Request::FindFramework(_)
-            | Request::FindService(_)
-            | Request::Inspect(_)
-            | Request::InspectFramework(_)
-            | Request::Addresses { .. }
-            | Request::Pools { .. }
-            | Request::Policy
-            | Request::FindAgent(_)
-            | Request::Reservations { .. }
-            | Request::Volumes { .. }
-            | Request::Masters(MastersRequest::List)
-            | Request::Totals
-            | Request::History(..)
-            | Request::Events { .. }
-            | Request::SignIn(_)
-            | Request::Forwarded(_)
-            | Request::Autoscale
-            | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
-            Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken { .. } => {
-                require(*rights == Rights::Operator, "manage tokens")
-            }
-            Request::ApplyPolicy | Request::Override(_) => self.check_policy_rights(session),
-            Request::SetAutoscale(_) => require(*rights == Rights::Operator, "change the autoscaling policy"),
-            Request::Masters(_) => require(*rights == Rights::Operator, "add, remove or back up masters"),
-            Request::Drain(..) | Request::MarkGone(_) => {
-                require(*rights == Rights::Operator, "drain agents or mark them gone")
-            }
-            Request::Reserve(..) => require(may_run, "change reservations or volumes"),
-            Request::Deposit => require(may_run, "submit frameworks"),
-            Request::KillFramework(id) => self.check_owner(session, *id),
-            Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
-                self.check_owner(session, task.framework)
-            }
-            // These go by what the session is, not by its token.
-            Request::Upload(_) | Request::Fetch { .. } | Request::Amend(..) => Ok(()),
-        }
     }
 
     /// An id wins over a name.

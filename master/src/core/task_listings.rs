@@ -10,7 +10,7 @@ use tender_protocol::{FrameworkId, Refusal, TaskId, TaskKind, TaskState, limits}
 use super::Core;
 use super::listings::page;
 use super::reservations::recovering;
-use super::task_table::Task;
+use super::task::Task;
 
 /// How long after an election the agents that are up have reported.
 const TIME_TO_REPORT: Duration = Duration::from_secs(5);

@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -16,11 +15,10 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use rustix::net::sockopt;
+use tender_protocol::io::tcp;
 use tender_protocol::limits;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::sleep;
+use tokio::net::TcpStream;
 use tokio_util::either::Either;
 use tower_http::timeout::TimeoutBody;
 use tracing::debug;
@@ -28,9 +26,6 @@ use tracing::debug;
 use super::problem::Problem;
 use super::tls::Tls;
 use crate::server::Places;
-
-const HEAD_BYTES: usize = 64 << 10;
-const BACKLOG: i32 = 1024;
 
 /// The other end of a request's connection.
 #[derive(Clone, Copy)]
@@ -41,17 +36,11 @@ pub(super) async fn serve(
     tls: Arc<Tls>,
     router: Router,
 ) -> Result<Infallible> {
-    listener.set_nonblocking(true)?;
-    rustix::net::listen(&listener, BACKLOG)?;
     let is_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
     let plain = if is_loopback { router.clone() } else { Router::new().fallback(insist_on_tls) };
-    let (listener, places) = (TcpListener::from_std(listener)?, Places::default());
+    let (listener, places) = (tcp::listen(listener)?, Places::default());
     loop {
-        let Ok((stream, client)) = listener.accept().await else {
-            // Descriptors or memory have run out, for now.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, client) = tcp::accept(&listener).await;
         let host = client.ip().to_canonical();
         let Some(place) =
             places.admit_fairly(host, limits::HTTP_CONNECTIONS, limits::HTTP_CONNECTIONS_PER_ADDRESS)
@@ -75,11 +64,7 @@ async fn attend(
     secure: Router,
     plain: Router,
 ) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    // These end a connection whose client has vanished, or has stopped reading.
-    sockopt::set_socket_keepalive(&stream, true)?;
-    sockopt::set_tcp_keepidle(&stream, limits::HTTP_PATIENCE)?;
-    sockopt::set_tcp_user_timeout(&stream, limits::HTTP_PATIENCE.as_millis() as u32)?;
+    tcp::prepare(&stream, limits::HTTP_PATIENCE)?;
     match tls.accept(stream).await? {
         Either::Left(stream) => converse(stream, client, secure).await,
         Either::Right(stream) => converse(stream, client, plain).await,
@@ -97,7 +82,7 @@ async fn converse(
         router.call(request.map(|body| TimeoutBody::new(limits::HTTP_PATIENCE, body)))
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(limits::HTTP_PATIENCE).max_buf_size(HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(limits::HTTP_PATIENCE).max_buf_size(tcp::HEAD_BYTES);
     http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }
 

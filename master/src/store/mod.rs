@@ -69,7 +69,7 @@ impl Store {
             let mut transaction = store.0.begin_write()?;
             transaction.set_durability(redb::Durability::None)?;
             let format = transaction.open_table(META)?.insert("format", FORMAT)?.map(|format| format.value());
-            check_format(format.unwrap_or(FORMAT))?;
+            codec::check_format(format.unwrap_or(FORMAT), FORMAT)?;
             drop((
                 transaction.open_table(LOG)?,
                 transaction.open_table(VALUES)?,
@@ -200,11 +200,6 @@ impl Snapshot {
     pub(crate) fn decode(&self) -> Result<Registry> {
         codec::decode_stored(&self.registry).context("the snapshot is damaged, or from a newer release")
     }
-}
-
-pub(crate) fn check_format(format: u64) -> Result<()> {
-    ensure!(format <= FORMAT, "it has format {format}, from a newer release; this one reads format {FORMAT}");
-    Ok(())
 }
 
 fn decode_entry(index: u64, bytes: &[u8]) -> Result<Entry> {

@@ -188,12 +188,7 @@ impl std::str::FromStr for Access {
             let place = before.map(|before| format!("line {}: ", before.matches('\n').count() + 1));
             AccessError(place.unwrap_or_default() + error.message())
         })?;
-        if file.format > FORMAT {
-            return Err(AccessError(format!(
-                "it has format {}, from a newer release of Tender",
-                file.format
-            )));
-        }
+        crate::codec::check_format(file.format, FORMAT).map_err(|error| AccessError(error.to_string()))?;
         let masters = file.masters.iter().map(|address| address.trim().to_owned()).collect();
         let ca = file.ca.lines().map(|line| line.trim().to_owned() + "\n").collect();
         Access::new(masters, ca, Secret(file.token.0.trim().to_owned()))

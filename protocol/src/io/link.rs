@@ -5,12 +5,11 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use bytes::Bytes;
 use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
 use tokio::task::JoinSet;
 
-use super::{FrameReader, quic, random_number, write_frame};
-use crate::messages::request::{Answer, MastersRequest, Piece, Read, Reply, Request, wrong_reply};
+use super::{FrameReader, Pieces, quic, write_frame};
+use crate::messages::request::{Answer, MastersRequest, Read, Reply, Request, wrong_reply};
 use crate::messages::{Greeting, Hello, Role, Roster, Secret, VERSIONS};
 use crate::{AgentId, Blob, Refusal, Term, limits};
 
@@ -217,7 +216,7 @@ impl Link {
     /// Starts to read a backup, and says how long it is.
     pub async fn backup(&self) -> Result<(Blob, Pieces), LinkError> {
         match self.begin(&Request::Masters(MastersRequest::Backup)).await? {
-            (Reply::Blob(blob), stream) => Ok((blob, Pieces { link: self.clone(), stream, offset: 0 })),
+            (Reply::Blob(blob), stream) => Ok((blob, Pieces::new(self, stream, 0))),
             _ => Err(wrong_reply()),
         }
     }
@@ -232,7 +231,7 @@ impl Link {
     pub async fn read(&self, agent: AgentId, read: Read) -> Result<Pieces, LinkError> {
         let offset = read.from;
         let (_, stream) = self.begin(&Request::Read { agent, read }).await?;
-        Ok(Pieces { link: self.clone(), stream, offset })
+        Ok(Pieces::new(self, stream, offset))
     }
 
     /// What lies behind a failed read or write on one of this link's streams.
@@ -262,51 +261,5 @@ impl Link {
     pub async fn hang_up(&self) {
         self.close();
         quic::flush(&self.dialled.endpoint).await;
-    }
-}
-
-/// A log or a file as it arrives.
-pub struct Pieces {
-    link: Link,
-    stream: Control,
-    offset: u64,
-}
-
-impl Pieces {
-    /// Where another read would go on from.
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    /// How many bytes were rotated away before the next ones, and those. It is cancel-safe.
-    pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, LinkError> {
-        let cut_short = |error| match self.link.connection().close_reason() {
-            Some(_) => self.link.explain(error),
-            None => Refusal::Unavailable("the transfer from the agent was cut short".into()).into(),
-        };
-        match self.stream.receive.read().await.map_err(cut_short)? {
-            Piece::Data { offset, bytes } => {
-                let skipped = offset.saturating_sub(self.offset);
-                self.offset = offset.saturating_add(bytes.len() as u64);
-                Ok(Some((skipped, bytes)))
-            }
-            Piece::End => Ok(None),
-            Piece::Failed(refusal) => Err(refusal.into()),
-        }
-    }
-}
-
-/// Pauses between attempts that grow, and are uneven so that peers do not all return at once.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub async fn wait(&mut self) {
-        let longest = Duration::from_millis(20) * (1 << self.failures.min(6));
-        self.failures = self.failures.saturating_add(1);
-        let luck = random_number() as u8;
-        tokio::time::sleep(longest / 2 + longest * u32::from(luck) / 512).await;
     }
 }

@@ -3,27 +3,32 @@
 pub mod cache;
 pub mod files;
 pub mod quic;
+pub mod tcp;
 pub mod transfer;
 pub mod unix;
 
 mod access;
+mod backoff;
 mod clock;
 mod crypto;
 mod frames;
 mod inbox;
 mod link;
 mod outbox;
+mod pieces;
 mod remove;
 mod seeker;
 mod signals;
 
 pub use access::{Access, AccessError};
+pub use backoff::Backoff;
 pub use clock::Clock;
 pub use crypto::{Hasher, random_number};
 pub use frames::{FrameReader, write_frame};
 pub use inbox::{Inbox, InboxSender};
-pub use link::{Backoff, Control, Dialled, Link, LinkError, Pieces, Welcome};
+pub use link::{Control, Dialled, Link, LinkError, Welcome};
 pub use outbox::Outbox;
+pub use pieces::Pieces;
 pub use seeker::Seeker;
 pub use signals::{is_ignored, stop_signal};
 

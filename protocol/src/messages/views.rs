@@ -140,7 +140,7 @@ pub struct PoolView {
     /// Whether an operator has set that in place of the policy's.
     pub is_order_overridden: bool,
     pub weight: Amount,
-    /// Its frameworks, with those of the pools below it, that a job limit does not hold back.
+    /// Its frameworks, with those of the pools below it, that a `max_running` does not hold back.
     pub running: u64,
     /// Those that one does.
     pub queued: u64,

@@ -154,6 +154,7 @@ impl Resources {
     }
 
     /// Whether every port is named, as an agent's must be.
+    #[doc(hidden)]
     pub fn is_concrete(&self) -> bool {
         self.unnamed_ports() == 0
     }

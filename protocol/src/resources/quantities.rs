@@ -94,6 +94,7 @@ impl Quantities {
 
     /// Raises each amount to that in `other`, where that is larger.
     #[inline]
+    #[doc(hidden)]
     pub fn raise_to(&mut self, other: &Quantities) {
         self.combine(other, Amount::max);
     }

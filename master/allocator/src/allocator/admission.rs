@@ -67,7 +67,7 @@ impl Allocator {
         }
     }
 
-    /// Lets a framework in whatever the job limits, as one that has run before. Once let in, it stays in.
+    /// Lets a framework in past any `max_running`, as one that has run before. Once let in, it stays in.
     pub fn admit(&mut self, id: FrameworkId) {
         if let Some(framework) = self.frameworks.get_mut(&id).filter(|f| !f.is_admitted && !f.removed) {
             framework.is_admitted = true;

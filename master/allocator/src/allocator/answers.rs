@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Resources, Time};
+use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Resources, Time, doubled};
 
 use super::Allocator;
 use crate::ledger::{self, Offer, Shortfall};
@@ -129,8 +129,7 @@ impl Allocator {
         if let Some(framework) =
             self.frameworks.get_mut(&id).filter(|framework| framework.backed_off.is_none())
         {
-            let until = now
-                + FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(framework.strikes)).min(LONGEST_BACK_OFF);
+            let until = now + doubled(FIRST_BACK_OFF, framework.strikes).min(LONGEST_BACK_OFF);
             framework.strikes = framework.strikes.saturating_add(1);
             framework.backed_off = Some(until);
             self.back_offs.insert((until, id));
@@ -150,7 +149,7 @@ impl Allocator {
         // With no filter, it only says that the demand has been met meanwhile.
         if is_waste || filter != Filter::For(Duration::ZERO) {
             declines.wasted += u32::from(is_waste);
-            let until = now + NOT_WAITING.saturating_mul(2u32.saturating_pow(declines.wasted));
+            let until = now + doubled(NOT_WAITING, declines.wasted);
             self.alarms.remove(&(std::mem::replace(&mut declines.not_waiting_until, until), id));
             self.alarms.insert((until, id));
             self.drop_earmarks(|earmark| earmark.framework == id);

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time};
+use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, doubled};
 
 use super::Allocator;
 use super::asks::{Aim, Ask};
@@ -33,7 +33,7 @@ const STALLS_BEFORE_RESTING: u32 = 3;
 
 impl Stalls {
     fn patience(self) -> Duration {
-        FIRST_PATIENCE.saturating_mul(2u32.saturating_pow(self.count))
+        doubled(FIRST_PATIENCE, self.count)
     }
 }
 

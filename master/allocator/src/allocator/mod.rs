@@ -167,7 +167,7 @@ impl Allocator {
         self.changes
     }
 
-    /// While a new leader waits for agents, nothing is preempted, and nobody is let in under a job limit.
+    /// While a new leader waits for agents, nothing is preempted, and nobody is let in under a `max_running`.
     pub fn set_recovering(&mut self, is_recovering: bool) {
         self.is_recovering = is_recovering;
         self.admission.is_stale = true;

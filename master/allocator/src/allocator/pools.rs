@@ -17,7 +17,7 @@ pub struct PoolReport {
     pub path: PoolPath,
     /// Its weight among its siblings.
     pub weight: Amount,
-    /// Its frameworks, with those of the pools below it, that no job limit holds back.
+    /// Its frameworks, with those of the pools below it, that no `max_running` holds back.
     pub running: u64,
     /// Those that one does.
     pub queued: u64,

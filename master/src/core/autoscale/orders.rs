@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tender_protocol::{Name, Time};
+use tender_protocol::{Name, Time, doubled};
 use tracing::{info, warn};
 
 use crate::autoscale::{Order, Outcome};
-use crate::core::{Core, Effect, backoff};
+use crate::core::{Core, Effect};
 use crate::registry::Stage;
 
 /// How often the provider's list is compared with the books.
@@ -56,7 +56,7 @@ pub(super) struct Rest {
 impl Rest {
     /// Calls that were made together and fail together count once.
     fn after_failure(self, now: Time) -> Self {
-        let length = backoff::doubled(FIRST_REST, self.failures, LONGEST_REST);
+        let length = doubled(FIRST_REST, self.failures).min(LONGEST_REST);
         if now < self.until { self } else { Rest { failures: self.failures + 1, until: now + length } }
     }
 }

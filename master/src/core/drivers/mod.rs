@@ -15,11 +15,11 @@ use tender_protocol::messages::Secret;
 use tender_protocol::messages::deposit::Driver;
 use tender_protocol::{
     AgentId, Constraint, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, Status, TaskId, TaskKind,
-    TaskSpec, TaskState, Time, Work,
+    TaskSpec, TaskState, Time, Work, doubled,
 };
 use tracing::{info, warn};
 
-use super::{Core, Waiter, backoff};
+use super::{Core, Waiter};
 use crate::registry::{Command, Detached};
 use queue::DriverQueue;
 
@@ -124,7 +124,7 @@ impl Core {
         if self.drivers.queue.place_of(id).is_none() {
             self.drivers.stages.insert(id, Stage::Queued);
         } else if let Some(doublings) = crashes.checked_sub(2) {
-            let until = self.now + backoff::doubled(FIRST_REST, doublings, LONGEST_REST);
+            let until = self.now + doubled(FIRST_REST, doublings).min(LONGEST_REST);
             self.drivers.stages.insert(id, Stage::Resting(until));
             self.drivers.alarms.insert((until, id));
         } else {

@@ -10,21 +10,18 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use rustix::net::sockopt;
-use tender_protocol::io::lock;
+use tender_protocol::io::{lock, tcp};
 use tender_protocol::limits;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::io::InspectReader;
 use tracing::debug;
 
 use super::{Answer, Request};
 
-const HEAD_BYTES: usize = 64 << 10;
-const BACKLOG: i32 = 1024;
 /// How long a client may be unreachable, or read nothing while events wait.
 const SILENCE: Duration = Duration::from_secs(120);
 
@@ -62,18 +59,12 @@ struct Deadline(watch::Sender<Option<Instant>>);
 
 /// Dropping it closes the port and every connection.
 pub async fn serve(listener: std::net::TcpListener, service: Arc<impl Service>) -> io::Result<Infallible> {
-    listener.set_nonblocking(true)?;
-    rustix::net::listen(&listener, BACKLOG)?;
     let [places, budget] =
         [limits::MESOS_CONNECTIONS, limits::MESOS_RECEIVED_BYTES].map(Semaphore::new).map(Arc::new);
     let server = Arc::new(Server { service, strangers: Mutex::default(), places, budget });
-    let (listener, mut connections, mut number) = (TcpListener::from_std(listener)?, JoinSet::new(), 0);
+    let (listener, mut connections, mut number) = (tcp::listen(listener)?, JoinSet::new(), 0);
     loop {
-        let Ok((stream, client)) = listener.accept().await else {
-            // Descriptors or memory have run out, for now.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, client) = tcp::accept(&listener).await;
         while connections.try_join_next().is_some() {}
         number += 1;
         let own = server.clone();
@@ -93,10 +84,7 @@ pub async fn serve(listener: std::net::TcpListener, service: Arc<impl Service>) 
 
 impl<S: Service> Server<S> {
     async fn attend(&self, stream: TcpStream, number: u64) -> io::Result<()> {
-        stream.set_nodelay(true)?;
-        sockopt::set_socket_keepalive(&stream, true)?;
-        sockopt::set_tcp_keepidle(&stream, limits::HTTP_PATIENCE)?;
-        sockopt::set_tcp_user_timeout(&stream, SILENCE.as_millis() as u32)?;
+        tcp::prepare(&stream, SILENCE)?;
         let deadline = Deadline::default();
         deadline.start();
         tokio::select! {
@@ -126,7 +114,7 @@ impl<S: Service> Server<S> {
             Ok::<_, Infallible>(reply)
         });
         let mut http = http1::Builder::new();
-        http.header_read_timeout(None).max_buf_size(HEAD_BYTES).title_case_headers(true);
+        http.header_read_timeout(None).max_buf_size(tcp::HEAD_BYTES).title_case_headers(true);
         http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
