@@ -112,7 +112,7 @@ pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Form
         ]
     };
     Ok(print::table(
-        ["ID", "NAME", "FRAMEWORK", "AGENT", "STATE", "RESOURCES", "USING", "AGE", "REASON"],
+        ["ID", "NAME", "FRAMEWORK", "AGENT", "STATE", "RESOURCES", "USAGE", "AGE", "REASON"],
         tasks.iter().map(row),
     )?)
 }

@@ -34,6 +34,10 @@
 #![warn(missing_docs)]
 
 pub mod executor;
+/// Limits by which a framework can check its own users' input. A later release may raise them.
+pub mod limits {
+    pub use tender_protocol::limits::{FILES_PER_TASK, LONGEST_GRACE, LONGEST_WAIT, NAME_BYTES};
+}
 /// The state machines themselves, for the fault simulation. They may change in any release.
 #[doc(hidden)]
 pub mod machine {

@@ -4,10 +4,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use tender_protocol::{PoolPath, limits, program};
+use tender_protocol::program;
 use tender_sdk::{
-    Amount, Command, Constraint, Demand, FileName, Framework, Gang, Invalid, Kind, Name, Priority,
-    RemoteFile, Resources, User, VolumeId,
+    Amount, Command, Constraint, Demand, FileName, Framework, Gang, Invalid, Kind, Name, PoolPath, Priority,
+    RemoteFile, Resources, User, VolumeId, limits,
 };
 
 use super::container::Container;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tender_protocol::{Attributes, limits};
+use tender_sdk::{Attributes, limits};
 
 use crate::print::plain;
 

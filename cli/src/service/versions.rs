@@ -132,6 +132,8 @@ impl Versions {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     const EVERY_KEY: &str = "name = 'a'
@@ -146,11 +148,8 @@ mod tests {
 
     fn first() -> Versions {
         let mut template = crate::service::file::parse(EVERY_KEY, "".as_ref()).unwrap().0.template;
-        let file =
-            serde_json::json!({"path": "f", "blob": {"digest": vec![7; 32], "size": 1}, "executable": true});
-        template
-            .files
-            .push(serde_json::from_value(serde_json::json!({"name": "f", "contents": [file]})).unwrap());
+        let file = json!({"path": "f", "blob": {"digest": vec![7; 32], "size": 1}, "executable": true});
+        template.files.push(serde_json::from_value(json!({"name": "f", "contents": [file]})).unwrap());
         Versions::apply(None, template, Some(1), 0).unwrap()
     }
 
@@ -169,6 +168,33 @@ mod tests {
         assert_eq!(encoded + "\n", include_str!("../../golden/service-1.json"));
         let newer = Versions::decode(br#"{"format": 2}"#).unwrap_err();
         assert!(newer.to_string().contains("newer release"));
+    }
+
+    /// JSON spells out the names that the wire only numbers, so renaming one would break stored checkpoints.
+    #[test]
+    fn every_name_that_a_checkpoint_can_hold_is_still_read() {
+        let stored: Value = serde_json::from_str(include_str!("../../golden/service-1.json")).unwrap();
+        let try_each = |place: &str, values: Value| {
+            for value in values.as_array().unwrap() {
+                let mut changed = stored.clone();
+                *changed.pointer_mut(place).unwrap() = value.clone();
+                let read = Versions::decode(changed.to_string().as_bytes()).unwrap();
+                assert_eq!(serde_json::to_value(read).unwrap(), changed);
+            }
+        };
+        try_each("/standing", json!(["OnTrial", "Proven"]));
+        for (place, values) in [
+            ("image/login", json!([{"user": "u", "password": "p"}])),
+            ("remote_files/0/archive", json!(["Zip", "TarGzip", "TarBzip2", "TarXz", "TarZstd"])),
+            ("resources/quantities/0/0", json!(["Mem", "Disk", "Gpus"])),
+            ("constraints/0", json!([{"IsNot": ["a", ["b"]]}, {"Has": "a"}, {"Lacks": "a"}])),
+            (
+                "health/probe",
+                json!([{"Command": ["p"]}, {"Tcp": {"Number": 1}}, {"Https": [{"Own": 0}, "/"]}]),
+            ),
+        ] {
+            try_each(&format!("/latest/template/{place}"), values);
+        }
     }
 
     #[test]

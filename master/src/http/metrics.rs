@@ -184,10 +184,10 @@ impl Gauges {
         set("pool_fair_share_ratio", "The same, of its fair share.", &|pool| {
             fullness(&pool.fair_share, total)
         });
-        set("pool_frameworks_running", "Its frameworks that no job limit holds back.", &|pool| {
+        set("pool_frameworks_running", "Its frameworks that no max_running holds back.", &|pool| {
             pool.running as f64
         });
-        set("pool_frameworks_queued", "Its frameworks that a job limit holds back.", &|pool| {
+        set("pool_frameworks_queued", "Its frameworks that max_running holds back.", &|pool| {
             pool.queued as f64
         });
 

@@ -18,7 +18,7 @@ pub struct Pool {
     order_overridden: bool,
     #[schema(value_type = f64)]
     weight: Number,
-    /// Its frameworks, with those of the pools below it, that no job limit holds back.
+    /// Its frameworks, with those of the pools below it, that no `max_running` holds back.
     running: u64,
     /// Those that one does.
     queued: u64,

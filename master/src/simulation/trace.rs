@@ -20,8 +20,19 @@ pub(super) struct Trace {
     resources: Text<Resources>,
     duration: Span,
     /// A job has one task for each of these that its input begins, and at least one.
-    input_per_task: Option<Text<ByteSize>>,
+    input_per_task: Option<Text<Size>>,
     pool: Option<Text<PoolPath>>,
+}
+
+/// In MiB unless it has a unit, like every size.
+struct Size(ByteSize);
+
+impl std::str::FromStr for Size {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        tender_protocol::program::size(text).map(Size)
+    }
 }
 
 impl Trace {
@@ -45,7 +56,7 @@ impl Trace {
         };
         let start = submitted.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let input: u64 = input.parse().ok().with_context(|| format!("{input:?} is not a number of bytes"))?;
-        let per_task = self.input_per_task.as_ref().map_or(ByteSize::mib(64), |size| size.0);
+        let per_task = self.input_per_task.as_ref().map_or(ByteSize::mib(64), |size| size.0.0);
         Ok(FrameworkTable {
             name: name.parse()?,
             tasks: input.div_ceil(per_task.as_u64().max(1)).max(1),

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tender_protocol::ImageName;
 use tender_protocol::io::files;
 use tender_protocol::text::Text;
-use tender_protocol::{ImageName, limits};
-use tender_sdk::{Amount, Command, HealthCheck, Kind, Name, Port, Resources, VolumeId};
+use tender_sdk::{Amount, Command, HealthCheck, Kind, Name, Port, Resources, VolumeId, limits};
 
 use super::spec::{Service, Template, Terms, VolumeUse};
 use crate::images::{self, Wanted};
@@ -78,10 +78,10 @@ impl ServiceFile {
             .next()
             .is_some_and(|it| it.parse::<tender_sdk::FrameworkId>().is_ok());
         require(!is_an_id, "name", "it would be taken for an id; choose another")?;
-        let spread = self.spread.as_ref().map_or("host", |spread| spread.0.as_str());
+        let spread = self.spread.as_ref().map_or("agent", |spread| spread.0.as_str());
         let spread = match spread.to_lowercase().as_str() {
             "none" => None,
-            "host" => Some("name"),
+            "agent" | "host" => Some("name"),
             _ => Some(spread),
         };
         let terms = self.terms()?;

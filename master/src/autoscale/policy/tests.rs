@@ -112,3 +112,10 @@ fn fractions_are_exact() {
     assert_eq!(fraction("0.000000000000001").rounded_up(1), 1);
     assert_eq!(fraction("1").rounded_up(u64::MAX), u64::MAX);
 }
+
+/// It is stored with each worker, which would be replaced if a later release made another of the same policy.
+#[test]
+fn a_declarations_digest_is_unchanged() {
+    let declaration = Declaration { resources: "cpus:2".into(), attributes: "rack:r1".parse().unwrap() };
+    assert_eq!(declaration.digest(), Digest::of(b"\x06cpus:2\x01\x04rack\x02r1"));
+}

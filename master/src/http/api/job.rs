@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::http::problem::Problem;
 
-/// Each key means what the flag of that name does for `tender run`.
+/// Each key means what the flag of that name does for `tender run`; `labels`, `constraints` and `volumes` repeat theirs.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Job {

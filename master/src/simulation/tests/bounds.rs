@@ -1,4 +1,4 @@
-//! Minimums, maximums, job limits and held room, which work under every order.
+//! Minimums, maximums, `max_running` and held room, which work under every order.
 
 use super::*;
 

@@ -135,7 +135,7 @@ fn small_jobs_of_a_trace_end_sooner_under_fair_than_under_fifo() {
     write("jobs.tsv", "\u{feff}big\t0\t0\t6710886400\t0\t0\r\n\r\nsmall\t5\t5\t0\t0\t0\r\n");
     write(
         "scenario.toml",
-        "agents = [{ name = 'n', resources = 'cpus:10' }]\n[trace]\nfile = 'jobs.tsv'\nresources = 'cpus:1'\nduration = '10s'",
+        "agents = [{ name = 'n', resources = 'cpus:10' }]\n[trace]\nfile = 'jobs.tsv'\nresources = 'cpus:1'\nduration = '10s'\ninput_per_task = '64'",
     );
     let run = |order: &str| {
         write("policy.toml", &format!("order = '{order}'"));
