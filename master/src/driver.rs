@@ -118,10 +118,12 @@ async fn lead(
     driving.spawn(driver.run(clock, inbox));
     shared.reign.send_replace(Some(reign));
     tokio::select! {
+        // A panic also closes the channels, which must not pass for the end of the term.
+        biased;
+        Some(Err(error)) = driving.join_next() => std::panic::resume_unwind(error.into_panic()),
         () = commit(consensus, term, proposed, sender.clone()) => {}
         () = ask_for_samples(sender.clone()) => {}
         () = provide(supply, options, ordered, sender) => {}
-        Some(Err(error)) = driving.join_next() => std::panic::resume_unwind(error.into_panic()),
         Err(_) = consensus.tidy_members() => {}
         () = consensus.until_leading(false) => {}
     }

@@ -4,29 +4,37 @@
 //! stay in the kernel, which drops what is too much, and the core would get a few messages at a time. Here a turn reads
 //! all that has come. So the further behind a master is, the larger are its batches, and the fewer packets a task costs.
 
-use std::future::poll_fn;
 use std::io;
 use std::net::UdpSocket;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
-use std::time::Instant;
+use std::task::{Context, Wake, Waker};
+use std::time::{Duration, Instant};
 
-use futures_util::task::AtomicWaker;
+use futures_util::FutureExt;
 use quinn::{AsyncTimer, AsyncUdpSocket, Runtime, TokioRuntime};
+use tokio::sync::Notify;
 use tokio::task::coop::unconstrained;
+use tokio::task::yield_now;
 
-/// Of quinn's turns in one of ours. That is a full socket buffer, and a flood leaves time for the rest.
-const MOST_READS: usize = 256;
+/// Enough for a full socket buffer, and a flood leaves time for the rest.
+const LONGEST_TURN: Duration = Duration::from_millis(12);
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// The runtime of one endpoint.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Intake {
+    longest_turn: Duration,
     /// The first task that an endpoint starts is the one that reads.
     has_reader: AtomicBool,
+}
+
+impl Default for Intake {
+    fn default() -> Self {
+        Intake { longest_turn: LONGEST_TURN, has_reader: AtomicBool::new(false) }
+    }
 }
 
 impl Runtime for Intake {
@@ -34,7 +42,7 @@ impl Runtime for Intake {
         // A connection must take as many packets in a turn as the reader can give it, since its queue has no bound.
         match self.has_reader.swap(true, Ordering::Relaxed) {
             true => tokio::spawn(unconstrained(task)),
-            false => tokio::spawn(unconstrained(with_long_turns(task))),
+            false => tokio::spawn(unconstrained(with_long_turns(task, self.longest_turn))),
         };
     }
 
@@ -51,43 +59,37 @@ impl Runtime for Intake {
     }
 }
 
-/// Passes a wake-up on, and notes it.
+/// Keeps a wake-up until somebody listens.
 #[derive(Default)]
-struct Bell {
-    has_rung: AtomicBool,
-    task: AtomicWaker,
-}
+struct Bell(Notify);
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        self.has_rung.store(true, Ordering::Relaxed);
-        self.task.wake();
+        self.0.notify_one();
     }
 }
 
-/// A task that asks for another turn during its own gets it at once.
-async fn with_long_turns(mut task: Task) {
+/// A task that asks for another turn during its own gets it at once, for up to `longest`.
+async fn with_long_turns(mut task: Task, longest: Duration) {
     let bell = Arc::new(Bell::default());
-    let waker = Waker::from(bell.clone());
-    poll_fn(|context| {
-        bell.task.register(context.waker());
-        for _ in 0..MOST_READS {
-            bell.has_rung.store(false, Ordering::Relaxed);
-            let outcome = task.as_mut().poll(&mut Context::from_waker(&waker));
-            if outcome.is_ready() || !bell.has_rung.load(Ordering::Relaxed) {
-                return outcome;
-            }
+    let (waker, mut began) = (Waker::from(bell.clone()), Instant::now());
+    while task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        match bell.0.notified().now_or_never() {
+            Some(()) if began.elapsed() < longest => continue,
+            // Unlike waking itself, this lets timers and the other sockets go first.
+            Some(()) => yield_now().await,
+            None => bell.0.notified().await,
         }
-        Poll::Pending
-    })
-    .await;
+        began = Instant::now();
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::future::poll_fn;
     use std::sync::atomic::AtomicUsize;
+    use std::task::Poll;
 
-    use futures_util::FutureExt;
     use tender_protocol::io::quic;
 
     use super::*;
@@ -96,8 +98,8 @@ mod tests {
     async fn one_turn_empties_the_socket() {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let same = socket.try_clone().unwrap();
-        let _endpoint =
-            quic::endpoint_on(socket, Default::default(), None, Arc::new(Intake::default())).unwrap();
+        let intake = Arc::new(Intake { longest_turn: Duration::MAX, ..Intake::default() });
+        let _endpoint = quic::endpoint_on(socket, Default::default(), None, intake).unwrap();
         (0..200).for_each(|number| _ = same.send_to(&[number], same.local_addr().unwrap()).unwrap());
         let first_left = poll_fn(move |context| {
             context.waker().wake_by_ref();
@@ -110,15 +112,18 @@ mod tests {
         assert_eq!(tokio::spawn(first_left).await.unwrap(), None);
     }
 
-    #[test]
-    fn a_flood_does_not_make_a_turn_endless() {
+    #[tokio::test]
+    async fn under_a_flood_the_main_future_runs_between_turns() {
         static READS: AtomicUsize = AtomicUsize::new(0);
         let flooded = poll_fn(|context| {
             READS.fetch_add(1, Ordering::Relaxed);
             context.waker().wake_by_ref();
             Poll::Pending
         });
-        assert_eq!(with_long_turns(Box::pin(flooded)).now_or_never(), None);
-        assert_eq!(READS.load(Ordering::Relaxed), MOST_READS);
+        tokio::spawn(with_long_turns(Box::pin(flooded), Duration::ZERO));
+        for turns in 1..=3 {
+            yield_now().await;
+            assert_eq!(READS.load(Ordering::Relaxed), turns);
+        }
     }
 }
