@@ -46,7 +46,9 @@ def offer_loop(args: argparse.Namespace) -> Figures:
             holders = one.hold(10, args.held)
             figures["kib_per_task"] = round((kib() - with_agents) / args.held, 2)
             clusters.kill(holders)
-            common.wait_until(lambda: not json.loads(one.tender("frameworks", "--json")), "their end", interval=1)
+            for framework in json.loads(one.tender("frameworks", "--json")):
+                one.tender("kill", framework["id"])
+            common.wait_until(lambda: not json.loads(one.tender("tasks", "--json")), "their end", interval=1)
 
         crowd = one.crowd(args.frameworks, args.tasks_each, "true")
         started(crowd)
