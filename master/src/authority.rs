@@ -18,6 +18,7 @@ use tender_protocol::messages::Secret;
 use tender_protocol::{User, codec};
 
 use crate::pass::Passes;
+use crate::server::ConnectionIds;
 use crate::store::MasterId;
 
 const FORMAT: u32 = 1;
@@ -105,13 +106,10 @@ impl Authority {
     /// Settings whose keys are the same at every start. A restarted master can then reset its old
     /// connections at their first packet, and peers need not wait for them to time out.
     pub(crate) fn endpoint_config(&self, master: MasterId) -> quinn::EndpointConfig {
-        let reset_key = hmac::Key::new(
-            hmac::HMAC_SHA256,
-            self.key.derive(&format!("stateless reset {master}")).0.as_bytes(),
-        );
-        let id_key = self.key.derive("connection ids").digest().number();
-        let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
-        config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key)));
+        let key = |purpose: &str| hmac::Key::new(hmac::HMAC_SHA256, self.key.derive(purpose).0.as_bytes());
+        let mut config = quinn::EndpointConfig::new(Arc::new(key(&format!("stateless reset {master}"))));
+        let ids = ConnectionIds(key("connection ids"));
+        config.cid_generator(move || Box::new(ids.clone()));
         // By default only 50 peers a second would learn of a restart. Only this cluster's ids get a reset.
         config.min_reset_interval(Duration::ZERO);
         config

@@ -3,6 +3,7 @@
 mod administration;
 mod colleagues;
 mod connection;
+mod connection_ids;
 mod deposits;
 mod intake;
 mod kept_files;
@@ -31,6 +32,7 @@ use connection::Arrival;
 use peers::Peers;
 use places::Lobby;
 
+pub(crate) use connection_ids::ConnectionIds;
 pub(crate) use intake::Intake;
 pub(crate) use kept_files::KeptFiles;
 pub(crate) use places::Places;
