@@ -17,6 +17,10 @@ use tender_protocol::{
     AgentId, Demand, DemandId, Filter, FrameworkId, Kind, PoolPath, Resources, Term, Time, User,
 };
 
+/// As in the master.
+#[global_allocator]
+static MEMORY: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Agents and pools.
 const SIZES: [(u64, u64); 2] = [(1000, 100), (10_000, 1000)];
 const ENDS_PER_PASS: usize = 32;
@@ -170,6 +174,10 @@ fn main() {
         ("priority", Arc::new(StrictPriority)),
         ("fifo", Arc::new(Fifo)),
     ];
-    let figures = orders.map(|(name, order)| format!("{name:?}: {:.2?}", microseconds_per_decision(&order)));
+    // For a profile, an argument picks one order.
+    let chosen = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let orders = orders.iter().filter(|(name, _)| chosen.as_ref().is_none_or(|chosen| chosen == name));
+    let figures: Vec<_> =
+        orders.map(|(name, order)| format!("{name:?}: {:.2?}", microseconds_per_decision(order))).collect();
     println!("{{{}}}", figures.join(", "));
 }

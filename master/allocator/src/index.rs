@@ -1,7 +1,8 @@
 //! The agents that can be offered, in the placement's order.
 //!
 //! It is a treap in which every node knows the most that any agent below it has free of each resource, so a
-//! search passes over whole subtrees of agents that are too full.
+//! search passes over whole subtrees of agents that are too full. That alone would lead it to every agent of a full
+//! cluster, where some have CPUs left and the others memory; so a node also knows how the two go together.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -20,12 +21,35 @@ pub(crate) struct AgentIndex {
 type Key = (Rank, AgentId);
 type Subtree = Option<Box<Node>>;
 
+const MILLI_CPUS: [u64; 8] = [0, 100, 500, 1000, 2000, 4000, 8000, 16_000];
+
+/// For each of [`MILLI_CPUS`], the most MiB on an agent that has at least so many CPUs free.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Stairs([u32; MILLI_CPUS.len()]);
+
+impl Stairs {
+    fn of(amounts: &Quantities) -> Self {
+        let mib = u32::try_from(amounts.get(&Kind::Mem).milli().div_ceil(1000)).unwrap_or(u32::MAX);
+        let cpus = amounts.get(&Kind::Cpus).milli();
+        Stairs(MILLI_CPUS.map(|step| if step <= cpus { mib } else { 0 }))
+    }
+
+    fn raise_to(&mut self, other: &Stairs) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = other.max(*own));
+    }
+
+    fn reach(&self, other: &Stairs) -> bool {
+        self.0.iter().zip(&other.0).all(|(own, other)| own >= other)
+    }
+}
+
 struct Node {
     key: Key,
     /// A hash of the id: as good as random for balance, and the same in every run.
     priority: u64,
     free: Quantities,
     most_free: Quantities,
+    stairs: Stairs,
     before: Subtree,
     after: Subtree,
 }
@@ -39,7 +63,7 @@ impl AgentIndex {
             return;
         }
         let node = match old.and_then(|old| remove(&mut self.root, &(old, agent))) {
-            Some(mut node) => {
+            Some((mut node, _)) => {
                 (node.key.0, node.free) = (rank, free);
                 node
             }
@@ -73,16 +97,19 @@ impl AgentIndex {
         in_tree.max(self.latest.as_ref().map(|latest| latest.free.get(kind))).unwrap_or_default()
     }
 
-    /// The first agent that has `enough` free and that `suits`. More must never be less than enough.
+    /// The first agent that has `enough` free and that `suits`. More must never be less than enough, and
+    /// nothing is enough that lacks `least`.
     pub(crate) fn first(
         &self,
+        least: Option<&Quantities>,
         enough: &impl Fn(&Quantities) -> bool,
         suits: &impl Fn(AgentId) -> bool,
     ) -> Option<AgentId> {
         let latest = self.latest.as_ref().filter(|node| enough(&node.free) && suits(node.key.1));
         let latest = latest.map(|node| &node.key);
         let ends_search = |key: &Key| latest.is_some_and(|latest| latest < key) || suits(key.1);
-        [first(&self.root, enough, &ends_search), latest].into_iter().flatten().min().map(|key| key.1)
+        let least = least.map(Stairs::of).unwrap_or_default();
+        [first(&self.root, &least, enough, &ends_search), latest].into_iter().flatten().min().map(|key| key.1)
     }
 }
 
@@ -94,35 +121,43 @@ impl Node {
             key,
             priority: hasher.finish(),
             most_free: free.clone(),
+            stairs: Stairs::of(&free),
             free,
             before: None,
             after: None,
         })
     }
 
-    fn summarise(&mut self) {
-        self.most_free.clone_from(&self.free);
+    /// Says whether that has changed anything.
+    fn summarise(&mut self) -> bool {
+        let (mut most_free, mut stairs) = (self.free.clone(), Stairs::of(&self.free));
         for child in [&self.before, &self.after].into_iter().flatten() {
-            self.most_free.raise_to(&child.most_free);
+            most_free.raise_to(&child.most_free);
+            stairs.raise_to(&child.stairs);
         }
+        let has_changed = stairs != self.stairs || most_free != self.most_free;
+        (self.most_free, self.stairs) = (most_free, stairs);
+        has_changed
     }
 }
 
 fn first<'a>(
     tree: &'a Subtree,
+    least: &Stairs,
     enough: &impl Fn(&Quantities) -> bool,
     suits: &impl Fn(&Key) -> bool,
 ) -> Option<&'a Key> {
-    let node = tree.as_ref().filter(|node| enough(&node.most_free))?;
-    first(&node.before, enough, suits)
+    let node = tree.as_ref().filter(|node| node.stairs.reach(least) && enough(&node.most_free))?;
+    first(&node.before, least, enough, suits)
         .or_else(|| Some(&node.key).filter(|key| enough(&node.free) && suits(key)))
-        .or_else(|| first(&node.after, enough, suits))
+        .or_else(|| first(&node.after, least, enough, suits))
 }
 
 fn insert(tree: &mut Subtree, mut new: Box<Node>) {
     match tree {
         Some(node) if node.priority >= new.priority => {
             node.most_free.raise_to(&new.free);
+            node.stairs.raise_to(&Stairs::of(&new.free));
             insert(if new.key < node.key { &mut node.before } else { &mut node.after }, new);
         }
         _ => {
@@ -133,15 +168,15 @@ fn insert(tree: &mut Subtree, mut new: Box<Node>) {
     }
 }
 
-fn remove(tree: &mut Subtree, key: &Key) -> Subtree {
+/// Also says whether the nodes above must be summarised again.
+fn remove(tree: &mut Subtree, key: &Key) -> Option<(Box<Node>, bool)> {
     let node = tree.as_mut()?;
     if node.key.1 == key.1 {
         let rest = join(node.before.take(), node.after.take());
-        return std::mem::replace(tree, rest);
+        return Some((std::mem::replace(tree, rest)?, true));
     }
-    let removed = remove(if *key < node.key { &mut node.before } else { &mut node.after }, key);
-    node.summarise();
-    removed
+    let (removed, is_felt) = remove(if *key < node.key { &mut node.before } else { &mut node.after }, key)?;
+    Some((removed, is_felt && node.summarise()))
 }
 
 /// The nodes before `key`, and the rest.
@@ -206,24 +241,25 @@ mod tests {
             let suits = |agent: AgentId| !agent.0.is_multiple_of(3);
             let fitting = plain.iter().filter(|(agent, (_, free))| free.contains(&need) && suits(**agent));
             let expected = fitting.min_by_key(|(agent, (rank, _))| (*rank, **agent)).map(|(agent, _)| *agent);
-            assert_eq!(index.first(&|free| free.contains(&need), &suits), expected);
+            assert_eq!(index.first(Some(&need), &|free| free.contains(&need), &suits), expected);
             let most = plain.values().map(|(_, free)| free.get(&Kind::Mem)).max();
             assert_eq!(index.most_free(&Kind::Mem), most.unwrap_or_default());
         }
     }
 
     #[test]
-    fn a_search_passes_over_full_agents() {
+    fn a_search_passes_over_agents_that_lack_either_cpus_or_memory() {
         let mut index = AgentIndex::default();
         for number in 0..10_000 {
-            index.insert(AgentId(number), Rank::by(number), quantities((number >= 9000).into(), 1));
+            let free = if number >= 9000 { quantities(1, 1) } else { quantities(number % 2, 1 - number % 2) };
+            index.insert(AgentId(number), Rank::by(number), free);
         }
         let looks = Cell::new(0);
         let enough = |free: &Quantities| {
             looks.set(looks.get() + 1);
             free.contains(&quantities(1, 1))
         };
-        assert_eq!(index.first(&enough, &|_| true), Some(AgentId(9000)));
+        assert_eq!(index.first(Some(&quantities(1, 1)), &enough, &|_| true), Some(AgentId(9000)));
         assert!(looks.get() < 150, "{} looks", looks.get());
     }
 }

@@ -89,7 +89,8 @@ impl Allocator {
                     ));
                 }
             }
-            for (demand, _) in framework.asks().filter(|_| framework.takes_offers() && !self.interrupted) {
+            for (demand, _) in framework.asks().filter(|_| framework.takes_offers() && self.resumes.is_none())
+            {
                 if self.could_be_served(id, demand) {
                     return Err(format!("{id} waits for {demand:?}, although there is room"));
                 }

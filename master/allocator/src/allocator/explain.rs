@@ -137,8 +137,10 @@ impl Allocator {
         }
         let would_fit =
             |agent| account(agent).is_some_and(|it| it.spec.serves(user) && need.fits_in(&it.free, &it.spec));
-        let agent =
-            self.reserved.values().find_map(|index| index.first(&|room| need.is_within(room), &would_fit))?;
+        let agent = self
+            .reserved
+            .values()
+            .find_map(|index| index.first(need.quantities(), &|room| need.is_within(room), &would_fit))?;
         Some(Waiting::Reserved(account(agent)?.spec.name.clone()))
     }
 

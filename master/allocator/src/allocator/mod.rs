@@ -16,6 +16,7 @@ mod pass;
 mod pools;
 mod preemption;
 mod surplus;
+mod sweeps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -88,8 +89,9 @@ pub struct Allocator {
 
     /// Agents that may have tasks have yet to report, so the books may be short.
     is_recovering: bool,
-    /// Whether there is work left for another pass.
-    interrupted: bool,
+    /// When to go on, if there is work left for another pass.
+    resumes: Option<Time>,
+    sweeps: sweeps::Sweeps,
     /// Counts changes in holdings, demand, agents and policy.
     changes: u64,
     known_shares: KnownShares,
@@ -126,7 +128,8 @@ impl Allocator {
             grown: BTreeSet::new(),
             in_round: BTreeSet::new(),
 
-            interrupted: false,
+            resumes: None,
+            sweeps: Default::default(),
             is_recovering: false,
             changes: 1,
             known_shares: KnownShares::default(),
@@ -256,15 +259,17 @@ impl Allocator {
     /// When there is next something to do without any change.
     pub fn next_deadline(&self) -> Option<Time> {
         let deadlines = [
-            (self.interrupted || !self.orphaned.is_empty()).then_some(Time(0)),
+            self.resumes,
+            (!self.orphaned.is_empty()).then_some(Time(0)),
             self.ledger.offers().next().map(|oldest| oldest.expires),
             self.filters.next_deadline(),
             self.back_offs.first().map(|&(until, _)| until),
             self.alarms.first().map(|&(at, _)| at),
             self.gang_deadlines.first().map(|&(at, ..)| at),
             self.holds_deadline(),
-            self.preemption_deadline(),
-            self.review_deadline(),
+            // These wait for a pass to come to its end.
+            self.preemption_deadline().filter(|_| self.resumes.is_none()),
+            self.review_deadline().filter(|_| self.resumes.is_none()),
         ];
         deadlines.into_iter().flatten().min()
     }

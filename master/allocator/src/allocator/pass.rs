@@ -30,14 +30,22 @@ impl Allocator {
         self.admit_queued();
         self.follow_shares(now);
         self.review_holds(now);
-        self.interrupted = true;
+        self.resumes = Some(Time(0));
         for _ in 0..DECISIONS_PER_PASS {
             self.use_new_room(&mut drafts, now);
             match self.whose_turn() {
-                Some(framework) => self.serve(framework, &mut drafts, now),
+                Some(framework) => {
+                    if !self.serve(framework, &mut drafts, now)
+                        && let Some(later) = self.sweeps.pass_over(now)
+                    {
+                        self.resumes = Some(later);
+                        break;
+                    }
+                }
                 None if self.start_new_rounds() => {}
                 None => {
-                    self.interrupted = false;
+                    self.sweeps.end_pass(now);
+                    self.resumes = None;
                     break;
                 }
             }
@@ -113,15 +121,15 @@ impl Allocator {
         self.ledger.total().iter().map(|(kind, _)| kind).filter(is_exhausted).collect()
     }
 
-    /// Adds one task or gang to the framework's offers, or parks it.
-    fn serve(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) {
+    /// Adds one task or gang to the framework's offers, or parks it. Says whether it was served.
+    fn serve(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
         self.holds.stirred.remove(&id);
         let held = self.holds.active_for(id);
         // A hold that it gives up may have kept it from an ask that was tried before.
         if self.serve_any_ask(id, drafts, now)
             || (self.holds.active_for(id) < held && self.serve_any_ask(id, drafts, now))
         {
-            return;
+            return true;
         }
         // A shape that fits nowhere is not searched for again, for anybody, until an agent gains room for it.
         for shape in self.frameworks[&id].enrolled.clone() {
@@ -130,6 +138,7 @@ impl Allocator {
             }
         }
         self.park(id);
+        false
     }
 
     fn serve_any_ask(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
@@ -281,7 +290,7 @@ impl Allocator {
                 let ranked = candidates.iter().filter_map(|&agent| Some((index.rank(agent)?, agent)));
                 ranked.filter(|&(_, agent)| suits(agent)).min().map(|(_, agent)| agent)
             }
-            None => index.first(&|free| shape.need.is_within(free), &suits),
+            None => index.first(shape.need.quantities(), &|free| shape.need.is_within(free), &suits),
         })
     }
 

@@ -48,7 +48,7 @@ impl Allocator {
     /// It answers only if something has changed, and at most ten times a second. A framework that no longer has
     /// a surplus is given an empty one, once.
     pub fn review_shares(&mut self, now: Time) -> BTreeMap<FrameworkId, Surplus> {
-        if self.interrupted || self.review_deadline().is_none_or(|due| due > now) {
+        if self.resumes.is_some() || self.review_deadline().is_none_or(|due| due > now) {
             return BTreeMap::new();
         }
         let mut surpluses = Review::new(self, now).run(now);

@@ -50,6 +50,27 @@ fn a_pass_comes_to_an_end_however_many_frameworks_it_passes_over() {
 }
 
 #[test]
+fn small_room_behind_many_large_demands_waits_for_the_next_sweep() {
+    let mut cluster = Cluster::new();
+    let small = cluster.hungry("p", "cpus:1");
+    cluster.agent("cpus:1");
+    cluster.fill();
+    let crowd_and_room = |cluster: &mut Cluster| {
+        (0..100).for_each(|_| _ = cluster.hungry("p", "cpus:2"));
+        cluster.agent("cpus:1");
+    };
+    crowd_and_room(&mut cluster);
+    assert_eq!(cluster.only_offer().framework, small);
+
+    crowd_and_room(&mut cluster);
+    assert_eq!(cluster.offers(), []);
+    let rest = Duration::from_millis(20);
+    assert_eq!(cluster.allocator.next_deadline(), Some(cluster.now + rest));
+    cluster.wait(rest);
+    assert_eq!(cluster.only_offer().framework, small);
+}
+
+#[test]
 fn a_filter_holds_only_for_the_demand_that_was_declined() {
     let mut cluster = Cluster::new();
     cluster.agent("cpus:4");

@@ -111,7 +111,7 @@ impl Allocator {
     /// Preempts for the pools that are due. `groups_on` gives the live tasks that have a part on an agent.
     pub fn preempt(&mut self, groups_on: &dyn Fn(AgentId) -> Vec<TaskGroup>, now: Time) -> Vec<Preemption> {
         let mut steps: Vec<_> = self.preemptions.spared.drain(..).map(Preemption::Spare).collect();
-        if self.interrupted || self.preemption_deadline().is_none_or(|due| due > now) {
+        if self.resumes.is_some() || self.preemption_deadline().is_none_or(|due| due > now) {
             return steps;
         }
         let claims = std::mem::take(&mut self.preemptions.claims);
@@ -121,7 +121,7 @@ impl Allocator {
         if !(starved.is_empty() && claims.is_empty()) {
             claims.into_iter().for_each(|mut claim| self.loosen(&mut claim));
             self.loosen_holds();
-            self.interrupted = true;
+            self.resumes = Some(Time(0));
         }
 
         let mut plan = Plan::new(self, groups_on, shares);

@@ -1,0 +1,36 @@
+//! How often to pass over many frameworks.
+//!
+//! Room that is too small for the hundreds ahead reaches one behind them only after each has had its turn, and the next
+//! larger room puts them all back in the order. So after such a *sweep*, the next one waits, and small room collects
+//! for it. Nobody is served out of turn, and sweeps take a bounded part of the time.
+
+use std::time::Duration;
+
+use tender_protocol::Time;
+
+/// Passing over so many is no sweep.
+const FEW: u32 = 64;
+const REST_PER_FRAMEWORK: Duration = Duration::from_micros(200);
+const LONGEST_REST: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Sweeps {
+    /// Since the last pass that came to its end.
+    passed_over: u32,
+    not_before: Time,
+}
+
+impl Sweeps {
+    /// Counts a framework that could not be served. If the rest must wait, it says until when.
+    pub(super) fn pass_over(&mut self, now: Time) -> Option<Time> {
+        self.passed_over = self.passed_over.saturating_add(1);
+        (self.passed_over > FEW && now < self.not_before).then_some(self.not_before)
+    }
+
+    pub(super) fn end_pass(&mut self, now: Time) {
+        let passed_over = std::mem::take(&mut self.passed_over);
+        if passed_over > FEW {
+            self.not_before = self.not_before.max(now + (REST_PER_FRAMEWORK * passed_over).min(LONGEST_REST));
+        }
+    }
+}
