@@ -139,6 +139,8 @@ pub enum Waiting {
     ForWorkers,
     /// No agent is connected, and the autoscaler could add none that would do.
     NoWorkerFits,
+    /// There is room, and the master has yet to pass over the many frameworks ahead. That takes a fraction of a second.
+    ForItsTurn,
 }
 
 /// What a framework and its pool hold, beside their fair shares.
@@ -304,8 +306,12 @@ impl fmt::Display for Waiting {
                 )
             }
             Self::ForWorkers => f.write_str("the cluster has yet to grow; see `tender autoscale`"),
-Self::NoWorkerFits => f.write_str("no agent is connected, and the autoscaler's workers could not hold it; see their size and maximum in `tender autoscale`"),
-Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),
+            Self::NoWorkerFits => f.write_str(
+                "no agent is connected, and the autoscaler's workers could not hold it; \
+                 see their size and maximum in `tender autoscale`",
+            ),
+            Self::ForItsTurn => f.write_str("there is room, and its turn is about to come"),
+            Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),
             Self::DriverCrashed(left) => {
                 write!(f, "its driver has crashed, and starts again in {}s", left.as_secs() + 1)
             }

@@ -92,7 +92,7 @@ impl Placer {
         self.wait.as_ref().is_some_and(|(waiting, since)| {
             is_long(since)
                 && !is_in_vain(waiting)
-                && !matches!(waiting, Waiting::Recovering | Waiting::ForWorkers)
+                && !matches!(waiting, Waiting::Recovering | Waiting::ForWorkers | Waiting::ForItsTurn)
         })
     }
 
@@ -261,6 +261,7 @@ impl Placer {
     /// Asks the master why the copies wait, and settles for a worse spread if that may help.
     pub(super) async fn review(&mut self, version: &Version) -> Result<()> {
         match self.scheduler.why().await? {
+            Some(Waiting::ForItsTurn) => {}
             Some(_) if !self.free.0.is_empty() && !self.spread.constraints().is_empty() => {
                 self.spread.relax();
                 self.declare_free(version)?;

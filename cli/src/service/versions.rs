@@ -186,7 +186,7 @@ mod tests {
         for (place, values) in [
             ("image/login", json!([{"user": "u", "password": "p"}])),
             ("remote_files/0/archive", json!(["Zip", "TarGzip", "TarBzip2", "TarXz", "TarZstd"])),
-            ("resources/quantities/0/0", json!(["Mem", "Disk", "Gpus"])),
+            ("resources/quantities/0", json!([["Mem", 1000], ["Disk", 1000], ["Gpus", 1000]])),
             ("constraints/0", json!([{"IsNot": ["a", ["b"]]}, {"Has": "a"}, {"Lacks": "a"}])),
             (
                 "health/probe",

@@ -166,9 +166,10 @@ impl Core {
         core
     }
 
-    /// For frameworks that would not heed [`Notice::OverShare`](tender_protocol::messages::scheduler::Notice).
-    pub(crate) fn skip_share_reviews(&mut self) {
-        self.allocator.skip_share_reviews();
+    /// For a clock that stands still while it works, and frameworks that would not heed
+    /// [`Notice::OverShare`](tender_protocol::messages::scheduler::Notice).
+    pub(crate) fn suit_simulation(&mut self) {
+        self.allocator.suit_simulation();
     }
 
     /// Its counters, which can be read from any thread.

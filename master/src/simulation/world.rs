@@ -83,7 +83,7 @@ impl<'a> World<'a> {
         }
         registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
         let mut core = Core::new(registry, policy, TIMEOUTS, Secret(String::new()), Time(0));
-        core.skip_share_reviews();
+        core.suit_simulation();
         let (now, job_with, total, used, last_event) = Default::default();
         let until = scenario.until.as_ref().map(Span::time);
         let (fixed_machines, workers) = (machines.len(), None);

@@ -163,7 +163,7 @@ impl Samples {
             Waiting::Draining(of("n")), Waiting::Reserved(of("n")), Waiting::VolumeInUse(VOLUME), Waiting::VolumeMissing(VOLUME),
             Waiting::DriverLimit { pool: Some(of("p")), kind: Kind::Mem, held: of("1"), limit: of("2") },
             Waiting::DriverBehind(TASK.framework), Waiting::DriverCrashed(WHILE), Waiting::DriverInTheWay(of("n")),
-            Waiting::ForWorkers, Waiting::NoWorkerFits,
+            Waiting::ForWorkers, Waiting::NoWorkerFits, Waiting::ForItsTurn,
         ]);
         self.variants("Health", vec![
             Health::Unchecked, Health::Starting, Health::Healthy, Health::Unhealthy, Health::Stopping,

@@ -104,7 +104,8 @@ impl Allocator {
         let framework = &self.frameworks[&id];
         let shape = self.shapes.get(framework.wants[&demand].shape);
         if self.best_agent(shape, |_, account| account.spec.serves(&framework.spec.user)).is_some() {
-            return Waiting::Declining;
+            let is_due = self.resumes.is_some() && !framework.is_parked;
+            return if is_due { Waiting::ForItsTurn } else { Waiting::Declining };
         }
         if let Some(withheld) = self.withheld_from(&shape.need, &framework.spec.user) {
             return withheld;

@@ -59,9 +59,10 @@ impl Allocator {
         surpluses
     }
 
-    /// Saves the work of [`Allocator::review_shares`] where no framework would heed it.
-    pub fn skip_share_reviews(&mut self) {
+    /// For where no framework would heed [`Allocator::review_shares`], and a pass takes no time.
+    pub fn suit_simulation(&mut self) {
         self.reviews.is_off = true;
+        self.sweeps.never_rests = true;
     }
 
     pub(super) fn review_deadline(&self) -> Option<Time> {

@@ -11,13 +11,15 @@ use tender_protocol::Time;
 /// Passing over so many is no sweep.
 const FEW: u32 = 64;
 const REST_PER_FRAMEWORK: Duration = Duration::from_micros(200);
-const LONGEST_REST: Duration = Duration::from_millis(500);
+/// Well below the time between reviews of preemption, so that one of shares fits in between.
+const LONGEST_REST: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Sweeps {
     /// Since the last pass that came to its end.
     passed_over: u32,
     not_before: Time,
+    pub(super) never_rests: bool,
 }
 
 impl Sweeps {
@@ -29,7 +31,7 @@ impl Sweeps {
 
     pub(super) fn end_pass(&mut self, now: Time) {
         let passed_over = std::mem::take(&mut self.passed_over);
-        if passed_over > FEW {
+        if passed_over > FEW && !self.never_rests {
             self.not_before = self.not_before.max(now + (REST_PER_FRAMEWORK * passed_over).min(LONGEST_REST));
         }
     }

@@ -49,21 +49,42 @@ fn a_pass_comes_to_an_end_however_many_frameworks_it_passes_over() {
     assert_eq!(cluster.allocator.next_deadline(), None);
 }
 
-#[test]
-fn small_room_behind_many_large_demands_waits_for_the_next_sweep() {
+/// With one framework of small tasks, which has its share.
+fn small_tasks() -> (Cluster, FrameworkId) {
     let mut cluster = Cluster::new();
     let small = cluster.hungry("p", "cpus:1");
     cluster.agent("cpus:1");
     cluster.fill();
-    let crowd_and_room = |cluster: &mut Cluster| {
-        (0..100).for_each(|_| _ = cluster.hungry("p", "cpus:2"));
-        cluster.agent("cpus:1");
-    };
+    (cluster, small)
+}
+
+fn crowd_and_room(cluster: &mut Cluster) {
+    (0..100).for_each(|_| _ = cluster.hungry("p", "cpus:2"));
+    cluster.agent("cpus:1");
+}
+
+#[test]
+fn a_sweep_does_not_wait_while_a_gang_runs_out_of_time() {
+    let (mut cluster, small) = small_tasks();
+    let timeout = Some(tender_protocol::GangTimeout::Hard(Duration::from_millis(10)));
+    let gang = tender_protocol::Gang { demands: vec![(DemandId(1), demand("cpus:1", 2))], timeout };
+    let owner = cluster.framework("p", demand("cpus:1", 0));
+    cluster.allocator.declare_gang(owner, gang, true, cluster.now).unwrap();
+    for _ in 0..2 {
+        crowd_and_room(&mut cluster);
+        assert_eq!(cluster.only_offer().framework, small);
+    }
+}
+
+#[test]
+fn small_room_behind_many_large_demands_waits_for_the_next_sweep() {
+    let (mut cluster, small) = small_tasks();
     crowd_and_room(&mut cluster);
     assert_eq!(cluster.only_offer().framework, small);
 
     crowd_and_room(&mut cluster);
     assert_eq!(cluster.offers(), []);
+    assert_eq!(cluster.allocator.why(small, cluster.now), Some(Waiting::ForItsTurn));
     let rest = Duration::from_millis(20);
     assert_eq!(cluster.allocator.next_deadline(), Some(cluster.now + rest));
     cluster.wait(rest);
