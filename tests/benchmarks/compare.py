@@ -23,7 +23,7 @@ RUNS: dict[str, tuple[str, str | Path | None]] = {
     "loop": ("bench_scale.py loop", None),
     "spark": ("bench_spark.py local --cold-runs 0", SPARK),
     "flint": ("bench_flint.py --runs 3", SPARK),
-    "crowd": ("bench_scale.py loop --agents 50000 --frameworks 1000 --held 100000 --seconds 15", None),
+    "crowd": ("bench_scale.py loop --agents 50000 --frameworks 1000 --held 500000 --seconds 15", None),
     "recovery-1000": ("bench_scale.py recovery --agents 1000", None),
     "recovery-10000": ("bench_scale.py recovery --agents 10000", None),
     "allocator": ("", None),
