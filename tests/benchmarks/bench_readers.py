@@ -17,7 +17,7 @@ from clusters import Process, started
 from common import Figures
 
 AGENTS, HELD_TASKS, FRAMEWORKS, TASKS_EACH, READERS = 10_000, 100_000, 100, 160, 10
-REFRESH_S, WINDOW_S, PAIRS = 2, 4, 40
+REFRESH_S, WINDOW_S, PAIRS = 2, 4, 10
 # What each page of the dashboard asks for at a refresh.
 PAGES = {
     "overview": ["summary", "history?span=5m", "frameworks?sort=share&limit=6",
