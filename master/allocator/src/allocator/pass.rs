@@ -37,8 +37,8 @@ impl Allocator {
                 Some(framework) => {
                     if !self.serve(framework, &mut drafts, now)
                         && let Some(later) = self.sweeps.pass_over(now)
-// No gang may run out of time while there is room for it.
-&& self.gang_deadlines.first().is_none_or(|&(at, ..)| at > later)
+                        // No gang may run out of time while there is room for it.
+                        && self.gang_deadlines.first().is_none_or(|&(at, ..)| at > later)
                     {
                         self.resumes = Some(later);
                         break;
