@@ -133,10 +133,7 @@ fn small_jobs_of_a_trace_end_sooner_under_fair_than_under_fifo() {
     let dir = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| std::fs::write(dir.path().join(name), text).unwrap();
     write("jobs.tsv", "\u{feff}big\t0\t0\t6710886400\t0\t0\r\n\r\nsmall\t5\t5\t0\t0\t0\r\n");
-    write(
-        "scenario.toml",
-        "agents = [{ name = 'n', resources = 'cpus:10' }]\n[trace]\nfile = 'jobs.tsv'\nresources = 'cpus:1'\nduration = '10s'\ninput_per_task = '64'",
-    );
+    let scenario = "agents = [{ name = 'n', resources = 'cpus:10' }]\n[trace]\nfile = 'jobs.tsv'\nresources = 'cpus:1'\nduration = '10s'";
     let run = |order: &str| {
         write("policy.toml", &format!("order = '{order}'"));
         simulate(&dir.path().join("scenario.toml"), Some(&dir.path().join("policy.toml")), None)
@@ -149,7 +146,10 @@ fn small_jobs_of_a_trace_end_sooner_under_fair_than_under_fifo() {
             .map(|class| (class.tasks.0, class.median.as_secs()))
             .collect::<Vec<_>>()
     };
-    assert_eq!([medians("fifo"), medians("fair")], [[(1, 105), (100, 100)], [(1, 15), (100, 110)]]);
+    for size in ["", "input_per_task = '64'"] {
+        write("scenario.toml", &format!("{scenario}\n{size}"));
+        assert_eq!([medians("fifo"), medians("fair")], [[(1, 105), (100, 100)], [(1, 15), (100, 110)]]);
+    }
 
     for (line, cause) in [
         ("b\tnoon\t0\t1", "\"noon\" is not a number of seconds"),
