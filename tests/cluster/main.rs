@@ -34,4 +34,5 @@ mod services;
 mod several;
 mod simulation;
 mod start_up;
+mod upgrades;
 mod web;

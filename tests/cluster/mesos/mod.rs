@@ -20,13 +20,20 @@ use wire::{JSON, Response, send};
 const CALL: &str = "POST /api/v1/scheduler";
 
 /// A master with a gateway at the spare address, open to the user who runs the tests.
-fn master(scratch: &Scratch, flags: &str) -> Process {
+pub(crate) fn master(scratch: &Scratch, flags: &str) -> Process {
     let offers = if flags.contains("--offer-timeout") { "" } else { "--offer-timeout 1h" };
     scratch.master(&format!(
         "--mesos-listen {} --mesos-anonymous {} {offers} {flags}",
         scratch.spare_address(),
         login_name()
     ))
+}
+
+/// A framework of this name, which wants no offers, and stays subscribed while the result is kept.
+pub(crate) fn subscribe(scratch: &Scratch, name: &str) -> impl Sized + use<> {
+    let scheduler = Scheduler::new(scratch, json!({"name": name, "failover_timeout": 3600}));
+    scheduler.call("SUPPRESS", Value::Null);
+    scheduler
 }
 
 /// With an agent `a1`.

@@ -1,0 +1,3 @@
+//! Moving from one release to the next.
+
+mod stored;
