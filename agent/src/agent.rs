@@ -13,7 +13,7 @@ use tender_protocol::io::files::{self, DirLock};
 use tender_protocol::io::{Access, Clock, Inbox, InboxSender, LinkError, host_name, login_name, unix};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Kind, Name, Offering, Refusal, TaskId, Term, VolumeId};
+use tender_protocol::{Kind, Name, Offering, Refusal, TaskId, Term, Version, VolumeId};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -151,8 +151,13 @@ impl Agent {
         });
         let (clock, term) = (Clock::start(), book.term());
 
-        let registration =
-            Registration { key: identity.key, incarnation: identity.incarnation, forgetful: false, info };
+        let registration = Registration {
+            key: identity.key,
+            incarnation: identity.incarnation,
+            forgetful: false,
+            info,
+            keeper: Version::NEWEST,
+        };
         let driver =
             Driver::new(Core::new(registration, book, clock.now()), clock, journal, keeper, shared.clone());
         Ok(Agent { term, driver, inbox, shared, _lock: lock })

@@ -10,7 +10,7 @@ use tender_protocol::io::{Clock, Inbox, blocking, files};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::executor::FromExecutor;
 use tender_protocol::{Name, Reason, TaskId, VolumeId};
-
+use tokio::time::sleep;
 use tracing::{error, info, warn};
 
 use crate::agent::{Live, Shared};
@@ -23,6 +23,10 @@ use crate::keeper::{self, Keeper, Order, Progress, Report};
 use crate::prepare::Preparations;
 use crate::uplink::Uplink;
 use crate::{Isolation, disk, remains};
+
+/// How long the keeper of an earlier release must have had no task before it is replaced. It has then been told to
+/// forget its last ones.
+const KEEPER_IDLE: Duration = Duration::from_secs(1);
 
 pub(crate) enum Input {
     Connected(Uplink, Name),
@@ -78,8 +82,8 @@ impl Driver {
     pub(crate) async fn attach_keeper(&mut self) -> Result<()> {
         // What is meant for the old keeper must not reach the new one.
         self.flush().await;
-        let inventory = self.keeper.attach(self.shared.inbox.clone()).await?;
-        self.handle(Event::KeeperAttached(inventory));
+        let (version, inventory) = self.keeper.attach(self.shared.inbox.clone()).await?;
+        self.handle(Event::KeeperAttached(version, inventory));
         self.flush().await;
         Ok(())
     }
@@ -94,6 +98,9 @@ impl Driver {
                     }
                 }
                 () = self.clock.wait_until(self.core.next_deadline()) => self.core.advance(self.clock.now()),
+                () = sleep(KEEPER_IDLE), if self.keeper.is_outdated() && self.shared.live.is_empty() => {
+                    self.attach_keeper().await?;
+                }
             }
             self.flush().await;
         }
@@ -213,7 +220,7 @@ impl Driver {
             if !std::mem::replace(&mut has_failed, true) {
                 error!("{error}; no task starts or ends here until that works");
             }
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            sleep(Duration::from_secs(1)).await;
         }
         for effect in self.core.take_effects() {
             self.carry_out(effect).await;
@@ -237,6 +244,11 @@ impl Driver {
             Effect::ToMaster(message) => {
                 if let Some(master) = &self.master {
                     master.outbox.send(&message);
+                }
+            }
+            Effect::Reconnect => {
+                if let Some(master) = &self.master {
+                    master.outbox.abandon(io::Error::other("the agent registers again, with its new keeper"));
                 }
             }
             Effect::Began(task, allowance) => {

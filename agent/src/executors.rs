@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{FrameReader, Outbox, unix, write_frame};
+use tender_protocol::io::{FrameReader, FrameWriter, Outbox, unix};
 use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
 use tender_protocol::messages::{Secret, VERSIONS};
-use tender_protocol::{Refusal, TaskId, limits};
+use tender_protocol::{Refusal, TaskId, Version, limits};
 use tokio::net::UnixListener;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -52,7 +52,7 @@ pub(crate) async fn accept(listener: UnixListener, shared: &Arc<Shared>) {
     while let Ok(place) = strangers.clone().acquire_owned().await {
         let (read, write) = unix::accept(&listener).await.into_split();
         connections += 1;
-        let reader = FrameReader::new(read, limits::SMALL_FRAME_BYTES);
+        let reader = FrameReader::new(read, limits::SMALL_FRAME_BYTES, Version::FIRST);
         tokio::spawn(serve(reader, write, ConnectionId(connections), place, shared.clone()));
     }
 }
@@ -64,14 +64,15 @@ async fn serve(
     place: OwnedSemaphorePermit,
     shared: Arc<Shared>,
 ) {
-    let Ok(Ok((executor, subscribe))) =
+    let Ok(Ok((executor, version, subscribe))) =
         timeout(limits::HANDSHAKE, introduce(&mut reader, &mut write, &shared)).await
     else {
         return;
     };
     drop(place);
 
-    let (outbox, (throttled, mut is_throttled)) = (Outbox::new(limits::BACKLOG_BYTES), watch::channel(false));
+    let (outbox, (throttled, mut is_throttled)) =
+        (Outbox::new(limits::BACKLOG_BYTES, version), watch::channel(false));
     let mut dropped = throttled.subscribe();
     let link = ExecutorLink { id, outbox: outbox.clone(), throttled, has_exited: false };
     shared.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
@@ -105,7 +106,7 @@ async fn introduce(
     reader: &mut FrameReader<OwnedReadHalf>,
     write: &mut OwnedWriteHalf,
     shared: &Shared,
-) -> io::Result<(TaskId, FromExecutor)> {
+) -> io::Result<(TaskId, Version, FromExecutor)> {
     let Hello { versions, executor, secret } = reader.read().await?;
     // Hashes are compared, so that the time taken tells nothing of the secret.
     let welcome: Welcome = if secret.digest() != shared.executor_secret(executor).digest() {
@@ -115,12 +116,13 @@ async fn introduce(
     } else {
         VERSIONS.agree(versions)
     };
-    write_frame(write, &welcome).await?;
-    welcome.map_err(io::Error::other)?;
+    FrameWriter::new(write, Version::FIRST).write(&welcome).await?;
+    let version = welcome.map_err(io::Error::other)?;
 
+    reader.set_version(version);
     reader.set_limit(limits::FRAME_BYTES);
     match reader.read().await? {
-        subscribe @ FromExecutor::Subscribe(_) => Ok((executor, subscribe)),
+        subscribe @ FromExecutor::Subscribe(_) => Ok((executor, version, subscribe)),
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }

@@ -1,6 +1,8 @@
 //! The agent's [`Book`] on disk.
 //!
-//! The file is a line, `tender-journal FORMAT BOOT-ID`, and then records, each after its length and its CRC-32.
+//! The file is a line, `tender-journal VERSION BOOT-ID`, and then records. Each follows its length, the CRC-32 of that
+//! length, which version 1 lacks, and its own CRC-32. Opening a journal rewrites it in the newest version.
+//!
 //! Appends are not synced, so no task waits for the disk. They survive the agent's crash but not the machine's,
 //! which the boot id reveals; the tasks are gone then anyway.
 
@@ -11,14 +13,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rustix::fs::FallocateFlags;
-use tender_protocol::codec;
 use tender_protocol::io::files;
+use tender_protocol::{Version, codec};
 use tracing::warn;
 
 use crate::core::{Book, Record};
 
-/// Rises with any change to the stored types but a new variant of [`Record`].
-const FORMAT: u32 = 1;
 const MAGIC: &str = "tender-journal";
 /// The journal is rewritten once it has doubled and grown by this much.
 const SLACK_BYTES: u64 = 4 << 20;
@@ -50,8 +50,8 @@ impl Journal {
     }
 
     fn create(path: PathBuf, boot_id: String, book: &Book) -> io::Result<Self> {
-        let mut content = format!("{MAGIC} {FORMAT} {boot_id}\n").into_bytes();
-        book.snapshot().for_each(|record| encode(&record, &mut content));
+        let mut content = header(Version::NEWEST, &boot_id).into_bytes();
+        book.snapshot().try_for_each(|record| encode(&record, &mut content))?;
         let file = files::write_private(&path, &content)?;
         let length = content.len() as u64;
         Ok(Journal { path, boot_id, file, length, compact_at: 2 * length + SLACK_BYTES, reserve_at: 0 })
@@ -73,46 +73,64 @@ impl Journal {
             self.reserve_at = self.length + RESERVE_BYTES / 8;
         }
         let mut content = Vec::new();
-        records.iter().for_each(|record| encode(record, &mut content));
+        records.iter().try_for_each(|record| encode(record, &mut content))?;
         self.file.write_all_at(&content, self.length).map_err(files::about("cannot write", &self.path))?;
         self.length += content.len() as u64;
         Ok(())
     }
 }
 
-fn encode(record: &Record, content: &mut Vec<u8>) {
-    let bytes = codec::encode(record);
-    content.extend((bytes.len() as u32).to_be_bytes());
-    content.extend(crc32fast::hash(&bytes).to_be_bytes());
+fn header(version: Version, boot_id: &str) -> String {
+    format!("{MAGIC} {version} {boot_id}\n")
+}
+
+fn encode(record: &Record, content: &mut Vec<u8>) -> io::Result<()> {
+    let bytes = codec::encode(Version::NEWEST, record)?;
+    let length = (bytes.len() as u32).to_be_bytes();
+    content.extend(length);
+    content.extend(checksum(&length));
+    content.extend(checksum(&bytes));
     content.extend(bytes);
+    Ok(())
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    crc32fast::hash(bytes).to_be_bytes()
+}
+
+struct Damaged;
+
+/// Takes the next record off `rest`. One that is cut short was being written when the agent died, so nothing
+/// followed from it, and it counts as the end.
+fn take_record<'a>(rest: &mut &'a [u8], version: Version) -> Option<Result<&'a [u8], Damaged>> {
+    let length = *rest.split_off(..4)?.first_chunk()?;
+    // A length that has grown would otherwise pass for a record that is cut short, and hide all after it.
+    if version > Version::FIRST && rest.split_off(..4)? != checksum(&length) {
+        return Some(Err(Damaged));
+    }
+    let expected = rest.split_off(..4)?;
+    let bytes = rest.split_off(..u32::from_be_bytes(length) as usize)?;
+    Some(if bytes.is_empty() || expected != checksum(bytes) { Err(Damaged) } else { Ok(bytes) })
 }
 
 /// Returns whether the book is certain to have all that was ever acted on.
 fn replay(content: &[u8], boot_id: &str, book: &mut Book) -> Result<bool> {
-    let header = content.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-    let mut rest = &content[header.len()..];
-    let header = String::from_utf8_lossy(header);
-    let mut words = header.split_whitespace();
-    let format = words
-        .next()
-        .filter(|&magic| magic == MAGIC)
-        .and(words.next())
-        .and_then(|word| word.parse::<u32>().ok());
-    codec::check_format(format.context("it is not a journal")?, FORMAT)?;
+    let first_line = content.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+    let mut rest = &content[first_line.len()..];
+    let first_line = String::from_utf8_lossy(first_line);
+    let mut words = first_line.split_whitespace();
+    let format =
+        words.next().filter(|&magic| magic == MAGIC).and(words.next()).and_then(|word| word.parse().ok());
+    let version = Version::of_stored(format.context("it is not a journal")?)?;
 
-    // A record that is cut short was being written when the agent died, so nothing followed from it.
-    while let Some((length, after)) = rest.split_first_chunk()
-        && let Some((checksum, after)) = after.split_first_chunk()
-        && let Some((bytes, after)) = after.split_at_checked(u32::from_be_bytes(*length) as usize)
-    {
-        if bytes.is_empty() || crc32fast::hash(bytes) != u32::from_be_bytes(*checksum) {
+    while let Some(record) = take_record(&mut rest, version) {
+        let Ok(bytes) = record else {
             warn!("the journal is damaged; tasks that it no longer lists are lost");
             return Ok(false);
-        }
-        book.apply(codec::decode_stored(bytes).context("it holds a record from a newer release")?);
-        rest = after;
+        };
+        book.apply(codec::decode_stored(version, bytes).context("it holds a record from a newer release")?);
     }
-    Ok(words.next() == Some(boot_id))
+    Ok(first_line == header(version, boot_id))
 }
 
 #[cfg(test)]
@@ -140,14 +158,30 @@ mod tests {
     }
 
     #[test]
-    fn the_stored_format_is_unchanged() {
+    fn the_stored_format_is_unchanged_and_every_version_opens() {
         let dir = tempfile::tempdir().unwrap();
         let book = write(&dir, every_record());
         let written = hex::encode(std::fs::read(dir.path().join("journal")).unwrap());
-        assert_eq!(written, include_str!("../golden/journal-1.hex").trim_end());
-        // The second opening reads what the first has compacted.
-        for _ in 0..2 {
-            assert_eq!(open(&dir, "boot").unwrap().1, book);
+        let golden = [include_str!("../golden/journal-1.hex"), include_str!("../golden/journal-2.hex")];
+        assert_eq!(written, golden[Version::NEWEST.0 as usize - 1].trim_end());
+        for journal in golden {
+            edit(&dir, |content| *content = hex::decode(journal.trim_end()).unwrap());
+            // The second opening reads what the first has rewritten.
+            for _ in 0..2 {
+                assert_eq!(open(&dir, "boot").unwrap().1, book);
+            }
+        }
+    }
+
+    #[test]
+    fn no_flipped_bit_goes_unnoticed() {
+        let dir = tempfile::tempdir().unwrap();
+        write(&dir, every_record());
+        let whole = std::fs::read(dir.path().join("journal")).unwrap();
+        for bit in 0..8 * whole.len() {
+            let mut damaged = whole.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(!replay(&damaged, "boot", &mut Book::default()).unwrap_or(false), "bit {bit}");
         }
     }
 
@@ -155,7 +189,7 @@ mod tests {
     fn a_torn_tail_loses_only_the_last_record() {
         let records = every_record();
         let expected = write(&tempfile::tempdir().unwrap(), records[..records.len() - 1].to_vec());
-        for cut in 1..=13 {
+        for cut in 1..=17 {
             let dir = tempfile::tempdir().unwrap();
             write(&dir, records.clone());
             edit(&dir, |content| content.truncate(content.len() - cut));
@@ -179,7 +213,7 @@ mod tests {
     #[test]
     fn it_does_not_grow_without_end() {
         let dir = tempfile::tempdir().unwrap();
-        let book = write(&dir, std::iter::repeat_n(every_record().remove(1), 2 * SLACK_BYTES as usize / 11));
+        let book = write(&dir, std::iter::repeat_n(every_record().remove(1), 2 * SLACK_BYTES as usize / 15));
         assert!(dir.path().join("journal").metadata().unwrap().len() < SLACK_BYTES + 1024);
         assert_eq!(open(&dir, "boot").unwrap().1, book);
     }
@@ -187,9 +221,9 @@ mod tests {
     #[test]
     fn a_newer_format_is_refused_by_name() {
         let dir = tempfile::tempdir().unwrap();
-        std::fs::write(dir.path().join("journal"), "tender-journal 2 boot\n").unwrap();
+        std::fs::write(dir.path().join("journal"), "tender-journal 99 boot\n").unwrap();
         assert!(
-            format!("{:#}", open(&dir, "boot").err().unwrap()).contains("format 2, from a newer release")
+            format!("{:#}", open(&dir, "boot").err().unwrap()).contains("format 99, from a newer release")
         );
     }
 }

@@ -11,7 +11,7 @@ use quinn::SendStream;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use tender_protocol::io::transfer::{self, PIECE_BYTES};
-use tender_protocol::io::{Control, blocking, write_frame};
+use tender_protocol::io::{Control, FrameWriter, blocking};
 use tender_protocol::messages::request::{Answer, Follow, Piece, Read, Reply, Target};
 use tender_protocol::{Refusal, SandboxPath, TaskId};
 use tokio::io::AsyncSeekExt;
@@ -27,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) async fn serve(mut stream: Control, shared: Arc<Shared>) {
     let Ok(read) = stream.receive.read().await else { return };
-    let reader_left = stream.send.stopped();
+    let reader_left = stream.send.stream().stopped();
     tokio::select! {
         // If it fails, the reader sees a stream without an end.
         _ = answer(read, &mut stream.send, &shared) => {}
@@ -37,7 +37,7 @@ pub(crate) async fn serve(mut stream: Control, shared: Arc<Shared>) {
 
 async fn answer(
     Read { task, target, from }: Read,
-    stream: &mut SendStream,
+    stream: &mut FrameWriter<SendStream>,
     shared: &Shared,
 ) -> io::Result<()> {
     let live = shared.live.get(&task).map(|live| live.end.subscribe());
@@ -46,11 +46,11 @@ async fn answer(
         let gone = Refusal::NotFound(format!(
             "{task} has no sandbox: it never started, or the agent has removed it"
         ));
-        return write_frame(stream, &Answer::Err(gone)).await;
+        return stream.write(&Answer::Err(gone)).await;
     }
     match target {
         Target::Log(output, follow) | Target::Tail(output, follow) => {
-            write_frame(stream, &Answer::Ok(Reply::Proceed)).await?;
+            stream.write(&Answer::Ok(Reply::Proceed)).await?;
             let at =
                 |offset| LogReader::new(shared.layout.logs(task), output, offset, follow == Follow::Closely);
             let reader = match target {
@@ -63,10 +63,10 @@ async fn answer(
             Ok(file) => {
                 let mut file = tokio::fs::File::from_std(file);
                 file.seek(io::SeekFrom::Start(from)).await?;
-                write_frame(stream, &Answer::Ok(Reply::Proceed)).await?;
+                stream.write(&Answer::Ok(Reply::Proceed)).await?;
                 transfer::send(file, from, stream).await
             }
-            Err(refusal) => write_frame(stream, &Answer::Err(refusal)).await,
+            Err(refusal) => stream.write(&Answer::Err(refusal)).await,
         },
     }
 }
@@ -75,7 +75,7 @@ async fn answer(
 async fn send_log(
     mut reader: LogReader,
     mut live: Option<watch::Receiver<()>>,
-    stream: &mut SendStream,
+    stream: &mut FrameWriter<SendStream>,
 ) -> io::Result<()> {
     let (mut pause, mut end) = (SHORTEST_PAUSE, None);
     loop {
@@ -86,14 +86,14 @@ async fn send_log(
         (piece, reader) = blocking(move || (reader.read(PIECE_BYTES), reader)).await;
         match (piece?, &mut live) {
             (Some((offset, bytes)), _) if end.is_none_or(|end| offset < end) => {
-                write_frame(stream, &Piece::Data { offset, bytes: bytes.into() }).await?;
+                stream.write(&Piece::Data { offset, bytes: bytes.into() }).await?;
                 pause = SHORTEST_PAUSE;
             }
             (None, Some(task)) => match timeout(pause, task.changed()).await {
                 Ok(_) => live = None,
                 Err(_) => pause = LONGEST_PAUSE.min(2 * pause),
             },
-            _ => return write_frame(stream, &Piece::End).await,
+            _ => return stream.write(&Piece::End).await,
         }
     }
 }

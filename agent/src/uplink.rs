@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, FrameReader, Link, LinkError, Outbox, Seeker};
+use tender_protocol::io::{Control, Link, LinkError, Outbox, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{Term, limits};
@@ -54,10 +54,10 @@ async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: 
         Ok(host) => host,
         Err(error) => return error,
     };
-    let outbox = Outbox::new(limits::UPLINK_BYTES);
+    let outbox = Outbox::new(limits::UPLINK_BYTES, link.version());
     shared.inbox.send(Input::Connected(Uplink { link: link.clone(), outbox: outbox.clone() }, host)).await;
 
-    let Control { send, mut receive } = control;
+    let Control { mut send, mut receive } = control;
     let read_messages = async {
         loop {
             let input = |message| {
@@ -71,7 +71,7 @@ async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: 
     };
     tokio::select! {
         error = read_messages => error,
-        error = outbox.deliver(send) => error,
+        error = outbox.deliver(send.stream()) => error,
         error = accept_reads(link, shared) => error,
     }
 }
@@ -79,8 +79,8 @@ async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: 
 async fn accept_reads(link: &Link, shared: &Arc<Shared>) -> io::Error {
     loop {
         match link.connection().accept_bi().await {
-            Ok((send, receive)) => {
-                let stream = Control { send, receive: FrameReader::new(receive, limits::SMALL_FRAME_BYTES) };
+            Ok(stream) => {
+                let stream = Control::new(stream, limits::SMALL_FRAME_BYTES, link.version());
                 tokio::spawn(reads::serve(stream, shared.clone()));
             }
             Err(error) => return error.into(),

@@ -39,7 +39,7 @@ pub(crate) async fn logs(client: &mut Client, target: Name, follow: bool) -> Res
                 .as_ref()
                 .map_or("it was replaced on request".into(), |why| plain(&why.to_string()));
             note(format_args!("the driver goes on as {task} ({cause})")).await?;
-        } else if detail.driver_runs.len() == limits::DRIVER_RUNS && task.number > 1 {
+        } else if detail.driver_runs.len() == limits::Stored::NEWEST.driver_runs && task.number > 1 {
             note(format_args!("the driver's runs before {task} are left out")).await?;
         }
         // Its launch may still be on its way.

@@ -55,7 +55,7 @@ pub use tender_protocol::messages::deposit::{Receipt, Submitted};
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Health,
     HealthCheck, Invalid, Kind, Name, OfferId, Output, PoolPath, Port, Ports, Priority, Quantities, Reason,
-    Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Volume, VolumeId, Waiting,
+    Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Version, Volume, VolumeId, Waiting,
 };
 
 pub use error::Error;

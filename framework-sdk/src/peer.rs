@@ -27,7 +27,7 @@ use bytes::Bytes;
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use rcgen::{CertificateParams, KeyPair, PKCS_ED25519};
 use tender_protocol::io::{FrameReader, quic};
-use tender_protocol::limits;
+use tender_protocol::{Version, limits};
 use tokio::task::JoinSet;
 
 /// The secret that a framework's processes know each other by.
@@ -151,7 +151,7 @@ pub struct Stream {
 
 impl Stream {
     fn new((send, receive): (SendStream, RecvStream)) -> Self {
-        Stream { send, receive: FrameReader::new(receive, limits::PEER_MESSAGE_BYTES) }
+        Stream { send, receive: FrameReader::new(receive, limits::PEER_MESSAGE_BYTES, Version::FIRST) }
     }
 
     /// Sends a message of up to 1 GiB. It is not cancel-safe.

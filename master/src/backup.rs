@@ -1,7 +1,7 @@
 //! Backups, and new clusters made from them.
 //!
-//! A backup is a line, `tender-backup FORMAT SHA-256 LENGTH`, and then that many bytes with that hash: the encoded
-//! authority, registry and list of kept files. The content of each of those files follows.
+//! A backup is a line, `tender-backup VERSION SHA-256 LENGTH`, and then that many bytes with that hash: the authority,
+//! the registry and the list of kept files, in the cluster's version. The content of each of those files follows.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
@@ -13,12 +13,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use tender_protocol::io::cache::{Cache, Entry};
 use tender_protocol::io::{Clock, Hasher, transfer};
-use tender_protocol::{Blob, Digest, User, codec};
+use tender_protocol::{Blob, Digest, User, Version, codec};
 
 use crate::authority::Authority;
 use crate::folder::{Folder, Standing};
 use crate::registry::Registry;
-use crate::store::{self, FORMAT};
 
 /// How a backup begins.
 pub const MAGIC: &str = "tender-backup";
@@ -36,15 +35,16 @@ pub(crate) struct Backup {
 
 impl Backup {
     /// A file that this master lacks is left out. Its log says so, and the rest is worth having.
-    pub(crate) fn new(authority: &Authority, registry: &Registry, cache: &Cache) -> Self {
+    pub(crate) fn new(authority: &Authority, registry: &Registry, cache: &Cache) -> io::Result<Self> {
         let kept: BTreeSet<_> = registry.kept_files().collect();
         let present = kept.into_iter().filter_map(|(user, blob)| {
             Some(((user, blob), cache.find(user, blob).filter(|entry| entry.path().exists())?))
         });
         let (list, files): (Vec<_>, _) = present.unzip();
-        let content = codec::encode(&(authority, registry, list));
-        let header = format!("{MAGIC} {FORMAT} {} {}\n", Digest::of(&content), content.len());
-        Backup { start: Cursor::new([header.into_bytes(), content].concat().into()), files, open: None }
+        let version = registry.version();
+        let content = codec::encode(version, &(authority, registry, list))?;
+        let header = format!("{MAGIC} {version} {} {}\n", Digest::of(&content), content.len());
+        Ok(Backup { start: Cursor::new([header.into_bytes(), content].concat().into()), files, open: None })
     }
 }
 
@@ -74,15 +74,15 @@ pub(crate) fn decode(file: &mut impl BufRead) -> Result<Contents> {
         words.next() == Some(MAGIC),
         "it is not from `tender backup`; give such a file, or a stopped master's whole folder"
     );
-    codec::check_format(
-        words.next().and_then(|format| format.parse().ok()).context(DAMAGED)?,
-        store::FORMAT,
-    )?;
+    let version = Version::of_stored(words.next().and_then(|format| format.parse().ok()).context(DAMAGED)?)?;
     let (digest, length) =
         (words.next(), words.next().and_then(|length| length.parse().ok()).context(DAMAGED)?);
     file.take(length).read_to_end(&mut content)?;
     ensure!(Some(Digest::of(&content).to_string().as_str()) == digest, DAMAGED);
-    codec::decode_stored(&content).context("it is from a newer release")
+    let (authority, mut registry, files): Contents =
+        codec::decode_stored(version, &content).context(DAMAGED)?;
+    registry.reindex();
+    Ok((authority, registry, files))
 }
 
 /// Makes `dir` the folder of a cluster's only master. `source` is a backup, or a stopped master's folder.
@@ -123,5 +123,5 @@ fn open(source: &Path) -> Result<Box<dyn BufRead>> {
         _ => error,
     })?;
     let (Standing::Member(_, authority), registry) = folder.inspect()? else { return Err(not_a_masters()) };
-    Ok(Box::new(BufReader::new(Backup::new(&authority, &registry, &folder.files()?))))
+    Ok(Box::new(BufReader::new(Backup::new(&authority, &registry, &folder.files()?)?)))
 }

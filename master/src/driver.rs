@@ -82,7 +82,7 @@ pub(crate) async fn lead_when_elected(
         let policy =
             parse(&registry.policy).or_else(|error| replacement.as_deref().map_or(Err(error), parse));
         let policy = policy.context("cannot use the stored policy; give another with --policy")?;
-        info!("leading the cluster, in term {}", registry.term.0);
+        info!("leading the cluster, in term {} and with version {}", registry.term.0, registry.version());
         lead(shared, options, supply, registry, policy, clock).await;
         warn!("no longer leading the cluster");
         backoff = Backoff::default();
@@ -117,13 +117,15 @@ async fn lead(
     let (sender, mut driving) = (inbox.sender(), JoinSet::new());
     driving.spawn(driver.run(clock, inbox));
     shared.reign.send_replace(Some(reign));
+    let raise_version = async |version| sender.send(Input::Event(Event::MastersHave(version))).await;
     tokio::select! {
         // A panic also closes the channels, which must not pass for the end of the term.
         biased;
         Some(Err(error)) = driving.join_next() => std::panic::resume_unwind(error.into_panic()),
         () = commit(consensus, term, proposed, sender.clone()) => {}
         () = ask_for_samples(sender.clone()) => {}
-        () = provide(supply, options, ordered, sender) => {}
+        never = consensus.raise_version_when_due(raise_version) => never,
+        () = provide(supply, options, ordered, sender.clone()) => {}
         Err(_) = consensus.tidy_members() => {}
         () = consensus.until_leading(false) => {}
     }

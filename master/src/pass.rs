@@ -26,7 +26,7 @@ impl Passes {
     pub(crate) fn seal(&self, token: &Secret, expires: Time) -> Secret {
         let nonce: [u8; NONCE_LEN] =
             ring::rand::generate(&SystemRandom::new()).expect("Linux has getrandom").expose();
-        let mut content = codec::encode(&(token, expires));
+        let mut content = codec::fixed::encode(&(token, expires));
         let sealed = self.0.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(PREFIX),
@@ -47,7 +47,7 @@ impl Passes {
         let (nonce, content) = bytes.split_first_chunk_mut()?;
         let content =
             self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(PREFIX), content).ok()?;
-        codec::decode(content).ok()
+        codec::fixed::decode(content).ok()
     }
 }
 

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::Versioned;
 use crate::{Invalid, Name, codec, invalid, limits};
 
 /// Facts about an agent that are not used up, written `rack:r1;disk:ssd`.
@@ -93,7 +94,8 @@ impl fmt::Display for Attributes {
 /// | `!rack` | `rack` is absent |
 ///
 /// The key `name` stands for the agent's name, unless the agent has such an attribute.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Versioned)]
+#[original(..=Lacks)]
 #[non_exhaustive]
 pub enum Constraint {
     /// The attribute has one of these values.

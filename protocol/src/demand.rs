@@ -1,23 +1,30 @@
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Constraint, Invalid, Name, Resources, codec, invalid, limits};
+use crate::codec::Versioned;
+use crate::{Constraint, Invalid, Name, Resources, Version, codec, invalid, limits};
 
 /// So many tasks of one shape, which a framework has yet to launch.
 ///
 /// It is a level and not a request, so stating it again changes nothing. The master offers the level less
 /// what its outstanding offers already cover.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Demand {
     pub tasks: u64,
     pub shape: Resources,
     pub constraints: Vec<Constraint>,
     /// Agents to try first, in this order.
     pub preferred: Vec<Name>,
+    /// The version that an agent must have to run the tasks.
+    #[since(2)]
+    pub version: Version,
 }
 
 impl Demand {
+    /// For tasks that any agent with room for them can run.
+    pub fn new(tasks: u64, shape: Resources) -> Self {
+        Demand { tasks, shape, constraints: Vec::new(), preferred: Vec::new(), version: Version::FIRST }
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
         if self.shape.quantities().is_empty() {
             Err(invalid!("a task must ask for some resource"))
@@ -41,7 +48,8 @@ impl Demand {
 }
 
 /// For how long what a framework declined is not offered to it again. Reviving lifts either kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=For)]
 pub enum Filter {
     /// A moment, and only until the framework raises its demand.
     Brief,

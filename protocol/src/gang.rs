@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::Versioned;
 use crate::{Demand, DemandId, Invalid, PoolPath, Quantities, invalid, limits};
 
 /// Demands whose tasks are offered and launched all together or not at all.
@@ -15,7 +16,8 @@ pub struct Gang {
 }
 
 /// How long a gang may wait, counted from when there is first room for one of its members.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Soft)]
 pub enum GangTimeout {
     /// Then it fails.
     Hard(Duration),
@@ -24,7 +26,8 @@ pub enum GangTimeout {
 }
 
 /// Why the master has given a gang up. Its demands are gone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=OverUserLimit)]
 #[non_exhaustive]
 pub enum GangFailure {
     /// Its hard timeout, of this length, has passed.

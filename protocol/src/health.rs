@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::Versioned;
 use crate::{Invalid, Reason, invalid, limits};
 
 /// How an agent tests, again and again, that a task works.
@@ -33,7 +34,8 @@ pub struct HealthCheck {
     pub reports_each_failure: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Https)]
 pub enum Probe {
     /// The program and its arguments.
     Command(Vec<String>),
@@ -45,7 +47,8 @@ pub enum Probe {
 }
 
 /// What a probe has found, with no word of whether that is good. Each is nothing if there was no answer in time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Versioned)]
+#[original(..=Connected)]
 pub enum Finding {
     ExitCode(Option<i32>),
     HttpStatus(Option<u16>),
@@ -53,7 +56,8 @@ pub enum Finding {
 }
 
 /// A port on 127.0.0.1 of a task's machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Number)]
 #[non_exhaustive]
 pub enum Port {
     /// One that the task holds: 0 is its `PORT0`.
@@ -149,7 +153,8 @@ impl HealthCheck {
 }
 
 /// Whether a live task can be given requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Versioned)]
+#[original(..=Stopping)]
 #[non_exhaustive]
 pub enum Health {
     /// It has no health check.

@@ -1,9 +1,11 @@
 //! What Tender's master, agent and SDK have in common: resources, ids, messages and their encoding.
 //!
-//! Everything here that derives `Serialize` is a promise. The encoding has no field names, so an enum may
-//! only grow at its end and a struct never changes: add a variant that carries a new struct instead.
+//! Everything here that can be encoded is a promise to older releases. [`codec::Versioned`] says how to add to it.
 //!
 //! Frameworks should depend on `tender-sdk`, which re-exports what they need.
+
+// For the paths that `Versioned` writes.
+extern crate self as tender_protocol;
 
 pub mod codec;
 pub mod limits;
@@ -30,6 +32,7 @@ mod resources;
 mod status;
 mod task;
 mod time;
+mod version;
 mod volume;
 mod waiting;
 
@@ -50,6 +53,7 @@ pub use task::{
     Blob, Guise, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work, check_note,
 };
 pub use time::{Time, doubled};
+pub use version::{TooNew, Version};
 pub use volume::Volume;
 pub use waiting::{Standing, Waiting};
 

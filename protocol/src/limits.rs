@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Version;
+
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
@@ -92,8 +94,6 @@ pub const CHECKPOINT_BYTES: usize = MIB;
 pub const CHECKPOINT_TASKS: usize = 50_000;
 /// A checkpoint with that list.
 pub const STORED_CHECKPOINT_BYTES: usize = 5 * MIB;
-/// Those of all of one user's frameworks.
-pub const CHECKPOINT_BYTES_PER_USER: usize = 64 * MIB;
 /// Those of one user that are being stored at one time.
 pub const PENDING_CHECKPOINT_BYTES: usize = 16 * MIB;
 /// One shipped file.
@@ -104,10 +104,6 @@ pub const FILES_PER_TASK: usize = 1024;
 pub const KEPT_FILES: usize = 2 * FILES_PER_TASK;
 /// A driver's command, with its environment and the names and hashes of its files.
 pub const DRIVER_BYTES: usize = 256 * KIB;
-/// What the masters store of the drivers and kept files of one user's live frameworks, without the files' content.
-pub const DEPOSIT_BYTES_PER_USER: usize = 64 * MIB;
-/// The latest runs of a framework's driver, whose logs can be found through the framework.
-pub const DRIVER_RUNS: usize = 8;
 /// What a scheduler publishes about its framework.
 pub const REPORT_BYTES: usize = 2 * KIB;
 
@@ -123,12 +119,8 @@ pub const MANIFEST_BYTES: u64 = 4 << 20;
 pub const SERVER_SILENCE: Duration = Duration::from_secs(60);
 /// The memory, in MiB, of a task that asks for none.
 pub const UNSTATED_MEM: u64 = 128;
-/// Persistent volumes on one agent.
-pub const VOLUMES_PER_AGENT: usize = 256;
-/// Static reservations on one agent, and as many dynamic ones.
+/// Static reservations on one agent.
 pub const RESERVATIONS_PER_AGENT: usize = 32;
-/// Volumes and reservations of one user. Operators' do not count.
-pub const RESERVATIONS_PER_USER: usize = 10_000;
 
 /// Tasks and messages that wait inside an executor. Beyond it, tasks fail and messages are dropped.
 pub const EXECUTOR_QUEUE_BYTES: usize = 256 * MIB;
@@ -146,18 +138,10 @@ pub const LINE_BYTES: usize = MIB;
 
 /// Masters in a cluster.
 pub const MASTERS: usize = 7;
-/// Live frameworks in a cluster.
-pub const FRAMEWORKS: usize = 100_000;
 /// Live frameworks of one user.
 pub const FRAMEWORKS_PER_USER: usize = 10_000;
-/// Agents in a cluster, unreachable ones included.
-pub const AGENTS: usize = 200_000;
 /// Ended tasks that the master remembers.
 pub const ENDED_TASKS: usize = 10_000;
-/// Ended frameworks that the master remembers.
-pub const ENDED_FRAMEWORKS: usize = 1000;
-/// Ended detached frameworks that it remembers beside those, with their exit statuses.
-pub const ENDED_DETACHED: usize = 10_000;
 /// Rows in one page of a listing.
 pub const PAGE_ROWS: usize = 256;
 /// Tasks that are looked at to fill such a page.
@@ -201,7 +185,7 @@ pub const MEASURED_RESOURCES: usize = 8;
 pub const PASS_LIFE: Duration = Duration::from_secs(12 * 3600);
 
 /// Connections that have shown a token.
-pub const CONNECTIONS: usize = AGENTS + FRAMEWORKS;
+pub const CONNECTIONS: usize = Stored::NEWEST.agents + Stored::NEWEST.frameworks;
 /// Connections with one user's or viewer's token.
 pub const CONNECTIONS_PER_TOKEN: usize = 1024;
 /// Requests and transfers that one connection may have open.
@@ -222,3 +206,57 @@ pub const REGISTRATION: Duration = Duration::from_secs(60);
 const _: () = assert!(COMMAND_BYTES + DATA_BYTES < FRAME_BYTES, "any one task fits in a frame");
 const _: () = assert!(4 * FRAME_BYTES <= BACKLOG_BYTES, "a few large messages do not drop a peer");
 const _: () = assert!(FOLLOWED_STREAMS <= STREAMS as usize * 3 / 4, "other requests get through");
+
+/// The limits that decide what a command in the masters' log does.
+///
+/// Masters of two releases must do the same with one log. So these go by the cluster's version, and those of a version
+/// that has been released never change.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    /// Agents in a cluster, unreachable ones included.
+    pub agents: usize,
+    /// Live frameworks in a cluster.
+    pub frameworks: usize,
+    /// Ended frameworks that the master remembers.
+    pub ended_frameworks: usize,
+    /// Ended detached frameworks that it remembers beside those, with their exit statuses.
+    pub ended_detached: usize,
+    /// The latest runs of a framework's driver, whose logs can be found through the framework.
+    pub driver_runs: usize,
+    /// The checkpoints of all of one user's frameworks.
+    pub checkpoint_bytes_per_user: usize,
+    /// What the masters store of the drivers and kept files of one user's live frameworks, without the files' content.
+    pub deposit_bytes_per_user: usize,
+    /// Pools whose order an operator has set.
+    pub ordered_pools: usize,
+    /// Volumes and reservations of one user. Operators' do not count.
+    pub reservations_per_user: usize,
+    /// Dynamic reservations on one agent.
+    pub reservations_per_agent: usize,
+    /// Persistent volumes on one agent.
+    pub volumes_per_agent: usize,
+}
+
+impl Stored {
+    pub const NEWEST: Stored = Stored::of(Version::NEWEST);
+
+    const FIRST: Stored = Stored {
+        agents: 200_000,
+        frameworks: 100_000,
+        ended_frameworks: 1000,
+        ended_detached: 10_000,
+        driver_runs: 8,
+        checkpoint_bytes_per_user: 64 * MIB,
+        deposit_bytes_per_user: 64 * MIB,
+        ordered_pools: 10_000,
+        reservations_per_user: 10_000,
+        reservations_per_agent: 32,
+        volumes_per_agent: 256,
+    };
+    const BY_VERSION: [Stored; Version::NEWEST.0 as usize] = [Stored::FIRST, Stored::FIRST];
+
+    /// The version must be one that this build has.
+    pub const fn of(version: Version) -> Stored {
+        Stored::BY_VERSION[version.0 as usize - 1]
+    }
+}

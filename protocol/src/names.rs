@@ -155,7 +155,7 @@ mod tests {
     #[test]
     fn decoding_checks_names_too() {
         for bad in ["\x1b[2J".to_owned(), "x".repeat(limits::NAME_BYTES + 1)] {
-            assert!(codec::decode::<Name>(&codec::encode(&bad)).is_err());
+            assert!(codec::fixed::decode::<Name>(&codec::fixed::encode(&bad)).is_err());
         }
     }
 }

@@ -1,12 +1,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
+use crate::codec::Versioned;
 use crate::{Invalid, invalid};
 
 /// How urgent a framework is. The cluster's policy decides what that is worth. No release will add a level.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Versioned)]
+#[original(..=VeryHigh)]
 pub enum Priority {
     /// `very-low`
     VeryLow,

@@ -1,9 +1,10 @@
-use serde::{Deserialize, Serialize};
-
 use crate::Invalid;
+use crate::codec::Versioned;
 
 /// Why the master or an agent turned down a request or closed a connection.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+// A connection may be closed before a version is agreed, so each new variant needs an `instead`.
+#[derive(Clone, Debug, PartialEq, Eq, Versioned, thiserror::Error)]
+#[original(..=AgentGone)]
 #[non_exhaustive]
 pub enum Refusal {
     /// The peers share no version of the protocol.

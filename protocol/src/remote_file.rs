@@ -3,6 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::Versioned;
 use crate::{Digest, FileName, Invalid, SandboxPath, invalid};
 
 /// A file that the agent fetches into the sandbox before the task starts.
@@ -42,7 +43,8 @@ pub struct RemoteFile {
     pub is_kept: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=TarZstd)]
 pub enum Archive {
     Zip,
     Tar,

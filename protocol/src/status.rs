@@ -4,7 +4,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Finding, Invalid, PoolPath, TaskId, Time, VolumeId, Work, invalid, limits};
+use crate::codec::Versioned;
+use crate::{Amount, Finding, Invalid, PoolPath, TaskId, Time, Version, VolumeId, Work, invalid, limits};
 
 /// A step in a task's life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +43,8 @@ impl Status {
 }
 
 /// Where a task is in its life. It ends in exactly one of the terminal states.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Versioned)]
+#[original(..=Unreachable)]
 #[non_exhaustive]
 pub enum TaskState {
     /// Launched, and not yet running.
@@ -113,7 +115,8 @@ impl fmt::Display for TaskState {
 }
 
 /// What caused a status.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Versioned)]
+#[original(..=Found)]
 #[non_exhaustive]
 pub enum Reason {
     /// The process exited with this code.
@@ -167,6 +170,9 @@ pub enum Reason {
     TimeLimit(Duration),
     #[doc(hidden)]
     Found(Finding),
+    /// It needs an agent of this version, and was launched on an older one.
+    #[since(2, instead = Reason::Reported(self.to_string()))]
+    AgentTooOld(Version),
 }
 
 impl Reason {
@@ -215,6 +221,7 @@ impl fmt::Display for Reason {
             Self::VolumeLimit(volume, size) => {
                 write!(f, "its volume {volume} grew past its size of {size} MiB")
             }
+            Self::AgentTooOld(version) => write!(f, "it needs an agent of {}", version.releases()),
             Self::Drained => f.write_str("its agent was drained"),
             Self::Healthy => f.write_str("its health check passed"),
             Self::Unhealthy(why) => write!(f, "its health check failed: {why}"),
@@ -245,7 +252,8 @@ fn signal_name(signal: i32) -> Option<&'static str> {
 }
 
 /// One of a process's two output streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Versioned)]
+#[original(..=Stderr)]
 pub enum Output {
     /// Standard output.
     Stdout,

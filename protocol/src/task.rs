@@ -4,6 +4,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::codec::Versioned;
 use crate::names::checked_text;
 use crate::{
     Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile, Resources,
@@ -24,7 +25,8 @@ pub struct TaskSpec {
 }
 
 /// An executor is itself a task, so it is offered, accounted for, reported and killed like any other.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Assigned)]
 pub enum Work {
     Command(Process),
     /// A process that connects to its agent to be given tasks.
@@ -37,7 +39,8 @@ pub enum Work {
 }
 
 /// [`Work`] without its content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Assigned)]
 pub enum TaskKind {
     Command,
     Executor,
@@ -65,7 +68,8 @@ pub struct Process {
 }
 
 /// Has the agent present itself to a process as another system's would. Only its driver reads the content.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Mesos)]
 pub enum Guise {
     /// With what an executor is told as it subscribes; a command has none.
     Mesos(Bytes),

@@ -3,10 +3,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Constraint, FrameworkId, Kind, Name, PoolPath, Quantities, Resources, User, VolumeId};
+use crate::codec::Versioned;
+use crate::{
+    Amount, Constraint, FrameworkId, Kind, Name, PoolPath, Quantities, Resources, User, Version, VolumeId,
+};
 
 /// Why a framework is not being offered anything.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=ForItsTurn)]
 #[non_exhaustive]
 pub enum Waiting {
     /// No agent is connected.
@@ -141,6 +145,14 @@ pub enum Waiting {
     NoWorkerFits,
     /// There is room, and the master has yet to pass over the many frameworks ahead. That takes a fraction of a second.
     ForItsTurn,
+    /// Only agents that are too old for a task could hold it.
+    #[since(2, instead = Waiting::Declining)]
+    AgentsTooOld {
+        /// One of them.
+        agent: Name,
+        /// The version that the task needs.
+        needed: Version,
+    },
 }
 
 /// What a framework and its pool hold, beside their fair shares.
@@ -178,6 +190,7 @@ impl Waiting {
                 | Self::TooLarge { .. }
                 | Self::NoSuchCombination(_)
                 | Self::GangTooLarge { .. }
+                | Self::AgentsTooOld { .. }
         )
     }
 }
@@ -311,6 +324,12 @@ impl fmt::Display for Waiting {
                  see their size and maximum in `tender autoscale`",
             ),
             Self::ForItsTurn => f.write_str("there is room, and its turn is about to come"),
+            Self::AgentsTooOld { agent, needed } => write!(
+                f,
+                "it needs an agent of {}, and those that could hold it are older, such as {agent}; \
+                 an agent that is upgraded while it runs tasks counts as older until it has been idle",
+                needed.releases()
+            ),
             Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),
             Self::DriverCrashed(left) => {
                 write!(f, "its driver has crashed, and starts again in {}s", left.as_secs() + 1)

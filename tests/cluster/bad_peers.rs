@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tender_protocol::io::{Control, Link, LinkError, Seeker, quic, write_frame};
+use tender_protocol::io::{Control, FrameWriter, Link, LinkError, Seeker, quic};
 use tender_protocol::messages::request::{Answer, Piece, Reply, Request};
 use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Notice, Subscription};
 use tender_protocol::messages::{Hello, Role, Versions};
-use tender_protocol::{Blob, Digest, Refusal, Term, codec};
+use tender_protocol::{Blob, Digest, Refusal, Term, Version, codec};
 
 use crate::harness::{PATIENCE, Scratch};
 
@@ -27,19 +27,19 @@ fn frame(content: &[u8]) -> Vec<u8> {
 async fn a_malformed_oversized_or_untimely_message_closes_only_its_connection() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let _bystander = scratch.sleepers("bystander", "");
-    let huge_name = [&[0, 0][..], &codec::encode(&(1u64 << 60))].concat();
-    let with_a_tail = [codec::encode(&Call::Open), vec![0]].concat();
+    let huge_name = [&[0, 0][..], &codec::fixed::encode(&(1u64 << 60))].concat();
+    let with_a_tail = [codec::fixed::encode(&Call::Open), vec![0]].concat();
     for bytes in [
         vec![0xff; 4],
         frame(&[]),
         frame(&[200]),
         frame(&huge_name),
         frame(&with_a_tail),
-        frame(&codec::encode(&Call::Open)),
+        frame(&codec::fixed::encode(&Call::Open)),
     ] {
         for role in [Role::Scheduler, Role::Agent, Role::Client] {
             let (link, mut control) = connect(&scratch, role).await;
-            control.send.write_all(&bytes).await.unwrap();
+            control.send.stream().write_all(&bytes).await.unwrap();
             assert!(matches!(refusal(&link).await, Some(Refusal::Violation(_))), "{role:?} sent {bytes:?}");
         }
     }
@@ -70,13 +70,16 @@ async fn a_peer_from_the_future_is_told_which_versions_are_spoken() {
     let connection = connecting.unwrap().await.unwrap();
     let (mut send, _receive) = connection.open_bi().await.unwrap();
     let hello = Hello {
-        versions: Versions { oldest: 7, newest: 9 },
+        versions: Versions { oldest: Version(7), newest: Version(9) },
         token: access.token().clone(),
         role: Role::Client,
         term: Term(0),
     };
-    write_frame(&mut send, &hello).await.unwrap();
-    assert_eq!(quic::refusal(&connection.closed().await), Some(Refusal::Version { oldest: 1, newest: 1 }));
+    FrameWriter::new(&mut send, Version::FIRST).write(&hello).await.unwrap();
+    assert_eq!(
+        quic::refusal(&connection.closed().await),
+        Some(Refusal::Version { oldest: 1, newest: Version::NEWEST.0 })
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -98,7 +101,7 @@ async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
         key: 1,
         alias: None,
     };
-    write_frame(&mut control.send, &Call::Subscribe(Subscription::New(info))).await.unwrap();
+    control.send.write(&Call::Subscribe(Subscription::New(info))).await.unwrap();
     control.receive.read::<Notice>().await.unwrap();
 
     let blob = Blob { digest: Digest::of(b"right"), size: 5 };
@@ -108,7 +111,7 @@ async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
         let (reply, mut stream) = link.begin(&Request::Upload(blob)).await.unwrap();
         assert_eq!(reply, Reply::Proceed);
         for piece in [Piece::Data { offset: 0, bytes: content.into() }, Piece::End] {
-            let _ = write_frame(&mut stream.send, &piece).await;
+            let _ = stream.send.write(&piece).await;
         }
         assert_eq!(stream.receive.read::<Answer>().await.unwrap().is_ok(), is_stored, "{content}");
     }

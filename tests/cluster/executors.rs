@@ -1,9 +1,9 @@
 //! The SDK's executor, as a real process under a real agent.
 
-use tender_protocol::io::{FrameReader, unix, write_frame};
-use tender_protocol::limits;
+use tender_protocol::io::{FrameReader, FrameWriter, unix};
 use tender_protocol::messages::executor::{Hello, Welcome};
 use tender_protocol::messages::{Secret, VERSIONS};
+use tender_protocol::{Version, limits};
 use tender_sdk::{Command, Error, Refusal, Task, TaskId, TaskState};
 
 use crate::harness::{PROGRAMS, Scratch};
@@ -83,10 +83,11 @@ async fn no_other_process_can_speak_for_an_executor() {
     let (mut driven, executor) = with_puppet(&scratch).await;
     driven.status(executor).await;
     let (read, mut write) = unix::connect(&scratch.path("a1/executors/socket")).await.unwrap().into_split();
-    write_frame(&mut write, &Hello { versions: VERSIONS, executor, secret: Secret::generate() })
+    FrameWriter::new(&mut write, Version::FIRST)
+        .write(&Hello { versions: VERSIONS, executor, secret: Secret::generate() })
         .await
         .unwrap();
-    let welcome: Welcome = FrameReader::new(read, 1024).read().await.unwrap();
+    let welcome: Welcome = FrameReader::new(read, 1024, Version::FIRST).read().await.unwrap();
     assert!(matches!(welcome, Err(Refusal::Forbidden(_))));
     assert!(matches!(tender_sdk::executor::Executor::connect().await, Err(Error::NotAnExecutor)));
 }

@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tender_protocol::io::FrameReader;
 use tender_protocol::messages::{Greeting, Hello, Roster, agent, executor, request, scheduler};
-use tender_protocol::{codec, limits};
+use tender_protocol::{Version, codec, limits};
 
-const READERS: [fn(&[u8]); 16] = [
+const READERS: [fn(Version, &[u8]); 16] = [
     read::<Hello>,
     read::<Greeting>,
     read::<Roster>,
@@ -34,17 +34,20 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // A mutation seldom keeps a length right, so the bytes are also tried as one frame's content.
     let framed = [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
     for read in READERS {
-        read(bytes);
-        read(&framed);
+        for version in Version::all() {
+            read(version, bytes);
+            read(version, &framed);
+        }
     }
 });
 
-fn read<T: Serialize + DeserializeOwned + PartialEq + Debug>(stream: &[u8]) {
-    let mut frames = FrameReader::new(stream, limits::FRAME_BYTES);
+fn read<T: Serialize + DeserializeOwned + PartialEq + Debug>(version: Version, stream: &[u8]) {
+    let mut frames = FrameReader::new(stream, limits::FRAME_BYTES, version);
     while let Poll::Ready(Ok(message)) =
         pin!(frames.read::<T>()).poll(&mut Context::from_waker(Waker::noop()))
     {
         std::hint::black_box(format!("{message:?}"));
-        assert_eq!(codec::decode::<T>(&codec::encode(&message)).expect("it was just encoded"), message);
+        let bytes = codec::encode(version, &message).expect("it came in that version");
+        assert_eq!(codec::decode::<T>(version, &bytes).expect("it was just encoded"), message);
     }
 }

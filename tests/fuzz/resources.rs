@@ -20,7 +20,7 @@ fn parse(text: &str) -> Option<Resources> {
     let resources: Resources = text.parse().ok()?;
     assert_eq!(resources.to_string().parse(), Ok(resources.clone()));
     assert_eq!(
-        codec::decode::<Resources>(&codec::encode(&resources)).expect("it was just encoded"),
+        codec::fixed::decode::<Resources>(&codec::fixed::encode(&resources)).expect("it was just encoded"),
         resources
     );
     Some(resources)

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
 use tender_protocol::io::files;
 
 pub(crate) use devices::Device;
@@ -34,13 +35,15 @@ pub(crate) struct Folder {
     pub(crate) controllers: Vec<Controller>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Versioned)]
+#[original(..=V2)]
 pub(crate) enum Version {
     V1,
     V2,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Versioned)]
+#[original(..=Devices)]
 pub(crate) enum Controller {
     Cpu,
     /// Measures CPU time. Version 2 always does.

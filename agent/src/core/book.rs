@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::{
     Amount, FrameworkId, Health, Output, Quantities, Reason, Status, TaskId, Tenure, Term, VolumeId,
@@ -18,7 +19,8 @@ const FORGOTTEN_STATUSES: u32 = 1000;
 /// The least that an update with data counts for, as an executor can make any number of them for one task.
 const SMALLEST_UPDATE: usize = 4096;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=MostAssigned)]
 pub enum Record {
     Tenure(Tenure),
     /// Records may be missing, so this tenure must not go on.

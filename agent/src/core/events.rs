@@ -5,7 +5,7 @@ use std::time::Duration;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
-use tender_protocol::{Name, Ports, Process, Reason, TaskId, Term, User, VolumeId};
+use tender_protocol::{Name, Ports, Process, Reason, TaskId, Term, User, Version, VolumeId};
 
 use super::Allowance;
 use crate::keeper::{Inventory, Report};
@@ -25,7 +25,7 @@ pub enum Event {
     Breach(TaskId, Reason),
     Erased(VolumeId),
     /// There is a new connection to a keeper. Orders on the old one may not have arrived.
-    KeeperAttached(Inventory),
+    KeeperAttached(Version, Inventory),
     FromKeeper(Report),
     FromExecutor(TaskId, FromExecutor),
     ExecutorDisconnected(TaskId),
@@ -34,6 +34,8 @@ pub enum Event {
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     ToMaster(ToMaster),
+    /// End the connection to the master, if there is one: what the agent has registered with is out of date.
+    Reconnect,
     /// A task that has a sandbox is live from now until [`Effect::Ended`].
     Began(TaskId, Allowance),
     /// An executor has a new allowance.

@@ -92,7 +92,7 @@ impl Core {
             Event::Prepared(task, outcome) => self.prepared(task, outcome),
             Event::Breach(task, reason) => self.stop_for_breach(task, reason),
             Event::Erased(volume) => self.send_to_master(ToMaster::Erased(volume)),
-            Event::KeeperAttached(inventory) => self.keeper_attached(inventory),
+            Event::KeeperAttached(version, inventory) => self.keeper_attached(version, inventory),
             Event::FromKeeper(report) => self.handle_report(report),
             Event::FromExecutor(executor, message) => self.handle_executor(executor, message),
             Event::ExecutorDisconnected(executor) => self.await_executor(executor),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tender_protocol::{Health, Reason, TaskId, TaskKind, TaskState};
+use tender_protocol::{Health, Reason, TaskId, TaskKind, TaskState, Version};
 
 use super::book::Task;
 use super::{Core, Effect, Launch, Record};
@@ -83,7 +83,10 @@ impl Core {
         }
     }
 
-    pub(super) fn keeper_attached(&mut self, inventory: Inventory) {
+    pub(super) fn keeper_attached(&mut self, version: Version, inventory: Inventory) {
+        if std::mem::replace(&mut self.registration.keeper, version) != version {
+            self.effects.push(Effect::Reconnect);
+        }
         let kept: BTreeSet<_> = inventory.tasks.into_iter().collect();
         let is_process = |task: &&Task| !matches!(task.held.kind, TaskKind::Assigned(_));
         let is_missing = |id: &TaskId| !kept.contains(id) && !self.preparing.contains_key(id);

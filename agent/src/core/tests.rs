@@ -4,7 +4,7 @@ use TaskState::{Failed, Finished, Killed, Lost, NeverStarted, Running};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::executor::{FromExecutor, Outcome};
-use tender_protocol::{AgentId, Blob, Digest, Output, Process, Resources, ShippedFile, limits};
+use tender_protocol::{AgentId, Blob, Digest, Output, Process, Resources, ShippedFile, Version, limits};
 
 use super::*;
 use crate::keeper::{Inventory, Progress, Report};
@@ -68,15 +68,20 @@ impl Harness {
             (of("cpus:8;mem:8192"), Default::default());
         let info =
             AgentInfo { name: of("a"), host: of("h"), total, reserved, attributes, only_user, sandboxes };
-        let registration =
-            Registration { key: Secret(String::new()), incarnation: 1, forgetful: false, info };
+        let registration = Registration {
+            key: Secret(String::new()),
+            incarnation: 1,
+            forgetful: false,
+            info,
+            keeper: Version::NEWEST,
+        };
         let mut harness = Harness {
             core: Core::new(registration, book, Time(0)),
             now: Time(0),
             journal,
             effects: Vec::new(),
         };
-        harness.handle(Event::KeeperAttached(inventory));
+        harness.handle(Event::KeeperAttached(Version::NEWEST, inventory));
         harness
     }
 
@@ -217,7 +222,7 @@ fn the_tasks_of_a_dead_keeper_are_lost_and_killed() {
     harness.launch(1, with_a_file());
     let (journal, new_keeper) = (harness.journal.clone(), Inventory { is_new: true, ..Inventory::default() });
 
-    harness.handle(Event::KeeperAttached(new_keeper.clone()));
+    harness.handle(Event::KeeperAttached(Version::NEWEST, new_keeper.clone()));
     assert_eq!(
         (harness.statuses(), harness.count(&Effect::KillOrphans(vec![task(0)]))),
         (vec![(0, Running), (0, Lost)], 1)
@@ -231,7 +236,7 @@ fn the_tasks_of_a_dead_keeper_are_lost_and_killed() {
 fn orphans_are_killed_by_the_next_agent_if_this_one_only_recorded_their_loss() {
     let (mut harness, new_keeper) = (Harness::new(), Inventory { is_new: true, ..Inventory::default() });
     harness.launch(0, Work::Command(process()));
-    harness.handle(Event::KeeperAttached(new_keeper.clone()));
+    harness.handle(Event::KeeperAttached(Version::NEWEST, new_keeper.clone()));
     assert_eq!(Harness::replay(harness.journal, new_keeper).count(&Effect::KillOrphans(vec![task(0)])), 1);
 }
 

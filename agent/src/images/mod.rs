@@ -73,7 +73,7 @@ pub(crate) async fn pull(
     account: &Account,
     shared: &Arc<Shared>,
 ) -> Result<Arc<Pulled>> {
-    let key = (framework, Digest::of(&codec::encode(&(&image.name, &image.login))));
+    let key = (framework, Digest::of(&codec::fixed::encode(&(&image.name, &image.login))));
     let pull = {
         let mut pulls = lock(&shared.images.pulls);
         let pull = pulls.entry(key).or_default();

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
-use tender_protocol::io::{FrameReader, InboxSender, Outbox, files, unix, write_frame};
-use tender_protocol::limits;
+use tender_protocol::io::{FrameReader, FrameWriter, InboxSender, Outbox, files, unix};
+use tender_protocol::messages::VERSIONS;
+use tender_protocol::{Version, codec, limits};
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -18,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::inherit;
-use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, VERSIONS};
+use super::messages::{FRAME_BYTES, Greeting, GreetingStart, Inventory, Order};
 use super::server::{self, SOCKET};
 use crate::driver::Input;
 
@@ -33,6 +34,7 @@ pub(crate) enum KeeperMode {
 pub(crate) struct Keeper {
     dir: PathBuf,
     mode: KeeperMode,
+    version: Version,
     outbox: Outbox,
     pid: Option<i32>,
     connection: JoinSet<()>,
@@ -44,21 +46,24 @@ pub(crate) struct Keeper {
 impl Keeper {
     pub(crate) fn new(dir: PathBuf, mode: KeeperMode) -> Self {
         let (connection, embedded, stop) = Default::default();
-        Keeper { dir, mode, outbox: Outbox::new(limits::UPLINK_BYTES), pid: None, connection, embedded, stop }
+        let (version, outbox) = (Version::NEWEST, Outbox::new(limits::UPLINK_BYTES, Version::NEWEST));
+        Keeper { dir, mode, version, outbox, pid: None, connection, embedded, stop }
     }
 
     /// Connects, and passes reports to the inbox until the connection breaks.
-    pub(crate) async fn attach(&mut self, inbox: InboxSender<Input>) -> Result<Inventory> {
+    ///
+    /// A keeper that has no task ends as its agent leaves it, so attaching again replaces an idle one.
+    pub(crate) async fn attach(&mut self, inbox: InboxSender<Input>) -> Result<(Version, Inventory)> {
+        self.connection.shutdown().await;
         let log = self.dir.join("log");
         let (mut reports, write, greeting) = timeout(limits::HANDSHAKE, self.connect())
             .await
             .with_context(|| format!("the keeper does not answer; see {}", log.display()))??;
-        let (_, inventory) = greeting.context("the running keeper is of another release")?;
+        let (version, inventory) = greeting.context("the running keeper is of another release")?;
 
         self.pid = write.as_ref().peer_cred()?.pid();
-        self.outbox = Outbox::new(limits::UPLINK_BYTES);
+        (self.version, self.outbox) = (version, Outbox::new(limits::UPLINK_BYTES, version));
         let outbox = self.outbox.clone();
-        self.connection = JoinSet::new();
         self.connection.spawn(async move {
             let read = async { while inbox.forward(&mut reports, Input::Report).await.is_ok() {} };
             tokio::select! {
@@ -68,7 +73,12 @@ impl Keeper {
             drop(reports);
             inbox.send(Input::KeeperDetached).await;
         });
-        Ok(inventory)
+        Ok((version, inventory))
+    }
+
+    /// Whether it is of an earlier release than this agent, and so cannot run all that the agent could.
+    pub(crate) fn is_outdated(&self) -> bool {
+        self.version < Version::NEWEST
     }
 
     pub(crate) fn send(&self, order: &Order) {
@@ -108,9 +118,11 @@ impl Keeper {
 
     async fn greet(&self) -> io::Result<Greeted> {
         let (read, mut write) = UnixStream::into_split(unix::connect(&self.dir.join(SOCKET)).await?);
-        write_frame(&mut write, &VERSIONS).await?;
-        let mut reader = FrameReader::new(read, FRAME_BYTES);
-        let greeting = reader.read().await?;
+        FrameWriter::new(&mut write, Version::FIRST).write(&VERSIONS).await?;
+        let mut reader = FrameReader::new(read, FRAME_BYTES, Version::FIRST);
+        let frame = reader.frame().await?;
+        reader.set_version(codec::fixed::decode_start::<GreetingStart>(&frame)?.unwrap_or_default());
+        let greeting = reader.decode(&frame)?;
         Ok((reader, write, greeting))
     }
 

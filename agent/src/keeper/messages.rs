@@ -1,23 +1,24 @@
 //! Between an agent and its keeper, which may be of an older release.
 //!
-//! The agent sends its [`Versions`], and the keeper answers with a [`Greeting`].
+//! The agent sends its [`Versions`](tender_protocol::messages::Versions), and the keeper answers with a [`Greeting`].
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tender_protocol::messages::Versions;
-use tender_protocol::{Finding, Output, Ports, Reason, Refusal, Supervision, TaskId, User};
+use tender_protocol::codec::Versioned;
+use tender_protocol::{Finding, Output, Ports, Reason, Refusal, Supervision, TaskId, User, Version};
 
 use crate::cgroups::{Cgroup, Limits};
 use crate::container::Container;
 
-pub(super) const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
 /// Above the limit between machines, since an inventory is one message.
 pub(super) const FRAME_BYTES: usize = 64 << 20;
 
-/// The agreed version, and what the keeper has.
-pub(super) type Greeting = Result<(u32, Inventory), Refusal>;
+/// The agreed version, and in that version what the keeper has.
+pub(super) type Greeting = Result<(Version, Inventory), Refusal>;
+/// How a [`Greeting`] begins in every version.
+pub(super) type GreetingStart = Result<Version, Refusal>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -28,7 +29,8 @@ pub struct Inventory {
     pub reports: Vec<Report>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=SetGrace)]
 pub(crate) enum Order {
     Spawn(Box<Spawn>),
     /// SIGTERM to the process group, the grace period, and SIGKILL.
@@ -73,7 +75,8 @@ pub struct Report {
     pub progress: Progress,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=Found)]
 pub enum Progress {
     Started,
     Wrote(Output),
@@ -96,10 +99,10 @@ mod tests {
 
     use super::*;
     use crate::cgroups::Controller::*;
-    use crate::cgroups::{Device, Folder, Version};
+    use crate::cgroups::{self, Device, Folder};
 
     #[test]
-    fn the_wire_format_is_unchanged() {
+    fn the_wire_format_of_each_version_is_unchanged() {
         let task = "fw-7.2.300".parse().unwrap();
         let folder = |version, controllers| Folder { path: "/c".into(), version, controllers };
         let spawn = Spawn {
@@ -117,7 +120,9 @@ mod tests {
             sandbox: "/s".into(),
             logs: "/l".into(),
             log_bytes: 9,
-            cgroup: Cgroup { folders: vec![folder(Version::V1, vec![Cpu, Cpuacct, Memory, Pids, Devices])] },
+            cgroup: Cgroup {
+                folders: vec![folder(cgroups::Version::V1, vec![Cpu, Cpuacct, Memory, Pids, Devices])],
+            },
             limits: Limits {
                 cpus: "1".parse().unwrap(),
                 caps_cpus: true,
@@ -129,7 +134,7 @@ mod tests {
                 runtime: "/r".into(),
                 bundle: "/b".into(),
                 mount_options: c"o".into(),
-                nest: Cgroup { folders: vec![folder(Version::V2, vec![])] },
+                nest: Cgroup { folders: vec![folder(cgroups::Version::V2, vec![])] },
             }),
             arg0: None,
         };
@@ -142,7 +147,7 @@ mod tests {
             Progress::Found(Finding::ExitCode(None)),
         ];
         let reports = progress.map(|progress| Report { task, progress }).into();
-        let greeting: Greeting = Ok((1, Inventory { is_new: true, tasks: vec![task], reports }));
+        let greeting: Greeting = Ok((Version(1), Inventory { is_new: true, tasks: vec![task], reports }));
         let orders = [
             Order::Spawn(Box::new(spawn)),
             Order::Kill(task),
@@ -150,7 +155,13 @@ mod tests {
             Order::KillNow(task),
             Order::SetGrace(task, Duration::from_secs(1)),
         ];
-        let lines: Vec<_> = orders.iter().map(encode).chain([encode(&greeting)]).map(hex::encode).collect();
-        assert_eq!(lines.join("\n"), include_str!("../../golden/keeper-1.hex").trim_end());
+        let golden: [&str; Version::NEWEST.0 as usize] =
+            [include_str!("../../golden/keeper-1.hex"), include_str!("../../golden/keeper-2.hex")];
+        for (version, golden) in Version::all().zip(golden) {
+            let encoded =
+                orders.iter().map(|order| encode(version, order)).chain([encode(version, &greeting)]);
+            let lines: Vec<_> = encoded.map(|bytes| hex::encode(bytes.unwrap())).collect();
+            assert_eq!(lines.join("\n"), golden.trim_end());
+        }
     }
 }

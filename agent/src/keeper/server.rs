@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex};
 
 use tender_protocol::io::files::{self, DirLock};
 use tender_protocol::io::{FrameReader, Outbox, lock, unix};
-use tender_protocol::{TaskId, limits};
+use tender_protocol::messages::VERSIONS;
+use tender_protocol::{TaskId, Version, limits};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::inherit;
-use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, Progress, Report, Spawn, VERSIONS};
+use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, Progress, Report, Spawn};
 use super::spares::Spares;
 use super::supervise::{Kill, supervise};
 
@@ -80,9 +81,12 @@ impl Keeper {
 
     async fn serve_agent(self: &Arc<Self>, stream: UnixStream) -> io::Result<()> {
         let (read, write) = stream.into_split();
-        let (mut orders, outbox) = (FrameReader::new(read, FRAME_BYTES), Outbox::new(limits::UPLINK_BYTES));
-        let greeting: Greeting =
-            VERSIONS.agree(orders.read().await?).map(|version| (version, self.attach(&outbox)));
+        let mut orders = FrameReader::new(read, FRAME_BYTES, Version::FIRST);
+        let agreed = VERSIONS.agree(orders.read().await?);
+        let version = agreed.clone().unwrap_or_default();
+        orders.set_version(version);
+        let outbox = Outbox::new(limits::UPLINK_BYTES, version);
+        let greeting: Greeting = agreed.map(|version| (version, self.attach(&outbox)));
         outbox.send(&greeting);
         let mut delivery = pin!(outbox.deliver(write));
         loop {

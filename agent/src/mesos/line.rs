@@ -10,10 +10,10 @@ use bytes::Bytes;
 use tender_mesos::executor::Event;
 use tender_mesos::http::{Answer, Events, Reply};
 use tender_mesos::values::Id;
-use tender_protocol::io::{FrameReader, Outbox, lock, unix, write_frame};
-use tender_protocol::limits;
+use tender_protocol::io::{FrameReader, FrameWriter, Outbox, lock, unix};
 use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
 use tender_protocol::messages::{Secret, VERSIONS};
+use tender_protocol::{Version, limits};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -47,8 +47,8 @@ impl Executor {
         updates: Vec<Checked>,
     ) -> Answer {
         let hello = Hello { versions: VERSIONS, executor: self.id, secret };
-        let (reader, writer) = connect(socket, &hello).await.map_err(Reply::unavailable)?;
-        let ((events, reply), outbox) = (Events::open(), Outbox::new(limits::UPLINK_BYTES));
+        let (reader, writer, version) = connect(socket, &hello).await.map_err(Reply::unavailable)?;
+        let ((events, reply), outbox) = (Events::open(), Outbox::new(limits::UPLINK_BYTES, version));
         events.send(welcome);
         let line = Arc::new(Line {
             events,
@@ -104,12 +104,16 @@ impl Executor {
     }
 }
 
-async fn connect(socket: &Path, hello: &Hello) -> io::Result<(FrameReader<OwnedReadHalf>, OwnedWriteHalf)> {
+async fn connect(
+    socket: &Path,
+    hello: &Hello,
+) -> io::Result<(FrameReader<OwnedReadHalf>, OwnedWriteHalf, Version)> {
     let (reader, mut writer) = unix::connect(socket).await?.into_split();
-    write_frame(&mut writer, hello).await?;
-    let mut reader = FrameReader::new(reader, limits::FRAME_BYTES);
-    reader.read::<Welcome>().await?.map_err(io::Error::other)?;
-    Ok((reader, writer))
+    FrameWriter::new(&mut writer, Version::FIRST).write(hello).await?;
+    let mut reader = FrameReader::new(reader, limits::FRAME_BYTES, Version::FIRST);
+    let version = reader.read::<Welcome>().await?.map_err(io::Error::other)?;
+    reader.set_version(version);
+    Ok((reader, writer, version))
 }
 
 impl Line {

@@ -116,7 +116,7 @@ impl Gateway {
                 continue;
             };
             let content = std::fs::read(&path).map_err(files::about("cannot read", &path))?;
-            match codec::decode(&content).ok().and_then(|stored| Executor::new(id, stored)) {
+            match codec::fixed::decode(&content).ok().and_then(|stored| Executor::new(id, stored)) {
                 Some(executor) => executors.insert(executor),
                 None => warn!(
                     "{} is damaged or from a newer release, so {id} cannot subscribe again",
@@ -166,7 +166,7 @@ impl Gateway {
             none => none.insert(self.serve(port::bind_any()?)?).0.port(),
         };
         let stored = Stored::V1 { uid: account.uid().as_raw(), port, briefing };
-        let (content, dir) = (codec::encode(&stored), self.dir.clone());
+        let (content, dir) = (codec::fixed::encode(&stored), self.dir.clone());
         let executor =
             Executor::new(id, stored).context("the executor's description is from a newer release");
         executor
@@ -233,7 +233,7 @@ mod tests {
         let json = r#"{"agent_id":{"value":"a"},"executor":{"executor_id":{"value":"e"}},"framework":{"id":{"value":"f"},"name":"n","user":"u"},"hostname":"h"}"#;
         let length = json.len() as u8;
         let file = [&[0, 7, 80, length + 3, 0, length], json.as_bytes(), &[0]].concat();
-        let executor = Executor::new(*TaskId::ALL.start(), codec::decode(&file).unwrap()).unwrap();
+        let executor = Executor::new(*TaskId::ALL.start(), codec::fixed::decode(&file).unwrap()).unwrap();
         let name = Head { framework_id: "f".into(), executor_id: "e".into() };
         assert_eq!((executor.uid, executor.port, executor.name()), (7, 80, name));
     }

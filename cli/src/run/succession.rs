@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tender_protocol::codec;
+use tender_protocol::{Version, codec};
 use tender_sdk::{Events, Inheritance};
 
 use super::Options;
@@ -16,13 +16,15 @@ pub(super) const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const MOST_RUNNING: usize = 16_000;
 
 pub(super) fn save(job: &Job, bookmarks: &Bookmarks, events: &mut Events) -> Result<()> {
-    Ok(events.checkpoint(codec::encode(&(job, bookmarks)))?)
+    Ok(events.checkpoint(codec::encode(Version::NEWEST, &(job, bookmarks))?)?)
 }
 
 /// With nothing to inherit, the job is at its start.
 pub(super) fn restore(options: &Options, inheritance: &Inheritance) -> Result<(Job, Bookmarks)> {
     let (mut job, bookmarks) = match &inheritance.checkpoint {
-        Some(checkpoint) => codec::decode_stored(checkpoint).context("cannot read the job's checkpoint")?,
+        Some(checkpoint) => {
+            codec::decode_stored(Version::NEWEST, checkpoint).context("cannot read the job's checkpoint")?
+        }
         None => {
             let mut job = Job::new(options.count, options.retries);
             job.gang = options.gang.then(Default::default);

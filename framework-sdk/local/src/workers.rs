@@ -41,7 +41,7 @@ impl Workers {
                 let stored = std::fs::read(folder.join(DECLARATION))?;
                 ensure!(stored.first() == Some(&FORMAT), "a later release has written it");
                 let name = folder.file_name().unwrap_or_default().to_string_lossy().parse()?;
-                workers.start(&name, &codec::decode_stored::<(u8, _)>(&stored)?.1)
+                workers.start(&name, &codec::fixed::decode::<(u8, _)>(&stored)?.1)
             };
             resume().with_context(|| format!("cannot start the worker in {}", folder.display()))?;
         }
@@ -97,7 +97,7 @@ impl Workers {
         (options.name, options.attributes) = (Some(name.clone()), declaration.attributes.clone());
         options.resources = Some(declaration.resources.clone());
         let agent = Agent::open(&dir, self.access.clone(), options)?;
-        files::write_private(&dir.join(DECLARATION), &codec::encode(&(FORMAT, declaration)))?;
+        files::write_private(&dir.join(DECLARATION), &codec::fixed::encode(&(FORMAT, declaration)))?;
         let (stop, stopped) = oneshot::channel();
         let run = async move {
             // The master marks a worker gone before it has it stopped.

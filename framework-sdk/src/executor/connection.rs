@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use tender_protocol::io::{Backoff, FrameReader, Outbox, lock, unix, write_frame};
-use tender_protocol::limits;
+use tender_protocol::io::{Backoff, FrameReader, FrameWriter, Outbox, lock, unix};
 use tender_protocol::messages::executor::{Hello, SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE, Welcome};
 use tender_protocol::messages::{Secret, VERSIONS};
+use tender_protocol::{Version, limits};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::core::Core;
-use crate::Error;
+use crate::{Error, Refusal};
 
 /// How long an executor waits for its agent to come back.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 
-type Stream = (FrameReader<OwnedReadHalf>, OwnedWriteHalf);
+type Stream = (FrameReader<OwnedReadHalf>, OwnedWriteHalf, Version);
 
 /// Owns the driver's task. Dropping it disconnects.
 pub(super) struct Connection {
@@ -101,7 +101,7 @@ async fn reach(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
     let (deadline, mut backoff) = (Instant::now() + PATIENCE, Backoff::default());
     loop {
         match greet(socket, hello).await {
-            Ok((welcome, stream)) => return Ok(welcome.map(|_| stream)?),
+            Ok(greeted) => return Ok(greeted?),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied || Instant::now() > deadline => {
                 return Err(Error::Unreachable(format!(
                     "cannot reach the agent at {}: {error}",
@@ -113,16 +113,20 @@ async fn reach(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
     }
 }
 
-async fn greet(socket: &Path, hello: &Hello) -> io::Result<(Welcome, Stream)> {
+async fn greet(socket: &Path, hello: &Hello) -> io::Result<Result<Stream, Refusal>> {
     let (read, mut write) = unix::connect(socket).await?.into_split();
-    write_frame(&mut write, hello).await?;
-    let mut reader = FrameReader::new(read, limits::FRAME_BYTES);
-    Ok((reader.read().await?, (reader, write)))
+    FrameWriter::new(&mut write, Version::FIRST).write(hello).await?;
+    let mut reader = FrameReader::new(read, limits::FRAME_BYTES, Version::FIRST);
+    let welcome: Welcome = reader.read().await?;
+    Ok(welcome.map(|version| {
+        reader.set_version(version);
+        (reader, write, version)
+    }))
 }
 
 /// The core counts as connected as soon as this returns. The future completes when the connection breaks.
-fn converse((mut reader, write): Stream, shared: Arc<Shared>) -> impl Future<Output = ()> {
-    let outbox = Outbox::new(limits::UPLINK_BYTES);
+fn converse((mut reader, write, version): Stream, shared: Arc<Shared>) -> impl Future<Output = ()> {
+    let outbox = Outbox::new(limits::UPLINK_BYTES, version);
     lock(&shared.driven).outbox = Some(outbox.clone());
     shared.with_core(Core::connected);
     async move {

@@ -190,11 +190,11 @@ async fn maintain(access: Access, shared: Arc<Shared>) {
 }
 
 async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<Shared>) -> std::io::Error {
-    let outbox = Outbox::new(limits::UPLINK_BYTES);
+    let outbox = Outbox::new(limits::UPLINK_BYTES, link.version());
     lock(&shared.driven).outbox = Some(outbox.clone());
-    shared.with_core(Core::connected);
+    shared.with_core(|core| core.connected(link.version()));
 
-    let (Control { send, mut receive }, mut uploads) = (control, JoinSet::new());
+    let (Control { mut send, mut receive }, mut uploads) = (control, JoinSet::new());
     let read_notices = async {
         loop {
             let notice = match receive.read().await {
@@ -222,7 +222,7 @@ async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<S
     tokio::select! {
         biased;
         error = read_notices => error,
-        error = outbox.deliver(send) => error,
+        error = outbox.deliver(send.stream()) => error,
         error = link.connection().closed() => error.into(),
     }
 }

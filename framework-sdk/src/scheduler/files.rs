@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tender_protocol::io::{Control, Hasher, Link, LinkError, blocking, lock, transfer, write_frame};
+use tender_protocol::io::{Control, Hasher, Link, LinkError, blocking, lock, transfer};
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply, Request, wrong_reply};
 use tender_protocol::{Blob, Refusal, ShippedFile, limits};
@@ -170,7 +170,7 @@ pub(super) async fn deposit(
     sources: &BTreeMap<Blob, Source>,
 ) -> Result<Reply, LinkError> {
     let (_, mut stream) = link.begin(&Request::Deposit).await?;
-    write_frame(&mut stream.send, deposit).await.map_err(|error| link.explain(error))?;
+    stream.send.write(deposit).await.map_err(|error| link.explain(error))?;
     let Reply::Missing(missing) = next_reply(link, &mut stream).await? else {
         return Err(wrong_reply());
     };

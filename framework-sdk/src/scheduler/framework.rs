@@ -6,7 +6,7 @@ use std::time::Duration;
 use tender_protocol::io::login_name;
 use tender_protocol::messages::scheduler::FrameworkInfo;
 
-use crate::{Attributes, Constraint, Invalid, Priority, Resources};
+use crate::{Attributes, Command, Constraint, Invalid, Priority, Resources, Version};
 
 /// A framework to be registered by [`Scheduler::connect`](crate::Scheduler::connect).
 #[derive(Clone, Debug)]
@@ -123,12 +123,13 @@ pub struct Demand {
     shape: Resources,
     constraints: Vec<Constraint>,
     preferred: Vec<String>,
+    version: Version,
 }
 
 impl Demand {
     /// A million tasks cost the master no more than one does.
     pub fn new(tasks: u64, shape: Resources) -> Self {
-        Demand { tasks, shape, constraints: Vec::new(), preferred: Vec::new() }
+        Demand { tasks, shape, constraints: Vec::new(), preferred: Vec::new(), version: Version::FIRST }
     }
 
     /// Only agents that meet every constraint are offered.
@@ -143,15 +144,24 @@ impl Demand {
         self
     }
 
+    /// Only agents whose release can run this command are offered. That matters while a cluster is being upgraded.
+    ///
+    /// Without it, a task that is launched on too old an agent ends as
+    /// [`NeverStarted`](crate::TaskState::NeverStarted), and from then on all of the scheduler's demands avoid such agents.
+    pub fn to_run(mut self, command: &Command) -> Self {
+        self.version = self.version.max(command.version_needed());
+        self
+    }
+
     /// Says why it could not be declared.
     pub fn check(&self) -> Result<(), Invalid> {
         self.clone().into_wire().map(drop)
     }
 
     pub(super) fn into_wire(self) -> Result<tender_protocol::Demand, Invalid> {
-        let Demand { tasks, shape, constraints, preferred } = self;
+        let Demand { tasks, shape, constraints, preferred, version } = self;
         let preferred = preferred.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
-        let demand = tender_protocol::Demand { tasks, shape, constraints, preferred };
+        let demand = tender_protocol::Demand { tasks, shape, constraints, preferred, version };
         demand.check().map(|()| demand)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::{Mount, Process, TaskKind, TaskSpec, Work};
+use tender_protocol::{Mount, Process, TaskKind, TaskSpec, Version, Work, codec};
 
 use crate::{Files, HealthCheck, Image, Invalid, RemoteFile, Resources, TaskId, VolumeId};
 
@@ -106,6 +106,10 @@ impl Command {
     pub fn announce_output(mut self) -> Self {
         self.0.announce_output = true;
         self
+    }
+
+    pub(super) fn version_needed(&self) -> Version {
+        codec::version_needed(&self.0)
     }
 
     /// Says why a task with these resources would be invalid.

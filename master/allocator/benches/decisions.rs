@@ -53,7 +53,7 @@ impl Rules for Pools {
 /// One of 16 shapes.
 fn hungry(pool: u64) -> Demand {
     let shape = parse(&format!("cpus:{};mem:{}GiB", 1 + pool % 2, 1 + pool / 2 % 8));
-    Demand { tasks: 1_000_000, shape, constraints: Vec::new(), preferred: Vec::new() }
+    Demand::new(1_000_000, shape)
 }
 
 /// No two are alike.
@@ -96,9 +96,11 @@ impl Cluster {
             (Allocator::new(policy, Term(1), Duration::from_secs(10)), Vec::new());
         for number in 0..agents {
             let (name, total) = (parse(&format!("agent-{number}")), parse("cpus:16;mem:64GiB"));
-            let (attributes, only_user, reservations) = Default::default();
-            allocator
-                .add_agent(AgentId(number), AgentSpec { name, total, attributes, only_user, reservations });
+            let (attributes, only_user, version, reservations) = Default::default();
+            allocator.add_agent(
+                AgentId(number),
+                AgentSpec { name, total, attributes, only_user, version, reservations },
+            );
         }
         for (pool, demand) in (0..pools).flat_map(|pool| [(pool, hungry(pool)), (pool, unmeetable(pool))]) {
             let id = FrameworkId(shapes.len() as u64);

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tender_protocol::{Attributes, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, User};
+use tender_protocol::{
+    Attributes, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, User, Version,
+};
 
 use crate::Reservations;
 use crate::amounts::minus;
@@ -19,6 +21,8 @@ pub struct AgentSpec {
     pub attributes: Attributes,
     /// If set, only this user's frameworks are offered the agent.
     pub only_user: Option<User>,
+    /// It is offered only for demands that need no later one.
+    pub version: Version,
     /// They must fit within the total.
     pub reservations: Reservations,
 }

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slab::Slab;
 use tender_protocol::{
-    AgentId, Amount, Constraint, FrameworkId, Kind, PoolPath, Quantities, Resources, VolumeId,
+    AgentId, Amount, Constraint, Demand, FrameworkId, Kind, PoolPath, Quantities, Resources, Version,
+    VolumeId,
 };
 
 use crate::account::{Account, AgentSpec};
@@ -21,11 +22,18 @@ pub(crate) struct Need {
     /// Nothing for an open framework, which takes all the room on an agent.
     pub(crate) task: Option<Resources>,
     pub(crate) constraints: Vec<Constraint>,
+    /// The version that an agent must have.
+    pub(crate) version: Version,
     /// The lowest pool whose reservations it may use.
     pub(crate) audience: Option<PoolPath>,
 }
 
 impl Need {
+    pub(crate) fn of(demand: &Demand, audience: Option<PoolPath>) -> Self {
+        let Demand { shape, constraints, version, .. } = demand;
+        Need { task: Some(shape.clone()), constraints: constraints.clone(), version: *version, audience }
+    }
+
     pub(crate) fn is_within(&self, free: &Quantities) -> bool {
         match &self.task {
             Some(resources) => free.contains(resources.quantities()),
@@ -60,6 +68,10 @@ impl Need {
     }
 
     pub(crate) fn admits(&self, agent: &AgentSpec) -> bool {
+        self.version <= agent.version && self.constraints_admit(agent)
+    }
+
+    pub(crate) fn constraints_admit(&self, agent: &AgentSpec) -> bool {
         self.constraints.iter().all(|rule| rule.admits(&agent.name, &agent.attributes))
     }
 
@@ -78,7 +90,9 @@ impl Need {
 
     /// Whether it cares for more than amounts.
     pub(crate) fn is_constrained(&self) -> bool {
-        !self.constraints.is_empty() || self.task.as_ref().is_some_and(names_something)
+        !self.constraints.is_empty()
+            || self.version > Version::FIRST
+            || self.task.as_ref().is_some_and(names_something)
     }
 
     /// Leftovers below these are not worth a round trip to an open framework.

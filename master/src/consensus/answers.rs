@@ -4,15 +4,16 @@ use anyhow::{Result, bail};
 use bytes::BytesMut;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest};
 use quinn::RecvStream;
+use tender_protocol::Version;
 use tender_protocol::io::{FrameReader, lock};
 use tender_protocol::messages::request::Piece;
 
 use super::Consensus;
 use super::messages::{Call, Reply, Welcome};
-use crate::store::{Snapshot, Vote};
+use crate::store::{EncodedRegistry, Snapshot, Vote};
 
 impl Consensus {
-    pub(crate) fn welcome(&self, version: u32) -> Welcome {
+    pub(crate) fn welcome(&self, version: Version) -> Welcome {
         Welcome { version, id: self.id, release: super::RELEASE.into() }
     }
 
@@ -44,7 +45,7 @@ impl Consensus {
                 let last = ballot.last_log_id.map(Into::into);
                 Ok(Reply::Ballot { vote: ballot.vote.into(), is_granted: ballot.vote_granted, last })
             }
-            Call::Snapshot { vote, progress } => {
+            Call::Snapshot { vote, progress, version } => {
                 let mut registry = BytesMut::new();
                 loop {
                     match rest.read().await? {
@@ -53,7 +54,8 @@ impl Consensus {
                         Piece::Failed(refusal) => bail!(refusal),
                     }
                 }
-                let snapshot = Snapshot { progress, registry: registry.freeze() };
+                let snapshot =
+                    Snapshot { progress, registry: EncodedRegistry { version, bytes: registry.freeze() } };
                 let last = snapshot.progress.applied;
                 lock(&self.replica.arriving).insert(last, snapshot.clone());
                 let installed = self.raft.install_full_snapshot(vote.into(), snapshot.into()).await;

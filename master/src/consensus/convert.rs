@@ -1,14 +1,13 @@
 //! Between openraft's types and the stored ones.
 
-use bytes::Bytes;
 use openraft::{EntryPayload, LeaderId, LogId, Membership, SnapshotMeta, StoredMembership};
 
 use crate::registry::Proposal;
-use crate::store::{Content, Entry, MasterId, Members, Position, Progress, Snapshot, Vote};
+use crate::store::{Content, EncodedRegistry, Entry, MasterId, Members, Position, Progress, Snapshot, Vote};
 
 openraft::declare_raft_types!(
-    /// Applying a proposal says whether it was enacted. A node is an address, and a snapshot an encoded registry.
-    pub(crate) Types: D = Proposal, R = bool, NodeId = MasterId, Node = String, SnapshotData = Bytes
+    /// Applying a proposal says whether it was enacted. A node is an address.
+    pub(crate) Types: D = Proposal, R = bool, NodeId = MasterId, Node = String, SnapshotData = EncodedRegistry
 );
 
 impl From<LogId<MasterId>> for Position {

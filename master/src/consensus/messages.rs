@@ -6,21 +6,24 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tender_protocol::{Blob, Refusal, User};
+use tender_protocol::codec::Versioned;
+use tender_protocol::{Blob, Refusal, User, Version};
 
 use crate::core::Errand;
 use crate::store::{Entry, MasterId, Position, Progress, Vote};
 
+/// Its layout is the same in every version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Welcome {
-    /// The agreed version of the protocol, which also says what kinds of entry this master knows.
-    pub(crate) version: u32,
+    /// The latest that both have.
+    pub(crate) version: Version,
     /// An address can pass to another master, so the caller checks this.
     pub(crate) id: MasterId,
     pub(crate) release: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=File)]
 pub(crate) enum Call {
     Append {
         vote: Vote,
@@ -36,6 +39,9 @@ pub(crate) enum Call {
     Snapshot {
         vote: Vote,
         progress: Progress,
+        /// That of the registry.
+        #[since(2)]
+        version: Version,
     },
     /// The caller hears no leader, and asks whether it would be elected.
     Canvass {
@@ -53,7 +59,8 @@ pub(crate) enum Call {
 
 pub(crate) type Answer = Result<Reply, Refusal>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=Removed)]
 pub(crate) enum Reply {
     Done,
     AppendedUpTo(Option<Position>),

@@ -13,6 +13,7 @@ pub(crate) mod messages;
 mod network;
 mod storage;
 mod timing;
+mod upgrade;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -66,7 +67,8 @@ impl Consensus {
         store: Store,
         config: ClientConfig,
     ) -> Result<(Arc<Self>, Running)> {
-        let (replica, network) = (Replica::open(store.clone())?, Network::new(config));
+        let replica = Replica::open(store.clone())?;
+        let network = Network::new(config, replica.clone());
         let (started, is_started) = oneshot::channel();
         let work = async move {
             let config = Arc::new(timing::raft_config().validate()?);
@@ -133,7 +135,10 @@ impl Consensus {
     /// Starts a new term, in which no earlier leader's proposal counts, and gives the registry at its start.
     pub(crate) async fn begin_term(&self, now: Time) -> Option<Registry> {
         let term = self.with_registry(|registry| registry.term);
-        self.propose(Proposal { term, commands: vec![Command::Elected(now)] }).await.then_some(())?;
+        // With the version raised here, a master that has just been upgraded serves nobody with the old one.
+        let raise = self.higher_common_version().map(Command::RaiseVersion);
+        let commands = raise.into_iter().chain([Command::Elected(now)]).collect();
+        self.propose(Proposal { term, commands }).await.then_some(())?;
         self.with_registry(|registry| (registry.term.0 == term.0 + 1).then(|| registry.clone()))
     }
 

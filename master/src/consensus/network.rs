@@ -14,18 +14,21 @@ use openraft::{RaftNetwork, RaftNetworkFactory};
 use quinn::ClientConfig;
 use tender_protocol::io::{Control, Dialled, LinkError, lock, transfer};
 use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
-use tender_protocol::{Refusal, Term};
+use tender_protocol::{Refusal, Term, Version};
 use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
 
 use super::convert::Types;
 use super::messages::{Answer, Call, Reply, Welcome};
+use super::storage::Replica;
 use super::timing;
-use crate::store::MasterId;
+use crate::store::{EncodedRegistry, MasterId};
 
 #[derive(Clone)]
 pub(super) struct Network {
     config: Arc<Mutex<ClientConfig>>,
     contacts: Arc<DashMap<MasterId, Contact>>,
+    replica: Replica,
 }
 
 /// What is known of another master.
@@ -43,6 +46,15 @@ impl Contact {
         self.addresses.as_ref().filter(|(then, _)| then == listed).map_or(listed, |(_, given)| given)
     }
 
+    fn open_connection(&self) -> Option<&Dialled> {
+        self.connection.as_ref().filter(|dialled| dialled.connection().close_reason().is_none())
+    }
+
+    /// The version that it has greeted with, while it still answers. Another release may take its place otherwise.
+    pub(super) fn version(&self) -> Option<Version> {
+        self.open_connection().filter(|_| self.is_reachable()).map(Dialled::version)
+    }
+
     pub(super) fn is_reachable(&self) -> bool {
         self.answered.is_some_and(|answered| answered.elapsed() < timing::LEADER_SILENCE)
     }
@@ -56,13 +68,13 @@ pub(crate) struct Colleague {
 }
 
 impl Network {
-    pub(super) fn new(config: ClientConfig) -> Self {
-        Network { config: Arc::new(Mutex::new(config)), contacts: Arc::default() }
+    pub(super) fn new(config: ClientConfig, replica: Replica) -> Self {
+        Network { config: Arc::new(Mutex::new(config)), contacts: Arc::default(), replica }
     }
 
     /// One that shares no connection with this.
     pub(super) fn apart(&self) -> Self {
-        Network { config: self.config.clone(), contacts: Arc::default() }
+        Network { contacts: Arc::default(), ..self.clone() }
     }
 
     pub(super) fn note_address(&self, id: MasterId, listed: &str, given: &str) {
@@ -132,23 +144,33 @@ impl Colleague {
 
     pub(super) async fn connection(&self) -> Result<Dialled, LinkError> {
         let contact = self.network.contact(self.id);
-        if let Some(open) =
-            contact.connection.clone().filter(|known| known.connection().close_reason().is_none())
-        {
-            return Ok(open);
+        if let Some(open) = contact.open_connection() {
+            return Ok(open.clone());
         }
         let config = lock(&self.network.config).clone();
         let dialled = Dialled::to(contact.address(&self.address), config).await?;
         let hello =
             Hello { versions: VERSIONS, token: Secret(String::new()), role: Role::Master, term: Term(0) };
         let welcome = dialled.open(&hello).await?.receive.read().await;
-        let Welcome { id, release, .. } = welcome.map_err(|error| dialled.explain(error))?;
+        let Welcome { version, id, release } = welcome.map_err(|error| dialled.explain(error))?;
         if id != self.id {
             return Err(Refusal::Unavailable(format!("another master is at {}", self.address)).into());
         }
+        let needed = self.network.replica.cluster_version();
         let mut contact = self.network.contacts.entry(id).or_default();
-        (contact.connection, contact.release) = (Some(dialled.clone()), Some(release));
-        Ok(dialled)
+        let is_news = contact.release.replace(release.clone()).as_ref() != Some(&release);
+        if version < needed {
+            let complaint = format!(
+                "the master at {} is of release {release}, and can take no part in a cluster that needs {}",
+                self.address,
+                needed.releases()
+            );
+            if is_news {
+                warn!("{complaint}");
+            }
+            return Err(Refusal::Unavailable(complaint).into());
+        }
+        Ok(contact.connection.insert(dialled.speaking(version)).clone())
     }
 }
 
@@ -208,10 +230,11 @@ impl RaftNetwork<Types> for Colleague {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<MasterId>, StreamingError<Types, Fatal<MasterId>>> {
-        let call = Call::Snapshot { vote: vote.into(), progress: (&snapshot.meta).into() };
+        let EncodedRegistry { version, bytes } = *snapshot.snapshot;
+        let call = Call::Snapshot { vote: vote.into(), progress: (&snapshot.meta).into(), version };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            outcome = self.call_with(&call, Some(&snapshot.snapshot), timing::SNAPSHOT) => match outcome {
+            outcome = self.call_with(&call, Some(&bytes), timing::SNAPSHOT) => match outcome {
                 Ok(Reply::Holds(vote)) => Ok(SnapshotResponse::new(vote.into())),
                 other => Err(unreachable(other).into()),
             },

@@ -5,21 +5,20 @@ use std::fmt::Debug;
 use std::ops::RangeBounds;
 use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
 use openraft::storage::{LogFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::{
     AnyError, LogId, LogState, RaftLogReader, RaftSnapshotBuilder, SnapshotMeta, StorageError,
     StorageIOError, StoredMembership,
 };
-use tender_protocol::codec;
 use tender_protocol::io::{blocking, lock};
 use tender_protocol::messages::Roster;
+use tender_protocol::{Version, codec};
 use tokio::sync::watch;
 
 use super::BATCH_BYTES;
 use super::convert::Types;
 use crate::registry::Registry;
-use crate::store::{self, Content, Entry, MasterId, Position, Progress, Snapshot, Store};
+use crate::store::{self, Content, EncodedRegistry, Entry, MasterId, Position, Progress, Snapshot, Store};
 
 /// A snapshot is due once the log has grown by this much, or by the size of the last one if that is more.
 const LOG_BYTES: usize = 1 << 20;
@@ -144,12 +143,16 @@ impl Replica {
         look(&lock(&self.state))
     }
 
+    pub(super) fn cluster_version(&self) -> Version {
+        self.read(|state| state.registry.version())
+    }
+
     pub(super) fn needs_snapshot(&self) -> bool {
         self.read(|state| state.bytes_since_snapshot > LOG_BYTES.max(state.snapshot_bytes))
     }
 
     fn load(&self, snapshot: Snapshot) -> anyhow::Result<()> {
-        let (registry, snapshot_bytes) = (snapshot.decode()?, snapshot.registry.len());
+        let (registry, snapshot_bytes) = (snapshot.registry.decode()?, snapshot.registry.bytes.len());
         self.announce(&snapshot.progress);
         *lock(&self.state) =
             State { registry, progress: snapshot.progress, snapshot_bytes, bytes_since_snapshot: 0 };
@@ -201,14 +204,14 @@ impl RaftStateMachine<Types> for Replica {
         self.clone()
     }
 
-    async fn begin_receiving_snapshot(&mut self) -> Stored<Box<Bytes>> {
+    async fn begin_receiving_snapshot(&mut self) -> Stored<Box<EncodedRegistry>> {
         Ok(Box::default())
     }
 
     async fn install_snapshot(
         &mut self,
         meta: &SnapshotMeta<MasterId, String>,
-        registry: Box<Bytes>,
+        registry: Box<EncodedRegistry>,
     ) -> Stored<()> {
         let (replica, snapshot) = (self.clone(), Snapshot { progress: meta.into(), registry: *registry });
         self.store
@@ -228,9 +231,9 @@ impl RaftSnapshotBuilder<Types> for Replica {
             let mut state = lock(&state);
             let snapshot = Snapshot {
                 progress: state.progress.clone(),
-                registry: codec::encode(&state.registry).into(),
+                registry: EncodedRegistry::of(&state.registry)?,
             };
-            (state.snapshot_bytes, state.bytes_since_snapshot) = (snapshot.registry.len(), 0);
+            (state.snapshot_bytes, state.bytes_since_snapshot) = (snapshot.registry.bytes.len(), 0);
             drop(state);
             store.save_snapshot(&snapshot).map(|()| snapshot.into())
         };
@@ -265,7 +268,7 @@ mod tests {
         let (_dir, mut replica, _) = InScratchFolder.build().await.unwrap();
         let last = |index| Position { term: 1, leader: 1, index };
         let progress = Progress { applied: Some(last(9)), ..Progress::default() };
-        let snapshot = Snapshot { progress, registry: codec::encode(&Registry::default()).into() };
+        let snapshot = Snapshot { progress, registry: EncodedRegistry::of(&Registry::new()).unwrap() };
         lock(&replica.arriving).insert(Some(last(9)), snapshot);
         replica.purge(last(9).into()).await.unwrap();
         assert!(replica.store.latest().is_ok());

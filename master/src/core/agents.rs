@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
 use tender_protocol::messages::history::AgentChange;
-use tender_protocol::{AgentId, FrameworkId, Name, Refusal, Resources, TaskId, limits};
+use tender_protocol::{AgentId, FrameworkId, Name, Refusal, Resources, TaskId, Version, limits};
 use tracing::{info, warn};
 
 use super::recovery::{Postponed, Report};
@@ -19,6 +19,8 @@ pub(super) struct Agent {
     latest: (u64, SessionId),
     /// From its report to this leader until it is given up. Only then are its tasks charged.
     pub(super) is_in_ledger: bool,
+    /// The version whose work it can run, by its last report to this leader.
+    pub(super) version: Option<Version>,
     pub(super) postponed: Postponed,
     /// What is used by live tasks that it reports but that cannot be its own. They are being killed.
     pub(super) strays: BTreeMap<TaskId, Resources>,
@@ -61,7 +63,7 @@ impl Core {
         registration: Registration,
         mut report: Report,
     ) -> Result<(), Refusal> {
-        let Registration { key, incarnation, forgetful, info } = registration;
+        let Registration { key, incarnation, forgetful, info, keeper } = registration;
         let is_plain = |resources: &Resources| resources.is_concrete() && resources.volumes().is_empty();
         if !(is_plain(&info.total) && info.reserved.values().all(is_plain))
             || info.reserved.len() > limits::RESERVATIONS_PER_AGENT
@@ -71,6 +73,7 @@ impl Core {
         }
         report.check_against(&info.total)?;
         report.incarnation = incarnation;
+        report.version = keeper.min(self.sessions.version(session));
 
         let key = key.digest();
         let known = self.registry.agent_with(&key);
@@ -187,6 +190,7 @@ impl Core {
             presence: Presence::Gone,
             latest: (0, SessionId(0)),
             is_in_ledger,
+            version: None,
             postponed,
             strays,
             resending,

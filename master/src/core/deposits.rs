@@ -24,6 +24,7 @@ impl Core {
     ) -> Result<Outcome, Refusal> {
         let (submitter, rights) = self.token(session)?;
         deposit.check()?;
+        self.check_cluster_version(&deposit)?;
         let (user, command) = match (deposit, rights, self.sessions.phase(session)) {
             (Deposit::Submission(info, driver), Rights::Operator | Rights::User { .. }, _) => {
                 let mut framework = self.apply_for(session, *info)?;

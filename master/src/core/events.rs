@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
 use tender_protocol::messages::{Role, Secret};
-use tender_protocol::{Blob, Digest, FrameworkId, Refusal, Term, User};
+use tender_protocol::{Blob, Digest, FrameworkId, Refusal, Term, User, Version};
 
 use crate::autoscale::{Order, Outcome};
 use crate::registry::Command;
@@ -22,7 +22,8 @@ pub struct SessionId(pub u64);
 pub struct RequestId(pub u64);
 
 /// What a master, this one or another, needs of the leader. Each is harmless to repeat.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=SetGateway)]
 pub enum Errand {
     CheckToken(Digest, Rights),
     CreateToken(Digest, Rights),
@@ -45,6 +46,7 @@ pub enum Event {
         token: Digest,
         role: Role,
         term: Term,
+        version: Version,
     },
     FromAgent(SessionId, ToMaster),
     Call(SessionId, Call),
@@ -68,6 +70,8 @@ pub enum Event {
     },
     /// It is answered like a request.
     Errand(RequestId, Errand),
+    /// Every master has greeted with this version.
+    MastersHave(Version),
     /// It is time to note how full the cluster is.
     Sample,
     /// What has come of an [`Effect::Provide`].

@@ -39,6 +39,10 @@ pub(super) struct Framework {
 
 impl Core {
     pub(super) fn handle_call(&mut self, session: SessionId, call: Call) -> Result<(), Refusal> {
+        // Tasks are checked one by one, as each can be rejected without the others.
+        if !matches!(call, Call::Accept(_) | Call::AcceptGang { .. } | Call::Preload(_)) {
+            self.check_cluster_version(&call)?;
+        }
         match (self.sessions.phase(session), call) {
             (None, _) => Ok(()),
             (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::New(info))) => {

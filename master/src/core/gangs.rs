@@ -80,7 +80,7 @@ impl Core {
     ) -> Result<Vec<Resources>, (Option<TaskId>, Rejection)> {
         let mut counts = BTreeMap::<_, usize>::new();
         for (agent, task) in members {
-            self.check_launch(task).map_err(|rejection| (Some(task.id), rejection))?;
+            self.check_launch(*agent, task).map_err(|rejection| (Some(task.id), rejection))?;
             if matches!(task.work.kind(), TaskKind::Assigned(_)) {
                 return Err((Some(task.id), invalid("a gang's members are commands or executors")));
             }

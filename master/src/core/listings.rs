@@ -34,6 +34,7 @@ impl Core {
             used: self.allocator.used_on(id),
             attributes: agent.info.attributes.clone(),
             drain: self.drain_view(id),
+            version: self.agents.get(&id).and_then(|state| state.version),
         }
     }
 

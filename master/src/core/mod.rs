@@ -41,12 +41,14 @@ mod watchers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde::Serialize;
 use tender_allocator::{Allocator, IdMap, Tally};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::deposit::Submitted;
 use tender_protocol::messages::request::Reply;
-use tender_protocol::{AgentId, FrameworkId, Time, User};
+use tender_protocol::{AgentId, FrameworkId, Invalid, Refusal, Time, TooNew, User, codec};
+use tracing::{info, warn};
 
 use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
@@ -180,8 +182,8 @@ impl Core {
     pub fn handle(&mut self, event: Event, now: Time) {
         self.now = now;
         let (session, outcome) = match event {
-            Event::Connected { session, token, role, term } => {
-                (session, self.greet(session, token, role, term))
+            Event::Connected { session, token, role, term, version } => {
+                (session, self.greet(session, token, role, term, version))
             }
             Event::FromAgent(session, message) => (session, self.handle_agent(session, message)),
             Event::Call(session, call) => (session, self.handle_call(session, call)),
@@ -192,6 +194,10 @@ impl Core {
                 return self.answer(id, outcome);
             }
             Event::Errand(id, errand) => return self.handle_errand(id, errand),
+            Event::MastersHave(version) => {
+                // It is the one command that the cluster's present version need not have.
+                return self.effects.push(Effect::Store(Command::RaiseVersion(version), Waiter::Nobody));
+            }
             Event::Sample => return self.take_sample(),
             Event::Provided(order, outcome) => return self.handle_provided(*order, outcome),
             Event::ReadEnded(agent) => return self.autoscaler.leaving.reads.remove(agent),
@@ -248,6 +254,10 @@ impl Core {
         }
         self.autoscaler.is_stale = true;
         let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
+        self.tell_waiter(waiter, outcome);
+    }
+
+    fn tell_waiter(&mut self, waiter: Waiter, outcome: Result<Reply, Refusal>) {
         match (waiter, outcome) {
             (Waiter::Request(id, _), outcome) => {
                 self.effects.push(Effect::Answer(id, outcome.map(Permit::Reply)));
@@ -303,6 +313,9 @@ impl Core {
             Change::AlreadySubmitted(id, outcome) => return self.receipt(id, outcome),
             Change::DriverStarted(task) => self.driver_started(task),
             Change::DriverEnded(id) => self.driver_ended(id),
+            Change::VersionRaised(version) => {
+                info!("the cluster now has version {version}, and needs masters of {}", version.releases());
+            }
             Change::AutoscaleSet => self.follow_autoscale(),
             Change::Scaled(changes) => {
                 self.steps_stored();
@@ -312,7 +325,20 @@ impl Core {
         Reply::Done
     }
 
+    /// The command goes into the log as the cluster's version has it, so that this leader applies just what the
+    /// other masters do.
     fn store(&mut self, command: Command, waiter: Waiter) {
-        self.effects.push(Effect::Store(command, waiter));
+        match codec::reduce(self.registry.version(), command) {
+            Ok(command) => self.effects.push(Effect::Store(command, waiter)),
+            Err(too_new) => {
+                warn!("a change cannot be stored: {}", too_new.for_masters());
+                self.tell_waiter(waiter, Err(too_new.for_masters().into()));
+            }
+        }
+    }
+
+    /// Refuses what an older master could not carry on with, while one may yet take the lead.
+    fn check_cluster_version(&self, message: &impl Serialize) -> Result<(), Invalid> {
+        codec::check(self.registry.version(), message).map_err(TooNew::for_masters)
     }
 }

@@ -5,15 +5,15 @@ use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
     AgentId, Filter, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState,
-    codec, limits,
+    TooNew, codec, limits,
 };
 
 use super::Core;
 use super::frameworks::own;
 use super::task::Task;
 
-/// How long an agent is not offered to a framework that ran into a limit there.
-const OVERLOAD_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));
+/// How long an agent is not offered to a framework that ran into a limit there, or found the agent too old.
+const UNSUITED_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));
 
 /// The end of a task that is not launched.
 pub(super) type Rejection = (TaskState, Reason);
@@ -94,10 +94,13 @@ impl Core {
             if self.is_repeat(framework, agent, task.id)? {
                 continue;
             }
-            if let Err(rejection) = self.check_launch(&task) {
+            if let Err(rejection) = self.check_launch(agent, &task) {
+                if let (_, Reason::AgentTooOld(_)) = rejection {
+                    filter = UNSUITED_FILTER;
+                }
                 self.reject(task.id, agent, rejection);
             } else if candidates.len() >= room {
-                filter = OVERLOAD_FILTER;
+                filter = UNSUITED_FILTER;
                 self.reject(task.id, agent, (TaskState::NeverStarted, Reason::Overloaded));
             } else {
                 candidates.push(task);
@@ -142,8 +145,12 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn check_launch(&self, task: &TaskSpec) -> Result<(), Rejection> {
-        task.check().map_err(invalid)?;
+    pub(super) fn check_launch(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
+        task.check().and_then(|()| self.check_cluster_version(task)).map_err(invalid)?;
+        if let Some(version) = self.agents.get(&agent).and_then(|state| state.version) {
+            codec::check(version, task)
+                .map_err(|TooNew(needed)| (TaskState::NeverStarted, Reason::AgentTooOld(needed)))?;
+        }
         self.check_volumes(task)?;
         self.tasks.get(task.id).map_or(Ok(()), |_| Err(invalid("another agent has a task with this id")))
     }

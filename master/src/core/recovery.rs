@@ -12,7 +12,7 @@ use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
     AgentId, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    check_note, codec, limits,
+    Version, check_note, codec, limits,
 };
 
 use super::task::Task;
@@ -22,6 +22,8 @@ use super::{Core, Presence};
 #[derive(Default)]
 pub(super) struct Report {
     pub(super) incarnation: u64,
+    /// The latest that both the agent and its keeper have.
+    pub(super) version: Version,
     tasks: BTreeMap<TaskId, HeldTask>,
     bytes: usize,
 }
@@ -121,7 +123,7 @@ impl Core {
     /// Replaces what the master believed of an agent with what the agent reports.
     pub(super) fn adopt(&mut self, agent: AgentId, report: Report) {
         let Some(state) = self.agents.get_mut(&agent) else { return };
-        state.is_in_ledger = true;
+        (state.is_in_ledger, state.version) = (true, Some(report.version));
         state.strays.clear();
         state.resending.clear();
         let mut postponed = std::mem::take(&mut state.postponed).tasks;
@@ -147,6 +149,7 @@ impl Core {
             total: info.total,
             attributes: info.attributes,
             only_user: info.only_user,
+            version: report.version,
             reservations: self.reservations_on(agent),
         };
         self.allocator.add_agent(agent, spec);

@@ -1,6 +1,6 @@
 //! Answering requests.
 
-use tender_protocol::messages::request::{Read, Reply, Request, Rights};
+use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
 
@@ -68,6 +68,7 @@ impl Core {
 
     fn serve_request(&mut self, session: SessionId, request: Request) -> Result<Outcome, Refusal> {
         self.check_rights(session, &request)?;
+        self.check_cluster_version(&request)?;
         let reply = match request {
             Request::Agents { after } => Reply::Agents(self.list_agents(after)),
             Request::Frameworks { after, ended_too } => {
@@ -117,6 +118,12 @@ impl Core {
             Request::ApplyPolicy => return Ok(Outcome::Now(Permit::ReceivePolicy)),
             Request::Override(change) => {
                 return Ok(Outcome::OnceStored(Command::Override(self.check_override(change)?)));
+            }
+            Request::Masters(MastersRequest::Authority | MastersRequest::Add { .. })
+                if self.sessions.version(session) < self.registry.version() =>
+            {
+                let releases = self.registry.version().releases();
+                return Err(Refusal::Invalid(format!("this cluster's masters must be of {releases}")));
             }
             Request::Masters(request) => return Ok(Outcome::Now(Permit::Masters(request))),
             Request::Upload(blob) => return self.permit_upload(session, blob).map(Outcome::Now),

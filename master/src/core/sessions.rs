@@ -6,7 +6,7 @@ use std::time::Duration;
 use tender_allocator::{IdMap, Tally};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::Rights;
-use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, Time, TokenId, limits};
+use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, Time, TokenId, Version, limits};
 
 use super::recovery::Report;
 use super::{Core, Effect, SessionId};
@@ -21,12 +21,18 @@ pub(super) struct Sessions {
 
 struct Session {
     token: TokenId,
+    version: Version,
     phase: Phase,
 }
 
 impl Sessions {
     pub(super) fn phase(&self, id: SessionId) -> Option<&Phase> {
         self.open.get(&id).map(|session| &session.phase)
+    }
+
+    /// The version that its peer has agreed to; the first for a session that has ended.
+    pub(super) fn version(&self, id: SessionId) -> Version {
+        self.open.get(&id).map_or(Version::FIRST, |session| session.version)
     }
 
     pub(super) fn phase_mut(&mut self, id: SessionId) -> Option<&mut Phase> {
@@ -77,6 +83,7 @@ impl Core {
         token: Digest,
         role: Role,
         term: Term,
+        version: Version,
     ) -> Result<(), Refusal> {
         // First of all, as a deposed leader may not know the token.
         if term > self.registry.term {
@@ -108,7 +115,7 @@ impl Core {
         }
         self.sessions.deadlines.extend((role != Role::Client).then(|| (self.now + limits::REGISTRATION, id)));
         self.sessions.per_token.add(token);
-        self.sessions.open.insert(id, Session { token, phase });
+        self.sessions.open.insert(id, Session { token, version, phase });
         self.effects.push(Effect::Welcome(id, self.registry.term));
         Ok(())
     }
@@ -151,7 +158,7 @@ impl Core {
     }
 
     pub(super) fn end_session(&mut self, session: SessionId, silent_for: Duration) {
-        let Some(Session { token, phase }) = self.sessions.open.remove(&session) else { return };
+        let Some(Session { token, phase, .. }) = self.sessions.open.remove(&session) else { return };
         self.sessions.per_token.remove(token);
         match phase {
             Phase::Agent(id) => self.agent_disconnected(id, silent_for),

@@ -20,7 +20,7 @@ impl Core {
             return self.take_over(session, framework, info.key);
         }
         let alias = info.alias.take().map(Box::new);
-        check_note(&codec::encode(&alias), limits::NOTE_BYTES)?;
+        check_note(&codec::fixed::encode(&alias), limits::NOTE_BYTES)?;
         let framework = StoredFramework { alias, ..self.apply_for(session, info)? };
         self.sessions.set_phase(session, Phase::Subscribing);
         self.store(Command::AddFramework(framework), Waiter::Session(session));

@@ -25,6 +25,8 @@ pub struct Agent {
     /// By tasks and executors.
     used: Amounts,
     attributes: BTreeMap<String, String>,
+    /// The version whose work it can run: 1 for release 0.1.0, and 2 from 0.2.0 on.
+    version: Option<u32>,
 }
 
 pub(crate) const AGENT_STATES: [&str; 4] = ["active", "draining", "drained", "unreachable"];
@@ -51,6 +53,7 @@ impl From<&AgentView> for Agent {
             total: (&agent.total).into(),
             used: (&agent.used).into(),
             attributes: pairs(&agent.attributes),
+            version: agent.version.map(|version| version.0),
         }
     }
 }

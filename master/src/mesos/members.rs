@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use quinn::SendStream;
-use tender_protocol::io::{Control, Inbox, Link, LinkError, random_number, write_frame};
+use tender_protocol::io::{Control, FrameWriter, Inbox, Link, LinkError, random_number};
 use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::scheduler::{Call, Instance, Notice, Subscription};
 use tender_protocol::messages::{Role, Secret};
@@ -27,7 +27,7 @@ pub(super) enum Heard {
 /// Dropping it disconnects them.
 #[derive(Default)]
 pub(super) struct Members {
-    connections: BTreeMap<FrameworkId, (Link, SendStream)>,
+    connections: BTreeMap<FrameworkId, (Link, FrameWriter<SendStream>)>,
     readers: JoinSet<()>,
     pub(super) inbox: Inbox<Heard>,
 }
@@ -72,7 +72,7 @@ impl Members {
     /// A failure shows as [`Heard::Closed`].
     pub(super) async fn send(&mut self, id: FrameworkId, call: &Call) {
         if let Some((_, stream)) = self.connections.get_mut(&id) {
-            let _ = write_frame(stream, call).await;
+            let _ = stream.write(call).await;
         }
     }
 
@@ -87,7 +87,7 @@ impl Members {
 
     /// Disconnects, once the leader has every call.
     pub(super) async fn hang_up(&mut self) {
-        self.connections.values_mut().for_each(|(_, stream)| _ = stream.finish());
+        self.connections.values_mut().for_each(|(_, stream)| _ = stream.stream().finish());
         self.await_closing(|_| true).await;
     }
 
@@ -119,14 +119,14 @@ async fn introduce(
     control: &mut Control,
     subscription: Subscription,
 ) -> std::io::Result<(Instance, Vec<Notice>)> {
-    write_frame(&mut control.send, &Call::Subscribe(subscription)).await?;
+    control.send.write(&Call::Subscribe(subscription)).await?;
     let Notice::Subscribed(instance) = control.receive.read().await? else {
         return Err(std::io::ErrorKind::InvalidData.into());
     };
-    write_frame(&mut control.send, &Call::Watch).await?;
+    control.send.write(&Call::Watch).await?;
     let (mut notices, mut after) = (Vec::new(), None);
     loop {
-        write_frame(&mut control.send, &Call::Inherit { after }).await?;
+        control.send.write(&Call::Inherit { after }).await?;
         after = loop {
             match control.receive.read().await? {
                 Notice::Inherited { tasks, .. } => {

@@ -78,7 +78,11 @@ impl Contents {
     }
 
     pub(crate) fn digest(&self) -> Digest {
-        Digest::of(&codec::encode(&(&self.policy, self.site.as_ref().map(|(_, site)| site), &self.slot)))
+        Digest::of(&codec::fixed::encode(&(
+            &self.policy,
+            self.site.as_ref().map(|(_, site)| site),
+            &self.slot,
+        )))
     }
 
     /// An editor empties a file before it writes it, and may get no further.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time, limits};
+use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time};
 
 use super::reservations::Kept;
 use super::{Change, Registry};
@@ -41,6 +41,12 @@ impl StoredAgent {
 }
 
 impl Registry {
+    pub(super) fn reindex_agents(&mut self) {
+        self.agents_by_key = self.agents.iter().map(|(&id, agent)| (agent.key, id)).collect();
+        self.agents_by_name = self.agents.iter().map(|(&id, agent)| (agent.info.name.clone(), id)).collect();
+        self.gone = self.gone_in_order.iter().copied().collect();
+    }
+
     pub(crate) fn agent_with(&self, key: &Digest) -> Option<AgentId> {
         self.agents_by_key.get(key).copied()
     }
@@ -100,8 +106,11 @@ impl Registry {
         }
         let known = self.agent_with(&key);
         let replaced = self.agent_in_the_way(known, &info.name)?;
-        if known.or(replaced).is_none() && self.agents.len() >= limits::AGENTS {
-            return Err(Refusal::Invalid(format!("a cluster can have at most {} agents", limits::AGENTS)));
+        if known.or(replaced).is_none() && self.agents.len() >= self.limits().agents {
+            return Err(Refusal::Invalid(format!(
+                "a cluster can have at most {} agents",
+                self.limits().agents
+            )));
         }
         let kept = known.map(|id| self.agents[&id].kept.clone()).unwrap_or_default();
         if !self.reservations(&info, &kept).fit_within(&info.total) {
@@ -142,7 +151,7 @@ impl Registry {
         let key = self.discard_agent(id).key;
         self.gone.insert(key);
         self.gone_in_order.push_back(key);
-        if self.gone.len() > limits::AGENTS {
+        if self.gone.len() > self.limits().agents {
             self.gone_in_order.pop_front().map(|oldest| self.gone.remove(&oldest));
         }
         Ok(Change::AgentGone(id))

@@ -8,7 +8,7 @@ use tender_protocol::messages::deposit::{Driver, Submitted};
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::views::{DriverRun, Ending};
 use tender_protocol::{
-    Blob, Digest, FrameworkId, Reason, Refusal, TaskId, Tenure, Time, TokenId, User, codec, limits,
+    Blob, Digest, FrameworkId, Reason, Refusal, TaskId, Tenure, Time, TokenId, User, Version, codec,
 };
 
 use super::{Change, Registry, StoredFramework, Token};
@@ -58,13 +58,14 @@ impl StoredFramework {
         self.detached.as_ref()?.driver.as_ref()
     }
 
-    pub(super) fn deposit_bytes(&self) -> usize {
-        deposit_bytes(self.driver(), &self.kept_files)
+    pub(super) fn deposit_bytes(&self, version: Version) -> usize {
+        deposit_bytes(version, self.driver(), &self.kept_files)
     }
 }
 
-fn deposit_bytes(driver: Option<&Driver>, files: &BTreeSet<Blob>) -> usize {
-    driver.map_or(0, codec::encoded_len) + files.len() * size_of::<Blob>()
+fn deposit_bytes(version: Version, driver: Option<&Driver>, files: &BTreeSet<Blob>) -> usize {
+    const BYTES_PER_FILE: usize = 40;
+    driver.map_or(0, |driver| codec::encoded_len_in(version, driver)) + files.len() * BYTES_PER_FILE
 }
 
 impl Registry {
@@ -114,7 +115,7 @@ impl Registry {
         }
         self.check_room_for_framework()?;
         (framework.incarnation, framework.detached) = (0, Some(Box::new(detached)));
-        self.account_for_deposit(&user, 0, framework.deposit_bytes())?;
+        self.account_for_deposit(&user, 0, framework.deposit_bytes(self.version))?;
         let id = self.insert_framework(framework);
         self.submissions.insert((user, key), id);
         Ok(Change::Submitted(id))
@@ -128,7 +129,10 @@ impl Registry {
     ) -> Result<Change, Refusal> {
         let old = &self.frameworks[&id];
         let has_same_settings = old.has_settings_of(settings);
-        let bytes = (old.deposit_bytes(), deposit_bytes(new.driver.as_ref(), &old.kept_files));
+        let bytes = (
+            old.deposit_bytes(self.version),
+            deposit_bytes(self.version, new.driver.as_ref(), &old.kept_files),
+        );
         if let Some(old) = self.detached_mut(id)
             && has_same_settings
             && old.driver == new.driver
@@ -161,8 +165,8 @@ impl Registry {
         }
         self.account_for_deposit(
             &old.user.clone(),
-            old.deposit_bytes(),
-            deposit_bytes(old.driver(), &files),
+            old.deposit_bytes(self.version),
+            deposit_bytes(self.version, old.driver(), &files),
         )?;
         self.live_framework_mut(id)?.kept_files = files;
         Ok(Change::Nothing)
@@ -170,8 +174,8 @@ impl Registry {
 
     pub(super) fn account_for_deposit(&mut self, user: &User, old: usize, new: usize) -> Result<(), Refusal> {
         let bytes = self.deposit_bytes.get(user).unwrap_or(&0) - old + new;
-        if new > old && bytes > limits::DEPOSIT_BYTES_PER_USER {
-            let limit = ByteSize(limits::DEPOSIT_BYTES_PER_USER as u64);
+        if new > old && bytes > self.limits().deposit_bytes_per_user {
+            let limit = ByteSize(self.limits().deposit_bytes_per_user as u64);
             return Err(Refusal::Invalid(format!(
                 "the commands of {user}'s detached frameworks would exceed the limit of {limit}; let some end"
             )));
@@ -194,8 +198,9 @@ impl Registry {
         }
         let rights = Rights::Driver { framework: id, user };
         let token = self.create_token(Token { digest, rights, created })?;
+        let most_runs = self.limits().driver_runs;
         let detached = self.detached_mut(id).expect("it was just read");
-        if detached.runs.len() == limits::DRIVER_RUNS {
+        if detached.runs.len() >= most_runs {
             detached.runs.remove(0);
         }
         detached.runs.push(DriverRun { task, tenure, end: None });

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::scheduler::{Alias, Instance};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User, limits};
+use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User};
 
 use super::{Change, Detached, Registry};
 
@@ -41,6 +41,26 @@ pub struct StoredFramework {
 }
 
 impl Registry {
+    pub(super) fn reindex_frameworks(&mut self) {
+        (self.services, self.frameworks_by_alias, self.checkpoint_bytes, self.deposit_bytes) =
+            Default::default();
+        for (&id, framework) in &self.frameworks {
+            let StoredFramework { user, name, alias, .. } = framework;
+            if let Some(alias) = alias {
+                self.frameworks_by_alias.insert((alias.name.clone(), id));
+            }
+            if framework.is_service && framework.ending.is_none() {
+                self.services.insert((user.clone(), name.clone()), id);
+            }
+            if let bytes @ 1.. = framework.checkpoint_bytes() {
+                *self.checkpoint_bytes.entry(user.clone()).or_default() += bytes;
+            }
+            if let bytes @ 1.. = framework.deposit_bytes(self.version) {
+                *self.deposit_bytes.entry(user.clone()).or_default() += bytes;
+            }
+        }
+    }
+
     /// Whether there is, or ever was, such a framework.
     pub(crate) fn has_issued(&self, id: FrameworkId) -> bool {
         (1..=self.last_framework).contains(&id.0)
@@ -132,10 +152,10 @@ impl Registry {
     }
 
     pub(super) fn check_room_for_framework(&self) -> Result<(), Refusal> {
-        if self.frameworks.len() - self.ended.len() - self.ended_detached.len() >= limits::FRAMEWORKS {
+        if self.frameworks.len() - self.ended.len() - self.ended_detached.len() >= self.limits().frameworks {
             return Err(Refusal::Invalid(format!(
                 "a cluster can have at most {} frameworks",
-                limits::FRAMEWORKS
+                self.limits().frameworks
             )));
         }
         Ok(())
@@ -193,8 +213,8 @@ impl Registry {
         }
         let user = framework.user.clone();
         let others = self.checkpoint_bytes.get(&user).unwrap_or(&0) - framework.checkpoint_bytes();
-        if others + checkpoint.len() > limits::CHECKPOINT_BYTES_PER_USER {
-            let limit = ByteSize(limits::CHECKPOINT_BYTES_PER_USER as u64);
+        if others + checkpoint.len() > self.limits().checkpoint_bytes_per_user {
+            let limit = ByteSize(self.limits().checkpoint_bytes_per_user as u64);
             return Err(Refusal::Invalid(format!(
                 "the checkpoints of {user} would exceed the limit of {limit}"
             )));
@@ -205,10 +225,11 @@ impl Registry {
     }
 
     pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
+        let version = self.version;
         let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
         let (user, key, freed) = (framework.user.clone(), framework.key, framework.checkpoint_bytes());
         let (deposit, service) =
-            (framework.deposit_bytes(), framework.is_service.then(|| framework.name.clone()));
+            (framework.deposit_bytes(version), framework.is_service.then(|| framework.name.clone()));
         (framework.ending, framework.checkpoint, framework.kept_files) =
             (Some(ending), None, BTreeSet::new());
         framework.detached.iter_mut().for_each(|detached| detached.driver = None);
@@ -225,9 +246,10 @@ impl Registry {
 
     /// Detached ones have places of their own, since someone may yet ask for their exit statuses.
     fn remember_ended(&mut self, id: FrameworkId) {
+        let limits = self.limits();
         let (ended, most) = match self.detached(id) {
-            Some(_) => (&mut self.ended_detached, limits::ENDED_DETACHED),
-            None => (&mut self.ended, limits::ENDED_FRAMEWORKS),
+            Some(_) => (&mut self.ended_detached, limits.ended_detached),
+            None => (&mut self.ended, limits.ended_frameworks),
         };
         ended.push_back(id);
         if ended.len() > most

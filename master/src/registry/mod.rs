@@ -1,11 +1,12 @@
 //! What the master stores: only what agents cannot tell it.
 //!
-//! It changes only by [`Command`]s, and applying them is deterministic, so whoever applies the same log has
-//! the same registry. These types are the stored format; see [`crate::store`].
+//! It changes only by [`Command`]s, and whoever applies the same log has the same registry, in any release. So what
+//! a command does may change only with [`Registry::version`]. These types are the stored format; see [`crate::store`].
 
 mod agents;
 mod deposits;
 mod frameworks;
+mod indexes;
 mod reservations;
 mod tabs;
 mod tokens;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::deposit::Submitted;
 use tender_protocol::messages::request::Override;
@@ -23,7 +25,7 @@ use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, PoolPath, Refusal, Resources, TaskId, Tenure,
-    Term, Time, TokenId, User, VolumeId, limits,
+    Term, Time, TokenId, User, Version, VolumeId, limits,
 };
 
 use agents::StoredAgent;
@@ -38,7 +40,8 @@ pub use tokens::Token;
 use workers::Workers;
 pub(crate) use workers::{Model, Stage, Step, Worker};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=SetGateway)]
 pub enum Command {
     Elected(Time),
     CreateToken(Token),
@@ -107,6 +110,9 @@ pub enum Command {
     /// A name and a failover timeout.
     Amend(FrameworkId, Name, Duration),
     SetGateway(String, String),
+    /// Every master has this version, so later entries may need it.
+    #[since(2)]
+    RaiseVersion(Version),
 }
 
 /// One entry of the log.
@@ -115,6 +121,17 @@ pub struct Proposal {
     /// The term that the proposer took to be the present one.
     pub term: Term,
     pub commands: Vec<Command>,
+}
+
+impl Proposal {
+    /// The version that a master must have to store it and what follows it.
+    pub fn version(&self) -> Version {
+        let of_command = |command: &Command| match command {
+            Command::RaiseVersion(version) => *version,
+            _ => Version::FIRST,
+        };
+        self.commands.iter().map(of_command).max().unwrap_or_default()
+    }
 }
 
 /// What a command did.
@@ -154,9 +171,11 @@ pub(crate) enum Change {
     AutoscaleSet,
     /// With what became of the workers' agents.
     Scaled(Vec<Change>),
+    VersionRaised(Version),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The fields that only version 1 stores are indexes; see [`Registry::reindex`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
 pub struct Registry {
     pub term: Term,
     pub(crate) tokens: BTreeMap<TokenId, Token>,
@@ -165,14 +184,21 @@ pub struct Registry {
     pub(crate) frameworks: BTreeMap<FrameworkId, StoredFramework>,
     ended: VecDeque<FrameworkId>,
     ended_detached: VecDeque<FrameworkId>,
+    #[until(1)]
     tokens_by_digest: BTreeMap<Digest, TokenId>,
+    #[until(1)]
     agents_by_key: BTreeMap<Digest, AgentId>,
+    #[until(1)]
     agents_by_name: BTreeMap<Name, AgentId>,
+    /// The live frameworks that are still with the schedulers that made them, by those schedulers' keys.
     frameworks_by_key: BTreeMap<(User, u64), FrameworkId>,
+    #[until(1)]
     checkpoint_bytes: BTreeMap<User, usize>,
-    /// The detached frameworks, ended ones too, by the keys of their submissions.
+    /// The frameworks that submissions have made, ended ones too, by the keys of those submissions.
     submissions: BTreeMap<(User, u64), FrameworkId>,
+    #[until(1)]
     services: BTreeMap<(User, Name), FrameworkId>,
+    #[until(1)]
     deposit_bytes: BTreeMap<User, usize>,
     last_token: u64,
     last_agent: u64,
@@ -184,17 +210,36 @@ pub struct Registry {
 
     pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
     pub(crate) volumes: Volumes,
+    #[until(1)]
     tabs: Tabs,
     /// The keys of the agents that were last marked gone, and the same with the oldest first.
+    #[until(1)]
     gone: BTreeSet<Digest>,
     gone_in_order: VecDeque<Digest>,
     pub(crate) workers: Workers,
+    #[until(1)]
     frameworks_by_alias: BTreeSet<(String, FrameworkId)>,
     /// The address of the last leader that had a gateway for Mesos, and the gateway's.
     pub(crate) gateway: Option<(String, String)>,
+    #[since(2)]
+    version: Version,
 }
 
 impl Registry {
+    /// That of a new cluster, whose only master is this one.
+    pub fn new() -> Self {
+        Registry { version: Version::NEWEST, ..Registry::default() }
+    }
+
+    /// The cluster's version: the latest that every master has, and the one that the log is written in.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    fn limits(&self) -> limits::Stored {
+        limits::Stored::of(self.version)
+    }
+
     /// Says whether it counted. That of a deposed leader does not, as it was decided on a registry that is no more.
     pub fn enact(&mut self, proposal: Proposal) -> bool {
         let counts = proposal.term == self.term;
@@ -285,7 +330,19 @@ impl Registry {
             Command::EndDriver(end) => Ok(self.end_driver(end)),
             Command::SetAutoscale(policy, prefix) => Ok(self.workers.set_policy(policy, prefix)),
             Command::Scale(steps) => Ok(self.scale(steps)),
+            Command::RaiseVersion(version) => Ok(self.raise_version(version)),
         }
+    }
+
+    /// Whatever must be migrated to a new version is migrated here, so that every master does it at the same entry.
+    fn raise_version(&mut self, version: Version) -> Change {
+        if version <= self.version {
+            return Change::Nothing;
+        }
+        self.version = version;
+        // The sizes that count against limits are those in the cluster's version.
+        self.reindex();
+        Change::VersionRaised(version)
     }
 
     fn apply_override(&mut self, change: Override) -> Result<Change, Refusal> {
@@ -295,11 +352,11 @@ impl Registry {
                 self.change_framework(id, |framework| framework.reprioritised = priority)
             }
             Override::Order(pool, Some(_))
-                if self.orders.len() >= limits::DECLARED_POOLS && !self.orders.contains_key(&pool) =>
+                if self.orders.len() >= self.limits().ordered_pools && !self.orders.contains_key(&pool) =>
             {
                 Err(Refusal::Invalid(format!(
                     "at most {} pools can have their order set",
-                    limits::DECLARED_POOLS
+                    self.limits().ordered_pools
                 )))
             }
             Override::Order(pool, name) => {

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_allocator::Reservations;
+use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::views::{MadeBy, ReservationView};
 use tender_protocol::{
-    AgentId, Amount, Digest, FileName, Kind, PoolPath, Quantities, Refusal, Resources, User, Volume,
-    VolumeId, limits,
+    AgentId, Amount, Digest, FileName, Kind, PoolPath, Quantities, Refusal, Resources, User, Volume, VolumeId,
 };
 
-use super::tabs::Tab;
+use super::tabs::{Tab, Tabs};
 use super::{Change, Registry};
 
 /// Who reserves, and for which pool.
@@ -86,9 +86,10 @@ impl Kept {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
 pub(crate) struct Volumes {
     pub(crate) by_id: BTreeMap<VolumeId, StoredVolume>,
+    #[until(1)]
     by_name: BTreeMap<(PoolPath, FileName), VolumeId>,
     pub(super) last: u64,
 }
@@ -98,6 +99,21 @@ fn disk(size: Amount) -> Quantities {
 }
 
 impl Registry {
+    pub(super) fn reindex_reservations(&mut self) {
+        let volumes = self.volumes.by_id.iter();
+        self.volumes.by_name = volumes.map(|(&id, it)| ((it.pool.clone(), it.name.clone()), id)).collect();
+        let mut tabs = Tabs::default();
+        for kept in self.agents.values().map(|agent| &agent.kept) {
+            let of_resources = kept.resources.iter().map(|it| (&it.pool, &it.user));
+            let volumes = kept.volumes.iter().filter_map(|id| self.volumes.by_id.get(id));
+            let holders: BTreeSet<_> = of_resources.chain(volumes.map(|it| (&it.pool, &it.user))).collect();
+            for holder @ (_, user) in holders {
+                tabs.replace(user.as_ref(), &Tab::default(), &self.tab(kept, holder, None));
+            }
+        }
+        self.tabs = tabs;
+    }
+
     /// Static and dynamic ones together.
     pub(crate) fn reservations(&self, info: &AgentInfo, kept: &Kept) -> Reservations {
         let mut all = Reservations::default();
@@ -196,7 +212,7 @@ impl Registry {
             reserver.check_count(
                 kept.resources.iter().map(|it| &it.user),
                 0,
-                limits::RESERVATIONS_PER_AGENT,
+                self.limits().reservations_per_agent,
                 "reservations",
             )?;
         }
@@ -210,7 +226,7 @@ impl Registry {
         }
         let [old, new] =
             [&agent.kept, &kept].map(|kept| self.tab(kept, (&reserver.pool, &reserver.user), None));
-        self.tabs.check(&reserver, &old, &new)?;
+        self.tabs.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
         self.tabs.replace(reserver.user.as_ref(), &old, &new);
         self.agents.entry(id).and_modify(|agent| agent.kept = kept);
         Ok(Change::Reserved(id))
@@ -263,7 +279,7 @@ impl Registry {
             None => {}
         }
         let users = agent.kept.volumes.iter().map(|id| &self.volumes.by_id[id].user);
-        reserver.check_count(users, agent.kept.to_erase.len(), limits::VOLUMES_PER_AGENT, "volumes")?;
+        reserver.check_count(users, agent.kept.to_erase.len(), self.limits().volumes_per_agent, "volumes")?;
         let (id, mut all) = (VolumeId(self.volumes.last + 1), self.reservations(&agent.info, &agent.kept));
         all.add_volume(id, volume.pool.clone(), size);
         if !all.fit_within(&agent.info.total) {
@@ -271,7 +287,7 @@ impl Registry {
         }
         let [old, new] =
             [None, Some(size)].map(|more| self.tab(&agent.kept, (&reserver.pool, &reserver.user), more));
-        self.tabs.check(&reserver, &old, &new)?;
+        self.tabs.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
         self.tabs.replace(reserver.user.as_ref(), &old, &new);
         self.volumes.last = id.0;
         self.volumes.by_id.insert(id, volume);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tender_protocol::{Kind, Quantities, Refusal, User, limits};
+use tender_protocol::{Kind, Quantities, Refusal, User};
 
 use super::Reserver;
 
@@ -18,11 +18,18 @@ pub(super) struct Tab {
 pub(super) struct Tabs(BTreeMap<User, Tab>);
 
 impl Tabs {
-    /// Whether the reserver may have `new` in place of `old`. Lowering is always allowed.
-    pub(super) fn check(&self, reserver: &Reserver, old: &Tab, new: &Tab) -> Result<(), Refusal> {
+    /// Whether the reserver may have `new` in place of `old`, and no more than `most` in number. Lowering is
+    /// always allowed.
+    pub(super) fn check(
+        &self,
+        reserver: &Reserver,
+        old: &Tab,
+        new: &Tab,
+        most: usize,
+    ) -> Result<(), Refusal> {
         let (Some(user), Some(limit)) = (&reserver.user, &reserver.limit) else { return Ok(()) };
         let Tab { count, sum } = self.0.get(user).cloned().unwrap_or_default();
-        if count >= limits::RESERVATIONS_PER_USER && new.count > old.count {
+        if count >= most && new.count > old.count {
             return Err(Refusal::Invalid(format!(
                 "{user} has {count} reservations and volumes, which is the limit"
             )));

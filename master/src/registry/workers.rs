@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::autoscale::Group;
 use tender_protocol::{AgentId, Digest, Name, Refusal, Time};
@@ -37,7 +38,8 @@ pub struct Worker {
     pub(crate) stage: Stage,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Stopping)]
 pub enum Stage {
     /// With the digest of what is declared for it.
     Starting(Digest),
@@ -57,7 +59,8 @@ impl Stage {
 }
 
 /// A change to one worker. It does nothing if the worker has moved on since it was decided.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Forget)]
 pub enum Step {
     Add(Worker),
     Drain(Time),

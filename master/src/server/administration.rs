@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, Hasher, blocking, transfer, write_frame};
+use tender_protocol::io::{Control, Hasher, blocking, transfer};
 use tender_protocol::messages::request::{Answer, MastersRequest, Reply};
 use tokio_util::io::SyncIoBridge;
 
@@ -31,11 +31,11 @@ pub(super) async fn send_backup(stream: &mut Control, shared: Arc<Shared>) -> io
     let prepare = move || {
         let registry = shared.consensus.with_registry(Clone::clone);
         let (backup, mut hasher) =
-            (Backup::new(&shared.authority, &registry, &shared.files), Hasher::default());
+            (Backup::new(&shared.authority, &registry, &shared.files)?, Hasher::default());
         io::copy(&mut backup.clone(), &mut hasher).map(|_| (backup, hasher.finish()))
     };
     let (mut backup, blob) = blocking(prepare).await?;
-    write_frame(&mut stream.send, &Answer::Ok(Reply::Blob(blob))).await?;
+    stream.send.write(&Answer::Ok(Reply::Blob(blob))).await?;
     let (source, sink) = tokio::io::duplex(transfer::PIECE_BYTES);
     let mut sink = SyncIoBridge::new(sink);
     let (_, sent) = tokio::join!(

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quinn::Connection;
-use tender_protocol::io::{Control, FrameReader, lock, quic, transfer, write_frame};
+use tender_protocol::io::{Control, lock, quic, transfer};
 use tender_protocol::messages::Roster;
-use tender_protocol::{Refusal, limits};
+use tender_protocol::{Refusal, Version, limits};
 use tokio::net::lookup_host;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -19,13 +19,18 @@ use super::{Shared, not_leading};
 use crate::consensus::messages::{self, Call};
 
 /// Serves a master that has shown its certificate.
-pub(super) async fn serve(connection: Connection, mut control: Control, version: u32, shared: Arc<Shared>) {
+pub(super) async fn serve(
+    connection: Connection,
+    mut control: Control,
+    version: Version,
+    shared: Arc<Shared>,
+) {
     quic::trust(&connection, tender_protocol::limits::STREAMS);
-    if write_frame(&mut control.send, &shared.consensus.welcome(version)).await.is_err() {
+    if control.send.write(&shared.consensus.welcome(version)).await.is_err() {
         return;
     }
-    while let Ok((send, receive)) = connection.accept_bi().await {
-        let stream = Control { send, receive: FrameReader::new(receive, limits::FRAME_BYTES) };
+    while let Ok(stream) = connection.accept_bi().await {
+        let stream = Control::new(stream, limits::FRAME_BYTES, version);
         let shared = shared.clone();
         tokio::spawn(async move {
             if let Err(error) = answer_call(stream, &shared).await {
@@ -53,7 +58,7 @@ async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()
         }
         Call::File(user, blob) => match shared.open_file(&user, blob).await {
             Some(file) => {
-                write_frame(&mut stream.send, &messages::Answer::Ok(messages::Reply::Done)).await?;
+                stream.send.write(&messages::Answer::Ok(messages::Reply::Done)).await?;
                 return transfer::send(file, 0, &mut stream.send).await;
             }
             None => Err(Refusal::NotFound("no other master that answers has it".into())),
@@ -63,7 +68,7 @@ async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()
             reply.map_err(|error| Refusal::Unavailable(error.to_string()))
         }
     };
-    write_frame(&mut stream.send, &answer).await
+    stream.send.write(&answer).await
 }
 
 /// Keeps `hosts` at what the masters' addresses stand for.

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::{Connection, ConnectionError, Incoming, RecvStream, SendStream, ServerConfig};
-use tender_protocol::io::{Control, FrameReader, lock, quic, write_frame};
+use quinn::{Connection, ConnectionError, Incoming, RecvStream, ServerConfig};
+use tender_protocol::io::{Control, FrameReader, FrameWriter, lock, quic, too_new};
 use tender_protocol::messages::{Greeting, Hello, Role, Roster, VERSIONS};
-use tender_protocol::{Refusal, limits};
+use tender_protocol::{Refusal, Version, limits};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::debug;
@@ -31,7 +31,7 @@ struct Visitor {
     connection: Connection,
     control: Control,
     hello: Hello,
-    version: u32,
+    version: Version,
     is_in_crowd: bool,
     /// Held until its token or certificate is known to be good.
     place: Option<Place<IpAddr>>,
@@ -79,7 +79,7 @@ async fn stand_by(visitor: &mut Visitor, shared: &Shared) -> Result<Arc<Reign>, 
         .ok_or_else(not_leading)?;
     visitor.place = None;
     let greeting = Greeting::Standby(shared.consensus.roster().borrow().clone());
-    write_frame(&mut visitor.control.send, &greeting).await.map_err(|_| not_leading())?;
+    visitor.control.send.write(&greeting).await.map_err(|_| not_leading())?;
     tokio::select! {
         reign = reigns.wait_for(Option::is_some) => reign.ok().and_then(|reign| reign.clone()).ok_or_else(not_leading),
         _ = visitor.connection.closed() => Err(not_leading()),
@@ -90,10 +90,10 @@ async fn stand_by(visitor: &mut Visitor, shared: &Shared) -> Result<Arc<Reign>, 
 async fn send_rosters<T>(connection: &Connection, mut rosters: watch::Receiver<Roster>) -> T {
     let send = async {
         rosters.changed().await.ok()?;
-        let mut stream: SendStream = connection.open_uni().await.ok()?;
+        let mut stream = FrameWriter::new(connection.open_uni().await.ok()?, Version::FIRST);
         loop {
             let roster = rosters.borrow_and_update().clone();
-            write_frame(&mut stream, &roster).await.ok()?;
+            stream.write(&roster).await.ok()?;
             rosters.changed().await.ok()?;
         }
     };
@@ -102,11 +102,12 @@ async fn send_rosters<T>(connection: &Connection, mut rosters: watch::Receiver<R
 }
 
 async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>, shared: &Arc<Shared>) {
-    let Visitor { connection, control: Control { send, receive }, hello, version, is_in_crowd, place } =
+    let Visitor { connection, control: Control { mut send, receive }, hello, version, is_in_crowd, place } =
         visitor;
     let is_agent = hello.role == Role::Agent;
     let peer = reign.peers.add(session, connection, hello.token.digest(), version);
-    let connected = Event::Connected { session, token: peer.token, role: hello.role, term: hello.term };
+    let connected =
+        Event::Connected { session, token: peer.token, role: hello.role, term: hello.term, version };
     reign.inbox.send(Input::Event(connected)).await;
 
     let converse = async {
@@ -114,7 +115,7 @@ async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>
         drop(place);
         quic::trust(&peer.connection, if is_agent { limits::AGENT_STREAMS } else { limits::STREAMS });
         tokio::select! {
-            error = peer.outbox.deliver(send) => error,
+            error = peer.outbox.deliver(send.stream()) => error,
             error = read_messages(receive, hello.role, session, &peer, &reign) => error,
             error = accept_requests(session, &peer, &reign, shared) => error,
         }
@@ -144,28 +145,22 @@ async fn introduce(
         Some(config) => incoming.accept_with(config)?.await?,
         None => incoming.await?,
     };
-    let (mut send, receive) = connection.accept_bi().await?;
-    let mut receive = FrameReader::new(receive, limits::SMALL_FRAME_BYTES);
-    let hello: Hello = receive.read().await.inspect_err(|error| close(&connection, error))?;
+    let mut control = Control::new(connection.accept_bi().await?, limits::SMALL_FRAME_BYTES, Version::FIRST);
+    let hello: Hello = control.receive.read().await.inspect_err(|error| close(&connection, error))?;
     let version = VERSIONS.agree(hello.versions).inspect_err(|refusal| refuse(&connection, refusal));
     let version = version.map_err(io::Error::other)?;
+    control.set_version(version);
     if hello.role == Role::Agent && !is_in_crowd {
-        write_frame(&mut send, &Greeting::Pulse(silence / 4)).await?;
+        control.send.write(&Greeting::Pulse(silence / 4)).await?;
     }
-    Ok(Visitor {
-        connection,
-        control: Control { send, receive },
-        hello,
-        version,
-        is_in_crowd,
-        place: Some(place),
-    })
+    Ok(Visitor { connection, control, hello, version, is_in_crowd, place: Some(place) })
 }
 
 /// Closes the connection over a failed read or write, and tells the peer if it is at fault.
 pub(super) fn close(connection: &Connection, error: &io::Error) {
     match error.kind() {
         _ if connection.close_reason().is_some() => {}
+        _ if let Some(too_new) = too_new(error) => refuse(connection, &too_new.for_peer()),
         io::ErrorKind::InvalidData => refuse(connection, &Refusal::Violation(error.to_string())),
         io::ErrorKind::QuotaExceeded => refuse(connection, &Refusal::Unavailable(error.to_string())),
         _ => connection.close(0u32.into(), b""),
@@ -213,8 +208,8 @@ async fn accept_requests(
 ) -> io::Error {
     loop {
         match peer.connection.accept_bi().await {
-            Ok((send, receive)) => {
-                let stream = Control { send, receive: FrameReader::new(receive, limits::SMALL_FRAME_BYTES) };
+            Ok(stream) => {
+                let stream = Control::new(stream, limits::SMALL_FRAME_BYTES, peer.version);
                 tokio::spawn(streams::serve(stream, session, peer.clone(), reign.clone(), shared.clone()));
             }
             Err(error) => return error.into(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, blocking, transfer, write_frame};
+use tender_protocol::io::{Control, blocking, transfer};
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply};
 use tender_protocol::{Refusal, limits};
@@ -15,7 +15,7 @@ use crate::core::{Permit, SessionId};
 use crate::driver::Input;
 
 pub(super) async fn read(stream: &mut Control) -> io::Result<Deposit> {
-    write_frame(&mut stream.send, &Answer::Ok(Reply::Proceed)).await?;
+    stream.send.write(&Answer::Ok(Reply::Proceed)).await?;
     stream
         .receive
         .set_limit((limits::DRIVER_BYTES + 2 * limits::SMALL_FRAME_BYTES).max(2 * transfer::PIECE_BYTES));
@@ -52,7 +52,7 @@ pub(super) async fn receive(
         missing.extend((!*filled || !entry.path().exists()).then_some((blob, filled)));
     }
     let list = Reply::Missing(missing.iter().map(|(blob, _)| *blob).collect());
-    write_frame(&mut stream.send, &Answer::Ok(list)).await.map_err(refusal)?;
+    stream.send.write(&Answer::Ok(list)).await.map_err(refusal)?;
     for (blob, mut filled) in missing {
         transfer::receive(blob, &mut stream.receive, entries[&blob].path()).await.map_err(refusal)?;
         *filled = true;

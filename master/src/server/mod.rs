@@ -9,6 +9,7 @@ mod intake;
 mod kept_files;
 mod peers;
 mod places;
+mod relay;
 mod streams;
 
 use std::io;

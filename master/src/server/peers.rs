@@ -9,7 +9,7 @@ use serde::Serialize;
 use tender_protocol::io::cache::Entry;
 use tender_protocol::io::{Outbox, lock, quic};
 use tender_protocol::messages::{Greeting, Roster};
-use tender_protocol::{Blob, Digest, Refusal, Term, limits};
+use tender_protocol::{Blob, Digest, Refusal, Term, Version, limits};
 use tokio::sync::Notify;
 use tracing::{debug, warn};
 
@@ -21,7 +21,7 @@ pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>, foldhash::fast::RandomStat
 pub(super) struct Peer {
     pub(super) connection: Connection,
     pub(super) token: Digest,
-    version: u32,
+    pub(super) version: Version,
     pub(super) outbox: Outbox,
     pub(super) welcomed: Notify,
     /// The congested outbox of an agent that this peer's calls have filled.
@@ -36,10 +36,10 @@ impl Peers {
         session: SessionId,
         connection: Connection,
         token: Digest,
-        version: u32,
+        version: Version,
     ) -> Arc<Peer> {
         let (outbox, welcomed, brake, shipped) =
-            (Outbox::new(limits::BACKLOG_BYTES), Notify::new(), None.into(), Mutex::default());
+            (Outbox::new(limits::BACKLOG_BYTES, version), Notify::new(), None.into(), Mutex::default());
         let peer = Arc::new(Peer { connection, token, version, outbox, welcomed, brake, shipped });
         self.0.insert(session, peer.clone());
         peer

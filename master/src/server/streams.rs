@@ -4,15 +4,15 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, blocking, lock, transfer, write_frame};
-use tender_protocol::messages::request::{Answer, Read, Reply, Request};
-use tender_protocol::{Blob, Refusal, User, limits};
+use tender_protocol::io::{Control, blocking, lock, transfer};
+use tender_protocol::messages::request::{Answer, Reply, Request};
+use tender_protocol::{Blob, Refusal, TooNew, User, codec, limits};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{Reign, Shared, administration, connection, deposits, not_leading};
+use super::{Reign, Shared, administration, connection, deposits, not_leading, relay};
 use crate::audit_log::{Action, Actor};
 use crate::core::{Event, Permit, SessionId};
 use crate::driver::Input;
@@ -83,7 +83,7 @@ impl Exchange {
             Ok(Permit::SignIn(token)) => Ok(Reply::Link(shared.authority.passes().link(&shared.url, &token))),
             Ok(Permit::Send(user, blob)) => return send_file(stream, &user, blob, shared).await,
             Ok(Permit::Relay(agent, read)) => {
-                let outcome = relay(stream, self.reign.peers.get(agent), &read).await;
+                let outcome = relay::pass_on(stream, self.reign.peers.get(agent), &read).await;
                 self.reign.inbox.send(Input::Event(Event::ReadEnded(agent))).await;
                 return outcome;
             }
@@ -115,8 +115,9 @@ impl Exchange {
     }
 }
 
-async fn answer(stream: &mut Control, answer: Answer) -> io::Result<()> {
-    write_frame(&mut stream.send, &answer).await
+pub(super) async fn answer(stream: &mut Control, answer: Answer) -> io::Result<()> {
+    let answer = codec::check(stream.send.version(), &answer).map_err(TooNew::for_peer).and(answer);
+    stream.send.write(&answer).await
 }
 
 async fn receive_file(
@@ -151,25 +152,4 @@ async fn send_file(stream: &mut Control, user: &User, blob: Blob, shared: &Share
     };
     answer(stream, Ok(Reply::Proceed)).await?;
     transfer::send(file, 0, &mut stream.send).await
-}
-
-/// The agent's answer and pieces pass through undecoded, at the pace of the reader.
-async fn relay(stream: &mut Control, agent: Option<Arc<Peer>>, read: &Read) -> io::Result<()> {
-    let open = async { timeout(limits::HANDSHAKE, agent?.connection.open_bi()).await.ok()?.ok() };
-    let Some((mut to_agent, mut from_agent)) = open.await else {
-        return answer(stream, Err(Refusal::Unavailable("the agent is not answering; try again".into())))
-            .await;
-    };
-    write_frame(&mut to_agent, read).await?;
-    let reader_left = stream.send.stopped();
-    let copy = async {
-        while let Some(chunk) = from_agent.read_chunk(usize::MAX, true).await? {
-            stream.send.write_chunk(chunk.bytes).await?;
-        }
-        Ok(())
-    };
-    tokio::select! {
-        outcome = copy => outcome,
-        _ = reader_left => Ok(()),
-    }
 }

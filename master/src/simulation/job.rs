@@ -213,7 +213,7 @@ impl<'a> Job<'a> {
 
     fn demand(&self, tasks: u64) -> Demand {
         let constraints = self.table.constraints.iter().map(|constraint| constraint.0.clone()).collect();
-        Demand { tasks, shape: self.table.resources.0.clone(), constraints, preferred: Vec::new() }
+        Demand { constraints, ..Demand::new(tasks, self.table.resources.0.clone()) }
     }
 
     fn gang(&self, members: u64) -> Gang {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Attributes, Name, Offering, TaskId, Time};
+use tender_protocol::{Attributes, Name, Offering, TaskId, Time, Version};
 
 pub(super) struct Machine {
     pub(super) info: AgentInfo,
@@ -28,6 +28,7 @@ impl Machine {
 
     pub(super) fn registration(&self) -> Registration {
         Registration {
+            keeper: Version::NEWEST,
             key: Secret(self.info.name.to_string()),
             incarnation: 1,
             forgetful: false,

@@ -108,7 +108,11 @@ impl Scenario {
         let scenario: Scenario = toml::from_str(text)?;
         let count =
             scenario.agents.iter().fold(0, |sum: usize, table| sum.saturating_add(table.count.unwrap_or(1)));
-        ensure!(count <= limits::AGENTS, "a cluster can have at most {} agents", limits::AGENTS);
+        ensure!(
+            count <= limits::Stored::NEWEST.agents,
+            "a cluster can have at most {} agents",
+            limits::Stored::NEWEST.agents
+        );
         for table in &scenario.agents {
             let (start, stop) =
                 (table.start.as_ref().map_or(Time(0), Span::time), table.stop.as_ref().map(Span::time));

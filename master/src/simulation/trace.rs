@@ -39,7 +39,11 @@ impl Trace {
     pub(super) fn frameworks(&self, text: &str) -> Result<Vec<FrameworkTable>> {
         let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
         let jobs = lines.filter(|(line, _)| !line.trim().is_empty() && !line.starts_with('#'));
-        ensure!(jobs.clone().count() <= limits::FRAMEWORKS, "it has more than {} jobs", limits::FRAMEWORKS);
+        ensure!(
+            jobs.clone().count() <= limits::Stored::NEWEST.frameworks,
+            "it has more than {} jobs",
+            limits::Stored::NEWEST.frameworks
+        );
         jobs.map(|(line, number)| self.framework(line).with_context(|| format!("line {number}"))).collect()
     }
 

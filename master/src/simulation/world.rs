@@ -9,7 +9,7 @@ use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
-    Digest, FrameworkId, Kind, Name, Refusal, Resources, Status, TaskId, TaskState, Term, Time,
+    Digest, FrameworkId, Kind, Name, Refusal, Resources, Status, TaskId, TaskState, Term, Time, Version,
 };
 
 use super::job::Job;
@@ -175,6 +175,7 @@ impl<'a> World<'a> {
             Happening::AgentStarts(index) => {
                 let (session, registration) = (self.session_of(index), self.machines[index].registration());
                 self.tell(Event::Connected {
+                    version: Version::NEWEST,
                     session,
                     token: token_of(None),
                     role: Role::Agent,
@@ -199,6 +200,7 @@ impl<'a> World<'a> {
             Happening::JobStarts(index) => {
                 let session = SessionId(index as u64);
                 self.tell(Event::Connected {
+                    version: Version::NEWEST,
                     session,
                     token: token_of(Some(index)),
                     role: Role::Scheduler,

@@ -3,10 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tender_protocol::Version;
+use tender_protocol::codec::{self, Versioned};
 
-use crate::registry::Proposal;
+use super::rows::Damaged;
+use crate::registry::{Proposal, Registry};
 
 /// Drawn at random when a folder is first used, so that a master that has lost its disk is a new member.
 pub(crate) type MasterId = u64;
@@ -33,7 +37,8 @@ pub(crate) struct Entry {
     pub(crate) content: Content,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=Members)]
 pub(crate) enum Content {
     Blank,
     Proposal(Proposal),
@@ -69,6 +74,36 @@ pub(crate) struct Progress {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Snapshot {
     pub(crate) progress: Progress,
-    /// An encoded [`Registry`](crate::registry::Registry).
-    pub(crate) registry: Bytes,
+    pub(crate) registry: EncodedRegistry,
+}
+
+/// A [`Registry`] in its cluster's version, which every master can read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct EncodedRegistry {
+    pub(crate) version: Version,
+    pub(crate) bytes: Bytes,
+}
+
+impl EncodedRegistry {
+    pub(crate) fn of(registry: &Registry) -> Result<Self> {
+        let version = registry.version();
+        Ok(EncodedRegistry { version, bytes: codec::encode(version, registry)?.into() })
+    }
+
+    pub(crate) fn decode(&self) -> Result<Registry> {
+        let decoded = codec::decode_stored::<Registry>(self.version, &self.bytes);
+        let mut registry = decoded.map_err(|error| Damaged(format!("the snapshot is a {error}")))?;
+        registry.reindex();
+        Ok(registry)
+    }
+}
+
+impl Entry {
+    /// The format that a store must have to hold it and what follows it.
+    pub(super) fn format(&self) -> Version {
+        match &self.content {
+            Content::Proposal(proposal) => proposal.version(),
+            Content::Blank | Content::Members(_) => Version::FIRST,
+        }
+    }
 }

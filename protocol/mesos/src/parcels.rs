@@ -33,11 +33,11 @@ enum VersionedNote {
 
 impl Note {
     pub fn pack(self) -> Bytes {
-        codec::encode(&VersionedNote::V1(self)).into()
+        codec::fixed::encode(&VersionedNote::V1(self)).into()
     }
 
     pub fn unpack(bytes: &[u8]) -> Option<Self> {
-        codec::decode(bytes).ok().map(|VersionedNote::V1(note)| note)
+        codec::fixed::decode(bytes).ok().map(|VersionedNote::V1(note)| note)
     }
 }
 
@@ -66,11 +66,11 @@ pub trait Parcel: Serialize + DeserializeOwned {
 
     fn pack(mut self) -> Bytes {
         let data = self.data().and_then(Option::take).map(|data| data.0);
-        codec::encode(&Wrapping::V1 { json: json::write(&self).to_string(), data }).into()
+        codec::fixed::encode(&Wrapping::V1 { json: json::write(&self).to_string(), data }).into()
     }
 
     fn unpack(bytes: &[u8]) -> Option<Self> {
-        let Wrapping::V1 { json, data } = codec::decode(bytes).ok()?;
+        let Wrapping::V1 { json, data } = codec::fixed::decode(bytes).ok()?;
         let mut parcel: Self = serde_json::from_str(&json).ok()?;
         parcel.data().into_iter().for_each(|slot| *slot = data.clone().map(Data));
         Some(parcel)

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncRead;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
-use super::{FrameReader, frames};
+use super::FrameReader;
 use crate::limits;
 
 const CAPACITY_BYTES: usize = 2 * limits::FRAME_BYTES;
@@ -71,7 +71,7 @@ impl<T> InboxSender<T> {
     ) -> io::Result<()> {
         let frame = reader.frame().await?;
         if let Some(room) = self.room_for(frame.len()).await {
-            self.push(wrap(frames::decode(&frame)?), room);
+            self.push(wrap(reader.decode(&frame)?), room);
         }
         Ok(())
     }

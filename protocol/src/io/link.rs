@@ -8,10 +8,10 @@ use std::time::Duration;
 use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
 use tokio::task::JoinSet;
 
-use super::{FrameReader, Pieces, quic, write_frame};
+use super::{FrameReader, FrameWriter, Pieces, quic, too_new};
 use crate::messages::request::{Answer, MastersRequest, Read, Reply, Request, wrong_reply};
 use crate::messages::{Greeting, Hello, Role, Roster, Secret, VERSIONS};
-use crate::{AgentId, Blob, Refusal, Term, limits};
+use crate::{AgentId, Blob, Refusal, Term, Version, limits};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -53,6 +53,8 @@ impl LinkError {
 pub struct Dialled {
     endpoint: Endpoint,
     connection: Connection,
+    /// What its streams are written in.
+    version: Version,
 }
 
 /// An authenticated connection to the leader.
@@ -66,6 +68,7 @@ pub struct Link {
 
 /// A leader's first word. An agent keeps it while it is connected, as it owns the pulse that was asked for.
 pub struct Welcome {
+    pub version: Version,
     pub term: Term,
     pub roster: Roster,
     _pulse: JoinSet<Infallible>,
@@ -73,8 +76,21 @@ pub struct Welcome {
 
 /// Both directions of a stream.
 pub struct Control {
-    pub send: SendStream,
+    pub send: FrameWriter<SendStream>,
     pub receive: FrameReader<RecvStream>,
+}
+
+impl Control {
+    /// `limit` is for the messages that arrive.
+    pub fn new((send, receive): (SendStream, RecvStream), limit: usize, version: Version) -> Self {
+        Control { send: FrameWriter::new(send, version), receive: FrameReader::new(receive, limit, version) }
+    }
+
+    /// For the stream on which the version has been agreed.
+    pub fn set_version(&mut self, version: Version) {
+        self.send.set_version(version);
+        self.receive.set_version(version);
+    }
 }
 
 impl Dialled {
@@ -126,19 +142,32 @@ impl Dialled {
             }
             other => LinkError::unreachable(master, other),
         })?;
-        Ok(Dialled { endpoint, connection })
+        Ok(Dialled { endpoint, connection, version: Version::FIRST })
+    }
+
+    /// The same connection, whose new streams are in the version that the master has agreed to.
+    #[must_use]
+    pub fn speaking(self, version: Version) -> Self {
+        Dialled { version, ..self }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
     }
 
     /// Opens a stream, and sends its first message.
     pub async fn open(&self, first: &impl serde::Serialize) -> Result<Control, LinkError> {
-        let (mut send, receive) =
-            self.connection.open_bi().await.map_err(|error| self.explain(error.into()))?;
-        write_frame(&mut send, first).await.map_err(|error| self.explain(error))?;
-        Ok(Control { send, receive: FrameReader::new(receive, limits::FRAME_BYTES) })
+        let stream = self.connection.open_bi().await.map_err(|error| self.explain(error.into()))?;
+        let mut control = Control::new(stream, limits::FRAME_BYTES, self.version);
+        control.send.write(first).await.map_err(|error| self.explain(error))?;
+        Ok(control)
     }
 
     /// What lies behind a failed read or write on one of its streams.
     pub fn explain(&self, error: io::Error) -> LinkError {
+        if let Some(too_new) = too_new(&error) {
+            return Refusal::from(too_new.for_masters()).into();
+        }
         match self.connection.close_reason() {
             // That is how a seeker makes way for a later leader.
             Some(ConnectionError::LocallyClosed) => LinkError::Broken("another has taken the lead".into()),
@@ -157,8 +186,8 @@ impl Dialled {
     pub async fn greet(self, role: Role, token: Secret) -> Result<(Link, Control), LinkError> {
         let hello = Hello { versions: VERSIONS, token, role, term: Term::default() };
         let mut control = self.open(&hello).await?;
-        let term = self.stand_by(&mut control, drop).await?.term;
-        Ok((self.led_in(term), control))
+        let welcome = self.stand_by(&mut control, drop).await?;
+        Ok((self.led_by(&welcome), control))
     }
 
     /// Reads the answers to a [`Hello`] until this master leads. `on_standby` hears if it does not yet.
@@ -172,13 +201,16 @@ impl Dialled {
             match control.receive.read().await.map_err(|error| self.explain(error))? {
                 Greeting::Pulse(period) => _ = pulse.spawn(quic::pulse(self.connection.clone(), period)),
                 Greeting::Standby(roster) => on_standby(roster),
-                Greeting::Welcome { term, roster, .. } => return Ok(Welcome { term, roster, _pulse: pulse }),
+                Greeting::Welcome { version, term, roster } => {
+                    control.set_version(version);
+                    return Ok(Welcome { version, term, roster, _pulse: pulse });
+                }
             }
         }
     }
 
-    pub(super) fn led_in(self, term: Term) -> Link {
-        Link { dialled: self, term, client: None }
+    pub(super) fn led_by(self, welcome: &Welcome) -> Link {
+        Link { dialled: self.speaking(welcome.version), term: welcome.term, client: None }
     }
 }
 
@@ -194,7 +226,7 @@ impl Link {
             None => self.dialled.open(request).await?,
             Some(client) => {
                 let mut stream = self.dialled.open(&Request::Forwarded(client)).await?;
-                write_frame(&mut stream.send, request).await.map_err(|error| self.explain(error))?;
+                stream.send.write(request).await.map_err(|error| self.explain(error))?;
                 stream
             }
         };
@@ -206,7 +238,7 @@ impl Link {
     pub async fn apply_policy(&self, text: &str) -> Result<(), LinkError> {
         let (_, mut stream) = self.begin(&Request::ApplyPolicy).await?;
         let exchange = async {
-            write_frame(&mut stream.send, &text).await?;
+            stream.send.write(&text).await?;
             stream.receive.read::<Answer>().await
         };
         exchange.await.map_err(|error| self.explain(error))??;
@@ -237,6 +269,11 @@ impl Link {
     /// What lies behind a failed read or write on one of this link's streams.
     pub fn explain(&self, error: io::Error) -> LinkError {
         self.dialled.explain(error)
+    }
+
+    /// The version that the leader has agreed to.
+    pub fn version(&self) -> Version {
+        self.dialled.version
     }
 
     /// The term of the leader at the other end.

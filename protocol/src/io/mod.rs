@@ -24,7 +24,7 @@ pub use access::{Access, AccessError};
 pub use backoff::Backoff;
 pub use clock::Clock;
 pub use crypto::{Hasher, random_number};
-pub use frames::{FrameReader, write_frame};
+pub use frames::{FrameReader, FrameWriter, too_new};
 pub use inbox::{Inbox, InboxSender};
 pub use link::{Control, Dialled, Link, LinkError, Welcome};
 pub use outbox::Outbox;

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, timeout_at};
 
 use super::lock;
-use crate::codec;
+use crate::{Version, codec};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Room for a few usual messages.
@@ -19,9 +19,10 @@ pub struct Outbox(Arc<Shared>);
 
 struct Shared {
     limit: usize,
+    version: Version,
     queue: Mutex<Queue>,
     filled: Notify,
-    overflowed: Notify,
+    failed: Notify,
     drained: Notify,
 }
 
@@ -31,15 +32,18 @@ struct Queue {
     /// Bytes that were taken for a write that has not returned.
     writing: usize,
     broken: bool,
+    /// Why it is broken, until [`Outbox::deliver`] has said so.
+    failure: Option<io::Error>,
 }
 
 impl Outbox {
     /// Once more than `limit` bytes wait, the peer is given up: [`Outbox::deliver`] fails.
-    pub fn new(limit: usize) -> Self {
-        let (filled, overflowed, drained) = Default::default();
-        Outbox(Arc::new(Shared { limit, queue: Mutex::default(), filled, overflowed, drained }))
+    pub fn new(limit: usize, version: Version) -> Self {
+        let (filled, failed, drained) = Default::default();
+        Outbox(Arc::new(Shared { limit, version, queue: Mutex::default(), filled, failed, drained }))
     }
 
+    /// A message that is too new for the peer ends the delivery too, since those after it may depend on it.
     pub fn send(&self, message: &impl Serialize) {
         let mut queue = lock(&self.0.queue);
         if queue.broken {
@@ -47,13 +51,25 @@ impl Outbox {
         }
         let is_first = queue.bytes.is_empty();
         queue.bytes.reserve(if is_first { FIRST_BYTES } else { 0 });
-        codec::append_frame(message, &mut queue.bytes);
-        if queue.bytes.len() + queue.writing > self.0.limit {
-            *queue = Queue { broken: true, ..Queue::default() };
-            self.0.overflowed.notify_one();
+        if let Err(too_new) = codec::append_frame(self.0.version, message, &mut queue.bytes) {
+            self.fail(&mut queue, too_new.into());
+        } else if queue.bytes.len() + queue.writing > self.0.limit {
+            let overflow =
+                io::Error::new(io::ErrorKind::QuotaExceeded, "the peer does not read its messages");
+            self.fail(&mut queue, overflow);
         } else if is_first {
             self.0.filled.notify_one();
         }
+    }
+
+    /// Drops what waits, and makes [`Outbox::deliver`] fail with this error.
+    pub fn abandon(&self, why: io::Error) {
+        self.fail(&mut lock(&self.0.queue), why);
+    }
+
+    fn fail(&self, queue: &mut Queue, why: io::Error) {
+        *queue = Queue { broken: true, failure: Some(why), ..Queue::default() };
+        self.0.failed.notify_one();
     }
 
     /// Whether it is so full that whoever causes the messages should wait.
@@ -78,8 +94,8 @@ impl Outbox {
     pub async fn deliver(&self, stream: impl AsyncWrite + Unpin) -> io::Error {
         tokio::select! {
             error = self.write_forever(stream) => error,
-            () = self.0.overflowed.notified() => {
-                io::Error::new(io::ErrorKind::QuotaExceeded, "the peer does not read its messages")
+            () = self.0.failed.notified() => {
+                lock(&self.0.queue).failure.take().unwrap_or(io::ErrorKind::BrokenPipe.into())
             }
         }
     }
@@ -104,12 +120,14 @@ impl Outbox {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::io::FrameReader;
+    use crate::io::{FrameReader, too_new};
+    use crate::{Demand, TooNew};
 
     #[tokio::test]
     async fn messages_arrive_in_order() {
         let (near, far) = tokio::io::duplex(16);
-        let (outbox, mut reader) = (Outbox::new(1 << 20), FrameReader::new(far, 16));
+        let (outbox, mut reader) =
+            (Outbox::new(1 << 20, Version::NEWEST), FrameReader::new(far, 16, Version::NEWEST));
         (0..1000u32).for_each(|number| outbox.send(&number));
         tokio::spawn(async move { outbox.deliver(near).await });
         for number in 0..1000u32 {
@@ -118,9 +136,19 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn nothing_is_sent_from_a_message_on_that_the_peer_could_not_read() {
+        let (near, far) = tokio::io::duplex(1024);
+        let outbox = Outbox::new(1024, Version::FIRST);
+        outbox.send(&Demand { version: Version(2), ..Demand::new(1, Default::default()) });
+        outbox.send(&1u32);
+        assert_eq!(too_new(&outbox.deliver(near).await), Some(TooNew(Version(2))));
+        assert!(FrameReader::new(far, 1024, Version::FIRST).frame().await.is_err());
+    }
+
+    #[tokio::test]
     async fn a_peer_that_does_not_read_is_given_up() {
         let (near, _far) = tokio::io::duplex(16);
-        let outbox = Outbox::new(100);
+        let outbox = Outbox::new(100, Version::NEWEST);
         let flood = async {
             for number in 0..100u32 {
                 outbox.send(&number);

@@ -246,14 +246,14 @@ pub async fn flush(endpoint: &Endpoint) {
 
 /// Closes the connection, and tells the peer why.
 pub fn refuse(connection: &Connection, refusal: &Refusal) {
-    connection.close(REFUSED, &codec::encode(refusal));
+    connection.close(REFUSED, &codec::fixed::encode(refusal));
 }
 
 /// Why the peer closed the connection, if it used [`refuse`].
 pub fn refusal(error: &ConnectionError) -> Option<Refusal> {
     match error {
         ConnectionError::ApplicationClosed(close) if close.error_code == REFUSED => {
-            codec::decode(&close.reason).ok()
+            codec::fixed::decode(&close.reason).ok()
         }
         _ => None,
     }

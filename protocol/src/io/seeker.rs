@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use super::link::Dialled;
 use super::{Access, Backoff, Control, FrameReader, Link, LinkError, lock, quic};
 use crate::messages::{Hello, Role, Roster, VERSIONS};
-use crate::{Refusal, Term, limits};
+use crate::{Refusal, Term, Version, limits};
 
 /// How long to wait for any master to answer.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -146,7 +146,7 @@ impl Search {
             let welcome = dialled.stand_by(&mut control, on_standby).await?;
             self.learn(welcome.roster.clone());
             let since = Instant::now();
-            let in_use = self.propose(dialled.led_in(welcome.term), control)?;
+            let in_use = self.propose(dialled.led_by(&welcome), control)?;
             in_use.closed().await;
             Ok(since.elapsed())
         };
@@ -179,7 +179,7 @@ impl Search {
     /// Never returns: whoever reads the first stream learns why a connection ends.
     async fn read_rosters<T>(&self, connection: &Connection) -> T {
         if let Ok(stream) = connection.accept_uni().await {
-            let mut rosters = FrameReader::new(stream, limits::SMALL_FRAME_BYTES);
+            let mut rosters = FrameReader::new(stream, limits::SMALL_FRAME_BYTES, Version::FIRST);
             while let Ok(roster) = rosters.read().await {
                 self.learn(roster);
             }

@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{FrameReader, Hasher, blocking, write_frame};
+use super::{FrameReader, FrameWriter, Hasher, blocking};
 use crate::messages::request::Piece;
 use crate::{Blob, Refusal};
 
@@ -17,19 +17,19 @@ pub const PIECE_BYTES: usize = 256 << 10;
 pub async fn send(
     mut source: impl AsyncRead + Unpin,
     mut offset: u64,
-    stream: &mut (impl AsyncWrite + Unpin),
+    stream: &mut FrameWriter<impl AsyncWrite + Unpin>,
 ) -> io::Result<()> {
     loop {
         let mut buffer = BytesMut::with_capacity(PIECE_BYTES);
         match source.read_buf(&mut buffer).await {
-            Ok(0) => return write_frame(stream, &Piece::End).await,
+            Ok(0) => return stream.write(&Piece::End).await,
             Ok(length) => {
-                write_frame(stream, &Piece::Data { offset, bytes: buffer.freeze() }).await?;
+                stream.write(&Piece::Data { offset, bytes: buffer.freeze() }).await?;
                 offset += length as u64;
             }
             Err(error) => {
                 let refusal = Refusal::Invalid(format!("cannot read the file: {error}"));
-                return write_frame(stream, &Piece::Failed(refusal)).await;
+                return stream.write(&Piece::Failed(refusal)).await;
             }
         }
     }

@@ -10,12 +10,14 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use crate::codec::Versioned;
 use crate::{
     Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Resources, Status, TaskId, TaskKind,
-    TaskSpec, TaskState, Tenure, Time, User, VolumeId,
+    TaskSpec, TaskState, Tenure, Time, User, Version, VolumeId,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Resending)]
 pub enum ToMaster {
     Holds(HeldTask),
     Register(Box<Registration>),
@@ -31,7 +33,8 @@ pub enum ToMaster {
     Resending(FrameworkId),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=SetGrace)]
 pub enum ToAgent {
     Registered(Tenure),
     /// The resources in the task are concrete, and the master has checked them against the offer.
@@ -64,7 +67,7 @@ pub enum ToAgent {
     SetGrace(TaskId, Duration),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Registration {
     /// Made by the agent at its first start. Agents can share a token; this tells them apart.
     pub key: Secret,
@@ -73,6 +76,9 @@ pub struct Registration {
     /// The agent may have had tasks that it no longer knows of, so it needs a new tenure.
     pub forgetful: bool,
     pub info: AgentInfo,
+    /// The version of its keeper, which starts its tasks and can be older than the agent.
+    #[since(2, optional)]
+    pub keeper: Version,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,10 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::Versioned;
 use crate::{Name, Quantities, Time};
 
 /// A worker is an agent that the autoscaler has started. Each is in one of these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Versioned)]
+#[original(..=Secondary)]
 pub enum Group {
     Primary,
     /// Its workers may vanish at any time.
@@ -43,7 +45,8 @@ pub struct AutoscaleView {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=On)]
 pub enum Mode {
     /// There is no policy.
     Off,
@@ -74,7 +77,8 @@ pub struct GroupView {
     pub workers: [u64; 5],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Held)]
 pub enum WorkerState {
     Starting,
     Up,

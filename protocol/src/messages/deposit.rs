@@ -9,9 +9,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::scheduler::FrameworkInfo;
+use crate::codec::Versioned;
 use crate::{Blob, Constraint, Demand, FrameworkId, Invalid, Process, Resources, codec, invalid, limits};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Files)]
 pub enum Deposit {
     /// A framework whose scheduler the cluster is to run.
     Submission(Box<FrameworkInfo>, Box<Driver>),
@@ -53,7 +55,8 @@ impl Receipt {
 }
 
 /// What a submission did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Unchanged)]
 #[non_exhaustive]
 pub enum Submitted {
     /// It made a framework.
@@ -89,8 +92,11 @@ impl Driver {
     }
 
     pub fn demand(&self) -> Demand {
-        let (shape, constraints) = (self.resources.clone(), self.constraints.clone());
-        Demand { tasks: 1, shape, constraints, preferred: Vec::new() }
+        Demand {
+            constraints: self.constraints.clone(),
+            version: codec::version_needed(&(&self.process, &self.resources)),
+            ..Demand::new(1, self.resources.clone())
+        }
     }
 
     fn check(&self) -> Result<(), Invalid> {

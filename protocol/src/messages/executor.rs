@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Secret, Versions};
-use crate::{Refusal, TaskId};
+use crate::codec::Versioned;
+use crate::{Refusal, TaskId, Version};
 
 /// The environment variable that holds the path of the agent's socket.
 pub const SOCKET_VARIABLE: &str = "TENDER_AGENT_SOCKET";
@@ -24,9 +25,10 @@ pub struct Hello {
 }
 
 /// The answer to [`Hello`]: the agreed version.
-pub type Welcome = Result<u32, Refusal>;
+pub type Welcome = Result<Version, Refusal>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Update)]
 pub enum FromExecutor {
     /// Comes first, and names the tasks that it has received and whose end is not acknowledged.
     Subscribe(Vec<TaskId>),
@@ -37,14 +39,16 @@ pub enum FromExecutor {
     Update(TaskId, Option<Outcome>, Bytes),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Killed)]
 pub enum Outcome {
     Finished(Bytes),
     Failed(String),
     Killed,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=SetGrace)]
 pub enum ToExecutor {
     Launch(TaskId, Bytes),
     /// With the executor's own id, it says that the executor is about to be stopped.

@@ -1,5 +1,5 @@
-//! The bytes of every variant of every message. A line of `golden/wire-1.txt` never changes; a new variant
-//! adds one.
+//! The bytes of every variant of every message. `golden/wire-N.txt` has the lines that are new in version N, and never
+//! changes once that version has been released.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -99,26 +99,43 @@ struct Sample {
     line: String,
     bytes: Vec<u8>,
     /// Whether some bytes decode as this sample's type.
-    decode: fn(&[u8]) -> bool,
+    decode: fn(Version, &[u8]) -> bool,
 }
 
-#[derive(Default)]
-struct Samples(Vec<Sample>);
+/// What one version has.
+struct Samples {
+    version: Version,
+    all: Vec<Sample>,
+}
 
 impl Samples {
     fn add<T: Serialize + DeserializeOwned + PartialEq + Debug>(&mut self, label: &str, value: T) {
-        let bytes = codec::encode(&value);
-        assert_eq!(codec::decode::<T>(&bytes).unwrap(), value);
-        let line = format!("{label} {}", hex::encode(&bytes));
-        self.0.push(Sample { line, bytes, decode: |bytes| codec::decode::<T>(bytes).is_ok() });
+        let newest = codec::encode(Version::NEWEST, &value).unwrap();
+        assert_eq!(codec::decode::<T>(Version::NEWEST, &newest).unwrap(), value);
+        let Ok(bytes) = codec::encode(self.version, &value) else { return };
+        let read = codec::decode::<T>(self.version, &bytes).unwrap();
+        assert_eq!(codec::encode(self.version, &read).unwrap(), bytes);
+        // A variant that is written as its stand-in is not one of this version's.
+        if bytes[0] == newest[0] {
+            let line = format!("{label} {}", hex::encode(&bytes));
+            self.all.push(Sample {
+                line,
+                bytes,
+                decode: |version, bytes| codec::decode::<T>(version, bytes).is_ok(),
+            });
+        }
     }
 
     /// Takes every variant of an enum, in order, and checks that none is left out.
     fn variants<T: Serialize + DeserializeOwned + PartialEq + Debug>(&mut self, name: &str, all: Vec<T>) {
-        let beyond = codec::decode::<T>(&[all.len() as u8]).expect_err(name).to_string();
+        let beyond = codec::decode::<T>(Version::NEWEST, &[all.len() as u8]).expect_err(name).to_string();
         assert!(beyond.contains("variant index"), "{name} has a variant with no sample");
         for (index, value) in all.into_iter().enumerate() {
-            assert_eq!(usize::from(codec::encode(&value)[0]), index, "{value:?} has moved");
+            assert_eq!(
+                usize::from(codec::encode(Version::NEWEST, &value).unwrap()[0]),
+                index,
+                "{value:?} has moved"
+            );
             let debug = format!("{value:?}");
             self.add(&format!("{name}::{}", debug.split(['(', ' ']).next().unwrap()), value);
         }
@@ -147,6 +164,7 @@ impl Samples {
             Reason::ExecutorEnded, Reason::ExecutorSilent, Reason::RoomNeeded(of("p")), Reason::GangBroken,
             Reason::MemoryLimit(of("1")), Reason::DiskLimit(of("2")), Reason::VolumeLimit(VOLUME, of("3")), Reason::Drained,
             Reason::Healthy, Reason::Unhealthy(text()), Reason::Stopping, Reason::TimeLimit(WHILE), Reason::Found(Finding::Connected(None)),
+            Reason::AgentTooOld(Version(2)),
         ]);
         self.variants("Waiting", vec![
             Waiting::NoAgents, Waiting::UserNotServed(of("u")), Waiting::Constraints(vec![of("a")]),
@@ -164,6 +182,7 @@ impl Samples {
             Waiting::DriverLimit { pool: Some(of("p")), kind: Kind::Mem, held: of("1"), limit: of("2") },
             Waiting::DriverBehind(TASK.framework), Waiting::DriverCrashed(WHILE), Waiting::DriverInTheWay(of("n")),
             Waiting::ForWorkers, Waiting::NoWorkerFits, Waiting::ForItsTurn,
+            Waiting::AgentsTooOld { agent: of("n"), needed: Version(2) },
         ]);
         self.variants("Health", vec![
             Health::Unchecked, Health::Starting, Health::Healthy, Health::Unhealthy, Health::Stopping,
@@ -191,16 +210,16 @@ impl Samples {
 
     #[rustfmt::skip]
     fn handshakes(&mut self) {
-        let (versions, secret) = (Versions { oldest: 1, newest: 2 }, || Secret("s".into()));
+        let (versions, secret) = (Versions { oldest: Version(1), newest: Version(2) }, || Secret("s".into()));
         self.variants("Role", vec![Role::Client, Role::Agent, Role::Scheduler, Role::Master]);
         self.add("Hello", Hello { versions, token: secret(), role: Role::Agent, term: Term(5) });
         let roster = Roster { revision: (1, 2), addresses: vec!["m:1".into()] };
         self.variants("Greeting", vec![
-            Greeting::Standby(roster.clone()), Greeting::Welcome { version: 1, term: Term(5), roster },
+            Greeting::Standby(roster.clone()), Greeting::Welcome { version: Version(1), term: Term(5), roster },
             Greeting::Pulse(Duration::from_secs(2)),
         ]);
         self.add("executor::Hello", executor::Hello { versions, executor: TASK, secret: secret() });
-        self.add("executor::Welcome", executor::Welcome::Ok(1));
+        self.add("executor::Welcome", executor::Welcome::Ok(Version(1)));
     }
 
     #[rustfmt::skip]
@@ -214,7 +233,7 @@ impl Samples {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
                 state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE, note: DATA, unreserved: Some(cpus(1).into()),
             }),
-            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info })),
+            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info, keeper: Version(2) })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
             ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME), ToMaster::Resending(TASK.framework),
         ]);
@@ -247,7 +266,8 @@ impl Samples {
         let driver = Driver { process: process(), resources: resources(), constraints: vec![of("a")], retries: 2, is_supervised: false, outstays_drains: true };
         self.variants("Deposit", vec![Deposit::Submission(info.clone().into(), driver.into()), Deposit::Files([BLOB].into())]);
         self.variants("Submitted", vec![Submitted::New, Submitted::Changed, Submitted::Unchanged]);
-        let demand = Demand { tasks: 1, shape: resources(), constraints: vec![of("a")], preferred: vec![of("n")] };
+        let demand = Demand { constraints: vec![of("a")], preferred: vec![of("n")], ..Demand::new(1, resources()) };
+        self.add("Demand", Demand { version: Version(2), ..demand.clone() });
         let accept = Accept {
             agent: AGENT, offers: vec![OFFER], tasks: vec![spec()], levels: vec![LEVEL], filter: Filter::Brief,
         };
@@ -346,6 +366,7 @@ impl Samples {
         let agent = AgentView {
             id: AGENT, name: of("n"), host: of("h"), state: AgentState::Unreachable, total: amounts("cpus:2"),
             used: amounts("cpus:1"), attributes: of("a:b"), drain: Some(DrainView { deadline: AT, is_done: true }),
+            version: Some(Version(2)),
         };
         let reservation = ReservationView {
             agent: AGENT, agent_name: of("n"), pool: of("p"), resources: of("cpus:1"), made_by: MadeBy::Operator,
@@ -435,32 +456,61 @@ impl Samples {
     }
 }
 
-fn samples() -> Vec<Sample> {
-    let mut samples = Samples::default();
+fn samples(version: Version) -> Vec<Sample> {
+    let mut samples = Samples { version, all: Vec::new() };
     samples.values();
     samples.handshakes();
     samples.agents_and_executors();
     samples.schedulers();
     samples.requests();
     samples.replies();
-    samples.0
+    samples.all
+}
+
+fn lines(version: Version) -> Vec<String> {
+    samples(version).into_iter().map(|sample| sample.line).collect()
 }
 
 #[test]
-fn the_wire_format_is_unchanged() {
-    let golden: Vec<_> = include_str!("../../golden/wire-1.txt").lines().collect();
-    let lines: Vec<_> = samples().into_iter().map(|sample| sample.line).collect();
-    let new: Vec<_> = lines.iter().map(String::as_str).filter(|line| !golden.contains(line)).collect();
-    assert!(lines == golden, "these are not in the golden file:\n{}\n", new.join("\n"));
+fn the_wire_format_of_each_version_is_unchanged() {
+    let golden: [&str; Version::NEWEST.0 as usize] =
+        [include_str!("../../golden/wire-1.txt"), include_str!("../../golden/wire-2.txt")];
+    let mut earlier = Vec::new();
+    for (version, golden) in Version::all().zip(golden) {
+        let all = lines(version);
+        let new: Vec<_> = all.iter().filter(|line| !earlier.contains(*line)).map(String::as_str).collect();
+        assert!(
+            new == Vec::from_iter(golden.lines()),
+            "version {version} has these lines:\n{}\n",
+            new.join("\n")
+        );
+        earlier = all;
+    }
+}
+
+#[test]
+fn what_is_sent_before_a_version_is_agreed_is_the_same_in_all() {
+    let of_greetings = |version| {
+        let mut samples = Samples { version, all: Vec::new() };
+        samples.handshakes();
+        Vec::from_iter(samples.all.into_iter().map(|sample| sample.line))
+    };
+    assert_eq!(of_greetings(Version::FIRST), of_greetings(Version::NEWEST));
+    for sample in samples(Version::NEWEST).iter().filter(|sample| sample.line.starts_with("Refusal::")) {
+        let refusal: Refusal = codec::decode(Version::NEWEST, &sample.bytes).unwrap();
+        assert_eq!(codec::version_needed(&refusal), Version::FIRST, "{refusal:?} needs an `instead`");
+    }
 }
 
 #[test]
 fn a_message_that_is_cut_short_is_an_error_and_no_damage_causes_a_panic() {
-    for Sample { line, bytes, decode } in samples() {
-        for index in 0..bytes.len() {
-            assert!(!decode(&bytes[..index]), "{line} decodes from {index} bytes");
-            for byte in [0, 1, 0x7f, 0xfb, 0xfc, 0xfd, 0xfe, 0xff] {
-                decode(&[&bytes[..index], &[byte], &bytes[index + 1..]].concat());
+    for version in Version::all() {
+        for Sample { line, bytes, decode } in samples(version) {
+            for index in 0..bytes.len() {
+                assert!(!decode(version, &bytes[..index]), "{line} decodes from {index} bytes");
+                for byte in [0, 1, 0x7f, 0xfb, 0xfc, 0xfd, 0xfe, 0xff] {
+                    decode(version, &[&bytes[..index], &[byte], &bytes[index + 1..]].concat());
+                }
             }
         }
     }

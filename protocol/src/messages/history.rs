@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::views::Ending;
+use crate::codec::Versioned;
 use crate::{AgentId, FrameworkId, Name, PoolPath, Quantities, TaskId, TaskState, Term, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +27,8 @@ pub struct Sample {
 }
 
 /// How far back samples go. A longer span has them further apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Day)]
 pub enum Span {
     FiveMinutes,
     Hour,
@@ -68,7 +70,8 @@ pub struct Event {
     pub what: Happening,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Policy)]
 pub enum Happening {
     /// It has no name once it is gone.
     Agent(AgentId, Option<Name>, AgentChange),
@@ -78,7 +81,8 @@ pub enum Happening {
     Policy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Gone)]
 pub enum AgentChange {
     Connected,
     Disconnected,
@@ -91,7 +95,8 @@ pub enum AgentChange {
     Gone,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Ended)]
 pub enum FrameworkChange {
     Submitted,
     Connected,

@@ -22,23 +22,24 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Refusal, Term};
+use crate::codec::Versioned;
+use crate::{Refusal, Term, Version};
 
 /// The versions of the protocol that this build speaks.
-pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
+pub const VERSIONS: Versions = Versions { oldest: Version::FIRST, newest: Version::NEWEST };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {
-    pub oldest: u32,
-    pub newest: u32,
+    pub oldest: Version,
+    pub newest: Version,
 }
 
 impl Versions {
     /// The newest version that both sides speak.
-    pub fn agree(self, theirs: Versions) -> Result<u32, Refusal> {
+    pub fn agree(self, theirs: Versions) -> Result<Version, Refusal> {
         let version = self.newest.min(theirs.newest);
         if version < self.oldest.max(theirs.oldest) {
-            return Err(Refusal::Version { oldest: self.oldest, newest: self.newest });
+            return Err(Refusal::Version { oldest: self.oldest.0, newest: self.newest.0 });
         }
         Ok(version)
     }
@@ -54,7 +55,8 @@ pub struct Hello {
     pub term: Term,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Master)]
 pub enum Role {
     /// Makes only requests.
     Client,
@@ -64,13 +66,14 @@ pub enum Role {
     Master,
 }
 
-/// The answer to [`Hello`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The answer to [`Hello`]. Its layout, too, is the same in every version.
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Pulse)]
 pub enum Greeting {
     /// This master does not lead. It sends a welcome if it comes to.
     Standby(Roster),
     Welcome {
-        version: u32,
+        version: Version,
         term: Term,
         roster: Roster,
     },
@@ -78,7 +81,7 @@ pub enum Greeting {
     Pulse(Duration),
 }
 
-/// The addresses of a cluster's masters.
+/// The addresses of a cluster's masters. It is part of a greeting, and so has one layout in every version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Roster {
     /// Rises with each change.
@@ -103,10 +106,11 @@ mod tests {
 
     #[test]
     fn the_newest_common_version_wins() {
-        let ours = Versions { oldest: 2, newest: 4 };
-        assert_eq!(ours.agree(Versions { oldest: 1, newest: 3 }), Ok(3));
-        assert_eq!(ours.agree(Versions { oldest: 4, newest: 9 }), Ok(4));
-        for apart in [Versions { oldest: 1, newest: 1 }, Versions { oldest: 5, newest: 6 }] {
+        let versions = |oldest, newest| Versions { oldest: Version(oldest), newest: Version(newest) };
+        let ours = versions(2, 4);
+        assert_eq!(ours.agree(versions(1, 3)), Ok(Version(3)));
+        assert_eq!(ours.agree(versions(4, 9)), Ok(Version(4)));
+        for apart in [versions(1, 1), versions(5, 6)] {
             assert_eq!(ours.agree(apart), Err(Refusal::Version { oldest: 2, newest: 4 }));
         }
     }

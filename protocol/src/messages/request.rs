@@ -14,6 +14,7 @@ use super::views::{
     AddressView, AgentView, FrameworkDetail, FrameworkView, MasterView, Page, PolicyView, PoolView,
     ReservationView, TaskDetail, TaskView, TokenView,
 };
+use crate::codec::Versioned;
 use crate::{
     AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, Output, PoolPath, Priority, Refusal,
     Resources, SandboxPath, TaskId, TaskState, Time, TokenId, User, Volume, VolumeId, Waiting, limits,
@@ -21,7 +22,8 @@ use crate::{
 
 pub type Answer = Result<Reply, Refusal>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Amend)]
 pub enum Request {
     Agents {
         after: Option<AgentId>,
@@ -138,7 +140,8 @@ pub struct Holder {
 }
 
 /// Each is harmless to repeat.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Replace)]
 pub enum Reserve {
     /// In place of what this user, or else the operators, had reserved for the pool there.
     Set(AgentId, Resources),
@@ -167,7 +170,8 @@ pub enum Reserve {
 }
 
 /// What concerns the masters themselves.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Backup)]
 pub enum MastersRequest {
     List,
     /// The cluster's certificate and key, for a master that is about to join.
@@ -184,7 +188,8 @@ pub enum MastersRequest {
     Backup,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Autoscale)]
 pub enum Reply {
     Done,
     /// Pieces follow.
@@ -220,7 +225,8 @@ pub enum Reply {
 }
 
 /// An operator's change, which outlasts restarts and new policies. One with no value clears it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Order)]
 pub enum Override {
     Pool(FrameworkId, Option<PoolPath>),
     Priority(FrameworkId, Option<Priority>),
@@ -229,7 +235,8 @@ pub enum Override {
 }
 
 /// What a token allows.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Driver)]
 pub enum Rights {
     /// Everything but acting as an agent.
     Operator,
@@ -279,7 +286,8 @@ pub struct Read {
     pub from: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Tail)]
 pub enum Target {
     Log(Output, Follow),
     File(SandboxPath),
@@ -287,7 +295,8 @@ pub enum Target {
     Tail(Output, Follow),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Closely)]
 pub enum Follow {
     /// Stop at what has been written so far.
     No,
@@ -297,7 +306,8 @@ pub enum Follow {
     Closely,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Failed)]
 pub enum Piece {
     /// A jump in the offset means that part of a log was rotated away.
     Data {

@@ -11,13 +11,15 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::views::{Page, ReservationView};
+use crate::codec::Versioned;
 use crate::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health, Invalid, Name,
     OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec,
     TaskState, Tenure, Time, User, Volume, codec, invalid, limits,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=SetGrace)]
 pub enum Call {
     Subscribe(Subscription),
     /// Adds a demand or replaces it. The framework is no longer open.
@@ -75,7 +77,8 @@ pub enum Call {
     SetGrace(TaskId, Duration),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=AgentLost)]
 pub enum Notice {
     Subscribed(Instance),
     Offer(Offer),
@@ -141,7 +144,8 @@ pub struct Bequest {
 }
 
 /// What a scheduler leaves for its successor. The master keeps it undecoded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=V1)]
 pub enum Checkpoint {
     /// `data` is the author's, and reflects the end of every task before `next` that is not `open`.
     V1 { data: Bytes, next: TaskId, open: Vec<Claim> },
@@ -166,12 +170,13 @@ impl Checkpoint {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Invalid> {
-        codec::decode(bytes)
+        codec::fixed::decode(bytes)
             .map_err(|_| invalid!("the framework's checkpoint is from a newer release of the SDK"))
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=TakeOver)]
 pub enum Subscription {
     /// From a driver, or for a service that exists, it is a take-over. The incarnation is then above 1.
     New(FrameworkInfo),

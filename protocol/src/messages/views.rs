@@ -5,9 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::Usage;
 use super::request::Rights;
+use crate::codec::Versioned;
 use crate::{
     AgentId, Amount, Attributes, FrameworkId, Health, Kind, Name, PoolPath, Ports, Priority, Quantities,
-    Reason, Resources, TaskId, TaskKind, TaskState, Tenure, Time, TokenId, User,
+    Reason, Resources, TaskId, TaskKind, TaskState, Tenure, Time, TokenId, User, Version,
 };
 
 /// Part of a listing. A page can be empty and still not be the last.
@@ -34,7 +35,7 @@ impl<Row, Id> Page<Row, Id> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct AgentView {
     pub id: AgentId,
     pub name: Name,
@@ -45,6 +46,9 @@ pub struct AgentView {
     pub used: Quantities,
     pub attributes: Attributes,
     pub drain: Option<DrainView>,
+    /// The version whose work it can run, if this leader has heard from it.
+    #[since(2, optional)]
+    pub version: Option<Version>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +67,8 @@ pub struct ReservationView {
     pub made_by: MadeBy,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=User)]
 pub enum MadeBy {
     /// It is a static one.
     Agent,
@@ -71,7 +76,8 @@ pub enum MadeBy {
     User(User),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Unreachable)]
 pub enum AgentState {
     Active,
     /// Not connected, and not yet given up: its tasks are presumed to run.
@@ -166,7 +172,8 @@ pub struct PolicyView {
     pub file_error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Starting)]
 pub enum FrameworkState {
     Active,
     /// Its scheduler is away, and its failover timeout is running.
@@ -178,7 +185,8 @@ pub enum FrameworkState {
     Starting,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Failed)]
 pub enum Ending {
     Finished,
     Killed,
@@ -239,7 +247,8 @@ pub struct MasterView {
     pub release: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Unreachable)]
 pub enum MasterState {
     Leader,
     Follower,

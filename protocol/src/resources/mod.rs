@@ -196,8 +196,11 @@ impl Resources {
         if self.quantities.custom_kinds() > limits::CUSTOM_RESOURCES {
             return Err(invalid!("there can be at most {} custom resources", limits::CUSTOM_RESOURCES));
         }
-        if self.volumes().len() > limits::VOLUMES_PER_AGENT {
-            return Err(invalid!("there can be at most {} volumes", limits::VOLUMES_PER_AGENT));
+        if self.volumes().len() > limits::Stored::NEWEST.volumes_per_agent {
+            return Err(invalid!(
+                "there can be at most {} volumes",
+                limits::Stored::NEWEST.volumes_per_agent
+            ));
         }
         if Amount::whole(self.ports().count()) > self.get(&Kind::Ports) {
             return Err(invalid!("more ports are named than counted"));

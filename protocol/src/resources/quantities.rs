@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::Amount;
 use super::rare::{Collection, Rare};
 use crate::Name;
+use crate::codec::Versioned;
 
 /// A kind of resource.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Versioned)]
+#[original(..=Custom)]
 #[non_exhaustive]
 pub enum Kind {
     /// Processor cores.

@@ -72,7 +72,11 @@ fn a_named_port_must_be_free() {
 #[test]
 fn decoding_enforces_the_rules_of_parsing() {
     let decode = |amounts: Vec<(Kind, Amount)>, ports: Vec<(u16, u16)>| {
-        codec::decode::<Resources>(&codec::encode(&(amounts, ports, Vec::<crate::VolumeId>::new())))
+        codec::fixed::decode::<Resources>(&codec::fixed::encode(&(
+            amounts,
+            ports,
+            Vec::<crate::VolumeId>::new(),
+        )))
     };
     assert!(decode(vec![(Kind::Cpus, Amount::from_milli(u64::MAX))], vec![]).is_err());
     assert!(decode(vec![], vec![(1, 2)]).is_err());
@@ -106,7 +110,7 @@ proptest! {
     #[test]
     fn text_and_bytes_lose_nothing(original in any_request()) {
         prop_assert_eq!(&resources(&original.to_string()), &original);
-        prop_assert_eq!(codec::decode::<Resources>(&codec::encode(&original)).unwrap(), original);
+        prop_assert_eq!(codec::fixed::decode::<Resources>(&codec::fixed::encode(&original)).unwrap(), original);
     }
 
     #[test]

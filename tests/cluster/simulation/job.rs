@@ -8,7 +8,7 @@ use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Instance, Notice, Subscription};
 use tender_protocol::{
     Demand, DemandId, Filter, FrameworkId, Name, Refusal, Status, TaskId, TaskState, Tenure, Term, Time,
-    codec,
+    Version, codec,
 };
 use tender_sdk::machine::{Core, Delivery, Terms};
 use tender_sdk::{Command, Task};
@@ -136,7 +136,7 @@ impl Scheduler {
     fn step(&mut self, keeps_checkpoints: bool, env: &mut Env) -> Result<(), Refusal> {
         while let Some(message) = self.dialler.receive(env) {
             match message {
-                Down::Welcome(_) => self.core.connected(),
+                Down::Welcome(_) => self.core.connected(Version::NEWEST),
                 Down::Notice(notice) => {
                     if let Notice::Subscribed(instance) = notice {
                         self.incarnation = instance.incarnation;
@@ -173,7 +173,7 @@ impl Scheduler {
         if let Some(inheritance) = self.core.take_inheritance().map(Result::unwrap) {
             trace!(env, "{:?} inherits {:?}", self.id, inheritance.tasks);
             self.memory =
-                inheritance.checkpoint.map(|bytes| codec::decode(&bytes).unwrap()).unwrap_or_default();
+                inheritance.checkpoint.map(|bytes| codec::fixed::decode(&bytes).unwrap()).unwrap_or_default();
             let tasks: BTreeSet<_> = inheritance.tasks.iter().map(|task| task.id).collect();
             assert!(tasks.is_superset(&self.memory.live), "a task of the checkpoint is not handed down");
             assert!(
@@ -185,12 +185,7 @@ impl Scheduler {
             self.executors = executors.map(|task| task.id).collect();
             self.memory.live = tasks;
         }
-        let demand = Demand {
-            tasks: 0,
-            shape: "cpus:1".parse().unwrap(),
-            constraints: Vec::new(),
-            preferred: Vec::new(),
-        };
+        let demand = Demand::new(0, "cpus:1".parse().unwrap());
         self.core.declare(Some(DEMAND), demand).unwrap();
         if keeps_checkpoints {
             self.checkpoint();
@@ -265,7 +260,7 @@ impl Scheduler {
     }
 
     fn checkpoint(&mut self) {
-        self.core.checkpoint(codec::encode(&self.memory).into()).unwrap();
+        self.core.checkpoint(codec::fixed::encode(&self.memory).into()).unwrap();
     }
 
     /// Ending the framework would kill any ghosts, so they must be gone before.

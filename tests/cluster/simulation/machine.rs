@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tender_agent::machine::{Book, Core, Effect, Event, Record};
 use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent};
 use tender_protocol::messages::{Role, Secret};
-use tender_protocol::{Name, TaskId, Time};
+use tender_protocol::{Name, TaskId, Time, Version};
 
 use super::Env;
 use super::keeper::Keeper;
@@ -75,7 +75,9 @@ impl Machine {
         if env.strikes("a keeper dies", 0.0005) {
             self.lose_keeper(env);
             let inventory = self.agent.is_some().then(|| self.keeper.attach());
-            inventory.into_iter().for_each(|inventory| self.handle(Event::KeeperAttached(inventory), env));
+            inventory
+                .into_iter()
+                .for_each(|inventory| self.handle(Event::KeeperAttached(Version::NEWEST, inventory), env));
         }
         if env.strikes("a machine reboots", 0.0005) {
             self.crash(env);
@@ -121,11 +123,12 @@ impl Machine {
             incarnation: self.starts,
             forgetful: false,
             info,
+            keeper: Version::NEWEST,
         };
         let dialler = Dialler::new(Role::Agent, book.term());
         self.agent = Some((Core::new(registration, book, env.now), dialler));
         let inventory = self.keeper.attach();
-        self.handle(Event::KeeperAttached(inventory), env);
+        self.handle(Event::KeeperAttached(Version::NEWEST, inventory), env);
     }
 
     fn handle(&mut self, event: Event, env: &mut Env) {
@@ -166,6 +169,7 @@ impl Machine {
                     .for_each(|task| env.truth.stopped(task, false));
             }
             Effect::Began(..)
+            | Effect::Reconnect
             | Effect::Ended(_)
             | Effect::Prepare(_)
             | Effect::Resize(..)

@@ -10,7 +10,7 @@ use tender_master::policy::{Modules, Policy};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::Rights;
-use tender_protocol::{Digest, Term, Time};
+use tender_protocol::{Digest, Term, Time, Version};
 
 use super::network::{self, Down, Up};
 use super::{AGENT_TIMEOUT, Env};
@@ -175,7 +175,9 @@ impl Leader {
 
 fn event_for(session: SessionId, message: Up) -> Event {
     match message {
-        Up::Hello(role, term) => Event::Connected { session, token: token_of(role), role, term },
+        Up::Hello(role, term) => {
+            Event::Connected { session, token: token_of(role), role, term, version: Version::NEWEST }
+        }
         Up::Agent(message) => Event::FromAgent(session, message),
         Up::Call(call) => Event::Call(session, call),
         Up::Closed => Event::Disconnected { session, silent_for: Duration::ZERO },

@@ -12,7 +12,9 @@ use quinn::{ClientConfig, Endpoint};
 use tender_protocol::io::{Access, Backoff, Clock, Control, Dialled, Outbox, lock, quic};
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
-use tender_protocol::{Health, Resources, Status, TaskId, TaskSpec, TaskState, Tenure, Term, Work, limits};
+use tender_protocol::{
+    Health, Resources, Status, TaskId, TaskSpec, TaskState, Tenure, Term, Version, Work, limits,
+};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -79,7 +81,8 @@ fn registration(name: String, total: Resources) -> Result<ToMaster> {
         only_user: None,
         sandboxes: "/".into(),
     };
-    let registration = Registration { key: Secret(name), incarnation: 1, forgetful: false, info };
+    let registration =
+        Registration { key: Secret(name), incarnation: 1, forgetful: false, info, keeper: Version::NEWEST };
     Ok(ToMaster::Register(Box::new(registration)))
 }
 
@@ -103,8 +106,8 @@ impl Agent {
 
     async fn attend(&self, dialled: &Dialled, mut control: Control, backoff: &mut Backoff) -> Result<()> {
         let welcome = dialled.stand_by(&mut control, drop).await?;
-        let Control { send, mut receive } = control;
-        let outbox = Outbox::new(limits::UPLINK_BYTES);
+        let Control { mut send, mut receive } = control;
+        let outbox = Outbox::new(limits::UPLINK_BYTES, welcome.version);
         lock(&self.running).values().for_each(|task| outbox.send(&ToMaster::Holds(task.clone())));
         outbox.send(&self.registration);
         let obey = async {
@@ -118,7 +121,7 @@ impl Agent {
         tokio::select! {
             biased;
             outcome = obey => outcome,
-            error = outbox.deliver(send) => Err(error.into()),
+            error = outbox.deliver(send.stream()) => Err(error.into()),
         }
     }
 

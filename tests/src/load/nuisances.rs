@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tender_protocol::io::{Access, Control, Seeker, login_name, write_frame};
+use tender_protocol::io::{Access, Control, Seeker, login_name};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{Call, Claim, FrameworkInfo, Notice, Subscription};
 use tender_protocol::{AgentId, DemandId, TaskId, TaskKind, Tenure, Term, codec};
@@ -27,7 +27,7 @@ async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)>
         key,
         alias: None,
     };
-    write_frame(&mut control.send, &Call::Subscribe(Subscription::New(info))).await?;
+    control.send.write(&Call::Subscribe(Subscription::New(info))).await?;
     let Notice::Subscribed(instance) = control.receive.read().await? else { bail!("it is not subscribed") };
     println!("subscribed");
     Ok((control, TaskId { framework: instance.framework, incarnation: instance.incarnation, number: 0 }))
@@ -35,18 +35,17 @@ async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)>
 
 /// Until the master closes the connection.
 async fn repeat(mut control: Control, calls: &[Call]) -> Result<()> {
-    let mut frames = Vec::new();
-    calls.iter().cycle().take(1024).for_each(|call| codec::append_frame(call, &mut frames));
+    let (mut frames, version) = (Vec::new(), control.send.version());
+    calls.iter().cycle().take(1024).try_for_each(|call| codec::append_frame(version, call, &mut frames))?;
     loop {
-        control.send.write_all(&frames).await?;
+        control.send.stream().write_all(&frames).await?;
     }
 }
 
 pub(super) async fn flood(access: Access) -> Result<()> {
     let mut seeker = Seeker::start(access, Role::Scheduler, Term(0));
     let (control, _) = subscribe(&mut seeker, "flood").await?;
-    let (constraints, preferred) = Default::default();
-    let demand = tender_protocol::Demand { tasks: 1000, shape: "gpus:1".parse()?, constraints, preferred };
+    let demand = tender_protocol::Demand::new(1000, "gpus:1".parse()?);
     repeat(control, &[Call::Declare(DemandId(0), demand), Call::Revive, Call::Withdraw(DemandId(0))]).await
 }
 

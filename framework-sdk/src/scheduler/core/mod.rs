@@ -16,7 +16,7 @@ use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Bequest, Call, Instance, Level, Notice, Offer, Subscription};
 use tender_protocol::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath,
-    Quantities, Refusal, Resources, Status, TaskId, Time, limits,
+    Quantities, Reason, Refusal, Resources, Status, TaskId, Time, TooNew, Version, codec, limits,
 };
 
 use gangs::DeclaredGang;
@@ -34,6 +34,8 @@ pub struct Core {
     instance: Option<Instance>,
     /// Whether the master has accepted the present connection.
     subscribed: bool,
+    /// What the last leader has agreed to.
+    version: Version,
     finishing: bool,
     /// Present while a scheduler that takes over is learning what it inherits.
     bequests: Option<Vec<Bequest>>,
@@ -45,6 +47,8 @@ pub struct Core {
     /// By the first demand of each. Their demands are not among the others.
     gangs: BTreeMap<DemandId, DeclaredGang>,
     next_demand: u64,
+    /// The least that any demand asks of an agent, once a task has come back from one that was too old for it.
+    least_of_agents: Version,
     suppressed: bool,
     /// The valid offers, and whether the author has been given each.
     offers: BTreeMap<OfferId, bool>,
@@ -111,11 +115,13 @@ impl Core {
             checkpoints: Checkpoints::default(),
             instance: None,
             subscribed: false,
+            version: Version::NEWEST,
             finishing: false,
             appetite: Appetite::Undecided,
             demands: BTreeMap::new(),
             gangs: BTreeMap::new(),
             next_demand: 0,
+            least_of_agents: Version::FIRST,
             suppressed: false,
             offers: BTreeMap::new(),
             drains: BTreeMap::new(),
@@ -132,7 +138,8 @@ impl Core {
         }
     }
 
-    pub fn connected(&mut self) {
+    pub fn connected(&mut self, version: Version) {
+        self.version = version;
         let subscription = self.instance.map_or_else(|| self.introduction.clone(), Subscription::Resume);
         self.calls.push(Call::Subscribe(subscription));
     }
@@ -169,7 +176,12 @@ impl Core {
             Notice::Drain(agent, None) => self.drains.remove(agent).is_some(),
             Notice::Rescind(offer) => return self.rescind(*offer),
             Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
-            Notice::Status { agent, status } => self.is_news(*agent, status),
+            Notice::Status { agent, status } => {
+                if let Some(Reason::AgentTooOld(needed)) = status.reason {
+                    self.avoid_agents_before(needed);
+                }
+                self.is_news(*agent, status)
+            }
             Notice::Message { .. } | Notice::OverShare(_) => true,
             Notice::Preempting { task, pool, .. } => self.note_warning(*task, Some(pool.clone())),
             Notice::Spared(task) => self.note_warning(*task, None),
@@ -254,6 +266,7 @@ impl Core {
     }
 
     pub fn declare(&mut self, id: Option<DemandId>, demand: Demand) -> Result<DemandId, Invalid> {
+        let demand = self.adapt(demand)?;
         let id = id.unwrap_or(DemandId(self.next_demand));
         self.forget_gang_with(id);
         Demand::check_count(self.demand_count() + usize::from(!self.demands.contains_key(&id)))?;
@@ -298,6 +311,22 @@ impl Core {
     pub fn finish(&mut self) {
         self.finishing = true;
         self.call(Call::Finish);
+    }
+
+    /// Makes a new demand ask enough of agents, and refuses one that the master is too old for.
+    fn adapt(&self, mut demand: Demand) -> Result<Demand, Invalid> {
+        demand.version = demand.version.max(self.least_of_agents);
+        codec::check(self.version, &demand).map_err(TooNew::for_masters)?;
+        Ok(demand)
+    }
+
+    /// The author has not said what its tasks need, so every demand waits for newer agents, lest they come back again.
+    fn avoid_agents_before(&mut self, needed: Version) {
+        self.least_of_agents = self.least_of_agents.max(needed);
+        for (&id, demand) in self.demands.iter_mut().filter(|(_, demand)| demand.version < needed) {
+            demand.version = needed;
+            self.calls.push(Call::Declare(id, demand.clone()));
+        }
     }
 
     /// Tells the master all that ended with the last connection.

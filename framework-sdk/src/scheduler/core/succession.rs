@@ -85,7 +85,7 @@ impl Core {
             let open = open.map(|(&id, task)| task.claim(id)).collect();
             *sent = Some(*taken);
             self.calls.push(Call::Checkpoint(
-                codec::encode(&Checkpoint::V1 { data: data.clone(), next: *next, open }).into(),
+                codec::fixed::encode(&Checkpoint::V1 { data: data.clone(), next: *next, open }).into(),
             ));
         }
     }

@@ -16,7 +16,7 @@ fn of<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
 }
 
 fn demand(tasks: u64) -> Demand {
-    Demand { tasks, shape: of("cpus:1"), constraints: Vec::new(), preferred: Vec::new() }
+    Demand::new(tasks, of("cpus:1"))
 }
 
 fn command() -> Task {
@@ -60,7 +60,7 @@ impl Core {
 
     /// Returns the calls that follow the subscription.
     fn reconnect(&mut self) -> Vec<Call> {
-        self.connected();
+        self.connected(Version::NEWEST);
         self.sent();
         self.hear(Notice::Subscribed(INSTANCE));
         self.sent()

@@ -100,11 +100,7 @@ impl Allocator {
         demand.check()?;
         self.check_count(id, &[demand_id])?;
         let Some(framework) = self.frameworks.get(&id) else { return Ok(()) };
-        let need = Need {
-            task: Some(demand.shape),
-            constraints: demand.constraints,
-            audience: self.ledger.audience(&framework.spec.pool),
-        };
+        let need = Need::of(&demand, self.ledger.audience(&framework.spec.pool));
         let old = framework.wants.get(&Some(demand_id)).filter(|old| old.gang.is_none());
         if old.is_some_and(|old| self.shapes.get(old.shape).need == need) {
             // Stating it again, or with other preferences, costs it neither its wait nor the room held for it.
@@ -177,8 +173,7 @@ impl Allocator {
     pub fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let audience = self.ledger.audience(&framework.spec.pool);
-        let shape =
-            self.shapes.intern(Need { task: Some(demand.shape), constraints: demand.constraints, audience });
+        let shape = self.shapes.intern(Need::of(&demand, audience));
         let home =
             self.best_agent(self.shapes.get(shape), |_, account| account.spec.serves(&framework.spec.user));
         self.shapes.release(shape);

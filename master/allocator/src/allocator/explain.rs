@@ -188,17 +188,24 @@ impl Allocator {
         }
         let connected = self.ledger.accounts().filter(|&(agent, _)| self.index.rank(agent).is_some());
         let mut admitted =
-            connected.map(|(_, account)| account).filter(|it| need.admits(&it.spec)).peekable();
+            connected.map(|(_, account)| account).filter(|it| need.constraints_admit(&it.spec)).peekable();
         if admitted.peek().is_none() {
             return Waiting::Constraints(need.constraints.clone());
         }
 
         let (resources, mut largest) = (need.task.clone().unwrap_or_default(), None::<Quantities>);
+        let mut too_old = None;
         for Account { spec, .. } in admitted.filter(|it| it.spec.serves(user)) {
             if spec.total.contains(&resources) {
-                return Waiting::Reserved(spec.name.clone());
+                if need.version <= spec.version {
+                    return Waiting::Reserved(spec.name.clone());
+                }
+                too_old.get_or_insert(&spec.name);
             }
             largest.get_or_insert_default().raise_to(spec.total.quantities());
+        }
+        if let Some(agent) = too_old {
+            return Waiting::AgentsTooOld { agent: agent.clone(), needed: need.version };
         }
         let Some(largest) = largest else { return Waiting::UserNotServed(user.clone()) };
         let too_large = resources.quantities().iter().find(|(kind, needed)| *needed > largest.get(kind));

@@ -47,11 +47,7 @@ impl Allocator {
 
         let first = demands[0];
         let want = |(demand_id, demand): (_, tender_protocol::Demand)| {
-            let shape = self.shapes.intern(Need {
-                task: Some(demand.shape),
-                constraints: demand.constraints,
-                audience: audience.clone(),
-            });
+            let shape = self.shapes.intern(Need::of(&demand, audience.clone()));
             (
                 Some(demand_id),
                 Want { gang: Some(first), ..Want::new(shape, demand.tasks, demand.preferred, now) },

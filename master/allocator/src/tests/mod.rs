@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{
-    AgentId, Amount, Demand, DemandId, Filter, FrameworkId, PoolPath, Resources, Term, Time, User,
+    AgentId, Amount, Demand, DemandId, Filter, FrameworkId, PoolPath, Resources, Term, Time, User, Version,
 };
 
 use crate::policy::{Binpack, Drf, Order, Policy, PoolPolicy, Rules};
@@ -24,7 +24,7 @@ fn parse<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
 }
 
 fn demand(shape: &str, tasks: u64) -> Demand {
-    Demand { tasks, shape: parse(shape), constraints: Vec::new(), preferred: Vec::new() }
+    Demand::new(tasks, parse(shape))
 }
 
 fn agent_spec(name: &str, total: &str) -> AgentSpec {
@@ -33,6 +33,7 @@ fn agent_spec(name: &str, total: &str) -> AgentSpec {
         total: parse(total),
         attributes: Default::default(),
         only_user: None,
+        version: Version::NEWEST,
         reservations: Reservations::default(),
     }
 }

@@ -37,7 +37,8 @@ impl World {
         let preferred = vec![parse(&format!("a{}", self.rng.u8(..9)))];
         let volume = (self.rng.u8(..6) == 0).then(|| VolumeId(self.rng.u64(..=self.cluster.agents)));
         let shape = self.pick::<Resources>(&SHAPES).with_volumes(volume);
-        Demand { tasks: self.rng.u64(..12), shape, constraints, preferred }
+        let version = if self.rng.u8(..8) == 0 { Version::NEWEST } else { Version::FIRST };
+        Demand { tasks: self.rng.u64(..12), shape, constraints, preferred, version }
     }
 
     /// An agent's volume has its number.
@@ -168,6 +169,7 @@ impl World {
         let spec = AgentSpec {
             attributes: self.pick(&["rack:r1", "rack:r2"]),
             only_user: (self.rng.u8(..8) == 0).then(|| parse("bo")),
+            version: if self.rng.u8(..4) == 0 { Version::FIRST } else { Version::NEWEST },
             ..agent_spec(&format!("a{}", self.cluster.agents), self.rng.choice(TOTALS).unwrap())
         };
         let total = spec.total.clone();

@@ -49,7 +49,7 @@ pub struct Declaration {
 
 impl Declaration {
     pub(crate) fn digest(&self) -> Digest {
-        Digest::of(&codec::encode(self))
+        Digest::of(&codec::fixed::encode(self))
     }
 }
 

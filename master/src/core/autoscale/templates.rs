@@ -3,7 +3,7 @@
 use tender_allocator::{AgentSpec, Reservations};
 use tender_protocol::messages::autoscale::Group;
 use tender_protocol::{
-    AgentId, Amount, Attributes, Constraint, Demand, Kind, Name, Offering, Quantities, Resources,
+    AgentId, Amount, Attributes, Constraint, Demand, Kind, Name, Offering, Quantities, Resources, Version,
 };
 
 use crate::autoscale::{Declaration, UNKNOWN};
@@ -47,6 +47,7 @@ impl Core {
             total,
             attributes,
             only_user,
+            version: Version::NEWEST,
             reservations,
         })
     }

@@ -170,6 +170,7 @@ fn what_is_older_is_fenced_off() {
         token: Digest::of(b"ana"),
         role: Role::Client,
         term: Term(2),
+        version: Version::NEWEST,
     });
     assert!(matches!(harness.refusal(session), Some(Refusal::Unavailable(_))));
 }

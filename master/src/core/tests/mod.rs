@@ -26,7 +26,7 @@ use tender_protocol::messages::scheduler::{
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
     Demand, DemandId, Digest, Filter, Process, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec,
-    TaskState, Tenure, Term, Work,
+    TaskState, Tenure, Term, Version, Work,
 };
 
 use super::*;
@@ -49,7 +49,7 @@ fn registration(name: &str) -> Registration {
         only_user: None,
         sandboxes: "/sandboxes".into(),
     };
-    Registration { key: Secret(name.into()), incarnation: 1, forgetful: false, info }
+    Registration { key: Secret(name.into()), incarnation: 1, forgetful: false, info, keeper: Version::NEWEST }
 }
 
 fn framework_info() -> FrameworkInfo {
@@ -70,7 +70,7 @@ fn framework_info() -> FrameworkInfo {
 }
 
 fn demand(tasks: u64, shape: &str) -> Demand {
-    Demand { tasks, shape: of(shape), constraints: Vec::new(), preferred: Vec::new() }
+    Demand::new(tasks, of(shape))
 }
 
 fn process() -> Process {
@@ -145,6 +145,8 @@ struct Harness {
     core: Core,
     now: Time,
     sessions: u64,
+    /// What the next peers agree to.
+    version: Version,
     /// All but those for the store.
     effects: Vec<Effect>,
     uncommitted: VecDeque<(Command, Waiter)>,
@@ -155,7 +157,12 @@ struct Harness {
 impl Harness {
     /// Its tokens are named `operator`, `agent`, `viewer`, `ana` and `bo`.
     fn new() -> Self {
+        Self::of_version(Version::NEWEST)
+    }
+
+    fn of_version(version: Version) -> Self {
         let mut registry = Registry::default();
+        registry.apply(Command::RaiseVersion(version)).unwrap();
         let user = |name| Rights::User { name: of(name), groups: Vec::new() };
         for (name, rights) in [
             ("operator", Rights::Operator),
@@ -172,6 +179,7 @@ impl Harness {
             core: Self::elect(registry, Time(0)),
             now: Time(0),
             sessions: 0,
+            version: Version::NEWEST,
             effects,
             uncommitted,
             store_is_slow: false,
@@ -222,13 +230,17 @@ impl Harness {
         if let Some((command, waiter)) = self.uncommitted.pop_front() {
             self.committed += 1;
             self.handle(Event::Stored(command, waiter));
+            let mut reindexed = self.core.registry.clone();
+            reindexed.reindex();
+            assert_eq!(reindexed, self.core.registry, "a snapshot would come back changed");
         }
     }
 
     fn connect(&mut self, token: &str, role: Role) -> SessionId {
         self.sessions += 1;
         let session = SessionId(self.sessions);
-        self.handle(Event::Connected { session, token: Digest::of(token.as_bytes()), role, term: Term(0) });
+        let token = Digest::of(token.as_bytes());
+        self.handle(Event::Connected { session, token, role, term: Term(0), version: self.version });
         session
     }
 

@@ -55,12 +55,7 @@ impl World {
             roll => {
                 let scheduler = recent(rng, &self.schedulers)?;
                 let task = scheduler.task(self.next_task.saturating_sub(rng.u64(..8)));
-                let demand = Demand {
-                    tasks: rng.u64(..4),
-                    shape: of("cpus:1"),
-                    constraints: vec![],
-                    preferred: vec![],
-                };
+                let demand = demand(rng.u64(..4), "cpus:1");
                 let call = match roll {
                     40 => Call::Finish,
                     41 => Call::Open,

@@ -39,7 +39,7 @@ pub(super) struct Basket {
 
 impl Lot {
     pub(super) fn fingerprint(&self) -> u64 {
-        Digest::of(&codec::encode(self)).number()
+        Digest::of(&codec::fixed::encode(self)).number()
     }
 
     /// In either encoding.

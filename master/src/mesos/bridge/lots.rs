@@ -50,7 +50,7 @@ impl Lots {
         let plain =
             |pool, is_static| Lot { role: role_of(pool), is_static, principal: None, labels: Vec::new() };
         for (view, note) in &background.reservations {
-            let parts = match codec::decode(note) {
+            let parts = match codec::fixed::decode(note) {
                 Ok(ReservationNote::V1(parts)) => parts,
                 Err(_) => [(plain(&view.pool, view.made_by == MadeBy::Agent), view.resources.clone())].into(),
             };
@@ -61,7 +61,7 @@ impl Lots {
         }
         for (volume, note) in &background.volumes {
             let described =
-                codec::decode(note).map(|VolumeNote::V1(described)| described).unwrap_or_else(|_| {
+                codec::fixed::decode(note).map(|VolumeNote::V1(described)| described).unwrap_or_else(|_| {
                     let (lot, name) = (plain(&volume.pool, false), volume.name.to_string());
                     Persistent { lot, path: name.clone(), name, principal: None, size: volume.size, id: None }
                 });
@@ -103,7 +103,7 @@ impl Lots {
         let note = if parts.is_empty() {
             Bytes::new()
         } else {
-            codec::encode(&ReservationNote::V1(parts.clone())).into()
+            codec::fixed::encode(&ReservationNote::V1(parts.clone())).into()
         };
         let own = (parts, Digest::of(&note));
         (Reserve::Replace { agent, resources, note, after: self.own.1 }, own)
@@ -114,6 +114,6 @@ pub(super) fn creation(agent: AgentId, volume: &Persistent) -> Reserve {
     // In Mesos a volume's name is unique on its agent, and in Tender in its pool.
     let name = |stem: &str| format!("{stem}@{agent}").parse();
     let name = name(&volume.name).or_else(|_| name(&Digest::of(volume.name.as_bytes()).to_string()));
-    let note = codec::encode(&VolumeNote::V1(volume.clone())).into();
+    let note = codec::fixed::encode(&VolumeNote::V1(volume.clone())).into();
     Reserve::CreateVolume { agent, name: name.expect("a hash is a valid name"), size: volume.size, note }
 }

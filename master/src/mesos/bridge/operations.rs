@@ -202,7 +202,7 @@ impl Deal {
 
     async fn carry_out(&self, what: Reserve, leader: &impl Leader) -> Result<Reply, String> {
         // A request that is too large would cost the member its connection.
-        check_note(&codec::encode(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
+        check_note(&codec::fixed::encode(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
         let request = Request::Reserve(Holder { pool: None, login: self.user.clone() }, what);
         leader.request(self.member, request).await.map_err(|why| why.to_string())
     }
@@ -213,8 +213,11 @@ impl Deal {
         if change == Change::Destroy {
             return basket.take(named.clone()).map(drop);
         }
-        if named.volumes.len() > limits::VOLUMES_PER_AGENT {
-            return Err(format!("an agent can have at most {} volumes", limits::VOLUMES_PER_AGENT));
+        if named.volumes.len() > limits::Stored::NEWEST.volumes_per_agent {
+            return Err(format!(
+                "an agent can have at most {} volumes",
+                limits::Stored::NEWEST.volumes_per_agent
+            ));
         }
         for (place, volume) in named.volumes.iter().enumerate() {
             let mut others = self.lots.volumes.iter().map(|(other, _)| other).chain(&named.volumes[..place]);

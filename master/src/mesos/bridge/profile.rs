@@ -58,7 +58,7 @@ enum Stored {
 
 impl Membership {
     pub(in crate::mesos) fn of(member: &StoredFramework) -> Option<Self> {
-        let Stored::V1 { role, fixed } = codec::decode(&member.alias.as_ref()?.note).ok()?;
+        let Stored::V1 { role, fixed } = codec::fixed::decode(&member.alias.as_ref()?.note).ok()?;
         Some(Membership {
             role,
             settings: (member.name.clone(), member.failover_timeout),
@@ -130,7 +130,7 @@ impl Profile {
     }
 
     pub(in crate::mesos) fn member_info(&self, role: &str, key: u64) -> scheduler::FrameworkInfo {
-        let note = codec::encode(&Stored::V1 { role: role.into(), fixed: self.fixed() }).into();
+        let note = codec::fixed::encode(&Stored::V1 { role: role.into(), fixed: self.fixed() }).into();
         let (name, failover_timeout) = self.settings.clone();
         scheduler::FrameworkInfo {
             name,

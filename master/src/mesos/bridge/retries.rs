@@ -51,6 +51,6 @@ impl Retries {
 
 /// What the scheduler acknowledges a thing by. It is the same on any master.
 pub(super) fn uuid_of(thing: &impl serde::Serialize) -> Data {
-    let random = Digest::of(&codec::encode(thing)).0.first_chunk().copied().unwrap_or_default();
+    let random = Digest::of(&codec::fixed::encode(thing)).0.first_chunk().copied().unwrap_or_default();
     Data(Bytes::copy_from_slice(uuid::Builder::from_random_bytes(random).as_uuid().as_bytes()))
 }

@@ -1,7 +1,8 @@
-use std::io::Read;
+mod damage;
+mod formats;
+
 use std::time::Duration;
 
-use tender_protocol::io::cache::Cache;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::autoscale::Group;
 use tender_protocol::messages::deposit::Driver;
@@ -13,10 +14,6 @@ use tender_protocol::{
 };
 
 use super::*;
-use crate::authority::Authority;
-use crate::backup;
-use crate::consensus::messages::{Call, Reply, Welcome};
-use crate::core::Errand;
 use crate::registry::{
     Command, DriverEnd, Proposal, Reserver, Stage, Step, StoredFramework, Submission, Token, Worker,
 };
@@ -25,6 +22,7 @@ const AT: Position = Position { term: 2, leader: 3, index: 4 };
 const KEPT: Blob = Blob { digest: Digest([7; 32]), size: 4 };
 const A_VOTE: Vote = Vote { term: 2, leader: 3, is_won: true };
 
+/// Those of version 1.
 fn every_command() -> Vec<Command> {
     let token = |byte| Token { digest: Digest([byte; 32]), rights: Rights::Viewer, created: Time(5) };
     let info = AgentInfo {
@@ -155,9 +153,15 @@ fn every_command() -> Vec<Command> {
     ]
 }
 
-fn full_registry() -> Registry {
+/// Every command that a cluster of this version can have in its log.
+fn commands_up_to(version: Version) -> Vec<Command> {
+    let of_version_2 = [Command::RaiseVersion(Version(2))];
+    every_command().into_iter().chain(of_version_2.into_iter().filter(|_| version >= Version(2))).collect()
+}
+
+fn full_registry(version: Version) -> Registry {
     let mut registry = Registry::default();
-    every_command().into_iter().for_each(|command| _ = registry.apply(command).unwrap());
+    commands_up_to(version).into_iter().for_each(|command| _ = registry.apply(command).unwrap());
     registry
 }
 
@@ -178,48 +182,16 @@ fn every_entry() -> Vec<Entry> {
     contents.map(|content| Entry { position: AT, content }).into()
 }
 
-fn line(value: &impl Serialize) -> String {
-    hex::encode(codec::encode(value)) + "\n"
+fn entry(index: u64, term: Term, commands: Vec<Command>) -> Entry {
+    Entry { position: Position { index, ..AT }, content: Content::Proposal(Proposal { term, commands }) }
 }
 
-#[test]
-fn the_stored_format_is_unchanged() {
-    let (commands, entries) = (every_command(), every_entry());
-    let lines = commands.iter().map(line).chain(entries.iter().map(line));
-    let lines = lines.chain([line(&A_VOTE), line(&progress()), line(&full_registry())]);
-    assert_eq!(lines.collect::<String>(), include_str!("../../golden/store-1.hex"));
-}
-
-#[test]
-fn the_format_between_masters_is_unchanged() {
-    let (vote, last, digest) = (A_VOTE, Some(AT), Digest([1; 32]));
-    let calls = [
-        Call::Append { vote, previous: last, entries: every_entry(), agreed: None },
-        Call::Elect { vote, last },
-        Call::Snapshot { vote, progress: progress() },
-        Call::Canvass { id: 5, address: "m:2".into(), last },
-        Call::Errand(Errand::CheckToken(digest, Rights::Agent)),
-        Call::Errand(Errand::CreateToken(digest, Rights::Agent)),
-        Call::Errand(Errand::SetPolicy("#".into())),
-        Call::Errand(Errand::NotePolicyFile(Some("why".into()))),
-        Call::Errand(Errand::SetAutoscale("y".into())),
-        Call::Errand(Errand::NoteAutoscaleFile(None)),
-        Call::Errand(Errand::SetGateway("m:1".into(), "m:2".into())),
-        Call::Collect("u".parse().unwrap(), [KEPT].into()),
-        Call::File("u".parse().unwrap(), KEPT),
-    ];
-    let replies = [
-        Reply::Done,
-        Reply::AppendedUpTo(last),
-        Reply::Conflict,
-        Reply::Holds(vote),
-        Reply::Ballot { vote, is_granted: false, last },
-        Reply::Supports(true),
-        Reply::Removed,
-    ];
-    let welcome = line(&Welcome { version: 1, id: 5, release: "1".into() });
-    let lines = [welcome].into_iter().chain(calls.iter().map(line)).chain(replies.iter().map(line));
-    assert_eq!(lines.collect::<String>(), include_str!("../../golden/masters-1.hex"));
+/// Its snapshot has one of everything, and its log a change of policy.
+fn full_store(path: &Path, version: Version) -> Store {
+    let store = Store::open(path).unwrap();
+    store.found(3, "m:1".into(), &full_registry(version)).unwrap();
+    store.append(&[entry(1, Term(1), vec![Command::SetPolicy("cpus:12345".into())])]).unwrap();
+    store
 }
 
 #[test]
@@ -228,15 +200,16 @@ fn it_opens_as_it_was_left_and_a_deposed_leaders_proposal_does_not_count() {
     let path = dir.path().join("store");
     let store = Store::open(&path).unwrap();
     store.found(3, "m:1".into(), &Registry::default()).unwrap();
-    let entry = |index, commands| Entry {
-        position: Position { index, ..AT },
-        content: Content::Proposal(Proposal { term: Term(0), commands }),
-    };
-    store.append(&[entry(1, every_command()), entry(2, vec![Command::SetPolicy("late".into())])]).unwrap();
+    store
+        .append(&[
+            entry(1, Term(0), every_command()),
+            entry(2, Term(0), vec![Command::SetPolicy("late".into())]),
+        ])
+        .unwrap();
     drop(store);
 
     let (registry, members) = Store::open(&path).unwrap().latest().unwrap();
-    assert_eq!((registry, members.has_vote(3)), (full_registry(), true));
+    assert_eq!((registry, members.has_vote(3)), (full_registry(Version::FIRST), true));
 }
 
 #[test]
@@ -245,45 +218,8 @@ fn a_snapshot_never_replaces_a_later_one() {
     let store = Store::open(&dir.path().join("store")).unwrap();
     let snapshot = |index| Snapshot {
         progress: Progress { applied: Some(Position { index, ..AT }), ..progress() },
-        registry: index.to_string().into(),
+        registry: EncodedRegistry { version: Version::NEWEST, bytes: index.to_string().into() },
     };
     [1, 3, 2].into_iter().for_each(|index| store.save_snapshot(&snapshot(index)).unwrap());
     assert_eq!(store.snapshot().unwrap(), Some(snapshot(3)));
-}
-
-#[test]
-fn a_newer_format_is_refused_by_name_and_left_as_it_is() {
-    let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("store");
-    let store = Store::open(&path).unwrap();
-    store
-        .write(|transaction| Ok(transaction.open_table(META)?.insert("format", FORMAT + 1).map(drop)?))
-        .unwrap();
-    drop(store);
-    for _ in 0..2 {
-        let error = Store::open(&path).err().unwrap();
-        assert!(format!("{error:#}").contains("format 2, from a newer release"), "{error:#}");
-    }
-}
-
-#[test]
-fn a_backup_reads_back_whole_or_says_what_is_wrong_with_it() {
-    let authority = Authority::parse(b"format = 1\ncertificate = 'c'\nkey = 'k'").unwrap();
-    let (dir, user, mut file) = (tempfile::tempdir().unwrap(), "u".parse().unwrap(), Vec::new());
-    let cache = Cache::open(dir.path().into()).unwrap();
-    std::fs::write(cache.reserve(&user, KEPT, u64::MAX).unwrap().path(), "kept").unwrap();
-    backup::Backup::new(&authority, &full_registry(), &cache).read_to_end(&mut file).unwrap();
-    assert_eq!(hex::encode(&file) + "\n", include_str!("../../golden/backup-1.hex"));
-    let mut rest = file.as_slice();
-    let (_, registry, files) = backup::decode(&mut rest).unwrap();
-    assert_eq!((registry, files, rest), (full_registry(), vec![(user, KEPT)], b"kept".as_slice()));
-    for (mut damaged, named) in [
-        (&file[..file.len() - 5], "cut short"),
-        (b"tender-backup 2 00\n", "format 2, from a newer release"),
-        (b"format = 1\n", "not from `tender backup`"),
-        (b"", "not from `tender backup`"),
-    ] {
-        let message = format!("{:#}", backup::decode(&mut damaged).err().unwrap());
-        assert!(message.contains(named), "{message}");
-    }
 }
