@@ -71,5 +71,6 @@ pub(crate) fn spawn_order(launch: Launch, container: Option<Container>, shared: 
         limits: shared.limits(&launch.allowance),
         is_resizable: launch.is_executor,
         container,
+        dir: launch.process.dir,
     }
 }

@@ -47,7 +47,7 @@ pub enum TaskKind {
     Assigned(TaskId),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
 pub struct Process {
     /// Empty for the image's own command.
     pub program: String,
@@ -65,6 +65,9 @@ pub struct Process {
     pub mounts: Vec<Mount>,
     pub supervision: Supervision,
     pub guise: Option<Guise>,
+    /// The folder that it starts in, in place of its sandbox.
+    #[since(2)]
+    pub dir: Option<String>,
 }
 
 /// Has the agent present itself to a process as another system's would. Only its driver reads the content.
@@ -189,7 +192,7 @@ impl Supervision {
 impl Process {
     pub fn check(&self, held: &Resources) -> Result<(), Invalid> {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
-        let texts = [&self.program].into_iter().chain(&self.arg0).chain(&self.args).chain(env);
+        let texts = [&self.program].into_iter().chain(&self.arg0).chain(&self.dir).chain(&self.args).chain(env);
         let paths = self.files.iter().map(|file| file.path.as_str());
         let bytes = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum::<usize>()
             + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts, &self.supervision));

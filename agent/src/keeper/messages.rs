@@ -42,7 +42,7 @@ pub(crate) enum Order {
     SetGrace(TaskId, Duration),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
 pub(crate) struct Spawn {
     pub(crate) task: TaskId,
     pub(crate) user: User,
@@ -67,6 +67,8 @@ pub(crate) struct Spawn {
     pub(crate) is_resizable: bool,
     /// If there is one, its bundle says what to run.
     pub(crate) container: Option<Container>,
+    #[since(2)]
+    pub(crate) dir: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +139,7 @@ mod tests {
                 nest: Cgroup { folders: vec![folder(cgroups::Version::V2, vec![])] },
             }),
             arg0: None,
+            dir: None,
         };
         let progress = [
             Progress::Started,

@@ -56,6 +56,14 @@ impl Command {
         self
     }
 
+    /// Starts it in this folder of the agent's machine or of its image, and not in its sandbox.
+    ///
+    /// It needs agents of release 0.2.0; see [`Demand::to_run`](crate::Demand::to_run).
+    pub fn current_dir(mut self, dir: impl Into<String>) -> Self {
+        self.0.dir = Some(dir.into());
+        self
+    }
+
     /// Puts a copy of what was [shipped](crate::Scheduler::ship) in the sandbox.
     pub fn files(mut self, files: &Files) -> Self {
         self.0.files.extend_from_slice(&files.contents);

@@ -49,6 +49,7 @@ fn process() -> Process {
         program: "p".into(),
         arg0: Some("0".into()),
         guise: Some(Guise::Mesos(DATA)),
+        dir: None,
         args: vec!["a".into()],
         env: vec![("k".into(), "v".into())],
         files: vec![ShippedFile { path: of("f"), blob: BLOB, executable: true }],
@@ -153,6 +154,7 @@ impl Samples {
         self.variants("Work", vec![
             Work::Command(process()), Work::Executor(process()), Work::Assigned { executor: TASK, data: DATA },
         ]);
+        self.add("Process", Process { dir: Some("/d".into()), ..process() });
         self.variants("TaskState", vec![
             TaskState::Staging, TaskState::Running, TaskState::Finished, TaskState::Failed, TaskState::Killed,
             TaskState::Invalid, TaskState::NeverStarted, TaskState::Lost, TaskState::Preempted, TaskState::Unreachable,
