@@ -192,7 +192,8 @@ impl Supervision {
 impl Process {
     pub fn check(&self, held: &Resources) -> Result<(), Invalid> {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
-        let texts = [&self.program].into_iter().chain(&self.arg0).chain(&self.dir).chain(&self.args).chain(env);
+        let texts =
+            [&self.program].into_iter().chain(&self.arg0).chain(&self.dir).chain(&self.args).chain(env);
         let paths = self.files.iter().map(|file| file.path.as_str());
         let bytes = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum::<usize>()
             + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts, &self.supervision));

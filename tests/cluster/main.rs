@@ -12,6 +12,7 @@ mod executors;
 mod failover;
 mod fetching;
 mod flint;
+mod folders;
 mod gangs;
 mod harness;
 mod health;

@@ -64,14 +64,18 @@ pub(crate) fn configuration(
     if shared.cgroups.has(Controller::Memory) && launch.allowance.mem > Amount::ZERO && !launch.is_executor {
         resources["memory"] = json!({"limit": launch.allowance.mem.mib_as_bytes()});
     }
-    let working_dir = image.working_dir.as_deref().filter(|dir| !dir.is_empty());
+    let working_dir = match (&launch.process.dir, image.working_dir.as_deref()) {
+        (Some(dir), _) => Path::new(SANDBOX).join(dir),
+        (None, None | Some("")) => SANDBOX.into(),
+        (None, Some(dir)) => Path::new("/").join(dir),
+    };
     Ok(json!({
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
         "process": {
             "args": arguments(&launch.process, image)?,
             "env": variables(launch, image, account, shared),
-            "cwd": Path::new("/").join(working_dir.unwrap_or(SANDBOX)),
+            "cwd": working_dir,
             "user": user,
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,

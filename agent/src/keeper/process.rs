@@ -42,6 +42,8 @@ pub(super) struct Recipe<'a> {
     pub(super) args: Vec<CString>,
     pub(super) env: Vec<CString>,
     pub(super) dir: CString,
+    /// Where it goes on to from there, with no more rights than its user has.
+    pub(super) own_dir: Option<CString>,
     /// Of its cgroup.
     pub(super) doors: &'a [File],
     /// If given, it has mounts of its own, with an overlay of these options on `rootfs`.
@@ -114,7 +116,7 @@ extern "C" fn run_child(birth: *mut c_void) -> c_int {
 
 impl Birth<'_> {
     fn prepare(&self) -> io::Result<()> {
-        let Recipe { dir, doors, overlay, credentials, .. } = self.recipe;
+        let Recipe { dir, own_dir, doors, overlay, credentials, .. } = self.recipe;
         self.newborn.0.store(getpid().as_raw_pid(), Ordering::Relaxed);
         setpgid(None, None)?;
         dup2_stdin(rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?;
@@ -135,6 +137,9 @@ impl Birth<'_> {
                 .iter()
                 .try_for_each(|pipe| fchown(pipe, Some(credentials.uid), Some(credentials.gid)))?;
             credentials.assume()?;
+        }
+        if let Some(own_dir) = own_dir {
+            chdir(own_dir.as_c_str())?;
         }
         set_blocked_signals(libc::sigemptyset);
         Ok(())

@@ -69,7 +69,15 @@ fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Ch
         let made = fs::DirBuilder::new().mode(files::PRIVATE).create(&spawn.sandbox);
         made.and_then(|()| account.give(&spawn.sandbox)).context("cannot prepare the sandbox")?;
     }
-    let (path, name) = (find_program(spawn)?, OsStr::new(account.name.as_str()));
+    let (mut path, name) = (find_program(spawn)?, OsStr::new(account.name.as_str()));
+    if let Some(dir) = &spawn.dir {
+        // The process could not say whether its folder or its program is at fault.
+        let entered = account.act(|| spawn.sandbox.join(dir).join(".").metadata());
+        entered.with_context(|| format!("cannot start in the folder {dir:?}"))?;
+        if spawn.sandbox.join(&path).exists() {
+            path = spawn.sandbox.join(path);
+        }
+    }
     let of_account = [("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)];
     let recipe = Recipe {
         path: c_text(&path)?,
@@ -84,6 +92,7 @@ fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Ch
                 .chain(spawn.env.iter().map(|(name, value)| (name.as_str(), value.as_ref()))),
         )?,
         dir: c_text(&spawn.sandbox)?,
+        own_dir: spawn.dir.as_ref().map(c_text).transpose()?,
         doors,
         overlay: None,
         credentials: account.other.as_ref(),
@@ -106,6 +115,7 @@ fn start_runtime(
             [("PATH", DEFAULT_PATH.as_ref()), (SANDBOX_VARIABLE, spawn.sandbox.as_os_str())].into_iter(),
         )?,
         dir: c_text(&container.bundle)?,
+        own_dir: None,
         doors,
         overlay,
         credentials: None,

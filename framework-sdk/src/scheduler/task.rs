@@ -56,7 +56,8 @@ impl Command {
         self
     }
 
-    /// Starts it in this folder of the agent's machine or of its image, and not in its sandbox.
+    /// Starts it in this folder of the agent's machine or of its image, and not in its sandbox. A relative path is
+    /// inside the sandbox. Without an image, a program that was shipped is still found.
     ///
     /// It needs agents of release 0.2.0; see [`Demand::to_run`](crate::Demand::to_run).
     pub fn current_dir(mut self, dir: impl Into<String>) -> Self {

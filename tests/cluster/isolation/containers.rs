@@ -5,8 +5,9 @@ use tender_sdk::{Command, Task};
 
 use super::image::{Layout, layer};
 use super::{cgroups_of_tasks, confining_cluster};
+use crate::folders::outcome;
 use crate::harness::{PROGRAMS, Scratch, until};
-use crate::sdk::Driven;
+use crate::sdk::{Driven, shell};
 
 /// No cgroup, mount, bundle or half-made layer is left.
 #[track_caller]
@@ -53,6 +54,18 @@ fn an_images_entrypoint_environment_and_whiteouts_are_honoured() {
         3
     );
     await_no_remains(&scratch);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root, runc and a static busybox"]
+async fn a_tasks_own_folder_comes_before_its_images() {
+    let (scratch, _daemons) = confining_cluster("");
+    let image = Layout::on_busybox(&scratch, "app", &[], json!({"WorkingDir": "/app"}));
+    let mut driven = Driven::connect(&scratch.access("access.toml")).await;
+    for (dir, expected) in [("/bin", "/bin\n"), (".", "/sandbox\n")] {
+        let command = shell("pwd").image(image.dir.to_str().unwrap().parse().unwrap()).current_dir(dir);
+        assert_eq!(outcome(&scratch, &mut driven, command).await, expected);
+    }
 }
 
 #[test]
