@@ -5,7 +5,7 @@ use super::Registry;
 
 impl Registry {
     /// Makes the indexes anew from the rest.
-    pub(crate) fn reindex(&mut self) {
+    pub fn reindex(&mut self) {
         self.tokens_by_digest = self.tokens.iter().map(|(&id, token)| (token.digest, id)).collect();
         self.reindex_agents();
         self.reindex_frameworks();

@@ -32,6 +32,8 @@ pub(super) struct Job {
 struct Scheduler {
     core: Core,
     dialler: Dialler,
+    /// That of its SDK.
+    version: Version,
     /// Present once it has subscribed.
     id: Option<FrameworkId>,
     incarnation: u32,
@@ -110,10 +112,12 @@ impl Job {
             None => Subscription::New(FrameworkInfo { key, ..self.info.clone() }),
         });
         let (id, incarnation, memory, executors, unreachable, is_finishing) = Default::default();
-        let dialler = Dialler::new(Role::Scheduler, Term(0));
+        let version = env.upgrade(Version::FIRST);
+        let dialler = Dialler::new(Role::Scheduler, Term(0), version);
         self.schedulers.push(Scheduler {
             core,
             dialler,
+            version,
             id,
             incarnation,
             memory,
@@ -136,7 +140,7 @@ impl Scheduler {
     fn step(&mut self, keeps_checkpoints: bool, env: &mut Env) -> Result<(), Refusal> {
         while let Some(message) = self.dialler.receive(env) {
             match message {
-                Down::Welcome(_) => self.core.connected(Version::NEWEST),
+                Down::Welcome(_, version) => self.core.connected(version),
                 Down::Notice(notice) => {
                     if let Notice::Subscribed(instance) = notice {
                         self.incarnation = instance.incarnation;
@@ -225,7 +229,12 @@ impl Scheduler {
 
     fn launch(&mut self, terms: &Terms, env: &mut Env) {
         let is_executor = self.executors.is_empty() && env.chance(0.3);
-        let task = if is_executor { Task::executor } else { Task::command }(Command::new("work"));
+        let mut command = Command::new("work");
+        if self.version > Version::FIRST && env.chance(0.2) {
+            // The argument lets the keeper see that the folder has come with it.
+            command = command.current_dir("there").arg("there");
+        }
+        let task = if is_executor { Task::executor } else { Task::command }(command);
         let count = if is_executor { 1 } else { terms.parts[0].1.unwrap().tasks };
         for id in self.core.accept(terms, vec![task; count as usize], Filter::Brief, env.now) {
             self.executors.extend(is_executor.then_some(id));

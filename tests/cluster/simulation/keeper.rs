@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tender_agent::machine::{Event, Inventory, Launch, Progress, Report};
 use tender_protocol::messages::executor::{Outcome, ToExecutor};
-use tender_protocol::{Reason, TaskId};
+use tender_protocol::{Reason, TaskId, Version};
 use tender_sdk::machine::{ExecutorCore, ExecutorDelivery};
 
 use super::Env;
 use super::machine::CPUS;
+use super::network::through_codec;
 
 #[derive(Default)]
 pub(super) struct Keeper {
-    has_had_agent: bool,
+    /// That of the first agent to attach, which has started it.
+    version: Option<Version>,
     processes: BTreeMap<TaskId, Process>,
     /// What it and the executors have sent, and the agent has not read.
     pub(super) for_agent: VecDeque<Event>,
@@ -32,7 +34,7 @@ struct Executor {
 }
 
 impl Keeper {
-    pub(super) fn attach(&mut self) -> Inventory {
+    pub(super) fn attach(&mut self, of_agent: Version) -> (Version, Inventory) {
         self.for_agent.clear();
         for executor in self.processes.values_mut().filter_map(|process| process.executor.as_mut()) {
             executor.is_connected = false;
@@ -44,11 +46,16 @@ impl Keeper {
                 .chain(process.end.clone())
                 .map(move |progress| Report { task, progress })
         });
-        Inventory {
-            is_new: !std::mem::replace(&mut self.has_had_agent, true),
+        let inventory = Inventory {
+            is_new: self.version.is_none(),
             tasks: self.processes.keys().copied().collect(),
             reports: reports.collect(),
-        }
+        };
+        (*self.version.get_or_insert(of_agent), inventory)
+    }
+
+    pub(super) fn is_idle_and_before(&self, version: Version) -> bool {
+        self.is_empty() && self.version < Some(version)
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = TaskId> {
@@ -61,6 +68,15 @@ impl Keeper {
 
     pub(super) fn spawn(&mut self, launch: &Launch, env: &mut Env) {
         env.truth.started(launch.task, None);
+        let process = through_codec(self.version.unwrap(), &launch.process);
+        assert_eq!(
+            process.dir.as_deref(),
+            process.args.first().map(String::as_str),
+            "a field has been dropped"
+        );
+        if process.dir.is_some() {
+            env.truth.note("new work ran");
+        }
         let executor = launch.is_executor.then(Executor::default);
         self.processes.insert(launch.task, Process { end: None, is_killed: false, executor });
         assert!(self.running().count() <= CPUS, "{} overcommits its machine", launch.task);

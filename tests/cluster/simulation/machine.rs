@@ -9,13 +9,15 @@ use tender_protocol::{Name, TaskId, Time, Version};
 
 use super::Env;
 use super::keeper::Keeper;
-use super::network::{Dialler, Down, Up};
+use super::network::{Dialler, Down, Up, through_codec};
 
 pub(super) const CPUS: usize = 3;
 
 pub(super) struct Machine {
     name: Name,
     agent: Option<(Core, Dialler)>,
+    /// That of the agent's release.
+    version: Version,
     starts: u64,
     down_until: Time,
     journal: Vec<Record>,
@@ -30,6 +32,7 @@ impl Machine {
         Machine {
             name: format!("a{index}").parse().unwrap(),
             agent,
+            version: Version::FIRST,
             starts,
             down_until,
             journal,
@@ -44,6 +47,10 @@ impl Machine {
         if self.agent.is_none() && self.down_until <= env.now {
             self.start(env);
         }
+        if self.agent.is_some() && self.keeper.is_idle_and_before(self.version) && env.chance(0.05) {
+            self.keeper = Keeper::default();
+            self.attach_keeper(env);
+        }
         while self.agent.is_some()
             && let Some(event) = self.keeper.for_agent.pop_front_if(|_| env.chance(0.9))
         {
@@ -51,7 +58,7 @@ impl Machine {
         }
         while let Some(message) = self.agent.as_mut().and_then(|(_, dialler)| dialler.receive(env)) {
             let event = match message {
-                Down::Welcome(term) => Event::Connected { host: self.name.clone(), term },
+                Down::Welcome(term, _) => Event::Connected { host: self.name.clone(), term },
                 Down::Closed(Some(refusal)) if refusal.is_final() => {
                     panic!("{} is told to give up: {refusal}", self.name)
                 }
@@ -74,10 +81,11 @@ impl Machine {
         }
         if env.strikes("a keeper dies", 0.0005) {
             self.lose_keeper(env);
-            let inventory = self.agent.is_some().then(|| self.keeper.attach());
-            inventory
-                .into_iter()
-                .for_each(|inventory| self.handle(Event::KeeperAttached(Version::NEWEST, inventory), env));
+            self.attach_keeper(env);
+        }
+        // After the storm, an operator finishes the upgrade.
+        if env.is_calm && self.version < Version::NEWEST && env.chance(0.01) {
+            self.crash(env);
         }
         if env.strikes("a machine reboots", 0.0005) {
             self.crash(env);
@@ -107,7 +115,8 @@ impl Machine {
     fn start(&mut self, env: &mut Env) {
         let mut book = Book::default();
         self.journal.iter().cloned().for_each(|record| book.apply(record));
-        self.journal = book.snapshot().collect();
+        self.version = env.upgrade(self.version);
+        self.journal = book.snapshot().map(|record| through_codec(self.version, &record)).collect();
         self.starts += 1;
         let info = AgentInfo {
             name: self.name.clone(),
@@ -125,10 +134,16 @@ impl Machine {
             info,
             keeper: Version::NEWEST,
         };
-        let dialler = Dialler::new(Role::Agent, book.term());
+        let dialler = Dialler::new(Role::Agent, book.term(), self.version);
         self.agent = Some((Core::new(registration, book, env.now), dialler));
-        let inventory = self.keeper.attach();
-        self.handle(Event::KeeperAttached(Version::NEWEST, inventory), env);
+        self.attach_keeper(env);
+    }
+
+    fn attach_keeper(&mut self, env: &mut Env) {
+        if self.agent.is_some() {
+            let (version, inventory) = self.keeper.attach(self.version);
+            self.handle(Event::KeeperAttached(version, inventory), env);
+        }
     }
 
     fn handle(&mut self, event: Event, env: &mut Env) {
@@ -143,7 +158,7 @@ impl Machine {
             effects.truncate(done.saturating_sub(records.len()));
             records.truncate(done);
         }
-        self.journal.append(&mut records);
+        self.journal.extend(records.iter().map(|record| through_codec(self.version, record)));
         effects.into_iter().for_each(|effect| self.carry_out(effect, env));
         if is_cut_short {
             // With the keeper goes the only witness that a launch did not reach it.
@@ -158,6 +173,7 @@ impl Machine {
         trace!(env, "{} > {effect:?}", self.name);
         match effect {
             Effect::ToMaster(message) => self.agent.as_ref().unwrap().1.send(env, Up::Agent(message)),
+            Effect::Reconnect => self.agent.as_ref().unwrap().1.break_off(env),
             Effect::Spawn(launch) => self.keeper.spawn(&launch, env),
             Effect::Kill(task) | Effect::KillNow(task) => self.keeper.kill(task),
             Effect::Forget(task) => self.keeper.forget(task),
@@ -169,7 +185,6 @@ impl Machine {
                     .for_each(|task| env.truth.stopped(task, false));
             }
             Effect::Began(..)
-            | Effect::Reconnect
             | Effect::Ended(_)
             | Effect::Prepare(_)
             | Effect::Resize(..)

@@ -20,16 +20,24 @@ const PREEMPTING: &str = "preempt_grace = '200ms'\n[pools.p0]\nmin = 'cpus:2'\np
 
 pub(super) struct Masters {
     agreed: Registry,
+    /// That of each master's release.
+    versions: [Version; 3],
     policy: &'static str,
     leaders: Vec<Leader>,
     /// What leaders had proposed as they died, which a majority may have all the same.
     in_limbo: Vec<Proposal>,
     no_quorum_until: Time,
+    /// Whether a leader has proposed to raise the version.
+    is_past_return: bool,
 }
 
 struct Leader {
     core: Core,
     term: Term,
+    /// Which of the masters it is.
+    seat: usize,
+    /// Whether it has heard that every master has the newest version.
+    is_raising: bool,
     elected: Time,
     proposed: Vec<(Command, Waiter)>,
     stored: VecDeque<(Command, Waiter)>,
@@ -44,11 +52,20 @@ impl Masters {
         let token =
             |role, rights| Command::CreateToken(Token { digest: token_of(role), rights, created: Time(0) });
         let commands = vec![token(Role::Agent, Rights::Agent), token(Role::Scheduler, Rights::Operator)];
-        let mut agreed = Registry::default();
+        let mut agreed = if env.is_mixed { Registry::default() } else { Registry::new() };
         assert!(agreed.enact(Proposal { term: Term(0), commands }));
         env.truth.is_preempting = env.rng.bool();
         let policy = if env.truth.is_preempting { PREEMPTING } else { "" };
-        Masters { agreed, policy, leaders: Vec::new(), in_limbo: Vec::new(), no_quorum_until: Time(0) }
+        let versions = [(); 3].map(|()| env.upgrade(Version::FIRST));
+        Masters {
+            agreed,
+            versions,
+            policy,
+            leaders: Vec::new(),
+            in_limbo: Vec::new(),
+            no_quorum_until: Time(0),
+            is_past_return: false,
+        }
     }
 
     pub(super) fn step(&mut self, env: &mut Env) {
@@ -58,16 +75,44 @@ impl Masters {
         if self.no_quorum_until <= env.now {
             self.agree(env);
         }
+        let restarted = self.change_a_release(env);
         for mut leader in std::mem::take(&mut self.leaders) {
             let is_deposed = leader.term < self.agreed.term;
-            if env.strikes("a leader crashes", 0.004) || is_deposed && env.chance(0.01) {
+            if restarted == Some(leader.seat)
+                || env.strikes("a leader crashes", 0.004)
+                || is_deposed && env.chance(0.01)
+            {
                 network::remove_leader(env, leader.term);
                 self.in_limbo.push(leader.proposal());
             } else {
+                if env.is_mixed
+                    && !leader.is_raising
+                    && self.versions == [Version::NEWEST; 3]
+                    && env.chance(0.1)
+                {
+                    leader.is_raising = true;
+                    self.is_past_return = true;
+                    leader.handle(Event::MastersHave(Version::NEWEST), env);
+                }
                 leader.step(env);
                 self.leaders.push(leader);
             }
         }
+    }
+
+    /// Gives the master that has been restarted with another release, if any has.
+    fn change_a_release(&mut self, env: &mut Env) -> Option<usize> {
+        let seat = env.rng.usize(..self.versions.len());
+        self.versions[seat] = match self.versions[seat] {
+            Version::FIRST if env.chance(0.02) => Version::NEWEST,
+            Version::NEWEST
+                if env.is_mixed && !self.is_past_return && env.strikes("a master goes back", 0.004) =>
+            {
+                Version::FIRST
+            }
+            _ => return None,
+        };
+        Some(seat)
     }
 
     fn agree(&mut self, env: &mut Env) {
@@ -88,15 +133,23 @@ impl Masters {
             let (term, policy) = (self.agreed.term, Policy::parse(self.policy, &Modules::default()).unwrap());
             trace!(env, "{term:?} begins");
             let timeouts = Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(2) };
-            let core = Core::new(self.agreed.clone(), policy, timeouts, Secret(String::new()), env.now);
+            let seat = env.rng.usize(..self.versions.len());
+            let version = self.agreed.version();
+            assert!(version <= self.versions[seat], "a master cannot read the log");
+            let mut registry = network::through_codec(version, &self.agreed);
+            registry.reindex();
+            assert_eq!(registry, self.agreed, "a snapshot comes back changed");
+            let core = Core::new(registry, policy, timeouts, Secret(String::new()), env.now);
             self.leaders.push(Leader {
                 core,
                 term,
+                seat,
+                is_raising: false,
                 elected: env.now,
                 proposed: Vec::new(),
                 stored: VecDeque::new(),
             });
-            env.network.leaders.push(term);
+            env.network.leaders.push((term, self.versions[seat]));
         }
     }
 
@@ -109,7 +162,9 @@ impl Masters {
 }
 
 fn enact(agreed: &mut Registry, proposal: Proposal, env: &mut Env) -> bool {
-    let counts = agreed.enact(proposal.clone());
+    let logged = network::through_codec(agreed.version().max(proposal.version()), &proposal);
+    assert_eq!(logged, proposal, "the leader would apply another command than its followers");
+    let counts = agreed.enact(logged);
     for command in proposal.commands.iter().filter(|_| counts) {
         trace!(env, "stored {command:?}");
         env.truth.stored(command, env.now);
@@ -153,7 +208,7 @@ impl Leader {
         for effect in self.core.take_effects() {
             trace!(env, "{:?} > {effect:?}", self.term);
             match effect {
-                Effect::Welcome(session, term) => network::send_down(env, session, Down::Welcome(term)),
+                Effect::Welcome(session, term) => network::welcome(env, session, term),
                 Effect::ToAgent(session, message) => network::send_down(env, session, Down::Agent(message)),
                 Effect::Notice(session, notice) => network::send_down(env, session, Down::Notice(notice)),
                 Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),
@@ -175,8 +230,8 @@ impl Leader {
 
 fn event_for(session: SessionId, message: Up) -> Event {
     match message {
-        Up::Hello(role, term) => {
-            Event::Connected { session, token: token_of(role), role, term, version: Version::NEWEST }
+        Up::Hello(role, term, version) => {
+            Event::Connected { session, token: token_of(role), role, term, version }
         }
         Up::Agent(message) => Event::FromAgent(session, message),
         Up::Call(call) => Event::Call(session, call),

@@ -2,6 +2,9 @@
 //!
 //! `SEEDS=10000` tries more than the usual batch, and `SEED=17` replays one and prints what happens in it.
 //! Raft is not in it: the log is one registry that takes proposals late, out of turn or not at all.
+//!
+//! In half of the runs, masters, agents, keepers and schedulers begin with version 1 and are upgraded one by one, and
+//! some work needs a later one. All that is sent or stored goes through the codec, in the version that is in force.
 
 /// Prints only in a replay.
 macro_rules! trace {
@@ -23,7 +26,7 @@ use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use tender_protocol::Time;
+use tender_protocol::{Time, Version};
 
 use job::Job;
 use machine::Machine;
@@ -45,6 +48,8 @@ struct Env {
     /// No more faults happen.
     is_calm: bool,
     is_traced: bool,
+    /// Whether it begins as a cluster of the first release.
+    is_mixed: bool,
     network: Network,
     truth: Truth,
     /// Each kind of fault has its own rate in each run, so that some runs have much of one and none of another.
@@ -67,6 +72,11 @@ impl Env {
         strikes
     }
 
+    /// The version of a program that starts now, in place of one that had `former`.
+    fn upgrade(&mut self, former: Version) -> Version {
+        if !self.is_mixed || self.is_calm || self.chance(0.3) { Version::NEWEST } else { former }
+    }
+
     /// Mostly soon, and sometimes after the agent timeout.
     fn later(&mut self) -> Time {
         let longest = [100, 1000, 4000, 9000][self.rng.usize(..4)];
@@ -84,8 +94,8 @@ struct World {
 impl World {
     fn new(seed: u64, is_traced: bool) -> Self {
         let (now, is_calm, network, truth, rates) = Default::default();
-        let mut env =
-            Env { rng: fastrand::Rng::with_seed(seed), now, is_calm, is_traced, network, truth, rates };
+        let (rng, is_mixed) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
+        let mut env = Env { rng, now, is_calm, is_traced, is_mixed, network, truth, rates };
         let machines = (0..env.rng.usize(1..=5)).map(Machine::new).collect();
         let jobs = (0..env.rng.usize(1..=3)).map(|index| Job::new(index, &mut env)).collect();
         World { masters: Masters::new(&mut env), env, machines, jobs }
@@ -140,9 +150,11 @@ fn every_promise_holds_through_faults_and_the_cluster_converges() {
     let failed: Vec<_> = (0..seeds).filter(has_failed).take(FAILURES_SHOWN).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
     println!("{seeds} seeds: {totals:#?}");
-    for outcome in
-        ["finished", "lost", "never-started", "killed", "unreachable", "came back", "inherited", "timed out"]
-    {
+    let of_faults =
+        ["finished", "lost", "never-started", "killed", "unreachable", "came back", "inherited", "timed out"];
+    let of_upgrades =
+        ["raised", "a master goes back", "too new for the masters", "too new for the agent", "new work ran"];
+    for outcome in of_faults.into_iter().chain(of_upgrades) {
         assert!(totals.contains_key(outcome), "the faults never led to this: {outcome}");
     }
 }

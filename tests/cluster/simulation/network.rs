@@ -2,18 +2,21 @@
 //! time. Messages that a peer may send twice are duplicated too.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Debug;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tender_master::machine::SessionId;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::scheduler::{Call, Notice};
-use tender_protocol::{Refusal, Term, Time};
+use tender_protocol::{Refusal, Term, Time, Version, codec};
 
 use super::Env;
 
 #[derive(Clone, Debug)]
 pub(super) enum Up {
-    Hello(Role, Term),
+    Hello(Role, Term, Version),
     Agent(ToMaster),
     Call(Call),
     Closed,
@@ -21,7 +24,7 @@ pub(super) enum Up {
 
 #[derive(Clone, Debug)]
 pub(super) enum Down {
-    Welcome(Term),
+    Welcome(Term, Version),
     Agent(ToAgent),
     Notice(Notice),
     Closed(Option<Refusal>),
@@ -29,14 +32,15 @@ pub(super) enum Down {
 
 #[derive(Default)]
 pub(super) struct Network {
-    /// The terms of the masters that take themselves to lead, the latest last.
-    pub(super) leaders: Vec<Term>,
+    /// The terms and versions of the masters that take themselves to lead, the latest last.
+    pub(super) leaders: Vec<(Term, Version)>,
     wires: BTreeMap<SessionId, Wire>,
     sessions: u64,
 }
 
 struct Wire {
     leader: Term,
+    version: Version,
     up: Lane<Up>,
     down: Lane<Down>,
 }
@@ -70,6 +74,12 @@ impl<T: Clone> Lane<T> {
     }
 }
 
+/// What a reader of this version gets. No core may send or store what that reader could not.
+pub(super) fn through_codec<T: Serialize + DeserializeOwned + Debug>(version: Version, value: &T) -> T {
+    let bytes = codec::encode(version, value).unwrap_or_else(|_| panic!("version {version} lacks {value:?}"));
+    codec::decode(version, &bytes).unwrap()
+}
+
 pub(super) fn disturb(env: &mut Env) {
     env.network.wires.retain(|_, wire| {
         !(wire.up.is_cut && wire.up.queue.is_empty() && wire.down.is_cut && wire.down.queue.is_empty())
@@ -99,10 +109,16 @@ pub(super) fn sessions_of(env: &Env, leader: Term) -> Vec<SessionId> {
 }
 
 pub(super) fn remove_leader(env: &mut Env, leader: Term) {
-    env.network.leaders.retain(|&term| term != leader);
+    env.network.leaders.retain(|&(term, _)| term != leader);
     for session in sessions_of(env, leader) {
         close(env, session, None);
         env.network.wires.entry(session).and_modify(|wire| wire.up.queue.clear());
+    }
+}
+
+pub(super) fn welcome(env: &mut Env, session: SessionId, term: Term) {
+    if let Some(version) = env.network.wires.get(&session).map(|wire| wire.version) {
+        send_down(env, session, Down::Welcome(term, version));
     }
 }
 
@@ -117,21 +133,28 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
             | Down::Agent(ToAgent::Launch { .. } | ToAgent::Kill(_) | ToAgent::Acknowledge { .. })
     );
     let is_doubled = may_repeat && env.strikes("duplicate", 0.02);
-    env.network.wires.entry(session).and_modify(|wire| wire.down.send(message, is_doubled));
+    let Some(wire) = env.network.wires.get_mut(&session) else { return };
+    let message = match message {
+        Down::Agent(message) => Down::Agent(through_codec(wire.version, &message)),
+        Down::Notice(notice) => Down::Notice(through_codec(wire.version, &notice)),
+        Down::Welcome(..) | Down::Closed(_) => message,
+    };
+    wire.down.send(message, is_doubled);
 }
 
 /// A peer's end of its connection. It keeps the rule of the real seeker: never a leader before the latest seen.
 pub(super) struct Dialler {
     role: Role,
     term: Term,
+    version: Version,
     session: Option<SessionId>,
     is_welcome: bool,
     cut_off_until: Time,
 }
 
 impl Dialler {
-    pub(super) fn new(role: Role, term: Term) -> Self {
-        Dialler { role, term, session: None, is_welcome: false, cut_off_until: Time(0) }
+    pub(super) fn new(role: Role, term: Term, version: Version) -> Self {
+        Dialler { role, term, version, session: None, is_welcome: false, cut_off_until: Time(0) }
     }
 
     pub(super) fn send(&self, env: &mut Env, message: Up) {
@@ -141,18 +164,23 @@ impl Dialler {
                 | Up::Call(Call::Accept(_) | Call::Acknowledge { .. } | Call::Kill(_) | Call::Reconcile(_))
         );
         let is_doubled = may_repeat && env.strikes("duplicate", 0.02);
-        if let Some(session) = self.session.filter(|_| self.is_welcome) {
-            env.network.wires.entry(session).and_modify(|wire| wire.up.send(message, is_doubled));
-        }
+        let session = self.session.filter(|_| self.is_welcome);
+        let Some(wire) = session.and_then(|session| env.network.wires.get_mut(&session)) else { return };
+        let message = match message {
+            Up::Agent(message) => Up::Agent(through_codec(wire.version, &message)),
+            Up::Call(call) => Up::Call(through_codec(wire.version, &call)),
+            Up::Hello(..) | Up::Closed => message,
+        };
+        wire.up.send(message, is_doubled);
     }
 
     pub(super) fn receive(&mut self, env: &mut Env) -> Option<Down> {
         let Some(session) = self.session else { return self.dial(env) };
         let wire = env.network.wires.get_mut(&session)?;
-        let (is_outdated, message) =
-            (env.network.leaders.last() > Some(&wire.leader), wire.down.receive(env.now, &mut env.rng));
+        let is_outdated = env.network.leaders.last().is_some_and(|&(latest, _)| latest > wire.leader);
+        let message = wire.down.receive(env.now, &mut env.rng);
         match message {
-            Some(Down::Welcome(term)) => (self.term, self.is_welcome) = (term, true),
+            Some(Down::Welcome(term, _)) => (self.term, self.is_welcome) = (term, true),
             Some(Down::Closed(_)) => self.hang_up(env),
             Some(_) => {}
             None if is_outdated && env.chance(0.03)
@@ -170,6 +198,13 @@ impl Dialler {
         message
     }
 
+    /// Ends the connection, as the peer then learns like any other end.
+    pub(super) fn break_off(&self, env: &mut Env) {
+        if let Some(session) = self.session {
+            close(env, session, None);
+        }
+    }
+
     /// What it has sent may still arrive, even after what it sends on its next connection.
     pub(super) fn hang_up(&mut self, env: &mut Env) {
         self.is_welcome = false;
@@ -185,11 +220,13 @@ impl Dialler {
     }
 
     fn dial(&mut self, env: &mut Env) -> Option<Down> {
-        let leader = *env.rng.choice(&env.network.leaders).filter(|_| self.cut_off_until <= env.now)?;
+        let (leader, of_leader) =
+            *env.rng.choice(&env.network.leaders).filter(|_| self.cut_off_until <= env.now)?;
         env.network.sessions += 1;
         let (session, mut up) = (SessionId(env.network.sessions), Lane::new());
-        up.send(Up::Hello(self.role, self.term), false);
-        env.network.wires.insert(session, Wire { leader, up, down: Lane::new() });
+        let version = self.version.min(of_leader);
+        up.send(Up::Hello(self.role, self.term, version), false);
+        env.network.wires.insert(session, Wire { leader, version, up, down: Lane::new() });
         self.session = Some(session);
         None
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tender_master::machine::Command;
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{AgentId, FrameworkId, Name, Status, TaskId, TaskState, Tenure, Time};
+use tender_protocol::{AgentId, FrameworkId, Name, Reason, Status, TaskId, TaskState, Tenure, Time};
 
 #[derive(Default)]
 pub(super) struct Truth {
@@ -65,6 +65,7 @@ impl Truth {
                 assert!(epoch >= tenure.epoch || at + patience <= now, "{command:?} came too soon");
             }
             Command::EndFramework(id, Ending::TimedOut) => _ = self.timed_out.insert(id),
+            Command::RaiseVersion(_) => self.note("raised"),
             _ => {}
         }
     }
@@ -104,6 +105,13 @@ impl Truth {
         self.note(status.state);
         let (task, has_suffered) = (status.task, self.has_suffered(&self.tasks[&status.task]));
         let may_be_killed = self.may_be_killed(task);
+        let is_too_new_for_masters =
+            matches!(&status.reason, Some(Reason::Invalid(why)) if why.contains("on every master"));
+        if is_too_new_for_masters {
+            self.note("too new for the masters");
+        } else if let Some(Reason::AgentTooOld(_)) = status.reason {
+            self.note("too new for the agent");
+        }
         let life = self.tasks.get_mut(&task).unwrap();
         let is_true = match status.state {
             TaskState::Running => life.has_started,
@@ -116,6 +124,7 @@ impl Truth {
                 !life.has_started || life.outcome.is_some()
             }
             TaskState::NeverStarted => !life.has_started,
+            TaskState::Invalid => !life.has_started && is_too_new_for_masters,
             TaskState::Lost | TaskState::Unreachable => has_suffered,
             _ => false,
         };
