@@ -14,9 +14,13 @@ pub(crate) struct Masters<'a> {
 
 impl<'a> Masters<'a> {
     pub(crate) fn new(scratch: &'a Scratch, count: u16, flags_of_first: &str) -> Self {
-        let mut masters = Masters { scratch, running: [(0, scratch.master(flags_of_first))].into() };
+        let mut masters = Self::of(scratch, scratch.master(flags_of_first));
         (1..count).for_each(|number| masters.join(number, ""));
         masters
+    }
+
+    pub(crate) fn of(scratch: &'a Scratch, first: Process) -> Self {
+        Masters { scratch, running: [(0, first)].into() }
     }
 
     pub(crate) fn address(&self, number: u16) -> String {

@@ -1,5 +1,7 @@
 //! What stops a program from starting gives one clear message.
 
+use itertools::Itertools;
+
 use crate::harness::Scratch;
 
 #[test]
@@ -60,4 +62,26 @@ fn a_master_of_another_cluster_is_not_trusted() {
     let _master = scratch.master("");
     scratch.fails("tender --access former/access.toml agents", "not of this access file's cluster");
     scratch.fails("tender-agent --dir a1 --access master/agent-access.toml", "a1 belongs to another cluster");
+}
+
+#[test]
+fn a_damaged_store_is_refused_and_the_advice_works() {
+    let scratch = Scratch::new();
+    let daemons =
+        [scratch.master(""), scratch.agent("a1", "--resources cpus:4;mem:64 --attributes rack:r12345")];
+    scratch.ok("tender backup cluster.backup");
+    drop(daemons);
+    let mut store = std::fs::read(scratch.path("master/store.redb")).unwrap();
+    let places: Vec<_> = store.windows(6).positions(|bytes| bytes == b"r12345").collect();
+    places.into_iter().for_each(|place| store[place + 1] ^= 2);
+    scratch.write("master/store.redb", store);
+
+    let start = format!("tender-master --dir master --listen {}", scratch.address);
+    scratch.fails(&start, "it is damaged");
+    // Being opened must not make it look sound.
+    scratch.fails(&start, "--restore a backup");
+    scratch.shell("mv master damaged");
+    scratch.ok("tender-master --dir master --restore cluster.backup");
+    let _master = scratch.master("");
+    assert_eq!(scratch.listing("--access damaged/access.toml agents")[0]["attributes"]["rack"], "r12345");
 }

@@ -370,3 +370,23 @@ fn a_volume_is_erased_only_once_its_task_has_ended() {
     harness.keeper(0, EXIT_0);
     assert_eq!(harness.count(&Effect::Erase(volume)), 1);
 }
+
+#[test]
+fn the_agent_registers_again_when_its_keeper_is_of_another_version() {
+    let mut harness = Harness::new();
+    let mut attach = |version| {
+        harness.effects.clear();
+        harness.handle(Event::KeeperAttached(version, Inventory::default()));
+        let reconnects = harness.effects.contains(&Effect::Reconnect);
+        harness.handle(Event::Disconnected);
+        harness.join(TENURE);
+        let registered = harness.effects.iter().find_map(|effect| match effect {
+            Effect::ToMaster(ToMaster::Register(registration)) => Some(registration.keeper),
+            _ => None,
+        });
+        (reconnects, registered)
+    };
+    assert_eq!(attach(Version::NEWEST), (false, Some(Version::NEWEST)));
+    assert_eq!(attach(Version::FIRST), (true, Some(Version::FIRST)));
+    assert_eq!(attach(Version::NEWEST), (true, Some(Version::NEWEST)));
+}

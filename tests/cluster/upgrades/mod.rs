@@ -1,3 +1,4 @@
 //! Moving from one release to the next.
 
+mod released;
 mod stored;

@@ -13,6 +13,7 @@ mod readers;
 mod reservations;
 mod rights;
 mod succession;
+mod versions;
 mod watchers;
 
 use std::collections::VecDeque;
