@@ -5,11 +5,11 @@
 //! types change between releases.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use redb::{
     Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
     WriteTransaction,
@@ -17,6 +17,7 @@ use redb::{
 use tender_protocol::Version;
 
 use super::rows::{self, Damaged};
+use super::witness::Witness;
 
 /// Its rows are the format and the number of commits.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
@@ -29,23 +30,19 @@ pub(super) const SNAPSHOT: TableDefinition<&str, &[u8]> = TableDefinition::new("
 
 pub(super) struct StoreFile {
     database: Database,
-    /// Has the number of commits that have been made, which the database has too.
-    ///
-    /// After a crash, redb takes damage to the last commit for a commit that was cut short, and undoes it. A master
-    /// that forgot a vote or an entry in that way would break Raft's promises. This file is not synced, as it is only
-    /// of harm if it is ahead.
-    witness: File,
+    witness: Witness,
 }
 
 impl StoreFile {
     /// Creates it if need be. Every page is checked against redb's own checksums, which format 1 has too.
     pub(super) fn open(path: &Path) -> Result<Self> {
         let is_new = !path.try_exists()?;
-        let witness = private_file(&path.with_extension("commits"), is_new)?;
+        let witness = Witness::open(path.with_extension("commits"))?;
         if is_new {
+            witness.note(0)?;
             // A start that is cut short must not leave half a database.
             let draft = path.with_extension("new");
-            private_file(&draft, true)?;
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
             drop(Database::create(&draft)?);
             std::fs::rename(draft, path)?;
             File::open(path.with_file_name("."))?.sync_all()?;
@@ -58,7 +55,8 @@ impl StoreFile {
         transaction.set_durability(redb::Durability::None)?;
         format_in(&transaction.open_table(META)?)?;
         let commits = commits_in(&transaction.open_table(META)?)?;
-        ensure!(commits >= file.witnessed_commits(), Damaged("its last change is missing".into()));
+        file.witness.check(commits)?;
+        file.witness.note(commits)?;
         drop((
             transaction.open_table(LOG)?,
             transaction.open_table(VALUES)?,
@@ -96,18 +94,8 @@ impl StoreFile {
         let commits = commits_in(&transaction.open_table(META)?)? + 1;
         transaction.open_table(META)?.insert("commits", commits)?;
         transaction.commit()?;
-        Ok(self.witness.write_all_at(&commits.to_be_bytes(), 0)?)
+        Ok(self.witness.note(commits)?)
     }
-
-    /// Release 0.1.0 leaves no witness.
-    fn witnessed_commits(&self) -> u64 {
-        let mut count = [0; 8];
-        self.witness.read_exact_at(&mut count, 0).map_or(0, |()| u64::from_be_bytes(count))
-    }
-}
-
-fn private_file(path: &Path, is_emptied: bool) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(is_emptied).mode(0o600).open(path)
 }
 
 fn explain(error: DatabaseError) -> anyhow::Error {

@@ -5,6 +5,7 @@ mod records;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
