@@ -98,7 +98,7 @@ impl Master {
             None if joining.is_some() => folder.prepare_to_join(&authority)?,
             None => {
                 info!("making a new cluster in {}; a further master of another needs --join", dir.display());
-                folder.found(&authority, address.clone(), &Registry::new())?
+                folder.found(&authority, address.clone(), &Registry::of_new_cluster())?
             }
         };
 

@@ -123,9 +123,9 @@ fn check_path(path: &str) -> Result<(), Invalid> {
     }
 }
 
-pub fn check_note(note: &[u8], most: usize) -> Result<(), Invalid> {
-    if note.len() > most {
-        return Err(invalid!("its ids and labels come to {} bytes; the limit is {most}", note.len()));
+pub fn check_note_length(bytes: usize, most: usize) -> Result<(), Invalid> {
+    if bytes > most {
+        return Err(invalid!("its ids and labels come to {bytes} bytes; the limit is {most}"));
     }
     Ok(())
 }
@@ -134,7 +134,7 @@ impl TaskSpec {
     /// The rules that do not depend on the state of the cluster.
     pub fn check(&self) -> Result<(), Invalid> {
         self.resources.check()?;
-        check_note(&self.note, limits::TASK_NOTE_BYTES)?;
+        check_note_length(self.note.len(), limits::TASK_NOTE_BYTES)?;
         if self.unreserved.as_ref().is_some_and(|part| !self.resources.quantities().contains(part)) {
             return Err(invalid!("more is unreserved than the task holds"));
         }
@@ -201,6 +201,8 @@ impl Process {
             Err(invalid!("the command is {bytes} bytes long; the limit is {}", limits::COMMAND_BYTES))
         } else if self.program.is_empty() && self.image.is_none() {
             Err(invalid!("the program's name is empty"))
+        } else if self.dir.as_deref() == Some("") {
+            Err(invalid!("the name of its folder is empty"))
         } else if texts.into_iter().any(|text| text.contains('\0')) {
             Err(invalid!("the command holds a NUL character"))
         } else if self.env.iter().any(|(name, _)| name.is_empty() || name.contains('=')) {

@@ -146,9 +146,17 @@ pub enum Waiting {
     /// There is room, and the master has yet to pass over the many frameworks ahead. That takes a fraction of a second.
     ForItsTurn,
     /// Only agents that are too old for a task could hold it.
-    #[since(2, instead = Waiting::Declining)]
+    #[since(2, instead = Waiting::for_a_release())]
     AgentsTooOld {
         /// One of them.
+        agent: Name,
+        /// The version that the task needs.
+        needed: Version,
+    },
+    /// The agents that have room are too old for a task, and those that are new enough are busy.
+    #[since(2, instead = Waiting::for_a_release())]
+    NewerAgentsBusy {
+        /// An old one with room.
         agent: Name,
         /// The version that the task needs.
         needed: Version,
@@ -179,6 +187,11 @@ impl Standing {
 }
 
 impl Waiting {
+    /// The nearest that release 0.1.0 can say: "no agent meets the constraint release=newer".
+    fn for_a_release() -> Self {
+        Self::Constraints(vec!["release=newer".parse().expect("that is a constraint")])
+    }
+
     /// Whether the wait can end only if another agent joins.
     pub fn needs_another_agent(&self) -> bool {
         matches!(
@@ -328,6 +341,11 @@ impl fmt::Display for Waiting {
                 f,
                 "it needs an agent of {}, and those that could hold it are older, such as {agent}; \
                  an agent that is upgraded while it runs tasks counts as older until it has been idle",
+                needed.releases()
+            ),
+            Self::NewerAgentsBusy { agent, needed } => write!(
+                f,
+                "it needs an agent of {}, and those are busy; {agent} has room, but is older",
                 needed.releases()
             ),
             Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),

@@ -192,7 +192,7 @@ async fn maintain(access: Access, shared: Arc<Shared>) {
 async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<Shared>) -> std::io::Error {
     let outbox = Outbox::new(limits::UPLINK_BYTES, link.version());
     lock(&shared.driven).outbox = Some(outbox.clone());
-    shared.with_core(|core| core.connected(link.version()));
+    shared.with_core(Core::connected);
 
     let (Control { mut send, mut receive }, mut uploads) = (control, JoinSet::new());
     let read_notices = async {

@@ -147,7 +147,7 @@ impl Demand {
     /// Only agents whose release can run this command are offered. That matters while a cluster is being upgraded.
     ///
     /// Without it, a task that is launched on too old an agent ends as
-    /// [`NeverStarted`](crate::TaskState::NeverStarted), and from then on all of the scheduler's demands avoid such agents.
+    /// [`NeverStarted`](crate::TaskState::NeverStarted), and only then does its demand avoid such agents.
     pub fn to_run(mut self, command: &Command) -> Self {
         self.version = self.version.max(command.version_needed());
         self

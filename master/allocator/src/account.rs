@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{
-    Attributes, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, User, Version,
+    Attributes, Constraint, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, User, Version,
 };
 
 use crate::Reservations;
@@ -28,6 +28,10 @@ pub struct AgentSpec {
 }
 
 impl AgentSpec {
+    pub(crate) fn meets(&self, constraints: &[Constraint]) -> bool {
+        constraints.iter().all(|rule| rule.admits(&self.name, &self.attributes))
+    }
+
     pub(crate) fn serves(&self, user: &User) -> bool {
         self.only_user.as_ref().is_none_or(|only| only == user)
     }

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use tender_protocol::{AgentId, DemandId, GangTimeout, Name, PoolPath, Priority, Time, User, Waiting};
+use tender_protocol::{
+    AgentId, DemandId, GangTimeout, Name, PoolPath, Priority, Time, User, Version, Waiting,
+};
 
 use crate::shapes::ShapeId;
 use crate::tree::NodeId;
@@ -30,6 +32,8 @@ pub(crate) struct Framework {
     pub(crate) wants: BTreeMap<Option<DemandId>, Want>,
     /// By the id of the first demand of each.
     pub(crate) gangs: BTreeMap<DemandId, GangState>,
+    /// The least that its gangs ask of agents, once one has been launched on too old an agent.
+    pub(crate) version_for_gangs: Version,
     /// No `max_running` holds it back.
     pub(crate) is_admitted: bool,
     pub(crate) suppressed: bool,
@@ -108,6 +112,7 @@ impl Framework {
         Framework {
             node,
             spec,
+            version_for_gangs: Version::FIRST,
             wants,
             gangs,
             is_admitted: false,

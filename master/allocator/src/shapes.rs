@@ -68,11 +68,7 @@ impl Need {
     }
 
     pub(crate) fn admits(&self, agent: &AgentSpec) -> bool {
-        self.version <= agent.version && self.constraints_admit(agent)
-    }
-
-    pub(crate) fn constraints_admit(&self, agent: &AgentSpec) -> bool {
-        self.constraints.iter().all(|rule| rule.admits(&agent.name, &agent.attributes))
+        self.version <= agent.version && agent.meets(&self.constraints)
     }
 
     /// Nothing for an open framework's.

@@ -136,9 +136,10 @@ impl Consensus {
     pub(crate) async fn begin_term(&self, now: Time) -> Option<Registry> {
         let term = self.with_registry(|registry| registry.term);
         // With the version raised here, a master that has just been upgraded serves nobody with the old one.
-        let raise = self.higher_common_version().map(Command::RaiseVersion);
-        let commands = raise.into_iter().chain([Command::Elected(now)]).collect();
+        let raised = self.higher_common_version();
+        let commands = raised.map(Command::RaiseVersion).into_iter().chain([Command::Elected(now)]).collect();
         self.propose(Proposal { term, commands }).await.then_some(())?;
+        raised.into_iter().for_each(upgrade::report_raise);
         self.with_registry(|registry| (registry.term.0 == term.0 + 1).then(|| registry.clone()))
     }
 

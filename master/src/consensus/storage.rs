@@ -268,7 +268,8 @@ mod tests {
         let (_dir, mut replica, _) = InScratchFolder.build().await.unwrap();
         let last = |index| Position { term: 1, leader: 1, index };
         let progress = Progress { applied: Some(last(9)), ..Progress::default() };
-        let snapshot = Snapshot { progress, registry: EncodedRegistry::of(&Registry::new()).unwrap() };
+        let snapshot =
+            Snapshot { progress, registry: EncodedRegistry::of(&Registry::of_new_cluster()).unwrap() };
         lock(&replica.arriving).insert(Some(last(9)), snapshot);
         replica.purge(last(9).into()).await.unwrap();
         assert!(replica.store.latest().is_ok());

@@ -2,6 +2,7 @@
 
 use tender_protocol::Version;
 use tokio::time::sleep;
+use tracing::info;
 
 use super::{Consensus, timing};
 
@@ -17,6 +18,7 @@ impl Consensus {
                 while self.replica.cluster_version() < version {
                     sleep(timing::HEARTBEAT / 10).await;
                 }
+                report_raise(version);
             }
         }
         std::future::pending().await
@@ -31,4 +33,9 @@ impl Consensus {
         }
         (common > self.replica.cluster_version()).then_some(common)
     }
+}
+
+/// This line is how an operator knows that there is no going back.
+pub(super) fn report_raise(version: Version) {
+    info!("the cluster now has version {version}, and needs masters of {}", version.releases());
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::scheduler::{Call, Claim, Notice, Subscription};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{Attributes, FrameworkId, Refusal, TaskId, User};
+use tender_protocol::{Attributes, FrameworkId, Refusal, TaskId, User, Version};
 use tracing::info;
 
 use super::offers::Preloaded;
@@ -93,6 +93,16 @@ impl Core {
             Call::SetGrace(task, grace) => self.set_grace(own(id, task)?, grace),
         }
         Ok(())
+    }
+
+    /// An older scheduler has nothing to gain from the news, and could not read it.
+    pub(super) fn tell_of_version(&mut self, version: Version) {
+        let sessions = self.registry.frameworks.keys().filter_map(|&id| self.scheduler_session(id));
+        let readers: Vec<_> =
+            sessions.filter(|&session| self.sessions.version(session) > Version::FIRST).collect();
+        self.effects.extend(
+            readers.into_iter().map(|session| Effect::Notice(session, Notice::VersionRaised(version))),
+        );
     }
 
     pub(super) fn scheduler_disconnected(&mut self, id: FrameworkId) {

@@ -59,6 +59,9 @@ impl Core {
                 }
             }
             Err((culprit, rejection)) => {
+                if let (_, Reason::AgentTooOld(needed)) = rejection {
+                    self.allocator.avoid_agents_before(id, offers, needed);
+                }
                 self.allocator.withdraw(id, gang);
                 for (agent, task) in members {
                     let is_to_blame = culprit.is_none_or(|culprit| culprit == task.id);

@@ -48,7 +48,7 @@ use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::deposit::Submitted;
 use tender_protocol::messages::request::Reply;
 use tender_protocol::{AgentId, FrameworkId, Invalid, Refusal, Time, TooNew, User, codec};
-use tracing::{info, warn};
+use tracing::warn;
 
 use crate::policy::Policy;
 use crate::registry::{Change, Command, Registry};
@@ -313,9 +313,7 @@ impl Core {
             Change::AlreadySubmitted(id, outcome) => return self.receipt(id, outcome),
             Change::DriverStarted(task) => self.driver_started(task),
             Change::DriverEnded(id) => self.driver_ended(id),
-            Change::VersionRaised(version) => {
-                info!("the cluster now has version {version}, and needs masters of {}", version.releases());
-            }
+            Change::VersionRaised(version) => self.tell_of_version(version),
             Change::AutoscaleSet => self.follow_autoscale(),
             Change::Scaled(changes) => {
                 self.steps_stored();

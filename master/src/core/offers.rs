@@ -95,7 +95,8 @@ impl Core {
                 continue;
             }
             if let Err(rejection) = self.check_launch(agent, &task) {
-                if let (_, Reason::AgentTooOld(_)) = rejection {
+                if let (_, Reason::AgentTooOld(needed)) = rejection {
+                    self.allocator.avoid_agents_before(framework, &offers, needed);
                     filter = UNSUITED_FILTER;
                 }
                 self.reject(task.id, agent, rejection);

@@ -12,7 +12,7 @@ use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
     AgentId, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    Version, check_note, codec, limits,
+    Version, check_note_length, codec, limits,
 };
 
 use super::task::Task;
@@ -41,7 +41,7 @@ impl Report {
                 task.id, task.state
             )));
         }
-        check_note(&task.note, limits::TASK_NOTE_BYTES)?;
+        check_note_length(task.note.len(), limits::TASK_NOTE_BYTES)?;
         if !task.resources.is_concrete() {
             return Err(Refusal::Violation(format!("the ports of {} are not named", task.id)));
         }
@@ -153,6 +153,7 @@ impl Core {
             reservations: self.reservations_on(agent),
         };
         self.allocator.add_agent(agent, spec);
+        self.note_version_of_worker(agent, report.version);
         self.review_warnings_soon();
         for held in report.tasks.into_values() {
             let is_elsewhere = self.tasks.get(held.id).is_some_and(|task| task.tenure.agent != agent);

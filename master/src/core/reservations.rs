@@ -4,8 +4,8 @@ use tender_allocator::Reservations;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::request::{Holder, Reply, Reserve, Rights};
 use tender_protocol::{
-    AgentId, Amount, Attributes, Kind, Refusal, Resources, TaskId, TaskSpec, User, VolumeId, check_note,
-    limits,
+    AgentId, Amount, Attributes, Kind, Refusal, Resources, TaskId, TaskSpec, User, VolumeId,
+    check_note_length, limits,
 };
 
 use super::offers::{Rejection, invalid};
@@ -39,7 +39,7 @@ impl Core {
             }
             Reserve::Set(agent, resources) => Command::Reserve(agent, limited()?, resources),
             Reserve::Replace { agent, resources, note, after } => {
-                check_note(&note, limits::NOTE_BYTES)?;
+                check_note_length(note.len(), limits::NOTE_BYTES)?;
                 Command::ReplaceReservation { agent, reserver: limited()?, resources, note, after }
             }
             Reserve::Release(agent) => match reserver()? {
@@ -55,7 +55,7 @@ impl Core {
                 )));
             }
             Reserve::CreateVolume { agent, name, size, note } => {
-                check_note(&note, limits::NOTE_BYTES)?;
+                check_note_length(note.len(), limits::NOTE_BYTES)?;
                 Resources::default().with(Kind::Disk, size).check()?;
                 Command::CreateVolume { agent, reserver: limited()?, name, size, note }
             }

@@ -6,7 +6,7 @@ use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::{FrameworkInfo, Instance, Notice};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Name, Refusal, User, check_note, codec, limits};
+use tender_protocol::{FrameworkId, Name, Refusal, User, check_note_length, codec, limits};
 use tracing::info;
 
 use super::sessions::{Phase, forbidden, out_of_turn, outdated};
@@ -20,7 +20,7 @@ impl Core {
             return self.take_over(session, framework, info.key);
         }
         let alias = info.alias.take().map(Box::new);
-        check_note(&codec::fixed::encode(&alias), limits::NOTE_BYTES)?;
+        check_note_length(codec::encoded_len(&alias), limits::NOTE_BYTES)?;
         let framework = StoredFramework { alias, ..self.apply_for(session, info)? };
         self.sessions.set_phase(session, Phase::Subscribing);
         self.store(Command::AddFramework(framework), Waiter::Session(session));
@@ -175,7 +175,7 @@ impl Core {
         self.set_framework_presence(id, Presence::Connected(session));
         self.note_presence(id);
         let incarnation = self.registry.frameworks[&id].incarnation;
-        self.notify(id, Notice::Subscribed(Instance { framework: id, incarnation }));
+        self.notify(id, Notice::Subscribed(Instance { framework: id, incarnation }, self.registry.version()));
         self.record_framework(id, FrameworkChange::Connected);
         Ok(())
     }

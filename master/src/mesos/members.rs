@@ -120,7 +120,7 @@ async fn introduce(
     subscription: Subscription,
 ) -> std::io::Result<(Instance, Vec<Notice>)> {
     control.send.write(&Call::Subscribe(subscription)).await?;
-    let Notice::Subscribed(instance) = control.receive.read().await? else {
+    let Notice::Subscribed(instance, _) = control.receive.read().await? else {
         return Err(std::io::ErrorKind::InvalidData.into());
     };
     control.send.write(&Call::Watch).await?;

@@ -226,8 +226,8 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// That of a new cluster, whose only master is this one.
-    pub fn new() -> Self {
+    /// It has the newest version at once, since no older master has a part in it.
+    pub fn of_new_cluster() -> Self {
         Registry { version: Version::NEWEST, ..Registry::default() }
     }
 

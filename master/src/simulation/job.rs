@@ -90,7 +90,7 @@ impl<'a> Job<'a> {
     pub(super) fn handle(&mut self, notice: Notice, now: Time, calls: &mut Vec<Call>) {
         self.count_wait(now);
         match notice {
-            Notice::Subscribed(instance) => {
+            Notice::Subscribed(instance, _) => {
                 self.instance = Some(instance);
                 self.outcome.pending = self.table.tasks;
                 calls.push(self.declaration());
@@ -117,6 +117,7 @@ impl<'a> Job<'a> {
             | Notice::Inherited { .. }
             | Notice::Found(_)
             | Notice::Recovered
+            | Notice::VersionRaised(_)
             | Notice::AgentLost(_) => {}
         }
         if self.outcome.finished == self.table.tasks && self.outcome.end.is_none() {

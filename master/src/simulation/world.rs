@@ -241,7 +241,7 @@ impl<'a> World<'a> {
             }
             Effect::Notice(session, notice) => {
                 let (index, mut calls) = (session.0 as usize, Vec::new());
-                if let Notice::Subscribed(instance) = notice {
+                if let Notice::Subscribed(instance, _) = notice {
                     self.job_with.insert(instance.framework, index);
                     self.jobs[index].outcome.pool = self.core.pool_of(instance.framework);
                 }

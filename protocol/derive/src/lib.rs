@@ -73,7 +73,7 @@ fn later_variants<'a>(input: &DeriveInput, data: &'a DataEnum) -> Result<Vec<(&'
                 return Err(Error::new_spanned(
                     &variant.ident,
                     "say what becomes of this variant for an older peer: with `#[since(N, instead = VALUE)]` it gets \
-                     that value, and with `#[since(N)]` the message is not sent",
+                     that value, and with `#[since(N)]` the sender must check first, or else the connection ends",
                 ));
             }
         }

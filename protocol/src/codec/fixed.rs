@@ -1,5 +1,5 @@
 //! For values that are encoded where no version has been agreed: greetings, the input of a hash, and notes that
-//! say their own version. Their layout is that of version 1 in every release.
+//! say their own version. Their layout is that of version 1 in every release, so none of their fields may have a mark.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

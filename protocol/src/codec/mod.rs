@@ -26,7 +26,11 @@ use crate::{Invalid, TooNew, Version, invalid, limits};
 /// | `#[since(N)]` on a variant | It is [`TooNew`] to write |
 /// | `#[since(N, instead = VALUE)]` on a variant | `VALUE` is written in its place. That may use `self` |
 ///
-/// `#[until(N)]` marks a field that versions after `N` leave out, and read as its default.
+/// Whoever sends what may be too new must [`check`] it first, and refuse the work or leave the message out. A message
+/// that is found too new only as it is written ends its connection for good.
+///
+/// `#[until(N)]` marks a field that versions after `N` leave out, and read as its default. It is only for what can be
+/// worked out again, such as an index: old entries of the log are passed on in later versions too.
 ///
 /// An enum names the last of the variants that it began with. Each one after that must have a mark:
 ///

@@ -184,7 +184,7 @@ impl Samples {
             Waiting::DriverLimit { pool: Some(of("p")), kind: Kind::Mem, held: of("1"), limit: of("2") },
             Waiting::DriverBehind(TASK.framework), Waiting::DriverCrashed(WHILE), Waiting::DriverInTheWay(of("n")),
             Waiting::ForWorkers, Waiting::NoWorkerFits, Waiting::ForItsTurn,
-            Waiting::AgentsTooOld { agent: of("n"), needed: Version(2) },
+            Waiting::AgentsTooOld { agent: of("n"), needed: Version(2) }, Waiting::NewerAgentsBusy { agent: of("n"), needed: Version(2) },
         ]);
         self.variants("Health", vec![
             Health::Unchecked, Health::Starting, Health::Healthy, Health::Unhealthy, Health::Stopping,
@@ -296,7 +296,7 @@ impl Samples {
         let volume = Volume::new(VOLUME, (of("v"), of("p"), None), of("3"), (AGENT, of("n")));
         let background = Background { pool: of("p"), total: cpus(1), reservations: vec![(reservation, DATA)], volumes: vec![(volume, DATA)], neighbours: vec![DATA] };
         self.variants("Notice", vec![
-            Notice::Subscribed(INSTANCE),
+            Notice::Subscribed(INSTANCE, Version::FIRST),
             Notice::Offer(Offer {
                 id: OFFER, tenure: TENURE, agent_name: of("n"), host: of("h"), attributes: of("a:b"),
                 resources: resources(), cut: Some(LEVEL), background: Some(Box::new(background)),
@@ -308,6 +308,7 @@ impl Samples {
             Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
             Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest.clone()], next: None }, checkpoint: Some(DATA) },
             Notice::Drain(AGENT, Some(AT)), Notice::Found(bequest), Notice::Recovered, Notice::AgentLost(AGENT),
+            Notice::VersionRaised(Version(2)),
         ]);
     }
 

@@ -15,7 +15,7 @@ use crate::codec::Versioned;
 use crate::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health, Invalid, Name,
     OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec,
-    TaskState, Tenure, Time, User, Volume, codec, invalid, limits,
+    TaskState, Tenure, Time, User, Version, Volume, codec, invalid, limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
@@ -80,7 +80,8 @@ pub enum Call {
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=AgentLost)]
 pub enum Notice {
-    Subscribed(Instance),
+    /// With the cluster's version, which can be earlier than the connection's. No call may need a later one.
+    Subscribed(Instance, #[since(2, optional)] Version),
     Offer(Offer),
     Rescind(OfferId),
     Status {
@@ -118,6 +119,8 @@ pub enum Notice {
     Recovered,
     /// The agent is unreachable, or gone.
     AgentLost(AgentId),
+    #[since(2)]
+    VersionRaised(Version),
 }
 
 /// What a scheduler knows of a task whose end it has not seen.
@@ -144,8 +147,7 @@ pub struct Bequest {
 }
 
 /// What a scheduler leaves for its successor. The master keeps it undecoded.
-#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
-#[original(..=V1)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Checkpoint {
     /// `data` is the author's, and reflects the end of every task before `next` that is not `open`.
     V1 { data: Bytes, next: TaskId, open: Vec<Claim> },

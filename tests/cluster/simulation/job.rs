@@ -140,9 +140,9 @@ impl Scheduler {
     fn step(&mut self, keeps_checkpoints: bool, env: &mut Env) -> Result<(), Refusal> {
         while let Some(message) = self.dialler.receive(env) {
             match message {
-                Down::Welcome(_, version) => self.core.connected(version),
+                Down::Welcome(_) => self.core.connected(),
                 Down::Notice(notice) => {
-                    if let Notice::Subscribed(instance) = notice {
+                    if let Notice::Subscribed(instance, _) = notice {
                         self.incarnation = instance.incarnation;
                     }
                     self.core.handle(notice, env.now);

@@ -58,7 +58,7 @@ impl Machine {
         }
         while let Some(message) = self.agent.as_mut().and_then(|(_, dialler)| dialler.receive(env)) {
             let event = match message {
-                Down::Welcome(term, _) => Event::Connected { host: self.name.clone(), term },
+                Down::Welcome(term) => Event::Connected { host: self.name.clone(), term },
                 Down::Closed(Some(refusal)) if refusal.is_final() => {
                     panic!("{} is told to give up: {refusal}", self.name)
                 }

@@ -52,7 +52,7 @@ impl Masters {
         let token =
             |role, rights| Command::CreateToken(Token { digest: token_of(role), rights, created: Time(0) });
         let commands = vec![token(Role::Agent, Rights::Agent), token(Role::Scheduler, Rights::Operator)];
-        let mut agreed = if env.is_mixed { Registry::default() } else { Registry::new() };
+        let mut agreed = if env.is_mixed { Registry::default() } else { Registry::of_new_cluster() };
         assert!(agreed.enact(Proposal { term: Term(0), commands }));
         env.truth.is_preempting = env.rng.bool();
         let policy = if env.truth.is_preempting { PREEMPTING } else { "" };
@@ -208,7 +208,7 @@ impl Leader {
         for effect in self.core.take_effects() {
             trace!(env, "{:?} > {effect:?}", self.term);
             match effect {
-                Effect::Welcome(session, term) => network::welcome(env, session, term),
+                Effect::Welcome(session, term) => network::send_down(env, session, Down::Welcome(term)),
                 Effect::ToAgent(session, message) => network::send_down(env, session, Down::Agent(message)),
                 Effect::Notice(session, notice) => network::send_down(env, session, Down::Notice(notice)),
                 Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),

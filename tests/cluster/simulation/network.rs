@@ -24,7 +24,7 @@ pub(super) enum Up {
 
 #[derive(Clone, Debug)]
 pub(super) enum Down {
-    Welcome(Term, Version),
+    Welcome(Term),
     Agent(ToAgent),
     Notice(Notice),
     Closed(Option<Refusal>),
@@ -116,12 +116,6 @@ pub(super) fn remove_leader(env: &mut Env, leader: Term) {
     }
 }
 
-pub(super) fn welcome(env: &mut Env, session: SessionId, term: Term) {
-    if let Some(version) = env.network.wires.get(&session).map(|wire| wire.version) {
-        send_down(env, session, Down::Welcome(term, version));
-    }
-}
-
 pub(super) fn receive_up(env: &mut Env, session: SessionId) -> Option<Up> {
     env.network.wires.get_mut(&session)?.up.receive(env.now, &mut env.rng)
 }
@@ -137,7 +131,7 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
     let message = match message {
         Down::Agent(message) => Down::Agent(through_codec(wire.version, &message)),
         Down::Notice(notice) => Down::Notice(through_codec(wire.version, &notice)),
-        Down::Welcome(..) | Down::Closed(_) => message,
+        Down::Welcome(_) | Down::Closed(_) => message,
     };
     wire.down.send(message, is_doubled);
 }
@@ -180,7 +174,7 @@ impl Dialler {
         let is_outdated = env.network.leaders.last().is_some_and(|&(latest, _)| latest > wire.leader);
         let message = wire.down.receive(env.now, &mut env.rng);
         match message {
-            Some(Down::Welcome(term, _)) => (self.term, self.is_welcome) = (term, true),
+            Some(Down::Welcome(term)) => (self.term, self.is_welcome) = (term, true),
             Some(Down::Closed(_)) => self.hang_up(env),
             Some(_) => {}
             None if is_outdated && env.chance(0.03)

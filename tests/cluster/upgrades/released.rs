@@ -122,7 +122,7 @@ async fn new_work_waits_for_an_old_agent_to_be_upgraded_and_idle() {
     let is_explained =
         || scratch.ok("tender why test").contains("it needs an agent of release 0.2.0 or later");
     until(is_explained, true);
-    scratch.old("tender why test").succeeds();
+    assert!(scratch.old("tender why test").succeeds().contains("release=newer"));
 
     drop(agent);
     let _agent = scratch.agent("a1", RESOURCES);
@@ -168,6 +168,27 @@ async fn an_old_master_serves_new_programs_and_they_name_the_release_for_what_it
     let task = driven.launch(Task::command(command)).await;
     let fate = driven.fate(task).await;
     assert!(fate.starts_with("invalid") && fate.contains(needed), "{fate}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs release 0.1.0 as tests/install-released leaves it"]
+async fn a_scheduler_outlasts_asking_a_new_leader_too_soon_and_hears_when_it_may() {
+    let scratch = Scratch::new();
+    let mut masters = Masters::of(&scratch, scratch.old_master());
+    masters.join(1, "");
+    masters.join(2, "");
+    // It holds the cluster's version back while it is away, and a new master leads.
+    masters.kill(0);
+    let _agent = scratch.agent("a1", "");
+    let mut driven = Driven::connect(&scratch.access("access.toml")).await;
+    let command = Command::new("true").current_dir("/");
+    let declare = || driven.scheduler.declare(demand(1, "cpus:1").to_run(&command)).is_ok();
+    assert!(!declare());
+
+    masters.start(0, "");
+    until(declare, true);
+    let task = driven.offer().await.accept([Task::command(command)])[0];
+    assert_eq!(driven.fate(task).await, "finished: exit code 0");
 }
 
 #[test]

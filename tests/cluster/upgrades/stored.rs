@@ -194,6 +194,8 @@ async fn check_folder_and_backup(archive: &[u8]) {
 async fn what_each_earlier_release_has_stored_opens_whole() {
     for archive in FIXTURES {
         check_folder_and_backup(archive).await;
+        let scratch = unpack(archive);
+        scratch.master("").await_log("the cluster now has version");
     }
 }
 

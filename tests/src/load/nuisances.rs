@@ -28,7 +28,9 @@ async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)>
         alias: None,
     };
     control.send.write(&Call::Subscribe(Subscription::New(info))).await?;
-    let Notice::Subscribed(instance) = control.receive.read().await? else { bail!("it is not subscribed") };
+    let Notice::Subscribed(instance, _) = control.receive.read().await? else {
+        bail!("it is not subscribed")
+    };
     println!("subscribed");
     Ok((control, TaskId { framework: instance.framework, incarnation: instance.incarnation, number: 0 }))
 }

@@ -31,8 +31,7 @@ impl Core {
         demands: Vec<Demand>,
         timeout: Option<GangTimeout>,
     ) -> Result<Vec<DemandId>, Invalid> {
-        let demands: Vec<_> =
-            demands.into_iter().map(|demand| self.adapt(demand)).collect::<Result<_, _>>()?;
+        self.check_version(&demands)?;
         let ids: Vec<_> = (self.next_demand..).map(DemandId).take(demands.len()).collect();
         let gang = Gang { demands: ids.iter().copied().zip(demands).collect(), timeout };
         gang.check()?;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Accept, Call, Claim, Notice};
 use tender_protocol::{
     AgentId, Filter, PoolPath, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    Time, TooNew, codec, limits,
+    Time, codec, limits,
 };
 
 use super::{Core, Terms};
@@ -138,10 +138,7 @@ impl Core {
         let id = self.next_id();
         self.next_task += 1;
         self.tasks.insert(id, Launched::new(task.kind(), tenure, self.subscribed));
-        let spec = task.into_spec(id, shape).and_then(|spec| {
-            codec::check(self.version, &spec).map_err(TooNew::for_masters)?;
-            Ok(spec)
-        });
+        let spec = task.into_spec(id, shape).and_then(|spec| self.check_version(&spec).map(|()| spec));
         (
             id,
             spec.map_err(|why| {

@@ -13,10 +13,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::Serialize;
 use tender_protocol::messages::scheduler::{Bequest, Call, Instance, Level, Notice, Offer, Subscription};
 use tender_protocol::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath,
-    Quantities, Reason, Refusal, Resources, Status, TaskId, Time, TooNew, Version, codec, limits,
+    Quantities, Refusal, Resources, Status, TaskId, Time, TooNew, Version, codec, limits,
 };
 
 use gangs::DeclaredGang;
@@ -34,7 +35,7 @@ pub struct Core {
     instance: Option<Instance>,
     /// Whether the master has accepted the present connection.
     subscribed: bool,
-    /// What the last leader has agreed to.
+    /// The cluster's, as the last leader has told it.
     version: Version,
     finishing: bool,
     /// Present while a scheduler that takes over is learning what it inherits.
@@ -47,8 +48,6 @@ pub struct Core {
     /// By the first demand of each. Their demands are not among the others.
     gangs: BTreeMap<DemandId, DeclaredGang>,
     next_demand: u64,
-    /// The least that any demand asks of an agent, once a task has come back from one that was too old for it.
-    least_of_agents: Version,
     suppressed: bool,
     /// The valid offers, and whether the author has been given each.
     offers: BTreeMap<OfferId, bool>,
@@ -121,7 +120,6 @@ impl Core {
             demands: BTreeMap::new(),
             gangs: BTreeMap::new(),
             next_demand: 0,
-            least_of_agents: Version::FIRST,
             suppressed: false,
             offers: BTreeMap::new(),
             drains: BTreeMap::new(),
@@ -138,8 +136,7 @@ impl Core {
         }
     }
 
-    pub fn connected(&mut self, version: Version) {
-        self.version = version;
+    pub fn connected(&mut self) {
         let subscription = self.instance.map_or_else(|| self.introduction.clone(), Subscription::Resume);
         self.calls.push(Call::Subscribe(subscription));
     }
@@ -155,7 +152,11 @@ impl Core {
     }
 
     pub fn handle(&mut self, mut notice: Notice, now: Time) {
-        if matches!(notice, Notice::Subscribed(Instance { incarnation: 2.., .. })) && self.instance.is_none()
+        if let Notice::Subscribed(_, version) | Notice::VersionRaised(version) = notice {
+            self.version = version;
+        }
+        if matches!(notice, Notice::Subscribed(Instance { incarnation: 2.., .. }, _))
+            && self.instance.is_none()
         {
             self.bequests = Some(Vec::new());
         }
@@ -163,7 +164,7 @@ impl Core {
             return self.handle_as_heir(notice, now);
         }
         let is_for_author = match &mut notice {
-            Notice::Subscribed(instance) => {
+            Notice::Subscribed(instance, _) => {
                 self.instance = Some(*instance);
                 return self.restate();
             }
@@ -171,17 +172,16 @@ impl Core {
                 self.checkpoint_answered(outcome);
                 outcome.is_err()
             }
-            Notice::Inherited { .. } | Notice::Found(_) | Notice::Recovered | Notice::AgentLost(_) => false,
+            Notice::Inherited { .. }
+            | Notice::Found(_)
+            | Notice::Recovered
+            | Notice::AgentLost(_)
+            | Notice::VersionRaised(_) => false,
             Notice::Drain(agent, Some(deadline)) => self.drains.insert(*agent, *deadline) != Some(*deadline),
             Notice::Drain(agent, None) => self.drains.remove(agent).is_some(),
             Notice::Rescind(offer) => return self.rescind(*offer),
             Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
-            Notice::Status { agent, status } => {
-                if let Some(Reason::AgentTooOld(needed)) = status.reason {
-                    self.avoid_agents_before(needed);
-                }
-                self.is_news(*agent, status)
-            }
+            Notice::Status { agent, status } => self.is_news(*agent, status),
             Notice::Message { .. } | Notice::OverShare(_) => true,
             Notice::Preempting { task, pool, .. } => self.note_warning(*task, Some(pool.clone())),
             Notice::Spared(task) => self.note_warning(*task, None),
@@ -241,7 +241,8 @@ impl Core {
                 Notice::GangFailed(gang, failure) => return Some(Delivery::GangFailed(gang, failure)),
                 Notice::GangDissolved(gang) => return Some(Delivery::GangDissolved(gang)),
                 Notice::Checkpointed(Err(refusal)) => return Some(Delivery::CheckpointRefused(refusal)),
-                Notice::Subscribed(_)
+                Notice::Subscribed(..)
+                | Notice::VersionRaised(_)
                 | Notice::Checkpointed(Ok(()))
                 | Notice::Inherited { .. }
                 | Notice::Found(_)
@@ -266,7 +267,7 @@ impl Core {
     }
 
     pub fn declare(&mut self, id: Option<DemandId>, demand: Demand) -> Result<DemandId, Invalid> {
-        let demand = self.adapt(demand)?;
+        self.check_version(&demand)?;
         let id = id.unwrap_or(DemandId(self.next_demand));
         self.forget_gang_with(id);
         Demand::check_count(self.demand_count() + usize::from(!self.demands.contains_key(&id)))?;
@@ -313,20 +314,9 @@ impl Core {
         self.call(Call::Finish);
     }
 
-    /// Makes a new demand ask enough of agents, and refuses one that the master is too old for.
-    fn adapt(&self, mut demand: Demand) -> Result<Demand, Invalid> {
-        demand.version = demand.version.max(self.least_of_agents);
-        codec::check(self.version, &demand).map_err(TooNew::for_masters)?;
-        Ok(demand)
-    }
-
-    /// The author has not said what its tasks need, so every demand waits for newer agents, lest they come back again.
-    fn avoid_agents_before(&mut self, needed: Version) {
-        self.least_of_agents = self.least_of_agents.max(needed);
-        for (&id, demand) in self.demands.iter_mut().filter(|(_, demand)| demand.version < needed) {
-            demand.version = needed;
-            self.calls.push(Call::Declare(id, demand.clone()));
-        }
+    /// Refuses what the masters are too old for, which would otherwise cost the scheduler its connection.
+    fn check_version(&self, message: &impl Serialize) -> Result<(), Invalid> {
+        codec::check(self.version, message).map_err(TooNew::for_masters)
     }
 
     /// Tells the master all that ended with the last connection.

@@ -122,7 +122,7 @@ impl Core {
     pub(super) fn handle_as_heir(&mut self, notice: Notice, now: Time) {
         let Some(bequests) = &mut self.bequests else { return };
         match notice {
-            Notice::Subscribed(instance) => {
+            Notice::Subscribed(instance, _) => {
                 bequests.clear();
                 self.instance = Some(instance);
                 self.calls.push(Call::Inherit { after: None });

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use TaskState::{Finished, Lost, NeverStarted, Running};
 use tender_protocol::messages::scheduler::{Accept, Claim, FrameworkInfo};
-use tender_protocol::{FrameworkId, TaskKind, TaskState, Tenure, Term, Time};
+use tender_protocol::{FrameworkId, Reason, TaskKind, TaskState, Tenure, Term, Time};
 
 use super::*;
 use crate::{Command, Task};
@@ -60,9 +60,9 @@ impl Core {
 
     /// Returns the calls that follow the subscription.
     fn reconnect(&mut self) -> Vec<Call> {
-        self.connected(Version::NEWEST);
+        self.connected();
         self.sent();
-        self.hear(Notice::Subscribed(INSTANCE));
+        self.hear(Notice::Subscribed(INSTANCE, Version::NEWEST));
         self.sent()
     }
 
@@ -310,7 +310,7 @@ fn a_full_queue_does_not_keep_out_the_answer_to_a_checkpoint() {
 #[test]
 fn what_a_master_is_too_old_for_is_refused_with_the_release_that_it_needs() {
     let mut core = Core::wanting(2);
-    core.connected(Version::FIRST);
+    core.hear(Notice::Subscribed(INSTANCE, Version::FIRST));
     core.sent();
     let refusal = core.declare(None, Demand { version: Version(2), ..demand(1) }).unwrap_err();
     assert!(refusal.to_string().contains("needs release 0.2.0 or later on every master"), "{refusal}");
@@ -321,16 +321,7 @@ fn what_a_master_is_too_old_for_is_refused_with_the_release_that_it_needs() {
     assert_eq!(tasks.iter().map(|task| task.id).collect::<Vec<_>>(), ids[1..]);
     let Some(Delivery::Status(_, status)) = core.next_delivery() else { panic!() };
     assert_eq!((status.task, status.reason), (ids[0], Some(Reason::Invalid(refusal.to_string()))));
-}
 
-#[test]
-fn once_an_agent_has_been_too_old_for_a_task_every_demand_avoids_such_agents() {
-    let mut core = Core::wanting(2);
-    let [task] = core.launch();
-    let reason = Some(Reason::AgentTooOld(Version(2)));
-    let status = Status { task, sequence: 0, state: NeverStarted, reason, at: Time(0), data: Bytes::new() };
-    core.hear(Notice::Status { agent: TENURE.agent, status });
-    let later = core.declare(None, demand(3)).unwrap();
-    let declared = |id, tasks| Call::Declare(id, Demand { version: Version(2), ..demand(tasks) });
-    assert_eq!(core.sent(), [declared(DEMAND, 1), declared(later, 3)]);
+    core.hear(Notice::VersionRaised(Version(2)));
+    assert!(core.declare(None, Demand { version: Version(2), ..demand(1) }).is_ok());
 }

@@ -1,6 +1,6 @@
 //! Agents coming and going, their reservations, and the indexes in which they are searched for.
 
-use tender_protocol::{AgentId, FrameworkId, OfferId, PoolPath};
+use tender_protocol::{AgentId, DemandId, FrameworkId, OfferId, PoolPath};
 
 use super::Allocator;
 use crate::index::AgentIndex;
@@ -118,13 +118,24 @@ impl Allocator {
 
     /// Files the framework's wants under the reservations that it may use now.
     pub(super) fn follow_audience(&mut self, id: FrameworkId) {
+        let Some(framework) = self.frameworks.get(&id) else { return };
+        let audience = self.ledger.audience(&framework.spec.pool);
+        self.revise_needs(id, |_, need| {
+            (need.audience != audience).then(|| Need { audience: audience.clone(), ..need.clone() })
+        });
+    }
+
+    /// `revise` gives the need that a want is to have, if that is another than it has.
+    pub(super) fn revise_needs(
+        &mut self,
+        id: FrameworkId,
+        revise: impl Fn(Option<DemandId>, &Need) -> Option<Need>,
+    ) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
-        let (audience, mut outdated) = (self.ledger.audience(&framework.spec.pool), Vec::new());
-        for want in framework.wants.values_mut() {
-            let need = &self.shapes.get(want.shape).need;
-            if need.audience != audience {
-                let shape = self.shapes.intern(Need { audience: audience.clone(), ..need.clone() });
-                outdated.push(std::mem::replace(&mut want.shape, shape));
+        let mut outdated = Vec::new();
+        for (&demand, want) in &mut framework.wants {
+            if let Some(need) = revise(demand, &self.shapes.get(want.shape).need) {
+                outdated.push(std::mem::replace(&mut want.shape, self.shapes.intern(need)));
                 (want.home, want.misfit) = Default::default();
             }
         }

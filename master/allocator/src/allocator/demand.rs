@@ -1,7 +1,9 @@
 //! Frameworks, and what they ask for.
 
+use std::collections::BTreeSet;
+
 use tender_protocol::messages::scheduler::Level;
-use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, Time};
+use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, OfferId, Time, Version};
 
 use super::Allocator;
 use crate::framework::{Framework, Want};
@@ -117,6 +119,23 @@ impl Allocator {
         let want = Want::new(self.shapes.intern(need), demand.tasks, demand.preferred, now);
         self.add_wants(id, [(Some(demand_id), Want { offered, ..want })]);
         Ok(())
+    }
+
+    /// Notes that what these offers were made for needs agents of this version, which the framework had not said.
+    ///
+    /// That holds until it declares the demand again. A gang is declared anew for each try, so later gangs inherit it.
+    pub fn avoid_agents_before(&mut self, id: FrameworkId, offers: &[OfferId], version: Version) {
+        let own = offers.iter().filter_map(|&offer| self.ledger.offer(offer)).filter(|it| it.framework == id);
+        let demands: BTreeSet<_> = own.map(|offer| offer.cut.map(|cut| cut.demand)).collect();
+        let Some(framework) = self.frameworks.get_mut(&id) else { return };
+        if demands.iter().any(|demand| framework.wants.get(demand).is_some_and(|want| want.gang.is_some())) {
+            framework.version_for_gangs = framework.version_for_gangs.max(version);
+            return;
+        }
+        self.drop_earmarks(|earmark| earmark.framework == id);
+        self.revise_needs(id, |demand, need| {
+            (demands.contains(&demand) && need.version < version).then(|| Need { version, ..need.clone() })
+        });
     }
 
     /// Checks that the framework may have these demands beside its others.

@@ -1,6 +1,8 @@
 //! Why a framework waits.
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources, Standing, Time, User, Waiting};
+use tender_protocol::{
+    AgentId, DemandId, FrameworkId, Name, Quantities, Resources, Standing, Time, User, Version, Waiting,
+};
 
 use super::Allocator;
 use crate::account::Account;
@@ -110,6 +112,9 @@ impl Allocator {
         if let Some(withheld) = self.withheld_from(&shape.need, &framework.spec.user) {
             return withheld;
         }
+        if let Some(agent) = self.too_old_with_room(&shape.need, &framework.spec.user) {
+            return Waiting::NewerAgentsBusy { agent: agent.clone(), needed: shape.need.version };
+        }
         let numbers = |node| (self.tree.held(node).clone(), self.known_shares.shares.share(node).clone());
         let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
         let standing =
@@ -143,6 +148,14 @@ impl Allocator {
             .values()
             .find_map(|index| index.first(need.quantities(), &|room| need.is_within(room), &would_fit))?;
         Some(Waiting::Reserved(account(agent)?.spec.name.clone()))
+    }
+
+    fn too_old_with_room(&self, need: &Need, user: &User) -> Option<&Name> {
+        let plain =
+            (need.version > Version::FIRST).then(|| Need { version: Version::FIRST, ..need.clone() })?;
+        let suits = |agent| self.room_on(agent, &plain).is_some_and(|account| account.spec.serves(user));
+        let agent = self.index.first(plain.quantities(), &|free| plain.is_within(free), &suits)?;
+        Some(&self.ledger.account(agent)?.spec.name)
     }
 
     fn room_held_for_another(&self, id: FrameworkId, need: &Need) -> Option<Waiting> {
@@ -188,7 +201,7 @@ impl Allocator {
         }
         let connected = self.ledger.accounts().filter(|&(agent, _)| self.index.rank(agent).is_some());
         let mut admitted =
-            connected.map(|(_, account)| account).filter(|it| need.constraints_admit(&it.spec)).peekable();
+            connected.map(|(_, account)| account).filter(|it| it.spec.meets(&need.constraints)).peekable();
         if admitted.peek().is_none() {
             return Waiting::Constraints(need.constraints.clone());
         }

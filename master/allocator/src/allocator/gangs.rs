@@ -40,14 +40,15 @@ impl Allocator {
         let demands: Vec<_> = gang.demands.iter().map(|&(demand, _)| demand).collect();
         self.check_count(id, &demands)?;
         let Some(framework) = self.frameworks.get(&id) else { return Ok(None) };
-        let audience = self.ledger.audience(&framework.spec.pool);
+        let (audience, least) = (self.ledger.audience(&framework.spec.pool), framework.version_for_gangs);
         self.remove_wants(id, |key| key.is_none_or(|other| demands.contains(&other)));
         let earlier = self.offers_for(id, &demands);
         self.orphan(earlier);
 
         let first = demands[0];
         let want = |(demand_id, demand): (_, tender_protocol::Demand)| {
-            let shape = self.shapes.intern(Need::of(&demand, audience.clone()));
+            let need = Need::of(&demand, audience.clone());
+            let shape = self.shapes.intern(Need { version: need.version.max(least), ..need });
             (
                 Some(demand_id),
                 Want { gang: Some(first), ..Want::new(shape, demand.tasks, demand.preferred, now) },

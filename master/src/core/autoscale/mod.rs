@@ -13,7 +13,8 @@ mod view;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tender_protocol::{FrameworkId, Name, Refusal, Time, Waiting};
+use tender_protocol::messages::autoscale::Group;
+use tender_protocol::{AgentId, FrameworkId, Name, Refusal, Time, Version, Waiting};
 use tracing::info;
 
 use super::{Core, Waiter};
@@ -43,6 +44,8 @@ pub(super) struct Autoscaler {
     period: Option<Period>,
     /// The workers that the last resize waits for.
     booting: Vec<Name>,
+    /// The latest worker of each group to have reported since the policy was applied, and its version.
+    latest_seen: [Option<(AgentId, Version)>; Group::ALL.len()],
     orders: Orders,
     pub(super) leaving: Leaving,
     prospects: BTreeMap<FrameworkId, Waiting>,
@@ -90,6 +93,7 @@ impl Core {
     pub(super) fn follow_autoscale(&mut self) {
         let parsed = self.registry.workers.policy.as_deref().map(Policy::parse).transpose();
         let scaler = &mut self.autoscaler;
+        scaler.latest_seen = Default::default();
         scaler.unusable =
             parsed.as_ref().err().map(|error| format!("the stored policy cannot be used: {error:#}"));
         let policy = parsed.unwrap_or_default();

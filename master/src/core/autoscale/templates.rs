@@ -47,9 +47,18 @@ impl Core {
             total,
             attributes,
             only_user,
-            version: Version::NEWEST,
+            version: self.autoscaler.latest_seen[group as usize]
+                .map_or(Version::NEWEST, |(_, version)| version),
             reservations,
         })
+    }
+
+    /// The provider is expected to go on starting workers of this release.
+    pub(in crate::core) fn note_version_of_worker(&mut self, agent: AgentId, version: Version) {
+        if let Some((_, worker)) = self.registry.worker_on(agent) {
+            let latest = &mut self.autoscaler.latest_seen[worker.group as usize];
+            *latest = latest.filter(|&(other, _)| other > agent).or(Some((agent, version)));
+        }
     }
 
     /// As far as it is known.
@@ -63,6 +72,11 @@ impl Core {
         if [Kind::Cpus, Kind::Mem].iter().any(|kind| template.total.get(kind) >= UNKNOWN) {
             return Some(format!(
                 "a {group} worker's CPUs or memory are unknown until one joins, unless they are declared"
+            ));
+        }
+        if template.version < self.registry.version() {
+            return Some(format!(
+                "the last {group} worker is of an older release than the masters, and others are expected to be until the policy is applied again"
             ));
         }
         let declared = declaration.resources.parse::<Offering>().ok()?.total;

@@ -160,6 +160,21 @@ fn workers_that_boot_are_counted() {
 }
 
 #[test]
+fn work_that_needs_a_newer_agent_gets_a_worker_unless_the_provider_starts_old_ones() {
+    for (of_workers, is_offered) in [(Version::NEWEST, true), (Version::FIRST, false)] {
+        let mut cloud = Cloud::new(&primaries(0, 9));
+        cloud.harness.register(Registration { keeper: Version::FIRST, ..registration("old") }, Vec::new());
+        let scheduler = cloud.harness.scheduler("ana");
+        let new = Demand { version: Version::NEWEST, ..demand(1, "cpus:4") };
+        cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), new));
+        cloud.harness.version = of_workers;
+        cloud.run(if is_offered { 12 } else { 100 });
+        assert_eq!((cloud.count("start"), !cloud.harness.offers().is_empty()), (1, is_offered));
+        assert_eq!(cloud.warnings().contains("of an older release"), !is_offered, "{}", cloud.warnings());
+    }
+}
+
+#[test]
 fn a_slow_provider_gets_few_calls_at_once_and_none_for_a_policy_that_is_gone() {
     let mut cloud = Cloud::new(&primaries(40, 40));
     cloud.harness.handle(Event::Provided(Box::new(Order::List), Ok(Vec::new())));

@@ -270,7 +270,7 @@ impl Harness {
         let session = self.connect(token, Role::Scheduler);
         self.call(session, Call::Subscribe(subscription));
         let instance = self.take(|effect| match effect {
-            Effect::Notice(to, Notice::Subscribed(instance)) if *to == session => Some(*instance),
+            Effect::Notice(to, Notice::Subscribed(instance, _)) if *to == session => Some(*instance),
             _ => None,
         });
         instance

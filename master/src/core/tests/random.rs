@@ -112,7 +112,7 @@ impl World {
     fn listen(&mut self) {
         for effect in self.harness.effects.drain(..) {
             match effect {
-                Effect::Notice(session, Notice::Subscribed(instance)) => {
+                Effect::Notice(session, Notice::Subscribed(instance, _)) => {
                     self.schedulers.push(Scheduler { session, instance });
                 }
                 Effect::Notice(session, Notice::Offer(offer)) => self.offers.push((session, offer)),

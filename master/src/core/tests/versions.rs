@@ -1,7 +1,7 @@
 //! Peers, agents and masters of release 0.1.0, beside newer ones.
 
-use tender_protocol::Waiting;
 use tender_protocol::messages::request::MastersRequest;
+use tender_protocol::{Gang, Waiting};
 
 use super::*;
 
@@ -65,6 +65,49 @@ fn a_new_task_is_not_sent_to_an_old_agent_and_the_others_of_its_call_are() {
 }
 
 #[test]
+fn room_on_an_old_agent_is_explained_while_the_new_ones_are_busy() {
+    let mut harness = Harness::new();
+    harness.agent_of("new", 1, SECOND, SECOND);
+    let scheduler = harness.scheduler("ana");
+    harness.launch::<4>(scheduler);
+    harness.agent_of("old", 1, Version::FIRST, Version::FIRST);
+    harness.call(scheduler.session, new_demand());
+    let why = harness.core.why(scheduler.instance.framework);
+    assert_eq!(why, Some(Waiting::NewerAgentsBusy { agent: of("old"), needed: SECOND }));
+}
+
+#[test]
+fn whatever_has_launched_on_too_old_an_agent_waits_for_a_newer_one() {
+    let gang =
+        || Call::DeclareGang(Gang { demands: vec![(DemandId(0), demand(1, "cpus:1"))], timeout: None });
+    for call in [Call::Open, Call::Declare(DemandId(0), demand(1, "cpus:1")), gang()] {
+        let mut harness = Harness::new();
+        harness.agent_of("a", 1, Version::FIRST, Version::FIRST);
+        let scheduler = harness.scheduler("ana");
+        harness.call(scheduler.session, call.clone());
+        let (offer, task) = (harness.offers().remove(0), new_task(scheduler.task(0)));
+        if call == gang() {
+            let (members, offers) = (vec![(offer.tenure.agent, task)], vec![offer.id]);
+            harness.call(scheduler.session, Call::AcceptGang { gang: DemandId(0), members, offers });
+            harness.call(scheduler.session, gang());
+        } else {
+            harness.call(scheduler.session, Call::Accept(accept(&offer, vec![task])));
+        }
+        harness.wait(Duration::from_secs(5));
+        assert_eq!(harness.offers(), [], "{call:?}");
+        let why = harness.core.why(scheduler.instance.framework);
+        assert_eq!(why, Some(Waiting::AgentsTooOld { agent: of("a"), needed: SECOND }), "{call:?}");
+
+        if call != Call::Open {
+            harness.call(scheduler.session, Call::Declare(DemandId(1), demand(1, "cpus:1")));
+            assert_eq!(harness.offers().len(), 1, "another demand is held up too");
+        }
+        harness.agent_of("b", 1, SECOND, SECOND);
+        assert_eq!(harness.offers().len(), 1, "{call:?}");
+    }
+}
+
+#[test]
 fn what_an_old_master_could_not_carry_on_with_is_refused_until_the_version_is_raised() {
     let mut harness = Harness::of_version(Version::FIRST);
     harness.agent("a", Vec::new());
@@ -72,11 +115,18 @@ fn what_an_old_master_could_not_carry_on_with_is_refused_until_the_version_is_ra
     let offer = harness.offer(scheduler, 1);
     harness.call(scheduler.session, Call::Accept(accept(&offer, vec![new_task(scheduler.task(0))])));
     assert_eq!(harness.statuses(), [(0, TaskState::Invalid, Some(Reason::Invalid(FOR_MASTERS.into())))]);
-    harness.call(scheduler.session, new_demand());
-    assert_eq!(harness.refusal(scheduler.session), Some(Refusal::Invalid(FOR_MASTERS.into())));
+    let heedless = harness.scheduler("bo").session;
+    harness.call(heedless, new_demand());
+    assert_eq!(harness.refusal(heedless), Some(Refusal::Invalid(FOR_MASTERS.into())));
 
+    harness.version = Version::FIRST;
+    harness.scheduler("bo");
     harness.handle(Event::MastersHave(SECOND));
-    let scheduler = harness.resume(scheduler);
+    let told = harness.take(|effect| match effect {
+        Effect::Notice(session, Notice::VersionRaised(version)) => Some((*session, *version)),
+        _ => None,
+    });
+    assert_eq!(told, [(scheduler.session, SECOND)]);
     harness.call(scheduler.session, new_demand());
     assert_eq!(harness.offers().len(), 1);
 }

@@ -10,7 +10,7 @@ use tender_mesos::status::State;
 use tender_mesos::task::TaskInfo;
 use tender_mesos::values::{Data, Id};
 use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
-use tender_protocol::{Reason, check_note, codec, limits};
+use tender_protocol::{Reason, check_note_length, codec, limits};
 use tracing::warn;
 
 use super::basket::Basket;
@@ -202,7 +202,7 @@ impl Deal {
 
     async fn carry_out(&self, what: Reserve, leader: &impl Leader) -> Result<Reply, String> {
         // A request that is too large would cost the member its connection.
-        check_note(&codec::fixed::encode(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
+        check_note_length(codec::encoded_len(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
         let request = Request::Reserve(Holder { pool: None, login: self.user.clone() }, what);
         leader.request(self.member, request).await.map_err(|why| why.to_string())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tender_protocol::{AgentId, Amount, Constraint, Quantities, Resources};
+use tender_protocol::{AgentId, Amount, Constraint, Quantities, Resources, Version};
 
 use crate::FrameworkSpec;
 use crate::account::Account;
@@ -17,12 +17,14 @@ const MOST_STEPS: usize = 2_000_000;
 pub(super) struct Item<'a> {
     pub(super) shape: &'a Resources,
     pub(super) constraints: &'a [Constraint],
+    /// The version that an agent must have.
+    pub(super) version: Version,
     pub(super) owner: &'a FrameworkSpec,
 }
 
 impl Item<'_> {
     fn is_admitted_by(&self, account: &Account) -> bool {
-        self.constraints.iter().all(|rule| rule.admits(&account.spec.name, &account.spec.attributes))
+        account.spec.meets(self.constraints) && self.version <= account.spec.version
     }
 
     /// How many would fit on the agent if it were idle.

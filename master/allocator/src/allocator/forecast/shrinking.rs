@@ -61,7 +61,7 @@ impl Allocator {
     }
 
     /// Which demand a task came from is not known. So it must meet all of its framework's, and with none of those,
-    /// find an agent with the same attributes.
+    /// find an agent with the same attributes that is no older.
     fn move_task(&self, id: FrameworkId, held: &Resources, from: &Account, bins: &mut Bins<'_>) -> bool {
         let Some(framework) = self.frameworks.get(&id).filter(|_| !held.is_empty()) else { return true };
         let needs = || framework.wants.values().map(|want| &self.shapes.get(want.shape).need);
@@ -73,7 +73,9 @@ impl Allocator {
                 held.quantities().iter().fold(Resources::default(), |all, (kind, each)| all.with(kind, each))
             }
         };
-        let item = Item { shape: &shape, constraints: &constraints, owner: &framework.spec };
+        let of_needs = needs().map(|need| need.version).max().filter(|_| is_known);
+        let version = of_needs.unwrap_or(from.spec.version);
+        let item = Item { shape: &shape, constraints: &constraints, version, owner: &framework.spec };
         let suits = |to: &Bin<'_>| {
             to.agent.is_some() && (is_known || to.account.spec.attributes == from.spec.attributes)
         };

@@ -11,6 +11,7 @@ use super::growth::Growth;
 use crate::Allocator;
 use crate::allocator::asks::Ask;
 use crate::amounts::add_tasks;
+use crate::shapes::Need;
 use crate::tree::NodeId;
 
 /// What has been counted so far for each pool, and for each user of one.
@@ -34,8 +35,16 @@ impl Allocator {
                     *tally = tally.saturating_add(times.saturating_mul(ask.size()));
                 };
                 let members = ask.members.iter().map(|members| {
-                    let (shape, constraints) = (members.resources, &members.need.constraints[..]);
-                    (Item { shape, constraints, owner: &framework.spec }, members.count)
+                    let Need { constraints, version, .. } = members.need;
+                    (
+                        Item {
+                            shape: members.resources,
+                            constraints,
+                            version: *version,
+                            owner: &framework.spec,
+                        },
+                        members.count,
+                    )
                 });
                 let mut wish = Wish { framework: id, members: members.collect(), is_gang: ask.is_gang };
                 if !framework.is_admitted {
@@ -56,7 +65,7 @@ impl Allocator {
         }
         wishes.sort_by_cached_key(|wish| {
             let (hardest, _) = wish.members[0];
-            Reverse((wish.is_gang, !hardest.constraints.is_empty(), growth.size_of(hardest)))
+            Reverse((wish.is_gang, hardest.version, !hardest.constraints.is_empty(), growth.size_of(hardest)))
         });
         (wishes, forecast)
     }
