@@ -34,7 +34,6 @@ pub(crate) enum KeeperMode {
 pub(crate) struct Keeper {
     dir: PathBuf,
     mode: KeeperMode,
-    version: Version,
     outbox: Outbox,
     pid: Option<i32>,
     connection: JoinSet<()>,
@@ -46,8 +45,8 @@ pub(crate) struct Keeper {
 impl Keeper {
     pub(crate) fn new(dir: PathBuf, mode: KeeperMode) -> Self {
         let (connection, embedded, stop) = Default::default();
-        let (version, outbox) = (Version::NEWEST, Outbox::new(limits::UPLINK_BYTES, Version::NEWEST));
-        Keeper { dir, mode, version, outbox, pid: None, connection, embedded, stop }
+        let outbox = Outbox::new(limits::UPLINK_BYTES, Version::NEWEST);
+        Keeper { dir, mode, outbox, pid: None, connection, embedded, stop }
     }
 
     /// Connects, and passes reports to the inbox until the connection breaks.
@@ -62,7 +61,7 @@ impl Keeper {
         let (version, inventory) = greeting.context("the running keeper is of another release")?;
 
         self.pid = write.as_ref().peer_cred()?.pid();
-        (self.version, self.outbox) = (version, Outbox::new(limits::UPLINK_BYTES, version));
+        self.outbox = Outbox::new(limits::UPLINK_BYTES, version);
         let outbox = self.outbox.clone();
         self.connection.spawn(async move {
             let read = async { while inbox.forward(&mut reports, Input::Report).await.is_ok() {} };
@@ -78,7 +77,7 @@ impl Keeper {
 
     /// Whether it is of an earlier release than this agent, and so cannot run all that the agent could.
     pub(crate) fn is_outdated(&self) -> bool {
-        self.version < Version::NEWEST
+        self.outbox.version() < Version::NEWEST
     }
 
     pub(crate) fn send(&self, order: &Order) {

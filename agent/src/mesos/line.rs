@@ -1,7 +1,6 @@
 //! One subscription of an executor: its stream of events, and a connection to the agent's socket in its name.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -10,10 +9,10 @@ use bytes::Bytes;
 use tender_mesos::executor::Event;
 use tender_mesos::http::{Answer, Events, Reply};
 use tender_mesos::values::Id;
-use tender_protocol::io::{FrameReader, FrameWriter, Outbox, lock, unix};
-use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
+use tender_protocol::io::{FrameReader, Outbox, executor, lock};
+use tender_protocol::limits;
+use tender_protocol::messages::executor::{FromExecutor, Hello};
 use tender_protocol::messages::{Secret, VERSIONS};
-use tender_protocol::{Version, limits};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -47,7 +46,8 @@ impl Executor {
         updates: Vec<Checked>,
     ) -> Answer {
         let hello = Hello { versions: VERSIONS, executor: self.id, secret };
-        let (reader, writer, version) = connect(socket, &hello).await.map_err(Reply::unavailable)?;
+        let greeted = executor::greet(socket, &hello).await.map_err(Reply::unavailable)?;
+        let (reader, writer, version) = greeted.map_err(Reply::unavailable)?;
         let ((events, reply), outbox) = (Events::open(), Outbox::new(limits::UPLINK_BYTES, version));
         events.send(welcome);
         let line = Arc::new(Line {
@@ -102,18 +102,6 @@ impl Executor {
         }
         self.present_line()
     }
-}
-
-async fn connect(
-    socket: &Path,
-    hello: &Hello,
-) -> io::Result<(FrameReader<OwnedReadHalf>, OwnedWriteHalf, Version)> {
-    let (reader, mut writer) = unix::connect(socket).await?.into_split();
-    FrameWriter::new(&mut writer, Version::FIRST).write(hello).await?;
-    let mut reader = FrameReader::new(reader, limits::FRAME_BYTES, Version::FIRST);
-    let version = reader.read::<Welcome>().await?.map_err(io::Error::other)?;
-    reader.set_version(version);
-    Ok((reader, writer, version))
 }
 
 impl Line {

@@ -5,22 +5,20 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use tender_protocol::io::{Backoff, FrameReader, FrameWriter, Outbox, lock, unix};
-use tender_protocol::messages::executor::{Hello, SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE, Welcome};
+use tender_protocol::io::executor::{Stream, greet};
+use tender_protocol::io::{Backoff, Outbox, lock};
+use tender_protocol::limits;
+use tender_protocol::messages::executor::{Hello, SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
 use tender_protocol::messages::{Secret, VERSIONS};
-use tender_protocol::{Version, limits};
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::core::Core;
-use crate::{Error, Refusal};
+use crate::Error;
 
 /// How long an executor waits for its agent to come back.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
-
-type Stream = (FrameReader<OwnedReadHalf>, OwnedWriteHalf, Version);
 
 /// Owns the driver's task. Dropping it disconnects.
 pub(super) struct Connection {
@@ -111,17 +109,6 @@ async fn reach(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
             Err(_) => backoff.wait().await,
         }
     }
-}
-
-async fn greet(socket: &Path, hello: &Hello) -> io::Result<Result<Stream, Refusal>> {
-    let (read, mut write) = unix::connect(socket).await?.into_split();
-    FrameWriter::new(&mut write, Version::FIRST).write(hello).await?;
-    let mut reader = FrameReader::new(read, limits::FRAME_BYTES, Version::FIRST);
-    let welcome: Welcome = reader.read().await?;
-    Ok(welcome.map(|version| {
-        reader.set_version(version);
-        (reader, write, version)
-    }))
 }
 
 /// The core counts as connected as soon as this returns. The future completes when the connection breaks.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::scheduler::{Call, Claim, Notice, Subscription};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{Attributes, FrameworkId, Refusal, TaskId, User, Version};
+use tender_protocol::{Attributes, FrameworkId, Refusal, TaskId, User, Version, codec};
 use tracing::info;
 
 use super::offers::Preloaded;
@@ -97,12 +97,11 @@ impl Core {
 
     /// An older scheduler has nothing to gain from the news, and could not read it.
     pub(super) fn tell_of_version(&mut self, version: Version) {
+        let notice = Notice::VersionRaised(version);
+        let can_read = |session: &SessionId| codec::check(self.sessions.version(*session), &notice).is_ok();
         let sessions = self.registry.frameworks.keys().filter_map(|&id| self.scheduler_session(id));
-        let readers: Vec<_> =
-            sessions.filter(|&session| self.sessions.version(session) > Version::FIRST).collect();
-        self.effects.extend(
-            readers.into_iter().map(|session| Effect::Notice(session, Notice::VersionRaised(version))),
-        );
+        let readers: Vec<_> = sessions.filter(can_read).collect();
+        self.effects.extend(readers.into_iter().map(|session| Effect::Notice(session, notice.clone())));
     }
 
     pub(super) fn scheduler_disconnected(&mut self, id: FrameworkId) {

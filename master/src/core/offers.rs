@@ -89,15 +89,14 @@ impl Core {
         }
 
         let room = self.tasks.room_for(framework, agent);
-        let mut candidates = Vec::with_capacity(tasks.len());
+        let (mut candidates, mut version_lacked) = (Vec::with_capacity(tasks.len()), None);
         for task in tasks {
             if self.is_repeat(framework, agent, task.id)? {
                 continue;
             }
             if let Err(rejection) = self.check_launch(agent, &task) {
                 if let (_, Reason::AgentTooOld(needed)) = rejection {
-                    self.allocator.avoid_agents_before(framework, &offers, needed);
-                    filter = UNSUITED_FILTER;
+                    version_lacked = version_lacked.max(Some(needed));
                 }
                 self.reject(task.id, agent, rejection);
             } else if candidates.len() >= room {
@@ -108,6 +107,10 @@ impl Core {
             }
         }
 
+        if let Some(needed) = version_lacked {
+            self.allocator.avoid_agents_before(framework, &offers, needed);
+            filter = UNSUITED_FILTER;
+        }
         levels.into_iter().for_each(|level| self.allocator.set_level(framework, level, self.now));
         let requests = candidates.iter().map(|task| &task.resources);
         let Ok(grants) = self.allocator.accept((framework, agent), &offers, requests, filter, self.now)

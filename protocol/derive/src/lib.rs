@@ -1,7 +1,7 @@
 //! `#[derive(Versioned)]`, which `tender_protocol::codec` exports and documents.
 //!
 //! serde still does the encoding. The macro hands it a private copy of the type, in which each mark on a field has
-//! become a `#[serde(with)]`, and puts a check of the variant's version in front of that.
+//! become a pair of functions that write and read it, and puts a check of the variant's version in front of that.
 
 mod marks;
 
@@ -122,16 +122,19 @@ fn layout_of(input: &DeriveInput) -> Result<DeriveInput> {
 
 fn translate_marks(fields: &mut Fields) -> Result<()> {
     for field in fields {
-        let adapter = FieldMark::of(field)?.map(|mark| match mark {
-            FieldMark::Since(version) => format!("support::Since::<{version}>"),
-            FieldMark::OptionalSince(version) => format!("support::OptionalSince::<{version}>"),
-            FieldMark::Until(version) => format!("support::Until::<{version}>"),
+        let adapters = FieldMark::of(field)?.map(|mark| match mark {
+            FieldMark::Since(version) => (version, ["write_since", "read_since"]),
+            FieldMark::OptionalSince(version) => (version, ["write_optional_since", "read_since"]),
+            FieldMark::Until(version) => (version, ["write_until", "read_until"]),
         });
         field.vis = syn::Visibility::Inherited;
         field.attrs.retain(|attribute| attribute.path().is_ident("serde"));
-        if let Some(adapter) = adapter {
+        if let Some((version, names)) = adapters {
+            let [write, read] = names.map(|name| format!("support::{name}::<{version}, _, _>"));
             // The default is for formats with names, such as JSON that an older release has written.
-            field.attrs.push(parse_quote!(#[serde(default, with = #adapter)]));
+            field
+                .attrs
+                .push(parse_quote!(#[serde(default, serialize_with = #write, deserialize_with = #read)]));
         }
     }
     Ok(())

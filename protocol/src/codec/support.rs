@@ -42,50 +42,37 @@ pub fn check_variant<const N: u32, E: serde::de::Error>() -> Result<(), E> {
     if has::<N>() { Ok(()) } else { Err(E::custom(format_args!("a variant index of version {N}"))) }
 }
 
-pub struct Since<const N: u32>;
-pub struct OptionalSince<const N: u32>;
-pub struct Until<const N: u32>;
-
-impl<const N: u32> Since<N> {
-    pub fn serialize<T: Serialize + Default + PartialEq, S: Serializer>(
-        value: &T,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        if !has::<N>() && *value != T::default() {
-            need::<N>();
-        }
-        write_if(has::<N>(), value, to)
+pub fn write_since<const N: u32, T: Serialize + Default + PartialEq, S: Serializer>(
+    value: &T,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    if !has::<N>() && *value != T::default() {
+        need::<N>();
     }
-
-    pub fn deserialize<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<T, D::Error> {
-        read_if(has::<N>(), from)
-    }
+    write_optional_since::<N, T, S>(value, to)
 }
 
-impl<const N: u32> OptionalSince<N> {
-    pub fn serialize<T: Serialize, S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error> {
-        write_if(has::<N>(), value, to)
-    }
-
-    pub fn deserialize<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<T, D::Error> {
-        read_if(has::<N>(), from)
-    }
+pub fn write_optional_since<const N: u32, T: Serialize, S: Serializer>(
+    value: &T,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    write_if(has::<N>(), value, to)
 }
 
-impl<const N: u32> Until<N> {
-    pub fn serialize<T: Serialize, S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error> {
-        write_if(IN_USE.get() <= Version(N), value, to)
-    }
+pub fn read_since<'de, const N: u32, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    read_if(has::<N>(), from)
+}
 
-    pub fn deserialize<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<T, D::Error> {
-        read_if(IN_USE.get() <= Version(N), from)
-    }
+pub fn write_until<const N: u32, T: Serialize, S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error> {
+    write_if(IN_USE.get() <= Version(N), value, to)
+}
+
+pub fn read_until<'de, const N: u32, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    read_if(IN_USE.get() <= Version(N), from)
 }
 
 /// bincode gives a unit no bytes, and puts none between fields.

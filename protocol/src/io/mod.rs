@@ -1,6 +1,7 @@
 //! The sockets, files, clocks and randomness that the drivers of master, agent and SDK share.
 
 pub mod cache;
+pub mod executor;
 pub mod files;
 pub mod quic;
 pub mod tcp;

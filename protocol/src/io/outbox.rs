@@ -43,6 +43,10 @@ impl Outbox {
         Outbox(Arc::new(Shared { limit, version, queue: Mutex::default(), filled, failed, drained }))
     }
 
+    pub fn version(&self) -> Version {
+        self.0.version
+    }
+
     /// A message that is too new for the peer ends the delivery too, since those after it may depend on it.
     pub fn send(&self, message: &impl Serialize) {
         let mut queue = lock(&self.0.queue);
