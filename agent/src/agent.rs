@@ -4,33 +4,37 @@ use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
 use rustix::process::geteuid;
 use tender_protocol::io::cache::Cache;
 use tender_protocol::io::files::{self, DirLock};
-use tender_protocol::io::{Access, Clock, Inbox, InboxSender, LinkError, host_name, login_name, unix};
+use tender_protocol::io::{Access, Clock, Inbox, InboxSender, LinkError, host_name, login_name};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Kind, Name, Offering, Refusal, TaskId, Term, Version, VolumeId};
+use tender_protocol::{Digest, Kind, Name, Offering, Refusal, TaskId, Term, Version, VolumeId};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::cgroups::Parent;
 use crate::collector::Collector;
-use crate::core::{Allowance, Core};
+use crate::copies::Copies;
+use crate::core::{Allowance, Core, Record};
 use crate::driver::{Driver, Input};
 use crate::gpus::Gpus;
 use crate::identity::Identity;
 use crate::images::{Images, registry_login};
+use crate::janitor::Janitor;
 use crate::journal::Journal;
 use crate::keeper::{Keeper, KeeperMode};
-use crate::layout::{EXECUTOR_SOCKET, Layout};
+use crate::layout::Layout;
+use crate::lengths::Lengths;
 use crate::unpack::Unpackers;
 use crate::uplink::Uplink;
 use crate::web::Web;
-use crate::{Isolation, Options, container, detect, executors, mesos, monitor, uplink};
+use crate::{Isolation, Options, checkup, container, detect, executors, mesos, monitor, uplink};
 
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
@@ -38,6 +42,7 @@ pub struct Agent {
     driver: Driver,
     inbox: Inbox<Input>,
     shared: Arc<Shared>,
+    _janitor: Option<Janitor>,
     _lock: DirLock,
 }
 
@@ -55,6 +60,8 @@ pub(crate) struct Shared {
     /// Whether any are detected or declared.
     pub(crate) has_gpus: bool,
     pub(crate) collector: Collector,
+    pub(crate) lengths: Lengths,
+    pub(crate) is_keeper_frozen: AtomicBool,
     pub(crate) mesos: mesos::Gateway,
     pub(crate) inbox: InboxSender<Input>,
     /// The connection to the master, once that has accepted the agent.
@@ -70,11 +77,12 @@ pub(crate) struct Live {
     pub(crate) end: watch::Sender<()>,
     /// The least that each of its volumes has held since it started.
     pub(crate) least_in_volumes: HashMap<VolumeId, u64>,
+    pub(crate) copies: Option<Copies>,
 }
 
 impl Live {
     pub(crate) fn new(allowance: Allowance) -> Self {
-        Live { allowance, end: watch::Sender::new(()), least_in_volumes: HashMap::new() }
+        Live { allowance, end: watch::Sender::new(()), least_in_volumes: HashMap::new(), copies: None }
     }
 }
 
@@ -115,20 +123,28 @@ impl Agent {
         let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
         let boot_id =
             std::fs::read_to_string(boot_id_file).map_err(files::about("cannot read", boot_id_file))?;
-        let (journal, book) =
+        let (mut journal, mut book) =
             Journal::open(layout.journal(), boot_id.trim().into(), identity.incarnation > 1)?;
+        let folder = layout.root().metadata()?;
+        if identity.is_copied_to(folder.ino()) {
+            book.apply(Record::Forgetful);
+            journal.append(&[Record::Forgetful], &book)?;
+        }
         ensure!(
             book.tenure().is_none() || identity.belongs_to(access.cluster()),
             "{} belongs to another cluster than the access file; remove it, or choose another --dir",
             dir.display()
         );
-        identity.save(&layout.identity(), access.cluster())?;
+        identity.save(&layout.identity(), access.cluster(), folder.ino())?;
         info!("agent {} offers {}", info.name, info.total);
         say_what_is_enforced(gap, &options, mode);
         if mode == KeeperMode::Process && geteuid().is_root() {
             warn_if_closed(&layout.sandboxes());
         }
 
+        let janitor = || Janitor::for_agent(layout.root(), &cgroups.path_starts());
+        let janitor =
+            (mode == KeeperMode::Embedded).then(janitor).transpose().context("cannot start /bin/sh")?;
         let inbox = Inbox::default();
         let keeper = Keeper::new(layout.keeper(), mode);
         let shared = Arc::new(Shared {
@@ -142,6 +158,8 @@ impl Agent {
             gpus,
             has_gpus,
             collector: Collector::open(&layout, |task| book.get(task).is_some_and(|task| task.is_live()))?,
+            lengths: Lengths::default(),
+            is_keeper_frozen: AtomicBool::new(false),
             mesos: mesos::Gateway::open(&layout, &info, &identity.key, &book)?,
             layout,
             inbox: inbox.sender(),
@@ -157,10 +175,14 @@ impl Agent {
             forgetful: false,
             info,
             keeper: Version::NEWEST,
+            fault: None,
+            seat: Some(
+                Digest::of(format!("{boot_id} {} {}", folder.dev(), folder.ino()).as_bytes()).number(),
+            ),
         };
         let driver =
             Driver::new(Core::new(registration, book, clock.now()), clock, journal, keeper, shared.clone());
-        Ok(Agent { term, driver, inbox, shared, _lock: lock })
+        Ok(Agent { term, driver, inbox, shared, _janitor: janitor, _lock: lock })
     }
 
     /// Completes once the master has accepted the agent. It never does unless the agent runs.
@@ -171,15 +193,15 @@ impl Agent {
 
     /// Runs until `stop` completes, or the master refuses the agent for good.
     pub async fn run(mut self, stop: impl Future) -> Result<()> {
-        // Executors run as any user. Each shows a secret of its own.
-        let listener = unix::listen(&self.shared.layout.executors().join(EXECUTOR_SOCKET), 0o666)?;
+        let listener = executors::listen(&self.shared.layout)?;
         self.driver.attach_keeper().await?;
         self.shared.mesos.resume();
         let outcome: Result<()> = tokio::select! {
             outcome = self.driver.run(&mut self.inbox) => outcome,
-            error = uplink::maintain(self.term, &self.shared) => Err(error).context("cannot join the cluster"),
+            error = uplink::maintain(self.term, &self.shared) => Err(explain(error)),
             () = executors::accept(listener, &self.shared) => Ok(()),
             () = Collector::run(&self.shared) => Ok(()),
+            () = checkup::run(&self.shared) => Ok(()),
             () = monitor::run(&self.shared) => Ok(()),
             _ = stop => Ok(()),
         };
@@ -188,9 +210,24 @@ impl Agent {
             uplink.link.hang_up().await;
         }
         // Their frameworks have been told that its tasks are lost, and it will never be back to kill them.
-        self.driver.stop(outcome.as_ref().is_err_and(is_gone)).await;
+        self.driver.stop(outcome.as_ref().is_err_and(is_dismissed)).await;
         outcome
     }
+}
+
+fn explain(error: LinkError) -> anyhow::Error {
+    let context = match error {
+        LinkError::Refused(Refusal::Superseded) => {
+            "another agent runs with a copy of this one's folder; on a cloned machine, empty --dir"
+        }
+        _ => "cannot join the cluster",
+    };
+    anyhow::Error::new(error).context(context)
+}
+
+/// Whether the master will never have this agent again.
+pub(crate) fn is_dismissed(error: &anyhow::Error) -> bool {
+    is_gone(error) || matches!(error.downcast_ref(), Some(LinkError::Refused(Refusal::Superseded)))
 }
 
 /// Whether the master has marked the agent gone.

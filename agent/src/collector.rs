@@ -3,18 +3,22 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use tender_protocol::io::{blocking, files, lock};
+use tender_protocol::io::{Space, blocking, files, lock};
 use tender_protocol::{TaskId, limits};
 use tracing::warn;
 
 use crate::agent::Shared;
 use crate::layout::Layout;
-use crate::{container, remains};
+use crate::monitor::REST_FACTOR;
+use crate::{Isolation, container, hogs, remains};
 
 const INTERVAL: Duration = Duration::from_secs(10);
+/// How often it looks whether the disk is about to be full.
+const GLANCE: Duration = Duration::from_millis(250);
 /// Short of space or not, nothing younger goes: its scheduler may still be reading the output.
 const YOUNGEST: Duration = Duration::from_secs(30);
 
@@ -36,36 +40,73 @@ impl Collector {
         lock(&self.0).push_back((SystemTime::now(), task));
     }
 
+    /// Those that are too young to be collected.
+    pub(crate) fn just_ended(&self) -> Vec<TaskId> {
+        let is_young = |(ended, _): &&(SystemTime, TaskId)| ended.elapsed().unwrap_or_default() < YOUNGEST;
+        lock(&self.0).iter().rev().take_while(is_young).map(|&(_, task)| task).collect()
+    }
+
     pub(crate) async fn run(shared: &Arc<Shared>) {
+        let interval = INTERVAL.min(shared.options.keep_for);
+        let (mut last_round, mut rest) = (Instant::now(), GLANCE);
         loop {
-            tokio::time::sleep(INTERVAL.min(shared.options.keep_for.max(Duration::from_millis(100)))).await;
-            let shared = shared.clone();
-            blocking(move || {
-                remains::clear_all_abandoned(&shared);
-                let Shared { collector, layout, cache, images, options, .. } = &*shared;
-                let is_short = || disk_is_short(&layout.sandboxes(), options.keep_free.as_u64());
-                // Cached files go first, since they can be fetched again.
-                let age = || if is_short() { YOUNGEST.min(options.keep_for) } else { options.keep_for };
-                cache.remove_unused(age());
-                images.remove_unused(age(), || container::layers_in_use(&layout.bundles()));
-                collector.sweep(layout, SystemTime::now(), options.keep_for, is_short);
-            })
-            .await;
+            tokio::time::sleep(std::mem::replace(&mut rest, GLANCE)).await;
+            let own = shared.clone();
+            let is_urgent = !blocking(move || Space::is_left(&own.layout.sandboxes(), 0)).await;
+            // A frozen keeper would start a withdrawn task whose sandbox had gone.
+            if (is_urgent || last_round.elapsed() >= interval)
+                && !shared.is_keeper_frozen.load(Ordering::Relaxed)
+            {
+                last_round = Instant::now();
+                let own = shared.clone();
+                blocking(move || Self::collect(&own)).await;
+                if is_urgent && shared.options.isolation != Isolation::None {
+                    hogs::make_room(shared).await;
+                }
+                // A disk may stay short for good.
+                rest = if is_urgent {
+                    (last_round.elapsed() * REST_FACTOR).clamp(GLANCE, INTERVAL)
+                } else {
+                    GLANCE
+                };
+            }
         }
     }
 
-    fn sweep(&self, layout: &Layout, now: SystemTime, keep_for: Duration, is_short: impl Fn() -> bool) {
+    fn collect(shared: &Shared) {
+        remains::clear_all_abandoned(shared);
+        let Shared { collector, layout, cache, images, lengths, options, .. } = shared;
+        let is_short = || disk_is_short(&layout.sandboxes(), options.keep_free.as_u64());
+        // Cached files go first, since they can be fetched again.
+        let age = || if is_short() { YOUNGEST.min(options.keep_for) } else { options.keep_for };
+        cache.remove_unused(age());
+        cache.make_room(0);
+        images.remove_unused(age(), || container::layers_in_use(&layout.bundles()));
+        let removed = collector.sweep(layout, SystemTime::now(), options.keep_for, is_short);
+        removed.into_iter().for_each(|task| lengths.forget(task));
+    }
+
+    /// Gives the tasks whose sandboxes it has removed.
+    fn sweep(
+        &self,
+        layout: &Layout,
+        now: SystemTime,
+        keep_for: Duration,
+        is_short: impl Fn() -> bool,
+    ) -> Vec<TaskId> {
+        let mut removed = Vec::new();
         loop {
             let (oldest, count) = {
                 let ended = lock(&self.0);
                 (ended.front().copied(), ended.len())
             };
-            let Some((ended, task)) = oldest else { return };
+            let Some((ended, task)) = oldest else { return removed };
             let age = now.duration_since(ended).unwrap_or_default();
             if age < keep_for && (age < YOUNGEST || (count <= limits::ENDED_SANDBOXES && !is_short())) {
-                return;
+                return removed;
             }
             lock(&self.0).pop_front();
+            removed.push(task);
             for dir in [layout.logs(task), layout.sandbox(task)] {
                 match files::remove_tree(&dir) {
                     Err(error) if error.kind() != io::ErrorKind::NotFound => {

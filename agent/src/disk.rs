@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tender_protocol::io::blocking;
+use tender_protocol::io::{Space, blocking};
 use tender_protocol::{Amount, Reason, TaskId, VolumeId};
 use tokio::runtime::Handle;
 use walkdir::WalkDir;
@@ -52,10 +52,13 @@ pub(crate) async fn check_at_end(report: Report, allowance: Allowance, shared: A
     shared.inbox.send(Input::Checked(report)).await;
 }
 
+/// Without its logs and volumes.
+pub(crate) fn taken_by(task: TaskId, shared: &Shared) -> Space {
+    space_in(&shared.layout.sandbox(task)) + space_in(&container::changes(&shared.layout.bundle(task)))
+}
+
 fn breach(task: TaskId, allowance: &Allowance, shared: &Shared) -> Option<Reason> {
-    let own = [shared.layout.sandbox(task), container::changes(&shared.layout.bundle(task))];
-    let bytes = || own.iter().map(|dir| bytes_in(dir)).fold(0, u64::saturating_add);
-    if allowance.disk > Amount::ZERO && bytes() > allowance.disk.mib_as_bytes() {
+    if allowance.disk > Amount::ZERO && taken_by(task, shared).bytes > allowance.disk.mib_as_bytes() {
         return Some(Reason::DiskLimit(allowance.disk));
     }
     allowance.volumes.iter().find_map(|&(volume, size)| {
@@ -67,7 +70,7 @@ fn breach(task: TaskId, allowance: &Allowance, shared: &Shared) -> Option<Reason
 
 /// What a live task's volume holds, and the least that it has held since the task began.
 pub(crate) fn measure_volume(task: TaskId, volume: VolumeId, shared: &Shared) -> Option<(u64, u64)> {
-    let bytes = bytes_in(&shared.layout.volume(volume));
+    let bytes = space_in(&shared.layout.volume(volume)).bytes;
     let mut live = shared.live.get_mut(&task)?;
     Some((
         bytes,
@@ -76,7 +79,7 @@ pub(crate) fn measure_volume(task: TaskId, volume: VolumeId, shared: &Shared) ->
 }
 
 /// As `du` counts. It follows no link and enters no mount. A tree that is too deep to measure could hide anything.
-fn bytes_in(dir: &Path) -> u64 {
+pub(crate) fn space_in(dir: &Path) -> Space {
     let mut linked = HashSet::new();
     let bytes = |entry: walkdir::Result<walkdir::DirEntry>| match entry.and_then(|entry| entry.metadata()) {
         Ok(it) if it.is_dir() || it.nlink() == 1 || linked.insert(it.ino()) => it.blocks() * 512,
@@ -87,7 +90,8 @@ fn bytes_in(dir: &Path) -> u64 {
         }
         _ => 0,
     };
-    WalkDir::new(dir).same_file_system(true).into_iter().map(bytes).fold(0, u64::saturating_add)
+    let each = WalkDir::new(dir).same_file_system(true).into_iter().map(bytes);
+    each.fold(Space::default(), |sum, bytes| sum + Space { bytes, files: 1 })
 }
 
 #[cfg(test)]
@@ -107,6 +111,6 @@ mod tests {
         std::fs::hard_link(dir.path().join("data"), dir.path().join("again")).unwrap();
         std::os::unix::fs::symlink(elsewhere.path(), dir.path().join("link")).unwrap();
         std::fs::File::create(dir.path().join("sparse")).unwrap().set_len(1 << 30).unwrap();
-        assert_eq!(bytes_in(dir.path()) >> 20, 1);
+        assert_eq!(space_in(dir.path()).bytes >> 20, 1);
     }
 }

@@ -2,28 +2,34 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
 use tender_protocol::io::{Clock, Inbox, blocking, files};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::executor::FromExecutor;
-use tender_protocol::{Name, Reason, TaskId, VolumeId};
-use tokio::time::sleep;
+use tender_protocol::{Name, Reason, TaskId, VolumeId, codec};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{error, info, warn};
 
 use crate::agent::{Live, Shared};
 use crate::container::Container;
+use crate::copies::Copies;
 use crate::core::{Allowance, Core, Effect, Event};
 use crate::environment::spawn_order;
 use crate::executors::{ConnectionId, ExecutorLink};
+use crate::handback::{self, HeldEnds};
 use crate::journal::Journal;
 use crate::keeper::{self, Keeper, Order, Progress, Report};
 use crate::prepare::Preparations;
 use crate::uplink::Uplink;
-use crate::{Isolation, disk, remains};
+use crate::{Isolation, checkup, disk, remains};
 
+const TICK: Duration = Duration::from_secs(1);
 /// How long the keeper of an earlier release must have had no task before it is replaced. It has then been told to
 /// forget its last ones.
 const KEEPER_IDLE: Duration = Duration::from_secs(1);
@@ -34,9 +40,13 @@ pub(crate) enum Input {
     Disconnected,
     Prepared(TaskId, Result<Option<Container>, String>),
     Breach(TaskId, Reason),
+    /// Like a breach. The sender is answered if the task is still live, and so will end of it.
+    Hog(TaskId, Reason, oneshot::Sender<()>),
+    /// What is wrong with the agent's folder.
+    Checkup(Option<String>),
     Erased(VolumeId),
     Report(Report),
-    /// That of an end, which has waited for the task's disk to be measured.
+    /// That of an end, which has waited for the task's disk to be measured or for a checkup.
     Checked(Report),
     KeeperDetached,
     /// With the executor's first message.
@@ -55,6 +65,13 @@ pub(crate) struct Driver {
     preparations: Preparations,
     /// Those that are prepared and not yet spawned.
     containers: HashMap<TaskId, Container>,
+    /// Those that the keeper has been sent and has said nothing of, each with its [claim](keeper::Spawn::claim).
+    unconfirmed: HashMap<TaskId, PathBuf>,
+    /// Those whose ends the keeper is to remember until the lengths of their logs are on the disk.
+    unforgotten: Vec<TaskId>,
+    held_ends: HeldEnds,
+    last_end: Instant,
+    fault_of_folder: Option<String>,
     shared: Arc<Shared>,
 }
 
@@ -75,6 +92,11 @@ impl Driver {
             executors: HashMap::new(),
             preparations: Preparations::default(),
             containers: HashMap::new(),
+            unconfirmed: HashMap::new(),
+            unforgotten: Vec::new(),
+            held_ends: HeldEnds::default(),
+            last_end: Instant::now(),
+            fault_of_folder: None,
             shared,
         }
     }
@@ -83,6 +105,8 @@ impl Driver {
         // What is meant for the old keeper must not reach the new one.
         self.flush().await;
         let (version, inventory) = self.keeper.attach(self.shared.inbox.clone()).await?;
+        self.unconfirmed.clear();
+        inventory.reports.iter().for_each(|report| self.note_length(report));
         self.handle(Event::KeeperAttached(version, inventory));
         self.flush().await;
         Ok(())
@@ -90,6 +114,9 @@ impl Driver {
 
     /// Returns only if no keeper can be had.
     pub(crate) async fn run(&mut self, inbox: &mut Inbox<Input>) -> Result<()> {
+        let [mut ticks, mut glances] = [TICK, handback::INTERVAL].map(interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        glances.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 batch = inbox.next_batch() => {
@@ -98,12 +125,39 @@ impl Driver {
                     }
                 }
                 () = self.clock.wait_until(self.core.next_deadline()) => self.core.advance(self.clock.now()),
-                () = sleep(KEEPER_IDLE), if self.keeper.is_outdated() && self.shared.live.is_empty() => {
-                    self.attach_keeper().await?;
-                }
+                _ = ticks.tick() => self.tend_keeper().await?,
+                _ = glances.tick(), if !self.held_ends.is_empty() => self.release_ends(None),
             }
             self.flush().await;
         }
+    }
+
+    async fn tend_keeper(&mut self) -> Result<()> {
+        std::mem::take(&mut self.unforgotten).into_iter().for_each(|task| self.forget(task));
+        let is_frozen = self.keeper.ping();
+        self.shared.is_keeper_frozen.store(is_frozen, Ordering::Relaxed);
+        self.review_fault();
+        let withdraw = |_: &_, claim: &mut PathBuf| is_frozen && std::fs::create_dir(claim).is_ok();
+        for (task, _) in self.unconfirmed.extract_if(withdraw).collect::<Vec<_>>() {
+            self.handle(Event::Withdrawn(task));
+        }
+        if self.keeper.is_outdated() && self.shared.live.is_empty() && self.last_end.elapsed() >= KEEPER_IDLE
+        {
+            self.attach_keeper().await?;
+        }
+        Ok(())
+    }
+
+    fn review_fault(&mut self) {
+        let of_keeper =
+            self.shared.is_keeper_frozen.load(Ordering::Relaxed).then_some("its keeper does not answer");
+        let fault = of_keeper.or(self.fault_of_folder.as_deref()).map(Reason::text);
+        match &fault {
+            same if same.as_deref() == self.core.fault() => return,
+            Some(fault) => error!("this agent cannot start tasks: {fault}"),
+            None => info!("this agent can start tasks again"),
+        }
+        self.handle(Event::Fault(fault));
     }
 
     pub(crate) async fn stop(self, ends_tasks: bool) {
@@ -146,6 +200,16 @@ impl Driver {
                 self.handle(Event::Prepared(task, outcome));
             }
             Input::Breach(task, reason) => self.handle(Event::Breach(task, reason)),
+            Input::Hog(task, reason, stopping) => {
+                if self.core.book().get(task).is_some_and(|task| task.is_live()) {
+                    self.handle(Event::Breach(task, reason));
+                    let _ = stopping.send(());
+                }
+            }
+            Input::Checkup(fault) => {
+                self.fault_of_folder = fault;
+                self.review_fault();
+            }
             Input::Erased(volume) => self.handle(Event::Erased(volume)),
             Input::Report(report) => self.take_report(report),
             Input::Checked(report) => self.handle(Event::FromKeeper(report)),
@@ -169,23 +233,61 @@ impl Driver {
                 }
             }
             Input::FromExecutor(executor, connection, message) => {
-                if self.is_current(executor, connection) {
-                    self.handle(Event::FromExecutor(executor, message));
+                match self.is_current(executor, connection) {
+                    true if holds_too_much(&self.core, &self.shared, executor, &message) => {
+                        self.held_ends.hold(executor, message);
+                    }
+                    true => self.handle(Event::FromExecutor(executor, message)),
+                    false => {}
                 }
             }
         }
         Ok(())
     }
 
-    /// An end may have to wait: for what a Mesos executor said last, and for the task's disk to be measured.
+    /// Passes on the ends that need wait no longer, and all those of an executor that has `exited`.
+    fn release_ends(&mut self, exited: Option<TaskId>) {
+        while let Some((executor, end)) = self.held_ends.release(|executor, end| {
+            Some(executor) == exited || !holds_too_much(&self.core, &self.shared, executor, end)
+        }) {
+            self.handle(Event::FromExecutor(executor, end));
+        }
+    }
+
+    fn note_length(&self, report: &Report) {
+        if let Progress::Counted { output, bytes, is_cut } = report.progress {
+            self.shared.lengths.note(report.task, output, bytes, is_cut);
+        }
+    }
+
+    fn forget(&mut self, task: TaskId) {
+        match self.shared.lengths.save(task, &self.shared.layout) {
+            Ok(()) => self.keeper.send(&Order::Forget(task)),
+            Err(_) => self.unforgotten.push(task),
+        }
+    }
+
+    /// An end may have to wait: for what a Mesos executor said last, for the task's disk to be measured, and to
+    /// find out whether a failure to start is the agent's fault.
     fn take_report(&mut self, report: Report) {
+        self.unconfirmed.remove(&report.task);
+        self.note_length(&report);
         let is_end = matches!(report.progress, Progress::Ended { .. });
+        if is_end {
+            self.release_ends(Some(report.task));
+        }
         if is_end && let Some(last_words) = self.shared.mesos.last_words(report.task) {
             self.executors.entry(report.task).and_modify(ExecutorLink::read_to_end);
             let inbox = self.shared.inbox.clone();
             tokio::spawn(async move {
                 last_words.await;
                 inbox.send(Input::Report(report)).await;
+            });
+        } else if matches!(report.progress, Progress::Ended { reason: Reason::CannotStart(_), .. }) {
+            let shared = self.shared.clone();
+            tokio::spawn(async move {
+                checkup::examine(&shared).await;
+                shared.inbox.send(Input::Checked(report)).await;
             });
         } else if let Some(allowance) = self.disk_to_check(&report) {
             tokio::spawn(disk::check_at_end(report, allowance, self.shared.clone()));
@@ -230,6 +332,11 @@ impl Driver {
     /// Done here and not by the keeper, so that it comes before the executor gets the task that needs it.
     fn resize(&self, executor: TaskId, allowance: Allowance) {
         match self.shared.cgroups.cgroup_of(executor).resize(&self.shared.limits(&allowance)) {
+            // It holds more than its new limit. In version 2 the kernel kills it for that.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                let (inbox, breach) = (self.shared.inbox.clone(), Reason::MemoryLimit(allowance.mem));
+                tokio::spawn(async move { inbox.send(Input::Breach(executor, breach)).await });
+            }
             // It is done again when the executor connects.
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 warn!("cannot resize {executor}: {error}");
@@ -242,7 +349,10 @@ impl Driver {
     async fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::ToMaster(message) => {
-                if let Some(master) = &self.master {
+                // A master of version 1 is not told of a fault.
+                if let Some(master) =
+                    self.master.as_ref().filter(|it| codec::check(it.link.version(), &message).is_ok())
+                {
                     master.outbox.send(&message);
                 }
             }
@@ -257,7 +367,11 @@ impl Driver {
             Effect::Resize(executor, allowance) => self.resize(executor, allowance),
             Effect::Erase(volume) => drop(tokio::spawn(erase(volume, self.shared.clone()))),
             Effect::Ended(task) => {
-                self.shared.live.remove(&task);
+                if let Some(copies) = self.shared.live.remove(&task).and_then(|(_, live)| live.copies) {
+                    let shared = self.shared.clone();
+                    tokio::task::spawn_blocking(move || copies.tidy(&shared));
+                }
+                self.last_end = Instant::now();
                 self.executors.remove(&task);
                 self.preparations.end(task);
                 self.containers.remove(&task);
@@ -267,12 +381,17 @@ impl Driver {
             Effect::Prepare(launch) => self.preparations.start(*launch, self.shared.clone()),
             Effect::Spawn(launch) => {
                 let container = self.containers.remove(&launch.task);
-                self.keeper.send(&Order::Spawn(Box::new(spawn_order(*launch, container, &self.shared))));
+                if let Some(copies) = Copies::of(&launch) {
+                    self.shared.live.entry(launch.task).and_modify(|live| live.copies = Some(copies));
+                }
+                let spawn = spawn_order(*launch, container, &self.shared);
+                self.unconfirmed.insert(spawn.task, spawn.claim().into());
+                self.keeper.send(&Order::Spawn(Box::new(spawn)));
             }
             Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
             Effect::KillNow(task) => self.keeper.send(&Order::KillNow(task)),
             Effect::SetGrace(task, grace) => self.keeper.send(&Order::SetGrace(task, grace)),
-            Effect::Forget(task) => self.keeper.send(&Order::Forget(task)),
+            Effect::Forget(task) => self.forget(task),
             Effect::KillOrphans(tasks) => {
                 keeper::kill_orphans(tasks.iter().map(|&task| self.shared.layout.sandbox(task)).collect());
                 // Their ends are reported only afterwards, so that no other task has their volumes or GPUs meanwhile.
@@ -292,6 +411,14 @@ impl Driver {
             }
         }
     }
+}
+
+/// Whether the message ends a task whose memory its executor is still using.
+fn holds_too_much(core: &Core, shared: &Shared, executor: TaskId, message: &FromExecutor) -> bool {
+    let left = handback::ended_by(message).and_then(|task| core.memory_without(executor, task));
+    left.is_some_and(|left| {
+        shared.cgroups.cgroup_of(executor).unreclaimable_bytes() > Some(left.mib_as_bytes())
+    })
 }
 
 async fn erase(volume: VolumeId, shared: Arc<Shared>) {

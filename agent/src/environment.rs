@@ -72,5 +72,6 @@ pub(crate) fn spawn_order(launch: Launch, container: Option<Container>, shared: 
         is_resizable: launch.is_executor,
         container,
         dir: launch.process.dir,
+        keeps_stdout: launch.process.keeps_stdout,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tender_protocol::io::{FrameReader, FrameWriter, Outbox, unix};
 use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
@@ -14,9 +15,12 @@ use tokio::time::timeout;
 
 use crate::agent::Shared;
 use crate::driver::Input;
+use crate::layout::{EXECUTOR_SOCKET, Layout};
 
 /// Any process on the machine can connect, so those that have not shown a secret are few.
 const STRANGERS: usize = 128;
+/// After this long without a connection, a socket that has been removed is made again.
+const SOCKET_CHECK: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ConnectionId(u64);
@@ -46,11 +50,22 @@ pub(crate) fn secret(agent_key: &Secret, executor: TaskId) -> Secret {
     agent_key.derive(&format!("executor {executor}"))
 }
 
-pub(crate) async fn accept(listener: UnixListener, shared: &Arc<Shared>) {
+/// Executors run as any user. Each shows a secret of its own.
+pub(crate) fn listen(layout: &Layout) -> io::Result<UnixListener> {
+    unix::listen(&layout.executors().join(EXECUTOR_SOCKET), 0o666)
+}
+
+pub(crate) async fn accept(mut listener: UnixListener, shared: &Arc<Shared>) {
     let strangers = Arc::new(Semaphore::new(STRANGERS));
     let mut connections = 0;
     while let Ok(place) = strangers.clone().acquire_owned().await {
-        let (read, write) = unix::accept(&listener).await.into_split();
+        let Ok(stream) = timeout(SOCKET_CHECK, unix::accept(&listener)).await else {
+            if !shared.layout.executors().join(EXECUTOR_SOCKET).exists() {
+                listener = listen(&shared.layout).unwrap_or(listener);
+            }
+            continue;
+        };
+        let (read, write) = stream.into_split();
         connections += 1;
         let reader = FrameReader::new(read, limits::SMALL_FRAME_BYTES, Version::FIRST);
         tokio::spawn(serve(reader, write, ConnectionId(connections), place, shared.clone()));

@@ -18,6 +18,8 @@ pub(crate) struct Identity {
     pub(crate) key: Secret,
     /// Counts its starts.
     pub(crate) incarnation: u64,
+    /// The inode of the folder at the last start.
+    folder: Option<String>,
 }
 
 impl Identity {
@@ -29,6 +31,7 @@ impl Identity {
                 cluster: String::new(),
                 key: Secret::generate(),
                 incarnation: 1,
+                folder: None,
             });
         };
         // The parser's own message would quote the key.
@@ -44,8 +47,13 @@ impl Identity {
         self.cluster == cluster.to_string()
     }
 
-    pub(crate) fn save(&mut self, path: &Path, cluster: Digest) -> Result<()> {
-        self.cluster = cluster.to_string();
+    /// Whether the folder is a copy of the one in which it last started. The original may have gone on since.
+    pub(crate) fn is_copied_to(&self, inode: u64) -> bool {
+        self.folder.as_ref().is_some_and(|last| *last != inode.to_string())
+    }
+
+    pub(crate) fn save(&mut self, path: &Path, cluster: Digest, inode: u64) -> Result<()> {
+        (self.cluster, self.folder) = (cluster.to_string(), Some(inode.to_string()));
         files::write_private(path, toml::to_string(self)?.as_bytes())?;
         Ok(())
     }

@@ -121,7 +121,10 @@ fn replay(content: &[u8], boot_id: &str, book: &mut Book) -> Result<bool> {
     let mut words = first_line.split_whitespace();
     let format =
         words.next().filter(|&magic| magic == MAGIC).and(words.next()).and_then(|word| word.parse().ok());
-    let version = Version::of_stored(format.context("it is not a journal")?)?;
+    let Some(version) = format.map(Version::of_stored).transpose()? else {
+        warn!("the journal is empty or damaged; the tasks that it listed are lost");
+        return Ok(false);
+    };
 
     while let Some(record) = take_record(&mut rest, version) {
         let Ok(bytes) = record else {
@@ -160,11 +163,13 @@ mod tests {
     #[test]
     fn the_stored_format_is_unchanged_and_every_version_opens() {
         let dir = tempfile::tempdir().unwrap();
-        let book = write(&dir, every_record());
+        let evicted = Record::Evicted("fw-1.1.0".parse().unwrap(), Some(tender_protocol::Reason::Drained));
+        let of_version_1 = write(&tempfile::tempdir().unwrap(), every_record());
+        let books = [of_version_1, write(&dir, every_record().into_iter().chain([evicted]))];
         let written = hex::encode(std::fs::read(dir.path().join("journal")).unwrap());
         let golden = [include_str!("../golden/journal-1.hex"), include_str!("../golden/journal-2.hex")];
         assert_eq!(written, golden[Version::NEWEST.0 as usize - 1].trim_end());
-        for journal in golden {
+        for (journal, book) in golden.into_iter().zip(books) {
             edit(&dir, |content| *content = hex::decode(journal.trim_end()).unwrap());
             // The second opening reads what the first has rewritten.
             for _ in 0..2 {
@@ -207,6 +212,10 @@ mod tests {
         write(&dir, every_record());
         edit(&dir, |content| *content.last_mut().unwrap() ^= 1);
         assert!(open(&dir, "boot").unwrap().1.is_forgetful());
+        for left in [&b""[..], b"tender-jour", &[0; 4096]] {
+            edit(&dir, |content| *content = left.into());
+            assert!(open(&dir, "boot").unwrap().1.is_forgetful());
+        }
         assert!(Journal::open(dir.path().join("absent"), "boot".into(), true).unwrap().1.is_forgetful());
     }
 

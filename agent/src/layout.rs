@@ -1,5 +1,6 @@
 //! Where things are in an agent's folder.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -15,13 +16,27 @@ impl Layout {
     pub(crate) fn create(dir: &Path) -> Result<Self> {
         let layout = Layout(dir.canonicalize().map_err(files::about("cannot resolve", dir))?);
         ensure!(layout.0.to_str().is_some(), "the path {} is not valid UTF-8", layout.0.display());
-        for dir in [layout.sandboxes(), layout.volumes(), layout.executors()] {
-            files::make_dir(&dir, files::PASSABLE)?;
-        }
-        for dir in [layout.all_logs(), layout.bundles()] {
-            files::make_dir(&dir, files::PRIVATE)?;
-        }
+        layout.make_folders()?;
         Ok(layout)
+    }
+
+    /// Those that tasks need.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.folders_with_modes().into_iter().map(|(dir, _)| dir)
+    }
+
+    pub(crate) fn make_folders(&self) -> io::Result<()> {
+        self.folders_with_modes().iter().try_for_each(|(dir, mode)| files::make_dir(dir, *mode))
+    }
+
+    fn folders_with_modes(&self) -> [(PathBuf, u32); 5] {
+        [
+            (self.sandboxes(), files::PASSABLE),
+            (self.volumes(), files::PASSABLE),
+            (self.executors(), files::PASSABLE),
+            (self.all_logs(), files::PRIVATE),
+            (self.bundles(), files::PRIVATE),
+        ]
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -95,7 +110,7 @@ impl Layout {
         self.0.join("volumes")
     }
 
-    fn all_logs(&self) -> PathBuf {
+    pub(crate) fn all_logs(&self) -> PathBuf {
         self.0.join("logs")
     }
 }

@@ -15,8 +15,10 @@ pub mod machine {
 mod accounts;
 mod agent;
 mod cgroups;
+mod checkup;
 mod collector;
 mod container;
+mod copies;
 #[doc(hidden)]
 mod core;
 mod detect;
@@ -25,6 +27,8 @@ mod driver;
 mod environment;
 mod executors;
 mod gpus;
+mod handback;
+mod hogs;
 mod images;
 mod isolation;
 mod mesos;
@@ -34,9 +38,11 @@ mod unpack;
 mod web;
 
 mod identity;
+mod janitor;
 mod journal;
 mod keeper;
 mod layout;
+mod lengths;
 mod logs;
 mod options;
 mod reads;
@@ -59,6 +65,8 @@ pub use detect::this_machine;
 #[doc(hidden)]
 pub use images::registry_login;
 pub use isolation::Isolation;
+#[doc(hidden)]
+pub use janitor::Janitor;
 pub use options::Options;
 
 use keeper::KeeperMode;
@@ -102,7 +110,7 @@ pub fn main() -> ExitCode {
             program::announce_readiness();
         });
         match agent.run(stop).await {
-            Err(error) if agent::is_gone(&error) => Ok(program::fail(error, program::HOPELESS)),
+            Err(error) if agent::is_dismissed(&error) => Ok(program::fail(error, program::HOPELESS)),
             outcome => outcome.map(|()| ExitCode::SUCCESS),
         }
     })

@@ -2,7 +2,8 @@
 //!
 //! A stream is a series of segments, each named by the offset at which it starts: `stdout.0`, then
 //! `stdout.16777216`. Rotating deletes the oldest and renames nothing, so a reader never loses its place, and
-//! knows exactly how much it missed. A task that writes nothing has no files.
+//! knows exactly how much it missed. A task that writes nothing has no files, and a stream whose end was dropped ends
+//! with an empty segment.
 //!
 //! The keeper writes and the agent reads. A reader that must miss nothing holds a shared lock on its segment,
 //! and the writer waits for that before deleting it.
@@ -24,10 +25,17 @@ fn segment_path(dir: &Path, output: Output, start: u64) -> PathBuf {
     dir.join(format!("{output}.{start}"))
 }
 
+/// Notes how long a stream was whose end could not be stored.
+pub(crate) fn mark_end(dir: &Path, output: Output, length: u64) -> io::Result<()> {
+    files::make_dir(dir, files::PRIVATE)?;
+    File::options().append(true).create(true).open(segment_path(dir, output, length)).map(drop)
+}
+
 pub(crate) struct LogWriter {
     dir: PathBuf,
     output: Output,
     segment_bytes: u64,
+    most_segments: usize,
     /// For this long after the first write, nothing is deleted unless a reader has been seen.
     head_start: Duration,
     first_write: Option<Instant>,
@@ -41,12 +49,31 @@ impl LogWriter {
     /// It keeps about the last `keep_bytes`.
     pub(crate) fn new(dir: PathBuf, output: Output, keep_bytes: u64, head_start: Duration) -> Self {
         let (segment_bytes, starts) = (keep_bytes / SEGMENTS as u64, VecDeque::new());
-        LogWriter { dir, output, segment_bytes, head_start, first_write: None, offset: 0, starts, open: None }
+        LogWriter {
+            dir,
+            output,
+            segment_bytes,
+            most_segments: SEGMENTS,
+            head_start,
+            first_write: None,
+            offset: 0,
+            starts,
+            open: None,
+        }
+    }
+
+    /// Of all that it has been given.
+    pub(crate) fn length(&self) -> u64 {
+        self.offset
+    }
+
+    pub(crate) fn allow_one_more_segment(&mut self) {
+        self.most_segments += 1;
     }
 
     /// Deletes the oldest segment if the next write would start one too many. It is cancel-safe.
     pub(crate) async fn make_room(&mut self) {
-        while self.open.is_none() && self.starts.len() >= SEGMENTS {
+        while self.open.is_none() && self.starts.len() >= self.most_segments {
             if self.starts.iter().any(|&start| self.is_being_read(start)) {
                 self.head_start = Duration::ZERO;
             }
@@ -70,15 +97,23 @@ impl LogWriter {
         })
     }
 
-    /// What cannot be written, on a full disk say, is dropped and leaves a gap. The task goes on.
-    pub(crate) fn write(&mut self, bytes: &[u8]) {
+    /// What cannot be written, on a full disk say, is dropped and leaves a gap.
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.first_write.get_or_insert_with(Instant::now);
         let segment = self.open.take().map_or_else(|| self.start_segment(), Ok);
-        let written = segment.and_then(|mut file| file.write_all(bytes).map(|()| file));
         self.offset += bytes.len() as u64;
-        self.open = written
-            .ok()
-            .filter(|_| self.starts.back().is_some_and(|start| self.offset - start < self.segment_bytes));
+        let mut file = segment?;
+        let written = file.write_all(bytes);
+        match (&written, self.starts.back()) {
+            (Ok(()), Some(start)) if self.offset - start < self.segment_bytes => self.open = Some(file),
+            // Otherwise segments that hold nothing would push out those that do.
+            (Err(_), Some(&start)) if file.metadata().is_ok_and(|file| file.len() == 0) => {
+                let _ = std::fs::remove_file(segment_path(&self.dir, self.output, start));
+                self.starts.pop_back();
+            }
+            _ => {}
+        }
+        written
     }
 
     fn start_segment(&mut self) -> io::Result<File> {
@@ -103,6 +138,11 @@ impl LogReader {
         LogReader { dir, output, holds_back_writer, offset, segment: None }
     }
 
+    /// Where what it has read ends.
+    pub(crate) fn offset(&self) -> u64 {
+        self.offset
+    }
+
     /// The offset up to which the stream has been written.
     pub(crate) fn written(&self) -> io::Result<u64> {
         let Some(last) = self.starts()?.into_iter().max() else { return Ok(0) };
@@ -115,12 +155,13 @@ impl LogReader {
             // Looking before reading: once a later segment exists, the present one can no longer grow.
             let next = self.next_segment()?;
             if let Some((start, file)) = &self.segment {
-                let (offset, within) = (self.offset, self.offset - start);
+                let offset = self.offset.max(*start);
+                let within = offset - start;
                 let mut bytes =
                     vec![0; file.metadata()?.len().saturating_sub(within).min(most as u64) as usize];
                 if !bytes.is_empty() {
                     file.read_exact_at(&mut bytes, within)?;
-                    self.offset += bytes.len() as u64;
+                    self.offset = offset + bytes.len() as u64;
                     return Ok(Some((offset, bytes)));
                 }
             }
@@ -136,7 +177,7 @@ impl LogReader {
         if self.holds_back_writer {
             file.lock_shared()?;
         }
-        (self.offset, self.segment) = (self.offset.max(start), Some((start, file)));
+        self.segment = Some((start, file));
         Ok(())
     }
 
@@ -172,7 +213,7 @@ mod tests {
     async fn write(writer: &mut LogWriter, digits: &str) {
         for pair in digits.as_bytes().chunks(2) {
             writer.make_room().await;
-            writer.write(pair);
+            writer.write(pair).unwrap();
         }
     }
 

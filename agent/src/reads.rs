@@ -7,6 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use bytesize::ByteSize;
 use quinn::SendStream;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -53,11 +55,12 @@ async fn answer(
             stream.write(&Answer::Ok(Reply::Proceed)).await?;
             let at =
                 |offset| LogReader::new(shared.layout.logs(task), output, offset, follow == Follow::Closely);
-            let reader = match target {
-                Target::Tail(..) => at(at(0).written()?.saturating_sub(from)),
-                _ => at(from),
+            let length = || Ok(at(0).written()?.max(shared.lengths.of(task, output)));
+            let from = match target {
+                Target::Tail(..) => length().map_or(0, |length: u64| length.saturating_sub(from)),
+                _ => from,
             };
-            send_log(reader, live.filter(|_| follow != Follow::No), stream).await
+            send_log(at(from), length, live.filter(|_| follow != Follow::No), stream).await
         }
         Target::File(path) => match blocking(move || open_beneath(&sandbox, &path, task)).await {
             Ok(file) => {
@@ -74,28 +77,45 @@ async fn answer(
 /// Follows the log until `live` closes, and then sends the rest of what there is at that moment.
 async fn send_log(
     mut reader: LogReader,
+    length: impl Fn() -> io::Result<u64>,
     mut live: Option<watch::Receiver<()>>,
     stream: &mut FrameWriter<SendStream>,
 ) -> io::Result<()> {
     let (mut pause, mut end) = (SHORTEST_PAUSE, None);
-    loop {
+    let failure = loop {
         if live.is_none() && end.is_none() {
-            end = Some(reader.written()?);
+            match length() {
+                Ok(length) => end = Some(length),
+                Err(error) => break error,
+            }
         }
-        let piece;
-        (piece, reader) = blocking(move || (reader.read(PIECE_BYTES), reader)).await;
-        match (piece?, &mut live) {
-            (Some((offset, bytes)), _) if end.is_none_or(|end| offset < end) => {
+        let (sent, piece) = (reader.offset(), blocking(move || (reader.read(PIECE_BYTES), reader)).await);
+        reader = piece.1;
+        match (piece.0, &mut live) {
+            (Err(error), _) => break error,
+            (Ok(Some((offset, bytes))), _) if end.is_none_or(|end| offset < end) => {
                 stream.write(&Piece::Data { offset, bytes: bytes.into() }).await?;
                 pause = SHORTEST_PAUSE;
             }
-            (None, Some(task)) => match timeout(pause, task.changed()).await {
+            (Ok(None), Some(task)) => match timeout(pause, task.changed()).await {
                 Ok(_) => live = None,
                 Err(_) => pause = LONGEST_PAUSE.min(2 * pause),
             },
-            _ => return stream.write(&Piece::End).await,
+            _ => {
+                if let Some(offset) = end.filter(|&end| sent < end) {
+                    stream.write(&Piece::Data { offset, bytes: Bytes::new() }).await?;
+                }
+                return stream.write(&Piece::End).await;
+            }
         }
-    }
+    };
+    let missing = match length().map(|length| length.saturating_sub(reader.offset())) {
+        Ok(bytes @ 1..) => ByteSize(bytes).to_string(),
+        _ => "the rest".into(),
+    };
+    stream
+        .write(&Piece::Failed(Refusal::NotFound(format!("the agent cannot read {missing} of it: {failure}"))))
+        .await
 }
 
 /// The agent may be root, and the task controls what is in its sandbox. So no link may lead out of it, and

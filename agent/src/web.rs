@@ -44,7 +44,8 @@ impl Web {
 pub(crate) fn builder() -> ClientBuilder {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder().user_agent(concat!("tender/", env!("CARGO_PKG_VERSION")))
+    // A URL may hold a secret, which is not for the host that it redirects to.
+    Client::builder().referer(false).user_agent(concat!("tender/", env!("CARGO_PKG_VERSION")))
 }
 
 pub(crate) async fn send(request: RequestBuilder) -> io::Result<Response> {

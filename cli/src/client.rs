@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tender_protocol::io::{Access, Backoff, Control, Link, LinkError, Seeker};
+use tender_protocol::io::{Access, Backoff, Control, Link, LinkError, Seeker, login_name};
 use tender_protocol::messages::Role;
-use tender_protocol::messages::request::{Reply, Request, wrong_reply};
+use tender_protocol::messages::request::{Lookup, Reply, Request, wrong_reply};
 use tender_protocol::messages::views::{AgentView, FrameworkDetail, TaskDetail};
 use tender_protocol::{FrameworkId, Name, TaskId, Term};
 
@@ -22,6 +22,10 @@ pub(crate) use ask;
 /// Whether trying again may help.
 pub(crate) fn is_passing(error: &anyhow::Error) -> bool {
     error.downcast_ref().is_some_and(|error: &LinkError| !error.is_final())
+}
+
+pub(crate) fn lookup(is_for_listing: bool) -> Lookup {
+    Lookup { login: Some(login_name()), is_for_listing }
 }
 
 pub(crate) struct Client {
@@ -48,7 +52,7 @@ impl Client {
     }
 
     pub(crate) async fn find_framework(&self, name: Name) -> Result<FrameworkId> {
-        ask!(self, Request::FindFramework(name) => Framework)
+        ask!(self, Request::FindFramework(name, lookup(false)) => Framework)
     }
 
     pub(crate) async fn find_agent(&self, name: Name) -> Result<Box<AgentView>> {

@@ -8,11 +8,16 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tender_protocol::program;
+use tender_protocol::io::Seal;
+use tender_protocol::messages::Secret;
+use tender_protocol::{Digest, program};
 use tender_sdk::{Access, Constraint, Driver, Error, Framework, Receipt, Refusal, Resources};
 
 /// In the driver's sandbox. Only the build that wrote them reads them.
-const ORDERS: &str = "orders.json";
+const ORDERS: &str = "orders.sealed";
+/// The orders hold the tasks' environment and logins, and files are cached as they are. So they are encrypted, with a
+/// key that the driver gets in this variable, which the masters encrypt in turn and erase at the end.
+const KEY_VARIABLE: &str = "TENDER_ORDERS_KEY";
 const FILES: &str = "files";
 
 #[derive(Args, Default)]
@@ -33,7 +38,11 @@ pub(crate) struct Detach {
 
 impl Detach {
     pub(crate) fn driver(&self, command: &str, orders: &impl Serialize, files: &[PathBuf]) -> Result<Driver> {
-        let driver = Driver::this_program().args([command]).content(ORDERS, serde_json::to_vec(orders)?);
+        let orders = serde_json::to_vec(orders)?;
+        // The same orders must make the same driver, or a service would never be unchanged.
+        let key = Secret(Digest::of(&orders).to_string());
+        let sealed = Seal::new(&key).close(&orders);
+        let driver = Driver::this_program().args([command]).content(ORDERS, sealed).env(KEY_VARIABLE, key.0);
         let driver = files.iter().fold(driver, |driver, path| driver.file_in(FILES, path));
         let driver = self.driver_constraints.iter().cloned().fold(driver, Driver::constraint);
         Ok(self.driver_resources.iter().cloned().fold(driver, Driver::resources))
@@ -62,8 +71,10 @@ pub(crate) fn is_superseded(error: &anyhow::Error) -> bool {
 
 /// In a driver: what was given to [`Detach::driver`], with the files where they are now.
 pub(crate) fn orders<T: DeserializeOwned>() -> Result<(T, Vec<PathBuf>)> {
+    let key =
+        std::env::var(KEY_VARIABLE).context("this command is only for the drivers that --detach starts")?;
     let orders =
-        std::fs::read(ORDERS).context("this command is only for the drivers that --detach starts")?;
+        Seal::new(&Secret(key)).open(&std::fs::read(ORDERS)?).context("the driver's orders are damaged")?;
     let mut files = Vec::new();
     if Path::new(FILES).exists() {
         files = std::fs::read_dir(FILES)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;

@@ -7,6 +7,7 @@ mod detach;
 mod dev;
 mod images;
 mod listings;
+mod logs;
 mod maintenance;
 mod masters;
 mod policy;
@@ -45,9 +46,9 @@ struct Arguments {
     #[arg(long, global = true, value_name = "FILE")]
     access: Option<PathBuf>,
 
-    /// For a master that submits for an HTTP client: read no file that the client names, and tell by the exit status
-    /// what kind of failure there was
-    #[arg(long, hide = true)]
+    /// A master submits for an HTTP client. So no file that the client names is read, and the exit status tells what
+    /// kind of failure there was.
+    #[arg(skip)]
     foreign: bool,
 
     #[command(subcommand)]
@@ -180,7 +181,16 @@ enum OperatorCommand {
 
 /// The `tender` program.
 pub fn main() -> ExitCode {
-    let arguments: Arguments = program::parse_with_settings_of("dev", "TENDER_DEV");
+    let arguments = if std::env::args_os().skip(1).eq([program::FOREIGN]) {
+        match serde_json::from_reader::<_, Vec<String>>(io::stdin().lock()) {
+            Ok(words) => {
+                Arguments { foreign: true, ..Parser::parse_from(["tender".into()].into_iter().chain(words)) }
+            }
+            Err(error) => return program::fail(format_args!("cannot read the arguments: {error}"), 1),
+        }
+    } else {
+        program::parse_with_settings_of("dev", "TENDER_DEV")
+    };
     let log = match &arguments.command {
         Command::Dev(options) => options.log.clone(),
         // The simulated master's log would be in the wrong time.
@@ -254,7 +264,7 @@ async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Why { framework } => pools::why(client, framework).await,
         OperatorCommand::Change(change) => policy::change(client, change).await,
         OperatorCommand::Inspect { task, json } => listings::inspect(client, task, json).await,
-        OperatorCommand::Logs { follow, target } => sandbox::logs(client, target, follow).await,
+        OperatorCommand::Logs { follow, target } => logs::logs(client, target, follow).await,
         OperatorCommand::Get { target, path } => sandbox::get(client, target, path).await,
         OperatorCommand::Kill { target } => client.kill(target).await,
         OperatorCommand::Drain(options) => maintenance::drain(client, options).await,

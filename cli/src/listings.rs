@@ -7,7 +7,7 @@ use tender_protocol::messages::request::{Request, TaskFilter};
 use tender_protocol::messages::views::{AgentState, AgentView, FrameworkView, Page, Step, TaskView};
 use tender_protocol::{Health, Kind, Name, TaskId, TaskState};
 
-use crate::client::{Client, ask};
+use crate::client::{Client, ask, lookup};
 use crate::print::{self, age, amount, or_blank};
 
 #[derive(Args, Clone, Copy)]
@@ -41,7 +41,10 @@ pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
         [
             agent.id.to_string(),
             agent.name.to_string(),
-            state.into(),
+            agent
+                .fault
+                .iter()
+                .fold(state.into(), |state, fault| format!("{state} ({})", print::plain(fault))),
             agent.host.to_string(),
             of_total(&Kind::Cpus),
             of_total(&Kind::Mem),
@@ -87,7 +90,7 @@ pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
 
 pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Format) -> Result<()> {
     let framework = match framework {
-        Some(name) => Some(client.find_framework(name).await?),
+        Some(name) => Some(ask!(client, Request::FindFramework(name, lookup(true)) => Framework)?),
         None => None,
     };
     let filter = TaskFilter { ended_too: format.all, framework, ..TaskFilter::default() };

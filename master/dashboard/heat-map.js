@@ -20,7 +20,7 @@ let grid = { cell: 1, columns: 1 };
  */
 function shade({ states, percents }, index) {
   if (states[index] === "active") return `heat-${Math.ceil((percents[index] ?? 0) / 20)}`;
-  return states[index] === "unreachable" ? "heat-unreachable" : "heat-draining";
+  return states[index] === "unreachable" || states[index] === "faulty" ? "heat-unreachable" : "heat-draining";
 }
 
 /**
@@ -40,7 +40,7 @@ export function heatMap(map) {
   const scale = [
     h("li", null, "Idle", swatches.slice(0, 6), "Full"),
     h("li", null, swatches[6], "Draining or drained"),
-    h("li", null, swatches[7], "Unreachable"),
+    h("li", null, swatches[7], "Unreachable or faulty"),
   ];
   // The legend comes first, as the canvas takes its colours from it.
   return h(

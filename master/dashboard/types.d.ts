@@ -84,6 +84,7 @@ interface Agent {
   host: string;
   state: string;
   connected: boolean;
+  fault: string | null;
   deadline: string | null;
   total: Amounts;
   used: Amounts;

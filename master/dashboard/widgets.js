@@ -18,7 +18,7 @@ const TONES = {
     "preempted",
     "catching-up",
   ],
-  bad: ["failed", "lost", "unreachable", "timed-out", "invalid", "unhealthy"],
+  bad: ["failed", "lost", "faulty", "unreachable", "timed-out", "invalid", "unhealthy"],
 };
 
 /**

@@ -23,7 +23,7 @@ use crate::store::MasterId;
 
 const FORMAT: u32 = 1;
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// How often the master issues itself a new certificate.
+/// How often the master issues itself a new certificate for HTTPS.
 pub(crate) const RENEWAL: Duration = DAY;
 const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(90);
 /// Access files pin the authority, so it must outlast them.
@@ -71,20 +71,31 @@ impl Authority {
     }
 
     /// Settings to listen with and to call other masters with, on a newly issued certificate.
+    ///
+    /// It is valid at any time, so that a wrong clock cuts nobody off. Its key is only ever in this process, beside
+    /// the authority's own, so nothing would be gained by its expiry.
     pub(crate) fn issue(&self, silence: Duration) -> Result<(quinn::ServerConfig, quinn::ClientConfig)> {
         let purposes = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let (certificate, key) = self.certify(vec![quic::SERVER_NAME.into()], purposes)?;
+        let mut params = CertificateParams::new([quic::SERVER_NAME.into()])?;
+        params.not_before = SystemTime::UNIX_EPOCH.into();
+        let (certificate, key) = self.certify(params, purposes)?;
         let root = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
         Ok(quic::master_configs(root, certificate, key, silence)?)
     }
 
     /// A certificate for HTTPS under these host names and IP addresses.
     pub(crate) fn issue_for_web(&self, names: Vec<String>) -> Result<Certified> {
-        self.certify(names, vec![ExtendedKeyUsagePurpose::ServerAuth])
+        self.certify(
+            valid_for(CERTIFICATE_LIFE, CertificateParams::new(names)?),
+            vec![ExtendedKeyUsagePurpose::ServerAuth],
+        )
     }
 
-    fn certify(&self, names: Vec<String>, purposes: Vec<ExtendedKeyUsagePurpose>) -> Result<Certified> {
-        let mut params = valid_for(CERTIFICATE_LIFE, CertificateParams::new(names)?);
+    fn certify(
+        &self,
+        mut params: CertificateParams,
+        purposes: Vec<ExtendedKeyUsagePurpose>,
+    ) -> Result<Certified> {
         params.distinguished_name.push(DnType::CommonName, "Tender master");
         params.extended_key_usages = purposes;
         // Python's and OpenSSL's strict checks want it.
@@ -96,6 +107,11 @@ impl Authority {
     /// The same on every master.
     pub(crate) fn passes(&self) -> Passes {
         Passes::new(self.key.derive("dashboard passes").digest())
+    }
+
+    /// The same on every master.
+    pub(crate) fn vault_key(&self) -> Secret {
+        self.key.derive("stored secrets")
     }
 
     /// For the Mesos frameworks that show none. The same on every master.

@@ -34,12 +34,20 @@ pub(crate) struct Backup {
 }
 
 impl Backup {
-    /// A file that this master lacks is left out. Its log says so, and the rest is worth having.
+    /// A file that this master lacks, or has only damaged, is left out. Its log says so, and the rest is worth having.
     pub(crate) fn new(authority: &Authority, registry: &Registry, cache: &Cache) -> io::Result<Self> {
+        Self::with_files(authority, registry, |user, blob| {
+            cache.find(user, blob).filter(|entry| entry.is_sound())
+        })
+    }
+
+    pub(crate) fn with_files(
+        authority: &Authority,
+        registry: &Registry,
+        find: impl Fn(&User, Blob) -> Option<Arc<Entry>>,
+    ) -> io::Result<Self> {
         let kept: BTreeSet<_> = registry.kept_files().collect();
-        let present = kept.into_iter().filter_map(|(user, blob)| {
-            Some(((user, blob), cache.find(user, blob).filter(|entry| entry.path().exists())?))
-        });
+        let present = kept.into_iter().filter_map(|(user, blob)| Some(((user, blob), find(user, blob)?)));
         let (list, files): (Vec<_>, _) = present.unzip();
         let version = registry.version();
         let content = codec::encode(version, &(authority, registry, list))?;

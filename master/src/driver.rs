@@ -18,7 +18,7 @@ use tracing::{info, warn};
 use crate::autoscale::{Order, Provider};
 use crate::consensus::{BATCH_BYTES, Consensus};
 use crate::core::{
-    Core, Effect, Errand, Event, Permit, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
+    Core, Effect, Errand, Event, Keys, Permit, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
 };
 use crate::policy::Policy;
 use crate::registry::{Command, Proposal, Registry};
@@ -99,7 +99,8 @@ async fn lead(
 ) {
     let (consensus, term) = (&*shared.consensus, registry.term);
     let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
-    let mut core = Core::new(registry, policy, timeouts, Secret::generate(), clock.now());
+    let keys = Keys { seed: Secret::generate(), vault: shared.authority.vault_key() };
+    let mut core = Core::new(registry, policy, timeouts, keys, clock.now());
     core.set_provisioning(options.autoscale.provisioning());
     let (orders, ordered) = mpsc::unbounded_channel();
     let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());

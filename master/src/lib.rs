@@ -8,7 +8,9 @@
 /// The state machine itself, for the fault simulation. It may change in any release.
 #[doc(hidden)]
 pub mod machine {
-    pub use crate::core::{Core, Effect, Errand, Event, Permit, RequestId, SessionId, Timeouts, Waiter};
+    pub use crate::core::{
+        Core, Effect, Errand, Event, Keys, Permit, RequestId, SessionId, Timeouts, Waiter,
+    };
     pub use crate::registry::{Command, Proposal, Registry, StoredFramework, Token};
 }
 #[doc(hidden)]

@@ -1,6 +1,5 @@
 //! Starting and stopping a master.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
@@ -16,7 +15,7 @@ use tracing::{info, warn};
 
 use crate::access_files::{AGENT_ACCESS, AccessFiles};
 use crate::audit_log::AuditLog;
-use crate::authority::{Authority, RENEWAL};
+use crate::authority::Authority;
 use crate::autoscale::{self, Provider};
 use crate::consensus::Consensus;
 use crate::folder::{Folder, Standing};
@@ -114,9 +113,9 @@ impl Master {
             cache,
             kept,
             AuditLog::new(folder.join("audit.log")),
+            listening,
             &options,
         ));
-        shared.listen_with(&endpoint, listening);
         let (start_http, start_mesos) = options.http.unzip();
         let start_http = start_http
             .zip(listener)
@@ -178,7 +177,6 @@ impl Master {
         let outcome = tokio::select! {
             Err(error) = tend_folder => Err(error),
             Err(error) = driver::lead_when_elected(shared, &self.options, fallback, &supply) => Err(error),
-            Err(error) = renew_certificate(&self.endpoint, shared) => Err(error),
             error = self.consensus.failure() => Err(error),
             Some(error) = async { Some(self.http.as_mut()?.failure().await) } => Err(error),
             Some(error) = async { Some(self.mesos.as_mut()?.failure().await) } => Err(error),
@@ -233,15 +231,6 @@ fn bind(address: SocketAddr, for_http_too: bool) -> Result<(UdpSocket, Option<Tc
 fn access_without_token(address: String, authority: &Authority) -> Result<Access> {
     let advice = format!("{address:?} is not an address; give --advertise as in master.example:5050");
     Access::new(vec![address], authority.certificate_pem().into(), Secret(String::new())).ok().context(advice)
-}
-
-async fn renew_certificate(endpoint: &Endpoint, shared: &Shared) -> Result<Infallible> {
-    loop {
-        tokio::time::sleep(RENEWAL).await;
-        let (listening, calling) = shared.authority.issue(shared.silence)?;
-        shared.listen_with(endpoint, listening);
-        shared.consensus.renew_certificate(calling);
-    }
 }
 
 /// Never returns.

@@ -253,7 +253,10 @@ impl Stored {
         reservations_per_agent: 32,
         volumes_per_agent: 256,
     };
-    const BY_VERSION: [Stored; Version::NEWEST.0 as usize] = [Stored::FIRST, Stored::FIRST];
+    /// What fitted before still does, although it is now sealed.
+    const SECOND: Stored =
+        Stored { checkpoint_bytes_per_user: 65 * MIB, deposit_bytes_per_user: 65 * MIB, ..Stored::FIRST };
+    const BY_VERSION: [Stored; Version::NEWEST.0 as usize] = [Stored::FIRST, Stored::SECOND];
 
     /// The version must be one that this build has.
     pub const fn of(version: Version) -> Stored {

@@ -28,16 +28,7 @@ impl Status {
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
-        if let Some(
-            Reason::CannotStart(text)
-            | Reason::Invalid(text)
-            | Reason::Reported(text)
-            | Reason::Unhealthy(text),
-        ) = &self.reason
-            && text.len() > limits::MESSAGE_BYTES
-        {
-            return Err(invalid!("a status explains itself in over {} bytes", limits::MESSAGE_BYTES));
-        }
+        self.reason.iter().try_for_each(Reason::check)?;
         Work::check_data(&self.data)
     }
 }
@@ -173,6 +164,12 @@ pub enum Reason {
     /// It needs an agent of this version, and was launched on an older one.
     #[since(2, instead = Reason::Reported(self.to_string()))]
     AgentTooOld(Version),
+    /// Why its agent cannot start any task at present.
+    #[since(2, instead = Reason::CannotStart(Reason::text(self)))]
+    AgentFault(String),
+    /// It has no disk limit, and was filling its agent's disk with this many MiB.
+    #[since(2, instead = Reason::Reported(self.to_string()))]
+    DiskFull(Amount),
 }
 
 impl Reason {
@@ -185,6 +182,22 @@ impl Reason {
             _ => 1,
         };
         u8::try_from(status).unwrap_or(1)
+    }
+
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), Invalid> {
+        match self {
+            Reason::CannotStart(text)
+            | Reason::Invalid(text)
+            | Reason::Reported(text)
+            | Reason::Unhealthy(text)
+            | Reason::AgentFault(text)
+                if text.len() > limits::MESSAGE_BYTES =>
+            {
+                Err(invalid!("a status explains itself in over {} bytes", limits::MESSAGE_BYTES))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// An explanation, cut to the length that a status can carry.
@@ -222,6 +235,10 @@ impl fmt::Display for Reason {
                 write!(f, "its volume {volume} grew past its size of {size} MiB")
             }
             Self::AgentTooOld(version) => write!(f, "it needs an agent of {}", version.releases()),
+            Self::AgentFault(why) => write!(f, "its agent cannot start tasks: {why}"),
+            Self::DiskFull(size) => {
+                write!(f, "it was filling its agent's disk, with {size} MiB; ask for the disk that it needs")
+            }
             Self::Drained => f.write_str("its agent was drained"),
             Self::Healthy => f.write_str("its health check passed"),
             Self::Unhealthy(why) => write!(f, "its health check failed: {why}"),

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::codec::Versioned;
 use crate::names::checked_text;
 use crate::{
-    Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile, Resources,
-    TaskId, codec, invalid, limits,
+    Amount, Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile,
+    Resources, TaskId, codec, invalid, limits,
 };
 
 /// Everything that is needed to start a task.
@@ -68,6 +68,9 @@ pub struct Process {
     /// The folder that it starts in, in place of its sandbox.
     #[since(2)]
     pub dir: Option<String>,
+    /// Whether its standard output is a result, of which no part is to be rotated away.
+    #[since(2, optional)]
+    pub keeps_stdout: bool,
 }
 
 /// Has the agent present itself to a process as another system's would. Only its driver reads the content.
@@ -90,11 +93,27 @@ pub struct Supervision {
     pub plain_check: Option<Box<HealthCheck>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct ShippedFile {
     pub path: SandboxPath,
     pub blob: Blob,
     pub executable: bool,
+    /// The rights of group and others that a file usually gives and this one does not, as in a umask.
+    #[since(2, optional)]
+    pub withheld: u8,
+}
+
+impl ShippedFile {
+    /// Of a file with this mode. Its copy is writable for its owner alone, and no more open than it is.
+    pub fn new(path: SandboxPath, blob: Blob, mode: u32) -> Self {
+        let usual = ShippedFile { path, blob, executable: mode & 0o111 != 0, withheld: 0 };
+        ShippedFile { withheld: (usual.mode() & !mode & 0o077) as u8, ..usual }
+    }
+
+    /// That of its copy in a sandbox.
+    pub fn mode(&self) -> u32 {
+        (if self.executable { 0o755 } else { 0o644 }) & !u32::from(self.withheld & 0o077)
+    }
 }
 
 /// The content of a shipped file.
@@ -145,6 +164,10 @@ impl TaskSpec {
                 Err(invalid!("a task must ask for some resource"))
             }
             Work::Command(process) | Work::Executor(process) => process.check(&self.resources),
+            // A process sees the GPUs that it started with, and no others.
+            Work::Assigned { .. } if self.resources.get(&Kind::Gpus) > Amount::ZERO => {
+                Err(invalid!("a task in an executor cannot have GPUs of its own; give them to the executor"))
+            }
             Work::Assigned { data, .. } => Work::check_data(data),
         }
     }
@@ -254,6 +277,14 @@ impl fmt::Display for TaskKind {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_copy_is_no_more_open_than_its_original() {
+        let blob = Blob { digest: Digest([0; 32]), size: 0 };
+        let copy = |mode| ShippedFile::new("f".parse().unwrap(), blob, mode).mode();
+        let originals = [0o600, 0o400, 0o640, 0o664, 0o700, 0o750, 0o4777];
+        assert_eq!(originals.map(copy), [0o600, 0o600, 0o640, 0o644, 0o700, 0o750, 0o755]);
+    }
 
     #[test]
     fn a_sandbox_path_cannot_climb_out() {

@@ -161,6 +161,14 @@ pub enum Waiting {
         /// The version that the task needs.
         needed: Version,
     },
+    /// Only agents that cannot start tasks at present could hold one.
+    #[since(2, instead = Waiting::NoAgents)]
+    AgentFault {
+        /// One of them.
+        agent: Name,
+        /// What is wrong with it.
+        why: String,
+    },
 }
 
 /// What a framework and its pool hold, beside their fair shares.
@@ -348,6 +356,9 @@ impl fmt::Display for Waiting {
                 "it needs an agent of {}, and those are busy; {agent} has room, but is older",
                 needed.releases()
             ),
+            Self::AgentFault { agent, why } => {
+                write!(f, "no agent that could hold a task can start one at present; on {agent}: {why}")
+            }
             Self::DriverBehind(other) => write!(f, "its driver is queued behind that of {other}"),
             Self::DriverCrashed(left) => {
                 write!(f, "its driver has crashed, and starts again in {}s", left.as_secs() + 1)

@@ -154,7 +154,7 @@ fn tokens_give_their_own_rights_until_they_are_revoked() {
         "agent run -- true",
         "forged agents",
         "viewer kill job",
-        "ana kill job",
+        "ana kill fw-1",
         "ana token list",
         "ana run --user root -- true",
     ] {

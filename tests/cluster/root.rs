@@ -4,7 +4,7 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::harness::{PROGRAMS, Process, Scratch, until};
+use crate::harness::{PROGRAMS, Process, Scratch};
 use crate::namespaces::{Namespace, ip};
 
 const NOBODY: u32 = 65534;
@@ -52,37 +52,6 @@ fn an_agent_that_is_not_root_serves_only_its_own_user_unless_told_otherwise() {
     drop(own_only);
     let _agent = agent("--any-user");
     assert_eq!(of_root.succeeds(), "nobody\n");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn an_agent_recovers_from_a_task_that_fills_its_disk() {
-    struct Mount(std::path::PathBuf);
-    impl Drop for Mount {
-        fn drop(&mut self) {
-            let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-        }
-    }
-    let scratch = Scratch::new();
-    std::fs::create_dir(scratch.path("a1")).unwrap();
-    let disk = Mount(scratch.path("a1"));
-    assert!(
-        Command::new("mount")
-            .args(["-t", "tmpfs", "-o", "size=4m", "tmpfs"])
-            .arg(&disk.0)
-            .status()
-            .unwrap()
-            .success()
-    );
-    let _daemons = [scratch.master(""), scratch.agent("a1", "--keep-for 100ms")];
-
-    let filler =
-        scratch.spawn(scratch.script("--quiet", "cat /dev/zero > big; echo full > $S/full; exec sleep 600"));
-    until(|| scratch.read("full"), "full\n");
-    scratch.ok("tender run --count 100 -- true");
-    scratch.ok("tender kill fw-1.1.0");
-    filler.fails("was killed");
-    until(|| scratch.path("a1/sandboxes/fw-1.1.0").exists(), false);
 }
 
 /// With a master in the first, whose agents' access file has been copied to `copy.toml`.

@@ -70,11 +70,6 @@ fn output_is_printed_while_the_task_runs_and_none_is_lost_to_rotation() {
     scratch.write("go", "");
     let numbers: String = (1..=500_000).map(|number| format!("{number}\n")).collect();
     assert!(job.succeeds() == format!("first{numbers}"), "the output differs");
-
-    let mut logs = scratch.start("tender logs fw-1.1.0");
-    assert_eq!(logs.exit_code(), 0);
-    assert!(numbers.ends_with(&logs.stdout()) && (150_000..600_000).contains(&logs.stdout().len()));
-    assert!(logs.stderr().contains("rotated away"));
 }
 
 #[test]

@@ -27,6 +27,10 @@ async fn obey(task: Assignment) {
         ("drop", _) => drop(task),
         ("hang", _) => task.killed().await,
         ("exit", _) => std::process::exit(3),
+        ("hoard", mib) => {
+            std::hint::black_box(vec![1_u8; mib.parse::<usize>().unwrap_or(0) << 20].leak());
+            task.finish("kept");
+        }
         ("await", path) => {
             while !Path::new(path).exists() {
                 tokio::time::sleep(Duration::from_millis(5)).await;

@@ -129,6 +129,16 @@ impl Cgroup {
         }
     }
 
+    /// What the kernel cannot take back from it.
+    pub(crate) fn unreclaimable_bytes(&self) -> Option<u64> {
+        let folder = self.folder(Controller::Memory)?;
+        let parts = match folder.version {
+            Version::V1 => ["total_rss", "total_shmem"],
+            Version::V2 => ["anon", "shmem"],
+        };
+        parts.into_iter().map(|part| folder.field("memory.stat", part)).sum()
+    }
+
     /// Without the cached files that the kernel would drop first.
     pub(crate) fn memory_bytes(&self) -> Option<u64> {
         let folder = self.folder(Controller::Memory)?;

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec;
 use tender_protocol::io::files;
 use tender_protocol::{Digest, TaskId};
+use tracing::warn;
 
 use super::{Cgroup, Controller, Device, Folder, Membership, Version, own_memberships};
 
@@ -106,6 +107,13 @@ impl Parent {
         format!("{}{task}", self.prefix)
     }
 
+    /// How the paths of its tasks' cgroups begin, in each hierarchy where they or their containers can have one.
+    pub(crate) fn path_starts(&self) -> Vec<PathBuf> {
+        let of_runtimes = own_memberships().iter().map(Membership::folder).collect::<Vec<_>>();
+        let folders = self.cgroup.folders.iter().chain(&of_runtimes);
+        folders.map(|folder| folder.path.join(format!("{}fw-", self.prefix))).collect()
+    }
+
     pub(crate) fn cgroup_of(&self, task: TaskId) -> Cgroup {
         self.earlier.get(&task).unwrap_or(&self.cgroup).child(&self.name_for(task))
     }
@@ -137,8 +145,10 @@ impl Parent {
 
 fn read_memo(path: &Path) -> Result<Vec<Cgroup>> {
     let Some(content) = files::read_if_present(path)? else { return Ok(Vec::new()) };
-    let memo: Memo =
-        toml::from_slice(&content).with_context(|| format!("{} is damaged; remove it", path.display()))?;
+    let Ok(memo) = toml::from_slice::<Memo>(&content) else {
+        warn!("{} is damaged, so tasks from an agent in another cgroup will not be measured", path.display());
+        return Ok(Vec::new());
+    };
     codec::check_format(memo.format, FORMAT).with_context(|| format!("cannot use {}", path.display()))?;
     Ok(memo.parents)
 }
@@ -159,11 +169,17 @@ fn enable(folder: &Folder, wanted: &[Controller]) -> Result<Vec<Controller>> {
     }
     // The root, which has no type, may hold processes.
     if folder.path.join("cgroup.type").exists() {
-        if folder.read("cgroup.procs").lines().any(|pid| pid != std::process::id().to_string()) {
+        let members: Vec<i32> =
+            folder.read("cgroup.procs").lines().filter_map(|pid| pid.parse().ok()).collect();
+        // A janitor is this process's child.
+        let parent_of =
+            |pid| procfs::process::Process::new(pid).and_then(|it| it.stat()).map(|it| it.ppid).ok();
+        let own = std::process::id().cast_signed();
+        if members.iter().any(|&pid| pid != own && parent_of(pid) != Some(own)) {
             bail!("other processes are in the agent's cgroup, {}", folder.path.display());
         }
         make_if_absent(&folder.path.join(LEAF))?;
-        folder.write(&format!("{LEAF}/cgroup.procs"), 0)?;
+        members.iter().try_for_each(|pid| folder.write(&format!("{LEAF}/cgroup.procs"), pid))?;
     }
     folder.write(
         "cgroup.subtree_control",

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tender_protocol::{Amount, Kind, Quantities, Reason, TaskId, TaskState, VolumeId, limits};
 
-use super::{Core, Effect, Record};
+use super::{Core, Effect};
 
 /// Sizes are in MiB, and zero means no limit.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,26 +27,31 @@ impl Core {
         (0..).filter(|number| !taken.contains(number)).take((count.milli() / 1000) as usize).collect()
     }
 
-    /// An executor has its tasks' resources beside its own. It keeps the most memory and disk that they have had
-    /// at once, since it cannot be made to give those back.
+    /// An executor has its live tasks' resources beside its own.
     pub(super) fn allowance(&self, id: TaskId) -> Allowance {
         let task = self.book.get(id).expect("only a task in the book has an allowance");
         let own = |kind| task.held.resources.get(&kind);
-        let assigned_cpus =
-            self.executors.get(&id).map_or(Amount::ZERO, |executor| executor.assigned.get(&Kind::Cpus));
+        let assigned = |kind| self.executors.get(&id).map_or(Amount::ZERO, |it| it.assigned.get(&kind));
         // Asking for no memory must not be a way to get all of it.
         let is_unstated =
             own(Kind::Mem) == Amount::ZERO && self.registration.info.total.get(&Kind::Mem) > Amount::ZERO;
         Allowance {
-            cpus: own(Kind::Cpus) + assigned_cpus,
+            cpus: own(Kind::Cpus) + assigned(Kind::Cpus),
             mem: if is_unstated { Amount::whole(limits::UNSTATED_MEM) } else { own(Kind::Mem) }
-                + task.most_assigned.get(&Kind::Mem),
+                + assigned(Kind::Mem),
             disk: Some(own(Kind::Disk))
                 .filter(|&disk| disk > Amount::ZERO)
-                .map_or(Amount::ZERO, |disk| disk + task.most_assigned.get(&Kind::Disk)),
+                .map_or(Amount::ZERO, |disk| disk + assigned(Kind::Disk)),
             gpus: task.gpus.clone(),
             volumes: task.volumes.clone(),
         }
+    }
+
+    /// The memory that an executor will be left with when this task of its ends, if that is less than it has.
+    pub fn memory_without(&self, executor: TaskId, task: TaskId) -> Option<Amount> {
+        self.executors.get(&executor).filter(|executor| executor.tasks.contains(&task))?;
+        let brought = self.book.get(task)?.held.resources.get(&Kind::Mem);
+        (brought > Amount::ZERO).then(|| self.allowance(executor).mem - brought)
     }
 
     /// Follows a task that begins or ends in an executor.
@@ -63,16 +68,6 @@ impl Core {
             return;
         }
         change(&mut executor.assigned, task.held.resources.quantities());
-        if let Some(before) = self
-            .book
-            .get(executor_id)
-            .map(|it| &it.most_assigned)
-            .filter(|it| !it.contains(&executor.assigned))
-        {
-            let mut most = before.clone();
-            most.raise_to(&executor.assigned);
-            self.record(Record::MostAssigned(executor_id, most));
-        }
         self.resize(executor_id);
     }
 

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::{
@@ -37,12 +36,15 @@ pub enum Record {
     Term(Term),
     /// The task goes on in this later tenure.
     Kept(TaskId, Tenure),
-    /// The most that an executor's tasks have held at once.
+    /// Only version 1 has written it, and it means nothing now.
     MostAssigned(TaskId, Quantities),
+    /// Why the cluster is having the task killed, or that its owner is.
+    #[since(2)]
+    Evicted(TaskId, Option<Reason>),
 }
 
 /// A task, from its launch until its end is acknowledged.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Versioned)]
 pub struct Task {
     pub held: HeldTask,
     pub spawned: bool,
@@ -51,7 +53,8 @@ pub struct Task {
     pub gpus: Vec<u32>,
     /// With their sizes.
     pub volumes: Vec<(VolumeId, Amount)>,
-    pub most_assigned: Quantities,
+    #[until(1)]
+    most_assigned: Quantities,
 }
 
 impl Task {
@@ -94,8 +97,11 @@ impl Book {
             }
             Record::Term(term) => self.term = term,
             Record::Kept(task, tenure) => self.update(task, |task| task.held.tenure = tenure),
-            Record::MostAssigned(executor, most) => self.update(executor, |task| task.most_assigned = most),
-            Record::Task(task) => self.insert(*task),
+            Record::MostAssigned(..) => {}
+            Record::Evicted(task, reason) => {
+                self.update(task, |task| task.held.eviction = reason.map(Box::new))
+            }
+            Record::Task(task) => self.insert(Task { most_assigned: Quantities::default(), ..*task }),
             Record::Spawning(task) => self.update(task, |task| task.spawned = true),
             Record::Status(status) => self.update(status.task, |task| {
                 (task.held.state, task.held.sequence) = (status.state, status.sequence);

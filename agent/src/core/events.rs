@@ -24,6 +24,10 @@ pub enum Event {
     /// A task has been found to use more than its allowance.
     Breach(TaskId, Reason),
     Erased(VolumeId),
+    /// Why no task can be started here, or that they can again.
+    Fault(Option<String>),
+    /// It has been made sure that the keeper, which has been sent this task, will not start it.
+    Withdrawn(TaskId),
     /// There is a new connection to a keeper. Orders on the old one may not have arrived.
     KeeperAttached(Version, Inventory),
     FromKeeper(Report),

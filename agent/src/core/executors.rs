@@ -121,9 +121,8 @@ impl Core {
         let queued: BTreeSet<_> = queue.iter().filter_map(launched_by).collect();
         let sent: Vec<_> = executor.tasks.difference(&queued).copied().collect();
 
-        if self.book.get(id).is_some_and(|task| !task.most_assigned.is_empty()) {
-            self.resize(id);
-        }
+        // Its tasks may have come or gone before it had a cgroup.
+        self.resize(id);
         self.effects.extend(queue.into_iter().map(|message| Effect::ToExecutor(id, message)));
         for task in sent {
             if !held.contains(&task) {
@@ -170,7 +169,14 @@ impl Core {
             _ if self.is_abandonment(id, state) => TaskState::Lost,
             _ => state,
         };
-        executor.tasks.into_iter().for_each(|task| self.report(task, fate, Some(Reason::ExecutorEnded)));
+        let eviction = self.book.get(id).and_then(|executor| executor.held.eviction.as_deref().cloned());
+        for task in executor.tasks {
+            // The executor's own end may be acknowledged, and so forgotten, before theirs.
+            if eviction.is_some() && !self.kills.contains(&task) {
+                self.note_eviction(task, eviction.clone());
+            }
+            self.report(task, fate, Some(Reason::ExecutorEnded));
+        }
         (state, reason)
     }
 

@@ -36,6 +36,8 @@ pub struct Core {
     now: Time,
     /// Whether the master has accepted the present connection.
     registered: bool,
+    /// The fault that it had when it asked for that.
+    registered_fault: Option<String>,
     /// The tasks that wait for their sandboxes.
     preparing: BTreeMap<TaskId, Box<Launch>>,
     executors: BTreeMap<TaskId, Executor>,
@@ -61,6 +63,7 @@ impl Core {
             book,
             now,
             registered: false,
+            registered_fault: None,
             preparing: BTreeMap::new(),
             executors: BTreeMap::new(),
             absences: BTreeSet::new(),
@@ -92,6 +95,8 @@ impl Core {
             Event::Prepared(task, outcome) => self.prepared(task, outcome),
             Event::Breach(task, reason) => self.stop_for_breach(task, reason),
             Event::Erased(volume) => self.send_to_master(ToMaster::Erased(volume)),
+            Event::Fault(fault) => self.set_fault(fault),
+            Event::Withdrawn(task) => self.refuse_for_fault(task),
             Event::KeeperAttached(version, inventory) => self.keeper_attached(version, inventory),
             Event::FromKeeper(report) => self.handle_report(report),
             Event::FromExecutor(executor, message) => self.handle_executor(executor, message),
@@ -122,12 +127,17 @@ impl Core {
         &self.book
     }
 
+    pub fn fault(&self) -> Option<&str> {
+        self.registration.fault.as_deref()
+    }
+
     fn register(&mut self, host: Name, term: Term) {
         // This leader will vouch for what the agent lacks, so no earlier one may launch here, after a restart either.
         if term > self.book.term() {
             self.record(Record::Term(term));
         }
         self.registered = false;
+        self.registered_fault.clone_from(&self.registration.fault);
         self.kept.clear();
         (self.registration.info.host, self.registration.forgetful) = (host, self.book.is_forgetful());
         let held = self.book.tasks().map(|task| ToMaster::Holds(task.held.clone()));
@@ -144,7 +154,10 @@ impl Core {
                 self.to_erase.insert(volume);
                 self.erase_unused();
             }
-            ToAgent::Kill(task) => self.kill(task),
+            ToAgent::Kill(task, eviction) => {
+                self.note_eviction(task, eviction);
+                self.kill(task);
+            }
             ToAgent::KillNow(task) => self.effects.push(Effect::KillNow(task)),
             ToAgent::SetGrace(task, grace) => match self.book.get(task).map(|task| task.held.kind) {
                 Some(TaskKind::Assigned(executor)) => {
@@ -181,6 +194,9 @@ impl Core {
             self.record(Record::Kept(id, tenure));
         }
         self.registered = true;
+        if self.registration.fault != self.registered_fault {
+            self.send_to_master(ToMaster::Fault(self.registration.fault.clone()));
+        }
         self.resend(None);
         // Their frameworks have been told that these are lost, and may be running them elsewhere.
         let abandoned = self.book.live().filter(|task| task.held.tenure != tenure).map(|task| task.held.id);
@@ -221,6 +237,7 @@ impl Core {
             tenure,
             note,
             unreserved,
+            eviction: None,
         };
         self.record(Record::Task(Box::new(book::Task::new(held, gpus, volumes))));
         self.track(id, kind);
@@ -249,6 +266,16 @@ impl Core {
         self.effects.push(Effect::Began(id, self.allowance(id)));
         if kind == TaskKind::Executor {
             self.executors.insert(id, Executor::default());
+        }
+    }
+
+    fn note_eviction(&mut self, id: TaskId, eviction: Option<Reason>) {
+        if self
+            .book
+            .get(id)
+            .is_some_and(|task| task.is_live() && task.held.eviction.as_deref() != eviction.as_ref())
+        {
+            self.record(Record::Evicted(id, eviction));
         }
     }
 

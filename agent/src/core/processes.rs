@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use tender_protocol::messages::agent::ToMaster;
 use tender_protocol::{Health, Reason, TaskId, TaskKind, TaskState, Version};
 
 use super::book::Task;
@@ -10,6 +11,9 @@ use crate::keeper::{Inventory, Progress, Report};
 
 impl Core {
     pub(super) fn stage(&mut self, launch: Launch) {
+        if self.registration.fault.is_some() {
+            return self.refuse_for_fault(launch.task);
+        }
         if !launch.needs_preparing() {
             return self.spawn(Box::new(launch));
         }
@@ -20,9 +24,27 @@ impl Core {
     pub(super) fn prepared(&mut self, id: TaskId, outcome: Result<(), String>) {
         let Some(launch) = self.preparing.remove(&id) else { return };
         match outcome {
+            _ if self.registration.fault.is_some() => self.refuse_for_fault(id),
             Ok(()) => self.spawn(launch),
             Err(why) => self.end_process(id, TaskState::Failed, Reason::CannotStart(Reason::text(why))),
         }
+    }
+
+    pub(super) fn set_fault(&mut self, fault: Option<String>) {
+        let fault = fault.map(Reason::text);
+        if self.registration.fault != fault {
+            self.registration.fault.clone_from(&fault);
+            self.send_to_master(ToMaster::Fault(fault));
+        }
+    }
+
+    /// Ends a task that has not started, and that may well start elsewhere.
+    pub(super) fn refuse_for_fault(&mut self, id: TaskId) {
+        if self.kills.contains(&id) {
+            return self.end_process(id, TaskState::Killed, Reason::KilledEarly);
+        }
+        let fault = self.registration.fault.clone().unwrap_or_default();
+        self.end_process(id, TaskState::NeverStarted, Reason::AgentFault(fault));
     }
 
     fn spawn(&mut self, mut launch: Box<Launch>) {
@@ -46,6 +68,12 @@ impl Core {
     pub(super) fn handle_report(&mut self, Report { task: id, progress }: Report) {
         let task = self.book.get(id).filter(|task| task.is_live());
         match (progress, task) {
+            (Progress::Ended { reason: Reason::CannotStart(_), .. }, Some(task))
+                if self.registration.fault.is_some() && task.held.state == TaskState::Staging =>
+            {
+                self.refuse_for_fault(id);
+                self.effects.push(Effect::Forget(id));
+            }
             (Progress::Ended { reason, killed }, _) => {
                 let (reason, killed) =
                     self.breaches.remove(&id).map_or((reason, killed), |breach| (breach, false));
@@ -57,6 +85,7 @@ impl Core {
                 self.end_process(id, state, reason);
                 self.effects.push(Effect::Forget(id));
             }
+            (Progress::Counted { .. }, _) => {}
             // Only a damaged journal loses a task that runs. Nobody would ever hear of it.
             (_, None) => self.effects.push(Effect::Kill(id)),
             (Progress::Started, Some(task)) => {

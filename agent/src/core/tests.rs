@@ -26,8 +26,7 @@ fn process() -> Process {
 }
 
 fn with_a_file() -> Work {
-    let file =
-        ShippedFile { path: of("f"), blob: Blob { digest: Digest([0; 32]), size: 1 }, executable: false };
+    let file = ShippedFile::new(of("f"), Blob { digest: Digest([0; 32]), size: 1 }, 0o644);
     Work::Command(Process { files: vec![file], ..process() })
 }
 
@@ -35,7 +34,7 @@ fn assigned() -> Work {
     Work::Assigned { executor: task(0), data: Bytes::new() }
 }
 
-/// One of each kind, as a task's life makes them.
+/// One of each kind that version 1 has, as a task's life makes them.
 pub(crate) fn every_record() -> Vec<Record> {
     let mut harness = Harness::new();
     harness.launch_with(0, of::<Resources>("gpus:1").with_volume(VolumeId(2)), Work::Command(process()));
@@ -74,6 +73,8 @@ impl Harness {
             forgetful: false,
             info,
             keeper: Version::NEWEST,
+            fault: None,
+            seat: None,
         };
         let mut harness = Harness {
             core: Core::new(registration, book, Time(0)),
@@ -187,7 +188,7 @@ fn a_task_waits_for_its_files_and_can_fail_or_be_killed_meanwhile() {
     let mut harness = Harness::new();
     (0..3).for_each(|number| harness.launch(number, with_a_file()));
     harness.handle(Event::Prepared(task(0), Err("gone".into())));
-    harness.master(ToAgent::Kill(task(1)));
+    harness.master(ToAgent::Kill(task(1), None));
     harness.handle(Event::Prepared(task(1), Ok(())));
     assert_eq!((harness.statuses(), harness.spawns()), (vec![(0, Failed), (1, Killed)], 0));
     harness.handle(Event::Prepared(task(2), Ok(())));
@@ -292,7 +293,7 @@ fn a_new_tenure_kills_what_is_left_of_the_old() {
 fn work_waits_for_its_executor_and_the_first_end_wins() {
     let mut harness = Harness::with_executor();
     (1..=2).for_each(|number| harness.launch(number, assigned()));
-    harness.master(ToAgent::Kill(task(2)));
+    harness.master(ToAgent::Kill(task(2), None));
     harness.executor(FromExecutor::Subscribe(Vec::new()));
     let launch = |number| Effect::ToExecutor(task(0), ToExecutor::Launch(task(number), Bytes::new()));
     assert_eq!([1, 2].map(|number| harness.count(&launch(number))), [1, 0]);
@@ -311,7 +312,7 @@ fn an_executor_that_connects_again_says_what_reached_it() {
     harness.executor(FromExecutor::Subscribe(Vec::new()));
     (1..=2).for_each(|number| harness.launch(number, assigned()));
     harness.handle(Event::ExecutorDisconnected(task(0)));
-    harness.master(ToAgent::Kill(task(1)));
+    harness.master(ToAgent::Kill(task(1), None));
     harness.executor(FromExecutor::Subscribe(vec![task(1)]));
     assert_eq!(harness.statuses(), [(2, NeverStarted)]);
     assert_eq!(harness.count(&Effect::ToExecutor(task(0), ToExecutor::Kill(task(1)))), 1);
@@ -352,7 +353,7 @@ fn an_executor_is_held_back_while_its_results_are_not_acknowledged() {
 fn a_task_past_its_allowance_fails_for_that_unless_it_was_being_killed() {
     let mut harness = Harness::new();
     (0..2).for_each(|number| harness.launch(number, Work::Command(process())));
-    harness.master(ToAgent::Kill(task(1)));
+    harness.master(ToAgent::Kill(task(1), None));
     for number in 0..2 {
         harness.handle(Event::Breach(task(number), Reason::DiskLimit(of("1"))));
         assert_eq!(harness.count(&Effect::KillNow(task(number))), 1);
@@ -389,4 +390,36 @@ fn the_agent_registers_again_when_its_keeper_is_of_another_version() {
     assert_eq!(attach(Version::NEWEST), (false, Some(Version::NEWEST)));
     assert_eq!(attach(Version::FIRST), (true, Some(Version::FIRST)));
     assert_eq!(attach(Version::NEWEST), (true, Some(Version::NEWEST)));
+}
+
+#[test]
+fn an_agent_with_a_fault_tells_the_master_and_starts_nothing_until_it_is_over() {
+    let mut harness = Harness::new();
+    harness.launch(0, with_a_file());
+    harness.handle(Event::Fault(Some("no space".into())));
+    assert_eq!(harness.count(&Effect::ToMaster(ToMaster::Fault(Some("no space".into())))), 1);
+    harness.handle(Event::Prepared(task(0), Err("cannot write".into())));
+    harness.launch(1, Work::Command(process()));
+    assert_eq!((harness.statuses(), harness.spawns()), (vec![(0, NeverStarted), (1, NeverStarted)], 0));
+
+    // It is over between a registration and its answer.
+    harness.handle(Event::Connected { host: of("h"), term: tender_protocol::Term(1) });
+    harness.handle(Event::Fault(None));
+    harness.master(ToAgent::Registered(TENURE));
+    harness.launch(2, Work::Command(process()));
+    assert_eq!((harness.count(&Effect::ToMaster(ToMaster::Fault(None))), harness.spawns()), (1, 1));
+}
+
+#[test]
+fn why_a_task_was_evicted_outlasts_a_restart_unless_its_owner_kills_it_too() {
+    let mut harness = Harness::new();
+    for number in 0..2 {
+        harness.launch(number, Work::Command(process()));
+        harness.master(ToAgent::Kill(task(number), Some(Reason::Drained)));
+    }
+    harness.master(ToAgent::Kill(task(1), None));
+    let inventory = Inventory { tasks: vec![task(0), task(1)], ..Inventory::default() };
+    let restarted = Harness::replay(harness.journal, inventory);
+    let evictions: Vec<_> = restarted.core.book.tasks().map(|task| task.held.eviction.clone()).collect();
+    assert_eq!(evictions, [Some(Reason::Drained.into()), None]);
 }

@@ -5,20 +5,24 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use tender_protocol::io::{files, lock, random_number};
-use tender_protocol::{Archive, Digest, User, limits};
+use tender_protocol::io::{Hasher, files, lock, random_number};
+use tender_protocol::{Archive, Digest, User, codec, limits};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
+use walkdir::WalkDir;
 
 use crate::unpack::{Purpose, unpack};
 
 /// For what is being unpacked or removed. No user has this name.
 const SCRAP: &str = ".scrap";
+/// Beside a tree.
+const INVENTORY: &str = "inventory";
 
 pub(super) struct Layers {
     dir: PathBuf,
@@ -82,8 +86,27 @@ impl Layer {
         self.dir.join("tree")
     }
 
-    pub(super) fn spool_dir(&self) -> &Path {
-        &self.scrap
+    pub(super) fn spool_dir(&self) -> io::Result<&Path> {
+        files::make_dir(&self.scrap, files::PRIVATE).map(|()| &*self.scrap)
+    }
+
+    /// Whether it is there, with the files that it was unpacked with. One that is not is put aside, as containers may
+    /// have it mounted. It blocks.
+    pub(super) fn is_sound(&self) -> io::Result<bool> {
+        let found = self.tree().exists().then(|| inventory(&self.tree()));
+        let is_sound = match (found, files::read_if_present(&self.dir.join(INVENTORY))?) {
+            (None, _) => false,
+            (Some(found), Some(expected)) => found.as_bytes() == expected,
+            // Release 0.1.0 has unpacked it.
+            (Some(found), None) => {
+                files::write_private(&self.dir.join(INVENTORY), found.as_bytes()).map(|_| true)?
+            }
+        };
+        if !is_sound && self.dir.exists() {
+            warn!("the layer {} is damaged, and is pulled again", self.dir.display());
+            fs::rename(&self.dir, self.spool_dir()?.join(random_number().to_string()))?;
+        }
+        Ok(is_sound)
     }
 
     /// The layer appears whole or not at all. It blocks.
@@ -92,6 +115,7 @@ impl Layer {
         let fill = || {
             files::make_dir(&partial.join("tree"), 0o755)?;
             unpack(archive, format, (&partial.join("tree"), Purpose::Layer), limits::FETCHED_BYTES, cancel)?;
+            fs::write(partial.join(INVENTORY), inventory(&partial.join("tree")))?;
             // Otherwise a power cut could leave the name on files that are empty.
             rustix::fs::syncfs(File::open(&partial)?)?;
             self.dir.parent().map_or(Ok(()), |user| files::make_dir(user, files::PRIVATE))?;
@@ -105,9 +129,45 @@ impl Layer {
     }
 }
 
+/// A hash of each file's path, size and time of change. Reading gigabytes before each job would take too long.
+fn inventory(tree: &Path) -> String {
+    let mut hasher = Hasher::default();
+    for entry in WalkDir::new(tree).sort_by_file_name().into_iter().flatten() {
+        let file =
+            entry.metadata().ok().filter(|it| !it.is_dir()).map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
+        let path = entry.path().strip_prefix(tree).unwrap_or(entry.path()).as_os_str();
+        hasher.update(&codec::fixed::encode(&(path.as_encoded_bytes(), file)));
+    }
+    hasher.finish().digest.to_string()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_layer_with_a_changed_or_missing_file_is_not_used() {
+        let dir = tempfile::tempdir().unwrap();
+        let layer = Layers::open(dir.path().into()).unwrap().hold(&"ana".parse().unwrap(), Digest([1; 32]));
+        let damages =
+            [|file| fs::write(file, "3000"), |file| fs::write(file, ""), fs::remove_file::<PathBuf>];
+        for damage in damages {
+            let (mut archive, mut header) =
+                (tar::Builder::new(tempfile::tempfile().unwrap()), tar::Header::new_gnu());
+            header.set_size(4);
+            header.set_mode(0o644);
+            header.set_uid(0);
+            header.set_gid(0);
+            header.set_mtime(7);
+            archive.append_data(&mut header, "amount", &b"1000"[..]).unwrap();
+            let mut archive = archive.into_inner().unwrap();
+            io::Seek::rewind(&mut archive).unwrap();
+            layer.fill(archive, Archive::Tar, &CancellationToken::new()).unwrap();
+            assert!(layer.is_sound().unwrap());
+            damage(layer.tree().join("amount")).unwrap();
+            assert!(!layer.is_sound().unwrap() && !layer.tree().exists());
+        }
+    }
 
     #[test]
     fn a_layer_stays_while_it_is_held_mounted_or_fresh() {

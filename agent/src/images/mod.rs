@@ -126,11 +126,12 @@ async fn fill(
     (user, unpackers): (&User, &Unpackers),
 ) -> Result<()> {
     let _filling = layer.filling.lock().await;
-    if layer.tree().exists() {
+    let own = layer.clone();
+    if blocking(move || own.is_sound()).await? {
         return Ok(());
     }
     let (digest, format, layer) = (descriptor.digest()?, descriptor.layer_format()?, layer.clone());
-    let (body, spool) = (source.open("blobs", digest).await?, web::spool_in(layer.spool_dir()).await?);
+    let (body, spool) = (source.open("blobs", digest).await?, web::spool_in(layer.spool_dir()?).await?);
     let archive = web::save(body, spool, descriptor.size.min(limits::FETCHED_BYTES), Some(digest)).await?;
     unpackers.run(user, move |cancel| layer.fill(archive, format, cancel)).await
 }

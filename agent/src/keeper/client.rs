@@ -1,10 +1,13 @@
 //! The agent's end of the connection to its keeper, which it starts if need be.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,6 +16,7 @@ use tender_protocol::io::{FrameReader, FrameWriter, InboxSender, Outbox, files, 
 use tender_protocol::messages::VERSIONS;
 use tender_protocol::{Version, codec, limits};
 use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -22,6 +26,12 @@ use super::inherit;
 use super::messages::{FRAME_BYTES, Greeting, GreetingStart, Inventory, Order};
 use super::server::{self, SOCKET};
 use crate::driver::Input;
+
+/// A keeper that has left so many pings unanswered is taken to be frozen, is then woken in case it has been stopped,
+/// and is at last killed. They are counted and not timed, so that a machine which has slept loses nothing.
+const PINGS_TO_FROZEN: u32 = 5;
+const PINGS_TO_WAKE: u32 = 20;
+const PINGS_TO_KILL: u32 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum KeeperMode {
@@ -36,6 +46,7 @@ pub(crate) struct Keeper {
     mode: KeeperMode,
     outbox: Outbox,
     pid: Option<i32>,
+    unanswered_pings: Arc<AtomicU32>,
     connection: JoinSet<()>,
     embedded: JoinSet<()>,
     /// Dropping it stops embedded keepers.
@@ -44,9 +55,9 @@ pub(crate) struct Keeper {
 
 impl Keeper {
     pub(crate) fn new(dir: PathBuf, mode: KeeperMode) -> Self {
-        let (connection, embedded, stop) = Default::default();
+        let (unanswered_pings, connection, embedded, stop) = Default::default();
         let outbox = Outbox::new(limits::UPLINK_BYTES, Version::NEWEST);
-        Keeper { dir, mode, outbox, pid: None, connection, embedded, stop }
+        Keeper { dir, mode, outbox, pid: None, unanswered_pings, connection, embedded, stop }
     }
 
     /// Connects, and passes reports to the inbox until the connection breaks.
@@ -62,11 +73,11 @@ impl Keeper {
 
         self.pid = write.as_ref().peer_cred()?.pid();
         self.outbox = Outbox::new(limits::UPLINK_BYTES, version);
-        let outbox = self.outbox.clone();
+        self.unanswered_pings = Arc::default();
+        let (outbox, unanswered) = (self.outbox.clone(), self.unanswered_pings.clone());
         self.connection.spawn(async move {
-            let read = async { while inbox.forward(&mut reports, Input::Report).await.is_ok() {} };
             tokio::select! {
-                () = read => {}
+                _ = pass_on(&mut reports, &unanswered, &inbox) => {}
                 _ = outbox.deliver(write) => {}
             }
             drop(reports);
@@ -84,10 +95,29 @@ impl Keeper {
         self.outbox.send(order);
     }
 
+    /// Call it once a second. Says whether the keeper is frozen.
+    pub(crate) fn ping(&self) -> bool {
+        if self.is_outdated() {
+            return false;
+        }
+        self.send(&Order::Ping);
+        let unanswered = self.unanswered_pings.fetch_add(1, Ordering::Relaxed);
+        match unanswered {
+            PINGS_TO_WAKE => self.signal(Signal::CONT),
+            PINGS_TO_KILL => self.signal(Signal::KILL),
+            _ => {}
+        }
+        unanswered >= PINGS_TO_FROZEN
+    }
+
     /// Has a keeper process kill its tasks and end.
     pub(crate) fn terminate(&self) {
+        self.signal(Signal::TERM);
+    }
+
+    fn signal(&self, signal: Signal) {
         if let (KeeperMode::Process, Some(pid)) = (self.mode, self.pid.and_then(Pid::from_raw)) {
-            let _ = kill_process(pid, Signal::TERM);
+            let _ = kill_process(pid, signal);
         }
     }
 
@@ -117,6 +147,9 @@ impl Keeper {
 
     async fn greet(&self) -> io::Result<Greeted> {
         let (read, mut write) = UnixStream::into_split(unix::connect(&self.dir.join(SOCKET)).await?);
+        // One that has been stopped would keep this agent from starting.
+        let pid = write.as_ref().peer_cred()?.pid().and_then(Pid::from_raw);
+        pid.filter(|_| self.mode == KeeperMode::Process).map(|pid| kill_process(pid, Signal::CONT));
         FrameWriter::new(&mut write, Version::FIRST).write(&VERSIONS).await?;
         let mut reader = FrameReader::new(read, FRAME_BYTES, Version::FIRST);
         let frame = reader.frame().await?;
@@ -146,4 +179,18 @@ impl Keeper {
     }
 }
 
-type Greeted = (FrameReader<tokio::net::unix::OwnedReadHalf>, tokio::net::unix::OwnedWriteHalf, Greeting);
+type Greeted = (FrameReader<OwnedReadHalf>, OwnedWriteHalf, Greeting);
+
+async fn pass_on(
+    reports: &mut FrameReader<OwnedReadHalf>,
+    unanswered_pings: &AtomicU32,
+    inbox: &InboxSender<Input>,
+) -> io::Result<Infallible> {
+    loop {
+        let frame = reports.frame().await?;
+        unanswered_pings.store(0, Ordering::Relaxed);
+        if !frame.is_empty() {
+            inbox.send(Input::Report(reports.decode(&frame)?)).await;
+        }
+    }
+}

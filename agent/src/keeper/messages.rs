@@ -2,7 +2,7 @@
 //!
 //! The agent sends its [`Versions`](tender_protocol::messages::Versions), and the keeper answers with a [`Greeting`].
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,9 @@ pub(crate) enum Order {
     KillNow(TaskId),
     /// It counts from the SIGTERM, even if that has been sent.
     SetGrace(TaskId, Duration),
+    /// It is answered with an empty frame.
+    #[since(2)]
+    Ping,
 }
 
 #[derive(Clone, Debug, PartialEq, Versioned)]
@@ -69,6 +72,16 @@ pub(crate) struct Spawn {
     pub(crate) container: Option<Container>,
     #[since(2)]
     pub(crate) dir: Option<String>,
+    /// Whether all of its standard output is kept.
+    #[since(2, optional)]
+    pub(crate) keeps_stdout: bool,
+}
+
+impl Spawn {
+    /// The folder that the keeper makes before it starts anything. An agent that makes it first has withdrawn the task.
+    pub(crate) fn claim(&self) -> &Path {
+        if self.is_prepared { &self.logs } else { &self.sandbox }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +106,14 @@ pub enum Progress {
     StillUnhealthy(Reason),
     /// By its plain check. An agent that attaches gets only the latest.
     Found(Finding),
+    /// How much it has written to a stream: at the stream's end, and whenever some could not be stored.
+    #[since(2, instead = Progress::Started)]
+    Counted {
+        output: Output,
+        bytes: u64,
+        /// Whether the last of it was dropped, so that the log looks shorter.
+        is_cut: bool,
+    },
 }
 
 #[cfg(test)]
@@ -140,6 +161,7 @@ mod tests {
             }),
             arg0: None,
             dir: None,
+            keeps_stdout: true,
         };
         let progress = [
             Progress::Started,
@@ -149,6 +171,8 @@ mod tests {
             Progress::StillUnhealthy(Reason::Unhealthy("w".into())),
             Progress::Found(Finding::ExitCode(None)),
         ];
+        let counted =
+            Report { task, progress: Progress::Counted { output: Output::Stdout, bytes: 7, is_cut: true } };
         let reports = progress.map(|progress| Report { task, progress }).into();
         let greeting: Greeting = Ok((Version(1), Inventory { is_new: true, tasks: vec![task], reports }));
         let orders = [
@@ -163,6 +187,8 @@ mod tests {
         for (version, golden) in Version::all().zip(golden) {
             let encoded =
                 orders.iter().map(|order| encode(version, order)).chain([encode(version, &greeting)]);
+            let later = [encode(version, &Order::Ping), encode(version, &counted)];
+            let encoded = encoded.chain(later.into_iter().filter(|_| version > Version::FIRST));
             let lines: Vec<_> = encoded.map(|bytes| hex::encode(bytes.unwrap())).collect();
             assert_eq!(lines.join("\n"), golden.trim_end());
         }

@@ -9,48 +9,87 @@ use tender_protocol::Output;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::{Progress, Spawn};
 use crate::logs::LogWriter;
 
 /// How long the scheduler that is told of output has to begin reading it, before any is rotated away.
 const READERS_HEAD_START: Duration = Duration::from_secs(2);
+/// After a process has exited, its children may go on writing for this long, with pauses of up to that.
+const LAST_WORDS: Duration = Duration::from_secs(10);
+const LAST_SILENCE: Duration = Duration::from_secs(3);
 const PIPE_BYTES: usize = 64 << 10;
 
 /// One of the process's output streams, and the log that it goes to.
 pub(super) struct Pipe {
     fd: AsyncFd<OwnedFd>,
     log: LogWriter,
-    unannounced: Option<Output>,
+    output: Output,
+    is_unannounced: bool,
+    /// Whether the last write has failed.
+    is_cut: bool,
+}
+
+/// Its sender is dropped when the task has ended.
+pub(super) enum Life {
+    Running,
+    Exited,
 }
 
 impl Pipe {
     pub(super) fn new(fd: OwnedFd, output: Output, spawn: &Spawn) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&fd, true)?;
         let head_start = if spawn.announce_output { READERS_HEAD_START } else { Duration::ZERO };
+        let keep_bytes =
+            if spawn.keeps_stdout && output == Output::Stdout { u64::MAX } else { spawn.log_bytes };
         Ok(Pipe {
             fd: watch_readable(fd)?,
-            log: LogWriter::new(spawn.logs.clone(), output, spawn.log_bytes, head_start),
-            unannounced: spawn.announce_output.then_some(output),
+            log: LogWriter::new(spawn.logs.clone(), output, keep_bytes, head_start),
+            output,
+            is_unannounced: spawn.announce_output,
+            is_cut: false,
         })
     }
 
-    pub(super) async fn pump(mut self, mut has_ended: watch::Receiver<()>, report: &impl Fn(Progress)) {
-        let copy_until_closed = async {
-            loop {
-                self.log.make_room().await;
-                match self.fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await {
-                    Ok(bytes) if !bytes.is_empty() => self.write(&bytes, report),
-                    _ => return,
-                }
+    /// Copies until the stream is closed or the task has ended. `flow` hears of each piece, and is dropped at the end.
+    pub(super) async fn pump(
+        mut self,
+        mut life: watch::Receiver<Life>,
+        flow: watch::Sender<()>,
+        report: &impl Fn(Progress),
+    ) {
+        loop {
+            tokio::select! {
+                biased;
+                changed = life.changed() => match changed {
+                    // What is on its way must not be lost to the wait for a slow reader.
+                    Ok(()) => self.log.allow_one_more_segment(),
+                    Err(_) => break self.take_the_rest(report),
+                },
+                bytes = self.next_bytes() => match bytes {
+                    Some(bytes) => {
+                        self.write(&bytes, report);
+                        flow.send_replace(());
+                    }
+                    None => break,
+                },
             }
-        };
-        tokio::select! {
-            biased;
-            _ = has_ended.changed() => {}
-            () = copy_until_closed => return,
         }
-        // Take what is there, and no more: a child that left the group could hold the pipe open for ever.
+        if self.log.length() > 0 {
+            report(self.count());
+        }
+    }
+
+    /// Nothing once the stream is closed. It is cancel-safe.
+    async fn next_bytes(&mut self) -> Option<Vec<u8>> {
+        self.log.make_room().await;
+        let bytes = self.fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await;
+        bytes.ok().filter(|bytes| !bytes.is_empty())
+    }
+
+    /// Takes what is there, and no more: a child that left the group could hold the pipe open for ever.
+    fn take_the_rest(&mut self, report: &impl Fn(Progress)) {
         if let Ok(waiting @ 1..) = rustix::io::ioctl_fionread(&self.fd)
             && let Ok(bytes) = read(self.fd.get_ref(), waiting as usize)
         {
@@ -59,11 +98,26 @@ impl Pipe {
     }
 
     fn write(&mut self, bytes: &[u8], report: &impl Fn(Progress)) {
-        self.log.write(bytes);
-        if let Some(output) = self.unannounced.take() {
-            report(Progress::Wrote(output));
+        self.is_cut = self.log.write(bytes).is_err();
+        if self.is_cut {
+            report(self.count());
+        }
+        if std::mem::take(&mut self.is_unannounced) {
+            report(Progress::Wrote(self.output));
         }
     }
+
+    fn count(&self) -> Progress {
+        Progress::Counted { output: self.output, bytes: self.log.length(), is_cut: self.is_cut }
+    }
+}
+
+/// Waits, within bounds, until the streams that have `flow`'s senders are closed.
+///
+/// A process that has exited may have left its last lines with a child, as after `exec > >(tee log)`.
+pub(super) async fn until_closed(mut flow: watch::Receiver<()>) {
+    let while_it_flows = async { while let Ok(Ok(())) = timeout(LAST_SILENCE, flow.changed()).await {} };
+    let _ = timeout(LAST_WORDS, while_it_flows).await;
 }
 
 #[expect(unsafe_code, reason = "Tokio cannot know that the descriptor is owned")]

@@ -125,6 +125,7 @@ impl Keeper {
             Order::SetGrace(task, grace) => {
                 state.tasks.get(&task).iter().for_each(|kept| _ = kept.kill.grace.send_replace(Some(grace)));
             }
+            Order::Ping => state.agent.iter().for_each(|agent| agent.send(&())),
             Order::Forget(task) => {
                 if state.tasks.get(&task).is_some_and(Kept::has_ended) {
                     state.tasks.remove(&task);
@@ -152,6 +153,11 @@ impl Keeper {
             Progress::StillUnhealthy(_) => return,
             Progress::Health(_) | Progress::Found(_) => {
                 kept.retain(|earlier| discriminant(earlier) != discriminant(&progress));
+            }
+            Progress::Counted { output, .. } => {
+                kept.retain(
+                    |earlier| !matches!(earlier, Progress::Counted { output: its, .. } if *its == output),
+                );
             }
             _ => {}
         }

@@ -26,6 +26,8 @@ pub(super) struct Started {
 }
 
 pub(super) fn start(spawn: &Spawn, spares: &Spares, newborn: &Newborn) -> Result<Started> {
+    let claim = spawn.claim();
+    fs::DirBuilder::new().mode(files::PRIVATE).create(claim).map_err(files::about("cannot create", claim))?;
     let confine = || {
         spares.provide(&spawn.cgroup, &spawn.limits)?;
         io::Result::Ok((spawn.cgroup.doors(spawn.container.is_some())?, spawn.cgroup.memory_alarm()?))
@@ -66,8 +68,7 @@ pub(super) fn start_beside(
 fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Child, [OwnedFd; 2])> {
     let account = Account::of(&spawn.user)?;
     if !spawn.is_prepared {
-        let made = fs::DirBuilder::new().mode(files::PRIVATE).create(&spawn.sandbox);
-        made.and_then(|()| account.give(&spawn.sandbox)).context("cannot prepare the sandbox")?;
+        account.give(&spawn.sandbox).context("cannot prepare the sandbox")?;
     }
     let (mut path, name) = (find_program(spawn)?, OsStr::new(account.name.as_str()));
     if let Some(dir) = &spawn.dir {

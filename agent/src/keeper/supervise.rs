@@ -17,7 +17,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::pipe::{Pipe, watch_readable};
+use super::pipe::{self, Life, Pipe, watch_readable};
 use super::probe::Prober;
 use super::process::{Child, reason_for, watchfully};
 use super::spares::{SHELF_LIFE, Spares};
@@ -80,14 +80,14 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
                 |error| {
                     let _ = kill_process_group(child.pid, Signal::KILL);
                     tokio::task::spawn_blocking(move || child.wait());
-                    anyhow::Error::new(error).context("cannot watch the process")
+                    // It has run, if only for a moment.
+                    Reason::Reported(Reason::text(format_args!("cannot watch the process: {error}")))
                 },
             )
         }
-        Err(error) => Err(error),
+        Err(error) => Err(Reason::CannotStart(Reason::text(format!("{error:#}")))),
     };
-    let (reason, killed) =
-        outcome.unwrap_or_else(|error| (Reason::CannotStart(Reason::text(format!("{error:#}"))), false));
+    let (reason, killed) = outcome.unwrap_or_else(|reason| (reason, false));
     note_end(&spawn.sandbox);
 
     // Nothing outlives the task, and its room is not offered again before that is so.
@@ -135,9 +135,9 @@ async fn watch(
     let stderr = Pipe::new(stderr, Output::Stderr, spawn)?;
     report(Progress::Started);
 
-    let (ended, has_ended) = watch::channel(());
+    let ((stage, of_stage), (flow, of_flow)) = (watch::channel(Life::Running), watch::channel(()));
     let life = async {
-        let _ended = ended;
+        let stage = stage;
         let Supervision { health_check, max_time, stop_delay, plain_check } = &spawn.supervision;
         let unhealthy =
             async { Some(health::watch(for_health.as_ref()?, health_check.as_ref()?, report).await) };
@@ -164,7 +164,15 @@ async fn watch(
                 report(Progress::Health(if is_unhealthy { reason.clone() } else { Reason::Stopping }));
                 true
             }
-            Cause::Exit | Cause::Memory(_) => false,
+            Cause::Exit => {
+                stage.send_replace(Life::Exited);
+                tokio::select! {
+                    biased;
+                    () = pipe::until_closed(of_flow) => false,
+                    () = kill.gently.notified() => false,
+                }
+            }
+            Cause::Memory(_) => false,
         };
         let status = end_group(child, &exit, is_gentle.then_some((kill, spawn.grace))).await?;
         let reason = match cause {
@@ -179,7 +187,12 @@ async fn watch(
         let reason = reason.or_else(|| failure_to_start().map(Reason::text).map(Reason::CannotStart));
         Ok((reason.unwrap_or_else(|| reason_for(status)), killed))
     };
-    tokio::join!(life, stdout.pump(has_ended.clone(), report), stderr.pump(has_ended, report)).0
+    tokio::join!(
+        life,
+        stdout.pump(of_stage.clone(), flow.clone(), report),
+        stderr.pump(of_stage, flow, report)
+    )
+    .0
 }
 
 /// Lets a task that was killed go on until its clients have heard. Says whether it still gets its grace period.

@@ -19,7 +19,7 @@ use crate::agent::Shared;
 use crate::container::{self, Container};
 use crate::core::Launch;
 use crate::driver::Input;
-use crate::{images, web};
+use crate::{checkup, images, web};
 use site::Site;
 
 /// Those that are under way. Dropping one ends it, and removes what it has made.
@@ -31,6 +31,9 @@ impl Preparations {
         let task = launch.task;
         self.0.entry(task).or_default().spawn(async move {
             let outcome = prepare(launch, &shared).await.map_err(|error| format!("{error:#}"));
+            if outcome.is_err() {
+                checkup::examine(&shared).await;
+            }
             shared.inbox.send(Input::Prepared(task, outcome)).await;
         });
     }

@@ -26,10 +26,8 @@ pub(super) async fn fetch_all(
     let reserve = move || wanted.into_iter().map(|blob| owner.cache.reserve(&user, blob, u64::MAX)).collect();
     let cached: Vec<_> = blocking::<io::Result<_>>(reserve).await?;
     for (entry, blob) in cached.iter().zip(blobs) {
-        let mut filled = entry.filled.lock().await;
-        if !*filled || !entry.path().exists() {
+        if let Some(_vacancy) = entry.vacancy().await {
             fetch(task, blob, entry, shared).await?;
-            *filled = true;
         }
     }
     Ok(cached)

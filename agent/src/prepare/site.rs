@@ -38,10 +38,6 @@ pub(super) struct Site {
     shared: Arc<Shared>,
 }
 
-fn permissions(executable: bool) -> Permissions {
-    Permissions::from_mode(if executable { 0o755 } else { 0o644 })
-}
-
 impl Site {
     pub(super) fn new(launch: Launch, account: Account, shared: Arc<Shared>) -> Self {
         Site { sandbox: shared.layout.sandbox(launch.task), launch, account, is_kept: false.into(), shared }
@@ -55,7 +51,7 @@ impl Site {
             files::make_dir(path.parent().unwrap_or(&self.sandbox), 0o755)?;
             // A copy and not a link, since a task may change its files.
             fs::copy(source.path(), &path)?;
-            fs::set_permissions(&path, permissions(file.executable))?;
+            fs::set_permissions(&path, Permissions::from_mode(file.mode()))?;
         }
         if let Some(token) = self.launch.token.clone() {
             let access = self.shared.access.clone().with_noted_masters().with_token(token);
@@ -78,7 +74,7 @@ impl Site {
         }
         let file =
             File::create_new(path.join(remote.name.as_str())).context("cannot create it in the sandbox")?;
-        file.set_permissions(permissions(remote.executable))?;
+        file.set_permissions(Permissions::from_mode(if remote.executable { 0o755 } else { 0o644 }))?;
         Ok(file)
     }
 

@@ -76,6 +76,11 @@ impl Console {
         }
     }
 
+    /// Even if it is to be quiet.
+    pub(super) fn warn(&self, message: std::fmt::Arguments<'_>) {
+        say(&self.bar, message);
+    }
+
     /// Tells of the first failure of each kind.
     pub(super) fn note_failure(&mut self, failure: &Failure, sequel: &'static str) {
         let has_room = self.failures_shown.len() < MOST_FAILURES_SHOWN;

@@ -1,5 +1,6 @@
 //! `run`: the built-in framework for batch jobs. It reaches the cluster only through the SDK's public API.
 
+mod aversions;
 mod console;
 mod container;
 mod gang;
@@ -44,9 +45,11 @@ pub(crate) async fn run(
     let mut first_signal = pin!(stop_signal()?);
     let cluster = if options.local { Some(LocalCluster::start().await?) } else { None };
     let access = cluster.as_ref().map_or_else(access, |cluster| Ok(cluster.access().clone()))?;
-    let (scheduler, events) = tokio::select! {
-        connected = Scheduler::connect(&access, options.framework()) => connected?,
-        signal = &mut first_signal => return Ok(interrupted(signal)),
+    let mut signal = 0;
+    let stop = async { signal = first_signal.as_mut().await };
+    let Some((scheduler, events)) = Scheduler::connect_unless(&access, options.framework(), stop).await?
+    else {
+        return Ok(interrupted(signal));
     };
 
     let patience = options.grace + STRAGGLE;
@@ -67,7 +70,7 @@ pub(crate) async fn run(
         _ = second_signal => {}
     }
     // A master that is there answers at once.
-    let _ = timeout(STRAGGLE, finish(scheduler)).await;
+    let _ = timeout(STRAGGLE, scheduler.cancel()).await.map(warn_of);
     Ok(interrupted(signal))
 }
 
@@ -99,10 +102,16 @@ async fn conclude(
 ) -> ExitCode {
     let runtime = Handle::current();
     let ending = blocking(move || runtime.block_on(job)).await;
-    if ending.as_ref().is_err_and(detach::is_superseded) && Driver::is_this_process() {
-        return ExitCode::FAILURE;
-    }
-    finish(scheduler).await;
+    warn_of(match &ending {
+        Err(error) if detach::is_superseded(error) && Driver::is_this_process() => return ExitCode::FAILURE,
+        // The fault may be its machine's, such as the end of the keeper that reads its output. Then the next run takes
+        // over the tasks, and otherwise its exit ends the framework.
+        Err(_) if Driver::is_this_process() => Ok(()),
+        Err(_) => scheduler.fail(1).await,
+        Ok(Ending::Succeeded) => scheduler.finish().await,
+        Ok(Ending::Interrupted) => scheduler.cancel().await,
+        Ok(Ending::Failed { status, .. }) => scheduler.fail(*status).await,
+    });
     blocking(|| match ending {
         Ok(Ending::Succeeded) => ExitCode::SUCCESS,
         Ok(Ending::Interrupted) => ExitCode::FAILURE,
@@ -112,8 +121,8 @@ async fn conclude(
     .await
 }
 
-async fn finish(scheduler: Scheduler) {
-    if let Err(error) = scheduler.finish().await {
+fn warn_of(ending: Result<(), tender_sdk::Error>) {
+    if let Err(error) = ending {
         tracing::warn!("{error}");
     }
 }

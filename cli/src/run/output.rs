@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
-use tender_protocol::io::blocking;
+use tender_protocol::io::{blocking, lock};
 use tender_protocol::limits;
 use tender_sdk::{AgentId, Download, InheritedTask, Output, Reason, Scheduler, Status, TaskId, TaskState};
 use tokio::sync::{Mutex, Semaphore, watch};
@@ -39,6 +39,16 @@ pub(super) struct Bookmarks {
     /// Until each is printed and its task has ended.
     streams: BTreeMap<(TaskId, Output), Bookmark>,
     incomplete: usize,
+    /// What those are known to lack.
+    missing_bytes: u64,
+    /// To standard output, by this run of the driver and those before.
+    printed_bytes: Arc<AtomicU64>,
+}
+
+impl Bookmarks {
+    pub(super) fn printed(&self) -> u64 {
+        self.printed_bytes.load(Ordering::Relaxed)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,14 +67,17 @@ struct Printer {
     ended_reads: Semaphore,
     /// Held for each write, so that a full pipe blocks one thread and not many.
     turn: Mutex<()>,
+    /// Held to move a stream's offset and the count of printed bytes together, and to read them together.
+    counting: std::sync::Mutex<()>,
 }
 
 impl Outputs {
     pub(super) fn new(scheduler: Scheduler, tasks: u64, bar: ProgressBar) -> Self {
         let (live_reads, ended_reads) =
             (Semaphore::new(limits::FOLLOWED_STREAMS), Semaphore::new(ENDED_READS));
+        let (turn, counting) = Default::default();
         let printer =
-            Arc::new(Printer { whole_lines: tasks > 1, bar, live_reads, ended_reads, turn: Mutex::new(()) });
+            Arc::new(Printer { whole_lines: tasks > 1, bar, live_reads, ended_reads, turn, counting });
         Outputs {
             scheduler,
             printer,
@@ -92,8 +105,9 @@ impl Outputs {
         }
     }
 
-    pub(super) fn bookmarks(&self) -> &Bookmarks {
-        &self.bookmarks
+    pub(super) fn with_bookmarks<T>(&self, look: impl FnOnce(&Bookmarks) -> T) -> T {
+        let _counting = lock(&self.printer.counting);
+        look(&self.bookmarks)
     }
 
     /// It changes whenever the bookmarks do.
@@ -132,8 +146,8 @@ impl Outputs {
             false => self.live.entry(task).or_insert_with(|| watch::Sender::new(*state)).subscribe(),
         };
         let download = self.scheduler.output_from(task, *agent, output, offset.load(Ordering::Relaxed));
-        let printed =
-            self.printer.clone().print(Stream { task, output, download, offset: offset.clone(), state });
+        let (offset, total) = (offset.clone(), self.bookmarks.printed_bytes.clone());
+        let printed = self.printer.clone().print(Stream { task, output, download, offset, total, state });
         self.printing.spawn(async move { (task, output, printed.await) });
     }
 
@@ -160,26 +174,28 @@ impl Outputs {
         self.live.len() > limits::FOLLOWED_STREAMS / 2 && self.backlog() > limits::FOLLOWED_STREAMS
     }
 
-    /// How many streams of tasks that succeeded could not be read in full.
-    pub(super) fn incomplete(&self) -> usize {
-        self.bookmarks.incomplete
+    /// How many streams of tasks that succeeded could not be read in full, and how many bytes they are known to lack.
+    pub(super) fn incomplete(&self) -> (usize, u64) {
+        (self.bookmarks.incomplete, self.bookmarks.missing_bytes)
     }
 
     /// Waits until a stream has been printed; nothing if there is none. It is cancel-safe.
     pub(super) async fn next_printed(&mut self) -> Option<io::Result<()>> {
         let joined = self.printing.join_next().await?.map_err(io::Error::other);
         Some(joined.and_then(|(task, output, printed)| {
-            self.bookmarks.incomplete += usize::from(printed? == Printed::WithLoss);
+            if let Printed::WithLoss(bytes) = printed? {
+                self.bookmarks.incomplete += 1;
+                self.bookmarks.missing_bytes += bytes;
+            }
             self.mark(task, output, |bookmark| bookmark.is_printed = true);
             Ok(())
         }))
     }
 }
 
-#[derive(PartialEq)]
 enum Printed {
     WellEnough,
-    WithLoss,
+    WithLoss(u64),
 }
 
 struct Stream {
@@ -188,6 +204,8 @@ struct Stream {
     download: Download,
     /// Of the first byte that has not been printed.
     offset: Arc<AtomicU64>,
+    /// Of all that the job has printed to standard output.
+    total: Arc<AtomicU64>,
     state: watch::Receiver<TaskState>,
 }
 
@@ -213,16 +231,16 @@ impl Printer {
                 Err(error) => break Err(error),
             }
             let rest = pending.split_off(self.printable(&pending));
-            self.write(stream.output, std::mem::replace(&mut pending, rest)).await?;
-            stream.offset.store(stream.download.offset() - pending.len() as u64, Ordering::Relaxed);
+            let end = stream.download.offset() - rest.len() as u64;
+            self.write(&stream, std::mem::replace(&mut pending, rest), end).await?;
         };
-        self.write(stream.output, pending).await?;
+        self.write(&stream, pending, stream.download.offset()).await?;
 
         let Stream { task, output, .. } = stream;
         let loss = match (outcome, stream.download.skipped()) {
             (Ok(()), 0) => return Ok(Printed::WellEnough),
             (Ok(()), bytes) => format!(
-                "{} of the {output} of {task} were rotated away before they could be read",
+                "{} of the {output} of {task} are missing: they were rotated away, or could not be stored",
                 ByteSize(bytes)
             ),
             (Err(error), _) => format!("cannot read all the {output} of {task}: {error}"),
@@ -231,7 +249,7 @@ impl Printer {
         blocking(move || say(&bar, format_args!("{loss}"))).await;
         // A task that failed is reported or tried again anyway.
         Ok(if stream.end().await == Some(TaskState::Finished) {
-            Printed::WithLoss
+            Printed::WithLoss(stream.download.skipped())
         } else {
             Printed::WellEnough
         })
@@ -253,11 +271,21 @@ impl Printer {
         }
     }
 
-    async fn write(&self, output: Output, mut bytes: Vec<u8>) -> io::Result<()> {
+    /// `end` is the offset in the stream at which the bytes end.
+    async fn write(&self, stream: &Stream, bytes: Vec<u8>, end: u64) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (bar, _turn) = (self.bar.clone(), self.turn.lock().await);
+        let (_turn, length) = (self.turn.lock().await, bytes.len() as u64);
+        self.put(stream.output, bytes).await?;
+        let _counting = lock(&self.counting);
+        stream.offset.store(end, Ordering::Relaxed);
+        stream.total.fetch_add(if stream.output == Output::Stdout { length } else { 0 }, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn put(&self, output: Output, mut bytes: Vec<u8>) -> io::Result<()> {
+        let bar = self.bar.clone();
         blocking(move || {
             let (mut to, is_terminal): (Box<dyn Write>, _) = match output {
                 Output::Stdout => (Box::new(io::stdout()), io::stdout().is_terminal()),

@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use bytesize::ByteSize;
 use tender_sdk::{
-    AgentId, Command, DemandId, Event, Events, Gang, GangOffer, Inheritance, Member, Offer, Reason,
-    Scheduler, Status, Task, TaskState, Waiting,
+    AgentId, Command, Constraint, DemandId, Event, Events, GangOffer, Inheritance, Member, Name, Offer,
+    Reason, Resources, Scheduler, Status, Task, TaskId, TaskState, VolumeId, Waiting,
 };
 use tokio::sync::oneshot;
 use tokio::time::MissedTickBehavior;
 
 use super::Options;
+use super::aversions::{Aversions, DECLINE};
 use super::console::Console;
 use super::job::{Attempt, Failure, Job, Verdict};
 use super::output::Outputs;
@@ -32,9 +34,13 @@ struct Run {
     scheduler: Scheduler,
     command: Command,
     demand: DemandId,
-    /// To declare again.
-    gang: Gang,
+    shape: Resources,
     is_gang_due: bool,
+    /// The names of the gang's agents, in its last try.
+    members: HashMap<TaskId, Name>,
+    /// The agent that its next try is to do without, if the others have room.
+    shunned: Option<Name>,
+    aversions: Aversions,
     job: Job,
     console: Console,
     outputs: Outputs,
@@ -74,6 +80,12 @@ pub(super) async fn run(
     }
     let console = Console::new(options.count, options.quiet);
     let (job, bookmarks) = succession::restore(&options, &inheritance)?;
+    scheduler.resume_output(bookmarks.printed()).await?;
+    if inheritance.may_lack_tasks {
+        console.warn(format_args!(
+            "an agent was lost; tasks that the driver's last run had just started there may run twice"
+        ));
+    }
     let mut outputs = Outputs::new(scheduler.clone(), options.count, console.bar());
     outputs.resume(bookmarks, if options.quiet { &[] } else { &inheritance.tasks });
     let run = Run {
@@ -81,7 +93,10 @@ pub(super) async fn run(
         // A gang that is running wants nothing, and must not be taken for an open framework.
         demand: scheduler
             .declare(options.demand(if job.gang.is_some() { 0 } else { job.pending() }, &shape))?,
-        gang: options.gang_of(options.demand(options.count, &shape)),
+        shape,
+        members: HashMap::new(),
+        shunned: None,
+        aversions: Aversions::default(),
         is_gang_due: job.gang.is_some() && job.running() == 0 && !job.is_done(),
         job,
         outputs,
@@ -118,7 +133,7 @@ impl Run {
                 // So that a successor finds at most one try of the gang beyond its checkpoint.
                 self.save(&mut events)?;
                 events.checkpointed().await?;
-                self.demand = scheduler.declare_gang(self.gang.clone())?[0];
+                self.declare_gang()?;
             }
             tokio::select! {
                 event = events.next() => {
@@ -135,7 +150,7 @@ impl Run {
                 }
                 Some(printed) = self.outputs.next_printed() => printed.context("cannot print the tasks' output")?,
                 waiting = &mut why => {
-                    self.note_wait(waiting?)?;
+                    self.note_wait(waiting?).await?;
                     why.set(ask_why(WHY_INTERVAL));
                 }
                 _ = &mut interrupt, if !self.job.is_stopping() => self.stop(),
@@ -152,7 +167,7 @@ impl Run {
             Event::GangOffer(offer) => self.launch_gang(offer),
             Event::GangFailed(_, failure) => bail!(failure),
             Event::GangDissolved(_) => {
-                self.dissolve_gang();
+                self.dissolve_gang()?;
                 self.save(events)?;
                 events.checkpointed().await?;
             }
@@ -169,7 +184,7 @@ impl Run {
 
     fn save(&self, events: &mut Events) -> Result<()> {
         if self.options.is_driver {
-            succession::save(&self.job, self.outputs.bookmarks(), events)
+            self.outputs.with_bookmarks(|bookmarks| succession::save(&self.job, bookmarks, events))
         } else {
             Ok(())
         }
@@ -181,10 +196,27 @@ impl Run {
     }
 
     fn launch(&mut self, offer: Offer) {
-        let tasks = offer.tasks().min(self.room());
-        let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt()).take(tasks).collect();
+        let (agent, now) = (offer.agent(), Instant::now());
+        let tasks = if self.aversions.admit_any(agent, now) { offer.tasks().min(self.room()) } else { 0 };
+        let next = || self.job.next_attempt(|index| self.aversions.admit(index, agent, now));
+        let attempts: Vec<_> = std::iter::from_fn(next).take(tasks).collect();
+        let offer = if attempts.len() < offer.tasks() { offer.filter_for(DECLINE) } else { offer };
         let ids = offer.accept(attempts.iter().map(|&attempt| task(&self.command, attempt)));
-        ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.job.launched(id, attempt));
+        ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.launched(id, attempt, agent));
+    }
+
+    fn launched(&mut self, task: TaskId, attempt: Attempt, agent: AgentId) {
+        self.job.launched(task, attempt);
+        self.aversions.launched(task, attempt.index, agent);
+    }
+
+    fn declare_gang(&mut self) -> Result<()> {
+        let mut members = self.options.demand(self.options.count, &self.shape);
+        if let Some(agent) = self.shunned.clone() {
+            members = members.constraint(Constraint::IsNot("name".parse()?, vec![agent]));
+        }
+        self.demand = self.scheduler.declare_gang(self.options.gang_of(members))?[0];
+        Ok(())
     }
 
     fn launch_gang(&mut self, offer: GangOffer) {
@@ -195,16 +227,23 @@ impl Run {
         if let Some(ports) = ports {
             command = command.env("TENDER_GANG_PORTS", ports.join(","));
         }
-        let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt()).collect();
+        let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt(|_| true)).collect();
+        let names: Vec<_> = offer.members().iter().map(|member| member.agent_name().parse().ok()).collect();
         let ids = offer.accept(|index, _| task(&command, attempts[index]));
+        self.members = ids.iter().zip(names).filter_map(|(&id, name)| Some((id, name?))).collect();
+        self.shunned = None;
         ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.job.launched(id, attempt));
     }
 
-    fn dissolve_gang(&mut self) {
+    fn dissolve_gang(&mut self) -> Result<()> {
         self.job.gang = None;
+        if self.shunned.take().is_some() {
+            self.scheduler.redeclare(self.demand, self.options.demand(self.job.pending(), &self.shape))?;
+        }
         self.console.note(format_args!(
             "there was no room for the whole gang in time; its tasks now run as they fit"
         ));
+        Ok(())
     }
 
     fn update(&mut self, status: Status) -> Option<Failure> {
@@ -213,17 +252,26 @@ impl Run {
         let is_drained = status.state == TaskState::Killed
             && self.drains.get(&status.agent).is_some_and(|&deadline| deadline <= status.at);
         self.job.gang.iter_mut().for_each(|gang| gang.is_warned |= is_drained);
-        match self.job.update(status.task, status.state, status.reason) {
+        let is_excused = self.aversions.excuse(status.task, status.state, status.reason.as_ref());
+        let state = if is_excused { TaskState::NeverStarted } else { status.state };
+        let verdict = self.job.update(status.task, state, status.reason);
+        if state.is_terminal() {
+            self.aversions
+                .ended(status.task, state == TaskState::Failed && matches!(verdict, Verdict::Again(_)));
+        }
+        match verdict {
             Verdict::Nothing => {}
             Verdict::Again(failure) => {
                 let sequel = if self.job.gang.is_some() {
                     self.is_gang_due = true;
+                    self.shunned =
+                        self.members.remove(&failure.task).filter(|_| failure.state == TaskState::Failed);
                     "; trying the whole gang again"
                 } else {
                     self.scheduler.want_more(self.demand, 1);
                     "; trying again"
                 };
-                if failure.state != TaskState::NeverStarted {
+                if failure.state != TaskState::NeverStarted || (is_excused && self.job.has_started_any()) {
                     self.console.note_failure(&failure, sequel);
                 }
             }
@@ -235,7 +283,15 @@ impl Run {
         None
     }
 
-    fn note_wait(&mut self, waiting: Option<Waiting>) -> Result<()> {
+    /// Fails if there is no point in waiting.
+    async fn note_wait(&mut self, waiting: Option<Waiting>) -> Result<()> {
+        if let Some(Waiting::VolumeMissing(volume)) = waiting {
+            self.check_volume(volume).await?;
+        }
+        if waiting.is_some() && !self.is_gang_due && self.shunned.take().is_some() {
+            self.scheduler.withdraw(self.demand);
+            return if self.job.is_stopping() { Ok(()) } else { self.declare_gang() };
+        }
         if let Some(waiting) =
             waiting.as_ref().filter(|waiting| self.options.local && waiting.needs_another_agent())
         {
@@ -248,6 +304,16 @@ impl Run {
             self.console.note_crowd();
         }
         Ok(())
+    }
+
+    /// Its agent may only be away. Another volume of the same name would not have its data.
+    async fn check_volume(&self, id: VolumeId) -> Result<()> {
+        for (name, _) in &self.options.volumes {
+            if self.scheduler.volume(name.as_str()).await?.is_some_and(|volume| volume.id == id) {
+                return Ok(());
+            }
+        }
+        bail!("its volume {id} has been destroyed, or is no longer its pool's")
     }
 
     fn stop(&mut self) {
@@ -272,10 +338,13 @@ impl Run {
         }
         let Some(first) = self.job.first_failure() else {
             return match self.outputs.incomplete() {
-                0 => Ending::Succeeded,
-                streams => {
-                    let summary =
-                        format!("every task succeeded, but {streams} of their output streams are incomplete");
+                (0, _) => Ending::Succeeded,
+                (streams, bytes) => {
+                    let missing =
+                        if bytes > 0 { format!(", with {} missing", ByteSize(bytes)) } else { String::new() };
+                    let summary = format!(
+                        "every task succeeded, but {streams} of their output streams are incomplete{missing}"
+                    );
                     Ending::Failed { summary, status: 1 }
                 }
             };

@@ -10,7 +10,7 @@ use super::Options;
 use super::job::{Attempt, Job};
 use super::output::Bookmarks;
 
-/// A successor may print again what the tasks wrote in this much time.
+/// A successor prints again what the tasks wrote in this much time, which for standard output `tender logs` leaves out.
 pub(super) const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 /// So many live tasks, with their output streams, fit in a checkpoint.
 pub(super) const MOST_RUNNING: usize = 16_000;

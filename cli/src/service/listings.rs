@@ -13,7 +13,7 @@ use tender_protocol::messages::views::{FrameworkDetail, FrameworkView, Page};
 
 use super::report::{self, Report};
 use super::say;
-use crate::client::{Client, ask, is_passing};
+use crate::client::{Client, ask, is_passing, lookup};
 use crate::print::{self, age, or_blank};
 use crate::wait::{ending, verdict};
 
@@ -51,8 +51,11 @@ pub(crate) async fn services(client: &Client, as_json: bool) -> Result<()> {
 }
 
 pub(crate) async fn addresses(client: &Client, name: Name, as_json: bool) -> Result<()> {
-    let (framework, start, mut backoff) =
-        (ask!(client, Request::FindService(name) => Framework)?, Instant::now(), Backoff::default());
+    let (framework, start, mut backoff) = (
+        ask!(client, Request::FindService(name, lookup(true)) => Framework)?,
+        Instant::now(),
+        Backoff::default(),
+    );
     let copies = loop {
         match Page::all(async |after| ask!(client, Request::Addresses { framework, after } => Addresses))
             .await

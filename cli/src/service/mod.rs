@@ -90,9 +90,10 @@ pub(crate) async fn drive(access: Access) -> Result<()> {
 /// Runs the scheduler in this process, until a signal ends the service or another process takes it over.
 async fn attend(service: Service, files: Vec<PathBuf>, access: &Access) -> Result<ExitCode> {
     let mut signal = pin!(stop_signal()?);
-    let connection = tokio::select! {
-        connection = Scheduler::resume(access, service.framework()) => connection?,
-        signal = &mut signal => return Ok((128 + signal).into()),
+    let mut early_signal = 0;
+    let stop = async { early_signal = signal.as_mut().await };
+    let Some(connection) = Scheduler::resume_unless(access, service.framework(), stop).await? else {
+        return Ok((128 + early_signal).into());
     };
     let (scheduler, runtime) = (connection.0.clone(), Handle::current());
     // It prints, which can block on a full pipe. The connection and the signals stay on this thread.
@@ -116,7 +117,7 @@ async fn attend(service: Service, files: Vec<PathBuf>, access: &Access) -> Resul
     };
     drop(stop);
     let _ = timeout(LAST_WORDS, serve).await;
-    scheduler.finish().await?;
+    scheduler.cancel().await?;
     Ok((128 + signal).into())
 }
 

@@ -165,7 +165,8 @@ mod tests {
         let mut versions = apply(&proven, "bad", None);
         versions.reject("why");
         let encoded = String::from_utf8(versions.encode()).unwrap();
-        assert_eq!(encoded + "\n", include_str!("../../golden/service-1.json"));
+        assert_eq!(encoded + "\n", include_str!("../../golden/service-2.json"));
+        assert_eq!(Versions::decode(include_bytes!("../../golden/service-1.json")).unwrap(), versions);
         let newer = Versions::decode(br#"{"format": 2}"#).unwrap_err();
         assert!(newer.to_string().contains("newer release"));
     }
@@ -173,7 +174,7 @@ mod tests {
     /// JSON spells out the names that the wire only numbers, so renaming one would break stored checkpoints.
     #[test]
     fn every_name_that_a_checkpoint_can_hold_is_still_read() {
-        let stored: Value = serde_json::from_str(include_str!("../../golden/service-1.json")).unwrap();
+        let stored: Value = serde_json::from_str(include_str!("../../golden/service-2.json")).unwrap();
         let try_each = |place: &str, values: Value| {
             for value in values.as_array().unwrap() {
                 let mut changed = stored.clone();

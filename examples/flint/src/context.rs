@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::broadcast::{self, Broadcast};
 use crate::driver::{Command, Driver};
-use crate::plan::{Code, Open, Role, Step};
+use crate::plan::{Code, Edition, Open, Role, Step};
 use crate::storage::{Blocks, Writer};
 use crate::wire::Failure;
 use crate::{Data, Dataset, Error, Options, Text, detach, executor};
@@ -110,7 +110,7 @@ impl Flint {
         let written = written.and_then(|()| Ok(writer.finish()?));
         let step = self.add(role, blocks, broadcasts, written.as_ref().map(|_| None).map_err(Clone::clone));
         if let Ok(written) = written {
-            holdings.shelf.put(step.id.part(0), written.into());
+            holdings.shelf.put(step.id.part(0), Edition::default(), written.into());
         }
         step
     }

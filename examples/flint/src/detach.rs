@@ -31,6 +31,7 @@ pub(crate) fn submit(options: &Options) -> Result<()> {
             })?)
             .resources(Resources::default().with(Kind::Cpus, DRIVER_CPUS).with(Kind::Mem, options.driver_mem))
             .retries(RETRIES)
+            .keep_all_output()
             .outstay_drains();
     let (mut list, mut count) = (List::new(), 0);
     for pattern in &options.inputs {

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_sdk::TaskId;
 
-use crate::plan::{Destination, Part, StepId};
+use crate::plan::{Destination, Edition, Part, StepId};
 
 /// Data up to this size travels inside an order or an outcome, which saves a round trip.
 pub(crate) const INLINE_BYTES: usize = 16 << 10;
@@ -31,13 +31,14 @@ pub(crate) struct Setup {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Order {
     pub(crate) part: Part,
+    pub(crate) edition: Edition,
     pub(crate) destination: Destination,
     /// The earlier stages that it reads.
     pub(crate) inputs: Vec<(StepId, Layout)>,
     /// The chunks of those blocks that were small enough to come along.
     pub(crate) enclosed: Vec<(Part, Vec<Bytes>)>,
     /// The partitions to read from a cache or to put there, and who has each.
-    pub(crate) cached: Vec<(Part, Option<Address>)>,
+    pub(crate) cached: Vec<(Part, Edition, Option<Address>)>,
     /// Who has the files that it reads.
     pub(crate) files: Place,
     /// Tasks have been failing. So the ends of earlier tasks must leave the executor before it starts, or its
@@ -66,6 +67,8 @@ pub(crate) type Outcome = Result<Success, Failure>;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Success {
     pub(crate) took: Duration,
+    /// The hash of its output.
+    pub(crate) fingerprint: u64,
     /// What the executor now has in its cache.
     pub(crate) cached: Vec<Part>,
     /// The chunks of an output for the driver, unless it was delivered directly.
@@ -98,7 +101,7 @@ impl From<io::Error> for Failure {
 /// Each is answered with chunks, as `transfer` describes, unless it says otherwise.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// One block from the output of each of these partitions.
+    /// One block from the output of each of these partitions, after a chunk that says how many chunks each has.
     Blocks { stage: StepId, partitions: Vec<usize>, block: usize },
     /// Of an executor: all of a task's output, each chunk after one that holds the number of its block.
     Output(Part),
@@ -109,9 +112,9 @@ pub(crate) enum Request {
     /// Of the driver: a stage's program.
     Program(StepId),
     /// To the driver: a task's output follows. The answer has no chunks.
-    Deliver(Part),
+    Deliver(Part, Edition),
     /// From the driver: keep a copy of this output of another executor. The answer has no chunks.
-    Adopt(Part, Address),
+    Adopt(Part, Edition, Address),
     /// From the driver, unanswered: what these steps made is no longer needed.
     Release(Vec<StepId>),
     /// From the driver, unanswered: do not wait for this executor.

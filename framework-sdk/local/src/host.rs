@@ -4,8 +4,8 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use tender_agent::Agent;
+use anyhow::{Context, Result, anyhow};
+use tender_agent::{Agent, Janitor};
 use tender_master::autoscale::Call;
 use tender_master::{AccessFiles, Master};
 use tender_protocol::io::{self, Access, files};
@@ -23,7 +23,8 @@ pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch:
     }
     let dir = tempfile::TempDir::with_prefix("tender-").context("cannot make a temporary folder")?.keep();
     std::fs::set_permissions(&dir, Permissions::from_mode(files::PASSABLE))?;
-    let outcome = in_dir(&dir);
+    let janitor = Janitor::for_folder(&dir).context("cannot start /bin/sh");
+    let outcome = janitor.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|_| in_dir(&dir));
     // Whoever drops the cluster is not there to be given an error.
     if let Err(error) = files::remove_tree(&dir) {
         tracing::warn!("cannot remove {}: {error}", dir.display());

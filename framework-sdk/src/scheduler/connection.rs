@@ -44,10 +44,7 @@ enum State {
 }
 
 impl Connection {
-    pub(super) async fn open(
-        access: Access,
-        introduction: Subscription,
-    ) -> Result<(Self, FrameworkId), Error> {
+    pub(super) fn start(access: Access, introduction: Subscription) -> Self {
         let shared = Arc::new(Shared {
             driven: Mutex::new(Driven { core: Core::new(introduction), outbox: None }),
             state: watch::Sender::new(State::Connecting),
@@ -59,8 +56,7 @@ impl Connection {
         });
         let mut driver = JoinSet::new();
         driver.spawn(maintain(access, shared.clone()));
-        let (_, id) = shared.subscription().await?;
-        Ok((Connection { shared, _driver: driver }, id))
+        Connection { shared, _driver: driver }
     }
 }
 
@@ -107,6 +103,11 @@ impl Shared {
         }
     }
 
+    /// Whether a master may have heard of the framework.
+    pub(super) fn has_spoken(&self) -> bool {
+        lock(&self.driven).outbox.is_some()
+    }
+
     /// Waits for the framework's end, and says what caused it.
     pub(super) async fn ended(&self) -> Error {
         self.wait_for(|state| if let State::Ended(error) = state { Some(error.clone()) } else { None }).await
@@ -142,7 +143,7 @@ impl Shared {
         }
     }
 
-    async fn subscription(&self) -> Result<(Link, FrameworkId), Error> {
+    pub(super) async fn subscription(&self) -> Result<(Link, FrameworkId), Error> {
         let settled = |state: &State| match state {
             State::Connecting => None,
             State::Subscribed(link, id) => Some(Ok((link.clone(), *id))),

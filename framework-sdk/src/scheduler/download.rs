@@ -31,7 +31,9 @@ impl Download {
             match self.next_piece().await? {
                 Ok(Some((skipped, bytes))) => {
                     self.skipped = self.skipped.saturating_add(skipped);
-                    return Ok(Some(bytes));
+                    if !bytes.is_empty() {
+                        return Ok(Some(bytes));
+                    }
                 }
                 Ok(None) => self.is_complete = true,
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
@@ -44,13 +46,16 @@ impl Download {
         Ok(None)
     }
 
-    /// All the rest, in memory.
+    /// All the rest, in memory. It fails if any was [skipped](Download::skipped).
     pub async fn read_to_end(mut self) -> Result<Vec<u8>, Error> {
-        let mut content = Vec::new();
+        let (mut content, skipped_before) = (Vec::new(), self.skipped);
         while let Some(bytes) = self.next().await? {
             content.extend_from_slice(&bytes);
         }
-        Ok(content)
+        match self.skipped - skipped_before {
+            0 => Ok(content),
+            bytes => Err(Error::OutputMissing(bytes)),
+        }
     }
 
     /// Where in the stream or the file the next bytes are.
@@ -58,7 +63,7 @@ impl Download {
         self.pieces.as_ref().map_or(self.read.from, Pieces::offset)
     }
 
-    /// How many bytes of output the agent rotated away before they could be read.
+    /// How many bytes of output have been passed over, since the agent had rotated them away or could not store them.
     pub fn skipped(&self) -> u64 {
         self.skipped
     }

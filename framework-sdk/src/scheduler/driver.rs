@@ -76,7 +76,11 @@ impl Driver {
     ///
     /// A driver should not handle SIGTERM: that means that another run is taking its place.
     pub fn is_this_process() -> bool {
-        std::env::var(TASK_VARIABLE).is_ok_and(|id| id.parse().is_ok_and(TaskId::is_driver))
+        Self::this_run().is_some()
+    }
+
+    pub(super) fn this_run() -> Option<TaskId> {
+        std::env::var(TASK_VARIABLE).ok()?.parse().ok().filter(|&task| TaskId::is_driver(task))
     }
 
     /// Adds arguments.
@@ -85,7 +89,7 @@ impl Driver {
         self
     }
 
-    /// Sets an environment variable.
+    /// Sets an environment variable. The masters store variables and arguments encrypted, and files as they are.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.wire.process.env.push((name.into(), value.into()));
         self
@@ -130,6 +134,12 @@ impl Driver {
     /// Makes an exit with a failure count as a crash, so that the framework and its tasks outlive it.
     pub fn supervise(mut self) -> Self {
         self.wire.is_supervised = true;
+        self
+    }
+
+    /// For a scheduler that prints a result: its agent keeps all of its standard output, and not only the end.
+    pub fn keep_all_output(mut self) -> Self {
+        self.wire.process.keeps_stdout = true;
         self
     }
 
@@ -185,7 +195,7 @@ impl Part {
             Part::Below(folder, path) => files::survey(&path, Path::new(&folder))?.1,
             Part::Content(name, content) => {
                 let blob = Blob { digest: Digest::of(&content), size: content.len() as u64 };
-                vec![(Source::Memory(content), ShippedFile { path: name.parse()?, blob, executable: false })]
+                vec![(Source::Memory(content), ShippedFile::new(name.parse()?, blob, 0o644))]
             }
         })
     }

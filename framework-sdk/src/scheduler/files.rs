@@ -54,11 +54,21 @@ pub(super) type Shipped = Mutex<BTreeMap<Blob, Source>>;
 
 /// A file or a folder that [`Scheduler::ship`](crate::Scheduler::ship) has made available to tasks.
 ///
-/// It can go in a checkpoint, for a successor to use if the files are [kept](crate::Scheduler::keep).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// It can go in a checkpoint, for a successor to use if the files are [kept](crate::Scheduler::keep). A text format
+/// such as JSON keeps who may read each file. After any other, only their owner may. That does not make two unequal.
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct Files {
     name: String,
+    #[serde(with = "super::stored_files")]
     pub(super) contents: Vec<ShippedFile>,
+}
+
+impl PartialEq for Files {
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs] =
+            [self, other].map(|it| it.contents.iter().map(|it| (&it.path, it.blob, it.executable)));
+        self.name == other.name && ours.eq(theirs)
+    }
 }
 
 impl Files {
@@ -151,8 +161,11 @@ fn describe(source: &Path, path_in_sandbox: &Path) -> io::Result<ShippedFile> {
     Blob::check_size(metadata.len()).map_err(io::Error::other)?;
     let mut hasher = Hasher::default();
     io::copy(&mut io::BufReader::with_capacity(transfer::PIECE_BYTES, File::open(source)?), &mut hasher)?;
-    let executable = metadata.permissions().mode() & 0o111 != 0;
-    Ok(ShippedFile { path: path.parse().map_err(io::Error::other)?, blob: hasher.finish(), executable })
+    Ok(ShippedFile::new(
+        path.parse().map_err(io::Error::other)?,
+        hasher.finish(),
+        metadata.permissions().mode(),
+    ))
 }
 
 async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkError> {

@@ -14,6 +14,7 @@ mod inheritance;
 mod offer;
 mod opening;
 mod reservations;
+mod stored_files;
 mod task;
 
 use std::path::Path;
@@ -24,6 +25,7 @@ use bytes::Bytes;
 use tender_protocol::io::lock;
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Follow, Read, Reply, Request, Target, wrong_reply};
+use tender_protocol::messages::views::Ending;
 use tender_protocol::{Output, Work, content};
 
 use crate::{AgentId, Attributes, DemandId, Error, FrameworkId, Refusal, TaskId, Waiting};
@@ -48,7 +50,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 /// The methods that are not `async` never wait, and work from any thread. While the master is away they take
 /// effect when it is back.
 ///
-/// End with [`Scheduler::finish`]. A scheduler that is only dropped, like one that crashes, leaves its tasks
+/// End with [`Scheduler::finish`], [`fail`](Scheduler::fail) or [`cancel`](Scheduler::cancel). A scheduler that is only dropped, like one that crashes, leaves its tasks
 /// running for the [failover timeout](Framework::failover_timeout).
 #[derive(Clone)]
 pub struct Scheduler {
@@ -205,9 +207,36 @@ impl Scheduler {
         content!(self.request(&Request::Why(self.id)).await? => Why, Error)
     }
 
-    /// Ends the framework, and has its remaining tasks killed. A detached one ends when its driver has then exited.
+    /// For a [driver](Driver) that prints a result: says where in the framework's standard output its own begins.
+    /// `tender logs` then leaves out what earlier runs have printed beyond that. Call it before printing, with 0 to
+    /// start over. In any other process it does nothing.
+    pub async fn resume_output(&self, offset: u64) -> Result<(), Error> {
+        let request = Request::ResumeOutput(offset);
+        let has_predecessor = Driver::this_run().is_some_and(|run| run.number > 1);
+        if has_predecessor && self.shared().with_core(|core| core.check_version(&request)).is_ok() {
+            self.request(&request).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the framework as `finished`, and has its remaining tasks killed. A detached one ends when its driver has
+    /// then exited, and as its exit status says.
     pub async fn finish(self) -> Result<(), Error> {
-        self.shared().with_core(|core| core.finish());
+        self.end(Ending::Finished).await
+    }
+
+    /// Like [`Scheduler::finish`], for work that has `failed`. Listings show the status, which is 1 in place of 0.
+    pub async fn fail(self, exit_status: u8) -> Result<(), Error> {
+        self.end(Ending::Failed(exit_status.max(1))).await
+    }
+
+    /// Like [`Scheduler::finish`], for work that was interrupted. The framework is listed as `killed`.
+    pub async fn cancel(self) -> Result<(), Error> {
+        self.end(Ending::Killed).await
+    }
+
+    async fn end(self, ending: Ending) -> Result<(), Error> {
+        self.shared().with_core(|core| core.finish(ending));
         match tokio::time::timeout(FINISH_TIMEOUT, self.shared().ended()).await {
             Ok(Error::Refused(Refusal::FrameworkEnded(_))) => Ok(()),
             Ok(error) => Err(error),

@@ -30,7 +30,7 @@ export async function agents({ query: { search, state, sort, after } }) {
       "Agents",
       "The machines, and how full each is.",
       textFilter("search", "Name, host or attribute"),
-      menuFilter("state", "Any state", ["active", "draining", "drained", "unreachable"]),
+      menuFilter("state", "Any state", ["active", "faulty", "draining", "drained", "unreachable"]),
       menuFilter("sort", "Oldest first", ["name", "fullest", "emptiest"]),
     ),
     map && card("Heat map", tabs("resource", [["", "Fullest resource"], ...measures]), heatMap(map)),
@@ -104,9 +104,9 @@ function columns(kinds) {
 }
 
 /** @param {Agent} agent */
-function stateOf({ state, connected, deadline }) {
+function stateOf({ state, connected, deadline, fault }) {
   const until = state === "draining" && deadline && h("small", null, `until ${moment(deadline)}`);
-  return [badge(state === "active" && !connected ? "reconnecting" : state), until];
+  return [badge(state === "active" && !connected ? "reconnecting" : state), until, fault && h("small", null, fault)];
 }
 
 /** @param {Agent} agent */

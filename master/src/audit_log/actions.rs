@@ -95,7 +95,7 @@ impl Action {
             | Request::Frameworks { .. }
             | Request::Tasks { .. }
             | Request::Tokens { .. }
-            | Request::FindFramework(_)
+            | Request::FindFramework(..)
             | Request::Inspect(_)
             | Request::Why(_)
             | Request::Upload(_)
@@ -108,13 +108,14 @@ impl Action {
             | Request::Volumes { .. }
             | Request::InspectFramework(_)
             | Request::Addresses { .. }
-            | Request::FindService(_)
+            | Request::FindService(..)
             | Request::Totals
             | Request::History(..)
             | Request::Events { .. }
             | Request::SignIn(_)
             | Request::Autoscale
             | Request::Amend(..)
+            | Request::ResumeOutput(_)
             | Request::Forwarded(_) => return None,
         })
     }

@@ -24,6 +24,7 @@ impl Consensus {
         tokio::select! {
             outcome = self.keep_time() => outcome,
             outcome = self.stand_for_election() => outcome,
+            outcome = self.erase_when_due() => outcome,
         }
     }
 

@@ -6,6 +6,7 @@
 mod answers;
 mod convert;
 mod duties;
+mod erasure;
 mod files;
 mod health;
 mod members;
@@ -121,10 +122,6 @@ impl Consensus {
     /// This master's copy, which on a follower can be behind.
     pub(crate) fn with_registry<T>(&self, look: impl FnOnce(&Registry) -> T) -> T {
         self.replica.read(|state| look(&state.registry))
-    }
-
-    pub(crate) fn renew_certificate(&self, config: ClientConfig) {
-        self.network.set_config(config);
     }
 
     /// Waits until this master leads, or until it does not.

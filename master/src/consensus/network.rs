@@ -1,7 +1,7 @@
 //! Calling the other masters.
 
 use std::future::Future;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -12,7 +12,7 @@ use openraft::raft::{
 };
 use openraft::{RaftNetwork, RaftNetworkFactory};
 use quinn::ClientConfig;
-use tender_protocol::io::{Control, Dialled, LinkError, lock, transfer};
+use tender_protocol::io::{Control, Dialled, LinkError, transfer};
 use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
 use tender_protocol::{Refusal, Term, Version};
 use tokio::time::{Instant, sleep, timeout};
@@ -26,7 +26,7 @@ use crate::store::{EncodedRegistry, MasterId};
 
 #[derive(Clone)]
 pub(super) struct Network {
-    config: Arc<Mutex<ClientConfig>>,
+    config: ClientConfig,
     contacts: Arc<DashMap<MasterId, Contact>>,
     replica: Replica,
 }
@@ -69,7 +69,7 @@ pub(crate) struct Colleague {
 
 impl Network {
     pub(super) fn new(config: ClientConfig, replica: Replica) -> Self {
-        Network { config: Arc::new(Mutex::new(config)), contacts: Arc::default(), replica }
+        Network { config, contacts: Arc::default(), replica }
     }
 
     /// One that shares no connection with this.
@@ -79,10 +79,6 @@ impl Network {
 
     pub(super) fn note_address(&self, id: MasterId, listed: &str, given: &str) {
         self.contacts.entry(id).or_default().addresses = Some((listed.into(), given.into()));
-    }
-
-    pub(super) fn set_config(&self, config: ClientConfig) {
-        *lock(&self.config) = config;
     }
 
     pub(super) fn contact(&self, id: MasterId) -> Contact {
@@ -147,7 +143,7 @@ impl Colleague {
         if let Some(open) = contact.open_connection() {
             return Ok(open.clone());
         }
-        let config = lock(&self.network.config).clone();
+        let config = self.network.config.clone();
         let dialled = Dialled::to(contact.address(&self.address), config).await?;
         let hello =
             Hello { versions: VERSIONS, token: Secret(String::new()), role: Role::Master, term: Term(0) };

@@ -125,6 +125,8 @@ pub(super) struct State {
     pub(super) progress: Progress,
     snapshot_bytes: usize,
     bytes_since_snapshot: usize,
+    /// The last entry that may have dropped secrets, until those are erased from the disk.
+    erasure_due: Option<u64>,
 }
 
 impl Replica {
@@ -151,11 +153,27 @@ impl Replica {
         self.read(|state| state.bytes_since_snapshot > LOG_BYTES.max(state.snapshot_bytes))
     }
 
+    pub(super) fn erasure_due(&self) -> Option<u64> {
+        self.read(|state| state.erasure_due)
+    }
+
+    pub(super) fn note_erasure(&self, index: u64) {
+        lock(&self.state).erasure_due.take_if(|due| *due <= index);
+    }
+
     fn load(&self, snapshot: Snapshot) -> anyhow::Result<()> {
         let (registry, snapshot_bytes) = (snapshot.registry.decode()?, snapshot.registry.bytes.len());
         self.announce(&snapshot.progress);
-        *lock(&self.state) =
-            State { registry, progress: snapshot.progress, snapshot_bytes, bytes_since_snapshot: 0 };
+        // This master may have missed those ends, or stopped before it had erased them.
+        let erasure_due =
+            snapshot.progress.applied.filter(|_| registry.has_ended_detached()).map(|it| it.index);
+        *lock(&self.state) = State {
+            registry,
+            progress: snapshot.progress,
+            snapshot_bytes,
+            bytes_since_snapshot: 0,
+            erasure_due,
+        };
         Ok(())
     }
 
@@ -189,7 +207,12 @@ impl RaftStateMachine<Types> for Replica {
             state.progress.applied = Some(entry.position);
             match entry.content {
                 Content::Blank => {}
-                Content::Proposal(proposal) => return state.registry.enact(proposal),
+                Content::Proposal(proposal) => {
+                    if proposal.commands.iter().any(|command| state.registry.may_drop_secrets(command)) {
+                        state.erasure_due = Some(entry.position.index);
+                    }
+                    return state.registry.enact(proposal);
+                }
                 Content::Members(members) => {
                     (state.progress.members, state.progress.members_since) = (members, Some(entry.position));
                     self.announce(&state.progress);

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
 use tender_protocol::messages::history::AgentChange;
-use tender_protocol::{AgentId, FrameworkId, Name, Refusal, Resources, TaskId, Version, limits};
+use tender_protocol::{AgentId, FrameworkId, Name, Reason, Refusal, Resources, TaskId, Version, limits};
 use tracing::{info, warn};
 
-use super::recovery::{Postponed, Report};
+use super::recovery::{NOBODY, Postponed, Report};
+use super::seats::Seat;
 use super::sessions::{Phase, out_of_turn, outdated};
 use super::{Core, Effect, Presence, SessionId, Waiter};
 use crate::registry::Command;
@@ -26,6 +27,8 @@ pub(super) struct Agent {
     pub(super) strays: BTreeMap<TaskId, Resources>,
     /// The watchers whose statuses it is about to send again. Later ones must not overtake those.
     pub(super) resending: BTreeSet<FrameworkId>,
+    /// Where the process that is connected, or last was, runs.
+    pub(super) seat: Seat,
 }
 
 impl Core {
@@ -49,6 +52,14 @@ impl Core {
                 self.volume_erased(id, volume);
                 Ok(())
             }
+            (&mut Phase::Agent(id), ToMaster::Fault(fault)) => {
+                self.set_fault(id, fault);
+                Ok(())
+            }
+            (&mut Phase::Agent(id), ToMaster::Resending(NOBODY)) => {
+                self.agents.modify(id, |agent| agent.seat.note_sign_of_life());
+                Ok(())
+            }
             (&mut Phase::Agent(id), ToMaster::Resending(framework)) => {
                 self.agents.modify(id, |agent| _ = agent.resending.remove(&framework));
                 Ok(())
@@ -63,7 +74,7 @@ impl Core {
         registration: Registration,
         mut report: Report,
     ) -> Result<(), Refusal> {
-        let Registration { key, incarnation, forgetful, info, keeper } = registration;
+        let Registration { key, incarnation, forgetful, info, keeper, fault, seat } = registration;
         let is_plain = |resources: &Resources| resources.is_concrete() && resources.volumes().is_empty();
         if !(is_plain(&info.total) && info.reserved.values().all(is_plain))
             || info.reserved.len() > limits::RESERVATIONS_PER_AGENT
@@ -73,13 +84,14 @@ impl Core {
         }
         report.check_against(&info.total)?;
         report.incarnation = incarnation;
+        (report.fault, report.seat) = (fault, Seat::new(seat, info.host.clone()));
         report.version = keeper.min(self.sessions.version(session));
 
         let key = key.digest();
         let known = self.registry.agent_with(&key);
         self.check_name(known, &info.name)?;
         if let Some(id) = known {
-            self.accept_report(id, incarnation, session)?;
+            self.accept_report(id, &report, session)?;
             if matches!(self.agents[&id].presence, Presence::Away { .. }) {
                 // Coming back unchanged is the common case, and writes nothing.
                 if !forgetful && self.registry.agents[&id].info == info {
@@ -96,7 +108,9 @@ impl Core {
     }
 
     /// Unless the agent has made a later report, ends the connection that it had.
-    fn accept_report(&mut self, id: AgentId, incarnation: u64, session: SessionId) -> Result<(), Refusal> {
+    fn accept_report(&mut self, id: AgentId, report: &Report, session: SessionId) -> Result<(), Refusal> {
+        self.check_seat(id, &report.seat)?;
+        let incarnation = report.incarnation;
         let agent = self.agents.get_mut(&id).expect("every stored agent has a state");
         let (earlier, (last_incarnation, _)) = (agent.presence.session(), agent.latest);
         let refusal = if incarnation == last_incarnation { outdated() } else { Refusal::Superseded };
@@ -132,14 +146,15 @@ impl Core {
             && let Some(Phase::Admitting(report)) = self.sessions.phase_mut(session)
         {
             let report = std::mem::take(report);
-            match self.accept_report(id, report.incarnation, session) {
+            match self.accept_report(id, &report, session) {
                 Ok(()) => self.connect_agent(id, session, report),
                 Err(refusal) => self.close(session, refusal),
             }
         }
     }
 
-    fn connect_agent(&mut self, id: AgentId, session: SessionId, report: Report) {
+    fn connect_agent(&mut self, id: AgentId, session: SessionId, mut report: Report) {
+        self.agents.modify(id, |agent| agent.seat = std::mem::take(&mut report.seat));
         self.sessions.set_phase(session, Phase::Agent(id));
         self.set_agent_presence(id, Presence::Connected(session));
         let tenure = self.registry.tenure(id);
@@ -158,6 +173,22 @@ impl Core {
         self.follow_drain(id);
         self.order_erasures(id);
         self.stop_awaiting(id);
+    }
+
+    /// Stops offering an agent that cannot start tasks, or begins again. Those that it runs are not affected.
+    pub(super) fn set_fault(&mut self, id: AgentId, fault: Option<String>) {
+        let (name, fault) = (&self.registry.agents[&id].info.name, fault.map(Reason::text));
+        match &fault {
+            same if same.as_deref() == self.allocator.fault_of(id) => return,
+            Some(fault) => warn!("agent {name} ({id}) cannot start tasks: {fault:?}"),
+            None => info!("agent {name} ({id}) can start tasks again"),
+        }
+        let rescinded = self.allocator.set_fault(id, fault);
+        self.rescind(rescinded);
+        if self.drain_deadline(id).is_none() {
+            self.allocator.resume_agent(id);
+        }
+        self.autoscaler.is_stale = true;
     }
 
     pub(super) fn agent_disconnected(&mut self, id: AgentId, silent_for: Duration) {
@@ -185,7 +216,7 @@ impl Core {
 
     /// The only way in which that changes, so that the absences stay in step.
     pub(super) fn set_agent_presence(&mut self, id: AgentId, presence: Presence) {
-        let (is_in_ledger, postponed, strays, resending) = Default::default();
+        let (is_in_ledger, postponed, strays, resending, seat) = Default::default();
         let new = Agent {
             presence: Presence::Gone,
             latest: (0, SessionId(0)),
@@ -194,6 +225,7 @@ impl Core {
             postponed,
             strays,
             resending,
+            seat,
         };
         let old = std::mem::replace(&mut self.agents.get_or_insert(id, new).presence, presence);
         self.absences.follow(id, old, presence, self.now);

@@ -8,11 +8,21 @@ use tender_protocol::{FrameworkId, Refusal, limits};
 use super::requests::Outcome;
 use super::sessions::{Phase, forbidden};
 use super::{Core, Permit, SessionId};
-use crate::registry::{Command, Submission};
+use crate::registry::{Command, Detached, Submission};
 
 impl Core {
     pub(super) fn receipt(&self, id: FrameworkId, submitted: Submitted) -> Reply {
         Reply::Submitted(Receipt::new(id, submitted, self.registry.detached(id).map_or(0, |it| it.revision)))
+    }
+
+    pub(super) fn resume_output(&self, session: SessionId, offset: u64) -> Result<Command, Refusal> {
+        let run = match self.sessions.phase(session) {
+            Some(&Phase::Scheduler(id)) => self.registry.detached(id).and_then(Detached::running),
+            _ => None,
+        };
+        let run =
+            run.ok_or_else(|| Refusal::Forbidden("only a driver's output is its framework's".into()))?;
+        Ok(Command::ResumeOutput(run.task, offset))
     }
 
     /// It is checked before its files travel, and again after.
@@ -26,7 +36,7 @@ impl Core {
         deposit.check()?;
         self.check_cluster_version(&deposit)?;
         let (user, command) = match (deposit, rights, self.sessions.phase(session)) {
-            (Deposit::Submission(info, driver), Rights::Operator | Rights::User { .. }, _) => {
+            (Deposit::Submission(info, mut driver), Rights::Operator | Rights::User { .. }, _) => {
                 let mut framework = self.apply_for(session, *info)?;
                 self.registry
                     .namesake(&framework)
@@ -34,9 +44,10 @@ impl Core {
                     .transpose()?;
                 // It is for the cluster to bring its scheduler back.
                 framework.failover_timeout = limits::LONGEST_WAIT;
+                let secrets = self.vault.take_secrets(&mut driver.process, self.registry.version());
                 (
                     framework.user.clone(),
-                    Command::Submit(Box::new(Submission { framework, driver: *driver, submitter })),
+                    Command::Submit(Box::new(Submission { framework, driver: *driver, submitter, secrets })),
                 )
             }
             (Deposit::Submission(..), ..) => return Err(forbidden(rights, "submit frameworks")),

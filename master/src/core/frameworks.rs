@@ -35,6 +35,8 @@ pub(super) struct Framework {
     /// Whether the last that was sent to the store says that its scheduler is away.
     is_noted_away: bool,
     pub(super) preloaded: Preloaded,
+    /// If this leader has seen every launch since its checkpoint, how many unheard ends it had dropped by then.
+    pub(super) vouched_since: Option<u64>,
 }
 
 impl Core {
@@ -77,15 +79,20 @@ impl Core {
                 self.recall_gang(task, gang);
             }
             Call::Message { executor, data } => self.pass_to_executor(own(id, executor)?, data)?,
-            Call::Finish if self.registry.detached(id).is_some() => return Err(self.finish_driver(id)),
-            Call::Finish => self.finish(id),
+            Call::Finish(_) if self.registry.detached(id).is_some() => return Err(self.finish_driver(id)),
+            Call::Finish(Ending::TimedOut | Ending::Failed(0)) => {
+                return Err(Refusal::Violation("no scheduler can end its framework so".into()));
+            }
+            Call::Finish(ending) => self.finish(id, ending),
             Call::Publish(report) => {
                 report.check_report()?;
                 self.frameworks.modify(id, |framework| framework.report = report);
             }
             Call::DeclareGang(gang) => self.declare_gang(id, gang)?,
             Call::AcceptGang { gang, members, offers } => self.accept_gang(id, gang, members, &offers)?,
-            Call::Checkpoint(checkpoint) => self.store_checkpoint(id, session, checkpoint)?,
+            Call::Checkpoint(checkpoint, is_current) => {
+                self.store_checkpoint(id, session, &checkpoint, is_current)?
+            }
             Call::Inherit { after } => self.bequeath(id, after)?,
             Call::ConfirmDrain(agent) => self.tell_of_drain(id, agent),
             Call::Watch => self.watch(id),
@@ -140,6 +147,7 @@ impl Core {
                 latest,
                 is_noted_away,
                 preloaded: Preloaded::default(),
+                vouched_since: None,
             },
         );
         self.set_framework_presence(id, Presence::Away { until });
@@ -173,12 +181,12 @@ impl Core {
         }
     }
 
-    fn finish(&mut self, id: FrameworkId) {
+    fn finish(&mut self, id: FrameworkId, ending: Ending) {
         if let Some(framework) = self.frameworks.get_mut(&id)
             && !std::mem::replace(&mut framework.finishing, true)
         {
             self.allocator.reset_framework(id);
-            self.store(Command::EndFramework(id, Ending::Finished), Waiter::Nobody);
+            self.store(Command::EndFramework(id, ending), Waiter::Nobody);
         }
     }
 

@@ -35,6 +35,7 @@ impl Core {
             attributes: agent.info.attributes.clone(),
             drain: self.drain_view(id),
             version: self.agents.get(&id).and_then(|state| state.version),
+            fault: self.allocator.fault_of(id).map(Into::into),
         }
     }
 

@@ -16,9 +16,11 @@ mod events;
 mod frameworks;
 mod gangs;
 mod history;
+mod kills;
 mod listings;
 mod maintenance;
 mod meters;
+mod names;
 mod offers;
 mod policy;
 mod preemption;
@@ -26,6 +28,7 @@ mod recovery;
 mod requests;
 mod reservations;
 mod rights;
+mod seats;
 mod sessions;
 mod subscriptions;
 mod succession;
@@ -36,6 +39,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod unreachable;
+mod vault;
 mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,6 +69,7 @@ use sessions::Sessions;
 use succession::PendingCheckpoints;
 use task_table::TaskTable;
 use unreachable::Wait;
+use vault::Vault;
 
 pub use events::{Effect, Errand, Event, Permit, RequestId, SessionId, Waiter};
 pub(crate) use history::SAMPLE_INTERVAL;
@@ -73,6 +78,21 @@ pub(crate) use meters::register;
 pub struct Timeouts {
     pub agent: Duration,
     pub offer: Duration,
+}
+
+/// What the core derives secrets from.
+pub struct Keys {
+    /// For drivers' tokens. It must be new for each term.
+    pub seed: Secret,
+    /// For what is stored. It must be the same on every master.
+    pub vault: Secret,
+}
+
+impl Keys {
+    /// For a core that serves nobody.
+    pub fn for_simulation() -> Self {
+        Keys { seed: Secret(String::new()), vault: Secret(String::new()) }
+    }
 }
 
 pub struct Core {
@@ -103,6 +123,7 @@ pub struct Core {
     watchers: BTreeSet<FrameworkId>,
     pending_checkpoints: PendingCheckpoints,
     drivers: Drivers,
+    vault: Vault,
     autoscaler: Autoscaler,
     chronicle: Chronicle,
     history: History,
@@ -132,8 +153,8 @@ impl Presence {
 }
 
 impl Core {
-    /// A leader that knows only the registry. It makes drivers' tokens from `seed`, which must be random.
-    pub fn new(registry: Registry, mut policy: Policy, timeouts: Timeouts, seed: Secret, now: Time) -> Self {
+    /// A leader that knows only the registry.
+    pub fn new(registry: Registry, mut policy: Policy, timeouts: Timeouts, keys: Keys, now: Time) -> Self {
         policy.set_overrides(&registry.orders);
         let mut core = Core {
             now,
@@ -157,7 +178,8 @@ impl Core {
             heirs: BTreeMap::new(),
             watchers: BTreeSet::new(),
             pending_checkpoints: PendingCheckpoints::default(),
-            drivers: Drivers::new(seed),
+            drivers: Drivers::new(keys.seed),
+            vault: Vault::new(&keys.vault),
             autoscaler: Autoscaler::default(),
             awaited: BTreeSet::new(),
             effects: Vec::new(),
@@ -198,7 +220,12 @@ impl Core {
                 // It is the one command that the cluster's present version need not have.
                 return self.effects.push(Effect::Store(Command::RaiseVersion(version), Waiter::Nobody));
             }
-            Event::Sample => return self.take_sample(),
+            Event::Sample => {
+                if self.registry.is_tick_due(now) {
+                    self.store(Command::Tick(now), Waiter::Nobody);
+                }
+                return self.take_sample();
+            }
             Event::Provided(order, outcome) => return self.handle_provided(*order, outcome),
             Event::ReadEnded(agent) => return self.autoscaler.leaving.reads.remove(agent),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
@@ -248,9 +275,9 @@ impl Core {
     }
 
     fn handle_stored(&mut self, command: Command, waiter: Waiter) {
-        if let Command::Checkpoint(instance, _) = command {
+        if let Command::Checkpoint(instance, _, is_current) = command {
             let outcome = self.registry.apply(command).map(drop);
-            return self.checkpoint_applied(instance.framework, waiter, outcome);
+            return self.checkpoint_applied(instance.framework, is_current, waiter, outcome);
         }
         self.autoscaler.is_stale = true;
         let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
@@ -311,6 +338,7 @@ impl Core {
                 return self.receipt(id, Submitted::Changed);
             }
             Change::AlreadySubmitted(id, outcome) => return self.receipt(id, outcome),
+            Change::KillStored(agent, task) => self.kill_stored(agent, task),
             Change::DriverStarted(task) => self.driver_started(task),
             Change::DriverEnded(id) => self.driver_ended(id),
             Change::VersionRaised(version) => self.tell_of_version(version),

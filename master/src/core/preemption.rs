@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tender_allocator::{Preemption, TaskGroup};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::{AgentId, Quantities, Reason, Resources, Status, TaskId, TaskKind, TaskState};
+use tender_protocol::{AgentId, Quantities, Reason, Resources, TaskId, TaskKind};
 
 use super::Core;
 use super::agents::Agent;
@@ -30,28 +30,6 @@ impl Core {
                     }
                 }
             }
-        }
-    }
-
-    /// Kills a task so that it ends as preempted. One that its owner has killed is not to be run again.
-    pub(super) fn evict(&mut self, id: TaskId, reason: Reason) {
-        if self.tasks.get(id).is_some_and(|task| !task.kill_requested) {
-            self.kill(id);
-            self.tasks.update(id, |task| task.eviction = Some(Box::new(reason)));
-        }
-    }
-
-    /// An agent knows only that a task was killed, and not why.
-    pub(super) fn note_if_preempted(&self, status: &mut Status) {
-        let Some(task) = self.tasks.get(status.task).filter(|_| status.state == TaskState::Killed) else {
-            return;
-        };
-        let victim = match task.kind {
-            TaskKind::Assigned(executor) if !task.kill_requested => self.tasks.get(executor),
-            _ => Some(task),
-        };
-        if let Some(reason) = victim.and_then(|victim| victim.eviction.clone()) {
-            (status.state, status.reason) = (TaskState::Preempted, Some(*reason));
         }
     }
 }

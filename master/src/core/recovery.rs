@@ -15,6 +15,7 @@ use tender_protocol::{
     Version, check_note_length, codec, limits,
 };
 
+use super::seats::Seat;
 use super::task::Task;
 use super::{Core, Presence};
 
@@ -24,6 +25,8 @@ pub(super) struct Report {
     pub(super) incarnation: u64,
     /// The latest that both the agent and its keeper have.
     pub(super) version: Version,
+    pub(super) fault: Option<String>,
+    pub(super) seat: Seat,
     tasks: BTreeMap<TaskId, HeldTask>,
     bytes: usize,
 }
@@ -41,6 +44,7 @@ impl Report {
                 task.id, task.state
             )));
         }
+        task.eviction.as_deref().map(Reason::check).transpose()?;
         check_note_length(task.note.len(), limits::TASK_NOTE_BYTES)?;
         if !task.resources.is_concrete() {
             return Err(Refusal::Violation(format!("the ports of {} are not named", task.id)));
@@ -91,7 +95,7 @@ impl Postponed {
 }
 
 /// Strays are charged to this id, which no framework has.
-const NOBODY: FrameworkId = FrameworkId(0);
+pub(super) const NOBODY: FrameworkId = FrameworkId(0);
 
 impl Core {
     /// Starts the timeouts of all who are in the registry.
@@ -153,6 +157,7 @@ impl Core {
             reservations: self.reservations_on(agent),
         };
         self.allocator.add_agent(agent, spec);
+        self.set_fault(agent, report.fault);
         self.note_version_of_worker(agent, report.version);
         self.review_warnings_soon();
         for held in report.tasks.into_values() {
@@ -164,6 +169,9 @@ impl Core {
             }
         }
         postponed.into_values().for_each(|task| self.send_launch(agent, task));
+        for task in self.registry.to_be_killed_on(agent).collect::<Vec<_>>() {
+            self.forget_kill_if_done(agent, task);
+        }
     }
 
     /// An agent speaks only for itself, so this task gets no record. Nor is the agent refused over it: a
@@ -172,7 +180,7 @@ impl Core {
         if !held.state.is_terminal() {
             self.allocator.charge(NOBODY, agent, &held.resources).expect("the report was checked");
             self.agents.modify(agent, |state| _ = state.strays.insert(held.id, held.resources));
-            self.send_to_agent(agent, ToAgent::Kill(held.id));
+            self.send_to_agent(agent, ToAgent::Kill(held.id, None));
         }
     }
 
@@ -197,18 +205,24 @@ impl Core {
         if self.tasks.get(id).is_none() {
             self.tasks.insert(id, Task::new(held.kind, tenure, held.launched));
         }
-        let kill_requested = self.tasks.update(id, |task| {
+        let is_kill_stored = self.registry.is_to_be_killed(agent, id);
+        let order = self.tasks.update(id, |task| {
             (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
             (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
             (task.tenure, task.retired, task.is_unheard) = (tenure, false, false);
             (task.reported_health, task.note, task.unreserved) = (held.health, held.note, held.unreserved);
-            task.kill_requested
+            if is_kill_stored {
+                (task.kill_requested, task.eviction) = (true, None);
+            } else if !task.kill_requested {
+                (task.kill_requested, task.eviction) = (held.eviction.is_some(), held.eviction);
+            }
+            task.kill_requested.then(|| task.eviction.as_deref().cloned())
         });
         self.tell_of_find(id);
         if !self.frameworks.contains_key(&id.framework) || (id.is_driver() && !self.registry.is_driving(id)) {
             self.kill(id);
-        } else if kill_requested == Some(true) && !held.state.is_terminal() {
-            self.send_to_agent(agent, ToAgent::Kill(id));
+        } else if let Some(eviction) = order.flatten() {
+            self.order_kill(id, eviction);
         }
     }
 
@@ -291,7 +305,9 @@ impl Core {
                     return Err(Refusal::Violation("the scheduler claims too many tasks".into()));
                 }
                 // Only the agent knows. Its return or its loss settles this, as for any other task.
-                self.tasks.insert(id, Task::new(kind, tenure, self.now));
+                let mut task = Task::new(kind, tenure, self.now);
+                task.kill_requested = self.registry.is_to_be_killed(tenure.agent, id);
+                self.tasks.insert(id, task);
                 self.wait_for(id);
             }
             None => self.reject(id, tenure.agent, self.fate_of_unknown(id, tenure)),

@@ -1,12 +1,12 @@
 //! Answering requests.
 
-use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
+use tender_protocol::messages::request::{Lookup, MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
 
 use super::sessions::{Phase, out_of_turn};
 use super::{Core, Effect, Errand, Permit, Presence, RequestId, SessionId, Waiter};
-use crate::registry::{Command, StoredFramework, Token, no_agent};
+use crate::registry::{Command, Token, no_agent};
 
 pub(super) enum Outcome {
     Now(Permit),
@@ -76,17 +76,17 @@ impl Core {
             }
             Request::Tasks { after, filter } => Reply::Tasks(self.list_tasks(after, &filter)),
             Request::Tokens { after } => Reply::Tokens(self.list_tokens(after)),
-            Request::FindFramework(name) => Reply::Framework(self.find_framework(session, &name, |_| true)?),
-            Request::FindService(name) => {
-                Reply::Framework(self.find_framework(session, &name, |it| it.is_service)?)
+            Request::FindFramework(name, lookup) => {
+                Reply::Framework(self.find_framework(session, &name, &lookup, |_| true)?)
+            }
+            Request::FindService(name, lookup) => {
+                // Only listings ask for a service, whatever the client's version lets it say.
+                let lookup = Lookup { is_for_listing: true, ..lookup };
+                Reply::Framework(self.find_framework(session, &name, &lookup, |it| it.is_service)?)
             }
             Request::Inspect(task) => Reply::Task(Box::new(self.inspect(task).ok_or_else(|| no_task(task))?)),
             Request::Why(framework) => Reply::Why(self.why(framework)),
-            Request::KillTask(task) => {
-                self.tasks.get(task).ok_or_else(|| no_task(task))?;
-                self.kill(task);
-                Reply::Done
-            }
+            Request::KillTask(task) => return self.serve_kill(task),
             Request::KillFramework(id) => {
                 return Ok(Outcome::OnceStored(Command::EndFramework(id, Ending::Killed)));
             }
@@ -157,6 +157,9 @@ impl Core {
             Request::Amend(name, timeout) => {
                 return self.amend(session, name, timeout).map(Outcome::OnceStored);
             }
+            Request::ResumeOutput(offset) => {
+                return self.resume_output(session, offset).map(Outcome::OnceStored);
+            }
             Request::Forwarded(_) => return Err(out_of_turn()),
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
@@ -166,38 +169,6 @@ impl Core {
     fn find_agent(&self, name: &Name) -> Result<AgentId, Refusal> {
         let by_id = name.as_str().parse().ok().filter(|id| self.registry.agents.contains_key(id));
         by_id.or_else(|| self.registry.agent_named(name)).ok_or_else(|| no_agent(name))
-    }
-
-    /// An id wins over a name. Of live frameworks with the same name, a user means their own.
-    fn find_framework(
-        &self,
-        session: SessionId,
-        name: &Name,
-        is_preferred: impl Fn(&StoredFramework) -> bool,
-    ) -> Result<FrameworkId, Refusal> {
-        if let Some(id) = name.as_str().parse().ok().filter(|id| self.registry.frameworks.contains_key(id)) {
-            return Ok(id);
-        }
-        let named = self.registry.frameworks.iter().filter(|(_, framework)| framework.name == *name);
-        let (mut live, ended): (Vec<_>, Vec<_>) =
-            named.map(|(&id, _)| id).partition(|id| self.frameworks.contains_key(id));
-        let mut narrow = |suits: &dyn Fn(&FrameworkId) -> bool| {
-            if live.iter().any(suits) {
-                live.retain(suits);
-            }
-        };
-        narrow(&|id| is_preferred(&self.registry.frameworks[id]));
-        narrow(&|&id| self.check_owner(session, id).is_ok());
-        match (live.as_slice(), ended.last()) {
-            (&[only], _) | ([], Some(&only)) => Ok(only),
-            ([], None) => {
-                Err(Refusal::NotFound(format!("there is no framework {name}; see `tender frameworks`")))
-            }
-            ([first, second, ..], _) => Err(Refusal::Invalid(format!(
-                "{} frameworks are named {name}; give an id, such as {first} or {second}",
-                live.len()
-            ))),
-        }
     }
 
     fn permit_upload(&self, session: SessionId, blob: Blob) -> Result<Permit, Refusal> {
@@ -250,6 +221,6 @@ impl Core {
     }
 }
 
-fn no_task(task: TaskId) -> Refusal {
+pub(super) fn no_task(task: TaskId) -> Refusal {
     Refusal::NotFound(format!("there is no task {task}, or it ended long ago; see `tender tasks --all`"))
 }

@@ -18,8 +18,8 @@ impl Core {
             Request::Agents { .. }
             | Request::Frameworks { .. }
             | Request::Tasks { .. }
-            | Request::FindFramework(_)
-            | Request::FindService(_)
+            | Request::FindFramework(..)
+            | Request::FindService(..)
             | Request::Inspect(_)
             | Request::InspectFramework(_)
             | Request::Addresses { .. }
@@ -52,7 +52,9 @@ impl Core {
                 self.check_owner(session, task.framework)
             }
             // These go by what the session is, not by its token.
-            Request::Upload(_) | Request::Fetch { .. } | Request::Amend(..) => Ok(()),
+            Request::Upload(_) | Request::Fetch { .. } | Request::Amend(..) | Request::ResumeOutput(_) => {
+                Ok(())
+            }
         }
     }
 

@@ -61,6 +61,7 @@ impl Core {
             alias: None,
             detached: None,
             kept_files: Default::default(),
+            losses_reflected: 0,
         };
         match self.registry.namesake(&framework) {
             Some(id) if self.registry.frameworks[&id].pool == framework.pool => {}
@@ -96,6 +97,7 @@ impl Core {
         let StoredFramework { name, user, pool, .. } = &self.registry.frameworks[&id];
         info!("framework {name} ({id}) of {user} joined the pool {pool}");
         self.await_framework(id);
+        self.begin_to_vouch(id);
         self.connect_waiter(id, waiter);
     }
 

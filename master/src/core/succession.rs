@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::ops::Bound::{Excluded, Included};
 
-use bytes::Bytes;
 use tender_allocator::Tally;
 use tender_protocol::messages::scheduler::{Instance, Notice};
 use tender_protocol::{FrameworkId, Refusal, TaskId, User, limits};
@@ -43,7 +42,8 @@ impl Core {
         &mut self,
         id: FrameworkId,
         session: SessionId,
-        checkpoint: Bytes,
+        checkpoint: &[u8],
+        is_current: bool,
     ) -> Result<(), Refusal> {
         let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
         if checkpoint.len() > limits::STORED_CHECKPOINT_BYTES
@@ -56,12 +56,8 @@ impl Core {
         let stored = &self.registry.frameworks[&id];
         self.pending_checkpoints.push(&stored.user, checkpoint.len())?;
         let instance = Instance { framework: id, incarnation: stored.incarnation };
-
-        // A copy, or it would keep the whole buffer of its connection alive.
-        self.store(
-            Command::Checkpoint(instance, Bytes::copy_from_slice(&checkpoint)),
-            Waiter::Session(session),
-        );
+        let checkpoint = self.vault.close_checkpoint(checkpoint, self.registry.version());
+        self.store(Command::Checkpoint(instance, checkpoint, is_current), Waiter::Session(session));
         Ok(())
     }
 
@@ -69,15 +65,31 @@ impl Core {
     pub(super) fn checkpoint_applied(
         &mut self,
         id: FrameworkId,
+        is_current: bool,
         waiter: Waiter,
         outcome: Result<(), Refusal>,
     ) {
         self.pending_checkpoints.pop();
+        if is_current && outcome.is_ok() {
+            self.begin_to_vouch(id);
+        }
         if let (Waiter::Session(session), Some(framework)) = (waiter, self.frameworks.get_mut(&id))
             && framework.checkpointing.take_if(|sender| *sender == session).is_some()
         {
             self.effects.push(Effect::Notice(session, Notice::Checkpointed(outcome)));
         }
+    }
+
+    /// From now on this leader sees every launch that the framework's checkpoint lacks.
+    pub(super) fn begin_to_vouch(&mut self, id: FrameworkId) {
+        let dropped = self.tasks.dropped_unheard();
+        self.frameworks.modify(id, |framework| framework.vouched_since = Some(dropped));
+    }
+
+    /// A task that was launched after the checkpoint is known only to its agent and to the leader of that time.
+    fn knows_all_tasks_of(&self, id: FrameworkId) -> bool {
+        self.frameworks[&id].vouched_since == Some(self.tasks.dropped_unheard())
+            || self.registry.agents_remember_all_of(id)
     }
 
     /// Sends a page of the tasks whose end no scheduler has acknowledged, once every agent has told its own.
@@ -99,8 +111,9 @@ impl Core {
             return Err(out_of_turn());
         }
         let is_last = tasks.next.is_none();
-        let checkpoint = self.registry.frameworks[&id].checkpoint.clone().filter(|_| is_last);
-        self.notify(id, Notice::Inherited { tasks, checkpoint });
+        let checkpoint = self.registry.frameworks[&id].checkpoint.as_ref().filter(|_| is_last);
+        let checkpoint = checkpoint.map(|stored| self.vault.open_checkpoint(stored));
+        self.notify(id, Notice::Inherited { tasks, checkpoint, is_complete: self.knows_all_tasks_of(id) });
         if is_last {
             self.ask_for_statuses(id);
         }

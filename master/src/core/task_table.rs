@@ -24,6 +24,7 @@ pub(super) struct TaskTable {
     open_on_agent: HashMap<(AgentId, FrameworkId), usize>,
     retired: VecDeque<TaskId>,
     live_total: u64,
+    dropped_unheard: u64,
     changes: Vec<TaskChange>,
 }
 
@@ -89,6 +90,11 @@ impl TaskTable {
     /// Without drivers.
     pub(super) fn live_total(&self) -> u64 {
         self.live_total
+    }
+
+    /// How many tasks it has forgotten whose end no scheduler had heard.
+    pub(super) fn dropped_unheard(&self) -> u64 {
+        self.dropped_unheard
     }
 
     pub(super) fn ends_of(&self, framework: FrameworkId) -> Ends {
@@ -189,7 +195,7 @@ impl TaskTable {
             // A lost task is opened again if its agent returns with it.
             && self.get(oldest).is_some_and(|task| task.retired)
         {
-            self.tasks.remove(&oldest);
+            self.dropped_unheard += u64::from(self.tasks.remove(&oldest).is_some_and(|task| task.is_unheard));
         }
     }
 }

@@ -72,26 +72,13 @@ impl Core {
         self.tasks.update(id, |task| {
             task.retired |= task.tenure.agent == agent && !task.is_live() && sequence >= task.sequence;
         });
+        self.forget_kill_if_done(agent, id);
     }
 
     /// Stands in for a scheduler that will not be back.
     pub(super) fn acknowledge_latest(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get(id) {
             self.acknowledge(id, task.tenure.agent, task.sequence);
-        }
-    }
-
-    /// If the agent is away, it is told when it returns.
-    pub(super) fn kill(&mut self, id: TaskId) {
-        let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent)
-        else {
-            return;
-        };
-        if id.is_driver() && self.registry.is_driving(id) {
-            self.end_run(id, None);
-        } else {
-            self.tasks.update(id, |task| (task.kill_requested, task.eviction) = (true, None));
-            self.send_to_agent(agent, ToAgent::Kill(id));
         }
     }
 

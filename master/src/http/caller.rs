@@ -13,7 +13,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use tender_protocol::io::{Backoff, Clock, Link, LinkError};
 use tender_protocol::messages::Secret;
-use tender_protocol::messages::request::{Reply, Request, Rights};
+use tender_protocol::messages::request::{Lookup, Reply, Request, Rights};
 use tender_protocol::messages::views::{AgentView, FrameworkDetail, TokenView};
 use tender_protocol::{FrameworkId, Name, Refusal, Time, codec, limits};
 use tokio::time::{Instant, sleep, timeout};
@@ -183,7 +183,7 @@ impl Caller {
     }
 
     pub(super) async fn find_framework(&self, name: Name) -> Result<FrameworkId, Problem> {
-        ask!(self, Request::FindFramework(name) => Framework)
+        ask!(self, Request::FindFramework(name, lookup(false)) => Framework)
     }
 
     pub(super) async fn inspect_framework(&self, name: Name) -> Result<Box<FrameworkDetail>, Problem> {
@@ -194,6 +194,11 @@ impl Caller {
     pub(super) async fn find_agent(&self, name: Name) -> Result<Box<AgentView>, Problem> {
         ask!(self, Request::FindAgent(name) => Agent)
     }
+}
+
+/// An operator's jobs that come over HTTP are those of the master's user.
+pub(super) fn lookup(is_for_listing: bool) -> Lookup {
+    Lookup { login: Some(tender_protocol::io::login_name()), is_for_listing }
 }
 
 async fn patiently<T, Attempt>(attempt: impl Fn() -> Attempt) -> Result<T, LinkError>

@@ -206,10 +206,13 @@ impl Gauges {
         self.set_all("pool_max", "A pool's maximum, where it has one.", ["pool", "resource"], maximums);
     }
 
-    fn of_agents(&self, agents: &[AgentView], kinds: &[Kind]) {
-        let agents = || agents.iter().take(limits::MEASURED);
+    fn of_agents(&self, all: &[AgentView], kinds: &[Kind]) {
+        let agents = || all.iter().take(limits::MEASURED);
         let connected = agents().map(|it| ([it.name.to_string()], (it.state == AgentState::Active).into()));
         self.set_all("agent_connected", "Whether an agent is connected.", ["agent"], connected);
+        let faults = all.iter().filter_map(|it| Some(([it.name.to_string(), it.fault.clone()?], 1.0)));
+        let help = "Present while an agent cannot start tasks.";
+        self.set_all("agent_fault", help, ["agent", "fault"], faults.take(limits::MEASURED));
         let totals = agents().flat_map(|agent| of_one(agent.name.as_str(), kinds, &agent.total));
         self.set_all("agent_capacity", "What an agent has.", ["agent", "resource"], totals);
         let used = agents().flat_map(|agent| of_one(agent.name.as_str(), kinds, &agent.used));

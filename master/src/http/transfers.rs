@@ -37,25 +37,26 @@ impl Transfer {
         self.caller.forwarding(&self.connection)
     }
 
-    pub(super) fn text(self, pieces: Pieces) -> Response {
-        ([(CONTENT_TYPE, "text/plain; charset=utf-8")], self.body(pieces)).into_response()
+    /// What comes before a tail is left out on purpose.
+    pub(super) fn text(self, pieces: Pieces, is_tail: bool) -> Response {
+        ([(CONTENT_TYPE, "text/plain; charset=utf-8")], self.body(pieces, is_tail)).into_response()
     }
 
     /// What a browser saves, and never shows or runs.
     pub(super) fn download(self, pieces: Pieces) -> Response {
         let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
-        (headers, self.body(pieces)).into_response()
+        (headers, self.body(pieces, false)).into_response()
     }
 
     /// A transfer that is cut short breaks the HTTP connection, so that it does not look whole.
-    fn body(self, pieces: Pieces) -> Body {
+    fn body(self, pieces: Pieces, is_tail: bool) -> Body {
         Body::from_stream(stream::try_unfold(
-            (self, pieces, true),
-            async |(transfer, mut pieces, is_first)| {
+            (self, pieces, is_tail),
+            async |(transfer, mut pieces, begins_tail)| {
                 let Some((skipped, mut bytes)) = pieces.next().await? else { return Ok(None) };
                 transfer.caller.check_pass().map_err(|_| Refusal::UnknownToken)?;
-                if skipped > 0 && !is_first {
-                    let note = format!("\ntender: {} of output were rotated away here\n", ByteSize(skipped));
+                if skipped > 0 && (!begins_tail || bytes.is_empty()) {
+                    let note = format!("\ntender: {} of output are missing here\n", ByteSize(skipped));
                     bytes = [note.as_bytes(), &bytes].concat().into();
                 }
                 Ok::<_, LinkError>(Some((bytes, (transfer, pieces, false))))

@@ -15,8 +15,10 @@ pub struct Agent {
     id: String,
     name: String,
     host: String,
-    /// `active`, `draining` or `drained` until it has been silent for the agent timeout, and then `unreachable`.
+    /// `active`, `faulty`, `draining` or `drained` until it has been silent for the agent timeout, and then `unreachable`.
     state: &'static str,
+    /// Why it cannot start tasks.
+    fault: Option<String>,
     /// Of its drain.
     #[schema(format = DateTime)]
     deadline: Option<String>,
@@ -29,7 +31,7 @@ pub struct Agent {
     version: Option<u32>,
 }
 
-pub(crate) const AGENT_STATES: [&str; 4] = ["active", "draining", "drained", "unreachable"];
+pub(crate) const AGENT_STATES: [&str; 5] = ["active", "faulty", "draining", "drained", "unreachable"];
 
 /// One of `AGENT_STATES`.
 pub fn agent_state(agent: &AgentView) -> &'static str {
@@ -37,6 +39,7 @@ pub fn agent_state(agent: &AgentView) -> &'static str {
         (AgentState::Unreachable, _) => "unreachable",
         (_, Some(drain)) if drain.is_done => "drained",
         (_, Some(_)) => "draining",
+        (_, None) if agent.fault.is_some() => "faulty",
         (_, None) => "active",
     }
 }
@@ -48,6 +51,7 @@ impl From<&AgentView> for Agent {
             name: agent.name.to_string(),
             host: agent.host.to_string(),
             state: agent_state(agent),
+            fault: agent.fault.clone(),
             deadline: agent.drain.map(|drain| timestamp(drain.deadline)),
             connected: agent.state == AgentState::Active,
             total: (&agent.total).into(),

@@ -33,7 +33,7 @@ pub struct Framework {
     #[schema(format = DateTime)]
     submitted: String,
     detached: bool,
-    /// Of a detached framework that has ended.
+    /// Of a detached framework that has ended, or any that has failed.
     exit_status: Option<u8>,
     /// What its scheduler has published.
     report: BTreeMap<String, String>,

@@ -80,7 +80,7 @@ impl Members {
     pub(super) async fn finish(&mut self, is_doomed: impl Fn(FrameworkId) -> bool) {
         let doomed: Vec<_> = self.connections.keys().copied().filter(|&id| is_doomed(id)).collect();
         for &id in &doomed {
-            self.send(id, &Call::Finish).await;
+            self.send(id, &Call::Finish(Default::default())).await;
         }
         self.await_closing(is_doomed).await;
     }

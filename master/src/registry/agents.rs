@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time};
+use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time, Version};
 
 use super::reservations::Kept;
 use super::{Change, Registry};
@@ -128,6 +128,7 @@ impl Registry {
             if forgetful {
                 agent.epoch = self.count_after(agent.epoch);
                 agent.note_break(Duration::MAX);
+                self.count_loss();
             }
             id
         } else {
@@ -159,6 +160,8 @@ impl Registry {
 
     /// Removes it with all that was reserved on it.
     fn discard_agent(&mut self, id: AgentId) -> StoredAgent {
+        self.count_loss();
+        self.kills.remove(&id);
         self.release(id, None);
         self.agents[&id].kept.volumes.clone().into_iter().for_each(|volume| _ = self.destroy_volume(volume));
         self.remove_agent(id)
@@ -176,6 +179,7 @@ impl Registry {
         let Some(agent) = self.agent_in(tenure) else { return Change::Nothing };
         (agent.lost, agent.epoch) = (Some(at), next);
         agent.note_break(Duration::ZERO);
+        self.count_loss();
         Change::AgentLost(tenure.agent)
     }
 
@@ -185,6 +189,15 @@ impl Registry {
         };
         agent.note_break(waited);
         Change::StoppedWaiting(tenure.agent)
+    }
+
+    pub(super) fn count_loss(&mut self) {
+        self.losses += u64::from(self.version > Version::FIRST);
+    }
+
+    /// Whether no agent has been lost since the framework began, or since a checkpoint that reflects all its launches.
+    pub(crate) fn agents_remember_all_of(&self, id: FrameworkId) -> bool {
+        self.version > Version::FIRST && self.frameworks[&id].losses_reflected == self.losses
     }
 
     fn agent_in(&mut self, tenure: Tenure) -> Option<&mut StoredAgent> {

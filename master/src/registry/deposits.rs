@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
 use tender_protocol::messages::deposit::{Driver, Submitted};
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::views::{DriverRun, Ending};
@@ -13,11 +15,14 @@ use tender_protocol::{
 
 use super::{Change, Registry, StoredFramework, Token};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Submission {
     pub(crate) framework: StoredFramework,
     pub(crate) driver: Driver,
     pub(crate) submitter: TokenId,
+    /// What has been taken out of the driver's command, and sealed.
+    #[since(2)]
+    pub(crate) secrets: Option<Bytes>,
 }
 
 /// How a run of a driver is over.
@@ -31,7 +36,7 @@ pub struct DriverEnd {
     pub(crate) ending: Option<Ending>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub(crate) struct Detached {
     /// Until the framework ends.
     pub(crate) driver: Option<Driver>,
@@ -45,6 +50,9 @@ pub(crate) struct Detached {
     /// Present while the last run is the framework's driver.
     token: Option<TokenId>,
     pub(crate) crashes: u32,
+    /// Those of its submission, for as long as it has the driver.
+    #[since(2)]
+    pub(crate) secrets: Option<Bytes>,
 }
 
 impl Detached {
@@ -59,13 +67,15 @@ impl StoredFramework {
     }
 
     pub(super) fn deposit_bytes(&self, version: Version) -> usize {
-        deposit_bytes(version, self.driver(), &self.kept_files)
+        deposit_bytes(version, self.detached.as_deref(), &self.kept_files)
     }
 }
 
-fn deposit_bytes(version: Version, driver: Option<&Driver>, files: &BTreeSet<Blob>) -> usize {
+fn deposit_bytes(version: Version, detached: Option<&Detached>, files: &BTreeSet<Blob>) -> usize {
     const BYTES_PER_FILE: usize = 40;
-    driver.map_or(0, |driver| codec::encoded_len_in(version, driver)) + files.len() * BYTES_PER_FILE
+    let driver = detached.and_then(|it| it.driver.as_ref()).map(|it| codec::encoded_len_in(version, it));
+    let secrets = detached.and_then(|it| it.secrets.as_ref()).map(Bytes::len);
+    driver.unwrap_or(0) + secrets.unwrap_or(0) + files.len() * BYTES_PER_FILE
 }
 
 impl Registry {
@@ -93,7 +103,7 @@ impl Registry {
 
     /// A client that missed the answer submits again, and gets the same framework.
     pub(super) fn submit(&mut self, submission: Submission) -> Result<Change, Refusal> {
-        let Submission { mut framework, driver, submitter } = submission;
+        let Submission { mut framework, driver, submitter, secrets } = submission;
         self.tokens.get(&submitter).ok_or(Refusal::UnknownToken)?;
         let (user, key) = (framework.user.clone(), framework.key);
         if let Some(&id) = self.submissions.get(&(user.clone(), key)) {
@@ -109,6 +119,7 @@ impl Registry {
             runs,
             token,
             crashes: 0,
+            secrets,
         };
         if let Some(id) = self.namesake(&framework) {
             return self.resubmit(id, &framework, detached);
@@ -129,13 +140,11 @@ impl Registry {
     ) -> Result<Change, Refusal> {
         let old = &self.frameworks[&id];
         let has_same_settings = old.has_settings_of(settings);
-        let bytes = (
-            old.deposit_bytes(self.version),
-            deposit_bytes(self.version, new.driver.as_ref(), &old.kept_files),
-        );
+        let bytes =
+            (old.deposit_bytes(self.version), deposit_bytes(self.version, Some(&new), &old.kept_files));
         if let Some(old) = self.detached_mut(id)
             && has_same_settings
-            && old.driver == new.driver
+            && (&old.driver, &old.secrets) == (&new.driver, &new.secrets)
         {
             old.submitter = new.submitter;
             return Ok(Change::AlreadySubmitted(id, Submitted::Unchanged));
@@ -166,7 +175,7 @@ impl Registry {
         self.account_for_deposit(
             &old.user.clone(),
             old.deposit_bytes(self.version),
-            deposit_bytes(self.version, old.driver(), &files),
+            deposit_bytes(self.version, old.detached.as_deref(), &files),
         )?;
         self.live_framework_mut(id)?.kept_files = files;
         Ok(Change::Nothing)
@@ -203,9 +212,16 @@ impl Registry {
         if detached.runs.len() >= most_runs {
             detached.runs.remove(0);
         }
-        detached.runs.push(DriverRun { task, tenure, end: None });
+        detached.runs.push(DriverRun { task, tenure, end: None, output_from: None });
         (detached.token, detached.next_run) = (Some(token), task.number + 1);
         Ok(Change::DriverStarted(task))
+    }
+
+    pub(super) fn resume_output(&mut self, task: TaskId, offset: u64) -> Result<Change, Refusal> {
+        let is_driving = self.is_driving(task);
+        let run = self.detached_mut(task.framework).and_then(|it| it.runs.last_mut()).filter(|_| is_driving);
+        run.ok_or(Refusal::Superseded)?.output_from = Some(offset);
+        Ok(Change::Nothing)
     }
 
     pub(super) fn end_driver(&mut self, DriverEnd { task, reason, crashes, ending }: DriverEnd) -> Change {

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
 use tender_protocol::messages::scheduler::{Alias, Instance};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User};
 
 use super::{Change, Detached, Registry};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct StoredFramework {
     pub(crate) name: Name,
     pub(crate) user: User,
@@ -38,6 +38,9 @@ pub struct StoredFramework {
     /// Beside those of its driver.
     pub(crate) kept_files: BTreeSet<Blob>,
     pub(crate) alias: Option<Box<Alias>>,
+    /// The registry's count of losses when none of its launches was newer than its checkpoint.
+    #[since(2)]
+    pub(crate) losses_reflected: u64,
 }
 
 impl Registry {
@@ -161,7 +164,8 @@ impl Registry {
         Ok(())
     }
 
-    pub(super) fn insert_framework(&mut self, framework: StoredFramework) -> FrameworkId {
+    pub(super) fn insert_framework(&mut self, mut framework: StoredFramework) -> FrameworkId {
+        framework.losses_reflected = self.losses;
         self.last_framework += 1;
         let id = FrameworkId(self.last_framework);
         self.services
@@ -206,6 +210,7 @@ impl Registry {
         &mut self,
         instance: Instance,
         checkpoint: Bytes,
+        is_current: bool,
     ) -> Result<Change, Refusal> {
         let framework = self.live_framework(instance.framework)?;
         if framework.incarnation != instance.incarnation {
@@ -220,7 +225,12 @@ impl Registry {
             )));
         }
         self.checkpoint_bytes.insert(user, others + checkpoint.len());
-        self.live_framework_mut(instance.framework)?.checkpoint = Some(checkpoint);
+        let losses = self.losses;
+        let framework = self.live_framework_mut(instance.framework)?;
+        framework.checkpoint = Some(checkpoint);
+        if is_current {
+            framework.losses_reflected = losses;
+        }
         Ok(Change::Nothing)
     }
 
@@ -232,7 +242,7 @@ impl Registry {
             (framework.deposit_bytes(version), framework.is_service.then(|| framework.name.clone()));
         (framework.ending, framework.checkpoint, framework.kept_files) =
             (Some(ending), None, BTreeSet::new());
-        framework.detached.iter_mut().for_each(|detached| detached.driver = None);
+        framework.detached.iter_mut().for_each(|detached| (detached.driver, detached.secrets) = (None, None));
         if let Some(left @ 1..) = self.checkpoint_bytes.remove(&user).map(|bytes| bytes - freed) {
             self.checkpoint_bytes.insert(user.clone(), left);
         }

@@ -4,9 +4,11 @@
 //! a command does may change only with [`Registry::version`]. These types are the stored format; see [`crate::store`].
 
 mod agents;
+mod clock;
 mod deposits;
 mod frameworks;
 mod indexes;
+mod kills;
 mod reservations;
 mod tabs;
 mod tokens;
@@ -66,7 +68,8 @@ pub enum Command {
     },
     /// Since when its scheduler has been away, if it is.
     SetAway(FrameworkId, Option<Time>),
-    Checkpoint(Instance, Bytes),
+    /// With whether it was taken after the last launch.
+    Checkpoint(Instance, Bytes, #[since(2, optional)] bool),
     EndFramework(FrameworkId, Ending),
     SetPolicy(String),
     Override(Override),
@@ -113,6 +116,17 @@ pub enum Command {
     /// Every master has this version, so later entries may need it.
     #[since(2)]
     RaiseVersion(Version),
+    /// It stands until [`Command::ForgetKill`].
+    #[since(2)]
+    KillTask(AgentId, TaskId),
+    #[since(2)]
+    ForgetKill(AgentId, TaskId),
+    /// Where a driver's standard output begins in its framework's.
+    #[since(2)]
+    ResumeOutput(TaskId, u64),
+    /// The leader's time.
+    #[since(2)]
+    Tick(Time),
 }
 
 /// One entry of the log.
@@ -165,6 +179,7 @@ pub(crate) enum Change {
     /// With what became of its driver's token.
     Resubmitted(FrameworkId, Box<Change>),
     AlreadySubmitted(FrameworkId, Submitted),
+    KillStored(AgentId, TaskId),
     DriverStarted(TaskId),
     /// It is to be started again.
     DriverEnded(FrameworkId),
@@ -223,6 +238,14 @@ pub struct Registry {
     pub(crate) gateway: Option<(String, String)>,
     #[since(2)]
     version: Version,
+    #[since(2)]
+    kills: BTreeMap<AgentId, BTreeSet<TaskId>>,
+    /// How often an agent has been given up, or may have forgotten its tasks.
+    #[since(2)]
+    losses: u64,
+    /// The latest time that a leader has stored.
+    #[since(2)]
+    last_tick: Option<Time>,
 }
 
 impl Registry {
@@ -250,6 +273,22 @@ impl Registry {
         counts
     }
 
+    /// Whether the command may end a framework that has left a driver or a checkpoint with the masters.
+    pub(crate) fn may_drop_secrets(&self, command: &Command) -> bool {
+        match command {
+            Command::EndFramework(id, _) => {
+                self.live_framework(*id).is_ok_and(|it| it.detached.is_some() || it.checkpoint.is_some())
+            }
+            Command::EndDriver(end) => end.ending.is_some(),
+            Command::RevokeToken { spare_frameworks, .. } => !spare_frameworks,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn has_ended_detached(&self) -> bool {
+        !self.ended_detached.is_empty()
+    }
+
     /// After a restore: passes over the numbers that the cluster may have used since the backup.
     pub(crate) fn skip_ahead(&mut self, now: Time) {
         const IDS: u64 = 1_000_000;
@@ -268,6 +307,7 @@ impl Registry {
         let counts =
             self.agents.values().map(|it| it.epoch).chain(self.frameworks.values().map(|it| it.incarnation));
         self.least_count = counts.fold(self.least_count, u32::max).saturating_add(COUNTS);
+        self.count_loss();
         for framework in self.frameworks.values_mut() {
             framework.away_since = None;
             framework.detached.iter_mut().for_each(|detached| detached.next_run += IDS);
@@ -283,6 +323,7 @@ impl Registry {
         match command {
             Command::Elected(at) => {
                 self.term.0 += 1;
+                self.adopt_clock(at);
                 self.frameworks.values_mut().for_each(|framework| _ = framework.away_since.get_or_insert(at));
                 Ok(Change::Nothing)
             }
@@ -294,7 +335,9 @@ impl Registry {
             Command::AddFramework(framework) => self.add_framework(framework),
             Command::TakeOver { framework, key, by } => self.take_over(framework, key, by),
             Command::SetAway(id, since) => self.set_away(id, since),
-            Command::Checkpoint(instance, checkpoint) => self.set_checkpoint(instance, checkpoint),
+            Command::Checkpoint(instance, checkpoint, is_current) => {
+                self.set_checkpoint(instance, checkpoint, is_current)
+            }
             Command::EndFramework(id, ending) => Ok(self.end_framework(id, ending)),
             Command::SetPolicy(text) => {
                 self.policy = text;
@@ -331,6 +374,10 @@ impl Registry {
             Command::SetAutoscale(policy, prefix) => Ok(self.workers.set_policy(policy, prefix)),
             Command::Scale(steps) => Ok(self.scale(steps)),
             Command::RaiseVersion(version) => Ok(self.raise_version(version)),
+            Command::KillTask(agent, task) => Ok(self.note_kill(agent, task)),
+            Command::ForgetKill(agent, task) => Ok(self.forget_kill(agent, task)),
+            Command::ResumeOutput(run, offset) => self.resume_output(run, offset),
+            Command::Tick(now) => Ok(self.tick(now)),
         }
     }
 
@@ -339,7 +386,10 @@ impl Registry {
         if version <= self.version {
             return Change::Nothing;
         }
-        self.version = version;
+        let had_no_count = std::mem::replace(&mut self.version, version) == Version::FIRST;
+        if had_no_count {
+            self.count_loss();
+        }
         // The sizes that count against limits are those in the cluster's version.
         self.reindex();
         Change::VersionRaised(version)

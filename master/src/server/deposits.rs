@@ -48,14 +48,12 @@ pub(super) async fn receive(
     // They are locked in one order, so two deposits cannot wait for each other.
     let mut missing = Vec::new();
     for (&blob, entry) in &entries {
-        let filled = entry.filled.lock().await;
-        missing.extend((!*filled || !entry.path().exists()).then_some((blob, filled)));
+        missing.extend(entry.vacancy().await.map(|vacancy| (blob, vacancy)));
     }
     let list = Reply::Missing(missing.iter().map(|(blob, _)| *blob).collect());
     stream.send.write(&Answer::Ok(list)).await.map_err(refusal)?;
-    for (blob, mut filled) in missing {
+    for (blob, _vacancy) in missing {
         transfer::receive(blob, &mut stream.receive, entries[&blob].path()).await.map_err(refusal)?;
-        *filled = true;
     }
     let paths: Vec<_> = entries.values().map(|entry| entry.path().to_owned()).collect();
     blocking(move || paths.iter().try_for_each(|path| transfer::make_durable(path)))

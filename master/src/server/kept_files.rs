@@ -34,9 +34,13 @@ impl KeptFiles {
 }
 
 impl Shared {
-    /// A file has its name only once it is whole.
+    /// Nothing unless this master has a sound copy.
     pub(super) async fn open_file(&self, user: &User, blob: Blob) -> Option<tokio::fs::File> {
-        tokio::fs::File::open(self.files.find(user, blob)?.path()).await.ok()
+        let entry = self.files.find(user, blob)?;
+        // It does not wait for a transfer, as two masters that lack a file would wait for each other.
+        blocking(move || entry.is_sound().then(|| std::fs::File::open(entry.path()).ok())?)
+            .await
+            .map(Into::into)
     }
 
     /// Makes sure that this master has the file, durably. The quota only makes it remove unused ones.
@@ -47,10 +51,8 @@ impl Shared {
             within(shared.file_quota).or_else(|_| within(u64::MAX))
         };
         let entry = blocking(reserve).await?;
-        let mut filled = entry.filled.lock().await;
-        if !*filled || !entry.path().exists() {
+        if let Some(_vacancy) = entry.vacancy().await {
             self.consensus.fetch_file(user, blob, entry.path()).await?;
-            *filled = true;
         }
         let path = entry.path().to_owned();
         blocking(move || transfer::make_durable(&path)).await?;
@@ -105,20 +107,28 @@ impl Shared {
         Ok(())
     }
 
-    /// Lets go of what the registry no longer names, and fetches what this master has missed. Never returns.
+    /// Lets go of what the registry no longer names, and fetches what this master has missed or lost. Never returns.
     pub(crate) async fn keep_files<T>(self: &Arc<Self>) -> T {
         let mut missed = BTreeSet::new();
         loop {
             // Under one lock, so that a file which is stored and held in between is not let go.
-            let wanted: Vec<_> = {
+            let (released, wanted): (Vec<_>, Vec<_>) = {
                 let mut held = lock(&self.kept.0);
                 let named: BTreeSet<_> = self.consensus.with_registry(|registry| {
                     registry.kept_files().map(|(user, blob)| (user.clone(), blob)).collect()
                 });
-                held.retain(|file, _| named.contains(file));
+                let released =
+                    held.extract_if(.., |file, _| !named.contains(file)).map(|(file, _)| file).collect();
+                let is_lacking = |file: &_| held.get(file).is_none_or(|entry| !entry.path().exists());
                 missed.retain(|file| named.contains(file));
-                named.into_iter().filter(|file| !held.contains_key(file)).collect()
+                (released, named.into_iter().filter(is_lacking).collect())
             };
+            let shared = self.clone();
+            blocking(move || {
+                released.iter().for_each(|(user, blob)| shared.files.erase_if_small(user, *blob));
+                shared.files.make_room(0);
+            })
+            .await;
             for (user, blob) in wanted {
                 match self.collect(&user, blob).await {
                     Ok(entry) => {

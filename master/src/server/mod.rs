@@ -13,13 +13,13 @@ mod relay;
 mod streams;
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use quinn::{Endpoint, ServerConfig};
 use tender_protocol::io::cache::Cache;
-use tender_protocol::io::{Backoff, InboxSender, LinkError, lock, quic};
+use tender_protocol::io::{Backoff, InboxSender, LinkError, quic};
 use tender_protocol::{Digest, Refusal, limits};
 use tokio::sync::{oneshot, watch};
 
@@ -54,7 +54,7 @@ pub(crate) struct Shared {
     /// The same for an agent in a crowd.
     longest_silence: Duration,
     /// How those are received.
-    for_crowd: Mutex<Option<Arc<ServerConfig>>>,
+    for_crowd: Arc<ServerConfig>,
     file_quota: u64,
     /// The connections that wait for this master to lead, by token.
     standbys: Places<Digest>,
@@ -90,10 +90,12 @@ impl Shared {
         files: Cache,
         kept: KeptFiles,
         audit_log: AuditLog,
+        listening: ServerConfig,
         options: &Options,
     ) -> Self {
-        let (reign, standbys, for_crowd) = Default::default();
+        let (reign, standbys) = Default::default();
         let longest_silence = options.longest_silence();
+        let for_crowd = Arc::new(quic::for_crowd(listening, longest_silence));
         let (silence, file_quota) = (options.silence(), options.file_quota.as_u64());
         let url = format!("{}://{}", if options.is_https() { "https" } else { "http" }, consensus.address());
         Shared {
@@ -110,12 +112,6 @@ impl Shared {
             file_quota,
             standbys,
         }
-    }
-
-    /// Has the endpoint receive peers with these settings from now on.
-    pub(crate) fn listen_with(&self, endpoint: &Endpoint, config: ServerConfig) {
-        *lock(&self.for_crowd) = Some(Arc::new(quic::for_crowd(config.clone(), self.longest_silence)));
-        endpoint.set_server_config(Some(config));
     }
 
     fn refusal_of_file(&self, error: &io::Error) -> Refusal {
@@ -162,11 +158,8 @@ pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
             } else if let Some(place) = lobby.admit(incoming.remote_address().ip().to_canonical()) {
                 sessions += 1;
                 let is_crowded = endpoint.open_connections() >= limits::CLOSELY_WATCHED;
-                let arrival = Arrival {
-                    incoming,
-                    place,
-                    for_crowd: lock(&shared.for_crowd).clone().filter(|_| is_crowded),
-                };
+                let arrival =
+                    Arrival { incoming, place, for_crowd: is_crowded.then(|| shared.for_crowd.clone()) };
                 tokio::spawn(connection::serve(Box::new(arrival), SessionId(sessions), shared.clone()));
             } else {
                 incoming.refuse();

@@ -73,6 +73,15 @@ impl Peers {
         }
     }
 
+    /// Has the schedulers that shipped a file connect again.
+    pub(super) fn refuse_shippers_of(&self, blob: Blob, file: &Arc<Entry>, refusal: &Refusal) {
+        for peer in &self.0 {
+            if lock(&peer.shipped).get(&blob).is_some_and(|shipped| Arc::ptr_eq(shipped, file)) {
+                refuse(&peer.connection, refusal);
+            }
+        }
+    }
+
     pub(crate) fn refuse(&self, session: SessionId, refusal: &Refusal) {
         if let Some(peer) = self.get(session) {
             refuse(&peer.connection, refusal);

@@ -81,7 +81,7 @@ impl Exchange {
             Ok(Permit::ReceiveDeposit | Permit::Secure(_)) => self.receive_deposit().await,
             Ok(Permit::SignIn(token)) if token.digest() != self.peer.token => Err(Refusal::UnknownToken),
             Ok(Permit::SignIn(token)) => Ok(Reply::Link(shared.authority.passes().link(&shared.url, &token))),
-            Ok(Permit::Send(user, blob)) => return send_file(stream, &user, blob, shared).await,
+            Ok(Permit::Send(user, blob)) => return send_file(stream, &user, blob, &self.reign, shared).await,
             Ok(Permit::Relay(agent, read)) => {
                 let outcome = relay::pass_on(stream, self.reign.peers.get(agent), &read).await;
                 self.reign.inbox.send(Input::Event(Event::ReadEnded(agent))).await;
@@ -130,26 +130,30 @@ async fn receive_file(
     let (store, refusal) = (shared.clone(), |error| shared.refusal_of_file(&error));
     let entry =
         blocking(move || store.files.reserve(&user, blob, store.file_quota)).await.map_err(refusal)?;
-    let mut filled = entry.filled.lock().await;
-    if !*filled {
+    if let Some(_vacancy) = entry.vacancy().await {
         answer(stream, Ok(Reply::Proceed)).await.map_err(refusal)?;
         stream.receive.set_limit(2 * transfer::PIECE_BYTES);
         transfer::receive(blob, &mut stream.receive, entry.path()).await.map_err(refusal)?;
-        *filled = true;
     }
     lock(&peer.shipped).insert(blob, entry.clone());
     Ok(())
 }
 
-async fn send_file(stream: &mut Control, user: &User, blob: Blob, shared: &Shared) -> io::Result<()> {
-    if let Some(entry) = shared.files.find(user, blob) {
-        // It may be on its way.
-        drop(entry.filled.lock().await);
+async fn send_file(
+    stream: &mut Control,
+    user: &User,
+    blob: Blob,
+    reign: &Reign,
+    shared: &Shared,
+) -> io::Result<()> {
+    let missing = || Refusal::Unavailable("the master's copy of the file is missing or damaged".into());
+    // A scheduler ships its files again whenever it connects, and the agent tries for a while.
+    let Some(entry) = shared.files.find(user, blob) else { return answer(stream, Err(missing())).await };
+    if entry.vacancy().await.is_some() {
+        reign.peers.refuse_shippers_of(blob, &entry, &missing());
+        return answer(stream, Err(missing())).await;
     }
-    // A scheduler ships its files again whenever it connects, so the agent tries for a while.
-    let Some(file) = shared.open_file(user, blob).await else {
-        return answer(stream, Err(Refusal::Unavailable("the master does not have the file".into()))).await;
-    };
+    let file = tokio::fs::File::open(entry.path()).await?;
     answer(stream, Ok(Reply::Proceed)).await?;
     transfer::send(file, 0, &mut stream.send).await
 }

@@ -105,7 +105,7 @@ impl<'a> Job<'a> {
             Notice::GangDissolved(_) => self.is_gang = false,
             Notice::GangFailed(_, failure) => {
                 (self.outcome.pending, self.outcome.error) = (0, Some(failure.to_string()));
-                calls.push(Call::Finish);
+                calls.push(Call::Finish(Default::default()));
             }
             Notice::Rescind(_)
             | Notice::Message { .. }
@@ -122,7 +122,7 @@ impl<'a> Job<'a> {
         }
         if self.outcome.finished == self.table.tasks && self.outcome.end.is_none() {
             self.outcome.end = Some(now.since(Time(0)));
-            calls.push(Call::Finish);
+            calls.push(Call::Finish(Default::default()));
         }
     }
 

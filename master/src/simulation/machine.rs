@@ -29,6 +29,8 @@ impl Machine {
     pub(super) fn registration(&self) -> Registration {
         Registration {
             keeper: Version::NEWEST,
+            fault: None,
+            seat: None,
             key: Secret(self.info.name.to_string()),
             incarnation: 1,
             forgetful: false,

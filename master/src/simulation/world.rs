@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
+use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
     Digest, FrameworkId, Kind, Name, Refusal, Resources, Status, TaskId, TaskState, Term, Time, Version,
 };
@@ -82,7 +82,7 @@ impl<'a> World<'a> {
             agenda.extend(table.stop.as_ref().map(|stop| (stop.time(), Happening::AgentStops(index))));
         }
         registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
-        let mut core = Core::new(registry, policy, TIMEOUTS, Secret(String::new()), Time(0));
+        let mut core = Core::new(registry, policy, TIMEOUTS, crate::core::Keys::for_simulation(), Time(0));
         core.suit_simulation();
         let (now, job_with, total, used, last_event) = Default::default();
         let until = scenario.until.as_ref().map(Span::time);
@@ -236,7 +236,7 @@ impl<'a> World<'a> {
                 self.machines[machine].tasks.insert(task.id, (job, end));
                 self.used.level += task.resources.quantities();
             }
-            Effect::ToAgent(session, ToAgent::Kill(task)) => {
+            Effect::ToAgent(session, ToAgent::Kill(task, _)) => {
                 self.end_task(session.0 as usize - self.jobs.len(), task, TaskState::Killed);
             }
             Effect::Notice(session, notice) => {

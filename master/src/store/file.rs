@@ -6,10 +6,10 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use redb::{
     Database, DatabaseError, ReadTransaction, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
     WriteTransaction,
@@ -28,7 +28,12 @@ pub(super) const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("va
 /// Its one row is the snapshot's registry, which is too large to share pages with the values.
 pub(super) const SNAPSHOT: TableDefinition<&str, &[u8]> = TableDefinition::new("snapshot");
 
+const CACHE_BYTES: usize = 1 << 20;
+
 pub(super) struct StoreFile {
+    path: PathBuf,
+    /// That of the file which is open.
+    inode: u64,
     database: Database,
     witness: Witness,
 }
@@ -40,15 +45,13 @@ impl StoreFile {
         let witness = Witness::open(path.with_extension("commits"))?;
         if is_new {
             witness.note(0)?;
-            // A start that is cut short must not leave half a database.
-            let draft = path.with_extension("new");
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            drop(Database::create(&draft)?);
-            std::fs::rename(draft, path)?;
-            File::open(path.with_file_name("."))?.sync_all()?;
+            drop(create_draft(path)?);
+            adopt_draft(path)?;
         }
-        let opened = Database::builder().set_cache_size(1 << 20).set_check_integrity_on_open(true).open(path);
-        let file = StoreFile { database: opened.map_err(explain)?, witness };
+        let opened =
+            Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path);
+        let database = opened.map_err(explain)?;
+        let file = StoreFile { path: path.into(), inode: path.metadata()?.ino(), database, witness };
 
         // Opening a table makes it. That need not be durable before something is in it.
         let mut transaction = file.database.begin_write()?;
@@ -94,8 +97,66 @@ impl StoreFile {
         let commits = commits_in(&transaction.open_table(META)?)? + 1;
         transaction.open_table(META)?.insert("commits", commits)?;
         transaction.commit()?;
+        self.check_place()?;
         Ok(self.witness.note(commits)?)
     }
+
+    /// A file that is open can still be written when it has been deleted, but the next start would not find that.
+    fn check_place(&self) -> Result<()> {
+        let is_there = self.path.metadata().is_ok_and(|file| file.ino() == self.inode);
+        ensure!(is_there, "{} has been removed or replaced", self.path.display());
+        Ok(())
+    }
+
+    /// A draft with the same rows.
+    pub(super) fn copy(&self) -> Result<Database> {
+        let copy = || {
+            let (draft, from) = (create_draft(&self.path)?, self.database.begin_read()?);
+            let to = draft.begin_write()?;
+            copy_table(&from, &to, META)?;
+            copy_table(&from, &to, LOG)?;
+            copy_table(&from, &to, VALUES)?;
+            copy_table(&from, &to, SNAPSHOT)?;
+            to.commit()?;
+            Ok(draft)
+        };
+        copy().inspect_err(|_| _ = std::fs::remove_file(draft_of(&self.path)))
+    }
+
+    pub(super) fn replace_with(&mut self, draft: Database) -> Result<()> {
+        self.check_place()?;
+        adopt_draft(&self.path)?;
+        (self.database, self.inode) = (draft, self.path.metadata()?.ino());
+        Ok(())
+    }
+}
+
+/// A store is made under another name, so that a crash leaves no half of one.
+fn draft_of(path: &Path) -> PathBuf {
+    path.with_extension("new")
+}
+
+fn create_draft(path: &Path) -> Result<Database> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(draft_of(path))?;
+    Ok(Database::builder().set_cache_size(CACHE_BYTES).create(draft_of(path))?)
+}
+
+fn adopt_draft(path: &Path) -> Result<()> {
+    std::fs::rename(draft_of(path), path)?;
+    Ok(File::open(path.with_file_name("."))?.sync_all()?)
+}
+
+fn copy_table<K: redb::Key + 'static, V: redb::Value + 'static>(
+    from: &ReadTransaction,
+    to: &WriteTransaction,
+    table: TableDefinition<K, V>,
+) -> Result<()> {
+    let mut copy = to.open_table(table)?;
+    for row in from.open_table(table)?.iter()? {
+        let (key, value) = row?;
+        copy.insert(key.value(), value.value())?;
+    }
+    Ok(())
 }
 
 fn explain(error: DatabaseError) -> anyhow::Error {

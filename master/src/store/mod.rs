@@ -10,7 +10,7 @@ mod witness;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -43,7 +43,7 @@ const PROGRESS: Key<Progress> = Key("progress", PhantomData);
 
 /// Every write is durable when it returns.
 #[derive(Clone)]
-pub(crate) struct Store(Arc<StoreFile>);
+pub(crate) struct Store(Arc<RwLock<StoreFile>>);
 
 /// A write that is under way, and the format of its rows.
 struct Writer {
@@ -55,7 +55,7 @@ impl Store {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let file =
             StoreFile::open(path).with_context(|| format!("cannot open the store {}", path.display()))?;
-        Ok(Store(Arc::new(file)))
+        Ok(Store(Arc::new(file.into())))
     }
 
     /// Makes an empty store that of a new cluster's only master.
@@ -170,18 +170,34 @@ impl Store {
         Ok((registry, progress.members))
     }
 
+    /// Moves what it holds to a new file, which leaves behind all that was removed from it. After the inner error it
+    /// is as it was, and after the outer one it must not be used.
+    pub(crate) fn rewrite(&self) -> Result<Result<()>> {
+        let mut file = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        match file.copy() {
+            Ok(copy) => file.replace_with(copy).context("cannot write to the store").map(Ok),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    fn file(&self) -> RwLockReadGuard<'_, StoreFile> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn read<T>(&self, look: impl FnOnce(&ReadTransaction, Version) -> Result<T>) -> Result<T> {
-        let outcome = self.0.begin_read().and_then(|(transaction, format)| look(&transaction, format));
+        let file = self.file();
+        let outcome = file.begin_read().and_then(|(transaction, format)| look(&transaction, format));
         outcome.context("cannot read the store")
     }
 
     /// `needed` is the oldest format that can hold the change.
     fn write(&self, needed: Version, change: impl FnOnce(&Writer) -> Result<()>) -> Result<()> {
         let write = || {
-            let (transaction, format) = self.0.begin_write(needed)?;
+            let file = self.file();
+            let (transaction, format) = file.begin_write(needed)?;
             let writer = Writer { transaction, format };
             change(&writer)?;
-            self.0.commit(writer.transaction)
+            file.commit(writer.transaction)
         };
         write().context("cannot write to the store")
     }

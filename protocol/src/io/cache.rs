@@ -3,16 +3,22 @@
 //! Users do not share entries, so knowing a hash gives no access to another user's file.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use super::{files, lock};
+use tokio::sync::MutexGuard;
+use tracing::warn;
+
+use super::transfer::PIECE_BYTES;
+use super::{Hasher, Space, blocking, files, lock};
 use crate::{Blob, User};
 
 /// What the file system spends on even the smallest file.
 const LEAST_BYTES: u64 = 4096;
+pub const SMALL_BYTES: u64 = 2 << 20;
 
 pub struct Cache {
     dir: PathBuf,
@@ -27,15 +33,48 @@ struct Shelf {
 
 /// A place for one blob. It is not removed while anyone holds it.
 pub struct Entry {
+    blob: Blob,
     path: PathBuf,
     last_used: Mutex<SystemTime>,
-    /// Whether the file is there. Held while it is being filled, so that many tasks cause one transfer.
-    pub filled: tokio::sync::Mutex<bool>,
+    /// When the last check that found the file sound began.
+    checked: tokio::sync::Mutex<Option<Instant>>,
+}
+
+/// The right to fill an entry. Others wait while it is held, so many tasks cause one transfer.
+pub struct Vacancy<'a> {
+    _turn: MutexGuard<'a, Option<Instant>>,
 }
 
 impl Entry {
-    fn new(path: PathBuf, last_used: SystemTime, filled: bool) -> Arc<Self> {
-        Arc::new(Entry { path, last_used: last_used.into(), filled: filled.into() })
+    fn new(blob: Blob, path: PathBuf, last_used: SystemTime) -> Arc<Self> {
+        Arc::new(Entry { blob, path, last_used: last_used.into(), checked: None.into() })
+    }
+
+    /// Nothing if the file is there and matches its hash. Callers that wait together share one check.
+    pub async fn vacancy(self: &Arc<Self>) -> Option<Vacancy<'_>> {
+        let asked = Instant::now();
+        let mut checked = self.checked.lock().await;
+        if checked.is_some_and(|began| began > asked) {
+            return None;
+        }
+        let (began, entry) = (Instant::now(), self.clone());
+        *checked = blocking(move || entry.is_sound()).await.then_some(began);
+        checked.is_none().then_some(Vacancy { _turn: checked })
+    }
+
+    /// Whether the file is there and matches its hash. One that does not is removed. It blocks.
+    pub fn is_sound(&self) -> bool {
+        let mut hasher = Hasher::default();
+        let read = |file| io::copy(&mut BufReader::with_capacity(PIECE_BYTES, file), &mut hasher);
+        if File::open(&self.path).and_then(read).is_err() {
+            return false;
+        }
+        let is_sound = hasher.finish() == self.blob;
+        if !is_sound {
+            warn!("{} is damaged, and has been removed", self.path.display());
+            let _ = std::fs::remove_file(&self.path);
+        }
+        is_sound
     }
 
     pub fn path(&self) -> &Path {
@@ -72,6 +111,7 @@ impl Cache {
         }
         let dir = self.dir.join(user.as_str());
         files::make_dir(&dir, files::PRIVATE)?;
+        self.make_room(blob.size);
         let mut users = lock(&self.users);
         let shelf = users.entry(user.clone()).or_default();
         if !shelf.entries.contains_key(&blob) {
@@ -80,9 +120,29 @@ impl Cache {
             if shelf.bytes > room {
                 return Err(io::ErrorKind::QuotaExceeded.into());
             }
-            shelf.insert(blob, Entry::new(dir.join(file_name(blob)), SystemTime::now(), false));
+            shelf.insert(blob, Entry::new(blob, dir.join(file_name(blob)), SystemTime::now()));
         }
         Ok(shelf.entries[&blob].clone())
+    }
+
+    /// Removes files that nobody holds, for as long as the disk has no room for so many more bytes.
+    pub fn make_room(&self, bytes: u64) {
+        if !Space::is_left(&self.dir, bytes) {
+            for shelf in lock(&self.users).values_mut() {
+                shelf.evict(|_, _| !Space::is_left(&self.dir, bytes));
+            }
+        }
+    }
+
+    /// Removes a file now, unless somebody holds it or it is large. A small one may hold a secret, and costs little
+    /// to send again.
+    pub fn erase_if_small(&self, user: &User, blob: Blob) {
+        if let Some(shelf) = lock(&self.users).get_mut(user)
+            && blob.size < SMALL_BYTES
+            && shelf.entries.get(&blob).is_some_and(|entry| Arc::strong_count(entry) == 1)
+        {
+            shelf.remove(blob);
+        }
     }
 
     /// Removes the files that nobody holds and that have not been used for this long.
@@ -106,7 +166,7 @@ impl Shelf {
             if let Some(blob) =
                 file.file_name().to_str().and_then(named).filter(|blob| blob.size == metadata.len())
             {
-                shelf.insert(blob, Entry::new(file.path(), metadata.modified()?, true));
+                shelf.insert(blob, Entry::new(blob, file.path(), metadata.modified()?));
             } else {
                 std::fs::remove_file(file.path())?;
             }
@@ -136,11 +196,15 @@ impl Shelf {
             if !go_on(self, last_used) {
                 break;
             }
-            if let Some(entry) = self.entries.remove(&blob) {
-                // A reserved place may never have been filled.
-                let _ = std::fs::remove_file(&entry.path);
-                self.bytes -= cost(blob);
-            }
+            self.remove(blob);
+        }
+    }
+
+    fn remove(&mut self, blob: Blob) {
+        if let Some(entry) = self.entries.remove(&blob) {
+            // A reserved place may never have been filled.
+            let _ = std::fs::remove_file(&entry.path);
+            self.bytes -= cost(blob);
         }
     }
 }
@@ -181,6 +245,19 @@ mod tests {
         drop(released);
         store(&cache, &ana, 3).unwrap();
         assert!(cache.find(&ana, first).is_some() && cache.find(&ana, second).is_none() && !path.exists());
+    }
+
+    #[tokio::test]
+    async fn a_file_that_is_changed_cut_or_missing_is_to_be_filled_again() {
+        let dir = tempfile::tempdir().unwrap();
+        let (cache, ana) = (Cache::open(dir.path().to_owned()).unwrap(), "ana".parse().unwrap());
+        for damaged in [&[2; 5000][..], &[1; 4999], &[]] {
+            let (_, entry) = store(&cache, &ana, 1).unwrap();
+            assert!(entry.vacancy().await.is_none());
+            std::fs::write(entry.path(), damaged).unwrap();
+            assert!(entry.vacancy().await.is_some() && !entry.path().exists());
+            assert!(entry.vacancy().await.is_some());
+        }
     }
 
     #[test]

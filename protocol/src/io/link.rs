@@ -19,7 +19,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 pub enum LinkError {
     #[error("cannot reach the master at {address}: {cause}")]
     Unreachable { address: String, cause: String },
-    #[error("the master at {address} is not of this access file's cluster, or a clock is wrong: {cause}")]
+    #[error("the master at {address} is not of this access file's cluster: {cause}")]
     Untrusted { address: String, cause: String },
     #[error("cannot reach a leading master ({0}); most of the masters must be up and reach each other")]
     Leaderless(String),

@@ -20,11 +20,12 @@ mod pieces;
 mod remove;
 mod seeker;
 mod signals;
+mod space;
 
 pub use access::{Access, AccessError};
 pub use backoff::Backoff;
 pub use clock::Clock;
-pub use crypto::{Hasher, random_number};
+pub use crypto::{Hasher, Seal, random_number};
 pub use frames::{FrameReader, FrameWriter, too_new};
 pub use inbox::{Inbox, InboxSender};
 pub use link::{Control, Dialled, Link, LinkError, Welcome};
@@ -32,6 +33,7 @@ pub use outbox::Outbox;
 pub use pieces::Pieces;
 pub use seeker::Seeker;
 pub use signals::{is_ignored, stop_signal};
+pub use space::Space;
 
 /// A runtime for the calling thread. A core has one owner anyway, and a hop between threads costs more than
 /// handling a message does.

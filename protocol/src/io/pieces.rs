@@ -21,7 +21,7 @@ impl Pieces {
         self.offset
     }
 
-    /// How many bytes were rotated away before the next ones, and those. It is cancel-safe.
+    /// How many bytes are missing before the next ones, and those, which at the end may be none. It is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, LinkError> {
         let cut_short = |error| match self.link.connection().close_reason() {
             Some(_) => self.link.explain(error),

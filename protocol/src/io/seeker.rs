@@ -214,7 +214,10 @@ impl Search {
         self.note(address, Standing::Failed(error.clone()));
         let is_local =
             matches!(error, LinkError::Untrusted { .. } | LinkError::Refused(Refusal::Version { .. }));
-        if is_news && error.is_final() && (!is_local || lock(&self.standings).values().all(is_hopeless)) {
+        // An access that has worked is right, so the cluster may well come back to the address.
+        let has_worked = matches!(error, LinkError::Untrusted { .. }) && lock(&self.latest).1.is_some();
+        let is_last_hope = !is_local || lock(&self.standings).values().all(is_hopeless);
+        if is_news && error.is_final() && is_last_hope && !has_worked {
             let _ = self.found.send(Err(error));
         }
     }
@@ -227,7 +230,7 @@ impl Search {
         let standings = lock(&self.standings);
         match Vec::from_iter(standings.iter()).as_slice() {
             [(address, Standing::Silent)] => LinkError::silent(address),
-            [(_, Standing::Failed(error))] => error.clone(),
+            [(_, Standing::Failed(error))] if !matches!(error, LinkError::Untrusted { .. }) => error.clone(),
             all => {
                 let describe = |(address, standing): &(&String, &Standing)| match standing {
                     Standing::Silent => format!("{address}: no answer"),

@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{FrameReader, FrameWriter, Hasher, blocking};
+use super::{FrameReader, FrameWriter, Hasher, Space, blocking, files};
 use crate::messages::request::Piece;
 use crate::{Blob, Refusal};
 
@@ -35,7 +35,7 @@ pub async fn send(
     }
 }
 
-/// Receives a blob. The file appears at `path` only once it is whole and matches its hash.
+/// Receives a blob, unless that would fill the disk. The file appears at `path` only once it is whole and matches its hash.
 pub async fn receive(
     blob: Blob,
     stream: &mut FrameReader<impl AsyncRead + Unpin>,
@@ -43,12 +43,20 @@ pub async fn receive(
 ) -> io::Result<()> {
     let mismatch = || io::Error::new(io::ErrorKind::InvalidData, "the file changed while it was being sent");
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    files::make_dir(dir, files::PRIVATE)?;
     let (file, partial) = tempfile::NamedTempFile::new_in(dir)?.into_parts();
     let (mut file, mut hasher) = (tokio::fs::File::from_std(file), Hasher::default());
     loop {
         match stream.read().await? {
             Piece::Data { bytes, .. } if hasher.size() + bytes.len() as u64 > blob.size => {
                 return Err(mismatch());
+            }
+            // Asked for each piece, since other transfers take room meanwhile.
+            Piece::Data { .. } if !Space::is_left(dir, blob.size - hasher.size()) => {
+                return Err(io::Error::new(
+                    io::ErrorKind::StorageFull,
+                    "there is too little room on the disk",
+                ));
             }
             Piece::Data { bytes, .. } => {
                 hasher.update(&bytes);

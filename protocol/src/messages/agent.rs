@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::Secret;
 use crate::codec::Versioned;
 use crate::{
-    Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Resources, Status, TaskId, TaskKind,
-    TaskSpec, TaskState, Tenure, Time, User, Version, VolumeId,
+    Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Reason, Resources, Status, TaskId,
+    TaskKind, TaskSpec, TaskState, Tenure, Time, User, Version, VolumeId,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
@@ -31,6 +31,9 @@ pub enum ToMaster {
     Erased(VolumeId),
     /// The answer to [`ToAgent::Resend`] follows.
     Resending(FrameworkId),
+    /// Why it cannot start tasks, or that it can again.
+    #[since(2)]
+    Fault(Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
@@ -46,7 +49,8 @@ pub enum ToAgent {
         /// For a driver, to be put in an access file.
         token: Option<Secret>,
     },
-    Kill(TaskId),
+    /// With the reason, if that is the cluster's doing and not its owner's.
+    Kill(TaskId, #[since(2, optional)] Option<Reason>),
     Acknowledge {
         task: TaskId,
         sequence: u32,
@@ -79,6 +83,12 @@ pub struct Registration {
     /// The version of its keeper, which starts its tasks and can be older than the agent.
     #[since(2, optional)]
     pub keeper: Version,
+    /// Why it cannot start tasks.
+    #[since(2, optional)]
+    pub fault: Option<String>,
+    /// Stands for its folder and its machine's boot, which a copy of the folder does not share.
+    #[since(2, optional)]
+    pub seat: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +107,7 @@ pub struct AgentInfo {
 }
 
 /// A task that is live, or whose end has not been acknowledged.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct HeldTask {
     pub id: TaskId,
     pub name: Option<Name>,
@@ -112,6 +122,9 @@ pub struct HeldTask {
     pub tenure: Tenure,
     pub note: Bytes,
     pub unreserved: Option<Box<Quantities>>,
+    /// Why the cluster has had it killed, which the next leader would not otherwise know.
+    #[since(2, optional)]
+    pub eviction: Option<Box<Reason>>,
 }
 
 /// What a process and its children use. What the agent cannot measure is absent.

@@ -50,9 +50,10 @@ fn process() -> Process {
         arg0: Some("0".into()),
         guise: Some(Guise::Mesos(DATA)),
         dir: None,
+        keeps_stdout: true,
         args: vec!["a".into()],
         env: vec![("k".into(), "v".into())],
-        files: vec![ShippedFile { path: of("f"), blob: BLOB, executable: true }],
+        files: vec![ShippedFile { path: of("f"), blob: BLOB, executable: true, withheld: 0o007 }],
         grace: WHILE,
         announce_output: false,
         image: Some(Box::new(Image {
@@ -166,7 +167,7 @@ impl Samples {
             Reason::ExecutorEnded, Reason::ExecutorSilent, Reason::RoomNeeded(of("p")), Reason::GangBroken,
             Reason::MemoryLimit(of("1")), Reason::DiskLimit(of("2")), Reason::VolumeLimit(VOLUME, of("3")), Reason::Drained,
             Reason::Healthy, Reason::Unhealthy(text()), Reason::Stopping, Reason::TimeLimit(WHILE), Reason::Found(Finding::Connected(None)),
-            Reason::AgentTooOld(Version(2)),
+            Reason::AgentTooOld(Version(2)), Reason::AgentFault(text()), Reason::DiskFull(of("4")),
         ]);
         self.variants("Waiting", vec![
             Waiting::NoAgents, Waiting::UserNotServed(of("u")), Waiting::Constraints(vec![of("a")]),
@@ -185,6 +186,7 @@ impl Samples {
             Waiting::DriverBehind(TASK.framework), Waiting::DriverCrashed(WHILE), Waiting::DriverInTheWay(of("n")),
             Waiting::ForWorkers, Waiting::NoWorkerFits, Waiting::ForItsTurn,
             Waiting::AgentsTooOld { agent: of("n"), needed: Version(2) }, Waiting::NewerAgentsBusy { agent: of("n"), needed: Version(2) },
+            Waiting::AgentFault { agent: of("n"), why: text() },
         ]);
         self.variants("Health", vec![
             Health::Unchecked, Health::Starting, Health::Healthy, Health::Unhealthy, Health::Stopping,
@@ -234,15 +236,17 @@ impl Samples {
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
                 state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE, note: DATA, unreserved: Some(cpus(1).into()),
+                eviction: Some(Reason::Drained.into()),
             }),
-            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info, keeper: Version(2) })),
+            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3) })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
             ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME), ToMaster::Resending(TASK.framework),
+            ToMaster::Fault(Some("f".into())),
         ]);
         self.variants("ToAgent", vec![
             ToAgent::Registered(TENURE),
             ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))], token: Some(Secret("s".into())) },
-            ToAgent::Kill(TASK),
+            ToAgent::Kill(TASK, Some(Reason::Drained)),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
             ToAgent::Message { executor: TASK, data: DATA }, ToAgent::KillNow(TASK), ToAgent::Keep(TASK),
             ToAgent::Erase(VOLUME), ToAgent::SetGrace(TASK, WHILE),
@@ -286,10 +290,10 @@ impl Samples {
             Call::Acknowledge { task: TASK, agent: AGENT, sequence: 1 },
             Call::Reconcile(claim),
             Call::Message { executor: TASK, data: DATA },
-            Call::Finish,
+            Call::Finish(Ending::Failed(3)),
             Call::DeclareGang(Gang { demands: vec![(LEVEL.demand, demand)], timeout: Some(GangTimeout::Soft(WHILE)) }),
             Call::AcceptGang { gang: LEVEL.demand, members: vec![(AGENT, spec())], offers: vec![OFFER] },
-            Call::Checkpoint(DATA), Call::Inherit { after: Some(TASK) }, Call::ConfirmDrain(AGENT), Call::Publish(of("a:b")),
+            Call::Checkpoint(DATA, true), Call::Inherit { after: Some(TASK) }, Call::ConfirmDrain(AGENT), Call::Publish(of("a:b")),
             Call::Watch, Call::Preload(spec().into()), Call::SetGrace(TASK, WHILE),
         ]);
         let reservation = ReservationView { agent: AGENT, agent_name: of("n"), pool: of("p"), resources: resources(), made_by: MadeBy::Agent };
@@ -306,7 +310,7 @@ impl Samples {
             Notice::OverShare([(AGENT, resources().quantities().clone())].into()),
             Notice::Preempting { task: TASK, pool: of("p"), grace: WHILE }, Notice::Spared(TASK),
             Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
-            Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest.clone()], next: None }, checkpoint: Some(DATA) },
+            Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest.clone()], next: None }, checkpoint: Some(DATA), is_complete: true },
             Notice::Drain(AGENT, Some(AT)), Notice::Found(bequest), Notice::Recovered, Notice::AgentLost(AGENT),
             Notice::VersionRaised(Version(2)),
         ]);
@@ -328,10 +332,11 @@ impl Samples {
             ended_too: false, framework: Some(framework), agent: Some(AGENT), state: Some(TaskState::Failed),
             name: Some(of("n")), is_reversed: true,
         };
+        let lookup = Lookup { login: Some(of("l")), is_for_listing: true };
         self.variants("Request", vec![
             Request::Agents { after: Some(AGENT) }, Request::Frameworks { after: None, ended_too: true },
             Request::Tasks { after: Some(TASK), filter },
-            Request::Tokens { after: None }, Request::FindFramework(of("f")), Request::Inspect(TASK),
+            Request::Tokens { after: None }, Request::FindFramework(of("f"), lookup.clone()), Request::Inspect(TASK),
             Request::Why(framework), Request::KillTask(TASK), Request::KillFramework(framework),
             Request::CreateToken { digest: BLOB.digest, rights: Rights::Viewer },
             Request::RevokeToken { token: TokenId(1), spare_frameworks: true },
@@ -343,9 +348,10 @@ impl Samples {
             Request::Reservations { after: Some(AGENT) }, Request::Volumes { after: Some(VOLUME) },
             Request::Reserve(Holder { pool: Some(of("p")), login: of("l") }, Reserve::Release(AGENT)),
             Request::Deposit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
-            Request::FindService(of("f")), Request::Totals, Request::History(Span::Hour, AT),
+            Request::FindService(of("f"), lookup), Request::Totals, Request::History(Span::Hour, AT),
             Request::Events { after: Some(EVENT), of_tasks_too: true }, Request::SignIn(Secret("s".into())),
             Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())), Request::Amend(of("f"), WHILE),
+            Request::ResumeOutput(2),
         ]);
         self.variants("Reserve", vec![
             Reserve::Set(AGENT, resources()), Reserve::Release(AGENT),
@@ -369,7 +375,7 @@ impl Samples {
         let agent = AgentView {
             id: AGENT, name: of("n"), host: of("h"), state: AgentState::Unreachable, total: amounts("cpus:2"),
             used: amounts("cpus:1"), attributes: of("a:b"), drain: Some(DrainView { deadline: AT, is_done: true }),
-            version: Some(Version(2)),
+            version: Some(Version(2)), fault: Some("f".into()),
         };
         let reservation = ReservationView {
             agent: AGENT, agent_name: of("n"), pool: of("p"), resources: of("cpus:1"), made_by: MadeBy::Operator,
@@ -396,7 +402,7 @@ impl Samples {
         };
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
-        let driver_runs = vec![DriverRun { task: TASK, tenure: TENURE, end: Some(Reason::Signalled(9)) }];
+        let driver_runs = vec![DriverRun { task: TASK, tenure: TENURE, end: Some(Reason::Signalled(9)), output_from: Some(2) }];
         let address = AddressView {
             task: TASK, name: Some(of("t")), agent_name: of("n"), host: of("h"), ports: resources().ports().clone(),
         };

@@ -40,7 +40,7 @@ pub enum Request {
         after: Option<TokenId>,
     },
     /// Finds a framework by its id or its name.
-    FindFramework(Name),
+    FindFramework(Name, #[since(2, optional)] Lookup),
     Inspect(TaskId),
     Why(FrameworkId),
     KillTask(TaskId),
@@ -97,7 +97,7 @@ pub enum Request {
         after: Option<TaskId>,
     },
     /// Like [`Request::FindFramework`], but a service wins over others of its name.
-    FindService(Name),
+    FindService(Name, #[since(2, optional)] Lookup),
     Totals,
     /// The samples that were taken after that time.
     History(Span, Time),
@@ -115,6 +115,18 @@ pub enum Request {
     SetAutoscale(Option<String>),
     /// From a gateway's scheduler: another name and failover timeout for its framework.
     Amend(Name, Duration),
+    /// From a driver: the offset at which its standard output begins in its framework's.
+    #[since(2)]
+    ResumeOutput(u64),
+}
+
+/// What decides whose framework a name means.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lookup {
+    /// Whose frameworks are an operator's own.
+    pub login: Option<User>,
+    /// Whether it only narrows a listing, so that another user's framework will do.
+    pub is_for_listing: bool,
 }
 
 /// Which tasks to list. The default is all that are live.
@@ -309,7 +321,7 @@ pub enum Follow {
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Failed)]
 pub enum Piece {
-    /// A jump in the offset means that part of a log was rotated away.
+    /// A jump in the offset means that part of a log is missing. If that is its end, there are no bytes.
     Data {
         offset: u64,
         bytes: Bytes,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::views::{Page, ReservationView};
+use super::views::{Ending, Page, ReservationView};
 use crate::codec::Versioned;
 use crate::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health, Invalid, Name,
@@ -49,7 +49,7 @@ pub enum Call {
         data: Bytes,
     },
     /// Ends the framework and kills its tasks. The master closes the connection once that is stored.
-    Finish,
+    Finish(#[since(2, optional)] Ending),
     /// Adds demands as a gang. Its offers come in a row, and hold every member.
     DeclareGang(Gang),
     /// Launches every task or none, in all of the gang's offers, and removes its demands.
@@ -58,8 +58,9 @@ pub enum Call {
         members: Vec<(AgentId, TaskSpec)>,
         offers: Vec<OfferId>,
     },
-    /// An encoded [`Checkpoint`]. The next may follow only [`Notice::Checkpointed`].
-    Checkpoint(Bytes),
+    /// An encoded [`Checkpoint`], and whether it was taken after the last launch. The next may follow only
+    /// [`Notice::Checkpointed`].
+    Checkpoint(Bytes, #[since(2, optional)] bool),
     /// Asks for a page of [`Notice::Inherited`].
     Inherit {
         after: Option<TaskId>,
@@ -110,6 +111,9 @@ pub enum Notice {
     Inherited {
         tasks: Page<Bequest, TaskId>,
         checkpoint: Option<Bytes>,
+        /// No task that was launched after the checkpoint can be missing.
+        #[since(2, optional)]
+        is_complete: bool,
     },
     /// When the framework's tasks on this agent will be killed; nothing if the drain is undone. It may be repeated.
     Drain(AgentId, Option<Time>),

@@ -49,6 +49,9 @@ pub struct AgentView {
     /// The version whose work it can run, if this leader has heard from it.
     #[since(2, optional)]
     pub version: Option<Version>,
+    /// Why it cannot start tasks.
+    #[since(2, optional)]
+    pub fault: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,12 +125,15 @@ pub struct FrameworkDetail {
     pub revision: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct DriverRun {
     pub task: TaskId,
     pub tenure: Tenure,
     /// What ended it, if it was not told to end.
     pub end: Option<Reason>,
+    /// Where its standard output begins in its framework's, if not after all that earlier runs have printed.
+    #[since(2, optional)]
+    pub output_from: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,13 +191,14 @@ pub enum FrameworkState {
     Starting,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Versioned)]
 #[original(..=Failed)]
 pub enum Ending {
+    #[default]
     Finished,
     Killed,
     TimedOut,
-    /// Its driver exited with this status, or crashed too often.
+    /// Its scheduler gave this exit status, or its driver crashed too often.
     Failed(u8),
 }
 

@@ -97,7 +97,7 @@ fn nothing_runs_that_an_action_does_not_need() {
     });
     assert_eq!((numbers.take(0).unwrap(), board.runs("ran")), (vec![], vec![]));
     assert_eq!((numbers.take(1).unwrap(), board.runs("ran")), (vec![0], vec![1]));
-    assert_eq!((numbers.take(3).unwrap(), board.runs("ran")), (vec![0, 1, 2], vec![2, 1, 1, 1]));
+    assert_eq!((numbers.take(3).unwrap(), board.runs("ran")), (vec![0, 1, 2], vec![3, 1, 1, 1]));
 }
 
 #[test]

@@ -59,8 +59,8 @@ fn a_token_has_the_rights_that_it_has_over_quic_and_its_pass_ends_with_it() {
     for (request, body) in [
         (&*format!("GET tasks/{task}/logs"), ""),
         (&format!("DELETE tasks/{task}"), ""),
-        ("DELETE frameworks/job", ""),
-        ("PUT frameworks/job/priority", r#"{"priority": "low"}"#),
+        ("DELETE frameworks/fw-1", ""),
+        ("PUT frameworks/fw-1/priority", r#"{"priority": "low"}"#),
         ("PUT agents/a1/drain", ""),
         ("PUT policy", "order = 'fifo'"),
         ("GET tokens", ""),
@@ -68,6 +68,7 @@ fn a_token_has_the_rights_that_it_has_over_quic_and_its_pass_ends_with_it() {
     ] {
         ana.refuses(request, body, 403, "this user token cannot");
     }
+    ana.refuses("DELETE frameworks/job", "", 404, "you have no framework job");
     scratch.write("pass.toml", scratch.read("ana.toml").replace(created["token"].as_str().unwrap(), pass));
     scratch.fails("tender --access pass.toml agents", "does not know this token");
     http.send(&format!("DELETE tokens/{}", created["id"].as_str().unwrap()), "").expect(204);

@@ -92,7 +92,7 @@ fn cpus_are_a_weight_and_if_asked_a_cap_and_use_reaches_the_master() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs root"]
-async fn an_executor_grows_with_its_tasks_and_gives_back_only_the_cpus() {
+async fn an_executor_grows_and_shrinks_with_its_tasks() {
     let (scratch, _daemons) = confining_cluster("");
     std::os::unix::fs::symlink(PROGRAMS, scratch.path("puppet")).unwrap();
     let mut driven = Driven::connect(&scratch.access("access.toml")).await;
@@ -106,7 +106,11 @@ async fn an_executor_grows_with_its_tasks_and_gives_back_only_the_cpus() {
     let task = driven.offer().await.accept([Task::assigned(executor, "hang")])[0];
     assert_eq!((driven.status(task).await.state, limits()), (TaskState::Running, (200, false)));
     driven.scheduler.kill(task);
-    until(limits, (200, true));
+    until(limits, (128, true));
+
+    driven.scheduler.declare(demand(1, "mem:200")).unwrap();
+    driven.offer().await.accept([Task::assigned(executor, "hoard 200")]);
+    assert!(driven.fate(executor).await.contains("memory"), "it keeps what the ledger has released");
 }
 
 /// A child of this test's own cgroup, in the hierarchy that limits memory.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Instance, Notice, Subscription};
+use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     Demand, DemandId, Filter, FrameworkId, Name, Refusal, Status, TaskId, TaskState, Tenure, Term, Time,
     Version, codec,
@@ -279,7 +280,7 @@ impl Scheduler {
             let instance = Instance { framework: id, incarnation: self.incarnation };
             env.truth.check_all_announced(instance, keeps_checkpoints.then_some(&self.memory.ended));
             self.is_finishing = true;
-            self.core.finish();
+            self.core.finish(Ending::Finished);
         }
     }
 }

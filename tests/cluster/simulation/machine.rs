@@ -133,6 +133,8 @@ impl Machine {
             forgetful: false,
             info,
             keeper: Version::NEWEST,
+            fault: None,
+            seat: None,
         };
         let dialler = Dialler::new(Role::Agent, book.term(), self.version);
         self.agent = Some((Core::new(registration, book, env.now), dialler));

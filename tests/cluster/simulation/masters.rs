@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tender_master::machine::{
-    Command, Core, Effect, Event, Proposal, Registry, SessionId, Timeouts, Token, Waiter,
+    Command, Core, Effect, Event, Keys, Proposal, Registry, SessionId, Timeouts, Token, Waiter,
 };
 use tender_master::policy::{Modules, Policy};
 use tender_protocol::messages::Role;
-use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::{Digest, Term, Time, Version};
 
@@ -139,7 +138,7 @@ impl Masters {
             let mut registry = network::through_codec(version, &self.agreed);
             registry.reindex();
             assert_eq!(registry, self.agreed, "a snapshot comes back changed");
-            let core = Core::new(registry, policy, timeouts, Secret(String::new()), env.now);
+            let core = Core::new(registry, policy, timeouts, Keys::for_simulation(), env.now);
             self.leaders.push(Leader {
                 core,
                 term,

@@ -124,7 +124,7 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
     let may_repeat = matches!(
         message,
         Down::Notice(Notice::Status { .. })
-            | Down::Agent(ToAgent::Launch { .. } | ToAgent::Kill(_) | ToAgent::Acknowledge { .. })
+            | Down::Agent(ToAgent::Launch { .. } | ToAgent::Kill(..) | ToAgent::Acknowledge { .. })
     );
     let is_doubled = may_repeat && env.strikes("duplicate", 0.02);
     let Some(wire) = env.network.wires.get_mut(&session) else { return };

@@ -81,8 +81,15 @@ fn registration(name: String, total: Resources) -> Result<ToMaster> {
         only_user: None,
         sandboxes: "/".into(),
     };
-    let registration =
-        Registration { key: Secret(name), incarnation: 1, forgetful: false, info, keeper: Version::NEWEST };
+    let registration = Registration {
+        key: Secret(name),
+        incarnation: 1,
+        forgetful: false,
+        info,
+        keeper: Version::NEWEST,
+        fault: None,
+        seat: None,
+    };
     Ok(ToMaster::Register(Box::new(registration)))
 }
 
@@ -139,7 +146,7 @@ impl Agent {
     fn answer(&self, message: ToAgent, tenure: Tenure) -> Option<ToMaster> {
         let (task, sequence, state) = match message {
             ToAgent::Launch { task, .. } => (task.id, 1, self.start(*task, tenure)),
-            ToAgent::Kill(task) => (lock(&self.running).remove(&task)?.id, 2, TaskState::Killed),
+            ToAgent::Kill(task, _) => (lock(&self.running).remove(&task)?.id, 2, TaskState::Killed),
             ToAgent::Resend(framework) => return Some(ToMaster::Resending(framework)),
             _ => return None,
         };
@@ -158,6 +165,7 @@ impl Agent {
             kind: work.kind(),
             resources,
             launched: self.swarm.clock.now(),
+            eviction: None,
             state: TaskState::Running,
             health: Health::Unchecked,
             sequence: 1,

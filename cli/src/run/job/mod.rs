@@ -11,6 +11,8 @@ use crate::print::plain;
 
 /// If so many tasks could not be started, and none could, the rest are not tried.
 const HOPELESS_AFTER: u64 = 256;
+/// How many of the tasks that are to be tried again are considered for one place.
+const LOOK_AHEAD: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Job {
@@ -76,9 +78,10 @@ impl Job {
         }
     }
 
-    /// Each must be given to [`Job::launched`].
-    pub(super) fn next_attempt(&mut self) -> Option<Attempt> {
-        self.again.pop_front().or_else(|| {
+    /// Each must be given to [`Job::launched`]. An index that has been tried is passed over unless it is `welcome`.
+    pub(super) fn next_attempt(&mut self, mut is_welcome: impl FnMut(u64) -> bool) -> Option<Attempt> {
+        let place = self.again.iter().take(LOOK_AHEAD).position(|attempt| is_welcome(attempt.index));
+        place.and_then(|place| self.again.remove(place)).or_else(|| {
             let index = Some(self.fresh).filter(|&index| index < self.count)?;
             self.fresh += 1;
             Some(Attempt { index, failures: 0 })
@@ -187,6 +190,10 @@ impl Job {
         self.live.keys().copied()
     }
 
+    pub(super) fn has_started_any(&self) -> bool {
+        self.has_started_any
+    }
+
     pub(super) fn is_stopping(&self) -> bool {
         self.is_stopping
     }
@@ -242,6 +249,7 @@ impl fmt::Display for Failure {
             TaskState::Lost => "was lost",
             TaskState::Preempted => "was preempted",
             TaskState::Invalid => "is invalid",
+            TaskState::NeverStarted => "did not start",
             _ => "failed",
         };
         write!(f, "task {} ({}) {fate}", self.index, self.task)?;

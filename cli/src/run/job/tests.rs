@@ -6,7 +6,7 @@ fn id(number: u64) -> TaskId {
 
 /// Launches the next attempt, and says its index and what its end calls for.
 fn run_one(job: &mut Job, state: TaskState) -> (u64, &'static str) {
-    let attempt = job.next_attempt().unwrap();
+    let attempt = job.next_attempt(|_| true).unwrap();
     job.launched(id(0), attempt);
     let verdict = match job.update(id(0), state, None) {
         Verdict::Nothing => "done",
@@ -34,7 +34,7 @@ fn only_failures_and_losses_use_up_retries() {
         (2, "done"),
         (3, "hopeless"),
     ];
-    assert_eq!((ends, job.is_done(), job.failed(), job.next_attempt()), (expected, true, 3, None));
+    assert_eq!((ends, job.is_done(), job.failed(), job.next_attempt(|_| true)), (expected, true, 3, None));
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn a_gang_runs_again_or_fails_as_a_whole() {
     use TaskState::*;
     let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 1) };
     let mut try_once = |ends: [TaskState; 3]| {
-        let attempts: Vec<_> = std::iter::from_fn(|| job.next_attempt()).collect();
+        let attempts: Vec<_> = std::iter::from_fn(|| job.next_attempt(|_| true)).collect();
         assert_eq!(attempts.len(), 3);
         attempts.into_iter().for_each(|attempt| job.launched(id(attempt.index), attempt));
         let verdicts: Vec<_> =
@@ -62,7 +62,7 @@ fn a_program_that_starts_nowhere_ends_the_job_at_once() {
     for starts_somewhere in [false, true] {
         let mut job = Job::new(1_000_000, 0);
         (0..2).for_each(|number| {
-            let attempt = job.next_attempt().unwrap();
+            let attempt = job.next_attempt(|_| true).unwrap();
             job.launched(id(number), attempt);
         });
         let missing = || Some(Reason::CannotStart("missing".into()));
@@ -79,7 +79,7 @@ fn a_program_that_starts_nowhere_ends_the_job_at_once() {
 fn a_successor_takes_in_what_was_launched_after_the_checkpoint() {
     let mut job = Job::new(6, 1);
     for number in 0..2 {
-        let attempt = job.next_attempt().unwrap();
+        let attempt = job.next_attempt(|_| true).unwrap();
         job.launched(id(number), attempt);
     }
     let inherited = || {
@@ -93,7 +93,7 @@ fn a_successor_takes_in_what_was_launched_after_the_checkpoint() {
     // The first attempt at 1 is inherited once more, as its end is late.
     job.adopt(inherited());
     assert_eq!(job.update(id(1), TaskState::Failed, None), Verdict::Nothing);
-    let rest: Vec<_> = std::iter::from_fn(|| job.next_attempt()).map(Attempt::name).collect();
+    let rest: Vec<_> = std::iter::from_fn(|| job.next_attempt(|_| true)).map(Attempt::name).collect();
     assert_eq!((job.running(), job.failed(), rest.join(" ").as_str()), (2, 1, "2 4 5"));
 }
 

@@ -65,12 +65,10 @@ impl<T: Data> Dataset<T> {
     pub fn take(&self, count: usize) -> Result<Vec<T>, Error> {
         let (mut taken, mut done) = (Vec::new(), 0);
         while taken.len() < count && done < self.partitions() {
-            let (wanted, next) = (count - taken.len(), (4 * done).clamp(1, self.partitions()));
-            let heads = self.map_partitions_with(wanted, |&wanted, records| records.take(wanted));
-            for record in heads.run("take", done..next, None)?.take(wanted) {
-                taken.push(record?);
-            }
-            done = next;
+            // Each try begins at the start, as the partitions of two jobs need not fit together after a loss.
+            done = (4 * done).clamp(1, self.partitions());
+            let heads = self.map_partitions_with(count, |&count, records| records.take(count));
+            taken = heads.run("take", 0..done, None)?.take(count).collect::<Result<_, _>>()?;
         }
         Ok(taken)
     }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tender_sdk::peer::Stream;
 
 use crate::codec;
-use crate::plan::{Part, Step, StepId};
+use crate::plan::{Edition, Part, Step, StepId};
 use crate::storage::{Blocks, Chunk, Shelf, Store, Writer, lock};
 use crate::transfer::{self, Piece};
 use crate::wire::Request;
@@ -54,10 +54,10 @@ impl Holdings {
     }
 
     /// Keeps an output that came inside an outcome.
-    pub(super) fn keep(&self, part: Part, chunks: Vec<Bytes>) -> io::Result<()> {
+    pub(super) fn keep(&self, part: Part, edition: Edition, chunks: Vec<Bytes>) -> io::Result<()> {
         let (_stage, mut writer) = self.stage(part.step)?;
         chunks.into_iter().try_for_each(|chunk| writer.push_chunk(0, chunk))?;
-        self.shelf.put(part, writer.finish()?.into());
+        self.shelf.put(part, edition, writer.finish()?.into());
         Ok(())
     }
 
@@ -68,8 +68,9 @@ impl Holdings {
                 return transfer::send_file(&mut stream, path.into(), range).await;
             }
             Request::Program(stage) => self.program(stage).map_err(|error| error.to_string()),
-            Request::Deliver(part) => {
-                let verdict = self.receive(part, &mut stream).await.map_err(|error| error.to_string());
+            Request::Deliver(part, edition) => {
+                let verdict =
+                    self.receive(part, edition, &mut stream).await.map_err(|error| error.to_string());
                 return transfer::conclude(&mut stream, verdict).await;
             }
             _ => Err("the driver does not answer that".into()),
@@ -83,7 +84,7 @@ impl Holdings {
     }
 
     /// Only a whole output reaches the shelf, and of two copies only the first.
-    async fn receive(&self, part: Part, stream: &mut Stream) -> io::Result<()> {
+    async fn receive(&self, part: Part, edition: Edition, stream: &mut Stream) -> io::Result<()> {
         let (_stage, mut writer) = self.stage(part.step)?;
         loop {
             match transfer::receive(stream).await? {
@@ -95,7 +96,7 @@ impl Holdings {
                 Piece::End(verdict) => break verdict.map_err(io::Error::other)?,
             }
         }
-        self.shelf.put(part, writer.finish()?.into());
+        self.shelf.put(part, edition, writer.finish()?.into());
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use tender_sdk::peer::{Key, Peer};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::holdings::Holdings;
-use crate::plan::Part;
+use crate::plan::{Edition, Part};
 use crate::transfer;
 use crate::wire::{Address, Request};
 
@@ -23,7 +23,11 @@ pub(super) enum News {
     Reached(Address, Peer),
     Unreached(Address, io::Error),
     Broken(TaskId, io::Error),
-    Moved(Part, TaskId),
+    Moved {
+        part: Part,
+        from: TaskId,
+        to: TaskId,
+    },
     HandedOver(TaskId),
     /// These attempts can be killed without cutting one short.
     Spared(Vec<TaskId>),
@@ -93,15 +97,15 @@ impl Links {
         });
     }
 
-    pub(super) fn hand_over(&self, from: Address, to: TaskId, parts: Vec<Part>, is_urgent: bool) {
+    pub(super) fn hand_over(&self, from: Address, to: TaskId, parts: Vec<(Part, Edition)>, is_urgent: bool) {
         let (heir, news) = (self.peers.get(&to).cloned(), self.news.clone());
         tokio::spawn(async move {
             let copy = async {
                 let heir = heir.ok_or(io::ErrorKind::NotConnected)?;
-                for part in parts {
-                    let request = Request::Adopt(part, from.clone());
+                for (part, edition) in parts {
+                    let request = Request::Adopt(part, edition, from.clone());
                     tokio::time::timeout(HAND_OVER_OF_ONE, have_done(&heir, &request)).await??;
-                    let _ = news.send(News::Moved(part, to));
+                    let _ = news.send(News::Moved { part, from: from.executor, to });
                 }
                 io::Result::Ok(())
             };

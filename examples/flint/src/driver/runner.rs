@@ -34,6 +34,14 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 const SIGKILL: i32 = 9;
 const SIGTERM: i32 = 15;
 
+/// It is that of the program's last job, as the program may have dealt with the failure of an earlier one.
+#[derive(Clone, Copy)]
+pub(super) enum Ending {
+    Succeeded,
+    Failed,
+    Interrupted,
+}
+
 pub(super) struct Runner<'a> {
     options: &'a Options,
     console: &'a Console,
@@ -50,6 +58,7 @@ pub(super) struct Runner<'a> {
     replies: HashMap<StepId, Reply>,
     followers: JoinSet<()>,
     cause_of_wait: Option<Waiting>,
+    ending: Ending,
 }
 
 impl<'a> Runner<'a> {
@@ -75,6 +84,8 @@ impl<'a> Runner<'a> {
             replies: HashMap::new(),
             followers: JoinSet::new(),
             cause_of_wait: None,
+            // A program that ends before its first job has most likely found its input wrong.
+            ending: Ending::Failed,
         };
         Ok((runner, news))
     }
@@ -85,7 +96,7 @@ impl<'a> Runner<'a> {
         mut commands: UnboundedReceiver<Command>,
         mut news: UnboundedReceiver<News>,
         stop: &CancellationToken,
-    ) -> Result<()> {
+    ) -> Result<Ending> {
         let mut ticks = interval_at((Instant::now() + TICK).into(), TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let scheduler = self.scheduler.clone();
@@ -119,8 +130,9 @@ impl<'a> Runner<'a> {
             }
             has_changed = true;
         }
+        let ending = if self.replies.is_empty() { self.ending } else { Ending::Interrupted };
         self.hear_last_words(events).await;
-        Ok(())
+        Ok(ending)
     }
 
     fn handle_command(&mut self, command: Command) -> Result<()> {
@@ -208,14 +220,14 @@ impl<'a> Runner<'a> {
     }
 
     fn handle_attempt(&mut self, status: &Status) {
-        let Some(part) = self.core.work_of(status.task) else { return };
+        let Some((part, edition)) = self.core.work_of(status.task) else { return };
         let mut outcome: Outcome = match status.state {
             TaskState::Finished => codec::decode(&status.data).flatten(),
             TaskState::Failed | TaskState::Invalid => Err(Failure::Retryable(cause(status))),
             _ => Err(Failure::Stopped),
         };
         if let Some(chunks) = outcome.as_mut().ok().and_then(|success| success.enclosed.take()) {
-            outcome = self.holdings.keep(part, chunks).map_err(Failure::from).and(outcome);
+            outcome = self.holdings.keep(part, edition, chunks).map_err(Failure::from).and(outcome);
         }
         self.core.ended(status.task, outcome);
     }
@@ -233,7 +245,7 @@ impl<'a> Runner<'a> {
                 self.core.lost(executor, Loss::Crashed, &why);
             }
             News::Broken(executor, error) => self.core.lost(executor, Loss::Outside, &error.to_string()),
-            News::Moved(part, to) => self.core.moved(part, to),
+            News::Moved { part, from, to } => self.core.moved(part, from, to),
             News::HandedOver(executor) => self.core.handed_over(executor),
             News::Spared(attempts) => attempts.into_iter().for_each(|attempt| self.scheduler.kill(attempt)),
         }
@@ -279,6 +291,7 @@ impl<'a> Runner<'a> {
                 }
                 Effect::Release(step) => released.push(step),
                 Effect::JobEnded(job, outcome) => {
+                    self.ending = if outcome.is_ok() { Ending::Succeeded } else { Ending::Failed };
                     if let Some(reply) = self.replies.remove(&job) {
                         self.console.job_ended(reply, outcome.map_err(Error));
                     }

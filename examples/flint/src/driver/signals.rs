@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::Driver;
@@ -12,6 +13,12 @@ use crate::storage::lock;
 static DRIVERS: Mutex<Option<Vec<Weak<Driver>>>> = Mutex::new(None);
 /// After a signal, it stays locked until the process has ended.
 static LITTER: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+static HAS_COME: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn has_come() -> bool {
+    HAS_COME.load(Ordering::Relaxed)
+}
 
 pub(super) fn watch(driver: &Arc<Driver>) -> io::Result<()> {
     let mut drivers = lock(&DRIVERS);
@@ -38,6 +45,7 @@ fn listen() -> io::Result<()> {
 }
 
 fn exit(signal: u8) -> ! {
+    HAS_COME.store(true, Ordering::Relaxed);
     let litter = lock(&LITTER);
     litter.iter().for_each(|path| drop(std::fs::remove_file(path)));
     let drivers = lock(&DRIVERS).clone();

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::console::Console;
 use super::holdings::Holdings;
-use super::runner::Runner;
-use super::{Command, Reply};
+use super::runner::{Ending, Runner};
+use super::{Command, Reply, signals};
 use crate::{Error, Options, executor};
 
 /// A master that is there answers at once. Without one, the executors end for want of a driver.
@@ -56,19 +56,21 @@ async fn serve(
         None => None,
     };
     let access = cluster.as_ref().map_or_else(|| options.access(), |cluster| Ok(cluster.access().clone()))?;
-    let Some(connected) = stop.run_until_cancelled(Scheduler::connect(&access, options.framework())).await
+    let Some((scheduler, events)) =
+        Scheduler::connect_unless(&access, options.framework(), stop.cancelled()).await?
     else {
         return Ok(());
     };
-    let (scheduler, events) = connected?;
 
     let work = async {
+        // A driver that is started again prints its result anew.
+        scheduler.resume_output(0).await?;
         let program = match cluster {
             // The agent is on this machine, and shipping would take longer than a small job does.
             Some(_) => tender_sdk::Command::new(format!("/proc/{}/exe", std::process::id())),
             None => match stop.run_until_cancelled(scheduler.ship_this_program()).await {
                 Some(shipped) => shipped?,
-                None => return Ok(()),
+                None => return Ok(Ending::Interrupted),
             },
         };
         let program = program.arg(executor::ARGUMENT).announce_output();
@@ -80,6 +82,14 @@ async fn serve(
         outcome = work => outcome,
         Some(error) = async { Some(cluster.as_ref()?.failed().await) } => return Err(error.into()),
     };
-    let _ = timeout(FAREWELL, scheduler.finish()).await;
-    outcome
+    let end = async {
+        match outcome {
+            Ok(Ending::Interrupted) => scheduler.cancel().await,
+            _ if signals::has_come() => scheduler.cancel().await,
+            Ok(Ending::Succeeded) => scheduler.finish().await,
+            Ok(Ending::Failed) | Err(_) => scheduler.fail(1).await,
+        }
+    };
+    let _ = timeout(FAREWELL, end).await;
+    outcome.map(drop)
 }

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::Part;
+use crate::plan::{Edition, Part};
 use crate::storage::{Chunk, lock};
 use crate::transfer::{self, Piece};
 use crate::wire::{Failure, Place, Request};
@@ -72,11 +72,11 @@ impl Links {
     /// Returns when the driver has stored all of a task's output.
     pub(super) fn deliver(
         &self,
-        part: Part,
+        (part, edition): (Part, Edition),
         chunks: Vec<Chunk>,
         go_on: watch::Receiver<()>,
     ) -> Result<(), Failure> {
-        let mut answer = self.download(&Place::Driver, &Request::Deliver(part), Some(go_on))?;
+        let mut answer = self.download(&Place::Driver, &Request::Deliver(part, edition), Some(go_on))?;
         if let Some(stream) = &mut answer.stream {
             // If the driver stops reading, its answer says why.
             answer.wait.on(async { Ok(transfer::send(stream, Ok(chunks)).await.ok()) })?;

@@ -3,6 +3,7 @@
 mod cache;
 mod links;
 mod server;
+mod shuffle;
 mod task;
 mod worker;
 
@@ -148,9 +149,12 @@ pub(crate) fn broadcast<T: Data>(id: StepId) -> Result<Arc<T>, Failure> {
     let place = process.broadcasts.get_or_default(id.part(0));
     let mut copy = lock(&place);
     if copy.is_none() {
-        let request = Request::Blocks { stage: id, partitions: vec![0], block: 0 };
-        let value: Option<T> =
-            Decoder::new(process.links.download(&Place::Driver, &request, None)?).read()?;
+        let ask = |place: &Place, partitions| {
+            let request = Request::Blocks { stage: id, partitions, block: 0 };
+            Ok(Box::new(process.links.download(place, &request, None)?) as shuffle::Chunks)
+        };
+        let chunks = shuffle::Reader::new([(Place::Driver, vec![0])].into(), 0, ask).chunks();
+        let value: Option<T> = Decoder::new(chunks).read()?;
         *copy = Some(Arc::new(value.ok_or_else(misplaced)?));
     }
     copy.clone().and_then(|value| value.downcast().ok()).ok_or_else(misplaced)

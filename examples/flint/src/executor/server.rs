@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tender_sdk::peer::{Listener, Peer, Stream};
 
 use super::Process;
-use crate::plan::Part;
+use crate::plan::{Edition, Part};
 use crate::storage::{Chunk, lock};
 use crate::wire::{Address, Failure, Place, Request};
 use crate::{codec, transfer};
@@ -34,8 +34,8 @@ async fn answer_one(process: &'static Process, mut stream: Stream) -> io::Result
         Request::Blocks { stage, partitions, block } => process.outputs.chunks(stage, &partitions, block),
         Request::Output(part) => whole_output(process, part),
         Request::Cached(part) => off_thread(move || encode_cached(process, part)).await,
-        Request::Adopt(part, from) => {
-            off_thread(move || adopt(process, part, from).map(|()| Vec::new())).await
+        Request::Adopt(part, edition, from) => {
+            off_thread(move || adopt(process, part, edition, from).map(|()| Vec::new())).await
         }
         Request::File(path, range) => return transfer::send_file(&mut stream, path.into(), range).await,
         Request::Release(steps) => {
@@ -65,7 +65,7 @@ async fn answer_one(process: &'static Process, mut stream: Stream) -> io::Result
             }
             Ok(Vec::new())
         }
-        Request::Program(_) | Request::Deliver(_) => Err("only the driver answers that".into()),
+        Request::Program(_) | Request::Deliver(..) => Err("only the driver answers that".into()),
     };
     transfer::send(&mut stream, chunks).await
 }
@@ -90,7 +90,7 @@ fn whole_output(process: &Process, part: Part) -> Result<Vec<Chunk>, String> {
     Ok(blocks.numbered_chunks().iter().flat_map(with_number).collect())
 }
 
-fn adopt(process: &Process, part: Part, from: Address) -> Result<(), Failure> {
+fn adopt(process: &Process, part: Part, edition: Edition, from: Address) -> Result<(), Failure> {
     let (mut writer, download) = (
         process.store.writer(),
         process.links.download(&Place::Executor(from), &Request::Output(part), None)?,
@@ -100,6 +100,6 @@ fn adopt(process: &Process, part: Part, from: Address) -> Result<(), Failure> {
             Ok::<_, Failure>(writer.push_chunk(codec::decode(&block)?, chunk)?)
         })
     })??;
-    process.outputs.put(part, writer.finish()?.into());
+    process.outputs.adopt(part, edition, writer.finish()?.into());
     Ok(())
 }

@@ -1,19 +1,19 @@
 //! One task, and all that its operators can ask of the executor.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::Process;
 use super::cache::Kept;
 use super::links::Download;
+use super::shuffle::{self, Chunks};
 use crate::engine::Workspace;
 use crate::plan::{AnyOperator, Destination, Input, Operator, Part, Program, StepId};
 use crate::storage::{Blocks, lock};
@@ -23,12 +23,9 @@ use crate::{Data, Records, codec};
 
 /// Stages that run side by side each keep their program.
 const KEPT_PROGRAMS: usize = 8;
-/// Each holds up to a megabyte that has arrived and is not yet read.
-const DOWNLOADS_AHEAD: usize = 4;
 const FILE_BUFFER_BYTES: usize = 128 << 10;
 
 pub(super) type Operators = HashMap<StepId, AnyOperator>;
-type Chunks = Box<dyn Iterator<Item = Result<Bytes, Failure>>>;
 
 #[derive(Clone)]
 pub(crate) struct Task(Rc<State>);
@@ -52,14 +49,21 @@ impl Task {
         let _ = self.0.operators.set(self.load_program()?);
         let mut output = self.open(&Input::<Blocks>::new(order.part.step), order.part.partition)?;
         let (blocks, mut enclosed) = (output.next().expect("a stage gives its blocks"), None);
+        let mut fingerprint = blocks.fingerprint();
         match order.destination {
-            Destination::Executor => process.outputs.put(order.part, blocks.into()),
+            Destination::Executor => {
+                fingerprint = process.outputs.put(order.part, order.edition, blocks.into()).fingerprint();
+            }
             Destination::Driver => match blocks.small(0, INLINE_BYTES) {
                 Some(chunks) => enclosed = Some(chunks),
-                None => process.links.deliver(order.part, blocks.chunks(0), self.space().go_on.clone())?,
+                None => process.links.deliver(
+                    (order.part, order.edition),
+                    blocks.chunks(0),
+                    self.space().go_on.clone(),
+                )?,
             },
         }
-        Ok(Success { took: start.elapsed(), cached: self.0.cached.take(), enclosed })
+        Ok(Success { took: start.elapsed(), fingerprint, cached: self.0.cached.take(), enclosed })
     }
 
     pub(crate) fn space(&self) -> &Workspace {
@@ -87,18 +91,9 @@ impl Task {
             return Ok(self.space().decode(chunks.clone().into_iter().map(Ok)));
         }
         let (_, layout) = inputs.iter().find(|(id, _)| *id == stage).expect("an order lists its inputs");
-        // Starting with itself, each executor asks the others in another order.
-        let own = layout.iter().position(|(place, _)| self.is_here(place)).unwrap_or(block % layout.len());
-        let (task, layout, mut sources) = (self.clone(), layout.clone(), own..own + layout.len());
-        let mut ahead = VecDeque::new();
-        let next_source = move || {
-            ahead.extend(sources.by_ref().take(DOWNLOADS_AHEAD - ahead.len()).map(|index| {
-                let (place, partitions) = &layout[index % layout.len()];
-                task.chunks_at(place, stage, partitions, block)
-            }));
-            Some(ahead.pop_front()?.unwrap_or_else(|failure| Box::new(std::iter::once(Err(failure)))))
-        };
-        Ok(self.space().decode(std::iter::from_fn(next_source).flatten()))
+        let task = self.clone();
+        let ask = move |place: &Place, partitions| task.chunks_at(place, stage, partitions, block);
+        Ok(self.space().decode(shuffle::Reader::new(layout.clone(), block, ask).chunks()))
     }
 
     /// The partition from this executor's cache, which is first filled from another's, or else by `compute`.
@@ -108,10 +103,10 @@ impl Task {
         compute: impl FnOnce() -> Result<Records<T>, Failure>,
     ) -> Result<Records<T>, Failure> {
         let State { process, order, space, .. } = &*self.0;
-        let Some((_, holder)) = order.cached.iter().find(|(wanted, _)| *wanted == part) else {
+        let Some(&(_, edition, ref holder)) = order.cached.iter().find(|(wanted, ..)| *wanted == part) else {
             return compute();
         };
-        let kept = match process.cache.get(part) {
+        let kept = match process.cache.get_edition(part, edition) {
             Some(kept) => kept,
             None => {
                 let records = match holder.clone().map(Place::Executor) {
@@ -119,7 +114,7 @@ impl Task {
                     None => compute()?,
                 };
                 let kept = Arc::new(Kept::new(records, &process.cache_memory, space)?);
-                process.cache.put(part, kept.clone());
+                process.cache.put(part, edition, kept.clone());
                 kept
             }
         };
@@ -163,17 +158,15 @@ impl Task {
         &self,
         place: &Place,
         stage: StepId,
-        partitions: &[usize],
+        partitions: Vec<usize>,
         block: usize,
     ) -> Result<Chunks, Failure> {
         if !self.is_here(place) {
-            return Ok(Box::new(
-                self.download(place, &Request::Blocks { stage, partitions: partitions.into(), block })?,
-            ));
+            return Ok(Box::new(self.download(place, &Request::Blocks { stage, partitions, block })?));
         }
         let process = self.0.process;
         let lost = move |why: String| Failure::Unreachable(process.id, why);
-        let chunks = process.outputs.chunks(stage, partitions, block).map_err(lost)?;
+        let chunks = process.outputs.chunks(stage, &partitions, block).map_err(lost)?;
         Ok(Box::new(
             chunks.into_iter().map(move |chunk| chunk.read().map_err(|error| lost(error.to_string()))),
         ))

@@ -39,6 +39,16 @@ pub(crate) struct Part {
     pub(crate) partition: usize,
 }
 
+/// Counts how often all of a step's outputs have been given up, to be made anew.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Edition(u32);
+
+impl Edition {
+    pub(crate) fn next(self) -> Self {
+        Edition(self.0 + 1)
+    }
+}
+
 /// Names a step of the same stage whose records are of this type.
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]

@@ -7,7 +7,7 @@ use std::time::Instant;
 use tender_sdk::TaskId;
 
 use super::{Core, Effect, Loss, TICK};
-use crate::plan::{Destination, Part, Step};
+use crate::plan::{Destination, Edition, Part, Step};
 use crate::wire::{Failure, Outcome, Success};
 
 /// So many failures of one task, or rounds of failed fetches in one stage, fail the job.
@@ -24,6 +24,7 @@ pub(super) struct Attempt {
     /// Held so that what the attempt writes is released only after it has ended.
     stage: Arc<Step>,
     partition: usize,
+    edition: Edition,
     pub(super) executor: TaskId,
     launched: Instant,
     pub(super) started: Option<Instant>,
@@ -38,9 +39,18 @@ impl Attempt {
 
 impl Core {
     pub(super) fn add_attempt(&mut self, id: TaskId, stage: Arc<Step>, partition: usize, executor: TaskId) {
+        let edition = self.editions.of(stage.id);
         self.attempts.insert(
             id,
-            Attempt { stage, partition, executor, launched: self.now, started: None, is_recalled: false },
+            Attempt {
+                stage,
+                partition,
+                edition,
+                executor,
+                launched: self.now,
+                started: None,
+                is_recalled: false,
+            },
         );
         if let Some(executor) = self.executors.get_mut(&executor) {
             executor.attempts.insert(id);
@@ -48,8 +58,8 @@ impl Core {
     }
 
     /// What a live attempt computes.
-    pub(crate) fn work_of(&self, attempt: TaskId) -> Option<Part> {
-        self.attempts.get(&attempt).map(Attempt::part)
+    pub(crate) fn work_of(&self, attempt: TaskId) -> Option<(Part, Edition)> {
+        self.attempts.get(&attempt).map(|attempt| (attempt.part(), attempt.edition))
     }
 
     pub(crate) fn started(&mut self, attempt: TaskId, now: Instant) {
@@ -62,8 +72,8 @@ impl Core {
     pub(crate) fn ended(&mut self, id: TaskId, outcome: Outcome) {
         let Some((attempt, was_wanted)) = self.remove_attempt(id) else { return };
         match outcome {
+            _ if !was_wanted => {}
             Ok(success) => self.succeed(&attempt, success),
-            Err(_) if !was_wanted => {}
             Err(Failure::Stopped) => {}
             Err(Failure::Fatal(why)) => self.abort([attempt.stage.id].into(), &why),
             Err(Failure::Retryable(why)) => self.blame(&attempt, FAILURE_WEIGHT, &why),
@@ -95,7 +105,11 @@ impl Core {
         if !self.outputs.has(attempt.part()) {
             let holder = (attempt.stage.destination() == Destination::Executor).then_some(attempt.executor);
             self.outputs.put(attempt.part(), holder);
+            let has_changed = self.editions.note_output(attempt.part(), success.fingerprint);
             self.finish(attempt.part(), success.took);
+            if has_changed {
+                self.plan();
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use super::locality::{Level, Spot};
 use super::outputs::Holder;
 use super::stages::TaskSet;
 use super::{Agent, Core};
-use crate::plan::{FileHosts, Part, Step};
+use crate::plan::{Caching, FileHosts, Part, Step};
 use crate::wire::{Address, Order, Place};
 
 /// An executor's queue holds about this much work, which hides the round trip to the driver.
@@ -110,6 +110,12 @@ impl Core {
 
     fn order(&mut self, stage: &Step, partition: usize, executor: TaskId) -> (Order, Vec<Part>) {
         let needs = stage.needs(partition, |part| self.outputs.caching(part));
+        let inputs =
+            || needs.stages.iter().map(|input| input.id).chain(needs.cached.iter().map(|part| part.step));
+        self.editions.note_reading(stage.id, inputs());
+        for part in needs.cached.iter().filter(|&&part| self.outputs.caching(part) == Caching::Wanted) {
+            self.editions.note_reading(part.step, inputs().filter(|&input| input < part.step));
+        }
         let executors = &self.executors;
         let address =
             |executor: TaskId| -> Address { executors[&executor].address().expect("a holder is reachable") };
@@ -118,15 +124,19 @@ impl Core {
         let closeness = |other: &TaskId| (*other != executor, executors[other].agent.id != agent);
 
         let server = needs.hosts.and_then(|hosts| self.servers(hosts).min_by_key(closeness));
-        let cached = needs
-            .cached
-            .iter()
-            .map(|&part| (part, self.outputs.cached_on(part).min_by_key(closeness).map(address)));
+        let cached = needs.cached.iter().map(|&part| {
+            (
+                part,
+                self.editions.of(part.step),
+                self.outputs.cached_on(part).min_by_key(closeness).map(address),
+            )
+        });
         let cached = cached.collect();
         let computed = needs.stages.iter().map(|input| (input.id, self.outputs.layout(input.id, place)));
         let given = needs.given.iter().map(|part| (part.step, [(Place::Driver, vec![0])].into()));
         let order = Order {
             part: stage.id.part(partition),
+            edition: self.editions.of(stage.id),
             destination: stage.destination(),
             inputs: computed.chain(given).collect(),
             enclosed: Vec::new(),

@@ -164,6 +164,7 @@ impl Core {
             (Some(from), Some(to), parts) if !parts.is_empty() => {
                 if let Some(executor) = self.executors.get_mut(&id) {
                     (executor.phase, executor.heir) = (Phase::HandingOver, Some(to));
+                    let parts = parts.into_iter().map(|part| (part, self.editions.of(part.step))).collect();
                     self.effects.push(Effect::HandOver { from, to, parts, is_urgent: !executor.must_leave });
                 }
             }
@@ -176,11 +177,11 @@ impl Core {
         self.executors.values().any(|other| other.heir == Some(id))
     }
 
-    /// `to` now has a copy of this output.
-    pub(crate) fn moved(&mut self, part: Part, to: TaskId) {
+    /// `to` now has a copy of this output of `from`.
+    pub(crate) fn moved(&mut self, part: Part, from: TaskId, to: TaskId) {
         if !self.outputs.knows(part.step) {
             self.effects.push(Effect::Release(part.step));
-        } else if self.outputs.has(part) && self.executors.contains_key(&to) {
+        } else if self.outputs.is_held_by(part, from) && self.executors.contains_key(&to) {
             self.outputs.put(part, Some(to));
         }
     }

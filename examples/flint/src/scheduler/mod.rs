@@ -6,6 +6,7 @@
 mod allocation;
 mod attempts;
 mod dispatch;
+mod editions;
 mod evacuation;
 mod executors;
 mod locality;
@@ -19,10 +20,11 @@ use std::time::{Duration, Instant};
 
 use tender_sdk::{AgentId, Name, TaskId};
 
-use crate::plan::{Part, StepId};
+use crate::plan::{Edition, Part, StepId};
 use crate::wire::Address;
 use allocation::{Ramp, Shunned};
 use attempts::Attempt;
+use editions::Editions;
 use executors::Executor;
 use outputs::Outputs;
 use stages::{Job, TaskSet};
@@ -57,7 +59,7 @@ pub(crate) enum Effect {
     HandOver {
         from: Address,
         to: TaskId,
-        parts: Vec<Part>,
+        parts: Vec<(Part, Edition)>,
         /// Whether others wait for its room. On a draining agent it has until the master kills it.
         is_urgent: bool,
     },
@@ -92,6 +94,7 @@ pub(crate) struct Core {
     /// Each incomplete stage, with each that waits for it.
     waiters: BTreeSet<(StepId, StepId)>,
     outputs: Outputs,
+    editions: Editions,
     attempts: BTreeMap<TaskId, Attempt>,
 
     executors: BTreeMap<TaskId, Executor>,
@@ -117,6 +120,7 @@ impl Core {
             runnable: BTreeSet::new(),
             waiters: BTreeSet::new(),
             outputs: Outputs::default(),
+            editions: Editions::default(),
             attempts: BTreeMap::new(),
             executors: BTreeMap::new(),
             racks: BTreeMap::new(),
@@ -152,11 +156,13 @@ impl Core {
     /// No dataset leads to this step any more.
     pub(crate) fn release(&mut self, step: StepId) {
         self.outputs.release(step);
+        self.editions.release(step);
         self.effects.push(Effect::Release(step));
     }
 
     pub(crate) fn uncache(&mut self, step: StepId) {
         self.outputs.uncache(step);
+        self.editions.bypass(step);
         self.effects.push(Effect::Release(step));
         self.plan();
     }

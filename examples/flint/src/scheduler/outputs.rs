@@ -31,6 +31,11 @@ impl Outputs {
         self.stages.get(&part.step).is_some_and(|stage| stage.holders.contains_key(&part.partition))
     }
 
+    pub(super) fn is_held_by(&self, part: Part, executor: TaskId) -> bool {
+        self.stages.get(&part.step).and_then(|stage| stage.holders.get(&part.partition))
+            == Some(&Some(executor))
+    }
+
     /// Whether the stage has had outputs, and has not been released.
     pub(super) fn knows(&self, stage: StepId) -> bool {
         self.stages.contains_key(&stage)
@@ -99,8 +104,15 @@ impl Outputs {
     }
 
     pub(super) fn release(&mut self, step: StepId) {
+        self.discard(step);
         self.uncached.remove(&step);
-        let outputs = self.stages.remove(&step).unwrap_or_default().holders.into_values();
+        self.stages.remove(&step);
+    }
+
+    /// Forgets what the step has made so far.
+    pub(super) fn discard(&mut self, step: StepId) {
+        let outputs =
+            self.stages.get_mut(&step).map(std::mem::take).unwrap_or_default().holders.into_values();
         let cached: Vec<_> =
             self.cached.extract_if(step.parts(), |_, _| true).flat_map(|(_, on)| on).collect();
         outputs.chain(cached.into_iter().map(Some)).for_each(|holder| self.discount(holder));

@@ -9,7 +9,7 @@ use tender_sdk::TaskId;
 
 use super::locality::Queue;
 use super::{Core, Effect, Progress};
-use crate::plan::{Part, Step, StepId};
+use crate::plan::{Caching, Part, Step, StepId};
 
 pub(super) struct Job {
     stage: Arc<Step>,
@@ -67,8 +67,34 @@ impl Core {
     }
 
     /// Works out afresh, from the jobs and the outputs that exist, what has to run. So after a loss, just what was
-    /// lost and is still needed runs again.
+    /// lost and is still needed runs again, and with it whatever would not fit together with that.
     pub(super) fn plan(&mut self) {
+        self.plan_from_outputs();
+        while let Some(step) = self.outdated_and_incomplete() {
+            self.editions.begin_anew(step);
+            self.outputs.discard(step);
+            if let Some(set) = self.sets.get_mut(&step) {
+                set.stragglers.clear();
+                self.effects
+                    .extend(std::mem::take(&mut set.attempts).into_values().flatten().map(Effect::Kill));
+            }
+            self.plan_from_outputs();
+        }
+    }
+
+    /// A stage or a cache of which some partition is to be made, from other inputs than the rest were.
+    fn outdated_and_incomplete(&self) -> Option<StepId> {
+        let outdated: BTreeSet<_> = self.editions.outdated().collect();
+        self.sets.iter().filter(|_| !outdated.is_empty()).find_map(|(id, set)| {
+            let caching = |part| self.outputs.caching(part);
+            let cached =
+                set.unfinished.iter().flat_map(|&partition| set.stage.needs(partition, caching).cached);
+            let to_fill = cached.filter(|&part| caching(part) == Caching::Wanted).map(|part| part.step);
+            std::iter::once(*id).chain(to_fill).find(|step| outdated.contains(step))
+        })
+    }
+
+    fn plan_from_outputs(&mut self) {
         let mut old = std::mem::take(&mut self.sets);
         self.runnable.clear();
         self.waiters.clear();

@@ -1,9 +1,11 @@
 //! Numbered blocks of records: a task's output with one for each reader, or a table's spilled parts.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use foldhash::quality::FixedState;
 use serde::Serialize;
 
 use super::chunk::Draft;
@@ -36,7 +38,7 @@ impl Store {
     }
 
     pub(crate) fn writer(&self) -> Writer {
-        let blocks = Blocks { chunks: Vec::new(), lease: self.budget.lease() };
+        let blocks = Blocks { chunks: Vec::new(), fingerprint: 0, lease: self.budget.lease() };
         Writer { disk: self.disk.clone(), drafts: Vec::new(), draft_bytes: 0, blocks }
     }
 
@@ -49,10 +51,16 @@ impl Store {
 pub(crate) struct Blocks {
     /// Ordered by block. An empty block takes no room, which matters where there are thousands.
     chunks: Vec<(usize, Chunk)>,
+    fingerprint: u64,
     lease: Lease,
 }
 
 impl Blocks {
+    /// A hash of all that is in them.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
     pub(crate) fn chunks(&self, block: usize) -> Vec<Chunk> {
         let from_block = &self.chunks[self.chunks.partition_point(|(number, _)| *number < block)..];
         from_block.iter().take_while(|(number, _)| *number == block).map(|(_, chunk)| chunk.clone()).collect()
@@ -100,6 +108,8 @@ impl Writer {
 
     /// Adds a chunk that was written elsewhere.
     pub(crate) fn push_chunk(&mut self, block: usize, bytes: Bytes) -> io::Result<()> {
+        self.blocks.fingerprint =
+            FixedState::with_seed(0).hash_one((self.blocks.fingerprint, block, &bytes[..]));
         let chunk = match self.blocks.lease.grow(bytes.len() + 2 * size_of::<Chunk>()) {
             true => Chunk::Memory(bytes),
             false => self.disk.write(&bytes).map_err(|error| {

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Accept, Call, Claim, Notice};
 use tender_protocol::{
-    AgentId, Filter, PoolPath, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure,
-    Time, codec, limits,
+    AgentId, Filter, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time, codec,
+    limits,
 };
 
 use super::{Core, Terms};
@@ -28,26 +28,12 @@ pub(super) struct Launched {
     kill_requested: bool,
     /// The first member of its gang.
     pub(super) gang: Option<TaskId>,
-    /// The pool that it is to be preempted for, and whether the master that said so may have forgotten.
-    warning: Option<(PoolPath, bool)>,
 }
 
 impl Launched {
     pub(super) fn new(kind: TaskKind, tenure: Tenure, sent: bool) -> Self {
-        let (received, ended, is_written_off, is_unreachable, kill_requested, gang, warning) =
-            Default::default();
-        Launched {
-            kind,
-            tenure,
-            sent,
-            received,
-            ended,
-            is_written_off,
-            is_unreachable,
-            kill_requested,
-            gang,
-            warning,
-        }
+        let (received, ended, is_written_off, is_unreachable, kill_requested, gang) = Default::default();
+        Launched { kind, tenure, sent, received, ended, is_written_off, is_unreachable, kill_requested, gang }
     }
 
     pub(super) fn claim(&self, task: TaskId) -> Claim {
@@ -176,29 +162,12 @@ impl Core {
         true
     }
 
-    /// Says whether the task is live.
-    pub(super) fn note_warning(&mut self, id: TaskId, pool: Option<PoolPath>) -> bool {
-        let task = self.tasks.get_mut(&id).filter(|task| !task.ended);
-        task.map(|task| task.warning = pool.map(|pool| (pool, false))).is_some()
-    }
-
-    /// A new leader does not know that its predecessor preempted the task, or the task's executor.
-    fn recall_preemption(&self, status: &mut Status) -> Option<()> {
-        let task = self
-            .tasks
-            .get(&status.task)
-            .filter(|task| status.state == TaskState::Killed && !task.kill_requested)?;
-        let victim =
-            if let TaskKind::Assigned(executor) = task.kind { self.tasks.get(&executor)? } else { task };
-        let (pool, _) =
-            victim.warning.clone().filter(|&(_, is_forgotten)| is_forgotten && !victim.kill_requested)?;
-        (status.state, status.reason) = (TaskState::Preempted, Some(Reason::RoomNeeded(pool)));
-        Some(())
+    pub(super) fn is_live(&self, id: TaskId) -> bool {
+        self.tasks.get(&id).is_some_and(|task| !task.ended)
     }
 
     /// Whether the author has yet to see this status.
-    pub(super) fn is_news(&mut self, agent: AgentId, status: &mut Status) -> bool {
-        self.recall_preemption(status);
+    pub(super) fn is_news(&mut self, agent: AgentId, status: &Status) -> bool {
         let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.tenure.agent == agent) else {
             self.dismiss(agent, status);
             return false;
@@ -265,7 +234,6 @@ impl Core {
             if std::mem::replace(&mut task.sent, true) {
                 self.calls.push(Call::Reconcile(task.claim(id)));
             }
-            task.warning.iter_mut().for_each(|(_, is_forgotten)| *is_forgotten = true);
             kills.extend(task.kill_requested.then_some(Call::Kill(id)));
         }
         self.calls.append(&mut self.unsent);

@@ -15,6 +15,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Serialize;
 use tender_protocol::messages::scheduler::{Bequest, Call, Instance, Level, Notice, Offer, Subscription};
+use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath,
     Quantities, Refusal, Resources, Status, TaskId, Time, TooNew, Version, codec, limits,
@@ -37,7 +38,8 @@ pub struct Core {
     subscribed: bool,
     /// The cluster's, as the last leader has told it.
     version: Version,
-    finishing: bool,
+    /// How the framework is to end, once the author has said so.
+    ending: Option<Ending>,
     /// Present while a scheduler that takes over is learning what it inherits.
     bequests: Option<Vec<Bequest>>,
     inheritance: Option<Result<Inheritance, Invalid>>,
@@ -115,7 +117,7 @@ impl Core {
             instance: None,
             subscribed: false,
             version: Version::NEWEST,
-            finishing: false,
+            ending: None,
             appetite: Appetite::Undecided,
             demands: BTreeMap::new(),
             gangs: BTreeMap::new(),
@@ -151,7 +153,7 @@ impl Core {
         self.instance.filter(|_| self.subscribed).map(|instance| instance.framework)
     }
 
-    pub fn handle(&mut self, mut notice: Notice, now: Time) {
+    pub fn handle(&mut self, notice: Notice, now: Time) {
         if let Notice::Subscribed(_, version) | Notice::VersionRaised(version) = notice {
             self.version = version;
         }
@@ -163,7 +165,7 @@ impl Core {
         if self.bequests.is_some() {
             return self.handle_as_heir(notice, now);
         }
-        let is_for_author = match &mut notice {
+        let is_for_author = match &notice {
             Notice::Subscribed(instance, _) => {
                 self.instance = Some(*instance);
                 return self.restate();
@@ -183,8 +185,7 @@ impl Core {
             Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
             Notice::Status { agent, status } => self.is_news(*agent, status),
             Notice::Message { .. } | Notice::OverShare(_) => true,
-            Notice::Preempting { task, pool, .. } => self.note_warning(*task, Some(pool.clone())),
-            Notice::Spared(task) => self.note_warning(*task, None),
+            Notice::Preempting { task, .. } | Notice::Spared(task) => self.is_live(*task),
             Notice::GangFailed(gang, _) => self.forget_gang_with(*gang).is_some(),
             Notice::GangDissolved(gang) => {
                 self.forget_gang_with(*gang).map(|demands| self.demands.extend(demands)).is_some()
@@ -309,21 +310,21 @@ impl Core {
         Ok(())
     }
 
-    pub fn finish(&mut self) {
-        self.finishing = true;
-        self.call(Call::Finish);
+    pub fn finish(&mut self, ending: Ending) {
+        let ending = *self.ending.get_or_insert(ending);
+        self.call(Call::Finish(ending));
     }
 
     /// Refuses what the masters are too old for, which would otherwise cost the scheduler its connection.
-    fn check_version(&self, message: &impl Serialize) -> Result<(), Invalid> {
+    pub fn check_version(&self, message: &impl Serialize) -> Result<(), Invalid> {
         codec::check(self.version, message).map_err(TooNew::for_masters)
     }
 
     /// Tells the master all that ended with the last connection.
     fn restate(&mut self) {
         self.subscribed = true;
-        if self.finishing {
-            return self.call(Call::Finish);
+        if let Some(ending) = self.ending {
+            return self.call(Call::Finish(ending));
         }
         self.calls.extend(self.suppressed.then_some(Call::Suppress));
         self.calls.extend((self.appetite == Appetite::Open).then_some(Call::Open));

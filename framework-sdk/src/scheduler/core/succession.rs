@@ -73,12 +73,13 @@ impl Core {
 
     /// One is on its way at a time, and those that are taken meanwhile replace each other.
     pub(super) fn send_checkpoint(&mut self) {
+        let next_id = self.instance.map(|_| self.next_id());
         let Checkpoints { latest: Some((data, next)), sent: sent @ None, taken, unsettled, .. } =
             &mut self.checkpoints
         else {
             return;
         };
-        if self.subscribed && !self.finishing {
+        if self.subscribed && self.ending.is_none() {
             let ended_since =
                 unsettled.iter().filter(|(_, (_, before))| before == taken).map(|(id, (task, _))| (id, task));
             let open = self.tasks.iter().chain(ended_since).filter(|(id, _)| *id < next);
@@ -86,6 +87,7 @@ impl Core {
             *sent = Some(*taken);
             self.calls.push(Call::Checkpoint(
                 codec::fixed::encode(&Checkpoint::V1 { data: data.clone(), next: *next, open }).into(),
+                next_id == Some(*next),
             ));
         }
     }
@@ -127,13 +129,15 @@ impl Core {
                 self.instance = Some(instance);
                 self.calls.push(Call::Inherit { after: None });
             }
-            Notice::Inherited { tasks: Page { mut rows, next }, checkpoint } => {
+            Notice::Inherited { tasks: Page { mut rows, next }, checkpoint, is_complete } => {
                 bequests.append(&mut rows);
                 match next {
                     Some(_) => self.calls.push(Call::Inherit { after: next }),
                     None => {
                         let bequests = self.bequests.take().unwrap_or_default();
-                        self.inheritance = Some(self.inherit(bequests, checkpoint, now));
+                        let inheritance = self.inherit(bequests, checkpoint, now);
+                        self.inheritance =
+                            Some(inheritance.map(|it| Inheritance { may_lack_tasks: !is_complete, ..it }));
                         self.restate();
                     }
                 }
@@ -172,7 +176,7 @@ impl Core {
             }
         }
         self.checkpoints.are_kept = data.is_some();
-        Ok(Inheritance { checkpoint: data, tasks: tasks.into_values().collect() })
+        Ok(Inheritance { checkpoint: data, tasks: tasks.into_values().collect(), ..Inheritance::default() })
     }
 
     fn adopt(&mut self, claim: Claim) -> InheritedTask {

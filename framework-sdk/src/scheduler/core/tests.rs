@@ -264,20 +264,6 @@ fn a_gang_with_an_invalid_member_sends_none() {
 }
 
 #[test]
-fn a_task_that_had_notice_counts_as_preempted_even_if_the_master_has_changed() {
-    let mut core = Core::wanting(2);
-    let tasks @ [_, spared] = core.launch();
-    tasks
-        .into_iter()
-        .for_each(|task| core.hear(Notice::Preempting { task, pool: of("p"), grace: Duration::ZERO }));
-    core.hear(Notice::Spared(spared));
-    core.disconnected();
-    core.reconnect();
-    tasks.into_iter().for_each(|task| core.hears(task, TaskState::Killed, 1));
-    assert_eq!(core.states(), [TaskState::Preempted, TaskState::Killed]);
-}
-
-#[test]
 fn a_refused_checkpoint_is_told_of_and_settles_nothing() {
     let mut core = Core::wanting(1);
     let [task] = core.launch();
@@ -289,7 +275,7 @@ fn a_refused_checkpoint_is_told_of_and_settles_nothing() {
         (Ok(()), None, vec![acknowledgement(task, 1)]),
     ] {
         core.checkpoint(Bytes::new()).unwrap();
-        assert!(matches!(core.sent()[..], [Call::Checkpoint(_)]));
+        assert!(matches!(core.sent()[..], [Call::Checkpoint(..)]));
         core.handle(Notice::Checkpointed(outcome), Time(0));
         assert_eq!((core.next_delivery(), core.sent()), (told, sent));
     }

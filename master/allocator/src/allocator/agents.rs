@@ -44,11 +44,26 @@ impl Allocator {
         rescinded
     }
 
+    /// Keeps an agent from being offered for as long as it has a fault, and returns the offers to rescind.
+    /// Once that is mended, [resume](Allocator::resume_agent) it.
+    pub fn set_fault(&mut self, agent: AgentId, fault: Option<String>) -> Vec<Offer> {
+        self.faults.remove(&agent);
+        self.faults.extend(fault.map(|fault| (agent, fault)));
+        self.suspend_agent(agent)
+    }
+
+    /// What [`Allocator::set_fault`] was last told of it.
+    pub fn fault_of(&self, agent: AgentId) -> Option<&str> {
+        self.faults.get(&agent).map(String::as_str)
+    }
+
     /// Undoes [`Allocator::suspend_agent`] and [`Allocator::drain_agent`].
     pub fn resume_agent(&mut self, agent: AgentId) {
         if self.ledger.account(agent).is_some() {
             self.ledger.set_draining(agent, false);
-            self.list(agent);
+            if !self.faults.contains_key(&agent) {
+                self.list(agent);
+            }
         }
     }
 
@@ -56,6 +71,7 @@ impl Allocator {
     pub fn remove_agent(&mut self, agent: AgentId) -> Vec<Offer> {
         let rescinded = self.suspend_agent(agent);
         self.preemptions.forget_agent(agent);
+        self.faults.remove(&agent);
         let is_plain = self.ledger.account(agent).is_none_or(|account| account.spec.reservations.is_empty());
         if let Some(account) =
             self.with_audiences(is_plain, |allocator| allocator.ledger.close_account(agent))

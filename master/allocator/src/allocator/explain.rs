@@ -188,9 +188,11 @@ impl Allocator {
                 .and_then(|agent| self.ledger.account(agent));
             account.is_some_and(|account| need.capacity(account).volumes().contains(volume))
         };
-        let cause = draining
-            .cloned()
-            .map(Waiting::Draining)
+        let faulty = homes().find_map(|(agent, account)| {
+            Some(Waiting::AgentFault { agent: account.spec.name.clone(), why: self.fault_of(agent)?.into() })
+        });
+        let cause = faulty
+            .or_else(|| draining.cloned().map(Waiting::Draining))
             .or_else(|| need.volumes().find(|volume| !is_there(volume)).map(Waiting::VolumeMissing));
         Some(cause.unwrap_or_else(|| self.lack_of_agents(need, user)))
     }

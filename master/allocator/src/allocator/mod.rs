@@ -78,6 +78,8 @@ pub struct Allocator {
     /// Those again that have resources reserved for each pool, with the room that the pool sees.
     reserved: BTreeMap<PoolPath, AgentIndex>,
     agents_by_name: BTreeMap<Name, AgentId>,
+    /// Why each of these agents cannot start tasks. They are not in the index.
+    faults: BTreeMap<AgentId, String>,
     /// Rises when an agent enters or leaves the index.
     agents_version: u64,
     /// The agents in the ledger, by the version at which each entered the index.
@@ -122,6 +124,7 @@ impl Allocator {
             orphaned: Vec::new(),
             index: AgentIndex::default(),
             reserved: BTreeMap::new(),
+            faults: BTreeMap::new(),
             agents_by_name: BTreeMap::new(),
             agents_version: 0,
             arrivals: BTreeMap::new(),

@@ -48,7 +48,9 @@ impl Core {
             scaler.acts() && scaler.policy.as_ref().is_some_and(|policy| policy.up.factor.rounded_up(1) > 0);
         match (scaler.prospects.get(&id).filter(|_| grows), &waiting) {
             (Some(prospect), Waiting::NoAgents) => prospect.clone(),
-            (Some(Waiting::ForWorkers), Waiting::Draining(_)) => Waiting::ForWorkers,
+            (Some(Waiting::ForWorkers), Waiting::Draining(_) | Waiting::AgentFault { .. }) => {
+                Waiting::ForWorkers
+            }
             (Some(Waiting::ForWorkers), _) if waiting.needs_another_agent() => Waiting::ForWorkers,
             _ => waiting,
         }

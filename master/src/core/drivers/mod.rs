@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::deposit::Driver;
+use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentId, Constraint, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, Status, TaskId, TaskKind,
     TaskSpec, TaskState, Time, Work, doubled,
@@ -20,7 +21,7 @@ use tender_protocol::{
 use tracing::{info, warn};
 
 use super::{Core, Waiter};
-use crate::registry::{Command, Detached};
+use crate::registry::{Command, Detached, DriverEnd};
 use queue::DriverQueue;
 
 const DEMAND: DemandId = DemandId(0);
@@ -195,9 +196,12 @@ impl Core {
 
     pub(super) fn driver_started(&mut self, task: TaskId) {
         let id = task.framework;
-        let Some(Driver { process, resources, .. }) = self.driver_of(id).map(|(_, driver)| driver.clone())
+        let Some((detached, driver)) = self.driver_of(id) else { return };
+        let resources = driver.resources.clone();
+        let Some(process) = self.vault.with_secrets(driver.process.clone(), detached.secrets.as_deref())
         else {
-            return;
+            let reason = Some(Reason::CannotStart("the masters cannot decrypt its command".into()));
+            return self.store_end(DriverEnd { task, reason, crashes: 1, ending: Some(Ending::Failed(1)) });
         };
         let Some(Stage::Starting(agent, offer)) = self.drivers.stages.insert(id, Stage::Running) else {
             return self.end_run(task, None);

@@ -148,3 +148,22 @@ fn an_agent_cannot_report_a_state_that_only_the_master_gives() {
         assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
     }
 }
+
+#[test]
+fn a_leader_whose_clock_is_days_off_gives_everybody_the_time_that_was_left() {
+    const DAYS: Duration = Duration::from_secs(3 * 24 * 3600);
+    let mut harness = Harness::new();
+    harness.wait(2 * DAYS);
+    let (true_time, scheduler) = (harness.now, harness.scheduler("ana"));
+    harness.disconnect(scheduler.session);
+    harness.wait(FAILOVER_TIMEOUT / 2);
+    let id = scheduler.instance.framework;
+    for time in [true_time + DAYS, Time(0) + DAYS, true_time] {
+        harness.now = time;
+        harness.restart();
+        harness.wait(Duration::from_secs(1));
+        assert_eq!(harness.core.registry.frameworks[&id].ending, None);
+    }
+    harness.wait(FAILOVER_TIMEOUT);
+    assert_eq!(harness.core.registry.frameworks[&id].ending, Some(Ending::TimedOut));
+}

@@ -1,6 +1,6 @@
-use tender_protocol::Waiting;
 use tender_protocol::messages::deposit::{Deposit, Driver, Receipt, Submitted};
-use tender_protocol::messages::views::{Ending, FrameworkState};
+use tender_protocol::messages::views::FrameworkState;
+use tender_protocol::{Image, Login, Waiting};
 
 use super::*;
 
@@ -76,7 +76,7 @@ fn a_drivers_exit_is_stored_before_it_is_acknowledged_and_ends_its_tasks() {
     let orders = harness.sent_to_agent(agent);
     assert!(
         orders.contains(&ToAgent::Acknowledge { task: run, sequence: 2 })
-            && orders.contains(&ToAgent::Kill(task))
+            && orders.contains(&ToAgent::Kill(task, None))
     );
     harness.restart();
     assert_eq!(harness.state(id), FrameworkState::Ended(Ending::Failed(3)));
@@ -132,7 +132,7 @@ fn a_new_leader_waits_for_the_driver_that_was_stored_and_replaces_one_that_is_lo
     harness.wait(10 * AGENT_TIMEOUT);
     let (second, _) = harness.run_of_driver();
     let (agent, _) = harness.agent("a", vec![held(first, TaskState::Running, 1)]);
-    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(first)));
+    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(first, None)));
 
     // Its launch never arrived.
     harness.restart();
@@ -247,7 +247,7 @@ fn a_submission_is_harmless_to_repeat_and_a_service_is_replaced_by_its_namesake(
     harness.submit_as(service(), driver("cpus:0.2"));
     assert_eq!(harness.run_of_driver().0.framework, id);
     harness.tell(agent, end(first, TaskState::Failed, Reason::Exited(1)));
-    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(first)));
+    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(first, None)));
     assert_eq!(harness.state(id), FrameworkState::Starting);
 }
 
@@ -332,4 +332,27 @@ fn a_driver_that_cannot_start_tries_another_agent_and_one_that_would_pass_the_li
             .contains("cannot grow")
     );
     harness.deposit(session, service(), driver("cpus:0.3")).unwrap();
+}
+
+#[test]
+fn what_may_be_secret_in_a_drivers_command_is_stored_sealed_until_it_ends() {
+    let mut harness = Harness::new();
+    let login = Login { user: "u".into(), password: Secret("hunter2".into()) };
+    let process = Process {
+        args: vec!["hunter2".into()],
+        env: vec![("PASSWORD".into(), "hunter2".into())],
+        image: Some(Image { login: Some(login), ..Image::new(of("r.x/i:1")) }.into()),
+        remote_files: vec![of("http://h/f?signature=hunter2")],
+        ..process()
+    };
+    let (id, _) =
+        harness.submit_as(framework_info(), Driver { process: process.clone(), ..driver("cpus:1") });
+    assert!(!harness.stores("hunter2"));
+
+    harness.restart();
+    harness.agent("a", vec![]);
+    let [launch] = harness.launches().try_into().unwrap();
+    assert_eq!(launch.work, Work::Command(process));
+    harness.operate(Request::KillFramework(id));
+    assert_eq!(harness.core.registry.detached(id).unwrap().secrets, None);
 }

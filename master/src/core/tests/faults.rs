@@ -20,7 +20,7 @@ fn an_agent_that_returns_in_time_keeps_its_tasks_and_gets_the_kills_it_missed() 
     assert_eq!(harness.statuses(), [(2, NeverStarted, Some(Reason::NotDelivered))]);
     assert_eq!(
         (harness.sent_to_agent(agent), harness.used(tenure)),
-        (vec![ToAgent::Kill(killed)], "cpus:2".into())
+        (vec![ToAgent::Kill(killed, None)], "cpus:2".into())
     );
 }
 
@@ -140,13 +140,13 @@ fn a_framework_ends_when_its_scheduler_stays_away() {
     harness.wait(FAILOVER_TIMEOUT - SECOND);
     assert_eq!(harness.sent_to_agent(agent), []);
     harness.wait(SECOND);
-    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(task)));
+    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(task, None)));
     let refusal = harness.subscribe("ana", Subscription::Resume(scheduler.instance)).err().unwrap();
     assert!(refusal.to_string().contains("failover timeout"), "{refusal}");
 
     harness.restart();
     let (agent, _) = harness.agent("a", vec![held(task, Running, 1)]);
-    assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(task)]);
+    assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(task, None)]);
 }
 
 #[test]

@@ -104,9 +104,9 @@ fn ending_a_framework_kills_its_tasks_and_the_master_acknowledges_for_it() {
     let (agent, tenure) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [task] = harness.launch(scheduler);
-    harness.call(scheduler.session, Call::Finish);
+    harness.call(scheduler.session, Call::Finish(Ending::Finished));
     assert!(matches!(harness.refusal(scheduler.session), Some(Refusal::FrameworkEnded(_))));
-    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(task)));
+    assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(task, None)));
     assert_eq!(harness.used(tenure), "cpus:1", "until the task has really ended");
 
     harness.tell(agent, status(task, TaskState::Killed, 1));

@@ -3,11 +3,6 @@ use super::*;
 const MINUTE: Duration = Duration::from_secs(60);
 
 impl Harness {
-    fn operate(&mut self, request: Request) {
-        let operator = self.connect("operator", Role::Client);
-        self.request(operator, request).unwrap();
-    }
-
     fn drain_notices(&mut self) -> Vec<Option<Time>> {
         self.take(|effect| {
             if let Effect::Notice(_, Notice::Drain(_, deadline)) = effect { Some(*deadline) } else { None }
@@ -25,11 +20,11 @@ fn only_what_its_owner_has_not_killed_is_preempted_at_the_deadline() {
     harness.wait(MINUTE - Duration::from_millis(1));
     assert_eq!(
         (harness.drain_notices(), harness.sent_to_agent(agent)),
-        (vec![Some(Time(0) + MINUTE)], vec![ToAgent::Kill(killed)])
+        (vec![Some(Time(0) + MINUTE)], vec![ToAgent::Kill(killed, None)])
     );
 
     harness.wait(Duration::from_millis(1));
-    assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(evicted)]);
+    assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(evicted, Some(Reason::Drained))]);
     [evicted, killed].into_iter().for_each(|task| harness.tell(agent, status(task, TaskState::Killed, 1)));
     assert_eq!(
         harness.statuses(),
@@ -65,7 +60,7 @@ fn a_new_leader_finishes_a_drain_that_the_last_began() {
     harness.resume(scheduler);
     let (agent, _) =
         harness.agent("a", vec![held(ended, TaskState::Killed, 2), held(running, TaskState::Running, 1)]);
-    assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(running)]);
+    assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(running, Some(Reason::Drained))]);
     [ended, running].into_iter().for_each(|task| harness.tell(agent, status(task, TaskState::Killed, 2)));
     assert_eq!(
         harness.statuses(),

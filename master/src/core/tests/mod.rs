@@ -1,12 +1,15 @@
 //! The core on virtual time, with an audit after every event.
 
 mod absences;
+mod agents;
 mod autoscale;
 mod drivers;
 mod faults;
 mod gangs;
+mod kills;
 mod launches;
 mod maintenance;
+mod names;
 mod policy;
 mod random;
 mod readers;
@@ -24,6 +27,7 @@ use tender_protocol::messages::request::{Request, Rights};
 use tender_protocol::messages::scheduler::{
     Accept, Call, Claim, FrameworkInfo, Instance, Notice, Offer, Subscription,
 };
+use tender_protocol::messages::views::Ending;
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
     Demand, DemandId, Digest, Filter, Process, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec,
@@ -50,7 +54,15 @@ fn registration(name: &str) -> Registration {
         only_user: None,
         sandboxes: "/sandboxes".into(),
     };
-    Registration { key: Secret(name.into()), incarnation: 1, forgetful: false, info, keeper: Version::NEWEST }
+    Registration {
+        key: Secret(name.into()),
+        incarnation: 1,
+        forgetful: false,
+        info,
+        keeper: Version::NEWEST,
+        fault: None,
+        seat: None,
+    }
 }
 
 fn framework_info() -> FrameworkInfo {
@@ -100,6 +112,7 @@ fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
         health: Default::default(),
         sequence,
         tenure: Tenure { agent: AgentId(1), epoch: 1 },
+        eviction: None,
         note: Default::default(),
         unreserved: None,
     }
@@ -195,7 +208,7 @@ impl Harness {
             registry,
             policy,
             Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(10) },
-            Secret::generate(),
+            Keys::for_simulation(),
             now,
         )
     }
@@ -300,6 +313,11 @@ impl Harness {
         self.answer()
     }
 
+    fn operate(&mut self, request: Request) {
+        let operator = self.connect("operator", Role::Client);
+        self.request(operator, request).unwrap();
+    }
+
     fn answer(&mut self) -> Result<Permit, Refusal> {
         let index = self.effects.iter().position(|effect| matches!(effect, Effect::Answer(..))).unwrap();
         let Effect::Answer(_, answer) = self.effects.remove(index) else { unreachable!() };
@@ -380,6 +398,11 @@ impl Harness {
             _ => None,
         });
         refusals.pop()
+    }
+
+    fn stores(&self, text: &str) -> bool {
+        let stored = tender_protocol::codec::encode(Version::NEWEST, &self.core.registry).unwrap();
+        stored.windows(text.len()).any(|window| window == text.as_bytes())
     }
 
     fn used(&self, tenure: Tenure) -> String {

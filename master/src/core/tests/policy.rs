@@ -107,7 +107,7 @@ fn a_victim_has_notice_then_a_signal_then_is_forced_and_its_room_goes_to_the_sta
     harness.call(ana.session, Call::Declare(DemandId(1), demand(9, "cpus:1")));
     harness.starve_bo();
     assert_eq!((harness.warned(), harness.sent_to_agent(agent)), (vec![newest], vec![]));
-    for step in [ToAgent::Kill(newest), ToAgent::KillNow(newest)] {
+    for step in [ToAgent::Kill(newest, Some(Reason::RoomNeeded(of("bo")))), ToAgent::KillNow(newest)] {
         harness.wait(GRACE);
         assert_eq!(harness.sent_to_agent(agent), [step]);
     }

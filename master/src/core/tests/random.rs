@@ -57,7 +57,7 @@ impl World {
                 let task = scheduler.task(self.next_task.saturating_sub(rng.u64(..8)));
                 let demand = demand(rng.u64(..4), "cpus:1");
                 let call = match roll {
-                    40 => Call::Finish,
+                    40 => Call::Finish(Ending::Finished),
                     41 => Call::Open,
                     42..44 => Call::Kill(task),
                     44..47 => Call::Reconcile(Claim { task, kind: TaskKind::Executor, tenure, gang: None }),

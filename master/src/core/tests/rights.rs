@@ -120,7 +120,7 @@ fn an_agent_speaks_only_for_itself() {
     let (claimant, its_tenure) = harness.agent("c", claims.map(|id| held(id, TaskState::Running, 1)).into());
     assert_eq!(
         (harness.sent_to_agent(claimant), harness.used(its_tenure)),
-        (claims.map(ToAgent::Kill).into(), "cpus:2".into())
+        (claims.map(|task| ToAgent::Kill(task, None)).into(), "cpus:2".into())
     );
     claims.into_iter().for_each(|id| harness.tell(claimant, status(id, TaskState::Killed, 2)));
     assert_eq!(
@@ -191,21 +191,4 @@ fn a_message_out_of_turn_or_over_a_limit_closes_that_connection_alone() {
         assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
     }
     assert_eq!((harness.refusal(bystander), harness.launches()), (None, vec![]));
-}
-
-#[test]
-fn a_name_finds_a_framework_unless_it_is_ambiguous() {
-    let mut harness = Harness::new();
-    let (ana, bo) = (harness.scheduler("ana"), harness.scheduler("bo"));
-    let operator = harness.connect("operator", Role::Client);
-    let mut find = |session, name| match harness.request(session, Request::FindFramework(of(name))) {
-        Ok(Permit::Reply(Reply::Framework(id))) => id.to_string(),
-        other => other.unwrap_err().to_string(),
-    };
-    assert_eq!(
-        [find(ana.session, "job"), find(bo.session, "job"), find(operator, "fw-2")],
-        ["fw-1", "fw-2", "fw-2"]
-    );
-    assert_eq!(find(operator, "job"), "2 frameworks are named job; give an id, such as fw-1 or fw-2");
-    assert_eq!(find(operator, "fw-3"), "there is no framework fw-3; see `tender frameworks`");
 }

@@ -1,9 +1,11 @@
 //! Checkpoints, and schedulers that take over.
 
+use bytes::Bytes;
+
 use super::*;
 
 fn large_checkpoint() -> Call {
-    Call::Checkpoint(vec![0; 4 << 20].into())
+    Call::Checkpoint(vec![0; 4 << 20].into(), true)
 }
 
 #[test]
@@ -19,7 +21,7 @@ fn one_users_checkpoints_have_a_limit_which_costs_no_connection_and_which_an_end
     };
     let saved: Vec<_> = std::iter::from_fn(|| save(&mut harness, "ana")).collect();
     assert_eq!((saved.len(), save(&mut harness, "bo").is_some()), (16, true));
-    harness.call(saved[0].session, Call::Finish);
+    harness.call(saved[0].session, Call::Finish(Ending::Finished));
     assert!(save(&mut harness, "ana").is_some());
 }
 
@@ -61,5 +63,55 @@ fn after_a_restore_a_successor_is_not_told_that_a_task_of_its_checkpoint_never_s
         harness
             .call(heir.session, Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }));
         assert_eq!(harness.statuses()[0].1, fate);
+    }
+}
+
+impl Harness {
+    /// Takes the framework over. Gives its checkpoint, and whether no task can be missing.
+    fn inheritance(&mut self, from: Scheduler) -> (Option<Bytes>, bool) {
+        let subscription =
+            Subscription::TakeOver { framework: from.instance.framework, key: framework_info().key };
+        let heir = self.subscribe("ana", subscription).unwrap();
+        self.call(heir.session, Call::Inherit { after: None });
+        let mut pages = self.take(|effect| match effect {
+            Effect::Notice(_, Notice::Inherited { checkpoint, is_complete, .. }) => {
+                Some((checkpoint.clone(), *is_complete))
+            }
+            _ => None,
+        });
+        pages.pop().unwrap()
+    }
+}
+
+#[test]
+fn a_successor_is_told_that_tasks_may_be_missing_only_if_a_leader_and_an_agent_are_both_lost() {
+    for (is_leader_lost, is_agent_lost) in [(false, false), (true, false), (false, true), (true, true)] {
+        let mut harness = Harness::new();
+        let ((agent, _), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+        harness.call(scheduler.session, Call::Checkpoint(Bytes::new(), true));
+        let [task] = harness.launch(scheduler);
+        harness.disconnect(agent);
+        if is_leader_lost {
+            harness.restart();
+        }
+        if is_agent_lost {
+            harness.wait(AGENT_TIMEOUT);
+        } else {
+            harness.agent("a", vec![held(task, TaskState::Running, 1)]);
+        }
+        assert_eq!(harness.inheritance(scheduler).1, !(is_leader_lost && is_agent_lost));
+    }
+}
+
+#[test]
+fn a_checkpoint_is_stored_sealed_and_one_of_version_1_is_still_handed_down() {
+    for version in Version::all() {
+        let mut harness = Harness::of_version(version);
+        let (scheduler, checkpoint) = (harness.scheduler("ana"), Bytes::from("hunter2"));
+        harness.call(scheduler.session, Call::Checkpoint(checkpoint.clone(), true));
+        assert_eq!(harness.stores("hunter2"), version == Version::FIRST);
+        harness.handle(Event::MastersHave(Version::NEWEST));
+        harness.restart();
+        assert_eq!(harness.inheritance(scheduler).0, Some(checkpoint));
     }
 }

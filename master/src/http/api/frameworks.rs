@@ -15,7 +15,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Body, Routes, Search, one_of};
-use crate::http::caller::{Caller, all_pages, ask};
+use crate::http::caller::{Caller, all_pages, ask, lookup};
 use crate::http::census::{fullness, is_waiting};
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
@@ -253,7 +253,7 @@ async fn list_addresses(
     Path(NameOrId(name)): Path<NameOrId>,
     paging: Paging,
 ) -> Result<Listing<Address>, Problem> {
-    let framework = ask!(caller, Request::FindService(name) => Framework)?;
+    let framework = ask!(caller, Request::FindService(name, lookup(true)) => Framework)?;
     let copies = all_pages!(caller, |after| Request::Addresses { framework, after } => Addresses)?;
     Ok(paging.by_id(copies, |copy| copy.task)?.map(|copy| Address::from(&copy)))
 }

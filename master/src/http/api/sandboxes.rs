@@ -61,7 +61,7 @@ async fn read_log(
     let target =
         if query.tail.is_some() { Target::Tail(output, follow) } else { Target::Log(output, follow) };
     let (transfer, pieces) = read(caller, owner, target, query.tail.unwrap_or(0)).await?;
-    Ok(transfer.text(pieces))
+    Ok(transfer.text(pieces, query.tail.is_some()))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -1,7 +1,8 @@
 //! Jobs and services. Their drivers are the `tender` program, so it is that program that checks and submits them.
 //!
 //! It runs with the caller's token, in an empty folder and with no environment. What the caller wrote reaches it only
-//! as the values of fixed flags or as a file, and neither can name a file of this machine.
+//! as the values of fixed flags or as a file, and neither can name a file of this machine. It reads the flags from its
+//! standard input, since any user of the machine can see a command line.
 
 use std::io;
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use tender_protocol::io::{Access, files};
 use tender_protocol::messages::request::{Request, Rights};
 use tender_protocol::{Refusal, program};
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -107,7 +109,7 @@ async fn submit(
         .clone()
         .with_masters(vec![gateway.links.own_address().into()])
         .with_token(caller.token.clone());
-    let mut arguments = Vec::from(["--foreign", command, "--detach"].map(String::from));
+    let mut arguments = Vec::from([command, "--detach"].map(String::from));
     arguments.extend(placing.driver_resources.map(|it| format!("--driver-resources={it}")));
     arguments.extend(placing.driver_constraint.map(|it| format!("--driver-constraint={it}")));
     arguments.extend(rest);
@@ -155,19 +157,21 @@ impl Submitter {
         files::write_private(&access_file, access.to_toml().as_bytes())?;
         service.map(|file| files::write_private(&folder.path().join(SERVICE_FILE), file)).transpose()?;
         let mut command = Command::new(&self.program);
-        command.args(arguments).current_dir(&folder).stdin(Stdio::null()).kill_on_drop(true);
-        command.env_clear().env("HOME", folder.path()).env(Access::VARIABLE, access_file).output().await
+        command.arg(program::FOREIGN).current_dir(&folder).kill_on_drop(true);
+        command.env_clear().env("HOME", folder.path()).env(Access::VARIABLE, access_file);
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        if let Some(mut input) = child.stdin.take() {
+            // If the program does not read them, its status says why.
+            let _ = input.write_all(&serde_json::to_vec(arguments)?).await;
+        }
+        child.wait_with_output().await
     }
 
     fn explain(&self, error: &io::Error) -> Problem {
-        match error.kind() {
-            io::ErrorKind::InvalidInput | io::ErrorKind::ArgumentListTooLong => {
-                Problem::bad_request("a value holds a NUL, or is longer than 128 KiB")
-            }
-            _ => Problem::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                format!("the master cannot run {}: {error}; see its --cli", self.program.display()),
-            ),
-        }
+        Problem::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            format!("the master cannot run {}: {error}; see its --cli", self.program.display()),
+        )
     }
 }

@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::http::caller::{Caller, ask};
+use crate::http::caller::{Caller, ask, lookup};
 use crate::http::paging::{Listing, Paging};
 use crate::http::problem::Problem;
 use crate::json::{Task, TaskDetail};
@@ -72,7 +72,7 @@ async fn list_tasks(
         ..TaskFilter::default()
     };
     if let Some(name) = given.framework {
-        filter.framework = Some(caller.find_framework(name).await?);
+        filter.framework = Some(ask!(caller, Request::FindFramework(name, lookup(true)) => Framework)?);
     }
     if let Some(name) = given.agent {
         filter.agent = Some(caller.find_agent(name).await?.id);

@@ -157,7 +157,7 @@ fn a_backup_of_each_version_reads_back_whole() {
     std::fs::write(cache.reserve(&user, KEPT, u64::MAX).unwrap().path(), "kept").unwrap();
     for (version, golden) in Version::all().zip(BACKUP) {
         let mut file = Vec::new();
-        backup::Backup::new(&authority, &full_registry(version), &cache)
+        backup::Backup::with_files(&authority, &full_registry(version), |user, blob| cache.find(user, blob))
             .unwrap()
             .read_to_end(&mut file)
             .unwrap();

@@ -52,6 +52,7 @@ fn every_command() -> Vec<Command> {
         is_service: key == 4,
         detached: None,
         kept_files: Default::default(),
+        losses_reflected: 0,
         alias: (key == 2).then(|| Box::new(Alias { name: "a".into(), note: "n".into() })),
     };
     let (agent, pool) = (AgentId(1), || "p".parse().unwrap());
@@ -95,7 +96,7 @@ fn every_command() -> Vec<Command> {
         Command::AddFramework(framework(2)),
         Command::TakeOver { framework: FrameworkId(1), key: 3, by: "u".parse().ok() },
         Command::SetAway(FrameworkId(2), Some(Time(8))),
-        Command::Checkpoint(Instance { framework: FrameworkId(2), incarnation: 1 }, "c".into()),
+        Command::Checkpoint(Instance { framework: FrameworkId(2), incarnation: 1 }, "c".into(), true),
         Command::SetPolicy("#".into()),
         Command::Override(Override::Pool(FrameworkId(1), "q".parse().ok())),
         Command::Override(Override::Priority(FrameworkId(1), Some(Priority::Low))),
@@ -118,7 +119,12 @@ fn every_command() -> Vec<Command> {
         volume("w"),
         Command::DestroyVolume(VolumeId(1)),
         Command::Erased(agent, VolumeId(9)),
-        Command::Submit(Box::new(Submission { framework: framework(4), driver, submitter: TokenId(2) })),
+        Command::Submit(Box::new(Submission {
+            framework: framework(4),
+            driver,
+            submitter: TokenId(2),
+            secrets: None,
+        })),
         Command::KeepFiles(Instance { framework: FrameworkId(2), incarnation: 1 }, [KEPT].into()),
         start(1),
         Command::EndDriver(DriverEnd {
@@ -155,7 +161,23 @@ fn every_command() -> Vec<Command> {
 
 /// Every command that a cluster of this version can have in its log.
 fn commands_up_to(version: Version) -> Vec<Command> {
-    let of_version_2 = [Command::RaiseVersion(Version(2))];
+    let task = |number| TaskId { framework: FrameworkId(2), incarnation: 1, number };
+    let sealed = every_command().into_iter().filter_map(|command| match command {
+        Command::Submit(mut submission) => {
+            (submission.framework.name, submission.framework.key) = ("h".parse().unwrap(), 5);
+            Some(Command::Submit(Submission { secrets: Some("s".into()), ..*submission }.into()))
+        }
+        _ => None,
+    });
+    let of_version_2 = [
+        Command::RaiseVersion(Version(2)),
+        Command::KillTask(AgentId(1), task(1)),
+        Command::KillTask(AgentId(1), task(2)),
+        Command::ForgetKill(AgentId(1), task(1)),
+        Command::ResumeOutput(TaskId::of_driver(FrameworkId(3), 2), 7),
+        Command::Tick(Time(10)),
+    ];
+    let of_version_2 = Vec::from_iter(of_version_2.into_iter().chain(sealed));
     every_command().into_iter().chain(of_version_2.into_iter().filter(|_| version >= Version(2))).collect()
 }
 

@@ -76,13 +76,13 @@ fn an_executor_retires_between_tasks_and_what_it_could_not_hand_over_runs_again(
     let Some(Effect::HandOver { to, parts, .. }) = world.effects.pop() else { panic!("{:?}", world.effects) };
     assert_eq!((to, parts.len(), world.on(goes)), (stays, 2, vec![]));
 
-    world.core.moved(parts[0], stays);
+    world.core.moved(parts[0].0, goes, stays);
     world.launches.clear();
     world.core.handed_over(goes);
     world.settle();
     assert!(!world.has(goes));
     world.complete_all();
-    let again = [0, 1].map(|index| world.launched(map.id).contains(&parts[index].partition));
+    let again = [0, 1].map(|index| world.launched(map.id).contains(&parts[index].0.partition));
     assert_eq!((again, world.outcome(job)), ([false, true], Some(Ok(()))));
 }
 

@@ -145,7 +145,10 @@ fn jobs_survive_random_losses_and_retirements() {
 fn finish_hand_overs(world: &mut World, random: &mut fastrand::Rng) {
     for effect in world.effects.extract_if(.., |effect| matches!(effect, Effect::HandOver { .. })) {
         if let Effect::HandOver { from, to, parts, .. } = effect {
-            parts.into_iter().filter(|_| random.bool()).for_each(|part| world.core.moved(part, to));
+            parts
+                .into_iter()
+                .filter(|_| random.bool())
+                .for_each(|(part, _)| world.core.moved(part, from.executor, to));
             world.core.handed_over(from.executor);
         }
     }

@@ -14,7 +14,7 @@ fn room_ever_farther_from_a_cache_is_used_after_3_and_6_and_9_seconds() {
         assert_eq!(world.on(other), []);
         world.pass(TICK);
         let (_, order) = &world.live[&world.on(other)[0]];
-        assert_eq!(order.cached[0].1.as_ref().map(|address| address.executor), Some(holder));
+        assert_eq!(order.cached[0].2.as_ref().map(|address| address.executor), Some(holder));
     }
 }
 

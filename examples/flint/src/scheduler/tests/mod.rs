@@ -1,6 +1,7 @@
 //! The scheduler on virtual time, with executors that do as each test says.
 
 mod allocation;
+mod editions;
 mod faults;
 mod locality;
 
@@ -133,10 +134,14 @@ impl World {
     }
 
     fn succeed(&mut self, attempt: TaskId) {
+        self.succeed_with(attempt, 0);
+    }
+
+    fn succeed_with(&mut self, attempt: TaskId, fingerprint: u64) {
         let (_, order) = self.live.remove(&attempt).unwrap();
         let took = self.now - self.core.attempts[&attempt].started.unwrap();
-        let cached = order.cached.iter().map(|(part, _)| *part).collect();
-        self.core.ended(attempt, Ok(Success { took: took.max(TICK), cached, enclosed: None }));
+        let cached = order.cached.iter().map(|(part, ..)| *part).collect();
+        self.core.ended(attempt, Ok(Success { took: took.max(TICK), fingerprint, cached, enclosed: None }));
         self.settle();
     }
 

@@ -1,0 +1,115 @@
+//! The copies of shipped files that an ended task leaves in its sandbox. All of it blocks.
+//!
+//! Each task gets copies of its own, since it may change them. A large one that it has not changed then becomes a link
+//! to the cache's, or every run of a program would leave that program behind. A driver's small ones are erased: they
+//! hold its orders, and nobody has a use for them.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, linkat, openat2, renameat, unlinkat};
+use tender_protocol::io::cache::SMALL_BYTES;
+use tender_protocol::io::random_number;
+use tender_protocol::io::transfer::PIECE_BYTES;
+use tender_protocol::{ShippedFile, TaskId, User};
+
+use crate::agent::Shared;
+use crate::core::Launch;
+
+pub(crate) struct Copies {
+    task: TaskId,
+    user: User,
+    files: Vec<ShippedFile>,
+}
+
+impl Copies {
+    /// Nothing if the task will leave none to tidy.
+    pub(crate) fn of(launch: &Launch) -> Option<Self> {
+        let matters = |file: &&ShippedFile| launch.task.is_driver() || file.blob.size >= SMALL_BYTES;
+        let files: Vec<_> = launch.process.files.iter().filter(matters).cloned().collect();
+        (!files.is_empty()).then(|| Copies { task: launch.task, user: launch.user.clone(), files })
+    }
+
+    /// A copy that cannot be tidied is collected with its sandbox.
+    pub(crate) fn tidy(self, shared: &Shared) {
+        let sandbox = shared.layout.sandbox(self.task);
+        for file in &self.files {
+            if let Some(cached) = shared.cache.find(&self.user, file.blob) {
+                let _ = tidy(&sandbox, Path::new(file.path.as_str()), cached.path());
+            }
+            shared.cache.erase_if_small(&self.user, file.blob);
+        }
+    }
+}
+
+/// The task's user controls the sandbox, so no link in it is followed.
+fn tidy(sandbox: &Path, path: &Path, cached: &Path) -> io::Result<()> {
+    let open = |dir: &File, path: &Path| {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+        openat2(dir, path, flags, Mode::empty(), within).map(File::from)
+    };
+    let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+    let dir = open(&File::open(sandbox)?, &Path::new(".").join(path).with_file_name(""))?;
+    let (copy, original) = (open(&dir, name.as_ref())?, File::open(cached)?);
+    let (found, owner) = (copy.metadata()?, dir.metadata()?.uid());
+    if !found.is_file() || found.uid() != owner || !are_equal(&copy, &original)? {
+        return Ok(());
+    }
+    if found.len() < SMALL_BYTES {
+        return Ok(unlinkat(&dir, name, AtFlags::empty())?);
+    }
+    // The cache is this user's too, and what is in it is checked before each use.
+    fchown(&original, Some(found.uid()), Some(found.gid()))?;
+    original.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o600))?;
+    let draft = format!(".tender-{}", random_number());
+    linkat(CWD, cached, &dir, &draft, AtFlags::empty())?;
+    renameat(&dir, &draft, &dir, name).inspect_err(|_| _ = unlinkat(&dir, &draft, AtFlags::empty()))?;
+    Ok(())
+}
+
+fn are_equal(one: &File, other: &File) -> io::Result<bool> {
+    let [mut one, mut other] = [one, other].map(|file| BufReader::with_capacity(PIECE_BYTES, file));
+    loop {
+        let (ours, theirs) = (one.fill_buf()?, other.fill_buf()?);
+        let length = ours.len().min(theirs.len());
+        if length == 0 || ours[..length] != theirs[..length] {
+            return Ok(ours.is_empty() && theirs.is_empty());
+        }
+        one.consume(length);
+        other.consume(length);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unchanged_copy_is_shared_or_erased() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name| dir.path().join(name);
+        let large = vec![7; SMALL_BYTES as usize];
+        let files: [(_, &[u8]); 6] = [
+            ("large", &large),
+            ("small", b"orders"),
+            ("box/a/same", &large),
+            ("box/changed", &[&large[1..], &[8]].concat()),
+            ("box/longer", &[&large[..], &[7]].concat()),
+            ("box/orders", b"orders"),
+        ];
+        std::fs::create_dir_all(path("box/a")).unwrap();
+        files.iter().for_each(|(name, content)| std::fs::write(path(name), content).unwrap());
+        std::os::unix::fs::symlink(dir.path(), path("box/out")).unwrap();
+
+        for name in ["a/same", "changed", "longer"] {
+            tidy(&path("box"), name.as_ref(), &path("large")).unwrap();
+        }
+        tidy(&path("box"), "orders".as_ref(), &path("small")).unwrap();
+        assert!(tidy(&path("box"), "out/small".as_ref(), &path("small")).is_err());
+        let links = files.map(|(name, _)| path(name).metadata().map_or(0, |file| file.nlink()));
+        assert_eq!(links, [2, 1, 2, 1, 1, 0]);
+    }
+}

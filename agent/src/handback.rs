@@ -1,0 +1,49 @@
+//! Giving an executor a moment to free the memory that an ending task has brought.
+//!
+//! The task's end is held back meanwhile, so the master counts that memory for as long as the executor may use it.
+
+use std::time::Duration;
+
+use tender_protocol::TaskId;
+use tender_protocol::messages::executor::FromExecutor;
+use tokio::time::Instant;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How often to look whether it has been freed.
+pub(crate) const INTERVAL: Duration = Duration::from_millis(20);
+
+/// Each end with its executor, and when it counts whatever that holds.
+#[derive(Default)]
+pub(crate) struct HeldEnds(Vec<(TaskId, FromExecutor, Instant)>);
+
+/// The task that the message ends.
+pub(crate) fn ended_by(message: &FromExecutor) -> Option<TaskId> {
+    match message {
+        FromExecutor::Ended(task, _) | FromExecutor::Update(task, Some(_), _) => Some(*task),
+        _ => None,
+    }
+}
+
+impl HeldEnds {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// An end that is held already is not held twice.
+    pub(crate) fn hold(&mut self, executor: TaskId, end: FromExecutor) {
+        if self.0.iter().all(|(_, held, _)| ended_by(held) != ended_by(&end)) {
+            self.0.push((executor, end, Instant::now() + PATIENCE));
+        }
+    }
+
+    /// One end that has waited long enough, or that `need_not_wait`.
+    pub(crate) fn release(
+        &mut self,
+        need_not_wait: impl Fn(TaskId, &FromExecutor) -> bool,
+    ) -> Option<(TaskId, FromExecutor)> {
+        let is_due =
+            |(executor, end, due): &(_, _, Instant)| *due <= Instant::now() || need_not_wait(*executor, end);
+        let (executor, end, _) = self.0.remove(self.0.iter().position(is_due)?);
+        Some((executor, end))
+    }
+}

@@ -1,0 +1,91 @@
+//! Keeping a task that has no disk limit from filling the disk for all the others.
+
+use std::sync::Arc;
+
+use tender_protocol::io::{Space, blocking, files};
+use tender_protocol::{Amount, Reason, TaskId};
+use tokio::sync::oneshot;
+use tracing::warn;
+
+use crate::agent::Shared;
+use crate::disk::{space_in, taken_by};
+use crate::driver::Input;
+
+/// An ended task's files may be about to be fetched, so they go only when this part of the reserve is left.
+const LAST_PART: u64 = 8;
+
+/// Stops the largest such task and removes its files, if the disk is short and that frees enough.
+pub(crate) async fn make_room(shared: &Arc<Shared>) {
+    let own = shared.clone();
+    let Some((task, size, was_live)) = blocking(move || find(&own)).await else { return };
+    let size = Amount::mib_of(size.bytes);
+    if was_live {
+        let Some(mut end) = shared.live.get(&task).map(|live| live.end.subscribe()) else { return };
+        let (stopping, is_stopping) = oneshot::channel();
+        shared.inbox.send(Input::Hog(task, Reason::DiskFull(size), stopping)).await;
+        if is_stopping.await.is_err() {
+            return;
+        }
+        let _ = end.changed().await;
+    }
+    warn!("{task} has filled the disk with {size} MiB, so its files are removed");
+    let own = shared.clone();
+    blocking(move || clear(task, &own)).await;
+}
+
+/// Also says whether it was live.
+fn find(shared: &Shared) -> Option<(TaskId, Space, bool)> {
+    let (free, reserved) = Space::free_and_reserved(&shared.layout.sandboxes()).ok()?;
+    let unlimited = shared.live.iter().filter(|live| live.allowance.disk == Amount::ZERO);
+    let live: Vec<_> = unlimited.map(|live| *live.key()).collect();
+    let mut tasks = live.clone();
+    if !free.covers(Space { bytes: reserved.bytes / LAST_PART, files: reserved.files / LAST_PART }) {
+        tasks.extend(shared.collector.just_ended());
+    }
+    let size = |task| (task, taken_by(task, shared) + space_in(&shared.layout.logs(task)));
+    choose(tasks.into_iter().map(size), free, reserved).map(|(task, size)| (task, size, live.contains(&task)))
+}
+
+/// Enough is the whole reserve. A task that holds less is not the cause, even if it has taken the last of it.
+fn choose(
+    sizes: impl Iterator<Item = (TaskId, Space)>,
+    free: Space,
+    reserved: Space,
+) -> Option<(TaskId, Space)> {
+    let measures = [|space: Space| space.bytes, |space: Space| space.files];
+    let lacking = measures.into_iter().find(|measure| measure(free) < measure(reserved))?;
+    sizes.max_by_key(|&(_, size)| lacking(size)).filter(|&(_, size)| lacking(size) >= lacking(reserved))
+}
+
+/// Its logs stay unless they are the bulk, and its empty sandbox does, by which they are found.
+fn clear(task: TaskId, shared: &Shared) {
+    let (sandbox, logs) = (shared.layout.sandbox(task), shared.layout.logs(task));
+    let are_logs_the_bulk = space_in(&logs).bytes > space_in(&sandbox).bytes;
+    let _ = files::remove_tree(&sandbox);
+    let _ = files::make_dir(&sandbox, files::PRIVATE);
+    if are_logs_the_bulk {
+        shared.lengths.cut(task);
+        let _ = files::remove_tree(&logs);
+        let _ = shared.lengths.save(task, &shared.layout);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_in_what_lacks_is_chosen_if_it_frees_enough() {
+        let space = |bytes, files| Space { bytes, files };
+        let task = |number| TaskId::of_driver(tender_protocol::FrameworkId(1), number);
+        let chosen = |sizes: [Space; 2], free| {
+            choose((0..).map(task).zip(sizes), free, space(100, 10)).map(|(task, _)| task.number)
+        };
+        let sizes = [space(500, 1), space(200, 90)];
+        assert_eq!(
+            [space(100, 10), space(99, 10), space(100, 9)].map(|free| chosen(sizes, free)),
+            [None, Some(0), Some(1)]
+        );
+        assert_eq!(chosen([space(99, 1), space(5, 1)], space(99, 10)), None);
+    }
+}

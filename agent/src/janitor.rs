@@ -1,0 +1,47 @@
+//! Clearing up after a program that has an agent inside it, and is killed with no chance to.
+//!
+//! It takes another process, and the program may be anybody's, so that is a shell. It waits for the end of its standard
+//! input, which comes when the program has gone.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use crate::environment::{DEFAULT_PATH, SANDBOX_VARIABLE};
+
+/// Dropping it dismisses it.
+pub struct Janitor(Child);
+
+impl Janitor {
+    /// It will kill the tasks whose sandboxes are below this temporary folder, and remove the folder.
+    pub fn for_folder(dir: &Path) -> io::Result<Self> {
+        Self::start(dir, true, &[])
+    }
+
+    /// It will kill the agent's tasks, and remove the cgroups whose paths begin so.
+    pub(crate) fn for_agent(dir: &Path, cgroups: &[PathBuf]) -> io::Result<Self> {
+        Self::start(dir, false, cgroups)
+    }
+
+    fn start(dir: &Path, removes: bool, cgroups: &[PathBuf]) -> io::Result<Self> {
+        let dir = dir.canonicalize()?;
+        // `grep` would take what follows it for another pattern.
+        if dir.as_os_str().as_encoded_bytes().contains(&b'\n') {
+            return Err(io::Error::other(format!("the path {dir:?} has a line break in it")));
+        }
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", include_str!("janitor.sh"), "tender-janitor", SANDBOX_VARIABLE]);
+        shell.arg(dir).arg(removes.to_string()).args(cgroups);
+        // A signal to the program's group is not meant for it.
+        shell.env_clear().env("PATH", DEFAULT_PATH).current_dir("/").process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Janitor)
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
