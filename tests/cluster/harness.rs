@@ -93,6 +93,11 @@ impl Scratch {
         itertools::sorted(entries.map(|entry| entry.file_name().into_string().unwrap())).collect()
     }
 
+    /// The files below a folder that hold this text, if they can be read.
+    pub(crate) fn files_with(&self, dir: &str, text: &str) -> String {
+        self.shell(&format!("grep -rlsF -D skip {text} {dir} || true"))
+    }
+
     /// Runs a script in the scratch folder, and returns its output.
     #[track_caller]
     pub(crate) fn shell(&self, script: &str) -> String {

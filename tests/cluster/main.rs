@@ -5,6 +5,7 @@
 mod autoscale;
 mod bad_peers;
 mod cli;
+mod damage;
 mod dashboard;
 mod deploying;
 mod detached;
@@ -18,6 +19,8 @@ mod harness;
 mod health;
 mod http;
 mod isolation;
+mod leaks;
+mod logs;
 mod maintenance;
 mod masters;
 mod mesos;

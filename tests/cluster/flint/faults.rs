@@ -185,3 +185,39 @@ fn a_copy_overtakes_a_straggler_and_each_line_is_saved_once() {
         scratch.read("result.txt") == (0..40_000).map(|number| format!("{number}\n")).collect::<String>()
     );
 }
+
+/// A sum of these depends on the order of its terms.
+fn term(map: u64, key: u64) -> f64 {
+    (map * 7919 + key * 104_729) as f64 % 1009.0 / 997.0 * 10_f64.powi((map % 5) as i32 * 4)
+}
+
+#[test]
+fn no_record_is_dropped_or_doubled_when_keys_depend_on_the_order_or_on_chance() {
+    for is_by_chance in [false, true] {
+        let (scratch, flint) = (Scratch::new(), local(3));
+        let board = Board::new(&scratch);
+        let terms = flint.parallelize(0..12, 12).flat_map_with(board.clone(), |board, map| {
+            board.meet("mapped", map, 3);
+            (0..KEYS).map(move |key| (key, term(map, key)))
+        });
+        let by_sum = terms.reduce_by_key(|a, b| a + b).map_with(is_by_chance, |&is_by_chance, (key, sum)| {
+            (if is_by_chance { fastrand::u64(..) } else { sum.to_bits() }, key)
+        });
+        // The first partitions are read before the loss, and the others after it.
+        let keys = by_sum.partition_by_key(9).map_partitions_with(board.clone(), |board, records| {
+            let keys = records.map(|(_, key)| key).collect_vec();
+            if !(0..3).any(|gate| board.open(&format!("early{gate}"))) {
+                board.note("reading", 0);
+                board.wait_for("go");
+            }
+            keys.into_iter().map(|key| (key, ()))
+        });
+        let job = thread::spawn(move || keys.sort_by_key().map(|(key, ())| key).collect());
+        until(|| board.processes("reading").len(), 3);
+        let victim = board.processes("reading")[0];
+        kill(victim);
+        until(|| is_running(victim), false);
+        board.open("go");
+        assert_eq!(job.join().unwrap().unwrap(), (0..KEYS).collect_vec());
+    }
+}
