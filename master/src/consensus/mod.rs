@@ -129,6 +129,11 @@ impl Consensus {
         let _ = self.leads.subscribe().wait_for(|&now| now == leads).await;
     }
 
+    /// Asks a majority whether this master still leads. It takes a moment to notice otherwise that it does not.
+    pub(crate) async fn confirm_lead(&self) -> bool {
+        self.raft.get_read_log_id().await.is_ok()
+    }
+
     /// Starts a new term, in which no earlier leader's proposal counts, and gives the registry at its start.
     pub(crate) async fn begin_term(&self, now: Time) -> Option<Registry> {
         let term = self.with_registry(|registry| registry.term);

@@ -67,13 +67,14 @@ pub(super) async fn serve(arrival: Box<Arrival>, session: SessionId, shared: Arc
 /// Keeps the visitor until this master leads.
 async fn stand_by(visitor: &mut Visitor, shared: &Shared) -> Result<Arc<Reign>, Refusal> {
     let mut reigns = shared.reign.subscribe();
-    if let Some(reign) = reigns.borrow().clone() {
-        return Ok(reign);
-    }
-    // A follower can be behind, so it never calls a token wrong.
-    let token = visitor.hello.token.digest();
+    let (reign, token) = (reigns.borrow().clone(), visitor.hello.token.digest());
     let most =
         shared.consensus.with_registry(|registry| Some(registry.token_with(&token)?.1.most_connections()));
+    // Only the true leader may call a token wrong. Any other master can lack a new one, such as a driver's.
+    if let Some(reign) = reign {
+        let may_judge = most.is_some() || shared.consensus.confirm_lead().await;
+        return may_judge.then_some(reign).ok_or_else(not_leading);
+    }
     let _place = most
         .and_then(|most| shared.standbys.admit(token, limits::CONNECTIONS, most))
         .ok_or_else(not_leading)?;
