@@ -216,6 +216,9 @@ impl Core {
             } else if !task.kill_requested {
                 (task.kill_requested, task.eviction) = (held.eviction.is_some(), held.eviction);
             }
+            if task.state == TaskState::Killed && task.eviction.is_some() {
+                task.state = TaskState::Preempted;
+            }
             task.kill_requested.then(|| task.eviction.as_deref().cloned())
         });
         self.tell_of_find(id);

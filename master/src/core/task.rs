@@ -92,7 +92,9 @@ impl Task {
 
     /// What caused its present state, if that is known.
     pub(super) fn reason(&self) -> Option<&Reason> {
-        self.history.last().filter(|step| step.state == self.state)?.reason.as_ref()
+        let told = self.history.last().filter(|step| step.state == self.state);
+        let eviction = self.eviction.as_deref().filter(|_| self.state == TaskState::Preempted);
+        told.and_then(|step| step.reason.as_ref()).or(eviction)
     }
 
     pub(super) fn bequest(&self, id: TaskId) -> Bequest {

@@ -48,3 +48,18 @@ fn a_task_that_an_earlier_leader_evicted_ends_as_preempted() {
     [ended, ending].into_iter().for_each(|task| harness.tell(agent, status(task, TaskState::Killed, 2)));
     assert_eq!(harness.statuses(), [0, 1].map(|number| (number, TaskState::Preempted, Some(reason.clone()))));
 }
+
+#[test]
+fn it_does_so_even_if_its_agent_is_lost_before_it_has_repeated_the_status() {
+    let mut harness = Harness::new();
+    let (_, scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    let [task] = harness.launch(scheduler);
+    harness.restart();
+
+    harness.resume(scheduler);
+    let evicted = HeldTask { eviction: Some(Reason::Drained.into()), ..held(task, TaskState::Killed, 2) };
+    let (agent, _) = harness.agent("a", vec![evicted]);
+    harness.disconnect(agent);
+    harness.wait(AGENT_TIMEOUT);
+    assert_eq!(harness.statuses(), [(0, TaskState::Preempted, Some(Reason::Drained))]);
+}
