@@ -8,11 +8,11 @@ mod policy;
 mod program;
 mod provider;
 
-pub use options::Options;
+pub use options::{Options, Provisioning};
 pub use policy::{Declaration, Policy, load};
 pub use provider::{Call, NewWorker, Order, Outcome};
 
-pub(crate) use options::{Provisioning, UNKNOWN};
+pub(crate) use options::UNKNOWN;
 pub(crate) use period::{Period, Sample};
 pub(crate) use policy::{compile, read};
 pub(crate) use provider::Provider;

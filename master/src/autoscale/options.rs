@@ -49,7 +49,7 @@ pub struct Options {
 }
 
 /// What the core knows of the provider.
-pub(crate) struct Provisioning {
+pub struct Provisioning {
     /// Why nothing is started or stopped, if that is so.
     pub(crate) hindrance: Option<&'static str>,
     /// For a group that declares none.
@@ -58,6 +58,13 @@ pub(crate) struct Provisioning {
     pub(crate) detected: Resources,
     pub(crate) boot_timeout: Duration,
     pub(crate) most_calls: usize,
+}
+
+impl Provisioning {
+    /// For a provider whose workers have these resources.
+    pub fn of(resources: String, boot_timeout: Duration) -> Self {
+        Provisioning { hindrance: None, resources, boot_timeout, ..Provisioning::default() }
+    }
 }
 
 impl Default for Provisioning {

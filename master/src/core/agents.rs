@@ -175,6 +175,11 @@ impl Core {
         self.stop_awaiting(id);
     }
 
+    /// Whether its admission is being stored, after which it will be offered again.
+    pub(super) fn is_returning(&self, id: AgentId) -> bool {
+        matches!(self.sessions.phase(self.agents[&id].latest.1), Some(Phase::Admitting(_)))
+    }
+
     /// Stops offering an agent that cannot start tasks, or begins again. Those that it runs are not affected.
     pub(super) fn set_fault(&mut self, id: AgentId, fault: Option<String>) {
         let (name, fault) = (&self.registry.agents[&id].info.name, fault.map(Reason::text));

@@ -76,7 +76,7 @@ impl Autoscaler {
 }
 
 impl Core {
-    pub(crate) fn set_provisioning(&mut self, provisioning: Provisioning) {
+    pub fn set_provisioning(&mut self, provisioning: Provisioning) {
         self.autoscaler.provisioning = provisioning;
     }
 

@@ -152,7 +152,13 @@ impl Core {
         });
         let (scaler, workers) = (&mut self.autoscaler, &self.registry.workers);
         let (orders, deadline) = (&mut scaler.orders, self.now + scaler.provisioning.boot_timeout);
-        for name in listed.iter().filter(|name| workers.is_ours(name)) {
+        // A worker's last registration can arrive after it has been stopped and forgotten.
+        let unreachable = self.registry.agents.values().filter(|agent| agent.lost.is_some());
+        let ghosts =
+            unreachable.map(|agent| &agent.info.name).filter(|name| !workers.by_name.contains_key(*name));
+        for name in
+            BTreeSet::from_iter(listed.iter().chain(ghosts)).into_iter().filter(|name| workers.is_ours(name))
+        {
             match workers.by_name.get(name).map(|worker| worker.stage) {
                 Some(Stage::Starting(_)) if !orders.open.contains(name) => {
                     orders.answers.entry(name.clone()).or_insert(Answer::Started(deadline));

@@ -159,7 +159,8 @@ impl Core {
         // A framework may have asked to wait for its tasks there.
         let is_given_up = self.is_unreachable(id) && self.tasks.open_on(id).next().is_none();
         let may_go = self.worker_state(name, &worker) != WorkerState::Held
-            && self.registry.agents[&id].kept.volumes.is_empty();
+            && self.registry.agents[&id].kept.volumes.is_empty()
+            && !self.is_returning(id);
         if may_go && (has_vanished || is_given_up) {
             warn!("the worker {name} has vanished");
             return Some(Finding::Stop { is_replaced: worker.stage == Stage::Up });

@@ -45,13 +45,7 @@ impl Cloud {
     fn restart(&mut self) {
         self.harness.restart();
         self.sessions.clear();
-        let (resources, boot_timeout) = ("cpus:4;mem:1;disk:9".into(), 20 * SECOND);
-        self.harness.core.set_provisioning(Provisioning {
-            hindrance: None,
-            resources,
-            boot_timeout,
-            ..Provisioning::default()
-        });
+        self.harness.core.set_provisioning(Provisioning::of("cpus:4;mem:1;disk:9".into(), 20 * SECOND));
     }
 
     fn run(&mut self, seconds: u64) {
@@ -407,4 +401,19 @@ fn only_an_operator_sets_the_policy_and_a_bad_one_leaves_the_old() {
     assert!(refusal.to_string().contains("workerConfig.minInstances is 3"));
     cloud.restart();
     assert_eq!(cloud.harness.core.autoscale_view().text, before);
+}
+
+#[test]
+fn a_worker_whose_registration_arrives_after_it_is_forgotten_is_forgotten_again() {
+    let mut cloud = Cloud::new(&primaries(1, 1));
+    cloud.boots = false;
+    cloud.run(1);
+    let late = cloud.names().remove(0);
+    cloud.run(25);
+    cloud.boots = true;
+    let session = cloud.harness.register(registration(late.as_str()), Vec::new());
+    assert!(cloud.harness.core.registry.agent_named(&late).is_some());
+    cloud.harness.disconnect(session);
+    cloud.run(100);
+    assert_eq!((cloud.harness.core.registry.agent_named(&late), cloud.machines.len()), (None, 1));
 }
