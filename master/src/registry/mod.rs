@@ -285,6 +285,11 @@ impl Registry {
         }
     }
 
+    /// Nothing while the framework is live, or once it has been forgotten.
+    pub fn ending_of(&self, id: FrameworkId) -> Option<Ending> {
+        self.frameworks.get(&id)?.ending
+    }
+
     pub(crate) fn has_ended_detached(&self) -> bool {
         !self.ended_detached.is_empty()
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tender_agent::machine::{Event, Inventory, Launch, Progress, Report};
 use tender_protocol::messages::executor::{Outcome, ToExecutor};
-use tender_protocol::{Reason, TaskId, Version};
+use tender_protocol::{Amount, Reason, TaskId, Version, VolumeId};
 use tender_sdk::machine::{ExecutorCore, ExecutorDelivery};
 
 use super::Env;
@@ -23,6 +23,8 @@ pub(super) struct Keeper {
 struct Process {
     end: Option<Progress>,
     is_killed: bool,
+    cpus: Amount,
+    volume: Option<VolumeId>,
     executor: Option<Executor>,
 }
 
@@ -54,12 +56,16 @@ impl Keeper {
         (*self.version.get_or_insert(of_agent), inventory)
     }
 
-    pub(super) fn is_idle_and_before(&self, version: Version) -> bool {
-        self.is_empty() && self.version < Some(version)
+    pub(super) fn is_before(&self, version: Version) -> bool {
+        self.version.is_some_and(|own| own < version)
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = TaskId> {
         self.processes.iter().filter(|(_, process)| process.end.is_none()).map(|(&id, _)| id)
+    }
+
+    pub(super) fn uses(&self, volume: VolumeId) -> bool {
+        self.running().any(|task| self.processes[&task].volume == Some(volume))
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -67,7 +73,15 @@ impl Keeper {
     }
 
     pub(super) fn spawn(&mut self, launch: &Launch, env: &mut Env) {
-        env.truth.started(launch.task, None);
+        match &launch.token {
+            Some(token) => env.drivers.start(launch.task, token.digest()),
+            None => env.truth.started(launch.task, None),
+        }
+        let (cpus, volume) = (launch.allowance.cpus, launch.allowance.volumes.first().map(|&(id, _)| id));
+        if let Some(volume) = volume {
+            assert!(!self.uses(volume), "two tasks use {volume}");
+            env.truth.note("a volume is used");
+        }
         let process = through_codec(self.version.unwrap(), &launch.process);
         assert_eq!(
             process.dir.as_deref(),
@@ -78,8 +92,9 @@ impl Keeper {
             env.truth.note("new work ran");
         }
         let executor = launch.is_executor.then(Executor::default);
-        self.processes.insert(launch.task, Process { end: None, is_killed: false, executor });
-        assert!(self.running().count() <= CPUS, "{} overcommits its machine", launch.task);
+        self.processes.insert(launch.task, Process { end: None, is_killed: false, cpus, volume, executor });
+        let used = self.running().fold(Amount::ZERO, |sum, task| sum + self.processes[&task].cpus);
+        assert!(used <= Amount::whole(CPUS), "{} overcommits its machine", launch.task);
         self.for_agent
             .push_back(Event::FromKeeper(Report { task: launch.task, progress: Progress::Started }));
     }
@@ -112,10 +127,17 @@ impl Keeper {
                     );
                     continue;
                 }
+                None if task.is_driver() => match env.drivers.exit_code(task) {
+                    Some(code) => Reason::Exited(code),
+                    None if env.strikes("a driver crashes", 0.002) => Reason::Signalled(9),
+                    None => continue,
+                },
+                // Its end would hide a kill that has been forgotten.
+                None if env.truth.is_kill_promised(task) => continue,
                 None if env.chance(0.025) => Reason::Exited(env.chance(0.1).into()),
                 None => continue,
             };
-            env.truth.stopped(task, reason == Reason::Exited(0));
+            env.stopped(task, reason == Reason::Exited(0));
             let progress = Progress::Ended { killed: reason == Reason::Signalled(15), reason };
             (process.end, process.executor) = (Some(progress.clone()), None);
             self.for_agent.push_back(Event::FromKeeper(Report { task, progress }));

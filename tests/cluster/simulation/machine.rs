@@ -1,20 +1,25 @@
 //! A machine: its agent, which can die between any two things that it does, its journal, and its keeper.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use tender_agent::machine::{Book, Core, Effect, Event, Record};
+use tender_master::autoscale::NewWorker;
 use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent};
 use tender_protocol::messages::{Role, Secret};
-use tender_protocol::{Name, TaskId, Time, Version};
+use tender_protocol::{Attributes, Name, Refusal, TaskId, Time, Version};
 
 use super::Env;
 use super::keeper::Keeper;
 use super::network::{Dialler, Down, Up, through_codec};
 
-pub(super) const CPUS: usize = 3;
+pub(super) const CPUS: u64 = 3;
+pub(super) const RESOURCES: &str = "cpus:3;disk:9";
 
 pub(super) struct Machine {
     name: Name,
+    key: Secret,
+    /// Only a worker has any.
+    attributes: Option<Attributes>,
     agent: Option<(Core, Dialler)>,
     /// That of the agent's release.
     version: Version,
@@ -24,20 +29,42 @@ pub(super) struct Machine {
     keeper: Keeper,
     /// Processes whose keeper has died.
     orphans: BTreeSet<TaskId>,
+    /// Until when its disk fails.
+    faulty_until: Time,
+    /// The results of the agent's own slow work.
+    chores: VecDeque<Event>,
 }
 
 impl Machine {
     pub(super) fn new(index: usize) -> Self {
-        let (agent, starts, down_until, journal, keeper, orphans) = Default::default();
+        let (attributes, agent, starts, down_until, journal, keeper, orphans, faulty_until, chores) =
+            Default::default();
+        let (name, key) = (format!("a{index}").parse().unwrap(), Secret(index.to_string()));
+        let version = Version::FIRST;
         Machine {
-            name: format!("a{index}").parse().unwrap(),
+            name,
+            key,
+            attributes,
             agent,
-            version: Version::FIRST,
+            version,
             starts,
             down_until,
             journal,
             keeper,
             orphans,
+            faulty_until,
+            chores,
+        }
+    }
+
+    /// Its folder is new, even if an earlier machine has had its name.
+    pub(super) fn of_worker(worker: &NewWorker, env: &mut Env) -> Self {
+        Machine {
+            name: worker.name.clone(),
+            key: Secret(env.rng.u64(..).to_string()),
+            attributes: Some(worker.declaration.attributes.clone()),
+            down_until: env.later(),
+            ..Machine::new(0)
         }
     }
 
@@ -47,7 +74,11 @@ impl Machine {
         if self.agent.is_none() && self.down_until <= env.now {
             self.start(env);
         }
-        if self.agent.is_some() && self.keeper.is_idle_and_before(self.version) && env.chance(0.05) {
+        if self.agent.is_some()
+            && self.keeper.is_empty()
+            && self.keeper.is_before(self.version)
+            && env.chance(0.05)
+        {
             self.keeper = Keeper::default();
             self.attach_keeper(env);
         }
@@ -56,17 +87,29 @@ impl Machine {
         {
             self.handle(event, env);
         }
+        while let Some(event) = self.chores.pop_front_if(|_| env.chance(0.5)) {
+            self.handle(event, env);
+        }
+        let fault =
+            (env.now < self.faulty_until && self.version > Version::FIRST).then_some("its disk fails");
+        if self.agent.as_ref().is_some_and(|(core, _)| core.fault() != fault) {
+            self.handle(Event::Fault(fault.map(String::from)), env);
+        }
         while let Some(message) = self.agent.as_mut().and_then(|(_, dialler)| dialler.receive(env)) {
             let event = match message {
                 Down::Welcome(term) => Event::Connected { host: self.name.clone(), term },
+                // A worker may be told that it is gone, or that its name is still its predecessor's.
+                Down::Closed(Some(Refusal::AgentGone | Refusal::Invalid(_))) if self.attributes.is_some() => {
+                    return self.crash(env);
+                }
                 Down::Closed(Some(refusal)) if refusal.is_final() => {
                     panic!("{} is told to give up: {refusal}", self.name)
                 }
                 Down::Closed(_) => Event::Disconnected,
-                Down::Notice(_) => unreachable!("that is for a scheduler"),
+                Down::Notice(_) | Down::Answer(_) => unreachable!("that is not for an agent"),
                 Down::Agent(message) => {
                     if let ToAgent::Registered(tenure) = message {
-                        env.truth.registered(&self.name, tenure);
+                        env.truth.registered(&self.name, tenure, self.attributes.is_some());
                     }
                     Event::FromMaster(message)
                 }
@@ -87,20 +130,30 @@ impl Machine {
         if env.is_calm && self.version < Version::NEWEST && env.chance(0.01) {
             self.crash(env);
         }
-        if env.strikes("a machine reboots", 0.0005) {
-            self.crash(env);
-            self.lose_keeper(env);
-            std::mem::take(&mut self.orphans).into_iter().for_each(|task| env.truth.stopped(task, false));
+        // A driver keeps an old keeper busy, even while its job waits for a newer one.
+        let is_overdue = env.is_calm && self.keeper.is_before(Version::NEWEST) && env.chance(0.002);
+        if is_overdue || env.strikes("a machine reboots", 0.0005) {
+            self.switch_off(env);
             // The journal is not synced, and opening it on another boot adds this record.
             self.journal.truncate(self.journal.len().saturating_sub(env.rng.usize(..12)));
             self.journal.push(Record::Forgetful);
         }
+        if env.strikes("a disk fails", 0.002) {
+            self.faulty_until = env.later();
+        }
+    }
+
+    pub(super) fn switch_off(&mut self, env: &mut Env) {
+        self.crash(env);
+        self.lose_keeper(env);
+        std::mem::take(&mut self.orphans).into_iter().for_each(|task| env.stopped(task, false));
     }
 
     fn crash(&mut self, env: &mut Env) {
         trace!(env, "{} is down", self.name);
         self.agent.take().into_iter().for_each(|(_, mut dialler)| dialler.hang_up(env));
         self.down_until = env.later();
+        self.chores.clear();
         // It exits, as it has neither an agent nor a task.
         if self.keeper.is_empty() {
             self.keeper = Keeper::default();
@@ -121,14 +174,14 @@ impl Machine {
         let info = AgentInfo {
             name: self.name.clone(),
             host: self.name.clone(),
-            total: format!("cpus:{CPUS}").parse().unwrap(),
+            total: RESOURCES.parse().unwrap(),
             reserved: Default::default(),
-            attributes: Default::default(),
+            attributes: self.attributes.clone().unwrap_or_default(),
             only_user: None,
             sandboxes: "/".into(),
         };
         let registration = Registration {
-            key: Secret(self.name.to_string()),
+            key: self.key.clone(),
             incarnation: self.starts,
             forgetful: false,
             info,
@@ -176,7 +229,15 @@ impl Machine {
         match effect {
             Effect::ToMaster(message) => self.agent.as_ref().unwrap().1.send(env, Up::Agent(message)),
             Effect::Reconnect => self.agent.as_ref().unwrap().1.break_off(env),
-            Effect::Spawn(launch) => self.keeper.spawn(&launch, env),
+            Effect::Prepare(launch) => self.chores.push_back(Event::Prepared(launch.task, Ok(()))),
+            Effect::Spawn(launch) => {
+                assert_eq!(self.agent.as_ref().unwrap().0.fault(), None, "{} is started", launch.task);
+                self.keeper.spawn(&launch, env);
+            }
+            Effect::Erase(volume) => {
+                assert!(!self.keeper.uses(volume), "{volume} is erased under a task");
+                self.chores.push_back(Event::Erased(volume));
+            }
             Effect::Kill(task) | Effect::KillNow(task) => self.keeper.kill(task),
             Effect::Forget(task) => self.keeper.forget(task),
             Effect::ToExecutor(executor, message) => self.keeper.pass_to_executor(executor, message),
@@ -184,13 +245,11 @@ impl Machine {
                 tasks
                     .into_iter()
                     .filter(|task| self.orphans.remove(task))
-                    .for_each(|task| env.truth.stopped(task, false));
+                    .for_each(|task| env.stopped(task, false));
             }
             Effect::Began(..)
             | Effect::Ended(_)
-            | Effect::Prepare(_)
             | Effect::Resize(..)
-            | Effect::Erase(_)
             | Effect::SetGrace(..)
             | Effect::Throttle(..) => {}
         }

@@ -1,21 +1,29 @@
 //! The leaders, deposed ones that do not know it included, and the log that they agree on.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use tender_master::autoscale::Provisioning;
 use tender_master::machine::{
-    Command, Core, Effect, Event, Keys, Proposal, Registry, SessionId, Timeouts, Token, Waiter,
+    Command, Core, Effect, Event, Keys, Permit, Proposal, Registry, RequestId, SessionId, Timeouts, Token,
+    Waiter,
 };
 use tender_master::policy::{Modules, Policy};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::Rights;
-use tender_protocol::{Digest, Term, Time, Version};
+use tender_protocol::messages::scheduler::Notice;
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{FrameworkId, Refusal, Term, Time, Version};
 
-use super::network::{self, Down, Up};
+use super::machine::RESOURCES;
+use super::network::{self, Down, Up, token_of};
+use super::truth::Kept;
 use super::{AGENT_TIMEOUT, Env};
 
 /// The pool `p0` takes back its minimum from the others.
-const PREEMPTING: &str = "preempt_grace = '200ms'\n[pools.p0]\nmin = 'cpus:2'\npreempt_after = '200ms'";
+const PREEMPTING: &str = "preempt_grace = '200ms'\n[pools.p0]\nmin = '75%'\npreempt_after = '200ms'";
+
+const BOOT_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub(super) struct Masters {
     agreed: Registry,
@@ -40,20 +48,23 @@ struct Leader {
     elected: Time,
     proposed: Vec<(Command, Waiter)>,
     stored: VecDeque<(Command, Waiter)>,
-}
-
-fn token_of(role: Role) -> Digest {
-    Digest([role as u8; 32])
+    /// As far as it has been told that they are stored.
+    kept: Kept,
+    schedulers: BTreeMap<SessionId, FrameworkId>,
 }
 
 impl Masters {
     pub(super) fn new(env: &mut Env) -> Self {
         let token =
             |role, rights| Command::CreateToken(Token { digest: token_of(role), rights, created: Time(0) });
-        let commands = vec![token(Role::Agent, Rights::Agent), token(Role::Scheduler, Rights::Operator)];
+        let commands = vec![
+            token(Role::Agent, Rights::Agent),
+            token(Role::Scheduler, Rights::Operator),
+            token(Role::Client, Rights::Operator),
+        ];
         let mut agreed = if env.is_mixed { Registry::default() } else { Registry::of_new_cluster() };
         assert!(agreed.enact(Proposal { term: Term(0), commands }));
-        env.truth.is_preempting = env.rng.bool();
+        (env.truth.is_preempting, env.truth.may_forget_evictions) = (env.rng.bool(), env.is_mixed);
         let policy = if env.truth.is_preempting { PREEMPTING } else { "" };
         let versions = [(); 3].map(|()| env.upgrade(Version::FIRST));
         Masters {
@@ -76,7 +87,7 @@ impl Masters {
         }
         let restarted = self.change_a_release(env);
         for mut leader in std::mem::take(&mut self.leaders) {
-            let is_deposed = leader.term < self.agreed.term;
+            let is_deposed = leader.is_deposed(env);
             if restarted == Some(leader.seat)
                 || env.strikes("a leader crashes", 0.004)
                 || is_deposed && env.chance(0.01)
@@ -131,6 +142,7 @@ impl Masters {
             self.agreed.enact(Proposal { term: self.agreed.term, commands: vec![Command::Elected(env.now)] });
             let (term, policy) = (self.agreed.term, Policy::parse(self.policy, &Modules::default()).unwrap());
             trace!(env, "{term:?} begins");
+            env.truth.term = term;
             let timeouts = Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(2) };
             let seat = env.rng.usize(..self.versions.len());
             let version = self.agreed.version();
@@ -138,7 +150,8 @@ impl Masters {
             let mut registry = network::through_codec(version, &self.agreed);
             registry.reindex();
             assert_eq!(registry, self.agreed, "a snapshot comes back changed");
-            let core = Core::new(registry, policy, timeouts, Keys::for_simulation(), env.now);
+            let mut core = Core::new(registry, policy, timeouts, Keys::for_simulation(), env.now);
+            core.set_provisioning(Provisioning::of(RESOURCES.into(), BOOT_TIMEOUT));
             self.leaders.push(Leader {
                 core,
                 term,
@@ -147,9 +160,15 @@ impl Masters {
                 elected: env.now,
                 proposed: Vec::new(),
                 stored: VecDeque::new(),
+                kept: env.truth.kept.clone(),
+                schedulers: BTreeMap::new(),
             });
             env.network.leaders.push((term, self.versions[seat]));
         }
+    }
+
+    pub(super) fn ending_of(&self, framework: FrameworkId) -> Option<Ending> {
+        self.agreed.ending_of(framework)
     }
 
     pub(super) fn unfinished(&self, env: &Env) -> Option<String> {
@@ -172,6 +191,10 @@ fn enact(agreed: &mut Registry, proposal: Proposal, env: &mut Env) -> bool {
 }
 
 impl Leader {
+    fn is_deposed(&self, env: &Env) -> bool {
+        self.term < env.truth.term
+    }
+
     fn proposal(&self) -> Proposal {
         Proposal {
             term: self.term,
@@ -188,9 +211,16 @@ impl Leader {
             }
         }
         while let Some((command, waiter)) = self.stored.pop_front_if(|_| env.chance(0.8)) {
+            self.kept.follow(&command);
             self.handle(Event::Stored(command, waiter), env);
         }
-        if self.core.next_deadline().is_some_and(|deadline| deadline <= env.now) {
+        for (_, order, outcome) in
+            Vec::from_iter(env.calls.outcomes.extract_if(.., |(term, ..)| *term == self.term))
+        {
+            self.handle(Event::Provided(order, outcome), env);
+        }
+        // The autoscaler's rounds have no deadline, as a real leader is woken often enough.
+        if self.core.next_deadline().is_some_and(|deadline| deadline <= env.now) || env.chance(0.02) {
             self.advance(env);
         }
     }
@@ -204,16 +234,36 @@ impl Leader {
     fn advance(&mut self, env: &mut Env) {
         self.core.advance(env.now);
         self.core.audit().unwrap();
+        let is_deposed = self.is_deposed(env);
         for effect in self.core.take_effects() {
             trace!(env, "{:?} > {effect:?}", self.term);
             match effect {
                 Effect::Welcome(session, term) => network::send_down(env, session, Down::Welcome(term)),
                 Effect::ToAgent(session, message) => network::send_down(env, session, Down::Agent(message)),
-                Effect::Notice(session, notice) => network::send_down(env, session, Down::Notice(notice)),
-                Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),
-                Effect::Answer(..) | Effect::Provide(_) => {
-                    unreachable!("nobody makes requests, or sets a policy")
+                Effect::Notice(session, notice) => {
+                    match &notice {
+                        Notice::Subscribed(instance, _) => {
+                            _ = self.schedulers.insert(session, instance.framework)
+                        }
+                        Notice::Offer(offer) => {
+                            env.truth.check_offer(offer, self.schedulers[&session], &self.kept)
+                        }
+                        _ => {}
+                    }
+                    network::send_down(env, session, Down::Notice(notice));
                 }
+                // The server asks a majority before it lets the core judge a token that is unknown to it.
+                Effect::Close(session, Refusal::UnknownToken) if is_deposed => {
+                    network::close(env, session, None)
+                }
+                Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),
+                Effect::Answer(RequestId(session), permit) => {
+                    let reply = |permit| {
+                        if let Permit::Reply(reply) = permit { reply } else { unreachable!("{permit:?}") }
+                    };
+                    network::send_down(env, SessionId(session), Down::Answer(permit.map(reply)));
+                }
+                Effect::Provide(order) => env.calls.orders.push((self.term, order)),
                 Effect::Store(command, waiter) => {
                     let gives_up_tasks = matches!(command, Command::LoseAgent(..) | Command::StopWaiting(..));
                     assert!(
@@ -228,10 +278,12 @@ impl Leader {
 }
 
 fn event_for(session: SessionId, message: Up) -> Event {
+    // A client has one question open at a time.
+    let id = RequestId(session.0);
     match message {
-        Up::Hello(role, term, version) => {
-            Event::Connected { session, token: token_of(role), role, term, version }
-        }
+        Up::Hello(role, token, term, version) => Event::Connected { session, token, role, term, version },
+        Up::Request(request) => Event::Request { session, id, request },
+        Up::Deposit(deposit) => Event::Deposit { session, id, deposit, are_files_safe: true },
         Up::Agent(message) => Event::FromAgent(session, message),
         Up::Call(call) => Event::Call(session, call),
         Up::Closed => Event::Disconnected { session, silent_for: Duration::ZERO },

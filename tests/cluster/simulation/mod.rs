@@ -1,6 +1,6 @@
 //! The real cores of master, agent, scheduler and executor, driven through seeded faults in virtual time.
 //!
-//! `SEEDS=10000` tries more than the usual batch, and `SEED=17` replays one and prints what happens in it.
+//! `SEEDS=10000` tries more than the usual batch, from `FIRST_SEED`, and `SEED=17` replays one and prints what happens in it.
 //! Raft is not in it: the log is one registry that takes proposals late, out of turn or not at all.
 //!
 //! In half of the runs, masters, agents, keepers and schedulers begin with version 1 and are upgraded one by one, and
@@ -10,28 +10,36 @@
 macro_rules! trace {
     ($env:expr, $($message:tt)*) => {
         if $env.is_traced {
-            eprintln!("{:8.3} {}", $env.now.since(Time(0)).as_secs_f64(), format_args!($($message)*));
+            eprintln!("{:8.3} {}", $env.now.since(tender_protocol::Time(0)).as_secs_f64(), format_args!($($message)*));
         }
     };
 }
 
+mod client;
+mod drivers;
 mod job;
 mod keeper;
 mod machine;
 mod masters;
 mod network;
+mod operator;
+mod provider;
+mod scheduler;
 mod truth;
 
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use tender_protocol::{Time, Version};
+use tender_protocol::{TaskId, Time, Version, VolumeId};
 
+use drivers::Drivers;
 use job::Job;
 use machine::Machine;
 use masters::Masters;
 use network::Network;
+use operator::Operator;
+use provider::{Calls, Provider};
 use truth::Truth;
 
 const USUAL_SEEDS: u64 = 60;
@@ -51,6 +59,10 @@ struct Env {
     /// Whether it begins as a cluster of the first release.
     is_mixed: bool,
     network: Network,
+    calls: Calls,
+    drivers: Drivers,
+    /// The last that the operator has made, for the first job to use.
+    volume: Option<VolumeId>,
     truth: Truth,
     /// Each kind of fault has its own rate in each run, so that some runs have much of one and none of another.
     rates: BTreeMap<&'static str, f64>,
@@ -77,6 +89,11 @@ impl Env {
         if !self.is_mixed || self.is_calm || self.chance(0.3) { Version::NEWEST } else { former }
     }
 
+    /// A task's process, or its work in an executor, has ended.
+    fn stopped(&mut self, task: TaskId, has_succeeded: bool) {
+        if task.is_driver() { self.drivers.end(task) } else { self.truth.stopped(task, has_succeeded) }
+    }
+
     /// Mostly soon, and sometimes after the agent timeout.
     fn later(&mut self) -> Time {
         let longest = [100, 1000, 4000, 9000][self.rng.usize(..4)];
@@ -88,17 +105,27 @@ struct World {
     env: Env,
     masters: Masters,
     machines: Vec<Machine>,
+    provider: Provider,
+    operator: Operator,
     jobs: Vec<Job>,
 }
 
 impl World {
     fn new(seed: u64, is_traced: bool) -> Self {
-        let (now, is_calm, network, truth, rates) = Default::default();
+        let (now, is_calm, network, calls, drivers, volume, truth, rates, provider) = Default::default();
         let (rng, is_mixed) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
-        let mut env = Env { rng, now, is_calm, is_traced, is_mixed, network, truth, rates };
+        let mut env =
+            Env { rng, now, is_calm, is_traced, is_mixed, network, calls, drivers, volume, truth, rates };
         let machines = (0..env.rng.usize(1..=5)).map(Machine::new).collect();
         let jobs = (0..env.rng.usize(1..=3)).map(|index| Job::new(index, &mut env)).collect();
-        World { masters: Masters::new(&mut env), env, machines, jobs }
+        World {
+            masters: Masters::new(&mut env),
+            operator: Operator::new(&mut env),
+            env,
+            machines,
+            provider,
+            jobs,
+        }
     }
 
     fn step(&mut self) {
@@ -106,7 +133,9 @@ impl World {
         env.now = env.now + Duration::from_millis(env.rng.u64(1..80));
         self.masters.step(env);
         self.machines.iter_mut().for_each(|machine| machine.step(env));
-        self.jobs.iter_mut().for_each(|job| job.step(env));
+        self.provider.step(env);
+        self.operator.step(env);
+        self.jobs.iter_mut().for_each(|job| job.step(&self.masters, env));
         network::disturb(env);
     }
 
@@ -125,9 +154,10 @@ impl World {
     }
 
     fn unfinished(&mut self) -> Option<String> {
-        let of_jobs = self.jobs.iter().find_map(Job::unfinished);
+        let of_jobs = self.jobs.iter().find_map(|job| job.unfinished(&self.masters));
         of_jobs
             .or_else(|| self.machines.iter().find_map(Machine::unfinished))
+            .or_else(|| self.provider.unfinished())
             .or_else(|| self.masters.unfinished(&self.env))
     }
 }
@@ -147,14 +177,19 @@ fn every_promise_holds_through_faults_and_the_cluster_converges() {
         counts.iter().flatten().for_each(|(what, count)| *totals.entry(what.clone()).or_default() += count);
         counts.inspect_err(|_| eprintln!("replay that with SEED={seed}")).is_err()
     };
-    let failed: Vec<_> = (0..seeds).filter(has_failed).take(FAILURES_SHOWN).collect();
+    let first = setting("FIRST_SEED").unwrap_or(0);
+    let failed: Vec<_> = (first..first + seeds).filter(has_failed).take(FAILURES_SHOWN).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
     println!("{seeds} seeds: {totals:#?}");
     let of_faults =
         ["finished", "lost", "never-started", "killed", "unreachable", "came back", "inherited", "timed out"];
     let of_upgrades =
         ["raised", "a master goes back", "too new for the masters", "too new for the agent", "new work ran"];
-    for outcome in of_faults.into_iter().chain(of_upgrades) {
+    let of_sharing =
+        ["preempted for room", "drained", "a gang starts", "a kill is promised", "a volume is used"];
+    let of_controllers =
+        ["a driver takes over", "a worker joins", "a worker is stopped", "refused for a fault"];
+    for outcome in [&of_faults[..], &of_upgrades, &of_sharing, &of_controllers].concat() {
         assert!(totals.contains_key(outcome), "the faults never led to this: {outcome}");
     }
 }

@@ -9,16 +9,20 @@ use serde::de::DeserializeOwned;
 use tender_master::machine::SessionId;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::deposit::Deposit;
+use tender_protocol::messages::request::{Answer, Request};
 use tender_protocol::messages::scheduler::{Call, Notice};
-use tender_protocol::{Refusal, Term, Time, Version, codec};
+use tender_protocol::{Digest, Refusal, Term, Time, Version, codec};
 
 use super::Env;
 
 #[derive(Clone, Debug)]
 pub(super) enum Up {
-    Hello(Role, Term, Version),
+    Hello(Role, Digest, Term, Version),
     Agent(ToMaster),
     Call(Call),
+    Request(Request),
+    Deposit(Deposit),
     Closed,
 }
 
@@ -27,6 +31,7 @@ pub(super) enum Down {
     Welcome(Term),
     Agent(ToAgent),
     Notice(Notice),
+    Answer(Answer),
     Closed(Option<Refusal>),
 }
 
@@ -72,6 +77,11 @@ impl<T: Clone> Lane<T> {
     fn receive(&mut self, now: Time, rng: &mut fastrand::Rng) -> Option<T> {
         self.queue.pop_front_if(|_| self.stalled_until <= now && rng.f64() < 0.9)
     }
+}
+
+/// The token of all who have this role, except drivers.
+pub(super) fn token_of(role: Role) -> Digest {
+    Digest([role as u8; 32])
 }
 
 /// What a reader of this version gets. No core may send or store what that reader could not.
@@ -131,6 +141,7 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
     let message = match message {
         Down::Agent(message) => Down::Agent(through_codec(wire.version, &message)),
         Down::Notice(notice) => Down::Notice(through_codec(wire.version, &notice)),
+        Down::Answer(answer) => Down::Answer(through_codec(wire.version, &answer)),
         Down::Welcome(_) | Down::Closed(_) => message,
     };
     wire.down.send(message, is_doubled);
@@ -139,6 +150,7 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
 /// A peer's end of its connection. It keeps the rule of the real seeker: never a leader before the latest seen.
 pub(super) struct Dialler {
     role: Role,
+    token: Digest,
     term: Term,
     version: Version,
     session: Option<SessionId>,
@@ -148,7 +160,23 @@ pub(super) struct Dialler {
 
 impl Dialler {
     pub(super) fn new(role: Role, term: Term, version: Version) -> Self {
-        Dialler { role, term, version, session: None, is_welcome: false, cut_off_until: Time(0) }
+        Dialler {
+            role,
+            token: token_of(role),
+            term,
+            version,
+            session: None,
+            is_welcome: false,
+            cut_off_until: Time(0),
+        }
+    }
+
+    pub(super) fn with_token(self, token: Digest) -> Self {
+        Dialler { token, ..self }
+    }
+
+    pub(super) fn is_of_driver(&self) -> bool {
+        self.token != token_of(self.role)
     }
 
     pub(super) fn send(&self, env: &mut Env, message: Up) {
@@ -161,8 +189,11 @@ impl Dialler {
         let session = self.session.filter(|_| self.is_welcome);
         let Some(wire) = session.and_then(|session| env.network.wires.get_mut(&session)) else { return };
         let message = match message {
+            Up::Agent(ToMaster::Fault(_)) if wire.version == Version::FIRST => return,
             Up::Agent(message) => Up::Agent(through_codec(wire.version, &message)),
             Up::Call(call) => Up::Call(through_codec(wire.version, &call)),
+            Up::Request(request) => Up::Request(through_codec(wire.version, &request)),
+            Up::Deposit(deposit) => Up::Deposit(through_codec(wire.version, &deposit)),
             Up::Hello(..) | Up::Closed => message,
         };
         wire.up.send(message, is_doubled);
@@ -219,7 +250,7 @@ impl Dialler {
         env.network.sessions += 1;
         let (session, mut up) = (SessionId(env.network.sessions), Lane::new());
         let version = self.version.min(of_leader);
-        up.send(Up::Hello(self.role, self.term, version), false);
+        up.send(Up::Hello(self.role, self.token, self.term, version), false);
         env.network.wires.insert(session, Wire { leader, version, up, down: Lane::new() });
         self.session = Some(session);
         None
