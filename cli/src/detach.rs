@@ -37,10 +37,17 @@ pub(crate) struct Detach {
 }
 
 impl Detach {
-    pub(crate) fn driver(&self, command: &str, orders: &impl Serialize, files: &[PathBuf]) -> Result<Driver> {
+    pub(crate) fn driver(
+        &self,
+        command: &str,
+        orders: &impl Serialize,
+        files: &[PathBuf],
+        access: &Access,
+    ) -> Result<Driver> {
         let orders = serde_json::to_vec(orders)?;
-        // The same orders must make the same driver, or a service would never be unchanged.
-        let key = Secret(Digest::of(&orders).to_string());
+        // The same orders must make the same driver, or a service would never be unchanged. The token keeps
+        // whoever finds them sealed from trying guesses.
+        let key = access.token().derive(&Digest::of(&orders).to_string());
         let sealed = Seal::new(&key).close(&orders);
         let driver = Driver::this_program().args([command]).content(ORDERS, sealed).env(KEY_VARIABLE, key.0);
         let driver = files.iter().fold(driver, |driver, path| driver.file_in(FILES, path));

@@ -224,3 +224,12 @@ fn a_missing_volume_costs_no_copy_and_an_update_that_is_overtaken_has_not_succee
     until(|| scratch.alive("web"), 1);
     assert_eq!(scratch.column("addresses web", "name"), ["0@v1"]);
 }
+
+#[test]
+fn copies_avoid_an_agent_that_cannot_start_them() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let _unable = scratch.agent("a2", "--env PATH=/nowhere");
+    scratch.apply(&format!("command = ['sleep', '600']\ncount = 3\n{QUICK}")).succeeds();
+    scratch.apply(&format!("command = ['sleep', '601']\ncount = 3\n{QUICK}")).succeeds();
+    until(|| scratch.copies("agent"), ["a1"; 3]);
+}

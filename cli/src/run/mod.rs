@@ -78,8 +78,12 @@ async fn submit(options: &Options, command: &Command, access: &Access) -> Result
     let shape = options.shape([])?;
     options.demand(options.count, &shape).check()?;
     command.check(&shape)?;
-    detach::submit(options.detach.driver(DRIVE, options, &options.files)?, access, options.framework())
-        .await?;
+    detach::submit(
+        options.detach.driver(DRIVE, options, &options.files, access)?,
+        access,
+        options.framework(),
+    )
+    .await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -7,6 +7,7 @@ mod placing;
 mod plan;
 mod report;
 mod schedule;
+mod shunning;
 mod spec;
 mod spread;
 mod versions;
@@ -63,7 +64,7 @@ pub(crate) async fn run(
         return attend(service, files, &access).await;
     }
     // The copies are to outlive any fault of their driver.
-    let driver = options.detach.driver(DRIVE, &service, &files)?.supervise().retries(u32::MAX);
+    let driver = options.detach.driver(DRIVE, &service, &files, &access)?.supervise().retries(u32::MAX);
     let receipt = detach::submit(driver, &access, service.framework()).await?;
     match receipt.submitted {
         Submitted::Changed => say(format_args!("{} is being brought in line with the file", service.name)),

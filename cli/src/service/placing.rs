@@ -9,6 +9,7 @@ use tender_sdk::{
     VolumeId, Waiting,
 };
 
+use super::shunning::Shunned;
 use super::spread::Spread;
 use super::versions::Version;
 
@@ -20,10 +21,15 @@ const MEMORY_OF_FULL: Duration = Duration::from_secs(5);
 const PASS_OVER: Duration = Duration::from_millis(500);
 /// How long there must have been no room before an old copy gives up its own.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// How long there must have been none before an agent that could not start a copy is tried again.
+const SHUNNING: Duration = Duration::from_secs(15);
 
 pub(super) struct Placer {
     scheduler: Scheduler,
     spread: Spread,
+    shunned: Shunned,
+    /// Those of the agents that have been offered.
+    names: HashMap<AgentId, Name>,
     /// The value that each agent has for the spread.
     values: HashMap<AgentId, Option<Name>>,
     /// The indexes that can go to any agent, and their demand.
@@ -64,11 +70,13 @@ fn ids(volumes: &[Volume]) -> Vec<VolumeId> {
 impl Placer {
     pub(super) fn new(scheduler: Scheduler, spread: Option<Name>, version: &Version) -> Result<Self> {
         let demand = scheduler.declare(Demand::new(0, version.template.resources.clone()))?;
-        let (values, bound, wait) = Default::default();
+        let (shunned, names, values, bound, wait) = Default::default();
         let (spread, free) = (Spread::new(spread), (VecDeque::new(), demand));
         Ok(Placer {
             scheduler,
             spread,
+            shunned,
+            names,
             values,
             free,
             bound,
@@ -101,6 +109,12 @@ impl Placer {
         self.wait
             .as_ref()
             .is_some_and(|(waiting, since)| is_in_vain(waiting) && since.elapsed() >= 3 * PATIENCE)
+    }
+
+    /// A copy could not be started on the agent. Says whether another may do better, so that it is no crash.
+    pub(super) fn excuse(&mut self, agent: AgentId, version: &Version) -> bool {
+        let name = self.names.get(&agent).filter(|_| version.template.volumes.is_empty());
+        name.is_some_and(|name| self.shunned.excuse(version.number, name.clone()))
     }
 
     /// Asks for room for these indexes, in place of the last ones. `staying` has the agent of each current copy.
@@ -194,8 +208,9 @@ impl Placer {
         if template.volumes.iter().any(|volume| volume.size.is_some()) {
             anywhere = anywhere.constraint(Constraint::not_preemptible());
         }
-        let spread = self.spread.constraints().into_iter().fold(anywhere.clone(), Demand::constraint);
-        let demand = if spread.check().is_ok() { spread } else { anywhere };
+        let wishes = self.spread.constraints().into_iter().chain(self.shunned.constraint(version.number));
+        let best = wishes.fold(anywhere.clone(), Demand::constraint);
+        let demand = if best.check().is_ok() { best } else { anywhere };
         Ok(self.scheduler.redeclare(self.free.1, demand)?)
     }
 
@@ -203,6 +218,7 @@ impl Placer {
     pub(super) async fn take(&mut self, offer: Offer, version: &Version) -> Result<Option<Vec<Placed>>> {
         let value = self.spread.value_of(offer.agent_name(), offer.attributes());
         self.values.insert(offer.agent(), value.clone());
+        self.names.insert(offer.agent(), offer.agent_name().parse()?);
         if let Some((index, (volumes, id))) =
             self.bound.extract_if(.., |_, (_, id)| Some(*id) == offer.demand()).next()
         {
@@ -258,12 +274,20 @@ impl Placer {
         Ok(indexes.into_iter().zip(tasks).map(|(index, task)| Placed::Launched(index, task, agent)).collect())
     }
 
-    /// Asks the master why the copies wait, and settles for a worse spread if that may help.
+    /// Asks the master why the copies wait, and settles for a worse spread or agent if that may help.
     pub(super) async fn review(&mut self, version: &Version) -> Result<()> {
         match self.scheduler.why().await? {
             Some(Waiting::ForItsTurn) => {}
             Some(_) if !self.free.0.is_empty() && !self.spread.constraints().is_empty() => {
                 self.spread.relax();
+                self.declare_free(version)?;
+            }
+            Some(waiting)
+                if self.shunned.constraint(version.number).is_some()
+                    && (is_in_vain(&waiting)
+                        || self.wait.as_ref().is_some_and(|(_, since)| since.elapsed() >= SHUNNING)) =>
+            {
+                self.shunned.relax();
                 self.declare_free(version)?;
             }
             waiting => {

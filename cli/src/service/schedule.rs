@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tender_sdk::{Event, Events, Health, Inheritance, Scheduler, Status, TaskState, Waiting};
+use tender_sdk::{Event, Events, Health, Inheritance, Reason, Scheduler, Status, TaskState, Waiting};
 
 use super::placing::{Placed, Placer, copy_name, index_and_version};
 use super::plan::{Condition, Copy, Plan, Target, Trial};
@@ -191,13 +191,16 @@ impl Run {
             say(format_args!("copy {}: {status}", copy_name(copy.index, copy.version)));
         }
         if status.state.is_terminal() {
-            let has_crashed =
+            let is_failure =
                 matches!(status.state, TaskState::Failed | TaskState::Finished | TaskState::Invalid);
-            if has_crashed && is_target && copy.condition != Condition::Stopping {
+            if is_failure && is_target && copy.condition != Condition::Stopping {
                 self.last_failure =
                     status.reason.as_ref().map(|reason| format!("{} ended: {reason}", status.task));
             }
-            return self.plan.remove(status.task, has_crashed, Instant::now());
+            let is_excused = is_target
+                && matches!(status.reason, Some(Reason::CannotStart(_)))
+                && self.placer.excuse(copy.agent, self.versions.target());
+            return self.plan.remove(status.task, is_failure && !is_excused, Instant::now());
         }
         // A copy that has no check is healthy as soon as it runs.
         let is_unchecked = self.versions.of(copy.version).is_some_and(|it| it.template.health.is_none());
