@@ -51,10 +51,6 @@ pub(crate) fn main() -> ExitCode {
 
     match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader, such as `head`, has had enough.
-        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -70,10 +66,16 @@ fn run(Arguments { job, mut options }: Arguments) -> Result<()> {
         Job::Logistic(job) => job.input.on_this_machine(),
     };
     let flint = Flint::start(options)?;
-    match job {
+    let outcome = match job {
         Job::Wordcount(job) => job.run(&flint),
         Job::Pagerank(job) => job.run(&flint),
         Job::Sort(job) => job.run(&flint),
         Job::Logistic(job) => job.run(&flint),
-    }
+    };
+    // The reader, such as `head`, may have had enough.
+    let is_unread =
+        |error: &anyhow::Error| error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe);
+    let outcome = outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) });
+    flint.set_outcome(outcome.is_ok());
+    outcome
 }

@@ -61,6 +61,13 @@ impl Flint {
         Ok(Flint { driver: Driver::start(options)? })
     }
 
+    /// Says whether the framework is to be listed as `finished` or as `failed`, unless another action follows.
+    ///
+    /// Without this it has finished if its last action succeeded, and the program did not panic.
+    pub fn set_outcome(&self, has_succeeded: bool) {
+        self.driver.set_outcome(has_succeeded);
+    }
+
     /// Text files on this machine. Each pattern is a file, a folder or a glob.
     ///
     /// An executor reads a file itself if it finds one with the same path, size and time of change, and otherwise

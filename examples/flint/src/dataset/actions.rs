@@ -26,9 +26,15 @@ impl<T: 'static> Dataset<T> {
     where
         T: Display,
     {
-        let failure =
-            |error: io::Error| Error(format!("cannot save to {}: {error}", path.as_ref().display()));
-        let (target, permissions) = target_of(path.as_ref()).map_err(failure)?;
+        self.write_lines(path.as_ref()).inspect_err(|_| self.flint.set_outcome(false))
+    }
+
+    fn write_lines(&self, path: &Path) -> Result<(), Error>
+    where
+        T: Display,
+    {
+        let failure = |error: io::Error| Error(format!("cannot save to {}: {error}", path.display()));
+        let (target, permissions) = target_of(path).map_err(failure)?;
         let dir = target.parent().unwrap_or(&target);
         // Better to find out before the job has run.
         tempfile::tempfile_in(dir).map_err(failure)?;

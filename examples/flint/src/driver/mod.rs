@@ -9,6 +9,7 @@ mod signals;
 mod start;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 
@@ -31,12 +32,16 @@ pub(crate) enum Command {
     Release(StepId),
 }
 
+/// Whether the program has succeeded, as far as is known.
+type Outcome = Arc<AtomicBool>;
+
 /// The program's threads' end of that thread. Dropping it ends the framework.
 pub(crate) struct Driver {
     pub(crate) options: Options,
     pub(crate) holdings: Arc<Holdings>,
     commands: UnboundedSender<Command>,
     stop: CancellationToken,
+    outcome: Outcome,
     thread: Mutex<Thread>,
 }
 
@@ -50,7 +55,14 @@ impl Driver {
         let (holdings, stop) = (Arc::new(Holdings::new()), CancellationToken::new());
         let ((commands, inbox), (ready, is_ready)) = (unbounded_channel(), mpsc::channel());
         let stopped = Thread::Ended(start::stopped());
-        let driver = Arc::new(Driver { options, holdings, commands, stop, thread: Mutex::new(stopped) });
+        let driver = Arc::new(Driver {
+            options,
+            holdings,
+            commands,
+            stop,
+            outcome: Outcome::default(),
+            thread: Mutex::new(stopped),
+        });
         {
             // A signal must find either nothing to clean up, or the thread.
             let mut thread = lock(&driver.thread);
@@ -59,7 +71,8 @@ impl Driver {
             }
             let (options, holdings, stop) =
                 (driver.options.clone(), driver.holdings.clone(), driver.stop.clone());
-            let run = move || start::run(options, holdings, inbox, ready, stop);
+            let outcome = driver.outcome.clone();
+            let run = move || start::run(options, holdings, inbox, ready, stop, &outcome);
             *thread = Thread::Running(
                 std::thread::Builder::new().name("flint-driver".into()).spawn(run).map_err(Error::new)?,
             );
@@ -81,6 +94,10 @@ impl Driver {
         step
     }
 
+    pub(crate) fn set_outcome(&self, has_succeeded: bool) {
+        self.outcome.store(has_succeeded, Ordering::Relaxed);
+    }
+
     pub(crate) fn tell(&self, command: Command) {
         let _ = self.commands.send(command);
     }
@@ -88,7 +105,9 @@ impl Driver {
     pub(crate) fn ask(&self, command: impl FnOnce(Reply) -> Command) -> Result<(), Error> {
         let (reply, answer) = mpsc::channel();
         self.tell(command(reply));
-        answer.recv().unwrap_or_else(|_| Err(self.cause_of_end()))
+        let outcome = answer.recv().unwrap_or_else(|_| Err(self.cause_of_end()));
+        self.set_outcome(outcome.is_ok());
+        outcome
     }
 
     fn cause_of_end(&self) -> Error {
@@ -116,6 +135,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.set_outcome(false);
+        }
         self.end();
     }
 }

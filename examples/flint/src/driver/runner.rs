@@ -34,11 +34,10 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 const SIGKILL: i32 = 9;
 const SIGTERM: i32 = 15;
 
-/// It is that of the program's last job, as the program may have dealt with the failure of an earlier one.
 #[derive(Clone, Copy)]
 pub(super) enum Ending {
-    Succeeded,
-    Failed,
+    /// No job was under way.
+    Idle,
     Interrupted,
 }
 
@@ -58,7 +57,6 @@ pub(super) struct Runner<'a> {
     replies: HashMap<StepId, Reply>,
     followers: JoinSet<()>,
     cause_of_wait: Option<Waiting>,
-    ending: Ending,
 }
 
 impl<'a> Runner<'a> {
@@ -84,8 +82,6 @@ impl<'a> Runner<'a> {
             replies: HashMap::new(),
             followers: JoinSet::new(),
             cause_of_wait: None,
-            // A program that ends before its first job has most likely found its input wrong.
-            ending: Ending::Failed,
         };
         Ok((runner, news))
     }
@@ -130,7 +126,7 @@ impl<'a> Runner<'a> {
             }
             has_changed = true;
         }
-        let ending = if self.replies.is_empty() { self.ending } else { Ending::Interrupted };
+        let ending = if self.replies.is_empty() { Ending::Idle } else { Ending::Interrupted };
         self.hear_last_words(events).await;
         Ok(ending)
     }
@@ -291,7 +287,6 @@ impl<'a> Runner<'a> {
                 }
                 Effect::Release(step) => released.push(step),
                 Effect::JobEnded(job, outcome) => {
-                    self.ending = if outcome.is_ok() { Ending::Succeeded } else { Ending::Failed };
                     if let Some(reply) = self.replies.remove(&job) {
                         self.console.job_ended(reply, outcome.map_err(Error));
                     }

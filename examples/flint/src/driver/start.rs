@@ -1,6 +1,7 @@
 //! The life of the driver's thread: from a cluster and a framework to giving both up.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tender_local::{Isolation, LocalCluster};
@@ -29,10 +30,11 @@ pub(super) fn run(
     commands: UnboundedReceiver<Command>,
     ready: Reply,
     stop: CancellationToken,
+    has_succeeded: &AtomicBool,
 ) -> Error {
     let on_runtime = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(serve(&options, holdings, commands, ready, &stop));
+        let outcome = runtime.block_on(serve(&options, holdings, commands, ready, &stop, has_succeeded));
         runtime.shutdown_background();
         outcome
     };
@@ -45,6 +47,7 @@ async fn serve(
     commands: UnboundedReceiver<Command>,
     ready: Reply,
     stop: &CancellationToken,
+    has_succeeded: &AtomicBool,
 ) -> anyhow::Result<()> {
     let console = Console::start(options.quiet)?;
     let cluster = match options.local {
@@ -86,8 +89,8 @@ async fn serve(
         match outcome {
             Ok(Ending::Interrupted) => scheduler.cancel().await,
             _ if signals::has_come() => scheduler.cancel().await,
-            Ok(Ending::Succeeded) => scheduler.finish().await,
-            Ok(Ending::Failed) | Err(_) => scheduler.fail(1).await,
+            Ok(Ending::Idle) if has_succeeded.load(Ordering::Relaxed) => scheduler.finish().await,
+            Ok(Ending::Idle) | Err(_) => scheduler.fail(1).await,
         }
     };
     let _ = timeout(FAREWELL, end).await;

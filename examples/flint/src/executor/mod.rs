@@ -45,6 +45,7 @@ struct Process {
     id: TaskId,
     links: Links,
     memory: usize,
+    holders_at_once: usize,
     /// For tasks' tables and sort buffers.
     work_memory: Budget,
     cache_memory: Budget,
@@ -68,6 +69,7 @@ impl Process {
             id,
             links,
             memory,
+            holders_at_once: shuffle::holders_at_once(memory / slots.max(1)),
             work_memory: Budget::for_tasks(tenth * 4, slots),
             cache_memory: Budget::new(tenth * 3),
             store: Store::new(dir, tenth),
@@ -153,7 +155,7 @@ pub(crate) fn broadcast<T: Data>(id: StepId) -> Result<Arc<T>, Failure> {
             let request = Request::Blocks { stage: id, partitions, block: 0 };
             Ok(Box::new(process.links.download(place, &request, None)?) as shuffle::Chunks)
         };
-        let chunks = shuffle::Reader::new([(Place::Driver, vec![0])].into(), 0, ask).chunks();
+        let chunks = shuffle::Reader::new([(Place::Driver, vec![0])].into(), 0, 1, ask).chunks();
         let value: Option<T> = Decoder::new(chunks).read()?;
         *copy = Some(Arc::new(value.ok_or_else(misplaced)?));
     }

@@ -10,13 +10,16 @@ use bytes::Bytes;
 use crate::codec;
 use crate::wire::{Failure, Layout, Place};
 
-/// How many holders are asked at once. Each may send a megabyte before it is read.
-const HOLDERS_AT_ONCE: usize = 8;
+/// Each holder that is asked may send a megabyte before it is read. With too few at once, a read takes many round trips.
+pub(super) fn holders_at_once(memory_of_task: usize) -> usize {
+    (memory_of_task / (16 << 20)).clamp(8, 256)
+}
 
 pub(super) type Chunks = Box<dyn Iterator<Item = Result<Bytes, Failure>>>;
 
 pub(super) struct Reader<Ask> {
     layout: Layout,
+    holders_at_once: usize,
     /// Makes a [`Request::Blocks`](crate::wire::Request) of a holder, for these partitions.
     ask: Ask,
     /// The partitions that have yet to be asked for, each with its holder's place in the layout.
@@ -35,13 +38,21 @@ struct Answer {
 }
 
 impl<Ask: Fn(&Place, Vec<usize>) -> Result<Chunks, Failure>> Reader<Ask> {
-    pub(super) fn new(layout: Layout, block: usize, ask: Ask) -> Self {
+    pub(super) fn new(layout: Layout, block: usize, holders_at_once: usize, ask: Ask) -> Self {
         let held =
             layout.iter().enumerate().flat_map(|(holder, (_, all))| all.iter().map(move |&it| (it, holder)));
         let mut unasked: VecDeque<_> = itertools::sorted(held).collect();
         // Each reader begins elsewhere, so that not all ask the same holder at once.
         unasked.rotate_left(block.checked_rem(unasked.len()).unwrap_or(0));
-        Reader { layout, ask, unasked, asked: VecDeque::new(), answers: BTreeMap::new(), present: (0, 0) }
+        Reader {
+            layout,
+            holders_at_once,
+            ask,
+            unasked,
+            asked: VecDeque::new(),
+            answers: BTreeMap::new(),
+            present: (0, 0),
+        }
     }
 
     pub(super) fn chunks(mut self) -> impl Iterator<Item = Result<Bytes, Failure>> {
@@ -69,7 +80,7 @@ impl<Ask: Fn(&Place, Vec<usize>) -> Result<Chunks, Failure>> Reader<Ask> {
         let mut wanted = BTreeMap::<_, Vec<_>>::new();
         while let Some((partition, holder)) = self
             .unasked
-            .pop_front_if(|(_, holder)| wanted.len() < HOLDERS_AT_ONCE || wanted.contains_key(holder))
+            .pop_front_if(|(_, holder)| wanted.len() < self.holders_at_once || wanted.contains_key(holder))
         {
             wanted.entry(holder).or_default().push(partition);
             self.asked.push_back(holder);
@@ -116,7 +127,7 @@ mod tests {
             let chunks = partitions.into_iter().flat_map(|it| vec![Bytes::from(vec![it as u8]); it % 3]);
             Ok(Box::new([counts].into_iter().chain(chunks).map(Ok)) as Chunks)
         };
-        Reader::new((0..holders).map(held).collect(), 45, ask).chunks().flat_map(Result::unwrap).collect()
+        Reader::new((0..holders).map(held).collect(), 45, 8, ask).chunks().flat_map(Result::unwrap).collect()
     }
 
     #[test]

@@ -93,7 +93,9 @@ impl Task {
         let (_, layout) = inputs.iter().find(|(id, _)| *id == stage).expect("an order lists its inputs");
         let task = self.clone();
         let ask = move |place: &Place, partitions| task.chunks_at(place, stage, partitions, block);
-        Ok(self.space().decode(shuffle::Reader::new(layout.clone(), block, ask).chunks()))
+        Ok(self.space().decode(
+            shuffle::Reader::new(layout.clone(), block, self.0.process.holders_at_once, ask).chunks(),
+        ))
     }
 
     /// The partition from this executor's cache, which is first filled from another's, or else by `compute`.
