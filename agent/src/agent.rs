@@ -201,7 +201,7 @@ impl Agent {
             error = uplink::maintain(self.term, &self.shared) => Err(explain(error)),
             () = executors::accept(listener, &self.shared) => Ok(()),
             () = Collector::run(&self.shared) => Ok(()),
-            () = checkup::run(&self.shared) => Ok(()),
+            remade = checkup::run(&self.shared) => Err(remade.into()),
             () = monitor::run(&self.shared) => Ok(()),
             _ = stop => Ok(()),
         };

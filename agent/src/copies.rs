@@ -61,9 +61,9 @@ fn tidy(sandbox: &Path, path: &Path, cached: &Path) -> io::Result<()> {
     if found.len() < SMALL_BYTES {
         return Ok(unlinkat(&dir, name, AtFlags::empty())?);
     }
-    // The cache is this user's too, and what is in it is checked before each use.
+    // The cache is this user's too, and what is in it is checked before each use. An edit would reach every link.
     fchown(&original, Some(found.uid()), Some(found.gid()))?;
-    original.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o600))?;
+    original.set_permissions(Permissions::from_mode(found.mode() & 0o555 | 0o400))?;
     let draft = format!(".tender-{}", random_number());
     linkat(CWD, cached, &dir, &draft, AtFlags::empty())?;
     renameat(&dir, &draft, &dir, name).inspect_err(|_| _ = unlinkat(&dir, &draft, AtFlags::empty()))?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tender_protocol::io::{Clock, Inbox, blocking, files};
-use tender_protocol::messages::agent::ToAgent;
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::FromExecutor;
 use tender_protocol::{Name, Reason, TaskId, VolumeId, codec};
 use tokio::sync::oneshot;
@@ -134,7 +134,7 @@ impl Driver {
 
     async fn tend_keeper(&mut self) -> Result<()> {
         std::mem::take(&mut self.unforgotten).into_iter().for_each(|task| self.forget(task));
-        let is_frozen = self.keeper.ping();
+        let is_frozen = self.keeper.ping(self.fault_of_folder.is_none());
         self.shared.is_keeper_frozen.store(is_frozen, Ordering::Relaxed);
         self.review_fault();
         let withdraw = |_: &_, claim: &mut PathBuf| is_frozen && std::fs::create_dir(claim).is_ok();
@@ -321,11 +321,25 @@ impl Driver {
         {
             if !std::mem::replace(&mut has_failed, true) {
                 error!("{error}; no task starts or ends here until that works");
+                // That promises nothing, so it need not wait for the journal.
+                self.send_to_master(&ToMaster::Fault(Some(Reason::text(error))));
             }
             sleep(Duration::from_secs(1)).await;
         }
+        if has_failed {
+            self.send_to_master(&ToMaster::Fault(self.core.fault().map(String::from)));
+        }
         for effect in self.core.take_effects() {
             self.carry_out(effect).await;
+        }
+    }
+
+    /// A master of version 1 is not told of a fault.
+    fn send_to_master(&self, message: &ToMaster) {
+        if let Some(master) =
+            self.master.as_ref().filter(|it| codec::check(it.link.version(), message).is_ok())
+        {
+            master.outbox.send(message);
         }
     }
 
@@ -348,14 +362,7 @@ impl Driver {
 
     async fn carry_out(&mut self, effect: Effect) {
         match effect {
-            Effect::ToMaster(message) => {
-                // A master of version 1 is not told of a fault.
-                if let Some(master) =
-                    self.master.as_ref().filter(|it| codec::check(it.link.version(), &message).is_ok())
-                {
-                    master.outbox.send(&message);
-                }
-            }
+            Effect::ToMaster(message) => self.send_to_master(&message),
             Effect::Reconnect => {
                 if let Some(master) = &self.master {
                     master.outbox.abandon(io::Error::other("the agent registers again, with its new keeper"));

@@ -11,14 +11,11 @@ use crate::agent::Shared;
 use crate::disk::{space_in, taken_by};
 use crate::driver::Input;
 
-/// An ended task's files may be about to be fetched, so they go only when this part of the reserve is left.
-const LAST_PART: u64 = 8;
-
 /// Stops the largest such task and removes its files, if the disk is short and that frees enough.
 pub(crate) async fn make_room(shared: &Arc<Shared>) {
     let own = shared.clone();
     let Some((task, size, was_live)) = blocking(move || find(&own)).await else { return };
-    let size = Amount::mib_of(size.bytes);
+    let (bytes, size) = (size.bytes, Amount::mib_of(size.bytes));
     if was_live {
         let Some(mut end) = shared.live.get(&task).map(|live| live.end.subscribe()) else { return };
         let (stopping, is_stopping) = oneshot::channel();
@@ -30,7 +27,7 @@ pub(crate) async fn make_room(shared: &Arc<Shared>) {
     }
     warn!("{task} has filled the disk with {size} MiB, so its files are removed");
     let own = shared.clone();
-    blocking(move || clear(task, &own)).await;
+    blocking(move || clear(task, bytes, &own)).await;
 }
 
 /// Also says whether it was live.
@@ -39,7 +36,8 @@ fn find(shared: &Shared) -> Option<(TaskId, Space, bool)> {
     let unlimited = shared.live.iter().filter(|live| live.allowance.disk == Amount::ZERO);
     let live: Vec<_> = unlimited.map(|live| *live.key()).collect();
     let mut tasks = live.clone();
-    if !free.covers(Space { bytes: reserved.bytes / LAST_PART, files: reserved.files / LAST_PART }) {
+    // An ended task's files may be about to be fetched, so they go only at the last moment.
+    if !Space::is_left_at_a_pinch(&shared.layout.sandboxes(), 0) {
         tasks.extend(shared.collector.just_ended());
     }
     let size = |task| (task, taken_by(task, shared) + space_in(&shared.layout.logs(task)));
@@ -57,10 +55,10 @@ fn choose(
     sizes.max_by_key(|&(_, size)| lacking(size)).filter(|&(_, size)| lacking(size) >= lacking(reserved))
 }
 
-/// Its logs stay unless they are the bulk, and its empty sandbox does, by which they are found.
-fn clear(task: TaskId, shared: &Shared) {
+/// Its logs stay unless they are the bulk of its `bytes`, and its empty sandbox does, by which they are found.
+fn clear(task: TaskId, bytes: u64, shared: &Shared) {
     let (sandbox, logs) = (shared.layout.sandbox(task), shared.layout.logs(task));
-    let are_logs_the_bulk = space_in(&logs).bytes > space_in(&sandbox).bytes;
+    let are_logs_the_bulk = space_in(&logs).bytes > bytes / 2;
     let _ = files::remove_tree(&sandbox);
     let _ = files::make_dir(&sandbox, files::PRIVATE);
     if are_logs_the_bulk {

@@ -29,13 +29,14 @@ impl Layout {
         self.folders_with_modes().iter().try_for_each(|(dir, mode)| files::make_dir(dir, *mode))
     }
 
-    fn folders_with_modes(&self) -> [(PathBuf, u32); 5] {
+    fn folders_with_modes(&self) -> [(PathBuf, u32); 6] {
         [
             (self.sandboxes(), files::PASSABLE),
             (self.volumes(), files::PASSABLE),
             (self.executors(), files::PASSABLE),
             (self.all_logs(), files::PRIVATE),
             (self.bundles(), files::PRIVATE),
+            (self.cache(), files::PRIVATE),
         ]
     }
 
@@ -106,7 +107,7 @@ impl Layout {
         self.0.join("journal")
     }
 
-    fn volumes(&self) -> PathBuf {
+    pub(crate) fn volumes(&self) -> PathBuf {
         self.0.join("volumes")
     }
 

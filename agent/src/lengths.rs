@@ -4,6 +4,7 @@
 use std::io;
 
 use dashmap::DashMap;
+use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 use tender_protocol::{Output, TaskId};
 
 use crate::layout::Layout;
@@ -21,19 +22,37 @@ struct Length {
     is_cut: bool,
 }
 
+/// Of the sandbox, which holds an ended task's count apart from its log.
+fn attribute(output: Output) -> String {
+    format!("user.tender.{output}")
+}
+
 impl Lengths {
     pub(crate) fn note(&self, task: TaskId, output: Output, bytes: u64, is_cut: bool) {
         self.0.insert((task, output), Length { bytes, is_cut });
     }
 
-    pub(crate) fn of(&self, task: TaskId, output: Output) -> u64 {
-        self.0.get(&(task, output)).map_or(0, |length| length.bytes)
+    pub(crate) fn of(&self, task: TaskId, output: Output, layout: &Layout) -> u64 {
+        let saved = || {
+            let mut bytes = [0; 8];
+            lgetxattr(layout.sandbox(task), attribute(output), &mut bytes)
+                .map_or(0, |_| u64::from_le_bytes(bytes))
+        };
+        self.0.get(&(task, output)).map_or_else(saved, |length| length.bytes)
     }
 
     /// Makes an ended task's logs show what they lack, also to an agent that starts later.
     pub(crate) fn save(&self, task: TaskId, layout: &Layout) -> io::Result<()> {
         for output in STREAMS {
-            if let Some(mut length) = self.0.get_mut(&(task, output)).filter(|length| length.is_cut) {
+            let Some(mut length) = self.0.get_mut(&(task, output)) else { continue };
+            // Where the file system has no attributes, only the log itself can tell.
+            let _ = lsetxattr(
+                layout.sandbox(task),
+                attribute(output),
+                &length.bytes.to_le_bytes(),
+                XattrFlags::empty(),
+            );
+            if length.is_cut {
                 logs::mark_end(&layout.logs(task), output, length.bytes)?;
                 length.is_cut = false;
             }

@@ -111,9 +111,23 @@ pub fn main() -> ExitCode {
         });
         match agent.run(stop).await {
             Err(error) if agent::is_dismissed(&error) => Ok(program::fail(error, program::HOPELESS)),
+            Err(error) if error.is::<checkup::FolderRemade>() => {
+                tracing::warn!("{error}");
+                Err(start_again().into())
+            }
             outcome => outcome.map(|()| ExitCode::SUCCESS),
         }
     })
+}
+
+/// Replaces this process with the same program. It returns only if that fails.
+fn start_again() -> std::io::Error {
+    use std::os::unix::process::CommandExt;
+    let mut arguments = std::env::args_os();
+    std::process::Command::new("/proc/self/exe")
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .exec()
 }
 
 async fn keep(dir: &Path) -> std::io::Result<ExitCode> {

@@ -55,7 +55,7 @@ async fn answer(
             stream.write(&Answer::Ok(Reply::Proceed)).await?;
             let at =
                 |offset| LogReader::new(shared.layout.logs(task), output, offset, follow == Follow::Closely);
-            let length = || Ok(at(0).written()?.max(shared.lengths.of(task, output)));
+            let length = || Ok(at(0).written()?.max(shared.lengths.of(task, output, &shared.layout)));
             let from = match target {
                 Target::Tail(..) => length().map_or(0, |length: u64| length.saturating_sub(from)),
                 _ => from,

@@ -76,7 +76,7 @@ pub(crate) async fn backup(client: &Client, file: &Path) -> Result<()> {
     else {
         return Err(wrong_reply());
     };
-    let saved = transfer::receive(blob, &mut stream.receive, &std::path::absolute(file)?).await;
+    let saved = transfer::receive(blob, &mut stream.receive, &std::path::absolute(file)?, |_, _| true).await;
     saved.with_context(|| format!("cannot save the backup as {}", file.display()))?;
     let size = ByteSize(blob.size);
     Ok(writeln!(

@@ -184,6 +184,16 @@ impl Reason {
         u8::try_from(status).unwrap_or(1)
     }
 
+    /// Whether a task that has ended for this reason had no process.
+    #[doc(hidden)]
+    pub fn precedes_start(&self) -> bool {
+        use Reason::{AgentFault, AgentTooOld, CannotStart, KilledEarly, NotDelivered, OfferGone};
+        matches!(
+            self,
+            AgentFault(_) | AgentTooOld(_) | CannotStart(_) | KilledEarly | NotDelivered | OfferGone
+        )
+    }
+
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), Invalid> {
         match self {

@@ -53,16 +53,19 @@ fn a_damaged_copy_of_a_shipped_file_is_replaced_wherever_it_lies() {
 #[test]
 fn an_agent_whose_folder_is_gone_says_so_costs_no_retry_and_returns_by_itself() {
     let (scratch, [_master, agent]) = Scratch::with_cluster();
+    let running = scratch.sleepers("running", "");
+    until(|| scratch.alive("running"), 1);
     let _healthy = scratch.agent("a2", "");
-    fs::rename(scratch.path("a1"), scratch.path("aside")).unwrap();
+    fs::remove_dir_all(scratch.path("a1")).unwrap();
     scratch.ok("tender run --count 16 --prefer a1 -- true");
     until(|| scratch.column("agents", "state"), ["faulty", "active"]);
     assert!(scratch.ok("tender agents").contains("is gone"));
     assert!(Http::new(&scratch).send("GET /metrics", "").body.contains("tender_agent_fault{agent=\"a1\""));
     agent.await_log("is gone");
 
-    fs::rename(scratch.path("aside"), scratch.path("a1")).unwrap();
-    until(|| scratch.column("agents", "state"), ["active", "active"]);
+    scratch.ok("tender kill fw-1.1.0");
+    running.fails("was killed");
+    scratch.ok("tender run --count 2 --gang --cpus 4 -- true");
     fs::remove_dir_all(scratch.path("a1/sandboxes")).unwrap();
     scratch.ok("tender run --count 2 --gang --cpus 4 -- true");
 }
@@ -85,6 +88,15 @@ fn a_retry_goes_to_another_agent() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let _other = scratch.agent("a2", "");
     scratch.spawn(scratch.script("--retries 1 --prefer a1", "case $PWD in */a1/*) exit 1; esac")).succeeds();
+}
+
+#[test]
+fn an_agent_that_cannot_start_a_program_costs_a_job_or_a_gang_no_retry() {
+    let (scratch, _daemons) = Scratch::with_cluster();
+    let _unable = scratch.agent("a2", "--env PATH=/nowhere");
+    for flags in ["", "--gang"] {
+        scratch.ok(&format!("tender run --count 3 --prefer a2 {flags} -- true"));
+    }
 }
 
 #[test]

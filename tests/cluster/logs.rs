@@ -15,19 +15,23 @@ fn output_that_is_on_its_way_through_another_process_arrives() {
 #[test]
 fn a_log_that_has_lost_its_start_or_its_end_is_printed_and_fails() {
     let scratch = Scratch::new();
-    let _daemons = [scratch.master(""), scratch.agent("a1", "--keep-output 256KiB")];
+    let (_master, agent) = (scratch.master(""), scratch.agent("a1", "--keep-output 256KiB"));
     let numbers: String = (1..=500_000).map(|number| format!("{number}\n")).collect();
     scratch.ok("tender run --quiet -- seq 500000");
     let mut logs = scratch.start("tender logs fw-1.1.0");
     assert_eq!(logs.exit_code(), 1);
     assert!(numbers.ends_with(&logs.stdout()) && (150_000..600_000).contains(&logs.stdout().len()));
     logs.fails("MiB of the stdout are missing");
-    assert!(Http::new(&scratch).send("GET tasks/fw-1.1.0/logs", "").body.contains("missing"));
+    let http = Http::new(&scratch);
+    assert!(http.send("GET tasks/fw-1.1.0/logs?follow=true", "").body.contains("missing"));
+    assert_ne!(scratch.spawn(http.command("GET tasks/fw-1.1.0/logs", "")).exit_code(), 0);
 
     scratch.ok("tender run --quiet -- echo 123456789");
     scratch.write("a1/logs/fw-2.1.0/stdout.0", "1234");
     scratch.fails("tender logs fw-2.1.0", "6 B of the stdout are missing");
     std::fs::remove_dir_all(scratch.path("a1/logs/fw-2.1.0")).unwrap();
+    drop(agent);
+    let _agent = scratch.agent("a1", "");
     scratch.fails("tender logs fw-2.1.0", "10 B of the stdout are missing");
 }
 
@@ -44,6 +48,7 @@ fn a_detached_jobs_lines_are_there_once_however_often_its_driver_dies() {
     }
     let whole = "step 1\nstep 2\nstep 3\n";
     assert_eq!([follower.succeeds(), scratch.ok(&format!("tender logs {id}"))], [whole; 2]);
+    assert_eq!(Http::new(&scratch).send(&format!("GET tasks/{id}/logs"), "").body, whole);
 }
 
 #[test]
@@ -67,5 +72,10 @@ fn a_job_is_listed_as_finished_only_if_it_succeeded() {
     assert_eq!(interrupted.exit_code(), 130);
     scratch.write("edges", "not a number\n");
     scratch.fails("flint --access master/access.toml logistic edges", "edges");
-    until(|| scratch.column("frameworks --all", "state"), ["finished", "failed", "killed", "failed"]);
+    let mut unprinted = scratch.command("flint --access master/access.toml wordcount edges");
+    let full = std::fs::File::create("/dev/full").unwrap();
+    assert!(!unprinted.stdout(full).stderr(std::process::Stdio::null()).status().unwrap().success());
+    scratch.ok("flint --access master/access.toml wordcount --top 0 edges");
+    let states = ["finished", "failed", "killed", "failed", "failed", "finished"];
+    until(|| scratch.column("frameworks --all", "state"), states);
 }

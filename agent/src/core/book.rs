@@ -99,7 +99,7 @@ impl Book {
             Record::Kept(task, tenure) => self.update(task, |task| task.held.tenure = tenure),
             Record::MostAssigned(..) => {}
             Record::Evicted(task, reason) => {
-                self.update(task, |task| task.held.eviction = reason.map(Box::new))
+                self.update(task, |task| task.held.eviction = reason.map(Box::new));
             }
             Record::Task(task) => self.insert(Task { most_assigned: Quantities::default(), ..*task }),
             Record::Spawning(task) => self.update(task, |task| task.spawned = true),

@@ -95,8 +95,8 @@ impl Keeper {
         self.outbox.send(order);
     }
 
-    /// Call it once a second. Says whether the keeper is frozen.
-    pub(crate) fn ping(&self) -> bool {
+    /// Call it once a second. Says whether the keeper is frozen. One that may only be waiting for the disk is not killed.
+    pub(crate) fn ping(&self, is_disk_sound: bool) -> bool {
         if self.is_outdated() {
             return false;
         }
@@ -104,6 +104,9 @@ impl Keeper {
         let unanswered = self.unanswered_pings.fetch_add(1, Ordering::Relaxed);
         match unanswered {
             PINGS_TO_WAKE => self.signal(Signal::CONT),
+            PINGS_TO_WAKE.. if !is_disk_sound => {
+                self.unanswered_pings.store(PINGS_TO_WAKE, Ordering::Relaxed);
+            }
             PINGS_TO_KILL => self.signal(Signal::KILL),
             _ => {}
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tender_protocol::io::cache::Entry;
-use tender_protocol::io::{Backoff, Link, LinkError, blocking, transfer};
+use tender_protocol::io::{Backoff, Link, LinkError, Space, blocking, transfer};
 use tender_protocol::messages::request::Request;
 use tender_protocol::{Blob, TaskId, User};
 use tokio::time::Instant;
@@ -39,10 +39,14 @@ async fn fetch(task: TaskId, blob: Blob, entry: &Entry, shared: &Shared) -> io::
     loop {
         let link = connected(shared).await;
         match link.begin(&Request::Fetch { task, blob }).await {
-            Ok((_, mut stream)) => match transfer::receive(blob, &mut stream.receive, entry.path()).await {
-                Err(_) if link.connection().close_reason().is_some() => {}
-                outcome => return outcome,
-            },
+            Ok((_, mut stream)) => {
+                match transfer::receive(blob, &mut stream.receive, entry.path(), Space::is_left_at_a_pinch)
+                    .await
+                {
+                    Err(_) if link.connection().close_reason().is_some() => {}
+                    outcome => return outcome,
+                }
+            }
             Err(LinkError::Refused(refusal)) if link.connection().close_reason().is_none() => {
                 if refusal.is_final() || first_refusal.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                     return Err(io::Error::other(refusal));

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use tender_protocol::io::Backoff;
 use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::views::{DriverRun, FrameworkDetail};
-use tender_protocol::{AgentId, Name, Output, Reason, TaskId, TaskState, limits};
+use tender_protocol::{AgentId, Name, Output, TaskId, TaskState, limits};
 use tokio::io::{AsyncWrite, AsyncWriteExt, stderr, stdout};
 
 use crate::client::{Client, is_passing};
@@ -85,17 +85,12 @@ async fn print_runs(
 }
 
 async fn may_have_run(client: &Client, run: &DriverRun) -> bool {
-    use Reason::{AgentFault, AgentTooOld, CannotStart, KilledEarly, NotDelivered, OfferGone};
-    let end = client.inspect(run.task).await.map_or_else(
-        |_| run.end.clone(),
-        |it| {
-            if it.task.state == TaskState::Staging { Some(NotDelivered) } else { it.task.reason }
-        },
-    );
-    !matches!(
-        end,
-        Some(AgentFault(_) | AgentTooOld(_) | CannotStart(_) | KilledEarly | NotDelivered | OfferGone)
-    )
+    let end = match client.inspect(run.task).await {
+        Ok(detail) if detail.task.state == TaskState::Staging => return false,
+        Ok(detail) => detail.task.reason,
+        Err(_) => run.end.clone(),
+    };
+    !end.is_some_and(|end| end.precedes_start())
 }
 
 async fn note(message: std::fmt::Arguments<'_>) -> Result<()> {

@@ -83,7 +83,7 @@ pub(super) async fn run(
     scheduler.resume_output(bookmarks.printed()).await?;
     if inheritance.may_lack_tasks {
         console.warn(format_args!(
-            "an agent was lost; tasks that the driver's last run had just started there may run twice"
+            "tasks that the driver's last run had just started may have been lost with their agent, and then run twice"
         ));
     }
     let mut outputs = Outputs::new(scheduler.clone(), options.count, console.bar());
@@ -229,10 +229,13 @@ impl Run {
         }
         let attempts: Vec<_> = std::iter::from_fn(|| self.job.next_attempt(|_| true)).collect();
         let names: Vec<_> = offer.members().iter().map(|member| member.agent_name().parse().ok()).collect();
+        let agents: Vec<_> = offer.members().iter().map(Member::agent).collect();
         let ids = offer.accept(|index, _| task(&command, attempts[index]));
         self.members = ids.iter().zip(names).filter_map(|(&id, name)| Some((id, name?))).collect();
         self.shunned = None;
-        ids.into_iter().zip(attempts).for_each(|(id, attempt)| self.job.launched(id, attempt));
+        for ((id, attempt), agent) in ids.into_iter().zip(attempts).zip(agents) {
+            self.launched(id, attempt, agent);
+        }
     }
 
     fn dissolve_gang(&mut self) -> Result<()> {
@@ -264,8 +267,9 @@ impl Run {
             Verdict::Again(failure) => {
                 let sequel = if self.job.gang.is_some() {
                     self.is_gang_due = true;
-                    self.shunned =
-                        self.members.remove(&failure.task).filter(|_| failure.state == TaskState::Failed);
+                    let is_to_blame = failure.state == TaskState::Failed
+                        || matches!(failure.reason, Some(Reason::CannotStart(_)));
+                    self.shunned = self.members.remove(&failure.task).filter(|_| is_to_blame);
                     "; trying the whole gang again"
                 } else {
                     self.scheduler.want_more(self.demand, 1);

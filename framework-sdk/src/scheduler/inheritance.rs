@@ -16,8 +16,8 @@ pub struct Inheritance {
     ///
     /// Without a checkpoint they are those whose end no scheduler has handled, and perhaps the last few that one has.
     pub tasks: Vec<InheritedTask>,
-    /// Whether a task that was launched after the checkpoint may be missing from those. An agent has been lost since
-    /// then, and the leader does not know all that it had. Such a task may have run, and is killed if it turns up.
+    /// Whether a task that was launched after the checkpoint may be missing from those. The masters cannot rule out
+    /// that one was lost with its agent. Such a task may have run, and is killed if it turns up.
     pub may_lack_tasks: bool,
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use tender_protocol::io::{LinkError, transfer};
+use tender_protocol::io::{LinkError, Space, transfer};
 use tender_protocol::{Blob, User};
 
 use super::messages::{Answer, Call};
@@ -44,6 +44,6 @@ impl Colleague {
         let open = async { self.connection().await?.open(&Call::File(user.clone(), blob)).await };
         let mut stream = open.await.map_err(io::Error::other)?;
         stream.receive.read::<Answer>().await?.map_err(io::Error::other)?;
-        transfer::receive(blob, &mut stream.receive, to).await
+        transfer::receive(blob, &mut stream.receive, to, Space::is_left).await
     }
 }

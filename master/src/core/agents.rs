@@ -91,6 +91,9 @@ impl Core {
         let known = self.registry.agent_with(&key);
         self.check_name(known, &info.name)?;
         if let Some(id) = known {
+            if forgetful {
+                self.check_absent_holder(id, &info.host)?;
+            }
             self.accept_report(id, &report, session)?;
             if matches!(self.agents[&id].presence, Presence::Away { .. }) {
                 // Coming back unchanged is the common case, and writes nothing.

@@ -91,7 +91,7 @@ impl Core {
             Call::DeclareGang(gang) => self.declare_gang(id, gang)?,
             Call::AcceptGang { gang, members, offers } => self.accept_gang(id, gang, members, &offers)?,
             Call::Checkpoint(checkpoint, is_current) => {
-                self.store_checkpoint(id, session, &checkpoint, is_current)?
+                self.store_checkpoint(id, session, &checkpoint, is_current)?;
             }
             Call::Inherit { after } => self.bequeath(id, after)?,
             Call::ConfirmDrain(agent) => self.tell_of_drain(id, agent),

@@ -29,11 +29,12 @@ impl Core {
         self.forget_kill_if_done(agent, id);
     }
 
-    /// The task may still run for as long as its agent is away, whatever has been said of it.
+    /// The task may still run for as long as its agent is away, whatever has been said of it. One that is unknown here
+    /// may never have been delivered, and its scheduler may yet ask.
     pub(super) fn forget_kill_if_done(&mut self, agent: AgentId, id: TaskId) {
         if self.registry.is_to_be_killed(agent, id)
             && self.agent_session(agent).is_some()
-            && self.tasks.get(id).is_none_or(|task| task.retired)
+            && self.tasks.get(id).map_or(!self.frameworks.contains_key(&id.framework), |task| task.retired)
         {
             self.store(Command::ForgetKill(agent, id), Waiter::Nobody);
         }
@@ -62,7 +63,7 @@ impl Core {
             self.end_run(id, None);
         } else {
             self.tasks.update(id, |task| {
-                (task.kill_requested, task.eviction) = (true, eviction.clone().map(Box::new))
+                (task.kill_requested, task.eviction) = (true, eviction.clone().map(Box::new));
             });
             self.send_to_agent(agent, ToAgent::Kill(id, eviction));
         }

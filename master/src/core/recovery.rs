@@ -313,7 +313,15 @@ impl Core {
                 self.tasks.insert(id, task);
                 self.wait_for(id);
             }
-            None => self.reject(id, tenure.agent, self.fate_of_unknown(id, tenure)),
+            None => {
+                let fate = match self.fate_of_unknown(id, tenure) {
+                    (TaskState::NeverStarted, _) if self.registry.is_to_be_killed(tenure.agent, id) => {
+                        (TaskState::Killed, Reason::KilledEarly)
+                    }
+                    fate => fate,
+                };
+                self.reject(id, tenure.agent, fate);
+            }
         }
         Ok(())
     }

@@ -6,8 +6,8 @@
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{AgentId, Name, Refusal};
 
-use super::Core;
 use super::recovery::NOBODY;
+use super::{Core, Presence};
 
 /// Where an agent's process runs.
 #[derive(Default)]
@@ -32,6 +32,15 @@ impl Seat {
 }
 
 impl Core {
+    /// A clone may start while the original is away, as at an election. It has no tasks to lose by waiting for that.
+    pub(super) fn check_absent_holder(&self, id: AgentId, host: &Name) -> Result<(), Refusal> {
+        let own_host = &self.registry.agents[&id].info.host;
+        if matches!(self.agents[&id].presence, Presence::Away { .. }) && own_host != host {
+            return Err(Refusal::Unavailable(format!("{id} may yet come back from {own_host}")));
+        }
+        Ok(())
+    }
+
     pub(super) fn check_seat(&mut self, id: AgentId, claimed: &Seat) -> Result<(), Refusal> {
         let connected = self.agents.get_mut(&id).filter(|agent| agent.presence.session().is_some());
         let (Some(holder), Some(claimed)) = (connected.map(|agent| &mut agent.seat), &claimed.place) else {

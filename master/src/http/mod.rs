@@ -11,6 +11,7 @@ mod dashboard;
 mod guards;
 mod links;
 mod listener;
+mod log_parts;
 mod metrics;
 mod paging;
 mod problem;

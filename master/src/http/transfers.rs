@@ -1,11 +1,12 @@
 //! Logs, files and backups, which stream through from the leader.
+//!
+//! A transfer that fails breaks the HTTP connection, so that it does not look whole.
 
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use bytesize::ByteSize;
 use futures_util::stream;
 use tender_protocol::io::{Link, LinkError, Pieces};
 use tender_protocol::{Refusal, limits};
@@ -13,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::caller::Caller;
 use super::links::Connection;
+use super::log_parts::Text;
 use super::problem::Problem;
 
 /// A place among the long-lived streams of a token's connection, which must leave room for its other requests.
@@ -37,30 +39,26 @@ impl Transfer {
         self.caller.forwarding(&self.connection)
     }
 
-    /// What comes before a tail is left out on purpose.
-    pub(super) fn text(self, pieces: Pieces, is_tail: bool) -> Response {
-        ([(CONTENT_TYPE, "text/plain; charset=utf-8")], self.body(pieces, is_tail)).into_response()
+    pub(super) fn text(self, text: Text) -> Response {
+        let body = stream::try_unfold((self, text), async |(transfer, mut text)| {
+            let bytes = transfer.pass_on(text.next().await?)?;
+            Ok::<_, LinkError>(bytes.map(|bytes| (bytes, (transfer, text))))
+        });
+        ([(CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(body)).into_response()
     }
 
     /// What a browser saves, and never shows or runs.
     pub(super) fn download(self, pieces: Pieces) -> Response {
+        let body = stream::try_unfold((self, pieces), async |(transfer, mut pieces)| {
+            let piece = transfer.pass_on(pieces.next().await?)?;
+            Ok::<_, LinkError>(piece.map(|(_, bytes)| (bytes, (transfer, pieces))))
+        });
         let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
-        (headers, self.body(pieces, false)).into_response()
+        (headers, Body::from_stream(body)).into_response()
     }
 
-    /// A transfer that is cut short breaks the HTTP connection, so that it does not look whole.
-    fn body(self, pieces: Pieces, is_tail: bool) -> Body {
-        Body::from_stream(stream::try_unfold(
-            (self, pieces, is_tail),
-            async |(transfer, mut pieces, begins_tail)| {
-                let Some((skipped, mut bytes)) = pieces.next().await? else { return Ok(None) };
-                transfer.caller.check_pass().map_err(|_| Refusal::UnknownToken)?;
-                if skipped > 0 && (!begins_tail || bytes.is_empty()) {
-                    let note = format!("\ntender: {} of output are missing here\n", ByteSize(skipped));
-                    bytes = [note.as_bytes(), &bytes].concat().into();
-                }
-                Ok::<_, LinkError>(Some((bytes, (transfer, pieces, false))))
-            },
-        ))
+    /// The caller's sign-in may have ended meanwhile.
+    fn pass_on<T>(&self, piece: T) -> Result<T, Refusal> {
+        self.caller.check_pass().map(|_| piece).map_err(|_| Refusal::UnknownToken)
     }
 }

@@ -273,13 +273,14 @@ impl Registry {
         counts
     }
 
-    /// Whether the command may end a framework that has left a driver or a checkpoint with the masters.
+    /// Whether the command may drop a driver or a checkpoint that a framework has left with the masters.
     pub(crate) fn may_drop_secrets(&self, command: &Command) -> bool {
         match command {
             Command::EndFramework(id, _) => {
                 self.live_framework(*id).is_ok_and(|it| it.detached.is_some() || it.checkpoint.is_some())
             }
             Command::EndDriver(end) => end.ending.is_some(),
+            Command::Submit(submission) => self.namesake(&submission.framework).is_some(),
             Command::RevokeToken { spare_frameworks, .. } => !spare_frameworks,
             _ => false,
         }

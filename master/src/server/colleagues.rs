@@ -49,9 +49,10 @@ async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()
         }
         Call::Collect(user, files) => {
             let collect_all = async {
-                for blob in files {
+                for &blob in &files {
                     shared.collect(&user, blob).await?;
                 }
+                shared.kept.expect(&user, &files);
                 Ok(messages::Reply::Done)
             };
             collect_all.await.map_err(|error: io::Error| Refusal::Unavailable(error.to_string()))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, blocking, transfer};
+use tender_protocol::io::{Control, Space, blocking, transfer};
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply};
 use tender_protocol::{Refusal, limits};
@@ -53,7 +53,9 @@ pub(super) async fn receive(
     let list = Reply::Missing(missing.iter().map(|(blob, _)| *blob).collect());
     stream.send.write(&Answer::Ok(list)).await.map_err(refusal)?;
     for (blob, _vacancy) in missing {
-        transfer::receive(blob, &mut stream.receive, entries[&blob].path()).await.map_err(refusal)?;
+        transfer::receive(blob, &mut stream.receive, entries[&blob].path(), Space::is_left)
+            .await
+            .map_err(refusal)?;
     }
     let paths: Vec<_> = entries.values().map(|entry| entry.path().to_owned()).collect();
     blocking(move || paths.iter().try_for_each(|path| transfer::make_durable(path)))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tender_protocol::io::cache::{Cache, Entry};
 use tender_protocol::io::{blocking, lock, transfer};
@@ -15,21 +15,38 @@ use super::Shared;
 use crate::registry::Registry;
 
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+/// How long after its files the submission that names them may be stored. Later, they are fetched again.
+const SUBMISSION: Duration = Duration::from_secs(10);
 
-/// The cache removes no file that is held here.
 #[derive(Default)]
-pub(crate) struct KeptFiles(Mutex<BTreeMap<(User, Blob), Arc<Entry>>>);
+pub(crate) struct KeptFiles {
+    /// The cache removes no file that is held here.
+    held: Mutex<BTreeMap<(User, Blob), Arc<Entry>>>,
+    /// When each is to be erased, unless the registry names it.
+    unnamed: Mutex<BTreeMap<(User, Blob), Instant>>,
+}
 
 impl KeptFiles {
     pub(crate) fn of(registry: &Registry, cache: &Cache) -> Self {
         let held = registry
             .kept_files()
             .filter_map(|(user, blob)| Some(((user.clone(), blob), cache.find(user, blob)?)));
-        KeptFiles(Mutex::new(held.collect()))
+        KeptFiles { held: Mutex::new(held.collect()), unnamed: Mutex::default() }
     }
 
     pub(super) fn hold(&self, user: &User, files: impl IntoIterator<Item = (Blob, Arc<Entry>)>) {
-        lock(&self.0).extend(files.into_iter().map(|(blob, entry)| ((user.clone(), blob), entry)));
+        lock(&self.held).extend(files.into_iter().map(|(blob, entry)| ((user.clone(), blob), entry)));
+    }
+
+    /// These have been fetched for a framework that may begin and end between two reviews.
+    pub(super) fn expect(&self, user: &User, files: &BTreeSet<Blob>) {
+        let due = Instant::now() + SUBMISSION;
+        lock(&self.unnamed).extend(files.iter().map(|&blob| ((user.clone(), blob), due)));
+    }
+
+    fn erase_unnamed(&self, cache: &Cache) {
+        lock(&self.unnamed)
+            .retain(|(user, blob), due| *due > Instant::now() || !cache.erase_if_small(user, *blob));
     }
 }
 
@@ -62,7 +79,7 @@ impl Shared {
     /// Sees that the kept files do not leave the cluster with this master.
     pub(super) async fn spread_before_removing(self: &Arc<Self>, address: &str) -> Result<(), Refusal> {
         let mut kept = BTreeMap::<_, BTreeSet<_>>::new();
-        lock(&self.kept.0)
+        lock(&self.kept.held)
             .keys()
             .for_each(|(user, blob)| _ = kept.entry(user.clone()).or_default().insert(*blob));
         for (user, files) in kept {
@@ -112,20 +129,23 @@ impl Shared {
         let mut missed = BTreeSet::new();
         loop {
             // Under one lock, so that a file which is stored and held in between is not let go.
-            let (released, wanted): (Vec<_>, Vec<_>) = {
-                let mut held = lock(&self.kept.0);
+            let wanted: Vec<_> = {
+                let (mut held, mut unnamed) = (lock(&self.kept.held), lock(&self.kept.unnamed));
                 let named: BTreeSet<_> = self.consensus.with_registry(|registry| {
                     registry.kept_files().map(|(user, blob)| (user.clone(), blob)).collect()
                 });
-                let released =
-                    held.extract_if(.., |file, _| !named.contains(file)).map(|(file, _)| file).collect();
+                unnamed.retain(|file, _| !named.contains(file));
+                unnamed.extend(
+                    held.extract_if(.., |file, _| !named.contains(file))
+                        .map(|(file, _)| (file, Instant::now())),
+                );
                 let is_lacking = |file: &_| held.get(file).is_none_or(|entry| !entry.path().exists());
                 missed.retain(|file| named.contains(file));
-                (released, named.into_iter().filter(is_lacking).collect())
+                named.into_iter().filter(is_lacking).collect()
             };
             let shared = self.clone();
             blocking(move || {
-                released.iter().for_each(|(user, blob)| shared.files.erase_if_small(user, *blob));
+                shared.kept.erase_unnamed(&shared.files);
                 shared.files.make_room(0);
             })
             .await;

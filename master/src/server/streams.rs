@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, blocking, lock, transfer};
+use tender_protocol::io::{Control, Space, blocking, lock, transfer};
 use tender_protocol::messages::request::{Answer, Reply, Request};
 use tender_protocol::{Blob, Refusal, TooNew, User, codec, limits};
 use tokio::sync::oneshot;
@@ -133,7 +133,7 @@ async fn receive_file(
     if let Some(_vacancy) = entry.vacancy().await {
         answer(stream, Ok(Reply::Proceed)).await.map_err(refusal)?;
         stream.receive.set_limit(2 * transfer::PIECE_BYTES);
-        transfer::receive(blob, &mut stream.receive, entry.path()).await.map_err(refusal)?;
+        transfer::receive(blob, &mut stream.receive, entry.path(), Space::is_left).await.map_err(refusal)?;
     }
     lock(&peer.shipped).insert(blob, entry.clone());
     Ok(())

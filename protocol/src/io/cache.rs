@@ -65,7 +65,13 @@ impl Entry {
     /// Whether the file is there and matches its hash. One that does not is removed. It blocks.
     pub fn is_sound(&self) -> bool {
         let mut hasher = Hasher::default();
-        let read = |file| io::copy(&mut BufReader::with_capacity(PIECE_BYTES, file), &mut hasher);
+        // One that has grown is not read to its end, however far off that is.
+        let read = |file: File| {
+            io::copy(
+                &mut BufReader::with_capacity(PIECE_BYTES, io::Read::take(file, self.blob.size + 1)),
+                &mut hasher,
+            )
+        };
         if File::open(&self.path).and_then(read).is_err() {
             return false;
         }
@@ -135,14 +141,15 @@ impl Cache {
     }
 
     /// Removes a file now, unless somebody holds it or it is large. A small one may hold a secret, and costs little
-    /// to send again.
-    pub fn erase_if_small(&self, user: &User, blob: Blob) {
-        if let Some(shelf) = lock(&self.users).get_mut(user)
-            && blob.size < SMALL_BYTES
-            && shelf.entries.get(&blob).is_some_and(|entry| Arc::strong_count(entry) == 1)
-        {
+    /// to send again. Says whether there is no point in trying again.
+    pub fn erase_if_small(&self, user: &User, blob: Blob) -> bool {
+        let mut users = lock(&self.users);
+        let Some(shelf) = users.get_mut(user).filter(|_| blob.size < SMALL_BYTES) else { return true };
+        let holders = shelf.entries.get(&blob).map(|entry| Arc::strong_count(entry) - 1);
+        if holders == Some(0) {
             shelf.remove(blob);
         }
+        holders.unwrap_or(0) == 0
     }
 
     /// Removes the files that nobody holds and that have not been used for this long.

@@ -3,6 +3,7 @@ use std::path::Path;
 
 /// The most that a daemon keeps free for its own work. On a small disk it is an eighth.
 const RESERVE: Space = Space { bytes: 512 << 20, files: 10_000 };
+const LAST_PART: u64 = 8;
 
 /// An amount of a file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -27,13 +28,23 @@ impl Space {
 
     /// Whether so many bytes can be added there without touching the reserve. A write will tell of any error.
     pub fn is_left(dir: &Path, bytes: u64) -> bool {
-        let wanted = Space { bytes, files: 0 };
-        Self::free_and_reserved(dir)
-            .ok()
-            .is_none_or(|(free, reserved)| reserved.bytes == 0 || free.covers(reserved + wanted))
+        Self::is_left_beside(dir, bytes, 1)
     }
 
-    pub fn covers(self, other: Space) -> bool {
+    /// Whether they can without touching the last part of the reserve, beyond which the disk counts as full.
+    pub fn is_left_at_a_pinch(dir: &Path, bytes: u64) -> bool {
+        Self::is_left_beside(dir, bytes, LAST_PART)
+    }
+
+    fn is_left_beside(dir: &Path, bytes: u64, part: u64) -> bool {
+        Self::free_and_reserved(dir).ok().is_none_or(|(free, reserved)| {
+            let needed =
+                Space { bytes: (reserved.bytes / part).saturating_add(bytes), files: reserved.files / part };
+            reserved.bytes == 0 || free.covers(needed)
+        })
+    }
+
+    fn covers(self, other: Space) -> bool {
         self.bytes >= other.bytes && self.files >= other.files
     }
 }

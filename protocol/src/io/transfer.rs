@@ -6,7 +6,7 @@ use std::path::Path;
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{FrameReader, FrameWriter, Hasher, Space, blocking, files};
+use super::{FrameReader, FrameWriter, Hasher, blocking, files};
 use crate::messages::request::Piece;
 use crate::{Blob, Refusal};
 
@@ -35,11 +35,12 @@ pub async fn send(
     }
 }
 
-/// Receives a blob, unless that would fill the disk. The file appears at `path` only once it is whole and matches its hash.
+/// Receives a blob, for as long as `has_room` says that a folder can take so many bytes. The file appears at `path` only once it is whole and matches its hash.
 pub async fn receive(
     blob: Blob,
     stream: &mut FrameReader<impl AsyncRead + Unpin>,
     path: &Path,
+    has_room: fn(&Path, u64) -> bool,
 ) -> io::Result<()> {
     let mismatch = || io::Error::new(io::ErrorKind::InvalidData, "the file changed while it was being sent");
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
@@ -52,7 +53,7 @@ pub async fn receive(
                 return Err(mismatch());
             }
             // Asked for each piece, since other transfers take room meanwhile.
-            Piece::Data { .. } if !Space::is_left(dir, blob.size - hasher.size()) => {
+            Piece::Data { .. } if !has_room(dir, blob.size - hasher.size()) => {
                 return Err(io::Error::new(
                     io::ErrorKind::StorageFull,
                     "there is too little room on the disk",

@@ -55,7 +55,7 @@ impl<'a> Http<'a> {
     }
 
     /// `request` is a method and a path, which without a slash in front is below `/api/v1`.
-    fn command(&self, request: &str, body: &str) -> Command {
+    pub(crate) fn command(&self, request: &str, body: &str) -> Command {
         let (method, path) = request.split_once(' ').unwrap();
         let mut command =
             self.scratch.command_from("curl".as_ref(), "curl -qsSiNg --noproxy * -H Expect: -X");

@@ -67,9 +67,9 @@ impl Job {
 
     pub(super) fn step(&mut self, masters: &Masters, env: &mut Env) {
         if self.is_detached {
-            self.follow_drivers(env)
+            self.follow_drivers(env);
         } else {
-            self.replace_schedulers(env)
+            self.replace_schedulers(env);
         }
         for (mut scheduler, driver) in std::mem::take(&mut self.schedulers) {
             let code = match scheduler.step(env) {

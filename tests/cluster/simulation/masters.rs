@@ -243,10 +243,10 @@ impl Leader {
                 Effect::Notice(session, notice) => {
                     match &notice {
                         Notice::Subscribed(instance, _) => {
-                            _ = self.schedulers.insert(session, instance.framework)
+                            _ = self.schedulers.insert(session, instance.framework);
                         }
                         Notice::Offer(offer) => {
-                            env.truth.check_offer(offer, self.schedulers[&session], &self.kept)
+                            env.truth.check_offer(offer, self.schedulers[&session], &self.kept);
                         }
                         _ => {}
                     }
@@ -254,7 +254,7 @@ impl Leader {
                 }
                 // The server asks a majority before it lets the core judge a token that is unknown to it.
                 Effect::Close(session, Refusal::UnknownToken) if is_deposed => {
-                    network::close(env, session, None)
+                    network::close(env, session, None);
                 }
                 Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),
                 Effect::Answer(RequestId(session), permit) => {

@@ -112,7 +112,7 @@ impl Scheduler {
                     match &notice {
                         Notice::Subscribed(instance, _) => self.incarnation = instance.incarnation,
                         Notice::Offer(offer) => {
-                            _ = self.places.insert(offer.id, (offer.agent_name.clone(), offer.tenure))
+                            _ = self.places.insert(offer.id, (offer.agent_name.clone(), offer.tenure));
                         }
                         _ => {}
                     }

@@ -66,3 +66,20 @@ fn an_agent_is_replaced_at_once_from_its_own_folder_and_from_another_once_it_has
     let rebooted = harness.register(in_seat(2, 3), vec![]);
     assert_eq!(harness.refusal(rebooted), None);
 }
+
+#[test]
+fn a_clone_that_starts_during_an_election_waits_for_the_original() {
+    let clone = || {
+        let mut clone = Registration { forgetful: true, ..in_seat(2, 2) };
+        clone.info.host = of("elsewhere");
+        clone
+    };
+    let mut harness = Harness::new();
+    harness.register(in_seat(1, 1), vec![]);
+    harness.restart();
+    let early = harness.register(clone(), vec![]);
+    assert!(matches!(harness.refusal(early), Some(Refusal::Unavailable(_))));
+    harness.wait(AGENT_TIMEOUT);
+    let late = harness.register(clone(), vec![]);
+    assert_eq!(harness.refusal(late), None);
+}

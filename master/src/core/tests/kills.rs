@@ -63,3 +63,19 @@ fn it_does_so_even_if_its_agent_is_lost_before_it_has_repeated_the_status() {
     harness.wait(AGENT_TIMEOUT);
     assert_eq!(harness.statuses(), [(0, TaskState::Preempted, Some(Reason::Drained))]);
 }
+
+#[test]
+fn a_killed_task_that_was_never_delivered_is_not_to_be_launched_again() {
+    let mut harness = Harness::new();
+    let ((agent, tenure), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    let [task] = harness.launch(scheduler);
+    harness.disconnect(agent);
+    harness.operate(Request::KillTask(task));
+    harness.restart();
+
+    harness.agent("a", vec![]);
+    let claim = Claim { task, kind: TaskKind::Command, tenure, gang: None };
+    let scheduler = harness.resume(scheduler);
+    harness.call(scheduler.session, Call::Reconcile(claim));
+    assert_eq!(harness.statuses(), [(0, TaskState::Killed, Some(Reason::KilledEarly))]);
+}

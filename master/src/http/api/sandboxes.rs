@@ -3,14 +3,15 @@
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use serde::Deserialize;
-use tender_protocol::io::Pieces;
 use tender_protocol::messages::request::{Follow, Read, Request, Target};
+use tender_protocol::messages::views::DriverRun;
 use tender_protocol::{AgentId, Name, Output, SandboxPath, TaskId};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::http::caller::{Caller, ask};
+use crate::http::log_parts::{self, Part, Text};
 use crate::http::problem::Problem;
 use crate::http::transfers::Transfer;
 
@@ -21,7 +22,7 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(names("task"))]
 struct Owner(
-    /// A task's id; or the name or id of a detached framework, for the latest run of its driver.
+    /// A task's id; or the name or id of a detached framework, for the latest run of its driver. Its whole standard output is that of all its runs.
     #[param(value_type = String)]
     Name,
 );
@@ -60,8 +61,16 @@ async fn read_log(
     let follow = if query.follow { Follow::Yes } else { Follow::No };
     let target =
         if query.tail.is_some() { Target::Tail(output, follow) } else { Target::Log(output, follow) };
-    let (transfer, pieces) = read(caller, owner, target, query.tail.unwrap_or(0)).await?;
-    Ok(transfer.text(pieces, query.tail.is_some()))
+    let Place { task, agent, runs } = locate(&caller, owner).await?;
+    let parts = if runs.is_empty() || !matches!(target, Target::Log(Output::Stdout, _)) {
+        let read = Read { task, target, from: query.tail.unwrap_or(0) };
+        vec![Part { agent, read, start: None, limit: u64::MAX }]
+    } else {
+        log_parts::of_runs(&runs, follow)
+    };
+    let transfer = Transfer::begin(caller).await?;
+    let text = Text::open(transfer.link(), parts).await?;
+    Ok(transfer.text(text))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -78,21 +87,25 @@ async fn read_file(
     Path(Owner(owner)): Path<Owner>,
     Query(query): Query<FileQuery>,
 ) -> Result<Response, Problem> {
-    let (transfer, pieces) = read(caller, owner, Target::File(query.path), 0).await?;
+    let Place { task, agent, .. } = locate(&caller, owner).await?;
+    let transfer = Transfer::begin(caller).await?;
+    let pieces =
+        transfer.link().read(agent, Read { task, target: Target::File(query.path), from: 0 }).await?;
     Ok(transfer.download(pieces))
 }
 
-async fn read(caller: Caller, owner: Name, target: Target, from: u64) -> Result<(Transfer, Pieces), Problem> {
-    let (task, agent) = locate(&caller, owner).await?;
-    let transfer = Transfer::begin(caller).await?;
-    let pieces = transfer.link().read(agent, Read { task, target, from }).await?;
-    Ok((transfer, pieces))
+struct Place {
+    task: TaskId,
+    agent: AgentId,
+    /// Those of its driver, if a framework was named.
+    runs: Vec<DriverRun>,
 }
 
-async fn locate(caller: &Caller, owner: Name) -> Result<(TaskId, AgentId), Problem> {
+async fn locate(caller: &Caller, owner: Name) -> Result<Place, Problem> {
     let (wanted, framework) = match owner.as_str().parse::<TaskId>() {
         Ok(task) if !task.is_driver() => {
-            return Ok((task, ask!(caller, Request::Inspect(task) => Task)?.task.agent));
+            let agent = ask!(caller, Request::Inspect(task) => Task)?.task.agent;
+            return Ok(Place { task, agent, runs: Vec::new() });
         }
         // A framework remembers its driver's runs for longer than the leader does tasks.
         Ok(task) => (Some(task), ask!(caller, Request::InspectFramework(task.framework) => FrameworkDetail)?),
@@ -100,5 +113,6 @@ async fn locate(caller: &Caller, owner: Name) -> Result<(TaskId, AgentId), Probl
     };
     let run = framework.driver_runs.iter().rfind(|run| wanted.is_none_or(|task| task == run.task));
     let missing = || Problem::not_found(format!("{owner} names no task, and no driver that has run lately"));
-    run.map(|run| (run.task, run.tenure.agent)).ok_or_else(missing)
+    let (task, agent) = run.map(|run| (run.task, run.tenure.agent)).ok_or_else(missing)?;
+    Ok(Place { task, agent, runs: if wanted.is_none() { framework.driver_runs } else { Vec::new() } })
 }
