@@ -91,6 +91,7 @@ impl Core {
         let known = self.registry.agent_with(&key);
         self.check_name(known, &info.name)?;
         if let Some(id) = known {
+            self.check_not_condemned(&info.name)?;
             if forgetful {
                 self.check_absent_holder(id, &info.host)?;
             }

@@ -10,7 +10,7 @@ mod templates;
 mod upkeep;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tender_protocol::messages::autoscale::Group;
@@ -52,6 +52,8 @@ pub(super) struct Autoscaler {
     journal: Journal,
     /// Commands that are on their way to the store.
     unstored: usize,
+    /// The workers that those stop.
+    condemned: BTreeSet<Name>,
     last_review: Time,
     /// The allocator's count of changes at that time.
     changes_seen: u64,
@@ -109,6 +111,17 @@ impl Core {
 
     pub(super) fn steps_stored(&mut self) {
         self.autoscaler.unstored = self.autoscaler.unstored.saturating_sub(1);
+        if self.autoscaler.unstored == 0 {
+            self.autoscaler.condemned.clear();
+        }
+    }
+
+    /// A worker that came back just then would be given tasks, and lose them a moment later.
+    pub(super) fn check_not_condemned(&self, name: &Name) -> Result<(), Refusal> {
+        if self.autoscaler.condemned.contains(name) {
+            return Err(Refusal::Unavailable(format!("the worker {name} is about to be stopped")));
+        }
+        Ok(())
     }
 
     pub(super) fn next_review(&self) -> Option<Time> {
@@ -149,6 +162,8 @@ impl Core {
             (self.autoscaler.is_stale, self.autoscaler.alarm) = (false, None);
             for steps in self.review_workers().chunks(STEPS_PER_COMMAND) {
                 self.autoscaler.unstored += 1;
+                let stops = steps.iter().filter(|(_, step)| matches!(step, Step::Stop { .. }));
+                self.autoscaler.condemned.extend(stops.map(|(name, _)| name.clone()));
                 self.store(Command::Scale(steps.into()), Waiter::Nobody);
             }
             (self.autoscaler.last_review, self.autoscaler.changes_seen) =

@@ -417,3 +417,17 @@ fn a_worker_whose_registration_arrives_after_it_is_forgotten_is_forgotten_again(
     cloud.run(100);
     assert_eq!((cloud.harness.core.registry.agent_named(&late), cloud.machines.len()), (None, 1));
 }
+
+#[test]
+fn a_worker_that_returns_while_its_stop_is_being_stored_is_given_no_work() {
+    let mut cloud = Cloud::new(&primaries(1, 1));
+    cloud.run(5);
+    let (name, _) = cloud.first(Group::Primary);
+    cloud.harness.disconnect(cloud.sessions[&name]);
+    cloud.machines.clear();
+    cloud.harness.store_is_slow = true;
+    cloud.run(5);
+    assert!(matches!(cloud.harness.uncommitted.front(), Some((Command::Scale(_), _))));
+    let session = cloud.harness.register(registration(name.as_str()), Vec::new());
+    assert!(matches!(cloud.harness.refusal(session), Some(Refusal::Unavailable(_))));
+}
