@@ -28,9 +28,9 @@ fn a_detached_jobs_environment_is_never_stored_in_the_clear_and_its_files_go_at_
 fn a_job_that_is_sent_over_http_is_on_no_command_line() {
     let scratch = Scratch::new();
     scratch.install("tender");
-    scratch.shell(&format!(
+    scratch.shell(
         "printf '#!/bin/sh\\necho \"$@\" > %s/arguments; exec %s/tender \"$@\"' $PWD $PWD > cli; chmod +x cli"
-    ));
+    );
     let _daemons =
         [scratch.master(&format!("--cli {}", scratch.path("cli").display())), scratch.agent("a1", "")];
     let job = json!({"env": {"PASSWORD": "hunter2"}, "command": ["sh", "-c", "echo $PASSWORD"]});
