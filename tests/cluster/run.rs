@@ -235,14 +235,15 @@ fn nothing_in_its_group_outlives_a_task_and_nothing_outside_holds_up_its_end() {
 }
 
 #[test]
-fn ctrl_c_at_any_moment_of_the_start_leaves_no_live_framework() {
+fn a_signal_at_any_moment_of_the_start_leaves_no_live_framework() {
     let (scratch, _daemons) = Scratch::with_cluster();
     for step in 0..60 {
         let mut job = scratch.command("tender run -- sleep 600").stderr(Stdio::null()).spawn().unwrap();
         // The delay only varies the moment.
         std::thread::sleep(std::time::Duration::from_millis(step));
-        kill_process(Pid::from_child(&job), Signal::INT).unwrap();
-        assert!(!job.wait().unwrap().success());
+        // Not SIGINT, which a background job inherits as ignored until it has its own handler.
+        kill_process(Pid::from_child(&job), Signal::TERM).unwrap();
+        until(|| job.try_wait().unwrap().map(|status| status.success()), Some(false));
     }
     until(
         || scratch.column("frameworks --all", "state").iter().find(|state| *state != "killed").cloned(),
