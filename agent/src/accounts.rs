@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tender_protocol::User;
-use tender_protocol::io::login_name;
+use tender_sys::login_name;
 use uzers::os::unix::UserExt;
 
 #[derive(Clone)]

@@ -9,12 +9,13 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
 use rustix::process::geteuid;
-use tender_protocol::io::cache::Cache;
-use tender_protocol::io::files::{self, DirLock};
-use tender_protocol::io::{Access, Clock, Inbox, InboxSender, LinkError, host_name, login_name};
+use tender_net::{Access, Inbox, InboxSender, LinkError};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
 use tender_protocol::{Digest, Kind, Name, Offering, Refusal, TaskId, Term, Version, VolumeId};
+use tender_sys::cache::Cache;
+use tender_sys::files::{self, DirLock};
+use tender_sys::{Clock, host_name, login_name};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -32,9 +33,9 @@ use crate::keeper::{Keeper, KeeperMode};
 use crate::layout::Layout;
 use crate::lengths::Lengths;
 use crate::unpack::Unpackers;
-use crate::uplink::Uplink;
+use crate::uplink::{self, Uplink};
 use crate::web::Web;
-use crate::{Isolation, Options, checkup, container, detect, executors, mesos, monitor, uplink};
+use crate::{Isolation, Options, checkup, container, detect, executors, mesos, monitor};
 
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
@@ -117,7 +118,7 @@ impl Agent {
         }
         warn_of_slips(&info);
         // Each task takes up to four of the keeper's descriptors, and each log that is read one of the agent's.
-        tender_protocol::io::raise_descriptor_limit();
+        tender_sys::raise_descriptor_limit();
 
         let mut identity = Identity::load(&layout.identity())?;
         let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tender_protocol::io::{Space, blocking, files};
+use tender_sys::{Space, blocking, files};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::agent::Shared;

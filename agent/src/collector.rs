@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use tender_protocol::io::{Space, blocking, files, lock};
 use tender_protocol::{TaskId, limits};
+use tender_sys::{Space, blocking, files, lock};
 use tracing::warn;
 
 use crate::agent::Shared;

@@ -10,10 +10,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, linkat, openat2, renameat, unlinkat};
-use tender_protocol::io::cache::SMALL_BYTES;
-use tender_protocol::io::random_number;
-use tender_protocol::io::transfer::PIECE_BYTES;
+use tender_net::transfer::PIECE_BYTES;
 use tender_protocol::{ShippedFile, TaskId, User};
+use tender_sys::cache::SMALL_BYTES;
+use tender_sys::random_number;
 
 use crate::agent::Shared;
 use crate::core::Launch;

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tender_protocol::io::{Space, blocking};
 use tender_protocol::{Amount, Reason, TaskId, VolumeId};
+use tender_sys::{Space, blocking};
 use tokio::runtime::Handle;
 use walkdir::WalkDir;
 

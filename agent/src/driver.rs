@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
-use tender_protocol::io::{Clock, Inbox, blocking, files};
+use tender_net::Inbox;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::FromExecutor;
 use tender_protocol::{Name, Reason, TaskId, VolumeId, codec};
+use tender_sys::{Clock, blocking, files};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{error, info, warn};

@@ -4,10 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tender_protocol::io::{FrameReader, FrameWriter, Outbox, unix};
+use tender_net::{FrameReader, FrameWriter, Outbox};
 use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
 use tender_protocol::messages::{Secret, VERSIONS};
 use tender_protocol::{Refusal, TaskId, Version, limits};
+use tender_sys::unix;
 use tokio::net::UnixListener;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};

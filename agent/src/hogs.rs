@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tender_protocol::io::{Space, blocking, files};
 use tender_protocol::{Amount, Reason, TaskId};
+use tender_sys::{Space, blocking, files};
 use tokio::sync::oneshot;
 use tracing::warn;
 

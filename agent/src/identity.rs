@@ -4,9 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tender_protocol::io::files;
 use tender_protocol::messages::Secret;
 use tender_protocol::{Digest, codec};
+use tender_sys::files;
 
 const FORMAT: u32 = 1;
 
@@ -29,7 +29,7 @@ impl Identity {
             return Ok(Identity {
                 format: FORMAT,
                 cluster: String::new(),
-                key: Secret::generate(),
+                key: tender_sys::random_secret(),
                 incarnation: 1,
                 folder: None,
             });

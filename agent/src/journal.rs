@@ -13,8 +13,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rustix::fs::FallocateFlags;
-use tender_protocol::io::files;
 use tender_protocol::{Version, codec};
+use tender_sys::files;
 use tracing::warn;
 
 use crate::core::{Book, Record};

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use tender_protocol::io::files;
 use tender_protocol::{TaskId, VolumeId};
+use tender_sys::files;
 
 pub(crate) const EXECUTOR_SOCKET: &str = "socket";
 

@@ -53,9 +53,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tender_protocol::io::Access;
-use tender_protocol::program::{self, Log};
+use tender_net::Access;
+use tender_sys::program::{self, Log};
 use tracing::level_filters::LevelFilter;
+
+use keeper::KeeperMode;
 
 pub use agent::Agent;
 #[doc(hidden)]
@@ -68,8 +70,6 @@ pub use isolation::Isolation;
 #[doc(hidden)]
 pub use janitor::Janitor;
 pub use options::Options;
-
-use keeper::KeeperMode;
 
 /// The agent of a Tender cluster: offers this machine's resources and runs tasks on it.
 ///
@@ -101,7 +101,7 @@ pub fn main() -> ExitCode {
     }
     let arguments: Arguments = program::parse_with_settings("TENDER_AGENT");
     program::run(arguments.log, async {
-        let stop = tender_protocol::io::stop_signal()?;
+        let stop = tender_sys::stop_signal()?;
         let access = Access::load(&arguments.access)?;
         let agent = Agent::open_with(&arguments.dir, access, arguments.options, KeeperMode::Process)?;
         let joined = agent.joined();
@@ -134,6 +134,6 @@ async fn keep(dir: &Path) -> std::io::Result<ExitCode> {
     // Neither Ctrl-C at the agent's terminal nor `pkill tender-agent` is meant for the keeper.
     rustix::process::setsid()?;
     rustix::thread::set_name(c"tender-keeper")?;
-    keeper::serve(dir, tender_protocol::io::stop_signal()?).await?;
+    keeper::serve(dir, tender_sys::stop_signal()?).await?;
     Ok(ExitCode::SUCCESS)
 }

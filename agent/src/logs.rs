@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tender_protocol::Output;
-use tender_protocol::io::files;
+use tender_sys::files;
 use tokio::time::{Instant, sleep};
 
 const SEGMENTS: usize = 4;

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tender_protocol::io::blocking;
 use tender_protocol::messages::agent::{ToMaster, Usage};
 use tender_protocol::{Amount, TaskId};
+use tender_sys::blocking;
 use tokio::time::sleep;
 
 use crate::agent::Shared;

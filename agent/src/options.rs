@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
-use tender_protocol::{Attributes, Name, Offering, program};
+use tender_protocol::{Attributes, Name, Offering};
+use tender_sys::program;
 
 use crate::Isolation;
 

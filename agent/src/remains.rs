@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use tender_protocol::TaskId;
-use tender_protocol::io::files;
+use tender_sys::files;
 use tracing::warn;
 
 use crate::agent::Shared;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use tender_protocol::io::{Control, Link, LinkError, Outbox, Seeker};
+use tender_net::{Control, Link, LinkError, Outbox, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{Term, limits};

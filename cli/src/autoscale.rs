@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use tender_master::{autoscale, json};
+use tender_api as json;
+use tender_policy::autoscale;
 use tender_protocol::messages::autoscale::{AutoscaleView, Decision, GroupView, Mode};
 use tender_protocol::messages::request::Request;
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tender_protocol::io::{Access, Backoff, Control, Link, LinkError, Seeker, login_name};
+use tender_net::{Access, Control, Link, LinkError, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::{Lookup, Reply, Request, wrong_reply};
 use tender_protocol::messages::views::{AgentView, FrameworkDetail, TaskDetail};
 use tender_protocol::{FrameworkId, Name, TaskId, Term};
+use tender_sys::{Backoff, login_name};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 

@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tender_protocol::io::Seal;
+use tender_protocol::Digest;
+use tender_protocol::crypto::Seal;
 use tender_protocol::messages::Secret;
-use tender_protocol::{Digest, program};
 use tender_sdk::{Access, Constraint, Driver, Error, Framework, Receipt, Refusal, Resources};
+use tender_sys::program;
 
 /// In the driver's sandbox. Only the build that wrote them reads them.
 const ORDERS: &str = "orders.sealed";

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 use tender_local::{Isolation, LocalCluster, MasterOptions};
-use tender_protocol::io::files::{self, DirLock};
-use tender_protocol::program::Log;
 use tender_sdk::Access;
+use tender_sys::files::{self, DirLock};
+use tender_sys::program::Log;
 
 #[derive(Args)]
 #[group(skip)]
@@ -59,11 +59,14 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
 }
 
 async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> {
-    let stop = tender_protocol::io::stop_signal()?;
+    let stop = tender_sys::stop_signal()?;
     let cluster = LocalCluster::builder()
         .dir(dir)
         .agents(options.agents.into())
-        .master(|master| *master = options.master.clone().with_http())
+        .master(|master| {
+            *master = options.master.clone();
+            master.gateways = Some(tender_master::GATEWAYS);
+        })
         .agent(|agent| (agent.resources, agent.isolation) = (options.resources.clone(), options.isolation))
         .start()
         .await?;

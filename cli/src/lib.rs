@@ -27,9 +27,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
-use tender_protocol::program::Log;
-use tender_protocol::{Name, TaskId, program};
+use tender_protocol::{Name, TaskId};
 use tender_sdk::Access;
+use tender_sys::program::{self, Log};
 use tracing::level_filters::LevelFilter;
 
 use client::Client;

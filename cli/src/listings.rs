@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use tender_master::json::{self, agent_state, framework_state, timestamp, usage};
+use tender_api as json;
+use tender_api::{agent_state, framework_state, timestamp, usage};
 use tender_protocol::messages::request::{Request, TaskFilter};
 use tender_protocol::messages::views::{AgentState, AgentView, FrameworkView, Page, Step, TaskView};
 use tender_protocol::{Health, Kind, Name, TaskId, TaskState};

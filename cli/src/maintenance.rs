@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use tender_master::json::timestamp;
+use tender_api::timestamp;
 use tender_protocol::Name;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::DrainView;

@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
-use tender_master::{BACKUP_MAGIC, json};
-use tender_protocol::io::transfer;
+use tender_api as json;
+use tender_net::transfer;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request, wrong_reply};
+use tender_server::backup::MAGIC as BACKUP_MAGIC;
 
 use crate::client::{Client, ask};
 use crate::print::{self, or_blank};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use tender_master::policy::Source;
+use tender_policy::Source;
 use tender_protocol::messages::request::{Override, Request};
 use tender_protocol::{Invalid, Name, PoolPath, Priority};
 

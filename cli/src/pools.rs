@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use tender_master::json;
+use tender_api as json;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{Page, PolicyView, PoolView};
 use tender_protocol::{Name, Quantities};

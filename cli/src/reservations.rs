@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use tender_master::json;
-use tender_protocol::io::login_name;
+use tender_api as json;
 use tender_protocol::messages::request::{Holder, Request, Reserve, wrong_reply};
 use tender_protocol::messages::views::{Page, ReservationView};
 use tender_protocol::{AgentId, Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
+use tender_sys::login_name;
 
 use crate::client::{Client, ask};
 use crate::print::{self, or_blank};

@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
-use tender_master::json::{Decision, by_group};
-use tender_master::simulation::{self, FrameworkOutcome, Outcome, SizeClass, WorkersOutcome};
+use tender_api::{Decision, by_group};
 use tender_protocol::Time;
 use tender_protocol::messages::autoscale;
+use tender_sim as simulation;
+use tender_sim::{FrameworkOutcome, Outcome, SizeClass, WorkersOutcome};
 
 use crate::autoscale::print_decisions;
 use crate::print::{self, or_blank};

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
 use rustix::fs::{FileType, Mode};
-use tender_master::json;
-use tender_protocol::messages::Secret;
+use tender_api as json;
 use tender_protocol::messages::request::{Request, Rights};
 use tender_protocol::messages::views::Page;
 use tender_protocol::{TokenId, User};
@@ -67,7 +66,7 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
 }
 
 async fn create(client: &Client, rights: Rights) -> Result<()> {
-    let (token, kind) = (Secret::generate(), rights.kind());
+    let (token, kind) = (tender_sys::random_secret(), rights.kind());
     let id = ask!(client, Request::CreateToken { digest: token.digest(), rights } => Token)?;
     // A shell makes the file behind `>` readable by everyone.
     if rustix::fs::fstat(io::stdout()).is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_file()) {

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use tender_protocol::messages::views::{Ending, FrameworkDetail, FrameworkState};
-use tender_protocol::{Name, Reason, program};
+use tender_protocol::{Name, Reason};
+use tender_sys::program;
 
 use crate::client::Client;
 use crate::print::plain;

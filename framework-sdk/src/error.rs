@@ -2,7 +2,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tender_protocol::io::LinkError;
+use tender_net::LinkError;
 
 use crate::{AccessError, Invalid, Refusal, TaskId};
 

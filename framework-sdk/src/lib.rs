@@ -50,13 +50,14 @@ mod error;
 mod scheduler;
 
 pub use bytes::Bytes;
-pub use tender_protocol::io::{Access, AccessError, stop_signal};
+pub use tender_net::{Access, AccessError};
 pub use tender_protocol::messages::deposit::{Receipt, Submitted};
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Health,
     HealthCheck, Invalid, Kind, Name, OfferId, Output, PoolPath, Port, Ports, Priority, Quantities, Reason,
     Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Version, Volume, VolumeId, Waiting,
 };
+pub use tender_sys::stop_signal;
 
 pub use error::Error;
 pub use scheduler::{

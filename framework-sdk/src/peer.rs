@@ -26,7 +26,7 @@ use std::{fmt, io};
 use bytes::Bytes;
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use rcgen::{CertificateParams, KeyPair, PKCS_ED25519};
-use tender_protocol::io::{FrameReader, quic};
+use tender_net::{FrameReader, quic};
 use tender_protocol::{Version, limits};
 use tokio::task::JoinSet;
 

@@ -1,60 +1,33 @@
 //! The master of a Tender cluster: it hears from agents what they have, and offers that to frameworks.
 //!
-//! The logic is a state machine, in `core`. Around it are its drivers: the QUIC server, and the consensus
-//! among masters with its store. The HTTP API is a client of the leader, like any other.
+//! This crate is the program. It joins the server, which is all that a private cluster needs, to the gateways for
+//! HTTP and for Mesos. [`main_with`] builds a master with [`policy`] modules of your own.
 
 #![warn(missing_docs)]
 
-/// The state machine itself, for the fault simulation. It may change in any release.
-#[doc(hidden)]
-pub mod machine {
-    pub use crate::core::{
-        Core, Effect, Errand, Event, Keys, Permit, RequestId, SessionId, Timeouts, Waiter,
-    };
-    pub use crate::registry::{Command, Proposal, Registry, StoredFramework, Token};
+/// Policy modules, which rank. `docs/policy.md` describes them.
+///
+/// To add a module, implement [`Order`](policy::Order) or [`Placement`](policy::Placement), name it in
+/// [`Modules`](policy::Modules), and build a master with [`main_with`].
+/// `examples/src/bin/shortest-first-master.rs` does that.
+pub mod policy {
+    pub use tender_allocator::policy::{Child, ChildKind, Order, Placement, Rank, Ratio, Room, Turn};
+    pub use tender_policy::Modules;
+    pub use tender_protocol::{Amount, Kind, Priority, Quantities};
 }
-#[doc(hidden)]
-pub mod autoscale;
-#[doc(hidden)]
-pub mod json;
-pub mod policy;
-#[doc(hidden)]
-pub mod simulation;
-
-mod access_files;
-mod audit_log;
-mod authority;
-mod backup;
-mod consensus;
-#[doc(hidden)]
-mod core;
-mod driver;
-mod folder;
-mod http;
-mod joining;
-mod master;
-mod mesos;
-mod options;
-mod pass;
-mod policy_watch;
-#[doc(hidden)]
-mod registry;
-mod server;
-mod store;
-mod thread;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tender_protocol::program::{self, Log};
+use tender_server::{Gateways, REMOVED, backup};
+use tender_sys::program::{self, Log};
 use tracing::info;
 
-pub use access_files::AccessFiles;
-#[doc(hidden)]
-pub use backup::MAGIC as BACKUP_MAGIC;
-pub use master::Master;
-pub use options::Options;
+pub use tender_server::{AccessFiles, Master, Options};
+
+/// The HTTP API with the dashboard, and Mesos's scheduler API, for [`Options::gateways`].
+pub const GATEWAYS: Gateways = Gateways { http: tender_http::start, mesos: tender_mesos_gateway::start };
 
 /// The master of a Tender cluster: offers agents' resources to frameworks.
 #[derive(Parser)]
@@ -84,9 +57,10 @@ pub fn main() -> ExitCode {
 pub fn main_with(modules: policy::Modules) -> ExitCode {
     let mut arguments: Arguments = program::parse_with_settings("TENDER_MASTER");
     arguments.options.modules = modules;
+    arguments.options.gateways = Some(GATEWAYS);
     program::run(arguments.log.clone(), async {
         match run(arguments).await {
-            Err(error) if error.root_cause().to_string() == consensus::REMOVED => {
+            Err(error) if error.root_cause().to_string() == REMOVED => {
                 Ok(program::fail(error, program::HOPELESS))
             }
             outcome => outcome.map(|()| ExitCode::SUCCESS),
@@ -100,8 +74,8 @@ async fn run(Arguments { dir, restore, options, .. }: Arguments) -> anyhow::Resu
         info!("restored; start the master on {} without --restore, and let others --join it", dir.display());
         return Ok(());
     }
-    let master = Master::open(&dir, options.with_http()).await?;
+    let master = Master::open(&dir, options).await?;
     let ready = master.ready();
     tokio::spawn(async { ready.await.map(|_| program::announce_readiness()) });
-    master.run(tender_protocol::io::stop_signal()?).await
+    master.run(tender_sys::stop_signal()?).await
 }

@@ -8,14 +8,10 @@
 extern crate self as tender_protocol;
 
 pub mod codec;
+pub mod crypto;
 pub mod limits;
 pub mod messages;
 pub mod text;
-
-#[cfg(feature = "io")]
-pub mod io;
-#[cfg(feature = "program")]
-pub mod program;
 
 mod attributes;
 mod demand;

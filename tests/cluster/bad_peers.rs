@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tender_protocol::io::{Control, FrameWriter, Link, LinkError, Seeker, quic};
+use tender_net::{Control, FrameWriter, Link, LinkError, Seeker, quic};
 use tender_protocol::messages::request::{Answer, Piece, Reply, Request};
 use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Notice, Subscription};
 use tender_protocol::messages::{Hello, Role, Versions};

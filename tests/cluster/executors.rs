@@ -1,10 +1,11 @@
 //! The SDK's executor, as a real process under a real agent.
 
-use tender_protocol::io::{FrameReader, FrameWriter, unix};
+use tender_net::{FrameReader, FrameWriter};
+use tender_protocol::messages::VERSIONS;
 use tender_protocol::messages::executor::{Hello, Welcome};
-use tender_protocol::messages::{Secret, VERSIONS};
 use tender_protocol::{Version, limits};
 use tender_sdk::{Command, Error, Refusal, Task, TaskId, TaskState};
+use tender_sys::unix;
 
 use crate::harness::{PROGRAMS, Scratch};
 use crate::sdk::{Driven, demand};
@@ -84,7 +85,7 @@ async fn no_other_process_can_speak_for_an_executor() {
     driven.status(executor).await;
     let (read, mut write) = unix::connect(&scratch.path("a1/executors/socket")).await.unwrap().into_split();
     FrameWriter::new(&mut write, Version::FIRST)
-        .write(&Hello { versions: VERSIONS, executor, secret: Secret::generate() })
+        .write(&Hello { versions: VERSIONS, executor, secret: tender_sys::random_secret() })
         .await
         .unwrap();
     let welcome: Welcome = FrameReader::new(read, 1024, Version::FIRST).read().await.unwrap();

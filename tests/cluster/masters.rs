@@ -1,8 +1,8 @@
 //! Several masters: joining, leaving, losing the leader or the majority, and backups.
 
 use rustix::process::Signal;
+use tender_net::{Dialled, quic};
 use tender_protocol::Refusal;
-use tender_protocol::io::{Dialled, quic};
 use tender_protocol::messages::{Hello, Role, VERSIONS};
 
 use crate::harness::{Scratch, until};

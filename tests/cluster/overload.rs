@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quinn::ConnectionError;
-use tender_protocol::io::{Dialled, Seeker, quic};
+use tender_net::{Dialled, Seeker, quic};
 use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::{Greeting, Hello, Role, VERSIONS};
 use tender_protocol::{AgentId, Output, Term, limits};

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tender_protocol::io::FrameReader;
+use tender_net::FrameReader;
 use tender_protocol::messages::{Greeting, Hello, Roster, agent, executor, request, scheduler};
 use tender_protocol::{Version, codec, limits};
 

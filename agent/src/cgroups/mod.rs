@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
-use tender_protocol::io::files;
+use tender_sys::files;
 
 pub(crate) use devices::Device;
 pub(crate) use hierarchy::{Membership, own_memberships};

@@ -1,15 +1,13 @@
 //! The cgroup below which an agent makes its tasks', and what this machine lets it control there.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use tender_protocol::codec;
-use tender_protocol::io::files;
-use tender_protocol::{Digest, TaskId};
+use tender_protocol::{Digest, TaskId, codec};
+use tender_sys::files;
 use tracing::warn;
 
 use super::{Cgroup, Controller, Device, Folder, Membership, Version, own_memberships};

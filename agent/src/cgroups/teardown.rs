@@ -1,11 +1,10 @@
 //! Ending all that is in a cgroup, and removing it.
 
-use std::fs;
-use std::io;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tender_protocol::io::files;
+use tender_sys::files;
 use walkdir::WalkDir;
 
 use super::{Cgroup, Folder};

@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tender_protocol::io::files;
+use tender_sys::files;
 
 use crate::cgroups::Cgroup;
 use crate::environment::{DEFAULT_PATH, is_program};
 use crate::images::Pulled;
+
 pub(crate) use spec::{SANDBOX, SOCKET_DIR, configuration};
 
 /// The first is preferred, as crun refuses some hosts that have both versions of cgroups.

@@ -11,8 +11,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use tender_protocol::io::{Hasher, files, lock, random_number};
+use tender_protocol::crypto::Hasher;
 use tender_protocol::{Archive, Digest, User, codec, limits};
+use tender_sys::{files, lock, random_number};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use walkdir::WalkDir;

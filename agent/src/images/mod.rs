@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use tender_protocol::io::{blocking, lock};
 use tender_protocol::{Digest, FrameworkId, Image, Origin, User, codec, limits};
+use tender_sys::{blocking, lock};
 use tokio::sync::OnceCell;
 
 use crate::accounts::Account;
@@ -21,12 +21,12 @@ use crate::agent::Shared;
 use crate::unpack::Unpackers;
 use crate::web;
 use layers::{Layer, Layers};
-pub(crate) use manifest::Defaults;
 use manifest::Descriptor;
 use registry::Registry;
-pub use registry::registry_login;
 use source::Source;
 
+pub(crate) use manifest::Defaults;
+pub use registry::registry_login;
 /// How long a framework's tasks take a tag to mean what it did, before the registry is asked again.
 const TAG_LIFETIME: Duration = Duration::from_secs(60);
 

@@ -9,9 +9,9 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
-use tender_protocol::io::files;
 use tender_protocol::messages::Secret;
 use tender_protocol::{Login, Origin, limits};
+use tender_sys::files;
 
 use super::manifest::MEDIA_TYPES;
 use crate::web::{self, Web};

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use serde::de::DeserializeOwned;
-use tender_protocol::io::{blocking, files};
 use tender_protocol::{Digest, ImageName, limits};
+use tender_sys::{blocking, files};
 use tokio::io::AsyncRead;
 
 use super::manifest::{Configuration, Defaults, Descriptor, Manifest};

@@ -12,9 +12,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
-use tender_protocol::io::{FrameReader, FrameWriter, InboxSender, Outbox, files, unix};
+use tender_net::{FrameReader, FrameWriter, InboxSender, Outbox};
 use tender_protocol::messages::VERSIONS;
 use tender_protocol::{Version, codec, limits};
+use tender_sys::{files, unix};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::watch;

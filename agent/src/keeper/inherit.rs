@@ -31,7 +31,7 @@ pub(super) fn make_clean(command: &mut Command) {
 
 /// Undoes an inherited ignoring of SIGCHLD, under which the kernel would discard the tasks' exit codes.
 pub(super) fn keep_exit_codes() {
-    if tender_protocol::io::is_ignored(libc::SIGCHLD) {
+    if tender_sys::is_ignored(libc::SIGCHLD) {
         // SAFETY: the default action needs no handler, and none is replaced.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     }

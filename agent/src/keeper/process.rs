@@ -8,16 +8,15 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::ExitStatus;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
+use std::{io, ptr};
 
 use rustix::fs::{Mode, OFlags, fchown};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
@@ -28,7 +27,7 @@ use rustix::process::{
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tender_protocol::Reason;
-use tender_protocol::io::blocking;
+use tender_sys::blocking;
 use tokio::time::timeout;
 
 use super::inherit;

@@ -7,10 +7,11 @@ use std::path::Path;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
-use tender_protocol::io::files::{self, DirLock};
-use tender_protocol::io::{FrameReader, Outbox, lock, unix};
+use tender_net::{FrameReader, Outbox};
 use tender_protocol::messages::VERSIONS;
 use tender_protocol::{TaskId, Version, limits};
+use tender_sys::files::{self, DirLock};
+use tender_sys::{lock, unix};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Notify;
 use tokio::time::timeout;

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use tender_protocol::io::lock;
+use tender_sys::lock;
 
 use crate::cgroups::{Cgroup, Limits};
 

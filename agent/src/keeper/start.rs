@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tender_protocol::io::files;
+use tender_sys::files;
 
 use super::Spawn;
 use super::process::{Child, Newborn, Recipe};

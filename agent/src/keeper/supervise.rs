@@ -2,17 +2,15 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-
 use std::path::Path;
-
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::process::{PidfdFlags, Signal, kill_process_group, pidfd_open};
-use tender_protocol::io::blocking;
 use tender_protocol::{Amount, Output, Reason, Supervision};
+use tender_sys::blocking;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};

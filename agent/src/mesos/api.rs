@@ -11,7 +11,7 @@ use tender_mesos::parcels::Briefing;
 use tender_mesos::resources::{Attribute, Resource, summary};
 use tender_mesos::values::Id;
 use tender_protocol::Work;
-use tender_protocol::io::{blocking, lock};
+use tender_sys::{blocking, lock};
 use tokio::net::TcpStream;
 
 use super::interpreter::{Checked, check};

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 
-use tender_protocol::io::random_number;
+use tender_sys::random_number;
 
 /// Only root can open these, so no user can pose as the agent while it restarts.
 const PRIVILEGED: Range<u16> = 700..1000;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use reqwest::Url;
-use tender_protocol::io::blocking;
 use tender_protocol::{Amount, Guise, RemoteFile, TaskId, limits};
+use tender_sys::blocking;
 use tokio::task::JoinSet;
 use tokio_util::either::Either;
 

@@ -4,10 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tender_protocol::io::cache::Entry;
-use tender_protocol::io::{Backoff, Link, LinkError, Space, blocking, transfer};
+use tender_net::{Link, LinkError, transfer};
 use tender_protocol::messages::request::Request;
 use tender_protocol::{Blob, TaskId, User};
+use tender_sys::cache::Entry;
+use tender_sys::{Backoff, Space, blocking};
 use tokio::time::Instant;
 
 use crate::agent::Shared;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use tender_protocol::User;
-use tender_protocol::io::blocking;
+use tender_sys::blocking;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 

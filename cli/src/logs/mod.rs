@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use tender_protocol::io::Backoff;
 use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::views::{DriverRun, FrameworkDetail};
 use tender_protocol::{AgentId, Name, Output, TaskId, TaskState, limits};
+use tender_sys::Backoff;
 use tokio::io::{AsyncWrite, AsyncWriteExt, stderr, stdout};
 
 use crate::client::{Client, is_passing};

@@ -16,17 +16,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tender_local::LocalCluster;
-use tender_protocol::io::blocking;
-use tender_protocol::program;
 use tender_sdk::{Access, AccessError, Command, Driver, Inheritance, Scheduler, stop_signal};
+use tender_sys::{blocking, program};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::detach;
-pub(crate) use options::Options;
 use schedule::Ending;
 
+pub(crate) use options::Options;
 /// How long, beyond their grace period, killed tasks are given to report their ends and last words.
 const STRAGGLE: Duration = Duration::from_secs(2);
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use tender_protocol::program;
 use tender_sdk::{
     Amount, Command, Constraint, Demand, FileName, Framework, Gang, Invalid, Kind, Name, PoolPath, Priority,
     RemoteFile, Resources, User, VolumeId, limits,
 };
+use tender_sys::program;
 
 use super::container::Container;
 use crate::detach;

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
-use tender_protocol::io::{blocking, lock};
 use tender_protocol::limits;
 use tender_sdk::{AgentId, Download, InheritedTask, Output, Reason, Scheduler, Status, TaskId, TaskState};
+use tender_sys::{blocking, lock};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinSet;
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use tender_master::json;
+use tender_api as json;
 use tender_protocol::Name;
-use tender_protocol::io::Backoff;
 use tender_protocol::messages::deposit::Receipt;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{FrameworkDetail, FrameworkView, Page};
+use tender_sys::Backoff;
 
 use super::report::{self, Report};
 use super::say;

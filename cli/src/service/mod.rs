@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use tender_protocol::io::{blocking, random_number};
 use tender_sdk::{Access, AccessError, Scheduler, Submitted, stop_signal};
+use tender_sys::{blocking, random_number};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;

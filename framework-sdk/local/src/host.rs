@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use tender_agent::{Agent, Janitor};
-use tender_master::autoscale::Call;
-use tender_master::{AccessFiles, Master};
-use tender_protocol::io::{self, Access, files};
+use tender_net::Access;
+use tender_server::provider::Call;
+use tender_server::{AccessFiles, Master};
+use tender_sys::files;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, LocalSet};
 
@@ -17,7 +18,8 @@ use crate::workers::Workers;
 
 /// Runs the cluster until `stop` is set or a part of it fails.
 pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch::Sender<bool>) -> Result<()> {
-    let in_dir = |dir: &Path| LocalSet::new().block_on(&io::runtime()?, serve(dir, &builder, ready, &stop));
+    let in_dir =
+        |dir: &Path| LocalSet::new().block_on(&tender_sys::runtime()?, serve(dir, &builder, ready, &stop));
     if let Some(dir) = &builder.dir {
         return in_dir(dir);
     }

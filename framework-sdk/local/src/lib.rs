@@ -29,11 +29,11 @@ mod workers;
 use std::path::PathBuf;
 use std::thread::JoinHandle;
 
-use tender_protocol::io::Access;
+use tender_net::Access;
 use tokio::sync::{oneshot, watch};
 
 pub use tender_agent::{Isolation, Options as AgentOptions};
-pub use tender_master::Options as MasterOptions;
+pub use tender_server::Options as MasterOptions;
 
 /// Why a cluster could not start, or has stopped.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -5,9 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tender_agent::{Agent, Options};
-use tender_master::autoscale::{Call, Declaration, Order};
-use tender_protocol::io::{Access, blocking, files};
+use tender_core::Order;
+use tender_net::Access;
+use tender_policy::autoscale::Declaration;
 use tender_protocol::{Name, codec};
+use tender_server::provider::Call;
+use tender_sys::{blocking, files};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tracing::warn;

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use tender_protocol::io::executor::{Stream, greet};
-use tender_protocol::io::{Backoff, Outbox, lock};
+use tender_net::Outbox;
+use tender_net::executor::{Stream, greet};
 use tender_protocol::limits;
 use tender_protocol::messages::executor::{Hello, SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
 use tender_protocol::messages::{Secret, VERSIONS};
+use tender_sys::{Backoff, lock};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use tender_protocol::io::{Access, Backoff, Clock, Control, Link, LinkError, Outbox, Seeker, lock};
+use tender_net::{Access, Control, Link, LinkError, Outbox, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::Subscription;
 use tender_protocol::{FrameworkId, Term, Time, limits};
+use tender_sys::{Backoff, Clock, lock};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tracing::{debug, info, warn};

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tender_protocol::io::{Backoff, LinkError, Pieces};
+use tender_net::{LinkError, Pieces};
 use tender_protocol::messages::request::Read;
+use tender_sys::Backoff;
 
 use super::connection::Connection;
 use crate::{AgentId, Error};

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tender_protocol::io::{Backoff, Seeker, blocking, random_number};
+use tender_net::Seeker;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::deposit::{self, Deposit, Receipt};
 use tender_protocol::messages::executor::TASK_VARIABLE;
 use tender_protocol::messages::request::{Reply, wrong_reply};
 use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
+use tender_sys::{Backoff, blocking, random_number};
 
 use super::files::{self, Source};
 use crate::{Access, Constraint, Error, Framework, Resources, TaskId};

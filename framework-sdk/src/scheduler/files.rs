@@ -9,10 +9,12 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tender_protocol::io::{Control, Hasher, Link, LinkError, blocking, lock, transfer};
+use tender_net::{Control, Link, LinkError, transfer};
+use tender_protocol::crypto::Hasher;
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply, Request, wrong_reply};
 use tender_protocol::{Blob, Refusal, ShippedFile, limits};
+use tender_sys::{blocking, lock};
 use tracing::warn;
 
 use super::connection::Shared;

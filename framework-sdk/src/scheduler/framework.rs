@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tender_protocol::io::login_name;
 use tender_protocol::messages::scheduler::FrameworkInfo;
+use tender_sys::login_name;
 
 use crate::{Attributes, Command, Constraint, Invalid, Priority, Resources, Version};
 

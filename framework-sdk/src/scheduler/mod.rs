@@ -22,11 +22,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::io::lock;
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Follow, Read, Reply, Request, Target, wrong_reply};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Output, Work, content};
+use tender_sys::lock;
 
 use crate::{AgentId, Attributes, DemandId, Error, FrameworkId, Refusal, TaskId, Waiting};
 use connection::{Connection, Shared};

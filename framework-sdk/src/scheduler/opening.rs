@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tender_protocol::io::random_number;
 use tender_protocol::messages::scheduler::Subscription;
 use tender_protocol::messages::views::Ending;
+use tender_sys::random_number;
 use tokio::time::timeout;
 
 use super::connection::Connection;

@@ -1,8 +1,8 @@
 //! What a framework keeps for its pool, beyond its own end.
 
 use tender_protocol::content;
-use tender_protocol::io::login_name;
 use tender_protocol::messages::request::{Holder, Reply, Request, Reserve, wrong_reply};
+use tender_sys::login_name;
 
 use super::Scheduler;
 use crate::{AgentId, Amount, Error, Resources, Volume, VolumeId};

@@ -173,3 +173,15 @@ fn whole<T>((value, rest): (T, &[u8])) -> Result<T, Malformed> {
         extra => Err(Malformed(format!("{extra} bytes are left over"))),
     }
 }
+
+impl From<TooNew> for std::io::Error {
+    fn from(too_new: TooNew) -> Self {
+        std::io::Error::new(std::io::ErrorKind::Unsupported, too_new)
+    }
+}
+
+impl From<Malformed> for std::io::Error {
+    fn from(malformed: Malformed) -> Self {
+        std::io::Error::new(std::io::ErrorKind::InvalidData, malformed)
+    }
+}

@@ -12,7 +12,7 @@ mod wire;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
-use tender_protocol::io::login_name;
+use tender_sys::login_name;
 
 use crate::harness::{Process, Scratch};
 use wire::{JSON, Response, send};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use tender_agent::machine::{Book, Core, Effect, Event, Record};
-use tender_master::autoscale::NewWorker;
+use tender_core::NewWorker;
 use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent};
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{Attributes, Name, Refusal, TaskId, Time, Version};

@@ -3,12 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use tender_master::autoscale::Provisioning;
-use tender_master::machine::{
-    Command, Core, Effect, Event, Keys, Permit, Proposal, Registry, RequestId, SessionId, Timeouts, Token,
-    Waiter,
-};
-use tender_master::policy::{Modules, Policy};
+use tender_core::state::{Command, Proposal, Registry, Token};
+use tender_core::{Core, Effect, Event, Keys, Permit, Provisioning, RequestId, SessionId, Timeouts, Waiter};
+use tender_policy::{Modules, Policy};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tender_master::machine::SessionId;
+use tender_core::SessionId;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::deposit::Deposit;

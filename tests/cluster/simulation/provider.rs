@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tender_master::autoscale::{Order, Outcome};
+use tender_core::{Order, Outcome};
 use tender_protocol::{Name, Term};
 
 use super::Env;

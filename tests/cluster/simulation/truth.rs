@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tender_master::machine::Command;
+use tender_core::state::Command;
 use tender_protocol::messages::scheduler::{Instance, Offer};
 use tender_protocol::{
     AgentId, Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskState, Tenure, Term, Time,

@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use quinn::{ClientConfig, Endpoint};
-use tender_protocol::io::{Access, Backoff, Clock, Control, Dialled, Outbox, lock, quic};
+use tender_net::{Access, Control, Dialled, Outbox, quic};
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
 use tender_protocol::{
     Health, Resources, Status, TaskId, TaskSpec, TaskState, Tenure, Term, Version, Work, limits,
 };
+use tender_sys::{Backoff, Clock, lock};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 

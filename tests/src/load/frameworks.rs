@@ -38,7 +38,7 @@ pub(super) async fn churn(access: &Access, count: u64) -> Result<()> {
 }
 
 pub(super) async fn crowd(access: &Access, count: usize, at_once: u64, program: &str) -> Result<()> {
-    tender_protocol::io::raise_descriptor_limit();
+    tender_sys::raise_descriptor_limit();
     let (mut frameworks, started) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
     let mut connected = Vec::new();
     for number in 0..count {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tender_protocol::io::{Access, Control, Seeker, login_name};
+use tender_net::{Access, Control, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{Call, Claim, FrameworkInfo, Notice, Subscription};
 use tender_protocol::{AgentId, DemandId, TaskId, TaskKind, Tenure, Term, codec};
+use tender_sys::login_name;
 
 /// Gives the first id that its tasks can have, too.
 async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)> {

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tender_protocol::ImageName;
-use tender_protocol::io::files;
 use tender_protocol::text::Text;
 use tender_sdk::{Amount, Command, HealthCheck, Kind, Name, Port, Resources, VolumeId, limits};
+use tender_sys::files;
 
 use super::spec::{Service, Template, Terms, VolumeUse};
 use crate::images::{self, Wanted};

@@ -9,8 +9,8 @@ use hyper::header::{ACCEPT, ALLOW, CONTENT_TYPE, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde::de::DeserializeOwned;
-use tender_protocol::io::blocking;
 use tender_protocol::limits;
+use tender_sys::blocking;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Answer, JSON, Reply};

@@ -10,8 +10,8 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tender_protocol::io::{lock, tcp};
 use tender_protocol::limits;
+use tender_sys::{lock, tcp};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -214,7 +214,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_crowd_pushes_out_only_its_own_oldest() {
-        tender_protocol::io::raise_descriptor_limit();
+        tender_sys::raise_descriptor_limit();
         let connect = connector().await;
         let (mut known, mut oldest, mut crowd) = (connect().await, connect().await, Vec::new());
         assert_eq!(exchange(&mut known, CALL).await, "HTTP/1.1 202");

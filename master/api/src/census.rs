@@ -1,0 +1,48 @@
+//! The counts and fractions that the API and the metrics share.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tender_api::{AGENT_STATES, LIVE_STATES, agent_state, framework_state};
+use tender_protocol::Quantities;
+use tender_protocol::messages::views::{AgentView, FrameworkState, FrameworkView};
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Census {
+    /// How many are in each state.
+    pub(super) agents: BTreeMap<&'static str, usize>,
+    /// Likewise, of the live ones.
+    pub(super) frameworks: BTreeMap<&'static str, usize>,
+    /// The frameworks that have pending tasks, or no scheduler.
+    pub(super) waiting: usize,
+    /// The tasks in all demands.
+    pub(super) pending: u64,
+}
+
+impl Census {
+    pub(super) fn of(agents: &[AgentView], frameworks: &[FrameworkView]) -> Self {
+        Census {
+            agents: tally(&AGENT_STATES, agents.iter().map(agent_state)),
+            frameworks: tally(&LIVE_STATES, frameworks.iter().map(|it| framework_state(it.state))),
+            waiting: frameworks.iter().filter(|it| is_waiting(it)).count(),
+            pending: frameworks.iter().fold(0, |sum, it| sum.saturating_add(it.pending)),
+        }
+    }
+}
+
+fn tally(all: &[&'static str], states: impl Iterator<Item = &'static str>) -> BTreeMap<&'static str, usize> {
+    let mut counts: BTreeMap<_, _> = all.iter().map(|&state| (state, 0)).collect();
+    states.for_each(|state| *counts.entry(state).or_default() += 1);
+    counts
+}
+
+/// A framework that declares no demand is never known to wait.
+pub(super) fn is_waiting(framework: &FrameworkView) -> bool {
+    framework.pending > 0 || !matches!(framework.state, FrameworkState::Active | FrameworkState::Ended(_))
+}
+
+/// The largest part of any resource of `whole` that `part` is.
+pub(super) fn fullness(part: &Quantities, whole: &Quantities) -> f64 {
+    whole.iter().map(|(kind, all)| part.get(&kind).as_f64() / all.as_f64()).fold(0.0, f64::max)
+}

@@ -1,0 +1,141 @@
+//! Connections to the leader: one for each token that has been used lately.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use quinn::ClientConfig;
+use tender_net::{Access, Control, Dialled, Link, LinkError, quic};
+use tender_protocol::messages::{Role, Secret};
+use tender_protocol::{Digest, Refusal, limits};
+use tender_server::Consensus;
+use tender_sys::lock;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+const IDLE_LIFE: Duration = Duration::from_secs(60);
+/// Each has a socket. Beyond this many, the one that has been idle longest makes way.
+const MOST_LINKS: usize = 256;
+/// For a leader that has just been elected to start its term.
+const GREETING: Duration = Duration::from_secs(5);
+const LEADER_POLL: Duration = Duration::from_millis(100);
+
+pub(super) struct Links {
+    consensus: Arc<Consensus>,
+    config: ClientConfig,
+    /// A machine cannot always reach itself at the address that it advertises.
+    own_address: String,
+    slots: Mutex<HashMap<Digest, (Instant, Slot)>>,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
+
+/// It closes once neither [`Links`] nor any request holds it.
+pub(super) struct Connection {
+    pub(super) link: Link,
+    pub(super) transfers: Arc<Semaphore>,
+    leader: String,
+    _control: Control,
+}
+
+pub(super) fn leaderless() -> Refusal {
+    Refusal::Unavailable("no master leads; most of the masters must be up and reach each other".into())
+}
+
+/// Where a master that has bound this address reaches itself.
+pub fn own_address(mut bound: SocketAddr) -> String {
+    if bound.ip().is_unspecified() {
+        bound.set_ip(if bound.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    bound.to_string()
+}
+
+impl Links {
+    pub(super) fn new(consensus: Arc<Consensus>, template: &Access, bound: SocketAddr) -> Result<Self> {
+        let config = quic::client_config(template)?;
+        Ok(Links { consensus, config, own_address: own_address(bound), slots: Mutex::default() })
+    }
+
+    pub(crate) fn own_address(&self) -> &str {
+        &self.own_address
+    }
+
+    pub(super) async fn to_leader(&self, token: &Secret) -> Result<Arc<Connection>, LinkError> {
+        let leader = self.consensus.leader().ok_or_else(leaderless)?;
+        let open = async {
+            let mut slot = self.slot(token.digest()).lock_owned().await;
+            let is_good = |old: &Arc<Connection>| {
+                old.leader == leader && old.link.connection().close_reason().is_none()
+            };
+            if let Some(connection) = slot.clone().filter(is_good) {
+                return Ok(connection);
+            }
+            let address = if leader == self.consensus.address() { &self.own_address } else { &leader };
+            let (link, _control) =
+                Dialled::to(address, self.config.clone()).await?.greet(Role::Client, token.clone()).await?;
+            let transfers = Arc::new(Semaphore::new(limits::FOLLOWED_STREAMS));
+            Ok(slot
+                .insert(Arc::new(Connection { link, transfers, leader: leader.clone(), _control }))
+                .clone())
+        };
+        self.while_led_by(
+            &leader,
+            timeout(GREETING, open).map(|it| it.unwrap_or_else(|_| Err(LinkError::silent(&leader)))),
+        )
+        .await
+    }
+
+    /// QUIC takes ten seconds to notice a dead leader, and Raft one.
+    pub(super) async fn unless_deposed<T>(
+        &self,
+        connection: &Connection,
+        work: impl Future<Output = Result<T, LinkError>>,
+    ) -> Result<T, LinkError> {
+        self.while_led_by(&connection.leader, work).await
+    }
+
+    async fn while_led_by<T>(
+        &self,
+        leader: &str,
+        work: impl Future<Output = Result<T, LinkError>>,
+    ) -> Result<T, LinkError> {
+        let replaced = async {
+            sleep(LEADER_POLL).await;
+            while self.consensus.leader().as_deref() == Some(leader) {
+                sleep(LEADER_POLL).await;
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            () = replaced => Err(LinkError::Broken("it no longer leads".into())),
+        }
+    }
+
+    fn slot(&self, token: Digest) -> Slot {
+        let mut slots = lock(&self.slots);
+        if slots.len() >= MOST_LINKS && !slots.contains_key(&token) {
+            let oldest = slots.iter().min_by_key(|(_, (used, _))| *used).map(|(&token, _)| token);
+            oldest.map(|token| slots.remove(&token));
+        }
+        let (used, slot) = slots.entry(token).or_insert_with(|| (Instant::now(), Slot::default()));
+        *used = Instant::now();
+        slot.clone()
+    }
+
+    pub(super) async fn close_idle(&self) -> Infallible {
+        loop {
+            sleep(IDLE_LIFE).await;
+            lock(&self.slots).retain(|_, (used, _)| used.elapsed() < IDLE_LIFE);
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.link.close();
+    }
+}

@@ -1,0 +1,95 @@
+//! The TCP port: who gets a connection, and whether it needs TLS.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use axum::http::header::HOST;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Uri};
+use axum::response::Redirect;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tender_protocol::limits;
+use tender_server::Places;
+use tender_sys::tcp;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_util::either::Either;
+use tower_http::timeout::TimeoutBody;
+use tracing::debug;
+
+use super::problem::Problem;
+use super::tls::Tls;
+
+/// The other end of a request's connection.
+#[derive(Clone, Copy)]
+pub(super) struct Client(pub(super) SocketAddr);
+
+pub(super) async fn serve(
+    listener: std::net::TcpListener,
+    tls: Arc<Tls>,
+    router: Router,
+) -> Result<Infallible> {
+    let is_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
+    let plain = if is_loopback { router.clone() } else { Router::new().fallback(insist_on_tls) };
+    let (listener, places) = (tcp::listen(listener)?, Places::default());
+    loop {
+        let (stream, client) = tcp::accept(&listener).await;
+        let host = client.ip().to_canonical();
+        let Some(place) =
+            places.admit_fairly(host, limits::HTTP_CONNECTIONS, limits::HTTP_CONNECTIONS_PER_ADDRESS)
+        else {
+            continue;
+        };
+        let (tls, secure, plain) = (tls.clone(), router.clone(), plain.clone());
+        tokio::spawn(async move {
+            if let Err(error) = attend(stream, Client(client), &tls, secure, plain).await {
+                debug!("the HTTP connection from {client} has ended: {error}");
+            }
+            drop(place);
+        });
+    }
+}
+
+async fn attend(
+    stream: TcpStream,
+    client: Client,
+    tls: &Tls,
+    secure: Router,
+    plain: Router,
+) -> io::Result<()> {
+    tcp::prepare(&stream, limits::HTTP_PATIENCE)?;
+    match tls.accept(stream).await? {
+        Either::Left(stream) => converse(stream, client, secure).await,
+        Either::Right(stream) => converse(stream, client, plain).await,
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send,
+    client: Client,
+    router: Router,
+) -> io::Result<()> {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: hyper::Request<_>| {
+        request.extensions_mut().insert(client);
+        router.call(request.map(|body| TimeoutBody::new(limits::HTTP_PATIENCE, body)))
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(limits::HTTP_PATIENCE).max_buf_size(tcp::HEAD_BYTES);
+    http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+}
+
+/// A browser is sent on. A program is told, since it may have shown its token to the network already.
+async fn insist_on_tls(uri: Uri, headers: HeaderMap) -> Result<Redirect, Problem> {
+    match headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) {
+        Some(host) if uri == "/" => Ok(Redirect::temporary(&format!("https://{host}/"))),
+        _ => Err(Problem::bad_request("this master listens beyond loopback, so it needs https://")),
+    }
+}

@@ -1,0 +1,106 @@
+//! A log as one text, of which each run of a driver may have written a part.
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use tender_net::{Link, LinkError, Pieces};
+use tender_protocol::messages::request::{Follow, Read, Target};
+use tender_protocol::messages::views::DriverRun;
+use tender_protocol::{AgentId, Output, Refusal};
+
+pub(super) struct Part {
+    pub(super) agent: AgentId,
+    pub(super) read: Read,
+    /// Where it begins in the whole, if not after the part before.
+    pub(super) start: Option<u64>,
+    /// Where a later part takes over.
+    pub(super) limit: u64,
+}
+
+/// The standard output of a framework with these runs. Only the last is followed.
+pub(super) fn of_runs(runs: &[DriverRun], follow: Follow) -> Vec<Part> {
+    let part = |(index, run): (usize, &DriverRun)| {
+        let later = &runs[index + 1..];
+        let limit = later.iter().filter_map(|run| run.output_from).min().unwrap_or(u64::MAX);
+        let target = Target::Log(Output::Stdout, if later.is_empty() { follow } else { Follow::No });
+        let has_run = !run.end.as_ref().is_some_and(|end| end.precedes_start());
+        (later.is_empty() || (has_run && limit > run.output_from.unwrap_or(0))).then_some(Part {
+            agent: run.tenure.agent,
+            read: Read { task: run.task, target, from: 0 },
+            start: run.output_from,
+            limit,
+        })
+    };
+    runs.iter().enumerate().filter_map(part).collect()
+}
+
+pub(super) struct Text {
+    link: Link,
+    parts: std::vec::IntoIter<Part>,
+    present: Option<(Pieces, u64)>,
+    /// Where the next byte belongs in the whole.
+    position: u64,
+    /// How many are missing just before it.
+    gap: u64,
+    /// What comes before a tail is left out on purpose.
+    is_before_tail: bool,
+    is_followed: bool,
+    has_gaps: bool,
+}
+
+impl Text {
+    /// It fails at once if the first part cannot be read.
+    pub(super) async fn open(link: Link, parts: Vec<Part>) -> Result<Self, LinkError> {
+        let target = parts.last().map(|part| &part.read.target);
+        let is_before_tail = matches!(target, Some(Target::Tail(..)));
+        let is_followed = !matches!(target, Some(Target::Tail(_, Follow::No) | Target::Log(_, Follow::No)));
+        let (present, position, gap, has_gaps) = Default::default();
+        let parts = parts.into_iter();
+        let mut text = Text { link, parts, present, position, gap, is_before_tail, is_followed, has_gaps };
+        text.open_next().await.map(|()| text)
+    }
+
+    async fn open_next(&mut self) -> Result<(), LinkError> {
+        self.present = None;
+        if let Some(Part { agent, read, start, limit }) = self.parts.next() {
+            self.skip_to(start.unwrap_or(0));
+            self.present = Some((self.link.read(agent, read).await?, limit));
+        }
+        Ok(())
+    }
+
+    fn skip_to(&mut self, position: u64) {
+        self.gap += position.saturating_sub(self.position);
+        self.position = self.position.max(position);
+    }
+
+    /// A line tells of each gap. Unless it is followed, a text that has any ends with an error.
+    pub(super) async fn next(&mut self) -> Result<Option<Bytes>, LinkError> {
+        while let Some((pieces, limit)) = &mut self.present {
+            let limit = *limit;
+            let Some((skipped, mut bytes)) = pieces.next().await?.filter(|_| self.position < limit) else {
+                self.open_next().await?;
+                continue;
+            };
+            if !std::mem::take(&mut self.is_before_tail) || bytes.is_empty() {
+                self.skip_to(self.position.saturating_add(skipped).min(limit));
+            }
+            bytes.truncate((limit - self.position).min(bytes.len() as u64) as usize);
+            self.position += bytes.len() as u64;
+            return Ok(Some(
+                self.take_note().map_or_else(|| bytes.clone(), |note| [&note, &bytes[..]].concat().into()),
+            ));
+        }
+        match self.take_note() {
+            None if self.has_gaps && !self.is_followed => {
+                Err(Refusal::NotFound("output is missing".into()).into())
+            }
+            note => Ok(note),
+        }
+    }
+
+    fn take_note(&mut self) -> Option<Bytes> {
+        let gap = Some(std::mem::take(&mut self.gap)).filter(|&gap| gap > 0)?;
+        self.has_gaps = true;
+        Some(format!("\ntender: {} of output are missing here\n", ByteSize(gap)).into())
+    }
+}

@@ -1,0 +1,200 @@
+//! Agents: listing them, and taking them out of service.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use tender_api::{AGENT_STATES, Agent, agent_state};
+use tender_protocol::messages::request::Request;
+use tender_protocol::messages::views::AgentView;
+use tender_protocol::text::Text;
+use tender_protocol::{Amount, Constraint, Kind, Name};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Body, Routes, Search, one_of, reservations};
+use crate::caller::Caller;
+use crate::census::fullness;
+use crate::paging::{Listing, Paging};
+use crate::problem::Problem;
+
+const USUAL_DEADLINE: Duration = Duration::from_secs(3600);
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_agents))
+        .routes(routes!(heat_map))
+        .routes(routes!(get_agent, mark_agent_gone))
+        .routes(routes!(drain_agent, undo_drain))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(names("agent"))]
+pub(super) struct NameOrId(
+    /// Its name or id.
+    #[param(value_type = String)]
+    pub(super) Name,
+);
+
+#[derive(Deserialize, IntoParams)]
+struct Filter {
+    /// `active`, `draining`, `drained` or `unreachable`.
+    state: Option<String>,
+    /// A part of the id, name, host or attributes, in any case.
+    search: Option<String>,
+    /// On the attributes, as in `rack=r1,r2`.
+    #[param(value_type = Option<String>)]
+    constraint: Option<Text<Constraint>>,
+}
+
+impl Filter {
+    fn apply<'a>(&self, agents: &'a [AgentView]) -> Result<Vec<&'a AgentView>, Problem> {
+        let state = self.state.as_deref().map(|state| one_of(&AGENT_STATES, state)).transpose()?;
+        let search = Search::new(self.search.as_deref());
+        let suits = |it: &&AgentView| {
+            state.is_none_or(|state| state == agent_state(it))
+                && self
+                    .constraint
+                    .as_ref()
+                    .is_none_or(|Text(constraint)| constraint.admits(&it.name, &it.attributes))
+                && search.is_in(|| {
+                    [it.id.to_string(), it.name.to_string(), it.host.to_string(), it.attributes.to_string()]
+                })
+        };
+        Ok(agents.iter().filter(suits).collect())
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Sorting {
+    /// The default is by id.
+    #[param(inline)]
+    sort: Option<Order>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Name,
+    Fullest,
+    Emptiest,
+}
+
+/// List the agents
+#[utoipa::path(get, path = "/api/v1/agents", tag = "agents", params(Filter, Sorting, Paging), responses((status = OK, body = [Agent])))]
+async fn list_agents(
+    caller: Caller,
+    Query(filter): Query<Filter>,
+    Query(sorting): Query<Sorting>,
+    paging: Paging,
+) -> Result<Listing<Agent>, Problem> {
+    let all = caller.agents().await?;
+    let mut agents = filter.apply(&all)?;
+    // Floats that are not negative are in the order of their bits.
+    let bits = |agent: &&AgentView| fullness(&agent.used, &agent.total).to_bits();
+    match sorting.sort {
+        None => return Ok(paging.by_id(agents, |agent| agent.id)?.map(Agent::from)),
+        Some(Order::Name) => agents.sort_by_key(|agent| &agent.name),
+        Some(Order::Fullest) => agents.sort_by_cached_key(|agent| !bits(agent)),
+        Some(Order::Emptiest) => agents.sort_by_cached_key(bits),
+    }
+    Ok(paging.by_position(agents)?.map(Agent::from))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Measure {
+    /// The default is, for each agent, the one of which it has least left.
+    #[param(value_type = Option<String>)]
+    resource: Option<Text<Kind>>,
+}
+
+/// The arrays have one item for each agent, by id.
+#[derive(Serialize, ToSchema)]
+struct HeatMap {
+    names: Vec<String>,
+    ids: Vec<String>,
+    states: Vec<&'static str>,
+    /// How much of the resource tasks hold; null if it has none.
+    percents: Vec<Option<u8>>,
+}
+
+/// How full every agent is, in few bytes
+#[utoipa::path(get, path = "/api/v1/heat-map", tag = "agents", params(Filter, Measure), responses((status = OK, body = HeatMap)))]
+async fn heat_map(
+    caller: Caller,
+    Query(filter): Query<Filter>,
+    Query(measure): Query<Measure>,
+) -> Result<Json<HeatMap>, Problem> {
+    let all = caller.agents().await?;
+    let agents = filter.apply(&all)?;
+    let part = |agent: &AgentView| match &measure.resource {
+        None => Some(fullness(&agent.used, &agent.total)),
+        Some(Text(kind)) if agent.total.get(kind) == Amount::ZERO => None,
+        Some(Text(kind)) => Some(agent.used.get(kind).as_f64() / agent.total.get(kind).as_f64()),
+    };
+    // Only an idle agent shows as 0.
+    let percent = |part: f64| ((100.0 * part).round() as u8).max((part > 0.0).into());
+    Ok(Json(HeatMap {
+        names: agents.iter().map(|agent| agent.name.to_string()).collect(),
+        ids: agents.iter().map(|agent| agent.id.to_string()).collect(),
+        states: agents.iter().map(|agent| agent_state(agent)).collect(),
+        percents: agents.iter().map(|agent| part(agent).map(percent)).collect(),
+    }))
+}
+
+/// Show an agent
+#[utoipa::path(get, path = "/api/v1/agents/{agent}", tag = "agents", params(NameOrId), responses((status = OK, body = Agent)))]
+async fn get_agent(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Result<Json<Agent>, Problem> {
+    Ok(Json(Agent::from(&*caller.find_agent(name).await?)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Drain {
+    /// How long its tasks have to end. The rest are then killed, and run again elsewhere.
+    #[schema(value_type = Option<String>, default = "1h")]
+    deadline: Option<Text<humantime::Duration>>,
+}
+
+/// Take an agent out of service
+#[utoipa::path(put, path = "/api/v1/agents/{agent}/drain", tag = "agents", params(NameOrId), request_body = Option<Drain>, responses((status = NO_CONTENT)))]
+async fn drain_agent(
+    caller: Caller,
+    Path(NameOrId(name)): Path<NameOrId>,
+    Body(drain): Body<Drain>,
+) -> Result<StatusCode, Problem> {
+    let left = drain.deadline.map_or(USUAL_DEADLINE, |Text(left)| left.into());
+    caller.order(Request::Drain(caller.find_agent(name).await?.id, Some(left))).await
+}
+
+/// Put an agent back in service
+#[utoipa::path(delete, path = "/api/v1/agents/{agent}/drain", tag = "agents", params(NameOrId), responses((status = NO_CONTENT)))]
+async fn undo_drain(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Result<StatusCode, Problem> {
+    caller.order(Request::Drain(caller.find_agent(name).await?.id, None)).await
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Loss {
+    /// Do so even if it has volumes.
+    #[serde(default)]
+    forget_volumes: bool,
+}
+
+/// Give an agent up for good: its tasks are lost, and it cannot come back
+#[utoipa::path(delete, path = "/api/v1/agents/{agent}", tag = "agents", params(NameOrId, Loss), responses((status = NO_CONTENT)))]
+async fn mark_agent_gone(
+    caller: Caller,
+    Path(NameOrId(name)): Path<NameOrId>,
+    Query(loss): Query<Loss>,
+) -> Result<StatusCode, Problem> {
+    let agent = caller.find_agent(name).await?;
+    if !loss.forget_volumes
+        && reservations::all_volumes(&caller).await?.iter().any(|(it, _)| it.agent == agent.id)
+    {
+        let advice = "to give them up too, add forget_volumes=true";
+        return Err(Problem::new(StatusCode::CONFLICT, format!("{} has volumes; {advice}", agent.name)));
+    }
+    caller.order(Request::MarkGone(agent.id)).await
+}

@@ -1,0 +1,111 @@
+//! The cluster as a whole: now, and over time.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use axum::Json;
+use axum::extract::Query;
+use serde::{Deserialize, Serialize};
+use tender_api::{Amounts, timestamp};
+use tender_protocol::Time;
+use tender_protocol::messages::history::{self, Span};
+use tender_protocol::messages::request::Request;
+use tender_protocol::text::Text;
+use tender_sys::Clock;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::caller::{Caller, ask};
+use crate::census::Census;
+use crate::problem::Problem;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(summary)).routes(routes!(history))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Totals {
+    #[schema(format = DateTime)]
+    at: String,
+    /// Of the agents, but for those that are drained or unreachable.
+    total: Amounts,
+    /// By tasks and executors.
+    used: Amounts,
+    /// Tasks that are launched and have not ended, without drivers.
+    running: u64,
+}
+
+impl Totals {
+    fn new(at: Time, totals: &history::Totals) -> Self {
+        Totals {
+            at: timestamp(at),
+            total: (&totals.total).into(),
+            used: (&totals.used).into(),
+            running: totals.running,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Summary {
+    #[serde(flatten)]
+    totals: Totals,
+    #[serde(flatten)]
+    census: Census,
+}
+
+/// What the cluster has, uses and waits for
+#[utoipa::path(get, path = "/api/v1/summary", tag = "cluster", responses((status = OK, body = Summary)))]
+async fn summary(caller: Caller) -> Result<Json<Summary>, Problem> {
+    let census = Census::of(&caller.agents().await?, &caller.frameworks(false).await?);
+    let totals = ask!(caller, Request::Totals => Totals)?;
+    Ok(Json(Summary { totals: Totals::new(Clock::start().now(), &totals), census }))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Period {
+    /// How far back to go. There are at most 150 samples.
+    #[serde(default)]
+    #[param(inline)]
+    span: SpanName,
+    /// Only what was sampled after this time.
+    #[param(value_type = Option<String>, format = DateTime)]
+    after: Option<Text<humantime::Timestamp>>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+enum SpanName {
+    #[default]
+    #[serde(rename = "5m")]
+    FiveMinutes,
+    #[serde(rename = "1h")]
+    Hour,
+    #[serde(rename = "24h")]
+    Day,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Sample {
+    #[serde(flatten)]
+    totals: Totals,
+    /// What the 32 largest pools held, in tasks and offers.
+    pools: BTreeMap<String, Amounts>,
+}
+
+/// Use over time, since the present leader was elected
+#[utoipa::path(get, path = "/api/v1/history", tag = "cluster", params(Period), responses((status = OK, body = [Sample])))]
+async fn history(caller: Caller, Query(period): Query<Period>) -> Result<Json<Vec<Sample>>, Problem> {
+    let span = match period.span {
+        SpanName::FiveMinutes => Span::FiveMinutes,
+        SpanName::Hour => Span::Hour,
+        SpanName::Day => Span::Day,
+    };
+    let after = period.after.and_then(|Text(after)| after.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let samples = ask!(caller, Request::History(span, Time(0) + after.unwrap_or_default()) => History)?;
+    let convert = |sample: &history::Sample| Sample {
+        totals: Totals::new(sample.at, &sample.totals),
+        pools: sample.pools.iter().map(|(pool, held)| (pool.to_string(), held.into())).collect(),
+    };
+    Ok(Json(samples.iter().map(convert).collect()))
+}

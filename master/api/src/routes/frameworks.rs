@@ -1,0 +1,259 @@
+//! Frameworks and services: who runs, who waits and why, and operators' changes.
+
+use std::cmp::Reverse;
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tender_api::{Address, ENDED_STATES, Framework, LIVE_STATES, Service, Why, framework_state};
+use tender_protocol::messages::request::{Override, Request};
+use tender_protocol::messages::views::{FrameworkState, FrameworkView};
+use tender_protocol::text::Text;
+use tender_protocol::{Name, PoolPath, Priority, User};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Body, Routes, Search, one_of};
+use crate::caller::{Caller, all_pages, ask, lookup};
+use crate::census::{fullness, is_waiting};
+use crate::paging::{Listing, Paging};
+use crate::problem::Problem;
+
+/// Each is a request of its own, as the answer can take a look at every agent.
+const QUESTIONS_AT_ONCE: usize = 25;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_frameworks))
+        .routes(routes!(get_framework, kill_framework))
+        .routes(routes!(move_framework, move_framework_back))
+        .routes(routes!(set_priority, clear_priority))
+        .routes(routes!(list_services))
+        .routes(routes!(list_addresses))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(names("framework"))]
+struct NameOrId(
+    /// Its name or id.
+    #[param(value_type = String)]
+    Name,
+);
+
+#[derive(Deserialize, IntoParams)]
+struct Filter {
+    /// Add those that have ended lately.
+    #[serde(default)]
+    all: bool,
+    /// Only those in this state, be it an end or not.
+    state: Option<String>,
+    /// In this pool, or one below it.
+    #[param(value_type = Option<String>)]
+    pool: Option<PoolPath>,
+    #[param(value_type = Option<String>)]
+    user: Option<User>,
+    /// Whether they have pending tasks, or no scheduler.
+    waiting: Option<bool>,
+    /// A part of the id, name, user or pool, in any case.
+    search: Option<String>,
+    /// The default is by id. Numbers have the largest first, and `share` is of the resource that it holds most of.
+    #[param(inline)]
+    sort: Option<Order>,
+    /// Add to each what it waits for.
+    #[serde(default)]
+    why: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Newest,
+    Name,
+    User,
+    Pool,
+    Priority,
+    Finished,
+    Running,
+    Pending,
+    Share,
+}
+
+/// List the frameworks
+#[utoipa::path(get, path = "/api/v1/frameworks", tag = "frameworks", params(Filter, Paging), responses((status = OK, body = [Framework])))]
+async fn list_frameworks(
+    caller: Caller,
+    Query(filter): Query<Filter>,
+    paging: Paging,
+) -> Result<Listing<Framework>, Problem> {
+    let state = filter
+        .state
+        .as_deref()
+        .map(|state| one_of([LIVE_STATES, ENDED_STATES].as_flattened(), state))
+        .transpose()?;
+    let all = caller.frameworks(state.map_or(filter.all, |state| ENDED_STATES.contains(&state))).await?;
+    let search = Search::new(filter.search.as_deref());
+    let suits = |it: &&FrameworkView| {
+        state.is_none_or(|state| state == framework_state(it.state))
+            && filter.pool.as_ref().is_none_or(|pool| it.pool.is_within(pool))
+            && filter.user.as_ref().is_none_or(|user| it.user == *user)
+            && filter.waiting.is_none_or(|waiting| waiting == is_waiting(it))
+            && search
+                .is_in(|| [it.id.to_string(), it.name.to_string(), it.user.to_string(), it.pool.to_string()])
+    };
+    let mut frameworks: Vec<_> = all.iter().filter(suits).collect();
+    let page = match filter.sort {
+        None => paging.by_id(frameworks, |framework| framework.id)?,
+        Some(order) => {
+            sort(&caller, &mut frameworks, order).await?;
+            paging.by_position(frameworks)?
+        }
+    };
+    let questions: Vec<_> = page.rows.iter().filter(|_| filter.why).map(|it| why(&caller, it)).collect();
+    let mut reasons =
+        stream::iter(questions).buffered(QUESTIONS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter();
+    Ok(page.map(|framework| Framework::from(framework).with_why(reasons.next())))
+}
+
+async fn sort(caller: &Caller, frameworks: &mut [&FrameworkView], order: Order) -> Result<(), Problem> {
+    match order {
+        Order::Newest => frameworks.reverse(),
+        Order::Name => frameworks.sort_by_key(|it| &it.name),
+        Order::User => frameworks.sort_by_key(|it| &it.user),
+        Order::Pool => frameworks.sort_by_key(|it| &it.pool),
+        Order::Priority => frameworks.sort_by_key(|it| Reverse(it.priority)),
+        Order::Finished => frameworks.sort_by_key(|it| Reverse(it.finished)),
+        Order::Running => frameworks.sort_by_key(|it| Reverse(it.running)),
+        Order::Pending => frameworks.sort_by_key(|it| Reverse(it.pending)),
+        Order::Share => {
+            let total = ask!(caller, Request::Totals => Totals)?.total;
+            frameworks.sort_by_cached_key(|it| Reverse(fullness(&it.used, &total).to_bits()));
+        }
+    }
+    Ok(())
+}
+
+async fn why(caller: &Caller, framework: &FrameworkView) -> Result<Why, Problem> {
+    let waiting = match framework.state {
+        FrameworkState::Ended(_) => None,
+        _ => ask!(caller, Request::Why(framework.id) => Why)?,
+    };
+    Ok(Why::new(framework, waiting))
+}
+
+#[derive(Serialize, ToSchema)]
+struct FrameworkDetail {
+    #[serde(flatten)]
+    framework: Framework,
+    /// The latest, with the oldest first.
+    driver_runs: Vec<DriverRun>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DriverRun {
+    task: String,
+    /// What ended it, if it was not told to end.
+    reason: Option<String>,
+}
+
+/// Show a framework, and why it waits
+#[utoipa::path(get, path = "/api/v1/frameworks/{framework}", tag = "frameworks", params(NameOrId), responses((status = OK, body = FrameworkDetail)))]
+async fn get_framework(
+    caller: Caller,
+    Path(NameOrId(name)): Path<NameOrId>,
+) -> Result<Json<FrameworkDetail>, Problem> {
+    let detail = caller.inspect_framework(name).await?;
+    let framework = Framework::from(&detail.framework).with_why(Some(why(&caller, &detail.framework).await?));
+    let driver_runs = detail
+        .driver_runs
+        .iter()
+        .map(|run| DriverRun {
+            task: run.task.to_string(),
+            reason: run.end.as_ref().map(ToString::to_string),
+        })
+        .collect();
+    Ok(Json(FrameworkDetail { framework, driver_runs }))
+}
+
+/// End a framework, with all its tasks
+#[utoipa::path(delete, path = "/api/v1/frameworks/{framework}", tag = "frameworks", params(NameOrId), responses((status = NO_CONTENT)))]
+async fn kill_framework(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Result<StatusCode, Problem> {
+    caller.order(Request::KillFramework(caller.find_framework(name).await?)).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewPool {
+    #[schema(value_type = String, examples("prod/etl"))]
+    pool: Text<PoolPath>,
+}
+
+/// Move a framework to another pool
+#[utoipa::path(put, path = "/api/v1/frameworks/{framework}/pool", tag = "frameworks", params(NameOrId), request_body = NewPool, responses((status = NO_CONTENT)))]
+async fn move_framework(
+    caller: Caller,
+    Path(NameOrId(name)): Path<NameOrId>,
+    Body(new): Body<NewPool>,
+) -> Result<StatusCode, Problem> {
+    caller
+        .order(Request::Override(Override::Pool(caller.find_framework(name).await?, Some(new.pool.0))))
+        .await
+}
+
+/// Move a framework back to the pool that it joined
+#[utoipa::path(delete, path = "/api/v1/frameworks/{framework}/pool", tag = "frameworks", params(NameOrId), responses((status = NO_CONTENT)))]
+async fn move_framework_back(
+    caller: Caller,
+    Path(NameOrId(name)): Path<NameOrId>,
+) -> Result<StatusCode, Problem> {
+    caller.order(Request::Override(Override::Pool(caller.find_framework(name).await?, None))).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewPriority {
+    /// `very-low`, `low`, `normal`, `high` or `very-high`.
+    #[schema(value_type = String, examples("high"))]
+    priority: Text<Priority>,
+}
+
+/// Change a framework's priority
+#[utoipa::path(put, path = "/api/v1/frameworks/{framework}/priority", tag = "frameworks", params(NameOrId), request_body = NewPriority, responses((status = NO_CONTENT)))]
+async fn set_priority(
+    caller: Caller,
+    Path(NameOrId(name)): Path<NameOrId>,
+    Body(new): Body<NewPriority>,
+) -> Result<StatusCode, Problem> {
+    caller
+        .order(Request::Override(Override::Priority(
+            caller.find_framework(name).await?,
+            Some(new.priority.0),
+        )))
+        .await
+}
+
+/// Give a framework back the priority that it asked for
+#[utoipa::path(delete, path = "/api/v1/frameworks/{framework}/priority", tag = "frameworks", params(NameOrId), responses((status = NO_CONTENT)))]
+async fn clear_priority(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Result<StatusCode, Problem> {
+    caller.order(Request::Override(Override::Priority(caller.find_framework(name).await?, None))).await
+}
+
+/// List the services
+#[utoipa::path(get, path = "/api/v1/services", tag = "services", params(Paging), responses((status = OK, body = [Service])))]
+async fn list_services(caller: Caller, paging: Paging) -> Result<Listing<Service>, Problem> {
+    let all = caller.frameworks(false).await?;
+    Ok(paging.by_id(all.iter().filter(|it| it.is_service).collect(), |it| it.id)?.map(Service::from))
+}
+
+/// List where a service's healthy copies are, or any framework's healthy tasks
+#[utoipa::path(get, path = "/api/v1/services/{framework}/addresses", tag = "services", params(NameOrId, Paging), responses((status = OK, body = [Address])))]
+async fn list_addresses(
+    caller: Caller,
+    Path(NameOrId(name)): Path<NameOrId>,
+    paging: Paging,
+) -> Result<Listing<Address>, Problem> {
+    let framework = ask!(caller, Request::FindService(name, lookup(true)) => Framework)?;
+    let copies = all_pages!(caller, |after| Request::Addresses { framework, after } => Addresses)?;
+    Ok(paging.by_id(copies, |copy| copy.task)?.map(|copy| Address::from(&copy)))
+}

@@ -1,0 +1,101 @@
+//! Tasks. There can be too many for a snapshot, so the leader filters them.
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use tender_api::{Task, TaskDetail};
+use tender_protocol::messages::request::{Request, TaskFilter};
+use tender_protocol::text::Text;
+use tender_protocol::{Name, TaskId, TaskState};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::caller::{Caller, ask, lookup};
+use crate::paging::{Listing, Paging};
+use crate::problem::Problem;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_tasks)).routes(routes!(get_task, kill_task))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(names("task"))]
+struct Id(
+    /// Its id, such as `fw-7.1.0`.
+    #[param(value_type = String)]
+    Text<TaskId>,
+);
+
+#[derive(Deserialize, IntoParams)]
+struct Filter {
+    /// Add those that have ended lately.
+    #[serde(default)]
+    all: bool,
+    /// Only those in this state, be it an end or not.
+    #[param(value_type = Option<String>)]
+    state: Option<Text<TaskState>>,
+    /// Its name or id.
+    #[param(value_type = Option<String>)]
+    framework: Option<Name>,
+    /// Its name or id.
+    #[param(value_type = Option<String>)]
+    agent: Option<Name>,
+    /// A part of the name.
+    #[param(value_type = Option<String>)]
+    name: Option<Name>,
+    /// The default is by rising ids.
+    #[param(inline)]
+    sort: Option<Order>,
+}
+
+/// `newest` is by falling ids: the latest framework first, and its latest task.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    Newest,
+}
+
+/// List the tasks
+#[utoipa::path(get, path = "/api/v1/tasks", tag = "tasks", params(Filter, Paging), responses((status = OK, body = [Task])))]
+async fn list_tasks(
+    caller: Caller,
+    Query(given): Query<Filter>,
+    paging: Paging,
+) -> Result<Listing<Task>, Problem> {
+    let mut filter = TaskFilter {
+        ended_too: given.all,
+        state: given.state.map(|state| state.0),
+        name: given.name,
+        is_reversed: given.sort.is_some(),
+        ..TaskFilter::default()
+    };
+    if let Some(name) = given.framework {
+        filter.framework = Some(ask!(caller, Request::FindFramework(name, lookup(true)) => Framework)?);
+    }
+    if let Some(name) = given.agent {
+        filter.agent = Some(caller.find_agent(name).await?.id);
+    }
+    let (mut tasks, mut after) = (Vec::new(), paging.after()?);
+    loop {
+        let page = ask!(caller, Request::Tasks { after, filter: filter.clone() } => Tasks)?;
+        tasks.extend(page.rows);
+        after = page.next;
+        if after.is_none() || tasks.len() > paging.limit() {
+            return Ok(paging.first_of(tasks, |task| task.id).map(|task| Task::from(&task)));
+        }
+    }
+}
+
+/// Show a task, with its history
+#[utoipa::path(get, path = "/api/v1/tasks/{task}", tag = "tasks", params(Id), responses((status = OK, body = TaskDetail)))]
+async fn get_task(caller: Caller, Path(Id(Text(task))): Path<Id>) -> Result<Json<TaskDetail>, Problem> {
+    Ok(Json(TaskDetail::from(&*ask!(caller, Request::Inspect(task) => Task)?)))
+}
+
+/// Kill a task
+#[utoipa::path(delete, path = "/api/v1/tasks/{task}", tag = "tasks", params(Id), responses((status = NO_CONTENT)))]
+async fn kill_task(caller: Caller, Path(Id(Text(task))): Path<Id>) -> Result<StatusCode, Problem> {
+    caller.order(Request::KillTask(task)).await
+}

@@ -1,0 +1,182 @@
+//! Whole listings, which readers share. However many poll, the leader spends a small part of its time on them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tender_api as json;
+use tender_protocol::limits;
+use tender_protocol::messages::request::Request;
+use tender_protocol::messages::views::{AgentView, FrameworkView, PoolView};
+use tender_sys::lock;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::Instant;
+
+use super::caller::{Caller, all_pages};
+use super::problem::Problem;
+
+/// How long a listing is fresh, for each row beyond the first page. It is about a hundred times the row's cost.
+const FRESH_PER_ROW: Duration = Duration::from_micros(300);
+const LONGEST_FRESH: Duration = Duration::from_secs(10);
+/// It is given out for this many times as long, while the next is read. A busy leader takes seconds over that.
+const USABLE_TIMES: u32 = 3;
+
+#[derive(Default)]
+pub(super) struct Snapshots {
+    agents: Arc<Snapshot<AgentView>>,
+    /// The live ones, and all.
+    frameworks: [Arc<Snapshot<FrameworkView>>; 2],
+    pools: Arc<Snapshot<PoolView>>,
+}
+
+struct Snapshot<Row> {
+    latest: Mutex<Option<Taken<Row>>>,
+    /// Held by whoever reads the next.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Those made through this master, which whoever made them expects to see.
+    changes: AtomicU64,
+}
+
+struct Taken<Row> {
+    rows: Arc<[Row]>,
+    fresh_until: Instant,
+    usable_until: Instant,
+    changes: u64,
+}
+
+impl Snapshots {
+    /// What follows from a change later, such as the end of a killed task, is left to the next reading.
+    pub(super) fn outdate_after(&self, change: &Request) {
+        match change {
+            Request::Drain(..) | Request::MarkGone(_) => self.agents.outdate(),
+            Request::KillFramework(_)
+            | Request::Override(_)
+            | Request::RevokeToken { .. }
+            | Request::ApplyPolicy
+            | Request::Deposit => self.outdate_work(),
+            _ => {}
+        }
+    }
+
+    pub(super) fn outdate_all(&self) {
+        self.agents.outdate();
+        self.outdate_work();
+    }
+
+    fn outdate_work(&self) {
+        self.frameworks.iter().for_each(|frameworks| frameworks.outdate());
+        self.pools.outdate();
+    }
+}
+
+impl<Row> Default for Snapshot<Row> {
+    fn default() -> Self {
+        Snapshot { latest: Mutex::new(None), turn: Arc::default(), changes: AtomicU64::new(0) }
+    }
+}
+
+impl<Row: Send + Sync + 'static> Snapshot<Row> {
+    fn outdate(&self) {
+        self.changes.fetch_add(1, Ordering::Relaxed);
+    }
+
+    async fn get<E: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl Future<Output = Result<Vec<Row>, E>> + Send + 'static,
+    ) -> Result<Arc<[Row]>, E> {
+        let (asked, changes) = (Instant::now(), self.changes.load(Ordering::Relaxed));
+        let usable = || {
+            let latest = lock(&self.latest);
+            let taken =
+                latest.as_ref().filter(|taken| asked < taken.usable_until && changes <= taken.changes)?;
+            Some((taken.rows.clone(), asked < taken.fresh_until))
+        };
+        if let Some((rows, is_fresh)) = usable() {
+            if !is_fresh && let Ok(turn) = self.turn.clone().try_lock_owned() {
+                tokio::spawn(self.clone().take(turn, changes, read));
+            }
+            return Ok(rows);
+        }
+        let turn = self.turn.clone().lock_owned().await;
+        match usable() {
+            Some((rows, _)) => Ok(rows),
+            None => self.clone().take(turn, changes, read).await,
+        }
+    }
+
+    async fn take<E>(
+        self: Arc<Self>,
+        _turn: OwnedMutexGuard<()>,
+        changes: u64,
+        read: impl Future<Output = Result<Vec<Row>, E>>,
+    ) -> Result<Arc<[Row]>, E> {
+        let (start, rows) = (Instant::now(), Arc::<[Row]>::from(read.await?));
+        let life = LONGEST_FRESH.min(FRESH_PER_ROW * rows.len().saturating_sub(limits::PAGE_ROWS) as u32);
+        // A short one serves only those who had asked before it was begun.
+        let since = if life.is_zero() { start } else { Instant::now() };
+        let (fresh_until, usable_until) = (since + life, since + USABLE_TIMES * life);
+        *lock(&self.latest) = Some(Taken { rows: rows.clone(), fresh_until, usable_until, changes });
+        Ok(rows)
+    }
+}
+
+impl Caller {
+    pub(super) async fn agents(&self) -> Result<Arc<[AgentView]>, Problem> {
+        let read =
+            |caller: Caller| async move { all_pages!(caller, |after| Request::Agents { after } => Agents) };
+        self.share(&self.gateway.snapshots.agents, read(self.clone())).await
+    }
+
+    pub(super) async fn frameworks(&self, ended_too: bool) -> Result<Arc<[FrameworkView]>, Problem> {
+        let read = |caller: Caller| async move {
+            all_pages!(caller, |after| Request::Frameworks { after, ended_too } => Frameworks)
+        };
+        self.share(&self.gateway.snapshots.frameworks[usize::from(ended_too)], read(self.clone())).await
+    }
+
+    /// In the order of their tree.
+    pub(super) async fn pools(&self) -> Result<Arc<[PoolView]>, Problem> {
+        let read = |caller: Caller| async move {
+            let mut pools = all_pages!(caller, |after| Request::Pools { after } => Pools)?;
+            json::sort_as_tree(&mut pools);
+            Ok(pools)
+        };
+        self.share(&self.gateway.snapshots.pools, read(self.clone())).await
+    }
+
+    async fn share<Row: Send + Sync + 'static>(
+        &self,
+        snapshot: &Arc<Snapshot<Row>>,
+        read: impl Future<Output = Result<Vec<Row>, Problem>> + Send + 'static,
+    ) -> Result<Arc<[Row]>, Problem> {
+        // Whomever the leader accepts as a client may see any listing.
+        self.connect().await?;
+        snapshot.get(read).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_long_listing_is_reused_and_only_until_it_is_old_or_outdated() {
+        let snapshot = Arc::new(Snapshot::default());
+        // Each step: milliseconds since the last, changes since then, the rows, and whose reading it gets.
+        let steps = [
+            (0, 0, 256, 0),
+            (1, 0, 10_256, 1),
+            (2999, 0, 10_256, 1),
+            (1, 0, 10_256, 1),
+            (1, 0, 10_256, 3),
+            (9000, 0, 10_256, 5),
+            (0, 1, 10_256, 6),
+        ];
+        for (step, (millis, changes, rows, expected)) in steps.into_iter().enumerate() {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            (0..changes).for_each(|_| snapshot.outdate());
+            let listing = snapshot.get(async move { Ok::<_, ()>(vec![step; rows]) }).await;
+            assert_eq!(listing.unwrap()[0], expected, "{step}");
+        }
+    }
+}

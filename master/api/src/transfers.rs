@@ -1,0 +1,64 @@
+//! Logs, files and backups, which stream through from the leader.
+//!
+//! A transfer that fails breaks the HTTP connection, so that it does not look whole.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use futures_util::stream;
+use tender_net::{Link, LinkError, Pieces};
+use tender_protocol::{Refusal, limits};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::caller::Caller;
+use super::links::Connection;
+use super::log_parts::Text;
+use super::problem::Problem;
+
+/// A place among the long-lived streams of a token's connection, which must leave room for its other requests.
+pub(super) struct Transfer {
+    caller: Caller,
+    connection: Arc<Connection>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Transfer {
+    pub(super) async fn begin(caller: Caller) -> Result<Self, Problem> {
+        let connection = caller.connect().await?;
+        let busy = || {
+            format!("this token is reading {} logs and files, which is the limit", limits::FOLLOWED_STREAMS)
+        };
+        let _place =
+            connection.transfers.clone().try_acquire_owned().map_err(|_| Refusal::Unavailable(busy()))?;
+        Ok(Transfer { caller, connection, _place })
+    }
+
+    pub(super) fn link(&self) -> Link {
+        self.caller.forwarding(&self.connection)
+    }
+
+    pub(super) fn text(self, text: Text) -> Response {
+        let body = stream::try_unfold((self, text), async |(transfer, mut text)| {
+            let bytes = transfer.pass_on(text.next().await?)?;
+            Ok::<_, LinkError>(bytes.map(|bytes| (bytes, (transfer, text))))
+        });
+        ([(CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(body)).into_response()
+    }
+
+    /// What a browser saves, and never shows or runs.
+    pub(super) fn download(self, pieces: Pieces) -> Response {
+        let body = stream::try_unfold((self, pieces), async |(transfer, mut pieces)| {
+            let piece = transfer.pass_on(pieces.next().await?)?;
+            Ok::<_, LinkError>(piece.map(|(_, bytes)| (bytes, (transfer, pieces))))
+        });
+        let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
+        (headers, Body::from_stream(body)).into_response()
+    }
+
+    /// The caller's sign-in may have ended meanwhile.
+    fn pass_on<T>(&self, piece: T) -> Result<T, Refusal> {
+        self.caller.check_pass().map(|_| piece).map_err(|_| Refusal::UnknownToken)
+    }
+}

@@ -1,0 +1,210 @@
+//! The stored agents, and which of their tasks have been given up.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time, Version};
+
+use super::reservations::Kept;
+use super::{Change, Registry};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredAgent {
+    key: Digest,
+    pub info: AgentInfo,
+    pub(crate) epoch: u32,
+    /// Since when it has been unreachable.
+    pub lost: Option<Time>,
+    /// The latest last. Each is longer than all after it, as a shorter one would add nothing.
+    breaks: Vec<Break>,
+    /// The deadline, if it is draining or drained.
+    pub(crate) drain: Option<Time>,
+    pub(crate) kept: Kept,
+}
+
+/// Tasks from before this epoch are lost, unless their framework waits for longer than this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Break {
+    epoch: u32,
+    length: Duration,
+}
+
+impl StoredAgent {
+    fn note_break(&mut self, length: Duration) {
+        let epoch = self.epoch;
+        self.breaks.retain(|earlier| earlier.length > length);
+        if self.breaks.last().is_none_or(|last| last.epoch != epoch) {
+            self.breaks.push(Break { epoch, length });
+        }
+    }
+}
+
+impl Registry {
+    pub(super) fn reindex_agents(&mut self) {
+        self.agents_by_key = self.agents.iter().map(|(&id, agent)| (agent.key, id)).collect();
+        self.agents_by_name = self.agents.iter().map(|(&id, agent)| (agent.info.name.clone(), id)).collect();
+        self.gone = self.gone_in_order.iter().copied().collect();
+    }
+
+    pub(crate) fn agent_with(&self, key: &Digest) -> Option<AgentId> {
+        self.agents_by_key.get(key).copied()
+    }
+
+    /// Whether there is, or ever was, such an agent.
+    pub fn has_admitted(&self, id: AgentId) -> bool {
+        (1..=self.last_agent).contains(&id.0)
+    }
+
+    pub(crate) fn agent_named(&self, name: &Name) -> Option<AgentId> {
+        self.agents_by_name.get(name).copied()
+    }
+
+    pub(crate) fn known_agent(&self, id: AgentId) -> Result<&StoredAgent, Refusal> {
+        self.agents.get(&id).ok_or_else(|| no_agent(&id))
+    }
+
+    pub(crate) fn tenure(&self, agent: AgentId) -> Tenure {
+        Tenure { agent, epoch: self.agents[&agent].epoch }
+    }
+
+    /// Whether the framework's tasks from this tenure still count. Once false, it stays so.
+    pub(crate) fn stands(&self, tenure: Tenure, framework: FrameworkId) -> bool {
+        let Some(agent) = self.agents.get(&tenure.agent) else { return false };
+        let has_begun = tenure.epoch < agent.epoch || (tenure.epoch == agent.epoch && agent.lost.is_none());
+        let mut breaks_since = agent.breaks.iter().filter(|it| it.epoch > tenure.epoch);
+        has_begun && breaks_since.all(|it| it.length < self.patience_of(framework))
+    }
+
+    /// The agent that would give way to one that claims this name. Only a lost one without volumes does.
+    pub(crate) fn agent_in_the_way(
+        &self,
+        claimant: Option<AgentId>,
+        name: &Name,
+    ) -> Result<Option<AgentId>, Refusal> {
+        match self.agent_named(name).filter(|&holder| claimant != Some(holder)) {
+            Some(holder) if self.agents[&holder].lost.is_none() => Err(Refusal::Unavailable(format!(
+                "the name {name} belongs to the agent {holder} until that is unreachable; wait, or give another --name"
+            ))),
+            Some(holder) if !self.agents[&holder].kept.volumes.is_empty() => {
+                Err(Refusal::Unavailable(format!(
+                    "the name {name} belongs to the agent {holder}, which has volumes; bring that back, give another --name, or run `tender gone {holder} --forget-volumes`"
+                )))
+            }
+            holder => Ok(holder),
+        }
+    }
+
+    pub(super) fn admit_agent(
+        &mut self,
+        key: Digest,
+        info: AgentInfo,
+        forgetful: bool,
+    ) -> Result<Change, Refusal> {
+        if self.gone.contains(&key) {
+            return Err(Refusal::AgentGone);
+        }
+        let known = self.agent_with(&key);
+        let replaced = self.agent_in_the_way(known, &info.name)?;
+        if known.or(replaced).is_none() && self.agents.len() >= self.limits().agents {
+            return Err(Refusal::Invalid(format!(
+                "a cluster can have at most {} agents",
+                self.limits().agents
+            )));
+        }
+        let kept = known.map(|id| self.agents[&id].kept.clone()).unwrap_or_default();
+        if !self.reservations(&info, &kept).fit_within(&info.total) {
+            return Err(Refusal::Invalid(
+                "the agent's reservations and volumes need more than it now has; give it its former --resources, or see `tender reservations`".into(),
+            ));
+        }
+        self.workers.greet(&info)?;
+        replaced.map(|replaced| self.discard_agent(replaced));
+        let mut agent =
+            StoredAgent { key, info, epoch: 1, lost: None, breaks: Vec::new(), drain: None, kept };
+        let id = if let Some(id) = known {
+            StoredAgent { epoch: agent.epoch, breaks: agent.breaks, drain: agent.drain, .. } =
+                self.remove_agent(id);
+            if forgetful {
+                agent.epoch = self.count_after(agent.epoch);
+                agent.note_break(Duration::MAX);
+                self.count_loss();
+            }
+            id
+        } else {
+            self.last_agent += 1;
+            AgentId(self.last_agent)
+        };
+        self.agents_by_key.insert(key, id);
+        self.agents_by_name.insert(agent.info.name.clone(), id);
+        self.agents.insert(id, agent);
+        Ok(Change::AgentAdmitted { id, replaced })
+    }
+
+    pub(super) fn set_drain(&mut self, id: AgentId, deadline: Option<Time>) -> Result<Change, Refusal> {
+        let agent = self.agents.get_mut(&id).ok_or_else(|| no_agent(&id))?;
+        self.workers.cede_drain(&agent.info.name);
+        Ok(Change::DrainSet(id, std::mem::replace(&mut agent.drain, deadline)))
+    }
+
+    pub(super) fn mark_gone(&mut self, id: AgentId) -> Result<Change, Refusal> {
+        self.known_agent(id)?;
+        let key = self.discard_agent(id).key;
+        self.gone.insert(key);
+        self.gone_in_order.push_back(key);
+        if self.gone.len() > self.limits().agents {
+            self.gone_in_order.pop_front().map(|oldest| self.gone.remove(&oldest));
+        }
+        Ok(Change::AgentGone(id))
+    }
+
+    /// Removes it with all that was reserved on it.
+    fn discard_agent(&mut self, id: AgentId) -> StoredAgent {
+        self.count_loss();
+        self.kills.remove(&id);
+        self.release(id, None);
+        self.agents[&id].kept.volumes.clone().into_iter().for_each(|volume| _ = self.destroy_volume(volume));
+        self.remove_agent(id)
+    }
+
+    fn remove_agent(&mut self, id: AgentId) -> StoredAgent {
+        let agent = self.agents.remove(&id).expect("the indexes name only agents that exist");
+        self.agents_by_key.remove(&agent.key);
+        self.agents_by_name.remove(&agent.info.name);
+        agent
+    }
+
+    pub(super) fn lose_agent(&mut self, tenure: Tenure, at: Time) -> Change {
+        let next = self.count_after(tenure.epoch);
+        let Some(agent) = self.agent_in(tenure) else { return Change::Nothing };
+        (agent.lost, agent.epoch) = (Some(at), next);
+        agent.note_break(Duration::ZERO);
+        self.count_loss();
+        Change::AgentLost(tenure.agent)
+    }
+
+    pub(super) fn stop_waiting(&mut self, tenure: Tenure, waited: Duration) -> Change {
+        let Some(agent) = self.agent_in(tenure).filter(|agent| agent.lost.is_some()) else {
+            return Change::Nothing;
+        };
+        agent.note_break(waited);
+        Change::StoppedWaiting(tenure.agent)
+    }
+
+    pub(super) fn count_loss(&mut self) {
+        self.losses += u64::from(self.version > Version::FIRST);
+    }
+
+    /// Whether no agent has been lost since the framework began, or since a checkpoint that reflects all its launches.
+    pub(crate) fn agents_remember_all_of(&self, id: FrameworkId) -> bool {
+        self.version > Version::FIRST && self.frameworks[&id].losses_reflected == self.losses
+    }
+
+    fn agent_in(&mut self, tenure: Tenure) -> Option<&mut StoredAgent> {
+        self.agents.get_mut(&tenure.agent).filter(|agent| agent.epoch == tenure.epoch)
+    }
+}
+
+pub(crate) fn no_agent(name: &impl std::fmt::Display) -> Refusal {
+    Refusal::NotFound(format!("there is no agent {name}; see `tender agents`"))
+}

@@ -1,0 +1,294 @@
+//! The stored frameworks.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use tender_protocol::codec::Versioned;
+use tender_protocol::messages::scheduler::{Alias, Instance};
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User};
+
+use super::{Change, Detached, Registry};
+
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+pub struct StoredFramework {
+    pub name: Name,
+    pub user: User,
+    pub pool: PoolPath,
+    pub failover_timeout: Duration,
+    /// How long it waits for an unreachable agent.
+    pub patience: Duration,
+    pub submitted: Time,
+    pub incarnation: u32,
+    /// What the scheduler of that incarnation calls itself.
+    pub key: u64,
+    /// When its failover timeout began, if that is running.
+    pub away_since: Option<Time>,
+    pub checkpoint: Option<Bytes>,
+    pub ending: Option<Ending>,
+    pub priority: Priority,
+    /// An operator's choice, in place of `pool`.
+    pub moved_to: Option<PoolPath>,
+    /// An operator's choice, in place of `priority`.
+    pub reprioritised: Option<Priority>,
+    pub is_service: bool,
+    pub detached: Option<Box<Detached>>,
+    /// Beside those of its driver.
+    pub kept_files: BTreeSet<Blob>,
+    pub alias: Option<Box<Alias>>,
+    /// The registry's count of losses when none of its launches was newer than its checkpoint.
+    #[since(2)]
+    pub losses_reflected: u64,
+}
+
+impl Registry {
+    pub(super) fn reindex_frameworks(&mut self) {
+        (self.services, self.frameworks_by_alias, self.checkpoint_bytes, self.deposit_bytes) =
+            Default::default();
+        for (&id, framework) in &self.frameworks {
+            let StoredFramework { user, name, alias, .. } = framework;
+            if let Some(alias) = alias {
+                self.frameworks_by_alias.insert((alias.name.clone(), id));
+            }
+            if framework.is_service && framework.ending.is_none() {
+                self.services.insert((user.clone(), name.clone()), id);
+            }
+            if let bytes @ 1.. = framework.checkpoint_bytes() {
+                *self.checkpoint_bytes.entry(user.clone()).or_default() += bytes;
+            }
+            if let bytes @ 1.. = framework.deposit_bytes(self.version) {
+                *self.deposit_bytes.entry(user.clone()).or_default() += bytes;
+            }
+        }
+    }
+
+    /// Whether there is, or ever was, such a framework.
+    pub(crate) fn has_issued(&self, id: FrameworkId) -> bool {
+        (1..=self.last_framework).contains(&id.0)
+    }
+
+    /// Whether a scheduler may know the task only from a restored checkpoint, which lacks ends that were acknowledged.
+    pub(crate) fn is_inherited_from_backup(&self, task: TaskId) -> bool {
+        let present = self.frameworks.get(&task.framework).map_or(0, |framework| framework.incarnation);
+        task.incarnation < present.min(self.least_count)
+    }
+
+    pub(crate) fn patience_of(&self, id: FrameworkId) -> Duration {
+        self.live_framework(id).map_or(Duration::ZERO, |framework| framework.patience)
+    }
+
+    /// Says why not, if it is not live.
+    pub(crate) fn live_framework(&self, id: FrameworkId) -> Result<&StoredFramework, Refusal> {
+        match self.frameworks.get(&id) {
+            Some(StoredFramework { ending: Some(ending), .. }) => Err(ended(id, *ending)),
+            Some(live) => Ok(live),
+            None if self.has_issued(id) => Err(Refusal::FrameworkEnded(format!("framework {id} has ended"))),
+            None => Err(Refusal::NotFound(format!("there is no framework {id}; see `tender frameworks`"))),
+        }
+    }
+
+    pub(super) fn live_framework_mut(&mut self, id: FrameworkId) -> Result<&mut StoredFramework, Refusal> {
+        self.live_framework(id)?;
+        Ok(self.frameworks.get_mut(&id).expect("it is live"))
+    }
+
+    pub(super) fn change_framework(
+        &mut self,
+        id: FrameworkId,
+        change: impl FnOnce(&mut StoredFramework),
+    ) -> Result<Change, Refusal> {
+        change(self.live_framework_mut(id)?);
+        Ok(Change::FrameworkChanged(id))
+    }
+
+    /// A scheduler that missed the answer asks again, and gets the same framework.
+    pub(super) fn add_framework(&mut self, framework: StoredFramework) -> Result<Change, Refusal> {
+        let key = (framework.user.clone(), framework.key);
+        if let Some(&id) = self.frameworks_by_key.get(&key) {
+            return Ok(Change::FrameworkClaimed(id));
+        }
+        if let Some(id) = self.namesake(&framework) {
+            return self.replace_service(id, &framework);
+        }
+        self.check_room_for_framework()?;
+        self.check_alias(&framework)?;
+        let id = self.insert_framework(framework);
+        self.frameworks_by_key.insert(key, id);
+        Ok(Change::FrameworkAdded(id))
+    }
+
+    /// The frameworks with this alias, ended ones too.
+    pub fn aliased(&self, name: &str) -> impl Iterator<Item = (FrameworkId, &StoredFramework)> + use<'_> {
+        let ids = (name.to_owned(), FrameworkId(0))..=(name.to_owned(), FrameworkId(u64::MAX));
+        self.frameworks_by_alias.range(ids).map(|&(_, id)| (id, &self.frameworks[&id]))
+    }
+
+    fn check_alias(&self, new: &StoredFramework) -> Result<(), Refusal> {
+        match &new.alias {
+            Some(alias) if self.aliased(&alias.name).any(|(_, other)| other.user != new.user) => {
+                Err(Refusal::Forbidden(format!("the framework {} is another user's", alias.name)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The live service whose place the framework would take.
+    pub(crate) fn namesake(&self, framework: &StoredFramework) -> Option<FrameworkId> {
+        let key = (framework.user.clone(), framework.name.clone());
+        self.services.get(&key).copied().filter(|_| framework.is_service)
+    }
+
+    fn replace_service(&mut self, id: FrameworkId, new: &StoredFramework) -> Result<Change, Refusal> {
+        if self.detached(id).is_some() {
+            return Err(Refusal::Invalid(format!(
+                "the service {} ({id}) is detached; change it with --detach, or kill it first",
+                new.name
+            )));
+        }
+        let taken_over = self.take_over(id, new.key, None)?;
+        Ok(Change::Several(vec![taken_over, self.change_framework(id, |old| old.take_settings_of(new))?]))
+    }
+
+    pub(super) fn check_room_for_framework(&self) -> Result<(), Refusal> {
+        if self.frameworks.len() - self.ended.len() - self.ended_detached.len() >= self.limits().frameworks {
+            return Err(Refusal::Invalid(format!(
+                "a cluster can have at most {} frameworks",
+                self.limits().frameworks
+            )));
+        }
+        Ok(())
+    }
+
+    pub(super) fn insert_framework(&mut self, mut framework: StoredFramework) -> FrameworkId {
+        framework.losses_reflected = self.losses;
+        self.last_framework += 1;
+        let id = FrameworkId(self.last_framework);
+        self.services
+            .extend(framework.is_service.then(|| ((framework.user.clone(), framework.name.clone()), id)));
+        self.frameworks_by_alias.extend(framework.alias.as_ref().map(|alias| (alias.name.clone(), id)));
+        self.frameworks.insert(id, framework);
+        id
+    }
+
+    pub(super) fn take_over(
+        &mut self,
+        id: FrameworkId,
+        key: u64,
+        by: Option<User>,
+    ) -> Result<Change, Refusal> {
+        let old = self.live_framework(id)?;
+        if by.is_some_and(|user| user != old.user) {
+            return Err(Refusal::Forbidden(format!(
+                "this user token cannot take over {id}, which is another user's"
+            )));
+        }
+        if old.key == key && old.incarnation > 0 {
+            return Ok(Change::FrameworkClaimed(id));
+        }
+        let (old_key, incarnation) = ((old.user.clone(), old.key), self.count_after(old.incarnation));
+        self.forget_key(old_key, id);
+        self.change_framework(id, |framework| (framework.key, framework.incarnation) = (key, incarnation))?;
+        Ok(Change::FrameworkTakenOver(id))
+    }
+
+    fn forget_key(&mut self, key: (User, u64), id: FrameworkId) {
+        if self.frameworks_by_key.get(&key) == Some(&id) {
+            self.frameworks_by_key.remove(&key);
+        }
+    }
+
+    pub(super) fn set_away(&mut self, id: FrameworkId, since: Option<Time>) -> Result<Change, Refusal> {
+        self.change_framework(id, |framework| framework.away_since = since).map(|_| Change::Nothing)
+    }
+
+    pub(super) fn set_checkpoint(
+        &mut self,
+        instance: Instance,
+        checkpoint: Bytes,
+        is_current: bool,
+    ) -> Result<Change, Refusal> {
+        let framework = self.live_framework(instance.framework)?;
+        if framework.incarnation != instance.incarnation {
+            return Err(Refusal::Superseded);
+        }
+        let user = framework.user.clone();
+        let others = self.checkpoint_bytes.get(&user).unwrap_or(&0) - framework.checkpoint_bytes();
+        if others + checkpoint.len() > self.limits().checkpoint_bytes_per_user {
+            let limit = ByteSize(self.limits().checkpoint_bytes_per_user as u64);
+            return Err(Refusal::Invalid(format!(
+                "the checkpoints of {user} would exceed the limit of {limit}"
+            )));
+        }
+        self.checkpoint_bytes.insert(user, others + checkpoint.len());
+        let losses = self.losses;
+        let framework = self.live_framework_mut(instance.framework)?;
+        framework.checkpoint = Some(checkpoint);
+        if is_current {
+            framework.losses_reflected = losses;
+        }
+        Ok(Change::Nothing)
+    }
+
+    pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
+        let version = self.version;
+        let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
+        let (user, key, freed) = (framework.user.clone(), framework.key, framework.checkpoint_bytes());
+        let (deposit, service) =
+            (framework.deposit_bytes(version), framework.is_service.then(|| framework.name.clone()));
+        (framework.ending, framework.checkpoint, framework.kept_files) =
+            (Some(ending), None, BTreeSet::new());
+        framework.detached.iter_mut().for_each(|detached| (detached.driver, detached.secrets) = (None, None));
+        if let Some(left @ 1..) = self.checkpoint_bytes.remove(&user).map(|bytes| bytes - freed) {
+            self.checkpoint_bytes.insert(user.clone(), left);
+        }
+        self.account_for_deposit(&user, deposit, 0).expect("less is always allowed");
+        service.map(|name| self.services.remove(&(user.clone(), name)));
+        self.forget_key((user, key), id);
+        let revoked = self.revoke_driver_token(id);
+        self.remember_ended(id);
+        Change::Several(vec![Change::FrameworkEnded(id, ending), revoked])
+    }
+
+    /// Detached ones have places of their own, since someone may yet ask for their exit statuses.
+    fn remember_ended(&mut self, id: FrameworkId) {
+        let limits = self.limits();
+        let (ended, most) = match self.detached(id) {
+            Some(_) => (&mut self.ended_detached, limits.ended_detached),
+            None => (&mut self.ended, limits.ended_frameworks),
+        };
+        ended.push_back(id);
+        if ended.len() > most
+            && let Some((id, oldest)) = ended.pop_front().and_then(|id| self.frameworks.remove_entry(&id))
+        {
+            oldest.alias.map(|alias| self.frameworks_by_alias.remove(&(alias.name, id)));
+            oldest.detached.map(|detached| self.submissions.remove(&(oldest.user, detached.key)));
+        }
+    }
+}
+
+impl StoredFramework {
+    pub(super) fn has_settings_of(&self, other: &Self) -> bool {
+        (&self.pool, self.priority) == (&other.pool, other.priority)
+    }
+
+    /// Its patience stays, or tasks that have been given up would count again.
+    pub(super) fn take_settings_of(&mut self, other: &Self) {
+        (self.pool, self.priority) = (other.pool.clone(), other.priority);
+        self.failover_timeout = other.failover_timeout;
+    }
+
+    fn checkpoint_bytes(&self) -> usize {
+        self.checkpoint.as_ref().map_or(0, Bytes::len)
+    }
+}
+
+pub(crate) fn ended(id: FrameworkId, ending: Ending) -> Refusal {
+    Refusal::FrameworkEnded(match ending {
+        Ending::Finished => format!("framework {id} has finished"),
+        Ending::Killed => format!("framework {id} was killed"),
+        Ending::Failed(status) => format!("framework {id} has failed, with exit status {status}"),
+        Ending::TimedOut => format!("framework {id} was disconnected for longer than its failover timeout"),
+    })
+}

@@ -1,0 +1,425 @@
+//! What the master stores: only what agents cannot tell it.
+//!
+//! It changes only by [`Command`]s, and whoever applies the same log has the same registry, in any release. So what
+//! a command does may change only with [`Registry::version`]. These types are the stored format.
+
+mod agents;
+mod clock;
+mod deposits;
+mod frameworks;
+mod indexes;
+mod kills;
+mod reservations;
+mod tabs;
+mod tokens;
+mod workers;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tender_protocol::codec::Versioned;
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::deposit::Submitted;
+use tender_protocol::messages::request::Override;
+use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{
+    AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, PoolPath, Refusal, Resources, TaskId, Tenure,
+    Term, Time, TokenId, User, Version, VolumeId, limits,
+};
+
+use agents::StoredAgent;
+pub(crate) use agents::no_agent;
+pub use deposits::{Detached, DriverEnd, Submission};
+pub use frameworks::StoredFramework;
+pub(crate) use frameworks::ended;
+pub use reservations::Reserver;
+use reservations::Volumes;
+use tabs::Tabs;
+pub use tokens::Token;
+use workers::Workers;
+pub use workers::{Model, Stage, Step, Worker};
+
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=SetGateway)]
+pub enum Command {
+    Elected(Time),
+    CreateToken(Token),
+    RevokeToken {
+        token: TokenId,
+        spare_frameworks: bool,
+    },
+    AdmitAgent {
+        key: Digest,
+        info: Box<AgentInfo>,
+        forgetful: bool,
+    },
+    LoseAgent(Tenure, Time),
+    /// Gives up the tasks that have been waited for this long, on an agent that is still unreachable.
+    StopWaiting(Tenure, Duration),
+    AddFramework(StoredFramework),
+    /// By a user, or else by an operator.
+    TakeOver {
+        framework: FrameworkId,
+        key: u64,
+        by: Option<User>,
+    },
+    /// Since when its scheduler has been away, if it is.
+    SetAway(FrameworkId, Option<Time>),
+    /// With whether it was taken after the last launch.
+    Checkpoint(Instance, Bytes, #[since(2, optional)] bool),
+    EndFramework(FrameworkId, Ending),
+    SetPolicy(String),
+    Override(Override),
+    /// With its deadline; nothing undoes it.
+    Drain(AgentId, Option<Time>),
+    MarkGone(AgentId),
+    /// In place of what the reserver had there.
+    Reserve(AgentId, Reserver, Resources),
+    /// Everybody's reservations for the pool.
+    Release(AgentId, PoolPath),
+    CreateVolume {
+        agent: AgentId,
+        reserver: Reserver,
+        name: FileName,
+        size: Amount,
+        note: Bytes,
+    },
+    DestroyVolume(VolumeId),
+    Erased(AgentId, VolumeId),
+    Submit(Box<Submission>),
+    KeepFiles(Instance, BTreeSet<Blob>),
+    /// With the hash of its token.
+    StartDriver {
+        task: TaskId,
+        tenure: Tenure,
+        token: Digest,
+        at: Time,
+    },
+    EndDriver(DriverEnd),
+    /// With how workers' names are to begin, if that is not yet settled.
+    SetAutoscale(Option<String>, String),
+    Scale(Vec<(Name, Step)>),
+    /// Unless the reserver's note there has changed from that with the hash `after`.
+    ReplaceReservation {
+        agent: AgentId,
+        reserver: Reserver,
+        resources: Resources,
+        note: Bytes,
+        after: Digest,
+    },
+    /// A name and a failover timeout.
+    Amend(FrameworkId, Name, Duration),
+    SetGateway(String, String),
+    /// Every master has this version, so later entries may need it.
+    #[since(2)]
+    RaiseVersion(Version),
+    /// It stands until [`Command::ForgetKill`].
+    #[since(2)]
+    KillTask(AgentId, TaskId),
+    #[since(2)]
+    ForgetKill(AgentId, TaskId),
+    /// Where a driver's standard output begins in its framework's.
+    #[since(2)]
+    ResumeOutput(TaskId, u64),
+    /// The leader's time.
+    #[since(2)]
+    Tick(Time),
+}
+
+/// One entry of the log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    /// The term that the proposer took to be the present one.
+    pub term: Term,
+    pub commands: Vec<Command>,
+}
+
+impl Proposal {
+    /// The version that a master must have to store it and what follows it.
+    pub fn version(&self) -> Version {
+        let of_command = |command: &Command| match command {
+            Command::RaiseVersion(version) => *version,
+            _ => Version::FIRST,
+        };
+        self.commands.iter().map(of_command).max().unwrap_or_default()
+    }
+}
+
+/// What a command did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Nothing,
+    Several(Vec<Change>),
+    TokenCreated(TokenId),
+    TokenRevoked(TokenId),
+    AgentAdmitted {
+        id: AgentId,
+        replaced: Option<AgentId>,
+    },
+    AgentLost(AgentId),
+    StoppedWaiting(AgentId),
+    FrameworkAdded(FrameworkId),
+    /// Its present scheduler has asked for it once more.
+    FrameworkClaimed(FrameworkId),
+    FrameworkTakenOver(FrameworkId),
+    FrameworkEnded(FrameworkId, Ending),
+    FrameworkChanged(FrameworkId),
+    PolicySet,
+    OrderSet,
+    /// With the deadline that it had.
+    DrainSet(AgentId, Option<Time>),
+    AgentGone(AgentId),
+    Reserved(AgentId),
+    VolumeCreated(VolumeId),
+    VolumeDestroyed(AgentId, VolumeId),
+    Submitted(FrameworkId),
+    /// With what became of its driver's token.
+    Resubmitted(FrameworkId, Box<Change>),
+    AlreadySubmitted(FrameworkId, Submitted),
+    KillStored(AgentId, TaskId),
+    DriverStarted(TaskId),
+    /// It is to be started again.
+    DriverEnded(FrameworkId),
+    AutoscaleSet,
+    /// With what became of the workers' agents.
+    Scaled(Vec<Change>),
+    VersionRaised(Version),
+}
+
+/// The fields that only version 1 stores are indexes; see [`Registry::reindex`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
+pub struct Registry {
+    pub term: Term,
+    pub tokens: BTreeMap<TokenId, Token>,
+    pub agents: BTreeMap<AgentId, StoredAgent>,
+    /// The live ones, and those that ended last.
+    pub frameworks: BTreeMap<FrameworkId, StoredFramework>,
+    ended: VecDeque<FrameworkId>,
+    ended_detached: VecDeque<FrameworkId>,
+    #[until(1)]
+    tokens_by_digest: BTreeMap<Digest, TokenId>,
+    #[until(1)]
+    agents_by_key: BTreeMap<Digest, AgentId>,
+    #[until(1)]
+    agents_by_name: BTreeMap<Name, AgentId>,
+    /// The live frameworks that are still with the schedulers that made them, by those schedulers' keys.
+    frameworks_by_key: BTreeMap<(User, u64), FrameworkId>,
+    #[until(1)]
+    checkpoint_bytes: BTreeMap<User, usize>,
+    /// The frameworks that submissions have made, ended ones too, by the keys of those submissions.
+    submissions: BTreeMap<(User, u64), FrameworkId>,
+    #[until(1)]
+    services: BTreeMap<(User, Name), FrameworkId>,
+    #[until(1)]
+    deposit_bytes: BTreeMap<User, usize>,
+    last_token: u64,
+    last_agent: u64,
+    last_framework: u64,
+    /// The least that a new epoch or incarnation can be.
+    least_count: u32,
+    /// As TOML.
+    pub policy: String,
+
+    pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
+    pub(crate) volumes: Volumes,
+    #[until(1)]
+    tabs: Tabs,
+    /// The keys of the agents that were last marked gone, and the same with the oldest first.
+    #[until(1)]
+    gone: BTreeSet<Digest>,
+    gone_in_order: VecDeque<Digest>,
+    pub workers: Workers,
+    #[until(1)]
+    frameworks_by_alias: BTreeSet<(String, FrameworkId)>,
+    /// The address of the last leader that had a gateway for Mesos, and the gateway's.
+    pub gateway: Option<(String, String)>,
+    #[since(2)]
+    version: Version,
+    #[since(2)]
+    kills: BTreeMap<AgentId, BTreeSet<TaskId>>,
+    /// How often an agent has been given up, or may have forgotten its tasks.
+    #[since(2)]
+    losses: u64,
+    /// The latest time that a leader has stored.
+    #[since(2)]
+    last_tick: Option<Time>,
+}
+
+impl Registry {
+    /// It has the newest version at once, since no older master has a part in it.
+    pub fn of_new_cluster() -> Self {
+        Registry { version: Version::NEWEST, ..Registry::default() }
+    }
+
+    /// The cluster's version: the latest that every master has, and the one that the log is written in.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    fn limits(&self) -> limits::Stored {
+        limits::Stored::of(self.version)
+    }
+
+    /// Says whether it counted. That of a deposed leader does not, as it was decided on a registry that is no more.
+    pub fn enact(&mut self, proposal: Proposal) -> bool {
+        let counts = proposal.term == self.term;
+        if counts {
+            // A refusal is an outcome too, which the leader reports from its own copy.
+            proposal.commands.into_iter().for_each(|command| _ = self.apply(command));
+        }
+        counts
+    }
+
+    /// Whether the command may drop a driver or a checkpoint that a framework has left with the masters.
+    pub fn may_drop_secrets(&self, command: &Command) -> bool {
+        match command {
+            Command::EndFramework(id, _) => {
+                self.live_framework(*id).is_ok_and(|it| it.detached.is_some() || it.checkpoint.is_some())
+            }
+            Command::EndDriver(end) => end.ending.is_some(),
+            Command::Submit(submission) => self.namesake(&submission.framework).is_some(),
+            Command::RevokeToken { spare_frameworks, .. } => !spare_frameworks,
+            _ => false,
+        }
+    }
+
+    /// Nothing while the framework is live, or once it has been forgotten.
+    pub fn ending_of(&self, id: FrameworkId) -> Option<Ending> {
+        self.frameworks.get(&id)?.ending
+    }
+
+    pub fn has_ended_detached(&self) -> bool {
+        !self.ended_detached.is_empty()
+    }
+
+    /// After a restore: passes over the numbers that the cluster may have used since the backup.
+    pub fn skip_ahead(&mut self, now: Time) {
+        const IDS: u64 = 1_000_000;
+        const COUNTS: u32 = 10_000;
+        // A cluster has under one election a second, so this is beyond any earlier restore's too.
+        self.term.0 = self.term.0.max(now.since(Time(0)).as_secs());
+        for last in [
+            &mut self.last_token,
+            &mut self.last_agent,
+            &mut self.last_framework,
+            &mut self.volumes.last,
+            &mut self.workers.last,
+        ] {
+            *last += IDS;
+        }
+        let counts =
+            self.agents.values().map(|it| it.epoch).chain(self.frameworks.values().map(|it| it.incarnation));
+        self.least_count = counts.fold(self.least_count, u32::max).saturating_add(COUNTS);
+        self.count_loss();
+        for framework in self.frameworks.values_mut() {
+            framework.away_since = None;
+            framework.detached.iter_mut().for_each(|detached| detached.next_run += IDS);
+        }
+    }
+
+    fn count_after(&self, count: u32) -> u32 {
+        count.saturating_add(1).max(self.least_count)
+    }
+
+    /// A command is checked here as well as before it is proposed, as another may have come in between.
+    pub fn apply(&mut self, command: Command) -> Result<Change, Refusal> {
+        match command {
+            Command::Elected(at) => {
+                self.term.0 += 1;
+                self.adopt_clock(at);
+                self.frameworks.values_mut().for_each(|framework| _ = framework.away_since.get_or_insert(at));
+                Ok(Change::Nothing)
+            }
+            Command::CreateToken(token) => self.create_token(token).map(Change::TokenCreated),
+            Command::RevokeToken { token, spare_frameworks } => self.revoke_token(token, spare_frameworks),
+            Command::AdmitAgent { key, info, forgetful } => self.admit_agent(key, *info, forgetful),
+            Command::LoseAgent(tenure, at) => Ok(self.lose_agent(tenure, at)),
+            Command::StopWaiting(tenure, waited) => Ok(self.stop_waiting(tenure, waited)),
+            Command::AddFramework(framework) => self.add_framework(framework),
+            Command::TakeOver { framework, key, by } => self.take_over(framework, key, by),
+            Command::SetAway(id, since) => self.set_away(id, since),
+            Command::Checkpoint(instance, checkpoint, is_current) => {
+                self.set_checkpoint(instance, checkpoint, is_current)
+            }
+            Command::EndFramework(id, ending) => Ok(self.end_framework(id, ending)),
+            Command::SetPolicy(text) => {
+                self.policy = text;
+                Ok(Change::PolicySet)
+            }
+            Command::Override(change) => self.apply_override(change),
+            Command::Drain(id, deadline) => self.set_drain(id, deadline),
+            Command::MarkGone(id) => self.mark_gone(id),
+            Command::Reserve(agent, reserver, resources) => {
+                self.reserve(agent, reserver, resources, Bytes::new())
+            }
+            Command::ReplaceReservation { agent, reserver, resources, note, after } => self
+                .check_note_is(agent, &reserver, after)
+                .and_then(|()| self.reserve(agent, reserver, resources, note)),
+            Command::Amend(id, name, timeout) => self.change_framework(id, |framework| {
+                (framework.name, framework.failover_timeout) = (name, timeout);
+            }),
+            Command::SetGateway(leader, gateway) => {
+                self.gateway = Some((leader, gateway));
+                Ok(Change::Nothing)
+            }
+            Command::Release(agent, pool) => Ok(self.release(agent, Some(&pool))),
+            Command::CreateVolume { agent, reserver, name, size, note } => {
+                self.create_volume(agent, reserver, name, size, note)
+            }
+            Command::DestroyVolume(id) => Ok(self.destroy_volume(id)),
+            Command::Erased(agent, id) => Ok(self.note_erased(agent, id)),
+            Command::Submit(submission) => self.submit(*submission),
+            Command::KeepFiles(Instance { framework, incarnation }, files) => {
+                self.keep_files(framework, incarnation, files)
+            }
+            Command::StartDriver { task, tenure, token, at } => self.start_driver(task, tenure, token, at),
+            Command::EndDriver(end) => Ok(self.end_driver(end)),
+            Command::SetAutoscale(policy, prefix) => Ok(self.workers.set_policy(policy, prefix)),
+            Command::Scale(steps) => Ok(self.scale(steps)),
+            Command::RaiseVersion(version) => Ok(self.raise_version(version)),
+            Command::KillTask(agent, task) => Ok(self.note_kill(agent, task)),
+            Command::ForgetKill(agent, task) => Ok(self.forget_kill(agent, task)),
+            Command::ResumeOutput(run, offset) => self.resume_output(run, offset),
+            Command::Tick(now) => Ok(self.tick(now)),
+        }
+    }
+
+    /// Whatever must be migrated to a new version is migrated here, so that every master does it at the same entry.
+    fn raise_version(&mut self, version: Version) -> Change {
+        if version <= self.version {
+            return Change::Nothing;
+        }
+        let had_no_count = std::mem::replace(&mut self.version, version) == Version::FIRST;
+        if had_no_count {
+            self.count_loss();
+        }
+        // The sizes that count against limits are those in the cluster's version.
+        self.reindex();
+        Change::VersionRaised(version)
+    }
+
+    fn apply_override(&mut self, change: Override) -> Result<Change, Refusal> {
+        match change {
+            Override::Pool(id, pool) => self.change_framework(id, |framework| framework.moved_to = pool),
+            Override::Priority(id, priority) => {
+                self.change_framework(id, |framework| framework.reprioritised = priority)
+            }
+            Override::Order(pool, Some(_))
+                if self.orders.len() >= self.limits().ordered_pools && !self.orders.contains_key(&pool) =>
+            {
+                Err(Refusal::Invalid(format!(
+                    "at most {} pools can have their order set",
+                    self.limits().ordered_pools
+                )))
+            }
+            Override::Order(pool, name) => {
+                self.orders.remove(&pool);
+                self.orders.extend(name.map(|name| (pool, name)));
+                Ok(Change::OrderSet)
+            }
+        }
+    }
+}

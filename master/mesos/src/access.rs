@@ -1,0 +1,88 @@
+//! Who makes a request.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use tender_core::Errand;
+use tender_mesos::http::{Answer, Reply, Request, StatusCode};
+use tender_mesos::scheduler::FrameworkInfo;
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::request::Rights;
+use tender_protocol::{Refusal, User};
+
+use super::Gateway;
+
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub(super) token: Secret,
+    rights: Rights,
+    is_anonymous: bool,
+}
+
+impl Gateway {
+    /// The name beside a token counts for nothing.
+    pub(super) async fn authenticate(&self, request: &Request) -> Answer<Caller> {
+        let rights_of = |token: &Secret| {
+            self.shared
+                .consensus
+                .with_registry(|registry| Some(registry.token_with(&token.digest())?.1.clone()))
+        };
+        match (request.header("authorization"), &self.anonymous) {
+            (Some(header), _) => {
+                let token = token_in(header)
+                    .ok_or_else(|| challenge("the Authorization header is not that of HTTP Basic"))?;
+                let rights =
+                    rights_of(&token).ok_or_else(|| challenge("the secret is no token of this cluster, or was revoked; give one from `tender token create`, or none if the master has --mesos-anonymous"))?;
+                Ok(Caller { token, rights, is_anonymous: false })
+            }
+            (None, Some(user)) => {
+                let (token, rights) = (
+                    self.shared.authority.anonymous_token(user),
+                    Rights::User { name: user.clone(), groups: Vec::new() },
+                );
+                if rights_of(&token).is_none() {
+                    let made =
+                        self.shared.run_errand(Errand::CreateToken(token.digest(), rights.clone())).await;
+                    made.map_err(Reply::unavailable)?;
+                }
+                Ok(Caller { token, rights, is_anonymous: true })
+            }
+            (None, None) => Err(challenge(
+                "give a token as the secret of HTTP Basic, or start the master with --mesos-anonymous",
+            ))?,
+        }
+    }
+}
+
+fn challenge(why: &str) -> Reply {
+    Reply::refusal(StatusCode::UNAUTHORIZED, why).with_header("www-authenticate", "Basic realm=\"tender\"")
+}
+
+fn token_in(header: &str) -> Option<Secret> {
+    let (_, encoded) = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let credentials = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    // A secret that was read from a file may have the end of its line.
+    Some(Secret(credentials.rsplit_once(':')?.1.trim().into()))
+}
+
+impl Caller {
+    pub(super) fn check_may_schedule(&self) -> Answer<()> {
+        match self.rights {
+            Rights::Operator | Rights::User { .. } => Ok(()),
+            _ => Err(Reply::forbidden(format!("this {} token cannot run frameworks", self.rights.kind())))?,
+        }
+    }
+
+    /// The core checks it again.
+    pub(super) fn acting_as(&self, info: &FrameworkInfo) -> Result<User, Refusal> {
+        match self.rights.user() {
+            Some(own) if self.is_anonymous || info.user.is_empty() => Ok(own.clone()),
+            Some(own) if own.as_str() != info.user => Err(Refusal::Forbidden(format!(
+                "the framework's `user` must be its token's, {own}, or empty"
+            ))),
+            None if info.user.is_empty() => {
+                Err(Refusal::Invalid("with an operator's token, a framework must name its `user`".into()))
+            }
+            _ => Ok(info.user.parse()?),
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! Between a Mesos scheduler and the members of its framework, as a state machine without IO.
+//!
+//! The scheduler's calls and the members' notices go in. Events and the members' calls come out. An ACCEPT alone
+//! has to wait for answers, from a [`Leader`] that it is given.
+
+mod basket;
+mod checks;
+mod delivery;
+mod launches;
+mod lots;
+mod offers;
+mod operations;
+mod process;
+mod profile;
+mod reconciliation;
+mod retries;
+mod statuses;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod updates;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use tender_mesos::scheduler::{self as mesos, Event, InverseOffer, OperationStatus, Roles, Unavailability};
+use tender_mesos::values::{Data, Id, KillPolicy};
+use tender_net::LinkError;
+use tender_protocol::messages::request::{Reply, Request};
+use tender_protocol::messages::scheduler::{Call, Instance, Notice};
+use tender_protocol::{AgentId, FrameworkId, OfferId, TaskId, TaskKind, Time, Work};
+
+use delivery::Deferred;
+use offers::Held;
+use retries::Retries;
+use tasks::Task;
+
+pub(super) use profile::{Membership, Profile};
+pub(super) use reconciliation::Standing;
+pub(super) use statuses::state_of;
+
+pub(super) struct Bridge {
+    profile: Profile,
+    now: Time,
+    standing: Box<dyn Fn(AgentId) -> Standing + Send + Sync>,
+    members: BTreeMap<FrameworkId, Member>,
+    /// Whether the leader has heard from every agent, so that a task that is not known does not exist.
+    is_recovered: bool,
+    offers: BTreeMap<(AgentId, OfferId), Held>,
+    agents_of_offers: BTreeMap<OfferId, AgentId>,
+    /// Tasks and executors, until the scheduler has acknowledged their ends.
+    tasks: BTreeMap<TaskId, Task>,
+    /// Without executors.
+    by_name: BTreeMap<Id, TaskId>,
+    /// The live ones. The first of its tasks stands for a default executor.
+    executors: BTreeMap<(AgentId, Id), TaskId>,
+    /// The live tasks and executors that hold something reserved.
+    reserving: BTreeSet<(AgentId, TaskId)>,
+    /// The updates that have been sent and not acknowledged, by their tasks' ids and their own.
+    in_flight: BTreeMap<(Id, Data), TaskId>,
+    /// The size of the updates that wait.
+    queued_bytes: usize,
+    deferred: VecDeque<Deferred>,
+    /// Where the report on all tasks goes on, while that is under way.
+    unreconciled: Option<Id>,
+    /// The outcomes that have not been acknowledged.
+    operations: BTreeMap<Id, OperationStatus>,
+    retries: Retries,
+    /// The deadlines that the scheduler has been told of.
+    drains: BTreeMap<AgentId, Time>,
+    effects: Vec<Effect>,
+}
+
+struct Member {
+    role: String,
+    next_task: TaskId,
+    /// Whether it has asked for offers on this connection.
+    is_open: bool,
+    is_offered: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Effect {
+    Call(FrameworkId, Call),
+    Event(Event),
+}
+
+pub(super) trait Leader {
+    /// Makes it on the member's connection.
+    async fn request(&self, member: FrameworkId, request: Request) -> Result<Reply, LinkError>;
+}
+
+impl Bridge {
+    pub(super) fn new(
+        profile: Profile,
+        standing: Box<dyn Fn(AgentId) -> Standing + Send + Sync>,
+        now: Time,
+    ) -> Self {
+        Bridge {
+            profile,
+            now,
+            standing,
+            members: BTreeMap::new(),
+            is_recovered: false,
+            offers: BTreeMap::new(),
+            agents_of_offers: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            by_name: BTreeMap::new(),
+            executors: BTreeMap::new(),
+            reserving: BTreeSet::new(),
+            in_flight: BTreeMap::new(),
+            queued_bytes: 0,
+            deferred: VecDeque::new(),
+            unreconciled: None,
+            operations: BTreeMap::new(),
+            retries: Retries::default(),
+            drains: BTreeMap::new(),
+            effects: Vec::new(),
+        }
+    }
+
+    pub(super) fn set_time(&mut self, now: Time) {
+        self.now = now;
+    }
+
+    pub(super) fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// It is offered nothing before the next [`Bridge::set_profile`].
+    pub(super) fn add_member(
+        &mut self,
+        Instance { framework, incarnation }: Instance,
+        role: String,
+        notices: Vec<Notice>,
+    ) {
+        let next_task = TaskId { framework, incarnation, number: 0 };
+        self.members.insert(framework, Member { role, next_task, is_open: false, is_offered: false });
+        for notice in notices {
+            // For an end that the leader has decided, and that no agent will repeat.
+            if let Notice::Found(task) = &notice {
+                self.call(framework, Call::Reconcile(task.claim));
+            }
+            self.hear(framework, notice);
+        }
+    }
+
+    pub(super) fn set_profile(&mut self, profile: Profile) {
+        let old = std::mem::replace(&mut self.profile, profile);
+        self.rescind_dropped_roles();
+        // What the bridge itself has declined may be welcome now.
+        let has_widened = !old.takes_the_same_offers_as(&self.profile);
+        self.follow_roles(|_| has_widened);
+    }
+
+    /// Has offers made to just the roles that want them, and lifts the filters of those that are revived.
+    fn follow_roles(&mut self, is_revived: impl Fn(&str) -> bool) {
+        for (&id, member) in &mut self.members {
+            let wants =
+                self.profile.roles.contains(&member.role) && !self.profile.suppressed.contains(&member.role);
+            let call = match (std::mem::replace(&mut member.is_offered, wants), wants) {
+                (_, true) if !std::mem::replace(&mut member.is_open, true) => Call::Open,
+                (false, true) => Call::Revive,
+                (true, true) if is_revived(&member.role) => Call::Revive,
+                (true, false) => Call::Suppress,
+                _ => continue,
+            };
+            self.effects.push(Effect::Call(id, call));
+        }
+    }
+
+    pub(super) fn hear(&mut self, member: FrameworkId, notice: Notice) {
+        match notice {
+            Notice::Offer(offer) => self.offer(member, offer),
+            Notice::Rescind(offer) => self.rescind(offer),
+            Notice::Found(task) => self.adopt(&task),
+            Notice::Status { agent, status } => self.hear_status(agent, status),
+            Notice::Message { executor, data } => {
+                if let Some(Task { agent, note, .. }) = self.tasks.get(&executor) {
+                    self.tell(Event::Message {
+                        agent_id: Id::of(agent),
+                        executor_id: note.id.clone(),
+                        data: Data(data),
+                    });
+                }
+            }
+            Notice::Drain(agent, deadline) => self.hear_of_drain(agent, deadline),
+            Notice::Recovered => self.is_recovered = true,
+            Notice::AgentLost(agent) if self.members.keys().next() == Some(&member) => {
+                self.tell(Event::Failure { agent_id: Id::of(agent), executor_id: None, status: None });
+            }
+            // Mesos has no word for the rest, or another member has heard it too.
+            _ => {}
+        }
+    }
+
+    fn hear_of_drain(&mut self, agent: AgentId, deadline: Option<Time>) {
+        let id = |deadline: Time| Id::of(format_args!("{agent}.drain.{}", deadline.0));
+        if self.drains.get(&agent) == deadline.as_ref() {
+            return;
+        }
+        if let Some(old) = self.drains.remove(&agent) {
+            self.tell(Event::RescindInverseOffer { inverse_offer_id: id(old) });
+        }
+        if let Some(deadline) = deadline {
+            self.drains.insert(agent, deadline);
+            let (framework_id, unavailability) =
+                (self.profile.id(), Unavailability { start: deadline.into() });
+            let offer =
+                InverseOffer { id: id(deadline), framework_id, agent_id: Id::of(agent), unavailability };
+            self.tell(Event::InverseOffers { inverse_offers: vec![offer] });
+        }
+    }
+
+    /// For the calls that need nothing of the leader at once.
+    pub(super) fn serve(&mut self, call: mesos::Call) -> Result<(), String> {
+        use mesos::Call::*;
+        match call {
+            Decline(decline) => self.decline(&decline),
+            Revive(roles) => self.set_suppressed(roles, false)?,
+            Suppress(roles) => self.set_suppressed(roles, true)?,
+            Kill { task_id, agent_id, kill_policy } => self.kill(task_id, agent_id, kill_policy)?,
+            Acknowledge { task_id, uuid, .. } => self.acknowledge(task_id, uuid),
+            Reconcile { tasks } => self.reconcile(tasks),
+            Message { agent_id, executor_id, data } => {
+                Work::check_data(&data.0).map_err(|why| why.to_string())?;
+                if let Some(executor) = self.executor(&agent_id, executor_id) {
+                    self.call(executor.framework, Call::Message { executor, data: data.0 });
+                }
+            }
+            Shutdown { agent_id, executor_id } => self.shut_down(&agent_id, &executor_id),
+            AcknowledgeOperationStatus { operation_id, uuid } => {
+                self.acknowledge_operation(operation_id, &uuid);
+            }
+            ReconcileOperations { operations } => self.reconcile_operations(operations),
+            // They change nothing in Mesos either.
+            Request {} | AcceptInverseOffers {} | DeclineInverseOffers {} => {}
+            Subscribe(_) | UpdateFramework(_) | Accept(_) | Teardown => {
+                return Err("that call is out of turn".into());
+            }
+        }
+        Ok(())
+    }
+
+    fn set_suppressed(&mut self, named: Option<Roles>, is_suppressed: bool) -> Result<(), String> {
+        let named: BTreeSet<_> = named.into_iter().flat_map(|named| named.roles).collect();
+        self.profile.check_roles(&named)?;
+        let roles = if named.is_empty() { self.profile.roles.clone() } else { named };
+        self.profile.suppressed.retain(|role| !roles.contains(role));
+        self.profile.suppressed.extend(roles.iter().filter(|_| is_suppressed).cloned());
+        self.follow_roles(|role| roles.contains(role));
+        Ok(())
+    }
+
+    fn kill(&mut self, task_id: Id, agent_id: Option<Id>, policy: Option<KillPolicy>) -> Result<(), String> {
+        let grace = policy
+            .and_then(|policy| policy.grace_period)
+            .map(|grace| grace.duration("a grace period"))
+            .transpose()?;
+        match self.by_name.get(&task_id) {
+            None => self.reconcile(vec![mesos::Doubt { task_id, agent_id }]),
+            Some(id) if agent_id.is_some_and(|named| named != Id::of(self.tasks[id].agent)) => {}
+            Some(&id) => {
+                grace.into_iter().for_each(|grace| self.call(id.framework, Call::SetGrace(id, grace)));
+                self.call(id.framework, Call::Kill(id));
+            }
+        }
+        Ok(())
+    }
+
+    fn shut_down(&mut self, agent_id: &Id, executor_id: &Id) {
+        let custom = self
+            .executor(agent_id, executor_id.clone())
+            .filter(|id| self.tasks[id].kind == TaskKind::Executor);
+        // A built-in executor is no more than its commands.
+        let is_its = |task: &Task| {
+            task.kind == TaskKind::Command
+                && task.note.executor == *executor_id
+                && Id::of(task.agent) == *agent_id
+        };
+        let commands = || self.tasks.iter().filter(|(_, task)| is_its(task)).map(|(&id, _)| id).collect();
+        for id in custom.map_or_else(commands, |id| vec![id]) {
+            self.tasks.entry(id).and_modify(|task| task.is_shutting_down = true);
+            self.call(id.framework, Call::Kill(id));
+        }
+    }
+
+    fn executor(&self, agent_id: &Id, executor_id: Id) -> Option<TaskId> {
+        self.executors.get(&(agent_id.value.parse().ok()?, executor_id)).copied()
+    }
+
+    fn call(&mut self, member: FrameworkId, call: Call) {
+        self.effects.push(Effect::Call(member, call));
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.effects.push(Effect::Event(event));
+    }
+}

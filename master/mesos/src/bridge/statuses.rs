@@ -1,0 +1,87 @@
+//! Tender's states and reasons, in Mesos's words.
+
+use tender_mesos::status::{Source, State, TaskStatus};
+use tender_mesos::values::Id;
+use tender_protocol::{Reason, TaskState, Time};
+
+/// A state, and its reason without `REASON_`, which may be empty.
+pub(super) type Verdict = (State, &'static str);
+
+pub(crate) fn state_of(state: TaskState, reason: Option<&Reason>) -> Verdict {
+    use State::*;
+    match (state, reason) {
+        (TaskState::Staging, _) => (TaskStaging, ""),
+        (TaskState::Running, Some(Reason::Healthy | Reason::Unhealthy(_))) => {
+            (TaskRunning, "TASK_HEALTH_CHECK_STATUS_UPDATED")
+        }
+        (TaskState::Running, Some(Reason::Found(_))) => (TaskRunning, "TASK_CHECK_STATUS_UPDATED"),
+        (TaskState::Running, Some(Reason::Stopping)) => (TaskKilling, ""),
+        (TaskState::Running, _) => (TaskRunning, ""),
+        (TaskState::Unreachable, _) => (TaskUnreachable, "AGENT_REMOVED"),
+        (TaskState::Finished, _) => (TaskFinished, ""),
+        (TaskState::Invalid, _) => (TaskError, "TASK_INVALID"),
+        (TaskState::Failed, Some(Reason::Unhealthy(_))) => (TaskKilled, ""),
+        (TaskState::Failed, Some(Reason::TimeLimit(_))) => (TaskFailed, "MAX_COMPLETION_TIME_REACHED"),
+        (TaskState::Failed, Some(Reason::MemoryLimit(_))) => (TaskFailed, "CONTAINER_LIMITATION_MEMORY"),
+        (TaskState::Failed, Some(Reason::DiskLimit(_) | Reason::VolumeLimit(..))) => {
+            (TaskFailed, "CONTAINER_LIMITATION_DISK")
+        }
+        (TaskState::Failed, Some(Reason::CannotStart(_))) => (TaskFailed, "CONTAINER_LAUNCH_FAILED"),
+        (TaskState::Failed, Some(Reason::ExecutorSilent)) => (TaskFailed, "EXECUTOR_REGISTRATION_TIMEOUT"),
+        (TaskState::Failed | TaskState::Killed, Some(Reason::ExecutorEnded)) => {
+            (TaskFailed, "EXECUTOR_TERMINATED")
+        }
+        (TaskState::Failed, _) => (TaskFailed, ""),
+        (TaskState::Killed, Some(Reason::KilledEarly)) => (TaskKilled, "TASK_KILLED_DURING_LAUNCH"),
+        (TaskState::Killed, _) => (TaskKilled, ""),
+        (TaskState::Preempted, Some(Reason::Drained)) => (TaskKilled, "AGENT_DRAINING"),
+        (TaskState::Preempted, _) => (TaskKilled, "CONTAINER_PREEMPTED"),
+        (TaskState::NeverStarted, Some(Reason::OfferGone)) => (TaskDropped, "INVALID_OFFERS"),
+        (TaskState::NeverStarted, Some(Reason::ExecutorEnded)) => (TaskDropped, "EXECUTOR_TERMINATED"),
+        (TaskState::NeverStarted, Some(Reason::NotDelivered)) => (TaskDropped, "AGENT_DISCONNECTED"),
+        (TaskState::NeverStarted, _) => (TaskDropped, ""),
+        (_, Some(Reason::AgentLost)) => (TaskGone, "AGENT_REMOVED"),
+        _ => (TaskGone, "AGENT_RESTARTED"),
+    }
+}
+
+/// Who would have said it in Mesos, where a command has an executor too.
+pub(super) fn source_of(reason: Option<&Reason>) -> Source {
+    use Reason::*;
+    match reason {
+        None
+        | Some(Exited(_) | Signalled(_) | Healthy | Unhealthy(_) | Found(_) | Stopping | TimeLimit(_)) => {
+            Source::Executor
+        }
+        Some(_) => Source::Agent,
+    }
+}
+
+pub(super) fn status(task: &Id, (state, reason): Verdict, source: Source, at: Time) -> TaskStatus {
+    TaskStatus {
+        reason: (!reason.is_empty()).then(|| format!("REASON_{reason}")),
+        timestamp: Some(at.since(Time(0)).as_secs_f64()),
+        unreachable_time: (state == State::TaskUnreachable).then(|| at.into()),
+        ..TaskStatus::new(task.clone(), state, source)
+    }
+}
+
+pub(super) fn message_of(reason: &Reason) -> String {
+    match reason {
+        // Frameworks read the code out of these very words.
+        Reason::Exited(code) => format!("Command exited with status {code}"),
+        Reason::Signalled(_) => format!("Command terminated with {reason}"),
+        _ => reason.to_string(),
+    }
+}
+
+/// As `waitpid` would give it for an executor that has ended so.
+pub(super) fn wait_status(reason: Option<&Reason>) -> i32 {
+    const SIGKILL: i32 = 9;
+    match reason {
+        Some(Reason::Exited(code)) => (code & 0xff) << 8,
+        Some(Reason::Signalled(signal)) => *signal,
+        Some(Reason::CannotStart(_)) => 1 << 8,
+        _ => SIGKILL,
+    }
+}

@@ -1,0 +1,125 @@
+//! Mesos's scheduler API.
+//!
+//! Like the HTTP API, this is a client of the leader, with each caller's own token and on a thread of its own. To
+//! the core, a Mesos framework is one open framework for each of its roles: its *members*, which share an alias.
+//! What must outlive a connection is in notes that the core keeps unread. `bridge` is the logic, and has no IO.
+
+mod access;
+mod bridge;
+mod members;
+mod routes;
+mod state;
+mod subscription;
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use quinn::ClientConfig;
+use tender_core::Errand;
+use tender_http::{Tls, own_address};
+use tender_mesos::scheduler::{Address, MasterInfo};
+use tender_mesos::values::Id;
+use tender_net::{Access, Dialled, LinkError, quic};
+use tender_protocol::User;
+use tender_server::{Running, Shared};
+use tracing::{info, warn};
+
+use subscription::Handle;
+
+/// What the requests share.
+struct Gateway {
+    shared: Arc<Shared>,
+    tls: Tls,
+    anonymous: Option<User>,
+    /// Where frameworks reach it.
+    address: Address,
+    /// Where it reaches its own master.
+    master: (String, ClientConfig),
+    subscribed: Mutex<HashMap<Id, Handle>>,
+    subscribing: Mutex<HashSet<Id>>,
+    /// The state is as large as the cluster, so one is put together at a time.
+    listing: tokio::sync::Mutex<()>,
+}
+
+/// Starts to serve on the listener, on a thread of its own.
+pub fn start(
+    listener: TcpListener,
+    master: SocketAddr,
+    shared: Arc<Shared>,
+    template: &Access,
+    options: &tender_server::Options,
+) -> Result<Running> {
+    let (bound, anonymous) = (listener.local_addr()?, options.mesos.mesos_anonymous.clone());
+    anyhow::ensure!(bound != master, "--mesos-listen needs another port than --listen");
+    let host = match shared.consensus.address().rsplit_once(':') {
+        Some((host, _)) if bound.ip().is_unspecified() || bound.ip() == master.ip() => {
+            host.trim_matches(['[', ']']).into()
+        }
+        _ => bound.ip().to_string(),
+    };
+    info!("Mesos frameworks can subscribe at {bound}");
+    if let Some(user) = anonymous.as_ref().filter(|_| !bound.ip().to_canonical().is_loopback()) {
+        warn!("whoever can reach {bound} can run tasks as {user}");
+    }
+    let (subscribed, subscribing, listing) = Default::default();
+    let gateway = Arc::new(Gateway {
+        tls: Tls::new(shared.clone(), bound.ip(), options)?,
+        address: Address::new(&host, bound.port()),
+        master: (own_address(master), quic::client_config(template)?),
+        shared,
+        anonymous,
+        subscribed,
+        subscribing,
+        listing,
+    });
+    Running::start("tender-mesos", async move {
+        tokio::select! {
+            outcome = tender_mesos::http::serve(listener, gateway.clone()) => Ok(outcome?),
+            outcome = gateway.tls.renew() => outcome,
+            outcome = gateway.announce() => outcome,
+        }
+    })
+}
+
+impl Gateway {
+    /// Tells the other masters where to send frameworks, whenever this one leads.
+    async fn announce(&self) -> Result<Infallible> {
+        let mut reigns = self.shared.reign.subscribe();
+        loop {
+            let reign = reigns.borrow_and_update().clone();
+            if let Some(reign) = reign {
+                // It fails only if the term ends.
+                let _ = reign
+                    .run_errand(Errand::SetGateway(self.shared.consensus.address().into(), self.authority()))
+                    .await;
+            }
+            reigns.changed().await?;
+        }
+    }
+
+    async fn dial(&self) -> Result<Dialled, LinkError> {
+        Dialled::to(&self.master.0, self.master.1.clone()).await
+    }
+
+    fn authority(&self) -> String {
+        let Address { hostname, port, .. } = &self.address;
+        if hostname.contains(':') { format!("[{hostname}]:{port}") } else { format!("{hostname}:{port}") }
+    }
+
+    fn master_info(&self) -> MasterInfo {
+        let Address { hostname, port, .. } = self.address.clone();
+        let term = self.shared.consensus.with_registry(|registry| registry.term.0);
+        MasterInfo {
+            id: format!("{:x}-{term}", self.shared.consensus.id()),
+            ip: if let Ok(IpAddr::V4(ip)) = hostname.parse() { u32::from_le_bytes(ip.octets()) } else { 0 },
+            pid: format!("master@{}", self.authority()),
+            version: tender_mesos::VERSION,
+            address: self.address.clone(),
+            hostname,
+            port,
+        }
+    }
+}

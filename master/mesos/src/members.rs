@@ -1,0 +1,146 @@
+//! A framework's connections to the leader, one for each of its members.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use quinn::SendStream;
+use tender_net::{Control, FrameWriter, Inbox, Link, LinkError};
+use tender_protocol::messages::request::{Reply, Request};
+use tender_protocol::messages::scheduler::{Call, Instance, Notice, Subscription};
+use tender_protocol::messages::{Role, Secret};
+use tender_protocol::{FrameworkId, Refusal, limits};
+use tender_sys::random_number;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::Gateway;
+use super::bridge::Leader;
+
+/// How long the leader may take to hear that a connection is to end.
+const PARTING: Duration = Duration::from_secs(10);
+
+pub(super) enum Heard {
+    Notice(FrameworkId, Notice),
+    Closed(LinkError),
+}
+
+/// Dropping it disconnects them.
+#[derive(Default)]
+pub(super) struct Members {
+    connections: BTreeMap<FrameworkId, (Link, FrameWriter<SendStream>)>,
+    readers: JoinSet<()>,
+    pub(super) inbox: Inbox<Heard>,
+}
+
+impl Members {
+    pub(super) fn contains(&self, id: FrameworkId) -> bool {
+        self.connections.contains_key(&id)
+    }
+
+    pub(super) async fn take_over(
+        &mut self,
+        gateway: &Gateway,
+        token: &Secret,
+        framework: FrameworkId,
+    ) -> Result<(Instance, Vec<Notice>), LinkError> {
+        self.connect(gateway, token, Subscription::TakeOver { framework, key: random_number() }).await
+    }
+
+    /// Gives what the member has been told up to the last page of its tasks.
+    pub(super) async fn connect(
+        &mut self,
+        gateway: &Gateway,
+        token: &Secret,
+        subscription: Subscription,
+    ) -> Result<(Instance, Vec<Notice>), LinkError> {
+        let (link, mut control) = gateway.dial().await?.greet(Role::Scheduler, token.clone()).await?;
+        let (instance, notices) =
+            introduce(&mut control, subscription).await.map_err(|error| link.explain(error))?;
+        let (Control { send, mut receive }, inbox, id) = (control, self.inbox.sender(), instance.framework);
+        self.connections.insert(id, (link.clone(), send));
+        self.readers.spawn(async move {
+            let error = loop {
+                if let Err(error) = inbox.forward(&mut receive, |notice| Heard::Notice(id, notice)).await {
+                    break error;
+                }
+            };
+            inbox.send(Heard::Closed(link.explain(error))).await;
+        });
+        Ok((instance, notices))
+    }
+
+    /// A failure shows as [`Heard::Closed`].
+    pub(super) async fn send(&mut self, id: FrameworkId, call: &Call) {
+        if let Some((_, stream)) = self.connections.get_mut(&id) {
+            let _ = stream.write(call).await;
+        }
+    }
+
+    /// Ends those members for good, with their tasks.
+    pub(super) async fn finish(&mut self, is_doomed: impl Fn(FrameworkId) -> bool) {
+        let doomed: Vec<_> = self.connections.keys().copied().filter(|&id| is_doomed(id)).collect();
+        for &id in &doomed {
+            self.send(id, &Call::Finish(Default::default())).await;
+        }
+        self.await_closing(is_doomed).await;
+    }
+
+    /// Disconnects, once the leader has every call.
+    pub(super) async fn hang_up(&mut self) {
+        self.connections.values_mut().for_each(|(_, stream)| _ = stream.stream().finish());
+        self.await_closing(|_| true).await;
+    }
+
+    pub(super) async fn await_closing(&self, is_awaited: impl Fn(FrameworkId) -> bool) {
+        let awaited = self.connections.iter().filter(|&(&id, _)| is_awaited(id));
+        let _ = timeout(PARTING, join_all(awaited.map(|(_, (link, _))| link.connection().closed()))).await;
+    }
+}
+
+impl Leader for Members {
+    async fn request(&self, id: FrameworkId, request: Request) -> Result<Reply, LinkError> {
+        let (link, _) = &self.connections[&id];
+        let answer = timeout(limits::HTTP_PATIENCE, link.request(&request)).await;
+        answer.map_err(|_| too_busy())?
+    }
+}
+
+impl Drop for Members {
+    fn drop(&mut self) {
+        self.connections.values().for_each(|(link, _)| link.close());
+    }
+}
+
+pub(super) fn too_busy() -> Refusal {
+    Refusal::Unavailable("the leader is too busy to answer".into())
+}
+
+async fn introduce(
+    control: &mut Control,
+    subscription: Subscription,
+) -> std::io::Result<(Instance, Vec<Notice>)> {
+    control.send.write(&Call::Subscribe(subscription)).await?;
+    let Notice::Subscribed(instance, _) = control.receive.read().await? else {
+        return Err(std::io::ErrorKind::InvalidData.into());
+    };
+    control.send.write(&Call::Watch).await?;
+    let (mut notices, mut after) = (Vec::new(), None);
+    loop {
+        control.send.write(&Call::Inherit { after }).await?;
+        after = loop {
+            match control.receive.read().await? {
+                Notice::Inherited { tasks, .. } => {
+                    notices.extend(tasks.rows.into_iter().map(Notice::Found));
+                    break tasks.next;
+                }
+                // It is sent again after the last page, with those before it.
+                Notice::Status { .. } => {}
+                notice => notices.push(notice),
+            }
+        };
+        if after.is_none() {
+            return Ok((instance, notices));
+        }
+    }
+}

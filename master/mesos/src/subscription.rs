@@ -1,0 +1,325 @@
+//! One subscription of a scheduler: the task that owns its bridge, its stream of events and its members.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tender_core::state::Registry;
+use tender_mesos::http::{Answer, Events, Reply, StatusCode};
+use tender_mesos::resources::ANY_ROLE;
+use tender_mesos::scheduler::{self, Call, Event};
+use tender_mesos::values::Id;
+use tender_net::LinkError;
+use tender_protocol::messages::request::Request;
+use tender_protocol::messages::scheduler::Subscription as Introduction;
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, limits};
+use tender_sys::{Clock, lock, random_number};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tracing::{info, warn};
+
+use super::Gateway;
+use super::access::Caller;
+use super::bridge::{Bridge, Effect, Leader, Membership, Profile, Standing};
+use super::members::{Heard, Members, too_busy};
+use super::routes::STREAM_ID;
+
+const HEARTBEAT: Duration = Duration::from_secs(15);
+/// For the leader to connect all the members, and list their tasks.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Frameworks look for these very words.
+const REMOVED: &str = "Framework has been removed";
+const FAILED_OVER: &str = "Framework failed over";
+
+/// How calls reach a subscription.
+#[derive(Clone)]
+pub(super) struct Handle {
+    pub(super) stream_id: String,
+    pub(super) token: Digest,
+    calls: mpsc::Sender<(Call, oneshot::Sender<Reply>)>,
+}
+
+impl Handle {
+    /// Nothing if the subscription ends first.
+    pub(super) async fn pass(&self, call: Call) -> Option<Reply> {
+        let (sender, reply) = oneshot::channel();
+        self.calls.send((call, sender)).await.ok()?;
+        reply.await.ok()
+    }
+}
+
+struct Subscription {
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    id: Id,
+    bridge: Bridge,
+    members: Members,
+    clock: Clock,
+}
+
+enum End {
+    Disconnected,
+    Teardown(oneshot::Sender<Reply>),
+    Closed(LinkError),
+}
+
+/// Keeps a second subscription of a framework out while the first is being made.
+struct Turn(Arc<Gateway>, Id);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        lock(&self.0.subscribing).remove(&self.1);
+    }
+}
+
+fn new_uuid() -> String {
+    let random = u128::from(random_number()) << 64 | u128::from(random_number());
+    uuid::Builder::from_random_bytes(random.to_le_bytes()).into_uuid().to_string()
+}
+
+fn standing(registry: &Registry, agent: AgentId) -> Standing {
+    match registry.agents.get(&agent) {
+        Some(stored) if stored.lost.is_some() => Standing::Unreachable,
+        Some(_) => Standing::Registered,
+        None if registry.has_admitted(agent) => Standing::Gone,
+        None => Standing::Unknown,
+    }
+}
+
+impl Gateway {
+    pub(super) async fn subscribe(
+        self: &Arc<Self>,
+        caller: Caller,
+        mut asked: scheduler::Subscription,
+    ) -> Answer {
+        let named = asked.framework_info.id.take().filter(|id| !id.value.is_empty());
+        let is_named = named.is_some();
+        let id = asked.framework_info.id.insert(named.unwrap_or_else(|| Id::of(new_uuid()))).clone();
+        if !lock(&self.subscribing).insert(id.clone()) {
+            Err(Reply::unavailable("another subscription of this framework is under way"))?;
+        }
+        let turn = Turn(self.clone(), id);
+        // A task of its own, so that a client that leaves does not cut it short.
+        let answer = tokio::spawn(async move {
+            let ((events, reply), stream_id) = (Events::open(), new_uuid());
+            match Subscription::open(turn.0.clone(), caller, asked, is_named).await {
+                Ok(subscription) => subscription.start(events, stream_id.clone()),
+                Err(LinkError::Refused(Refusal::FrameworkEnded(_))) => {
+                    events.send(&Event::Error { message: REMOVED.into() });
+                }
+                Err(error) if error.is_final() => events.send(&Event::Error { message: error.to_string() }),
+                Err(error) => return Reply::unavailable(error),
+            }
+            drop(turn);
+            reply.with_header(STREAM_ID, &stream_id)
+        });
+        Ok(answer.await.map_err(Reply::unavailable)?)
+    }
+}
+
+impl Subscription {
+    /// `is_named` says that the scheduler knows the framework's id, and so can come back for it.
+    async fn open(
+        gateway: Arc<Gateway>,
+        caller: Caller,
+        asked: scheduler::Subscription,
+        is_named: bool,
+    ) -> Result<Self, LinkError> {
+        let user = caller.acting_as(&asked.framework_info)?;
+        let profile = Profile::new(asked, user).map_err(Refusal::Invalid)?;
+        let (id, consensus, clock) = (profile.id(), gateway.shared.consensus.clone(), Clock::start());
+        let standing = move |agent| consensus.with_registry(|registry| standing(registry, agent));
+        let bridge = Bridge::new(profile.clone(), Box::new(standing), clock.now());
+        let mut subscription =
+            Subscription { gateway, caller, id, bridge, members: Members::default(), clock };
+        let earlier = subscription.stored_members()?;
+        let outcome = timeout(PATIENCE, subscription.enlist(profile, &earlier)).await;
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(too_busy().into())) {
+            let is_new = |id| earlier.iter().all(|(other, _)| *other != id);
+            subscription.members.finish(|id| is_new(id) && (error.is_final() || !is_named)).await;
+            return Err(error);
+        }
+        Ok(subscription)
+    }
+
+    /// The live ones.
+    fn stored_members(&self) -> Result<Vec<(FrameworkId, Membership)>, Refusal> {
+        self.gateway.shared.consensus.with_registry(|registry| {
+            let live = registry.aliased(&self.id.value).filter(|(_, member)| member.ending.is_none());
+            let members: Vec<_> =
+                live.filter_map(|(id, member)| Some((id, Membership::of(member)?))).collect();
+            // To kill one member is to kill the framework.
+            let mut endings = registry.aliased(&self.id.value).filter_map(|(_, member)| member.ending);
+            if endings.any(|ending| members.is_empty() || ending == Ending::Killed) {
+                return Err(Refusal::FrameworkEnded(REMOVED.into()));
+            }
+            Ok(members)
+        })
+    }
+
+    /// Connects a member for each role, and each that the framework has had. Then it puts the profile in force.
+    async fn enlist(
+        &mut self,
+        profile: Profile,
+        stored: &[(FrameworkId, Membership)],
+    ) -> Result<(), LinkError> {
+        stored.iter().try_for_each(|(_, member)| profile.check_same_as(member)).map_err(Refusal::Invalid)?;
+        let mut new: BTreeSet<_> = profile.roles.iter().map(String::as_str).collect();
+        new.retain(|role| stored.iter().all(|(_, member)| member.role != *role));
+        // Without a member, nothing would be stored of a framework that has no role.
+        new.extend((new.is_empty() && stored.is_empty()).then_some(ANY_ROLE));
+        if new.len() + stored.len() > limits::MESOS_ROLES {
+            return Err(Refusal::Invalid(format!(
+                "a framework can have at most {} roles in its life",
+                limits::MESOS_ROLES
+            ))
+            .into());
+        }
+        // These come first: if the policy refuses one, the scheduler that has the others keeps them.
+        for role in new {
+            let introduction = Introduction::New(profile.member_info(role, random_number()));
+            let (instance, notices) =
+                self.members.connect(&self.gateway, &self.caller.token, introduction).await?;
+            self.bridge.add_member(instance, role.into(), notices);
+        }
+        for (id, member) in stored {
+            if !self.members.contains(*id) {
+                let (instance, notices) =
+                    self.members.take_over(&self.gateway, &self.caller.token, *id).await?;
+                self.bridge.add_member(instance, member.role.clone(), notices);
+            }
+            if member.settings != profile.settings {
+                let (name, failover_timeout) = profile.settings.clone();
+                self.members.request(*id, Request::Amend(name, failover_timeout)).await?;
+            }
+        }
+        self.bridge.set_profile(profile);
+        Ok(())
+    }
+
+    fn start(mut self, events: Events, stream_id: String) {
+        let (calls, mut received) = mpsc::channel(1);
+        let handle = Handle { stream_id: stream_id.clone(), token: self.caller.token.digest(), calls };
+        lock(&self.gateway.subscribed).insert(self.id.clone(), handle.clone());
+        info!("the Mesos framework {} has subscribed", self.id);
+        events.send(&Event::Subscribed {
+            framework_id: self.id.clone(),
+            heartbeat_interval_seconds: HEARTBEAT.as_secs_f64(),
+            master_info: self.gateway.master_info(),
+        });
+        events.send(&Event::Heartbeat);
+        tokio::spawn(async move {
+            let end = self.run(&events, &mut received).await;
+            drop((received, handle));
+            {
+                let mut subscribed = lock(&self.gateway.subscribed);
+                if subscribed.get(&self.id).is_some_and(|present| present.stream_id == stream_id) {
+                    subscribed.remove(&self.id);
+                }
+            }
+            self.end(end, events).await;
+        });
+    }
+
+    async fn run(
+        &mut self,
+        events: &Events,
+        calls: &mut mpsc::Receiver<(Call, oneshot::Sender<Reply>)>,
+    ) -> End {
+        let mut heartbeats = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            self.carry_out(events).await;
+            let now = self.clock.now();
+            while events.has_room() && self.bridge.next_deadline().is_some_and(|due| due <= now) {
+                self.bridge.send_next(now);
+                self.carry_out(events).await;
+            }
+            let (inbox, due) = (&mut self.members.inbox, self.bridge.next_deadline());
+            tokio::select! {
+                Some((call, reply)) = calls.recv() => match call {
+                    Call::Teardown => return End::Teardown(reply),
+                    call => drop(reply.send(self.serve(call).await.unwrap_or_else(|refusal| *refusal))),
+                },
+                batch = async { events.room().await; inbox.next_batch().await } => {
+                    self.bridge.set_time(self.clock.now());
+                    for heard in batch {
+                        match heard {
+                            Heard::Notice(member, notice) => self.bridge.hear(member, notice),
+                            Heard::Closed(error) => return End::Closed(error),
+                        }
+                    }
+                    if self.bridge.is_overfull() {
+                        return End::Closed(Refusal::Unavailable("it leaves too much unacknowledged".into()).into());
+                    }
+                }
+                () = async { self.clock.wait_until(due).await; events.room().await } => {}
+                _ = heartbeats.tick() => events.send(&Event::Heartbeat),
+                () = events.broken() => return End::Disconnected,
+            }
+        }
+    }
+
+    async fn serve(&mut self, call: Call) -> Answer {
+        self.bridge.set_time(self.clock.now());
+        match call {
+            Call::UpdateFramework(asked) => return self.update(*asked).await,
+            Call::Accept(accept) => self.bridge.accept(accept, &self.members).await,
+            call => self.bridge.serve(call),
+        }
+        .map_err(Reply::bad_request)?;
+        Ok(Reply::empty(StatusCode::ACCEPTED))
+    }
+
+    async fn update(&mut self, asked: scheduler::Subscription) -> Answer {
+        if asked.framework_info.id.as_ref() != Some(&self.id) {
+            Err(Reply::bad_request("`framework_id` differs from `update_framework.framework_info.id`"))?;
+        }
+        let user = self.caller.acting_as(&asked.framework_info).map_err(Reply::bad_request)?;
+        let profile = Profile::new(asked, user).map_err(Reply::bad_request)?;
+        match self.enlist(profile, &self.stored_members().map_err(Reply::bad_request)?).await {
+            Ok(()) => Ok(Reply::empty(StatusCode::OK)),
+            Err(LinkError::Refused(Refusal::Forbidden(why))) => Err(Reply::forbidden(why))?,
+            Err(error) if error.is_final() => Err(Reply::bad_request(error))?,
+            Err(error) => Err(Reply::unavailable(error))?,
+        }
+    }
+
+    async fn carry_out(&mut self, events: &Events) {
+        for effect in self.bridge.take_effects() {
+            match effect {
+                Effect::Call(member, call) => self.members.send(member, &call).await,
+                Effect::Event(event) => events.send(&event),
+            }
+        }
+    }
+
+    /// Without an error, the scheduler subscribes again.
+    async fn end(mut self, end: End, events: Events) {
+        let part_with = |events: Events, message: String| events.send(&Event::Error { message });
+        match end {
+            End::Disconnected => self.members.hang_up().await,
+            End::Teardown(reply) => {
+                self.members.finish(|_| true).await;
+                let has_ended = self.stored_members().is_err();
+                drop(reply.send(if has_ended {
+                    Reply::empty(StatusCode::ACCEPTED)
+                } else {
+                    Reply::unavailable("the leader has changed; try again")
+                }));
+            }
+            End::Closed(LinkError::Refused(Refusal::Superseded)) => {
+                part_with(events, FAILED_OVER.into());
+                // With no failover timeout, a member would end if it were let go before its heir has it.
+                self.members.await_closing(|_| true).await;
+            }
+            End::Closed(LinkError::Refused(Refusal::FrameworkEnded(_))) => {
+                self.members.finish(|_| true).await;
+                part_with(events, REMOVED.into());
+            }
+            End::Closed(error) if error.is_final() => part_with(events, error.to_string()),
+            End::Closed(error) => warn!("the Mesos framework {} has lost its subscription: {error}", self.id),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The YAML. Values are read as text, so that every complaint can name its field and that field's bounds.
+//!
+//! The aliases are the names that Dataproc's API takes too.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+use tender_protocol::{Attributes, Offering, limits};
+
+use super::{Declaration, Fraction, GroupPolicy, Pace, Policy};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+type Value = Option<String>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    #[serde(alias = "worker_config")]
+    worker_config: Option<Workers>,
+    #[serde(alias = "secondary_worker_config")]
+    secondary_worker_config: Option<Workers>,
+    #[serde(alias = "basic_algorithm")]
+    basic_algorithm: Option<Algorithm>,
+    #[serde(alias = "cluster_type")]
+    cluster_type: Value,
+    id: Value,
+    #[serde(rename = "name")]
+    _name: Value,
+    #[serde(rename = "labels")]
+    _labels: Option<BTreeMap<String, Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Workers {
+    #[serde(alias = "min_instances")]
+    min_instances: Value,
+    #[serde(alias = "max_instances")]
+    max_instances: Value,
+    weight: Value,
+    resources: Value,
+    attributes: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Algorithm {
+    #[serde(alias = "cooldown_period")]
+    cooldown_period: Value,
+    #[serde(alias = "yarn_config")]
+    yarn_config: Option<Tuning>,
+    #[serde(alias = "spark_standalone_config")]
+    spark_standalone_config: Option<Tuning>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Tuning {
+    #[serde(alias = "scale_up_factor")]
+    scale_up_factor: Value,
+    #[serde(alias = "scale_down_factor")]
+    scale_down_factor: Value,
+    #[serde(alias = "scale_up_min_worker_fraction")]
+    scale_up_min_worker_fraction: Value,
+    #[serde(alias = "scale_down_min_worker_fraction")]
+    scale_down_min_worker_fraction: Value,
+    #[serde(alias = "graceful_decommission_timeout")]
+    graceful_decommission_timeout: Value,
+    #[serde(alias = "remove_only_idle_workers")]
+    remove_only_idle_workers: Value,
+}
+
+/// The path of a mapping in the file.
+#[derive(Clone, Copy)]
+struct Section(&'static str);
+
+impl Section {
+    /// A field with no default is required.
+    fn read<T>(
+        self,
+        (field, value): (&str, &Value),
+        default: Option<T>,
+        bounds: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<T> {
+        let path = self.0;
+        match value {
+            Some(text) => {
+                parse(text.trim()).with_context(|| format!("{path}{field} is {text:?}; it must be {bounds}"))
+            }
+            None => default.with_context(|| format!("{path}{field} is missing; it must be {bounds}")),
+        }
+    }
+
+    fn count(self, field: (&str, &Value), default: Option<u64>, most: u64) -> Result<u64> {
+        let bounds = format!("a whole number from 0 to {most}");
+        self.read(field, default, &bounds, |text| text.parse().ok().filter(|&count| count <= most))
+    }
+
+    fn fraction(self, field: (&str, &Value), default: Option<Fraction>) -> Result<Fraction> {
+        self.read(field, default, "from 0.0 to 1.0", Fraction::parse)
+    }
+
+    fn duration(self, field: (&str, &Value), default: Option<Duration>, least: Duration) -> Result<Duration> {
+        let bounds = format!("from {}s to 1d, with its unit", least.as_secs());
+        self.read(field, default, &bounds, |text| {
+            humantime::parse_duration(text).ok().filter(|duration| (least..=DAY).contains(duration))
+        })
+    }
+
+    fn group(self, workers: &Workers, default_min: u64, default_max: Option<u64>) -> Result<GroupPolicy> {
+        let min = self.count(("minInstances", &workers.min_instances), Some(default_min), limits::WORKERS)?;
+        let max = self.count(("maxInstances", &workers.max_instances), default_max, limits::WORKERS)?;
+        let (path, unless_given) =
+            (self.0, |value: &Value| if value.is_none() { " unless given" } else { "" });
+        ensure!(
+            min <= max,
+            "{path}minInstances is {min}{}; it must be from 0 to {path}maxInstances, which is {max}{}",
+            unless_given(&workers.min_instances),
+            unless_given(&workers.max_instances)
+        );
+        let weight = self.count(("weight", &workers.weight), Some(0), limits::WEIGHT)?;
+        let resources = workers.resources.as_deref().unwrap_or_default().trim().to_owned();
+        resources.parse::<Offering>().with_context(|| format!("{path}resources"))?;
+        let attributes = workers.attributes.as_deref().unwrap_or_default().parse::<Attributes>();
+        let attributes = attributes.with_context(|| format!("{path}attributes"))?;
+        Ok(GroupPolicy { min, max, weight, declaration: Declaration { resources, attributes } })
+    }
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Result<Self> {
+        ensure!(text.len() <= limits::AUTOSCALE_BYTES, "it is larger than {} bytes", limits::AUTOSCALE_BYTES);
+        // Policies are copied from web pages.
+        let text = &text.replace('\u{a0}', " ");
+        let budget = serde_saphyr::budget! { max_nodes: limits::AUTOSCALE_VALUES };
+        let options = serde_saphyr::options! { with_snippet: false, budget: budget };
+        let mut track = serde_path_to_error::Track::new();
+        let file = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
+            File::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+        });
+        let file = file.map_err(|error| {
+            let (path, why) =
+                (track.path().to_string(), error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+            // A question mark stands for a key that was not read.
+            match path.trim_end_matches(['.', '?']) {
+                "" => anyhow!(why),
+                path => anyhow!("{path}: {why}"),
+            }
+        })?;
+        let groups = file.groups()?;
+        let Algorithm { cooldown_period, yarn_config, spark_standalone_config } =
+            file.basic_algorithm.unwrap_or_default();
+        let (usual, second) = (Duration::from_secs(120), Duration::from_secs(1));
+        let cooldown =
+            Section("basicAlgorithm.").duration(("cooldownPeriod", &cooldown_period), Some(usual), second)?;
+        let (section, tuning) = match (yarn_config, spark_standalone_config) {
+            (Some(_), Some(_)) => {
+                bail!("basicAlgorithm can have yarnConfig or sparkStandaloneConfig, but not both")
+            }
+            (None, Some(tuning)) => (Section("basicAlgorithm.sparkStandaloneConfig."), tuning),
+            (tuning, None) => (Section("basicAlgorithm.yarnConfig."), tuning.unwrap_or_default()),
+        };
+        let pace = |factor, least| {
+            anyhow::Ok(Pace {
+                factor: section.fraction(factor, None)?,
+                least: section.fraction(least, Some(Fraction::default()))?,
+            })
+        };
+        Ok(Policy {
+            groups,
+            cooldown,
+            up: pace(
+                ("scaleUpFactor", &tuning.scale_up_factor),
+                ("scaleUpMinWorkerFraction", &tuning.scale_up_min_worker_fraction),
+            )?,
+            down: pace(
+                ("scaleDownFactor", &tuning.scale_down_factor),
+                ("scaleDownMinWorkerFraction", &tuning.scale_down_min_worker_fraction),
+            )?,
+            grace: section.duration(
+                ("gracefulDecommissionTimeout", &tuning.graceful_decommission_timeout),
+                None,
+                Duration::ZERO,
+            )?,
+            removes_only_idle: section.read(
+                ("removeOnlyIdleWorkers", &tuning.remove_only_idle_workers),
+                Some(false),
+                "true or false",
+                |text| text.to_lowercase().parse().ok(),
+            )?,
+        })
+    }
+}
+
+impl File {
+    fn groups(&self) -> Result<[GroupPolicy; 2]> {
+        let (top, none) = (Section(""), Workers::default());
+        let bounds = "3 to 50 letters, digits, _ and -, with a letter or a digit at each end";
+        top.read(("id", &self.id), Some(()), bounds, |id| is_id(id).then_some(()))?;
+        let has_primaries =
+            top.read(("clusterType", &self.cluster_type), Some(true), "STANDARD or ZERO_SCALE", |kind| {
+                match kind.to_uppercase().as_str() {
+                    "STANDARD" | "CLUSTER_TYPE_UNSPECIFIED" => Some(true),
+                    "ZERO_SCALE" => Some(false),
+                    _ => None,
+                }
+            })?;
+        let (min, max) = if has_primaries { (2, None) } else { (0, Some(0)) };
+        let mut groups = [
+            Section("workerConfig.").group(self.worker_config.as_ref().unwrap_or(&none), min, max)?,
+            Section("secondaryWorkerConfig.").group(
+                self.secondary_worker_config.as_ref().unwrap_or(&none),
+                0,
+                Some(0),
+            )?,
+        ];
+        if groups.iter().all(|group| group.weight == 0) {
+            groups.iter_mut().for_each(|group| group.weight = 1);
+        }
+        groups[1].declaration.attributes.mark_preemptible().context("secondaryWorkerConfig.attributes")?;
+        Ok(groups)
+    }
+}
+
+fn is_id(text: &str) -> bool {
+    let joiners = ['_', '-'];
+    (3..=50).contains(&text.len())
+        && text.trim_matches(joiners) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || joiners.contains(&c))
+}

@@ -1,0 +1,172 @@
+//! A policy in words: what `tender policy check` prints.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+
+use tender_allocator::policy::{Bound, Measure, Rules};
+use tender_protocol::{Amount, PoolPath};
+
+use super::Policy;
+use super::file::{Declared, PoolRule, PoolTable};
+use super::values::{FairBy, PoolKey, Timeout, Who};
+use tender_protocol::text::Text;
+
+impl Policy {
+    /// Settings that are allowed, but are unlikely to do what was meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings: Vec<_> = self.slips().collect();
+        for pool in self.declared.iter() {
+            let (settings, own) = (self.pool(Some(pool)), self.table(PoolKey::of(pool.clone())));
+            if let Some((min, max)) =
+                settings.min.as_ref().zip(settings.max).filter(|(min, max)| exceeds(min, max))
+            {
+                warnings.push(format!(
+                    "the maximum of {pool}, {max}, is below its minimum, {min}; the maximum wins"
+                ));
+            }
+            let siblings_order = self.order_name(pool.parent().as_ref());
+            if own.is_some_and(|table| table.priority.is_some())
+                && ["drf", "fair", "capacity", "fifo"].contains(&siblings_order)
+            {
+                warnings
+                    .push(format!("the priority of {pool} has no effect under the order {siblings_order}"));
+            }
+        }
+        warnings
+    }
+
+    fn slips(&self) -> impl Iterator<Item = String> {
+        let sizes = self.file.pools.values().flat_map(|table| [&table.min, &table.max]).flatten();
+        let slot = self.slot();
+        let mut kinds: BTreeSet<_> =
+            sizes.flat_map(|size| size.0.resolve(&slot).kinds().collect::<Vec<_>>()).collect();
+        if let Measure::One(kind) = self.fair_by() {
+            kinds.insert(kind);
+        }
+        kinds.into_iter().filter_map(|kind| {
+            Some(format!("{kind} is a custom resource; the standard one is {}", kind.likely_meant()?))
+        })
+    }
+
+    /// Where percentages alone show that the minimums cannot all be met.
+    pub(super) fn excess_percentages(&self) -> impl Iterator<Item = String> {
+        let mut sums = BTreeMap::<_, Amount>::new();
+        for pool in self.declared.iter() {
+            let sum = sums.entry(pool.parent()).or_default();
+            *sum = *sum + self.pool(Some(pool)).min.and_then(|min| min.percent()).unwrap_or_default();
+        }
+        sums.into_iter().filter(|(_, sum)| *sum > Amount::whole(100)).map(|(parent, sum)| {
+            let whose = parent.map_or("the top pools".into(), |parent| format!("the pools in {parent}"));
+            format!("the minimums of {whose} add up to {sum}%; they are scaled down")
+        })
+    }
+
+    fn describe_pool(&self, pool: &PoolPath) -> String {
+        let (settings, mut facts) = (self.pool(Some(pool)), Facts::default());
+        let after = |timeout: Option<_>| timeout.map(humantime::format_duration);
+        facts.add("order", Some(self.order_name(Some(pool))));
+        facts.add("weight", Some(settings.weight));
+        facts.add("min", settings.min);
+        facts.add("max", settings.max);
+        facts.add("priority", Some(settings.priority).filter(|&priority| priority != 0));
+        facts.add("max_running", settings.max_running);
+        facts.add("user_limit_percent", settings.user_limit.map(|limit| limit.percent));
+        facts.add("user_limit_factor", settings.user_limit.and_then(|limit| limit.factor));
+        facts.add("preempt_after", after(settings.preempt_after));
+        facts.add("fair_preempt_after", after(settings.fair_preempt_after));
+        facts.add("fair_preempt_below", settings.fair_preempt_after.map(|_| settings.fair_preempt_below));
+        facts.add("preemptible", Some(false).filter(|_| !settings.preemptible));
+        facts.add("submit", self.inherited(pool, |table| table.submit.as_deref()).map(list));
+        facts.0.join(", ")
+    }
+}
+
+fn describe_defaults(table: &PoolTable) -> String {
+    fn text<T>(value: &Option<Text<T>>) -> Option<&T> {
+        value.as_ref().map(|value| &value.0)
+    }
+    let mut facts = Facts::default();
+    facts.add("order", table.order.as_ref().map(|name| name.get_ref()));
+    facts.add("weight", table.weight.map(|weight| weight.0));
+    facts.add("min", text(&table.min));
+    facts.add("max", text(&table.max));
+    facts.add("priority", table.priority);
+    facts.add("max_running", table.max_running);
+    facts.add("user_limit_percent", table.user_limit_percent.map(|percent| percent.0));
+    facts.add("user_limit_factor", table.user_limit_factor.map(|factor| factor.0));
+    facts.add("preempt_after", text::<Timeout>(&table.preempt_after));
+    facts.add("fair_preempt_after", text(&table.fair_preempt_after));
+    facts.add("fair_preempt_below", table.fair_preempt_below.map(|below| below.0));
+    facts.add("preemptible", table.preemptible);
+    facts.add("submit", table.submit.as_deref().map(list));
+    facts.0.join(", ")
+}
+
+#[derive(Default)]
+struct Facts(Vec<String>);
+
+impl Facts {
+    fn add(&mut self, key: &str, value: Option<impl Display>) {
+        self.0.extend(value.map(|value| format!("{key} {value}")));
+    }
+}
+
+fn list(who: &[Text<Who>]) -> String {
+    let names: Vec<_> = who.iter().map(|who| who.0.to_string()).collect();
+    if names.is_empty() { "nobody".into() } else { names.join(" ") }
+}
+
+fn exceeds(min: &Bound, max: &Bound) -> bool {
+    min.percent().zip(max.percent()).is_some_and(|(min, max)| min > max)
+        || max.absolute().any(|(kind, max)| min.absolute().any(|min| min.0 == kind && min.1 > max))
+}
+
+impl Display for PoolRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pool.0.fmt(f)?;
+        self.who.iter().try_for_each(|who| write!(f, " for {}", list(who)))?;
+        self.if_declared.iter().try_for_each(|declared| match declared {
+            Declared::Pool => f.write_str(" if it is declared"),
+            Declared::Parent => f.write_str(" if its parent is declared"),
+        })
+    }
+}
+
+impl Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut facts = Facts::default();
+        facts.add("order", Some(self.order_name(None)));
+        facts.add("fair_by", Some(FairBy(self.fair_by())));
+        facts.add("size_based", self.file.size_based);
+        facts.add("placement", Some(self.placement().0));
+        facts.add("max_drivers", self.file.max_drivers.as_ref().map(|bound| &bound.0));
+
+        let pools = self.declared.iter().map(|pool| (PoolKey::of(pool.clone()), self.describe_pool(pool)));
+        let defaults = self.file.pools.iter().filter(|(key, _)| key.0.is_default);
+        let tree = pools.chain(defaults.map(|(key, table)| (key.0.clone(), describe_defaults(table))));
+        let mut tree: Vec<_> = tree.map(|(key, facts)| (key.to_string(), facts)).collect();
+        // Each pool's children follow it, and its defaults come last.
+        tree.sort_by_cached_key(|(path, _)| {
+            path.split('/').map(|name| (name == "*", name.to_owned())).collect::<Vec<_>>()
+        });
+        tree.iter_mut().for_each(|(path, _)| path.insert_str(0, &"  ".repeat(path.split('/').count())));
+        tree.insert(0, ("/".into(), facts.0.join(", ")));
+        let width = tree.iter().map(|(path, _)| path.chars().count()).max().unwrap_or(0);
+        tree.iter()
+            .try_for_each(|(path, facts)| writeln!(f, "{}", format!("{path:width$}  {facts}").trim_end()))?;
+
+        let rules: Vec<_> = self.pool_rules().iter().map(PoolRule::to_string).collect();
+        let rules = if rules.is_empty() { "no pool".into() } else { rules.join(", else ") };
+        let others = if self.file.undeclared_pools == Some(false) { "refused" } else { "made on demand" };
+        writeln!(f, "\nA framework goes to {rules}. Undeclared pools are {others}.")?;
+        for (user, table) in &self.file.users {
+            let mut facts = Facts::default();
+            facts.add("max_running", table.max_running);
+            facts.add("max_reserved", table.max_reserved.as_ref().map(|bound| &bound.0));
+            if !facts.0.is_empty() {
+                writeln!(f, "User {}: {}", user.0, facts.0.join(", "))?;
+            }
+        }
+        Ok(())
+    }
+}

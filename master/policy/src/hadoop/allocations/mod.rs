@@ -1,0 +1,284 @@
+//! The `<allocations>` file of the fair schedulers of MapReduce v1, YARN and Spark.
+
+mod values;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tender_allocator::policy::Measure;
+use tender_protocol::text::Text;
+use tender_protocol::{Kind, PoolPath, Quantities};
+
+use super::acl::Acl;
+use super::element::Element;
+use super::{Import, Properties, placement_rules};
+use crate::file::{PoolTable, module_name};
+use crate::values::{FairBy, PoolKey, UserKey};
+
+/// Elements that only YARN's files have.
+const YARN_ELEMENTS: [&str; 14] = [
+    "queue",
+    "minResources",
+    "maxResources",
+    "maxRunningApps",
+    "schedulingPolicy",
+    "aclSubmitApps",
+    "aclAdministerApps",
+    "userMaxAppsDefault",
+    "queueMaxAppsDefault",
+    "queueMaxResourcesDefault",
+    "defaultQueueSchedulingPolicy",
+    "defaultQueueSchedulingMode",
+    "defaultFairSharePreemptionTimeout",
+    "queuePlacementPolicy",
+];
+const DEFAULT_ORDER: [&str; 3] =
+    ["defaultPoolSchedulingMode", "defaultQueueSchedulingPolicy", "defaultQueueSchedulingMode"];
+const ORDER: [&str; 2] = ["schedulingMode", "schedulingPolicy"];
+const ACLS: [&str; 2] = ["aclSubmitApps", "aclAdministerApps"];
+const SLOTS: [&str; 4] = ["minMaps", "minReduces", "maxMaps", "maxReduces"];
+const QUEUES: [&str; 2] = ["queue", "pool"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    MapReduce,
+    Yarn,
+    Spark,
+}
+
+struct Reader<'a> {
+    dialect: Dialect,
+    slot: &'a Quantities,
+    preempts: bool,
+    default_order: &'static str,
+    import: &'a mut Import,
+}
+
+/// What a queue's children need to know of it.
+struct Parent {
+    path: Option<PoolPath>,
+    order: &'static str,
+    acl: Acl,
+    limits_new_children: bool,
+}
+
+fn named<'a>(element: &'a Element, names: &'a [&str]) -> impl DoubleEndedIterator<Item = &'a Element> {
+    element.children.iter().filter(|child| names.contains(&child.name.as_str()))
+}
+
+/// Returns the name of the format.
+pub(super) fn import(
+    root: &Element,
+    site: &mut Properties,
+    slot: &Quantities,
+    import: &mut Import,
+) -> Result<&'static str> {
+    let (dialect, format, prefix) = if root.holds(&YARN_ELEMENTS) {
+        (Dialect::Yarn, "YARN's fair scheduler file", "yarn.scheduler.fair")
+    } else if root.holds(&["minShare"]) {
+        (Dialect::Spark, "Spark's fair scheduler file", "spark")
+    } else {
+        (Dialect::MapReduce, "MapReduce's fair scheduler file", "mapred.fairscheduler")
+    };
+    let mut switch = |name| {
+        let of_mr1 = site.switch(&format!("mapred.fairscheduler.{name}"))?;
+        anyhow::Ok(site.switch(&format!("yarn.scheduler.fair.{name}"))?.or(of_mr1).unwrap_or(false))
+    };
+    let only_logs = switch("preemption.only.log")?;
+    let preempts = switch("preemption")? && !only_logs;
+    import.file.size_based = switch("sizebasedweight")?.then_some(true);
+    if only_logs {
+        import.remark("preemption is off, since the site file sets preemption.only.log");
+    } else if !preempts && dialect != Dialect::Spark {
+        import.note_preemption_is_off(&format!("{prefix}.preemption"));
+    }
+    if dialect == Dialect::Yarn {
+        import.file.fair_by = Some(Text(FairBy(Measure::One(Kind::Mem))));
+        let grace = site
+            .take("yarn.scheduler.fair.waitTimeBeforeKill")
+            .map(|it| it.duration(Duration::from_millis(1)));
+        let grace = grace.transpose()?.flatten().unwrap_or(Duration::from_secs(15));
+        import.file.preempt_grace = preempts.then(|| Text(grace.into()));
+    }
+    match dialect {
+        _ if root.holds(&["queuePlacementPolicy"]) => {}
+        Dialect::Spark => placement_rules::use_default_pool(import),
+        Dialect::MapReduce | Dialect::Yarn => {
+            placement_rules::from_yarn_site(site, import)?;
+            placement_rules::from_mr1_site(site, import)?;
+        }
+    }
+    let default_order = if dialect == Dialect::Spark { "fifo" } else { "fair" };
+    Reader { dialect, slot, preempts, default_order, import }.read(root)?;
+    Ok(format)
+}
+
+impl Reader<'_> {
+    fn read(mut self, allocations: &Element) -> Result<()> {
+        self.default_order =
+            self.order(named(allocations, &DEFAULT_ORDER).next_back())?.unwrap_or(self.default_order);
+        let mut defaults = PoolTable::default();
+        for element in &allocations.children {
+            self.top_setting(element, &mut defaults)?;
+        }
+
+        let is_root = |queue: &&Element| {
+            self.dialect == Dialect::Yarn
+                && queue.attribute("name").is_some_and(|name| name.eq_ignore_ascii_case("root"))
+        };
+        let explicit_root = named(allocations, &QUEUES).find(is_root);
+        if let Some(sibling) =
+            named(allocations, &QUEUES).find(|queue| explicit_root.is_some() && !is_root(queue))
+        {
+            return Err(sibling.error("it is beside the root queue; put it inside"));
+        }
+        let root = self.root(explicit_root.unwrap_or(&Element::default()), &mut defaults)?;
+        self.import.file.order = module_name(root.order);
+        defaults.order = module_name(self.default_order).filter(|_| self.default_order != root.order);
+        defaults.submit = root.acl.setting_below(None);
+        if defaults != PoolTable::default() {
+            *self.import.file.pool(PoolKey::below(None)) = defaults;
+        }
+        named(explicit_root.unwrap_or(allocations), &QUEUES).try_for_each(|queue| self.queue(queue, &root))
+    }
+
+    fn top_setting(&mut self, element: &Element, defaults: &mut PoolTable) -> Result<()> {
+        match element.name.as_str() {
+            "user" => self.user(element)?,
+            "userMaxJobsDefault" | "userMaxAppsDefault" => {
+                self.import.file.user(UserKey(None)).max_running = Some(element.count()?.into());
+            }
+            "poolMaxJobsDefault" | "queueMaxAppsDefault" => {
+                defaults.max_running = Some(element.count()?.into());
+            }
+            "queueMaxResourcesDefault" => defaults.max = self.maximum(element)?,
+            "defaultMinSharePreemptionTimeout" => defaults.preempt_after = self.timeout(element)?,
+            "defaultFairSharePreemptionTimeout" | "fairSharePreemptionTimeout" => {
+                defaults.fair_preempt_after = self.timeout(element)?;
+            }
+            "defaultFairSharePreemptionThreshold" => defaults.fair_preempt_below = self.threshold(element)?,
+            "queuePlacementPolicy" => placement_rules::from_placement_policy(element, self.import)?,
+            name if QUEUES.contains(&name) || DEFAULT_ORDER.contains(&name) => {}
+            _ => self.import.ignore(element),
+        }
+        Ok(())
+    }
+
+    fn user(&mut self, user: &Element) -> Result<()> {
+        let name = user.attribute("name").unwrap_or_default().parse().map_err(|why| user.error(why))?;
+        let key = UserKey(Some(name));
+        for element in &user.children {
+            match element.name.as_str() {
+                "maxRunningJobs" | "maxRunningApps" => {
+                    self.import.file.user(key.clone()).max_running = Some(element.count()?.into());
+                }
+                _ => self.import.ignore(element),
+            }
+        }
+        Ok(())
+    }
+
+    /// What the root queue passes down becomes a default for all pools.
+    fn root(&mut self, root: &Element, defaults: &mut PoolTable) -> Result<Parent> {
+        for element in &root.children {
+            let name = element.name.as_str();
+            if name == "maxChildResources" {
+                defaults.max = self.maximum(element)?;
+            } else if !(self.inherited_setting(element, defaults)?
+                || [QUEUES, ORDER, ACLS].as_flattened().contains(&name))
+            {
+                self.import.note(element, "of the root queue is ignored");
+            }
+        }
+        let order = match self.dialect {
+            Dialect::Yarn => self.parents_order(root)?,
+            Dialect::MapReduce | Dialect::Spark => "fair",
+        };
+        let acl = Acl::of_root(&named(root, &ACLS).collect::<Vec<_>>())?;
+        Ok(Parent {
+            path: None,
+            order,
+            acl,
+            limits_new_children: root.children.iter().any(|it| it.name == "maxChildResources"),
+        })
+    }
+
+    fn queue(&mut self, queue: &Element, parent: &Parent) -> Result<()> {
+        let path = self.path(queue, parent)?;
+        let is_parent = self.dialect == Dialect::Yarn
+            && (queue.attribute("type") == Some("parent") || queue.holds(&QUEUES));
+        let order = match is_parent {
+            true => self.parents_order(queue)?,
+            false => self.order(named(queue, &ORDER).next_back())?.unwrap_or(self.default_order),
+        };
+        let acl = parent.acl.of_child(&named(queue, &ACLS).collect::<Vec<_>>(), self.import)?;
+        if self.import.file.pools.contains_key(&Text(PoolKey::of(path.clone()))) {
+            self.import.note(queue, format_args!("{path} is declared again, and its later settings win"));
+        }
+        let mut table = self.import.file.pool(PoolKey::of(path.clone())).clone();
+        table.order = module_name(order).filter(|_| order != self.default_order);
+        table.submit = acl.setting_below(Some(&parent.acl));
+        // YARN does not hand a queue's order down.
+        let mut below = PoolTable {
+            order: module_name(self.default_order).filter(|_| is_parent && table.order.is_some()),
+            ..PoolTable::default()
+        };
+
+        for element in &queue.children {
+            match element.name.as_str() {
+                "weight" => table.weight = self.lenient(element, element.number())?,
+                "minShare" => table.min = self.lenient(element, element.count())?.and_then(values::cores),
+                "minResources" => table.min = self.minimum(element, parent.order)?,
+                "maxResources" => table.max = self.maximum(element)?,
+                "maxChildResources" => below.max = self.maximum(element)?,
+                "maxRunningJobs" | "maxRunningApps" => table.max_running = Some(element.count()?.into()),
+                name if ORDER.contains(&name) || ACLS.contains(&name) || SLOTS.contains(&name) => {}
+                name if is_parent && QUEUES.contains(&name) => {}
+                _ if self.inherited_setting(element, &mut table)? => {}
+                _ => self.import.note(element, format_args!("of {path} is ignored")),
+            }
+        }
+        self.slots(queue, &mut table)?;
+        if parent.limits_new_children && table.max.is_none() {
+            table.max = "100%".parse().ok().map(Text);
+        }
+
+        let this = Parent {
+            path: Some(path.clone()),
+            order,
+            acl,
+            limits_new_children: below.max.is_some() || parent.limits_new_children,
+        };
+        *self.import.file.pool(PoolKey::of(path.clone())) = table;
+        if below != PoolTable::default() {
+            *self.import.file.pool(PoolKey::below(Some(path))) = below;
+        }
+        named(queue, &QUEUES).filter(|_| is_parent).try_for_each(|child| self.queue(child, &this))
+    }
+
+    fn path(&self, queue: &Element, parent: &Parent) -> Result<PoolPath> {
+        let mut name = queue.attribute("name").ok_or_else(|| queue.error("it has no name"))?.to_owned();
+        if self.dialect == Dialect::Yarn {
+            if name.contains('.') {
+                return Err(
+                    queue.error(format!("the name {name:?} has a dot; put one queue inside the other"))
+                );
+            }
+            name = name.replace("_dot_", ".");
+        }
+        let path = parent.path.as_ref().map_or(name.clone(), |parent| format!("{parent}/{name}"));
+        path.parse().map_err(|why| queue.error(why))
+    }
+
+    /// Says whether the element is such a setting.
+    fn inherited_setting(&mut self, element: &Element, table: &mut PoolTable) -> Result<bool> {
+        match element.name.as_str() {
+            "minSharePreemptionTimeout" => table.preempt_after = self.timeout(element)?,
+            "fairSharePreemptionTimeout" => table.fair_preempt_after = self.timeout(element)?,
+            "fairSharePreemptionThreshold" => table.fair_preempt_below = self.threshold(element)?,
+            "allowPreemptionFrom" => table.preemptible = Some(element.switch()?).filter(|allowed| !allowed),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}

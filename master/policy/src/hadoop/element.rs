@@ -1,0 +1,117 @@
+//! XML as a tree whose elements know their lines.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use xml::common::Position;
+use xml::reader::{ErrorKind, ParserConfig, XmlEvent};
+
+use crate::values::UpTo;
+
+const DEEPEST: usize = 32;
+
+#[derive(Clone, Default)]
+pub(super) struct Element {
+    pub(super) name: String,
+    pub(super) line: u64,
+    pub(super) attributes: Vec<(String, String)>,
+    /// Not trimmed.
+    pub(super) text: String,
+    pub(super) children: Vec<Element>,
+}
+
+impl Element {
+    pub(super) fn parse(xml: &[u8]) -> Result<Self> {
+        let config = ParserConfig::new().whitespace_to_characters(true).cdata_to_characters(true);
+        let mut reader = config
+            .ignore_invalid_encoding_declarations(true)
+            .allow_multiple_root_elements(false)
+            .max_attributes(64usize)
+            .create_reader(xml);
+        let mut open = vec![Element::default()];
+        loop {
+            let event = reader.next().map_err(|error| {
+                let why = match error.kind() {
+                    ErrorKind::Syntax(why) => why.to_string(),
+                    ErrorKind::Utf8(_) => return anyhow!("it is not UTF-8; save it as that"),
+                    _ => error.to_string(),
+                };
+                anyhow!("line {}: the XML is not well formed: {why}", error.position().row + 1)
+            })?;
+            let line = reader.position().row + 1;
+            match event {
+                XmlEvent::StartElement { name, attributes, .. } => {
+                    ensure!(
+                        open.len() <= DEEPEST,
+                        "line {line}: elements are nested more than {DEEPEST} deep"
+                    );
+                    let attributes =
+                        attributes.into_iter().map(|it| (it.name.local_name, it.value)).collect();
+                    open.push(Element { name: name.local_name, line, attributes, ..Element::default() });
+                }
+                XmlEvent::EndElement { .. } => {
+                    if let (Some(ended), Some(parent)) = (open.pop(), open.last_mut()) {
+                        parent.children.push(ended);
+                    }
+                }
+                XmlEvent::Characters(text) => {
+                    open.last_mut().into_iter().for_each(|element| element.text += &text);
+                }
+                // Its entities could make a small file huge.
+                XmlEvent::Doctype { syntax } if syntax.contains("<!ENTITY") => {
+                    bail!("line {line}: entities are not supported")
+                }
+                XmlEvent::EndDocument => break,
+                _ => {}
+            }
+        }
+        open.pop()
+            .and_then(|mut document| document.children.pop())
+            .ok_or_else(|| anyhow!("it has no element"))
+    }
+
+    pub(super) fn attribute(&self, name: &str) -> Option<&str> {
+        self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.trim())
+    }
+
+    /// Whether an element below it has one of these names.
+    pub(super) fn holds(&self, names: &[&str]) -> bool {
+        self.children.iter().any(|child| names.contains(&child.name.as_str()) || child.holds(names))
+    }
+
+    pub(super) fn error(&self, why: impl Display) -> Error {
+        anyhow!("line {}: {}: {why}", self.line, self.name)
+    }
+
+    pub(super) fn lowercase(&self) -> String {
+        self.text.trim().to_lowercase()
+    }
+
+    fn value<T: FromStr>(&self, kind: &str) -> Result<T> {
+        self.lowercase().parse().map_err(|_| self.error(format!("{:?} is not {kind}", self.text.trim())))
+    }
+
+    pub(super) fn count(&self) -> Result<u32> {
+        self.value("a whole number from 0")
+    }
+
+    pub(super) fn float(&self) -> Result<f64> {
+        self.value("a number")
+    }
+
+    pub(super) fn number<const MAX: u64>(&self) -> Result<UpTo<MAX>> {
+        let number = self.float()?;
+        UpTo::try_from(if number > 0.0 { number.max(0.001) } else { number }).map_err(|why| self.error(why))
+    }
+
+    pub(super) fn switch(&self) -> Result<bool> {
+        self.value("true or false")
+    }
+
+    /// Hadoop writes "never" as a negative number, or a huge one.
+    pub(super) fn duration(&self, unit: Duration) -> Result<Option<Duration>> {
+        Ok(u32::try_from(self.value::<i64>("a whole number")?).ok().map(|count| unit * count))
+    }
+}

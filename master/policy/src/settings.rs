@@ -1,0 +1,199 @@
+//! A policy with its defaults, its inheritance and operators' changes applied.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tender_allocator::policy::{self as allocation, Bound, Measure, PoolPolicy, Rules, UserLimit};
+use tender_protocol::{Amount, Kind, Name, PoolPath, Quantities, User};
+
+use super::Modules;
+use super::file::{ModuleName, PolicyFile, PoolTable, UserTable};
+use super::values::{PoolKey, Size, UserKey};
+use tender_protocol::text::{Text, line_at};
+
+const HOLD_AFTER: Duration = Duration::from_secs(2);
+const PREEMPT_GRACE: Duration = Duration::from_secs(5);
+const MAX_RESERVED: &str = "25%";
+const MAX_DRIVERS: &str = "10%";
+
+/// The orders that operators have set, by pool. With no pool, it is the order among the top pools.
+type OrderOverrides = BTreeMap<Option<PoolPath>, Name>;
+
+#[derive(Clone)]
+pub struct Policy {
+    pub(super) file: Arc<PolicyFile>,
+    /// The pools that the file names, and those above them.
+    pub(super) declared: Arc<BTreeSet<PoolPath>>,
+    modules: Modules,
+    overrides: OrderOverrides,
+}
+
+impl Policy {
+    pub fn parse(text: &str, modules: &Modules) -> Result<Self> {
+        let file = PolicyFile::parse(text)?;
+        let at = |name: &ModuleName, why| anyhow!("line {}: {why}", line_at(text, name.span().start));
+        for name in file.pools.values().map(|table| &table.order).chain([&file.order]).flatten() {
+            modules.find_order(name.get_ref()).map_err(|why| at(name, why))?;
+        }
+        if let Some(name) = &file.placement {
+            modules.find_placement(name.get_ref()).map_err(|why| at(name, why))?;
+        }
+        let named = file.pools.keys().filter_map(|key| key.0.pool.as_ref());
+        let declared = Arc::new(named.flat_map(PoolPath::lineage).collect());
+        Ok(Policy { file: Arc::new(file), declared, modules: modules.clone(), overrides: BTreeMap::new() })
+    }
+
+    pub fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    /// One that names a module which this master lacks has no effect.
+    pub fn set_overrides(&mut self, overrides: &OrderOverrides) {
+        self.overrides = overrides.clone();
+        self.overrides.retain(|_, name| self.modules.find_order(name.as_str()).is_ok());
+    }
+
+    pub fn for_allocator(&self) -> allocation::Policy {
+        allocation::Policy {
+            rules: Arc::new(self.clone()),
+            placement: self.placement().1.clone(),
+            hold_after: self
+                .file
+                .hold_after
+                .as_ref()
+                .map_or(HOLD_AFTER, |it| it.0.0.unwrap_or(Duration::MAX)),
+            preempt_grace: self.file.preempt_grace.as_ref().map_or(PREEMPT_GRACE, |grace| *grace.0),
+        }
+    }
+
+    pub(super) fn placement(&self) -> (&str, &Arc<dyn allocation::Placement>) {
+        let name = self.file.placement.as_ref().map_or("binpack", |name| name.get_ref());
+        self.modules.find_placement(name).expect("the names were checked")
+    }
+
+    pub(super) fn fair_by(&self) -> Measure {
+        self.file.fair_by.as_ref().map_or(Measure::One(Kind::Cpus), |by| by.0.0.clone())
+    }
+
+    pub fn order_name(&self, pool: Option<&PoolPath>) -> &str {
+        let of_key = |key: PoolKey| {
+            let switched = self.overrides.get(&key.pool).filter(|_| !key.is_default).map(Name::as_str);
+            switched.or_else(|| Some(self.table(key)?.order.as_ref()?.get_ref().as_str()))
+        };
+        let name = pool.into_iter().flat_map(keys_for).find_map(of_key);
+        let name = name.or(self.overrides.get(&None).map(Name::as_str));
+        let name = name.or(self.file.order.as_ref().map(|name| name.get_ref().as_str()));
+        self.modules.find_order(name.unwrap_or("drf")).expect("the names were checked").0
+    }
+
+    pub(super) fn table(&self, key: PoolKey) -> Option<&PoolTable> {
+        self.file.pools.get(&Text(key))
+    }
+
+    /// The pool's own value, or else the nearest default.
+    pub(super) fn own<'a, T>(
+        &'a self,
+        pool: &PoolPath,
+        get: impl Fn(&'a PoolTable) -> Option<T>,
+    ) -> Option<T> {
+        let keys = keys_for(pool).filter(|key| key.is_default || key.pool.as_ref() == Some(pool));
+        keys.filter_map(|key| self.table(key)).find_map(get)
+    }
+
+    /// Like [`Policy::own`], but the pools above it count too.
+    pub(super) fn inherited<'a, T>(
+        &'a self,
+        pool: &PoolPath,
+        get: impl Fn(&'a PoolTable) -> Option<T>,
+    ) -> Option<T> {
+        keys_for(pool).filter_map(|key| self.table(key)).find_map(get)
+    }
+
+    /// The most that the user may have in dynamic reservations and volumes, in a cluster of this size.
+    pub fn max_reserved(&self, user: &User, cluster: &Quantities) -> Quantities {
+        let limit = self.of_user(user, |table| table.max_reserved.as_ref());
+        match limit {
+            // Whoever may run tasks as root has every machine anyway.
+            None if user.as_str() == "root" => cluster.clone(),
+            _ => amounts(limit, MAX_RESERVED, cluster, cluster),
+        }
+    }
+
+    /// The most that drivers may hold of `whole`, which is the cluster or a pool's maximum.
+    pub fn max_drivers(&self, whole: &Quantities, cluster: &Quantities) -> Quantities {
+        amounts(self.file.max_drivers.as_ref(), MAX_DRIVERS, whole, cluster)
+    }
+
+    fn of_user<'a, T>(&'a self, user: &User, get: impl Fn(&'a UserTable) -> Option<T>) -> Option<T> {
+        [Some(user.clone()), None]
+            .into_iter()
+            .find_map(|key| get(self.file.users.get(&Text(UserKey(key)))?))
+    }
+
+    pub(super) fn slot(&self) -> Quantities {
+        let one_cpu = || [(Kind::Cpus, Amount::whole(1))].into_iter().collect();
+        self.file.slot.as_ref().map_or_else(one_cpu, |slot| slot.0.quantities().clone())
+    }
+}
+
+/// A resource that the policy does not name keeps the default.
+fn amounts(
+    stated: Option<&Text<Bound>>,
+    default: &str,
+    whole: &Quantities,
+    cluster: &Quantities,
+) -> Quantities {
+    let default: Bound = default.parse().expect("that is a percentage");
+    [&default]
+        .into_iter()
+        .chain(stated.map(|bound| &bound.0))
+        .flat_map(|bound| bound.resolve(whole, cluster))
+        .collect()
+}
+
+/// The tables that can bear on a pool, the nearest first: `a/b`, `a/*`, `a`, `*`.
+fn keys_for(pool: &PoolPath) -> impl Iterator<Item = PoolKey> {
+    let upwards = std::iter::successors(Some(pool.clone()), PoolPath::parent);
+    upwards.flat_map(|pool| [PoolKey::of(pool.clone()), PoolKey::below(pool.parent())])
+}
+
+impl Rules for Policy {
+    fn declared(&self) -> Vec<PoolPath> {
+        self.declared.iter().cloned().collect()
+    }
+
+    fn pool(&self, path: Option<&PoolPath>) -> PoolPolicy {
+        let (_, make_order) = self.modules.find_order(self.order_name(path)).expect("the names were checked");
+        let order = make_order(self.fair_by(), self.file.size_based.unwrap_or(false));
+        let default = PoolPolicy { order, ..PoolPolicy::default() };
+        let Some(pool) = path else { return default };
+
+        let bound = |size: &Text<Size>| size.0.resolve(&self.slot());
+        let percent = self.own(pool, |table| table.user_limit_percent).map(|percent| percent.0);
+        let factor = self.own(pool, |table| table.user_limit_factor).map(|factor| factor.0);
+        let user_limit = UserLimit { percent: percent.unwrap_or(Amount::whole(100)), factor };
+        PoolPolicy {
+            weight: self.own(pool, |table| table.weight).map_or(default.weight, |weight| weight.0),
+            priority: self.own(pool, |table| table.priority).unwrap_or(default.priority),
+            min: self.own(pool, |table| table.min.as_ref()).map(bound),
+            max: self.own(pool, |table| table.max.as_ref()).map(bound),
+            max_running: self.own(pool, |table| table.max_running),
+            user_limit: percent.or(factor).map(|_| user_limit),
+            preempt_after: self.inherited(pool, |table| table.preempt_after.as_ref()).and_then(|it| it.0.0),
+            fair_preempt_after: self
+                .inherited(pool, |table| table.fair_preempt_after.as_ref())
+                .and_then(|it| it.0.0),
+            fair_preempt_below: self
+                .inherited(pool, |table| table.fair_preempt_below)
+                .map_or(default.fair_preempt_below, |it| it.0),
+            preemptible: self.inherited(pool, |table| table.preemptible).unwrap_or(default.preemptible),
+            order: default.order,
+        }
+    }
+
+    fn max_running(&self, user: &User) -> Option<u64> {
+        self.of_user(user, |table| table.max_running)
+    }
+}

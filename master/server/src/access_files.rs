@@ -1,0 +1,80 @@
+//! The two access files in the master's folder.
+
+use std::convert::Infallible;
+use std::path::Path;
+
+use anyhow::Result;
+use tender_core::Errand;
+use tender_net::Access;
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::request::Rights;
+use tender_sys::files;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::rpc::Shared;
+
+pub(crate) const AGENT_ACCESS: &str = "agent-access.toml";
+
+/// What a master has written to its access files.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AccessFiles {
+    /// An operator's access to the cluster.
+    pub operator: Access,
+    /// The access with which agents join.
+    pub agent: Access,
+}
+
+impl AccessFiles {
+    /// Writes them once the cluster has a leader, and again whenever its masters change.
+    pub(crate) async fn maintain(
+        dir: &Path,
+        template: Access,
+        shared: &Shared,
+        written: &watch::Sender<Option<Self>>,
+    ) -> Result<Infallible> {
+        let (operator_file, agent_file) = (dir.join("access.toml"), dir.join(AGENT_ACCESS));
+        let (operator, agent) = tokio::try_join!(
+            biased;
+            token_for(&operator_file, Rights::Operator, shared),
+            token_for(&agent_file, Rights::Agent, shared)
+        )?;
+        let mut roster = shared.consensus.roster();
+        roster.wait_for(|roster| roster.addresses.iter().any(|it| it == shared.consensus.address())).await?;
+        loop {
+            let template = template.clone().with_masters(roster.borrow_and_update().addresses.clone());
+            let files = AccessFiles {
+                operator: template.clone().with_token(operator.clone()),
+                agent: template.with_token(agent.clone()),
+            };
+            // The operator's comes last, so that a script need wait only for that.
+            let outcome =
+                write(&agent_file, &files.agent).and_then(|()| write(&operator_file, &files.operator));
+            if written.borrow().is_none() {
+                outcome?;
+                info!("ready; the access files are in {}", dir.display());
+            } else if let Err(error) = outcome {
+                warn!("{error}; it lists masters as they were");
+            }
+            written.send_replace(Some(files));
+            roster.changed().await?;
+        }
+    }
+}
+
+fn write(path: &Path, access: &Access) -> std::io::Result<()> {
+    files::write_private(path, access.to_toml().as_bytes()).map(drop)
+}
+
+/// Tokens are stored only as hashes, so one that is gone from its file, or was revoked, is replaced.
+async fn token_for(path: &Path, rights: Rights, shared: &Shared) -> Result<Secret> {
+    if let Ok(access) = Access::load(path)
+        && shared.run_errand(Errand::CheckToken(access.token().digest(), rights.clone())).await.is_ok()
+    {
+        return Ok(access.token().clone());
+    }
+    let token = tender_sys::random_secret();
+    shared.run_errand(Errand::CreateToken(token.digest(), rights)).await?;
+    Ok(token)
+}

@@ -1,0 +1,153 @@
+//! Which requests are audited, and what is said of each. The names are a promise.
+
+use serde_json::{Map, Value, json};
+use tender_protocol::messages::deposit::Deposit;
+use tender_protocol::messages::request::{Answer, MastersRequest, Override, Reply, Request, Reserve, Rights};
+use tender_protocol::{AgentId, Digest, FrameworkId};
+
+use crate::raft::Consensus;
+
+pub(crate) struct Action {
+    pub(super) name: &'static str,
+    pub(super) details: Map<String, Value>,
+}
+
+impl Action {
+    fn named(name: &'static str) -> Self {
+        Action { name, details: Map::new() }
+    }
+
+    fn with(self, key: &str, value: impl ToString) -> Self {
+        self.with_any(key, Some(value))
+    }
+
+    fn with_any(self, key: &str, value: Option<impl ToString>) -> Self {
+        self.with_json(key, json!(value.map(|value| value.to_string())))
+    }
+
+    fn with_json(mut self, key: &str, value: Value) -> Self {
+        self.details.insert(key.into(), value);
+        self
+    }
+
+    /// Nothing if the request only reads, or moves a task's files.
+    pub(crate) fn of(request: &Request, consensus: &Consensus) -> Option<Self> {
+        let on_framework = |name, id: &FrameworkId| {
+            let framework =
+                consensus.with_registry(|registry| Some(registry.frameworks.get(id)?.name.clone()));
+            Action::named(name).with("framework_id", id).with_any("framework", framework)
+        };
+        let on_agent = |name, id: &AgentId| {
+            let agent = consensus.with_registry(|registry| Some(registry.agents.get(id)?.info.name.clone()));
+            Action::named(name).with("agent_id", id).with_any("agent", agent)
+        };
+        Some(match request {
+            Request::KillTask(task) => on_framework("kill-task", &task.framework).with("task", task),
+            Request::KillFramework(id) => on_framework("kill-framework", id),
+            Request::Deposit => Action::named("submit"),
+            Request::Override(Override::Pool(id, pool)) => {
+                on_framework("move", id).with_any("pool", pool.as_ref())
+            }
+            Request::Override(Override::Priority(id, priority)) => {
+                on_framework("set-priority", id).with_any("priority", *priority)
+            }
+            Request::Override(Override::Order(pool, order)) => Action::named("set-order")
+                .with("pool", pool.as_ref().map_or("/", |pool| pool.as_str()))
+                .with_any("order", order.as_ref()),
+            Request::ApplyPolicy => Action::named("apply-policy"),
+            Request::SetAutoscale(text) => Action::autoscale(text.as_deref()),
+            Request::Drain(id, Some(left)) => {
+                on_agent("drain", id).with("deadline", humantime::format_duration(*left))
+            }
+            Request::Drain(id, None) => on_agent("undo-drain", id),
+            Request::MarkGone(id) => on_agent("mark-gone", id),
+            Request::Reserve(holder, reserve) => match reserve {
+                Reserve::Set(id, resources) | Reserve::Replace { agent: id, resources, .. } => {
+                    on_agent("reserve", id).with("resources", resources)
+                }
+                Reserve::Release(id) => on_agent("unreserve", id),
+                Reserve::CreateVolume { agent, name, size, .. } => {
+                    on_agent("create-volume", agent).with("volume", name).with("size", size)
+                }
+                Reserve::DestroyVolume(id) => Action::named("destroy-volume").with("volume_id", id),
+                Reserve::DestroyVolumeNamed(name) => Action::named("destroy-volume").with("volume", name),
+                Reserve::FindVolume(_) => return None,
+            }
+            .with_any("pool", holder.pool.as_ref()),
+            Request::CreateToken { rights, .. } => {
+                let groups = if let Rights::User { groups, .. } = rights { json!(groups) } else { json!([]) };
+                Action::named("create-token")
+                    .with("kind", rights.kind())
+                    .with_any("user", rights.user())
+                    .with_json("groups", groups)
+            }
+            Request::RevokeToken { token, spare_frameworks } => Action::named("revoke-token")
+                .with("token", token)
+                .with_json("spare_frameworks", json!(spare_frameworks)),
+            Request::Masters(request) => match request {
+                MastersRequest::Authority => Action::named("fetch-cluster-key"),
+                MastersRequest::Add { address, .. } => Action::named("add-master").with("address", address),
+                MastersRequest::Remove { address } => Action::named("remove-master").with("address", address),
+                MastersRequest::Backup => Action::named("backup"),
+                MastersRequest::List => return None,
+            },
+            Request::Agents { .. }
+            | Request::Frameworks { .. }
+            | Request::Tasks { .. }
+            | Request::Tokens { .. }
+            | Request::FindFramework(..)
+            | Request::Inspect(_)
+            | Request::Why(_)
+            | Request::Upload(_)
+            | Request::Fetch { .. }
+            | Request::Read { .. }
+            | Request::Pools { .. }
+            | Request::Policy
+            | Request::FindAgent(_)
+            | Request::Reservations { .. }
+            | Request::Volumes { .. }
+            | Request::InspectFramework(_)
+            | Request::Addresses { .. }
+            | Request::FindService(..)
+            | Request::Totals
+            | Request::History(..)
+            | Request::Events { .. }
+            | Request::SignIn(_)
+            | Request::Autoscale
+            | Request::Amend(..)
+            | Request::ResumeOutput(_)
+            | Request::Forwarded(_) => return None,
+        })
+    }
+
+    /// A scheduler that has files kept submits nothing.
+    pub(crate) fn deposit(deposit: &Deposit) -> Option<Self> {
+        let Deposit::Submission(info, _) = deposit else { return None };
+        Some(
+            Action::named("submit")
+                .with("framework", &info.name)
+                .with_any("user", info.user.as_ref())
+                .with_any("pool", info.pool.as_ref()),
+        )
+    }
+
+    pub(crate) fn policy(text: &str) -> Self {
+        Action::named("apply-policy").with("sha256", Digest::of(text.as_bytes()))
+    }
+
+    pub(crate) fn autoscale(text: Option<&str>) -> Self {
+        text.map_or(Action::named("stop-autoscaling"), |text| {
+            Action::named("apply-autoscale").with("sha256", Digest::of(text.as_bytes()))
+        })
+    }
+
+    /// Adds the id of what was made.
+    pub(super) fn with_result(self, answer: &Answer) -> Self {
+        match answer {
+            Ok(Reply::Token(id)) => self.with("token", id),
+            Ok(Reply::Submitted(receipt)) => self.with("framework_id", receipt.id),
+            Ok(Reply::Volume(Some(volume))) => self.with("volume_id", volume.id),
+            _ => self,
+        }
+    }
+}

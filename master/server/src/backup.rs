@@ -1,0 +1,137 @@
+//! Backups, and new clusters made from them.
+//!
+//! A backup is a line, `tender-backup VERSION SHA-256 LENGTH`, and then that many bytes with that hash: the authority,
+//! the registry and the list of kept files, in the cluster's version. The content of each of those files follows.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use tender_core::state::Registry;
+use tender_net::transfer;
+use tender_protocol::crypto::Hasher;
+use tender_protocol::{Blob, Digest, User, Version, codec};
+use tender_sys::Clock;
+use tender_sys::cache::{Cache, Entry};
+
+use crate::folder::{Folder, Standing};
+use crate::security::Authority;
+
+/// How a backup begins.
+pub const MAGIC: &str = "tender-backup";
+const LONGEST_HEADER: u64 = 256;
+const DAMAGED: &str = "it is damaged or cut short";
+
+/// It reads as the bytes of a backup, and keeps its files from being removed.
+#[derive(Clone)]
+pub(crate) struct Backup {
+    /// All that comes before the files.
+    start: Cursor<Bytes>,
+    files: VecDeque<Arc<Entry>>,
+    open: Option<Arc<File>>,
+}
+
+impl Backup {
+    /// A file that this master lacks, or has only damaged, is left out. Its log says so, and the rest is worth having.
+    pub(crate) fn new(authority: &Authority, registry: &Registry, cache: &Cache) -> io::Result<Self> {
+        Self::with_files(authority, registry, |user, blob| {
+            cache.find(user, blob).filter(|entry| entry.is_sound())
+        })
+    }
+
+    pub(crate) fn with_files(
+        authority: &Authority,
+        registry: &Registry,
+        find: impl Fn(&User, Blob) -> Option<Arc<Entry>>,
+    ) -> io::Result<Self> {
+        let kept: BTreeSet<_> = registry.kept_files().collect();
+        let present = kept.into_iter().filter_map(|(user, blob)| Some(((user, blob), find(user, blob)?)));
+        let (list, files): (Vec<_>, _) = present.unzip();
+        let version = registry.version();
+        let content = codec::encode(version, &(authority, registry, list))?;
+        let header = format!("{MAGIC} {version} {} {}\n", Digest::of(&content), content.len());
+        Ok(Backup { start: Cursor::new([header.into_bytes(), content].concat().into()), files, open: None })
+    }
+}
+
+impl Read for Backup {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length = match &mut self.open {
+                Some(file) => file.read(buffer)?,
+                None => self.start.read(buffer)?,
+            };
+            match self.files.pop_front_if(|_| length == 0 && !buffer.is_empty()) {
+                Some(next) => self.open = Some(Arc::new(File::open(next.path())?)),
+                None => return Ok(length),
+            }
+        }
+    }
+}
+
+type Contents = (Authority, Registry, Vec<(User, Blob)>);
+
+/// Reads all that comes before the files.
+pub(crate) fn decode(file: &mut impl BufRead) -> Result<Contents> {
+    let (mut header, mut content) = (Vec::new(), Vec::new());
+    file.take(LONGEST_HEADER).read_until(b'\n', &mut header)?;
+    let mut words = str::from_utf8(&header).unwrap_or_default().split_whitespace();
+    ensure!(
+        words.next() == Some(MAGIC),
+        "it is not from `tender backup`; give such a file, or a stopped master's whole folder"
+    );
+    let version = Version::of_stored(words.next().and_then(|format| format.parse().ok()).context(DAMAGED)?)?;
+    let (digest, length) =
+        (words.next(), words.next().and_then(|length| length.parse().ok()).context(DAMAGED)?);
+    file.take(length).read_to_end(&mut content)?;
+    ensure!(Some(Digest::of(&content).to_string().as_str()) == digest, DAMAGED);
+    let (authority, mut registry, files): Contents =
+        codec::decode_stored(version, &content).context(DAMAGED)?;
+    registry.reindex();
+    Ok((authority, registry, files))
+}
+
+/// Makes `dir` the folder of a cluster's only master. `source` is a backup, or a stopped master's folder.
+pub fn restore(dir: &Path, source: &Path, address: String) -> Result<()> {
+    let about = || format!("cannot restore from {}", source.display());
+    let mut backup = open(source).with_context(about)?;
+    let (authority, mut registry, files) = decode(&mut backup).with_context(about)?;
+    let folder = Folder::open(dir)?;
+    let (Standing::Empty, _) = folder.inspect()? else {
+        bail!("{} is a master's folder already; restore into a new --dir", dir.display());
+    };
+    let cache = folder.files()?;
+    for (user, blob) in files {
+        extract(&mut backup, blob, cache.reserve(&user, blob, u64::MAX)?.path()).with_context(about)?;
+    }
+    registry.skip_ahead(Clock::start().now());
+    folder.found(&authority, address, &registry).map(drop)
+}
+
+fn extract(backup: &mut impl Read, blob: Blob, path: &Path) -> Result<()> {
+    let (mut file, mut hasher) =
+        (tempfile::NamedTempFile::new_in(path.with_file_name(""))?, Hasher::default());
+    io::copy(&mut backup.take(blob.size), &mut file)?;
+    io::copy(&mut file.reopen()?, &mut hasher)?;
+    ensure!(hasher.finish() == blob, DAMAGED);
+    file.persist(path)?.sync_data()?;
+    Ok(transfer::make_durable(path)?)
+}
+
+fn open(source: &Path) -> Result<Box<dyn BufRead>> {
+    if !source.is_dir() {
+        return Ok(Box::new(BufReader::new(File::open(source)?)));
+    }
+    let not_a_masters = || anyhow!("it is not the folder of a cluster's master");
+    ensure!(Folder::is_at(source), not_a_masters());
+    let folder = Folder::open(source).map_err(|error| match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::ResourceBusy) => anyhow!("it is in use; stop its master, or use `tender backup`"),
+        _ => error,
+    })?;
+    let (Standing::Member(_, authority), registry) = folder.inspect()? else { return Err(not_a_masters()) };
+    Ok(Box::new(BufReader::new(Backup::new(&authority, &registry, &folder.files()?)?)))
+}

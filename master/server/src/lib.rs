@@ -1,0 +1,28 @@
+//! The master's IO: everything around its core, which is in `tender-core`.
+//!
+//! [`Master`] opens a folder and runs the parts. `rpc` serves QUIC connections, and `raft` agrees with the other
+//! masters on a log, which `store` keeps on disk. While this master leads, `event_loop` feeds the core what arrives
+//! and carries out its effects. The gateways for HTTP and for Mesos are crates of their own, which see [`Shared`].
+
+pub mod backup;
+pub mod provider;
+pub mod security;
+
+mod access_files;
+mod audit_log;
+mod event_loop;
+mod folder;
+mod master;
+mod options;
+mod policy_watch;
+mod raft;
+mod rpc;
+mod store;
+mod thread;
+
+pub use access_files::AccessFiles;
+pub use master::Master;
+pub use options::{Gateways, MesosOptions, Options};
+pub use raft::{Consensus, RELEASE, REMOVED};
+pub use rpc::{Places, Shared};
+pub use thread::Running;

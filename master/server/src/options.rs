@@ -1,0 +1,188 @@
+//! The master's settings.
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytesize::ByteSize;
+use clap::{Args, Command, FromArgMatches};
+use tender_net::{Access, quic};
+use tender_policy::{Modules, Source};
+use tender_protocol::User;
+use tender_sys::program::{self, timeout};
+
+use crate::provider;
+use crate::rpc::Shared;
+use crate::thread::Running;
+
+/// How a master is set up, apart from its folder. The defaults are those of the command line.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Options {
+    /// The address to listen on, for QUIC over UDP and for HTTP over TCP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5050", value_parser = socket_address)]
+    pub listen: SocketAddr,
+
+    /// How others reach this master [default: the listening address, or for a wildcard the host name]
+    #[arg(long, value_name = "ADDR")]
+    pub advertise: Option<String>,
+
+    /// Become a further master of the cluster that this operator's access file is for
+    #[arg(long, value_name = "ACCESS")]
+    pub join: Option<PathBuf>,
+
+    /// The policy: a TOML file, or a Hadoop or Spark scheduler's XML. Edits apply while the master runs
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) source: Source,
+
+    /// The orders and placements that a policy can name.
+    #[arg(skip)]
+    pub modules: Modules,
+
+    /// How long an agent may be silent before its tasks are reported lost
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = timeout)]
+    pub agent_timeout: Duration,
+
+    /// How long a framework may hold an offer
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = timeout)]
+    pub offer_timeout: Duration,
+
+    /// How much disk space each user's shipped files may take
+    #[arg(long, value_name = "SIZE", default_value = "16GiB", value_parser = program::size)]
+    pub file_quota: ByteSize,
+
+    /// A certificate for HTTPS, with its chain, in PEM [default: one from the cluster's authority]
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The key of that certificate. Both are read again when they change
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+
+    /// The `tender` program, which drives the jobs and services that come over HTTP [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    pub cli: Option<PathBuf>,
+
+    /// How it gets workers.
+    #[command(flatten)]
+    pub autoscale: provider::Options,
+
+    /// Its gateway for Mesos.
+    #[command(flatten)]
+    pub mesos: MesosOptions,
+
+    /// What it serves beside QUIC. A private cluster has none, and so is built without them.
+    #[arg(skip)]
+    pub gateways: Option<Gateways>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let no_flags = Self::augment_args(Command::new("")).get_matches_from([""]);
+        Self::from_arg_matches(&no_flags).expect("every option has a default")
+    }
+}
+
+impl Options {
+    /// After this much silence a connection is taken to be broken.
+    pub(crate) fn silence(&self) -> Duration {
+        (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::USUAL_SILENCE)
+    }
+
+    /// The same for an agent in a crowd.
+    pub(crate) fn longest_silence(&self) -> Duration {
+        (self.agent_timeout / 2).clamp(self.silence(), quic::LONGEST_SILENCE)
+    }
+
+    /// On loopback, plain HTTP is served too.
+    pub fn is_https(&self) -> bool {
+        self.tls_cert.is_some() || !self.listen.ip().to_canonical().is_loopback()
+    }
+
+    /// What goes into access files, given the address that was bound.
+    pub fn advertised(&self, bound: SocketAddr) -> String {
+        let port = bound.port();
+        match &self.advertise {
+            Some(address) => match address.parse() {
+                Ok(ip) => SocketAddr::new(ip, port).to_string(),
+                Err(_) if address.contains(':') && !address.ends_with(']') => address.clone(),
+                Err(_) => format!("{address}:{port}"),
+            },
+            None if bound.ip().is_unspecified() => format!("{}:{port}", tender_sys::host_name()),
+            None => bound.to_string(),
+        }
+    }
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let mut addresses =
+        text.to_socket_addrs().map_err(|error| format!("{error}; write it as in 0.0.0.0:5050"))?;
+    addresses.next().ok_or_else(|| "the name has no address".into())
+}
+
+/// Whether and where a master serves Mesos's frameworks.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+#[group(id = "mesos")]
+pub struct MesosOptions {
+    /// Also serve Apache Mesos's scheduler API, on this TCP address
+    #[arg(long, value_name = "ADDR", value_parser = socket_address)]
+    pub mesos_listen: Option<SocketAddr>,
+
+    /// Let Mesos frameworks that show no token act as this user
+    #[arg(long, value_name = "USER")]
+    pub mesos_anonymous: Option<User>,
+}
+
+impl MesosOptions {
+    pub(crate) fn bind(&self) -> anyhow::Result<Option<TcpListener>> {
+        anyhow::ensure!(
+            self.mesos_listen.is_some() || self.mesos_anonymous.is_none(),
+            "--mesos-anonymous goes with --mesos-listen"
+        );
+        let bind = |address| {
+            TcpListener::bind(address)
+                .with_context(|| format!("cannot listen on {address}; choose another --mesos-listen"))
+        };
+        self.mesos_listen.map(bind).transpose()
+    }
+}
+
+/// Starts a gateway on a thread of its own, given its listener, the master's QUIC address, and an access with no token.
+pub(crate) type StartGateway =
+    fn(TcpListener, SocketAddr, Arc<Shared>, &Access, &Options) -> anyhow::Result<Running>;
+
+/// The servers that translate other protocols into requests to the leader.
+#[derive(Clone, Copy, Debug)]
+pub struct Gateways {
+    /// The HTTP API, the dashboard and the metrics.
+    pub http: StartGateway,
+    /// Mesos's scheduler API.
+    pub mesos: StartGateway,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_advertised_address_gets_the_listening_port_if_it_has_none() {
+        for (given, expected) in [
+            ("m", "m:7"),
+            ("m:9", "m:9"),
+            ("10.0.0.1", "10.0.0.1:7"),
+            ("::1", "[::1]:7"),
+            ("[::1]", "[::1]:7"),
+            ("[::1]:9", "[::1]:9"),
+        ] {
+            let options = Options { advertise: Some(given.into()), ..Options::default() };
+            assert_eq!(options.advertised("0.0.0.0:7".parse().unwrap()), expected);
+        }
+    }
+}

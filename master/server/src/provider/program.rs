@@ -1,0 +1,83 @@
+//! Calling the operator's provider. `docs/autoscaling.md` has the contract.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::NamedTempFile;
+use tender_protocol::{Name, limits};
+use tender_sys::{blocking, files};
+use tokio::process::{Child, Command};
+
+use tender_core::Order;
+
+/// The version of the contract.
+const CONTRACT: &str = "1";
+
+pub(crate) struct Program {
+    path: PathBuf,
+    agent_access: PathBuf,
+}
+
+/// A call that is given up takes with it all that it has started. One that ends does not: that may be the worker.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+impl Program {
+    pub(super) fn find(program: &Path, agent_access: PathBuf) -> Result<Self> {
+        let path = which::which(program).ok().with_context(|| {
+            format!("--provider {} is no executable file, nor a program in PATH", program.display())
+        })?;
+        Ok(Program { path, agent_access: std::path::absolute(agent_access)? })
+    }
+
+    pub(super) async fn call(&self, order: &Order) -> Result<Vec<Name>> {
+        // Pipes would stay open for as long as an agent that the call has left running.
+        let (output, errors) = (NamedTempFile::new()?, tempfile::tempfile()?);
+        let mut command = Command::new(&self.path);
+        command.args(order.words()).process_group(0).stdin(Stdio::null());
+        command.stdout(output.reopen()?).stderr(errors.try_clone()?);
+        command.env("TENDER_PROVIDER_CONTRACT", CONTRACT).env_remove("NOTIFY_SOCKET");
+        if let Order::Start(worker) = order {
+            command
+                .env("TENDER_AGENT_ACCESS", &self.agent_access)
+                .env("TENDER_AGENT_NAME", worker.name.as_str())
+                .env("TENDER_AGENT_RESOURCES", &worker.declaration.resources)
+                .env("TENDER_AGENT_ATTRIBUTES", worker.declaration.attributes.to_string());
+        }
+        let mut running = Running(command.spawn().map_err(files::about("cannot run", &self.path))?);
+        let status = running.0.wait().await?;
+        if !status.success() {
+            bail!("{status}{}", last_words(&errors)?);
+        }
+        if *order != Order::List {
+            return Ok(Vec::new());
+        }
+        let read = move || {
+            let listing = files::read_text(output.path(), limits::WORKER_LIST_BYTES).context("its output")?;
+            // What is no name is no worker's.
+            Ok(listing.split_whitespace().filter_map(|word| word.parse().ok()).collect())
+        };
+        blocking(read).await
+    }
+}
+
+fn last_words(errors: &File) -> Result<String> {
+    let mut tail = [0; limits::MESSAGE_BYTES];
+    let start = errors.metadata()?.len().saturating_sub(tail.len() as u64);
+    let length = errors.read_at(&mut tail, start)?;
+    let text = String::from_utf8_lossy(&tail[..length]);
+    let words: Vec<_> =
+        text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()).collect();
+    Ok(if words.is_empty() { String::new() } else { format!(": {}", words.join(" ")) })
+}

@@ -1,0 +1,134 @@
+//! What a master does unasked: heartbeats if it leads, a bid for the lead if nobody does, and snapshots.
+//!
+//! openraft 0.9 has no pre-vote, so a master that was cut off would come back with a higher term and unseat a
+//! sound leader. Here it starts an election only when a majority says that it would win.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use openraft::ServerState;
+use tender_sys::lock;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::messages::{Call, Reply};
+use super::{Consensus, REMOVED, timing};
+use crate::store::{self, MasterId, Position};
+
+impl Consensus {
+    /// Fails once Raft has stopped, or this master has been removed.
+    pub(super) async fn do_duties(&self) -> Result<Infallible> {
+        tokio::select! {
+            outcome = self.keep_time() => outcome,
+            outcome = self.stand_for_election() => outcome,
+            outcome = self.erase_when_due() => outcome,
+        }
+    }
+
+    async fn keep_time(&self) -> Result<Infallible> {
+        let mut metrics = self.raft.metrics();
+        let mut beats = tokio::time::interval(timing::HEARTBEAT);
+        beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut reported = Instant::now();
+        loop {
+            let (leads, has_rivals) = {
+                let metrics = metrics.borrow_and_update();
+                metrics.running_state.clone()?;
+                // While Raft waits for the disk it reports nothing, and the others may elect another.
+                let has_rivals = metrics.membership_config.nodes().count() > 1;
+                let stale_by = if has_rivals { reported.elapsed() } else { Duration::ZERO };
+                let is_followed =
+                    |silence| Duration::from_millis(silence) + stale_by < timing::MAJORITY_SILENCE;
+                let leads = metrics.state == ServerState::Leader
+                    && metrics.millis_since_quorum_ack.is_some_and(is_followed)
+                    && self.replica.read(|state| state.progress.members.has_vote(self.id));
+                (leads, has_rivals)
+            };
+            self.leads.send_if_modified(|led| std::mem::replace(led, leads) != leads);
+            tokio::select! {
+                changed = metrics.changed() => reported = changed.map(|()| Instant::now())?,
+                _ = beats.tick(), if has_rivals || !leads || self.replica.needs_snapshot() => {
+                    self.raft.trigger().heartbeat().await?;
+                    if self.replica.needs_snapshot() {
+                        self.raft.trigger().snapshot().await?;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn stand_for_election(&self) -> Result<Infallible> {
+        loop {
+            self.until_leading(false).await;
+            // Uneven, so that two masters seldom stand at once.
+            sleep(timing::HEARTBEAT.mul_f32(0.5 + fastrand::f32())).await;
+            // A canvass also tells the others where this master is now.
+            let has_moved =
+                self.members().addresses.get(&self.id).is_some_and(|listed| *listed != self.address);
+            if (has_moved || !self.hears_leader()) && self.canvass().await? {
+                self.raft.trigger().elect().await?;
+                // The votes, too, may take that long.
+                let _ =
+                    self.raft.wait(Some(timing::CALL)).metrics(|it| it.current_leader.is_some(), "").await;
+            }
+        }
+    }
+
+    /// Whether a majority would vote for this master.
+    async fn canvass(&self) -> Result<bool> {
+        let members = self.members();
+        let call =
+            Call::Canvass { id: self.id, address: self.address.clone(), last: self.store.last_position()? };
+        let (mut answers, mut supporters) = (JoinSet::new(), BTreeSet::from([self.id]));
+        for (&id, address) in members.addresses.iter().filter(|&(&id, _)| id != self.id) {
+            let (colleague, call) = (self.network.colleague(id, address), call.clone());
+            answers.spawn(async move { (id, colleague.call(&call, timing::CALL).await) });
+        }
+        while !(members.has_vote(self.id) && members.is_majority(|id| supporters.contains(&id))) {
+            match answers.join_next().await.transpose()? {
+                Some((id, Ok(Reply::Supports(true)))) => _ = supporters.insert(id),
+                Some((_, Ok(Reply::Removed))) if !self.is_joining.load(Ordering::Relaxed) => {
+                    self.store.put(&store::REMOVED, &())?;
+                    bail!(REMOVED);
+                }
+                Some(_) => {}
+                None => return Ok(false),
+            }
+        }
+        Ok(!self.hears_leader())
+    }
+
+    pub(super) async fn answer_canvass(
+        &self,
+        id: MasterId,
+        address: String,
+        last: Option<Position>,
+    ) -> Result<Reply> {
+        let leads = *self.leads.borrow();
+        let was_member = self.replica.read(|state| state.progress.members.addresses.contains_key(&id));
+        if let Some(listed) = self.members().addresses.get(&id) {
+            let has_moved = *listed != address;
+            if !has_moved || self.network.apart().colleague(id, &address).is_there().await {
+                // Agreeing on a move may take the mover's own vote, so it is called at its new address before that.
+                self.network.note_address(id, listed, &address);
+                if leads && has_moved {
+                    let _ = self.readdress(id, address).await;
+                }
+            }
+        } else if leads && !was_member {
+            return Ok(Reply::Removed);
+        }
+        Ok(Reply::Supports(!self.hears_leader() && last >= self.store.last_position()?))
+    }
+
+    pub(super) fn hears_leader(&self) -> bool {
+        *self.leads.borrow() || lock(&self.leader_heard).elapsed() < timing::LEADER_SILENCE
+    }
+
+    pub(super) fn note_leader(&self) {
+        *lock(&self.leader_heard) = Instant::now();
+    }
+}

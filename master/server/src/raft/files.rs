@@ -1,0 +1,50 @@
+//! Passing kept files between masters. They are never in the log.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use tender_net::{LinkError, transfer};
+use tender_protocol::{Blob, User};
+use tender_sys::Space;
+
+use super::messages::{Answer, Call};
+use super::network::Colleague;
+use super::{Consensus, timing};
+use crate::store::{MasterId, Members};
+
+impl Consensus {
+    /// The leader comes first, as it is the likeliest to have a file.
+    pub(crate) fn members_and_colleagues(&self) -> (Members, Vec<(MasterId, Colleague)>) {
+        let (members, leader) = (self.members(), self.raft.metrics().borrow().current_leader);
+        let others = members.addresses.iter().filter(|&(&id, _)| id != self.id);
+        let mut colleagues: Vec<_> =
+            others.map(|(&id, address)| (id, self.couriers.colleague(id, address))).collect();
+        colleagues.sort_by_key(|&(id, _)| Some(id) != leader);
+        (members, colleagues)
+    }
+
+    pub(crate) async fn fetch_file(&self, user: &User, blob: Blob, to: &Path) -> io::Result<()> {
+        let mut outcome = Err(io::Error::other("there is no other master"));
+        for (_, colleague) in self.members_and_colleagues().1 {
+            outcome = colleague.fetch_file(user, blob, to).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+}
+
+impl Colleague {
+    pub(crate) async fn have_collect(&self, user: User, files: BTreeSet<Blob>) -> Result<(), LinkError> {
+        self.call(&Call::Collect(user, files), timing::FILES).await.map(drop)
+    }
+
+    async fn fetch_file(&self, user: &User, blob: Blob, to: &Path) -> io::Result<()> {
+        let open = async { self.connection().await?.open(&Call::File(user.clone(), blob)).await };
+        let mut stream = open.await.map_err(io::Error::other)?;
+        stream.receive.read::<Answer>().await?.map_err(io::Error::other)?;
+        transfer::receive(blob, &mut stream.receive, to, Space::is_left).await
+    }
+}

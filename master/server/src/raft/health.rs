@@ -1,0 +1,50 @@
+//! How Raft is doing, as this master sees it.
+
+use super::Consensus;
+
+pub struct Health {
+    pub term: u64,
+    pub voters: usize,
+    /// The index of the last entry in its log.
+    pub logged: u64,
+    pub applied: u64,
+    /// Only the leader has any.
+    pub followers: Vec<Follower>,
+}
+
+pub struct Follower {
+    pub address: String,
+    pub is_reachable: bool,
+    pub entries_behind: u64,
+}
+
+impl Consensus {
+    /// The address of the leader, if that is this master or has been heard lately.
+    pub fn leader(&self) -> Option<String> {
+        if *self.leads.borrow() {
+            return Some(self.address.clone());
+        }
+        let leader = self.raft.metrics().borrow().current_leader;
+        self.members().addresses.remove(&leader.filter(|&leader| leader != self.id && self.hears_leader())?)
+    }
+
+    pub fn health(&self) -> Health {
+        let (metrics, members) = (self.raft.metrics().borrow().clone(), self.members());
+        let logged = metrics.last_log_index.unwrap_or(0);
+        let others = metrics.replication.iter().flatten().filter(|&(&id, _)| id != self.id);
+        let followers = others.filter_map(|(&id, held)| {
+            Some(Follower {
+                address: members.addresses.get(&id)?.clone(),
+                is_reachable: self.network.contact(id).is_reachable(),
+                entries_behind: logged.saturating_sub(held.map_or(0, |held| held.index)),
+            })
+        });
+        Health {
+            term: metrics.current_term,
+            voters: members.addresses.keys().filter(|&&id| members.has_vote(id)).count(),
+            logged,
+            applied: metrics.last_applied.map_or(0, |applied| applied.index),
+            followers: followers.collect(),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Calling the other masters.
+
+use std::future::Future;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dashmap::DashMap;
+use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+};
+use openraft::{RaftNetwork, RaftNetworkFactory};
+use quinn::ClientConfig;
+use tender_net::{Control, Dialled, LinkError, transfer};
+use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
+use tender_protocol::{Refusal, Term, Version};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use super::convert::Types;
+use super::messages::{Answer, Call, Reply, Welcome};
+use super::storage::Replica;
+use super::timing;
+use crate::store::{EncodedRegistry, MasterId};
+
+#[derive(Clone)]
+pub(super) struct Network {
+    config: ClientConfig,
+    contacts: Arc<DashMap<MasterId, Contact>>,
+    replica: Replica,
+}
+
+/// What is known of another master.
+#[derive(Clone, Default)]
+pub(super) struct Contact {
+    connection: Option<Dialled>,
+    answered: Option<Instant>,
+    pub(super) release: Option<String>,
+    /// The address that the members list for it, and the one that it last gave itself.
+    addresses: Option<(String, String)>,
+}
+
+impl Contact {
+    pub(super) fn address<'a>(&'a self, listed: &'a str) -> &'a str {
+        self.addresses.as_ref().filter(|(then, _)| then == listed).map_or(listed, |(_, given)| given)
+    }
+
+    fn open_connection(&self) -> Option<&Dialled> {
+        self.connection.as_ref().filter(|dialled| dialled.connection().close_reason().is_none())
+    }
+
+    /// The version that it has greeted with, while it still answers. Another release may take its place otherwise.
+    pub(super) fn version(&self) -> Option<Version> {
+        self.open_connection().filter(|_| self.is_reachable()).map(Dialled::version)
+    }
+
+    pub(super) fn is_reachable(&self) -> bool {
+        self.answered.is_some_and(|answered| answered.elapsed() < timing::LEADER_SILENCE)
+    }
+}
+
+/// One other master.
+pub(crate) struct Colleague {
+    network: Network,
+    id: MasterId,
+    address: String,
+}
+
+impl Network {
+    pub(super) fn new(config: ClientConfig, replica: Replica) -> Self {
+        Network { config, contacts: Arc::default(), replica }
+    }
+
+    /// One that shares no connection with this.
+    pub(super) fn apart(&self) -> Self {
+        Network { contacts: Arc::default(), ..self.clone() }
+    }
+
+    pub(super) fn note_address(&self, id: MasterId, listed: &str, given: &str) {
+        self.contacts.entry(id).or_default().addresses = Some((listed.into(), given.into()));
+    }
+
+    pub(super) fn contact(&self, id: MasterId) -> Contact {
+        self.contacts.get(&id).map(|contact| contact.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn colleague(&self, id: MasterId, address: &str) -> Colleague {
+        Colleague { network: self.clone(), id, address: address.into() }
+    }
+}
+
+impl Colleague {
+    pub(super) async fn call(&self, call: &Call, patience: Duration) -> Result<Reply, LinkError> {
+        self.call_with(call, None, patience).await
+    }
+
+    pub(super) async fn is_there(&self) -> bool {
+        timeout(timing::CALL / 2, self.connection()).await.is_ok_and(|connection| connection.is_ok())
+    }
+
+    async fn call_with(
+        &self,
+        call: &Call,
+        attachment: Option<&[u8]>,
+        patience: Duration,
+    ) -> Result<Reply, LinkError> {
+        let exchange = async {
+            let connection = self.connection().await?;
+            let Control { mut send, mut receive } = connection.open(call).await?;
+            let finish = async {
+                if let Some(bytes) = attachment {
+                    transfer::send(bytes, 0, &mut send).await?;
+                }
+                receive.read::<Answer>().await
+            };
+            tokio::select! {
+                answer = finish => answer.map_err(|error| connection.explain(error)),
+                never = self.count_as_answering(), if attachment.is_some() => never,
+            }
+        };
+        let answer =
+            timeout(patience, exchange).await.unwrap_or_else(|_| Err(LinkError::silent(&self.address)));
+        let mut contact = self.network.contacts.entry(self.id).or_default();
+        match answer {
+            Ok(_) => contact.answered = Some(Instant::now()),
+            // After a partition the old connection would be slow to try again.
+            Err(_) => contact.connection = None,
+        }
+        Ok(answer??)
+    }
+
+    /// Raft sends no heartbeats beside a snapshot, so the open connection must speak for the other master.
+    async fn count_as_answering<T>(&self) -> T {
+        loop {
+            self.network.contacts.entry(self.id).or_default().answered = Some(Instant::now());
+            sleep(timing::HEARTBEAT).await;
+        }
+    }
+
+    pub(super) async fn connection(&self) -> Result<Dialled, LinkError> {
+        let contact = self.network.contact(self.id);
+        if let Some(open) = contact.open_connection() {
+            return Ok(open.clone());
+        }
+        let config = self.network.config.clone();
+        let dialled = Dialled::to(contact.address(&self.address), config).await?;
+        let hello =
+            Hello { versions: VERSIONS, token: Secret(String::new()), role: Role::Master, term: Term(0) };
+        let welcome = dialled.open(&hello).await?.receive.read().await;
+        let Welcome { version, id, release } = welcome.map_err(|error| dialled.explain(error))?;
+        if id != self.id {
+            return Err(Refusal::Unavailable(format!("another master is at {}", self.address)).into());
+        }
+        let needed = self.network.replica.cluster_version();
+        let mut contact = self.network.contacts.entry(id).or_default();
+        let is_news = contact.release.replace(release.clone()).as_ref() != Some(&release);
+        if version < needed {
+            let complaint = format!(
+                "the master at {} is of release {release}, and can take no part in a cluster that needs {}",
+                self.address,
+                needed.releases()
+            );
+            if is_news {
+                warn!("{complaint}");
+            }
+            return Err(Refusal::Unavailable(complaint).into());
+        }
+        Ok(contact.connection.insert(dialled.speaking(version)).clone())
+    }
+}
+
+type Called<T> = Result<T, RPCError<MasterId, String, RaftError<MasterId>>>;
+
+fn unreachable(outcome: Result<Reply, LinkError>) -> Unreachable {
+    Unreachable::new(
+        &outcome.err().unwrap_or_else(|| Refusal::Violation("the wrong kind of reply".into()).into()),
+    )
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Colleague;
+
+    async fn new_client(&mut self, id: MasterId, address: &String) -> Colleague {
+        self.colleague(id, address)
+    }
+}
+
+impl RaftNetwork<Types> for Colleague {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Called<AppendEntriesResponse<MasterId>> {
+        let call = Call::Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            agreed: request.leader_commit.map(Into::into),
+        };
+        match self.call(&call, timing::CALL).await {
+            Ok(Reply::Done) => Ok(AppendEntriesResponse::Success),
+            Ok(Reply::AppendedUpTo(last)) => Ok(AppendEntriesResponse::PartialSuccess(last.map(Into::into))),
+            Ok(Reply::Conflict) => Ok(AppendEntriesResponse::Conflict),
+            Ok(Reply::Holds(vote)) => Ok(AppendEntriesResponse::HigherVote(vote.into())),
+            other => Err(unreachable(other).into()),
+        }
+    }
+
+    async fn vote(&mut self, request: VoteRequest<MasterId>, _: RPCOption) -> Called<VoteResponse<MasterId>> {
+        let call = Call::Elect { vote: request.vote.into(), last: request.last_log_id.map(Into::into) };
+        match self.call(&call, timing::CALL).await {
+            Ok(Reply::Ballot { vote, is_granted, last }) => Ok(VoteResponse {
+                vote: vote.into(),
+                vote_granted: is_granted,
+                last_log_id: last.map(Into::into),
+            }),
+            other => Err(unreachable(other).into()),
+        }
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: openraft::Vote<MasterId>,
+        snapshot: openraft::Snapshot<Types>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<MasterId>, StreamingError<Types, Fatal<MasterId>>> {
+        let EncodedRegistry { version, bytes } = *snapshot.snapshot;
+        let call = Call::Snapshot { vote: vote.into(), progress: (&snapshot.meta).into(), version };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            outcome = self.call_with(&call, Some(&bytes), timing::SNAPSHOT) => match outcome {
+                Ok(Reply::Holds(vote)) => Ok(SnapshotResponse::new(vote.into())),
+                other => Err(unreachable(other).into()),
+            },
+        }
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(std::iter::repeat(timing::HEARTBEAT))
+    }
+}

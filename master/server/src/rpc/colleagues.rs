@@ -1,0 +1,89 @@
+//! Connections from the other masters.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use quinn::Connection;
+use tender_net::{Control, quic, transfer};
+use tender_protocol::messages::Roster;
+use tender_protocol::{Refusal, Version, limits};
+use tender_sys::lock;
+use tokio::net::lookup_host;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tracing::debug;
+
+use super::{Shared, not_leading};
+use crate::raft::messages::{self, Call};
+
+/// Serves a master that has shown its certificate.
+pub(super) async fn serve(
+    connection: Connection,
+    mut control: Control,
+    version: Version,
+    shared: Arc<Shared>,
+) {
+    quic::trust(&connection, tender_protocol::limits::STREAMS);
+    if control.send.write(&shared.consensus.welcome(version)).await.is_err() {
+        return;
+    }
+    while let Ok(stream) = connection.accept_bi().await {
+        let stream = Control::new(stream, limits::FRAME_BYTES, version);
+        let shared = shared.clone();
+        tokio::spawn(async move {
+            if let Err(error) = answer_call(stream, &shared).await {
+                debug!("a call from another master was cut short: {error}");
+            }
+        });
+    }
+}
+
+async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()> {
+    let answer: messages::Answer = match stream.receive.read().await? {
+        Call::Errand(errand) => {
+            let reign = shared.reign.borrow().clone();
+            async { reign.ok_or_else(not_leading)?.run_errand(errand).await.map(|()| messages::Reply::Done) }
+                .await
+        }
+        Call::Collect(user, files) => {
+            let collect_all = async {
+                for &blob in &files {
+                    shared.collect(&user, blob).await?;
+                }
+                shared.kept.expect(&user, &files);
+                Ok(messages::Reply::Done)
+            };
+            collect_all.await.map_err(|error: io::Error| Refusal::Unavailable(error.to_string()))
+        }
+        Call::File(user, blob) => match shared.open_file(&user, blob).await {
+            Some(file) => {
+                stream.send.write(&messages::Answer::Ok(messages::Reply::Done)).await?;
+                return transfer::send(file, 0, &mut stream.send).await;
+            }
+            None => Err(Refusal::NotFound("no other master that answers has it".into())),
+        },
+        call => {
+            let reply = shared.consensus.answer(call, &mut stream.receive).await;
+            reply.map_err(|error| Refusal::Unavailable(error.to_string()))
+        }
+    };
+    stream.send.write(&answer).await
+}
+
+/// Keeps `hosts` at what the masters' addresses stand for.
+pub(super) async fn track_hosts(mut roster: watch::Receiver<Roster>, hosts: &Mutex<BTreeSet<IpAddr>>) {
+    const NAME_LIFE: Duration = Duration::from_secs(60);
+    loop {
+        let (addresses, mut found) = (roster.borrow_and_update().addresses.clone(), BTreeSet::new());
+        for address in addresses {
+            found.extend(lookup_host(address).await.into_iter().flatten().map(|socket| socket.ip()));
+        }
+        *lock(hosts) = found;
+        if let Ok(Err(_)) = timeout(NAME_LIFE, roster.changed()).await {
+            return;
+        }
+    }
+}

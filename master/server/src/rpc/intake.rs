@@ -1,0 +1,182 @@
+//! Reading the socket as fast as it fills.
+//!
+//! Left to itself, quinn reads for 50 µs and then lets every other task have a turn. A busy master's backlog would
+//! stay in the kernel, which drops what is too much, and the core would get a few messages at a time. Here a turn reads
+//! all that has come. So the further behind a master is, the larger are its batches, and the fewer packets a task costs.
+//! And while thousands of connections send, their answers are read in between.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::UdpSocket;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::task::{Context, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use quinn::{AsyncTimer, AsyncUdpSocket, Runtime, TokioRuntime};
+use tender_sys::lock;
+use tokio::sync::Notify;
+use tokio::task::coop::unconstrained;
+use tokio::task::yield_now;
+
+/// Enough for a full socket buffer, and a flood leaves time for the rest.
+const LONGEST_TURN: Duration = Duration::from_millis(12);
+
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// The runtime of one endpoint.
+#[derive(Debug)]
+pub(crate) struct Intake {
+    longest_turn: Duration,
+    /// The first task that an endpoint starts. It owns the endpoint, which owns this.
+    reader: OnceLock<Weak<Reader>>,
+}
+
+impl Default for Intake {
+    fn default() -> Self {
+        Intake { longest_turn: LONGEST_TURN, reader: OnceLock::new() }
+    }
+}
+
+impl Runtime for Intake {
+    fn spawn(&self, mut task: Task) {
+        let Some(reader) = self.reader.get().cloned() else {
+            let reader = Arc::new(Reader { task: Mutex::new(Some(task)), bell: Arc::default() });
+            self.reader.get_or_init(|| Arc::downgrade(&reader));
+            tokio::spawn(unconstrained(reader.take_turns(self.longest_turn)));
+            return;
+        };
+        // A connection must take as many packets in a turn as the reader can give it, since its queue has no bound.
+        tokio::spawn(unconstrained(poll_fn(move |context| {
+            if let Some(reader) = reader.upgrade().filter(|reader| reader.bell.has_rung()) {
+                reader.read();
+            }
+            task.as_mut().poll(context)
+        })));
+    }
+
+    fn new_timer(&self, at: Instant) -> Pin<Box<dyn AsyncTimer>> {
+        TokioRuntime.new_timer(at)
+    }
+
+    fn wrap_udp_socket(&self, socket: UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> {
+        TokioRuntime.wrap_udp_socket(socket)
+    }
+
+    fn now(&self) -> Instant {
+        TokioRuntime.now()
+    }
+}
+
+struct Reader {
+    /// Until it has ended.
+    task: Mutex<Option<Task>>,
+    bell: Arc<Bell>,
+}
+
+impl Reader {
+    /// Gives it one of quinn's turns, and says whether it goes on.
+    fn read(&self) -> bool {
+        self.bell.rung.store(false, Ordering::Relaxed);
+        let (mut task, waker) = (lock(&self.task), Waker::from(self.bell.clone()));
+        task.take_if(|task| task.as_mut().poll(&mut Context::from_waker(&waker)).is_ready());
+        task.is_some()
+    }
+
+    async fn take_turns(self: Arc<Self>, longest: Duration) {
+        let mut began = Instant::now();
+        while self.read() {
+            match self.bell.has_rung() {
+                true if began.elapsed() < longest => continue,
+                // Unlike waking itself, this lets timers and the other sockets go first.
+                true => yield_now().await,
+                false => self.bell.ringing.notified().await,
+            }
+            began = Instant::now();
+        }
+    }
+}
+
+/// How the reader asks for a turn.
+#[derive(Default)]
+struct Bell {
+    rung: AtomicBool,
+    ringing: Notify,
+}
+
+impl Bell {
+    fn has_rung(&self) -> bool {
+        self.rung.load(Ordering::Relaxed)
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.rung.store(true, Ordering::Relaxed);
+        self.ringing.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::task::Poll;
+
+    use tender_net::quic;
+
+    use super::*;
+
+    /// With a reader that always has more, and gets turns of one read. Gives the count of those.
+    fn flooded() -> (Intake, Arc<AtomicUsize>) {
+        let intake = Intake { longest_turn: Duration::ZERO, ..Intake::default() };
+        let reads = Arc::new(AtomicUsize::new(0));
+        let counted = reads.clone();
+        intake.spawn(Box::pin(poll_fn(move |context| {
+            counted.fetch_add(1, Ordering::Relaxed);
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })));
+        (intake, reads)
+    }
+
+    #[tokio::test]
+    async fn one_turn_empties_the_socket() {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let same = socket.try_clone().unwrap();
+        let intake = Arc::new(Intake { longest_turn: Duration::MAX, ..Intake::default() });
+        let _endpoint = quic::endpoint_on(socket, Default::default(), None, intake).unwrap();
+        (0..200).for_each(|number| _ = same.send_to(&[number], same.local_addr().unwrap()).unwrap());
+        let first_left = poll_fn(move |context| {
+            context.waker().wake_by_ref();
+            let mut number = [0];
+            match same.peek(&mut number).ok().map(|_| number) {
+                Some([0]) => Poll::Pending,
+                other => Poll::Ready(other),
+            }
+        });
+        assert_eq!(tokio::spawn(first_left).await.unwrap(), None);
+    }
+
+    #[tokio::test]
+    async fn under_a_flood_the_main_future_runs_between_turns() {
+        let (_intake, reads) = flooded();
+        for turns in 1..=3 {
+            yield_now().await;
+            assert_eq!(reads.load(Ordering::Relaxed), turns);
+        }
+    }
+
+    #[tokio::test]
+    async fn the_reader_does_not_queue_behind_connections() {
+        let (intake, reads) = flooded();
+        let (report, mut reported) = tokio::sync::mpsc::unbounded_channel();
+        for _ in 0..3 {
+            let (report, reads) = (report.clone(), reads.clone());
+            intake.spawn(Box::pin(async move { report.send(reads.load(Ordering::Relaxed)).unwrap() }));
+        }
+        for reads_before in 2..=4 {
+            assert_eq!(reported.recv().await, Some(reads_before));
+        }
+    }
+}

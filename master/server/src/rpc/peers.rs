@@ -1,0 +1,100 @@
+//! The live connections.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use dashmap::DashMap;
+use quinn::Connection;
+use serde::Serialize;
+use tender_core::SessionId;
+use tender_net::{Outbox, quic};
+use tender_protocol::messages::{Greeting, Roster};
+use tender_protocol::{Blob, Digest, Refusal, Term, Version, limits};
+use tender_sys::cache::Entry;
+use tender_sys::lock;
+use tokio::sync::Notify;
+use tracing::{debug, warn};
+
+#[derive(Default)]
+pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>, foldhash::fast::RandomState>);
+
+pub(super) struct Peer {
+    pub(super) connection: Connection,
+    pub(super) token: Digest,
+    pub(super) version: Version,
+    pub(super) outbox: Outbox,
+    pub(super) welcomed: Notify,
+    /// The congested outbox of an agent that this peer's calls have filled.
+    pub(super) brake: Mutex<Option<Outbox>>,
+    /// The files that it has shipped, which stay while it is connected.
+    pub(super) shipped: Mutex<BTreeMap<Blob, Arc<Entry>>>,
+}
+
+impl Peers {
+    pub(super) fn add(
+        &self,
+        session: SessionId,
+        connection: Connection,
+        token: Digest,
+        version: Version,
+    ) -> Arc<Peer> {
+        let (outbox, welcomed, brake, shipped) =
+            (Outbox::new(limits::BACKLOG_BYTES, version), Notify::new(), None.into(), Mutex::default());
+        let peer = Arc::new(Peer { connection, token, version, outbox, welcomed, brake, shipped });
+        self.0.insert(session, peer.clone());
+        peer
+    }
+
+    pub(super) fn remove(&self, session: SessionId) {
+        self.0.remove(&session);
+    }
+
+    /// Hands out no guard, so no caller can deadlock on the map.
+    pub(super) fn get(&self, session: SessionId) -> Option<Arc<Peer>> {
+        self.0.get(&session).map(|peer| peer.clone())
+    }
+
+    pub(crate) fn welcome(&self, session: SessionId, term: Term, roster: Roster) {
+        if let Some(peer) = self.get(session) {
+            peer.outbox.send(&Greeting::Welcome { version: peer.version, term, roster });
+            peer.welcomed.notify_one();
+        }
+    }
+
+    /// If the message congests the peer, its `cause` is slowed down: a scheduler that sends much must not
+    /// get an agent dropped.
+    pub(crate) fn send(&self, session: SessionId, message: &impl Serialize, cause: Option<SessionId>) {
+        let brake = self.0.get(&session).and_then(|peer| {
+            peer.outbox.send(message);
+            cause.filter(|_| peer.outbox.is_congested()).map(|cause| (cause, peer.outbox.clone()))
+        });
+        if let Some((cause, outbox)) = brake {
+            self.get(cause).inspect(|cause| *lock(&cause.brake) = Some(outbox));
+        }
+    }
+
+    /// Has the schedulers that shipped a file connect again.
+    pub(super) fn refuse_shippers_of(&self, blob: Blob, file: &Arc<Entry>, refusal: &Refusal) {
+        for peer in &self.0 {
+            if lock(&peer.shipped).get(&blob).is_some_and(|shipped| Arc::ptr_eq(shipped, file)) {
+                refuse(&peer.connection, refusal);
+            }
+        }
+    }
+
+    pub(crate) fn refuse(&self, session: SessionId, refusal: &Refusal) {
+        if let Some(peer) = self.get(session) {
+            refuse(&peer.connection, refusal);
+        }
+    }
+}
+
+pub(super) fn refuse(connection: &Connection, refusal: &Refusal) {
+    match refusal {
+        Refusal::FrameworkEnded(_) | Refusal::Superseded | Refusal::AgentGone => {
+            debug!("closed {}: {refusal}", connection.remote_address());
+        }
+        _ => warn!("refused {}: {refusal}", connection.remote_address()),
+    }
+    quic::refuse(connection, refusal);
+}

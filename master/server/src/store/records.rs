@@ -1,0 +1,109 @@
+//! What a master keeps on disk and sends to the other masters. These are Tender's own types, so that neither
+//! format changes with the Raft library.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tender_core::state::{Proposal, Registry};
+use tender_protocol::Version;
+use tender_protocol::codec::{self, Versioned};
+
+use super::rows::Damaged;
+
+/// Drawn at random when a folder is first used, so that a master that has lost its disk is a new member.
+pub(crate) type MasterId = u64;
+
+/// A place in the log. A later one is greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub(crate) term: u64,
+    pub(crate) leader: MasterId,
+    pub(crate) index: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Vote {
+    pub(crate) term: u64,
+    pub(crate) leader: MasterId,
+    /// Whether a majority is known to have voted the same.
+    pub(crate) is_won: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) position: Position,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=Members)]
+pub(crate) enum Content {
+    Blank,
+    Proposal(Proposal),
+    Members(Members),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Members {
+    /// One set, or during a change the old and the new. A decision needs a majority of each.
+    pub(crate) voters: Vec<BTreeSet<MasterId>>,
+    /// Also of those that are joining, and have no vote yet.
+    pub(crate) addresses: BTreeMap<MasterId, String>,
+}
+
+impl Members {
+    pub(crate) fn has_vote(&self, id: MasterId) -> bool {
+        self.voters.iter().any(|voters| voters.contains(&id))
+    }
+
+    pub(crate) fn is_majority(&self, counts: impl Fn(MasterId) -> bool) -> bool {
+        self.voters.iter().all(|voters| 2 * voters.iter().filter(|&&id| counts(id)).count() > voters.len())
+    }
+}
+
+/// How far the log has been applied, and who the members were then.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) applied: Option<Position>,
+    pub(crate) members: Members,
+    pub(crate) members_since: Option<Position>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Snapshot {
+    pub(crate) progress: Progress,
+    pub(crate) registry: EncodedRegistry,
+}
+
+/// A [`Registry`] in its cluster's version, which every master can read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct EncodedRegistry {
+    pub(crate) version: Version,
+    pub(crate) bytes: Bytes,
+}
+
+impl EncodedRegistry {
+    pub(crate) fn of(registry: &Registry) -> Result<Self> {
+        let version = registry.version();
+        Ok(EncodedRegistry { version, bytes: codec::encode(version, registry)?.into() })
+    }
+
+    pub(crate) fn decode(&self) -> Result<Registry> {
+        let decoded = codec::decode_stored::<Registry>(self.version, &self.bytes);
+        let mut registry = decoded.map_err(|error| Damaged(format!("the snapshot is a {error}")))?;
+        registry.reindex();
+        Ok(registry)
+    }
+}
+
+impl Entry {
+    /// The format that a store must have to hold it and what follows it.
+    pub(super) fn format(&self) -> Version {
+        match &self.content {
+            Content::Proposal(proposal) => proposal.version(),
+            Content::Blank | Content::Members(_) => Version::FIRST,
+        }
+    }
+}

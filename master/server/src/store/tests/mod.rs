@@ -1,0 +1,247 @@
+mod damage;
+mod formats;
+
+use std::time::Duration;
+
+use tender_core::state::{
+    Command, DriverEnd, Proposal, Reserver, Stage, Step, StoredFramework, Submission, Token, Worker,
+};
+use tender_protocol::messages::agent::AgentInfo;
+use tender_protocol::messages::autoscale::Group;
+use tender_protocol::messages::deposit::Driver;
+use tender_protocol::messages::request::{Override, Rights};
+use tender_protocol::messages::scheduler::{Alias, Instance};
+use tender_protocol::messages::views::Ending;
+use tender_protocol::{
+    AgentId, Blob, FrameworkId, Priority, Process, Reason, TaskId, Tenure, Term, Time, TokenId, VolumeId,
+};
+
+use super::*;
+
+const AT: Position = Position { term: 2, leader: 3, index: 4 };
+const KEPT: Blob = Blob { digest: Digest([7; 32]), size: 4 };
+const A_VOTE: Vote = Vote { term: 2, leader: 3, is_won: true };
+
+/// Those of version 1.
+fn every_command() -> Vec<Command> {
+    let token = |byte| Token { digest: Digest([byte; 32]), rights: Rights::Viewer, created: Time(5) };
+    let info = AgentInfo {
+        name: "a".parse().unwrap(),
+        host: "h".parse().unwrap(),
+        total: "cpus:3;disk:9".parse().unwrap(),
+        reserved: [("p".parse().unwrap(), "cpus:1".parse().unwrap())].into(),
+        attributes: "r:1".parse().unwrap(),
+        only_user: None,
+        sandboxes: "/s".into(),
+    };
+    let framework = |key| StoredFramework {
+        name: "f".parse().unwrap(),
+        user: "u".parse().unwrap(),
+        pool: "p".parse().unwrap(),
+        failover_timeout: Duration::from_secs(60),
+        patience: Duration::from_secs(9),
+        submitted: Time(6),
+        incarnation: 1,
+        key,
+        away_since: None,
+        checkpoint: None,
+        ending: None,
+        priority: Priority::High,
+        moved_to: None,
+        reprioritised: None,
+        is_service: key == 4,
+        detached: None,
+        kept_files: Default::default(),
+        losses_reflected: 0,
+        alias: (key == 2).then(|| Box::new(Alias { name: "a".into(), note: "n".into() })),
+    };
+    let (agent, pool) = (AgentId(1), || "p".parse().unwrap());
+    let reserver =
+        || Reserver { pool: pool(), user: "u".parse().ok(), limit: Some(info.total.quantities().clone()) };
+    let volume = |name: &str| Command::CreateVolume {
+        agent,
+        reserver: reserver(),
+        name: name.parse().unwrap(),
+        size: "2".parse().unwrap(),
+        note: "n".into(),
+    };
+    let other = AgentInfo { name: "b".parse().unwrap(), ..info.clone() };
+    let (process, resources) =
+        (Process { program: "d".into(), ..Process::default() }, "cpus:1".parse().unwrap());
+    let driver = Driver {
+        process,
+        resources,
+        constraints: Vec::new(),
+        retries: 2,
+        is_supervised: true,
+        outstays_drains: false,
+    };
+    let worker = || "w-1".parse().unwrap();
+    let run = |number| TaskId::of_driver(FrameworkId(3), number);
+    let start = |number| Command::StartDriver {
+        task: run(number),
+        tenure: Tenure { agent, epoch: 2 },
+        token: Digest([9; 32]),
+        at: Time(9),
+    };
+    vec![
+        Command::Elected(Time(4)),
+        Command::CreateToken(token(1)),
+        Command::CreateToken(token(2)),
+        Command::RevokeToken { token: TokenId(1), spare_frameworks: true },
+        Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info.clone()), forgetful: false },
+        Command::LoseAgent(Tenure { agent: AgentId(1), epoch: 1 }, Time(7)),
+        Command::StopWaiting(Tenure { agent: AgentId(1), epoch: 2 }, Duration::from_secs(9)),
+        Command::AddFramework(framework(1)),
+        Command::AddFramework(framework(2)),
+        Command::TakeOver { framework: FrameworkId(1), key: 3, by: "u".parse().ok() },
+        Command::SetAway(FrameworkId(2), Some(Time(8))),
+        Command::Checkpoint(Instance { framework: FrameworkId(2), incarnation: 1 }, "c".into(), true),
+        Command::SetPolicy("#".into()),
+        Command::Override(Override::Pool(FrameworkId(1), "q".parse().ok())),
+        Command::Override(Override::Priority(FrameworkId(1), Some(Priority::Low))),
+        Command::Override(Override::Order("q".parse().ok(), "fifo".parse().ok())),
+        Command::EndFramework(FrameworkId(1), Ending::Killed),
+        Command::Drain(agent, Some(Time(9))),
+        Command::AdmitAgent { key: Digest([4; 32]), info: Box::new(other), forgetful: true },
+        Command::MarkGone(AgentId(2)),
+        Command::Release(agent, pool()),
+        Command::Reserve(agent, reserver(), "cpus:1".parse().unwrap()),
+        Command::ReplaceReservation {
+            agent,
+            reserver: reserver(),
+            resources: "cpus:1".parse().unwrap(),
+            note: "n".into(),
+            after: Digest::of(b""),
+        },
+        Command::Amend(FrameworkId(2), "g".parse().unwrap(), Duration::from_secs(61)),
+        volume("v"),
+        volume("w"),
+        Command::DestroyVolume(VolumeId(1)),
+        Command::Erased(agent, VolumeId(9)),
+        Command::Submit(Box::new(Submission {
+            framework: framework(4),
+            driver,
+            submitter: TokenId(2),
+            secrets: None,
+        })),
+        Command::KeepFiles(Instance { framework: FrameworkId(2), incarnation: 1 }, [KEPT].into()),
+        start(1),
+        Command::EndDriver(DriverEnd {
+            task: run(1),
+            reason: Some(Reason::Signalled(9)),
+            crashes: 1,
+            ending: None,
+        }),
+        start(2),
+        Command::SetAutoscale(Some("y".into()), "w-".into()),
+        Command::SetGateway("m:1".into(), "m:2".into()),
+        Command::Scale(vec![(
+            worker(),
+            Step::Add(Worker { group: Group::Secondary, stage: Stage::Starting(Digest([5; 32])) }),
+        )]),
+        Command::AdmitAgent {
+            key: Digest([6; 32]),
+            info: Box::new(AgentInfo { name: worker(), ..info.clone() }),
+            forgetful: false,
+        },
+        Command::Scale(
+            [
+                Step::Drain(Time(9)),
+                Step::TakeBack,
+                Step::Forget,
+                Step::Stop { from: Stage::Draining, has_heir: true },
+                Step::Stop { from: Stage::Up, has_heir: true },
+            ]
+            .map(|step| (worker(), step))
+            .into(),
+        ),
+    ]
+}
+
+/// Every command that a cluster of this version can have in its log.
+fn commands_up_to(version: Version) -> Vec<Command> {
+    let task = |number| TaskId { framework: FrameworkId(2), incarnation: 1, number };
+    let sealed = every_command().into_iter().filter_map(|command| match command {
+        Command::Submit(mut submission) => {
+            (submission.framework.name, submission.framework.key) = ("h".parse().unwrap(), 5);
+            Some(Command::Submit(Submission { secrets: Some("s".into()), ..*submission }.into()))
+        }
+        _ => None,
+    });
+    let of_version_2 = [
+        Command::RaiseVersion(Version(2)),
+        Command::KillTask(AgentId(1), task(1)),
+        Command::KillTask(AgentId(1), task(2)),
+        Command::ForgetKill(AgentId(1), task(1)),
+        Command::ResumeOutput(TaskId::of_driver(FrameworkId(3), 2), 7),
+        Command::Tick(Time(10)),
+    ];
+    let of_version_2 = Vec::from_iter(of_version_2.into_iter().chain(sealed));
+    every_command().into_iter().chain(of_version_2.into_iter().filter(|_| version >= Version(2))).collect()
+}
+
+fn full_registry(version: Version) -> Registry {
+    let mut registry = Registry::default();
+    commands_up_to(version).into_iter().for_each(|command| _ = registry.apply(command).unwrap());
+    registry
+}
+
+fn members() -> Members {
+    Members {
+        voters: vec![[3].into(), [3, 5].into()],
+        addresses: [(3, "m:1".into()), (5, "m:2".into())].into(),
+    }
+}
+
+fn progress() -> Progress {
+    Progress { applied: Some(AT), members: members(), members_since: None }
+}
+
+fn every_entry() -> Vec<Entry> {
+    let proposal = Proposal { term: Term(1), commands: vec![Command::Elected(Time(4))] };
+    let contents = [Content::Blank, Content::Proposal(proposal), Content::Members(members())];
+    contents.map(|content| Entry { position: AT, content }).into()
+}
+
+fn entry(index: u64, term: Term, commands: Vec<Command>) -> Entry {
+    Entry { position: Position { index, ..AT }, content: Content::Proposal(Proposal { term, commands }) }
+}
+
+/// Its snapshot has one of everything, and its log a change of policy.
+fn full_store(path: &Path, version: Version) -> Store {
+    let store = Store::open(path).unwrap();
+    store.found(3, "m:1".into(), &full_registry(version)).unwrap();
+    store.append(&[entry(1, Term(1), vec![Command::SetPolicy("cpus:12345".into())])]).unwrap();
+    store
+}
+
+#[test]
+fn it_opens_as_it_was_left_and_a_deposed_leaders_proposal_does_not_count() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("store");
+    let store = Store::open(&path).unwrap();
+    store.found(3, "m:1".into(), &Registry::default()).unwrap();
+    store
+        .append(&[
+            entry(1, Term(0), every_command()),
+            entry(2, Term(0), vec![Command::SetPolicy("late".into())]),
+        ])
+        .unwrap();
+    drop(store);
+
+    let (registry, members) = Store::open(&path).unwrap().latest().unwrap();
+    assert_eq!((registry, members.has_vote(3)), (full_registry(Version::FIRST), true));
+}
+
+#[test]
+fn a_snapshot_never_replaces_a_later_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::open(&dir.path().join("store")).unwrap();
+    let snapshot = |index| Snapshot {
+        progress: Progress { applied: Some(Position { index, ..AT }), ..progress() },
+        registry: EncodedRegistry { version: Version::NEWEST, bytes: index.to_string().into() },
+    };
+    [1, 3, 2].into_iter().for_each(|index| store.save_snapshot(&snapshot(index)).unwrap());
+    assert_eq!(store.snapshot().unwrap(), Some(snapshot(3)));
+}

@@ -1,0 +1,163 @@
+//! The scenario file.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use tender_policy::autoscale;
+use tender_protocol::text::Text;
+use tender_protocol::{
+    Attributes, Constraint, Name, Offering, PoolPath, Priority, Resources, Time, User, limits,
+};
+
+use super::trace::Trace;
+
+pub(super) const WORKER_PREFIX: &str = "worker-auto-";
+
+/// A length of time, or a time since the start.
+#[derive(Clone, Deserialize)]
+pub(super) struct Span(Text<humantime::Duration>);
+
+impl Span {
+    pub(super) fn duration(&self) -> std::time::Duration {
+        self.0.0.into()
+    }
+
+    pub(super) fn time(&self) -> Time {
+        Time(0) + self.duration()
+    }
+}
+
+impl From<std::time::Duration> for Span {
+    fn from(duration: std::time::Duration) -> Self {
+        Span(Text(duration.into()))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Scenario {
+    pub(super) policy: Option<PathBuf>,
+    pub(super) hadoop_site: Option<PathBuf>,
+    pub(super) slot: Option<Text<Resources>>,
+    pub(super) until: Option<Span>,
+    agents: Vec<AgentTable>,
+    pub(super) frameworks: Vec<FrameworkTable>,
+    pub(super) autoscale: Option<AutoscaleTable>,
+    pub(super) trace: Option<Trace>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AutoscaleTable {
+    pub(super) policy: PathBuf,
+    /// Of each worker.
+    pub(super) resources: Option<String>,
+    pub(super) boot: Option<Span>,
+}
+
+impl AutoscaleTable {
+    /// There is no machine here whose resources could be detected.
+    pub(super) fn check(&self, policy: &autoscale::Policy) -> Result<()> {
+        let resources = self.resources.as_deref().unwrap_or_default();
+        let is_sized =
+            !resources.parse::<Offering>().context("the resources of [autoscale]")?.total.is_empty();
+        let have_own_sizes =
+            policy.groups.iter().all(|group| group.max == 0 || !group.declaration.resources.is_empty());
+        ensure!(is_sized || have_own_sizes, "[autoscale] needs resources, to say how large a worker is");
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AgentTable {
+    name: Name,
+    count: Option<usize>,
+    pub(super) resources: Text<Offering>,
+    pub(super) attributes: Option<Text<Attributes>>,
+    pub(super) start: Option<Span>,
+    pub(super) stop: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FrameworkTable {
+    pub(super) name: Name,
+    pub(super) tasks: u64,
+    pub(super) resources: Text<Resources>,
+    pub(super) duration: Option<Span>,
+    pub(super) start: Option<Span>,
+    pub(super) user: Option<Text<User>>,
+    #[serde(default)]
+    pub(super) groups: Vec<Text<User>>,
+    pub(super) pool: Option<Text<PoolPath>>,
+    pub(super) priority: Option<Text<Priority>>,
+    pub(super) labels: Option<Text<Attributes>>,
+    #[serde(default)]
+    pub(super) constraints: Vec<Text<Constraint>>,
+    #[serde(default)]
+    pub(super) gang: bool,
+    pub(super) gang_timeout: Option<Span>,
+    pub(super) soft_gang_timeout: Option<Span>,
+}
+
+impl Scenario {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let scenario: Scenario = toml::from_str(text)?;
+        let count =
+            scenario.agents.iter().fold(0, |sum: usize, table| sum.saturating_add(table.count.unwrap_or(1)));
+        ensure!(
+            count <= limits::Stored::NEWEST.agents,
+            "a cluster can have at most {} agents",
+            limits::Stored::NEWEST.agents
+        );
+        for table in &scenario.agents {
+            let (start, stop) =
+                (table.start.as_ref().map_or(Time(0), Span::time), table.stop.as_ref().map(Span::time));
+            ensure!(stop.is_none_or(|stop| stop > start), "the agent {} stops before it starts", table.name);
+        }
+        for table in &scenario.frameworks {
+            let timeouts = table.gang_timeout.iter().chain(&table.soft_gang_timeout).count();
+            ensure!(
+                timeouts <= usize::from(table.gang),
+                "the framework {} can have one gang timeout, and only with gang = true",
+                table.name
+            );
+        }
+        Ok(scenario)
+    }
+
+    /// Each agent, with its name.
+    pub(super) fn agents(&self) -> Result<Vec<(Name, &AgentTable)>> {
+        let (mut agents, mut names) = (Vec::new(), BTreeSet::new());
+        for table in &self.agents {
+            let count = table.count.unwrap_or(1);
+            for index in 0..count {
+                let name: Name = if count == 1 {
+                    table.name.clone()
+                } else {
+                    format!("{}-{index}", table.name).parse()?
+                };
+                let is_a_workers =
+                    name.as_str().strip_prefix(WORKER_PREFIX).is_some_and(|it| it.parse::<u64>().is_ok());
+                ensure!(
+                    self.autoscale.is_none() || !is_a_workers,
+                    "{name} is a name that the autoscaler gives; choose another"
+                );
+                ensure!(names.insert(name.clone()), "two agents are named {name}");
+                agents.push((name, table));
+            }
+        }
+        Ok(agents)
+    }
+}
+
+impl FrameworkTable {
+    pub(super) fn user(&self) -> Result<User> {
+        let of_name =
+            || self.name.as_str().parse().with_context(|| format!("give the framework {} a user", self.name));
+        self.user.as_ref().map_or_else(of_name, |user| Ok(user.0.clone()))
+    }
+}

@@ -1,0 +1,350 @@
+//! The loop that drives the core: it stands in for the network, the store, the agents and the clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use tender_core::state::{Command, Registry, Token};
+use tender_core::{Core, Effect, Event, NewWorker, Order, Provisioning, SessionId, Timeouts};
+use tender_policy::Policy;
+use tender_protocol::messages::Role;
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::scheduler::Notice;
+use tender_protocol::{
+    Digest, FrameworkId, Kind, Name, Refusal, Resources, Status, TaskId, TaskState, Term, Time, Version,
+};
+
+use super::job::Job;
+use super::machine::Machine;
+use super::meter::Meter;
+use super::scenario::{Scenario, Span, WORKER_PREFIX};
+use super::workers::{Worker, Workers};
+use super::{AgentOutcome, Outcome};
+
+/// An agent that stops is known to have.
+const TIMEOUTS: Timeouts = Timeouts { agent: Duration::ZERO, offer: Duration::from_secs(10) };
+
+/// Those of one instant happen in this order, and all before any offer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Happening {
+    TaskEnds(usize, TaskId),
+    AgentStops(usize),
+    AgentStarts(usize),
+    JobStarts(usize),
+}
+
+/// Sessions are numbered like the jobs, and then like the machines.
+pub(super) struct World<'a> {
+    core: Core,
+    now: Time,
+    until: Option<Time>,
+    agenda: BTreeSet<(Time, Happening)>,
+    /// The scenario's agents, and then the workers.
+    machines: Vec<Machine>,
+    fixed_machines: usize,
+    workers: Option<Workers>,
+    jobs: Vec<Job<'a>>,
+    job_with: BTreeMap<FrameworkId, usize>,
+    total: Meter,
+    used: Meter,
+    /// When the core was last told of something. The meters have been read up to then.
+    last_event: Time,
+}
+
+fn token_of(session: Option<usize>) -> Digest {
+    Digest::of(format!("{session:?}").as_bytes())
+}
+
+impl<'a> World<'a> {
+    /// `autoscale` is the text of the scenario's autoscaling policy.
+    pub(super) fn new(scenario: &'a Scenario, policy: Policy, autoscale: Option<String>) -> Result<Self> {
+        let jobs = scenario.frameworks.iter().map(Job::new).collect::<Result<Vec<_>>>()?;
+
+        let (mut registry, mut agenda) = (Registry::default(), BTreeSet::new());
+        let mut issue =
+            |digest, rights| registry.apply(Command::CreateToken(Token { digest, rights, created: Time(0) }));
+        issue(token_of(None), Rights::Agent)?;
+        for (index, job) in jobs.iter().enumerate() {
+            let groups = job.table.groups.iter().map(|group| group.0.clone()).collect();
+            issue(token_of(Some(index)), Rights::User { name: job.user.clone(), groups })?;
+            agenda.insert((Time(0) + job.outcome.start, Happening::JobStarts(index)));
+        }
+        let mut machines = Vec::new();
+        for (index, (name, table)) in scenario.agents()?.into_iter().enumerate() {
+            machines.push(Machine::new(
+                name,
+                table.resources.0.clone(),
+                table.attributes.clone().map(|it| it.0).unwrap_or_default(),
+            ));
+            agenda.insert((table.start.as_ref().map_or(Time(0), Span::time), Happening::AgentStarts(index)));
+            agenda.extend(table.stop.as_ref().map(|stop| (stop.time(), Happening::AgentStops(index))));
+        }
+        registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
+        let mut core = Core::new(registry, policy, TIMEOUTS, tender_core::Keys::for_simulation(), Time(0));
+        core.suit_simulation();
+        let (now, job_with, total, used, last_event) = Default::default();
+        let until = scenario.until.as_ref().map(Span::time);
+        let (fixed_machines, workers) = (machines.len(), None);
+        let mut world = World {
+            core,
+            now,
+            until,
+            agenda,
+            machines,
+            fixed_machines,
+            workers,
+            jobs,
+            job_with,
+            total,
+            used,
+            last_event,
+        };
+        if let Some(table) = &scenario.autoscale {
+            let (resources, detected) = (table.resources.clone().unwrap_or_default(), Resources::default());
+            let provisioning = Provisioning {
+                hindrance: None,
+                resources,
+                detected,
+                most_calls: usize::MAX,
+                ..Provisioning::default()
+            };
+            world.core.set_provisioning(provisioning);
+            // The minimum takes no time to boot.
+            world.workers = Some(Workers::default());
+            world.settle();
+            world
+                .workers
+                .iter_mut()
+                .for_each(|it| it.boot = table.boot.as_ref().map(Span::duration).unwrap_or_default());
+        }
+        Ok(world)
+    }
+
+    pub(super) fn run(mut self) -> Outcome {
+        while self.step() {}
+        self.now = self.until.unwrap_or(self.last_event);
+        self.conclude()
+    }
+
+    /// Checks the books, and gives each job's running and pending tasks, and why it waits.
+    #[cfg(test)]
+    pub(super) fn audit(&mut self) -> Result<Vec<(u64, u64, Option<tender_protocol::Waiting>)>, String> {
+        self.core.audit().map_err(|fault| format!("at {:?}: {fault}", self.now))?;
+        let row = |job: &Job<'_>| {
+            (job.running(), job.outcome.pending, job.instance.and_then(|it| self.core.why(it.framework)))
+        };
+        Ok(self.jobs.iter().map(row).collect())
+    }
+
+    /// Plays out the next instant, and says whether there was one.
+    pub(super) fn step(&mut self) -> bool {
+        let next = self.agenda.first().map(|&(at, _)| at).into_iter().chain(self.core.next_deadline()).min();
+        // A timeout that is too long to add up is never.
+        let Some(next) = next.filter(|&next| next <= self.until.unwrap_or(Time(u64::MAX - 1))) else {
+            return false;
+        };
+        self.now = self.now.max(next);
+        while let Some(&(_, happening)) = self.agenda.first().filter(|&&(at, _)| at <= self.now) {
+            self.agenda.pop_first();
+            self.play(happening);
+        }
+        // A job that has ended gives up its place before anyone is offered its room.
+        self.deliver();
+        self.settle();
+        true
+    }
+
+    fn settle(&mut self) {
+        loop {
+            self.core.advance(self.now);
+            if !self.deliver() && self.core.next_deadline().is_none_or(|next| next > self.now) {
+                return;
+            }
+        }
+    }
+
+    fn session_of(&self, machine: usize) -> SessionId {
+        SessionId((self.jobs.len() + machine) as u64)
+    }
+
+    fn play(&mut self, happening: Happening) {
+        match happening {
+            Happening::TaskEnds(machine, task) => self.end_task(machine, task, TaskState::Finished),
+            Happening::AgentStarts(index) => {
+                let (session, registration) = (self.session_of(index), self.machines[index].registration());
+                self.tell(Event::Connected {
+                    version: Version::NEWEST,
+                    session,
+                    token: token_of(None),
+                    role: Role::Agent,
+                    term: Term(0),
+                });
+                self.total.level += registration.info.total.quantities();
+                self.tell(Event::FromAgent(session, ToMaster::Register(Box::new(registration))));
+            }
+            Happening::AgentStops(index) => {
+                // As if it had been silent for its whole timeout, so that its tasks are lost at once.
+                self.tell(Event::Disconnected {
+                    session: self.session_of(index),
+                    silent_for: TIMEOUTS.agent,
+                });
+                self.total.level -= self.machines[index].info.total.quantities();
+                self.machines[index]
+                    .tasks
+                    .clone()
+                    .into_keys()
+                    .for_each(|task| _ = self.forget_task(index, task));
+            }
+            Happening::JobStarts(index) => {
+                let session = SessionId(index as u64);
+                self.tell(Event::Connected {
+                    version: Version::NEWEST,
+                    session,
+                    token: token_of(Some(index)),
+                    role: Role::Scheduler,
+                    term: Term(0),
+                });
+                self.tell(Event::Call(session, self.jobs[index].subscription(index as u64)));
+            }
+        }
+    }
+
+    /// Carries out effects until there are no more, and says whether there were any.
+    fn deliver(&mut self) -> bool {
+        let mut any = false;
+        loop {
+            let effects: Vec<_> = self.core.take_effects().collect();
+            if effects.is_empty() {
+                return any;
+            }
+            any = true;
+            effects.into_iter().for_each(|effect| self.carry_out(effect));
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        match effect {
+            Effect::Store(command, waiter) => self.tell(Event::Stored(command, waiter)),
+            Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {
+                let (machine, job) =
+                    (session.0 as usize - self.jobs.len(), self.job_with[&task.id.framework]);
+                let end =
+                    self.jobs[job].table.duration.as_ref().map(|duration| self.now + duration.duration());
+                self.agenda.extend(end.map(|end| (end, Happening::TaskEnds(machine, task.id))));
+                self.machines[machine].tasks.insert(task.id, (job, end));
+                self.used.level += task.resources.quantities();
+            }
+            Effect::ToAgent(session, ToAgent::Kill(task, _)) => {
+                self.end_task(session.0 as usize - self.jobs.len(), task, TaskState::Killed);
+            }
+            Effect::Notice(session, notice) => {
+                let (index, mut calls) = (session.0 as usize, Vec::new());
+                if let Notice::Subscribed(instance, _) = notice {
+                    self.job_with.insert(instance.framework, index);
+                    self.jobs[index].outcome.pool = self.core.pool_of(instance.framework);
+                }
+                self.jobs[index].handle(notice, self.now, &mut calls);
+                calls.into_iter().for_each(|call| self.tell(Event::Call(session, call)));
+            }
+            Effect::Close(session, refusal) if !matches!(refusal, Refusal::FrameworkEnded(_)) => {
+                self.jobs
+                    .get_mut(session.0 as usize)
+                    .into_iter()
+                    .for_each(|job| job.outcome.error = Some(refusal.to_string()));
+            }
+            Effect::Provide(order) => {
+                let names = self.provide(&order);
+                // The provider's rounds are nothing that happens.
+                self.core.handle(Event::Provided(order, Ok(names.unwrap_or_default())), self.now);
+            }
+            Effect::Close(..) | Effect::ToAgent(..) | Effect::Welcome(..) | Effect::Answer(..) => {}
+        }
+    }
+
+    fn provide(&mut self, order: &Order) -> Option<Vec<Name>> {
+        let workers = self.workers.as_mut()?;
+        match order {
+            Order::List => return Some(workers.names()),
+            Order::Start(NewWorker { name, group, declaration }) => {
+                let (machine, joins) = (self.machines.len(), self.now + workers.boot);
+                workers.start(name.clone(), Worker { machine, group: *group, ordered: self.now, joins });
+                self.machines.push(Machine::new(
+                    name.clone(),
+                    declaration.resources.parse().ok()?,
+                    declaration.attributes.clone(),
+                ));
+                if joins == self.now {
+                    self.play(Happening::AgentStarts(machine));
+                } else {
+                    self.agenda.insert((joins, Happening::AgentStarts(machine)));
+                }
+            }
+            Order::Stop(name) => {
+                let Worker { machine, joins, .. } = workers.stop(name, self.now)?;
+                if !self.agenda.remove(&(joins, Happening::AgentStarts(machine))) {
+                    self.play(Happening::AgentStops(machine));
+                }
+            }
+        }
+        None
+    }
+
+    fn end_task(&mut self, machine: usize, task: TaskId, state: TaskState) {
+        self.read_meters();
+        if self.forget_task(machine, task) {
+            let status =
+                Status { task, sequence: 1, state, reason: None, at: self.now, data: Default::default() };
+            self.tell(Event::FromAgent(self.session_of(machine), ToMaster::Status(status)));
+        }
+    }
+
+    /// Says whether it was running.
+    fn forget_task(&mut self, machine: usize, task: TaskId) -> bool {
+        let Some((job, end)) = self.machines[machine].tasks.remove(&task) else { return false };
+        end.into_iter().for_each(|end| _ = self.agenda.remove(&(end, Happening::TaskEnds(machine, task))));
+        self.used.level -= self.jobs[job].table.resources.0.quantities();
+        true
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.read_meters();
+        self.core.handle(event, self.now);
+    }
+
+    fn read_meters(&mut self) {
+        let seconds = self.now.since(std::mem::replace(&mut self.last_event, self.now)).as_secs_f64();
+        if seconds > 0.0 {
+            [&mut self.total, &mut self.used].into_iter().for_each(|meter| meter.run_for(seconds));
+        }
+    }
+
+    fn conclude(mut self) -> Outcome {
+        self.read_meters();
+        // If no time has passed, it is the state at the start that counts.
+        if self.total.sums.is_empty() {
+            [&mut self.total, &mut self.used].into_iter().for_each(|meter| meter.run_for(1.0));
+        }
+        let fraction =
+            |(kind, total): (Kind, f64)| (kind.clone(), self.used.sums.get(&kind).unwrap_or(&0.0) / total);
+        let utilisation = self.total.sums.into_iter().map(fraction).collect();
+        let framework = |mut job: Job<'_>| {
+            job.outcome.waiting = job.instance.and_then(|instance| self.core.why(instance.framework));
+            job.conclude(self.now)
+        };
+        let agent = |(index, Machine { info, tasks }): (usize, Machine)| {
+            let is_listed = index < self.fixed_machines || self.workers.as_ref()?.is_up(&info.name, self.now);
+            is_listed.then_some(AgentOutcome { name: info.name, running: tasks.len() as u64 })
+        };
+        Outcome {
+            end: self.now.since(Time(0)),
+            frameworks: self.jobs.into_iter().map(framework).collect(),
+            agents: self.machines.into_iter().enumerate().filter_map(agent).collect(),
+            workers: self
+                .workers
+                .map(|workers| workers.conclude(self.core.autoscale_view().decisions, self.now)),
+            utilisation,
+            warnings: self.core.policy_warnings(),
+        }
+    }
+}

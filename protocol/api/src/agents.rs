@@ -1,0 +1,120 @@
+//! Agents, and what is kept on them.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Number;
+use tender_protocol::TaskId;
+use tender_protocol::messages::views::{AgentState, AgentView, MadeBy, ReservationView};
+use utoipa::ToSchema;
+
+use super::{Amounts, number, pairs, text, timestamp};
+
+#[derive(Serialize, ToSchema)]
+pub struct Agent {
+    id: String,
+    name: String,
+    host: String,
+    /// `active`, `faulty`, `draining` or `drained` until it has been silent for the agent timeout, and then `unreachable`.
+    state: &'static str,
+    /// Why it cannot start tasks.
+    fault: Option<String>,
+    /// Of its drain.
+    #[schema(format = DateTime)]
+    deadline: Option<String>,
+    connected: bool,
+    total: Amounts,
+    /// By tasks and executors.
+    used: Amounts,
+    attributes: BTreeMap<String, String>,
+    /// The version whose work it can run: 1 for release 0.1.0, and 2 from 0.2.0 on.
+    version: Option<u32>,
+}
+
+pub const AGENT_STATES: [&str; 5] = ["active", "faulty", "draining", "drained", "unreachable"];
+
+/// One of `AGENT_STATES`.
+pub fn agent_state(agent: &AgentView) -> &'static str {
+    match (agent.state, agent.drain) {
+        (AgentState::Unreachable, _) => "unreachable",
+        (_, Some(drain)) if drain.is_done => "drained",
+        (_, Some(_)) => "draining",
+        (_, None) if agent.fault.is_some() => "faulty",
+        (_, None) => "active",
+    }
+}
+
+impl From<&AgentView> for Agent {
+    fn from(agent: &AgentView) -> Self {
+        Agent {
+            id: agent.id.to_string(),
+            name: agent.name.to_string(),
+            host: agent.host.to_string(),
+            state: agent_state(agent),
+            fault: agent.fault.clone(),
+            deadline: agent.drain.map(|drain| timestamp(drain.deadline)),
+            connected: agent.state == AgentState::Active,
+            total: (&agent.total).into(),
+            used: (&agent.used).into(),
+            attributes: pairs(&agent.attributes),
+            version: agent.version.map(|version| version.0),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Reservation {
+    agent: String,
+    agent_id: String,
+    pool: String,
+    /// `static` if it is in the agent's `--resources`, and otherwise `dynamic`.
+    pub kind: &'static str,
+    /// Who made it, unless that was an operator.
+    pub user: Option<String>,
+    resources: Amounts,
+    ports: Vec<u16>,
+}
+
+impl From<&ReservationView> for Reservation {
+    fn from(reservation: &ReservationView) -> Self {
+        Reservation {
+            agent: reservation.agent_name.to_string(),
+            agent_id: reservation.agent.to_string(),
+            pool: reservation.pool.to_string(),
+            kind: if reservation.made_by == MadeBy::Agent { "static" } else { "dynamic" },
+            user: if let MadeBy::User(user) = &reservation.made_by { Some(user.to_string()) } else { None },
+            resources: reservation.resources.quantities().into(),
+            ports: reservation.resources.ports().iter().collect(),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Volume {
+    id: String,
+    name: String,
+    pool: String,
+    user: Option<String>,
+    agent: String,
+    agent_id: String,
+    /// In MiB.
+    #[schema(value_type = f64)]
+    size: Number,
+    /// The task that is using it.
+    task: Option<String>,
+}
+
+impl From<&(tender_protocol::Volume, Option<TaskId>)> for Volume {
+    fn from((volume, task): &(tender_protocol::Volume, Option<TaskId>)) -> Self {
+        Volume {
+            id: volume.id.to_string(),
+            name: volume.name.to_string(),
+            pool: volume.pool.to_string(),
+            user: text(volume.user.as_ref()),
+            agent: volume.agent_name.to_string(),
+            agent_id: volume.agent.to_string(),
+            size: number(volume.size),
+            task: text(*task),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Frameworks, and why they wait.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tender_protocol::Waiting;
+use tender_protocol::messages::views::{Ending, FrameworkState, FrameworkView};
+use utoipa::ToSchema;
+
+use super::{Amounts, pairs, timestamp};
+
+#[derive(Serialize, ToSchema)]
+pub struct Framework {
+    id: String,
+    name: String,
+    user: String,
+    pool: String,
+    /// `very-low`, `low`, `normal`, `high` or `very-high`.
+    priority: String,
+    /// `active`, `disconnected`, `queued` or `starting`; and at the end `finished`, `failed`, `killed` or `timed-out`.
+    state: &'static str,
+    /// Its tasks that are launched and have not ended, without its driver.
+    running: u64,
+    /// The tasks in its demand.
+    pending: u64,
+    /// Its tasks that the present leader has seen succeed.
+    finished: u64,
+    /// Those that it has seen fail, or lost.
+    failed: u64,
+    used: Amounts,
+    /// What it is entitled to, given everyone's demand.
+    fair_share: Amounts,
+    #[schema(format = DateTime)]
+    submitted: String,
+    detached: bool,
+    /// Of a detached framework that has ended, or any that has failed.
+    exit_status: Option<u8>,
+    /// What its scheduler has published.
+    report: BTreeMap<String, String>,
+    /// Only where it is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    why: Option<Why>,
+}
+
+pub const LIVE_STATES: [&str; 4] = ["active", "disconnected", "queued", "starting"];
+pub const ENDED_STATES: [&str; 4] = ["finished", "failed", "killed", "timed-out"];
+
+/// One of `LIVE_STATES` and `ENDED_STATES`.
+pub fn framework_state(state: FrameworkState) -> &'static str {
+    match state {
+        FrameworkState::Active => "active",
+        FrameworkState::Disconnected => "disconnected",
+        FrameworkState::Queued => "queued",
+        FrameworkState::Starting => "starting",
+        FrameworkState::Ended(Ending::Failed(_)) => "failed",
+        FrameworkState::Ended(Ending::Finished) => "finished",
+        FrameworkState::Ended(Ending::Killed) => "killed",
+        FrameworkState::Ended(Ending::TimedOut) => "timed-out",
+    }
+}
+
+impl From<&FrameworkView> for Framework {
+    fn from(framework: &FrameworkView) -> Self {
+        Framework {
+            id: framework.id.to_string(),
+            name: framework.name.to_string(),
+            user: framework.user.to_string(),
+            pool: framework.pool.to_string(),
+            priority: framework.priority.to_string(),
+            state: framework_state(framework.state),
+            running: framework.running,
+            pending: framework.pending,
+            finished: framework.finished,
+            failed: framework.failed,
+            used: (&framework.used).into(),
+            fair_share: (&framework.fair_share).into(),
+            submitted: timestamp(framework.submitted),
+            detached: framework.is_detached,
+            exit_status: match framework.state {
+                FrameworkState::Ended(Ending::Finished) if framework.is_detached => Some(0),
+                FrameworkState::Ended(Ending::Failed(status)) => Some(status),
+                _ => None,
+            },
+            report: pairs(&framework.report),
+            why: None,
+        }
+    }
+}
+
+impl Framework {
+    pub fn with_why(self, why: Option<Why>) -> Self {
+        Framework { why, ..self }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Why {
+    waiting: bool,
+    /// A sentence for people. Its wording may change.
+    pub reason: String,
+}
+
+impl Why {
+    pub fn new(framework: &FrameworkView, waiting: Option<Waiting>) -> Self {
+        let (waiting, reason) = match (waiting, framework.state) {
+            (_, FrameworkState::Ended(_)) => (false, "It has ended.".into()),
+            (_, FrameworkState::Disconnected) => {
+                (true, "Its scheduler is not connected, so it gets no offers.".into())
+            }
+            (_, FrameworkState::Starting) => (
+                true,
+                format!(
+                    "Its driver has been launched, and is not connected; see `tender logs {}`.",
+                    framework.id
+                ),
+            ),
+            (Some(waiting), FrameworkState::Queued)
+                if !matches!(
+                    waiting,
+                    Waiting::DriverLimit { .. } | Waiting::DriverBehind(_) | Waiting::DriverCrashed(_)
+                ) =>
+            {
+                (true, format!("Its driver waits because {waiting}."))
+            }
+            (None, FrameworkState::Queued) => (true, "Its driver is being launched.".into()),
+            (Some(waiting), _) => (true, format!("It waits because {waiting}.")),
+            (None, _) if framework.pending > 0 => {
+                (true, "It has been offered room for all its pending tasks, and has yet to answer.".into())
+            }
+            (None, _) => (false, "It is not waiting: it asks for nothing more.".into()),
+        };
+        Why { waiting, reason }
+    }
+}

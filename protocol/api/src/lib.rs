@@ -1,0 +1,75 @@
+//! The JSON of the HTTP API and of `tender --json`. Its keys are a promise: add some, but remove none.
+//!
+//! The comments here become the descriptions in the OpenAPI document.
+
+mod access;
+mod agents;
+mod autoscale;
+mod frameworks;
+mod pools;
+mod services;
+mod tasks;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Number;
+use tender_protocol::{Amount, Kind, Quantities, Time};
+use utoipa::ToSchema;
+
+pub use access::{Master, Token};
+pub use agents::{Agent, Reservation, Volume, agent_state};
+pub use autoscale::{Autoscale, Decision, by_group};
+pub use frameworks::{Framework, Why, framework_state};
+pub use pools::{Policy, Pool, sort_as_tree};
+pub use services::{Address, Service};
+pub use tasks::{Task, TaskDetail, usage};
+
+pub use agents::AGENT_STATES;
+pub use frameworks::{ENDED_STATES, LIVE_STATES};
+
+/// By the name of the resource. `mem` and `disk` are in MiB.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = BTreeMap<String, f64>, examples(json!({"cpus": 4, "mem": 8192})))]
+pub struct Amounts(BTreeMap<String, Number>);
+
+impl FromIterator<(Kind, Amount)> for Amounts {
+    fn from_iter<I: IntoIterator<Item = (Kind, Amount)>>(amounts: I) -> Self {
+        Amounts(amounts.into_iter().map(|(kind, amount)| (kind.to_string(), number(amount))).collect())
+    }
+}
+
+impl From<&Quantities> for Amounts {
+    fn from(quantities: &Quantities) -> Self {
+        quantities.iter().collect()
+    }
+}
+
+fn number(amount: Amount) -> Number {
+    Number::from_f64(amount.as_f64()).filter(|_| !amount.is_whole()).unwrap_or((amount.milli() / 1000).into())
+}
+
+/// RFC 3339, in milliseconds.
+pub fn timestamp(time: Time) -> String {
+    humantime::format_rfc3339_millis(time.into()).to_string()
+}
+
+fn text(value: Option<impl ToString>) -> Option<String> {
+    value.map(|value| value.to_string())
+}
+
+fn pairs(attributes: &tender_protocol::Attributes) -> BTreeMap<String, String> {
+    attributes.iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_amounts_are_integers() {
+        let resources: tender_protocol::Resources = "cpus:0.3;mem:8GiB".parse().unwrap();
+        let json = serde_json::to_string(&Amounts::from(resources.quantities())).unwrap();
+        assert_eq!(json, r#"{"cpus":0.3,"mem":8192}"#);
+    }
+}

@@ -1,0 +1,74 @@
+//! Services, and where their copies are.
+
+use serde::Serialize;
+use tender_protocol::messages::views::{AddressView, FrameworkView};
+use utoipa::ToSchema;
+
+use super::{framework_state, text};
+
+/// The numbers are null while its scheduler has reported nothing.
+#[derive(Serialize, ToSchema)]
+pub struct Service {
+    pub id: String,
+    pub name: String,
+    pub user: String,
+    pub pool: String,
+    detached: bool,
+    /// `starting`, `running`, `updating`, `degraded`, `rolled-back` or `failing`; or else its framework's.
+    pub state: String,
+    pub version: Option<u32>,
+    pub count: Option<u32>,
+    pub healthy: Option<u32>,
+    /// The healthy copies that are up to date.
+    pub current: Option<u32>,
+    pub note: Option<String>,
+}
+
+impl From<&FrameworkView> for Service {
+    fn from(framework: &FrameworkView) -> Self {
+        let number = |name| framework.report.get(name)?.parse().ok();
+        Service {
+            id: framework.id.to_string(),
+            name: framework.name.to_string(),
+            user: framework.user.to_string(),
+            pool: framework.pool.to_string(),
+            detached: framework.is_detached,
+            state: framework.report.get("state").unwrap_or(framework_state(framework.state)).into(),
+            version: number("version"),
+            count: number("count"),
+            healthy: number("healthy"),
+            current: number("current"),
+            note: text(framework.report.get("note")),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Address {
+    /// The host with the first port, if there is one.
+    pub address: String,
+    host: String,
+    pub ports: Vec<u16>,
+    pub task: String,
+    pub name: Option<String>,
+    pub agent: String,
+}
+
+impl From<&AddressView> for Address {
+    fn from(copy: &AddressView) -> Self {
+        Address {
+            address: match (copy.host.as_str(), copy.ports.iter().next()) {
+                (host, None) => host.into(),
+                (host, Some(port)) if host.contains(':') && !host.starts_with('[') => {
+                    format!("[{host}]:{port}")
+                }
+                (host, Some(port)) => format!("{host}:{port}"),
+            },
+            host: copy.host.to_string(),
+            ports: copy.ports.iter().collect(),
+            task: copy.task.to_string(),
+            name: text(copy.name.as_ref()),
+            agent: copy.agent_name.to_string(),
+        }
+    }
+}

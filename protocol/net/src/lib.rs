@@ -1,0 +1,23 @@
+//! How Tender's programs reach each other: QUIC, framed messages, access files, and finding the leading master.
+//!
+//! The messages themselves are in `tender-protocol`. The masters, the agent and the SDK all build on this tender_protocol.
+
+pub mod executor;
+pub mod quic;
+pub mod transfer;
+
+mod access;
+mod frames;
+mod inbox;
+mod link;
+mod outbox;
+mod pieces;
+mod seeker;
+
+pub use access::{Access, AccessError};
+pub use frames::{FrameReader, FrameWriter, too_new};
+pub use inbox::{Inbox, InboxSender};
+pub use link::{Control, Dialled, Link, LinkError, Welcome};
+pub use outbox::Outbox;
+pub use pieces::Pieces;
+pub use seeker::Seeker;

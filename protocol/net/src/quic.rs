@@ -1,0 +1,260 @@
+//! QUIC and TLS settings. The libraries' defaults suit a browser, so each that matters is set here.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::{
+    AckFrequencyConfig, Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig,
+    TransportConfig, VarInt,
+};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ConfigBuilder, RootCertStore, WantsVerifier};
+use tender_protocol::{Refusal, codec, limits};
+
+use super::Access;
+
+/// The one name that masters' certificates carry, so that addresses can change.
+pub const SERVER_NAME: &str = "master.tender.invalid";
+/// The name and the protocol of connections between a framework's own processes.
+pub const PEER_NAME: &str = "peer.tender.invalid";
+pub const PEER_ALPN: &[u8] = b"tender-peer/1";
+/// A connection ends after this much silence, unless the master asks for less.
+pub const USUAL_SILENCE: Duration = Duration::from_secs(10);
+/// The same for an agent in a crowd, whose master would otherwise do nothing but answer signs of life.
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const SLOWEST_PULSE: Duration = Duration::from_secs(12);
+
+const ALPN: &[u8] = b"tender";
+const STREAM_WINDOW: u32 = 1 << 20;
+/// The master passes on reads from many clients to one agent.
+const READS_PER_AGENT: u32 = 4 * limits::STREAMS;
+/// Where the path allows, larger packets double the rate of bulk data. Ten must fit in one 64 KiB send.
+const PEER_PACKET_BYTES: u16 = 6000;
+/// The close code whose reason is an encoded [`Refusal`].
+const REFUSED: VarInt = VarInt::from_u32(1);
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
+fn provider() -> Arc<CryptoProvider> {
+    // The first default group is P-384, which makes a handshake cost five times as much.
+    Arc::new(CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() })
+}
+
+fn transport(silence: Duration) -> TransportConfig {
+    // An acknowledgement that travels alone wakes the peer for nothing.
+    let (mut config, mut acknowledgements) = (TransportConfig::default(), AckFrequencyConfig::default());
+    acknowledgements.ack_eliciting_threshold(4u32.into());
+    config
+        .ack_frequency_config(Some(acknowledgements))
+        .max_idle_timeout(silence.try_into().ok())
+        .keep_alive_interval(Some(silence / 4))
+        .initial_rtt(Duration::from_millis(20))
+        .max_concurrent_uni_streams(0u32.into())
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(STREAM_WINDOW.into());
+    config
+}
+
+/// How a master listens, and how it calls the other masters. Only they show a certificate when they call.
+///
+/// Until [`trust`] is called, a peer gets one stream and room for one small message.
+pub fn master_configs(
+    root: CertificateDer<'static>,
+    certificate: CertificateDer<'static>,
+    key: PrivateKeyDer<'static>,
+    silence: Duration,
+) -> Result<(quinn::ServerConfig, quinn::ClientConfig), rustls::Error> {
+    let roots = only(root)?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider());
+    let verifier = verifier.allow_unauthenticated().build();
+    let verifier = verifier.expect("there is a root, and there are no revocation lists");
+    let calling = client_tls()?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(vec![certificate.clone()], key.clone_key())?;
+    let calling = client(calling, ALPN, transport(USUAL_SILENCE));
+    let tls = server_tls()?.with_client_cert_verifier(verifier).with_single_cert(vec![certificate], key)?;
+    Ok((server(tls, ALPN, for_strangers(silence)), calling))
+}
+
+fn for_strangers(silence: Duration) -> TransportConfig {
+    let mut transport = transport(silence);
+    transport
+        .max_concurrent_bidi_streams(1u32.into())
+        .receive_window(VarInt::from_u32(2 * limits::SMALL_FRAME_BYTES as u32));
+    transport
+}
+
+/// A master's settings for those who come when it has many connections already.
+pub fn for_crowd(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
+    let mut transport = for_strangers(silence);
+    // Where an agent's own pulse is enough, a ping would only start the wait for a dead one again.
+    if silence > 2 * SLOWEST_PULSE {
+        transport.keep_alive_interval(None);
+    }
+    usual.transport_config(Arc::new(transport));
+    usual
+}
+
+fn server_tls() -> Result<ConfigBuilder<rustls::ServerConfig, WantsVerifier>, rustls::Error> {
+    rustls::ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13])
+}
+
+fn server(mut tls: rustls::ServerConfig, alpn: &[u8], transport: TransportConfig) -> quinn::ServerConfig {
+    tls.alpn_protocols = vec![alpn.to_vec()];
+    tls.send_tls13_tickets = 0;
+    let tls = QuicServerConfig::try_from(tls).expect("ring has the cipher that QUIC starts with");
+    let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
+    config
+        .transport_config(Arc::new(transport))
+        .max_incoming(4 * limits::STRANGERS)
+        .incoming_buffer_size(limits::SMALL_FRAME_BYTES as u64);
+    config
+}
+
+/// Widens the limits of a connection whose peer has shown a token. Each stream that it may open costs memory at once.
+pub fn trust(connection: &Connection, streams: u32) {
+    connection.set_max_concurrent_bi_streams(streams.into());
+    // Room for every stream at once, whichever end opens it: stalled transfers must not starve the first stream.
+    connection.set_receive_window(((streams + READS_PER_AGENT) * STREAM_WINDOW).into());
+}
+
+pub fn client_config(access: &Access) -> Result<quinn::ClientConfig, rustls::Error> {
+    anonymous_config(access.ca.clone(), ALPN)
+}
+
+/// For a client that checks the server against `root`, and shows no certificate of its own.
+pub fn anonymous_config(
+    root: CertificateDer<'static>,
+    alpn: &[u8],
+) -> Result<quinn::ClientConfig, rustls::Error> {
+    let tls = client_tls()?.with_root_certificates(only(root)?).with_no_client_auth();
+    Ok(client(tls, alpn, to_master(USUAL_SILENCE)))
+}
+
+fn to_master(silence: Duration) -> TransportConfig {
+    let mut transport = transport(silence);
+    // That one is for its rosters.
+    transport.max_concurrent_bidi_streams(0u32.into()).max_concurrent_uni_streams(1u32.into());
+    transport
+}
+
+/// An agent leaves it to the master how closely the two watch each other: see [`Greeting::Pulse`](tender_protocol::messages::Greeting::Pulse).
+pub fn agent_transport() -> TransportConfig {
+    let mut transport = to_master(LONGEST_SILENCE);
+    transport
+        .keep_alive_interval(Some(SLOWEST_PULSE))
+        .max_concurrent_bidi_streams(READS_PER_AGENT.into())
+        .receive_window((READS_PER_AGENT * STREAM_WINDOW).into());
+    transport
+}
+
+/// Has an agent send a packet so often, which a master that has restarted answers by ending the connection.
+pub(super) async fn pulse(connection: Connection, period: Duration) -> Infallible {
+    let mut window = READS_PER_AGENT * STREAM_WINDOW;
+    loop {
+        tokio::time::sleep(period).await;
+        // Quinn has no call that only pings, and its own interval is fixed before the master is heard.
+        window = window.saturating_add(1);
+        connection.set_receive_window(window.into());
+    }
+}
+
+fn client_tls() -> Result<ConfigBuilder<rustls::ClientConfig, WantsVerifier>, rustls::Error> {
+    rustls::ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13])
+}
+
+fn client(mut tls: rustls::ClientConfig, alpn: &[u8], transport: TransportConfig) -> quinn::ClientConfig {
+    tls.alpn_protocols = vec![alpn.to_vec()];
+    let tls = QuicClientConfig::try_from(tls).expect("ring has the cipher that QUIC starts with");
+    let mut config = quinn::ClientConfig::new(Arc::new(tls));
+    config.transport_config(Arc::new(transport));
+    config
+}
+
+fn only(root: CertificateDer<'static>) -> Result<Arc<RootCertStore>, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(root)?;
+    Ok(Arc::new(roots))
+}
+
+/// For two ends that each show the self-signed certificate of one PKCS #8 key, and trust no other.
+pub fn peer_configs(
+    certificate: CertificateDer<'static>,
+    key: Vec<u8>,
+) -> Result<(quinn::ServerConfig, quinn::ClientConfig), rustls::Error> {
+    let (roots, key) = (only(certificate.clone())?, PrivateKeyDer::Pkcs8(key.into()));
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider()).build();
+    let verifier = verifier.expect("there is a root, and there are no revocation lists");
+    let listening = server_tls()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(vec![certificate.clone()], key.clone_key())?;
+    let calling =
+        client_tls()?.with_root_certificates(roots).with_client_auth_cert(vec![certificate], key)?;
+    let bulk = || {
+        let (mut transport, mut discovery) = (transport(USUAL_SILENCE), MtuDiscoveryConfig::default());
+        discovery.upper_bound(PEER_PACKET_BYTES);
+        transport.max_concurrent_bidi_streams(limits::STREAMS.into()).mtu_discovery_config(Some(discovery));
+        transport
+    };
+    Ok((server(listening, PEER_ALPN, bulk()), client(calling, PEER_ALPN, bulk())))
+}
+
+pub fn peer_endpoint(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {
+    let mut config = EndpointConfig::default();
+    config.max_udp_payload_size(PEER_PACKET_BYTES).map_err(io::Error::other)?;
+    endpoint(address, config, server)
+}
+
+/// The local address that the kernel would use. Binding to it keeps a loopback client off the network.
+pub fn route_to(server: SocketAddr) -> io::Result<IpAddr> {
+    let any: IpAddr =
+        if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let probe = UdpSocket::bind((any, 0))?;
+    probe.connect(server)?;
+    Ok(probe.local_addr()?.ip())
+}
+
+pub fn endpoint(
+    address: SocketAddr,
+    config: EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+) -> io::Result<Endpoint> {
+    endpoint_on(UdpSocket::bind(address)?, config, server, Arc::new(quinn::TokioRuntime))
+}
+
+pub fn endpoint_on(
+    socket: UdpSocket,
+    config: EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+    runtime: Arc<dyn quinn::Runtime>,
+) -> io::Result<Endpoint> {
+    // The default buffer loses packets even on loopback. The kernel caps this at `net.core.rmem_max`.
+    rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20)?;
+    Endpoint::new(config, server, socket, runtime)
+}
+
+/// Gives the packets that close connections a moment to leave. Waiting for the endpoint to be idle would
+/// take a tenth of a second, and a peer that misses them only finds out later.
+pub async fn flush(endpoint: &Endpoint) {
+    let _ = tokio::time::timeout(Duration::from_millis(2), endpoint.wait_idle()).await;
+}
+
+/// Closes the connection, and tells the peer why.
+pub fn refuse(connection: &Connection, refusal: &Refusal) {
+    connection.close(REFUSED, &codec::fixed::encode(refusal));
+}
+
+/// Why the peer closed the connection, if it used [`refuse`].
+pub fn refusal(error: &ConnectionError) -> Option<Refusal> {
+    match error {
+        ConnectionError::ApplicationClosed(close) if close.error_code == REFUSED => {
+            codec::fixed::decode(&close.reason).ok()
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,246 @@
+//! Finding the leader among the masters, and its successor the moment that there is one.
+//!
+//! A peer stays connected to every master. Those that do not lead keep it on standby, and welcome it if they
+//! are elected. So nobody has to notice that a leader has died, and its successor has no handshakes to make.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use quinn::Connection;
+use tender_protocol::messages::{Hello, Role, Roster, VERSIONS};
+use tender_protocol::{Refusal, Term, Version, limits};
+use tender_sys::{Backoff, lock};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+
+use super::link::Dialled;
+use super::{Access, Control, FrameReader, Link, LinkError, quic};
+
+/// How long to wait for any master to answer.
+const PATIENCE: Duration = Duration::from_secs(4);
+/// How long to wait in all, if masters answer that none of them leads.
+const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
+/// After a connection that lasted this long, the next attempt comes at once.
+const STEADY: Duration = Duration::from_secs(1);
+
+type Found = Result<(Link, Control), LinkError>;
+
+/// Dropping it ends the search, and leaves the links that it has given out alone.
+pub struct Seeker {
+    search: Arc<Search>,
+    /// Bounded by the masters, each of which has one connection at a time.
+    found: mpsc::UnboundedReceiver<Found>,
+    _followers: JoinSet<()>,
+}
+
+struct Search {
+    access: Access,
+    role: Role,
+    roster: watch::Sender<Roster>,
+    /// The latest term that has been seen, and the link to its leader.
+    latest: Mutex<(Term, Option<Link>)>,
+    /// What each address that is being tried has last said.
+    standings: Mutex<BTreeMap<String, Standing>>,
+    found: mpsc::UnboundedSender<Found>,
+}
+
+enum Standing {
+    Silent,
+    Standby,
+    Failed(LinkError),
+}
+
+impl Seeker {
+    /// Leaders from before `term` are ignored.
+    pub fn start(access: Access, role: Role, term: Term) -> Self {
+        let (sender, found) = mpsc::unbounded_channel();
+        let remembered = access.recall();
+        let search = Arc::new(Search {
+            access,
+            role,
+            roster: watch::Sender::new(remembered),
+            latest: Mutex::new((term, None)),
+            standings: Mutex::default(),
+            found: sender,
+        });
+        let mut followers = JoinSet::new();
+        followers.spawn(search.clone().follow_all());
+        Seeker { search, found, _followers: followers }
+    }
+
+    /// Waits a few seconds for a leader. The link is closed as soon as a later leader is found.
+    pub async fn leader(&mut self) -> Found {
+        let started = Instant::now();
+        let mut deadline = started + PATIENCE;
+        loop {
+            match timeout_at(deadline, self.found.recv()).await {
+                Ok(Some(Ok((link, _)))) if link.connection().close_reason().is_some() => {}
+                Ok(Some(found)) => return found,
+                _ if self.search.has_standby() && deadline < started + ELECTION_PATIENCE => {
+                    deadline = started + ELECTION_PATIENCE;
+                }
+                _ => return Err(self.search.failure()),
+            }
+        }
+    }
+
+    /// The masters' addresses, as far as any has told them.
+    pub fn masters(&self) -> Vec<String> {
+        self.search.roster.borrow().addresses.clone()
+    }
+}
+
+impl Search {
+    /// The access file's addresses stay, as they may be the only ones that work from here.
+    async fn follow_all(self: Arc<Self>) {
+        let (mut roster, mut followers) = (self.roster.subscribe(), BTreeMap::new());
+        loop {
+            let addresses: BTreeSet<_> =
+                self.access.masters().iter().chain(&roster.borrow_and_update().addresses).cloned().collect();
+            followers.retain(|address, _| addresses.contains(address));
+            lock(&self.standings).retain(|address, _| addresses.contains(address));
+            for address in addresses {
+                lock(&self.standings).entry(address.clone()).or_insert(Standing::Silent);
+                followers.entry(address.clone()).or_insert_with(|| {
+                    let mut follower = JoinSet::new();
+                    follower.spawn(self.clone().follow(address));
+                    follower
+                });
+            }
+            let _ = roster.changed().await;
+        }
+    }
+
+    async fn follow(self: Arc<Self>, address: String) {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.attend(&address).await {
+                Ok(lasted) => {
+                    self.note(&address, Standing::Silent);
+                    backoff = if lasted >= STEADY { Backoff::default() } else { backoff };
+                }
+                Err(error) => self.fail(&address, error),
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Sees one connection through, and says for how long its master led.
+    async fn attend(&self, address: &str) -> Result<Duration, LinkError> {
+        let mut config = quic::client_config(&self.access)
+            .map_err(|error| LinkError::Untrusted { address: address.into(), cause: error.to_string() })?;
+        if self.role == Role::Agent {
+            config.transport_config(Arc::new(quic::agent_transport()));
+        }
+        let dialled = Dialled::to(address, config).await?;
+        let term = lock(&self.latest).0;
+        let hello = Hello { versions: VERSIONS, token: self.access.token().clone(), role: self.role, term };
+        let mut control = dialled.open(&hello).await?;
+        let connection = dialled.connection().clone();
+        let lead = async {
+            let on_standby = |roster| {
+                self.learn(roster);
+                self.note(address, Standing::Standby);
+            };
+            let welcome = dialled.stand_by(&mut control, on_standby).await?;
+            self.learn(welcome.roster.clone());
+            let since = Instant::now();
+            let in_use = self.propose(dialled.led_by(&welcome), control)?;
+            in_use.closed().await;
+            Ok(since.elapsed())
+        };
+        tokio::select! {
+            outcome = lead => outcome,
+            never = self.read_rosters(&connection) => never,
+        }
+    }
+
+    /// Gives the link out if it is to the latest leader. Returns the connection in use, which is another if
+    /// two addresses lead to the same master.
+    fn propose(&self, link: Link, control: Control) -> Result<Connection, LinkError> {
+        let (term, in_use) = &mut *lock(&self.latest);
+        let rival = in_use.as_ref().map(Link::connection).filter(|rival| rival.close_reason().is_none());
+        if link.term() < *term {
+            link.close();
+            return Err(Refusal::Unavailable("it is no longer the leader".into()).into());
+        }
+        if let Some(rival) = rival.filter(|_| link.term() == *term) {
+            link.close();
+            return Ok(rival.clone());
+        }
+        *term = link.term();
+        in_use.replace(link.clone()).inspect(Link::close);
+        let connection = link.connection().clone();
+        let _ = self.found.send(Ok((link, control)));
+        Ok(connection)
+    }
+
+    /// Never returns: whoever reads the first stream learns why a connection ends.
+    async fn read_rosters<T>(&self, connection: &Connection) -> T {
+        if let Ok(stream) = connection.accept_uni().await {
+            let mut rosters = FrameReader::new(stream, limits::SMALL_FRAME_BYTES, Version::FIRST);
+            while let Ok(roster) = rosters.read().await {
+                self.learn(roster);
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn learn(&self, roster: Roster) {
+        self.roster.send_if_modified(|known| {
+            let is_newer = roster.revision > known.revision;
+            if is_newer {
+                if roster.addresses != known.addresses {
+                    self.access.remember(&roster);
+                }
+                *known = roster;
+            }
+            is_newer
+        });
+    }
+
+    fn note(&self, address: &str, standing: Standing) {
+        if let Some(slot) = lock(&self.standings).get_mut(address) {
+            *slot = standing;
+        }
+    }
+
+    /// Only a leader judges a token. That a master is a stranger, or of another version, says nothing of the rest.
+    fn fail(&self, address: &str, error: LinkError) {
+        let is_hopeless =
+            |standing: &Standing| matches!(standing, Standing::Failed(error) if error.is_final());
+        let is_news = !lock(&self.standings).get(address).is_some_and(is_hopeless);
+        self.note(address, Standing::Failed(error.clone()));
+        let is_local =
+            matches!(error, LinkError::Untrusted { .. } | LinkError::Refused(Refusal::Version { .. }));
+        // An access that has worked is right, so the cluster may well come back to the address.
+        let has_worked = matches!(error, LinkError::Untrusted { .. }) && lock(&self.latest).1.is_some();
+        let is_last_hope = !is_local || lock(&self.standings).values().all(is_hopeless);
+        if is_news && error.is_final() && is_last_hope && !has_worked {
+            let _ = self.found.send(Err(error));
+        }
+    }
+
+    fn has_standby(&self) -> bool {
+        lock(&self.standings).values().any(|standing| matches!(standing, Standing::Standby))
+    }
+
+    fn failure(&self) -> LinkError {
+        let standings = lock(&self.standings);
+        match Vec::from_iter(standings.iter()).as_slice() {
+            [(address, Standing::Silent)] => LinkError::silent(address),
+            [(_, Standing::Failed(error))] if !matches!(error, LinkError::Untrusted { .. }) => error.clone(),
+            all => {
+                let describe = |(address, standing): &(&String, &Standing)| match standing {
+                    Standing::Silent => format!("{address}: no answer"),
+                    Standing::Standby => format!("{address}: up, and not leading"),
+                    Standing::Failed(LinkError::Unreachable { cause, .. }) => format!("{address}: {cause}"),
+                    Standing::Failed(error) => format!("{address}: {error}"),
+                };
+                LinkError::Leaderless(all.iter().map(describe).collect::<Vec<_>>().join("; "))
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+use std::time::Duration;
+
+use tender_protocol::doubled;
+
+use super::random_number;
+
+/// Pauses between attempts that grow, and are uneven so that peers do not all return at once.
+#[derive(Default)]
+pub struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub async fn wait(&mut self) {
+        let longest = doubled(Duration::from_millis(20), self.failures.min(6));
+        self.failures = self.failures.saturating_add(1);
+        let luck = random_number() as u8;
+        tokio::time::sleep(longest / 2 + longest * u32::from(luck) / 512).await;
+    }
+}

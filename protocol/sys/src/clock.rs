@@ -1,0 +1,33 @@
+use std::time::{Duration, SystemTime};
+
+use tender_protocol::Time;
+use tokio::time::Instant;
+
+/// The wall time at its creation plus the time since, so that setting the system's clock fires no timeout.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    started: Instant,
+    wall: Time,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        Clock {
+            started: Instant::now(),
+            wall: Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.wall + self.started.elapsed()
+    }
+
+    /// Waits for the deadline, or for ever if there is none.
+    pub async fn wait_until(&self, deadline: Option<Time>) {
+        match deadline.map(|deadline| deadline.since(self.now())) {
+            Some(Duration::ZERO) => tokio::task::yield_now().await,
+            Some(wait) => tokio::time::sleep(wait).await,
+            None => std::future::pending().await,
+        }
+    }
+}

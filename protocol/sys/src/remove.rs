@@ -1,0 +1,121 @@
+//! Removing a folder whose content a task has chosen.
+//!
+//! The standard library recurses, so a deep enough tree overflows its stack, and it gives up at a folder
+//! that has been made read-only. This moves each folder up to the top before emptying it, and so needs two
+//! descriptors at any depth. It follows no link and enters no mount.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags, chmodat, openat, renameat, unlinkat};
+use rustix::io::Errno;
+use rustix::path::Arg;
+
+/// Removes all that it can, and returns the first error.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    match remove_unless_full(CWD, path) {
+        Err(Errno::NOTEMPTY | Errno::EXIST) => {}
+        outcome => return Ok(outcome?),
+    }
+    let top = open_dir(CWD, path)?;
+    let mut removal = Removal { top: &top, prefix: crate::random_secret().0, moved: 0, first_error: None };
+    let mut full = removal.clear(&top);
+    while let Some(name) = full.pop() {
+        full.extend(removal.dissolve(&name));
+    }
+    removal.first_error.map_or_else(|| std::fs::remove_dir(path), |error| Err(error.into()))
+}
+
+struct Removal<'a> {
+    top: &'a OwnedFd,
+    /// Makes the names of moved folders unlike any that the task chose.
+    prefix: String,
+    moved: u64,
+    first_error: Option<Errno>,
+}
+
+impl Removal<'_> {
+    /// Removes one of the top's folders, and returns the new names of the full ones that it moved out.
+    fn dissolve(&mut self, name: &CStr) -> Vec<CString> {
+        let Some(folder) = self.note(open_dir(self.top, name)) else { return Vec::new() };
+        let moved = self.clear(&folder).iter().filter_map(|child| self.move_up(&folder, child)).collect();
+        self.note(unlinkat(self.top, name, AtFlags::REMOVEDIR));
+        moved
+    }
+
+    fn move_up(&mut self, folder: &OwnedFd, child: &CStr) -> Option<CString> {
+        self.moved += 1;
+        let name = CString::new(format!("{}-{}", self.prefix, self.moved)).ok()?;
+        take_control(folder, child);
+        self.note(renameat(folder, child, self.top, &name)).map(|()| name)
+    }
+
+    /// Removes all but the folders that are not empty, and returns their names.
+    fn clear(&mut self, folder: &OwnedFd) -> Vec<CString> {
+        let mut full = Vec::new();
+        for entry in self.note(Dir::read_from(folder)).into_iter().flatten().map_while(Result::ok) {
+            let name = entry.file_name();
+            if name != c"." && name != c".." {
+                match remove_unless_full(folder, name) {
+                    Err(Errno::NOTEMPTY | Errno::EXIST) => full.push(name.to_owned()),
+                    outcome => _ = self.note(outcome),
+                }
+            }
+        }
+        full
+    }
+
+    fn note<T>(&mut self, outcome: Result<T, Errno>) -> Option<T> {
+        // What is gone already needs no removing.
+        self.first_error =
+            self.first_error.or(outcome.as_ref().err().copied().filter(|&error| error != Errno::NOENT));
+        outcome.ok()
+    }
+}
+
+fn remove_unless_full(parent: impl AsFd, name: impl Arg + Copy) -> Result<(), Errno> {
+    match unlinkat(&parent, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => unlinkat(&parent, name, AtFlags::REMOVEDIR),
+        outcome => outcome,
+    }
+}
+
+fn open_dir(parent: impl AsFd, name: impl Arg + Copy) -> Result<OwnedFd, Errno> {
+    take_control(&parent, name);
+    openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Root needs no permission, and must not change modes along paths that a user controls.
+fn take_control(parent: impl AsFd, name: impl Arg) {
+    if !rustix::process::geteuid().is_root() {
+        let _ = chmodat(parent, name, Mode::RWXU, AtFlags::empty());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn depth_locked_folders_and_links_are_no_obstacle() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (tree, outside) = (scratch.path().join("tree"), scratch.path().join("outside"));
+        std::fs::create_dir_all(outside.join("kept")).unwrap();
+        std::fs::create_dir(&tree).unwrap();
+        std::os::unix::fs::symlink(&outside, tree.join("link")).unwrap();
+        let mut folder = open_dir(CWD, &*tree).unwrap();
+        for _ in 0..20_000 {
+            rustix::fs::mkdirat(&folder, "d", Mode::RWXU).unwrap();
+            let child = open_dir(&folder, "d").unwrap();
+            rustix::fs::fchmod(std::mem::replace(&mut folder, child), Mode::empty()).unwrap();
+        }
+        drop(folder);
+
+        remove_tree(&tree).unwrap();
+        std::os::unix::fs::symlink(&outside, &tree).unwrap();
+        remove_tree(&tree).unwrap();
+        assert!(!tree.exists() && outside.join("kept").exists());
+    }
+}
