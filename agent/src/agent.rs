@@ -15,7 +15,7 @@ use tender_protocol::messages::agent::{AgentInfo, Registration};
 use tender_protocol::{Digest, Kind, Name, Offering, Refusal, TaskId, Term, Version, VolumeId};
 use tender_sys::cache::Cache;
 use tender_sys::files::{self, DirLock};
-use tender_sys::{Clock, host_name, login_name};
+use tender_sys::{Clock, host_name, login_name, registry_login};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -26,7 +26,7 @@ use crate::core::{Allowance, Core, Record};
 use crate::driver::{Driver, Input};
 use crate::gpus::Gpus;
 use crate::identity::Identity;
-use crate::images::{Images, registry_login};
+use crate::images::Images;
 use crate::janitor::Janitor;
 use crate::journal::Journal;
 use crate::keeper::{Keeper, KeeperMode};

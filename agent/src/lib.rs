@@ -64,8 +64,6 @@ pub use agent::Agent;
 pub use agent::is_gone;
 #[doc(hidden)]
 pub use detect::this_machine;
-#[doc(hidden)]
-pub use images::registry_login;
 pub use isolation::Isolation;
 #[doc(hidden)]
 pub use janitor::Janitor;

@@ -8,10 +8,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use tender_api as json;
 use tender_policy::autoscale;
-use tender_protocol::messages::autoscale::{AutoscaleView, Decision, GroupView, Mode};
-use tender_protocol::messages::request::Request;
+use tender_sdk::client::Client;
+use tender_sdk::client::autoscale::{AutoscaleView, Decision, GroupView, Mode};
 
-use crate::client::{Client, ask};
 use crate::print::{self, plain, resources};
 
 const LATEST: usize = 15;
@@ -57,9 +56,9 @@ pub(crate) async fn run(options: Options, access: impl FnOnce() -> Result<tender
     };
     let view = crate::with_client(access()?, async |client: &mut Client| {
         if let Some(text) = change {
-            client.order(Request::SetAutoscale(text)).await?;
+            client.set_autoscale(text).await?;
         }
-        ask!(client, Request::Autoscale => Autoscale)
+        Ok(client.autoscale().await?)
     })
     .await?;
     match options.command {

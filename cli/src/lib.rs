@@ -1,11 +1,10 @@
 //! `tender`: the command line of a Tender cluster.
+//!
+//! It has only flags and printing. Requests go through the SDK's client, and `run` and `service` are crates of their own.
 
 mod autoscale;
-mod client;
 mod dashboard;
-mod detach;
 mod dev;
-mod images;
 mod listings;
 mod logs;
 mod maintenance;
@@ -14,29 +13,25 @@ mod policy;
 mod pools;
 mod print;
 mod reservations;
-mod run;
 mod sandbox;
-mod service;
+mod services;
 mod simulate;
+mod submit;
 mod tokens;
 mod wait;
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
-use tender_protocol::{Name, TaskId};
-use tender_sdk::Access;
+use tender_framework_base::unless_pipe_closed;
+use tender_sdk::client::Client;
+use tender_sdk::{Access, Name, TaskId};
 use tender_sys::program::{self, Log};
 use tracing::level_filters::LevelFilter;
 
-use client::Client;
 use listings::Format;
-
-/// What a shell reports for a process that SIGPIPE ended.
-const BROKEN_PIPE: u8 = 128 + 13;
 
 /// Run work on a Tender cluster, and see what it is doing.
 #[derive(Parser)]
@@ -46,11 +41,6 @@ struct Arguments {
     #[arg(long, global = true, value_name = "FILE")]
     access: Option<PathBuf>,
 
-    /// A master submits for an HTTP client. So no file that the client names is read, and the exit status tells what
-    /// kind of failure there was.
-    #[arg(skip)]
-    foreign: bool,
-
     #[command(subcommand)]
     command: Command,
 }
@@ -58,12 +48,12 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program as one or more tasks, and print their output
-    Run(Box<run::Options>),
+    Run(Box<tender_run::Options>),
     /// Keep copies of a program running, as a file describes; or change a service to match its file
-    Service(service::Options),
-    #[command(name = run::DRIVE, hide = true)]
+    Service(submit::Service),
+    #[command(name = tender_run::DRIVE, hide = true)]
     DriveJob,
-    #[command(name = service::DRIVE, hide = true)]
+    #[command(name = tender_service::DRIVE, hide = true)]
     DriveService,
     /// Run a whole cluster on this machine
     Dev(Box<dev::Options>),
@@ -154,7 +144,7 @@ enum OperatorCommand {
         #[arg(value_name = "FRAMEWORK-OR-TASK")]
         target: Name,
         /// Relative to the sandbox
-        path: tender_protocol::SandboxPath,
+        path: tender_sdk::client::SandboxPath,
     },
     /// Kill a task, or end a framework with all its tasks
     Kill {
@@ -181,32 +171,15 @@ enum OperatorCommand {
 
 /// The `tender` program.
 pub fn main() -> ExitCode {
-    let arguments = if std::env::args_os().skip(1).eq([program::FOREIGN]) {
-        match serde_json::from_reader::<_, Vec<String>>(io::stdin().lock()) {
-            Ok(words) => {
-                Arguments { foreign: true, ..Parser::parse_from(["tender".into()].into_iter().chain(words)) }
-            }
-            Err(error) => return program::fail(format_args!("cannot read the arguments: {error}"), 1),
-        }
-    } else {
-        program::parse_with_settings_of("dev", "TENDER_DEV")
-    };
+    let arguments: Arguments = program::parse_with_settings_of("dev", "TENDER_DEV");
     let log = match &arguments.command {
         Command::Dev(options) => options.log.clone(),
         // The simulated master's log would be in the wrong time.
         Command::Simulate(_) => Log::at(LevelFilter::OFF),
         _ => Log::at(LevelFilter::WARN),
     };
-    let explain = if arguments.foreign { detach::tell_kind_of_failure } else { unless_pipe_closed };
-    program::run(log, async { dispatch(arguments).await.or_else(explain) })
-}
 
-/// It is no error that whoever read the output, `head` for one, has had enough.
-fn unless_pipe_closed(error: anyhow::Error) -> Result<ExitCode> {
-    match error.downcast_ref::<io::Error>() {
-        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(BROKEN_PIPE.into()),
-        _ => Err(error),
-    }
+    program::run(log, async { dispatch(arguments).await.or_else(unless_pipe_closed) })
 }
 
 async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
@@ -215,10 +188,10 @@ async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
         Command::Run(options) if options.local && arguments.access.is_some() => {
             bail!("--local starts a cluster of its own; leave out --access")
         }
-        Command::Run(options) => return run::run(*options, access).await,
-        Command::Service(options) => return service::run(options, arguments.foreign, access).await,
-        Command::DriveJob => return run::drive(access()?).await,
-        Command::DriveService => service::drive(access()?).await?,
+        Command::Run(options) => return submit::job(*options, access).await,
+        Command::Service(options) => return submit::service(options, access).await,
+        Command::DriveJob => return tender_run::drive(access()?).await,
+        Command::DriveService => tender_service::drive(access()?).await?,
         Command::Wait { framework } => {
             return with_client(access()?, async |client| wait::wait(client, framework).await).await;
         }
@@ -254,10 +227,8 @@ async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Agents(format) => listings::agents(client, format).await,
         OperatorCommand::Frameworks(format) => listings::frameworks(client, format).await,
         OperatorCommand::Tasks { framework, format } => listings::tasks(client, framework, format).await,
-        OperatorCommand::Services { json } => service::listings::services(client, json).await,
-        OperatorCommand::Addresses { service, json } => {
-            service::listings::addresses(client, service, json).await
-        }
+        OperatorCommand::Services { json } => services::services(client, json).await,
+        OperatorCommand::Addresses { service, json } => services::addresses(client, service, json).await,
         OperatorCommand::Pools { json } => pools::pools(client, json).await,
         OperatorCommand::Masters(options) => masters::run(client, options).await,
         OperatorCommand::Backup { file } => masters::backup(client, &file).await,
@@ -266,7 +237,10 @@ async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
         OperatorCommand::Inspect { task, json } => listings::inspect(client, task, json).await,
         OperatorCommand::Logs { follow, target } => logs::logs(client, target, follow).await,
         OperatorCommand::Get { target, path } => sandbox::get(client, target, path).await,
-        OperatorCommand::Kill { target } => client.kill(target).await,
+        OperatorCommand::Kill { target } => Ok(match target.as_str().parse() {
+            Ok(task) => client.kill_task(task).await,
+            Err(_) => client.kill_framework(client.find_framework(target).await?).await,
+        }?),
         OperatorCommand::Drain(options) => maintenance::drain(client, options).await,
         OperatorCommand::Gone { agent, forget_volumes } => {
             maintenance::mark_gone(client, agent, forget_volumes).await

@@ -4,11 +4,10 @@ use anyhow::Result;
 use clap::Args;
 use tender_api as json;
 use tender_api::{agent_state, framework_state, timestamp, usage};
-use tender_protocol::messages::request::{Request, TaskFilter};
-use tender_protocol::messages::views::{AgentState, AgentView, FrameworkView, Page, Step, TaskView};
-use tender_protocol::{Health, Kind, Name, TaskId, TaskState};
+use tender_sdk::client::views::{AgentState, AgentView, FrameworkView, Step, TaskView};
+use tender_sdk::client::{Client, TaskFilter};
+use tender_sdk::{Health, Kind, Name, TaskId, TaskState};
 
-use crate::client::{Client, ask, lookup};
 use crate::print::{self, age, amount, or_blank};
 
 #[derive(Args, Clone, Copy)]
@@ -23,7 +22,7 @@ pub(crate) struct Format {
 }
 
 pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
-    let agents = Page::all(async |after| ask!(client, Request::Agents { after } => Agents)).await?;
+    let agents = client.agents().await?;
     if format.json {
         return Ok(print::json_rows(agents.iter().map(json::Agent::from))?);
     }
@@ -60,9 +59,7 @@ pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
 }
 
 pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
-    let ended_too = format.all;
-    let frameworks =
-        Page::all(async |after| ask!(client, Request::Frameworks { after, ended_too } => Frameworks)).await?;
+    let frameworks = client.frameworks(format.all).await?;
     if format.json {
         return Ok(print::json_rows(frameworks.iter().map(json::Framework::from))?);
     }
@@ -91,13 +88,11 @@ pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
 
 pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Format) -> Result<()> {
     let framework = match framework {
-        Some(name) => Some(ask!(client, Request::FindFramework(name, lookup(true)) => Framework)?),
+        Some(name) => Some(client.find_any_framework(name).await?),
         None => None,
     };
     let filter = TaskFilter { ended_too: format.all, framework, ..TaskFilter::default() };
-    let tasks =
-        Page::all(async |after| ask!(client, Request::Tasks { after, filter: filter.clone() } => Tasks))
-            .await?;
+    let tasks = client.tasks(&filter).await?;
     if format.json {
         return Ok(print::json_rows(tasks.iter().map(json::Task::from))?);
     }

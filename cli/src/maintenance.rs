@@ -6,12 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use tender_api::timestamp;
-use tender_protocol::Name;
-use tender_protocol::messages::request::Request;
-use tender_protocol::messages::views::DrainView;
-
-use crate::client::Client;
-use crate::reservations::all_volumes;
+use tender_sdk::Name;
+use tender_sdk::client::Client;
+use tender_sdk::client::views::DrainView;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -35,7 +32,7 @@ pub(crate) struct Drain {
 
 pub(crate) async fn drain(client: &Client, options: Drain) -> Result<()> {
     let agent = client.find_agent(options.agent).await?;
-    client.order(Request::Drain(agent.id, (!options.undo).then_some(options.deadline))).await?;
+    client.drain(agent.id, (!options.undo).then_some(options.deadline)).await?;
     let (name, mut is_announced) = (agent.name, false);
     loop {
         match client.find_agent(agent.id.to_string().parse()?).await?.drain {
@@ -60,11 +57,11 @@ pub(crate) async fn drain(client: &Client, options: Drain) -> Result<()> {
 
 pub(crate) async fn mark_gone(client: &Client, agent: Name, forgets_volumes: bool) -> Result<()> {
     let agent = client.find_agent(agent).await?;
-    let has_volumes = all_volumes(client).await?.iter().any(|(volume, _)| volume.agent == agent.id);
+    let has_volumes = client.volumes().await?.iter().any(|(volume, _)| volume.agent == agent.id);
     ensure!(
         forgets_volumes || !has_volumes,
         "{} has volumes; see `tender volume list`, and to give them up too, add --forget-volumes",
         agent.name
     );
-    client.order(Request::MarkGone(agent.id)).await
+    Ok(client.mark_gone(agent.id).await?)
 }

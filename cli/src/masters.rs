@@ -8,11 +8,9 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use tender_api as json;
-use tender_net::transfer;
-use tender_protocol::messages::request::{MastersRequest, Reply, Request, wrong_reply};
+use tender_sdk::client::Client;
 use tender_server::backup::MAGIC as BACKUP_MAGIC;
 
-use crate::client::{Client, ask};
 use crate::print::{self, or_blank};
 
 #[derive(Args)]
@@ -37,30 +35,15 @@ enum Command {
 
 pub(crate) async fn run(client: &Client, options: Options) -> Result<()> {
     if let Some(Command::Remove { address }) = options.command {
-        return remove(client, address).await;
+        return Ok(client.remove_master(&address).await?);
     }
-    let masters = ask!(client, Request::Masters(MastersRequest::List) => Masters)?;
+    let masters = client.masters().await?;
     let masters = masters.iter().map(json::Master::from);
     if options.json {
         return Ok(print::json_rows(masters)?);
     }
     let row = |master: json::Master| [master.address, master.state.into(), or_blank(master.release)];
     Ok(print::table(["ADDRESS", "STATE", "RELEASE"], masters.map(row))?)
-}
-
-async fn remove(client: &Client, address: String) -> Result<()> {
-    let request = Request::Masters(MastersRequest::Remove { address: address.clone() });
-    match client.link.request(&request).await {
-        // A leader that removes itself can lose the lead before it has answered, so the next one is asked.
-        Err(error) if !error.is_final() => {
-            let next = Client::connect(client.access.clone()).await?;
-            let masters = ask!(next, Request::Masters(MastersRequest::List) => Masters)?;
-            next.hang_up().await;
-            ensure!(!masters.iter().any(|master| master.address.eq_ignore_ascii_case(&address)), error);
-            Ok(())
-        }
-        reply => Ok(reply.map(drop)?),
-    }
 }
 
 /// The file is replaced only by a whole backup, which only its owner can read.
@@ -72,14 +55,8 @@ pub(crate) async fn backup(client: &Client, file: &Path) -> Result<()> {
         "{} exists and is not a backup; choose another name",
         file.display()
     );
-    let (Reply::Blob(blob), mut stream) =
-        client.link.begin(&Request::Masters(MastersRequest::Backup)).await?
-    else {
-        return Err(wrong_reply());
-    };
-    let saved = transfer::receive(blob, &mut stream.receive, &std::path::absolute(file)?, |_, _| true).await;
-    saved.with_context(|| format!("cannot save the backup as {}", file.display()))?;
-    let size = ByteSize(blob.size);
+    let saved = client.save_backup(&std::path::absolute(file)?).await?;
+    let size = ByteSize(saved.with_context(|| format!("cannot save the backup as {}", file.display()))?);
     Ok(writeln!(
         io::stderr(),
         "saved {size} as {}; it holds the cluster's key, so keep it secret",

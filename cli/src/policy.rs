@@ -6,10 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use tender_policy::Source;
-use tender_protocol::messages::request::{Override, Request};
-use tender_protocol::{Invalid, Name, PoolPath, Priority};
-
-use crate::client::{Client, ask};
+use tender_sdk::client::{Client, Override};
+use tender_sdk::{Invalid, Name, PoolPath, Priority};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -90,8 +88,8 @@ pub(crate) fn convert(File { file, source }: &File) -> Result<()> {
 
 pub(crate) async fn apply(client: &Client, File { file, source }: &File) -> Result<()> {
     let document = source.load(file)?;
-    client.link.apply_policy(&document.text).await.with_context(|| file.display().to_string())?;
-    let policy = ask!(client, Request::Policy => Policy)?;
+    client.apply_policy(&document.text).await.with_context(|| file.display().to_string())?;
+    let policy = client.policy().await?;
     document
         .notes
         .iter()
@@ -101,7 +99,7 @@ pub(crate) async fn apply(client: &Client, File { file, source }: &File) -> Resu
 }
 
 pub(crate) async fn show(client: &Client) -> Result<()> {
-    let text = ask!(client, Request::Policy => Policy)?.text;
+    let text = client.policy().await?.text;
     Ok(writeln!(io::stdout(), "{}", if text.is_empty() { "# The default policy." } else { text.trim_end() })?)
 }
 
@@ -113,5 +111,5 @@ pub(crate) async fn change(client: &Client, change: Change) -> Result<()> {
         }
         Change::Order { pool, order, .. } => Override::Order(pool.0, order),
     };
-    client.order(Request::Override(change)).await
+    Ok(client.set_override(change).await?)
 }

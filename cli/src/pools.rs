@@ -4,17 +4,16 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use tender_api as json;
-use tender_protocol::messages::request::Request;
-use tender_protocol::messages::views::{Page, PolicyView, PoolView};
-use tender_protocol::{Name, Quantities};
+use tender_sdk::client::Client;
+use tender_sdk::client::views::{PolicyView, PoolView};
+use tender_sdk::{Name, Quantities};
 
-use crate::client::{Client, ask};
 use crate::print::{self, plain, resources};
 
 pub(crate) async fn pools(client: &Client, as_json: bool) -> Result<()> {
-    let mut pools = Page::all(async |after| ask!(client, Request::Pools { after } => Pools)).await?;
+    let mut pools = client.pools().await?;
     json::sort_as_tree(&mut pools);
-    let policy = ask!(client, Request::Policy => Policy)?;
+    let policy = client.policy().await?;
     if as_json {
         print::json_rows(pools.iter().map(json::Pool::from))?;
         return Ok(remarks(&policy, &mut io::stderr())?);
@@ -58,7 +57,7 @@ fn remarks(policy: &PolicyView, out: &mut impl Write) -> io::Result<()> {
 pub(crate) async fn why(client: &Client, name: Name) -> Result<()> {
     let id = client.find_framework(name).await?;
     let framework = client.inspect_framework(id).await?.framework;
-    let verdict = json::Why::new(&framework, ask!(client, Request::Why(id) => Why)?).reason;
+    let verdict = json::Why::new(&framework, client.why(id).await?).reason;
     let (name, pool, running, pending) =
         (framework.name, framework.pool, framework.running, framework.pending);
     let facts = format!("{name} ({id}), in the pool {pool}, has {running} running and {pending} pending.");

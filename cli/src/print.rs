@@ -6,7 +6,10 @@ use std::time::{Duration, SystemTime};
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
 use serde::Serialize;
-use tender_protocol::{Amount, Kind, Quantities, Time};
+use tender_sdk::client::Time;
+use tender_sdk::{Amount, Kind, Quantities};
+
+pub(crate) use tender_framework_base::plain;
 
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
@@ -30,15 +33,6 @@ pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
 
 pub(crate) fn json_rows(rows: impl IntoIterator<Item: Serialize>) -> io::Result<()> {
     json(&Vec::from_iter(rows))
-}
-
-/// Others' text, made unable to steer the terminal.
-pub(crate) fn plain(text: &str) -> String {
-    // These would turn the rest of a row around, or break it.
-    let rearranges = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars()
-        .map(|c| if c.is_control() || rearranges(c) { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
 }
 
 /// A list that is short enough for a table: `cpus:4;mem:8.0GiB`, without disk and ports unless there is no more.

@@ -5,12 +5,10 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use tender_api as json;
-use tender_protocol::messages::request::{Holder, Request, Reserve, wrong_reply};
-use tender_protocol::messages::views::{Page, ReservationView};
-use tender_protocol::{AgentId, Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
-use tender_sys::login_name;
+use tender_sdk::client::Client;
+use tender_sdk::client::views::ReservationView;
+use tender_sdk::{AgentId, Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
 
-use crate::client::{Client, ask};
 use crate::print::{self, or_blank};
 
 #[derive(Subcommand)]
@@ -78,21 +76,15 @@ pub(crate) struct Pool {
     pool: Option<PoolPath>,
 }
 
-impl Pool {
-    fn request(&self, what: Reserve) -> Request {
-        Request::Reserve(Holder { pool: self.pool.clone(), login: login_name() }, what)
-    }
-}
-
 pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
     match command {
         Command::Reserve { agent, resources, pool } => {
             let agent = client.find_agent(agent).await?.id;
-            change(client, agent, pool.request(Reserve::Set(agent, resources))).await.map(drop)
+            change(client, agent, client.reserve(agent, pool.pool, resources)).await.map(drop)
         }
         Command::Unreserve { agent, pool } => {
             let id = client.find_agent(agent.clone()).await?.id;
-            let has_changed = change(client, id, pool.request(Reserve::Release(id))).await?;
+            let has_changed = change(client, id, client.unreserve(id, pool.pool)).await?;
             ensure!(
                 has_changed,
                 "{agent} has no dynamic reservation for the pool that you could release; see `tender reservations`, and --pool"
@@ -102,32 +94,32 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Reservations { json } => list_reservations(client, json).await,
         Command::Volume(VolumeCommand::Create { name, agent, size, pool }) => {
             let agent = client.find_agent(agent).await?.id;
-            let volume = ask!(client, pool.request(Reserve::CreateVolume { agent, name, size, note: Default::default(), }) => Volume)?;
-            Ok(writeln!(io::stdout(), "{}", volume.ok_or_else(wrong_reply::<anyhow::Error>)?.id)?)
+            let volume = client.create_volume(agent, pool.pool, name, size).await?;
+            Ok(writeln!(io::stdout(), "{}", volume.id)?)
         }
         Command::Volume(VolumeCommand::List { json }) => list_volumes(client, json).await,
         Command::Volume(VolumeCommand::Destroy { volume, pool }) => {
             let Ok(id) = volume.as_str().parse() else {
-                return client.order(pool.request(Reserve::DestroyVolumeNamed(volume))).await;
+                return Ok(client.destroy_volume_named(pool.pool, volume).await?);
             };
             ensure!(
-                all_volumes(client).await?.iter().any(|(it, _)| it.id == id),
+                client.volumes().await?.iter().any(|(it, _)| it.id == id),
                 "there is no volume {id}; see `tender volume list`"
             );
-            client.order(pool.request(Reserve::DestroyVolume(id))).await
+            Ok(client.destroy_volume(id).await?)
         }
     }
 }
 
 /// Says on standard error what the request has changed on the agent, and returns whether that is anything.
-async fn change(client: &Client, agent: AgentId, request: Request) -> Result<bool> {
-    let on_agent = async || {
-        let page = ask!(client, Request::Reservations { after: agent.0.checked_sub(1).map(AgentId) } => Reservations)?;
-        anyhow::Ok(page.rows.into_iter().filter(|it| it.agent == agent).collect::<Vec<_>>())
-    };
-    let before = on_agent().await?;
-    client.order(request).await?;
-    let after = on_agent().await?;
+async fn change(
+    client: &Client,
+    agent: AgentId,
+    request: impl Future<Output = Result<(), tender_sdk::Error>>,
+) -> Result<bool> {
+    let before = client.reservations_on(agent).await?;
+    request.await?;
+    let after = client.reservations_on(agent).await?;
     for (verb, one, other) in [("released", &before, &after), ("reserved", &after, &before)] {
         for it in one.iter().filter(|it| !other.contains(it)) {
             writeln!(io::stderr(), "{verb} {} on {} for the pool {}", it.resources, it.agent_name, it.pool)?;
@@ -137,7 +129,7 @@ async fn change(client: &Client, agent: AgentId, request: Request) -> Result<boo
 }
 
 async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
-    let all = Page::all(async |after| ask!(client, Request::Reservations { after } => Reservations)).await?;
+    let all = client.reservations().await?;
     if as_json {
         return Ok(print::json_rows(all.iter().map(json::Reservation::from))?);
     }
@@ -154,12 +146,8 @@ async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
     Ok(print::table(["AGENT", "POOL", "KIND", "USER", "RESOURCES"], all.iter().map(row))?)
 }
 
-pub(crate) async fn all_volumes(client: &Client) -> Result<Vec<(Volume, Option<TaskId>)>> {
-    Page::all(async |after| ask!(client, Request::Volumes { after } => Volumes)).await
-}
-
 async fn list_volumes(client: &Client, as_json: bool) -> Result<()> {
-    let all = all_volumes(client).await?;
+    let all = client.volumes().await?;
     if as_json {
         return Ok(print::json_rows(all.iter().map(json::Volume::from))?);
     }

@@ -1,12 +1,10 @@
 //! `get`.
 
 use anyhow::{Context, Result, bail};
-use tender_protocol::messages::request::{Read, Target};
-use tender_protocol::messages::views::FrameworkDetail;
-use tender_protocol::{Name, SandboxPath};
+use tender_sdk::Name;
+use tender_sdk::client::views::FrameworkDetail;
+use tender_sdk::client::{Client, Read, SandboxPath, Target};
 use tokio::io::{AsyncWriteExt, stdout};
-
-use crate::client::Client;
 
 pub(crate) async fn detached(client: &Client, name: Name) -> Result<Box<FrameworkDetail>> {
     let detail = client.inspect_framework(client.find_framework(name).await?).await?;
@@ -28,7 +26,7 @@ pub(crate) async fn get(client: &Client, target: Name, path: SandboxPath) -> Res
         }
     };
     let (mut pieces, mut to) =
-        (client.link.read(agent, Read { task, target: Target::File(path), from: 0 }).await?, stdout());
+        (client.read(agent, Read { task, target: Target::File(path), from: 0 }).await?, stdout());
     while let Some((_, bytes)) = pieces.next().await? {
         to.write_all(&bytes).await?;
     }

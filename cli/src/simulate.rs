@@ -8,8 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
 use tender_api::{Decision, by_group};
-use tender_protocol::Time;
-use tender_protocol::messages::autoscale;
+use tender_sdk::client::{Time, autoscale};
 use tender_sim as simulation;
 use tender_sim::{FrameworkOutcome, Outcome, SizeClass, WorkersOutcome};
 

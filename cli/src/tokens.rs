@@ -6,11 +6,9 @@ use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
 use rustix::fs::{FileType, Mode};
 use tender_api as json;
-use tender_protocol::messages::request::{Request, Rights};
-use tender_protocol::messages::views::Page;
-use tender_protocol::{TokenId, User};
+use tender_sdk::User;
+use tender_sdk::client::{Client, Rights, TokenId};
 
-use crate::client::{Client, ask};
 use crate::print::{self, or_blank};
 
 #[derive(Subcommand)]
@@ -60,29 +58,25 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Create { .. } => create(client, Rights::Viewer).await,
         Command::List { json } => list(client, json).await,
         Command::Revoke { id: token, spare_frameworks } => {
-            client.order(Request::RevokeToken { token, spare_frameworks }).await
+            Ok(client.revoke_token(token, spare_frameworks).await?)
         }
     }
 }
 
 async fn create(client: &Client, rights: Rights) -> Result<()> {
-    let (token, kind) = (tender_sys::random_secret(), rights.kind());
-    let id = ask!(client, Request::CreateToken { digest: token.digest(), rights } => Token)?;
+    let kind = rights.kind();
+    let (id, access) = client.create_token(rights).await?;
     // A shell makes the file behind `>` readable by everyone.
     if rustix::fs::fstat(io::stdout()).is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_file()) {
         let _ = rustix::fs::fchmod(io::stdout(), Mode::RUSR | Mode::WUSR);
     }
-    // The addresses that work here may not be those that the masters give for themselves.
-    let mut masters = [client.access.masters(), &client.seeker.masters()].concat();
-    masters.sort();
-    masters.dedup();
-    let access = client.access.clone().with_masters(masters).with_token(token);
+
     io::stdout().write_all(access.to_toml().as_bytes())?;
     Ok(writeln!(io::stderr(), "created the {kind} token {id}")?)
 }
 
 async fn list(client: &Client, as_json: bool) -> Result<()> {
-    let tokens = Page::all(async |after| ask!(client, Request::Tokens { after } => Tokens)).await?;
+    let tokens = client.tokens().await?;
     let tokens = tokens.iter().map(json::Token::from);
     if as_json {
         return Ok(print::json_rows(tokens)?);

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use tender_protocol::messages::views::{Ending, FrameworkDetail, FrameworkState};
-use tender_protocol::{Name, Reason};
+use tender_sdk::client::Client;
+use tender_sdk::client::views::{Ending, FrameworkDetail, FrameworkState};
+use tender_sdk::{Name, Reason};
 use tender_sys::program;
 
-use crate::client::Client;
 use crate::print::plain;
 
 pub(crate) async fn wait(client: &mut Client, name: Name) -> Result<ExitCode> {

@@ -46,6 +46,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether trying again may help, as after a change of leader.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Error::Unreachable(_) => true,
+            Error::Refused(refusal) => !refusal.is_final(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn from_link(error: LinkError) -> Self {
         match error {
             LinkError::Refused(refusal) => Error::Refused(refusal),

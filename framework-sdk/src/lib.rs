@@ -29,14 +29,34 @@
 //! every task that is launched ends in exactly one terminal [`Status`].
 //!
 //! To run many small tasks in one long-lived process, see [`executor`]; to move data between such processes,
-//! [`peer`]; to have the cluster run the scheduler, [`Driver`]; and to try a framework without a cluster, the `tender-local` crate.
+//! [`peer`]; to list, kill or drain, [`client`]; to have the cluster run the scheduler, [`Driver`]; and to try a framework without a cluster, the `tender-local` crate.
 
 #![warn(missing_docs)]
 
+pub mod client;
 pub mod executor;
+/// A compact encoding for checkpoints that only the same build reads again, as a driver's next run does.
+pub mod encoding {
+    use tender_protocol::{Version, codec};
+
+    use crate::Invalid;
+
+    /// Encodes a value, without the names of its fields.
+    pub fn encode(value: &impl serde::Serialize) -> Result<Vec<u8>, Invalid> {
+        codec::encode(Version::NEWEST, value).map_err(|error| error.for_masters())
+    }
+
+    /// Decodes what [`encode`] has made of the same type.
+    pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> std::io::Result<T> {
+        Ok(codec::decode_stored(Version::NEWEST, bytes)?)
+    }
+}
+
 /// Limits by which a framework can check its own users' input. A later release may raise them.
 pub mod limits {
-    pub use tender_protocol::limits::{FILES_PER_TASK, LONGEST_GRACE, LONGEST_WAIT, NAME_BYTES};
+    pub use tender_protocol::limits::{
+        FILES_PER_TASK, FOLLOWED_STREAMS, LINE_BYTES, LONGEST_GRACE, LONGEST_WAIT, NAME_BYTES, STREAMS,
+    };
 }
 /// The state machines themselves, for the fault simulation. They may change in any release.
 #[doc(hidden)]
@@ -52,10 +72,12 @@ mod scheduler;
 pub use bytes::Bytes;
 pub use tender_net::{Access, AccessError};
 pub use tender_protocol::messages::deposit::{Receipt, Submitted};
+pub use tender_protocol::text;
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Health,
-    HealthCheck, Invalid, Kind, Name, OfferId, Output, PoolPath, Port, Ports, Priority, Quantities, Reason,
-    Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Version, Volume, VolumeId, Waiting,
+    HealthCheck, ImageName, Invalid, Kind, Login, Name, OfferId, Origin, Output, PoolPath, Port, Ports,
+    Priority, Quantities, Reason, Refusal, RemoteFile, Resources, Standing, TaskId, TaskState, User, Version,
+    Volume, VolumeId, Waiting,
 };
 pub use tender_sys::stop_signal;
 

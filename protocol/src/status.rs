@@ -185,7 +185,6 @@ impl Reason {
     }
 
     /// Whether a task that has ended for this reason had no process.
-    #[doc(hidden)]
     pub fn precedes_start(&self) -> bool {
         use Reason::{AgentFault, AgentTooOld, CannotStart, KilledEarly, NotDelivered, OfferGone};
         matches!(

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use tender_protocol::{Digest, FrameworkId, Image, Origin, User, codec, limits};
-use tender_sys::{blocking, lock};
+use tender_sys::{blocking, lock, registry_login};
 use tokio::sync::OnceCell;
 
 use crate::accounts::Account;
@@ -26,7 +26,6 @@ use registry::Registry;
 use source::Source;
 
 pub(crate) use manifest::Defaults;
-pub use registry::registry_login;
 /// How long a framework's tasks take a tag to mean what it did, before the registry is asked again.
 const TAG_LIFETIME: Duration = Duration::from_secs(60);
 

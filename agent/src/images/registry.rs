@@ -2,16 +2,11 @@
 //!
 //! The libraries for this read a manifest or an error of any size into memory, and here any user names the server.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use docker_credential::{CredentialRetrievalError, DockerCredential};
 use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
-use tender_protocol::messages::Secret;
-use tender_protocol::{Login, Origin, limits};
-use tender_sys::files;
+use tender_protocol::{Login, Origin};
 
 use super::manifest::MEDIA_TYPES;
 use crate::web::{self, Web};
@@ -135,33 +130,5 @@ impl Registry {
                 "it does not exist, or the registry needs credentials; give them with --registry-auth"
             ),
         }
-    }
-}
-
-/// What a file in the format of Docker's `config.json` has for a registry. It blocks, and may run a helper that the
-/// file names.
-pub fn registry_login(file: &Path, host: &str) -> Result<Option<Login>> {
-    let text = files::read_text(file, limits::MANIFEST_BYTES).map_err(files::about("cannot read", file))?;
-    let server = if host == Origin::DOCKER_HUB { "https://index.docker.io/v1/" } else { host };
-    match docker_credential::get_credential_from_reader(
-        text.trim_start_matches('\u{feff}').as_bytes(),
-        server,
-    ) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => {
-            Ok(Some(Login { user, password: Secret(password) }))
-        }
-        Ok(DockerCredential::IdentityToken(_)) => {
-            bail!("{} has an identity token for {host}; a user and a password are needed", file.display())
-        }
-        Err(CredentialRetrievalError::NoCredentialConfigured) => Ok(None),
-        Err(CredentialRetrievalError::HelperFailure { stdout, .. })
-            if stdout.contains("credentials not found") =>
-        {
-            Ok(None)
-        }
-        Err(CredentialRetrievalError::ConfigReadError) => {
-            bail!("{} is not JSON as in Docker's config.json", file.display())
-        }
-        Err(error) => bail!("cannot get the login for {host} from {}: {error}", file.display()),
     }
 }

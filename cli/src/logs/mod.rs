@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use tender_protocol::messages::request::{Follow, Read, Target};
-use tender_protocol::messages::views::{DriverRun, FrameworkDetail};
-use tender_protocol::{AgentId, Name, Output, TaskId, TaskState, limits};
+use tender_protocol::limits;
+use tender_sdk::client::views::{DriverRun, FrameworkDetail};
+use tender_sdk::client::{Client, Follow, Read, Target};
+use tender_sdk::{AgentId, Name, Output, TaskId, TaskState};
 use tender_sys::Backoff;
 use tokio::io::{AsyncWrite, AsyncWriteExt, stderr, stdout};
 
-use crate::client::{Client, is_passing};
 use crate::print::plain;
 use crate::sandbox::detached;
 use crate::wait::ending;
@@ -131,11 +131,11 @@ impl Stream {
     async fn print(&mut self, client: &Client, log: Log) -> Result<Option<anyhow::Error>> {
         let (mut offset, mut backoff) = (0, Backoff::default());
         let mut outcome = self.copy(client, log, &mut offset).await;
-        while log.follow != Follow::No && outcome.as_ref().is_err_and(is_passing) {
+        while log.follow != Follow::No && outcome.as_ref().is_err_and(is_transient) {
             backoff.wait().await;
-            outcome = match Client::connect(client.access.clone()).await {
+            outcome = match Client::connect(client.access().clone()).await {
                 Ok(client) => self.copy(&client, log, &mut offset).await,
-                Err(error) => Err(error),
+                Err(error) => Err(error.into()),
             };
         }
         match outcome {
@@ -146,7 +146,7 @@ impl Stream {
 
     async fn copy(&mut self, client: &Client, log: Log, offset: &mut u64) -> Result<()> {
         let read = Read { task: log.task, target: Target::Log(self.output, log.follow), from: *offset };
-        let mut pieces = client.link.read(log.agent, read).await?;
+        let mut pieces = client.read(log.agent, read).await?;
         loop {
             let piece = pieces.next().await?;
             // A run says where its output begins before it prints any, and so has by now.
@@ -179,6 +179,10 @@ impl Stream {
         });
         missing.into_iter().chain(void)
     }
+}
+
+fn is_transient(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(tender_sdk::Error::is_transient)
 }
 
 async fn note_gap(bytes: u64) -> Result<()> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tender_agent::{Agent, Options};
-use tender_core::Order;
+use tender_core::ProviderCall;
 use tender_net::Access;
 use tender_policy::autoscale::Declaration;
 use tender_protocol::{Name, codec};
@@ -67,11 +67,11 @@ impl Workers {
         }
     }
 
-    async fn carry_out(&mut self, order: Order) -> Result<Vec<Name>> {
+    async fn carry_out(&mut self, order: ProviderCall) -> Result<Vec<Name>> {
         match order {
-            Order::Start(worker) if self.running.contains_key(&worker.name) => {}
-            Order::Start(worker) => self.start(&worker.name, &worker.declaration)?,
-            Order::Stop(name) => {
+            ProviderCall::Start(worker) if self.running.contains_key(&worker.name) => {}
+            ProviderCall::Start(worker) => self.start(&worker.name, &worker.declaration)?,
+            ProviderCall::Stop(name) => {
                 if let Some(running) = self.running.get_mut(&name) {
                     running.stop = oneshot::channel().0;
                     let _ = (&mut running.task).await;
@@ -82,7 +82,7 @@ impl Workers {
                     blocking(move || files::remove_tree(&dir)).await?;
                 }
             }
-            Order::List => {
+            ProviderCall::List => {
                 return Ok(self
                     .running
                     .iter()

@@ -1,14 +1,16 @@
 //! Handing a scheduler to the cluster.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use tender_net::Seeker;
-use tender_protocol::messages::Role;
+use tender_protocol::crypto::Seal;
 use tender_protocol::messages::deposit::{self, Deposit, Receipt};
 use tender_protocol::messages::executor::TASK_VARIABLE;
 use tender_protocol::messages::request::{Reply, wrong_reply};
+use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
 use tender_sys::{Backoff, blocking, random_number};
 
@@ -16,6 +18,9 @@ use super::files::{self, Source};
 use crate::{Access, Constraint, Error, Framework, Resources, TaskId};
 
 const DEFAULT_RESOURCES: &str = "cpus:0.05;mem:64";
+/// What [`Driver::secret`] has sealed is in this file of the sandbox, and its key in this variable.
+const SEALED_FILE: &str = "orders.sealed";
+const KEY_VARIABLE: &str = "TENDER_ORDERS_KEY";
 /// A submission is tried this often once a leader has been found.
 const ATTEMPTS: usize = 5;
 
@@ -47,7 +52,8 @@ pub struct Driver {
 /// What is to be in its sandbox.
 #[derive(Clone, Debug)]
 enum Part {
-    ThisProgram(String),
+    Program(PathBuf, String),
+
     Below(PathBuf, PathBuf),
     Content(String, Bytes),
 }
@@ -69,8 +75,17 @@ impl Driver {
     /// Runs the very build that is running, under the name by which it was called.
     pub fn this_program() -> Self {
         let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+        Self::shipping(files::THIS_PROGRAM.into(), &called)
+    }
+
+    /// Runs a copy of a program of this machine.
+    pub fn program_at(path: &Path) -> Self {
+        Self::shipping(path.into(), path)
+    }
+
+    fn shipping(source: PathBuf, called: &Path) -> Self {
         let name = called.file_name().and_then(|name| name.to_str()).unwrap_or("driver");
-        Driver { parts: vec![Part::ThisProgram(name.into())], ..Driver::new(format!("./{name}")) }
+        Driver { parts: vec![Part::Program(source, name.into())], ..Driver::new(format!("./{name}")) }
     }
 
     /// Whether the cluster has started this process as a driver.
@@ -111,6 +126,25 @@ impl Driver {
     pub fn content(mut self, name: impl Into<String>, content: impl Into<Bytes>) -> Self {
         self.parts.push(Part::Content(name.into(), content.into()));
         self
+    }
+
+    /// Hands the driver one value of any size that may hold secrets, which it gets from [`Driver::read_secret`].
+    ///
+    /// Files are cached as they are. So this one is encrypted, with a key that the masters encrypt in turn, and erase
+    /// when the framework ends.
+    pub fn secret(self, content: &[u8], access: &Access) -> Self {
+        // The same content must make the same driver, or a service would never be unchanged. The token keeps
+        // whoever finds it sealed from trying guesses.
+        let key = access.token().derive(&Digest::of(content).to_string());
+        let sealed = Seal::new(&key).close(content);
+        self.content(SEALED_FILE, sealed).env(KEY_VARIABLE, key.0)
+    }
+
+    /// In a driver: what was given to [`Driver::secret`], if anything was.
+    pub fn read_secret() -> io::Result<Option<Vec<u8>>> {
+        let Ok(key) = std::env::var(KEY_VARIABLE) else { return Ok(None) };
+        let opened = Seal::new(&Secret(key)).open(&std::fs::read(SEALED_FILE)?);
+        opened.map(Some).ok_or_else(|| io::Error::other("the driver's secret is damaged"))
     }
 
     /// What it holds while it runs. The default is `cpus:0.05;mem:64`.
@@ -192,7 +226,7 @@ impl Driver {
 impl Part {
     fn survey(self) -> Result<Vec<(Source, ShippedFile)>, Error> {
         Ok(match self {
-            Part::ThisProgram(name) => vec![files::describe_this_program(&name)?],
+            Part::Program(source, name) => vec![files::describe_program(&source, &name)?],
             Part::Below(folder, path) => files::survey(&path, Path::new(&folder))?.1,
             Part::Content(name, content) => {
                 let blob = Blob { digest: Digest::of(&content), size: content.len() as u64 };

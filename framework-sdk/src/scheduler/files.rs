@@ -21,7 +21,7 @@ use super::connection::Shared;
 use crate::Error;
 
 /// The running program, even after its file has been replaced.
-const THIS_PROGRAM: &str = "/proc/self/exe";
+pub(super) const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// A name, and the files that go by it with their sources.
 type Survey = (String, Vec<(Source, ShippedFile)>);
@@ -90,13 +90,12 @@ pub(super) async fn ship_this_program(shared: &Shared) -> Result<Files, Error> {
         let path = std::env::current_exe().map_err(|error| failure(Path::new(THIS_PROGRAM), error))?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = name.strip_suffix(" (deleted)").unwrap_or(&name).to_owned();
-        describe_this_program(&name).map(|file| (name, vec![file]))
+        describe_program(Path::new(THIS_PROGRAM), &name).map(|file| (name, vec![file]))
     };
     upload_all(shared, blocking(survey).await?).await
 }
 
-pub(super) fn describe_this_program(name: &str) -> Result<(Source, ShippedFile), Error> {
-    let source = Path::new(THIS_PROGRAM);
+pub(super) fn describe_program(source: &Path, name: &str) -> Result<(Source, ShippedFile), Error> {
     let file = describe(source, Path::new(name)).map_err(|error| failure(source, error))?;
     Ok((Source::File(source.into()), file))
 }

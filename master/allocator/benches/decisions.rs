@@ -105,7 +105,7 @@ impl Cluster {
         for (pool, demand) in (0..pools).flat_map(|pool| [(pool, hungry(pool)), (pool, unmeetable(pool))]) {
             let id = FrameworkId(shapes.len() as u64);
             let (name, user, priority) = (parse(&format!("job-{}", id.0)), parse("ana"), Default::default());
-            allocator.add_framework(id, FrameworkSpec { name, user, pool: path(pool), priority });
+            allocator.set_framework(id, FrameworkSpec { name, user, pool: path(pool), priority });
             shapes.push(demand.shape.clone());
             allocator.declare(id, DemandId(0), demand, Time(0)).expect("the demand is valid");
         }
@@ -123,11 +123,7 @@ impl Cluster {
     /// Says how many tasks.
     fn launch_all(&mut self, now: Time) -> usize {
         let before = self.running.len();
-        self.allocator.expire_gangs(now);
-        self.allocator.expire(now);
-        let offers = self.allocator.allocate(now);
-        self.allocator.preempt(&|_| Vec::new(), now);
-        self.allocator.review_shares(now);
+        let offers = self.allocator.advance(&|_| Vec::new(), now).offers;
         for offer in offers {
             let (place, tasks) =
                 ((offer.framework, offer.agent), offer.cut.map_or(0, |cut| cut.tasks as usize));
@@ -145,7 +141,12 @@ impl Cluster {
         while start.elapsed() < duration {
             for _ in 0..ENDS_PER_PASS {
                 let (framework, agent) = self.running.swap_remove(self.rng.usize(..self.running.len()));
-                self.allocator.release(framework, agent, &self.shapes[framework.0 as usize]);
+                self.allocator.release(
+                    tender_protocol::TaskId::of_driver(framework, 0),
+                    agent,
+                    &self.shapes[framework.0 as usize],
+                    None,
+                );
             }
             launched += self.launch_all(self.now + start.elapsed());
         }

@@ -26,8 +26,8 @@ mod tree;
 
 pub use account::AgentSpec;
 pub use allocator::{
-    Allocator, Fleet, Forecast, GangEnd, PoolReport, Preemption, StaleOffer, Surplus, TaskGroup, Tenancy,
-    WorkerGroup,
+    Allocator, Availability, Decisions, DemandChange, Fleet, Forecast, FrameworkReport, GangEnd, PoolReport,
+    Preemption, Query, StaleOffer, Surplus, TaskGroup, Tenancy, WorkerGroup,
 };
 pub use framework::FrameworkSpec;
 pub use id_map::{IdMap, IdSets};

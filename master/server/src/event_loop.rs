@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
 use tender_core::state::{Command, Proposal, Registry};
 use tender_core::{
-    Core, Effect, Event, Keys, Order, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
+    Core, Effect, Event, Keys, ProviderCall, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
 };
 use tender_net::{Inbox, InboxSender};
 use tender_policy::Policy;
@@ -30,7 +30,7 @@ struct Driver {
     /// Bounded by those who wait: an agent, a framework or a request has few commands at a time.
     proposals: mpsc::UnboundedSender<(Command, Waiter)>,
     /// The core has few open at a time.
-    orders: mpsc::UnboundedSender<Box<Order>>,
+    orders: mpsc::UnboundedSender<Box<ProviderCall>>,
     answers: HashMap<RequestId, AnswerSender>,
     requests: u64,
 }
@@ -132,12 +132,12 @@ async fn ask_for_samples(inbox: InboxSender<Input>) {
 async fn provide(
     Supply { provider, access_files }: &Supply,
     options: &Options,
-    mut ordered: mpsc::UnboundedReceiver<Box<Order>>,
+    mut ordered: mpsc::UnboundedReceiver<Box<ProviderCall>>,
     inbox: InboxSender<Input>,
 ) {
     let Some(provider) = provider else { return std::future::pending().await };
     let _ = access_files.clone().wait_for(Option::is_some).await.map(drop);
-    let call = async |order: Box<Order>| {
+    let call = async |order: Box<ProviderCall>| {
         let outcome = provider.carry_out(&order, options.autoscale.provider_timeout).await;
         inbox.send(Input::Event(Event::Provided(order, outcome))).await;
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tender_core::state::{Command, Registry, Token};
-use tender_core::{Core, Effect, Event, NewWorker, Order, Provisioning, SessionId, Timeouts};
+use tender_core::{Core, Effect, Event, NewWorker, ProviderCall, Provisioning, SessionId, Timeouts};
 use tender_policy::Policy;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
@@ -262,11 +262,11 @@ impl<'a> World<'a> {
         }
     }
 
-    fn provide(&mut self, order: &Order) -> Option<Vec<Name>> {
+    fn provide(&mut self, order: &ProviderCall) -> Option<Vec<Name>> {
         let workers = self.workers.as_mut()?;
         match order {
-            Order::List => return Some(workers.names()),
-            Order::Start(NewWorker { name, group, declaration }) => {
+            ProviderCall::List => return Some(workers.names()),
+            ProviderCall::Start(NewWorker { name, group, declaration }) => {
                 let (machine, joins) = (self.machines.len(), self.now + workers.boot);
                 workers.start(name.clone(), Worker { machine, group: *group, ordered: self.now, joins });
                 self.machines.push(Machine::new(
@@ -280,7 +280,7 @@ impl<'a> World<'a> {
                     self.agenda.insert((joins, Happening::AgentStarts(machine)));
                 }
             }
-            Order::Stop(name) => {
+            ProviderCall::Stop(name) => {
                 let Worker { machine, joins, .. } = workers.stop(name, self.now)?;
                 if !self.agenda.remove(&(joins, Happening::AgentStarts(machine))) {
                     self.play(Happening::AgentStops(machine));

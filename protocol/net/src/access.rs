@@ -86,7 +86,6 @@ impl Access {
     }
 
     /// Where `tender dev` keeps its cluster by default.
-    #[doc(hidden)]
     pub fn dev_dir() -> Option<PathBuf> {
         Some(state_dir()?.join("dev"))
     }

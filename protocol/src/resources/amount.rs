@@ -20,7 +20,7 @@ impl Amount {
     }
 
     /// The bytes in so many MiB.
-    #[doc(hidden)]
+    /// An amount of memory or disk, which is in MiB, as bytes.
     pub fn mib_as_bytes(self) -> u64 {
         u64::try_from((u128::from(self.milli()) << 20) / 1000).unwrap_or(u64::MAX)
     }

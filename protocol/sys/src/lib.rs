@@ -12,6 +12,8 @@ pub mod unix;
 
 mod backoff;
 mod clock;
+#[cfg(feature = "program")]
+mod logins;
 mod random;
 mod remove;
 mod signals;
@@ -19,6 +21,8 @@ mod space;
 
 pub use backoff::Backoff;
 pub use clock::Clock;
+#[cfg(feature = "program")]
+pub use logins::registry_login;
 pub use random::{random_number, random_secret};
 pub use signals::{is_ignored, stop_signal};
 pub use space::Space;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tender_core::{Order, Outcome};
+use tender_core::{ProviderResult, ProviderCall};
 use tender_protocol::{Name, Term};
 
 use super::Env;
@@ -14,8 +14,8 @@ basicAlgorithm: {cooldownPeriod: 2s, yarnConfig: {scaleUpFactor: 1, scaleDownFac
 /// The calls between leaders and the provider, each with the term of its leader.
 #[derive(Default)]
 pub(super) struct Calls {
-    pub(super) orders: Vec<(Term, Box<Order>)>,
-    pub(super) outcomes: Vec<(Term, Box<Order>, Outcome)>,
+    pub(super) orders: Vec<(Term, Box<ProviderCall>)>,
+    pub(super) outcomes: Vec<(Term, Box<ProviderCall>, ProviderResult)>,
 }
 
 #[derive(Default)]
@@ -43,17 +43,17 @@ impl Provider {
         self.workers.values_mut().for_each(|worker| worker.step(env));
     }
 
-    fn carry_out(&mut self, order: &Order, env: &mut Env) {
+    fn carry_out(&mut self, order: &ProviderCall, env: &mut Env) {
         trace!(env, "the provider does {order}");
         match order {
-            Order::Start(worker) => {
+            ProviderCall::Start(worker) => {
                 self.workers.entry(worker.name.clone()).or_insert_with(|| Machine::of_worker(worker, env));
             }
-            Order::Stop(name) => {
+            ProviderCall::Stop(name) => {
                 env.truth.check_may_stop(name);
                 self.remove(name, env);
             }
-            Order::List => {}
+            ProviderCall::List => {}
         }
     }
 

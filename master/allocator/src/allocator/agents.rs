@@ -8,6 +8,17 @@ use crate::policy::Room;
 use crate::shapes::Need;
 use crate::{AgentSpec, Offer, Reservations};
 
+/// What decides whether an agent is offered. Its tasks count either way.
+#[derive(Clone, Debug, Default)]
+pub struct Availability {
+    /// Whether the agent is there to be sent tasks.
+    pub is_connected: bool,
+    /// Whether the agent is being drained. Once idle, it then also leaves the total that shares are of.
+    pub is_draining: bool,
+    /// Why the agent cannot start tasks, if it cannot.
+    pub fault: Option<String>,
+}
+
 impl Allocator {
     /// Adds an idle agent. [`Allocator::charge`] accounts for the tasks that it already runs.
     ///
@@ -22,7 +33,7 @@ impl Allocator {
     }
 
     /// Stops offering an agent and returns the offers to rescind. Its tasks still count.
-    pub fn suspend_agent(&mut self, agent: AgentId) -> Vec<Offer> {
+    pub(crate) fn suspend_agent(&mut self, agent: AgentId) -> Vec<Offer> {
         self.suspend_sparing(agent, &[])
     }
 
@@ -35,36 +46,23 @@ impl Allocator {
         offers.into_iter().filter_map(|offer| self.close_with_gang(offer)).collect()
     }
 
-    /// Suspends an agent, which once it is idle also leaves the total that shares are of.
-    pub fn drain_agent(&mut self, agent: AgentId) -> Vec<Offer> {
-        let rescinded = self.suspend_agent(agent);
-        if self.ledger.account(agent).is_some() {
-            self.ledger.set_draining(agent, true);
+    /// Offers an agent, or stops offering it and returns the offers to rescind.
+    pub fn set_availability(&mut self, agent: AgentId, availability: Availability) -> Vec<Offer> {
+        let Availability { is_connected, is_draining, fault } = availability;
+        if self.ledger.account(agent).is_none() {
+            return Vec::new();
+        }
+        let is_offered = is_connected && !is_draining && fault.is_none();
+        match fault {
+            Some(fault) => self.faults.insert(agent, fault),
+            None => self.faults.remove(&agent),
+        };
+        let rescinded = if is_offered { Vec::new() } else { self.suspend_agent(agent) };
+        self.ledger.set_draining(agent, is_draining);
+        if is_offered && self.index.rank(agent).is_none() {
+            self.list(agent);
         }
         rescinded
-    }
-
-    /// Keeps an agent from being offered for as long as it has a fault, and returns the offers to rescind.
-    /// Once that is mended, [resume](Allocator::resume_agent) it.
-    pub fn set_fault(&mut self, agent: AgentId, fault: Option<String>) -> Vec<Offer> {
-        self.faults.remove(&agent);
-        self.faults.extend(fault.map(|fault| (agent, fault)));
-        self.suspend_agent(agent)
-    }
-
-    /// What [`Allocator::set_fault`] was last told of it.
-    pub fn fault_of(&self, agent: AgentId) -> Option<&str> {
-        self.faults.get(&agent).map(String::as_str)
-    }
-
-    /// Undoes [`Allocator::suspend_agent`] and [`Allocator::drain_agent`].
-    pub fn resume_agent(&mut self, agent: AgentId) {
-        if self.ledger.account(agent).is_some() {
-            self.ledger.set_draining(agent, false);
-            if !self.faults.contains_key(&agent) {
-                self.list(agent);
-            }
-        }
     }
 
     /// Forgets an agent and what its tasks use, and returns the offers to rescind.

@@ -101,7 +101,7 @@ impl Allocator {
     }
 
     /// Ends the filters, back-offs and offers that are due, and returns the offers to rescind.
-    pub fn expire(&mut self, now: Time) -> Vec<Offer> {
+    pub(crate) fn expire(&mut self, now: Time) -> Vec<Offer> {
         while let Some(framework) = self.filters.expire_next(now) {
             self.enrol(framework);
         }

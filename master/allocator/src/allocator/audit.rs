@@ -9,7 +9,7 @@ use crate::account::Account;
 use crate::amounts::plus;
 
 impl Allocator {
-    /// Checks the books, and says what is wrong with them. Call it after [`Allocator::allocate`].
+    /// Checks the books, and says what is wrong with them. Call it after [`Allocator::advance`].
     ///
     /// It takes time in proportion to agents times demands.
     pub fn audit(&self) -> Result<(), String> {

@@ -10,21 +10,48 @@ use crate::framework::{Framework, Want};
 use crate::shapes::Need;
 use crate::{FrameworkSpec, Offer};
 
+/// A change to what a framework asks for, which cannot be refused.
+#[derive(Clone, Copy, Debug)]
+pub enum DemandChange {
+    /// Sets how many tasks a demand is for. A gang's stay as they are.
+    Level(Level),
+    /// Removes a demand, and the rest of its gang.
+    Withdraw(DemandId),
+    /// In place of any demand, has the framework offered all that is free on an agent.
+    Open,
+    /// Stops offers to the framework. Those that it has stay valid.
+    Suppress,
+    /// Undoes [`DemandChange::Suppress`], and lifts the framework's filters.
+    Revive,
+}
+
 impl Allocator {
-    /// Adds a framework that wants nothing yet. Add it before charging it for any task.
-    pub fn add_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
-        if !self.frameworks.contains_key(&id) {
-            self.ledger.set_pool(id, Some(spec.pool.clone()));
-            self.admission.enter(id, &spec, false);
-            self.frameworks.insert(id, Framework::new(self.tree.add(id, &spec), spec));
+    /// Adds a framework, which wants nothing yet. One that is known gets another pool or priority, and takes along what
+    /// it holds.
+    pub fn set_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
+        match self.frameworks.get(&id) {
+            None => {
+                self.ledger.set_pool(id, Some(spec.pool.clone()));
+                self.admission.enter(id, &spec, false);
+                self.frameworks.insert(id, Framework::new(self.tree.add(id, &spec), spec));
+            }
+            Some(framework) if !framework.removed => self.move_framework(id, spec),
+            Some(_) => {}
         }
     }
 
-    /// Gives a framework another pool or priority. It takes along what it holds.
-    pub fn update_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
-        if self.frameworks.get(&id).is_none_or(|framework| framework.removed) {
-            return;
+    /// Changes what a framework asks for.
+    pub fn change_demand(&mut self, id: FrameworkId, change: DemandChange, now: Time) {
+        match change {
+            DemandChange::Level(level) => self.set_level(id, level, now),
+            DemandChange::Withdraw(demand) => self.withdraw(id, demand),
+            DemandChange::Open => self.open(id, now),
+            DemandChange::Suppress => self.suppress(id),
+            DemandChange::Revive => self.revive(id),
         }
+    }
+
+    fn move_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
         // What it holds moves from one pool's reservations to another's, which changes everybody's room there.
         let agents = self.ledger.reserving_agents_of(id);
         self.drop_earmarks(|earmark| {
@@ -145,7 +172,7 @@ impl Allocator {
     }
 
     /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
-    pub fn open(&mut self, id: FrameworkId, now: Time) {
+    pub(crate) fn open(&mut self, id: FrameworkId, now: Time) {
         if let Some(framework) = self.frameworks.get(&id) {
             let need = Need { audience: self.ledger.audience(&framework.spec.pool), ..Need::default() };
             self.remove_wants(id, |_| true);
@@ -155,7 +182,7 @@ impl Allocator {
     }
 
     /// Changes how many tasks a demand is for. A gang's stay as they are.
-    pub fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
+    pub(crate) fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
         let want = self.frameworks.get_mut(&id).and_then(|framework| framework.want_mut(level.demand));
         if let Some(want) = want.filter(|want| want.gang.is_none()) {
             if want.unmet() == 0 {
@@ -169,18 +196,18 @@ impl Allocator {
     }
 
     /// Removes a demand, and the rest of its gang.
-    pub fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
+    pub(crate) fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
         self.remove_wants(id, |key| key == Some(demand));
     }
 
     /// Makes no more offers to the framework. Those that it has stay valid.
-    pub fn suppress(&mut self, id: FrameworkId) {
+    pub(crate) fn suppress(&mut self, id: FrameworkId) {
         self.set_suppressed(id, true);
     }
 
     /// Undoes [`Allocator::suppress`], and lifts the framework's filters. It also ends the back-off of an open one,
     /// which has no other way to say that it has work again.
-    pub fn revive(&mut self, id: FrameworkId) {
+    pub(crate) fn revive(&mut self, id: FrameworkId) {
         if self.frameworks.get(&id).is_some_and(|framework| framework.wants.contains_key(&None)) {
             self.end_back_off(id);
         }
@@ -188,8 +215,7 @@ impl Allocator {
         self.set_suppressed(id, false);
     }
 
-    /// Whether some agent has room now for one task of the demand, were it the framework's.
-    pub fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
+    pub(crate) fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let audience = self.ledger.audience(&framework.spec.pool);
         let shape = self.shapes.intern(Need::of(&demand, audience));
@@ -200,7 +226,7 @@ impl Allocator {
     }
 
     /// How many tasks the framework has declared and not launched.
-    pub fn pending(&self, id: FrameworkId) -> u64 {
+    pub(crate) fn pending(&self, id: FrameworkId) -> u64 {
         let wants = self.frameworks.get(&id).into_iter().flat_map(|framework| &framework.wants);
         wants.filter(|(demand, _)| demand.is_some()).fold(0, |sum, (_, want)| sum.saturating_add(want.tasks))
     }

@@ -17,8 +17,7 @@ fn could_hold(account: &Account, need: &Need, user: &User) -> bool {
 }
 
 impl Allocator {
-    /// Why the framework's first unmet demand is not being offered; nothing if it has none.
-    pub fn why(&mut self, id: FrameworkId, now: Time) -> Option<Waiting> {
+    pub(crate) fn why(&mut self, id: FrameworkId, now: Time) -> Option<Waiting> {
         self.follow_total();
         let framework = self.frameworks.get(&id)?;
         let (demand, _) = framework.asks().next()?;
@@ -36,8 +35,7 @@ impl Allocator {
         Some(obstacle.unwrap_or_else(|| self.lack_of_room(id, demand, now)))
     }
 
-    /// Whether a task of the framework's first unmet demand could run on this agent alone, and there not beside `held`.
-    pub fn is_kept_out_by(&self, id: FrameworkId, agent: AgentId, held: &Resources) -> bool {
+    pub(crate) fn is_kept_out_by(&self, id: FrameworkId, agent: AgentId, held: &Resources) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let Some((_, want)) = framework.asks().next() else { return false };
         let (need, user) = (&self.shapes.get(want.shape).need, &framework.spec.user);
@@ -189,7 +187,10 @@ impl Allocator {
             account.is_some_and(|account| need.capacity(account).volumes().contains(volume))
         };
         let faulty = homes().find_map(|(agent, account)| {
-            Some(Waiting::AgentFault { agent: account.spec.name.clone(), why: self.fault_of(agent)?.into() })
+            Some(Waiting::AgentFault {
+                agent: account.spec.name.clone(),
+                why: self.faults.get(&agent)?.clone(),
+            })
         });
         let cause = faulty
             .or_else(|| draining.cloned().map(Waiting::Draining))

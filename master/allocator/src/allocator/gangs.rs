@@ -125,7 +125,7 @@ impl Allocator {
     }
 
     /// Ends the gangs whose time is up.
-    pub fn expire_gangs(&mut self, now: Time) -> Vec<(FrameworkId, DemandId, GangEnd)> {
+    pub(crate) fn expire_gangs(&mut self, now: Time) -> Vec<(FrameworkId, DemandId, GangEnd)> {
         let mut ended = Vec::new();
         while let Some(&(_, id, gang)) = self.gang_deadlines.first().filter(|&&(at, ..)| at <= now) {
             let end = match self.frameworks[&id].gangs[&gang].timeout {

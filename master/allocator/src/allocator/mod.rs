@@ -15,6 +15,7 @@ mod holds;
 mod pass;
 mod pools;
 mod preemption;
+mod query;
 mod surplus;
 mod sweeps;
 
@@ -22,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tender_protocol::{
-    AgentId, DemandId, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, Term, Time,
+    AgentId, DemandId, FrameworkId, Name, OfferId, PoolPath, Quantities, Resources, TaskId, Term, Time,
 };
 
 use crate::IdMap;
@@ -39,17 +40,20 @@ use pools::KnownShares;
 use preemption::Preemptions;
 use surplus::Reviews;
 
+pub use agents::Availability;
 pub use answers::StaleOffer;
+pub use demand::DemandChange;
 pub use forecast::{Fleet, Forecast, Tenancy, WorkerGroup};
 pub use gangs::GangEnd;
 pub use pools::PoolReport;
 pub use preemption::{Preemption, TaskGroup};
+pub use query::{FrameworkReport, Query};
 pub use surplus::Surplus;
 
 /// Keeps the books of a cluster and makes its offers.
 ///
-/// After any changes, and at [`Allocator::next_deadline`], call in this order: [`Allocator::expire_gangs`],
-/// [`Allocator::expire`], [`Allocator::allocate`], [`Allocator::preempt`] and [`Allocator::review_shares`].
+/// Tell it of changes in any order. After those, and at [`Allocator::next_deadline`], call [`Allocator::advance`].
+/// Questions go through [`Allocator::query`].
 /// Calls that name an unknown framework or demand do nothing.
 pub struct Allocator {
     policy: Policy,
@@ -102,6 +106,21 @@ pub struct Allocator {
     reviews: Reviews,
 }
 
+/// What the frameworks are to be told after [`Allocator::advance`], in the order of these fields.
+#[must_use]
+pub struct Decisions {
+    /// The gangs whose time is up.
+    pub ended_gangs: Vec<(FrameworkId, DemandId, GangEnd)>,
+    /// The offers to rescind.
+    pub expired: Vec<Offer>,
+    /// The new offers. Those for one gang come in a row.
+    pub offers: Vec<Offer>,
+    /// The steps that take room back for starved pools.
+    pub preemptions: Vec<Preemption>,
+    /// Who should give back what. A framework that no longer has a surplus is given an empty one, once.
+    pub surpluses: BTreeMap<FrameworkId, Surplus>,
+}
+
 impl Allocator {
     /// An empty cluster, whose offers carry `term` and expire after `offer_timeout`.
     pub fn new(policy: Policy, term: Term, offer_timeout: Duration) -> Self {
@@ -142,6 +161,16 @@ impl Allocator {
         }
     }
 
+    /// Does what is due, and offers what is free. `groups_on` gives the live tasks that have a part on an agent.
+    pub fn advance(&mut self, groups_on: &dyn Fn(AgentId) -> Vec<TaskGroup>, now: Time) -> Decisions {
+        // Each step works on what those before it have left.
+        let ended_gangs = self.expire_gangs(now);
+        let expired = self.expire(now);
+        let offers = self.allocate(now);
+        let preemptions = self.preempt(groups_on, now);
+        Decisions { ended_gangs, expired, offers, preemptions, surpluses: self.review_shares(now) }
+    }
+
     /// Replaces the policy. Tasks and offers stay, even where they are beyond a new limit.
     pub fn set_policy(&mut self, policy: Policy) {
         self.drop_earmarks(|_| true);
@@ -163,8 +192,7 @@ impl Allocator {
         }
     }
 
-    /// The total, or what the cluster can grow to.
-    pub fn largest_total(&self) -> Quantities {
+    pub(crate) fn largest_total(&self) -> Quantities {
         self.tree.largest(self.total())
     }
 
@@ -205,26 +233,35 @@ impl Allocator {
         Ok(())
     }
 
-    /// Has a part of what a task uses not count against its pool's reservations, or undoes that before it is released.
-    pub fn exempt(
-        &mut self,
-        framework: FrameworkId,
-        agent: AgentId,
-        part: Option<&Quantities>,
-        is_exempt: bool,
-    ) {
-        if let Some(part) = part.filter(|_| self.ledger.account(agent).is_some()) {
+    /// Has a part of what a task uses not count against its pool's reservations. Only Mesos's tasks have such a part.
+    pub fn exempt(&mut self, framework: FrameworkId, agent: AgentId, part: &Quantities) {
+        self.set_exempt(framework, agent, part, true);
+    }
+
+    fn set_exempt(&mut self, framework: FrameworkId, agent: AgentId, part: &Quantities, is_exempt: bool) {
+        if self.ledger.account(agent).is_some() {
             self.ledger.exempt(framework, agent, part, is_exempt);
             self.changes += 1;
             self.reindex(agent);
         }
     }
 
-    /// Frees what an ended task used.
+    /// Frees what an ended task used, with the part of that which was [exempt](Allocator::exempt).
     ///
     /// # Panics
     /// If that is not what [`Allocator::accept`] or [`Allocator::charge`] accounted for.
-    pub fn release(&mut self, framework: FrameworkId, agent: AgentId, resources: &Resources) {
+    pub fn release(
+        &mut self,
+        task: TaskId,
+        agent: AgentId,
+        resources: &Resources,
+        exempt: Option<&Quantities>,
+    ) {
+        let framework = task.framework;
+        self.preemptions.forget_task(task);
+        if let Some(part) = exempt {
+            self.set_exempt(framework, agent, part, false);
+        }
         if !resources.is_empty() {
             self.ledger.refund(framework, agent, resources);
             self.subtract_held(framework, resources.quantities());
@@ -233,18 +270,15 @@ impl Allocator {
         }
     }
 
-    /// What the agents have, but for those that are drained.
-    pub fn total(&self) -> &Quantities {
+    pub(crate) fn total(&self) -> &Quantities {
         self.ledger.total()
     }
 
-    /// What tasks use on all agents.
-    pub fn used(&self) -> &Quantities {
+    pub(crate) fn used(&self) -> &Quantities {
         self.ledger.used()
     }
 
-    /// What tasks use on an agent.
-    pub fn used_on(&self, agent: AgentId) -> Quantities {
+    pub(crate) fn used_on(&self, agent: AgentId) -> Quantities {
         let mut sum = Quantities::default();
         let used = self.ledger.account(agent).into_iter().flat_map(|account| account.used());
         used.for_each(|(_, resources)| sum += resources.quantities());

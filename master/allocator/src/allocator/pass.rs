@@ -23,7 +23,7 @@ pub(super) type Drafts = foldhash::HashMap<Pairing, OfferId>;
 
 impl Allocator {
     /// Offers what is free to those who want it. The offers for one gang come in a row.
-    pub fn allocate(&mut self, now: Time) -> Vec<Offer> {
+    pub(crate) fn allocate(&mut self, now: Time) -> Vec<Offer> {
         let (first, mut drafts) = (self.next_offer, Drafts::default());
 
         self.follow_total();

@@ -41,8 +41,7 @@ pub(super) struct KnownShares {
 }
 
 impl Allocator {
-    /// The pools that are declared or in use, by path.
-    pub fn pools(&mut self, after: Option<&PoolPath>, now: Time) -> impl Iterator<Item = PoolReport> {
+    pub(crate) fn pools(&mut self, after: Option<&PoolPath>, now: Time) -> impl Iterator<Item = PoolReport> {
         self.refresh_shares_for_reader(now);
         let (tree, shares, admission) = (&self.tree, &self.known_shares.shares, &self.admission);
         tree.pools(after).map(|(path, pool)| PoolReport {
@@ -58,8 +57,7 @@ impl Allocator {
         })
     }
 
-    /// The pools that hold the largest parts of the cluster, with what they hold. None is there without its parent.
-    pub fn largest_pools(&self, most: usize) -> Vec<(PoolPath, Quantities)> {
+    pub(crate) fn largest_pools(&self, most: usize) -> Vec<(PoolPath, Quantities)> {
         let mut pools: Vec<_> =
             self.tree.pools(None).map(|(path, pool)| (path, self.tree.held(pool))).collect();
         pools.retain(|(_, held)| !held.is_empty());
@@ -68,30 +66,30 @@ impl Allocator {
     }
 
     /// What the framework is entitled to, as of the last [`Allocator::refresh_shares_for_reader`].
-    pub fn fair_share(&self, id: FrameworkId) -> Quantities {
+    pub(crate) fn fair_share(&self, id: FrameworkId) -> Quantities {
         self.frameworks.get(&id).map(|it| self.known_shares.shares.share(it.node).clone()).unwrap_or_default()
     }
 
     /// Works the fair shares out again, unless that was done too recently for the size of the tree.
-    pub fn refresh_shares_for_reader(&mut self, now: Time) {
+    pub(crate) fn refresh_shares_for_reader(&mut self, now: Time) {
         // The minimums follow only a refresh that they have asked for themselves.
         self.follow_shares(now);
         self.refresh_shares(now);
     }
 
-    /// The framework's pool and those above it, each with its maximum as amounts.
-    pub fn maximums_above(&self, id: FrameworkId) -> impl Iterator<Item = (&PoolPath, &[(Kind, Amount)])> {
+    pub(crate) fn maximums_above(
+        &self,
+        id: FrameworkId,
+    ) -> impl Iterator<Item = (&PoolPath, &[(Kind, Amount)])> {
         let pools = self.frameworks.get(&id).into_iter().flat_map(|it| self.tree.pools_above(it.node));
         pools.map(|pool| (self.tree.pool_path(pool), self.tree.max(pool)))
     }
 
-    /// Whether the pool is declared or in use.
-    pub fn has_pool(&self, path: &PoolPath) -> bool {
+    pub(crate) fn has_pool(&self, path: &PoolPath) -> bool {
         self.tree.has_pool(path)
     }
 
-    /// Where minimums add up to more than there is, and so are scaled down.
-    pub fn warnings(&mut self) -> Vec<String> {
+    pub(crate) fn warnings(&mut self) -> Vec<String> {
         self.follow_total();
         let warning = |(pool, promised, available): (Option<&PoolPath>, Quantities, Quantities)| {
             let (whose, of) = match pool {
@@ -106,8 +104,7 @@ impl Allocator {
         self.tree.overpromised().filter(|_| !self.ledger.total().is_empty()).map(warning).collect()
     }
 
-    /// What moving the framework to this pool would break there.
-    pub fn obstacle_to_move(&mut self, id: FrameworkId, to: &PoolPath) -> Option<Waiting> {
+    pub(crate) fn obstacle_to_move(&mut self, id: FrameworkId, to: &PoolPath) -> Option<Waiting> {
         let framework = self.frameworks.get(&id)?;
         let (held, from) = (self.tree.held(framework.node).clone(), framework.spec.pool.clone());
         let (is_admitted, spec) =

@@ -47,7 +47,7 @@ impl Allocator {
     ///
     /// It answers only if something has changed, and at most ten times a second. A framework that no longer has
     /// a surplus is given an empty one, once.
-    pub fn review_shares(&mut self, now: Time) -> BTreeMap<FrameworkId, Surplus> {
+    pub(crate) fn review_shares(&mut self, now: Time) -> BTreeMap<FrameworkId, Surplus> {
         if self.resumes.is_some() || self.review_deadline().is_none_or(|due| due > now) {
             return BTreeMap::new();
         }
@@ -59,7 +59,7 @@ impl Allocator {
         surpluses
     }
 
-    /// For where no framework would heed [`Allocator::review_shares`], and a pass takes no time.
+    /// For where no framework would heed a surplus, and a pass takes no time.
     pub fn suit_simulation(&mut self) {
         self.reviews.is_off = true;
         self.sweeps.never_rests = true;

@@ -132,7 +132,7 @@ impl Cluster {
 
     fn framework(&mut self, pool: &str, demand: Demand) -> FrameworkId {
         let id = FrameworkId(self.frameworks.len() as u64);
-        self.allocator.add_framework(id, framework_spec(id, pool));
+        self.allocator.set_framework(id, framework_spec(id, pool));
         self.allocator.declare(id, DEMAND, demand.clone(), self.now).unwrap();
         self.frameworks.push(Job { demand, running: Vec::new() });
         id
@@ -202,7 +202,7 @@ impl Cluster {
         let running = &mut self.frameworks[framework.0 as usize].running;
         if !running.is_empty() {
             let (agent, resources) = running.remove(0);
-            self.allocator.release(framework, agent, &resources);
+            self.allocator.release(tender_protocol::TaskId::of_driver(framework, 0), agent, &resources, None);
         }
     }
 

@@ -149,7 +149,7 @@ fn an_offer_serves_its_own_framework_and_agent_once() {
     assert_eq!(accept(&mut cluster, (thief, agent), &[offer]), Err(StaleOffer));
     assert_eq!(accept(&mut cluster, (owner, agent), &[offer]), Ok(()));
     assert_eq!(accept(&mut cluster, (owner, agent), &[offer]), Err(StaleOffer));
-    cluster.allocator.release(owner, agent, &task);
+    cluster.allocator.release(tender_protocol::TaskId::of_driver(owner, 0), agent, &task, None);
 
     for (agent, copies) in [(elsewhere, 1), (agent, 2)] {
         let offers = vec![cluster.only_offer().id; copies];

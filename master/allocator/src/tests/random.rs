@@ -1,12 +1,11 @@
 //! Random calls, valid or not, with an audit after each pass. A failure names its seed.
 
 use fastrand::Rng;
-
 use tender_protocol::{Gang, GangTimeout, Priority, TaskId, VolumeId};
 
 use super::*;
 use crate::policy::{Capacity, Fair, Fifo, Measure, StrictPriority, UserLimit};
-use crate::{Preemption, TaskGroup};
+use crate::{Availability, Preemption, TaskGroup};
 
 const SHAPES: [&str; 5] =
     ["cpus:1", "cpus:0.3;mem:64", "cpus:3;ports:2", "licences:1;ports:[3-3]", "cpus:99"];
@@ -109,8 +108,14 @@ impl World {
         let (demand, gang, policy, now) = (self.demand(), self.gang(), self.policy(), self.cluster.now);
         let allocator = &mut self.cluster.allocator;
         match self.rng.u8(..50) {
-            46 => drop(allocator.drain_agent(agent)),
-            47 => allocator.resume_agent(agent),
+            46 => drop(allocator.set_availability(
+                agent,
+                Availability { is_connected: true, is_draining: true, fault: None },
+            )),
+            47 => drop(
+                allocator
+                    .set_availability(agent, Availability { is_connected: true, ..Availability::default() }),
+            ),
             48..50 if self.totals.contains_key(&agent) => {
                 let reservations = self.reservations(agent, &self.totals[&agent].clone());
                 self.cluster.allocator.set_reservations(agent, reservations, Some(framework));
@@ -122,10 +127,8 @@ impl World {
                     self.rng.choice([Priority::Low, Priority::High]).unwrap(),
                 );
                 allocator.obstacle_to_move(framework, &parse(pool));
-                allocator.update_framework(
-                    framework,
-                    FrameworkSpec { priority, ..framework_spec(framework, pool) },
-                );
+                allocator
+                    .set_framework(framework, FrameworkSpec { priority, ..framework_spec(framework, pool) });
             }
             42 => drop(allocator.pools(None, now).count()),
             43..46 => drop(allocator.declare_gang(framework, gang, true, now).unwrap()),
@@ -214,8 +217,7 @@ impl World {
 
     fn end(&mut self, task: TaskId) {
         for (_, agent, resources) in self.tasks.extract_if(.., |(id, ..)| *id == task) {
-            self.cluster.allocator.release(task.framework, agent, &resources);
-            self.cluster.allocator.task_ended(task);
+            self.cluster.allocator.release(task, agent, &resources, None);
         }
     }
 

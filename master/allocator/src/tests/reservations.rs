@@ -3,6 +3,7 @@
 use tender_protocol::{VolumeId, Waiting};
 
 use super::*;
+use crate::Availability;
 
 const VOLUME: VolumeId = VolumeId(1);
 
@@ -72,7 +73,7 @@ fn a_framework_that_waits_gains_a_reservation_that_is_made_for_its_pool_or_that_
     cluster.allocator.set_reservations(agent, reserved("a", "cpus:4"), None);
     cluster.fill();
     assert_eq!(cluster.running(), [2, 0]);
-    cluster.allocator.update_framework(moved, framework_spec(moved, "a/b"));
+    cluster.allocator.set_framework(moved, framework_spec(moved, "a/b"));
     cluster.fill();
     assert_eq!(cluster.running(), [2, 2]);
 }
@@ -119,12 +120,14 @@ fn a_drained_agent_gets_no_offers_and_leaves_the_total_once_it_is_idle() {
     let mut cluster = Cluster::new();
     let (agent, job) = (cluster.agent("cpus:1"), cluster.hungry("a", "cpus:1"));
     cluster.fill();
-    cluster.allocator.drain_agent(agent);
+    cluster
+        .allocator
+        .set_availability(agent, Availability { is_connected: true, is_draining: true, fault: None });
     assert_eq!(cluster.allocator.total().to_string(), "cpus:1");
     cluster.end_oldest(job);
     assert_eq!((cluster.offers(), cluster.allocator.total().is_empty()), (vec![], true));
     assert_eq!(cluster.why(job), Some(Waiting::Draining(parse("a0"))));
-    cluster.allocator.resume_agent(agent);
+    cluster.allocator.set_availability(agent, Availability { is_connected: true, ..Availability::default() });
     assert_eq!(cluster.only_offer().agent, agent);
 }
 

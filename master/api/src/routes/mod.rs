@@ -7,7 +7,6 @@ mod cluster;
 mod document;
 mod events;
 mod frameworks;
-mod job;
 mod pools;
 mod reservations;
 mod sandboxes;

@@ -1,39 +1,36 @@
-//! Jobs and services. Their drivers are the `tender` program, so it is that program that checks and submits them.
-//!
-//! It runs with the caller's token, in an empty folder and with no environment. What the caller wrote reaches it only
-//! as the values of fixed flags or as a file, and neither can name a file of this machine. It reads the flags from its
-//! standard input, since any user of the machine can see a command line.
+//! Jobs and services. They are read and submitted by the same code as for `tender run` and `tender service`, with the
+//! caller's token. Nothing that the caller writes can name a file of this machine.
 
-use std::io;
 use std::path::PathBuf;
-use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::Json;
 use axum::extract::Query;
 use axum::http::StatusCode;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tender_net::Access;
+use serde_json::{Map, Value};
+use tender_framework_base::detach::Detach;
 use tender_protocol::Refusal;
 use tender_protocol::messages::request::{Request, Rights};
-use tender_sys::{files, program};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tender_run::JobSpec;
+use tender_sdk::{Access, Driver, Error, Invalid, Receipt};
+use tender_sys::blocking;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 use utoipa_axum::routes;
 
-use super::job::Job;
 use super::{Body, Routes};
 use crate::caller::Caller;
 use crate::problem::Problem;
 
+/// How many submissions are made at a time. Each hashes the program that is to drive it.
 const AT_ONCE: usize = 4;
-/// With the wait for a turn, and the time that the program takes to reach most masters.
+/// How long a submission may take, with the wait for its turn.
 const PATIENCE: Duration = Duration::from_secs(120);
-const SERVICE_FILE: &str = "service.toml";
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(submit_job)).routes(routes!(submit_service))
@@ -53,6 +50,18 @@ struct Placing {
     driver_constraint: Option<String>,
 }
 
+/// The keys of a [`JobSpec`].
+#[derive(Deserialize)]
+struct Job(Map<String, Value>);
+
+impl ToSchema for Job {}
+
+impl PartialSchema for Job {
+    fn schema() -> RefOr<Schema> {
+        serde_json::from_value(JobSpec::schema()).expect("that is a schema")
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 struct Submitted {
     /// Of its framework.
@@ -66,7 +75,10 @@ async fn submit_job(
     Query(placing): Query<Placing>,
     Body(job): Body<Job>,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
-    submit(&caller, "run", placing, job.arguments()?, None).await
+    let options =
+        tender_run::Options::new(JobSpec::from_json(&job.0).map_err(bad_request)?, placing.detach()?);
+    submit(&caller, |program, access| async move { tender_run::submit(&options, program, &access).await })
+        .await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -88,16 +100,21 @@ async fn submit_service(
     Query(Retry { retry }): Query<Retry>,
     file: Bytes,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
-    let arguments = [SERVICE_FILE].into_iter().chain(retry.then_some("--retry")).map(String::from);
-    submit(&caller, "service", placing, arguments.collect(), Some(&file)).await
+    let parse =
+        move || tender_service::parse_self_contained(str::from_utf8(&file).context("the file is not UTF-8")?);
+    let (mut service, detach) = (blocking(parse).await.map_err(bad_request)?, placing.detach()?);
+    if retry {
+        service.retry();
+    }
+    submit(&caller, |program, access| async move {
+        tender_service::submit(&service, &[], &detach, program, &access).await
+    })
+    .await
 }
 
-async fn submit(
+async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
     caller: &Caller,
-    command: &str,
-    placing: Placing,
-    rest: Vec<String>,
-    file: Option<&[u8]>,
+    work: impl FnOnce(Driver, Access) -> Work,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
     if !matches!(caller.stored.rights, Rights::Operator | Rights::User { .. }) {
         // The leader is to refuse it, and audit that.
@@ -105,74 +122,52 @@ async fn submit(
     }
     caller.connect().await?;
     let gateway = &caller.gateway;
-    let access = gateway
-        .template
-        .clone()
-        .with_masters(vec![gateway.links.own_address().into()])
-        .with_token(caller.token.clone());
-    let mut arguments = Vec::from([command, "--detach"].map(String::from));
-    arguments.extend(placing.driver_resources.map(|it| format!("--driver-resources={it}")));
-    arguments.extend(placing.driver_constraint.map(|it| format!("--driver-constraint={it}")));
-    arguments.extend(rest);
-
-    let outcome = timeout(PATIENCE, gateway.submitter.run(&access, &arguments, file)).await;
+    let Submitter { program, turns } = &gateway.submitter;
+    let access = gateway.template.clone().with_masters(vec![gateway.links.own_address().into()]);
+    let in_turn = async {
+        let _turn = turns.acquire().await;
+        work(Driver::program_at(program), access.with_token(caller.token.clone())).await
+    };
     let late = |_| Refusal::Unavailable("submitting takes too long; it may or may not have been done".into());
-    let output = outcome.map_err(late)?.map_err(|error| gateway.submitter.explain(&error))?;
-    if !output.status.success() {
-        return Err(complaint(&output));
-    }
+    let receipt = timeout(PATIENCE, in_turn).await.map_err(late)?.map_err(explain)?;
     gateway.snapshots.outdate_after(&Request::Deposit);
-    Ok((StatusCode::ACCEPTED, Json(Submitted { id: String::from_utf8_lossy(&output.stdout).trim().into() })))
+    Ok((StatusCode::ACCEPTED, Json(Submitted { id: receipt.id.to_string() })))
 }
 
-fn complaint(output: &Output) -> Problem {
-    let printed = String::from_utf8_lossy(&output.stderr);
-    // What follows an empty line is advice for the command line.
-    let message =
-        printed.split("\n\n").next().unwrap_or_default().trim().trim_start_matches("error: ").to_owned();
-    Problem::from(match output.status.code().and_then(|code| u8::try_from(code).ok()) {
-        Some(program::FORBIDDEN) => Refusal::Forbidden(message),
-        Some(program::UNAVAILABLE) => Refusal::Unavailable(message),
-        Some(_) => Refusal::Invalid(message),
-        None => Refusal::Unavailable(format!(
-            "submitting was cut short ({}); it may or may not have been done",
-            output.status
-        )),
-    })
+fn explain(error: anyhow::Error) -> Problem {
+    match error.downcast_ref() {
+        Some(Error::Refused(refusal @ (Refusal::Forbidden(_) | Refusal::Unavailable(_)))) => {
+            refusal.clone().into()
+        }
+        Some(Error::Unreachable(why)) => Refusal::Unavailable(why.clone()).into(),
+        // The driver's program is the only file.
+        Some(Error::File { .. }) => {
+            Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the master {error}; see its --cli"))
+        }
+        _ => bad_request(error),
+    }
+}
+
+fn bad_request(error: anyhow::Error) -> Problem {
+    Problem::bad_request(format!("{error:#}"))
+}
+
+impl Placing {
+    fn detach(self) -> Result<Detach, Problem> {
+        let invalid = |key, why: Invalid| Problem::bad_request(format!("{key}: {why}"));
+        let resources = self.driver_resources.map(|it| it.parse()).transpose();
+        let constraint = self.driver_constraint.map(|it| it.parse()).transpose();
+        Ok(Detach {
+            detach: true,
+            driver_resources: resources.map_err(|why| invalid("driver_resources", why))?,
+            driver_constraints: Vec::from_iter(constraint.map_err(|why| invalid("driver_constraint", why))?),
+        })
+    }
 }
 
 impl Submitter {
     pub(crate) fn new(program: Option<PathBuf>) -> Self {
         let beside = || std::env::current_exe().unwrap_or_default().with_file_name("tender");
-        let program = program.unwrap_or_else(beside);
-        Submitter {
-            program: std::path::absolute(&program).unwrap_or(program),
-            turns: Semaphore::new(AT_ONCE),
-        }
-    }
-
-    async fn run(&self, access: &Access, arguments: &[String], service: Option<&[u8]>) -> io::Result<Output> {
-        let _turn = self.turns.acquire().await;
-        let folder = tempfile::TempDir::with_prefix("tender-")?;
-        let access_file = folder.path().join("access.toml");
-        files::write_private(&access_file, access.to_toml().as_bytes())?;
-        service.map(|file| files::write_private(&folder.path().join(SERVICE_FILE), file)).transpose()?;
-        let mut command = Command::new(&self.program);
-        command.arg(program::FOREIGN).current_dir(&folder).kill_on_drop(true);
-        command.env_clear().env("HOME", folder.path()).env(Access::VARIABLE, access_file);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        if let Some(mut input) = child.stdin.take() {
-            // If the program does not read them, its status says why.
-            let _ = input.write_all(&serde_json::to_vec(arguments)?).await;
-        }
-        child.wait_with_output().await
-    }
-
-    fn explain(&self, error: &io::Error) -> Problem {
-        Problem::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            format!("the master cannot run {}: {error}; see its --cli", self.program.display()),
-        )
+        Submitter { program: program.unwrap_or_else(beside), turns: Semaphore::new(AT_ONCE) }
     }
 }

@@ -1,34 +1,29 @@
-//! An agent's life in the cluster: registering, disconnecting, and being given up.
+//! An agent's life in the cluster: registering, disconnecting, being given up, and what is kept on it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use tender_allocator::{Availability, Reservations};
 use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
 use tender_protocol::messages::history::AgentChange;
-use tender_protocol::{AgentId, FrameworkId, Name, Reason, Refusal, Resources, TaskId, Version, limits};
+use tender_protocol::messages::scheduler::Notice;
+use tender_protocol::{
+    AgentId, Amount, FrameworkId, Name, Reason, Refusal, Resources, Status, TaskId, TaskSpec, TaskState,
+    Tenure, Time, VolumeId, limits,
+};
 use tracing::{info, warn};
 
-use super::recovery::{NOBODY, Postponed, Report};
-use super::seats::Seat;
-use super::sessions::{Phase, out_of_turn, outdated};
-use super::{Core, Effect, Presence, SessionId, Waiter};
+use super::Core;
+use crate::cluster::{Contest, NOBODY, Phase, Presence, Report, Seat, SessionId, out_of_turn, outdated};
+use crate::events::{Effect, Waiter};
 use crate::state::Command;
 
-pub(super) struct Agent {
-    pub(super) presence: Presence,
-    /// The incarnation and the session of its latest report. One that the network has delayed is out of date.
-    latest: (u64, SessionId),
-    /// From its report to this leader until it is given up. Only then are its tasks charged.
-    pub(super) is_in_ledger: bool,
-    /// The version whose work it can run, by its last report to this leader.
-    pub(super) version: Option<Version>,
-    pub(super) postponed: Postponed,
-    /// What is used by live tasks that it reports but that cannot be its own. They are being killed.
-    pub(super) strays: BTreeMap<TaskId, Resources>,
-    /// The watchers whose statuses it is about to send again. Later ones must not overtake those.
-    pub(super) resending: BTreeSet<FrameworkId>,
-    /// Where the process that is connected, or last was, runs.
-    pub(super) seat: Seat,
+/// When the frameworks of this patience stop waiting for an agent that is unreachable in this epoch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Wait {
+    pub(super) until: Time,
+    agent: AgentId,
+    epoch: u32,
+    patience: Duration,
 }
 
 impl Core {
@@ -54,6 +49,7 @@ impl Core {
             }
             (&mut Phase::Agent(id), ToMaster::Fault(fault)) => {
                 self.set_fault(id, fault);
+                self.refresh_availability(id);
                 Ok(())
             }
             (&mut Phase::Agent(id), ToMaster::Resending(NOBODY)) => {
@@ -61,7 +57,7 @@ impl Core {
                 Ok(())
             }
             (&mut Phase::Agent(id), ToMaster::Resending(framework)) => {
-                self.agents.modify(id, |agent| _ = agent.resending.remove(&framework));
+                self.watchers.resume(id, Some(framework));
                 Ok(())
             }
             _ => Err(out_of_turn()),
@@ -91,19 +87,19 @@ impl Core {
         let known = self.registry.agent_with(&key);
         self.check_name(known, &info.name)?;
         if let Some(id) = known {
-            self.check_not_condemned(&info.name)?;
+            self.controllers.autoscaler.check_not_condemned(&info.name)?;
             if forgetful {
                 self.check_absent_holder(id, &info.host)?;
             }
             self.accept_report(id, &report, session)?;
-            if matches!(self.agents[&id].presence, Presence::Away { .. }) {
+            if matches!(self.agents[&id].presence(), Presence::Away { .. }) {
                 // Coming back unchanged is the common case, and writes nothing.
                 if !forgetful && self.registry.agents[&id].info == info {
                     self.connect_agent(id, session, report);
                     return Ok(());
                 }
                 // It must not be given up while its return is being stored.
-                self.await_agent(id, Duration::ZERO);
+                self.agents.await_return(id, Duration::ZERO, self.now);
             }
         }
         self.sessions.set_phase(session, Phase::Admitting(report));
@@ -116,20 +112,22 @@ impl Core {
         self.check_seat(id, &report.seat)?;
         let incarnation = report.incarnation;
         let agent = self.agents.get_mut(&id).expect("every stored agent has a state");
-        let (earlier, (last_incarnation, _)) = (agent.presence.session(), agent.latest);
+        let (earlier, (last_incarnation, _)) = (agent.presence().session(), agent.latest);
         let refusal = if incarnation == last_incarnation { outdated() } else { Refusal::Superseded };
         if (incarnation, session) < agent.latest {
             return Err(refusal);
         }
         agent.latest = (incarnation, session);
-        earlier.inspect(|&earlier| self.close(earlier, refusal));
+        if let Some(earlier) = earlier {
+            self.close(earlier, refusal);
+        }
         Ok(())
     }
 
     /// A holder that is only away may yet be given up, so the claimant is told to wait.
     fn check_name(&self, claimant: Option<AgentId>, name: &Name) -> Result<(), Refusal> {
         let holder = self.registry.agent_named(name).filter(|&holder| Some(holder) != claimant);
-        if holder.is_some_and(|holder| self.agent_session(holder).is_some()) {
+        if holder.is_some_and(|holder| self.agents.session(holder).is_some()) {
             return Err(Refusal::Invalid(format!(
                 "an agent named {name} is connected already; give another --name"
             )));
@@ -144,8 +142,10 @@ impl Core {
             self.write_off_tasks_given_up(replaced);
         }
         // A connection that was made meanwhile speaks for what was stored before.
-        self.agent_session(id).inspect(|&session| self.close(session, outdated()));
-        self.await_agent(id, Duration::ZERO);
+        if let Some(session) = self.agents.session(id) {
+            self.close(session, outdated());
+        }
+        self.agents.await_return(id, Duration::ZERO, self.now);
         if let Waiter::Session(session) = waiter
             && let Some(Phase::Admitting(report)) = self.sessions.phase_mut(session)
         {
@@ -160,7 +160,7 @@ impl Core {
     fn connect_agent(&mut self, id: AgentId, session: SessionId, mut report: Report) {
         self.agents.modify(id, |agent| agent.seat = std::mem::take(&mut report.seat));
         self.sessions.set_phase(session, Phase::Agent(id));
-        self.set_agent_presence(id, Presence::Connected(session));
+        self.agents.set_presence(id, Presence::Connected(session), self.now);
         let tenure = self.registry.tenure(id);
         let kept = report.tasks().filter(|task| {
             task.tenure.agent == id
@@ -172,80 +172,192 @@ impl Core {
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
         self.record_agent(id, AgentChange::Connected);
-        self.autoscaler.is_stale = true;
+        self.controllers.autoscaler.review_soon();
         self.adopt(id, report);
-        self.follow_drain(id);
+        self.refresh_availability(id);
+        self.consult(|it, view| it.drains.follow(view, id));
         self.order_erasures(id);
         self.stop_awaiting(id);
     }
 
-    /// Whether its admission is being stored, after which it will be offered again.
-    pub(super) fn is_returning(&self, id: AgentId) -> bool {
-        matches!(self.sessions.phase(self.agents[&id].latest.1), Some(Phase::Admitting(_)))
-    }
-
-    /// Stops offering an agent that cannot start tasks, or begins again. Those that it runs are not affected.
+    /// Notes why an agent cannot start tasks, or that it can again. Those that it runs are not affected.
     pub(super) fn set_fault(&mut self, id: AgentId, fault: Option<String>) {
         let (name, fault) = (&self.registry.agents[&id].info.name, fault.map(Reason::text));
         match &fault {
-            same if same.as_deref() == self.allocator.fault_of(id) => return,
+            same if *same == self.agents[&id].fault => return,
             Some(fault) => warn!("agent {name} ({id}) cannot start tasks: {fault:?}"),
             None => info!("agent {name} ({id}) can start tasks again"),
         }
-        let rescinded = self.allocator.set_fault(id, fault);
-        self.rescind(rescinded);
-        if self.drain_deadline(id).is_none() {
-            self.allocator.resume_agent(id);
-        }
-        self.autoscaler.is_stale = true;
+        self.agents.modify(id, |agent| agent.fault = fault);
+        self.controllers.autoscaler.review_soon();
     }
 
     pub(super) fn agent_disconnected(&mut self, id: AgentId, silent_for: Duration) {
-        self.registry.agents.get(&id).inspect(|agent| info!("agent {} ({id}) disconnected", agent.info.name));
-        if self.registry.agents.get(&id).is_some_and(|agent| agent.lost.is_none()) {
-            self.record_agent(id, AgentChange::Disconnected);
+        if let Some(agent) = self.registry.agents.get(&id) {
+            info!("agent {} ({id}) disconnected", agent.info.name);
+            if agent.lost.is_none() {
+                self.record_agent(id, AgentChange::Disconnected);
+            }
         }
         if self.registry.worker_on(id).is_some() {
-            self.list_workers_soon();
+            self.controllers.autoscaler.list_workers_soon(self.now);
         }
-        let rescinded = self.allocator.suspend_agent(id);
-        self.rescind(rescinded);
-        let was_in_doubt = self.absences.are_most();
-        self.await_agent(id, silent_for);
-        if self.absences.are_most() && !was_in_doubt {
+
+        let was_in_doubt = self.agents.absences().are_most();
+        self.agents.await_return(id, silent_for, self.now);
+        self.refresh_availability(id);
+        if self.agents.absences().are_most() && !was_in_doubt {
             warn!("most agents are away, which may be this master's fault; it will be slow to give them up");
         }
     }
 
-    /// Gives the agent what is left of its timeout to connect.
-    pub(super) fn await_agent(&mut self, id: AgentId, silent_for: Duration) {
-        let until = self.now + self.absences.timeout.saturating_sub(silent_for);
-        self.set_agent_presence(id, Presence::Away { until });
-    }
-
-    /// The only way in which that changes, so that the absences stay in step.
-    pub(super) fn set_agent_presence(&mut self, id: AgentId, presence: Presence) {
-        let (is_in_ledger, postponed, strays, resending, seat) = Default::default();
-        let new = Agent {
-            presence: Presence::Gone,
-            latest: (0, SessionId(0)),
-            is_in_ledger,
-            version: None,
-            postponed,
-            strays,
-            resending,
-            seat,
-        };
-        let old = std::mem::replace(&mut self.agents.get_or_insert(id, new).presence, presence);
-        self.absences.follow(id, old, presence, self.now);
-    }
-
-    pub(super) fn agent_session(&self, id: AgentId) -> Option<SessionId> {
-        self.agents.get(&id)?.presence.session()
-    }
-
     /// What an absent agent misses is made up for when it returns.
     pub(super) fn send_to_agent(&mut self, id: AgentId, message: ToAgent) {
-        self.effects.extend(self.agent_session(id).map(|session| Effect::ToAgent(session, message)));
+        if let Some(session) = self.agents.session(id) {
+            self.effects.push(Effect::ToAgent(session, message));
+        }
+    }
+
+    pub(super) fn give_up_overdue_agents(&mut self) {
+        while let Some((_, id)) = self.agents.absences().next_loss().filter(|&(due, _)| due <= self.now) {
+            self.agents.set_presence(id, Presence::Leaving, self.now);
+            self.store(Command::LoseAgent(self.registry.tenure(id), self.now), Waiter::Nobody);
+        }
+        while let Some(&wait) = self.waits.first().filter(|wait| wait.until <= self.now) {
+            self.waits.pop_first();
+            let tenure = Tenure { agent: wait.agent, epoch: wait.epoch };
+            if self.registry.is_unreachable(wait.agent) && self.registry.tenure(wait.agent) == tenure {
+                self.store(Command::StopWaiting(tenure, wait.patience), Waiter::Nobody);
+            }
+        }
+    }
+
+    pub(super) fn agent_lost(&mut self, id: AgentId) {
+        warn!("agent {} ({id}) is unreachable", self.registry.agents[&id].info.name);
+        if let Some(session) = self.agents.session(id) {
+            self.close(session, Refusal::Unavailable("the master has given this agent up".into()));
+        }
+        self.give_up_agent(id);
+    }
+
+    pub(super) fn give_up_agent(&mut self, id: AgentId) {
+        self.agents.set_presence(id, Presence::Gone, self.now);
+        self.agents.modify(id, |agent| (agent.is_in_ledger, agent.fault) = (false, None));
+        self.tasks.close_account(&mut self.allocator, id);
+        self.watchers.resume(id, None);
+        self.review_warnings_soon();
+        self.write_off_tasks_given_up(id);
+        for task in self.tasks.open_on(id).collect::<Vec<_>>() {
+            self.wait_for(task);
+        }
+        self.tell_watchers(&Notice::AgentLost(id));
+        self.stop_awaiting(id);
+    }
+
+    /// The agent is unreachable, or no longer in the registry.
+    pub(super) fn write_off_tasks_given_up(&mut self, agent: AgentId) {
+        let is_given_up = |&id: &TaskId| {
+            self.tasks.get(id).is_some_and(|task| !self.registry.stands(task.tenure, id.framework))
+        };
+        for task in self.tasks.open_on(agent).filter(is_given_up).collect::<Vec<_>>() {
+            self.write_off(task);
+        }
+        if let Some(state) = self.agents.get_mut(&agent) {
+            state.postponed.retain(|id| self.tasks.get(id).is_some_and(|task| !task.retired));
+        }
+    }
+
+    /// If an open task's agent is unreachable, tells its scheduler so and sees that the wait will end.
+    pub(super) fn wait_for(&mut self, id: TaskId) {
+        let Some(task) = self.tasks.get(id) else { return };
+        let (agent, is_live) = (task.tenure.agent, task.is_live());
+        let Some(lost) = self.registry.agents[&agent].lost else { return };
+        let patience = self.registry.patience_of(id.framework);
+        // The agent may have come back while there was no leader to come back to.
+        let until = (lost + patience).max(self.elected + self.agents.absences().timeout);
+        self.waits.insert(Wait { until, agent, epoch: self.registry.tenure(agent).epoch, patience });
+        if is_live {
+            let status = Status::verdict(id, TaskState::Unreachable, Reason::AgentLost, self.now);
+            self.notify(id.framework, Notice::Status { agent, status });
+        }
+    }
+
+    /// A clone may start while the original is away, as at an election. It has no tasks to lose by waiting for that.
+    fn check_absent_holder(&self, id: AgentId, host: &Name) -> Result<(), Refusal> {
+        let own_host = &self.registry.agents[&id].info.host;
+        if matches!(self.agents[&id].presence(), Presence::Away { .. }) && own_host != host {
+            return Err(Refusal::Unavailable(format!("{id} may yet come back from {own_host}")));
+        }
+        Ok(())
+    }
+
+    /// Has a process that may be a clone wait, while the connected one is asked for a sign of life.
+    fn check_seat(&mut self, id: AgentId, claimed: &Seat) -> Result<(), Refusal> {
+        let connected = self.agents.get_mut(&id).filter(|agent| agent.presence().session().is_some());
+        match connected.map(|agent| agent.seat.contest(claimed)) {
+            None | Some(Contest::Successor) => Ok(()),
+            Some(Contest::Clone) => Err(Refusal::Superseded),
+            Some(Contest::Undecided) => {
+                // The agent answers this at once, and has nothing to send.
+                self.send_to_agent(id, ToAgent::Resend(NOBODY));
+                Err(Refusal::Unavailable(format!("{id} is still connected from another folder or boot")))
+            }
+        }
+    }
+
+    /// Tells the allocator whether the agent can be offered, after any change that bears on that.
+    pub(super) fn refresh_availability(&mut self, id: AgentId) {
+        let availability = Availability {
+            is_connected: self.agents.session(id).is_some(),
+            is_draining: self.registry.drain_deadline(id).is_some(),
+            fault: self.agents.get(&id).and_then(|agent| agent.fault.clone()),
+        };
+        let rescinded = self.allocator.set_availability(id, availability);
+        self.rescind(rescinded);
+    }
+
+    pub(super) fn tell_of_drain(&mut self, framework: FrameworkId, agent: AgentId) {
+        self.notify(framework, Notice::Drain(agent, self.registry.drain_deadline(agent)));
+    }
+
+    /// The registry no longer has it.
+    pub(super) fn agent_gone(&mut self, id: AgentId) {
+        info!("agent {id} is gone for good");
+        if let Some(session) = self.agents.session(id) {
+            self.close(session, Refusal::AgentGone);
+        }
+        self.give_up_agent(id);
+        self.agents.remove(&id);
+    }
+
+    pub(super) fn volume_sizes(&self, task: &TaskSpec) -> Vec<(VolumeId, Amount)> {
+        let size = |&id| Some((id, self.registry.volumes.by_id.get(&id)?.size));
+        task.resources.volumes().iter().filter_map(size).collect()
+    }
+
+    pub(super) fn reservations_on(&self, agent: AgentId) -> Reservations {
+        let stored = &self.registry.agents[&agent];
+        self.registry.reservations(&stored.info, &stored.kept)
+    }
+
+    /// An agent that is away may have been stored with another total. It gets them when it reports.
+    pub(super) fn follow_reservations(&mut self, agent: AgentId, waiter: Waiter) {
+        if self.agents.session(agent).is_some() {
+            let author = if let Waiter::Request(_, author) = waiter { author } else { None };
+            let rescinded = self.allocator.set_reservations(agent, self.reservations_on(agent), author);
+            self.rescind(rescinded);
+        }
+    }
+
+    pub(super) fn order_erasures(&mut self, agent: AgentId) {
+        for volume in self.registry.agents[&agent].kept.to_erase.clone() {
+            self.send_to_agent(agent, ToAgent::Erase(volume));
+        }
+    }
+
+    pub(super) fn volume_erased(&mut self, agent: AgentId, volume: VolumeId) {
+        if self.registry.agents[&agent].kept.to_erase.contains(&volume) {
+            self.store(Command::Erased(agent, volume), Waiter::Nobody);
+        }
     }
 }

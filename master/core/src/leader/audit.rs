@@ -4,16 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tender_protocol::{AgentId, FrameworkId, Quantities};
 
-use super::agents::Agent;
-use super::sessions::Phase;
-use super::{Core, Presence};
+use super::Core;
+use crate::cluster::{Phase, Presence};
 
 impl Core {
     /// Says what is wrong. Call it after [`Core::advance`].
-    pub fn audit(&self) -> Result<(), String> {
+    pub fn audit(&mut self) -> Result<(), String> {
         self.allocator.audit()?;
         self.audit_tasks()?;
-        self.audit_drivers()?;
+        self.consult(|it, view| it.drivers.audit_drivers(view))?;
         self.audit_members()
     }
 
@@ -22,16 +21,13 @@ impl Core {
         let task =
             self.tasks.range(..).find(|(_, task)| !task.retired).map(|(id, _)| format!("{id} is open"));
         let framework = self.frameworks.keys().next().map(|id| format!("{id} is live"));
-        let is_unsettled = |agent: &Agent| agent.presence.session().is_none() || !agent.strays.is_empty();
-        let agent = self
-            .agents
-            .iter()
-            .find(|(_, agent)| is_unsettled(agent))
-            .map(|(id, _)| format!("{id} is not at rest"));
+        let away = self.agents.keys().copied().find(|&id| self.agents.session(id).is_none());
+        let agent =
+            away.or(self.tasks.strays().next().map(|(id, _)| id)).map(|id| format!("{id} is not at rest"));
         task.or(framework).or(agent).map_or(Ok(()), Err)
     }
 
-    fn audit_tasks(&self) -> Result<(), String> {
+    fn audit_tasks(&mut self) -> Result<(), String> {
         let mut used = BTreeMap::<AgentId, Quantities>::new();
         let mut live = BTreeMap::<FrameworkId, u64>::new();
         let agents = self.registry.agents.keys();
@@ -42,7 +38,9 @@ impl Core {
             if task.retired == open.contains(&(agent, id)) {
                 return Err(format!("{id} is misfiled"));
             }
-            if !task.retired && self.is_unreachable(agent) && !self.registry.stands(task.tenure, id.framework)
+            if !task.retired
+                && self.registry.is_unreachable(agent)
+                && !self.registry.stands(task.tenure, id.framework)
             {
                 return Err(format!("{id} is open on {agent}, and has been given up"));
             }
@@ -56,12 +54,12 @@ impl Core {
                 *live.entry(id.framework).or_default() += u64::from(!id.is_driver());
             }
         }
-        for (&id, agent) in self.agents.iter() {
-            agent.strays.values().for_each(|stray| *used.entry(id).or_default() += stray.quantities());
+        for (agent, stray) in self.tasks.strays() {
+            *used.entry(agent).or_default() += stray.quantities();
         }
         for &agent in self.registry.agents.keys() {
             let (by_tasks, by_ledger) =
-                (used.remove(&agent).unwrap_or_default(), self.allocator.used_on(agent));
+                (used.remove(&agent).unwrap_or_default(), self.allocator.query().used_on(agent));
             if by_tasks != by_ledger {
                 return Err(format!(
                     "the tasks on {agent} use {by_tasks:?}, but the ledger says {by_ledger:?}"
@@ -78,29 +76,29 @@ impl Core {
 
     fn audit_members(&self) -> Result<(), String> {
         for (&id, agent) in self.agents.iter() {
-            let is_consistent = match agent.presence {
+            let is_consistent = match agent.presence() {
                 Presence::Connected(session) => {
                     matches!(self.sessions.phase(session), Some(&Phase::Agent(it)) if it == id)
                         && agent.is_in_ledger
                 }
-                Presence::Away { until } => self.absences.contains(id, until),
+                Presence::Away { until } => self.agents.absences().contains(id, until),
                 Presence::Leaving | Presence::Gone => true,
             };
-            if !is_consistent || (agent.presence == Presence::Gone) != self.is_unreachable(id) {
-                return Err(format!("{id} is {:?}, which nothing else reflects", agent.presence));
+            if !is_consistent || (agent.presence() == Presence::Gone) != self.registry.is_unreachable(id) {
+                return Err(format!("{id} is {:?}, which nothing else reflects", agent.presence()));
             }
         }
         for (&id, framework) in self.frameworks.iter() {
-            let is_consistent = match framework.presence {
+            let is_consistent = match framework.presence() {
                 Presence::Connected(session) => {
                     matches!(self.sessions.phase(session), Some(&Phase::Scheduler(it)) if it == id)
                 }
-                Presence::Away { until } => self.failovers.contains(&(until, id)),
+                Presence::Away { until } => self.frameworks.fails_over_at(id, until),
                 Presence::Leaving => true,
                 Presence::Gone => false,
             };
             if !is_consistent {
-                return Err(format!("{id} is {:?}, which nothing else reflects", framework.presence));
+                return Err(format!("{id} is {:?}, which nothing else reflects", framework.presence()));
             }
         }
         let live = self.registry.frameworks.iter().filter(|(_, it)| it.ending.is_none()).map(|(id, _)| id);

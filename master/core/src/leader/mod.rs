@@ -1,80 +1,42 @@
-//! The master's logic, as a state machine without sockets, files, clocks or randomness.
+//! The [`Core`], which handles every event, and alone changes the tables, the ledger and the registry.
 //!
-//! The driver gives it [`Event`]s with [`Core::handle`], calls [`Core::advance`] after each batch and at
-//! [`Core::next_deadline`], and carries out [`Core::take_effects`] in order. A change to the registry goes out
-//! as [`Effect::Store`], and takes effect only when it comes back as [`Event::Stored`].
+//! Each file has the handlers for one kind of peer or event. They decide by asking `admission`, `query` and the
+//! controllers, none of which can change anything.
 
-mod absences;
+mod actions;
 mod agents;
 mod audit;
-mod autoscale;
-
-mod chronicle;
-mod deposits;
-mod drivers;
-mod events;
+mod changes;
 mod frameworks;
-mod gangs;
-mod history;
-mod kills;
-mod listings;
-mod maintenance;
-mod meters;
-mod names;
 mod offers;
-mod policy;
-mod preemption;
 mod recovery;
 mod requests;
-mod reservations;
-mod rights;
-mod seats;
 mod sessions;
 mod subscriptions;
-mod succession;
-mod task;
-mod task_listings;
-mod task_table;
 mod tasks;
 #[cfg(test)]
 mod tests;
-mod unreachable;
-mod vault;
-mod watchers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::Serialize;
-use tender_allocator::{Allocator, IdMap, Tally};
+use tender_allocator::Allocator;
 use tender_policy::Policy;
 use tender_protocol::messages::Secret;
-use tender_protocol::messages::agent::ToAgent;
-use tender_protocol::messages::deposit::Submitted;
-use tender_protocol::messages::request::Reply;
-use tender_protocol::{AgentId, FrameworkId, Invalid, Refusal, Time, TooNew, User, codec};
-use tracing::warn;
+use tender_protocol::messages::autoscale::AutoscaleView;
+use tender_protocol::{FrameworkId, PoolPath, Time, Waiting};
 
-use crate::state::{Change, Command, Registry};
-use absences::Absences;
-use agents::Agent;
-use autoscale::Autoscaler;
-use chronicle::Chronicle;
-use drivers::Drivers;
-use frameworks::Framework;
-use history::History;
-use meters::Meters;
-use policy::Complaints;
-use sessions::Sessions;
-use succession::PendingCheckpoints;
-use task_table::TaskTable;
-use unreachable::Wait;
-use vault::Vault;
-
-pub use autoscale::{NewWorker, Order, Outcome, Provisioning};
-pub use events::{Effect, Errand, Event, Permit, RequestId, SessionId, Waiter};
-pub use history::SAMPLE_INTERVAL;
-pub use meters::register;
+use crate::admission;
+use crate::cluster::{Agents, Frameworks, SessionId, Sessions, TaskTable, Vault, View};
+use crate::compat::Watchers;
+use crate::controllers::{Controllers, Provisioning};
+use crate::events::{Effect, Event, Waiter};
+use crate::metrics::Meters;
+use crate::query::{self, Chronicle, History};
+use crate::state::{Command, Registry};
+use agents::Wait;
+use changes::Complaints;
+use subscriptions::PendingCheckpoints;
 
 pub struct Timeouts {
     pub agent: Duration,
@@ -104,53 +66,21 @@ pub struct Core {
     registry: Registry,
     allocator: Allocator,
     sessions: Sessions,
-    /// The registry's agents.
-    agents: IdMap<AgentId, Agent>,
-    /// The registry's frameworks that have not ended.
-    frameworks: IdMap<FrameworkId, Framework>,
-    frameworks_per_user: Tally<User>,
+    agents: Agents,
+    frameworks: Frameworks,
     tasks: TaskTable,
-    absences: Absences,
     waits: BTreeSet<Wait>,
-    /// Those that have not been acted on.
-    drain_deadlines: BTreeSet<(Time, AgentId)>,
-    /// When each framework that is [`Presence::Away`] is given up.
-    failovers: BTreeSet<(Time, FrameworkId)>,
-    /// The agents that this leader has neither heard from nor given up.
-    awaited: BTreeSet<AgentId>,
-    /// The schedulers that wait for those, to learn their tasks.
+    /// The schedulers that wait for every agent's report, to learn their tasks.
     heirs: BTreeMap<FrameworkId, SessionId>,
-    /// The frameworks whose present schedulers have called for more than the usual notices.
-    watchers: BTreeSet<FrameworkId>,
+    watchers: Watchers,
     pending_checkpoints: PendingCheckpoints,
-    drivers: Drivers,
+    controllers: Controllers,
     vault: Vault,
-    autoscaler: Autoscaler,
+
     chronicle: Chronicle,
     history: History,
     meters: Meters,
     effects: Vec<Effect>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Presence {
-    Connected(SessionId),
-    Away {
-        until: Time,
-    },
-    /// The decision to give it up is being stored.
-    Leaving,
-    /// That is stored.
-    Gone,
-}
-
-impl Presence {
-    fn session(self) -> Option<SessionId> {
-        match self {
-            Presence::Connected(session) => Some(session),
-            Presence::Away { .. } | Presence::Leaving | Presence::Gone => None,
-        }
-    }
 }
 
 impl Core {
@@ -164,28 +94,25 @@ impl Core {
             chronicle: Chronicle::new(registry.term),
             history: History::default(),
             meters: Meters::default(),
+            agents: Agents::awaiting_all(&registry, timeouts.agent, now),
             policy,
             complaints: Complaints::default(),
             registry,
             sessions: Sessions::default(),
-            agents: IdMap::default(),
-            frameworks: IdMap::default(),
-            frameworks_per_user: Tally::default(),
+            frameworks: Frameworks::default(),
             tasks: TaskTable::default(),
-            absences: Absences::new(timeouts.agent),
+
             waits: BTreeSet::new(),
-            drain_deadlines: BTreeSet::new(),
-            failovers: BTreeSet::new(),
+
             heirs: BTreeMap::new(),
-            watchers: BTreeSet::new(),
+            watchers: Watchers::default(),
             pending_checkpoints: PendingCheckpoints::default(),
-            drivers: Drivers::new(keys.seed),
+            controllers: Controllers::new(keys.seed),
             vault: Vault::new(&keys.vault),
-            autoscaler: Autoscaler::default(),
-            awaited: BTreeSet::new(),
+
             effects: Vec::new(),
         };
-        core.follow_autoscale();
+        core.consult(|it, view| it.autoscaler.follow_autoscale(view));
         core.await_members();
         core.review_warnings_soon();
         core
@@ -213,7 +140,14 @@ impl Core {
             Event::Request { session, id, request } => return self.handle_request(session, id, request),
             Event::Policy { session, id, text } => return self.apply_policy(session, id, text),
             Event::Deposit { session, id, deposit, are_files_safe } => {
-                let outcome = self.serve_deposit(session, deposit, are_files_safe);
+                let (mut view, controllers) = self.parts();
+                let outcome = admission::serve_deposit(
+                    &mut view,
+                    &controllers.drivers,
+                    session,
+                    deposit,
+                    are_files_safe,
+                );
                 return self.answer(id, outcome);
             }
             Event::Errand(id, errand) => return self.handle_errand(id, errand),
@@ -225,10 +159,13 @@ impl Core {
                 if self.registry.is_tick_due(now) {
                     self.store(Command::Tick(now), Waiter::Nobody);
                 }
-                return self.take_sample();
+                let sample = query::sample(&self.view());
+                return self.history.add(&sample);
             }
-            Event::Provided(order, outcome) => return self.handle_provided(*order, outcome),
-            Event::ReadEnded(agent) => return self.autoscaler.leaving.reads.remove(agent),
+            Event::Provided(order, outcome) => {
+                return self.consult(|it, view| it.autoscaler.handle_provided(view, *order, outcome));
+            }
+            Event::ReadEnded(agent) => return self.controllers.autoscaler.read_ended(agent),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
             Event::Stored(command, waiter) => return self.handle_stored(command, waiter),
         };
@@ -243,27 +180,33 @@ impl Core {
         self.give_up_overdue_agents();
         self.give_up_overdue_frameworks();
         self.close_overdue_sessions();
-        self.enforce_drains();
-        self.tend_drivers();
+        self.consult(|it, view| it.drains.enforce(view));
+        self.consult(|it, view| it.drivers.tend_drivers(view, &it.autoscaler));
         self.make_offers();
-        while self.review_driver_queue() {
+        while self.consult(|it, view| it.drivers.review_driver_queue(view, &it.autoscaler)) {
             self.make_offers();
         }
-        self.tend_workers();
+        self.review_workers();
         self.log_new_warnings();
         self.observe_tasks();
     }
 
+    /// When to call [`Core::advance`] if no event comes before.
     pub fn next_deadline(&self) -> Option<Time> {
+        let members = self.agents.len() as u32 + self.tasks.live_total() as u32;
         [
-            self.absences.next_loss().map(|(due, _)| due),
+            self.agents.absences().next_loss().map(|(due, _)| due),
             self.waits.first().map(|wait| wait.until),
-            self.failovers.first().map(|&(until, _)| until),
+            self.frameworks.next_failover().map(|(until, _)| until),
             self.complaints.due,
-            self.drain_deadlines.first().map(|&(deadline, _)| deadline),
+            self.controllers.drains.next_deadline(),
             self.sessions.next_deadline(),
-            self.drivers.next_deadline(),
-            self.next_review(),
+            self.controllers.drivers.next_deadline(),
+            self.controllers.autoscaler.next_review(
+                &self.registry.workers,
+                members,
+                self.allocator.changes(),
+            ),
             self.allocator.next_deadline(),
         ]
         .into_iter()
@@ -271,101 +214,57 @@ impl Core {
         .min()
     }
 
+    /// Tells the autoscaler what this master's provider can do.
+    pub fn set_provisioning(&mut self, provisioning: Provisioning) {
+        self.controllers.autoscaler.set_provisioning(provisioning);
+    }
+
+    /// Why a framework waits, if it does.
+    pub fn why(&mut self, id: FrameworkId) -> Option<Waiting> {
+        let (mut view, controllers) = self.parts();
+        query::why(&mut view, controllers, id)
+    }
+
+    pub fn autoscale_view(&mut self) -> AutoscaleView {
+        let (view, controllers) = self.parts();
+        controllers.autoscaler.autoscale_view(&view)
+    }
+
+    pub fn policy_warnings(&mut self) -> Vec<String> {
+        query::policy_warnings(&mut self.view())
+    }
+
+    pub fn pool_of(&self, id: FrameworkId) -> Option<PoolPath> {
+        self.registry.pool_of(id)
+    }
+
+    fn view(&mut self) -> View<'_> {
+        self.parts().0
+    }
+
+    fn parts(&mut self) -> (View<'_>, &mut Controllers) {
+        let Core {
+            now,
+            elected,
+            policy,
+            registry,
+            allocator,
+            sessions,
+            agents,
+            frameworks,
+            tasks,
+            vault,
+            ..
+        } = self;
+        let (now, elected, allocator) = (*now, *elected, allocator.query());
+        (
+            View { now, elected, policy, registry, allocator, sessions, agents, frameworks, tasks, vault },
+            &mut self.controllers,
+        )
+    }
+
+    /// What the core wants done, in the order in which it must be done.
     pub fn take_effects(&mut self) -> impl Iterator<Item = Effect> {
         self.effects.drain(..)
-    }
-
-    fn handle_stored(&mut self, command: Command, waiter: Waiter) {
-        if let Command::Checkpoint(instance, _, is_current) = command {
-            let outcome = self.registry.apply(command).map(drop);
-            return self.checkpoint_applied(instance.framework, is_current, waiter, outcome);
-        }
-        self.autoscaler.is_stale = true;
-        let outcome = self.registry.apply(command).map(|change| self.follow(change, waiter));
-        self.tell_waiter(waiter, outcome);
-    }
-
-    fn tell_waiter(&mut self, waiter: Waiter, outcome: Result<Reply, Refusal>) {
-        match (waiter, outcome) {
-            (Waiter::Request(id, _), outcome) => {
-                self.effects.push(Effect::Answer(id, outcome.map(Permit::Reply)));
-            }
-            (Waiter::Session(session), Err(refusal)) => self.close(session, refusal),
-            (Waiter::Session(_) | Waiter::Nobody, _) => {}
-        }
-    }
-
-    /// Brings the rest of the state in line with the registry.
-    fn follow(&mut self, change: Change, waiter: Waiter) -> Reply {
-        self.record_change(&change);
-        match change {
-            Change::Nothing => {}
-            Change::Several(changes) => {
-                changes.into_iter().for_each(|change| _ = self.follow(change, waiter));
-            }
-            Change::TokenCreated(id) => return Reply::Token(id),
-            Change::TokenRevoked(id) => self.close_sessions_of(id),
-            Change::AgentAdmitted { id, replaced } => self.agent_admitted(id, replaced, waiter),
-            Change::AgentLost(id) => self.agent_lost(id),
-            Change::StoppedWaiting(id) => self.write_off_tasks_given_up(id),
-            Change::FrameworkAdded(id) => self.framework_added(id, waiter),
-            Change::FrameworkClaimed(id) => self.connect_waiter(id, waiter),
-            Change::FrameworkTakenOver(id) => self.framework_taken_over(id, waiter),
-            Change::FrameworkEnded(id, ending) => self.framework_ended(id, ending),
-            Change::FrameworkChanged(id) => self.framework_changed(id),
-            Change::PolicySet => {
-                self.policy_stored();
-                self.rescind_watchers_offers();
-            }
-            Change::OrderSet => self.enforce_policy(),
-            Change::DrainSet(id, old) => self.drain_set(id, old),
-            Change::AgentGone(id) => self.agent_gone(id),
-            Change::Reserved(id) => self.follow_reservations(id, waiter),
-            Change::VolumeCreated(id) => {
-                self.follow_reservations(self.registry.volumes.by_id[&id].agent, waiter);
-                return Reply::Volume(self.registry.volume(id));
-            }
-            Change::VolumeDestroyed(agent, id) => {
-                self.follow_reservations(agent, waiter);
-                self.send_to_agent(agent, ToAgent::Erase(id));
-            }
-            Change::Submitted(id) => {
-                self.framework_added(id, Waiter::Nobody);
-                return self.receipt(id, Submitted::New);
-            }
-            Change::Resubmitted(id, revoked) => {
-                self.driver_replaced(id);
-                self.follow(*revoked, waiter);
-                return self.receipt(id, Submitted::Changed);
-            }
-            Change::AlreadySubmitted(id, outcome) => return self.receipt(id, outcome),
-            Change::KillStored(agent, task) => self.kill_stored(agent, task),
-            Change::DriverStarted(task) => self.driver_started(task),
-            Change::DriverEnded(id) => self.driver_ended(id),
-            Change::VersionRaised(version) => self.tell_of_version(version),
-            Change::AutoscaleSet => self.follow_autoscale(),
-            Change::Scaled(changes) => {
-                self.steps_stored();
-                return self.follow(Change::Several(changes), waiter);
-            }
-        }
-        Reply::Done
-    }
-
-    /// The command goes into the log as the cluster's version has it, so that this leader applies just what the
-    /// other masters do.
-    fn store(&mut self, command: Command, waiter: Waiter) {
-        match codec::reduce(self.registry.version(), command) {
-            Ok(command) => self.effects.push(Effect::Store(command, waiter)),
-            Err(too_new) => {
-                warn!("a change cannot be stored: {}", too_new.for_masters());
-                self.tell_waiter(waiter, Err(too_new.for_masters().into()));
-            }
-        }
-    }
-
-    /// Refuses what an older master could not carry on with, while one may yet take the lead.
-    fn check_cluster_version(&self, message: &impl Serialize) -> Result<(), Invalid> {
-        codec::check(self.registry.version(), message).map_err(TooNew::for_masters)
     }
 }

@@ -1,16 +1,19 @@
-//! Sending offers, and launching the tasks of those that are accepted.
+//! Sending offers, and launching the tasks and gangs of those that are accepted.
 
-use tender_allocator::Offer;
+use std::collections::BTreeMap;
+
+use tender_allocator::{Decisions, DemandChange, GangEnd, Offer};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
-    AgentId, Filter, FrameworkId, Reason, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState,
-    TooNew, codec, limits,
+    AgentId, DemandId, Filter, FrameworkId, Gang, OfferId, Reason, Refusal, Resources, Status, TaskId,
+    TaskKind, TaskSpec, TaskState, TooNew, User, codec, limits,
 };
 
 use super::Core;
 use super::frameworks::own;
-use super::task::Task;
+use crate::cluster::{Preloaded, TaskTable, gang_ids, groups_on};
+use crate::compat;
 
 /// How long an agent is not offered to a framework that ran into a limit there, or found the agent too old.
 const UNSUITED_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));
@@ -22,25 +25,32 @@ pub(super) fn invalid(why: impl std::fmt::Display) -> Rejection {
     (TaskState::Invalid, Reason::Invalid(Reason::text(why)))
 }
 
-/// The tasks that a scheduler has sent ahead of its next accept.
-#[derive(Default)]
-pub(super) struct Preloaded {
-    tasks: Vec<TaskSpec>,
-    bytes: usize,
-}
+type Members = Vec<(AgentId, TaskSpec)>;
 
 impl Core {
     pub(super) fn make_offers(&mut self) {
-        self.expire_gangs();
-        let expired = self.allocator.expire(self.now);
+        let Decisions { ended_gangs, expired, offers, preemptions, surpluses } =
+            self.allocator.advance(&|agent| groups_on(&self.tasks, &self.agents, agent), self.now);
+        for (id, gang, end) in ended_gangs {
+            match end {
+                GangEnd::Failed(failure) => self.notify(id, Notice::GangFailed(gang, failure)),
+                GangEnd::Dissolved => self.notify(id, Notice::GangDissolved(gang)),
+            }
+        }
         self.meters.expired_offers.inc_by(expired.len() as u64);
         self.rescind(expired);
-        for offer in self.allocator.allocate(self.now) {
+        for offer in offers {
             self.meters.offered(&offer);
             let Offer { id, framework, agent, resources, cut, .. } = offer;
-            if self.take_for_driver(framework, agent, id) {
+            if self.controllers.drivers.is_asking(framework) {
+                self.consult(|it, view| it.drivers.take_for_driver(view, framework, agent, id));
                 continue;
             }
+            let background = if self.watchers.contains(framework) {
+                compat::background(&self.view(), framework, agent)
+            } else {
+                None
+            };
             let info = &self.registry.agents[&agent].info;
             let offer = scheduler::Offer {
                 id,
@@ -50,18 +60,20 @@ impl Core {
                 attributes: info.attributes.clone(),
                 resources,
                 cut,
-                background: self.background(framework, agent),
+                background,
             };
             self.notify(framework, Notice::Offer(offer));
         }
-        self.preempt();
-        for (framework, surplus) in self.allocator.review_shares(self.now) {
+        self.preempt(preemptions);
+        for (framework, surplus) in surpluses {
             self.notify(framework, Notice::OverShare(surplus));
         }
     }
 
     pub(super) fn rescind(&mut self, offers: Vec<Offer>) {
-        offers.into_iter().for_each(|offer| self.notify(offer.framework, Notice::Rescind(offer.id)));
+        for offer in offers {
+            self.notify(offer.framework, Notice::Rescind(offer.id));
+        }
     }
 
     pub(super) fn preload(&mut self, framework: FrameworkId, task: TaskSpec) -> Result<(), Refusal> {
@@ -111,13 +123,15 @@ impl Core {
             self.allocator.avoid_agents_before(framework, &offers, needed);
             filter = UNSUITED_FILTER;
         }
-        levels.into_iter().for_each(|level| self.allocator.set_level(framework, level, self.now));
+        for level in levels {
+            self.allocator.change_demand(framework, DemandChange::Level(level), self.now);
+        }
         let requests = candidates.iter().map(|task| &task.resources);
         let Ok(grants) = self.allocator.accept((framework, agent), &offers, requests, filter, self.now)
         else {
-            candidates
-                .iter()
-                .for_each(|task| self.reject(task.id, agent, (TaskState::NeverStarted, Reason::OfferGone)));
+            for task in candidates {
+                self.reject(task.id, agent, (TaskState::NeverStarted, Reason::OfferGone));
+            }
             return Ok(());
         };
         let mut granted = candidates.into_iter().zip(grants).peekable();
@@ -133,7 +147,8 @@ impl Core {
                         && resources.quantities().is_empty()
                         && !granted.peek().is_some_and(is_paid_for) =>
                 {
-                    self.allocator.release(framework, agent, &resources);
+                    let task = TaskSpec { resources, ..task };
+                    TaskTable::refund(&mut self.allocator, &task, agent);
                     self.reject(
                         task.id,
                         agent,
@@ -150,7 +165,7 @@ impl Core {
     }
 
     pub(super) fn check_launch(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
-        task.check().and_then(|()| self.check_cluster_version(task)).map_err(invalid)?;
+        task.check().and_then(|()| self.registry.check_version(task)).map_err(invalid)?;
         if let Some(version) = self.agents.get(&agent).and_then(|state| state.version) {
             codec::check(version, task)
                 .map_err(|TooNew(needed)| (TaskState::NeverStarted, Reason::AgentTooOld(needed)))?;
@@ -179,9 +194,8 @@ impl Core {
 
     /// Sends a task, for which the ledger has been charged, to its agent.
     pub(super) fn launch(&mut self, agent: AgentId, task: TaskSpec) {
-        let framework = task.id.framework;
         if let Err(rejection) = self.check_destination(agent, &task) {
-            self.allocator.release(framework, agent, &task.resources);
+            TaskTable::refund(&mut self.allocator, &task, agent);
             return self.reject(task.id, agent, rejection);
         }
         // An executor that is being waited for is of an earlier tenure, and its tasks share its fate.
@@ -189,10 +203,10 @@ impl Core {
             if let TaskKind::Assigned(executor) = task.work.kind() { self.tasks.get(executor) } else { None };
         let (id, tenure) =
             (task.id, executor.map_or_else(|| self.registry.tenure(agent), |executor| executor.tenure));
-        self.tasks.insert(id, Task::launched(&task, tenure, self.now));
+        self.tasks.launch(&mut self.allocator, &task, tenure, self.now);
         self.meters.launches.inc();
-        self.allocator.exempt(framework, agent, task.unreserved.as_deref(), true);
-        match self.agents.get_mut(&agent).filter(|state| state.presence.session().is_none()) {
+
+        match self.agents.get_mut(&agent).filter(|state| state.presence().session().is_none()) {
             Some(away) => {
                 away.postponed.push(task);
                 self.wait_for(id);
@@ -203,8 +217,10 @@ impl Core {
 
     pub(super) fn send_launch(&mut self, agent: AgentId, task: TaskSpec) {
         let user = self.registry.frameworks[&task.id.framework].user.clone();
-        let (volumes, token) =
-            (self.volume_sizes(&task), task.id.is_driver().then(|| self.drivers.token_of(task.id)));
+        let (volumes, token) = (
+            self.volume_sizes(&task),
+            task.id.is_driver().then(|| self.controllers.drivers.token_of(task.id)),
+        );
         self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes, token });
     }
 
@@ -232,4 +248,107 @@ impl Core {
             Notice::Status { agent, status: Status::verdict(task, state, reason, self.now) },
         );
     }
+
+    pub(super) fn declare_gang(&mut self, id: FrameworkId, gang: Gang) -> Result<(), Refusal> {
+        let first = gang.demands.first().map(|&(demand, _)| demand);
+        let is_whole = self.agents.absences().is_empty();
+        if let Some((first, failure)) = first.zip(self.allocator.declare_gang(id, gang, is_whole, self.now)?)
+        {
+            self.notify(id, Notice::GangFailed(first, failure));
+        }
+        Ok(())
+    }
+
+    pub(super) fn accept_gang(
+        &mut self,
+        id: FrameworkId,
+        gang: DemandId,
+        members: Members,
+        offers: &[OfferId],
+    ) -> Result<(), Refusal> {
+        let first = members.first().map(|(_, task)| task.id);
+        for (agent, task) in &members {
+            if self.is_repeat(id, *agent, task.id)? || !first.is_some_and(|first| may_lead(first, task.id)) {
+                return Err(Refusal::Violation(format!(
+                    "a gang is at most {} new tasks in a row",
+                    limits::GANG_MEMBERS
+                )));
+            }
+        }
+        match self.admit_gang(id, gang, &members, offers) {
+            Ok(grants) => {
+                for ((agent, task), resources) in members.into_iter().zip(grants) {
+                    let member = task.id;
+                    self.launch(agent, TaskSpec { resources, ..task });
+                    self.tasks.update(member, |task| task.gang = first);
+                }
+            }
+            Err((culprit, rejection)) => {
+                if let (_, Reason::AgentTooOld(needed)) = rejection {
+                    self.allocator.avoid_agents_before(id, offers, needed);
+                }
+                self.allocator.change_demand(id, DemandChange::Withdraw(gang), self.now);
+                for (agent, task) in members {
+                    let is_to_blame = culprit.is_none_or(|culprit| culprit == task.id);
+                    let bystander = (TaskState::NeverStarted, Reason::GangBroken);
+                    self.reject(task.id, agent, if is_to_blame { rejection.clone() } else { bystander });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Charges the ledger for every member; or says what stands in the way, and which member if only one does.
+    fn admit_gang(
+        &mut self,
+        id: FrameworkId,
+        gang: DemandId,
+        members: &Members,
+        offers: &[OfferId],
+    ) -> Result<Vec<Resources>, (Option<TaskId>, Rejection)> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for (agent, task) in members {
+            self.check_launch(*agent, task).map_err(|rejection| (Some(task.id), rejection))?;
+            if matches!(task.work.kind(), TaskKind::Assigned(_)) {
+                return Err((Some(task.id), invalid("a gang's members are commands or executors")));
+            }
+            *counts.entry(*agent).or_default() += 1;
+        }
+        if members.len() > self.tasks.room_of(id)
+            || counts.iter().any(|(&agent, &count)| count > self.tasks.room_for(id, agent))
+        {
+            return Err((None, (TaskState::NeverStarted, Reason::Overloaded)));
+        }
+        let requests = members.iter().map(|(agent, task)| (*agent, &task.resources));
+        match self.allocator.accept_gang((id, gang), offers, requests) {
+            Ok(grants) => grants.map_err(|shortfall| {
+                (None, invalid(format!("the gang does not fit its offers: {shortfall}")))
+            }),
+            Err(_) => Err((None, (TaskState::NeverStarted, Reason::OfferGone))),
+        }
+    }
+
+    /// Agents do not know of gangs, so a new leader learns of them from their schedulers.
+    pub(super) fn recall_gang(&mut self, member: TaskId, first: Option<TaskId>) {
+        if first.is_some_and(|first| may_lead(first, member)) {
+            self.tasks.update(member, |task| task.gang = first);
+        }
+    }
+
+    /// Anybody may be able to join a pool, so that alone gives no right to a user's data.
+    fn check_volumes(&self, task: &TaskSpec) -> Result<(), Rejection> {
+        let is_another = |owner: &&User| **owner != self.registry.frameworks[&task.id.framework].user;
+        for id in task.resources.volumes() {
+            if let Some(owner) =
+                self.registry.volumes.by_id.get(id).and_then(|volume| volume.user.as_ref()).filter(is_another)
+            {
+                return Err(invalid(format!("the volume {id} belongs to the user {owner}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn may_lead(first: TaskId, member: TaskId) -> bool {
+    gang_ids(first).contains(&member)
 }

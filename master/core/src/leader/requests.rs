@@ -1,17 +1,15 @@
-//! Answering requests.
+//! Answering requests: a question goes to `query`, and a change through `admission` to the log.
 
-use tender_protocol::messages::request::{Lookup, MastersRequest, Read, Reply, Request, Rights};
-use tender_protocol::messages::views::Ending;
-use tender_protocol::{AgentId, Blob, FrameworkId, Name, Refusal, TaskId, TaskKind, User, limits};
+use tender_protocol::messages::request::{Lookup, MastersRequest, Reply, Request, Rights};
+use tender_protocol::messages::views::{Ending, PolicyView};
+use tender_protocol::{Refusal, limits};
 
-use super::sessions::{Phase, out_of_turn};
-use super::{Core, Effect, Errand, Permit, Presence, RequestId, SessionId, Waiter};
-use crate::state::{Command, Token, no_agent};
-
-pub(super) enum Outcome {
-    Now(Permit),
-    OnceStored(Command),
-}
+use super::Core;
+use crate::admission::{self, Outcome};
+use crate::cluster::{Phase, SessionId, no_task, out_of_turn};
+use crate::events::{Effect, Errand, Permit, RequestId, Waiter};
+use crate::state::{Command, Token};
+use crate::{compat, query};
 
 impl Core {
     pub(super) fn handle_request(&mut self, session: SessionId, id: RequestId, request: Request) {
@@ -27,7 +25,8 @@ impl Core {
     }
 
     pub(super) fn apply_policy(&mut self, session: SessionId, id: RequestId, text: String) {
-        let command = self.check_policy_rights(session).and_then(|()| self.check_policy(text));
+        let command = admission::check_policy_rights(&self.view(), session)
+            .and_then(|()| admission::check_policy(&self.view(), text));
         self.answer(id, command.map(Outcome::OnceStored));
     }
 
@@ -44,10 +43,12 @@ impl Core {
             Errand::SetGateway(leader, gateway) => {
                 Ok(Outcome::OnceStored(Command::SetGateway(leader, gateway)))
             }
-            Errand::SetPolicy(text) => self.check_policy(text).map(Outcome::OnceStored),
-            Errand::SetAutoscale(text) => self.check_autoscale(Some(text)).map(Outcome::OnceStored),
+            Errand::SetPolicy(text) => admission::check_policy(&self.view(), text).map(Outcome::OnceStored),
+            Errand::SetAutoscale(text) => {
+                self.controllers.autoscaler.check_autoscale(Some(text)).map(Outcome::OnceStored)
+            }
             Errand::NoteAutoscaleFile(complaint) => {
-                self.autoscaler.file_error = complaint;
+                self.controllers.autoscaler.set_file_error(complaint);
                 done
             }
             Errand::NotePolicyFile(complaint) => {
@@ -67,24 +68,27 @@ impl Core {
     }
 
     fn serve_request(&mut self, session: SessionId, request: Request) -> Result<Outcome, Refusal> {
-        self.check_rights(session, &request)?;
-        self.check_cluster_version(&request)?;
+        let view = &mut self.view();
+        admission::check_rights(view, session, &request)?;
+        view.registry.check_version(&request)?;
         let reply = match request {
-            Request::Agents { after } => Reply::Agents(self.list_agents(after)),
+            Request::Agents { after } => Reply::Agents(query::list_agents(view, after)),
             Request::Frameworks { after, ended_too } => {
-                Reply::Frameworks(self.list_frameworks(after, ended_too))
+                Reply::Frameworks(query::list_frameworks(view, after, ended_too))
             }
-            Request::Tasks { after, filter } => Reply::Tasks(self.list_tasks(after, &filter)),
-            Request::Tokens { after } => Reply::Tokens(self.list_tokens(after)),
+            Request::Tasks { after, filter } => Reply::Tasks(query::list_tasks(view, after, &filter)),
+            Request::Tokens { after } => Reply::Tokens(query::list_tokens(view, after)),
             Request::FindFramework(name, lookup) => {
-                Reply::Framework(self.find_framework(session, &name, &lookup, |_| true)?)
+                Reply::Framework(query::find_framework(view, session, &name, &lookup, |_| true)?)
             }
             Request::FindService(name, lookup) => {
                 // Only listings ask for a service, whatever the client's version lets it say.
                 let lookup = Lookup { is_for_listing: true, ..lookup };
-                Reply::Framework(self.find_framework(session, &name, &lookup, |it| it.is_service)?)
+                Reply::Framework(query::find_framework(view, session, &name, &lookup, |it| it.is_service)?)
             }
-            Request::Inspect(task) => Reply::Task(Box::new(self.inspect(task).ok_or_else(|| no_task(task))?)),
+            Request::Inspect(task) => {
+                Reply::Task(Box::new(query::inspect(view, task).ok_or_else(|| no_task(task))?))
+            }
             Request::Why(framework) => Reply::Why(self.why(framework)),
             Request::KillTask(task) => return self.serve_kill(task),
             Request::KillFramework(id) => {
@@ -113,114 +117,71 @@ impl Core {
             Request::RevokeToken { token, spare_frameworks } => {
                 return Ok(Outcome::OnceStored(Command::RevokeToken { token, spare_frameworks }));
             }
-            Request::Pools { after } => Reply::Pools(self.list_pools(after.as_ref())),
-            Request::Policy => Reply::Policy(self.policy_view()),
+            Request::Pools { after } => Reply::Pools(query::list_pools(view, after.as_ref())),
+            Request::Policy => Reply::Policy({
+                let policy = query::policy_view(view);
+                PolicyView { file_error: self.complaints.file_error.clone(), ..policy }
+            }),
             Request::ApplyPolicy => return Ok(Outcome::Now(Permit::ReceivePolicy)),
             Request::Override(change) => {
-                return Ok(Outcome::OnceStored(Command::Override(self.check_override(change)?)));
+                return Ok(Outcome::OnceStored(Command::Override(admission::check_override(view, change)?)));
             }
             Request::Masters(MastersRequest::Authority | MastersRequest::Add { .. })
-                if self.sessions.version(session) < self.registry.version() =>
+                if view.sessions.version(session) < view.registry.version() =>
             {
                 let releases = self.registry.version().releases();
                 return Err(Refusal::Invalid(format!("this cluster's masters must be of {releases}")));
             }
             Request::Masters(request) => return Ok(Outcome::Now(Permit::Masters(request))),
-            Request::Upload(blob) => return self.permit_upload(session, blob).map(Outcome::Now),
-            Request::Fetch { task, blob } => return self.permit_fetch(session, task, blob).map(Outcome::Now),
-            Request::Read { agent, read } => return self.permit_read(agent, read).map(Outcome::Now),
-            Request::FindAgent(name) => Reply::Agent(Box::new(self.agent_view(self.find_agent(&name)?))),
+            Request::Upload(blob) => return admission::permit_upload(view, session, blob).map(Outcome::Now),
+            Request::Fetch { task, blob } => {
+                return admission::permit_fetch(view, session, task, blob).map(Outcome::Now);
+            }
+            Request::Read { agent, read } => {
+                let permit = admission::permit_read(view, agent, read)?;
+                if let Permit::Relay(agent, _) = permit {
+                    self.controllers.autoscaler.read_began(agent);
+                }
+                return Ok(Outcome::Now(permit));
+            }
+            Request::FindAgent(name) => {
+                Reply::Agent(Box::new(query::agent_view(view, query::find_agent(view, &name)?)))
+            }
             Request::Drain(agent, left) => {
                 let deadline = left.map(|left| self.now + left.min(limits::LONGEST_WAIT));
                 return Ok(Outcome::OnceStored(Command::Drain(agent, deadline)));
             }
             Request::MarkGone(agent) => return Ok(Outcome::OnceStored(Command::MarkGone(agent))),
-            Request::Reservations { after } => Reply::Reservations(self.list_reservations(after)),
-            Request::Volumes { after } => Reply::Volumes(self.list_volumes(after)),
-            Request::Reserve(holder, reserve) => return self.serve_reserve(session, &holder, reserve),
+            Request::Reservations { after } => Reply::Reservations(query::list_reservations(view, after)),
+            Request::Volumes { after } => Reply::Volumes(query::list_volumes(view, after)),
+            Request::Reserve(holder, reserve) => {
+                return admission::serve_reserve(view, session, &holder, reserve);
+            }
             Request::Deposit => return Ok(Outcome::Now(Permit::ReceiveDeposit)),
             Request::InspectFramework(id) => {
-                self.allocator.refresh_shares_for_reader(self.now);
-                Reply::FrameworkDetail(Box::new(self.inspect_framework(id)?))
+                Reply::FrameworkDetail(Box::new(query::inspect_framework(view, id)?))
             }
             Request::Addresses { framework, after } => {
-                Reply::Addresses(self.list_addresses(framework, after)?)
+                Reply::Addresses(query::list_addresses(view, framework, after)?)
             }
-            Request::Totals => Reply::Totals(self.totals()),
+            Request::Totals => Reply::Totals(query::totals(view)),
             Request::History(span, after) => Reply::History(self.history.after(span, after)),
             Request::Events { after, of_tasks_too } => {
                 Reply::Events(self.chronicle.read(after, of_tasks_too))
             }
             Request::SignIn(token) => return Ok(Outcome::Now(Permit::SignIn(token))),
             Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())),
-            Request::SetAutoscale(text) => return self.check_autoscale(text).map(Outcome::OnceStored),
+            Request::SetAutoscale(text) => {
+                return self.controllers.autoscaler.check_autoscale(text).map(Outcome::OnceStored);
+            }
             Request::Amend(name, timeout) => {
-                return self.amend(session, name, timeout).map(Outcome::OnceStored);
+                return compat::amend(view, session, name, timeout).map(Outcome::OnceStored);
             }
             Request::ResumeOutput(offset) => {
-                return self.resume_output(session, offset).map(Outcome::OnceStored);
+                return admission::resume_output(view, session, offset).map(Outcome::OnceStored);
             }
             Request::Forwarded(_) => return Err(out_of_turn()),
         };
         Ok(Outcome::Now(Permit::Reply(reply)))
     }
-
-    /// An id wins over a name.
-    fn find_agent(&self, name: &Name) -> Result<AgentId, Refusal> {
-        let by_id = name.as_str().parse().ok().filter(|id| self.registry.agents.contains_key(id));
-        by_id.or_else(|| self.registry.agent_named(name)).ok_or_else(|| no_agent(name))
-    }
-
-    fn permit_upload(&self, session: SessionId, blob: Blob) -> Result<Permit, Refusal> {
-        Blob::check_size(blob.size)?;
-        match self.sessions.phase(session) {
-            Some(&Phase::Scheduler(id)) => Ok(Permit::Receive(self.user_of(id)?, blob)),
-            _ => Err(Refusal::Forbidden("only a subscribed scheduler can ship files".into())),
-        }
-    }
-
-    fn permit_fetch(&self, session: SessionId, id: TaskId, blob: Blob) -> Result<Permit, Refusal> {
-        match (self.sessions.phase(session), self.tasks.get(id)) {
-            (Some(&Phase::Agent(agent)), Some(task)) if task.tenure.agent == agent && task.is_live() => {
-                Ok(Permit::Send(self.user_of(id.framework)?, blob))
-            }
-            _ => Err(Refusal::Forbidden("an agent can fetch only the files of its live tasks".into())),
-        }
-    }
-
-    fn permit_read(&mut self, agent: AgentId, mut read: Read) -> Result<Permit, Refusal> {
-        // A task that runs in an executor has no sandbox or logs but the executor's.
-        if let Some(TaskKind::Assigned(executor)) = self.tasks.get(read.task).map(|task| task.kind)
-            && executor.framework == read.task.framework
-        {
-            read.task = executor;
-        }
-        let name = || {
-            self.registry.agents.get(&agent).map_or(agent.to_string(), |stored| stored.info.name.to_string())
-        };
-        match self.agents.get(&agent).map(|state| state.presence) {
-            Some(Presence::Connected(session)) => {
-                self.autoscaler.leaving.reads.add(session);
-                Ok(Permit::Relay(session, read))
-            }
-            Some(Presence::Away { .. } | Presence::Leaving) => {
-                Err(Refusal::Unavailable(format!("the agent {} is not connected; try again", name())))
-            }
-            Some(Presence::Gone) => Err(Refusal::NotFound(format!("the agent {} is unreachable", name()))),
-            None => Err(Refusal::NotFound(format!(
-                "the agent {agent} has left the cluster for good, with its logs and files"
-            ))),
-        }
-    }
-
-    fn user_of(&self, id: FrameworkId) -> Result<User, Refusal> {
-        let framework = self.registry.frameworks.get(&id);
-        framework
-            .map(|framework| framework.user.clone())
-            .ok_or_else(|| Refusal::NotFound(format!("{id} has ended")))
-    }
-}
-
-pub(super) fn no_task(task: TaskId) -> Refusal {
-    Refusal::NotFound(format!("there is no task {task}, or it ended long ago; see `tender tasks --all`"))
 }

@@ -1,96 +1,60 @@
-//! How a connection becomes a framework's scheduler.
+//! How a connection becomes a framework's scheduler, and what that inherits from the one before it.
 
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::ops::Bound::{Excluded, Included};
 
-use tender_policy::Applicant;
+use tender_allocator::Tally;
+use tender_protocol::messages::deposit::{Receipt, Submitted};
 use tender_protocol::messages::history::FrameworkChange;
-use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::request::{Reply, Rights};
 use tender_protocol::messages::scheduler::{FrameworkInfo, Instance, Notice};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Name, Refusal, User, check_note_length, codec, limits};
+use tender_protocol::{FrameworkId, Refusal, TaskId, User, check_note_length, codec, limits};
 use tracing::info;
 
-use super::sessions::{Phase, forbidden, out_of_turn, outdated};
-use super::{Core, Presence, SessionId, Waiter};
+use super::Core;
+use super::frameworks::own;
+use crate::admission;
+use crate::cluster::{Phase, Presence, SessionId, out_of_turn, outdated};
+use crate::events::{Effect, Waiter};
+use crate::query::page;
 use crate::state::{Command, StoredFramework, ended};
+
+/// The checkpoints on their way to the log, where everybody else's commands wait behind them.
+#[derive(Default)]
+pub(super) struct PendingCheckpoints {
+    in_order: VecDeque<(User, usize)>,
+    bytes: Tally<User>,
+}
+
+impl PendingCheckpoints {
+    fn push(&mut self, user: &User, bytes: usize) -> Result<(), Refusal> {
+        if self.bytes.get(user) + bytes > limits::PENDING_CHECKPOINT_BYTES {
+            return Err(Refusal::Unavailable("too many of this user's checkpoints are being stored".into()));
+        }
+        self.bytes.add_many(user.clone(), bytes);
+        self.in_order.push_back((user.clone(), bytes));
+        Ok(())
+    }
+
+    fn pop(&mut self) {
+        if let Some((user, bytes)) = self.in_order.pop_front() {
+            self.bytes.remove_many(user, bytes);
+        }
+    }
+}
 
 impl Core {
     pub(super) fn subscribe(&mut self, session: SessionId, mut info: FrameworkInfo) -> Result<(), Refusal> {
-        if let &Rights::Driver { framework, .. } = self.rights(session)? {
+        if let &Rights::Driver { framework, .. } = self.sessions.rights(session)? {
             return self.take_over(session, framework, info.key);
         }
         let alias = info.alias.take().map(Box::new);
         check_note_length(codec::encoded_len(&alias), limits::NOTE_BYTES)?;
-        let framework = StoredFramework { alias, ..self.apply_for(session, info)? };
+        let framework = StoredFramework { alias, ..admission::apply_for(&mut self.view(), session, info)? };
         self.sessions.set_phase(session, Phase::Subscribing);
         self.store(Command::AddFramework(framework), Waiter::Session(session));
         Ok(())
-    }
-
-    /// The framework as it would be stored, if the policy allows it.
-    pub(super) fn apply_for(
-        &mut self,
-        session: SessionId,
-        info: FrameworkInfo,
-    ) -> Result<StoredFramework, Refusal> {
-        let rights = self.rights(session)?;
-        let user = acting_user(rights, &info)?;
-        let pool = self.policy.pool_for(&Applicant {
-            user: &user,
-            groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
-            is_operator: *rights == Rights::Operator,
-            requested: info.pool.as_ref(),
-            labels: &info.labels,
-        })?;
-        let framework = StoredFramework {
-            name: info.name,
-            pool,
-            user,
-            failover_timeout: info.failover_timeout.min(limits::LONGEST_WAIT),
-            submitted: self.now,
-            patience: info.patience.min(limits::LONGEST_WAIT),
-            incarnation: 1,
-            key: info.key,
-            away_since: None,
-            checkpoint: None,
-            ending: None,
-            priority: info.priority,
-            moved_to: None,
-            reprioritised: None,
-            is_service: info.is_service,
-            alias: None,
-            detached: None,
-            kept_files: Default::default(),
-            losses_reflected: 0,
-        };
-        match self.registry.namesake(&framework) {
-            Some(id) if self.registry.frameworks[&id].pool == framework.pool => {}
-            Some(id) => self.check_move(id, &framework.pool)?,
-            None if self.frameworks_per_user.get(&framework.user) >= limits::FRAMEWORKS_PER_USER => {
-                return Err(Refusal::Invalid(format!(
-                    "{} has {} frameworks, which is the limit",
-                    framework.user,
-                    limits::FRAMEWORKS_PER_USER
-                )));
-            }
-            None => {}
-        }
-        Ok(framework)
-    }
-
-    pub(super) fn amend(
-        &self,
-        session: SessionId,
-        name: Name,
-        timeout: Duration,
-    ) -> Result<Command, Refusal> {
-        match self.sessions.phase(session) {
-            // A service's name stands for it.
-            Some(&Phase::Scheduler(id)) if !self.registry.live_framework(id)?.is_service => {
-                Ok(Command::Amend(id, name, timeout.min(limits::LONGEST_WAIT)))
-            }
-            _ => Err(out_of_turn()),
-        }
     }
 
     pub(super) fn framework_added(&mut self, id: FrameworkId, waiter: Waiter) {
@@ -108,9 +72,11 @@ impl Core {
         framework: FrameworkId,
         key: u64,
     ) -> Result<(), Refusal> {
-        let by = match self.rights(session)? {
+        let by = match self.sessions.rights(session)? {
             Rights::User { name, .. } => Some(name.clone()),
-            Rights::Driver { .. } => self.check_owner(session, framework).map(|()| None)?,
+            Rights::Driver { .. } => {
+                admission::check_owner(&self.view(), session, framework).map(|()| None)?
+            }
             _ => None,
         };
         if self.registry.live_framework(framework).is_ok() && !self.may_schedule(session, framework) {
@@ -125,7 +91,7 @@ impl Core {
 
     fn may_schedule(&self, session: SessionId, id: FrameworkId) -> bool {
         self.registry.detached(id).is_none()
-            || matches!(self.rights(session), Ok(Rights::Driver { framework, .. }) if *framework == id)
+            || matches!(self.sessions.rights(session), Ok(Rights::Driver { framework, .. }) if *framework == id)
     }
 
     pub(super) fn framework_taken_over(&mut self, id: FrameworkId, waiter: Waiter) {
@@ -133,7 +99,9 @@ impl Core {
         if *incarnation > 1 {
             info!("another scheduler has taken over framework {name} ({id})");
         }
-        self.scheduler_session(id).inspect(|&session| self.close(session, Refusal::Superseded));
+        if let Some(session) = self.frameworks.session(id) {
+            self.close(session, Refusal::Superseded);
+        }
         self.frameworks.modify(id, |framework| framework.latest = None);
         self.connect_waiter(id, waiter);
     }
@@ -150,7 +118,7 @@ impl Core {
     pub(super) fn resume(&mut self, session: SessionId, instance: Instance) -> Result<(), Refusal> {
         let id = instance.framework;
         let incarnation = self.registry.live_framework(id)?.incarnation;
-        self.check_owner(session, id)?;
+        admission::check_owner(&self.view(), session, id)?;
         if instance.incarnation != incarnation {
             return Err(Refusal::Superseded);
         }
@@ -164,7 +132,7 @@ impl Core {
             return Err(Refusal::Superseded);
         }
         let framework = self.frameworks.get_mut(&id).expect("it is live");
-        if framework.presence == Presence::Leaving {
+        if framework.presence() == Presence::Leaving {
             // Not final, as the decision may yet fail to be stored.
             return Err(Refusal::Unavailable(ended(id, Ending::TimedOut).to_string()));
         }
@@ -172,24 +140,111 @@ impl Core {
             return Err(outdated());
         }
         framework.latest = Some(session);
-        self.scheduler_session(id).inspect(|&earlier| self.close(earlier, outdated()));
+        if let Some(earlier) = self.frameworks.session(id) {
+            self.close(earlier, outdated());
+        }
         self.sessions.set_phase(session, Phase::Scheduler(id));
-        self.set_framework_presence(id, Presence::Connected(session));
+        self.frameworks.set_presence(id, Presence::Connected(session));
         self.note_presence(id);
         let incarnation = self.registry.frameworks[&id].incarnation;
         self.notify(id, Notice::Subscribed(Instance { framework: id, incarnation }, self.registry.version()));
         self.record_framework(id, FrameworkChange::Connected);
         Ok(())
     }
-}
 
-fn acting_user(rights: &Rights, info: &FrameworkInfo) -> Result<User, Refusal> {
-    match (rights, &info.user) {
-        (Rights::User { name, .. }, Some(other)) if other != name => {
-            Err(forbidden(rights, &format!("act as {other}")))
+    pub(super) fn store_checkpoint(
+        &mut self,
+        id: FrameworkId,
+        session: SessionId,
+        checkpoint: &[u8],
+        is_current: bool,
+    ) -> Result<(), Refusal> {
+        let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
+        if checkpoint.len() > limits::STORED_CHECKPOINT_BYTES
+            || framework.checkpointing.replace(session) == Some(session)
+        {
+            return Err(Refusal::Violation(
+                "a checkpoint is too large, or came before the last was stored".into(),
+            ));
         }
+        let stored = &self.registry.frameworks[&id];
+        self.pending_checkpoints.push(&stored.user, checkpoint.len())?;
+        let instance = Instance { framework: id, incarnation: stored.incarnation };
+        let checkpoint = self.vault.close_checkpoint(checkpoint, self.registry.version());
+        self.store(Command::Checkpoint(instance, checkpoint, is_current), Waiter::Session(session));
+        Ok(())
+    }
 
-        (Rights::User { name, .. }, _) => Ok(name.clone()),
-        (_, named) => Ok(named.as_ref().unwrap_or(&info.login).clone()),
+    /// A checkpoint that is refused does not cost the scheduler its connection, and so its tasks.
+    pub(super) fn checkpoint_applied(
+        &mut self,
+        id: FrameworkId,
+        is_current: bool,
+        waiter: Waiter,
+        outcome: Result<(), Refusal>,
+    ) {
+        self.pending_checkpoints.pop();
+        if is_current && outcome.is_ok() {
+            self.begin_to_vouch(id);
+        }
+        if let (Waiter::Session(session), Some(framework)) = (waiter, self.frameworks.get_mut(&id))
+            && framework.checkpointing.take_if(|sender| *sender == session).is_some()
+        {
+            self.effects.push(Effect::Notice(session, Notice::Checkpointed(outcome)));
+        }
+    }
+
+    /// From now on this leader sees every launch that the framework's checkpoint lacks.
+    pub(super) fn begin_to_vouch(&mut self, id: FrameworkId) {
+        let dropped = self.tasks.dropped_unheard();
+        self.frameworks.modify(id, |framework| framework.vouched_since = Some(dropped));
+    }
+
+    /// A task that was launched after the checkpoint is known only to its agent and to the leader of that time.
+    fn knows_all_tasks_of(&self, id: FrameworkId) -> bool {
+        self.frameworks[&id].vouched_since == Some(self.tasks.dropped_unheard())
+            || self.registry.agents_remember_all_of(id)
+    }
+
+    /// Sends a page of the tasks whose end no scheduler has acknowledged, once every agent has told its own.
+    pub(super) fn bequeath(&mut self, id: FrameworkId, after: Option<TaskId>) -> Result<(), Refusal> {
+        let last = *TaskId::all_of(id).end();
+        let start = Excluded(after.map_or(Ok(TaskId::of_driver(id, u64::MAX)), |after| own(id, after))?);
+        if self.agents.is_recovering() && !self.watchers.contains(id) {
+            if let Some(session) = self.frameworks.session(id) {
+                self.heirs.insert(id, session);
+            }
+            return Ok(());
+        }
+        let tasks = page(self.tasks.range((start, Included(last))), |id, task| {
+            (!task.retired || task.is_unheard).then(|| task.bequest(id))
+        });
+        // Each page is given once on a connection, as a small call makes much work.
+        let session = self.frameworks.session(id);
+        let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
+        let (last_session, next) = std::mem::replace(&mut framework.bequeathed, (session, tasks.next));
+        if last_session == session && (next.is_none() || next != after) {
+            return Err(out_of_turn());
+        }
+        let is_last = tasks.next.is_none();
+        let checkpoint = self.registry.frameworks[&id].checkpoint.as_ref().filter(|_| is_last);
+        let checkpoint = checkpoint.map(|stored| self.vault.open_checkpoint(stored));
+        self.notify(id, Notice::Inherited { tasks, checkpoint, is_complete: self.knows_all_tasks_of(id) });
+        if is_last {
+            self.ask_for_statuses(id);
+        }
+        Ok(())
+    }
+
+    pub(super) fn answer_heirs(&mut self) {
+        for (id, session) in std::mem::take(&mut self.heirs) {
+            if self.frameworks.session(id) == Some(session) {
+                let _ = self.bequeath(id, None);
+            }
+        }
+    }
+
+    pub(super) fn receipt(&self, id: FrameworkId, submitted: Submitted) -> Reply {
+        Reply::Submitted(Receipt::new(id, submitted, self.registry.detached(id).map_or(0, |it| it.revision)))
     }
 }

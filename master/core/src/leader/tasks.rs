@@ -1,14 +1,23 @@
-//! Launched tasks: statuses up, acknowledgements and kills down, and messages both ways.
+//! Launched tasks: statuses up, acknowledgements down, messages both ways, and kills.
+//!
+//! Neither a kill nor its reason may be lost at an election. A scheduler repeats its own kills on each connection. Why
+//! the cluster has evicted a task is kept by its agent. A kill that a request has asked for is stored until the task's
+//! end has been heard.
 
 use std::time::Duration;
 
 use bytes::Bytes;
+use tender_allocator::Preemption;
 use tender_protocol::messages::agent::{ToAgent, Usage};
+use tender_protocol::messages::request::Reply;
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::messages::views::Step;
-use tender_protocol::{AgentId, Health, Refusal, Status, TaskId, TaskKind, TaskState, Work, limits};
+use tender_protocol::{AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Work, limits};
 
 use super::Core;
+use crate::admission::Outcome;
+use crate::cluster::no_task;
+use crate::events::{Permit, Waiter};
+use crate::state::Command;
 
 impl Core {
     pub(super) fn handle_status(&mut self, agent: AgentId, mut status: Status) -> Result<(), Refusal> {
@@ -19,35 +28,14 @@ impl Core {
         {
             return Err(Refusal::Violation(format!("{agent} cannot report that of {id}")));
         }
-        let Some(task) = self.tasks.get(id).filter(|task| !task.retired && task.tenure.agent == agent) else {
+        if self.tasks.get(id).is_none_or(|task| task.retired || task.tenure.agent != agent) {
             self.dismiss_status(agent, &status);
             return Ok(());
-        };
-
-        // The room is free as soon as the task has ended, not when its scheduler has heard.
-        if task.is_live() && status.state.is_terminal() {
-            self.allocator.exempt(id.framework, agent, task.unreserved.as_deref(), false);
-            self.allocator.release(id.framework, agent, &task.resources);
-            self.allocator.task_ended(id);
         }
-        self.note_if_preempted(&mut status);
-        self.tasks.update(id, |task| {
-            if task.is_live() {
-                task.state = status.state;
-            }
-            let health =
-                status.reason.as_ref().and_then(Health::after).filter(|_| status.sequence > task.sequence);
-            task.reported_health = health.unwrap_or(task.reported_health);
-            task.sequence = task.sequence.max(status.sequence);
-            if status.sequence > task.recorded {
-                (task.recorded, task.has_result) = (status.sequence, !status.data.is_empty());
-                task.record(Step { at: status.at, state: status.state, reason: status.reason.clone() });
-            }
-        });
-
+        self.tasks.apply_status(&mut self.allocator, &mut status);
         if !self.frameworks.contains_key(&id.framework) {
             self.acknowledge(id, agent, status.sequence);
-        } else if id.is_driver() || !self.agents[&agent].resending.contains(&id.framework) {
+        } else if id.is_driver() || !self.watchers.is_held_back(agent, id.framework) {
             self.notify(id.framework, Notice::Status { agent, status });
         }
         Ok(())
@@ -112,5 +100,83 @@ impl Core {
     fn agent_of_executor(&self, id: TaskId) -> Option<AgentId> {
         let executor = self.tasks.get(id).filter(|task| task.kind == TaskKind::Executor && !task.retired)?;
         Some(executor.tenure.agent)
+    }
+
+    pub(super) fn serve_kill(&mut self, id: TaskId) -> Result<Outcome, Refusal> {
+        let task = self.tasks.get(id).ok_or_else(|| no_task(id))?;
+        let (agent, command) = (task.tenure.agent, Command::KillTask(task.tenure.agent, id));
+        match self.registry.check_version(&command) {
+            _ if !task.is_live() => {}
+            Ok(()) => return Ok(Outcome::OnceStored(command)),
+            Err(_) if self.agents.session(agent).is_some() => self.kill(id),
+            Err(_) => return Err(Refusal::Unavailable(format!("the agent of {id} is away; try again"))),
+        }
+        Ok(Outcome::Now(Permit::Reply(Reply::Done)))
+    }
+
+    pub(super) fn kill_stored(&mut self, agent: AgentId, id: TaskId) {
+        self.kill(id);
+        self.forget_kill_if_done(agent, id);
+    }
+
+    /// The task may still run for as long as its agent is away, whatever has been said of it. One that is unknown here
+    /// may never have been delivered, and its scheduler may yet ask.
+    pub(super) fn forget_kill_if_done(&mut self, agent: AgentId, id: TaskId) {
+        if self.registry.is_to_be_killed(agent, id)
+            && self.agents.session(agent).is_some()
+            && self.tasks.get(id).map_or(!self.frameworks.contains_key(&id.framework), |task| task.retired)
+        {
+            self.store(Command::ForgetKill(agent, id), Waiter::Nobody);
+        }
+    }
+
+    pub(super) fn kill(&mut self, id: TaskId) {
+        self.order_kill(id, None);
+    }
+
+    /// Kills a task so that it ends as preempted. One that its owner has killed is not to be run again.
+    pub(super) fn evict(&mut self, id: TaskId, reason: Reason) {
+        if self.tasks.get(id).is_some_and(|task| !task.kill_requested) {
+            self.order_kill(id, Some(reason.clone()));
+            // It may have ended just now, by an earlier leader's order to an agent of version 1.
+            self.tasks.update(id, |task| task.eviction = Some(Box::new(reason)));
+        }
+    }
+
+    /// If the agent is away, it is told when it returns.
+    pub(super) fn order_kill(&mut self, id: TaskId, eviction: Option<Reason>) {
+        let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent)
+        else {
+            return;
+        };
+        if id.is_driver() && self.registry.is_driving(id) {
+            self.consult(|it, _| it.drivers.end_run(id, None));
+        } else {
+            self.tasks.update(id, |task| {
+                (task.kill_requested, task.eviction) = (true, eviction.clone().map(Box::new));
+            });
+            self.send_to_agent(agent, ToAgent::Kill(id, eviction));
+        }
+    }
+
+    pub(super) fn preempt(&mut self, steps: Vec<Preemption>) {
+        for step in steps {
+            match step {
+                Preemption::Rescind(offer) => self.rescind(vec![offer]),
+                Preemption::Warn(task, grace, pool) => {
+                    self.notify(task.framework, Notice::Preempting { task, pool, grace });
+                }
+                Preemption::Spare(task) => self.notify(task.framework, Notice::Spared(task)),
+                Preemption::Kill(id, pool) => {
+                    self.meters.preemptions.inc();
+                    self.evict(id, Reason::RoomNeeded(pool));
+                }
+                Preemption::Force(id) => {
+                    if let Some(task) = self.tasks.get(id) {
+                        self.send_to_agent(task.tenure.agent, ToAgent::KillNow(id));
+                    }
+                }
+            }
+        }
     }
 }

@@ -64,6 +64,14 @@ impl Registry {
         self.agents.get(&id).ok_or_else(|| no_agent(&id))
     }
 
+    pub(crate) fn is_unreachable(&self, agent: AgentId) -> bool {
+        self.agents.get(&agent).is_some_and(|agent| agent.lost.is_some())
+    }
+
+    pub(crate) fn drain_deadline(&self, agent: AgentId) -> Option<Time> {
+        self.agents.get(&agent)?.drain
+    }
+
     pub(crate) fn tenure(&self, agent: AgentId) -> Tenure {
         Tenure { agent, epoch: self.agents[&agent].epoch }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
+use tender_allocator::FrameworkSpec;
 use tender_protocol::codec::Versioned;
 use tender_protocol::messages::scheduler::{Alias, Instance};
 use tender_protocol::messages::views::Ending;
@@ -73,6 +74,10 @@ impl Registry {
     pub(crate) fn is_inherited_from_backup(&self, task: TaskId) -> bool {
         let present = self.frameworks.get(&task.framework).map_or(0, |framework| framework.incarnation);
         task.incarnation < present.min(self.least_count)
+    }
+
+    pub(crate) fn pool_of(&self, id: FrameworkId) -> Option<PoolPath> {
+        self.frameworks.get(&id).map(|framework| framework.spec().pool)
     }
 
     pub(crate) fn patience_of(&self, id: FrameworkId) -> Duration {
@@ -269,6 +274,16 @@ impl Registry {
 }
 
 impl StoredFramework {
+    /// The framework as the allocator sees it, with operators' overrides applied.
+    pub(crate) fn spec(&self) -> FrameworkSpec {
+        FrameworkSpec {
+            name: self.name.clone(),
+            user: self.user.clone(),
+            pool: self.moved_to.as_ref().unwrap_or(&self.pool).clone(),
+            priority: self.reprioritised.unwrap_or(self.priority),
+        }
+    }
+
     pub(super) fn has_settings_of(&self, other: &Self) -> bool {
         (&self.pool, self.priority) == (&other.pool, other.priority)
     }

@@ -19,27 +19,28 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tender_protocol::codec::Versioned;
+use tender_protocol::codec::{self, Versioned};
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::deposit::Submitted;
 use tender_protocol::messages::request::Override;
 use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    AgentId, Amount, Blob, Digest, FileName, FrameworkId, Name, PoolPath, Refusal, Resources, TaskId, Tenure,
-    Term, Time, TokenId, User, Version, VolumeId, limits,
+    AgentId, Amount, Blob, Digest, FileName, FrameworkId, Invalid, Name, PoolPath, Refusal, Resources,
+    TaskId, Tenure, Term, Time, TokenId, TooNew, User, Version, VolumeId, limits,
 };
 
 use agents::StoredAgent;
+use reservations::Volumes;
+use tabs::Tabs;
+pub(crate) use workers::Workers;
+
 pub(crate) use agents::no_agent;
 pub use deposits::{Detached, DriverEnd, Submission};
 pub use frameworks::StoredFramework;
 pub(crate) use frameworks::ended;
 pub use reservations::Reserver;
-use reservations::Volumes;
-use tabs::Tabs;
 pub use tokens::Token;
-use workers::Workers;
 pub use workers::{Model, Stage, Step, Worker};
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
@@ -257,6 +258,11 @@ impl Registry {
     /// The cluster's version: the latest that every master has, and the one that the log is written in.
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// Refuses what an older master could not carry on with, while one may yet take the lead.
+    pub(crate) fn check_version(&self, message: &impl Serialize) -> Result<(), Invalid> {
+        codec::check(self.version, message).map_err(TooNew::for_masters)
     }
 
     fn limits(&self) -> limits::Stored {

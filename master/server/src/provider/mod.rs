@@ -7,7 +7,7 @@ mod program;
 
 use std::time::Duration;
 
-use tender_core::{Order, Outcome};
+use tender_core::{ProviderCall, ProviderResult};
 use tokio::sync::{mpsc, oneshot};
 
 use program::Program;
@@ -15,7 +15,7 @@ use program::Program;
 pub use options::Options;
 
 /// An order for a provider inside this program.
-pub type Call = (Order, oneshot::Sender<Outcome>);
+pub type Call = (ProviderCall, oneshot::Sender<ProviderResult>);
 
 pub(crate) enum Provider {
     Program(Program),
@@ -23,7 +23,7 @@ pub(crate) enum Provider {
 }
 
 impl Provider {
-    pub(crate) async fn carry_out(&self, order: &Order, timeout: Duration) -> Outcome {
+    pub(crate) async fn carry_out(&self, order: &ProviderCall, timeout: Duration) -> ProviderResult {
         let outcome = async {
             match self {
                 Provider::Program(program) => program.call(order).await.map_err(|error| format!("{error:#}")),

@@ -12,7 +12,7 @@ use tender_protocol::{Name, limits};
 use tender_sys::{blocking, files};
 use tokio::process::{Child, Command};
 
-use tender_core::Order;
+use tender_core::ProviderCall;
 
 /// The version of the contract.
 const CONTRACT: &str = "1";
@@ -41,14 +41,14 @@ impl Program {
         Ok(Program { path, agent_access: std::path::absolute(agent_access)? })
     }
 
-    pub(super) async fn call(&self, order: &Order) -> Result<Vec<Name>> {
+    pub(super) async fn call(&self, order: &ProviderCall) -> Result<Vec<Name>> {
         // Pipes would stay open for as long as an agent that the call has left running.
         let (output, errors) = (NamedTempFile::new()?, tempfile::tempfile()?);
         let mut command = Command::new(&self.path);
         command.args(order.words()).process_group(0).stdin(Stdio::null());
         command.stdout(output.reopen()?).stderr(errors.try_clone()?);
         command.env("TENDER_PROVIDER_CONTRACT", CONTRACT).env_remove("NOTIFY_SOCKET");
-        if let Order::Start(worker) = order {
+        if let ProviderCall::Start(worker) = order {
             command
                 .env("TENDER_AGENT_ACCESS", &self.agent_access)
                 .env("TENDER_AGENT_NAME", worker.name.as_str())
@@ -60,7 +60,7 @@ impl Program {
         if !status.success() {
             bail!("{status}{}", last_words(&errors)?);
         }
-        if *order != Order::List {
+        if *order != ProviderCall::List {
             return Ok(Vec::new());
         }
         let read = move || {

@@ -18,11 +18,6 @@ pub use settings::{parse_with_settings, parse_with_settings_of};
 
 /// The exit status, as clap's, after which starting again unchanged is of no use.
 pub const HOPELESS: u8 = 2;
-/// The only argument of a `tender` that submits for a master's HTTP client. The rest are on its standard input, in JSON.
-pub const FOREIGN: &str = "--foreign";
-/// Those of `sysexits.h`, by which `tender --foreign` tells a master why a submission has failed.
-pub const UNAVAILABLE: u8 = 75;
-pub const FORBIDDEN: u8 = 77;
 
 /// Parses the value of an `--env` flag.
 pub fn variable(text: &str) -> Result<(String, String), &'static str> {

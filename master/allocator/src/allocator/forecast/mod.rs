@@ -83,8 +83,7 @@ pub struct Forecast {
 }
 
 impl Allocator {
-    /// `tasks_on` gives the live tasks of a worker. The time that it takes grows with the agents and those tasks.
-    pub fn forecast<'a, Tasks: Iterator<Item = (FrameworkId, &'a Resources)>>(
+    pub(crate) fn forecast<'a, Tasks: Iterator<Item = (FrameworkId, &'a Resources)>>(
         &mut self,
         fleet: &Fleet,
         tasks_on: impl Fn(AgentId) -> Tasks,

@@ -92,6 +92,10 @@ impl Victim {
 }
 
 impl Preemptions {
+    pub(super) fn forget_task(&mut self, task: TaskId) {
+        self.victims.remove(&task);
+    }
+
     pub(super) fn forget_agent(&mut self, agent: AgentId) {
         let there = self.victims.extract_if(.., |_, victim| victim.agent == agent);
         self.spared.extend(there.filter(|(_, victim)| !victim.is_dying()).map(|(task, _)| task));
@@ -103,13 +107,12 @@ impl Preemptions {
 }
 
 impl Allocator {
-    /// Call it when any task ends.
-    pub fn task_ended(&mut self, task: TaskId) {
-        self.preemptions.victims.remove(&task);
-    }
-
     /// Preempts for the pools that are due. `groups_on` gives the live tasks that have a part on an agent.
-    pub fn preempt(&mut self, groups_on: &dyn Fn(AgentId) -> Vec<TaskGroup>, now: Time) -> Vec<Preemption> {
+    pub(crate) fn preempt(
+        &mut self,
+        groups_on: &dyn Fn(AgentId) -> Vec<TaskGroup>,
+        now: Time,
+    ) -> Vec<Preemption> {
         let mut steps: Vec<_> = self.preemptions.spared.drain(..).map(Preemption::Spare).collect();
         if self.resumes.is_some() || self.preemption_deadline().is_none_or(|due| due > now) {
             return steps;

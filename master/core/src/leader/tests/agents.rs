@@ -3,7 +3,7 @@
 use tender_protocol::Waiting;
 
 use super::*;
-use crate::leader::recovery::NOBODY;
+use crate::cluster::NOBODY;
 
 fn in_seat(seat: u64, incarnation: u64) -> Registration {
     Registration { seat: Some(seat), incarnation, ..registration("a") }

@@ -7,7 +7,7 @@ use tender_protocol::messages::request::{Holder, Read, Reserve, Target};
 use tender_protocol::{Amount, Name};
 
 use super::*;
-use crate::leader::autoscale::{NewWorker, Order, Provisioning};
+use crate::{NewWorker, ProviderCall, Provisioning};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -60,8 +60,8 @@ impl Cloud {
                 self.orders.entry(kind).or_default().push(self.harness.now.since(Time(0)).as_secs());
                 match *order.clone() {
                     // One that fails leaves a machine behind.
-                    Order::Start(worker) => _ = self.machines.insert(worker.name.clone(), worker),
-                    Order::Stop(name) if works => _ = self.machines.remove(&name),
+                    ProviderCall::Start(worker) => _ = self.machines.insert(worker.name.clone(), worker),
+                    ProviderCall::Stop(name) if works => _ = self.machines.remove(&name),
                     _ => {}
                 }
                 self.harness
@@ -91,7 +91,7 @@ impl Cloud {
         self.orders.get(kind).map_or(0, Vec::len)
     }
 
-    fn warnings(&self) -> String {
+    fn warnings(&mut self) -> String {
         self.harness.core.autoscale_view().warnings.join("\n")
     }
 
@@ -171,10 +171,11 @@ fn work_that_needs_a_newer_agent_gets_a_worker_unless_the_provider_starts_old_on
 #[test]
 fn a_slow_provider_gets_few_calls_at_once_and_none_for_a_policy_that_is_gone() {
     let mut cloud = Cloud::new(&primaries(40, 40));
-    cloud.harness.handle(Event::Provided(Box::new(Order::List), Ok(Vec::new())));
+    cloud.harness.handle(Event::Provided(Box::new(ProviderCall::List), Ok(Vec::new())));
     cloud.harness.wait(SECOND);
     cloud.harness.wait(SECOND);
-    let is_start = |it: &Effect| matches!(it, Effect::Provide(order) if matches!(**order, Order::Start(_)));
+    let is_start =
+        |it: &Effect| matches!(it, Effect::Provide(order) if matches!(**order, ProviderCall::Start(_)));
     assert_eq!(cloud.harness.effects.iter().filter(|it| is_start(it)).count(), 16);
     cloud.operate(Request::SetAutoscale(None)).unwrap();
     cloud.run(5);
@@ -295,10 +296,10 @@ fn a_worker_that_gets_a_volume_while_it_drains_is_taken_back() {
     cloud.set_policy(&primaries(0, 1));
     cloud.run(11);
     let (_, id) = cloud.first(Group::Primary);
-    assert!(cloud.harness.core.drain_deadline(id).is_some());
+    assert!(cloud.harness.core.registry.drain_deadline(id).is_some());
     cloud.create_volume(id).unwrap();
     cloud.run(30);
-    assert_eq!((cloud.harness.core.drain_deadline(id), cloud.count("stop")), (None, 0));
+    assert_eq!((cloud.harness.core.registry.drain_deadline(id), cloud.count("stop")), (None, 0));
 }
 
 #[test]

@@ -55,8 +55,8 @@ impl Harness {
         run
     }
 
-    fn state(&self, id: FrameworkId) -> FrameworkState {
-        self.core.inspect_framework(id).unwrap().framework.state
+    fn state(&mut self, id: FrameworkId) -> FrameworkState {
+        crate::query::inspect_framework(&mut self.core.view(), id).unwrap().framework.state
     }
 }
 

@@ -190,7 +190,11 @@ fn a_name_passes_to_another_agent_only_once_its_holder_is_unreachable() {
     harness.wait(AGENT_TIMEOUT);
     assert_eq!(claim(&mut harness), None);
     assert_eq!(
-        harness.core.list_agents(None).rows.iter().map(|agent| agent.id).collect::<Vec<_>>(),
+        crate::query::list_agents(&mut harness.core.view(), None)
+            .rows
+            .iter()
+            .map(|agent| agent.id)
+            .collect::<Vec<_>>(),
         [AgentId(2)]
     );
 }

@@ -55,7 +55,7 @@ fn a_new_leader_finishes_a_drain_that_the_last_began() {
     let [ended, running] = harness.launch(scheduler);
     harness.operate(Request::Drain(tenure.agent, Some(Duration::ZERO)));
     harness.restart();
-    assert_eq!(harness.core.drain_view(tenure.agent).map(|drain| drain.is_done), Some(false));
+    assert_eq!(harness.core.view().drain_view(tenure.agent).map(|drain| drain.is_done), Some(false));
 
     harness.resume(scheduler);
     let (agent, _) =
@@ -66,7 +66,7 @@ fn a_new_leader_finishes_a_drain_that_the_last_began() {
         harness.statuses(),
         [0, 1].map(|number| (number, TaskState::Preempted, Some(Reason::Drained)))
     );
-    assert_eq!(harness.core.drain_view(tenure.agent).map(|drain| drain.is_done), Some(true));
+    assert_eq!(harness.core.view().drain_view(tenure.agent).map(|drain| drain.is_done), Some(true));
 }
 
 #[test]

@@ -23,19 +23,20 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
-use tender_protocol::messages::request::{Request, Rights};
+use tender_protocol::messages::request::{Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{
     Accept, Call, Claim, FrameworkInfo, Instance, Notice, Offer, Subscription,
 };
 use tender_protocol::messages::views::Ending;
 use tender_protocol::messages::{Role, Secret};
 use tender_protocol::{
-    Demand, DemandId, Digest, Filter, Process, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec,
+    AgentId, Demand, DemandId, Digest, Filter, Process, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec,
     TaskState, Tenure, Term, Version, Work,
 };
 
 use super::*;
 use crate::state::Token;
+use crate::{Errand, Permit, RequestId};
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(60);
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -405,7 +406,7 @@ impl Harness {
         stored.windows(text.len()).any(|window| window == text.as_bytes())
     }
 
-    fn used(&self, tenure: Tenure) -> String {
-        self.core.allocator.used_on(tenure.agent).to_string()
+    fn used(&mut self, tenure: Tenure) -> String {
+        self.core.allocator.query().used_on(tenure.agent).to_string()
     }
 }

@@ -1,0 +1,81 @@
+//! `run` and `service`, which are frameworks of their own crates. This finds them their cluster.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use tender_framework_base::detach::Detach;
+use tender_local::LocalCluster;
+use tender_sdk::{Access, AccessError, Driver, Submitted, stop_signal};
+use tender_service::say;
+
+use crate::{services, with_client};
+
+#[derive(Args)]
+pub(crate) struct Service {
+    /// The service file, in TOML
+    file: PathBuf,
+
+    #[command(flatten)]
+    detach: Detach,
+
+    /// Return only when all the copies are healthy and up to date, or with an error if the update fails
+    #[arg(long, requires = "detach")]
+    wait: bool,
+
+    /// Try the file again although it was rolled back
+    #[arg(long)]
+    retry: bool,
+}
+
+pub(crate) async fn job(
+    mut options: tender_run::Options,
+    access: impl FnOnce() -> Result<Access, AccessError>,
+) -> Result<ExitCode> {
+    options.resolve()?;
+    if options.detach.detach {
+        let receipt = tender_run::submit(&options, Driver::this_program(), &access()?).await?;
+        writeln!(io::stdout(), "{}", receipt.id)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let signal = stop_signal()?;
+    if !options.local {
+        return tender_run::run(options, &access()?, signal).await;
+    }
+    let cluster = LocalCluster::start().await?;
+    tokio::select! {
+        status = tender_run::run(options, cluster.access(), signal) => status,
+        error = cluster.failed() => Err(error.into()),
+    }
+}
+
+pub(crate) async fn service(
+    options: Service,
+    access: impl FnOnce() -> Result<Access, AccessError>,
+) -> Result<ExitCode> {
+    let (mut service, files) = tender_service::read(&options.file)?;
+    if options.retry {
+        service.retry();
+    }
+    let access = access()?;
+    if !options.detach.detach {
+        return tender_service::attend(service, files, &access).await;
+    }
+    let receipt =
+        tender_service::submit(&service, &files, &options.detach, Driver::this_program(), &access).await?;
+    writeln!(io::stdout(), "{}", receipt.id)?;
+    match receipt.submitted {
+        Submitted::Changed => say(format_args!("{} is being brought in line with the file", service.name)),
+        Submitted::Unchanged => say(format_args!("{} is unchanged", service.name)),
+        _ => {}
+    }
+    if options.wait {
+        with_client(access, async |client| {
+            services::await_outcome(client, receipt, service.step_timeout()).await
+        })
+        .await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

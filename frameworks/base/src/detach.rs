@@ -1,0 +1,61 @@
+//! Handing a framework to the cluster. Its driver is the `tender` program, with a hidden command.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tender_sdk::{Access, Constraint, Driver, Error, Refusal, Resources};
+
+const FILES: &str = "files";
+
+#[derive(Args, Default)]
+#[group(skip)]
+pub struct Detach {
+    /// Hand it to the cluster, print its id and return; see `tender logs`, `tender wait` and `tender kill`
+    #[arg(short, long)]
+    pub detach: bool,
+
+    /// What its driver holds [default: cpus:0.05;mem:64]
+    #[arg(long, requires = "detach", value_name = "RESOURCES")]
+    pub driver_resources: Option<Resources>,
+
+    /// Run its driver only on agents whose attributes meet this; may be repeated
+    #[arg(long = "driver-constraint", requires = "detach", value_name = "CONSTRAINT")]
+    pub driver_constraints: Vec<Constraint>,
+}
+
+impl Detach {
+    /// Has `program` run `command`, with the orders and the files in its sandbox.
+    pub fn driver(
+        &self,
+        program: Driver,
+        command: &str,
+        orders: &impl Serialize,
+        files: &[PathBuf],
+        access: &Access,
+    ) -> Result<Driver> {
+        let driver = program.args([command]).secret(&serde_json::to_vec(orders)?, access);
+        let driver = files.iter().fold(driver, |driver, path| driver.file_in(FILES, path));
+        let driver = self.driver_constraints.iter().cloned().fold(driver, Driver::constraint);
+        Ok(self.driver_resources.iter().cloned().fold(driver, Driver::resources))
+    }
+}
+
+/// Whether another scheduler has taken over, which is no fault of this one.
+pub fn is_superseded(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Refused(Refusal::Superseded)))
+}
+
+/// In a driver: what was given to [`Detach::driver`], with the files where they are now.
+pub fn orders<T: DeserializeOwned>() -> Result<(T, Vec<PathBuf>)> {
+    let orders =
+        Driver::read_secret()?.context("this command is only for the drivers that --detach starts")?;
+    let mut files = Vec::new();
+    if Path::new(FILES).exists() {
+        files = std::fs::read_dir(FILES)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    }
+    Ok((serde_json::from_slice(&orders)?, files))
+}

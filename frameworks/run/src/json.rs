@@ -1,0 +1,131 @@
+//! A job as JSON. Its keys are read off the fields of [`JobSpec`], and its values go through their flags' parsers.
+//!
+//! So a new flag is a new key, with the same default, checks and description.
+
+use std::any::TypeId;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
+use serde_json::{Map, Value, json};
+use tender_sdk::Amount;
+
+use crate::JobSpec;
+
+impl JobSpec {
+    /// Reads a job that names no file of this machine.
+    pub fn from_json(object: &Map<String, Value>) -> Result<Self> {
+        let flags = flags();
+        let (mut named, mut positional) = (Vec::new(), Vec::new());
+        for (key, value) in object {
+            let flag = flags.get_arguments().find(|flag| flag.get_id() == key);
+            let flag = flag.with_context(|| format!("unknown field `{key}`"))?;
+            let values = values_of(flag, value).with_context(|| key.clone())?;
+            match flag.get_long() {
+                Some(long) if value == true => named.push(format!("--{long}")),
+                Some(long) => named.extend(values.iter().map(|value| format!("--{long}={value}"))),
+                None => positional = values,
+            }
+        }
+        let has_image = object.get("image").is_some_and(Value::is_string);
+        ensure!(has_image || !positional.is_empty(), "a job needs a `command`, or an `image`");
+
+        let words = named.into_iter().chain(["--".into()]).chain(positional);
+        let mut spec =
+            JobSpec::from_arg_matches(&flags.try_get_matches_from(words).map_err(|it| brief(&it))?)?;
+        spec.container.resolve(None, false)?;
+        Ok(spec)
+    }
+
+    /// The JSON Schema of what [`JobSpec::from_json`] reads.
+    pub fn schema() -> Value {
+        let property = |flag: &Arg| {
+            let mut schema = match json_type(flag) {
+                "array" => json!({"type": "array", "items": {"type": "string"}}),
+                "object" => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+                other => json!({"type": other}),
+            };
+            let default = flag.get_default_values().first().map(|it| format!(" [default: {}]", it.display()));
+            let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+            schema["description"] = (help + &default.unwrap_or_default()).into();
+            (flag.get_id().to_string(), schema)
+        };
+        json!({
+            "type": "object",
+            "description": "Each key means what its flag does for `tender run`. Sizes are in MiB.",
+            "properties": Map::from_iter(flags().get_arguments().map(property)),
+            "additionalProperties": false,
+            "examples": [{"command": ["sh", "-c", "echo $TENDER_TASK_INDEX"], "count": 2}],
+        })
+    }
+}
+
+fn flags() -> Command {
+    JobSpec::augment_args(Command::new("").no_binary_name(true))
+}
+
+fn json_type(flag: &Arg) -> &'static str {
+    let parsed = flag.get_value_parser().type_id();
+    match flag.get_action() {
+        ArgAction::SetTrue => "boolean",
+        ArgAction::Append if parsed == TypeId::of::<(String, String)>() => "object",
+        ArgAction::Append => "array",
+        _ if parsed == TypeId::of::<u64>() || parsed == TypeId::of::<u32>() => "integer",
+        _ if parsed == TypeId::of::<Amount>() => "number",
+        _ => "string",
+    }
+}
+
+/// The text of each value that a key gives its flag.
+fn values_of(flag: &Arg, value: &Value) -> Result<Vec<String>> {
+    let text = |value: &Value| value.as_str().map(String::from).context("expected a string");
+    let pair = |(name, value): (&String, &Value)| {
+        ensure!(!name.contains('='), "{name:?} cannot be the name of a variable or a label");
+        Ok(format!("{name}={}", text(value)?))
+    };
+    match (json_type(flag), value) {
+        (_, Value::Null) | ("boolean", Value::Bool(_)) => Ok(Vec::new()),
+        // A float is written out in full, since no flag takes an exponent.
+        ("number", Value::Number(number)) => Ok(Vec::from_iter(number.as_f64().map(|it| it.to_string()))),
+        ("integer", Value::Number(number)) => Ok(vec![number.to_string()]),
+        ("string", Value::String(string)) => Ok(vec![string.clone()]),
+        ("array", Value::Array(items)) => items.iter().map(text).collect(),
+        ("object", Value::Object(pairs)) => pairs.iter().map(pair).collect(),
+        (expected, _) => bail!("expected a JSON {expected}"),
+    }
+}
+
+/// The cause alone. What follows it is advice for the command line.
+fn brief(error: &clap::Error) -> anyhow::Error {
+    let text = error.render().to_string();
+    anyhow!("{}", text.split("\n\n").next().unwrap_or_default().trim().trim_start_matches("error: "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(job: Value) -> Result<Value, String> {
+        let spec = JobSpec::from_json(job.as_object().unwrap()).map_err(|error| format!("{error:#}"))?;
+        Ok(serde_json::to_value(spec).unwrap())
+    }
+
+    #[test]
+    fn keys_give_the_job_that_their_flags_do() {
+        let words =
+            "--count 3 --cpus 0.5 --gang --env A=b=c --name=--gang --prefer a1 --prefer a2 -- --count 1";
+        let typed = JobSpec::from_arg_matches(&flags().get_matches_from(words.split(' '))).unwrap();
+        let job = json!({
+            "count": 3, "cpus": 0.5, "gang": true, "no_entrypoint": false, "env": {"A": "b=c"}, "name": "--gang",
+            "prefer": ["a1", "a2"], "pool": null, "command": ["--count", "1"],
+        });
+        assert_eq!(read(job), Ok(serde_json::to_value(typed).unwrap()));
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_type_is_named() {
+        assert_eq!(read(json!({"count": "3"})).unwrap_err(), "count: expected a JSON integer");
+        assert_eq!(read(json!({"name": true})).unwrap_err(), "name: expected a JSON string");
+        assert_eq!(read(json!({"command": [1]})).unwrap_err(), "command: expected a string");
+        assert_eq!(read(json!({"registry_auth": "/x"})).unwrap_err(), "unknown field `registry_auth`");
+    }
+}

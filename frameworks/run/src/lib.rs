@@ -1,0 +1,136 @@
+//! The framework for batch jobs, behind `tender run`. It reaches the cluster only through the SDK's public API.
+//!
+//! `job` decides what to run next, and has no IO. `schedule` joins that to a scheduler, and `output` prints the tasks' logs.
+
+mod aversions;
+mod console;
+mod container;
+mod gang;
+mod job;
+mod json;
+mod options;
+mod output;
+mod schedule;
+mod spec;
+mod succession;
+
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use tender_framework_base::detach;
+use tender_sdk::{Access, Driver, Inheritance, Receipt, Scheduler, stop_signal};
+use tender_sys::{blocking, program};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use schedule::Ending;
+
+pub use options::Options;
+pub use spec::JobSpec;
+
+/// How long, beyond their grace period, killed tasks are given to report their ends and last words.
+const STRAGGLE: Duration = Duration::from_secs(2);
+
+/// The command that a detached job's driver runs.
+pub const DRIVE: &str = "drive-job";
+
+/// Runs a job from this process until it ends, or `first_signal` comes, and gives the status to exit with.
+pub async fn run(
+    options: Options,
+    access: &Access,
+    first_signal: impl Future<Output = u8>,
+) -> Result<ExitCode> {
+    let (command, mut first_signal) = (options.spec.command(options.quiet)?, pin!(first_signal));
+    let mut signal = 0;
+    let stop = async { signal = first_signal.as_mut().await };
+    let Some((scheduler, events)) = Scheduler::connect_unless(access, options.spec.framework(), stop).await?
+    else {
+        return Ok(interrupted(signal));
+    };
+
+    let patience = options.spec.grace + STRAGGLE;
+    let (interrupt, is_interrupted) = oneshot::channel();
+    let job =
+        schedule::run(options, command, scheduler.clone(), events, Inheritance::default(), is_interrupted);
+    let mut job = pin!(conclude(job, scheduler.clone()));
+    let signal = tokio::select! {
+        status = &mut job => return Ok(status),
+
+        signal = first_signal => signal,
+    };
+
+    let _ = interrupt.send(());
+    let second_signal = stop_signal()?;
+    tokio::select! {
+        _ = timeout(patience, job) => {}
+        _ = second_signal => {}
+    }
+    // A master that is there answers at once.
+    let _ = timeout(STRAGGLE, scheduler.cancel()).await.map(warn_of);
+    Ok(interrupted(signal))
+}
+
+/// Hands a job to the cluster. `program` is a `tender` of this release, which drives it there.
+pub async fn submit(options: &Options, program: Driver, access: &Access) -> Result<Receipt> {
+    let spec = &options.spec;
+    let shape = spec.shape([])?;
+    spec.demand(spec.count, &shape).check()?;
+    spec.command(options.quiet)?.check(&shape)?;
+    let driver = options.detach.driver(program, DRIVE, options, &options.files, access)?;
+    Ok(driver.submit(access, spec.framework()).await?)
+}
+
+/// Runs the job whose driver this process is.
+pub async fn drive(access: Access) -> Result<ExitCode> {
+    let (mut options, files): (Options, _) = detach::orders()?;
+    (options.files, options.is_driver) = (files, true);
+    let (scheduler, events, inheritance) = Scheduler::resume(&access, options.spec.framework()).await?;
+    let (command, (_never, interrupt)) = (options.spec.command(options.quiet)?, oneshot::channel());
+    let job = schedule::run(options, command, scheduler.clone(), events, inheritance, interrupt);
+    Ok(conclude(job, scheduler).await)
+}
+
+/// Runs the job, ends its framework, and reports how it went.
+///
+/// Whatever prints does so on another thread, since it can block on a full pipe or a paused terminal. The
+/// connection and the signals stay on this one.
+async fn conclude(
+    job: impl Future<Output = Result<Ending>> + Send + 'static,
+    scheduler: Scheduler,
+) -> ExitCode {
+    let runtime = Handle::current();
+    let ending = blocking(move || runtime.block_on(job)).await;
+    warn_of(match &ending {
+        Err(error) if detach::is_superseded(error) && Driver::is_this_process() => return ExitCode::FAILURE,
+        // The fault may be its machine's, such as the end of the keeper that reads its output. Then the next run takes
+        // over the tasks, and otherwise its exit ends the framework.
+        Err(_) if Driver::is_this_process() => Ok(()),
+        Err(_) => scheduler.fail(1).await,
+        Ok(Ending::Succeeded) => scheduler.finish().await,
+        Ok(Ending::Interrupted) => scheduler.cancel().await,
+        Ok(Ending::Failed { status, .. }) => scheduler.fail(*status).await,
+    });
+    blocking(|| match ending {
+        Ok(Ending::Succeeded) => ExitCode::SUCCESS,
+        Ok(Ending::Interrupted) => ExitCode::FAILURE,
+        Ok(Ending::Failed { summary, status }) => program::fail(summary, status),
+        Err(error) => {
+            tender_framework_base::unless_pipe_closed(error).unwrap_or_else(|error| program::fail(error, 1))
+        }
+    })
+    .await
+}
+
+fn warn_of(ending: Result<(), tender_sdk::Error>) {
+    if let Err(error) = ending {
+        tracing::warn!("{error}");
+    }
+}
+
+/// As a shell reports a process that this signal ended.
+fn interrupted(signal: u8) -> ExitCode {
+    (128 + signal).into()
+}

@@ -1,0 +1,306 @@
+//! Printing what the tasks write, while they run.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytesize::ByteSize;
+use indicatif::ProgressBar;
+use serde::{Deserialize, Serialize};
+use tender_sdk::{
+    AgentId, Download, InheritedTask, Output, Reason, Scheduler, Status, TaskId, TaskState, limits,
+};
+use tender_sys::{blocking, lock};
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::task::JoinSet;
+
+use super::console::say;
+
+/// Tasks that have ended have places of their own, so that their output is not held up by tasks that run for
+/// long. With the followed streams, these leave the connection some for other requests.
+const ENDED_READS: usize = limits::STREAMS as usize / 8;
+/// With this many ended tasks' streams yet to be printed, no more tasks are launched.
+const MOST_BACKLOG: usize = 4096;
+const STREAMS: [Output; 2] = [Output::Stdout, Output::Stderr];
+
+pub(super) struct Outputs {
+    scheduler: Scheduler,
+    printer: Arc<Printer>,
+    printing: JoinSet<(TaskId, Output, io::Result<Printed>)>,
+    /// The live tasks that have written something. Each channel gets its task's terminal state.
+    live: HashMap<TaskId, watch::Sender<TaskState>>,
+    bookmarks: Bookmarks,
+}
+
+/// How far the printing has come.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Bookmarks {
+    /// Until each is printed and its task has ended.
+    streams: BTreeMap<(TaskId, Output), Bookmark>,
+    incomplete: usize,
+    /// What those are known to lack.
+    missing_bytes: u64,
+    /// To standard output, by this run of the driver and those before.
+    printed_bytes: Arc<AtomicU64>,
+}
+
+impl Bookmarks {
+    pub(super) fn printed(&self) -> u64 {
+        self.printed_bytes.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bookmark {
+    agent: AgentId,
+    offset: Arc<AtomicU64>,
+    state: TaskState,
+    is_printed: bool,
+}
+
+struct Printer {
+    /// Keeps several tasks from mixing within a line.
+    whole_lines: bool,
+    bar: ProgressBar,
+    live_reads: Semaphore,
+    ended_reads: Semaphore,
+    /// Held for each write, so that a full pipe blocks one thread and not many.
+    turn: Mutex<()>,
+    /// Held to move a stream's offset and the count of printed bytes together, and to read them together.
+    counting: std::sync::Mutex<()>,
+}
+
+impl Outputs {
+    pub(super) fn new(scheduler: Scheduler, tasks: u64, bar: ProgressBar) -> Self {
+        let (live_reads, ended_reads) =
+            (Semaphore::new(limits::FOLLOWED_STREAMS), Semaphore::new(ENDED_READS));
+        let (turn, counting) = Default::default();
+        let printer =
+            Arc::new(Printer { whole_lines: tasks > 1, bar, live_reads, ended_reads, turn, counting });
+        Outputs {
+            scheduler,
+            printer,
+            printing: JoinSet::new(),
+            live: HashMap::new(),
+            bookmarks: Bookmarks::default(),
+        }
+    }
+
+    /// Goes on where an earlier driver stopped. Only that one may have heard which of its tasks have written.
+    pub(super) fn resume(&mut self, bookmarks: Bookmarks, inherited: &[InheritedTask]) {
+        self.bookmarks = bookmarks;
+        let unprinted = self.bookmarks.streams.iter().filter(|(_, bookmark)| !bookmark.is_printed);
+        unprinted
+            .map(|(&key, _)| key)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|(task, output)| self.print(task, output));
+        let may_have_logs = |task: &&InheritedTask| {
+            use TaskState::*;
+            matches!(task.state, Running | Finished | Failed | Killed | Preempted)
+        };
+        for task in inherited.iter().filter(may_have_logs) {
+            STREAMS.into_iter().for_each(|output| self.follow(task.id, task.agent, output));
+        }
+    }
+
+    pub(super) fn with_bookmarks<T>(&self, look: impl FnOnce(&Bookmarks) -> T) -> T {
+        let _counting = lock(&self.printer.counting);
+        look(&self.bookmarks)
+    }
+
+    /// It changes whenever the bookmarks do.
+    pub(super) fn progress(&self) -> (usize, u64) {
+        let offsets = self.bookmarks.streams.values().map(|bookmark| bookmark.offset.load(Ordering::Relaxed));
+        (self.backlog(), offsets.sum())
+    }
+
+    pub(super) fn update(&mut self, status: &Status) {
+        if let Some(Reason::Wrote(output)) = status.reason {
+            self.follow(status.task, status.agent, output);
+        } else if status.state.is_terminal() {
+            self.live.remove(&status.task).map(|state| state.send_replace(status.state));
+            STREAMS
+                .into_iter()
+                .for_each(|output| self.mark(status.task, output, |it| it.state = status.state));
+        }
+    }
+
+    fn follow(&mut self, task: TaskId, agent: AgentId, output: Output) {
+        if let Entry::Vacant(place) = self.bookmarks.streams.entry((task, output)) {
+            place.insert(Bookmark {
+                agent,
+                offset: Arc::default(),
+                state: TaskState::Running,
+                is_printed: false,
+            });
+            self.print(task, output);
+        }
+    }
+
+    fn print(&mut self, task: TaskId, output: Output) {
+        let Bookmark { agent, offset, state, .. } = &self.bookmarks.streams[&(task, output)];
+        let state = match state.is_terminal() {
+            true => watch::Sender::new(*state).subscribe(),
+            false => self.live.entry(task).or_insert_with(|| watch::Sender::new(*state)).subscribe(),
+        };
+        let download = self.scheduler.output_from(task, *agent, output, offset.load(Ordering::Relaxed));
+        let (offset, total) = (offset.clone(), self.bookmarks.printed_bytes.clone());
+        let printed = self.printer.clone().print(Stream { task, output, download, offset, total, state });
+        self.printing.spawn(async move { (task, output, printed.await) });
+    }
+
+    fn mark(&mut self, task: TaskId, output: Output, change: impl FnOnce(&mut Bookmark)) {
+        let streams = &mut self.bookmarks.streams;
+        let Some(bookmark) = streams.get_mut(&(task, output)) else { return };
+        change(bookmark);
+        if bookmark.is_printed && bookmark.state.is_terminal() {
+            streams.remove(&(task, output));
+        }
+    }
+
+    /// How many streams are not yet printed in full.
+    pub(super) fn backlog(&self) -> usize {
+        self.printing.len()
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.backlog() > MOST_BACKLOG + 2 * self.live.len()
+    }
+
+    /// Whether some live tasks' output has to wait.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.live.len() > limits::FOLLOWED_STREAMS / 2 && self.backlog() > limits::FOLLOWED_STREAMS
+    }
+
+    /// How many streams of tasks that succeeded could not be read in full, and how many bytes they are known to lack.
+    pub(super) fn incomplete(&self) -> (usize, u64) {
+        (self.bookmarks.incomplete, self.bookmarks.missing_bytes)
+    }
+
+    /// Waits until a stream has been printed; nothing if there is none. It is cancel-safe.
+    pub(super) async fn next_printed(&mut self) -> Option<io::Result<()>> {
+        let joined = self.printing.join_next().await?.map_err(io::Error::other);
+        Some(joined.and_then(|(task, output, printed)| {
+            if let Printed::WithLoss(bytes) = printed? {
+                self.bookmarks.incomplete += 1;
+                self.bookmarks.missing_bytes += bytes;
+            }
+            self.mark(task, output, |bookmark| bookmark.is_printed = true);
+            Ok(())
+        }))
+    }
+}
+
+enum Printed {
+    WellEnough,
+    WithLoss(u64),
+}
+
+struct Stream {
+    task: TaskId,
+    output: Output,
+    download: Download,
+    /// Of the first byte that has not been printed.
+    offset: Arc<AtomicU64>,
+    /// Of all that the job has printed to standard output.
+    total: Arc<AtomicU64>,
+    state: watch::Receiver<TaskState>,
+}
+
+impl Stream {
+    /// Waits for the task's terminal state.
+    async fn end(&mut self) -> Option<TaskState> {
+        self.state.wait_for(|state| state.is_terminal()).await.ok().map(|state| *state)
+    }
+}
+
+impl Printer {
+    /// Fails only if this process's own output does.
+    async fn print(self: Arc<Self>, mut stream: Stream) -> io::Result<Printed> {
+        let _place = tokio::select! {
+            place = self.live_reads.acquire() => place,
+            place = async { stream.end().await; self.ended_reads.acquire().await } => place,
+        };
+        let mut pending = Vec::new();
+        let outcome = loop {
+            match stream.download.next().await {
+                Ok(Some(bytes)) => pending.extend_from_slice(&bytes),
+                Ok(None) => break Ok(()),
+                Err(error) => break Err(error),
+            }
+            let rest = pending.split_off(self.printable(&pending));
+            let end = stream.download.offset() - rest.len() as u64;
+            self.write(&stream, std::mem::replace(&mut pending, rest), end).await?;
+        };
+        self.write(&stream, pending, stream.download.offset()).await?;
+
+        let Stream { task, output, .. } = stream;
+        let loss = match (outcome, stream.download.skipped()) {
+            (Ok(()), 0) => return Ok(Printed::WellEnough),
+            (Ok(()), bytes) => format!(
+                "{} of the {output} of {task} are missing: they were rotated away, or could not be stored",
+                ByteSize(bytes)
+            ),
+            (Err(error), _) => format!("cannot read all the {output} of {task}: {error}"),
+        };
+        let bar = self.bar.clone();
+        blocking(move || say(&bar, format_args!("{loss}"))).await;
+        // A task that failed is reported or tried again anyway.
+        Ok(if stream.end().await == Some(TaskState::Finished) {
+            Printed::WithLoss(stream.download.skipped())
+        } else {
+            Printed::WellEnough
+        })
+    }
+
+    /// How much of what has arrived need not wait for more.
+    fn printable(&self, pending: &[u8]) -> usize {
+        if !self.whole_lines {
+            return pending.len();
+        }
+        // A carriage return ends a line of progress, unless a line feed is about to follow it.
+        let is_line_end = |&index: &usize| {
+            pending[index] == b'\n' || (pending[index] == b'\r' && index + 1 < pending.len())
+        };
+        match (0..pending.len()).rfind(is_line_end) {
+            Some(end) => end + 1,
+            None if pending.len() > limits::LINE_BYTES => pending.len(),
+            None => 0,
+        }
+    }
+
+    /// `end` is the offset in the stream at which the bytes end.
+    async fn write(&self, stream: &Stream, bytes: Vec<u8>, end: u64) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let (_turn, length) = (self.turn.lock().await, bytes.len() as u64);
+        self.put(stream.output, bytes).await?;
+        let _counting = lock(&self.counting);
+        stream.offset.store(end, Ordering::Relaxed);
+        stream.total.fetch_add(if stream.output == Output::Stdout { length } else { 0 }, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn put(&self, output: Output, mut bytes: Vec<u8>) -> io::Result<()> {
+        let bar = self.bar.clone();
+        blocking(move || {
+            let (mut to, is_terminal): (Box<dyn Write>, _) = match output {
+                Output::Stdout => (Box::new(io::stdout()), io::stdout().is_terminal()),
+                Output::Stderr => (Box::new(io::stderr()), io::stderr().is_terminal()),
+            };
+            if !is_terminal || bar.is_hidden() {
+                return to.write_all(&bytes).and_then(|()| to.flush());
+            }
+            // The bar would draw over a line that is not ended.
+            if !bytes.ends_with(b"\n") {
+                bytes.push(b'\n');
+            }
+            bar.suspend(|| to.write_all(&bytes))
+        })
+        .await
+    }
+}

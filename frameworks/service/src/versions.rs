@@ -1,0 +1,218 @@
+//! The templates that a service runs or may return to. This is its checkpoint, which a later release may read.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tender_sdk::Files;
+
+use super::spec::Template;
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Versions {
+    format: u32,
+    last_number: u32,
+    /// That of the file.
+    latest: Version,
+    /// The last one that was rolled out in full, unless that is the latest.
+    fallback: Option<Version>,
+    standing: Standing,
+    retry: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Version {
+    pub(super) number: u32,
+    pub(super) template: Template,
+    /// How many copies were running when it was first applied.
+    pub(super) predecessors: u32,
+}
+
+/// How the latest version has fared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Standing {
+    OnTrial,
+    Proven,
+    /// With the cause. The fallback runs in its place.
+    Rejected(String),
+}
+
+impl Versions {
+    /// Puts the file's template beside what an earlier scheduler has left.
+    pub(super) fn apply(
+        checkpoint: Option<&[u8]>,
+        template: Template,
+        retry: Option<u64>,
+        running: u32,
+    ) -> Result<Self> {
+        let Some(old) = checkpoint.map(Self::decode).transpose()? else {
+            let latest = Version { number: 1, template, predecessors: 0 };
+            return Ok(Versions {
+                format: FORMAT,
+                last_number: 1,
+                latest,
+                fallback: None,
+                standing: Standing::OnTrial,
+                retry,
+            });
+        };
+        let is_retried =
+            matches!(old.standing, Standing::Rejected(_)) && retry.is_some() && retry != old.retry;
+        if old.latest.template == template && !is_retried {
+            return Ok(Versions { retry, ..old });
+        }
+        let mut fallback = if old.standing == Standing::Proven { Some(old.latest) } else { old.fallback };
+        let (latest, standing) = match fallback.take_if(|proven| proven.template == template) {
+            Some(proven) => (proven, Standing::Proven),
+            None => {
+                (Version { number: old.last_number + 1, template, predecessors: running }, Standing::OnTrial)
+            }
+        };
+        Ok(Versions {
+            format: FORMAT,
+            last_number: old.last_number.max(latest.number),
+            latest,
+            fallback,
+            standing,
+            retry,
+        })
+    }
+
+    fn decode(checkpoint: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let unreadable = "the service has a checkpoint that is not from `tender service`; kill it, and apply the file again";
+        let Header { format } = serde_json::from_slice(checkpoint).context(unreadable)?;
+        ensure!(
+            format <= FORMAT,
+            "the service's checkpoint has format {format}, from a newer release; apply the file with that"
+        );
+        serde_json::from_slice(checkpoint).context(unreadable)
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("its maps have text for keys")
+    }
+
+    /// What new copies are made from.
+    pub(super) fn target(&self) -> &Version {
+        self.fallback
+            .as_ref()
+            .filter(|_| matches!(self.standing, Standing::Rejected(_)))
+            .unwrap_or(&self.latest)
+    }
+
+    pub(super) fn of(&self, number: u32) -> Option<&Version> {
+        self.fallback.iter().chain([&self.latest]).find(|version| version.number == number)
+    }
+
+    pub(super) fn standing(&self) -> &Standing {
+        &self.standing
+    }
+
+    pub(super) fn has_fallback(&self) -> bool {
+        self.fallback.is_some()
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = &Files> {
+        self.fallback.iter().chain([&self.latest]).flat_map(|version| &version.template.files)
+    }
+
+    pub(super) fn prove(&mut self) {
+        (self.standing, self.fallback) = (Standing::Proven, None);
+    }
+
+    /// There must be a fallback.
+    pub(super) fn reject(&mut self, cause: &str) {
+        self.standing = Standing::Rejected(format!("v{} was rolled back: {cause}", self.latest.number));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const EVERY_KEY: &str = "name = 'a'
+        image = 'r.x/i:1'
+        command = ['p']
+        env = { K = 'v' }
+        fetch = ['http://h/a.tar#extract']
+        resources = 'cpus:0.5;x:1;ports:[1-2]'
+        constraints = ['rack=a']
+        volumes = [{ name = 'v', size = 1 }]
+        health = { http = '/' }";
+
+    fn first() -> Versions {
+        let mut template = crate::file::parse(EVERY_KEY, "".as_ref()).unwrap().0.template;
+        let file = json!({"path": "f", "blob": {"digest": vec![7; 32], "size": 1}, "executable": true});
+        template.files.push(serde_json::from_value(json!({"name": "f", "contents": [file]})).unwrap());
+        Versions::apply(None, template, Some(1), 0).unwrap()
+    }
+
+    fn apply(old: &Versions, program: &str, retry: Option<u64>) -> Versions {
+        let template = Template { command: vec![program.into()], ..old.latest.template.clone() };
+        Versions::apply(Some(&old.encode()), template, retry, 2).unwrap()
+    }
+
+    #[test]
+    fn the_stored_format_is_unchanged_and_a_newer_one_is_refused() {
+        let mut proven = first();
+        proven.prove();
+        let mut versions = apply(&proven, "bad", None);
+        versions.reject("why");
+        let encoded = String::from_utf8(versions.encode()).unwrap();
+        assert_eq!(encoded + "\n", include_str!("../golden/service-2.json"));
+        assert_eq!(Versions::decode(include_bytes!("../golden/service-1.json")).unwrap(), versions);
+        let newer = Versions::decode(br#"{"format": 2}"#).unwrap_err();
+        assert!(newer.to_string().contains("newer release"));
+    }
+
+    /// JSON spells out the names that the wire only numbers, so renaming one would break stored checkpoints.
+    #[test]
+    fn every_name_that_a_checkpoint_can_hold_is_still_read() {
+        let stored: Value = serde_json::from_str(include_str!("../golden/service-2.json")).unwrap();
+        let try_each = |place: &str, values: Value| {
+            for value in values.as_array().unwrap() {
+                let mut changed = stored.clone();
+                *changed.pointer_mut(place).unwrap() = value.clone();
+                let read = Versions::decode(changed.to_string().as_bytes()).unwrap();
+                assert_eq!(serde_json::to_value(read).unwrap(), changed);
+            }
+        };
+        try_each("/standing", json!(["OnTrial", "Proven"]));
+        for (place, values) in [
+            ("image/login", json!([{"user": "u", "password": "p"}])),
+            ("remote_files/0/archive", json!(["Zip", "TarGzip", "TarBzip2", "TarXz", "TarZstd"])),
+            ("resources/quantities/0", json!([["Mem", 1000], ["Disk", 1000], ["Gpus", 1000]])),
+            ("constraints/0", json!([{"IsNot": ["a", ["b"]]}, {"Has": "a"}, {"Lacks": "a"}])),
+            (
+                "health/probe",
+                json!([{"Command": ["p"]}, {"Tcp": {"Number": 1}}, {"Https": [{"Own": 0}, "/"]}]),
+            ),
+        ] {
+            try_each(&format!("/latest/template/{place}"), values);
+        }
+    }
+
+    #[test]
+    fn a_rejected_template_is_tried_again_only_on_request() {
+        let mut good = apply(&first(), "good", None);
+        good.prove();
+        let number = good.target().number;
+        let mut bad = apply(&apply(&good, "skipped", None), "bad", None);
+        assert_eq!(bad.target().number, number + 2);
+        bad.reject("it crashed");
+        assert_eq!((bad.target(), &apply(&bad, "bad", None)), (good.target(), &bad));
+
+        let mut retried = apply(&bad, "bad", Some(7));
+        assert_eq!((retried.target().number, retried.standing()), (number + 3, &Standing::OnTrial));
+        retried.reject("it crashed");
+        assert_eq!(apply(&retried, "bad", Some(7)), retried);
+        let back = apply(&retried, "good", None);
+        assert_eq!((back.target(), back.standing()), (good.target(), &Standing::Proven));
+    }
+}

@@ -1,0 +1,62 @@
+//! Who may hand the masters a driver or files to keep.
+
+use tender_protocol::messages::deposit::Deposit;
+use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::{Refusal, limits};
+
+use super::Outcome;
+use super::pools::apply_for;
+use crate::cluster::{Phase, SessionId, View, forbidden};
+use crate::controllers::Drivers;
+use crate::events::Permit;
+use crate::state::{Command, Detached, Submission};
+
+pub(crate) fn resume_output(view: &View<'_>, session: SessionId, offset: u64) -> Result<Command, Refusal> {
+    let run = match view.sessions.phase(session) {
+        Some(&Phase::Scheduler(id)) => view.registry.detached(id).and_then(Detached::running),
+        _ => None,
+    };
+    let run = run.ok_or_else(|| Refusal::Forbidden("only a driver's output is its framework's".into()))?;
+    Ok(Command::ResumeOutput(run.task, offset))
+}
+
+/// It is checked before its files travel, and again after.
+pub(crate) fn serve_deposit(
+    view: &mut View<'_>,
+    drivers: &Drivers,
+    session: SessionId,
+    deposit: Deposit,
+    are_files_safe: bool,
+) -> Result<Outcome, Refusal> {
+    let (submitter, rights) = view.sessions.token(session)?;
+    deposit.check()?;
+    view.registry.check_version(&deposit)?;
+    let (user, command) = match (deposit, rights, view.sessions.phase(session)) {
+        (Deposit::Submission(info, mut driver), Rights::Operator | Rights::User { .. }, _) => {
+            let mut framework = apply_for(view, session, *info)?;
+            if let Some(id) = view.registry.namesake(&framework) {
+                drivers.check_new_driver(view, id, &driver.resources)?;
+            }
+            // It is for the cluster to bring its scheduler back.
+            framework.failover_timeout = limits::LONGEST_WAIT;
+            let secrets = view.vault.take_secrets(&mut driver.process, view.registry.version());
+            (
+                framework.user.clone(),
+                Command::Submit(Box::new(Submission { framework, driver: *driver, submitter, secrets })),
+            )
+        }
+        (Deposit::Submission(..), ..) => return Err(forbidden(rights, "submit frameworks")),
+        (Deposit::Files(files), _, Some(&Phase::Scheduler(framework))) => {
+            let stored = view.registry.live_framework(framework)?;
+            (
+                stored.user.clone(),
+                Command::KeepFiles(Instance { framework, incarnation: stored.incarnation }, files),
+            )
+        }
+        (Deposit::Files(_), ..) => {
+            return Err(Refusal::Forbidden("only a subscribed scheduler can have files kept".into()));
+        }
+    };
+    Ok(if are_files_safe { Outcome::OnceStored(command) } else { Outcome::Now(Permit::Secure(user)) })
+}

@@ -1,0 +1,107 @@
+//! Where a framework may go: the pool that it joins, and operators' changes to pools and to the policy.
+
+use tender_policy::{Applicant, Policy};
+use tender_protocol::messages::request::{Override, Rights};
+use tender_protocol::messages::scheduler::FrameworkInfo;
+use tender_protocol::{FrameworkId, PoolPath, Refusal, User, limits};
+
+use crate::cluster::{SessionId, View, forbidden};
+use crate::state::{Command, StoredFramework};
+
+/// The framework as it would be stored, if the policy allows it.
+pub(crate) fn apply_for(
+    view: &mut View<'_>,
+    session: SessionId,
+    info: FrameworkInfo,
+) -> Result<StoredFramework, Refusal> {
+    let rights = view.sessions.rights(session)?;
+    let user = acting_user(rights, &info)?;
+    let pool = view.policy.pool_for(&Applicant {
+        user: &user,
+        groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
+        is_operator: *rights == Rights::Operator,
+        requested: info.pool.as_ref(),
+        labels: &info.labels,
+    })?;
+    let framework = StoredFramework {
+        name: info.name,
+        pool,
+        user,
+        failover_timeout: info.failover_timeout.min(limits::LONGEST_WAIT),
+        submitted: view.now,
+        patience: info.patience.min(limits::LONGEST_WAIT),
+        incarnation: 1,
+        key: info.key,
+        away_since: None,
+        checkpoint: None,
+        ending: None,
+        priority: info.priority,
+        moved_to: None,
+        reprioritised: None,
+        is_service: info.is_service,
+        alias: None,
+        detached: None,
+        kept_files: Default::default(),
+        losses_reflected: 0,
+    };
+    match view.registry.namesake(&framework) {
+        Some(id) if view.registry.frameworks[&id].pool == framework.pool => {}
+        Some(id) => check_move(view, id, &framework.pool)?,
+        None if view.frameworks.count_of(&framework.user) >= limits::FRAMEWORKS_PER_USER => {
+            return Err(Refusal::Invalid(format!(
+                "{} has {} frameworks, which is the limit",
+                framework.user,
+                limits::FRAMEWORKS_PER_USER
+            )));
+        }
+        None => {}
+    }
+    Ok(framework)
+}
+
+pub(crate) fn check_policy(view: &View<'_>, text: String) -> Result<Command, Refusal> {
+    match Policy::parse(&text, view.policy.modules()) {
+        Ok(_) => Ok(Command::SetPolicy(text)),
+        Err(why) => Err(Refusal::Invalid(format!("cannot use the policy: {why:#}"))),
+    }
+}
+
+/// Gives the change in the form in which it is stored.
+pub(crate) fn check_override(view: &mut View<'_>, change: Override) -> Result<Override, Refusal> {
+    match &change {
+        Override::Pool(id, pool) => {
+            if let Some(pool) = pool {
+                view.policy.check_exists(pool)?;
+            }
+            if let Some(pool) = pool.as_ref().or(view.registry.frameworks.get(id).map(|stored| &stored.pool))
+            {
+                check_move(view, *id, pool)?;
+            }
+        }
+        Override::Order(Some(pool), Some(_)) if !view.allocator.has_pool(pool) => {
+            return Err(Refusal::NotFound(format!("there is no pool {pool}; see `tender pools`")));
+        }
+        Override::Order(pool, Some(name)) => {
+            let (name, _) = view.policy.modules().find_order(name.as_str()).map_err(Refusal::Invalid)?;
+            return Ok(Override::Order(pool.clone(), Some(name.parse()?)));
+        }
+        Override::Priority(..) | Override::Order(_, None) => {}
+    }
+    Ok(change)
+}
+
+pub(crate) fn check_move(view: &mut View<'_>, id: FrameworkId, to: &PoolPath) -> Result<(), Refusal> {
+    let obstacle = view.allocator.obstacle_to_move(id, to);
+    obstacle.map_or(Ok(()), |obstacle| Err(Refusal::Invalid(format!("cannot move {id}: {obstacle}"))))
+}
+
+fn acting_user(rights: &Rights, info: &FrameworkInfo) -> Result<User, Refusal> {
+    match (rights, &info.user) {
+        (Rights::User { name, .. }, Some(other)) if other != name => {
+            Err(forbidden(rights, &format!("act as {other}")))
+        }
+
+        (Rights::User { name, .. }, _) => Ok(name.clone()),
+        (_, named) => Ok(named.as_ref().unwrap_or(&info.login).clone()),
+    }
+}

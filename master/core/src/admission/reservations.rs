@@ -1,0 +1,111 @@
+//! Who may reserve what, and create or destroy which volume.
+
+use tender_policy::Applicant;
+use tender_protocol::messages::request::{Holder, Reply, Reserve, Rights};
+use tender_protocol::{Amount, Attributes, Kind, Refusal, Resources, VolumeId, check_note_length, limits};
+
+use super::Outcome;
+use crate::cluster::{Phase, SessionId, View, forbidden, recovering};
+use crate::events::Permit;
+use crate::state::{Command, Reserver};
+
+pub(crate) fn serve_reserve(
+    view: &View<'_>,
+    session: SessionId,
+    holder: &Holder,
+    reserve: Reserve,
+) -> Result<Outcome, Refusal> {
+    let reserver = || reserver(view, session, holder);
+    // A limit is a part of the cluster's total, which is not yet known.
+    let limited = || {
+        reserver().and_then(|it| {
+            if it.limit.is_some() && view.agents.is_recovering() { Err(recovering()) } else { Ok(it) }
+        })
+    };
+    Ok(Outcome::OnceStored(match reserve {
+        Reserve::Set(_, resources) | Reserve::Replace { resources, .. }
+            if !resources.is_concrete() || !resources.volumes().is_empty() =>
+        {
+            return Err(Refusal::Invalid(
+                "a reservation must name its ports, as in ports:[80-81], and can hold no volume".into(),
+            ));
+        }
+        Reserve::Set(agent, resources) => Command::Reserve(agent, limited()?, resources),
+        Reserve::Replace { agent, resources, note, after } => {
+            check_note_length(note.len(), limits::NOTE_BYTES)?;
+            Command::ReplaceReservation { agent, reserver: limited()?, resources, note, after }
+        }
+        Reserve::Release(agent) => match reserver()? {
+            Reserver { pool, user: None, .. } => Command::Release(agent, pool),
+            own => Command::Reserve(agent, own, Resources::default()),
+        },
+        Reserve::CreateVolume { size: Amount::ZERO, .. } => {
+            return Err(Refusal::Invalid("a volume needs a size".into()));
+        }
+        Reserve::CreateVolume { name, .. } if name.as_str().parse::<VolumeId>().is_ok() => {
+            return Err(Refusal::Invalid(format!("{name} would be taken for an id; choose another name")));
+        }
+        Reserve::CreateVolume { agent, name, size, note } => {
+            check_note_length(note.len(), limits::NOTE_BYTES)?;
+            Resources::default().with(Kind::Disk, size).check()?;
+            Command::CreateVolume { agent, reserver: limited()?, name, size, note }
+        }
+        Reserve::FindVolume(name) => {
+            let Reserver { pool, user, .. } = reserver()?;
+            let named = pool.lineage().filter_map(|pool| view.registry.volume_named(pool, &name));
+            // Another user's does not hide one above it that this user may have.
+            let volume = named.max_by_key(|volume| volume.user.is_none() || volume.user == user);
+            return Ok(Outcome::Now(Permit::Reply(Reply::Volume(volume))));
+        }
+        Reserve::DestroyVolume(id) => check_destroy(view, session, id)?,
+        Reserve::DestroyVolumeNamed(name) => {
+            let pool = reserver()?.pool;
+            let missing = || {
+                Refusal::NotFound(format!(
+                    "the pool {pool} has no volume {name}; see `tender volume list`, and --pool"
+                ))
+            };
+            check_destroy(
+                view,
+                session,
+                view.registry.volume_named(pool.clone(), &name).ok_or_else(missing)?.id,
+            )?
+        }
+    }))
+}
+
+fn reserver(view: &View<'_>, session: SessionId, holder: &Holder) -> Result<Reserver, Refusal> {
+    let rights = view.sessions.rights(session)?;
+    let (user, groups) =
+        (rights.user(), if let Rights::User { groups, .. } = rights { groups.as_slice() } else { &[] });
+    let limit = user.map(|user| view.policy.max_reserved(user, view.allocator.total()));
+    if let Some(&Phase::Scheduler(id)) = view.sessions.phase(session) {
+        let framework = view.registry.live_framework(id)?.spec();
+        return Ok(Reserver { pool: framework.pool, user: Some(framework.user), limit });
+    }
+    let pool = match &holder.pool {
+        Some(pool) if user.is_none() => pool.clone(),
+        requested => view.policy.pool_for(&Applicant {
+            user: user.unwrap_or(&holder.login),
+            groups,
+            is_operator: user.is_none(),
+            requested: requested.as_ref(),
+            labels: &Attributes::default(),
+        })?,
+    };
+    Ok(Reserver { pool, user: user.cloned(), limit })
+}
+
+fn check_destroy(view: &View<'_>, session: SessionId, id: VolumeId) -> Result<Command, Refusal> {
+    let Some(volume) = view.registry.volumes.by_id.get(&id) else {
+        return Ok(Command::DestroyVolume(id));
+    };
+    match (view.sessions.rights(session)?, view.tasks.using_volume(volume.agent, id)) {
+        (rights, _) if rights.user().is_some_and(|user| volume.user.as_ref() != Some(user)) => {
+            Err(forbidden(rights, &format!("destroy {id}, which it did not create")))
+        }
+        (_, Some(task)) => Err(Refusal::Invalid(format!("{task} is using {id}; end that task first"))),
+        _ if view.agents.is_awaited(volume.agent) => Err(recovering()),
+        _ => Ok(Command::DestroyVolume(id)),
+    }
+}

@@ -1,0 +1,79 @@
+//! Who may ask for what.
+
+use tender_protocol::messages::request::{MastersRequest, Read, Request, Rights};
+use tender_protocol::{FrameworkId, Refusal};
+
+use crate::cluster::{Phase, SessionId, View, forbidden};
+
+pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Request) -> Result<(), Refusal> {
+    let rights = view.sessions.rights(session)?;
+    let may_run = match rights {
+        Rights::Driver { .. } => matches!(view.sessions.phase(session), Some(Phase::Scheduler(_))),
+        _ => matches!(rights, Rights::Operator | Rights::User { .. }),
+    };
+    let require = |allowed: bool, action| if allowed { Ok(()) } else { Err(forbidden(rights, action)) };
+    match request {
+        Request::Agents { .. }
+        | Request::Frameworks { .. }
+        | Request::Tasks { .. }
+        | Request::FindFramework(..)
+        | Request::FindService(..)
+        | Request::Inspect(_)
+        | Request::InspectFramework(_)
+        | Request::Addresses { .. }
+        | Request::Pools { .. }
+        | Request::Policy
+        | Request::FindAgent(_)
+        | Request::Reservations { .. }
+        | Request::Volumes { .. }
+        | Request::Masters(MastersRequest::List)
+        | Request::Totals
+        | Request::History(..)
+        | Request::Events { .. }
+        | Request::SignIn(_)
+        | Request::Forwarded(_)
+        | Request::Autoscale
+        | Request::Why(_) => require(*rights != Rights::Agent, "look at the cluster"),
+        Request::Tokens { .. } | Request::CreateToken { .. } | Request::RevokeToken { .. } => {
+            require(*rights == Rights::Operator, "manage tokens")
+        }
+        Request::ApplyPolicy | Request::Override(_) => check_policy_rights(view, session),
+        Request::SetAutoscale(_) => require(*rights == Rights::Operator, "change the autoscaling policy"),
+        Request::Masters(_) => require(*rights == Rights::Operator, "add, remove or back up masters"),
+        Request::Drain(..) | Request::MarkGone(_) => {
+            require(*rights == Rights::Operator, "drain agents or mark them gone")
+        }
+        Request::Reserve(..) => require(may_run, "change reservations or volumes"),
+        Request::Deposit => require(may_run, "submit frameworks"),
+        Request::KillFramework(id) => check_owner(view, session, *id),
+        Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
+            check_owner(view, session, task.framework)
+        }
+        // These go by what the session is, not by its token.
+        Request::Upload(_) | Request::Fetch { .. } | Request::Amend(..) | Request::ResumeOutput(_) => Ok(()),
+    }
+}
+
+/// Operators act on any framework, and users on their own.
+pub(crate) fn check_owner(view: &View<'_>, session: SessionId, id: FrameworkId) -> Result<(), Refusal> {
+    let owner = view.registry.frameworks.get(&id).map(|framework| &framework.user);
+    match view.sessions.rights(session)? {
+        Rights::Operator => Ok(()),
+        Rights::User { name, .. } if Some(name) == owner => Ok(()),
+        Rights::Driver { framework, .. } if *framework == id => Ok(()),
+        rights @ Rights::Driver { .. } => {
+            Err(forbidden(rights, &format!("act on {id}, which is another framework")))
+        }
+        rights @ Rights::User { .. } => {
+            Err(forbidden(rights, &format!("act on {id}, which is another user's")))
+        }
+        rights => Err(forbidden(rights, "kill frameworks or tasks, or read their files")),
+    }
+}
+
+pub(crate) fn check_policy_rights(view: &View<'_>, session: SessionId) -> Result<(), Refusal> {
+    match view.sessions.rights(session)? {
+        Rights::Operator => Ok(()),
+        rights => Err(forbidden(rights, "change the policy, or a framework's pool or priority")),
+    }
+}

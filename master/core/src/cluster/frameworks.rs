@@ -1,0 +1,122 @@
+//! The live frameworks as this leader finds them, and when each absent one is given up.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use tender_allocator::{IdMap, Tally};
+use tender_protocol::{Attributes, FrameworkId, TaskId, TaskSpec, Time, User};
+
+use super::presence::Presence;
+use super::sessions::SessionId;
+use crate::state::StoredFramework;
+
+/// One entry for each of the registry's frameworks that has not ended.
+#[derive(Default)]
+pub(crate) struct Frameworks {
+    by_id: IdMap<FrameworkId, Framework>,
+    per_user: Tally<User>,
+    /// When each framework that is [`Presence::Away`] is given up.
+    failovers: BTreeSet<(Time, FrameworkId)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Framework {
+    pub(crate) report: Attributes,
+    user: Option<User>,
+    presence: Presence,
+    /// Ids only rise, so a launch at or below this one is a repeat.
+    pub(crate) last_launch: Option<TaskId>,
+    /// Its scheduler has asked to end it, and that is being stored.
+    pub(crate) finishing: bool,
+    /// The session whose checkpoint is being stored.
+    pub(crate) checkpointing: Option<SessionId>,
+    /// The session that was last sent a page of its inheritance, and where the next page starts.
+    pub(crate) bequeathed: (Option<SessionId>, Option<TaskId>),
+    /// The last on which its present scheduler subscribed.
+    pub(crate) latest: Option<SessionId>,
+    /// Whether the last that was sent to the store says that its scheduler is away.
+    pub(crate) is_noted_away: bool,
+    pub(crate) preloaded: Preloaded,
+    /// If this leader has seen every launch since its checkpoint, how many unheard ends it had dropped by then.
+    pub(crate) vouched_since: Option<u64>,
+}
+
+/// The tasks that a scheduler has sent ahead of its next accept.
+#[derive(Default)]
+pub(crate) struct Preloaded {
+    pub(crate) tasks: Vec<TaskSpec>,
+    pub(crate) bytes: usize,
+}
+
+impl Frameworks {
+    /// Adds a framework whose scheduler has until that time to connect.
+    pub(crate) fn add(&mut self, id: FrameworkId, stored: &StoredFramework, until: Time) {
+        self.per_user.add(stored.user.clone());
+        self.by_id.insert(
+            id,
+            Framework {
+                user: Some(stored.user.clone()),
+                is_noted_away: stored.away_since.is_some(),
+                ..Framework::default()
+            },
+        );
+        self.set_presence(id, Presence::Away { until });
+    }
+
+    pub(crate) fn remove(&mut self, id: FrameworkId) {
+        self.set_presence(id, Presence::Gone);
+        if let Some(user) = self.by_id.remove(&id).and_then(|framework| framework.user) {
+            self.per_user.remove(user);
+        }
+    }
+
+    pub(crate) fn session(&self, id: FrameworkId) -> Option<SessionId> {
+        self.get(&id)?.presence.session()
+    }
+
+    pub(crate) fn count_of(&self, user: &User) -> usize {
+        self.per_user.get(user)
+    }
+
+    /// The absent framework that is to be given up next, and when.
+    pub(crate) fn next_failover(&self) -> Option<(Time, FrameworkId)> {
+        self.failovers.first().copied()
+    }
+
+    pub(crate) fn set_presence(&mut self, id: FrameworkId, presence: Presence) {
+        let Some(framework) = self.by_id.get_mut(&id) else { return };
+        if let Presence::Away { until } = std::mem::replace(&mut framework.presence, presence) {
+            self.failovers.remove(&(until, id));
+        }
+        if let Presence::Away { until } = presence {
+            self.failovers.insert((until, id));
+        }
+    }
+
+    /// Whether the framework is to be given up at that time.
+    pub(crate) fn fails_over_at(&self, id: FrameworkId, until: Time) -> bool {
+        self.failovers.contains(&(until, id))
+    }
+
+    pub(crate) fn get_mut(&mut self, id: &FrameworkId) -> Option<&mut Framework> {
+        self.by_id.get_mut(id)
+    }
+
+    pub(crate) fn modify(&mut self, id: FrameworkId, change: impl FnOnce(&mut Framework)) {
+        self.by_id.modify(id, change);
+    }
+}
+
+impl Deref for Frameworks {
+    type Target = IdMap<FrameworkId, Framework>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.by_id
+    }
+}
+
+impl Framework {
+    pub(crate) fn presence(&self) -> Presence {
+        self.presence
+    }
+}

@@ -1,0 +1,53 @@
+//! Telling an agent that has started again from a copy of its folder, as on a cloned machine. Both have its key.
+//!
+//! One that starts in the same folder of the same running machine has the folder's lock, so the earlier process has
+//! ended. Any other must wait while that process is connected, and is turned away if it answers.
+
+use tender_protocol::Name;
+
+/// Where an agent's process runs.
+#[derive(Default)]
+pub(crate) struct Seat {
+    /// An agent of version 1 does not say.
+    place: Option<Place>,
+    /// Another that has claimed the agent, and whether this one has been heard since.
+    rival: Option<(Place, bool)>,
+}
+
+/// With the host, as a machine that is cloned while it runs differs in nothing else.
+type Place = (u64, Name);
+
+/// What a process is that claims a connected agent.
+pub(crate) enum Contest {
+    /// The agent itself, started again.
+    Successor,
+    /// A copy, since the connected process has answered after its first claim.
+    Clone,
+    /// It depends on whether the connected process answers.
+    Undecided,
+}
+
+impl Seat {
+    pub(crate) fn new(number: Option<u64>, host: Name) -> Self {
+        Seat { place: number.map(|number| (number, host)), rival: None }
+    }
+
+    /// Judges another process's claim to the agent, while the process in this seat is connected.
+    pub(crate) fn contest(&mut self, claimed: &Seat) -> Contest {
+        let Some(claimed) = &claimed.place else { return Contest::Successor };
+        if self.place.as_ref().is_none_or(|place| place == claimed) {
+            return Contest::Successor;
+        }
+        if self.rival.take() == Some((claimed.clone(), true)) {
+            return Contest::Clone;
+        }
+        self.rival = Some((claimed.clone(), false));
+        Contest::Undecided
+    }
+
+    pub(crate) fn note_sign_of_life(&mut self) {
+        if let Some((_, is_refuted)) = &mut self.rival {
+            *is_refuted = true;
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Every change of a task's state, with what that means for the ledger.
+//!
+//! A task's resources are charged for as long as it is live and its agent has an account. Accepting an offer charges
+//! them, and nothing outside this file charges or releases anything else.
+
+use tender_allocator::Allocator;
+use tender_protocol::messages::agent::HeldTask;
+use tender_protocol::messages::views::Step;
+use tender_protocol::{
+    AgentId, FrameworkId, Health, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
+};
+
+use super::TaskTable;
+use super::task::Task;
+
+/// Strays are charged to this id, which no framework has.
+pub(crate) const NOBODY: FrameworkId = FrameworkId(0);
+
+impl TaskTable {
+    /// Adds a task for which an offer has just been accepted.
+    pub(crate) fn launch(&mut self, allocator: &mut Allocator, spec: &TaskSpec, tenure: Tenure, now: Time) {
+        self.insert(spec.id, Task::launched(spec, tenure, now));
+        if let Some(part) = &spec.unreserved {
+            allocator.exempt(spec.id.framework, tenure.agent, part);
+        }
+    }
+
+    /// Gives back what an accepted offer has granted to a task that will not be launched after all.
+    pub(crate) fn refund(allocator: &mut Allocator, spec: &TaskSpec, agent: AgentId) {
+        allocator.release(spec.id, agent, &spec.resources, None);
+    }
+
+    /// Follows a status of an open task. An agent reports an evicted task as killed, which this puts right.
+    pub(crate) fn apply_status(&mut self, allocator: &mut Allocator, status: &mut Status) {
+        let Some(task) = self.get(status.task) else { return };
+        // The room is free as soon as the task has ended, not when its scheduler has heard.
+        if task.is_live() && status.state.is_terminal() {
+            allocator.release(status.task, task.tenure.agent, &task.resources, task.unreserved.as_deref());
+        }
+        if status.state == TaskState::Killed
+            && let Some(reason) = self.eviction_of(task)
+        {
+            (status.state, status.reason) = (TaskState::Preempted, Some(reason.clone()));
+        }
+        self.update(status.task, |task| {
+            if task.is_live() {
+                task.state = status.state;
+            }
+            if status.sequence > task.sequence {
+                task.sequence = status.sequence;
+                task.reported_health =
+                    status.reason.as_ref().and_then(Health::after).unwrap_or(task.reported_health);
+            }
+            if status.sequence > task.recorded {
+                (task.recorded, task.has_result) = (status.sequence, !status.data.is_empty());
+                task.record(Step { at: status.at, state: status.state, reason: status.reason.clone() });
+            }
+        });
+    }
+
+    /// Why the cluster has evicted the task, or the executor that it runs in.
+    fn eviction_of<'a>(&'a self, task: &'a Task) -> Option<&'a Reason> {
+        match task.kind {
+            TaskKind::Assigned(executor) if !task.kill_requested => self.get(executor)?.eviction.as_deref(),
+            _ => task.eviction.as_deref(),
+        }
+    }
+
+    /// Takes up a task that its agent reports. The agent's account must have been opened anew.
+    pub(crate) fn adopt(
+        &mut self,
+        allocator: &mut Allocator,
+        held: HeldTask,
+        tenure: Tenure,
+        is_kill_stored: bool,
+    ) {
+        let id = held.id;
+        if !held.state.is_terminal() {
+            allocator.charge(id.framework, tenure.agent, &held.resources).expect("the report was checked");
+            if let Some(part) = &held.unreserved {
+                allocator.exempt(id.framework, tenure.agent, part);
+            }
+        }
+        if self.get(id).is_none() {
+            self.insert(id, Task::new(held.kind, tenure, held.launched));
+        }
+        self.update(id, |task| {
+            (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
+            (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
+            (task.tenure, task.retired, task.is_unheard) = (tenure, false, false);
+            (task.reported_health, task.note, task.unreserved) = (held.health, held.note, held.unreserved);
+            if is_kill_stored {
+                (task.kill_requested, task.eviction) = (true, None);
+            } else if !task.kill_requested {
+                (task.kill_requested, task.eviction) = (held.eviction.is_some(), held.eviction);
+            }
+            if task.state == TaskState::Killed && task.eviction.is_some() {
+                task.state = TaskState::Preempted;
+            }
+        });
+    }
+
+    /// Charges for a live task that an agent reports, but that cannot be its own.
+    pub(crate) fn adopt_stray(&mut self, allocator: &mut Allocator, agent: AgentId, held: HeldTask) {
+        allocator.charge(NOBODY, agent, &held.resources).expect("the report was checked");
+        self.strays.insert((agent, held.id), held.resources);
+    }
+
+    /// Releases what the task used, if it was a stray.
+    pub(crate) fn end_stray(&mut self, allocator: &mut Allocator, agent: AgentId, id: TaskId) {
+        if let Some(resources) = self.strays.remove(&(agent, id)) {
+            allocator.release(TaskId { framework: NOBODY, ..id }, agent, &resources, None);
+        }
+    }
+
+    /// Releases all that is charged on an agent. Each of its tasks is then adopted again, waited for, or written off.
+    pub(crate) fn close_account(&mut self, allocator: &mut Allocator, agent: AgentId) {
+        self.strays.retain(|&(holder, _), _| holder != agent);
+        allocator.remove_agent(agent);
+    }
+
+    /// Retires a task that its agent will never report on again, with the `end` that the master gives it if it was live.
+    /// The agent's account is about to be closed, or has been, so nothing is released.
+    pub(crate) fn write_off(&mut self, id: TaskId, end: Option<(TaskState, Reason)>, at: Time) {
+        self.update(id, |task| {
+            (task.retired, task.is_unheard) = (true, true);
+            if let Some((state, reason)) = end {
+                task.state = state;
+                task.record(Step { at, state, reason: Some(reason) });
+            }
+        });
+    }
+}

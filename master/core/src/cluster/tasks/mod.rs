@@ -1,0 +1,239 @@
+//! The tasks that the leader knows of, with their indexes. A new leader learns them from the agents.
+//!
+//! `lifecycle` makes every change of a task's state, and charges and releases the ledger with it.
+
+mod groups;
+mod lifecycle;
+mod task;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Range, RangeBounds};
+
+use foldhash::HashMap;
+use tender_allocator::{IdMap, IdSets};
+use tender_protocol::{
+    AgentId, FrameworkId, Refusal, Resources, TaskId, TaskKind, TaskState, VolumeId, limits,
+};
+
+pub(crate) use groups::groups_on;
+pub(crate) use lifecycle::NOBODY;
+pub(crate) use task::{Task, TaskChange};
+
+/// The ids that the members of a gang can have.
+pub(crate) fn gang_ids(first: TaskId) -> Range<TaskId> {
+    first..TaskId { number: first.number.saturating_add(limits::GANG_MEMBERS as u64), ..first }
+}
+
+/// A task is *open* until it is retired.
+#[derive(Default)]
+pub(crate) struct TaskTable {
+    /// Boxed, since up to half of a table is empty.
+    tasks: IdMap<TaskId, Box<Task>>,
+    open_by_agent: IdSets<AgentId, TaskId>,
+    counts: HashMap<FrameworkId, Counts>,
+    open_on_agent: HashMap<(AgentId, FrameworkId), usize>,
+    retired: VecDeque<TaskId>,
+    live_total: u64,
+    dropped_unheard: u64,
+    changes: Vec<TaskChange>,
+    /// What live tasks use that an agent reports but that cannot be its own. They are being killed.
+    strays: BTreeMap<(AgentId, TaskId), Resources>,
+}
+
+/// Of one framework's tasks.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    /// Without its driver.
+    live: u64,
+    open: usize,
+    ends: Ends,
+}
+
+/// How many of a framework's tasks have ended in which way, without its drivers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ends {
+    pub(crate) finished: u64,
+    pub(crate) failed: u64,
+}
+
+impl TaskTable {
+    pub(crate) fn get(&self, id: TaskId) -> Option<&Task> {
+        self.tasks.get(&id).map(|task| &**task)
+    }
+
+    pub(crate) fn range(
+        &self,
+        ids: impl RangeBounds<TaskId>,
+    ) -> impl DoubleEndedIterator<Item = (TaskId, &Task)> {
+        self.tasks.range(ids).map(|(&id, task)| (id, &**task))
+    }
+
+    pub(crate) fn open_on(&self, agent: AgentId) -> impl Iterator<Item = TaskId> {
+        self.open_by_agent.of(agent).copied()
+    }
+
+    pub(crate) fn open_range_on(
+        &self,
+        agent: AgentId,
+        ids: impl RangeBounds<TaskId>,
+    ) -> impl DoubleEndedIterator<Item = (TaskId, &Task)> {
+        self.open_by_agent.range(agent, ids).map(|id| (*id, &*self.tasks[id]))
+    }
+
+    pub(crate) fn live_on(&self, agent: AgentId) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.open_on(agent).map(|id| (id, &*self.tasks[&id])).filter(|(_, task)| task.is_live())
+    }
+
+    pub(crate) fn live_members(&self, first: TaskId) -> impl Iterator<Item = (TaskId, &Task)> {
+        let is_process = |task: &Task| !matches!(task.kind, TaskKind::Assigned(_));
+        self.range(gang_ids(first))
+            .filter(move |(_, task)| task.gang == Some(first) && task.is_live() && is_process(task))
+    }
+
+    pub(crate) fn using_volume(&self, agent: AgentId, volume: VolumeId) -> Option<TaskId> {
+        self.live_on(agent).find(|(_, task)| task.resources.volumes().contains(&volume)).map(|(id, _)| id)
+    }
+
+    pub(crate) fn strays(&self) -> impl Iterator<Item = (AgentId, &Resources)> {
+        self.strays.iter().map(|(&(agent, _), resources)| (agent, resources))
+    }
+
+    pub(crate) fn open_of(&self, framework: FrameworkId) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.range(TaskId::all_of(framework)).filter(|(_, task)| !task.retired)
+    }
+
+    /// Without its driver.
+    pub(crate) fn live_count(&self, framework: FrameworkId) -> u64 {
+        self.counts_of(framework).live
+    }
+
+    /// Without drivers.
+    pub(crate) fn live_total(&self) -> u64 {
+        self.live_total
+    }
+
+    /// How many tasks it has forgotten whose end no scheduler had heard.
+    pub(crate) fn dropped_unheard(&self) -> u64 {
+        self.dropped_unheard
+    }
+
+    pub(crate) fn ends_of(&self, framework: FrameworkId) -> Ends {
+        self.counts_of(framework).ends
+    }
+
+    fn counts_of(&self, framework: FrameworkId) -> Counts {
+        self.counts.get(&framework).copied().unwrap_or_default()
+    }
+
+    /// Drops the counts of the frameworks that are no longer known, once those are half of all.
+    pub(crate) fn forget_ends<T>(&mut self, known: &BTreeMap<FrameworkId, T>) {
+        if self.counts.len() > 2 * known.len() {
+            self.counts.retain(|id, counts| known.contains_key(id) || counts.open > 0 || counts.live > 0);
+        }
+    }
+
+    pub(crate) fn take_changes(&mut self) -> impl Iterator<Item = TaskChange> {
+        self.changes.drain(..)
+    }
+
+    /// How many more tasks the framework may have open.
+    pub(crate) fn room_of(&self, framework: FrameworkId) -> usize {
+        limits::TASKS_PER_FRAMEWORK.saturating_sub(self.counts_of(framework).open)
+    }
+
+    /// How many more tasks the framework may launch on the agent, and still leave others as many as it has.
+    pub(crate) fn room_for(&self, framework: FrameworkId, agent: AgentId) -> usize {
+        let on_agent = self.open_by_agent.of(agent).len();
+        let own = self.open_on_agent.get(&(agent, framework)).unwrap_or(&0);
+        let spare = limits::TASKS_PER_AGENT.saturating_sub(on_agent + own);
+        (spare / 2).min(self.room_of(framework))
+    }
+
+    /// The id must be new.
+    pub(crate) fn insert(&mut self, id: TaskId, task: Task) {
+        let footprint = Footprint::of(&task);
+        let change = task.change_from(id, None);
+        self.tasks.insert(id, Box::new(task));
+        self.note(change);
+        self.reindex(id, Footprint { open: false, live: false, ..footprint }, footprint);
+    }
+
+    /// The only way to change a task, so that the indexes follow. An open task must keep its agent.
+    pub(crate) fn update<T>(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> T) -> Option<T> {
+        let task = self.tasks.get_mut(&id)?;
+        let (before, state) = (Footprint::of(task), task.state);
+        let result = change(task);
+        let after = Footprint::of(task);
+        if task.state != state {
+            let change = task.change_from(id, Some(state));
+            self.note(change);
+        }
+        self.reindex(id, before, after);
+        Some(result)
+    }
+
+    fn note(&mut self, change: TaskChange) {
+        if change.has_ended() && !change.id.is_driver() {
+            let ends = &mut self.counts.entry(change.id.framework).or_default().ends;
+            ends.finished += u64::from(change.state == TaskState::Finished);
+            ends.failed += u64::from(matches!(change.state, TaskState::Failed | TaskState::Lost));
+        }
+        if change.launched.is_some() || change.state != TaskState::Staging {
+            self.changes.push(change);
+        }
+    }
+
+    fn reindex(&mut self, id: TaskId, before: Footprint, after: Footprint) {
+        if before == after {
+            return;
+        }
+        let counts = self.counts.entry(id.framework).or_default();
+        if !id.is_driver() {
+            for live in [&mut counts.live, &mut self.live_total] {
+                *live = *live + u64::from(after.live) - u64::from(before.live);
+            }
+        }
+        if before.open == after.open {
+            return;
+        }
+        let place = (after.agent, id.framework);
+        let on_agent = self.open_on_agent.entry(place).or_default();
+        for open in [&mut counts.open, &mut *on_agent] {
+            *open = *open + usize::from(after.open) - usize::from(before.open);
+        }
+        if *on_agent == 0 {
+            self.open_on_agent.remove(&place);
+        }
+
+        if after.open {
+            return self.open_by_agent.insert(after.agent, id);
+        }
+        self.open_by_agent.remove(after.agent, &id);
+        self.retired.push_back(id);
+        if self.retired.len() > limits::ENDED_TASKS
+            && let Some(oldest) = self.retired.pop_front()
+            // A lost task is opened again if its agent returns with it.
+            && self.get(oldest).is_some_and(|task| task.retired)
+        {
+            self.dropped_unheard += u64::from(self.tasks.remove(&oldest).is_some_and(|task| task.is_unheard));
+        }
+    }
+}
+
+/// What the indexes know of a task.
+#[derive(Clone, Copy, PartialEq)]
+struct Footprint {
+    agent: AgentId,
+    open: bool,
+    live: bool,
+}
+
+impl Footprint {
+    fn of(task: &Task) -> Self {
+        Footprint { agent: task.tenure.agent, open: !task.retired, live: task.is_live() }
+    }
+}
+
+pub(crate) fn no_task(task: TaskId) -> Refusal {
+    Refusal::NotFound(format!("there is no task {task}, or it ended long ago; see `tender tasks --all`"))
+}

@@ -1,0 +1,151 @@
+//! What the master knows of one task.
+
+use bytes::Bytes;
+use tender_protocol::messages::agent::Usage;
+use tender_protocol::messages::scheduler::{Bequest, Claim};
+use tender_protocol::messages::views::Step;
+use tender_protocol::{
+    AgentId, Health, Name, Quantities, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
+};
+
+const LONGEST_HISTORY: usize = 16;
+
+pub(crate) struct Task {
+    pub(crate) name: Option<Name>,
+    pub(crate) note: Bytes,
+    pub(crate) unreserved: Option<Box<Quantities>>,
+    pub(crate) kind: TaskKind,
+    pub(crate) resources: Resources,
+    /// Where, and in which stay of that agent, it was launched.
+    pub(crate) tenure: Tenure,
+    pub(crate) launched: Time,
+    /// Only `lifecycle` changes it, so that the ledger follows.
+    pub(super) state: TaskState,
+    /// By this leader. Of another's task, `Staging` means only that no more is known yet.
+    is_launched_here: bool,
+    /// As its agent last said.
+    pub(crate) reported_health: Health,
+    /// Of the latest status that its agent is known to have made.
+    pub(crate) sequence: u32,
+    /// Of the latest status in `history`.
+    pub(crate) recorded: u32,
+    pub(crate) history: Vec<Step>,
+    /// Its end came with a result, which only its agent keeps.
+    pub(crate) has_result: bool,
+    pub(crate) kill_requested: bool,
+    /// Why, if that was the cluster's doing and not its owner's.
+    pub(crate) eviction: Option<Box<Reason>>,
+    pub(crate) usage: Usage,
+    /// The first member of its gang.
+    pub(crate) gang: Option<TaskId>,
+    /// Its end was acknowledged, or decided here. It is kept only for readers.
+    pub(crate) retired: bool,
+    /// Its end was decided here, and no scheduler has acknowledged that.
+    pub(crate) is_unheard: bool,
+}
+
+impl Task {
+    pub(crate) fn new(kind: TaskKind, tenure: Tenure, launched: Time) -> Self {
+        Task {
+            name: None,
+            note: Bytes::new(),
+            unreserved: None,
+            kind,
+            resources: Resources::default(),
+            tenure,
+            launched,
+            state: TaskState::Staging,
+            is_launched_here: false,
+            reported_health: Health::Unchecked,
+            sequence: 0,
+            recorded: 0,
+            history: Vec::new(),
+            has_result: false,
+            kill_requested: false,
+            eviction: None,
+            usage: Usage::default(),
+            gang: None,
+            retired: false,
+            is_unheard: false,
+        }
+    }
+
+    pub(crate) fn launched(spec: &TaskSpec, tenure: Tenure, now: Time) -> Self {
+        let (name, resources) = (spec.name.clone(), spec.resources.clone());
+        Task {
+            name,
+            note: spec.note.clone(),
+            unreserved: spec.unreserved.clone(),
+            resources,
+            reported_health: spec.work.first_health(),
+            is_launched_here: true,
+            ..Task::new(spec.work.kind(), tenure, now)
+        }
+    }
+
+    pub(crate) fn state(&self) -> TaskState {
+        self.state
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        !self.state.is_terminal()
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        if self.kill_requested { Health::Stopping } else { self.reported_health }
+    }
+
+    /// What caused its present state, if that is known.
+    pub(crate) fn reason(&self) -> Option<&Reason> {
+        let told = self.history.last().filter(|step| step.state == self.state);
+        let eviction = self.eviction.as_deref().filter(|_| self.state == TaskState::Preempted);
+        told.and_then(|step| step.reason.as_ref()).or(eviction)
+    }
+
+    pub(crate) fn bequest(&self, id: TaskId) -> Bequest {
+        Bequest {
+            claim: Claim { task: id, kind: self.kind, tenure: self.tenure, gang: self.gang },
+            name: self.name.clone(),
+            resources: self.resources.clone(),
+            state: self.state,
+            health: self.health(),
+            sequence: self.sequence,
+            note: self.note.clone(),
+        }
+    }
+
+    pub(crate) fn change_from(&self, id: TaskId, before: Option<TaskState>) -> TaskChange {
+        TaskChange {
+            id,
+            agent: self.tenure.agent,
+            launched: self.is_launched_here.then_some(self.launched),
+            before,
+            state: self.state,
+        }
+    }
+
+    pub(crate) fn record(&mut self, step: Step) {
+        if self.history.len() == LONGEST_HISTORY {
+            self.history.remove(0);
+        }
+        // Most tasks have one step or two.
+        self.history.reserve_exact(1);
+        self.history.push(step);
+    }
+}
+
+/// A task that is new to the table, or has come to another state.
+pub(crate) struct TaskChange {
+    pub(crate) id: TaskId,
+    pub(crate) agent: AgentId,
+    /// If this leader has launched it.
+    pub(crate) launched: Option<Time>,
+    pub(crate) before: Option<TaskState>,
+    pub(crate) state: TaskState,
+}
+
+impl TaskChange {
+    pub(crate) fn has_ended(&self) -> bool {
+        self.state.is_terminal() && !self.before.is_some_and(TaskState::is_terminal)
+    }
+}

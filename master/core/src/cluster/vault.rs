@@ -1,0 +1,47 @@
+//! Encrypting what users leave with the masters that may hold a secret: drivers' commands, and checkpoints.
+//!
+//! A cluster of version 1 stores them as they are, since an older master may yet have to read them.
+
+use bytes::Bytes;
+use tender_protocol::crypto::Seal;
+use tender_protocol::messages::Secret;
+use tender_protocol::{Process, Version, codec};
+
+pub(crate) struct Vault(Seal);
+
+impl Vault {
+    pub(crate) fn new(key: &Secret) -> Self {
+        Vault(Seal::new(key))
+    }
+
+    /// Takes the arguments, the environment, the image with its login, and the URLs out of the process.
+    pub(crate) fn take_secrets(&self, process: &mut Process, version: Version) -> Option<Bytes> {
+        use std::mem::take;
+        (version > Version::FIRST).then(|| {
+            let Process { args, env, image, remote_files, .. } = process;
+            let secrets = codec::encode(version, &(take(args), take(env), take(image), take(remote_files)));
+            let secrets = secrets.expect("the submission was checked against the cluster's version");
+            self.0.close(&codec::fixed::encode(&(version, secrets))).into()
+        })
+    }
+
+    /// Nothing if they were sealed with another cluster's key.
+    pub(crate) fn with_secrets(&self, mut process: Process, sealed: Option<&[u8]>) -> Option<Process> {
+        if let Some(sealed) = sealed {
+            let (version, secrets): (_, Vec<u8>) = codec::fixed::decode(&self.0.open(sealed)?).ok()?;
+            (process.args, process.env, process.image, process.remote_files) =
+                codec::decode_stored(version, &secrets).ok()?;
+        }
+        Some(process)
+    }
+
+    /// It is a copy in any case, which does not keep the whole buffer of its connection alive.
+    pub(crate) fn close_checkpoint(&self, checkpoint: &[u8], version: Version) -> Bytes {
+        if version > Version::FIRST { self.0.close(checkpoint) } else { checkpoint.to_vec() }.into()
+    }
+
+    /// Only one that was stored in version 1 does not open.
+    pub(crate) fn open_checkpoint(&self, stored: &Bytes) -> Bytes {
+        self.0.open(stored).map_or_else(|| stored.clone(), Bytes::from)
+    }
+}

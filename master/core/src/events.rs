@@ -1,0 +1,122 @@
+//! What goes into the core, and what comes out.
+
+use std::time::Duration;
+
+use tender_protocol::codec::Versioned;
+use tender_protocol::messages::agent::{ToAgent, ToMaster};
+use tender_protocol::messages::deposit::Deposit;
+use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
+use tender_protocol::messages::scheduler::{Call, Notice};
+use tender_protocol::messages::{Role, Secret};
+use tender_protocol::{Blob, Digest, FrameworkId, Refusal, Term, User, Version};
+
+use crate::cluster::SessionId;
+use crate::controllers::{ProviderCall, ProviderResult};
+use crate::state::Command;
+
+/// Names a request until it is answered, which happens exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestId(pub u64);
+
+/// What a master, this one or another, needs of the leader. Each is harmless to repeat.
+#[derive(Clone, Debug, PartialEq, Versioned)]
+#[original(..=SetGateway)]
+pub enum Errand {
+    CheckToken(Digest, Rights),
+    CreateToken(Digest, Rights),
+    /// The TOML of a watched file that has been edited.
+    SetPolicy(String),
+    /// Why a watched file is not in force, or that it is again.
+    NotePolicyFile(Option<String>),
+    /// The same two, for the autoscaling policy.
+    SetAutoscale(String),
+    NoteAutoscaleFile(Option<String>),
+    /// The leader's own address, and that of its gateway for Mesos.
+    SetGateway(String, String),
+}
+
+/// Events for a session that the core has closed are ignored.
+#[derive(Debug)]
+pub enum Event {
+    Connected {
+        session: SessionId,
+        token: Digest,
+        role: Role,
+        term: Term,
+        version: Version,
+    },
+    FromAgent(SessionId, ToMaster),
+    Call(SessionId, Call),
+    Request {
+        session: SessionId,
+        id: RequestId,
+        request: Request,
+    },
+    /// The TOML that follows a [`Permit::ReceivePolicy`]. It is answered like a request.
+    Policy {
+        session: SessionId,
+        id: RequestId,
+        text: String,
+    },
+    /// What follows a [`Permit::ReceiveDeposit`], and the same again after [`Permit::Secure`].
+    Deposit {
+        session: SessionId,
+        id: RequestId,
+        deposit: Deposit,
+        are_files_safe: bool,
+    },
+    /// It is answered like a request.
+    Errand(RequestId, Errand),
+    /// Every master has greeted with this version.
+    MastersHave(Version),
+    /// It is time to note how full the cluster is.
+    Sample,
+    /// What has come of an [`Effect::Provide`].
+    Provided(Box<ProviderCall>, ProviderResult),
+    /// A [`Permit::Relay`] to this agent is over.
+    ReadEnded(SessionId),
+    /// `silent_for` is how long ago the peer was last heard.
+    Disconnected {
+        session: SessionId,
+        silent_for: Duration,
+    },
+    /// The commands of [`Effect::Store`], once durable and in the same order.
+    Stored(Command, Waiter),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    Welcome(SessionId, Term),
+    ToAgent(SessionId, ToAgent),
+    Notice(SessionId, Notice),
+    Close(SessionId, Refusal),
+    Answer(RequestId, Result<Permit, Refusal>),
+    Store(Command, Waiter),
+    Provide(Box<ProviderCall>),
+}
+
+/// Who is waiting for a command to be stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiter {
+    Nobody,
+    Session(SessionId),
+    /// With the framework, if its scheduler has made the request.
+    Request(RequestId, Option<FrameworkId>),
+}
+
+/// What the server is to do for a request. File contents never pass through the core.
+#[derive(Debug, PartialEq)]
+pub enum Permit {
+    Reply(Reply),
+    Receive(User, Blob),
+    ReceivePolicy,
+    Send(User, Blob),
+    /// Pass the read to the agent on this session.
+    Relay(SessionId, Read),
+    Masters(MastersRequest),
+    ReceiveDeposit,
+    /// Bring a deposit's files to most of the masters.
+    Secure(User),
+    /// Seal this token into a link to the dashboard.
+    SignIn(Secret),
+}

@@ -1,0 +1,166 @@
+//! What readers see. A page looks at a fixed number of rows, whatever the size of the cluster.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use tender_protocol::messages::views::{
+    AgentState, AgentView, FrameworkDetail, FrameworkState, FrameworkView, Page, PolicyView, PoolView,
+    ReservationView, TokenView,
+};
+use tender_protocol::{
+    AgentId, FrameworkId, PoolPath, Refusal, TaskId, TokenId, Volume, VolumeId, Waiting, limits,
+};
+
+use crate::cluster::View;
+use crate::controllers::Controllers;
+use crate::state::StoredFramework;
+
+pub(crate) fn list_agents(view: &View<'_>, after: Option<AgentId>) -> Page<AgentView, AgentId> {
+    page(entries(&view.registry.agents, after), |id, _| Some(agent_view(view, id)))
+}
+
+pub(crate) fn agent_view(view: &View<'_>, id: AgentId) -> AgentView {
+    let agent = &view.registry.agents[&id];
+    AgentView {
+        id,
+        name: agent.info.name.clone(),
+        host: agent.info.host.clone(),
+        state: match view.agents.session(id) {
+            Some(_) => AgentState::Active,
+            None if agent.lost.is_some() => AgentState::Unreachable,
+            None => AgentState::Reconnecting,
+        },
+        total: agent.info.total.quantities().clone(),
+        used: view.allocator.used_on(id),
+        attributes: agent.info.attributes.clone(),
+        drain: view.drain_view(id),
+        version: view.agents.get(&id).and_then(|state| state.version),
+        fault: view.agents.get(&id).and_then(|state| state.fault.clone()),
+    }
+}
+
+pub(crate) fn list_reservations(view: &View<'_>, after: Option<AgentId>) -> Page<ReservationView, AgentId> {
+    let of_agent = |agent, _| Some(view.registry.reservation_views(agent).map(|(view, _)| view));
+    let Page { rows, next } = page(entries(&view.registry.agents, after), of_agent);
+    Page { rows: rows.into_iter().flatten().collect(), next }
+}
+
+pub(crate) fn list_volumes(
+    view: &View<'_>,
+    after: Option<VolumeId>,
+) -> Page<(Volume, Option<TaskId>), VolumeId> {
+    page(entries(&view.registry.volumes.by_id, after), |id, stored| {
+        Some((view.registry.volume(id)?, view.tasks.using_volume(stored.agent, id)))
+    })
+}
+
+pub(crate) fn list_frameworks(
+    view: &mut View<'_>,
+    after: Option<FrameworkId>,
+    ended_too: bool,
+) -> Page<FrameworkView, FrameworkId> {
+    page(entries(&view.registry.frameworks, after), |id, framework| {
+        (ended_too || framework.ending.is_none()).then(|| framework_view(view, id, framework))
+    })
+}
+
+fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramework) -> FrameworkView {
+    let state = match (framework.ending, view.frameworks.session(id), &framework.detached) {
+        (Some(ending), ..) => FrameworkState::Ended(ending),
+        (None, Some(_), _) => FrameworkState::Active,
+        (None, None, None) => FrameworkState::Disconnected,
+        (None, None, Some(detached)) if detached.running().is_some() => FrameworkState::Starting,
+        (None, None, Some(_)) => FrameworkState::Queued,
+    };
+    let report = view.allocator.framework(id, view.now);
+    FrameworkView {
+        id,
+        name: framework.name.clone(),
+        user: framework.user.clone(),
+        pool: framework.spec().pool,
+        priority: framework.spec().priority,
+        state,
+        submitted: framework.submitted,
+        running: view.tasks.live_count(id),
+        pending: if state == FrameworkState::Active { report.pending } else { 0 },
+        used: report.used,
+        finished: view.tasks.ends_of(id).finished,
+        failed: view.tasks.ends_of(id).failed,
+        fair_share: report.fair_share,
+        is_detached: framework.detached.is_some(),
+        is_service: framework.is_service,
+        report: view.frameworks.get(&id).map(|live| live.report.clone()).unwrap_or_default(),
+    }
+}
+
+pub(crate) fn inspect_framework(view: &mut View<'_>, id: FrameworkId) -> Result<FrameworkDetail, Refusal> {
+    let stored = view.registry.frameworks.get(&id).map_or_else(|| view.registry.live_framework(id), Ok)?;
+    let driver_runs = stored.detached.as_ref().map(|detached| detached.runs.clone()).unwrap_or_default();
+    Ok(FrameworkDetail {
+        framework: framework_view(view, id, stored),
+        driver_runs,
+        revision: stored.detached.as_ref().map_or(0, |it| it.revision),
+    })
+}
+
+pub(crate) fn list_pools(view: &mut View<'_>, after: Option<&PoolPath>) -> Page<PoolView, PoolPath> {
+    page(view.allocator.pools(after, view.now).map(|pool| (pool.path.clone(), pool)), |path, pool| {
+        Some(PoolView {
+            order: view.policy.order_name(Some(&path)).parse().ok()?,
+            is_order_overridden: view.registry.orders.contains_key(&Some(path.clone())),
+            path,
+            weight: pool.weight,
+            running: pool.running,
+            queued: pool.queued,
+            used: pool.held,
+            demand: pool.demand,
+            min: pool.min,
+            max: pool.max,
+            fair_share: pool.fair_share,
+        })
+    })
+}
+
+pub(crate) fn list_tokens(view: &View<'_>, after: Option<TokenId>) -> Page<TokenView, TokenId> {
+    page(entries(&view.registry.tokens, after), |id, token| {
+        Some(TokenView { id, rights: token.rights.clone(), created: token.created })
+    })
+}
+
+fn entries<Id: Copy + Ord, T>(map: &BTreeMap<Id, T>, after: Option<Id>) -> impl Iterator<Item = (Id, &T)> {
+    map.range((after.map_or(Unbounded, Excluded), Unbounded)).map(|(&id, value)| (id, value))
+}
+
+pub(crate) fn page<Id: Clone, T, Row>(
+    mut entries: impl Iterator<Item = (Id, T)>,
+    mut row: impl FnMut(Id, T) -> Option<Row>,
+) -> Page<Row, Id> {
+    let (mut rows, mut last) = (Vec::new(), None);
+    for (id, entry) in entries.by_ref().take(limits::PAGE_ROWS) {
+        rows.extend(row(id.clone(), entry));
+        last = Some(id);
+    }
+    Page { rows, next: entries.next().and(last) }
+}
+
+/// Why a framework waits: what the allocator says, in the light of the workers to come and of its driver.
+pub(crate) fn why(view: &mut View<'_>, controllers: &Controllers, id: FrameworkId) -> Option<Waiting> {
+    let waiting = view.allocator.why(id, view.now).map(|it| controllers.autoscaler.why_with_workers(id, it));
+    controllers.drivers.why_with_driver(view, id, waiting)
+}
+
+/// The policy in force. Its caller adds why a watched file is not.
+pub(crate) fn policy_view(view: &mut View<'_>) -> PolicyView {
+    PolicyView {
+        text: view.registry.policy.clone(),
+        order: view.policy.order_name(None).into(),
+        orders: view.registry.orders.clone().into_iter().collect(),
+        warnings: policy_warnings(view),
+        file_error: None,
+    }
+}
+
+pub(crate) fn policy_warnings(view: &mut View<'_>) -> Vec<String> {
+    const MOST: usize = 100;
+    view.allocator.warnings().into_iter().chain(view.policy.warnings()).take(MOST).collect()
+}

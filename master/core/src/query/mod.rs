@@ -1,0 +1,20 @@
+//! What readers ask for: listings, names, why a framework waits, and the recent past.
+//!
+//! These are functions of a [`View`](crate::cluster::View), so no question can change the cluster. Each looks at a
+//! bounded number of rows.
+
+mod event_log;
+mod history;
+mod listings;
+mod names;
+mod tasks;
+
+pub(crate) use event_log::Chronicle;
+pub use history::SAMPLE_INTERVAL;
+pub(crate) use history::{History, sample, totals};
+pub(crate) use listings::{
+    agent_view, inspect_framework, list_agents, list_frameworks, list_pools, list_reservations, list_tokens,
+    list_volumes, page, policy_view, policy_warnings, why,
+};
+pub(crate) use names::{find_agent, find_framework};
+pub(crate) use tasks::{inspect, list_addresses, list_tasks};
