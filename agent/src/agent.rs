@@ -1,95 +1,101 @@
 //! Starting and stopping an agent.
 
-use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
-use dashmap::DashMap;
+use futures_util::future::LocalBoxFuture;
 use rustix::process::geteuid;
-use tender_net::{Access, Inbox, InboxSender, LinkError};
-use tender_protocol::messages::Secret;
+use tender_net::{Access, Inbox, LinkError};
 use tender_protocol::messages::agent::{AgentInfo, Registration};
-use tender_protocol::{Digest, Kind, Name, Offering, Refusal, TaskId, Term, Version, VolumeId};
+use tender_protocol::{Digest, Kind, Name, Offering, Refusal, Term, Version};
 use tender_sys::cache::Cache;
 use tender_sys::files::{self, DirLock};
 use tender_sys::{Clock, host_name, login_name, registry_login};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::cgroups::Parent;
-use crate::collector::Collector;
-use crate::copies::Copies;
-use crate::core::{Allowance, Core, Record};
-use crate::driver::{Driver, Input};
-use crate::gpus::Gpus;
-use crate::identity::Identity;
-use crate::images::Images;
-use crate::janitor::Janitor;
+use crate::core::{Core, Record};
+use crate::environment::Environment;
+use crate::event_loop::EventLoop;
+use crate::executors::{self, Acceptor};
+use crate::host::gpus::Gpus;
+use crate::host::identity::Identity;
+use crate::host::janitor::Janitor;
+use crate::host::layout::Layout;
+use crate::host::{Host, container, detect};
+use crate::input::{Input, Uplink};
 use crate::journal::Journal;
 use crate::keeper::{Keeper, KeeperMode};
-use crate::layout::Layout;
-use crate::lengths::Lengths;
-use crate::unpack::Unpackers;
-use crate::uplink::{self, Uplink};
-use crate::web::Web;
-use crate::{Isolation, Options, checkup, container, detect, executors, mesos, monitor};
+use crate::live::LiveTasks;
+use crate::output::lengths::Lengths;
+use crate::prepare::Preparer;
+use crate::remote::Remote;
+use crate::storage::collector::{Collector, Ended};
+use crate::storage::{Disk, checkup};
+use crate::uplink::{self, Connector, Sandboxes};
+use crate::{Isolation, Options, mesos, monitor};
 
 /// An agent that holds its folder, and is ready to run.
 pub struct Agent {
     term: Term,
-    driver: Driver,
+    event_loop: EventLoop,
     inbox: Inbox<Input>,
-    shared: Arc<Shared>,
+    parts: Parts,
     _janitor: Option<Janitor>,
     _lock: DirLock,
 }
 
-/// What the agent's tasks share.
-pub(crate) struct Shared {
-    pub(crate) access: Access,
-    pub(crate) options: Options,
-    pub(crate) layout: Layout,
-    pub(crate) cache: Cache,
-    pub(crate) images: Images,
-    pub(crate) web: Web,
-    pub(crate) unpackers: Unpackers,
-    pub(crate) cgroups: Parent,
-    pub(crate) gpus: Gpus,
-    /// Whether any are detected or declared.
-    pub(crate) has_gpus: bool,
-    pub(crate) collector: Collector,
-    pub(crate) lengths: Lengths,
-    pub(crate) is_keeper_frozen: AtomicBool,
-    pub(crate) mesos: mesos::Gateway,
-    pub(crate) inbox: InboxSender<Input>,
-    /// The connection to the master, once that has accepted the agent.
-    pub(crate) uplink: watch::Sender<Option<Uplink>>,
-    /// The live tasks that have sandboxes.
-    pub(crate) live: DashMap<TaskId, Live>,
-    key: Secret,
+/// What runs beside the event loop. Each is handed what it needs.
+struct Parts {
+    connector: Connector,
+    acceptor: Arc<Acceptor>,
+    preparer: Arc<Preparer>,
+    collector: Arc<Collector>,
 }
 
-pub(crate) struct Live {
-    pub(crate) allowance: Allowance,
-    /// It closes when the task ends.
-    pub(crate) end: watch::Sender<()>,
-    /// The least that each of its volumes has held since it started.
-    pub(crate) least_in_volumes: HashMap<VolumeId, u64>,
-    pub(crate) copies: Option<Copies>,
-}
-
-impl Live {
-    pub(crate) fn new(allowance: Allowance) -> Self {
-        Live { allowance, end: watch::Sender::new(()), least_in_volumes: HashMap::new(), copies: None }
-    }
-}
-
-impl Shared {
-    pub(crate) fn executor_secret(&self, executor: TaskId) -> Secret {
-        executors::secret(&self.key, executor)
+impl Parts {
+    fn new(
+        access: Access,
+        disk: Arc<Disk>,
+        environment: Arc<Environment>,
+        ended: Ended,
+        uplink: &watch::Sender<Option<Uplink>>,
+    ) -> Result<Self> {
+        let Disk { host, live, inbox } = &*disk;
+        let access = access.with_memo(host.layout.masters());
+        let (cache, remote) = (Arc::new(Cache::open(host.layout.cache())?), Arc::new(Remote::open(host)?));
+        let lengths = Arc::new(Lengths::default());
+        let connector = Connector {
+            access: access.clone(),
+            advertise: host.options.advertise.clone(),
+            sandboxes: Arc::new(Sandboxes {
+                host: host.clone(),
+                live: live.clone(),
+                lengths: lengths.clone(),
+            }),
+            inbox: inbox.clone(),
+        };
+        let acceptor = Arc::new(Acceptor {
+            host: host.clone(),
+            key: environment.key.clone(),
+            live: live.clone(),
+            uplink: uplink.subscribe(),
+            inbox: inbox.clone(),
+        });
+        let collector = Arc::new(Collector {
+            disk: disk.clone(),
+            ended,
+            cache: cache.clone(),
+            remote: remote.clone(),
+            lengths,
+            is_keeper_frozen: AtomicBool::new(false),
+        });
+        let preparer =
+            Arc::new(Preparer { disk, environment, access, uplink: uplink.subscribe(), cache, remote });
+        Ok(Parts { connector, acceptor, preparer, collector })
     }
 }
 
@@ -148,26 +154,13 @@ impl Agent {
             (mode == KeeperMode::Embedded).then(janitor).transpose().context("cannot start /bin/sh")?;
         let inbox = Inbox::default();
         let keeper = Keeper::new(layout.keeper(), mode);
-        let shared = Arc::new(Shared {
-            access: access.with_memo(layout.masters()),
-            options,
-            cache: Cache::open(layout.cache())?,
-            images: Images::open(layout.layers())?,
-            web: Web::default(),
-            unpackers: Unpackers::default(),
-            cgroups,
-            gpus,
-            has_gpus,
-            collector: Collector::open(&layout, |task| book.get(task).is_some_and(|task| task.is_live()))?,
-            lengths: Lengths::default(),
-            is_keeper_frozen: AtomicBool::new(false),
-            mesos: mesos::Gateway::open(&layout, &info, &identity.key, &book)?,
-            layout,
-            inbox: inbox.sender(),
-            uplink: watch::Sender::new(None),
-            live: DashMap::new(),
-            key: identity.key.clone(),
-        });
+        let ended = Ended::open(&layout, |task| book.get(task).is_some_and(|task| task.is_live()))?;
+        let mesos = mesos::Gateway::open(&layout, &info, &identity.key, &book)?;
+        let host = Arc::new(Host { options, layout, cgroups, gpus, has_gpus });
+        let environment = Arc::new(Environment { host: host.clone(), key: identity.key.clone(), mesos });
+        let disk = Arc::new(Disk { host, live: LiveTasks::default(), inbox: inbox.sender() });
+        let uplink = watch::Sender::new(None);
+        let parts = Parts::new(access, disk, environment, ended, &uplink)?;
         let (clock, term) = (Clock::start(), book.term());
 
         let registration = Registration {
@@ -181,37 +174,57 @@ impl Agent {
                 Digest::of(format!("{boot_id} {} {}", folder.dev(), folder.ino()).as_bytes()).number(),
             ),
         };
-        let driver =
-            Driver::new(Core::new(registration, book, clock.now()), clock, journal, keeper, shared.clone());
-        Ok(Agent { term, driver, inbox, shared, _janitor: janitor, _lock: lock })
+        let core = Core::new(registration, book, clock.now());
+        let event_loop = EventLoop::new(
+            core,
+            clock,
+            journal,
+            keeper,
+            parts.preparer.clone(),
+            parts.collector.clone(),
+            uplink,
+        );
+        Ok(Agent { term, event_loop, inbox, parts, _janitor: janitor, _lock: lock })
     }
 
     /// Completes once the master has accepted the agent. It never does unless the agent runs.
     pub fn joined(&self) -> impl Future<Output = ()> + use<> {
-        let shared = self.shared.clone();
-        async move { drop(shared.uplink.subscribe().wait_for(Option::is_some).await) }
+        let mut uplink = self.parts.preparer.uplink.clone();
+        async move {
+            let has_joined = uplink.wait_for(Option::is_some).await.is_ok();
+            if !has_joined {
+                std::future::pending::<()>().await;
+            }
+        }
     }
 
     /// Runs until `stop` completes, or the master refuses the agent for good.
-    pub async fn run(mut self, stop: impl Future) -> Result<()> {
-        let listener = executors::listen(&self.shared.layout)?;
-        self.driver.attach_keeper().await?;
-        self.shared.mesos.resume();
+    pub async fn run(self, stop: impl Future) -> Result<()> {
+        self.run_boxed(Box::pin(async { drop(stop.await) })).await
+    }
+
+    /// A boxed future is compiled once, here. Any other is compiled again in each crate that awaits it.
+    fn run_boxed(self, stop: LocalBoxFuture<'_, ()>) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(self.serve(stop))
+    }
+
+    async fn serve(mut self, stop: LocalBoxFuture<'_, ()>) -> Result<()> {
+        let Parts { connector, acceptor, preparer, collector } = &self.parts;
+        let listener = executors::listen(&acceptor.host.layout)?;
+        self.event_loop.attach_keeper().await?;
+        preparer.environment.mesos.resume();
         let outcome: Result<()> = tokio::select! {
-            outcome = self.driver.run(&mut self.inbox) => outcome,
-            error = uplink::maintain(self.term, &self.shared) => Err(explain(error)),
-            () = executors::accept(listener, &self.shared) => Ok(()),
-            () = Collector::run(&self.shared) => Ok(()),
-            remade = checkup::run(&self.shared) => Err(remade.into()),
-            () = monitor::run(&self.shared) => Ok(()),
+            outcome = self.event_loop.run(&mut self.inbox) => outcome,
+            error = uplink::maintain(self.term, connector) => Err(explain(error)),
+            () = executors::accept(listener, acceptor) => Ok(()),
+            () = collector.run() => Ok(()),
+            remade = checkup::run(&preparer.disk) => Err(remade.into()),
+            () = monitor::run(&preparer.disk, preparer.uplink.clone()) => Ok(()),
             _ = stop => Ok(()),
         };
-        self.shared.mesos.close();
-        if let Some(uplink) = self.shared.uplink.send_replace(None) {
-            uplink.link.hang_up().await;
-        }
+
         // Their frameworks have been told that its tasks are lost, and it will never be back to kill them.
-        self.driver.stop(outcome.as_ref().is_err_and(is_dismissed)).await;
+        self.event_loop.stop(outcome.as_ref().is_err_and(is_dismissed)).await;
         outcome
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tender_net::{FrameReader, FrameWriter, Outbox};
+use tender_net::{FrameReader, FrameWriter, InboxSender, Outbox};
 use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
 use tender_protocol::messages::{Secret, VERSIONS};
 use tender_protocol::{Refusal, TaskId, Version, limits};
@@ -14,39 +14,26 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 
-use crate::agent::Shared;
-use crate::driver::Input;
-use crate::layout::{EXECUTOR_SOCKET, Layout};
+use crate::host::Host;
+use crate::host::layout::{EXECUTOR_SOCKET, Layout};
+use crate::input::{ConnectionId, CurrentUplink, ExecutorLink, Input};
+use crate::live::LiveTasks;
 
 /// Any process on the machine can connect, so those that have not shown a secret are few.
 const STRANGERS: usize = 128;
 /// After this long without a connection, a socket that has been removed is made again.
 const SOCKET_CHECK: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct ConnectionId(u64);
-
-/// The driver's end of a connection. Dropping it closes the connection.
-pub(crate) struct ExecutorLink {
-    pub(crate) id: ConnectionId,
-    pub(crate) outbox: Outbox,
-    throttled: watch::Sender<bool>,
-    has_exited: bool,
+/// What it takes to let executors in, and to pass on what they say.
+pub(crate) struct Acceptor {
+    pub(crate) host: Arc<Host>,
+    pub(crate) key: Secret,
+    pub(crate) live: LiveTasks,
+    pub(crate) uplink: CurrentUplink,
+    pub(crate) inbox: InboxSender<Input>,
 }
 
-impl ExecutorLink {
-    pub(crate) fn throttle(&self, throttled: bool) {
-        self.throttled.send_replace(throttled && !self.has_exited);
-    }
-
-    /// For an executor that has exited, and so can add nothing to what waits.
-    pub(crate) fn read_to_end(&mut self) {
-        self.has_exited = true;
-        self.throttle(false);
-    }
-}
-
-/// It is derived and not stored, so it holds across restarts.
+/// An executor's secret. It is derived and not stored, so it holds across restarts.
 pub(crate) fn secret(agent_key: &Secret, executor: TaskId) -> Secret {
     agent_key.derive(&format!("executor {executor}"))
 }
@@ -56,20 +43,20 @@ pub(crate) fn listen(layout: &Layout) -> io::Result<UnixListener> {
     unix::listen(&layout.executors().join(EXECUTOR_SOCKET), 0o666)
 }
 
-pub(crate) async fn accept(mut listener: UnixListener, shared: &Arc<Shared>) {
+pub(crate) async fn accept(mut listener: UnixListener, acceptor: &Arc<Acceptor>) {
     let strangers = Arc::new(Semaphore::new(STRANGERS));
     let mut connections = 0;
     while let Ok(place) = strangers.clone().acquire_owned().await {
         let Ok(stream) = timeout(SOCKET_CHECK, unix::accept(&listener)).await else {
-            if !shared.layout.executors().join(EXECUTOR_SOCKET).exists() {
-                listener = listen(&shared.layout).unwrap_or(listener);
+            if !acceptor.host.layout.executors().join(EXECUTOR_SOCKET).exists() {
+                listener = listen(&acceptor.host.layout).unwrap_or(listener);
             }
             continue;
         };
         let (read, write) = stream.into_split();
         connections += 1;
         let reader = FrameReader::new(read, limits::SMALL_FRAME_BYTES, Version::FIRST);
-        tokio::spawn(serve(reader, write, ConnectionId(connections), place, shared.clone()));
+        tokio::spawn(serve(reader, write, ConnectionId(connections), place, acceptor.clone()));
     }
 }
 
@@ -78,10 +65,10 @@ async fn serve(
     mut write: OwnedWriteHalf,
     id: ConnectionId,
     place: OwnedSemaphorePermit,
-    shared: Arc<Shared>,
+    acceptor: Arc<Acceptor>,
 ) {
     let Ok(Ok((executor, version, subscribe))) =
-        timeout(limits::HANDSHAKE, introduce(&mut reader, &mut write, &shared)).await
+        timeout(limits::HANDSHAKE, introduce(&mut reader, &mut write, &acceptor)).await
     else {
         return;
     };
@@ -90,17 +77,17 @@ async fn serve(
     let (outbox, (throttled, mut is_throttled)) =
         (Outbox::new(limits::BACKLOG_BYTES, version), watch::channel(false));
     let mut dropped = throttled.subscribe();
-    let link = ExecutorLink { id, outbox: outbox.clone(), throttled, has_exited: false };
-    shared.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
+    let link = ExecutorLink::new(id, outbox.clone(), throttled);
+    acceptor.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
 
     let read_messages = async {
         while is_throttled.wait_for(|throttled| !throttled).await.is_ok() {
             // An executor that sends much must not cost the agent its connection to the master.
-            let uplink = shared.uplink.borrow().as_ref().map(|uplink| uplink.outbox.clone());
+            let uplink = acceptor.uplink.borrow().as_ref().map(|uplink| uplink.outbox.clone());
             if let Some(outbox) = uplink {
                 outbox.relieved().await;
             }
-            if shared
+            if acceptor
                 .inbox
                 .forward(&mut reader, |message| Input::FromExecutor(executor, id, message))
                 .await
@@ -115,19 +102,19 @@ async fn serve(
         _ = outbox.deliver(write) => {}
         () = async { while dropped.changed().await.is_ok() {} } => {}
     }
-    shared.inbox.send(Input::ExecutorDisconnected(executor, id)).await;
+    acceptor.inbox.send(Input::ExecutorDisconnected(executor, id)).await;
 }
 
 async fn introduce(
     reader: &mut FrameReader<OwnedReadHalf>,
     write: &mut OwnedWriteHalf,
-    shared: &Shared,
+    acceptor: &Acceptor,
 ) -> io::Result<(TaskId, Version, FromExecutor)> {
     let Hello { versions, executor, secret } = reader.read().await?;
     // Hashes are compared, so that the time taken tells nothing of the secret.
-    let welcome: Welcome = if secret.digest() != shared.executor_secret(executor).digest() {
+    let welcome: Welcome = if secret.digest() != self::secret(&acceptor.key, executor).digest() {
         Err(Refusal::Forbidden("the executor's secret is wrong".into()))
-    } else if !shared.live.contains_key(&executor) {
+    } else if !acceptor.live.contains_key(&executor) {
         Err(Refusal::NotFound(format!("the executor {executor} has ended")))
     } else {
         VERSIONS.agree(versions)

@@ -1,9 +1,17 @@
 //! The agent of a Tender cluster: it reports what its machine has, and runs the tasks that it is sent.
 //!
-//! The logic is a state machine, in `core`. Around it are its drivers: the link to the master, the journal,
-//! the keeper that is the tasks' parent, the socket for executors, and what prepares, confines and measures tasks.
+//! The logic is a state machine, in `core`, which `event_loop` runs. The other parts send that loop what happens:
+//! `uplink` from the master, `keeper` from the tasks' parent, `executors` from their socket, `prepare` once a sandbox is
+//! filled, and `storage` when the disk is in trouble. `host` is the machine beneath them all.
+//!
+//! Two features are on by default. `remote` is images, fetched files and health checks over HTTP, and `mesos` is Mesos's
+//! executor API. Without one, a task that needs it fails, and says why.
 
 #![warn(missing_docs)]
+#![cfg_attr(
+    not(all(feature = "remote", feature = "mesos")),
+    allow(dead_code, reason = "only those features use it")
+)]
 
 /// The state machine itself, for the fault simulation. It may change in any release.
 #[doc(hidden)]
@@ -12,41 +20,25 @@ pub mod machine {
     pub use crate::keeper::{Inventory, Progress, Report};
 }
 
-mod accounts;
 mod agent;
-mod cgroups;
-mod checkup;
-mod collector;
-mod container;
-mod copies;
 #[doc(hidden)]
 mod core;
-mod detect;
-mod disk;
-mod driver;
 mod environment;
+mod event_loop;
 mod executors;
-mod gpus;
-mod handback;
-mod hogs;
-mod images;
-mod isolation;
-mod mesos;
-mod monitor;
-mod prepare;
-mod unpack;
-mod web;
-
-mod identity;
-mod janitor;
+mod host;
+mod input;
 mod journal;
 mod keeper;
-mod layout;
-mod lengths;
-mod logs;
-mod options;
-mod reads;
-mod remains;
+mod live;
+#[cfg_attr(not(feature = "mesos"), path = "mesos/absent.rs")]
+mod mesos;
+mod monitor;
+mod output;
+mod prepare;
+#[cfg_attr(not(feature = "remote"), path = "remote/absent.rs")]
+mod remote;
+mod storage;
 mod uplink;
 
 use std::path::{Path, PathBuf};
@@ -63,11 +55,11 @@ pub use agent::Agent;
 #[doc(hidden)]
 pub use agent::is_gone;
 #[doc(hidden)]
-pub use detect::this_machine;
-pub use isolation::Isolation;
+pub use host::detect::this_machine;
+pub use host::isolation::Isolation;
 #[doc(hidden)]
-pub use janitor::Janitor;
-pub use options::Options;
+pub use host::janitor::Janitor;
+pub use host::options::Options;
 
 /// The agent of a Tender cluster: offers this machine's resources and runs tasks on it.
 ///
@@ -109,7 +101,7 @@ pub fn main() -> ExitCode {
         });
         match agent.run(stop).await {
             Err(error) if agent::is_dismissed(&error) => Ok(program::fail(error, program::HOPELESS)),
-            Err(error) if error.is::<checkup::FolderRemade>() => {
+            Err(error) if error.is::<storage::checkup::FolderRemade>() => {
                 tracing::warn!("{error}");
                 Err(start_again().into())
             }

@@ -9,39 +9,35 @@ use tender_protocol::{Amount, TaskId};
 use tender_sys::blocking;
 use tokio::time::sleep;
 
-use crate::agent::Shared;
-use crate::disk::DiskGuard;
-use crate::isolation::Isolation;
+use crate::host::isolation::Isolation;
+use crate::input::CurrentUplink;
+use crate::storage::quotas::DiskGuard;
+use crate::storage::{Disk, REST_FACTOR};
 
 const INTERVAL: Duration = Duration::from_secs(2);
-/// With many tasks or files, measuring takes no more than one part in this many of the time.
-pub(crate) const REST_FACTOR: u32 = 10;
 
-pub(crate) async fn run(shared: &Arc<Shared>) {
-    if shared.options.isolation == Isolation::None {
+pub(crate) async fn run(disk: &Arc<Disk>, uplink: CurrentUplink) {
+    if disk.host.options.isolation == Isolation::None {
         return std::future::pending().await;
     }
-    let (meter, guard) = (Meter::default(), DiskGuard::default());
+    let (meter, guard) = (Meter { uplink, readings: HashMap::new(), connection: None }, DiskGuard::default());
     // The guard paces each task by itself.
-    tokio::join!(
-        repeat(shared, meter, Meter::report, REST_FACTOR),
-        repeat(shared, guard, DiskGuard::check, 0)
-    );
+    tokio::join!(repeat(disk, meter, Meter::report, REST_FACTOR), repeat(disk, guard, DiskGuard::check, 0));
 }
 
 async fn repeat<T: Send + 'static>(
-    shared: &Arc<Shared>,
+    disk: &Arc<Disk>,
     mut state: T,
-    step: fn(&mut T, &Shared),
+    step: fn(&mut T, &Disk),
     rest_factor: u32,
 ) {
     let mut rest = INTERVAL;
     loop {
         sleep(rest).await;
-        if !shared.live.is_empty() {
-            let (started, shared) = (Instant::now(), shared.clone());
+        if !disk.live.is_empty() {
+            let (started, disk) = (Instant::now(), disk.clone());
             state = blocking(move || {
-                step(&mut state, &shared);
+                step(&mut state, &disk);
                 state
             })
             .await;
@@ -50,8 +46,8 @@ async fn repeat<T: Send + 'static>(
     }
 }
 
-#[derive(Default)]
 struct Meter {
+    uplink: CurrentUplink,
     readings: HashMap<TaskId, Reading>,
     /// The connection on which they were sent.
     connection: Option<usize>,
@@ -64,13 +60,13 @@ struct Reading {
 }
 
 impl Meter {
-    fn report(&mut self, shared: &Shared) {
-        let Some(uplink) = shared.uplink.borrow().clone() else { return };
+    fn report(&mut self, disk: &Disk) {
+        let Some(uplink) = self.uplink.borrow().clone() else { return };
         let connection = uplink.link.connection().stable_id();
         let is_same_connection = self.connection.replace(connection) == Some(connection);
         let (mut earlier, mut news) = (std::mem::take(&mut self.readings), Vec::new());
-        for task in shared.live.iter().map(|live| *live.key()).collect::<Vec<_>>() {
-            let (cgroup, last) = (shared.cgroups.cgroup_of(task), earlier.remove(&task));
+        for task in disk.live.iter().map(|live| *live.key()).collect::<Vec<_>>() {
+            let (cgroup, last) = (disk.host.cgroups.cgroup_of(task), earlier.remove(&task));
             let (at, cpu_time) = (Instant::now(), cgroup.cpu_time());
             let cpus = last.as_ref().and_then(|last| {
                 let busy = cpu_time?.saturating_sub(last.cpu_time?).div_duration_f64(at - last.at);

@@ -23,10 +23,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::inherit;
 use super::messages::{FRAME_BYTES, Greeting, GreetingStart, Inventory, Order};
 use super::server::{self, SOCKET};
-use crate::driver::Input;
+use super::{Report, inherit};
 
 /// A keeper that has left so many pings unanswered is taken to be frozen, is then woken in case it has been stopped,
 /// and is at last killed. They are counted and not timed, so that a machine which has slept loses nothing.
@@ -61,10 +60,13 @@ impl Keeper {
         Keeper { dir, mode, outbox, pid: None, unanswered_pings, connection, embedded, stop }
     }
 
-    /// Connects, and passes reports to the inbox until the connection breaks.
+    /// Connects, and passes reports to the inbox until the connection breaks, which it passes as no report.
     ///
     /// A keeper that has no task ends as its agent leaves it, so attaching again replaces an idle one.
-    pub(crate) async fn attach(&mut self, inbox: InboxSender<Input>) -> Result<(Version, Inventory)> {
+    pub(crate) async fn attach<Input: From<Option<Report>> + Send + 'static>(
+        &mut self,
+        inbox: InboxSender<Input>,
+    ) -> Result<(Version, Inventory)> {
         self.connection.shutdown().await;
         let log = self.dir.join("log");
         let (mut reports, write, greeting) = timeout(limits::HANDSHAKE, self.connect())
@@ -82,7 +84,7 @@ impl Keeper {
                 _ = outbox.deliver(write) => {}
             }
             drop(reports);
-            inbox.send(Input::KeeperDetached).await;
+            inbox.send(None.into()).await;
         });
         Ok((version, inventory))
     }
@@ -185,7 +187,7 @@ impl Keeper {
 
 type Greeted = (FrameReader<OwnedReadHalf>, OwnedWriteHalf, Greeting);
 
-async fn pass_on(
+async fn pass_on<Input: From<Option<Report>>>(
     reports: &mut FrameReader<OwnedReadHalf>,
     unanswered_pings: &AtomicU32,
     inbox: &InboxSender<Input>,
@@ -194,7 +196,7 @@ async fn pass_on(
         let frame = reports.frame().await?;
         unanswered_pings.store(0, Ordering::Relaxed);
         if !frame.is_empty() {
-            inbox.send(Input::Report(reports.decode(&frame)?)).await;
+            inbox.send(Some(reports.decode(&frame)?).into()).await;
         }
     }
 }

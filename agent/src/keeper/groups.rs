@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
-use crate::environment::SANDBOX_VARIABLE;
+use crate::host::SANDBOX_VARIABLE;
 
 /// Whether the group has a member that is not a zombie. Zombies can linger, as orphans are not ours to reap.
 pub(super) fn has_live_member(group: Pid) -> bool {

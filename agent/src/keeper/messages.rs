@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
 use tender_protocol::{Finding, Output, Ports, Reason, Refusal, Supervision, TaskId, User, Version};
 
-use crate::cgroups::{Cgroup, Limits};
-use crate::container::Container;
+use crate::host::cgroups::{Cgroup, Limits};
+use crate::host::container::Container;
 
 /// Above the limit between machines, since an inventory is one message.
 pub(super) const FRAME_BYTES: usize = 64 << 20;
@@ -121,8 +121,8 @@ mod tests {
     use tender_protocol::codec::encode;
 
     use super::*;
-    use crate::cgroups::Controller::*;
-    use crate::cgroups::{self, Device, Folder};
+    use crate::host::cgroups::Controller::*;
+    use crate::host::cgroups::{self, Device, Folder};
 
     #[test]
     fn the_wire_format_of_each_version_is_unchanged() {

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::{Progress, Spawn};
-use crate::logs::LogWriter;
+use crate::output::logs::LogWriter;
 
 /// How long the scheduler that is told of output has to begin reading it, before any is rotated away.
 const READERS_HEAD_START: Duration = Duration::from_secs(2);

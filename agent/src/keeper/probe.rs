@@ -6,8 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use reqwest::StatusCode;
-use reqwest::redirect::Policy;
+use http::StatusCode;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 use tender_protocol::{Finding, Port, Probe, Reason};
 use tokio::net::TcpStream;
@@ -17,7 +16,7 @@ use super::Spawn;
 use super::pipe::watch_readable;
 use super::process::{Child, reason_for, watchfully};
 use super::start::start_beside;
-use crate::web;
+use crate::remote;
 
 /// Has what it needs of the task's order.
 pub(super) struct Prober {
@@ -87,12 +86,8 @@ impl Prober {
     async fn get(&self, probe: &Probe, port: Port, path: &str) -> Result<StatusCode> {
         let (scheme, port) =
             (if let Probe::Https(..) = probe { "https" } else { "http" }, self.number(port)?);
-        // A redirect could lead off this machine. And with no roots, it reads no certificates.
-        let client = web::builder().no_proxy().redirect(Policy::none()).tls_certs_only([]);
-        // No certificate is made out to 127.0.0.1, and nothing secret is sent.
-        let client = client.tls_danger_accept_invalid_certs(true).build()?;
-        let answer = web::send(client.get(format!("{scheme}://{}:{port}{path}", Ipv4Addr::LOCALHOST))).await;
-        Ok(answer.with_context(|| format!("port {port}"))?.status())
+        let url = format!("{scheme}://{}:{port}{path}", Ipv4Addr::LOCALHOST);
+        remote::status_of(url).await.with_context(|| format!("port {port}"))
     }
 
     async fn run(&self, words: Vec<String>) -> Result<Reason> {

@@ -31,7 +31,7 @@ use tender_sys::blocking;
 use tokio::time::timeout;
 
 use super::inherit;
-use crate::accounts::Credentials;
+use crate::host::accounts::Credentials;
 
 const STACK_BYTES: usize = 64 << 10;
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tender_sys::lock;
 
-use crate::cgroups::{Cgroup, Limits};
+use crate::host::cgroups::{Cgroup, Limits};
 
 pub(super) const SHELF_LIFE: Duration = Duration::from_millis(100);
 /// So many ends within a second are a quick succession.

@@ -15,9 +15,9 @@ use tender_sys::files;
 use super::Spawn;
 use super::process::{Child, Newborn, Recipe};
 use super::spares::Spares;
-use crate::accounts::Account;
-use crate::container::Container;
-use crate::environment::{DEFAULT_PATH, SANDBOX_VARIABLE, is_program};
+use crate::host::accounts::Account;
+use crate::host::container::Container;
+use crate::host::{DEFAULT_PATH, SANDBOX_VARIABLE, is_program};
 
 pub(super) struct Started {
     pub(super) child: Child,

@@ -21,8 +21,8 @@ use super::process::{Child, reason_for, watchfully};
 use super::spares::{SHELF_LIFE, Spares};
 use super::start::{Started, start};
 use super::{Progress, Spawn, groups, health};
-use crate::cgroups::Cgroup;
-use crate::remains;
+use crate::host::cgroups::Cgroup;
+use crate::host::remains;
 
 /// How a task is told to end.
 #[derive(Default)]

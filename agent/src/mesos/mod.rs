@@ -25,9 +25,9 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::accounts::Account;
 use crate::core::{Book, Launch};
-use crate::layout::{EXECUTOR_SOCKET, Layout};
+use crate::host::accounts::Account;
+use crate::host::layout::{EXECUTOR_SOCKET, Layout};
 use interpreter::Interpreter;
 use line::Slot;
 

@@ -11,7 +11,7 @@ use tender_sys::cache::Entry;
 use tender_sys::{Backoff, Space, blocking};
 use tokio::time::Instant;
 
-use crate::agent::Shared;
+use super::Preparer;
 
 /// How long a master that lacks a file is given to get it from the scheduler.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -21,24 +21,24 @@ pub(super) async fn fetch_all(
     task: TaskId,
     user: User,
     blobs: Vec<Blob>,
-    shared: &Arc<Shared>,
+    preparer: &Arc<Preparer>,
 ) -> io::Result<Vec<Arc<Entry>>> {
-    let (owner, wanted) = (shared.clone(), blobs.clone());
+    let (owner, wanted) = (preparer.clone(), blobs.clone());
     let reserve = move || wanted.into_iter().map(|blob| owner.cache.reserve(&user, blob, u64::MAX)).collect();
     let cached: Vec<_> = blocking::<io::Result<_>>(reserve).await?;
     for (entry, blob) in cached.iter().zip(blobs) {
         if let Some(_vacancy) = entry.vacancy().await {
-            fetch(task, blob, entry, shared).await?;
+            fetch(task, blob, entry, preparer).await?;
         }
     }
     Ok(cached)
 }
 
 /// It outlasts any break in the connection.
-async fn fetch(task: TaskId, blob: Blob, entry: &Entry, shared: &Shared) -> io::Result<()> {
+async fn fetch(task: TaskId, blob: Blob, entry: &Entry, preparer: &Preparer) -> io::Result<()> {
     let (mut backoff, mut first_refusal) = (Backoff::default(), None);
     loop {
-        let link = connected(shared).await;
+        let link = connected(preparer).await;
         match link.begin(&Request::Fetch { task, blob }).await {
             Ok((_, mut stream)) => {
                 match transfer::receive(blob, &mut stream.receive, entry.path(), Space::is_left_at_a_pinch)
@@ -59,8 +59,8 @@ async fn fetch(task: TaskId, blob: Blob, entry: &Entry, shared: &Shared) -> io::
     }
 }
 
-async fn connected(shared: &Shared) -> Link {
-    let mut uplink = shared.uplink.subscribe();
+async fn connected(preparer: &Preparer) -> Link {
+    let mut uplink = preparer.uplink.clone();
     loop {
         if let Some(uplink) = &*uplink.borrow_and_update() {
             return uplink.link.clone();

@@ -13,34 +13,39 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
 use rustix::process::{getegid, geteuid};
-use tender_protocol::{Archive, Mount, RemoteFile};
+use tender_protocol::{Mount, RemoteFile};
 use tender_sys::cache::Entry;
 use tender_sys::files;
 use tokio::runtime::Handle;
-use tokio_util::sync::CancellationToken;
 use walkdir::WalkDir;
 
-use crate::accounts::Account;
-use crate::agent::Shared;
-use crate::container::{self, Container};
+use super::Preparer;
+use super::remote::Image;
+use crate::Isolation;
 use crate::core::Launch;
 use crate::environment::ACCESS_FILE;
-use crate::images::Pulled;
-use crate::unpack::{Purpose, unpack};
-use crate::{Isolation, disk};
+use crate::host::accounts::Account;
+use crate::host::container::Container;
+use crate::storage::quotas;
 
 /// Unless it is kept, what it has made is removed when the last who works on it lets go.
 pub(super) struct Site {
     pub(super) launch: Launch,
-    account: Account,
-    sandbox: PathBuf,
+    pub(super) account: Account,
+    pub(super) sandbox: PathBuf,
     is_kept: AtomicBool,
-    shared: Arc<Shared>,
+    pub(super) preparer: Arc<Preparer>,
 }
 
 impl Site {
-    pub(super) fn new(launch: Launch, account: Account, shared: Arc<Shared>) -> Self {
-        Site { sandbox: shared.layout.sandbox(launch.task), launch, account, is_kept: false.into(), shared }
+    pub(super) fn new(launch: Launch, account: Account, preparer: Arc<Preparer>) -> Self {
+        Site {
+            sandbox: preparer.disk.host.layout.sandbox(launch.task),
+            launch,
+            account,
+            is_kept: false.into(),
+            preparer,
+        }
     }
 
     /// `cached` has the shipped files, in order.
@@ -54,7 +59,7 @@ impl Site {
             fs::set_permissions(&path, Permissions::from_mode(file.mode()))?;
         }
         if let Some(token) = self.launch.token.clone() {
-            let access = self.shared.access.clone().with_noted_masters().with_token(token);
+            let access = self.preparer.access.clone().with_noted_masters().with_token(token);
             files::write_private(&self.sandbox.join(ACCESS_FILE), access.to_toml().as_bytes())?;
         }
         Ok(())
@@ -93,23 +98,13 @@ impl Site {
         Ok(file)
     }
 
-    pub(super) fn extract(
-        &self,
-        archive: File,
-        format: Archive,
-        most_bytes: u64,
-        cancel: &CancellationToken,
-    ) -> Result<()> {
-        unpack(archive, format, (&self.sandbox, Purpose::Sandbox), most_bytes, cancel)
-    }
-
-    /// `image` comes with the runtime to run it.
-    pub(super) fn finish(&self, image: Option<(PathBuf, Arc<Pulled>)>) -> Result<Option<Container>> {
+    /// Mounts the volumes, makes the container if there is an image, and hands the sandbox to its user.
+    pub(super) fn finish(&self, image: Option<Image>) -> Result<Option<Container>> {
         for mount in &self.launch.process.mounts {
             self.attach(mount)
                 .with_context(|| format!("cannot put the volume {} at {:?}", mount.volume, mount.path))?;
         }
-        let container = image.map(|(runtime, image)| self.make_container(runtime, &image)).transpose()?;
+        let container = image.map(|image| image.make_container(self)).transpose()?;
         if self.account.other.is_some() {
             for entry in WalkDir::new(&self.sandbox).contents_first(true) {
                 self.account.give(entry?.path()).context("cannot prepare the sandbox")?;
@@ -120,34 +115,19 @@ impl Site {
 
     /// A volume's folder is made at its first use, and is its present user's. What is in it keeps its owners.
     fn attach(&self, mount: &Mount) -> io::Result<()> {
-        let volume = self.shared.layout.volume(mount.volume);
+        let volume = self.preparer.disk.host.layout.volume(mount.volume);
         files::make_dir(&volume, files::PRIVATE)?;
         let (uid, gid) =
             self.account.other.as_ref().map_or((geteuid(), getegid()), |owner| (owner.uid, owner.gid));
         lchown(&volume, Some(uid.as_raw()), Some(gid.as_raw()))?;
-        if self.shared.options.isolation != Isolation::None {
-            disk::measure_volume(self.launch.task, mount.volume, &self.shared);
+        if self.preparer.disk.host.options.isolation != Isolation::None {
+            quotas::measure_volume(self.launch.task, mount.volume, &self.preparer.disk);
         }
         match (mount.is_in_sandbox(), &self.launch.process.image) {
             (true, None) => symlink(&volume, self.sandbox.join(&mount.path)),
             (true, Some(_)) => fs::create_dir(self.sandbox.join(&mount.path)),
             (false, _) => Ok(()),
         }
-    }
-
-    fn make_container(&self, runtime: PathBuf, image: &Pulled) -> Result<Container> {
-        let (bundle, (cgroups_path, nest)) =
-            (self.shared.layout.bundle(self.launch.task), self.shared.cgroups.nest_for(self.launch.task));
-        let configuration = container::configuration(
-            &self.launch,
-            &image.defaults,
-            &self.account,
-            &cgroups_path,
-            &self.shared,
-        )?;
-        let mount_options =
-            container::make_bundle(&bundle, image, &configuration).context("cannot prepare the container")?;
-        Ok(Container { runtime, bundle, mount_options, nest })
     }
 
     pub(super) fn keep(&self) {
@@ -158,9 +138,13 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         if let (false, Ok(runtime)) = (*self.is_kept.get_mut(), Handle::try_current()) {
-            let made = [self.sandbox.clone(), self.shared.layout.bundle(self.launch.task)];
+            let made = [self.sandbox.clone(), self.preparer.disk.host.layout.bundle(self.launch.task)];
             // What this misses, the collector finds.
-            runtime.spawn_blocking(move || made.iter().for_each(|dir| _ = files::remove_tree(dir)));
+            runtime.spawn_blocking(move || {
+                for dir in made {
+                    let _ = files::remove_tree(&dir);
+                }
+            });
         }
     }
 }

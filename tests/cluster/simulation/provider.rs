@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tender_core::{ProviderResult, ProviderCall};
+use tender_core::{ProviderCall, ProviderResult};
 use tender_protocol::{Name, Term};
 
 use super::Env;

@@ -1,35 +1,40 @@
 //! The connection to the master, which the agent makes and keeps up. It is the agent's only way in or out.
 
+mod reads;
+
 use std::io;
 use std::sync::Arc;
 
-use tender_net::{Control, Link, LinkError, Outbox, Seeker};
+use tender_net::{Access, Control, InboxSender, Link, LinkError, Outbox, Seeker};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::ToAgent;
-use tender_protocol::{Term, limits};
+use tender_protocol::{Name, Term, limits};
 use tracing::warn;
 
-use crate::agent::Shared;
-use crate::driver::Input;
-use crate::reads;
+use crate::input::{Input, Uplink};
 
-#[derive(Clone)]
-pub(crate) struct Uplink {
-    pub(crate) link: Link,
-    pub(crate) outbox: Outbox,
+pub(crate) use reads::Sandboxes;
+
+/// What it takes to join the cluster and to answer its master.
+pub(crate) struct Connector {
+    pub(crate) access: Access,
+    /// How others reach this machine, if its operator has said.
+    pub(crate) advertise: Option<Name>,
+    pub(crate) sandboxes: Arc<Sandboxes>,
+    pub(crate) inbox: InboxSender<Input>,
 }
 
 /// Connects again and again, and returns only an error that trying again cannot mend.
-pub(crate) async fn maintain(term: Term, shared: &Arc<Shared>) -> LinkError {
+pub(crate) async fn maintain(term: Term, connector: &Connector) -> LinkError {
     let (mut seeker, mut last_complaint) =
-        (Seeker::start(shared.access.clone(), Role::Agent, term), String::new());
+        (Seeker::start(connector.access.clone(), Role::Agent, term), String::new());
     loop {
         let error = match seeker.leader().await {
             Ok((link, control)) => {
                 let mut has_joined = false;
-                let error = link.explain(converse(&link, control, &mut has_joined, shared).await);
+                let error = link.explain(converse(&link, control, &mut has_joined, connector).await);
                 link.close();
-                shared.inbox.send(Input::Disconnected).await;
+                connector.inbox.send(Input::Disconnected).await;
                 if has_joined {
                     last_complaint.clear();
                 }
@@ -48,14 +53,14 @@ pub(crate) async fn maintain(term: Term, shared: &Arc<Shared>) -> LinkError {
     }
 }
 
-async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: &Arc<Shared>) -> io::Error {
+async fn converse(link: &Link, control: Control, has_joined: &mut bool, connector: &Connector) -> io::Error {
     let own_address = || link.local_ip()?.to_string().parse().map_err(io::Error::other);
-    let host = match shared.options.advertise.clone().map_or_else(own_address, Ok) {
+    let host = match connector.advertise.clone().map_or_else(own_address, Ok) {
         Ok(host) => host,
         Err(error) => return error,
     };
     let outbox = Outbox::new(limits::UPLINK_BYTES, link.version());
-    shared.inbox.send(Input::Connected(Uplink { link: link.clone(), outbox: outbox.clone() }, host)).await;
+    connector.inbox.send(Input::Connected(Uplink { link: link.clone(), outbox: outbox.clone() }, host)).await;
 
     let Control { mut send, mut receive } = control;
     let read_messages = async {
@@ -64,7 +69,7 @@ async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: 
                 *has_joined |= matches!(message, ToAgent::Registered(_));
                 Input::FromMaster(message)
             };
-            if let Err(error) = shared.inbox.forward(&mut receive, input).await {
+            if let Err(error) = connector.inbox.forward(&mut receive, input).await {
                 return error;
             }
         }
@@ -72,16 +77,16 @@ async fn converse(link: &Link, control: Control, has_joined: &mut bool, shared: 
     tokio::select! {
         error = read_messages => error,
         error = outbox.deliver(send.stream()) => error,
-        error = accept_reads(link, shared) => error,
+        error = accept_reads(link, connector) => error,
     }
 }
 
-async fn accept_reads(link: &Link, shared: &Arc<Shared>) -> io::Error {
+async fn accept_reads(link: &Link, connector: &Connector) -> io::Error {
     loop {
         match link.connection().accept_bi().await {
             Ok(stream) => {
                 let stream = Control::new(stream, limits::SMALL_FRAME_BYTES, link.version());
-                tokio::spawn(reads::serve(stream, shared.clone()));
+                tokio::spawn(reads::serve(stream, connector.sandboxes.clone()));
             }
             Err(error) => return error.into(),
         }

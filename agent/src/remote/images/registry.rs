@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tender_protocol::{Login, Origin};
 
 use super::manifest::MEDIA_TYPES;
-use crate::web::{self, Web};
+use crate::remote::web::{self, Web};
 
 pub(super) struct Registry {
     client: Client,

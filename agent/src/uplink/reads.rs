@@ -21,19 +21,28 @@ use tokio::io::AsyncSeekExt;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::agent::Shared;
-use crate::logs::LogReader;
+use crate::host::Host;
+use crate::live::LiveTasks;
+use crate::output::lengths::Lengths;
+use crate::output::logs::LogReader;
 
 /// A log that is followed is looked at again soon after it grew, and ever less often while it does not.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-pub(crate) async fn serve(mut stream: Control, shared: Arc<Shared>) {
+/// Where tasks' logs and files are found.
+pub(crate) struct Sandboxes {
+    pub(crate) host: Arc<Host>,
+    pub(crate) live: LiveTasks,
+    pub(crate) lengths: Arc<Lengths>,
+}
+
+pub(super) async fn serve(mut stream: Control, sandboxes: Arc<Sandboxes>) {
     let Ok(read) = stream.receive.read().await else { return };
     let reader_left = stream.send.stream().stopped();
     tokio::select! {
         // If it fails, the reader sees a stream without an end.
-        _ = answer(read, &mut stream.send, &shared) => {}
+        _ = answer(read, &mut stream.send, &sandboxes) => {}
         _ = reader_left => {}
     }
 }
@@ -41,10 +50,10 @@ pub(crate) async fn serve(mut stream: Control, shared: Arc<Shared>) {
 async fn answer(
     Read { task, target, from }: Read,
     stream: &mut FrameWriter<SendStream>,
-    shared: &Shared,
+    sandboxes: &Sandboxes,
 ) -> io::Result<()> {
-    let live = shared.live.get(&task).map(|live| live.end.subscribe());
-    let sandbox = shared.layout.sandbox(task);
+    let live = sandboxes.live.get(&task).map(|live| live.end.subscribe());
+    let sandbox = sandboxes.host.layout.sandbox(task);
     if live.is_none() && !sandbox.exists() {
         let gone = Refusal::NotFound(format!(
             "{task} has no sandbox: it never started, or the agent has removed it"
@@ -54,9 +63,11 @@ async fn answer(
     match target {
         Target::Log(output, follow) | Target::Tail(output, follow) => {
             stream.write(&Answer::Ok(Reply::Proceed)).await?;
-            let at =
-                |offset| LogReader::new(shared.layout.logs(task), output, offset, follow == Follow::Closely);
-            let length = || Ok(at(0).written()?.max(shared.lengths.of(task, output, &shared.layout)));
+            let at = |offset| {
+                LogReader::new(sandboxes.host.layout.logs(task), output, offset, follow == Follow::Closely)
+            };
+            let length =
+                || Ok(at(0).written()?.max(sandboxes.lengths.of(task, output, &sandboxes.host.layout)));
             let from = match target {
                 Target::Tail(..) => length().map_or(0, |length: u64| length.saturating_sub(from)),
                 _ => from,

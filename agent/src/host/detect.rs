@@ -5,8 +5,8 @@ use std::path::Path;
 
 use tender_protocol::{Amount, Kind, Offering, Resources};
 
-use crate::cgroups::{Membership, own_memberships};
-use crate::gpus::Gpus;
+use crate::host::cgroups::{Membership, own_memberships};
+use crate::host::gpus::Gpus;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;

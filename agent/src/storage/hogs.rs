@@ -7,40 +7,41 @@ use tender_sys::{Space, blocking, files};
 use tokio::sync::oneshot;
 use tracing::warn;
 
-use crate::agent::Shared;
-use crate::disk::{space_in, taken_by};
-use crate::driver::Input;
+use super::collector::Collector;
+use crate::input::Input;
+use crate::storage::quotas::{space_in, taken_by};
 
 /// Stops the largest such task and removes its files, if the disk is short and that frees enough.
-pub(crate) async fn make_room(shared: &Arc<Shared>) {
-    let own = shared.clone();
+pub(crate) async fn make_room(collector: &Arc<Collector>) {
+    let own = collector.clone();
     let Some((task, size, was_live)) = blocking(move || find(&own)).await else { return };
     let (bytes, size) = (size.bytes, Amount::mib_of(size.bytes));
     if was_live {
-        let Some(mut end) = shared.live.get(&task).map(|live| live.end.subscribe()) else { return };
+        let Some(mut end) = collector.disk.live.get(&task).map(|live| live.end.subscribe()) else { return };
         let (stopping, is_stopping) = oneshot::channel();
-        shared.inbox.send(Input::Hog(task, Reason::DiskFull(size), stopping)).await;
+        collector.disk.inbox.send(Input::Hog(task, Reason::DiskFull(size), stopping)).await;
         if is_stopping.await.is_err() {
             return;
         }
         let _ = end.changed().await;
     }
     warn!("{task} has filled the disk with {size} MiB, so its files are removed");
-    let own = shared.clone();
+    let own = collector.clone();
     blocking(move || clear(task, bytes, &own)).await;
 }
 
 /// Also says whether it was live.
-fn find(shared: &Shared) -> Option<(TaskId, Space, bool)> {
-    let (free, reserved) = Space::free_and_reserved(&shared.layout.sandboxes()).ok()?;
-    let unlimited = shared.live.iter().filter(|live| live.allowance.disk == Amount::ZERO);
+fn find(collector: &Collector) -> Option<(TaskId, Space, bool)> {
+    let (free, reserved) = Space::free_and_reserved(&collector.disk.host.layout.sandboxes()).ok()?;
+    let unlimited = collector.disk.live.iter().filter(|live| live.allowance.disk == Amount::ZERO);
     let live: Vec<_> = unlimited.map(|live| *live.key()).collect();
     let mut tasks = live.clone();
     // An ended task's files may be about to be fetched, so they go only at the last moment.
-    if !Space::is_left_at_a_pinch(&shared.layout.sandboxes(), 0) {
-        tasks.extend(shared.collector.just_ended());
+    if !Space::is_left_at_a_pinch(&collector.disk.host.layout.sandboxes(), 0) {
+        tasks.extend(collector.ended.just_ended());
     }
-    let size = |task| (task, taken_by(task, shared) + space_in(&shared.layout.logs(task)));
+    let size =
+        |task| (task, taken_by(task, &collector.disk) + space_in(&collector.disk.host.layout.logs(task)));
     choose(tasks.into_iter().map(size), free, reserved).map(|(task, size)| (task, size, live.contains(&task)))
 }
 
@@ -56,15 +57,15 @@ fn choose(
 }
 
 /// Its logs stay unless they are the bulk of its `bytes`, and its empty sandbox does, by which they are found.
-fn clear(task: TaskId, bytes: u64, shared: &Shared) {
-    let (sandbox, logs) = (shared.layout.sandbox(task), shared.layout.logs(task));
+fn clear(task: TaskId, bytes: u64, collector: &Collector) {
+    let (sandbox, logs) = (collector.disk.host.layout.sandbox(task), collector.disk.host.layout.logs(task));
     let are_logs_the_bulk = space_in(&logs).bytes > bytes / 2;
     let _ = files::remove_tree(&sandbox);
     let _ = files::make_dir(&sandbox, files::PRIVATE);
     if are_logs_the_bulk {
-        shared.lengths.cut(task);
+        collector.lengths.cut(task);
         let _ = files::remove_tree(&logs);
-        let _ = shared.lengths.save(task, &shared.layout);
+        let _ = collector.lengths.save(task, &collector.disk.host.layout);
     }
 }
 

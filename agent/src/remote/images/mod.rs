@@ -16,10 +16,10 @@ use tender_protocol::{Digest, FrameworkId, Image, Origin, User, codec, limits};
 use tender_sys::{blocking, lock, registry_login};
 use tokio::sync::OnceCell;
 
-use crate::accounts::Account;
-use crate::agent::Shared;
-use crate::unpack::Unpackers;
-use crate::web;
+use super::Remote;
+use crate::host::accounts::Account;
+use crate::remote::unpack::Unpackers;
+use crate::remote::web;
 use layers::{Layer, Layers};
 use manifest::Descriptor;
 use registry::Registry;
@@ -51,7 +51,6 @@ impl Images {
         Ok(Images { layers: Layers::open(dir)?, pulls: Mutex::default() })
     }
 
-    /// Removes the layers that have not been used for this long. `mounted` lists those of live containers. It blocks.
     pub(crate) fn remove_unused(&self, age: Duration, mounted: impl FnOnce() -> HashSet<PathBuf>) {
         // Only here are layers let go of, so none can be between its last holder and its container's link.
         lock(&self.pulls).retain(|_, pull| match pull.0.get() {
@@ -70,11 +69,11 @@ pub(crate) async fn pull(
     image: &Image,
     framework: FrameworkId,
     account: &Account,
-    shared: &Arc<Shared>,
+    remote: &Remote,
 ) -> Result<Arc<Pulled>> {
     let key = (framework, Digest::of(&codec::fixed::encode(&(&image.name, &image.login))));
     let pull = {
-        let mut pulls = lock(&shared.images.pulls);
+        let mut pulls = lock(&remote.images.pulls);
         let pull = pulls.entry(key).or_default();
         // A failure is shared only by those that waited for it.
         if matches!(pull.0.get(), Some(Err(_))) {
@@ -83,7 +82,7 @@ pub(crate) async fn pull(
         pull.clone()
     };
     let fetch =
-        async || fetch(image, account, shared).await.map(Arc::new).map_err(|error| format!("{error:#}"));
+        async || fetch(image, account, remote).await.map(Arc::new).map_err(|error| format!("{error:#}"));
     pull.0
         .get_or_init(fetch)
         .await
@@ -91,24 +90,24 @@ pub(crate) async fn pull(
         .map_err(|why| anyhow!("cannot pull the image {}: {why}", image.name))
 }
 
-async fn fetch(image: &Image, account: &Account, shared: &Arc<Shared>) -> Result<Pulled> {
+async fn fetch(image: &Image, account: &Account, remote: &Remote) -> Result<Pulled> {
     let mut source = match &image.name.origin {
         Origin::Layout(path) => Source::Layout(path.into(), account.clone()),
         Origin::Registry { host, repository } => {
-            let login = match (image.login.clone(), shared.options.registry_auth.clone(), host.clone()) {
+            let login = match (image.login.clone(), remote.registry_auth.clone(), host.clone()) {
                 (None, Some(file), host) => blocking(move || registry_login(&file, &host)).await?,
                 (own, ..) => own,
             };
-            let insecure = &shared.options.insecure_registries;
-            Source::Registry(Box::new(Registry::new(&shared.web, (host, repository), login, insecure).await?))
+            let insecure = &remote.insecure_registries;
+            Source::Registry(Box::new(Registry::new(&remote.web, (host, repository), login, insecure).await?))
         }
     };
     let (defaults, descriptors) = source.resolve(&image.name).await?;
     let mut layers = Vec::new();
     for descriptor in &descriptors {
         let digest = descriptor.digest()?;
-        let layer = shared.images.layers.hold(&account.name, digest);
-        fill(&layer, descriptor, &mut source, (&account.name, &shared.unpackers))
+        let layer = remote.images.layers.hold(&account.name, digest);
+        fill(&layer, descriptor, &mut source, (&account.name, &remote.unpackers))
             .await
             .with_context(|| format!("its layer {:.12}", digest.to_string()))?;
         // Overlayfs takes no folder twice, and the upper place of the two is what counts.

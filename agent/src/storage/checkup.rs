@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use tender_sys::{Space, blocking, files};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::agent::Shared;
-use crate::driver::Input;
-use crate::layout::Layout;
+use super::Disk;
+use crate::host::layout::Layout;
+use crate::input::Input;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// A disk that takes longer over one small write is as good as broken.
@@ -24,14 +24,14 @@ const PROBE_BYTES: usize = 64 << 10;
 #[error("the agent's folder was gone, and has been made anew")]
 pub(crate) struct FolderRemade;
 
-pub(crate) async fn run(shared: &Arc<Shared>) -> FolderRemade {
-    let mut mender = Mender { shared: shared.clone(), identity: None };
+pub(crate) async fn run(disk: &Arc<Disk>) -> FolderRemade {
+    let mut mender = Mender { disk: disk.clone(), identity: None };
     loop {
         mender = blocking(move || mender.take_stock()).await;
         sleep(INTERVAL).await;
         let since = Instant::now();
         // The fault is seen for a moment, so that somebody can ask who has removed the folder.
-        while !examine(shared).await {
+        while !examine(disk).await {
             sleep(INTERVAL).await;
             let mender = mender.clone();
             if let Ok(Some(remade)) = blocking(move || mender.mend(since.elapsed())).await {
@@ -43,14 +43,14 @@ pub(crate) async fn run(shared: &Arc<Shared>) -> FolderRemade {
 
 #[derive(Clone)]
 struct Mender {
-    shared: Arc<Shared>,
+    disk: Arc<Disk>,
     /// Nothing while there are volumes, which in a new folder or a bare mount point would seem to be empty.
     identity: Option<Vec<u8>>,
 }
 
 impl Mender {
     fn take_stock(mut self) -> Self {
-        let layout = &self.shared.layout;
+        let layout = &self.disk.host.layout;
         if let (Ok(mut volumes), Ok(identity)) =
             (layout.volumes().read_dir(), std::fs::read(layout.identity()))
         {
@@ -61,11 +61,11 @@ impl Mender {
 
     /// A new start would lose the live tasks, whose keeper cannot be reached without the folder.
     fn mend(&self, faulty_for: Duration) -> Result<Option<FolderRemade>> {
-        let layout = &self.shared.layout;
+        let layout = &self.disk.host.layout;
         if check_identity(layout).is_ok() {
             return Ok(layout.make_folders().map(|()| None)?);
         }
-        let may_begin_anew = faulty_for >= ABSENCE && self.shared.live.is_empty();
+        let may_begin_anew = faulty_for >= ABSENCE && self.disk.live.is_empty();
         let Some(identity) = self.identity.as_ref().filter(|_| may_begin_anew) else { return Ok(None) };
         files::make_dir(layout.root(), files::PASSABLE)?;
         files::write_private(&layout.identity(), identity)?;
@@ -74,17 +74,17 @@ impl Mender {
 }
 
 /// Tells the driver what it finds, and says whether all is well.
-pub(crate) async fn examine(shared: &Arc<Shared>) -> bool {
-    let own = shared.clone();
-    let mut probing = std::pin::pin!(blocking(move || probe(&own.layout)));
+pub(crate) async fn examine(disk: &Arc<Disk>) -> bool {
+    let own = disk.clone();
+    let mut probing = std::pin::pin!(blocking(move || probe(&own.host.layout)));
     let outcome = match timeout(PATIENCE, &mut probing).await {
         Ok(outcome) => outcome,
         Err(_) => {
-            shared.inbox.send(Input::Checkup(Some("its disk does not answer".into()))).await;
+            disk.inbox.send(Input::Checkup(Some("its disk does not answer".into()))).await;
             probing.await
         }
     };
-    shared.inbox.send(Input::Checkup(outcome.as_ref().err().map(|fault| format!("{fault:#}")))).await;
+    disk.inbox.send(Input::Checkup(outcome.as_ref().err().map(|fault| format!("{fault:#}")))).await;
     outcome.is_ok()
 }
 

@@ -1,5 +1,7 @@
 //! The task that owns the core: it feeds it events, journals its records, and carries out its effects.
 
+mod handback;
+
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
@@ -11,52 +13,32 @@ use anyhow::Result;
 use tender_net::Inbox;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::FromExecutor;
-use tender_protocol::{Name, Reason, TaskId, VolumeId, codec};
+use tender_protocol::{Reason, TaskId, VolumeId, codec};
 use tender_sys::{Clock, blocking, files};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{error, info, warn};
 
-use crate::agent::{Live, Shared};
-use crate::container::Container;
-use crate::copies::Copies;
+use crate::Isolation;
 use crate::core::{Allowance, Core, Effect, Event};
-use crate::environment::spawn_order;
-use crate::executors::{ConnectionId, ExecutorLink};
-use crate::handback::{self, HeldEnds};
+use crate::environment::Environment;
+use crate::host::container::Container;
+use crate::input::{ConnectionId, ExecutorLink, Input, Uplink};
 use crate::journal::Journal;
 use crate::keeper::{self, Keeper, Order, Progress, Report};
-use crate::prepare::Preparations;
-use crate::uplink::Uplink;
-use crate::{Isolation, checkup, disk, remains};
+use crate::live::Live;
+use crate::prepare::{Preparations, Preparer};
+use crate::storage::collector::Collector;
+use crate::storage::copies::Copies;
+use crate::storage::{self, Disk, checkup, quotas};
+use handback::HeldEnds;
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long the keeper of an earlier release must have had no task before it is replaced. It has then been told to
 /// forget its last ones.
 const KEEPER_IDLE: Duration = Duration::from_secs(1);
 
-pub(crate) enum Input {
-    Connected(Uplink, Name),
-    FromMaster(ToAgent),
-    Disconnected,
-    Prepared(TaskId, Result<Option<Container>, String>),
-    Breach(TaskId, Reason),
-    /// Like a breach. The sender is answered if the task is still live, and so will end of it.
-    Hog(TaskId, Reason, oneshot::Sender<()>),
-    /// What is wrong with the agent's folder.
-    Checkup(Option<String>),
-    Erased(VolumeId),
-    Report(Report),
-    /// That of an end, which has waited for the task's disk to be measured or for a checkup.
-    Checked(Report),
-    KeeperDetached,
-    /// With the executor's first message.
-    ExecutorConnected(TaskId, ExecutorLink, FromExecutor),
-    FromExecutor(TaskId, ConnectionId, FromExecutor),
-    ExecutorDisconnected(TaskId, ConnectionId),
-}
-
-pub(crate) struct Driver {
+pub(crate) struct EventLoop {
     core: Core,
     clock: Clock,
     journal: Journal,
@@ -73,18 +55,26 @@ pub(crate) struct Driver {
     held_ends: HeldEnds,
     last_end: Instant,
     fault_of_folder: Option<String>,
-    shared: Arc<Shared>,
+    copies: HashMap<TaskId, Copies>,
+    disk: Arc<Disk>,
+    environment: Arc<Environment>,
+    preparer: Arc<Preparer>,
+    collector: Arc<Collector>,
+    /// The connection in `master`, once that has accepted the agent.
+    uplink: watch::Sender<Option<Uplink>>,
 }
 
-impl Driver {
+impl EventLoop {
     pub(crate) fn new(
         core: Core,
         clock: Clock,
         journal: Journal,
         keeper: Keeper,
-        shared: Arc<Shared>,
+        preparer: Arc<Preparer>,
+        collector: Arc<Collector>,
+        uplink: watch::Sender<Option<Uplink>>,
     ) -> Self {
-        Driver {
+        EventLoop {
             core,
             clock,
             journal,
@@ -98,16 +88,23 @@ impl Driver {
             held_ends: HeldEnds::default(),
             last_end: Instant::now(),
             fault_of_folder: None,
-            shared,
+            copies: HashMap::new(),
+            disk: preparer.disk.clone(),
+            environment: preparer.environment.clone(),
+            preparer,
+            collector,
+            uplink,
         }
     }
 
     pub(crate) async fn attach_keeper(&mut self) -> Result<()> {
         // What is meant for the old keeper must not reach the new one.
         self.flush().await;
-        let (version, inventory) = self.keeper.attach(self.shared.inbox.clone()).await?;
+        let (version, inventory) = self.keeper.attach(self.disk.inbox.clone()).await?;
         self.unconfirmed.clear();
-        inventory.reports.iter().for_each(|report| self.note_length(report));
+        for report in &inventory.reports {
+            self.note_length(report);
+        }
         self.handle(Event::KeeperAttached(version, inventory));
         self.flush().await;
         Ok(())
@@ -134,16 +131,17 @@ impl Driver {
     }
 
     async fn tend_keeper(&mut self) -> Result<()> {
-        std::mem::take(&mut self.unforgotten).into_iter().for_each(|task| self.forget(task));
+        for task in std::mem::take(&mut self.unforgotten) {
+            self.forget(task);
+        }
         let is_frozen = self.keeper.ping(self.fault_of_folder.is_none());
-        self.shared.is_keeper_frozen.store(is_frozen, Ordering::Relaxed);
+        self.collector.is_keeper_frozen.store(is_frozen, Ordering::Relaxed);
         self.review_fault();
         let withdraw = |_: &_, claim: &mut PathBuf| is_frozen && std::fs::create_dir(claim).is_ok();
         for (task, _) in self.unconfirmed.extract_if(withdraw).collect::<Vec<_>>() {
             self.handle(Event::Withdrawn(task));
         }
-        if self.keeper.is_outdated() && self.shared.live.is_empty() && self.last_end.elapsed() >= KEEPER_IDLE
-        {
+        if self.keeper.is_outdated() && self.disk.live.is_empty() && self.last_end.elapsed() >= KEEPER_IDLE {
             self.attach_keeper().await?;
         }
         Ok(())
@@ -151,7 +149,7 @@ impl Driver {
 
     fn review_fault(&mut self) {
         let of_keeper =
-            self.shared.is_keeper_frozen.load(Ordering::Relaxed).then_some("its keeper does not answer");
+            self.collector.is_keeper_frozen.load(Ordering::Relaxed).then_some("its keeper does not answer");
         let fault = of_keeper.or(self.fault_of_folder.as_deref()).map(Reason::text);
         match &fault {
             same if same.as_deref() == self.core.fault() => return,
@@ -162,10 +160,14 @@ impl Driver {
     }
 
     pub(crate) async fn stop(self, ends_tasks: bool) {
+        self.environment.mesos.close();
+        if let Some(uplink) = self.uplink.send_replace(None) {
+            uplink.link.hang_up().await;
+        }
         if ends_tasks {
             self.keeper.terminate();
         }
-        self.keeper.detach(if ends_tasks { 0 } else { self.shared.live.len() }).await;
+        self.keeper.detach(if ends_tasks { 0 } else { self.disk.live.len() }).await;
     }
 
     fn handle(&mut self, event: Event) {
@@ -184,17 +186,17 @@ impl Driver {
             Input::FromMaster(message) => {
                 if let ToAgent::Registered(tenure) = message {
                     info!("joined the cluster as {}", tenure.agent);
-                    self.shared.uplink.send_replace(self.master.clone());
+                    self.uplink.send_replace(self.master.clone());
                 }
                 self.handle(Event::FromMaster(message));
             }
             Input::Disconnected => {
                 self.master = None;
-                self.shared.uplink.send_replace(None);
+                self.uplink.send_replace(None);
                 self.handle(Event::Disconnected);
             }
             Input::Prepared(task, outcome) => {
-                let is_live = self.shared.live.contains_key(&task);
+                let is_live = self.disk.live.contains_key(&task);
                 let outcome = outcome.map(|container| {
                     self.containers.extend(container.filter(|_| is_live).map(|it| (task, it)));
                 });
@@ -220,7 +222,7 @@ impl Driver {
             }
             Input::ExecutorConnected(executor, link, first) => {
                 self.flush().await;
-                if self.shared.live.contains_key(&executor) {
+                if self.disk.live.contains_key(&executor) {
                     self.executors.insert(executor, link);
                     self.handle(Event::FromExecutor(executor, first));
                 }
@@ -235,7 +237,7 @@ impl Driver {
             }
             Input::FromExecutor(executor, connection, message) => {
                 match self.is_current(executor, connection) {
-                    true if holds_too_much(&self.core, &self.shared, executor, &message) => {
+                    true if holds_too_much(&self.core, &self.disk, executor, &message) => {
                         self.held_ends.hold(executor, message);
                     }
                     true => self.handle(Event::FromExecutor(executor, message)),
@@ -249,7 +251,7 @@ impl Driver {
     /// Passes on the ends that need wait no longer, and all those of an executor that has `exited`.
     fn release_ends(&mut self, exited: Option<TaskId>) {
         while let Some((executor, end)) = self.held_ends.release(|executor, end| {
-            Some(executor) == exited || !holds_too_much(&self.core, &self.shared, executor, end)
+            Some(executor) == exited || !holds_too_much(&self.core, &self.disk, executor, end)
         }) {
             self.handle(Event::FromExecutor(executor, end));
         }
@@ -257,12 +259,12 @@ impl Driver {
 
     fn note_length(&self, report: &Report) {
         if let Progress::Counted { output, bytes, is_cut } = report.progress {
-            self.shared.lengths.note(report.task, output, bytes, is_cut);
+            self.collector.lengths.note(report.task, output, bytes, is_cut);
         }
     }
 
     fn forget(&mut self, task: TaskId) {
-        match self.shared.lengths.save(task, &self.shared.layout) {
+        match self.collector.lengths.save(task, &self.disk.host.layout) {
             Ok(()) => self.keeper.send(&Order::Forget(task)),
             Err(_) => self.unforgotten.push(task),
         }
@@ -277,21 +279,21 @@ impl Driver {
         if is_end {
             self.release_ends(Some(report.task));
         }
-        if is_end && let Some(last_words) = self.shared.mesos.last_words(report.task) {
+        if is_end && let Some(last_words) = self.environment.mesos.last_words(report.task) {
             self.executors.entry(report.task).and_modify(ExecutorLink::read_to_end);
-            let inbox = self.shared.inbox.clone();
+            let inbox = self.disk.inbox.clone();
             tokio::spawn(async move {
                 last_words.await;
                 inbox.send(Input::Report(report)).await;
             });
         } else if matches!(report.progress, Progress::Ended { reason: Reason::CannotStart(_), .. }) {
-            let shared = self.shared.clone();
+            let disk = self.disk.clone();
             tokio::spawn(async move {
-                checkup::examine(&shared).await;
-                shared.inbox.send(Input::Checked(report)).await;
+                checkup::examine(&disk).await;
+                disk.inbox.send(Input::Checked(report)).await;
             });
         } else if let Some(allowance) = self.disk_to_check(&report) {
-            tokio::spawn(disk::check_at_end(report, allowance, self.shared.clone()));
+            tokio::spawn(quotas::check_at_end(report, allowance, self.disk.clone()));
         } else {
             self.handle(Event::FromKeeper(report));
         }
@@ -301,11 +303,11 @@ impl Driver {
     fn disk_to_check(&self, report: &Report) -> Option<Allowance> {
         let has_succeeded = report.progress == Progress::Ended { reason: Reason::Exited(0), killed: false };
         let live = self
-            .shared
+            .disk
             .live
             .get(&report.task)
-            .filter(|_| has_succeeded && self.shared.options.isolation != Isolation::None)?;
-        disk::is_limited(&live.allowance).then(|| live.allowance.clone())
+            .filter(|_| has_succeeded && self.disk.host.options.isolation != Isolation::None)?;
+        quotas::is_limited(&live.allowance).then(|| live.allowance.clone())
     }
 
     fn is_current(&self, executor: TaskId, connection: ConnectionId) -> bool {
@@ -346,10 +348,10 @@ impl Driver {
 
     /// Done here and not by the keeper, so that it comes before the executor gets the task that needs it.
     fn resize(&self, executor: TaskId, allowance: Allowance) {
-        match self.shared.cgroups.cgroup_of(executor).resize(&self.shared.limits(&allowance)) {
+        match self.disk.host.cgroups.cgroup_of(executor).resize(&self.environment.limits(&allowance)) {
             // It holds more than its new limit. In version 2 the kernel kills it for that.
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                let (inbox, breach) = (self.shared.inbox.clone(), Reason::MemoryLimit(allowance.mem));
+                let (inbox, breach) = (self.disk.inbox.clone(), Reason::MemoryLimit(allowance.mem));
                 tokio::spawn(async move { inbox.send(Input::Breach(executor, breach)).await });
             }
             // It is done again when the executor connects.
@@ -358,7 +360,7 @@ impl Driver {
             }
             _ => {}
         }
-        self.shared.live.entry(executor).and_modify(|live| live.allowance = allowance);
+        self.disk.live.entry(executor).and_modify(|live| live.allowance = allowance);
     }
 
     async fn carry_out(&mut self, effect: Effect) {
@@ -370,29 +372,32 @@ impl Driver {
                 }
             }
             Effect::Began(task, allowance) => {
-                drop(self.shared.live.insert(task, Live::new(allowance)));
+                drop(self.disk.live.insert(task, Live::new(allowance)));
             }
             Effect::Resize(executor, allowance) => self.resize(executor, allowance),
-            Effect::Erase(volume) => drop(tokio::spawn(erase(volume, self.shared.clone()))),
+            Effect::Erase(volume) => drop(tokio::spawn(erase(volume, self.disk.clone()))),
             Effect::Ended(task) => {
-                if let Some(copies) = self.shared.live.remove(&task).and_then(|(_, live)| live.copies) {
-                    let shared = self.shared.clone();
-                    tokio::task::spawn_blocking(move || copies.tidy(&shared));
+                self.disk.live.remove(&task);
+                if let Some(copies) = self.copies.remove(&task) {
+                    let (host, cache) = (self.disk.host.clone(), self.preparer.cache.clone());
+                    tokio::task::spawn_blocking(move || copies.tidy(&host.layout, &cache));
                 }
                 self.last_end = Instant::now();
                 self.executors.remove(&task);
                 self.preparations.end(task);
                 self.containers.remove(&task);
-                self.shared.mesos.dismiss(task);
-                self.shared.collector.note_end(task);
+                self.environment.mesos.dismiss(task);
+                self.collector.ended.note_end(task);
             }
-            Effect::Prepare(launch) => self.preparations.start(*launch, self.shared.clone()),
+            Effect::Prepare(launch) => self.preparations.start(*launch, self.preparer.clone()),
             Effect::Spawn(launch) => {
                 let container = self.containers.remove(&launch.task);
-                if let Some(copies) = Copies::of(&launch) {
-                    self.shared.live.entry(launch.task).and_modify(|live| live.copies = Some(copies));
+                if let Some(copies) =
+                    Copies::of(&launch).filter(|_| self.disk.live.contains_key(&launch.task))
+                {
+                    self.copies.insert(launch.task, copies);
                 }
-                let spawn = spawn_order(*launch, container, &self.shared);
+                let spawn = self.environment.spawn_order(*launch, container);
                 self.unconfirmed.insert(spawn.task, spawn.claim().into());
                 self.keeper.send(&Order::Spawn(Box::new(spawn)));
             }
@@ -401,11 +406,15 @@ impl Driver {
             Effect::SetGrace(task, grace) => self.keeper.send(&Order::SetGrace(task, grace)),
             Effect::Forget(task) => self.forget(task),
             Effect::KillOrphans(tasks) => {
-                keeper::kill_orphans(tasks.iter().map(|&task| self.shared.layout.sandbox(task)).collect());
+                keeper::kill_orphans(tasks.iter().map(|&task| self.disk.host.layout.sandbox(task)).collect());
                 // Their ends are reported only afterwards, so that no other task has their volumes or GPUs meanwhile.
-                let shared = self.shared.clone();
-                blocking(move || tasks.into_iter().for_each(|task| remains::clear_abandoned(task, &shared)))
-                    .await;
+                let disk = self.disk.clone();
+                blocking(move || {
+                    for task in tasks {
+                        storage::clear_abandoned(task, &disk);
+                    }
+                })
+                .await;
             }
             Effect::ToExecutor(executor, message) => {
                 if let Some(link) = self.executors.get(&executor) {
@@ -422,19 +431,19 @@ impl Driver {
 }
 
 /// Whether the message ends a task whose memory its executor is still using.
-fn holds_too_much(core: &Core, shared: &Shared, executor: TaskId, message: &FromExecutor) -> bool {
+fn holds_too_much(core: &Core, disk: &Disk, executor: TaskId, message: &FromExecutor) -> bool {
     let left = handback::ended_by(message).and_then(|task| core.memory_without(executor, task));
     left.is_some_and(|left| {
-        shared.cgroups.cgroup_of(executor).unreclaimable_bytes() > Some(left.mib_as_bytes())
+        disk.host.cgroups.cgroup_of(executor).unreclaimable_bytes() > Some(left.mib_as_bytes())
     })
 }
 
-async fn erase(volume: VolumeId, shared: Arc<Shared>) {
-    let dir = shared.layout.volume(volume);
+async fn erase(volume: VolumeId, disk: Arc<Disk>) {
+    let dir = disk.host.layout.volume(volume);
     match blocking(move || files::remove_tree(&dir)).await {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             warn!("cannot erase the volume {volume}: {error}");
         }
-        _ => shared.inbox.send(Input::Erased(volume)).await,
+        _ => disk.inbox.send(Input::Erased(volume)).await,
     }
 }

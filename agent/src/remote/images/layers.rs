@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use walkdir::WalkDir;
 
-use crate::unpack::{Purpose, unpack};
+use crate::remote::unpack::{Purpose, unpack};
 
 /// For what is being unpacked or removed. No user has this name.
 const SCRAP: &str = ".scrap";

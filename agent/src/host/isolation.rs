@@ -3,11 +3,9 @@
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::agent::Shared;
-use crate::cgroups::{Controller, Limits, Parent};
-use crate::core::Allowance;
-use crate::gpus::Gpus;
-use crate::layout::Layout;
+use crate::host::cgroups::{Controller, Parent};
+use crate::host::gpus::Gpus;
+use crate::host::layout::Layout;
 
 const ADVICE: &str = "run it as root in a cgroup of its own, as with `systemd-run --scope -p Delegate=yes`";
 
@@ -49,17 +47,5 @@ impl Isolation {
             format!("this agent does not enforce {}: {}; {ADVICE}", lacking.join(", "), parent.obstacle())
         });
         Ok((parent, gap))
-    }
-}
-
-impl Shared {
-    pub(crate) fn limits(&self, allowance: &Allowance) -> Limits {
-        Limits {
-            cpus: allowance.cpus,
-            caps_cpus: self.options.cap_cpus,
-            mem: allowance.mem,
-            pids: self.options.max_pids,
-            denied_devices: self.gpus.devices_but(&allowance.gpus),
-        }
     }
 }

@@ -13,8 +13,8 @@ use tokio::io::AsyncRead;
 
 use super::manifest::{Configuration, Defaults, Descriptor, Manifest};
 use super::registry::Registry;
-use crate::accounts::Account;
-use crate::web;
+use crate::host::accounts::Account;
+use crate::remote::web;
 
 /// An index may name another.
 const INDEX_DEPTH: usize = 4;

@@ -12,11 +12,11 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, linkat, openat2, renameat, unlinkat};
 use tender_net::transfer::PIECE_BYTES;
 use tender_protocol::{ShippedFile, TaskId, User};
-use tender_sys::cache::SMALL_BYTES;
+use tender_sys::cache::{Cache, SMALL_BYTES};
 use tender_sys::random_number;
 
-use crate::agent::Shared;
 use crate::core::Launch;
+use crate::host::layout::Layout;
 
 pub(crate) struct Copies {
     task: TaskId,
@@ -33,13 +33,13 @@ impl Copies {
     }
 
     /// A copy that cannot be tidied is collected with its sandbox.
-    pub(crate) fn tidy(self, shared: &Shared) {
-        let sandbox = shared.layout.sandbox(self.task);
+    pub(crate) fn tidy(self, layout: &Layout, cache: &Cache) {
+        let sandbox = layout.sandbox(self.task);
         for file in &self.files {
-            if let Some(cached) = shared.cache.find(&self.user, file.blob) {
+            if let Some(cached) = cache.find(&self.user, file.blob) {
                 let _ = tidy(&sandbox, Path::new(file.path.as_str()), cached.path());
             }
-            shared.cache.erase_if_small(&self.user, file.blob);
+            cache.erase_if_small(&self.user, file.blob);
         }
     }
 }

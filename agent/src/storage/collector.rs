@@ -3,18 +3,22 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use tender_protocol::{TaskId, limits};
+use tender_sys::cache::Cache;
 use tender_sys::{Space, blocking, files, lock};
 use tracing::warn;
 
-use crate::agent::Shared;
-use crate::layout::Layout;
-use crate::monitor::REST_FACTOR;
-use crate::{Isolation, container, hogs, remains};
+use super::Disk;
+use crate::Isolation;
+use crate::host::layout::Layout;
+use crate::host::{Host, container};
+use crate::output::lengths::Lengths;
+use crate::remote::Remote;
+use crate::storage::{REST_FACTOR, hogs};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 /// How often it looks whether the disk is about to be full.
@@ -23,9 +27,18 @@ const GLANCE: Duration = Duration::from_millis(250);
 const YOUNGEST: Duration = Duration::from_secs(30);
 
 /// The ended tasks that still have sandboxes, with when they ended, the oldest first.
-pub(crate) struct Collector(Mutex<VecDeque<(SystemTime, TaskId)>>);
+pub(crate) struct Ended(Mutex<VecDeque<(SystemTime, TaskId)>>);
 
-impl Collector {
+pub(crate) struct Collector {
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) ended: Ended,
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) remote: Arc<Remote>,
+    pub(crate) lengths: Arc<Lengths>,
+    pub(crate) is_keeper_frozen: AtomicBool,
+}
+
+impl Ended {
     pub(crate) fn open(layout: &Layout, is_live: impl Fn(TaskId) -> bool) -> io::Result<Self> {
         let ended = |entry: std::fs::DirEntry| {
             let task = entry.file_name().to_str()?.parse().ok().filter(|&task| !is_live(task))?;
@@ -33,7 +46,7 @@ impl Collector {
         };
         let mut ended: Vec<_> = layout.sandboxes().read_dir()?.flatten().filter_map(ended).collect();
         ended.sort_unstable();
-        Ok(Collector(Mutex::new(ended.into())))
+        Ok(Ended(Mutex::new(ended.into())))
     }
 
     pub(crate) fn note_end(&self, task: TaskId) {
@@ -44,46 +57,6 @@ impl Collector {
     pub(crate) fn just_ended(&self) -> Vec<TaskId> {
         let is_young = |(ended, _): &&(SystemTime, TaskId)| ended.elapsed().unwrap_or_default() < YOUNGEST;
         lock(&self.0).iter().rev().take_while(is_young).map(|&(_, task)| task).collect()
-    }
-
-    pub(crate) async fn run(shared: &Arc<Shared>) {
-        let interval = INTERVAL.min(shared.options.keep_for);
-        let (mut last_round, mut rest) = (Instant::now(), GLANCE);
-        loop {
-            tokio::time::sleep(std::mem::replace(&mut rest, GLANCE)).await;
-            let own = shared.clone();
-            let is_urgent = !blocking(move || Space::is_left(&own.layout.sandboxes(), 0)).await;
-            // A frozen keeper would start a withdrawn task whose sandbox had gone.
-            if (is_urgent || last_round.elapsed() >= interval)
-                && !shared.is_keeper_frozen.load(Ordering::Relaxed)
-            {
-                last_round = Instant::now();
-                let own = shared.clone();
-                blocking(move || Self::collect(&own)).await;
-                if is_urgent && shared.options.isolation != Isolation::None {
-                    hogs::make_room(shared).await;
-                }
-                // A disk may stay short for good.
-                rest = if is_urgent {
-                    (last_round.elapsed() * REST_FACTOR).clamp(GLANCE, INTERVAL)
-                } else {
-                    GLANCE
-                };
-            }
-        }
-    }
-
-    fn collect(shared: &Shared) {
-        remains::clear_all_abandoned(shared);
-        let Shared { collector, layout, cache, images, lengths, options, .. } = shared;
-        let is_short = || disk_is_short(&layout.sandboxes(), options.keep_free.as_u64());
-        // Cached files go first, since they can be fetched again.
-        let age = || if is_short() { YOUNGEST.min(options.keep_for) } else { options.keep_for };
-        cache.remove_unused(age());
-        cache.make_room(0);
-        images.remove_unused(age(), || container::layers_in_use(&layout.bundles()));
-        let removed = collector.sweep(layout, SystemTime::now(), options.keep_for, is_short);
-        removed.into_iter().for_each(|task| lengths.forget(task));
     }
 
     /// Gives the tasks whose sandboxes it has removed.
@@ -125,6 +98,50 @@ fn disk_is_short(dir: &Path, keep_free: u64) -> bool {
     })
 }
 
+impl Collector {
+    pub(crate) async fn run(self: &Arc<Self>) {
+        let interval = INTERVAL.min(self.disk.host.options.keep_for);
+        let (mut last_round, mut rest) = (Instant::now(), GLANCE);
+        loop {
+            tokio::time::sleep(std::mem::replace(&mut rest, GLANCE)).await;
+            let own = self.clone();
+            let is_urgent = !blocking(move || Space::is_left(&own.disk.host.layout.sandboxes(), 0)).await;
+            // A frozen keeper would start a withdrawn task whose sandbox had gone.
+            if (is_urgent || last_round.elapsed() >= interval)
+                && !self.is_keeper_frozen.load(Ordering::Relaxed)
+            {
+                last_round = Instant::now();
+                let own = self.clone();
+                blocking(move || own.collect()).await;
+                if is_urgent && self.disk.host.options.isolation != Isolation::None {
+                    hogs::make_room(self).await;
+                }
+                // A disk may stay short for good.
+                rest = if is_urgent {
+                    (last_round.elapsed() * REST_FACTOR).clamp(GLANCE, INTERVAL)
+                } else {
+                    GLANCE
+                };
+            }
+        }
+    }
+
+    fn collect(&self) {
+        super::clear_all_abandoned(&self.disk);
+        let Collector { ended, cache, remote, lengths, .. } = self;
+        let Host { layout, options, .. } = &*self.disk.host;
+        let is_short = || disk_is_short(&layout.sandboxes(), options.keep_free.as_u64());
+        // Cached files go first, since they can be fetched again.
+        let age = || if is_short() { YOUNGEST.min(options.keep_for) } else { options.keep_for };
+        cache.remove_unused(age());
+        cache.make_room(0);
+        remote.remove_unused(age(), || container::layers_in_use(&layout.bundles()));
+        for task in ended.sweep(layout, SystemTime::now(), options.keep_for, is_short) {
+            lengths.forget(task);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs::Permissions;
@@ -157,7 +174,7 @@ mod tests {
                 .set_modified(now - hours * HOUR)
                 .unwrap();
         }
-        let collector = Collector::open(&layout, |id| id == task(0)).unwrap();
+        let collector = Ended::open(&layout, |id| id == task(0)).unwrap();
         let left = || {
             (0..5)
                 .filter(|&n| layout.sandbox(task(n)).exists() || layout.logs(task(n)).exists())

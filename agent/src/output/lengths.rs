@@ -7,8 +7,8 @@ use dashmap::DashMap;
 use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 use tender_protocol::{Output, TaskId};
 
-use crate::layout::Layout;
-use crate::logs;
+use crate::host::layout::Layout;
+use crate::output::logs;
 
 const STREAMS: [Output; 2] = [Output::Stdout, Output::Stderr];
 

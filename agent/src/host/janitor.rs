@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::environment::{DEFAULT_PATH, SANDBOX_VARIABLE};
+use crate::host::{DEFAULT_PATH, SANDBOX_VARIABLE};
 
 /// Dropping it dismisses it.
 pub struct Janitor(Child);

@@ -11,28 +11,28 @@ use tender_sys::{Space, blocking};
 use tokio::runtime::Handle;
 use walkdir::WalkDir;
 
-use crate::agent::Shared;
-use crate::container;
+use super::Disk;
 use crate::core::Allowance;
-use crate::driver::Input;
+use crate::host::container;
+use crate::input::Input;
 use crate::keeper::Report;
-use crate::monitor::REST_FACTOR;
+use crate::storage::REST_FACTOR;
 
 /// When each task is next measured. One with many files waits longer, so that it does not hold up the others.
 #[derive(Default)]
 pub(crate) struct DiskGuard(HashMap<TaskId, Instant>);
 
 impl DiskGuard {
-    pub(crate) fn check(&mut self, shared: &Shared) {
+    pub(crate) fn check(&mut self, disk: &Disk) {
         self.0.retain(|_, due| *due > Instant::now());
 
         let due =
-            shared.live.iter().filter(|live| is_limited(&live.allowance) && !self.0.contains_key(live.key()));
+            disk.live.iter().filter(|live| is_limited(&live.allowance) && !self.0.contains_key(live.key()));
         for (task, allowance) in due.map(|live| (*live.key(), live.allowance.clone())).collect::<Vec<_>>() {
-            let (started, breach) = (Instant::now(), breach(task, &allowance, shared));
+            let (started, breach) = (Instant::now(), breach(task, &allowance, disk));
             self.0.insert(task, started + started.elapsed() * REST_FACTOR);
             if let Some(reason) = breach {
-                let inbox = shared.inbox.clone();
+                let inbox = disk.inbox.clone();
                 Handle::current().spawn(async move { inbox.send(Input::Breach(task, reason)).await });
             }
         }
@@ -44,34 +44,34 @@ pub(crate) fn is_limited(allowance: &Allowance) -> bool {
 }
 
 /// Passes on the report of a task's end after a last look, which a short task would otherwise never get.
-pub(crate) async fn check_at_end(report: Report, allowance: Allowance, shared: Arc<Shared>) {
-    let (task, own) = (report.task, shared.clone());
+pub(crate) async fn check_at_end(report: Report, allowance: Allowance, disk: Arc<Disk>) {
+    let (task, own) = (report.task, disk.clone());
     if let Some(reason) = blocking(move || breach(task, &allowance, &own)).await {
-        shared.inbox.send(Input::Breach(task, reason)).await;
+        disk.inbox.send(Input::Breach(task, reason)).await;
     }
-    shared.inbox.send(Input::Checked(report)).await;
+    disk.inbox.send(Input::Checked(report)).await;
 }
 
 /// Without its logs and volumes.
-pub(crate) fn taken_by(task: TaskId, shared: &Shared) -> Space {
-    space_in(&shared.layout.sandbox(task)) + space_in(&container::changes(&shared.layout.bundle(task)))
+pub(crate) fn taken_by(task: TaskId, disk: &Disk) -> Space {
+    space_in(&disk.host.layout.sandbox(task)) + space_in(&container::changes(&disk.host.layout.bundle(task)))
 }
 
-fn breach(task: TaskId, allowance: &Allowance, shared: &Shared) -> Option<Reason> {
-    if allowance.disk > Amount::ZERO && taken_by(task, shared).bytes > allowance.disk.mib_as_bytes() {
+fn breach(task: TaskId, allowance: &Allowance, disk: &Disk) -> Option<Reason> {
+    if allowance.disk > Amount::ZERO && taken_by(task, disk).bytes > allowance.disk.mib_as_bytes() {
         return Some(Reason::DiskLimit(allowance.disk));
     }
     allowance.volumes.iter().find_map(|&(volume, size)| {
-        let (bytes, least) = measure_volume(task, volume, shared)?;
+        let (bytes, least) = measure_volume(task, volume, disk)?;
         // A task that finds its volume too full gets the chance to make room.
         (bytes > size.mib_as_bytes().max(least)).then_some(Reason::VolumeLimit(volume, size))
     })
 }
 
 /// What a live task's volume holds, and the least that it has held since the task began.
-pub(crate) fn measure_volume(task: TaskId, volume: VolumeId, shared: &Shared) -> Option<(u64, u64)> {
-    let bytes = space_in(&shared.layout.volume(volume)).bytes;
-    let mut live = shared.live.get_mut(&task)?;
+pub(crate) fn measure_volume(task: TaskId, volume: VolumeId, disk: &Disk) -> Option<(u64, u64)> {
+    let bytes = space_in(&disk.host.layout.volume(volume)).bytes;
+    let mut live = disk.live.get_mut(&task)?;
     Some((
         bytes,
         *live.least_in_volumes.entry(volume).and_modify(|least| *least = bytes.min(*least)).or_insert(bytes),

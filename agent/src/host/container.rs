@@ -2,23 +2,20 @@
 //!
 //! The image is mounted only in the runtime's own mount namespace, so the mount ends with the processes.
 
-mod spec;
-
 use std::collections::HashSet;
 use std::ffi::CString;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use tender_sys::files;
 
-use crate::cgroups::Cgroup;
-use crate::environment::{DEFAULT_PATH, is_program};
-use crate::images::Pulled;
+use crate::host::cgroups::Cgroup;
+use crate::host::{DEFAULT_PATH, is_program};
 
-pub(crate) use spec::{SANDBOX, SOCKET_DIR, configuration};
+/// Where a container has its task's sandbox, and the socket for executors.
+pub(crate) const SANDBOX: &str = "/sandbox";
+pub(crate) const SOCKET_DIR: &str = "/run/tender";
 
 /// The first is preferred, as crun refuses some hosts that have both versions of cgroups.
 const RUNTIMES: [&str; 2] = ["runc", "crun"];
@@ -51,28 +48,6 @@ pub(crate) fn find_runtime(chosen: Option<&Path>) -> Result<PathBuf> {
         let names: Vec<_> = names.iter().map(|name| name.to_string_lossy()).collect();
         format!("the agent has no container runtime on its PATH: install {}", names.join(" or "))
     })
-}
-
-/// Returns the options with which to mount its root.
-pub(crate) fn make_bundle(
-    bundle: &Path,
-    image: &Pulled,
-    configuration: &serde_json::Value,
-) -> Result<CString> {
-    files::make_dir(bundle, files::PRIVATE)?;
-    // These hide any links of the image's, which the runtime might follow as it mounts there.
-    let mount_points = ["upper/dev", "upper/proc", "upper/sys", "upper/sandbox"];
-    ["layers", "work", "rootfs"]
-        .iter()
-        .chain(&mount_points)
-        .try_for_each(|dir| files::make_dir(&bundle.join(dir), 0o755))?;
-    let mut lower = Vec::new();
-    for (number, layer) in image.layers.iter().enumerate().rev() {
-        lower.push(format!("layers/{number}"));
-        symlink(layer.tree(), bundle.join(format!("layers/{number}")))?;
-    }
-    fs::write(bundle.join("config.json"), configuration.to_string())?;
-    Ok(CString::new(format!("lowerdir={},upperdir=upper,workdir=work", lower.join(":")))?)
 }
 
 /// Where what the container writes over its image goes.

@@ -7,15 +7,13 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tender_protocol::{Amount, Process};
 
-use crate::accounts::Account;
-use crate::agent::Shared;
-use crate::cgroups::Controller;
 use crate::core::Launch;
-use crate::environment::{self, DEFAULT_PATH};
-use crate::images::Defaults;
-
-pub(crate) const SANDBOX: &str = "/sandbox";
-pub(crate) const SOCKET_DIR: &str = "/run/tender";
+use crate::environment::Environment;
+use crate::host::DEFAULT_PATH;
+use crate::host::accounts::Account;
+use crate::host::cgroups::Controller;
+use crate::host::container::{SANDBOX, SOCKET_DIR};
+use crate::remote::images::Defaults;
 
 const HIDDEN: [&str; 6] =
     ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware"];
@@ -42,7 +40,7 @@ pub(crate) fn configuration(
     image: &Defaults,
     account: &Account,
     cgroups_path: &str,
-    shared: &Shared,
+    environment: &Environment,
 ) -> Result<Value> {
     let (user, capabilities) = match &account.other {
         Some(it) => {
@@ -52,7 +50,7 @@ pub(crate) fn configuration(
         None => (json!({"uid": 0, "gid": 0}), &ROOT_CAPABILITIES[..]),
     };
     let (mut devices, mut device_rules) = (Vec::new(), vec![json!({"allow": false, "access": "rwm"})]);
-    for (path, it) in shared.gpus.devices_for(&launch.allowance.gpus) {
+    for (path, it) in environment.host.gpus.devices_for(&launch.allowance.gpus) {
         devices.push(
             json!({"path": path, "type": "c", "major": it.major, "minor": it.minor, "fileMode": 0o666}),
         );
@@ -61,7 +59,10 @@ pub(crate) fn configuration(
     }
     let mut resources = json!({"devices": device_rules});
     // Programs such as the JVM size themselves by their own cgroup's limit. The task's, above it, is met first.
-    if shared.cgroups.has(Controller::Memory) && launch.allowance.mem > Amount::ZERO && !launch.is_executor {
+    if environment.host.cgroups.has(Controller::Memory)
+        && launch.allowance.mem > Amount::ZERO
+        && !launch.is_executor
+    {
         resources["memory"] = json!({"limit": launch.allowance.mem.mib_as_bytes()});
     }
     let working_dir = match (&launch.process.dir, image.working_dir.as_deref()) {
@@ -74,13 +75,13 @@ pub(crate) fn configuration(
         "root": {"path": "rootfs"},
         "process": {
             "args": arguments(&launch.process, image)?,
-            "env": variables(launch, image, account, shared),
+            "env": variables(launch, image, account, environment),
             "cwd": working_dir,
             "user": user,
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,
         },
-        "mounts": mounts(launch, shared),
+        "mounts": mounts(launch, environment),
         "linux": {
             "namespaces": (["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind}))),
             "cgroupsPath": cgroups_path,
@@ -115,10 +116,10 @@ fn arguments(process: &Process, image: &Defaults) -> Result<Vec<String>> {
     Ok(all)
 }
 
-fn variables(launch: &Launch, image: &Defaults, account: &Account, shared: &Shared) -> Vec<String> {
+fn variables(launch: &Launch, image: &Defaults, account: &Account, environment: &Environment) -> Vec<String> {
     let name = account.name.as_str();
     let defaults = [("PATH", DEFAULT_PATH), ("HOME", SANDBOX), ("USER", name), ("LOGNAME", name)];
-    let of_agent = shared.options.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let of_agent = environment.host.options.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let of_image = image.env.iter().flatten().filter_map(|variable| variable.split_once('='));
     let mut all: BTreeMap<_, _> = defaults
         .into_iter()
@@ -126,14 +127,14 @@ fn variables(launch: &Launch, image: &Defaults, account: &Account, shared: &Shar
         .chain(of_image)
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect();
-    all.extend(environment::of_task(launch, shared));
+    all.extend(environment.of_task(launch));
     // NVIDIA's runtime gives a container what these say, and images commonly ask for every GPU.
-    let gpus = Some(shared.gpus.names(&launch.allowance.gpus)).filter(|names| !names.is_empty());
+    let gpus = Some(environment.host.gpus.names(&launch.allowance.gpus)).filter(|names| !names.is_empty());
     all.insert("NVIDIA_VISIBLE_DEVICES".into(), gpus.unwrap_or("void".into()));
     all.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
-fn mounts(launch: &Launch, shared: &Shared) -> Vec<Value> {
+fn mounts(launch: &Launch, environment: &Environment) -> Vec<Value> {
     let special = |destination, kind, options: &str| {
         let options: Vec<_> = options.split(',').collect();
         json!({"destination": destination, "type": kind, "source": kind, "options": options})
@@ -150,12 +151,14 @@ fn mounts(launch: &Launch, shared: &Shared) -> Vec<Value> {
         special("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777"),
         special("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
         special("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,ro"),
-        bind(Path::new(SANDBOX), &shared.layout.sandbox(launch.task), "rw"),
+        bind(Path::new(SANDBOX), &environment.host.layout.sandbox(launch.task), "rw"),
     ];
     let network_files = ["/etc/resolv.conf", "/etc/hosts"].map(Path::new);
     all.extend(network_files.into_iter().filter(|file| file.exists()).map(|file| bind(file, file, "ro")));
     // The folder, since an agent that restarts makes a new socket.
-    all.extend(launch.is_executor.then(|| bind(Path::new(SOCKET_DIR), &shared.layout.executors(), "ro")));
+    all.extend(
+        launch.is_executor.then(|| bind(Path::new(SOCKET_DIR), &environment.host.layout.executors(), "ro")),
+    );
     let mut volumes: Vec<_> = launch
         .process
         .mounts
@@ -163,7 +166,9 @@ fn mounts(launch: &Launch, shared: &Shared) -> Vec<Value> {
         .map(|mount| (Path::new(SANDBOX).join(&mount.path), mount.volume))
         .collect();
     volumes.sort();
-    all.extend(volumes.iter().map(|(path, volume)| bind(path, &shared.layout.volume(*volume), "rw")));
+    all.extend(
+        volumes.iter().map(|(path, volume)| bind(path, &environment.host.layout.volume(*volume), "rw")),
+    );
     all
 }
 

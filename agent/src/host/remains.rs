@@ -1,0 +1,22 @@
+//! Ending and removing what a task has beside its sandbox. All of it blocks.
+//!
+//! The keeper does so as each task ends, and the agent for the tasks of a keeper that has died.
+
+use std::path::Path;
+
+use tender_protocol::TaskId;
+use tender_sys::files;
+use tracing::warn;
+
+use crate::host::cgroups::Cgroup;
+
+/// A container comes as its bundle, where the runtime has its state, and what holds the runtime's cgroups.
+pub(crate) fn clear(task: TaskId, cgroup: &Cgroup, container: Option<(&Path, &Cgroup)>) {
+    let remove = |(bundle, nest): (&Path, &Cgroup)| {
+        nest.destroy()?;
+        files::remove_tree(bundle).map_err(files::about("cannot remove", bundle))
+    };
+    if let Err(error) = cgroup.destroy().and_then(|()| container.map_or(Ok(()), remove)) {
+        warn!("cannot clear what is left of {task}: {error}");
+    }
+}

@@ -1,0 +1,41 @@
+//! What takes the gateway's place in an agent that is built without the feature `mesos`. It admits no executor, and so
+//! has none to tend.
+
+use std::future::Ready;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use tender_protocol::TaskId;
+use tender_protocol::messages::Secret;
+use tender_protocol::messages::agent::AgentInfo;
+
+use crate::core::{Book, Launch};
+use crate::host::accounts::Account;
+use crate::host::layout::Layout;
+
+pub(crate) struct Gateway;
+
+impl Gateway {
+    pub(crate) fn open(_: &Layout, _: &AgentInfo, _: &Secret, _: &Book) -> Result<Self> {
+        Ok(Gateway)
+    }
+
+    pub(crate) async fn admit(&self, _: TaskId, _: &Account, _: Bytes) -> Result<()> {
+        bail!("this agent was built without the feature `mesos`")
+    }
+
+    pub(crate) fn variables(&self, _: &Launch, _: &Path, _: &Path) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    pub(crate) fn last_words(&self, _: TaskId) -> Option<Ready<()>> {
+        None
+    }
+
+    pub(crate) fn dismiss(&self, _: TaskId) {}
+
+    pub(crate) fn resume(&self) {}
+
+    pub(crate) fn close(&self) {}
+}

@@ -1,0 +1,33 @@
+//! Without the feature `remote`, a task that names an image or a URL cannot start.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use tender_protocol::{FrameworkId, RemoteFile};
+
+use super::Preparer;
+use super::site::Site;
+use crate::host::accounts::Account;
+use crate::host::container::Container;
+use crate::remote::ABSENT;
+
+pub(super) enum Image {}
+
+impl Image {
+    pub(super) async fn pull(
+        _: &tender_protocol::Image,
+        _: FrameworkId,
+        _: &Account,
+        _: &Preparer,
+    ) -> Result<Self> {
+        bail!(ABSENT)
+    }
+
+    pub(super) fn make_container(self, _: &Site) -> Result<Container> {
+        match self {}
+    }
+}
+
+pub(super) async fn fetch(_: &RemoteFile, _: &Arc<Site>) -> Result<()> {
+    bail!(ABSENT)
+}

@@ -1,0 +1,104 @@
+//! The steps of a preparation that need the feature `remote`: its image, and the files that it fetches.
+
+mod spec;
+
+use std::ffi::CString;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use reqwest::Url;
+use tender_protocol::{Amount, FrameworkId, RemoteFile, limits};
+use tender_sys::{blocking, files};
+use tokio_util::either::Either;
+
+use super::Preparer;
+use super::site::Site;
+use crate::host::accounts::Account;
+use crate::host::container::{self, Container};
+use crate::remote::images::{self, Pulled};
+use crate::remote::unpack::{Purpose, unpack};
+use crate::remote::web;
+
+/// An image that is on the disk, with the runtime that is to run it.
+pub(super) struct Image {
+    runtime: PathBuf,
+    pulled: Arc<Pulled>,
+}
+
+impl Image {
+    pub(super) async fn pull(
+        wanted: &tender_protocol::Image,
+        framework: FrameworkId,
+        account: &Account,
+        preparer: &Preparer,
+    ) -> Result<Self> {
+        let runtime = container::find_runtime(preparer.disk.host.options.runtime.as_deref())?;
+        Ok(Image { runtime, pulled: images::pull(wanted, framework, account, &preparer.remote).await? })
+    }
+
+    /// Makes the bundle that the keeper runs. It blocks.
+    pub(super) fn make_container(self, site: &Site) -> Result<Container> {
+        let Site { launch, account, preparer, .. } = site;
+        let host = &preparer.disk.host;
+        let (bundle, (cgroups_path, nest)) =
+            (host.layout.bundle(launch.task), host.cgroups.nest_for(launch.task));
+        let configuration = spec::configuration(
+            launch,
+            &self.pulled.defaults,
+            account,
+            &cgroups_path,
+            &preparer.environment,
+        )?;
+        let mount_options =
+            make_bundle(&bundle, &self.pulled, &configuration).context("cannot prepare the container")?;
+        Ok(Container { runtime: self.runtime, bundle, mount_options, nest })
+    }
+}
+
+/// Returns the options with which to mount its root.
+fn make_bundle(bundle: &Path, image: &Pulled, configuration: &serde_json::Value) -> Result<CString> {
+    files::make_dir(bundle, files::PRIVATE)?;
+    // These hide any links of the image's, which the runtime might follow as it mounts there.
+    let mount_points = ["upper/dev", "upper/proc", "upper/sys", "upper/sandbox"];
+    ["layers", "work", "rootfs"]
+        .iter()
+        .chain(&mount_points)
+        .try_for_each(|dir| files::make_dir(&bundle.join(dir), 0o755))?;
+    let mut lower = Vec::new();
+    for (number, layer) in image.layers.iter().enumerate().rev() {
+        lower.push(format!("layers/{number}"));
+        symlink(layer.tree(), bundle.join(format!("layers/{number}")))?;
+    }
+    fs::write(bundle.join("config.json"), configuration.to_string())?;
+    Ok(CString::new(format!("lowerdir={},upperdir=upper,workdir=work", lower.join(":")))?)
+}
+
+pub(super) async fn fetch(remote: &RemoteFile, site: &Arc<Site>) -> Result<()> {
+    let disk = Some(site.launch.allowance.disk).filter(|&disk| disk > Amount::ZERO);
+    let most = disk.map_or(limits::FETCHED_BYTES, |disk| disk.mib_as_bytes().min(limits::FETCHED_BYTES));
+    let body = match remote.url.strip_prefix("file://").map(PathBuf::from) {
+        Some(path) => {
+            let own = site.clone();
+            Either::Left(tokio::fs::File::from_std(blocking(move || own.open_local(&path)).await?))
+        }
+        None => {
+            let url = Url::parse(&remote.url).context("its URL is not valid")?;
+            Either::Right(web::body(
+                web::send(site.preparer.remote.web.client_for(&url).await?.get(url)).await?,
+            )?)
+        }
+    };
+    let (own, remote_file) = (site.clone(), remote.clone());
+    let file =
+        web::save(body, blocking(move || own.place_for(&remote_file)).await?, most, remote.sha256).await?;
+    let Some(format) = remote.archive else { return Ok(()) };
+    let (own, unpackers) = (site.clone(), &site.preparer.remote.unpackers);
+    unpackers
+        .run(&site.launch.user, move |cancel| {
+            unpack(file, format, (&own.sandbox, Purpose::Sandbox), most, cancel)
+        })
+        .await
+}
