@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tender_net::Access;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
-use tender_protocol::{Guise, limits};
+use tender_protocol::{ExecutorApi, limits};
 
 use crate::core::{Allowance, Launch};
 use crate::host::cgroups::Limits;
@@ -44,7 +44,7 @@ impl Environment {
         if launch.token.is_some() {
             env.push((Access::VARIABLE.into(), sandbox.join(ACCESS_FILE).display().to_string()));
         }
-        if let Some(Guise::Mesos(_)) = launch.process.guise {
+        if let Some(ExecutorApi::Mesos(_)) = launch.process.executor_api {
             env.extend(self.mesos.variables(launch, &sandbox, &self.host.layout.sandbox(launch.task)));
         } else if launch.is_executor {
             env.push((SOCKET_VARIABLE.into(), socket_dir.join(EXECUTOR_SOCKET).display().to_string()));

@@ -14,8 +14,8 @@ pub(crate) enum Input {
     FromMaster(ToAgent),
     Disconnected,
     Prepared(TaskId, Result<Option<Container>, String>),
-    Breach(TaskId, Reason),
-    /// Like a breach. The sender is answered if the task is still live, and so will end of it.
+    LimitViolation(TaskId, Reason),
+    /// Like a limit violation. The sender is answered if the task is still live, and so will end of it.
     Hog(TaskId, Reason, oneshot::Sender<()>),
     /// What is wrong with the agent's folder.
     Checkup(Option<String>),

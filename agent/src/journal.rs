@@ -1,4 +1,4 @@
-//! The agent's [`Book`] on disk.
+//! The agent's [`AgentState`] on disk.
 //!
 //! The file is a line, `tender-journal VERSION BOOT-ID`, and then records. Each follows its length, the CRC-32 of that
 //! length, which version 1 lacks, and its own CRC-32. Opening a journal rewrites it in the newest version.
@@ -17,7 +17,7 @@ use tender_protocol::{Version, codec};
 use tender_sys::files;
 use tracing::warn;
 
-use crate::core::{Book, Record};
+use crate::core::{AgentState, Record};
 
 const MAGIC: &str = "tender-journal";
 /// The journal is rewritten once it has doubled and grown by this much.
@@ -36,8 +36,8 @@ pub(crate) struct Journal {
 
 impl Journal {
     /// `expected` says that an earlier start should have left a journal.
-    pub(crate) fn open(path: PathBuf, boot_id: String, expected: bool) -> Result<(Self, Book)> {
-        let mut book = Book::default();
+    pub(crate) fn open(path: PathBuf, boot_id: String, expected: bool) -> Result<(Self, AgentState)> {
+        let mut book = AgentState::default();
         let is_complete = match files::read_if_present(&path)? {
             Some(content) => replay(&content, &boot_id, &mut book)
                 .with_context(|| format!("cannot use {}", path.display()))?,
@@ -49,7 +49,7 @@ impl Journal {
         Ok((Self::create(path, boot_id, &book)?, book))
     }
 
-    fn create(path: PathBuf, boot_id: String, book: &Book) -> io::Result<Self> {
+    fn create(path: PathBuf, boot_id: String, book: &AgentState) -> io::Result<Self> {
         let mut content = header(Version::NEWEST, &boot_id).into_bytes();
         book.snapshot().try_for_each(|record| encode(&record, &mut content))?;
         let file = files::write_private(&path, &content)?;
@@ -58,7 +58,7 @@ impl Journal {
     }
 
     /// Writes the records that have led to `book`. After an error, the same call can be made again.
-    pub(crate) fn append(&mut self, records: &[Record], book: &Book) -> io::Result<()> {
+    pub(crate) fn append(&mut self, records: &[Record], book: &AgentState) -> io::Result<()> {
         if self.length >= self.compact_at {
             match Self::create(self.path.clone(), self.boot_id.clone(), book) {
                 Ok(compacted) => {
@@ -114,7 +114,7 @@ fn take_record<'a>(rest: &mut &'a [u8], version: Version) -> Option<Result<&'a [
 }
 
 /// Returns whether the book is certain to have all that was ever acted on.
-fn replay(content: &[u8], boot_id: &str, book: &mut Book) -> Result<bool> {
+fn replay(content: &[u8], boot_id: &str, book: &mut AgentState) -> Result<bool> {
     let first_line = content.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
     let mut rest = &content[first_line.len()..];
     let first_line = String::from_utf8_lossy(first_line);
@@ -141,11 +141,11 @@ mod tests {
     use super::*;
     use crate::core::every_record;
 
-    fn open(dir: &tempfile::TempDir, boot_id: &str) -> Result<(Journal, Book)> {
+    fn open(dir: &tempfile::TempDir, boot_id: &str) -> Result<(Journal, AgentState)> {
         Journal::open(dir.path().join("journal"), boot_id.into(), false)
     }
 
-    fn write(dir: &tempfile::TempDir, records: impl IntoIterator<Item = Record>) -> Book {
+    fn write(dir: &tempfile::TempDir, records: impl IntoIterator<Item = Record>) -> AgentState {
         let (mut journal, mut book) = open(dir, "boot").unwrap();
         for record in records {
             book.apply(record.clone());
@@ -186,7 +186,7 @@ mod tests {
         for bit in 0..8 * whole.len() {
             let mut damaged = whole.clone();
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert!(!replay(&damaged, "boot", &mut Book::default()).unwrap_or(false), "bit {bit}");
+            assert!(!replay(&damaged, "boot", &mut AgentState::default()).unwrap_or(false), "bit {bit}");
         }
     }
 

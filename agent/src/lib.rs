@@ -16,7 +16,7 @@
 /// The state machine itself, for the fault simulation. It may change in any release.
 #[doc(hidden)]
 pub mod machine {
-    pub use crate::core::{Allowance, Book, Core, Effect, Event, Launch, Record};
+    pub use crate::core::{AgentState, Allowance, Core, Effect, Event, Launch, Record};
     pub use crate::keeper::{Inventory, Progress, Report};
 }
 

@@ -46,7 +46,8 @@ pub use remote_file::{Archive, RemoteFile};
 pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources};
 pub use status::{Output, Reason, Status, TaskState};
 pub use task::{
-    Blob, Guise, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work, check_note_length,
+    Blob, ExecutorApi, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work,
+    check_note_length,
 };
 pub use time::{Time, doubled};
 pub use version::{TooNew, Version};

@@ -64,7 +64,7 @@ pub struct Process {
     pub remote_files: Vec<RemoteFile>,
     pub mounts: Vec<Mount>,
     pub supervision: Supervision,
-    pub guise: Option<Guise>,
+    pub executor_api: Option<ExecutorApi>,
     /// The folder that it starts in, in place of its sandbox.
     #[since(2)]
     pub dir: Option<String>,
@@ -76,7 +76,7 @@ pub struct Process {
 /// Has the agent present itself to a process as another system's would. Only its driver reads the content.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Mesos)]
-pub enum Guise {
+pub enum ExecutorApi {
     /// With what an executor is told as it subscribes; a command has none.
     Mesos(Bytes),
 }
@@ -159,7 +159,7 @@ impl TaskSpec {
         }
         match &self.work {
             // In Mesos an executor may live on its tasks' resources alone.
-            Work::Executor(process) if process.guise.is_some() => process.check(&self.resources),
+            Work::Executor(process) if process.executor_api.is_some() => process.check(&self.resources),
             Work::Command(_) | Work::Executor(_) if self.resources.quantities().is_empty() => {
                 Err(invalid!("a task must ask for some resource"))
             }
@@ -233,7 +233,9 @@ impl Process {
         } else if self.grace.max(self.supervision.stop_delay) > limits::LONGEST_GRACE {
             Err(invalid!("the grace period or the stop delay is over {}s", limits::LONGEST_GRACE.as_secs()))
         } else {
-            self.guise.iter().try_for_each(|Guise::Mesos(briefing)| Work::check_data(briefing))?;
+            self.executor_api
+                .iter()
+                .try_for_each(|ExecutorApi::Mesos(briefing)| Work::check_data(briefing))?;
             let ports = held.get(&Kind::Ports).milli() / 1000;
             self.supervision.checks().try_for_each(|check| check.check(ports))?;
             self.check_files().and_then(|()| Mount::check_all(self, held))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tender_net::{Control, FrameWriter, Link, LinkError, Seeker, quic};
+use tender_net::{Control, FrameWriter, LeaderDiscovery, Link, LinkError, quic};
 use tender_protocol::messages::request::{Answer, Piece, Reply, Request};
 use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Notice, Subscription};
 use tender_protocol::messages::{Hello, Role, Versions};
@@ -12,7 +12,7 @@ use crate::harness::{PATIENCE, Scratch};
 
 async fn connect(scratch: &Scratch, role: Role) -> (Link, Control) {
     let file = if role == Role::Agent { "agent-access.toml" } else { "access.toml" };
-    Seeker::start(scratch.access(file), role, Term(0)).leader().await.unwrap()
+    LeaderDiscovery::start(scratch.access(file), role, Term(0)).leader().await.unwrap()
 }
 
 async fn refusal(link: &Link) -> Option<Refusal> {

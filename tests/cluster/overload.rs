@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quinn::ConnectionError;
-use tender_net::{Dialled, Seeker, quic};
+use tender_net::{Dialled, LeaderDiscovery, quic};
 use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::{Greeting, Hello, Role, VERSIONS};
 use tender_protocol::{AgentId, Output, Term, limits};
@@ -27,8 +27,8 @@ async fn readers_that_stall_keep_no_status_from_the_master() {
     scratch.ok("tender run --quiet -- head -c 4M /dev/zero");
     let task = scratch.column("tasks --all", "id")[0].parse().unwrap();
     let agent: AgentId = scratch.column("agents", "id")[0].parse().unwrap();
-    let mut seeker = Seeker::start(scratch.access("access.toml"), Role::Client, Term(0));
-    let (link, _control) = seeker.leader().await.unwrap();
+    let mut discovery = LeaderDiscovery::start(scratch.access("access.toml"), Role::Client, Term(0));
+    let (link, _control) = discovery.leader().await.unwrap();
     let mut unread = Vec::new();
     for reader in 1..=READERS {
         let read = Read { task, target: Target::Log(Output::Stdout, Follow::No), from: 0 };
@@ -81,7 +81,7 @@ async fn only_agents_that_come_before_a_crowd_are_asked_for_a_pulse() {
 async fn an_idle_agent_sends_the_pulse_that_it_is_asked_for() {
     let scratch = Scratch::new();
     let _master = scratch.master("--agent-timeout 4s");
-    let mut seeker = Seeker::start(scratch.access("agent-access.toml"), Role::Agent, Term(0));
-    let (link, _control) = seeker.leader().await.unwrap();
+    let mut discovery = LeaderDiscovery::start(scratch.access("agent-access.toml"), Role::Agent, Term(0));
+    let (link, _control) = discovery.leader().await.unwrap();
     until(|| link.connection().stats().frame_tx.max_data >= 2, true);
 }

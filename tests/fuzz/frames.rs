@@ -8,13 +8,13 @@ use std::task::{Context, Poll, Waker};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tender_net::FrameReader;
-use tender_protocol::messages::{Greeting, Hello, Roster, agent, executor, request, scheduler};
+use tender_protocol::messages::{Greeting, Hello, MasterList, agent, executor, request, scheduler};
 use tender_protocol::{Version, codec, limits};
 
 const READERS: [fn(Version, &[u8]); 16] = [
     read::<Hello>,
     read::<Greeting>,
-    read::<Roster>,
+    read::<MasterList>,
     read::<agent::ToMaster>,
     read::<agent::ToAgent>,
     read::<scheduler::Call>,

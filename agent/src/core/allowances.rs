@@ -76,7 +76,7 @@ impl Core {
     }
 
     /// It gets no grace period, in which it would take yet more.
-    pub(super) fn stop_for_breach(&mut self, id: TaskId, reason: Reason) {
+    pub(super) fn stop_for_limit_violation(&mut self, id: TaskId, reason: Reason) {
         if self.preparing.contains_key(&id) {
             self.end_process(id, TaskState::Failed, reason);
         } else if self.book.get(id).is_some_and(|task| task.is_live()) {

@@ -22,7 +22,7 @@ pub enum Event {
     /// The outcome of [`Effect::Prepare`].
     Prepared(TaskId, Result<(), String>),
     /// A task has been found to use more than its allowance.
-    Breach(TaskId, Reason),
+    LimitViolation(TaskId, Reason),
     Erased(VolumeId),
     /// Why no task can be started here, or that they can again.
     Fault(Option<String>),
@@ -76,8 +76,8 @@ pub struct Launch {
 impl Launch {
     /// Whether it needs more than an empty sandbox.
     pub fn needs_preparing(&self) -> bool {
-        let Process { files, remote_files, mounts, image, guise, .. } = &self.process;
+        let Process { files, remote_files, mounts, image, executor_api, .. } = &self.process;
         let has_files = !(files.is_empty() && remote_files.is_empty() && self.token.is_none());
-        has_files || !mounts.is_empty() || image.is_some() || (self.is_executor && guise.is_some())
+        has_files || !mounts.is_empty() || image.is_some() || (self.is_executor && executor_api.is_some())
     }
 }

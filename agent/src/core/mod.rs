@@ -5,10 +5,10 @@
 //! [`Core::take_effects`]: nothing leaves the agent that a restart would make it forget.
 
 mod allowances;
-mod book;
 mod events;
 mod executors;
 mod processes;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -24,15 +24,15 @@ use tender_protocol::{
 };
 
 pub use allowances::Allowance;
-pub use book::{Book, Record};
 pub use events::{Effect, Event, Launch};
 use executors::Executor;
+pub use state::{AgentState, Record};
 #[cfg(test)]
 pub(crate) use tests::every_record;
 
 pub struct Core {
     registration: Registration,
-    book: Book,
+    book: AgentState,
     now: Time,
     /// Whether the master has accepted the present connection.
     registered: bool,
@@ -57,7 +57,7 @@ pub struct Core {
 
 impl Core {
     /// The first event must be [`Event::KeeperAttached`].
-    pub fn new(registration: Registration, book: Book, now: Time) -> Self {
+    pub fn new(registration: Registration, book: AgentState, now: Time) -> Self {
         let mut core = Core {
             registration,
             book,
@@ -93,7 +93,7 @@ impl Core {
             Event::Disconnected => self.registered = false,
             Event::FromMaster(message) => self.handle_master(message),
             Event::Prepared(task, outcome) => self.prepared(task, outcome),
-            Event::Breach(task, reason) => self.stop_for_breach(task, reason),
+            Event::LimitViolation(task, reason) => self.stop_for_limit_violation(task, reason),
             Event::Erased(volume) => self.send_to_master(ToMaster::Erased(volume)),
             Event::Fault(fault) => self.set_fault(fault),
             Event::Withdrawn(task) => self.refuse_for_fault(task),
@@ -123,7 +123,7 @@ impl Core {
         std::mem::take(&mut self.effects)
     }
 
-    pub fn book(&self) -> &Book {
+    pub fn book(&self) -> &AgentState {
         &self.book
     }
 
@@ -239,7 +239,7 @@ impl Core {
             unreserved,
             eviction: None,
         };
-        self.record(Record::Task(Box::new(book::Task::new(held, gpus, volumes))));
+        self.record(Record::Task(Box::new(state::Task::new(held, gpus, volumes))));
         self.track(id, kind);
         match work {
             Work::Command(process) | Work::Executor(process) => {

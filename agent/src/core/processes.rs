@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tender_protocol::messages::agent::ToMaster;
 use tender_protocol::{Health, Reason, TaskId, TaskKind, TaskState, Version};
 
-use super::book::Task;
+use super::state::Task;
 use super::{Core, Effect, Launch, Record};
 use crate::keeper::{Inventory, Progress, Report};
 
@@ -75,8 +75,10 @@ impl Core {
                 self.effects.push(Effect::Forget(id));
             }
             (Progress::Ended { reason, killed }, _) => {
-                let (reason, killed) =
-                    self.breaches.remove(&id).map_or((reason, killed), |breach| (breach, false));
+                let (reason, killed) = self
+                    .breaches
+                    .remove(&id)
+                    .map_or((reason, killed), |limit_violation| (limit_violation, false));
                 let state = match reason {
                     _ if killed => TaskState::Killed,
                     Reason::Exited(0) => TaskState::Finished,

@@ -61,7 +61,7 @@ impl Harness {
 
     /// An agent that has started from this journal, and is not yet connected.
     fn replay(journal: Vec<Record>, inventory: Inventory) -> Self {
-        let mut book = Book::default();
+        let mut book = AgentState::default();
         journal.iter().cloned().for_each(|record| book.apply(record));
         let (total, (reserved, attributes, only_user, sandboxes)) =
             (of("cpus:8;mem:8192"), Default::default());
@@ -355,7 +355,7 @@ fn a_task_past_its_allowance_fails_for_that_unless_it_was_being_killed() {
     (0..2).for_each(|number| harness.launch(number, Work::Command(process())));
     harness.master(ToAgent::Kill(task(1), None));
     for number in 0..2 {
-        harness.handle(Event::Breach(task(number), Reason::DiskLimit(of("1"))));
+        harness.handle(Event::LimitViolation(task(number), Reason::DiskLimit(of("1"))));
         assert_eq!(harness.count(&Effect::KillNow(task(number))), 1);
         harness.keeper(number, TERMINATED);
     }

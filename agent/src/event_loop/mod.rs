@@ -25,7 +25,7 @@ use crate::environment::Environment;
 use crate::host::container::Container;
 use crate::input::{ConnectionId, ExecutorLink, Input, Uplink};
 use crate::journal::Journal;
-use crate::keeper::{self, Keeper, Order, Progress, Report};
+use crate::keeper::{self, Keeper, KeeperCommand, Progress, Report};
 use crate::live::Live;
 use crate::prepare::{Preparations, Preparer};
 use crate::storage::collector::Collector;
@@ -202,10 +202,10 @@ impl EventLoop {
                 });
                 self.handle(Event::Prepared(task, outcome));
             }
-            Input::Breach(task, reason) => self.handle(Event::Breach(task, reason)),
+            Input::LimitViolation(task, reason) => self.handle(Event::LimitViolation(task, reason)),
             Input::Hog(task, reason, stopping) => {
                 if self.core.book().get(task).is_some_and(|task| task.is_live()) {
-                    self.handle(Event::Breach(task, reason));
+                    self.handle(Event::LimitViolation(task, reason));
                     let _ = stopping.send(());
                 }
             }
@@ -265,7 +265,7 @@ impl EventLoop {
 
     fn forget(&mut self, task: TaskId) {
         match self.collector.lengths.save(task, &self.disk.host.layout) {
-            Ok(()) => self.keeper.send(&Order::Forget(task)),
+            Ok(()) => self.keeper.send(&KeeperCommand::Forget(task)),
             Err(_) => self.unforgotten.push(task),
         }
     }
@@ -351,8 +351,10 @@ impl EventLoop {
         match self.disk.host.cgroups.cgroup_of(executor).resize(&self.environment.limits(&allowance)) {
             // It holds more than its new limit. In version 2 the kernel kills it for that.
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                let (inbox, breach) = (self.disk.inbox.clone(), Reason::MemoryLimit(allowance.mem));
-                tokio::spawn(async move { inbox.send(Input::Breach(executor, breach)).await });
+                let (inbox, limit_violation) = (self.disk.inbox.clone(), Reason::MemoryLimit(allowance.mem));
+                tokio::spawn(
+                    async move { inbox.send(Input::LimitViolation(executor, limit_violation)).await },
+                );
             }
             // It is done again when the executor connects.
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -399,11 +401,11 @@ impl EventLoop {
                 }
                 let spawn = self.environment.spawn_order(*launch, container);
                 self.unconfirmed.insert(spawn.task, spawn.claim().into());
-                self.keeper.send(&Order::Spawn(Box::new(spawn)));
+                self.keeper.send(&KeeperCommand::Spawn(Box::new(spawn)));
             }
-            Effect::Kill(task) => self.keeper.send(&Order::Kill(task)),
-            Effect::KillNow(task) => self.keeper.send(&Order::KillNow(task)),
-            Effect::SetGrace(task, grace) => self.keeper.send(&Order::SetGrace(task, grace)),
+            Effect::Kill(task) => self.keeper.send(&KeeperCommand::Kill(task)),
+            Effect::KillNow(task) => self.keeper.send(&KeeperCommand::KillNow(task)),
+            Effect::SetGrace(task, grace) => self.keeper.send(&KeeperCommand::SetGrace(task, grace)),
             Effect::Forget(task) => self.forget(task),
             Effect::KillOrphans(tasks) => {
                 keeper::kill_orphans(tasks.iter().map(|&task| self.disk.host.layout.sandbox(task)).collect());

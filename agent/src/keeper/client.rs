@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::messages::{FRAME_BYTES, Greeting, GreetingStart, Inventory, Order};
+use super::messages::{FRAME_BYTES, Greeting, GreetingStart, Inventory, KeeperCommand};
 use super::server::{self, SOCKET};
 use super::{Report, inherit};
 
@@ -94,7 +94,7 @@ impl Keeper {
         self.outbox.version() < Version::NEWEST
     }
 
-    pub(crate) fn send(&self, order: &Order) {
+    pub(crate) fn send(&self, order: &KeeperCommand) {
         self.outbox.send(order);
     }
 
@@ -103,7 +103,7 @@ impl Keeper {
         if self.is_outdated() {
             return false;
         }
-        self.send(&Order::Ping);
+        self.send(&KeeperCommand::Ping);
         let unanswered = self.unanswered_pings.fetch_add(1, Ordering::Relaxed);
         match unanswered {
             PINGS_TO_WAKE => self.signal(Signal::CONT),

@@ -31,7 +31,7 @@ pub struct Inventory {
 
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=SetGrace)]
-pub(crate) enum Order {
+pub(crate) enum KeeperCommand {
     Spawn(Box<Spawn>),
     /// SIGTERM to the process group, the grace period, and SIGKILL.
     Kill(TaskId),
@@ -176,18 +176,18 @@ mod tests {
         let reports = progress.map(|progress| Report { task, progress }).into();
         let greeting: Greeting = Ok((Version(1), Inventory { is_new: true, tasks: vec![task], reports }));
         let orders = [
-            Order::Spawn(Box::new(spawn)),
-            Order::Kill(task),
-            Order::Forget(task),
-            Order::KillNow(task),
-            Order::SetGrace(task, Duration::from_secs(1)),
+            KeeperCommand::Spawn(Box::new(spawn)),
+            KeeperCommand::Kill(task),
+            KeeperCommand::Forget(task),
+            KeeperCommand::KillNow(task),
+            KeeperCommand::SetGrace(task, Duration::from_secs(1)),
         ];
         let golden: [&str; Version::NEWEST.0 as usize] =
             [include_str!("../../golden/keeper-1.hex"), include_str!("../../golden/keeper-2.hex")];
         for (version, golden) in Version::all().zip(golden) {
             let encoded =
                 orders.iter().map(|order| encode(version, order)).chain([encode(version, &greeting)]);
-            let later = [encode(version, &Order::Ping), encode(version, &counted)];
+            let later = [encode(version, &KeeperCommand::Ping), encode(version, &counted)];
             let encoded = encoded.chain(later.into_iter().filter(|_| version > Version::FIRST));
             let lines: Vec<_> = encoded.map(|bytes| hex::encode(bytes.unwrap())).collect();
             assert_eq!(lines.join("\n"), golden.trim_end());

@@ -21,5 +21,5 @@ mod supervise;
 pub(crate) use client::{Keeper, KeeperMode};
 pub(crate) use groups::kill_orphans;
 pub use messages::{Inventory, Progress, Report};
-pub(crate) use messages::{Order, Spawn};
+pub(crate) use messages::{KeeperCommand, Spawn};
 pub(crate) use server::serve;

@@ -93,8 +93,8 @@ impl Prober {
     async fn run(&self, words: Vec<String>) -> Result<Reason> {
         let (task, name) = (self.task.clone(), self.name);
         // A task of its own, so that the start is watched to its end even if the check is dropped.
-        let started = tokio::spawn(watchfully(move |newborn| {
-            let (child, output) = start_beside(&task, (name, &words), newborn)?;
+        let started = tokio::spawn(watchfully(move |child_pid| {
+            let (child, output) = start_beside(&task, (name, &words), child_pid)?;
             let pid_file = task.container.as_ref().map(|container| container.guest_pid_file(name));
             anyhow::Ok((Running { child, pid_file }, output))
         }));

@@ -36,7 +36,7 @@ use crate::host::accounts::Credentials;
 const STACK_BYTES: usize = 64 << 10;
 
 /// A process that will lead a group of its own, read nothing, and write to pipes.
-pub(super) struct Recipe<'a> {
+pub(super) struct ExecSpec<'a> {
     pub(super) path: CString,
     pub(super) args: Vec<CString>,
     pub(super) env: Vec<CString>,
@@ -58,30 +58,30 @@ pub(super) struct Child {
 
 /// The child's id, while it is being made.
 #[derive(Default)]
-pub(super) struct Newborn(AtomicI32);
+pub(super) struct ChildPid(AtomicI32);
 
 /// What the child reads, and where it leaves its failure.
-struct Birth<'a> {
-    recipe: &'a Recipe<'a>,
+struct SpawnArgs<'a> {
+    recipe: &'a ExecSpec<'a>,
     args: Vec<*const c_char>,
     env: Vec<*const c_char>,
     output: [OwnedFd; 2],
-    newborn: &'a Newborn,
+    child_pid: &'a ChildPid,
     failure: Option<io::Error>,
 }
 
-impl Recipe<'_> {
+impl ExecSpec<'_> {
     /// It blocks until the program runs. Returns its standard output and its standard error too.
-    pub(super) fn spawn(&self, newborn: &Newborn) -> io::Result<(Child, [OwnedFd; 2])> {
+    pub(super) fn spawn(&self, child_pid: &ChildPid) -> io::Result<(Child, [OwnedFd; 2])> {
         let list = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
         let ((stdout, to_stdout), (stderr, to_stderr)) =
             (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
-        let mut birth = Birth {
+        let mut birth = SpawnArgs {
             recipe: self,
             args: list(&self.args),
             env: list(&self.env),
             output: [to_stdout, to_stderr],
-            newborn,
+            child_pid,
             failure: None,
         };
         let mut stack = Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>());
@@ -97,7 +97,7 @@ impl Recipe<'_> {
         // SAFETY: it is the set that the same call has given.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, unblocked.as_ptr(), ptr::null_mut()) };
 
-        newborn.0.store(0, Ordering::Relaxed);
+        child_pid.0.store(0, Ordering::Relaxed);
         let mut child = Child { pid: pid?, status: None };
         match birth.failure {
             Some(failure) => child.wait().and(Err(failure)),
@@ -107,16 +107,16 @@ impl Recipe<'_> {
 }
 
 extern "C" fn run_child(birth: *mut c_void) -> c_int {
-    // SAFETY: it is the parent's `Birth`, which the parent does not touch meanwhile.
-    let birth = unsafe { &mut *birth.cast::<Birth<'_>>() };
+    // SAFETY: it is the parent's `SpawnArgs`, which the parent does not touch meanwhile.
+    let birth = unsafe { &mut *birth.cast::<SpawnArgs<'_>>() };
     birth.failure = Some(birth.prepare().map_or_else(|error| error, |()| birth.execute()));
     127
 }
 
-impl Birth<'_> {
+impl SpawnArgs<'_> {
     fn prepare(&self) -> io::Result<()> {
-        let Recipe { dir, own_dir, doors, overlay, credentials, .. } = self.recipe;
-        self.newborn.0.store(getpid().as_raw_pid(), Ordering::Relaxed);
+        let ExecSpec { dir, own_dir, doors, overlay, credentials, .. } = self.recipe;
+        self.child_pid.0.store(getpid().as_raw_pid(), Ordering::Relaxed);
         setpgid(None, None)?;
         dup2_stdin(rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?;
         dup2_stdout(&self.output[0])?;
@@ -192,19 +192,19 @@ pub(super) fn reason_for(status: ExitStatus) -> Reason {
 }
 
 /// Does work that spawns a process on another thread, and looks after the child meanwhile.
-pub(super) async fn watchfully<T: Send + 'static>(work: impl FnOnce(&Newborn) -> T + Send + 'static) -> T {
-    let newborn = Arc::new(Newborn::default());
-    let own = newborn.clone();
+pub(super) async fn watchfully<T: Send + 'static>(work: impl FnOnce(&ChildPid) -> T + Send + 'static) -> T {
+    let child_pid = Arc::new(ChildPid::default());
+    let own = child_pid.clone();
     let mut working = pin!(blocking(move || work(&own)));
     loop {
         match timeout(Duration::from_millis(100), &mut working).await {
             Ok(outcome) => return outcome,
-            Err(_) => newborn.kill_if_stopped(),
+            Err(_) => child_pid.kill_if_stopped(),
         }
     }
 }
 
-impl Newborn {
+impl ChildPid {
     /// Its user can stop it just before `exec`, and would so hold one of the keeper's threads for ever.
     fn kill_if_stopped(&self) {
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

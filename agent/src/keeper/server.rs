@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::inherit;
-use super::messages::{FRAME_BYTES, Greeting, Inventory, Order, Progress, Report, Spawn};
+use super::messages::{FRAME_BYTES, Greeting, Inventory, KeeperCommand, Progress, Report, Spawn};
 use super::spares::Spares;
 use super::supervise::{Kill, supervise};
 
@@ -111,23 +111,25 @@ impl Keeper {
         }
     }
 
-    fn obey(self: &Arc<Self>, order: Order) {
+    fn obey(self: &Arc<Self>, order: KeeperCommand) {
         let mut state = lock(&self.state);
         match order {
-            Order::Spawn(spawn) => {
+            KeeperCommand::Spawn(spawn) => {
                 state.tasks.entry(spawn.task).or_insert_with(|| self.start(*spawn));
             }
-            Order::Kill(task) => {
+            KeeperCommand::Kill(task) => {
                 if let Some(kept) = state.tasks.get(&task) {
                     kept.kill.gently.notify_one();
                 }
             }
-            Order::KillNow(task) => state.tasks.get(&task).iter().for_each(|kept| kept.kill.now.notify_one()),
-            Order::SetGrace(task, grace) => {
+            KeeperCommand::KillNow(task) => {
+                state.tasks.get(&task).iter().for_each(|kept| kept.kill.now.notify_one())
+            }
+            KeeperCommand::SetGrace(task, grace) => {
                 state.tasks.get(&task).iter().for_each(|kept| _ = kept.kill.grace.send_replace(Some(grace)));
             }
-            Order::Ping => state.agent.iter().for_each(|agent| agent.send(&())),
-            Order::Forget(task) => {
+            KeeperCommand::Ping => state.agent.iter().for_each(|agent| agent.send(&())),
+            KeeperCommand::Forget(task) => {
                 if state.tasks.get(&task).is_some_and(Kept::has_ended) {
                     state.tasks.remove(&task);
                 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use tender_sys::files;
 
 use super::Spawn;
-use super::process::{Child, Newborn, Recipe};
+use super::process::{Child, ChildPid, ExecSpec};
 use super::spares::Spares;
 use crate::host::accounts::Account;
 use crate::host::container::Container;
@@ -25,7 +25,7 @@ pub(super) struct Started {
     pub(super) memory_alarm: Option<OwnedFd>,
 }
 
-pub(super) fn start(spawn: &Spawn, spares: &Spares, newborn: &Newborn) -> Result<Started> {
+pub(super) fn start(spawn: &Spawn, spares: &Spares, child_pid: &ChildPid) -> Result<Started> {
     let claim = spawn.claim();
     fs::DirBuilder::new().mode(files::PRIVATE).create(claim).map_err(files::about("cannot create", claim))?;
     let confine = || {
@@ -36,9 +36,15 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, newborn: &Newborn) -> Result
     let (child, output) = match &spawn.container {
         Some(container) => {
             let command_line = container.command_line(&spawn.task.to_string());
-            start_runtime(spawn, container, (command_line, Some(&container.mount_options)), &doors, newborn)?
+            start_runtime(
+                spawn,
+                container,
+                (command_line, Some(&container.mount_options)),
+                &doors,
+                child_pid,
+            )?
         }
-        None => start_program(spawn, &doors, newborn)?,
+        None => start_program(spawn, &doors, child_pid)?,
     };
     Ok(Started { child, output, memory_alarm })
 }
@@ -47,12 +53,12 @@ pub(super) fn start(spawn: &Spawn, spares: &Spares, newborn: &Newborn) -> Result
 pub(super) fn start_beside(
     task: &Spawn,
     (name, words): (&str, &[String]),
-    newborn: &Newborn,
+    child_pid: &ChildPid,
 ) -> Result<(Child, [OwnedFd; 2])> {
     let doors = task.cgroup.doors(task.container.is_some())?;
     if let Some(container) = &task.container {
         let command_line = container.guest_command_line(&task.task.to_string(), name, words);
-        return start_runtime(task, container, (command_line, None), &doors, newborn);
+        return start_runtime(task, container, (command_line, None), &doors, child_pid);
     }
     let (program, args) = words.split_first().context("the command is empty")?;
     let spawn = Spawn {
@@ -62,10 +68,10 @@ pub(super) fn start_beside(
         is_prepared: true,
         ..task.clone()
     };
-    start_program(&spawn, &doors, newborn)
+    start_program(&spawn, &doors, child_pid)
 }
 
-fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Child, [OwnedFd; 2])> {
+fn start_program(spawn: &Spawn, doors: &[File], child_pid: &ChildPid) -> Result<(Child, [OwnedFd; 2])> {
     let account = Account::of(&spawn.user)?;
     if !spawn.is_prepared {
         account.give(&spawn.sandbox).context("cannot prepare the sandbox")?;
@@ -80,7 +86,7 @@ fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Ch
         }
     }
     let of_account = [("HOME", account.home.as_os_str()), ("USER", name), ("LOGNAME", name)];
-    let recipe = Recipe {
+    let recipe = ExecSpec {
         path: c_text(&path)?,
         args: [spawn.arg0.as_ref().unwrap_or(&spawn.program)]
             .into_iter()
@@ -98,7 +104,7 @@ fn start_program(spawn: &Spawn, doors: &[File], newborn: &Newborn) -> Result<(Ch
         overlay: None,
         credentials: account.other.as_ref(),
     };
-    run(&recipe, newborn).map_err(|error| explain(&error, spawn, &path))
+    run(&recipe, child_pid).map_err(|error| explain(&error, spawn, &path))
 }
 
 /// The runtime is root, so it gets nothing of the task's environment.
@@ -107,9 +113,9 @@ fn start_runtime(
     container: &Container,
     (command_line, overlay): (Vec<PathBuf>, Option<&CStr>),
     doors: &[File],
-    newborn: &Newborn,
+    child_pid: &ChildPid,
 ) -> Result<(Child, [OwnedFd; 2])> {
-    let recipe = Recipe {
+    let recipe = ExecSpec {
         path: c_text(&container.runtime)?,
         args: command_line.iter().map(c_text).collect::<Result<_, _>>()?,
         env: variables(
@@ -121,7 +127,7 @@ fn start_runtime(
         overlay,
         credentials: None,
     };
-    recipe.spawn(newborn).with_context(|| {
+    recipe.spawn(child_pid).with_context(|| {
         format!("cannot mount the image with overlayfs, or run {}", container.runtime.display())
     })
 }
@@ -170,15 +176,15 @@ fn explain(error: &io::Error, spawn: &Spawn, path: &Path) -> anyhow::Error {
     anyhow!("cannot run {:?}: {error}{hint}", spawn.program)
 }
 
-fn run(recipe: &Recipe<'_>, newborn: &Newborn) -> io::Result<(Child, [OwnedFd; 2])> {
+fn run(recipe: &ExecSpec<'_>, child_pid: &ChildPid) -> io::Result<(Child, [OwnedFd; 2])> {
     // A child that was made while the program was being copied holds it open until that child has started.
     for _ in 0..100 {
-        match recipe.spawn(newborn) {
+        match recipe.spawn(child_pid) {
             Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
                 std::thread::sleep(Duration::from_millis(10));
             }
             outcome => return outcome,
         }
     }
-    recipe.spawn(newborn)
+    recipe.spawn(child_pid)
 }

@@ -61,8 +61,8 @@ enum Cause {
 
 pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, report: impl Fn(Progress)) {
     let own = spares.clone();
-    let (mut spawn, started) = watchfully(move |newborn| {
-        let started = start(&spawn, &own, newborn);
+    let (mut spawn, started) = watchfully(move |child_pid| {
+        let started = start(&spawn, &own, child_pid);
         (spawn, started)
     })
     .await;
@@ -148,7 +148,7 @@ async fn watch(
         let cause = tokio::select! {
             biased;
             _ = exit.readable() => Cause::Exit,
-            Some(limit) = memory_breach(&spawn.cgroup, alarm.as_ref()) => Cause::Memory(limit),
+            Some(limit) = memory_limit_violation(&spawn.cgroup, alarm.as_ref()) => Cause::Memory(limit),
             () = kill.gently.notified() => Cause::Kill,
             Some(reason) = overdue => Cause::Rule(reason),
             Some(reason) = unhealthy => Cause::Rule(reason),
@@ -178,7 +178,7 @@ async fn watch(
             Cause::Rule(reason) => Some(reason),
             Cause::Exit | Cause::Kill => spawn
                 .cgroup
-                .memory_breach(alarm.as_ref().map(AsyncFd::get_ref), status)
+                .memory_limit_violation(alarm.as_ref().map(AsyncFd::get_ref), status)
                 .map(Reason::MemoryLimit),
         };
         let failure_to_start = || spawn.container.as_ref().filter(|_| !killed)?.failure_to_start();
@@ -206,7 +206,7 @@ async fn linger(delay: Duration, exit: &AsyncFd<OwnedFd>, kill: &Kill, report: &
 }
 
 /// Waits until the kernel has killed one of the cgroup's processes for memory, and gives its limit.
-async fn memory_breach(cgroup: &Cgroup, alarm: Option<&AsyncFd<OwnedFd>>) -> Option<Amount> {
+async fn memory_limit_violation(cgroup: &Cgroup, alarm: Option<&AsyncFd<OwnedFd>>) -> Option<Amount> {
     loop {
         alarm?.readable().await.ok()?.clear_ready();
         // The alarm comes before the kill, and also if the victim is another task's.

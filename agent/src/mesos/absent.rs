@@ -10,14 +10,14 @@ use tender_protocol::TaskId;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::AgentInfo;
 
-use crate::core::{Book, Launch};
+use crate::core::{AgentState, Launch};
 use crate::host::accounts::Account;
 use crate::host::layout::Layout;
 
 pub(crate) struct Gateway;
 
 impl Gateway {
-    pub(crate) fn open(_: &Layout, _: &AgentInfo, _: &Secret, _: &Book) -> Result<Self> {
+    pub(crate) fn open(_: &Layout, _: &AgentInfo, _: &Secret, _: &AgentState) -> Result<Self> {
         Ok(Gateway)
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tender_mesos::executor::{AgentInfo, Call, Event, Head, Update};
 use tender_mesos::http::{Answer, Reply, Request, Service, StatusCode, Stream};
-use tender_mesos::parcels::Briefing;
+use tender_mesos::parcels::ExecutorSetup;
 use tender_mesos::resources::{Attribute, Resource, summary};
 use tender_mesos::values::Id;
 use tender_protocol::Work;
@@ -101,7 +101,7 @@ impl Api {
     }
 
     fn welcome(&self, executor: &Executor) -> Event {
-        let Briefing { executor: info, framework, agent_id: id, hostname } = executor.briefing.clone();
+        let ExecutorSetup { executor: info, framework, agent_id: id, hostname } = executor.briefing.clone();
         let (resources, attributes) =
             (Resource::list(&self.agent.total).collect(), Attribute::list(&self.agent.attributes));
         Event::Subscribed {
@@ -117,7 +117,8 @@ impl Api {
         let own: Vec<_> = lock(&self.executors).by_id.values().filter(|it| it.uid == uid).cloned().collect();
         let mut frameworks = BTreeMap::<_, Vec<_>>::new();
         for executor in &own {
-            let (Briefing { framework, executor: info, .. }, name) = (&executor.briefing, executor.name());
+            let (ExecutorSetup { framework, executor: info, .. }, name) =
+                (&executor.briefing, executor.name());
             let tasks: Vec<_> =
                 lock(&executor.interpreter).tasks().map(|id| json!({"id": id.value})).collect();
             frameworks.entry((name.framework_id.value, &framework.name, &framework.user)).or_default().push(
@@ -131,7 +132,7 @@ impl Api {
             );
         }
         let framework = |((id, name, user), executors)| json!({"id": id, "name": name, "user": user, "executors": executors});
-        let Executor { briefing: Briefing { agent_id, hostname, .. }, port, .. } = &**own.last()?;
+        let Executor { briefing: ExecutorSetup { agent_id, hostname, .. }, port, .. } = &**own.last()?;
         Some(json!({
             "version": tender_mesos::VERSION,
             "id": agent_id.value,

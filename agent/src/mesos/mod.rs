@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_mesos::executor::Head;
-use tender_mesos::parcels::{Briefing, Note, Parcel};
+use tender_mesos::parcels::{ExecutorSetup, Note, Payload};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::{TaskId, TaskKind, TaskState, codec};
@@ -25,7 +25,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use crate::core::{Book, Launch};
+use crate::core::{AgentState, Launch};
 use crate::host::accounts::Account;
 use crate::host::layout::{EXECUTOR_SOCKET, Layout};
 use interpreter::Interpreter;
@@ -59,7 +59,7 @@ struct Executor {
     uid: u32,
     /// The one in its environment.
     port: u16,
-    briefing: Briefing,
+    briefing: ExecutorSetup,
     interpreter: Arc<Mutex<Interpreter>>,
     line: Slot,
 }
@@ -77,14 +77,14 @@ impl Executor {
             id,
             uid,
             port,
-            briefing: Briefing::unpack(&briefing)?,
+            briefing: ExecutorSetup::unpack(&briefing)?,
             interpreter,
             line: Slot::default(),
         })
     }
 
     fn name(&self) -> Head {
-        let Briefing { framework, executor, .. } = &self.briefing;
+        let ExecutorSetup { framework, executor, .. } = &self.briefing;
         Head {
             framework_id: framework.id.clone().unwrap_or_default(),
             executor_id: executor.executor_id.clone(),
@@ -107,7 +107,7 @@ impl Executors {
 
 impl Gateway {
     /// Takes up the executors that the book has.
-    pub(crate) fn open(layout: &Layout, agent: &AgentInfo, key: &Secret, book: &Book) -> Result<Self> {
+    pub(crate) fn open(layout: &Layout, agent: &AgentInfo, key: &Secret, book: &AgentState) -> Result<Self> {
         let (dir, mut executors) = (layout.mesos_executors(), Executors::default());
         for path in dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             let id = path.file_name().and_then(|name| name.to_str()?.parse().ok());

@@ -2,15 +2,15 @@
 
 #[cfg_attr(not(feature = "remote"), path = "remote/absent.rs")]
 mod remote;
+mod sandbox;
 mod shipped;
-mod site;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tender_net::Access;
-use tender_protocol::{Guise, TaskId};
+use tender_protocol::{ExecutorApi, TaskId};
 use tender_sys::blocking;
 use tender_sys::cache::Cache;
 use tokio::task::JoinSet;
@@ -22,7 +22,7 @@ use crate::host::container::Container;
 use crate::input::{CurrentUplink, Input};
 use crate::remote::Remote;
 use crate::storage::{Disk, checkup};
-use site::Site;
+use sandbox::SandboxBuilder;
 
 /// Where all that goes into a sandbox comes from.
 pub(crate) struct Preparer {
@@ -59,7 +59,9 @@ impl Preparations {
 async fn prepare(launch: Launch, preparer: &Arc<Preparer>) -> Result<Option<Container>> {
     let (task, user) = (launch.task, launch.user.clone());
     let account = blocking(move || Account::of(&user)).await?;
-    if let Some(Guise::Mesos(briefing)) = launch.process.guise.as_ref().filter(|_| launch.is_executor) {
+    if let Some(ExecutorApi::Mesos(briefing)) =
+        launch.process.executor_api.as_ref().filter(|_| launch.is_executor)
+    {
         preparer
             .environment
             .mesos
@@ -76,7 +78,7 @@ async fn prepare(launch: Launch, preparer: &Arc<Preparer>) -> Result<Option<Cont
         .await
         .context("cannot fetch the task's files")?;
 
-    let site = Arc::new(Site::new(launch, account, preparer.clone()));
+    let site = Arc::new(SandboxBuilder::new(launch, account, preparer.clone()));
     let own = site.clone();
     blocking(move || own.create(&cached)).await.context("cannot prepare the sandbox")?;
     for file in &site.launch.process.remote_files {

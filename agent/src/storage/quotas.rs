@@ -29,11 +29,11 @@ impl DiskGuard {
         let due =
             disk.live.iter().filter(|live| is_limited(&live.allowance) && !self.0.contains_key(live.key()));
         for (task, allowance) in due.map(|live| (*live.key(), live.allowance.clone())).collect::<Vec<_>>() {
-            let (started, breach) = (Instant::now(), breach(task, &allowance, disk));
+            let (started, limit_violation) = (Instant::now(), limit_violation(task, &allowance, disk));
             self.0.insert(task, started + started.elapsed() * REST_FACTOR);
-            if let Some(reason) = breach {
+            if let Some(reason) = limit_violation {
                 let inbox = disk.inbox.clone();
-                Handle::current().spawn(async move { inbox.send(Input::Breach(task, reason)).await });
+                Handle::current().spawn(async move { inbox.send(Input::LimitViolation(task, reason)).await });
             }
         }
     }
@@ -46,8 +46,8 @@ pub(crate) fn is_limited(allowance: &Allowance) -> bool {
 /// Passes on the report of a task's end after a last look, which a short task would otherwise never get.
 pub(crate) async fn check_at_end(report: Report, allowance: Allowance, disk: Arc<Disk>) {
     let (task, own) = (report.task, disk.clone());
-    if let Some(reason) = blocking(move || breach(task, &allowance, &own)).await {
-        disk.inbox.send(Input::Breach(task, reason)).await;
+    if let Some(reason) = blocking(move || limit_violation(task, &allowance, &own)).await {
+        disk.inbox.send(Input::LimitViolation(task, reason)).await;
     }
     disk.inbox.send(Input::Checked(report)).await;
 }
@@ -57,7 +57,7 @@ pub(crate) fn taken_by(task: TaskId, disk: &Disk) -> Space {
     space_in(&disk.host.layout.sandbox(task)) + space_in(&container::changes(&disk.host.layout.bundle(task)))
 }
 
-fn breach(task: TaskId, allowance: &Allowance, disk: &Disk) -> Option<Reason> {
+fn limit_violation(task: TaskId, allowance: &Allowance, disk: &Disk) -> Option<Reason> {
     if allowance.disk > Amount::ZERO && taken_by(task, disk).bytes > allowance.disk.mib_as_bytes() {
         return Some(Reason::DiskLimit(allowance.disk));
     }

@@ -5,7 +5,7 @@ mod reads;
 use std::io;
 use std::sync::Arc;
 
-use tender_net::{Access, Control, InboxSender, Link, LinkError, Outbox, Seeker};
+use tender_net::{Access, Control, InboxSender, LeaderDiscovery, Link, LinkError, Outbox};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{Name, Term, limits};
@@ -26,10 +26,10 @@ pub(crate) struct Connector {
 
 /// Connects again and again, and returns only an error that trying again cannot mend.
 pub(crate) async fn maintain(term: Term, connector: &Connector) -> LinkError {
-    let (mut seeker, mut last_complaint) =
-        (Seeker::start(connector.access.clone(), Role::Agent, term), String::new());
+    let (mut discovery, mut last_complaint) =
+        (LeaderDiscovery::start(connector.access.clone(), Role::Agent, term), String::new());
     loop {
-        let error = match seeker.leader().await {
+        let error = match discovery.leader().await {
             Ok((link, control)) => {
                 let mut has_joined = false;
                 let error = link.explain(converse(&link, control, &mut has_joined, connector).await);

@@ -96,7 +96,7 @@ impl Client {
         let token = random_secret();
         let id = ask!(self, Request::CreateToken { digest: token.digest(), rights } => Token)?;
         // The addresses that work here may not be those that the masters give for themselves.
-        let mut masters = [self.access.masters(), &self.seeker.masters()].concat();
+        let mut masters = [self.access.masters(), &self.discovery.masters()].concat();
         masters.sort();
         masters.dedup();
         Ok((id, self.access.clone().with_masters(masters).with_token(token)))

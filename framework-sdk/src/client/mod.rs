@@ -27,7 +27,7 @@ mod questions;
 
 use std::time::Duration;
 
-use tender_net::{Control, Link, Seeker};
+use tender_net::{Control, LeaderDiscovery, Link};
 use tender_protocol::Term;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::{Reply, Request};
@@ -46,7 +46,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub struct Client {
     access: Access,
     link: Link,
-    seeker: Seeker,
+    discovery: LeaderDiscovery,
     /// The connection lasts as long as its first stream.
     _control: Control,
 }
@@ -54,9 +54,9 @@ pub struct Client {
 impl Client {
     /// Finds the leader, and shows it the token.
     pub async fn connect(access: Access) -> Result<Self, Error> {
-        let mut seeker = Seeker::start(access.clone(), Role::Client, Term::default());
-        let (link, control) = seeker.leader().await.map_err(Error::from_link)?;
-        Ok(Client { access, link, seeker, _control: control })
+        let mut discovery = LeaderDiscovery::start(access.clone(), Role::Client, Term::default());
+        let (link, control) = discovery.leader().await.map_err(Error::from_link)?;
+        Ok(Client { access, link, discovery, _control: control })
     }
 
     /// What it has connected with.
@@ -92,7 +92,7 @@ impl Client {
         self.link.close();
         loop {
             backoff.wait().await;
-            match self.seeker.leader().await {
+            match self.discovery.leader().await {
                 Ok(found) => {
                     (self.link, self._control) = found;
                     return Ok(());

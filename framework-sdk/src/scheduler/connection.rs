@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use tender_net::{Access, Control, Link, LinkError, Outbox, Seeker};
+use tender_net::{Access, Control, LeaderDiscovery, Link, LinkError, Outbox};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::Subscription;
 use tender_protocol::{FrameworkId, Term, Time, limits};
@@ -166,9 +166,10 @@ impl Shared {
 
 /// To find no leader at first is an error, but for a driver. Once there has been one, only a refusal is.
 async fn maintain(access: Access, shared: Arc<Shared>) {
-    let (mut seeker, mut has_subscribed) = (Seeker::start(access, Role::Scheduler, Term::default()), false);
+    let (mut discovery, mut has_subscribed) =
+        (LeaderDiscovery::start(access, Role::Scheduler, Term::default()), false);
     let error = loop {
-        let (link, control) = match seeker.leader().await {
+        let (link, control) = match discovery.leader().await {
             Ok(found) => found,
             Err(error) if error.is_final() || !(has_subscribed || Driver::is_this_process()) => break error,
             Err(error) => {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use tender_net::Seeker;
+use tender_net::LeaderDiscovery;
 use tender_protocol::crypto::Seal;
 use tender_protocol::messages::deposit::{self, Deposit, Receipt};
 use tender_protocol::messages::executor::TASK_VARIABLE;
@@ -195,10 +195,10 @@ impl Driver {
         let deposit = Deposit::Submission(Box::new(info), Box::new(wire));
         deposit.check()?;
 
-        let mut seeker = Seeker::start(access.clone(), Role::Client, Term::default());
+        let mut discovery = LeaderDiscovery::start(access.clone(), Role::Client, Term::default());
         let (mut backoff, mut attempts) = (Backoff::default(), 0);
         loop {
-            let outcome = match seeker.leader().await {
+            let outcome = match discovery.leader().await {
                 Ok((link, _control)) => {
                     let outcome = files::deposit(&link, &deposit, &sources).await;
                     link.hang_up().await;

@@ -5,11 +5,11 @@
 
 mod file;
 
+mod exclusions;
 mod placing;
 mod plan;
 pub mod report;
 mod schedule;
-mod shunning;
 mod spec;
 mod spread;
 mod versions;

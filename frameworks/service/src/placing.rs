@@ -9,7 +9,7 @@ use tender_sdk::{
     VolumeId, Waiting,
 };
 
-use super::shunning::Shunned;
+use super::exclusions::ExcludedAgents;
 use super::spread::Spread;
 use super::versions::Version;
 
@@ -27,7 +27,7 @@ const SHUNNING: Duration = Duration::from_secs(15);
 pub(super) struct Placer {
     scheduler: Scheduler,
     spread: Spread,
-    shunned: Shunned,
+    shunned: ExcludedAgents,
     /// Those of the agents that have been offered.
     names: HashMap<AgentId, Name>,
     /// The value that each agent has for the spread.

@@ -12,7 +12,7 @@ use super::plan::{Condition, Copy, Plan, Target, Trial};
 use super::report::{self, Report};
 use super::say;
 use super::spec::{ServiceSpec, Terms};
-use super::versions::{Standing, Version, Versions};
+use super::versions::{Version, VersionState, Versions};
 
 /// A decision looks at every copy, so events that come in a burst share one.
 const DECISION_DELAY: Duration = Duration::from_millis(20);
@@ -236,7 +236,7 @@ impl Run {
             Trial::Open if self.plan.has_gaps() && self.placer.is_hopeless() => Trial::Overdue,
             trial => trial,
         };
-        if *self.versions.standing() != Standing::OnTrial || trial == Trial::Open {
+        if *self.versions.standing() != VersionState::OnTrial || trial == Trial::Open {
             return false;
         }
         if trial == Trial::Passed {
@@ -270,12 +270,12 @@ impl Run {
             .fold((0, 0), |(all, current), copy| (all + 1, current + u32::from(self.plan.is_current(copy))));
         let (trial, count) = (self.plan.trial(Instant::now()), self.terms.count);
         let (state, note) = match self.versions.standing() {
-            Standing::Rejected(cause) => (report::ROLLED_BACK, Some(cause.clone())),
+            VersionState::Rejected(cause) => (report::ROLLED_BACK, Some(cause.clone())),
             _ if count == 0 && healthy == 0 => (report::RUNNING, None),
-            Standing::Proven if current == count && healthy == count => (report::RUNNING, None),
-            Standing::Proven if healthy < count => (report::DEGRADED, self.trouble(Trial::Open)),
-            Standing::OnTrial if trial != Trial::Open => (report::FAILING, self.trouble(trial)),
-            Standing::OnTrial if !self.versions.has_fallback() => (report::STARTING, self.trouble(trial)),
+            VersionState::Proven if current == count && healthy == count => (report::RUNNING, None),
+            VersionState::Proven if healthy < count => (report::DEGRADED, self.trouble(Trial::Open)),
+            VersionState::OnTrial if trial != Trial::Open => (report::FAILING, self.trouble(trial)),
+            VersionState::OnTrial if !self.versions.has_fallback() => (report::STARTING, self.trouble(trial)),
             _ => (report::UPDATING, self.trouble(Trial::Open)),
         };
         if state == report::RUNNING {

@@ -16,7 +16,7 @@ pub(super) struct Versions {
     latest: Version,
     /// The last one that was rolled out in full, unless that is the latest.
     fallback: Option<Version>,
-    standing: Standing,
+    standing: VersionState,
     retry: Option<u64>,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Version {
 
 /// How the latest version has fared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Standing {
+pub(super) enum VersionState {
     OnTrial,
     Proven,
     /// With the cause. The fallback runs in its place.
@@ -52,21 +52,22 @@ impl Versions {
                 last_number: 1,
                 latest,
                 fallback: None,
-                standing: Standing::OnTrial,
+                standing: VersionState::OnTrial,
                 retry,
             });
         };
         let is_retried =
-            matches!(old.standing, Standing::Rejected(_)) && retry.is_some() && retry != old.retry;
+            matches!(old.standing, VersionState::Rejected(_)) && retry.is_some() && retry != old.retry;
         if old.latest.template == template && !is_retried {
             return Ok(Versions { retry, ..old });
         }
-        let mut fallback = if old.standing == Standing::Proven { Some(old.latest) } else { old.fallback };
+        let mut fallback = if old.standing == VersionState::Proven { Some(old.latest) } else { old.fallback };
         let (latest, standing) = match fallback.take_if(|proven| proven.template == template) {
-            Some(proven) => (proven, Standing::Proven),
-            None => {
-                (Version { number: old.last_number + 1, template, predecessors: running }, Standing::OnTrial)
-            }
+            Some(proven) => (proven, VersionState::Proven),
+            None => (
+                Version { number: old.last_number + 1, template, predecessors: running },
+                VersionState::OnTrial,
+            ),
         };
         Ok(Versions {
             format: FORMAT,
@@ -100,7 +101,7 @@ impl Versions {
     pub(super) fn target(&self) -> &Version {
         self.fallback
             .as_ref()
-            .filter(|_| matches!(self.standing, Standing::Rejected(_)))
+            .filter(|_| matches!(self.standing, VersionState::Rejected(_)))
             .unwrap_or(&self.latest)
     }
 
@@ -108,7 +109,7 @@ impl Versions {
         self.fallback.iter().chain([&self.latest]).find(|version| version.number == number)
     }
 
-    pub(super) fn standing(&self) -> &Standing {
+    pub(super) fn standing(&self) -> &VersionState {
         &self.standing
     }
 
@@ -121,12 +122,12 @@ impl Versions {
     }
 
     pub(super) fn prove(&mut self) {
-        (self.standing, self.fallback) = (Standing::Proven, None);
+        (self.standing, self.fallback) = (VersionState::Proven, None);
     }
 
     /// There must be a fallback.
     pub(super) fn reject(&mut self, cause: &str) {
-        self.standing = Standing::Rejected(format!("v{} was rolled back: {cause}", self.latest.number));
+        self.standing = VersionState::Rejected(format!("v{} was rolled back: {cause}", self.latest.number));
     }
 }
 
@@ -209,10 +210,10 @@ mod tests {
         assert_eq!((bad.target(), &apply(&bad, "bad", None)), (good.target(), &bad));
 
         let mut retried = apply(&bad, "bad", Some(7));
-        assert_eq!((retried.target().number, retried.standing()), (number + 3, &Standing::OnTrial));
+        assert_eq!((retried.target().number, retried.standing()), (number + 3, &VersionState::OnTrial));
         retried.reject("it crashed");
         assert_eq!(apply(&retried, "bad", Some(7)), retried);
         let back = apply(&retried, "good", None);
-        assert_eq!((back.target(), back.standing()), (good.target(), &Standing::Proven));
+        assert_eq!((back.target(), back.standing()), (good.target(), &VersionState::Proven));
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Framework {
     pub(crate) node: NodeId,
     pub(crate) spec: FrameworkSpec,
     /// An open framework has one, without an id.
-    pub(crate) wants: BTreeMap<Option<DemandId>, Want>,
+    pub(crate) wants: BTreeMap<Option<DemandId>, DeclaredDemand>,
     /// By the id of the first demand of each.
     pub(crate) gangs: BTreeMap<DemandId, GangState>,
     /// The least that its gangs ask of agents, once one has been launched on too old an agent.
@@ -59,7 +59,7 @@ pub(crate) struct Declines {
     pub(crate) wasted: u32,
 }
 
-pub(crate) struct Want {
+pub(crate) struct DeclaredDemand {
     pub(crate) shape: ShapeId,
     /// The level that the framework stated.
     pub(crate) tasks: u64,
@@ -95,10 +95,10 @@ pub(crate) struct GangState {
     pub(crate) capacity: Cell<Option<(u64, u64)>>,
 }
 
-impl Want {
+impl DeclaredDemand {
     pub(crate) fn new(shape: ShapeId, tasks: u64, preferred: Vec<Name>, since: Time) -> Self {
         let (offered, gang, stalls, home, misfit) = Default::default();
-        Want { shape, tasks, offered, preferred, gang, since, stalls, home, misfit }
+        DeclaredDemand { shape, tasks, offered, preferred, gang, since, stalls, home, misfit }
     }
 
     pub(crate) fn unmet(&self) -> u64 {
@@ -126,16 +126,16 @@ impl Framework {
         }
     }
 
-    pub(crate) fn unmet(&self) -> impl Iterator<Item = (Option<DemandId>, &Want)> {
+    pub(crate) fn unmet(&self) -> impl Iterator<Item = (Option<DemandId>, &DeclaredDemand)> {
         self.wants.iter().filter(|(_, want)| want.unmet() > 0).map(|(&demand, want)| (demand, want))
     }
 
     /// Like [`Framework::unmet`], with each gang once, under its first demand.
-    pub(crate) fn asks(&self) -> impl Iterator<Item = (Option<DemandId>, &Want)> {
+    pub(crate) fn asks(&self) -> impl Iterator<Item = (Option<DemandId>, &DeclaredDemand)> {
         self.unmet().filter(|(demand, want)| want.gang.is_none_or(|gang| Some(gang) == *demand))
     }
 
-    pub(crate) fn want_mut(&mut self, demand: DemandId) -> Option<&mut Want> {
+    pub(crate) fn want_mut(&mut self, demand: DemandId) -> Option<&mut DeclaredDemand> {
         self.wants.get_mut(&Some(demand))
     }
 

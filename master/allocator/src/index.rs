@@ -25,20 +25,20 @@ const MILLI_CPUS: [u64; 8] = [0, 100, 500, 1000, 2000, 4000, 8000, 16_000];
 
 /// For each of [`MILLI_CPUS`], the most MiB on an agent that has at least so many CPUs free.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Stairs([u32; MILLI_CPUS.len()]);
+struct MaxMemByCpu([u32; MILLI_CPUS.len()]);
 
-impl Stairs {
+impl MaxMemByCpu {
     fn of(amounts: &Quantities) -> Self {
         let mib = u32::try_from(amounts.get(&Kind::Mem).milli().div_ceil(1000)).unwrap_or(u32::MAX);
         let cpus = amounts.get(&Kind::Cpus).milli();
-        Stairs(MILLI_CPUS.map(|step| if step <= cpus { mib } else { 0 }))
+        MaxMemByCpu(MILLI_CPUS.map(|step| if step <= cpus { mib } else { 0 }))
     }
 
-    fn raise_to(&mut self, other: &Stairs) {
+    fn raise_to(&mut self, other: &MaxMemByCpu) {
         self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = other.max(*own));
     }
 
-    fn reach(&self, other: &Stairs) -> bool {
+    fn reach(&self, other: &MaxMemByCpu) -> bool {
         self.0.iter().zip(&other.0).all(|(own, other)| own >= other)
     }
 }
@@ -49,7 +49,7 @@ struct Node {
     priority: u64,
     free: Quantities,
     most_free: Quantities,
-    stairs: Stairs,
+    stairs: MaxMemByCpu,
     before: Subtree,
     after: Subtree,
 }
@@ -108,7 +108,7 @@ impl AgentIndex {
         let latest = self.latest.as_ref().filter(|node| enough(&node.free) && suits(node.key.1));
         let latest = latest.map(|node| &node.key);
         let ends_search = |key: &Key| latest.is_some_and(|latest| latest < key) || suits(key.1);
-        let least = least.map(Stairs::of).unwrap_or_default();
+        let least = least.map(MaxMemByCpu::of).unwrap_or_default();
         [first(&self.root, &least, enough, &ends_search), latest].into_iter().flatten().min().map(|key| key.1)
     }
 }
@@ -121,7 +121,7 @@ impl Node {
             key,
             priority: hasher.finish(),
             most_free: free.clone(),
-            stairs: Stairs::of(&free),
+            stairs: MaxMemByCpu::of(&free),
             free,
             before: None,
             after: None,
@@ -130,7 +130,7 @@ impl Node {
 
     /// Says whether that has changed anything.
     fn summarise(&mut self) -> bool {
-        let (mut most_free, mut stairs) = (self.free.clone(), Stairs::of(&self.free));
+        let (mut most_free, mut stairs) = (self.free.clone(), MaxMemByCpu::of(&self.free));
         for child in [&self.before, &self.after].into_iter().flatten() {
             most_free.raise_to(&child.most_free);
             stairs.raise_to(&child.stairs);
@@ -143,7 +143,7 @@ impl Node {
 
 fn first<'a>(
     tree: &'a Subtree,
-    least: &Stairs,
+    least: &MaxMemByCpu,
     enough: &impl Fn(&Quantities) -> bool,
     suits: &impl Fn(&Key) -> bool,
 ) -> Option<&'a Key> {
@@ -157,7 +157,7 @@ fn insert(tree: &mut Subtree, mut new: Box<Node>) {
     match tree {
         Some(node) if node.priority >= new.priority => {
             node.most_free.raise_to(&new.free);
-            node.stairs.raise_to(&Stairs::of(&new.free));
+            node.stairs.raise_to(&MaxMemByCpu::of(&new.free));
             insert(if new.key < node.key { &mut node.before } else { &mut node.after }, new);
         }
         _ => {

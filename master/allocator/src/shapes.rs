@@ -18,7 +18,7 @@ const LEAST_CPUS: Amount = Amount::from_milli(10);
 const LEAST_MEM: Amount = Amount::whole(32);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Need {
+pub(crate) struct Requirements {
     /// Nothing for an open framework, which takes all the room on an agent.
     pub(crate) task: Option<Resources>,
     pub(crate) constraints: Vec<Constraint>,
@@ -28,10 +28,15 @@ pub(crate) struct Need {
     pub(crate) audience: Option<PoolPath>,
 }
 
-impl Need {
+impl Requirements {
     pub(crate) fn of(demand: &Demand, audience: Option<PoolPath>) -> Self {
         let Demand { shape, constraints, version, .. } = demand;
-        Need { task: Some(shape.clone()), constraints: constraints.clone(), version: *version, audience }
+        Requirements {
+            task: Some(shape.clone()),
+            constraints: constraints.clone(),
+            version: *version,
+            audience,
+        }
     }
 
     pub(crate) fn is_within(&self, free: &Quantities) -> bool {
@@ -101,7 +106,7 @@ impl Need {
 pub(crate) struct ShapeId(usize);
 
 pub(crate) struct Shape {
-    pub(crate) need: Need,
+    pub(crate) need: Requirements,
     /// If known, the only agents on which it might fit.
     pub(crate) candidates: Option<Vec<AgentId>>,
     /// Frameworks that want more of it, and take part in the order.
@@ -116,7 +121,7 @@ pub(crate) struct Shape {
 #[derive(Default)]
 pub(crate) struct Shapes {
     shapes: Slab<Shape>,
-    by_need: BTreeMap<Need, ShapeId>,
+    by_need: BTreeMap<Requirements, ShapeId>,
     /// Shapes that have contenders and might fit somewhere.
     hopeful: BTreeSet<ShapeId>,
     /// Those that some agent has room for when it is idle, or may have. The end of a task is nothing to the others.
@@ -137,7 +142,7 @@ impl Shapes {
     }
 
     /// Each call must be matched by one to [`Shapes::release`].
-    pub(crate) fn intern(&mut self, need: Need) -> ShapeId {
+    pub(crate) fn intern(&mut self, need: Requirements) -> ShapeId {
         let id = *self.by_need.entry(need).or_insert_with_key(|need| {
             let (contenders, parked) = Default::default();
             let shape = Shape {
@@ -245,7 +250,7 @@ impl Shapes {
     }
 }
 
-fn amounts(need: &Need, id: ShapeId) -> Vec<(Kind, Amount, ShapeId)> {
+fn amounts(need: &Requirements, id: ShapeId) -> Vec<(Kind, Amount, ShapeId)> {
     need.quantities()
         .into_iter()
         .flat_map(Quantities::iter)

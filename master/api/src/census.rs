@@ -9,7 +9,7 @@ use tender_protocol::messages::views::{AgentView, FrameworkState, FrameworkView}
 use utoipa::ToSchema;
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Census {
+pub(super) struct ClusterStats {
     /// How many are in each state.
     pub(super) agents: BTreeMap<&'static str, usize>,
     /// Likewise, of the live ones.
@@ -20,9 +20,9 @@ pub(super) struct Census {
     pub(super) pending: u64,
 }
 
-impl Census {
+impl ClusterStats {
     pub(super) fn of(agents: &[AgentView], frameworks: &[FrameworkView]) -> Self {
-        Census {
+        ClusterStats {
             agents: tally(&AGENT_STATES, agents.iter().map(agent_state)),
             frameworks: tally(&LIVE_STATES, frameworks.iter().map(|it| framework_state(it.state))),
             waiting: frameworks.iter().filter(|it| is_waiting(it)).count(),

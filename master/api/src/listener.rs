@@ -16,7 +16,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tender_protocol::limits;
-use tender_server::Places;
+use tender_server::Permits;
 use tender_sys::tcp;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -38,7 +38,7 @@ pub(super) async fn serve(
 ) -> Result<Infallible> {
     let is_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
     let plain = if is_loopback { router.clone() } else { Router::new().fallback(insist_on_tls) };
-    let (listener, places) = (tcp::listen(listener)?, Places::default());
+    let (listener, places) = (tcp::listen(listener)?, Permits::default());
     loop {
         let (stream, client) = tcp::accept(&listener).await;
         let host = client.ip().to_canonical();

@@ -17,7 +17,7 @@ use tender_server::{Consensus, RELEASE};
 
 use super::Gateway;
 use super::caller::{Caller, ask};
-use super::census::{Census, fullness};
+use super::census::{ClusterStats, fullness};
 use super::problem::Problem;
 
 /// This master's own counters.
@@ -49,12 +49,12 @@ pub(super) async fn count_response(
 pub(super) async fn metrics(caller: Caller) -> Response {
     let (gauges, shared) = (Gauges::default(), &caller.gateway.shared);
     let mut families = caller.gateway.traffic.registry.gather();
-    let reign = shared.reign.borrow().clone();
+    let leader_state = shared.leader_state.borrow().clone();
     // One that has just lost the lead still has its Raft health to tell.
-    if let Some(reign) = reign
+    if let Some(leader_state) = leader_state
         && gauges.of_cluster(&caller).await.is_ok()
     {
-        families.extend(reign.metrics.gather());
+        families.extend(leader_state.metrics.gather());
     }
     gauges.of_master(&shared.consensus);
     families.extend(gauges.0.gather());
@@ -115,7 +115,7 @@ impl Gauges {
         let totals = ask!(caller, Request::Totals => Totals)?;
         let (agents, frameworks, pools) =
             (caller.agents().await?, caller.frameworks(false).await?, caller.pools().await?);
-        let census = Census::of(&agents, &frameworks);
+        let census = ClusterStats::of(&agents, &frameworks);
         let by_state = |(state, count): (&str, usize)| ([state.into()], count as f64);
         self.set_all("agents", "Agents, by state.", ["state"], census.agents.into_iter().map(by_state));
         self.set_all(

@@ -21,7 +21,7 @@ pub struct RequestId(pub u64);
 /// What a master, this one or another, needs of the leader. Each is harmless to repeat.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=SetGateway)]
-pub enum Errand {
+pub enum LeaderRequest {
     CheckToken(Digest, Rights),
     CreateToken(Digest, Rights),
     /// The TOML of a watched file that has been edited.
@@ -52,13 +52,13 @@ pub enum Event {
         id: RequestId,
         request: Request,
     },
-    /// The TOML that follows a [`Permit::ReceivePolicy`]. It is answered like a request.
+    /// The TOML that follows a [`RequestAction::ReceivePolicy`]. It is answered like a request.
     Policy {
         session: SessionId,
         id: RequestId,
         text: String,
     },
-    /// What follows a [`Permit::ReceiveDeposit`], and the same again after [`Permit::Secure`].
+    /// What follows a [`RequestAction::ReceiveDeposit`], and the same again after [`RequestAction::Secure`].
     Deposit {
         session: SessionId,
         id: RequestId,
@@ -66,14 +66,14 @@ pub enum Event {
         are_files_safe: bool,
     },
     /// It is answered like a request.
-    Errand(RequestId, Errand),
+    LeaderRequest(RequestId, LeaderRequest),
     /// Every master has greeted with this version.
     MastersHave(Version),
     /// It is time to note how full the cluster is.
     Sample,
     /// What has come of an [`Effect::Provide`].
     Provided(Box<ProviderCall>, ProviderResult),
-    /// A [`Permit::Relay`] to this agent is over.
+    /// A [`RequestAction::Relay`] to this agent is over.
     ReadEnded(SessionId),
     /// `silent_for` is how long ago the peer was last heard.
     Disconnected {
@@ -90,7 +90,7 @@ pub enum Effect {
     ToAgent(SessionId, ToAgent),
     Notice(SessionId, Notice),
     Close(SessionId, Refusal),
-    Answer(RequestId, Result<Permit, Refusal>),
+    Answer(RequestId, Result<RequestAction, Refusal>),
     Store(Command, Waiter),
     Provide(Box<ProviderCall>),
 }
@@ -106,7 +106,7 @@ pub enum Waiter {
 
 /// What the server is to do for a request. File contents never pass through the core.
 #[derive(Debug, PartialEq)]
-pub enum Permit {
+pub enum RequestAction {
     Reply(Reply),
     Receive(User, Blob),
     ReceivePolicy,

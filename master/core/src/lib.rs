@@ -27,7 +27,7 @@ mod query;
 
 pub use cluster::SessionId;
 pub use controllers::{NewWorker, ProviderCall, ProviderResult, Provisioning};
-pub use events::{Effect, Errand, Event, Permit, RequestId, Waiter};
+pub use events::{Effect, Event, LeaderRequest, RequestAction, RequestId, Waiter};
 pub use leader::{Core, Keys, Timeouts};
 pub use metrics::register;
 pub use query::SAMPLE_INTERVAL;

@@ -12,7 +12,7 @@ use crate::cluster::TaskChange;
 const LATENCY_SECONDS: [f64; 14] =
     [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0];
 
-pub(crate) struct Meters {
+pub(crate) struct Metrics {
     pub(crate) registry: Registry,
     offers: IntCounter,
     pub(crate) expired_offers: IntCounter,
@@ -33,7 +33,7 @@ pub fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: pro
     added.expect("its name is valid, and used once")
 }
 
-impl Default for Meters {
+impl Default for Metrics {
     fn default() -> Self {
         let registry = Registry::new();
         let counter = |name, help| register(&registry, IntCounter::new(name, help));
@@ -46,7 +46,7 @@ impl Default for Meters {
         let ends = Opts::new("tender_tasks_ended_total", "Tasks that have ended, by their last state.");
         let ends = register(&registry, IntCounterVec::new(ends, &["state"]));
         let terminal = TaskState::ALL.into_iter().filter(|state| state.is_terminal());
-        Meters {
+        Metrics {
             offers: counter("tender_offers_total", "Offers made."),
             expired_offers: counter("tender_offers_expired_total", "Offers that were not answered in time."),
             offer_latency: latency(
@@ -78,7 +78,7 @@ impl Default for Meters {
     }
 }
 
-impl Meters {
+impl Metrics {
     pub(crate) fn offered(&self, offer: &Offer) {
         self.offers.inc();
         // Of the offers that one pass makes for a demand, only the first has been waited for.

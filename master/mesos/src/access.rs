@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_mesos::http::{Answer, Reply, Request, StatusCode};
 use tender_mesos::scheduler::FrameworkInfo;
 use tender_protocol::messages::Secret;
@@ -40,8 +40,10 @@ impl Gateway {
                     Rights::User { name: user.clone(), groups: Vec::new() },
                 );
                 if rights_of(&token).is_none() {
-                    let made =
-                        self.shared.run_errand(Errand::CreateToken(token.digest(), rights.clone())).await;
+                    let made = self
+                        .shared
+                        .run_leader_request(LeaderRequest::CreateToken(token.digest(), rights.clone()))
+                        .await;
                     made.map_err(Reply::unavailable)?;
                 }
                 Ok(Caller { token, rights, is_anonymous: true })

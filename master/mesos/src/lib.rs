@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use quinn::ClientConfig;
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_http::{Tls, own_address};
 use tender_mesos::scheduler::{Address, MasterInfo};
 use tender_mesos::values::Id;
@@ -87,16 +87,19 @@ pub fn start(
 impl Gateway {
     /// Tells the other masters where to send frameworks, whenever this one leads.
     async fn announce(&self) -> Result<Infallible> {
-        let mut reigns = self.shared.reign.subscribe();
+        let mut leader_states = self.shared.leader_state.subscribe();
         loop {
-            let reign = reigns.borrow_and_update().clone();
-            if let Some(reign) = reign {
+            let leader_state = leader_states.borrow_and_update().clone();
+            if let Some(leader_state) = leader_state {
                 // It fails only if the term ends.
-                let _ = reign
-                    .run_errand(Errand::SetGateway(self.shared.consensus.address().into(), self.authority()))
+                let _ = leader_state
+                    .run_leader_request(LeaderRequest::SetGateway(
+                        self.shared.consensus.address().into(),
+                        self.authority(),
+                    ))
                     .await;
             }
-            reigns.changed().await?;
+            leader_states.changed().await?;
         }
     }
 

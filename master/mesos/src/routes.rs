@@ -50,7 +50,7 @@ fn redirect(authority: &str, path: &str) -> Reply {
 
 impl Gateway {
     fn check_leading(&self, path: &str) -> Answer<()> {
-        if self.shared.reign.borrow().is_some() {
+        if self.shared.leader_state.borrow().is_some() {
             return Ok(());
         }
         let consensus = &self.shared.consensus;

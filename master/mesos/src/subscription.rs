@@ -21,7 +21,7 @@ use tracing::{info, warn};
 
 use super::Gateway;
 use super::access::Caller;
-use super::bridge::{Bridge, Effect, Leader, Membership, Profile, Standing};
+use super::bridge::{AgentStatus, Bridge, Effect, Leader, Membership, Profile};
 use super::members::{Heard, Members, too_busy};
 use super::routes::STREAM_ID;
 
@@ -78,12 +78,12 @@ fn new_uuid() -> String {
     uuid::Builder::from_random_bytes(random.to_le_bytes()).into_uuid().to_string()
 }
 
-fn standing(registry: &Registry, agent: AgentId) -> Standing {
+fn standing(registry: &Registry, agent: AgentId) -> AgentStatus {
     match registry.agents.get(&agent) {
-        Some(stored) if stored.lost.is_some() => Standing::Unreachable,
-        Some(_) => Standing::Registered,
-        None if registry.has_admitted(agent) => Standing::Gone,
-        None => Standing::Unknown,
+        Some(stored) if stored.lost.is_some() => AgentStatus::Unreachable,
+        Some(_) => AgentStatus::Registered,
+        None if registry.has_admitted(agent) => AgentStatus::Gone,
+        None => AgentStatus::Unknown,
     }
 }
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::path::Path;
 
 use anyhow::Result;
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_net::Access;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::Rights;
@@ -40,10 +40,12 @@ impl AccessFiles {
             token_for(&operator_file, Rights::Operator, shared),
             token_for(&agent_file, Rights::Agent, shared)
         )?;
-        let mut roster = shared.consensus.roster();
-        roster.wait_for(|roster| roster.addresses.iter().any(|it| it == shared.consensus.address())).await?;
+        let mut master_list = shared.consensus.master_list();
+        master_list
+            .wait_for(|master_list| master_list.addresses.iter().any(|it| it == shared.consensus.address()))
+            .await?;
         loop {
-            let template = template.clone().with_masters(roster.borrow_and_update().addresses.clone());
+            let template = template.clone().with_masters(master_list.borrow_and_update().addresses.clone());
             let files = AccessFiles {
                 operator: template.clone().with_token(operator.clone()),
                 agent: template.with_token(agent.clone()),
@@ -58,7 +60,7 @@ impl AccessFiles {
                 warn!("{error}; it lists masters as they were");
             }
             written.send_replace(Some(files));
-            roster.changed().await?;
+            master_list.changed().await?;
         }
     }
 }
@@ -70,11 +72,14 @@ fn write(path: &Path, access: &Access) -> std::io::Result<()> {
 /// Tokens are stored only as hashes, so one that is gone from its file, or was revoked, is replaced.
 async fn token_for(path: &Path, rights: Rights, shared: &Shared) -> Result<Secret> {
     if let Ok(access) = Access::load(path)
-        && shared.run_errand(Errand::CheckToken(access.token().digest(), rights.clone())).await.is_ok()
+        && shared
+            .run_leader_request(LeaderRequest::CheckToken(access.token().digest(), rights.clone()))
+            .await
+            .is_ok()
     {
         return Ok(access.token().clone());
     }
     let token = tender_sys::random_secret();
-    shared.run_errand(Errand::CreateToken(token.digest(), rights)).await?;
+    shared.run_leader_request(LeaderRequest::CreateToken(token.digest(), rights)).await?;
     Ok(token)
 }

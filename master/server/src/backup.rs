@@ -18,7 +18,7 @@ use tender_protocol::{Blob, Digest, User, Version, codec};
 use tender_sys::Clock;
 use tender_sys::cache::{Cache, Entry};
 
-use crate::folder::{Folder, Standing};
+use crate::folder::{Folder, FolderState};
 use crate::security::Authority;
 
 /// How a backup begins.
@@ -101,7 +101,7 @@ pub fn restore(dir: &Path, source: &Path, address: String) -> Result<()> {
     let mut backup = open(source).with_context(about)?;
     let (authority, mut registry, files) = decode(&mut backup).with_context(about)?;
     let folder = Folder::open(dir)?;
-    let (Standing::Empty, _) = folder.inspect()? else {
+    let (FolderState::Empty, _) = folder.inspect()? else {
         bail!("{} is a master's folder already; restore into a new --dir", dir.display());
     };
     let cache = folder.files()?;
@@ -132,6 +132,8 @@ fn open(source: &Path) -> Result<Box<dyn BufRead>> {
         Some(io::ErrorKind::ResourceBusy) => anyhow!("it is in use; stop its master, or use `tender backup`"),
         _ => error,
     })?;
-    let (Standing::Member(_, authority), registry) = folder.inspect()? else { return Err(not_a_masters()) };
+    let (FolderState::Member(_, authority), registry) = folder.inspect()? else {
+        return Err(not_a_masters());
+    };
     Ok(Box::new(BufReader::new(Backup::new(&authority, &registry, &folder.files()?)?)))
 }

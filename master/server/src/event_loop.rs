@@ -20,12 +20,12 @@ use tracing::{info, warn};
 
 use crate::provider::Provider;
 use crate::raft::{BATCH_BYTES, Consensus};
-use crate::rpc::{AnswerSender, Input, Reign, Shared};
+use crate::rpc::{AnswerSender, Input, LeaderState, Shared};
 use crate::{AccessFiles, Options};
 
-struct Driver {
+struct EventLoop {
     core: Core,
-    reign: Arc<Reign>,
+    leader_state: Arc<LeaderState>,
     consensus: Arc<Consensus>,
     /// Bounded by those who wait: an agent, a framework or a request has few commands at a time.
     proposals: mpsc::UnboundedSender<(Command, Waiter)>,
@@ -90,10 +90,10 @@ async fn lead(
     core.set_provisioning(options.autoscale.provisioning());
     let (orders, ordered) = mpsc::unbounded_channel();
     let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());
-    let reign = Arc::new(Reign::new(inbox.sender(), core.metrics()));
-    let driver = Driver {
+    let leader_state = Arc::new(LeaderState::new(inbox.sender(), core.metrics()));
+    let driver = EventLoop {
         core,
-        reign: reign.clone(),
+        leader_state: leader_state.clone(),
         consensus: shared.consensus.clone(),
         proposals,
         orders,
@@ -103,7 +103,7 @@ async fn lead(
     // As a task of its own, its turn comes after those of the connections that have something for it.
     let (sender, mut driving) = (inbox.sender(), JoinSet::new());
     driving.spawn(driver.run(clock, inbox));
-    shared.reign.send_replace(Some(reign));
+    shared.leader_state.send_replace(Some(leader_state));
     let raise_version = async |version| sender.send(Input::Event(Event::MastersHave(version))).await;
     tokio::select! {
         // A panic also closes the channels, which must not pass for the end of the term.
@@ -116,7 +116,7 @@ async fn lead(
         Err(_) = consensus.tidy_members() => {}
         () = consensus.until_leading(false) => {}
     }
-    shared.reign.send_replace(None);
+    shared.leader_state.send_replace(None);
 }
 
 async fn ask_for_samples(inbox: InboxSender<Input>) {
@@ -169,7 +169,7 @@ async fn commit(
     }
 }
 
-impl Driver {
+impl EventLoop {
     async fn run(mut self, clock: Clock, mut inbox: Inbox<Input>) {
         loop {
             tokio::select! {
@@ -195,7 +195,9 @@ impl Driver {
             Input::Request(session, request, answer) => {
                 Event::Request { session, id: self.expect(answer), request }
             }
-            Input::Errand(errand, answer) => Event::Errand(self.expect(answer), errand),
+            Input::LeaderRequest(leader_request, answer) => {
+                Event::LeaderRequest(self.expect(answer), leader_request)
+            }
             Input::Deposit(session, deposit, are_files_safe, answer) => {
                 Event::Deposit { session, id: self.expect(answer), deposit, are_files_safe }
             }
@@ -211,11 +213,11 @@ impl Driver {
 
     /// `caller` is the scheduler whose call caused these effects.
     fn carry_out(&mut self, caller: Option<SessionId>) {
-        let peers = &self.reign.peers;
+        let peers = &self.leader_state.peers;
         for effect in self.core.take_effects() {
             match effect {
                 Effect::Welcome(session, term) => {
-                    peers.welcome(session, term, self.consensus.roster().borrow().clone());
+                    peers.welcome(session, term, self.consensus.master_list().borrow().clone());
                 }
                 Effect::ToAgent(session, message) => peers.send(session, &message, caller),
                 Effect::Notice(session, notice) => peers.send(session, &notice, None),

@@ -18,7 +18,7 @@ pub(crate) struct Folder {
     _lock: DirLock,
 }
 
-pub(crate) enum Standing {
+pub(crate) enum FolderState {
     /// It has never been used.
     Empty,
     /// It has the cluster's key, and no vote yet.
@@ -47,16 +47,16 @@ impl Folder {
     }
 
     /// Also gives the registry as far as this master's log goes.
-    pub(crate) fn inspect(&self) -> Result<(Standing, Registry)> {
+    pub(crate) fn inspect(&self) -> Result<(FolderState, Registry)> {
         let dir = self.path.display();
         ensure!(self.store.get(&store::REMOVED)?.is_none(), REMOVED);
         let (registry, members) =
             self.store.latest().with_context(|| format!("cannot use the store in {dir}"))?;
         let standing = match (self.store.get(&store::ID)?, Authority::load(&self.authority_file())?) {
-            (Some(id), Some(authority)) if members.has_vote(id) => Standing::Member(id, authority),
-            (Some(id), Some(authority)) => Standing::Joining(id, authority),
+            (Some(id), Some(authority)) if members.has_vote(id) => FolderState::Member(id, authority),
+            (Some(id), Some(authority)) => FolderState::Joining(id, authority),
             // A first start that was cut short has given out nothing.
-            (_, None) if registry.tokens.is_empty() => Standing::Empty,
+            (_, None) if registry.tokens.is_empty() => FolderState::Empty,
             (_, None) => {
                 bail!("{dir} has lost authority.toml; copy it from another master, or --restore a backup")
             }

@@ -24,5 +24,5 @@ pub use access_files::AccessFiles;
 pub use master::Master;
 pub use options::{Gateways, MesosOptions, Options};
 pub use raft::{Consensus, RELEASE, REMOVED};
-pub use rpc::{Places, Shared};
+pub use rpc::{Permits, Shared};
 pub use thread::Running;

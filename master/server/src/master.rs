@@ -19,12 +19,12 @@ use tracing::{info, warn};
 
 use crate::access_files::{AGENT_ACCESS, AccessFiles};
 use crate::audit_log::AuditLog;
-use crate::folder::{Folder, Standing};
+use crate::folder::{Folder, FolderState};
 use crate::options::StartGateway;
 use crate::policy_watch::Watches;
 use crate::provider::Provider;
 use crate::raft::{Consensus, joining};
-use crate::rpc::{self, Intake, KeptFiles, Shared};
+use crate::rpc::{self, KeptFiles, RecvLoop, Shared};
 use crate::security::Authority;
 use crate::store::MasterId;
 use crate::thread::Running;
@@ -83,7 +83,7 @@ impl Master {
         let for_mesos = options.mesos.bind()?;
         let folder = Folder::open(dir)?;
         let (standing, registry) = folder.inspect()?;
-        let is_member = matches!(standing, Standing::Member(..));
+        let is_member = matches!(standing, FolderState::Member(..));
         // A member needs the file no longer, so the flag can stay when the file has gone.
         let joining = options.join.as_ref().filter(|_| !is_member).map(Access::load).transpose();
         let joining = joining.context("--join takes a copy of access.toml from a master's folder")?;
@@ -110,8 +110,8 @@ impl Master {
         };
 
         let (listening, calling) = authority.issue(options.silence())?;
-        let (config, intake) = (authority.endpoint_config(id), Arc::new(Intake::default()));
-        let endpoint = quic::endpoint_on(socket, config, Some(listening.clone()), intake)?;
+        let (config, recv_loop) = (authority.endpoint_config(id), Arc::new(RecvLoop::default()));
+        let endpoint = quic::endpoint_on(socket, config, Some(listening.clone()), recv_loop)?;
         let (consensus, running) = Consensus::start(id, address, folder.store.clone(), calling).await?;
         let cache = folder.files()?;
         let kept = KeptFiles::of(&registry, &cache);
@@ -211,19 +211,19 @@ impl Master {
 
 /// The master's id, if it has one yet, and its cluster's authority.
 async fn identify(
-    standing: Standing,
+    standing: FolderState,
     joining: Option<&Access>,
     dir: &Path,
 ) -> Result<(Option<MasterId>, Authority)> {
     Ok(match (standing, joining) {
-        (Standing::Member(id, authority), _) | (Standing::Joining(id, authority), Some(_)) => {
+        (FolderState::Member(id, authority), _) | (FolderState::Joining(id, authority), Some(_)) => {
             (Some(id), authority)
         }
-        (Standing::Joining(..), None) => {
+        (FolderState::Joining(..), None) => {
             bail!("the master in {} has no place in its cluster; give --join", dir.display())
         }
-        (Standing::Empty, Some(access)) => (None, joining::fetch_authority(access).await?),
-        (Standing::Empty, None) => (None, Authority::generate()?),
+        (FolderState::Empty, Some(access)) => (None, joining::fetch_authority(access).await?),
+        (FolderState::Empty, None) => (None, Authority::generate()?),
     })
 }
 

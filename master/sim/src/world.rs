@@ -27,7 +27,7 @@ const TIMEOUTS: Timeouts = Timeouts { agent: Duration::ZERO, offer: Duration::fr
 
 /// Those of one instant happen in this order, and all before any offer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Happening {
+enum EventKind {
     TaskEnds(usize, TaskId),
     AgentStops(usize),
     AgentStarts(usize),
@@ -39,7 +39,7 @@ pub(super) struct World<'a> {
     core: Core,
     now: Time,
     until: Option<Time>,
-    agenda: BTreeSet<(Time, Happening)>,
+    agenda: BTreeSet<(Time, EventKind)>,
     /// The scenario's agents, and then the workers.
     machines: Vec<Machine>,
     fixed_machines: usize,
@@ -68,7 +68,7 @@ impl<'a> World<'a> {
         for (index, job) in jobs.iter().enumerate() {
             let groups = job.table.groups.iter().map(|group| group.0.clone()).collect();
             issue(token_of(Some(index)), Rights::User { name: job.user.clone(), groups })?;
-            agenda.insert((Time(0) + job.outcome.start, Happening::JobStarts(index)));
+            agenda.insert((Time(0) + job.outcome.start, EventKind::JobStarts(index)));
         }
         let mut machines = Vec::new();
         for (index, (name, table)) in scenario.agents()?.into_iter().enumerate() {
@@ -77,8 +77,8 @@ impl<'a> World<'a> {
                 table.resources.0.clone(),
                 table.attributes.clone().map(|it| it.0).unwrap_or_default(),
             ));
-            agenda.insert((table.start.as_ref().map_or(Time(0), Span::time), Happening::AgentStarts(index)));
-            agenda.extend(table.stop.as_ref().map(|stop| (stop.time(), Happening::AgentStops(index))));
+            agenda.insert((table.start.as_ref().map_or(Time(0), Span::time), EventKind::AgentStarts(index)));
+            agenda.extend(table.stop.as_ref().map(|stop| (stop.time(), EventKind::AgentStops(index))));
         }
         registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
         let mut core = Core::new(registry, policy, TIMEOUTS, tender_core::Keys::for_simulation(), Time(0));
@@ -168,10 +168,10 @@ impl<'a> World<'a> {
         SessionId((self.jobs.len() + machine) as u64)
     }
 
-    fn play(&mut self, happening: Happening) {
+    fn play(&mut self, happening: EventKind) {
         match happening {
-            Happening::TaskEnds(machine, task) => self.end_task(machine, task, TaskState::Finished),
-            Happening::AgentStarts(index) => {
+            EventKind::TaskEnds(machine, task) => self.end_task(machine, task, TaskState::Finished),
+            EventKind::AgentStarts(index) => {
                 let (session, registration) = (self.session_of(index), self.machines[index].registration());
                 self.tell(Event::Connected {
                     version: Version::NEWEST,
@@ -183,7 +183,7 @@ impl<'a> World<'a> {
                 self.total.level += registration.info.total.quantities();
                 self.tell(Event::FromAgent(session, ToMaster::Register(Box::new(registration))));
             }
-            Happening::AgentStops(index) => {
+            EventKind::AgentStops(index) => {
                 // As if it had been silent for its whole timeout, so that its tasks are lost at once.
                 self.tell(Event::Disconnected {
                     session: self.session_of(index),
@@ -196,7 +196,7 @@ impl<'a> World<'a> {
                     .into_keys()
                     .for_each(|task| _ = self.forget_task(index, task));
             }
-            Happening::JobStarts(index) => {
+            EventKind::JobStarts(index) => {
                 let session = SessionId(index as u64);
                 self.tell(Event::Connected {
                     version: Version::NEWEST,
@@ -231,7 +231,7 @@ impl<'a> World<'a> {
                     (session.0 as usize - self.jobs.len(), self.job_with[&task.id.framework]);
                 let end =
                     self.jobs[job].table.duration.as_ref().map(|duration| self.now + duration.duration());
-                self.agenda.extend(end.map(|end| (end, Happening::TaskEnds(machine, task.id))));
+                self.agenda.extend(end.map(|end| (end, EventKind::TaskEnds(machine, task.id))));
                 self.machines[machine].tasks.insert(task.id, (job, end));
                 self.used.level += task.resources.quantities();
             }
@@ -275,15 +275,15 @@ impl<'a> World<'a> {
                     declaration.attributes.clone(),
                 ));
                 if joins == self.now {
-                    self.play(Happening::AgentStarts(machine));
+                    self.play(EventKind::AgentStarts(machine));
                 } else {
-                    self.agenda.insert((joins, Happening::AgentStarts(machine)));
+                    self.agenda.insert((joins, EventKind::AgentStarts(machine)));
                 }
             }
             ProviderCall::Stop(name) => {
                 let Worker { machine, joins, .. } = workers.stop(name, self.now)?;
-                if !self.agenda.remove(&(joins, Happening::AgentStarts(machine))) {
-                    self.play(Happening::AgentStops(machine));
+                if !self.agenda.remove(&(joins, EventKind::AgentStarts(machine))) {
+                    self.play(EventKind::AgentStops(machine));
                 }
             }
         }
@@ -302,7 +302,7 @@ impl<'a> World<'a> {
     /// Says whether it was running.
     fn forget_task(&mut self, machine: usize, task: TaskId) -> bool {
         let Some((job, end)) = self.machines[machine].tasks.remove(&task) else { return false };
-        end.into_iter().for_each(|end| _ = self.agenda.remove(&(end, Happening::TaskEnds(machine, task))));
+        end.into_iter().for_each(|end| _ = self.agenda.remove(&(end, EventKind::TaskEnds(machine, task))));
         self.used.level -= self.jobs[job].table.resources.0.quantities();
         true
     }

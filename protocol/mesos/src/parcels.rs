@@ -43,7 +43,7 @@ impl Note {
 
 /// What an executor is told as it subscribes, as far as the master knows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Briefing {
+pub struct ExecutorSetup {
     pub executor: ExecutorInfo,
     pub framework: FrameworkInfo,
     pub agent_id: Id,
@@ -59,7 +59,7 @@ pub struct Assignment {
 }
 
 /// It travels as JSON, and its `data` beside that, without the cost of base64.
-pub trait Parcel: Serialize + DeserializeOwned {
+pub trait Payload: Serialize + DeserializeOwned {
     fn data(&mut self) -> Option<&mut Option<Data>> {
         None
     }
@@ -82,19 +82,19 @@ enum Wrapping {
     V1 { json: String, data: Option<Bytes> },
 }
 
-impl Parcel for Briefing {
+impl Payload for ExecutorSetup {
     fn data(&mut self) -> Option<&mut Option<Data>> {
         Some(&mut self.executor.data)
     }
 }
 
-impl Parcel for Assignment {
+impl Payload for Assignment {
     fn data(&mut self) -> Option<&mut Option<Data>> {
         Some(&mut self.task.data)
     }
 }
 
-impl Parcel for TaskStatus {
+impl Payload for TaskStatus {
     fn data(&mut self) -> Option<&mut Option<Data>> {
         Some(&mut self.data)
     }

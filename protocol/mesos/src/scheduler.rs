@@ -37,7 +37,7 @@ pub enum Call {
     },
     Reconcile {
         #[serde(default)]
-        tasks: Vec<Doubt>,
+        tasks: Vec<ReconcileTask>,
     },
     Message {
         agent_id: Id,
@@ -196,7 +196,7 @@ pub struct VolumeList {
 
 /// A task whose state the scheduler asks for.
 #[derive(Debug, Deserialize)]
-pub struct Doubt {
+pub struct ReconcileTask {
     pub task_id: Id,
     pub agent_id: Option<Id>,
 }

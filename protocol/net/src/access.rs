@@ -6,7 +6,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use tender_protocol::Digest;
-use tender_protocol::messages::{Roster, Secret};
+use tender_protocol::messages::{MasterList, Secret};
 use tender_sys::files;
 
 const FORMAT: u32 = 1;
@@ -136,10 +136,10 @@ impl Access {
     }
 
     /// The masters of the last time that they were not all in the file. A wrong note costs only an attempt.
-    pub(super) fn recall(&self) -> Roster {
+    pub(super) fn recall(&self) -> MasterList {
         let text = self.memo.as_ref().and_then(|path| files::read_text(path, LARGEST_FILE).ok());
         let memo = text.and_then(|text| toml::from_str::<Memo>(&text).ok());
-        memo.map(|memo| Roster { revision: memo.revision, addresses: memo.masters }).unwrap_or_default()
+        memo.map(|memo| MasterList { revision: memo.revision, addresses: memo.masters }).unwrap_or_default()
     }
 
     /// The same, and also listing the masters that have been noted since its file was written.
@@ -152,7 +152,7 @@ impl Access {
         self
     }
 
-    pub(super) fn remember(&self, Roster { revision, addresses: masters }: &Roster) {
+    pub(super) fn remember(&self, MasterList { revision, addresses: masters }: &MasterList) {
         let Some((path, dir)) = self.memo.as_ref().and_then(|path| Some((path, path.parent()?))) else {
             return;
         };

@@ -7,17 +7,17 @@ pub mod quic;
 pub mod transfer;
 
 mod access;
+mod discovery;
 mod frames;
 mod inbox;
 mod link;
 mod outbox;
 mod pieces;
-mod seeker;
 
 pub use access::{Access, AccessError};
+pub use discovery::LeaderDiscovery;
 pub use frames::{FrameReader, FrameWriter, too_new};
 pub use inbox::{Inbox, InboxSender};
 pub use link::{Control, Dialled, Link, LinkError, Welcome};
 pub use outbox::Outbox;
 pub use pieces::Pieces;
-pub use seeker::Seeker;

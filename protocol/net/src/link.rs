@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
 use tender_protocol::messages::request::{Answer, MastersRequest, Read, Reply, Request, wrong_reply};
-use tender_protocol::messages::{Greeting, Hello, Role, Roster, Secret, VERSIONS};
+use tender_protocol::messages::{Greeting, Hello, MasterList, Role, Secret, VERSIONS};
 use tender_protocol::{AgentId, Blob, Refusal, Term, Version, limits};
 use tokio::task::JoinSet;
 
@@ -70,7 +70,7 @@ pub struct Link {
 pub struct Welcome {
     pub version: Version,
     pub term: Term,
-    pub roster: Roster,
+    pub master_list: MasterList,
     _pulse: JoinSet<Infallible>,
 }
 
@@ -169,7 +169,7 @@ impl Dialled {
             return Refusal::from(too_new.for_masters()).into();
         }
         match self.connection.close_reason() {
-            // That is how a seeker makes way for a later leader.
+            // That is how a discovery makes way for a later leader.
             Some(ConnectionError::LocallyClosed) => LinkError::Broken("another has taken the lead".into()),
             Some(closed) => {
                 quic::refusal(&closed).map_or_else(|| LinkError::Broken(closed.to_string()), Into::into)
@@ -194,16 +194,16 @@ impl Dialled {
     pub async fn stand_by(
         &self,
         control: &mut Control,
-        on_standby: impl Fn(Roster),
+        on_standby: impl Fn(MasterList),
     ) -> Result<Welcome, LinkError> {
         let mut pulse = JoinSet::new();
         loop {
             match control.receive.read().await.map_err(|error| self.explain(error))? {
                 Greeting::Pulse(period) => _ = pulse.spawn(quic::pulse(self.connection.clone(), period)),
-                Greeting::Standby(roster) => on_standby(roster),
-                Greeting::Welcome { version, term, roster } => {
+                Greeting::Standby(master_list) => on_standby(master_list),
+                Greeting::Welcome { version, term, master_list } => {
                     control.set_version(version);
-                    return Ok(Welcome { version, term, roster, _pulse: pulse });
+                    return Ok(Welcome { version, term, master_list, _pulse: pulse });
                 }
             }
         }

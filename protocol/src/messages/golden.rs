@@ -1,5 +1,7 @@
 //! The bytes of every variant of every message. `golden/wire-N.txt` has the lines that are new in version N, and never
 //! changes once that version has been released.
+//!
+//! A line is labelled with the name that its type had at the time, so some types are imported under those.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -12,12 +14,12 @@ use super::agent::*;
 use super::autoscale::*;
 use super::deposit::*;
 use super::executor::{self, FromExecutor, Outcome, ToExecutor};
-use super::history::{self, AgentChange, EventId, FrameworkChange, Happening, Span, Totals};
+use super::history::{self, AgentChange, EventId, EventKind as Happening, FrameworkChange, Span, Totals};
 use super::request::*;
 use super::scheduler::*;
 use super::views::*;
 use super::*;
-use crate::*;
+use crate::{ExecutorApi as Guise, *};
 
 const TASK: TaskId = TaskId { framework: FrameworkId(7), incarnation: 2, number: 300 };
 const AGENT: AgentId = AgentId(3);
@@ -48,7 +50,7 @@ fn process() -> Process {
     Process {
         program: "p".into(),
         arg0: Some("0".into()),
-        guise: Some(Guise::Mesos(DATA)),
+        executor_api: Some(Guise::Mesos(DATA)),
         dir: None,
         keeps_stdout: true,
         args: vec!["a".into()],
@@ -217,9 +219,9 @@ impl Samples {
         let (versions, secret) = (Versions { oldest: Version(1), newest: Version(2) }, || Secret("s".into()));
         self.variants("Role", vec![Role::Client, Role::Agent, Role::Scheduler, Role::Master]);
         self.add("Hello", Hello { versions, token: secret(), role: Role::Agent, term: Term(5) });
-        let roster = Roster { revision: (1, 2), addresses: vec!["m:1".into()] };
+        let master_list = MasterList { revision: (1, 2), addresses: vec!["m:1".into()] };
         self.variants("Greeting", vec![
-            Greeting::Standby(roster.clone()), Greeting::Welcome { version: Version(1), term: Term(5), roster },
+            Greeting::Standby(master_list.clone()), Greeting::Welcome { version: Version(1), term: Term(5), master_list },
             Greeting::Pulse(Duration::from_secs(2)),
         ]);
         self.add("executor::Hello", executor::Hello { versions, executor: TASK, secret: secret() });
@@ -281,7 +283,7 @@ impl Samples {
             Subscription::New(info), Subscription::Resume(INSTANCE), Subscription::TakeOver { framework: TASK.framework, key: 11 },
         ]);
         let claim = Claim { task: TASK, kind: TaskKind::Command, tenure: TENURE, gang: Some(TASK) };
-        let bequest = Bequest { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, health: Health::Healthy, sequence: 1, note: DATA };
+        let recovered_task = RecoveredTask { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, health: Health::Healthy, sequence: 1, note: DATA };
         self.variants("Checkpoint", vec![Checkpoint::V1 { data: DATA, next: TASK, open: vec![claim] }]);
         self.variants("Call", vec![
             Call::Subscribe(Subscription::Resume(INSTANCE)), Call::Declare(LEVEL.demand, demand.clone()),
@@ -310,8 +312,8 @@ impl Samples {
             Notice::OverShare([(AGENT, resources().quantities().clone())].into()),
             Notice::Preempting { task: TASK, pool: of("p"), grace: WHILE }, Notice::Spared(TASK),
             Notice::GangFailed(LEVEL.demand, GangFailure::TimedOut(WHILE)), Notice::GangDissolved(LEVEL.demand),
-            Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![bequest.clone()], next: None }, checkpoint: Some(DATA), is_complete: true },
-            Notice::Drain(AGENT, Some(AT)), Notice::Found(bequest), Notice::Recovered, Notice::AgentLost(AGENT),
+            Notice::Checkpointed(Ok(())), Notice::Inherited { tasks: Page { rows: vec![recovered_task.clone()], next: None }, checkpoint: Some(DATA), is_complete: true },
+            Notice::Drain(AGENT, Some(AT)), Notice::Found(recovered_task), Notice::Recovered, Notice::AgentLost(AGENT),
             Notice::VersionRaised(Version(2)),
         ]);
     }

@@ -67,12 +67,12 @@ pub struct Events {
 pub struct Event {
     pub number: u64,
     pub at: Time,
-    pub what: Happening,
+    pub what: EventKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Policy)]
-pub enum Happening {
+pub enum EventKind {
     /// It has no name once it is gone.
     Agent(AgentId, Option<Name>, AgentChange),
     Framework(FrameworkId, Name, FrameworkChange),

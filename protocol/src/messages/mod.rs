@@ -2,7 +2,7 @@
 //!
 //! A peer opens a QUIC connection to a master and one stream on it, sends [`Hello`] and reads [`Greeting`]s
 //! until it is welcome. That stream then carries [`agent`] or [`scheduler`] messages, and the master may open a
-//! one-way stream of [`Roster`]s. Each [`request`] has a stream of its own,
+//! one-way stream of [`MasterList`]s. Each [`request`] has a stream of its own,
 //! so that a slow transfer delays nothing else. To refuse a peer, the master closes the connection with an
 //! encoded [`Refusal`] as the reason.
 
@@ -71,11 +71,11 @@ pub enum Role {
 #[original(..=Pulse)]
 pub enum Greeting {
     /// This master does not lead. It sends a welcome if it comes to.
-    Standby(Roster),
+    Standby(MasterList),
     Welcome {
         version: Version,
         term: Term,
-        roster: Roster,
+        master_list: MasterList,
     },
     /// To an agent, before the others: it is to send a packet at least so often.
     Pulse(Duration),
@@ -83,7 +83,7 @@ pub enum Greeting {
 
 /// The addresses of a cluster's masters. It is part of a greeting, and so has one layout in every version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct MasterList {
     /// Rises with each change.
     pub revision: (u64, u64),
     pub addresses: Vec<String>,

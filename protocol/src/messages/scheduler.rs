@@ -109,7 +109,7 @@ pub enum Notice {
     Checkpointed(Result<(), Refusal>),
     /// The last page has the checkpoint, and the unacknowledged statuses follow it.
     Inherited {
-        tasks: Page<Bequest, TaskId>,
+        tasks: Page<RecoveredTask, TaskId>,
         checkpoint: Option<Bytes>,
         /// No task that was launched after the checkpoint can be missing.
         #[since(2, optional)]
@@ -118,7 +118,7 @@ pub enum Notice {
     /// When the framework's tasks on this agent will be killed; nothing if the drain is undone. It may be repeated.
     Drain(AgentId, Option<Time>),
     /// An agent has connected, and has this task. Its unacknowledged statuses follow.
-    Found(Bequest),
+    Found(RecoveredTask),
     /// The leader has heard from every agent, or has given it up.
     Recovered,
     /// The agent is unreachable, or gone.
@@ -139,7 +139,7 @@ pub struct Claim {
 
 /// What the master knows of such a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bequest {
+pub struct RecoveredTask {
     pub claim: Claim,
     pub name: Option<Name>,
     pub resources: Resources,

@@ -21,7 +21,7 @@ pub use ports::Ports;
 pub use quantities::{Kind, Quantities};
 
 use crate::{Invalid, VolumeId, invalid, limits};
-use rare::{Collection, Rare};
+use rare::{BoxedIfNonEmpty, Collection};
 
 /// What an agent has or a task needs, written `cpus:4;mem:8GiB;ports:[31000-32000];licences:2`.
 ///
@@ -42,7 +42,7 @@ use rare::{Collection, Rare};
 pub struct Resources {
     /// Counts ports too, and never fewer than are named.
     quantities: Quantities,
-    named: Rare<Named>,
+    named: BoxedIfNonEmpty<Named>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]

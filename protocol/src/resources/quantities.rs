@@ -5,7 +5,7 @@ use serde::ser::SerializeSeq;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::Amount;
-use super::rare::{Collection, Rare};
+use super::rare::{BoxedIfNonEmpty, Collection};
 use crate::Name;
 use crate::codec::Versioned;
 
@@ -36,7 +36,7 @@ pub(super) const STANDARD: [Kind; 5] = [Kind::Cpus, Kind::Mem, Kind::Disk, Kind:
 pub struct Quantities {
     standard: [Amount; STANDARD.len()],
     /// Holds no zeros, so that equal quantities compare equal.
-    custom: Rare<Custom>,
+    custom: BoxedIfNonEmpty<Custom>,
 }
 
 type Custom = BTreeMap<Name, Amount>;

@@ -2,7 +2,7 @@ use std::ops::Deref;
 
 /// A collection that is nearly always empty. It then takes one word, and costs nothing to copy, compare or drop.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rare<T>(Option<Box<T>>);
+pub(super) struct BoxedIfNonEmpty<T>(Option<Box<T>>);
 
 pub(super) trait Collection: Default + 'static {
     fn empty() -> &'static Self;
@@ -10,13 +10,13 @@ pub(super) trait Collection: Default + 'static {
     fn is_empty(&self) -> bool;
 }
 
-impl<T> Default for Rare<T> {
+impl<T> Default for BoxedIfNonEmpty<T> {
     fn default() -> Self {
-        Rare(None)
+        BoxedIfNonEmpty(None)
     }
 }
 
-impl<T: Collection> Rare<T> {
+impl<T: Collection> BoxedIfNonEmpty<T> {
     /// Nothing if it is empty.
     #[inline]
     pub(super) fn content(&self) -> Option<&T> {
@@ -31,13 +31,13 @@ impl<T: Collection> Rare<T> {
     }
 }
 
-impl<T: Collection> From<T> for Rare<T> {
+impl<T: Collection> From<T> for BoxedIfNonEmpty<T> {
     fn from(content: T) -> Self {
-        Rare((!content.is_empty()).then(|| Box::new(content)))
+        BoxedIfNonEmpty((!content.is_empty()).then(|| Box::new(content)))
     }
 }
 
-impl<T: Collection> Deref for Rare<T> {
+impl<T: Collection> Deref for BoxedIfNonEmpty<T> {
     type Target = T;
 
     #[inline]

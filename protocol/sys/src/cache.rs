@@ -22,11 +22,11 @@ pub const SMALL_BYTES: u64 = 2 << 20;
 
 pub struct Cache {
     dir: PathBuf,
-    users: Mutex<BTreeMap<User, Shelf>>,
+    users: Mutex<BTreeMap<User, UserCache>>,
 }
 
 #[derive(Default)]
-struct Shelf {
+struct UserCache {
     bytes: u64,
     entries: BTreeMap<Blob, Arc<Entry>>,
 }
@@ -96,7 +96,10 @@ impl Cache {
         for folder in dir.read_dir()? {
             let folder = folder?;
             if let Ok(user) = folder.file_name().to_string_lossy().parse() {
-                users.insert(user, Shelf::read(&folder.path()).map_err(files::about("cannot read", &dir))?);
+                users.insert(
+                    user,
+                    UserCache::read(&folder.path()).map_err(files::about("cannot read", &dir))?,
+                );
             }
         }
         Ok(Cache { dir, users: users.into() })
@@ -160,9 +163,9 @@ impl Cache {
     }
 }
 
-impl Shelf {
+impl UserCache {
     fn read(dir: &Path) -> io::Result<Self> {
-        let mut shelf = Shelf::default();
+        let mut shelf = UserCache::default();
         for file in dir.read_dir()? {
             let file = file?;
             let metadata = file.metadata()?;
@@ -187,7 +190,7 @@ impl Shelf {
     }
 
     /// Removes entries that nobody holds, the longest unused first, while `go_on` says so.
-    fn evict(&mut self, go_on: impl Fn(&Shelf, SystemTime) -> bool) {
+    fn evict(&mut self, go_on: impl Fn(&UserCache, SystemTime) -> bool) {
         if !go_on(self, SystemTime::UNIX_EPOCH) {
             return;
         }

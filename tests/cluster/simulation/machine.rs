@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use tender_agent::machine::{Book, Core, Effect, Event, Record};
+use tender_agent::machine::{AgentState, Core, Effect, Event, Record};
 use tender_core::NewWorker;
 use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent};
 use tender_protocol::messages::{Role, Secret};
@@ -166,7 +166,7 @@ impl Machine {
     }
 
     fn start(&mut self, env: &mut Env) {
-        let mut book = Book::default();
+        let mut book = AgentState::default();
         self.journal.iter().cloned().for_each(|record| book.apply(record));
         self.version = env.upgrade(self.version);
         self.journal = book.snapshot().map(|record| through_codec(self.version, &record)).collect();

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tender_core::state::{Command, Proposal, Registry, Token};
-use tender_core::{Core, Effect, Event, Keys, Permit, Provisioning, RequestId, SessionId, Timeouts, Waiter};
+use tender_core::{
+    Core, Effect, Event, Keys, Provisioning, RequestAction, RequestId, SessionId, Timeouts, Waiter,
+};
 use tender_policy::{Modules, Policy};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::Rights;
@@ -256,7 +258,11 @@ impl Leader {
                 Effect::Close(session, refusal) => network::close(env, session, Some(refusal)),
                 Effect::Answer(RequestId(session), permit) => {
                     let reply = |permit| {
-                        if let Permit::Reply(reply) = permit { reply } else { unreachable!("{permit:?}") }
+                        if let RequestAction::Reply(reply) = permit {
+                            reply
+                        } else {
+                            unreachable!("{permit:?}")
+                        }
                     };
                     network::send_down(env, SessionId(session), Down::Answer(permit.map(reply)));
                 }

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tender_net::{Access, Control, Seeker};
+use tender_net::{Access, Control, LeaderDiscovery};
 use tender_protocol::messages::Role;
 use tender_protocol::messages::scheduler::{Call, Claim, FrameworkInfo, Notice, Subscription};
 use tender_protocol::{AgentId, DemandId, TaskId, TaskKind, Tenure, Term, codec};
 use tender_sys::login_name;
 
 /// Gives the first id that its tasks can have, too.
-async fn subscribe(seeker: &mut Seeker, name: &str) -> Result<(Control, TaskId)> {
-    let (_link, mut control) = seeker.leader().await?;
+async fn subscribe(discovery: &mut LeaderDiscovery, name: &str) -> Result<(Control, TaskId)> {
+    let (_link, mut control) = discovery.leader().await?;
     let (pool, user, priority, labels, patience) = Default::default();
     let (name, login, failover_timeout) = (name.parse()?, login_name(), Duration::ZERO);
     let key = std::process::id().into();
@@ -46,15 +46,15 @@ async fn repeat(mut control: Control, calls: &[Call]) -> Result<()> {
 }
 
 pub(super) async fn flood(access: Access) -> Result<()> {
-    let mut seeker = Seeker::start(access, Role::Scheduler, Term(0));
-    let (control, _) = subscribe(&mut seeker, "flood").await?;
+    let mut discovery = LeaderDiscovery::start(access, Role::Scheduler, Term(0));
+    let (control, _) = subscribe(&mut discovery, "flood").await?;
     let demand = tender_protocol::Demand::new(1000, "gpus:1".parse()?);
     repeat(control, &[Call::Declare(DemandId(0), demand), Call::Revive, Call::Withdraw(DemandId(0))]).await
 }
 
 pub(super) async fn deaf(access: Access) -> Result<()> {
-    let mut seeker = Seeker::start(access, Role::Scheduler, Term(0));
-    let (control, task) = subscribe(&mut seeker, "deaf").await?;
+    let mut discovery = LeaderDiscovery::start(access, Role::Scheduler, Term(0));
+    let (control, task) = subscribe(&mut discovery, "deaf").await?;
     let tenure = Tenure { agent: AgentId(u64::MAX), epoch: 1 };
     let claim =
         Claim { task: TaskId { number: u64::MAX, ..task }, kind: TaskKind::Command, tenure, gang: None };

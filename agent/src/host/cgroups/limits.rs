@@ -100,7 +100,7 @@ impl Cgroup {
     }
 
     /// Its limit, if it ran out of memory before its process ended as it did.
-    pub(crate) fn memory_breach(&self, alarm: Option<&OwnedFd>, end: ExitStatus) -> Option<Amount> {
+    pub(crate) fn memory_limit_violation(&self, alarm: Option<&OwnedFd>, end: ExitStatus) -> Option<Amount> {
         let folder = self.folder(Controller::Memory)?;
         // A container's runtime has removed the cgroup that counted the kill, and exits as a shell would.
         let was_killed = end.code() == Some(128 + libc::SIGKILL);

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use tender_protocol::{FrameworkId, RemoteFile};
 
 use super::Preparer;
-use super::site::Site;
+use super::sandbox::SandboxBuilder;
 use crate::host::accounts::Account;
 use crate::host::container::Container;
 use crate::remote::ABSENT;
@@ -23,11 +23,11 @@ impl Image {
         bail!(ABSENT)
     }
 
-    pub(super) fn make_container(self, _: &Site) -> Result<Container> {
+    pub(super) fn make_container(self, _: &SandboxBuilder) -> Result<Container> {
         match self {}
     }
 }
 
-pub(super) async fn fetch(_: &RemoteFile, _: &Arc<Site>) -> Result<()> {
+pub(super) async fn fetch(_: &RemoteFile, _: &Arc<SandboxBuilder>) -> Result<()> {
     bail!(ABSENT)
 }

@@ -15,7 +15,7 @@ use tender_sys::{blocking, files};
 use tokio_util::either::Either;
 
 use super::Preparer;
-use super::site::Site;
+use super::sandbox::SandboxBuilder;
 use crate::host::accounts::Account;
 use crate::host::container::{self, Container};
 use crate::remote::images::{self, Pulled};
@@ -40,8 +40,8 @@ impl Image {
     }
 
     /// Makes the bundle that the keeper runs. It blocks.
-    pub(super) fn make_container(self, site: &Site) -> Result<Container> {
-        let Site { launch, account, preparer, .. } = site;
+    pub(super) fn make_container(self, site: &SandboxBuilder) -> Result<Container> {
+        let SandboxBuilder { launch, account, preparer, .. } = site;
         let host = &preparer.disk.host;
         let (bundle, (cgroups_path, nest)) =
             (host.layout.bundle(launch.task), host.cgroups.nest_for(launch.task));
@@ -76,7 +76,7 @@ fn make_bundle(bundle: &Path, image: &Pulled, configuration: &serde_json::Value)
     Ok(CString::new(format!("lowerdir={},upperdir=upper,workdir=work", lower.join(":")))?)
 }
 
-pub(super) async fn fetch(remote: &RemoteFile, site: &Arc<Site>) -> Result<()> {
+pub(super) async fn fetch(remote: &RemoteFile, site: &Arc<SandboxBuilder>) -> Result<()> {
     let disk = Some(site.launch.allowance.disk).filter(|&disk| disk > Amount::ZERO);
     let most = disk.map_or(limits::FETCHED_BYTES, |disk| disk.mib_as_bytes().min(limits::FETCHED_BYTES));
     let body = match remote.url.strip_prefix("file://").map(PathBuf::from) {

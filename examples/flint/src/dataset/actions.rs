@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Dataset;
-use crate::driver::Litter;
+use crate::driver::TempFileGuard;
 use crate::plan::Destination;
 use crate::storage::Decoder;
 use crate::{Data, Error, Portable};
@@ -45,7 +45,7 @@ impl<T: 'static> Dataset<T> {
             .permissions(permissions)
             .tempfile_in(dir)
             .map_err(failure)?;
-        let (_litter, mut out) = (Litter::new(draft.path()), BufWriter::with_capacity(1 << 20, draft));
+        let (_litter, mut out) = (TempFileGuard::new(draft.path()), BufWriter::with_capacity(1 << 20, draft));
         for line in lines {
             writeln!(out, "{}", line?).map_err(failure)?;
         }

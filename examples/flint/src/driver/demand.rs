@@ -2,13 +2,13 @@
 
 use tender_sdk::{Constraint, Demand, DemandId, Error, Resources, Scheduler};
 
-use crate::scheduler::Wish;
+use crate::scheduler::ExecutorDemand;
 
 pub(super) struct Demands {
     pub(super) shape: Resources,
     required: DemandId,
     general: DemandId,
-    stated: Wish,
+    stated: ExecutorDemand,
 }
 
 impl Demands {
@@ -16,11 +16,11 @@ impl Demands {
         let nothing = || scheduler.declare(Demand::new(0, shape.clone()));
         // The master serves a framework's demands in the order in which they were declared.
         let (required, general) = (nothing()?, nothing()?);
-        Ok(Demands { shape, required, general, stated: Wish::default() })
+        Ok(Demands { shape, required, general, stated: ExecutorDemand::default() })
     }
 
     /// Demand is a level, so this may be called as often as is convenient.
-    pub(super) fn state(&mut self, scheduler: &Scheduler, wish: Wish) -> Result<(), Error> {
+    pub(super) fn state(&mut self, scheduler: &Scheduler, wish: ExecutorDemand) -> Result<(), Error> {
         let (general, required) = (wish.executors as u64, u64::from(!wish.required.is_empty()));
         if required > 0 && wish.required != self.stated.required {
             let only_there = Constraint::Is("name".parse()?, wish.required.clone());

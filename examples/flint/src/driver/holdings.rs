@@ -11,7 +11,7 @@ use tender_sdk::peer::Stream;
 
 use crate::codec;
 use crate::plan::{Edition, Part, Step, StepId};
-use crate::storage::{Blocks, Chunk, Shelf, Store, Writer, lock};
+use crate::storage::{BlockStore, Blocks, Chunk, Store, Writer, lock};
 use crate::transfer::{self, Piece};
 use crate::wire::Request;
 
@@ -21,7 +21,7 @@ const PROGRAM_CHUNK_BYTES: usize = 1 << 20;
 
 pub(crate) struct Holdings {
     pub(crate) store: Store,
-    pub(crate) shelf: Shelf<Blocks>,
+    pub(crate) shelf: BlockStore<Blocks>,
     /// With the store for each one's outputs.
     stages: Mutex<HashMap<StepId, (Weak<Step>, Store)>>,
     /// An executor, or whoever has taken over its machine, can read no other file of the driver's.

@@ -21,7 +21,7 @@ use crate::storage::lock;
 use crate::{Error, Options};
 use holdings::Holdings;
 
-pub(crate) use signals::Litter;
+pub(crate) use signals::TempFileGuard;
 
 /// Not Tokio's, whose waiting would panic in a program that has a runtime of its own.
 pub(crate) type Reply = mpsc::Sender<Result<(), Error>>;

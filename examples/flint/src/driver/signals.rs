@@ -60,16 +60,16 @@ pub(super) fn wait_if_exiting() {
 }
 
 /// A file to remove if a signal comes while this lives.
-pub(crate) struct Litter(PathBuf);
+pub(crate) struct TempFileGuard(PathBuf);
 
-impl Litter {
+impl TempFileGuard {
     pub(crate) fn new(path: &Path) -> Self {
         lock(&LITTER).insert(path.into());
-        Litter(path.into())
+        TempFileGuard(path.into())
     }
 }
 
-impl Drop for Litter {
+impl Drop for TempFileGuard {
     fn drop(&mut self) {
         lock(&LITTER).remove(&self.0);
     }

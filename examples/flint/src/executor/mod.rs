@@ -20,7 +20,7 @@ use tender_sdk::peer::{Key, Listener};
 use tokio::task::JoinSet;
 
 use crate::plan::StepId;
-use crate::storage::{Blocks, Budget, Decoder, Shelf, Store, lock};
+use crate::storage::{BlockStore, Blocks, Budget, Decoder, Store, lock};
 use crate::wire::{Failure, Place, Request, Setup};
 use crate::{Data, codec};
 use links::Links;
@@ -50,10 +50,10 @@ struct Process {
     work_memory: Budget,
     cache_memory: Budget,
     store: Store,
-    outputs: Shelf<Blocks>,
-    cache: Shelf<dyn cache::Partition>,
+    outputs: BlockStore<Blocks>,
+    cache: BlockStore<dyn cache::Partition>,
     /// Each is locked while it is fetched, so that the other slots wait for that.
-    broadcasts: Shelf<Mutex<Option<Arc<dyn Any + Send + Sync>>>>,
+    broadcasts: BlockStore<Mutex<Option<Arc<dyn Any + Send + Sync>>>>,
     /// Those of the latest stages, the newest first.
     programs: Mutex<VecDeque<(StepId, Arc<task::Operators>)>>,
     /// See [`Request::Spare`].

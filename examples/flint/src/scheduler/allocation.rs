@@ -19,7 +19,7 @@ const MOST_NAMED_AGENTS: usize = 32;
 
 /// The executors to ask the master for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Wish {
+pub(crate) struct ExecutorDemand {
     pub(crate) executors: usize,
     pub(crate) preferred: Vec<Name>,
     /// Unless it is empty, one more must be on one of these agents, whose files no executor can read.
@@ -56,7 +56,7 @@ impl Ramp {
 }
 
 /// An agent on which executors have failed to start.
-pub(super) struct Shunned {
+pub(super) struct ExcludedAgent {
     failures: u32,
     until: Instant,
 }
@@ -69,7 +69,7 @@ impl Core {
         self.ramp.advance(&self.settings, self.executors.len(), waiting, running);
     }
 
-    pub(crate) fn wish(&self) -> Wish {
+    pub(crate) fn wish(&self) -> ExecutorDemand {
         let named =
             |agents: &mut dyn Iterator<Item = &Name>| agents.take(MOST_NAMED_AGENTS).cloned().collect_vec();
         let is_served =
@@ -78,7 +78,7 @@ impl Core {
             self.runnable_sets().flat_map(|set| set.queue.confined()).find(|agents| !is_served(agents));
         let required = named(&mut required.iter().flatten());
         let target = if self.now < self.yields_until { self.settings.least } else { self.ramp.target };
-        Wish {
+        ExecutorDemand {
             executors: self.shortfall(target).saturating_sub(usize::from(!required.is_empty())),
             preferred: named(&mut self.runnable_sets().flat_map(|set| set.queue.agents()).sorted().dedup()),
             required,
@@ -104,7 +104,7 @@ impl Core {
     pub(super) fn shun(&mut self, agent: &Agent, why: &str) {
         let failures = self.shunned.get(&agent.id).map_or(0, |shunned| shunned.failures) + 1;
         let until = self.now + FIRST_SHUN * (1 << (failures - 1).min(8));
-        self.shunned.insert(agent.id, Shunned { failures, until });
+        self.shunned.insert(agent.id, ExcludedAgent { failures, until });
         let why = format!("cannot start an executor on {}: {why}", agent.name);
         let is_coming =
             |other: &Executor| other.address().is_none() && !self.shunned.contains_key(&other.agent.id);

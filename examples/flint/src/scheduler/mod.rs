@@ -22,14 +22,14 @@ use tender_sdk::{AgentId, Name, TaskId};
 
 use crate::plan::{Edition, Part, StepId};
 use crate::wire::Address;
-use allocation::{Ramp, Shunned};
+use allocation::{ExcludedAgent, Ramp};
 use attempts::Attempt;
 use editions::Editions;
 use executors::Executor;
 use outputs::Outputs;
 use stages::{Job, TaskSet};
 
-pub(crate) use allocation::Wish;
+pub(crate) use allocation::ExecutorDemand;
 pub(crate) use executors::{Agent, Loss};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
@@ -101,7 +101,7 @@ pub(crate) struct Core {
     /// The racks of the agents that have been offered.
     racks: BTreeMap<Name, Name>,
     ramp: Ramp,
-    shunned: BTreeMap<AgentId, Shunned>,
+    shunned: BTreeMap<AgentId, ExcludedAgent>,
     /// How long offers have been turned down for being far from the data.
     offers_waited: Duration,
     /// Room that was given back is left to others until then.

@@ -18,15 +18,15 @@ pub(crate) use memory::{Budget, Lease};
 pub(crate) use weight::heap_bytes;
 
 /// What a process keeps of some steps' partitions, until the driver releases those steps.
-pub(crate) struct Shelf<T: ?Sized>(Mutex<BTreeMap<Part, (Edition, Arc<T>)>>);
+pub(crate) struct BlockStore<T: ?Sized>(Mutex<BTreeMap<Part, (Edition, Arc<T>)>>);
 
-impl<T: ?Sized> Default for Shelf<T> {
+impl<T: ?Sized> Default for BlockStore<T> {
     fn default() -> Self {
-        Shelf(Mutex::default())
+        BlockStore(Mutex::default())
     }
 }
 
-impl<T: ?Sized> Shelf<T> {
+impl<T: ?Sized> BlockStore<T> {
     /// The first copy of the latest edition stays, since somebody may already have read it. Gives the one that does.
     pub(crate) fn put(&self, part: Part, edition: Edition, content: Arc<T>) -> Arc<T> {
         self.put_unless(part, (edition, content), |present| present >= edition)
@@ -66,7 +66,7 @@ impl<T: ?Sized> Shelf<T> {
     }
 }
 
-impl Shelf<Blocks> {
+impl BlockStore<Blocks> {
     /// The answer to [`Request::Blocks`](crate::wire::Request).
     pub(crate) fn chunks(
         &self,

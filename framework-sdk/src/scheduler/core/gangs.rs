@@ -8,7 +8,7 @@ use tender_protocol::{
 };
 
 use super::launches::TASK_BYTES_PER_CALL;
-use super::{Appetite, Core};
+use super::{Core, DemandMode};
 use crate::{Member, Task};
 
 pub(super) struct DeclaredGang {
@@ -37,7 +37,7 @@ impl Core {
         gang.check()?;
         Demand::check_count(self.demand_count() + ids.len())?;
         self.next_demand += ids.len() as u64;
-        self.appetite = Appetite::Declared;
+        self.appetite = DemandMode::Declared;
         self.gangs.insert(ids[0], DeclaredGang { gang: gang.clone(), offers: Vec::new() });
         self.call(Call::DeclareGang(gang));
         Ok(ids)

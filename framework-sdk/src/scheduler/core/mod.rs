@@ -14,7 +14,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::Serialize;
-use tender_protocol::messages::scheduler::{Bequest, Call, Instance, Level, Notice, Offer, Subscription};
+use tender_protocol::messages::scheduler::{
+    Call, Instance, Level, Notice, Offer, RecoveredTask, Subscription,
+};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, GangFailure, Invalid, OfferId, PoolPath,
@@ -41,11 +43,11 @@ pub struct Core {
     /// How the framework is to end, once the author has said so.
     ending: Option<Ending>,
     /// Present while a scheduler that takes over is learning what it inherits.
-    bequests: Option<Vec<Bequest>>,
+    recovered_tasks: Option<Vec<RecoveredTask>>,
     inheritance: Option<Result<Inheritance, Invalid>>,
     checkpoints: Checkpoints,
 
-    appetite: Appetite,
+    appetite: DemandMode,
     demands: BTreeMap<DemandId, Demand>,
     /// By the first demand of each. Their demands are not among the others.
     gangs: BTreeMap<DemandId, DeclaredGang>,
@@ -74,7 +76,7 @@ pub struct Core {
 }
 
 #[derive(PartialEq)]
-enum Appetite {
+enum DemandMode {
     Undecided,
     Open,
     Declared,
@@ -110,7 +112,7 @@ pub struct Terms {
 impl Core {
     pub fn new(introduction: Subscription) -> Self {
         Core {
-            bequests: matches!(introduction, Subscription::TakeOver { .. }).then(Vec::new),
+            recovered_tasks: matches!(introduction, Subscription::TakeOver { .. }).then(Vec::new),
             introduction,
             inheritance: None,
             checkpoints: Checkpoints::default(),
@@ -118,7 +120,7 @@ impl Core {
             subscribed: false,
             version: Version::NEWEST,
             ending: None,
-            appetite: Appetite::Undecided,
+            appetite: DemandMode::Undecided,
             demands: BTreeMap::new(),
             gangs: BTreeMap::new(),
             next_demand: 0,
@@ -160,9 +162,9 @@ impl Core {
         if matches!(notice, Notice::Subscribed(Instance { incarnation: 2.., .. }, _))
             && self.instance.is_none()
         {
-            self.bequests = Some(Vec::new());
+            self.recovered_tasks = Some(Vec::new());
         }
-        if self.bequests.is_some() {
+        if self.recovered_tasks.is_some() {
             return self.handle_as_heir(notice, now);
         }
         let is_for_author = match &notice {
@@ -199,8 +201,8 @@ impl Core {
     /// The author has handled the last delivery, and wants another.
     pub fn next_delivery(&mut self) -> Option<Delivery> {
         self.acknowledge_handled();
-        if self.appetite == Appetite::Undecided {
-            self.appetite = Appetite::Open;
+        if self.appetite == DemandMode::Undecided {
+            self.appetite = DemandMode::Open;
             self.call(Call::Open);
         }
         if self.checkpoints.take_due() {
@@ -273,7 +275,7 @@ impl Core {
         self.forget_gang_with(id);
         Demand::check_count(self.demand_count() + usize::from(!self.demands.contains_key(&id)))?;
         self.next_demand = self.next_demand.max(id.0 + 1);
-        self.appetite = Appetite::Declared;
+        self.appetite = DemandMode::Declared;
         self.demands.insert(id, demand.clone());
         self.call(Call::Declare(id, demand));
         Ok(id)
@@ -327,7 +329,7 @@ impl Core {
             return self.call(Call::Finish(ending));
         }
         self.calls.extend(self.suppressed.then_some(Call::Suppress));
-        self.calls.extend((self.appetite == Appetite::Open).then_some(Call::Open));
+        self.calls.extend((self.appetite == DemandMode::Open).then_some(Call::Open));
         self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
         self.calls.extend(self.gangs.values().map(|declared| Call::DeclareGang(declared.gang.clone())));
         self.calls.extend(self.drains.keys().copied().map(Call::ConfirmDrain));
@@ -357,7 +359,7 @@ impl Core {
     /// How many tasks of which shape the offer is good for, given the demand as it is now.
     fn use_for(&self, offer: &Offer) -> Option<(Option<Level>, Resources)> {
         let Some(cut) = offer.cut else {
-            return (self.appetite == Appetite::Open).then(Default::default);
+            return (self.appetite == DemandMode::Open).then(Default::default);
         };
         let (demand, mut left) = (self.demands.get(&cut.demand)?, offer.resources.clone());
         let tasks = (0..cut.tasks.min(demand.tasks))

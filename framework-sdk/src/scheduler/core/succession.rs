@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use tender_protocol::messages::scheduler::{Bequest, Call, Checkpoint, Claim, Notice};
+use tender_protocol::messages::scheduler::{Call, Checkpoint, Claim, Notice, RecoveredTask};
 use tender_protocol::messages::views::Page;
 use tender_protocol::{Invalid, Refusal, Status, TaskId, TaskKind, TaskState, Time, codec, limits};
 
@@ -122,20 +122,20 @@ impl Core {
 
     /// Until the last page, nothing else from the master matters: it is all said again.
     pub(super) fn handle_as_heir(&mut self, notice: Notice, now: Time) {
-        let Some(bequests) = &mut self.bequests else { return };
+        let Some(recovered_tasks) = &mut self.recovered_tasks else { return };
         match notice {
             Notice::Subscribed(instance, _) => {
-                bequests.clear();
+                recovered_tasks.clear();
                 self.instance = Some(instance);
                 self.calls.push(Call::Inherit { after: None });
             }
             Notice::Inherited { tasks: Page { mut rows, next }, checkpoint, is_complete } => {
-                bequests.append(&mut rows);
+                recovered_tasks.append(&mut rows);
                 match next {
                     Some(_) => self.calls.push(Call::Inherit { after: next }),
                     None => {
-                        let bequests = self.bequests.take().unwrap_or_default();
-                        let inheritance = self.inherit(bequests, checkpoint, now);
+                        let recovered_tasks = self.recovered_tasks.take().unwrap_or_default();
+                        let inheritance = self.inherit(recovered_tasks, checkpoint, now);
                         self.inheritance =
                             Some(inheritance.map(|it| Inheritance { may_lack_tasks: !is_complete, ..it }));
                         self.restate();
@@ -148,13 +148,13 @@ impl Core {
 
     fn inherit(
         &mut self,
-        bequests: Vec<Bequest>,
+        recovered_tasks: Vec<RecoveredTask>,
         checkpoint: Option<Bytes>,
         now: Time,
     ) -> Result<Inheritance, Invalid> {
         let checkpoint = checkpoint.as_deref().map(Checkpoint::decode).transpose();
         // A scheduler that cannot read it must touch no task.
-        let (data, next, open) = match checkpoint.inspect_err(|_| self.bequests = Some(Vec::new()))? {
+        let (data, next, open) = match checkpoint.inspect_err(|_| self.recovered_tasks = Some(Vec::new()))? {
             Some(Checkpoint::V1 { data, next, open }) => (Some(data), Some(next), open),
             None => (None, None, Vec::new()),
         };
@@ -162,7 +162,7 @@ impl Core {
         for claim in open {
             tasks.insert(claim.task, self.adopt(claim));
         }
-        for Bequest { claim, name, resources, state, health, sequence, .. } in bequests {
+        for RecoveredTask { claim, name, resources, state, health, sequence, .. } in recovered_tasks {
             let (id, agent) = (claim.task, claim.tenure.agent);
             // The checkpoint reflects its end, and only the acknowledgement went missing.
             if Some(id) < next && !tasks.contains_key(&id) {

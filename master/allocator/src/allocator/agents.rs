@@ -5,7 +5,7 @@ use tender_protocol::{AgentId, DemandId, FrameworkId, OfferId, PoolPath};
 use super::Allocator;
 use crate::index::AgentIndex;
 use crate::policy::Room;
-use crate::shapes::Need;
+use crate::shapes::Requirements;
 use crate::{AgentSpec, Offer, Reservations};
 
 /// What decides whether an agent is offered. Its tasks count either way.
@@ -135,7 +135,7 @@ impl Allocator {
         let Some(framework) = self.frameworks.get(&id) else { return };
         let audience = self.ledger.audience(&framework.spec.pool);
         self.revise_needs(id, |_, need| {
-            (need.audience != audience).then(|| Need { audience: audience.clone(), ..need.clone() })
+            (need.audience != audience).then(|| Requirements { audience: audience.clone(), ..need.clone() })
         });
     }
 
@@ -143,7 +143,7 @@ impl Allocator {
     pub(super) fn revise_needs(
         &mut self,
         id: FrameworkId,
-        revise: impl Fn(Option<DemandId>, &Need) -> Option<Need>,
+        revise: impl Fn(Option<DemandId>, &Requirements) -> Option<Requirements>,
     ) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
         let mut outdated = Vec::new();

@@ -9,7 +9,7 @@ use super::Allocator;
 use super::earmarks::Place;
 use crate::account::Account;
 use crate::amounts::{add_tasks, coverage, largest_fraction, minus};
-use crate::shapes::{Need, ShapeId};
+use crate::shapes::{Requirements, ShapeId};
 use crate::tree::{NodeId, Stake};
 
 pub(super) struct Ask<'a> {
@@ -27,7 +27,7 @@ pub(super) struct Members<'a> {
     pub(super) demand: DemandId,
     pub(super) count: u64,
     pub(super) shape: ShapeId,
-    pub(super) need: &'a Need,
+    pub(super) need: &'a Requirements,
     pub(super) resources: &'a Resources,
 }
 

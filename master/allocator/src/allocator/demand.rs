@@ -6,8 +6,8 @@ use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, OfferId, Time, Version};
 
 use super::Allocator;
-use crate::framework::{Framework, Want};
-use crate::shapes::Need;
+use crate::framework::{DeclaredDemand, Framework};
+use crate::shapes::Requirements;
 use crate::{FrameworkSpec, Offer};
 
 /// A change to what a framework asks for, which cannot be refused.
@@ -129,7 +129,7 @@ impl Allocator {
         demand.check()?;
         self.check_count(id, &[demand_id])?;
         let Some(framework) = self.frameworks.get(&id) else { return Ok(()) };
-        let need = Need::of(&demand, self.ledger.audience(&framework.spec.pool));
+        let need = Requirements::of(&demand, self.ledger.audience(&framework.spec.pool));
         let old = framework.wants.get(&Some(demand_id)).filter(|old| old.gang.is_none());
         if old.is_some_and(|old| self.shapes.get(old.shape).need == need) {
             // Stating it again, or with other preferences, costs it neither its wait nor the room held for it.
@@ -143,8 +143,8 @@ impl Allocator {
         self.remove_wants(id, |key| key.is_none_or(|other| other == demand_id));
         let cuts = self.ledger.offers_to(id).filter_map(|offer| offer.cut);
         let offered = cuts.filter(|cut| cut.demand == demand_id).map(|cut| cut.tasks).sum();
-        let want = Want::new(self.shapes.intern(need), demand.tasks, demand.preferred, now);
-        self.add_wants(id, [(Some(demand_id), Want { offered, ..want })]);
+        let want = DeclaredDemand::new(self.shapes.intern(need), demand.tasks, demand.preferred, now);
+        self.add_wants(id, [(Some(demand_id), DeclaredDemand { offered, ..want })]);
         Ok(())
     }
 
@@ -161,7 +161,8 @@ impl Allocator {
         }
         self.drop_earmarks(|earmark| earmark.framework == id);
         self.revise_needs(id, |demand, need| {
-            (demands.contains(&demand) && need.version < version).then(|| Need { version, ..need.clone() })
+            (demands.contains(&demand) && need.version < version)
+                .then(|| Requirements { version, ..need.clone() })
         });
     }
 
@@ -174,9 +175,12 @@ impl Allocator {
     /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
     pub(crate) fn open(&mut self, id: FrameworkId, now: Time) {
         if let Some(framework) = self.frameworks.get(&id) {
-            let need = Need { audience: self.ledger.audience(&framework.spec.pool), ..Need::default() };
+            let need = Requirements {
+                audience: self.ledger.audience(&framework.spec.pool),
+                ..Requirements::default()
+            };
             self.remove_wants(id, |_| true);
-            let want = Want::new(self.shapes.intern(need), u64::MAX, Vec::new(), now);
+            let want = DeclaredDemand::new(self.shapes.intern(need), u64::MAX, Vec::new(), now);
             self.add_wants(id, [(None, want)]);
         }
     }
@@ -218,7 +222,7 @@ impl Allocator {
     pub(crate) fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let audience = self.ledger.audience(&framework.spec.pool);
-        let shape = self.shapes.intern(Need::of(&demand, audience));
+        let shape = self.shapes.intern(Requirements::of(&demand, audience));
         let home =
             self.best_agent(self.shapes.get(shape), |_, account| account.spec.serves(&framework.spec.user));
         self.shapes.release(shape);
@@ -241,7 +245,7 @@ impl Allocator {
     pub(super) fn add_wants(
         &mut self,
         id: FrameworkId,
-        wants: impl IntoIterator<Item = (Option<DemandId>, Want)>,
+        wants: impl IntoIterator<Item = (Option<DemandId>, DeclaredDemand)>,
     ) {
         self.frameworks.modify(id, |framework| framework.wants.extend(wants));
         self.filters.lift_brief(id);

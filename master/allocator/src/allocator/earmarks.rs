@@ -10,7 +10,7 @@ use super::asks::Members;
 use super::pass::Drafts;
 use crate::amounts::{least, plus};
 
-pub(super) struct Earmark {
+pub(super) struct HeldCapacity {
     pub(super) framework: FrameworkId,
     pub(super) demand: DemandId,
     /// None if only a maximum is in the way.
@@ -49,14 +49,14 @@ impl Place {
     }
 }
 
-impl Earmark {
+impl HeldCapacity {
     pub(super) fn new(
         framework: FrameworkId,
         demand: DemandId,
         places: Vec<Place>,
         reserved: Quantities,
     ) -> Self {
-        Earmark { framework, demand, places, reserved, is_active: false }
+        HeldCapacity { framework, demand, places, reserved, is_active: false }
     }
 
     pub(super) fn is_on(&self, agent: AgentId) -> bool {
@@ -109,7 +109,7 @@ impl Allocator {
         places.iter().filter_map(free).fold(Quantities::default(), |sum, free| plus(&sum, free.quantities()))
     }
 
-    pub(super) fn activate(&mut self, earmark: &mut Earmark) {
+    pub(super) fn activate(&mut self, earmark: &mut HeldCapacity) {
         earmark.is_active = true;
         self.tree.reserve(self.frameworks[&earmark.framework].node, &earmark.reserved);
         for place in &mut earmark.places {
@@ -127,7 +127,7 @@ impl Allocator {
     }
 
     /// Frees its room without telling anybody, for a caller that is about to take it again.
-    pub(super) fn deactivate(&mut self, earmark: &mut Earmark) {
+    pub(super) fn deactivate(&mut self, earmark: &mut HeldCapacity) {
         if std::mem::take(&mut earmark.is_active) {
             self.tree.unreserve(self.frameworks[&earmark.framework].node, &earmark.reserved);
             for place in &mut earmark.places {
@@ -139,12 +139,12 @@ impl Allocator {
     }
 
     /// Lets those who wait know that an earmark's room is free.
-    pub(super) fn announce(&mut self, earmark: &Earmark) {
+    pub(super) fn announce(&mut self, earmark: &HeldCapacity) {
         self.grown.extend(earmark.places.iter().map(|place| place.agent));
         self.wake_limited(self.frameworks[&earmark.framework].node, usize::MAX);
     }
 
-    pub(super) fn loosen(&mut self, earmark: &mut Earmark) {
+    pub(super) fn loosen(&mut self, earmark: &mut HeldCapacity) {
         if earmark.is_active {
             self.deactivate(earmark);
             self.announce(earmark);
@@ -152,7 +152,7 @@ impl Allocator {
     }
 
     /// Ends the holds and claims that are `dropped`.
-    pub(super) fn drop_earmarks(&mut self, dropped: impl Fn(&Earmark) -> bool) {
+    pub(super) fn drop_earmarks(&mut self, dropped: impl Fn(&HeldCapacity) -> bool) {
         let mut earmarks = self.holds.extract(&dropped);
         earmarks.extend(self.preemptions.claims.extract_if(.., |earmark| dropped(earmark)));
         for mut earmark in earmarks {
@@ -173,7 +173,7 @@ impl Allocator {
         self.drop_earmarks(|earmark| earmark.framework == id && !wanted.contains(&Some(earmark.demand)));
     }
 
-    pub(super) fn earmarks(&self) -> impl Iterator<Item = &Earmark> {
+    pub(super) fn earmarks(&self) -> impl Iterator<Item = &HeldCapacity> {
         self.holds.earmarks().chain(&self.preemptions.claims)
     }
 

@@ -7,9 +7,9 @@ use tender_protocol::{FrameworkId, Quantities};
 
 use super::Allocator;
 use crate::amounts::{add_tasks, least};
-use crate::framework::{Enrolled, Framework, Want};
-use crate::shapes::Need;
-use crate::tree::{Appetite, NodeId};
+use crate::framework::{DeclaredDemand, Enrolled, Framework};
+use crate::shapes::Requirements;
+use crate::tree::{NodeId, SubtreeDemand};
 
 impl Allocator {
     /// Follows a change in what the framework wants or may have.
@@ -71,7 +71,7 @@ impl Allocator {
         self.tree.set_appetite(framework.node, appetite);
     }
 
-    fn appetite(&self, id: FrameworkId, framework: &Framework) -> Option<Appetite> {
+    fn appetite(&self, id: FrameworkId, framework: &Framework) -> Option<SubtreeDemand> {
         let (_, first) = framework.unmet().next().filter(|_| framework.takes_offers())?;
         let mut wanted = Quantities::default();
         for (_, want) in framework.unmet() {
@@ -79,7 +79,7 @@ impl Allocator {
             add_tasks(&mut wanted, shape.unwrap_or(self.ledger.total()), shape.map_or(1, |_| want.unmet()));
         }
         let next = self.shapes.get(first.shape).need.quantities().cloned();
-        Some(Appetite {
+        Some(SubtreeDemand {
             wanted,
             next,
             least: self.least_need(framework),
@@ -93,8 +93,8 @@ impl Allocator {
         if self.tree.bounding_groups(framework.node).next().is_none() {
             return Quantities::default();
         }
-        let need = |want: &Want| {
-            self.shapes.get(want.shape).need.quantities().cloned().unwrap_or_else(Need::least_useful)
+        let need = |want: &DeclaredDemand| {
+            self.shapes.get(want.shape).need.quantities().cloned().unwrap_or_else(Requirements::least_useful)
         };
         framework
             .unmet()

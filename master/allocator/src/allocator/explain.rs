@@ -7,10 +7,10 @@ use tender_protocol::{
 use super::Allocator;
 use crate::account::Account;
 use crate::amounts::plus;
-use crate::shapes::Need;
+use crate::shapes::Requirements;
 
 /// Were it idle.
-fn could_hold(account: &Account, need: &Need, user: &User) -> bool {
+fn could_hold(account: &Account, need: &Requirements, user: &User) -> bool {
     account.spec.serves(user)
         && need.admits(&account.spec)
         && need.task.as_ref().is_none_or(|task| need.capacity(account).contains(task))
@@ -96,7 +96,7 @@ impl Allocator {
     fn obstacle_to_open(&self, id: FrameworkId) -> Option<Waiting> {
         let framework = &self.frameworks[&id];
         self.cause_of_misfit(&self.shapes.get(framework.wants[&None].shape).need, &framework.spec.user)
-            .or_else(|| Some(self.tree.limit_in_the_way(framework.node, &Need::least_useful())?.why))
+            .or_else(|| Some(self.tree.limit_in_the_way(framework.node, &Requirements::least_useful())?.why))
     }
 
     fn lack_of_room(&mut self, id: FrameworkId, demand: Option<DemandId>, now: Time) -> Waiting {
@@ -128,7 +128,7 @@ impl Allocator {
     }
 
     /// Why room that is free is of no use to a need that has found none.
-    fn withheld_from(&self, need: &Need, user: &User) -> Option<Waiting> {
+    fn withheld_from(&self, need: &Requirements, user: &User) -> Option<Waiting> {
         let account = |agent| self.ledger.account(agent);
         let is_taken = |volume: &_| {
             self.ledger
@@ -148,15 +148,15 @@ impl Allocator {
         Some(Waiting::Reserved(account(agent)?.spec.name.clone()))
     }
 
-    fn too_old_with_room(&self, need: &Need, user: &User) -> Option<&Name> {
-        let plain =
-            (need.version > Version::FIRST).then(|| Need { version: Version::FIRST, ..need.clone() })?;
+    fn too_old_with_room(&self, need: &Requirements, user: &User) -> Option<&Name> {
+        let plain = (need.version > Version::FIRST)
+            .then(|| Requirements { version: Version::FIRST, ..need.clone() })?;
         let suits = |agent| self.room_on(agent, &plain).is_some_and(|account| account.spec.serves(user));
         let agent = self.index.first(plain.quantities(), &|free| plain.is_within(free), &suits)?;
         Some(&self.ledger.account(agent)?.spec.name)
     }
 
-    fn room_held_for_another(&self, id: FrameworkId, need: &Need) -> Option<Waiting> {
+    fn room_held_for_another(&self, id: FrameworkId, need: &Requirements) -> Option<Waiting> {
         self.earmarks().filter(|earmark| earmark.is_active && earmark.framework != id).find_map(|earmark| {
             let mut accounts =
                 earmark.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
@@ -169,7 +169,7 @@ impl Allocator {
         })
     }
 
-    fn cause_of_misfit(&self, need: &Need, user: &User) -> Option<Waiting> {
+    fn cause_of_misfit(&self, need: &Requirements, user: &User) -> Option<Waiting> {
         let is_listed = |agent| self.index.rank(agent).is_some();
         let could_hold = |account: &Account| could_hold(account, need, user);
         let homes = || self.ledger.accounts().filter(|(_, account)| could_hold(account));
@@ -198,7 +198,7 @@ impl Allocator {
         Some(cause.unwrap_or_else(|| self.lack_of_agents(need, user)))
     }
 
-    fn lack_of_agents(&self, need: &Need, user: &User) -> Waiting {
+    fn lack_of_agents(&self, need: &Requirements, user: &User) -> Waiting {
         if self.index.len() == 0 {
             return Waiting::NoAgents;
         }

@@ -10,9 +10,9 @@ use tender_protocol::{
 
 use super::earmarks::Place;
 use super::{Allocator, StaleOffer};
-use crate::framework::{GangState, Want};
+use crate::framework::{DeclaredDemand, GangState};
 use crate::ledger::{self, Offer, Shortfall};
-use crate::shapes::Need;
+use crate::shapes::Requirements;
 use crate::tree::NodeId;
 
 /// What has become of a gang whose time is up.
@@ -47,11 +47,14 @@ impl Allocator {
 
         let first = demands[0];
         let want = |(demand_id, demand): (_, tender_protocol::Demand)| {
-            let need = Need::of(&demand, audience.clone());
-            let shape = self.shapes.intern(Need { version: need.version.max(least), ..need });
+            let need = Requirements::of(&demand, audience.clone());
+            let shape = self.shapes.intern(Requirements { version: need.version.max(least), ..need });
             (
                 Some(demand_id),
-                Want { gang: Some(first), ..Want::new(shape, demand.tasks, demand.preferred, now) },
+                DeclaredDemand {
+                    gang: Some(first),
+                    ..DeclaredDemand::new(shape, demand.tasks, demand.preferred, now)
+                },
             )
         };
         let wants: Vec<_> = gang.demands.into_iter().map(want).collect();

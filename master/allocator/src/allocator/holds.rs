@@ -11,7 +11,7 @@ use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, doubled}
 
 use super::Allocator;
 use super::asks::{Aim, Ask};
-use super::earmarks::{Earmark, Place};
+use super::earmarks::{HeldCapacity, Place};
 use super::pass::Drafts;
 use crate::amounts::{coverage, plus};
 use crate::framework::Stalls;
@@ -49,7 +49,7 @@ pub(super) struct Holds {
 }
 
 pub(super) struct Hold {
-    pub(super) earmark: Earmark,
+    pub(super) earmark: HeldCapacity,
     /// As of its last turn.
     pub(super) gathered: Quantities,
     gained_at: Time,
@@ -62,7 +62,7 @@ impl Holds {
         self.each.get(&(id, demand))
     }
 
-    pub(super) fn earmarks(&self) -> impl Iterator<Item = &Earmark> {
+    pub(super) fn earmarks(&self) -> impl Iterator<Item = &HeldCapacity> {
         self.each.values().map(|hold| &hold.earmark)
     }
 
@@ -78,7 +78,7 @@ impl Holds {
         self.of_framework(id).filter(|hold| hold.earmark.is_active).count()
     }
 
-    pub(super) fn extract(&mut self, dropped: impl Fn(&Earmark) -> bool) -> Vec<Earmark> {
+    pub(super) fn extract(&mut self, dropped: impl Fn(&HeldCapacity) -> bool) -> Vec<HeldCapacity> {
         self.each.extract_if(.., |_, hold| dropped(&hold.earmark)).map(|(_, hold)| hold.earmark).collect()
     }
 
@@ -142,11 +142,11 @@ impl Allocator {
         let old_room = old
             .as_ref()
             .filter(|_| was_active)
-            .map(|hold| Earmark::new(id, demand, hold.earmark.places.clone(), Quantities::default()));
+            .map(|hold| HeldCapacity::new(id, demand, hold.earmark.places.clone(), Quantities::default()));
         let hold =
             self.is_due_a_hold(id, demand, now).then(|| self.choose_hold(id, demand, old, was_active, now));
         let hold = hold.flatten();
-        let same_agents = |old: &Earmark, new: &Hold| {
+        let same_agents = |old: &HeldCapacity, new: &Hold| {
             old.places.iter().map(|place| place.agent).eq(new.earmark.places.iter().map(|place| place.agent))
         };
         if let Some(old) = old_room.filter(|old| !hold.as_ref().is_some_and(|new| same_agents(old, new))) {
@@ -205,7 +205,7 @@ impl Allocator {
         let mut hold = match old {
             Some(hold) => hold,
             None => Hold {
-                earmark: Earmark::new(id, demand, Vec::new(), self.ask(id, demand).total),
+                earmark: HeldCapacity::new(id, demand, Vec::new(), self.ask(id, demand).total),
                 gathered: Quantities::default(),
                 gained_at: now,
                 avoided: BTreeSet::new(),

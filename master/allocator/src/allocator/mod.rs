@@ -16,8 +16,8 @@ mod pass;
 mod pools;
 mod preemption;
 mod query;
+mod scan_throttle;
 mod surplus;
-mod sweeps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -97,7 +97,7 @@ pub struct Allocator {
     is_recovering: bool,
     /// When to go on, if there is work left for another pass.
     resumes: Option<Time>,
-    sweeps: sweeps::Sweeps,
+    sweeps: scan_throttle::ScanThrottle,
     /// Counts changes in holdings, demand, agents and policy.
     changes: u64,
     known_shares: KnownShares,

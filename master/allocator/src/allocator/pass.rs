@@ -8,9 +8,9 @@ use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Res
 
 use super::Allocator;
 use crate::account::Account;
-use crate::framework::Want;
+use crate::framework::DeclaredDemand;
 use crate::ledger::Offer;
-use crate::shapes::{Need, Shape, ShapeId};
+use crate::shapes::{Requirements, Shape, ShapeId};
 
 /// Bounds how long one call holds up its caller.
 const DECISIONS_PER_PASS: usize = 4096;
@@ -85,7 +85,7 @@ impl Allocator {
             if self
                 .ledger
                 .account(agent)
-                .is_some_and(|account| Need::default().is_within(account.free.quantities()))
+                .is_some_and(|account| Requirements::default().is_within(account.free.quantities()))
             {
                 woken.extend(self.filters.new_round(agent));
             }
@@ -224,7 +224,7 @@ impl Allocator {
         &self,
         id: FrameworkId,
         demand: Option<DemandId>,
-        want: &Want,
+        want: &DeclaredDemand,
     ) -> Option<(AgentId, Resources)> {
         let shape = self.shapes.get(want.shape);
         let allowed =
@@ -240,7 +240,7 @@ impl Allocator {
     fn request<'a>(
         &self,
         id: FrameworkId,
-        need: &'a Need,
+        need: &'a Requirements,
         account: &'a Account,
     ) -> Option<Cow<'a, Resources>> {
         if let Some(task) = &need.task {
@@ -248,7 +248,7 @@ impl Allocator {
         }
         let (free, node) = (need.room(account), self.frameworks[&id].node);
         // With no CPUs or no memory to go with it, the rest would be of no use.
-        if self.tree.limit_in_the_way(node, &Need::least_useful()).is_some() {
+        if self.tree.limit_in_the_way(node, &Requirements::least_useful()).is_some() {
             return None;
         }
         let allowed = self.tree.allowance(node, free.quantities());
@@ -267,7 +267,12 @@ impl Allocator {
     }
 
     /// Whether the agent, which has room for the need, may be offered for it.
-    pub(super) fn may_offer(&self, (id, demand, agent): Pairing, need: &Need, account: &Account) -> bool {
+    pub(super) fn may_offer(
+        &self,
+        (id, demand, agent): Pairing,
+        need: &Requirements,
+        account: &Account,
+    ) -> bool {
         // A tiny shape must not keep the allocator cutting more tasks than one call can launch.
         let most = limits::TASKS_PER_CALL as u64;
         let offers = account.offers().filter_map(|offer| self.ledger.offer(offer));
@@ -297,7 +302,7 @@ impl Allocator {
     }
 
     /// The agent's account, if the agent can be offered and has room for the need.
-    pub(super) fn room_on(&self, agent: AgentId, need: &Need) -> Option<&Account> {
+    pub(super) fn room_on(&self, agent: AgentId, need: &Requirements) -> Option<&Account> {
         self.index.rank(agent).and(self.ledger.account(agent)).filter(|account| need.fits(account))
     }
 }

@@ -17,12 +17,12 @@ use tender_protocol::{FrameworkId, Kind, Name, PoolPath, Priority, Quantities, U
 use crate::FrameworkSpec;
 use crate::policy::{PoolPolicy, Rules};
 use bounds::Bounds;
-use turns::{Queue, Standing};
+use turns::{Queue, QueueEntry};
 use users::Users;
 
 pub(crate) use bounds::below_minimum;
 pub(crate) use shares::{Shares, Stake};
-pub(crate) use turns::Appetite;
+pub(crate) use turns::SubtreeDemand;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeId(usize);
@@ -65,7 +65,7 @@ struct Node {
     grants: u64,
     is_stale: bool,
     /// Its entry in its parent, for as long as it wants something.
-    standing: Option<Arc<Standing>>,
+    standing: Option<Arc<QueueEntry>>,
     body: Body,
 }
 
@@ -82,7 +82,7 @@ struct Leaf {
     /// Whether it counts among the users that want more of its pool.
     is_active: bool,
     /// Present while it takes part in the order.
-    appetite: Option<Appetite>,
+    appetite: Option<SubtreeDemand>,
 }
 
 struct Group {

@@ -18,7 +18,7 @@ use crate::policy::{Child, ChildKind, Rank, Ratio};
 
 /// What a framework wants, or what a pool does, as its children that want something add up.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Appetite {
+pub(crate) struct SubtreeDemand {
     pub(crate) wanted: Quantities,
     /// The shape of the task that would be next; nothing for an open framework.
     pub(crate) next: Option<Quantities>,
@@ -53,9 +53,9 @@ struct Key {
 }
 
 /// It is large, so a node and its parent's queue share it. Two are compared by their keys.
-pub(super) struct Standing {
+pub(super) struct QueueEntry {
     key: Key,
-    appetite: Appetite,
+    appetite: SubtreeDemand,
     /// The framework that is next in it.
     head: (Priority, FrameworkId),
     /// How much it holds of a minimum that it is below, if that counts for a parent that has none.
@@ -63,46 +63,46 @@ pub(super) struct Standing {
     contribution: Option<Contribution>,
 }
 
-impl Ord for Standing {
+impl Ord for QueueEntry {
     fn cmp(&self, other: &Self) -> Ordering {
         // Taking one out ends in a comparison with itself, which would go through the whole key.
         if std::ptr::eq(self, other) { Ordering::Equal } else { self.key.cmp(&other.key) }
     }
 }
 
-impl PartialOrd for Standing {
+impl PartialOrd for QueueEntry {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Standing {
+impl PartialEq for QueueEntry {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Standing {}
+impl Eq for QueueEntry {}
 
 /// A group's children that want something.
 #[derive(Default)]
 pub(super) struct Queue {
-    children: BTreeSet<Arc<Standing>>,
+    children: BTreeSet<Arc<QueueEntry>>,
     wanted: Quantities,
-    /// How many children have each [`Appetite::least`].
+    /// How many children have each [`SubtreeDemand::least`].
     least_needs: Tally<Quantities>,
     balance: Balance,
 }
 
 impl Queue {
-    fn insert(&mut self, standing: &Arc<Standing>) {
+    fn insert(&mut self, standing: &Arc<QueueEntry>) {
         self.children.insert(standing.clone());
         self.wanted += &standing.appetite.wanted;
         self.least_needs.add(standing.appetite.least.clone());
         standing.contribution.iter().for_each(|part| self.balance.add(part));
     }
 
-    fn remove(&mut self, standing: &Standing) {
+    fn remove(&mut self, standing: &QueueEntry) {
         self.children.remove(standing);
         self.wanted -= &standing.appetite.wanted;
         self.least_needs.remove(standing.appetite.least.clone());
@@ -113,7 +113,7 @@ impl Queue {
         self.least_needs.keys().cloned().reduce(|one, other| least(&one, &other)).unwrap_or_default()
     }
 
-    pub(super) fn is_sum_of<'a>(&self, standings: impl Iterator<Item = &'a Arc<Standing>>) -> bool {
+    pub(super) fn is_sum_of<'a>(&self, standings: impl Iterator<Item = &'a Arc<QueueEntry>>) -> bool {
         let mut sum = Queue::default();
         standings.for_each(|standing| sum.insert(standing));
         sum.children == self.children
@@ -125,7 +125,7 @@ impl Queue {
 
 impl Tree {
     /// With none, the framework is out of the order.
-    pub(crate) fn set_appetite(&mut self, id: NodeId, appetite: Option<Appetite>) {
+    pub(crate) fn set_appetite(&mut self, id: NodeId, appetite: Option<SubtreeDemand>) {
         let leaf = self.leaf_mut(id);
         if leaf.appetite != appetite {
             leaf.appetite = appetite;
@@ -168,7 +168,7 @@ impl Tree {
     }
 
     /// Nothing if the node wants nothing, or if its limits would turn every framework in it away.
-    fn standing(&self, node: &Node) -> Option<Arc<Standing>> {
+    fn standing(&self, node: &Node) -> Option<Arc<QueueEntry>> {
         let (appetite, head, usage, need_below) = match &node.body {
             Body::Leaf(leaf) => (leaf.appetite.clone()?, (leaf.priority, leaf.id), node.held.clone(), None),
             Body::Group(group) => {
@@ -185,7 +185,7 @@ impl Tree {
                     false => node.held.clone(),
                 };
                 let appetite =
-                    Appetite { wanted: group.queue.wanted.clone(), least, ..first.appetite.clone() };
+                    SubtreeDemand { wanted: group.queue.wanted.clone(), least, ..first.appetite.clone() };
                 (appetite, first.head, usage, first.lends_need)
             }
         };
@@ -206,7 +206,7 @@ impl Tree {
             tie: turn.tie,
             label: node.label.clone(),
         };
-        Some(Arc::new(Standing { key, appetite, head, lends_need, contribution }))
+        Some(Arc::new(QueueEntry { key, appetite, head, lends_need, contribution }))
     }
 
     /// Whether it is a pool that is ranked by dominant shares, and ranks by them too. See [`super::balance`].

@@ -97,7 +97,7 @@ async fn create_token(
     else {
         return Err(wrong_reply());
     };
-    let masters = caller.gateway.shared.consensus.roster().borrow().addresses.clone();
+    let masters = caller.gateway.shared.consensus.master_list().borrow().addresses.clone();
     let access = caller.gateway.template.clone().with_masters(masters).with_token(token.clone()).to_toml();
     Ok((StatusCode::CREATED, Json(CreatedToken { id: id.to_string(), token: token.0, access })))
 }

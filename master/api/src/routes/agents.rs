@@ -71,12 +71,12 @@ impl Filter {
 struct Sorting {
     /// The default is by id.
     #[param(inline)]
-    sort: Option<Order>,
+    sort: Option<SortKey>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Order {
+enum SortKey {
     Name,
     Fullest,
     Emptiest,
@@ -96,9 +96,9 @@ async fn list_agents(
     let bits = |agent: &&AgentView| fullness(&agent.used, &agent.total).to_bits();
     match sorting.sort {
         None => return Ok(paging.by_id(agents, |agent| agent.id)?.map(Agent::from)),
-        Some(Order::Name) => agents.sort_by_key(|agent| &agent.name),
-        Some(Order::Fullest) => agents.sort_by_cached_key(|agent| !bits(agent)),
-        Some(Order::Emptiest) => agents.sort_by_cached_key(bits),
+        Some(SortKey::Name) => agents.sort_by_key(|agent| &agent.name),
+        Some(SortKey::Fullest) => agents.sort_by_cached_key(|agent| !bits(agent)),
+        Some(SortKey::Emptiest) => agents.sort_by_cached_key(bits),
     }
     Ok(paging.by_position(agents)?.map(Agent::from))
 }

@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::caller::{Caller, ask};
-use crate::census::Census;
+use crate::census::ClusterStats;
 use crate::problem::Problem;
 
 pub(super) fn routes() -> Routes {
@@ -52,13 +52,13 @@ struct Summary {
     #[serde(flatten)]
     totals: Totals,
     #[serde(flatten)]
-    census: Census,
+    census: ClusterStats,
 }
 
 /// What the cluster has, uses and waits for
 #[utoipa::path(get, path = "/api/v1/summary", tag = "cluster", responses((status = OK, body = Summary)))]
 async fn summary(caller: Caller) -> Result<Json<Summary>, Problem> {
-    let census = Census::of(&caller.agents().await?, &caller.frameworks(false).await?);
+    let census = ClusterStats::of(&caller.agents().await?, &caller.frameworks(false).await?);
     let totals = ask!(caller, Request::Totals => Totals)?;
     Ok(Json(Summary { totals: Totals::new(Clock::start().now(), &totals), census }))
 }

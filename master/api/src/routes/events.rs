@@ -9,7 +9,7 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{Stream, StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tender_api::{framework_state, timestamp};
-use tender_protocol::messages::history::{self, AgentChange, EventId, Events, FrameworkChange, Happening};
+use tender_protocol::messages::history::{self, AgentChange, EventId, EventKind, Events, FrameworkChange};
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::FrameworkState;
 use tender_protocol::{Term, limits};
@@ -138,20 +138,20 @@ impl From<history::Event> for Event {
             ..Event::default()
         };
         match what {
-            Happening::Agent(id, name, change) => Event {
+            EventKind::Agent(id, name, change) => Event {
                 name: name.map(|name| name.to_string()),
                 ..of("agent", Some(id.to_string()), Some(of_agent(change)))
             },
-            Happening::Framework(id, name, change) => Event {
+            EventKind::Framework(id, name, change) => Event {
                 name: Some(name.to_string()),
                 ..of("framework", Some(id.to_string()), Some(of_framework(change)))
             },
-            Happening::Task(id, agent, state) => Event {
+            EventKind::Task(id, agent, state) => Event {
                 framework_id: Some(id.framework.to_string()),
                 agent_id: Some(agent.to_string()),
                 ..of("task", Some(id.to_string()), Some(&state.to_string()))
             },
-            Happening::Policy => of("policy", None, None),
+            EventKind::Policy => of("policy", None, None),
         }
     }
 }

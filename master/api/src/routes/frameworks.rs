@@ -60,7 +60,7 @@ struct Filter {
     search: Option<String>,
     /// The default is by id. Numbers have the largest first, and `share` is of the resource that it holds most of.
     #[param(inline)]
-    sort: Option<Order>,
+    sort: Option<SortKey>,
     /// Add to each what it waits for.
     #[serde(default)]
     why: bool,
@@ -68,7 +68,7 @@ struct Filter {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Order {
+enum SortKey {
     Newest,
     Name,
     User,
@@ -116,17 +116,17 @@ async fn list_frameworks(
     Ok(page.map(|framework| Framework::from(framework).with_why(reasons.next())))
 }
 
-async fn sort(caller: &Caller, frameworks: &mut [&FrameworkView], order: Order) -> Result<(), Problem> {
+async fn sort(caller: &Caller, frameworks: &mut [&FrameworkView], order: SortKey) -> Result<(), Problem> {
     match order {
-        Order::Newest => frameworks.reverse(),
-        Order::Name => frameworks.sort_by_key(|it| &it.name),
-        Order::User => frameworks.sort_by_key(|it| &it.user),
-        Order::Pool => frameworks.sort_by_key(|it| &it.pool),
-        Order::Priority => frameworks.sort_by_key(|it| Reverse(it.priority)),
-        Order::Finished => frameworks.sort_by_key(|it| Reverse(it.finished)),
-        Order::Running => frameworks.sort_by_key(|it| Reverse(it.running)),
-        Order::Pending => frameworks.sort_by_key(|it| Reverse(it.pending)),
-        Order::Share => {
+        SortKey::Newest => frameworks.reverse(),
+        SortKey::Name => frameworks.sort_by_key(|it| &it.name),
+        SortKey::User => frameworks.sort_by_key(|it| &it.user),
+        SortKey::Pool => frameworks.sort_by_key(|it| &it.pool),
+        SortKey::Priority => frameworks.sort_by_key(|it| Reverse(it.priority)),
+        SortKey::Finished => frameworks.sort_by_key(|it| Reverse(it.finished)),
+        SortKey::Running => frameworks.sort_by_key(|it| Reverse(it.running)),
+        SortKey::Pending => frameworks.sort_by_key(|it| Reverse(it.pending)),
+        SortKey::Share => {
             let total = ask!(caller, Request::Totals => Totals)?.total;
             frameworks.sort_by_cached_key(|it| Reverse(fullness(&it.used, &total).to_bits()));
         }

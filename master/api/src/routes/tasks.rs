@@ -47,13 +47,13 @@ struct Filter {
     name: Option<Name>,
     /// The default is by rising ids.
     #[param(inline)]
-    sort: Option<Order>,
+    sort: Option<SortKey>,
 }
 
 /// `newest` is by falling ids: the latest framework first, and its latest task.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Order {
+enum SortKey {
     Newest,
 }
 

@@ -9,7 +9,7 @@ use super::Outcome;
 use super::pools::apply_for;
 use crate::cluster::{Phase, SessionId, View, forbidden};
 use crate::controllers::Drivers;
-use crate::events::Permit;
+use crate::events::RequestAction;
 use crate::state::{Command, Detached, Submission};
 
 pub(crate) fn resume_output(view: &View<'_>, session: SessionId, offset: u64) -> Result<Command, Refusal> {
@@ -58,5 +58,5 @@ pub(crate) fn serve_deposit(
             return Err(Refusal::Forbidden("only a subscribed scheduler can have files kept".into()));
         }
     };
-    Ok(if are_files_safe { Outcome::OnceStored(command) } else { Outcome::Now(Permit::Secure(user)) })
+    Ok(if are_files_safe { Outcome::OnceStored(command) } else { Outcome::Now(RequestAction::Secure(user)) })
 }

@@ -9,7 +9,7 @@ mod reservations;
 mod rights;
 mod transfers;
 
-use crate::events::Permit;
+use crate::events::RequestAction;
 use crate::state::Command;
 
 pub(crate) use deposits::{resume_output, serve_deposit};
@@ -20,6 +20,6 @@ pub(crate) use transfers::{permit_fetch, permit_read, permit_upload};
 
 /// When a request that is allowed is answered.
 pub(crate) enum Outcome {
-    Now(Permit),
+    Now(RequestAction),
     OnceStored(Command),
 }

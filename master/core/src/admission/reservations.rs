@@ -6,7 +6,7 @@ use tender_protocol::{Amount, Attributes, Kind, Refusal, Resources, VolumeId, ch
 
 use super::Outcome;
 use crate::cluster::{Phase, SessionId, View, forbidden, recovering};
-use crate::events::Permit;
+use crate::events::RequestAction;
 use crate::state::{Command, Reserver};
 
 pub(crate) fn serve_reserve(
@@ -55,7 +55,7 @@ pub(crate) fn serve_reserve(
             let named = pool.lineage().filter_map(|pool| view.registry.volume_named(pool, &name));
             // Another user's does not hide one above it that this user may have.
             let volume = named.max_by_key(|volume| volume.user.is_none() || volume.user == user);
-            return Ok(Outcome::Now(Permit::Reply(Reply::Volume(volume))));
+            return Ok(Outcome::Now(RequestAction::Reply(Reply::Volume(volume))));
         }
         Reserve::DestroyVolume(id) => check_destroy(view, session, id)?,
         Reserve::DestroyVolumeNamed(name) => {

@@ -4,12 +4,16 @@ use tender_protocol::messages::request::Read;
 use tender_protocol::{AgentId, Blob, FrameworkId, Refusal, TaskId, TaskKind, User};
 
 use crate::cluster::{Phase, Presence, SessionId, View};
-use crate::events::Permit;
+use crate::events::RequestAction;
 
-pub(crate) fn permit_upload(view: &View<'_>, session: SessionId, blob: Blob) -> Result<Permit, Refusal> {
+pub(crate) fn permit_upload(
+    view: &View<'_>,
+    session: SessionId,
+    blob: Blob,
+) -> Result<RequestAction, Refusal> {
     Blob::check_size(blob.size)?;
     match view.sessions.phase(session) {
-        Some(&Phase::Scheduler(id)) => Ok(Permit::Receive(user_of(view, id)?, blob)),
+        Some(&Phase::Scheduler(id)) => Ok(RequestAction::Receive(user_of(view, id)?, blob)),
         _ => Err(Refusal::Forbidden("only a subscribed scheduler can ship files".into())),
     }
 }
@@ -19,16 +23,16 @@ pub(crate) fn permit_fetch(
     session: SessionId,
     id: TaskId,
     blob: Blob,
-) -> Result<Permit, Refusal> {
+) -> Result<RequestAction, Refusal> {
     match (view.sessions.phase(session), view.tasks.get(id)) {
         (Some(&Phase::Agent(agent)), Some(task)) if task.tenure.agent == agent && task.is_live() => {
-            Ok(Permit::Send(user_of(view, id.framework)?, blob))
+            Ok(RequestAction::Send(user_of(view, id.framework)?, blob))
         }
         _ => Err(Refusal::Forbidden("an agent can fetch only the files of its live tasks".into())),
     }
 }
 
-pub(crate) fn permit_read(view: &View<'_>, agent: AgentId, mut read: Read) -> Result<Permit, Refusal> {
+pub(crate) fn permit_read(view: &View<'_>, agent: AgentId, mut read: Read) -> Result<RequestAction, Refusal> {
     // A task that runs in an executor has no sandbox or logs but the executor's.
     if let Some(TaskKind::Assigned(executor)) = view.tasks.get(read.task).map(|task| task.kind)
         && executor.framework == read.task.framework
@@ -38,7 +42,7 @@ pub(crate) fn permit_read(view: &View<'_>, agent: AgentId, mut read: Read) -> Re
     let name =
         || view.registry.agents.get(&agent).map_or(agent.to_string(), |stored| stored.info.name.to_string());
     match view.agents.get(&agent).map(|state| state.presence()) {
-        Some(Presence::Connected(session)) => Ok(Permit::Relay(session, read)),
+        Some(Presence::Connected(session)) => Ok(RequestAction::Relay(session, read)),
         Some(Presence::Away { .. } | Presence::Leaving) => {
             Err(Refusal::Unavailable(format!("the agent {} is not connected; try again", name())))
         }

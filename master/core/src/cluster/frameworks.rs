@@ -31,7 +31,7 @@ pub(crate) struct Framework {
     /// The session whose checkpoint is being stored.
     pub(crate) checkpointing: Option<SessionId>,
     /// The session that was last sent a page of its inheritance, and where the next page starts.
-    pub(crate) bequeathed: (Option<SessionId>, Option<TaskId>),
+    pub(crate) inheritance_sent: (Option<SessionId>, Option<TaskId>),
     /// The last on which its present scheduler subscribed.
     pub(crate) latest: Option<SessionId>,
     /// Whether the last that was sent to the store says that its scheduler is away.

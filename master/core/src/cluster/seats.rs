@@ -9,13 +9,13 @@ use tender_protocol::Name;
 #[derive(Default)]
 pub(crate) struct Seat {
     /// An agent of version 1 does not say.
-    place: Option<Place>,
+    place: Option<Location>,
     /// Another that has claimed the agent, and whether this one has been heard since.
-    rival: Option<(Place, bool)>,
+    rival: Option<(Location, bool)>,
 }
 
 /// With the host, as a machine that is cloned while it runs differs in nothing else.
-type Place = (u64, Name);
+type Location = (u64, Name);
 
 /// What a process is that claims a connected agent.
 pub(crate) enum Contest {

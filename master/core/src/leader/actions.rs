@@ -44,7 +44,7 @@ impl Core {
                 self.consult(|it, view| it.drivers.move_driver_if_drained(view, &it.autoscaler, id))
             }
             Action::CallProvider(call) => self.effects.push(Effect::Provide(Box::new(call))),
-            Action::CountProviderFailure => self.meters.provider_failures.inc(),
+            Action::CountProviderFailure => self.metrics.provider_failures.inc(),
         }
     }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use tender_policy::Policy;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::deposit::Submitted;
-use tender_protocol::messages::history::{AgentChange, FrameworkChange, Happening};
+use tender_protocol::messages::history::{AgentChange, EventKind, FrameworkChange};
 use tender_protocol::messages::request::Reply;
 use tender_protocol::{AgentId, FrameworkId, Refusal, Time, codec};
 use tracing::{error, info, warn};
 
 use super::Core;
-use crate::events::{Effect, Permit, Waiter};
+use crate::events::{Effect, RequestAction, Waiter};
 use crate::state::{Change, Command};
 
 /// Agents come in bursts, and each changes whether the minimums fit.
@@ -20,7 +20,7 @@ const WARNING_DELAY: Duration = Duration::from_secs(1);
 
 /// What is wrong with the policy.
 #[derive(Default)]
-pub(super) struct Complaints {
+pub(super) struct PolicyProblems {
     pub(super) file_error: Option<String>,
     logged: Vec<String>,
     pub(super) due: Option<Time>,
@@ -40,7 +40,7 @@ impl Core {
     fn tell_waiter(&mut self, waiter: Waiter, outcome: Result<Reply, Refusal>) {
         match (waiter, outcome) {
             (Waiter::Request(id, _), outcome) => {
-                self.effects.push(Effect::Answer(id, outcome.map(Permit::Reply)));
+                self.effects.push(Effect::Answer(id, outcome.map(RequestAction::Reply)));
             }
             (Waiter::Session(session), Err(refusal)) => self.close(session, refusal),
             (Waiter::Session(_) | Waiter::Nobody, _) => {}
@@ -159,22 +159,22 @@ impl Core {
         }
     }
 
-    fn record(&mut self, what: Happening) {
+    fn record(&mut self, what: EventKind) {
         // What caused it comes first.
         self.observe_tasks();
-        self.chronicle.record(what, self.now);
+        self.event_log.record(what, self.now);
     }
 
     pub(super) fn record_agent(&mut self, id: AgentId, change: AgentChange) {
         let name = self.registry.agents.get(&id).map(|agent| agent.info.name.clone());
-        self.meters.agent_changed(change);
-        self.record(Happening::Agent(id, name, change));
+        self.metrics.agent_changed(change);
+        self.record(EventKind::Agent(id, name, change));
     }
 
     pub(super) fn record_framework(&mut self, id: FrameworkId, change: FrameworkChange) {
         if let Some(name) = self.registry.frameworks.get(&id).map(|framework| framework.name.clone()) {
-            self.meters.framework_changed(change);
-            self.record(Happening::Framework(id, name, change));
+            self.metrics.framework_changed(change);
+            self.record(EventKind::Framework(id, name, change));
         }
     }
 
@@ -202,7 +202,7 @@ impl Core {
                 self.record_framework(id, FrameworkChange::Changed);
             }
             Change::FrameworkEnded(id, ending) => self.record_framework(id, FrameworkChange::Ended(ending)),
-            Change::PolicySet | Change::OrderSet | Change::AutoscaleSet => self.record(Happening::Policy),
+            Change::PolicySet | Change::OrderSet | Change::AutoscaleSet => self.record(EventKind::Policy),
             _ => {}
         }
     }
@@ -211,8 +211,8 @@ impl Core {
     pub(super) fn observe_tasks(&mut self) {
         let mut emptier = BTreeSet::new();
         for change in self.tasks.take_changes() {
-            self.meters.task_changed(&change, self.now);
-            self.chronicle.record(Happening::Task(change.id, change.agent, change.state), self.now);
+            self.metrics.task_changed(&change, self.now);
+            self.event_log.record(EventKind::Task(change.id, change.agent, change.state), self.now);
             if change.has_ended() && self.registry.drain_deadline(change.agent).is_some() {
                 emptier.insert(change.agent);
             }

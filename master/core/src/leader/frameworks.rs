@@ -74,7 +74,7 @@ impl Core {
             Call::Checkpoint(checkpoint, is_current) => {
                 self.store_checkpoint(id, session, &checkpoint, is_current)?;
             }
-            Call::Inherit { after } => self.bequeath(id, after)?,
+            Call::Inherit { after } => self.send_inheritance(id, after)?,
             Call::ConfirmDrain(agent) => self.tell_of_drain(id, agent),
             Call::Watch => {
                 if self.watchers.add(id) && !self.agents.is_recovering() {

@@ -31,11 +31,11 @@ use crate::cluster::{Agents, Frameworks, SessionId, Sessions, TaskTable, Vault, 
 use crate::compat::Watchers;
 use crate::controllers::{Controllers, Provisioning};
 use crate::events::{Effect, Event, Waiter};
-use crate::metrics::Meters;
-use crate::query::{self, Chronicle, History};
+use crate::metrics::Metrics;
+use crate::query::{self, EventLog, History};
 use crate::state::{Command, Registry};
 use agents::Wait;
-use changes::Complaints;
+use changes::PolicyProblems;
 use subscriptions::PendingCheckpoints;
 
 pub struct Timeouts {
@@ -60,7 +60,7 @@ impl Keys {
 
 pub struct Core {
     policy: Policy,
-    complaints: Complaints,
+    complaints: PolicyProblems,
     now: Time,
     elected: Time,
     registry: Registry,
@@ -71,15 +71,15 @@ pub struct Core {
     tasks: TaskTable,
     waits: BTreeSet<Wait>,
     /// The schedulers that wait for every agent's report, to learn their tasks.
-    heirs: BTreeMap<FrameworkId, SessionId>,
+    successors: BTreeMap<FrameworkId, SessionId>,
     watchers: Watchers,
     pending_checkpoints: PendingCheckpoints,
     controllers: Controllers,
     vault: Vault,
 
-    chronicle: Chronicle,
+    event_log: EventLog,
     history: History,
-    meters: Meters,
+    metrics: Metrics,
     effects: Vec<Effect>,
 }
 
@@ -91,12 +91,12 @@ impl Core {
             now,
             elected: now,
             allocator: Allocator::new(policy.for_allocator(), registry.term, timeouts.offer),
-            chronicle: Chronicle::new(registry.term),
+            event_log: EventLog::new(registry.term),
             history: History::default(),
-            meters: Meters::default(),
+            metrics: Metrics::default(),
             agents: Agents::awaiting_all(&registry, timeouts.agent, now),
             policy,
-            complaints: Complaints::default(),
+            complaints: PolicyProblems::default(),
             registry,
             sessions: Sessions::default(),
             frameworks: Frameworks::default(),
@@ -104,7 +104,7 @@ impl Core {
 
             waits: BTreeSet::new(),
 
-            heirs: BTreeMap::new(),
+            successors: BTreeMap::new(),
             watchers: Watchers::default(),
             pending_checkpoints: PendingCheckpoints::default(),
             controllers: Controllers::new(keys.seed),
@@ -126,7 +126,7 @@ impl Core {
 
     /// Its counters, which can be read from any thread.
     pub fn metrics(&self) -> prometheus::Registry {
-        self.meters.registry.clone()
+        self.metrics.registry.clone()
     }
 
     pub fn handle(&mut self, event: Event, now: Time) {
@@ -150,7 +150,9 @@ impl Core {
                 );
                 return self.answer(id, outcome);
             }
-            Event::Errand(id, errand) => return self.handle_errand(id, errand),
+            Event::LeaderRequest(id, leader_request) => {
+                return self.handle_leader_request(id, leader_request);
+            }
             Event::MastersHave(version) => {
                 // It is the one command that the cluster's present version need not have.
                 return self.effects.push(Effect::Store(Command::RaiseVersion(version), Waiter::Nobody));

@@ -37,10 +37,10 @@ impl Core {
                 GangEnd::Dissolved => self.notify(id, Notice::GangDissolved(gang)),
             }
         }
-        self.meters.expired_offers.inc_by(expired.len() as u64);
+        self.metrics.expired_offers.inc_by(expired.len() as u64);
         self.rescind(expired);
         for offer in offers {
-            self.meters.offered(&offer);
+            self.metrics.offered(&offer);
             let Offer { id, framework, agent, resources, cut, .. } = offer;
             if self.controllers.drivers.is_asking(framework) {
                 self.consult(|it, view| it.drivers.take_for_driver(view, framework, agent, id));
@@ -204,7 +204,7 @@ impl Core {
         let (id, tenure) =
             (task.id, executor.map_or_else(|| self.registry.tenure(agent), |executor| executor.tenure));
         self.tasks.launch(&mut self.allocator, &task, tenure, self.now);
-        self.meters.launches.inc();
+        self.metrics.launches.inc();
 
         match self.agents.get_mut(&agent).filter(|state| state.presence().session().is_none()) {
             Some(away) => {
@@ -242,7 +242,7 @@ impl Core {
     }
 
     pub(super) fn reject(&mut self, task: TaskId, agent: AgentId, (state, reason): Rejection) {
-        self.meters.task_ended(state);
+        self.metrics.task_ended(state);
         self.notify(
             task.framework,
             Notice::Status { agent, status: Status::verdict(task, state, reason, self.now) },

@@ -27,7 +27,7 @@ impl Core {
     pub(super) fn stop_awaiting(&mut self, agent: AgentId) {
         if self.agents.stop_awaiting(agent) {
             self.allocator.set_recovering(false);
-            self.answer_heirs();
+            self.answer_successors();
             self.tell_watchers(&Notice::Recovered);
         }
     }
@@ -104,7 +104,7 @@ impl Core {
         let task = self.tasks.get(id).expect("it has just been adopted");
         let kill = task.kill_requested.then(|| task.eviction.as_deref().cloned());
         if self.watchers.contains(id.framework) {
-            self.notify(id.framework, Notice::Found(task.bequest(id)));
+            self.notify(id.framework, Notice::Found(task.recovered_task(id)));
         }
         if !self.frameworks.contains_key(&id.framework) || (id.is_driver() && !self.registry.is_driving(id)) {
             self.kill(id);

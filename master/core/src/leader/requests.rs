@@ -7,7 +7,7 @@ use tender_protocol::{Refusal, limits};
 use super::Core;
 use crate::admission::{self, Outcome};
 use crate::cluster::{Phase, SessionId, no_task, out_of_turn};
-use crate::events::{Effect, Errand, Permit, RequestId, Waiter};
+use crate::events::{Effect, LeaderRequest, RequestAction, RequestId, Waiter};
 use crate::state::{Command, Token};
 use crate::{compat, query};
 
@@ -30,28 +30,30 @@ impl Core {
         self.answer(id, command.map(Outcome::OnceStored));
     }
 
-    pub(super) fn handle_errand(&mut self, id: RequestId, errand: Errand) {
-        let done = Ok(Outcome::Now(Permit::Reply(Reply::Done)));
-        let outcome = match errand {
-            Errand::CheckToken(digest, rights) => match self.registry.token_with(&digest) {
+    pub(super) fn handle_leader_request(&mut self, id: RequestId, leader_request: LeaderRequest) {
+        let done = Ok(Outcome::Now(RequestAction::Reply(Reply::Done)));
+        let outcome = match leader_request {
+            LeaderRequest::CheckToken(digest, rights) => match self.registry.token_with(&digest) {
                 Some((_, stored)) if *stored == rights => done,
                 _ => Err(Refusal::UnknownToken),
             },
-            Errand::CreateToken(digest, rights) => {
+            LeaderRequest::CreateToken(digest, rights) => {
                 Ok(Outcome::OnceStored(Command::CreateToken(Token { digest, rights, created: self.now })))
             }
-            Errand::SetGateway(leader, gateway) => {
+            LeaderRequest::SetGateway(leader, gateway) => {
                 Ok(Outcome::OnceStored(Command::SetGateway(leader, gateway)))
             }
-            Errand::SetPolicy(text) => admission::check_policy(&self.view(), text).map(Outcome::OnceStored),
-            Errand::SetAutoscale(text) => {
+            LeaderRequest::SetPolicy(text) => {
+                admission::check_policy(&self.view(), text).map(Outcome::OnceStored)
+            }
+            LeaderRequest::SetAutoscale(text) => {
                 self.controllers.autoscaler.check_autoscale(Some(text)).map(Outcome::OnceStored)
             }
-            Errand::NoteAutoscaleFile(complaint) => {
+            LeaderRequest::NoteAutoscaleFile(complaint) => {
                 self.controllers.autoscaler.set_file_error(complaint);
                 done
             }
-            Errand::NotePolicyFile(complaint) => {
+            LeaderRequest::NotePolicyFile(complaint) => {
                 self.complaints.file_error = complaint;
                 done
             }
@@ -122,7 +124,7 @@ impl Core {
                 let policy = query::policy_view(view);
                 PolicyView { file_error: self.complaints.file_error.clone(), ..policy }
             }),
-            Request::ApplyPolicy => return Ok(Outcome::Now(Permit::ReceivePolicy)),
+            Request::ApplyPolicy => return Ok(Outcome::Now(RequestAction::ReceivePolicy)),
             Request::Override(change) => {
                 return Ok(Outcome::OnceStored(Command::Override(admission::check_override(view, change)?)));
             }
@@ -132,14 +134,14 @@ impl Core {
                 let releases = self.registry.version().releases();
                 return Err(Refusal::Invalid(format!("this cluster's masters must be of {releases}")));
             }
-            Request::Masters(request) => return Ok(Outcome::Now(Permit::Masters(request))),
+            Request::Masters(request) => return Ok(Outcome::Now(RequestAction::Masters(request))),
             Request::Upload(blob) => return admission::permit_upload(view, session, blob).map(Outcome::Now),
             Request::Fetch { task, blob } => {
                 return admission::permit_fetch(view, session, task, blob).map(Outcome::Now);
             }
             Request::Read { agent, read } => {
                 let permit = admission::permit_read(view, agent, read)?;
-                if let Permit::Relay(agent, _) = permit {
+                if let RequestAction::Relay(agent, _) = permit {
                     self.controllers.autoscaler.read_began(agent);
                 }
                 return Ok(Outcome::Now(permit));
@@ -157,7 +159,7 @@ impl Core {
             Request::Reserve(holder, reserve) => {
                 return admission::serve_reserve(view, session, &holder, reserve);
             }
-            Request::Deposit => return Ok(Outcome::Now(Permit::ReceiveDeposit)),
+            Request::Deposit => return Ok(Outcome::Now(RequestAction::ReceiveDeposit)),
             Request::InspectFramework(id) => {
                 Reply::FrameworkDetail(Box::new(query::inspect_framework(view, id)?))
             }
@@ -167,9 +169,9 @@ impl Core {
             Request::Totals => Reply::Totals(query::totals(view)),
             Request::History(span, after) => Reply::History(self.history.after(span, after)),
             Request::Events { after, of_tasks_too } => {
-                Reply::Events(self.chronicle.read(after, of_tasks_too))
+                Reply::Events(self.event_log.read(after, of_tasks_too))
             }
-            Request::SignIn(token) => return Ok(Outcome::Now(Permit::SignIn(token))),
+            Request::SignIn(token) => return Ok(Outcome::Now(RequestAction::SignIn(token))),
             Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())),
             Request::SetAutoscale(text) => {
                 return self.controllers.autoscaler.check_autoscale(text).map(Outcome::OnceStored);
@@ -182,6 +184,6 @@ impl Core {
             }
             Request::Forwarded(_) => return Err(out_of_turn()),
         };
-        Ok(Outcome::Now(Permit::Reply(reply)))
+        Ok(Outcome::Now(RequestAction::Reply(reply)))
     }
 }

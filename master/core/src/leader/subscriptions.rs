@@ -207,22 +207,22 @@ impl Core {
     }
 
     /// Sends a page of the tasks whose end no scheduler has acknowledged, once every agent has told its own.
-    pub(super) fn bequeath(&mut self, id: FrameworkId, after: Option<TaskId>) -> Result<(), Refusal> {
+    pub(super) fn send_inheritance(&mut self, id: FrameworkId, after: Option<TaskId>) -> Result<(), Refusal> {
         let last = *TaskId::all_of(id).end();
         let start = Excluded(after.map_or(Ok(TaskId::of_driver(id, u64::MAX)), |after| own(id, after))?);
         if self.agents.is_recovering() && !self.watchers.contains(id) {
             if let Some(session) = self.frameworks.session(id) {
-                self.heirs.insert(id, session);
+                self.successors.insert(id, session);
             }
             return Ok(());
         }
         let tasks = page(self.tasks.range((start, Included(last))), |id, task| {
-            (!task.retired || task.is_unheard).then(|| task.bequest(id))
+            (!task.retired || task.is_unheard).then(|| task.recovered_task(id))
         });
         // Each page is given once on a connection, as a small call makes much work.
         let session = self.frameworks.session(id);
         let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
-        let (last_session, next) = std::mem::replace(&mut framework.bequeathed, (session, tasks.next));
+        let (last_session, next) = std::mem::replace(&mut framework.inheritance_sent, (session, tasks.next));
         if last_session == session && (next.is_none() || next != after) {
             return Err(out_of_turn());
         }
@@ -236,10 +236,10 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn answer_heirs(&mut self) {
-        for (id, session) in std::mem::take(&mut self.heirs) {
+    pub(super) fn answer_successors(&mut self) {
+        for (id, session) in std::mem::take(&mut self.successors) {
             if self.frameworks.session(id) == Some(session) {
-                let _ = self.bequeath(id, None);
+                let _ = self.send_inheritance(id, None);
             }
         }
     }

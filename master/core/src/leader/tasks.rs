@@ -16,7 +16,7 @@ use tender_protocol::{AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskSt
 use super::Core;
 use crate::admission::Outcome;
 use crate::cluster::no_task;
-use crate::events::{Permit, Waiter};
+use crate::events::{RequestAction, Waiter};
 use crate::state::Command;
 
 impl Core {
@@ -111,7 +111,7 @@ impl Core {
             Err(_) if self.agents.session(agent).is_some() => self.kill(id),
             Err(_) => return Err(Refusal::Unavailable(format!("the agent of {id} is away; try again"))),
         }
-        Ok(Outcome::Now(Permit::Reply(Reply::Done)))
+        Ok(Outcome::Now(RequestAction::Reply(Reply::Done)))
     }
 
     pub(super) fn kill_stored(&mut self, agent: AgentId, id: TaskId) {
@@ -168,7 +168,7 @@ impl Core {
                 }
                 Preemption::Spare(task) => self.notify(task.framework, Notice::Spared(task)),
                 Preemption::Kill(id, pool) => {
-                    self.meters.preemptions.inc();
+                    self.metrics.preemptions.inc();
                     self.evict(id, Reason::RoomNeeded(pool));
                 }
                 Preemption::Force(id) => {

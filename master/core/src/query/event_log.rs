@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use tender_protocol::messages::history::{Event, EventId, Events, Happening};
+use tender_protocol::messages::history::{Event, EventId, EventKind, Events};
 use tender_protocol::{Term, Time, limits};
 
 /// Events are small, and a reader that is behind should catch up.
 const EVENTS_PER_PAGE: usize = 4 * limits::PAGE_ROWS;
 
-pub(crate) struct Chronicle {
+pub(crate) struct EventLog {
     last: EventId,
     /// Apart, so that they do not crowd out the rare ones.
     of_tasks: Ring,
@@ -21,14 +21,14 @@ struct Ring {
     last_forgotten: u64,
 }
 
-impl Chronicle {
+impl EventLog {
     pub(crate) fn new(term: Term) -> Self {
-        Chronicle { last: EventId { term, number: 0 }, of_tasks: Ring::default(), others: Ring::default() }
+        EventLog { last: EventId { term, number: 0 }, of_tasks: Ring::default(), others: Ring::default() }
     }
 
-    pub(crate) fn record(&mut self, what: Happening, at: Time) {
+    pub(crate) fn record(&mut self, what: EventKind, at: Time) {
         self.last.number += 1;
-        let ring = if let Happening::Task(..) = what { &mut self.of_tasks } else { &mut self.others };
+        let ring = if let EventKind::Task(..) = what { &mut self.of_tasks } else { &mut self.others };
         if ring.events.len() == limits::EVENTS {
             ring.last_forgotten = ring.events.pop_front().map_or(0, |event| event.number);
         }
@@ -69,19 +69,19 @@ mod tests {
     const START: Option<EventId> = Some(EventId { term: Term(2), number: 0 });
 
     /// A change of policy, so many of a task, and one of policy again.
-    fn chronicle(of_tasks: usize) -> Chronicle {
-        let mut chronicle = Chronicle::new(Term(2));
-        let task = Happening::Task(TaskId::of_driver(FrameworkId(1), 1), AgentId(1), TaskState::Running);
-        let all = [vec![Happening::Policy], vec![task; of_tasks], vec![Happening::Policy]];
-        all.into_iter().flatten().for_each(|what| chronicle.record(what, Time(0)));
-        chronicle
+    fn event_log(of_tasks: usize) -> EventLog {
+        let mut event_log = EventLog::new(Term(2));
+        let task = EventKind::Task(TaskId::of_driver(FrameworkId(1), 1), AgentId(1), TaskState::Running);
+        let all = [vec![EventKind::Policy], vec![task; of_tasks], vec![EventKind::Policy]];
+        all.into_iter().flatten().for_each(|what| event_log.record(what, Time(0)));
+        event_log
     }
 
     /// The numbers of all events, and how many gaps were announced.
-    fn follow(chronicle: &Chronicle, mut after: Option<EventId>, of_tasks_too: bool) -> (Vec<u64>, usize) {
+    fn follow(event_log: &EventLog, mut after: Option<EventId>, of_tasks_too: bool) -> (Vec<u64>, usize) {
         let (mut numbers, mut gaps) = (Vec::new(), 0);
         loop {
-            let page = chronicle.read(after, of_tasks_too);
+            let page = event_log.read(after, of_tasks_too);
             numbers.extend(page.events.iter().map(|event| event.number));
             gaps += usize::from(page.follow_gap);
             if after.replace(page.next) == Some(page.next) {
@@ -92,17 +92,17 @@ mod tests {
 
     #[test]
     fn a_reader_gets_each_later_event_once_and_in_order() {
-        assert_eq!(follow(&chronicle(3000), START, true), ((1..=3002).collect(), 0));
-        assert_eq!(follow(&chronicle(3000), None, true), (vec![], 0));
+        assert_eq!(follow(&event_log(3000), START, true), ((1..=3002).collect(), 0));
+        assert_eq!(follow(&event_log(3000), None, true), (vec![], 0));
     }
 
     #[test]
     fn only_a_reader_that_has_missed_something_is_told_so() {
-        let (full, last) = (chronicle(limits::EVENTS + 5), limits::EVENTS as u64 + 7);
+        let (full, last) = (event_log(limits::EVENTS + 5), limits::EVENTS as u64 + 7);
         assert_eq!(follow(&full, START, true), ((7..=last).collect(), 1));
         assert_eq!(follow(&full, START, false), (vec![1, last], 0));
         assert_eq!(
-            follow(&chronicle(1), Some(EventId { term: Term(1), number: 2 }), true),
+            follow(&event_log(1), Some(EventId { term: Term(1), number: 2 }), true),
             (vec![1, 2, 3], 1)
         );
     }

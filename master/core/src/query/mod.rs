@@ -9,7 +9,7 @@ mod listings;
 mod names;
 mod tasks;
 
-pub(crate) use event_log::Chronicle;
+pub(crate) use event_log::EventLog;
 pub use history::SAMPLE_INTERVAL;
 pub(crate) use history::{History, sample, totals};
 pub(crate) use listings::{

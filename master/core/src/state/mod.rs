@@ -9,8 +9,8 @@ mod deposits;
 mod frameworks;
 mod indexes;
 mod kills;
+mod reservation_usage;
 mod reservations;
-mod tabs;
 mod tokens;
 mod workers;
 
@@ -31,8 +31,8 @@ use tender_protocol::{
 };
 
 use agents::StoredAgent;
+use reservation_usage::UsageByUser;
 use reservations::Volumes;
-use tabs::Tabs;
 pub(crate) use workers::Workers;
 
 pub(crate) use agents::no_agent;
@@ -41,7 +41,7 @@ pub use frameworks::StoredFramework;
 pub(crate) use frameworks::ended;
 pub use reservations::Reserver;
 pub use tokens::Token;
-pub use workers::{Model, Stage, Step, Worker};
+pub use workers::{Model, Stage, Worker, WorkerChange};
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=SetGateway)]
@@ -102,7 +102,7 @@ pub enum Command {
     EndDriver(DriverEnd),
     /// With how workers' names are to begin, if that is not yet settled.
     SetAutoscale(Option<String>, String),
-    Scale(Vec<(Name, Step)>),
+    Scale(Vec<(Name, WorkerChange)>),
     /// Unless the reserver's note there has changed from that with the hash `after`.
     ReplaceReservation {
         agent: AgentId,
@@ -227,7 +227,7 @@ pub struct Registry {
     pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
     pub(crate) volumes: Volumes,
     #[until(1)]
-    tabs: Tabs,
+    reservation_usage: UsageByUser,
     /// The keys of the agents that were last marked gone, and the same with the oldest first.
     #[until(1)]
     gone: BTreeSet<Digest>,

@@ -12,7 +12,7 @@ use tender_protocol::{
     AgentId, Amount, Digest, FileName, Kind, PoolPath, Quantities, Refusal, Resources, User, Volume, VolumeId,
 };
 
-use super::tabs::{Tab, Tabs};
+use super::reservation_usage::{ReservationUsage, UsageByUser};
 use super::{Change, Registry};
 
 /// Who reserves, and for which pool.
@@ -102,16 +102,20 @@ impl Registry {
     pub(super) fn reindex_reservations(&mut self) {
         let volumes = self.volumes.by_id.iter();
         self.volumes.by_name = volumes.map(|(&id, it)| ((it.pool.clone(), it.name.clone()), id)).collect();
-        let mut tabs = Tabs::default();
+        let mut reservation_usage = UsageByUser::default();
         for kept in self.agents.values().map(|agent| &agent.kept) {
             let of_resources = kept.resources.iter().map(|it| (&it.pool, &it.user));
             let volumes = kept.volumes.iter().filter_map(|id| self.volumes.by_id.get(id));
             let holders: BTreeSet<_> = of_resources.chain(volumes.map(|it| (&it.pool, &it.user))).collect();
             for holder @ (_, user) in holders {
-                tabs.replace(user.as_ref(), &Tab::default(), &self.tab(kept, holder, None));
+                reservation_usage.replace(
+                    user.as_ref(),
+                    &ReservationUsage::default(),
+                    &self.tab(kept, holder, None),
+                );
             }
         }
-        self.tabs = tabs;
+        self.reservation_usage = reservation_usage;
     }
 
     /// Static and dynamic ones together.
@@ -162,7 +166,7 @@ impl Registry {
     }
 
     /// What a user keeps for a pool on one agent, if `more` were a volume of theirs too.
-    fn tab(&self, kept: &Kept, holder: (&PoolPath, &Option<User>), more: Option<Amount>) -> Tab {
+    fn tab(&self, kept: &Kept, holder: (&PoolPath, &Option<User>), more: Option<Amount>) -> ReservationUsage {
         let reservation = kept.resources.iter().find(|it| (&it.pool, &it.user) == holder);
         let volumes = kept
             .volumes
@@ -172,7 +176,7 @@ impl Registry {
         let sizes: Vec<_> = volumes.map(|volume| volume.size).chain(more).collect();
         let mut sum = disk(sizes.iter().fold(Amount::ZERO, |sum, &size| sum + size));
         reservation.inspect(|it| sum.raise_to(it.resources.quantities()));
-        Tab { count: sizes.len() + usize::from(reservation.is_some()), sum }
+        ReservationUsage { count: sizes.len() + usize::from(reservation.is_some()), sum }
     }
 
     pub(super) fn check_note_is(
@@ -226,8 +230,8 @@ impl Registry {
         }
         let [old, new] =
             [&agent.kept, &kept].map(|kept| self.tab(kept, (&reserver.pool, &reserver.user), None));
-        self.tabs.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
-        self.tabs.replace(reserver.user.as_ref(), &old, &new);
+        self.reservation_usage.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
+        self.reservation_usage.replace(reserver.user.as_ref(), &old, &new);
         self.agents.entry(id).and_modify(|agent| agent.kept = kept);
         Ok(Change::Reserved(id))
     }
@@ -240,7 +244,7 @@ impl Registry {
             agent.kept.resources.extract_if(.., |it| only.is_none_or(|only| *only == it.pool)).collect();
         for Reservation { pool, user, .. } in &released {
             let [old, new] = [&before, &self.agents[&id].kept].map(|kept| self.tab(kept, (pool, user), None));
-            self.tabs.replace(user.as_ref(), &old, &new);
+            self.reservation_usage.replace(user.as_ref(), &old, &new);
         }
         Change::Reserved(id)
     }
@@ -287,8 +291,8 @@ impl Registry {
         }
         let [old, new] =
             [None, Some(size)].map(|more| self.tab(&agent.kept, (&reserver.pool, &reserver.user), more));
-        self.tabs.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
-        self.tabs.replace(reserver.user.as_ref(), &old, &new);
+        self.reservation_usage.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
+        self.reservation_usage.replace(reserver.user.as_ref(), &old, &new);
         self.volumes.last = id.0;
         self.volumes.by_id.insert(id, volume);
         self.volumes.by_name.insert(key, id);
@@ -302,7 +306,7 @@ impl Registry {
         };
         let [old, new] =
             [Some(size), None].map(|more| self.tab(&self.agents[&agent].kept, (&pool, &user), more));
-        self.tabs.replace(user.as_ref(), &old, &new);
+        self.reservation_usage.replace(user.as_ref(), &old, &new);
         self.volumes.by_name.remove(&(pool, name));
         self.agents.entry(agent).and_modify(|agent| {
             agent.kept.volumes.remove(&id);

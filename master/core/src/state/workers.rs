@@ -61,7 +61,7 @@ impl Stage {
 /// A change to one worker. It does nothing if the worker has moved on since it was decided.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Forget)]
-pub enum Step {
+pub enum WorkerChange {
     Add(Worker),
     Drain(Time),
     TakeBack,
@@ -127,26 +127,29 @@ impl Registry {
         self.workers.by_name.get_key_value(&self.agents.get(&agent)?.info.name)
     }
 
-    pub(super) fn scale(&mut self, steps: Vec<(Name, Step)>) -> Change {
-        self.workers.last += steps.iter().filter(|(_, step)| matches!(step, Step::Add(_))).count() as u64;
+    pub(super) fn scale(&mut self, steps: Vec<(Name, WorkerChange)>) -> Change {
+        self.workers.last +=
+            steps.iter().filter(|(_, step)| matches!(step, WorkerChange::Add(_))).count() as u64;
         Change::Scaled(steps.into_iter().filter_map(|(name, step)| self.take_step(name, step)).collect())
     }
 
-    fn take_step(&mut self, name: Name, step: Step) -> Option<Change> {
+    fn take_step(&mut self, name: Name, step: WorkerChange) -> Option<Change> {
         let agent = self.agent_named(&name);
         let stored = agent.map(|id| &self.agents[&id]);
         let has_volumes = stored.is_some_and(|agent| !agent.kept.volumes.is_empty());
         let is_drained = stored.is_some_and(|agent| agent.drain.is_some());
         let (stage, change) = match (step, self.workers.by_name.get(&name).map(|worker| worker.stage)) {
-            (Step::Add(worker), None) => return self.workers.by_name.insert(name, worker).and(None),
-            (Step::Forget, Some(Stage::Stopping { .. })) => {
+            (WorkerChange::Add(worker), None) => return self.workers.by_name.insert(name, worker).and(None),
+            (WorkerChange::Forget, Some(Stage::Stopping { .. })) => {
                 return self.workers.by_name.remove(&name).and(None);
             }
-            (Step::Drain(deadline), Some(Stage::Up)) if !(has_volumes || is_drained) => {
+            (WorkerChange::Drain(deadline), Some(Stage::Up)) if !(has_volumes || is_drained) => {
                 (Stage::Draining, Some(self.set_drain(agent?, Some(deadline))))
             }
-            (Step::TakeBack, Some(Stage::Draining)) => (Stage::Up, Some(self.set_drain(agent?, None))),
-            (Step::Stop { from, has_heir }, Some(stage)) if stage == from && !has_volumes => {
+            (WorkerChange::TakeBack, Some(Stage::Draining)) => {
+                (Stage::Up, Some(self.set_drain(agent?, None)))
+            }
+            (WorkerChange::Stop { from, has_heir }, Some(stage)) if stage == from && !has_volumes => {
                 (Stage::Stopping { has_heir }, agent.map(|id| self.mark_gone(id)))
             }
             _ => return None,

@@ -1,7 +1,7 @@
 //! Making Tender's tasks of Mesos's. A command is a command, and a custom executor an executor with assigned tasks.
 
 use tender_mesos::json;
-use tender_mesos::parcels::{Assignment, Briefing, Note, Parcel};
+use tender_mesos::parcels::{Assignment, ExecutorSetup, Note, Payload};
 use tender_mesos::resources::ANY_ROLE;
 use tender_mesos::scheduler::LaunchGroup;
 use tender_mesos::status::State;
@@ -10,8 +10,8 @@ use tender_mesos::values::Id;
 use tender_protocol::{Amount, Digest, Kind, Resources, TaskId, TaskKind, TaskSpec, Work, codec, limits};
 
 use super::Bridge;
-use super::basket::Basket;
-use super::offers::Deal;
+use super::mesos_resources::MesosResources;
+use super::offers::AcceptOp;
 use super::process::Setting;
 use super::profile::name_from;
 use super::statuses::Verdict;
@@ -19,14 +19,14 @@ use super::statuses::Verdict;
 /// Tasks that are launched all together, or not at all.
 struct Draft<'a> {
     bridge: &'a Bridge,
-    deal: &'a Deal,
-    left: Basket,
+    deal: &'a AcceptOp,
+    left: MesosResources,
     next: TaskId,
     tasks: Vec<(TaskSpec, Note)>,
 }
 
 impl Bridge {
-    pub(super) fn launch(&mut self, deal: &mut Deal, task: TaskInfo) {
+    pub(super) fn launch(&mut self, deal: &mut AcceptOp, task: TaskInfo) {
         let names = [(task.task_id.clone(), task.agent_id.clone())];
         if self.drop_if_leaving(deal, task.executor.as_ref(), &names) {
             return;
@@ -43,7 +43,7 @@ impl Bridge {
 
     pub(super) fn launch_group(
         &mut self,
-        deal: &mut Deal,
+        deal: &mut AcceptOp,
         LaunchGroup { executor, task_group }: LaunchGroup,
     ) {
         let names: Vec<_> =
@@ -73,7 +73,12 @@ impl Bridge {
     }
 
     /// Says whether their executor has been told to shut down.
-    fn drop_if_leaving(&mut self, deal: &Deal, executor: Option<&ExecutorInfo>, names: &[(Id, Id)]) -> bool {
+    fn drop_if_leaving(
+        &mut self,
+        deal: &AcceptOp,
+        executor: Option<&ExecutorInfo>,
+        names: &[(Id, Id)],
+    ) -> bool {
         let running = executor.and_then(|info| self.executors.get(&(deal.agent, info.executor_id.clone())));
         let is_leaving = running.is_some_and(|id| self.tasks[id].is_shutting_down);
         for (task, agent) in names.iter().filter(|_| is_leaving) {
@@ -89,7 +94,7 @@ impl Bridge {
 
     fn launch_all(
         &mut self,
-        deal: &mut Deal,
+        deal: &mut AcceptOp,
         names: &[(Id, Id)],
         reason: &'static str,
         plan: impl FnOnce(&mut Draft<'_>) -> Result<(), String>,
@@ -132,7 +137,7 @@ enum Host {
 
 /// An executor that has yet to be started.
 struct Newcomer {
-    holding: Basket,
+    holding: MesosResources,
     fingerprint: u64,
 }
 
@@ -166,10 +171,10 @@ impl Draft<'_> {
         let (found, executor_id) = (self.find(&info)?, info.executor_id.clone());
         let mut holdings: Vec<_> = tasks.iter().map(|task| self.admit(task)).collect::<Result<_, _>>()?;
         // They are given to a process as it starts.
-        let mut fixtures = Basket::default();
+        let mut fixtures = MesosResources::default();
         holdings.iter_mut().for_each(|holding| fixtures.merge(take_fixtures(holding)));
         let executor = match found {
-            Host::Running(_) if fixtures != Basket::default() => {
+            Host::Running(_) if fixtures != MesosResources::default() => {
                 return Err(
                     "in Tender, only the tasks that start an executor can bring it volumes or GPUs".into()
                 );
@@ -181,7 +186,7 @@ impl Draft<'_> {
                 let name = info.name.clone().unwrap_or_default();
                 let (framework, agent_id, hostname) =
                     (self.bridge.profile.info.clone(), Id::of(self.deal.agent), self.deal.host.to_string());
-                let process = self.setting(&executor_id, &holding).executor(Briefing {
+                let process = self.setting(&executor_id, &holding).executor(ExecutorSetup {
                     executor: info,
                     framework,
                     agent_id,
@@ -215,7 +220,7 @@ impl Draft<'_> {
         if info.framework_id.as_ref().is_some_and(|id| *id != self.bridge.profile.id()) {
             return Err("the executor names another framework".into());
         }
-        let wanted = Basket::read(&info.resources, &self.deal.role)?;
+        let wanted = MesosResources::read(&info.resources, &self.deal.role)?;
         let kind = info.kind.filter(|&kind| kind == ExecutorType::Default);
         let plain = ExecutorInfo {
             kind,
@@ -240,23 +245,23 @@ impl Draft<'_> {
     }
 
     /// Gives what the task takes of the offer.
-    fn admit(&mut self, task: &TaskInfo) -> Result<Basket, String> {
+    fn admit(&mut self, task: &TaskInfo) -> Result<MesosResources, String> {
         task.task_id.check("a task")?;
         if task.agent_id != Id::of(self.deal.agent) {
             return Err(format!("the task names another agent than the offer's, {}", self.deal.agent));
         }
-        let wanted = Basket::read(&task.resources, &self.deal.role)?;
+        let wanted = MesosResources::read(&task.resources, &self.deal.role)?;
         if wanted.parts.is_empty() {
             return Err("the task uses no resources".into());
         }
         self.left.take(wanted)
     }
 
-    fn setting<'a>(&'a self, executor: &'a Id, holding: &'a Basket) -> Setting<'a> {
+    fn setting<'a>(&'a self, executor: &'a Id, holding: &'a MesosResources) -> Setting<'a> {
         Setting { profile: &self.bridge.profile, agent: self.deal.agent, executor, volumes: &holding.volumes }
     }
 
-    fn push(&mut self, holding: &Basket, work: Work, note: Note) -> Result<(), String> {
+    fn push(&mut self, holding: &MesosResources, work: Work, note: Note) -> Result<(), String> {
         let is_task = |work: &Work| work.kind() != TaskKind::Executor;
         let is_namesake = |(other, its): &(TaskSpec, Note)| is_task(&other.work) && its.id == note.id;
         if is_task(&work)
@@ -279,7 +284,7 @@ impl Draft<'_> {
     }
 }
 
-fn note_of(id: &Id, name: &str, executor: &Id, holding: &Basket) -> Note {
+fn note_of(id: &Id, name: &str, executor: &Id, holding: &MesosResources) -> Note {
     let name = name_from(name).map(|name| name.to_string()).unwrap_or_default();
     Note {
         id: id.clone(),
@@ -292,8 +297,9 @@ fn note_of(id: &Id, name: &str, executor: &Id, holding: &Basket) -> Note {
 }
 
 /// Removes the volumes and the GPUs.
-fn take_fixtures(holding: &mut Basket) -> Basket {
-    let mut fixtures = Basket { volumes: std::mem::take(&mut holding.volumes), ..Basket::default() };
+fn take_fixtures(holding: &mut MesosResources) -> MesosResources {
+    let mut fixtures =
+        MesosResources { volumes: std::mem::take(&mut holding.volumes), ..MesosResources::default() };
     for (lot, part) in &mut holding.parts {
         fixtures.add(lot.clone(), &Resources::default().with(Kind::Gpus, part.get(&Kind::Gpus)));
         *part = std::mem::take(part).with(Kind::Gpus, Amount::ZERO);

@@ -3,16 +3,16 @@
 //! The scheduler's calls and the members' notices go in. Events and the members' calls come out. An ACCEPT alone
 //! has to wait for answers, from a [`Leader`] that it is given.
 
-mod basket;
 mod checks;
 mod delivery;
 mod launches;
-mod lots;
+mod mesos_resources;
 mod offers;
 mod operations;
 mod process;
 mod profile;
 mod reconciliation;
+mod reservation_slices;
 mod retries;
 mod statuses;
 mod tasks;
@@ -35,13 +35,13 @@ use retries::Retries;
 use tasks::Task;
 
 pub(super) use profile::{Membership, Profile};
-pub(super) use reconciliation::Standing;
+pub(super) use reconciliation::AgentStatus;
 pub(super) use statuses::state_of;
 
 pub(super) struct Bridge {
     profile: Profile,
     now: Time,
-    standing: Box<dyn Fn(AgentId) -> Standing + Send + Sync>,
+    standing: Box<dyn Fn(AgentId) -> AgentStatus + Send + Sync>,
     members: BTreeMap<FrameworkId, Member>,
     /// Whether the leader has heard from every agent, so that a task that is not known does not exist.
     is_recovered: bool,
@@ -92,7 +92,7 @@ pub(super) trait Leader {
 impl Bridge {
     pub(super) fn new(
         profile: Profile,
-        standing: Box<dyn Fn(AgentId) -> Standing + Send + Sync>,
+        standing: Box<dyn Fn(AgentId) -> AgentStatus + Send + Sync>,
         now: Time,
     ) -> Self {
         Bridge {
@@ -257,7 +257,7 @@ impl Bridge {
             .map(|grace| grace.duration("a grace period"))
             .transpose()?;
         match self.by_name.get(&task_id) {
-            None => self.reconcile(vec![mesos::Doubt { task_id, agent_id }]),
+            None => self.reconcile(vec![mesos::ReconcileTask { task_id, agent_id }]),
             Some(id) if agent_id.is_some_and(|named| named != Id::of(self.tasks[id].agent)) => {}
             Some(&id) => {
                 grace.into_iter().for_each(|grace| self.call(id.framework, Call::SetGrace(id, grace)));

@@ -13,10 +13,10 @@ use tender_protocol::{
     AgentId, Filter, FrameworkId, Name, OfferId, TaskId, TaskSpec, Term, User, codec, limits,
 };
 
-use super::basket::Basket;
-use super::lots::Lots;
-use super::operations::Step;
+use super::mesos_resources::MesosResources;
+use super::operations::OperationStep;
 use super::profile::seconds;
+use super::reservation_slices::ReservationSlices;
 use super::{Bridge, Effect, Leader};
 
 const DEFAULT_FILTER: Duration = Duration::from_secs(5);
@@ -32,20 +32,20 @@ const OFFERS_PER_EVENT: usize = 1024;
 pub(super) struct Held {
     member: FrameworkId,
     host: Name,
-    basket: Basket,
-    lots: Lots,
+    basket: MesosResources,
+    lots: ReservationSlices,
 }
 
 /// An ACCEPT while its operations are applied.
-pub(super) struct Deal {
+pub(super) struct AcceptOp {
     pub(super) member: FrameworkId,
     pub(super) role: String,
     pub(super) user: User,
     pub(super) agent: AgentId,
     pub(super) host: Name,
     /// What is left.
-    pub(super) basket: Basket,
-    pub(super) lots: Lots,
+    pub(super) basket: MesosResources,
+    pub(super) lots: ReservationSlices,
     pub(super) tasks: Vec<TaskSpec>,
     /// The size of those tasks.
     pub(super) bytes: usize,
@@ -90,7 +90,7 @@ impl Bridge {
                 Call::Decline { offer: *id, filter: if is_offered { UNWANTED } else { NO_FILTER } },
             );
         };
-        let lots = Lots::new(background, &role, &self.profile.user);
+        let lots = ReservationSlices::new(background, &role, &self.profile.user);
         let own = self
             .reserving
             .range((agent, *TaskId::all_of(member).start())..=(agent, *TaskId::all_of(member).end()));
@@ -170,7 +170,8 @@ impl Bridge {
         if accept.operations.len() > limits::MESOS_OPERATIONS {
             return Err(format!("an ACCEPT can have at most {} operations", limits::MESOS_OPERATIONS));
         }
-        let steps: Vec<_> = accept.operations.into_iter().map(Step::read).collect::<Result<_, _>>()?;
+        let steps: Vec<_> =
+            accept.operations.into_iter().map(OperationStep::read).collect::<Result<_, _>>()?;
         let mut deal = match self.open_deal(&accept.offer_ids) {
             Ok(deal) => deal,
             Err(why) => {
@@ -186,7 +187,7 @@ impl Bridge {
         Ok(())
     }
 
-    fn open_deal(&mut self, ids: &[Id]) -> Result<Deal, &'static str> {
+    fn open_deal(&mut self, ids: &[Id]) -> Result<AcceptOp, &'static str> {
         let known = |id| parse_offer_id(id).filter(|key| self.offers.contains_key(key));
         let keys: BTreeSet<_> =
             ids.iter().map(known).collect::<Option<_>>().ok_or("an offer is no longer valid")?;
@@ -197,13 +198,13 @@ impl Bridge {
         } else if keys.iter().any(|key| (key.0, self.offers[key].member) != (agent, *member)) {
             return Err("the offers are of several agents or roles");
         }
-        let mut deal = Deal {
+        let mut deal = AcceptOp {
             member: *member,
             role: self.members[member].role.clone(),
             user: self.profile.user.clone(),
             agent,
             host: host.clone(),
-            basket: Basket::default(),
+            basket: MesosResources::default(),
             lots: lots.clone(),
             tasks: Vec::new(),
             bytes: 0,
@@ -217,8 +218,8 @@ impl Bridge {
         Ok(deal)
     }
 
-    fn close_deal(&mut self, deal: Deal, mut filter: Filter) {
-        let Deal { member, agent, mut offers, mut tasks, .. } = deal;
+    fn close_deal(&mut self, deal: AcceptOp, mut filter: Filter) {
+        let AcceptOp { member, agent, mut offers, mut tasks, .. } = deal;
         if deal.has_changed_lots {
             // The member's other offers there are sorted by the old lots, and one of them may have a new volume.
             let others = self.offers.range(all_on(agent)).filter(|(_, held)| held.member == member);

@@ -13,16 +13,16 @@ use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
 use tender_protocol::{Reason, check_note_length, codec, limits};
 use tracing::warn;
 
-use super::basket::Basket;
-use super::lots::creation;
-use super::offers::Deal;
+use super::mesos_resources::MesosResources;
+use super::offers::AcceptOp;
+use super::reservation_slices::creation;
 use super::retries::{Unacknowledged, uuid_of};
 use super::{Bridge, Leader};
 
 /// Beyond this many that are not acknowledged, an outcome is sent only once.
 const KEPT_OUTCOMES: usize = 1024;
 
-pub(super) struct Step {
+pub(super) struct OperationStep {
     id: Option<Id>,
     action: Action,
 }
@@ -42,7 +42,7 @@ enum Change {
     Destroy,
 }
 
-impl Step {
+impl OperationStep {
     /// What cannot be done is an error here, unless the operation has an id by which to report it.
     pub(super) fn read(operation: Operation) -> Result<Self, String> {
         let Operation { kind, id, launch, launch_group, reserve, unreserve, create, destroy } = operation;
@@ -61,23 +61,28 @@ impl Step {
         };
         match action.ok_or_else(|| format!("an operation {kind} has no `{}`", kind.to_lowercase()))? {
             Action::Unsupported(why) if id.is_none() => Err(why),
-            action => Ok(Step { id, action }),
+            action => Ok(OperationStep { id, action }),
         }
     }
 }
 
 impl Bridge {
-    pub(super) async fn apply(&mut self, deal: &mut Deal, Step { id, action }: Step, leader: &impl Leader) {
+    pub(super) async fn apply(
+        &mut self,
+        deal: &mut AcceptOp,
+        OperationStep { id, action }: OperationStep,
+        leader: &impl Leader,
+    ) {
         let outcome = match action {
             Action::Launch(tasks) => {
                 tasks.into_iter().for_each(|task| self.launch(deal, task));
-                Ok(Basket::default())
+                Ok(MesosResources::default())
             }
             Action::LaunchGroup(group) => {
                 self.launch_group(deal, *group);
-                Ok(Basket::default())
+                Ok(MesosResources::default())
             }
-            Action::Change(change, resources) => match Basket::read(&resources, &deal.role) {
+            Action::Change(change, resources) => match MesosResources::read(&resources, &deal.role) {
                 Ok(named) if matches!(change, Change::Reserve | Change::Unreserve) => {
                     deal.change_lots(change, named, leader).await
                 }
@@ -91,7 +96,7 @@ impl Bridge {
     }
 
     /// For one whose offers are not valid.
-    pub(super) fn drop_step(&mut self, Step { id, action }: Step, why: &str) {
+    pub(super) fn drop_step(&mut self, OperationStep { id, action }: OperationStep, why: &str) {
         let tasks = match action {
             Action::Launch(tasks) => tasks,
             Action::LaunchGroup(group) => group.task_group.tasks,
@@ -165,18 +170,18 @@ impl Bridge {
 }
 
 /// Each change gives what the resources have become.
-impl Deal {
+impl AcceptOp {
     async fn change_lots(
         &mut self,
         change: Change,
-        named: Basket,
+        named: MesosResources,
         leader: &impl Leader,
-    ) -> Result<Basket, String> {
+    ) -> Result<MesosResources, String> {
         if !named.volumes.is_empty() {
             return Err("a volume is neither reserved nor unreserved; use CREATE or DESTROY".into());
         }
         let (mut basket, mut own, mut made) =
-            (self.basket.clone(), self.lots.own.0.clone(), Basket::default());
+            (self.basket.clone(), self.lots.own.0.clone(), MesosResources::default());
         for (lot, part) in named.parts {
             let lot = lot.filter(|lot| !lot.is_static && lot.role == self.role);
             let lot = lot.ok_or_else(|| {
@@ -208,7 +213,7 @@ impl Deal {
     }
 
     /// So that an operation with one bad volume changes none.
-    fn rehearse(&self, change: Change, named: &Basket) -> Result<(), String> {
+    fn rehearse(&self, change: Change, named: &MesosResources) -> Result<(), String> {
         let mut basket = self.basket.clone();
         if change == Change::Destroy {
             return basket.take(named.clone()).map(drop);
@@ -232,16 +237,16 @@ impl Deal {
     async fn change_volumes(
         &mut self,
         change: Change,
-        named: Basket,
+        named: MesosResources,
         leader: &impl Leader,
-    ) -> Result<Basket, String> {
+    ) -> Result<MesosResources, String> {
         if !named.parts.is_empty() {
             return Err("each resource must be a persistent volume".into());
         }
         self.rehearse(change, &named)?;
-        let mut made = Basket::default();
+        let mut made = MesosResources::default();
         for mut volume in named.volumes {
-            let (mut basket, mut new) = (self.basket.clone(), Basket::default());
+            let (mut basket, mut new) = (self.basket.clone(), MesosResources::default());
             if change == Change::Create {
                 basket.take_part(Some(&volume.lot), &volume.disk())?;
                 if let Reply::Volume(created) = self.carry_out(creation(self.agent, &volume), leader).await? {
@@ -251,8 +256,10 @@ impl Deal {
                 new.volumes.push(volume);
             } else {
                 new.add(Some(volume.lot.clone()), &volume.disk());
-                for &id in
-                    basket.take(Basket { volumes: vec![volume], ..Basket::default() })?.total().volumes()
+                for &id in basket
+                    .take(MesosResources { volumes: vec![volume], ..MesosResources::default() })?
+                    .total()
+                    .volumes()
                 {
                     self.carry_out(Reserve::DestroyVolume(id), leader).await?;
                     self.lots.volumes.retain(|(other, _)| other.id != Some(id));

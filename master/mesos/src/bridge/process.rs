@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tender_mesos::json::is_blank;
-use tender_mesos::parcels::{Briefing, Parcel};
+use tender_mesos::parcels::{ExecutorSetup, Payload};
 use tender_mesos::scheduler::Capability;
 use tender_mesos::task::{
     self as mesos, CommandInfo, ContainerInfo, ContainerType, DockerImage, TaskInfo, Uri,
 };
 use tender_mesos::values::{Id, Nanos};
 use tender_protocol::messages::Secret;
-use tender_protocol::{AgentId, Archive, Guise, Image, Login, Mount, Process, RemoteFile, Supervision};
+use tender_protocol::{AgentId, Archive, ExecutorApi, Image, Login, Mount, Process, RemoteFile, Supervision};
 
-use super::basket::Persistent;
 use super::checks::health_check;
+use super::mesos_resources::Persistent;
 use super::profile::Profile;
 
 pub(super) const SHELL: &str = "/bin/sh";
@@ -61,11 +61,16 @@ impl Setting<'_> {
         };
         let grace = grace_of(task.kill_policy.as_ref().and_then(|policy| policy.grace_period), KILL_GRACE)?;
         let process = self.process(command, task.container.as_ref(), Vec::new())?;
-        Ok(Process { grace, supervision, guise: Some(Guise::Mesos(Default::default())), ..process })
+        Ok(Process {
+            grace,
+            supervision,
+            executor_api: Some(ExecutorApi::Mesos(Default::default())),
+            ..process
+        })
     }
 
     /// It is told to shut down as the stop delay begins.
-    pub(super) fn executor(&self, briefing: Briefing) -> Result<Process, String> {
+    pub(super) fn executor(&self, briefing: ExecutorSetup) -> Result<Process, String> {
         let (info, checkpoint) = (&briefing.executor, self.profile.info.checkpoint);
         let stop_delay = grace_of(info.shutdown_grace_period, SHUTDOWN_GRACE)?;
         let mut env = vec![
@@ -84,7 +89,7 @@ impl Setting<'_> {
             env,
         )?;
         let supervision = Supervision { stop_delay, ..Supervision::default() };
-        Ok(Process { supervision, guise: Some(Guise::Mesos(briefing.pack())), ..process })
+        Ok(Process { supervision, executor_api: Some(ExecutorApi::Mesos(briefing.pack())), ..process })
     }
 
     fn process(

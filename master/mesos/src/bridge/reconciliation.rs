@@ -1,6 +1,6 @@
 //! Answering a scheduler that asks what has become of its tasks.
 
-use tender_mesos::scheduler::{Doubt, Event};
+use tender_mesos::scheduler::{Event, ReconcileTask};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::values::Id;
 use tender_protocol::limits;
@@ -13,7 +13,7 @@ const REASON: &str = "RECONCILIATION";
 
 /// What the cluster has stored of an agent.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Standing {
+pub(crate) enum AgentStatus {
     Registered,
     Unreachable,
     Gone,
@@ -26,7 +26,7 @@ fn told(answer: TaskStatus) -> Effect {
 
 impl Bridge {
     /// With no doubts, it reports every task on an agent that is registered.
-    pub(super) fn reconcile(&mut self, doubts: Vec<Doubt>) {
+    pub(super) fn reconcile(&mut self, doubts: Vec<ReconcileTask>) {
         if doubts.is_empty() {
             self.unreconciled = Some(Id::default());
             return self.reconcile_some();
@@ -45,7 +45,7 @@ impl Bridge {
         let Some(first) = self.unreconciled.take() else { return };
         let mut rest = self.by_name.range(first..);
         let tasks = rest.by_ref().take(limits::PAGE_ROWS).map(|(_, id)| &self.tasks[id]);
-        let registered = tasks.filter(|task| (self.standing)(task.agent) == Standing::Registered);
+        let registered = tasks.filter(|task| (self.standing)(task.agent) == AgentStatus::Registered);
         let answers: Vec<_> = registered.filter_map(|task| self.known(task)).map(told).collect();
         self.unreconciled = rest.next().map(|(name, _)| name.clone());
         self.effects.extend(answers);
@@ -53,21 +53,22 @@ impl Bridge {
 
     fn known(&self, task: &Task) -> Option<TaskStatus> {
         let is_cut_off = !task.state.is_some_and(State::is_terminal)
-            && (self.standing)(task.agent) == Standing::Unreachable;
+            && (self.standing)(task.agent) == AgentStatus::Unreachable;
         let state = if is_cut_off { State::TaskUnreachable } else { task.state? };
         let answer = status(&task.note.id, (state, REASON), Source::Master, self.now);
         Some(self.addressed(task, TaskStatus { healthy: task.healthy, ..answer }))
     }
 
     /// Nothing while an agent that may have it has yet to report to a new leader.
-    fn unknown(&self, Doubt { task_id, agent_id }: Doubt) -> Option<TaskStatus> {
-        let standing = agent_id.as_ref().map(|id| id.value.parse().map_or(Standing::Unknown, &self.standing));
+    fn unknown(&self, ReconcileTask { task_id, agent_id }: ReconcileTask) -> Option<TaskStatus> {
+        let standing =
+            agent_id.as_ref().map(|id| id.value.parse().map_or(AgentStatus::Unknown, &self.standing));
         let state = match standing {
-            None | Some(Standing::Registered) if !self.is_recovered => return None,
-            None | Some(Standing::Unknown) => State::TaskUnknown,
-            Some(Standing::Registered) => State::TaskGone,
-            Some(Standing::Unreachable) => State::TaskUnreachable,
-            Some(Standing::Gone) => State::TaskGoneByOperator,
+            None | Some(AgentStatus::Registered) if !self.is_recovered => return None,
+            None | Some(AgentStatus::Unknown) => State::TaskUnknown,
+            Some(AgentStatus::Registered) => State::TaskGone,
+            Some(AgentStatus::Unreachable) => State::TaskUnreachable,
+            Some(AgentStatus::Gone) => State::TaskGoneByOperator,
         };
         let answer = status(&task_id, (state, REASON), Source::Master, self.now);
         Some(TaskStatus {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tender_mesos::parcels::Note;
 use tender_mesos::scheduler::{Capability, Event};
 use tender_mesos::status::{State, TaskStatus};
-use tender_protocol::messages::scheduler::Bequest;
+use tender_protocol::messages::scheduler::RecoveredTask;
 use tender_protocol::{AgentId, Health, Status, TaskId, TaskKind, TaskState};
 
 use super::Bridge;
@@ -68,7 +68,7 @@ impl Bridge {
     }
 
     /// Takes up a task of an earlier subscription.
-    pub(super) fn adopt(&mut self, found: &Bequest) {
+    pub(super) fn adopt(&mut self, found: &RecoveredTask) {
         let id = found.claim.task;
         let Some(note) = Note::unpack(&found.note).filter(|_| !self.tasks.contains_key(&id)) else { return };
         self.track(id, found.claim.kind, found.claim.tenure.agent, note, !found.state.is_terminal());

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde_json::json;
 use tender_mesos::json;
-use tender_mesos::parcels::{Note, Parcel};
+use tender_mesos::parcels::{Note, Payload};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_protocol::messages::request::Reserve;
-use tender_protocol::messages::scheduler::{Background, Bequest, Claim};
+use tender_protocol::messages::scheduler::{Background, Claim, RecoveredTask};
 use tender_protocol::{Reason, Status, TaskState, Tenure};
 
-use super::basket::Basket;
-use super::lots::{Lots, creation};
+use super::mesos_resources::MesosResources;
+use super::reservation_slices::{ReservationSlices, creation};
 use super::*;
 
 const AGENT: AgentId = AgentId(1);
@@ -35,9 +35,16 @@ fn heir() -> Bridge {
     let claim =
         Claim { task: TASK, kind: TaskKind::Command, tenure: Tenure { agent: AGENT, epoch: 1 }, gang: None };
     let (name, resources, health) = Default::default();
-    let found =
-        Bequest { claim, name, resources, state: TaskState::Running, health, sequence: 1, note: note.pack() };
-    let mut bridge = Bridge::new(profile(), Box::new(|_| Standing::Registered), Time(0));
+    let found = RecoveredTask {
+        claim,
+        name,
+        resources,
+        state: TaskState::Running,
+        health,
+        sequence: 1,
+        note: note.pack(),
+    };
+    let mut bridge = Bridge::new(profile(), Box::new(|_| AgentStatus::Registered), Time(0));
     bridge.add_member(
         Instance { framework: TASK.framework, incarnation: 2 },
         "*".into(),
@@ -145,12 +152,12 @@ fn the_stored_notes_are_unchanged() {
     let disk = json!({"name": "disk", "type": "SCALAR", "scalar": {"value": 0.005}, "role": "r", "reservation": reservation});
     let mut volume = disk.clone();
     volume["disk"] = json!({"persistence": {"id": "d"}, "volume": {"container_path": "c"}});
-    let basket = Basket::read(&json::read::<Vec<_>>(json!([disk, volume])).unwrap(), "r").unwrap();
+    let basket = MesosResources::read(&json::read::<Vec<_>>(json!([disk, volume])).unwrap(), "r").unwrap();
     let (total, reservations, volumes, neighbours) = Default::default();
     let background = Background { pool: "r".parse().unwrap(), total, reservations, volumes, neighbours };
     let lots = basket.parts.iter().map(|(lot, part)| (lot.clone().unwrap(), part.clone())).collect();
     let notes = [
-        Lots::new(&background, "r", &profile().user).replacement(AGENT, lots).0,
+        ReservationSlices::new(&background, "r", &profile().user).replacement(AGENT, lots).0,
         creation(AGENT, &basket.volumes[0]),
     ];
     let notes = notes.map(|request| match request {

@@ -1,6 +1,6 @@
 //! Making a task's updates of its statuses.
 
-use tender_mesos::parcels::Parcel;
+use tender_mesos::parcels::Payload;
 use tender_mesos::scheduler::{Capability, Event};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::values::Id;
@@ -12,7 +12,7 @@ use super::delivery::Deferred;
 use super::retries::uuid_of;
 use super::statuses::{self, Verdict, message_of, source_of, state_of, wait_status};
 use super::tasks::{Queued, Task, healthy};
-use super::{Bridge, Standing};
+use super::{AgentStatus, Bridge};
 
 /// Behind so many updates of its task, one that only says how a check went replaces the last such.
 const LONG_QUEUE: usize = 16;
@@ -64,7 +64,7 @@ impl Bridge {
         // The agent's own word of the end is better, and is on its way to the scheduler.
         if !task.has_ended {
             let verdict = match state_of(status.state, status.reason.as_ref()) {
-                (State::TaskGone, _) if (self.standing)(agent) == Standing::Gone => {
+                (State::TaskGone, _) if (self.standing)(agent) == AgentStatus::Gone => {
                     (State::TaskGoneByOperator, "AGENT_REMOVED_BY_OPERATOR")
                 }
                 other => other,

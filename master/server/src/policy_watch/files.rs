@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_core::state::Registry;
 use tender_policy::{Contents, Modules, Policy, Source, autoscale};
 use tender_protocol::Digest;
@@ -103,12 +103,12 @@ impl File for Pools {
         &registry.policy
     }
 
-    fn application(text: String) -> (Action, Errand) {
-        (Action::policy(&text), Errand::SetPolicy(text))
+    fn application(text: String) -> (Action, LeaderRequest) {
+        (Action::policy(&text), LeaderRequest::SetPolicy(text))
     }
 
-    fn complaint(why: Option<String>) -> Errand {
-        Errand::NotePolicyFile(why)
+    fn complaint(why: Option<String>) -> LeaderRequest {
+        LeaderRequest::NotePolicyFile(why)
     }
 }
 
@@ -135,11 +135,11 @@ impl File for Autoscale {
         registry.workers.policy.as_deref().unwrap_or_default()
     }
 
-    fn application(text: String) -> (Action, Errand) {
-        (Action::autoscale(Some(&text)), Errand::SetAutoscale(text))
+    fn application(text: String) -> (Action, LeaderRequest) {
+        (Action::autoscale(Some(&text)), LeaderRequest::SetAutoscale(text))
     }
 
-    fn complaint(why: Option<String>) -> Errand {
-        Errand::NoteAutoscaleFile(why)
+    fn complaint(why: Option<String>) -> LeaderRequest {
+        LeaderRequest::NoteAutoscaleFile(why)
     }
 }

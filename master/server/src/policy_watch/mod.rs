@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_core::state::Registry;
 use tender_protocol::Digest;
 use tender_protocol::messages::request::Reply;
@@ -39,8 +39,8 @@ trait File: Send + Sync + 'static {
     /// Gives the text to be stored, and the file's digest.
     fn compile(&self, contents: &Self::Contents, may_be_empty: bool) -> Result<(String, Digest)>;
     fn stored(registry: &Registry) -> &str;
-    fn application(text: String) -> (Action, Errand);
-    fn complaint(why: Option<String>) -> Errand;
+    fn application(text: String) -> (Action, LeaderRequest);
+    fn complaint(why: Option<String>) -> LeaderRequest;
 
     fn look(&self) -> Sight<Self> {
         self.read().map_err(|error| format!("{error:#}"))
@@ -134,8 +134,8 @@ impl<F: File> Watch<F> {
             // A file that is back as it was has not been edited.
             Ok((_, digest)) if self.applied == Some(digest) => None,
             Ok((text, digest)) => {
-                let (action, errand) = F::application(text);
-                let answer = shared.run_errand(errand).await.map(|()| Reply::Done);
+                let (action, leader_request) = F::application(text);
+                let answer = shared.run_leader_request(leader_request).await.map(|()| Reply::Done);
                 shared.audit_log.record(Actor::default(), action, &answer).await;
                 match answer {
                     Ok(_) => self.note_applied(digest).map(|()| None)?,
@@ -144,7 +144,7 @@ impl<F: File> Watch<F> {
             }
             Err(why) => Some(why),
         };
-        let _ = shared.run_errand(F::complaint(complaint.clone())).await;
+        let _ = shared.run_leader_request(F::complaint(complaint.clone())).await;
         complaint.inspect(|why| error!("the old policy stays in force: {why}"));
         Ok(())
     }

@@ -63,8 +63,8 @@ impl Consensus {
                 lock(&self.replica.arriving).remove(&last);
                 Ok(Reply::Holds(Vote::from(installed?.vote)))
             }
-            Call::Canvass { id, address, last } => self.answer_canvass(id, address, last).await,
-            Call::Errand(_) | Call::Collect(..) | Call::File(..) => bail!("that call is not for Raft"),
+            Call::PreVote { id, address, last } => self.answer_pre_vote(id, address, last).await,
+            Call::LeaderRequest(_) | Call::Collect(..) | Call::File(..) => bail!("that call is not for Raft"),
         }
     }
 }

@@ -65,10 +65,10 @@ impl Consensus {
             self.until_leading(false).await;
             // Uneven, so that two masters seldom stand at once.
             sleep(timing::HEARTBEAT.mul_f32(0.5 + fastrand::f32())).await;
-            // A canvass also tells the others where this master is now.
+            // A pre vote also tells the others where this master is now.
             let has_moved =
                 self.members().addresses.get(&self.id).is_some_and(|listed| *listed != self.address);
-            if (has_moved || !self.hears_leader()) && self.canvass().await? {
+            if (has_moved || !self.hears_leader()) && self.pre_vote().await? {
                 self.raft.trigger().elect().await?;
                 // The votes, too, may take that long.
                 let _ =
@@ -78,14 +78,14 @@ impl Consensus {
     }
 
     /// Whether a majority would vote for this master.
-    async fn canvass(&self) -> Result<bool> {
+    async fn pre_vote(&self) -> Result<bool> {
         let members = self.members();
         let call =
-            Call::Canvass { id: self.id, address: self.address.clone(), last: self.store.last_position()? };
+            Call::PreVote { id: self.id, address: self.address.clone(), last: self.store.last_position()? };
         let (mut answers, mut supporters) = (JoinSet::new(), BTreeSet::from([self.id]));
         for (&id, address) in members.addresses.iter().filter(|&(&id, _)| id != self.id) {
-            let (colleague, call) = (self.network.colleague(id, address), call.clone());
-            answers.spawn(async move { (id, colleague.call(&call, timing::CALL).await) });
+            let (raft_peer, call) = (self.network.raft_peer(id, address), call.clone());
+            answers.spawn(async move { (id, raft_peer.call(&call, timing::CALL).await) });
         }
         while !(members.has_vote(self.id) && members.is_majority(|id| supporters.contains(&id))) {
             match answers.join_next().await.transpose()? {
@@ -101,7 +101,7 @@ impl Consensus {
         Ok(!self.hears_leader())
     }
 
-    pub(super) async fn answer_canvass(
+    pub(super) async fn answer_pre_vote(
         &self,
         id: MasterId,
         address: String,
@@ -111,7 +111,7 @@ impl Consensus {
         let was_member = self.replica.read(|state| state.progress.members.addresses.contains_key(&id));
         if let Some(listed) = self.members().addresses.get(&id) {
             let has_moved = *listed != address;
-            if !has_moved || self.network.apart().colleague(id, &address).is_there().await {
+            if !has_moved || self.network.apart().raft_peer(id, &address).is_there().await {
                 // Agreeing on a move may take the mover's own vote, so it is called at its new address before that.
                 self.network.note_address(id, listed, &address);
                 if leads && has_moved {

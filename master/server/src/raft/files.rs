@@ -9,25 +9,25 @@ use tender_protocol::{Blob, User};
 use tender_sys::Space;
 
 use super::messages::{Answer, Call};
-use super::network::Colleague;
+use super::network::RaftPeer;
 use super::{Consensus, timing};
 use crate::store::{MasterId, Members};
 
 impl Consensus {
     /// The leader comes first, as it is the likeliest to have a file.
-    pub(crate) fn members_and_colleagues(&self) -> (Members, Vec<(MasterId, Colleague)>) {
+    pub(crate) fn members_and_raft_peers(&self) -> (Members, Vec<(MasterId, RaftPeer)>) {
         let (members, leader) = (self.members(), self.raft.metrics().borrow().current_leader);
         let others = members.addresses.iter().filter(|&(&id, _)| id != self.id);
-        let mut colleagues: Vec<_> =
-            others.map(|(&id, address)| (id, self.couriers.colleague(id, address))).collect();
-        colleagues.sort_by_key(|&(id, _)| Some(id) != leader);
-        (members, colleagues)
+        let mut raft_peers: Vec<_> =
+            others.map(|(&id, address)| (id, self.couriers.raft_peer(id, address))).collect();
+        raft_peers.sort_by_key(|&(id, _)| Some(id) != leader);
+        (members, raft_peers)
     }
 
     pub(crate) async fn fetch_file(&self, user: &User, blob: Blob, to: &Path) -> io::Result<()> {
         let mut outcome = Err(io::Error::other("there is no other master"));
-        for (_, colleague) in self.members_and_colleagues().1 {
-            outcome = colleague.fetch_file(user, blob, to).await;
+        for (_, raft_peer) in self.members_and_raft_peers().1 {
+            outcome = raft_peer.fetch_file(user, blob, to).await;
             if outcome.is_ok() {
                 break;
             }
@@ -36,7 +36,7 @@ impl Consensus {
     }
 }
 
-impl Colleague {
+impl RaftPeer {
     pub(crate) async fn have_collect(&self, user: User, files: BTreeSet<Blob>) -> Result<(), LinkError> {
         self.call(&Call::Collect(user, files), timing::FILES).await.map(drop)
     }

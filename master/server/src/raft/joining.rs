@@ -1,7 +1,7 @@
 //! A new master's requests to the cluster that it joins.
 
 use anyhow::{Context, Result, bail};
-use tender_net::{Access, Seeker};
+use tender_net::{Access, LeaderDiscovery};
 use tender_protocol::Term;
 use tender_protocol::messages::Role;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request};
@@ -26,11 +26,11 @@ pub(crate) async fn ask_for_vote(access: &Access, id: MasterId, address: String)
 }
 
 async fn ask(access: &Access, request: MastersRequest) -> Result<Reply> {
-    let (mut seeker, request) =
-        (Seeker::start(access.clone(), Role::Client, Term::default()), Request::Masters(request));
+    let (mut discovery, request) =
+        (LeaderDiscovery::start(access.clone(), Role::Client, Term::default()), Request::Masters(request));
     let (mut backoff, mut attempts) = (Backoff::default(), 1..ATTEMPTS);
     loop {
-        let (link, _control) = seeker.leader().await.context("cannot join the cluster")?;
+        let (link, _control) = discovery.leader().await.context("cannot join the cluster")?;
         let outcome = link.request(&request).await;
         link.close();
         match outcome {

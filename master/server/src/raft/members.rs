@@ -110,7 +110,7 @@ impl Consensus {
                 answered = Instant::now();
             } else if !*self.leads.borrow() {
                 return Err(Refusal::Unavailable("this master no longer leads".into()));
-            } else if answered.elapsed() > timing::ERRAND {
+            } else if answered.elapsed() > timing::LEADER_REQUEST {
                 return Err(Refusal::Invalid(format!(
                     "the leader cannot reach the new master at {address}; check its --listen and --advertise, and its UDP port"
                 )));

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_protocol::codec::Versioned;
 use tender_protocol::{Blob, Refusal, User, Version};
 
@@ -44,13 +44,13 @@ pub(crate) enum Call {
         version: Version,
     },
     /// The caller hears no leader, and asks whether it would be elected.
-    Canvass {
+    PreVote {
         id: MasterId,
         address: String,
         last: Option<Position>,
     },
     /// For the leader.
-    Errand(Errand),
+    LeaderRequest(LeaderRequest),
     /// It is answered once the master has fetched these files from the others.
     Collect(User, BTreeSet<Blob>),
     /// The pieces of the file follow the answer.

@@ -23,10 +23,10 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use openraft::Raft;
 use quinn::ClientConfig;
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_core::state::{Command, Proposal, Registry};
 use tender_net::{Access, LinkError};
-use tender_protocol::messages::Roster;
+use tender_protocol::messages::MasterList;
 use tender_protocol::{Refusal, Time};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
@@ -114,8 +114,8 @@ impl Consensus {
         &self.address
     }
 
-    pub fn roster(&self) -> watch::Receiver<Roster> {
-        self.replica.roster.subscribe()
+    pub fn master_list(&self) -> watch::Receiver<MasterList> {
+        self.replica.master_list.subscribe()
     }
 
     /// This master's copy, which on a follower can be behind.
@@ -149,14 +149,14 @@ impl Consensus {
         self.raft.client_write(proposal).await.is_ok_and(|written| written.data)
     }
 
-    /// Has another master that leads carry out the errand.
-    pub(crate) async fn send_to_leader(&self, errand: Errand) -> Result<(), LinkError> {
+    /// Has another master that leads carry out the leader request.
+    pub(crate) async fn send_to_leader(&self, leader_request: LeaderRequest) -> Result<(), LinkError> {
         let leader = self.raft.metrics().borrow().current_leader.filter(|&leader| leader != self.id);
         // A connection runs on the thread that made it, so Raft's calls must not share this one.
         let network = self.network.apart();
-        let colleague = leader.and_then(|id| Some(network.colleague(id, self.members().addresses.get(&id)?)));
-        let colleague = colleague.ok_or_else(|| Refusal::Unavailable("no master leads".into()))?;
-        colleague.call(&Call::Errand(errand), timing::ERRAND).await.map(drop)
+        let raft_peer = leader.and_then(|id| Some(network.raft_peer(id, self.members().addresses.get(&id)?)));
+        let raft_peer = raft_peer.ok_or_else(|| Refusal::Unavailable("no master leads".into()))?;
+        raft_peer.call(&Call::LeaderRequest(leader_request), timing::LEADER_REQUEST).await.map(drop)
     }
 
     /// The latest in the log, which count whether or not they are agreed yet.

@@ -61,7 +61,7 @@ impl Contact {
 }
 
 /// One other master.
-pub(crate) struct Colleague {
+pub(crate) struct RaftPeer {
     network: Network,
     id: MasterId,
     address: String,
@@ -85,12 +85,12 @@ impl Network {
         self.contacts.get(&id).map(|contact| contact.clone()).unwrap_or_default()
     }
 
-    pub(super) fn colleague(&self, id: MasterId, address: &str) -> Colleague {
-        Colleague { network: self.clone(), id, address: address.into() }
+    pub(super) fn raft_peer(&self, id: MasterId, address: &str) -> RaftPeer {
+        RaftPeer { network: self.clone(), id, address: address.into() }
     }
 }
 
-impl Colleague {
+impl RaftPeer {
     pub(super) async fn call(&self, call: &Call, patience: Duration) -> Result<Reply, LinkError> {
         self.call_with(call, None, patience).await
     }
@@ -179,14 +179,14 @@ fn unreachable(outcome: Result<Reply, LinkError>) -> Unreachable {
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Colleague;
+    type Network = RaftPeer;
 
-    async fn new_client(&mut self, id: MasterId, address: &String) -> Colleague {
-        self.colleague(id, address)
+    async fn new_client(&mut self, id: MasterId, address: &String) -> RaftPeer {
+        self.raft_peer(id, address)
     }
 }
 
-impl RaftNetwork<Types> for Colleague {
+impl RaftNetwork<Types> for RaftPeer {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,

@@ -11,7 +11,7 @@ use openraft::{
     StorageIOError, StoredMembership,
 };
 use tender_core::state::Registry;
-use tender_protocol::messages::Roster;
+use tender_protocol::messages::MasterList;
 use tender_protocol::{Version, codec};
 use tender_sys::{blocking, lock};
 use tokio::sync::watch;
@@ -114,7 +114,7 @@ impl RaftLogStorage<Types> for Replica {
 pub(super) struct Replica {
     store: Store,
     state: Arc<Mutex<State>>,
-    pub(super) roster: watch::Sender<Roster>,
+    pub(super) master_list: watch::Sender<MasterList>,
     /// The snapshots from a leader that Raft is considering, by their last entries.
     pub(super) arriving: Arc<Mutex<BTreeMap<Option<Position>, Snapshot>>>,
 }
@@ -134,7 +134,7 @@ impl Replica {
         let replica = Replica {
             store,
             state: Arc::default(),
-            roster: watch::Sender::default(),
+            master_list: watch::Sender::default(),
             arriving: Arc::default(),
         };
         replica.store.snapshot()?.map(|snapshot| replica.load(snapshot)).transpose()?;
@@ -183,7 +183,7 @@ impl Replica {
         addresses.sort();
         addresses.dedup();
         let revision = members_since.map_or((0, 0), |since| (since.term, since.index));
-        self.roster.send_replace(Roster { revision, addresses });
+        self.master_list.send_replace(MasterList { revision, addresses });
     }
 }
 

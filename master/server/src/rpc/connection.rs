@@ -8,7 +8,7 @@ use std::time::Duration;
 use quinn::{Connection, ConnectionError, Incoming, RecvStream, ServerConfig};
 use tender_core::{Event, SessionId};
 use tender_net::{Control, FrameReader, FrameWriter, quic, too_new};
-use tender_protocol::messages::{Greeting, Hello, Role, Roster, VERSIONS};
+use tender_protocol::messages::{Greeting, Hello, MasterList, Role, VERSIONS};
 use tender_protocol::{Refusal, Version, limits};
 use tender_sys::lock;
 use tokio::sync::watch;
@@ -16,26 +16,26 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::{Peer, refuse};
-use super::places::Place;
-use super::{Reign, Shared, colleagues, not_leading, streams};
+use super::permits::Permit;
+use super::{LeaderState, Shared, not_leading, raft_peers, streams};
 use crate::rpc::Input;
 
 pub(super) struct Arrival {
     pub(super) incoming: Incoming,
-    pub(super) place: Place<IpAddr>,
+    pub(super) place: Permit<IpAddr>,
     /// In place of the usual settings, if the master has many connections.
     pub(super) for_crowd: Option<Arc<ServerConfig>>,
 }
 
 /// A connection whose peer has introduced itself.
-struct Visitor {
+struct IntroducedPeer {
     connection: Connection,
     control: Control,
     hello: Hello,
     version: Version,
     is_in_crowd: bool,
     /// Held until its token or certificate is known to be good.
-    place: Option<Place<IpAddr>>,
+    place: Option<Permit<IpAddr>>,
 }
 
 pub(super) async fn serve(arrival: Box<Arrival>, session: SessionId, shared: Arc<Shared>) {
@@ -49,68 +49,79 @@ pub(super) async fn serve(arrival: Box<Arrival>, session: SessionId, shared: Arc
     let connection = visitor.connection.clone();
     if visitor.hello.role == Role::Master && connection.peer_identity().is_some() {
         drop(visitor.place);
-        return Box::pin(colleagues::serve(connection, visitor.control, visitor.version, shared)).await;
+        return Box::pin(raft_peers::serve(connection, visitor.control, visitor.version, shared)).await;
     }
     // Taken before any greeting, so that no change falls in between.
-    let rosters = shared.consensus.roster();
+    let master_lists = shared.consensus.master_list();
     let attend = async {
         match stand_by(&mut visitor, &shared).await {
-            Ok(reign) => serve_as_leader(visitor, session, reign, &shared).await,
+            Ok(leader_state) => serve_as_leader(visitor, session, leader_state, &shared).await,
             Err(refusal) => quic::refuse(&connection, &refusal),
         }
     };
     tokio::select! {
         () = attend => {}
-        never = send_rosters(&connection, rosters) => never,
+        never = send_master_lists(&connection, master_lists) => never,
     }
 }
 
 /// Keeps the visitor until this master leads.
-async fn stand_by(visitor: &mut Visitor, shared: &Shared) -> Result<Arc<Reign>, Refusal> {
-    let mut reigns = shared.reign.subscribe();
-    let (reign, token) = (reigns.borrow().clone(), visitor.hello.token.digest());
+async fn stand_by(visitor: &mut IntroducedPeer, shared: &Shared) -> Result<Arc<LeaderState>, Refusal> {
+    let mut leader_states = shared.leader_state.subscribe();
+    let (leader_state, token) = (leader_states.borrow().clone(), visitor.hello.token.digest());
     let most =
         shared.consensus.with_registry(|registry| Some(registry.token_with(&token)?.1.most_connections()));
     // Only the true leader may call a token wrong. Any other master can lack a new one, such as a driver's.
-    if let Some(reign) = reign {
+    if let Some(leader_state) = leader_state {
         let may_judge = most.is_some() || shared.consensus.confirm_lead().await;
-        return may_judge.then_some(reign).ok_or_else(not_leading);
+        return may_judge.then_some(leader_state).ok_or_else(not_leading);
     }
     let _place = most
         .and_then(|most| shared.standbys.admit(token, limits::CONNECTIONS, most))
         .ok_or_else(not_leading)?;
     visitor.place = None;
-    let greeting = Greeting::Standby(shared.consensus.roster().borrow().clone());
+    let greeting = Greeting::Standby(shared.consensus.master_list().borrow().clone());
     visitor.control.send.write(&greeting).await.map_err(|_| not_leading())?;
     tokio::select! {
-        reign = reigns.wait_for(Option::is_some) => reign.ok().and_then(|reign| reign.clone()).ok_or_else(not_leading),
+        leader_state = leader_states.wait_for(Option::is_some) => leader_state.ok().and_then(|leader_state| leader_state.clone()).ok_or_else(not_leading),
         _ = visitor.connection.closed() => Err(not_leading()),
     }
 }
 
 /// Never returns: a broken connection is noticed elsewhere.
-async fn send_rosters<T>(connection: &Connection, mut rosters: watch::Receiver<Roster>) -> T {
+async fn send_master_lists<T>(connection: &Connection, mut master_lists: watch::Receiver<MasterList>) -> T {
     let send = async {
-        rosters.changed().await.ok()?;
+        master_lists.changed().await.ok()?;
         let mut stream = FrameWriter::new(connection.open_uni().await.ok()?, Version::FIRST);
         loop {
-            let roster = rosters.borrow_and_update().clone();
-            stream.write(&roster).await.ok()?;
-            rosters.changed().await.ok()?;
+            let master_list = master_lists.borrow_and_update().clone();
+            stream.write(&master_list).await.ok()?;
+            master_lists.changed().await.ok()?;
         }
     };
     let _: Option<()> = send.await;
     std::future::pending().await
 }
 
-async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>, shared: &Arc<Shared>) {
-    let Visitor { connection, control: Control { mut send, receive }, hello, version, is_in_crowd, place } =
-        visitor;
+async fn serve_as_leader(
+    visitor: IntroducedPeer,
+    session: SessionId,
+    leader_state: Arc<LeaderState>,
+    shared: &Arc<Shared>,
+) {
+    let IntroducedPeer {
+        connection,
+        control: Control { mut send, receive },
+        hello,
+        version,
+        is_in_crowd,
+        place,
+    } = visitor;
     let is_agent = hello.role == Role::Agent;
-    let peer = reign.peers.add(session, connection, hello.token.digest(), version);
+    let peer = leader_state.peers.add(session, connection, hello.token.digest(), version);
     let connected =
         Event::Connected { session, token: peer.token, role: hello.role, term: hello.term, version };
-    reign.inbox.send(Input::Event(connected)).await;
+    leader_state.inbox.send(Input::Event(connected)).await;
 
     let converse = async {
         peer.welcomed.notified().await;
@@ -118,13 +129,18 @@ async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>
         quic::trust(&peer.connection, if is_agent { limits::AGENT_STREAMS } else { limits::STREAMS });
         tokio::select! {
             error = peer.outbox.deliver(send.stream()) => error,
-            error = read_messages(receive, hello.role, session, &peer, &reign) => error,
-            error = accept_requests(session, &peer, &reign, shared) => error,
+            error = read_messages(receive, hello.role, session, &peer, &leader_state) => error,
+            error = accept_requests(session, &peer, &leader_state, shared) => error,
         }
     };
-    let mut reigns = shared.reign.subscribe();
-    let deposed =
-        async { drop(reigns.wait_for(|now| now.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &reign))).await) };
+    let mut leader_states = shared.leader_state.subscribe();
+    let deposed = async {
+        drop(
+            leader_states
+                .wait_for(|now| now.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &leader_state)))
+                .await,
+        )
+    };
     tokio::select! {
         error = converse => close(&peer.connection, &error),
         _ = peer.connection.closed() => {}
@@ -134,14 +150,14 @@ async fn serve_as_leader(visitor: Visitor, session: SessionId, reign: Arc<Reign>
     let timed_out = peer.connection.close_reason() == Some(ConnectionError::TimedOut);
     let silence = if is_agent && is_in_crowd { shared.longest_silence } else { shared.silence };
     let silent_for = if timed_out { silence } else { Duration::ZERO };
-    reign.peers.remove(session);
-    reign.inbox.send(Input::Event(Event::Disconnected { session, silent_for })).await;
+    leader_state.peers.remove(session);
+    leader_state.inbox.send(Input::Event(Event::Disconnected { session, silent_for })).await;
 }
 
 async fn introduce(
     Arrival { incoming, place, for_crowd }: Arrival,
     silence: Duration,
-) -> io::Result<Visitor> {
+) -> io::Result<IntroducedPeer> {
     let is_in_crowd = for_crowd.is_some();
     let connection = match for_crowd {
         Some(config) => incoming.accept_with(config)?.await?,
@@ -155,7 +171,7 @@ async fn introduce(
     if hello.role == Role::Agent && !is_in_crowd {
         control.send.write(&Greeting::Pulse(silence / 4)).await?;
     }
-    Ok(Visitor { connection, control, hello, version, is_in_crowd, place: Some(place) })
+    Ok(IntroducedPeer { connection, control, hello, version, is_in_crowd, place: Some(place) })
 }
 
 /// Closes the connection over a failed read or write, and tells the peer if it is at fault.
@@ -174,7 +190,7 @@ async fn read_messages(
     role: Role,
     session: SessionId,
     peer: &Peer,
-    reign: &Reign,
+    leader_state: &LeaderState,
 ) -> io::Error {
     if role != Role::Client {
         receive.set_limit(limits::FRAME_BYTES);
@@ -182,14 +198,17 @@ async fn read_messages(
     loop {
         let forwarded = match role {
             Role::Agent => {
-                reign
+                leader_state
                     .inbox
                     .forward(&mut receive, |message| Input::Event(Event::FromAgent(session, message)))
                     .await
             }
             // A client has no call that is in turn, which the core will tell it.
             Role::Scheduler | Role::Client | Role::Master => {
-                reign.inbox.forward(&mut receive, |call| Input::Event(Event::Call(session, call))).await
+                leader_state
+                    .inbox
+                    .forward(&mut receive, |call| Input::Event(Event::Call(session, call)))
+                    .await
             }
         };
         if let Err(error) = forwarded {
@@ -205,14 +224,20 @@ async fn read_messages(
 async fn accept_requests(
     session: SessionId,
     peer: &Arc<Peer>,
-    reign: &Arc<Reign>,
+    leader_state: &Arc<LeaderState>,
     shared: &Arc<Shared>,
 ) -> io::Error {
     loop {
         match peer.connection.accept_bi().await {
             Ok(stream) => {
                 let stream = Control::new(stream, limits::SMALL_FRAME_BYTES, peer.version);
-                tokio::spawn(streams::serve(stream, session, peer.clone(), reign.clone(), shared.clone()));
+                tokio::spawn(streams::serve(
+                    stream,
+                    session,
+                    peer.clone(),
+                    leader_state.clone(),
+                    shared.clone(),
+                ));
             }
             Err(error) => return error.into(),
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use tender_core::{Permit, SessionId};
+use tender_core::{RequestAction, SessionId};
 use tender_net::{Control, transfer};
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply};
@@ -12,7 +12,7 @@ use tender_protocol::{Refusal, limits};
 use tender_sys::{Space, blocking};
 use tokio::sync::oneshot;
 
-use super::{Reign, Shared, not_leading};
+use super::{LeaderState, Shared, not_leading};
 use crate::rpc::Input;
 
 pub(super) async fn read(stream: &mut Control) -> io::Result<Deposit> {
@@ -28,16 +28,16 @@ pub(super) async fn receive(
     deposit: Deposit,
     stream: &mut Control,
     session: SessionId,
-    reign: &Reign,
+    leader_state: &LeaderState,
     shared: &Arc<Shared>,
 ) -> Answer {
     let refusal = |error| shared.refusal_of_file(&error);
     let ask = async |are_files_safe| {
         let (sender, permit) = oneshot::channel();
-        reign.inbox.send(Input::Deposit(session, deposit.clone(), are_files_safe, sender)).await;
+        leader_state.inbox.send(Input::Deposit(session, deposit.clone(), are_files_safe, sender)).await;
         permit.await.map_err(|_| not_leading())?
     };
-    let Permit::Secure(user) = ask(false).await? else { return Err(out_of_order()) };
+    let RequestAction::Secure(user) = ask(false).await? else { return Err(out_of_order()) };
 
     let (files, owner, store) = (deposit.files(), user.clone(), shared.clone());
     let reserve = move || {
@@ -64,7 +64,7 @@ pub(super) async fn receive(
         .map_err(refusal)?;
     shared.spread(&user, &deposit.files(), None).await?;
 
-    let Permit::Reply(reply) = ask(true).await? else { return Err(out_of_order()) };
+    let RequestAction::Reply(reply) = ask(true).await? else { return Err(out_of_order()) };
     shared.kept.hold(&user, entries);
     Ok(reply)
 }

@@ -98,16 +98,16 @@ impl Shared {
         files: &BTreeSet<Blob>,
         leaving: Option<&str>,
     ) -> Result<(), Refusal> {
-        let (mut members, colleagues) = self.consensus.members_and_colleagues();
+        let (mut members, raft_peers) = self.consensus.members_and_raft_peers();
         let leaving = leaving.map(|address| members.at(address)).unwrap_or_default();
         members.voters.retain_mut(|voters| {
             voters.retain(|id| !leaving.contains(id));
             !voters.is_empty()
         });
-        let (sender, mut answers) = mpsc::channel(colleagues.len().max(1));
-        for (id, colleague) in colleagues {
+        let (sender, mut answers) = mpsc::channel(raft_peers.len().max(1));
+        for (id, raft_peer) in raft_peers {
             let (sender, user, files) = (sender.clone(), user.clone(), files.clone());
-            tokio::spawn(async move { sender.send((id, colleague.have_collect(user, files).await)).await });
+            tokio::spawn(async move { sender.send((id, raft_peer.have_collect(user, files).await)).await });
         }
         drop(sender);
         let (mut holders, mut cause) = (BTreeSet::from([self.consensus.id()]), String::new());

@@ -1,13 +1,13 @@
 //! The QUIC server. Its tasks decode, encode and queue; whatever is to be decided goes to the core.
 
 mod administration;
-mod colleagues;
 mod connection;
 mod deposits;
-mod intake;
 mod kept_files;
 mod peers;
-mod places;
+mod permits;
+mod raft_peers;
+mod recv_loop;
 mod relay;
 mod streams;
 
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use quinn::{Endpoint, ServerConfig};
-use tender_core::{Errand, Event, Permit, SessionId};
+use tender_core::{Event, LeaderRequest, RequestAction, SessionId};
 use tender_net::{InboxSender, LinkError, quic};
 use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::Request;
@@ -32,11 +32,11 @@ use crate::raft::Consensus;
 use crate::security::Authority;
 use connection::Arrival;
 use peers::Peers;
-use places::Lobby;
+use permits::HandshakeLimiter;
 
-pub(crate) use intake::Intake;
 pub(crate) use kept_files::KeptFiles;
-pub use places::Places;
+pub use permits::Permits;
+pub(crate) use recv_loop::RecvLoop;
 
 /// What the connections' tasks share.
 pub struct Shared {
@@ -46,7 +46,7 @@ pub struct Shared {
     /// Where browsers reach this master, with no slash at the end.
     pub url: String,
     /// Present while this master leads.
-    pub reign: watch::Sender<Option<Arc<Reign>>>,
+    pub leader_state: watch::Sender<Option<Arc<LeaderState>>>,
     pub(crate) files: Cache,
     kept: KeptFiles,
     /// After this much silence a connection is taken to be broken.
@@ -57,24 +57,24 @@ pub struct Shared {
     for_crowd: Arc<ServerConfig>,
     file_quota: u64,
     /// The connections that wait for this master to lead, by token.
-    standbys: Places<Digest>,
+    standbys: Permits<Digest>,
 }
 
 /// One term as the leader, with a core of its own.
-pub struct Reign {
+pub struct LeaderState {
     pub(crate) peers: Peers,
     pub metrics: prometheus::Registry,
     inbox: InboxSender<Input>,
 }
 
-impl Reign {
+impl LeaderState {
     pub(crate) fn new(inbox: InboxSender<Input>, metrics: prometheus::Registry) -> Self {
-        Reign { peers: Peers::default(), metrics, inbox }
+        LeaderState { peers: Peers::default(), metrics, inbox }
     }
 
-    pub async fn run_errand(&self, errand: Errand) -> Result<(), Refusal> {
+    pub async fn run_leader_request(&self, leader_request: LeaderRequest) -> Result<(), Refusal> {
         let (sender, answer) = oneshot::channel();
-        self.inbox.send(Input::Errand(errand, sender)).await;
+        self.inbox.send(Input::LeaderRequest(leader_request, sender)).await;
         answer.await.map_err(|_| not_leading())?.map(drop)
     }
 }
@@ -93,7 +93,7 @@ impl Shared {
         listening: ServerConfig,
         options: &Options,
     ) -> Self {
-        let (reign, standbys) = Default::default();
+        let (leader_state, standbys) = Default::default();
         let longest_silence = options.longest_silence();
         let for_crowd = Arc::new(quic::for_crowd(listening, longest_silence));
         let (silence, file_quota) = (options.silence(), options.file_quota.as_u64());
@@ -103,7 +103,7 @@ impl Shared {
             authority,
             audit_log,
             url,
-            reign,
+            leader_state,
             files,
             kept,
             silence,
@@ -126,21 +126,23 @@ impl Shared {
         })
     }
 
-    /// Has the leader carry out the errand, whichever master that is and however long it takes to have one.
-    pub async fn run_errand(&self, errand: Errand) -> Result<(), Refusal> {
-        let (mut reigns, mut backoff) = (self.reign.subscribe(), Backoff::default());
+    /// Has the leader carry out the leader request, whichever master that is and however long it takes to have one.
+    pub async fn run_leader_request(&self, leader_request: LeaderRequest) -> Result<(), Refusal> {
+        let (mut leader_states, mut backoff) = (self.leader_state.subscribe(), Backoff::default());
         loop {
-            let reign = reigns.borrow_and_update().clone();
-            let outcome = match reign {
-                Some(reign) => reign.run_errand(errand.clone()).await.map_err(LinkError::from),
-                None => self.consensus.send_to_leader(errand.clone()).await,
+            let leader_state = leader_states.borrow_and_update().clone();
+            let outcome = match leader_state {
+                Some(leader_state) => {
+                    leader_state.run_leader_request(leader_request.clone()).await.map_err(LinkError::from)
+                }
+                None => self.consensus.send_to_leader(leader_request.clone()).await,
             };
             match outcome {
                 Ok(()) => return Ok(()),
                 Err(LinkError::Refused(refusal)) if refusal.is_final() => return Err(refusal),
                 Err(_) => tokio::select! {
                     () = backoff.wait() => {}
-                    _ = reigns.changed() => {}
+                    _ = leader_states.changed() => {}
                 },
             }
         }
@@ -149,13 +151,15 @@ impl Shared {
 
 /// Serves connections until the endpoint closes.
 pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
-    let (lobby, mut sessions) = (Lobby::default(), 0);
+    let (handshake_limiter, mut sessions) = (HandshakeLimiter::default(), 0);
     let serve = async {
         while let Some(incoming) = endpoint.accept().await {
             // Under load, a place goes only to an address that has proved to be real.
-            if lobby.is_crowded() && incoming.may_retry() && !incoming.remote_address_validated() {
+            if handshake_limiter.is_crowded() && incoming.may_retry() && !incoming.remote_address_validated()
+            {
                 let _ = incoming.retry();
-            } else if let Some(place) = lobby.admit(incoming.remote_address().ip().to_canonical()) {
+            } else if let Some(place) = handshake_limiter.admit(incoming.remote_address().ip().to_canonical())
+            {
                 sessions += 1;
                 let is_crowded = endpoint.open_connections() >= limits::CLOSELY_WATCHED;
                 let arrival =
@@ -168,11 +172,11 @@ pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
     };
     tokio::select! {
         () = serve => {}
-        () = colleagues::track_hosts(shared.consensus.roster(), &lobby.masters) => {}
+        () = raft_peers::track_hosts(shared.consensus.master_list(), &handshake_limiter.masters) => {}
     }
 }
 
-pub(crate) type AnswerSender = oneshot::Sender<Result<Permit, Refusal>>;
+pub(crate) type AnswerSender = oneshot::Sender<Result<RequestAction, Refusal>>;
 
 /// What a connection has for the event loop.
 pub(crate) enum Input {
@@ -182,5 +186,5 @@ pub(crate) enum Input {
     Policy(SessionId, String, AnswerSender),
     /// What follows [`Request::Deposit`], and whether its files are safe.
     Deposit(SessionId, Deposit, bool, AnswerSender),
-    Errand(Errand, AnswerSender),
+    LeaderRequest(LeaderRequest, AnswerSender),
 }

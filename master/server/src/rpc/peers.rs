@@ -8,7 +8,7 @@ use quinn::Connection;
 use serde::Serialize;
 use tender_core::SessionId;
 use tender_net::{Outbox, quic};
-use tender_protocol::messages::{Greeting, Roster};
+use tender_protocol::messages::{Greeting, MasterList};
 use tender_protocol::{Blob, Digest, Refusal, Term, Version, limits};
 use tender_sys::cache::Entry;
 use tender_sys::lock;
@@ -54,9 +54,9 @@ impl Peers {
         self.0.get(&session).map(|peer| peer.clone())
     }
 
-    pub(crate) fn welcome(&self, session: SessionId, term: Term, roster: Roster) {
+    pub(crate) fn welcome(&self, session: SessionId, term: Term, master_list: MasterList) {
         if let Some(peer) = self.get(session) {
-            peer.outbox.send(&Greeting::Welcome { version: peer.version, term, roster });
+            peer.outbox.send(&Greeting::Welcome { version: peer.version, term, master_list });
             peer.welcomed.notify_one();
         }
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tender_core::{Event, Permit, SessionId};
+use tender_core::{Event, RequestAction, SessionId};
 use tender_net::{Control, transfer};
 use tender_protocol::messages::request::{Answer, Reply, Request};
 use tender_protocol::{Blob, Refusal, TooNew, User, codec, limits};
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{Reign, Shared, administration, connection, deposits, not_leading, relay};
+use super::{LeaderState, Shared, administration, connection, deposits, not_leading, relay};
 use crate::audit_log::{Action, Actor};
 use crate::rpc::Input;
 
@@ -22,7 +22,7 @@ pub(super) async fn serve(
     mut stream: Control,
     session: SessionId,
     peer: Arc<Peer>,
-    reign: Arc<Reign>,
+    leader_state: Arc<LeaderState>,
     shared: Arc<Shared>,
 ) {
     let (request, http_client) = match timeout(limits::HANDSHAKE, read_request(&mut stream)).await {
@@ -37,7 +37,7 @@ pub(super) async fn serve(
         |registry: &_| Actor::new(registry, &peer.token, peer.connection.remote_address(), http_client);
     let audited =
         Action::of(&request, &shared.consensus).map(|action| (shared.consensus.with_registry(actor), action));
-    let mut exchange = Exchange { stream, session, peer, reign, shared, audited };
+    let mut exchange = Exchange { stream, session, peer, leader_state, shared, audited };
     if let Err(error) = exchange.run(request).await {
         debug!("a request from {} was cut short: {error}", exchange.peer.connection.remote_address());
     }
@@ -54,7 +54,7 @@ struct Exchange {
     stream: Control,
     session: SessionId,
     peer: Arc<Peer>,
-    reign: Arc<Reign>,
+    leader_state: Arc<LeaderState>,
     shared: Arc<Shared>,
     /// What is to go into the audit log, once its outcome is known.
     audited: Option<(Actor, Action)>,
@@ -63,29 +63,35 @@ struct Exchange {
 impl Exchange {
     async fn run(&mut self, request: Request) -> io::Result<()> {
         let (sender, permit) = oneshot::channel();
-        self.reign.inbox.send(Input::Request(self.session, request, sender)).await;
+        self.leader_state.inbox.send(Input::Request(self.session, request, sender)).await;
         let (stream, shared) = (&mut self.stream, &self.shared);
         let last = match permit.await.map_err(|_| not_leading()).flatten() {
             Err(refusal) => Err(refusal),
-            Ok(Permit::Reply(reply)) => Ok(reply),
-            Ok(Permit::Receive(user, blob)) => {
+            Ok(RequestAction::Reply(reply)) => Ok(reply),
+            Ok(RequestAction::Receive(user, blob)) => {
                 receive_file(stream, user, blob, &self.peer, shared.clone()).await.map(|()| Reply::Done)
             }
-            Ok(Permit::Masters(request)) => match administration::answer(request, shared).await {
+            Ok(RequestAction::Masters(request)) => match administration::answer(request, shared).await {
                 Some(last) => last,
                 None => {
                     self.audit(&Ok(Reply::Done)).await;
                     return administration::send_backup(&mut self.stream, self.shared.clone()).await;
                 }
             },
-            Ok(Permit::ReceivePolicy) => self.receive_policy().await?,
-            Ok(Permit::ReceiveDeposit | Permit::Secure(_)) => self.receive_deposit().await,
-            Ok(Permit::SignIn(token)) if token.digest() != self.peer.token => Err(Refusal::UnknownToken),
-            Ok(Permit::SignIn(token)) => Ok(Reply::Link(shared.authority.passes().link(&shared.url, &token))),
-            Ok(Permit::Send(user, blob)) => return send_file(stream, &user, blob, &self.reign, shared).await,
-            Ok(Permit::Relay(agent, read)) => {
-                let outcome = relay::pass_on(stream, self.reign.peers.get(agent), &read).await;
-                self.reign.inbox.send(Input::Event(Event::ReadEnded(agent))).await;
+            Ok(RequestAction::ReceivePolicy) => self.receive_policy().await?,
+            Ok(RequestAction::ReceiveDeposit | RequestAction::Secure(_)) => self.receive_deposit().await,
+            Ok(RequestAction::SignIn(token)) if token.digest() != self.peer.token => {
+                Err(Refusal::UnknownToken)
+            }
+            Ok(RequestAction::SignIn(token)) => {
+                Ok(Reply::Link(shared.authority.passes().link(&shared.url, &token)))
+            }
+            Ok(RequestAction::Send(user, blob)) => {
+                return send_file(stream, &user, blob, &self.leader_state, shared).await;
+            }
+            Ok(RequestAction::Relay(agent, read)) => {
+                let outcome = relay::pass_on(stream, self.leader_state.peers.get(agent), &read).await;
+                self.leader_state.inbox.send(Input::Event(Event::ReadEnded(agent))).await;
                 return outcome;
             }
         };
@@ -103,7 +109,7 @@ impl Exchange {
         let deposit =
             deposits::read(&mut self.stream).await.map_err(|error| self.shared.refusal_of_file(&error))?;
         self.audited = self.audited.take().and_then(|(actor, _)| Some((actor, Action::deposit(&deposit)?)));
-        deposits::receive(deposit, &mut self.stream, self.session, &self.reign, &self.shared).await
+        deposits::receive(deposit, &mut self.stream, self.session, &self.leader_state, &self.shared).await
     }
 
     async fn receive_policy(&mut self) -> io::Result<Answer> {
@@ -111,7 +117,7 @@ impl Exchange {
         self.stream.receive.set_limit(limits::POLICY_BYTES + size_of::<u64>());
         let ((sender, permit), text) = (oneshot::channel(), self.stream.receive.read::<String>().await?);
         self.audited.iter_mut().for_each(|(_, action)| *action = Action::policy(&text));
-        self.reign.inbox.send(Input::Policy(self.session, text, sender)).await;
+        self.leader_state.inbox.send(Input::Policy(self.session, text, sender)).await;
         Ok(permit.await.map_err(|_| not_leading()).flatten().map(|_| Reply::Done))
     }
 }
@@ -144,14 +150,14 @@ async fn send_file(
     stream: &mut Control,
     user: &User,
     blob: Blob,
-    reign: &Reign,
+    leader_state: &LeaderState,
     shared: &Shared,
 ) -> io::Result<()> {
     let missing = || Refusal::Unavailable("the master's copy of the file is missing or damaged".into());
     // A scheduler ships its files again whenever it connects, and the agent tries for a while.
     let Some(entry) = shared.files.find(user, blob) else { return answer(stream, Err(missing())).await };
     if entry.vacancy().await.is_some() {
-        reign.peers.refuse_shippers_of(blob, &entry, &missing());
+        leader_state.peers.refuse_shippers_of(blob, &entry, &missing());
         return answer(stream, Err(missing())).await;
     }
     let file = tokio::fs::File::open(entry.path()).await?;

@@ -6,7 +6,7 @@ use tender_protocol::messages::autoscale::Group;
 use tender_protocol::{Quantities, Waiting};
 
 use super::bins::{Bin, Bins, Item};
-use super::wishes::Wish;
+use super::wishes::PendingDemand;
 use super::{Forecast, WorkerGroup};
 use crate::account::Account;
 use crate::amounts::{add_tasks, largest_fraction};
@@ -33,7 +33,7 @@ impl<'a> Growth<'a> {
     }
 
     /// Gives the bins, with the new ones at the end.
-    pub(super) fn meet(mut self, wishes: &[Wish<'_>], forecast: &mut Forecast) -> Vec<Bin<'a>> {
+    pub(super) fn meet(mut self, wishes: &[PendingDemand<'_>], forecast: &mut Forecast) -> Vec<Bin<'a>> {
         let shapes =
             wishes.iter().flat_map(|wish| &wish.members).map(|(item, _)| item.shape.quantities().clone());
         let lesser = |one: Quantities, other: Quantities| {
@@ -55,14 +55,14 @@ impl<'a> Growth<'a> {
     }
 
     /// Whether a worker could hold such a task. A gang must fit whole in the cluster at its largest.
-    pub(super) fn could_hold(&self, wish: &Wish<'_>) -> bool {
+    pub(super) fn could_hold(&self, wish: &PendingDemand<'_>) -> bool {
         let workers =
             || self.templates().map(|(_, it)| it).chain(self.draining.iter().map(|bin| bin.account));
         let suits_a_worker = |&(item, _): &(Item<'_>, u64)| workers().any(|it| item.capacity_of(it) > 0);
         wish.members.iter().any(suits_a_worker) && (!wish.is_gang || self.could_hold_whole(wish))
     }
 
-    fn could_hold_whole(&self, gang: &Wish<'_>) -> bool {
+    fn could_hold_whole(&self, gang: &PendingDemand<'_>) -> bool {
         let agents = || {
             let new = self.templates().map(|(group, it)| (it, self.groups[group as usize].addable));
             new.chain(self.bins.all.iter().chain(&self.draining).map(|bin| (bin.account, 1)))
@@ -83,7 +83,7 @@ impl<'a> Growth<'a> {
             })
     }
 
-    fn make_room(&mut self, wish: &Wish<'_>, forecast: &mut Forecast) {
+    fn make_room(&mut self, wish: &PendingDemand<'_>, forecast: &mut Forecast) {
         for &(item, count) in &wish.members {
             let mut left = self.bins.fill(item, count, |_| true);
             // New workers would stand idle until other tasks had made room for the rest of the gang.

@@ -11,14 +11,14 @@ use super::growth::Growth;
 use crate::Allocator;
 use crate::allocator::asks::Ask;
 use crate::amounts::add_tasks;
-use crate::shapes::Need;
+use crate::shapes::Requirements;
 use crate::tree::NodeId;
 
 /// What has been counted so far for each pool, and for each user of one.
 type Planned = BTreeMap<(NodeId, Option<User>), Quantities>;
 
 /// Tasks of one demand, or a whole gang.
-pub(super) struct Wish<'a> {
+pub(super) struct PendingDemand<'a> {
     pub(super) framework: FrameworkId,
     pub(super) members: Vec<(Item<'a>, u64)>,
     pub(super) is_gang: bool,
@@ -26,7 +26,7 @@ pub(super) struct Wish<'a> {
 
 impl Allocator {
     /// The hardest to place come first. The forecast has what they add up to, and what was left out.
-    pub(super) fn wishes(&self, growth: &Growth<'_>, now: Time) -> (Vec<Wish<'_>>, Forecast) {
+    pub(super) fn wishes(&self, growth: &Growth<'_>, now: Time) -> (Vec<PendingDemand<'_>>, Forecast) {
         let (mut wishes, mut forecast, mut planned) = (Vec::new(), Forecast::default(), BTreeMap::new());
         for (&id, framework) in self.frameworks.iter() {
             for ask in framework.asks().filter_map(|(demand, _)| Some(self.ask(id, demand?))) {
@@ -35,7 +35,7 @@ impl Allocator {
                     *tally = tally.saturating_add(times.saturating_mul(ask.size()));
                 };
                 let members = ask.members.iter().map(|members| {
-                    let Need { constraints, version, .. } = members.need;
+                    let Requirements { constraints, version, .. } = members.need;
                     (
                         Item {
                             shape: members.resources,
@@ -46,7 +46,8 @@ impl Allocator {
                         members.count,
                     )
                 });
-                let mut wish = Wish { framework: id, members: members.collect(), is_gang: ask.is_gang };
+                let mut wish =
+                    PendingDemand { framework: id, members: members.collect(), is_gang: ask.is_gang };
                 if !framework.is_admitted {
                     leave_out(&mut forecast.blocked, times);
                 } else if !framework.is_waiting(now) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tender_protocol::{AgentId, FrameworkId, PoolPath, Quantities, Resources, TaskId, Time};
 
 use super::Allocator;
-use super::earmarks::Earmark;
+use super::earmarks::HeldCapacity;
 use super::pass::Drafts;
 use crate::ledger::Offer;
 use crate::pace::Pace;
@@ -55,7 +55,7 @@ pub enum Preemption {
 #[derive(Default)]
 pub(super) struct Preemptions {
     /// The room that starved pools are waiting for, the oldest first.
-    pub(super) claims: Vec<Earmark>,
+    pub(super) claims: Vec<HeldCapacity>,
     victims: BTreeMap<TaskId, Victim>,
     /// Victims whose agent has gone, and whose frameworks have yet to hear that.
     spared: Vec<TaskId>,

@@ -11,7 +11,7 @@ use super::starvation::{Cause, Starved};
 use super::victims::{Candidate, Holding, Key, Search};
 use crate::Allocator;
 use crate::allocator::asks::{Ask, Members};
-use crate::allocator::earmarks::{Earmark, Place};
+use crate::allocator::earmarks::{HeldCapacity, Place};
 use crate::amounts::{add_tasks, minus, plus, times_within};
 use crate::policy::Ratio;
 use crate::tree::{NodeId, Shares, below_minimum};
@@ -30,7 +30,7 @@ pub(super) struct Plan<'a> {
     candidates: BTreeMap<AgentId, Rc<[Rc<Candidate>]>>,
     options: BTreeMap<(FrameworkId, DemandId), Options>,
     state: State,
-    claims: Vec<Earmark>,
+    claims: Vec<HeldCapacity>,
     /// What the claims add up to for each user of each pool.
     promised: BTreeMap<(PoolPath, User), Quantities>,
     steps: usize,
@@ -88,7 +88,7 @@ impl<'a> Plan<'a> {
         self.steps == 0
     }
 
-    pub(super) fn finish(self) -> (Vec<Earmark>, Vec<(Holding, PoolPath)>) {
+    pub(super) fn finish(self) -> (Vec<HeldCapacity>, Vec<(Holding, PoolPath)>) {
         (self.claims, self.state.taken.into_values().collect())
     }
 
@@ -152,7 +152,12 @@ impl<'a> Plan<'a> {
             }
         }
         let reserved = if needs_headroom { ask.total.clone() } else { Quantities::default() };
-        self.claims.push(Earmark::new(ask.framework, ask.demand, places.into_values().collect(), reserved));
+        self.claims.push(HeldCapacity::new(
+            ask.framework,
+            ask.demand,
+            places.into_values().collect(),
+            reserved,
+        ));
         *self.state.claimed.entry((ask.framework, ask.demand)).or_default() += 1;
         Some(())
     }

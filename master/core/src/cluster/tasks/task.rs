@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tender_protocol::messages::agent::Usage;
-use tender_protocol::messages::scheduler::{Bequest, Claim};
+use tender_protocol::messages::scheduler::{Claim, RecoveredTask};
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
     AgentId, Health, Name, Quantities, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
@@ -102,8 +102,8 @@ impl Task {
         told.and_then(|step| step.reason.as_ref()).or(eviction)
     }
 
-    pub(crate) fn bequest(&self, id: TaskId) -> Bequest {
-        Bequest {
+    pub(crate) fn recovered_task(&self, id: TaskId) -> RecoveredTask {
+        RecoveredTask {
             claim: Claim { task: id, kind: self.kind, tenure: self.tenure, gang: self.gang },
             name: self.name.clone(),
             resources: self.resources.clone(),

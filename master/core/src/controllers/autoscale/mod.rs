@@ -2,11 +2,11 @@
 //!
 //! A review stores one kind of step, and the next waits until those are stored. So each sees all that was decided.
 
-mod census;
-mod journal;
-mod orders;
+mod counts;
+mod decisions;
 mod period;
 mod provider;
+mod provider_calls;
 mod resizing;
 mod templates;
 mod upkeep;
@@ -23,10 +23,10 @@ use tracing::info;
 
 use super::action::Action;
 use crate::cluster::{SessionId, View};
-use crate::state::{Command, Step, Workers};
-use journal::Journal;
-use orders::Orders;
+use crate::state::{Command, WorkerChange, Workers};
+use decisions::DecisionLog;
 use period::Period;
+use provider_calls::ProviderCalls;
 use upkeep::Leaving;
 
 pub use provider::{NewWorker, ProviderCall, ProviderResult, Provisioning};
@@ -38,7 +38,7 @@ const PAUSE_PER_MEMBER: Duration = Duration::from_micros(20);
 const SAMPLES: u32 = 120;
 const STEPS_PER_COMMAND: usize = 1000;
 
-type Steps = Vec<(Name, Step)>;
+type Steps = Vec<(Name, WorkerChange)>;
 
 #[derive(Default)]
 pub(crate) struct Autoscaler {
@@ -53,10 +53,10 @@ pub(crate) struct Autoscaler {
     booting: Vec<Name>,
     /// The latest worker of each group to have reported since the policy was applied, and its version.
     latest_seen: [Option<(AgentId, Version)>; Group::ALL.len()],
-    orders: Orders,
+    orders: ProviderCalls,
     leaving: Leaving,
     prospects: BTreeMap<FrameworkId, Waiting>,
-    journal: Journal,
+    journal: DecisionLog,
     /// Commands that are on their way to the store.
     unstored: usize,
     /// The workers that those stop.
@@ -202,7 +202,7 @@ impl Autoscaler {
         (self.is_stale, self.alarm) = (false, None);
         for steps in self.review_workers(view).chunks(STEPS_PER_COMMAND) {
             self.unstored += 1;
-            let stops = steps.iter().filter(|(_, step)| matches!(step, Step::Stop { .. }));
+            let stops = steps.iter().filter(|(_, step)| matches!(step, WorkerChange::Stop { .. }));
             self.condemned.extend(stops.map(|(name, _)| name.clone()));
             self.actions.push(Action::Store(Command::Scale(steps.into())));
         }

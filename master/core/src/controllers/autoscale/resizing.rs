@@ -2,14 +2,14 @@
 
 use tender_protocol::messages::autoscale::Group;
 
-use super::census::Census;
+use super::counts::WorkerCounts;
 use super::period::{Period, Sample};
 use super::{Autoscaler, Steps};
 use crate::cluster::View;
-use crate::state::{Stage, Step};
+use crate::state::{Stage, WorkerChange};
 
 impl Autoscaler {
-    pub(super) fn restore_minimums(&mut self, view: &View<'_>, census: &mut Census) -> Steps {
+    pub(super) fn restore_minimums(&mut self, view: &View<'_>, census: &mut WorkerCounts) -> Steps {
         let (mut steps, mut change) = (Steps::new(), [0; 2]);
         // A dry run says so once.
         if !self.acts() && self.period.is_some() {
@@ -22,7 +22,7 @@ impl Autoscaler {
                     && worker.stage == Stage::Draining
                     && view.registry.agent_named(name).is_some()
             });
-            let taken_back = draining.map(|(name, _)| (name.clone(), Step::TakeBack));
+            let taken_back = draining.map(|(name, _)| (name.clone(), WorkerChange::TakeBack));
             steps.extend(
                 taken_back
                     .chain(std::iter::from_fn(|| self.add_worker(view, group, census)))
@@ -47,7 +47,7 @@ impl Autoscaler {
         }
     }
 
-    pub(super) fn end_period(&mut self, view: &View<'_>, census: &mut Census) -> Steps {
+    pub(super) fn end_period(&mut self, view: &View<'_>, census: &mut WorkerCounts) -> Steps {
         let is_over = |period: &mut Period| period.end().is_some_and(|end| end <= view.now);
         let (Some(period), Some(policy)) = (self.period.take_if(is_over), &self.policy) else {
             return Steps::new();
@@ -63,7 +63,7 @@ impl Autoscaler {
         for (name, worker) in verdict.leavers.into_iter().filter_map(|agent| view.registry.worker_on(agent)) {
             change[worker.group as usize] -= 1;
 
-            steps.push((name.clone(), Step::Drain(deadline)));
+            steps.push((name.clone(), WorkerChange::Drain(deadline)));
         }
         self.note_decision(view, change, verdict.why, Some(verdict.inputs));
         if steps.is_empty() || !self.acts() {

@@ -8,12 +8,12 @@ use tender_protocol::messages::autoscale::{Group, WorkerState};
 use tender_protocol::{AgentId, Constraint, Name, Time};
 use tracing::warn;
 
-use super::census::Census;
-use super::orders::Answer;
+use super::counts::WorkerCounts;
 use super::provider::{NewWorker, ProviderCall};
+use super::provider_calls::Answer;
 use super::{Autoscaler, Steps};
 use crate::cluster::{SessionId, View};
-use crate::state::{Stage, Step, Worker};
+use crate::state::{Stage, Worker, WorkerChange};
 
 /// How long a drained worker must have been quiet. A scheduler reads a task's output after it has heard of its end.
 const LINGER: Duration = Duration::from_secs(2);
@@ -36,7 +36,12 @@ enum Finding {
 }
 
 impl Autoscaler {
-    pub(super) fn keep_up(&mut self, view: &View<'_>, census: &mut Census, forecast: &Forecast) -> Steps {
+    pub(super) fn keep_up(
+        &mut self,
+        view: &View<'_>,
+        census: &mut WorkerCounts,
+        forecast: &Forecast,
+    ) -> Steps {
         self.make_rounds(view);
         let mut steps = self.adopt_strays(view);
         if !self.acts() || !steps.is_empty() {
@@ -64,18 +69,18 @@ impl Autoscaler {
                 None => continue,
                 Some(Finding::TakeBack(why)) => {
                     gains.entry(why).or_default()[group as usize] += 1;
-                    (Step::TakeBack, None)
+                    (WorkerChange::TakeBack, None)
                 }
                 Some(Finding::Stop { is_replaced }) => {
                     *census.count(group, self.worker_state(view, &name, &worker)) -= 1;
                     *census.count(group, WorkerState::Stopping) += 1;
                     let heir = is_replaced.then(|| self.add_worker(view, group, census)).flatten();
-                    (Step::Stop { from: stage, has_heir: is_replaced && heir.is_none() }, heir)
+                    (WorkerChange::Stop { from: stage, has_heir: is_replaced && heir.is_none() }, heir)
                 }
                 Some(Finding::Forget) => {
                     *census.count(group, WorkerState::Stopping) -= 1;
                     let has_heir = stage == Stage::Stopping { has_heir: true };
-                    (Step::Forget, has_heir.then(|| self.add_worker(view, group, census)).flatten())
+                    (WorkerChange::Forget, has_heir.then(|| self.add_worker(view, group, census)).flatten())
                 }
             };
             if heir.is_some() {
@@ -98,7 +103,7 @@ impl Autoscaler {
                 agent.is_some_and(|it| !Constraint::not_preemptible().admits(&it.name, &it.attributes));
             let stage = if agent.is_some() { Stage::Up } else { Stage::Stopping { has_heir: false } };
             warn!("the provider has {name}, which was not in the books");
-            (name, Step::Add(Worker { group: Group::ALL[usize::from(is_secondary)], stage }))
+            (name, WorkerChange::Add(Worker { group: Group::ALL[usize::from(is_secondary)], stage }))
         };
         std::mem::take(&mut self.orders.strays).into_iter().map(adopt).collect()
     }
@@ -108,7 +113,7 @@ impl Autoscaler {
         view: &View<'_>,
         name: &Name,
         worker: Worker,
-        census: &Census,
+        census: &WorkerCounts,
         is_needed: bool,
     ) -> Option<Finding> {
         let (orders, group) = (&self.orders, worker.group);

@@ -37,7 +37,7 @@ impl Cloud {
         self.operate(Request::SetAutoscale(Some(format!("{groups}\n{algorithm}")))).unwrap();
     }
 
-    fn operate(&mut self, request: Request) -> Result<Permit, Refusal> {
+    fn operate(&mut self, request: Request) -> Result<RequestAction, Refusal> {
         let session = self.harness.connect("operator", Role::Client);
         self.harness.request(session, request)
     }
@@ -95,7 +95,7 @@ impl Cloud {
         self.harness.core.autoscale_view().warnings.join("\n")
     }
 
-    fn create_volume(&mut self, agent: AgentId) -> Result<Permit, Refusal> {
+    fn create_volume(&mut self, agent: AgentId) -> Result<RequestAction, Refusal> {
         let reserve = Reserve::CreateVolume {
             agent,
             name: of("data"),

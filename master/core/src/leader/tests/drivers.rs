@@ -26,7 +26,7 @@ impl Harness {
     ) -> Result<(FrameworkId, Submitted), Refusal> {
         let deposit = Deposit::Submission(info.into(), driver.into());
         self.handle(Event::Deposit { session, id: RequestId(0), deposit, are_files_safe: true });
-        let Permit::Reply(Reply::Submitted(Receipt { id, submitted, .. })) = self.answer()? else {
+        let RequestAction::Reply(Reply::Submitted(Receipt { id, submitted, .. })) = self.answer()? else {
             unreachable!()
         };
         Ok((id, submitted))

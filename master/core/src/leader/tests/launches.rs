@@ -160,7 +160,7 @@ fn a_scheduler_that_never_acknowledges_leaves_room_for_others_and_history_is_bou
                 ..TaskFilter::default()
             },
         };
-        let Ok(Permit::Reply(Reply::Tasks(page))) = harness.request(scheduler.session, request) else {
+        let Ok(RequestAction::Reply(Reply::Tasks(page))) = harness.request(scheduler.session, request) else {
             panic!()
         };
         (listed, after) = (listed + page.rows.len(), page.next);

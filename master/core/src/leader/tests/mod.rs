@@ -36,7 +36,7 @@ use tender_protocol::{
 
 use super::*;
 use crate::state::Token;
-use crate::{Errand, Permit, RequestId};
+use crate::{LeaderRequest, RequestAction, RequestId};
 
 const AGENT_TIMEOUT: Duration = Duration::from_secs(60);
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -309,7 +309,7 @@ impl Harness {
         self.handle(Event::FromAgent(session, message));
     }
 
-    fn request(&mut self, session: SessionId, request: Request) -> Result<Permit, Refusal> {
+    fn request(&mut self, session: SessionId, request: Request) -> Result<RequestAction, Refusal> {
         self.handle(Event::Request { session, id: RequestId(0), request });
         self.answer()
     }
@@ -319,7 +319,7 @@ impl Harness {
         self.request(operator, request).unwrap();
     }
 
-    fn answer(&mut self) -> Result<Permit, Refusal> {
+    fn answer(&mut self) -> Result<RequestAction, Refusal> {
         let index = self.effects.iter().position(|effect| matches!(effect, Effect::Answer(..))).unwrap();
         let Effect::Answer(_, answer) = self.effects.remove(index) else { unreachable!() };
         answer

@@ -9,7 +9,7 @@ impl Harness {
     fn find_as(&mut self, token: &str, name: &str, lookup: Lookup) -> String {
         let session = self.connect(token, Role::Client);
         match self.request(session, Request::FindFramework(of(name), lookup)) {
-            Ok(Permit::Reply(Reply::Framework(id))) => id.to_string(),
+            Ok(RequestAction::Reply(Reply::Framework(id))) => id.to_string(),
             other => other.unwrap_err().to_string(),
         }
     }

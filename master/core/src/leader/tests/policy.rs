@@ -7,13 +7,13 @@ const GRACE: Duration = Duration::from_secs(5);
 const BO_PREEMPTS: &str = "[pools.bo]\nmin = 'cpus:1'\npreempt_after = '0s'";
 
 impl Harness {
-    fn apply(&mut self, token: &str, text: &str) -> Result<Permit, Refusal> {
+    fn apply(&mut self, token: &str, text: &str) -> Result<RequestAction, Refusal> {
         let session = self.connect(token, Role::Client);
         self.handle(Event::Policy { session, id: RequestId(0), text: text.into() });
         self.answer()
     }
 
-    fn change(&mut self, token: &str, change: Override) -> Result<Permit, Refusal> {
+    fn change(&mut self, token: &str, change: Override) -> Result<RequestAction, Refusal> {
         let session = self.connect(token, Role::Client);
         self.request(session, Request::Override(change))
     }

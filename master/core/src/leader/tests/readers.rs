@@ -1,6 +1,6 @@
 //! What readers are given.
 
-use tender_protocol::messages::history::{EventId, Happening};
+use tender_protocol::messages::history::{EventId, EventKind};
 use tender_protocol::messages::request::{Reply, TaskFilter};
 use tender_protocol::messages::views::{FrameworkView, Page, TaskView};
 
@@ -9,7 +9,7 @@ use super::*;
 impl Harness {
     fn read(&mut self, request: Request) -> Reply {
         let viewer = self.connect("viewer", Role::Client);
-        let Ok(Permit::Reply(reply)) = self.request(viewer, request) else { panic!() };
+        let Ok(RequestAction::Reply(reply)) = self.request(viewer, request) else { panic!() };
         reply
     }
 
@@ -86,7 +86,7 @@ fn a_new_leader_tells_of_the_tasks_that_it_finds_only_as_they_are() {
     let after = Some(EventId { term: Term(0), number: 0 });
     let Reply::Events(page) = harness.read(Request::Events { after, of_tasks_too: true }) else { panic!() };
     let of_tasks =
-        page.events.into_iter().map(|event| event.what).filter(|it| matches!(it, Happening::Task(..)));
-    assert_eq!(Vec::from_iter(of_tasks), [Happening::Task(task, tenure.agent, TaskState::Running)]);
-    assert_eq!(harness.core.meters.launch_latency.get_sample_count(), 0);
+        page.events.into_iter().map(|event| event.what).filter(|it| matches!(it, EventKind::Task(..)));
+    assert_eq!(Vec::from_iter(of_tasks), [EventKind::Task(task, tenure.agent, TaskState::Running)]);
+    assert_eq!(harness.core.metrics.launch_latency.get_sample_count(), 0);
 }

@@ -25,7 +25,7 @@ impl Harness {
     }
 
     pub(super) fn set_policy(&mut self, text: &str) {
-        self.handle(Event::Errand(RequestId(0), Errand::SetPolicy(text.into())));
+        self.handle(Event::LeaderRequest(RequestId(0), LeaderRequest::SetPolicy(text.into())));
         self.answer().unwrap();
     }
 }

@@ -154,7 +154,7 @@ fn revoking_a_token_closes_its_connections() {
         (harness.scheduler("ana"), harness.scheduler("bo"), harness.connect("operator", Role::Client));
     assert_eq!(
         harness.request(operator, Request::RevokeToken { token: TokenId(4), spare_frameworks: false }),
-        Ok(Permit::Reply(Reply::Done))
+        Ok(RequestAction::Reply(Reply::Done))
     );
     assert_eq!(
         [ana, bo].map(|scheduler| harness.refusal(scheduler.session)),

@@ -141,7 +141,7 @@ fn an_old_master_may_join_only_until_the_version_is_raised() {
             .map(Request::Masters)
     };
     for request in requests() {
-        assert!(matches!(harness.request(session, request), Ok(Permit::Masters(_))));
+        assert!(matches!(harness.request(session, request), Ok(RequestAction::Masters(_))));
     }
     harness.handle(Event::MastersHave(SECOND));
     for request in requests() {

@@ -2,7 +2,7 @@
 
 use tender_protocol::messages::request::{Holder, Reserve};
 use tender_protocol::messages::scheduler::Alias;
-use tender_protocol::{Guise, limits};
+use tender_protocol::{ExecutorApi, limits};
 
 use super::*;
 
@@ -12,7 +12,7 @@ fn an_executor_without_resources_starts_only_with_a_task_that_has_some() {
     harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let offer = harness.offer(scheduler, 2);
-    let guised = Process { guise: Some(Guise::Mesos(Default::default())), ..process() };
+    let guised = Process { executor_api: Some(ExecutorApi::Mesos(Default::default())), ..process() };
     let pair = |number, needs| {
         let (executor, data) = (scheduler.task(number), Default::default());
         [

@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use tender_core::Errand;
+use tender_core::LeaderRequest;
 use tender_protocol::codec;
 use tender_sys::cache::Cache;
 
@@ -62,14 +62,14 @@ fn between_masters(version: Version) -> String {
         Call::Append { vote, previous: last, entries: every_entry(), agreed: None },
         Call::Elect { vote, last },
         Call::Snapshot { vote, progress: progress(), version },
-        Call::Canvass { id: 5, address: "m:2".into(), last },
-        Call::Errand(Errand::CheckToken(digest, Rights::Agent)),
-        Call::Errand(Errand::CreateToken(digest, Rights::Agent)),
-        Call::Errand(Errand::SetPolicy("#".into())),
-        Call::Errand(Errand::NotePolicyFile(Some("why".into()))),
-        Call::Errand(Errand::SetAutoscale("y".into())),
-        Call::Errand(Errand::NoteAutoscaleFile(None)),
-        Call::Errand(Errand::SetGateway("m:1".into(), "m:2".into())),
+        Call::PreVote { id: 5, address: "m:2".into(), last },
+        Call::LeaderRequest(LeaderRequest::CheckToken(digest, Rights::Agent)),
+        Call::LeaderRequest(LeaderRequest::CreateToken(digest, Rights::Agent)),
+        Call::LeaderRequest(LeaderRequest::SetPolicy("#".into())),
+        Call::LeaderRequest(LeaderRequest::NotePolicyFile(Some("why".into()))),
+        Call::LeaderRequest(LeaderRequest::SetAutoscale("y".into())),
+        Call::LeaderRequest(LeaderRequest::NoteAutoscaleFile(None)),
+        Call::LeaderRequest(LeaderRequest::SetGateway("m:1".into(), "m:2".into())),
         Call::Collect("u".parse().unwrap(), [KEPT].into()),
         Call::File("u".parse().unwrap(), KEPT),
     ];

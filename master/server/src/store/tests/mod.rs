@@ -4,7 +4,7 @@ mod formats;
 use std::time::Duration;
 
 use tender_core::state::{
-    Command, DriverEnd, Proposal, Reserver, Stage, Step, StoredFramework, Submission, Token, Worker,
+    Command, DriverEnd, Proposal, Reserver, Stage, StoredFramework, Submission, Token, Worker, WorkerChange,
 };
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::autoscale::Group;
@@ -138,7 +138,7 @@ fn every_command() -> Vec<Command> {
         Command::SetGateway("m:1".into(), "m:2".into()),
         Command::Scale(vec![(
             worker(),
-            Step::Add(Worker { group: Group::Secondary, stage: Stage::Starting(Digest([5; 32])) }),
+            WorkerChange::Add(Worker { group: Group::Secondary, stage: Stage::Starting(Digest([5; 32])) }),
         )]),
         Command::AdmitAgent {
             key: Digest([6; 32]),
@@ -147,11 +147,11 @@ fn every_command() -> Vec<Command> {
         },
         Command::Scale(
             [
-                Step::Drain(Time(9)),
-                Step::TakeBack,
-                Step::Forget,
-                Step::Stop { from: Stage::Draining, has_heir: true },
-                Step::Stop { from: Stage::Up, has_heir: true },
+                WorkerChange::Drain(Time(9)),
+                WorkerChange::TakeBack,
+                WorkerChange::Forget,
+                WorkerChange::Stop { from: Stage::Draining, has_heir: true },
+                WorkerChange::Stop { from: Stage::Up, has_heir: true },
             ]
             .map(|step| (worker(), step))
             .into(),

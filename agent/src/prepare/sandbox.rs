@@ -29,7 +29,7 @@ use crate::host::container::Container;
 use crate::storage::quotas;
 
 /// Unless it is kept, what it has made is removed when the last who works on it lets go.
-pub(super) struct Site {
+pub(super) struct SandboxBuilder {
     pub(super) launch: Launch,
     pub(super) account: Account,
     pub(super) sandbox: PathBuf,
@@ -37,9 +37,9 @@ pub(super) struct Site {
     pub(super) preparer: Arc<Preparer>,
 }
 
-impl Site {
+impl SandboxBuilder {
     pub(super) fn new(launch: Launch, account: Account, preparer: Arc<Preparer>) -> Self {
-        Site {
+        SandboxBuilder {
             sandbox: preparer.disk.host.layout.sandbox(launch.task),
             launch,
             account,
@@ -135,7 +135,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for SandboxBuilder {
     fn drop(&mut self) {
         if let (false, Ok(runtime)) = (*self.is_kept.get_mut(), Handle::try_current()) {
             let made = [self.sandbox.clone(), self.preparer.disk.host.layout.bundle(self.launch.task)];

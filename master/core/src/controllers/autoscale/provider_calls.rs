@@ -19,7 +19,7 @@ const FIRST_REST: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct Orders {
+pub(super) struct ProviderCalls {
     /// The workers that a call is under way for.
     pub(super) open: BTreeSet<Name>,
     /// Each review makes it anew.
@@ -63,7 +63,7 @@ impl Rest {
     }
 }
 
-impl Orders {
+impl ProviderCalls {
     pub(super) fn is_time_for_rounds(&self, now: Time) -> bool {
         self.listing.is_none() && self.next_rounds <= now
     }

@@ -11,7 +11,7 @@ use tender_protocol::{Amount, Digest, FileName, Kind, Resources, VolumeId, codec
 
 /// What tells one of Mesos's reservations from another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Lot {
+pub(super) struct ReservationSlice {
     pub(super) role: String,
     pub(super) is_static: bool,
     pub(super) principal: Option<String>,
@@ -21,7 +21,7 @@ pub(super) struct Lot {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Persistent {
-    pub(super) lot: Lot,
+    pub(super) lot: ReservationSlice,
     pub(super) name: String,
     pub(super) principal: Option<String>,
     pub(super) path: String,
@@ -32,12 +32,12 @@ pub(super) struct Persistent {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Basket {
-    pub(super) parts: BTreeMap<Option<Lot>, Resources>,
+pub(super) struct MesosResources {
+    pub(super) parts: BTreeMap<Option<ReservationSlice>, Resources>,
     pub(super) volumes: Vec<Persistent>,
 }
 
-impl Lot {
+impl ReservationSlice {
     pub(super) fn fingerprint(&self) -> u64 {
         Digest::of(&codec::fixed::encode(self)).number()
     }
@@ -47,7 +47,7 @@ impl Lot {
         let lot = |role: &str, is_static, Reservation { principal, labels, .. }: Reservation| {
             let mut labels = labels.unwrap_or_default().labels;
             labels.sort();
-            Ok(Some(Lot { role: role.into(), is_static, principal, labels }))
+            Ok(Some(ReservationSlice { role: role.into(), is_static, principal, labels }))
         };
         match (
             &resource.reservations[..],
@@ -75,7 +75,7 @@ impl Persistent {
         (&self.lot.role, &self.name) == (&other.lot.role, &other.name)
     }
 
-    fn of(disk: &Disk, lot: Option<Lot>, size: &Resources) -> Result<Option<Self>, String> {
+    fn of(disk: &Disk, lot: Option<ReservationSlice>, size: &Resources) -> Result<Option<Self>, String> {
         match (disk, lot) {
             (Disk { source: Some(_), .. }, _) => {
                 Err("Tender has only an agent's root disk, and no `source`".into())
@@ -101,15 +101,15 @@ impl Persistent {
     }
 }
 
-impl Basket {
+impl MesosResources {
     /// What a framework has written of an offer to this role.
     pub(super) fn read(resources: &[Resource], role: &str) -> Result<Self, String> {
-        let mut basket = Basket::default();
+        let mut basket = MesosResources::default();
         for resource in resources {
             if resource.allocation_info.iter().flat_map(|it| &it.role).any(|named| named != role) {
                 return Err(format!("a resource is allocated to another role than the offer's, {role}"));
             }
-            let (lot, amount) = (Lot::of(resource)?, resource.amount()?);
+            let (lot, amount) = (ReservationSlice::of(resource)?, resource.amount()?);
             match resource
                 .disk
                 .as_ref()
@@ -125,15 +125,15 @@ impl Basket {
     }
 
     pub(super) fn write(&self, role: &str, is_stacked: bool) -> Vec<Resource> {
-        let marked = |resource: Resource, lot: Option<&Lot>| {
+        let marked = |resource: Resource, lot: Option<&ReservationSlice>| {
             let resource =
                 Resource { allocation_info: Some(Allocation { role: Some(role.into()) }), ..resource };
-            let details = |lot: &Lot| Reservation {
+            let details = |lot: &ReservationSlice| Reservation {
                 principal: lot.principal.clone(),
                 labels: (!lot.labels.is_empty()).then(|| Labels { labels: lot.labels.clone() }),
                 ..Reservation::default()
             };
-            let stacked = |lot: &Lot| {
+            let stacked = |lot: &ReservationSlice| {
                 let kind =
                     Some(if lot.is_static { ReservationType::Static } else { ReservationType::Dynamic });
                 Reservation { kind, role: Some(lot.role.clone()), ..details(lot) }
@@ -157,19 +157,19 @@ impl Basket {
         parts.chain(self.volumes.iter().map(volume)).collect()
     }
 
-    pub(super) fn add(&mut self, lot: Option<Lot>, resources: &Resources) {
+    pub(super) fn add(&mut self, lot: Option<ReservationSlice>, resources: &Resources) {
         if !resources.is_empty() {
             *self.parts.entry(lot).or_default() += resources;
         }
     }
 
-    pub(super) fn merge(&mut self, other: Basket) {
+    pub(super) fn merge(&mut self, other: MesosResources) {
         other.parts.into_iter().for_each(|(lot, part)| self.add(lot, &part));
         self.volumes.extend(other.volumes);
     }
 
     /// Gives what was wanted, with the ids of its volumes. After an error, a part may have been taken.
-    pub(super) fn take(&mut self, mut wanted: Basket) -> Result<Basket, String> {
+    pub(super) fn take(&mut self, mut wanted: MesosResources) -> Result<MesosResources, String> {
         wanted.parts.iter().try_for_each(|(lot, part)| self.take_part(lot.as_ref(), part))?;
         for volume in &mut wanted.volumes {
             let place = self
@@ -183,7 +183,11 @@ impl Basket {
         Ok(wanted)
     }
 
-    pub(super) fn take_part(&mut self, lot: Option<&Lot>, wanted: &Resources) -> Result<(), String> {
+    pub(super) fn take_part(
+        &mut self,
+        lot: Option<&ReservationSlice>,
+        wanted: &Resources,
+    ) -> Result<(), String> {
         if !wanted.is_concrete() {
             return Err("a port is named twice".into());
         }

@@ -10,7 +10,7 @@ use tender_sdk::{Constraint, Name};
 const MOST_EXCUSED: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Shunned {
+pub(super) struct ExcludedAgents {
     version: u32,
     /// All that have been unable.
     tried: BTreeSet<Name>,
@@ -18,11 +18,11 @@ pub(super) struct Shunned {
     avoided: BTreeSet<Name>,
 }
 
-impl Shunned {
+impl ExcludedAgents {
     /// A copy could not be started there. Says whether another agent may do better, so that it is no crash.
     pub(super) fn excuse(&mut self, version: u32, agent: Name) -> bool {
         if version != self.version {
-            *self = Shunned { version, ..Shunned::default() };
+            *self = ExcludedAgents { version, ..ExcludedAgents::default() };
         }
         let is_new = self.tried.len() < MOST_EXCUSED && self.tried.insert(agent.clone());
         let was_avoided = self.tried.contains(&agent) && !self.avoided.insert(agent);
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn a_failure_to_start_is_a_crash_once_there_is_no_other_agent_to_try() {
-        let (mut shunned, agent) = (Shunned::default(), || "a".parse().unwrap());
+        let (mut shunned, agent) = (ExcludedAgents::default(), || "a".parse().unwrap());
         assert!(shunned.excuse(1, agent()) && shunned.excuse(1, agent()));
         assert_eq!([1, 2].map(|version| shunned.constraint(version).is_some()), [true, false]);
         shunned.relax();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use quinn::Connection;
 use tender_net::{Control, quic, transfer};
-use tender_protocol::messages::Roster;
+use tender_protocol::messages::MasterList;
 use tender_protocol::{Refusal, Version, limits};
 use tender_sys::lock;
 use tokio::net::lookup_host;
@@ -43,10 +43,16 @@ pub(super) async fn serve(
 
 async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()> {
     let answer: messages::Answer = match stream.receive.read().await? {
-        Call::Errand(errand) => {
-            let reign = shared.reign.borrow().clone();
-            async { reign.ok_or_else(not_leading)?.run_errand(errand).await.map(|()| messages::Reply::Done) }
-                .await
+        Call::LeaderRequest(leader_request) => {
+            let leader_state = shared.leader_state.borrow().clone();
+            async {
+                leader_state
+                    .ok_or_else(not_leading)?
+                    .run_leader_request(leader_request)
+                    .await
+                    .map(|()| messages::Reply::Done)
+            }
+            .await
         }
         Call::Collect(user, files) => {
             let collect_all = async {
@@ -74,15 +80,18 @@ async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()
 }
 
 /// Keeps `hosts` at what the masters' addresses stand for.
-pub(super) async fn track_hosts(mut roster: watch::Receiver<Roster>, hosts: &Mutex<BTreeSet<IpAddr>>) {
+pub(super) async fn track_hosts(
+    mut master_list: watch::Receiver<MasterList>,
+    hosts: &Mutex<BTreeSet<IpAddr>>,
+) {
     const NAME_LIFE: Duration = Duration::from_secs(60);
     loop {
-        let (addresses, mut found) = (roster.borrow_and_update().addresses.clone(), BTreeSet::new());
+        let (addresses, mut found) = (master_list.borrow_and_update().addresses.clone(), BTreeSet::new());
         for address in addresses {
             found.extend(lookup_host(address).await.into_iter().flatten().map(|socket| socket.ip()));
         }
         *lock(hosts) = found;
-        if let Ok(Err(_)) = timeout(NAME_LIFE, roster.changed()).await {
+        if let Ok(Err(_)) = timeout(NAME_LIFE, master_list.changed()).await {
             return;
         }
     }

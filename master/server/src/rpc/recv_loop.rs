@@ -27,19 +27,19 @@ type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// The runtime of one endpoint.
 #[derive(Debug)]
-pub(crate) struct Intake {
+pub(crate) struct RecvLoop {
     longest_turn: Duration,
     /// The first task that an endpoint starts. It owns the endpoint, which owns this.
     reader: OnceLock<Weak<Reader>>,
 }
 
-impl Default for Intake {
+impl Default for RecvLoop {
     fn default() -> Self {
-        Intake { longest_turn: LONGEST_TURN, reader: OnceLock::new() }
+        RecvLoop { longest_turn: LONGEST_TURN, reader: OnceLock::new() }
     }
 }
 
-impl Runtime for Intake {
+impl Runtime for RecvLoop {
     fn spawn(&self, mut task: Task) {
         let Some(reader) = self.reader.get().cloned() else {
             let reader = Arc::new(Reader { task: Mutex::new(Some(task)), bell: Arc::default() });
@@ -72,7 +72,7 @@ impl Runtime for Intake {
 struct Reader {
     /// Until it has ended.
     task: Mutex<Option<Task>>,
-    bell: Arc<Bell>,
+    bell: Arc<RecvWaker>,
 }
 
 impl Reader {
@@ -100,18 +100,18 @@ impl Reader {
 
 /// How the reader asks for a turn.
 #[derive(Default)]
-struct Bell {
+struct RecvWaker {
     rung: AtomicBool,
     ringing: Notify,
 }
 
-impl Bell {
+impl RecvWaker {
     fn has_rung(&self) -> bool {
         self.rung.load(Ordering::Relaxed)
     }
 }
 
-impl Wake for Bell {
+impl Wake for RecvWaker {
     fn wake(self: Arc<Self>) {
         self.rung.store(true, Ordering::Relaxed);
         self.ringing.notify_one();
@@ -128,24 +128,24 @@ mod tests {
     use super::*;
 
     /// With a reader that always has more, and gets turns of one read. Gives the count of those.
-    fn flooded() -> (Intake, Arc<AtomicUsize>) {
-        let intake = Intake { longest_turn: Duration::ZERO, ..Intake::default() };
+    fn flooded() -> (RecvLoop, Arc<AtomicUsize>) {
+        let recv_loop = RecvLoop { longest_turn: Duration::ZERO, ..RecvLoop::default() };
         let reads = Arc::new(AtomicUsize::new(0));
         let counted = reads.clone();
-        intake.spawn(Box::pin(poll_fn(move |context| {
+        recv_loop.spawn(Box::pin(poll_fn(move |context| {
             counted.fetch_add(1, Ordering::Relaxed);
             context.waker().wake_by_ref();
             Poll::Pending
         })));
-        (intake, reads)
+        (recv_loop, reads)
     }
 
     #[tokio::test]
     async fn one_turn_empties_the_socket() {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let same = socket.try_clone().unwrap();
-        let intake = Arc::new(Intake { longest_turn: Duration::MAX, ..Intake::default() });
-        let _endpoint = quic::endpoint_on(socket, Default::default(), None, intake).unwrap();
+        let recv_loop = Arc::new(RecvLoop { longest_turn: Duration::MAX, ..RecvLoop::default() });
+        let _endpoint = quic::endpoint_on(socket, Default::default(), None, recv_loop).unwrap();
         (0..200).for_each(|number| _ = same.send_to(&[number], same.local_addr().unwrap()).unwrap());
         let first_left = poll_fn(move |context| {
             context.waker().wake_by_ref();
@@ -160,7 +160,7 @@ mod tests {
 
     #[tokio::test]
     async fn under_a_flood_the_main_future_runs_between_turns() {
-        let (_intake, reads) = flooded();
+        let (_recv_loop, reads) = flooded();
         for turns in 1..=3 {
             yield_now().await;
             assert_eq!(reads.load(Ordering::Relaxed), turns);
@@ -169,11 +169,11 @@ mod tests {
 
     #[tokio::test]
     async fn the_reader_does_not_queue_behind_connections() {
-        let (intake, reads) = flooded();
+        let (recv_loop, reads) = flooded();
         let (report, mut reported) = tokio::sync::mpsc::unbounded_channel();
         for _ in 0..3 {
             let (report, reads) = (report.clone(), reads.clone());
-            intake.spawn(Box::pin(async move { report.send(reads.load(Ordering::Relaxed)).unwrap() }));
+            recv_loop.spawn(Box::pin(async move { report.send(reads.load(Ordering::Relaxed)).unwrap() }));
         }
         for reads_before in 2..=4 {
             assert_eq!(reported.recv().await, Some(reads_before));

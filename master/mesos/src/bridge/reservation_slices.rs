@@ -13,9 +13,9 @@ use tender_protocol::messages::scheduler::Background;
 use tender_protocol::messages::views::MadeBy;
 use tender_protocol::{AgentId, Digest, PoolPath, Resources, User, codec};
 
-use super::basket::{Basket, Lot, Persistent};
+use super::mesos_resources::{MesosResources, Persistent, ReservationSlice};
 
-pub(super) type Amounts = BTreeMap<Lot, Resources>;
+pub(super) type Amounts = BTreeMap<ReservationSlice, Resources>;
 
 #[derive(Serialize, Deserialize)]
 enum ReservationNote {
@@ -28,7 +28,7 @@ enum VolumeNote {
 }
 
 #[derive(Clone)]
-pub(super) struct Lots {
+pub(super) struct ReservationSlices {
     all: Amounts,
     /// Those that the framework can change, and the hash of their note.
     pub(super) own: (Amounts, Digest),
@@ -36,10 +36,13 @@ pub(super) struct Lots {
     pub(super) volumes: Vec<(Persistent, bool)>,
 }
 
-impl Lots {
+impl ReservationSlices {
     pub(super) fn new(background: &Background, role: &str, user: &User) -> Self {
-        let mut lots =
-            Lots { all: Amounts::new(), own: (Amounts::new(), Digest::of(&[])), volumes: Vec::new() };
+        let mut lots = ReservationSlices {
+            all: Amounts::new(),
+            own: (Amounts::new(), Digest::of(&[])),
+            volumes: Vec::new(),
+        };
         // It can have no reservation, so what its pool has looks unreserved.
         if role == ANY_ROLE {
             return lots;
@@ -47,8 +50,12 @@ impl Lots {
         // The policy may have put the role in a pool of another name.
         let role_of =
             |pool: &PoolPath| if *pool == background.pool { role.to_owned() } else { pool.to_string() };
-        let plain =
-            |pool, is_static| Lot { role: role_of(pool), is_static, principal: None, labels: Vec::new() };
+        let plain = |pool, is_static| ReservationSlice {
+            role: role_of(pool),
+            is_static,
+            principal: None,
+            labels: Vec::new(),
+        };
         for (view, note) in &background.reservations {
             let parts = match codec::fixed::decode(note) {
                 Ok(ReservationNote::V1(parts)) => parts,
@@ -76,11 +83,15 @@ impl Lots {
     }
 
     /// Sorts an offer. Of each lot, it has what is not `in_use` and in no volume.
-    pub(super) fn sort(&self, offered: &Resources, in_use: impl Iterator<Item = (u64, Resources)>) -> Basket {
+    pub(super) fn sort(
+        &self,
+        offered: &Resources,
+        in_use: impl Iterator<Item = (u64, Resources)>,
+    ) -> MesosResources {
         let mut used = BTreeMap::<_, Resources>::new();
         let in_volumes = self.volumes.iter().map(|(volume, _)| (volume.lot.fingerprint(), volume.disk()));
         in_use.chain(in_volumes).for_each(|(lot, part)| *used.entry(lot).or_default() += &part);
-        let (mut basket, mut rest) = (Basket::default(), offered.clone().with_volumes([]));
+        let (mut basket, mut rest) = (MesosResources::default(), offered.clone().with_volumes([]));
         for (lot, all) in &self.all {
             let idle = all.clone().without(&used.remove(&lot.fingerprint()).unwrap_or_default());
             let after = rest.clone().without(&idle);
@@ -95,7 +106,7 @@ impl Lots {
         basket
     }
 
-    /// The request that replaces the framework's own lots, and what [`Lots::own`] is once that is granted.
+    /// The request that replaces the framework's own lots, and what [`ReservationSlices::own`] is once that is granted.
     pub(super) fn replacement(&self, agent: AgentId, mut parts: Amounts) -> (Reserve, (Amounts, Digest)) {
         parts.retain(|_, part| !part.is_empty());
         let mut resources = Resources::default();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quinn::Connection;
-use tender_protocol::messages::{Hello, Role, Roster, VERSIONS};
+use tender_protocol::messages::{Hello, MasterList, Role, VERSIONS};
 use tender_protocol::{Refusal, Term, Version, limits};
 use tender_sys::{Backoff, lock};
 use tokio::sync::{mpsc, watch};
@@ -28,7 +28,7 @@ const STEADY: Duration = Duration::from_secs(1);
 type Found = Result<(Link, Control), LinkError>;
 
 /// Dropping it ends the search, and leaves the links that it has given out alone.
-pub struct Seeker {
+pub struct LeaderDiscovery {
     search: Arc<Search>,
     /// Bounded by the masters, each of which has one connection at a time.
     found: mpsc::UnboundedReceiver<Found>,
@@ -38,21 +38,21 @@ pub struct Seeker {
 struct Search {
     access: Access,
     role: Role,
-    roster: watch::Sender<Roster>,
+    master_list: watch::Sender<MasterList>,
     /// The latest term that has been seen, and the link to its leader.
     latest: Mutex<(Term, Option<Link>)>,
     /// What each address that is being tried has last said.
-    standings: Mutex<BTreeMap<String, Standing>>,
+    standings: Mutex<BTreeMap<String, MasterState>>,
     found: mpsc::UnboundedSender<Found>,
 }
 
-enum Standing {
+enum MasterState {
     Silent,
     Standby,
     Failed(LinkError),
 }
 
-impl Seeker {
+impl LeaderDiscovery {
     /// Leaders from before `term` are ignored.
     pub fn start(access: Access, role: Role, term: Term) -> Self {
         let (sender, found) = mpsc::unbounded_channel();
@@ -60,14 +60,14 @@ impl Seeker {
         let search = Arc::new(Search {
             access,
             role,
-            roster: watch::Sender::new(remembered),
+            master_list: watch::Sender::new(remembered),
             latest: Mutex::new((term, None)),
             standings: Mutex::default(),
             found: sender,
         });
         let mut followers = JoinSet::new();
         followers.spawn(search.clone().follow_all());
-        Seeker { search, found, _followers: followers }
+        LeaderDiscovery { search, found, _followers: followers }
     }
 
     /// Waits a few seconds for a leader. The link is closed as soon as a later leader is found.
@@ -88,28 +88,33 @@ impl Seeker {
 
     /// The masters' addresses, as far as any has told them.
     pub fn masters(&self) -> Vec<String> {
-        self.search.roster.borrow().addresses.clone()
+        self.search.master_list.borrow().addresses.clone()
     }
 }
 
 impl Search {
     /// The access file's addresses stay, as they may be the only ones that work from here.
     async fn follow_all(self: Arc<Self>) {
-        let (mut roster, mut followers) = (self.roster.subscribe(), BTreeMap::new());
+        let (mut master_list, mut followers) = (self.master_list.subscribe(), BTreeMap::new());
         loop {
-            let addresses: BTreeSet<_> =
-                self.access.masters().iter().chain(&roster.borrow_and_update().addresses).cloned().collect();
+            let addresses: BTreeSet<_> = self
+                .access
+                .masters()
+                .iter()
+                .chain(&master_list.borrow_and_update().addresses)
+                .cloned()
+                .collect();
             followers.retain(|address, _| addresses.contains(address));
             lock(&self.standings).retain(|address, _| addresses.contains(address));
             for address in addresses {
-                lock(&self.standings).entry(address.clone()).or_insert(Standing::Silent);
+                lock(&self.standings).entry(address.clone()).or_insert(MasterState::Silent);
                 followers.entry(address.clone()).or_insert_with(|| {
                     let mut follower = JoinSet::new();
                     follower.spawn(self.clone().follow(address));
                     follower
                 });
             }
-            let _ = roster.changed().await;
+            let _ = master_list.changed().await;
         }
     }
 
@@ -118,7 +123,7 @@ impl Search {
         loop {
             match self.attend(&address).await {
                 Ok(lasted) => {
-                    self.note(&address, Standing::Silent);
+                    self.note(&address, MasterState::Silent);
                     backoff = if lasted >= STEADY { Backoff::default() } else { backoff };
                 }
                 Err(error) => self.fail(&address, error),
@@ -140,12 +145,12 @@ impl Search {
         let mut control = dialled.open(&hello).await?;
         let connection = dialled.connection().clone();
         let lead = async {
-            let on_standby = |roster| {
-                self.learn(roster);
-                self.note(address, Standing::Standby);
+            let on_standby = |master_list| {
+                self.learn(master_list);
+                self.note(address, MasterState::Standby);
             };
             let welcome = dialled.stand_by(&mut control, on_standby).await?;
-            self.learn(welcome.roster.clone());
+            self.learn(welcome.master_list.clone());
             let since = Instant::now();
             let in_use = self.propose(dialled.led_by(&welcome), control)?;
             in_use.closed().await;
@@ -153,7 +158,7 @@ impl Search {
         };
         tokio::select! {
             outcome = lead => outcome,
-            never = self.read_rosters(&connection) => never,
+            never = self.read_master_lists(&connection) => never,
         }
     }
 
@@ -178,30 +183,30 @@ impl Search {
     }
 
     /// Never returns: whoever reads the first stream learns why a connection ends.
-    async fn read_rosters<T>(&self, connection: &Connection) -> T {
+    async fn read_master_lists<T>(&self, connection: &Connection) -> T {
         if let Ok(stream) = connection.accept_uni().await {
-            let mut rosters = FrameReader::new(stream, limits::SMALL_FRAME_BYTES, Version::FIRST);
-            while let Ok(roster) = rosters.read().await {
-                self.learn(roster);
+            let mut master_lists = FrameReader::new(stream, limits::SMALL_FRAME_BYTES, Version::FIRST);
+            while let Ok(master_list) = master_lists.read().await {
+                self.learn(master_list);
             }
         }
         std::future::pending().await
     }
 
-    fn learn(&self, roster: Roster) {
-        self.roster.send_if_modified(|known| {
-            let is_newer = roster.revision > known.revision;
+    fn learn(&self, master_list: MasterList) {
+        self.master_list.send_if_modified(|known| {
+            let is_newer = master_list.revision > known.revision;
             if is_newer {
-                if roster.addresses != known.addresses {
-                    self.access.remember(&roster);
+                if master_list.addresses != known.addresses {
+                    self.access.remember(&master_list);
                 }
-                *known = roster;
+                *known = master_list;
             }
             is_newer
         });
     }
 
-    fn note(&self, address: &str, standing: Standing) {
+    fn note(&self, address: &str, standing: MasterState) {
         if let Some(slot) = lock(&self.standings).get_mut(address) {
             *slot = standing;
         }
@@ -210,9 +215,9 @@ impl Search {
     /// Only a leader judges a token. That a master is a stranger, or of another version, says nothing of the rest.
     fn fail(&self, address: &str, error: LinkError) {
         let is_hopeless =
-            |standing: &Standing| matches!(standing, Standing::Failed(error) if error.is_final());
+            |standing: &MasterState| matches!(standing, MasterState::Failed(error) if error.is_final());
         let is_news = !lock(&self.standings).get(address).is_some_and(is_hopeless);
-        self.note(address, Standing::Failed(error.clone()));
+        self.note(address, MasterState::Failed(error.clone()));
         let is_local =
             matches!(error, LinkError::Untrusted { .. } | LinkError::Refused(Refusal::Version { .. }));
         // An access that has worked is right, so the cluster may well come back to the address.
@@ -224,20 +229,24 @@ impl Search {
     }
 
     fn has_standby(&self) -> bool {
-        lock(&self.standings).values().any(|standing| matches!(standing, Standing::Standby))
+        lock(&self.standings).values().any(|standing| matches!(standing, MasterState::Standby))
     }
 
     fn failure(&self) -> LinkError {
         let standings = lock(&self.standings);
         match Vec::from_iter(standings.iter()).as_slice() {
-            [(address, Standing::Silent)] => LinkError::silent(address),
-            [(_, Standing::Failed(error))] if !matches!(error, LinkError::Untrusted { .. }) => error.clone(),
+            [(address, MasterState::Silent)] => LinkError::silent(address),
+            [(_, MasterState::Failed(error))] if !matches!(error, LinkError::Untrusted { .. }) => {
+                error.clone()
+            }
             all => {
-                let describe = |(address, standing): &(&String, &Standing)| match standing {
-                    Standing::Silent => format!("{address}: no answer"),
-                    Standing::Standby => format!("{address}: up, and not leading"),
-                    Standing::Failed(LinkError::Unreachable { cause, .. }) => format!("{address}: {cause}"),
-                    Standing::Failed(error) => format!("{address}: {error}"),
+                let describe = |(address, standing): &(&String, &MasterState)| match standing {
+                    MasterState::Silent => format!("{address}: no answer"),
+                    MasterState::Standby => format!("{address}: up, and not leading"),
+                    MasterState::Failed(LinkError::Unreachable { cause, .. }) => {
+                        format!("{address}: {cause}")
+                    }
+                    MasterState::Failed(error) => format!("{address}: {error}"),
                 };
                 LinkError::Leaderless(all.iter().map(describe).collect::<Vec<_>>().join("; "))
             }

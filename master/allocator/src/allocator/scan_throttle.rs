@@ -15,14 +15,14 @@ const REST_PER_FRAMEWORK: Duration = Duration::from_micros(200);
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub(super) struct Sweeps {
+pub(super) struct ScanThrottle {
     /// Since the last pass that came to its end.
     passed_over: u32,
     not_before: Time,
     pub(super) never_rests: bool,
 }
 
-impl Sweeps {
+impl ScanThrottle {
     /// Counts a framework that could not be served. If the rest must wait, it says until when.
     pub(super) fn pass_over(&mut self, now: Time) -> Option<Time> {
         self.passed_over = self.passed_over.saturating_add(1);

@@ -9,26 +9,26 @@ use super::Reserver;
 
 /// A number of reservations and volumes, and what they keep. A volume inside a reservation adds nothing to that.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Tab {
+pub(super) struct ReservationUsage {
     pub(super) count: usize,
     pub(super) sum: Quantities,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Tabs(BTreeMap<User, Tab>);
+pub(super) struct UsageByUser(BTreeMap<User, ReservationUsage>);
 
-impl Tabs {
+impl UsageByUser {
     /// Whether the reserver may have `new` in place of `old`, and no more than `most` in number. Lowering is
     /// always allowed.
     pub(super) fn check(
         &self,
         reserver: &Reserver,
-        old: &Tab,
-        new: &Tab,
+        old: &ReservationUsage,
+        new: &ReservationUsage,
         most: usize,
     ) -> Result<(), Refusal> {
         let (Some(user), Some(limit)) = (&reserver.user, &reserver.limit) else { return Ok(()) };
-        let Tab { count, sum } = self.0.get(user).cloned().unwrap_or_default();
+        let ReservationUsage { count, sum } = self.0.get(user).cloned().unwrap_or_default();
         if count >= most && new.count > old.count {
             return Err(Refusal::Invalid(format!(
                 "{user} has {count} reservations and volumes, which is the limit"
@@ -49,7 +49,7 @@ impl Tabs {
         }
     }
 
-    pub(super) fn replace(&mut self, user: Option<&User>, old: &Tab, new: &Tab) {
+    pub(super) fn replace(&mut self, user: Option<&User>, old: &ReservationUsage, new: &ReservationUsage) {
         let Some(user) = user else { return };
         let mut tab = self.0.remove(user).unwrap_or_default();
         tab.count = tab.count + new.count - old.count;

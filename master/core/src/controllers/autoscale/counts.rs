@@ -9,9 +9,9 @@ use tender_protocol::{AgentId, Name};
 use super::Autoscaler;
 use super::period::Sample;
 use crate::cluster::View;
-use crate::state::{Stage, Step, Worker};
+use crate::state::{Stage, Worker, WorkerChange};
 
-pub(super) struct Census {
+pub(super) struct WorkerCounts {
     /// By group, and then by state.
     pub(super) counts: [[u64; WorkerState::ALL.len()]; 2],
 
@@ -19,7 +19,7 @@ pub(super) struct Census {
     added: u64,
 }
 
-impl Census {
+impl WorkerCounts {
     pub(super) fn count(&mut self, group: Group, state: WorkerState) -> &mut u64 {
         &mut self.counts[group as usize][state as usize]
     }
@@ -54,8 +54,8 @@ impl Autoscaler {
         }
     }
 
-    pub(super) fn census(&self, view: &View<'_>) -> Census {
-        let mut census = Census { counts: Default::default(), added: 0 };
+    pub(super) fn census(&self, view: &View<'_>) -> WorkerCounts {
+        let mut census = WorkerCounts { counts: Default::default(), added: 0 };
         for (name, worker) in &view.registry.workers.by_name {
             *census.count(worker.group, self.worker_state(view, name, worker)) += 1;
         }
@@ -94,18 +94,21 @@ impl Autoscaler {
         &self,
         view: &View<'_>,
         group: Group,
-        census: &mut Census,
-    ) -> Option<(Name, Step)> {
+        census: &mut WorkerCounts,
+    ) -> Option<(Name, WorkerChange)> {
         (census.all(group) < self.bounds(group).1).then(|| {
             let name = view.registry.workers.new_name(census.added);
             census.added += 1;
             *census.count(group, WorkerState::Starting) += 1;
-            (name, Step::Add(Worker { group, stage: Stage::Starting(self.declaration(group).digest()) }))
+            (
+                name,
+                WorkerChange::Add(Worker { group, stage: Stage::Starting(self.declaration(group).digest()) }),
+            )
         })
     }
 
     /// It is blank while a new leader does not yet know what runs where.
-    pub(super) fn sample(&mut self, view: &mut View<'_>, census: &mut Census) -> Sample {
+    pub(super) fn sample(&mut self, view: &mut View<'_>, census: &mut WorkerCounts) -> Sample {
         let Some(policy) = self.policy.as_ref().filter(|_| !view.agents.is_recovering()) else {
             return Sample::default();
         };

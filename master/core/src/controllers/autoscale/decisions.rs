@@ -9,7 +9,7 @@ use tracing::info;
 use super::Autoscaler;
 use crate::cluster::View;
 
-pub(super) type Journal = VecDeque<Decision>;
+pub(super) type DecisionLog = VecDeque<Decision>;
 
 impl Autoscaler {
     /// Of idle decisions in a row that are alike, only the last is kept, or they would crowd out the others.

@@ -77,7 +77,7 @@ impl Task {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Book {
+pub struct AgentState {
     tenure: Option<Tenure>,
     term: Term,
     forgetful: bool,
@@ -85,7 +85,7 @@ pub struct Book {
     result_bytes: BTreeMap<FrameworkId, usize>,
 }
 
-impl Book {
+impl AgentState {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Tenure(tenure) => (self.tenure, self.forgetful) = (Some(tenure), false),
