@@ -100,6 +100,11 @@ impl TaskId {
         TaskId { framework, incarnation: 0, number: run }
     }
 
+    /// Which run of its framework's driver it is, counting from 1, if it is one.
+    pub fn driver_run(self) -> Option<u64> {
+        self.is_driver().then_some(self.number)
+    }
+
     /// Whether it runs the scheduler of a detached framework.
     pub fn is_driver(self) -> bool {
         self.incarnation == 0

@@ -29,15 +29,17 @@ fn a_job_that_is_sent_over_http_is_on_no_command_line() {
     let scratch = Scratch::new();
     scratch.install("tender");
     scratch.shell(
-        "printf '#!/bin/sh\\necho \"$@\" > %s/arguments; exec %s/tender \"$@\"' $PWD $PWD > cli; chmod +x cli"
+        "printf '#!/bin/sh\\necho \"$@\" >> %s/arguments; exec %s/tender \"$@\"' $PWD $PWD > cli; chmod +x cli"
     );
     let _daemons =
         [scratch.master(&format!("--cli {}", scratch.path("cli").display())), scratch.agent("a1", "")];
+    // An upgrade replaces the file, and the master goes on with the one of its own release.
+    scratch.shell("rm cli; echo broken > cli");
     let job = json!({"env": {"PASSWORD": "hunter2"}, "command": ["sh", "-c", "echo $PASSWORD"]});
     Http::new(&scratch).send("POST jobs", &job.to_string()).expect(202);
     assert_eq!(scratch.ok("tender logs -f fw-1"), "hunter2\n");
-    let arguments = scratch.read("arguments");
-    assert!(!arguments.is_empty() && !arguments.contains("PASSWORD"), "{arguments}");
+    // The program has run once, as the driver, and the master has not run it to submit the job.
+    assert_eq!(scratch.read("arguments"), "drive-job\n");
 }
 
 #[test]

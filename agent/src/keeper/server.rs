@@ -123,7 +123,9 @@ impl Keeper {
                 }
             }
             KeeperCommand::KillNow(task) => {
-                state.tasks.get(&task).iter().for_each(|kept| kept.kill.now.notify_one())
+                if let Some(kept) = state.tasks.get(&task) {
+                    kept.kill.now.notify_one();
+                }
             }
             KeeperCommand::SetGrace(task, grace) => {
                 state.tasks.get(&task).iter().for_each(|kept| _ = kept.kill.grace.send_replace(Some(grace)));

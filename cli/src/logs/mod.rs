@@ -62,7 +62,9 @@ async fn print_runs(
                 .as_ref()
                 .map_or("it was replaced on request".into(), |why| plain(&why.to_string()));
             note(format_args!("the driver goes on as {task} ({cause})")).await?;
-        } else if detail.driver_runs.len() == limits::Stored::NEWEST.driver_runs && task.number > 1 {
+        } else if detail.driver_runs.len() == limits::Stored::NEWEST.driver_runs
+            && task.driver_run() > Some(1)
+        {
             faults.push(format!("the driver's runs before {task} are left out"));
         }
         // Its launch may still be on its way.

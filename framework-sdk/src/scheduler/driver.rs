@@ -75,15 +75,11 @@ impl Driver {
     /// Runs the very build that is running, under the name by which it was called.
     pub fn this_program() -> Self {
         let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-        Self::shipping(files::THIS_PROGRAM.into(), &called)
+        Self::program_at(files::THIS_PROGRAM.into(), &called)
     }
 
-    /// Runs a copy of a program of this machine.
-    pub fn program_at(path: &Path) -> Self {
-        Self::shipping(path.into(), path)
-    }
-
-    fn shipping(source: PathBuf, called: &Path) -> Self {
+    /// Runs a copy of the program at `source` on this machine, under the last part of `called` as its name.
+    pub fn program_at(source: PathBuf, called: &Path) -> Self {
         let name = called.file_name().and_then(|name| name.to_str()).unwrap_or("driver");
         Driver { parts: vec![Part::Program(source, name.into())], ..Driver::new(format!("./{name}")) }
     }

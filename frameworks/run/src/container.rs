@@ -28,11 +28,10 @@ impl Container {
         self.wanted.as_ref().map(|wanted| wanted.name().into())
     }
 
-    /// Settles the image. With `logins`, it is read from that file. Only for a submitter on this machine can a layout's
-    /// path be relative.
-    pub(super) fn resolve(&mut self, logins: Option<&Path>, is_local: bool) -> Result<()> {
+    /// Settles the image, whose login is read from the file `logins` if there is one.
+    pub(super) fn resolve(&mut self, logins: Option<&Path>) -> Result<()> {
         if let Some(text) = &self.image {
-            let name = if is_local { images::name(text, Path::new(""))? } else { text.parse()? };
+            let name = images::name(text, Path::new(""))?;
             self.wanted = Some(Wanted::new(&name, logins, !self.no_entrypoint)?);
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::any::TypeId;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use serde_json::{Map, Value, json};
-use tender_sdk::Amount;
+use tender_sdk::{Amount, ImageName};
 
 use crate::JobSpec;
 
@@ -26,13 +26,14 @@ impl JobSpec {
                 None => positional = values,
             }
         }
-        let has_image = object.get("image").is_some_and(Value::is_string);
-        ensure!(has_image || !positional.is_empty(), "a job needs a `command`, or an `image`");
+        // An image's flag would take a relative path to be in this process's directory, and name that in its errors.
+        let image = object.get("image").and_then(Value::as_str).map(str::parse::<ImageName>).transpose()?;
+        ensure!(image.is_some() || !positional.is_empty(), "a job needs a `command`, or an `image`");
 
         let words = named.into_iter().chain(["--".into()]).chain(positional);
         let mut spec =
             JobSpec::from_arg_matches(&flags.try_get_matches_from(words).map_err(|it| brief(&it))?)?;
-        spec.container.resolve(None, false)?;
+        spec.container.resolve(None)?;
         Ok(spec)
     }
 
@@ -119,6 +120,15 @@ mod tests {
             "prefer": ["a1", "a2"], "pool": null, "command": ["--count", "1"],
         });
         assert_eq!(read(job), Ok(serde_json::to_value(typed).unwrap()));
+    }
+
+    #[test]
+    fn a_relative_image_is_refused_as_it_was_written() {
+        let here = std::env::current_dir().unwrap().display().to_string();
+        for image in ["./app", "oci:app", "./\u{1}"] {
+            let error = read(json!({"image": image})).unwrap_err();
+            assert!(error.contains("is not an image") && !error.contains(&here), "{error}");
+        }
     }
 
     #[test]

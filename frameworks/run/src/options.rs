@@ -52,7 +52,7 @@ impl Options {
 
     /// Reads what the flags name on this machine, and checks the command.
     pub fn resolve(&mut self) -> anyhow::Result<()> {
-        self.spec.container.resolve(self.registry_auth.as_deref(), true)?;
+        self.spec.container.resolve(self.registry_auth.as_deref())?;
         self.spec.command(self.quiet).map(drop)
     }
 }

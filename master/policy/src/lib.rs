@@ -14,7 +14,8 @@ mod modules;
 mod settings;
 #[cfg(feature = "files")]
 mod source;
-#[cfg(all(test, feature = "files"))]
+#[cfg(test)]
+#[cfg(feature = "files")]
 mod tests;
 mod values;
 

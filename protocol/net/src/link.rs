@@ -169,7 +169,7 @@ impl Dialled {
             return Refusal::from(too_new.for_masters()).into();
         }
         match self.connection.close_reason() {
-            // That is how a discovery makes way for a later leader.
+            // That is how the search for a leader makes way for a later leader.
             Some(ConnectionError::LocallyClosed) => LinkError::Broken("another has taken the lead".into()),
             Some(closed) => {
                 quic::refusal(&closed).map_or_else(|| LinkError::Broken(closed.to_string()), Into::into)

@@ -138,7 +138,7 @@ pub fn anonymous_config(
 
 fn to_master(silence: Duration) -> TransportConfig {
     let mut transport = transport(silence);
-    // That one is for its master lists.
+    // That one is for its lists of masters.
     transport.max_concurrent_bidi_streams(0u32.into()).max_concurrent_uni_streams(1u32.into());
     transport
 }

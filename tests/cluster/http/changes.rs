@@ -87,7 +87,9 @@ fn a_job_and_a_service_are_submitted_as_text_and_can_name_no_file_of_the_master(
     http.refuses("POST jobs", r#"{"command": ["true"], "env": {"A=B": "c"}}"#, 400, "name of a variable");
     let (user, _) = http.become_holder_of(r#"{"kind": "user", "user": "ana"}"#);
     user.refuses("POST jobs", r#"{"command": ["true"], "user": "root"}"#, 403, "cannot act as root");
-    http.become_holder_of(r#"{"kind": "viewer"}"#).0.refuses("POST services", service, 403, "viewer token");
+    let (viewer, _) = http.become_holder_of(r#"{"kind": "viewer"}"#);
+    viewer.refuses("POST services", service, 403, "viewer token");
+    viewer.refuses("POST services", "not TOML", 403, "viewer token");
     let last = audit_log(&scratch, "master").pop().unwrap();
     assert_eq!([&last["action"], &last["outcome"], &last["by"]["kind"]], ["submit", "refused", "viewer"]);
     assert_eq!(http.column("frameworks", "name"), ["web"]);

@@ -147,7 +147,7 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
     wire.down.send(message, is_doubled);
 }
 
-/// A peer's end of its connection. It keeps the rule of the real discovery: never a leader before the latest seen.
+/// A peer's end of its connection. It keeps the rule of the real search for a leader: never a leader before the latest seen.
 pub(super) struct Dialler {
     role: Role,
     token: Digest,

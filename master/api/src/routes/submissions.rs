@@ -1,6 +1,8 @@
 //! Jobs and services. They are read and submitted by the same code as for `tender run` and `tender service`, with the
 //! caller's token. Nothing that the caller writes can name a file of this machine.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ use tender_framework_base::detach::Detach;
 use tender_protocol::Refusal;
 use tender_protocol::messages::request::{Request, Rights};
 use tender_run::JobSpec;
-use tender_sdk::{Access, Driver, Error, Invalid, Receipt};
+use tender_sdk::{Access, Constraint, Driver, Error, Receipt, Resources};
 use tender_sys::blocking;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -38,6 +40,9 @@ pub(super) fn routes() -> Routes {
 
 pub(crate) struct Submitter {
     program: PathBuf,
+    /// The program as it was when the master started. One that an upgrade has put in its place may not read the orders
+    /// that this build writes.
+    pinned: Option<File>,
     turns: Semaphore,
 }
 
@@ -75,10 +80,11 @@ async fn submit_job(
     Query(placing): Query<Placing>,
     Body(job): Body<Job>,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
-    let options =
-        tender_run::Options::new(JobSpec::from_json(&job.0).map_err(bad_request)?, placing.detach()?);
-    submit(&caller, |program, access| async move { tender_run::submit(&options, program, &access).await })
-        .await
+    submit(&caller, |program, access| async move {
+        let options = tender_run::Options::new(JobSpec::from_json(&job.0)?, placing.detach()?);
+        tender_run::submit(&options, program, &access).await
+    })
+    .await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -102,12 +108,12 @@ async fn submit_service(
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
     let parse =
         move || tender_service::parse_self_contained(str::from_utf8(&file).context("the file is not UTF-8")?);
-    let (mut service, detach) = (blocking(parse).await.map_err(bad_request)?, placing.detach()?);
-    if retry {
-        service.retry();
-    }
     submit(&caller, |program, access| async move {
-        tender_service::submit(&service, &[], &detach, program, &access).await
+        let mut service = blocking(parse).await?;
+        if retry {
+            service.retry();
+        }
+        tender_service::submit(&service, &[], &placing.detach()?, program, &access).await
     })
     .await
 }
@@ -122,11 +128,11 @@ async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
     }
     caller.connect().await?;
     let gateway = &caller.gateway;
-    let Submitter { program, turns } = &gateway.submitter;
+
     let access = gateway.template.clone().with_masters(vec![gateway.links.own_address().into()]);
     let in_turn = async {
-        let _turn = turns.acquire().await;
-        work(Driver::program_at(program), access.with_token(caller.token.clone())).await
+        let _turn = gateway.submitter.turns.acquire().await;
+        work(gateway.submitter.driver(), access.with_token(caller.token.clone())).await
     };
     let late = |_| Refusal::Unavailable("submitting takes too long; it may or may not have been done".into());
     let receipt = timeout(PATIENCE, in_turn).await.map_err(late)?.map_err(explain)?;
@@ -144,23 +150,18 @@ fn explain(error: anyhow::Error) -> Problem {
         Some(Error::File { .. }) => {
             Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the master {error}; see its --cli"))
         }
-        _ => bad_request(error),
+        _ => Problem::bad_request(format!("{error:#}")),
     }
 }
 
-fn bad_request(error: anyhow::Error) -> Problem {
-    Problem::bad_request(format!("{error:#}"))
-}
-
 impl Placing {
-    fn detach(self) -> Result<Detach, Problem> {
-        let invalid = |key, why: Invalid| Problem::bad_request(format!("{key}: {why}"));
-        let resources = self.driver_resources.map(|it| it.parse()).transpose();
-        let constraint = self.driver_constraint.map(|it| it.parse()).transpose();
+    fn detach(self) -> anyhow::Result<Detach> {
+        let resources = self.driver_resources.map(|it| it.parse::<Resources>()).transpose();
+        let constraint = self.driver_constraint.map(|it| it.parse::<Constraint>()).transpose();
         Ok(Detach {
             detach: true,
-            driver_resources: resources.map_err(|why| invalid("driver_resources", why))?,
-            driver_constraints: Vec::from_iter(constraint.map_err(|why| invalid("driver_constraint", why))?),
+            driver_resources: resources.context("driver_resources")?,
+            driver_constraints: Vec::from_iter(constraint.context("driver_constraint")?),
         })
     }
 }
@@ -168,6 +169,12 @@ impl Placing {
 impl Submitter {
     pub(crate) fn new(program: Option<PathBuf>) -> Self {
         let beside = || std::env::current_exe().unwrap_or_default().with_file_name("tender");
-        Submitter { program: program.unwrap_or_else(beside), turns: Semaphore::new(AT_ONCE) }
+        let program = program.unwrap_or_else(beside);
+        Submitter { pinned: File::open(&program).ok(), program, turns: Semaphore::new(AT_ONCE) }
+    }
+
+    fn driver(&self) -> Driver {
+        let pinned = self.pinned.as_ref().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()).into());
+        Driver::program_at(pinned.unwrap_or_else(|| self.program.clone()), &self.program)
     }
 }

@@ -36,12 +36,12 @@ impl Core {
                 }
             }
             Action::Withdraw(id, demand) => {
-                self.allocator.change_demand(id, DemandChange::Withdraw(demand), self.now)
+                self.allocator.change_demand(id, DemandChange::Withdraw(demand), self.now);
             }
             Action::Reset(id) => self.allocator.reset_framework(id),
             Action::LaunchDriver(agent, offer, task) => self.launch_driver(agent, offer, *task),
             Action::MoveDriver(id) => {
-                self.consult(|it, view| it.drivers.move_driver_if_drained(view, &it.autoscaler, id))
+                self.consult(|it, view| it.drivers.move_driver_if_drained(view, &it.autoscaler, id));
             }
             Action::CallProvider(call) => self.effects.push(Effect::Provide(Box::new(call))),
             Action::CountProviderFailure => self.metrics.provider_failures.inc(),

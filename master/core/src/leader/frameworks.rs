@@ -46,7 +46,7 @@ impl Core {
             Call::Declare(demand_id, demand) => self.allocator.declare(id, demand_id, demand, self.now)?,
             Call::SetLevel(level) => self.allocator.change_demand(id, DemandChange::Level(level), self.now),
             Call::Withdraw(demand) => {
-                self.allocator.change_demand(id, DemandChange::Withdraw(demand), self.now)
+                self.allocator.change_demand(id, DemandChange::Withdraw(demand), self.now);
             }
             Call::Open => self.allocator.change_demand(id, DemandChange::Open, self.now),
             Call::Accept(accept) => self.accept(id, accept)?,

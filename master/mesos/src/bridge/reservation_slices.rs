@@ -106,7 +106,7 @@ impl ReservationSlices {
         basket
     }
 
-    /// The request that replaces the framework's own lots, and what [`ReservationSlices::own`] is once that is granted.
+    /// The request that replaces the framework's own slices, and what [`ReservationSlices::own`] is once that is granted.
     pub(super) fn replacement(&self, agent: AgentId, mut parts: Amounts) -> (Reserve, (Amounts, Digest)) {
         parts.retain(|_, part| !part.is_empty());
         let mut resources = Resources::default();

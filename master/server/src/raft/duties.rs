@@ -65,7 +65,7 @@ impl Consensus {
             self.until_leading(false).await;
             // Uneven, so that two masters seldom stand at once.
             sleep(timing::HEARTBEAT.mul_f32(0.5 + fastrand::f32())).await;
-            // A pre vote also tells the others where this master is now.
+            // A pre-vote also tells the others where this master is now.
             let has_moved =
                 self.members().addresses.get(&self.id).is_some_and(|listed| *listed != self.address);
             if (has_moved || !self.hears_leader()) && self.pre_vote().await? {

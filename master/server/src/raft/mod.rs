@@ -149,7 +149,7 @@ impl Consensus {
         self.raft.client_write(proposal).await.is_ok_and(|written| written.data)
     }
 
-    /// Has another master that leads carry out the leader request.
+    /// Has another master that leads carry out the request.
     pub(crate) async fn send_to_leader(&self, leader_request: LeaderRequest) -> Result<(), LinkError> {
         let leader = self.raft.metrics().borrow().current_leader.filter(|&leader| leader != self.id);
         // A connection runs on the thread that made it, so Raft's calls must not share this one.

@@ -15,7 +15,7 @@ pub(super) const MAJORITY_SILENCE: Duration = Duration::from_secs(2);
 pub(super) const SNAPSHOT: Duration = Duration::from_secs(300);
 /// For a master to fetch the files of one deposit.
 pub(super) const FILES: Duration = Duration::from_secs(3600);
-/// For the leader to carry out a leader request, or to be first answered by a master that joins.
+/// For the leader to carry out a request, or to be first answered by a master that joins.
 pub(super) const LEADER_REQUEST: Duration = Duration::from_secs(5);
 
 /// Heartbeats, elections and snapshots are started by `duties`, so two of openraft's timers keep only their

@@ -135,11 +135,8 @@ async fn serve_as_leader(
     };
     let mut leader_states = shared.leader_state.subscribe();
     let deposed = async {
-        drop(
-            leader_states
-                .wait_for(|now| now.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &leader_state)))
-                .await,
-        )
+        let is_over = |now: &Option<_>| now.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &leader_state));
+        drop(leader_states.wait_for(is_over).await);
     };
     tokio::select! {
         error = converse => close(&peer.connection, &error),

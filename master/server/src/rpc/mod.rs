@@ -126,7 +126,7 @@ impl Shared {
         })
     }
 
-    /// Has the leader carry out the leader request, whichever master that is and however long it takes to have one.
+    /// Has the leader carry out the request, whichever master that is and however long it takes to have one.
     pub async fn run_leader_request(&self, leader_request: LeaderRequest) -> Result<(), Refusal> {
         let (mut leader_states, mut backoff) = (self.leader_state.subscribe(), Backoff::default());
         loop {

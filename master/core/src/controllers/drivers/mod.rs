@@ -220,7 +220,7 @@ impl Drivers {
             self.alarms.pop_first();
             match self.stages.get(&id) {
                 Some(&Stage::Resting(until)) if until <= view.now => {
-                    self.ask_for_driver(view, autoscaler, id)
+                    self.ask_for_driver(view, autoscaler, id);
                 }
                 _ => self.move_driver_if_drained(view, autoscaler, id),
             }

@@ -190,7 +190,7 @@ fn a_name_passes_to_another_agent_only_once_its_holder_is_unreachable() {
     harness.wait(AGENT_TIMEOUT);
     assert_eq!(claim(&mut harness), None);
     assert_eq!(
-        crate::query::list_agents(&mut harness.core.view(), None)
+        crate::query::list_agents(&harness.core.view(), None)
             .rows
             .iter()
             .map(|agent| agent.id)

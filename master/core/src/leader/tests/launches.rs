@@ -69,7 +69,7 @@ fn room_is_freed_by_the_end_and_the_record_by_its_acknowledgement() {
         assert_eq!(harness.sent_to_agent(agent), [ToAgent::Acknowledge { task, sequence }]);
         assert_eq!(harness.core.tasks.open_on(tenure.agent).count(), still_open);
     }
-    let history: Vec<_> = crate::query::inspect(&mut harness.core.view(), task)
+    let history: Vec<_> = crate::query::inspect(&harness.core.view(), task)
         .unwrap()
         .history
         .iter()

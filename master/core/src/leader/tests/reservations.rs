@@ -49,9 +49,9 @@ fn a_user_reserves_within_their_limit_and_only_for_a_pool_that_they_may_use() {
     harness.reserve("ana", cpus("1.5")).unwrap();
     harness.reserve("operator", cpus("2.5")).unwrap();
     harness.reserve("bo", Reserve::Release(AGENT)).unwrap();
-    assert_eq!(crate::query::list_reservations(&mut harness.core.view(), None).rows.len(), 2);
+    assert_eq!(crate::query::list_reservations(&harness.core.view(), None).rows.len(), 2);
     harness.reserve("operator", Reserve::Release(AGENT)).unwrap();
-    assert_eq!(crate::query::list_reservations(&mut harness.core.view(), None).rows, []);
+    assert_eq!(crate::query::list_reservations(&harness.core.view(), None).rows, []);
 }
 
 #[test]
@@ -124,5 +124,5 @@ fn a_name_destroys_only_the_pools_own_volume_and_not_before_its_agent_has_report
     }
     harness.register(with_disk(), vec![]);
     harness.reserve("ana", Reserve::DestroyVolumeNamed(of("db"))).unwrap();
-    assert_eq!(crate::query::list_volumes(&mut harness.core.view(), None).rows, []);
+    assert_eq!(crate::query::list_volumes(&harness.core.view(), None).rows, []);
 }
