@@ -134,11 +134,11 @@ impl Agent {
             Journal::open(layout.journal(), boot_id.trim().into(), identity.incarnation > 1)?;
         let folder = layout.root().metadata()?;
         if identity.is_copied_to(folder.ino()) {
-            book.apply(Record::Forgetful);
-            journal.append(&[Record::Forgetful], &book)?;
+            book.apply(Record::StateLost);
+            journal.append(&[Record::StateLost], &book)?;
         }
         ensure!(
-            book.tenure().is_none() || identity.belongs_to(access.cluster()),
+            book.epoch().is_none() || identity.belongs_to(access.cluster()),
             "{} belongs to another cluster than the access file; remove it, or choose another --dir",
             dir.display()
         );
@@ -166,7 +166,7 @@ impl Agent {
         let registration = Registration {
             key: identity.key,
             incarnation: identity.incarnation,
-            forgetful: false,
+            state_lost: false,
             info,
             keeper: Version::NEWEST,
             fault: None,

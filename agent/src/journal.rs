@@ -44,7 +44,7 @@ impl Journal {
             None => !expected,
         };
         if !is_complete {
-            book.apply(Record::Forgetful);
+            book.apply(Record::StateLost);
         }
         Ok((Self::create(path, boot_id, &book)?, book))
     }
@@ -203,20 +203,20 @@ mod tests {
     }
 
     #[test]
-    fn damage_a_reboot_or_a_missing_file_ends_the_tenure() {
+    fn damage_a_reboot_or_a_missing_file_ends_the_epoch() {
         let dir = tempfile::tempdir().unwrap();
-        assert!(!write(&dir, every_record()).is_forgetful());
-        assert!(open(&dir, "next-boot").unwrap().1.is_forgetful());
-        assert!(open(&dir, "next-boot").unwrap().1.is_forgetful(), "until the master has heard of it");
+        assert!(!write(&dir, every_record()).has_lost_state());
+        assert!(open(&dir, "next-boot").unwrap().1.has_lost_state());
+        assert!(open(&dir, "next-boot").unwrap().1.has_lost_state(), "until the master has heard of it");
 
         write(&dir, every_record());
         edit(&dir, |content| *content.last_mut().unwrap() ^= 1);
-        assert!(open(&dir, "boot").unwrap().1.is_forgetful());
+        assert!(open(&dir, "boot").unwrap().1.has_lost_state());
         for left in [&b""[..], b"tender-jour", &[0; 4096]] {
             edit(&dir, |content| *content = left.into());
-            assert!(open(&dir, "boot").unwrap().1.is_forgetful());
+            assert!(open(&dir, "boot").unwrap().1.has_lost_state());
         }
-        assert!(Journal::open(dir.path().join("absent"), "boot".into(), true).unwrap().1.is_forgetful());
+        assert!(Journal::open(dir.path().join("absent"), "boot".into(), true).unwrap().1.has_lost_state());
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub(crate) async fn get(client: &Client, target: Name, path: SandboxPath) -> Res
         Ok(task) => (task, client.inspect(task).await?.task.agent),
         Err(_) => {
             let run = detached(client, target).await?.driver_runs.pop().context("its driver has not run")?;
-            (run.task, run.tenure.agent)
+            (run.task, run.epoch.agent)
         }
     };
     let (mut pieces, mut to) =

@@ -71,7 +71,7 @@ mod scheduler;
 
 pub use bytes::Bytes;
 pub use tender_net::{Access, AccessError};
-pub use tender_protocol::messages::deposit::{Receipt, Submitted};
+pub use tender_protocol::messages::submission::{Receipt, Submitted};
 pub use tender_protocol::text;
 pub use tender_protocol::{
     AgentId, Amount, Attributes, Constraint, DemandId, FileName, FrameworkId, GangFailure, Health,

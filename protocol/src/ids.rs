@@ -65,11 +65,11 @@ pub struct OfferId {
 /// One unbroken stay of an agent in the cluster.
 ///
 /// The epoch rises when the master gives the agent up, and when the agent may have forgotten tasks. An
-/// agent kills what is left from an earlier tenure, and only within one can it vouch that a task never ran.
+/// agent kills what is left from an earlier epoch, and only within one can it vouch that a task never ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tenure {
+pub struct AgentEpoch {
     pub agent: AgentId,
-    pub epoch: u32,
+    pub number: u32,
 }
 
 /// Names one attempt to run a task. The SDK gives each launch a new one, so a launch cannot happen twice.

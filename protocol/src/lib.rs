@@ -36,7 +36,7 @@ pub use attributes::{Attributes, Constraint};
 pub use demand::{Demand, Filter};
 pub use gang::{Gang, GangFailure, GangTimeout};
 pub use health::{Finding, Health, HealthCheck, Port, Probe};
-pub use ids::{AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Tenure, Term, TokenId, VolumeId};
+pub use ids::{AgentEpoch, AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Term, TokenId, VolumeId};
 pub use image::{Image, ImageName, Login, Origin};
 pub use mount::Mount;
 pub use names::{FileName, Name, PoolPath, User};

@@ -162,7 +162,7 @@ pub const HTTP_BODY_BYTES: usize = 256 * KIB;
 /// Rows in one answer over HTTP.
 pub const HTTP_ROWS: usize = 10_000;
 /// How long an HTTP client may take to send a request, or leave an answer unread.
-pub const HTTP_PATIENCE: Duration = Duration::from_secs(30);
+pub const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
 /// The body of a call to either of Mesos's APIs.
 pub const MESOS_CALL_BYTES: usize = 32 * MIB;
 /// The JSON values in it.
@@ -226,7 +226,7 @@ pub struct Stored {
     /// The checkpoints of all of one user's frameworks.
     pub checkpoint_bytes_per_user: usize,
     /// What the masters store of the drivers and kept files of one user's live frameworks, without the files' content.
-    pub deposit_bytes_per_user: usize,
+    pub submitted_bytes_per_user: usize,
     /// Pools whose order an operator has set.
     pub ordered_pools: usize,
     /// Volumes and reservations of one user. Operators' do not count.
@@ -247,7 +247,7 @@ impl Stored {
         ended_detached: 10_000,
         driver_runs: 8,
         checkpoint_bytes_per_user: 64 * MIB,
-        deposit_bytes_per_user: 64 * MIB,
+        submitted_bytes_per_user: 64 * MIB,
         ordered_pools: 10_000,
         reservations_per_user: 10_000,
         reservations_per_agent: 32,
@@ -255,7 +255,7 @@ impl Stored {
     };
     /// What fitted before still does, although it is now sealed.
     const SECOND: Stored =
-        Stored { checkpoint_bytes_per_user: 65 * MIB, deposit_bytes_per_user: 65 * MIB, ..Stored::FIRST };
+        Stored { checkpoint_bytes_per_user: 65 * MIB, submitted_bytes_per_user: 65 * MIB, ..Stored::FIRST };
     const BY_VERSION: [Stored; Version::NEWEST.0 as usize] = [Stored::FIRST, Stored::SECOND];
 
     /// The version must be one that this build has.

@@ -13,7 +13,7 @@ from common import Figures
 
 AGENT = "cpus:32;mem:128GiB;disk:1TiB;ports:[31000-32000]"
 WARM_UP_S = 5
-# Two rounds of the slowest pulse.
+# Two rounds of the slowest heartbeat.
 IDLE_S = 24
 
 

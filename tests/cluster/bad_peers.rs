@@ -5,14 +5,14 @@ use std::time::Duration;
 use tender_net::{Control, FrameWriter, LeaderDiscovery, Link, LinkError, quic};
 use tender_protocol::messages::request::{Answer, Piece, Reply, Request};
 use tender_protocol::messages::scheduler::{Call, FrameworkInfo, Notice, Subscription};
-use tender_protocol::messages::{Hello, Role, Versions};
+use tender_protocol::messages::{Hello, PeerKind, Versions};
 use tender_protocol::{Blob, Digest, Refusal, Term, Version, codec};
 
 use crate::harness::{PATIENCE, Scratch};
 
-async fn connect(scratch: &Scratch, role: Role) -> (Link, Control) {
-    let file = if role == Role::Agent { "agent-access.toml" } else { "access.toml" };
-    LeaderDiscovery::start(scratch.access(file), role, Term(0)).leader().await.unwrap()
+async fn connect(scratch: &Scratch, kind: PeerKind) -> (Link, Control) {
+    let file = if kind == PeerKind::Agent { "agent-access.toml" } else { "access.toml" };
+    LeaderDiscovery::start(scratch.access(file), kind, Term(0)).leader().await.unwrap()
 }
 
 async fn refusal(link: &Link) -> Option<Refusal> {
@@ -37,13 +37,13 @@ async fn a_malformed_oversized_or_untimely_message_closes_only_its_connection() 
         frame(&with_a_tail),
         frame(&codec::fixed::encode(&Call::Open)),
     ] {
-        for role in [Role::Scheduler, Role::Agent, Role::Client] {
-            let (link, mut control) = connect(&scratch, role).await;
+        for kind in [PeerKind::Scheduler, PeerKind::Agent, PeerKind::Client] {
+            let (link, mut control) = connect(&scratch, kind).await;
             control.send.stream().write_all(&bytes).await.unwrap();
-            assert!(matches!(refusal(&link).await, Some(Refusal::Violation(_))), "{role:?} sent {bytes:?}");
+            assert!(matches!(refusal(&link).await, Some(Refusal::Violation(_))), "{kind:?} sent {bytes:?}");
         }
     }
-    let (link, _control) = connect(&scratch, Role::Client).await;
+    let (link, _control) = connect(&scratch, PeerKind::Client).await;
     let (mut request, _answer) = link.connection().open_bi().await.unwrap();
     request.write_all(&frame(&[200])).await.unwrap();
     assert!(matches!(refusal(&link).await, Some(Refusal::Violation(_))));
@@ -72,7 +72,7 @@ async fn a_peer_from_the_future_is_told_which_versions_are_spoken() {
     let hello = Hello {
         versions: Versions { oldest: Version(7), newest: Version(9) },
         token: access.token().clone(),
-        role: Role::Client,
+        kind: PeerKind::Client,
         term: Term(0),
     };
     FrameWriter::new(&mut send, Version::FIRST).write(&hello).await.unwrap();
@@ -86,7 +86,7 @@ async fn a_peer_from_the_future_is_told_which_versions_are_spoken() {
 async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
     let scratch = Scratch::new();
     let _master = scratch.master("");
-    let (link, mut control) = connect(&scratch, Role::Scheduler).await;
+    let (link, mut control) = connect(&scratch, PeerKind::Scheduler).await;
     let (name, login) = ("f".parse().unwrap(), "ana".parse().unwrap());
     let info = FrameworkInfo {
         is_service: false,
@@ -97,7 +97,7 @@ async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
         failover_timeout: Duration::ZERO,
         priority: Default::default(),
         labels: Default::default(),
-        patience: Duration::ZERO,
+        agent_wait: Duration::ZERO,
         key: 1,
         alias: None,
     };

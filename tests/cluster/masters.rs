@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use tender_net::{Dialled, quic};
 use tender_protocol::Refusal;
-use tender_protocol::messages::{Hello, Role, VERSIONS};
+use tender_protocol::messages::{Hello, PeerKind, VERSIONS};
 
 use crate::harness::{Scratch, until};
 use crate::several::Masters;
@@ -234,7 +234,7 @@ async fn a_token_does_not_make_a_peer_a_master() {
     let hello = Hello {
         versions: VERSIONS,
         token: access.token().clone(),
-        role: Role::Master,
+        kind: PeerKind::Master,
         term: Default::default(),
     };
     let _stream = dialled.open(&hello).await.unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use quinn::ConnectionError;
 use tender_net::{Dialled, LeaderDiscovery, quic};
 use tender_protocol::messages::request::{Follow, Read, Target};
-use tender_protocol::messages::{Greeting, Hello, Role, VERSIONS};
+use tender_protocol::messages::{Greeting, Hello, PeerKind, VERSIONS};
 use tender_protocol::{AgentId, Output, Term, limits};
 
 use crate::harness::{PATIENCE, Scratch, until};
@@ -27,7 +27,7 @@ async fn readers_that_stall_keep_no_status_from_the_master() {
     scratch.ok("tender run --quiet -- head -c 4M /dev/zero");
     let task = scratch.column("tasks --all", "id")[0].parse().unwrap();
     let agent: AgentId = scratch.column("agents", "id")[0].parse().unwrap();
-    let mut discovery = LeaderDiscovery::start(scratch.access("access.toml"), Role::Client, Term(0));
+    let mut discovery = LeaderDiscovery::start(scratch.access("access.toml"), PeerKind::Client, Term(0));
     let (link, _control) = discovery.leader().await.unwrap();
     let mut unread = Vec::new();
     for reader in 1..=READERS {
@@ -60,28 +60,28 @@ async fn a_connection_that_shows_no_token_is_closed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_agents_that_come_before_a_crowd_are_asked_for_a_pulse() {
+async fn only_agents_that_come_before_a_crowd_are_asked_for_a_heartbeat() {
     let scratch = Scratch::new();
     let _master = scratch.master("");
     let access = scratch.access("agent-access.toml");
     let first_greeting = async || -> Greeting {
         let dialled = Dialled::to(&scratch.address, quic::client_config(&access).unwrap()).await.unwrap();
         let hello =
-            Hello { versions: VERSIONS, token: access.token().clone(), role: Role::Agent, term: Term(0) };
+            Hello { versions: VERSIONS, token: access.token().clone(), kind: PeerKind::Agent, term: Term(0) };
         dialled.open(&hello).await.unwrap().receive.read().await.unwrap()
     };
     assert!(
-        matches!(first_greeting().await, Greeting::Pulse(period) if period == Duration::from_millis(2500))
+        matches!(first_greeting().await, Greeting::Heartbeat(period) if period == Duration::from_millis(2500))
     );
     let _swarm = scratch.swarm(&limits::CLOSELY_WATCHED.to_string());
     assert!(matches!(first_greeting().await, Greeting::Welcome { .. }));
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_idle_agent_sends_the_pulse_that_it_is_asked_for() {
+async fn an_idle_agent_sends_the_heartbeat_that_it_is_asked_for() {
     let scratch = Scratch::new();
     let _master = scratch.master("--agent-timeout 4s");
-    let mut discovery = LeaderDiscovery::start(scratch.access("agent-access.toml"), Role::Agent, Term(0));
+    let mut discovery = LeaderDiscovery::start(scratch.access("agent-access.toml"), PeerKind::Agent, Term(0));
     let (link, _control) = discovery.leader().await.unwrap();
     until(|| link.connection().stats().frame_tx.max_data >= 2, true);
 }

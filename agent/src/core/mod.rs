@@ -19,7 +19,7 @@ use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{HeldTask, Registration, ToAgent, ToMaster};
 use tender_protocol::messages::executor::ToExecutor;
 use tender_protocol::{
-    Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Term,
+    AgentEpoch, Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Term,
     Time, User, VolumeId, Work,
 };
 
@@ -79,7 +79,8 @@ impl Core {
         for (id, kind) in live {
             // The journal was cut short before the end that followed at once.
             if matches!(kind, TaskKind::Assigned(executor) if !core.executors.contains_key(&executor)) {
-                let state = if core.book.is_forgetful() { TaskState::Lost } else { TaskState::NeverStarted };
+                let state =
+                    if core.book.has_lost_state() { TaskState::Lost } else { TaskState::NeverStarted };
                 core.report(id, state, Some(Reason::ExecutorEnded));
             }
         }
@@ -139,7 +140,7 @@ impl Core {
         self.registered = false;
         self.registered_fault.clone_from(&self.registration.fault);
         self.kept.clear();
-        (self.registration.info.host, self.registration.forgetful) = (host, self.book.is_forgetful());
+        (self.registration.info.host, self.registration.state_lost) = (host, self.book.has_lost_state());
         let held = self.book.tasks().map(|task| ToMaster::Holds(task.held.clone()));
         let messages = held.chain([ToMaster::Register(Box::new(self.registration.clone()))]);
         self.effects.extend(messages.map(Effect::ToMaster));
@@ -147,7 +148,7 @@ impl Core {
 
     fn handle_master(&mut self, message: ToAgent) {
         match message {
-            ToAgent::Registered(tenure) => self.begin(tenure),
+            ToAgent::Registered(epoch) => self.begin(epoch),
             ToAgent::Keep(task) => self.kept.push(task),
             ToAgent::Launch { user, task, volumes, token } => self.launch(user, *task, volumes, token),
             ToAgent::Erase(volume) => {
@@ -181,9 +182,9 @@ impl Core {
         }
     }
 
-    fn begin(&mut self, tenure: Tenure) {
-        if self.book.tenure() != Some(tenure) {
-            self.record(Record::Tenure(tenure));
+    fn begin(&mut self, epoch: AgentEpoch) {
+        if self.book.epoch() != Some(epoch) {
+            self.record(Record::AgentEpoch(epoch));
         }
         for id in std::mem::take(&mut self.kept) {
             // Its scheduler may have been told that it is unreachable. The status comes first, so that a crash
@@ -191,7 +192,7 @@ impl Core {
             if self.book.get(id).is_some_and(|task| task.held.state == TaskState::Running) {
                 self.report(id, TaskState::Running, None);
             }
-            self.record(Record::Kept(id, tenure));
+            self.record(Record::Kept(id, epoch));
         }
         self.registered = true;
         if self.registration.fault != self.registered_fault {
@@ -199,7 +200,7 @@ impl Core {
         }
         self.resend(None);
         // Their frameworks have been told that these are lost, and may be running them elsewhere.
-        let abandoned = self.book.live().filter(|task| task.held.tenure != tenure).map(|task| task.held.id);
+        let abandoned = self.book.live().filter(|task| task.held.epoch != epoch).map(|task| task.held.id);
         abandoned.collect::<Vec<_>>().into_iter().for_each(|task| self.kill(task));
     }
 
@@ -218,7 +219,7 @@ impl Core {
         token: Option<Secret>,
     ) {
         let TaskSpec { id, name, resources, work, note, unreserved } = spec;
-        let (Some(tenure), None) = (self.book.tenure(), self.book.get(id)) else { return };
+        let (Some(epoch), None) = (self.book.epoch(), self.book.get(id)) else { return };
         let (kind, ports) = (work.kind(), resources.ports().clone());
         let gpus = if let TaskKind::Assigned(_) = kind {
             Vec::new()
@@ -234,7 +235,7 @@ impl Core {
             state: TaskState::Staging,
             health: work.first_health(),
             sequence: 0,
-            tenure,
+            epoch,
             note,
             unreserved,
             eviction: None,
@@ -312,9 +313,9 @@ impl Core {
         }
     }
 
-    /// Whether the task was killed for being of an earlier tenure, which makes it lost.
+    /// Whether the task was killed for being of an earlier epoch, which makes it lost.
     fn is_abandonment(&self, id: TaskId, end: TaskState) -> bool {
-        end == TaskState::Killed && self.book.get(id).map(|task| task.held.tenure) != self.book.tenure()
+        end == TaskState::Killed && self.book.get(id).map(|task| task.held.epoch) != self.book.epoch()
     }
 
     fn untrack(&mut self, id: TaskId, kind: TaskKind) {

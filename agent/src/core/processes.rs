@@ -125,7 +125,7 @@ impl Core {
         // A keeper forgets a task only when told to, so one that lived through it all can vouch.
         let may_have_run = |id: &TaskId| {
             inventory.is_new
-                && (self.book.is_forgetful() || self.book.get(*id).is_some_and(|task| task.spawned))
+                && (self.book.has_lost_state() || self.book.get(*id).is_some_and(|task| task.spawned))
         };
         let (lost, unstarted): (Vec<_>, Vec<_>) = missing.partition(may_have_run);
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::{
-    Amount, FrameworkId, Health, Output, Quantities, Reason, Status, TaskId, Tenure, Term, VolumeId,
+    AgentEpoch, Amount, FrameworkId, Health, Output, Quantities, Reason, Status, TaskId, Term, VolumeId,
 };
 
 /// So many numbers are passed over when statuses may have been forgotten. Were one used again, a late
@@ -21,9 +21,9 @@ const SMALLEST_UPDATE: usize = 4096;
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=MostAssigned)]
 pub enum Record {
-    Tenure(Tenure),
-    /// Records may be missing, so this tenure must not go on.
-    Forgetful,
+    AgentEpoch(AgentEpoch),
+    /// Records may be missing, so this epoch must not go on.
+    StateLost,
     Task(Box<Task>),
     /// The task is being handed to the keeper. Without this record, it has certainly not run.
     Spawning(TaskId),
@@ -34,8 +34,8 @@ pub enum Record {
     },
     /// Of the latest leader that the agent has reported to.
     Term(Term),
-    /// The task goes on in this later tenure.
-    Kept(TaskId, Tenure),
+    /// The task goes on in this later epoch.
+    Kept(TaskId, AgentEpoch),
     /// Only version 1 has written it, and it means nothing now.
     MostAssigned(TaskId, Quantities),
     /// Why the cluster is having the task killed, or that its owner is.
@@ -78,9 +78,9 @@ impl Task {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct AgentState {
-    tenure: Option<Tenure>,
+    epoch: Option<AgentEpoch>,
     term: Term,
-    forgetful: bool,
+    state_lost: bool,
     tasks: BTreeMap<TaskId, Task>,
     result_bytes: BTreeMap<FrameworkId, usize>,
 }
@@ -88,15 +88,15 @@ pub struct AgentState {
 impl AgentState {
     pub fn apply(&mut self, record: Record) {
         match record {
-            Record::Tenure(tenure) => (self.tenure, self.forgetful) = (Some(tenure), false),
-            Record::Forgetful => {
-                self.forgetful = true;
+            Record::AgentEpoch(epoch) => (self.epoch, self.state_lost) = (Some(epoch), false),
+            Record::StateLost => {
+                self.state_lost = true;
                 for task in self.tasks.values_mut().filter(|task| task.is_live()) {
                     task.held.sequence = task.held.sequence.saturating_add(FORGOTTEN_STATUSES);
                 }
             }
             Record::Term(term) => self.term = term,
-            Record::Kept(task, tenure) => self.update(task, |task| task.held.tenure = tenure),
+            Record::Kept(task, epoch) => self.update(task, |task| task.held.epoch = epoch),
             Record::MostAssigned(..) => {}
             Record::Evicted(task, reason) => {
                 self.update(task, |task| task.held.eviction = reason.map(Box::new));
@@ -126,23 +126,26 @@ impl AgentState {
 
     /// The fewest records that make this book.
     pub fn snapshot(&self) -> impl Iterator<Item = Record> {
-        let standing =
-            self.tenure.map(Record::Tenure).into_iter().chain(self.forgetful.then_some(Record::Forgetful));
+        let standing = self
+            .epoch
+            .map(Record::AgentEpoch)
+            .into_iter()
+            .chain(self.state_lost.then_some(Record::StateLost));
         standing
             .chain((self.term > Term(0)).then_some(Record::Term(self.term)))
             .chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
     }
 
-    pub fn tenure(&self) -> Option<Tenure> {
-        self.tenure
+    pub fn epoch(&self) -> Option<AgentEpoch> {
+        self.epoch
     }
 
     pub fn term(&self) -> Term {
         self.term
     }
 
-    pub fn is_forgetful(&self) -> bool {
-        self.forgetful
+    pub fn has_lost_state(&self) -> bool {
+        self.state_lost
     }
 
     pub fn get(&self, id: TaskId) -> Option<&Task> {

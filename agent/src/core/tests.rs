@@ -9,7 +9,7 @@ use tender_protocol::{AgentId, Blob, Digest, Output, Process, Resources, Shipped
 use super::*;
 use crate::keeper::{Inventory, Progress, Report};
 
-const TENURE: Tenure = Tenure { agent: AgentId(1), epoch: 1 };
+const EPOCH: AgentEpoch = AgentEpoch { agent: AgentId(1), number: 1 };
 const EXIT_0: Progress = Progress::Ended { reason: Reason::Exited(0), killed: false };
 const TERMINATED: Progress = Progress::Ended { reason: Reason::Signalled(15), killed: true };
 
@@ -42,7 +42,7 @@ pub(crate) fn every_record() -> Vec<Record> {
     harness.keeper(0, Progress::Wrote(Output::Stdout));
     harness.master(ToAgent::Acknowledge { task: task(0), sequence: 1 });
     let most = Record::MostAssigned(task(0), of::<Resources>("mem:1").quantities().clone());
-    [vec![Record::Forgetful, Record::Kept(task(0), TENURE), most], harness.journal].concat()
+    [vec![Record::StateLost, Record::Kept(task(0), EPOCH), most], harness.journal].concat()
 }
 
 struct Harness {
@@ -55,7 +55,7 @@ struct Harness {
 impl Harness {
     fn new() -> Self {
         let mut harness = Self::replay(Vec::new(), Inventory { is_new: true, ..Inventory::default() });
-        harness.join(TENURE);
+        harness.join(EPOCH);
         harness
     }
 
@@ -70,7 +70,7 @@ impl Harness {
         let registration = Registration {
             key: Secret(String::new()),
             incarnation: 1,
-            forgetful: false,
+            state_lost: false,
             info,
             keeper: Version::NEWEST,
             fault: None,
@@ -98,9 +98,9 @@ impl Harness {
         self.effects.extend(self.core.take_effects());
     }
 
-    fn join(&mut self, tenure: Tenure) {
+    fn join(&mut self, epoch: AgentEpoch) {
         self.handle(Event::Connected { host: of("h"), term: tender_protocol::Term(1) });
-        self.master(ToAgent::Registered(tenure));
+        self.master(ToAgent::Registered(epoch));
     }
 
     fn master(&mut self, message: ToAgent) {
@@ -172,7 +172,7 @@ fn statuses_are_sent_again_in_order_until_they_are_acknowledged() {
     harness.keeper(0, EXIT_0);
     assert_eq!((harness.statuses(), harness.spawns()), (vec![(0, Running)], 1));
 
-    harness.join(TENURE);
+    harness.join(EPOCH);
     assert_eq!(harness.statuses(), [(0, Running), (0, Finished)]);
     for (sequence, left) in [(1, vec![(0, Finished)]), (2, vec![])] {
         harness.master(ToAgent::Acknowledge { task: task(0), sequence });
@@ -210,7 +210,7 @@ fn a_restarted_agent_reports_what_its_keeper_saw_and_nothing_twice() {
         harness.journal,
         Inventory { is_new: false, tasks: [0, 1, 9].map(task).into(), reports },
     );
-    harness.join(TENURE);
+    harness.join(EPOCH);
     assert_eq!(harness.statuses(), [(0, Finished), (1, Running), (2, NeverStarted)]);
     assert_eq!([Effect::Forget(task(0)), Effect::Kill(task(9))].map(|effect| harness.count(&effect)), [1, 1]);
 }
@@ -229,7 +229,7 @@ fn the_tasks_of_a_dead_keeper_are_lost_and_killed() {
         (vec![(0, Running), (0, Lost)], 1)
     );
     let mut restarted = Harness::replay(journal, new_keeper);
-    restarted.join(TENURE);
+    restarted.join(EPOCH);
     assert_eq!(restarted.statuses(), [(0, Running), (0, Lost), (1, NeverStarted)]);
 }
 
@@ -249,10 +249,10 @@ fn after_a_reboot_no_task_is_said_never_to_have_started() {
     harness.launch(2, assigned());
     let end = harness.journal.pop();
     assert!(matches!(end, Some(Record::Status(Status { state: NeverStarted, .. }))));
-    harness.journal.push(Record::Forgetful);
+    harness.journal.push(Record::StateLost);
 
     let mut rebooted = Harness::replay(harness.journal, Inventory { is_new: true, ..Inventory::default() });
-    rebooted.join(Tenure { epoch: 2, ..TENURE });
+    rebooted.join(AgentEpoch { number: 2, ..EPOCH });
     assert_eq!(rebooted.statuses()[2..], [(1, Lost), (2, Lost)]);
 }
 
@@ -260,29 +260,29 @@ fn after_a_reboot_no_task_is_said_never_to_have_started() {
 fn the_acknowledgement_of_a_status_that_a_reboot_erased_does_not_settle_the_end() {
     let mut harness = Harness::new();
     harness.launch(0, Work::Command(process()));
-    harness.journal.push(Record::Forgetful);
+    harness.journal.push(Record::StateLost);
     let mut rebooted = Harness::replay(harness.journal, Inventory { is_new: true, ..Inventory::default() });
     rebooted.master(ToAgent::Acknowledge { task: task(0), sequence: 1 });
-    rebooted.join(Tenure { epoch: 2, ..TENURE });
+    rebooted.join(AgentEpoch { number: 2, ..EPOCH });
     assert_eq!(rebooted.statuses(), [(0, Lost)]);
 }
 
 #[test]
 fn a_task_that_is_assigned_to_an_abandoned_executor_is_lost_with_it() {
     let mut harness = Harness::with_executor();
-    harness.join(Tenure { epoch: 2, ..TENURE });
+    harness.join(AgentEpoch { number: 2, ..EPOCH });
     harness.launch(1, assigned());
     harness.keeper(0, TERMINATED);
     assert_eq!(harness.statuses(), [(0, Running), (1, Lost), (0, Lost)]);
 }
 
 #[test]
-fn a_new_tenure_kills_what_is_left_of_the_old() {
+fn a_new_epoch_kills_what_is_left_of_the_old() {
     let mut harness = Harness::new();
     harness.launch(0, Work::Command(process()));
-    harness.join(TENURE);
+    harness.join(EPOCH);
     assert_eq!(harness.count(&Effect::Kill(task(0))), 0);
-    harness.join(Tenure { epoch: 2, ..TENURE });
+    harness.join(AgentEpoch { number: 2, ..EPOCH });
     harness.launch(1, Work::Command(process()));
     assert_eq!([0, 1].map(|number| harness.count(&Effect::Kill(task(number)))), [1, 0]);
     (0..2).for_each(|number| harness.keeper(number, TERMINATED));
@@ -380,7 +380,7 @@ fn the_agent_registers_again_when_its_keeper_is_of_another_version() {
         harness.handle(Event::KeeperAttached(version, Inventory::default()));
         let reconnects = harness.effects.contains(&Effect::Reconnect);
         harness.handle(Event::Disconnected);
-        harness.join(TENURE);
+        harness.join(EPOCH);
         let registered = harness.effects.iter().find_map(|effect| match effect {
             Effect::ToMaster(ToMaster::Register(registration)) => Some(registration.keeper),
             _ => None,
@@ -405,7 +405,7 @@ fn an_agent_with_a_fault_tells_the_master_and_starts_nothing_until_it_is_over() 
     // It is over between a registration and its answer.
     harness.handle(Event::Connected { host: of("h"), term: tender_protocol::Term(1) });
     harness.handle(Event::Fault(None));
-    harness.master(ToAgent::Registered(TENURE));
+    harness.master(ToAgent::Registered(EPOCH));
     harness.launch(2, Work::Command(process()));
     assert_eq!((harness.count(&Effect::ToMaster(ToMaster::Fault(None))), harness.spawns()), (1, 1));
 }

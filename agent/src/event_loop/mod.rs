@@ -184,8 +184,8 @@ impl EventLoop {
                 self.handle(Event::Connected { host, term });
             }
             Input::FromMaster(message) => {
-                if let ToAgent::Registered(tenure) = message {
-                    info!("joined the cluster as {}", tenure.agent);
+                if let ToAgent::Registered(epoch) = message {
+                    info!("joined the cluster as {}", epoch.agent);
                     self.uplink.send_replace(self.master.clone());
                 }
                 self.handle(Event::FromMaster(message));

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use tender_net::{Access, Control, InboxSender, LeaderDiscovery, Link, LinkError, Outbox};
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{Name, Term, limits};
 use tracing::warn;
@@ -27,7 +27,7 @@ pub(crate) struct Connector {
 /// Connects again and again, and returns only an error that trying again cannot mend.
 pub(crate) async fn maintain(term: Term, connector: &Connector) -> LinkError {
     let (mut discovery, mut last_complaint) =
-        (LeaderDiscovery::start(connector.access.clone(), Role::Agent, term), String::new());
+        (LeaderDiscovery::start(connector.access.clone(), PeerKind::Agent, term), String::new());
     loop {
         let error = match discovery.leader().await {
             Ok((link, control)) => {

@@ -77,7 +77,7 @@ async fn print_runs(
         let limit = later.iter().filter_map(|run| run.output_from).min();
         streams[0].splice.set_limit(limit);
         let unread =
-            print(client, Log { task, agent: run.tenure.agent, follow, joins_runs: true }, streams).await?;
+            print(client, Log { task, agent: run.epoch.agent, follow, joins_runs: true }, streams).await?;
         match unread {
             Some(fault) if limit != Some(0) && may_have_run(client, run).await => faults.push(fault),
             Some(remark) => note(format_args!("{remark}")).await?,

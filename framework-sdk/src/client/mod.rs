@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use tender_net::{Control, LeaderDiscovery, Link};
 use tender_protocol::Term;
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::{Reply, Request};
 use tender_sys::Backoff;
 
@@ -54,7 +54,7 @@ pub struct Client {
 impl Client {
     /// Finds the leader, and shows it the token.
     pub async fn connect(access: Access) -> Result<Self, Error> {
-        let mut discovery = LeaderDiscovery::start(access.clone(), Role::Client, Term::default());
+        let mut discovery = LeaderDiscovery::start(access.clone(), PeerKind::Client, Term::default());
         let (link, control) = discovery.leader().await.map_err(Error::from_link)?;
         Ok(Client { access, link, discovery, _control: control })
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tender_net::{Access, Control, LeaderDiscovery, Link, LinkError, Outbox};
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::scheduler::Subscription;
 use tender_protocol::{FrameworkId, Term, Time, limits};
 use tender_sys::{Backoff, Clock, lock};
@@ -167,7 +167,7 @@ impl Shared {
 /// To find no leader at first is an error, but for a driver. Once there has been one, only a refusal is.
 async fn maintain(access: Access, shared: Arc<Shared>) {
     let (mut discovery, mut has_subscribed) =
-        (LeaderDiscovery::start(access, Role::Scheduler, Term::default()), false);
+        (LeaderDiscovery::start(access, PeerKind::Scheduler, Term::default()), false);
     let error = loop {
         let (link, control) = match discovery.leader().await {
             Ok(found) => found,

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tender_net::LeaderDiscovery;
 use tender_protocol::crypto::Seal;
-use tender_protocol::messages::deposit::{self, Deposit, Receipt};
 use tender_protocol::messages::executor::TASK_VARIABLE;
 use tender_protocol::messages::request::{Reply, wrong_reply};
-use tender_protocol::messages::{Role, Secret};
+use tender_protocol::messages::submission::{self, Receipt, Submission};
+use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
 use tender_sys::{Backoff, blocking, random_number};
 
@@ -45,7 +45,7 @@ const ATTEMPTS: usize = 5;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Driver {
-    wire: deposit::Driver,
+    wire: submission::Driver,
     parts: Vec<Part>,
 }
 
@@ -61,7 +61,7 @@ enum Part {
 impl Driver {
     /// Runs a program that is on the agents' `PATH`, or among its [files](Driver::file).
     pub fn new(program: impl Into<String>) -> Self {
-        let wire = deposit::Driver {
+        let wire = submission::Driver {
             process: Process { program: program.into(), grace: super::task::GRACE, ..Process::default() },
             resources: DEFAULT_RESOURCES.parse().expect("those are resources"),
             constraints: Vec::new(),
@@ -188,15 +188,15 @@ impl Driver {
         let (sources, shipped): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
         let sources: BTreeMap<_, _> = shipped.iter().map(|file| file.blob).zip(sources).collect();
         wire.process.files = shipped;
-        let deposit = Deposit::Submission(Box::new(info), Box::new(wire));
-        deposit.check()?;
+        let submission = Submission::Framework(Box::new(info), Box::new(wire));
+        submission.check()?;
 
-        let mut discovery = LeaderDiscovery::start(access.clone(), Role::Client, Term::default());
+        let mut discovery = LeaderDiscovery::start(access.clone(), PeerKind::Client, Term::default());
         let (mut backoff, mut attempts) = (Backoff::default(), 0);
         loop {
             let outcome = match discovery.leader().await {
                 Ok((link, _control)) => {
-                    let outcome = files::deposit(&link, &deposit, &sources).await;
+                    let outcome = files::submission(&link, &submission, &sources).await;
                     link.hang_up().await;
                     outcome
                 }

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_net::{Control, Link, LinkError, transfer};
 use tender_protocol::crypto::Hasher;
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply, Request, wrong_reply};
+use tender_protocol::messages::submission::Submission;
 use tender_protocol::{Blob, Refusal, ShippedFile, limits};
 use tender_sys::{blocking, lock};
 use tracing::warn;
@@ -178,13 +178,13 @@ async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkErro
     Ok(())
 }
 
-pub(super) async fn deposit(
+pub(super) async fn submission(
     link: &Link,
-    deposit: &Deposit,
+    submission: &Submission,
     sources: &BTreeMap<Blob, Source>,
 ) -> Result<Reply, LinkError> {
-    let (_, mut stream) = link.begin(&Request::Deposit).await?;
-    stream.send.write(deposit).await.map_err(|error| link.explain(error))?;
+    let (_, mut stream) = link.begin(&Request::Submit).await?;
+    stream.send.write(submission).await.map_err(|error| link.explain(error))?;
     let Reply::Missing(missing) = next_reply(link, &mut stream).await? else {
         return Err(wrong_reply());
     };

@@ -16,7 +16,7 @@ pub struct Framework {
     pool: Option<String>,
     user: Option<String>,
     failover_timeout: Duration,
-    patience: Duration,
+    agent_wait: Duration,
     priority: Priority,
     labels: Vec<(String, String)>,
     is_service: bool,
@@ -25,13 +25,13 @@ pub struct Framework {
 impl Framework {
     /// The name is for people, and need not be unique.
     pub fn new(name: impl Into<String>) -> Self {
-        let (pool, user, patience, priority, labels) = Default::default();
+        let (pool, user, agent_wait, priority, labels) = Default::default();
         Framework {
             name: name.into(),
             pool,
             user,
             failover_timeout: Duration::from_secs(60),
-            patience,
+            agent_wait,
             priority,
             labels,
             is_service: false,
@@ -72,8 +72,8 @@ impl Framework {
     /// How long to wait for tasks whose agent has become unreachable. The default is not to: they are lost at once.
     ///
     /// Meanwhile they are [`Unreachable`](crate::TaskState::Unreachable), and a kill waits for the agent too.
-    pub fn wait_for_agents(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+    pub fn wait_for_agents(mut self, agent_wait: Duration) -> Self {
+        self.agent_wait = agent_wait;
         self
     }
 
@@ -93,7 +93,7 @@ impl Framework {
             login: login_name(),
             failover_timeout: self.failover_timeout,
             priority: self.priority,
-            patience: self.patience,
+            agent_wait: self.agent_wait,
             key,
             is_service: self.is_service,
             labels: attributes(self.labels)?,

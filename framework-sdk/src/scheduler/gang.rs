@@ -128,7 +128,7 @@ impl Member {
 
     /// The agent's id.
     pub fn agent(&self) -> AgentId {
-        self.offer.tenure.agent
+        self.offer.epoch.agent
     }
 
     /// The agent's name.

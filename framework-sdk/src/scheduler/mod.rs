@@ -22,8 +22,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Follow, Read, Reply, Request, Target, wrong_reply};
+use tender_protocol::messages::submission::Submission;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Output, Work, content};
 use tender_sys::lock;
@@ -151,9 +151,10 @@ impl Scheduler {
     /// successor can then give them to tasks without having them.
     pub async fn keep(&self, files: impl IntoIterator<Item = &Files>) -> Result<(), Error> {
         let blobs = files.into_iter().flat_map(|files| &files.contents).map(|file| file.blob);
-        let (deposit, sources) = (&Deposit::Files(blobs.collect()), &lock(&self.shared().shipped).clone());
+        let (submission, sources) =
+            (&Submission::Files(blobs.collect()), &lock(&self.shared().shipped).clone());
         self.shared()
-            .persist(|link| async move { files::deposit(&link, deposit, sources).await })
+            .persist(|link| async move { files::submission(&link, submission, sources).await })
             .await
             .map(drop)
     }

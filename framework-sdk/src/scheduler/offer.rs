@@ -30,7 +30,7 @@ impl Offer {
 
     /// The agent's id.
     pub fn agent(&self) -> AgentId {
-        self.terms.first.tenure.agent
+        self.terms.first.epoch.agent
     }
 
     /// The agent's name.
@@ -69,7 +69,7 @@ impl Offer {
     /// The result is still for this offer's demand.
     pub fn merge(&mut self, mut other: Offer) -> Result<(), Offer> {
         let is_compatible =
-            Arc::ptr_eq(&self.shared, &other.shared) && self.terms.first.tenure == other.terms.first.tenure;
+            Arc::ptr_eq(&self.shared, &other.shared) && self.terms.first.epoch == other.terms.first.epoch;
         if !is_compatible || self.terms.parts.len() + other.terms.parts.len() > limits::TASKS_PER_CALL {
             return Err(other);
         }

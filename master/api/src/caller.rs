@@ -133,7 +133,7 @@ impl Caller {
         let attempt = || async {
             let connection = links.to_leader(&self.token).await?;
             let answer = timeout(
-                limits::HTTP_PATIENCE,
+                limits::HTTP_TIMEOUT,
                 links.unless_deposed(&connection, connection.link.request(&request)),
             );
             answer.await.map_err(|_| Refusal::Unavailable("the leader is too busy to answer".into()))?

@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use quinn::ClientConfig;
 use tender_net::{Access, Control, Dialled, Link, LinkError, quic};
-use tender_protocol::messages::{Role, Secret};
+use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{Digest, Refusal, limits};
 use tender_server::Consensus;
 use tender_sys::lock;
@@ -75,8 +75,10 @@ impl Links {
                 return Ok(connection);
             }
             let address = if leader == self.consensus.address() { &self.own_address } else { &leader };
-            let (link, _control) =
-                Dialled::to(address, self.config.clone()).await?.greet(Role::Client, token.clone()).await?;
+            let (link, _control) = Dialled::to(address, self.config.clone())
+                .await?
+                .greet(PeerKind::Client, token.clone())
+                .await?;
             let transfers = Arc::new(Semaphore::new(limits::FOLLOWED_STREAMS));
             Ok(slot
                 .insert(Arc::new(Connection { link, transfers, leader: leader.clone(), _control }))

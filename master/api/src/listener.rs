@@ -64,7 +64,7 @@ async fn attend(
     secure: Router,
     plain: Router,
 ) -> io::Result<()> {
-    tcp::prepare(&stream, limits::HTTP_PATIENCE)?;
+    tcp::prepare(&stream, limits::HTTP_TIMEOUT)?;
     match tls.accept(stream).await? {
         Either::Left(stream) => converse(stream, client, secure).await,
         Either::Right(stream) => converse(stream, client, plain).await,
@@ -79,10 +79,10 @@ async fn converse(
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<_>| {
         request.extensions_mut().insert(client);
-        router.call(request.map(|body| TimeoutBody::new(limits::HTTP_PATIENCE, body)))
+        router.call(request.map(|body| TimeoutBody::new(limits::HTTP_TIMEOUT, body)))
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(limits::HTTP_PATIENCE).max_buf_size(tcp::HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(limits::HTTP_TIMEOUT).max_buf_size(tcp::HEAD_BYTES);
     http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }
 

@@ -24,7 +24,7 @@ pub(super) fn of_runs(runs: &[DriverRun], follow: Follow) -> Vec<Part> {
         let target = Target::Log(Output::Stdout, if later.is_empty() { follow } else { Follow::No });
         let has_run = !run.end.as_ref().is_some_and(|end| end.precedes_start());
         (later.is_empty() || (has_run && limit > run.output_from.unwrap_or(0))).then_some(Part {
-            agent: run.tenure.agent,
+            agent: run.epoch.agent,
             read: Read { task: run.task, target, from: 0 },
             start: run.output_from,
             limit,

@@ -53,7 +53,7 @@ impl Snapshots {
             | Request::Override(_)
             | Request::RevokeToken { .. }
             | Request::ApplyPolicy
-            | Request::Deposit => self.outdate_work(),
+            | Request::Submit => self.outdate_work(),
             _ => {}
         }
     }

@@ -68,7 +68,7 @@ impl Tls {
     /// Makes the handshake, if that is how the client begins.
     pub async fn accept(&self, stream: TcpStream) -> io::Result<Either<TlsStream<TcpStream>, TcpStream>> {
         let mut first = [0];
-        timeout(limits::HTTP_PATIENCE, stream.peek(&mut first)).await??;
+        timeout(limits::HTTP_TIMEOUT, stream.peek(&mut first)).await??;
         if first != [HANDSHAKE_RECORD] {
             return Ok(Either::Right(stream));
         }

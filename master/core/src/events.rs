@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tender_protocol::codec::Versioned;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{MastersRequest, Read, Reply, Request, Rights};
 use tender_protocol::messages::scheduler::{Call, Notice};
-use tender_protocol::messages::{Role, Secret};
+use tender_protocol::messages::submission::Submission;
+use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{Blob, Digest, FrameworkId, Refusal, Term, User, Version};
 
 use crate::cluster::SessionId;
@@ -41,7 +41,7 @@ pub enum Event {
     Connected {
         session: SessionId,
         token: Digest,
-        role: Role,
+        kind: PeerKind,
         term: Term,
         version: Version,
     },
@@ -58,11 +58,11 @@ pub enum Event {
         id: RequestId,
         text: String,
     },
-    /// What follows a [`RequestAction::ReceiveDeposit`], and the same again after [`RequestAction::Secure`].
-    Deposit {
+    /// What follows a [`RequestAction::ReceiveSubmission`], and the same again after [`RequestAction::Secure`].
+    Submission {
         session: SessionId,
         id: RequestId,
-        deposit: Deposit,
+        submission: Submission,
         are_files_safe: bool,
     },
     /// It is answered like a request.
@@ -114,8 +114,8 @@ pub enum RequestAction {
     /// Pass the read to the agent on this session.
     Relay(SessionId, Read),
     Masters(MastersRequest),
-    ReceiveDeposit,
-    /// Bring a deposit's files to most of the masters.
+    ReceiveSubmission,
+    /// Bring a submission's files to most of the masters.
     Secure(User),
     /// Seal this token into a link to the dashboard.
     SignIn(Secret),

@@ -8,7 +8,7 @@ use quinn::SendStream;
 use tender_net::{Control, FrameWriter, Inbox, Link, LinkError};
 use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::scheduler::{Call, Instance, Notice, Subscription};
-use tender_protocol::messages::{Role, Secret};
+use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{FrameworkId, Refusal, limits};
 use tender_sys::random_number;
 use tokio::task::JoinSet;
@@ -54,7 +54,7 @@ impl Members {
         token: &Secret,
         subscription: Subscription,
     ) -> Result<(Instance, Vec<Notice>), LinkError> {
-        let (link, mut control) = gateway.dial().await?.greet(Role::Scheduler, token.clone()).await?;
+        let (link, mut control) = gateway.dial().await?.greet(PeerKind::Scheduler, token.clone()).await?;
         let (instance, notices) =
             introduce(&mut control, subscription).await.map_err(|error| link.explain(error))?;
         let (Control { send, mut receive }, inbox, id) = (control, self.inbox.sender(), instance.framework);
@@ -101,7 +101,7 @@ impl Members {
 impl Leader for Members {
     async fn request(&self, id: FrameworkId, request: Request) -> Result<Reply, LinkError> {
         let (link, _) = &self.connections[&id];
-        let answer = timeout(limits::HTTP_PATIENCE, link.request(&request)).await;
+        let answer = timeout(limits::HTTP_TIMEOUT, link.request(&request)).await;
         answer.map_err(|_| too_busy())?
     }
 }

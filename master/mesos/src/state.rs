@@ -8,7 +8,7 @@ use tender_mesos::parcels::Note;
 use tender_mesos::resources::summary;
 use tender_mesos::scheduler::MasterInfo;
 use tender_net::{Link, LinkError};
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::{Request, TaskFilter};
 use tender_protocol::messages::views::{
     AgentState, AgentView, FrameworkState, FrameworkView, Page, TaskView,
@@ -39,7 +39,7 @@ impl Gateway {
     pub(super) async fn state(&self, caller: Caller) -> Answer {
         let _turn = self.listing.lock().await;
         let read = async {
-            let (link, _control) = self.dial().await?.greet(Role::Client, caller.token).await?;
+            let (link, _control) = self.dial().await?.greet(PeerKind::Client, caller.token).await?;
             self.read(&link).await
         };
         match read.await {

@@ -198,8 +198,8 @@ impl EventLoop {
             Input::LeaderRequest(leader_request, answer) => {
                 Event::LeaderRequest(self.expect(answer), leader_request)
             }
-            Input::Deposit(session, deposit, are_files_safe, answer) => {
-                Event::Deposit { session, id: self.expect(answer), deposit, are_files_safe }
+            Input::Submission(session, submission, are_files_safe, answer) => {
+                Event::Submission { session, id: self.expect(answer), submission, are_files_safe }
             }
             Input::Policy(session, text, answer) => Event::Policy { session, id: self.expect(answer), text },
         }

@@ -75,7 +75,7 @@ impl<'a> Job<'a> {
         Call::Subscribe(Subscription::New(FrameworkInfo {
             key,
             is_service: false,
-            patience: Duration::ZERO,
+            agent_wait: Duration::ZERO,
             name: self.table.name.clone(),
             pool: self.table.pool.as_ref().map(|pool| pool.0.clone()),
             user: None,
@@ -98,7 +98,7 @@ impl<'a> Job<'a> {
             Notice::Offer(offer) if self.is_gang => calls.extend(self.gather(offer, now)),
             Notice::Offer(offer) => {
                 let tasks = self.launch(&offer, now).into_iter().map(|(_, task)| task).collect();
-                let (agent, offers, levels) = (offer.tenure.agent, vec![offer.id], vec![self.level()]);
+                let (agent, offers, levels) = (offer.epoch.agent, vec![offer.id], vec![self.level()]);
                 calls.push(Call::Accept(Accept { agent, offers, tasks, levels, filter: Filter::Brief }));
             }
             Notice::Status { agent, status } => self.task_ended(agent, &status, calls),
@@ -167,7 +167,7 @@ impl<'a> Job<'a> {
             self.live.insert(id);
             let process = Process { program: "task".into(), ..Process::default() };
             (
-                offer.tenure.agent,
+                offer.epoch.agent,
                 TaskSpec {
                     id,
                     name: None,

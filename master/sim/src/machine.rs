@@ -33,7 +33,7 @@ impl Machine {
             seat: None,
             key: Secret(self.info.name.to_string()),
             incarnation: 1,
-            forgetful: false,
+            state_lost: false,
             info: self.info.clone(),
         }
     }

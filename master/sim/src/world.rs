@@ -7,7 +7,7 @@ use anyhow::Result;
 use tender_core::state::{Command, Registry, Token};
 use tender_core::{Core, Effect, Event, NewWorker, ProviderCall, Provisioning, SessionId, Timeouts};
 use tender_policy::Policy;
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
@@ -177,7 +177,7 @@ impl<'a> World<'a> {
                     version: Version::NEWEST,
                     session,
                     token: token_of(None),
-                    role: Role::Agent,
+                    kind: PeerKind::Agent,
                     term: Term(0),
                 });
                 self.total.level += registration.info.total.quantities();
@@ -202,7 +202,7 @@ impl<'a> World<'a> {
                     version: Version::NEWEST,
                     session,
                     token: token_of(Some(index)),
-                    role: Role::Scheduler,
+                    kind: PeerKind::Scheduler,
                     term: Term(0),
                 });
                 self.tell(Event::Call(session, self.jobs[index].subscription(index as u64)));

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use quinn::Connection;
-use tender_protocol::messages::{Hello, MasterList, Role, VERSIONS};
+use tender_protocol::messages::{Hello, MasterList, PeerKind, VERSIONS};
 use tender_protocol::{Refusal, Term, Version, limits};
 use tender_sys::{Backoff, lock};
 use tokio::sync::{mpsc, watch};
@@ -21,7 +21,7 @@ use super::{Access, Control, FrameReader, Link, LinkError, quic};
 /// How long to wait for any master to answer.
 const PATIENCE: Duration = Duration::from_secs(4);
 /// How long to wait in all, if masters answer that none of them leads.
-const ELECTION_PATIENCE: Duration = Duration::from_secs(10);
+const ELECTION_WAIT: Duration = Duration::from_secs(10);
 /// After a connection that lasted this long, the next attempt comes at once.
 const STEADY: Duration = Duration::from_secs(1);
 
@@ -37,7 +37,7 @@ pub struct LeaderDiscovery {
 
 struct Search {
     access: Access,
-    role: Role,
+    kind: PeerKind,
     master_list: watch::Sender<MasterList>,
     /// The latest term that has been seen, and the link to its leader.
     latest: Mutex<(Term, Option<Link>)>,
@@ -54,12 +54,12 @@ enum MasterState {
 
 impl LeaderDiscovery {
     /// Leaders from before `term` are ignored.
-    pub fn start(access: Access, role: Role, term: Term) -> Self {
+    pub fn start(access: Access, kind: PeerKind, term: Term) -> Self {
         let (sender, found) = mpsc::unbounded_channel();
         let remembered = access.recall();
         let search = Arc::new(Search {
             access,
-            role,
+            kind,
             master_list: watch::Sender::new(remembered),
             latest: Mutex::new((term, None)),
             standings: Mutex::default(),
@@ -78,8 +78,8 @@ impl LeaderDiscovery {
             match timeout_at(deadline, self.found.recv()).await {
                 Ok(Some(Ok((link, _)))) if link.connection().close_reason().is_some() => {}
                 Ok(Some(found)) => return found,
-                _ if self.search.has_standby() && deadline < started + ELECTION_PATIENCE => {
-                    deadline = started + ELECTION_PATIENCE;
+                _ if self.search.has_standby() && deadline < started + ELECTION_WAIT => {
+                    deadline = started + ELECTION_WAIT;
                 }
                 _ => return Err(self.search.failure()),
             }
@@ -136,12 +136,12 @@ impl Search {
     async fn attend(&self, address: &str) -> Result<Duration, LinkError> {
         let mut config = quic::client_config(&self.access)
             .map_err(|error| LinkError::Untrusted { address: address.into(), cause: error.to_string() })?;
-        if self.role == Role::Agent {
+        if self.kind == PeerKind::Agent {
             config.transport_config(Arc::new(quic::agent_transport()));
         }
         let dialled = Dialled::to(address, config).await?;
         let term = lock(&self.latest).0;
-        let hello = Hello { versions: VERSIONS, token: self.access.token().clone(), role: self.role, term };
+        let hello = Hello { versions: VERSIONS, token: self.access.token().clone(), kind: self.kind, term };
         let mut control = dialled.open(&hello).await?;
         let connection = dialled.connection().clone();
         let lead = async {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream};
 use tender_protocol::messages::request::{Answer, MastersRequest, Read, Reply, Request, wrong_reply};
-use tender_protocol::messages::{Greeting, Hello, MasterList, Role, Secret, VERSIONS};
+use tender_protocol::messages::{Greeting, Hello, MasterList, PeerKind, Secret, VERSIONS};
 use tender_protocol::{AgentId, Blob, Refusal, Term, Version, limits};
 use tokio::task::JoinSet;
 
@@ -66,12 +66,12 @@ pub struct Link {
     client: Option<SocketAddr>,
 }
 
-/// A leader's first word. An agent keeps it while it is connected, as it owns the pulse that was asked for.
+/// A leader's first word. An agent keeps it while it is connected, as it owns the heartbeat that was asked for.
 pub struct Welcome {
     pub version: Version,
     pub term: Term,
     pub master_list: MasterList,
-    _pulse: JoinSet<Infallible>,
+    _heartbeat: JoinSet<Infallible>,
 }
 
 /// Both directions of a stream.
@@ -183,8 +183,8 @@ impl Dialled {
     }
 
     /// Shows a token, and waits until this master leads. The link lasts as long as the stream.
-    pub async fn greet(self, role: Role, token: Secret) -> Result<(Link, Control), LinkError> {
-        let hello = Hello { versions: VERSIONS, token, role, term: Term::default() };
+    pub async fn greet(self, kind: PeerKind, token: Secret) -> Result<(Link, Control), LinkError> {
+        let hello = Hello { versions: VERSIONS, token, kind, term: Term::default() };
         let mut control = self.open(&hello).await?;
         let welcome = self.stand_by(&mut control, drop).await?;
         Ok((self.led_by(&welcome), control))
@@ -196,14 +196,16 @@ impl Dialled {
         control: &mut Control,
         on_standby: impl Fn(MasterList),
     ) -> Result<Welcome, LinkError> {
-        let mut pulse = JoinSet::new();
+        let mut heartbeat = JoinSet::new();
         loop {
             match control.receive.read().await.map_err(|error| self.explain(error))? {
-                Greeting::Pulse(period) => _ = pulse.spawn(quic::pulse(self.connection.clone(), period)),
+                Greeting::Heartbeat(period) => {
+                    _ = heartbeat.spawn(quic::heartbeat(self.connection.clone(), period))
+                }
                 Greeting::Standby(master_list) => on_standby(master_list),
                 Greeting::Welcome { version, term, master_list } => {
                     control.set_version(version);
-                    return Ok(Welcome { version, term, master_list, _pulse: pulse });
+                    return Ok(Welcome { version, term, master_list, _heartbeat: heartbeat });
                 }
             }
         }

@@ -28,7 +28,7 @@ pub const PEER_ALPN: &[u8] = b"tender-peer/1";
 pub const USUAL_SILENCE: Duration = Duration::from_secs(10);
 /// The same for an agent in a crowd, whose master would otherwise do nothing but answer signs of life.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
-const SLOWEST_PULSE: Duration = Duration::from_secs(12);
+const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(12);
 
 const ALPN: &[u8] = b"tender";
 const STREAM_WINDOW: u32 = 1 << 20;
@@ -92,8 +92,8 @@ fn for_strangers(silence: Duration) -> TransportConfig {
 /// A master's settings for those who come when it has many connections already.
 pub fn for_crowd(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
     let mut transport = for_strangers(silence);
-    // Where an agent's own pulse is enough, a ping would only start the wait for a dead one again.
-    if silence > 2 * SLOWEST_PULSE {
+    // Where an agent's own heartbeat is enough, a ping would only start the wait for a dead one again.
+    if silence > 2 * SLOWEST_HEARTBEAT {
         transport.keep_alive_interval(None);
     }
     usual.transport_config(Arc::new(transport));
@@ -143,18 +143,18 @@ fn to_master(silence: Duration) -> TransportConfig {
     transport
 }
 
-/// An agent leaves it to the master how closely the two watch each other: see [`Greeting::Pulse`](tender_protocol::messages::Greeting::Pulse).
+/// An agent leaves it to the master how closely the two watch each other: see [`Greeting::Heartbeat`](tender_protocol::messages::Greeting::Heartbeat).
 pub fn agent_transport() -> TransportConfig {
     let mut transport = to_master(LONGEST_SILENCE);
     transport
-        .keep_alive_interval(Some(SLOWEST_PULSE))
+        .keep_alive_interval(Some(SLOWEST_HEARTBEAT))
         .max_concurrent_bidi_streams(READS_PER_AGENT.into())
         .receive_window((READS_PER_AGENT * STREAM_WINDOW).into());
     transport
 }
 
 /// Has an agent send a packet so often, which a master that has restarted answers by ending the connection.
-pub(super) async fn pulse(connection: Connection, period: Duration) -> Infallible {
+pub(super) async fn heartbeat(connection: Connection, period: Duration) -> Infallible {
     let mut window = READS_PER_AGENT * STREAM_WINDOW;
     loop {
         tokio::time::sleep(period).await;

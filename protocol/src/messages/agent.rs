@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::Secret;
 use crate::codec::Versioned;
 use crate::{
-    Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Reason, Resources, Status, TaskId,
-    TaskKind, TaskSpec, TaskState, Tenure, Time, User, Version, VolumeId,
+    AgentEpoch, Amount, Attributes, FrameworkId, Health, Name, PoolPath, Quantities, Reason, Resources,
+    Status, TaskId, TaskKind, TaskSpec, TaskState, Time, User, Version, VolumeId,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
@@ -39,7 +39,7 @@ pub enum ToMaster {
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=SetGrace)]
 pub enum ToAgent {
-    Registered(Tenure),
+    Registered(AgentEpoch),
     /// The resources in the task are concrete, and the master has checked them against the offer.
     Launch {
         user: User,
@@ -63,7 +63,7 @@ pub enum ToAgent {
     },
     /// Cuts short the grace period of a process that was told to end.
     KillNow(TaskId),
-    /// Comes before [`ToAgent::Registered`]: this task of an earlier tenure has been waited for, and goes on.
+    /// Comes before [`ToAgent::Registered`]: this task of an earlier epoch has been waited for, and goes on.
     Keep(TaskId),
     /// It is sent on each connection until [`ToMaster::Erased`] has been stored.
     Erase(VolumeId),
@@ -77,8 +77,8 @@ pub struct Registration {
     pub key: Secret,
     /// Counts the agent's starts.
     pub incarnation: u64,
-    /// The agent may have had tasks that it no longer knows of, so it needs a new tenure.
-    pub forgetful: bool,
+    /// The agent may have had tasks that it no longer knows of, so it needs a new epoch.
+    pub state_lost: bool,
     pub info: AgentInfo,
     /// The version of its keeper, which starts its tasks and can be older than the agent.
     #[since(2, optional)]
@@ -119,7 +119,7 @@ pub struct HeldTask {
     /// Of its latest status.
     pub sequence: u32,
     /// In which it was launched, or last kept.
-    pub tenure: Tenure,
+    pub epoch: AgentEpoch,
     pub note: Bytes,
     pub unreserved: Option<Box<Quantities>>,
     /// Why the cluster has had it killed, which the next leader would not otherwise know.

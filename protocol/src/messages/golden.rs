@@ -1,7 +1,5 @@
 //! The bytes of every variant of every message. `golden/wire-N.txt` has the lines that are new in version N, and never
 //! changes once that version has been released.
-//!
-//! A line is labelled with the name that its type had at the time, so some types are imported under those.
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -12,19 +10,19 @@ use serde::de::DeserializeOwned;
 
 use super::agent::*;
 use super::autoscale::*;
-use super::deposit::*;
 use super::executor::{self, FromExecutor, Outcome, ToExecutor};
-use super::history::{self, AgentChange, EventId, EventKind as Happening, FrameworkChange, Span, Totals};
+use super::history::{self, AgentChange, EventId, EventKind, FrameworkChange, Span, Totals};
 use super::request::*;
 use super::scheduler::*;
+use super::submission::*;
 use super::views::*;
 use super::*;
-use crate::{ExecutorApi as Guise, *};
+use crate::*;
 
 const TASK: TaskId = TaskId { framework: FrameworkId(7), incarnation: 2, number: 300 };
 const AGENT: AgentId = AgentId(3);
 const VOLUME: VolumeId = VolumeId(12);
-const TENURE: Tenure = Tenure { agent: AGENT, epoch: 4 };
+const EPOCH: AgentEpoch = AgentEpoch { agent: AGENT, number: 4 };
 const OFFER: OfferId = OfferId { term: Term(5), number: 6 };
 const EVENT: EventId = EventId { term: Term(5), number: 13 };
 const LEVEL: Level = Level { demand: DemandId(8), tasks: 9 };
@@ -50,7 +48,7 @@ fn process() -> Process {
     Process {
         program: "p".into(),
         arg0: Some("0".into()),
-        executor_api: Some(Guise::Mesos(DATA)),
+        executor_api: Some(ExecutorApi::Mesos(DATA)),
         dir: None,
         keeps_stdout: true,
         args: vec!["a".into()],
@@ -106,6 +104,21 @@ struct Sample {
     decode: fn(Version, &[u8]) -> bool,
 }
 
+/// The files keep the names that types and variants had when they were released: today's name, and the files'.
+const RENAMED: [(&str, &str); 6] = [
+    ("EventKind::", "Happening::"),
+    ("Greeting::Heartbeat", "Greeting::Pulse"),
+    ("PeerKind::", "Role::"),
+    ("Request::Submit", "Request::Deposit"),
+    ("Submission::Framework", "Deposit::Submission"),
+    ("Submission::Files", "Deposit::Files"),
+];
+
+fn label_in_file(label: &str) -> String {
+    let renamed = RENAMED.iter().find_map(|(now, then)| Some(format!("{then}{}", label.strip_prefix(now)?)));
+    renamed.unwrap_or_else(|| label.to_owned())
+}
+
 /// What one version has.
 struct Samples {
     version: Version,
@@ -121,7 +134,7 @@ impl Samples {
         assert_eq!(codec::encode(self.version, &read).unwrap(), bytes);
         // A variant that is written as its stand-in is not one of this version's.
         if bytes[0] == newest[0] {
-            let line = format!("{label} {}", hex::encode(&bytes));
+            let line = format!("{} {}", label_in_file(label), hex::encode(&bytes));
             self.all.push(Sample {
                 line,
                 bytes,
@@ -217,12 +230,12 @@ impl Samples {
     #[rustfmt::skip]
     fn handshakes(&mut self) {
         let (versions, secret) = (Versions { oldest: Version(1), newest: Version(2) }, || Secret("s".into()));
-        self.variants("Role", vec![Role::Client, Role::Agent, Role::Scheduler, Role::Master]);
-        self.add("Hello", Hello { versions, token: secret(), role: Role::Agent, term: Term(5) });
+        self.variants("PeerKind", vec![PeerKind::Client, PeerKind::Agent, PeerKind::Scheduler, PeerKind::Master]);
+        self.add("Hello", Hello { versions, token: secret(), kind: PeerKind::Agent, term: Term(5) });
         let master_list = MasterList { revision: (1, 2), addresses: vec!["m:1".into()] };
         self.variants("Greeting", vec![
             Greeting::Standby(master_list.clone()), Greeting::Welcome { version: Version(1), term: Term(5), master_list },
-            Greeting::Pulse(Duration::from_secs(2)),
+            Greeting::Heartbeat(Duration::from_secs(2)),
         ]);
         self.add("executor::Hello", executor::Hello { versions, executor: TASK, secret: secret() });
         self.add("executor::Welcome", executor::Welcome::Ok(Version(1)));
@@ -237,16 +250,16 @@ impl Samples {
         self.variants("ToMaster", vec![
             ToMaster::Holds(HeldTask {
                 id: TASK, name: None, kind: TaskKind::Executor, resources: resources(), launched: AT,
-                state: TaskState::Finished, sequence: 3, health: Health::Healthy, tenure: TENURE, note: DATA, unreserved: Some(cpus(1).into()),
+                state: TaskState::Finished, sequence: 3, health: Health::Healthy, epoch: EPOCH, note: DATA, unreserved: Some(cpus(1).into()),
                 eviction: Some(Reason::Drained.into()),
             }),
-            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, forgetful: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3) })),
+            ToMaster::Register(Box::new(Registration { key: Secret("k".into()), incarnation: 2, state_lost: true, info, keeper: Version(2), fault: Some("f".into()), seat: Some(3) })),
             ToMaster::Status(status()), ToMaster::Message { executor: TASK, data: DATA },
             ToMaster::Usage(vec![(TASK, usage())]), ToMaster::Erased(VOLUME), ToMaster::Resending(TASK.framework),
             ToMaster::Fault(Some("f".into())),
         ]);
         self.variants("ToAgent", vec![
-            ToAgent::Registered(TENURE),
+            ToAgent::Registered(EPOCH),
             ToAgent::Launch { user: of("u"), task: spec().into(), volumes: vec![(VOLUME, of("3"))], token: Some(Secret("s".into())) },
             ToAgent::Kill(TASK, Some(Reason::Drained)),
             ToAgent::Acknowledge { task: TASK, sequence: 1 }, ToAgent::Resend(TASK.framework),
@@ -268,11 +281,11 @@ impl Samples {
     fn schedulers(&mut self) {
         let info = FrameworkInfo {
             name: of("f"), pool: Some(of("a/b")), user: Some(of("u")), login: of("l"), failover_timeout: WHILE,
-            priority: Priority::High, labels: of("a:b"), patience: 2 * WHILE, key: 11, is_service: true,
+            priority: Priority::High, labels: of("a:b"), agent_wait: 2 * WHILE, key: 11, is_service: true,
             alias: Some(Alias { name: "a".into(), note: DATA }),
         };
         let driver = Driver { process: process(), resources: resources(), constraints: vec![of("a")], retries: 2, is_supervised: false, outstays_drains: true };
-        self.variants("Deposit", vec![Deposit::Submission(info.clone().into(), driver.into()), Deposit::Files([BLOB].into())]);
+        self.variants("Submission", vec![Submission::Framework(info.clone().into(), driver.into()), Submission::Files([BLOB].into())]);
         self.variants("Submitted", vec![Submitted::New, Submitted::Changed, Submitted::Unchanged]);
         let demand = Demand { constraints: vec![of("a")], preferred: vec![of("n")], ..Demand::new(1, resources()) };
         self.add("Demand", Demand { version: Version(2), ..demand.clone() });
@@ -282,7 +295,7 @@ impl Samples {
         self.variants("Subscription", vec![
             Subscription::New(info), Subscription::Resume(INSTANCE), Subscription::TakeOver { framework: TASK.framework, key: 11 },
         ]);
-        let claim = Claim { task: TASK, kind: TaskKind::Command, tenure: TENURE, gang: Some(TASK) };
+        let claim = Claim { task: TASK, kind: TaskKind::Command, epoch: EPOCH, gang: Some(TASK) };
         let recovered_task = RecoveredTask { claim, name: Some(of("t")), resources: resources(), state: TaskState::Running, health: Health::Healthy, sequence: 1, note: DATA };
         self.variants("Checkpoint", vec![Checkpoint::V1 { data: DATA, next: TASK, open: vec![claim] }]);
         self.variants("Call", vec![
@@ -304,7 +317,7 @@ impl Samples {
         self.variants("Notice", vec![
             Notice::Subscribed(INSTANCE, Version::FIRST),
             Notice::Offer(Offer {
-                id: OFFER, tenure: TENURE, agent_name: of("n"), host: of("h"), attributes: of("a:b"),
+                id: OFFER, epoch: EPOCH, agent_name: of("n"), host: of("h"), attributes: of("a:b"),
                 resources: resources(), cut: Some(LEVEL), background: Some(Box::new(background)),
             }),
             Notice::Rescind(OFFER), Notice::Status { agent: AGENT, status: status() },
@@ -349,7 +362,7 @@ impl Samples {
             Request::FindAgent(of("n")), Request::Drain(AGENT, Some(WHILE)), Request::MarkGone(AGENT),
             Request::Reservations { after: Some(AGENT) }, Request::Volumes { after: Some(VOLUME) },
             Request::Reserve(Holder { pool: Some(of("p")), login: of("l") }, Reserve::Release(AGENT)),
-            Request::Deposit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
+            Request::Submit, Request::InspectFramework(framework), Request::Addresses { framework, after: Some(TASK) },
             Request::FindService(of("f"), lookup), Request::Totals, Request::History(Span::Hour, AT),
             Request::Events { after: Some(EVENT), of_tasks_too: true }, Request::SignIn(Secret("s".into())),
             Request::Forwarded(([127, 0, 0, 1], 7).into()), Request::Autoscale, Request::SetAutoscale(Some("t".into())), Request::Amend(of("f"), WHILE),
@@ -404,7 +417,7 @@ impl Samples {
         };
         let history = vec![Step { at: AT, state: TaskState::Running, reason: None }];
         let detail = TaskDetail { task: task.clone(), resources: resources(), sandbox: Some("/s".into()), history };
-        let driver_runs = vec![DriverRun { task: TASK, tenure: TENURE, end: Some(Reason::Signalled(9)), output_from: Some(2) }];
+        let driver_runs = vec![DriverRun { task: TASK, epoch: EPOCH, end: Some(Reason::Signalled(9)), output_from: Some(2) }];
         let address = AddressView {
             task: TASK, name: Some(of("t")), agent_name: of("n"), host: of("h"), ports: resources().ports().clone(),
         };
@@ -427,14 +440,14 @@ impl Samples {
             FrameworkChange::Submitted, FrameworkChange::Connected, FrameworkChange::Disconnected,
             FrameworkChange::Changed, FrameworkChange::Ended(Ending::Killed),
         ]);
-        self.variants("Happening", vec![
-            Happening::Agent(AGENT, Some(of("n")), AgentChange::Gone),
-            Happening::Framework(TASK.framework, of("f"), FrameworkChange::Changed),
-            Happening::Task(TASK, AGENT, TaskState::Running), Happening::Policy,
+        self.variants("EventKind", vec![
+            EventKind::Agent(AGENT, Some(of("n")), AgentChange::Gone),
+            EventKind::Framework(TASK.framework, of("f"), FrameworkChange::Changed),
+            EventKind::Task(TASK, AGENT, TaskState::Running), EventKind::Policy,
         ]);
         let totals = Totals { total: cpus(2), used: cpus(1), running: 3 };
         let sample = history::Sample { at: AT, totals: totals.clone(), pools: vec![(of("p"), cpus(1))] };
-        let events = vec![history::Event { number: 13, at: AT, what: Happening::Policy }];
+        let events = vec![history::Event { number: 13, at: AT, what: EventKind::Policy }];
         self.variants("Group", Group::ALL.into());
         self.variants("Mode", vec![Mode::Off, Mode::DryRun, Mode::On]);
         self.variants("WorkerState", WorkerState::ALL.into());

@@ -8,13 +8,13 @@
 
 pub mod agent;
 pub mod autoscale;
-pub mod deposit;
 pub mod executor;
 #[cfg(test)]
 mod golden;
 pub mod history;
 pub mod request;
 pub mod scheduler;
+pub mod submission;
 pub mod views;
 
 use std::fmt;
@@ -50,14 +50,14 @@ impl Versions {
 pub struct Hello {
     pub versions: Versions,
     pub token: Secret,
-    pub role: Role,
+    pub kind: PeerKind,
     /// The latest leader's term that the peer has seen.
     pub term: Term,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Master)]
-pub enum Role {
+pub enum PeerKind {
     /// Makes only requests.
     Client,
     Agent,
@@ -68,7 +68,7 @@ pub enum Role {
 
 /// The answer to [`Hello`]. Its layout, too, is the same in every version.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
-#[original(..=Pulse)]
+#[original(..=Heartbeat)]
 pub enum Greeting {
     /// This master does not lead. It sends a welcome if it comes to.
     Standby(MasterList),
@@ -78,7 +78,7 @@ pub enum Greeting {
         master_list: MasterList,
     },
     /// To an agent, before the others: it is to send a packet at least so often.
-    Pulse(Duration),
+    Heartbeat(Duration),
 }
 
 /// The addresses of a cluster's masters. It is part of a greeting, and so has one layout in every version.

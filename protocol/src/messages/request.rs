@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use super::autoscale::AutoscaleView;
-use super::deposit::Receipt;
 use super::history::{EventId, Events, Sample, Span, Totals};
+use super::submission::Receipt;
 use super::views::{
     AddressView, AgentView, FrameworkDetail, FrameworkView, MasterView, Page, PolicyView, PoolView,
     ReservationView, TaskDetail, TaskView, TokenView,
@@ -88,8 +88,8 @@ pub enum Request {
         after: Option<VolumeId>,
     },
     Reserve(Holder, Reserve),
-    /// See [`deposit`](super::deposit).
-    Deposit,
+    /// See [`submission`](super::submission).
+    Submit,
     InspectFramework(FrameworkId),
     /// Of the tasks that can be sent work.
     Addresses {

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::views::{Ending, Page, ReservationView};
 use crate::codec::Versioned;
 use crate::{
-    AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health, Invalid, Name,
-    OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind, TaskSpec,
-    TaskState, Tenure, Time, User, Version, Volume, codec, invalid, limits,
+    AgentEpoch, AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health,
+    Invalid, Name, OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind,
+    TaskSpec, TaskState, Time, User, Version, Volume, codec, invalid, limits,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
@@ -132,7 +132,7 @@ pub enum Notice {
 pub struct Claim {
     pub task: TaskId,
     pub kind: TaskKind,
-    pub tenure: Tenure,
+    pub epoch: AgentEpoch,
     /// The first member of its gang.
     pub gang: Option<TaskId>,
 }
@@ -213,7 +213,7 @@ pub struct FrameworkInfo {
     /// For the policy's rules to choose a pool by.
     pub labels: Attributes,
     /// How long its tasks on an unreachable agent are waited for.
-    pub patience: Duration,
+    pub agent_wait: Duration,
     /// Drawn at random by the scheduler process, so that subscribing again is harmless.
     pub key: u64,
     /// Whether its name stands for it, so that it takes the place of its user's live service of that name.
@@ -239,7 +239,7 @@ pub struct Level {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
     pub id: OfferId,
-    pub tenure: Tenure,
+    pub epoch: AgentEpoch,
     pub agent_name: Name,
     pub host: Name,
     pub attributes: Attributes,

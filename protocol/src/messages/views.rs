@@ -7,8 +7,8 @@ use super::agent::Usage;
 use super::request::Rights;
 use crate::codec::Versioned;
 use crate::{
-    AgentId, Amount, Attributes, FrameworkId, Health, Kind, Name, PoolPath, Ports, Priority, Quantities,
-    Reason, Resources, TaskId, TaskKind, TaskState, Tenure, Time, TokenId, User, Version,
+    AgentEpoch, AgentId, Amount, Attributes, FrameworkId, Health, Kind, Name, PoolPath, Ports, Priority,
+    Quantities, Reason, Resources, TaskId, TaskKind, TaskState, Time, TokenId, User, Version,
 };
 
 /// Part of a listing. A page can be empty and still not be the last.
@@ -128,7 +128,7 @@ pub struct FrameworkDetail {
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct DriverRun {
     pub task: TaskId,
-    pub tenure: Tenure,
+    pub epoch: AgentEpoch,
     /// What ended it, if it was not told to end.
     pub end: Option<Reason>,
     /// Where its standard output begins in its framework's, if not after all that earlier runs have printed.

@@ -32,6 +32,6 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 pub fn prepare(stream: &TcpStream, silence: Duration) -> io::Result<()> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(stream, true)?;
-    sockopt::set_tcp_keepidle(stream, limits::HTTP_PATIENCE)?;
+    sockopt::set_tcp_keepidle(stream, limits::HTTP_TIMEOUT)?;
     Ok(sockopt::set_tcp_user_timeout(stream, silence.as_millis() as u32)?)
 }

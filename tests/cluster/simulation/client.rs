@@ -1,6 +1,6 @@
 //! A command-line client, which has one question open at a time and forgets it when its connection ends.
 
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::Answer;
 use tender_protocol::{Term, Version};
 
@@ -16,7 +16,7 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn new() -> Self {
         Client {
-            dialler: Dialler::new(Role::Client, Term(0), Version::NEWEST),
+            dialler: Dialler::new(PeerKind::Client, Term(0), Version::NEWEST),
             is_connected: false,
             open: None,
         }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tender_protocol::messages::deposit::{Deposit, Driver};
 use tender_protocol::messages::request::Reply;
 use tender_protocol::messages::scheduler::{FrameworkInfo, Subscription};
+use tender_protocol::messages::submission::{Driver, Submission};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{FrameworkId, Process, Refusal, TaskId, Time};
 
@@ -42,7 +42,7 @@ impl Job {
             failover_timeout: seconds([5, 100, 100]),
             priority: Default::default(),
             labels: Default::default(),
-            patience: seconds([0, 2, 60]),
+            agent_wait: seconds([0, 2, 60]),
             key: index as u64,
             alias: None,
         };
@@ -145,7 +145,7 @@ impl Job {
                 is_supervised: false,
                 outstays_drains: false,
             };
-            submitter.ask(Up::Deposit(Deposit::Submission(self.info.clone().into(), driver.into())), env);
+            submitter.ask(Up::Submit(Submission::Framework(self.info.clone().into(), driver.into())), env);
         }
     }
 

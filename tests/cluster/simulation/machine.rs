@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use tender_agent::machine::{AgentState, Core, Effect, Event, Record};
 use tender_core::NewWorker;
 use tender_protocol::messages::agent::{AgentInfo, Registration, ToAgent};
-use tender_protocol::messages::{Role, Secret};
+use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{Attributes, Name, Refusal, TaskId, Time, Version};
 
 use super::Env;
@@ -108,8 +108,8 @@ impl Machine {
                 Down::Closed(_) => Event::Disconnected,
                 Down::Notice(_) | Down::Answer(_) => unreachable!("that is not for an agent"),
                 Down::Agent(message) => {
-                    if let ToAgent::Registered(tenure) = message {
-                        env.truth.registered(&self.name, tenure, self.attributes.is_some());
+                    if let ToAgent::Registered(epoch) = message {
+                        env.truth.registered(&self.name, epoch, self.attributes.is_some());
                     }
                     Event::FromMaster(message)
                 }
@@ -136,7 +136,7 @@ impl Machine {
             self.switch_off(env);
             // The journal is not synced, and opening it on another boot adds this record.
             self.journal.truncate(self.journal.len().saturating_sub(env.rng.usize(..12)));
-            self.journal.push(Record::Forgetful);
+            self.journal.push(Record::StateLost);
         }
         if env.strikes("a disk fails", 0.002) {
             self.faulty_until = env.later();
@@ -183,13 +183,13 @@ impl Machine {
         let registration = Registration {
             key: self.key.clone(),
             incarnation: self.starts,
-            forgetful: false,
+            state_lost: false,
             info,
             keeper: Version::NEWEST,
             fault: None,
             seat: None,
         };
-        let dialler = Dialler::new(Role::Agent, book.term(), self.version);
+        let dialler = Dialler::new(PeerKind::Agent, book.term(), self.version);
         self.agent = Some((Core::new(registration, book, env.now), dialler));
         self.attach_keeper(env);
     }

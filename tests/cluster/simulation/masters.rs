@@ -8,7 +8,7 @@ use tender_core::{
     Core, Effect, Event, Keys, Provisioning, RequestAction, RequestId, SessionId, Timeouts, Waiter,
 };
 use tender_policy::{Modules, Policy};
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::messages::views::Ending;
@@ -55,11 +55,11 @@ struct Leader {
 impl Masters {
     pub(super) fn new(env: &mut Env) -> Self {
         let token =
-            |role, rights| Command::CreateToken(Token { digest: token_of(role), rights, created: Time(0) });
+            |kind, rights| Command::CreateToken(Token { digest: token_of(kind), rights, created: Time(0) });
         let commands = vec![
-            token(Role::Agent, Rights::Agent),
-            token(Role::Scheduler, Rights::Operator),
-            token(Role::Client, Rights::Operator),
+            token(PeerKind::Agent, Rights::Agent),
+            token(PeerKind::Scheduler, Rights::Operator),
+            token(PeerKind::Client, Rights::Operator),
         ];
         let mut agreed = if env.is_mixed { Registry::default() } else { Registry::of_new_cluster() };
         assert!(agreed.enact(Proposal { term: Term(0), commands }));
@@ -284,9 +284,9 @@ fn event_for(session: SessionId, message: Up) -> Event {
     // A client has one question open at a time.
     let id = RequestId(session.0);
     match message {
-        Up::Hello(role, token, term, version) => Event::Connected { session, token, role, term, version },
+        Up::Hello(kind, token, term, version) => Event::Connected { session, token, kind, term, version },
         Up::Request(request) => Event::Request { session, id, request },
-        Up::Deposit(deposit) => Event::Deposit { session, id, deposit, are_files_safe: true },
+        Up::Submit(submission) => Event::Submission { session, id, submission, are_files_safe: true },
         Up::Agent(message) => Event::FromAgent(session, message),
         Up::Call(call) => Event::Call(session, call),
         Up::Closed => Event::Disconnected { session, silent_for: Duration::ZERO },

@@ -7,22 +7,22 @@ use std::fmt::Debug;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tender_core::SessionId;
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::agent::{ToAgent, ToMaster};
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Request};
 use tender_protocol::messages::scheduler::{Call, Notice};
+use tender_protocol::messages::submission::Submission;
 use tender_protocol::{Digest, Refusal, Term, Time, Version, codec};
 
 use super::Env;
 
 #[derive(Clone, Debug)]
 pub(super) enum Up {
-    Hello(Role, Digest, Term, Version),
+    Hello(PeerKind, Digest, Term, Version),
     Agent(ToMaster),
     Call(Call),
     Request(Request),
-    Deposit(Deposit),
+    Submit(Submission),
     Closed,
 }
 
@@ -79,9 +79,9 @@ impl<T: Clone> Lane<T> {
     }
 }
 
-/// The token of all who have this role, except drivers.
-pub(super) fn token_of(role: Role) -> Digest {
-    Digest([role as u8; 32])
+/// The token of all peers of this kind, except drivers.
+pub(super) fn token_of(kind: PeerKind) -> Digest {
+    Digest([kind as u8; 32])
 }
 
 /// What a reader of this version gets. No core may send or store what that reader could not.
@@ -149,7 +149,7 @@ pub(super) fn send_down(env: &mut Env, session: SessionId, message: Down) {
 
 /// A peer's end of its connection. It keeps the rule of the real search for a leader: never a leader before the latest seen.
 pub(super) struct Dialler {
-    role: Role,
+    kind: PeerKind,
     token: Digest,
     term: Term,
     version: Version,
@@ -159,10 +159,10 @@ pub(super) struct Dialler {
 }
 
 impl Dialler {
-    pub(super) fn new(role: Role, term: Term, version: Version) -> Self {
+    pub(super) fn new(kind: PeerKind, term: Term, version: Version) -> Self {
         Dialler {
-            role,
-            token: token_of(role),
+            kind,
+            token: token_of(kind),
             term,
             version,
             session: None,
@@ -176,7 +176,7 @@ impl Dialler {
     }
 
     pub(super) fn is_of_driver(&self) -> bool {
-        self.token != token_of(self.role)
+        self.token != token_of(self.kind)
     }
 
     pub(super) fn send(&self, env: &mut Env, message: Up) {
@@ -193,7 +193,7 @@ impl Dialler {
             Up::Agent(message) => Up::Agent(through_codec(wire.version, &message)),
             Up::Call(call) => Up::Call(through_codec(wire.version, &call)),
             Up::Request(request) => Up::Request(through_codec(wire.version, &request)),
-            Up::Deposit(deposit) => Up::Deposit(through_codec(wire.version, &deposit)),
+            Up::Submit(submission) => Up::Submit(through_codec(wire.version, &submission)),
             Up::Hello(..) | Up::Closed => message,
         };
         wire.up.send(message, is_doubled);
@@ -250,7 +250,7 @@ impl Dialler {
         env.network.sessions += 1;
         let (session, mut up) = (SessionId(env.network.sessions), Lane::new());
         let version = self.version.min(of_leader);
-        up.send(Up::Hello(self.role, self.token, self.term, version), false);
+        up.send(Up::Hello(self.kind, self.token, self.term, version), false);
         env.network.wires.insert(session, Wire { leader, version, up, down: Lane::new() });
         self.session = Some(session);
         None

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::scheduler::{Call, Instance, Notice, Subscription};
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    Demand, DemandId, Digest, Filter, FrameworkId, GangTimeout, Name, OfferId, Refusal, Resources, Status,
-    TaskId, TaskState, Tenure, Term, Version, VolumeId, codec,
+    AgentEpoch, Demand, DemandId, Digest, Filter, FrameworkId, GangTimeout, Name, OfferId, Refusal,
+    Resources, Status, TaskId, TaskState, Term, Version, VolumeId, codec,
 };
 use tender_sdk::machine::{Core, Delivery, GangTerms, Terms};
 use tender_sdk::{Command, Task};
@@ -42,7 +42,7 @@ pub(super) struct Scheduler {
     executors: BTreeSet<TaskId>,
     unreachable: BTreeSet<TaskId>,
     /// Where each offer is from.
-    places: BTreeMap<OfferId, (Name, Tenure)>,
+    places: BTreeMap<OfferId, (Name, AgentEpoch)>,
     gang: Option<DemandId>,
     for_volume: Option<(VolumeId, DemandId)>,
     is_finishing: bool,
@@ -72,7 +72,7 @@ impl Scheduler {
             Default::default();
         let version = env.upgrade(Version::FIRST);
         let dialler =
-            token.into_iter().fold(Dialler::new(Role::Scheduler, Term(0), version), Dialler::with_token);
+            token.into_iter().fold(Dialler::new(PeerKind::Scheduler, Term(0), version), Dialler::with_token);
         let core = Core::new(subscription);
         Scheduler {
             core,
@@ -112,7 +112,7 @@ impl Scheduler {
                     match &notice {
                         Notice::Subscribed(instance, _) => self.incarnation = instance.incarnation,
                         Notice::Offer(offer) => {
-                            _ = self.places.insert(offer.id, (offer.agent_name.clone(), offer.tenure));
+                            _ = self.places.insert(offer.id, (offer.agent_name.clone(), offer.epoch));
                         }
                         _ => {}
                     }
@@ -243,7 +243,7 @@ impl Scheduler {
         let ids = self.core.accept_gang(terms, tasks, env.now);
         for (&id, member) in ids.iter().zip(&terms.members) {
             let mut places = terms.offers.iter().map(|offer| &self.places[offer]);
-            let place = places.find(|(_, tenure)| tenure.agent == member.agent()).unwrap().clone();
+            let place = places.find(|(_, epoch)| epoch.agent == member.agent()).unwrap().clone();
             self.track(id, place, None, env);
         }
         env.truth.form_gang(&ids);
@@ -260,11 +260,11 @@ impl Scheduler {
         let count = if is_executor { 1 } else { terms.parts[0].1.unwrap().tasks };
         for id in self.core.accept(terms, vec![task; count as usize], Filter::Brief, env.now) {
             self.executors.extend(is_executor.then_some(id));
-            self.track(id, (terms.first.agent_name.clone(), terms.first.tenure), None, env);
+            self.track(id, (terms.first.agent_name.clone(), terms.first.epoch), None, env);
         }
     }
 
-    fn track(&mut self, task: TaskId, place: (Name, Tenure), executor: Option<TaskId>, env: &mut Env) {
+    fn track(&mut self, task: TaskId, place: (Name, AgentEpoch), executor: Option<TaskId>, env: &mut Env) {
         env.truth.launched(task, place, executor);
         self.memory.live.insert(task);
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tender_core::state::Command;
 use tender_protocol::messages::scheduler::{Instance, Offer};
 use tender_protocol::{
-    AgentId, Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskState, Tenure, Term, Time,
+    AgentEpoch, AgentId, Amount, FrameworkId, Kind, Name, Reason, Status, TaskId, TaskState, Term, Time,
 };
 
 use super::machine::CPUS;
@@ -15,7 +15,7 @@ use super::operator::RESERVED_CPUS;
 pub(super) struct Truth {
     tasks: BTreeMap<TaskId, Life>,
     /// As each machine was last told.
-    tenures: BTreeMap<Name, Tenure>,
+    epochs: BTreeMap<Name, AgentEpoch>,
     /// For a machine that has rebooted or lost a keeper, how many launches there were before it next registered.
     wrecked: BTreeMap<Name, usize>,
     /// The last epoch in which each agent was stored as unreachable, and when.
@@ -55,7 +55,7 @@ impl Kept {
 }
 
 struct Life {
-    place: (Name, Tenure),
+    place: (Name, AgentEpoch),
     earlier_launches: usize,
     is_kill_asked: bool,
     is_kill_promised: bool,
@@ -84,11 +84,11 @@ impl Truth {
         self.wrecked.insert(machine.clone(), usize::MAX);
     }
 
-    pub(super) fn registered(&mut self, machine: &Name, tenure: Tenure, is_worker: bool) {
-        if is_worker && self.workers.insert(tenure.agent) {
+    pub(super) fn registered(&mut self, machine: &Name, epoch: AgentEpoch, is_worker: bool) {
+        if is_worker && self.workers.insert(epoch.agent) {
             self.note("a worker joins");
         }
-        self.tenures.insert(machine.clone(), tenure);
+        self.epochs.insert(machine.clone(), epoch);
         self.wrecked
             .entry(machine.clone())
             .and_modify(|launches| *launches = self.tasks.len().min(*launches));
@@ -109,11 +109,7 @@ impl Truth {
     }
 
     pub(super) fn permanent_agents(&self) -> Vec<AgentId> {
-        self.tenures
-            .values()
-            .map(|tenure| tenure.agent)
-            .filter(|agent| !self.workers.contains(agent))
-            .collect()
+        self.epochs.values().map(|epoch| epoch.agent).filter(|agent| !self.workers.contains(agent)).collect()
     }
 
     pub(super) fn running(&self) -> Vec<TaskId> {
@@ -121,7 +117,7 @@ impl Truth {
     }
 
     pub(super) fn check_offer(&self, offer: &Offer, to: FrameworkId, kept: &Kept) {
-        let agent = offer.tenure.agent;
+        let agent = offer.epoch.agent;
         assert!(!kept.drained.contains(&agent), "{agent} is offered while it is drained");
         let is_unreserved = offer.resources.get(&Kind::Cpus) <= Amount::whole(CPUS - RESERVED_CPUS);
         assert!(
@@ -139,17 +135,17 @@ impl Truth {
         }
     }
 
-    pub(super) fn place_of(&self, task: TaskId) -> (Name, Tenure) {
+    pub(super) fn place_of(&self, task: TaskId) -> (Name, AgentEpoch) {
         self.tasks[&task].place.clone()
     }
 
     pub(super) fn stored(&mut self, command: &Command, now: Time) {
         self.kept.follow(command);
         match *command {
-            Command::LoseAgent(tenure, at) => _ = self.given_up.insert(tenure.agent, (tenure.epoch, at)),
-            Command::StopWaiting(tenure, patience) => {
-                let (epoch, at) = self.given_up[&tenure.agent];
-                assert!(epoch >= tenure.epoch || at + patience <= now, "{command:?} came too soon");
+            Command::LoseAgent(epoch, at) => _ = self.given_up.insert(epoch.agent, (epoch.number, at)),
+            Command::StopWaiting(epoch, agent_wait) => {
+                let (number, at) = self.given_up[&epoch.agent];
+                assert!(number >= epoch.number || at + agent_wait <= now, "{command:?} came too soon");
             }
             Command::Drain(agent, Some(_)) => _ = self.ever_drained.insert(agent),
             Command::RaiseVersion(_) => self.note("raised"),
@@ -157,7 +153,7 @@ impl Truth {
         }
     }
 
-    pub(super) fn launched(&mut self, task: TaskId, place: (Name, Tenure), executor: Option<TaskId>) {
+    pub(super) fn launched(&mut self, task: TaskId, place: (Name, AgentEpoch), executor: Option<TaskId>) {
         let life = Life {
             place,
             earlier_launches: self.tasks.len(),
@@ -285,9 +281,9 @@ impl Truth {
     }
 
     /// Whether a fault of its agent has struck since the task got its place there.
-    fn has_suffered(&self, Life { place: (machine, tenure), earlier_launches, .. }: &Life) -> bool {
-        let is_outdated = self.tenures.get(machine).is_some_and(|latest| tenure.epoch < latest.epoch);
-        self.given_up.get(&tenure.agent).is_some_and(|&(epoch, _)| tenure.epoch <= epoch)
+    fn has_suffered(&self, Life { place: (machine, epoch), earlier_launches, .. }: &Life) -> bool {
+        let is_outdated = self.epochs.get(machine).is_some_and(|latest| epoch.number < latest.number);
+        self.given_up.get(&epoch.agent).is_some_and(|&(number, _)| epoch.number <= number)
             || self.wrecked.get(machine).is_some_and(|launches| earlier_launches < launches || is_outdated)
     }
 }

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, bail};
 use quinn::{ClientConfig, Endpoint};
 use tender_net::{Access, Control, Dialled, Outbox, quic};
 use tender_protocol::messages::agent::{AgentInfo, HeldTask, Registration, ToAgent, ToMaster};
-use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
+use tender_protocol::messages::{Hello, PeerKind, Secret, VERSIONS};
 use tender_protocol::{
-    Health, Resources, Status, TaskId, TaskSpec, TaskState, Tenure, Term, Version, Work, limits,
+    AgentEpoch, Health, Resources, Status, TaskId, TaskSpec, TaskState, Term, Version, Work, limits,
 };
 use tender_sys::{Backoff, Clock, lock};
 use tokio::sync::Semaphore;
@@ -52,7 +52,12 @@ pub(super) async fn swarm(access: &Access, size: usize, each: Resources) -> Resu
     config.transport_config(Arc::new(transport));
     let swarm = Arc::new(Swarm {
         config,
-        hello: Hello { versions: VERSIONS, token: access.token().clone(), role: Role::Agent, term: Term(0) },
+        hello: Hello {
+            versions: VERSIONS,
+            token: access.token().clone(),
+            kind: PeerKind::Agent,
+            term: Term(0),
+        },
         clock: Clock::start(),
         handshakes: Semaphore::new(HANDSHAKES_AT_ONCE),
         size,
@@ -85,7 +90,7 @@ fn registration(name: String, total: Resources) -> Result<ToMaster> {
     let registration = Registration {
         key: Secret(name),
         incarnation: 1,
-        forgetful: false,
+        state_lost: false,
         info,
         keeper: Version::NEWEST,
         fault: None,
@@ -119,11 +124,11 @@ impl Agent {
         lock(&self.running).values().for_each(|task| outbox.send(&ToMaster::Holds(task.clone())));
         outbox.send(&self.registration);
         let obey = async {
-            let ToAgent::Registered(tenure) = receive.read().await? else { bail!("it is not registered") };
+            let ToAgent::Registered(epoch) = receive.read().await? else { bail!("it is not registered") };
             *backoff = Backoff::default();
             self.count_in(welcome.term);
             loop {
-                self.answer(receive.read().await?, tenure).inspect(|answer| outbox.send(answer));
+                self.answer(receive.read().await?, epoch).inspect(|answer| outbox.send(answer));
             }
         };
         tokio::select! {
@@ -144,9 +149,9 @@ impl Agent {
         }
     }
 
-    fn answer(&self, message: ToAgent, tenure: Tenure) -> Option<ToMaster> {
+    fn answer(&self, message: ToAgent, epoch: AgentEpoch) -> Option<ToMaster> {
         let (task, sequence, state) = match message {
-            ToAgent::Launch { task, .. } => (task.id, 1, self.start(*task, tenure)),
+            ToAgent::Launch { task, .. } => (task.id, 1, self.start(*task, epoch)),
             ToAgent::Kill(task, _) => (lock(&self.running).remove(&task)?.id, 2, TaskState::Killed),
             ToAgent::Resend(framework) => return Some(ToMaster::Resending(framework)),
             _ => return None,
@@ -155,7 +160,7 @@ impl Agent {
         Some(ToMaster::Status(Status { task, sequence, state, reason: None, at, data: Default::default() }))
     }
 
-    fn start(&self, task: TaskSpec, tenure: Tenure) -> TaskState {
+    fn start(&self, task: TaskSpec, epoch: AgentEpoch) -> TaskState {
         if matches!(&task.work, Work::Command(process) if process.program == "true") {
             return TaskState::Finished;
         }
@@ -170,7 +175,7 @@ impl Agent {
             state: TaskState::Running,
             health: Health::Unchecked,
             sequence: 1,
-            tenure,
+            epoch,
             note,
             unreserved,
         };

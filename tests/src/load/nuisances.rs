@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tender_net::{Access, Control, LeaderDiscovery};
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::scheduler::{Call, Claim, FrameworkInfo, Notice, Subscription};
-use tender_protocol::{AgentId, DemandId, TaskId, TaskKind, Tenure, Term, codec};
+use tender_protocol::{AgentEpoch, AgentId, DemandId, TaskId, TaskKind, Term, codec};
 use tender_sys::login_name;
 
 /// Gives the first id that its tasks can have, too.
 async fn subscribe(discovery: &mut LeaderDiscovery, name: &str) -> Result<(Control, TaskId)> {
     let (_link, mut control) = discovery.leader().await?;
-    let (pool, user, priority, labels, patience) = Default::default();
+    let (pool, user, priority, labels, agent_wait) = Default::default();
     let (name, login, failover_timeout) = (name.parse()?, login_name(), Duration::ZERO);
     let key = std::process::id().into();
     let info = FrameworkInfo {
@@ -24,7 +24,7 @@ async fn subscribe(discovery: &mut LeaderDiscovery, name: &str) -> Result<(Contr
         failover_timeout,
         priority,
         labels,
-        patience,
+        agent_wait,
         key,
         alias: None,
     };
@@ -46,17 +46,17 @@ async fn repeat(mut control: Control, calls: &[Call]) -> Result<()> {
 }
 
 pub(super) async fn flood(access: Access) -> Result<()> {
-    let mut discovery = LeaderDiscovery::start(access, Role::Scheduler, Term(0));
+    let mut discovery = LeaderDiscovery::start(access, PeerKind::Scheduler, Term(0));
     let (control, _) = subscribe(&mut discovery, "flood").await?;
     let demand = tender_protocol::Demand::new(1000, "gpus:1".parse()?);
     repeat(control, &[Call::Declare(DemandId(0), demand), Call::Revive, Call::Withdraw(DemandId(0))]).await
 }
 
 pub(super) async fn deaf(access: Access) -> Result<()> {
-    let mut discovery = LeaderDiscovery::start(access, Role::Scheduler, Term(0));
+    let mut discovery = LeaderDiscovery::start(access, PeerKind::Scheduler, Term(0));
     let (control, task) = subscribe(&mut discovery, "deaf").await?;
-    let tenure = Tenure { agent: AgentId(u64::MAX), epoch: 1 };
+    let epoch = AgentEpoch { agent: AgentId(u64::MAX), number: 1 };
     let claim =
-        Claim { task: TaskId { number: u64::MAX, ..task }, kind: TaskKind::Command, tenure, gang: None };
+        Claim { task: TaskId { number: u64::MAX, ..task }, kind: TaskKind::Command, epoch, gang: None };
     repeat(control, &[Call::Open, Call::Reconcile(claim)]).await
 }

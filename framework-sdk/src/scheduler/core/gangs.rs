@@ -88,7 +88,7 @@ impl Core {
         let is_valid = self.gangs.remove(&terms.gang).is_some() && valid_offers == terms.offers.len();
         let (mut ids, mut members) = (Vec::new(), Vec::new());
         for (member, task) in terms.members.iter().zip(tasks) {
-            let (id, spec) = self.register(task, member.offer.tenure, &member.resources, now);
+            let (id, spec) = self.register(task, member.offer.epoch, &member.resources, now);
             ids.push(id);
             self.tasks.entry(id).and_modify(|task| task.gang = Some(ids[0]));
             members.extend(spec.map(|spec| (member.agent(), spec)));

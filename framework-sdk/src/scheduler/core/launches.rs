@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tender_protocol::messages::scheduler::{Accept, Call, Claim, Notice};
 use tender_protocol::{
-    AgentId, Filter, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time, codec,
-    limits,
+    AgentEpoch, AgentId, Filter, Reason, Resources, Status, TaskId, TaskKind, TaskSpec, TaskState, Time,
+    codec, limits,
 };
 
 use super::{Core, Terms};
@@ -15,7 +15,7 @@ pub(super) const TASK_BYTES_PER_CALL: usize = limits::FRAME_BYTES - 64 * limits:
 
 pub(super) struct Launched {
     kind: TaskKind,
-    tenure: Tenure,
+    epoch: AgentEpoch,
     /// Whether its launch was ever written to a connection.
     sent: bool,
     /// The highest sequence number that has come from its agent.
@@ -31,13 +31,13 @@ pub(super) struct Launched {
 }
 
 impl Launched {
-    pub(super) fn new(kind: TaskKind, tenure: Tenure, sent: bool) -> Self {
+    pub(super) fn new(kind: TaskKind, epoch: AgentEpoch, sent: bool) -> Self {
         let (received, ended, is_written_off, is_unreachable, kill_requested, gang) = Default::default();
-        Launched { kind, tenure, sent, received, ended, is_written_off, is_unreachable, kill_requested, gang }
+        Launched { kind, epoch, sent, received, ended, is_written_off, is_unreachable, kill_requested, gang }
     }
 
     pub(super) fn claim(&self, task: TaskId) -> Claim {
-        Claim { task, kind: self.kind, tenure: self.tenure, gang: self.gang }
+        Claim { task, kind: self.kind, epoch: self.epoch, gang: self.gang }
     }
 }
 
@@ -46,7 +46,7 @@ impl Core {
         let is_valid = terms.parts.iter().all(|(offer, _)| self.offers.contains_key(offer));
         let (mut ids, mut specs, mut bytes) = (Vec::new(), Vec::new(), 0);
         for task in tasks {
-            let (id, spec) = self.register(task, terms.first.tenure, &terms.shape, now);
+            let (id, spec) = self.register(task, terms.first.epoch, &terms.shape, now);
             ids.push(id);
             let Some(spec) = spec else { continue };
             bytes += codec::encoded_len(&spec);
@@ -75,7 +75,7 @@ impl Core {
             .filter(|offer| self.offers.remove(offer).is_some())
             .collect();
         self.call(Call::Accept(Accept {
-            agent: terms.first.tenure.agent,
+            agent: terms.first.epoch.agent,
             offers,
             tasks: specs,
             levels,
@@ -86,12 +86,12 @@ impl Core {
 
     /// Launches a task without an offer, unless the executor is unknown.
     pub fn assign(&mut self, executor: TaskId, task: Task, now: Time) -> Option<TaskId> {
-        let tenure = self.tasks.get(&executor)?.tenure;
-        let (id, spec) = self.register(task, tenure, &Resources::default(), now);
+        let epoch = self.tasks.get(&executor)?.epoch;
+        let (id, spec) = self.register(task, epoch, &Resources::default(), now);
         if let Some(spec) = spec {
             let (offers, levels) = Default::default();
             let accept =
-                Accept { agent: tenure.agent, offers, tasks: vec![spec], levels, filter: Filter::Brief };
+                Accept { agent: epoch.agent, offers, tasks: vec![spec], levels, filter: Filter::Brief };
             if !self.call_or_keep(Call::Accept(accept)) {
                 self.conclude(id, TaskState::NeverStarted, Reason::Overloaded, now);
             }
@@ -117,13 +117,13 @@ impl Core {
     pub(super) fn register(
         &mut self,
         task: Task,
-        tenure: Tenure,
+        epoch: AgentEpoch,
         shape: &Resources,
         now: Time,
     ) -> (TaskId, Option<TaskSpec>) {
         let id = self.next_id();
         self.next_task += 1;
-        self.tasks.insert(id, Launched::new(task.kind(), tenure, self.subscribed));
+        self.tasks.insert(id, Launched::new(task.kind(), epoch, self.subscribed));
         let spec = task.into_spec(id, shape).and_then(|spec| self.check_version(&spec).map(|()| spec));
         (
             id,
@@ -143,7 +143,7 @@ impl Core {
     pub(super) fn conclude(&mut self, id: TaskId, state: TaskState, reason: Reason, now: Time) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.ended = true;
-        let agent = task.tenure.agent;
+        let agent = task.epoch.agent;
         self.enqueue(Notice::Status { agent, status: Status::verdict(id, state, reason, now) });
     }
 
@@ -168,7 +168,7 @@ impl Core {
 
     /// Whether the author has yet to see this status.
     pub(super) fn is_news(&mut self, agent: AgentId, status: &Status) -> bool {
-        let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.tenure.agent == agent) else {
+        let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.epoch.agent == agent) else {
             self.dismiss(agent, status);
             return false;
         };
@@ -203,7 +203,7 @@ impl Core {
         if !state.is_terminal() {
             // The acknowledgement of a later status that is waiting will cover this one.
             if let Some(task) = self.tasks.get(&id).filter(|task| sequence > 0 && sequence == task.received) {
-                self.acknowledge(id, task.tenure.agent, sequence);
+                self.acknowledge(id, task.epoch.agent, sequence);
             }
         } else if let Some(task) = self.tasks.remove(&id) {
             if self.checkpoints.are_kept {
@@ -217,10 +217,10 @@ impl Core {
     /// Lets the agent and the master forget a task that has ended.
     pub(super) fn settle(&mut self, id: TaskId, task: &Launched) {
         if task.received > 0 {
-            self.acknowledge(id, task.tenure.agent, task.received);
+            self.acknowledge(id, task.epoch.agent, task.received);
         }
         if task.is_written_off {
-            self.acknowledge(id, task.tenure.agent, 0);
+            self.acknowledge(id, task.epoch.agent, 0);
         }
     }
 

@@ -163,7 +163,7 @@ impl Core {
             tasks.insert(claim.task, self.adopt(claim));
         }
         for RecoveredTask { claim, name, resources, state, health, sequence, .. } in recovered_tasks {
-            let (id, agent) = (claim.task, claim.tenure.agent);
+            let (id, agent) = (claim.task, claim.epoch.agent);
             // The checkpoint reflects its end, and only the acknowledgement went missing.
             if Some(id) < next && !tasks.contains_key(&id) {
                 continue;
@@ -180,12 +180,12 @@ impl Core {
     }
 
     fn adopt(&mut self, claim: Claim) -> InheritedTask {
-        let mut task = Launched::new(claim.kind, claim.tenure, true);
+        let mut task = Launched::new(claim.kind, claim.epoch, true);
         task.gang = claim.gang;
         self.tasks.insert(claim.task, task);
         InheritedTask {
             id: claim.task,
-            agent: claim.tenure.agent,
+            agent: claim.epoch.agent,
             is_executor: claim.kind == TaskKind::Executor,
             name: None,
             resources: Default::default(),

@@ -2,13 +2,13 @@ use std::time::Duration;
 
 use TaskState::{Finished, Lost, NeverStarted, Running};
 use tender_protocol::messages::scheduler::{Accept, Claim, FrameworkInfo};
-use tender_protocol::{FrameworkId, Reason, TaskKind, TaskState, Tenure, Term, Time};
+use tender_protocol::{AgentEpoch, FrameworkId, Reason, TaskKind, TaskState, Term, Time};
 
 use super::*;
 use crate::{Command, Task};
 
 const INSTANCE: Instance = Instance { framework: FrameworkId(1), incarnation: 1 };
-const TENURE: Tenure = Tenure { agent: AgentId(1), epoch: 1 };
+const EPOCH: AgentEpoch = AgentEpoch { agent: AgentId(1), number: 1 };
 const DEMAND: DemandId = DemandId(0);
 
 fn of<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
@@ -28,7 +28,7 @@ fn offer_id(number: u64) -> OfferId {
 }
 
 fn acknowledgement(task: TaskId, sequence: u32) -> Call {
-    Call::Acknowledge { task, agent: TENURE.agent, sequence }
+    Call::Acknowledge { task, agent: EPOCH.agent, sequence }
 }
 
 impl Core {
@@ -42,7 +42,7 @@ impl Core {
             failover_timeout: Duration::ZERO,
             priority: Default::default(),
             labels: Default::default(),
-            patience: Duration::ZERO,
+            agent_wait: Duration::ZERO,
             key: 1,
             alias: None,
         };
@@ -77,7 +77,7 @@ impl Core {
     fn is_offered(&mut self, number: u64, tasks: u64) {
         self.hear(Notice::Offer(Offer {
             id: offer_id(number),
-            tenure: TENURE,
+            epoch: EPOCH,
             agent_name: of("a"),
             host: of("h"),
             attributes: Default::default(),
@@ -102,7 +102,7 @@ impl Core {
 
     fn hears(&mut self, task: TaskId, state: TaskState, sequence: u32) {
         let status = Status { task, sequence, state, reason: None, at: Time(0), data: Bytes::new() };
-        self.hear(Notice::Status { agent: TENURE.agent, status });
+        self.hear(Notice::Status { agent: EPOCH.agent, status });
     }
 
     fn states(&mut self) -> Vec<TaskState> {
@@ -212,7 +212,7 @@ fn a_new_connection_is_told_all_that_the_old_one_knew() {
     core.kill(assigned);
     assert_eq!(core.sent(), []);
 
-    let reconcile = |task, kind| Call::Reconcile(Claim { task, kind, tenure: TENURE, gang: None });
+    let reconcile = |task, kind| Call::Reconcile(Claim { task, kind, epoch: EPOCH, gang: None });
     let (standing, mut calls) = (
         vec![Call::Suppress, Call::Declare(DEMAND, demand(3)), reconcile(executor, TaskKind::Command)],
         core.reconnect(),
@@ -245,7 +245,7 @@ fn a_gang_is_delivered_once_all_its_offers_have_come_and_is_declared_again_until
     let ids = core.accept_gang(&terms, vec![command(); 3], Time(0));
     core.disconnected();
     let reconcile =
-        |&task| Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure: TENURE, gang: Some(ids[0]) });
+        |&task| Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch: EPOCH, gang: Some(ids[0]) });
     assert_eq!(core.reconnect(), ids.iter().map(reconcile).collect::<Vec<_>>());
 }
 

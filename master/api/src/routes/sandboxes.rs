@@ -113,6 +113,6 @@ async fn locate(caller: &Caller, owner: Name) -> Result<Place, Problem> {
     };
     let run = framework.driver_runs.iter().rfind(|run| wanted.is_none_or(|task| task == run.task));
     let missing = || Problem::not_found(format!("{owner} names no task, and no driver that has run lately"));
-    let (task, agent) = run.map(|run| (run.task, run.tenure.agent)).ok_or_else(missing)?;
+    let (task, agent) = run.map(|run| (run.task, run.epoch.agent)).ok_or_else(missing)?;
     Ok(Place { task, agent, runs: if wanted.is_none() { framework.driver_runs } else { Vec::new() } })
 }

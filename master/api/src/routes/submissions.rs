@@ -124,7 +124,7 @@ async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
     if !matches!(caller.stored.rights, Rights::Operator | Rights::User { .. }) {
         // The leader is to refuse it, and audit that.
-        caller.change(Request::Deposit).await?;
+        caller.change(Request::Submit).await?;
     }
     caller.connect().await?;
     let gateway = &caller.gateway;
@@ -136,7 +136,7 @@ async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
     };
     let late = |_| Refusal::Unavailable("submitting takes too long; it may or may not have been done".into());
     let receipt = timeout(PATIENCE, in_turn).await.map_err(late)?.map_err(explain)?;
-    gateway.snapshots.outdate_after(&Request::Deposit);
+    gateway.snapshots.outdate_after(&Request::Submit);
     Ok((StatusCode::ACCEPTED, Json(Submitted { id: receipt.id.to_string() })))
 }
 

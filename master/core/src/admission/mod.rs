@@ -3,19 +3,19 @@
 //! These are functions of a [`View`](crate::cluster::View). They change nothing, and give the command that the leader
 //! is to store, or the transfer that the server may carry out.
 
-mod deposits;
 mod pools;
 mod reservations;
 mod rights;
+mod submissions;
 mod transfers;
 
 use crate::events::RequestAction;
 use crate::state::Command;
 
-pub(crate) use deposits::{resume_output, serve_deposit};
 pub(crate) use pools::{apply_for, check_override, check_policy};
 pub(crate) use reservations::serve_reserve;
 pub(crate) use rights::{check_owner, check_policy_rights, check_rights};
+pub(crate) use submissions::{resume_output, serve_submission};
 pub(crate) use transfers::{permit_fetch, permit_read, permit_upload};
 
 /// When a request that is allowed is answered.

@@ -29,7 +29,7 @@ pub(crate) fn apply_for(
         user,
         failover_timeout: info.failover_timeout.min(limits::LONGEST_WAIT),
         submitted: view.now,
-        patience: info.patience.min(limits::LONGEST_WAIT),
+        agent_wait: info.agent_wait.min(limits::LONGEST_WAIT),
         incarnation: 1,
         key: info.key,
         away_since: None,

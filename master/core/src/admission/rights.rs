@@ -44,7 +44,7 @@ pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Reques
             require(*rights == Rights::Operator, "drain agents or mark them gone")
         }
         Request::Reserve(..) => require(may_run, "change reservations or volumes"),
-        Request::Deposit => require(may_run, "submit frameworks"),
+        Request::Submit => require(may_run, "submit frameworks"),
         Request::KillFramework(id) => check_owner(view, session, *id),
         Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
             check_owner(view, session, task.framework)

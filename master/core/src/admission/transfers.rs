@@ -25,7 +25,7 @@ pub(crate) fn permit_fetch(
     blob: Blob,
 ) -> Result<RequestAction, Refusal> {
     match (view.sessions.phase(session), view.tasks.get(id)) {
-        (Some(&Phase::Agent(agent)), Some(task)) if task.tenure.agent == agent && task.is_live() => {
+        (Some(&Phase::Agent(agent)), Some(task)) if task.epoch.agent == agent && task.is_live() => {
             Ok(RequestAction::Send(user_of(view, id.framework)?, blob))
         }
         _ => Err(Refusal::Forbidden("an agent can fetch only the files of its live tasks".into())),

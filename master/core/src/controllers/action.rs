@@ -1,7 +1,9 @@
 //! What a controller can propose.
 
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::{AgentId, Demand, DemandId, FrameworkId, OfferId, Reason, TaskId, TaskSpec, Tenure};
+use tender_protocol::{
+    AgentEpoch, AgentId, Demand, DemandId, FrameworkId, OfferId, Reason, TaskId, TaskSpec,
+};
 
 use super::autoscale::ProviderCall;
 use crate::state::Command;
@@ -14,7 +16,7 @@ pub(crate) enum Action {
     /// Acknowledge a driver's status, as a scheduler does for other tasks.
     Acknowledge(AgentId, TaskId, u32),
     /// Find out what has become of a driver that an earlier leader launched.
-    Reconcile(TaskId, Tenure),
+    Reconcile(TaskId, AgentEpoch),
     /// Let a framework in past any `max_running`.
     Admit(FrameworkId),
     /// State a framework's demand, in place of its scheduler.

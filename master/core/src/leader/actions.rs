@@ -26,8 +26,8 @@ impl Core {
             Action::Notify(id, notice) => self.notify(id, notice),
             Action::Evict(task, reason) => self.evict(task, reason),
             Action::Acknowledge(agent, task, sequence) => self.acknowledge(task, agent, sequence),
-            Action::Reconcile(task, tenure) => {
-                self.reconcile(task, TaskKind::Command, tenure).expect("it is the framework's first task");
+            Action::Reconcile(task, epoch) => {
+                self.reconcile(task, TaskKind::Command, epoch).expect("it is the framework's first task");
             }
             Action::Admit(id) => self.allocator.admit(id),
             Action::Declare(id, demand_id, demand) => {

@@ -7,8 +7,8 @@ use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
 use tender_protocol::messages::history::AgentChange;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
-    AgentId, Amount, FrameworkId, Name, Reason, Refusal, Resources, Status, TaskId, TaskSpec, TaskState,
-    Tenure, Time, VolumeId, limits,
+    AgentEpoch, AgentId, Amount, FrameworkId, Name, Reason, Refusal, Resources, Status, TaskId, TaskSpec,
+    TaskState, Time, VolumeId, limits,
 };
 use tracing::{info, warn};
 
@@ -17,13 +17,13 @@ use crate::cluster::{Contest, NOBODY, Phase, Presence, Report, Seat, SessionId, 
 use crate::events::{Effect, Waiter};
 use crate::state::Command;
 
-/// When the frameworks of this patience stop waiting for an agent that is unreachable in this epoch.
+/// When the frameworks of this agent_wait stop waiting for an agent that is unreachable in this epoch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Wait {
     pub(super) until: Time,
     agent: AgentId,
     epoch: u32,
-    patience: Duration,
+    agent_wait: Duration,
 }
 
 impl Core {
@@ -70,7 +70,7 @@ impl Core {
         registration: Registration,
         mut report: Report,
     ) -> Result<(), Refusal> {
-        let Registration { key, incarnation, forgetful, info, keeper, fault, seat } = registration;
+        let Registration { key, incarnation, state_lost, info, keeper, fault, seat } = registration;
         let is_plain = |resources: &Resources| resources.is_concrete() && resources.volumes().is_empty();
         if !(is_plain(&info.total) && info.reserved.values().all(is_plain))
             || info.reserved.len() > limits::RESERVATIONS_PER_AGENT
@@ -88,13 +88,13 @@ impl Core {
         self.check_name(known, &info.name)?;
         if let Some(id) = known {
             self.controllers.autoscaler.check_not_condemned(&info.name)?;
-            if forgetful {
+            if state_lost {
                 self.check_absent_holder(id, &info.host)?;
             }
             self.accept_report(id, &report, session)?;
             if matches!(self.agents[&id].presence(), Presence::Away { .. }) {
                 // Coming back unchanged is the common case, and writes nothing.
-                if !forgetful && self.registry.agents[&id].info == info {
+                if !state_lost && self.registry.agents[&id].info == info {
                     self.connect_agent(id, session, report);
                     return Ok(());
                 }
@@ -103,7 +103,7 @@ impl Core {
             }
         }
         self.sessions.set_phase(session, Phase::Admitting(report));
-        self.store(Command::AdmitAgent { key, info: Box::new(info), forgetful }, Waiter::Session(session));
+        self.store(Command::AdmitAgent { key, info: Box::new(info), state_lost }, Waiter::Session(session));
         Ok(())
     }
 
@@ -161,14 +161,14 @@ impl Core {
         self.agents.modify(id, |agent| agent.seat = std::mem::take(&mut report.seat));
         self.sessions.set_phase(session, Phase::Agent(id));
         self.agents.set_presence(id, Presence::Connected(session), self.now);
-        let tenure = self.registry.tenure(id);
+        let epoch = self.registry.epoch(id);
         let kept = report.tasks().filter(|task| {
-            task.tenure.agent == id
-                && task.tenure != tenure
-                && self.registry.stands(task.tenure, task.id.framework)
+            task.epoch.agent == id
+                && task.epoch != epoch
+                && self.registry.stands(task.epoch, task.id.framework)
         });
         self.effects.extend(kept.map(|task| Effect::ToAgent(session, ToAgent::Keep(task.id))));
-        self.send_to_agent(id, ToAgent::Registered(tenure));
+        self.send_to_agent(id, ToAgent::Registered(epoch));
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
         self.record_agent(id, AgentChange::Connected);
@@ -221,13 +221,13 @@ impl Core {
     pub(super) fn give_up_overdue_agents(&mut self) {
         while let Some((_, id)) = self.agents.absences().next_loss().filter(|&(due, _)| due <= self.now) {
             self.agents.set_presence(id, Presence::Leaving, self.now);
-            self.store(Command::LoseAgent(self.registry.tenure(id), self.now), Waiter::Nobody);
+            self.store(Command::LoseAgent(self.registry.epoch(id), self.now), Waiter::Nobody);
         }
         while let Some(&wait) = self.waits.first().filter(|wait| wait.until <= self.now) {
             self.waits.pop_first();
-            let tenure = Tenure { agent: wait.agent, epoch: wait.epoch };
-            if self.registry.is_unreachable(wait.agent) && self.registry.tenure(wait.agent) == tenure {
-                self.store(Command::StopWaiting(tenure, wait.patience), Waiter::Nobody);
+            let epoch = AgentEpoch { agent: wait.agent, number: wait.epoch };
+            if self.registry.is_unreachable(wait.agent) && self.registry.epoch(wait.agent) == epoch {
+                self.store(Command::StopWaiting(epoch, wait.agent_wait), Waiter::Nobody);
             }
         }
     }
@@ -257,7 +257,7 @@ impl Core {
     /// The agent is unreachable, or no longer in the registry.
     pub(super) fn write_off_tasks_given_up(&mut self, agent: AgentId) {
         let is_given_up = |&id: &TaskId| {
-            self.tasks.get(id).is_some_and(|task| !self.registry.stands(task.tenure, id.framework))
+            self.tasks.get(id).is_some_and(|task| !self.registry.stands(task.epoch, id.framework))
         };
         for task in self.tasks.open_on(agent).filter(is_given_up).collect::<Vec<_>>() {
             self.write_off(task);
@@ -270,12 +270,12 @@ impl Core {
     /// If an open task's agent is unreachable, tells its scheduler so and sees that the wait will end.
     pub(super) fn wait_for(&mut self, id: TaskId) {
         let Some(task) = self.tasks.get(id) else { return };
-        let (agent, is_live) = (task.tenure.agent, task.is_live());
+        let (agent, is_live) = (task.epoch.agent, task.is_live());
         let Some(lost) = self.registry.agents[&agent].lost else { return };
-        let patience = self.registry.patience_of(id.framework);
+        let agent_wait = self.registry.agent_wait_of(id.framework);
         // The agent may have come back while there was no leader to come back to.
-        let until = (lost + patience).max(self.elected + self.agents.absences().timeout);
-        self.waits.insert(Wait { until, agent, epoch: self.registry.tenure(agent).epoch, patience });
+        let until = (lost + agent_wait).max(self.elected + self.agents.absences().timeout);
+        self.waits.insert(Wait { until, agent, epoch: self.registry.epoch(agent).number, agent_wait });
         if is_live {
             let status = Status::verdict(id, TaskState::Unreachable, Reason::AgentLost, self.now);
             self.notify(id.framework, Notice::Status { agent, status });

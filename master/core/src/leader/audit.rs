@@ -34,13 +34,13 @@ impl Core {
         let open: BTreeSet<_> =
             agents.flat_map(|&agent| self.tasks.open_on(agent).map(move |id| (agent, id))).collect();
         for (id, task) in self.tasks.range(..) {
-            let agent = task.tenure.agent;
+            let agent = task.epoch.agent;
             if task.retired == open.contains(&(agent, id)) {
                 return Err(format!("{id} is misfiled"));
             }
             if !task.retired
                 && self.registry.is_unreachable(agent)
-                && !self.registry.stands(task.tenure, id.framework)
+                && !self.registry.stands(task.epoch, id.framework)
             {
                 return Err(format!("{id} is open on {agent}, and has been given up"));
             }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tender_policy::Policy;
 use tender_protocol::messages::agent::ToAgent;
-use tender_protocol::messages::deposit::Submitted;
 use tender_protocol::messages::history::{AgentChange, EventKind, FrameworkChange};
 use tender_protocol::messages::request::Reply;
+use tender_protocol::messages::submission::Submitted;
 use tender_protocol::{AgentId, FrameworkId, Refusal, Time, codec};
 use tracing::{error, info, warn};
 

@@ -55,8 +55,8 @@ impl Core {
             Call::Revive => self.allocator.change_demand(id, DemandChange::Revive, self.now),
             Call::Kill(task) => self.kill(own(id, task)?),
             Call::Acknowledge { task, agent, sequence } => self.acknowledge(own(id, task)?, agent, sequence),
-            Call::Reconcile(Claim { task, kind, tenure, gang }) => {
-                self.reconcile(own(id, task)?, kind, tenure)?;
+            Call::Reconcile(Claim { task, kind, epoch, gang }) => {
+                self.reconcile(own(id, task)?, kind, epoch)?;
                 self.recall_gang(task, gang);
             }
             Call::Message { executor, data } => self.pass_to_executor(own(id, executor)?, data)?,
@@ -164,10 +164,10 @@ impl Core {
         self.controllers.drivers.forget(id);
         self.tasks.forget_ends(&self.registry.frameworks);
         self.allocator.remove_framework(id);
-        for (task, tenure) in self.tasks.open_of(id).map(|(id, task)| (id, task.tenure)).collect::<Vec<_>>() {
+        for (task, epoch) in self.tasks.open_of(id).map(|(id, task)| (id, task.epoch)).collect::<Vec<_>>() {
             self.kill(task);
             self.acknowledge_latest(task);
-            if self.registry.is_unreachable(tenure.agent) {
+            if self.registry.is_unreachable(epoch.agent) {
                 self.write_off(task);
             }
         }

@@ -132,20 +132,20 @@ impl Core {
     pub fn handle(&mut self, event: Event, now: Time) {
         self.now = now;
         let (session, outcome) = match event {
-            Event::Connected { session, token, role, term, version } => {
-                (session, self.greet(session, token, role, term, version))
+            Event::Connected { session, token, kind, term, version } => {
+                (session, self.greet(session, token, kind, term, version))
             }
             Event::FromAgent(session, message) => (session, self.handle_agent(session, message)),
             Event::Call(session, call) => (session, self.handle_call(session, call)),
             Event::Request { session, id, request } => return self.handle_request(session, id, request),
             Event::Policy { session, id, text } => return self.apply_policy(session, id, text),
-            Event::Deposit { session, id, deposit, are_files_safe } => {
+            Event::Submission { session, id, submission, are_files_safe } => {
                 let (mut view, controllers) = self.parts();
-                let outcome = admission::serve_deposit(
+                let outcome = admission::serve_submission(
                     &mut view,
                     &controllers.drivers,
                     session,
-                    deposit,
+                    submission,
                     are_files_safe,
                 );
                 return self.answer(id, outcome);

@@ -54,7 +54,7 @@ impl Core {
             let info = &self.registry.agents[&agent].info;
             let offer = scheduler::Offer {
                 id,
-                tenure: self.registry.tenure(agent),
+                epoch: self.registry.epoch(agent),
                 agent_name: info.name.clone(),
                 host: info.host.clone(),
                 attributes: info.attributes.clone(),
@@ -187,7 +187,7 @@ impl Core {
         let last =
             &mut self.frameworks.get_mut(&framework).expect("a subscribed framework is live").last_launch;
         let is_repeat =
-            Some(task) <= *last || self.tasks.get(task).is_some_and(|known| known.tenure.agent == agent);
+            Some(task) <= *last || self.tasks.get(task).is_some_and(|known| known.epoch.agent == agent);
         *last = Some(task).max(*last);
         Ok(is_repeat)
     }
@@ -198,12 +198,12 @@ impl Core {
             TaskTable::refund(&mut self.allocator, &task, agent);
             return self.reject(task.id, agent, rejection);
         }
-        // An executor that is being waited for is of an earlier tenure, and its tasks share its fate.
+        // An executor that is being waited for is of an earlier epoch, and its tasks share its fate.
         let executor =
             if let TaskKind::Assigned(executor) = task.work.kind() { self.tasks.get(executor) } else { None };
-        let (id, tenure) =
-            (task.id, executor.map_or_else(|| self.registry.tenure(agent), |executor| executor.tenure));
-        self.tasks.launch(&mut self.allocator, &task, tenure, self.now);
+        let (id, epoch) =
+            (task.id, executor.map_or_else(|| self.registry.epoch(agent), |executor| executor.epoch));
+        self.tasks.launch(&mut self.allocator, &task, epoch, self.now);
         self.metrics.launches.inc();
 
         match self.agents.get_mut(&agent).filter(|state| state.presence().session().is_none()) {
@@ -230,7 +230,7 @@ impl Core {
         let not_an_executor = || invalid(format!("{id} is not an executor of this framework on {agent}"));
         match self.tasks.get(id) {
             _ if id.framework != task.id.framework => Err(not_an_executor()),
-            Some(executor) if executor.kind != TaskKind::Executor || executor.tenure.agent != agent => {
+            Some(executor) if executor.kind != TaskKind::Executor || executor.epoch.agent != agent => {
                 Err(not_an_executor())
             }
             Some(executor) if executor.is_live() && self.agents[&agent].postponed.is_full() => {

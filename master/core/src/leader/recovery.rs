@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use tender_allocator::AgentSpec;
 use tender_protocol::messages::agent::{HeldTask, ToAgent};
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::{AgentId, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskState, Tenure};
+use tender_protocol::{
+    AgentEpoch, AgentId, FrameworkId, Reason, Refusal, Status, TaskId, TaskKind, TaskState,
+};
 
 use super::Core;
 use crate::cluster::{Report, Task};
@@ -42,7 +44,7 @@ impl Core {
             let is_wanted = self
                 .tasks
                 .get(id)
-                .is_some_and(|task| !task.kill_requested && self.registry.stands(task.tenure, id.framework));
+                .is_some_and(|task| !task.kill_requested && self.registry.stands(task.epoch, id.framework));
             is_wanted && !report.has(id)
         });
         let missing = self.tasks.open_on(agent).filter(|id| !report.has(*id) && !postponed.contains_key(id));
@@ -65,7 +67,7 @@ impl Core {
         self.consult(|it, view| it.autoscaler.note_version_of_worker(view, agent, report.version));
         self.review_warnings_soon();
         for held in report.into_tasks() {
-            let is_elsewhere = self.tasks.get(held.id).is_some_and(|task| task.tenure.agent != agent);
+            let is_elsewhere = self.tasks.get(held.id).is_some_and(|task| task.epoch.agent != agent);
             if is_elsewhere || !self.registry.has_issued(held.id.framework) {
                 self.adopt_stray(agent, held);
             } else {
@@ -99,8 +101,8 @@ impl Core {
     }
 
     fn adopt_task(&mut self, agent: AgentId, held: HeldTask) {
-        let (id, tenure) = (held.id, self.registry.tenure(agent));
-        self.tasks.adopt(&mut self.allocator, held, tenure, self.registry.is_to_be_killed(agent, id));
+        let (id, epoch) = (held.id, self.registry.epoch(agent));
+        self.tasks.adopt(&mut self.allocator, held, epoch, self.registry.is_to_be_killed(agent, id));
         let task = self.tasks.get(id).expect("it has just been adopted");
         let kill = task.kill_requested.then(|| task.eviction.as_deref().cloned());
         if self.watchers.contains(id.framework) {
@@ -120,11 +122,11 @@ impl Core {
             TaskState::Staging
                 if task.kill_requested
                     && task.eviction.is_none()
-                    && self.registry.stands(task.tenure, id.framework) =>
+                    && self.registry.stands(task.epoch, id.framework) =>
             {
                 Some((TaskState::Killed, Reason::KilledEarly))
             }
-            TaskState::Staging => Some(self.fate_of_unknown(id, task.tenure)),
+            TaskState::Staging => Some(self.fate_of_unknown(id, task.epoch)),
             TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
             _ => None,
         };
@@ -132,9 +134,9 @@ impl Core {
         self.announce_end(id);
     }
 
-    /// What became of a task that was sent to an agent in this tenure, and that the agent does not have.
-    fn fate_of_unknown(&self, id: TaskId, tenure: Tenure) -> (TaskState, Reason) {
-        if self.registry.stands(tenure, id.framework) && !self.registry.is_inherited_from_backup(id) {
+    /// What became of a task that was sent to an agent in this epoch, and that the agent does not have.
+    fn fate_of_unknown(&self, id: TaskId, epoch: AgentEpoch) -> (TaskState, Reason) {
+        if self.registry.stands(epoch, id.framework) && !self.registry.is_inherited_from_backup(id) {
             (TaskState::NeverStarted, Reason::NotDelivered)
         } else {
             (TaskState::Lost, Reason::AgentLost)
@@ -152,12 +154,12 @@ impl Core {
             _ => (task.state(), task.reason().cloned()),
         };
         let status = Status { task: id, sequence: 0, state, reason, at: self.now, data: Default::default() };
-        self.notify(id.framework, Notice::Status { agent: task.tenure.agent, status });
+        self.notify(id.framework, Notice::Status { agent: task.epoch.agent, status });
     }
 
     /// Has the statuses and the drains that a returning scheduler may have missed sent again.
     pub(super) fn ask_for_statuses(&mut self, framework: FrameworkId) {
-        let agents: BTreeSet<_> = self.tasks.open_of(framework).map(|(_, task)| task.tenure.agent).collect();
+        let agents: BTreeSet<_> = self.tasks.open_of(framework).map(|(_, task)| task.epoch.agent).collect();
         for agent in agents {
             self.send_to_agent(agent, ToAgent::Resend(framework));
             self.watchers.hold_back(agent, framework);
@@ -168,33 +170,33 @@ impl Core {
     }
 
     /// Makes sure that the scheduler will hear the end of a task that it believes to be live.
-    pub(super) fn reconcile(&mut self, id: TaskId, kind: TaskKind, tenure: Tenure) -> Result<(), Refusal> {
+    pub(super) fn reconcile(&mut self, id: TaskId, kind: TaskKind, epoch: AgentEpoch) -> Result<(), Refusal> {
         match self.tasks.get(id) {
-            Some(task) if task.tenure.agent != tenure.agent => {
-                self.reject(id, tenure.agent, (TaskState::Lost, Reason::AgentLost));
+            Some(task) if task.epoch.agent != epoch.agent => {
+                self.reject(id, epoch.agent, (TaskState::Lost, Reason::AgentLost));
             }
             Some(task) if task.retired => self.announce_end(id),
             Some(_) => self.wait_for(id),
-            None if self.registry.stands(tenure, id.framework)
-                && self.agents.session(tenure.agent).is_none() =>
+            None if self.registry.stands(epoch, id.framework)
+                && self.agents.session(epoch.agent).is_none() =>
             {
                 if self.tasks.room_of(id.framework) == 0 {
                     return Err(Refusal::Violation("the scheduler claims too many tasks".into()));
                 }
                 // Only the agent knows. Its return or its loss settles this, as for any other task.
-                let mut task = Task::new(kind, tenure, self.now);
-                task.kill_requested = self.registry.is_to_be_killed(tenure.agent, id);
+                let mut task = Task::new(kind, epoch, self.now);
+                task.kill_requested = self.registry.is_to_be_killed(epoch.agent, id);
                 self.tasks.insert(id, task);
                 self.wait_for(id);
             }
             None => {
-                let fate = match self.fate_of_unknown(id, tenure) {
-                    (TaskState::NeverStarted, _) if self.registry.is_to_be_killed(tenure.agent, id) => {
+                let fate = match self.fate_of_unknown(id, epoch) {
+                    (TaskState::NeverStarted, _) if self.registry.is_to_be_killed(epoch.agent, id) => {
                         (TaskState::Killed, Reason::KilledEarly)
                     }
                     fate => fate,
                 };
-                self.reject(id, tenure.agent, fate);
+                self.reject(id, epoch.agent, fate);
             }
         }
         Ok(())

@@ -159,7 +159,7 @@ impl Core {
             Request::Reserve(holder, reserve) => {
                 return admission::serve_reserve(view, session, &holder, reserve);
             }
-            Request::Deposit => return Ok(Outcome::Now(RequestAction::ReceiveDeposit)),
+            Request::Submit => return Ok(Outcome::Now(RequestAction::ReceiveSubmission)),
             Request::InspectFramework(id) => {
                 Reply::FrameworkDetail(Box::new(query::inspect_framework(view, id)?))
             }

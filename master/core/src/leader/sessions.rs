@@ -1,8 +1,8 @@
-//! Connections: who may open one in which role, and what happens when it ends.
+//! Connections: who may open one of which kind, and what happens when it ends.
 
 use std::time::Duration;
 
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::{Digest, Refusal, Term, TokenId, Version, limits};
 
@@ -15,7 +15,7 @@ impl Core {
         &mut self,
         id: SessionId,
         token: Digest,
-        role: Role,
+        kind: PeerKind,
         term: Term,
         version: Version,
     ) -> Result<(), Refusal> {
@@ -24,24 +24,24 @@ impl Core {
             return Err(Refusal::Unavailable("this master is older than a leader that came before".into()));
         }
         let (token, rights) = self.registry.token_with(&token).ok_or(Refusal::UnknownToken)?;
-        let phase = match (role, rights) {
-            (Role::Agent, Rights::Agent) => Phase::Reporting(Report::default()),
-            (Role::Agent, _) => {
+        let phase = match (kind, rights) {
+            (PeerKind::Agent, Rights::Agent) => Phase::Reporting(Report::default()),
+            (PeerKind::Agent, _) => {
                 return Err(Refusal::Forbidden(
                     "an agent needs an agent token; use the master's agent-access.toml".into(),
                 ));
             }
-            (Role::Scheduler, Rights::Operator | Rights::User { .. } | Rights::Driver { .. }) => {
+            (PeerKind::Scheduler, Rights::Operator | Rights::User { .. } | Rights::Driver { .. }) => {
                 Phase::Unsubscribed
             }
-            (Role::Scheduler, _) => return Err(forbidden(rights, "run frameworks")),
-            (Role::Client, Rights::Agent) => {
+            (PeerKind::Scheduler, _) => return Err(forbidden(rights, "run frameworks")),
+            (PeerKind::Client, Rights::Agent) => {
                 return Err(forbidden(rights, "do anything but join as an agent"));
             }
-            (Role::Client, _) => Phase::Client,
-            (Role::Master, _) => return Err(forbidden(rights, "stand in for a master's certificate")),
+            (PeerKind::Client, _) => Phase::Client,
+            (PeerKind::Master, _) => return Err(forbidden(rights, "stand in for a master's certificate")),
         };
-        let deadline = (role != Role::Client).then(|| self.now + limits::REGISTRATION);
+        let deadline = (kind != PeerKind::Client).then(|| self.now + limits::REGISTRATION);
         self.sessions.open(id, Session { token, rights: rights.clone(), version, phase }, deadline)?;
         self.effects.push(Effect::Welcome(id, self.registry.term));
         Ok(())

@@ -28,7 +28,7 @@ impl Core {
         {
             return Err(Refusal::Violation(format!("{agent} cannot report that of {id}")));
         }
-        if self.tasks.get(id).is_none_or(|task| task.retired || task.tenure.agent != agent) {
+        if self.tasks.get(id).is_none_or(|task| task.retired || task.epoch.agent != agent) {
             self.dismiss_status(agent, &status);
             return Ok(());
         }
@@ -44,7 +44,7 @@ impl Core {
     pub(super) fn note_usage(&mut self, agent: AgentId, measured: Vec<(TaskId, Usage)>) {
         for (id, usage) in measured {
             self.tasks.update(id, |task| {
-                if task.tenure.agent == agent {
+                if task.epoch.agent == agent {
                     task.usage = usage;
                 }
             });
@@ -58,7 +58,7 @@ impl Core {
         }
         self.send_to_agent(agent, ToAgent::Acknowledge { task: id, sequence });
         self.tasks.update(id, |task| {
-            task.retired |= task.tenure.agent == agent && !task.is_live() && sequence >= task.sequence;
+            task.retired |= task.epoch.agent == agent && !task.is_live() && sequence >= task.sequence;
         });
         self.forget_kill_if_done(agent, id);
     }
@@ -66,13 +66,13 @@ impl Core {
     /// Stands in for a scheduler that will not be back.
     pub(super) fn acknowledge_latest(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get(id) {
-            self.acknowledge(id, task.tenure.agent, task.sequence);
+            self.acknowledge(id, task.epoch.agent, task.sequence);
         }
     }
 
     pub(super) fn set_grace(&mut self, id: TaskId, grace: Duration) {
         if let Some(task) = self.tasks.get(id).filter(|task| task.is_live()) {
-            self.send_to_agent(task.tenure.agent, ToAgent::SetGrace(id, grace.min(limits::LONGEST_GRACE)));
+            self.send_to_agent(task.epoch.agent, ToAgent::SetGrace(id, grace.min(limits::LONGEST_GRACE)));
         }
     }
 
@@ -99,12 +99,12 @@ impl Core {
 
     fn agent_of_executor(&self, id: TaskId) -> Option<AgentId> {
         let executor = self.tasks.get(id).filter(|task| task.kind == TaskKind::Executor && !task.retired)?;
-        Some(executor.tenure.agent)
+        Some(executor.epoch.agent)
     }
 
     pub(super) fn serve_kill(&mut self, id: TaskId) -> Result<Outcome, Refusal> {
         let task = self.tasks.get(id).ok_or_else(|| no_task(id))?;
-        let (agent, command) = (task.tenure.agent, Command::KillTask(task.tenure.agent, id));
+        let (agent, command) = (task.epoch.agent, Command::KillTask(task.epoch.agent, id));
         match self.registry.check_version(&command) {
             _ if !task.is_live() => {}
             Ok(()) => return Ok(Outcome::OnceStored(command)),
@@ -145,7 +145,7 @@ impl Core {
 
     /// If the agent is away, it is told when it returns.
     pub(super) fn order_kill(&mut self, id: TaskId, eviction: Option<Reason>) {
-        let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.tenure.agent)
+        let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.epoch.agent)
         else {
             return;
         };
@@ -173,7 +173,7 @@ impl Core {
                 }
                 Preemption::Force(id) => {
                     if let Some(task) = self.tasks.get(id) {
-                        self.send_to_agent(task.tenure.agent, ToAgent::KillNow(id));
+                        self.send_to_agent(task.epoch.agent, ToAgent::KillNow(id));
                     }
                 }
             }

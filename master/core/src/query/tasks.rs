@@ -31,7 +31,7 @@ pub(crate) fn list_tasks(
     };
     let suits = |task: &Task| {
         (ended_too || task.is_live())
-            && filter.agent.is_none_or(|agent| agent == task.tenure.agent)
+            && filter.agent.is_none_or(|agent| agent == task.epoch.agent)
             && filter.state.is_none_or(|state| state == state_of(view, task))
             && filter.name.as_ref().is_none_or(|part| {
                 task.name.as_ref().is_some_and(|name| name.as_str().contains(part.as_str()))
@@ -64,7 +64,7 @@ pub(crate) fn list_addresses(
     let start = after.unwrap_or(TaskId::of_driver(id, 0)).max(TaskId::of_driver(id, u64::MAX));
     let tasks = view.tasks.range((Excluded(start), Unbounded)).take_while(|(task, _)| task.framework == id);
     Ok(page(tasks, |id, task| {
-        let agent = view.registry.agents.get(&task.tenure.agent).filter(|agent| agent.lost.is_none())?;
+        let agent = view.registry.agents.get(&task.epoch.agent).filter(|agent| agent.lost.is_none())?;
         (task.state() == TaskState::Running && task.health().is_good()).then(|| AddressView {
             task: id,
             name: task.name.clone(),
@@ -78,7 +78,7 @@ pub(crate) fn list_addresses(
 pub(crate) fn inspect(view: &View<'_>, id: TaskId) -> Option<TaskDetail> {
     let task = view.tasks.get(id)?;
     let owner = if let TaskKind::Assigned(executor) = task.kind { executor } else { id };
-    let agent = view.registry.agents.get(&task.tenure.agent);
+    let agent = view.registry.agents.get(&task.epoch.agent);
     let launch = Step { at: task.launched, state: TaskState::Staging, reason: None };
     Some(TaskDetail {
         task: task_view(view, id, task),
@@ -94,8 +94,8 @@ fn task_view(view: &View<'_>, id: TaskId, task: &Task) -> TaskView {
         name: task.name.clone(),
         kind: task.kind,
         framework_name: view.registry.frameworks.get(&id.framework).map(|framework| framework.name.clone()),
-        agent: task.tenure.agent,
-        agent_name: view.registry.agents.get(&task.tenure.agent).map(|agent| agent.info.name.clone()),
+        agent: task.epoch.agent,
+        agent_name: view.registry.agents.get(&task.epoch.agent).map(|agent| agent.info.name.clone()),
         state: state_of(view, task),
         health: task.is_live().then(|| task.health()),
         reason: task.reason().filter(|_| !task.is_live()).cloned(),
@@ -107,7 +107,7 @@ fn task_view(view: &View<'_>, id: TaskId, task: &Task) -> TaskView {
 }
 
 fn state_of(view: &View<'_>, task: &Task) -> TaskState {
-    if task.is_live() && view.registry.is_unreachable(task.tenure.agent) {
+    if task.is_live() && view.registry.is_unreachable(task.epoch.agent) {
         TaskState::Unreachable
     } else {
         task.state()

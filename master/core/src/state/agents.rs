@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::{AgentId, Digest, FrameworkId, Name, Refusal, Tenure, Time, Version};
+use tender_protocol::{AgentEpoch, AgentId, Digest, FrameworkId, Name, Refusal, Time, Version};
 
 use super::reservations::Kept;
 use super::{Change, Registry};
@@ -72,16 +72,16 @@ impl Registry {
         self.agents.get(&agent)?.drain
     }
 
-    pub(crate) fn tenure(&self, agent: AgentId) -> Tenure {
-        Tenure { agent, epoch: self.agents[&agent].epoch }
+    pub(crate) fn epoch(&self, agent: AgentId) -> AgentEpoch {
+        AgentEpoch { agent, number: self.agents[&agent].epoch }
     }
 
-    /// Whether the framework's tasks from this tenure still count. Once false, it stays so.
-    pub(crate) fn stands(&self, tenure: Tenure, framework: FrameworkId) -> bool {
-        let Some(agent) = self.agents.get(&tenure.agent) else { return false };
-        let has_begun = tenure.epoch < agent.epoch || (tenure.epoch == agent.epoch && agent.lost.is_none());
-        let mut breaks_since = agent.breaks.iter().filter(|it| it.epoch > tenure.epoch);
-        has_begun && breaks_since.all(|it| it.length < self.patience_of(framework))
+    /// Whether the framework's tasks from this epoch still count. Once false, it stays so.
+    pub(crate) fn stands(&self, epoch: AgentEpoch, framework: FrameworkId) -> bool {
+        let Some(agent) = self.agents.get(&epoch.agent) else { return false };
+        let has_begun = epoch.number < agent.epoch || (epoch.number == agent.epoch && agent.lost.is_none());
+        let mut breaks_since = agent.breaks.iter().filter(|it| it.epoch > epoch.number);
+        has_begun && breaks_since.all(|it| it.length < self.agent_wait_of(framework))
     }
 
     /// The agent that would give way to one that claims this name. Only a lost one without volumes does.
@@ -107,7 +107,7 @@ impl Registry {
         &mut self,
         key: Digest,
         info: AgentInfo,
-        forgetful: bool,
+        state_lost: bool,
     ) -> Result<Change, Refusal> {
         if self.gone.contains(&key) {
             return Err(Refusal::AgentGone);
@@ -133,7 +133,7 @@ impl Registry {
         let id = if let Some(id) = known {
             StoredAgent { epoch: agent.epoch, breaks: agent.breaks, drain: agent.drain, .. } =
                 self.remove_agent(id);
-            if forgetful {
+            if state_lost {
                 agent.epoch = self.count_after(agent.epoch);
                 agent.note_break(Duration::MAX);
                 self.count_loss();
@@ -182,21 +182,21 @@ impl Registry {
         agent
     }
 
-    pub(super) fn lose_agent(&mut self, tenure: Tenure, at: Time) -> Change {
-        let next = self.count_after(tenure.epoch);
-        let Some(agent) = self.agent_in(tenure) else { return Change::Nothing };
+    pub(super) fn lose_agent(&mut self, epoch: AgentEpoch, at: Time) -> Change {
+        let next = self.count_after(epoch.number);
+        let Some(agent) = self.agent_in(epoch) else { return Change::Nothing };
         (agent.lost, agent.epoch) = (Some(at), next);
         agent.note_break(Duration::ZERO);
         self.count_loss();
-        Change::AgentLost(tenure.agent)
+        Change::AgentLost(epoch.agent)
     }
 
-    pub(super) fn stop_waiting(&mut self, tenure: Tenure, waited: Duration) -> Change {
-        let Some(agent) = self.agent_in(tenure).filter(|agent| agent.lost.is_some()) else {
+    pub(super) fn stop_waiting(&mut self, epoch: AgentEpoch, waited: Duration) -> Change {
+        let Some(agent) = self.agent_in(epoch).filter(|agent| agent.lost.is_some()) else {
             return Change::Nothing;
         };
         agent.note_break(waited);
-        Change::StoppedWaiting(tenure.agent)
+        Change::StoppedWaiting(epoch.agent)
     }
 
     pub(super) fn count_loss(&mut self) {
@@ -208,8 +208,8 @@ impl Registry {
         self.version > Version::FIRST && self.frameworks[&id].losses_reflected == self.losses
     }
 
-    fn agent_in(&mut self, tenure: Tenure) -> Option<&mut StoredAgent> {
-        self.agents.get_mut(&tenure.agent).filter(|agent| agent.epoch == tenure.epoch)
+    fn agent_in(&mut self, epoch: AgentEpoch) -> Option<&mut StoredAgent> {
+        self.agents.get_mut(&epoch.agent).filter(|agent| agent.epoch == epoch.number)
     }
 }
 

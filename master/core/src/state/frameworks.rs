@@ -20,7 +20,7 @@ pub struct StoredFramework {
     pub pool: PoolPath,
     pub failover_timeout: Duration,
     /// How long it waits for an unreachable agent.
-    pub patience: Duration,
+    pub agent_wait: Duration,
     pub submitted: Time,
     pub incarnation: u32,
     /// What the scheduler of that incarnation calls itself.
@@ -46,7 +46,7 @@ pub struct StoredFramework {
 
 impl Registry {
     pub(super) fn reindex_frameworks(&mut self) {
-        (self.services, self.frameworks_by_alias, self.checkpoint_bytes, self.deposit_bytes) =
+        (self.services, self.frameworks_by_alias, self.checkpoint_bytes, self.submitted_bytes) =
             Default::default();
         for (&id, framework) in &self.frameworks {
             let StoredFramework { user, name, alias, .. } = framework;
@@ -59,8 +59,8 @@ impl Registry {
             if let bytes @ 1.. = framework.checkpoint_bytes() {
                 *self.checkpoint_bytes.entry(user.clone()).or_default() += bytes;
             }
-            if let bytes @ 1.. = framework.deposit_bytes(self.version) {
-                *self.deposit_bytes.entry(user.clone()).or_default() += bytes;
+            if let bytes @ 1.. = framework.submitted_bytes(self.version) {
+                *self.submitted_bytes.entry(user.clone()).or_default() += bytes;
             }
         }
     }
@@ -80,8 +80,8 @@ impl Registry {
         self.frameworks.get(&id).map(|framework| framework.spec().pool)
     }
 
-    pub(crate) fn patience_of(&self, id: FrameworkId) -> Duration {
-        self.live_framework(id).map_or(Duration::ZERO, |framework| framework.patience)
+    pub(crate) fn agent_wait_of(&self, id: FrameworkId) -> Duration {
+        self.live_framework(id).map_or(Duration::ZERO, |framework| framework.agent_wait)
     }
 
     /// Says why not, if it is not live.
@@ -240,15 +240,15 @@ impl Registry {
         let version = self.version;
         let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
         let (user, key, freed) = (framework.user.clone(), framework.key, framework.checkpoint_bytes());
-        let (deposit, service) =
-            (framework.deposit_bytes(version), framework.is_service.then(|| framework.name.clone()));
+        let (submission, service) =
+            (framework.submitted_bytes(version), framework.is_service.then(|| framework.name.clone()));
         (framework.ending, framework.checkpoint, framework.kept_files) =
             (Some(ending), None, BTreeSet::new());
         framework.detached.iter_mut().for_each(|detached| (detached.driver, detached.secrets) = (None, None));
         if let Some(left @ 1..) = self.checkpoint_bytes.remove(&user).map(|bytes| bytes - freed) {
             self.checkpoint_bytes.insert(user.clone(), left);
         }
-        self.account_for_deposit(&user, deposit, 0).expect("less is always allowed");
+        self.account_for_submission(&user, submission, 0).expect("less is always allowed");
         service.map(|name| self.services.remove(&(user.clone(), name)));
         self.forget_key((user, key), id);
         let revoked = self.revoke_driver_token(id);
@@ -288,7 +288,7 @@ impl StoredFramework {
         (&self.pool, self.priority) == (&other.pool, other.priority)
     }
 
-    /// Its patience stays, or tasks that have been given up would count again.
+    /// Its agent_wait stays, or tasks that have been given up would count again.
     pub(super) fn take_settings_of(&mut self, other: &Self) {
         (self.pool, self.priority) = (other.pool.clone(), other.priority);
         self.failover_timeout = other.failover_timeout;

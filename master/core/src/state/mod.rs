@@ -5,12 +5,12 @@
 
 mod agents;
 mod clock;
-mod deposits;
 mod frameworks;
 mod indexes;
 mod kills;
 mod reservation_usage;
 mod reservations;
+mod submissions;
 mod tokens;
 mod workers;
 
@@ -21,13 +21,13 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::{self, Versioned};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::messages::deposit::Submitted;
 use tender_protocol::messages::request::Override;
 use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::submission::Submitted;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    AgentId, Amount, Blob, Digest, FileName, FrameworkId, Invalid, Name, PoolPath, Refusal, Resources,
-    TaskId, Tenure, Term, Time, TokenId, TooNew, User, Version, VolumeId, limits,
+    AgentEpoch, AgentId, Amount, Blob, Digest, FileName, FrameworkId, Invalid, Name, PoolPath, Refusal,
+    Resources, TaskId, Term, Time, TokenId, TooNew, User, Version, VolumeId, limits,
 };
 
 use agents::StoredAgent;
@@ -36,10 +36,10 @@ use reservations::Volumes;
 pub(crate) use workers::Workers;
 
 pub(crate) use agents::no_agent;
-pub use deposits::{Detached, DriverEnd, Submission};
 pub use frameworks::StoredFramework;
 pub(crate) use frameworks::ended;
 pub use reservations::Reserver;
+pub use submissions::{Detached, DriverEnd, SubmittedFramework};
 pub use tokens::Token;
 pub use workers::{Model, Stage, Worker, WorkerChange};
 
@@ -55,11 +55,11 @@ pub enum Command {
     AdmitAgent {
         key: Digest,
         info: Box<AgentInfo>,
-        forgetful: bool,
+        state_lost: bool,
     },
-    LoseAgent(Tenure, Time),
+    LoseAgent(AgentEpoch, Time),
     /// Gives up the tasks that have been waited for this long, on an agent that is still unreachable.
-    StopWaiting(Tenure, Duration),
+    StopWaiting(AgentEpoch, Duration),
     AddFramework(StoredFramework),
     /// By a user, or else by an operator.
     TakeOver {
@@ -90,12 +90,12 @@ pub enum Command {
     },
     DestroyVolume(VolumeId),
     Erased(AgentId, VolumeId),
-    Submit(Box<Submission>),
+    Submit(Box<SubmittedFramework>),
     KeepFiles(Instance, BTreeSet<Blob>),
     /// With the hash of its token.
     StartDriver {
         task: TaskId,
-        tenure: Tenure,
+        epoch: AgentEpoch,
         token: Digest,
         at: Time,
     },
@@ -215,7 +215,7 @@ pub struct Registry {
     #[until(1)]
     services: BTreeMap<(User, Name), FrameworkId>,
     #[until(1)]
-    deposit_bytes: BTreeMap<User, usize>,
+    submitted_bytes: BTreeMap<User, usize>,
     last_token: u64,
     last_agent: u64,
     last_framework: u64,
@@ -341,9 +341,9 @@ impl Registry {
             }
             Command::CreateToken(token) => self.create_token(token).map(Change::TokenCreated),
             Command::RevokeToken { token, spare_frameworks } => self.revoke_token(token, spare_frameworks),
-            Command::AdmitAgent { key, info, forgetful } => self.admit_agent(key, *info, forgetful),
-            Command::LoseAgent(tenure, at) => Ok(self.lose_agent(tenure, at)),
-            Command::StopWaiting(tenure, waited) => Ok(self.stop_waiting(tenure, waited)),
+            Command::AdmitAgent { key, info, state_lost } => self.admit_agent(key, *info, state_lost),
+            Command::LoseAgent(epoch, at) => Ok(self.lose_agent(epoch, at)),
+            Command::StopWaiting(epoch, waited) => Ok(self.stop_waiting(epoch, waited)),
             Command::AddFramework(framework) => self.add_framework(framework),
             Command::TakeOver { framework, key, by } => self.take_over(framework, key, by),
             Command::SetAway(id, since) => self.set_away(id, since),
@@ -381,7 +381,7 @@ impl Registry {
             Command::KeepFiles(Instance { framework, incarnation }, files) => {
                 self.keep_files(framework, incarnation, files)
             }
-            Command::StartDriver { task, tenure, token, at } => self.start_driver(task, tenure, token, at),
+            Command::StartDriver { task, epoch, token, at } => self.start_driver(task, epoch, token, at),
             Command::EndDriver(end) => Ok(self.end_driver(end)),
             Command::SetAutoscale(policy, prefix) => Ok(self.workers.set_policy(policy, prefix)),
             Command::Scale(steps) => Ok(self.scale(steps)),

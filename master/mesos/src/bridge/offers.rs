@@ -79,7 +79,7 @@ fn filter_of(filters: Option<Filters>) -> Filter {
 
 impl Bridge {
     pub(super) fn offer(&mut self, member: FrameworkId, offer: Offer) {
-        let (Offer { id, host, attributes, resources, background, .. }, agent) = (&offer, offer.tenure.agent);
+        let (Offer { id, host, attributes, resources, background, .. }, agent) = (&offer, offer.epoch.agent);
         let (role, is_offered) = (self.members[&member].role.clone(), self.members[&member].is_offered);
         let wanted = background
             .as_ref()

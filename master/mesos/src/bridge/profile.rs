@@ -139,7 +139,7 @@ impl Profile {
             failover_timeout,
             priority: Priority::Normal,
             labels: Default::default(),
-            patience: PATIENCE,
+            agent_wait: PATIENCE,
             key,
             is_service: false,
             alias: Some(Alias { name: self.id().value, note }),

@@ -71,7 +71,7 @@ impl Bridge {
     pub(super) fn adopt(&mut self, found: &RecoveredTask) {
         let id = found.claim.task;
         let Some(note) = Note::unpack(&found.note).filter(|_| !self.tasks.contains_key(&id)) else { return };
-        self.track(id, found.claim.kind, found.claim.tenure.agent, note, !found.state.is_terminal());
+        self.track(id, found.claim.kind, found.claim.epoch.agent, note, !found.state.is_terminal());
         let tells_of_killing = self.profile.info.can(Capability::TaskKillingState);
         self.tasks.entry(id).and_modify(|task| {
             task.state = match found.state {

@@ -8,7 +8,7 @@ use tender_mesos::parcels::{Note, Payload};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_protocol::messages::request::Reserve;
 use tender_protocol::messages::scheduler::{Background, Claim, RecoveredTask};
-use tender_protocol::{Reason, Status, TaskState, Tenure};
+use tender_protocol::{AgentEpoch, Reason, Status, TaskState};
 
 use super::mesos_resources::MesosResources;
 use super::reservation_slices::{ReservationSlices, creation};
@@ -32,8 +32,12 @@ fn heir() -> Bridge {
         group: None,
         reserved: Vec::new(),
     };
-    let claim =
-        Claim { task: TASK, kind: TaskKind::Command, tenure: Tenure { agent: AGENT, epoch: 1 }, gang: None };
+    let claim = Claim {
+        task: TASK,
+        kind: TaskKind::Command,
+        epoch: AgentEpoch { agent: AGENT, number: 1 },
+        gang: None,
+    };
     let (name, resources, health) = Default::default();
     let found = RecoveredTask {
         claim,

@@ -1,8 +1,8 @@
 //! Which requests are audited, and what is said of each. The names are a promise.
 
 use serde_json::{Map, Value, json};
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, MastersRequest, Override, Reply, Request, Reserve, Rights};
+use tender_protocol::messages::submission::Submission;
 use tender_protocol::{AgentId, Digest, FrameworkId};
 
 use crate::raft::Consensus;
@@ -44,7 +44,7 @@ impl Action {
         Some(match request {
             Request::KillTask(task) => on_framework("kill-task", &task.framework).with("task", task),
             Request::KillFramework(id) => on_framework("kill-framework", id),
-            Request::Deposit => Action::named("submit"),
+            Request::Submit => Action::named("submit"),
             Request::Override(Override::Pool(id, pool)) => {
                 on_framework("move", id).with_any("pool", pool.as_ref())
             }
@@ -121,8 +121,8 @@ impl Action {
     }
 
     /// A scheduler that has files kept submits nothing.
-    pub(crate) fn deposit(deposit: &Deposit) -> Option<Self> {
-        let Deposit::Submission(info, _) = deposit else { return None };
+    pub(crate) fn submission(submission: &Submission) -> Option<Self> {
+        let Submission::Framework(info, _) = submission else { return None };
         Some(
             Action::named("submit")
                 .with("framework", &info.name)

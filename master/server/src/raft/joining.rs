@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use tender_net::{Access, LeaderDiscovery};
 use tender_protocol::Term;
-use tender_protocol::messages::Role;
+use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request};
 use tender_sys::Backoff;
 
@@ -26,8 +26,10 @@ pub(crate) async fn ask_for_vote(access: &Access, id: MasterId, address: String)
 }
 
 async fn ask(access: &Access, request: MastersRequest) -> Result<Reply> {
-    let (mut discovery, request) =
-        (LeaderDiscovery::start(access.clone(), Role::Client, Term::default()), Request::Masters(request));
+    let (mut discovery, request) = (
+        LeaderDiscovery::start(access.clone(), PeerKind::Client, Term::default()),
+        Request::Masters(request),
+    );
     let (mut backoff, mut attempts) = (Backoff::default(), 1..ATTEMPTS);
     loop {
         let (link, _control) = discovery.leader().await.context("cannot join the cluster")?;

@@ -13,7 +13,7 @@ use openraft::raft::{
 use openraft::{RaftNetwork, RaftNetworkFactory};
 use quinn::ClientConfig;
 use tender_net::{Control, Dialled, LinkError, transfer};
-use tender_protocol::messages::{Hello, Role, Secret, VERSIONS};
+use tender_protocol::messages::{Hello, PeerKind, Secret, VERSIONS};
 use tender_protocol::{Refusal, Term, Version};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
@@ -146,7 +146,7 @@ impl RaftPeer {
         let config = self.network.config.clone();
         let dialled = Dialled::to(contact.address(&self.address), config).await?;
         let hello =
-            Hello { versions: VERSIONS, token: Secret(String::new()), role: Role::Master, term: Term(0) };
+            Hello { versions: VERSIONS, token: Secret(String::new()), kind: PeerKind::Master, term: Term(0) };
         let welcome = dialled.open(&hello).await?.receive.read().await;
         let Welcome { version, id, release } = welcome.map_err(|error| dialled.explain(error))?;
         if id != self.id {

@@ -13,7 +13,7 @@ pub(super) const LEADER_SILENCE: Duration = Duration::from_secs(1);
 pub(super) const MAJORITY_SILENCE: Duration = Duration::from_secs(2);
 /// For a snapshot to be sent and stored.
 pub(super) const SNAPSHOT: Duration = Duration::from_secs(300);
-/// For a master to fetch the files of one deposit.
+/// For a master to fetch the files of one submission.
 pub(super) const FILES: Duration = Duration::from_secs(3600);
 /// For the leader to carry out a request, or to be first answered by a master that joins.
 pub(super) const LEADER_REQUEST: Duration = Duration::from_secs(5);

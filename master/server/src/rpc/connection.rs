@@ -8,7 +8,7 @@ use std::time::Duration;
 use quinn::{Connection, ConnectionError, Incoming, RecvStream, ServerConfig};
 use tender_core::{Event, SessionId};
 use tender_net::{Control, FrameReader, FrameWriter, quic, too_new};
-use tender_protocol::messages::{Greeting, Hello, MasterList, Role, VERSIONS};
+use tender_protocol::messages::{Greeting, Hello, MasterList, PeerKind, VERSIONS};
 use tender_protocol::{Refusal, Version, limits};
 use tender_sys::lock;
 use tokio::sync::watch;
@@ -47,7 +47,7 @@ pub(super) async fn serve(arrival: Box<Arrival>, session: SessionId, shared: Arc
         Err(_) => return debug!("no handshake with {address} in time"),
     };
     let connection = visitor.connection.clone();
-    if visitor.hello.role == Role::Master && connection.peer_identity().is_some() {
+    if visitor.hello.kind == PeerKind::Master && connection.peer_identity().is_some() {
         drop(visitor.place);
         return Box::pin(raft_peers::serve(connection, visitor.control, visitor.version, shared)).await;
     }
@@ -117,10 +117,10 @@ async fn serve_as_leader(
         is_in_crowd,
         place,
     } = visitor;
-    let is_agent = hello.role == Role::Agent;
+    let is_agent = hello.kind == PeerKind::Agent;
     let peer = leader_state.peers.add(session, connection, hello.token.digest(), version);
     let connected =
-        Event::Connected { session, token: peer.token, role: hello.role, term: hello.term, version };
+        Event::Connected { session, token: peer.token, kind: hello.kind, term: hello.term, version };
     leader_state.inbox.send(Input::Event(connected)).await;
 
     let converse = async {
@@ -129,7 +129,7 @@ async fn serve_as_leader(
         quic::trust(&peer.connection, if is_agent { limits::AGENT_STREAMS } else { limits::STREAMS });
         tokio::select! {
             error = peer.outbox.deliver(send.stream()) => error,
-            error = read_messages(receive, hello.role, session, &peer, &leader_state) => error,
+            error = read_messages(receive, hello.kind, session, &peer, &leader_state) => error,
             error = accept_requests(session, &peer, &leader_state, shared) => error,
         }
     };
@@ -165,8 +165,8 @@ async fn introduce(
     let version = VERSIONS.agree(hello.versions).inspect_err(|refusal| refuse(&connection, refusal));
     let version = version.map_err(io::Error::other)?;
     control.set_version(version);
-    if hello.role == Role::Agent && !is_in_crowd {
-        control.send.write(&Greeting::Pulse(silence / 4)).await?;
+    if hello.kind == PeerKind::Agent && !is_in_crowd {
+        control.send.write(&Greeting::Heartbeat(silence / 4)).await?;
     }
     Ok(IntroducedPeer { connection, control, hello, version, is_in_crowd, place: Some(place) })
 }
@@ -184,24 +184,24 @@ pub(super) fn close(connection: &Connection, error: &io::Error) {
 
 async fn read_messages(
     mut receive: FrameReader<RecvStream>,
-    role: Role,
+    kind: PeerKind,
     session: SessionId,
     peer: &Peer,
     leader_state: &LeaderState,
 ) -> io::Error {
-    if role != Role::Client {
+    if kind != PeerKind::Client {
         receive.set_limit(limits::FRAME_BYTES);
     }
     loop {
-        let forwarded = match role {
-            Role::Agent => {
+        let forwarded = match kind {
+            PeerKind::Agent => {
                 leader_state
                     .inbox
                     .forward(&mut receive, |message| Input::Event(Event::FromAgent(session, message)))
                     .await
             }
             // A client has no call that is in turn, which the core will tell it.
-            Role::Scheduler | Role::Client | Role::Master => {
+            PeerKind::Scheduler | PeerKind::Client | PeerKind::Master => {
                 leader_state
                     .inbox
                     .forward(&mut receive, |call| Input::Event(Event::Call(session, call)))

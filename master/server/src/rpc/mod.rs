@@ -2,7 +2,6 @@
 
 mod administration;
 mod connection;
-mod deposits;
 mod kept_files;
 mod peers;
 mod permits;
@@ -10,6 +9,7 @@ mod raft_peers;
 mod recv_loop;
 mod relay;
 mod streams;
+mod submissions;
 
 use std::io;
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use bytesize::ByteSize;
 use quinn::{Endpoint, ServerConfig};
 use tender_core::{Event, LeaderRequest, RequestAction, SessionId};
 use tender_net::{InboxSender, LinkError, quic};
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::Request;
+use tender_protocol::messages::submission::Submission;
 use tender_protocol::{Digest, Refusal, limits};
 use tender_sys::Backoff;
 use tender_sys::cache::Cache;
@@ -184,7 +184,7 @@ pub(crate) enum Input {
     Request(SessionId, Request, AnswerSender),
     /// What follows [`Request::ApplyPolicy`].
     Policy(SessionId, String, AnswerSender),
-    /// What follows [`Request::Deposit`], and whether its files are safe.
-    Deposit(SessionId, Deposit, bool, AnswerSender),
+    /// What follows [`Request::Submit`], and whether its files are safe.
+    Submission(SessionId, Submission, bool, AnswerSender),
     LeaderRequest(LeaderRequest, AnswerSender),
 }

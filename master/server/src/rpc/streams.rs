@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{LeaderState, Shared, administration, connection, deposits, not_leading, relay};
+use super::{LeaderState, Shared, administration, connection, not_leading, relay, submissions};
 use crate::audit_log::{Action, Actor};
 use crate::rpc::Input;
 
@@ -79,7 +79,9 @@ impl Exchange {
                 }
             },
             Ok(RequestAction::ReceivePolicy) => self.receive_policy().await?,
-            Ok(RequestAction::ReceiveDeposit | RequestAction::Secure(_)) => self.receive_deposit().await,
+            Ok(RequestAction::ReceiveSubmission | RequestAction::Secure(_)) => {
+                self.receive_submission().await
+            }
             Ok(RequestAction::SignIn(token)) if token.digest() != self.peer.token => {
                 Err(Refusal::UnknownToken)
             }
@@ -105,11 +107,13 @@ impl Exchange {
         }
     }
 
-    async fn receive_deposit(&mut self) -> Answer {
-        let deposit =
-            deposits::read(&mut self.stream).await.map_err(|error| self.shared.refusal_of_file(&error))?;
-        self.audited = self.audited.take().and_then(|(actor, _)| Some((actor, Action::deposit(&deposit)?)));
-        deposits::receive(deposit, &mut self.stream, self.session, &self.leader_state, &self.shared).await
+    async fn receive_submission(&mut self) -> Answer {
+        let submission =
+            submissions::read(&mut self.stream).await.map_err(|error| self.shared.refusal_of_file(&error))?;
+        self.audited =
+            self.audited.take().and_then(|(actor, _)| Some((actor, Action::submission(&submission)?)));
+        submissions::receive(submission, &mut self.stream, self.session, &self.leader_state, &self.shared)
+            .await
     }
 
     async fn receive_policy(&mut self) -> io::Result<Answer> {

@@ -132,7 +132,7 @@ impl Deadline {
     fn start(&self) {
         self.0.send_if_modified(|at| {
             let was_idle = at.is_none();
-            at.get_or_insert_with(|| Instant::now() + limits::HTTP_PATIENCE);
+            at.get_or_insert_with(|| Instant::now() + limits::HTTP_TIMEOUT);
             was_idle
         });
     }

@@ -23,13 +23,13 @@ pub(crate) fn groups_on(tasks: &TaskTable, agents: &Agents, agent: AgentId) -> V
             Some(first) if !gangs.insert(first) => continue,
             Some(first) => tasks
                 .live_members(first)
-                .filter(|(_, member)| agents[&member.tenure.agent].is_in_ledger)
+                .filter(|(_, member)| agents[&member.epoch.agent].is_in_ledger)
                 .collect(),
             None => vec![(id, task)],
         };
         let (here, mut exempt) = (agent, Quantities::default());
         let parts = members.into_iter().map(|(id, member)| {
-            let (agent, mut resources) = (member.tenure.agent, member.resources.clone());
+            let (agent, mut resources) = (member.epoch.agent, member.resources.clone());
             let inside = (member.kind == TaskKind::Executor)
                 .then(|| freed_by(id, agent))
                 .flatten()

@@ -7,7 +7,7 @@ use tender_allocator::Allocator;
 use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentId, FrameworkId, Health, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
+    AgentEpoch, AgentId, FrameworkId, Health, Reason, Status, TaskId, TaskKind, TaskSpec, TaskState, Time,
 };
 
 use super::TaskTable;
@@ -18,10 +18,16 @@ pub(crate) const NOBODY: FrameworkId = FrameworkId(0);
 
 impl TaskTable {
     /// Adds a task for which an offer has just been accepted.
-    pub(crate) fn launch(&mut self, allocator: &mut Allocator, spec: &TaskSpec, tenure: Tenure, now: Time) {
-        self.insert(spec.id, Task::launched(spec, tenure, now));
+    pub(crate) fn launch(
+        &mut self,
+        allocator: &mut Allocator,
+        spec: &TaskSpec,
+        epoch: AgentEpoch,
+        now: Time,
+    ) {
+        self.insert(spec.id, Task::launched(spec, epoch, now));
         if let Some(part) = &spec.unreserved {
-            allocator.exempt(spec.id.framework, tenure.agent, part);
+            allocator.exempt(spec.id.framework, epoch.agent, part);
         }
     }
 
@@ -35,7 +41,7 @@ impl TaskTable {
         let Some(task) = self.get(status.task) else { return };
         // The room is free as soon as the task has ended, not when its scheduler has heard.
         if task.is_live() && status.state.is_terminal() {
-            allocator.release(status.task, task.tenure.agent, &task.resources, task.unreserved.as_deref());
+            allocator.release(status.task, task.epoch.agent, &task.resources, task.unreserved.as_deref());
         }
         if status.state == TaskState::Killed
             && let Some(reason) = self.eviction_of(task)
@@ -71,23 +77,23 @@ impl TaskTable {
         &mut self,
         allocator: &mut Allocator,
         held: HeldTask,
-        tenure: Tenure,
+        epoch: AgentEpoch,
         is_kill_stored: bool,
     ) {
         let id = held.id;
         if !held.state.is_terminal() {
-            allocator.charge(id.framework, tenure.agent, &held.resources).expect("the report was checked");
+            allocator.charge(id.framework, epoch.agent, &held.resources).expect("the report was checked");
             if let Some(part) = &held.unreserved {
-                allocator.exempt(id.framework, tenure.agent, part);
+                allocator.exempt(id.framework, epoch.agent, part);
             }
         }
         if self.get(id).is_none() {
-            self.insert(id, Task::new(held.kind, tenure, held.launched));
+            self.insert(id, Task::new(held.kind, epoch, held.launched));
         }
         self.update(id, |task| {
             (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
             (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
-            (task.tenure, task.retired, task.is_unheard) = (tenure, false, false);
+            (task.epoch, task.retired, task.is_unheard) = (epoch, false, false);
             (task.reported_health, task.note, task.unreserved) = (held.health, held.note, held.unreserved);
             if is_kill_stored {
                 (task.kill_requested, task.eviction) = (true, None);

@@ -230,7 +230,7 @@ struct Footprint {
 
 impl Footprint {
     fn of(task: &Task) -> Self {
-        Footprint { agent: task.tenure.agent, open: !task.retired, live: task.is_live() }
+        Footprint { agent: task.epoch.agent, open: !task.retired, live: task.is_live() }
     }
 }
 

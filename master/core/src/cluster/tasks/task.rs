@@ -5,7 +5,8 @@ use tender_protocol::messages::agent::Usage;
 use tender_protocol::messages::scheduler::{Claim, RecoveredTask};
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
-    AgentId, Health, Name, Quantities, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState, Tenure, Time,
+    AgentEpoch, AgentId, Health, Name, Quantities, Reason, Resources, TaskId, TaskKind, TaskSpec, TaskState,
+    Time,
 };
 
 const LONGEST_HISTORY: usize = 16;
@@ -17,7 +18,7 @@ pub(crate) struct Task {
     pub(crate) kind: TaskKind,
     pub(crate) resources: Resources,
     /// Where, and in which stay of that agent, it was launched.
-    pub(crate) tenure: Tenure,
+    pub(crate) epoch: AgentEpoch,
     pub(crate) launched: Time,
     /// Only `lifecycle` changes it, so that the ledger follows.
     pub(super) state: TaskState,
@@ -45,14 +46,14 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    pub(crate) fn new(kind: TaskKind, tenure: Tenure, launched: Time) -> Self {
+    pub(crate) fn new(kind: TaskKind, epoch: AgentEpoch, launched: Time) -> Self {
         Task {
             name: None,
             note: Bytes::new(),
             unreserved: None,
             kind,
             resources: Resources::default(),
-            tenure,
+            epoch,
             launched,
             state: TaskState::Staging,
             is_launched_here: false,
@@ -70,7 +71,7 @@ impl Task {
         }
     }
 
-    pub(crate) fn launched(spec: &TaskSpec, tenure: Tenure, now: Time) -> Self {
+    pub(crate) fn launched(spec: &TaskSpec, epoch: AgentEpoch, now: Time) -> Self {
         let (name, resources) = (spec.name.clone(), spec.resources.clone());
         Task {
             name,
@@ -79,7 +80,7 @@ impl Task {
             resources,
             reported_health: spec.work.first_health(),
             is_launched_here: true,
-            ..Task::new(spec.work.kind(), tenure, now)
+            ..Task::new(spec.work.kind(), epoch, now)
         }
     }
 
@@ -104,7 +105,7 @@ impl Task {
 
     pub(crate) fn recovered_task(&self, id: TaskId) -> RecoveredTask {
         RecoveredTask {
-            claim: Claim { task: id, kind: self.kind, tenure: self.tenure, gang: self.gang },
+            claim: Claim { task: id, kind: self.kind, epoch: self.epoch, gang: self.gang },
             name: self.name.clone(),
             resources: self.resources.clone(),
             state: self.state,
@@ -117,7 +118,7 @@ impl Task {
     pub(crate) fn change_from(&self, id: TaskId, before: Option<TaskState>) -> TaskChange {
         TaskChange {
             id,
-            agent: self.tenure.agent,
+            agent: self.epoch.agent,
             launched: self.is_launched_here.then_some(self.launched),
             before,
             state: self.state,

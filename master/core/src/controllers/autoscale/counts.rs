@@ -65,7 +65,7 @@ impl Autoscaler {
     /// Of the workers that are connected.
     fn tenancies(&self, view: &View<'_>) -> BTreeMap<AgentId, (Group, Tenancy)> {
         let drivers = view.frameworks.keys().filter_map(|&id| view.registry.detached(id)?.running());
-        let with_drivers: BTreeSet<_> = drivers.map(|run| run.tenure.agent).collect();
+        let with_drivers: BTreeSet<_> = drivers.map(|run| run.epoch.agent).collect();
         let tenancy = |(name, worker): (&Name, &Worker)| {
             let id = view.registry.agent_named(name).filter(|&id| view.agents.session(id).is_some())?;
             let tenancy = match self.worker_state(view, name, worker) {

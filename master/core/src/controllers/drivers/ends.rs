@@ -71,7 +71,7 @@ impl Drivers {
             return;
         };
         let Some(run) =
-            detached.running().filter(|run| view.registry.drain_deadline(run.tenure.agent).is_some())
+            detached.running().filter(|run| view.registry.drain_deadline(run.epoch.agent).is_some())
         else {
             return;
         };

@@ -25,7 +25,7 @@ impl Drivers {
 
     fn driver_in_the_way(&self, view: &View<'_>, id: FrameworkId) -> Option<Waiting> {
         let (detached, driver) = driver_of(view.registry, id)?;
-        let host = detached.running()?.tenure.agent;
+        let host = detached.running()?.epoch.agent;
         let name = &view.registry.agents.get(&host)?.info.name;
         view.allocator
             .is_kept_out_by(id, host, &driver.resources)

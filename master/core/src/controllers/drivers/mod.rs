@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tender_protocol::messages::Secret;
-use tender_protocol::messages::deposit::Driver;
+use tender_protocol::messages::submission::Driver;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentId, Constraint, DemandId, FrameworkId, OfferId, Reason, Status, TaskId, TaskSpec, TaskState, Time,
@@ -96,16 +96,16 @@ impl Drivers {
     /// Takes up the driver of a framework that is new, or new to this leader.
     pub(crate) fn await_driver(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
         let Some((detached, _)) = driver_of(view.registry, id) else { return };
-        let running = detached.running().map(|run| (run.task, run.tenure));
+        let running = detached.running().map(|run| (run.task, run.epoch));
         let has_run = !detached.runs.is_empty();
         self.file_driver(view, id, has_run);
         if has_run {
             // Or it could hold the place of a driver while another framework held that of a job.
             self.actions.push(Action::Admit(id));
         }
-        let Some((task, tenure)) = running else { return self.plan_run(view, autoscaler, id) };
+        let Some((task, epoch)) = running else { return self.plan_run(view, autoscaler, id) };
         self.stages.insert(id, Stage::Running);
-        self.actions.push(Action::Reconcile(task, tenure));
+        self.actions.push(Action::Reconcile(task, epoch));
     }
 
     /// The framework has another pool, priority or driver.
@@ -134,7 +134,7 @@ impl Drivers {
         let failed =
             detached.runs.iter().rev().take_while(|run| matches!(run.end, Some(Reason::CannotStart(_))));
         let names =
-            failed.filter_map(|run| Some(view.registry.agents.get(&run.tenure.agent)?.info.name.clone()));
+            failed.filter_map(|run| Some(view.registry.agents.get(&run.epoch.agent)?.info.name.clone()));
         let names: Vec<_> = names.collect();
         let has_failed = !names.is_empty();
         elsewhere.constraints.push(Constraint::IsNot("name".parse().expect("that is a name"), names));
@@ -186,8 +186,8 @@ impl Drivers {
         self.file_driver(view, id, true);
         self.actions.push(Action::Withdraw(id, DEMAND));
         self.stages.insert(id, Stage::Starting(agent, offer));
-        let (tenure, token) = (view.registry.tenure(agent), self.token_of(task).digest());
-        self.actions.push(Action::Store(Command::StartDriver { task, tenure, token, at: view.now }));
+        let (epoch, token) = (view.registry.epoch(agent), self.token_of(task).digest());
+        self.actions.push(Action::Store(Command::StartDriver { task, epoch, token, at: view.now }));
     }
 
     pub(crate) fn driver_started(&mut self, view: &View<'_>, task: TaskId) {

@@ -20,8 +20,8 @@ impl Harness {
         (harness, sessions)
     }
 
-    fn patient_scheduler(&mut self, patience: Duration) -> Scheduler {
-        self.subscribe("ana", Subscription::New(FrameworkInfo { patience, ..framework_info() })).unwrap()
+    fn patient_scheduler(&mut self, agent_wait: Duration) -> Scheduler {
+        self.subscribe("ana", Subscription::New(FrameworkInfo { agent_wait, ..framework_info() })).unwrap()
     }
 }
 
@@ -82,7 +82,7 @@ fn a_failover_timeout_runs_on_under_a_new_leader_and_ends_when_the_scheduler_ret
 #[test]
 fn a_wait_for_an_agent_runs_on_under_a_new_leader_and_its_end_is_final() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let schedulers = [200, 1000].map(|seconds| harness.patient_scheduler(seconds * SECOND));
     let tasks = schedulers.map(|scheduler| harness.launch::<1>(scheduler)[0]);
     let states =
@@ -95,7 +95,7 @@ fn a_wait_for_an_agent_runs_on_under_a_new_leader_and_its_end_is_final() {
     harness.restart();
     for (scheduler, task) in schedulers.into_iter().zip(tasks) {
         let session = harness.resume(scheduler).session;
-        harness.call(session, Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }));
+        harness.call(session, Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch, gang: None }));
     }
     harness.wait(99 * SECOND);
     assert_eq!(states(&mut harness), [TaskState::Unreachable; 2]);
@@ -123,8 +123,8 @@ fn tasks_that_are_waited_for_are_lost_when_another_agent_takes_the_name() {
 #[test]
 fn a_late_message_of_an_abandoned_connection_displaces_nobody() {
     let mut harness = Harness::new();
-    let (info, late) = (framework_info(), [("agent", Role::Agent), ("ana", Role::Scheduler)]);
-    let [late_agent, late_scheduler] = late.map(|(token, role)| harness.connect(token, role));
+    let (info, late) = (framework_info(), [("agent", PeerKind::Agent), ("ana", PeerKind::Scheduler)]);
+    let [late_agent, late_scheduler] = late.map(|(token, kind)| harness.connect(token, kind));
     let (agent, _) = harness.agent("a", vec![]);
     let scheduler = harness.subscribe("ana", Subscription::New(info.clone())).unwrap();
     harness.launch::<1>(scheduler);
@@ -143,7 +143,7 @@ fn an_agent_cannot_report_a_state_that_only_the_master_gives() {
     let scheduler = harness.scheduler("ana");
     let task = TaskId { framework: scheduler.instance.framework, incarnation: 1, number: 0 };
     for state in [TaskState::Unreachable, TaskState::Preempted] {
-        let session = harness.connect("agent", Role::Agent);
+        let session = harness.connect("agent", PeerKind::Agent);
         harness.tell(session, ToMaster::Holds(held(task, state, 1)));
         assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
     }

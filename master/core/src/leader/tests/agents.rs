@@ -12,13 +12,13 @@ fn in_seat(seat: u64, incarnation: u64) -> Registration {
 #[test]
 fn an_agent_with_a_fault_keeps_its_tasks_and_is_not_offered_until_that_is_over() {
     let mut harness = Harness::new();
-    let ((agent, tenure), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    let ((agent, epoch), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
     let ([_], offer) = (harness.launch(scheduler), harness.offer(scheduler, 1));
     harness.tell(agent, ToMaster::Fault(Some("no space".into())));
     assert!(harness.effects.contains(&Effect::Notice(scheduler.session, Notice::Rescind(offer.id))));
 
     harness.call(scheduler.session, Call::Declare(DemandId(1), demand(1, "cpus:1")));
-    assert_eq!((harness.offers(), harness.used(tenure)), (vec![], "cpus:1".into()));
+    assert_eq!((harness.offers(), harness.used(epoch)), (vec![], "cpus:1".into()));
     let why = Waiting::AgentFault { agent: of("a"), why: "no space".into() };
     assert_eq!(harness.core.why(scheduler.instance.framework), Some(why));
     harness.tell(agent, ToMaster::Fault(None));
@@ -70,7 +70,7 @@ fn an_agent_is_replaced_at_once_from_its_own_folder_and_from_another_once_it_has
 #[test]
 fn a_clone_that_starts_during_an_election_waits_for_the_original() {
     let clone = || {
-        let mut clone = Registration { forgetful: true, ..in_seat(2, 2) };
+        let mut clone = Registration { state_lost: true, ..in_seat(2, 2) };
         clone.info.host = of("elsewhere");
         clone
     };

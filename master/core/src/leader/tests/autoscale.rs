@@ -38,7 +38,7 @@ impl Cloud {
     }
 
     fn operate(&mut self, request: Request) -> Result<RequestAction, Refusal> {
-        let session = self.harness.connect("operator", Role::Client);
+        let session = self.harness.connect("operator", PeerKind::Client);
         self.harness.request(session, request)
     }
 
@@ -273,7 +273,7 @@ fn volumes_drivers_and_operators_drains_keep_their_workers() {
     let ids: Vec<_> = cloud.harness.core.registry.agents.keys().copied().collect();
     cloud.harness.submit("cpus:1");
     let (driver, _) = cloud.harness.started().remove(0);
-    let with_driver = cloud.harness.core.tasks.get(driver).unwrap().tenure.agent;
+    let with_driver = cloud.harness.core.tasks.get(driver).unwrap().epoch.agent;
     let [with_volume, drained, _] = Vec::from_iter(ids.into_iter().filter(|&id| id != with_driver))[..]
     else {
         panic!()
@@ -396,7 +396,7 @@ fn a_dry_run_decides_and_does_nothing() {
 fn only_an_operator_sets_the_policy_and_a_bad_one_leaves_the_old() {
     let mut cloud = Cloud::new(&primaries(0, 9));
     let (before, user) =
-        (cloud.harness.core.autoscale_view().text, cloud.harness.connect("ana", Role::Client));
+        (cloud.harness.core.autoscale_view().text, cloud.harness.connect("ana", PeerKind::Client));
     assert!(matches!(cloud.harness.request(user, Request::SetAutoscale(None)), Err(Refusal::Forbidden(_))));
     let refusal = cloud.operate(Request::SetAutoscale(Some(primaries(3, 2)))).unwrap_err();
     assert!(refusal.to_string().contains("workerConfig.minInstances is 3"));

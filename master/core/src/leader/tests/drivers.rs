@@ -1,4 +1,4 @@
-use tender_protocol::messages::deposit::{Deposit, Driver, Receipt, Submitted};
+use tender_protocol::messages::submission::{Driver, Receipt, Submission, Submitted};
 use tender_protocol::messages::views::FrameworkState;
 use tender_protocol::{Image, Login, Waiting};
 
@@ -18,14 +18,14 @@ fn end(task: TaskId, state: TaskState, reason: Reason) -> ToMaster {
 }
 
 impl Harness {
-    fn deposit(
+    fn submission(
         &mut self,
         session: SessionId,
         info: FrameworkInfo,
         driver: Driver,
     ) -> Result<(FrameworkId, Submitted), Refusal> {
-        let deposit = Deposit::Submission(info.into(), driver.into());
-        self.handle(Event::Deposit { session, id: RequestId(0), deposit, are_files_safe: true });
+        let submission = Submission::Framework(info.into(), driver.into());
+        self.handle(Event::Submission { session, id: RequestId(0), submission, are_files_safe: true });
         let RequestAction::Reply(Reply::Submitted(Receipt { id, submitted, .. })) = self.answer()? else {
             unreachable!()
         };
@@ -33,8 +33,8 @@ impl Harness {
     }
 
     fn submit_as(&mut self, info: FrameworkInfo, driver: Driver) -> (FrameworkId, Submitted) {
-        let session = self.connect("ana", Role::Client);
-        self.deposit(session, info, driver).unwrap()
+        let session = self.connect("ana", PeerKind::Client);
+        self.submission(session, info, driver).unwrap()
     }
 
     pub(super) fn submit(&mut self, resources: &str) -> FrameworkId {
@@ -188,13 +188,13 @@ fn a_drivers_token_is_good_for_its_framework_alone_and_no_other_token_can_stand_
     harness.agent("a", vec![]);
     let (other, id) = (harness.scheduler("ana").instance.framework, harness.submit("cpus:0.1"));
     let (run, token) = harness.run_of_driver();
-    let client = harness.connect(&token, Role::Client);
-    for request in [Request::KillFramework(other), Request::Deposit, Request::Tokens { after: None }] {
+    let client = harness.connect(&token, PeerKind::Client);
+    for request in [Request::KillFramework(other), Request::Submit, Request::Tokens { after: None }] {
         assert!(matches!(harness.request(client, request), Err(Refusal::Forbidden(_))));
     }
     let scheduler = harness.scheduler(&token);
     assert!(matches!(
-        harness.deposit(scheduler.session, framework_info(), driver("cpus:1")),
+        harness.submission(scheduler.session, framework_info(), driver("cpus:1")),
         Err(Refusal::Forbidden(_))
     ));
     for (token, framework) in [(token.as_str(), other), ("ana", id), ("operator", id)] {
@@ -216,7 +216,7 @@ fn revoking_the_submitters_token_kills_its_frameworks_unless_they_are_spared() {
     {
         let mut harness = Harness::new();
         harness.agent("a", vec![]);
-        let (id, operator) = (harness.submit("cpus:0.1"), harness.connect("operator", Role::Client));
+        let (id, operator) = (harness.submit("cpus:0.1"), harness.connect("operator", PeerKind::Client));
         let (token, _) = harness.core.registry.token_with(&Digest::of(b"ana")).unwrap();
         harness.request(operator, Request::RevokeToken { token, spare_frameworks }).unwrap();
         assert_eq!(harness.state(id), state);
@@ -254,12 +254,12 @@ fn a_submission_is_harmless_to_repeat_and_a_service_is_replaced_by_its_namesake(
 #[test]
 fn a_driver_leaves_a_draining_agent_once_it_has_somewhere_to_go() {
     let mut harness = Harness::new();
-    let (_, tenure) = harness.agent("a", vec![]);
+    let (_, epoch) = harness.agent("a", vec![]);
     let id = harness.submit("cpus:0.1");
     harness.submit_as(framework_info(), Driver { outstays_drains: true, ..driver("cpus:0.1") });
-    let operator = harness.connect("operator", Role::Client);
+    let operator = harness.connect("operator", PeerKind::Client);
     harness.started();
-    harness.request(operator, Request::Drain(tenure.agent, Some(Duration::from_secs(30)))).unwrap();
+    harness.request(operator, Request::Drain(epoch.agent, Some(Duration::from_secs(30)))).unwrap();
     harness.wait(Duration::from_secs(5));
     assert_eq!(harness.state(id), FrameworkState::Starting);
 
@@ -286,13 +286,13 @@ fn a_task_that_only_its_own_driver_keeps_out_is_explained() {
 #[test]
 fn an_exit_that_a_new_leader_learns_of_after_a_drains_deadline_still_counts() {
     let mut harness = Harness::new();
-    let (_, tenure) = harness.agent("a", vec![]);
-    let (id, operator) = (harness.submit("cpus:1"), harness.connect("operator", Role::Client));
+    let (_, epoch) = harness.agent("a", vec![]);
+    let (id, operator) = (harness.submit("cpus:1"), harness.connect("operator", PeerKind::Client));
     let (run, _) = harness.run_of_driver();
-    harness.request(operator, Request::Drain(tenure.agent, Some(Duration::from_secs(1)))).unwrap();
+    harness.request(operator, Request::Drain(epoch.agent, Some(Duration::from_secs(1)))).unwrap();
     harness.restart();
     harness.now = harness.now + Duration::from_secs(2);
-    let session = harness.connect("agent", Role::Agent);
+    let session = harness.connect("agent", PeerKind::Agent);
     harness
         .core
         .handle(Event::FromAgent(session, ToMaster::Holds(held(run, TaskState::Finished, 2))), harness.now);
@@ -323,15 +323,15 @@ fn a_driver_that_cannot_start_tries_another_agent_and_one_that_would_pass_the_li
     assert!(matches!(harness.sent_to_agent(second)[..], [ToAgent::Launch { .. }]));
 
     harness.submit("cpus:0.5");
-    let session = harness.connect("ana", Role::Client);
+    let session = harness.connect("ana", PeerKind::Client);
     assert!(
         harness
-            .deposit(session, service(), driver("cpus:0.4"))
+            .submission(session, service(), driver("cpus:0.4"))
             .unwrap_err()
             .to_string()
             .contains("cannot grow")
     );
-    harness.deposit(session, service(), driver("cpus:0.3")).unwrap();
+    harness.submission(session, service(), driver("cpus:0.3")).unwrap();
 }
 
 #[test]

@@ -7,7 +7,7 @@ const SECOND: Duration = Duration::from_secs(1);
 #[test]
 fn an_agent_that_returns_in_time_keeps_its_tasks_and_gets_the_kills_it_missed() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [kept, killed, _undelivered] = harness.launch(scheduler);
     harness.disconnect(agent);
@@ -16,10 +16,10 @@ fn an_agent_that_returns_in_time_keeps_its_tasks_and_gets_the_kills_it_missed() 
 
     let committed = harness.committed;
     let (agent, again) = harness.agent("a", vec![held(kept, Running, 1), held(killed, Running, 1)]);
-    assert_eq!((again, harness.committed), (tenure, committed));
+    assert_eq!((again, harness.committed), (epoch, committed));
     assert_eq!(harness.statuses(), [(2, NeverStarted, Some(Reason::NotDelivered))]);
     assert_eq!(
-        (harness.sent_to_agent(agent), harness.used(tenure)),
+        (harness.sent_to_agent(agent), harness.used(epoch)),
         (vec![ToAgent::Kill(killed, None)], "cpus:2".into())
     );
 }
@@ -27,12 +27,12 @@ fn an_agent_that_returns_in_time_keeps_its_tasks_and_gets_the_kills_it_missed() 
 #[test]
 fn work_for_an_executor_waits_for_its_agent_to_return() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let executor = harness.launch_executor(scheduler, 0);
     harness.disconnect(agent);
     (1..=2).for_each(|number| {
-        harness.call(scheduler.session, assignment(tenure.agent, scheduler.task(number), executor));
+        harness.call(scheduler.session, assignment(epoch.agent, scheduler.task(number), executor));
     });
     harness.call(scheduler.session, Call::Kill(scheduler.task(2)));
     assert_eq!((harness.statuses(), harness.launches()), (vec![], vec![]));
@@ -43,9 +43,9 @@ fn work_for_an_executor_waits_for_its_agent_to_return() {
 }
 
 #[test]
-fn tasks_are_lost_only_once_that_is_stored_and_a_late_agent_gets_a_new_tenure() {
+fn tasks_are_lost_only_once_that_is_stored_and_a_late_agent_gets_a_new_epoch() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [task] = harness.launch(scheduler);
     harness.handle(Event::Disconnected { session: agent, silent_for: 10 * SECOND });
@@ -60,9 +60,9 @@ fn tasks_are_lost_only_once_that_is_stored_and_a_late_agent_gets_a_new_tenure() 
     harness.commit();
     assert_eq!(
         harness.sent_to_agent(agent),
-        [ToAgent::Registered(Tenure { epoch: tenure.epoch + 1, ..tenure })]
+        [ToAgent::Registered(AgentEpoch { number: epoch.number + 1, ..epoch })]
     );
-    assert_eq!(harness.used(tenure), "cpus:1", "until the agent has killed it");
+    assert_eq!(harness.used(epoch), "cpus:1", "until the agent has killed it");
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn an_agent_that_may_have_forgotten_cannot_say_never_started() {
     harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [_] = harness.launch(scheduler);
-    harness.register(Registration { forgetful: true, incarnation: 2, ..registration("a") }, vec![]);
+    harness.register(Registration { state_lost: true, incarnation: 2, ..registration("a") }, vec![]);
     assert_eq!(harness.statuses(), [(0, Lost, Some(Reason::AgentLost))]);
 }
 
@@ -86,10 +86,10 @@ fn a_new_leader_learns_tasks_from_agents_and_waits_for_those_that_have_not_retur
     harness.restart();
 
     let scheduler = harness.resume(scheduler);
-    for (task, tenure) in [(running, returning), (undelivered, returning), (scheduler.task(2), silent)] {
+    for (task, epoch) in [(running, returning), (undelivered, returning), (scheduler.task(2), silent)] {
         harness.call(
             scheduler.session,
-            Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }),
+            Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch, gang: None }),
         );
     }
     assert_eq!(harness.statuses(), []);
@@ -110,7 +110,7 @@ fn a_new_leader_learns_tasks_from_agents_and_waits_for_those_that_have_not_retur
 #[test]
 fn a_returning_scheduler_hears_of_every_end_that_it_missed() {
     let mut harness = Harness::new();
-    let (lost_agent, lost_tenure) = harness.agent("a", vec![]);
+    let (lost_agent, lost_epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [finished, lost] = harness.launch(scheduler);
     harness.disconnect(scheduler.session);
@@ -124,7 +124,7 @@ fn a_returning_scheduler_hears_of_every_end_that_it_missed() {
     for task in [finished, lost] {
         harness.call(
             scheduler.session,
-            Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure: lost_tenure, gang: None }),
+            Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch: lost_epoch, gang: None }),
         );
     }
     assert_eq!(harness.statuses(), [(0, Finished, None), (1, Lost, Some(Reason::AgentLost))]);
@@ -168,7 +168,7 @@ fn what_is_older_is_fenced_off() {
     harness.handle(Event::Connected {
         session,
         token: Digest::of(b"ana"),
-        role: Role::Client,
+        kind: PeerKind::Client,
         term: Term(2),
         version: Version::NEWEST,
     });

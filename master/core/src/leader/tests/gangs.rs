@@ -16,7 +16,7 @@ fn offered() -> (Harness, Scheduler, [SessionId; 2], [Offer; 2]) {
 
 fn accept_gang(scheduler: Scheduler, offers: &[Offer; 2], resources: [&str; 2]) -> Call {
     let member =
-        |index: usize| (offers[index].tenure.agent, command(scheduler.task(index as u64), resources[index]));
+        |index: usize| (offers[index].epoch.agent, command(scheduler.task(index as u64), resources[index]));
     Call::AcceptGang {
         gang: DemandId(0),
         members: vec![member(0), member(1)],
@@ -43,7 +43,7 @@ fn no_member_starts_if_one_does_not_fit_or_has_lost_its_agent() {
         harness.call(ana.session, accept_gang(ana, &offers, ["cpus:3", second]));
         let states: Vec<_> = harness.statuses().into_iter().map(|(_, state, _)| state).collect();
         assert_eq!((harness.launches(), states), (vec![], vec![state; 2]));
-        assert_eq!(harness.used(offers[0].tenure), "");
+        assert_eq!(harness.used(offers[0].epoch), "");
     }
 }
 

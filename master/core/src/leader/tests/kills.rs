@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_promised_kill_reaches_an_agent_that_returns_to_another_leader_and_is_then_forgotten() {
     let mut harness = Harness::new();
-    let ((agent, tenure), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    let ((agent, epoch), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
     let [doomed, other] = harness.launch(scheduler);
     harness.disconnect(agent);
     harness.operate(Request::KillTask(doomed));
@@ -16,8 +16,8 @@ fn a_promised_kill_reaches_an_agent_that_returns_to_another_leader_and_is_then_f
     assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(doomed, None)]);
     harness.tell(agent, status(doomed, TaskState::Killed, 2));
     assert_eq!(harness.statuses(), [(0, TaskState::Killed, None)]);
-    harness.call(scheduler.session, Call::Acknowledge { task: doomed, agent: tenure.agent, sequence: 2 });
-    assert!(!harness.core.registry.is_to_be_killed(tenure.agent, doomed));
+    harness.call(scheduler.session, Call::Acknowledge { task: doomed, agent: epoch.agent, sequence: 2 });
+    assert!(!harness.core.registry.is_to_be_killed(epoch.agent, doomed));
 }
 
 #[test]
@@ -67,14 +67,14 @@ fn it_does_so_even_if_its_agent_is_lost_before_it_has_repeated_the_status() {
 #[test]
 fn a_killed_task_that_was_never_delivered_is_not_to_be_launched_again() {
     let mut harness = Harness::new();
-    let ((agent, tenure), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    let ((agent, epoch), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
     let [task] = harness.launch(scheduler);
     harness.disconnect(agent);
     harness.operate(Request::KillTask(task));
     harness.restart();
 
     harness.agent("a", vec![]);
-    let claim = Claim { task, kind: TaskKind::Command, tenure, gang: None };
+    let claim = Claim { task, kind: TaskKind::Command, epoch, gang: None };
     let scheduler = harness.resume(scheduler);
     harness.call(scheduler.session, Call::Reconcile(claim));
     assert_eq!(harness.statuses(), [(0, TaskState::Killed, Some(Reason::KilledEarly))]);

@@ -6,7 +6,7 @@ use super::*;
 #[test]
 fn a_bad_task_gets_a_reason_and_its_siblings_start() {
     let mut harness = Harness::new();
-    let (_, tenure) = harness.agent("a", vec![]);
+    let (_, epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let offer = harness.offer(scheduler, 2);
     let tasks = ["cpus:1", "cpus:3", "", "cpus:1", "cpus:0.001"]
@@ -22,7 +22,7 @@ fn a_bad_task_gets_a_reason_and_its_siblings_start() {
         invalid(1, "it does not fit its offer: it needs <cpus:3>, but only <cpus:1> is left"),
         invalid(4, "it does not fit its offer: it needs <cpus:0.001>, but only <> is left"),
     ];
-    assert_eq!((harness.statuses(), harness.used(tenure)), (expected.into(), "cpus:2".into()));
+    assert_eq!((harness.statuses(), harness.used(epoch)), (expected.into(), "cpus:2".into()));
 }
 
 #[test]
@@ -55,19 +55,19 @@ fn an_expired_offer_is_rescinded_and_launches_nothing() {
 #[test]
 fn room_is_freed_by_the_end_and_the_record_by_its_acknowledgement() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [task] = harness.launch(scheduler);
     harness.tell(agent, status(task, TaskState::Running, 1));
     for _ in 0..2 {
         harness.tell(agent, status(task, TaskState::Finished, 2));
     }
-    assert_eq!(harness.used(tenure), "");
+    assert_eq!(harness.used(epoch), "");
 
     for (sequence, still_open) in [(1, 1), (2, 0)] {
-        harness.call(scheduler.session, Call::Acknowledge { task, agent: tenure.agent, sequence });
+        harness.call(scheduler.session, Call::Acknowledge { task, agent: epoch.agent, sequence });
         assert_eq!(harness.sent_to_agent(agent), [ToAgent::Acknowledge { task, sequence }]);
-        assert_eq!(harness.core.tasks.open_on(tenure.agent).count(), still_open);
+        assert_eq!(harness.core.tasks.open_on(epoch.agent).count(), still_open);
     }
     let history: Vec<_> = crate::query::inspect(&harness.core.view(), task)
         .unwrap()
@@ -81,13 +81,13 @@ fn room_is_freed_by_the_end_and_the_record_by_its_acknowledgement() {
 #[test]
 fn work_is_assigned_only_to_a_live_executor_of_the_same_framework() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let (ana, bo) = (harness.scheduler("ana"), harness.scheduler("bo"));
     let [plain] = harness.launch(ana);
     let executor = harness.launch_executor(ana, 1);
 
     let assign = |harness: &mut Harness, scheduler: Scheduler, number, executor, needs| {
-        let mut call = assignment(tenure.agent, scheduler.task(number), executor);
+        let mut call = assignment(epoch.agent, scheduler.task(number), executor);
         if let Call::Accept(accept) = &mut call {
             accept.tasks[0].resources = of(needs);
         }
@@ -100,29 +100,29 @@ fn work_is_assigned_only_to_a_live_executor_of_the_same_framework() {
     assert_eq!(assign(&mut harness, bo, 0, executor, ""), (0, Some(TaskState::Invalid)));
     harness.tell(agent, status(executor, TaskState::Failed, 1));
     assert_eq!(assign(&mut harness, ana, 5, executor, ""), (0, Some(TaskState::NeverStarted)));
-    assert_eq!(harness.used(tenure), "cpus:1");
+    assert_eq!(harness.used(epoch), "cpus:1");
 }
 
 #[test]
 fn ending_a_framework_kills_its_tasks_and_the_master_acknowledges_for_it() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [task] = harness.launch(scheduler);
     harness.call(scheduler.session, Call::Finish(Ending::Finished));
     assert!(matches!(harness.refusal(scheduler.session), Some(Refusal::FrameworkEnded(_))));
     assert!(harness.sent_to_agent(agent).contains(&ToAgent::Kill(task, None)));
-    assert_eq!(harness.used(tenure), "cpus:1", "until the task has really ended");
+    assert_eq!(harness.used(epoch), "cpus:1", "until the task has really ended");
 
     harness.tell(agent, status(task, TaskState::Killed, 1));
     assert_eq!(harness.sent_to_agent(agent), [ToAgent::Acknowledge { task, sequence: 1 }]);
-    assert_eq!(harness.used(tenure), "");
+    assert_eq!(harness.used(epoch), "");
 }
 
 #[test]
 fn a_scheduler_that_never_acknowledges_leaves_room_for_others_and_history_is_bounded() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let (scheduler, other) = (harness.scheduler("ana"), harness.scheduler("bo"));
     let executor = harness.launch_executor(scheduler, 0);
 
@@ -131,7 +131,7 @@ fn a_scheduler_that_never_acknowledges_leaves_room_for_others_and_history_is_bou
         // Straight to the core, as an audit after each of so many would take long.
         let ids = (1..=most).map(|number| scheduler.task(round * most + number));
         for id in ids.clone() {
-            harness.core.handle(Event::Call(scheduler.session, assignment(tenure.agent, id, executor)), now);
+            harness.core.handle(Event::Call(scheduler.session, assignment(epoch.agent, id, executor)), now);
             harness.core.handle(Event::FromAgent(agent, status(id, TaskState::Finished, 1)), now);
         }
         harness.wait(Duration::ZERO);
@@ -144,7 +144,7 @@ fn a_scheduler_that_never_acknowledges_leaves_room_for_others_and_history_is_bou
         }
         for task in ids {
             harness.core.handle(
-                Event::Call(scheduler.session, Call::Acknowledge { task, agent: tenure.agent, sequence: 1 }),
+                Event::Call(scheduler.session, Call::Acknowledge { task, agent: epoch.agent, sequence: 1 }),
                 now,
             );
         }

@@ -28,10 +28,10 @@ use tender_protocol::messages::scheduler::{
     Accept, Call, Claim, FrameworkInfo, Instance, Notice, Offer, Subscription,
 };
 use tender_protocol::messages::views::Ending;
-use tender_protocol::messages::{Role, Secret};
+use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{
-    AgentId, Demand, DemandId, Digest, Filter, Process, Reason, Refusal, Status, TaskId, TaskKind, TaskSpec,
-    TaskState, Tenure, Term, Version, Work,
+    AgentEpoch, AgentId, Demand, DemandId, Digest, Filter, Process, Reason, Refusal, Status, TaskId,
+    TaskKind, TaskSpec, TaskState, Term, Version, Work,
 };
 
 use super::*;
@@ -58,7 +58,7 @@ fn registration(name: &str) -> Registration {
     Registration {
         key: Secret(name.into()),
         incarnation: 1,
-        forgetful: false,
+        state_lost: false,
         info,
         keeper: Version::NEWEST,
         fault: None,
@@ -77,7 +77,7 @@ fn framework_info() -> FrameworkInfo {
         priority: Default::default(),
         labels: Default::default(),
         is_service: false,
-        patience: Duration::ZERO,
+        agent_wait: Duration::ZERO,
         key: KEYS.fetch_add(1, Ordering::Relaxed),
         alias: None,
     }
@@ -112,7 +112,7 @@ fn held(id: TaskId, state: TaskState, sequence: u32) -> HeldTask {
         state,
         health: Default::default(),
         sequence,
-        tenure: Tenure { agent: AgentId(1), epoch: 1 },
+        epoch: AgentEpoch { agent: AgentId(1), number: 1 },
         eviction: None,
         note: Default::default(),
         unreserved: None,
@@ -125,7 +125,7 @@ fn status(task: TaskId, state: TaskState, sequence: u32) -> ToMaster {
 
 fn accept(offer: &Offer, tasks: Vec<TaskSpec>) -> Accept {
     Accept {
-        agent: offer.tenure.agent,
+        agent: offer.epoch.agent,
         offers: vec![offer.id],
         tasks,
         levels: Vec::new(),
@@ -251,11 +251,11 @@ impl Harness {
         }
     }
 
-    fn connect(&mut self, token: &str, role: Role) -> SessionId {
+    fn connect(&mut self, token: &str, kind: PeerKind) -> SessionId {
         self.sessions += 1;
         let session = SessionId(self.sessions);
         let token = Digest::of(token.as_bytes());
-        self.handle(Event::Connected { session, token, role, term: Term(0), version: self.version });
+        self.handle(Event::Connected { session, token, kind, term: Term(0), version: self.version });
         session
     }
 
@@ -264,24 +264,24 @@ impl Harness {
     }
 
     fn register(&mut self, registration: Registration, tasks: Vec<HeldTask>) -> SessionId {
-        let session = self.connect("agent", Role::Agent);
+        let session = self.connect("agent", PeerKind::Agent);
         tasks.into_iter().for_each(|task| self.tell(session, ToMaster::Holds(task)));
         self.tell(session, ToMaster::Register(Box::new(registration)));
         session
     }
 
     #[track_caller]
-    fn agent(&mut self, name: &str, tasks: Vec<HeldTask>) -> (SessionId, Tenure) {
+    fn agent(&mut self, name: &str, tasks: Vec<HeldTask>) -> (SessionId, AgentEpoch) {
         let session = self.register(registration(name), tasks);
-        let tenure = self.take(|effect| match effect {
-            Effect::ToAgent(to, ToAgent::Registered(tenure)) if *to == session => Some(*tenure),
+        let epoch = self.take(|effect| match effect {
+            Effect::ToAgent(to, ToAgent::Registered(epoch)) if *to == session => Some(*epoch),
             _ => None,
         });
-        (session, tenure[0])
+        (session, epoch[0])
     }
 
     fn subscribe(&mut self, token: &str, subscription: Subscription) -> Result<Scheduler, Refusal> {
-        let session = self.connect(token, Role::Scheduler);
+        let session = self.connect(token, PeerKind::Scheduler);
         self.call(session, Call::Subscribe(subscription));
         let instance = self.take(|effect| match effect {
             Effect::Notice(to, Notice::Subscribed(instance, _)) if *to == session => Some(*instance),
@@ -315,7 +315,7 @@ impl Harness {
     }
 
     fn operate(&mut self, request: Request) {
-        let operator = self.connect("operator", Role::Client);
+        let operator = self.connect("operator", PeerKind::Client);
         self.request(operator, request).unwrap();
     }
 
@@ -406,7 +406,7 @@ impl Harness {
         stored.windows(text.len()).any(|window| window == text.as_bytes())
     }
 
-    fn used(&mut self, tenure: Tenure) -> String {
-        self.core.allocator.query().used_on(tenure.agent).to_string()
+    fn used(&mut self, epoch: AgentEpoch) -> String {
+        self.core.allocator.query().used_on(epoch.agent).to_string()
     }
 }

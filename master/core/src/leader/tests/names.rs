@@ -7,7 +7,7 @@ use super::*;
 impl Harness {
     /// The id, or why there is none.
     fn find_as(&mut self, token: &str, name: &str, lookup: Lookup) -> String {
-        let session = self.connect(token, Role::Client);
+        let session = self.connect(token, PeerKind::Client);
         match self.request(session, Request::FindFramework(of(name), lookup)) {
             Ok(RequestAction::Reply(Reply::Framework(id))) => id.to_string(),
             other => other.unwrap_err().to_string(),

@@ -8,13 +8,13 @@ const BO_PREEMPTS: &str = "[pools.bo]\nmin = 'cpus:1'\npreempt_after = '0s'";
 
 impl Harness {
     fn apply(&mut self, token: &str, text: &str) -> Result<RequestAction, Refusal> {
-        let session = self.connect(token, Role::Client);
+        let session = self.connect(token, PeerKind::Client);
         self.handle(Event::Policy { session, id: RequestId(0), text: text.into() });
         self.answer()
     }
 
     fn change(&mut self, token: &str, change: Override) -> Result<RequestAction, Refusal> {
-        let session = self.connect(token, Role::Client);
+        let session = self.connect(token, PeerKind::Client);
         self.request(session, Request::Override(change))
     }
 
@@ -140,13 +140,13 @@ fn an_offer_is_withdrawn_before_any_task_is_touched() {
 #[test]
 fn an_executors_tasks_are_preempted_with_it_but_not_one_that_its_owner_killed() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let ana = harness.scheduler("ana");
     harness.launch::<3>(ana);
     let (executor, inside, unwanted) = (harness.launch_executor(ana, 3), ana.task(4), ana.task(5));
     [inside, unwanted]
         .into_iter()
-        .for_each(|id| harness.call(ana.session, assignment(tenure.agent, id, executor)));
+        .for_each(|id| harness.call(ana.session, assignment(epoch.agent, id, executor)));
     harness.call(ana.session, Call::Kill(unwanted));
     harness.starve_bo();
     harness.wait(GRACE);

@@ -27,7 +27,7 @@ fn recent<T: Clone>(rng: &mut Rng, items: &[T]) -> Option<T> {
 impl World {
     fn step(&mut self) -> Option<()> {
         let (rng, harness) = (&mut self.rng, &mut self.harness);
-        let tenure = Tenure { agent: AgentId(rng.u64(..5)), epoch: rng.u32(1..3) };
+        let epoch = AgentEpoch { agent: AgentId(rng.u64(..5)), number: rng.u32(1..3) };
         let (state, sequence) = (rng.choice(STATES)?, rng.u32(..4));
         match rng.u8(..60) {
             0..4 => self.register(),
@@ -35,7 +35,7 @@ impl World {
                 let resumed = recent(rng, &self.schedulers)
                     .filter(|_| rng.bool())
                     .map(|old| Subscription::Resume(old.instance));
-                let session = harness.connect("ana", Role::Scheduler);
+                let session = harness.connect("ana", PeerKind::Scheduler);
                 harness
                     .call(session, Call::Subscribe(resumed.unwrap_or(Subscription::New(framework_info()))));
             }
@@ -60,8 +60,8 @@ impl World {
                     40 => Call::Finish(Ending::Finished),
                     41 => Call::Open,
                     42..44 => Call::Kill(task),
-                    44..47 => Call::Reconcile(Claim { task, kind: TaskKind::Executor, tenure, gang: None }),
-                    47..53 => Call::Acknowledge { task, agent: tenure.agent, sequence },
+                    44..47 => Call::Reconcile(Claim { task, kind: TaskKind::Executor, epoch, gang: None }),
+                    47..53 => Call::Acknowledge { task, agent: epoch.agent, sequence },
                     _ => Call::Declare(DemandId(0), demand),
                 };
                 harness.call(scheduler.session, call);
@@ -73,7 +73,7 @@ impl World {
     fn register(&mut self) {
         let rng = &mut self.rng;
         let mut registration = registration(rng.choice(["a", "b", "c"]).unwrap());
-        (registration.forgetful, registration.incarnation) = (rng.u8(..6) == 0, rng.u64(..8).min(1));
+        (registration.state_lost, registration.incarnation) = (rng.u8(..6) == 0, rng.u64(..8).min(1));
         if rng.u8(..6) == 0 {
             (registration.info.name, registration.info.total) = (of("a"), of("cpus:2"));
         }

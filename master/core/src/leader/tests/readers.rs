@@ -8,7 +8,7 @@ use super::*;
 
 impl Harness {
     fn read(&mut self, request: Request) -> Reply {
-        let viewer = self.connect("viewer", Role::Client);
+        let viewer = self.connect("viewer", PeerKind::Client);
         let Ok(RequestAction::Reply(reply)) = self.request(viewer, request) else { panic!() };
         reply
     }
@@ -27,13 +27,13 @@ impl Harness {
 #[test]
 fn any_cursor_gives_the_tasks_beyond_it_in_either_direction() {
     let mut harness = Harness::new();
-    let (_, tenure) = harness.agent("a", vec![]);
+    let (_, epoch) = harness.agent("a", vec![]);
     let [ana, bo] = ["ana", "bo"].map(|user| harness.scheduler(user));
     let ([a0, a1], [b0]) = (harness.launch(ana), harness.launch(bo));
     let cursors = [*TaskId::ALL.start(), a0, a1, b0, *TaskId::all_of(a0.framework).end(), *TaskId::ALL.end()];
     for after in cursors {
         for (framework, agent) in
-            [(None, None), (Some(a0.framework), None), (Some(b0.framework), Some(tenure.agent))]
+            [(None, None), (Some(a0.framework), None), (Some(b0.framework), Some(epoch.agent))]
         {
             for is_reversed in [false, true] {
                 let mut expected = vec![a0, a1, b0];
@@ -79,7 +79,7 @@ fn each_end_is_counted_once_however_often_it_is_reported() {
 #[test]
 fn a_new_leader_tells_of_the_tasks_that_it_finds_only_as_they_are() {
     let mut harness = Harness::new();
-    let ((_, tenure), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
+    let ((_, epoch), scheduler) = (harness.agent("a", vec![]), harness.scheduler("ana"));
     let [task] = harness.launch(scheduler);
     harness.restart();
     harness.agent("a", vec![held(task, TaskState::Running, 1)]);
@@ -87,6 +87,6 @@ fn a_new_leader_tells_of_the_tasks_that_it_finds_only_as_they_are() {
     let Reply::Events(page) = harness.read(Request::Events { after, of_tasks_too: true }) else { panic!() };
     let of_tasks =
         page.events.into_iter().map(|event| event.what).filter(|it| matches!(it, EventKind::Task(..)));
-    assert_eq!(Vec::from_iter(of_tasks), [EventKind::Task(task, tenure.agent, TaskState::Running)]);
+    assert_eq!(Vec::from_iter(of_tasks), [EventKind::Task(task, epoch.agent, TaskState::Running)]);
     assert_eq!(harness.core.metrics.launch_latency.get_sample_count(), 0);
 }

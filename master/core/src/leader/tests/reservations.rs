@@ -20,7 +20,7 @@ impl Harness {
     /// In the pool `ana`, whoever asks.
     fn reserve(&mut self, token: &str, what: Reserve) -> Result<(), String> {
         let (session, holder) =
-            (self.connect(token, Role::Client), Holder { pool: Some(of("ana")), login: of("login") });
+            (self.connect(token, PeerKind::Client), Holder { pool: Some(of("ana")), login: of("login") });
         self.request(session, Request::Reserve(holder, what)).map(drop).map_err(|refusal| refusal.to_string())
     }
 
@@ -113,7 +113,7 @@ fn a_name_destroys_only_the_pools_own_volume_and_not_before_its_agent_has_report
     harness.reserve("ana", volume("db", "1")).unwrap();
     assert!(harness.reserve("ana", volume("vol-7", "1")).unwrap_err().contains("taken for an id"));
     let (session, below) =
-        (harness.connect("ana", Role::Client), Holder { pool: Some(of("ana/x")), login: of("login") });
+        (harness.connect("ana", PeerKind::Client), Holder { pool: Some(of("ana/x")), login: of("login") });
     assert!(
         harness.request(session, Request::Reserve(below, Reserve::DestroyVolumeNamed(of("db")))).is_err()
     );

@@ -8,14 +8,14 @@ const BLOB: Blob = Blob { digest: Digest([0; 32]), size: 1 };
 
 #[test]
 fn each_role_takes_its_own_kinds_of_token() {
-    for (role, expected) in [
-        (Role::Client, &["operator", "ana", "bo", "viewer"][..]),
-        (Role::Scheduler, &["operator", "ana", "bo"]),
-        (Role::Agent, &["agent"]),
+    for (kind, expected) in [
+        (PeerKind::Client, &["operator", "ana", "bo", "viewer"][..]),
+        (PeerKind::Scheduler, &["operator", "ana", "bo"]),
+        (PeerKind::Agent, &["agent"]),
     ] {
         let mut harness = Harness::new();
         let is_let_in = |token: &&str| {
-            let session = harness.connect(token, role);
+            let session = harness.connect(token, kind);
             harness
                 .refusal(session)
                 .inspect(|refusal| assert!(refusal.to_string().contains("token")))
@@ -54,7 +54,7 @@ fn each_request_is_for_its_own_kinds_of_token() {
             let (agent, _) = harness.agent("a", vec![]);
             let scheduler = harness.scheduler("ana");
             assert_eq!(harness.launch(scheduler), [task]);
-            let session = if *token == "agent" { agent } else { harness.connect(token, Role::Client) };
+            let session = if *token == "agent" { agent } else { harness.connect(token, PeerKind::Client) };
             harness.request(session, request.clone()).is_ok()
         };
         assert_eq!(TOKENS.into_iter().filter(is_allowed).collect::<Vec<_>>(), expected, "{request:?}");
@@ -81,7 +81,7 @@ fn a_user_runs_tasks_as_themselves_and_an_operator_as_anybody() {
 #[test]
 fn a_scheduler_cannot_touch_another_framework() {
     let mut harness = Harness::new();
-    let (agent, tenure) = harness.agent("a", vec![]);
+    let (agent, epoch) = harness.agent("a", vec![]);
     let ana = harness.scheduler("ana");
     let [task] = harness.launch(ana);
     let offer = harness.offer(ana, 1);
@@ -91,8 +91,8 @@ fn a_scheduler_cannot_touch_another_framework() {
     ));
     for call in [
         Call::Kill(task),
-        Call::Acknowledge { task, agent: tenure.agent, sequence: 9 },
-        Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }),
+        Call::Acknowledge { task, agent: epoch.agent, sequence: 9 },
+        Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch, gang: None }),
         Call::Message { executor: task, data: Default::default() },
         Call::Accept(accept(&offer, vec![command(ana.task(1), "cpus:1")])),
     ] {
@@ -106,25 +106,25 @@ fn a_scheduler_cannot_touch_another_framework() {
 #[test]
 fn an_agent_speaks_only_for_itself() {
     let mut harness = Harness::new();
-    let (_, tenure) = harness.agent("a", vec![]);
+    let (_, epoch) = harness.agent("a", vec![]);
     let scheduler = harness.scheduler("ana");
     let [task] = harness.launch(scheduler);
 
     let (other, _) = harness.agent("b", vec![]);
     assert!(harness.request(other, Request::Fetch { task, blob: BLOB }).is_err());
     harness.tell(other, status(task, TaskState::Finished, 1));
-    assert_eq!((harness.statuses(), harness.used(tenure)), (vec![], "cpus:1".into()));
+    assert_eq!((harness.statuses(), harness.used(epoch)), (vec![], "cpus:1".into()));
 
     let of_no_framework = TaskId { framework: FrameworkId(2), ..task };
     let claims = [task, of_no_framework];
-    let (claimant, its_tenure) = harness.agent("c", claims.map(|id| held(id, TaskState::Running, 1)).into());
+    let (claimant, its_epoch) = harness.agent("c", claims.map(|id| held(id, TaskState::Running, 1)).into());
     assert_eq!(
-        (harness.sent_to_agent(claimant), harness.used(its_tenure)),
+        (harness.sent_to_agent(claimant), harness.used(its_epoch)),
         (claims.map(|task| ToAgent::Kill(task, None)).into(), "cpus:2".into())
     );
     claims.into_iter().for_each(|id| harness.tell(claimant, status(id, TaskState::Killed, 2)));
     assert_eq!(
-        (harness.statuses(), harness.used(tenure), harness.used(its_tenure)),
+        (harness.statuses(), harness.used(epoch), harness.used(its_epoch)),
         (vec![], "cpus:1".into(), "".into())
     );
 }
@@ -132,18 +132,18 @@ fn an_agent_speaks_only_for_itself() {
 #[test]
 fn a_peer_must_register_in_time_and_a_token_has_only_so_many_connections() {
     let mut harness = Harness::new();
-    let (idle, (agent, _)) = (harness.connect("agent", Role::Agent), harness.agent("a", vec![]));
+    let (idle, (agent, _)) = (harness.connect("agent", PeerKind::Agent), harness.agent("a", vec![]));
     harness.wait(limits::REGISTRATION);
     assert_eq!([idle, agent].map(|session| harness.refusal(session).is_some()), [true, false]);
 
     let sessions: Vec<_> =
-        (0..=limits::CONNECTIONS_PER_TOKEN).map(|_| harness.connect("viewer", Role::Client)).collect();
+        (0..=limits::CONNECTIONS_PER_TOKEN).map(|_| harness.connect("viewer", PeerKind::Client)).collect();
     assert_eq!(
         sessions.iter().position(|&session| harness.refusal(session).is_some()),
         Some(limits::CONNECTIONS_PER_TOKEN)
     );
     harness.disconnect(sessions[0]);
-    let next = harness.connect("viewer", Role::Client);
+    let next = harness.connect("viewer", PeerKind::Client);
     assert_eq!(harness.refusal(next), None);
 }
 
@@ -151,7 +151,7 @@ fn a_peer_must_register_in_time_and_a_token_has_only_so_many_connections() {
 fn revoking_a_token_closes_its_connections() {
     let mut harness = Harness::new();
     let (ana, bo, operator) =
-        (harness.scheduler("ana"), harness.scheduler("bo"), harness.connect("operator", Role::Client));
+        (harness.scheduler("ana"), harness.scheduler("bo"), harness.connect("operator", PeerKind::Client));
     assert_eq!(
         harness.request(operator, Request::RevokeToken { token: TokenId(4), spare_frameworks: false }),
         Ok(RequestAction::Reply(Reply::Done))
@@ -175,8 +175,8 @@ fn a_message_out_of_turn_or_over_a_limit_closes_that_connection_alone() {
     let too_many =
         (0..=limits::TASKS_PER_CALL as u64).map(|number| command(greedy.task(number), "cpus:0.001"));
     for (session, call) in [
-        (harness.connect("ana", Role::Client), Call::Subscribe(Subscription::New(framework_info()))),
-        (harness.connect("ana", Role::Scheduler), Call::Revive),
+        (harness.connect("ana", PeerKind::Client), Call::Subscribe(Subscription::New(framework_info()))),
+        (harness.connect("ana", PeerKind::Scheduler), Call::Revive),
         (subscribed.session, Call::Subscribe(Subscription::New(framework_info()))),
         (greedy.session, Call::Accept(accept(&offer, too_many.collect()))),
     ] {
@@ -184,7 +184,7 @@ fn a_message_out_of_turn_or_over_a_limit_closes_that_connection_alone() {
         assert!(matches!(harness.refusal(session), Some(Refusal::Violation(_))));
     }
     for (session, message) in [
-        (harness.connect("agent", Role::Agent), status(greedy.task(0), TaskState::Running, 1)),
+        (harness.connect("agent", PeerKind::Agent), status(greedy.task(0), TaskState::Running, 1)),
         (harness.agent("b", vec![]).0, ToMaster::Register(Box::new(registration("b")))),
     ] {
         harness.tell(session, message);

@@ -56,12 +56,12 @@ fn after_a_restore_a_successor_is_not_told_that_a_task_of_its_checkpoint_never_s
     let framework = harness.scheduler("ana").instance.framework;
     harness.core.registry.skip_ahead(harness.now);
     harness.restart();
-    let (_, tenure) = harness.agent("a", vec![]);
+    let (_, epoch) = harness.agent("a", vec![]);
     let heir = harness.subscribe("ana", Subscription::TakeOver { framework, key: 77 }).unwrap();
     for (incarnation, fate) in [(1, TaskState::Lost), (heir.instance.incarnation, TaskState::NeverStarted)] {
         let task = TaskId { framework, incarnation, number: 0 };
         harness
-            .call(heir.session, Call::Reconcile(Claim { task, kind: TaskKind::Command, tenure, gang: None }));
+            .call(heir.session, Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch, gang: None }));
         assert_eq!(harness.statuses()[0].1, fate);
     }
 }

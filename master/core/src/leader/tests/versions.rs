@@ -61,7 +61,7 @@ fn a_new_task_is_not_sent_to_an_old_agent_and_the_others_of_its_call_are() {
     let tasks = vec![new_task(scheduler.task(0)), plain.clone()];
     harness.call(scheduler.session, Call::Accept(accept(&offer, tasks)));
     assert_eq!(harness.statuses(), [(0, TaskState::NeverStarted, Some(Reason::AgentTooOld(SECOND)))]);
-    assert_eq!((harness.launches(), harness.used(offer.tenure)), (vec![plain], "cpus:1".into()));
+    assert_eq!((harness.launches(), harness.used(offer.epoch)), (vec![plain], "cpus:1".into()));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn whatever_has_launched_on_too_old_an_agent_waits_for_a_newer_one() {
         harness.call(scheduler.session, call.clone());
         let (offer, task) = (harness.offers().remove(0), new_task(scheduler.task(0)));
         if call == gang() {
-            let (members, offers) = (vec![(offer.tenure.agent, task)], vec![offer.id]);
+            let (members, offers) = (vec![(offer.epoch.agent, task)], vec![offer.id]);
             harness.call(scheduler.session, Call::AcceptGang { gang: DemandId(0), members, offers });
             harness.call(scheduler.session, gang());
         } else {
@@ -135,7 +135,7 @@ fn what_an_old_master_could_not_carry_on_with_is_refused_until_the_version_is_ra
 fn an_old_master_may_join_only_until_the_version_is_raised() {
     let mut harness = Harness::of_version(Version::FIRST);
     harness.version = Version::FIRST;
-    let session = harness.connect("operator", Role::Client);
+    let session = harness.connect("operator", PeerKind::Client);
     let requests = || {
         [MastersRequest::Authority, MastersRequest::Add { id: 2, address: "m:1".into() }]
             .map(Request::Masters)

@@ -45,7 +45,7 @@ fn preloaded_tasks_come_first_and_are_bounded() {
 #[test]
 fn a_reservation_is_replaced_only_by_whoever_has_seen_it_and_spares_only_their_offer() {
     let mut harness = Harness::new();
-    let (_, Tenure { agent, .. }) = harness.agent("a", vec![]);
+    let (_, AgentEpoch { agent, .. }) = harness.agent("a", vec![]);
     let (other, author) = (harness.scheduler("ana"), harness.scheduler("ana"));
     let rescinded = harness.offer(other, 1).id;
     harness.call(other.session, Call::Suppress);

@@ -4,16 +4,17 @@ mod formats;
 use std::time::Duration;
 
 use tender_core::state::{
-    Command, DriverEnd, Proposal, Reserver, Stage, StoredFramework, Submission, Token, Worker, WorkerChange,
+    Command, DriverEnd, Proposal, Reserver, Stage, StoredFramework, SubmittedFramework, Token, Worker,
+    WorkerChange,
 };
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::autoscale::Group;
-use tender_protocol::messages::deposit::Driver;
 use tender_protocol::messages::request::{Override, Rights};
 use tender_protocol::messages::scheduler::{Alias, Instance};
+use tender_protocol::messages::submission::Driver;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    AgentId, Blob, FrameworkId, Priority, Process, Reason, TaskId, Tenure, Term, Time, TokenId, VolumeId,
+    AgentEpoch, AgentId, Blob, FrameworkId, Priority, Process, Reason, TaskId, Term, Time, TokenId, VolumeId,
 };
 
 use super::*;
@@ -39,7 +40,7 @@ fn every_command() -> Vec<Command> {
         user: "u".parse().unwrap(),
         pool: "p".parse().unwrap(),
         failover_timeout: Duration::from_secs(60),
-        patience: Duration::from_secs(9),
+        agent_wait: Duration::from_secs(9),
         submitted: Time(6),
         incarnation: 1,
         key,
@@ -80,7 +81,7 @@ fn every_command() -> Vec<Command> {
     let run = |number| TaskId::of_driver(FrameworkId(3), number);
     let start = |number| Command::StartDriver {
         task: run(number),
-        tenure: Tenure { agent, epoch: 2 },
+        epoch: AgentEpoch { agent, number: 2 },
         token: Digest([9; 32]),
         at: Time(9),
     };
@@ -89,9 +90,9 @@ fn every_command() -> Vec<Command> {
         Command::CreateToken(token(1)),
         Command::CreateToken(token(2)),
         Command::RevokeToken { token: TokenId(1), spare_frameworks: true },
-        Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info.clone()), forgetful: false },
-        Command::LoseAgent(Tenure { agent: AgentId(1), epoch: 1 }, Time(7)),
-        Command::StopWaiting(Tenure { agent: AgentId(1), epoch: 2 }, Duration::from_secs(9)),
+        Command::AdmitAgent { key: Digest([3; 32]), info: Box::new(info.clone()), state_lost: false },
+        Command::LoseAgent(AgentEpoch { agent: AgentId(1), number: 1 }, Time(7)),
+        Command::StopWaiting(AgentEpoch { agent: AgentId(1), number: 2 }, Duration::from_secs(9)),
         Command::AddFramework(framework(1)),
         Command::AddFramework(framework(2)),
         Command::TakeOver { framework: FrameworkId(1), key: 3, by: "u".parse().ok() },
@@ -103,7 +104,7 @@ fn every_command() -> Vec<Command> {
         Command::Override(Override::Order("q".parse().ok(), "fifo".parse().ok())),
         Command::EndFramework(FrameworkId(1), Ending::Killed),
         Command::Drain(agent, Some(Time(9))),
-        Command::AdmitAgent { key: Digest([4; 32]), info: Box::new(other), forgetful: true },
+        Command::AdmitAgent { key: Digest([4; 32]), info: Box::new(other), state_lost: true },
         Command::MarkGone(AgentId(2)),
         Command::Release(agent, pool()),
         Command::Reserve(agent, reserver(), "cpus:1".parse().unwrap()),
@@ -119,7 +120,7 @@ fn every_command() -> Vec<Command> {
         volume("w"),
         Command::DestroyVolume(VolumeId(1)),
         Command::Erased(agent, VolumeId(9)),
-        Command::Submit(Box::new(Submission {
+        Command::Submit(Box::new(SubmittedFramework {
             framework: framework(4),
             driver,
             submitter: TokenId(2),
@@ -143,7 +144,7 @@ fn every_command() -> Vec<Command> {
         Command::AdmitAgent {
             key: Digest([6; 32]),
             info: Box::new(AgentInfo { name: worker(), ..info.clone() }),
-            forgetful: false,
+            state_lost: false,
         },
         Command::Scale(
             [
@@ -165,7 +166,7 @@ fn commands_up_to(version: Version) -> Vec<Command> {
     let sealed = every_command().into_iter().filter_map(|command| match command {
         Command::Submit(mut submission) => {
             (submission.framework.name, submission.framework.key) = ("h".parse().unwrap(), 5);
-            Some(Command::Submit(Submission { secrets: Some("s".into()), ..*submission }.into()))
+            Some(Command::Submit(SubmittedFramework { secrets: Some("s".into()), ..*submission }.into()))
         }
         _ => None,
     });

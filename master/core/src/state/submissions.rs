@@ -6,17 +6,17 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
-use tender_protocol::messages::deposit::{Driver, Submitted};
 use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::submission::{Driver, Submitted};
 use tender_protocol::messages::views::{DriverRun, Ending};
 use tender_protocol::{
-    Blob, Digest, FrameworkId, Reason, Refusal, TaskId, Tenure, Time, TokenId, User, Version, codec,
+    AgentEpoch, Blob, Digest, FrameworkId, Reason, Refusal, TaskId, Time, TokenId, User, Version, codec,
 };
 
 use super::{Change, Registry, StoredFramework, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
-pub struct Submission {
+pub struct SubmittedFramework {
     pub framework: StoredFramework,
     pub driver: Driver,
     pub submitter: TokenId,
@@ -66,12 +66,12 @@ impl StoredFramework {
         self.detached.as_ref()?.driver.as_ref()
     }
 
-    pub(super) fn deposit_bytes(&self, version: Version) -> usize {
-        deposit_bytes(version, self.detached.as_deref(), &self.kept_files)
+    pub(super) fn submitted_bytes(&self, version: Version) -> usize {
+        submitted_bytes(version, self.detached.as_deref(), &self.kept_files)
     }
 }
 
-fn deposit_bytes(version: Version, detached: Option<&Detached>, files: &BTreeSet<Blob>) -> usize {
+fn submitted_bytes(version: Version, detached: Option<&Detached>, files: &BTreeSet<Blob>) -> usize {
     const BYTES_PER_FILE: usize = 40;
     let driver = detached.and_then(|it| it.driver.as_ref()).map(|it| codec::encoded_len_in(version, it));
     let secrets = detached.and_then(|it| it.secrets.as_ref()).map(Bytes::len);
@@ -102,8 +102,8 @@ impl Registry {
     }
 
     /// A client that missed the answer submits again, and gets the same framework.
-    pub(super) fn submit(&mut self, submission: Submission) -> Result<Change, Refusal> {
-        let Submission { mut framework, driver, submitter, secrets } = submission;
+    pub(super) fn submit(&mut self, submission: SubmittedFramework) -> Result<Change, Refusal> {
+        let SubmittedFramework { mut framework, driver, submitter, secrets } = submission;
         self.tokens.get(&submitter).ok_or(Refusal::UnknownToken)?;
         let (user, key) = (framework.user.clone(), framework.key);
         if let Some(&id) = self.submissions.get(&(user.clone(), key)) {
@@ -126,7 +126,7 @@ impl Registry {
         }
         self.check_room_for_framework()?;
         (framework.incarnation, framework.detached) = (0, Some(Box::new(detached)));
-        self.account_for_deposit(&user, 0, framework.deposit_bytes(self.version))?;
+        self.account_for_submission(&user, 0, framework.submitted_bytes(self.version))?;
         let id = self.insert_framework(framework);
         self.submissions.insert((user, key), id);
         Ok(Change::Submitted(id))
@@ -141,7 +141,7 @@ impl Registry {
         let old = &self.frameworks[&id];
         let has_same_settings = old.has_settings_of(settings);
         let bytes =
-            (old.deposit_bytes(self.version), deposit_bytes(self.version, Some(&new), &old.kept_files));
+            (old.submitted_bytes(self.version), submitted_bytes(self.version, Some(&new), &old.kept_files));
         if let Some(old) = self.detached_mut(id)
             && has_same_settings
             && (&old.driver, &old.secrets) == (&new.driver, &new.secrets)
@@ -149,7 +149,7 @@ impl Registry {
             old.submitter = new.submitter;
             return Ok(Change::AlreadySubmitted(id, Submitted::Unchanged));
         }
-        self.account_for_deposit(&settings.user, bytes.0, bytes.1)?;
+        self.account_for_submission(&settings.user, bytes.0, bytes.1)?;
         let revoked = self.revoke_driver_token(id);
         let framework = self.live_framework_mut(id)?;
         if let Some(old) = framework.detached.take() {
@@ -172,32 +172,37 @@ impl Registry {
         if old.incarnation != incarnation {
             return Err(Refusal::Superseded);
         }
-        self.account_for_deposit(
+        self.account_for_submission(
             &old.user.clone(),
-            old.deposit_bytes(self.version),
-            deposit_bytes(self.version, old.detached.as_deref(), &files),
+            old.submitted_bytes(self.version),
+            submitted_bytes(self.version, old.detached.as_deref(), &files),
         )?;
         self.live_framework_mut(id)?.kept_files = files;
         Ok(Change::Nothing)
     }
 
-    pub(super) fn account_for_deposit(&mut self, user: &User, old: usize, new: usize) -> Result<(), Refusal> {
-        let bytes = self.deposit_bytes.get(user).unwrap_or(&0) - old + new;
-        if new > old && bytes > self.limits().deposit_bytes_per_user {
-            let limit = ByteSize(self.limits().deposit_bytes_per_user as u64);
+    pub(super) fn account_for_submission(
+        &mut self,
+        user: &User,
+        old: usize,
+        new: usize,
+    ) -> Result<(), Refusal> {
+        let bytes = self.submitted_bytes.get(user).unwrap_or(&0) - old + new;
+        if new > old && bytes > self.limits().submitted_bytes_per_user {
+            let limit = ByteSize(self.limits().submitted_bytes_per_user as u64);
             return Err(Refusal::Invalid(format!(
                 "the commands of {user}'s detached frameworks would exceed the limit of {limit}; let some end"
             )));
         }
-        self.deposit_bytes.remove(user);
-        self.deposit_bytes.extend((bytes > 0).then(|| (user.clone(), bytes)));
+        self.submitted_bytes.remove(user);
+        self.submitted_bytes.extend((bytes > 0).then(|| (user.clone(), bytes)));
         Ok(())
     }
 
     pub(super) fn start_driver(
         &mut self,
         task: TaskId,
-        tenure: Tenure,
+        epoch: AgentEpoch,
         digest: Digest,
         created: Time,
     ) -> Result<Change, Refusal> {
@@ -212,7 +217,7 @@ impl Registry {
         if detached.runs.len() >= most_runs {
             detached.runs.remove(0);
         }
-        detached.runs.push(DriverRun { task, tenure, end: None, output_from: None });
+        detached.runs.push(DriverRun { task, epoch, end: None, output_from: None });
         (detached.token, detached.next_run) = (Some(token), task.number + 1);
         Ok(Change::DriverStarted(task))
     }

@@ -1,8 +1,8 @@
 //! What the masters are given to keep for a framework: its driver, and files.
 //!
-//! [`Request::Deposit`](super::request::Request) is answered with `Proceed`, and the client sends a [`Deposit`].
+//! [`Request::Submit`](super::request::Request) is answered with `Proceed`, and the client sends a [`Submission`].
 //! The second answer lists the files that the leader lacks, and the pieces of each follow in that order. The third
-//! comes once most masters have the files, and the deposit is stored.
+//! comes once most masters have the files, and the submission is stored.
 
 use std::collections::BTreeSet;
 
@@ -14,9 +14,9 @@ use crate::{Blob, Constraint, Demand, FrameworkId, Invalid, Process, Resources, 
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Files)]
-pub enum Deposit {
+pub enum Submission {
     /// A framework whose scheduler the cluster is to run.
-    Submission(Box<FrameworkInfo>, Box<Driver>),
+    Framework(Box<FrameworkInfo>, Box<Driver>),
     /// From a scheduler: the files to keep for its framework, in place of those that it named before.
     Files(BTreeSet<Blob>),
 }
@@ -67,21 +67,21 @@ pub enum Submitted {
     Unchanged,
 }
 
-impl Deposit {
+impl Submission {
     pub fn files(&self) -> BTreeSet<Blob> {
         match self {
-            Deposit::Submission(_, driver) => driver.files(),
-            Deposit::Files(files) => files.clone(),
+            Submission::Framework(_, driver) => driver.files(),
+            Submission::Files(files) => files.clone(),
         }
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
         match self {
-            Deposit::Submission(_, driver) => driver.check(),
-            Deposit::Files(files) if files.len() > limits::KEPT_FILES => {
+            Submission::Framework(_, driver) => driver.check(),
+            Submission::Files(files) if files.len() > limits::KEPT_FILES => {
                 Err(invalid!("a framework can have at most {} files kept", limits::KEPT_FILES))
             }
-            Deposit::Files(files) => files.iter().try_for_each(|file| Blob::check_size(file.size)),
+            Submission::Files(files) => files.iter().try_for_each(|file| Blob::check_size(file.size)),
         }
     }
 }

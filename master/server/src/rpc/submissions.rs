@@ -1,4 +1,4 @@
-//! Taking in a deposit and its files.
+//! Taking in a submission and its files.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tender_core::{RequestAction, SessionId};
 use tender_net::{Control, transfer};
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::{Answer, Reply};
+use tender_protocol::messages::submission::Submission;
 use tender_protocol::{Refusal, limits};
 use tender_sys::{Space, blocking};
 use tokio::sync::oneshot;
@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::{LeaderState, Shared, not_leading};
 use crate::rpc::Input;
 
-pub(super) async fn read(stream: &mut Control) -> io::Result<Deposit> {
+pub(super) async fn read(stream: &mut Control) -> io::Result<Submission> {
     stream.send.write(&Answer::Ok(Reply::Proceed)).await?;
     stream
         .receive
@@ -25,7 +25,7 @@ pub(super) async fn read(stream: &mut Control) -> io::Result<Deposit> {
 
 /// Takes in the files that follow it, and gives the last answer.
 pub(super) async fn receive(
-    deposit: Deposit,
+    submission: Submission,
     stream: &mut Control,
     session: SessionId,
     leader_state: &LeaderState,
@@ -34,19 +34,19 @@ pub(super) async fn receive(
     let refusal = |error| shared.refusal_of_file(&error);
     let ask = async |are_files_safe| {
         let (sender, permit) = oneshot::channel();
-        leader_state.inbox.send(Input::Deposit(session, deposit.clone(), are_files_safe, sender)).await;
+        leader_state.inbox.send(Input::Submission(session, submission.clone(), are_files_safe, sender)).await;
         permit.await.map_err(|_| not_leading())?
     };
     let RequestAction::Secure(user) = ask(false).await? else { return Err(out_of_order()) };
 
-    let (files, owner, store) = (deposit.files(), user.clone(), shared.clone());
+    let (files, owner, store) = (submission.files(), user.clone(), shared.clone());
     let reserve = move || {
         let places =
             files.into_iter().map(|blob| Ok((blob, store.files.reserve(&owner, blob, store.file_quota)?)));
         places.collect::<io::Result<BTreeMap<_, _>>>()
     };
     let entries = blocking(reserve).await.map_err(refusal)?;
-    // They are locked in one order, so two deposits cannot wait for each other.
+    // They are locked in one order, so two submissions cannot wait for each other.
     let mut missing = Vec::new();
     for (&blob, entry) in &entries {
         missing.extend(entry.vacancy().await.map(|vacancy| (blob, vacancy)));
@@ -62,7 +62,7 @@ pub(super) async fn receive(
     blocking(move || paths.iter().try_for_each(|path| transfer::make_durable(path)))
         .await
         .map_err(refusal)?;
-    shared.spread(&user, &deposit.files(), None).await?;
+    shared.spread(&user, &submission.files(), None).await?;
 
     let RequestAction::Reply(reply) = ask(true).await? else { return Err(out_of_order()) };
     shared.kept.hold(&user, entries);
@@ -70,5 +70,5 @@ pub(super) async fn receive(
 }
 
 fn out_of_order() -> Refusal {
-    Refusal::Violation("a deposit was answered out of order".into())
+    Refusal::Violation("a submission was answered out of order".into())
 }

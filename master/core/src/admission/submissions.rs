@@ -1,8 +1,8 @@
 //! Who may hand the masters a driver or files to keep.
 
-use tender_protocol::messages::deposit::Deposit;
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Instance;
+use tender_protocol::messages::submission::Submission;
 use tender_protocol::{Refusal, limits};
 
 use super::Outcome;
@@ -10,7 +10,7 @@ use super::pools::apply_for;
 use crate::cluster::{Phase, SessionId, View, forbidden};
 use crate::controllers::Drivers;
 use crate::events::RequestAction;
-use crate::state::{Command, Detached, Submission};
+use crate::state::{Command, Detached, SubmittedFramework};
 
 pub(crate) fn resume_output(view: &View<'_>, session: SessionId, offset: u64) -> Result<Command, Refusal> {
     let run = match view.sessions.phase(session) {
@@ -22,18 +22,18 @@ pub(crate) fn resume_output(view: &View<'_>, session: SessionId, offset: u64) ->
 }
 
 /// It is checked before its files travel, and again after.
-pub(crate) fn serve_deposit(
+pub(crate) fn serve_submission(
     view: &mut View<'_>,
     drivers: &Drivers,
     session: SessionId,
-    deposit: Deposit,
+    submission: Submission,
     are_files_safe: bool,
 ) -> Result<Outcome, Refusal> {
     let (submitter, rights) = view.sessions.token(session)?;
-    deposit.check()?;
-    view.registry.check_version(&deposit)?;
-    let (user, command) = match (deposit, rights, view.sessions.phase(session)) {
-        (Deposit::Submission(info, mut driver), Rights::Operator | Rights::User { .. }, _) => {
+    submission.check()?;
+    view.registry.check_version(&submission)?;
+    let (user, command) = match (submission, rights, view.sessions.phase(session)) {
+        (Submission::Framework(info, mut driver), Rights::Operator | Rights::User { .. }, _) => {
             let mut framework = apply_for(view, session, *info)?;
             if let Some(id) = view.registry.namesake(&framework) {
                 drivers.check_new_driver(view, id, &driver.resources)?;
@@ -43,18 +43,23 @@ pub(crate) fn serve_deposit(
             let secrets = view.vault.take_secrets(&mut driver.process, view.registry.version());
             (
                 framework.user.clone(),
-                Command::Submit(Box::new(Submission { framework, driver: *driver, submitter, secrets })),
+                Command::Submit(Box::new(SubmittedFramework {
+                    framework,
+                    driver: *driver,
+                    submitter,
+                    secrets,
+                })),
             )
         }
-        (Deposit::Submission(..), ..) => return Err(forbidden(rights, "submit frameworks")),
-        (Deposit::Files(files), _, Some(&Phase::Scheduler(framework))) => {
+        (Submission::Framework(..), ..) => return Err(forbidden(rights, "submit frameworks")),
+        (Submission::Files(files), _, Some(&Phase::Scheduler(framework))) => {
             let stored = view.registry.live_framework(framework)?;
             (
                 stored.user.clone(),
                 Command::KeepFiles(Instance { framework, incarnation: stored.incarnation }, files),
             )
         }
-        (Deposit::Files(_), ..) => {
+        (Submission::Files(_), ..) => {
             return Err(Refusal::Forbidden("only a subscribed scheduler can have files kept".into()));
         }
     };
