@@ -18,7 +18,7 @@ use crate::state::Command;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestId(pub u64);
 
-/// What a master, this one or another, needs of the leader. Each is harmless to repeat.
+/// What a master, this one or another, needs of the leader. Every such request is harmless to repeat.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=SetGateway)]
 pub enum LeaderRequest {
@@ -28,14 +28,15 @@ pub enum LeaderRequest {
     SetPolicy(String),
     /// Why a watched file is not in force, or that it is again.
     NotePolicyFile(Option<String>),
-    /// The same two, for the autoscaling policy.
+    /// The YAML of a watched autoscaling policy that has been edited.
     SetAutoscale(String),
+    /// Why the watched autoscaling policy is not in force, or that it is again.
     NoteAutoscaleFile(Option<String>),
     /// The leader's own address, and that of its gateway for Mesos.
     SetGateway(String, String),
 }
 
-/// Events for a session that the core has closed are ignored.
+/// An input of the core. Events for a session that the core has closed are ignored.
 #[derive(Debug)]
 pub enum Event {
     Connected {
@@ -58,24 +59,25 @@ pub enum Event {
         id: RequestId,
         text: String,
     },
-    /// What follows a [`RequestAction::ReceiveSubmission`], and the same again after [`RequestAction::Secure`].
+    /// The submission that follows a [`RequestAction::ReceiveSubmission`], and comes again after
+    /// [`RequestAction::Secure`].
     Submission {
         session: SessionId,
         id: RequestId,
         submission: Submission,
         are_files_safe: bool,
     },
-    /// It is answered like a request.
+    /// A master's request, which is answered like a client's.
     LeaderRequest(RequestId, LeaderRequest),
     /// Every master has greeted with this version.
     MastersHave(Version),
-    /// It is time to note how full the cluster is.
+    /// The time has come to note how full the cluster is.
     Sample,
     /// What has come of an [`Effect::Provide`].
     Provided(Box<ProviderCall>, ProviderResult),
     /// A [`RequestAction::Relay`] to this agent is over.
     ReadEnded(SessionId),
-    /// `silent_for` is how long ago the peer was last heard.
+    /// A connection has ended. `silent_for` is how long ago the peer was last heard.
     Disconnected {
         session: SessionId,
         silent_for: Duration,
@@ -84,6 +86,7 @@ pub enum Event {
     Stored(Command, Waiter),
 }
 
+/// An output of the core, which the event loop carries out.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Welcome(SessionId, Term),
@@ -100,7 +103,7 @@ pub enum Effect {
 pub enum Waiter {
     Nobody,
     Session(SessionId),
-    /// With the framework, if its scheduler has made the request.
+    /// A request, with its framework if a scheduler has made it.
     Request(RequestId, Option<FrameworkId>),
 }
 

@@ -12,6 +12,7 @@ use crate::cluster::TaskChange;
 const LATENCY_SECONDS: [f64; 14] =
     [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0];
 
+/// The leader's counters and histograms, and the Prometheus registry that holds them.
 pub(crate) struct Metrics {
     pub(crate) registry: Registry,
     offers: IntCounter,
@@ -38,10 +39,8 @@ impl Default for Metrics {
         let registry = Registry::new();
         let counter = |name, help| register(&registry, IntCounter::new(name, help));
         let latency = |name, help| {
-            register(
-                &registry,
-                Histogram::with_opts(HistogramOpts::new(name, help).buckets(LATENCY_SECONDS.into())),
-            )
+            let options = HistogramOpts::new(name, help).buckets(LATENCY_SECONDS.into());
+            register(&registry, Histogram::with_opts(options))
         };
         let ends = Opts::new("tender_tasks_ended_total", "Tasks that have ended, by their last state.");
         let ends = register(&registry, IntCounterVec::new(ends, &["state"]));
@@ -98,7 +97,9 @@ impl Metrics {
     }
 
     pub(crate) fn task_ended(&self, state: TaskState) {
-        self.ends.iter().filter(|(counted, _)| *counted == state).for_each(|(_, counter)| counter.inc());
+        if let Some((_, counter)) = self.ends.iter().find(|(counted, _)| *counted == state) {
+            counter.inc();
+        }
     }
 
     pub(crate) fn agent_changed(&self, change: AgentChange) {

@@ -9,12 +9,14 @@ mod rights;
 mod submissions;
 mod transfers;
 
+use tender_protocol::messages::request::Reply;
+
 use crate::events::RequestAction;
 use crate::state::Command;
 
-pub(crate) use pools::{apply_for, check_override, check_policy};
+pub(crate) use pools::{check_override, check_policy, new_framework};
 pub(crate) use reservations::serve_reserve;
-pub(crate) use rights::{check_owner, check_policy_rights, check_rights};
+pub(crate) use rights::{check_owner, check_policy_rights, check_rights, create_token};
 pub(crate) use submissions::{resume_output, serve_submission};
 pub(crate) use transfers::{permit_fetch, permit_read, permit_upload};
 
@@ -22,4 +24,10 @@ pub(crate) use transfers::{permit_fetch, permit_read, permit_upload};
 pub(crate) enum Outcome {
     Now(RequestAction),
     OnceStored(Command),
+}
+
+impl From<Reply> for Outcome {
+    fn from(reply: Reply) -> Self {
+        Outcome::Now(RequestAction::Reply(reply))
+    }
 }

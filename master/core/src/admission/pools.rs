@@ -9,7 +9,7 @@ use crate::cluster::{SessionId, View, forbidden};
 use crate::state::{Command, StoredFramework};
 
 /// The framework as it would be stored, if the policy allows it.
-pub(crate) fn apply_for(
+pub(crate) fn new_framework(
     view: &mut View<'_>,
     session: SessionId,
     info: FrameworkInfo,
@@ -44,21 +44,19 @@ pub(crate) fn apply_for(
         kept_files: Default::default(),
         losses_reflected: 0,
     };
-    match view.registry.namesake(&framework) {
+    match view.registry.service_replaced_by(&framework) {
         Some(id) if view.registry.frameworks[&id].pool == framework.pool => {}
         Some(id) => check_move(view, id, &framework.pool)?,
         None if view.frameworks.count_of(&framework.user) >= limits::FRAMEWORKS_PER_USER => {
-            return Err(Refusal::Invalid(format!(
-                "{} has {} frameworks, which is the limit",
-                framework.user,
-                limits::FRAMEWORKS_PER_USER
-            )));
+            let (user, most) = (framework.user, limits::FRAMEWORKS_PER_USER);
+            return Err(Refusal::Invalid(format!("{user} has {most} frameworks, which is the limit")));
         }
         None => {}
     }
     Ok(framework)
 }
 
+/// The command that stores a policy, if this master can use it.
 pub(crate) fn check_policy(view: &View<'_>, text: String) -> Result<Command, Refusal> {
     match Policy::parse(&text, view.policy.modules()) {
         Ok(_) => Ok(Command::SetPolicy(text)),
@@ -66,16 +64,16 @@ pub(crate) fn check_policy(view: &View<'_>, text: String) -> Result<Command, Ref
     }
 }
 
-/// Gives the change in the form in which it is stored.
+/// Checks an operator's override, and gives it in the form in which it is stored.
 pub(crate) fn check_override(view: &mut View<'_>, change: Override) -> Result<Override, Refusal> {
     match &change {
-        Override::Pool(id, pool) => {
-            if let Some(pool) = pool {
-                view.policy.check_exists(pool)?;
-            }
-            if let Some(pool) = pool.as_ref().or(view.registry.frameworks.get(id).map(|stored| &stored.pool))
-            {
-                check_move(view, *id, pool)?;
+        Override::Pool(id, Some(pool)) => {
+            view.policy.check_exists(pool)?;
+            check_move(view, *id, pool)?;
+        }
+        Override::Pool(id, None) => {
+            if let Some(stored) = view.registry.frameworks.get(id) {
+                check_move(view, *id, &stored.pool)?;
             }
         }
         Override::Order(Some(pool), Some(_)) if !view.allocator.has_pool(pool) => {
@@ -90,17 +88,17 @@ pub(crate) fn check_override(view: &mut View<'_>, change: Override) -> Result<Ov
     Ok(change)
 }
 
-pub(crate) fn check_move(view: &mut View<'_>, id: FrameworkId, to: &PoolPath) -> Result<(), Refusal> {
+fn check_move(view: &mut View<'_>, id: FrameworkId, to: &PoolPath) -> Result<(), Refusal> {
     let obstacle = view.allocator.obstacle_to_move(id, to);
     obstacle.map_or(Ok(()), |obstacle| Err(Refusal::Invalid(format!("cannot move {id}: {obstacle}"))))
 }
 
+/// The user whose framework it is to be. Only an operator may name another.
 fn acting_user(rights: &Rights, info: &FrameworkInfo) -> Result<User, Refusal> {
     match (rights, &info.user) {
         (Rights::User { name, .. }, Some(other)) if other != name => {
             Err(forbidden(rights, &format!("act as {other}")))
         }
-
         (Rights::User { name, .. }, _) => Ok(name.clone()),
         (_, named) => Ok(named.as_ref().unwrap_or(&info.login).clone()),
     }

@@ -5,10 +5,10 @@ use tender_protocol::messages::request::{Holder, Reply, Reserve, Rights};
 use tender_protocol::{Amount, Attributes, Kind, Refusal, Resources, VolumeId, check_note_length, limits};
 
 use super::Outcome;
-use crate::cluster::{Phase, SessionId, View, forbidden, recovering};
-use crate::events::RequestAction;
+use crate::cluster::{SessionId, View, forbidden, recovering};
 use crate::state::{Command, Reserver};
 
+/// Checks a request about reservations or volumes, and gives its answer or its command.
 pub(crate) fn serve_reserve(
     view: &View<'_>,
     session: SessionId,
@@ -17,10 +17,9 @@ pub(crate) fn serve_reserve(
 ) -> Result<Outcome, Refusal> {
     let reserver = || reserver(view, session, holder);
     // A limit is a part of the cluster's total, which is not yet known.
-    let limited = || {
-        reserver().and_then(|it| {
-            if it.limit.is_some() && view.agents.is_recovering() { Err(recovering()) } else { Ok(it) }
-        })
+    let limited = || match reserver()? {
+        Reserver { limit: Some(_), .. } if view.agents.is_recovering() => Err(recovering()),
+        reserver => Ok(reserver),
     };
     Ok(Outcome::OnceStored(match reserve {
         Reserve::Set(_, resources) | Reserve::Replace { resources, .. }
@@ -55,31 +54,27 @@ pub(crate) fn serve_reserve(
             let named = pool.lineage().filter_map(|pool| view.registry.volume_named(pool, &name));
             // Another user's does not hide one above it that this user may have.
             let volume = named.max_by_key(|volume| volume.user.is_none() || volume.user == user);
-            return Ok(Outcome::Now(RequestAction::Reply(Reply::Volume(volume))));
+            return Ok(Reply::Volume(volume).into());
         }
         Reserve::DestroyVolume(id) => check_destroy(view, session, id)?,
         Reserve::DestroyVolumeNamed(name) => {
             let pool = reserver()?.pool;
-            let missing = || {
-                Refusal::NotFound(format!(
+            let Some(volume) = view.registry.volume_named(pool.clone(), &name) else {
+                return Err(Refusal::NotFound(format!(
                     "the pool {pool} has no volume {name}; see `tender volume list`, and --pool"
-                ))
+                )));
             };
-            check_destroy(
-                view,
-                session,
-                view.registry.volume_named(pool.clone(), &name).ok_or_else(missing)?.id,
-            )?
+            check_destroy(view, session, volume.id)?
         }
     }))
 }
 
+/// The pool and the user that a session reserves for. A scheduler reserves for its own framework's.
 fn reserver(view: &View<'_>, session: SessionId, holder: &Holder) -> Result<Reserver, Refusal> {
     let rights = view.sessions.rights(session)?;
-    let (user, groups) =
-        (rights.user(), if let Rights::User { groups, .. } = rights { groups.as_slice() } else { &[] });
+    let user = rights.user();
     let limit = user.map(|user| view.policy.max_reserved(user, view.allocator.total()));
-    if let Some(&Phase::Scheduler(id)) = view.sessions.phase(session) {
+    if let Some(id) = view.sessions.framework_of(session) {
         let framework = view.registry.live_framework(id)?.spec();
         return Ok(Reserver { pool: framework.pool, user: Some(framework.user), limit });
     }
@@ -87,7 +82,7 @@ fn reserver(view: &View<'_>, session: SessionId, holder: &Holder) -> Result<Rese
         Some(pool) if user.is_none() => pool.clone(),
         requested => view.policy.pool_for(&Applicant {
             user: user.unwrap_or(&holder.login),
-            groups,
+            groups: if let Rights::User { groups, .. } = rights { groups } else { &[] },
             is_operator: user.is_none(),
             requested: requested.as_ref(),
             labels: &Attributes::default(),
@@ -96,6 +91,7 @@ fn reserver(view: &View<'_>, session: SessionId, holder: &Holder) -> Result<Rese
     Ok(Reserver { pool, user: user.cloned(), limit })
 }
 
+/// The command that destroys a volume, if the session may and no task uses it.
 fn check_destroy(view: &View<'_>, session: SessionId, id: VolumeId) -> Result<Command, Refusal> {
     let Some(volume) = view.registry.volumes.by_id.get(&id) else {
         return Ok(Command::DestroyVolume(id));

@@ -1,14 +1,16 @@
 //! Who may ask for what.
 
 use tender_protocol::messages::request::{MastersRequest, Read, Request, Rights};
-use tender_protocol::{FrameworkId, Refusal};
+use tender_protocol::{Digest, FrameworkId, Refusal, Time, limits};
 
-use crate::cluster::{Phase, SessionId, View, forbidden};
+use crate::cluster::{SessionId, View, forbidden};
+use crate::state::{Command, Token};
 
+/// Checks that the session's token allows this kind of request.
 pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Request) -> Result<(), Refusal> {
     let rights = view.sessions.rights(session)?;
     let may_run = match rights {
-        Rights::Driver { .. } => matches!(view.sessions.phase(session), Some(Phase::Scheduler(_))),
+        Rights::Driver { .. } => view.sessions.framework_of(session).is_some(),
         _ => matches!(rights, Rights::Operator | Rights::User { .. }),
     };
     let require = |allowed: bool, action| if allowed { Ok(()) } else { Err(forbidden(rights, action)) };
@@ -49,12 +51,12 @@ pub(crate) fn check_rights(view: &View<'_>, session: SessionId, request: &Reques
         Request::KillTask(task) | Request::Read { read: Read { task, .. }, .. } => {
             check_owner(view, session, task.framework)
         }
-        // These go by what the session is, not by its token.
+        // These requests go by what the session is, not by its token.
         Request::Upload(_) | Request::Fetch { .. } | Request::Amend(..) | Request::ResumeOutput(_) => Ok(()),
     }
 }
 
-/// Operators act on any framework, and users on their own.
+/// Checks that the session may act on the framework. Operators may on any, and users on their own.
 pub(crate) fn check_owner(view: &View<'_>, session: SessionId, id: FrameworkId) -> Result<(), Refusal> {
     let owner = view.registry.frameworks.get(&id).map(|framework| &framework.user);
     match view.sessions.rights(session)? {
@@ -75,5 +77,19 @@ pub(crate) fn check_policy_rights(view: &View<'_>, session: SessionId) -> Result
     match view.sessions.rights(session)? {
         Rights::Operator => Ok(()),
         rights => Err(forbidden(rights, "change the policy, or a framework's pool or priority")),
+    }
+}
+
+/// The command that creates a token, if an operator may hand out such rights.
+pub(crate) fn create_token(digest: Digest, rights: Rights, now: Time) -> Result<Command, Refusal> {
+    match &rights {
+        Rights::User { groups, .. } if groups.len() > limits::GROUPS => {
+            Err(Refusal::Invalid(format!("a user can be in at most {} groups", limits::GROUPS)))
+        }
+        Rights::User { name, .. } if name.as_str() == "root" => Err(Refusal::Invalid(
+            "only operators may run tasks as root; name another user, or use --operator".into(),
+        )),
+        Rights::Driver { .. } => Err(Refusal::Invalid("only the master makes drivers' tokens".into())),
+        _ => Ok(Command::CreateToken(Token { digest, rights, created: now })),
     }
 }

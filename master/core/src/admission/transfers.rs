@@ -1,4 +1,4 @@
-//! Who may ship, fetch and read which files. Their contents never pass through the core.
+//! Who may upload, fetch and read which files. Their contents never pass through the core.
 
 use tender_protocol::messages::request::Read;
 use tender_protocol::{AgentId, Blob, FrameworkId, Refusal, TaskId, TaskKind, User};
@@ -32,6 +32,7 @@ pub(crate) fn permit_fetch(
     }
 }
 
+/// Has a read of a task's logs or files relayed to its agent, if that is connected.
 pub(crate) fn permit_read(view: &View<'_>, agent: AgentId, mut read: Read) -> Result<RequestAction, Refusal> {
     // A task that runs in an executor has no sandbox or logs but the executor's.
     if let Some(TaskKind::Assigned(executor)) = view.tasks.get(read.task).map(|task| task.kind)
@@ -55,7 +56,5 @@ pub(crate) fn permit_read(view: &View<'_>, agent: AgentId, mut read: Read) -> Re
 
 fn user_of(view: &View<'_>, id: FrameworkId) -> Result<User, Refusal> {
     let framework = view.registry.frameworks.get(&id);
-    framework
-        .map(|framework| framework.user.clone())
-        .ok_or_else(|| Refusal::NotFound(format!("{id} has ended")))
+    Ok(framework.ok_or_else(|| Refusal::NotFound(format!("{id} has ended")))?.user.clone())
 }

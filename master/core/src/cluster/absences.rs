@@ -8,36 +8,32 @@ use std::time::Duration;
 
 use tender_protocol::{AgentId, Time};
 
-use super::presence::Presence;
+use super::sessions::Presence;
 
-/// Fewer can well fail together.
-const FEWEST_TO_DOUBT: usize = 3;
+/// The fewest absent agents for which losses are throttled. Fewer can well fail together.
+const FEWEST_TO_THROTTLE: usize = 3;
 const NEVER: Time = Time(u64::MAX);
 
+/// The agents that are away, and the pace at which they are given up.
+#[derive(Default)]
 pub(crate) struct Absences {
     pub(crate) timeout: Duration,
-    /// With the end of each one's timeout.
+    /// The absent agents, each with the end of its timeout.
     away: BTreeSet<(Time, AgentId)>,
     connected: usize,
-    /// The doubt outlasts its cause by a timeout, as those that return do not all come at once.
-    doubt_until: Time,
-    /// How many agents there were when it began.
+    /// When the throttling ends. It outlasts its cause by a timeout, as agents do not all return at once.
+    throttled_until: Time,
+    /// How many agents there were when the throttling began.
     population: usize,
     last_loss: Time,
 }
 
 impl Absences {
     pub(super) fn new(timeout: Duration) -> Self {
-        Absences {
-            timeout,
-            away: BTreeSet::new(),
-            connected: 0,
-            doubt_until: Time(0),
-            population: 0,
-            last_loss: Time(0),
-        }
+        Absences { timeout, ..Absences::default() }
     }
 
+    /// Follows a change of an agent's presence.
     pub(super) fn follow(&mut self, agent: AgentId, old: Presence, new: Presence, now: Time) {
         match old {
             Presence::Connected(_) => self.connected -= 1,
@@ -50,13 +46,14 @@ impl Absences {
             Presence::Leaving => self.last_loss = now,
             Presence::Gone => {}
         }
-        let earlier = if now < self.doubt_until { self.population } else { 0 };
+        let earlier = if now < self.throttled_until { self.population } else { 0 };
         self.population = earlier.max(self.away.len() + self.connected);
-        self.doubt_until = if self.are_most() { NEVER } else { self.doubt_until.min(now + self.timeout) };
+        self.throttled_until =
+            if self.are_most_away() { NEVER } else { self.throttled_until.min(now + self.timeout) };
     }
 
-    pub(crate) fn are_most(&self) -> bool {
-        self.away.len() >= FEWEST_TO_DOUBT && self.away.len() > self.connected
+    pub(crate) fn are_most_away(&self) -> bool {
+        self.away.len() >= FEWEST_TO_THROTTLE && self.away.len() > self.connected
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -72,6 +69,6 @@ impl Absences {
         let &(until, agent) = self.away.first()?;
         let per_timeout = (self.population / 10).max(1) as u32;
         let slowed = until.max(self.last_loss) + self.timeout / per_timeout;
-        Some((slowed.min(self.doubt_until).max(until), agent))
+        Some((slowed.min(self.throttled_until).max(until), agent))
     }
 }

@@ -8,28 +8,29 @@ use tender_allocator::IdMap;
 use tender_protocol::{AgentId, Refusal, Time, Version};
 
 use super::absences::Absences;
-use super::presence::Presence;
 use super::report::Postponed;
 use super::seats::Seat;
-use super::sessions::SessionId;
+use super::sessions::{Presence, SessionId};
 use crate::state::Registry;
 
-/// One entry for each of the registry's agents.
+/// The leader's state of the agents, with one entry for each of the registry's.
 pub(crate) struct Agents {
     by_id: IdMap<AgentId, Agent>,
-    absences: Absences,
+    pub(crate) absences: Absences,
     /// The agents that this leader has neither heard from nor given up.
     awaited: BTreeSet<AgentId>,
 }
 
+/// What the leader knows of an agent beyond what is stored.
 #[derive(Default)]
 pub(crate) struct Agent {
     presence: Presence,
-    /// The incarnation and the session of its latest report. One that the network has delayed is out of date.
+    /// The incarnation and the session of the agent's latest report. A report that the network has delayed is out of
+    /// date.
     pub(crate) latest: (u64, SessionId),
-    /// From its report to this leader until it is given up. Only then are its tasks charged.
+    /// Whether the agent's tasks are charged, as they are from its report to this leader until it is given up.
     pub(crate) is_in_ledger: bool,
-    /// The version whose work it can run, by its last report to this leader.
+    /// The version whose work the agent can run, by its last report to this leader.
     pub(crate) version: Option<Version>,
     pub(crate) postponed: Postponed,
     /// Why the agent cannot start tasks, by its own account.
@@ -58,10 +59,6 @@ impl Agents {
         self.get(&id)?.presence.session()
     }
 
-    pub(crate) fn absences(&self) -> &Absences {
-        &self.absences
-    }
-
     /// Whether a new leader still waits for some agent's report, and so may not know every task.
     pub(crate) fn is_recovering(&self) -> bool {
         !self.awaited.is_empty()
@@ -82,7 +79,7 @@ impl Agents {
         self.set_presence(id, Presence::Away { until }, now);
     }
 
-    /// Adds the agent if it is new.
+    /// Sets the agent's presence, and adds the agent if it is new.
     pub(crate) fn set_presence(&mut self, id: AgentId, presence: Presence, now: Time) {
         let old = std::mem::replace(&mut self.by_id.get_or_insert(id, Agent::default()).presence, presence);
         self.absences.follow(id, old, presence, now);

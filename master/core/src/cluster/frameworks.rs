@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use tender_allocator::{IdMap, Tally};
-use tender_protocol::{Attributes, FrameworkId, TaskId, TaskSpec, Time, User};
+use tender_protocol::{Attributes, FrameworkId, TaskId, Time, User};
 
-use super::presence::Presence;
-use super::sessions::SessionId;
+use super::sessions::{Presence, SessionId};
 use crate::state::StoredFramework;
 
-/// One entry for each of the registry's frameworks that has not ended.
+/// The leader's state of the frameworks, with one entry for each of the registry's that has not ended.
 #[derive(Default)]
 pub(crate) struct Frameworks {
     by_id: IdMap<FrameworkId, Framework>,
@@ -19,47 +18,35 @@ pub(crate) struct Frameworks {
     failovers: BTreeSet<(Time, FrameworkId)>,
 }
 
+/// What the leader knows of a live framework beyond what is stored.
 #[derive(Default)]
 pub(crate) struct Framework {
     pub(crate) report: Attributes,
     user: Option<User>,
     presence: Presence,
-    /// Ids only rise, so a launch at or below this one is a repeat.
+    /// The highest id launched. Ids only rise, so a launch at or below it is a repeat.
     pub(crate) last_launch: Option<TaskId>,
-    /// Its scheduler has asked to end it, and that is being stored.
+    /// Whether the scheduler has asked to end the framework, and that is being stored.
     pub(crate) finishing: bool,
     /// The session whose checkpoint is being stored.
     pub(crate) checkpointing: Option<SessionId>,
-    /// The session that was last sent a page of its inheritance, and where the next page starts.
-    pub(crate) inheritance_sent: (Option<SessionId>, Option<TaskId>),
-    /// The last on which its present scheduler subscribed.
+    /// The session that was last sent a page of recovered tasks, and where the next page starts.
+    pub(crate) recovery_page: (Option<SessionId>, Option<TaskId>),
+    /// The last session on which the present scheduler subscribed.
     pub(crate) latest: Option<SessionId>,
-    /// Whether the last that was sent to the store says that its scheduler is away.
+    /// Whether the last presence that was sent to the store says that the scheduler is away.
     pub(crate) is_noted_away: bool,
-    pub(crate) preloaded: Preloaded,
-    /// If this leader has seen every launch since its checkpoint, how many unheard ends it had dropped by then.
-    pub(crate) vouched_since: Option<u64>,
-}
-
-/// The tasks that a scheduler has sent ahead of its next accept.
-#[derive(Default)]
-pub(crate) struct Preloaded {
-    pub(crate) tasks: Vec<TaskSpec>,
-    pub(crate) bytes: usize,
+    /// If this leader has seen every launch since the checkpoint, how many unheard ends it had dropped by then.
+    pub(crate) tracked_since: Option<u64>,
 }
 
 impl Frameworks {
     /// Adds a framework whose scheduler has until that time to connect.
     pub(crate) fn add(&mut self, id: FrameworkId, stored: &StoredFramework, until: Time) {
         self.per_user.add(stored.user.clone());
-        self.by_id.insert(
-            id,
-            Framework {
-                user: Some(stored.user.clone()),
-                is_noted_away: stored.away_since.is_some(),
-                ..Framework::default()
-            },
-        );
+        let is_noted_away = stored.away_since.is_some();
+        self.by_id
+            .insert(id, Framework { user: Some(stored.user.clone()), is_noted_away, ..Framework::default() });
         self.set_presence(id, Presence::Away { until });
     }
 
@@ -100,6 +87,11 @@ impl Frameworks {
 
     pub(crate) fn get_mut(&mut self, id: &FrameworkId) -> Option<&mut Framework> {
         self.by_id.get_mut(id)
+    }
+
+    /// The state of a framework that is known to be live, as one is whose scheduler is subscribed.
+    pub(crate) fn live_mut(&mut self, id: FrameworkId) -> &mut Framework {
+        self.get_mut(&id).expect("the framework is live")
     }
 
     pub(crate) fn modify(&mut self, id: FrameworkId, change: impl FnOnce(&mut Framework)) {

@@ -6,7 +6,6 @@
 mod absences;
 mod agents;
 mod frameworks;
-mod presence;
 mod report;
 mod seats;
 mod sessions;
@@ -21,12 +20,11 @@ use tender_protocol::{AgentId, Time};
 use crate::state::Registry;
 
 pub(crate) use agents::{Agents, recovering};
-pub(crate) use frameworks::{Frameworks, Preloaded};
-pub(crate) use presence::Presence;
+pub(crate) use frameworks::Frameworks;
 pub(crate) use report::Report;
-pub(crate) use seats::{Contest, Seat};
+pub(crate) use seats::{Claimant, Seat};
 pub use sessions::SessionId;
-pub(crate) use sessions::{Phase, Session, Sessions, forbidden, out_of_turn, outdated};
+pub(crate) use sessions::{Phase, Presence, Session, Sessions, forbidden, out_of_turn, outdated};
 pub(crate) use tasks::{NOBODY, Task, TaskChange, TaskTable, gang_ids, groups_on, no_task};
 pub(crate) use vault::Vault;
 

@@ -13,48 +13,36 @@ use super::seats::Seat;
 #[derive(Default)]
 pub(crate) struct Report {
     pub(crate) incarnation: u64,
-    /// The latest that both the agent and its keeper have.
+    /// The latest version that both the agent and its keeper have.
     pub(crate) version: Version,
     pub(crate) fault: Option<String>,
     pub(crate) seat: Seat,
-    tasks: BTreeMap<TaskId, HeldTask>,
+    pub(crate) tasks: BTreeMap<TaskId, HeldTask>,
     bytes: usize,
 }
 
 impl Report {
+    /// Adds a task that the agent holds, unless that breaks the protocol.
     pub(crate) fn add(&mut self, task: HeldTask) -> Result<(), Refusal> {
         self.bytes += codec::encoded_len(&task);
         // An agent can hold tasks that were written off, on top of those that the master counts.
         if self.tasks.len() >= 2 * limits::TASKS_PER_AGENT || self.bytes > limits::BACKLOG_BYTES {
             return Err(Refusal::Violation("the agent reports too many tasks".into()));
         }
-        if matches!(task.state, TaskState::Preempted | TaskState::Unreachable) {
-            return Err(Refusal::Violation(format!(
-                "an agent cannot report that {} is {}",
-                task.id, task.state
-            )));
+        let HeldTask { id, state, .. } = task;
+        if matches!(state, TaskState::Preempted | TaskState::Unreachable) {
+            return Err(Refusal::Violation(format!("an agent cannot report that {id} is {state}")));
         }
         task.eviction.as_deref().map(Reason::check).transpose()?;
         check_note_length(task.note.len(), limits::TASK_NOTE_BYTES)?;
         if !task.resources.is_concrete() {
-            return Err(Refusal::Violation(format!("the ports of {} are not named", task.id)));
+            return Err(Refusal::Violation(format!("the ports of {id} are not named")));
         }
         self.tasks.insert(task.id, task);
         Ok(())
     }
 
-    pub(crate) fn tasks(&self) -> impl Iterator<Item = &HeldTask> {
-        self.tasks.values()
-    }
-
-    pub(crate) fn has(&self, task: TaskId) -> bool {
-        self.tasks.contains_key(&task)
-    }
-
-    pub(crate) fn into_tasks(self) -> impl Iterator<Item = HeldTask> {
-        self.tasks.into_values()
-    }
-
+    /// Checks that the live tasks fit in the agent's total together.
     pub(crate) fn check_against(&self, total: &Resources) -> Result<(), Refusal> {
         let mut left = total.clone();
         let mut live = self.tasks.values().filter(|task| !task.state.is_terminal());

@@ -1,4 +1,4 @@
-//! The open connections, each with its token and the phase that it is in.
+//! The open connections, each with its token and its phase, and whether an agent or a scheduler has one.
 
 use std::collections::VecDeque;
 
@@ -8,6 +8,7 @@ use tender_protocol::{AgentId, FrameworkId, Refusal, Time, TokenId, Version, lim
 
 use super::report::Report;
 
+/// The table of open sessions.
 #[derive(Default)]
 pub(crate) struct Sessions {
     open: IdMap<SessionId, Session>,
@@ -16,6 +17,7 @@ pub(crate) struct Sessions {
     deadlines: VecDeque<(Time, SessionId)>,
 }
 
+/// A connection whose token has been accepted.
 pub(crate) struct Session {
     pub(crate) token: TokenId,
     pub(crate) rights: Rights,
@@ -52,6 +54,7 @@ impl Sessions {
         Some(session.phase)
     }
 
+    /// The next session that has not registered or subscribed in time.
     pub(crate) fn pop_overdue(&mut self, now: Time) -> Option<SessionId> {
         loop {
             let (_, id) = self.deadlines.pop_front_if(|(deadline, _)| *deadline <= now)?;
@@ -80,7 +83,12 @@ impl Sessions {
         self.open.get(&id).map(|session| &session.phase)
     }
 
-    /// The version that its peer has agreed to; the first for a session that has ended.
+    /// The framework that the session's scheduler has subscribed to.
+    pub(crate) fn framework_of(&self, id: SessionId) -> Option<FrameworkId> {
+        if let &Phase::Scheduler(framework) = self.phase(id)? { Some(framework) } else { None }
+    }
+
+    /// The version that the session's peer has agreed to; the first for a session that has ended.
     pub(crate) fn version(&self, id: SessionId) -> Version {
         self.open.get(&id).map_or(Version::FIRST, |session| session.version)
     }
@@ -98,7 +106,7 @@ impl Sessions {
     }
 }
 
-/// Decides which messages are in turn.
+/// How far a session has come, which decides what messages are in turn.
 pub(crate) enum Phase {
     Client,
     /// An agent that is listing its tasks.
@@ -117,7 +125,7 @@ pub(crate) fn out_of_turn() -> Refusal {
     Refusal::Violation("a message came out of turn".into())
 }
 
-/// For a peer that has two connections. It may have kept either, so it is not told to give up.
+/// The refusal for a peer that has two connections. It may have kept either, so it is not told to give up.
 pub(crate) fn outdated() -> Refusal {
     Refusal::Unavailable("a later connection has taken this one's place".into())
 }
@@ -129,3 +137,26 @@ pub(crate) fn forbidden(rights: &Rights, action: &str) -> Refusal {
 /// Names a connection. The event loop never uses one twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
+
+/// Whether an agent or a scheduler is connected, and how far the leader is in giving it up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Connected(SessionId),
+    Away {
+        until: Time,
+    },
+    /// The decision to give it up is being stored.
+    Leaving,
+    /// The decision to give it up has been stored.
+    #[default]
+    Gone,
+}
+
+impl Presence {
+    pub(crate) fn session(self) -> Option<SessionId> {
+        match self {
+            Presence::Connected(session) => Some(session),
+            Presence::Away { .. } | Presence::Leaving | Presence::Gone => None,
+        }
+    }
+}

@@ -7,6 +7,7 @@ use tender_protocol::crypto::Seal;
 use tender_protocol::messages::Secret;
 use tender_protocol::{Process, Version, codec};
 
+/// The cluster's key for sealing secrets in the registry.
 pub(crate) struct Vault(Seal);
 
 impl Vault {
@@ -25,7 +26,7 @@ impl Vault {
         })
     }
 
-    /// Nothing if they were sealed with another cluster's key.
+    /// Puts the secrets back into the process; `None` if they were sealed with another cluster's key.
     pub(crate) fn with_secrets(&self, mut process: Process, sealed: Option<&[u8]>) -> Option<Process> {
         if let Some(sealed) = sealed {
             let (version, secrets): (_, Vec<u8>) = codec::fixed::decode(&self.0.open(sealed)?).ok()?;
@@ -35,12 +36,12 @@ impl Vault {
         Some(process)
     }
 
-    /// It is a copy in any case, which does not keep the whole buffer of its connection alive.
+    /// Seals a checkpoint. The result is always a copy, which does not keep its connection's whole buffer alive.
     pub(crate) fn close_checkpoint(&self, checkpoint: &[u8], version: Version) -> Bytes {
         if version > Version::FIRST { self.0.close(checkpoint) } else { checkpoint.to_vec() }.into()
     }
 
-    /// Only one that was stored in version 1 does not open.
+    /// Unseals a checkpoint. One that was stored in version 1 was never sealed, and is given as it is.
     pub(crate) fn open_checkpoint(&self, stored: &Bytes) -> Bytes {
         self.0.open(stored).map_or_else(|| stored.clone(), Bytes::from)
     }

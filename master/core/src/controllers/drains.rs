@@ -3,24 +3,21 @@
 use std::collections::BTreeSet;
 
 use tender_protocol::messages::scheduler::Notice;
-use tender_protocol::{AgentId, Reason, TaskKind, Time};
+use tender_protocol::{AgentId, Reason, Time};
 use tracing::info;
 
-use super::action::Action;
+use super::Action;
 use crate::cluster::View;
 
+/// The controller of drains.
 #[derive(Default)]
 pub(crate) struct Drains {
     /// The deadlines that have not been enforced yet.
     deadlines: BTreeSet<(Time, AgentId)>,
-    actions: Vec<Action>,
+    pub(super) actions: Vec<Action>,
 }
 
 impl Drains {
-    pub(super) fn take_actions(&mut self) -> impl Iterator<Item = Action> {
-        self.actions.drain(..)
-    }
-
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         self.deadlines.first().map(|&(deadline, _)| deadline)
     }
@@ -50,18 +47,20 @@ impl Drains {
         self.enforce(view);
     }
 
+    /// Evicts what is left on the agents whose deadlines have come.
     pub(crate) fn enforce(&mut self, view: &View<'_>) {
         while let Some(&(_, agent)) = self.deadlines.first().filter(|&&(due, _)| due <= view.now) {
             self.deadlines.pop_first();
             for (id, task) in view.tasks.open_range_on(agent, ..) {
                 // An executor's tasks end with it.
-                if !matches!(task.kind, TaskKind::Assigned(_)) {
+                if task.is_process() {
                     self.actions.push(Action::Evict(id, Reason::Drained));
                 }
             }
         }
     }
 
+    /// Tells the frameworks on the agent of its deadline, and has their drivers move.
     fn announce(&mut self, view: &View<'_>, agent: AgentId, deadline: Option<Time>) {
         for id in BTreeSet::from_iter(view.tasks.live_on(agent).map(|(id, _)| id.framework)) {
             self.actions.push(Action::Notify(id, Notice::Drain(agent, deadline)));

@@ -3,20 +3,48 @@
 //! Each has private state, and reads the cluster through a [`View`](crate::cluster::View). It changes nothing itself,
 //! but proposes [`Action`]s, which the leader carries out in order.
 
-mod action;
 mod autoscale;
 mod drains;
 mod drivers;
 
 use tender_protocol::messages::Secret;
+use tender_protocol::messages::scheduler::Notice;
+use tender_protocol::{AgentEpoch, AgentId, Demand, FrameworkId, OfferId, Reason, TaskId, TaskSpec};
 
+use crate::state::Command;
 use autoscale::Autoscaler;
 use drains::Drains;
 
-pub(crate) use action::Action;
 pub use autoscale::{NewWorker, ProviderCall, ProviderResult, Provisioning};
 pub(crate) use drivers::Drivers;
 
+/// What a controller proposes, and the leader carries out.
+pub(crate) enum Action {
+    Store(Command),
+    Notify(FrameworkId, Notice),
+    /// Kill a task so that it ends as preempted.
+    Evict(TaskId, Reason),
+    /// Acknowledge a driver's status, as a scheduler does for other tasks.
+    Acknowledge(AgentId, TaskId, u32),
+    /// Find out what has become of a driver that an earlier leader launched.
+    Reconcile(TaskId, AgentEpoch),
+    /// Let a framework in past any `max_running`.
+    Admit(FrameworkId),
+    /// Declare the demand for a framework's driver, in place of its scheduler.
+    Declare(FrameworkId, Demand),
+    /// Withdraw the demand for a framework's driver.
+    Withdraw(FrameworkId),
+    /// Drop a framework's demand, and the offers that it holds.
+    Reset(FrameworkId),
+    /// Launch a driver in this offer, if that is still outstanding.
+    LaunchDriver(AgentId, OfferId, Box<TaskSpec>),
+    /// Have a framework's driver leave the draining agent that it may be on.
+    MoveDriver(FrameworkId),
+    CallProvider(ProviderCall),
+    CountProviderFailure,
+}
+
+/// All the controllers of one leader.
 pub(crate) struct Controllers {
     pub(crate) drivers: Drivers,
     pub(crate) drains: Drains,
@@ -24,7 +52,7 @@ pub(crate) struct Controllers {
 }
 
 impl Controllers {
-    /// `seed` must be new for each term, as drivers' tokens are derived from it.
+    /// Makes the controllers. `seed` must be new for each term, as drivers' tokens are derived from it.
     pub(crate) fn new(seed: Secret) -> Self {
         Controllers {
             autoscaler: Autoscaler::new(&seed),
@@ -35,10 +63,9 @@ impl Controllers {
 
     /// What the controllers have proposed since the last call.
     pub(crate) fn take_actions(&mut self) -> Vec<Action> {
-        self.drains
-            .take_actions()
-            .chain(self.drivers.take_actions())
-            .chain(self.autoscaler.take_actions())
-            .collect()
+        let mut actions = std::mem::take(&mut self.drains.actions);
+        actions.append(&mut self.drivers.actions);
+        actions.append(&mut self.autoscaler.actions);
+        actions
     }
 }

@@ -1,13 +1,18 @@
 //! Consulting the controllers, and carrying out what they propose.
 
 use tender_allocator::DemandChange;
-use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Reason, Refusal, TaskId, TaskKind, TaskSpec};
+use tender_protocol::{
+    AgentId, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, TaskId, TaskKind, TaskSpec,
+};
 use tracing::{info, warn};
 
 use super::Core;
 use crate::cluster::View;
 use crate::controllers::{Action, Controllers};
 use crate::events::{Effect, Waiter};
+
+/// The id of the demand for a driver. While that is declared the framework has no scheduler, and so no other demand.
+const DRIVER_DEMAND: DemandId = DemandId(0);
 
 impl Core {
     /// Shows the controllers the cluster, and then carries out what they have proposed.
@@ -30,57 +35,61 @@ impl Core {
                 self.reconcile(task, TaskKind::Command, epoch).expect("it is the framework's first task");
             }
             Action::Admit(id) => self.allocator.admit(id),
-            Action::Declare(id, demand_id, demand) => {
-                if let Err(why) = self.allocator.declare(id, demand_id, demand, self.now) {
-                    warn!("cannot ask for room for {id}: {why}");
+            Action::Declare(id, demand) => {
+                if let Err(why) = self.allocator.declare(id, DRIVER_DEMAND, demand, self.now) {
+                    warn!("cannot ask for room for the driver of {id}: {why}");
                 }
             }
-            Action::Withdraw(id, demand) => {
-                self.allocator.change_demand(id, DemandChange::Withdraw(demand), self.now);
+            Action::Withdraw(id) => {
+                self.allocator.change_demand(id, DemandChange::Withdraw(DRIVER_DEMAND), self.now);
             }
             Action::Reset(id) => self.allocator.reset_framework(id),
             Action::LaunchDriver(agent, offer, task) => self.launch_driver(agent, offer, *task),
             Action::MoveDriver(id) => {
-                self.consult(|it, view| it.drivers.move_driver_if_drained(view, &it.autoscaler, id));
+                self.consult(|controllers, view| {
+                    controllers.drivers.move_if_drained(view, &controllers.autoscaler, id);
+                });
             }
             Action::CallProvider(call) => self.effects.push(Effect::Provide(Box::new(call))),
             Action::CountProviderFailure => self.metrics.provider_failures.inc(),
         }
     }
 
+    /// Accepts the offer for a driver and launches it, or ends its run if the offer has gone.
     fn launch_driver(&mut self, agent: AgentId, offer: OfferId, task: TaskSpec) {
         let id = task.id.framework;
         let grants = self.allocator.accept((id, agent), &[offer], [&task.resources], Filter::Brief, self.now);
         let Some(Ok(resources)) = grants.ok().and_then(|mut grants| grants.pop()) else {
-            return self.consult(|it, _| it.drivers.end_run(task.id, Some(Reason::OfferGone)));
+            let reason = Some(Reason::OfferGone);
+            return self.consult(|controllers, _| controllers.drivers.end_run(task.id, reason));
         };
         info!("starting {}, the driver of {}", task.id, self.registry.frameworks[&id].name);
         self.launch(agent, TaskSpec { resources, ..task });
     }
 
     pub(super) fn review_workers(&mut self) {
-        if let Some(potential) = self.consult(|it, view| it.autoscaler.prepare_review(view)) {
+        let potential = self.consult(|controllers, view| controllers.autoscaler.prepare_review(view));
+        if let Some(potential) = potential {
             self.allocator.set_potential(potential);
-            self.consult(|it, view| it.autoscaler.review(view));
+            self.consult(|controllers, view| controllers.autoscaler.review(view));
         }
     }
 
     pub(super) fn driver_replaced(&mut self, id: FrameworkId) {
         self.allocator.set_framework(id, self.registry.frameworks[&id].spec());
-        self.consult(|it, view| it.drivers.refile_driver(view, id));
+        self.consult(|controllers, view| controllers.drivers.update_queue(view, id));
         self.driver_ended(id);
     }
 
+    /// Kills what is left of a driver's runs, and has the next one planned.
     pub(super) fn driver_ended(&mut self, id: FrameworkId) {
-        if let Some(session) = self.frameworks.session(id) {
-            self.close(session, Refusal::Superseded);
-        }
+        self.close_scheduler(id, Refusal::Superseded);
         self.scheduler_disconnected(id);
         let runs = self.tasks.range(TaskId::of_driver(id, 0)..=TaskId::of_driver(id, u64::MAX));
         for task in runs.filter(|(_, task)| !task.retired).map(|(id, _)| id).collect::<Vec<_>>() {
             self.kill(task);
             self.acknowledge_latest(task);
         }
-        self.consult(|it, view| it.drivers.plan_run(view, &it.autoscaler, id));
+        self.consult(|controllers, view| controllers.drivers.plan_run(view, &controllers.autoscaler, id));
     }
 }

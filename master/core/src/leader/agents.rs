@@ -7,17 +7,17 @@ use tender_protocol::messages::agent::{Registration, ToAgent, ToMaster};
 use tender_protocol::messages::history::AgentChange;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
-    AgentEpoch, AgentId, Amount, FrameworkId, Name, Reason, Refusal, Resources, Status, TaskId, TaskSpec,
-    TaskState, Time, VolumeId, limits,
+    AgentEpoch, AgentId, FrameworkId, Name, Reason, Refusal, Resources, Status, TaskId, TaskState, Time,
+    limits,
 };
 use tracing::{info, warn};
 
 use super::Core;
-use crate::cluster::{Contest, NOBODY, Phase, Presence, Report, Seat, SessionId, out_of_turn, outdated};
+use crate::cluster::{Claimant, NOBODY, Phase, Presence, Report, Seat, SessionId, out_of_turn, outdated};
 use crate::events::{Effect, Waiter};
 use crate::state::Command;
 
-/// When the frameworks of this agent_wait stop waiting for an agent that is unreachable in this epoch.
+/// When the frameworks with this `agent_wait` give up their tasks on an agent that is unreachable in this epoch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Wait {
     pub(super) until: Time,
@@ -35,35 +35,34 @@ impl Core {
                 let report = std::mem::take(report);
                 self.register(session, *registration, report)
             }
-            (&mut Phase::Agent(id), ToMaster::Status(status)) => self.handle_status(id, status),
-            (&mut Phase::Agent(id), ToMaster::Message { executor, data }) => {
-                self.pass_to_scheduler(id, executor, data)
-            }
-            (&mut Phase::Agent(id), ToMaster::Usage(measured)) => {
-                self.note_usage(id, measured);
-                Ok(())
-            }
-            (&mut Phase::Agent(id), ToMaster::Erased(volume)) => {
-                self.volume_erased(id, volume);
-                Ok(())
-            }
-            (&mut Phase::Agent(id), ToMaster::Fault(fault)) => {
-                self.set_fault(id, fault);
-                self.refresh_availability(id);
-                Ok(())
-            }
-            (&mut Phase::Agent(id), ToMaster::Resending(NOBODY)) => {
-                self.agents.modify(id, |agent| agent.seat.note_sign_of_life());
-                Ok(())
-            }
-            (&mut Phase::Agent(id), ToMaster::Resending(framework)) => {
-                self.watchers.resume(id, Some(framework));
-                Ok(())
-            }
+            (&mut Phase::Agent(id), message) => self.serve_agent(id, message),
             _ => Err(out_of_turn()),
         }
     }
 
+    /// Handles a message of an agent that has registered.
+    fn serve_agent(&mut self, id: AgentId, message: ToMaster) -> Result<(), Refusal> {
+        match message {
+            ToMaster::Status(status) => self.handle_status(id, status)?,
+            ToMaster::Message { executor, data } => self.pass_to_scheduler(id, executor, data)?,
+            ToMaster::Usage(measured) => self.note_usage(id, measured),
+            ToMaster::Erased(volume) => {
+                if self.registry.agents[&id].reserved.to_erase.contains(&volume) {
+                    self.store(Command::Erased(id, volume), Waiter::Nobody);
+                }
+            }
+            ToMaster::Fault(fault) => {
+                self.set_fault(id, fault);
+                self.refresh_availability(id);
+            }
+            ToMaster::Resending(NOBODY) => self.agents.modify(id, |agent| agent.seat.note_sign_of_life()),
+            ToMaster::Resending(framework) => self.watchers.resume(id, Some(framework)),
+            _ => return Err(out_of_turn()),
+        }
+        Ok(())
+    }
+
+    /// Takes an agent's registration. One that is new or has changed is stored before it is connected.
     fn register(
         &mut self,
         session: SessionId,
@@ -80,14 +79,15 @@ impl Core {
         }
         report.check_against(&info.total)?;
         report.incarnation = incarnation;
-        (report.fault, report.seat) = (fault, Seat::new(seat, info.host.clone()));
+        report.fault = fault;
+        report.seat = Seat::new(seat, info.host.clone());
         report.version = keeper.min(self.sessions.version(session));
 
         let key = key.digest();
         let known = self.registry.agent_with(&key);
         self.check_name(known, &info.name)?;
         if let Some(id) = known {
-            self.controllers.autoscaler.check_not_condemned(&info.name)?;
+            self.controllers.autoscaler.check_not_stopping(&info.name)?;
             if state_lost {
                 self.check_absent_holder(id, &info.host)?;
             }
@@ -98,7 +98,7 @@ impl Core {
                     self.connect_agent(id, session, report);
                     return Ok(());
                 }
-                // It must not be given up while its return is being stored.
+                // The agent must not be given up while its return is being stored.
                 self.agents.await_return(id, Duration::ZERO, self.now);
             }
         }
@@ -110,21 +110,18 @@ impl Core {
     /// Unless the agent has made a later report, ends the connection that it had.
     fn accept_report(&mut self, id: AgentId, report: &Report, session: SessionId) -> Result<(), Refusal> {
         self.check_seat(id, &report.seat)?;
-        let incarnation = report.incarnation;
-        let agent = self.agents.get_mut(&id).expect("every stored agent has a state");
-        let (earlier, (last_incarnation, _)) = (agent.presence().session(), agent.latest);
-        let refusal = if incarnation == last_incarnation { outdated() } else { Refusal::Superseded };
-        if (incarnation, session) < agent.latest {
+        let (reported, latest) = ((report.incarnation, session), self.agents[&id].latest);
+        let refusal = if report.incarnation == latest.0 { outdated() } else { Refusal::Superseded };
+        if reported < latest {
             return Err(refusal);
         }
-        agent.latest = (incarnation, session);
-        if let Some(earlier) = earlier {
-            self.close(earlier, refusal);
-        }
+        self.agents.modify(id, |agent| agent.latest = reported);
+        self.close_agent(id, refusal);
         Ok(())
     }
 
-    /// A holder that is only away may yet be given up, so the claimant is told to wait.
+    /// Checks that an agent may have this name. A holder that is only away may yet be given up, so the claimant is told
+    /// to wait.
     fn check_name(&self, claimant: Option<AgentId>, name: &Name) -> Result<(), Refusal> {
         let holder = self.registry.agent_named(name).filter(|&holder| Some(holder) != claimant);
         if holder.is_some_and(|holder| self.agents.session(holder).is_some()) {
@@ -136,15 +133,14 @@ impl Core {
         Ok(())
     }
 
+    /// Follows a stored registration, and connects the agent that has waited for it.
     pub(super) fn agent_admitted(&mut self, id: AgentId, replaced: Option<AgentId>, waiter: Waiter) {
         if let Some(replaced) = replaced {
             self.agents.remove(&replaced);
             self.write_off_tasks_given_up(replaced);
         }
         // A connection that was made meanwhile speaks for what was stored before.
-        if let Some(session) = self.agents.session(id) {
-            self.close(session, outdated());
-        }
+        self.close_agent(id, outdated());
         self.agents.await_return(id, Duration::ZERO, self.now);
         if let Waiter::Session(session) = waiter
             && let Some(Phase::Admitting(report)) = self.sessions.phase_mut(session)
@@ -162,12 +158,11 @@ impl Core {
         self.sessions.set_phase(session, Phase::Agent(id));
         self.agents.set_presence(id, Presence::Connected(session), self.now);
         let epoch = self.registry.epoch(id);
-        let kept = report.tasks().filter(|task| {
-            task.epoch.agent == id
-                && task.epoch != epoch
-                && self.registry.stands(task.epoch, task.id.framework)
-        });
-        self.effects.extend(kept.map(|task| Effect::ToAgent(session, ToAgent::Keep(task.id))));
+        for task in report.tasks.values().filter(|task| task.epoch.agent == id && task.epoch != epoch) {
+            if self.registry.is_epoch_valid(task.epoch, task.id.framework) {
+                self.send_to_agent(id, ToAgent::Keep(task.id));
+            }
+        }
         self.send_to_agent(id, ToAgent::Registered(epoch));
         let info = &self.registry.agents[&id].info;
         info!("agent {} ({id}) connected with {}", info.name, info.total);
@@ -175,14 +170,17 @@ impl Core {
         self.controllers.autoscaler.review_soon();
         self.adopt(id, report);
         self.refresh_availability(id);
-        self.consult(|it, view| it.drains.follow(view, id));
-        self.order_erasures(id);
+        self.consult(|controllers, view| controllers.drains.follow(view, id));
+        for volume in self.registry.agents[&id].reserved.to_erase.clone() {
+            self.send_to_agent(id, ToAgent::Erase(volume));
+        }
         self.stop_awaiting(id);
     }
 
-    /// Notes why an agent cannot start tasks, or that it can again. Those that it runs are not affected.
+    /// Notes why an agent cannot start tasks, or that it can again. The tasks that it runs are not affected.
     pub(super) fn set_fault(&mut self, id: AgentId, fault: Option<String>) {
-        let (name, fault) = (&self.registry.agents[&id].info.name, fault.map(Reason::text));
+        let name = &self.registry.agents[&id].info.name;
+        let fault = fault.map(Reason::text);
         match &fault {
             same if *same == self.agents[&id].fault => return,
             Some(fault) => warn!("agent {name} ({id}) cannot start tasks: {fault:?}"),
@@ -203,23 +201,24 @@ impl Core {
             self.controllers.autoscaler.list_workers_soon(self.now);
         }
 
-        let was_in_doubt = self.agents.absences().are_most();
+        let were_most_away = self.agents.absences.are_most_away();
         self.agents.await_return(id, silent_for, self.now);
         self.refresh_availability(id);
-        if self.agents.absences().are_most() && !was_in_doubt {
+        if self.agents.absences.are_most_away() && !were_most_away {
             warn!("most agents are away, which may be this master's fault; it will be slow to give them up");
         }
     }
 
-    /// What an absent agent misses is made up for when it returns.
+    /// Sends a message to a connected agent. What an absent one misses is made up for when it returns.
     pub(super) fn send_to_agent(&mut self, id: AgentId, message: ToAgent) {
         if let Some(session) = self.agents.session(id) {
             self.effects.push(Effect::ToAgent(session, message));
         }
     }
 
+    /// Stores the loss of the agents whose timeouts are over, and the end of frameworks' waits for them.
     pub(super) fn give_up_overdue_agents(&mut self) {
-        while let Some((_, id)) = self.agents.absences().next_loss().filter(|&(due, _)| due <= self.now) {
+        while let Some((_, id)) = self.agents.absences.next_loss().filter(|&(due, _)| due <= self.now) {
             self.agents.set_presence(id, Presence::Leaving, self.now);
             self.store(Command::LoseAgent(self.registry.epoch(id), self.now), Waiter::Nobody);
         }
@@ -234,15 +233,17 @@ impl Core {
 
     pub(super) fn agent_lost(&mut self, id: AgentId) {
         warn!("agent {} ({id}) is unreachable", self.registry.agents[&id].info.name);
-        if let Some(session) = self.agents.session(id) {
-            self.close(session, Refusal::Unavailable("the master has given this agent up".into()));
-        }
+        self.close_agent(id, Refusal::Unavailable("the master has given this agent up".into()));
         self.give_up_agent(id);
     }
 
+    /// Takes an agent out of the ledger, and writes off its tasks or has them waited for.
     pub(super) fn give_up_agent(&mut self, id: AgentId) {
         self.agents.set_presence(id, Presence::Gone, self.now);
-        self.agents.modify(id, |agent| (agent.is_in_ledger, agent.fault) = (false, None));
+        self.agents.modify(id, |agent| {
+            agent.is_in_ledger = false;
+            agent.fault = None;
+        });
         self.tasks.close_account(&mut self.allocator, id);
         self.watchers.resume(id, None);
         self.review_warnings_soon();
@@ -254,10 +255,10 @@ impl Core {
         self.stop_awaiting(id);
     }
 
-    /// The agent is unreachable, or no longer in the registry.
+    /// Writes off the tasks that nobody waits for, on an agent that is unreachable or no longer in the registry.
     pub(super) fn write_off_tasks_given_up(&mut self, agent: AgentId) {
         let is_given_up = |&id: &TaskId| {
-            self.tasks.get(id).is_some_and(|task| !self.registry.stands(task.epoch, id.framework))
+            self.tasks.get(id).is_some_and(|task| !self.registry.is_epoch_valid(task.epoch, id.framework))
         };
         for task in self.tasks.open_on(agent).filter(is_given_up).collect::<Vec<_>>() {
             self.write_off(task);
@@ -274,7 +275,7 @@ impl Core {
         let Some(lost) = self.registry.agents[&agent].lost else { return };
         let agent_wait = self.registry.agent_wait_of(id.framework);
         // The agent may have come back while there was no leader to come back to.
-        let until = (lost + agent_wait).max(self.elected + self.agents.absences().timeout);
+        let until = (lost + agent_wait).max(self.elected + self.agents.absences.timeout);
         self.waits.insert(Wait { until, agent, epoch: self.registry.epoch(agent).number, agent_wait });
         if is_live {
             let status = Status::verdict(id, TaskState::Unreachable, Reason::AgentLost, self.now);
@@ -282,7 +283,8 @@ impl Core {
         }
     }
 
-    /// A clone may start while the original is away, as at an election. It has no tasks to lose by waiting for that.
+    /// Has a process without state wait while the agent is away on another host. A clone may start while the original
+    /// is away, as at an election, and has no tasks to lose by waiting.
     fn check_absent_holder(&self, id: AgentId, host: &Name) -> Result<(), Refusal> {
         let own_host = &self.registry.agents[&id].info.host;
         if matches!(self.agents[&id].presence(), Presence::Away { .. }) && own_host != host {
@@ -294,10 +296,10 @@ impl Core {
     /// Has a process that may be a clone wait, while the connected one is asked for a sign of life.
     fn check_seat(&mut self, id: AgentId, claimed: &Seat) -> Result<(), Refusal> {
         let connected = self.agents.get_mut(&id).filter(|agent| agent.presence().session().is_some());
-        match connected.map(|agent| agent.seat.contest(claimed)) {
-            None | Some(Contest::Successor) => Ok(()),
-            Some(Contest::Clone) => Err(Refusal::Superseded),
-            Some(Contest::Undecided) => {
+        match connected.map(|agent| agent.seat.judge(claimed)) {
+            None | Some(Claimant::Successor) => Ok(()),
+            Some(Claimant::Clone) => Err(Refusal::Superseded),
+            Some(Claimant::Undecided) => {
                 // The agent answers this at once, and has nothing to send.
                 self.send_to_agent(id, ToAgent::Resend(NOBODY));
                 Err(Refusal::Unavailable(format!("{id} is still connected from another folder or boot")))
@@ -320,44 +322,26 @@ impl Core {
         self.notify(framework, Notice::Drain(agent, self.registry.drain_deadline(agent)));
     }
 
-    /// The registry no longer has it.
+    /// Forgets an agent that has been removed from the registry.
     pub(super) fn agent_gone(&mut self, id: AgentId) {
         info!("agent {id} is gone for good");
-        if let Some(session) = self.agents.session(id) {
-            self.close(session, Refusal::AgentGone);
-        }
+        self.close_agent(id, Refusal::AgentGone);
         self.give_up_agent(id);
         self.agents.remove(&id);
     }
 
-    pub(super) fn volume_sizes(&self, task: &TaskSpec) -> Vec<(VolumeId, Amount)> {
-        let size = |&id| Some((id, self.registry.volumes.by_id.get(&id)?.size));
-        task.resources.volumes().iter().filter_map(size).collect()
-    }
-
     pub(super) fn reservations_on(&self, agent: AgentId) -> Reservations {
         let stored = &self.registry.agents[&agent];
-        self.registry.reservations(&stored.info, &stored.kept)
+        self.registry.reservations(&stored.info, &stored.reserved)
     }
 
-    /// An agent that is away may have been stored with another total. It gets them when it reports.
+    /// Tells the allocator of a connected agent's reservations. One that is away may have been stored with another
+    /// total, so its reservations wait for its report.
     pub(super) fn follow_reservations(&mut self, agent: AgentId, waiter: Waiter) {
         if self.agents.session(agent).is_some() {
             let author = if let Waiter::Request(_, author) = waiter { author } else { None };
             let rescinded = self.allocator.set_reservations(agent, self.reservations_on(agent), author);
             self.rescind(rescinded);
-        }
-    }
-
-    pub(super) fn order_erasures(&mut self, agent: AgentId) {
-        for volume in self.registry.agents[&agent].kept.to_erase.clone() {
-            self.send_to_agent(agent, ToAgent::Erase(volume));
-        }
-    }
-
-    pub(super) fn volume_erased(&mut self, agent: AgentId, volume: VolumeId) {
-        if self.registry.agents[&agent].kept.to_erase.contains(&volume) {
-            self.store(Command::Erased(agent, volume), Waiter::Nobody);
         }
     }
 }

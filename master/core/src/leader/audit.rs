@@ -8,11 +8,12 @@ use super::Core;
 use crate::cluster::{Phase, Presence};
 
 impl Core {
-    /// Says what is wrong. Call it after [`Core::advance`].
+    /// Checks that the ledger, the tables and the registry agree, and says what is wrong. Call it after
+    /// [`Core::advance`].
     pub fn audit(&mut self) -> Result<(), String> {
         self.allocator.audit()?;
         self.audit_tasks()?;
-        self.consult(|it, view| it.drivers.audit_drivers(view))?;
+        self.consult(|controllers, view| controllers.drivers.audit(view))?;
         self.audit_members()
     }
 
@@ -40,7 +41,7 @@ impl Core {
             }
             if !task.retired
                 && self.registry.is_unreachable(agent)
-                && !self.registry.stands(task.epoch, id.framework)
+                && !self.registry.is_epoch_valid(task.epoch, id.framework)
             {
                 return Err(format!("{id} is open on {agent}, and has been given up"));
             }
@@ -58,8 +59,8 @@ impl Core {
             *used.entry(agent).or_default() += stray.quantities();
         }
         for &agent in self.registry.agents.keys() {
-            let (by_tasks, by_ledger) =
-                (used.remove(&agent).unwrap_or_default(), self.allocator.query().used_on(agent));
+            let by_tasks = used.remove(&agent).unwrap_or_default();
+            let by_ledger = self.allocator.query().used_on(agent);
             if by_tasks != by_ledger {
                 return Err(format!(
                     "the tasks on {agent} use {by_tasks:?}, but the ledger says {by_ledger:?}"
@@ -67,7 +68,7 @@ impl Core {
             }
         }
         let is_miscounted =
-            |id: &&FrameworkId| self.tasks.live_count(**id) != live.get(id).copied().unwrap_or(0);
+            |id: &&FrameworkId| self.tasks.counts_of(**id).live != live.get(id).copied().unwrap_or(0);
         match self.registry.frameworks.keys().find(is_miscounted) {
             Some(id) => Err(format!("the live tasks of {id} are miscounted")),
             None => Ok(()),
@@ -78,10 +79,10 @@ impl Core {
         for (&id, agent) in self.agents.iter() {
             let is_consistent = match agent.presence() {
                 Presence::Connected(session) => {
-                    matches!(self.sessions.phase(session), Some(&Phase::Agent(it)) if it == id)
+                    matches!(self.sessions.phase(session), Some(&Phase::Agent(owner)) if owner == id)
                         && agent.is_in_ledger
                 }
-                Presence::Away { until } => self.agents.absences().contains(id, until),
+                Presence::Away { until } => self.agents.absences.contains(id, until),
                 Presence::Leaving | Presence::Gone => true,
             };
             if !is_consistent || (agent.presence() == Presence::Gone) != self.registry.is_unreachable(id) {
@@ -90,9 +91,7 @@ impl Core {
         }
         for (&id, framework) in self.frameworks.iter() {
             let is_consistent = match framework.presence() {
-                Presence::Connected(session) => {
-                    matches!(self.sessions.phase(session), Some(&Phase::Scheduler(it)) if it == id)
-                }
+                Presence::Connected(session) => self.sessions.framework_of(session) == Some(id),
                 Presence::Away { until } => self.frameworks.fails_over_at(id, until),
                 Presence::Leaving => true,
                 Presence::Gone => false,
@@ -101,8 +100,8 @@ impl Core {
                 return Err(format!("{id} is {:?}, which nothing else reflects", framework.presence()));
             }
         }
-        let live = self.registry.frameworks.iter().filter(|(_, it)| it.ending.is_none()).map(|(id, _)| id);
-        if !(self.registry.agents.keys().eq(self.agents.keys()) && live.eq(self.frameworks.keys())) {
+        let live = self.registry.live_frameworks();
+        if !(self.registry.agents.keys().eq(self.agents.keys()) && live.eq(self.frameworks.keys().copied())) {
             return Err("the members differ from the registry's".into());
         }
         Ok(())

@@ -15,7 +15,7 @@ use super::Core;
 use crate::events::{Effect, RequestAction, Waiter};
 use crate::state::{Change, Command};
 
-/// Agents come in bursts, and each changes whether the minimums fit.
+/// How long warnings about the policy wait. Agents come in bursts, and each changes whether the minimums fit.
 const WARNING_DELAY: Duration = Duration::from_secs(1);
 
 /// What is wrong with the policy.
@@ -27,6 +27,7 @@ pub(super) struct PolicyProblems {
 }
 
 impl Core {
+    /// Applies a command that has become durable, follows what it has changed, and answers whoever waits.
     pub(super) fn handle_stored(&mut self, command: Command, waiter: Waiter) {
         if let Command::Checkpoint(instance, _, is_current) = command {
             let outcome = self.registry.apply(command).map(drop);
@@ -58,7 +59,11 @@ impl Core {
                 }
             }
             Change::TokenCreated(id) => return Reply::Token(id),
-            Change::TokenRevoked(id) => self.close_sessions_of(id),
+            Change::TokenRevoked(id) => {
+                for session in self.sessions.of_token(id) {
+                    self.close(session, Refusal::UnknownToken);
+                }
+            }
             Change::AgentAdmitted { id, replaced } => self.agent_admitted(id, replaced, waiter),
             Change::AgentLost(id) => self.agent_lost(id),
             Change::StoppedWaiting(id) => self.write_off_tasks_given_up(id),
@@ -70,7 +75,7 @@ impl Core {
             Change::PolicySet => {
                 self.policy_stored();
                 // A watcher's scheduler may hold its offers for long.
-                for id in self.watchers.all() {
+                for id in self.watchers.frameworks.clone() {
                     let offers = self.allocator.take_back_offers(id);
                     self.rescind(offers);
                 }
@@ -80,7 +85,7 @@ impl Core {
                 if old.is_some() || self.registry.drain_deadline(id).is_some() {
                     self.refresh_availability(id);
                 }
-                self.consult(|it, view| it.drains.change(view, id, old));
+                self.consult(|controllers, view| controllers.drains.change(view, id, old));
             }
             Change::AgentGone(id) => self.agent_gone(id),
             Change::Reserved(id) => self.follow_reservations(id, waiter),
@@ -102,11 +107,18 @@ impl Core {
                 return self.receipt(id, Submitted::Changed);
             }
             Change::AlreadySubmitted(id, outcome) => return self.receipt(id, outcome),
-            Change::KillStored(agent, task) => self.kill_stored(agent, task),
-            Change::DriverStarted(task) => self.consult(|it, view| it.drivers.driver_started(view, task)),
+            Change::KillStored(agent, task) => {
+                self.kill(task);
+                self.forget_kill_if_done(agent, task);
+            }
+            Change::DriverStarted(task) => {
+                self.consult(|controllers, view| controllers.drivers.run_stored(view, task));
+            }
             Change::DriverEnded(id) => self.driver_ended(id),
             Change::VersionRaised(version) => self.tell_of_version(version),
-            Change::AutoscaleSet => self.consult(|it, view| it.autoscaler.follow_autoscale(view)),
+            Change::AutoscaleSet => {
+                self.consult(|controllers, view| controllers.autoscaler.follow_policy(view));
+            }
             Change::Scaled(changes) => {
                 self.controllers.autoscaler.steps_stored();
                 return self.follow(Change::Several(changes), waiter);
@@ -115,8 +127,8 @@ impl Core {
         Reply::Done
     }
 
-    /// The command goes into the log as the cluster's version has it, so that this leader applies just what the
-    /// other masters do.
+    /// Proposes a command. It goes into the log as the cluster's version has it, so that this leader applies just what
+    /// the other masters do.
     pub(super) fn store(&mut self, command: Command, waiter: Waiter) {
         match codec::reduce(self.registry.version(), command) {
             Ok(command) => self.effects.push(Effect::Store(command, waiter)),
@@ -127,7 +139,7 @@ impl Core {
         }
     }
 
-    pub(super) fn policy_stored(&mut self) {
+    fn policy_stored(&mut self) {
         match Policy::parse(&self.registry.policy, self.policy.modules()) {
             Ok(policy) => {
                 info!("a new policy is in force");
@@ -138,7 +150,7 @@ impl Core {
         }
     }
 
-    pub(super) fn enforce_policy(&mut self) {
+    fn enforce_policy(&mut self) {
         self.policy.set_overrides(&self.registry.orders);
         self.allocator.set_policy(self.policy.for_allocator());
         self.controllers.drivers.review_queue_soon();
@@ -146,21 +158,21 @@ impl Core {
     }
 
     pub(super) fn review_warnings_soon(&mut self) {
-        self.complaints.due.get_or_insert(self.now + WARNING_DELAY);
+        self.policy_problems.due.get_or_insert(self.now + WARNING_DELAY);
     }
 
     pub(super) fn log_new_warnings(&mut self) {
-        if self.complaints.due.take_if(|due| *due <= self.now).is_some() {
+        if self.policy_problems.due.take_if(|due| *due <= self.now).is_some() {
             let warnings = self.policy_warnings();
-            for warning in warnings.iter().filter(|it| !self.complaints.logged.contains(it)) {
+            for warning in warnings.iter().filter(|warning| !self.policy_problems.logged.contains(warning)) {
                 warn!("{warning}");
             }
-            self.complaints.logged = warnings;
+            self.policy_problems.logged = warnings;
         }
     }
 
     fn record(&mut self, what: EventKind) {
-        // What caused it comes first.
+        // The changes of tasks that caused the event come first.
         self.observe_tasks();
         self.event_log.record(what, self.now);
     }
@@ -178,7 +190,7 @@ impl Core {
         }
     }
 
-    pub(super) fn record_change(&mut self, change: &Change) {
+    fn record_change(&mut self, change: &Change) {
         match *change {
             Change::AgentLost(id) => self.record_agent(id, AgentChange::Unreachable),
             Change::AgentGone(id) | Change::AgentAdmitted { replaced: Some(id), .. } => {
@@ -209,15 +221,15 @@ impl Core {
 
     /// Counts and records what has become of tasks since the last call.
     pub(super) fn observe_tasks(&mut self) {
-        let mut emptier = BTreeSet::new();
+        let mut draining = BTreeSet::new();
         for change in self.tasks.take_changes() {
             self.metrics.task_changed(&change, self.now);
             self.event_log.record(EventKind::Task(change.id, change.agent, change.state), self.now);
             if change.has_ended() && self.registry.drain_deadline(change.agent).is_some() {
-                emptier.insert(change.agent);
+                draining.insert(change.agent);
             }
         }
-        for agent in emptier {
+        for agent in draining {
             self.record_if_drained(agent);
         }
     }

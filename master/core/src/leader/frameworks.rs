@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tender_allocator::DemandChange;
+use tender_allocator::{DemandChange, FrameworkSpec};
 use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::scheduler::{Call, Claim, Notice, Subscription};
 use tender_protocol::messages::views::Ending;
@@ -15,7 +15,7 @@ use crate::compat::TIME_TO_RETURN_BY_GATEWAY;
 use crate::events::{Effect, Waiter};
 use crate::state::{Command, ended};
 
-/// A scheduler cannot connect while nobody leads, so a new leader waits at least this long for it.
+/// The least that a new leader waits for a scheduler, which cannot connect while nobody leads.
 const TIME_TO_RETURN: Duration = Duration::from_secs(10);
 
 impl Core {
@@ -26,15 +26,11 @@ impl Core {
         }
         match (self.sessions.phase(session), call) {
             (None, _) => Ok(()),
-            (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::New(info))) => {
-                self.subscribe(session, info)
-            }
-            (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::Resume(instance))) => {
-                self.resume(session, instance)
-            }
-            (Some(Phase::Unsubscribed), Call::Subscribe(Subscription::TakeOver { framework, key })) => {
-                self.take_over(session, framework, key)
-            }
+            (Some(Phase::Unsubscribed), Call::Subscribe(subscription)) => match subscription {
+                Subscription::New(info) => self.subscribe(session, info),
+                Subscription::Resume(instance) => self.resume(session, instance),
+                Subscription::TakeOver { framework, key } => self.take_over(session, framework, key),
+            },
             (Some(&Phase::Scheduler(id)), call) => self.serve_call(id, session, call),
             _ => Err(out_of_turn()),
         }
@@ -67,39 +63,42 @@ impl Core {
             Call::Finish(ending) => self.finish(id, ending),
             Call::Publish(report) => {
                 report.check_report()?;
-                self.frameworks.modify(id, |framework| framework.report = report);
+                self.frameworks.live_mut(id).report = report;
             }
             Call::DeclareGang(gang) => self.declare_gang(id, gang)?,
             Call::AcceptGang { gang, members, offers } => self.accept_gang(id, gang, members, &offers)?,
             Call::Checkpoint(checkpoint, is_current) => {
                 self.store_checkpoint(id, session, &checkpoint, is_current)?;
             }
-            Call::Inherit { after } => self.send_inheritance(id, after)?,
+            Call::Inherit { after } => self.send_recovered_tasks(id, after)?,
             Call::ConfirmDrain(agent) => self.tell_of_drain(id, agent),
             Call::Watch => {
-                if self.watchers.add(id) && !self.agents.is_recovering() {
+                if self.watchers.frameworks.insert(id) && !self.agents.is_recovering() {
                     self.notify(id, Notice::Recovered);
                 }
             }
-            Call::Preload(task) => self.preload(id, *task)?,
+            Call::Preload(task) => self.preloaded.push(id, *task)?,
             Call::SetGrace(task, grace) => self.set_grace(own(id, task)?, grace),
         }
         Ok(())
     }
 
-    /// An older scheduler has nothing to gain from the news, and could not read it.
+    /// Tells the schedulers of the cluster's new version. An older scheduler has nothing to gain from the news, and
+    /// could not read it.
     pub(super) fn tell_of_version(&mut self, version: Version) {
         let notice = Notice::VersionRaised(version);
-        let can_read = |session: &SessionId| codec::check(self.sessions.version(*session), &notice).is_ok();
-        let sessions = self.registry.frameworks.keys().filter_map(|&id| self.frameworks.session(id));
-        let readers: Vec<_> = sessions.filter(can_read).collect();
-        self.effects.extend(readers.into_iter().map(|session| Effect::Notice(session, notice.clone())));
+        for session in self.registry.frameworks.keys().filter_map(|&id| self.frameworks.session(id)) {
+            if codec::check(self.sessions.version(session), &notice).is_ok() {
+                self.effects.push(Effect::Notice(session, notice.clone()));
+            }
+        }
     }
 
     pub(super) fn scheduler_disconnected(&mut self, id: FrameworkId) {
         self.allocator.reset_framework(id);
-        self.watchers.remove(id);
-        self.frameworks.modify(id, |framework| (framework.report, framework.preloaded) = Default::default());
+        self.watchers.frameworks.remove(&id);
+        self.preloaded.take(id);
+        self.frameworks.modify(id, |framework| framework.report = Default::default());
         if let Ok(stored) = self.registry.live_framework(id) {
             self.frameworks.set_presence(id, Presence::Away { until: self.now + stored.failover_timeout });
             self.note_presence(id);
@@ -111,13 +110,12 @@ impl Core {
     pub(super) fn await_framework(&mut self, id: FrameworkId) {
         let stored = &self.registry.frameworks[&id];
         self.allocator.set_framework(id, stored.spec());
-
         let since = stored.away_since.map_or(self.now, |since| since.min(self.now));
         let is_from_before = stored.alias.is_some() && self.now == self.elected;
         let least = if is_from_before { TIME_TO_RETURN_BY_GATEWAY } else { TIME_TO_RETURN };
         let until = (since + stored.failover_timeout).max(self.now + least);
         self.frameworks.add(id, stored, until);
-        self.consult(|it, view| it.drivers.await_driver(view, &it.autoscaler, id));
+        self.consult(|controllers, view| controllers.drivers.adopt(view, &controllers.autoscaler, id));
     }
 
     /// Stores whether the failover timeout is running, so that the next leader does not start it anew.
@@ -137,15 +135,14 @@ impl Core {
     }
 
     fn finish(&mut self, id: FrameworkId, ending: Ending) {
-        if let Some(framework) = self.frameworks.get_mut(&id)
-            && !std::mem::replace(&mut framework.finishing, true)
-        {
+        if !std::mem::replace(&mut self.frameworks.live_mut(id).finishing, true) {
             self.allocator.reset_framework(id);
             self.store(Command::EndFramework(id, ending), Waiter::Nobody);
         }
     }
 
-    /// The framework ends only with its driver, whose exit status is yet to come. Gives what to tell the scheduler.
+    /// Kills a detached framework's tasks, and gives what to tell its scheduler. The framework ends only with its
+    /// driver, whose exit status is yet to come.
     fn finish_driver(&mut self, id: FrameworkId) -> Refusal {
         let tasks = self.tasks.open_of(id).map(|(task, _)| task).filter(|task| !task.is_driver());
         for task in tasks.collect::<Vec<_>>() {
@@ -157,9 +154,7 @@ impl Core {
     pub(super) fn framework_ended(&mut self, id: FrameworkId, ending: Ending) {
         let refusal = ended(id, ending);
         info!("{refusal}");
-        if let Some(session) = self.frameworks.session(id) {
-            self.close(session, refusal);
-        }
+        self.close_scheduler(id, refusal);
         self.frameworks.remove(id);
         self.controllers.drivers.forget(id);
         self.tasks.forget_ends(&self.registry.frameworks);
@@ -173,37 +168,34 @@ impl Core {
         }
     }
 
-    /// What an absent scheduler misses is made up for when it returns.
+    /// Sends a notice to a connected scheduler, or a driver's status to its controller. What an absent scheduler misses
+    /// is made up for when it returns.
     pub(super) fn notify(&mut self, id: FrameworkId, notice: Notice) {
-        match notice {
-            Notice::Status { agent, status } if status.task.is_driver() => {
+        match (notice, self.frameworks.session(id)) {
+            (Notice::Status { agent, status }, _) if status.task.is_driver() => {
                 self.controllers.drivers.note_status(agent, status);
             }
-            _ => {
-                if let Some(session) = self.frameworks.session(id) {
-                    self.effects.push(Effect::Notice(session, notice));
-                }
-            }
+            (notice, Some(session)) => self.effects.push(Effect::Notice(session, notice)),
+            (_, None) => {}
         }
     }
 
     pub(super) fn framework_changed(&mut self, id: FrameworkId) {
         let spec = self.registry.frameworks[&id].spec();
-        info!(
-            "framework {} ({id}) is now in the pool {}, with priority {}",
-            spec.name, spec.pool, spec.priority
-        );
+        let FrameworkSpec { name, pool, priority, .. } = &spec;
+        info!("framework {name} ({id}) is now in the pool {pool}, with priority {priority}");
         self.allocator.set_framework(id, spec);
-        self.consult(|it, view| it.drivers.refile_driver(view, id));
+        self.consult(|controllers, view| controllers.drivers.update_queue(view, id));
     }
 
     pub(super) fn tell_watchers(&mut self, notice: &Notice) {
-        for id in self.watchers.all() {
+        for id in self.watchers.frameworks.clone() {
             self.notify(id, notice.clone());
         }
     }
 }
 
+/// Checks that a task which a scheduler names is its framework's, and not a driver.
 pub(super) fn own(framework: FrameworkId, task: TaskId) -> Result<TaskId, Refusal> {
     if task.framework != framework || task.is_driver() {
         return Err(Refusal::Violation(format!("{task} is a driver, or another framework's task")));

@@ -28,7 +28,7 @@ use tender_protocol::{FrameworkId, PoolPath, Time, Waiting};
 
 use crate::admission;
 use crate::cluster::{Agents, Frameworks, SessionId, Sessions, TaskTable, Vault, View};
-use crate::compat::Watchers;
+use crate::compat::{Preloaded, Watchers};
 use crate::controllers::{Controllers, Provisioning};
 use crate::events::{Effect, Event, Waiter};
 use crate::metrics::Metrics;
@@ -38,6 +38,7 @@ use agents::Wait;
 use changes::PolicyProblems;
 use subscriptions::PendingCheckpoints;
 
+/// How long the leader waits for an absent agent, and for the answer to an offer.
 pub struct Timeouts {
     pub agent: Duration,
     pub offer: Duration,
@@ -45,22 +46,23 @@ pub struct Timeouts {
 
 /// What the core derives secrets from.
 pub struct Keys {
-    /// For drivers' tokens. It must be new for each term.
+    /// The source of drivers' tokens. It must be new for each term.
     pub seed: Secret,
-    /// For what is stored. It must be the same on every master.
+    /// The key that seals stored secrets. It must be the same on every master.
     pub vault: Secret,
 }
 
 impl Keys {
-    /// For a core that serves nobody.
+    /// Empty keys, for a core that serves nobody.
     pub fn for_simulation() -> Self {
         Keys { seed: Secret(String::new()), vault: Secret(String::new()) }
     }
 }
 
+/// The leader's state machine, which lasts for one term.
 pub struct Core {
     policy: Policy,
-    complaints: PolicyProblems,
+    policy_problems: PolicyProblems,
     now: Time,
     elected: Time,
     registry: Registry,
@@ -71,12 +73,12 @@ pub struct Core {
     tasks: TaskTable,
     waits: BTreeSet<Wait>,
     /// The schedulers that wait for every agent's report, to learn their tasks.
-    successors: BTreeMap<FrameworkId, SessionId>,
+    awaiting_recovery: BTreeMap<FrameworkId, SessionId>,
     watchers: Watchers,
+    preloaded: Preloaded,
     pending_checkpoints: PendingCheckpoints,
     controllers: Controllers,
     vault: Vault,
-
     event_log: EventLog,
     history: History,
     metrics: Metrics,
@@ -96,65 +98,60 @@ impl Core {
             metrics: Metrics::default(),
             agents: Agents::awaiting_all(&registry, timeouts.agent, now),
             policy,
-            complaints: PolicyProblems::default(),
+            policy_problems: PolicyProblems::default(),
             registry,
             sessions: Sessions::default(),
             frameworks: Frameworks::default(),
             tasks: TaskTable::default(),
-
             waits: BTreeSet::new(),
-
-            successors: BTreeMap::new(),
+            awaiting_recovery: BTreeMap::new(),
             watchers: Watchers::default(),
+            preloaded: Preloaded::default(),
             pending_checkpoints: PendingCheckpoints::default(),
             controllers: Controllers::new(keys.seed),
             vault: Vault::new(&keys.vault),
-
             effects: Vec::new(),
         };
-        core.consult(|it, view| it.autoscaler.follow_autoscale(view));
-        core.await_members();
+        core.consult(|controllers, view| controllers.autoscaler.follow_policy(view));
+        core.allocator.set_recovering(core.agents.is_recovering());
+        for id in core.registry.live_frameworks().collect::<Vec<_>>() {
+            core.await_framework(id);
+        }
         core.review_warnings_soon();
         core
     }
 
-    /// For a clock that stands still while it works, and frameworks that would not heed
+    /// Adapts the core to a clock that stands still while it works, and to frameworks that would not heed
     /// [`Notice::OverShare`](tender_protocol::messages::scheduler::Notice).
     pub fn suit_simulation(&mut self) {
         self.allocator.suit_simulation();
     }
 
-    /// Its counters, which can be read from any thread.
+    /// The core's counters, which can be read from any thread.
     pub fn metrics(&self) -> prometheus::Registry {
         self.metrics.registry.clone()
     }
 
+    /// Takes one event. Offers are made only by [`Core::advance`].
     pub fn handle(&mut self, event: Event, now: Time) {
         self.now = now;
         let (session, outcome) = match event {
             Event::Connected { session, token, kind, term, version } => {
-                (session, self.greet(session, token, kind, term, version))
+                (session, self.open_session(session, token, kind, term, version))
             }
             Event::FromAgent(session, message) => (session, self.handle_agent(session, message)),
             Event::Call(session, call) => (session, self.handle_call(session, call)),
             Event::Request { session, id, request } => return self.handle_request(session, id, request),
             Event::Policy { session, id, text } => return self.apply_policy(session, id, text),
             Event::Submission { session, id, submission, are_files_safe } => {
-                let (mut view, controllers) = self.parts();
-                let outcome = admission::serve_submission(
-                    &mut view,
-                    &controllers.drivers,
-                    session,
-                    submission,
-                    are_files_safe,
-                );
-                return self.answer(id, outcome);
+                let (mut view, Controllers { drivers, .. }) = self.parts();
+                let outcome =
+                    admission::serve_submission(&mut view, drivers, session, submission, are_files_safe);
+                return self.answer(id, None, outcome);
             }
-            Event::LeaderRequest(id, leader_request) => {
-                return self.handle_leader_request(id, leader_request);
-            }
+            Event::LeaderRequest(id, request) => return self.handle_leader_request(id, request),
             Event::MastersHave(version) => {
-                // It is the one command that the cluster's present version need not have.
+                // This is the one command that the cluster's present version need not have.
                 return self.effects.push(Effect::Store(Command::RaiseVersion(version), Waiter::Nobody));
             }
             Event::Sample => {
@@ -164,10 +161,12 @@ impl Core {
                 let sample = query::sample(&self.view());
                 return self.history.add(&sample);
             }
-            Event::Provided(order, outcome) => {
-                return self.consult(|it, view| it.autoscaler.handle_provided(view, *order, outcome));
+            Event::Provided(call, outcome) => {
+                return self.consult(|controllers, view| {
+                    controllers.autoscaler.handle_provided(view, *call, outcome);
+                });
             }
-            Event::ReadEnded(agent) => return self.controllers.autoscaler.read_ended(agent),
+            Event::ReadEnded(agent) => return self.controllers.autoscaler.reads.remove(agent),
             Event::Disconnected { session, silent_for } => return self.end_session(session, silent_for),
             Event::Stored(command, waiter) => return self.handle_stored(command, waiter),
         };
@@ -182,10 +181,12 @@ impl Core {
         self.give_up_overdue_agents();
         self.give_up_overdue_frameworks();
         self.close_overdue_sessions();
-        self.consult(|it, view| it.drains.enforce(view));
-        self.consult(|it, view| it.drivers.tend_drivers(view, &it.autoscaler));
+        self.consult(|controllers, view| controllers.drains.enforce(view));
+        self.consult(|controllers, view| controllers.drivers.reconcile(view, &controllers.autoscaler));
         self.make_offers();
-        while self.consult(|it, view| it.drivers.review_driver_queue(view, &it.autoscaler)) {
+        while self
+            .consult(|controllers, view| controllers.drivers.review_queue(view, &controllers.autoscaler))
+        {
             self.make_offers();
         }
         self.review_workers();
@@ -195,30 +196,24 @@ impl Core {
 
     /// When to call [`Core::advance`] if no event comes before.
     pub fn next_deadline(&self) -> Option<Time> {
-        let members = self.agents.len() as u32 + self.tasks.live_total() as u32;
-        [
-            self.agents.absences().next_loss().map(|(due, _)| due),
+        let Controllers { drains, drivers, autoscaler } = &self.controllers;
+        let deadlines = [
+            self.agents.absences.next_loss().map(|(due, _)| due),
             self.waits.first().map(|wait| wait.until),
             self.frameworks.next_failover().map(|(until, _)| until),
-            self.complaints.due,
-            self.controllers.drains.next_deadline(),
+            self.policy_problems.due,
             self.sessions.next_deadline(),
-            self.controllers.drivers.next_deadline(),
-            self.controllers.autoscaler.next_review(
-                &self.registry.workers,
-                members,
-                self.allocator.changes(),
-            ),
+            drains.next_deadline(),
+            drivers.next_deadline(),
+            autoscaler.next_review(&self.registry, &self.tasks, self.allocator.changes()),
             self.allocator.next_deadline(),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     /// Tells the autoscaler what this master's provider can do.
     pub fn set_provisioning(&mut self, provisioning: Provisioning) {
-        self.controllers.autoscaler.set_provisioning(provisioning);
+        self.controllers.autoscaler.provisioning = provisioning;
     }
 
     /// Why a framework waits, if it does.
@@ -227,15 +222,18 @@ impl Core {
         query::why(&mut view, controllers, id)
     }
 
+    /// What readers see of the autoscaler.
     pub fn autoscale_view(&mut self) -> AutoscaleView {
         let (view, controllers) = self.parts();
         controllers.autoscaler.autoscale_view(&view)
     }
 
+    /// What is doubtful about the policy, given the agents that there are.
     pub fn policy_warnings(&mut self) -> Vec<String> {
         query::policy_warnings(&mut self.view())
     }
 
+    /// The pool that a framework is in.
     pub fn pool_of(&self, id: FrameworkId) -> Option<PoolPath> {
         self.registry.pool_of(id)
     }
@@ -244,25 +242,21 @@ impl Core {
         self.parts().0
     }
 
+    /// The view of the cluster, and the controllers that read it.
     fn parts(&mut self) -> (View<'_>, &mut Controllers) {
-        let Core {
-            now,
-            elected,
-            policy,
-            registry,
-            allocator,
-            sessions,
-            agents,
-            frameworks,
-            tasks,
-            vault,
-            ..
-        } = self;
-        let (now, elected, allocator) = (*now, *elected, allocator.query());
-        (
-            View { now, elected, policy, registry, allocator, sessions, agents, frameworks, tasks, vault },
-            &mut self.controllers,
-        )
+        let view = View {
+            now: self.now,
+            elected: self.elected,
+            policy: &self.policy,
+            registry: &self.registry,
+            allocator: self.allocator.query(),
+            sessions: &self.sessions,
+            agents: &self.agents,
+            frameworks: &self.frameworks,
+            tasks: &self.tasks,
+            vault: &self.vault,
+        };
+        (view, &mut self.controllers)
     }
 
     /// What the core wants done, in the order in which it must be done.

@@ -7,12 +7,12 @@ use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
     AgentId, DemandId, Filter, FrameworkId, Gang, OfferId, Reason, Refusal, Resources, Status, TaskId,
-    TaskKind, TaskSpec, TaskState, TooNew, User, codec, limits,
+    TaskKind, TaskSpec, TaskState, TooNew, VolumeId, codec, limits,
 };
 
 use super::Core;
 use super::frameworks::own;
-use crate::cluster::{Preloaded, TaskTable, gang_ids, groups_on};
+use crate::cluster::{TaskTable, gang_ids, groups_on};
 use crate::compat;
 
 /// How long an agent is not offered to a framework that ran into a limit there, or found the agent too old.
@@ -21,13 +21,15 @@ const UNSUITED_FILTER: Filter = Filter::For(std::time::Duration::from_secs(1));
 /// The end of a task that is not launched.
 pub(super) type Rejection = (TaskState, Reason);
 
-pub(super) fn invalid(why: impl std::fmt::Display) -> Rejection {
+fn invalid(why: impl std::fmt::Display) -> Rejection {
     (TaskState::Invalid, Reason::Invalid(Reason::text(why)))
 }
 
+/// The tasks of a gang, each with its agent.
 type Members = Vec<(AgentId, TaskSpec)>;
 
 impl Core {
+    /// Runs the allocator, and carries out its decisions.
     pub(super) fn make_offers(&mut self) {
         let Decisions { ended_gangs, expired, offers, preemptions, surpluses } =
             self.allocator.advance(&|agent| groups_on(&self.tasks, &self.agents, agent), self.now);
@@ -41,16 +43,14 @@ impl Core {
         self.rescind(expired);
         for offer in offers {
             self.metrics.offered(&offer);
-            let Offer { id, framework, agent, resources, cut, .. } = offer;
-            if self.controllers.drivers.is_asking(framework) {
-                self.consult(|it, view| it.drivers.take_for_driver(view, framework, agent, id));
+            if self.controllers.drivers.awaits_offer(offer.framework) {
+                self.consult(|controllers, view| controllers.drivers.take_offer(view, &offer));
                 continue;
             }
-            let background = if self.watchers.contains(framework) {
-                compat::background(&self.view(), framework, agent)
-            } else {
-                None
-            };
+            let Offer { id, framework, agent, resources, cut, .. } = offer;
+            let is_watcher = self.watchers.contains(framework);
+            let background =
+                if is_watcher { compat::background(&self.view(), framework, agent) } else { None };
             let info = &self.registry.agents[&agent].info;
             let offer = scheduler::Offer {
                 id,
@@ -76,31 +76,16 @@ impl Core {
         }
     }
 
-    pub(super) fn preload(&mut self, framework: FrameworkId, task: TaskSpec) -> Result<(), Refusal> {
-        let Preloaded { tasks, bytes } = self.preloaded(framework);
-        *bytes += codec::encoded_len(&task);
-        if *bytes > limits::PRELOADED_BYTES || tasks.len() == limits::TASKS_PER_CALL {
-            return Err(Refusal::Violation("too much was sent ahead of one call".into()));
-        }
-        tasks.push(task);
-        Ok(())
-    }
-
-    fn preloaded(&mut self, framework: FrameworkId) -> &mut Preloaded {
-        &mut self.frameworks.get_mut(&framework).expect("a subscribed framework is live").preloaded
-    }
-
+    /// Launches each task of an accept that is valid and fits its offers, and rejects the others.
     pub(super) fn accept(&mut self, framework: FrameworkId, accept: Accept) -> Result<(), Refusal> {
         let Accept { agent, offers, mut tasks, levels, mut filter } = accept;
-        tasks.splice(..0, std::mem::take(self.preloaded(framework)).tasks);
-        if tasks.len().max(offers.len()).max(levels.len()) > limits::TASKS_PER_CALL {
-            return Err(Refusal::Violation(format!(
-                "a call can have at most {} tasks",
-                limits::TASKS_PER_CALL
-            )));
+        tasks.splice(..0, self.preloaded.take(framework));
+        let most = limits::TASKS_PER_CALL;
+        if tasks.len().max(offers.len()).max(levels.len()) > most {
+            return Err(Refusal::Violation(format!("a call can have at most {most} tasks")));
         }
 
-        let room = self.tasks.room_for(framework, agent);
+        let slots = self.tasks.task_slots_on(framework, agent);
         let (mut candidates, mut version_lacked) = (Vec::with_capacity(tasks.len()), None);
         for task in tasks {
             if self.is_repeat(framework, agent, task.id)? {
@@ -111,7 +96,7 @@ impl Core {
                     version_lacked = version_lacked.max(Some(needed));
                 }
                 self.reject(task.id, agent, rejection);
-            } else if candidates.len() >= room {
+            } else if candidates.len() >= slots {
                 filter = UNSUITED_FILTER;
                 self.reject(task.id, agent, (TaskState::NeverStarted, Reason::Overloaded));
             } else {
@@ -138,10 +123,10 @@ impl Core {
         while let Some((task, grant)) = granted.next() {
             let is_paid_for = |(next, grant): &(TaskSpec, Result<Resources, _>)| {
                 next.work.kind() == TaskKind::Assigned(task.id)
-                    && grant.as_ref().is_ok_and(|it| !it.quantities().is_empty())
+                    && grant.as_ref().is_ok_and(|granted| !granted.quantities().is_empty())
             };
             match grant {
-                // Or else processes could be started without an offer.
+                // Without this check, processes could be started without an offer.
                 Ok(resources)
                     if task.work.kind() == TaskKind::Executor
                         && resources.quantities().is_empty()
@@ -149,11 +134,8 @@ impl Core {
                 {
                     let task = TaskSpec { resources, ..task };
                     TaskTable::refund(&mut self.allocator, &task, agent);
-                    self.reject(
-                        task.id,
-                        agent,
-                        invalid("an executor with no resources needs a task that has some"),
-                    );
+                    let rejection = invalid("an executor with no resources needs a task that has some");
+                    self.reject(task.id, agent, rejection);
                 }
                 Ok(resources) => self.launch(agent, TaskSpec { resources, ..task }),
                 Err(shortfall) => {
@@ -164,7 +146,7 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn check_launch(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
+    fn check_launch(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
         task.check().and_then(|()| self.registry.check_version(task)).map_err(invalid)?;
         if let Some(version) = self.agents.get(&agent).and_then(|state| state.version) {
             codec::check(version, task)
@@ -175,17 +157,11 @@ impl Core {
     }
 
     /// Whether this launch has been seen before, by this leader or by the agent. Its status will come then.
-    pub(super) fn is_repeat(
-        &mut self,
-        framework: FrameworkId,
-        agent: AgentId,
-        task: TaskId,
-    ) -> Result<bool, Refusal> {
+    fn is_repeat(&mut self, framework: FrameworkId, agent: AgentId, task: TaskId) -> Result<bool, Refusal> {
         if own(framework, task)?.incarnation != self.registry.frameworks[&framework].incarnation {
             return Err(Refusal::Violation(format!("{task} is of another instance of the scheduler")));
         }
-        let last =
-            &mut self.frameworks.get_mut(&framework).expect("a subscribed framework is live").last_launch;
+        let last = &mut self.frameworks.live_mut(framework).last_launch;
         let is_repeat =
             Some(task) <= *last || self.tasks.get(task).is_some_and(|known| known.epoch.agent == agent);
         *last = Some(task).max(*last);
@@ -201,8 +177,8 @@ impl Core {
         // An executor that is being waited for is of an earlier epoch, and its tasks share its fate.
         let executor =
             if let TaskKind::Assigned(executor) = task.work.kind() { self.tasks.get(executor) } else { None };
-        let (id, epoch) =
-            (task.id, executor.map_or_else(|| self.registry.epoch(agent), |executor| executor.epoch));
+        let epoch = executor.map_or_else(|| self.registry.epoch(agent), |executor| executor.epoch);
+        let id = task.id;
         self.tasks.launch(&mut self.allocator, &task, epoch, self.now);
         self.metrics.launches.inc();
 
@@ -217,14 +193,14 @@ impl Core {
 
     pub(super) fn send_launch(&mut self, agent: AgentId, task: TaskSpec) {
         let user = self.registry.frameworks[&task.id.framework].user.clone();
-        let (volumes, token) = (
-            self.volume_sizes(&task),
-            task.id.is_driver().then(|| self.controllers.drivers.token_of(task.id)),
-        );
+        let with_size = |id: &VolumeId| Some((*id, self.registry.volumes.by_id.get(id)?.size));
+        let volumes = task.resources.volumes().iter().filter_map(with_size).collect();
+        let token = task.id.is_driver().then(|| self.controllers.drivers.token_of(task.id));
         self.send_to_agent(agent, ToAgent::Launch { user, task: Box::new(task), volumes, token });
     }
 
-    /// A process comes with an offer, so its agent is connected. An executor's may be away.
+    /// Checks that the executor to which a task is assigned can take it. Its agent may be away, unlike that of a
+    /// process, which comes with an offer.
     fn check_destination(&self, agent: AgentId, task: &TaskSpec) -> Result<(), Rejection> {
         let TaskKind::Assigned(id) = task.work.kind() else { return Ok(()) };
         let not_an_executor = || invalid(format!("{id} is not an executor of this framework on {agent}"));
@@ -241,24 +217,24 @@ impl Core {
         }
     }
 
+    /// Tells a scheduler of the end of a task that gets no record here.
     pub(super) fn reject(&mut self, task: TaskId, agent: AgentId, (state, reason): Rejection) {
         self.metrics.task_ended(state);
-        self.notify(
-            task.framework,
-            Notice::Status { agent, status: Status::verdict(task, state, reason, self.now) },
-        );
+        let status = Status::verdict(task, state, reason, self.now);
+        self.notify(task.framework, Notice::Status { agent, status });
     }
 
     pub(super) fn declare_gang(&mut self, id: FrameworkId, gang: Gang) -> Result<(), Refusal> {
         let first = gang.demands.first().map(|&(demand, _)| demand);
-        let is_whole = self.agents.absences().is_empty();
-        if let Some((first, failure)) = first.zip(self.allocator.declare_gang(id, gang, is_whole, self.now)?)
-        {
+        let is_whole = self.agents.absences.is_empty();
+        let failure = self.allocator.declare_gang(id, gang, is_whole, self.now)?;
+        if let Some((first, failure)) = first.zip(failure) {
             self.notify(id, Notice::GangFailed(first, failure));
         }
         Ok(())
     }
 
+    /// Launches all the members of a gang, or none.
     pub(super) fn accept_gang(
         &mut self,
         id: FrameworkId,
@@ -269,10 +245,8 @@ impl Core {
         let first = members.first().map(|(_, task)| task.id);
         for (agent, task) in &members {
             if self.is_repeat(id, *agent, task.id)? || !first.is_some_and(|first| may_lead(first, task.id)) {
-                return Err(Refusal::Violation(format!(
-                    "a gang is at most {} new tasks in a row",
-                    limits::GANG_MEMBERS
-                )));
+                let most = limits::GANG_MEMBERS;
+                return Err(Refusal::Violation(format!("a gang is at most {most} new tasks in a row")));
             }
         }
         match self.admit_gang(id, gang, &members, offers) {
@@ -314,8 +288,8 @@ impl Core {
             }
             *counts.entry(*agent).or_default() += 1;
         }
-        if members.len() > self.tasks.room_of(id)
-            || counts.iter().any(|(&agent, &count)| count > self.tasks.room_for(id, agent))
+        if members.len() > self.tasks.task_slots(id)
+            || counts.iter().any(|(&agent, &count)| count > self.tasks.task_slots_on(id, agent))
         {
             return Err((None, (TaskState::NeverStarted, Reason::Overloaded)));
         }
@@ -328,20 +302,20 @@ impl Core {
         }
     }
 
-    /// Agents do not know of gangs, so a new leader learns of them from their schedulers.
+    /// Notes a task's gang. Agents do not know of gangs, so a new leader learns of them from their schedulers.
     pub(super) fn recall_gang(&mut self, member: TaskId, first: Option<TaskId>) {
         if first.is_some_and(|first| may_lead(first, member)) {
             self.tasks.update(member, |task| task.gang = first);
         }
     }
 
-    /// Anybody may be able to join a pool, so that alone gives no right to a user's data.
+    /// Checks that a task uses no other user's volume. Anybody may be able to join a pool, so that alone gives no right
+    /// to a user's data.
     fn check_volumes(&self, task: &TaskSpec) -> Result<(), Rejection> {
-        let is_another = |owner: &&User| **owner != self.registry.frameworks[&task.id.framework].user;
+        let user = || &self.registry.frameworks[&task.id.framework].user;
         for id in task.resources.volumes() {
-            if let Some(owner) =
-                self.registry.volumes.by_id.get(id).and_then(|volume| volume.user.as_ref()).filter(is_another)
-            {
+            let owner = self.registry.volumes.by_id.get(id).and_then(|volume| volume.user.as_ref());
+            if let Some(owner) = owner.filter(|&owner| owner != user()) {
                 return Err(invalid(format!("the volume {id} belongs to the user {owner}")));
             }
         }
@@ -349,6 +323,7 @@ impl Core {
     }
 }
 
+/// Whether these two ids can be of one gang's first member and of another of its members.
 fn may_lead(first: TaskId, member: TaskId) -> bool {
     gang_ids(first).contains(&member)
 }

@@ -16,20 +16,11 @@ use super::Core;
 use crate::cluster::{Report, Task};
 
 impl Core {
-    /// Begins the recovery, and starts the timeouts of the stored frameworks.
-    pub(super) fn await_members(&mut self) {
-        self.allocator.set_recovering(self.agents.is_recovering());
-        let frameworks = self.registry.frameworks.iter().filter(|(_, framework)| framework.ending.is_none());
-        for id in frameworks.map(|(&id, _)| id).collect::<Vec<_>>() {
-            self.await_framework(id);
-        }
-    }
-
-    /// The agent has reported, or has been given up.
+    /// Notes that an agent has reported or has been given up, and ends the recovery if it was the last.
     pub(super) fn stop_awaiting(&mut self, agent: AgentId) {
         if self.agents.stop_awaiting(agent) {
             self.allocator.set_recovering(false);
-            self.answer_successors();
+            self.answer_after_recovery();
             self.tell_watchers(&Notice::Recovered);
         }
     }
@@ -37,17 +28,17 @@ impl Core {
     /// Replaces what the master believed of an agent with what the agent reports.
     pub(super) fn adopt(&mut self, agent: AgentId, report: Report) {
         let Some(state) = self.agents.get_mut(&agent) else { return };
-        (state.is_in_ledger, state.version, state.fault) = (true, Some(report.version), None);
+        state.is_in_ledger = true;
+        state.version = Some(report.version);
+        state.fault = None;
         self.watchers.resume(agent, None);
         let mut postponed = state.postponed.take();
-        postponed.retain(|&id, _| {
-            let is_wanted = self
-                .tasks
-                .get(id)
-                .is_some_and(|task| !task.kill_requested && self.registry.stands(task.epoch, id.framework));
-            is_wanted && !report.has(id)
+        let is_reported = |id: &TaskId| report.tasks.contains_key(id);
+        postponed.retain(|id, _| {
+            let task = self.tasks.get(*id).filter(|task| !task.kill_requested && !is_reported(id));
+            task.is_some_and(|task| self.registry.is_epoch_valid(task.epoch, id.framework))
         });
-        let missing = self.tasks.open_on(agent).filter(|id| !report.has(*id) && !postponed.contains_key(id));
+        let missing = self.tasks.open_on(agent).filter(|id| !is_reported(id) && !postponed.contains_key(id));
         for id in missing.collect::<Vec<_>>() {
             self.write_off(id);
         }
@@ -64,9 +55,11 @@ impl Core {
         };
         self.allocator.add_agent(agent, spec);
         self.set_fault(agent, report.fault.clone());
-        self.consult(|it, view| it.autoscaler.note_version_of_worker(view, agent, report.version));
+        self.consult(|controllers, view| {
+            controllers.autoscaler.note_version_of_worker(view, agent, report.version);
+        });
         self.review_warnings_soon();
-        for held in report.into_tasks() {
+        for held in report.tasks.into_values() {
             let is_elsewhere = self.tasks.get(held.id).is_some_and(|task| task.epoch.agent != agent);
             if is_elsewhere || !self.registry.has_issued(held.id.framework) {
                 self.adopt_stray(agent, held);
@@ -82,8 +75,8 @@ impl Core {
         }
     }
 
-    /// An agent speaks only for itself, so this task gets no record. Nor is the agent refused over it: a
-    /// scheduler that used an id twice may be the one at fault.
+    /// Kills a reported task that cannot be the agent's own. An agent speaks only for itself, so the task gets no
+    /// record. Nor is the agent refused over it: a scheduler that used an id twice may be the one at fault.
     fn adopt_stray(&mut self, agent: AgentId, held: HeldTask) {
         if !held.state.is_terminal() {
             self.send_to_agent(agent, ToAgent::Kill(held.id, None));
@@ -111,22 +104,21 @@ impl Core {
         if !self.frameworks.contains_key(&id.framework) || (id.is_driver() && !self.registry.is_driving(id)) {
             self.kill(id);
         } else if let Some(eviction) = kill {
-            self.order_kill(id, eviction);
+            self.send_kill(id, eviction);
         }
     }
 
     /// Ends a task that its agent will never report on again, and tells its scheduler.
     pub(super) fn write_off(&mut self, id: TaskId) {
         let Some(task) = self.tasks.get(id) else { return };
+        let is_killed_by_owner = task.kill_requested && task.eviction.is_none();
         let verdict = match task.state() {
             TaskState::Staging
-                if task.kill_requested
-                    && task.eviction.is_none()
-                    && self.registry.stands(task.epoch, id.framework) =>
+                if is_killed_by_owner && self.registry.is_epoch_valid(task.epoch, id.framework) =>
             {
                 Some((TaskState::Killed, Reason::KilledEarly))
             }
-            TaskState::Staging => Some(self.fate_of_unknown(id, task.epoch)),
+            TaskState::Staging => Some(self.verdict_on_missing(id, task.epoch)),
             TaskState::Running => Some((TaskState::Lost, Reason::AgentLost)),
             _ => None,
         };
@@ -135,8 +127,8 @@ impl Core {
     }
 
     /// What became of a task that was sent to an agent in this epoch, and that the agent does not have.
-    fn fate_of_unknown(&self, id: TaskId, epoch: AgentEpoch) -> (TaskState, Reason) {
-        if self.registry.stands(epoch, id.framework) && !self.registry.is_inherited_from_backup(id) {
+    fn verdict_on_missing(&self, id: TaskId, epoch: AgentEpoch) -> (TaskState, Reason) {
+        if self.registry.is_epoch_valid(epoch, id.framework) && !self.registry.is_inherited_from_backup(id) {
             (TaskState::NeverStarted, Reason::NotDelivered)
         } else {
             (TaskState::Lost, Reason::AgentLost)
@@ -177,10 +169,10 @@ impl Core {
             }
             Some(task) if task.retired => self.announce_end(id),
             Some(_) => self.wait_for(id),
-            None if self.registry.stands(epoch, id.framework)
+            None if self.registry.is_epoch_valid(epoch, id.framework)
                 && self.agents.session(epoch.agent).is_none() =>
             {
-                if self.tasks.room_of(id.framework) == 0 {
+                if self.tasks.task_slots(id.framework) == 0 {
                     return Err(Refusal::Violation("the scheduler claims too many tasks".into()));
                 }
                 // Only the agent knows. Its return or its loss settles this, as for any other task.
@@ -190,13 +182,13 @@ impl Core {
                 self.wait_for(id);
             }
             None => {
-                let fate = match self.fate_of_unknown(id, epoch) {
+                let verdict = match self.verdict_on_missing(id, epoch) {
                     (TaskState::NeverStarted, _) if self.registry.is_to_be_killed(epoch.agent, id) => {
                         (TaskState::Killed, Reason::KilledEarly)
                     }
-                    fate => fate,
+                    verdict => verdict,
                 };
-                self.reject(id, epoch.agent, fate);
+                self.reject(id, epoch.agent, verdict);
             }
         }
         Ok(())

@@ -1,70 +1,69 @@
 //! Answering requests: a question goes to `query`, and a change through `admission` to the log.
 
-use tender_protocol::messages::request::{Lookup, MastersRequest, Reply, Request, Rights};
+use tender_protocol::messages::request::{Lookup, MastersRequest, Reply, Request};
 use tender_protocol::messages::views::{Ending, PolicyView};
-use tender_protocol::{Refusal, limits};
+use tender_protocol::{FrameworkId, Refusal, limits};
 
 use super::Core;
-use crate::admission::{self, Outcome};
-use crate::cluster::{Phase, SessionId, no_task, out_of_turn};
+use crate::admission::Outcome::{self, Now, OnceStored};
+use crate::cluster::{SessionId, out_of_turn};
 use crate::events::{Effect, LeaderRequest, RequestAction, RequestId, Waiter};
 use crate::state::{Command, Token};
-use crate::{compat, query};
+use crate::{admission, compat, query};
 
 impl Core {
     pub(super) fn handle_request(&mut self, session: SessionId, id: RequestId, request: Request) {
-        let author = if let Some(&Phase::Scheduler(framework)) = self.sessions.phase(session) {
-            Some(framework)
-        } else {
-            None
-        };
-        match self.serve_request(session, request) {
-            Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id, author)),
-            outcome => self.answer(id, outcome),
-        }
+        let author = self.sessions.framework_of(session);
+        let outcome = self.serve_request(session, request);
+        self.answer(id, author, outcome);
     }
 
     pub(super) fn apply_policy(&mut self, session: SessionId, id: RequestId, text: String) {
         let command = admission::check_policy_rights(&self.view(), session)
             .and_then(|()| admission::check_policy(&self.view(), text));
-        self.answer(id, command.map(Outcome::OnceStored));
+        self.answer(id, None, command.map(OnceStored));
     }
 
-    pub(super) fn handle_leader_request(&mut self, id: RequestId, leader_request: LeaderRequest) {
-        let done = Ok(Outcome::Now(RequestAction::Reply(Reply::Done)));
-        let outcome = match leader_request {
+    pub(super) fn handle_leader_request(&mut self, id: RequestId, request: LeaderRequest) {
+        let done = Ok(Reply::Done.into());
+        let outcome = match request {
             LeaderRequest::CheckToken(digest, rights) => match self.registry.token_with(&digest) {
                 Some((_, stored)) if *stored == rights => done,
                 _ => Err(Refusal::UnknownToken),
             },
             LeaderRequest::CreateToken(digest, rights) => {
-                Ok(Outcome::OnceStored(Command::CreateToken(Token { digest, rights, created: self.now })))
+                Ok(OnceStored(Command::CreateToken(Token { digest, rights, created: self.now })))
             }
             LeaderRequest::SetGateway(leader, gateway) => {
-                Ok(Outcome::OnceStored(Command::SetGateway(leader, gateway)))
+                Ok(OnceStored(Command::SetGateway(leader, gateway)))
             }
-            LeaderRequest::SetPolicy(text) => {
-                admission::check_policy(&self.view(), text).map(Outcome::OnceStored)
-            }
+            LeaderRequest::SetPolicy(text) => admission::check_policy(&self.view(), text).map(OnceStored),
             LeaderRequest::SetAutoscale(text) => {
-                self.controllers.autoscaler.check_autoscale(Some(text)).map(Outcome::OnceStored)
+                self.controllers.autoscaler.check_policy(Some(text)).map(OnceStored)
             }
-            LeaderRequest::NoteAutoscaleFile(complaint) => {
-                self.controllers.autoscaler.set_file_error(complaint);
+            LeaderRequest::NoteAutoscaleFile(error) => {
+                self.controllers.autoscaler.file_error = error;
                 done
             }
-            LeaderRequest::NotePolicyFile(complaint) => {
-                self.complaints.file_error = complaint;
+            LeaderRequest::NotePolicyFile(error) => {
+                self.policy_problems.file_error = error;
                 done
             }
         };
-        self.answer(id, outcome);
+        self.answer(id, None, outcome);
     }
 
-    pub(super) fn answer(&mut self, id: RequestId, outcome: Result<Outcome, Refusal>) {
+    /// Answers a request, at once or when its command has been stored. `author` is the framework that has made it, if
+    /// any has.
+    pub(super) fn answer(
+        &mut self,
+        id: RequestId,
+        author: Option<FrameworkId>,
+        outcome: Result<Outcome, Refusal>,
+    ) {
         match outcome {
-            Ok(Outcome::OnceStored(command)) => self.store(command, Waiter::Request(id, None)),
-            Ok(Outcome::Now(permit)) => self.effects.push(Effect::Answer(id, Ok(permit))),
+            Ok(OnceStored(command)) => self.store(command, Waiter::Request(id, author)),
+            Ok(Now(action)) => self.effects.push(Effect::Answer(id, Ok(action))),
             Err(refusal) => self.effects.push(Effect::Answer(id, Err(refusal))),
         }
     }
@@ -73,117 +72,89 @@ impl Core {
         let view = &mut self.view();
         admission::check_rights(view, session, &request)?;
         view.registry.check_version(&request)?;
-        let reply = match request {
-            Request::Agents { after } => Reply::Agents(query::list_agents(view, after)),
+        Ok(match request {
+            Request::Agents { after } => Reply::Agents(query::list_agents(view, after)).into(),
             Request::Frameworks { after, ended_too } => {
-                Reply::Frameworks(query::list_frameworks(view, after, ended_too))
+                Reply::Frameworks(query::list_frameworks(view, after, ended_too)).into()
             }
-            Request::Tasks { after, filter } => Reply::Tasks(query::list_tasks(view, after, &filter)),
-            Request::Tokens { after } => Reply::Tokens(query::list_tokens(view, after)),
+            Request::Tasks { after, filter } => Reply::Tasks(query::list_tasks(view, after, &filter)).into(),
+            Request::Tokens { after } => Reply::Tokens(query::list_tokens(view, after)).into(),
+            Request::Pools { after } => Reply::Pools(query::list_pools(view, after.as_ref())).into(),
+            Request::Reservations { after } => {
+                Reply::Reservations(query::list_reservations(view, after)).into()
+            }
+            Request::Volumes { after } => Reply::Volumes(query::list_volumes(view, after)).into(),
+            Request::Addresses { framework, after } => {
+                Reply::Addresses(query::list_addresses(view, framework, after)?).into()
+            }
+            Request::FindAgent(name) => {
+                Reply::Agent(Box::new(query::agent_view(view, query::find_agent(view, &name)?))).into()
+            }
             Request::FindFramework(name, lookup) => {
-                Reply::Framework(query::find_framework(view, session, &name, &lookup, |_| true)?)
+                Reply::Framework(query::find_framework(view, session, &name, &lookup, false)?).into()
             }
             Request::FindService(name, lookup) => {
                 // Only listings ask for a service, whatever the client's version lets it say.
                 let lookup = Lookup { is_for_listing: true, ..lookup };
-                Reply::Framework(query::find_framework(view, session, &name, &lookup, |it| it.is_service)?)
+                Reply::Framework(query::find_framework(view, session, &name, &lookup, true)?).into()
             }
-            Request::Inspect(task) => {
-                Reply::Task(Box::new(query::inspect(view, task).ok_or_else(|| no_task(task))?))
+            Request::Inspect(task) => Reply::Task(Box::new(query::inspect(view, task)?)).into(),
+            Request::InspectFramework(id) => {
+                Reply::FrameworkDetail(Box::new(query::inspect_framework(view, id)?)).into()
             }
-            Request::Why(framework) => Reply::Why(self.why(framework)),
-            Request::KillTask(task) => return self.serve_kill(task),
-            Request::KillFramework(id) => {
-                return Ok(Outcome::OnceStored(Command::EndFramework(id, Ending::Killed)));
+            Request::Why(framework) => Reply::Why(self.why(framework)).into(),
+            Request::Policy => {
+                let policy = query::policy_view(view);
+                let file_error = self.policy_problems.file_error.clone();
+                Reply::Policy(PolicyView { file_error, ..policy }).into()
             }
-            Request::CreateToken { rights: Rights::User { groups, .. }, .. }
-                if groups.len() > limits::GROUPS =>
-            {
-                return Err(Refusal::Invalid(format!("a user can be in at most {} groups", limits::GROUPS)));
+            Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())).into(),
+            Request::Totals => Reply::Totals(query::totals(view)).into(),
+            Request::History(span, after) => Reply::History(self.history.after(span, after)).into(),
+            Request::Events { after, of_tasks_too } => {
+                Reply::Events(self.event_log.read(after, of_tasks_too)).into()
             }
-            Request::CreateToken { rights: Rights::User { name, .. }, .. } if name.as_str() == "root" => {
-                return Err(Refusal::Invalid(
-                    "only operators may run tasks as root; name another user, or use --operator".into(),
-                ));
-            }
-            Request::CreateToken { rights: Rights::Driver { .. }, .. } => {
-                return Err(Refusal::Invalid("only the master makes drivers' tokens".into()));
-            }
+
+            Request::KillTask(task) => self.serve_kill(task)?,
+            Request::KillFramework(id) => OnceStored(Command::EndFramework(id, Ending::Killed)),
             Request::CreateToken { digest, rights } => {
-                return Ok(Outcome::OnceStored(Command::CreateToken(Token {
-                    digest,
-                    rights,
-                    created: self.now,
-                })));
+                OnceStored(admission::create_token(digest, rights, self.now)?)
             }
             Request::RevokeToken { token, spare_frameworks } => {
-                return Ok(Outcome::OnceStored(Command::RevokeToken { token, spare_frameworks }));
+                OnceStored(Command::RevokeToken { token, spare_frameworks })
             }
-            Request::Pools { after } => Reply::Pools(query::list_pools(view, after.as_ref())),
-            Request::Policy => Reply::Policy({
-                let policy = query::policy_view(view);
-                PolicyView { file_error: self.complaints.file_error.clone(), ..policy }
-            }),
-            Request::ApplyPolicy => return Ok(Outcome::Now(RequestAction::ReceivePolicy)),
             Request::Override(change) => {
-                return Ok(Outcome::OnceStored(Command::Override(admission::check_override(view, change)?)));
+                OnceStored(Command::Override(admission::check_override(view, change)?))
             }
+            Request::Drain(agent, left) => {
+                OnceStored(Command::Drain(agent, left.map(|left| self.now + left.min(limits::LONGEST_WAIT))))
+            }
+            Request::MarkGone(agent) => OnceStored(Command::MarkGone(agent)),
+            Request::Reserve(holder, reserve) => admission::serve_reserve(view, session, &holder, reserve)?,
+            Request::SetAutoscale(text) => OnceStored(self.controllers.autoscaler.check_policy(text)?),
+            Request::Amend(name, timeout) => OnceStored(compat::amend(view, session, name, timeout)?),
+            Request::ResumeOutput(offset) => OnceStored(admission::resume_output(view, session, offset)?),
+
             Request::Masters(MastersRequest::Authority | MastersRequest::Add { .. })
                 if view.sessions.version(session) < view.registry.version() =>
             {
                 let releases = self.registry.version().releases();
                 return Err(Refusal::Invalid(format!("this cluster's masters must be of {releases}")));
             }
-            Request::Masters(request) => return Ok(Outcome::Now(RequestAction::Masters(request))),
-            Request::Upload(blob) => return admission::permit_upload(view, session, blob).map(Outcome::Now),
-            Request::Fetch { task, blob } => {
-                return admission::permit_fetch(view, session, task, blob).map(Outcome::Now);
-            }
+            Request::Masters(request) => Now(RequestAction::Masters(request)),
+            Request::ApplyPolicy => Now(RequestAction::ReceivePolicy),
+            Request::Submit => Now(RequestAction::ReceiveSubmission),
+            Request::SignIn(token) => Now(RequestAction::SignIn(token)),
+            Request::Upload(blob) => Now(admission::permit_upload(view, session, blob)?),
+            Request::Fetch { task, blob } => Now(admission::permit_fetch(view, session, task, blob)?),
             Request::Read { agent, read } => {
-                let permit = admission::permit_read(view, agent, read)?;
-                if let RequestAction::Relay(agent, _) = permit {
-                    self.controllers.autoscaler.read_began(agent);
+                let action = admission::permit_read(view, agent, read)?;
+                if let RequestAction::Relay(agent, _) = action {
+                    self.controllers.autoscaler.reads.add(agent);
                 }
-                return Ok(Outcome::Now(permit));
-            }
-            Request::FindAgent(name) => {
-                Reply::Agent(Box::new(query::agent_view(view, query::find_agent(view, &name)?)))
-            }
-            Request::Drain(agent, left) => {
-                let deadline = left.map(|left| self.now + left.min(limits::LONGEST_WAIT));
-                return Ok(Outcome::OnceStored(Command::Drain(agent, deadline)));
-            }
-            Request::MarkGone(agent) => return Ok(Outcome::OnceStored(Command::MarkGone(agent))),
-            Request::Reservations { after } => Reply::Reservations(query::list_reservations(view, after)),
-            Request::Volumes { after } => Reply::Volumes(query::list_volumes(view, after)),
-            Request::Reserve(holder, reserve) => {
-                return admission::serve_reserve(view, session, &holder, reserve);
-            }
-            Request::Submit => return Ok(Outcome::Now(RequestAction::ReceiveSubmission)),
-            Request::InspectFramework(id) => {
-                Reply::FrameworkDetail(Box::new(query::inspect_framework(view, id)?))
-            }
-            Request::Addresses { framework, after } => {
-                Reply::Addresses(query::list_addresses(view, framework, after)?)
-            }
-            Request::Totals => Reply::Totals(query::totals(view)),
-            Request::History(span, after) => Reply::History(self.history.after(span, after)),
-            Request::Events { after, of_tasks_too } => {
-                Reply::Events(self.event_log.read(after, of_tasks_too))
-            }
-            Request::SignIn(token) => return Ok(Outcome::Now(RequestAction::SignIn(token))),
-            Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())),
-            Request::SetAutoscale(text) => {
-                return self.controllers.autoscaler.check_autoscale(text).map(Outcome::OnceStored);
-            }
-            Request::Amend(name, timeout) => {
-                return compat::amend(view, session, name, timeout).map(Outcome::OnceStored);
-            }
-            Request::ResumeOutput(offset) => {
-                return admission::resume_output(view, session, offset).map(Outcome::OnceStored);
+                Now(action)
             }
             Request::Forwarded(_) => return Err(out_of_turn()),
-        };
-        Ok(Outcome::Now(RequestAction::Reply(reply)))
+        })
     }
 }

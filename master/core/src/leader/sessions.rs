@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::Rights;
-use tender_protocol::{Digest, Refusal, Term, TokenId, Version, limits};
+use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, Term, Version, limits};
 
 use super::Core;
 use crate::cluster::{Phase, Report, Session, SessionId, forbidden};
 use crate::events::Effect;
 
 impl Core {
-    pub(super) fn greet(
+    /// Welcomes a connection, if its token suits its kind of peer.
+    pub(super) fn open_session(
         &mut self,
         id: SessionId,
         token: Digest,
@@ -52,9 +53,17 @@ impl Core {
         self.effects.push(Effect::Close(session, refusal));
     }
 
-    pub(super) fn close_sessions_of(&mut self, token: TokenId) {
-        for session in self.sessions.of_token(token) {
-            self.close(session, Refusal::UnknownToken);
+    /// Closes the agent's connection, if it has one.
+    pub(super) fn close_agent(&mut self, id: AgentId, refusal: Refusal) {
+        if let Some(session) = self.agents.session(id) {
+            self.close(session, refusal);
+        }
+    }
+
+    /// Closes the connection of the framework's scheduler, if it has one.
+    pub(super) fn close_scheduler(&mut self, id: FrameworkId, refusal: Refusal) {
+        if let Some(session) = self.frameworks.session(id) {
+            self.close(session, refusal);
         }
     }
 

@@ -51,7 +51,8 @@ impl Core {
         }
         let alias = info.alias.take().map(Box::new);
         check_note_length(codec::encoded_len(&alias), limits::NOTE_BYTES)?;
-        let framework = StoredFramework { alias, ..admission::apply_for(&mut self.view(), session, info)? };
+        let framework =
+            StoredFramework { alias, ..admission::new_framework(&mut self.view(), session, info)? };
         self.sessions.set_phase(session, Phase::Subscribing);
         self.store(Command::AddFramework(framework), Waiter::Session(session));
         Ok(())
@@ -61,11 +62,12 @@ impl Core {
         let StoredFramework { name, user, pool, .. } = &self.registry.frameworks[&id];
         info!("framework {name} ({id}) of {user} joined the pool {pool}");
         self.await_framework(id);
-        self.begin_to_vouch(id);
+        self.track_launches(id);
         self.connect_waiter(id, waiter);
     }
 
-    /// The registry checks it, since a deposed leader may not know the framework.
+    /// Proposes that the session take over a framework. The registry checks that, since a deposed leader may not know
+    /// the framework.
     pub(super) fn take_over(
         &mut self,
         session: SessionId,
@@ -75,7 +77,8 @@ impl Core {
         let by = match self.sessions.rights(session)? {
             Rights::User { name, .. } => Some(name.clone()),
             Rights::Driver { .. } => {
-                admission::check_owner(&self.view(), session, framework).map(|()| None)?
+                admission::check_owner(&self.view(), session, framework)?;
+                None
             }
             _ => None,
         };
@@ -89,6 +92,7 @@ impl Core {
         Ok(())
     }
 
+    /// Whether the session may be the framework's scheduler, as only its driver may if it is detached.
     fn may_schedule(&self, session: SessionId, id: FrameworkId) -> bool {
         self.registry.detached(id).is_none()
             || matches!(self.sessions.rights(session), Ok(Rights::Driver { framework, .. }) if *framework == id)
@@ -99,17 +103,18 @@ impl Core {
         if *incarnation > 1 {
             info!("another scheduler has taken over framework {name} ({id})");
         }
-        if let Some(session) = self.frameworks.session(id) {
-            self.close(session, Refusal::Superseded);
-        }
+        self.close_scheduler(id, Refusal::Superseded);
         self.frameworks.modify(id, |framework| framework.latest = None);
         self.connect_waiter(id, waiter);
     }
 
+    /// Connects the scheduler that has waited for its framework to be stored, if it is still there.
     pub(super) fn connect_waiter(&mut self, id: FrameworkId, waiter: Waiter) {
         match waiter {
             Waiter::Session(session) if self.sessions.phase(session).is_some() => {
-                self.connect_scheduler(id, session).unwrap_or_else(|refusal| self.close(session, refusal));
+                if let Err(refusal) = self.connect_scheduler(id, session) {
+                    self.close(session, refusal);
+                }
             }
             _ => self.note_presence(id),
         }
@@ -131,7 +136,7 @@ impl Core {
         if !self.may_schedule(session, id) {
             return Err(Refusal::Superseded);
         }
-        let framework = self.frameworks.get_mut(&id).expect("it is live");
+        let framework = self.frameworks.live_mut(id);
         if framework.presence() == Presence::Leaving {
             // Not final, as the decision may yet fail to be stored.
             return Err(Refusal::Unavailable(ended(id, Ending::TimedOut).to_string()));
@@ -140,9 +145,7 @@ impl Core {
             return Err(outdated());
         }
         framework.latest = Some(session);
-        if let Some(earlier) = self.frameworks.session(id) {
-            self.close(earlier, outdated());
-        }
+        self.close_scheduler(id, outdated());
         self.sessions.set_phase(session, Phase::Scheduler(id));
         self.frameworks.set_presence(id, Presence::Connected(session));
         self.note_presence(id);
@@ -159,7 +162,7 @@ impl Core {
         checkpoint: &[u8],
         is_current: bool,
     ) -> Result<(), Refusal> {
-        let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
+        let framework = self.frameworks.live_mut(id);
         if checkpoint.len() > limits::STORED_CHECKPOINT_BYTES
             || framework.checkpointing.replace(session) == Some(session)
         {
@@ -175,7 +178,7 @@ impl Core {
         Ok(())
     }
 
-    /// A checkpoint that is refused does not cost the scheduler its connection, and so its tasks.
+    /// Tells a scheduler what became of its checkpoint. A refusal does not cost it its connection, and so its tasks.
     pub(super) fn checkpoint_applied(
         &mut self,
         id: FrameworkId,
@@ -185,7 +188,7 @@ impl Core {
     ) {
         self.pending_checkpoints.pop();
         if is_current && outcome.is_ok() {
-            self.begin_to_vouch(id);
+            self.track_launches(id);
         }
         if let (Waiter::Session(session), Some(framework)) = (waiter, self.frameworks.get_mut(&id))
             && framework.checkpointing.take_if(|sender| *sender == session).is_some()
@@ -194,25 +197,30 @@ impl Core {
         }
     }
 
-    /// From now on this leader sees every launch that the framework's checkpoint lacks.
-    pub(super) fn begin_to_vouch(&mut self, id: FrameworkId) {
+    /// Notes that from here on this leader sees every launch that the framework's checkpoint lacks.
+    fn track_launches(&mut self, id: FrameworkId) {
         let dropped = self.tasks.dropped_unheard();
-        self.frameworks.modify(id, |framework| framework.vouched_since = Some(dropped));
+        self.frameworks.modify(id, |framework| framework.tracked_since = Some(dropped));
     }
 
-    /// A task that was launched after the checkpoint is known only to its agent and to the leader of that time.
+    /// Whether none of the framework's tasks can be missing. A task that was launched after the checkpoint is known
+    /// only to its agent and to the leader of that time.
     fn knows_all_tasks_of(&self, id: FrameworkId) -> bool {
-        self.frameworks[&id].vouched_since == Some(self.tasks.dropped_unheard())
+        self.frameworks[&id].tracked_since == Some(self.tasks.dropped_unheard())
             || self.registry.agents_remember_all_of(id)
     }
 
     /// Sends a page of the tasks whose end no scheduler has acknowledged, once every agent has told its own.
-    pub(super) fn send_inheritance(&mut self, id: FrameworkId, after: Option<TaskId>) -> Result<(), Refusal> {
+    pub(super) fn send_recovered_tasks(
+        &mut self,
+        id: FrameworkId,
+        after: Option<TaskId>,
+    ) -> Result<(), Refusal> {
         let last = *TaskId::all_of(id).end();
         let start = Excluded(after.map_or(Ok(TaskId::of_driver(id, u64::MAX)), |after| own(id, after))?);
         if self.agents.is_recovering() && !self.watchers.contains(id) {
             if let Some(session) = self.frameworks.session(id) {
-                self.successors.insert(id, session);
+                self.awaiting_recovery.insert(id, session);
             }
             return Ok(());
         }
@@ -221,8 +229,8 @@ impl Core {
         });
         // Each page is given once on a connection, as a small call makes much work.
         let session = self.frameworks.session(id);
-        let framework = self.frameworks.get_mut(&id).expect("a subscribed framework is live");
-        let (last_session, next) = std::mem::replace(&mut framework.inheritance_sent, (session, tasks.next));
+        let framework = self.frameworks.live_mut(id);
+        let (last_session, next) = std::mem::replace(&mut framework.recovery_page, (session, tasks.next));
         if last_session == session && (next.is_none() || next != after) {
             return Err(out_of_turn());
         }
@@ -236,15 +244,17 @@ impl Core {
         Ok(())
     }
 
-    pub(super) fn answer_successors(&mut self) {
-        for (id, session) in std::mem::take(&mut self.successors) {
+    /// Sends their recovered tasks to the schedulers that have waited for every agent's report.
+    pub(super) fn answer_after_recovery(&mut self) {
+        for (id, session) in std::mem::take(&mut self.awaiting_recovery) {
             if self.frameworks.session(id) == Some(session) {
-                let _ = self.send_inheritance(id, None);
+                let _ = self.send_recovered_tasks(id, None);
             }
         }
     }
 
     pub(super) fn receipt(&self, id: FrameworkId, submitted: Submitted) -> Reply {
-        Reply::Submitted(Receipt::new(id, submitted, self.registry.detached(id).map_or(0, |it| it.revision)))
+        let revision = self.registry.detached(id).map_or(0, |detached| detached.revision);
+        Reply::Submitted(Receipt::new(id, submitted, revision))
     }
 }

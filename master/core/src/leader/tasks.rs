@@ -16,7 +16,7 @@ use tender_protocol::{AgentId, Reason, Refusal, Status, TaskId, TaskKind, TaskSt
 use super::Core;
 use crate::admission::Outcome;
 use crate::cluster::no_task;
-use crate::events::{RequestAction, Waiter};
+use crate::events::Waiter;
 use crate::state::Command;
 
 impl Core {
@@ -51,6 +51,8 @@ impl Core {
         }
     }
 
+    /// Passes an acknowledgement to the agent, and retires the task if it is of its end. The master's own verdicts have
+    /// the sequence 0.
     pub(super) fn acknowledge(&mut self, id: TaskId, agent: AgentId, sequence: u32) {
         if sequence == 0 {
             self.tasks.update(id, |task| task.is_unheard = false);
@@ -63,7 +65,7 @@ impl Core {
         self.forget_kill_if_done(agent, id);
     }
 
-    /// Stands in for a scheduler that will not be back.
+    /// Acknowledges a task's latest status, in place of a scheduler that will not be back.
     pub(super) fn acknowledge_latest(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get(id) {
             self.acknowledge(id, task.epoch.agent, task.sequence);
@@ -102,6 +104,7 @@ impl Core {
         Some(executor.epoch.agent)
     }
 
+    /// Stores a kill that a request asks for. A cluster of version 1 cannot, and so needs the agent to be connected.
     pub(super) fn serve_kill(&mut self, id: TaskId) -> Result<Outcome, Refusal> {
         let task = self.tasks.get(id).ok_or_else(|| no_task(id))?;
         let (agent, command) = (task.epoch.agent, Command::KillTask(task.epoch.agent, id));
@@ -111,16 +114,12 @@ impl Core {
             Err(_) if self.agents.session(agent).is_some() => self.kill(id),
             Err(_) => return Err(Refusal::Unavailable(format!("the agent of {id} is away; try again"))),
         }
-        Ok(Outcome::Now(RequestAction::Reply(Reply::Done)))
+        Ok(Reply::Done.into())
     }
 
-    pub(super) fn kill_stored(&mut self, agent: AgentId, id: TaskId) {
-        self.kill(id);
-        self.forget_kill_if_done(agent, id);
-    }
-
-    /// The task may still run for as long as its agent is away, whatever has been said of it. One that is unknown here
-    /// may never have been delivered, and its scheduler may yet ask.
+    /// Forgets a stored kill that has been seen through. The task may still run for as long as its agent is away,
+    /// whatever has been said of it. One that is unknown here may never have been delivered, and its scheduler may yet
+    /// ask.
     pub(super) fn forget_kill_if_done(&mut self, agent: AgentId, id: TaskId) {
         if self.registry.is_to_be_killed(agent, id)
             && self.agents.session(agent).is_some()
@@ -131,29 +130,28 @@ impl Core {
     }
 
     pub(super) fn kill(&mut self, id: TaskId) {
-        self.order_kill(id, None);
+        self.send_kill(id, None);
     }
 
     /// Kills a task so that it ends as preempted. One that its owner has killed is not to be run again.
     pub(super) fn evict(&mut self, id: TaskId, reason: Reason) {
         if self.tasks.get(id).is_some_and(|task| !task.kill_requested) {
-            self.order_kill(id, Some(reason.clone()));
-            // It may have ended just now, by an earlier leader's order to an agent of version 1.
+            self.send_kill(id, Some(reason.clone()));
+            // The task may have ended just now, by an earlier leader's order to an agent of version 1.
             self.tasks.update(id, |task| task.eviction = Some(Box::new(reason)));
         }
     }
 
-    /// If the agent is away, it is told when it returns.
-    pub(super) fn order_kill(&mut self, id: TaskId, eviction: Option<Reason>) {
-        let Some(agent) = self.tasks.get(id).filter(|task| task.is_live()).map(|task| task.epoch.agent)
-        else {
-            return;
-        };
+    /// Has a live task killed. An agent that is away is told when it returns, and a driver's end is stored first.
+    pub(super) fn send_kill(&mut self, id: TaskId, eviction: Option<Reason>) {
+        let Some(task) = self.tasks.get(id).filter(|task| task.is_live()) else { return };
+        let agent = task.epoch.agent;
         if id.is_driver() && self.registry.is_driving(id) {
-            self.consult(|it, _| it.drivers.end_run(id, None));
+            self.consult(|controllers, _| controllers.drivers.end_run(id, None));
         } else {
             self.tasks.update(id, |task| {
-                (task.kill_requested, task.eviction) = (true, eviction.clone().map(Box::new));
+                task.kill_requested = true;
+                task.eviction = eviction.clone().map(Box::new);
             });
             self.send_to_agent(agent, ToAgent::Kill(id, eviction));
         }

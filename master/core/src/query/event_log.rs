@@ -5,16 +5,18 @@ use std::collections::VecDeque;
 use tender_protocol::messages::history::{Event, EventId, EventKind, Events};
 use tender_protocol::{Term, Time, limits};
 
-/// Events are small, and a reader that is behind should catch up.
+/// The most events in a page. Events are small, and a reader that is behind should catch up.
 const EVENTS_PER_PAGE: usize = 4 * limits::PAGE_ROWS;
 
+/// The latest events of this term, numbered in order.
 pub(crate) struct EventLog {
     last: EventId,
-    /// Apart, so that they do not crowd out the rare ones.
+    /// The events of tasks, which are kept apart so that they do not crowd out the rare ones.
     of_tasks: Ring,
     others: Ring,
 }
 
+/// A bounded queue of events, the oldest first.
 #[derive(Default)]
 struct Ring {
     events: VecDeque<Event>,
@@ -35,6 +37,7 @@ impl EventLog {
         ring.events.push_back(Event { number: self.last.number, at, what });
     }
 
+    /// A page of the events that follow `after`. Without that, the reader starts at the present.
     pub(crate) fn read(&self, after: Option<EventId>, of_tasks_too: bool) -> Events {
         let after = after.unwrap_or(self.last);
         let is_ours = after.term == self.last.term && after.number <= self.last.number;
@@ -73,7 +76,9 @@ mod tests {
         let mut event_log = EventLog::new(Term(2));
         let task = EventKind::Task(TaskId::of_driver(FrameworkId(1), 1), AgentId(1), TaskState::Running);
         let all = [vec![EventKind::Policy], vec![task; of_tasks], vec![EventKind::Policy]];
-        all.into_iter().flatten().for_each(|what| event_log.record(what, Time(0)));
+        for what in all.into_iter().flatten() {
+            event_log.record(what, Time(0));
+        }
         event_log
     }
 

@@ -17,7 +17,7 @@ pub const SAMPLE_INTERVAL: Duration =
 pub(crate) struct History([VecDeque<Sample>; Span::ALL.len()]);
 
 impl History {
-    /// A span keeps the first sample in each of its steps.
+    /// Offers a sample to each span, which keeps the first in each of its steps.
     pub(crate) fn add(&mut self, sample: &Sample) {
         for (samples, span) in self.0.iter_mut().zip(Span::ALL) {
             let step = span.length() / limits::SAMPLES as u32;

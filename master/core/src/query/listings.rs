@@ -73,19 +73,20 @@ fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramew
         (None, None, Some(_)) => FrameworkState::Queued,
     };
     let report = view.allocator.framework(id, view.now);
+    let (spec, counts) = (framework.spec(), view.tasks.counts_of(id));
     FrameworkView {
         id,
-        name: framework.name.clone(),
-        user: framework.user.clone(),
-        pool: framework.spec().pool,
-        priority: framework.spec().priority,
+        name: spec.name,
+        user: spec.user,
+        pool: spec.pool,
+        priority: spec.priority,
         state,
         submitted: framework.submitted,
-        running: view.tasks.live_count(id),
+        running: counts.live,
         pending: if state == FrameworkState::Active { report.pending } else { 0 },
         used: report.used,
-        finished: view.tasks.ends_of(id).finished,
-        failed: view.tasks.ends_of(id).failed,
+        finished: counts.finished,
+        failed: counts.failed,
         fair_share: report.fair_share,
         is_detached: framework.detached.is_some(),
         is_service: framework.is_service,
@@ -96,11 +97,8 @@ fn framework_view(view: &mut View<'_>, id: FrameworkId, framework: &StoredFramew
 pub(crate) fn inspect_framework(view: &mut View<'_>, id: FrameworkId) -> Result<FrameworkDetail, Refusal> {
     let stored = view.registry.frameworks.get(&id).map_or_else(|| view.registry.live_framework(id), Ok)?;
     let driver_runs = stored.detached.as_ref().map(|detached| detached.runs.clone()).unwrap_or_default();
-    Ok(FrameworkDetail {
-        framework: framework_view(view, id, stored),
-        driver_runs,
-        revision: stored.detached.as_ref().map_or(0, |it| it.revision),
-    })
+    let revision = stored.detached.as_ref().map_or(0, |detached| detached.revision);
+    Ok(FrameworkDetail { framework: framework_view(view, id, stored), driver_runs, revision })
 }
 
 pub(crate) fn list_pools(view: &mut View<'_>, after: Option<&PoolPath>) -> Page<PoolView, PoolPath> {
@@ -131,13 +129,16 @@ fn entries<Id: Copy + Ord, T>(map: &BTreeMap<Id, T>, after: Option<Id>) -> impl 
     map.range((after.map_or(Unbounded, Excluded), Unbounded)).map(|(&id, value)| (id, value))
 }
 
+/// Makes a page from a fixed number of entries. `row` may leave some of them out.
 pub(crate) fn page<Id: Clone, T, Row>(
     mut entries: impl Iterator<Item = (Id, T)>,
     mut row: impl FnMut(Id, T) -> Option<Row>,
 ) -> Page<Row, Id> {
     let (mut rows, mut last) = (Vec::new(), None);
     for (id, entry) in entries.by_ref().take(limits::PAGE_ROWS) {
-        rows.extend(row(id.clone(), entry));
+        if let Some(row) = row(id.clone(), entry) {
+            rows.push(row);
+        }
         last = Some(id);
     }
     Page { rows, next: entries.next().and(last) }
@@ -145,11 +146,11 @@ pub(crate) fn page<Id: Clone, T, Row>(
 
 /// Why a framework waits: what the allocator says, in the light of the workers to come and of its driver.
 pub(crate) fn why(view: &mut View<'_>, controllers: &Controllers, id: FrameworkId) -> Option<Waiting> {
-    let waiting = view.allocator.why(id, view.now).map(|it| controllers.autoscaler.why_with_workers(id, it));
-    controllers.drivers.why_with_driver(view, id, waiting)
+    let waiting = view.allocator.why(id, view.now).map(|why| controllers.autoscaler.explain(id, why));
+    controllers.drivers.explain(view, id, waiting)
 }
 
-/// The policy in force. Its caller adds why a watched file is not.
+/// The policy in force. The caller adds why a watched file is not.
 pub(crate) fn policy_view(view: &mut View<'_>) -> PolicyView {
     PolicyView {
         text: view.registry.policy.clone(),

@@ -11,14 +11,14 @@ const MOST_LISTED: usize = 16;
 
 type Named<'a> = (FrameworkId, &'a StoredFramework);
 
-/// An id wins over a name, and the caller's own framework over anybody else's. Among live ones, those that
-/// are `preferred` win.
+/// The framework that a name or an id means. An id wins over a name, the caller's own framework over anybody else's,
+/// and a live one over one that has ended. Among live ones a service wins, if `prefers_services`.
 pub(crate) fn find_framework(
     view: &View<'_>,
     session: SessionId,
     name: &Name,
     lookup: &Lookup,
-    is_preferred: impl Fn(&StoredFramework) -> bool,
+    prefers_services: bool,
 ) -> Result<FrameworkId, Refusal> {
     if let Some(id) = name.as_str().parse().ok().filter(|id| view.registry.frameworks.contains_key(id)) {
         return Ok(id);
@@ -29,8 +29,8 @@ pub(crate) fn find_framework(
     let mut named: Vec<_> = all.filter(|(_, framework)| framework.name == *name).collect();
     let is_own = narrow(&mut named, |framework| Some(&framework.user) == caller);
     let is_live = narrow(&mut named, |framework| framework.ending.is_none());
-    if is_live {
-        narrow(&mut named, is_preferred);
+    if is_live && prefers_services {
+        narrow(&mut named, |framework| framework.is_service);
     }
     let Some(&(newest, framework)) = named.last() else {
         return Err(Refusal::NotFound(format!("there is no framework {name}; see `tender frameworks`")));
@@ -40,7 +40,7 @@ pub(crate) fn find_framework(
         Err(Refusal::NotFound(format!(
             "you have no framework {name}; for another user's, give its id: {others}"
         )))
-    } else if named.iter().all(|&(id, it)| id == newest || (!is_live && it.user == framework.user)) {
+    } else if named.iter().all(|&(id, other)| id == newest || (!is_live && other.user == framework.user)) {
         Ok(newest)
     } else {
         let (count, ids) = (named.len(), list(&named));
@@ -48,21 +48,21 @@ pub(crate) fn find_framework(
     }
 }
 
-/// Keeps only those that suit, if any does. Says whether any does.
+/// Keeps only the frameworks that suit, if any does. Says whether any does.
 fn narrow(named: &mut Vec<Named<'_>>, suits: impl Fn(&StoredFramework) -> bool) -> bool {
     let any_suits = named.iter().any(|(_, framework)| suits(framework));
     named.retain(|(_, framework)| !any_suits || suits(framework));
     any_suits
 }
 
-/// The newest first.
+/// The frameworks' ids and users for a message, the newest first.
 fn list(named: &[Named<'_>]) -> String {
     let newest = named.iter().rev().take(MOST_LISTED);
     let ids: Vec<_> = newest.map(|(id, framework)| format!("{id} of {}", framework.user)).collect();
     ids.join(", ") + if named.len() > MOST_LISTED { ", and older ones" } else { "" }
 }
 
-/// An id wins over a name.
+/// The agent that a name or an id means. An id wins over a name.
 pub(crate) fn find_agent(view: &View<'_>, name: &Name) -> Result<AgentId, Refusal> {
     let by_id = name.as_str().parse().ok().filter(|id| view.registry.agents.contains_key(id));
     by_id.or_else(|| view.registry.agent_named(name)).ok_or_else(|| no_agent(name))

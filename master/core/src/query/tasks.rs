@@ -8,11 +8,12 @@ use tender_protocol::messages::views::{AddressView, Page, Step, TaskDetail, Task
 use tender_protocol::{FrameworkId, Refusal, TaskId, TaskKind, TaskState, limits};
 
 use super::listings::page;
-use crate::cluster::{Task, View, recovering};
+use crate::cluster::{Task, View, no_task, recovering};
 
 /// How long after an election the agents that are up have reported.
 const TIME_TO_REPORT: Duration = Duration::from_secs(5);
 
+/// A page of the tasks that pass the filter. The search is bounded, so a short page need not be the last.
 pub(crate) fn list_tasks(
     view: &View<'_>,
     after: Option<TaskId>,
@@ -51,6 +52,7 @@ pub(crate) fn list_tasks(
     Page { rows, next: tasks.next().and(last) }
 }
 
+/// A page of the addresses of a framework's healthy tasks.
 pub(crate) fn list_addresses(
     view: &View<'_>,
     id: FrameworkId,
@@ -75,12 +77,12 @@ pub(crate) fn list_addresses(
     }))
 }
 
-pub(crate) fn inspect(view: &View<'_>, id: TaskId) -> Option<TaskDetail> {
-    let task = view.tasks.get(id)?;
+pub(crate) fn inspect(view: &View<'_>, id: TaskId) -> Result<TaskDetail, Refusal> {
+    let task = view.tasks.get(id).ok_or_else(|| no_task(id))?;
     let owner = if let TaskKind::Assigned(executor) = task.kind { executor } else { id };
     let agent = view.registry.agents.get(&task.epoch.agent);
     let launch = Step { at: task.launched, state: TaskState::Staging, reason: None };
-    Some(TaskDetail {
+    Ok(TaskDetail {
         task: task_view(view, id, task),
         resources: task.resources.clone(),
         sandbox: agent.map(|agent| format!("{}/{owner}", agent.info.sandboxes)),
@@ -106,6 +108,7 @@ fn task_view(view: &View<'_>, id: TaskId, task: &Task) -> TaskView {
     }
 }
 
+/// The state that readers see, in which a live task on an unreachable agent is `Unreachable`.
 fn state_of(view: &View<'_>, task: &Task) -> TaskState {
     if task.is_live() && view.registry.is_unreachable(task.epoch.agent) {
         TaskState::Unreachable

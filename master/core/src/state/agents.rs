@@ -1,41 +1,43 @@
-//! The stored agents, and which of their tasks have been given up.
+//! The stored agents, which of their tasks have been given up, and which are to be killed.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::messages::agent::AgentInfo;
-use tender_protocol::{AgentEpoch, AgentId, Digest, FrameworkId, Name, Refusal, Time, Version};
+use tender_protocol::{AgentEpoch, AgentId, Digest, FrameworkId, Name, Refusal, TaskId, Time, Version};
 
-use super::reservations::Kept;
+use super::reservations::Reserved;
 use super::{Change, Registry};
 
+/// An agent that has been admitted to the cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredAgent {
     key: Digest,
     pub info: AgentInfo,
     pub(crate) epoch: u32,
-    /// Since when it has been unreachable.
+    /// Since when the agent has been unreachable, if it is.
     pub lost: Option<Time>,
-    /// The latest last. Each is longer than all after it, as a shorter one would add nothing.
-    breaks: Vec<Break>,
-    /// The deadline, if it is draining or drained.
+    /// The agent's outages, the latest last. Each is longer than all after it, as a shorter one would add nothing.
+    outages: Vec<Outage>,
+    /// The deadline of the agent's drain, if it is draining or drained.
     pub(crate) drain: Option<Time>,
-    pub(crate) kept: Kept,
+    pub(crate) reserved: Reserved,
 }
 
-/// Tasks from before this epoch are lost, unless their framework waits for longer than this.
+/// A time for which an agent was unreachable. Tasks from before `epoch` are lost, unless their framework waits for
+/// longer than `length`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Break {
+struct Outage {
     epoch: u32,
     length: Duration,
 }
 
 impl StoredAgent {
-    fn note_break(&mut self, length: Duration) {
+    fn note_outage(&mut self, length: Duration) {
         let epoch = self.epoch;
-        self.breaks.retain(|earlier| earlier.length > length);
-        if self.breaks.last().is_none_or(|last| last.epoch != epoch) {
-            self.breaks.push(Break { epoch, length });
+        self.outages.retain(|earlier| earlier.length > length);
+        if self.outages.last().is_none_or(|last| last.epoch != epoch) {
+            self.outages.push(Outage { epoch, length });
         }
     }
 }
@@ -76,12 +78,12 @@ impl Registry {
         AgentEpoch { agent, number: self.agents[&agent].epoch }
     }
 
-    /// Whether the framework's tasks from this epoch still count. Once false, it stays so.
-    pub(crate) fn stands(&self, epoch: AgentEpoch, framework: FrameworkId) -> bool {
+    /// Whether the framework's tasks from this epoch have not been given up. Once false, the answer stays so.
+    pub(crate) fn is_epoch_valid(&self, epoch: AgentEpoch, framework: FrameworkId) -> bool {
         let Some(agent) = self.agents.get(&epoch.agent) else { return false };
         let has_begun = epoch.number < agent.epoch || (epoch.number == agent.epoch && agent.lost.is_none());
-        let mut breaks_since = agent.breaks.iter().filter(|it| it.epoch > epoch.number);
-        has_begun && breaks_since.all(|it| it.length < self.agent_wait_of(framework))
+        let mut outages_since = agent.outages.iter().filter(|outage| outage.epoch > epoch.number);
+        has_begun && outages_since.all(|outage| outage.length < self.agent_wait_of(framework))
     }
 
     /// The agent that would give way to one that claims this name. Only a lost one without volumes does.
@@ -94,7 +96,7 @@ impl Registry {
             Some(holder) if self.agents[&holder].lost.is_none() => Err(Refusal::Unavailable(format!(
                 "the name {name} belongs to the agent {holder} until that is unreachable; wait, or give another --name"
             ))),
-            Some(holder) if !self.agents[&holder].kept.volumes.is_empty() => {
+            Some(holder) if !self.agents[&holder].reserved.volumes.is_empty() => {
                 Err(Refusal::Unavailable(format!(
                     "the name {name} belongs to the agent {holder}, which has volumes; bring that back, give another --name, or run `tender gone {holder} --forget-volumes`"
                 )))
@@ -103,6 +105,7 @@ impl Registry {
         }
     }
 
+    /// Admits a new agent, or updates one that has returned. One that has lost its state begins a new epoch.
     pub(super) fn admit_agent(
         &mut self,
         key: Digest,
@@ -114,28 +117,28 @@ impl Registry {
         }
         let known = self.agent_with(&key);
         let replaced = self.agent_in_the_way(known, &info.name)?;
-        if known.or(replaced).is_none() && self.agents.len() >= self.limits().agents {
-            return Err(Refusal::Invalid(format!(
-                "a cluster can have at most {} agents",
-                self.limits().agents
-            )));
+        let most = self.limits().agents;
+        if known.or(replaced).is_none() && self.agents.len() >= most {
+            return Err(Refusal::Invalid(format!("a cluster can have at most {most} agents")));
         }
-        let kept = known.map(|id| self.agents[&id].kept.clone()).unwrap_or_default();
-        if !self.reservations(&info, &kept).fit_within(&info.total) {
+        let reserved = known.map(|id| self.agents[&id].reserved.clone()).unwrap_or_default();
+        if !self.reservations(&info, &reserved).fit_within(&info.total) {
             return Err(Refusal::Invalid(
                 "the agent's reservations and volumes need more than it now has; give it its former --resources, or see `tender reservations`".into(),
             ));
         }
-        self.workers.greet(&info)?;
-        replaced.map(|replaced| self.discard_agent(replaced));
+        self.workers.note_joined(&info)?;
+        if let Some(replaced) = replaced {
+            self.discard_agent(replaced);
+        }
         let mut agent =
-            StoredAgent { key, info, epoch: 1, lost: None, breaks: Vec::new(), drain: None, kept };
+            StoredAgent { key, info, epoch: 1, lost: None, outages: Vec::new(), drain: None, reserved };
         let id = if let Some(id) = known {
-            StoredAgent { epoch: agent.epoch, breaks: agent.breaks, drain: agent.drain, .. } =
+            StoredAgent { epoch: agent.epoch, outages: agent.outages, drain: agent.drain, .. } =
                 self.remove_agent(id);
             if state_lost {
                 agent.epoch = self.count_after(agent.epoch);
-                agent.note_break(Duration::MAX);
+                agent.note_outage(Duration::MAX);
                 self.count_loss();
             }
             id
@@ -155,23 +158,28 @@ impl Registry {
         Ok(Change::DrainSet(id, std::mem::replace(&mut agent.drain, deadline)))
     }
 
+    /// Removes the agent for good, and remembers its key so that it cannot join again.
     pub(super) fn mark_gone(&mut self, id: AgentId) -> Result<Change, Refusal> {
         self.known_agent(id)?;
         let key = self.discard_agent(id).key;
         self.gone.insert(key);
         self.gone_in_order.push_back(key);
-        if self.gone.len() > self.limits().agents {
-            self.gone_in_order.pop_front().map(|oldest| self.gone.remove(&oldest));
+        if self.gone.len() > self.limits().agents
+            && let Some(oldest) = self.gone_in_order.pop_front()
+        {
+            self.gone.remove(&oldest);
         }
         Ok(Change::AgentGone(id))
     }
 
-    /// Removes it with all that was reserved on it.
+    /// Removes the agent with all that was reserved on it.
     fn discard_agent(&mut self, id: AgentId) -> StoredAgent {
         self.count_loss();
         self.kills.remove(&id);
         self.release(id, None);
-        self.agents[&id].kept.volumes.clone().into_iter().for_each(|volume| _ = self.destroy_volume(volume));
+        for volume in self.agents[&id].reserved.volumes.clone() {
+            self.destroy_volume(volume);
+        }
         self.remove_agent(id)
     }
 
@@ -182,20 +190,23 @@ impl Registry {
         agent
     }
 
+    /// Marks the agent unreachable and ends its epoch, unless that has ended already.
     pub(super) fn lose_agent(&mut self, epoch: AgentEpoch, at: Time) -> Change {
         let next = self.count_after(epoch.number);
         let Some(agent) = self.agent_in(epoch) else { return Change::Nothing };
-        (agent.lost, agent.epoch) = (Some(at), next);
-        agent.note_break(Duration::ZERO);
+        agent.lost = Some(at);
+        agent.epoch = next;
+        agent.note_outage(Duration::ZERO);
         self.count_loss();
         Change::AgentLost(epoch.agent)
     }
 
+    /// Gives up an unreachable agent's tasks, for the frameworks that wait no longer than `waited`.
     pub(super) fn stop_waiting(&mut self, epoch: AgentEpoch, waited: Duration) -> Change {
         let Some(agent) = self.agent_in(epoch).filter(|agent| agent.lost.is_some()) else {
             return Change::Nothing;
         };
-        agent.note_break(waited);
+        agent.note_outage(waited);
         Change::StoppedWaiting(epoch.agent)
     }
 
@@ -210,6 +221,30 @@ impl Registry {
 
     fn agent_in(&mut self, epoch: AgentEpoch) -> Option<&mut StoredAgent> {
         self.agents.get_mut(&epoch.agent).filter(|agent| agent.epoch == epoch.number)
+    }
+
+    /// Whether a kill of the task has been promised, and has not yet been seen through.
+    pub(crate) fn is_to_be_killed(&self, agent: AgentId, task: TaskId) -> bool {
+        self.kills.get(&agent).is_some_and(|tasks| tasks.contains(&task))
+    }
+
+    pub(crate) fn to_be_killed_on(&self, agent: AgentId) -> impl Iterator<Item = TaskId> {
+        self.kills.get(&agent).into_iter().flatten().copied()
+    }
+
+    pub(super) fn note_kill(&mut self, agent: AgentId, task: TaskId) -> Change {
+        if !self.agents.contains_key(&agent) {
+            return Change::Nothing;
+        }
+        self.kills.entry(agent).or_default().insert(task);
+        Change::KillStored(agent, task)
+    }
+
+    pub(super) fn forget_kill(&mut self, agent: AgentId, task: TaskId) -> Change {
+        if self.kills.get_mut(&agent).is_some_and(|tasks| tasks.remove(&task) && tasks.is_empty()) {
+            self.kills.remove(&agent);
+        }
+        Change::Nothing
     }
 }
 

@@ -1,7 +1,9 @@
 //! Keeping a leader with a wrong clock from cutting stored timeouts short, or drawing them out.
 //!
-//! They are times of day. So leaders store the time now and then, and one whose own is far from that moves them all
-//! by the difference. A long outage looks the same, and so counts for nothing: nobody could act during it anyway.
+//! Timeouts are stored as wall-clock times. So leaders store the time regularly, and one whose own is far from that
+//! moves them all by the difference.
+//!
+//! A long outage looks the same, and so counts for nothing: nobody could act during it anyway.
 
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use tender_protocol::{Time, Version};
 
 use super::{Change, Registry};
 
+/// How often a leader stores its time.
 const TICK: Duration = Duration::from_secs(600);
 /// How far a new leader's time can be ahead of the last tick, and behind it, and still be believed.
 const MOST_AHEAD: Duration = Duration::from_secs(1800);
@@ -24,6 +27,7 @@ impl Registry {
         Change::Nothing
     }
 
+    /// Takes up a new leader's time, and moves the stored times if it is far from the last tick.
     pub(super) fn adopt_clock(&mut self, now: Time) {
         if let Some(last) = self.last_tick.filter(|&last| now > last + MOST_AHEAD || now + MOST_BEHIND < last)
         {

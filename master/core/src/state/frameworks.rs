@@ -13,41 +13,44 @@ use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, Task
 
 use super::{Change, Detached, Registry};
 
+/// A framework as the registry has it, while it is live and for a while after it has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct StoredFramework {
     pub name: Name,
     pub user: User,
     pub pool: PoolPath,
     pub failover_timeout: Duration,
-    /// How long it waits for an unreachable agent.
+    /// How long the framework waits for an unreachable agent before its tasks there are lost.
     pub agent_wait: Duration,
     pub submitted: Time,
     pub incarnation: u32,
-    /// What the scheduler of that incarnation calls itself.
+    /// The number by which the present scheduler identifies itself, so that it can safely repeat a subscription.
     pub key: u64,
-    /// When its failover timeout began, if that is running.
+    /// When the failover timeout began, if it is running.
     pub away_since: Option<Time>,
     pub checkpoint: Option<Bytes>,
     pub ending: Option<Ending>,
     pub priority: Priority,
-    /// An operator's choice, in place of `pool`.
+    /// The pool that an operator has chosen in place of `pool`.
     pub moved_to: Option<PoolPath>,
-    /// An operator's choice, in place of `priority`.
+    /// The priority that an operator has chosen in place of `priority`.
     pub reprioritised: Option<Priority>,
     pub is_service: bool,
     pub detached: Option<Box<Detached>>,
-    /// Beside those of its driver.
+    /// The files that every master keeps for the framework, beside those of its driver.
     pub kept_files: BTreeSet<Blob>,
     pub alias: Option<Box<Alias>>,
-    /// The registry's count of losses when none of its launches was newer than its checkpoint.
+    /// The registry's count of losses when none of the framework's launches was newer than its checkpoint.
     #[since(2)]
     pub losses_reflected: u64,
 }
 
 impl Registry {
     pub(super) fn reindex_frameworks(&mut self) {
-        (self.services, self.frameworks_by_alias, self.checkpoint_bytes, self.submitted_bytes) =
-            Default::default();
+        self.services.clear();
+        self.frameworks_by_alias.clear();
+        self.checkpoint_bytes.clear();
+        self.submitted_bytes.clear();
         for (&id, framework) in &self.frameworks {
             let StoredFramework { user, name, alias, .. } = framework;
             if let Some(alias) = alias {
@@ -76,15 +79,20 @@ impl Registry {
         task.incarnation < present.min(self.least_count)
     }
 
+    pub(crate) fn live_frameworks(&self) -> impl Iterator<Item = FrameworkId> {
+        self.frameworks.iter().filter(|(_, framework)| framework.ending.is_none()).map(|(&id, _)| id)
+    }
+
     pub(crate) fn pool_of(&self, id: FrameworkId) -> Option<PoolPath> {
         self.frameworks.get(&id).map(|framework| framework.spec().pool)
     }
 
+    /// How long the framework waits for an unreachable agent. One that has ended does not wait.
     pub(crate) fn agent_wait_of(&self, id: FrameworkId) -> Duration {
         self.live_framework(id).map_or(Duration::ZERO, |framework| framework.agent_wait)
     }
 
-    /// Says why not, if it is not live.
+    /// The framework if it is live, and otherwise the refusal that says why not.
     pub(crate) fn live_framework(&self, id: FrameworkId) -> Result<&StoredFramework, Refusal> {
         match self.frameworks.get(&id) {
             Some(StoredFramework { ending: Some(ending), .. }) => Err(ended(id, *ending)),
@@ -92,6 +100,12 @@ impl Registry {
             None if self.has_issued(id) => Err(Refusal::FrameworkEnded(format!("framework {id} has ended"))),
             None => Err(Refusal::NotFound(format!("there is no framework {id}; see `tender frameworks`"))),
         }
+    }
+
+    /// The live framework of a scheduler, unless another scheduler has taken it over.
+    pub(super) fn framework_of(&self, instance: Instance) -> Result<&StoredFramework, Refusal> {
+        let framework = self.live_framework(instance.framework)?;
+        if framework.incarnation == instance.incarnation { Ok(framework) } else { Err(Refusal::Superseded) }
     }
 
     pub(super) fn live_framework_mut(&mut self, id: FrameworkId) -> Result<&mut StoredFramework, Refusal> {
@@ -108,16 +122,16 @@ impl Registry {
         Ok(Change::FrameworkChanged(id))
     }
 
-    /// A scheduler that missed the answer asks again, and gets the same framework.
+    /// Adds a framework. A scheduler that missed the answer asks again, and gets the same framework.
     pub(super) fn add_framework(&mut self, framework: StoredFramework) -> Result<Change, Refusal> {
         let key = (framework.user.clone(), framework.key);
         if let Some(&id) = self.frameworks_by_key.get(&key) {
             return Ok(Change::FrameworkClaimed(id));
         }
-        if let Some(id) = self.namesake(&framework) {
+        if let Some(id) = self.service_replaced_by(&framework) {
             return self.replace_service(id, &framework);
         }
-        self.check_room_for_framework()?;
+        self.check_framework_limit()?;
         self.check_alias(&framework)?;
         let id = self.insert_framework(framework);
         self.frameworks_by_key.insert(key, id);
@@ -140,7 +154,7 @@ impl Registry {
     }
 
     /// The live service whose place the framework would take.
-    pub(crate) fn namesake(&self, framework: &StoredFramework) -> Option<FrameworkId> {
+    pub(crate) fn service_replaced_by(&self, framework: &StoredFramework) -> Option<FrameworkId> {
         let key = (framework.user.clone(), framework.name.clone());
         self.services.get(&key).copied().filter(|_| framework.is_service)
     }
@@ -156,12 +170,10 @@ impl Registry {
         Ok(Change::Several(vec![taken_over, self.change_framework(id, |old| old.take_settings_of(new))?]))
     }
 
-    pub(super) fn check_room_for_framework(&self) -> Result<(), Refusal> {
-        if self.frameworks.len() - self.ended.len() - self.ended_detached.len() >= self.limits().frameworks {
-            return Err(Refusal::Invalid(format!(
-                "a cluster can have at most {} frameworks",
-                self.limits().frameworks
-            )));
+    pub(super) fn check_framework_limit(&self) -> Result<(), Refusal> {
+        let most = self.limits().frameworks;
+        if self.frameworks.len() - self.ended.len() - self.ended_detached.len() >= most {
+            return Err(Refusal::Invalid(format!("a cluster can have at most {most} frameworks")));
         }
         Ok(())
     }
@@ -170,13 +182,18 @@ impl Registry {
         framework.losses_reflected = self.losses;
         self.last_framework += 1;
         let id = FrameworkId(self.last_framework);
-        self.services
-            .extend(framework.is_service.then(|| ((framework.user.clone(), framework.name.clone()), id)));
-        self.frameworks_by_alias.extend(framework.alias.as_ref().map(|alias| (alias.name.clone(), id)));
+        if framework.is_service {
+            self.services.insert((framework.user.clone(), framework.name.clone()), id);
+        }
+        if let Some(alias) = &framework.alias {
+            self.frameworks_by_alias.insert((alias.name.clone(), id));
+        }
         self.frameworks.insert(id, framework);
         id
     }
 
+    /// Gives the framework to the scheduler with this key, in a new incarnation. `by` is the user who asks, unless an
+    /// operator or a driver does.
     pub(super) fn take_over(
         &mut self,
         id: FrameworkId,
@@ -204,20 +221,13 @@ impl Registry {
         }
     }
 
-    pub(super) fn set_away(&mut self, id: FrameworkId, since: Option<Time>) -> Result<Change, Refusal> {
-        self.change_framework(id, |framework| framework.away_since = since).map(|_| Change::Nothing)
-    }
-
     pub(super) fn set_checkpoint(
         &mut self,
         instance: Instance,
         checkpoint: Bytes,
         is_current: bool,
     ) -> Result<Change, Refusal> {
-        let framework = self.live_framework(instance.framework)?;
-        if framework.incarnation != instance.incarnation {
-            return Err(Refusal::Superseded);
-        }
+        let framework = self.framework_of(instance)?;
         let user = framework.user.clone();
         let others = self.checkpoint_bytes.get(&user).unwrap_or(&0) - framework.checkpoint_bytes();
         if others + checkpoint.len() > self.limits().checkpoint_bytes_per_user {
@@ -236,27 +246,34 @@ impl Registry {
         Ok(Change::Nothing)
     }
 
+    /// Ends a live framework, and drops its checkpoint, its files and its driver.
     pub(super) fn end_framework(&mut self, id: FrameworkId, ending: Ending) -> Change {
         let version = self.version;
         let Ok(framework) = self.live_framework_mut(id) else { return Change::Nothing };
-        let (user, key, freed) = (framework.user.clone(), framework.key, framework.checkpoint_bytes());
-        let (submission, service) =
-            (framework.submitted_bytes(version), framework.is_service.then(|| framework.name.clone()));
-        (framework.ending, framework.checkpoint, framework.kept_files) =
-            (Some(ending), None, BTreeSet::new());
-        framework.detached.iter_mut().for_each(|detached| (detached.driver, detached.secrets) = (None, None));
+        let (user, name, key) = (framework.user.clone(), framework.name.clone(), framework.key);
+        let (freed, submitted) = (framework.checkpoint_bytes(), framework.submitted_bytes(version));
+        framework.ending = Some(ending);
+        framework.checkpoint = None;
+        framework.kept_files.clear();
+        if let Some(detached) = &mut framework.detached {
+            detached.driver = None;
+            detached.secrets = None;
+        }
+        if framework.is_service {
+            self.services.remove(&(user.clone(), name));
+        }
         if let Some(left @ 1..) = self.checkpoint_bytes.remove(&user).map(|bytes| bytes - freed) {
             self.checkpoint_bytes.insert(user.clone(), left);
         }
-        self.account_for_submission(&user, submission, 0).expect("less is always allowed");
-        service.map(|name| self.services.remove(&(user.clone(), name)));
+        self.charge_submission(&user, submitted, 0).expect("less is always allowed");
         self.forget_key((user, key), id);
         let revoked = self.revoke_driver_token(id);
         self.remember_ended(id);
         Change::Several(vec![Change::FrameworkEnded(id, ending), revoked])
     }
 
-    /// Detached ones have places of their own, since someone may yet ask for their exit statuses.
+    /// Keeps an ended framework for readers, and forgets the oldest. Detached frameworks have a list of their own,
+    /// since someone may yet ask for their exit statuses.
     fn remember_ended(&mut self, id: FrameworkId) {
         let limits = self.limits();
         let (ended, most) = match self.detached(id) {
@@ -267,8 +284,12 @@ impl Registry {
         if ended.len() > most
             && let Some((id, oldest)) = ended.pop_front().and_then(|id| self.frameworks.remove_entry(&id))
         {
-            oldest.alias.map(|alias| self.frameworks_by_alias.remove(&(alias.name, id)));
-            oldest.detached.map(|detached| self.submissions.remove(&(oldest.user, detached.key)));
+            if let Some(alias) = oldest.alias {
+                self.frameworks_by_alias.remove(&(alias.name, id));
+            }
+            if let Some(detached) = oldest.detached {
+                self.submissions.remove(&(oldest.user, detached.key));
+            }
         }
     }
 }
@@ -288,9 +309,11 @@ impl StoredFramework {
         (&self.pool, self.priority) == (&other.pool, other.priority)
     }
 
-    /// Its agent_wait stays, or tasks that have been given up would count again.
+    /// Takes the settings of a newer submission. `agent_wait` stays, or tasks that have been given up would count
+    /// again.
     pub(super) fn take_settings_of(&mut self, other: &Self) {
-        (self.pool, self.priority) = (other.pool.clone(), other.priority);
+        self.pool = other.pool.clone();
+        self.priority = other.priority;
         self.failover_timeout = other.failover_timeout;
     }
 
@@ -299,6 +322,7 @@ impl StoredFramework {
     }
 }
 
+/// The refusal of anything that concerns a framework which has ended.
 pub(crate) fn ended(id: FrameworkId, ending: Ending) -> Refusal {
     Refusal::FrameworkEnded(match ending {
         Ending::Finished => format!("framework {id} has finished"),

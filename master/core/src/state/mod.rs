@@ -1,4 +1,4 @@
-//! What the master stores: only what agents cannot tell it.
+//! The registry, which the masters replicate and store. It holds only what agents cannot tell a leader.
 //!
 //! It changes only by [`Command`]s, and whoever applies the same log has the same registry, in any release. So what
 //! a command does may change only with [`Registry::version`]. These types are the stored format.
@@ -6,9 +6,6 @@
 mod agents;
 mod clock;
 mod frameworks;
-mod indexes;
-mod kills;
-mod reservation_usage;
 mod reservations;
 mod submissions;
 mod tokens;
@@ -31,8 +28,7 @@ use tender_protocol::{
 };
 
 use agents::StoredAgent;
-use reservation_usage::UsageByUser;
-use reservations::Volumes;
+use reservations::{UsageByUser, Volumes};
 pub(crate) use workers::Workers;
 
 pub(crate) use agents::no_agent;
@@ -43,6 +39,7 @@ pub use submissions::{Detached, DriverEnd, SubmittedFramework};
 pub use tokens::Token;
 pub use workers::{Model, Stage, Worker, WorkerChange};
 
+/// A change to the registry, as it is written in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=SetGateway)]
 pub enum Command {
@@ -61,25 +58,25 @@ pub enum Command {
     /// Gives up the tasks that have been waited for this long, on an agent that is still unreachable.
     StopWaiting(AgentEpoch, Duration),
     AddFramework(StoredFramework),
-    /// By a user, or else by an operator.
+    /// Gives a framework to a new scheduler, at the request of the user `by`, or else of an operator or its driver.
     TakeOver {
         framework: FrameworkId,
         key: u64,
         by: Option<User>,
     },
-    /// Since when its scheduler has been away, if it is.
+    /// Notes since when a framework's scheduler has been away, if it is.
     SetAway(FrameworkId, Option<Time>),
-    /// With whether it was taken after the last launch.
+    /// Stores a scheduler's checkpoint, and whether it was taken after the last launch.
     Checkpoint(Instance, Bytes, #[since(2, optional)] bool),
     EndFramework(FrameworkId, Ending),
     SetPolicy(String),
     Override(Override),
-    /// With its deadline; nothing undoes it.
+    /// Drains an agent by this deadline. Without a deadline, it undoes the drain.
     Drain(AgentId, Option<Time>),
     MarkGone(AgentId),
-    /// In place of what the reserver had there.
+    /// Reserves resources on an agent, in place of what the reserver had there.
     Reserve(AgentId, Reserver, Resources),
-    /// Everybody's reservations for the pool.
+    /// Ends everybody's reservations for the pool on an agent.
     Release(AgentId, PoolPath),
     CreateVolume {
         agent: AgentId,
@@ -92,7 +89,7 @@ pub enum Command {
     Erased(AgentId, VolumeId),
     Submit(Box<SubmittedFramework>),
     KeepFiles(Instance, BTreeSet<Blob>),
-    /// With the hash of its token.
+    /// Begins a run of a driver. `token` is the hash of the run's token.
     StartDriver {
         task: TaskId,
         epoch: AgentEpoch,
@@ -100,10 +97,10 @@ pub enum Command {
         at: Time,
     },
     EndDriver(DriverEnd),
-    /// With how workers' names are to begin, if that is not yet settled.
+    /// Sets the autoscaling policy, and the prefix of workers' names if that is not yet settled.
     SetAutoscale(Option<String>, String),
     Scale(Vec<(Name, WorkerChange)>),
-    /// Unless the reserver's note there has changed from that with the hash `after`.
+    /// Replaces a reservation, provided that its present note has the hash `after`.
     ReplaceReservation {
         agent: AgentId,
         reserver: Reserver,
@@ -111,13 +108,13 @@ pub enum Command {
         note: Bytes,
         after: Digest,
     },
-    /// A name and a failover timeout.
+    /// Gives a framework another name and failover timeout.
     Amend(FrameworkId, Name, Duration),
     SetGateway(String, String),
     /// Every master has this version, so later entries may need it.
     #[since(2)]
     RaiseVersion(Version),
-    /// It stands until [`Command::ForgetKill`].
+    /// Promises to kill a task, until [`Command::ForgetKill`].
     #[since(2)]
     KillTask(AgentId, TaskId),
     #[since(2)]
@@ -125,7 +122,7 @@ pub enum Command {
     /// Where a driver's standard output begins in its framework's.
     #[since(2)]
     ResumeOutput(TaskId, u64),
-    /// The leader's time.
+    /// Notes the leader's time, by which the next leader judges its own clock.
     #[since(2)]
     Tick(Time),
 }
@@ -139,7 +136,7 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    /// The version that a master must have to store it and what follows it.
+    /// The version that a master must have to store this entry and those that follow it.
     pub fn version(&self) -> Version {
         let of_command = |command: &Command| match command {
             Command::RaiseVersion(version) => *version,
@@ -163,40 +160,40 @@ pub enum Change {
     AgentLost(AgentId),
     StoppedWaiting(AgentId),
     FrameworkAdded(FrameworkId),
-    /// Its present scheduler has asked for it once more.
+    /// The framework's present scheduler has asked for it once more.
     FrameworkClaimed(FrameworkId),
     FrameworkTakenOver(FrameworkId),
     FrameworkEnded(FrameworkId, Ending),
     FrameworkChanged(FrameworkId),
     PolicySet,
     OrderSet,
-    /// With the deadline that it had.
+    /// An agent's drain has been set or undone. The time is the deadline that it had before.
     DrainSet(AgentId, Option<Time>),
     AgentGone(AgentId),
     Reserved(AgentId),
     VolumeCreated(VolumeId),
     VolumeDestroyed(AgentId, VolumeId),
     Submitted(FrameworkId),
-    /// With what became of its driver's token.
+    /// A service has a new driver. The inner change is what became of the old driver's token.
     Resubmitted(FrameworkId, Box<Change>),
     AlreadySubmitted(FrameworkId, Submitted),
     KillStored(AgentId, TaskId),
     DriverStarted(TaskId),
-    /// It is to be started again.
+    /// A driver's run has ended, and the driver is to be started again.
     DriverEnded(FrameworkId),
     AutoscaleSet,
-    /// With what became of the workers' agents.
+    /// The workers have changed. The inner changes are what became of their agents.
     Scaled(Vec<Change>),
     VersionRaised(Version),
 }
 
-/// The fields that only version 1 stores are indexes; see [`Registry::reindex`].
+/// The replicated state. The fields that only version 1 stores are indexes; see [`Registry::reindex`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
 pub struct Registry {
     pub term: Term,
     pub tokens: BTreeMap<TokenId, Token>,
     pub agents: BTreeMap<AgentId, StoredAgent>,
-    /// The live ones, and those that ended last.
+    /// The live frameworks, and those that ended last.
     pub frameworks: BTreeMap<FrameworkId, StoredFramework>,
     ended: VecDeque<FrameworkId>,
     ended_detached: VecDeque<FrameworkId>,
@@ -221,16 +218,18 @@ pub struct Registry {
     last_framework: u64,
     /// The least that a new epoch or incarnation can be.
     least_count: u32,
-    /// As TOML.
+    /// The sharing policy, as TOML.
     pub policy: String,
 
+    /// The orders that operators have set in place of the policy's, for a pool or for the cluster.
     pub(crate) orders: BTreeMap<Option<PoolPath>, Name>,
     pub(crate) volumes: Volumes,
     #[until(1)]
     reservation_usage: UsageByUser,
-    /// The keys of the agents that were last marked gone, and the same with the oldest first.
+    /// The keys of the agents that were last marked gone.
     #[until(1)]
     gone: BTreeSet<Digest>,
+    /// The keys in `gone`, the oldest first.
     gone_in_order: VecDeque<Digest>,
     pub workers: Workers,
     #[until(1)]
@@ -239,6 +238,7 @@ pub struct Registry {
     pub gateway: Option<(String, String)>,
     #[since(2)]
     version: Version,
+    /// The tasks on each agent whose kill has been promised.
     #[since(2)]
     kills: BTreeMap<AgentId, BTreeSet<TaskId>>,
     /// How often an agent has been given up, or may have forgotten its tasks.
@@ -250,7 +250,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// It has the newest version at once, since no older master has a part in it.
+    /// An empty registry. It has the newest version at once, since no older master has a part in it.
     pub fn of_new_cluster() -> Self {
         Registry { version: Version::NEWEST, ..Registry::default() }
     }
@@ -265,16 +265,27 @@ impl Registry {
         codec::check(self.version, message).map_err(TooNew::for_masters)
     }
 
+    /// Rebuilds the indexes from the stored fields. Only version 1 stores indexes, so adding one changes no format.
+    pub fn reindex(&mut self) {
+        self.tokens_by_digest = self.tokens.iter().map(|(&id, token)| (token.digest, id)).collect();
+        self.reindex_agents();
+        self.reindex_frameworks();
+        self.reindex_reservations();
+    }
+
     fn limits(&self) -> limits::Stored {
         limits::Stored::of(self.version)
     }
 
-    /// Says whether it counted. That of a deposed leader does not, as it was decided on a registry that is no more.
+    /// Applies a proposal, and says whether it counted. A deposed leader's does not, as it was decided on a registry
+    /// that is no more.
     pub fn enact(&mut self, proposal: Proposal) -> bool {
         let counts = proposal.term == self.term;
         if counts {
-            // A refusal is an outcome too, which the leader reports from its own copy.
-            proposal.commands.into_iter().for_each(|command| _ = self.apply(command));
+            for command in proposal.commands {
+                // A refusal is an outcome too, which the leader reports from its own copy.
+                _ = self.apply(command);
+            }
         }
         counts
     }
@@ -282,21 +293,22 @@ impl Registry {
     /// Whether the command may drop a driver or a checkpoint that a framework has left with the masters.
     pub fn may_drop_secrets(&self, command: &Command) -> bool {
         match command {
-            Command::EndFramework(id, _) => {
-                self.live_framework(*id).is_ok_and(|it| it.detached.is_some() || it.checkpoint.is_some())
-            }
+            Command::EndFramework(id, _) => self
+                .live_framework(*id)
+                .is_ok_and(|live| live.detached.is_some() || live.checkpoint.is_some()),
             Command::EndDriver(end) => end.ending.is_some(),
-            Command::Submit(submission) => self.namesake(&submission.framework).is_some(),
+            Command::Submit(submission) => self.service_replaced_by(&submission.framework).is_some(),
             Command::RevokeToken { spare_frameworks, .. } => !spare_frameworks,
             _ => false,
         }
     }
 
-    /// Nothing while the framework is live, or once it has been forgotten.
+    /// How the framework has ended; `None` while it is live, or once it has been forgotten.
     pub fn ending_of(&self, id: FrameworkId) -> Option<Ending> {
         self.frameworks.get(&id)?.ending
     }
 
+    /// Whether the registry remembers any detached framework that has ended.
     pub fn has_ended_detached(&self) -> bool {
         !self.ended_detached.is_empty()
     }
@@ -316,27 +328,32 @@ impl Registry {
         ] {
             *last += IDS;
         }
-        let counts =
-            self.agents.values().map(|it| it.epoch).chain(self.frameworks.values().map(|it| it.incarnation));
-        self.least_count = counts.fold(self.least_count, u32::max).saturating_add(COUNTS);
+        let epochs = self.agents.values().map(|agent| agent.epoch);
+        let incarnations = self.frameworks.values().map(|framework| framework.incarnation);
+        self.least_count = epochs.chain(incarnations).fold(self.least_count, u32::max).saturating_add(COUNTS);
         self.count_loss();
         for framework in self.frameworks.values_mut() {
             framework.away_since = None;
-            framework.detached.iter_mut().for_each(|detached| detached.next_run += IDS);
+            if let Some(detached) = &mut framework.detached {
+                detached.next_run += IDS;
+            }
         }
     }
 
+    /// The epoch or incarnation that follows this one.
     fn count_after(&self, count: u32) -> u32 {
         count.saturating_add(1).max(self.least_count)
     }
 
-    /// A command is checked here as well as before it is proposed, as another may have come in between.
+    /// Applies a command. It is checked here as well as before it is proposed, as another may have come in between.
     pub fn apply(&mut self, command: Command) -> Result<Change, Refusal> {
         match command {
             Command::Elected(at) => {
                 self.term.0 += 1;
                 self.adopt_clock(at);
-                self.frameworks.values_mut().for_each(|framework| _ = framework.away_since.get_or_insert(at));
+                for framework in self.frameworks.values_mut() {
+                    framework.away_since.get_or_insert(at);
+                }
                 Ok(Change::Nothing)
             }
             Command::CreateToken(token) => self.create_token(token).map(Change::TokenCreated),
@@ -346,7 +363,10 @@ impl Registry {
             Command::StopWaiting(epoch, waited) => Ok(self.stop_waiting(epoch, waited)),
             Command::AddFramework(framework) => self.add_framework(framework),
             Command::TakeOver { framework, key, by } => self.take_over(framework, key, by),
-            Command::SetAway(id, since) => self.set_away(id, since),
+            Command::SetAway(id, since) => {
+                self.live_framework_mut(id)?.away_since = since;
+                Ok(Change::Nothing)
+            }
             Command::Checkpoint(instance, checkpoint, is_current) => {
                 self.set_checkpoint(instance, checkpoint, is_current)
             }
@@ -365,7 +385,8 @@ impl Registry {
                 .check_note_is(agent, &reserver, after)
                 .and_then(|()| self.reserve(agent, reserver, resources, note)),
             Command::Amend(id, name, timeout) => self.change_framework(id, |framework| {
-                (framework.name, framework.failover_timeout) = (name, timeout);
+                framework.name = name;
+                framework.failover_timeout = timeout;
             }),
             Command::SetGateway(leader, gateway) => {
                 self.gateway = Some((leader, gateway));
@@ -378,9 +399,7 @@ impl Registry {
             Command::DestroyVolume(id) => Ok(self.destroy_volume(id)),
             Command::Erased(agent, id) => Ok(self.note_erased(agent, id)),
             Command::Submit(submission) => self.submit(*submission),
-            Command::KeepFiles(Instance { framework, incarnation }, files) => {
-                self.keep_files(framework, incarnation, files)
-            }
+            Command::KeepFiles(instance, files) => self.keep_files(instance, files),
             Command::StartDriver { task, epoch, token, at } => self.start_driver(task, epoch, token, at),
             Command::EndDriver(end) => Ok(self.end_driver(end)),
             Command::SetAutoscale(policy, prefix) => Ok(self.workers.set_policy(policy, prefix)),
@@ -393,13 +412,13 @@ impl Registry {
         }
     }
 
-    /// Whatever must be migrated to a new version is migrated here, so that every master does it at the same entry.
+    /// Raises the cluster's version. Every migration belongs here, so that each master makes it at the same entry.
     fn raise_version(&mut self, version: Version) -> Change {
         if version <= self.version {
             return Change::Nothing;
         }
-        let had_no_count = std::mem::replace(&mut self.version, version) == Version::FIRST;
-        if had_no_count {
+        // Version 1 did not count losses, so any number may have happened.
+        if std::mem::replace(&mut self.version, version) == Version::FIRST {
             self.count_loss();
         }
         // The sizes that count against limits are those in the cluster's version.
@@ -413,17 +432,16 @@ impl Registry {
             Override::Priority(id, priority) => {
                 self.change_framework(id, |framework| framework.reprioritised = priority)
             }
-            Override::Order(pool, Some(_))
-                if self.orders.len() >= self.limits().ordered_pools && !self.orders.contains_key(&pool) =>
-            {
-                Err(Refusal::Invalid(format!(
-                    "at most {} pools can have their order set",
-                    self.limits().ordered_pools
-                )))
+            Override::Order(pool, Some(name)) => {
+                let most = self.limits().ordered_pools;
+                if self.orders.len() >= most && !self.orders.contains_key(&pool) {
+                    return Err(Refusal::Invalid(format!("at most {most} pools can have their order set")));
+                }
+                self.orders.insert(pool, name);
+                Ok(Change::OrderSet)
             }
-            Override::Order(pool, name) => {
+            Override::Order(pool, None) => {
                 self.orders.remove(&pool);
-                self.orders.extend(name.map(|name| (pool, name)));
                 Ok(Change::OrderSet)
             }
         }

@@ -1,4 +1,4 @@
-//! Dynamic reservations and persistent volumes.
+//! Dynamic reservations and persistent volumes, and how much of them each user has.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,21 +12,24 @@ use tender_protocol::{
     AgentId, Amount, Digest, FileName, Kind, PoolPath, Quantities, Refusal, Resources, User, Volume, VolumeId,
 };
 
-use super::reservation_usage::{ReservationUsage, UsageByUser};
-use super::{Change, Registry};
+use super::{Change, Registry, StoredAgent};
+
+/// The pool that something is reserved for, and the user who has reserved it, unless an operator has.
+type Holder<'a> = (&'a PoolPath, &'a Option<User>);
 
 /// Who reserves, and for which pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reserver {
     pub pool: PoolPath,
-    /// Nothing for the operators.
+    /// The user who reserves; `None` for the operators.
     pub user: Option<User>,
     /// The most that the user may have reserved in all; nothing if an operator acts for them.
     pub limit: Option<Quantities>,
 }
 
 impl Reserver {
-    /// Whether an agent has room for one more beside those of these users, and `others`. One user may have a quarter.
+    /// Checks that an agent can have one more reservation or volume beside those of `users`, and `others`. One user may
+    /// have a quarter of the `most`.
     fn check_count<'a>(
         &self,
         users: impl Iterator<Item = &'a Option<User>>,
@@ -46,6 +49,7 @@ impl Reserver {
     }
 }
 
+/// A persistent volume.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StoredVolume {
     pub(crate) agent: AgentId,
@@ -56,6 +60,7 @@ pub(crate) struct StoredVolume {
     note: Bytes,
 }
 
+/// What one holder has reserved on an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Reservation {
     pool: PoolPath,
@@ -65,27 +70,28 @@ struct Reservation {
 }
 
 impl Reservation {
-    fn is_of(&self, reserver: &Reserver) -> bool {
-        (&self.pool, &self.user) == (&reserver.pool, &reserver.user)
+    fn holder(&self) -> Holder<'_> {
+        (&self.pool, &self.user)
     }
 }
 
 /// What has been reserved on one agent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Kept {
-    /// In the order in which they last grew, which is that in which they are filled.
+pub(crate) struct Reserved {
+    /// The reservations, in the order in which they last grew, which is that in which they are filled.
     resources: Vec<Reservation>,
     pub(crate) volumes: BTreeSet<VolumeId>,
     /// Destroyed volumes whose data the agent has yet to erase.
     pub(crate) to_erase: BTreeSet<VolumeId>,
 }
 
-impl Kept {
+impl Reserved {
     pub(crate) fn is_empty(&self) -> bool {
         self.resources.is_empty() && self.volumes.is_empty()
     }
 }
 
+/// The persistent volumes of the whole cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
 pub(crate) struct Volumes {
     pub(crate) by_id: BTreeMap<VolumeId, StoredVolume>,
@@ -94,98 +100,138 @@ pub(crate) struct Volumes {
     pub(super) last: u64,
 }
 
+/// A number of reservations and volumes, and what they keep. A volume inside a reservation adds nothing to that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Usage {
+    count: usize,
+    sum: Quantities,
+}
+
+/// What each user has reserved in the whole cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct UsageByUser(BTreeMap<User, Usage>);
+
+impl UsageByUser {
+    /// Whether the reserver may have `new` in place of `old`, and no more than `most` in number. Lowering is
+    /// always allowed.
+    fn check(&self, reserver: &Reserver, old: &Usage, new: &Usage, most: usize) -> Result<(), Refusal> {
+        let (Some(user), Some(limit)) = (&reserver.user, &reserver.limit) else { return Ok(()) };
+        let Usage { count, sum } = self.0.get(user).cloned().unwrap_or_default();
+        if count >= most && new.count > old.count {
+            return Err(Refusal::Invalid(format!(
+                "{user} has {count} reservations and volumes, which is the limit"
+            )));
+        }
+        let after = |kind: &Kind| sum.get(kind) - old.sum.get(kind) + new.sum.get(kind);
+        let is_exceeded =
+            |kind: &Kind| new.sum.get(kind) > old.sum.get(kind) && after(kind) > limit.get(kind);
+        match new.sum.iter().map(|(kind, _)| kind).find(is_exceeded) {
+            Some(kind) => Err(Refusal::Forbidden(format!(
+                "the user {user} would have {kind}:{} reserved, and the policy's max_reserved allows {kind}:{}; ask an operator",
+                after(&kind),
+                limit.get(&kind)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn replace(&mut self, user: Option<&User>, old: &Usage, new: &Usage) {
+        let Some(user) = user else { return };
+        let mut usage = self.0.remove(user).unwrap_or_default();
+        usage.count = usage.count + new.count - old.count;
+        usage.sum += &new.sum;
+        usage.sum -= &old.sum;
+        if usage.count > 0 {
+            self.0.insert(user.clone(), usage);
+        }
+    }
+}
+
 fn disk(size: Amount) -> Quantities {
     [(Kind::Disk, size)].into_iter().collect()
 }
 
 impl Registry {
     pub(super) fn reindex_reservations(&mut self) {
-        let volumes = self.volumes.by_id.iter();
-        self.volumes.by_name = volumes.map(|(&id, it)| ((it.pool.clone(), it.name.clone()), id)).collect();
-        let mut reservation_usage = UsageByUser::default();
-        for kept in self.agents.values().map(|agent| &agent.kept) {
-            let of_resources = kept.resources.iter().map(|it| (&it.pool, &it.user));
-            let volumes = kept.volumes.iter().filter_map(|id| self.volumes.by_id.get(id));
-            let holders: BTreeSet<_> = of_resources.chain(volumes.map(|it| (&it.pool, &it.user))).collect();
+        let volumes = &self.volumes.by_id;
+        self.volumes.by_name =
+            volumes.iter().map(|(&id, volume)| ((volume.pool.clone(), volume.name.clone()), id)).collect();
+        self.reservation_usage = UsageByUser::default();
+        for reserved in self.agents.values().map(|agent| &agent.reserved) {
+            let of_volumes = reserved
+                .volumes
+                .iter()
+                .filter_map(|id| volumes.get(id))
+                .map(|volume| (&volume.pool, &volume.user));
+            let holders: BTreeSet<_> =
+                reserved.resources.iter().map(Reservation::holder).chain(of_volumes).collect();
             for holder @ (_, user) in holders {
-                reservation_usage.replace(
-                    user.as_ref(),
-                    &ReservationUsage::default(),
-                    &self.tab(kept, holder, None),
-                );
+                let usage = self.usage_of(reserved, holder, None);
+                self.reservation_usage.replace(user.as_ref(), &Usage::default(), &usage);
             }
         }
-        self.reservation_usage = reservation_usage;
     }
 
-    /// Static and dynamic ones together.
-    pub(crate) fn reservations(&self, info: &AgentInfo, kept: &Kept) -> Reservations {
+    /// An agent's static and dynamic reservations and its volumes, as the allocator takes them.
+    pub(crate) fn reservations(&self, info: &AgentInfo, reserved: &Reserved) -> Reservations {
         let mut all = Reservations::default();
-        let dynamic = kept.resources.iter().map(|it| (&it.pool, &it.resources));
-        info.reserved
-            .iter()
-            .chain(dynamic)
-            .for_each(|(pool, resources)| all.add(pool.clone(), resources.clone()));
-        for id in &kept.volumes {
+        let dynamic =
+            reserved.resources.iter().map(|reservation| (&reservation.pool, &reservation.resources));
+        for (pool, resources) in info.reserved.iter().chain(dynamic) {
+            all.add(pool.clone(), resources.clone());
+        }
+        for id in &reserved.volumes {
             let StoredVolume { pool, size, .. } = &self.volumes.by_id[id];
             all.add_volume(*id, pool.clone(), *size);
         }
         all
     }
 
-    /// Static ones first, each with its note.
+    /// The reservations on an agent, the static ones first, each with its note.
     pub(crate) fn reservation_views(&self, agent: AgentId) -> impl Iterator<Item = (ReservationView, Bytes)> {
-        let stored = &self.agents[&agent];
-        let view = move |pool: &PoolPath, resources: &Resources, made_by| ReservationView {
-            agent,
-            agent_name: stored.info.name.clone(),
-            pool: pool.clone(),
-            resources: resources.clone(),
-            made_by,
-        };
-        let fixed = stored
-            .info
+        let StoredAgent { info, reserved, .. } = &self.agents[&agent];
+        let fixed = info
             .reserved
-            .iter()
-            .map(move |(pool, resources)| (view(pool, resources, MadeBy::Agent), Bytes::new()));
-        fixed.chain(stored.kept.resources.iter().map(move |it| {
-            (
-                view(&it.pool, &it.resources, it.user.clone().map_or(MadeBy::Operator, MadeBy::User)),
-                it.note.clone(),
-            )
-        }))
+            .clone()
+            .into_iter()
+            .map(|(pool, resources)| (pool, resources, MadeBy::Agent, Bytes::new()));
+        let dynamic =
+            reserved.resources.iter().cloned().map(|Reservation { pool, user, resources, note }| {
+                (pool, resources, user.map_or(MadeBy::Operator, MadeBy::User), note)
+            });
+        fixed.chain(dynamic).map(move |(pool, resources, made_by, note)| {
+            (ReservationView { agent, agent_name: info.name.clone(), pool, resources, made_by }, note)
+        })
     }
 
-    /// Each with its note.
+    /// The volumes on an agent, each with its note.
     pub(crate) fn volumes_on(&self, agent: AgentId) -> impl Iterator<Item = (Volume, Bytes)> {
-        self.agents[&agent]
-            .kept
-            .volumes
-            .iter()
-            .filter_map(|&id| Some((self.volume(id)?, self.volumes.by_id[&id].note.clone())))
+        let ids = self.agents[&agent].reserved.volumes.iter();
+        ids.filter_map(|&id| Some((self.volume(id)?, self.volumes.by_id[&id].note.clone())))
     }
 
     /// What a user keeps for a pool on one agent, if `more` were a volume of theirs too.
-    fn tab(&self, kept: &Kept, holder: (&PoolPath, &Option<User>), more: Option<Amount>) -> ReservationUsage {
-        let reservation = kept.resources.iter().find(|it| (&it.pool, &it.user) == holder);
-        let volumes = kept
-            .volumes
-            .iter()
-            .filter_map(|id| self.volumes.by_id.get(id))
-            .filter(|it| (&it.pool, &it.user) == holder);
-        let sizes: Vec<_> = volumes.map(|volume| volume.size).chain(more).collect();
+    fn usage_of(&self, reserved: &Reserved, holder: Holder<'_>, more: Option<Amount>) -> Usage {
+        let reservation = reserved.resources.iter().find(|reservation| reservation.holder() == holder);
+        let volumes = reserved.volumes.iter().filter_map(|id| self.volumes.by_id.get(id));
+        let own = volumes.filter(|volume| (&volume.pool, &volume.user) == holder);
+        let sizes: Vec<_> = own.map(|volume| volume.size).chain(more).collect();
         let mut sum = disk(sizes.iter().fold(Amount::ZERO, |sum, &size| sum + size));
-        reservation.inspect(|it| sum.raise_to(it.resources.quantities()));
-        ReservationUsage { count: sizes.len() + usize::from(reservation.is_some()), sum }
+        if let Some(reservation) = reservation {
+            sum.raise_to(reservation.resources.quantities());
+        }
+        Usage { count: sizes.len() + usize::from(reservation.is_some()), sum }
     }
 
+    /// Checks that the note of the reserver's reservation on the agent still has this hash.
     pub(super) fn check_note_is(
         &self,
         agent: AgentId,
         reserver: &Reserver,
         hash: Digest,
     ) -> Result<(), Refusal> {
-        let own = self.known_agent(agent)?.kept.resources.iter().find(|it| it.is_of(reserver));
+        let holder = (&reserver.pool, &reserver.user);
+        let own = self.known_agent(agent)?.reserved.resources.iter().find(|own| own.holder() == holder);
         if Digest::of(own.map_or(&[], |own| &own.note)) != hash {
             return Err(Refusal::Unavailable("the reservation has been changed meanwhile".into()));
         }
@@ -201,6 +247,7 @@ impl Registry {
         self.volume(*self.volumes.by_name.get(&(pool, name.clone()))?)
     }
 
+    /// Replaces what the reserver has reserved on the agent. Empty resources end the reservation.
     pub(super) fn reserve(
         &mut self,
         id: AgentId,
@@ -209,46 +256,47 @@ impl Registry {
         note: Bytes,
     ) -> Result<Change, Refusal> {
         let agent = self.known_agent(id)?;
-        let mut kept = agent.kept.clone();
-        let place = kept.resources.iter().position(|other| other.is_of(&reserver));
-        let old = place.map(|place| kept.resources.remove(place).resources).unwrap_or_default();
+        let mut reserved = agent.reserved.clone();
+        let holder = (&reserver.pool, &reserver.user);
+        let place = reserved.resources.iter().position(|other| other.holder() == holder);
+        let old = place.map(|place| reserved.resources.remove(place).resources).unwrap_or_default();
         if old.is_empty() && !resources.is_empty() {
-            reserver.check_count(
-                kept.resources.iter().map(|it| &it.user),
-                0,
-                self.limits().reservations_per_agent,
-                "reservations",
-            )?;
+            let users = reserved.resources.iter().map(|other| &other.user);
+            reserver.check_count(users, 0, self.limits().reservations_per_agent, "reservations")?;
         }
         if !resources.is_empty() {
-            let place = place.filter(|_| old.contains(&resources)).unwrap_or(kept.resources.len());
+            let place = place.filter(|_| old.contains(&resources)).unwrap_or(reserved.resources.len());
             let (pool, user) = (reserver.pool.clone(), reserver.user.clone());
-            kept.resources.insert(place, Reservation { pool, user, resources: resources.clone(), note });
+            reserved.resources.insert(place, Reservation { pool, user, resources: resources.clone(), note });
         }
-        if !self.reservations(&agent.info, &kept).fit_within(&agent.info.total) {
-            return Err(no_room(&agent.info, &resources));
+        if !self.reservations(&agent.info, &reserved).fit_within(&agent.info.total) {
+            return Err(no_capacity(&agent.info, &resources));
         }
-        let [old, new] =
-            [&agent.kept, &kept].map(|kept| self.tab(kept, (&reserver.pool, &reserver.user), None));
+        let [old, new] = [&agent.reserved, &reserved].map(|reserved| self.usage_of(reserved, holder, None));
         self.reservation_usage.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
         self.reservation_usage.replace(reserver.user.as_ref(), &old, &new);
-        self.agents.entry(id).and_modify(|agent| agent.kept = kept);
+        self.agents.entry(id).and_modify(|agent| agent.reserved = reserved);
         Ok(Change::Reserved(id))
     }
 
     /// Ends everybody's dynamic reservations on the agent, for one pool or for all.
     pub(super) fn release(&mut self, id: AgentId, only: Option<&PoolPath>) -> Change {
         let Some(agent) = self.agents.get_mut(&id) else { return Change::Nothing };
-        let before = agent.kept.clone();
-        let released: Vec<_> =
-            agent.kept.resources.extract_if(.., |it| only.is_none_or(|only| *only == it.pool)).collect();
+        let before = agent.reserved.clone();
+        let released: Vec<_> = agent
+            .reserved
+            .resources
+            .extract_if(.., |made| only.is_none_or(|only| *only == made.pool))
+            .collect();
         for Reservation { pool, user, .. } in &released {
-            let [old, new] = [&before, &self.agents[&id].kept].map(|kept| self.tab(kept, (pool, user), None));
+            let [old, new] = [&before, &self.agents[&id].reserved]
+                .map(|reserved| self.usage_of(reserved, (pool, user), None));
             self.reservation_usage.replace(user.as_ref(), &old, &new);
         }
         Change::Reserved(id)
     }
 
+    /// Creates a volume. A client that missed the answer asks again, and gets the same volume.
     pub(super) fn create_volume(
         &mut self,
         agent_id: AgentId,
@@ -257,21 +305,16 @@ impl Registry {
         size: Amount,
         note: Bytes,
     ) -> Result<Change, Refusal> {
-        let (agent, key) = (self.known_agent(agent_id)?, (reserver.pool.clone(), name.clone()));
+        let agent = self.known_agent(agent_id)?;
+        let (pool, user) = (reserver.pool.clone(), reserver.user.clone());
+        let key = (pool.clone(), name.clone());
         if self.workers.is_secondary(&agent.info.name) {
             return Err(Refusal::Invalid(format!(
                 "{} is a secondary worker, which may vanish at any time; choose another agent",
                 agent.info.name
             )));
         }
-        let volume = StoredVolume {
-            agent: agent_id,
-            name,
-            pool: reserver.pool.clone(),
-            user: reserver.user.clone(),
-            size,
-            note,
-        };
+        let volume = StoredVolume { agent: agent_id, name, pool, user, size, note };
         match self.volumes.by_name.get(&key) {
             Some(&id) if self.volumes.by_id[&id] == volume => return Ok(Change::VolumeCreated(id)),
             Some(_) => {
@@ -282,21 +325,27 @@ impl Registry {
             }
             None => {}
         }
-        let users = agent.kept.volumes.iter().map(|id| &self.volumes.by_id[id].user);
-        reserver.check_count(users, agent.kept.to_erase.len(), self.limits().volumes_per_agent, "volumes")?;
-        let (id, mut all) = (VolumeId(self.volumes.last + 1), self.reservations(&agent.info, &agent.kept));
+        let users = agent.reserved.volumes.iter().map(|id| &self.volumes.by_id[id].user);
+        reserver.check_count(
+            users,
+            agent.reserved.to_erase.len(),
+            self.limits().volumes_per_agent,
+            "volumes",
+        )?;
+        let id = VolumeId(self.volumes.last + 1);
+        let mut all = self.reservations(&agent.info, &agent.reserved);
         all.add_volume(id, volume.pool.clone(), size);
         if !all.fit_within(&agent.info.total) {
-            return Err(no_room(&agent.info, &disk(size).into()));
+            return Err(no_capacity(&agent.info, &disk(size).into()));
         }
-        let [old, new] =
-            [None, Some(size)].map(|more| self.tab(&agent.kept, (&reserver.pool, &reserver.user), more));
+        let [old, new] = [None, Some(size)]
+            .map(|more| self.usage_of(&agent.reserved, (&reserver.pool, &reserver.user), more));
         self.reservation_usage.check(&reserver, &old, &new, self.limits().reservations_per_user)?;
         self.reservation_usage.replace(reserver.user.as_ref(), &old, &new);
         self.volumes.last = id.0;
         self.volumes.by_id.insert(id, volume);
         self.volumes.by_name.insert(key, id);
-        self.agents.entry(agent_id).and_modify(|agent| _ = agent.kept.volumes.insert(id));
+        self.agents.entry(agent_id).and_modify(|agent| _ = agent.reserved.volumes.insert(id));
         Ok(Change::VolumeCreated(id))
     }
 
@@ -305,23 +354,23 @@ impl Registry {
             return Change::Nothing;
         };
         let [old, new] =
-            [Some(size), None].map(|more| self.tab(&self.agents[&agent].kept, (&pool, &user), more));
+            [Some(size), None].map(|more| self.usage_of(&self.agents[&agent].reserved, (&pool, &user), more));
         self.reservation_usage.replace(user.as_ref(), &old, &new);
         self.volumes.by_name.remove(&(pool, name));
         self.agents.entry(agent).and_modify(|agent| {
-            agent.kept.volumes.remove(&id);
-            agent.kept.to_erase.insert(id);
+            agent.reserved.volumes.remove(&id);
+            agent.reserved.to_erase.insert(id);
         });
         Change::VolumeDestroyed(agent, id)
     }
 
     pub(super) fn note_erased(&mut self, agent: AgentId, id: VolumeId) -> Change {
-        self.agents.entry(agent).and_modify(|agent| _ = agent.kept.to_erase.remove(&id));
+        self.agents.entry(agent).and_modify(|agent| _ = agent.reserved.to_erase.remove(&id));
         Change::Nothing
     }
 }
 
-fn no_room(agent: &AgentInfo, wanted: &Resources) -> Refusal {
+fn no_capacity(agent: &AgentInfo, wanted: &Resources) -> Refusal {
     Refusal::Invalid(format!(
         "the agent {} has {}, which leaves no room for {wanted} beside its reservations and volumes",
         agent.name, agent.total

@@ -7,6 +7,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
 use tender_protocol::messages::request::Rights;
+use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::submission::{Driver, Submitted};
 use tender_protocol::messages::views::{DriverRun, Ending};
 use tender_protocol::{
@@ -15,6 +16,7 @@ use tender_protocol::{
 
 use super::{Change, Registry, StoredFramework, Token};
 
+/// A framework to be run detached, with its driver.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct SubmittedFramework {
     pub framework: StoredFramework,
@@ -30,32 +32,34 @@ pub struct SubmittedFramework {
 pub struct DriverEnd {
     pub task: TaskId,
     pub reason: Option<Reason>,
-    /// How many crashes in a row there have been by now.
+    /// How many times in a row the driver has crashed, this run included.
     pub crashes: u32,
-    /// Without it, the driver is started again.
+    /// How the framework ends. If it does not, the driver is started again.
     pub ending: Option<Ending>,
 }
 
+/// What the registry keeps for a framework whose scheduler the cluster runs.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Detached {
-    /// Until the framework ends.
+    /// The driver, which is dropped when the framework ends.
     pub driver: Option<Driver>,
     submitter: TokenId,
-    /// That of the submission which made the framework.
+    /// The key of the submission that made the framework.
     pub key: u64,
     pub(crate) next_run: u64,
     pub(crate) revision: u64,
-    /// The latest, with the oldest first.
+    /// The latest runs of the driver, the oldest first.
     pub(crate) runs: Vec<DriverRun>,
-    /// Present while the last run is the framework's driver.
+    /// The token of the last run, for as long as that is the framework's driver.
     token: Option<TokenId>,
     pub crashes: u32,
-    /// Those of its submission, for as long as it has the driver.
+    /// The driver's sealed secrets, which are dropped with it.
     #[since(2)]
     pub secrets: Option<Bytes>,
 }
 
 impl Detached {
+    /// The run that is the framework's driver at present.
     pub(crate) fn running(&self) -> Option<&DriverRun> {
         self.runs.last().filter(|_| self.token.is_some())
     }
@@ -71,15 +75,16 @@ impl StoredFramework {
     }
 }
 
+/// The size of a driver and of a list of files, as it counts against their user's limit.
 fn submitted_bytes(version: Version, detached: Option<&Detached>, files: &BTreeSet<Blob>) -> usize {
     const BYTES_PER_FILE: usize = 40;
-    let driver = detached.and_then(|it| it.driver.as_ref()).map(|it| codec::encoded_len_in(version, it));
-    let secrets = detached.and_then(|it| it.secrets.as_ref()).map(Bytes::len);
-    driver.unwrap_or(0) + secrets.unwrap_or(0) + files.len() * BYTES_PER_FILE
+    let Some(detached) = detached else { return files.len() * BYTES_PER_FILE };
+    let driver = detached.driver.as_ref().map_or(0, |driver| codec::encoded_len_in(version, driver));
+    driver + detached.secrets.as_ref().map_or(0, Bytes::len) + files.len() * BYTES_PER_FILE
 }
 
 impl Registry {
-    /// The files of which every master is to have a copy. One can come more than once.
+    /// The files of which every master is to have a replica. A file can come more than once.
     pub fn kept_files(&self) -> impl Iterator<Item = (&User, Blob)> {
         self.frameworks.values().flat_map(|framework| {
             let of_driver = framework.driver().into_iter().flat_map(|driver| &driver.process.files);
@@ -96,12 +101,12 @@ impl Registry {
         self.frameworks.get_mut(&id)?.detached.as_deref_mut()
     }
 
-    /// Whether this run is its framework's driver now.
+    /// Whether this run is its framework's present driver.
     pub(crate) fn is_driving(&self, task: TaskId) -> bool {
         self.detached(task.framework).and_then(Detached::running).is_some_and(|run| run.task == task)
     }
 
-    /// A client that missed the answer submits again, and gets the same framework.
+    /// Adds a detached framework. A client that missed the answer submits again, and gets the same framework.
     pub(super) fn submit(&mut self, submission: SubmittedFramework) -> Result<Change, Refusal> {
         let SubmittedFramework { mut framework, driver, submitter, secrets } = submission;
         self.tokens.get(&submitter).ok_or(Refusal::UnknownToken)?;
@@ -109,29 +114,30 @@ impl Registry {
         if let Some(&id) = self.submissions.get(&(user.clone(), key)) {
             return Ok(Change::AlreadySubmitted(id, Submitted::New));
         }
-        let (runs, token) = Default::default();
         let detached = Detached {
             driver: Some(driver),
             submitter,
             key,
             next_run: 1,
             revision: 1,
-            runs,
-            token,
+            runs: Vec::new(),
+            token: None,
             crashes: 0,
             secrets,
         };
-        if let Some(id) = self.namesake(&framework) {
+        if let Some(id) = self.service_replaced_by(&framework) {
             return self.resubmit(id, &framework, detached);
         }
-        self.check_room_for_framework()?;
-        (framework.incarnation, framework.detached) = (0, Some(Box::new(detached)));
-        self.account_for_submission(&user, 0, framework.submitted_bytes(self.version))?;
+        self.check_framework_limit()?;
+        framework.incarnation = 0;
+        framework.detached = Some(Box::new(detached));
+        self.charge_submission(&user, 0, framework.submitted_bytes(self.version))?;
         let id = self.insert_framework(framework);
         self.submissions.insert((user, key), id);
         Ok(Change::Submitted(id))
     }
 
+    /// Gives a live service a new driver, unless nothing about it has changed.
     fn resubmit(
         &mut self,
         id: FrameworkId,
@@ -140,8 +146,8 @@ impl Registry {
     ) -> Result<Change, Refusal> {
         let old = &self.frameworks[&id];
         let has_same_settings = old.has_settings_of(settings);
-        let bytes =
-            (old.submitted_bytes(self.version), submitted_bytes(self.version, Some(&new), &old.kept_files));
+        let before = old.submitted_bytes(self.version);
+        let after = submitted_bytes(self.version, Some(&new), &old.kept_files);
         if let Some(old) = self.detached_mut(id)
             && has_same_settings
             && (&old.driver, &old.secrets) == (&new.driver, &new.secrets)
@@ -149,12 +155,14 @@ impl Registry {
             old.submitter = new.submitter;
             return Ok(Change::AlreadySubmitted(id, Submitted::Unchanged));
         }
-        self.account_for_submission(&settings.user, bytes.0, bytes.1)?;
+        self.charge_submission(&settings.user, before, after)?;
         let revoked = self.revoke_driver_token(id);
         let framework = self.live_framework_mut(id)?;
         if let Some(old) = framework.detached.take() {
+            new.key = old.key;
+            new.runs = old.runs;
             // A number is passed over, so that a start of the old driver which is on its way is refused.
-            (new.key, new.runs, new.next_run) = (old.key, old.runs, old.next_run + 1);
+            new.next_run = old.next_run + 1;
             new.revision = old.revision + 1;
         }
         framework.detached = Some(Box::new(new));
@@ -164,29 +172,18 @@ impl Registry {
 
     pub(super) fn keep_files(
         &mut self,
-        id: FrameworkId,
-        incarnation: u32,
+        instance: Instance,
         files: BTreeSet<Blob>,
     ) -> Result<Change, Refusal> {
-        let old = self.live_framework(id)?;
-        if old.incarnation != incarnation {
-            return Err(Refusal::Superseded);
-        }
-        self.account_for_submission(
-            &old.user.clone(),
-            old.submitted_bytes(self.version),
-            submitted_bytes(self.version, old.detached.as_deref(), &files),
-        )?;
-        self.live_framework_mut(id)?.kept_files = files;
+        let old = self.framework_of(instance)?;
+        let after = submitted_bytes(self.version, old.detached.as_deref(), &files);
+        self.charge_submission(&old.user.clone(), old.submitted_bytes(self.version), after)?;
+        self.live_framework_mut(instance.framework)?.kept_files = files;
         Ok(Change::Nothing)
     }
 
-    pub(super) fn account_for_submission(
-        &mut self,
-        user: &User,
-        old: usize,
-        new: usize,
-    ) -> Result<(), Refusal> {
+    /// Counts `new` bytes of the user's submissions in place of `old`. Only growth can be refused.
+    pub(super) fn charge_submission(&mut self, user: &User, old: usize, new: usize) -> Result<(), Refusal> {
         let bytes = self.submitted_bytes.get(user).unwrap_or(&0) - old + new;
         if new > old && bytes > self.limits().submitted_bytes_per_user {
             let limit = ByteSize(self.limits().submitted_bytes_per_user as u64);
@@ -195,10 +192,13 @@ impl Registry {
             )));
         }
         self.submitted_bytes.remove(user);
-        self.submitted_bytes.extend((bytes > 0).then(|| (user.clone(), bytes)));
+        if bytes > 0 {
+            self.submitted_bytes.insert(user.clone(), bytes);
+        }
         Ok(())
     }
 
+    /// Begins a run with a token of its own, unless another run is under way or this one is out of date.
     pub(super) fn start_driver(
         &mut self,
         task: TaskId,
@@ -206,8 +206,9 @@ impl Registry {
         digest: Digest,
         created: Time,
     ) -> Result<Change, Refusal> {
-        let (id, user) = (task.framework, self.live_framework(task.framework)?.user.clone());
-        if !self.detached(id).is_some_and(|it| it.token.is_none() && it.next_run == task.number) {
+        let id = task.framework;
+        let user = self.live_framework(id)?.user.clone();
+        if !self.detached(id).is_some_and(|state| state.token.is_none() && state.next_run == task.number) {
             return Ok(Change::Nothing);
         }
         let rights = Rights::Driver { framework: id, user };
@@ -218,20 +219,25 @@ impl Registry {
             detached.runs.remove(0);
         }
         detached.runs.push(DriverRun { task, epoch, end: None, output_from: None });
-        (detached.token, detached.next_run) = (Some(token), task.number + 1);
+        detached.token = Some(token);
+        detached.next_run = task.number + 1;
         Ok(Change::DriverStarted(task))
     }
 
+    /// The state of the run's framework, if that run is its present driver.
+    fn driven_by(&mut self, task: TaskId) -> Option<&mut Detached> {
+        self.detached_mut(task.framework).filter(|state| state.running().is_some_and(|run| run.task == task))
+    }
+
     pub(super) fn resume_output(&mut self, task: TaskId, offset: u64) -> Result<Change, Refusal> {
-        let is_driving = self.is_driving(task);
-        let run = self.detached_mut(task.framework).and_then(|it| it.runs.last_mut()).filter(|_| is_driving);
+        let run = self.driven_by(task).and_then(|detached| detached.runs.last_mut());
         run.ok_or(Refusal::Superseded)?.output_from = Some(offset);
         Ok(Change::Nothing)
     }
 
     pub(super) fn end_driver(&mut self, DriverEnd { task, reason, crashes, ending }: DriverEnd) -> Change {
-        let (id, is_driving) = (task.framework, self.is_driving(task));
-        let Some(detached) = self.detached_mut(id).filter(|_| is_driving) else { return Change::Nothing };
+        let id = task.framework;
+        let Some(detached) = self.driven_by(task) else { return Change::Nothing };
         detached.crashes = crashes;
         detached.runs.last_mut().expect("it is running").end = reason;
         match ending {
@@ -247,8 +253,7 @@ impl Registry {
 
     /// The live frameworks whose drivers have their rights from this token.
     pub(super) fn submitted_with(&self, token: TokenId) -> Vec<FrameworkId> {
-        let is_its = |it: &Detached| it.submitter == token && it.driver.is_some();
-        let frameworks = self.frameworks.iter().filter(|(_, it)| it.detached.as_deref().is_some_and(is_its));
-        frameworks.map(|(&id, _)| id).collect()
+        let is_its = |detached: &Detached| detached.submitter == token && detached.driver.is_some();
+        self.frameworks.keys().copied().filter(|&id| self.detached(id).is_some_and(is_its)).collect()
     }
 }

@@ -7,6 +7,7 @@ use tender_protocol::{Digest, Refusal, Time, TokenId};
 
 use super::{Change, Registry};
 
+/// An access token, of which only the hash is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     pub digest: Digest,
@@ -32,6 +33,7 @@ impl Registry {
         Ok(id)
     }
 
+    /// Revokes a token, and kills the detached frameworks that were submitted with it unless they are spared.
     pub(super) fn revoke_token(&mut self, id: TokenId, spare_frameworks: bool) -> Result<Change, Refusal> {
         match self.tokens.get(&id).map(|token| &token.rights) {
             None => Err(Refusal::NotFound(format!("there is no token {id}; see `tender token list`"))),
@@ -40,15 +42,20 @@ impl Registry {
             ))),
             Some(_) => {
                 let mut changes = vec![self.remove_token(id)];
-                let doomed = if spare_frameworks { Vec::new() } else { self.submitted_with(id) };
-                changes.extend(doomed.into_iter().map(|id| self.end_framework(id, Ending::Killed)));
+                if !spare_frameworks {
+                    for framework in self.submitted_with(id) {
+                        changes.push(self.end_framework(framework, Ending::Killed));
+                    }
+                }
                 Ok(Change::Several(changes))
             }
         }
     }
 
     pub(super) fn remove_token(&mut self, id: TokenId) -> Change {
-        self.tokens.remove(&id).map(|token| self.tokens_by_digest.remove(&token.digest));
+        if let Some(token) = self.tokens.remove(&id) {
+            self.tokens_by_digest.remove(&token.digest);
+        }
         Change::TokenRevoked(id)
     }
 }

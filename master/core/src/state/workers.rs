@@ -11,13 +11,14 @@ use tender_protocol::{AgentId, Digest, Name, Refusal, Time};
 
 use super::{Change, Registry};
 
+/// What the registry keeps for the autoscaler.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Workers {
-    /// As YAML.
+    /// The autoscaling policy, as YAML.
     pub policy: Option<String>,
-    /// How their names begin. It is random, so that clusters can share a provider.
+    /// The prefix of workers' names. It is random, so that clusters can share a provider.
     prefix: Option<String>,
-    /// By the name of the agent.
+    /// The workers, by the names of their agents.
     pub(crate) by_name: BTreeMap<Name, Worker>,
     pub(crate) models: [Option<Model>; 2],
     pub(super) last: u64,
@@ -28,26 +29,28 @@ pub struct Workers {
 pub struct Model {
     pub(crate) declaration: Digest,
     pub(crate) info: AgentInfo,
-    /// Whether it counts for more than the declaration. It does until a policy is applied again.
+    /// Whether this worker counts for more than the declaration. It does until a policy is applied again.
     pub(crate) overrules: bool,
 }
 
+/// A machine that the autoscaler has started, or is about to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Worker {
     pub group: Group,
     pub stage: Stage,
 }
 
+/// How far a worker is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Stopping)]
 pub enum Stage {
-    /// With the digest of what is declared for it.
+    /// The worker has yet to join. The digest is that of its declaration.
     Starting(Digest),
     Up,
-    /// By the autoscaler. One that an operator drains is up.
+    /// The autoscaler is draining the worker. One that an operator drains is `Up`.
     Draining,
     Stopping {
-        /// Whether another is to take its place, for which there is no room until it has gone.
+        /// Whether a replacement is to be started once this worker has gone, as the group is full until then.
         has_heir: bool,
     },
 }
@@ -94,13 +97,15 @@ impl Workers {
         if policy.is_some() {
             self.prefix.get_or_insert(prefix);
         }
-        self.models.iter_mut().flatten().for_each(|model| model.overrules = false);
+        for model in self.models.iter_mut().flatten() {
+            model.overrules = false;
+        }
         self.policy = policy;
         Change::AutoscaleSet
     }
 
-    /// An agent is about to be admitted.
-    pub(super) fn greet(&mut self, info: &AgentInfo) -> Result<(), Refusal> {
+    /// Notes that an agent is about to be admitted. A worker that is being stopped is refused.
+    pub(super) fn note_joined(&mut self, info: &AgentInfo) -> Result<(), Refusal> {
         let Some(worker) = self.by_name.get_mut(&info.name) else { return Ok(()) };
         match worker.stage {
             Stage::Starting(declaration) => {
@@ -114,7 +119,7 @@ impl Workers {
         Ok(())
     }
 
-    /// An operator's drain, or the undoing of one, takes the place of the autoscaler's.
+    /// Ends the autoscaler's claim to a drain, since an operator's drain, or the undoing of one, takes its place.
     pub(super) fn cede_drain(&mut self, name: &Name) {
         if let Some(worker) = self.by_name.get_mut(name).filter(|worker| worker.stage == Stage::Draining) {
             worker.stage = Stage::Up;
@@ -133,15 +138,20 @@ impl Registry {
         Change::Scaled(steps.into_iter().filter_map(|(name, step)| self.take_step(name, step)).collect())
     }
 
+    /// Applies one change to a worker, and gives what became of its agent.
     fn take_step(&mut self, name: Name, step: WorkerChange) -> Option<Change> {
         let agent = self.agent_named(&name);
         let stored = agent.map(|id| &self.agents[&id]);
-        let has_volumes = stored.is_some_and(|agent| !agent.kept.volumes.is_empty());
+        let has_volumes = stored.is_some_and(|agent| !agent.reserved.volumes.is_empty());
         let is_drained = stored.is_some_and(|agent| agent.drain.is_some());
         let (stage, change) = match (step, self.workers.by_name.get(&name).map(|worker| worker.stage)) {
-            (WorkerChange::Add(worker), None) => return self.workers.by_name.insert(name, worker).and(None),
+            (WorkerChange::Add(worker), None) => {
+                self.workers.by_name.insert(name, worker);
+                return None;
+            }
             (WorkerChange::Forget, Some(Stage::Stopping { .. })) => {
-                return self.workers.by_name.remove(&name).and(None);
+                self.workers.by_name.remove(&name);
+                return None;
             }
             (WorkerChange::Drain(deadline), Some(Stage::Up)) if !(has_volumes || is_drained) => {
                 (Stage::Draining, Some(self.set_drain(agent?, Some(deadline))))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tender_allocator::TaskGroup;
 use tender_protocol::{AgentId, Quantities, Resources, TaskId, TaskKind};
 
-use super::TaskTable;
+use super::{Task, TaskTable};
 use crate::cluster::agents::Agents;
 
 /// What would end together, among the live tasks that have a part on the agent.
@@ -14,9 +14,7 @@ pub(crate) fn groups_on(tasks: &TaskTable, agents: &Agents, agent: AgentId) -> V
     let mut freed_by =
         |id, agent| assigned.entry(agent).or_insert_with(|| assigned_on(tasks, agent)).remove(&id);
     // A driver frees little, and its framework could not give back the rest without it.
-    let processes = tasks
-        .live_on(agent)
-        .filter(|(id, task)| !id.is_driver() && !matches!(task.kind, TaskKind::Assigned(_)));
+    let processes = tasks.live_on(agent).filter(|(id, task)| !id.is_driver() && task.is_process());
     let (mut gangs, mut groups) = (BTreeSet::new(), Vec::new());
     for (id, task) in processes {
         let members = match task.gang {
@@ -27,44 +25,44 @@ pub(crate) fn groups_on(tasks: &TaskTable, agents: &Agents, agent: AgentId) -> V
                 .collect(),
             None => vec![(id, task)],
         };
-        let (here, mut exempt) = (agent, Quantities::default());
-        let parts = members.into_iter().map(|(id, member)| {
-            let (agent, mut resources) = (member.epoch.agent, member.resources.clone());
-            let inside = (member.kind == TaskKind::Executor)
-                .then(|| freed_by(id, agent))
-                .flatten()
-                .unwrap_or_default();
-            resources += &inside.resources;
-            if agent == here {
-                exempt += &inside.exempt;
-                if let Some(part) = &member.unreserved {
-                    exempt += part;
-                }
+        let (mut parts, mut exempt) = (Vec::with_capacity(members.len()), Quantities::default());
+        for (id, member) in members {
+            let host = member.epoch.agent;
+            let inside = if member.kind == TaskKind::Executor { freed_by(id, host) } else { None };
+            let mut freed = inside.unwrap_or_default();
+            freed.add(member);
+            if host == agent {
+                exempt += &freed.exempt;
             }
-            (id, agent, resources)
-        });
-        let tasks = parts.collect();
-        groups.push(TaskGroup { framework: id.framework, launched: task.launched, tasks, exempt });
+            parts.push((id, host, freed.resources));
+        }
+        groups.push(TaskGroup { framework: id.framework, launched: task.launched, tasks: parts, exempt });
     }
     groups
 }
 
-/// What the tasks in an executor hold beside it.
+/// What ending some tasks would free, and the part of that which is exempt from reservations.
 #[derive(Default)]
-struct Assigned {
+struct Freed {
     resources: Resources,
     exempt: Quantities,
 }
 
-fn assigned_on(tasks: &TaskTable, agent: AgentId) -> BTreeMap<TaskId, Assigned> {
-    let mut sums = BTreeMap::<_, Assigned>::new();
+impl Freed {
+    fn add(&mut self, task: &Task) {
+        self.resources += &task.resources;
+        if let Some(part) = &task.unreserved {
+            self.exempt += part;
+        }
+    }
+}
+
+/// What the tasks in each executor on the agent hold, beside the executor itself.
+fn assigned_on(tasks: &TaskTable, agent: AgentId) -> BTreeMap<TaskId, Freed> {
+    let mut sums = BTreeMap::<_, Freed>::new();
     for (_, task) in tasks.live_on(agent) {
         if let TaskKind::Assigned(executor) = task.kind {
-            let sum = sums.entry(executor).or_default();
-            sum.resources += &task.resources;
-            if let Some(part) = &task.unreserved {
-                sum.exempt += part;
-            }
+            sums.entry(executor).or_default().add(task);
         }
     }
     sums

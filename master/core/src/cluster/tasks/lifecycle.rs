@@ -39,14 +39,15 @@ impl TaskTable {
     /// Follows a status of an open task. An agent reports an evicted task as killed, which this puts right.
     pub(crate) fn apply_status(&mut self, allocator: &mut Allocator, status: &mut Status) {
         let Some(task) = self.get(status.task) else { return };
-        // The room is free as soon as the task has ended, not when its scheduler has heard.
+        // The resources are free as soon as the task has ended, not when its scheduler has heard.
         if task.is_live() && status.state.is_terminal() {
             allocator.release(status.task, task.epoch.agent, &task.resources, task.unreserved.as_deref());
         }
         if status.state == TaskState::Killed
             && let Some(reason) = self.eviction_of(task)
         {
-            (status.state, status.reason) = (TaskState::Preempted, Some(reason.clone()));
+            status.state = TaskState::Preempted;
+            status.reason = Some(reason.clone());
         }
         self.update(status.task, |task| {
             if task.is_live() {
@@ -58,7 +59,8 @@ impl TaskTable {
                     status.reason.as_ref().and_then(Health::after).unwrap_or(task.reported_health);
             }
             if status.sequence > task.recorded {
-                (task.recorded, task.has_result) = (status.sequence, !status.data.is_empty());
+                task.recorded = status.sequence;
+                task.has_result = !status.data.is_empty();
                 task.record(Step { at: status.at, state: status.state, reason: status.reason.clone() });
             }
         });
@@ -91,14 +93,24 @@ impl TaskTable {
             self.insert(id, Task::new(held.kind, epoch, held.launched));
         }
         self.update(id, |task| {
-            (task.name, task.kind, task.resources) = (held.name, held.kind, held.resources);
-            (task.launched, task.state, task.sequence) = (held.launched, held.state, held.sequence);
-            (task.epoch, task.retired, task.is_unheard) = (epoch, false, false);
-            (task.reported_health, task.note, task.unreserved) = (held.health, held.note, held.unreserved);
+            task.name = held.name;
+            task.kind = held.kind;
+            task.resources = held.resources;
+            task.launched = held.launched;
+            task.state = held.state;
+            task.sequence = held.sequence;
+            task.reported_health = held.health;
+            task.note = held.note;
+            task.unreserved = held.unreserved;
+            task.epoch = epoch;
+            task.retired = false;
+            task.is_unheard = false;
             if is_kill_stored {
-                (task.kill_requested, task.eviction) = (true, None);
+                task.kill_requested = true;
+                task.eviction = None;
             } else if !task.kill_requested {
-                (task.kill_requested, task.eviction) = (held.eviction.is_some(), held.eviction);
+                task.kill_requested = held.eviction.is_some();
+                task.eviction = held.eviction;
             }
             if task.state == TaskState::Killed && task.eviction.is_some() {
                 task.state = TaskState::Preempted;
@@ -129,7 +141,8 @@ impl TaskTable {
     /// The agent's account is about to be closed, or has been, so nothing is released.
     pub(crate) fn write_off(&mut self, id: TaskId, end: Option<(TaskState, Reason)>, at: Time) {
         self.update(id, |task| {
-            (task.retired, task.is_unheard) = (true, true);
+            task.retired = true;
+            task.is_unheard = true;
             if let Some((state, reason)) = end {
                 task.state = state;
                 task.record(Step { at, state, reason: Some(reason) });

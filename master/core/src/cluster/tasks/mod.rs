@@ -11,9 +11,7 @@ use std::ops::{Range, RangeBounds};
 
 use foldhash::HashMap;
 use tender_allocator::{IdMap, IdSets};
-use tender_protocol::{
-    AgentId, FrameworkId, Refusal, Resources, TaskId, TaskKind, TaskState, VolumeId, limits,
-};
+use tender_protocol::{AgentId, FrameworkId, Refusal, Resources, TaskId, TaskState, VolumeId, limits};
 
 pub(crate) use groups::groups_on;
 pub(crate) use lifecycle::NOBODY;
@@ -24,10 +22,10 @@ pub(crate) fn gang_ids(first: TaskId) -> Range<TaskId> {
     first..TaskId { number: first.number.saturating_add(limits::GANG_MEMBERS as u64), ..first }
 }
 
-/// A task is *open* until it is retired.
+/// The tasks, by id and by agent. A task is *open* until it is retired.
 #[derive(Default)]
 pub(crate) struct TaskTable {
-    /// Boxed, since up to half of a table is empty.
+    /// The tasks are boxed, since up to half of a hash table is empty.
     tasks: IdMap<TaskId, Box<Task>>,
     open_by_agent: IdSets<AgentId, TaskId>,
     counts: HashMap<FrameworkId, Counts>,
@@ -40,18 +38,11 @@ pub(crate) struct TaskTable {
     strays: BTreeMap<(AgentId, TaskId), Resources>,
 }
 
-/// Of one framework's tasks.
+/// The counts of one framework's tasks. Only `open` includes its drivers.
 #[derive(Clone, Copy, Default)]
-struct Counts {
-    /// Without its driver.
-    live: u64,
+pub(crate) struct Counts {
+    pub(crate) live: u64,
     open: usize,
-    ends: Ends,
-}
-
-/// How many of a framework's tasks have ended in which way, without its drivers.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Ends {
     pub(crate) finished: u64,
     pub(crate) failed: u64,
 }
@@ -84,10 +75,10 @@ impl TaskTable {
         self.open_on(agent).map(|id| (id, &*self.tasks[&id])).filter(|(_, task)| task.is_live())
     }
 
+    /// The live processes of the gang that has this first member.
     pub(crate) fn live_members(&self, first: TaskId) -> impl Iterator<Item = (TaskId, &Task)> {
-        let is_process = |task: &Task| !matches!(task.kind, TaskKind::Assigned(_));
         self.range(gang_ids(first))
-            .filter(move |(_, task)| task.gang == Some(first) && task.is_live() && is_process(task))
+            .filter(move |(_, task)| task.gang == Some(first) && task.is_live() && task.is_process())
     }
 
     pub(crate) fn using_volume(&self, agent: AgentId, volume: VolumeId) -> Option<TaskId> {
@@ -102,26 +93,17 @@ impl TaskTable {
         self.range(TaskId::all_of(framework)).filter(|(_, task)| !task.retired)
     }
 
-    /// Without its driver.
-    pub(crate) fn live_count(&self, framework: FrameworkId) -> u64 {
-        self.counts_of(framework).live
-    }
-
-    /// Without drivers.
+    /// How many tasks are live in the cluster, drivers aside.
     pub(crate) fn live_total(&self) -> u64 {
         self.live_total
     }
 
-    /// How many tasks it has forgotten whose end no scheduler had heard.
+    /// How many tasks the table has forgotten whose end no scheduler had heard.
     pub(crate) fn dropped_unheard(&self) -> u64 {
         self.dropped_unheard
     }
 
-    pub(crate) fn ends_of(&self, framework: FrameworkId) -> Ends {
-        self.counts_of(framework).ends
-    }
-
-    fn counts_of(&self, framework: FrameworkId) -> Counts {
+    pub(crate) fn counts_of(&self, framework: FrameworkId) -> Counts {
         self.counts.get(&framework).copied().unwrap_or_default()
     }
 
@@ -132,24 +114,25 @@ impl TaskTable {
         }
     }
 
+    /// The changes of state since the last call.
     pub(crate) fn take_changes(&mut self) -> impl Iterator<Item = TaskChange> {
         self.changes.drain(..)
     }
 
     /// How many more tasks the framework may have open.
-    pub(crate) fn room_of(&self, framework: FrameworkId) -> usize {
+    pub(crate) fn task_slots(&self, framework: FrameworkId) -> usize {
         limits::TASKS_PER_FRAMEWORK.saturating_sub(self.counts_of(framework).open)
     }
 
     /// How many more tasks the framework may launch on the agent, and still leave others as many as it has.
-    pub(crate) fn room_for(&self, framework: FrameworkId, agent: AgentId) -> usize {
+    pub(crate) fn task_slots_on(&self, framework: FrameworkId, agent: AgentId) -> usize {
         let on_agent = self.open_by_agent.of(agent).len();
         let own = self.open_on_agent.get(&(agent, framework)).unwrap_or(&0);
         let spare = limits::TASKS_PER_AGENT.saturating_sub(on_agent + own);
-        (spare / 2).min(self.room_of(framework))
+        (spare / 2).min(self.task_slots(framework))
     }
 
-    /// The id must be new.
+    /// Adds a task, whose id must be new.
     pub(crate) fn insert(&mut self, id: TaskId, task: Task) {
         let footprint = Footprint::of(&task);
         let change = task.change_from(id, None);
@@ -158,7 +141,7 @@ impl TaskTable {
         self.reindex(id, Footprint { open: false, live: false, ..footprint }, footprint);
     }
 
-    /// The only way to change a task, so that the indexes follow. An open task must keep its agent.
+    /// Changes a task. This is the only way to, so that the indexes follow. An open task must keep its agent.
     pub(crate) fn update<T>(&mut self, id: TaskId, change: impl FnOnce(&mut Task) -> T) -> Option<T> {
         let task = self.tasks.get_mut(&id)?;
         let (before, state) = (Footprint::of(task), task.state);
@@ -174,15 +157,16 @@ impl TaskTable {
 
     fn note(&mut self, change: TaskChange) {
         if change.has_ended() && !change.id.is_driver() {
-            let ends = &mut self.counts.entry(change.id.framework).or_default().ends;
-            ends.finished += u64::from(change.state == TaskState::Finished);
-            ends.failed += u64::from(matches!(change.state, TaskState::Failed | TaskState::Lost));
+            let counts = self.counts.entry(change.id.framework).or_default();
+            counts.finished += u64::from(change.state == TaskState::Finished);
+            counts.failed += u64::from(matches!(change.state, TaskState::Failed | TaskState::Lost));
         }
         if change.launched.is_some() || change.state != TaskState::Staging {
             self.changes.push(change);
         }
     }
 
+    /// Follows a change of a task in the counts and indexes, and forgets the oldest retired task if there are too many.
     fn reindex(&mut self, id: TaskId, before: Footprint, after: Footprint) {
         if before == after {
             return;

@@ -11,37 +11,38 @@ use tender_protocol::{
 
 const LONGEST_HISTORY: usize = 16;
 
+/// A task as the leader knows it.
 pub(crate) struct Task {
     pub(crate) name: Option<Name>,
     pub(crate) note: Bytes,
     pub(crate) unreserved: Option<Box<Quantities>>,
     pub(crate) kind: TaskKind,
     pub(crate) resources: Resources,
-    /// Where, and in which stay of that agent, it was launched.
+    /// The agent on which the task was launched, and that agent's epoch.
     pub(crate) epoch: AgentEpoch,
     pub(crate) launched: Time,
-    /// Only `lifecycle` changes it, so that the ledger follows.
+    /// The task's state. Only `lifecycle` changes it, so that the ledger follows.
     pub(super) state: TaskState,
-    /// By this leader. Of another's task, `Staging` means only that no more is known yet.
+    /// Whether this leader has launched the task. Of another's, `Staging` means only that no more is known yet.
     is_launched_here: bool,
-    /// As its agent last said.
+    /// The task's health, as its agent last said.
     pub(crate) reported_health: Health,
-    /// Of the latest status that its agent is known to have made.
+    /// The number of the latest status that the agent is known to have made.
     pub(crate) sequence: u32,
-    /// Of the latest status in `history`.
+    /// The number of the latest status in `history`.
     pub(crate) recorded: u32,
     pub(crate) history: Vec<Step>,
-    /// Its end came with a result, which only its agent keeps.
+    /// Whether the task's end came with a result, which only its agent keeps.
     pub(crate) has_result: bool,
     pub(crate) kill_requested: bool,
-    /// Why, if that was the cluster's doing and not its owner's.
+    /// Why the task is being killed, if that is the cluster's doing and not its owner's.
     pub(crate) eviction: Option<Box<Reason>>,
     pub(crate) usage: Usage,
-    /// The first member of its gang.
+    /// The first member of the task's gang.
     pub(crate) gang: Option<TaskId>,
-    /// Its end was acknowledged, or decided here. It is kept only for readers.
+    /// Whether the task's end was acknowledged, or decided here. Such a task is kept only for readers.
     pub(crate) retired: bool,
-    /// Its end was decided here, and no scheduler has acknowledged that.
+    /// Whether the task's end was decided here, and no scheduler has acknowledged that.
     pub(crate) is_unheard: bool,
 }
 
@@ -72,12 +73,11 @@ impl Task {
     }
 
     pub(crate) fn launched(spec: &TaskSpec, epoch: AgentEpoch, now: Time) -> Self {
-        let (name, resources) = (spec.name.clone(), spec.resources.clone());
         Task {
-            name,
+            name: spec.name.clone(),
             note: spec.note.clone(),
             unreserved: spec.unreserved.clone(),
-            resources,
+            resources: spec.resources.clone(),
             reported_health: spec.work.first_health(),
             is_launched_here: true,
             ..Task::new(spec.work.kind(), epoch, now)
@@ -92,17 +92,23 @@ impl Task {
         !self.state.is_terminal()
     }
 
+    /// Whether the task has a process of its own, and is not assigned to an executor.
+    pub(crate) fn is_process(&self) -> bool {
+        !matches!(self.kind, TaskKind::Assigned(_))
+    }
+
     pub(crate) fn health(&self) -> Health {
         if self.kill_requested { Health::Stopping } else { self.reported_health }
     }
 
-    /// What caused its present state, if that is known.
+    /// What caused the task's present state, if that is known.
     pub(crate) fn reason(&self) -> Option<&Reason> {
         let told = self.history.last().filter(|step| step.state == self.state);
         let eviction = self.eviction.as_deref().filter(|_| self.state == TaskState::Preempted);
         told.and_then(|step| step.reason.as_ref()).or(eviction)
     }
 
+    /// The task as it is told to a scheduler that takes over.
     pub(crate) fn recovered_task(&self, id: TaskId) -> RecoveredTask {
         RecoveredTask {
             claim: Claim { task: id, kind: self.kind, epoch: self.epoch, gang: self.gang },
@@ -139,7 +145,7 @@ impl Task {
 pub(crate) struct TaskChange {
     pub(crate) id: TaskId,
     pub(crate) agent: AgentId,
-    /// If this leader has launched it.
+    /// When the task was launched, if this leader launched it.
     pub(crate) launched: Option<Time>,
     pub(crate) before: Option<TaskState>,
     pub(crate) state: TaskState,

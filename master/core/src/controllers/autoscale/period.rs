@@ -13,10 +13,11 @@ use tender_protocol::{AgentId, Amount, Kind, Quantities, Time};
 pub(crate) struct Sample {
     pub(crate) forecast: Forecast,
     pub(crate) used: Quantities,
-    /// Up or starting.
+    /// How many workers are up or starting.
     pub(crate) workers: u64,
 }
 
+/// One cooldown period, with the samples that it has had.
 pub(crate) struct Period {
     start: Time,
     length: Duration,
@@ -24,11 +25,11 @@ pub(crate) struct Period {
     sums: Sums,
     /// Whether every sample so far has been the same.
     is_even: bool,
-    /// The one before was even and led to nothing, so this one need not be ended unless something changes.
+    /// Whether the period before was even and led to nothing, so that this one need not end unless something changes.
     is_dormant: bool,
 }
 
-/// Of samples, each times the microseconds for which it held.
+/// The sums of samples, each times the microseconds for which it held.
 #[derive(Default)]
 struct Sums {
     time: u128,
@@ -39,6 +40,7 @@ struct Sums {
     most_additions: Vec<Group>,
 }
 
+/// The resize that a period calls for, with its reasons.
 pub(crate) struct Verdict {
     pub(crate) additions: Vec<Group>,
     pub(crate) leavers: Vec<AgentId>,
@@ -54,14 +56,16 @@ impl Sums {
         add(&mut self.lacking, forecast.lacking);
         add(&mut self.spare, forecast.spare);
         for (sums, amounts) in [(&mut self.pending, &forecast.pending), (&mut self.used, used)] {
-            amounts.iter().for_each(|(kind, amount)| add(sums.entry(kind).or_default(), amount.milli()));
+            for (kind, amount) in amounts.iter() {
+                add(sums.entry(kind).or_default(), amount.milli());
+            }
         }
         if held > 0 && forecast.additions.len() > self.most_additions.len() {
             self.most_additions.clone_from(&forecast.additions);
         }
     }
 
-    /// To a tenth, unless it is less.
+    /// The means of these sums, rounded to a tenth unless they are less.
     fn mean(&self, sums: &BTreeMap<Kind, u128>) -> Quantities {
         let rounded = |milli: u64| {
             Amount::from_milli(if milli < 100 { milli } else { milli.saturating_add(50) / 100 * 100 })
@@ -75,6 +79,7 @@ impl Period {
         Period { start, length, latest, sums: Sums::default(), is_even: true, is_dormant: false }
     }
 
+    /// Takes a sample, which holds until the next.
     pub(crate) fn note(&mut self, sample: Sample, now: Time) {
         let differs = sample != self.latest;
         if self.is_dormant {
@@ -107,7 +112,7 @@ impl Period {
         Period { is_dormant: self.is_even, ..Period::new(now, self.length, self.latest) }
     }
 
-    /// For a period that has had a sample at its end.
+    /// Decides on a resize. The period must have had a sample at its end.
     pub(crate) fn verdict(&self, policy: &Policy) -> Verdict {
         let (sums, Sample { forecast, workers, .. }) = (&self.sums, &self.latest);
         let (lacking, spare) = (sums.lacking.div_ceil(sums.time) as u64, (sums.spare / sums.time) as u64);
@@ -132,11 +137,13 @@ impl Period {
         } else {
             "the workers match the demand".into()
         };
-        inputs.needed =
-            inputs.needed.max(if additions.is_empty() { 0 } else { workers + additions.len() as u64 });
+        if !additions.is_empty() {
+            inputs.needed = inputs.needed.max(workers + additions.len() as u64);
+        }
         Verdict { additions, leavers, why, inputs }
     }
 
+    /// Chooses the workers to add, and gives the reason for their number.
     fn grow(&self, lacking: u64, policy: &Policy, additions: &mut Vec<Group>) -> String {
         let (pace, Sample { forecast, workers, .. }) = (policy.up, &self.latest);
         let mut count = pace.factor.rounded_up(lacking);
@@ -158,12 +165,11 @@ impl Period {
         if (additions.len() as u64) < count { format!("{why}, up to the maximum") } else { why }
     }
 
+    /// Chooses the workers to drain, and gives the reason for their number.
     fn shrink(&self, spare: u64, policy: &Policy, leavers: &mut Vec<AgentId>) -> String {
         let (pace, Sample { forecast, workers, .. }) = (policy.down, &self.latest);
-        let (count, why) = (
-            pace.factor.rounded_down(spare),
-            format!("{spare} spare, times scaleDownFactor {}", pace.factor),
-        );
+        let count = pace.factor.rounded_down(spare);
+        let why = format!("{spare} spare, times scaleDownFactor {}", pace.factor);
         if (1..pace.least.rounded_up(*workers)).contains(&count) {
             return format!("{why}, is below scaleDownMinWorkerFraction {}", pace.least);
         }
@@ -203,7 +209,9 @@ mod tests {
         let text = "workerConfig: {maxInstances: 99}\nbasicAlgorithm: {yarnConfig: \
             {scaleUpFactor: 0.5, scaleDownFactor: 0.5, gracefulDecommissionTimeout: 0s}}";
         let mut period = Period::new(at(0), LENGTH, sample(first));
-        [until, 100].into_iter().for_each(|seconds| period.note(sample(second), at(seconds)));
+        for seconds in [until, 100] {
+            period.note(sample(second), at(seconds));
+        }
         let verdict = period.verdict(&Policy::parse(text).unwrap());
         verdict.additions.len() as i64 - verdict.leavers.len() as i64
     }

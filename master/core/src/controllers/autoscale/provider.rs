@@ -14,16 +14,18 @@ pub(crate) const UNKNOWN: Amount = Amount::whole(limits::AMOUNT);
 pub struct Provisioning {
     /// Why nothing is started or stopped, if that is so.
     pub hindrance: Option<&'static str>,
-    /// For a group that declares none.
+    /// The resources of a worker whose group declares none.
     pub resources: String,
     /// What a worker is expected to have, where its declaration is silent.
     pub detected: Resources,
+    /// How long a worker that has been started has to join.
     pub boot_timeout: Duration,
+    /// How many calls of the provider may be under way at once.
     pub most_calls: usize,
 }
 
 impl Provisioning {
-    /// For a provider whose workers have these resources.
+    /// The settings of a provider whose workers have these resources.
     pub fn of(resources: String, boot_timeout: Duration) -> Self {
         Provisioning { hindrance: None, resources, boot_timeout, ..Provisioning::default() }
     }
@@ -31,20 +33,18 @@ impl Provisioning {
 
 impl Default for Provisioning {
     fn default() -> Self {
-        let unknown = |all: Resources, kind| all.with(kind, UNKNOWN);
+        let kinds = [Kind::Cpus, Kind::Mem, Kind::Disk].into_iter();
         Provisioning {
             hindrance: Some("the leading master has no --provider"),
             resources: String::new(),
-            detected: [Kind::Cpus, Kind::Mem, Kind::Disk]
-                .into_iter()
-                .fold(Offering::default_ports(), unknown),
+            detected: kinds.fold(Offering::default_ports(), |all, kind| all.with(kind, UNKNOWN)),
             boot_timeout: Duration::MAX,
             most_calls: 16,
         }
     }
 }
 
-/// Each must be harmless to repeat.
+/// A call of the provider. Each must be harmless to repeat.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ProviderCall {
     /// Have a machine run an agent.
@@ -58,19 +58,19 @@ pub enum ProviderCall {
 /// A worker to be started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewWorker {
-    /// Its agent must join under this name.
+    /// The name under which the worker's agent must join.
     pub name: Name,
-    /// Which kind of machine it is to be.
+    /// Which kind of machine the worker is to be.
     pub group: Group,
-    /// What its agent is to offer.
+    /// What the worker's agent is to offer.
     pub declaration: Declaration,
 }
 
-/// The names that [`ProviderCall::List`] found, or why an order has failed.
+/// The names that [`ProviderCall::List`] found, or why a call has failed.
 pub type ProviderResult = Result<Vec<Name>, String>;
 
 impl ProviderCall {
-    /// As a program gets it.
+    /// The call as the arguments of a provider's program.
     pub fn words(&self) -> Vec<String> {
         match self {
             ProviderCall::Start(worker) => {

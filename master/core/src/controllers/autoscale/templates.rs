@@ -13,6 +13,7 @@ use crate::cluster::View;
 use crate::state::Model;
 
 impl Autoscaler {
+    /// What a new worker of the group is told to offer.
     pub(super) fn declaration(&self, group: Group) -> Declaration {
         let of_policy = self.policy.as_ref().map(|policy| policy.group(group).declaration.clone());
         let mut declaration = of_policy.unwrap_or_default();
@@ -22,12 +23,14 @@ impl Autoscaler {
         declaration
     }
 
+    /// The last worker of the group to have joined, if it was declared as a new one would be.
     fn model<'a>(&self, view: &View<'a>, group: Group) -> Option<&'a Model> {
         let model = view.registry.workers.models[group as usize].as_ref();
         model.filter(|model| model.declaration == self.declaration(group).digest())
     }
 
-    /// What was seen counts for more than what was declared, or workers that fall short would be added for ever.
+    /// What a new worker of the group is expected to be. What was seen counts for more than what was declared, or
+    /// workers that fall short would be added for ever.
     pub(super) fn template(&self, view: &View<'_>, group: Group) -> Option<AgentSpec> {
         let declaration = Some(self.declaration(group)).filter(|_| self.bounds(group).1 > 0)?;
         let (Offering { total, reserved }, attributes, only_user) = match self.model(view, group) {
@@ -56,7 +59,7 @@ impl Autoscaler {
         })
     }
 
-    /// The provider is expected to go on starting workers of this release.
+    /// Notes a worker's version, since the provider is expected to go on starting workers of that release.
     pub(crate) fn note_version_of_worker(&mut self, view: &View<'_>, agent: AgentId, version: Version) {
         if let Some((_, worker)) = view.registry.worker_on(agent) {
             let latest = &mut self.latest_seen[worker.group as usize];
@@ -64,13 +67,14 @@ impl Autoscaler {
         }
     }
 
-    /// As far as it is known.
+    /// The size of a new worker of the group, as far as it is known.
     pub(super) fn worker_size(&self, view: &View<'_>, group: Group) -> Quantities {
         let total = self.template(view, group).map(|template| template.total).unwrap_or_default();
         total.quantities().iter().filter(|(kind, amount)| *amount < UNKNOWN && *kind != Kind::Ports).collect()
     }
 
-    pub(super) fn doubt_about_size(&self, view: &View<'_>, group: Group) -> Option<String> {
+    /// Why a new worker of the group may not be what an operator expects.
+    pub(super) fn template_warning(&self, view: &View<'_>, group: Group) -> Option<String> {
         let (template, declaration) = (self.template(view, group)?, self.declaration(group));
         if [Kind::Cpus, Kind::Mem].iter().any(|kind| template.total.get(kind) >= UNKNOWN) {
             return Some(format!(
@@ -101,9 +105,8 @@ impl Autoscaler {
         for (_, agent) in fixed {
             potential += agent.info.total.quantities();
         }
-        for (group, template) in
-            Group::ALL.into_iter().filter_map(|group| Some((group, self.template(view, group)?)))
-        {
+        for group in Group::ALL {
+            let Some(template) = self.template(view, group) else { continue };
             for (kind, each) in template.total.quantities().iter() {
                 let so_far = potential.get(&kind);
                 let all = match so_far {
@@ -122,7 +125,7 @@ impl Autoscaler {
     pub(crate) fn off_secondaries(&self, view: &View<'_>, demand: Demand) -> Demand {
         let (rule, workers) = (Constraint::not_preemptible(), &view.registry.workers);
         let may_meet_one = self.bounds(Group::Secondary).1 > 0
-            || workers.by_name.values().any(|it| it.group == Group::Secondary);
+            || workers.by_name.values().any(|worker| worker.group == Group::Secondary);
         if !may_meet_one || demand.constraints.iter().any(|own| own.key() == rule.key()) {
             return demand;
         }
@@ -130,12 +133,13 @@ impl Autoscaler {
         strict.constraints.push(rule);
         let suits = |name: &Name, total: &Resources, attributes: &Attributes| {
             total.quantities().contains(strict.shape.quantities())
-                && strict.constraints.iter().all(|it| it.admits(name, attributes))
+                && strict.constraints.iter().all(|rule| rule.admits(name, attributes))
         };
-        let mut agents = view.registry.agents.values().filter(|it| it.lost.is_none() && it.drain.is_none());
-        let has_other_home =
-            self.template(view, Group::Primary).is_some_and(|it| suits(&it.name, &it.total, &it.attributes))
-                || agents.any(|it| suits(&it.info.name, &it.info.total, &it.info.attributes));
+        let mut agents =
+            view.registry.agents.values().filter(|agent| agent.lost.is_none() && agent.drain.is_none());
+        let primary = self.template(view, Group::Primary);
+        let has_other_home = primary.is_some_and(|new| suits(&new.name, &new.total, &new.attributes))
+            || agents.any(|agent| suits(&agent.info.name, &agent.info.total, &agent.info.attributes));
         if has_other_home && strict.check().is_ok() { strict } else { demand }
     }
 }

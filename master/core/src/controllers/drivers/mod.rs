@@ -4,75 +4,85 @@
 //! task to wait for, and no exit status goes missing. A run's token is valid from the one to the other, which
 //! leaves an earlier run no say, wherever it may still be running.
 
-mod ends;
-mod explain;
 mod queue;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use tender_allocator::Offer;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::submission::Driver;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
-    AgentId, Constraint, DemandId, FrameworkId, OfferId, Reason, Status, TaskId, TaskSpec, TaskState, Time,
-    Work, doubled,
+    AgentId, Constraint, FrameworkId, OfferId, Reason, Status, TaskId, TaskSpec, TaskState, Time, Work,
+    doubled,
 };
-use tracing::warn;
+use tracing::info;
 
-use super::action::Action;
+use super::Action;
 use super::autoscale::Autoscaler;
 use crate::cluster::View;
 use crate::state::{Command, Detached, DriverEnd, Registry};
 use queue::DriverQueue;
 
-const DEMAND: DemandId = DemandId(0);
-/// After the second crash in a row. It doubles with each further one.
-const FIRST_REST: Duration = Duration::from_millis(500);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+/// The backoff after the second crash in a row. It doubles with each further one.
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+/// How long a run must last for its crash to count as the first in a row.
+const GOOD_RUN: Duration = Duration::from_secs(600);
+/// The retries of a driver that cannot be started and has never connected, whose command is most likely wrong.
+const RETRIES_OF_UNPROVEN: u32 = 2;
+/// How often another agent is looked for, for a driver on a draining one.
+const MOVE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The controller of drivers.
 pub(crate) struct Drivers {
-    /// This term's tokens are derived from it.
+    /// The secret from which this term's tokens are derived.
     seed: Secret,
     stages: BTreeMap<FrameworkId, Stage>,
     queue: DriverQueue,
-    /// When to look at each again.
+    /// When to look at each framework's driver again.
     alarms: BTreeSet<(Time, FrameworkId)>,
-    /// The last to have left a draining agent.
+    /// The last framework whose driver has left a draining agent.
     moved: Option<FrameworkId>,
     /// The statuses of drivers. They arise in the middle of other changes, and are heeded after those.
     statuses: VecDeque<(AgentId, Status)>,
-    actions: Vec<Action>,
+    pub(super) actions: Vec<Action>,
 }
 
+/// How far a driver is on its way to running.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
     Queued,
-    Resting(Time),
-    Asking,
-    /// Its run is being stored, while it holds this offer.
+    BackingOff(Time),
+    AwaitingOffer,
+    /// The driver's run is being stored, while it holds this offer.
     Starting(AgentId, OfferId),
     Running,
-    /// The end of its run is being stored.
+    /// The end of the driver's run is being stored.
     Ending,
 }
 
 impl Drivers {
     pub(crate) fn new(seed: Secret) -> Self {
-        let (stages, queue, alarms, moved, statuses, actions) = Default::default();
-        Drivers { seed, stages, queue, alarms, moved, statuses, actions }
-    }
-
-    pub(super) fn take_actions(&mut self) -> impl Iterator<Item = Action> {
-        self.actions.drain(..)
+        Drivers {
+            seed,
+            stages: BTreeMap::new(),
+            queue: DriverQueue::default(),
+            alarms: BTreeSet::new(),
+            moved: None,
+            statuses: VecDeque::new(),
+            actions: Vec::new(),
+        }
     }
 
     pub(crate) fn note_status(&mut self, agent: AgentId, status: Status) {
         self.statuses.push_back((agent, status));
     }
 
-    /// Whether the framework's demand is for its driver, so that its offers are for [`Drivers::take_for_driver`].
-    pub(crate) fn is_asking(&self, id: FrameworkId) -> bool {
-        self.stages.get(&id) == Some(&Stage::Asking)
+    /// Whether the framework's demand is for its driver, so that its offers are for [`Drivers::take_offer`].
+    pub(crate) fn awaits_offer(&self, id: FrameworkId) -> bool {
+        self.stages.get(&id) == Some(&Stage::AwaitingOffer)
     }
 
     pub(crate) fn token_of(&self, task: TaskId) -> Secret {
@@ -94,103 +104,95 @@ impl Drivers {
     }
 
     /// Takes up the driver of a framework that is new, or new to this leader.
-    pub(crate) fn await_driver(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
+    pub(crate) fn adopt(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
         let Some((detached, _)) = driver_of(view.registry, id) else { return };
-        let running = detached.running().map(|run| (run.task, run.epoch));
         let has_run = !detached.runs.is_empty();
-        self.file_driver(view, id, has_run);
+        self.set_place(view, id, has_run);
         if has_run {
-            // Or it could hold the place of a driver while another framework held that of a job.
+            // Otherwise it could hold a driver's place while another framework held its place under `max_running`.
             self.actions.push(Action::Admit(id));
         }
-        let Some((task, epoch)) = running else { return self.plan_run(view, autoscaler, id) };
+        let Some(run) = detached.running() else { return self.plan_run(view, autoscaler, id) };
         self.stages.insert(id, Stage::Running);
-        self.actions.push(Action::Reconcile(task, epoch));
+        self.actions.push(Action::Reconcile(run.task, run.epoch));
     }
 
-    /// The framework has another pool, priority or driver.
-    pub(crate) fn refile_driver(&mut self, view: &View<'_>, id: FrameworkId) {
-        self.file_driver(view, id, self.queue.place_of(id).is_some());
+    /// Follows a change of the framework's pool, priority or driver.
+    pub(crate) fn update_queue(&mut self, view: &View<'_>, id: FrameworkId) {
+        self.set_place(view, id, self.queue.place_of(id).is_some());
     }
 
+    /// Sets the driver's next run on its way: through the queue, after a backoff, or at once.
     pub(crate) fn plan_run(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
         let crashes = view.registry.detached(id).map_or(0, |detached| detached.crashes);
         if self.queue.place_of(id).is_none() {
             self.stages.insert(id, Stage::Queued);
         } else if let Some(doublings) = crashes.checked_sub(2) {
-            let until = view.now + doubled(FIRST_REST, doublings).min(LONGEST_REST);
-            self.stages.insert(id, Stage::Resting(until));
+            let until = view.now + doubled(FIRST_BACKOFF, doublings).min(LONGEST_BACKOFF);
+            self.stages.insert(id, Stage::BackingOff(until));
             self.alarms.insert((until, id));
         } else {
-            self.ask_for_driver(view, autoscaler, id);
+            self.declare_demand(view, autoscaler, id);
         }
     }
 
-    /// Agents that have just been unable to start it are avoided, if others have room.
-    fn ask_for_driver(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
+    /// Declares the demand for a driver. Agents that have just been unable to start it are avoided, if others have
+    /// capacity.
+    fn declare_demand(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
         let Some((detached, driver)) = driver_of(view.registry, id) else { return };
-        let anywhere = autoscaler.off_secondaries(view, driver.demand());
-        let mut elsewhere = anywhere.clone();
+        let mut demand = autoscaler.off_secondaries(view, driver.demand());
         let failed =
             detached.runs.iter().rev().take_while(|run| matches!(run.end, Some(Reason::CannotStart(_))));
-        let names =
-            failed.filter_map(|run| Some(view.registry.agents.get(&run.epoch.agent)?.info.name.clone()));
-        let names: Vec<_> = names.collect();
-        let has_failed = !names.is_empty();
-        elsewhere.constraints.push(Constraint::IsNot("name".parse().expect("that is a name"), names));
-        let can_avoid =
-            has_failed && elsewhere.check().is_ok() && view.allocator.has_room_for(id, elsewhere.clone());
-        let demand = if can_avoid { elsewhere } else { anywhere };
-        if let Err(why) = demand.check() {
-            return warn!("cannot ask for room for the driver of {id}: {why}");
+        let agents = failed.filter_map(|run| view.registry.agents.get(&run.epoch.agent));
+        let names: Vec<_> = agents.map(|agent| agent.info.name.clone()).collect();
+        if !names.is_empty() {
+            let mut elsewhere = demand.clone();
+            elsewhere.constraints.push(Constraint::IsNot("name".parse().expect("that is a name"), names));
+            if elsewhere.check().is_ok() && view.allocator.has_room_for(id, elsewhere.clone()) {
+                demand = elsewhere;
+            }
         }
-        self.actions.push(Action::Declare(id, DEMAND, demand));
-        self.stages.insert(id, Stage::Asking);
+        self.actions.push(Action::Declare(id, demand));
+        self.stages.insert(id, Stage::AwaitingOffer);
     }
 
-    /// Says whether offers are to be made again.
-    pub(crate) fn review_driver_queue(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler) -> bool {
-        let Some(firsts) = self.queue.take_review(&view.allocator.largest_total()) else {
-            return false;
-        };
+    /// Declares or drops the demand of the first driver in each lane. Says whether offers are to be made again.
+    pub(crate) fn review_queue(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler) -> bool {
+        let Some(firsts) = self.queue.take_review(&view.allocator.largest_total()) else { return false };
         for id in firsts {
-            match (self.stages[&id], self.driver_limit_in_the_way(view, id)) {
-                (Stage::Queued, None) => self.ask_for_driver(view, autoscaler, id),
-                (Stage::Asking, Some(_)) => self.stop_asking(id),
+            match (self.stages[&id], self.blocking_limit(view, id)) {
+                (Stage::Queued, None) => self.declare_demand(view, autoscaler, id),
+                (Stage::AwaitingOffer, Some(_)) => self.requeue(id),
                 _ => {}
             }
         }
         true
     }
 
-    fn stop_asking(&mut self, id: FrameworkId) {
+    fn requeue(&mut self, id: FrameworkId) {
         self.actions.push(Action::Reset(id));
         self.stages.insert(id, Stage::Queued);
     }
 
     /// Stores a run of the driver, which is launched in this offer once that is durable.
-    pub(crate) fn take_for_driver(
-        &mut self,
-        view: &View<'_>,
-        id: FrameworkId,
-        agent: AgentId,
-        offer: OfferId,
-    ) {
+    pub(crate) fn take_offer(&mut self, view: &View<'_>, offer: &Offer) {
+        let Offer { framework: id, agent, .. } = *offer;
         let Some((detached, _)) = driver_of(view.registry, id) else { return };
         let task = TaskId::of_driver(id, detached.next_run);
-        if self.driver_limit_in_the_way(view, id).is_some() {
-            self.stop_asking(id);
+        if self.blocking_limit(view, id).is_some() {
+            self.requeue(id);
             self.review_queue_soon();
             return;
         }
-        self.file_driver(view, id, true);
-        self.actions.push(Action::Withdraw(id, DEMAND));
-        self.stages.insert(id, Stage::Starting(agent, offer));
+        self.set_place(view, id, true);
+        self.actions.push(Action::Withdraw(id));
+        self.stages.insert(id, Stage::Starting(agent, offer.id));
         let (epoch, token) = (view.registry.epoch(agent), self.token_of(task).digest());
         self.actions.push(Action::Store(Command::StartDriver { task, epoch, token, at: view.now }));
     }
 
-    pub(crate) fn driver_started(&mut self, view: &View<'_>, task: TaskId) {
+    /// Launches a run that has become durable.
+    pub(crate) fn run_stored(&mut self, view: &View<'_>, task: TaskId) {
         let id = task.framework;
         let Some((detached, driver)) = driver_of(view.registry, id) else { return };
         let resources = driver.resources.clone();
@@ -207,11 +209,12 @@ impl Drivers {
         self.actions.push(Action::LaunchDriver(agent, offer, Box::new(spec)));
     }
 
-    pub(crate) fn tend_drivers(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler) {
+    /// Acts on drivers' statuses, and on the alarms that are due.
+    pub(crate) fn reconcile(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler) {
         while let Some((agent, status)) = self.statuses.pop_front() {
             let is_over = status.state.is_terminal() || status.state == TaskState::Unreachable;
             if is_over && view.registry.is_driving(status.task) {
-                self.store_end(self.verdict_on(view, status));
+                self.store_end(Self::verdict_on(view, status));
             } else {
                 self.actions.push(Action::Acknowledge(agent, status.task, status.sequence));
             }
@@ -219,26 +222,77 @@ impl Drivers {
         while let Some(&(_, id)) = self.alarms.first().filter(|&&(at, _)| at <= view.now) {
             self.alarms.pop_first();
             match self.stages.get(&id) {
-                Some(&Stage::Resting(until)) if until <= view.now => {
-                    self.ask_for_driver(view, autoscaler, id);
+                Some(&Stage::BackingOff(until)) if until <= view.now => {
+                    self.declare_demand(view, autoscaler, id);
                 }
-                _ => self.move_driver_if_drained(view, autoscaler, id),
+                _ => self.move_if_drained(view, autoscaler, id),
             }
         }
     }
 
-    pub(crate) fn audit_drivers(&self, view: &View<'_>) -> Result<(), String> {
+    /// What a run's last status means. A driver that exits has spoken for its framework; one that is killed has not.
+    fn verdict_on(view: &View<'_>, status: Status) -> DriverEnd {
+        let Status { task, state, reason, .. } = status;
+        let (detached, driver) = driver_of(view.registry, task.framework).expect("it is driving");
+        let was_long = view.tasks.get(task).is_some_and(|run| run.launched + GOOD_RUN <= view.now);
+        let crashes = if was_long { 0 } else { detached.crashes } + u32::from(state == TaskState::Failed);
+        let is_unproven = view.registry.frameworks[&task.framework].incarnation == 0;
+        let is_hopeless = is_unproven && crashes > RETRIES_OF_UNPROVEN;
+        let failed = || Ending::Failed(reason.as_ref().map_or(1, Reason::exit_status).max(1));
+        let ending = match (state, &reason) {
+            (TaskState::Finished, _) => Some(Ending::Finished),
+            (TaskState::Failed, Some(Reason::Exited(_))) if !driver.is_supervised => Some(failed()),
+            (TaskState::Failed, Some(Reason::CannotStart(_))) if is_hopeless => Some(failed()),
+            _ => (crashes > driver.retries).then(failed),
+        };
+        DriverEnd { task, reason, crashes, ending }
+    }
+
+    /// Has another run take this one's place. The run is killed once that is stored, and its token useless.
+    pub(crate) fn end_run(&mut self, task: TaskId, reason: Option<Reason>) {
+        self.store_end(DriverEnd { task, reason, crashes: 0, ending: None });
+    }
+
+    fn store_end(&mut self, end: DriverEnd) {
+        if self.stages.insert(end.task.framework, Stage::Ending) != Some(Stage::Ending) {
+            if let Some(reason) = &end.reason {
+                info!("the driver {} has ended: {reason}", end.task);
+            }
+            self.actions.push(Action::Store(Command::EndDriver(end)));
+        }
+    }
+
+    /// Moves a driver off a draining agent. It stays for as long as it has nowhere else to go.
+    pub(crate) fn move_if_drained(&mut self, view: &mut View<'_>, autoscaler: &Autoscaler, id: FrameworkId) {
+        let Some((detached, driver)) = driver_of(view.registry, id) else { return };
+        let Some(run) = detached.running() else { return };
+        if driver.outstays_drains || view.registry.drain_deadline(run.epoch.agent).is_none() {
+            return;
+        }
+        let demand = autoscaler.off_secondaries(view, driver.demand());
+        // One at a time, or all would count on the same capacity.
+        let stage = self.moved.and_then(|other| self.stages.get(&other));
+        if stage.is_none_or(|&stage| stage == Stage::Running) && view.allocator.has_room_for(id, demand) {
+            self.moved = Some(id);
+            self.end_run(run.task, Some(Reason::Drained));
+        } else {
+            // On the second, so that alarms which were set at different times become one.
+            let second = Duration::from_secs((view.now + MOVE_INTERVAL).since(Time(0)).as_secs());
+            self.alarms.insert((Time(0) + second, id));
+        }
+    }
+
+    /// Checks that the drivers' stages agree with the registry and the tasks.
+    pub(crate) fn audit(&self, view: &View<'_>) -> Result<(), String> {
         let live = view.frameworks.keys().filter(|&&id| driver_of(view.registry, id).is_some());
         if !live.eq(self.stages.keys()) {
             return Err("the drivers differ from the registry's".into());
         }
         for (&id, &stage) in &self.stages {
-            let (run, has_place) =
-                (view.registry.detached(id).and_then(Detached::running), self.queue.place_of(id).is_some());
+            let run = view.registry.detached(id).and_then(Detached::running);
+            let task = run.and_then(|run| view.tasks.get(run.task));
             let is_consistent = match stage {
-                Stage::Running => {
-                    has_place && run.and_then(|run| view.tasks.get(run.task)).is_some_and(|it| !it.retired)
-                }
+                Stage::Running => self.queue.place_of(id).is_some() && task.is_some_and(|task| !task.retired),
                 Stage::Ending => run.is_some(),
                 _ => run.is_none() && view.frameworks.session(id).is_none(),
             };

@@ -1,4 +1,4 @@
-//! The limit on what drivers hold together, and the queue of those beyond it.
+//! The limit on what drivers hold together, the queue of those beyond it, and why a driver waits.
 //!
 //! A driver gets its place with its first offer, and keeps it until its framework ends. So one that no agent suits
 //! takes nobody's place, and one that has crashed never waits behind others while its tasks run.
@@ -9,22 +9,23 @@ use tender_protocol::{
     Constraint, FrameworkId, PoolPath, Priority, Quantities, Refusal, Resources, User, Waiting,
 };
 
-use super::Drivers;
+use super::{Drivers, Stage, driver_of};
 use crate::cluster::View;
 
-/// Of drivers that agree in all this, only the first asks for room. The policy ranks those that ask.
+/// What makes queued drivers alike. Only the first of a lane declares demand, and the policy ranks those that do.
 type Lane = (PoolPath, User, Priority, Resources, Vec<Constraint>);
 
+/// The drivers that have a place under the limit, and those that wait for one.
 #[derive(Default)]
 pub(super) struct DriverQueue {
     lanes: BTreeMap<Lane, BTreeSet<FrameworkId>>,
     queued: BTreeMap<FrameworkId, Lane>,
     places: BTreeMap<FrameworkId, (PoolPath, Quantities)>,
-    /// In each pool with those below it, and in the cluster.
+    /// What the drivers with places hold in each pool with those below it, and in the cluster.
     held: BTreeMap<Option<PoolPath>, Quantities>,
-    /// Whether it may have changed who is to ask.
+    /// Whether anything has changed that bears on which drivers are to declare demand.
     pub(super) is_stale: bool,
-    /// The size of the cluster when that was last decided.
+    /// The size of the cluster at the last review.
     total: Quantities,
 }
 
@@ -55,7 +56,7 @@ impl DriverQueue {
         }
     }
 
-    /// The first of each lane, if anything has changed since the last call.
+    /// The first driver of each lane, if anything has changed since the last call.
     pub(super) fn take_review(&mut self, total: &Quantities) -> Option<Vec<FrameworkId>> {
         if self.lanes.is_empty() || !(std::mem::take(&mut self.is_stale) || self.total != *total) {
             return None;
@@ -67,7 +68,7 @@ impl DriverQueue {
 
 impl Drivers {
     /// Gives the framework's driver a place, or else has it queue for one.
-    pub(super) fn file_driver(&mut self, view: &View<'_>, id: FrameworkId, has_place: bool) {
+    pub(super) fn set_place(&mut self, view: &View<'_>, id: FrameworkId, has_place: bool) {
         let (stored, queue) = (&view.registry.frameworks[&id], &mut self.queue);
         let (spec, Some(driver)) = (stored.spec(), stored.driver()) else { return };
         queue.remove(id);
@@ -83,13 +84,13 @@ impl Drivers {
         }
     }
 
-    /// Why a queued driver cannot have a place now.
-    pub(super) fn driver_limit_in_the_way(&self, view: &View<'_>, id: FrameworkId) -> Option<Waiting> {
+    /// The limit that keeps a queued driver from having a place, if any does.
+    pub(super) fn blocking_limit(&self, view: &View<'_>, id: FrameworkId) -> Option<Waiting> {
         let (.., resources, _) = self.queue.queued.get(&id)?;
         self.limit_on(view, id, resources)
     }
 
-    /// A driver that replaces another takes its place, so it must fit there.
+    /// Checks that a driver which replaces another fits in its place.
     pub(crate) fn check_new_driver(
         &self,
         view: &View<'_>,
@@ -105,6 +106,7 @@ impl Drivers {
         }
     }
 
+    /// The limit of a pool or of the cluster that a driver of this size would exceed.
     fn limit_on(&self, view: &View<'_>, id: FrameworkId, resources: &Resources) -> Option<Waiting> {
         let (queue, total) = (&self.queue, &view.allocator.largest_total());
         let of_pools =
@@ -126,9 +128,33 @@ impl Drivers {
         })
     }
 
-    pub(super) fn why_queued(&self, view: &View<'_>, id: FrameworkId) -> Option<Waiting> {
-        let queue = &self.queue;
-        let first = queue.lanes[queue.queued.get(&id)?].first().filter(|&&first| first != id);
-        self.driver_limit_in_the_way(view, id).or(first.copied().map(Waiting::DriverBehind))
+    /// Why a framework waits: what the allocator says, in the light of the framework's driver.
+    pub(crate) fn explain(
+        &self,
+        view: &View<'_>,
+        id: FrameworkId,
+        waiting: Option<Waiting>,
+    ) -> Option<Waiting> {
+        match (self.stages.get(&id), &waiting) {
+            (Some(Stage::Queued), _) => {
+                let first =
+                    self.queue.lanes[self.queue.queued.get(&id)?].first().filter(|&&first| first != id);
+                self.blocking_limit(view, id).or(first.copied().map(Waiting::DriverBehind))
+            }
+            (Some(Stage::BackingOff(until)), _) => Some(Waiting::DriverCrashed(until.since(view.now))),
+            (Some(Stage::Running), Some(Waiting::Busy { .. } | Waiting::Gathering { .. })) => {
+                driver_in_the_way(view, id).or(waiting)
+            }
+            _ => waiting,
+        }
     }
+}
+
+/// Blames the framework's own driver, if the framework's tasks would fit on that agent without it.
+fn driver_in_the_way(view: &View<'_>, id: FrameworkId) -> Option<Waiting> {
+    let (detached, driver) = driver_of(view.registry, id)?;
+    let host = detached.running()?.epoch.agent;
+    let name = &view.registry.agents.get(&host)?.info.name;
+    let is_in_the_way = view.allocator.is_kept_out_by(id, host, &driver.resources);
+    is_in_the_way.then(|| Waiting::DriverInTheWay(name.clone()))
 }

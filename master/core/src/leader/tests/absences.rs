@@ -11,7 +11,9 @@ impl Harness {
 
     /// A second at a time, as each loss sets the time of the next.
     fn pass(&mut self, duration: Duration) {
-        (0..duration.as_secs()).for_each(|_| self.wait(SECOND));
+        for _ in 0..duration.as_secs() {
+            self.wait(SECOND);
+        }
     }
 
     fn with_agents(count: usize) -> (Self, Vec<SessionId>) {
@@ -29,7 +31,9 @@ impl Harness {
 fn half_of_the_agents_are_given_up_on_time_and_more_than_half_slowly() {
     for (gone, after_each_timeout) in [(13, [13, 13]), (25, [0, 2])] {
         let (mut harness, sessions) = Harness::with_agents(26);
-        sessions[..gone].iter().for_each(|&session| harness.disconnect(session));
+        for &session in &sessions[..gone] {
+            harness.disconnect(session);
+        }
         for expected in after_each_timeout {
             harness.pass(AGENT_TIMEOUT + SECOND);
             assert_eq!(harness.unreachable_agents(), expected);
@@ -42,7 +46,9 @@ fn half_of_the_agents_are_given_up_on_time_and_more_than_half_slowly() {
 #[test]
 fn the_agents_that_are_last_to_return_from_a_partition_are_not_given_up_for_that() {
     let (mut harness, sessions) = Harness::with_agents(5);
-    sessions.iter().for_each(|&session| harness.disconnect(session));
+    for &session in &sessions {
+        harness.disconnect(session);
+    }
     harness.pass(AGENT_TIMEOUT + 10 * SECOND);
     for number in 0..4 {
         harness.agent(&format!("a{number}"), vec![]);
@@ -60,7 +66,9 @@ fn a_failover_timeout_runs_on_under_a_new_leader_and_ends_when_the_scheduler_ret
     let live = |harness: &Harness| {
         [gone, back, present].map(|it| harness.core.frameworks.contains_key(&it.instance.framework))
     };
-    [gone, back].iter().for_each(|scheduler| harness.disconnect(scheduler.session));
+    for scheduler in &[gone, back] {
+        harness.disconnect(scheduler.session);
+    }
     harness.wait(100 * SECOND);
     harness.resume(back);
     harness.wait(100 * SECOND);

@@ -16,16 +16,22 @@ struct Cloud {
     harness: Harness,
     machines: BTreeMap<Name, NewWorker>,
     sessions: BTreeMap<Name, SessionId>,
-    /// The seconds at which each kind of order was given.
-    orders: BTreeMap<String, Vec<u64>>,
+    /// The seconds at which each kind of call was made.
+    calls: BTreeMap<String, Vec<u64>>,
     failing: BTreeSet<&'static str>,
     boots: bool,
 }
 
 impl Cloud {
     fn new(groups: &str) -> Self {
-        let (machines, sessions, orders, failing) = Default::default();
-        let mut cloud = Cloud { harness: Harness::new(), machines, sessions, orders, failing, boots: true };
+        let mut cloud = Cloud {
+            harness: Harness::new(),
+            machines: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            calls: BTreeMap::new(),
+            failing: BTreeSet::new(),
+            boots: true,
+        };
         cloud.restart();
         cloud.set_policy(groups);
         cloud
@@ -51,21 +57,20 @@ impl Cloud {
     fn run(&mut self, seconds: u64) {
         for _ in 0..10 * seconds {
             self.harness.wait(SECOND / 10);
-            for order in self
-                .harness
-                .take(|it| if let Effect::Provide(order) = it { Some(order.clone()) } else { None })
+            for call in
+                self.harness.take(|it| if let Effect::Provide(call) = it { Some(call.clone()) } else { None })
             {
-                let kind = order.to_string().split(' ').next().unwrap().to_owned();
+                let kind = call.to_string().split(' ').next().unwrap().to_owned();
                 let works = !self.failing.contains(kind.as_str());
-                self.orders.entry(kind).or_default().push(self.harness.now.since(Time(0)).as_secs());
-                match *order.clone() {
+                self.calls.entry(kind).or_default().push(self.harness.now.since(Time(0)).as_secs());
+                match *call.clone() {
                     // One that fails leaves a machine behind.
                     ProviderCall::Start(worker) => _ = self.machines.insert(worker.name.clone(), worker),
                     ProviderCall::Stop(name) if works => _ = self.machines.remove(&name),
                     _ => {}
                 }
                 self.harness
-                    .handle(Event::Provided(order, works.then(|| self.names()).ok_or("no quota".into())));
+                    .handle(Event::Provided(call, works.then(|| self.names()).ok_or("no quota".into())));
             }
             for worker in self.machines.values().filter(|_| self.boots && !self.failing.contains("start")) {
                 self.sessions.entry(worker.name.clone()).or_insert_with(|| {
@@ -88,7 +93,7 @@ impl Cloud {
     }
 
     fn count(&self, kind: &str) -> usize {
-        self.orders.get(kind).map_or(0, Vec::len)
+        self.calls.get(kind).map_or(0, Vec::len)
     }
 
     fn warnings(&mut self) -> String {
@@ -118,7 +123,7 @@ fn failed_starts_are_cleaned_up_and_tried_ever_more_rarely() {
     cloud.failing.insert("start");
     cloud.run(60);
     assert_eq!(
-        (&cloud.orders["start"][..], cloud.count("stop"), cloud.machines.len()),
+        (&cloud.calls["start"][..], cloud.count("stop"), cloud.machines.len()),
         (&[0, 5, 15, 35][..], 4, 0)
     );
     assert!(cloud.warnings().contains("primary` has failed: no quota"), "{}", cloud.warnings());
@@ -133,7 +138,7 @@ fn a_worker_that_never_joins_is_stopped_and_refused_if_it_comes_meanwhile() {
     (cloud.boots, cloud.failing) = (false, ["stop"].into());
     cloud.run(50);
     // It counts towards the maximum for as long as it cannot be stopped.
-    assert_eq!((cloud.count("start"), &cloud.orders["stop"][..]), (1, &[20, 25, 35][..]));
+    assert_eq!((cloud.count("start"), &cloud.calls["stop"][..]), (1, &[20, 25, 35][..]));
     assert!(cloud.warnings().contains("has not joined within --boot-timeout 20s"));
     let late = cloud.names().remove(0);
     let session = cloud.harness.register(registration(late.as_str()), Vec::new());
@@ -175,7 +180,7 @@ fn a_slow_provider_gets_few_calls_at_once_and_none_for_a_policy_that_is_gone() {
     cloud.harness.wait(SECOND);
     cloud.harness.wait(SECOND);
     let is_start =
-        |it: &Effect| matches!(it, Effect::Provide(order) if matches!(**order, ProviderCall::Start(_)));
+        |it: &Effect| matches!(it, Effect::Provide(call) if matches!(**call, ProviderCall::Start(_)));
     assert_eq!(cloud.harness.effects.iter().filter(|it| is_start(it)).count(), 16);
     cloud.operate(Request::SetAutoscale(None)).unwrap();
     cloud.run(5);
@@ -189,7 +194,13 @@ fn a_new_leader_neither_loses_a_worker_nor_starts_one_twice_whenever_it_comes() 
         cloud.boots = false;
         // The leader goes before the steps are stored, before the orders arrive, or after they have.
         cloud.harness.store_is_slow = delay < 2;
-        (0..delay).for_each(|_| if delay < 5 { cloud.harness.wait(SECOND / 10) } else { cloud.run(1) });
+        for _ in 0..delay {
+            if delay < 5 {
+                cloud.harness.wait(SECOND / 10);
+            } else {
+                cloud.run(1);
+            }
+        }
         cloud.harness.store_is_slow = false;
         cloud.restart();
         cloud.run(1);
@@ -330,7 +341,9 @@ fn a_driver_that_only_a_secondary_could_hold_gets_one() {
 #[test]
 fn the_limit_on_drivers_is_a_part_of_the_largest_cluster() {
     let mut cloud = Cloud::new(&primaries(0, 20));
-    (0..10).for_each(|_| _ = cloud.harness.submit("cpus:1"));
+    for _ in 0..10 {
+        cloud.harness.submit("cpus:1");
+    }
     cloud.run(60);
     assert_eq!((cloud.harness.started().len(), cloud.machines.len()), (8, 2));
 }

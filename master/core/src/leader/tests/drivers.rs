@@ -98,15 +98,15 @@ fn a_driver_that_crashes_is_started_again_ever_later_and_then_given_up() {
         Some(Refusal::UnknownToken)
     );
 
-    let heir = harness.scheduler(&token);
-    harness.call(heir.session, Call::Inherit { after: None });
+    let successor = harness.scheduler(&token);
+    harness.call(successor.session, Call::Inherit { after: None });
     let inherited = harness.take(|effect| match effect {
         Effect::Notice(_, Notice::Inherited { tasks, .. }) => {
             Some(tasks.rows.iter().map(|it| it.claim.task).collect::<Vec<_>>())
         }
         _ => None,
     });
-    assert_eq!((heir.instance.incarnation, inherited), (2, vec![vec![old.task(0)]]));
+    assert_eq!((successor.instance.incarnation, inherited), (2, vec![vec![old.task(0)]]));
 
     harness.tell(agent, end(second, TaskState::Failed, Reason::MemoryLimit(of("64"))));
     assert!(matches!(harness.core.why(id), Some(Waiting::DriverCrashed(_))) && harness.started().is_empty());

@@ -31,9 +31,9 @@ fn work_for_an_executor_waits_for_its_agent_to_return() {
     let scheduler = harness.scheduler("ana");
     let executor = harness.launch_executor(scheduler, 0);
     harness.disconnect(agent);
-    (1..=2).for_each(|number| {
+    for number in 1..=2 {
         harness.call(scheduler.session, assignment(epoch.agent, scheduler.task(number), executor));
-    });
+    }
     harness.call(scheduler.session, Call::Kill(scheduler.task(2)));
     assert_eq!((harness.statuses(), harness.launches()), (vec![], vec![]));
 

@@ -45,7 +45,9 @@ fn a_task_that_an_earlier_leader_evicted_ends_as_preempted() {
     let tasks = [held(ended, TaskState::Killed, 2), held(ending, TaskState::Running, 1)];
     let (agent, _) = harness.agent("a", tasks.map(evicted).into());
     assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(ending, Some(reason.clone()))]);
-    [ended, ending].into_iter().for_each(|task| harness.tell(agent, status(task, TaskState::Killed, 2)));
+    for task in [ended, ending] {
+        harness.tell(agent, status(task, TaskState::Killed, 2));
+    }
     assert_eq!(harness.statuses(), [0, 1].map(|number| (number, TaskState::Preempted, Some(reason.clone()))));
 }
 

@@ -25,7 +25,9 @@ fn only_what_its_owner_has_not_killed_is_preempted_at_the_deadline() {
 
     harness.wait(Duration::from_millis(1));
     assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(evicted, Some(Reason::Drained))]);
-    [evicted, killed].into_iter().for_each(|task| harness.tell(agent, status(task, TaskState::Killed, 1)));
+    for task in [evicted, killed] {
+        harness.tell(agent, status(task, TaskState::Killed, 1));
+    }
     assert_eq!(
         harness.statuses(),
         [(0, TaskState::Preempted, Some(Reason::Drained)), (1, TaskState::Killed, None)]
@@ -61,7 +63,9 @@ fn a_new_leader_finishes_a_drain_that_the_last_began() {
     let (agent, _) =
         harness.agent("a", vec![held(ended, TaskState::Killed, 2), held(running, TaskState::Running, 1)]);
     assert_eq!(harness.sent_to_agent(agent), [ToAgent::Kill(running, Some(Reason::Drained))]);
-    [ended, running].into_iter().for_each(|task| harness.tell(agent, status(task, TaskState::Killed, 2)));
+    for task in [ended, running] {
+        harness.tell(agent, status(task, TaskState::Killed, 2));
+    }
     assert_eq!(
         harness.statuses(),
         [0, 1].map(|number| (number, TaskState::Preempted, Some(Reason::Drained)))

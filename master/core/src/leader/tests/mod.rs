@@ -4,6 +4,7 @@ mod absences;
 mod agents;
 mod autoscale;
 mod drivers;
+mod failover;
 mod faults;
 mod gangs;
 mod kills;
@@ -15,7 +16,6 @@ mod random;
 mod readers;
 mod reservations;
 mod rights;
-mod succession;
 mod versions;
 mod watchers;
 
@@ -189,14 +189,13 @@ impl Harness {
             let token = Token { digest: Digest::of(name.as_bytes()), rights, created: Time(0) };
             registry.apply(Command::CreateToken(token)).unwrap();
         }
-        let (effects, uncommitted) = Default::default();
         Harness {
             core: Self::elect(registry, Time(0)),
             now: Time(0),
             sessions: 0,
             version: Version::NEWEST,
-            effects,
-            uncommitted,
+            effects: Vec::new(),
+            uncommitted: VecDeque::new(),
             store_is_slow: false,
             committed: 0,
         }
@@ -265,7 +264,9 @@ impl Harness {
 
     fn register(&mut self, registration: Registration, tasks: Vec<HeldTask>) -> SessionId {
         let session = self.connect("agent", PeerKind::Agent);
-        tasks.into_iter().for_each(|task| self.tell(session, ToMaster::Holds(task)));
+        for task in tasks {
+            self.tell(session, ToMaster::Holds(task));
+        }
         self.tell(session, ToMaster::Register(Box::new(registration)));
         session
     }

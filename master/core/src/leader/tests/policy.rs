@@ -64,11 +64,15 @@ fn operators_changes_outlast_a_new_policy_and_a_restart_until_cleared() {
         let (pool, spec) = (harness.core.pool_of(id).unwrap(), harness.core.registry.frameworks[&id].spec());
         format!("{pool} {} {}", spec.priority, harness.core.policy.order_name(Some(&of("prod"))))
     };
-    changes(true).into_iter().for_each(|change| _ = harness.change("operator", change).unwrap());
+    for change in changes(true) {
+        harness.change("operator", change).unwrap();
+    }
     harness.apply("operator", "order = 'fair'").unwrap();
     harness.restart();
     assert_eq!(state(&harness), "prod high fifo");
-    changes(false).into_iter().for_each(|change| _ = harness.change("operator", change).unwrap());
+    for change in changes(false) {
+        harness.change("operator", change).unwrap();
+    }
     assert_eq!(state(&harness), "ana normal fair");
 }
 
@@ -91,7 +95,9 @@ fn an_open_framework_is_offered_no_more_than_its_maximum_and_waits_at_a_job_limi
     let mut harness = Harness::new();
     harness.apply("operator", "pools.ana = { max = 'cpus:25%', max_running = 1 }").unwrap();
     let [first, second] = [(); 2].map(|()| harness.scheduler("ana"));
-    [second, first].into_iter().for_each(|scheduler| harness.call(scheduler.session, Call::Open));
+    for scheduler in [second, first] {
+        harness.call(scheduler.session, Call::Open);
+    }
     harness.agent("a", vec![]);
     let [offer] = harness.offers().try_into().unwrap();
     assert_eq!(offer.resources, of("cpus:1;ports:[1-4]"));
@@ -144,15 +150,15 @@ fn an_executors_tasks_are_preempted_with_it_but_not_one_that_its_owner_killed() 
     let ana = harness.scheduler("ana");
     harness.launch::<3>(ana);
     let (executor, inside, unwanted) = (harness.launch_executor(ana, 3), ana.task(4), ana.task(5));
-    [inside, unwanted]
-        .into_iter()
-        .for_each(|id| harness.call(ana.session, assignment(epoch.agent, id, executor)));
+    for id in [inside, unwanted] {
+        harness.call(ana.session, assignment(epoch.agent, id, executor));
+    }
     harness.call(ana.session, Call::Kill(unwanted));
     harness.starve_bo();
     harness.wait(GRACE);
-    [inside, unwanted, executor]
-        .into_iter()
-        .for_each(|id| harness.tell(agent, status(id, TaskState::Killed, 1)));
+    for id in [inside, unwanted, executor] {
+        harness.tell(agent, status(id, TaskState::Killed, 1));
+    }
     let states: Vec<_> = harness.statuses().into_iter().map(|(_, state, _)| state).collect();
     assert_eq!(states, [TaskState::Preempted, TaskState::Killed, TaskState::Preempted]);
 }
@@ -185,7 +191,9 @@ fn demand_that_is_being_declined_preempts_nothing() {
     let bo = harness.starve_bo();
     let [offer] = harness.offers().try_into().unwrap();
     harness.call(bo.session, Call::Decline { offer: offer.id, filter: Filter::For(GRACE * 100) });
-    (0..10).for_each(|_| harness.wait(GRACE));
+    for _ in 0..10 {
+        harness.wait(GRACE);
+    }
     assert_eq!(harness.warned(), []);
 }
 
@@ -193,7 +201,9 @@ fn demand_that_is_being_declined_preempts_nothing() {
 fn a_new_leader_waits_for_agents_before_it_preempts_or_admits() {
     let mut harness = Harness::new();
     harness.apply("operator", "pools.ana.max_running = 1").unwrap();
-    ["a", "b"].into_iter().for_each(|name| _ = harness.agent(name, vec![]));
+    for name in ["a", "b"] {
+        harness.agent(name, vec![]);
+    }
     let (queued, running) = (harness.scheduler("ana"), harness.scheduler("ana"));
     harness.restart();
     let queued = harness.resume(queued);

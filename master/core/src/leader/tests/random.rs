@@ -136,14 +136,13 @@ fn no_series_of_messages_breaks_the_books() {
     for seed in 0..100 {
         // It is shown only if the test fails.
         println!("seed {seed}");
-        let (agents, schedulers, offers, tasks) = Default::default();
         let mut world = World {
             rng: Rng::with_seed(seed),
             harness: Harness::new(),
-            agents,
-            schedulers,
-            offers,
-            launched: tasks,
+            agents: Vec::new(),
+            schedulers: Vec::new(),
+            offers: Vec::new(),
+            launched: Vec::new(),
             next_task: 0,
         };
         for _ in 0..500 {

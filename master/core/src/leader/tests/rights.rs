@@ -16,10 +16,9 @@ fn each_role_takes_its_own_kinds_of_token() {
         let mut harness = Harness::new();
         let is_let_in = |token: &&str| {
             let session = harness.connect(token, kind);
-            harness
-                .refusal(session)
-                .inspect(|refusal| assert!(refusal.to_string().contains("token")))
-                .is_none()
+            let refusal = harness.refusal(session);
+            assert!(refusal.as_ref().is_none_or(|refusal| refusal.to_string().contains("token")));
+            refusal.is_none()
         };
         assert_eq!(TOKENS.into_iter().filter(is_let_in).collect::<Vec<_>>(), expected);
     }
@@ -122,7 +121,9 @@ fn an_agent_speaks_only_for_itself() {
         (harness.sent_to_agent(claimant), harness.used(its_epoch)),
         (claims.map(|task| ToAgent::Kill(task, None)).into(), "cpus:2".into())
     );
-    claims.into_iter().for_each(|id| harness.tell(claimant, status(id, TaskState::Killed, 2)));
+    for id in claims {
+        harness.tell(claimant, status(id, TaskState::Killed, 2));
+    }
     assert_eq!(
         (harness.statuses(), harness.used(epoch), harness.used(its_epoch)),
         (vec![], "cpus:1".into(), "".into())

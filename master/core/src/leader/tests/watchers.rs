@@ -37,8 +37,9 @@ fn preloaded_tasks_come_first_and_are_bounded() {
     harness.call(scheduler.session, Call::Preload(Box::new(task(0))));
     harness.call(scheduler.session, Call::Accept(accept(&offer, vec![task(1)])));
     assert_eq!(harness.launches(), [task(0), task(1)]);
-    (0..=limits::TASKS_PER_CALL)
-        .for_each(|_| harness.call(scheduler.session, Call::Preload(Box::new(task(2)))));
+    for _ in 0..=limits::TASKS_PER_CALL {
+        harness.call(scheduler.session, Call::Preload(Box::new(task(2))));
+    }
     assert!(matches!(harness.refusal(scheduler.session), Some(Refusal::Violation(_))));
 }
 
@@ -98,16 +99,16 @@ fn a_new_status_does_not_overtake_those_that_are_sent_again() {
     let (agent, _) = harness.agent("a", vec![]);
     let first = harness.scheduler("ana");
     let [task] = harness.launch(first);
-    let heir = harness
+    let successor = harness
         .subscribe("ana", Subscription::TakeOver { framework: task.framework, key: u64::MAX })
         .unwrap();
-    [Call::Watch, Call::Inherit { after: None }]
-        .into_iter()
-        .for_each(|call| harness.call(heir.session, call));
+    for call in [Call::Watch, Call::Inherit { after: None }] {
+        harness.call(successor.session, call);
+    }
     let [started, ended] = [status(task, TaskState::Running, 1), status(task, TaskState::Finished, 2)];
-    [ended.clone(), ToMaster::Resending(task.framework), started, ended]
-        .into_iter()
-        .for_each(|message| harness.tell(agent, message));
+    for message in [ended.clone(), ToMaster::Resending(task.framework), started, ended] {
+        harness.tell(agent, message);
+    }
     assert_eq!(harness.statuses(), [(0, TaskState::Running, None), (0, TaskState::Finished, None)]);
 }
 

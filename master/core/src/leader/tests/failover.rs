@@ -57,11 +57,15 @@ fn after_a_restore_a_successor_is_not_told_that_a_task_of_its_checkpoint_never_s
     harness.core.registry.skip_ahead(harness.now);
     harness.restart();
     let (_, epoch) = harness.agent("a", vec![]);
-    let heir = harness.subscribe("ana", Subscription::TakeOver { framework, key: 77 }).unwrap();
-    for (incarnation, fate) in [(1, TaskState::Lost), (heir.instance.incarnation, TaskState::NeverStarted)] {
+    let successor = harness.subscribe("ana", Subscription::TakeOver { framework, key: 77 }).unwrap();
+    for (incarnation, fate) in
+        [(1, TaskState::Lost), (successor.instance.incarnation, TaskState::NeverStarted)]
+    {
         let task = TaskId { framework, incarnation, number: 0 };
-        harness
-            .call(heir.session, Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch, gang: None }));
+        harness.call(
+            successor.session,
+            Call::Reconcile(Claim { task, kind: TaskKind::Command, epoch, gang: None }),
+        );
         assert_eq!(harness.statuses()[0].1, fate);
     }
 }
@@ -71,8 +75,8 @@ impl Harness {
     fn inheritance(&mut self, from: Scheduler) -> (Option<Bytes>, bool) {
         let subscription =
             Subscription::TakeOver { framework: from.instance.framework, key: framework_info().key };
-        let heir = self.subscribe("ana", subscription).unwrap();
-        self.call(heir.session, Call::Inherit { after: None });
+        let successor = self.subscribe("ana", subscription).unwrap();
+        self.call(successor.session, Call::Inherit { after: None });
         let mut pages = self.take(|effect| match effect {
             Effect::Notice(_, Notice::Inherited { checkpoint, is_complete, .. }) => {
                 Some((checkpoint.clone(), *is_complete))
