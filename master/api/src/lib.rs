@@ -5,7 +5,6 @@
 //! of its own, so that no reader delays an offer.
 
 mod caller;
-mod census;
 mod dashboard;
 mod guards;
 mod links;
@@ -16,6 +15,7 @@ mod paging;
 mod problem;
 mod routes;
 mod snapshots;
+mod stats;
 mod tls;
 mod transfers;
 
@@ -27,7 +27,7 @@ use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
-use routes::Submitter;
+use prometheus::IntCounterVec;
 use tender_net::Access;
 use tender_policy::Modules;
 use tender_protocol::limits;
@@ -36,8 +36,8 @@ use tender_server::{Options, Running, Shared};
 use tender_sys::raise_descriptor_limit;
 
 use links::Links;
-use metrics::Traffic;
 use problem::Problem;
+use routes::Submitter;
 use snapshots::Snapshots;
 
 pub use links::own_address;
@@ -53,7 +53,7 @@ struct Gateway {
     snapshots: Snapshots,
     modules: Modules,
     submitter: Submitter,
-    traffic: Traffic,
+    responses: IntCounterVec,
 }
 
 /// Starts to serve on the listener, on a thread of its own.
@@ -74,7 +74,7 @@ pub fn start(
         snapshots: Snapshots::default(),
         modules: options.modules.clone(),
         submitter: Submitter::new(options.cli.clone()),
-        traffic: Traffic::default(),
+        responses: metrics::response_counter(),
         shared,
         template: template.clone(),
     });
@@ -88,12 +88,12 @@ pub fn start(
 }
 
 fn router(gateway: &Arc<Gateway>) -> Router {
-    let closed = routes::router().layer(from_fn_with_state(gateway.clone(), caller::authenticate));
+    let authenticated = routes::router().layer(from_fn_with_state(gateway.clone(), caller::authenticate));
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .merge(dashboard::router())
-        .merge(closed)
+        .merge(authenticated)
         .layer(DefaultBodyLimit::max(limits::HTTP_BODY_BYTES))
         .layer(from_fn(guards::refuse_other_sites))
         .layer(from_fn(problem::as_json))

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::FutureExt;
 use quinn::ClientConfig;
 use tender_net::{Access, Control, Dialled, Link, LinkError, quic};
 use tender_protocol::messages::{PeerKind, Secret};
@@ -17,18 +16,18 @@ use tender_sys::lock;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-const IDLE_LIFE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Each has a socket. Beyond this many, the one that has been idle longest makes way.
-const MOST_LINKS: usize = 256;
+const MAX_LINKS: usize = 256;
 /// For a leader that has just been elected to start its term.
-const GREETING: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LEADER_POLL: Duration = Duration::from_millis(100);
 
 pub(super) struct Links {
     consensus: Arc<Consensus>,
     config: ClientConfig,
     /// A machine cannot always reach itself at the address that it advertises.
-    own_address: String,
+    pub(super) own_address: String,
     slots: Mutex<HashMap<Digest, (Instant, Slot)>>,
 }
 
@@ -38,7 +37,7 @@ type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 pub(super) struct Connection {
     pub(super) link: Link,
     pub(super) transfers: Arc<Semaphore>,
-    leader: String,
+    pub(super) leader: String,
     _control: Control,
 }
 
@@ -60,10 +59,6 @@ impl Links {
         Ok(Links { consensus, config, own_address: own_address(bound), slots: Mutex::default() })
     }
 
-    pub(crate) fn own_address(&self) -> &str {
-        &self.own_address
-    }
-
     pub(super) async fn to_leader(&self, token: &Secret) -> Result<Arc<Connection>, LinkError> {
         let leader = self.consensus.leader().ok_or_else(leaderless)?;
         let open = async {
@@ -75,32 +70,17 @@ impl Links {
                 return Ok(connection);
             }
             let address = if leader == self.consensus.address() { &self.own_address } else { &leader };
-            let (link, _control) = Dialled::to(address, self.config.clone())
-                .await?
-                .greet(PeerKind::Client, token.clone())
-                .await?;
+            let dialled = Dialled::to(address, self.config.clone()).await?;
+            let (link, _control) = dialled.greet(PeerKind::Client, token.clone()).await?;
             let transfers = Arc::new(Semaphore::new(limits::FOLLOWED_STREAMS));
-            Ok(slot
-                .insert(Arc::new(Connection { link, transfers, leader: leader.clone(), _control }))
-                .clone())
+            let connection = Connection { link, transfers, leader: leader.clone(), _control };
+            Ok(slot.insert(Arc::new(connection)).clone())
         };
-        self.while_led_by(
-            &leader,
-            timeout(GREETING, open).map(|it| it.unwrap_or_else(|_| Err(LinkError::silent(&leader)))),
-        )
-        .await
+        let in_time = async { timeout(CONNECT_TIMEOUT, open).await.map_err(|_| LinkError::silent(&leader))? };
+        self.while_led_by(&leader, in_time).await
     }
 
-    /// QUIC takes ten seconds to notice a dead leader, and Raft one.
-    pub(super) async fn unless_deposed<T>(
-        &self,
-        connection: &Connection,
-        work: impl Future<Output = Result<T, LinkError>>,
-    ) -> Result<T, LinkError> {
-        self.while_led_by(&connection.leader, work).await
-    }
-
-    async fn while_led_by<T>(
+    pub(super) async fn while_led_by<T>(
         &self,
         leader: &str,
         work: impl Future<Output = Result<T, LinkError>>,
@@ -119,9 +99,11 @@ impl Links {
 
     fn slot(&self, token: Digest) -> Slot {
         let mut slots = lock(&self.slots);
-        if slots.len() >= MOST_LINKS && !slots.contains_key(&token) {
-            let oldest = slots.iter().min_by_key(|(_, (used, _))| *used).map(|(&token, _)| token);
-            oldest.map(|token| slots.remove(&token));
+        if slots.len() >= MAX_LINKS
+            && !slots.contains_key(&token)
+            && let Some((&oldest, _)) = slots.iter().min_by_key(|(_, (used, _))| *used)
+        {
+            slots.remove(&oldest);
         }
         let (used, slot) = slots.entry(token).or_insert_with(|| (Instant::now(), Slot::default()));
         *used = Instant::now();
@@ -130,8 +112,8 @@ impl Links {
 
     pub(super) async fn close_idle(&self) -> Infallible {
         loop {
-            sleep(IDLE_LIFE).await;
-            lock(&self.slots).retain(|_, (used, _)| used.elapsed() < IDLE_LIFE);
+            sleep(IDLE_TIMEOUT).await;
+            lock(&self.slots).retain(|_, (used, _)| used.elapsed() < IDLE_TIMEOUT);
         }
     }
 }

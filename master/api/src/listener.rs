@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use axum::Router;
+use axum::extract::ConnectInfo;
 use axum::http::header::HOST;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Uri};
@@ -19,7 +20,6 @@ use tender_protocol::limits;
 use tender_server::Permits;
 use tender_sys::tcp;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_util::either::Either;
 use tower_http::timeout::TimeoutBody;
 use tracing::debug;
@@ -27,58 +27,46 @@ use tracing::debug;
 use super::problem::Problem;
 use super::tls::Tls;
 
-/// The other end of a request's connection.
-#[derive(Clone, Copy)]
-pub(super) struct Client(pub(super) SocketAddr);
-
 pub(super) async fn serve(
     listener: std::net::TcpListener,
     tls: Arc<Tls>,
     router: Router,
 ) -> Result<Infallible> {
     let is_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
-    let plain = if is_loopback { router.clone() } else { Router::new().fallback(insist_on_tls) };
-    let (listener, places) = (tcp::listen(listener)?, Permits::default());
+    let plain = if is_loopback { router.clone() } else { Router::new().fallback(require_tls) };
+    let listener = tcp::listen(listener)?;
+    let permits = Permits::default();
     loop {
         let (stream, client) = tcp::accept(&listener).await;
         let host = client.ip().to_canonical();
-        let Some(place) =
-            places.admit_fairly(host, limits::HTTP_CONNECTIONS, limits::HTTP_CONNECTIONS_PER_ADDRESS)
-        else {
-            continue;
-        };
+        let permit =
+            permits.admit_fairly(host, limits::HTTP_CONNECTIONS, limits::HTTP_CONNECTIONS_PER_ADDRESS);
+        let Some(permit) = permit else { continue };
         let (tls, secure, plain) = (tls.clone(), router.clone(), plain.clone());
         tokio::spawn(async move {
-            if let Err(error) = attend(stream, Client(client), &tls, secure, plain).await {
+            let connection = async {
+                tcp::prepare(&stream, limits::HTTP_TIMEOUT)?;
+                match tls.accept(stream).await? {
+                    Either::Left(stream) => serve_requests(stream, client, secure).await,
+                    Either::Right(stream) => serve_requests(stream, client, plain).await,
+                }
+            };
+            if let Err(error) = connection.await {
                 debug!("the HTTP connection from {client} has ended: {error}");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
-async fn attend(
-    stream: TcpStream,
-    client: Client,
-    tls: &Tls,
-    secure: Router,
-    plain: Router,
-) -> io::Result<()> {
-    tcp::prepare(&stream, limits::HTTP_TIMEOUT)?;
-    match tls.accept(stream).await? {
-        Either::Left(stream) => converse(stream, client, secure).await,
-        Either::Right(stream) => converse(stream, client, plain).await,
-    }
-}
-
-async fn converse(
+async fn serve_requests(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send,
-    client: Client,
+    client: SocketAddr,
     router: Router,
 ) -> io::Result<()> {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<_>| {
-        request.extensions_mut().insert(client);
+        request.extensions_mut().insert(ConnectInfo(client));
         router.call(request.map(|body| TimeoutBody::new(limits::HTTP_TIMEOUT, body)))
     });
     let mut http = http1::Builder::new();
@@ -87,7 +75,7 @@ async fn converse(
 }
 
 /// A browser is sent on. A program is told, since it may have shown its token to the network already.
-async fn insist_on_tls(uri: Uri, headers: HeaderMap) -> Result<Redirect, Problem> {
+async fn require_tls(uri: Uri, headers: HeaderMap) -> Result<Redirect, Problem> {
     match headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) {
         Some(host) if uri == "/" => Ok(Redirect::temporary(&format!("https://{host}/"))),
         _ => Err(Problem::bad_request("this master listens beyond loopback, so it needs https://")),

@@ -7,7 +7,7 @@ use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::views::DriverRun;
 use tender_protocol::{AgentId, Output, Refusal};
 
-pub(super) struct Part {
+pub(super) struct LogPart {
     pub(super) agent: AgentId,
     pub(super) read: Read,
     /// Where it begins in the whole, if not after the part before.
@@ -17,13 +17,13 @@ pub(super) struct Part {
 }
 
 /// The standard output of a framework with these runs. Only the last is followed.
-pub(super) fn of_runs(runs: &[DriverRun], follow: Follow) -> Vec<Part> {
+pub(super) fn of_runs(runs: &[DriverRun], follow: Follow) -> Vec<LogPart> {
     let part = |(index, run): (usize, &DriverRun)| {
         let later = &runs[index + 1..];
         let limit = later.iter().filter_map(|run| run.output_from).min().unwrap_or(u64::MAX);
         let target = Target::Log(Output::Stdout, if later.is_empty() { follow } else { Follow::No });
         let has_run = !run.end.as_ref().is_some_and(|end| end.precedes_start());
-        (later.is_empty() || (has_run && limit > run.output_from.unwrap_or(0))).then_some(Part {
+        (later.is_empty() || (has_run && limit > run.output_from.unwrap_or(0))).then_some(LogPart {
             agent: run.epoch.agent,
             read: Read { task: run.task, target, from: 0 },
             start: run.output_from,
@@ -33,10 +33,10 @@ pub(super) fn of_runs(runs: &[DriverRun], follow: Follow) -> Vec<Part> {
     runs.iter().enumerate().filter_map(part).collect()
 }
 
-pub(super) struct Text {
+pub(super) struct LogReader {
     link: Link,
-    parts: std::vec::IntoIter<Part>,
-    present: Option<(Pieces, u64)>,
+    parts: std::vec::IntoIter<LogPart>,
+    current: Option<(Pieces, u64)>,
     /// Where the next byte belongs in the whole.
     position: u64,
     /// How many are missing just before it.
@@ -47,23 +47,30 @@ pub(super) struct Text {
     has_gaps: bool,
 }
 
-impl Text {
+impl LogReader {
     /// It fails at once if the first part cannot be read.
-    pub(super) async fn open(link: Link, parts: Vec<Part>) -> Result<Self, LinkError> {
+    pub(super) async fn open(link: Link, parts: Vec<LogPart>) -> Result<Self, LinkError> {
         let target = parts.last().map(|part| &part.read.target);
         let is_before_tail = matches!(target, Some(Target::Tail(..)));
         let is_followed = !matches!(target, Some(Target::Tail(_, Follow::No) | Target::Log(_, Follow::No)));
-        let (present, position, gap, has_gaps) = Default::default();
-        let parts = parts.into_iter();
-        let mut text = Text { link, parts, present, position, gap, is_before_tail, is_followed, has_gaps };
-        text.open_next().await.map(|()| text)
+        let mut reader = LogReader {
+            link,
+            parts: parts.into_iter(),
+            current: None,
+            position: 0,
+            gap: 0,
+            is_before_tail,
+            is_followed,
+            has_gaps: false,
+        };
+        reader.open_next().await.map(|()| reader)
     }
 
     async fn open_next(&mut self) -> Result<(), LinkError> {
-        self.present = None;
-        if let Some(Part { agent, read, start, limit }) = self.parts.next() {
+        self.current = None;
+        if let Some(LogPart { agent, read, start, limit }) = self.parts.next() {
             self.skip_to(start.unwrap_or(0));
-            self.present = Some((self.link.read(agent, read).await?, limit));
+            self.current = Some((self.link.read(agent, read).await?, limit));
         }
         Ok(())
     }
@@ -75,7 +82,7 @@ impl Text {
 
     /// A line tells of each gap. Unless it is followed, a text that has any ends with an error.
     pub(super) async fn next(&mut self) -> Result<Option<Bytes>, LinkError> {
-        while let Some((pieces, limit)) = &mut self.present {
+        while let Some((pieces, limit)) = &mut self.current {
             let limit = *limit;
             let Some((skipped, mut bytes)) = pieces.next().await?.filter(|_| self.position < limit) else {
                 self.open_next().await?;
@@ -86,19 +93,20 @@ impl Text {
             }
             bytes.truncate((limit - self.position).min(bytes.len() as u64) as usize);
             self.position += bytes.len() as u64;
-            return Ok(Some(
-                self.take_note().map_or_else(|| bytes.clone(), |note| [&note, &bytes[..]].concat().into()),
-            ));
+            if let Some(notice) = self.take_gap_notice() {
+                bytes = [notice, bytes].concat().into();
+            }
+            return Ok(Some(bytes));
         }
-        match self.take_note() {
+        match self.take_gap_notice() {
             None if self.has_gaps && !self.is_followed => {
                 Err(Refusal::NotFound("output is missing".into()).into())
             }
-            note => Ok(note),
+            notice => Ok(notice),
         }
     }
 
-    fn take_note(&mut self) -> Option<Bytes> {
+    fn take_gap_notice(&mut self) -> Option<Bytes> {
         let gap = Some(std::mem::take(&mut self.gap)).filter(|&gap| gap > 0)?;
         self.has_gaps = true;
         Some(format!("\ntender: {} of output are missing here\n", ByteSize(gap)).into())

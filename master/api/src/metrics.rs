@@ -16,22 +16,14 @@ use tender_protocol::{Kind, Quantities, limits};
 use tender_server::{Consensus, RELEASE};
 
 use super::Gateway;
-use super::caller::{Caller, ask};
-use super::census::{ClusterStats, fullness};
+use super::caller::{Caller, query};
 use super::problem::Problem;
+use super::stats::{ClusterStats, dominant_share};
 
-/// This master's own counters.
-pub(super) struct Traffic {
-    registry: Registry,
-    responses: IntCounterVec,
-}
-
-impl Default for Traffic {
-    fn default() -> Self {
-        let (registry, options) =
-            (Registry::new(), Opts::new("tender_http_responses_total", "HTTP responses, by status."));
-        Traffic { responses: register(&registry, IntCounterVec::new(options, &["code"])), registry }
-    }
+/// Makes the counter of this master's HTTP responses.
+pub(super) fn response_counter() -> IntCounterVec {
+    let options = Opts::new("tender_http_responses_total", "HTTP responses, by status.");
+    IntCounterVec::new(options, &["code"]).expect("the name and the label are valid")
 }
 
 pub(super) async fn count_response(
@@ -40,17 +32,20 @@ pub(super) async fn count_response(
     next: Next,
 ) -> Response {
     let response = next.run(request).await;
-    gateway.traffic.responses.with_label_values(&[response.status().as_str()]).inc();
+    gateway.responses.with_label_values(&[response.status().as_str()]).inc();
     response
 }
 
 /// Metrics in Prometheus's text format
 #[utoipa::path(get, path = "/metrics", tag = "cluster", responses((status = OK, body = String, content_type = "text/plain")))]
 pub(super) async fn metrics(caller: Caller) -> Response {
-    let (gauges, shared) = (Gauges::default(), &caller.gateway.shared);
-    let mut families = caller.gateway.traffic.registry.gather();
+    let Gateway { shared, responses, .. } = &*caller.gateway;
+    let counters = Registry::new();
+    register(&counters, Ok(responses.clone()));
+    let mut families = counters.gather();
+    let gauges = Gauges::default();
     let leader_state = shared.leader_state.borrow().clone();
-    // One that has just lost the lead still has its Raft health to tell.
+    // A master that has just lost the lead still has its Raft health to tell.
     if let Some(leader_state) = leader_state
         && gauges.of_cluster(&caller).await.is_ok()
     {
@@ -80,65 +75,54 @@ impl Gauges {
         values: impl IntoIterator<Item = ([String; N], f64)>,
     ) {
         let gauges = register(&self.0, GaugeVec::new(Opts::new(format!("tender_{name}"), help), &labels));
-        values.into_iter().for_each(|(labels, value)| gauges.with_label_values(&labels).set(value));
+        for (labels, value) in values {
+            gauges.with_label_values(&labels).set(value);
+        }
     }
 
     fn of_master(&self, consensus: &Consensus) {
-        let (health, leader) = (consensus.health(), consensus.leader());
+        let health = consensus.health();
+        let leader = consensus.leader();
+        let is_leader = leader.as_deref() == Some(consensus.address());
+        let has_leader = leader.is_some();
         self.set_all("build_info", "The release of this master.", ["release"], [([RELEASE.into()], 1.0)]);
-        self.set(
-            "master_is_leader",
-            "Whether this master leads.",
-            (leader.as_deref() == Some(consensus.address())).into(),
-        );
+        self.set("master_is_leader", "Whether this master leads.", is_leader.into());
         self.set(
             "master_has_leader",
             "Whether this master leads, or hears one that does.",
-            leader.is_some().into(),
+            has_leader.into(),
         );
         self.set("raft_term", "It rises with each election.", health.term as f64);
         self.set("raft_voters", "Masters that have a vote.", health.voters as f64);
         self.set("raft_logged_index", "The last entry in this master's log.", health.logged as f64);
         self.set("raft_applied_index", "The last entry that this master has applied.", health.applied as f64);
-        let up = health.followers.iter().map(|it| ([it.address.clone()], it.is_reachable.into()));
+        let followers = || health.followers.iter().map(|follower| ([follower.address.clone()], follower));
+        let up = followers().map(|(labels, follower)| (labels, follower.is_reachable.into()));
         self.set_all("raft_follower_up", "Whether the leader has heard a follower lately.", ["master"], up);
-        let lags = health.followers.iter().map(|it| ([it.address.clone()], it.entries_behind as f64));
-        self.set_all(
-            "raft_follower_lag_entries",
-            "Entries of the leader's log that a follower lacks.",
-            ["master"],
-            lags,
-        );
+        let lags = followers().map(|(labels, follower)| (labels, follower.entries_behind as f64));
+        let help = "Entries of the leader's log that a follower lacks.";
+        self.set_all("raft_follower_lag_entries", help, ["master"], lags);
     }
 
     async fn of_cluster(&self, caller: &Caller) -> Result<(), Problem> {
-        let totals = ask!(caller, Request::Totals => Totals)?;
-        let (agents, frameworks, pools) =
-            (caller.agents().await?, caller.frameworks(false).await?, caller.pools().await?);
-        let census = ClusterStats::of(&agents, &frameworks);
+        let totals = query!(caller, Request::Totals => Totals)?;
+        let agents = caller.agents().await?;
+        let stats = ClusterStats::of(&agents, &caller.frameworks(false).await?);
+        let pools = caller.pools().await?;
         let by_state = |(state, count): (&str, usize)| ([state.into()], count as f64);
-        self.set_all("agents", "Agents, by state.", ["state"], census.agents.into_iter().map(by_state));
-        self.set_all(
-            "frameworks",
-            "Live frameworks, by state.",
-            ["state"],
-            census.frameworks.into_iter().map(by_state),
-        );
-        self.set(
-            "frameworks_waiting",
-            "Frameworks that have pending tasks, or no scheduler.",
-            census.waiting as f64,
-        );
+        self.set_all("agents", "Agents, by state.", ["state"], stats.agents.into_iter().map(by_state));
+        let frameworks = stats.frameworks.into_iter().map(by_state);
+        self.set_all("frameworks", "Live frameworks, by state.", ["state"], frameworks);
+        let waiting = stats.waiting as f64;
+        self.set("frameworks_waiting", "Frameworks that have pending tasks, or no scheduler.", waiting);
         self.set("tasks_running", "Tasks that are launched and have not ended.", totals.running as f64);
-        self.set("tasks_pending", "Tasks in declared demand.", census.pending as f64);
+        self.set("tasks_pending", "Tasks in declared demand.", stats.pending as f64);
         self.set("pools", "Pools that are declared or in use.", pools.len() as f64);
 
-        let autoscale = ask!(caller, Request::Autoscale => Autoscale)?;
-        let workers = autoscale.groups.iter().flat_map(|it| {
-            WorkerState::ALL
-                .iter()
-                .zip(it.workers)
-                .map(|(state, count)| ([it.group.to_string(), state.to_string()], count as f64))
+        let autoscale = query!(caller, Request::Autoscale => Autoscale)?;
+        let workers = autoscale.groups.iter().flat_map(|view| {
+            let counts = WorkerState::ALL.iter().zip(view.workers);
+            counts.map(|(state, count)| ([view.group.to_string(), state.to_string()], count as f64))
         });
         self.set_all("workers", "The autoscaler's workers.", ["group", "state"], workers);
 
@@ -146,21 +130,16 @@ impl Gauges {
             totals.total.iter().map(|(kind, _)| kind).filter(|kind| !matches!(kind, Kind::Cpus | Kind::Mem));
         let kinds: Vec<_> =
             [Kind::Cpus, Kind::Mem].into_iter().chain(others).take(limits::MEASURED_RESOURCES).collect();
-        for (name, help, amounts) in [
-            (
-                "cluster_capacity",
-                "What the agents have, but for the drained and the unreachable.",
-                &totals.total,
-            ),
-            ("cluster_used", "What tasks hold.", &totals.used),
-        ] {
-            self.set_all(
-                name,
-                help,
-                ["resource"],
-                each(&kinds, amounts).map(|(kind, value)| ([kind], value)),
-            );
-        }
+        let set = |name, help, amounts: &Quantities| {
+            let values = kinds.iter().map(|kind| ([kind.to_string()], amounts.get(kind).as_f64()));
+            self.set_all(name, help, ["resource"], values);
+        };
+        set(
+            "cluster_capacity",
+            "What the agents have, but for the drained and the unreachable.",
+            &totals.total,
+        );
+        set("cluster_used", "What tasks hold.", &totals.used);
         self.of_pools(&pools, &kinds, &totals.total);
         self.of_agents(&agents, &kinds);
         Ok(())
@@ -168,31 +147,23 @@ impl Gauges {
 
     fn of_pools(&self, pools: &[PoolView], kinds: &[Kind], total: &Quantities) {
         let mut pools = Vec::from_iter(pools);
-        pools.sort_by_cached_key(|pool| Reverse(fullness(&pool.demand, total).to_bits()));
+        pools.sort_by_cached_key(|pool| Reverse(dominant_share(&pool.demand, total).to_bits()));
         pools.truncate(limits::MEASURED);
         let set = |name, help, value: &dyn Fn(&PoolView) -> f64| {
-            self.set_all(
-                name,
-                help,
-                ["pool"],
-                pools.iter().map(|pool| ([pool.path.to_string()], value(pool))),
-            );
+            let values = pools.iter().map(|pool| ([pool.path.to_string()], value(pool)));
+            self.set_all(name, help, ["pool"], values);
         };
-        set("pool_share_ratio", "The largest part of any resource that a pool holds.", &|pool| {
-            fullness(&pool.used, total)
-        });
-        set("pool_fair_share_ratio", "The same, of its fair share.", &|pool| {
-            fullness(&pool.fair_share, total)
-        });
-        set("pool_frameworks_running", "Its frameworks that no max_running holds back.", &|pool| {
-            pool.running as f64
-        });
-        set("pool_frameworks_queued", "Its frameworks that max_running holds back.", &|pool| {
-            pool.queued as f64
-        });
+        let share = |pool: &PoolView| dominant_share(&pool.used, total);
+        set("pool_share_ratio", "The largest part of any resource that a pool holds.", &share);
+        let fair_share = |pool: &PoolView| dominant_share(&pool.fair_share, total);
+        set("pool_fair_share_ratio", "The same, of its fair share.", &fair_share);
+        let running = |pool: &PoolView| pool.running as f64;
+        set("pool_frameworks_running", "Its frameworks that no max_running holds back.", &running);
+        let queued = |pool: &PoolView| pool.queued as f64;
+        set("pool_frameworks_queued", "Its frameworks that max_running holds back.", &queued);
 
         let set = |name, help, amounts: fn(&PoolView) -> &Quantities| {
-            let values = pools.iter().flat_map(|pool| of_one(pool.path.as_str(), kinds, amounts(pool)));
+            let values = pools.iter().flat_map(|pool| by_resource(pool.path.as_str(), kinds, amounts(pool)));
             self.set_all(name, help, ["pool", "resource"], values);
         };
         set("pool_used", "What a pool holds in tasks and offers.", |pool| &pool.used);
@@ -208,22 +179,20 @@ impl Gauges {
 
     fn of_agents(&self, all: &[AgentView], kinds: &[Kind]) {
         let agents = || all.iter().take(limits::MEASURED);
-        let connected = agents().map(|it| ([it.name.to_string()], (it.state == AgentState::Active).into()));
+        let connected =
+            agents().map(|agent| ([agent.name.to_string()], (agent.state == AgentState::Active).into()));
         self.set_all("agent_connected", "Whether an agent is connected.", ["agent"], connected);
-        let faults = all.iter().filter_map(|it| Some(([it.name.to_string(), it.fault.clone()?], 1.0)));
+        let faults =
+            all.iter().filter_map(|agent| Some(([agent.name.to_string(), agent.fault.clone()?], 1.0)));
         let help = "Present while an agent cannot start tasks.";
         self.set_all("agent_fault", help, ["agent", "fault"], faults.take(limits::MEASURED));
-        let totals = agents().flat_map(|agent| of_one(agent.name.as_str(), kinds, &agent.total));
+        let totals = agents().flat_map(|agent| by_resource(agent.name.as_str(), kinds, &agent.total));
         self.set_all("agent_capacity", "What an agent has.", ["agent", "resource"], totals);
-        let used = agents().flat_map(|agent| of_one(agent.name.as_str(), kinds, &agent.used));
+        let used = agents().flat_map(|agent| by_resource(agent.name.as_str(), kinds, &agent.used));
         self.set_all("agent_used", "What tasks hold on an agent.", ["agent", "resource"], used);
     }
 }
 
-fn each(kinds: &[Kind], amounts: &Quantities) -> impl Iterator<Item = (String, f64)> {
-    kinds.iter().map(|kind| (kind.to_string(), amounts.get(kind).as_f64()))
-}
-
-fn of_one(name: &str, kinds: &[Kind], amounts: &Quantities) -> impl Iterator<Item = ([String; 2], f64)> {
-    each(kinds, amounts).map(move |(kind, value)| ([name.into(), kind], value))
+fn by_resource(name: &str, kinds: &[Kind], amounts: &Quantities) -> impl Iterator<Item = ([String; 2], f64)> {
+    kinds.iter().map(move |kind| ([name.into(), kind.to_string()], amounts.get(kind).as_f64()))
 }

@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 
 use super::problem::Problem;
 
-const USUAL_ROWS: usize = 1000;
+const DEFAULT_ROWS: usize = 1000;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -50,7 +50,7 @@ impl<S: Sync> FromRequestParts<S> for Paging {
 
 impl Paging {
     pub(super) fn limit(&self) -> usize {
-        self.limit.unwrap_or(USUAL_ROWS)
+        self.limit.unwrap_or(DEFAULT_ROWS)
     }
 
     pub(super) fn after<Key: FromStr>(&self) -> Result<Option<Key>, Problem> {
@@ -64,14 +64,16 @@ impl Paging {
         mut rows: Vec<Row>,
         id: impl Fn(&Row) -> Id,
     ) -> Result<Listing<Row>, Problem> {
-        let (total, after) = (rows.len(), self.after()?);
+        let total = rows.len();
+        let after = self.after()?;
         rows.drain(..rows.partition_point(|row| Some(id(row)) <= after));
         Ok(Listing { total: Some(total), ..self.first_of(rows, id) })
     }
 
     /// For rows in any other order.
     pub(super) fn by_position<Row>(&self, mut rows: Vec<Row>) -> Result<Listing<Row>, Problem> {
-        let (total, skipped) = (rows.len(), self.after()?.unwrap_or(0));
+        let total = rows.len();
+        let skipped = self.after()?.unwrap_or(0);
         rows.drain(..total.min(skipped));
         Ok(Listing { total: Some(total), ..self.first_of(rows, |_| skipped + self.limit()) })
     }
@@ -88,12 +90,8 @@ impl Paging {
     }
 
     fn link_after(&self, key: impl Display) -> String {
-        let others = self
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter(|it| !it.is_empty() && !it.starts_with("after="));
+        let pairs = self.uri.query().unwrap_or_default().split('&');
+        let others = pairs.filter(|pair| !pair.is_empty() && !pair.starts_with("after="));
         let others: String = others.flat_map(|pair| [pair, "&"]).collect();
         format!("<{}?{others}after={key}>; rel=\"next\"", self.uri.path())
     }

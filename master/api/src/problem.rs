@@ -30,7 +30,7 @@ impl Problem {
         Problem::new(StatusCode::BAD_REQUEST, error)
     }
 
-    pub(super) fn is_passing(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         self.status == StatusCode::SERVICE_UNAVAILABLE
     }
 
@@ -83,7 +83,7 @@ impl IntoResponse for Problem {
 /// Gives axum's own errors, which are plain text, the same form.
 pub(super) async fn as_json(request: Request, next: Next) -> Response {
     let response = next.run(request).await;
-    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|value| value == "application/json");
     if is_json || !response.status().is_client_error() {
         return response;
     }

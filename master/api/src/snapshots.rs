@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tender_api as json;
+use tender_api::sort_as_tree;
 use tender_protocol::limits;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::views::{AgentView, FrameworkView, PoolView};
@@ -19,7 +19,7 @@ use super::problem::Problem;
 const FRESH_PER_ROW: Duration = Duration::from_micros(300);
 const LONGEST_FRESH: Duration = Duration::from_secs(10);
 /// It is given out for this many times as long, while the next is read. A busy leader takes seconds over that.
-const USABLE_TIMES: u32 = 3;
+const STALE_FACTOR: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Snapshots {
@@ -30,14 +30,14 @@ pub(super) struct Snapshots {
 }
 
 struct Snapshot<Row> {
-    latest: Mutex<Option<Taken<Row>>>,
+    latest: Mutex<Option<Cached<Row>>>,
     /// Held by whoever reads the next.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    refresh_lock: Arc<tokio::sync::Mutex<()>>,
     /// Those made through this master, which whoever made them expects to see.
     changes: AtomicU64,
 }
 
-struct Taken<Row> {
+struct Cached<Row> {
     rows: Arc<[Row]>,
     fresh_until: Instant,
     usable_until: Instant,
@@ -64,14 +64,16 @@ impl Snapshots {
     }
 
     fn outdate_work(&self) {
-        self.frameworks.iter().for_each(|frameworks| frameworks.outdate());
+        for frameworks in &self.frameworks {
+            frameworks.outdate();
+        }
         self.pools.outdate();
     }
 }
 
 impl<Row> Default for Snapshot<Row> {
     fn default() -> Self {
-        Snapshot { latest: Mutex::new(None), turn: Arc::default(), changes: AtomicU64::new(0) }
+        Snapshot { latest: Mutex::new(None), refresh_lock: Arc::default(), changes: AtomicU64::new(0) }
     }
 }
 
@@ -84,38 +86,40 @@ impl<Row: Send + Sync + 'static> Snapshot<Row> {
         self: &Arc<Self>,
         read: impl Future<Output = Result<Vec<Row>, E>> + Send + 'static,
     ) -> Result<Arc<[Row]>, E> {
-        let (asked, changes) = (Instant::now(), self.changes.load(Ordering::Relaxed));
+        let now = Instant::now();
+        let changes = self.changes.load(Ordering::Relaxed);
         let usable = || {
             let latest = lock(&self.latest);
-            let taken =
-                latest.as_ref().filter(|taken| asked < taken.usable_until && changes <= taken.changes)?;
-            Some((taken.rows.clone(), asked < taken.fresh_until))
+            let cached =
+                latest.as_ref().filter(|cached| now < cached.usable_until && changes <= cached.changes)?;
+            Some((cached.rows.clone(), now < cached.fresh_until))
         };
         if let Some((rows, is_fresh)) = usable() {
-            if !is_fresh && let Ok(turn) = self.turn.clone().try_lock_owned() {
-                tokio::spawn(self.clone().take(turn, changes, read));
+            if !is_fresh && let Ok(guard) = self.refresh_lock.clone().try_lock_owned() {
+                tokio::spawn(self.clone().refresh(guard, changes, read));
             }
             return Ok(rows);
         }
-        let turn = self.turn.clone().lock_owned().await;
+        let guard = self.refresh_lock.clone().lock_owned().await;
         match usable() {
             Some((rows, _)) => Ok(rows),
-            None => self.clone().take(turn, changes, read).await,
+            None => self.clone().refresh(guard, changes, read).await,
         }
     }
 
-    async fn take<E>(
+    async fn refresh<E>(
         self: Arc<Self>,
-        _turn: OwnedMutexGuard<()>,
+        _guard: OwnedMutexGuard<()>,
         changes: u64,
         read: impl Future<Output = Result<Vec<Row>, E>>,
     ) -> Result<Arc<[Row]>, E> {
-        let (start, rows) = (Instant::now(), Arc::<[Row]>::from(read.await?));
+        let start = Instant::now();
+        let rows = Arc::<[Row]>::from(read.await?);
         let life = LONGEST_FRESH.min(FRESH_PER_ROW * rows.len().saturating_sub(limits::PAGE_ROWS) as u32);
-        // A short one serves only those who had asked before it was begun.
+        // A short listing serves only those who had asked before it was begun.
         let since = if life.is_zero() { start } else { Instant::now() };
-        let (fresh_until, usable_until) = (since + life, since + USABLE_TIMES * life);
-        *lock(&self.latest) = Some(Taken { rows: rows.clone(), fresh_until, usable_until, changes });
+        let (fresh_until, usable_until) = (since + life, since + STALE_FACTOR * life);
+        *lock(&self.latest) = Some(Cached { rows: rows.clone(), fresh_until, usable_until, changes });
         Ok(rows)
     }
 }
@@ -138,7 +142,7 @@ impl Caller {
     pub(super) async fn pools(&self) -> Result<Arc<[PoolView]>, Problem> {
         let read = |caller: Caller| async move {
             let mut pools = all_pages!(caller, |after| Request::Pools { after } => Pools)?;
-            json::sort_as_tree(&mut pools);
+            sort_as_tree(&mut pools);
             Ok(pools)
         };
         self.share(&self.gateway.snapshots.pools, read(self.clone())).await
@@ -174,7 +178,9 @@ mod tests {
         ];
         for (step, (millis, changes, rows, expected)) in steps.into_iter().enumerate() {
             tokio::time::sleep(Duration::from_millis(millis)).await;
-            (0..changes).for_each(|_| snapshot.outdate());
+            for _ in 0..changes {
+                snapshot.outdate();
+            }
             let listing = snapshot.get(async move { Ok::<_, ()>(vec![step; rows]) }).await;
             assert_eq!(listing.unwrap()[0], expected, "{step}");
         }

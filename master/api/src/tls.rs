@@ -82,11 +82,11 @@ impl Tls {
                 sleep(RENEWAL).await;
                 *lock(&self.config) = issue(shared, names)?;
             },
-            Source::Files(files, first) => self.follow(files, Ok(first.clone())).await,
+            Source::Files(files, first) => self.watch_files(files, Ok(first.clone())).await,
         }
     }
 
-    async fn follow(&self, files: &Arc<Files>, mut last: Result<Pems, String>) -> Result<Infallible> {
+    async fn watch_files(&self, files: &Arc<Files>, mut last: Result<Pems, String>) -> Result<Infallible> {
         loop {
             sleep(POLL).await;
             let reader = files.clone();
@@ -135,7 +135,9 @@ fn tidy(pem: &str) -> String {
 fn names_of(advertised: &str, bound: IpAddr) -> Vec<String> {
     let host = advertised.rsplit_once(':').map_or(advertised, |(host, _)| host).trim_matches(['[', ']']);
     let mut names = Vec::from([host, &host_name(), "localhost", "127.0.0.1", "::1"].map(String::from));
-    names.extend((!bound.is_unspecified()).then(|| bound.to_string()));
+    if !bound.is_unspecified() {
+        names.push(bound.to_string());
+    }
     names.retain(|name| name.is_ascii() && !name.is_empty());
     names
 }

@@ -14,34 +14,34 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::caller::Caller;
 use super::links::Connection;
-use super::log_parts::Text;
+use super::log_parts::LogReader;
 use super::problem::Problem;
 
 /// A place among the long-lived streams of a token's connection, which must leave room for its other requests.
 pub(super) struct Transfer {
     caller: Caller,
     connection: Arc<Connection>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Transfer {
     pub(super) async fn begin(caller: Caller) -> Result<Self, Problem> {
         let connection = caller.connect().await?;
-        let busy = || {
-            format!("this token is reading {} logs and files, which is the limit", limits::FOLLOWED_STREAMS)
+        let limit = limits::FOLLOWED_STREAMS;
+        let busy = |_| {
+            Refusal::Unavailable(format!("this token is reading {limit} logs and files, which is the limit"))
         };
-        let _place =
-            connection.transfers.clone().try_acquire_owned().map_err(|_| Refusal::Unavailable(busy()))?;
-        Ok(Transfer { caller, connection, _place })
+        let _permit = connection.transfers.clone().try_acquire_owned().map_err(busy)?;
+        Ok(Transfer { caller, connection, _permit })
     }
 
     pub(super) fn link(&self) -> Link {
         self.caller.forwarding(&self.connection)
     }
 
-    pub(super) fn text(self, text: Text) -> Response {
+    pub(super) fn text(self, text: LogReader) -> Response {
         let body = stream::try_unfold((self, text), async |(transfer, mut text)| {
-            let bytes = transfer.pass_on(text.next().await?)?;
+            let bytes = transfer.if_signed_in(text.next().await?)?;
             Ok::<_, LinkError>(bytes.map(|bytes| (bytes, (transfer, text))))
         });
         ([(CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(body)).into_response()
@@ -50,7 +50,7 @@ impl Transfer {
     /// What a browser saves, and never shows or runs.
     pub(super) fn download(self, pieces: Pieces) -> Response {
         let body = stream::try_unfold((self, pieces), async |(transfer, mut pieces)| {
-            let piece = transfer.pass_on(pieces.next().await?)?;
+            let piece = transfer.if_signed_in(pieces.next().await?)?;
             Ok::<_, LinkError>(piece.map(|(_, bytes)| (bytes, (transfer, pieces))))
         });
         let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
@@ -58,7 +58,7 @@ impl Transfer {
     }
 
     /// The caller's sign-in may have ended meanwhile.
-    fn pass_on<T>(&self, piece: T) -> Result<T, Refusal> {
+    fn if_signed_in<T>(&self, piece: T) -> Result<T, Refusal> {
         self.caller.check_pass().map(|_| piece).map_err(|_| Refusal::UnknownToken)
     }
 }

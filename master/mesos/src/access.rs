@@ -21,37 +21,27 @@ pub(super) struct Caller {
 impl Gateway {
     /// The name beside a token counts for nothing.
     pub(super) async fn authenticate(&self, request: &Request) -> Answer<Caller> {
+        let consensus = &self.shared.consensus;
         let rights_of = |token: &Secret| {
-            self.shared
-                .consensus
-                .with_registry(|registry| Some(registry.token_with(&token.digest())?.1.clone()))
+            consensus.with_registry(|registry| Some(registry.token_with(&token.digest())?.1.clone()))
         };
-        match (request.header("authorization"), &self.anonymous) {
-            (Some(header), _) => {
-                let token = token_in(header)
-                    .ok_or_else(|| challenge("the Authorization header is not that of HTTP Basic"))?;
-                let rights =
-                    rights_of(&token).ok_or_else(|| challenge("the secret is no token of this cluster, or was revoked; give one from `tender token create`, or none if the master has --mesos-anonymous"))?;
-                Ok(Caller { token, rights, is_anonymous: false })
-            }
-            (None, Some(user)) => {
-                let (token, rights) = (
-                    self.shared.authority.anonymous_token(user),
-                    Rights::User { name: user.clone(), groups: Vec::new() },
-                );
-                if rights_of(&token).is_none() {
-                    let made = self
-                        .shared
-                        .run_leader_request(LeaderRequest::CreateToken(token.digest(), rights.clone()))
-                        .await;
-                    made.map_err(Reply::unavailable)?;
-                }
-                Ok(Caller { token, rights, is_anonymous: true })
-            }
-            (None, None) => Err(challenge(
-                "give a token as the secret of HTTP Basic, or start the master with --mesos-anonymous",
-            ))?,
+        if let Some(header) = request.header("authorization") {
+            let token = token_in(header)
+                .ok_or_else(|| challenge("the Authorization header is not that of HTTP Basic"))?;
+            let unknown = "the secret is no token of this cluster, or was revoked; \
+                give one from `tender token create`, or none if the master has --mesos-anonymous";
+            let rights = rights_of(&token).ok_or_else(|| challenge(unknown))?;
+            return Ok(Caller { token, rights, is_anonymous: false });
         }
+        let advice = "give a token as the secret of HTTP Basic, or start the master with --mesos-anonymous";
+        let user = self.anonymous.as_ref().ok_or_else(|| challenge(advice))?;
+        let token = self.shared.authority.anonymous_token(user);
+        let rights = Rights::User { name: user.clone(), groups: Vec::new() };
+        if rights_of(&token).is_none() {
+            let creation = LeaderRequest::CreateToken(token.digest(), rights.clone());
+            self.shared.run_leader_request(creation).await.map_err(Reply::unavailable)?;
+        }
+        Ok(Caller { token, rights, is_anonymous: true })
     }
 }
 

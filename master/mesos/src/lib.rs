@@ -41,7 +41,7 @@ struct Gateway {
     subscribed: Mutex<HashMap<Id, Handle>>,
     subscribing: Mutex<HashSet<Id>>,
     /// The state is as large as the cluster, so one is put together at a time.
-    listing: tokio::sync::Mutex<()>,
+    state_lock: tokio::sync::Mutex<()>,
 }
 
 /// Starts to serve on the listener, on a thread of its own.
@@ -52,7 +52,8 @@ pub fn start(
     template: &Access,
     options: &tender_server::Options,
 ) -> Result<Running> {
-    let (bound, anonymous) = (listener.local_addr()?, options.mesos.mesos_anonymous.clone());
+    let bound = listener.local_addr()?;
+    let anonymous = options.mesos.mesos_anonymous.clone();
     anyhow::ensure!(bound != master, "--mesos-listen needs another port than --listen");
     let host = match shared.consensus.address().rsplit_once(':') {
         Some((host, _)) if bound.ip().is_unspecified() || bound.ip() == master.ip() => {
@@ -64,16 +65,15 @@ pub fn start(
     if let Some(user) = anonymous.as_ref().filter(|_| !bound.ip().to_canonical().is_loopback()) {
         warn!("whoever can reach {bound} can run tasks as {user}");
     }
-    let (subscribed, subscribing, listing) = Default::default();
     let gateway = Arc::new(Gateway {
         tls: Tls::new(shared.clone(), bound.ip(), options)?,
         address: Address::new(&host, bound.port()),
         master: (own_address(master), quic::client_config(template)?),
         shared,
         anonymous,
-        subscribed,
-        subscribing,
-        listing,
+        subscribed: Mutex::default(),
+        subscribing: Mutex::default(),
+        state_lock: tokio::sync::Mutex::default(),
     });
     Running::start("tender-mesos", async move {
         tokio::select! {
@@ -91,13 +91,10 @@ impl Gateway {
         loop {
             let leader_state = leader_states.borrow_and_update().clone();
             if let Some(leader_state) = leader_state {
-                // It fails only if the term ends.
-                let _ = leader_state
-                    .run_leader_request(LeaderRequest::SetGateway(
-                        self.shared.consensus.address().into(),
-                        self.authority(),
-                    ))
-                    .await;
+                let request =
+                    LeaderRequest::SetGateway(self.shared.consensus.address().into(), self.authority());
+                // The request fails only if the term ends.
+                let _ = leader_state.run_leader_request(request).await;
             }
             leader_states.changed().await?;
         }

@@ -10,7 +10,6 @@ use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::scheduler::{Call, Instance, Notice, Subscription};
 use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{FrameworkId, Refusal, limits};
-use tender_sys::random_number;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -18,9 +17,9 @@ use super::Gateway;
 use super::bridge::Leader;
 
 /// How long the leader may take to hear that a connection is to end.
-const PARTING: Duration = Duration::from_secs(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) enum Heard {
+pub(super) enum Incoming {
     Notice(FrameworkId, Notice),
     Closed(LinkError),
 }
@@ -30,21 +29,12 @@ pub(super) enum Heard {
 pub(super) struct Members {
     connections: BTreeMap<FrameworkId, (Link, FrameWriter<SendStream>)>,
     readers: JoinSet<()>,
-    pub(super) inbox: Inbox<Heard>,
+    pub(super) inbox: Inbox<Incoming>,
 }
 
 impl Members {
     pub(super) fn contains(&self, id: FrameworkId) -> bool {
         self.connections.contains_key(&id)
-    }
-
-    pub(super) async fn take_over(
-        &mut self,
-        gateway: &Gateway,
-        token: &Secret,
-        framework: FrameworkId,
-    ) -> Result<(Instance, Vec<Notice>), LinkError> {
-        self.connect(gateway, token, Subscription::TakeOver { framework, key: random_number() }).await
     }
 
     /// Gives what the member has been told up to the last page of its tasks.
@@ -56,21 +46,23 @@ impl Members {
     ) -> Result<(Instance, Vec<Notice>), LinkError> {
         let (link, mut control) = gateway.dial().await?.greet(PeerKind::Scheduler, token.clone()).await?;
         let (instance, notices) =
-            introduce(&mut control, subscription).await.map_err(|error| link.explain(error))?;
-        let (Control { send, mut receive }, inbox, id) = (control, self.inbox.sender(), instance.framework);
+            subscribe(&mut control, subscription).await.map_err(|error| link.explain(error))?;
+        let Control { send, mut receive } = control;
+        let inbox = self.inbox.sender();
+        let id = instance.framework;
         self.connections.insert(id, (link.clone(), send));
         self.readers.spawn(async move {
             let error = loop {
-                if let Err(error) = inbox.forward(&mut receive, |notice| Heard::Notice(id, notice)).await {
+                if let Err(error) = inbox.forward(&mut receive, |notice| Incoming::Notice(id, notice)).await {
                     break error;
                 }
             };
-            inbox.send(Heard::Closed(link.explain(error))).await;
+            inbox.send(Incoming::Closed(link.explain(error))).await;
         });
         Ok((instance, notices))
     }
 
-    /// A failure shows as [`Heard::Closed`].
+    /// A failure shows as [`Incoming::Closed`].
     pub(super) async fn send(&mut self, id: FrameworkId, call: &Call) {
         if let Some((_, stream)) = self.connections.get_mut(&id) {
             let _ = stream.write(call).await;
@@ -78,37 +70,41 @@ impl Members {
     }
 
     /// Ends those members for good, with their tasks.
-    pub(super) async fn finish(&mut self, is_doomed: impl Fn(FrameworkId) -> bool) {
-        let doomed: Vec<_> = self.connections.keys().copied().filter(|&id| is_doomed(id)).collect();
-        for &id in &doomed {
+    pub(super) async fn finish(&mut self, is_chosen: impl Fn(FrameworkId) -> bool) {
+        let chosen: Vec<_> = self.connections.keys().copied().filter(|&id| is_chosen(id)).collect();
+        for &id in &chosen {
             self.send(id, &Call::Finish(Default::default())).await;
         }
-        self.await_closing(is_doomed).await;
+        self.await_closing(is_chosen).await;
     }
 
     /// Disconnects, once the leader has every call.
     pub(super) async fn hang_up(&mut self) {
-        self.connections.values_mut().for_each(|(_, stream)| _ = stream.stream().finish());
+        for (_, writer) in self.connections.values_mut() {
+            let _ = writer.stream().finish();
+        }
         self.await_closing(|_| true).await;
     }
 
     pub(super) async fn await_closing(&self, is_awaited: impl Fn(FrameworkId) -> bool) {
         let awaited = self.connections.iter().filter(|&(&id, _)| is_awaited(id));
-        let _ = timeout(PARTING, join_all(awaited.map(|(_, (link, _))| link.connection().closed()))).await;
+        let _ =
+            timeout(CLOSE_TIMEOUT, join_all(awaited.map(|(_, (link, _))| link.connection().closed()))).await;
     }
 }
 
 impl Leader for Members {
     async fn request(&self, id: FrameworkId, request: Request) -> Result<Reply, LinkError> {
         let (link, _) = &self.connections[&id];
-        let answer = timeout(limits::HTTP_TIMEOUT, link.request(&request)).await;
-        answer.map_err(|_| too_busy())?
+        timeout(limits::HTTP_TIMEOUT, link.request(&request)).await.map_err(|_| too_busy())?
     }
 }
 
 impl Drop for Members {
     fn drop(&mut self) {
-        self.connections.values().for_each(|(link, _)| link.close());
+        for (link, _) in self.connections.values() {
+            link.close();
+        }
     }
 }
 
@@ -116,7 +112,7 @@ pub(super) fn too_busy() -> Refusal {
     Refusal::Unavailable("the leader is too busy to answer".into())
 }
 
-async fn introduce(
+async fn subscribe(
     control: &mut Control,
     subscription: Subscription,
 ) -> std::io::Result<(Instance, Vec<Notice>)> {

@@ -3,8 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
+use tender_core::state::Registry;
 use tender_mesos::http::{Answer, Reply, Request, Service, StatusCode, Stream};
 use tender_mesos::scheduler::{Call, Head};
+use tender_mesos::values::Id;
 use tender_sys::lock;
 use tokio::net::TcpStream;
 
@@ -80,24 +82,27 @@ impl Gateway {
         if let Call::Acknowledge { uuid, .. } | Call::AcknowledgeOperationStatus { uuid, .. } = &call {
             uuid.check_uuid().map_err(Reply::bad_request)?;
         }
-        let absent = || match self
-            .shared
-            .consensus
-            .with_registry(|it| it.aliased(&id.value).any(|(_, member)| member.ending.is_none()))
-        {
-            true => Reply::forbidden("the framework is not subscribed"),
-            false => Reply::bad_request("there is no such framework"),
-        };
+        let absent = || self.not_subscribed(&id);
         let handle = lock(&self.subscribed).get(&id).cloned().ok_or_else(absent)?;
+        if handle.token != caller.token.digest() {
+            Err(Reply::forbidden("the framework has subscribed with other credentials"))?;
+        }
         match request.header(STREAM_ID) {
-            _ if handle.token != caller.token.digest() => {
-                Err(Reply::forbidden("the framework has subscribed with other credentials"))?
-            }
             Some(shown) if shown == handle.stream_id => Ok(handle.pass(call).await.ok_or_else(absent)?),
             Some(_) => Err(Reply::bad_request(
                 "the header Mesos-Stream-Id is not that of the framework's present subscription",
             ))?,
             None => Err(Reply::bad_request("every call but SUBSCRIBE needs the header Mesos-Stream-Id"))?,
+        }
+    }
+
+    fn not_subscribed(&self, id: &Id) -> Reply {
+        let is_live =
+            |registry: &Registry| registry.aliased(&id.value).any(|(_, member)| member.ending.is_none());
+        if self.shared.consensus.with_registry(is_live) {
+            Reply::forbidden("the framework is not subscribed")
+        } else {
+            Reply::bad_request("there is no such framework")
         }
     }
 }

@@ -7,13 +7,14 @@ use tender_mesos::http::{Answer, Reply};
 use tender_mesos::parcels::Note;
 use tender_mesos::resources::summary;
 use tender_mesos::scheduler::MasterInfo;
+use tender_mesos::values::Id;
 use tender_net::{Link, LinkError};
 use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::{Request, TaskFilter};
 use tender_protocol::messages::views::{
     AgentState, AgentView, FrameworkState, FrameworkView, Page, TaskView,
 };
-use tender_protocol::{AgentId, FrameworkId, Kind, Quantities, Resources, TaskKind, Time, content};
+use tender_protocol::{Kind, Quantities, Resources, TaskKind, Time, content};
 use tender_sys::blocking;
 
 use super::Gateway;
@@ -30,14 +31,13 @@ struct Cluster {
     master: MasterInfo,
     /// With all that each has.
     agents: Vec<(AgentView, Resources)>,
-    /// With the id and the role of each that is a member of a Mesos framework.
-    frameworks: Vec<(FrameworkView, Option<(String, String)>)>,
+    members: Vec<Member>,
     tasks: Vec<TaskView>,
 }
 
 impl Gateway {
     pub(super) async fn state(&self, caller: Caller) -> Answer {
-        let _turn = self.listing.lock().await;
+        let _guard = self.state_lock.lock().await;
         let read = async {
             let (link, _control) = self.dial().await?.greet(PeerKind::Client, caller.token).await?;
             self.read(&link).await
@@ -55,26 +55,23 @@ impl Gateway {
         let filter = &TaskFilter { ended_too: true, ..TaskFilter::default() };
         let tasks = listing!(link, |after| Request::Tasks { after, filter: filter.clone() } => Tasks);
         let consensus = &self.shared.consensus;
-        let total = |id: AgentId| {
-            consensus.with_registry(|registry| Some(registry.agents.get(&id)?.info.total.clone()))
+        let with_total = |agent: AgentView| {
+            let total = consensus
+                .with_registry(|registry| Some(registry.agents.get(&agent.id)?.info.total.clone()))?;
+            Some((agent, total))
         };
-        let alias = |id: FrameworkId| {
-            consensus.with_registry(|registry| {
-                let stored = registry.frameworks.get(&id)?;
+        let member = |view: FrameworkView| {
+            let alias = consensus.with_registry(|registry| {
+                let stored = registry.frameworks.get(&view.id)?;
                 Some((stored.alias.as_ref()?.name.clone(), Membership::of(stored)?.role))
-            })
+            });
+            let (framework_id, role) = alias.unwrap_or_else(|| (view.id.to_string(), view.pool.to_string()));
+            Member { view, framework_id, role, tasks: Vec::new() }
         };
         Ok(Cluster {
             master: self.master_info(),
-            agents: agents
-                .into_iter()
-                .filter_map(|agent| total(agent.id).map(|total| (agent, total)))
-                .collect(),
-            frameworks: frameworks
-                .into_iter()
-                .map(|view| (alias(view.id), view))
-                .map(|(alias, view)| (view, alias))
-                .collect(),
+            agents: agents.into_iter().filter_map(with_total).collect(),
+            members: frameworks.into_iter().map(member).collect(),
             tasks,
         })
     }
@@ -89,28 +86,22 @@ fn seconds(time: Time) -> f64 {
 }
 
 impl Cluster {
-    fn write(&self) -> Value {
+    fn write(self) -> Value {
         let mut tasks = BTreeMap::<_, Vec<_>>::new();
-        self.tasks.iter().for_each(|task| tasks.entry(task.id.framework).or_default().push(task));
-        let mut members = BTreeMap::<_, Vec<_>>::new();
-        for (view, alias) in &self.frameworks {
-            let (id, role) = alias.clone().unwrap_or_else(|| (view.id.to_string(), view.pool.to_string()));
-            members.entry(id).or_default().push(Member {
-                view,
-                role,
-                tasks: tasks.remove(&view.id).unwrap_or_default(),
-            });
+        for task in self.tasks {
+            tasks.entry(task.id.framework).or_default().push(task);
         }
-        let has_ended = |members: &[Member<'_>]| {
-            members.iter().all(|it| matches!(it.view.state, FrameworkState::Ended(_)))
-        };
-        let frameworks = |ended: bool| {
-            let chosen = members.iter().filter(move |(_, members)| has_ended(members) == ended);
-            chosen.map(|(id, members)| framework(id, members)).collect::<Vec<_>>()
-        };
+        let mut by_framework = BTreeMap::<_, Vec<_>>::new();
+        for mut member in self.members {
+            member.tasks = tasks.remove(&member.view.id).unwrap_or_default();
+            by_framework.entry(member.framework_id.clone()).or_default().push(member);
+        }
+        let has_ended = |member: &Member| matches!(member.view.state, FrameworkState::Ended(_));
+        let (completed, live): (Vec<_>, Vec<_>) =
+            by_framework.into_values().partition(|members| members.iter().all(has_ended));
         let (unreachable, agents): (Vec<_>, Vec<_>) =
-            self.agents.iter().partition(|(it, _)| it.state == AgentState::Unreachable);
-        let active = agents.iter().filter(|(it, _)| is_active(it)).count();
+            self.agents.iter().partition(|(view, _)| view.state == AgentState::Unreachable);
+        let active = agents.iter().filter(|(view, _)| is_active(view)).count();
         let MasterInfo { id, pid, hostname, version, .. } = &self.master;
         json!({
             "version": version,
@@ -122,17 +113,18 @@ impl Cluster {
             "activated_slaves": active,
             "deactivated_slaves": agents.len() - active,
             "unreachable_slaves": unreachable.len(),
-            "slaves": agents.into_iter().map(agent).collect::<Vec<_>>(),
-            "frameworks": frameworks(false),
-            "completed_frameworks": frameworks(true),
+            "slaves": agents.into_iter().map(agent).collect::<Value>(),
+            "frameworks": live.iter().map(|members| framework(members)).collect::<Value>(),
+            "completed_frameworks": completed.iter().map(|members| framework(members)).collect::<Value>(),
         })
     }
 }
 
-struct Member<'a> {
-    view: &'a FrameworkView,
+struct Member {
+    view: FrameworkView,
+    framework_id: String,
     role: String,
-    tasks: Vec<&'a TaskView>,
+    tasks: Vec<TaskView>,
 }
 
 fn is_active(agent: &AgentView) -> bool {
@@ -150,19 +142,22 @@ fn agent((view, total): &(AgentView, Resources)) -> Value {
     })
 }
 
-fn framework(id: &str, members: &[Member<'_>]) -> Value {
-    let (first, mut used) = (&members[0], Quantities::default());
-    members.iter().for_each(|member| used += &member.view.used);
+fn framework(members: &[Member]) -> Value {
+    let first = &members[0];
+    let mut used = Quantities::default();
+    for member in members {
+        used += &member.view.used;
+    }
     let rows = |is_executor: bool, has_ended: bool| {
-        let all = members.iter().flat_map(|member| member.tasks.iter().map(move |task| (member, task)));
-        let chosen = all.filter(|(_, it)| {
-            (it.kind == TaskKind::Executor, it.state.is_terminal()) == (is_executor, has_ended)
-        });
-        chosen.map(|(member, view)| task(id, &member.role, view)).collect::<Vec<_>>()
+        let is_chosen = |view: &TaskView| {
+            (view.kind == TaskKind::Executor) == is_executor && view.state.is_terminal() == has_ended
+        };
+        let all = members.iter().flat_map(|member| member.tasks.iter().map(move |view| (member, view)));
+        all.filter(|(_, view)| is_chosen(view)).map(|(member, view)| task(member, view)).collect::<Value>()
     };
     let is_connected = members.iter().any(|member| member.view.state == FrameworkState::Active);
     json!({
-        "id": id,
+        "id": first.framework_id,
         "name": first.view.name,
         "user": first.view.user,
         "role": first.role,
@@ -178,24 +173,19 @@ fn framework(id: &str, members: &[Member<'_>]) -> Value {
     })
 }
 
-fn task(framework: &str, role: &str, view: &TaskView) -> Value {
-    let (id, name, executor) = match Note::unpack(&view.note) {
-        // In Mesos a command has no executor of its own.
-        Some(Note { id, name, .. }) if view.kind == TaskKind::Command => (id.value, name, String::new()),
-        Some(Note { id, name, executor, .. }) => (id.value, name, executor.value),
-        None => (
-            view.id.to_string(),
-            view.name.as_ref().map(ToString::to_string).unwrap_or_default(),
-            String::new(),
-        ),
-    };
+fn task(member: &Member, view: &TaskView) -> Value {
+    let note = Note::unpack(&view.note).unwrap_or_else(|| {
+        let name = view.name.as_ref().map(ToString::to_string).unwrap_or_default();
+        Note { id: Id::of(view.id), name, ..Note::default() }
+    });
     json!({
-        "id": id,
-        "name": name,
-        "framework_id": framework,
-        "executor_id": executor,
+        "id": note.id.value,
+        "name": note.name,
+        "framework_id": member.framework_id,
+        // In Mesos a command has no executor of its own.
+        "executor_id": if view.kind == TaskKind::Command { "" } else { &note.executor.value },
         "slave_id": view.agent.to_string(),
-        "role": role,
+        "role": member.role,
         "state": state_of(view.state, view.reason.as_ref()).0,
         "resources": amounts(&view.resources),
     })

@@ -11,7 +11,7 @@ use tender_mesos::scheduler::{self, Call, Event};
 use tender_mesos::values::Id;
 use tender_net::LinkError;
 use tender_protocol::messages::request::Request;
-use tender_protocol::messages::scheduler::Subscription as Introduction;
+use tender_protocol::messages::scheduler::Subscription as MemberSubscription;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, limits};
 use tender_sys::{Clock, lock, random_number};
@@ -22,22 +22,25 @@ use tracing::{info, warn};
 use super::Gateway;
 use super::access::Caller;
 use super::bridge::{AgentStatus, Bridge, Effect, Leader, Membership, Profile};
-use super::members::{Heard, Members, too_busy};
+use super::members::{Incoming, Members, too_busy};
 use super::routes::STREAM_ID;
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
 /// For the leader to connect all the members, and list their tasks.
-const PATIENCE: Duration = Duration::from_secs(20);
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Frameworks look for these very words.
 const REMOVED: &str = "Framework has been removed";
 const FAILED_OVER: &str = "Framework failed over";
+
+/// A scheduler's call, and where its reply goes.
+type PendingCall = (Call, oneshot::Sender<Reply>);
 
 /// How calls reach a subscription.
 #[derive(Clone)]
 pub(super) struct Handle {
     pub(super) stream_id: String,
     pub(super) token: Digest,
-    calls: mpsc::Sender<(Call, oneshot::Sender<Reply>)>,
+    calls: mpsc::Sender<PendingCall>,
 }
 
 impl Handle {
@@ -65,9 +68,9 @@ enum End {
 }
 
 /// Keeps a second subscription of a framework out while the first is being made.
-struct Turn(Arc<Gateway>, Id);
+struct SubscribeGuard(Arc<Gateway>, Id);
 
-impl Drop for Turn {
+impl Drop for SubscribeGuard {
     fn drop(&mut self) {
         lock(&self.0.subscribing).remove(&self.1);
     }
@@ -78,7 +81,7 @@ fn new_uuid() -> String {
     uuid::Builder::from_random_bytes(random.to_le_bytes()).into_uuid().to_string()
 }
 
-fn standing(registry: &Registry, agent: AgentId) -> AgentStatus {
+fn agent_status(registry: &Registry, agent: AgentId) -> AgentStatus {
     match registry.agents.get(&agent) {
         Some(stored) if stored.lost.is_some() => AgentStatus::Unreachable,
         Some(_) => AgentStatus::Registered,
@@ -91,19 +94,20 @@ impl Gateway {
     pub(super) async fn subscribe(
         self: &Arc<Self>,
         caller: Caller,
-        mut asked: scheduler::Subscription,
+        mut request: scheduler::Subscription,
     ) -> Answer {
-        let named = asked.framework_info.id.take().filter(|id| !id.value.is_empty());
+        let named = request.framework_info.id.take().filter(|id| !id.value.is_empty());
         let is_named = named.is_some();
-        let id = asked.framework_info.id.insert(named.unwrap_or_else(|| Id::of(new_uuid()))).clone();
+        let id = request.framework_info.id.insert(named.unwrap_or_else(|| Id::of(new_uuid()))).clone();
         if !lock(&self.subscribing).insert(id.clone()) {
             Err(Reply::unavailable("another subscription of this framework is under way"))?;
         }
-        let turn = Turn(self.clone(), id);
+        let guard = SubscribeGuard(self.clone(), id);
         // A task of its own, so that a client that leaves does not cut it short.
         let answer = tokio::spawn(async move {
-            let ((events, reply), stream_id) = (Events::open(), new_uuid());
-            match Subscription::open(turn.0.clone(), caller, asked, is_named).await {
+            let (events, reply) = Events::open();
+            let stream_id = new_uuid();
+            match Subscription::open(guard.0.clone(), caller, request, is_named).await {
                 Ok(subscription) => subscription.start(events, stream_id.clone()),
                 Err(LinkError::Refused(Refusal::FrameworkEnded(_))) => {
                     events.send(&Event::Error { message: REMOVED.into() });
@@ -111,7 +115,7 @@ impl Gateway {
                 Err(error) if error.is_final() => events.send(&Event::Error { message: error.to_string() }),
                 Err(error) => return Reply::unavailable(error),
             }
-            drop(turn);
+            drop(guard);
             reply.with_header(STREAM_ID, &stream_id)
         });
         Ok(answer.await.map_err(Reply::unavailable)?)
@@ -123,18 +127,19 @@ impl Subscription {
     async fn open(
         gateway: Arc<Gateway>,
         caller: Caller,
-        asked: scheduler::Subscription,
+        request: scheduler::Subscription,
         is_named: bool,
     ) -> Result<Self, LinkError> {
-        let user = caller.acting_as(&asked.framework_info)?;
-        let profile = Profile::new(asked, user).map_err(Refusal::Invalid)?;
-        let (id, consensus, clock) = (profile.id(), gateway.shared.consensus.clone(), Clock::start());
-        let standing = move |agent| consensus.with_registry(|registry| standing(registry, agent));
-        let bridge = Bridge::new(profile.clone(), Box::new(standing), clock.now());
+        let user = caller.acting_as(&request.framework_info)?;
+        let profile = Profile::new(request, user).map_err(Refusal::Invalid)?;
+        let consensus = gateway.shared.consensus.clone();
+        let status_of = move |agent| consensus.with_registry(|registry| agent_status(registry, agent));
+        let clock = Clock::start();
+        let bridge = Bridge::new(profile.clone(), Box::new(status_of), clock.now());
         let mut subscription =
-            Subscription { gateway, caller, id, bridge, members: Members::default(), clock };
+            Subscription { gateway, caller, id: profile.id(), bridge, members: Members::default(), clock };
         let earlier = subscription.stored_members()?;
-        let outcome = timeout(PATIENCE, subscription.enlist(profile, &earlier)).await;
+        let outcome = timeout(SUBSCRIBE_TIMEOUT, subscription.connect_members(profile, &earlier)).await;
         if let Err(error) = outcome.unwrap_or_else(|_| Err(too_busy().into())) {
             let is_new = |id| earlier.iter().all(|(other, _)| *other != id);
             subscription.members.finish(|id| is_new(id) && (error.is_final() || !is_named)).await;
@@ -159,7 +164,7 @@ impl Subscription {
     }
 
     /// Connects a member for each role, and each that the framework has had. Then it puts the profile in force.
-    async fn enlist(
+    async fn connect_members(
         &mut self,
         profile: Profile,
         stored: &[(FrameworkId, Membership)],
@@ -168,26 +173,22 @@ impl Subscription {
         let mut new: BTreeSet<_> = profile.roles.iter().map(String::as_str).collect();
         new.retain(|role| stored.iter().all(|(_, member)| member.role != *role));
         // Without a member, nothing would be stored of a framework that has no role.
-        new.extend((new.is_empty() && stored.is_empty()).then_some(ANY_ROLE));
-        if new.len() + stored.len() > limits::MESOS_ROLES {
-            return Err(Refusal::Invalid(format!(
-                "a framework can have at most {} roles in its life",
-                limits::MESOS_ROLES
-            ))
-            .into());
+        if new.is_empty() && stored.is_empty() {
+            new.insert(ANY_ROLE);
         }
-        // These come first: if the policy refuses one, the scheduler that has the others keeps them.
+        if new.len() + stored.len() > limits::MESOS_ROLES {
+            let why = format!("a framework can have at most {} roles in its life", limits::MESOS_ROLES);
+            return Err(Refusal::Invalid(why).into());
+        }
+        // The new roles come first: if the policy refuses one, the scheduler that has the others keeps them.
         for role in new {
-            let introduction = Introduction::New(profile.member_info(role, random_number()));
-            let (instance, notices) =
-                self.members.connect(&self.gateway, &self.caller.token, introduction).await?;
-            self.bridge.add_member(instance, role.into(), notices);
+            self.connect_member(role, MemberSubscription::New(profile.member_info(role, random_number())))
+                .await?;
         }
         for (id, member) in stored {
             if !self.members.contains(*id) {
-                let (instance, notices) =
-                    self.members.take_over(&self.gateway, &self.caller.token, *id).await?;
-                self.bridge.add_member(instance, member.role.clone(), notices);
+                let takeover = MemberSubscription::TakeOver { framework: *id, key: random_number() };
+                self.connect_member(&member.role, takeover).await?;
             }
             if member.settings != profile.settings {
                 let (name, failover_timeout) = profile.settings.clone();
@@ -198,10 +199,16 @@ impl Subscription {
         Ok(())
     }
 
+    async fn connect_member(&mut self, role: &str, how: MemberSubscription) -> Result<(), LinkError> {
+        let (instance, notices) = self.members.connect(&self.gateway, &self.caller.token, how).await?;
+        self.bridge.add_member(instance, role.into(), notices);
+        Ok(())
+    }
+
     fn start(mut self, events: Events, stream_id: String) {
-        let (calls, mut received) = mpsc::channel(1);
+        let (calls, received) = mpsc::channel(1);
         let handle = Handle { stream_id: stream_id.clone(), token: self.caller.token.digest(), calls };
-        lock(&self.gateway.subscribed).insert(self.id.clone(), handle.clone());
+        lock(&self.gateway.subscribed).insert(self.id.clone(), handle);
         info!("the Mesos framework {} has subscribed", self.id);
         events.send(&Event::Subscribed {
             framework_id: self.id.clone(),
@@ -210,11 +217,10 @@ impl Subscription {
         });
         events.send(&Event::Heartbeat);
         tokio::spawn(async move {
-            let end = self.run(&events, &mut received).await;
-            drop((received, handle));
+            let end = self.run(&events, received).await;
             {
                 let mut subscribed = lock(&self.gateway.subscribed);
-                if subscribed.get(&self.id).is_some_and(|present| present.stream_id == stream_id) {
+                if subscribed.get(&self.id).is_some_and(|current| current.stream_id == stream_id) {
                     subscribed.remove(&self.id);
                 }
             }
@@ -222,39 +228,36 @@ impl Subscription {
         });
     }
 
-    async fn run(
-        &mut self,
-        events: &Events,
-        calls: &mut mpsc::Receiver<(Call, oneshot::Sender<Reply>)>,
-    ) -> End {
+    async fn run(&mut self, events: &Events, mut calls: mpsc::Receiver<PendingCall>) -> End {
         let mut heartbeats = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            self.carry_out(events).await;
+            self.apply_effects(events).await;
             let now = self.clock.now();
-            while events.has_room() && self.bridge.next_deadline().is_some_and(|due| due <= now) {
+            while events.has_capacity() && self.bridge.next_deadline().is_some_and(|due| due <= now) {
                 self.bridge.send_next(now);
-                self.carry_out(events).await;
+                self.apply_effects(events).await;
             }
-            let (inbox, due) = (&mut self.members.inbox, self.bridge.next_deadline());
+            let inbox = &mut self.members.inbox;
+            let due = self.bridge.next_deadline();
             tokio::select! {
                 Some((call, reply)) = calls.recv() => match call {
                     Call::Teardown => return End::Teardown(reply),
                     call => drop(reply.send(self.serve(call).await.unwrap_or_else(|refusal| *refusal))),
                 },
-                batch = async { events.room().await; inbox.next_batch().await } => {
+                batch = async { events.wait_for_capacity().await; inbox.next_batch().await } => {
                     self.bridge.set_time(self.clock.now());
-                    for heard in batch {
-                        match heard {
-                            Heard::Notice(member, notice) => self.bridge.hear(member, notice),
-                            Heard::Closed(error) => return End::Closed(error),
+                    for incoming in batch {
+                        match incoming {
+                            Incoming::Notice(member, notice) => self.bridge.handle_notice(member, notice),
+                            Incoming::Closed(error) => return End::Closed(error),
                         }
                     }
                     if self.bridge.is_overfull() {
                         return End::Closed(Refusal::Unavailable("it leaves too much unacknowledged".into()).into());
                     }
                 }
-                () = async { self.clock.wait_until(due).await; events.room().await } => {}
+                () = async { self.clock.wait_until(due).await; events.wait_for_capacity().await } => {}
                 _ = heartbeats.tick() => events.send(&Event::Heartbeat),
                 () = events.broken() => return End::Disconnected,
             }
@@ -264,7 +267,7 @@ impl Subscription {
     async fn serve(&mut self, call: Call) -> Answer {
         self.bridge.set_time(self.clock.now());
         match call {
-            Call::UpdateFramework(asked) => return self.update(*asked).await,
+            Call::UpdateFramework(request) => return self.update(*request).await,
             Call::Accept(accept) => self.bridge.accept(accept, &self.members).await,
             call => self.bridge.serve(call),
         }
@@ -272,13 +275,13 @@ impl Subscription {
         Ok(Reply::empty(StatusCode::ACCEPTED))
     }
 
-    async fn update(&mut self, asked: scheduler::Subscription) -> Answer {
-        if asked.framework_info.id.as_ref() != Some(&self.id) {
+    async fn update(&mut self, request: scheduler::Subscription) -> Answer {
+        if request.framework_info.id.as_ref() != Some(&self.id) {
             Err(Reply::bad_request("`framework_id` differs from `update_framework.framework_info.id`"))?;
         }
-        let user = self.caller.acting_as(&asked.framework_info).map_err(Reply::bad_request)?;
-        let profile = Profile::new(asked, user).map_err(Reply::bad_request)?;
-        match self.enlist(profile, &self.stored_members().map_err(Reply::bad_request)?).await {
+        let user = self.caller.acting_as(&request.framework_info).map_err(Reply::bad_request)?;
+        let profile = Profile::new(request, user).map_err(Reply::bad_request)?;
+        match self.connect_members(profile, &self.stored_members().map_err(Reply::bad_request)?).await {
             Ok(()) => Ok(Reply::empty(StatusCode::OK)),
             Err(LinkError::Refused(Refusal::Forbidden(why))) => Err(Reply::forbidden(why))?,
             Err(error) if error.is_final() => Err(Reply::bad_request(error))?,
@@ -286,7 +289,7 @@ impl Subscription {
         }
     }
 
-    async fn carry_out(&mut self, events: &Events) {
+    async fn apply_effects(&mut self, events: &Events) {
         for effect in self.bridge.take_effects() {
             match effect {
                 Effect::Call(member, call) => self.members.send(member, &call).await,
@@ -297,28 +300,26 @@ impl Subscription {
 
     /// Without an error, the scheduler subscribes again.
     async fn end(mut self, end: End, events: Events) {
-        let part_with = |events: Events, message: String| events.send(&Event::Error { message });
+        let close_with = |events: Events, message: String| events.send(&Event::Error { message });
         match end {
             End::Disconnected => self.members.hang_up().await,
             End::Teardown(reply) => {
                 self.members.finish(|_| true).await;
-                let has_ended = self.stored_members().is_err();
-                drop(reply.send(if has_ended {
-                    Reply::empty(StatusCode::ACCEPTED)
-                } else {
-                    Reply::unavailable("the leader has changed; try again")
-                }));
+                let _ = reply.send(match self.stored_members() {
+                    Err(_ended) => Reply::empty(StatusCode::ACCEPTED),
+                    Ok(_) => Reply::unavailable("the leader has changed; try again"),
+                });
             }
             End::Closed(LinkError::Refused(Refusal::Superseded)) => {
-                part_with(events, FAILED_OVER.into());
-                // With no failover timeout, a member would end if it were let go before its heir has it.
+                close_with(events, FAILED_OVER.into());
+                // With no failover timeout, a member would end if it were let go before the new subscription has it.
                 self.members.await_closing(|_| true).await;
             }
             End::Closed(LinkError::Refused(Refusal::FrameworkEnded(_))) => {
                 self.members.finish(|_| true).await;
-                part_with(events, REMOVED.into());
+                close_with(events, REMOVED.into());
             }
-            End::Closed(error) if error.is_final() => part_with(events, error.to_string()),
+            End::Closed(error) if error.is_final() => close_with(events, error.to_string()),
             End::Closed(error) => warn!("the Mesos framework {} has lost its subscription: {error}", self.id),
         }
     }

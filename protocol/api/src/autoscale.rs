@@ -99,21 +99,15 @@ impl From<AutoscaleView> for Autoscale {
 
 impl From<&wire::Decision> for Decision {
     fn from(decision: &wire::Decision) -> Self {
-        let inputs = decision.inputs.as_ref().map(
-            |&wire::Inputs { workers, needed, ref pending, ref used, blocked, unfit }| DecisionInputs {
-                workers,
-                needed,
-                pending: pending.into(),
-                used: used.into(),
-                blocked,
-                unfit,
-            },
-        );
-        Decision {
-            at: timestamp(decision.at),
-            change: by_group(decision.change),
-            why: decision.why.clone(),
-            inputs,
-        }
+        let inputs = decision.inputs.as_ref().map(|inputs| DecisionInputs {
+            workers: inputs.workers,
+            needed: inputs.needed,
+            pending: (&inputs.pending).into(),
+            used: (&inputs.used).into(),
+            blocked: inputs.blocked,
+            unfit: inputs.unfit,
+        });
+        let wire::Decision { at, change, why, .. } = decision;
+        Decision { at: timestamp(*at), change: by_group(*change), why: why.clone(), inputs }
     }
 }

@@ -103,33 +103,29 @@ pub struct Why {
 
 impl Why {
     pub fn new(framework: &FrameworkView, waiting: Option<Waiting>) -> Self {
-        let (waiting, reason) = match (waiting, framework.state) {
-            (_, FrameworkState::Ended(_)) => (false, "It has ended.".into()),
-            (_, FrameworkState::Disconnected) => {
-                (true, "Its scheduler is not connected, so it gets no offers.".into())
+        use FrameworkState::{Disconnected, Ended, Queued, Starting};
+        let reason = match (framework.state, waiting) {
+            (Ended(_), _) => return Why { waiting: false, reason: "It has ended.".into() },
+            (Disconnected, _) => "Its scheduler is not connected, so it gets no offers.".into(),
+            (Starting, _) => {
+                let id = framework.id;
+                format!("Its driver has been launched, and is not connected; see `tender logs {id}`.")
             }
-            (_, FrameworkState::Starting) => (
-                true,
-                format!(
-                    "Its driver has been launched, and is not connected; see `tender logs {}`.",
-                    framework.id
-                ),
-            ),
-            (Some(waiting), FrameworkState::Queued)
-                if !matches!(
-                    waiting,
-                    Waiting::DriverLimit { .. } | Waiting::DriverBehind(_) | Waiting::DriverCrashed(_)
-                ) =>
-            {
-                (true, format!("Its driver waits because {waiting}."))
+            (Queued, None) => "Its driver is being launched.".into(),
+            (Queued, Some(cause)) if !names_driver(&cause) => format!("Its driver waits because {cause}."),
+            (_, Some(cause)) => format!("It waits because {cause}."),
+            (_, None) if framework.pending > 0 => {
+                "It has been offered room for all its pending tasks, and has yet to answer.".into()
             }
-            (None, FrameworkState::Queued) => (true, "Its driver is being launched.".into()),
-            (Some(waiting), _) => (true, format!("It waits because {waiting}.")),
-            (None, _) if framework.pending > 0 => {
-                (true, "It has been offered room for all its pending tasks, and has yet to answer.".into())
+            (_, None) => {
+                return Why { waiting: false, reason: "It is not waiting: it asks for nothing more.".into() };
             }
-            (None, _) => (false, "It is not waiting: it asks for nothing more.".into()),
         };
-        Why { waiting, reason }
+        Why { waiting: true, reason }
     }
+}
+
+/// Whether the wording of a cause speaks of the driver already.
+fn names_driver(cause: &Waiting) -> bool {
+    matches!(cause, Waiting::DriverLimit { .. } | Waiting::DriverBehind(_) | Waiting::DriverCrashed(_))
 }

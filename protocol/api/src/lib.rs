@@ -18,15 +18,12 @@ use tender_protocol::{Amount, Kind, Quantities, Time};
 use utoipa::ToSchema;
 
 pub use access::{Master, Token};
-pub use agents::{Agent, Reservation, Volume, agent_state};
+pub use agents::{AGENT_STATES, Agent, Reservation, Volume, agent_state};
 pub use autoscale::{Autoscale, Decision, by_group};
-pub use frameworks::{Framework, Why, framework_state};
+pub use frameworks::{ENDED_STATES, Framework, LIVE_STATES, Why, framework_state};
 pub use pools::{Policy, Pool, sort_as_tree};
 pub use services::{Address, Service};
 pub use tasks::{Task, TaskDetail, usage};
-
-pub use agents::AGENT_STATES;
-pub use frameworks::{ENDED_STATES, LIVE_STATES};
 
 /// By the name of the resource. `mem` and `disk` are in MiB.
 #[derive(Serialize, ToSchema)]

@@ -70,9 +70,8 @@ pub struct Policy {
 
 impl From<PolicyView> for Policy {
     fn from(PolicyView { text, order, orders, warnings, file_error }: PolicyView) -> Self {
-        let overrides = orders
-            .into_iter()
-            .map(|(pool, order)| (super::text(pool).unwrap_or("/".into()), order.to_string()));
+        let name = |pool| super::text(pool).unwrap_or("/".into());
+        let overrides = orders.into_iter().map(|(pool, order)| (name(pool), order.to_string()));
         Policy { text, order, overrides: overrides.collect(), warnings, file_error }
     }
 }

@@ -55,20 +55,20 @@ pub struct Address {
 }
 
 impl From<&AddressView> for Address {
-    fn from(copy: &AddressView) -> Self {
+    fn from(replica: &AddressView) -> Self {
         Address {
-            address: match (copy.host.as_str(), copy.ports.iter().next()) {
+            address: match (replica.host.as_str(), replica.ports.iter().next()) {
                 (host, None) => host.into(),
                 (host, Some(port)) if host.contains(':') && !host.starts_with('[') => {
                     format!("[{host}]:{port}")
                 }
                 (host, Some(port)) => format!("{host}:{port}"),
             },
-            host: copy.host.to_string(),
-            ports: copy.ports.iter().collect(),
-            task: copy.task.to_string(),
-            name: text(copy.name.as_ref()),
-            agent: copy.agent_name.to_string(),
+            host: replica.host.to_string(),
+            ports: replica.ports.iter().collect(),
+            task: replica.task.to_string(),
+            name: text(replica.name.as_ref()),
+            agent: replica.agent_name.to_string(),
         }
     }
 }

@@ -36,9 +36,8 @@ pub struct Task {
 
 /// Those resources that have been measured.
 pub fn usage(task: &TaskView) -> impl Iterator<Item = (Kind, Amount)> {
-    [(Kind::Cpus, task.usage.cpus), (Kind::Mem, task.usage.mem)]
-        .into_iter()
-        .filter_map(|(kind, amount)| Some((kind, amount?)))
+    let amounts = [(Kind::Cpus, task.usage.cpus), (Kind::Mem, task.usage.mem)];
+    amounts.into_iter().filter_map(|(kind, amount)| Some((kind, amount?)))
 }
 
 impl From<&TaskView> for Task {

@@ -20,7 +20,7 @@ pub struct Head {
 pub enum Call {
     Subscribe {
         #[serde(default)]
-        unacknowledged_tasks: Vec<Held>,
+        unacknowledged_tasks: Vec<UnacknowledgedTask>,
         #[serde(default)]
         unacknowledged_updates: Vec<Update>,
     },
@@ -33,7 +33,7 @@ pub enum Call {
 
 /// A task that the executor has received.
 #[derive(Debug, Deserialize)]
-pub struct Held {
+pub struct UnacknowledgedTask {
     pub task_id: Id,
 }
 

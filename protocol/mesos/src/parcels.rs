@@ -12,7 +12,7 @@ use crate::task::{ExecutorInfo, TaskInfo};
 use crate::values::{Data, Id};
 
 /// What Tender cannot tell of a task or an executor, and a gateway must know to take it up again.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub id: Id,
     pub name: String,
@@ -60,43 +60,41 @@ pub struct Assignment {
 
 /// It travels as JSON, and its `data` beside that, without the cost of base64.
 pub trait Payload: Serialize + DeserializeOwned {
-    fn data(&mut self) -> Option<&mut Option<Data>> {
-        None
-    }
+    fn data(&mut self) -> &mut Option<Data>;
 
     fn pack(mut self) -> Bytes {
-        let data = self.data().and_then(Option::take).map(|data| data.0);
-        codec::fixed::encode(&Wrapping::V1 { json: json::write(&self).to_string(), data }).into()
+        let data = self.data().take().map(|data| data.0);
+        codec::fixed::encode(&Envelope::V1 { json: json::write(&self).to_string(), data }).into()
     }
 
     fn unpack(bytes: &[u8]) -> Option<Self> {
-        let Wrapping::V1 { json, data } = codec::fixed::decode(bytes).ok()?;
-        let mut parcel: Self = serde_json::from_str(&json).ok()?;
-        parcel.data().into_iter().for_each(|slot| *slot = data.clone().map(Data));
-        Some(parcel)
+        let Envelope::V1 { json, data } = codec::fixed::decode(bytes).ok()?;
+        let mut payload: Self = serde_json::from_str(&json).ok()?;
+        *payload.data() = data.map(Data);
+        Some(payload)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-enum Wrapping {
+enum Envelope {
     V1 { json: String, data: Option<Bytes> },
 }
 
 impl Payload for ExecutorSetup {
-    fn data(&mut self) -> Option<&mut Option<Data>> {
-        Some(&mut self.executor.data)
+    fn data(&mut self) -> &mut Option<Data> {
+        &mut self.executor.data
     }
 }
 
 impl Payload for Assignment {
-    fn data(&mut self) -> Option<&mut Option<Data>> {
-        Some(&mut self.task.data)
+    fn data(&mut self) -> &mut Option<Data> {
+        &mut self.task.data
     }
 }
 
 impl Payload for TaskStatus {
-    fn data(&mut self) -> Option<&mut Option<Data>> {
-        Some(&mut self.data)
+    fn data(&mut self) -> &mut Option<Data> {
+        &mut self.data
     }
 }
 

@@ -1,7 +1,7 @@
 //! Resources and attributes, as Mesos writes them.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tender_protocol::{Amount, Attributes, Kind, Ports, Resources};
 
 use crate::values::Labels;
@@ -9,7 +9,7 @@ use crate::values::Labels;
 /// The role of a framework that names none, and of what is reserved for nobody.
 pub const ANY_ROLE: &str = "*";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
     pub name: String,
     #[serde(rename = "type")]
@@ -27,9 +27,10 @@ pub struct Resource {
     pub shared: Option<Value>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ValueType {
+    #[default]
     Scalar,
     Ranges,
     Set,
@@ -100,41 +101,26 @@ impl Resource {
     pub fn list(resources: &Resources) -> impl Iterator<Item = Resource> {
         resources.quantities().iter().map(|(kind, amount)| match kind {
             Kind::Ports => {
-                let range = resources
-                    .ports()
-                    .ranges()
-                    .map(|it| Range { begin: (*it.start()).into(), end: (*it.end()).into() });
-                let ranges = Some(Ranges { range: range.collect() });
-                Resource { kind: ValueType::Ranges, scalar: None, ranges, ..Resource::scalar(&kind, amount) }
+                let ranges = Some(Ranges::of(resources.ports()));
+                Resource { name: kind.to_string(), kind: ValueType::Ranges, ranges, ..Resource::default() }
             }
             _ => Resource::scalar(&kind, amount),
         })
     }
 
     pub fn scalar(kind: &Kind, amount: Amount) -> Self {
-        Resource {
-            name: kind.to_string(),
-            kind: ValueType::Scalar,
-            scalar: Some(Scalar { value: amount.as_f64() }),
-            ranges: None,
-            role: None,
-            reservation: None,
-            reservations: Vec::new(),
-            allocation_info: None,
-            disk: None,
-            revocable: None,
-            shared: None,
-        }
+        let scalar = Some(Scalar { value: amount.as_f64() });
+        Resource { name: kind.to_string(), kind: ValueType::Scalar, scalar, ..Resource::default() }
     }
 
     /// What it amounts to, whoever it is reserved for.
     pub fn amount(&self) -> Result<Resources, String> {
         let name = self.name.escape_debug();
         let kind: Kind = self.name.parse().map_err(|why| format!("{why}"))?;
+        if self.revocable.is_some() || self.shared.is_some() {
+            return Err(format!("{name} is revocable or shared, which Tender does not support"));
+        }
         let resources = match (self.kind, &self.scalar, &self.ranges) {
-            _ if self.revocable.is_some() || self.shared.is_some() => {
-                return Err(format!("{name} is revocable or shared, which Tender does not support"));
-            }
             (ValueType::Ranges, None, Some(ranges)) if kind == Kind::Ports => {
                 Resources::default().with_ports(ranges.ports()?)
             }
@@ -151,9 +137,15 @@ impl Resource {
 }
 
 impl Ranges {
+    fn of(ports: &Ports) -> Self {
+        let range =
+            ports.ranges().map(|ports| Range { begin: (*ports.start()).into(), end: (*ports.end()).into() });
+        Ranges { range: range.collect() }
+    }
+
     fn ports(&self) -> Result<Ports, String> {
         let ports = |range: &Range| {
-            Some(range.begin.try_into().ok()?..=range.end.try_into().ok()?).filter(|it| !it.is_empty())
+            Some(range.begin.try_into().ok()?..=range.end.try_into().ok()?).filter(|ports| !ports.is_empty())
         };
         let all: Option<Ports> = self.range.iter().map(ports).collect();
         all.ok_or_else(|| "a range of ports runs backwards, or past 65535".into())
@@ -165,9 +157,8 @@ impl Ranges {
             let (begin, end) = text.split_once('-')?;
             Some(Range { begin: begin.trim().parse().ok()?, end: end.trim().parse().ok()? })
         };
-        Some(Ranges {
-            range: text.strip_prefix('[')?.strip_suffix(']')?.split(',').map(range).collect::<Option<_>>()?,
-        })
+        let list = text.strip_prefix('[')?.strip_suffix(']')?;
+        Some(Ranges { range: list.split(',').map(range).collect::<Option<_>>()? })
     }
 }
 
@@ -207,12 +198,14 @@ impl Attribute {
 
 /// Resources as `/state` has them: numbers by name, and ports as text.
 pub fn summary(resources: &Resources) -> Value {
-    let always = [Kind::Cpus, Kind::Mem, Kind::Disk, Kind::Gpus].map(|kind| (kind, Amount::ZERO));
-    let scalars =
-        always.into_iter().chain(resources.quantities().iter()).filter(|(kind, _)| *kind != Kind::Ports);
+    let mut summary = json!({"cpus": 0.0, "mem": 0.0, "disk": 0.0, "gpus": 0.0});
+    for (kind, amount) in resources.quantities().iter().filter(|(kind, _)| *kind != Kind::Ports) {
+        summary[kind.to_string()] = amount.as_f64().into();
+    }
     let ranges: Vec<_> =
-        resources.ports().ranges().map(|it| format!("{}-{}", it.start(), it.end())).collect();
-    let ports =
-        (!ranges.is_empty()).then(|| ("ports".to_owned(), Value::from(format!("[{}]", ranges.join(", ")))));
-    scalars.map(|(kind, amount)| (kind.to_string(), amount.as_f64().into())).chain(ports).collect()
+        resources.ports().ranges().map(|ports| format!("{}-{}", ports.start(), ports.end())).collect();
+    if !ranges.is_empty() {
+        summary["ports"] = format!("[{}]", ranges.join(", ")).into();
+    }
+    summary
 }

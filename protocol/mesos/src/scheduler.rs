@@ -58,7 +58,7 @@ pub enum Call {
     },
     ReconcileOperations {
         #[serde(default)]
-        operations: Vec<OperationDoubt>,
+        operations: Vec<ReconcileOperation>,
     },
 }
 
@@ -89,7 +89,7 @@ pub struct FrameworkInfo {
     #[serde(default, skip_serializing)]
     pub offer_filters: BTreeMap<String, OfferFilter>,
     #[serde(default)]
-    pub capabilities: Vec<Declared>,
+    pub capabilities: Vec<DeclaredCapability>,
 }
 
 impl FrameworkInfo {
@@ -99,7 +99,7 @@ impl FrameworkInfo {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Declared {
+pub struct DeclaredCapability {
     #[serde(rename = "type")]
     pub kind: Option<Capability>,
 }
@@ -202,7 +202,7 @@ pub struct ReconcileTask {
 }
 
 #[derive(Debug, Deserialize)]
-pub struct OperationDoubt {
+pub struct ReconcileOperation {
     pub operation_id: Id,
     pub agent_id: Option<Id>,
 }
@@ -271,11 +271,8 @@ pub struct Address {
 
 impl Address {
     pub fn new(host: &str, port: u16) -> Self {
-        Address {
-            hostname: host.into(),
-            ip: host.parse::<std::net::IpAddr>().is_ok().then(|| host.into()),
-            port,
-        }
+        let ip = host.parse::<std::net::IpAddr>().is_ok().then(|| host.into());
+        Address { hostname: host.into(), ip, port }
     }
 }
 
@@ -312,7 +309,7 @@ pub struct Unavailability {
     pub start: Nanos,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct OperationStatus {
     pub operation_id: Id,
     pub state: OperationState,
@@ -322,12 +319,13 @@ pub struct OperationStatus {
     pub agent_id: Option<Id>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub enum OperationState {
     #[serde(rename = "OPERATION_FINISHED")]
     Finished,
     #[serde(rename = "OPERATION_ERROR")]
     Error,
+    #[default]
     #[serde(rename = "OPERATION_UNKNOWN")]
     Unknown,
 }

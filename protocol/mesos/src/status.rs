@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::values::{Data, Id, Labels, Nanos};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskStatus {
     pub task_id: Id,
     pub state: State,
@@ -29,30 +29,14 @@ pub struct TaskStatus {
 
 impl TaskStatus {
     pub fn new(task_id: Id, state: State, source: Source) -> Self {
-        TaskStatus {
-            task_id,
-            state,
-            message: None,
-            source: Some(source),
-            reason: None,
-            data: None,
-            agent_id: None,
-            executor_id: None,
-            timestamp: None,
-            uuid: None,
-            healthy: None,
-            labels: None,
-            check_status: None,
-            container_status: None,
-            unreachable_time: None,
-            limitation: None,
-        }
+        TaskStatus { task_id, state, source: Some(source), ..TaskStatus::default() }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum State {
+    #[default]
     TaskStaging,
     TaskStarting,
     TaskRunning,

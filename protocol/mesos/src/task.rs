@@ -191,20 +191,17 @@ pub struct CommandCheck {
 }
 
 impl From<Check> for HealthCheck {
-    fn from(
-        Check { kind, command, http, tcp, delay_seconds, interval_seconds, timeout_seconds }: Check,
-    ) -> Self {
-        let (command, grace_period_seconds, consecutive_failures) = (command.map(|it| it.command), 0.0, 0);
+    fn from(check: Check) -> Self {
         HealthCheck {
-            kind,
-            command,
-            http,
-            tcp,
-            delay_seconds,
-            interval_seconds,
-            timeout_seconds,
-            grace_period_seconds,
-            consecutive_failures,
+            kind: check.kind,
+            command: check.command.map(|wrapper| wrapper.command),
+            http: check.http,
+            tcp: check.tcp,
+            delay_seconds: check.delay_seconds,
+            interval_seconds: check.interval_seconds,
+            timeout_seconds: check.timeout_seconds,
+            grace_period_seconds: 0.0,
+            consecutive_failures: 0,
         }
     }
 }

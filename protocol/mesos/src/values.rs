@@ -23,14 +23,12 @@ impl Id {
     }
 
     /// For one that a framework has chosen.
-    pub fn check(&self, of_what: &str) -> Result<(), String> {
+    pub fn check(&self, what: &str) -> Result<(), String> {
         let value = self.value.as_str();
-        if matches!(value, "" | "." | "..")
-            || value.len() > ID_BYTES
-            || value.contains(|c: char| c.is_control() || "/\\".contains(c))
-        {
+        let is_forbidden = |c: char| c.is_control() || "/\\".contains(c);
+        if matches!(value, "" | "." | "..") || value.len() > ID_BYTES || value.contains(is_forbidden) {
             return Err(format!(
-                "the id of {of_what} must have 1 to {ID_BYTES} bytes, no slash, backslash or control character, and not be . or .."
+                "the id of {what} must have 1 to {ID_BYTES} bytes, no slash, backslash or control character, and not be . or .."
             ));
         }
         Ok(())
@@ -70,10 +68,8 @@ impl<'de> Deserialize<'de> for Data {
         // Some encoders break lines.
         let mut text = String::deserialize(deserializer)?.into_bytes();
         text.retain(|byte| !byte.is_ascii_whitespace());
-        let bytes = STANDARD_PAD_INDIFFERENT.decode(text);
-        bytes
-            .map(|bytes| Data(bytes.into()))
-            .map_err(|error| de::Error::custom(format!("it is not base64: {error}")))
+        let invalid = |error| de::Error::custom(format!("it is not base64: {error}"));
+        Ok(Data(STANDARD_PAD_INDIFFERENT.decode(text).map_err(invalid)?.into()))
     }
 }
 
@@ -84,11 +80,9 @@ pub struct Nanos {
 }
 
 impl Nanos {
-    pub fn duration(self, of_what: &str) -> Result<Duration, String> {
-        self.nanoseconds
-            .try_into()
-            .map(Duration::from_nanos)
-            .map_err(|_| format!("{of_what} cannot be negative"))
+    pub fn duration(self, what: &str) -> Result<Duration, String> {
+        let nanoseconds = self.nanoseconds.try_into().map_err(|_| format!("{what} cannot be negative"))?;
+        Ok(Duration::from_nanos(nanoseconds))
     }
 }
 

@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use tender_api::{Master, Token, timestamp};
 use tender_net::{Link, LinkError};
 use tender_protocol::messages::Secret;
-use tender_protocol::messages::request::{MastersRequest, Reply, Request, Rights, wrong_reply};
+use tender_protocol::messages::request::{MastersRequest, Request, Rights};
 use tender_protocol::text::Text;
-use tender_protocol::{Refusal, TokenId, User};
+use tender_protocol::{Refusal, TokenId, User, content};
 use tender_server::security::pass;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Body, Routes};
-use crate::caller::{Caller, all_pages, ask};
+use crate::caller::{Caller, all_pages, query};
 use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
 use crate::transfers::Transfer;
@@ -93,10 +93,8 @@ async fn create_token(
         NewToken::Agent {} => Rights::Agent,
     };
     let token = tender_sys::random_secret();
-    let Reply::Token(id) = caller.change(Request::CreateToken { digest: token.digest(), rights }).await?
-    else {
-        return Err(wrong_reply());
-    };
+    let reply = caller.change(Request::CreateToken { digest: token.digest(), rights }).await?;
+    let id = content!(reply => Token, Problem)?;
     let masters = caller.gateway.shared.consensus.master_list().borrow().addresses.clone();
     let access = caller.gateway.template.clone().with_masters(masters).with_token(token.clone()).to_toml();
     Ok((StatusCode::CREATED, Json(CreatedToken { id: id.to_string(), token: token.0, access })))
@@ -135,7 +133,7 @@ async fn revoke_token(
 /// List the masters
 #[utoipa::path(get, path = "/api/v1/masters", tag = "cluster", params(Paging), responses((status = OK, body = [Master])))]
 async fn list_masters(caller: Caller, paging: Paging) -> Result<Listing<Master>, Problem> {
-    let masters = ask!(caller, Request::Masters(MastersRequest::List) => Masters)?;
+    let masters = query!(caller, Request::Masters(MastersRequest::List) => Masters)?;
     Ok(paging.by_position(masters)?.map(|master| Master::from(&master)))
 }
 
@@ -145,10 +143,10 @@ async fn list_masters(caller: Caller, paging: Paging) -> Result<Listing<Master>,
     params(("address" = String, Path, description = "As the listing has it.")), responses((status = NO_CONTENT)),
 )]
 async fn remove_master(caller: Caller, Path(address): Path<String>) -> Result<StatusCode, Problem> {
-    let outcome = caller.order(Request::Masters(MastersRequest::Remove { address: address.clone() })).await;
+    let outcome = caller.execute(Request::Masters(MastersRequest::Remove { address: address.clone() })).await;
     // A leader that removes itself can lose the lead before it has answered, so the next one is asked.
-    if outcome.as_ref().is_err_and(Problem::is_passing) {
-        let masters = ask!(caller, Request::Masters(MastersRequest::List) => Masters)?;
+    if outcome.as_ref().is_err_and(Problem::is_transient) {
+        let masters = query!(caller, Request::Masters(MastersRequest::List) => Masters)?;
         if !masters.iter().any(|master| master.address.eq_ignore_ascii_case(&address)) {
             return Ok(StatusCode::NO_CONTENT);
         }

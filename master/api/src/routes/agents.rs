@@ -16,11 +16,11 @@ use utoipa_axum::routes;
 
 use super::{Body, Routes, Search, one_of, reservations};
 use crate::caller::Caller;
-use crate::census::fullness;
 use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
+use crate::stats::dominant_share;
 
-const USUAL_DEADLINE: Duration = Duration::from_secs(3600);
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(3600);
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -53,17 +53,14 @@ impl Filter {
     fn apply<'a>(&self, agents: &'a [AgentView]) -> Result<Vec<&'a AgentView>, Problem> {
         let state = self.state.as_deref().map(|state| one_of(&AGENT_STATES, state)).transpose()?;
         let search = Search::new(self.search.as_deref());
-        let suits = |it: &&AgentView| {
-            state.is_none_or(|state| state == agent_state(it))
-                && self
-                    .constraint
-                    .as_ref()
-                    .is_none_or(|Text(constraint)| constraint.admits(&it.name, &it.attributes))
-                && search.is_in(|| {
-                    [it.id.to_string(), it.name.to_string(), it.host.to_string(), it.attributes.to_string()]
-                })
+        let is_match = |agent: &&AgentView| {
+            let AgentView { id, name, host, attributes, .. } = agent;
+            state.is_none_or(|state| state == agent_state(agent))
+                && self.constraint.as_ref().is_none_or(|Text(constraint)| constraint.admits(name, attributes))
+                && search
+                    .is_in(|| [id.to_string(), name.to_string(), host.to_string(), attributes.to_string()])
         };
-        Ok(agents.iter().filter(suits).collect())
+        Ok(agents.iter().filter(is_match).collect())
     }
 }
 
@@ -93,7 +90,7 @@ async fn list_agents(
     let all = caller.agents().await?;
     let mut agents = filter.apply(&all)?;
     // Floats that are not negative are in the order of their bits.
-    let bits = |agent: &&AgentView| fullness(&agent.used, &agent.total).to_bits();
+    let bits = |agent: &&AgentView| dominant_share(&agent.used, &agent.total).to_bits();
     match sorting.sort {
         None => return Ok(paging.by_id(agents, |agent| agent.id)?.map(Agent::from)),
         Some(SortKey::Name) => agents.sort_by_key(|agent| &agent.name),
@@ -130,7 +127,7 @@ async fn heat_map(
     let all = caller.agents().await?;
     let agents = filter.apply(&all)?;
     let part = |agent: &AgentView| match &measure.resource {
-        None => Some(fullness(&agent.used, &agent.total)),
+        None => Some(dominant_share(&agent.used, &agent.total)),
         Some(Text(kind)) if agent.total.get(kind) == Amount::ZERO => None,
         Some(Text(kind)) => Some(agent.used.get(kind).as_f64() / agent.total.get(kind).as_f64()),
     };
@@ -165,36 +162,36 @@ async fn drain_agent(
     Path(NameOrId(name)): Path<NameOrId>,
     Body(drain): Body<Drain>,
 ) -> Result<StatusCode, Problem> {
-    let left = drain.deadline.map_or(USUAL_DEADLINE, |Text(left)| left.into());
-    caller.order(Request::Drain(caller.find_agent(name).await?.id, Some(left))).await
+    let left = drain.deadline.map_or(DEFAULT_DEADLINE, |Text(left)| left.into());
+    caller.execute(Request::Drain(caller.find_agent(name).await?.id, Some(left))).await
 }
 
 /// Put an agent back in service
 #[utoipa::path(delete, path = "/api/v1/agents/{agent}/drain", tag = "agents", params(NameOrId), responses((status = NO_CONTENT)))]
 async fn undo_drain(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Result<StatusCode, Problem> {
-    caller.order(Request::Drain(caller.find_agent(name).await?.id, None)).await
+    caller.execute(Request::Drain(caller.find_agent(name).await?.id, None)).await
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Loss {
+struct GoneOptions {
     /// Do so even if it has volumes.
     #[serde(default)]
     forget_volumes: bool,
 }
 
 /// Give an agent up for good: its tasks are lost, and it cannot come back
-#[utoipa::path(delete, path = "/api/v1/agents/{agent}", tag = "agents", params(NameOrId, Loss), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/api/v1/agents/{agent}", tag = "agents", params(NameOrId, GoneOptions), responses((status = NO_CONTENT)))]
 async fn mark_agent_gone(
     caller: Caller,
     Path(NameOrId(name)): Path<NameOrId>,
-    Query(loss): Query<Loss>,
+    Query(options): Query<GoneOptions>,
 ) -> Result<StatusCode, Problem> {
     let agent = caller.find_agent(name).await?;
-    if !loss.forget_volumes
-        && reservations::all_volumes(&caller).await?.iter().any(|(it, _)| it.agent == agent.id)
+    if !options.forget_volumes
+        && reservations::all_volumes(&caller).await?.iter().any(|(volume, _)| volume.agent == agent.id)
     {
         let advice = "to give them up too, add forget_volumes=true";
         return Err(Problem::new(StatusCode::CONFLICT, format!("{} has volumes; {advice}", agent.name)));
     }
-    caller.order(Request::MarkGone(agent.id)).await
+    caller.execute(Request::MarkGone(agent.id)).await
 }

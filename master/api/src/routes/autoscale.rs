@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::caller::{Caller, ask};
+use crate::caller::{Caller, query};
 use crate::problem::Problem;
 
 pub(super) fn routes() -> Routes {
@@ -25,7 +25,7 @@ pub(super) fn routes() -> Routes {
 /// Show the workers, and the autoscaler's decisions
 #[utoipa::path(get, path = "/api/v1/autoscale", tag = "agents", responses((status = OK, body = Autoscale)))]
 async fn get_autoscale(caller: Caller) -> Result<Json<Autoscale>, Problem> {
-    Ok(Json((*ask!(caller, Request::Autoscale => Autoscale)?).into()))
+    Ok(Json((*query!(caller, Request::Autoscale => Autoscale)?).into()))
 }
 
 /// Put an autoscaling policy in force
@@ -42,7 +42,7 @@ async fn apply_autoscale(caller: Caller, text: String) -> Result<Json<Autoscale>
 /// Remove the autoscaling policy; the workers stay
 #[utoipa::path(delete, path = "/api/v1/autoscale", tag = "agents", responses((status = NO_CONTENT)))]
 async fn stop_autoscaling(caller: Caller) -> Result<StatusCode, Problem> {
-    caller.order(Request::SetAutoscale(None)).await
+    caller.execute(Request::SetAutoscale(None)).await
 }
 
 #[derive(Serialize, ToSchema)]

@@ -16,9 +16,9 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::caller::{Caller, ask};
-use crate::census::ClusterStats;
+use crate::caller::{Caller, query};
 use crate::problem::Problem;
+use crate::stats::ClusterStats;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(summary)).routes(routes!(history))
@@ -38,12 +38,8 @@ struct Totals {
 
 impl Totals {
     fn new(at: Time, totals: &history::Totals) -> Self {
-        Totals {
-            at: timestamp(at),
-            total: (&totals.total).into(),
-            used: (&totals.used).into(),
-            running: totals.running,
-        }
+        let history::Totals { total, used, running } = totals;
+        Totals { at: timestamp(at), total: total.into(), used: used.into(), running: *running }
     }
 }
 
@@ -52,15 +48,15 @@ struct Summary {
     #[serde(flatten)]
     totals: Totals,
     #[serde(flatten)]
-    census: ClusterStats,
+    stats: ClusterStats,
 }
 
 /// What the cluster has, uses and waits for
 #[utoipa::path(get, path = "/api/v1/summary", tag = "cluster", responses((status = OK, body = Summary)))]
 async fn summary(caller: Caller) -> Result<Json<Summary>, Problem> {
-    let census = ClusterStats::of(&caller.agents().await?, &caller.frameworks(false).await?);
-    let totals = ask!(caller, Request::Totals => Totals)?;
-    Ok(Json(Summary { totals: Totals::new(Clock::start().now(), &totals), census }))
+    let stats = ClusterStats::of(&caller.agents().await?, &caller.frameworks(false).await?);
+    let totals = query!(caller, Request::Totals => Totals)?;
+    Ok(Json(Summary { totals: Totals::new(Clock::start().now(), &totals), stats }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -102,7 +98,7 @@ async fn history(caller: Caller, Query(period): Query<Period>) -> Result<Json<Ve
         SpanName::Day => Span::Day,
     };
     let after = period.after.and_then(|Text(after)| after.duration_since(SystemTime::UNIX_EPOCH).ok());
-    let samples = ask!(caller, Request::History(span, Time(0) + after.unwrap_or_default()) => History)?;
+    let samples = query!(caller, Request::History(span, Time(0) + after.unwrap_or_default()) => History)?;
     let convert = |sample: &history::Sample| Sample {
         totals: Totals::new(sample.at, &sample.totals),
         pools: sample.pools.iter().map(|(pool, held)| (pool.to_string(), held.into())).collect(),

@@ -8,7 +8,7 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use utoipa::OpenApi as _;
-use utoipa::openapi::path::{Operation, ParameterIn};
+use utoipa::openapi::path::{Operation, Parameter, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
 
@@ -29,10 +29,8 @@ struct Outline;
 pub(super) fn outline() -> OpenApi {
     let mut outline = Outline::openapi();
     outline.info.license = None;
-    outline
-        .components
-        .get_or_insert_default()
-        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    outline.components.get_or_insert_default().add_security_scheme("token", bearer);
     outline
 }
 
@@ -43,9 +41,8 @@ pub(super) fn complete(mut document: OpenApi) -> OpenApi {
         .content("application/json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
     for path in document.paths.paths.values_mut() {
-        for operation in
-            [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten()
-        {
+        let operations = [&mut path.get, &mut path.put, &mut path.post, &mut path.delete];
+        for operation in operations.into_iter().flatten() {
             for (status, response) in &mut operation.responses.responses {
                 if let (Ok(status), RefOr::T(response)) = (status.parse::<StatusCode>(), response) {
                     response.description = status.canonical_reason().unwrap_or_default().into();
@@ -71,17 +68,14 @@ pub(super) async fn refuse_unknown_parameters(
 ) -> Result<Response, Problem> {
     if let Some(operation) = operation(&document, path.as_str(), request.method()) {
         let in_query = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
-            RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => {
-                Some(parameter.name.as_str())
-            }
+            RefOr::T(Parameter { name, parameter_in: ParameterIn::Query, .. }) => Some(name.as_str()),
             _ => None,
         });
         let known: Vec<_> = in_query.collect();
         if let Some((name, _)) = given.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            return Err(Problem::bad_request(format!(
-                "there is no parameter {name:?}; this route takes {known}"
-            )));
+            let why = format!("there is no parameter {name:?}; this route takes {known}");
+            return Err(Problem::bad_request(why));
         }
     }
     Ok(next.run(request).await)

@@ -17,12 +17,12 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Routes, one_of};
-use crate::caller::{Caller, ask};
+use crate::caller::{Caller, query};
 use crate::problem::Problem;
 
 const TYPES: [&str; 4] = ["agent", "framework", "task", "policy"];
 /// The leader is asked again this long after it had nothing new.
-const PAUSE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(follow_events))
@@ -70,13 +70,14 @@ async fn follow_events(
 ) -> Result<Sse<impl Stream<Item = Result<sse::Event, Infallible>>>, Problem> {
     let types = filter.types.as_deref().map_or(Ok(TYPES.into()), parse_types)?;
     let last_seen = headers.get("last-event-id").and_then(|id| id.to_str().ok()).or(filter.after.as_deref());
-    let (after, of_tasks_too) = (last_seen.map(parse_id).transpose()?, types.contains(&"task"));
+    let after = last_seen.map(parse_id).transpose()?;
+    let of_tasks_too = types.contains(&"task");
     // Whatever happens once the caller has its answer is in the stream.
     let first = read(&caller, after, of_tasks_too).await?;
-    let start = Event { r#type: "start", ..Event::default() }.sent_as(Some(after.unwrap_or(first.next)));
+    let start = Event { r#type: "start", ..Event::default() }.to_sse(Some(after.unwrap_or(first.next)));
     let later = stream::unfold((caller, first.next, false), move |(caller, after, is_idle)| async move {
         if is_idle {
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         // The stream ends with the token, or once there has been no leader for a while.
         let page = read(&caller, Some(after), of_tasks_too).await.ok()?;
@@ -89,7 +90,7 @@ async fn follow_events(
 
 async fn read(caller: &Caller, after: Option<EventId>, of_tasks_too: bool) -> Result<Events, Problem> {
     caller.check_pass()?;
-    let page = ask!(caller, Request::Events { after, of_tasks_too } => Events)?;
+    let page = query!(caller, Request::Events { after, of_tasks_too } => Events)?;
     // The reader will now read the listings, and no event makes up for what an older one lacks.
     if after.is_none() || page.follow_gap {
         caller.gateway.snapshots.outdate_all();
@@ -105,25 +106,24 @@ fn parse_id(text: &str) -> Result<EventId, Problem> {
     let parse = |(term, number): (&str, &str)| {
         Some(EventId { term: Term(term.parse().ok()?), number: number.parse().ok()? })
     };
-    text.split_once('.')
-        .and_then(parse)
-        .ok_or_else(|| Problem::bad_request(format!("{text:?} is not an event's id")))
+    let id = text.split_once('.').and_then(parse);
+    id.ok_or_else(|| Problem::bad_request(format!("{text:?} is not an event's id")))
 }
 
 fn render(page: Events, types: &[&str]) -> Vec<sse::Event> {
-    let gap = page.follow_gap.then(|| Event { r#type: "gap", ..Event::default() }.sent_as(None));
-    let events = page
-        .events
-        .into_iter()
-        .map(|event| (EventId { number: event.number, ..page.next }, Event::from(event)));
+    let gap = page.follow_gap.then(|| Event { r#type: "gap", ..Event::default() }.to_sse(None));
+    let with_id = |event: history::Event| (EventId { number: event.number, ..page.next }, Event::from(event));
+    let events = page.events.into_iter().map(with_id);
     let wanted = events.filter(|(_, event)| types.contains(&event.r#type));
-    gap.into_iter().chain(wanted.map(|(id, event)| event.sent_as(Some(id)))).collect()
+    gap.into_iter().chain(wanted.map(|(id, event)| event.to_sse(Some(id)))).collect()
 }
 
 impl Event {
-    fn sent_as(&self, id: Option<EventId>) -> sse::Event {
-        let event = sse::Event::default().event(self.r#type);
-        let event = id.into_iter().fold(event, |event, id| event.id(format!("{}.{}", id.term.0, id.number)));
+    fn to_sse(&self, id: Option<EventId>) -> sse::Event {
+        let mut event = sse::Event::default().event(self.r#type);
+        if let Some(id) = id {
+            event = event.id(format!("{}.{}", id.term.0, id.number));
+        }
         event.json_data(self).expect("it holds only strings")
     }
 }

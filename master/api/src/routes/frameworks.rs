@@ -16,13 +16,13 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Body, Routes, Search, one_of};
-use crate::caller::{Caller, all_pages, ask, lookup};
-use crate::census::{fullness, is_waiting};
+use crate::caller::{Caller, all_pages, lookup, query};
 use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
+use crate::stats::{dominant_share, is_waiting};
 
 /// Each is a request of its own, as the answer can take a look at every agent.
-const QUESTIONS_AT_ONCE: usize = 25;
+const CONCURRENT_WHYS: usize = 25;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -87,22 +87,19 @@ async fn list_frameworks(
     Query(filter): Query<Filter>,
     paging: Paging,
 ) -> Result<Listing<Framework>, Problem> {
-    let state = filter
-        .state
-        .as_deref()
-        .map(|state| one_of([LIVE_STATES, ENDED_STATES].as_flattened(), state))
-        .transpose()?;
+    let states = [LIVE_STATES, ENDED_STATES];
+    let state = filter.state.as_deref().map(|state| one_of(states.as_flattened(), state)).transpose()?;
     let all = caller.frameworks(state.map_or(filter.all, |state| ENDED_STATES.contains(&state))).await?;
     let search = Search::new(filter.search.as_deref());
-    let suits = |it: &&FrameworkView| {
-        state.is_none_or(|state| state == framework_state(it.state))
-            && filter.pool.as_ref().is_none_or(|pool| it.pool.is_within(pool))
-            && filter.user.as_ref().is_none_or(|user| it.user == *user)
-            && filter.waiting.is_none_or(|waiting| waiting == is_waiting(it))
-            && search
-                .is_in(|| [it.id.to_string(), it.name.to_string(), it.user.to_string(), it.pool.to_string()])
+    let is_match = |view: &&FrameworkView| {
+        let FrameworkView { id, name, user, pool, .. } = view;
+        state.is_none_or(|state| state == framework_state(view.state))
+            && filter.pool.as_ref().is_none_or(|above| pool.is_within(above))
+            && filter.user.as_ref().is_none_or(|wanted| user == wanted)
+            && filter.waiting.is_none_or(|waiting| waiting == is_waiting(view))
+            && search.is_in(|| [id.to_string(), name.to_string(), user.to_string(), pool.to_string()])
     };
-    let mut frameworks: Vec<_> = all.iter().filter(suits).collect();
+    let mut frameworks: Vec<_> = all.iter().filter(is_match).collect();
     let page = match filter.sort {
         None => paging.by_id(frameworks, |framework| framework.id)?,
         Some(order) => {
@@ -110,25 +107,25 @@ async fn list_frameworks(
             paging.by_position(frameworks)?
         }
     };
-    let questions: Vec<_> = page.rows.iter().filter(|_| filter.why).map(|it| why(&caller, it)).collect();
+    let queries: Vec<_> = page.rows.iter().filter(|_| filter.why).map(|view| why(&caller, view)).collect();
     let mut reasons =
-        stream::iter(questions).buffered(QUESTIONS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter();
+        stream::iter(queries).buffered(CONCURRENT_WHYS).try_collect::<Vec<_>>().await?.into_iter();
     Ok(page.map(|framework| Framework::from(framework).with_why(reasons.next())))
 }
 
 async fn sort(caller: &Caller, frameworks: &mut [&FrameworkView], order: SortKey) -> Result<(), Problem> {
     match order {
         SortKey::Newest => frameworks.reverse(),
-        SortKey::Name => frameworks.sort_by_key(|it| &it.name),
-        SortKey::User => frameworks.sort_by_key(|it| &it.user),
-        SortKey::Pool => frameworks.sort_by_key(|it| &it.pool),
-        SortKey::Priority => frameworks.sort_by_key(|it| Reverse(it.priority)),
-        SortKey::Finished => frameworks.sort_by_key(|it| Reverse(it.finished)),
-        SortKey::Running => frameworks.sort_by_key(|it| Reverse(it.running)),
-        SortKey::Pending => frameworks.sort_by_key(|it| Reverse(it.pending)),
+        SortKey::Name => frameworks.sort_by_key(|view| &view.name),
+        SortKey::User => frameworks.sort_by_key(|view| &view.user),
+        SortKey::Pool => frameworks.sort_by_key(|view| &view.pool),
+        SortKey::Priority => frameworks.sort_by_key(|view| Reverse(view.priority)),
+        SortKey::Finished => frameworks.sort_by_key(|view| Reverse(view.finished)),
+        SortKey::Running => frameworks.sort_by_key(|view| Reverse(view.running)),
+        SortKey::Pending => frameworks.sort_by_key(|view| Reverse(view.pending)),
         SortKey::Share => {
-            let total = ask!(caller, Request::Totals => Totals)?.total;
-            frameworks.sort_by_cached_key(|it| Reverse(fullness(&it.used, &total).to_bits()));
+            let total = query!(caller, Request::Totals => Totals)?.total;
+            frameworks.sort_by_cached_key(|view| Reverse(dominant_share(&view.used, &total).to_bits()));
         }
     }
     Ok(())
@@ -137,7 +134,7 @@ async fn sort(caller: &Caller, frameworks: &mut [&FrameworkView], order: SortKey
 async fn why(caller: &Caller, framework: &FrameworkView) -> Result<Why, Problem> {
     let waiting = match framework.state {
         FrameworkState::Ended(_) => None,
-        _ => ask!(caller, Request::Why(framework.id) => Why)?,
+        _ => query!(caller, Request::Why(framework.id) => Why)?,
     };
     Ok(Why::new(framework, waiting))
 }
@@ -165,21 +162,17 @@ async fn get_framework(
 ) -> Result<Json<FrameworkDetail>, Problem> {
     let detail = caller.inspect_framework(name).await?;
     let framework = Framework::from(&detail.framework).with_why(Some(why(&caller, &detail.framework).await?));
-    let driver_runs = detail
-        .driver_runs
-        .iter()
-        .map(|run| DriverRun {
-            task: run.task.to_string(),
-            reason: run.end.as_ref().map(ToString::to_string),
-        })
-        .collect();
-    Ok(Json(FrameworkDetail { framework, driver_runs }))
+    let driver_runs = detail.driver_runs.iter().map(|run| DriverRun {
+        task: run.task.to_string(),
+        reason: run.end.as_ref().map(ToString::to_string),
+    });
+    Ok(Json(FrameworkDetail { framework, driver_runs: driver_runs.collect() }))
 }
 
 /// End a framework, with all its tasks
 #[utoipa::path(delete, path = "/api/v1/frameworks/{framework}", tag = "frameworks", params(NameOrId), responses((status = NO_CONTENT)))]
 async fn kill_framework(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Result<StatusCode, Problem> {
-    caller.order(Request::KillFramework(caller.find_framework(name).await?)).await
+    caller.execute(Request::KillFramework(caller.find_framework(name).await?)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -196,9 +189,8 @@ async fn move_framework(
     Path(NameOrId(name)): Path<NameOrId>,
     Body(new): Body<NewPool>,
 ) -> Result<StatusCode, Problem> {
-    caller
-        .order(Request::Override(Override::Pool(caller.find_framework(name).await?, Some(new.pool.0))))
-        .await
+    let id = caller.find_framework(name).await?;
+    caller.execute(Request::Override(Override::Pool(id, Some(new.pool.0)))).await
 }
 
 /// Move a framework back to the pool that it joined
@@ -207,7 +199,7 @@ async fn move_framework_back(
     caller: Caller,
     Path(NameOrId(name)): Path<NameOrId>,
 ) -> Result<StatusCode, Problem> {
-    caller.order(Request::Override(Override::Pool(caller.find_framework(name).await?, None))).await
+    caller.execute(Request::Override(Override::Pool(caller.find_framework(name).await?, None))).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -225,25 +217,21 @@ async fn set_priority(
     Path(NameOrId(name)): Path<NameOrId>,
     Body(new): Body<NewPriority>,
 ) -> Result<StatusCode, Problem> {
-    caller
-        .order(Request::Override(Override::Priority(
-            caller.find_framework(name).await?,
-            Some(new.priority.0),
-        )))
-        .await
+    let id = caller.find_framework(name).await?;
+    caller.execute(Request::Override(Override::Priority(id, Some(new.priority.0)))).await
 }
 
 /// Give a framework back the priority that it asked for
 #[utoipa::path(delete, path = "/api/v1/frameworks/{framework}/priority", tag = "frameworks", params(NameOrId), responses((status = NO_CONTENT)))]
 async fn clear_priority(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Result<StatusCode, Problem> {
-    caller.order(Request::Override(Override::Priority(caller.find_framework(name).await?, None))).await
+    caller.execute(Request::Override(Override::Priority(caller.find_framework(name).await?, None))).await
 }
 
 /// List the services
 #[utoipa::path(get, path = "/api/v1/services", tag = "services", params(Paging), responses((status = OK, body = [Service])))]
 async fn list_services(caller: Caller, paging: Paging) -> Result<Listing<Service>, Problem> {
     let all = caller.frameworks(false).await?;
-    Ok(paging.by_id(all.iter().filter(|it| it.is_service).collect(), |it| it.id)?.map(Service::from))
+    Ok(paging.by_id(all.iter().filter(|view| view.is_service).collect(), |view| view.id)?.map(Service::from))
 }
 
 /// List where a service's healthy copies are, or any framework's healthy tasks
@@ -253,7 +241,7 @@ async fn list_addresses(
     Path(NameOrId(name)): Path<NameOrId>,
     paging: Paging,
 ) -> Result<Listing<Address>, Problem> {
-    let framework = ask!(caller, Request::FindService(name, lookup(true)) => Framework)?;
-    let copies = all_pages!(caller, |after| Request::Addresses { framework, after } => Addresses)?;
-    Ok(paging.by_id(copies, |copy| copy.task)?.map(|copy| Address::from(&copy)))
+    let framework = query!(caller, Request::FindService(name, lookup(true)) => Framework)?;
+    let replicas = all_pages!(caller, |after| Request::Addresses { framework, after } => Addresses)?;
+    Ok(paging.by_id(replicas, |replica| replica.task)?.map(|replica| Address::from(&replica)))
 }

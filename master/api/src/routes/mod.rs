@@ -65,18 +65,17 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
         let text = String::from_request(request, state).await.map_err(IntoResponse::into_response)?;
-        let text =
-            Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = if text.is_empty() { "{}" } else { text };
         Json::from_bytes(text.as_bytes()).map(|Json(body)| Body(body)).map_err(|rejection| {
-            let message = rejection.body_text();
-            // Of a bad value, its key and the cause say all.
-            let of_value = rejection
-                .source()
-                .filter(|_| matches!(rejection, JsonRejection::JsonDataError(_)))
-                .map(ToString::to_string);
-            let brief =
-                of_value.as_deref().and_then(|it| it.rsplit_once(" at line ")).map(|(brief, _)| brief);
-            Problem::bad_request(brief.unwrap_or(&message)).into_response()
+            // For a bad value, its key and the cause say all.
+            let cause = rejection.source().map(ToString::to_string).unwrap_or_default();
+            match (&rejection, cause.rsplit_once(" at line ")) {
+                (JsonRejection::JsonDataError(_), Some((brief, _))) => {
+                    Problem::bad_request(brief).into_response()
+                }
+                _ => Problem::bad_request(rejection.body_text()).into_response(),
+            }
         })
     }
 }

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::{Body, Routes, Search};
-use crate::caller::{Caller, ask};
+use crate::caller::{Caller, query};
 use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
 
@@ -48,11 +48,11 @@ async fn list_pools(
     Query(filter): Query<Filter>,
     paging: Paging,
 ) -> Result<Listing<Pool>, Problem> {
-    let (all, search) = (caller.pools().await?, Search::new(filter.search.as_deref()));
-    let within = all.iter().filter(|it| filter.pool.as_ref().is_none_or(|pool| it.path.is_within(pool)));
-    Ok(paging
-        .by_position(within.filter(|it| search.is_in(|| [it.path.to_string()])).collect())?
-        .map(Pool::from))
+    let all = caller.pools().await?;
+    let search = Search::new(filter.search.as_deref());
+    let within = all.iter().filter(|pool| filter.pool.as_ref().is_none_or(|top| pool.path.is_within(top)));
+    let pools = within.filter(|pool| search.is_in(|| [pool.path.to_string()]));
+    Ok(paging.by_position(pools.collect())?.map(Pool::from))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -83,19 +83,19 @@ async fn set_order(
     Path(path): Path<PoolOrTop>,
     Body(new): Body<NewOrder>,
 ) -> Result<StatusCode, Problem> {
-    caller.order(Request::Override(Override::Order(path.pool()?, Some(new.order)))).await
+    caller.execute(Request::Override(Override::Order(path.pool()?, Some(new.order)))).await
 }
 
 /// Give a pool back the policy's order
 #[utoipa::path(delete, path = "/api/v1/pools/{pool}/order", tag = "pools", params(PoolOrTop), responses((status = NO_CONTENT)))]
 async fn clear_order(caller: Caller, Path(path): Path<PoolOrTop>) -> Result<StatusCode, Problem> {
-    caller.order(Request::Override(Override::Order(path.pool()?, None))).await
+    caller.execute(Request::Override(Override::Order(path.pool()?, None))).await
 }
 
 /// Show the policy in force
 #[utoipa::path(get, path = "/api/v1/policy", tag = "pools", responses((status = OK, body = Policy)))]
 async fn get_policy(caller: Caller) -> Result<Json<Policy>, Problem> {
-    Ok(Json(ask!(caller, Request::Policy => Policy)?.into()))
+    Ok(Json(query!(caller, Request::Policy => Policy)?.into()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -110,15 +110,15 @@ async fn read_policy(
     request: HttpRequest,
     hadoop: Hadoop,
 ) -> Result<(Document, String), Problem> {
-    let turn = (caller.stored.rights != Rights::Operator).then(|| CHECKS.try_acquire()).transpose();
-    let turn =
-        turn.map_err(|_| Refusal::Unavailable("other policies are being checked; try again".into()))?;
-    let file = Bytes::from_request(request, &())
-        .await
-        .map_err(|error| Problem::new(error.status(), error.body_text()))?;
+    let busy = |_| Refusal::Unavailable("other policies are being checked; try again".into());
+    let is_limited = caller.stored.rights != Rights::Operator;
+    let permit = is_limited.then(|| CHECKS.try_acquire()).transpose().map_err(busy)?;
+    let file = Bytes::from_request(request, &()).await;
+    let file = file.map_err(|error| Problem::new(error.status(), error.body_text()))?;
     let modules = caller.gateway.modules.clone();
     let explain = move || {
-        let (contents, _turn) = (Contents::new(&file, None, hadoop.slot.map(|slot| slot.0)), turn);
+        let _permit = permit;
+        let contents = Contents::new(&file, None, hadoop.slot.map(|slot| slot.0));
         contents.check_not_empty().and_then(|()| contents.explain(&modules))
     };
     blocking(explain).await.map_err(Problem::bad_request)
@@ -141,7 +141,7 @@ async fn apply_policy(
     }
     let (Document { text, notes, .. }, _) = read_policy(&caller, request, hadoop).await?;
     caller.change_by(&Request::ApplyPolicy, |link| async move { link.apply_policy(&text).await }).await?;
-    let mut policy = Policy::from(ask!(caller, Request::Policy => Policy)?);
+    let mut policy = Policy::from(query!(caller, Request::Policy => Policy)?);
     let further: Vec<_> = notes.into_iter().filter(|note| !policy.warnings.contains(note)).collect();
     policy.warnings.extend(further);
     Ok(Json(policy))

@@ -5,9 +5,9 @@ use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use tender_api::{Reservation, Volume};
-use tender_protocol::messages::request::{Holder, Reply, Request, Reserve, Rights, wrong_reply};
+use tender_protocol::messages::request::{Holder, Request, Reserve, Rights, wrong_reply};
 use tender_protocol::text::Text;
-use tender_protocol::{AgentId, FileName, Kind, Name, PoolPath, Resources, TaskId, VolumeId};
+use tender_protocol::{AgentId, FileName, Kind, Name, PoolPath, Resources, TaskId, VolumeId, content};
 use tender_sys::login_name;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -65,8 +65,8 @@ async fn list_reservations(
     paging: Paging,
 ) -> Result<Listing<Reservation>, Problem> {
     let mut all = all_pages!(caller, |after| Request::Reservations { after } => Reservations)?;
-    all.retain(|it| filter.admits(&it.pool, it.agent, &it.agent_name));
-    Ok(paging.by_position(all)?.map(|it| Reservation::from(&it)))
+    all.retain(|row| filter.admits(&row.pool, row.agent, &row.agent_name));
+    Ok(paging.by_position(all)?.map(|row| Reservation::from(&row)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -85,7 +85,7 @@ async fn reserve(
     Body(new): Body<NewReservation>,
 ) -> Result<StatusCode, Problem> {
     let agent = caller.find_agent(agent).await?.id;
-    caller.order(request(&caller, pool, Reserve::Set(agent, new.resources.0))?).await
+    caller.execute(request(&caller, pool, Reserve::Set(agent, new.resources.0))?).await
 }
 
 /// Release what is reserved on an agent for a pool: your own, or as an operator everybody's
@@ -96,7 +96,7 @@ async fn unreserve(
     Query(ForPool { pool }): Query<ForPool>,
 ) -> Result<StatusCode, Problem> {
     let agent = caller.find_agent(agent).await?.id;
-    caller.order(request(&caller, pool, Reserve::Release(agent))?).await
+    caller.execute(request(&caller, pool, Reserve::Release(agent))?).await
 }
 
 pub(super) async fn all_volumes(
@@ -113,8 +113,8 @@ async fn list_volumes(
     paging: Paging,
 ) -> Result<Listing<Volume>, Problem> {
     let mut all = all_volumes(&caller).await?;
-    all.retain(|(it, _)| filter.admits(&it.pool, it.agent, &it.agent_name));
-    Ok(paging.by_id(all, |(volume, _)| volume.id)?.map(|it| Volume::from(&it)))
+    all.retain(|(volume, _)| filter.admits(&volume.pool, volume.agent, &volume.agent_name));
+    Ok(paging.by_id(all, |(volume, _)| volume.id)?.map(|row| Volume::from(&row)))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -138,19 +138,12 @@ async fn create_volume(
     caller: Caller,
     Body(new): Body<NewVolume>,
 ) -> Result<(StatusCode, Json<Volume>), Problem> {
-    let (size, agent) =
-        (Kind::Disk.parse_amount(&new.size.to_string())?, caller.find_agent(new.agent).await?.id);
-    match caller
-        .change(request(
-            &caller,
-            new.pool,
-            Reserve::CreateVolume { agent, name: new.name, size, note: Default::default() },
-        )?)
-        .await?
-    {
-        Reply::Volume(Some(volume)) => Ok((StatusCode::CREATED, Json(Volume::from(&(volume, None))))),
-        _ => Err(wrong_reply()),
-    }
+    let size = Kind::Disk.parse_amount(&new.size.to_string())?;
+    let agent = caller.find_agent(new.agent).await?.id;
+    let creation = Reserve::CreateVolume { agent, name: new.name, size, note: Default::default() };
+    let reply = caller.change(request(&caller, new.pool, creation)?).await?;
+    let volume = content!(reply => Volume, Problem)?.ok_or_else(wrong_reply::<Problem>)?;
+    Ok((StatusCode::CREATED, Json(Volume::from(&(volume, None)))))
 }
 
 /// Erase a volume for good
@@ -161,5 +154,5 @@ async fn create_volume(
 async fn destroy_volume(caller: Caller, Path(Text(id)): Path<Text<VolumeId>>) -> Result<StatusCode, Problem> {
     let found = all_volumes(&caller).await?.into_iter().find(|(volume, _)| volume.id == id);
     let (volume, _) = found.ok_or_else(|| Problem::not_found(format!("there is no volume {id}")))?;
-    caller.order(request(&caller, Some(volume.pool), Reserve::DestroyVolume(id))?).await
+    caller.execute(request(&caller, Some(volume.pool), Reserve::DestroyVolume(id))?).await
 }

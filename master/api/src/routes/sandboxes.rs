@@ -10,8 +10,8 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::caller::{Caller, ask};
-use crate::log_parts::{self, Part, Text};
+use crate::caller::{Caller, query};
+use crate::log_parts::{self, LogPart, LogReader};
 use crate::problem::Problem;
 use crate::transfers::Transfer;
 
@@ -61,15 +61,15 @@ async fn read_log(
     let follow = if query.follow { Follow::Yes } else { Follow::No };
     let target =
         if query.tail.is_some() { Target::Tail(output, follow) } else { Target::Log(output, follow) };
-    let Place { task, agent, runs } = locate(&caller, owner).await?;
+    let Sandbox { task, agent, runs } = locate(&caller, owner).await?;
     let parts = if runs.is_empty() || !matches!(target, Target::Log(Output::Stdout, _)) {
         let read = Read { task, target, from: query.tail.unwrap_or(0) };
-        vec![Part { agent, read, start: None, limit: u64::MAX }]
+        vec![LogPart { agent, read, start: None, limit: u64::MAX }]
     } else {
         log_parts::of_runs(&runs, follow)
     };
     let transfer = Transfer::begin(caller).await?;
-    let text = Text::open(transfer.link(), parts).await?;
+    let text = LogReader::open(transfer.link(), parts).await?;
     Ok(transfer.text(text))
 }
 
@@ -87,32 +87,34 @@ async fn read_file(
     Path(Owner(owner)): Path<Owner>,
     Query(query): Query<FileQuery>,
 ) -> Result<Response, Problem> {
-    let Place { task, agent, .. } = locate(&caller, owner).await?;
+    let Sandbox { task, agent, .. } = locate(&caller, owner).await?;
     let transfer = Transfer::begin(caller).await?;
-    let pieces =
-        transfer.link().read(agent, Read { task, target: Target::File(query.path), from: 0 }).await?;
+    let read = Read { task, target: Target::File(query.path), from: 0 };
+    let pieces = transfer.link().read(agent, read).await?;
     Ok(transfer.download(pieces))
 }
 
-struct Place {
+struct Sandbox {
     task: TaskId,
     agent: AgentId,
     /// Those of its driver, if a framework was named.
     runs: Vec<DriverRun>,
 }
 
-async fn locate(caller: &Caller, owner: Name) -> Result<Place, Problem> {
+async fn locate(caller: &Caller, owner: Name) -> Result<Sandbox, Problem> {
     let (wanted, framework) = match owner.as_str().parse::<TaskId>() {
         Ok(task) if !task.is_driver() => {
-            let agent = ask!(caller, Request::Inspect(task) => Task)?.task.agent;
-            return Ok(Place { task, agent, runs: Vec::new() });
+            let agent = query!(caller, Request::Inspect(task) => Task)?.task.agent;
+            return Ok(Sandbox { task, agent, runs: Vec::new() });
         }
         // A framework remembers its driver's runs for longer than the leader does tasks.
-        Ok(task) => (Some(task), ask!(caller, Request::InspectFramework(task.framework) => FrameworkDetail)?),
+        Ok(task) => {
+            (Some(task), query!(caller, Request::InspectFramework(task.framework) => FrameworkDetail)?)
+        }
         Err(_) => (None, caller.inspect_framework(owner.clone()).await?),
     };
     let run = framework.driver_runs.iter().rfind(|run| wanted.is_none_or(|task| task == run.task));
     let missing = || Problem::not_found(format!("{owner} names no task, and no driver that has run lately"));
     let (task, agent) = run.map(|run| (run.task, run.epoch.agent)).ok_or_else(missing)?;
-    Ok(Place { task, agent, runs: if wanted.is_none() { framework.driver_runs } else { Vec::new() } })
+    Ok(Sandbox { task, agent, runs: if wanted.is_none() { framework.driver_runs } else { Vec::new() } })
 }

@@ -30,9 +30,9 @@ use crate::caller::Caller;
 use crate::problem::Problem;
 
 /// How many submissions are made at a time. Each hashes the program that is to drive it.
-const AT_ONCE: usize = 4;
+const MAX_CONCURRENT: usize = 4;
 /// How long a submission may take, with the wait for its turn.
-const PATIENCE: Duration = Duration::from_secs(120);
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(submit_job)).routes(routes!(submit_service))
@@ -43,11 +43,11 @@ pub(crate) struct Submitter {
     /// The program as it was when the master started. One that an upgrade has put in its place may not read the orders
     /// that this build writes.
     pinned: Option<File>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Placing {
+struct DriverOptions {
     /// What its driver holds.
     #[param(default = "cpus:0.05;mem:64")]
     driver_resources: Option<String>,
@@ -74,14 +74,14 @@ struct Submitted {
 }
 
 /// Hand a job to the cluster, as `tender run --detach` does
-#[utoipa::path(post, path = "/api/v1/jobs", tag = "frameworks", params(Placing), request_body = Job, responses((status = ACCEPTED, body = Submitted)))]
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "frameworks", params(DriverOptions), request_body = Job, responses((status = ACCEPTED, body = Submitted)))]
 async fn submit_job(
     caller: Caller,
-    Query(placing): Query<Placing>,
+    Query(driver): Query<DriverOptions>,
     Body(job): Body<Job>,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
     submit(&caller, |program, access| async move {
-        let options = tender_run::Options::new(JobSpec::from_json(&job.0)?, placing.detach()?);
+        let options = tender_run::Options::new(JobSpec::from_json(&job.0)?, driver.detach()?);
         tender_run::submit(&options, program, &access).await
     })
     .await
@@ -96,13 +96,13 @@ struct Retry {
 
 /// Start a service, or change it to match its file, as `tender service --detach` does
 #[utoipa::path(
-    post, path = "/api/v1/services", tag = "services", params(Placing, Retry),
+    post, path = "/api/v1/services", tag = "services", params(DriverOptions, Retry),
     request_body(content = String, content_type = "text/plain", description = "A service file, without `files` and `registry_auth`"),
     responses((status = ACCEPTED, body = Submitted)),
 )]
 async fn submit_service(
     caller: Caller,
-    Query(placing): Query<Placing>,
+    Query(driver): Query<DriverOptions>,
     Query(Retry { retry }): Query<Retry>,
     file: Bytes,
 ) -> Result<(StatusCode, Json<Submitted>), Problem> {
@@ -113,7 +113,7 @@ async fn submit_service(
         if retry {
             service.retry();
         }
-        tender_service::submit(&service, &[], &placing.detach()?, program, &access).await
+        tender_service::submit(&service, &[], &driver.detach()?, program, &access).await
     })
     .await
 }
@@ -129,13 +129,13 @@ async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
     caller.connect().await?;
     let gateway = &caller.gateway;
 
-    let access = gateway.template.clone().with_masters(vec![gateway.links.own_address().into()]);
-    let in_turn = async {
-        let _turn = gateway.submitter.turns.acquire().await;
+    let access = gateway.template.clone().with_masters(vec![gateway.links.own_address.clone()]);
+    let submission = async {
+        let _permit = gateway.submitter.permits.acquire().await;
         work(gateway.submitter.driver(), access.with_token(caller.token.clone())).await
     };
     let late = |_| Refusal::Unavailable("submitting takes too long; it may or may not have been done".into());
-    let receipt = timeout(PATIENCE, in_turn).await.map_err(late)?.map_err(explain)?;
+    let receipt = timeout(SUBMIT_TIMEOUT, submission).await.map_err(late)?.map_err(explain)?;
     gateway.snapshots.outdate_after(&Request::Submit);
     Ok((StatusCode::ACCEPTED, Json(Submitted { id: receipt.id.to_string() })))
 }
@@ -154,10 +154,10 @@ fn explain(error: anyhow::Error) -> Problem {
     }
 }
 
-impl Placing {
+impl DriverOptions {
     fn detach(self) -> anyhow::Result<Detach> {
-        let resources = self.driver_resources.map(|it| it.parse::<Resources>()).transpose();
-        let constraint = self.driver_constraint.map(|it| it.parse::<Constraint>()).transpose();
+        let resources = self.driver_resources.map(|text| text.parse::<Resources>()).transpose();
+        let constraint = self.driver_constraint.map(|text| text.parse::<Constraint>()).transpose();
         Ok(Detach {
             detach: true,
             driver_resources: resources.context("driver_resources")?,
@@ -170,7 +170,7 @@ impl Submitter {
     pub(crate) fn new(program: Option<PathBuf>) -> Self {
         let beside = || std::env::current_exe().unwrap_or_default().with_file_name("tender");
         let program = program.unwrap_or_else(beside);
-        Submitter { pinned: File::open(&program).ok(), program, turns: Semaphore::new(AT_ONCE) }
+        Submitter { pinned: File::open(&program).ok(), program, permits: Semaphore::new(MAX_CONCURRENT) }
     }
 
     fn driver(&self) -> Driver {

@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::caller::{Caller, ask, lookup};
+use crate::caller::{Caller, lookup, query};
 use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
 
@@ -72,14 +72,14 @@ async fn list_tasks(
         ..TaskFilter::default()
     };
     if let Some(name) = given.framework {
-        filter.framework = Some(ask!(caller, Request::FindFramework(name, lookup(true)) => Framework)?);
+        filter.framework = Some(query!(caller, Request::FindFramework(name, lookup(true)) => Framework)?);
     }
     if let Some(name) = given.agent {
         filter.agent = Some(caller.find_agent(name).await?.id);
     }
     let (mut tasks, mut after) = (Vec::new(), paging.after()?);
     loop {
-        let page = ask!(caller, Request::Tasks { after, filter: filter.clone() } => Tasks)?;
+        let page = query!(caller, Request::Tasks { after, filter: filter.clone() } => Tasks)?;
         tasks.extend(page.rows);
         after = page.next;
         if after.is_none() || tasks.len() > paging.limit() {
@@ -91,11 +91,11 @@ async fn list_tasks(
 /// Show a task, with its history
 #[utoipa::path(get, path = "/api/v1/tasks/{task}", tag = "tasks", params(Id), responses((status = OK, body = TaskDetail)))]
 async fn get_task(caller: Caller, Path(Id(Text(task))): Path<Id>) -> Result<Json<TaskDetail>, Problem> {
-    Ok(Json(TaskDetail::from(&*ask!(caller, Request::Inspect(task) => Task)?)))
+    Ok(Json(TaskDetail::from(&*query!(caller, Request::Inspect(task) => Task)?)))
 }
 
 /// Kill a task
 #[utoipa::path(delete, path = "/api/v1/tasks/{task}", tag = "tasks", params(Id), responses((status = NO_CONTENT)))]
 async fn kill_task(caller: Caller, Path(Id(Text(task))): Path<Id>) -> Result<StatusCode, Problem> {
-    caller.order(Request::KillTask(task)).await
+    caller.execute(Request::KillTask(task)).await
 }

@@ -2,14 +2,19 @@
 //!
 //! An agent keeps a status until that acknowledgement reaches it, so nothing here needs to outlive a subscription.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
 use tender_mesos::scheduler::Event;
 use tender_mesos::values::{Data, Id};
-use tender_protocol::{TaskId, Time};
+use tender_protocol::{Digest, TaskId, Time, codec};
 
-use super::retries::Unacknowledged;
-use super::tasks::{Queued, Task};
-use super::{Bridge, Effect};
+use super::Bridge;
+use super::tasks::Queued;
 
+const FIRST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// A larger update waits until the scheduler has read what came before. One small call could release many.
 const PROMPT_BYTES: usize = 1 << 10;
 
@@ -33,22 +38,27 @@ impl Bridge {
     pub(crate) fn send_next(&mut self, now: Time) {
         self.now = now;
         self.reconcile_some();
-        let event = match self.deferred.pop_front() {
-            Some(Deferred::FirstUpdateOf(id)) => return self.transmit(id),
-            Some(Deferred::Event(event)) => Some(event),
+        match self.deferred.pop_front() {
+            Some(Deferred::FirstUpdateOf(id)) => self.transmit(id),
+            Some(Deferred::Event(event)) => self.emit(event),
             None => match self.retries.take_due(now) {
-                Some(Unacknowledged::Update(id)) => self.tasks.get(&id).and_then(Task::first_update),
-                Some(Unacknowledged::Operation(id)) => {
-                    self.operations.get(&id).cloned().map(|status| Event::UpdateOperationStatus { status })
+                Some(Unacknowledged::Update(id)) if let Some(first) = self.first_queued(id) => {
+                    self.send_update(first.update.clone());
                 }
-                None => None,
+                Some(Unacknowledged::Operation(id)) if let Some(status) = self.operations.get(&id) => {
+                    self.emit(Event::UpdateOperationStatus { status: status.clone() });
+                }
+                _ => {}
             },
-        };
-        self.effects.extend(event.map(Effect::Event));
+        }
+    }
+
+    fn first_queued(&self, id: TaskId) -> Option<&Queued> {
+        self.tasks.get(&id)?.queue.front()
     }
 
     pub(super) fn send_first(&mut self, id: TaskId) {
-        match self.tasks.get(&id).and_then(|task| task.queue.front()) {
+        match self.first_queued(id) {
             Some(first) if first.bytes > PROMPT_BYTES => self.deferred.push_back(Deferred::FirstUpdateOf(id)),
             Some(_) => self.transmit(id),
             None => {}
@@ -57,11 +67,13 @@ impl Bridge {
 
     fn transmit(&mut self, id: TaskId) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
-        let Some(Queued { update, .. }) = task.queue.front() else { return };
-        (task.state, task.healthy) = (Some(update.state), update.healthy.or(task.healthy));
-        self.effects.extend(task.first_update().map(Effect::Event));
-        if let Some(uuid) = update.uuid.clone() {
-            self.in_flight.insert((task.note.id.clone(), uuid), id);
+        let Some(update) = task.queue.front().map(|first| first.update.clone()) else { return };
+        task.state = Some(update.state);
+        task.healthy = update.healthy.or(task.healthy);
+        let key = update.uuid.clone().map(|uuid| (task.note.id.clone(), uuid));
+        self.send_update(update);
+        if let Some(key) = key {
+            self.in_flight.insert(key, id);
             self.retries.start(Unacknowledged::Update(id), self.now);
         } else {
             self.drop_first(id);
@@ -81,13 +93,61 @@ impl Bridge {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         let Some(Queued { sequence, bytes, .. }) = task.queue.pop_front() else { return };
         task.acknowledged = task.acknowledged.max(sequence);
-        let (agent, is_done) = (task.agent, task.has_ended && task.queue.is_empty());
+        let agent = task.agent;
+        let is_done = task.has_ended && task.queue.is_empty();
         self.queued_bytes -= bytes;
         if sequence > 0 {
-            self.settle(id, agent, sequence);
+            self.acknowledge_to_agent(id, agent, sequence);
         }
         if is_done {
             self.forget(id);
         }
     }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Unacknowledged {
+    Update(TaskId),
+    Operation(Id),
+}
+
+#[derive(Default)]
+pub(super) struct Retries {
+    /// With the pause before that time.
+    due: BTreeMap<Unacknowledged, (Time, Duration)>,
+    in_order: BTreeSet<(Time, Unacknowledged)>,
+}
+
+impl Retries {
+    pub(super) fn start(&mut self, what: Unacknowledged, now: Time) {
+        self.set(what, now, FIRST_PAUSE);
+    }
+
+    pub(super) fn stop(&mut self, what: Unacknowledged) {
+        if let Some((at, _)) = self.due.remove(&what) {
+            self.in_order.remove(&(at, what));
+        }
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Time> {
+        self.in_order.first().map(|(at, _)| *at)
+    }
+
+    pub(super) fn take_due(&mut self, now: Time) -> Option<Unacknowledged> {
+        let (_, what) = self.in_order.first().filter(|(at, _)| *at <= now)?.clone();
+        self.set(what.clone(), now, (2 * self.due[&what].1).min(LONGEST_PAUSE));
+        Some(what)
+    }
+
+    fn set(&mut self, what: Unacknowledged, now: Time, pause: Duration) {
+        self.stop(what.clone());
+        self.due.insert(what.clone(), (now + pause, pause));
+        self.in_order.insert((now + pause, what));
+    }
+}
+
+/// What the scheduler acknowledges a thing by. It is the same on any master.
+pub(super) fn uuid_of(thing: &impl serde::Serialize) -> Data {
+    let random = Digest::of(&codec::fixed::encode(thing)).0.first_chunk().copied().unwrap_or_default();
+    Data(Bytes::copy_from_slice(uuid::Builder::from_random_bytes(random).as_uuid().as_bytes()))
 }

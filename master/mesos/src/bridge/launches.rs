@@ -5,161 +5,140 @@ use tender_mesos::parcels::{Assignment, ExecutorSetup, Note, Payload};
 use tender_mesos::resources::ANY_ROLE;
 use tender_mesos::scheduler::LaunchGroup;
 use tender_mesos::status::State;
-use tender_mesos::task::{ExecutorInfo, ExecutorType, TaskInfo};
+use tender_mesos::task::{ContainerInfo, ExecutorInfo, ExecutorType, TaskInfo};
 use tender_mesos::values::Id;
 use tender_protocol::{Amount, Digest, Kind, Resources, TaskId, TaskKind, TaskSpec, Work, codec, limits};
 
 use super::Bridge;
 use super::mesos_resources::MesosResources;
 use super::offers::AcceptOp;
-use super::process::Setting;
+use super::process::{ProcessBuilder, check_container};
 use super::profile::name_from;
-use super::statuses::Verdict;
 
 /// Tasks that are launched all together, or not at all.
-struct Draft<'a> {
+struct LaunchPlan<'a> {
     bridge: &'a Bridge,
-    deal: &'a AcceptOp,
-    left: MesosResources,
+    accept: &'a AcceptOp,
+    remaining: MesosResources,
     next: TaskId,
     tasks: Vec<(TaskSpec, Note)>,
 }
 
 impl Bridge {
-    pub(super) fn launch(&mut self, deal: &mut AcceptOp, task: TaskInfo) {
-        let names = [(task.task_id.clone(), task.agent_id.clone())];
-        if self.drop_if_leaving(deal, task.executor.as_ref(), &names) {
-            return;
-        }
-        self.launch_all(deal, &names, "TASK_INVALID", |draft| match (&task.command, task.executor.clone()) {
-            (Some(_), None) => draft.add_command(&task, None, None),
-            (None, Some(executor)) if executor.kind == Some(ExecutorType::Default) => {
-                Err("a DEFAULT executor needs LAUNCH_GROUP".into())
-            }
-            (None, Some(executor)) => draft.add_assigned(vec![task], executor, false),
-            _ => Err("a task has exactly one of `command` and `executor`".into()),
-        });
+    pub(super) fn launch(&mut self, accept: &mut AcceptOp, task: TaskInfo) {
+        let ids = [(task.task_id.clone(), task.agent_id.clone())];
+        let executor = task.executor.as_ref().map(|executor| executor.executor_id.clone());
+        self.launch_all(accept, &ids, executor, "TASK_INVALID", |plan| plan.add_task(task));
     }
 
-    pub(super) fn launch_group(
-        &mut self,
-        deal: &mut AcceptOp,
-        LaunchGroup { executor, task_group }: LaunchGroup,
-    ) {
-        let names: Vec<_> =
-            task_group.tasks.iter().map(|task| (task.task_id.clone(), task.agent_id.clone())).collect();
-        if self.drop_if_leaving(deal, Some(&executor), &names) {
-            return;
-        }
-        self.launch_all(deal, &names, "TASK_GROUP_INVALID", |draft| {
-            if names.is_empty() {
-                return Err("the group is empty".into());
-            }
-            if executor.kind != Some(ExecutorType::Default) {
-                return draft.add_assigned(task_group.tasks, executor, true);
-            }
-            if executor.command.is_some()
-                || executor.container.as_ref().is_some_and(|it| it.docker.is_some() || it.mesos.is_some())
-            {
-                return Err("a DEFAULT executor has no command and no image".into());
-            }
-            executor.container.iter().try_for_each(super::process::check_container)?;
-            let first = draft.next;
-            let mut new = if let Host::New(new) = draft.find(&executor)? { Some(new) } else { None };
-            task_group.tasks.iter().try_for_each(|task| {
-                draft.add_command(task, Some((first, &executor.executor_id)), new.take())
-            })
-        });
-    }
-
-    /// Says whether their executor has been told to shut down.
-    fn drop_if_leaving(
-        &mut self,
-        deal: &AcceptOp,
-        executor: Option<&ExecutorInfo>,
-        names: &[(Id, Id)],
-    ) -> bool {
-        let running = executor.and_then(|info| self.executors.get(&(deal.agent, info.executor_id.clone())));
-        let is_leaving = running.is_some_and(|id| self.tasks[id].is_shutting_down);
-        for (task, agent) in names.iter().filter(|_| is_leaving) {
-            self.refuse(
-                task,
-                agent,
-                (State::TaskDropped, "EXECUTOR_TERMINATED"),
-                "its executor is shutting down",
-            );
-        }
-        is_leaving
+    pub(super) fn launch_group(&mut self, accept: &mut AcceptOp, group: LaunchGroup) {
+        let tasks = group.task_group.tasks.iter();
+        let ids: Vec<_> = tasks.map(|task| (task.task_id.clone(), task.agent_id.clone())).collect();
+        let executor = Some(group.executor.executor_id.clone());
+        self.launch_all(accept, &ids, executor, "TASK_GROUP_INVALID", |plan| plan.add_group(group));
     }
 
     fn launch_all(
         &mut self,
-        deal: &mut AcceptOp,
-        names: &[(Id, Id)],
-        reason: &'static str,
-        plan: impl FnOnce(&mut Draft<'_>) -> Result<(), String>,
+        accept: &mut AcceptOp,
+        ids: &[(Id, Id)],
+        executor: Option<Id>,
+        invalid_reason: &'static str,
+        fill: impl FnOnce(&mut LaunchPlan<'_>) -> Result<(), String>,
     ) {
-        const TOO_MUCH: (Verdict, &str) = (
-            (State::TaskDropped, ""),
-            "one ACCEPT launches at most 1024 tasks and executors, of 32 MiB together",
-        );
-        let refuse = |bridge: &mut Bridge, (end, why): (Verdict, &str)| {
-            names.iter().for_each(|(task, agent)| bridge.refuse(task, agent, end, why));
+        const TOO_MUCH: &str = "one ACCEPT launches at most 1024 tasks and executors, of 32 MiB together";
+        let refuse = |bridge: &mut Bridge, state, reason, why: &str| {
+            for (task, agent) in ids {
+                bridge.refuse(task, agent, (state, reason), why);
+            }
         };
-        deal.tried += names.len();
-        if deal.tried > limits::TASKS_PER_CALL {
-            return refuse(self, TOO_MUCH);
+        let running = executor.and_then(|id| self.executors.get(&(accept.agent, id)));
+        if running.is_some_and(|id| self.tasks[id].is_shutting_down) {
+            return refuse(self, State::TaskDropped, "EXECUTOR_TERMINATED", "its executor is shutting down");
         }
-        let next = self.members[&deal.member].next_task;
-        let mut draft = Draft { bridge: self, deal, left: deal.basket.clone(), next, tasks: Vec::new() };
-        let planned = plan(&mut draft);
-        let Draft { left, next, tasks, .. } = draft;
-        let bytes = deal.bytes + tasks.iter().map(|(task, _)| codec::encoded_len(task)).sum::<usize>();
-        if let Err(why) = planned {
-            return refuse(self, ((State::TaskError, reason), &why));
-        } else if bytes > limits::PRELOADED_BYTES || deal.tasks.len() + tasks.len() > limits::TASKS_PER_CALL {
-            return refuse(self, TOO_MUCH);
+        accept.tried += ids.len();
+        if accept.tried > limits::TASKS_PER_CALL {
+            return refuse(self, State::TaskDropped, "", TOO_MUCH);
         }
-        self.members.entry(deal.member).and_modify(|member| member.next_task = next);
-        (deal.basket, deal.bytes) = (left, bytes);
+        let next = self.members[&accept.member].next_task;
+        let mut plan =
+            LaunchPlan { bridge: self, accept, remaining: accept.remaining.clone(), next, tasks: Vec::new() };
+        if let Err(why) = fill(&mut plan) {
+            return refuse(self, State::TaskError, invalid_reason, &why);
+        }
+        let LaunchPlan { remaining, next, tasks, .. } = plan;
+        let bytes = accept.bytes + tasks.iter().map(|(task, _)| codec::encoded_len(task)).sum::<usize>();
+        if bytes > limits::PRELOADED_BYTES || accept.tasks.len() + tasks.len() > limits::TASKS_PER_CALL {
+            return refuse(self, State::TaskDropped, "", TOO_MUCH);
+        }
+        self.members.entry(accept.member).and_modify(|member| member.next_task = next);
+        accept.remaining = remaining;
+        accept.bytes = bytes;
         for (task, note) in tasks {
-            self.track(task.id, task.work.kind(), deal.agent, note, true);
-            deal.tasks.push(task);
+            self.track(task.id, task.work.kind(), accept.agent, note, true);
+            accept.tasks.push(task);
         }
     }
 }
 
 /// The executor that a task is for.
-enum Host {
+enum TargetExecutor {
     Running(TaskId),
-    New(Newcomer),
+    New(NewExecutor),
 }
 
 /// An executor that has yet to be started.
-struct Newcomer {
-    holding: MesosResources,
+struct NewExecutor {
+    claimed: MesosResources,
     fingerprint: u64,
 }
 
-impl Draft<'_> {
+impl LaunchPlan<'_> {
+    fn add_task(&mut self, task: TaskInfo) -> Result<(), String> {
+        match (&task.command, task.executor.clone()) {
+            (Some(_), None) => self.add_command(&task, None, None),
+            (None, Some(executor)) if executor.kind == Some(ExecutorType::Default) => {
+                Err("a DEFAULT executor needs LAUNCH_GROUP".into())
+            }
+            (None, Some(executor)) => self.add_assigned(vec![task], executor, false),
+            _ => Err("a task has exactly one of `command` and `executor`".into()),
+        }
+    }
+
+    fn add_group(&mut self, LaunchGroup { executor, task_group }: LaunchGroup) -> Result<(), String> {
+        if task_group.tasks.is_empty() {
+            return Err("the group is empty".into());
+        }
+        if executor.kind != Some(ExecutorType::Default) {
+            return self.add_assigned(task_group.tasks, executor, true);
+        }
+        let has_image = |container: &ContainerInfo| container.docker.is_some() || container.mesos.is_some();
+        if executor.command.is_some() || executor.container.as_ref().is_some_and(has_image) {
+            return Err("a DEFAULT executor has no command and no image".into());
+        }
+        executor.container.as_ref().map_or(Ok(()), check_container)?;
+        let group = Some((self.next, &executor.executor_id));
+        let mut new =
+            if let TargetExecutor::New(new) = self.find_executor(&executor)? { Some(new) } else { None };
+        task_group.tasks.iter().try_for_each(|task| self.add_command(task, group, new.take()))
+    }
+
     /// `group` has the first task, and the executor's id.
     fn add_command(
         &mut self,
         task: &TaskInfo,
         group: Option<(TaskId, &Id)>,
-        executor: Option<Newcomer>,
+        executor: Option<NewExecutor>,
     ) -> Result<(), String> {
-        let (mut holding, executor_id) =
-            (self.admit(task)?, group.map_or(&task.task_id, |(_, executor)| executor));
-        let fingerprint = executor.as_ref().map(|executor| executor.fingerprint);
-        executor.into_iter().for_each(|executor| holding.merge(executor.holding));
-        let process = self.setting(executor_id, &holding).command(task)?;
-        let note = Note {
-            fingerprint,
-            group: group.map(|(first, _)| first),
-            ..note_of(&task.task_id, &task.name, executor_id, &holding)
-        };
-        self.push(&holding, Work::Command(process), note)
+        let mut claimed = self.admit(task)?;
+        let executor_id = group.map_or(&task.task_id, |(_, executor)| executor);
+        let mut note = note_of(&task.task_id, &task.name, executor_id, group.map(|(first, _)| first));
+        if let Some(executor) = executor {
+            note.fingerprint = Some(executor.fingerprint);
+            claimed.merge(executor.claimed);
+        }
+        let process = self.builder(executor_id, &claimed).command(task)?;
+        self.push(&claimed, Work::Command(process), note)
     }
 
     fn add_assigned(
@@ -168,115 +147,115 @@ impl Draft<'_> {
         mut info: ExecutorInfo,
         is_group: bool,
     ) -> Result<(), String> {
-        let (found, executor_id) = (self.find(&info)?, info.executor_id.clone());
-        let mut holdings: Vec<_> = tasks.iter().map(|task| self.admit(task)).collect::<Result<_, _>>()?;
-        // They are given to a process as it starts.
-        let mut fixtures = MesosResources::default();
-        holdings.iter_mut().for_each(|holding| fixtures.merge(take_fixtures(holding)));
+        let found = self.find_executor(&info)?;
+        let executor_id = info.executor_id.clone();
+        let mut claims: Vec<_> = tasks.iter().map(|task| self.admit(task)).collect::<Result<_, _>>()?;
+        // Volumes and GPUs are given to a process as it starts.
+        let mut attachments = MesosResources::default();
+        for claimed in &mut claims {
+            attachments.merge(take_attachments(claimed));
+        }
         let executor = match found {
-            Host::Running(_) if fixtures != MesosResources::default() => {
+            TargetExecutor::Running(_) if attachments != MesosResources::default() => {
                 return Err(
                     "in Tender, only the tasks that start an executor can bring it volumes or GPUs".into()
                 );
             }
-            Host::Running(id) => id,
-            Host::New(Newcomer { mut holding, fingerprint }) => {
-                holding.merge(fixtures);
+            TargetExecutor::Running(id) => id,
+            TargetExecutor::New(NewExecutor { mut claimed, fingerprint }) => {
+                claimed.merge(attachments);
                 info.framework_id = Some(self.bridge.profile.id());
-                let name = info.name.clone().unwrap_or_default();
-                let (framework, agent_id, hostname) =
-                    (self.bridge.profile.info.clone(), Id::of(self.deal.agent), self.deal.host.to_string());
-                let process = self.setting(&executor_id, &holding).executor(ExecutorSetup {
+                let name = info.name.as_deref().unwrap_or_default();
+                let mut note = note_of(&executor_id, name, &executor_id, None);
+                note.fingerprint = Some(fingerprint);
+                let process = self.builder(&executor_id, &claimed).executor(ExecutorSetup {
                     executor: info,
-                    framework,
-                    agent_id,
-                    hostname,
+                    framework: self.bridge.profile.info.clone(),
+                    agent_id: Id::of(self.accept.agent),
+                    hostname: self.accept.host.to_string(),
                 })?;
-                let (id, note) = (
-                    self.next,
-                    Note {
-                        fingerprint: Some(fingerprint),
-                        ..note_of(&executor_id, &name, &executor_id, &holding)
-                    },
-                );
-                self.push(&holding, Work::Executor(process), note)?;
+                let id = self.next;
+                self.push(&claimed, Work::Executor(process), note)?;
                 id
             }
         };
         let group = is_group.then_some((self.next, tasks.len()));
-        for (task, holding) in tasks.into_iter().zip(holdings) {
-            let note = Note {
-                group: group.map(|(first, _)| first),
-                ..note_of(&task.task_id, &task.name, &executor_id, &holding)
-            };
-            self.push(&holding, Work::Assigned { executor, data: Assignment { task, group }.pack() }, note)?;
+        for (task, claimed) in tasks.into_iter().zip(claims) {
+            let note = note_of(&task.task_id, &task.name, &executor_id, group.map(|(first, _)| first));
+            self.push(&claimed, Work::Assigned { executor, data: Assignment { task, group }.pack() }, note)?;
         }
         Ok(())
     }
 
     /// A new one takes its resources from the offer.
-    fn find(&mut self, info: &ExecutorInfo) -> Result<Host, String> {
+    fn find_executor(&mut self, info: &ExecutorInfo) -> Result<TargetExecutor, String> {
         info.executor_id.check("an executor")?;
         if info.framework_id.as_ref().is_some_and(|id| *id != self.bridge.profile.id()) {
             return Err("the executor names another framework".into());
         }
-        let wanted = MesosResources::read(&info.resources, &self.deal.role)?;
+        let requested = MesosResources::read(&info.resources, &self.accept.role)?;
         let kind = info.kind.filter(|&kind| kind == ExecutorType::Default);
-        let plain = ExecutorInfo {
-            kind,
-            framework_id: None,
-            resources: wanted.write(&self.deal.role, true),
-            ..info.clone()
+        let resources = requested.write(&self.accept.role, true);
+        let normalized = ExecutorInfo { kind, framework_id: None, resources, ..info.clone() };
+        let fingerprint = Digest::of(json::write(&normalized).to_string().as_bytes()).number();
+        let is_same = |id: TaskId| {
+            id.framework == self.accept.member && self.bridge.tasks[&id].note.fingerprint == Some(fingerprint)
         };
-        let fingerprint = Digest::of(json::write(&plain).to_string().as_bytes()).number();
-        match self.bridge.executors.get(&(self.deal.agent, info.executor_id.clone())) {
-            Some(&id)
-                if id.framework == self.deal.member
-                    && self.bridge.tasks[&id].note.fingerprint == Some(fingerprint) =>
-            {
-                Ok(Host::Running(id))
-            }
+        match self.bridge.executors.get(&(self.accept.agent, info.executor_id.clone())) {
+            Some(&id) if is_same(id) => Ok(TargetExecutor::Running(id)),
             Some(_) => Err(format!(
                 "an executor {} is running there with another ExecutorInfo, or in another role",
                 info.executor_id
             )),
-            None => Ok(Host::New(Newcomer { holding: self.left.take(wanted)?, fingerprint })),
+            None => {
+                Ok(TargetExecutor::New(NewExecutor { claimed: self.remaining.take(requested)?, fingerprint }))
+            }
         }
     }
 
     /// Gives what the task takes of the offer.
     fn admit(&mut self, task: &TaskInfo) -> Result<MesosResources, String> {
         task.task_id.check("a task")?;
-        if task.agent_id != Id::of(self.deal.agent) {
-            return Err(format!("the task names another agent than the offer's, {}", self.deal.agent));
+        if task.agent_id != Id::of(self.accept.agent) {
+            return Err(format!("the task names another agent than the offer's, {}", self.accept.agent));
         }
-        let wanted = MesosResources::read(&task.resources, &self.deal.role)?;
-        if wanted.parts.is_empty() {
+        let requested = MesosResources::read(&task.resources, &self.accept.role)?;
+        if requested.parts.is_empty() {
             return Err("the task uses no resources".into());
         }
-        self.left.take(wanted)
+        self.remaining.take(requested)
     }
 
-    fn setting<'a>(&'a self, executor: &'a Id, holding: &'a MesosResources) -> Setting<'a> {
-        Setting { profile: &self.bridge.profile, agent: self.deal.agent, executor, volumes: &holding.volumes }
+    fn builder<'a>(&'a self, executor: &'a Id, claimed: &'a MesosResources) -> ProcessBuilder<'a> {
+        ProcessBuilder {
+            profile: &self.bridge.profile,
+            agent: self.accept.agent,
+            executor,
+            volumes: &claimed.volumes,
+        }
     }
 
-    fn push(&mut self, holding: &MesosResources, work: Work, note: Note) -> Result<(), String> {
+    fn push(&mut self, claimed: &MesosResources, work: Work, mut note: Note) -> Result<(), String> {
         let is_task = |work: &Work| work.kind() != TaskKind::Executor;
-        let is_namesake = |(other, its): &(TaskSpec, Note)| is_task(&other.work) && its.id == note.id;
-        if is_task(&work)
-            && (self.bridge.by_name.contains_key(&note.id) || self.tasks.iter().any(is_namesake))
-        {
+        let has_same_id =
+            |(other, other_note): &(TaskSpec, Note)| is_task(&other.work) && other_note.id == note.id;
+        let is_taken = || self.bridge.by_name.contains_key(&note.id) || self.tasks.iter().any(has_same_id);
+        if is_task(&work) && is_taken() {
             return Err(format!("the framework has a task {} already", note.id));
         }
         // The role * cannot tell what its pool has reserved.
-        let unreserved = holding
-            .parts
-            .get(&None)
-            .filter(|_| self.deal.role != ANY_ROLE)
-            .map(|part| Box::new(part.quantities().clone()));
-        let (id, name, resources) = (self.next, name_from(&note.id.value), holding.total());
-        let task = TaskSpec { id, name, resources, work, note: note.clone().pack(), unreserved };
+        let unreserved = claimed.parts.get(&None).filter(|_| self.accept.role != ANY_ROLE);
+        let unreserved = unreserved.map(|part| Box::new(part.quantities().clone()));
+        note.reserved = claimed.reserved();
+        let name = name_from(&note.id.value);
+        let task = TaskSpec {
+            id: self.next,
+            name,
+            resources: claimed.total(),
+            work,
+            note: note.clone().pack(),
+            unreserved,
+        };
         task.check().map_err(|why| why.to_string())?;
         self.next.number += 1;
         self.tasks.push((task, note));
@@ -284,25 +263,18 @@ impl Draft<'_> {
     }
 }
 
-fn note_of(id: &Id, name: &str, executor: &Id, holding: &MesosResources) -> Note {
+fn note_of(id: &Id, name: &str, executor: &Id, group: Option<TaskId>) -> Note {
     let name = name_from(name).map(|name| name.to_string()).unwrap_or_default();
-    Note {
-        id: id.clone(),
-        name,
-        executor: executor.clone(),
-        fingerprint: None,
-        group: None,
-        reserved: holding.reserved(),
-    }
+    Note { id: id.clone(), name, executor: executor.clone(), group, ..Note::default() }
 }
 
 /// Removes the volumes and the GPUs.
-fn take_fixtures(holding: &mut MesosResources) -> MesosResources {
-    let mut fixtures =
-        MesosResources { volumes: std::mem::take(&mut holding.volumes), ..MesosResources::default() };
-    for (lot, part) in &mut holding.parts {
-        fixtures.add(lot.clone(), &Resources::default().with(Kind::Gpus, part.get(&Kind::Gpus)));
+fn take_attachments(claimed: &mut MesosResources) -> MesosResources {
+    let mut attachments =
+        MesosResources { volumes: std::mem::take(&mut claimed.volumes), ..MesosResources::default() };
+    for (slice, part) in &mut claimed.parts {
+        attachments.add(slice.clone(), &Resources::default().with(Kind::Gpus, part.get(&Kind::Gpus)));
         *part = std::mem::take(part).with(Kind::Gpus, Amount::ZERO);
     }
-    fixtures
+    attachments
 }

@@ -20,8 +20,8 @@ pub(super) struct ReservationSlice {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Persistent {
-    pub(super) lot: ReservationSlice,
+pub(super) struct PersistentVolume {
+    pub(super) slice: ReservationSlice,
     pub(super) name: String,
     pub(super) principal: Option<String>,
     pub(super) path: String,
@@ -34,7 +34,7 @@ pub(super) struct Persistent {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct MesosResources {
     pub(super) parts: BTreeMap<Option<ReservationSlice>, Resources>,
-    pub(super) volumes: Vec<Persistent>,
+    pub(super) volumes: Vec<PersistentVolume>,
 }
 
 impl ReservationSlice {
@@ -44,21 +44,18 @@ impl ReservationSlice {
 
     /// In either encoding.
     fn of(resource: &Resource) -> Result<Option<Self>, String> {
-        let lot = |role: &str, is_static, Reservation { principal, labels, .. }: Reservation| {
+        let slice = |role: &str, is_static, Reservation { principal, labels, .. }: Reservation| {
             let mut labels = labels.unwrap_or_default().labels;
             labels.sort();
             Ok(Some(ReservationSlice { role: role.into(), is_static, principal, labels }))
         };
-        match (
-            &resource.reservations[..],
-            resource.role.as_deref().unwrap_or(ANY_ROLE),
-            &resource.reservation,
-        ) {
+        let role = resource.role.as_deref().unwrap_or(ANY_ROLE);
+        match (&resource.reservations[..], role, &resource.reservation) {
             ([], ANY_ROLE, None) => Ok(None),
             ([], ANY_ROLE, Some(_)) => Err("nothing can be reserved for the role *".into()),
-            ([], role, dynamic) => lot(role, dynamic.is_none(), dynamic.clone().unwrap_or_default()),
+            ([], role, dynamic) => slice(role, dynamic.is_none(), dynamic.clone().unwrap_or_default()),
             ([only @ Reservation { role: Some(role), kind, .. }], ..) if role != ANY_ROLE => {
-                lot(role, *kind == Some(ReservationType::Static), only.clone())
+                slice(role, *kind == Some(ReservationType::Static), only.clone())
             }
             ([_], ..) => Err("a reservation needs a role other than *".into()),
             _ => Err("Tender does not support refined reservations; reserve what is unreserved".into()),
@@ -66,35 +63,36 @@ impl ReservationSlice {
     }
 }
 
-impl Persistent {
+impl PersistentVolume {
     pub(super) fn disk(&self) -> Resources {
         Resources::default().with(Kind::Disk, self.size)
     }
 
-    pub(super) fn is_named_like(&self, other: &Persistent) -> bool {
-        (&self.lot.role, &self.name) == (&other.lot.role, &other.name)
+    pub(super) fn is_named_like(&self, other: &PersistentVolume) -> bool {
+        (&self.slice.role, &self.name) == (&other.slice.role, &other.name)
     }
 
-    fn of(disk: &Disk, lot: Option<ReservationSlice>, size: &Resources) -> Result<Option<Self>, String> {
-        match (disk, lot) {
-            (Disk { source: Some(_), .. }, _) => {
-                Err("Tender has only an agent's root disk, and no `source`".into())
-            }
-            (Disk { persistence: None, volume: None, .. }, _) => Ok(None),
-            (Disk { volume: Some(Volume { mode: Some(mode), .. }), .. }, _) if mode != "RW" => {
+    fn of(
+        resource: &Resource,
+        slice: Option<ReservationSlice>,
+        resources: &Resources,
+    ) -> Result<Option<Self>, String> {
+        let Some(disk) = &resource.disk else { return Ok(None) };
+        if disk.source.is_some() {
+            return Err("Tender has only an agent's root disk, and no `source`".into());
+        }
+        let size = resources.get(&Kind::Disk);
+        match (disk.persistence.clone(), &disk.volume, slice) {
+            (None, None, _) => Ok(None),
+            (_, Some(Volume { mode: Some(mode), .. }), _) if mode != "RW" => {
                 Err("a volume's mode must be RW".into())
             }
-            (
-                Disk { persistence: Some(Persistence { id, principal }), volume: Some(volume), .. },
-                Some(lot),
-            ) if size.get(&Kind::Disk) > Amount::ZERO => {
-                Id::of(id).check("a volume")?;
+            (Some(Persistence { id: name, principal }), Some(volume), Some(slice)) if size > Amount::ZERO => {
+                Id::of(&name).check("a volume")?;
                 let path = volume.container_path.clone();
-                path.parse::<FileName>().map_err(|why| {
-                    format!("a volume's `container_path` is one name in the sandbox: {why}")
-                })?;
-                let (name, principal, size) = (id.clone(), principal.clone(), size.get(&Kind::Disk));
-                Ok(Some(Persistent { lot, name, principal, path, size, id: None }))
+                let misnamed = |why| format!("a volume's `container_path` is one name in the sandbox: {why}");
+                path.parse::<FileName>().map_err(misnamed)?;
+                Ok(Some(PersistentVolume { slice, name, principal, path, size, id: None }))
             }
             _ => Err("a persistent volume is reserved disk, with both `persistence` and `volume`".into()),
         }
@@ -104,114 +102,117 @@ impl Persistent {
 impl MesosResources {
     /// What a framework has written of an offer to this role.
     pub(super) fn read(resources: &[Resource], role: &str) -> Result<Self, String> {
-        let mut basket = MesosResources::default();
+        let mut parsed = MesosResources::default();
         for resource in resources {
-            if resource.allocation_info.iter().flat_map(|it| &it.role).any(|named| named != role) {
+            if resource.allocation_info.iter().flat_map(|info| &info.role).any(|named| named != role) {
                 return Err(format!("a resource is allocated to another role than the offer's, {role}"));
             }
-            let (lot, amount) = (ReservationSlice::of(resource)?, resource.amount()?);
-            match resource
-                .disk
-                .as_ref()
-                .map(|disk| Persistent::of(disk, lot.clone(), &amount))
-                .transpose()?
-                .flatten()
-            {
-                Some(volume) => basket.volumes.push(volume),
-                None => basket.add(lot, &amount),
+            let slice = ReservationSlice::of(resource)?;
+            let amount = resource.amount()?;
+            match PersistentVolume::of(resource, slice.clone(), &amount)? {
+                Some(volume) => parsed.volumes.push(volume),
+                None => parsed.add(slice, &amount),
             }
         }
-        Ok(basket)
+        Ok(parsed)
     }
 
     pub(super) fn write(&self, role: &str, is_stacked: bool) -> Vec<Resource> {
-        let marked = |resource: Resource, lot: Option<&ReservationSlice>| {
+        let marked = |resource: Resource, slice: Option<&ReservationSlice>| {
             let resource =
                 Resource { allocation_info: Some(Allocation { role: Some(role.into()) }), ..resource };
-            let details = |lot: &ReservationSlice| Reservation {
-                principal: lot.principal.clone(),
-                labels: (!lot.labels.is_empty()).then(|| Labels { labels: lot.labels.clone() }),
+            let details = |slice: &ReservationSlice| Reservation {
+                principal: slice.principal.clone(),
+                labels: (!slice.labels.is_empty()).then(|| Labels { labels: slice.labels.clone() }),
                 ..Reservation::default()
             };
-            let stacked = |lot: &ReservationSlice| {
+            let stacked = |slice: &ReservationSlice| {
                 let kind =
-                    Some(if lot.is_static { ReservationType::Static } else { ReservationType::Dynamic });
-                Reservation { kind, role: Some(lot.role.clone()), ..details(lot) }
+                    Some(if slice.is_static { ReservationType::Static } else { ReservationType::Dynamic });
+                Reservation { kind, role: Some(slice.role.clone()), ..details(slice) }
             };
             if is_stacked {
-                return Resource { reservations: lot.map(stacked).into_iter().collect(), ..resource };
+                return Resource { reservations: slice.map(stacked).into_iter().collect(), ..resource };
             }
-            let role = Some(lot.map_or(ANY_ROLE, |lot| &lot.role).into());
-            Resource { role, reservation: lot.filter(|lot| !lot.is_static).map(details), ..resource }
+            let role = Some(slice.map_or(ANY_ROLE, |slice| &slice.role).into());
+            Resource { role, reservation: slice.filter(|slice| !slice.is_static).map(details), ..resource }
         };
-        let volume = |Persistent { lot, name, principal, path, size, .. }: &Persistent| {
+        let volume = |PersistentVolume { slice, name, principal, path, size, .. }: &PersistentVolume| {
             let disk = Some(Disk {
                 persistence: Some(Persistence { id: name.clone(), principal: principal.clone() }),
                 volume: Some(Volume { container_path: path.clone(), mode: Some("RW".into()) }),
                 source: None,
             });
-            marked(Resource { disk, ..Resource::scalar(&Kind::Disk, *size) }, Some(lot))
+            marked(Resource { disk, ..Resource::scalar(&Kind::Disk, *size) }, Some(slice))
         };
-        let parts =
-            self.parts.iter().flat_map(|(lot, part)| Resource::list(part).map(|it| marked(it, lot.as_ref())));
+        let parts = self
+            .parts
+            .iter()
+            .flat_map(|(slice, part)| Resource::list(part).map(|resource| marked(resource, slice.as_ref())));
         parts.chain(self.volumes.iter().map(volume)).collect()
     }
 
-    pub(super) fn add(&mut self, lot: Option<ReservationSlice>, resources: &Resources) {
+    pub(super) fn add(&mut self, slice: Option<ReservationSlice>, resources: &Resources) {
         if !resources.is_empty() {
-            *self.parts.entry(lot).or_default() += resources;
+            *self.parts.entry(slice).or_default() += resources;
         }
     }
 
     pub(super) fn merge(&mut self, other: MesosResources) {
-        other.parts.into_iter().for_each(|(lot, part)| self.add(lot, &part));
+        for (slice, part) in other.parts {
+            self.add(slice, &part);
+        }
         self.volumes.extend(other.volumes);
     }
 
     /// Gives what was wanted, with the ids of its volumes. After an error, a part may have been taken.
-    pub(super) fn take(&mut self, mut wanted: MesosResources) -> Result<MesosResources, String> {
-        wanted.parts.iter().try_for_each(|(lot, part)| self.take_part(lot.as_ref(), part))?;
-        for volume in &mut wanted.volumes {
-            let place = self
-                .volumes
-                .iter()
-                .position(|it| it.is_named_like(volume) && (&it.lot, it.size) == (&volume.lot, volume.size));
-            let place = place
-                .ok_or_else(|| format!("the offer has no such volume {:?}; it may be in use", volume.name))?;
-            volume.id = self.volumes.remove(place).id;
+    pub(super) fn take(&mut self, mut requested: MesosResources) -> Result<MesosResources, String> {
+        requested.parts.iter().try_for_each(|(slice, part)| self.take_part(slice.as_ref(), part))?;
+        for volume in &mut requested.volumes {
+            let is_same = |other: &PersistentVolume| {
+                other.is_named_like(volume) && other.slice == volume.slice && other.size == volume.size
+            };
+            let Some(index) = self.volumes.iter().position(is_same) else {
+                return Err(format!("the offer has no such volume {:?}; it may be in use", volume.name));
+            };
+            volume.id = self.volumes.remove(index).id;
         }
-        Ok(wanted)
+        Ok(requested)
     }
 
     pub(super) fn take_part(
         &mut self,
-        lot: Option<&ReservationSlice>,
-        wanted: &Resources,
+        slice: Option<&ReservationSlice>,
+        requested: &Resources,
     ) -> Result<(), String> {
-        if !wanted.is_concrete() {
+        if !requested.is_concrete() {
             return Err("a port is named twice".into());
         }
-        let left = self.parts.entry(lot.cloned()).or_default();
-        left.take(wanted).map(drop).ok_or_else(|| {
+        let left = self.parts.entry(slice.cloned()).or_default();
+        left.take(requested).map(drop).ok_or_else(|| {
             let whose =
-                lot.map_or("unreserved".into(), |lot| format!("of that reservation for {}", lot.role));
+                slice.map_or("unreserved".into(), |slice| format!("of that reservation for {}", slice.role));
             let left = if left.is_empty() { "nothing".into() } else { format!("only {left}") };
-            format!("it needs {wanted} {whose}, and {left} is left in the offer")
+            format!("it needs {requested} {whose}, and {left} is left in the offer")
         })
     }
 
     /// As Tender counts it.
     pub(super) fn total(&self) -> Resources {
-        let mut total = Resources::default();
-        self.parts.values().for_each(|part| total += part);
-        total.with_volumes(self.volumes.iter().filter_map(|volume| volume.id))
+        sum(self.parts.values()).with_volumes(self.volumes.iter().filter_map(|volume| volume.id))
     }
 
     /// By the fingerprints of the lots.
     pub(super) fn reserved(&self) -> Vec<(u64, Resources)> {
-        self.parts
-            .iter()
-            .filter_map(|(lot, part)| Some((lot.as_ref()?.fingerprint(), part.clone())))
-            .collect()
+        let parts = self.parts.iter();
+        parts.filter_map(|(slice, part)| Some((slice.as_ref()?.fingerprint(), part.clone()))).collect()
     }
+}
+
+pub(super) fn sum<'a>(parts: impl Iterator<Item = &'a Resources>) -> Resources {
+    let mut total = Resources::default();
+    for part in parts {
+        total += part;
+    }
+    total
 }

@@ -3,7 +3,6 @@
 //! The scheduler's calls and the members' notices go in. Events and the members' calls come out. An ACCEPT alone
 //! has to wait for answers, from a [`Leader`] that it is given.
 
-mod checks;
 mod delivery;
 mod launches;
 mod mesos_resources;
@@ -13,7 +12,6 @@ mod process;
 mod profile;
 mod reconciliation;
 mod reservation_slices;
-mod retries;
 mod statuses;
 mod tasks;
 #[cfg(test)]
@@ -29,9 +27,9 @@ use tender_protocol::messages::request::{Reply, Request};
 use tender_protocol::messages::scheduler::{Call, Instance, Notice};
 use tender_protocol::{AgentId, FrameworkId, OfferId, TaskId, TaskKind, Time, Work};
 
-use delivery::Deferred;
-use offers::Held;
-use retries::Retries;
+use delivery::{Deferred, Retries};
+use offers::{OutstandingOffer, filter_of};
+use process::grace_period;
 use tasks::Task;
 
 pub(super) use profile::{Membership, Profile};
@@ -41,11 +39,11 @@ pub(super) use statuses::state_of;
 pub(super) struct Bridge {
     profile: Profile,
     now: Time,
-    standing: Box<dyn Fn(AgentId) -> AgentStatus + Send + Sync>,
+    agent_status: Box<dyn Fn(AgentId) -> AgentStatus + Send + Sync>,
     members: BTreeMap<FrameworkId, Member>,
     /// Whether the leader has heard from every agent, so that a task that is not known does not exist.
     is_recovered: bool,
-    offers: BTreeMap<(AgentId, OfferId), Held>,
+    offers: BTreeMap<(AgentId, OfferId), OutstandingOffer>,
     agents_of_offers: BTreeMap<OfferId, AgentId>,
     /// Tasks and executors, until the scheduler has acknowledged their ends.
     tasks: BTreeMap<TaskId, Task>,
@@ -92,13 +90,13 @@ pub(super) trait Leader {
 impl Bridge {
     pub(super) fn new(
         profile: Profile,
-        standing: Box<dyn Fn(AgentId) -> AgentStatus + Send + Sync>,
+        agent_status: Box<dyn Fn(AgentId) -> AgentStatus + Send + Sync>,
         now: Time,
     ) -> Self {
         Bridge {
             profile,
             now,
-            standing,
+            agent_status,
             members: BTreeMap::new(),
             is_recovered: false,
             offers: BTreeMap::new(),
@@ -127,12 +125,8 @@ impl Bridge {
     }
 
     /// It is offered nothing before the next [`Bridge::set_profile`].
-    pub(super) fn add_member(
-        &mut self,
-        Instance { framework, incarnation }: Instance,
-        role: String,
-        notices: Vec<Notice>,
-    ) {
+    pub(super) fn add_member(&mut self, instance: Instance, role: String, notices: Vec<Notice>) {
+        let Instance { framework, incarnation } = instance;
         let next_task = TaskId { framework, incarnation, number: 0 };
         self.members.insert(framework, Member { role, next_task, is_open: false, is_offered: false });
         for notice in notices {
@@ -140,7 +134,7 @@ impl Bridge {
             if let Notice::Found(task) = &notice {
                 self.call(framework, Call::Reconcile(task.claim));
             }
-            self.hear(framework, notice);
+            self.handle_notice(framework, notice);
         }
     }
 
@@ -148,66 +142,65 @@ impl Bridge {
         let old = std::mem::replace(&mut self.profile, profile);
         self.rescind_dropped_roles();
         // What the bridge itself has declined may be welcome now.
-        let has_widened = !old.takes_the_same_offers_as(&self.profile);
-        self.follow_roles(|_| has_widened);
+        let has_widened = !old.accepts_same_offers_as(&self.profile);
+        self.sync_offers(|_| has_widened);
     }
 
     /// Has offers made to just the roles that want them, and lifts the filters of those that are revived.
-    fn follow_roles(&mut self, is_revived: impl Fn(&str) -> bool) {
+    fn sync_offers(&mut self, is_revived: impl Fn(&str) -> bool) {
         for (&id, member) in &mut self.members {
-            let wants =
+            let was_offered = member.is_offered;
+            member.is_offered =
                 self.profile.roles.contains(&member.role) && !self.profile.suppressed.contains(&member.role);
-            let call = match (std::mem::replace(&mut member.is_offered, wants), wants) {
-                (_, true) if !std::mem::replace(&mut member.is_open, true) => Call::Open,
+            let call = match (was_offered, member.is_offered) {
+                (_, true) if !member.is_open => Call::Open,
                 (false, true) => Call::Revive,
                 (true, true) if is_revived(&member.role) => Call::Revive,
                 (true, false) => Call::Suppress,
                 _ => continue,
             };
+            member.is_open |= member.is_offered;
             self.effects.push(Effect::Call(id, call));
         }
     }
 
-    pub(super) fn hear(&mut self, member: FrameworkId, notice: Notice) {
+    pub(super) fn handle_notice(&mut self, member: FrameworkId, notice: Notice) {
         match notice {
             Notice::Offer(offer) => self.offer(member, offer),
             Notice::Rescind(offer) => self.rescind(offer),
             Notice::Found(task) => self.adopt(&task),
-            Notice::Status { agent, status } => self.hear_status(agent, status),
-            Notice::Message { executor, data } => {
-                if let Some(Task { agent, note, .. }) = self.tasks.get(&executor) {
-                    self.tell(Event::Message {
-                        agent_id: Id::of(agent),
-                        executor_id: note.id.clone(),
-                        data: Data(data),
-                    });
-                }
+            Notice::Status { agent, status } => self.handle_status(agent, status),
+            Notice::Message { executor, data } if let Some(task) = self.tasks.get(&executor) => {
+                let executor_id = task.note.id.clone();
+                self.emit(Event::Message { agent_id: Id::of(task.agent), executor_id, data: Data(data) });
             }
-            Notice::Drain(agent, deadline) => self.hear_of_drain(agent, deadline),
+            Notice::Drain(agent, deadline) => self.handle_drain(agent, deadline),
             Notice::Recovered => self.is_recovered = true,
             Notice::AgentLost(agent) if self.members.keys().next() == Some(&member) => {
-                self.tell(Event::Failure { agent_id: Id::of(agent), executor_id: None, status: None });
+                self.emit(Event::Failure { agent_id: Id::of(agent), executor_id: None, status: None });
             }
             // Mesos has no word for the rest, or another member has heard it too.
             _ => {}
         }
     }
 
-    fn hear_of_drain(&mut self, agent: AgentId, deadline: Option<Time>) {
+    fn handle_drain(&mut self, agent: AgentId, deadline: Option<Time>) {
         let id = |deadline: Time| Id::of(format_args!("{agent}.drain.{}", deadline.0));
         if self.drains.get(&agent) == deadline.as_ref() {
             return;
         }
         if let Some(old) = self.drains.remove(&agent) {
-            self.tell(Event::RescindInverseOffer { inverse_offer_id: id(old) });
+            self.emit(Event::RescindInverseOffer { inverse_offer_id: id(old) });
         }
         if let Some(deadline) = deadline {
             self.drains.insert(agent, deadline);
-            let (framework_id, unavailability) =
-                (self.profile.id(), Unavailability { start: deadline.into() });
-            let offer =
-                InverseOffer { id: id(deadline), framework_id, agent_id: Id::of(agent), unavailability };
-            self.tell(Event::InverseOffers { inverse_offers: vec![offer] });
+            let offer = InverseOffer {
+                id: id(deadline),
+                framework_id: self.profile.id(),
+                agent_id: Id::of(agent),
+                unavailability: Unavailability { start: deadline.into() },
+            };
+            self.emit(Event::InverseOffers { inverse_offers: vec![offer] });
         }
     }
 
@@ -215,7 +208,7 @@ impl Bridge {
     pub(super) fn serve(&mut self, call: mesos::Call) -> Result<(), String> {
         use mesos::Call::*;
         match call {
-            Decline(decline) => self.decline(&decline),
+            Decline(decline) => self.decline(&decline.offer_ids, filter_of(decline.filters)),
             Revive(roles) => self.set_suppressed(roles, false)?,
             Suppress(roles) => self.set_suppressed(roles, true)?,
             Kill { task_id, agent_id, kill_policy } => self.kill(task_id, agent_id, kill_policy)?,
@@ -245,22 +238,21 @@ impl Bridge {
         let named: BTreeSet<_> = named.into_iter().flat_map(|named| named.roles).collect();
         self.profile.check_roles(&named)?;
         let roles = if named.is_empty() { self.profile.roles.clone() } else { named };
-        self.profile.suppressed.retain(|role| !roles.contains(role));
-        self.profile.suppressed.extend(roles.iter().filter(|_| is_suppressed).cloned());
-        self.follow_roles(|role| roles.contains(role));
+        let suppressed = &self.profile.suppressed;
+        self.profile.suppressed = if is_suppressed { suppressed | &roles } else { suppressed - &roles };
+        self.sync_offers(|role| roles.contains(role));
         Ok(())
     }
 
     fn kill(&mut self, task_id: Id, agent_id: Option<Id>, policy: Option<KillPolicy>) -> Result<(), String> {
-        let grace = policy
-            .and_then(|policy| policy.grace_period)
-            .map(|grace| grace.duration("a grace period"))
-            .transpose()?;
+        let grace = grace_period(policy.and_then(|policy| policy.grace_period))?;
         match self.by_name.get(&task_id) {
             None => self.reconcile(vec![mesos::ReconcileTask { task_id, agent_id }]),
             Some(id) if agent_id.is_some_and(|named| named != Id::of(self.tasks[id].agent)) => {}
             Some(&id) => {
-                grace.into_iter().for_each(|grace| self.call(id.framework, Call::SetGrace(id, grace)));
+                if let Some(grace) = grace {
+                    self.call(id.framework, Call::SetGrace(id, grace));
+                }
                 self.call(id.framework, Call::Kill(id));
             }
         }
@@ -268,16 +260,16 @@ impl Bridge {
     }
 
     fn shut_down(&mut self, agent_id: &Id, executor_id: &Id) {
-        let custom = self
-            .executor(agent_id, executor_id.clone())
-            .filter(|id| self.tasks[id].kind == TaskKind::Executor);
+        let executor = self.executor(agent_id, executor_id.clone());
+        let custom = executor.filter(|id| self.tasks[id].kind == TaskKind::Executor);
         // A built-in executor is no more than its commands.
-        let is_its = |task: &Task| {
+        let is_its_command = |task: &Task| {
             task.kind == TaskKind::Command
                 && task.note.executor == *executor_id
                 && Id::of(task.agent) == *agent_id
         };
-        let commands = || self.tasks.iter().filter(|(_, task)| is_its(task)).map(|(&id, _)| id).collect();
+        let commands =
+            || self.tasks.iter().filter(|(_, task)| is_its_command(task)).map(|(&id, _)| id).collect();
         for id in custom.map_or_else(commands, |id| vec![id]) {
             self.tasks.entry(id).and_modify(|task| task.is_shutting_down = true);
             self.call(id.framework, Call::Kill(id));
@@ -292,7 +284,7 @@ impl Bridge {
         self.effects.push(Effect::Call(member, call));
     }
 
-    fn tell(&mut self, event: Event) {
+    fn emit(&mut self, event: Event) {
         self.effects.push(Effect::Event(event));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tender_mesos::resources::Resource;
 use tender_mesos::scheduler::{
-    Capability, Event, LaunchGroup, Operation, OperationDoubt, OperationState, OperationStatus,
+    Capability, Event, LaunchGroup, Operation, OperationState, OperationStatus, ReconcileOperation,
 };
 use tender_mesos::status::State;
 use tender_mesos::task::TaskInfo;
@@ -13,14 +13,14 @@ use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
 use tender_protocol::{Reason, check_note_length, codec, limits};
 use tracing::warn;
 
+use super::delivery::{Unacknowledged, uuid_of};
 use super::mesos_resources::MesosResources;
 use super::offers::AcceptOp;
 use super::reservation_slices::creation;
-use super::retries::{Unacknowledged, uuid_of};
 use super::{Bridge, Leader};
 
 /// Beyond this many that are not acknowledged, an outcome is sent only once.
-const KEPT_OUTCOMES: usize = 1024;
+const MAX_UNACKNOWLEDGED: usize = 1024;
 
 pub(super) struct OperationStep {
     id: Option<Id>,
@@ -49,15 +49,16 @@ impl OperationStep {
         id.iter().try_for_each(|id| id.check("an operation"))?;
         let kind = kind.ok_or("an operation has no `type`")?;
         let action = match kind.as_str() {
-            "LAUNCH" => launch.map(|it| Action::Launch(it.task_infos)),
+            "LAUNCH" => launch.map(|body| Action::Launch(body.task_infos)),
             "LAUNCH_GROUP" => launch_group.map(Action::LaunchGroup),
-            "RESERVE" => reserve.map(|it| Action::Change(Change::Reserve, it.resources)),
-            "UNRESERVE" => unreserve.map(|it| Action::Change(Change::Unreserve, it.resources)),
-            "CREATE" => create.map(|it| Action::Change(Change::Create, it.volumes)),
-            "DESTROY" => destroy.map(|it| Action::Change(Change::Destroy, it.volumes)),
-            _ => Some(Action::Unsupported(Reason::text(format!(
-                "Tender does not support the operation {kind:?}"
-            )))),
+            "RESERVE" => reserve.map(|body| Action::Change(Change::Reserve, body.resources)),
+            "UNRESERVE" => unreserve.map(|body| Action::Change(Change::Unreserve, body.resources)),
+            "CREATE" => create.map(|body| Action::Change(Change::Create, body.volumes)),
+            "DESTROY" => destroy.map(|body| Action::Change(Change::Destroy, body.volumes)),
+            _ => {
+                let why = format!("Tender does not support the operation {kind:?}");
+                Some(Action::Unsupported(Reason::text(why)))
+            }
         };
         match action.ok_or_else(|| format!("an operation {kind} has no `{}`", kind.to_lowercase()))? {
             Action::Unsupported(why) if id.is_none() => Err(why),
@@ -67,32 +68,30 @@ impl OperationStep {
 }
 
 impl Bridge {
-    pub(super) async fn apply(
-        &mut self,
-        deal: &mut AcceptOp,
-        OperationStep { id, action }: OperationStep,
-        leader: &impl Leader,
-    ) {
-        let outcome = match action {
+    pub(super) async fn apply(&mut self, accept: &mut AcceptOp, step: OperationStep, leader: &impl Leader) {
+        let outcome = match step.action {
             Action::Launch(tasks) => {
-                tasks.into_iter().for_each(|task| self.launch(deal, task));
+                for task in tasks {
+                    self.launch(accept, task);
+                }
                 Ok(MesosResources::default())
             }
             Action::LaunchGroup(group) => {
-                self.launch_group(deal, *group);
+                self.launch_group(accept, *group);
                 Ok(MesosResources::default())
             }
-            Action::Change(change, resources) => match MesosResources::read(&resources, &deal.role) {
+            Action::Change(change, resources) => match MesosResources::read(&resources, &accept.role) {
                 Ok(named) if matches!(change, Change::Reserve | Change::Unreserve) => {
-                    deal.change_lots(change, named, leader).await
+                    accept.change_reservations(change, named, leader).await
                 }
-                Ok(named) => deal.change_volumes(change, named, leader).await,
+                Ok(named) => accept.change_volumes(change, named, leader).await,
                 Err(why) => Err(why),
             },
             Action::Unsupported(why) => Err(why),
         };
         let is_stacked = self.profile.info.can(Capability::ReservationRefinement);
-        self.report(id, Some(Id::of(deal.agent)), outcome.map(|made| made.write(&deal.role, is_stacked)));
+        let converted = outcome.map(|converted| converted.write(&accept.role, is_stacked));
+        self.report(step.id, Some(Id::of(accept.agent)), converted);
     }
 
     /// For one whose offers are not valid.
@@ -102,38 +101,33 @@ impl Bridge {
             Action::LaunchGroup(group) => group.task_group.tasks,
             Action::Change(..) | Action::Unsupported(_) => return self.report(id, None, Err(why.into())),
         };
-        tasks.iter().for_each(|task| {
+        for task in tasks {
             self.refuse(&task.task_id, &task.agent_id, (State::TaskDropped, "INVALID_OFFERS"), why);
-        });
+        }
     }
 
     fn report(&mut self, id: Option<Id>, agent_id: Option<Id>, outcome: Result<Vec<Resource>, String>) {
         let outcome = outcome.map_err(Reason::text);
         let Some(operation_id) = id else {
-            // Mesos has no other way to say it either.
-            return outcome.err().iter().for_each(|why| {
+            // Mesos has no other way to report an operation without an id either.
+            if let Err(why) = outcome {
                 warn!("an operation of the Mesos framework {} has failed: {why}", self.profile.id());
-            });
+            }
+            return;
         };
-        let (state, message, converted_resources) = match outcome {
-            Ok(resources) => (OperationState::Finished, None, resources),
-            Err(why) => (OperationState::Error, Some(why), Vec::new()),
+        let base = OperationStatus { operation_id: operation_id.clone(), agent_id, ..Default::default() };
+        let mut status = match outcome {
+            Ok(converted_resources) => {
+                OperationStatus { state: OperationState::Finished, converted_resources, ..base }
+            }
+            Err(why) => OperationStatus { state: OperationState::Error, message: Some(why), ..base },
         };
-        let is_kept = self.operations.len() < KEPT_OUTCOMES;
-        let uuid = is_kept.then(|| uuid_of(&(&operation_id, self.now)));
-        let status = OperationStatus {
-            operation_id: operation_id.clone(),
-            state,
-            message,
-            converted_resources,
-            uuid,
-            agent_id,
-        };
-        if is_kept {
+        if self.operations.len() < MAX_UNACKNOWLEDGED {
+            status.uuid = Some(uuid_of(&(&operation_id, self.now)));
             self.operations.insert(operation_id.clone(), status.clone());
             self.retries.start(Unacknowledged::Operation(operation_id), self.now);
         }
-        self.tell(Event::UpdateOperationStatus { status });
+        self.emit(Event::UpdateOperationStatus { status });
     }
 
     pub(super) fn acknowledge_operation(&mut self, id: Id, uuid: &Data) {
@@ -143,35 +137,33 @@ impl Bridge {
         }
     }
 
-    pub(super) fn reconcile_operations(&mut self, mut doubts: Vec<OperationDoubt>) {
+    pub(super) fn reconcile_operations(&mut self, mut queries: Vec<ReconcileOperation>) {
         let mut seen = BTreeSet::new();
-        doubts.retain(|doubt| seen.insert(doubt.operation_id.clone()));
-        let answer = |OperationDoubt { operation_id, agent_id }| {
-            let (state, (message, converted_resources, uuid)) = (OperationState::Unknown, Default::default());
-            let known = self.operations.get(&operation_id).cloned();
-            known.unwrap_or(OperationStatus {
+        queries.retain(|query| seen.insert(query.operation_id.clone()));
+        let answer = |ReconcileOperation { operation_id, agent_id }| match self.operations.get(&operation_id)
+        {
+            Some(known) => known.clone(),
+            None => OperationStatus {
                 operation_id,
-                state,
-                message,
-                converted_resources,
-                uuid,
                 agent_id,
-            })
+                state: OperationState::Unknown,
+                ..Default::default()
+            },
         };
-        let statuses: Vec<_> = if doubts.is_empty() {
+        let statuses: Vec<_> = if queries.is_empty() {
             self.operations.values().cloned().collect()
         } else {
-            doubts.into_iter().map(answer).collect()
+            queries.into_iter().map(answer).collect()
         };
         for status in statuses {
-            self.tell(Event::UpdateOperationStatus { status: OperationStatus { uuid: None, ..status } });
+            self.emit(Event::UpdateOperationStatus { status: OperationStatus { uuid: None, ..status } });
         }
     }
 }
 
 /// Each change gives what the resources have become.
 impl AcceptOp {
-    async fn change_lots(
+    async fn change_reservations(
         &mut self,
         change: Change,
         named: MesosResources,
@@ -180,32 +172,35 @@ impl AcceptOp {
         if !named.volumes.is_empty() {
             return Err("a volume is neither reserved nor unreserved; use CREATE or DESTROY".into());
         }
-        let (mut basket, mut own, mut made) =
-            (self.basket.clone(), self.lots.own.0.clone(), MesosResources::default());
-        for (lot, part) in named.parts {
-            let lot = lot.filter(|lot| !lot.is_static && lot.role == self.role);
-            let lot = lot.ok_or_else(|| {
+        let mut remaining = self.remaining.clone();
+        let mut own = self.slices.own.0.clone();
+        let mut converted = MesosResources::default();
+        for (slice, part) in named.parts {
+            let slice = slice.filter(|slice| !slice.is_static && slice.role == self.role);
+            let slice = slice.ok_or_else(|| {
                 format!("each resource must have a dynamic reservation for the offer's role, {}", self.role)
             })?;
-            let kept = own.entry(lot.clone()).or_default();
+            let reserved = own.entry(slice.clone()).or_default();
             if change == Change::Reserve {
-                basket.take_part(None, &part)?;
-                *kept += &part;
-                made.add(Some(lot), &part);
+                remaining.take_part(None, &part)?;
+                *reserved += &part;
+                converted.add(Some(slice), &part);
             } else {
-                basket.take_part(Some(&lot), &part)?;
-                kept.take(&part).ok_or("that reservation is an operator's or another user's")?;
-                made.add(None, &part);
+                remaining.take_part(Some(&slice), &part)?;
+                reserved.take(&part).ok_or("that reservation is an operator's or another user's")?;
+                converted.add(None, &part);
             }
         }
-        let (request, own) = self.lots.replacement(self.agent, own);
-        self.carry_out(request, leader).await?;
-        basket.merge(made.clone());
-        (self.basket, self.lots.own, self.has_changed_lots) = (basket, own, true);
-        Ok(made)
+        let (request, own) = self.slices.replacement(self.agent, own);
+        self.request(request, leader).await?;
+        remaining.merge(converted.clone());
+        self.remaining = remaining;
+        self.slices.own = own;
+        self.has_changed_slices = true;
+        Ok(converted)
     }
 
-    async fn carry_out(&self, what: Reserve, leader: &impl Leader) -> Result<Reply, String> {
+    async fn request(&self, what: Reserve, leader: &impl Leader) -> Result<Reply, String> {
         // A request that is too large would cost the member its connection.
         check_note_length(codec::encoded_len(&what), limits::NOTE_BYTES).map_err(|why| why.to_string())?;
         let request = Request::Reserve(Holder { pool: None, login: self.user.clone() }, what);
@@ -213,23 +208,22 @@ impl AcceptOp {
     }
 
     /// So that an operation with one bad volume changes none.
-    fn rehearse(&self, change: Change, named: &MesosResources) -> Result<(), String> {
-        let mut basket = self.basket.clone();
+    fn check_volumes(&self, change: Change, named: &MesosResources) -> Result<(), String> {
+        let mut remaining = self.remaining.clone();
         if change == Change::Destroy {
-            return basket.take(named.clone()).map(drop);
+            return remaining.take(named.clone()).map(drop);
         }
-        if named.volumes.len() > limits::Stored::NEWEST.volumes_per_agent {
-            return Err(format!(
-                "an agent can have at most {} volumes",
-                limits::Stored::NEWEST.volumes_per_agent
-            ));
+        let limit = limits::Stored::NEWEST.volumes_per_agent;
+        if named.volumes.len() > limit {
+            return Err(format!("an agent can have at most {limit} volumes"));
         }
-        for (place, volume) in named.volumes.iter().enumerate() {
-            let mut others = self.lots.volumes.iter().map(|(other, _)| other).chain(&named.volumes[..place]);
+        for (index, volume) in named.volumes.iter().enumerate() {
+            let mut others =
+                self.slices.volumes.iter().map(|(other, _)| other).chain(&named.volumes[..index]);
             if others.any(|other| other.is_named_like(volume)) {
                 return Err(format!("the role has a volume {:?} on this agent already", volume.name));
             }
-            basket.take_part(Some(&volume.lot), &volume.disk())?;
+            remaining.take_part(Some(&volume.slice), &volume.disk())?;
         }
         Ok(())
     }
@@ -243,32 +237,31 @@ impl AcceptOp {
         if !named.parts.is_empty() {
             return Err("each resource must be a persistent volume".into());
         }
-        self.rehearse(change, &named)?;
-        let mut made = MesosResources::default();
+        self.check_volumes(change, &named)?;
+        let mut converted = MesosResources::default();
         for mut volume in named.volumes {
-            let (mut basket, mut new) = (self.basket.clone(), MesosResources::default());
+            let mut remaining = self.remaining.clone();
+            let mut new = MesosResources::default();
             if change == Change::Create {
-                basket.take_part(Some(&volume.lot), &volume.disk())?;
-                if let Reply::Volume(created) = self.carry_out(creation(self.agent, &volume), leader).await? {
+                remaining.take_part(Some(&volume.slice), &volume.disk())?;
+                if let Reply::Volume(created) = self.request(creation(self.agent, &volume), leader).await? {
                     volume.id = created.map(|created| created.id);
                 }
-                self.lots.volumes.push((volume.clone(), true));
+                self.slices.volumes.push((volume.clone(), true));
                 new.volumes.push(volume);
             } else {
-                new.add(Some(volume.lot.clone()), &volume.disk());
-                for &id in basket
-                    .take(MesosResources { volumes: vec![volume], ..MesosResources::default() })?
-                    .total()
-                    .volumes()
-                {
-                    self.carry_out(Reserve::DestroyVolume(id), leader).await?;
-                    self.lots.volumes.retain(|(other, _)| other.id != Some(id));
+                new.add(Some(volume.slice.clone()), &volume.disk());
+                let taken = remaining.take(MesosResources { volumes: vec![volume], ..Default::default() })?;
+                for id in taken.volumes.iter().filter_map(|volume| volume.id) {
+                    self.request(Reserve::DestroyVolume(id), leader).await?;
+                    self.slices.volumes.retain(|(other, _)| other.id != Some(id));
                 }
             }
-            basket.merge(new.clone());
-            made.merge(new);
-            (self.basket, self.has_changed_lots) = (basket, true);
+            remaining.merge(new.clone());
+            converted.merge(new);
+            self.remaining = remaining;
+            self.has_changed_slices = true;
         }
-        Ok(made)
+        Ok(converted)
     }
 }

@@ -11,85 +11,75 @@ use tender_mesos::task::{
 };
 use tender_mesos::values::{Id, Nanos};
 use tender_protocol::messages::Secret;
-use tender_protocol::{AgentId, Archive, ExecutorApi, Image, Login, Mount, Process, RemoteFile, Supervision};
+use tender_protocol::{
+    AgentId, Archive, ExecutorApi, HealthCheck, Image, Login, Mount, Port, Probe, Process, RemoteFile,
+    Supervision, limits,
+};
 
-use super::checks::health_check;
-use super::mesos_resources::Persistent;
-use super::profile::Profile;
+use super::mesos_resources::PersistentVolume;
+use super::profile::{Profile, seconds};
 
-pub(super) const SHELL: &str = "/bin/sh";
+const SHELL: &str = "/bin/sh";
 const KILL_GRACE: Duration = Duration::from_secs(3);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// Any delay before the signal makes the agent report that the task is being stopped.
 const TO_REPORT_KILLING: Duration = Duration::from_millis(1);
 
-pub(super) struct Setting<'a> {
+pub(super) struct ProcessBuilder<'a> {
     pub(super) profile: &'a Profile,
     pub(super) agent: AgentId,
     pub(super) executor: &'a Id,
-    pub(super) volumes: &'a [Persistent],
+    pub(super) volumes: &'a [PersistentVolume],
 }
 
-pub(super) fn unsupported<T>(what: &str) -> Result<T, String> {
+fn unsupported<T>(what: &str) -> Result<T, String> {
     Err(format!("Tender does not support {what}"))
 }
 
-fn grace_of(given: Option<Nanos>, default: Duration) -> Result<Duration, String> {
-    given.map_or(Ok(default), |given| given.duration("a grace period"))
+pub(super) fn grace_period(given: Option<Nanos>) -> Result<Option<Duration>, String> {
+    given.map(|given| given.duration("a grace period")).transpose()
 }
 
-impl Setting<'_> {
+impl ProcessBuilder<'_> {
     pub(super) fn command(&self, task: &TaskInfo) -> Result<Process, String> {
         if !task.limits.as_ref().is_none_or(is_blank) {
             return unsupported("`limits`: a task is held to its resources");
         }
         let command = task.command.as_ref().ok_or("a task of a DEFAULT executor needs a `command`")?;
+        let convert = |check: &mesos::HealthCheck| health_check(check).map(Box::new);
+        let reports_killing = self.profile.info.can(Capability::TaskKillingState);
         let supervision = Supervision {
-            health_check: task.health_check.as_ref().map(health_check).transpose()?.map(Box::new),
-            plain_check: task
-                .check
-                .clone()
-                .map(|check| health_check(&check.into()))
-                .transpose()?
-                .map(Box::new),
-            max_time: task.max_completion_time.map(|it| it.duration("`max_completion_time`")).transpose()?,
-            stop_delay: if self.profile.info.can(Capability::TaskKillingState) {
-                TO_REPORT_KILLING
-            } else {
-                Duration::ZERO
-            },
+            health_check: task.health_check.as_ref().map(convert).transpose()?,
+            plain_check: task.check.clone().map(|check| convert(&check.into())).transpose()?,
+            max_time: task
+                .max_completion_time
+                .map(|time| time.duration("`max_completion_time`"))
+                .transpose()?,
+            stop_delay: if reports_killing { TO_REPORT_KILLING } else { Duration::ZERO },
         };
-        let grace = grace_of(task.kill_policy.as_ref().and_then(|policy| policy.grace_period), KILL_GRACE)?;
+        let grace = grace_period(task.kill_policy.as_ref().and_then(|policy| policy.grace_period))?;
         let process = self.process(command, task.container.as_ref(), Vec::new())?;
-        Ok(Process {
-            grace,
-            supervision,
-            executor_api: Some(ExecutorApi::Mesos(Default::default())),
-            ..process
-        })
+        let executor_api = Some(ExecutorApi::Mesos(Default::default()));
+        Ok(Process { grace: grace.unwrap_or(KILL_GRACE), supervision, executor_api, ..process })
     }
 
     /// It is told to shut down as the stop delay begins.
-    pub(super) fn executor(&self, briefing: ExecutorSetup) -> Result<Process, String> {
-        let (info, checkpoint) = (&briefing.executor, self.profile.info.checkpoint);
-        let stop_delay = grace_of(info.shutdown_grace_period, SHUTDOWN_GRACE)?;
+    pub(super) fn executor(&self, setup: ExecutorSetup) -> Result<Process, String> {
+        let info = &setup.executor;
+        let checkpoint = self.profile.info.checkpoint;
+        let stop_delay = grace_period(info.shutdown_grace_period)?.unwrap_or(SHUTDOWN_GRACE);
         let mut env = vec![
             ("MESOS_CHECKPOINT", u8::from(checkpoint).to_string()),
             ("MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD", format!("{}secs", stop_delay.as_secs_f64())),
         ];
         if checkpoint {
-            env.extend([
-                ("MESOS_RECOVERY_TIMEOUT", "15mins".into()),
-                ("MESOS_SUBSCRIPTION_BACKOFF_MAX", "2secs".into()),
-            ]);
+            env.push(("MESOS_RECOVERY_TIMEOUT", "15mins".into()));
+            env.push(("MESOS_SUBSCRIPTION_BACKOFF_MAX", "2secs".into()));
         }
-        let process = self.process(
-            info.command.as_ref().ok_or("a custom executor needs a `command`")?,
-            info.container.as_ref(),
-            env,
-        )?;
+        let command = info.command.as_ref().ok_or("a custom executor needs a `command`")?;
+        let process = self.process(command, info.container.as_ref(), env)?;
         let supervision = Supervision { stop_delay, ..Supervision::default() };
-        Ok(Process { supervision, executor_api: Some(ExecutorApi::Mesos(briefing.pack())), ..process })
+        Ok(Process { supervision, executor_api: Some(ExecutorApi::Mesos(setup.pack())), ..process })
     }
 
     fn process(
@@ -99,11 +89,7 @@ impl Setting<'_> {
         mut env: Vec<(&str, String)>,
     ) -> Result<Process, String> {
         let Profile { user, info, .. } = self.profile;
-        if command
-            .user
-            .as_ref()
-            .is_some_and(|named| !["", user.as_str(), &info.user].contains(&named.as_str()))
-        {
+        if !["", user.as_str(), &info.user].contains(&command.user.as_deref().unwrap_or_default()) {
             return Err(format!(
                 "the framework's tasks run as {user}, and a command cannot name another `user`"
             ));
@@ -113,92 +99,73 @@ impl Setting<'_> {
             ("MESOS_EXECUTOR_ID", self.executor.value.clone()),
             ("MESOS_SLAVE_ID", self.agent.to_string()),
         ]);
-        let mut image = container.map(image_of).transpose()?.flatten();
-        let is_docker = container.is_some_and(|it| it.kind == ContainerType::Docker);
+        let image = container.map(image_of).transpose()?.flatten();
+        let is_docker = container.is_some_and(|container| container.kind == ContainerType::Docker);
         let mut arguments = command.arguments.iter().cloned();
-        let (program, arg0) = match &command.value {
-            Some(_) if command.shell => (SHELL.into(), Some("sh".into())),
+        let (program, arg0, args) = match command.value.clone() {
+            Some(script) if command.shell => (SHELL.into(), Some("sh".into()), vec!["-c".into(), script]),
             // Docker's containerizer alone leaves element 0 out.
-            Some(program) => (program.clone(), if is_docker { None } else { arguments.next() }),
+            Some(program) if is_docker => (program, None, arguments.collect()),
+            Some(program) => (program, arguments.next(), arguments.collect()),
             None if command.shell || image.is_none() => return Err("the command has no `value`".into()),
-            None => (arguments.next().unwrap_or_default(), None),
+            None => (arguments.next().unwrap_or_default(), None, arguments.collect()),
         };
-        image.iter_mut().for_each(|image| image.uses_entrypoint = command.value.is_none());
+        let env = env.into_iter().map(|(name, value)| (name.into(), value));
+        let mount = |volume: &PersistentVolume| Some(Mount { volume: volume.id?, path: volume.path.clone() });
         Ok(Process {
             program,
             arg0,
-            args: command
-                .value
-                .clone()
-                .filter(|_| command.shell)
-                .map_or_else(|| arguments.collect(), |script| vec!["-c".into(), script]),
-            env: env
-                .into_iter()
-                .map(|(name, value)| (name.into(), value))
-                .chain(variables(command)?)
-                .collect(),
-            image: image.map(Box::new),
+            args,
+            env: env.chain(variables(command)?).collect(),
+            image: image.map(|image| Box::new(Image { uses_entrypoint: command.value.is_none(), ..image })),
             remote_files: command.uris.iter().map(remote_file).collect::<Result<_, _>>()?,
-            mounts: self
-                .volumes
-                .iter()
-                .filter_map(|it| Some(Mount { volume: it.id?, path: it.path.clone() }))
-                .collect(),
+            mounts: self.volumes.iter().filter_map(mount).collect(),
             ..Process::default()
         })
     }
 }
 
-pub(super) fn variables(command: &CommandInfo) -> Result<Vec<(String, String)>, String> {
-    let all: Option<_> = command.variables().map(|it| Some((it.name.clone(), it.value.clone()?))).collect();
+fn variables(command: &CommandInfo) -> Result<Vec<(String, String)>, String> {
+    let pair = |variable: &mesos::Variable| Some((variable.name.clone(), variable.value.clone()?));
+    let all: Option<_> = command.variables().map(pair).collect();
     all.map_or_else(|| unsupported("secrets: each variable needs a `value`"), Ok)
 }
 
 /// Refuses those of Mesos's settings that Tender has no counterpart of.
 pub(super) fn check_container(container: &ContainerInfo) -> Result<(), String> {
-    let check = |fields: &Map<String, Value>, known: &[&str]| match known
-        .iter()
-        .find(|key| !fields.get(**key).is_none_or(is_blank))
-    {
-        Some(key) => unsupported(&format!("`{key}` in a container")),
-        None => Ok(()),
+    let check = |fields: &Map<String, Value>, refused: &[&str]| {
+        let set = refused.iter().find(|key| !fields.get(**key).is_none_or(is_blank));
+        set.map_or(Ok(()), |key| unsupported(&format!("`{key}` in a container")))
     };
-    check(
-        &container.rest,
-        &["volumes", "hostname", "network_infos", "linux_info", "rlimit_info", "tty_info"],
-    )?;
-    container.docker.iter().try_for_each(|docker| match docker.network.as_deref() {
-        None | Some("HOST") => {
-            check(&docker.rest, &["port_mappings", "privileged", "parameters", "volume_driver"])
-        }
-        Some(_) => unsupported("any network but HOST"),
-    })
+    let refused = ["volumes", "hostname", "network_infos", "linux_info", "rlimit_info", "tty_info"];
+    check(&container.rest, &refused)?;
+    let Some(docker) = &container.docker else { return Ok(()) };
+    if docker.network.as_ref().is_some_and(|network| network != "HOST") {
+        return unsupported("any network but HOST");
+    }
+    check(&docker.rest, &["port_mappings", "privileged", "parameters", "volume_driver"])
 }
 
 fn image_of(container: &ContainerInfo) -> Result<Option<Image>, String> {
     check_container(container)?;
-    let (name, credential) = match (
-        container.kind,
-        &container.docker,
-        container.mesos.as_ref().and_then(|it| it.image.as_ref()),
-    ) {
+    let mesos_image = container.mesos.as_ref().and_then(|mesos| mesos.image.as_ref());
+    let (name, credential) = match (container.kind, &container.docker, mesos_image) {
         (ContainerType::Docker, Some(docker), _) => (&docker.image, None),
         (ContainerType::Docker, None, _) => return Err("a container of type DOCKER needs `docker`".into()),
         (ContainerType::Mesos, _, None) => return Ok(None),
-        (
-            ContainerType::Mesos,
-            _,
-            Some(mesos::Image { docker: Some(DockerImage { name, credential, config: None }), .. }),
-        ) => (name, credential.clone()),
-        (ContainerType::Mesos, _, Some(_)) => return unsupported("APPC images, or an image's `config`"),
+        (ContainerType::Mesos, _, Some(image)) => match &image.docker {
+            Some(DockerImage { name, credential, config: None }) => (name, credential.clone()),
+            _ => return unsupported("APPC images, or an image's `config`"),
+        },
     };
-    let login =
-        credential.map(|it| Login { user: it.principal, password: Secret(it.secret.unwrap_or_default()) });
+    let login = credential
+        .map(|given| Login { user: given.principal, password: Secret(given.secret.unwrap_or_default()) });
     Ok(Some(Image { login, ..Image::new(name.parse().map_err(|why| format!("{why}"))?) }))
 }
 
 fn remote_file(uri: &Uri) -> Result<RemoteFile, String> {
-    let (value, local) = (uri.value.trim(), |path| (format!("file://{path}"), path));
+    let value = uri.value.trim();
+    let local = |path| (format!("file://{path}"), path);
     let (url, path) = match value.split_once("://") {
         Some((scheme, rest)) if ["http", "https"].contains(&scheme.to_lowercase().as_str()) => {
             (value.into(), rest.split(['?', '#']).next().unwrap_or(rest))
@@ -210,21 +177,70 @@ fn remote_file(uri: &Uri) -> Result<RemoteFile, String> {
     if url.starts_with("file://") && !path.starts_with('/') {
         return Err(format!("the URI {value:?} is neither a URL nor an absolute path"));
     }
-    let (folder, name) = match &uri.output_file {
-        Some(output) => {
-            output.rsplit_once('/').map_or((None, output.as_str()), |(folder, name)| (Some(folder), name))
-        }
+    let (directory, name) = match &uri.output_file {
+        Some(output) if let Some((directory, name)) = output.rsplit_once('/') => (Some(directory), name),
+        Some(output) => (None, output.as_str()),
         None => (None, path.rsplit('/').next().unwrap_or(path)),
     };
     let misnamed = |why| format!("a URI needs another `output_file`: {why}");
     let mut file = RemoteFile::new(url, name.parse().map_err(misnamed)?);
-    (file.folder, file.executable) =
-        (folder.map(str::parse).transpose().map_err(misnamed)?, uri.executable == Some(true));
+    file.folder = directory.map(str::parse).transpose().map_err(misnamed)?;
+    file.executable = uri.executable == Some(true);
     if uri.extract && !file.executable {
-        (file.archive, file.is_kept) = (Archive::named(&file.name).ok(), uri.cache != Some(true));
+        file.archive = Archive::named(&file.name).ok();
+        file.is_kept = uri.cache != Some(true);
         if file.archive.is_none() && name.ends_with(".gz") {
             return unsupported("extracting a lone .gz file; set `extract` to false");
         }
     }
     Ok(file)
+}
+
+fn health_check(check: &mesos::HealthCheck) -> Result<HealthCheck, String> {
+    let port = |number: u32, protocol: &Option<String>| match protocol.as_deref() {
+        Some("IPv6") => unsupported("checks over IPv6"),
+        _ => number.try_into().map(Port::Number).map_err(|_| format!("{number} is not a port")),
+    };
+    let probe = match (check.kind.as_deref(), &check.command, &check.http, &check.tcp) {
+        (Some("COMMAND") | None, Some(command), ..) => Probe::Command(command_line(command)?),
+        (Some("HTTP") | None, _, Some(http), _) => {
+            let port = port(http.port, &http.protocol)?;
+            let path = http.path.clone().unwrap_or("/".into());
+            match http.scheme.as_deref() {
+                None | Some("http") => Probe::Http(port, path),
+                Some("https") => Probe::Https(port, path),
+                Some(_) => return Err("a check's scheme is http or https".into()),
+            }
+        }
+        (Some("TCP") | None, .., Some(tcp)) => Probe::Tcp(port(tcp.port, &tcp.protocol)?),
+        _ => return Err("a check has the `type` COMMAND, HTTP or TCP, and the field of that name".into()),
+    };
+    let time = |count| seconds(count).ok_or("a check's times cannot be negative");
+    let timeout = time(check.timeout_seconds)?;
+    let mut converted = HealthCheck::tcp(Port::Number(0))
+        .delay(time(check.delay_seconds)?)
+        .interval(time(check.interval_seconds)?.max(limits::SHORTEST_HEALTH_INTERVAL))
+        // In Mesos, zero is no limit.
+        .timeout(if timeout.is_zero() { limits::LONGEST_WAIT } else { timeout })
+        .grace(time(check.grace_period_seconds)?)
+        .failures(check.consecutive_failures);
+    converted.probe = probe;
+    converted.reports_each_failure = true;
+    Ok(converted)
+}
+
+fn command_line(command: &CommandInfo) -> Result<Vec<String>, String> {
+    let value = command.value.clone().ok_or("a check's command has no `value`")?;
+    let mut words: Vec<_> =
+        variables(command)?.into_iter().map(|(name, value)| format!("{name}={value}")).collect();
+    if !words.is_empty() {
+        words.splice(..0, ["/usr/bin/env".into(), "--".into()]);
+    }
+    if command.shell {
+        words.extend([SHELL.into(), "-c".into(), value]);
+    } else {
+        words.push(value);
+        words.extend(command.arguments.iter().skip(1).cloned());
+    }
+    Ok(words)
 }

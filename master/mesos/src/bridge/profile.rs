@@ -13,7 +13,7 @@ use tender_protocol::messages::scheduler::{self, Alias};
 use tender_protocol::{Amount, Invalid, Kind, Name, PoolPath, Priority, Quantities, User, codec, limits};
 
 /// How long Mesos remembers an agent that is unreachable. Its tasks are not killed if it returns.
-const PATIENCE: Duration = Duration::from_secs(14 * 24 * 3600);
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(14 * 24 * 3600);
 /// Either will do, unless the framework has its own minimums.
 const LEAST_OFFER: [(Kind, Amount); 2] =
     [(Kind::Cpus, Amount::from_milli(10)), (Kind::Mem, Amount::whole(32))];
@@ -38,12 +38,12 @@ pub(crate) struct Membership {
     pub(crate) role: String,
     pub(crate) settings: (Name, Duration),
     user: User,
-    fixed: Fixed,
+    identity: Identity,
 }
 
 /// What cannot change.
 #[derive(PartialEq, Serialize, Deserialize)]
-struct Fixed {
+struct Identity {
     user: String,
     principal: Option<String>,
     checkpoint: bool,
@@ -51,19 +51,15 @@ struct Fixed {
 
 /// The note of a member's alias.
 #[derive(Serialize, Deserialize)]
-enum Stored {
-    V1 { role: String, fixed: Fixed },
+enum AliasNote {
+    V1 { role: String, identity: Identity },
 }
 
 impl Membership {
     pub(crate) fn of(member: &StoredFramework) -> Option<Self> {
-        let Stored::V1 { role, fixed } = codec::fixed::decode(&member.alias.as_ref()?.note).ok()?;
-        Some(Membership {
-            role,
-            settings: (member.name.clone(), member.failover_timeout),
-            user: member.user.clone(),
-            fixed,
-        })
+        let AliasNote::V1 { role, identity } = codec::fixed::decode(&member.alias.as_ref()?.note).ok()?;
+        let settings = (member.name.clone(), member.failover_timeout);
+        Some(Membership { role, settings, user: member.user.clone(), identity })
     }
 }
 
@@ -79,8 +75,8 @@ pub(super) fn seconds(count: f64) -> Option<Duration> {
 }
 
 impl Profile {
-    pub(crate) fn new(asked: Subscription, user: User) -> Result<Self, String> {
-        let Subscription { framework_info: mut info, suppressed_roles, offer_constraints } = asked;
+    pub(crate) fn new(subscription: Subscription, user: User) -> Result<Self, String> {
+        let Subscription { framework_info: mut info, suppressed_roles, offer_constraints } = subscription;
         let id = info.id.clone().unwrap_or_default();
         id.check("a framework")?;
         if !offer_constraints.as_ref().is_none_or(is_blank) {
@@ -89,7 +85,7 @@ impl Profile {
         if tender_mesos::json::write(&info).to_string().len() > INFO_BYTES {
             return Err(format!("`framework_info` can have at most {INFO_BYTES} bytes"));
         }
-        // They are looked through for every update.
+        // The capabilities are looked through for every update.
         info.capabilities.sort();
         info.capabilities.dedup();
         let failover_timeout =
@@ -98,13 +94,12 @@ impl Profile {
             name_from(&info.name).or_else(|| name_from(&id.value)).ok_or("the framework has no name")?;
         let mut minimums = BTreeMap::new();
         for (role, filter) in &info.offer_filters {
-            let each = filter.min_allocatable_resources.iter().flat_map(|it| &it.quantities).map(quantities);
-            minimums.insert(
-                role.clone(),
-                each.collect::<Result<_, _>>().map_err(|why| format!("in `offer_filters`: {why}"))?,
-            );
+            let given = filter.min_allocatable_resources.iter().flat_map(|minimums| &minimums.quantities);
+            let parsed: Result<_, _> = given.map(quantities).collect();
+            minimums.insert(role.clone(), parsed.map_err(|why| format!("in `offer_filters`: {why}"))?);
         }
-        let (roles, suppressed) = (roles_of(&info)?, suppressed_roles.into_iter().collect());
+        let roles = roles_of(&info)?;
+        let suppressed = suppressed_roles.into_iter().collect();
         let profile = Profile { info, user, roles, suppressed, settings: (name, failover_timeout), minimums };
         profile.check_roles(&profile.suppressed).map(|()| profile)
     }
@@ -114,14 +109,12 @@ impl Profile {
     }
 
     pub(super) fn check_roles(&self, named: &BTreeSet<String>) -> Result<(), String> {
-        named
-            .difference(&self.roles)
-            .next()
-            .map_or(Ok(()), |role| Err(format!("the framework has no role {role:?}")))
+        let foreign = named.difference(&self.roles).next();
+        foreign.map_or(Ok(()), |role| Err(format!("the framework has no role {role:?}")))
     }
 
     pub(crate) fn check_same_as(&self, member: &Membership) -> Result<(), String> {
-        match (member.user == self.user, member.fixed == self.fixed()) {
+        match (member.user == self.user, member.identity == self.identity()) {
             (true, true) => Ok(()),
             (false, true) => Err("the framework is another user's".into()),
             (_, false) => Err("a framework's `user`, `principal` and `checkpoint` cannot change".into()),
@@ -129,7 +122,8 @@ impl Profile {
     }
 
     pub(crate) fn member_info(&self, role: &str, key: u64) -> scheduler::FrameworkInfo {
-        let note = codec::fixed::encode(&Stored::V1 { role: role.into(), fixed: self.fixed() }).into();
+        let note =
+            codec::fixed::encode(&AliasNote::V1 { role: role.into(), identity: self.identity() }).into();
         let (name, failover_timeout) = self.settings.clone();
         scheduler::FrameworkInfo {
             name,
@@ -139,7 +133,7 @@ impl Profile {
             failover_timeout,
             priority: Priority::Normal,
             labels: Default::default(),
-            agent_wait: PATIENCE,
+            agent_wait: UNREACHABLE_TIMEOUT,
             key,
             is_service: false,
             alias: Some(Alias { name: self.id().value, note }),
@@ -147,7 +141,7 @@ impl Profile {
     }
 
     /// Whether it wants to see an offer of so much, from an agent that has `total`.
-    pub(super) fn takes(&self, role: &str, offered: &Quantities, total: &Quantities) -> bool {
+    pub(super) fn accepts_offer(&self, role: &str, offered: &Quantities, total: &Quantities) -> bool {
         let is_enough = match self.minimums.get(role) {
             Some(minimums) => minimums.is_empty() || minimums.iter().any(|minimum| offered.contains(minimum)),
             None => LEAST_OFFER.iter().any(|(kind, least)| offered.get(kind) >= *least),
@@ -155,17 +149,14 @@ impl Profile {
         is_enough && (self.info.can(Capability::GpuResources) || total.get(&Kind::Gpus) == Amount::ZERO)
     }
 
-    pub(super) fn takes_the_same_offers_as(&self, other: &Profile) -> bool {
+    pub(super) fn accepts_same_offers_as(&self, other: &Profile) -> bool {
         self.minimums == other.minimums
             && self.info.can(Capability::GpuResources) == other.info.can(Capability::GpuResources)
     }
 
-    fn fixed(&self) -> Fixed {
-        Fixed {
-            user: self.info.user.clone(),
-            principal: self.info.principal.clone(),
-            checkpoint: self.info.checkpoint,
-        }
+    fn identity(&self) -> Identity {
+        let FrameworkInfo { user, principal, checkpoint, .. } = &self.info;
+        Identity { user: user.clone(), principal: principal.clone(), checkpoint: *checkpoint }
     }
 }
 
@@ -174,13 +165,11 @@ fn quantities(minimum: &Minimum) -> Result<Quantities, Invalid> {
 }
 
 fn roles_of(info: &FrameworkInfo) -> Result<BTreeSet<String>, String> {
-    let roles: BTreeSet<_> = match (info.can(Capability::MultiRole), &info.role) {
+    let roles: BTreeSet<_> = match (info.can(Capability::MultiRole), info.role.as_deref()) {
         // Libraries print the default of a field that was never set.
-        (true, role) if role.as_ref().is_none_or(|role| role == ANY_ROLE) => {
-            info.roles.iter().cloned().collect()
-        }
+        (true, None | Some(ANY_ROLE)) => info.roles.iter().cloned().collect(),
         (true, _) => return Err("a framework with MULTI_ROLE has `roles`, and no `role`".into()),
-        (false, role) if info.roles.is_empty() => [role.clone().unwrap_or(ANY_ROLE.into())].into(),
+        (false, role) if info.roles.is_empty() => [role.unwrap_or(ANY_ROLE).into()].into(),
         (false, _) => return Err("`roles` needs the capability MULTI_ROLE".into()),
     };
     if roles.len() < info.roles.len() {

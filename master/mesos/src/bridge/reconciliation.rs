@@ -1,13 +1,13 @@
 //! Answering a scheduler that asks what has become of its tasks.
 
-use tender_mesos::scheduler::{Event, ReconcileTask};
+use tender_mesos::scheduler::ReconcileTask;
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::values::Id;
 use tender_protocol::limits;
 
+use super::Bridge;
 use super::statuses::status;
 use super::tasks::Task;
-use super::{Bridge, Effect};
 
 const REASON: &str = "RECONCILIATION";
 
@@ -20,23 +20,21 @@ pub(crate) enum AgentStatus {
     Unknown,
 }
 
-fn told(answer: TaskStatus) -> Effect {
-    Effect::Event(Event::Update { status: Box::new(answer) })
-}
-
 impl Bridge {
     /// With no doubts, it reports every task on an agent that is registered.
-    pub(super) fn reconcile(&mut self, doubts: Vec<ReconcileTask>) {
-        if doubts.is_empty() {
+    pub(super) fn reconcile(&mut self, queries: Vec<ReconcileTask>) {
+        if queries.is_empty() {
             self.unreconciled = Some(Id::default());
             return self.reconcile_some();
         }
-        for doubt in doubts {
-            let answer = match self.by_name.get(&doubt.task_id) {
-                Some(id) => self.known(&self.tasks[id]),
-                None => self.unknown(doubt),
+        for query in queries {
+            let answer = match self.by_name.get(&query.task_id) {
+                Some(id) => self.report_known(&self.tasks[id]),
+                None => self.report_unknown(query),
             };
-            self.effects.extend(answer.map(told));
+            if let Some(answer) = answer {
+                self.send_update(answer);
+            }
         }
     }
 
@@ -45,25 +43,27 @@ impl Bridge {
         let Some(first) = self.unreconciled.take() else { return };
         let mut rest = self.by_name.range(first..);
         let tasks = rest.by_ref().take(limits::PAGE_ROWS).map(|(_, id)| &self.tasks[id]);
-        let registered = tasks.filter(|task| (self.standing)(task.agent) == AgentStatus::Registered);
-        let answers: Vec<_> = registered.filter_map(|task| self.known(task)).map(told).collect();
+        let registered = tasks.filter(|task| (self.agent_status)(task.agent) == AgentStatus::Registered);
+        let answers: Vec<_> = registered.filter_map(|task| self.report_known(task)).collect();
         self.unreconciled = rest.next().map(|(name, _)| name.clone());
-        self.effects.extend(answers);
+        for answer in answers {
+            self.send_update(answer);
+        }
     }
 
-    fn known(&self, task: &Task) -> Option<TaskStatus> {
+    fn report_known(&self, task: &Task) -> Option<TaskStatus> {
         let is_cut_off = !task.state.is_some_and(State::is_terminal)
-            && (self.standing)(task.agent) == AgentStatus::Unreachable;
+            && (self.agent_status)(task.agent) == AgentStatus::Unreachable;
         let state = if is_cut_off { State::TaskUnreachable } else { task.state? };
         let answer = status(&task.note.id, (state, REASON), Source::Master, self.now);
         Some(self.addressed(task, TaskStatus { healthy: task.healthy, ..answer }))
     }
 
     /// Nothing while an agent that may have it has yet to report to a new leader.
-    fn unknown(&self, ReconcileTask { task_id, agent_id }: ReconcileTask) -> Option<TaskStatus> {
-        let standing =
-            agent_id.as_ref().map(|id| id.value.parse().map_or(AgentStatus::Unknown, &self.standing));
-        let state = match standing {
+    fn report_unknown(&self, ReconcileTask { task_id, agent_id }: ReconcileTask) -> Option<TaskStatus> {
+        let agent =
+            agent_id.as_ref().map(|id| id.value.parse().map_or(AgentStatus::Unknown, &self.agent_status));
+        let state = match agent {
             None | Some(AgentStatus::Registered) if !self.is_recovered => return None,
             None | Some(AgentStatus::Unknown) => State::TaskUnknown,
             Some(AgentStatus::Registered) => State::TaskGone,
@@ -71,11 +71,7 @@ impl Bridge {
             Some(AgentStatus::Gone) => State::TaskGoneByOperator,
         };
         let answer = status(&task_id, (state, REASON), Source::Master, self.now);
-        Some(TaskStatus {
-            state: self.as_told(state),
-            agent_id,
-            message: Some("the master has no such task".into()),
-            ..answer
-        })
+        let message = Some("the master has no such task".into());
+        Some(TaskStatus { state: self.visible_state(state), agent_id, message, ..answer })
     }
 }

@@ -13,7 +13,7 @@ use tender_protocol::messages::scheduler::Background;
 use tender_protocol::messages::views::MadeBy;
 use tender_protocol::{AgentId, Digest, PoolPath, Resources, User, codec};
 
-use super::mesos_resources::{MesosResources, Persistent, ReservationSlice};
+use super::mesos_resources::{MesosResources, PersistentVolume, ReservationSlice, sum};
 
 pub(super) type Amounts = BTreeMap<ReservationSlice, Resources>;
 
@@ -24,7 +24,7 @@ enum ReservationNote {
 
 #[derive(Serialize, Deserialize)]
 enum VolumeNote {
-    V1(Persistent),
+    V1(PersistentVolume),
 }
 
 #[derive(Clone)]
@@ -33,19 +33,19 @@ pub(super) struct ReservationSlices {
     /// Those that the framework can change, and the hash of their note.
     pub(super) own: (Amounts, Digest),
     /// With whether the framework may use each.
-    pub(super) volumes: Vec<(Persistent, bool)>,
+    pub(super) volumes: Vec<(PersistentVolume, bool)>,
 }
 
 impl ReservationSlices {
     pub(super) fn new(background: &Background, role: &str, user: &User) -> Self {
-        let mut lots = ReservationSlices {
+        let mut slices = ReservationSlices {
             all: Amounts::new(),
             own: (Amounts::new(), Digest::of(&[])),
             volumes: Vec::new(),
         };
-        // It can have no reservation, so what its pool has looks unreserved.
+        // The role * can have no reservation, so what its pool has looks unreserved.
         if role == ANY_ROLE {
-            return lots;
+            return slices;
         }
         // The policy may have put the role in a pool of another name.
         let role_of =
@@ -61,21 +61,27 @@ impl ReservationSlices {
                 Ok(ReservationNote::V1(parts)) => parts,
                 Err(_) => [(plain(&view.pool, view.made_by == MadeBy::Agent), view.resources.clone())].into(),
             };
-            parts.iter().for_each(|(lot, part)| *lots.all.entry(lot.clone()).or_default() += part);
+            for (slice, part) in &parts {
+                *slices.all.entry(slice.clone()).or_default() += part;
+            }
             if view.pool == background.pool && view.made_by == MadeBy::User(user.clone()) {
-                lots.own = (parts, Digest::of(note));
+                slices.own = (parts, Digest::of(note));
             }
         }
         for (volume, note) in &background.volumes {
-            let described =
-                codec::fixed::decode(note).map(|VolumeNote::V1(described)| described).unwrap_or_else(|_| {
-                    let (lot, name) = (plain(&volume.pool, false), volume.name.to_string());
-                    Persistent { lot, path: name.clone(), name, principal: None, size: volume.size, id: None }
-                });
+            let described = codec::fixed::decode(note).map(|VolumeNote::V1(described)| described);
+            let described = described.unwrap_or_else(|_| PersistentVolume {
+                slice: plain(&volume.pool, false),
+                name: volume.name.to_string(),
+                principal: None,
+                path: volume.name.to_string(),
+                size: volume.size,
+                id: None,
+            });
             let may_use = volume.user.as_ref().is_none_or(|owner| owner == user);
-            lots.volumes.push((Persistent { id: Some(volume.id), ..described }, may_use));
+            slices.volumes.push((PersistentVolume { id: Some(volume.id), ..described }, may_use));
         }
-        lots
+        slices
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -83,34 +89,36 @@ impl ReservationSlices {
     }
 
     /// Sorts an offer. Of each lot, it has what is not `in_use` and in no volume.
-    pub(super) fn sort(
+    pub(super) fn split(
         &self,
         offered: &Resources,
         in_use: impl Iterator<Item = (u64, Resources)>,
     ) -> MesosResources {
         let mut used = BTreeMap::<_, Resources>::new();
-        let in_volumes = self.volumes.iter().map(|(volume, _)| (volume.lot.fingerprint(), volume.disk()));
-        in_use.chain(in_volumes).for_each(|(lot, part)| *used.entry(lot).or_default() += &part);
-        let (mut basket, mut rest) = (MesosResources::default(), offered.clone().with_volumes([]));
-        for (lot, all) in &self.all {
-            let idle = all.clone().without(&used.remove(&lot.fingerprint()).unwrap_or_default());
+        let in_volumes = self.volumes.iter().map(|(volume, _)| (volume.slice.fingerprint(), volume.disk()));
+        for (slice, part) in in_use.chain(in_volumes) {
+            *used.entry(slice).or_default() += &part;
+        }
+        let mut split = MesosResources::default();
+        let mut rest = offered.clone().with_volumes([]);
+        for (slice, all) in &self.all {
+            let idle = all.clone().without(&used.remove(&slice.fingerprint()).unwrap_or_default());
             let after = rest.clone().without(&idle);
-            basket.add(Some(lot.clone()), &rest.without(&after));
+            split.add(Some(slice.clone()), &rest.without(&after));
             rest = after;
         }
-        basket.add(None, &rest);
-        let is_offered = |volume: &Persistent| volume.id.is_some_and(|id| offered.volumes().contains(&id));
-        basket.volumes.extend(
-            self.volumes.iter().filter(|(it, may_use)| *may_use && is_offered(it)).map(|(it, _)| it.clone()),
-        );
-        basket
+        split.add(None, &rest);
+        let is_offered =
+            |volume: &PersistentVolume| volume.id.is_some_and(|id| offered.volumes().contains(&id));
+        let usable = self.volumes.iter().filter(|(volume, may_use)| *may_use && is_offered(volume));
+        split.volumes = usable.map(|(volume, _)| volume.clone()).collect();
+        split
     }
 
     /// The request that replaces the framework's own slices, and what [`ReservationSlices::own`] is once that is granted.
     pub(super) fn replacement(&self, agent: AgentId, mut parts: Amounts) -> (Reserve, (Amounts, Digest)) {
         parts.retain(|_, part| !part.is_empty());
-        let mut resources = Resources::default();
-        parts.values().for_each(|part| resources += part);
+        let resources = sum(parts.values());
         let note = if parts.is_empty() {
             Bytes::new()
         } else {
@@ -121,7 +129,7 @@ impl ReservationSlices {
     }
 }
 
-pub(super) fn creation(agent: AgentId, volume: &Persistent) -> Reserve {
+pub(super) fn creation(agent: AgentId, volume: &PersistentVolume) -> Reserve {
     // In Mesos a volume's name is unique on its agent, and in Tender in its pool.
     let name = |stem: &str| format!("{stem}@{agent}").parse();
     let name = name(&volume.name).or_else(|_| name(&Digest::of(volume.name.as_bytes()).to_string()));

@@ -1,13 +1,14 @@
 //! Tender's states and reasons, in Mesos's words.
 
+use serde_json::{Value, json};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::values::Id;
-use tender_protocol::{Reason, TaskState, Time};
+use tender_protocol::{Finding, Reason, TaskState, Time};
 
 /// A state, and its reason without `REASON_`, which may be empty.
-pub(super) type Verdict = (State, &'static str);
+pub(super) type StateReason = (State, &'static str);
 
-pub(crate) fn state_of(state: TaskState, reason: Option<&Reason>) -> Verdict {
+pub(crate) fn state_of(state: TaskState, reason: Option<&Reason>) -> StateReason {
     use State::*;
     match (state, reason) {
         (TaskState::Staging, _) => (TaskStaging, ""),
@@ -57,7 +58,7 @@ pub(super) fn source_of(reason: Option<&Reason>) -> Source {
     }
 }
 
-pub(super) fn status(task: &Id, (state, reason): Verdict, source: Source, at: Time) -> TaskStatus {
+pub(super) fn status(task: &Id, (state, reason): StateReason, source: Source, at: Time) -> TaskStatus {
     TaskStatus {
         reason: (!reason.is_empty()).then(|| format!("REASON_{reason}")),
         timestamp: Some(at.since(Time(0)).as_secs_f64()),
@@ -73,6 +74,16 @@ pub(super) fn message_of(reason: &Reason) -> String {
         Reason::Signalled(_) => format!("Command terminated with {reason}"),
         _ => reason.to_string(),
     }
+}
+
+/// The `check_status` of an update, if its reason is the result of a plain check.
+pub(super) fn check_status(reason: &Reason) -> Option<Value> {
+    let Reason::Found(finding) = reason else { return None };
+    Some(match finding {
+        Finding::ExitCode(code) => json!({"type": "COMMAND", "command": {"exit_code": code}}),
+        Finding::HttpStatus(status) => json!({"type": "HTTP", "http": {"status_code": status}}),
+        Finding::Connected(succeeded) => json!({"type": "TCP", "tcp": {"succeeded": succeeded}}),
+    })
 }
 
 /// As `waitpid` would give it for an executor that has ended so.

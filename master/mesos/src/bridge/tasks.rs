@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use tender_mesos::parcels::Note;
-use tender_mesos::scheduler::{Capability, Event};
+use tender_mesos::scheduler::Capability;
 use tender_mesos::status::{State, TaskStatus};
 use tender_protocol::messages::scheduler::RecoveredTask;
 use tender_protocol::{AgentId, Health, Status, TaskId, TaskKind, TaskState};
 
 use super::Bridge;
-use super::retries::Unacknowledged;
+use super::delivery::Unacknowledged;
 
 pub(super) struct Task {
     pub(super) note: Note,
@@ -26,7 +26,7 @@ pub(super) struct Task {
     pub(super) has_ended: bool,
     pub(super) is_shutting_down: bool,
     /// For an executor: the ends of the tasks that have ended with it. Its own follows, and says why.
-    pub(super) casualties: Vec<Status>,
+    pub(super) task_ends: Vec<Status>,
 }
 
 pub(super) struct Queued {
@@ -34,12 +34,6 @@ pub(super) struct Queued {
     /// What its acknowledgement settles with the agent; 0 if that is nothing.
     pub(super) sequence: u32,
     pub(super) bytes: usize,
-}
-
-impl Task {
-    pub(super) fn first_update(&self) -> Option<Event> {
-        self.queue.front().map(|first| Event::Update { status: Box::new(first.update.clone()) })
-    }
 }
 
 impl Bridge {
@@ -50,7 +44,9 @@ impl Bridge {
         if is_live && note.fingerprint.is_some() {
             self.executors.insert((agent, note.executor.clone()), id);
         }
-        self.reserving.extend((is_live && !note.reserved.is_empty()).then_some((agent, id)));
+        if is_live && !note.reserved.is_empty() {
+            self.reserving.insert((agent, id));
+        }
         let task = Task {
             note,
             kind,
@@ -62,7 +58,7 @@ impl Bridge {
             queue: VecDeque::new(),
             has_ended: false,
             is_shutting_down: false,
-            casualties: Vec::new(),
+            task_ends: Vec::new(),
         };
         self.tasks.insert(id, task);
     }
@@ -72,18 +68,17 @@ impl Bridge {
         let id = found.claim.task;
         let Some(note) = Note::unpack(&found.note).filter(|_| !self.tasks.contains_key(&id)) else { return };
         self.track(id, found.claim.kind, found.claim.epoch.agent, note, !found.state.is_terminal());
-        let tells_of_killing = self.profile.info.can(Capability::TaskKillingState);
-        self.tasks.entry(id).and_modify(|task| {
-            task.state = match found.state {
-                TaskState::Staging => Some(State::TaskStaging),
-                TaskState::Running if found.health == Health::Stopping && tells_of_killing => {
-                    Some(State::TaskKilling)
-                }
-                TaskState::Running => Some(State::TaskRunning),
-                _ => None,
-            };
-            task.healthy = healthy(found.health);
-        });
+        let reports_killing = self.profile.info.can(Capability::TaskKillingState);
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        task.state = match found.state {
+            TaskState::Staging => Some(State::TaskStaging),
+            TaskState::Running if found.health == Health::Stopping && reports_killing => {
+                Some(State::TaskKilling)
+            }
+            TaskState::Running => Some(State::TaskRunning),
+            _ => None,
+        };
+        task.healthy = healthy(found.health);
     }
 
     /// For a task that holds nothing any more.
@@ -102,9 +97,9 @@ impl Bridge {
         if self.by_name.get(&task.note.id) == Some(&id) {
             self.by_name.remove(&task.note.id);
         }
-        task.queue
-            .front()
-            .and_then(|first| self.in_flight.remove(&(task.note.id.clone(), first.update.uuid.clone()?)));
+        if let Some(uuid) = task.queue.front().and_then(|first| first.update.uuid.clone()) {
+            self.in_flight.remove(&(task.note.id.clone(), uuid));
+        }
         self.retries.stop(Unacknowledged::Update(id));
         self.queued_bytes -= task.queue.iter().map(|queued| queued.bytes).sum::<usize>();
         Some(task)

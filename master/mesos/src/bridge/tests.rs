@@ -18,33 +18,26 @@ const AGENT: AgentId = AgentId(1);
 const TASK: TaskId = TaskId { framework: FrameworkId(1), incarnation: 1, number: 0 };
 
 fn profile() -> Profile {
-    let asked = json!({"framework_info": {"user": "u", "name": "f", "id": {"value": "i"}, "principal": "p"}});
-    Profile::new(json::read(asked).unwrap(), "u".parse().unwrap()).unwrap()
+    let subscription =
+        json!({"framework_info": {"user": "u", "name": "f", "id": {"value": "i"}, "principal": "p"}});
+    Profile::new(json::read(subscription).unwrap(), "u".parse().unwrap()).unwrap()
 }
 
 /// With a command `t` that an earlier subscription has launched.
-fn heir() -> Bridge {
-    let note = Note {
-        id: "t".into(),
-        name: String::new(),
-        executor: "t".into(),
-        fingerprint: None,
-        group: None,
-        reserved: Vec::new(),
-    };
+fn recovered_bridge() -> Bridge {
+    let note = Note { id: "t".into(), executor: "t".into(), ..Note::default() };
     let claim = Claim {
         task: TASK,
         kind: TaskKind::Command,
         epoch: AgentEpoch { agent: AGENT, number: 1 },
         gang: None,
     };
-    let (name, resources, health) = Default::default();
     let found = RecoveredTask {
         claim,
-        name,
-        resources,
+        name: None,
+        resources: Default::default(),
         state: TaskState::Running,
-        health,
+        health: Default::default(),
         sequence: 1,
         note: note.pack(),
     };
@@ -59,8 +52,8 @@ fn heir() -> Bridge {
 }
 
 impl Bridge {
-    fn hears(&mut self, sequence: u32, state: TaskState, reason: Reason) {
-        self.hear_status(AGENT, Status { sequence, ..Status::verdict(TASK, state, reason, Time(0)) });
+    fn receives(&mut self, sequence: u32, state: TaskState, reason: Reason) {
+        self.handle_status(AGENT, Status { sequence, ..Status::verdict(TASK, state, reason, Time(0)) });
     }
 
     /// The updates that it has sent, and the sequence numbers that it has acknowledged.
@@ -83,8 +76,8 @@ impl Bridge {
 
 #[test]
 fn an_update_is_sent_again_after_pauses_that_double_up_to_ten_minutes() {
-    let mut bridge = heir();
-    bridge.hears(2, TaskState::Finished, Reason::Exited(0));
+    let mut bridge = recovered_bridge();
+    bridge.receives(2, TaskState::Finished, Reason::Exited(0));
     let (first, mut now) = (bridge.sent(), Time(0));
     for seconds in [10, 20, 40, 80, 160, 320, 600, 600] {
         now = now + Duration::from_secs(seconds);
@@ -99,21 +92,27 @@ fn an_update_is_sent_again_after_pauses_that_double_up_to_ten_minutes() {
 
 #[test]
 fn a_status_that_comes_again_is_told_once_and_acknowledged_again() {
-    let mut bridge = heir();
-    (0..2).for_each(|_| bridge.hears(2, TaskState::Running, Reason::Healthy));
+    let mut bridge = recovered_bridge();
+    for _ in 0..2 {
+        bridge.receives(2, TaskState::Running, Reason::Healthy);
+    }
     let (updates, acknowledged) = bridge.sent();
     assert_eq!((updates.len(), acknowledged), (1, vec![]));
-    (0..2).for_each(|_| bridge.is_acknowledged(&updates[0]));
-    bridge.hears(2, TaskState::Running, Reason::Healthy);
+    for _ in 0..2 {
+        bridge.is_acknowledged(&updates[0]);
+    }
+    bridge.receives(2, TaskState::Running, Reason::Healthy);
     assert_eq!(bridge.sent(), (vec![], vec![2, 2]));
 }
 
 #[test]
 fn updates_about_health_do_not_pile_up_and_an_end_survives_its_agent() {
-    let mut bridge = heir();
-    (2..1000).for_each(|sequence| bridge.hears(sequence, TaskState::Running, Reason::Unhealthy("no".into())));
-    bridge.hears(1000, TaskState::Finished, Reason::Exited(0));
-    bridge.hears(0, TaskState::Lost, Reason::AgentLost);
+    let mut bridge = recovered_bridge();
+    for sequence in 2..1000 {
+        bridge.receives(sequence, TaskState::Running, Reason::Unhealthy("no".into()));
+    }
+    bridge.receives(1000, TaskState::Finished, Reason::Exited(0));
+    bridge.receives(0, TaskState::Lost, Reason::AgentLost);
     let mut states = Vec::new();
     while let Some(update) = bridge.sent().0.pop() {
         bridge.is_acknowledged(&update);
@@ -123,8 +122,8 @@ fn updates_about_health_do_not_pile_up_and_an_end_survives_its_agent() {
 }
 
 #[test]
-fn a_large_update_and_a_long_report_wait_for_room() {
-    let mut bridge = heir();
+fn a_large_update_and_a_long_report_wait_for_capacity() {
+    let mut bridge = recovered_bridge();
     for number in 1..1000 {
         let note = Note { id: Id::of(number), ..bridge.tasks[&TASK].note.clone() };
         bridge.track(TaskId { number, ..TASK }, TaskKind::Command, AGENT, note, true);
@@ -133,7 +132,7 @@ fn a_large_update_and_a_long_report_wait_for_room() {
         data: Some(Data(vec![0; 1 << 20].into())),
         ..TaskStatus::new("t".into(), State::TaskRunning, Source::Executor)
     };
-    bridge.hear_status(
+    bridge.handle_status(
         AGENT,
         Status {
             sequence: 2,
@@ -156,13 +155,18 @@ fn the_stored_notes_are_unchanged() {
     let disk = json!({"name": "disk", "type": "SCALAR", "scalar": {"value": 0.005}, "role": "r", "reservation": reservation});
     let mut volume = disk.clone();
     volume["disk"] = json!({"persistence": {"id": "d"}, "volume": {"container_path": "c"}});
-    let basket = MesosResources::read(&json::read::<Vec<_>>(json!([disk, volume])).unwrap(), "r").unwrap();
-    let (total, reservations, volumes, neighbours) = Default::default();
-    let background = Background { pool: "r".parse().unwrap(), total, reservations, volumes, neighbours };
-    let lots = basket.parts.iter().map(|(lot, part)| (lot.clone().unwrap(), part.clone())).collect();
+    let resources = MesosResources::read(&json::read::<Vec<_>>(json!([disk, volume])).unwrap(), "r").unwrap();
+    let background = Background {
+        pool: "r".parse().unwrap(),
+        total: Default::default(),
+        reservations: Vec::new(),
+        volumes: Vec::new(),
+        neighbours: Vec::new(),
+    };
+    let slices = resources.parts.iter().map(|(slice, part)| (slice.clone().unwrap(), part.clone())).collect();
     let notes = [
-        ReservationSlices::new(&background, "r", &profile().user).replacement(AGENT, lots).0,
-        creation(AGENT, &basket.volumes[0]),
+        ReservationSlices::new(&background, "r", &profile().user).replacement(AGENT, slices).0,
+        creation(AGENT, &resources.volumes[0]),
     ];
     let notes = notes.map(|request| match request {
         Reserve::Replace { note, .. } | Reserve::CreateVolume { note, .. } => hex::encode(note),

@@ -9,6 +9,7 @@ use tender_protocol::limits;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
 
 use super::{JSON, Reply};
 use crate::json;
@@ -19,13 +20,14 @@ const CONGESTED_BYTES: usize = limits::BACKLOG_BYTES / 8;
 pub struct Events {
     records: mpsc::UnboundedSender<Bytes>,
     unread: watch::Sender<usize>,
-    has_overflowed: watch::Sender<bool>,
+    overflow: CancellationToken,
 }
 
 impl Events {
     pub fn open() -> (Self, Reply) {
-        let ((records, queue), unread) = (mpsc::unbounded_channel::<Bytes>(), watch::Sender::new(0));
-        let events = Events { records, unread: unread.clone(), has_overflowed: watch::Sender::new(false) };
+        let (records, queue) = mpsc::unbounded_channel::<Bytes>();
+        let unread = watch::Sender::new(0);
+        let events = Events { records, unread: unread.clone(), overflow: CancellationToken::new() };
         let frames = UnboundedReceiverStream::new(queue).map(move |record| {
             unread.send_modify(|bytes| *bytes -= record.len());
             Ok(Frame::data(record))
@@ -35,8 +37,8 @@ impl Events {
     }
 
     pub fn send(&self, event: &impl Serialize) {
-        if *self.has_overflowed.borrow() || *self.unread.borrow() > limits::BACKLOG_BYTES {
-            self.has_overflowed.send_replace(true);
+        if self.overflow.is_cancelled() || *self.unread.borrow() > limits::BACKLOG_BYTES {
+            self.overflow.cancel();
             return;
         }
         let text = json::write_event(event).to_string();
@@ -45,21 +47,17 @@ impl Events {
         let _ = self.records.send(record.into());
     }
 
-    pub fn has_room(&self) -> bool {
+    pub fn has_capacity(&self) -> bool {
         *self.unread.borrow() < CONGESTED_BYTES && !self.records.is_closed()
     }
 
     /// Waits until the client has read most of what was sent. Whatever can wait should wait for this.
-    pub async fn room(&self) {
+    pub async fn wait_for_capacity(&self) {
         let _ = self.unread.subscribe().wait_for(|&bytes| bytes < CONGESTED_BYTES).await;
     }
 
     /// Waits until the client has gone, or has fallen so far behind that an event was dropped.
     pub async fn broken(&self) {
-        let mut has_overflowed = self.has_overflowed.subscribe();
-        tokio::select! {
-            () = self.records.closed() => {}
-            _ = has_overflowed.wait_for(|&has| has) => {}
-        }
+        self.overflow.run_until_cancelled(self.records.closed()).await;
     }
 }

@@ -57,7 +57,9 @@ impl Reply {
     /// A value that no header can hold is left out.
     #[must_use]
     pub fn with_header(mut self, name: &str, value: &str) -> Self {
-        self.0.headers_mut().extend(HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()));
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+            self.0.headers_mut().append(name, value);
+        }
         self
     }
 

@@ -24,13 +24,13 @@ pub struct Request {
     body: Incoming,
     is_read: bool,
     budget: Arc<Semaphore>,
-    share: Option<OwnedSemaphorePermit>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Request {
     pub(super) fn new(request: hyper::Request<Incoming>, budget: Arc<Semaphore>) -> Self {
         let (head, body) = request.into_parts();
-        Request { head, body, is_read: false, budget, share: None }
+        Request { head, body, is_read: false, budget, permit: None }
     }
 
     /// Without the name of a process, such as `/master`, which Mesos allows in front.
@@ -60,13 +60,10 @@ impl Request {
         if self.header(ORIGIN.as_str()).is_some() {
             Err(Reply::forbidden("a web page cannot make calls"))?;
         }
-        match self.header(CONTENT_TYPE.as_str()) {
-            None => Err(Reply::bad_request(format!("a call needs the header Content-Type: {JSON}")))?,
-            Some(given) if media_type(given) == JSON => {}
-            Some(_) => Err(Reply::refusal(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                format!("Tender takes only {JSON}, and no protobuf"),
-            ))?,
+        let missing = || Reply::bad_request(format!("a call needs the header Content-Type: {JSON}"));
+        if media_type(self.header(CONTENT_TYPE.as_str()).ok_or_else(missing)?) != JSON {
+            let why = format!("Tender takes only {JSON}, and no protobuf");
+            Err(Reply::refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, why))?;
         }
         let body = self.read_body().await?;
         self.is_read = true;
@@ -78,41 +75,37 @@ impl Request {
     /// For a subscription.
     pub fn check_accept(&self) -> Answer<()> {
         let is_refused = |range: &str| {
-            range.split(';').any(|it| it.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)))
+            range.split(';').any(|part| part.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)))
         };
         let allows = |range: &str| {
             [JSON, "application/*", "*/*"].contains(&media_type(range).as_str()) && !is_refused(range)
         };
         if self.header(ACCEPT.as_str()).is_some_and(|ranges| !ranges.split(',').any(allows)) {
-            Err(Reply::refusal(
-                StatusCode::NOT_ACCEPTABLE,
-                format!("Tender sends only {JSON}, and no protobuf"),
-            ))?;
+            let why = format!("Tender sends only {JSON}, and no protobuf");
+            Err(Reply::refusal(StatusCode::NOT_ACCEPTABLE, why))?;
         }
         Ok(())
     }
 
     async fn read_body(&mut self) -> Answer<Vec<u8>> {
+        let limit = ByteSize(limits::MESOS_CALL_BYTES as u64);
         let mut bytes = Vec::new();
         loop {
-            if self.body.size_hint().lower().saturating_add(bytes.len() as u64)
-                > limits::MESOS_CALL_BYTES as u64
-            {
-                let limit = ByteSize(limits::MESOS_CALL_BYTES as u64);
-                Err(Reply::refusal(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    format!("a call can have at most {limit}"),
-                ))?;
+            if self.body.size_hint().lower().saturating_add(bytes.len() as u64) > limit.0 {
+                let why = format!("a call can have at most {limit}");
+                Err(Reply::refusal(StatusCode::PAYLOAD_TOO_LARGE, why))?;
             }
             let Some(frame) = self.body.frame().await else { return Ok(bytes) };
             let piece = frame.map_err(Reply::bad_request)?.into_data().unwrap_or_default();
             bytes.extend_from_slice(&piece);
             if bytes.len() > SMALL_BYTES {
                 let more = self.budget.clone().try_acquire_many_owned(piece.len() as u32);
-                let mut share =
+                let permit =
                     more.map_err(|_| Reply::unavailable("too many large calls are under way; try again"))?;
-                self.share.take().into_iter().for_each(|earlier| share.merge(earlier));
-                self.share = Some(share);
+                match &mut self.permit {
+                    Some(earlier) => earlier.merge(permit),
+                    None => self.permit = Some(permit),
+                }
             }
         }
     }

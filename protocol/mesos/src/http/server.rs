@@ -48,8 +48,8 @@ pub trait Service: Send + Sync + 'static {
 struct Server<S> {
     service: Arc<S>,
     /// The connections that have made no good call, by age.
-    strangers: Mutex<BTreeMap<u64, AbortHandle>>,
-    places: Arc<Semaphore>,
+    untrusted: Mutex<BTreeMap<u64, AbortHandle>>,
+    permits: Arc<Semaphore>,
     budget: Arc<Semaphore>,
 }
 
@@ -59,42 +59,50 @@ struct Deadline(watch::Sender<Option<Instant>>);
 
 /// Dropping it closes the port and every connection.
 pub async fn serve(listener: std::net::TcpListener, service: Arc<impl Service>) -> io::Result<Infallible> {
-    let [places, budget] =
-        [limits::MESOS_CONNECTIONS, limits::MESOS_RECEIVED_BYTES].map(Semaphore::new).map(Arc::new);
-    let server = Arc::new(Server { service, strangers: Mutex::default(), places, budget });
-    let (listener, mut connections, mut number) = (tcp::listen(listener)?, JoinSet::new(), 0);
+    let server = Arc::new(Server {
+        service,
+        untrusted: Mutex::default(),
+        permits: Arc::new(Semaphore::new(limits::MESOS_CONNECTIONS)),
+        budget: Arc::new(Semaphore::new(limits::MESOS_RECEIVED_BYTES)),
+    });
+    let listener = tcp::listen(listener)?;
+    let mut connections = JoinSet::new();
+    let mut number = 0;
     loop {
         let (stream, client) = tcp::accept(&listener).await;
         while connections.try_join_next().is_some() {}
         number += 1;
         let own = server.clone();
         let connection = connections.spawn(async move {
-            if let Err(error) = own.attend(stream, number).await {
+            if let Err(error) = own.serve_connection(stream, number).await {
                 debug!("the connection from {client} has ended: {error}");
             }
-            lock(&own.strangers).remove(&number);
+            lock(&own.untrusted).remove(&number);
         });
-        let mut strangers = lock(&server.strangers);
-        strangers.insert(number, connection);
-        if strangers.len() > limits::HTTP_CONNECTIONS {
-            strangers.pop_first().inspect(|(_, oldest)| oldest.abort());
+        let mut untrusted = lock(&server.untrusted);
+        untrusted.insert(number, connection);
+        if untrusted.len() > limits::HTTP_CONNECTIONS
+            && let Some((_, oldest)) = untrusted.pop_first()
+        {
+            oldest.abort();
         }
     }
 }
 
 impl<S: Service> Server<S> {
-    async fn attend(&self, stream: TcpStream, number: u64) -> io::Result<()> {
+    async fn serve_connection(&self, stream: TcpStream, number: u64) -> io::Result<()> {
         tcp::prepare(&stream, SILENCE)?;
         let deadline = Deadline::default();
         deadline.start();
         tokio::select! {
-            outcome = self.converse(stream, number, &deadline) => outcome,
+            outcome = self.serve_requests(stream, number, &deadline) => outcome,
             () = deadline.passed() => Err(io::ErrorKind::TimedOut.into()),
         }
     }
 
-    async fn converse(&self, stream: TcpStream, number: u64, deadline: &Deadline) -> io::Result<()> {
-        let ((stream, peer), place) = (self.service.greet(stream).await?, Mutex::new(None));
+    async fn serve_requests(&self, stream: TcpStream, number: u64, deadline: &Deadline) -> io::Result<()> {
+        let (stream, peer) = self.service.greet(stream).await?;
+        let permit = Mutex::new(None);
         let stream = InspectReader::new(stream, |bytes| {
             // Some clients end a request with a line too many.
             if !bytes.trim_ascii().is_empty() {
@@ -107,7 +115,7 @@ impl<S: Service> Server<S> {
             let reply =
                 self.service.clone().answer(&peer, &mut request).await.unwrap_or_else(|refusal| *refusal).0;
             if request.is_call() && reply.status().is_success() {
-                self.trust(number, &mut lock(&place));
+                self.trust(number, &mut lock(&permit));
             }
             let deadline = deadline.clone();
             request.discard_rest(move || deadline.stop());
@@ -118,12 +126,12 @@ impl<S: Service> Server<S> {
         http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
-    fn trust(&self, number: u64, place: &mut Option<OwnedSemaphorePermit>) {
-        if place.is_none()
-            && let Ok(free) = self.places.clone().try_acquire_owned()
+    fn trust(&self, number: u64, permit: &mut Option<OwnedSemaphorePermit>) {
+        if permit.is_none()
+            && let Ok(free) = self.permits.clone().try_acquire_owned()
         {
-            *place = Some(free);
-            lock(&self.strangers).remove(&number);
+            *permit = Some(free);
+            lock(&self.untrusted).remove(&number);
         }
     }
 }
@@ -160,9 +168,9 @@ mod tests {
     use super::*;
     use crate::http::{Reply, StatusCode};
 
-    struct Obliging;
+    struct AcceptAll;
 
-    impl Service for Obliging {
+    impl Service for AcceptAll {
         type Peer = ();
 
         async fn greet(&self, stream: TcpStream) -> io::Result<(Box<dyn Stream>, ())> {
@@ -188,7 +196,7 @@ mod tests {
     async fn connector() -> impl AsyncFn() -> TcpStream {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(serve(listener, Arc::new(Obliging)));
+        tokio::spawn(serve(listener, Arc::new(AcceptAll)));
         async move || TcpStream::connect(address).await.unwrap()
     }
 
@@ -213,13 +221,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_crowd_pushes_out_only_its_own_oldest() {
+    async fn a_flood_evicts_only_the_oldest_untrusted_connection() {
         tender_sys::raise_descriptor_limit();
         let connect = connector().await;
-        let (mut known, mut oldest, mut crowd) = (connect().await, connect().await, Vec::new());
+        let (mut known, mut oldest, mut flood) = (connect().await, connect().await, Vec::new());
         assert_eq!(exchange(&mut known, CALL).await, "HTTP/1.1 202");
         for _ in 0..limits::HTTP_CONNECTIONS {
-            crowd.push(connect().await);
+            flood.push(connect().await);
         }
         assert_eq!(exchange(&mut connect().await, CALL).await, "HTTP/1.1 202");
         assert_eq!(exchange(&mut oldest, CALL).await, "");

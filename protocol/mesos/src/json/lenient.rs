@@ -1,7 +1,7 @@
 //! Reads JSON as Mesos does: `null` is unset, numbers and booleans may be quoted, and a lone value is a list of one.
 
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
-use serde::de::{Deserializer, IntoDeserializer, Visitor};
+use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 use serde_json::{Error, Value};
 
@@ -29,7 +29,7 @@ impl IntoDeserializer<'_, Error> for Lenient {
     }
 }
 
-macro_rules! after {
+macro_rules! forward_repaired {
     ($repair:ident: $($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
             self.$repair().$method(visitor)
@@ -40,8 +40,8 @@ macro_rules! after {
 impl<'de> Deserializer<'de> for Lenient {
     type Error = Error;
 
-    after!(unquoted: deserialize_bool deserialize_f64);
-    after!(integer: deserialize_u16 deserialize_u32 deserialize_u64 deserialize_i32 deserialize_i64);
+    forward_repaired!(unquoted: deserialize_bool deserialize_f64);
+    forward_repaired!(integer: deserialize_u16 deserialize_u32 deserialize_u64 deserialize_i32 deserialize_i64);
 
     forward_to_deserialize_any! {
         i8 i16 u8 f32 char str string bytes byte_buf unit_struct tuple tuple_struct identifier ignored_any
@@ -74,7 +74,7 @@ impl<'de> Deserializer<'de> for Lenient {
                 let set = fields.into_iter().filter(|(_, field)| !field.is_null());
                 visitor.visit_map(MapDeserializer::new(set.map(|(key, field)| (key, Lenient(field)))))
             }
-            Value::Null => Err(serde::de::Error::custom("it is missing")),
+            Value::Null => Err(Error::custom("it is missing")),
             other => other.deserialize_map(visitor),
         }
     }
@@ -91,15 +91,12 @@ impl<'de> Deserializer<'de> for Lenient {
     ) -> Result<V::Value, Error> {
         match self.0 {
             Value::Object(fields) if !fields.keys().all(|kind| variants.contains(&kind.as_str())) => {
-                Err(serde::de::Error::custom(format!(
-                    "the `type` is none of {}",
-                    variants.join(", ").to_uppercase()
-                )))
+                Err(Error::custom(format!("the `type` is none of {}", variants.join(", ").to_uppercase())))
             }
             Value::Object(fields) => {
-                let fields =
-                    MapDeserializer::new(fields.into_iter().map(|(key, field)| (key, Lenient(field))));
-                MapAccessDeserializer::new(fields).deserialize_enum(name, variants, visitor)
+                let fields = fields.into_iter().map(|(key, field)| (key, Lenient(field)));
+                MapAccessDeserializer::new(MapDeserializer::new(fields))
+                    .deserialize_enum(name, variants, visitor)
             }
             other => other.deserialize_enum(name, variants, visitor),
         }

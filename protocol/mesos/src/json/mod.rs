@@ -47,12 +47,15 @@ pub fn write(message: &impl Serialize) -> Value {
 
 fn prune(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(prune),
-        Value::Object(fields) => {
-            fields
-                .retain(|_, field| !field.is_null() && field.as_array().is_none_or(|list| !list.is_empty()));
-            fields.values_mut().for_each(prune);
+        Value::Array(items) => {
+            for item in items {
+                prune(item);
+            }
         }
+        Value::Object(fields) => fields.retain(|_, field| {
+            prune(field);
+            !field.is_null() && field.as_array().is_none_or(|list| !list.is_empty())
+        }),
         _ => {}
     }
 }

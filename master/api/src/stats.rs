@@ -24,16 +24,18 @@ impl ClusterStats {
     pub(super) fn of(agents: &[AgentView], frameworks: &[FrameworkView]) -> Self {
         ClusterStats {
             agents: tally(&AGENT_STATES, agents.iter().map(agent_state)),
-            frameworks: tally(&LIVE_STATES, frameworks.iter().map(|it| framework_state(it.state))),
-            waiting: frameworks.iter().filter(|it| is_waiting(it)).count(),
-            pending: frameworks.iter().fold(0, |sum, it| sum.saturating_add(it.pending)),
+            frameworks: tally(&LIVE_STATES, frameworks.iter().map(|view| framework_state(view.state))),
+            waiting: frameworks.iter().filter(|view| is_waiting(view)).count(),
+            pending: frameworks.iter().fold(0, |sum, view| sum.saturating_add(view.pending)),
         }
     }
 }
 
 fn tally(all: &[&'static str], states: impl Iterator<Item = &'static str>) -> BTreeMap<&'static str, usize> {
     let mut counts: BTreeMap<_, _> = all.iter().map(|&state| (state, 0)).collect();
-    states.for_each(|state| *counts.entry(state).or_default() += 1);
+    for state in states {
+        *counts.entry(state).or_default() += 1;
+    }
     counts
 }
 
@@ -43,6 +45,6 @@ pub(super) fn is_waiting(framework: &FrameworkView) -> bool {
 }
 
 /// The largest part of any resource of `whole` that `part` is.
-pub(super) fn fullness(part: &Quantities, whole: &Quantities) -> f64 {
+pub(super) fn dominant_share(part: &Quantities, whole: &Quantities) -> f64 {
     whole.iter().map(|(kind, all)| part.get(&kind).as_f64() / all.as_f64()).fold(0.0, f64::max)
 }
