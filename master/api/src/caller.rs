@@ -1,4 +1,4 @@
-//! Who makes a request, and asking the leader on their behalf.
+//! Authenticating a request, and asking the leader on its caller's behalf.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -45,17 +45,20 @@ macro_rules! all_pages {
 }
 pub(super) use all_pages;
 
+/// The authenticated sender of a request.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) gateway: Arc<Gateway>,
     pub(super) token: Secret,
-    /// As this master has it. The leader decides what it allows.
+    /// The token as this master's registry has it. The leader decides what it allows.
     pub(super) stored: TokenView,
-    /// When its pass ends, if it has shown one.
+    /// When the caller's pass expires, if it has sent one in place of a token.
     pub(super) expires: Option<Time>,
+    /// The caller's address, for the audit log.
     client: SocketAddr,
 }
 
+/// Middleware that attaches a [`Caller`] to each request, or refuses the request.
 pub(super) async fn authenticate(
     State(gateway): State<Arc<Gateway>>,
     ConnectInfo(client): ConnectInfo<SocketAddr>,
@@ -82,8 +85,8 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// In this master's own copy of the registry, so that a wrong token costs the leader nothing, and the metrics can be
-/// read while there is none.
+/// Looks a token up in this master's own copy of the registry. So a wrong token costs the leader nothing, and the
+/// metrics can be read while there is no leader.
 async fn find_token(gateway: &Gateway, token: &Secret) -> Result<TokenView, Refusal> {
     let consensus = &gateway.shared.consensus;
     let digest = token.digest();
@@ -112,6 +115,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 }
 
 impl Caller {
+    /// Fails if the caller's pass has expired.
     pub(super) fn check_pass(&self) -> Result<(), Problem> {
         if self.expires.is_some_and(|expires| expires <= Clock::start().now()) {
             let why = "this sign-in has expired; run `tender dashboard` for a new link";
@@ -120,11 +124,12 @@ impl Caller {
         Ok(())
     }
 
+    /// Gives the token's connection to the leader, and waits for an election if need be.
     pub(super) async fn connect(&self) -> Result<Arc<Connection>, Problem> {
         Ok(with_retries(|| self.gateway.links.to_leader(&self.token)).await?)
     }
 
-    /// Asks again after a change of leader.
+    /// Makes a request that changes nothing, and repeats it after a change of leader.
     pub(super) async fn read(&self, request: Request) -> Result<Reply, Problem> {
         let links = &self.gateway.links;
         let attempt = || async {
@@ -136,6 +141,7 @@ impl Caller {
         Ok(with_retries(attempt).await?)
     }
 
+    /// Makes a request that changes the cluster.
     pub(super) async fn change(&self, request: Request) -> Result<Reply, Problem> {
         // The leader would close the connection, which the token's other callers share.
         if codec::encoded_len(&request) > limits::SMALL_FRAME_BYTES {
@@ -146,12 +152,13 @@ impl Caller {
         self.change_by(request, |link| async move { link.request(request).await }).await
     }
 
-    /// For a change that has nothing to tell.
+    /// Makes a change whose reply has no content.
     pub(super) async fn execute(&self, request: Request) -> Result<StatusCode, Problem> {
         self.change(request).await.map(|_| StatusCode::NO_CONTENT)
     }
 
-    /// It is tried only once, as a lost answer may be that of a change that was made.
+    /// Makes a change by running `work` on the link. It is tried only once, since a change may have been made
+    /// although its answer is lost.
     pub(super) async fn change_by<T, Work: Future<Output = Result<T, LinkError>>>(
         &self,
         change: &Request,
@@ -190,11 +197,13 @@ impl Caller {
     }
 }
 
-/// An operator's jobs that come over HTTP are those of the master's user.
+/// The context for finding a framework by name. An operator's jobs that come over HTTP are those of the master's
+/// user.
 pub(super) fn lookup(is_for_listing: bool) -> Lookup {
     Lookup { login: Some(tender_sys::login_name()), is_for_listing }
 }
 
+/// Repeats an attempt that fails for a transient reason, for up to [`ELECTION_WAIT`].
 async fn with_retries<T, Attempt>(attempt: impl Fn() -> Attempt) -> Result<T, LinkError>
 where
     Attempt: Future<Output = Result<T, LinkError>>,

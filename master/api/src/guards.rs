@@ -1,4 +1,4 @@
-//! What keeps a browser from being turned against the cluster.
+//! Middleware that keeps a browser from being turned against the cluster.
 
 use axum::extract::Request;
 use axum::http::header::{
@@ -11,10 +11,12 @@ use axum::response::Response;
 
 use super::problem::Problem;
 
-/// Only the master's own files run or load, no string can become markup, and no other page can frame this one.
+/// The content security policy: only the master's own files run or load, no string can become markup, and no other
+/// page can frame the dashboard.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
+/// Adds the security headers to every response.
 pub(super) async fn confine_browsers(request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     let headers = [
@@ -28,7 +30,8 @@ pub(super) async fn confine_browsers(request: Request, next: Next) -> Response {
     response
 }
 
-/// There is no cookie for another site to ride on. But a proxy in front may add the token to every request.
+/// Refuses cross-site changes. The API has no cookie to forge them with, but a proxy may add the token to every
+/// request.
 pub(super) async fn refuse_other_sites(request: Request, next: Next) -> Result<Response, Problem> {
     if !request.method().is_safe() && is_from_another_site(request.headers()) {
         return Err(Problem::new(StatusCode::FORBIDDEN, "a page of another site cannot change the cluster"));

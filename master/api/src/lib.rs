@@ -43,16 +43,18 @@ use snapshots::Snapshots;
 pub use links::own_address;
 pub use tls::Tls;
 
-/// What the requests share.
+/// The state that all requests share.
 struct Gateway {
     shared: Arc<Shared>,
-    /// An access with no token.
+    /// The cluster's access file, without a token.
     template: Access,
     passes: Passes,
     links: Links,
     snapshots: Snapshots,
+    /// The policy modules, for checking policies.
     modules: Modules,
     submitter: Submitter,
+    /// This master's HTTP responses, counted by status.
     responses: IntCounterVec,
 }
 
@@ -102,6 +104,7 @@ fn router(gateway: &Arc<Gateway>) -> Router {
         .with_state(gateway.clone())
 }
 
+/// Answers `/readyz`: a master is ready while it knows a leader.
 async fn readiness(State(gateway): State<Arc<Gateway>>) -> Result<&'static str, Problem> {
     gateway.shared.consensus.leader().map(|_| "ready\n").ok_or_else(|| links::leaderless().into())
 }

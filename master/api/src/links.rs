@@ -17,30 +17,35 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Each has a socket. Beyond this many, the one that has been idle longest makes way.
+/// The most connections, each of which has a socket. Beyond that, the one that has been idle longest is dropped.
 const MAX_LINKS: usize = 256;
-/// For a leader that has just been elected to start its term.
+/// How long connecting may take. It allows for a leader that has just been elected to start its term.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LEADER_POLL: Duration = Duration::from_millis(100);
 
+/// The pool of connections to the leader.
 pub(super) struct Links {
     consensus: Arc<Consensus>,
     config: ClientConfig,
-    /// A machine cannot always reach itself at the address that it advertises.
+    /// Where this master reaches itself, which it cannot always do at the address that it advertises.
     pub(super) own_address: String,
+    /// Each token's connection, with the time of its last use.
     slots: Mutex<HashMap<Digest, (Instant, Slot)>>,
 }
 
+/// A token's connection. It is locked while connecting, so that concurrent requests share one.
 type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 
-/// It closes once neither [`Links`] nor any request holds it.
+/// A connection to the leader. It closes once neither [`Links`] nor any request holds it.
 pub(super) struct Connection {
     pub(super) link: Link,
+    /// One permit for each log or file that is being read.
     pub(super) transfers: Arc<Semaphore>,
     pub(super) leader: String,
     _control: Control,
 }
 
+/// The refusal for a request that needs a leader while there is none.
 pub(super) fn leaderless() -> Refusal {
     Refusal::Unavailable("no master leads; most of the masters must be up and reach each other".into())
 }
@@ -59,6 +64,7 @@ impl Links {
         Ok(Links { consensus, config, own_address: own_address(bound), slots: Mutex::default() })
     }
 
+    /// Gives the token's connection to the present leader, and opens one if there is none.
     pub(super) async fn to_leader(&self, token: &Secret) -> Result<Arc<Connection>, LinkError> {
         let leader = self.consensus.leader().ok_or_else(leaderless)?;
         let open = async {
@@ -80,6 +86,8 @@ impl Links {
         self.while_led_by(&leader, in_time).await
     }
 
+    /// Runs `work`, but fails as soon as `leader` is replaced. QUIC takes ten seconds to notice a dead leader, and
+    /// Raft one.
     pub(super) async fn while_led_by<T>(
         &self,
         leader: &str,

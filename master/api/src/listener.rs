@@ -27,6 +27,7 @@ use tracing::debug;
 use super::problem::Problem;
 use super::tls::Tls;
 
+/// Accepts connections, within the limits. Plain HTTP is served only on loopback.
 pub(super) async fn serve(
     listener: std::net::TcpListener,
     tls: Arc<Tls>,
@@ -74,7 +75,7 @@ async fn serve_requests(
     http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }
 
-/// A browser is sent on. A program is told, since it may have shown its token to the network already.
+/// Redirects a browser to HTTPS. A program gets an error, since it may have shown its token to the network already.
 async fn require_tls(uri: Uri, headers: HeaderMap) -> Result<Redirect, Problem> {
     match headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) {
         Some(host) if uri == "/" => Ok(Redirect::temporary(&format!("https://{host}/"))),

@@ -7,16 +7,17 @@ use tender_protocol::messages::request::{Follow, Read, Target};
 use tender_protocol::messages::views::DriverRun;
 use tender_protocol::{AgentId, Output, Refusal};
 
+/// The part of a log that one task has written.
 pub(super) struct LogPart {
     pub(super) agent: AgentId,
     pub(super) read: Read,
-    /// Where it begins in the whole, if not after the part before.
+    /// Where the part begins in the whole log, if not just after the part before.
     pub(super) start: Option<u64>,
-    /// Where a later part takes over.
+    /// The position in the whole log at which a later part takes over.
     pub(super) limit: u64,
 }
 
-/// The standard output of a framework with these runs. Only the last is followed.
+/// The parts of the standard output of a framework whose driver has had these runs. Only the last is followed.
 pub(super) fn of_runs(runs: &[DriverRun], follow: Follow) -> Vec<LogPart> {
     let part = |(index, run): (usize, &DriverRun)| {
         let later = &runs[index + 1..];
@@ -33,22 +34,24 @@ pub(super) fn of_runs(runs: &[DriverRun], follow: Follow) -> Vec<LogPart> {
     runs.iter().enumerate().filter_map(part).collect()
 }
 
+/// Reads the parts of a log from their agents, one after another.
 pub(super) struct LogReader {
     link: Link,
     parts: std::vec::IntoIter<LogPart>,
+    /// The part that is being read, with its limit.
     current: Option<(Pieces, u64)>,
-    /// Where the next byte belongs in the whole.
+    /// Where the next byte belongs in the whole log.
     position: u64,
-    /// How many are missing just before it.
+    /// The number of bytes that are missing just before `position`.
     gap: u64,
-    /// What comes before a tail is left out on purpose.
+    /// Whether the next skip leads to a tail that was asked for, and so is no gap.
     is_before_tail: bool,
     is_followed: bool,
     has_gaps: bool,
 }
 
 impl LogReader {
-    /// It fails at once if the first part cannot be read.
+    /// Starts to read, and fails at once if the first part cannot be read.
     pub(super) async fn open(link: Link, parts: Vec<LogPart>) -> Result<Self, LinkError> {
         let target = parts.last().map(|part| &part.read.target);
         let is_before_tail = matches!(target, Some(Target::Tail(..)));
@@ -80,7 +83,8 @@ impl LogReader {
         self.position = self.position.max(position);
     }
 
-    /// A line tells of each gap. Unless it is followed, a text that has any ends with an error.
+    /// Gives the next bytes, with a line that tells of each gap. A log that has gaps ends with an error, unless it is
+    /// followed.
     pub(super) async fn next(&mut self) -> Result<Option<Bytes>, LinkError> {
         while let Some((pieces, limit)) = &mut self.current {
             let limit = *limit;

@@ -1,4 +1,4 @@
-//! `/metrics`. Every master tells of itself, and the leader alone of the cluster, so that sums are right.
+//! `/metrics`. Every master reports on itself, and only the leader on the cluster, so that sums are right.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -58,7 +58,8 @@ pub(super) async fn metrics(caller: Caller) -> Response {
     ([(CONTENT_TYPE, format!("{TEXT_FORMAT}; charset=utf-8"))], text).into_response()
 }
 
-/// Made anew for each scrape, so that a pool or an agent that has gone leaves nothing behind.
+/// The gauges of one scrape. They are made anew each time, so that a pool or an agent that has gone leaves nothing
+/// behind.
 #[derive(Default)]
 struct Gauges(Registry);
 
@@ -67,6 +68,7 @@ impl Gauges {
         self.set_all(name, help, [], [([], value)]);
     }
 
+    /// Registers a family of gauges, and sets one for each combination of labels in `values`.
     fn set_all<const N: usize>(
         &self,
         name: &str,
@@ -145,6 +147,7 @@ impl Gauges {
         Ok(())
     }
 
+    /// Sets the gauges of the pools with the largest demand.
     fn of_pools(&self, pools: &[PoolView], kinds: &[Kind], total: &Quantities) {
         let mut pools = Vec::from_iter(pools);
         pools.sort_by_cached_key(|pool| Reverse(dominant_share(&pool.demand, total).to_bits()));
@@ -193,6 +196,7 @@ impl Gauges {
     }
 }
 
+/// The labels and values for the amounts of one pool or agent.
 fn by_resource(name: &str, kinds: &[Kind], amounts: &Quantities) -> impl Iterator<Item = ([String; 2], f64)> {
     kinds.iter().map(move |kind| ([name.into(), kind.to_string()], amounts.get(kind).as_f64()))
 }

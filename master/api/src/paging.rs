@@ -16,22 +16,25 @@ use super::problem::Problem;
 
 const DEFAULT_ROWS: usize = 1000;
 
+/// The query parameters that select a page.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Paging {
     /// The most rows to give.
     #[param(default = 1000, minimum = 1, maximum = 10000)]
     limit: Option<usize>,
-    /// Where to go on, as the `Link` header of the page before says.
+    /// Where the page starts, as the `Link` header of the page before gives it.
     after: Option<String>,
     #[serde(skip)]
     uri: Uri,
 }
 
+/// One page of a listing, as a response.
 pub(super) struct Listing<Row> {
     pub(super) rows: Vec<Row>,
+    /// The value of the `Link` header, if there is another page.
     next: Option<String>,
-    /// On all pages, where that is known.
+    /// The number of rows on all pages, if that is known.
     total: Option<usize>,
 }
 
@@ -58,7 +61,8 @@ impl Paging {
         after.map_err(|_| Problem::bad_request("`after` is not from this listing; follow the `Link` header"))
     }
 
-    /// For rows in the order of their ids. None is missed or repeated, whatever comes and goes between two pages.
+    /// Selects the page from rows that are sorted by id. None is missed or repeated, whatever comes and goes between
+    /// two pages.
     pub(super) fn by_id<Row, Id: FromStr + Display + Ord>(
         &self,
         mut rows: Vec<Row>,
@@ -70,7 +74,7 @@ impl Paging {
         Ok(Listing { total: Some(total), ..self.first_of(rows, id) })
     }
 
-    /// For rows in any other order.
+    /// Selects the page by offset, from rows in any order.
     pub(super) fn by_position<Row>(&self, mut rows: Vec<Row>) -> Result<Listing<Row>, Problem> {
         let total = rows.len();
         let skipped = self.after()?.unwrap_or(0);
@@ -78,7 +82,7 @@ impl Paging {
         Ok(Listing { total: Some(total), ..self.first_of(rows, |_| skipped + self.limit()) })
     }
 
-    /// `rows` begin with this page, and go beyond it if there is another.
+    /// Takes the page from the start of `rows`, which go beyond it if there is another page.
     pub(super) fn first_of<Row, Key: Display>(
         &self,
         mut rows: Vec<Row>,

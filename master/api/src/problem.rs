@@ -13,11 +13,12 @@ use tender_net::LinkError;
 use tender_protocol::{Invalid, Refusal, limits};
 use utoipa::ToSchema;
 
+/// The body of every error response.
 #[derive(Debug, Serialize, ToSchema)]
 pub(super) struct Problem {
     #[serde(skip)]
     status: StatusCode,
-    /// The cause and the way out, for people.
+    /// The cause and the remedy, for people.
     error: String,
 }
 
@@ -30,6 +31,7 @@ impl Problem {
         Problem::new(StatusCode::BAD_REQUEST, error)
     }
 
+    /// Whether the same request may succeed later.
     pub(super) fn is_transient(&self) -> bool {
         self.status == StatusCode::SERVICE_UNAVAILABLE
     }

@@ -18,34 +18,40 @@ use super::problem::Problem;
 /// How long a listing is fresh, for each row beyond the first page. It is about a hundred times the row's cost.
 const FRESH_PER_ROW: Duration = Duration::from_micros(300);
 const LONGEST_FRESH: Duration = Duration::from_secs(10);
-/// It is given out for this many times as long, while the next is read. A busy leader takes seconds over that.
+/// A listing is served for this many times as long as it is fresh, while a busy leader takes seconds to give the
+/// next.
 const STALE_FACTOR: u32 = 3;
 
+/// The cached listings.
 #[derive(Default)]
 pub(super) struct Snapshots {
     agents: Arc<Snapshot<AgentView>>,
-    /// The live ones, and all.
+    /// The listing of live frameworks, and then that of all.
     frameworks: [Arc<Snapshot<FrameworkView>>; 2],
     pools: Arc<Snapshot<PoolView>>,
 }
 
+/// The cache of one listing.
 struct Snapshot<Row> {
     latest: Mutex<Option<Cached<Row>>>,
-    /// Held by whoever reads the next.
+    /// The lock that is held while the listing is read from the leader.
     refresh_lock: Arc<tokio::sync::Mutex<()>>,
-    /// Those made through this master, which whoever made them expects to see.
+    /// The number of changes made through this master. Whoever made one expects to see it.
     changes: AtomicU64,
 }
 
+/// One reading of a listing.
 struct Cached<Row> {
     rows: Arc<[Row]>,
     fresh_until: Instant,
     usable_until: Instant,
+    /// The value of [`Snapshot::changes`] before the reading began.
     changes: u64,
 }
 
 impl Snapshots {
-    /// What follows from a change later, such as the end of a killed task, is left to the next reading.
+    /// Invalidates the listings that a change affects at once. Its later effects, such as the end of a killed task,
+    /// are left to the next refresh.
     pub(super) fn outdate_after(&self, change: &Request) {
         match change {
             Request::Drain(..) | Request::MarkGone(_) => self.agents.outdate(),
@@ -63,6 +69,7 @@ impl Snapshots {
         self.outdate_work();
     }
 
+    /// Invalidates the listings of frameworks and pools.
     fn outdate_work(&self) {
         for frameworks in &self.frameworks {
             frameworks.outdate();
@@ -82,6 +89,7 @@ impl<Row: Send + Sync + 'static> Snapshot<Row> {
         self.changes.fetch_add(1, Ordering::Relaxed);
     }
 
+    /// Gives the cached rows if they are usable, refreshing stale ones in the background. Otherwise it awaits `read`.
     async fn get<E: Send + 'static>(
         self: &Arc<Self>,
         read: impl Future<Output = Result<Vec<Row>, E>> + Send + 'static,
@@ -138,7 +146,7 @@ impl Caller {
         self.share(&self.gateway.snapshots.frameworks[usize::from(ended_too)], read(self.clone())).await
     }
 
-    /// In the order of their tree.
+    /// Lists the pools, each before those below it.
     pub(super) async fn pools(&self) -> Result<Arc<[PoolView]>, Problem> {
         let read = |caller: Caller| async move {
             let mut pools = all_pages!(caller, |after| Request::Pools { after } => Pools)?;

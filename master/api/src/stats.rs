@@ -8,15 +8,16 @@ use tender_protocol::Quantities;
 use tender_protocol::messages::views::{AgentView, FrameworkState, FrameworkView};
 use utoipa::ToSchema;
 
+/// Counts of the cluster's agents, frameworks and demand.
 #[derive(Serialize, ToSchema)]
 pub(super) struct ClusterStats {
-    /// How many are in each state.
+    /// The number of agents in each state.
     pub(super) agents: BTreeMap<&'static str, usize>,
-    /// Likewise, of the live ones.
+    /// The number of live frameworks in each state.
     pub(super) frameworks: BTreeMap<&'static str, usize>,
-    /// The frameworks that have pending tasks, or no scheduler.
+    /// The number of frameworks that have pending tasks, or no scheduler.
     pub(super) waiting: usize,
-    /// The tasks in all demands.
+    /// The number of tasks in all frameworks' demand.
     pub(super) pending: u64,
 }
 
@@ -31,6 +32,7 @@ impl ClusterStats {
     }
 }
 
+/// Counts each state, with a zero for each of `all` that does not occur.
 fn tally(all: &[&'static str], states: impl Iterator<Item = &'static str>) -> BTreeMap<&'static str, usize> {
     let mut counts: BTreeMap<_, _> = all.iter().map(|&state| (state, 0)).collect();
     for state in states {
@@ -39,12 +41,12 @@ fn tally(all: &[&'static str], states: impl Iterator<Item = &'static str>) -> BT
     counts
 }
 
-/// A framework that declares no demand is never known to wait.
+/// Whether a framework has pending tasks, or no scheduler. One that declares no demand is never known to wait.
 pub(super) fn is_waiting(framework: &FrameworkView) -> bool {
     framework.pending > 0 || !matches!(framework.state, FrameworkState::Active | FrameworkState::Ended(_))
 }
 
-/// The largest part of any resource of `whole` that `part` is.
+/// The largest fraction that `part` is of any resource of `whole`.
 pub(super) fn dominant_share(part: &Quantities, whole: &Quantities) -> f64 {
     whole.iter().map(|(kind, all)| part.get(&kind).as_f64() / all.as_f64()).fold(0.0, f64::max)
 }

@@ -27,22 +27,27 @@ const HANDSHAKE_RECORD: u8 = 22;
 const POLL: Duration = Duration::from_secs(1);
 const LARGEST_FILE: u64 = 1 << 20;
 
+/// Accepts TLS connections, with a certificate that can be replaced while the master runs.
 pub struct Tls {
     source: Source,
     config: Mutex<Arc<ServerConfig>>,
 }
 
+/// Where the certificate comes from.
 enum Source {
+    /// The cluster's authority issues it, for these names.
     Authority(Arc<Shared>, Vec<String>),
-    /// With what they held at the start.
+    /// The operator's files hold it. With them is their content at startup.
     Files(Arc<Files>, Pems),
 }
 
+/// The paths of the operator's certificate chain and key.
 struct Files {
     chain: PathBuf,
     key: PathBuf,
 }
 
+/// The content of [`Files`].
 #[derive(Clone, PartialEq)]
 struct Pems {
     chain: String,
@@ -65,7 +70,7 @@ impl Tls {
         Ok(Tls { source, config: Mutex::new(config) })
     }
 
-    /// Makes the handshake, if that is how the client begins.
+    /// Makes the TLS handshake if the client begins with one, and otherwise gives the plain stream back.
     pub async fn accept(&self, stream: TcpStream) -> io::Result<Either<TlsStream<TcpStream>, TcpStream>> {
         let mut first = [0];
         timeout(limits::HTTP_TIMEOUT, stream.peek(&mut first)).await??;
@@ -76,6 +81,7 @@ impl Tls {
         Ok(Either::Left(timeout(limits::HANDSHAKE, acceptor.accept(stream)).await??))
     }
 
+    /// Keeps the certificate current, for as long as the future is polled.
     pub async fn renew(&self) -> Result<Infallible> {
         match &self.source {
             Source::Authority(shared, names) => loop {
@@ -126,7 +132,7 @@ impl Files {
     }
 }
 
-/// As it was before it went through an editor or a clipboard.
+/// Removes the spaces and byte order marks that an editor or a clipboard may have added to PEM.
 fn tidy(pem: &str) -> String {
     pem.lines().map(|line| line.trim_start_matches('\u{feff}').trim().to_owned() + "\n").collect()
 }

@@ -17,7 +17,8 @@ use super::links::Connection;
 use super::log_parts::LogReader;
 use super::problem::Problem;
 
-/// A place among the long-lived streams of a token's connection, which must leave room for its other requests.
+/// One of the long-lived streams of a token's connection. They are limited, so that its other requests get streams
+/// too.
 pub(super) struct Transfer {
     caller: Caller,
     connection: Arc<Connection>,
@@ -39,6 +40,7 @@ impl Transfer {
         self.caller.forwarding(&self.connection)
     }
 
+    /// Streams a log as plain text.
     pub(super) fn text(self, text: LogReader) -> Response {
         let body = stream::try_unfold((self, text), async |(transfer, mut text)| {
             let bytes = transfer.if_signed_in(text.next().await?)?;
@@ -47,7 +49,7 @@ impl Transfer {
         ([(CONTENT_TYPE, "text/plain; charset=utf-8")], Body::from_stream(body)).into_response()
     }
 
-    /// What a browser saves, and never shows or runs.
+    /// Streams a file as an attachment, which a browser saves and never shows or runs.
     pub(super) fn download(self, pieces: Pieces) -> Response {
         let body = stream::try_unfold((self, pieces), async |(transfer, mut pieces)| {
             let piece = transfer.if_signed_in(pieces.next().await?)?;
@@ -57,7 +59,7 @@ impl Transfer {
         (headers, Body::from_stream(body)).into_response()
     }
 
-    /// The caller's sign-in may have ended meanwhile.
+    /// Gives the piece back, unless the caller's pass has expired during the transfer.
     fn if_signed_in<T>(&self, piece: T) -> Result<T, Refusal> {
         self.caller.check_pass().map(|_| piece).map_err(|_| Refusal::UnknownToken)
     }

@@ -1,4 +1,4 @@
-//! Who makes a request.
+//! Authenticating a request, and deciding which user its framework acts as.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -11,6 +11,7 @@ use tender_protocol::{Refusal, User};
 
 use super::Gateway;
 
+/// The authenticated sender of a request.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) token: Secret,
@@ -19,7 +20,7 @@ pub(super) struct Caller {
 }
 
 impl Gateway {
-    /// The name beside a token counts for nothing.
+    /// Takes the password of HTTP Basic as a token, and ignores the name beside it.
     pub(super) async fn authenticate(&self, request: &Request) -> Answer<Caller> {
         let consensus = &self.shared.consensus;
         let rights_of = |token: &Secret| {
@@ -64,7 +65,7 @@ impl Caller {
         }
     }
 
-    /// The core checks it again.
+    /// The user that a framework of this caller runs as. The core checks that again.
     pub(super) fn acting_as(&self, info: &FrameworkInfo) -> Result<User, Refusal> {
         match self.rights.user() {
             Some(own) if self.is_anonymous || info.user.is_empty() => Ok(own.clone()),

@@ -29,18 +29,21 @@ use tracing::{info, warn};
 
 use subscription::Handle;
 
-/// What the requests share.
+/// The state that all requests share.
 struct Gateway {
     shared: Arc<Shared>,
     tls: Tls,
+    /// The user that a request without credentials acts as, if those are allowed.
     anonymous: Option<User>,
-    /// Where frameworks reach it.
+    /// Where frameworks reach this gateway.
     address: Address,
-    /// Where it reaches its own master.
+    /// The address and the QUIC settings with which this gateway reaches its own master.
     master: (String, ClientConfig),
+    /// The open subscriptions, by framework.
     subscribed: Mutex<HashMap<Id, Handle>>,
+    /// The frameworks whose subscriptions are being opened.
     subscribing: Mutex<HashSet<Id>>,
-    /// The state is as large as the cluster, so one is put together at a time.
+    /// Lets one `/state` be built at a time, since it is as large as the cluster.
     state_lock: tokio::sync::Mutex<()>,
 }
 
@@ -85,7 +88,7 @@ pub fn start(
 }
 
 impl Gateway {
-    /// Tells the other masters where to send frameworks, whenever this one leads.
+    /// Tells the other masters where to redirect frameworks, whenever this master leads.
     async fn announce(&self) -> Result<Infallible> {
         let mut leader_states = self.shared.leader_state.subscribe();
         loop {
@@ -104,6 +107,7 @@ impl Gateway {
         Dialled::to(&self.master.0, self.master.1.clone()).await
     }
 
+    /// This gateway's host and port, as a URL has them.
     fn authority(&self) -> String {
         let Address { hostname, port, .. } = &self.address;
         if hostname.contains(':') { format!("[{hostname}]:{port}") } else { format!("{hostname}:{port}") }

@@ -19,12 +19,13 @@ use super::bridge::Leader;
 /// How long the leader may take to hear that a connection is to end.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What arrives on the members' connections.
 pub(super) enum Incoming {
     Notice(FrameworkId, Notice),
     Closed(LinkError),
 }
 
-/// Dropping it disconnects them.
+/// The connections of a framework's members. Dropping this closes them.
 #[derive(Default)]
 pub(super) struct Members {
     connections: BTreeMap<FrameworkId, (Link, FrameWriter<SendStream>)>,
@@ -37,7 +38,7 @@ impl Members {
         self.connections.contains_key(&id)
     }
 
-    /// Gives what the member has been told up to the last page of its tasks.
+    /// Connects a member, and gives the notices that it has received up to the last page of its tasks.
     pub(super) async fn connect(
         &mut self,
         gateway: &Gateway,
@@ -62,14 +63,14 @@ impl Members {
         Ok((instance, notices))
     }
 
-    /// A failure shows as [`Incoming::Closed`].
+    /// Sends a member's call. A failure shows later, as [`Incoming::Closed`].
     pub(super) async fn send(&mut self, id: FrameworkId, call: &Call) {
         if let Some((_, stream)) = self.connections.get_mut(&id) {
             let _ = stream.write(call).await;
         }
     }
 
-    /// Ends those members for good, with their tasks.
+    /// Ends the chosen members for good, with their tasks.
     pub(super) async fn finish(&mut self, is_chosen: impl Fn(FrameworkId) -> bool) {
         let chosen: Vec<_> = self.connections.keys().copied().filter(|&id| is_chosen(id)).collect();
         for &id in &chosen {
@@ -112,6 +113,7 @@ pub(super) fn too_busy() -> Refusal {
     Refusal::Unavailable("the leader is too busy to answer".into())
 }
 
+/// Subscribes a member, and reads all its tasks.
 async fn subscribe(
     control: &mut Control,
     subscription: Subscription,
@@ -130,7 +132,7 @@ async fn subscribe(
                     notices.extend(tasks.rows.into_iter().map(Notice::Found));
                     break tasks.next;
                 }
-                // It is sent again after the last page, with those before it.
+                // A status is sent again after the last page, with those before it.
                 Notice::Status { .. } => {}
                 notice => notices.push(notice),
             }

@@ -51,6 +51,7 @@ fn redirect(authority: &str, path: &str) -> Reply {
 }
 
 impl Gateway {
+    /// Fails unless this master leads, with a redirect to `path` on the leader's gateway if that is known.
     fn check_leading(&self, path: &str) -> Answer<()> {
         if self.shared.leader_state.borrow().is_some() {
             return Ok(());
@@ -66,6 +67,7 @@ impl Gateway {
         })?
     }
 
+    /// Opens a subscription, or passes a call on to the one that it belongs to.
     async fn call(self: Arc<Self>, caller: Caller, request: &mut Request) -> Answer {
         let (Head { framework_id }, call) = request.call().await?;
         if let Call::Subscribe(subscription) = call {
@@ -96,6 +98,7 @@ impl Gateway {
         }
     }
 
+    /// The reply to a call for a framework that has no subscription.
     fn not_subscribed(&self, id: &Id) -> Reply {
         let is_live =
             |registry: &Registry| registry.aliased(&id.value).any(|(_, member)| member.ending.is_none());

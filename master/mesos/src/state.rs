@@ -21,15 +21,17 @@ use super::Gateway;
 use super::access::Caller;
 use super::bridge::{Membership, state_of};
 
+/// Gives the rows of every page of a listing.
 macro_rules! listing {
     ($link:expr, |$after:ident| $request:expr => $variant:ident) => {
         Page::all(|$after| async move { content!($link.request(&$request).await? => $variant, LinkError) }).await?
     };
 }
 
+/// All that `/state` shows, as it was read from the leader.
 struct Cluster {
     master: MasterInfo,
-    /// With all that each has.
+    /// Each agent, with its total resources.
     agents: Vec<(AgentView, Resources)>,
     members: Vec<Member>,
     tasks: Vec<TaskView>,
@@ -77,6 +79,7 @@ impl Gateway {
     }
 }
 
+/// Writes quantities for `/state`, without the ports, whose numbers they lack.
 fn amounts(quantities: &Quantities) -> Value {
     summary(&Resources::from(quantities.clone()).with(Kind::Ports, Default::default()))
 }
@@ -120,6 +123,8 @@ impl Cluster {
     }
 }
 
+/// One of Tender's frameworks, as a part of one of Mesos's. A native framework is its own only member, with its pool
+/// as its role.
 struct Member {
     view: FrameworkView,
     framework_id: String,

@@ -26,10 +26,11 @@ use super::members::{Incoming, Members, too_busy};
 use super::routes::STREAM_ID;
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
-/// For the leader to connect all the members, and list their tasks.
+/// How long the leader may take to connect all the members, and list their tasks.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(20);
-/// Frameworks look for these very words.
+/// The error for a framework that has ended. Frameworks look for these very words.
 const REMOVED: &str = "Framework has been removed";
+/// The error for a scheduler that another has replaced. Frameworks look for these very words.
 const FAILED_OVER: &str = "Framework failed over";
 
 /// A scheduler's call, and where its reply goes.
@@ -44,7 +45,7 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    /// Nothing if the subscription ends first.
+    /// Passes a call to the subscription, and gives its reply, or `None` if the subscription ends first.
     pub(super) async fn pass(&self, call: Call) -> Option<Reply> {
         let (sender, reply) = oneshot::channel();
         self.calls.send((call, sender)).await.ok()?;
@@ -52,6 +53,7 @@ impl Handle {
     }
 }
 
+/// The event loop around a framework's [`Bridge`].
 struct Subscription {
     gateway: Arc<Gateway>,
     caller: Caller,
@@ -61,9 +63,13 @@ struct Subscription {
     clock: Clock,
 }
 
+/// Why a subscription's event loop has stopped.
 enum End {
+    /// The scheduler has gone, or does not read its events.
     Disconnected,
+    /// The scheduler has called `TEARDOWN`, and awaits this reply.
     Teardown(oneshot::Sender<Reply>),
+    /// A member's connection has ended, or the gateway has given up.
     Closed(LinkError),
 }
 
@@ -91,6 +97,7 @@ fn agent_status(registry: &Registry, agent: AgentId) -> AgentStatus {
 }
 
 impl Gateway {
+    /// Answers a `SUBSCRIBE`. As in Mesos, a final refusal is an `ERROR` event in a successful response.
     pub(super) async fn subscribe(
         self: &Arc<Self>,
         caller: Caller,
@@ -103,7 +110,7 @@ impl Gateway {
             Err(Reply::unavailable("another subscription of this framework is under way"))?;
         }
         let guard = SubscribeGuard(self.clone(), id);
-        // A task of its own, so that a client that leaves does not cut it short.
+        // Subscribing has a task of its own, so that a client that leaves does not cut it short.
         let answer = tokio::spawn(async move {
             let (events, reply) = Events::open();
             let stream_id = new_uuid();
@@ -123,7 +130,8 @@ impl Gateway {
 }
 
 impl Subscription {
-    /// `is_named` says that the scheduler knows the framework's id, and so can come back for it.
+    /// Connects the framework's members. `is_named` says that the scheduler knows the framework's id, and so can come
+    /// back for members that a failure leaves behind.
     async fn open(
         gateway: Arc<Gateway>,
         caller: Caller,
@@ -148,7 +156,7 @@ impl Subscription {
         Ok(subscription)
     }
 
-    /// The live ones.
+    /// The framework's live members in the registry. It fails if the framework has ended.
     fn stored_members(&self) -> Result<Vec<(FrameworkId, Membership)>, Refusal> {
         self.gateway.shared.consensus.with_registry(|registry| {
             let live = registry.aliased(&self.id.value).filter(|(_, member)| member.ending.is_none());
@@ -205,6 +213,7 @@ impl Subscription {
         Ok(())
     }
 
+    /// Sends `SUBSCRIBED`, and spawns the event loop.
     fn start(mut self, events: Events, stream_id: String) {
         let (calls, received) = mpsc::channel(1);
         let handle = Handle { stream_id: stream_id.clone(), token: self.caller.token.digest(), calls };
@@ -275,6 +284,7 @@ impl Subscription {
         Ok(Reply::empty(StatusCode::ACCEPTED))
     }
 
+    /// Answers an `UPDATE_FRAMEWORK`.
     async fn update(&mut self, request: scheduler::Subscription) -> Answer {
         if request.framework_info.id.as_ref() != Some(&self.id) {
             Err(Reply::bad_request("`framework_id` differs from `update_framework.framework_info.id`"))?;
@@ -298,7 +308,7 @@ impl Subscription {
         }
     }
 
-    /// Without an error, the scheduler subscribes again.
+    /// Closes the subscription. A scheduler whose stream ends without an `ERROR` subscribes again.
     async fn end(mut self, end: End, events: Events) {
         let close_with = |events: Events, message: String| events.send(&Event::Error { message });
         match end {

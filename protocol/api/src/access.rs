@@ -7,13 +7,14 @@ use utoipa::ToSchema;
 
 use super::{text, timestamp};
 
+/// One of the cluster's masters.
 #[derive(Serialize, ToSchema)]
 pub struct Master {
     pub address: String,
     pub leader: bool,
-    /// `leader`, `follower`, `catching-up` or `unreachable`.
+    /// The master's state: `leader`, `follower`, `catching-up` or `unreachable`.
     pub state: &'static str,
-    /// Its release of Tender, if the leader has heard from it.
+    /// The master's release of Tender, if the leader has heard from it.
     pub release: Option<String>,
 }
 
@@ -33,12 +34,15 @@ impl From<&MasterView> for Master {
     }
 }
 
+/// An access token, without its secret.
 #[derive(Serialize, ToSchema)]
 pub struct Token {
     pub id: String,
-    /// `operator`, `user`, `viewer`, `agent` or `driver`.
+    /// The token's rights: `operator`, `user`, `viewer`, `agent` or `driver`.
     pub kind: &'static str,
+    /// The user that the token acts as, if it is bound to one.
     pub user: Option<String>,
+    /// The groups of a user's token.
     pub groups: Vec<String>,
     #[schema(format = DateTime)]
     pub created: String,

@@ -1,4 +1,4 @@
-//! Agents, and what is kept on them.
+//! Agents, and the reservations and volumes on them.
 
 use std::collections::BTreeMap;
 
@@ -10,30 +10,34 @@ use utoipa::ToSchema;
 
 use super::{Amounts, number, pairs, text, timestamp};
 
+/// A machine that runs tasks.
 #[derive(Serialize, ToSchema)]
 pub struct Agent {
     id: String,
     name: String,
     host: String,
-    /// `active`, `faulty`, `draining` or `drained` until it has been silent for the agent timeout, and then `unreachable`.
+    /// The agent's state: `active`, `faulty`, `draining` or `drained`; or `unreachable` once it has been silent for
+    /// the agent timeout.
     state: &'static str,
-    /// Why it cannot start tasks.
+    /// Why the agent cannot start tasks, if it is faulty.
     fault: Option<String>,
-    /// Of its drain.
+    /// The deadline of the agent's drain, if it is draining or drained.
     #[schema(format = DateTime)]
     deadline: Option<String>,
     connected: bool,
+    /// The agent's capacity.
     total: Amounts,
-    /// By tasks and executors.
+    /// What tasks and executors hold on the agent.
     used: Amounts,
     attributes: BTreeMap<String, String>,
-    /// The version whose work it can run: 1 for release 0.1.0, and 2 from 0.2.0 on.
+    /// The version whose work the agent can run: 1 for release 0.1.0, and 2 from 0.2.0 on.
     version: Option<u32>,
 }
 
+/// Every state that [`agent_state`] gives.
 pub const AGENT_STATES: [&str; 5] = ["active", "faulty", "draining", "drained", "unreachable"];
 
-/// One of `AGENT_STATES`.
+/// The word for an agent's state, which is one of [`AGENT_STATES`].
 pub fn agent_state(agent: &AgentView) -> &'static str {
     match (agent.state, agent.drain) {
         (AgentState::Unreachable, _) => "unreachable",
@@ -62,14 +66,16 @@ impl From<&AgentView> for Agent {
     }
 }
 
+/// Resources of one agent that are kept for a pool.
 #[derive(Serialize, ToSchema)]
 pub struct Reservation {
+    /// The agent's name.
     agent: String,
     agent_id: String,
     pool: String,
-    /// `static` if it is in the agent's `--resources`, and otherwise `dynamic`.
+    /// `static` if the reservation is in the agent's `--resources`, and otherwise `dynamic`.
     pub kind: &'static str,
-    /// Who made it, unless that was an operator.
+    /// The user who made the reservation; null if an operator or the agent did.
     pub user: Option<String>,
     resources: Amounts,
     ports: Vec<u16>,
@@ -89,18 +95,20 @@ impl From<&ReservationView> for Reservation {
     }
 }
 
+/// A persistent volume: a directory on an agent that outlives tasks.
 #[derive(Serialize, ToSchema)]
 pub struct Volume {
     id: String,
     name: String,
     pool: String,
     user: Option<String>,
+    /// The agent's name.
     agent: String,
     agent_id: String,
-    /// In MiB.
+    /// The volume's size, in MiB.
     #[schema(value_type = f64)]
     size: Number,
-    /// The task that is using it.
+    /// The id of the task that is using the volume, if any is.
     task: Option<String>,
 }
 

@@ -8,35 +8,39 @@ use utoipa::ToSchema;
 
 use super::{Amounts, timestamp};
 
+/// The autoscaler's policy, workers and decisions.
 #[derive(Serialize, ToSchema)]
 pub struct Autoscale {
-    /// `on`, `dry-run`, or `off` if there is no policy.
+    /// The autoscaler's mode: `on`, `dry-run`, or `off` if there is no policy.
     mode: String,
     /// The policy, as YAML.
     text: String,
     groups: Vec<WorkerGroup>,
-    /// The first of the workers that are not simply up.
+    /// The workers that are in any state but `up`. A long list is cut short.
     changing: Vec<Worker>,
-    /// Null while a resize is under way.
+    /// When the next decision is due; null while a resize is under way.
     next_decision: Option<String>,
-    /// The last that this leader has made, the oldest first.
+    /// The present leader's latest decisions, the oldest first.
     decisions: Vec<Decision>,
     warnings: Vec<String>,
 }
 
+/// A group of workers that is scaled as one.
 #[derive(Serialize, ToSchema)]
 struct WorkerGroup {
-    /// `primary` or `secondary`.
+    /// The group's name: `primary` or `secondary`.
     name: String,
     min: u64,
     max: u64,
     weight: u64,
     /// What one more worker is expected to offer.
     size: Amounts,
-    /// How many are `starting`, `up`, `draining`, `stopping`, and `held` by an operator's drain or a volume.
+    /// The number of workers in each state: `starting`, `up`, `draining`, `stopping`, and `held` by an operator's
+    /// drain or a volume.
     workers: BTreeMap<String, u64>,
 }
 
+/// An agent that the autoscaler manages.
 #[derive(Serialize, ToSchema)]
 struct Worker {
     name: String,
@@ -44,32 +48,36 @@ struct Worker {
     state: String,
 }
 
+/// A decision of the autoscaler.
 #[derive(Serialize, ToSchema)]
 pub struct Decision {
     at: String,
-    /// How many workers each group gains.
+    /// How many workers each group gains. A negative number is a loss.
     change: BTreeMap<String, i64>,
+    /// The reason for the decision, for people.
     why: String,
-    /// Null for a decision that does not wait for the end of a period.
+    /// What the decision was based on; null if it did not wait for the end of a period.
     inputs: Option<DecisionInputs>,
 }
 
+/// The measurements behind a decision of the autoscaler.
 #[derive(Serialize, ToSchema)]
 struct DecisionInputs {
-    /// Those that were up or starting.
+    /// The number of workers that were up or starting.
     workers: u64,
+    /// The number of workers that were needed.
     needed: u64,
-    /// The mean over the period of the demand that counts.
+    /// The demand that counts for scaling, as a mean over the period.
     pending: Amounts,
-    /// The mean of what tasks used.
+    /// What tasks used, as a mean over the period.
     used: Amounts,
-    /// Tasks that a limit held back.
+    /// The number of tasks that a limit held back.
     blocked: u64,
-    /// Tasks that no worker could hold.
+    /// The number of tasks that no worker could hold.
     unfit: u64,
 }
 
-/// Values in the order of the groups, by their names.
+/// Keys one value for each worker group by the group's name. The values are in the order of [`Group::ALL`].
 pub fn by_group<T>(values: [T; 2]) -> BTreeMap<String, T> {
     Group::ALL.iter().map(Group::to_string).zip(values).collect()
 }

@@ -9,44 +9,50 @@ use utoipa::ToSchema;
 
 use super::{Amounts, pairs, timestamp};
 
+/// A job, a service or any other scheduler, with its tasks counted.
 #[derive(Serialize, ToSchema)]
 pub struct Framework {
     id: String,
     name: String,
     user: String,
     pool: String,
-    /// `very-low`, `low`, `normal`, `high` or `very-high`.
+    /// The framework's priority: `very-low`, `low`, `normal`, `high` or `very-high`.
     priority: String,
-    /// `active`, `disconnected`, `queued` or `starting`; and at the end `finished`, `failed`, `killed` or `timed-out`.
+    /// The framework's state: `active`, `disconnected`, `queued` or `starting`; and at the end `finished`, `failed`,
+    /// `killed` or `timed-out`.
     state: &'static str,
-    /// Its tasks that are launched and have not ended, without its driver.
+    /// The number of tasks that are launched and have not ended, without the driver.
     running: u64,
-    /// The tasks in its demand.
+    /// The number of tasks in the framework's demand.
     pending: u64,
-    /// Its tasks that the present leader has seen succeed.
+    /// The number of tasks that the present leader has seen succeed.
     finished: u64,
-    /// Those that it has seen fail, or lost.
+    /// The number of tasks that the present leader has seen fail or be lost.
     failed: u64,
+    /// What the framework holds, with its driver.
     used: Amounts,
-    /// What it is entitled to, given everyone's demand.
+    /// What the framework is entitled to, given everyone's demand.
     fair_share: Amounts,
     #[schema(format = DateTime)]
     submitted: String,
+    /// Whether the cluster runs the framework's scheduler, as a driver.
     detached: bool,
-    /// Of a detached framework that has ended, or any that has failed.
+    /// The exit status of a detached framework that has finished, or of any that has failed.
     exit_status: Option<u8>,
-    /// What its scheduler has published.
+    /// The keys and values that the framework's scheduler has published.
     report: BTreeMap<String, String>,
-    /// Only where it is asked for.
+    /// Why the framework waits. A listing has this only with `why=true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     why: Option<Why>,
 }
 
+/// The states of a framework that has not ended.
 pub const LIVE_STATES: [&str; 4] = ["active", "disconnected", "queued", "starting"];
+/// The states that a framework can end in.
 pub const ENDED_STATES: [&str; 4] = ["finished", "failed", "killed", "timed-out"];
 
-/// One of `LIVE_STATES` and `ENDED_STATES`.
+/// The word for a framework's state, which is in [`LIVE_STATES`] or [`ENDED_STATES`].
 pub fn framework_state(state: FrameworkState) -> &'static str {
     match state {
         FrameworkState::Active => "active",
@@ -94,14 +100,16 @@ impl Framework {
     }
 }
 
+/// Whether a framework waits, and why.
 #[derive(Serialize, ToSchema)]
 pub struct Why {
     waiting: bool,
-    /// A sentence for people. Its wording may change.
+    /// The explanation, as a sentence for people. Its wording may change.
     pub reason: String,
 }
 
 impl Why {
+    /// Explains a framework's state, given the leader's answer to what it waits for.
     pub fn new(framework: &FrameworkView, waiting: Option<Waiting>) -> Self {
         use FrameworkState::{Disconnected, Ended, Queued, Starting};
         let reason = match (framework.state, waiting) {

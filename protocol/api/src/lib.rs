@@ -1,6 +1,7 @@
-//! The JSON of the HTTP API and of `tender --json`. Its keys are a promise: add some, but remove none.
+//! The JSON of the HTTP API and of `tender --json`, made from the views that the leader sends.
 //!
-//! The comments here become the descriptions in the OpenAPI document.
+//! Its keys are a promise: add some, but remove none. The doc comments on these types become the descriptions in the
+//! OpenAPI document, so they are written for users.
 
 mod access;
 mod agents;
@@ -25,7 +26,7 @@ pub use pools::{Policy, Pool, sort_as_tree};
 pub use services::{Address, Service};
 pub use tasks::{Task, TaskDetail, usage};
 
-/// By the name of the resource. `mem` and `disk` are in MiB.
+/// Amounts of resources, by name. `mem` and `disk` are in MiB.
 #[derive(Serialize, ToSchema)]
 #[schema(value_type = BTreeMap<String, f64>, examples(json!({"cpus": 4, "mem": 8192})))]
 pub struct Amounts(BTreeMap<String, Number>);
@@ -42,11 +43,12 @@ impl From<&Quantities> for Amounts {
     }
 }
 
+/// An amount as JSON: an integer if it is whole.
 fn number(amount: Amount) -> Number {
     Number::from_f64(amount.as_f64()).filter(|_| !amount.is_whole()).unwrap_or((amount.milli() / 1000).into())
 }
 
-/// RFC 3339, in milliseconds.
+/// Formats a time as RFC 3339, with milliseconds.
 pub fn timestamp(time: Time) -> String {
     humantime::format_rfc3339_millis(time.into()).to_string()
 }

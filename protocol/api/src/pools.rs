@@ -9,26 +9,30 @@ use utoipa::ToSchema;
 
 use super::{Amounts, number};
 
+/// A pool: a node of the tree by which frameworks share the cluster.
 #[derive(Serialize, ToSchema)]
 pub struct Pool {
-    /// Its path, such as `prod/etl`.
+    /// The pool's path, such as `prod/etl`.
     name: String,
+    /// The order in which the pool serves what is in it, such as `drf` or `fifo`.
     order: String,
     /// Whether an operator has set the order in place of the policy's.
     order_overridden: bool,
     #[schema(value_type = f64)]
     weight: Number,
-    /// Its frameworks, with those of the pools below it, that no `max_running` holds back.
+    /// The number of frameworks, in this pool and those below it, that no `max_running` holds back.
     running: u64,
-    /// Those that one does.
+    /// The number of frameworks, in this pool and those below it, that a `max_running` holds back.
     queued: u64,
-    /// In tasks and offers.
+    /// What the pool holds in tasks and offers.
     used: Amounts,
-    /// That, and what it waits for.
+    /// What the pool holds, plus what it waits for.
     demand: Amounts,
+    /// The pool's minimum.
     min: Amounts,
-    /// A resource that is absent has no limit.
+    /// The pool's maximum. A resource that is absent has no limit.
     max: Amounts,
+    /// What the pool is entitled to, given everyone's demand.
     fair_share: Amounts,
 }
 
@@ -55,6 +59,7 @@ pub fn sort_as_tree(pools: &mut [PoolView]) {
     pools.sort_by(|one, other| one.path.as_str().split('/').cmp(other.path.as_str().split('/')));
 }
 
+/// The policy by which the cluster is shared.
 #[derive(Serialize, ToSchema)]
 pub struct Policy {
     /// The policy in force, as TOML.

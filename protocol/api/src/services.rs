@@ -1,4 +1,4 @@
-//! Services, and where their copies are.
+//! Services, and where their replicas are.
 
 use serde::Serialize;
 use tender_protocol::messages::views::{AddressView, FrameworkView};
@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{framework_state, text};
 
-/// The numbers are null while its scheduler has reported nothing.
+/// A service. Its numbers are null while its scheduler has reported nothing.
 #[derive(Serialize, ToSchema)]
 pub struct Service {
     pub id: String,
@@ -14,12 +14,14 @@ pub struct Service {
     pub user: String,
     pub pool: String,
     detached: bool,
-    /// `starting`, `running`, `updating`, `degraded`, `rolled-back` or `failing`; or else its framework's.
+    /// The service's state: `starting`, `running`, `updating`, `degraded`, `rolled-back` or `failing`. Until its
+    /// scheduler has reported one, this is its framework's state.
     pub state: String,
     pub version: Option<u32>,
     pub count: Option<u32>,
+    /// The number of healthy replicas.
     pub healthy: Option<u32>,
-    /// The healthy copies that are up to date.
+    /// The number of healthy replicas that are up to date.
     pub current: Option<u32>,
     pub note: Option<String>,
 }
@@ -43,14 +45,18 @@ impl From<&FrameworkView> for Service {
     }
 }
 
+/// Where a healthy task can be reached.
 #[derive(Serialize, ToSchema)]
 pub struct Address {
-    /// The host with the first port, if there is one.
+    /// The host, with the task's first port if it has one.
     pub address: String,
     host: String,
     pub ports: Vec<u16>,
+    /// The task's id.
     pub task: String,
+    /// The task's name.
     pub name: Option<String>,
+    /// The agent's name.
     pub agent: String,
 }
 

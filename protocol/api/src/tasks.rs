@@ -1,4 +1,4 @@
-//! Tasks.
+//! Tasks, and their histories.
 
 use serde::Serialize;
 use tender_protocol::messages::views::{self, TaskView};
@@ -7,34 +7,36 @@ use utoipa::ToSchema;
 
 use super::{Amounts, text, timestamp};
 
+/// A task, an executor or a driver.
 #[derive(Serialize, ToSchema)]
 pub struct Task {
     id: String,
     name: Option<String>,
-    /// `command`, `executor`, `assigned` or `driver`.
+    /// The kind of task: `command`, `executor`, `assigned` or `driver`.
     pub kind: String,
-    /// Its name, or its id once that is forgotten.
+    /// The framework's name, or its id once the name is forgotten.
     pub framework: String,
     framework_id: String,
-    /// Likewise.
+    /// The agent's name, or its id once the name is forgotten.
     pub agent: String,
     agent_id: String,
-    /// `staging`, `running` or `unreachable`; and at the end `finished`, `failed`, `killed`, `invalid`,
-    /// `never-started`, `lost` or `preempted`.
+    /// The task's state: `staging`, `running` or `unreachable`; and at the end `finished`, `failed`, `killed`,
+    /// `invalid`, `never-started`, `lost` or `preempted`.
     state: String,
-    /// While it is live: `unchecked`, `starting`, `healthy`, `unhealthy` or `stopping`.
+    /// The health of a live task: `unchecked`, `starting`, `healthy`, `unhealthy` or `stopping`.
     health: Option<String>,
-    /// Why it ended.
+    /// Why the task ended.
     reason: Option<String>,
     exit_code: Option<i32>,
+    /// The resources that the task was launched with.
     resources: Amounts,
-    /// As last measured, while it is live.
+    /// What a live task was using when it was last measured.
     usage: Amounts,
     #[schema(format = DateTime)]
     launched: String,
 }
 
-/// Those resources that have been measured.
+/// A task's use of each resource that has been measured.
 pub fn usage(task: &TaskView) -> impl Iterator<Item = (Kind, Amount)> {
     let amounts = [(Kind::Cpus, task.usage.cpus), (Kind::Mem, task.usage.mem)];
     amounts.into_iter().filter_map(|(kind, amount)| Some((kind, amount?)))
@@ -61,6 +63,7 @@ impl From<&TaskView> for Task {
     }
 }
 
+/// A task, with its sandbox and its history.
 #[derive(Serialize, ToSchema)]
 pub struct TaskDetail {
     #[serde(flatten)]
@@ -71,6 +74,7 @@ pub struct TaskDetail {
     history: Vec<Step>,
 }
 
+/// One change of a task's state.
 #[derive(Serialize, ToSchema)]
 struct Step {
     #[schema(format = DateTime)]

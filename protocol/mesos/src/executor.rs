@@ -8,13 +8,14 @@ use crate::status::TaskStatus;
 use crate::task::{ExecutorInfo, TaskGroup, TaskInfo};
 use crate::values::{Data, Id, KillPolicy};
 
-/// What every call has beside its payload.
+/// The fields that every call has beside its payload.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Head {
     pub framework_id: Id,
     pub executor_id: Id,
 }
 
+/// What an executor sends to its agent.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
@@ -31,17 +32,19 @@ pub enum Call {
     Heartbeat,
 }
 
-/// A task that the executor has received.
+/// A task that the executor has received, and of which no update has been acknowledged.
 #[derive(Debug, Deserialize)]
 pub struct UnacknowledgedTask {
     pub task_id: Id,
 }
 
+/// A status update from an executor.
 #[derive(Debug, Deserialize)]
 pub struct Update {
     pub status: TaskStatus,
 }
 
+/// What an agent sends to an executor.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -72,6 +75,7 @@ pub enum Event {
     Heartbeat,
 }
 
+/// The agent, as an executor is told of it.
 #[derive(Debug, Serialize)]
 pub struct AgentInfo {
     pub hostname: String,

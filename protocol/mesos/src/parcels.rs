@@ -11,21 +11,23 @@ use crate::status::TaskStatus;
 use crate::task::{ExecutorInfo, TaskInfo};
 use crate::values::{Data, Id};
 
-/// What Tender cannot tell of a task or an executor, and a gateway must know to take it up again.
+/// What a gateway must know to recover a task or an executor, and Tender's own records lack.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Note {
+    /// The id that the framework has given to the task or executor.
     pub id: Id,
     pub name: String,
-    /// The id of its executor.
+    /// The id of the task's executor.
     pub executor: Id,
-    /// If it stands for an executor, that of its description, to tell another of the same id.
+    /// A hash of the `ExecutorInfo`, if this stands for an executor. It tells that from another of the same id.
     pub fingerprint: Option<u64>,
-    /// The first task of its group.
+    /// The first task of the task's group.
     pub group: Option<TaskId>,
-    /// What it holds of each reservation, by that one's fingerprint.
+    /// What the task holds of each reservation, by the reservation's fingerprint.
     pub reserved: Vec<(u64, Resources)>,
 }
 
+/// The stored form of a [`Note`].
 #[derive(Serialize, Deserialize)]
 enum VersionedNote {
     V1(Note),
@@ -36,6 +38,7 @@ impl Note {
         codec::fixed::encode(&VersionedNote::V1(self)).into()
     }
 
+    /// Decodes a note. It gives `None` for that of a task that is not Mesos's.
     pub fn unpack(bytes: &[u8]) -> Option<Self> {
         codec::fixed::decode(bytes).ok().map(|VersionedNote::V1(note)| note)
     }
@@ -54,12 +57,13 @@ pub struct ExecutorSetup {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub task: TaskInfo,
-    /// The first task of its group, and how many that has.
+    /// The first task of the task's group, and the group's size.
     pub group: Option<(TaskId, usize)>,
 }
 
-/// It travels as JSON, and its `data` beside that, without the cost of base64.
+/// A message between the gateways. It travels as JSON, with its `data` beside that to save the cost of base64.
 pub trait Payload: Serialize + DeserializeOwned {
+    /// The message's `data` field.
     fn data(&mut self) -> &mut Option<Data>;
 
     fn pack(mut self) -> Bytes {
@@ -75,6 +79,7 @@ pub trait Payload: Serialize + DeserializeOwned {
     }
 }
 
+/// The stored form of a [`Payload`].
 #[derive(Serialize, Deserialize)]
 enum Envelope {
     V1 { json: String, data: Option<Bytes> },

@@ -9,6 +9,7 @@ use crate::values::Labels;
 /// The role of a framework that names none, and of what is reserved for nobody.
 pub const ANY_ROLE: &str = "*";
 
+/// An amount of one kind of resource, with its reservation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
     pub name: String,
@@ -16,7 +17,7 @@ pub struct Resource {
     pub kind: ValueType,
     pub scalar: Option<Scalar>,
     pub ranges: Option<Ranges>,
-    /// With `reservation`, the older of the two ways to say for whom it is reserved.
+    /// The role that the resource is reserved for. With `reservation`, it is the older form of `reservations`.
     pub role: Option<String>,
     pub reservation: Option<Reservation>,
     #[serde(default)]
@@ -27,6 +28,7 @@ pub struct Resource {
     pub shared: Option<Value>,
 }
 
+/// Which field holds the value of a resource or an attribute.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ValueType {
@@ -37,23 +39,27 @@ pub enum ValueType {
     Text,
 }
 
+/// A value of the type `SCALAR`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scalar {
     pub value: f64,
 }
 
+/// A value of the type `RANGES`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ranges {
     #[serde(default)]
     pub range: Vec<Range>,
 }
 
+/// A range that includes both its ends.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Range {
     pub begin: u64,
     pub end: u64,
 }
 
+/// For whom, and by whom, a resource is reserved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reservation {
     #[serde(rename = "type")]
@@ -63,6 +69,7 @@ pub struct Reservation {
     pub labels: Option<Labels>,
 }
 
+/// Whether a reservation comes from the agent's flags, or was made later.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ReservationType {
@@ -72,11 +79,13 @@ pub enum ReservationType {
     Unknown,
 }
 
+/// The role that a resource is offered to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Allocation {
     pub role: Option<String>,
 }
 
+/// What makes disk a persistent volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Disk {
     pub persistence: Option<Persistence>,
@@ -84,12 +93,14 @@ pub struct Disk {
     pub source: Option<Value>,
 }
 
+/// The identity of a persistent volume.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Persistence {
     pub id: String,
     pub principal: Option<String>,
 }
 
+/// Where a volume appears in a sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Volume {
     pub container_path: String,
@@ -97,7 +108,7 @@ pub struct Volume {
 }
 
 impl Resource {
-    /// One for each kind, with no word of roles.
+    /// Converts Tender's resources, to one for each kind and without roles.
     pub fn list(resources: &Resources) -> impl Iterator<Item = Resource> {
         resources.quantities().iter().map(|(kind, amount)| match kind {
             Kind::Ports => {
@@ -113,7 +124,7 @@ impl Resource {
         Resource { name: kind.to_string(), kind: ValueType::Scalar, scalar, ..Resource::default() }
     }
 
-    /// What it amounts to, whoever it is reserved for.
+    /// Converts to Tender's resources, whatever role this is reserved for.
     pub fn amount(&self) -> Result<Resources, String> {
         let name = self.name.escape_debug();
         let kind: Kind = self.name.parse().map_err(|why| format!("{why}"))?;
@@ -151,7 +162,7 @@ impl Ranges {
         all.ok_or_else(|| "a range of ports runs backwards, or past 65535".into())
     }
 
-    /// As in `[1-2,5-9]`.
+    /// Parses ranges as in `[1-2,5-9]`.
     fn parse(text: &str) -> Option<Self> {
         let range = |text: &str| {
             let (begin, end) = text.split_once('-')?;
@@ -162,6 +173,7 @@ impl Ranges {
     }
 }
 
+/// An attribute of an agent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Attribute {
     name: String,
@@ -172,13 +184,14 @@ pub struct Attribute {
     text: Option<Text>,
 }
 
+/// A value of the type `TEXT`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 struct Text {
     value: String,
 }
 
 impl Attribute {
-    /// As in Mesos, the look of each value decides its type.
+    /// Converts an agent's attributes. As in Mesos, the form of each value decides its type.
     pub fn list(attributes: &Attributes) -> Vec<Attribute> {
         let attribute = |(name, value): (&str, &str)| {
             let scalar =

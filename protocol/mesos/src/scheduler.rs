@@ -10,12 +10,13 @@ use crate::status::TaskStatus;
 use crate::task::{ExecutorInfo, TaskGroup, TaskInfo};
 use crate::values::{Data, Id, KillPolicy, Labels, Nanos};
 
-/// What every call has beside its payload.
+/// The fields that every call has beside its payload.
 #[derive(Debug, Deserialize)]
 pub struct Head {
     pub framework_id: Option<Id>,
 }
 
+/// What a scheduler sends to the master.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
@@ -62,6 +63,7 @@ pub enum Call {
     },
 }
 
+/// The payload of `SUBSCRIBE` and `UPDATE_FRAMEWORK`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Subscription {
     pub framework_info: FrameworkInfo,
@@ -70,6 +72,7 @@ pub struct Subscription {
     pub offer_constraints: Option<Value>,
 }
 
+/// What a framework says of itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FrameworkInfo {
     pub user: String,
@@ -93,17 +96,20 @@ pub struct FrameworkInfo {
 }
 
 impl FrameworkInfo {
+    /// Whether the framework has declared a capability.
     pub fn can(&self, capability: Capability) -> bool {
         self.capabilities.iter().any(|declared| declared.kind == Some(capability))
     }
 }
 
+/// An entry in a framework's list of capabilities.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DeclaredCapability {
     #[serde(rename = "type")]
     pub kind: Option<Capability>,
 }
 
+/// A feature that a framework opts in to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Capability {
@@ -119,30 +125,34 @@ pub enum Capability {
     Unknown,
 }
 
+/// Which offers a framework wants for one role.
 #[derive(Clone, Debug, Deserialize)]
 pub struct OfferFilter {
     pub min_allocatable_resources: Option<Minimums>,
 }
 
-/// An offer must reach one of them, if there are any.
+/// The smallest offers that are wanted. An offer must reach one of them, if there are any.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Minimums {
     #[serde(default)]
     pub quantities: Vec<Minimum>,
 }
 
+/// One of [`Minimums`]: an amount for each kind of resource.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Minimum {
     #[serde(default)]
     pub quantities: BTreeMap<String, Scalar>,
 }
 
+/// The roles to revive or suppress. An empty list means all.
 #[derive(Debug, Deserialize)]
 pub struct Roles {
     #[serde(default)]
     pub roles: Vec<String>,
 }
 
+/// The payload of `ACCEPT`, and without operations that of `DECLINE`.
 #[derive(Debug, Deserialize)]
 pub struct Accept {
     #[serde(default)]
@@ -152,11 +162,13 @@ pub struct Accept {
     pub filters: Option<Filters>,
 }
 
+/// How long declined resources are not to be offered again.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Filters {
     pub refuse_seconds: Option<f64>,
 }
 
+/// A step of an `ACCEPT`. Its `type` says which of the other fields is set.
 #[derive(Debug, Deserialize)]
 pub struct Operation {
     #[serde(rename = "type")]
@@ -170,24 +182,28 @@ pub struct Operation {
     pub destroy: Option<VolumeList>,
 }
 
+/// The payload of the operation `LAUNCH`.
 #[derive(Debug, Deserialize)]
 pub struct Launch {
     #[serde(default)]
     pub task_infos: Vec<TaskInfo>,
 }
 
+/// The payload of the operation `LAUNCH_GROUP`.
 #[derive(Debug, Deserialize)]
 pub struct LaunchGroup {
     pub executor: ExecutorInfo,
     pub task_group: TaskGroup,
 }
 
+/// The payload of the operations `RESERVE` and `UNRESERVE`.
 #[derive(Debug, Deserialize)]
 pub struct ResourceList {
     #[serde(default)]
     pub resources: Vec<Resource>,
 }
 
+/// The payload of the operations `CREATE` and `DESTROY`.
 #[derive(Debug, Deserialize)]
 pub struct VolumeList {
     #[serde(default)]
@@ -201,12 +217,14 @@ pub struct ReconcileTask {
     pub agent_id: Option<Id>,
 }
 
+/// An operation whose state the scheduler asks for.
 #[derive(Debug, Deserialize)]
 pub struct ReconcileOperation {
     pub operation_id: Id,
     pub agent_id: Option<Id>,
 }
 
+/// What the master sends to a scheduler.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -229,7 +247,7 @@ pub enum Event {
         executor_id: Id,
         data: Data,
     },
-    /// `status` is as `waitpid` gives it.
+    /// An agent is lost, or an executor has ended. `status` is as `waitpid` gives it.
     Failure {
         agent_id: Id,
         executor_id: Option<Id>,
@@ -250,6 +268,7 @@ pub enum Event {
     },
 }
 
+/// The leading master, as a scheduler is told of it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct MasterInfo {
     pub id: String,
@@ -262,6 +281,7 @@ pub struct MasterInfo {
     pub address: Address,
 }
 
+/// A host and a port. `ip` is set only if the host is an IP address.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Address {
     pub hostname: String,
@@ -276,6 +296,7 @@ impl Address {
     }
 }
 
+/// Resources of one agent, offered to one role.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Offer {
     pub id: Id,
@@ -289,6 +310,7 @@ pub struct Offer {
     pub allocation_info: Allocation,
 }
 
+/// Where an offer's agent would serve HTTP.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Url {
     pub scheme: &'static str,
@@ -296,6 +318,7 @@ pub struct Url {
     pub path: &'static str,
 }
 
+/// A request to vacate an agent.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct InverseOffer {
     pub id: Id,
@@ -304,11 +327,13 @@ pub struct InverseOffer {
     pub unavailability: Unavailability,
 }
 
+/// When an agent goes out of service.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Unavailability {
     pub start: Nanos,
 }
 
+/// The outcome of an operation that has an id.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct OperationStatus {
     pub operation_id: Id,
@@ -319,6 +344,7 @@ pub struct OperationStatus {
     pub agent_id: Option<Id>,
 }
 
+/// The states of an operation that Tender reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub enum OperationState {
     #[serde(rename = "OPERATION_FINISHED")]

@@ -1,10 +1,11 @@
-//! A step in a task's life.
+//! Status updates, each of which is a step in a task's life.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::values::{Data, Id, Labels, Nanos};
 
+/// A status update of a task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskStatus {
     pub task_id: Id,
@@ -15,9 +16,9 @@ pub struct TaskStatus {
     pub data: Option<Data>,
     pub agent_id: Option<Id>,
     pub executor_id: Option<Id>,
-    /// In seconds since 1970.
+    /// The time of the update, in seconds since 1970.
     pub timestamp: Option<f64>,
-    /// Only a status that has one is to be acknowledged.
+    /// What the update is acknowledged by. One without it is not to be acknowledged.
     pub uuid: Option<Data>,
     pub healthy: Option<bool>,
     pub labels: Option<Labels>,
@@ -33,6 +34,7 @@ impl TaskStatus {
     }
 }
 
+/// The state of a task, as Mesos names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum State {
@@ -62,7 +64,7 @@ impl State {
         )
     }
 
-    /// What a framework that is not `PARTITION_AWARE` is told in its place.
+    /// The state that a framework without `PARTITION_AWARE` is told in place of this one.
     pub fn unaware(self) -> Self {
         use State::*;
         match self {
@@ -72,6 +74,7 @@ impl State {
     }
 }
 
+/// Who has made a status update.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     #[serde(rename = "SOURCE_MASTER")]

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use crate::resources::Resource;
 use crate::values::{Data, Id, KillPolicy, Labels, Nanos, yes};
 
+/// A task to launch. It has either a command or an executor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskInfo {
     pub name: String,
@@ -26,12 +27,14 @@ pub struct TaskInfo {
     pub discovery: Option<Value>,
 }
 
+/// Tasks that are launched together, and share an executor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskGroup {
     #[serde(default)]
     pub tasks: Vec<TaskInfo>,
 }
 
+/// The executor of a task or a group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExecutorInfo {
     pub executor_id: Id,
@@ -50,6 +53,7 @@ pub struct ExecutorInfo {
     pub discovery: Option<Value>,
 }
 
+/// Whether an executor is Mesos's built-in one for groups, or the framework's own program.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ExecutorType {
@@ -59,6 +63,7 @@ pub enum ExecutorType {
     Unknown,
 }
 
+/// A program or a shell command, with the files to fetch for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CommandInfo {
     pub value: Option<String>,
@@ -78,18 +83,21 @@ impl CommandInfo {
     }
 }
 
+/// The environment variables of a command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Environment {
     #[serde(default)]
     pub variables: Vec<Variable>,
 }
 
+/// An environment variable. One that refers to a secret has no `value`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variable {
     pub name: String,
     pub value: Option<String>,
 }
 
+/// A file to fetch into the sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Uri {
     pub value: String,
@@ -100,6 +108,7 @@ pub struct Uri {
     pub output_file: Option<String>,
 }
 
+/// The container that a task or an executor runs in.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ContainerInfo {
     #[serde(rename = "type")]
@@ -110,6 +119,7 @@ pub struct ContainerInfo {
     pub rest: Map<String, Value>,
 }
 
+/// Which of Mesos's containerizers a container is meant for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ContainerType {
@@ -117,6 +127,7 @@ pub enum ContainerType {
     Mesos,
 }
 
+/// The settings for the Docker containerizer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DockerInfo {
     pub image: String,
@@ -125,11 +136,13 @@ pub struct DockerInfo {
     pub rest: Map<String, Value>,
 }
 
+/// The settings for the Mesos containerizer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MesosInfo {
     pub image: Option<Image>,
 }
 
+/// The image of a Mesos container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     #[serde(rename = "type")]
@@ -137,6 +150,7 @@ pub struct Image {
     pub docker: Option<DockerImage>,
 }
 
+/// An image in a Docker registry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DockerImage {
     pub name: String,
@@ -144,12 +158,17 @@ pub struct DockerImage {
     pub config: Option<Value>,
 }
 
+/// The login for a Docker registry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Credential {
     pub principal: String,
     pub secret: Option<String>,
 }
 
+/// A check that decides a task's health, and kills it after too many failures.
+///
+/// The fields that this shares with [`Check`] are written twice, since `#[serde(flatten)]` would bypass the lenient
+/// reader.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HealthCheck {
     #[serde(rename = "type")]
@@ -169,7 +188,7 @@ pub struct HealthCheck {
     pub consecutive_failures: u32,
 }
 
-/// Its results are only reported.
+/// A check whose results are only reported.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Check {
     #[serde(rename = "type")]
@@ -185,6 +204,7 @@ pub struct Check {
     pub timeout_seconds: f64,
 }
 
+/// The command of a [`Check`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CommandCheck {
     pub command: CommandInfo,
@@ -206,6 +226,7 @@ impl From<Check> for HealthCheck {
     }
 }
 
+/// The default of a field that is in seconds.
 fn seconds<const COUNT: u32>() -> f64 {
     COUNT.into()
 }
@@ -214,6 +235,7 @@ fn three() -> u32 {
     3
 }
 
+/// A check that makes an HTTP request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HttpCheck {
     pub port: u32,
@@ -222,6 +244,7 @@ pub struct HttpCheck {
     pub protocol: Option<String>,
 }
 
+/// A check that opens a TCP connection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TcpCheck {
     pub port: u32,

@@ -11,7 +11,7 @@ use tender_protocol::Time;
 
 const ID_BYTES: usize = 255;
 
-/// Of a framework, an agent, an offer, a task, an executor or an operation.
+/// The id of a framework, an agent, an offer, a task, an executor or an operation.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id {
     pub value: String,
@@ -22,7 +22,7 @@ impl Id {
         Id { value: value.to_string() }
     }
 
-    /// For one that a framework has chosen.
+    /// Validates an id that a framework has chosen. `what` names its owner in the error, as in "a task".
     pub fn check(&self, what: &str) -> Result<(), String> {
         let value = self.value.as_str();
         let is_forbidden = |c: char| c.is_control() || "/\\".contains(c);
@@ -47,7 +47,7 @@ impl fmt::Display for Id {
     }
 }
 
-/// Written in base64.
+/// Bytes, which JSON has in base64.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Data(pub Bytes);
 
@@ -80,6 +80,7 @@ pub struct Nanos {
 }
 
 impl Nanos {
+    /// Converts to a duration. `what` names the field in the error for a negative one.
     pub fn duration(self, what: &str) -> Result<Duration, String> {
         let nanoseconds = self.nanoseconds.try_into().map_err(|_| format!("{what} cannot be negative"))?;
         Ok(Duration::from_nanos(nanoseconds))
@@ -98,23 +99,27 @@ impl From<Time> for Nanos {
     }
 }
 
+/// Keys and values that a framework attaches to something.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Labels {
     #[serde(default)]
     pub labels: Vec<Label>,
 }
 
+/// One of [`Labels`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Label {
     pub key: String,
     pub value: Option<String>,
 }
 
+/// How long a task has between SIGTERM and SIGKILL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KillPolicy {
     pub grace_period: Option<Nanos>,
 }
 
+/// The default of a field that is true unless it is set.
 pub(crate) fn yes() -> bool {
     true
 }

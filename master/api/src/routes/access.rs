@@ -32,9 +32,10 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(back_up))
 }
 
+/// The result of signing in.
 #[derive(Serialize, ToSchema)]
 struct Session {
-    /// It takes the token's place, over HTTP only.
+    /// A secret that takes the token's place, over HTTP only.
     pass: String,
     #[schema(format = DateTime)]
     expires: String,
@@ -56,6 +57,7 @@ async fn list_tokens(caller: Caller, paging: Paging) -> Result<Listing<Token>, P
     Ok(paging.by_id(tokens, |token| token.id)?.map(|token| Token::from(&token)))
 }
 
+/// The rights of a token that is to be made.
 #[derive(Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 enum NewToken {
@@ -71,12 +73,13 @@ enum NewToken {
     Agent {},
 }
 
+/// A new token, with its secret.
 #[derive(Serialize, ToSchema)]
 struct CreatedToken {
     id: String,
-    /// It cannot be shown again.
+    /// The token's secret, which cannot be shown again.
     token: String,
-    /// The content of an access file that holds it.
+    /// The content of an access file that holds the token.
     access: String,
 }
 
@@ -102,7 +105,7 @@ async fn create_token(
 
 #[derive(Deserialize, IntoParams)]
 struct Revocation {
-    /// Let the detached frameworks that it has submitted go on.
+    /// Do not kill the detached frameworks that the token has submitted.
     #[serde(default)]
     spare_frameworks: bool,
 }

@@ -33,18 +33,18 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(names("agent"))]
 pub(super) struct NameOrId(
-    /// Its name or id.
+    /// The agent's name or id.
     #[param(value_type = String)]
     pub(super) Name,
 );
 
 #[derive(Deserialize, IntoParams)]
 struct Filter {
-    /// `active`, `draining`, `drained` or `unreachable`.
+    /// Only agents in this state: `active`, `faulty`, `draining`, `drained` or `unreachable`.
     state: Option<String>,
     /// A part of the id, name, host or attributes, in any case.
     search: Option<String>,
-    /// On the attributes, as in `rack=r1,r2`.
+    /// Only agents whose attributes meet this constraint, such as `rack=r1,r2`.
     #[param(value_type = Option<String>)]
     constraint: Option<Text<Constraint>>,
 }
@@ -66,7 +66,7 @@ impl Filter {
 
 #[derive(Deserialize, IntoParams)]
 struct Sorting {
-    /// The default is by id.
+    /// The order of the rows; by default, by id.
     #[param(inline)]
     sort: Option<SortKey>,
 }
@@ -102,18 +102,18 @@ async fn list_agents(
 
 #[derive(Deserialize, IntoParams)]
 struct Measure {
-    /// The default is, for each agent, the one of which it has least left.
+    /// The resource to measure. The default is, for each agent, the one of which it has least left.
     #[param(value_type = Option<String>)]
     resource: Option<Text<Kind>>,
 }
 
-/// The arrays have one item for each agent, by id.
+/// How full the agents are. Each array has one item for each agent, in the order of their ids.
 #[derive(Serialize, ToSchema)]
 struct HeatMap {
     names: Vec<String>,
     ids: Vec<String>,
     states: Vec<&'static str>,
-    /// How much of the resource tasks hold; null if it has none.
+    /// The percentage of the resource that tasks hold; null if the agent has none of it.
     percents: Vec<Option<u8>>,
 }
 
@@ -147,10 +147,11 @@ async fn get_agent(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Resu
     Ok(Json(Agent::from(&*caller.find_agent(name).await?)))
 }
 
+/// How to take an agent out of service.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Drain {
-    /// How long its tasks have to end. The rest are then killed, and run again elsewhere.
+    /// How long the agent's tasks have to end. The rest are then killed, and run again elsewhere.
     #[schema(value_type = Option<String>, default = "1h")]
     deadline: Option<Text<humantime::Duration>>,
 }
@@ -174,7 +175,7 @@ async fn undo_drain(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) -> Res
 
 #[derive(Deserialize, IntoParams)]
 struct GoneOptions {
-    /// Do so even if it has volumes.
+    /// Give the agent up even if it has volumes.
     #[serde(default)]
     forget_volumes: bool,
 }

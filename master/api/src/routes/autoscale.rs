@@ -45,9 +45,10 @@ async fn stop_autoscaling(caller: Caller) -> Result<StatusCode, Problem> {
     caller.execute(Request::SetAutoscale(None)).await
 }
 
+/// An autoscaling policy that has been found valid.
 #[derive(Serialize, ToSchema)]
 struct CheckedAutoscale {
-    /// How it is understood, for people.
+    /// How the policy is understood, for people.
     summary: String,
 }
 

@@ -24,15 +24,16 @@ pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(summary)).routes(routes!(history))
 }
 
+/// The cluster's capacity and use at one time.
 #[derive(Serialize, ToSchema)]
 struct Totals {
     #[schema(format = DateTime)]
     at: String,
-    /// Of the agents, but for those that are drained or unreachable.
+    /// The capacity of the agents, without those that are drained or unreachable.
     total: Amounts,
-    /// By tasks and executors.
+    /// What tasks and executors hold.
     used: Amounts,
-    /// Tasks that are launched and have not ended, without drivers.
+    /// The number of tasks that are launched and have not ended, without drivers.
     running: u64,
 }
 
@@ -43,6 +44,7 @@ impl Totals {
     }
 }
 
+/// What the cluster has, uses and waits for.
 #[derive(Serialize, ToSchema)]
 struct Summary {
     #[serde(flatten)]
@@ -65,7 +67,7 @@ struct Period {
     #[serde(default)]
     #[param(inline)]
     span: SpanName,
-    /// Only what was sampled after this time.
+    /// Give only the samples that were taken after this time.
     #[param(value_type = Option<String>, format = DateTime)]
     after: Option<Text<humantime::Timestamp>>,
 }
@@ -81,6 +83,7 @@ enum SpanName {
     Day,
 }
 
+/// The cluster's use at one time in the past.
 #[derive(Serialize, ToSchema)]
 struct Sample {
     #[serde(flatten)]

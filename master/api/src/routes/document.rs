@@ -1,4 +1,4 @@
-//! What the OpenAPI document says of all routes, and holding requests to it.
+//! The parts of the OpenAPI document that all routes share, and the check of requests against it.
 
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ use crate::problem::Problem;
     components(schemas(Problem)),
     security(("token" = [])),
 )]
+/// The OpenAPI document before any route is added.
 struct Outline;
 
 pub(super) fn outline() -> OpenApi {
@@ -58,7 +59,7 @@ pub(super) async fn serve(State(document): State<Arc<OpenApi>>) -> Response {
     Json(&*document).into_response()
 }
 
-/// A misspelt filter must not give everything.
+/// Refuses a query parameter that the document does not list, so that a misspelt filter does not give everything.
 pub(super) async fn refuse_unknown_parameters(
     State(document): State<Arc<OpenApi>>,
     path: MatchedPath,

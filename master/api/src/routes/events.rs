@@ -21,7 +21,7 @@ use crate::caller::{Caller, query};
 use crate::problem::Problem;
 
 const TYPES: [&str; 4] = ["agent", "framework", "task", "policy"];
-/// The leader is asked again this long after it had nothing new.
+/// How long to wait before asking the leader again, after it had no full page of events.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(super) fn routes() -> Routes {
@@ -30,12 +30,13 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 struct Filter {
-    /// Any of `agent`, `framework`, `task` and `policy`, with commas between. The default is all.
+    /// The types of event to send, with commas between: `agent`, `framework`, `task` or `policy`. The default is all.
     types: Option<String>,
     /// Go on after the event with this id. A `Last-Event-ID` header wins over it.
     after: Option<String>,
 }
 
+/// Something that has happened in the cluster.
 #[derive(Default, Serialize, ToSchema)]
 struct Event {
     /// `agent`, `framework`, `task` or `policy`. A stream begins with `start`, and has `gap` where events are missing.
@@ -43,9 +44,10 @@ struct Event {
     #[schema(format = DateTime)]
     #[serde(skip_serializing_if = "Option::is_none")]
     at: Option<String>,
-    /// Of the agent, framework or task.
+    /// The id of the agent, framework or task.
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<String>,
+    /// The name of the agent or framework.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     /// For a task, its new state. For an agent: `connected`, `disconnected`, `unreachable`, `draining`, `drained`,
@@ -53,10 +55,10 @@ struct Event {
     /// state that it has ended in.
     #[serde(skip_serializing_if = "Option::is_none")]
     change: Option<String>,
-    /// Of a task.
+    /// The id of a task's framework.
     #[serde(skip_serializing_if = "Option::is_none")]
     framework_id: Option<String>,
-    /// Of a task.
+    /// The id of a task's agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     agent_id: Option<String>,
 }
@@ -88,6 +90,7 @@ async fn follow_events(
     Ok(Sse::new(stream::iter([start]).chain(events).map(Ok)).keep_alive(KeepAlive::default()))
 }
 
+/// Reads the next page of events from the leader.
 async fn read(caller: &Caller, after: Option<EventId>, of_tasks_too: bool) -> Result<Events, Problem> {
     caller.check_pass()?;
     let page = query!(caller, Request::Events { after, of_tasks_too } => Events)?;
@@ -110,6 +113,7 @@ fn parse_id(text: &str) -> Result<EventId, Problem> {
     id.ok_or_else(|| Problem::bad_request(format!("{text:?} is not an event's id")))
 }
 
+/// Converts the events of the chosen types, after a `gap` if some are missing.
 fn render(page: Events, types: &[&str]) -> Vec<sse::Event> {
     let gap = page.follow_gap.then(|| Event { r#type: "gap", ..Event::default() }.to_sse(None));
     let with_id = |event: history::Event| (EventId { number: event.number, ..page.next }, Event::from(event));

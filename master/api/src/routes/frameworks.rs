@@ -1,4 +1,4 @@
-//! Frameworks and services: who runs, who waits and why, and operators' changes.
+//! Frameworks and services: what runs, what waits and why, and operators' changes.
 
 use std::cmp::Reverse;
 
@@ -21,7 +21,7 @@ use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
 use crate::stats::{dominant_share, is_waiting};
 
-/// Each is a request of its own, as the answer can take a look at every agent.
+/// How many frameworks are explained at a time. Each is a request of its own, as its answer may look at every agent.
 const CONCURRENT_WHYS: usize = 25;
 
 pub(super) fn routes() -> Routes {
@@ -37,31 +37,33 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(names("framework"))]
 struct NameOrId(
-    /// Its name or id.
+    /// The framework's name or id.
     #[param(value_type = String)]
     Name,
 );
 
 #[derive(Deserialize, IntoParams)]
 struct Filter {
-    /// Add those that have ended lately.
+    /// Add the frameworks that have ended lately.
     #[serde(default)]
     all: bool,
-    /// Only those in this state, be it an end or not.
+    /// Only frameworks in this state, which may be one that they have ended in.
     state: Option<String>,
-    /// In this pool, or one below it.
+    /// Only frameworks in this pool, or in one below it.
     #[param(value_type = Option<String>)]
     pool: Option<PoolPath>,
+    /// Only this user's frameworks.
     #[param(value_type = Option<String>)]
     user: Option<User>,
-    /// Whether they have pending tasks, or no scheduler.
+    /// If true, only frameworks that have pending tasks or no scheduler. If false, only the others.
     waiting: Option<bool>,
     /// A part of the id, name, user or pool, in any case.
     search: Option<String>,
-    /// The default is by id. Numbers have the largest first, and `share` is of the resource that it holds most of.
+    /// The order of the rows; by default, by id. Numbers have the largest first. `share` is a framework's largest
+    /// fraction of any resource.
     #[param(inline)]
     sort: Option<SortKey>,
-    /// Add to each what it waits for.
+    /// Add to each framework what it waits for.
     #[serde(default)]
     why: bool,
 }
@@ -131,6 +133,7 @@ async fn sort(caller: &Caller, frameworks: &mut [&FrameworkView], order: SortKey
     Ok(())
 }
 
+/// Asks the leader what a framework waits for, unless it has ended.
 async fn why(caller: &Caller, framework: &FrameworkView) -> Result<Why, Problem> {
     let waiting = match framework.state {
         FrameworkState::Ended(_) => None,
@@ -139,18 +142,21 @@ async fn why(caller: &Caller, framework: &FrameworkView) -> Result<Why, Problem>
     Ok(Why::new(framework, waiting))
 }
 
+/// A framework, with the runs of its driver.
 #[derive(Serialize, ToSchema)]
 struct FrameworkDetail {
     #[serde(flatten)]
     framework: Framework,
-    /// The latest, with the oldest first.
+    /// The latest runs of the driver, the oldest first.
     driver_runs: Vec<DriverRun>,
 }
 
+/// One run of a detached framework's driver.
 #[derive(Serialize, ToSchema)]
 struct DriverRun {
+    /// The id of the driver's task.
     task: String,
-    /// What ended it, if it was not told to end.
+    /// What ended the run, if it was not told to end.
     reason: Option<String>,
 }
 
@@ -175,6 +181,7 @@ async fn kill_framework(caller: Caller, Path(NameOrId(name)): Path<NameOrId>) ->
     caller.execute(Request::KillFramework(caller.find_framework(name).await?)).await
 }
 
+/// The pool to move a framework to.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewPool {
@@ -202,6 +209,7 @@ async fn move_framework_back(
     caller.execute(Request::Override(Override::Pool(caller.find_framework(name).await?, None))).await
 }
 
+/// The priority to give a framework.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewPriority {
@@ -234,7 +242,7 @@ async fn list_services(caller: Caller, paging: Paging) -> Result<Listing<Service
     Ok(paging.by_id(all.iter().filter(|view| view.is_service).collect(), |view| view.id)?.map(Service::from))
 }
 
-/// List where a service's healthy copies are, or any framework's healthy tasks
+/// List where a service's healthy replicas are, or any framework's healthy tasks
 #[utoipa::path(get, path = "/api/v1/services/{framework}/addresses", tag = "services", params(NameOrId, Paging), responses((status = OK, body = [Address])))]
 async fn list_addresses(
     caller: Caller,

@@ -57,7 +57,8 @@ pub(super) fn router() -> Router<Arc<Gateway>> {
         .fallback(async || Problem::not_found("there is no such path; see /api/openapi.json"))
 }
 
-/// JSON, whatever type it is sent as: `curl -d` calls it a form. No body is the same as `{}`.
+/// A JSON request body, whatever its content type, since `curl -d` calls it a form. An empty body is the same as
+/// `{}`.
 struct Body<T>(T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
@@ -80,7 +81,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     }
 }
 
-/// Text that is looked for in any case.
+/// A case-insensitive filter on text. Without text, it matches everything.
 struct Search(Option<String>);
 
 impl Search {
@@ -93,7 +94,7 @@ impl Search {
     }
 }
 
-/// Refuses a word that is none of these, so that a slip does not look like an empty listing.
+/// Finds `given` among `words`, or refuses it, so that a typing error does not look like an empty listing.
 fn one_of(words: &[&'static str], given: &str) -> Result<&'static str, Problem> {
     let found = words.iter().copied().find(|word| word.eq_ignore_ascii_case(given.trim()));
     found.ok_or_else(|| Problem::bad_request(format!("{given:?} is not one of {}", words.join(", "))))

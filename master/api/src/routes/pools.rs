@@ -20,7 +20,8 @@ use crate::caller::{Caller, query};
 use crate::paging::{Listing, Paging};
 use crate::problem::Problem;
 
-/// For tokens other than operators'. Any can have a policy checked, and a large one takes time and memory.
+/// Limits concurrent checks for all but operators. Any token can have a policy checked, and a large one takes time
+/// and memory.
 static CHECKS: Semaphore = Semaphore::const_new(4);
 
 pub(super) fn routes() -> Routes {
@@ -34,10 +35,10 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 struct Filter {
-    /// This pool, and those below it.
+    /// Only this pool, and those below it.
     #[param(value_type = Option<String>)]
     pool: Option<PoolPath>,
-    /// A part of the name, in any case.
+    /// A part of the pool's path, in any case.
     search: Option<String>,
 }
 
@@ -58,7 +59,7 @@ async fn list_pools(
 #[derive(Deserialize, IntoParams)]
 #[into_params(names("pool"))]
 struct PoolOrTop(
-    /// Its path, with each slash as `%2F`. A slash alone stands for the order among the top pools.
+    /// The pool's path, with each slash as `%2F`. A slash alone stands for the order among the top pools.
     String,
 );
 
@@ -68,6 +69,7 @@ impl PoolOrTop {
     }
 }
 
+/// The order to give a pool.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewOrder {
@@ -105,6 +107,7 @@ struct Hadoop {
     slot: Option<Text<Resources>>,
 }
 
+/// Reads and checks the policy in a request's body. It gives the policy as TOML, and its tree for people.
 async fn read_policy(
     caller: &Caller,
     request: HttpRequest,
@@ -147,13 +150,14 @@ async fn apply_policy(
     Ok(Json(policy))
 }
 
+/// A policy that has been found valid.
 #[derive(Serialize, ToSchema)]
 struct CheckedPolicy {
-    /// What it was read as.
+    /// The format that the file was read as.
     format: &'static str,
-    /// The same as TOML.
+    /// The policy, as TOML.
     text: String,
-    /// How it is understood, for people.
+    /// How the policy is understood, for people.
     tree: String,
     warnings: Vec<String>,
 }

@@ -28,10 +28,10 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 struct Filter {
-    /// In this pool, or one below it.
+    /// Only those in this pool, or in one below it.
     #[param(value_type = Option<String>)]
     pool: Option<PoolPath>,
-    /// Its name or id.
+    /// Only those on the agent with this name or id.
     agent: Option<String>,
 }
 
@@ -44,11 +44,13 @@ impl Filter {
 
 #[derive(Deserialize, IntoParams)]
 struct ForPool {
-    /// An operator must name it. For a user, the default is the one that their frameworks go to.
+    /// The pool that the reservation is for. An operator must name it. For a user, the default is the one that their
+    /// frameworks go to.
     #[param(value_type = Option<String>)]
     pool: Option<PoolPath>,
 }
 
+/// Makes the request for a change to a pool's reservations or volumes.
 fn request(caller: &Caller, pool: Option<PoolPath>, what: Reserve) -> Result<Request, Problem> {
     // The leader would go by the operator's login name, of which HTTP knows nothing.
     if pool.is_none() && caller.stored.rights == Rights::Operator {
@@ -69,6 +71,7 @@ async fn list_reservations(
     Ok(paging.by_position(all)?.map(|row| Reservation::from(&row)))
 }
 
+/// The resources to reserve.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewReservation {
@@ -117,22 +120,23 @@ async fn list_volumes(
     Ok(paging.by_id(all, |(volume, _)| volume.id)?.map(|row| Volume::from(&row)))
 }
 
+/// A persistent volume that is to be made.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewVolume {
     #[schema(value_type = String)]
     name: FileName,
-    /// Its name or id.
+    /// The agent's name or id.
     #[schema(value_type = String)]
     agent: Name,
-    /// In MiB.
+    /// The volume's size, in MiB.
     size: f64,
-    /// An operator must name it.
+    /// The pool that the volume is for. An operator must name it.
     #[schema(value_type = Option<String>)]
     pool: Option<PoolPath>,
 }
 
-/// Make a folder on an agent that outlives tasks
+/// Make a persistent volume: a directory on an agent that outlives tasks
 #[utoipa::path(post, path = "/api/v1/volumes", tag = "reservations", request_body = NewVolume, responses((status = CREATED, body = Volume)))]
 async fn create_volume(
     caller: Caller,

@@ -22,7 +22,8 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(names("task"))]
 struct Owner(
-    /// A task's id; or the name or id of a detached framework, for the latest run of its driver. Its whole standard output is that of all its runs.
+    /// A task's id; or the name or id of a detached framework, for the latest run of its driver. A framework's whole
+    /// standard output is that of all its runs.
     #[param(value_type = String)]
     Name,
 );
@@ -75,7 +76,7 @@ async fn read_log(
 
 #[derive(Deserialize, IntoParams)]
 struct FileQuery {
-    /// Relative to the sandbox.
+    /// The file's path, relative to the sandbox.
     #[param(value_type = String)]
     path: SandboxPath,
 }
@@ -94,13 +95,15 @@ async fn read_file(
     Ok(transfer.download(pieces))
 }
 
+/// Where a task's logs and files are.
 struct Sandbox {
     task: TaskId,
     agent: AgentId,
-    /// Those of its driver, if a framework was named.
+    /// The runs of the driver, if a framework was named.
     runs: Vec<DriverRun>,
 }
 
+/// Finds the sandbox of a task, or that of a framework's latest driver.
 async fn locate(caller: &Caller, owner: Name) -> Result<Sandbox, Problem> {
     let (wanted, framework) = match owner.as_str().parse::<TaskId>() {
         Ok(task) if !task.is_driver() => {

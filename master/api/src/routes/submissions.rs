@@ -31,16 +31,17 @@ use crate::problem::Problem;
 
 /// How many submissions are made at a time. Each hashes the program that is to drive it.
 const MAX_CONCURRENT: usize = 4;
-/// How long a submission may take, with the wait for its turn.
+/// How long a submission may take, with the wait for a permit.
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(submit_job)).routes(routes!(submit_service))
 }
 
+/// The program that drives submitted jobs and services, and the limit on concurrent submissions.
 pub(crate) struct Submitter {
     program: PathBuf,
-    /// The program as it was when the master started. One that an upgrade has put in its place may not read the orders
+    /// The program as it was when the master started. One that an upgrade has put in its place may not read the specs
     /// that this build writes.
     pinned: Option<File>,
     permits: Semaphore,
@@ -48,10 +49,10 @@ pub(crate) struct Submitter {
 
 #[derive(Deserialize, IntoParams)]
 struct DriverOptions {
-    /// What its driver holds.
+    /// The resources of the framework's driver.
     #[param(default = "cpus:0.05;mem:64")]
     driver_resources: Option<String>,
-    /// On the agents that may run its driver.
+    /// A constraint on the agents that may run the framework's driver.
     driver_constraint: Option<String>,
 }
 
@@ -67,9 +68,10 @@ impl PartialSchema for Job {
     }
 }
 
+/// The receipt for a job or a service.
 #[derive(Serialize, ToSchema)]
 struct Submitted {
-    /// Of its framework.
+    /// The id of the framework that runs it.
     id: String,
 }
 
@@ -118,6 +120,7 @@ async fn submit_service(
     .await
 }
 
+/// Checks the caller's rights, and then runs a submission with the caller's token.
 async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
     caller: &Caller,
     work: impl FnOnce(Driver, Access) -> Work,
@@ -140,6 +143,7 @@ async fn submit<Work: Future<Output = anyhow::Result<Receipt>>>(
     Ok((StatusCode::ACCEPTED, Json(Submitted { id: receipt.id.to_string() })))
 }
 
+/// Chooses the status for a submission that has failed.
 fn explain(error: anyhow::Error) -> Problem {
     match error.downcast_ref() {
         Some(Error::Refused(refusal @ (Refusal::Forbidden(_) | Refusal::Unavailable(_)))) => {

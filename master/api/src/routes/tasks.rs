@@ -23,29 +23,29 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(names("task"))]
 struct Id(
-    /// Its id, such as `fw-7.1.0`.
+    /// The task's id, such as `fw-7.1.0`.
     #[param(value_type = String)]
     Text<TaskId>,
 );
 
 #[derive(Deserialize, IntoParams)]
 struct Filter {
-    /// Add those that have ended lately.
+    /// Add the tasks that have ended lately.
     #[serde(default)]
     all: bool,
-    /// Only those in this state, be it an end or not.
+    /// Only tasks in this state, which may be one that they have ended in.
     #[param(value_type = Option<String>)]
     state: Option<Text<TaskState>>,
-    /// Its name or id.
+    /// Only tasks of the framework with this name or id.
     #[param(value_type = Option<String>)]
     framework: Option<Name>,
-    /// Its name or id.
+    /// Only tasks on the agent with this name or id.
     #[param(value_type = Option<String>)]
     agent: Option<Name>,
-    /// A part of the name.
+    /// A part of the task's name.
     #[param(value_type = Option<String>)]
     name: Option<Name>,
-    /// The default is by rising ids.
+    /// The order of the rows; by default, by rising ids.
     #[param(inline)]
     sort: Option<SortKey>,
 }

@@ -15,10 +15,11 @@ use super::tasks::Queued;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-/// A larger update waits until the scheduler has read what came before. One small call could release many.
+/// The largest update that is sent at once. Others wait until the scheduler has read what came before, since one
+/// small call could release many.
 const PROMPT_BYTES: usize = 1 << 10;
 
-/// What waits for room in the stream.
+/// An event that waits until the stream has capacity.
 pub(super) enum Deferred {
     FirstUpdateOf(TaskId),
     Event(Event),
@@ -34,7 +35,7 @@ impl Bridge {
         }
     }
 
-    /// Sends a little of what can wait, for which the scheduler has room now.
+    /// Sends a little of what has waited. Call it only while the stream has capacity.
     pub(crate) fn send_next(&mut self, now: Time) {
         self.now = now;
         self.reconcile_some();
@@ -57,6 +58,7 @@ impl Bridge {
         self.tasks.get(&id)?.queue.front()
     }
 
+    /// Sends a task's first queued update, or defers it if it is large.
     pub(super) fn send_first(&mut self, id: TaskId) {
         match self.first_queued(id) {
             Some(first) if first.bytes > PROMPT_BYTES => self.deferred.push_back(Deferred::FirstUpdateOf(id)),
@@ -89,6 +91,7 @@ impl Bridge {
         }
     }
 
+    /// Removes a task's first update once it is delivered, and passes the acknowledgement on to the agent.
     fn drop_first(&mut self, id: TaskId) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         let Some(Queued { sequence, bytes, .. }) = task.queue.pop_front() else { return };
@@ -105,15 +108,17 @@ impl Bridge {
     }
 }
 
+/// An event that is sent again until the scheduler acknowledges it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Unacknowledged {
     Update(TaskId),
     Operation(Id),
 }
 
+/// When each unacknowledged event is to be sent again, with exponential backoff.
 #[derive(Default)]
 pub(super) struct Retries {
-    /// With the pause before that time.
+    /// Each event's next time, and the pause before that.
     due: BTreeMap<Unacknowledged, (Time, Duration)>,
     in_order: BTreeSet<(Time, Unacknowledged)>,
 }
@@ -133,6 +138,7 @@ impl Retries {
         self.in_order.first().map(|(at, _)| *at)
     }
 
+    /// Gives an event that is due, and schedules its next retry.
     pub(super) fn take_due(&mut self, now: Time) -> Option<Unacknowledged> {
         let (_, what) = self.in_order.first().filter(|(at, _)| *at <= now)?.clone();
         self.set(what.clone(), now, (2 * self.due[&what].1).min(LONGEST_PAUSE));
@@ -146,7 +152,7 @@ impl Retries {
     }
 }
 
-/// What the scheduler acknowledges a thing by. It is the same on any master.
+/// The uuid by which the scheduler acknowledges something. Every master derives the same one.
 pub(super) fn uuid_of(thing: &impl serde::Serialize) -> Data {
     let random = Digest::of(&codec::fixed::encode(thing)).0.first_chunk().copied().unwrap_or_default();
     Data(Bytes::copy_from_slice(uuid::Builder::from_random_bytes(random).as_uuid().as_bytes()))

@@ -21,6 +21,7 @@ struct LaunchPlan<'a> {
     accept: &'a AcceptOp,
     remaining: MesosResources,
     next: TaskId,
+    /// The tasks and executors that are planned so far.
     tasks: Vec<(TaskSpec, Note)>,
 }
 
@@ -38,6 +39,8 @@ impl Bridge {
         self.launch_all(accept, &ids, executor, "TASK_GROUP_INVALID", |plan| plan.add_group(group));
     }
 
+    /// Adds the tasks that `fill` plans to the ACCEPT, or else refuses them all. `ids` has each task's id, and that
+    /// of the agent that it names.
     fn launch_all(
         &mut self,
         accept: &mut AcceptOp,
@@ -94,6 +97,7 @@ struct NewExecutor {
 }
 
 impl LaunchPlan<'_> {
+    /// Plans one task of a LAUNCH.
     fn add_task(&mut self, task: TaskInfo) -> Result<(), String> {
         match (&task.command, task.executor.clone()) {
             (Some(_), None) => self.add_command(&task, None, None),
@@ -105,6 +109,7 @@ impl LaunchPlan<'_> {
         }
     }
 
+    /// Plans a LAUNCH_GROUP. The first task of a default executor holds the executor's resources.
     fn add_group(&mut self, LaunchGroup { executor, task_group }: LaunchGroup) -> Result<(), String> {
         if task_group.tasks.is_empty() {
             return Err("the group is empty".into());
@@ -123,7 +128,8 @@ impl LaunchPlan<'_> {
         task_group.tasks.iter().try_for_each(|task| self.add_command(task, group, new.take()))
     }
 
-    /// `group` has the first task, and the executor's id.
+    /// Plans a command. `group` has the first task of its group and the executor's id, and `executor` is a default
+    /// executor that the command is to stand for.
     fn add_command(
         &mut self,
         task: &TaskInfo,
@@ -141,6 +147,7 @@ impl LaunchPlan<'_> {
         self.push(&claimed, Work::Command(process), note)
     }
 
+    /// Plans tasks for a custom executor, and the executor itself unless it is running.
     fn add_assigned(
         &mut self,
         tasks: Vec<TaskInfo>,
@@ -187,7 +194,7 @@ impl LaunchPlan<'_> {
         Ok(())
     }
 
-    /// A new one takes its resources from the offer.
+    /// Finds the running executor that `info` describes, or takes resources from the offer for a new one.
     fn find_executor(&mut self, info: &ExecutorInfo) -> Result<TargetExecutor, String> {
         info.executor_id.check("an executor")?;
         if info.framework_id.as_ref().is_some_and(|id| *id != self.bridge.profile.id()) {
@@ -213,7 +220,7 @@ impl LaunchPlan<'_> {
         }
     }
 
-    /// Gives what the task takes of the offer.
+    /// Validates a task, and takes its resources from the offer.
     fn admit(&mut self, task: &TaskInfo) -> Result<MesosResources, String> {
         task.task_id.check("a task")?;
         if task.agent_id != Id::of(self.accept.agent) {
@@ -235,6 +242,7 @@ impl LaunchPlan<'_> {
         }
     }
 
+    /// Adds a task or an executor to the plan, under the next id.
     fn push(&mut self, claimed: &MesosResources, work: Work, mut note: Note) -> Result<(), String> {
         let is_task = |work: &Work| work.kind() != TaskKind::Executor;
         let has_same_id =
@@ -268,7 +276,7 @@ fn note_of(id: &Id, name: &str, executor: &Id, group: Option<TaskId>) -> Note {
     Note { id: id.clone(), name, executor: executor.clone(), group, ..Note::default() }
 }
 
-/// Removes the volumes and the GPUs.
+/// Takes the volumes and the GPUs out of a task's resources.
 fn take_attachments(claimed: &mut MesosResources) -> MesosResources {
     let mut attachments =
         MesosResources { volumes: std::mem::take(&mut claimed.volumes), ..MesosResources::default() };

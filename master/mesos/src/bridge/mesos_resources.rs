@@ -9,16 +9,17 @@ use tender_mesos::resources::{
 use tender_mesos::values::{Id, Label, Labels};
 use tender_protocol::{Amount, Digest, FileName, Kind, Resources, VolumeId, codec};
 
-/// What tells one of Mesos's reservations from another.
+/// The identity of one of Mesos's reservations, which is a slice of one of Tender's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct ReservationSlice {
     pub(super) role: String,
     pub(super) is_static: bool,
     pub(super) principal: Option<String>,
-    /// In order.
+    /// The reservation's labels, sorted.
     pub(super) labels: Vec<Label>,
 }
 
+/// A persistent volume, as Mesos describes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct PersistentVolume {
     pub(super) slice: ReservationSlice,
@@ -26,23 +27,26 @@ pub(super) struct PersistentVolume {
     pub(super) principal: Option<String>,
     pub(super) path: String,
     pub(super) size: Amount,
-    /// Only once it is known to exist.
+    /// Tender's id for the volume, once it is known to exist.
     #[serde(skip)]
     pub(super) id: Option<VolumeId>,
 }
 
+/// A set of resources, with their reservations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct MesosResources {
+    /// The resources of each reservation, without volumes. The key of the unreserved ones is `None`.
     pub(super) parts: BTreeMap<Option<ReservationSlice>, Resources>,
     pub(super) volumes: Vec<PersistentVolume>,
 }
 
 impl ReservationSlice {
+    /// The hash by which a task's note refers to this slice.
     pub(super) fn fingerprint(&self) -> u64 {
         Digest::of(&codec::fixed::encode(self)).number()
     }
 
-    /// In either encoding.
+    /// Reads a resource's reservation, in either of Mesos's encodings.
     fn of(resource: &Resource) -> Result<Option<Self>, String> {
         let slice = |role: &str, is_static, Reservation { principal, labels, .. }: Reservation| {
             let mut labels = labels.unwrap_or_default().labels;
@@ -68,10 +72,12 @@ impl PersistentVolume {
         Resources::default().with(Kind::Disk, self.size)
     }
 
+    /// Whether two volumes have the same id and role, which Mesos does not allow on one agent.
     pub(super) fn is_named_like(&self, other: &PersistentVolume) -> bool {
         (&self.slice.role, &self.name) == (&other.slice.role, &other.name)
     }
 
+    /// Reads the volume that a resource describes, if it is one.
     fn of(
         resource: &Resource,
         slice: Option<ReservationSlice>,
@@ -100,7 +106,7 @@ impl PersistentVolume {
 }
 
 impl MesosResources {
-    /// What a framework has written of an offer to this role.
+    /// Reads resources that a framework has named from an offer to this role.
     pub(super) fn read(resources: &[Resource], role: &str) -> Result<Self, String> {
         let mut parsed = MesosResources::default();
         for resource in resources {
@@ -117,6 +123,7 @@ impl MesosResources {
         Ok(parsed)
     }
 
+    /// Writes the resources as allocated to a role. `is_stacked` chooses the encoding for `RESERVATION_REFINEMENT`.
     pub(super) fn write(&self, role: &str, is_stacked: bool) -> Vec<Resource> {
         let marked = |resource: Resource, slice: Option<&ReservationSlice>| {
             let resource =
@@ -165,7 +172,8 @@ impl MesosResources {
         self.volumes.extend(other.volumes);
     }
 
-    /// Gives what was wanted, with the ids of its volumes. After an error, a part may have been taken.
+    /// Removes the requested resources, and gives them with the ids of their volumes. After an error, some may have
+    /// been removed.
     pub(super) fn take(&mut self, mut requested: MesosResources) -> Result<MesosResources, String> {
         requested.parts.iter().try_for_each(|(slice, part)| self.take_part(slice.as_ref(), part))?;
         for volume in &mut requested.volumes {
@@ -197,12 +205,12 @@ impl MesosResources {
         })
     }
 
-    /// As Tender counts it.
+    /// The sum of the resources, as Tender counts them.
     pub(super) fn total(&self) -> Resources {
         sum(self.parts.values()).with_volumes(self.volumes.iter().filter_map(|volume| volume.id))
     }
 
-    /// By the fingerprints of the lots.
+    /// The reserved resources, by the fingerprints of their slices.
     pub(super) fn reserved(&self) -> Vec<(u64, Resources)> {
         let parts = self.parts.iter();
         parts.filter_map(|(slice, part)| Some((slice.as_ref()?.fingerprint(), part.clone()))).collect()

@@ -1,7 +1,7 @@
-//! Between a Mesos scheduler and the members of its framework, as a state machine without IO.
+//! The translation between a Mesos scheduler and the members of its framework, as a state machine without IO.
 //!
-//! The scheduler's calls and the members' notices go in. Events and the members' calls come out. An ACCEPT alone
-//! has to wait for answers, from a [`Leader`] that it is given.
+//! The scheduler's calls and the members' notices go in. Events and the members' calls come out. Only an ACCEPT has
+//! to wait for answers, from a [`Leader`] that it is given.
 
 mod delivery;
 mod launches;
@@ -36,54 +36,60 @@ pub(super) use profile::{Membership, Profile};
 pub(super) use reconciliation::AgentStatus;
 pub(super) use statuses::state_of;
 
+/// The state of one subscription of a Mesos framework.
 pub(super) struct Bridge {
     profile: Profile,
     now: Time,
+    /// Looks an agent up in the registry.
     agent_status: Box<dyn Fn(AgentId) -> AgentStatus + Send + Sync>,
     members: BTreeMap<FrameworkId, Member>,
     /// Whether the leader has heard from every agent, so that a task that is not known does not exist.
     is_recovered: bool,
     offers: BTreeMap<(AgentId, OfferId), OutstandingOffer>,
     agents_of_offers: BTreeMap<OfferId, AgentId>,
-    /// Tasks and executors, until the scheduler has acknowledged their ends.
+    /// The tasks and executors, until the scheduler has acknowledged their ends.
     tasks: BTreeMap<TaskId, Task>,
-    /// Without executors.
+    /// The tasks, without executors, by the ids that the scheduler has given them.
     by_name: BTreeMap<Id, TaskId>,
-    /// The live ones. The first of its tasks stands for a default executor.
+    /// The live executors, by agent and id. A default executor is represented by its first task.
     executors: BTreeMap<(AgentId, Id), TaskId>,
     /// The live tasks and executors that hold something reserved.
     reserving: BTreeSet<(AgentId, TaskId)>,
     /// The updates that have been sent and not acknowledged, by their tasks' ids and their own.
     in_flight: BTreeMap<(Id, Data), TaskId>,
-    /// The size of the updates that wait.
+    /// The size of the data in all queued updates.
     queued_bytes: usize,
     deferred: VecDeque<Deferred>,
-    /// Where the report on all tasks goes on, while that is under way.
+    /// The next task to report, while an implicit reconciliation is under way.
     unreconciled: Option<Id>,
-    /// The outcomes that have not been acknowledged.
+    /// The outcomes of operations that the scheduler has not acknowledged.
     operations: BTreeMap<Id, OperationStatus>,
     retries: Retries,
-    /// The deadlines that the scheduler has been told of.
+    /// The deadlines of the drains that the scheduler has been told of.
     drains: BTreeMap<AgentId, Time>,
     effects: Vec<Effect>,
 }
 
+/// The open framework that stands for one role in the core.
 struct Member {
     role: String,
     next_task: TaskId,
-    /// Whether it has asked for offers on this connection.
+    /// Whether the member has asked for offers on this connection.
     is_open: bool,
+    /// Whether the member wants offers: the framework still has its role, and has not suppressed it.
     is_offered: bool,
 }
 
+/// What the bridge has to send: a member's call to the leader, or an event to the scheduler.
 #[derive(Debug, PartialEq)]
 pub(super) enum Effect {
     Call(FrameworkId, Call),
     Event(Event),
 }
 
+/// The leader, as an ACCEPT needs it for reservations and volumes.
 pub(super) trait Leader {
-    /// Makes it on the member's connection.
+    /// Makes a request on a member's connection.
     async fn request(&self, member: FrameworkId, request: Request) -> Result<Reply, LinkError>;
 }
 
@@ -124,13 +130,13 @@ impl Bridge {
         std::mem::take(&mut self.effects)
     }
 
-    /// It is offered nothing before the next [`Bridge::set_profile`].
+    /// Adds a member that has connected. It is offered nothing before the next [`Bridge::set_profile`].
     pub(super) fn add_member(&mut self, instance: Instance, role: String, notices: Vec<Notice>) {
         let Instance { framework, incarnation } = instance;
         let next_task = TaskId { framework, incarnation, number: 0 };
         self.members.insert(framework, Member { role, next_task, is_open: false, is_offered: false });
         for notice in notices {
-            // For an end that the leader has decided, and that no agent will repeat.
+            // The leader may have decided on an end for the task, which no agent will repeat.
             if let Notice::Found(task) = &notice {
                 self.call(framework, Call::Reconcile(task.claim));
             }
@@ -146,7 +152,7 @@ impl Bridge {
         self.sync_offers(|_| has_widened);
     }
 
-    /// Has offers made to just the roles that want them, and lifts the filters of those that are revived.
+    /// Turns offers on for just the roles that want them, and lifts the filters of those that are revived.
     fn sync_offers(&mut self, is_revived: impl Fn(&str) -> bool) {
         for (&id, member) in &mut self.members {
             let was_offered = member.is_offered;
@@ -184,6 +190,7 @@ impl Bridge {
         }
     }
 
+    /// Tells the scheduler of a drain, or of its cancellation, as an inverse offer.
     fn handle_drain(&mut self, agent: AgentId, deadline: Option<Time>) {
         let id = |deadline: Time| Id::of(format_args!("{agent}.drain.{}", deadline.0));
         if self.drains.get(&agent) == deadline.as_ref() {
@@ -204,7 +211,7 @@ impl Bridge {
         }
     }
 
-    /// For the calls that need nothing of the leader at once.
+    /// Handles a call that needs no answer from the leader.
     pub(super) fn serve(&mut self, call: mesos::Call) -> Result<(), String> {
         use mesos::Call::*;
         match call {
@@ -234,6 +241,7 @@ impl Bridge {
         Ok(())
     }
 
+    /// Suppresses or revives the named roles, or all if none is named.
     fn set_suppressed(&mut self, named: Option<Roles>, is_suppressed: bool) -> Result<(), String> {
         let named: BTreeSet<_> = named.into_iter().flat_map(|named| named.roles).collect();
         self.profile.check_roles(&named)?;

@@ -23,12 +23,13 @@ const DEFAULT_FILTER: Duration = Duration::from_secs(5);
 /// Mesos offers nothing again before its next allocation, and frameworks count on that pause.
 const ALLOCATION_INTERVAL: Duration = Duration::from_secs(1);
 const NO_FILTER: Filter = Filter::For(Duration::ZERO);
-/// For what a framework has said that it does not want. It is offered again if more is free.
+/// The filter for an offer that the framework's profile rules out. The agent is offered again if more is free.
 const UNWANTED: Filter = Filter::For(Duration::from_secs(600));
-/// That of Mesos's agents. An offer must name one.
+/// The usual port of Mesos's agents, since an offer must name one.
 const AGENT_PORT: u16 = 5051;
 const OFFERS_PER_EVENT: usize = 1024;
 
+/// An offer that the scheduler has yet to answer.
 pub(super) struct OutstandingOffer {
     member: FrameworkId,
     host: Name,
@@ -43,14 +44,15 @@ pub(super) struct AcceptOp {
     pub(super) user: User,
     pub(super) agent: AgentId,
     pub(super) host: Name,
-    /// What is left.
+    /// The offered resources that no operation has used yet.
     pub(super) remaining: MesosResources,
     pub(super) slices: ReservationSlices,
     pub(super) tasks: Vec<TaskSpec>,
-    /// The size of those tasks.
+    /// The encoded size of `tasks`.
     pub(super) bytes: usize,
-    /// How many tasks the scheduler has named.
+    /// How many tasks the scheduler has named, with those that were refused.
     pub(super) tried: usize,
+    /// Whether an operation has changed a reservation or a volume.
     pub(super) has_changed_slices: bool,
     offers: Vec<OfferId>,
 }
@@ -65,11 +67,13 @@ fn parse_offer_id(id: &Id) -> Option<(AgentId, OfferId)> {
     Some((agent.parse().ok()?, OfferId { term: Term(term.parse().ok()?), number: number.parse().ok()? }))
 }
 
+/// The keys of all offers of one agent.
 fn all_on(agent: AgentId) -> RangeInclusive<(AgentId, OfferId)> {
     (agent, OfferId { term: Term(0), number: 0 })
         ..=(agent, OfferId { term: Term(u64::MAX), number: u64::MAX })
 }
 
+/// Converts a scheduler's filters, with the pause that Mesos would make.
 pub(super) fn filter_of(filters: Option<Filters>) -> Filter {
     match filters.and_then(|filters| seconds(filters.refuse_seconds?)).unwrap_or(DEFAULT_FILTER) {
         Duration::ZERO => Filter::For(ALLOCATION_INTERVAL / 4),
@@ -78,6 +82,7 @@ pub(super) fn filter_of(filters: Option<Filters>) -> Filter {
 }
 
 impl Bridge {
+    /// Passes a member's offer on to the scheduler, or declines it if the profile rules it out.
     pub(super) fn offer(&mut self, member: FrameworkId, offer: Offer) {
         let Offer { id, host, attributes, resources, background, .. } = &offer;
         let agent = offer.epoch.agent;
@@ -135,6 +140,7 @@ impl Bridge {
         }
     }
 
+    /// Takes back the offers to roles that the framework no longer has.
     pub(super) fn rescind_dropped_roles(&mut self) {
         let is_dropped = |member| !self.profile.roles.contains(&self.members[&member].role);
         let dropped = self.offers.iter().filter(|(_, offer)| is_dropped(offer.member));
@@ -152,7 +158,7 @@ impl Bridge {
         }
     }
 
-    /// An error means that nothing has been done.
+    /// Applies an ACCEPT. An error means that nothing has been done.
     pub(crate) async fn accept(&mut self, call: mesos::Accept, leader: &impl Leader) -> Result<(), String> {
         if call.operations.len() > limits::MESOS_OPERATIONS {
             return Err(format!("an ACCEPT can have at most {} operations", limits::MESOS_OPERATIONS));
@@ -175,6 +181,7 @@ impl Bridge {
         Ok(())
     }
 
+    /// Validates the offers that an ACCEPT names, and merges them.
     fn begin_accept(&mut self, ids: &[Id]) -> Result<AcceptOp, &'static str> {
         let known = |id| parse_offer_id(id).filter(|key| self.offers.contains_key(key));
         let keys: BTreeSet<_> =
@@ -206,6 +213,7 @@ impl Bridge {
         Ok(accept)
     }
 
+    /// Sends the launches to the leader, and declines what is left.
     fn finish_accept(&mut self, accept: AcceptOp, mut filter: Filter) {
         let AcceptOp { member, agent, mut offers, mut tasks, .. } = accept;
         if accept.has_changed_slices {

@@ -19,14 +19,16 @@ use super::offers::AcceptOp;
 use super::reservation_slices::creation;
 use super::{Bridge, Leader};
 
-/// Beyond this many that are not acknowledged, an outcome is sent only once.
+/// The most outcomes that await acknowledgement. Any further one is sent only once.
 const MAX_UNACKNOWLEDGED: usize = 1024;
 
+/// A validated operation of an ACCEPT.
 pub(super) struct OperationStep {
     id: Option<Id>,
     action: Action,
 }
 
+/// What an operation does.
 enum Action {
     Launch(Vec<TaskInfo>),
     LaunchGroup(Box<LaunchGroup>),
@@ -34,6 +36,7 @@ enum Action {
     Unsupported(String),
 }
 
+/// An operation on reservations or volumes.
 #[derive(Clone, Copy, PartialEq)]
 enum Change {
     Reserve,
@@ -43,7 +46,7 @@ enum Change {
 }
 
 impl OperationStep {
-    /// What cannot be done is an error here, unless the operation has an id by which to report it.
+    /// Validates an operation. An unsupported one is an error, unless it has an id by which to report that.
     pub(super) fn read(operation: Operation) -> Result<Self, String> {
         let Operation { kind, id, launch, launch_group, reserve, unreserve, create, destroy } = operation;
         id.iter().try_for_each(|id| id.check("an operation"))?;
@@ -94,7 +97,7 @@ impl Bridge {
         self.report(step.id, Some(Id::of(accept.agent)), converted);
     }
 
-    /// For one whose offers are not valid.
+    /// Fails an operation whose offers are not valid.
     pub(super) fn drop_step(&mut self, OperationStep { id, action }: OperationStep, why: &str) {
         let tasks = match action {
             Action::Launch(tasks) => tasks,
@@ -106,6 +109,7 @@ impl Bridge {
         }
     }
 
+    /// Tells the scheduler the outcome of an operation, if that has an id.
     fn report(&mut self, id: Option<Id>, agent_id: Option<Id>, outcome: Result<Vec<Resource>, String>) {
         let outcome = outcome.map_err(Reason::text);
         let Some(operation_id) = id else {
@@ -137,6 +141,7 @@ impl Bridge {
         }
     }
 
+    /// Reports on the named operations, or on all unacknowledged ones if none is named.
     pub(super) fn reconcile_operations(&mut self, mut queries: Vec<ReconcileOperation>) {
         let mut seen = BTreeSet::new();
         queries.retain(|query| seen.insert(query.operation_id.clone()));
@@ -161,8 +166,9 @@ impl Bridge {
     }
 }
 
-/// Each change gives what the resources have become.
+/// The operations that need the leader.
 impl AcceptOp {
+    /// Applies a RESERVE or an UNRESERVE, and gives the converted resources.
     async fn change_reservations(
         &mut self,
         change: Change,
@@ -207,7 +213,7 @@ impl AcceptOp {
         leader.request(self.member, request).await.map_err(|why| why.to_string())
     }
 
-    /// So that an operation with one bad volume changes none.
+    /// Checks a CREATE or a DESTROY beforehand, so that an operation with one bad volume changes none.
     fn check_volumes(&self, change: Change, named: &MesosResources) -> Result<(), String> {
         let mut remaining = self.remaining.clone();
         if change == Change::Destroy {
@@ -228,6 +234,7 @@ impl AcceptOp {
         Ok(())
     }
 
+    /// Applies a CREATE or a DESTROY, and gives the converted resources.
     async fn change_volumes(
         &mut self,
         change: Change,

@@ -1,4 +1,5 @@
-//! A command and its container, as one of Tender's processes. What Tender would not honour is an error.
+//! A command with its container and its checks, as one of Tender's processes. What Tender would not honour is an
+//! error.
 
 use std::time::Duration;
 
@@ -22,9 +23,11 @@ use super::profile::{Profile, seconds};
 const SHELL: &str = "/bin/sh";
 const KILL_GRACE: Duration = Duration::from_secs(3);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
-/// Any delay before the signal makes the agent report that the task is being stopped.
+/// The stop delay for `TASK_KILLING_STATE`. Any delay before the signal makes the agent report that the task is being
+/// stopped.
 const TO_REPORT_KILLING: Duration = Duration::from_millis(1);
 
+/// The context in which a task or an executor becomes a process.
 pub(super) struct ProcessBuilder<'a> {
     pub(super) profile: &'a Profile,
     pub(super) agent: AgentId,
@@ -41,6 +44,7 @@ pub(super) fn grace_period(given: Option<Nanos>) -> Result<Option<Duration>, Str
 }
 
 impl ProcessBuilder<'_> {
+    /// Builds the process of a command task.
     pub(super) fn command(&self, task: &TaskInfo) -> Result<Process, String> {
         if !task.limits.as_ref().is_none_or(is_blank) {
             return unsupported("`limits`: a task is held to its resources");
@@ -63,7 +67,7 @@ impl ProcessBuilder<'_> {
         Ok(Process { grace: grace.unwrap_or(KILL_GRACE), supervision, executor_api, ..process })
     }
 
-    /// It is told to shut down as the stop delay begins.
+    /// Builds the process of a custom executor, which is told to shut down as the stop delay begins.
     pub(super) fn executor(&self, setup: ExecutorSetup) -> Result<Process, String> {
         let info = &setup.executor;
         let checkpoint = self.profile.info.checkpoint;
@@ -146,6 +150,7 @@ pub(super) fn check_container(container: &ContainerInfo) -> Result<(), String> {
     check(&docker.rest, &["port_mappings", "privileged", "parameters", "volume_driver"])
 }
 
+/// Validates a container, and gives its image if it has one.
 fn image_of(container: &ContainerInfo) -> Result<Option<Image>, String> {
     check_container(container)?;
     let mesos_image = container.mesos.as_ref().and_then(|mesos| mesos.image.as_ref());
@@ -163,6 +168,7 @@ fn image_of(container: &ContainerInfo) -> Result<Option<Image>, String> {
     Ok(Some(Image { login, ..Image::new(name.parse().map_err(|why| format!("{why}"))?) }))
 }
 
+/// Converts a URI, following the rules of Mesos's fetcher.
 fn remote_file(uri: &Uri) -> Result<RemoteFile, String> {
     let value = uri.value.trim();
     let local = |path| (format!("file://{path}"), path);
@@ -229,6 +235,7 @@ fn health_check(check: &mesos::HealthCheck) -> Result<HealthCheck, String> {
     Ok(converted)
 }
 
+/// The program and arguments of a check's command, behind `env` if it has variables.
 fn command_line(command: &CommandInfo) -> Result<Vec<String>, String> {
     let value = command.value.clone().ok_or("a check's command has no `value`")?;
     let mut words: Vec<_> =

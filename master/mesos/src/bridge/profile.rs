@@ -14,26 +14,28 @@ use tender_protocol::{Amount, Invalid, Kind, Name, PoolPath, Priority, Quantitie
 
 /// How long Mesos remembers an agent that is unreachable. Its tasks are not killed if it returns.
 const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(14 * 24 * 3600);
-/// Either will do, unless the framework has its own minimums.
+/// The smallest offer that Mesos makes. Either amount will do, unless the framework has its own minimums.
 const LEAST_OFFER: [(Kind, Amount); 2] =
     [(Kind::Cpus, Amount::from_milli(10)), (Kind::Mem, Amount::whole(32))];
-/// Each executor is sent a copy.
+/// The largest `FrameworkInfo`, since each executor is sent a copy.
 const INFO_BYTES: usize = 32 << 10;
 
+/// The validated content of a `SUBSCRIBE` or an `UPDATE_FRAMEWORK`.
 #[derive(Clone)]
 pub(crate) struct Profile {
-    /// With its id.
+    /// The framework's description, in which the id is always set.
     pub(super) info: FrameworkInfo,
-    /// Whom it acts as.
+    /// The user that the framework acts as.
     pub(super) user: User,
     pub(crate) roles: BTreeSet<String>,
     pub(super) suppressed: BTreeSet<String>,
-    /// Its name in Tender, and its failover timeout.
+    /// The framework's name in Tender, and its failover timeout.
     pub(crate) settings: (Name, Duration),
-    /// By role. An offer must reach one of them, if there are any.
+    /// The smallest offers that each role wants. An offer must reach one of them, if there are any.
     minimums: BTreeMap<String, Vec<Quantities>>,
 }
 
+/// What the registry holds of one member of a Mesos framework.
 pub(crate) struct Membership {
     pub(crate) role: String,
     pub(crate) settings: (Name, Duration),
@@ -41,7 +43,7 @@ pub(crate) struct Membership {
     identity: Identity,
 }
 
-/// What cannot change.
+/// The fields of a `FrameworkInfo` that cannot change.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Identity {
     user: String,
@@ -56,6 +58,7 @@ enum AliasNote {
 }
 
 impl Membership {
+    /// Reads a stored framework's membership, or gives `None` for a native framework.
     pub(crate) fn of(member: &StoredFramework) -> Option<Self> {
         let AliasNote::V1 { role, identity } = codec::fixed::decode(&member.alias.as_ref()?.note).ok()?;
         let settings = (member.name.clone(), member.failover_timeout);
@@ -63,13 +66,13 @@ impl Membership {
     }
 }
 
-/// As much of the text as can be a name.
+/// Makes a name of as much of the text as can be one.
 pub(super) fn name_from(text: &str) -> Option<Name> {
     let printable = text.replace(char::is_control, " ");
     printable[..printable.floor_char_boundary(limits::NAME_BYTES)].parse().ok()
 }
 
-/// At most a year.
+/// Converts seconds to a duration of at most a year, or gives `None` if they are negative.
 pub(super) fn seconds(count: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(count.min(limits::LONGEST_WAIT.as_secs_f64())).ok()
 }
@@ -113,6 +116,7 @@ impl Profile {
         foreign.map_or(Ok(()), |role| Err(format!("the framework has no role {role:?}")))
     }
 
+    /// Fails if a stored member has another user or identity than this profile.
     pub(crate) fn check_same_as(&self, member: &Membership) -> Result<(), String> {
         match (member.user == self.user, member.identity == self.identity()) {
             (true, true) => Ok(()),
@@ -121,6 +125,7 @@ impl Profile {
         }
     }
 
+    /// Describes a new member for a role to the core.
     pub(crate) fn member_info(&self, role: &str, key: u64) -> scheduler::FrameworkInfo {
         let note =
             codec::fixed::encode(&AliasNote::V1 { role: role.into(), identity: self.identity() }).into();
@@ -140,7 +145,7 @@ impl Profile {
         }
     }
 
-    /// Whether it wants to see an offer of so much, from an agent that has `total`.
+    /// Whether a role wants to see an offer of so much, from an agent that has `total`.
     pub(super) fn accepts_offer(&self, role: &str, offered: &Quantities, total: &Quantities) -> bool {
         let is_enough = match self.minimums.get(role) {
             Some(minimums) => minimums.is_empty() || minimums.iter().any(|minimum| offered.contains(minimum)),

@@ -21,7 +21,7 @@ pub(crate) enum AgentStatus {
 }
 
 impl Bridge {
-    /// With no doubts, it reports every task on an agent that is registered.
+    /// Reports on the named tasks. If none is named, it reports on every task whose agent is registered.
     pub(super) fn reconcile(&mut self, queries: Vec<ReconcileTask>) {
         if queries.is_empty() {
             self.unreconciled = Some(Id::default());
@@ -38,7 +38,7 @@ impl Bridge {
         }
     }
 
-    /// Goes on with the report on every task.
+    /// Sends the next page of an implicit reconciliation, if one is under way.
     pub(super) fn reconcile_some(&mut self) {
         let Some(first) = self.unreconciled.take() else { return };
         let mut rest = self.by_name.range(first..);
@@ -51,6 +51,7 @@ impl Bridge {
         }
     }
 
+    /// The report on a task that the bridge has, or `None` while its agent has yet to say how it ended.
     fn report_known(&self, task: &Task) -> Option<TaskStatus> {
         let is_cut_off = !task.state.is_some_and(State::is_terminal)
             && (self.agent_status)(task.agent) == AgentStatus::Unreachable;
@@ -59,7 +60,8 @@ impl Bridge {
         Some(self.addressed(task, TaskStatus { healthy: task.healthy, ..answer }))
     }
 
-    /// Nothing while an agent that may have it has yet to report to a new leader.
+    /// The report on a task that the bridge lacks, or `None` while an agent that may have it has yet to report to a
+    /// new leader.
     fn report_unknown(&self, ReconcileTask { task_id, agent_id }: ReconcileTask) -> Option<TaskStatus> {
         let agent =
             agent_id.as_ref().map(|id| id.value.parse().map_or(AgentStatus::Unknown, &self.agent_status));

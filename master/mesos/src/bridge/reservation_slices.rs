@@ -1,7 +1,8 @@
 //! An agent's reservations and volumes, as one role sees them.
 //!
 //! Tender keeps one reservation for each pool and user, and does not record whose CPUs a task has. So the note of a
-//! reservation lists its lots, and that of a task says what it holds of each.
+//! reservation lists its *slices*, one for each of Mesos's reservations, and that of a task says what it holds of
+//! each.
 
 use std::collections::BTreeMap;
 
@@ -15,24 +16,28 @@ use tender_protocol::{AgentId, Digest, PoolPath, Resources, User, codec};
 
 use super::mesos_resources::{MesosResources, PersistentVolume, ReservationSlice, sum};
 
+/// The resources of each slice.
 pub(super) type Amounts = BTreeMap<ReservationSlice, Resources>;
 
+/// The stored note of a reservation.
 #[derive(Serialize, Deserialize)]
 enum ReservationNote {
     V1(Amounts),
 }
 
+/// The stored note of a volume.
 #[derive(Serialize, Deserialize)]
 enum VolumeNote {
     V1(PersistentVolume),
 }
 
+/// The slices and volumes on one agent that a role can be offered.
 #[derive(Clone)]
 pub(super) struct ReservationSlices {
     all: Amounts,
-    /// Those that the framework can change, and the hash of their note.
+    /// The slices that the framework can change, and the hash of their note.
     pub(super) own: (Amounts, Digest),
-    /// With whether the framework may use each.
+    /// Each volume, with whether the framework may use it.
     pub(super) volumes: Vec<(PersistentVolume, bool)>,
 }
 
@@ -88,7 +93,7 @@ impl ReservationSlices {
         self.all.is_empty()
     }
 
-    /// Sorts an offer. Of each lot, it has what is not `in_use` and in no volume.
+    /// Splits an offer by reservation. It gets as much of each slice as is neither `in_use` nor in a volume.
     pub(super) fn split(
         &self,
         offered: &Resources,
@@ -129,6 +134,7 @@ impl ReservationSlices {
     }
 }
 
+/// The request that creates a volume.
 pub(super) fn creation(agent: AgentId, volume: &PersistentVolume) -> Reserve {
     // In Mesos a volume's name is unique on its agent, and in Tender in its pool.
     let name = |stem: &str| format!("{stem}@{agent}").parse();

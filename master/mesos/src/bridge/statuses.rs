@@ -5,9 +5,10 @@ use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::values::Id;
 use tender_protocol::{Finding, Reason, TaskState, Time};
 
-/// A state, and its reason without `REASON_`, which may be empty.
+/// A state, and its reason without `REASON_`. The reason may be empty.
 pub(super) type StateReason = (State, &'static str);
 
+/// Converts a task's state and reason to Mesos's.
 pub(crate) fn state_of(state: TaskState, reason: Option<&Reason>) -> StateReason {
     use State::*;
     match (state, reason) {
@@ -46,7 +47,7 @@ pub(crate) fn state_of(state: TaskState, reason: Option<&Reason>) -> StateReason
     }
 }
 
-/// Who would have said it in Mesos, where a command has an executor too.
+/// Who would have sent an update with this reason in Mesos, where a command has an executor too.
 pub(super) fn source_of(reason: Option<&Reason>) -> Source {
     use Reason::*;
     match reason {
@@ -58,6 +59,7 @@ pub(super) fn source_of(reason: Option<&Reason>) -> Source {
     }
 }
 
+/// Makes an update with the fields that every one has.
 pub(super) fn status(task: &Id, (state, reason): StateReason, source: Source, at: Time) -> TaskStatus {
     TaskStatus {
         reason: (!reason.is_empty()).then(|| format!("REASON_{reason}")),
@@ -86,7 +88,7 @@ pub(super) fn check_status(reason: &Reason) -> Option<Value> {
     })
 }
 
-/// As `waitpid` would give it for an executor that has ended so.
+/// The status that `waitpid` would give for an executor that has ended for this reason.
 pub(super) fn wait_status(reason: Option<&Reason>) -> i32 {
     const SIGKILL: i32 = 9;
     match reason {

@@ -11,32 +11,38 @@ use tender_protocol::{AgentId, Health, Status, TaskId, TaskKind, TaskState};
 use super::Bridge;
 use super::delivery::Unacknowledged;
 
+/// A task or an executor of the framework.
 pub(super) struct Task {
     pub(super) note: Note,
     pub(super) kind: TaskKind,
     pub(super) agent: AgentId,
-    /// As the scheduler was last told. Nothing for one that was found ended, until its agent says how.
+    /// The state that the scheduler was last told. It is `None` for a task that was found ended, until its agent says
+    /// how.
     pub(super) state: Option<State>,
     pub(super) healthy: Option<bool>,
-    /// The highest sequence number that has come from its agent, and the highest that has been acknowledged to it.
+    /// The highest sequence number that has come from the agent.
     pub(super) received: u32,
+    /// The highest sequence number that has been acknowledged to the agent.
     pub(super) acknowledged: u32,
-    /// Only the first can have been sent.
+    /// The updates that the scheduler has not acknowledged. Only the first can have been sent.
     pub(super) queue: VecDeque<Queued>,
     pub(super) has_ended: bool,
     pub(super) is_shutting_down: bool,
-    /// For an executor: the ends of the tasks that have ended with it. Its own follows, and says why.
+    /// The last statuses of the tasks that have ended with this executor. They wait for its own, which says why.
     pub(super) task_ends: Vec<Status>,
 }
 
+/// An update that awaits the scheduler's acknowledgement.
 pub(super) struct Queued {
     pub(super) update: TaskStatus,
-    /// What its acknowledgement settles with the agent; 0 if that is nothing.
+    /// The sequence number to acknowledge to the agent along with this update, or 0 for none.
     pub(super) sequence: u32,
+    /// The size of the executor's data in the update.
     pub(super) bytes: usize,
 }
 
 impl Bridge {
+    /// Starts to keep a task or an executor, and indexes it.
     pub(super) fn track(&mut self, id: TaskId, kind: TaskKind, agent: AgentId, note: Note, is_live: bool) {
         if kind != TaskKind::Executor && (is_live || !self.by_name.contains_key(&note.id)) {
             self.by_name.insert(note.id.clone(), id);
@@ -63,7 +69,7 @@ impl Bridge {
         self.tasks.insert(id, task);
     }
 
-    /// Takes up a task of an earlier subscription.
+    /// Recovers a task of an earlier subscription.
     pub(super) fn adopt(&mut self, found: &RecoveredTask) {
         let id = found.claim.task;
         let Some(note) = Note::unpack(&found.note).filter(|_| !self.tasks.contains_key(&id)) else { return };
@@ -81,7 +87,7 @@ impl Bridge {
         task.healthy = healthy(found.health);
     }
 
-    /// For a task that holds nothing any more.
+    /// Records that a task holds no reservation and stands for no executor any more.
     pub(super) fn release(&mut self, id: TaskId) {
         let Some(Task { agent, note, .. }) = self.tasks.get(&id) else { return };
         let executor = (*agent, note.executor.clone());
@@ -91,6 +97,7 @@ impl Bridge {
         }
     }
 
+    /// Removes a task, with its updates and retries.
     pub(super) fn forget(&mut self, id: TaskId) -> Option<Task> {
         self.release(id);
         let task = self.tasks.remove(&id)?;
@@ -106,6 +113,7 @@ impl Bridge {
     }
 }
 
+/// The `healthy` field of an update, which is unset unless a check has decided it.
 pub(super) fn healthy(health: Health) -> Option<bool> {
     matches!(health, Health::Healthy | Health::Unhealthy).then_some(health == Health::Healthy)
 }

@@ -23,7 +23,7 @@ fn profile() -> Profile {
     Profile::new(json::read(subscription).unwrap(), "u".parse().unwrap()).unwrap()
 }
 
-/// With a command `t` that an earlier subscription has launched.
+/// A bridge with a command `t` that an earlier subscription has launched.
 fn recovered_bridge() -> Bridge {
     let note = Note { id: "t".into(), executor: "t".into(), ..Note::default() };
     let claim = Claim {
@@ -56,7 +56,7 @@ impl Bridge {
         self.handle_status(AGENT, Status { sequence, ..Status::verdict(TASK, state, reason, Time(0)) });
     }
 
-    /// The updates that it has sent, and the sequence numbers that it has acknowledged.
+    /// The updates that the bridge has sent, and the sequence numbers that it has acknowledged.
     fn sent(&mut self) -> (Vec<TaskStatus>, Vec<u32>) {
         let mut sent = <(Vec<_>, Vec<_>)>::default();
         for effect in self.take_effects() {

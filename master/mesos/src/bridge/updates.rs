@@ -1,4 +1,4 @@
-//! Making a task's updates of its statuses.
+//! Making Mesos's status updates from Tender's statuses.
 
 use tender_mesos::parcels::Payload;
 use tender_mesos::scheduler::{Capability, Event};
@@ -12,10 +12,11 @@ use super::statuses::{self, StateReason, check_status, message_of, source_of, st
 use super::tasks::{Queued, Task, healthy};
 use super::{AgentStatus, Bridge, Effect};
 
-/// Behind so many updates of its task, one that only says how a check went replaces the last such.
+/// Once a task has more updates queued than this, a check's result replaces the last such result.
 const LONG_QUEUE: usize = 16;
 
 impl Bridge {
+    /// Handles a status from an agent, or with sequence number 0 from the master.
     pub(super) fn handle_status(&mut self, agent: AgentId, status: Status) {
         let Status { task: id, sequence, .. } = status;
         let Some(task) = self.tasks.get(&id) else { return self.acknowledge_to_agent(id, agent, sequence) };
@@ -34,6 +35,7 @@ impl Bridge {
         }
     }
 
+    /// Handles an executor's status. Mesos reports only its end, as a `FAILURE`.
     fn handle_executor_status(&mut self, agent: AgentId, status: Status) {
         if status.state == TaskState::Unreachable {
             return;
@@ -55,7 +57,7 @@ impl Bridge {
         }
     }
 
-    /// What the master has decided is sent once, and at once.
+    /// Passes on a status that the master has decided. It is sent at once, and never again.
     fn handle_verdict(&mut self, agent: AgentId, status: &Status) {
         let task = &self.tasks[&status.task];
         let is_end = status.state.is_terminal();
@@ -80,7 +82,7 @@ impl Bridge {
         }
     }
 
-    /// `cause` is why the task's executor has ended, if it has.
+    /// Queues the updates for a status from an agent. `cause` is why the task's executor has ended, if it has.
     fn enqueue(&mut self, status: &Status, cause: Option<&Reason>) {
         let Status { task: id, sequence, .. } = *status;
         let Some(task) = self.tasks.get(&id).filter(|task| sequence > task.received) else { return };
@@ -120,6 +122,7 @@ impl Bridge {
         self.queued_bytes > limits::MESOS_QUEUED_BYTES
     }
 
+    /// The updates that Mesos would send for one status: none, one or two.
     fn updates_for(&self, task: &Task, status: &Status, cause: Option<&Reason>) -> Vec<TaskStatus> {
         let update_from = |verdict: StateReason, source| TaskStatus {
             uuid: Some(uuid_of(&(status.task, status.sequence, verdict.0))),
@@ -159,17 +162,19 @@ impl Bridge {
         }
     }
 
+    /// Completes an update with its task's agent and executor, and with a state that the framework knows.
     pub(super) fn addressed(&self, task: &Task, update: TaskStatus) -> TaskStatus {
         let agent_id = Some(Id::of(task.agent));
         let executor_id = Some(task.note.executor.clone());
         TaskStatus { state: self.visible_state(update.state), agent_id, executor_id, ..update }
     }
 
+    /// The state as this framework is told it, which depends on `PARTITION_AWARE`.
     pub(super) fn visible_state(&self, state: State) -> State {
         if self.profile.info.can(Capability::PartitionAware) { state } else { state.unaware() }
     }
 
-    /// For a task that is not launched.
+    /// Tells the scheduler that a task has not been launched.
     pub(super) fn refuse(&mut self, task: &Id, agent: &Id, (state, reason): StateReason, why: &str) {
         let update = statuses::status(task, (self.visible_state(state), reason), Source::Master, self.now);
         self.send_update(TaskStatus {
@@ -187,7 +192,8 @@ impl Bridge {
         self.call(task.framework, Call::Acknowledge { task, agent, sequence });
     }
 
-    /// Kills the rest of the task's group unless it has succeeded, or a custom executor has ended it and so sees to that.
+    /// Kills the rest of an ended task's group, unless the task has succeeded, or a custom executor has ended it and
+    /// so sees to that.
     fn end_group_with(&mut self, end: &Status) {
         let Some(first) = self.tasks[&end.task].note.group else { return };
         if end.state == TaskState::Finished || !end.data.is_empty() {

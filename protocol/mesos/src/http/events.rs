@@ -14,16 +14,20 @@ use tokio_util::sync::CancellationToken;
 use super::{JSON, Reply};
 use crate::json;
 
+/// With this much unread, events that can wait are held back.
 const CONGESTED_BYTES: usize = limits::BACKLOG_BYTES / 8;
 
-/// Sending never waits. Dropping it ends the stream, after what has been sent.
+/// The sending end of a stream of events. Dropping it ends the stream, after what has been sent.
 pub struct Events {
     records: mpsc::UnboundedSender<Bytes>,
+    /// The size of the records that the client has yet to read.
     unread: watch::Sender<usize>,
+    /// Cancelled once an event has been dropped.
     overflow: CancellationToken,
 }
 
 impl Events {
+    /// Makes a stream, and the reply whose body carries it.
     pub fn open() -> (Self, Reply) {
         let (records, queue) = mpsc::unbounded_channel::<Bytes>();
         let unread = watch::Sender::new(0);
@@ -36,6 +40,7 @@ impl Events {
         (events, reply.with_header(CONTENT_TYPE.as_str(), JSON))
     }
 
+    /// Queues an event without waiting. If the backlog is too long, the stream is [broken](Events::broken) instead.
     pub fn send(&self, event: &impl Serialize) {
         if self.overflow.is_cancelled() || *self.unread.borrow() > limits::BACKLOG_BYTES {
             self.overflow.cancel();
@@ -47,6 +52,7 @@ impl Events {
         let _ = self.records.send(record.into());
     }
 
+    /// Whether the client is still there, and has read most of what was sent.
     pub fn has_capacity(&self) -> bool {
         *self.unread.borrow() < CONGESTED_BYTES && !self.records.is_closed()
     }

@@ -1,4 +1,4 @@
-//! HTTP as Mesos's clients expect it.
+//! HTTP as Mesos's clients expect it. A gateway implements [`Service`], and gives that to [`serve`].
 
 mod events;
 mod request;
@@ -20,6 +20,7 @@ pub use server::{Service, Stream, serve};
 
 const JSON: &str = "application/json";
 
+/// An HTTP response.
 pub struct Reply(hyper::Response<UnsyncBoxBody<Bytes, Infallible>>);
 
 impl Reply {
@@ -31,6 +32,7 @@ impl Reply {
         Self::new(StatusCode::OK, value.to_string().into()).with_header(CONTENT_TYPE.as_str(), JSON)
     }
 
+    /// An error response, with its reason as plain text.
     pub fn refusal(status: StatusCode, why: impl Display) -> Self {
         Self::new(status, format!("{why}\n").into())
             .with_header(CONTENT_TYPE.as_str(), "text/plain; charset=utf-8")
@@ -54,7 +56,7 @@ impl Reply {
         Self::json(&json!({"version": crate::VERSION, "tender_version": env!("CARGO_PKG_VERSION")}))
     }
 
-    /// A value that no header can hold is left out.
+    /// Adds a header, unless the value is one that no header can hold.
     #[must_use]
     pub fn with_header(mut self, name: &str, value: &str) -> Self {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
@@ -70,5 +72,5 @@ impl Reply {
     }
 }
 
-/// Either way it is sent. A refusal is boxed, as it is rare.
+/// The outcome of a request. An error is a reply too, and is boxed since it is rare.
 pub type Answer<T = Reply> = Result<T, Box<Reply>>;

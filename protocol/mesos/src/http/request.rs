@@ -19,11 +19,14 @@ use crate::json;
 /// A body of up to this size needs no share of the server's budget, and no thread to parse it.
 const SMALL_BYTES: usize = 64 << 10;
 
+/// An HTTP request whose body is read only on demand.
 pub struct Request {
     head: Parts,
     body: Incoming,
     is_read: bool,
+    /// The bytes that all large bodies may take together, as permits.
     budget: Arc<Semaphore>,
+    /// This request's part of the budget.
     permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -33,7 +36,7 @@ impl Request {
         Request { head, body, is_read: false, budget, permit: None }
     }
 
-    /// Without the name of a process, such as `/master`, which Mesos allows in front.
+    /// The path, without the name of a process such as `/master`, which Mesos allows in front.
     pub fn path(&self, process: &str) -> &str {
         let path = self.head.uri.path();
         path.strip_prefix(process).unwrap_or(path).trim_end_matches('/')
@@ -47,6 +50,7 @@ impl Request {
         self.head.method == Method::POST
     }
 
+    /// Checks the method and the headers, and then reads and parses the body.
     pub async fn call<Head, Call>(&mut self) -> Answer<(Head, Call)>
     where
         Head: DeserializeOwned + Send + 'static,
@@ -72,7 +76,7 @@ impl Request {
         Ok(if is_small { parse() } else { blocking(parse).await }.map_err(Reply::bad_request)?)
     }
 
-    /// For a subscription.
+    /// Refuses a subscription whose `Accept` header rules out JSON.
     pub fn check_accept(&self) -> Answer<()> {
         let is_refused = |range: &str| {
             range.split(';').any(|part| part.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)))
@@ -110,7 +114,7 @@ impl Request {
         }
     }
 
-    /// A client that is still sending reads the answer only once it has finished.
+    /// Drains the body, and then calls `then`. A client that is still sending reads no answer until it has finished.
     pub(super) fn discard_rest(self, then: impl FnOnce() + Send + 'static) {
         let mut body = self.body;
         if self.is_read || body.is_end_stream() {

@@ -25,14 +25,17 @@ use super::{Answer, Request};
 /// How long a client may be unreachable, or read nothing while events wait.
 const SILENCE: Duration = Duration::from_secs(120);
 
+/// A connection, with or without TLS.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
+/// The routes of a gateway.
 pub trait Service: Send + Sync + 'static {
     /// What is known of a connection's other end.
     type Peer: Send + Sync;
 
+    /// Sets up a new connection, and identifies its peer.
     fn greet(
         &self,
         stream: TcpStream,
@@ -45,11 +48,14 @@ pub trait Service: Send + Sync + 'static {
     ) -> impl Future<Output = Answer> + Send;
 }
 
+/// The state that all connections share.
 struct Server<S> {
     service: Arc<S>,
-    /// The connections that have made no good call, by age.
+    /// The connections that have made no successful call, the oldest first.
     untrusted: Mutex<BTreeMap<u64, AbortHandle>>,
+    /// One permit for each trusted connection.
     permits: Arc<Semaphore>,
+    /// One permit for each byte of large request bodies.
     budget: Arc<Semaphore>,
 }
 
@@ -57,7 +63,7 @@ struct Server<S> {
 #[derive(Clone, Default)]
 struct Deadline(watch::Sender<Option<Instant>>);
 
-/// Dropping it closes the port and every connection.
+/// Serves HTTP on the listener. Dropping the future closes the port and every connection.
 pub async fn serve(listener: std::net::TcpListener, service: Arc<impl Service>) -> io::Result<Infallible> {
     let server = Arc::new(Server {
         service,
@@ -126,6 +132,7 @@ impl<S: Service> Server<S> {
         http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
+    /// Exempts a connection from eviction, if a permit is free.
     fn trust(&self, number: u64, permit: &mut Option<OwnedSemaphorePermit>) {
         if permit.is_none()
             && let Ok(free) = self.permits.clone().try_acquire_owned()
@@ -137,6 +144,7 @@ impl<S: Service> Server<S> {
 }
 
 impl Deadline {
+    /// Sets the deadline, unless one is running.
     fn start(&self) {
         self.0.send_if_modified(|at| {
             let was_idle = at.is_none();
@@ -182,10 +190,11 @@ mod tests {
         }
     }
 
+    /// A valid call.
     const CALL: &str =
         "POST / HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: 12\r\n\r\n{\"type\":\"A\"}";
 
-    /// What comes back for these bytes, which is nothing once the connection is closed.
+    /// Sends bytes, and gives the start of the status line, or nothing if the connection is closed.
     async fn exchange(stream: &mut TcpStream, sent: &str) -> String {
         stream.write_all(sent.as_bytes()).await.unwrap();
         let mut received = [0; 1024];

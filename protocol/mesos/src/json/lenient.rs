@@ -5,15 +5,17 @@ use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 use serde_json::{Error, Value};
 
+/// A deserializer that repairs each value according to the type that is asked for.
 pub(super) struct Lenient(pub(super) Value);
 
 impl Lenient {
+    /// Unwraps a number or a boolean that is written as a string.
     fn unquoted(self) -> Value {
         let parsed = self.0.as_str().and_then(|text| text.parse::<Value>().ok());
         parsed.filter(|inner| inner.is_number() || inner.is_boolean()).unwrap_or(self.0)
     }
 
-    /// Clients in languages that have only floating-point numbers write 5 as 5.0.
+    /// Turns 5.0 into 5, for clients whose languages have only floating-point numbers.
     fn integer(self) -> Value {
         let value = self.unquoted();
         let whole = value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0);
@@ -29,6 +31,7 @@ impl IntoDeserializer<'_, Error> for Lenient {
     }
 }
 
+/// Defines methods that repair the value, and then leave it to `serde_json`.
 macro_rules! forward_repaired {
     ($repair:ident: $($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -34,11 +34,12 @@ pub fn read_call<Head: DeserializeOwned, Call: DeserializeOwned>(
     Ok((read(fields.into())?, call))
 }
 
+/// Reads a message leniently. An error names the field.
 pub fn read<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     serde_path_to_error::deserialize(Lenient(value)).map_err(Reason::text)
 }
 
-/// Without what is unset or an empty list.
+/// Writes a message, without the fields that are unset or empty lists.
 pub fn write(message: &impl Serialize) -> Value {
     let mut value = serde_json::to_value(message).expect("the keys of every map are text");
     prune(&mut value);
@@ -60,6 +61,7 @@ fn prune(value: &mut Value) {
     }
 }
 
+/// Writes an event, with the `type` that names its payload.
 pub fn write_event(event: &impl Serialize) -> Value {
     let (kind, mut fields) = match write(event) {
         Value::Object(fields) => (fields.keys().next().cloned(), fields),
@@ -69,7 +71,7 @@ pub fn write_event(event: &impl Serialize) -> Value {
     fields.into()
 }
 
-/// Whether a field that is kept as JSON says nothing.
+/// Whether a field that is kept as JSON holds nothing but defaults.
 pub fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
