@@ -29,6 +29,7 @@ use rcgen::{CertificateParams, KeyPair, PKCS_ED25519};
 use tender_net::{FrameReader, quic};
 use tender_protocol::{Version, limits};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 /// The secret that a framework's processes know each other by.
 #[derive(Clone)]
@@ -95,11 +96,10 @@ impl Listener {
     pub async fn accept(&mut self) -> Peer {
         loop {
             tokio::select! {
-                Some(incoming) = self.endpoint.accept() => match self.handshakes.len() {
-                    limits::STRANGERS.. => incoming.refuse(),
-                    _ => drop(self.handshakes.spawn(async {
-                        tokio::time::timeout(limits::HANDSHAKE, incoming).await.ok()?.ok()
-                    })),
+                Some(incoming) = self.endpoint.accept() => if self.handshakes.len() < limits::STRANGERS {
+                    self.handshakes.spawn(async { timeout(limits::HANDSHAKE, incoming).await.ok()?.ok() });
+                } else {
+                    incoming.refuse();
                 },
                 Some(outcome) = self.handshakes.join_next() => if let Ok(Some(connection)) = outcome {
                     return Peer(connection);

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::Versioned;
-use crate::{Invalid, Name, codec, invalid, limits};
+use crate::limits::{ATTRIBUTES, REPORT_BYTES};
+use crate::{Invalid, Name, codec, invalid};
 
 /// Facts about an agent that are not used up, written `rack:r1;disk:ssd`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,8 +33,8 @@ impl Attributes {
 
     #[doc(hidden)]
     pub fn check_report(&self) -> Result<(), Invalid> {
-        if codec::encoded_len(self) > limits::REPORT_BYTES {
-            return Err(invalid!("a framework can publish at most {} bytes", limits::REPORT_BYTES));
+        if codec::encoded_len(self) > REPORT_BYTES {
+            return Err(invalid!("a framework can publish at most {REPORT_BYTES} bytes"));
         }
         Ok(())
     }
@@ -48,11 +49,9 @@ impl TryFrom<BTreeMap<Name, Name>> for Attributes {
     type Error = Invalid;
 
     fn try_from(map: BTreeMap<Name, Name>) -> Result<Self, Invalid> {
-        if map.len() > limits::ATTRIBUTES {
+        if map.len() > ATTRIBUTES {
             return Err(invalid!(
-                "{} attributes are too many; the limit is {}",
-                map.len(),
-                limits::ATTRIBUTES
+                "{} attributes are too many; the limit is {ATTRIBUTES}", map.len()
             ));
         }
         Ok(Self(map))

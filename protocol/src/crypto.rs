@@ -14,10 +14,8 @@ impl Secret {
 
     /// A secret for one purpose, which tells nothing of this one or of those for other purposes.
     pub fn derive(&self, purpose: &str) -> Secret {
-        Secret(hex::encode(hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes()),
-            purpose.as_bytes(),
-        )))
+        let key = hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes());
+Secret(hex::encode(hmac::sign(&key, purpose.as_bytes())))
     }
 }
 
@@ -62,8 +60,8 @@ impl Seal {
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         let mut hasher = Hasher::default();
-        hasher.update(bytes);
-        hasher.finish().digest
+hasher.update(bytes);
+hasher.finish().digest
     }
 }
 

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use crate::codec::Versioned;
-use crate::{Constraint, Invalid, Name, Resources, Version, codec, invalid, limits};
+use crate::limits::{DEMAND_BYTES, DEMANDS};
+use crate::{Constraint, Invalid, Name, Resources, Version, codec, invalid};
 
 /// So many tasks of one shape, which a framework has yet to launch.
 ///
@@ -28,10 +29,9 @@ impl Demand {
     pub fn check(&self) -> Result<(), Invalid> {
         if self.shape.quantities().is_empty() {
             Err(invalid!("a task must ask for some resource"))
-        } else if codec::encoded_len(self) > limits::DEMAND_BYTES {
+        } else if codec::encoded_len(self) > DEMAND_BYTES {
             Err(invalid!(
-                "a demand with its constraints and preferred agents is over {} bytes",
-                limits::DEMAND_BYTES
+                "a demand with its constraints and preferred agents is over {DEMAND_BYTES} bytes"
             ))
         } else {
             self.shape.check()
@@ -40,8 +40,8 @@ impl Demand {
 
     /// Checks how many demands one framework has.
     pub fn check_count(demands: usize) -> Result<(), Invalid> {
-        if demands > limits::DEMANDS {
-            return Err(invalid!("a framework can have at most {} demands", limits::DEMANDS));
+        if demands > DEMANDS {
+            return Err(invalid!("a framework can have at most {DEMANDS} demands"));
         }
         Ok(())
     }

@@ -134,23 +134,21 @@ impl HealthCheck {
             Probe::Http(_, path) | Probe::Https(_, path) if !is_path(path) => Err(invalid!(
                 "a health check's http path must begin with / and have no spaces, unlike {path:?}"
             )),
-            Probe::Http(Port::Own(index), _)
-            | Probe::Https(Port::Own(index), _)
-            | Probe::Tcp(Port::Own(index))
-                if u64::from(*index) >= ports =>
-            {
-                Err(invalid!(
-                    "the health check is on PORT{index}, which needs {} or more ports",
-                    u32::from(*index) + 1
-                ))
-            }
-            Probe::Http(Port::Number(0), _)
-            | Probe::Https(Port::Number(0), _)
-            | Probe::Tcp(Port::Number(0)) => Err(invalid!("a health check's port cannot be 0")),
-            _ => Ok(()),
-        }
-    }
+            Probe::Http(port, _) | Probe::Https(port, _) | Probe::Tcp(port) => port.check(ports),
+Probe::Command(_) => Ok(()),
+} } }
+
+impl Port {
+/// Checks that a task which holds so many ports can be probed on this one.
+fn check(self, held: u64) -> Result<(), Invalid> {
+match self {
+Port::Own(index) if u64::from(index) >= held => {
+let needed = u32::from(index) + 1;
+Err(invalid!("the health check is on PORT{index}, which needs {needed} or more ports"))
 }
+Port::Number(0) => Err(invalid!("a health check's port cannot be 0")),
+Port::Own(_) | Port::Number(_) => Ok(()),
+} } }
 
 /// Whether a live task can be given requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Versioned)]

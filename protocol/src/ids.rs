@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -87,12 +88,7 @@ pub struct TaskId {
 
 impl TaskId {
     #[doc(hidden)]
-    pub const ALL: std::ops::RangeInclusive<TaskId> =
-        TaskId { framework: FrameworkId(0), incarnation: 0, number: 0 }..=TaskId {
-            framework: FrameworkId(u64::MAX),
-            incarnation: u32::MAX,
-            number: u64::MAX,
-        };
+    pub const ALL: RangeInclusive<TaskId> = Self::first_of(FrameworkId(0))..=Self::last_of(FrameworkId(u64::MAX));
 
     /// Names a run of a framework's driver. No scheduler has the incarnation 0.
     #[doc(hidden)]
@@ -112,13 +108,11 @@ impl TaskId {
 
     /// Spans every id that `framework` can have.
     #[doc(hidden)]
-    pub fn all_of(framework: FrameworkId) -> std::ops::RangeInclusive<TaskId> {
-        TaskId { framework, incarnation: 0, number: 0 }..=TaskId {
-            framework,
-            incarnation: u32::MAX,
-            number: u64::MAX,
-        }
-    }
+    pub fn all_of(framework: FrameworkId) -> RangeInclusive<TaskId> { Self::first_of(framework)..=Self::last_of(framework) }
+
+const fn first_of(framework: FrameworkId) -> Self { TaskId { framework, incarnation: 0, number: 0 } }
+
+const fn last_of(framework: FrameworkId) -> Self { TaskId { framework, incarnation: u32::MAX, number: u64::MAX } }
 }
 
 impl fmt::Display for TaskId {

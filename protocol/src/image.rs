@@ -54,13 +54,9 @@ impl Origin {
         let host = if host == "index.docker.io" { Self::DOCKER_HUB.into() } else { host };
         let is_part = |part: &str| is_word(part) && !part.contains(char::is_uppercase);
         let is_official = host == Self::DOCKER_HUB && !path.contains('/');
-        (host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c))
-            && !host.starts_with('.')
-            && path.split('/').all(is_part))
-        .then(|| Origin::Registry {
-            host,
-            repository: if is_official { format!("library/{path}") } else { path.into() },
-        })
+        let is_valid_host = !host.starts_with('.') && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c));
+let repository = if is_official { format!("library/{path}") } else { path.into() };
+(is_valid_host && path.split('/').all(is_part)).then_some(Origin::Registry { host, repository })
     }
 }
 
@@ -87,10 +83,7 @@ impl FromStr for ImageName {
             Some((place, tag)) => (place, Some(tag)),
             None => (rest, None),
         };
-        let origin = match place.starts_with('/') {
-            true => Some(Origin::Layout(place.into())).filter(|_| !place.contains(char::is_control)),
-            false => Origin::in_registry(place).filter(|_| !whole.starts_with("oci:")),
-        };
+        let origin = if place.starts_with('/') { (!place.contains(char::is_control)).then(|| Origin::Layout(place.into())) } else { Origin::in_registry(place).filter(|_| !whole.starts_with("oci:")) };
         let origin = origin.filter(|_| tag.is_none_or(is_word)).ok_or_else(|| {
             invalid!("{whole:?} is not an image: write it in lower case and without a scheme, as in debian:12, registry.example/team/app:v1 or oci:/srv/images/app")
         })?;

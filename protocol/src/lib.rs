@@ -4,6 +4,8 @@
 //!
 //! Frameworks should depend on `tender-sdk`, which re-exports what they need.
 
+#![warn(missing_docs)]
+
 // For the paths that `Versioned` writes.
 extern crate self as tender_protocol;
 
@@ -19,7 +21,6 @@ mod gang;
 mod health;
 mod ids;
 mod image;
-mod mount;
 mod names;
 mod priority;
 mod refusal;
@@ -38,7 +39,6 @@ pub use gang::{Gang, GangFailure, GangTimeout};
 pub use health::{Finding, Health, HealthCheck, Port, Probe};
 pub use ids::{AgentEpoch, AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Term, TokenId, VolumeId};
 pub use image::{Image, ImageName, Login, Origin};
-pub use mount::Mount;
 pub use names::{FileName, Name, PoolPath, User};
 pub use priority::Priority;
 pub use refusal::Refusal;
@@ -51,7 +51,7 @@ pub use task::{
 };
 pub use time::{Time, doubled};
 pub use version::{TooNew, Version};
-pub use volume::Volume;
+pub use volume::{Mount, Volume};
 pub use waiting::{Standing, Waiting};
 
 /// A value that breaks a rule or a limit. The message names the value and the rule.

@@ -123,9 +123,8 @@ impl FromStr for RemoteFile {
 impl fmt::Display for RemoteFile {
     /// Without a password or a query, which may be secret: whoever can list tasks can read why one failed.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let authority = after_scheme(&self.url)
-            .and_then(|rest| rest.split(['/', '?']).next())
-            .unwrap_or("the agent's disk");
+        let authority = after_scheme(&self.url).and_then(|rest| rest.split(['/', '?']).next());
+let authority = authority.unwrap_or("the agent's disk");
         write!(f, "{} from {}", self.name, authority.rsplit('@').next().unwrap_or_default())
     }
 }

@@ -80,10 +80,8 @@ impl std::str::FromStr for TaskState {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         Self::ALL.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
-            invalid!(
-                "there is no state {text:?}; choose one of {}",
-                Self::ALL.map(|it| it.to_string()).join(", ")
-            )
+            let states = Self::ALL.map(|state| state.to_string()).join(", ");
+invalid!("there is no state {text:?}; choose one of {states}")
         })
     }
 }

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Versioned;
 use crate::names::checked_text;
+use crate::limits::{COMMAND_BYTES, DATA_BYTES, FILES_PER_TASK, FILE_BYTES, LONGEST_GRACE, PATH_BYTES, TASK_NOTE_BYTES};
 use crate::{
     Amount, Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile,
-    Resources, TaskId, codec, invalid, limits,
+    Resources, TaskId, codec, invalid,
 };
 
 /// Everything that is needed to start a task.
@@ -129,13 +130,10 @@ checked_text!(
 );
 
 fn check_path(path: &str) -> Result<(), Invalid> {
-    if path.len() > limits::PATH_BYTES {
-        Err(invalid!("a path of {} bytes is too long; the limit is {}", path.len(), limits::PATH_BYTES))
-    } else if path.is_empty()
-        || path.starts_with('/')
-        || path.contains('\0')
-        || path.split('/').any(|p| p == "..")
-    {
+let escapes = path.starts_with('/') || path.split('/').any(|part| part == "..");
+    if path.len() > PATH_BYTES {
+        Err(invalid!("a path of {} bytes is too long; the limit is {PATH_BYTES}", path.len()))
+    } else if path.is_empty() || path.contains('\0') || escapes {
         Err(invalid!("{path:?} is not a relative path inside the sandbox"))
     } else {
         Ok(())
@@ -153,7 +151,7 @@ impl TaskSpec {
     /// The rules that do not depend on the state of the cluster.
     pub fn check(&self) -> Result<(), Invalid> {
         self.resources.check()?;
-        check_note_length(self.note.len(), limits::TASK_NOTE_BYTES)?;
+        check_note_length(self.note.len(), TASK_NOTE_BYTES)?;
         if self.unreserved.as_ref().is_some_and(|part| !self.resources.quantities().contains(part)) {
             return Err(invalid!("more is unreserved than the task holds"));
         }
@@ -183,23 +181,15 @@ impl Work {
     }
 
     pub fn first_health(&self) -> Health {
-        match self {
-            Work::Command(process) | Work::Executor(process)
-                if process.supervision.health_check.is_some() =>
-            {
-                Health::Starting
-            }
-            _ => Health::Unchecked,
-        }
+        let (Work::Command(process) | Work::Executor(process)) = self else { return Health::Unchecked };
+if process.supervision.health_check.is_some() { Health::Starting } else { Health::Unchecked }
     }
 
     /// Checks what a scheduler and an executor send each other.
     pub fn check_data(data: &[u8]) -> Result<(), Invalid> {
-        if data.len() > limits::DATA_BYTES {
+        if data.len() > DATA_BYTES {
             return Err(invalid!(
-                "{} bytes of data are too many; the limit is {}",
-                data.len(),
-                limits::DATA_BYTES
+                "{} bytes of data are too many; the limit is {DATA_BYTES}", data.len()
             ));
         }
         Ok(())
@@ -220,8 +210,8 @@ impl Process {
         let paths = self.files.iter().map(|file| file.path.as_str());
         let bytes = texts.clone().map(String::as_str).chain(paths).map(|text| text.len() + 1).sum::<usize>()
             + codec::encoded_len(&(&self.image, &self.remote_files, &self.mounts, &self.supervision));
-        if bytes > limits::COMMAND_BYTES {
-            Err(invalid!("the command is {bytes} bytes long; the limit is {}", limits::COMMAND_BYTES))
+        if bytes > COMMAND_BYTES {
+            Err(invalid!("the command is {bytes} bytes long; the limit is {COMMAND_BYTES}"))
         } else if self.program.is_empty() && self.image.is_none() {
             Err(invalid!("the program's name is empty"))
         } else if self.dir.as_deref() == Some("") {
@@ -230,12 +220,10 @@ impl Process {
             Err(invalid!("the command holds a NUL character"))
         } else if self.env.iter().any(|(name, _)| name.is_empty() || name.contains('=')) {
             Err(invalid!("an environment variable's name is empty or holds ="))
-        } else if self.grace.max(self.supervision.stop_delay) > limits::LONGEST_GRACE {
-            Err(invalid!("the grace period or the stop delay is over {}s", limits::LONGEST_GRACE.as_secs()))
+        } else if self.grace.max(self.supervision.stop_delay) > LONGEST_GRACE {
+            Err(invalid!("the grace period or the stop delay is over {}s", LONGEST_GRACE.as_secs()))
         } else {
-            self.executor_api
-                .iter()
-                .try_for_each(|ExecutorApi::Mesos(briefing)| Work::check_data(briefing))?;
+            if let Some(ExecutorApi::Mesos(setup)) = &self.executor_api { Work::check_data(setup)?; }
             let ports = held.get(&Kind::Ports).milli() / 1000;
             self.supervision.checks().try_for_each(|check| check.check(ports))?;
             self.check_files().and_then(|()| Mount::check_all(self, held))
@@ -243,8 +231,8 @@ impl Process {
     }
 
     fn check_files(&self) -> Result<(), Invalid> {
-        if self.files.len() + self.remote_files.len() > limits::FILES_PER_TASK {
-            return Err(invalid!("a task can have at most {} files", limits::FILES_PER_TASK));
+        if self.files.len() + self.remote_files.len() > FILES_PER_TASK {
+            return Err(invalid!("a task can have at most {FILES_PER_TASK} files"));
         }
         let mut paths = std::collections::BTreeSet::new();
         for file in &self.files {
@@ -259,8 +247,8 @@ impl Process {
 
 impl Blob {
     pub fn check_size(size: u64) -> Result<(), Invalid> {
-        if size > limits::FILE_BYTES {
-            return Err(invalid!("the file is larger than the limit of {} GiB", limits::FILE_BYTES >> 30));
+        if size > FILE_BYTES {
+            return Err(invalid!("the file is larger than the limit of {} GiB", FILE_BYTES >> 30));
         }
         Ok(())
     }

@@ -66,9 +66,7 @@ impl TooNew {
 
     /// What to tell a peer that is too old for what it is to be sent.
     pub fn for_peer(self) -> Refusal {
-        Refusal::Invalid(format!(
-            "this program is too old for the cluster's answer, which needs {}",
-            self.0.releases()
-        ))
+        let releases = self.0.releases();
+Refusal::Invalid(format!("this program is too old for the cluster's answer, which needs {releases}"))
     }
 }

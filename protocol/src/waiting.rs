@@ -304,11 +304,8 @@ impl fmt::Display for Waiting {
                 )
             }
             Self::Gathering { agent, held, shape } => {
-                write!(
-                    f,
-                    "room is held for it on {agent} as tasks end: {} so far, of {shape}",
-                    or_nothing(held)
-                )
+                let held = or_nothing(held);
+write!(f, "room is held for it on {agent} as tasks end: {held} so far, of {shape}")
             }
             Self::NothingToPreempt { pool, standing } => write!(
                 f,

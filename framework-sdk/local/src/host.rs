@@ -40,13 +40,14 @@ async fn serve(
     ready: oneshot::Sender<Access>,
     stop: &watch::Sender<bool>,
 ) -> Result<()> {
-    let (mut options, (provider, calls)) = (builder.master.clone(), mpsc::channel(1));
+    let mut options = builder.master.clone();
+let (provider, calls) = mpsc::channel(1);
     let autoscale = &mut options.autoscale;
     if autoscale.provider.is_none() {
         autoscale.worker_resources =
             autoscale.worker_resources.take().or_else(|| builder.agent.resources.clone());
-        let on_its_disk = dir.ancestors().find(|it| it.exists()).unwrap_or(Path::new("."));
-        autoscale.host = Some((provider.clone(), tender_agent::this_machine(on_its_disk)?));
+        let existing_dir = dir.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("."));
+        autoscale.host = Some((provider.clone(), tender_agent::this_machine(existing_dir)?));
     }
     let master = Master::open(dir, options).await?;
     let access_files = master.ready();
@@ -94,8 +95,8 @@ async fn run_agents(
     });
 
     let (mut running, mut outcome) = (JoinSet::new(), Ok(()));
-    agents.into_iter().for_each(|agent| drop(running.spawn_local(agent.run(stopped(stop)))));
-    while let Some(ended) = running.join_next().await {
+    for agent in agents { running.spawn_local(agent.run(stopped(stop))); }
+while let Some(ended) = running.join_next().await {
         stop.send_replace(true);
         outcome = outcome.and(ended.context("an agent has panicked").flatten());
     }

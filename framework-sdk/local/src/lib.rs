@@ -118,7 +118,8 @@ impl Builder {
 
     /// Returns once every agent has joined.
     pub async fn start(self) -> Result<LocalCluster, Error> {
-        let ((ready, is_ready), (failed, failure)) = (oneshot::channel(), watch::channel(None));
+        let (ready, is_ready) = oneshot::channel();
+let (failed, failure) = watch::channel(None);
         let stop = watch::Sender::new(false);
         let stopping = stop.clone();
         // A thread of its own keeps the cluster going whatever its host program does.
@@ -147,6 +148,6 @@ impl HostThread {
 impl Drop for HostThread {
     fn drop(&mut self) {
         self.stop.send_replace(true);
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() { let _ = thread.join(); }
     }
 }

@@ -19,16 +19,16 @@ use tracing::warn;
 const DECLARATION: &str = "declaration";
 const FORMAT: u8 = 1;
 /// Each costs this process descriptors and memory.
-const MOST_WORKERS: usize = 256;
+const MAX_WORKERS: usize = 256;
 
 pub(crate) struct Workers {
     dir: PathBuf,
     access: Access,
     options: Options,
-    running: BTreeMap<Name, Running>,
+    running: BTreeMap<Name, Worker>,
 }
 
-struct Running {
+struct Worker {
     /// Dropping it stops the agent.
     stop: oneshot::Sender<()>,
     task: JoinHandle<()>,
@@ -37,24 +37,24 @@ struct Running {
 impl Workers {
     /// Those of an earlier run are started again, since they may have volumes.
     pub(crate) fn resume(dir: PathBuf, access: Access, options: Options) -> Result<Self> {
-        let folders = if dir.exists() { dir.read_dir()?.collect::<Result<_, _>>()? } else { Vec::new() };
+        let entries = if dir.exists() { dir.read_dir()?.collect::<Result<_, _>>()? } else { Vec::new() };
         let mut workers = Workers { dir, access, options, running: BTreeMap::new() };
-        for folder in folders.iter().map(std::fs::DirEntry::path).filter(|it| it.join(DECLARATION).exists()) {
-            let mut resume = || {
-                let stored = std::fs::read(folder.join(DECLARATION))?;
+        for dir in entries.iter().map(std::fs::DirEntry::path).filter(|dir| dir.join(DECLARATION).exists()) {
+let mut resume = || {
+                let stored = std::fs::read(dir.join(DECLARATION))?;
                 ensure!(stored.first() == Some(&FORMAT), "a later release has written it");
-                let name = folder.file_name().unwrap_or_default().to_string_lossy().parse()?;
+                let name = dir.file_name().unwrap_or_default().to_string_lossy().parse()?;
                 workers.start(&name, &codec::fixed::decode::<(u8, _)>(&stored)?.1)
             };
-            resume().with_context(|| format!("cannot start the worker in {}", folder.display()))?;
+            resume().with_context(|| format!("cannot start the worker in {}", dir.display()))?;
         }
         Ok(workers)
     }
 
     pub(crate) async fn serve(mut self, mut calls: mpsc::Receiver<Call>, stop: impl Future<Output = ()>) {
         let serve = async {
-            while let Some((order, answer)) = calls.recv().await {
-                let _ = answer.send(self.carry_out(order).await.map_err(|error| format!("{error:#}")));
+            while let Some((call, answer)) = calls.recv().await {
+                let _ = answer.send(self.execute(call).await.map_err(|error| format!("{error:#}")));
             }
         };
         tokio::select! {
@@ -67,8 +67,8 @@ impl Workers {
         }
     }
 
-    async fn carry_out(&mut self, order: ProviderCall) -> Result<Vec<Name>> {
-        match order {
+    async fn execute(&mut self, call: ProviderCall) -> Result<Vec<Name>> {
+        match call {
             ProviderCall::Start(worker) if self.running.contains_key(&worker.name) => {}
             ProviderCall::Start(worker) => self.start(&worker.name, &worker.declaration)?,
             ProviderCall::Stop(name) => {
@@ -83,21 +83,18 @@ impl Workers {
                 }
             }
             ProviderCall::List => {
-                return Ok(self
-                    .running
-                    .iter()
-                    .filter(|(_, it)| !it.task.is_finished())
-                    .map(|(name, _)| name.clone())
-                    .collect());
+                let live = self.running.iter().filter(|(_, worker)| !worker.task.is_finished());
+return Ok(live.map(|(name, _)| name.clone()).collect());
             }
         }
         Ok(Vec::new())
     }
 
     fn start(&mut self, name: &Name, declaration: &Declaration) -> Result<()> {
-        ensure!(self.running.len() < MOST_WORKERS, "a local cluster can have at most {MOST_WORKERS} workers");
+        ensure!(self.running.len() < MAX_WORKERS, "a local cluster can have at most {MAX_WORKERS} workers");
         let (dir, mut options) = (self.dir.join(name.as_str()), self.options.clone());
-        (options.name, options.attributes) = (Some(name.clone()), declaration.attributes.clone());
+        options.name = Some(name.clone());
+options.attributes = declaration.attributes.clone();
         options.resources = Some(declaration.resources.clone());
         let agent = Agent::open(&dir, self.access.clone(), options)?;
         files::write_private(&dir.join(DECLARATION), &codec::fixed::encode(&(FORMAT, declaration)))?;
@@ -109,7 +106,7 @@ impl Workers {
                 warn!("the worker in {} has failed: {error:#}", dir.display());
             }
         };
-        self.running.insert(name.clone(), Running { stop, task: tokio::task::spawn_local(run) });
+        self.running.insert(name.clone(), Worker { stop, task: tokio::task::spawn_local(run) });
         Ok(())
     }
 }

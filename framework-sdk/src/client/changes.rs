@@ -21,22 +21,22 @@ use crate::{
 impl Client {
     /// Kills a task.
     pub async fn kill_task(&self, task: TaskId) -> Result<(), Error> {
-        self.order(Request::KillTask(task)).await
+        self.execute(Request::KillTask(task)).await
     }
 
     /// Ends a framework, with all its tasks.
     pub async fn kill_framework(&self, id: FrameworkId) -> Result<(), Error> {
-        self.order(Request::KillFramework(id)).await
+        self.execute(Request::KillFramework(id)).await
     }
 
     /// Stops offering an agent, and evicts what still runs there after `deadline`. Without one, it undoes a drain.
     pub async fn drain(&self, agent: AgentId, deadline: Option<Duration>) -> Result<(), Error> {
-        self.order(Request::Drain(agent, deadline)).await
+        self.execute(Request::Drain(agent, deadline)).await
     }
 
     /// Gives an agent up for good, with its tasks and volumes.
     pub async fn mark_gone(&self, agent: AgentId) -> Result<(), Error> {
-        self.order(Request::MarkGone(agent)).await
+        self.execute(Request::MarkGone(agent)).await
     }
 
     /// Puts a policy in force, given as TOML.
@@ -46,12 +46,12 @@ impl Client {
 
     /// Changes a framework's pool or priority, or a pool's order.
     pub async fn set_override(&self, change: Override) -> Result<(), Error> {
-        self.order(Request::Override(change)).await
+        self.execute(Request::Override(change)).await
     }
 
     /// Puts an autoscaling policy in force, given as YAML. Without one, it switches autoscaling off.
     pub async fn set_autoscale(&self, text: Option<String>) -> Result<(), Error> {
-        self.order(Request::SetAutoscale(text)).await
+        self.execute(Request::SetAutoscale(text)).await
     }
 
     /// Keeps resources on an agent for a pool, in place of what this user had reserved for it there.
@@ -61,12 +61,12 @@ impl Client {
         pool: Option<PoolPath>,
         resources: Resources,
     ) -> Result<(), Error> {
-        self.order(for_pool(pool, Reserve::Set(agent, resources))).await
+        self.execute(for_pool(pool, Reserve::Set(agent, resources))).await
     }
 
     /// Releases this user's reservation for a pool on an agent, or with an operator's token everybody's.
     pub async fn unreserve(&self, agent: AgentId, pool: Option<PoolPath>) -> Result<(), Error> {
-        self.order(for_pool(pool, Reserve::Release(agent))).await
+        self.execute(for_pool(pool, Reserve::Release(agent))).await
     }
 
     /// Makes a persistent volume, with its size in MiB.
@@ -78,23 +78,23 @@ impl Client {
         size: Amount,
     ) -> Result<Volume, Error> {
         let request = for_pool(pool, Reserve::CreateVolume { agent, name, size, note: Default::default() });
-        ask!(self, request => Volume)?.ok_or_else(wrong_reply)
+        request!(self, request => Volume)?.ok_or_else(wrong_reply)
     }
 
     /// Erases a volume for good.
     pub async fn destroy_volume(&self, id: VolumeId) -> Result<(), Error> {
-        self.order(for_pool(None, Reserve::DestroyVolume(id))).await
+        self.execute(for_pool(None, Reserve::DestroyVolume(id))).await
     }
 
     /// Erases a pool's volume of this name for good.
     pub async fn destroy_volume_named(&self, pool: Option<PoolPath>, name: FileName) -> Result<(), Error> {
-        self.order(for_pool(pool, Reserve::DestroyVolumeNamed(name))).await
+        self.execute(for_pool(pool, Reserve::DestroyVolumeNamed(name))).await
     }
 
     /// Makes a token, and gives it in an access for this cluster.
     pub async fn create_token(&self, rights: Rights) -> Result<(TokenId, Access), Error> {
         let token = random_secret();
-        let id = ask!(self, Request::CreateToken { digest: token.digest(), rights } => Token)?;
+        let id = request!(self, Request::CreateToken { digest: token.digest(), rights } => Token)?;
         // The addresses that work here may not be those that the masters give for themselves.
         let mut masters = [self.access.masters(), &self.discovery.masters()].concat();
         masters.sort();
@@ -104,7 +104,7 @@ impl Client {
 
     /// Makes a token useless, and unless they are spared kills the detached frameworks that it has submitted.
     pub async fn revoke_token(&self, token: TokenId, spare_frameworks: bool) -> Result<(), Error> {
-        self.order(Request::RevokeToken { token, spare_frameworks }).await
+        self.execute(Request::RevokeToken { token, spare_frameworks }).await
     }
 
     /// Takes a master out of the cluster for good.
@@ -113,10 +113,10 @@ impl Client {
             // A leader that removes itself can lose the lead before it has answered, so the next one is asked.
             Err(error) if error.is_transient() => {
                 let next = Client::connect(self.access.clone()).await?;
-                let is_left =
+                let is_still_member =
                     next.masters().await?.iter().any(|master| master.address.eq_ignore_ascii_case(address));
                 next.hang_up().await;
-                if is_left { Err(error) } else { Ok(()) }
+                if is_still_member { Err(error) } else { Ok(()) }
             }
             reply => reply.map(drop),
         }
@@ -132,7 +132,7 @@ impl Client {
         Ok(transfer::receive(blob, &mut stream.receive, path, |_, _| true).await.map(|()| blob.size))
     }
 
-    async fn order(&self, request: Request) -> Result<(), Error> {
+    async fn execute(&self, request: Request) -> Result<(), Error> {
         if self.request(request).await? == Reply::Done { Ok(()) } else { Err(wrong_reply()) }
     }
 }

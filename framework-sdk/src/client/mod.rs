@@ -16,14 +16,14 @@
 //! The token decides what is allowed. Later releases add fields to the views and variants to the enums.
 
 /// Makes a request, and gives the content of the reply if it is of the named variant.
-macro_rules! ask {
+macro_rules! request {
     ($client:expr, $request:expr => $variant:ident) => {
         tender_protocol::content!($client.request($request).await? => $variant, Error)
     };
 }
 
 mod changes;
-mod questions;
+mod queries;
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ use tender_sys::Backoff;
 
 use crate::{Access, Error, FrameworkId};
 
-pub use questions::Transfer;
+pub use queries::Transfer;
 pub use tender_protocol::messages::request::{Follow, Override, Read, Rights, Target, TaskFilter};
 pub use tender_protocol::messages::{autoscale, views};
 pub use tender_protocol::{SandboxPath, Time, TokenId};

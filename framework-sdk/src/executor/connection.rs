@@ -19,24 +19,24 @@ use super::core::Core;
 use crate::Error;
 
 /// How long an executor waits for its agent to come back.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Owns the driver's task. Dropping it disconnects.
 pub(super) struct Connection {
     pub(super) shared: Arc<Shared>,
-    _driver: JoinSet<()>,
+    event_loop: JoinSet<()>,
 }
 
 #[derive(Default)]
 pub(super) struct Shared {
-    driven: Mutex<Driven>,
+    locked: Mutex<Locked>,
     changed: Notify,
     ended: OnceLock<Error>,
 }
 
 /// They share a lock, so that messages leave in the order in which they were made.
 #[derive(Default)]
-struct Driven {
+struct Locked {
     core: Core,
     outbox: Option<Outbox>,
 }
@@ -50,35 +50,35 @@ pub(super) fn environment() -> Option<(PathBuf, Hello)> {
 
 impl Connection {
     pub(super) async fn open(socket: PathBuf, hello: Hello) -> Result<Self, Error> {
-        let (shared, mut driver) = (Arc::new(Shared::default()), JoinSet::new());
-        let mut conversation = converse(reach(&socket, &hello).await?, shared.clone());
-        let own = shared.clone();
-        driver.spawn(async move {
-            let error = loop {
-                conversation.await;
-                match reach(&socket, &hello).await {
-                    Ok(stream) => conversation = converse(stream, own.clone()),
-                    Err(error) => break error,
-                }
-            };
-            let _ = own.ended.set(error);
-            own.changed.notify_waiters();
-        });
-        Ok(Connection { shared, _driver: driver })
-    }
+        let shared = Arc::new(Shared::default());
+let mut session = start_session(connect(&socket, &hello).await?, shared.clone());
+let mut connection = Connection { shared: shared.clone(), event_loop: JoinSet::new() };
+connection.event_loop.spawn(async move {
+let error = loop {
+session.await;
+match connect(&socket, &hello).await {
+Ok(stream) => session = start_session(stream, shared.clone()),
+Err(error) => break error,
+}
+};
+let _ = shared.ended.set(error);
+shared.changed.notify_waiters();
+});
+Ok(connection)
+}
 }
 
 impl Shared {
     /// Runs `action` on the core, and sends the messages that it makes.
     pub(super) fn with_core<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
-        let Driven { core, outbox } = &mut *lock(&self.driven);
+        let Locked { core, outbox } = &mut *lock(&self.locked);
         let result = action(core);
-        core.take_messages().for_each(|message| outbox.iter().for_each(|outbox| outbox.send(&message)));
-        result
+        for message in core.take_messages() { if let Some(outbox) = outbox { outbox.send(&message); } }
+result
     }
 
     pub(super) fn is_congested(&self) -> bool {
-        lock(&self.driven).outbox.as_ref().is_some_and(Outbox::is_congested)
+        lock(&self.locked).outbox.as_ref().is_some_and(Outbox::is_congested)
     }
 
     /// Tries `outcome` whenever something has come from the agent.
@@ -96,16 +96,14 @@ impl Shared {
     }
 }
 
-async fn reach(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
-    let (deadline, mut backoff) = (Instant::now() + PATIENCE, Backoff::default());
+async fn connect(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
+    let (deadline, mut backoff) = (Instant::now() + RECONNECT_TIMEOUT, Backoff::default());
     loop {
         match greet(socket, hello).await {
             Ok(greeted) => return Ok(greeted?),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied || Instant::now() > deadline => {
-                return Err(Error::Unreachable(format!(
-                    "cannot reach the agent at {}: {error}",
-                    socket.display()
-                )));
+                let why = format!("cannot reach the agent at {}: {error}", socket.display());
+return Err(Error::Unreachable(why));
             }
             Err(_) => backoff.wait().await,
         }
@@ -113,9 +111,9 @@ async fn reach(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
 }
 
 /// The core counts as connected as soon as this returns. The future completes when the connection breaks.
-fn converse((mut reader, write, version): Stream, shared: Arc<Shared>) -> impl Future<Output = ()> {
+fn start_session((mut reader, write, version): Stream, shared: Arc<Shared>) -> impl Future<Output = ()> {
     let outbox = Outbox::new(limits::UPLINK_BYTES, version);
-    lock(&shared.driven).outbox = Some(outbox.clone());
+    lock(&shared.locked).outbox = Some(outbox.clone());
     shared.with_core(Core::connected);
     async move {
         let read_messages = async {

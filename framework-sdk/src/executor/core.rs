@@ -85,7 +85,7 @@ impl Core {
             let Delivery::Task(id, _) = delivery else { return Some(delivery) };
             if let Some(stage @ Stage::Queued) = self.tasks.get_mut(&id) {
                 *stage = Stage::Taken { killed: false };
-                self.tell(FromExecutor::Started(id));
+                self.send_to_agent(FromExecutor::Started(id));
                 return Some(delivery);
             }
         }
@@ -101,7 +101,7 @@ impl Core {
         if let Outcome::Finished(result) = &outcome {
             self.result_bytes += result.len();
         }
-        self.tell(FromExecutor::Ended(id, outcome));
+        self.send_to_agent(FromExecutor::Ended(id, outcome));
     }
 
     pub fn abandon(&mut self, id: TaskId) {
@@ -115,7 +115,7 @@ impl Core {
     }
 
     pub fn send(&mut self, data: Bytes) {
-        self.tell(FromExecutor::Message(data));
+        self.send_to_agent(FromExecutor::Message(data));
     }
 
     pub fn is_killed(&self, id: TaskId) -> bool {
@@ -132,15 +132,15 @@ impl Core {
 
     /// Says whether there was room. The driver cannot stop reading instead, as acknowledgements must get through.
     fn enqueue(&mut self, delivery: Delivery) -> bool {
-        let has_room = self.queued_bytes + delivery.size() <= limits::EXECUTOR_QUEUE_BYTES;
-        if has_room {
+        let fits = self.queued_bytes + delivery.size() <= limits::EXECUTOR_QUEUE_BYTES;
+        if fits {
             self.queued_bytes += delivery.size();
             self.queue.push_back(delivery);
         }
-        has_room
+        fits
     }
 
-    fn tell(&mut self, message: FromExecutor) {
+    fn send_to_agent(&mut self, message: FromExecutor) {
         if self.connected {
             self.messages.push(message);
         }
@@ -160,18 +160,19 @@ mod tests {
             number: number as u64,
         });
         let mut core = Core::default();
-        ids.iter().for_each(|&id| core.handle(ToExecutor::Launch(id, Bytes::new())));
+        for &id in &ids { core.handle(ToExecutor::Launch(id, Bytes::new())); }
         (core, ids)
     }
 
     #[test]
     fn a_new_connection_hears_where_every_task_stands() {
         let (mut core, [acknowledged, finished, dropped, running, killed, queued]) = with_tasks();
-        (0..4).for_each(|_| drop(core.next_delivery()));
+        for _ in 0..4 { core.next_delivery(); }
         core.end(acknowledged, Outcome::Killed);
         core.handle(ToExecutor::Acknowledge(acknowledged));
         core.end(finished, Outcome::Finished("42".into()));
-        [finished, dropped].into_iter().for_each(|id| core.abandon(id));
+        core.abandon(finished);
+core.abandon(dropped);
         core.handle(ToExecutor::Kill(killed));
 
         core.connected();
@@ -191,7 +192,7 @@ mod tests {
         let (mut core, [id]) = with_tasks();
         let large = Bytes::from(vec![0; limits::EXECUTOR_QUEUE_BYTES / 2]);
         core.connected();
-        (1..=2).for_each(|number| core.handle(ToExecutor::Launch(TaskId { number, ..id }, large.clone())));
+        for number in 1..=2 { core.handle(ToExecutor::Launch(TaskId { number, ..id }, large.clone())); }
         let ends: Vec<_> = core.take_messages().skip(1).collect();
         assert!(matches!(ends[..], [FromExecutor::Ended(TaskId { number: 2, .. }, Outcome::Failed(_))]));
     }

@@ -21,7 +21,6 @@
 //! It rides out a restart of its agent.
 
 mod connection;
-#[doc(hidden)]
 pub(crate) mod core;
 
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! The driver of the scheduler's core: it keeps up the connection to the master.
 
+use std::mem::replace;
 use std::sync::{Arc, Mutex};
 
 use tender_net::{Access, Control, LeaderDiscovery, Link, LinkError, Outbox};
@@ -12,27 +13,28 @@ use tokio::task::JoinSet;
 use tracing::{debug, info, warn};
 
 use super::core::{CheckpointAnswer, Core, Delivery};
-use super::files::{self, Shipped};
+use super::files::{self, Sources};
 use crate::{Driver, Error};
 
 /// Owns the driver's task. Dropping it disconnects.
 pub(super) struct Connection {
     pub(super) shared: Arc<Shared>,
-    _driver: JoinSet<()>,
+    _event_loop: JoinSet<()>,
 }
 
 pub(super) struct Shared {
-    driven: Mutex<Driven>,
+    locked: Mutex<Locked>,
     state: watch::Sender<State>,
     has_deliveries: Notify,
-    has_room: Notify,
+    has_capacity: Notify,
     checkpointed: watch::Sender<CheckpointAnswer>,
     clock: Clock,
-    pub(super) shipped: Shipped,
+    /// The files to upload again on each new connection.
+pub(super) uploaded: Mutex<Sources>,
 }
 
 /// They share a lock, so that calls leave in the order in which they were made.
-struct Driven {
+struct Locked {
     core: Core,
     outbox: Option<Outbox>,
 }
@@ -45,19 +47,19 @@ enum State {
 }
 
 impl Connection {
-    pub(super) fn start(access: Access, introduction: Subscription) -> Self {
+    pub(super) fn start(access: Access, first_subscription: Subscription) -> Self {
         let shared = Arc::new(Shared {
-            driven: Mutex::new(Driven { core: Core::new(introduction), outbox: None }),
+            locked: Mutex::new(Locked { core: Core::new(first_subscription), outbox: None }),
             state: watch::Sender::new(State::Connecting),
             has_deliveries: Notify::new(),
-            has_room: Notify::new(),
+            has_capacity: Notify::new(),
             checkpointed: watch::Sender::default(),
             clock: Clock::start(),
-            shipped: Shipped::default(),
+            uploaded: Mutex::default(),
         });
-        let mut driver = JoinSet::new();
-        driver.spawn(maintain(access, shared.clone()));
-        Connection { shared, _driver: driver }
+        let mut event_loop = JoinSet::new();
+        event_loop.spawn(stay_connected(access, shared.clone()));
+        Connection { shared, _event_loop: event_loop }
     }
 }
 
@@ -76,15 +78,15 @@ impl Shared {
 
     /// Runs `action` on the core, and sends the calls that it makes.
     pub(super) fn with_core<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
-        let Driven { core, outbox } = &mut *lock(&self.driven);
+        let Locked { core, outbox } = &mut *lock(&self.locked);
         let was_full = core.is_full();
         let result = action(core);
-        core.take_calls().for_each(|call| outbox.iter().for_each(|outbox| outbox.send(&call)));
-        if core.has_deliveries() {
+        for call in core.take_calls() { if let Some(outbox) = outbox { outbox.send(&call); } }
+if core.has_deliveries() {
             self.has_deliveries.notify_one();
         }
         if was_full && !core.is_full() {
-            self.has_room.notify_one();
+            self.has_capacity.notify_one();
         }
         result
     }
@@ -105,8 +107,8 @@ impl Shared {
     }
 
     /// Whether a master may have heard of the framework.
-    pub(super) fn has_spoken(&self) -> bool {
-        lock(&self.driven).outbox.is_some()
+    pub(super) fn has_connected(&self) -> bool {
+        lock(&self.locked).outbox.is_some()
     }
 
     /// Waits for the framework's end, and says what caused it.
@@ -117,27 +119,24 @@ impl Shared {
     /// Waits for the answer to the checkpoint of this number, or to a later one.
     pub(super) async fn checkpointed(&self, number: u64) -> Result<(), Error> {
         let mut answers = self.checkpointed.subscribe();
-        let answer = async { Some(answers.wait_for(|answer| answer.0 >= number).await.ok()?.1.clone()) };
+        let answer = async { Some(answers.wait_for(|answer| answer.number >= number).await.ok()?.clone()) };
         tokio::select! {
             biased;
-            Some(refusal) = answer => refusal.map_or(Ok(()), |refusal| Err(refusal.into())),
+            Some(answer) = answer => answer.refusal.map_or(Ok(()), |refusal| Err(refusal.into())),
             error = self.ended() => Err(error),
         }
     }
 
-    /// Waits until there is a connection.
-    pub(super) async fn link(&self) -> Result<Link, Error> {
-        Ok(self.subscription().await?.0)
-    }
+    
 
     /// Repeats a request, across any number of connections, until it has a final outcome.
-    pub(super) async fn persist<T, F>(&self, request: impl Fn(Link) -> F) -> Result<T, Error>
+    pub(super) async fn with_retries<T, F>(&self, request: impl Fn(Link) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, LinkError>>,
     {
         let mut backoff = Backoff::default();
         loop {
-            match request(self.link().await?).await {
+            match request(self.subscription().await?.0).await {
                 Err(error) if !error.is_final() => backoff.wait().await,
                 outcome => return outcome.map_err(Error::from_link),
             }
@@ -165,9 +164,9 @@ impl Shared {
 }
 
 /// To find no leader at first is an error, but for a driver. Once there has been one, only a refusal is.
-async fn maintain(access: Access, shared: Arc<Shared>) {
-    let (mut discovery, mut has_subscribed) =
-        (LeaderDiscovery::start(access, PeerKind::Scheduler, Term::default()), false);
+async fn stay_connected(access: Access, shared: Arc<Shared>) {
+    let mut discovery = LeaderDiscovery::start(access, PeerKind::Scheduler, Term::default());
+let mut has_subscribed = false;
     let error = loop {
         let (link, control) = match discovery.leader().await {
             Ok(found) => found,
@@ -177,7 +176,7 @@ async fn maintain(access: Access, shared: Arc<Shared>) {
                 continue;
             }
         };
-        let error = link.explain(converse(&link, control, has_subscribed, &shared).await);
+        let error = link.explain(run_session(&link, control, has_subscribed, &shared).await);
         link.close();
         shared.with_core(Core::disconnected);
         if error.is_final() {
@@ -192,12 +191,13 @@ async fn maintain(access: Access, shared: Arc<Shared>) {
     shared.state.send_replace(State::Ended(Error::from_link(error)));
 }
 
-async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<Shared>) -> std::io::Error {
+async fn run_session(link: &Link, control: Control, is_reconnection: bool, shared: &Arc<Shared>) -> std::io::Error {
     let outbox = Outbox::new(limits::UPLINK_BYTES, link.version());
-    lock(&shared.driven).outbox = Some(outbox.clone());
+    lock(&shared.locked).outbox = Some(outbox.clone());
     shared.with_core(Core::connected);
 
-    let (Control { mut send, mut receive }, mut uploads) = (control, JoinSet::new());
+    let Control { mut send, mut receive } = control;
+let mut uploads = JoinSet::new();
     let read_notices = async {
         loop {
             let notice = match receive.read().await {
@@ -207,18 +207,18 @@ async fn converse(link: &Link, control: Control, is_repeat: bool, shared: &Arc<S
             let (before, after, answer) = shared.with_core(|core| {
                 let before = core.subscription();
                 core.handle(notice, shared.now());
-                (before, core.subscription(), core.checkpoint_answer().clone())
+                (before, core.subscription(), core.checkpoints.answer.clone())
             });
-            shared.checkpointed.send_if_modified(|known| std::mem::replace(known, answer).0 != known.0);
+            shared.checkpointed.send_if_modified(|known| replace(known, answer).number != known.number);
             if let (None, Some(id)) = (before, after) {
                 shared.state.send_replace(State::Subscribed(link.clone(), id));
-                if is_repeat {
+                if is_reconnection {
                     info!("reconnected to the master");
-                    uploads.spawn(files::ship_again(shared.clone(), link.clone()));
+                    uploads.spawn(files::upload_again(shared.clone(), link.clone()));
                 }
             }
             while shared.with_core(|core| core.is_full()) {
-                shared.has_room.notified().await;
+                shared.has_capacity.notified().await;
             }
         }
     };

@@ -39,7 +39,8 @@ impl Download {
                 Ok(None) => self.is_complete = true,
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(_) => {
-                    (self.read.from, self.pieces) = (self.offset(), None);
+                    self.read.from = self.offset();
+self.pieces = None;
                     backoff.wait().await;
                 }
             }
@@ -73,10 +74,11 @@ impl Download {
     async fn next_piece(&mut self) -> Result<Result<Option<(u64, Bytes)>, LinkError>, Error> {
         let pieces = match &mut self.pieces {
             Some(pieces) => pieces,
-            None => match self.connection.shared.link().await?.read(self.agent, self.read.clone()).await {
-                Ok(pieces) => self.pieces.insert(pieces),
-                Err(error) => return Ok(Err(error)),
-            },
+            None => { let (link, _) = self.connection.shared.subscription().await?;
+match link.read(self.agent, self.read.clone()).await {
+Ok(pieces) => self.pieces.insert(pieces),
+Err(error) => return Ok(Err(error)),
+} }
         };
         Ok(pieces.next().await)
     }

@@ -1,6 +1,6 @@
 //! Handing a scheduler to the cluster.
 
-use std::collections::BTreeMap;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,9 +12,9 @@ use tender_protocol::messages::request::{Reply, wrong_reply};
 use tender_protocol::messages::submission::{self, Receipt, Submission};
 use tender_protocol::messages::{PeerKind, Secret};
 use tender_protocol::{Blob, Digest, Process, ShippedFile, Term};
-use tender_sys::{Backoff, blocking, random_number};
+use tender_sys::{Backoff, blocking};
 
-use super::files::{self, Source};
+use super::files::{self, Source, Sources};
 use crate::{Access, Constraint, Error, Framework, Resources, TaskId};
 
 const DEFAULT_RESOURCES: &str = "cpus:0.05;mem:64";
@@ -46,16 +46,18 @@ const ATTEMPTS: usize = 5;
 #[must_use]
 pub struct Driver {
     wire: submission::Driver,
-    parts: Vec<Part>,
+    entries: Vec<SandboxEntry>,
 }
 
 /// What is to be in its sandbox.
 #[derive(Clone, Debug)]
-enum Part {
-    Program(PathBuf, String),
-
-    Below(PathBuf, PathBuf),
-    Content(String, Bytes),
+enum SandboxEntry {
+    /// A program on this machine, and its name in the sandbox.
+Program(PathBuf, String),
+/// A directory of the sandbox, and the file or directory to copy into it.
+Path(PathBuf, PathBuf),
+/// A name in the sandbox, and the content of that file.
+Content(String, Bytes),
 }
 
 impl Driver {
@@ -69,7 +71,7 @@ impl Driver {
             is_supervised: false,
             outstays_drains: false,
         };
-        Driver { wire, parts: Vec::new() }
+        Driver { wire, entries: Vec::new() }
     }
 
     /// Runs the very build that is running, under the name by which it was called.
@@ -81,7 +83,7 @@ impl Driver {
     /// Runs a copy of the program at `source` on this machine, under the last part of `called` as its name.
     pub fn program_at(source: PathBuf, called: &Path) -> Self {
         let name = called.file_name().and_then(|name| name.to_str()).unwrap_or("driver");
-        Driver { parts: vec![Part::Program(source, name.into())], ..Driver::new(format!("./{name}")) }
+        Driver { entries: vec![SandboxEntry::Program(source, name.into())], ..Driver::new(format!("./{name}")) }
     }
 
     /// Whether the cluster has started this process as a driver.
@@ -113,14 +115,14 @@ impl Driver {
     }
 
     /// Like [`Driver::file`], in a folder of the sandbox.
-    pub fn file_in(mut self, folder: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
-        self.parts.push(Part::Below(folder.into(), path.into()));
+    pub fn file_in(mut self, dir: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
+        self.entries.push(SandboxEntry::Path(dir.into(), path.into()));
         self
     }
 
     /// Puts a file with this content in its sandbox.
     pub fn content(mut self, name: impl Into<String>, content: impl Into<Bytes>) -> Self {
-        self.parts.push(Part::Content(name.into(), content.into()));
+        self.entries.push(SandboxEntry::Content(name.into(), content.into()));
         self
     }
 
@@ -183,11 +185,14 @@ impl Driver {
 
     /// Completes once most masters have stored it with its files. It may then have to wait for its turn.
     pub async fn submit(self, access: &Access, framework: Framework) -> Result<Receipt, Error> {
-        let (Driver { mut wire, parts }, info) = (self, framework.into_info(random_number())?);
-        let found = blocking(|| parts.into_iter().map(Part::survey).collect::<Result<Vec<_>, _>>()).await?;
-        let (sources, shipped): (Vec<_>, Vec<_>) = found.into_iter().flatten().unzip();
-        let sources: BTreeMap<_, _> = shipped.iter().map(|file| file.blob).zip(sources).collect();
-        wire.process.files = shipped;
+        let Driver { mut wire, entries } = self;
+let info = framework.into_info()?;
+        let found = blocking(|| entries.into_iter().map(SandboxEntry::scan).collect::<Result<Vec<_>, _>>()).await?;
+        let mut sources = Sources::new();
+for (source, file) in found.into_iter().flatten() {
+sources.insert(file.blob, source);
+wire.process.files.push(file);
+}
         let submission = Submission::Framework(Box::new(info), Box::new(wire));
         submission.check()?;
 
@@ -196,7 +201,7 @@ impl Driver {
         loop {
             let outcome = match discovery.leader().await {
                 Ok((link, _control)) => {
-                    let outcome = files::submission(&link, &submission, &sources).await;
+                    let outcome = files::submit(&link, &submission, &sources).await;
                     link.hang_up().await;
                     outcome
                 }
@@ -209,9 +214,8 @@ impl Driver {
                 Ok(_) => return Err(wrong_reply()),
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(error) if attempts == ATTEMPTS => {
-                    return Err(Error::Unreachable(format!(
-                        "{error}; `tender frameworks` says whether it was submitted"
-                    )));
+                    let why = format!("{error}; `tender frameworks` says whether it was submitted");
+return Err(Error::Unreachable(why));
                 }
                 Err(_) => backoff.wait().await,
             }
@@ -219,12 +223,12 @@ impl Driver {
     }
 }
 
-impl Part {
-    fn survey(self) -> Result<Vec<(Source, ShippedFile)>, Error> {
+impl SandboxEntry {
+    fn scan(self) -> Result<Vec<(Source, ShippedFile)>, Error> {
         Ok(match self {
-            Part::Program(source, name) => vec![files::describe_program(&source, &name)?],
-            Part::Below(folder, path) => files::survey(&path, Path::new(&folder))?.1,
-            Part::Content(name, content) => {
+            SandboxEntry::Program(source, name) => vec![files::describe(&source, Path::new(&name))?],
+            SandboxEntry::Path(dir, path) => files::scan(&path, &dir)?.1,
+            SandboxEntry::Content(name, content) => {
                 let blob = Blob { digest: Digest::of(&content), size: content.len() as u64 };
                 vec![(Source::Memory(content), ShippedFile::new(name.parse()?, blob, 0o644))]
             }

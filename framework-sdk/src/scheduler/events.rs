@@ -102,12 +102,10 @@ impl fmt::Display for Status {
 }
 
 /// A framework's events, in order.
-pub struct Events(Arc<Connection>);
+pub struct Events(pub(super) Arc<Connection>);
 
 impl Events {
-    pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Events(connection)
-    }
+    
 
     /// Waits for the next event. Calling it also says that the last one has been handled: until then, the
     /// agent keeps that status.
@@ -148,7 +146,7 @@ impl Events {
 
     /// Completes once the checkpoint that has been taken last by now is stored.
     pub fn checkpointed(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        let (connection, number) = (self.0.clone(), self.0.shared.with_core(|core| core.checkpoints_taken()));
+        let (connection, number) = (self.0.clone(), self.0.shared.with_core(|core| core.checkpoints.taken));
         async move { connection.shared.checkpointed(number).await }
     }
 }

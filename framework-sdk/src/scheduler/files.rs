@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ use crate::Error;
 pub(super) const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// A name, and the files that go by it with their sources.
-type Survey = (String, Vec<(Source, ShippedFile)>);
+type Scan = (String, Vec<(Source, ShippedFile)>);
 
 #[derive(Clone)]
 pub(super) enum Source {
@@ -43,16 +43,15 @@ impl Source {
             Source::Memory(content) => transfer::send(&content[..], 0, &mut to.send).await,
             Source::File(path) => {
                 let file = tokio::fs::File::open(path).await;
-                transfer::send(file.map_err(|error| Refusal::Invalid(error.to_string()))?, 0, &mut to.send)
-                    .await
-            }
+let file = file.map_err(|error| Refusal::Invalid(error.to_string()))?;
+transfer::send(file, 0, &mut to.send).await }
         };
         Ok(())
     }
 }
 
-/// Where each blob that was shipped came from.
-pub(super) type Shipped = Mutex<BTreeMap<Blob, Source>>;
+/// Where the content of each blob can be read.
+pub(super) type Sources = BTreeMap<Blob, Source>;
 
 /// A file or a folder that [`Scheduler::ship`](crate::Scheduler::ship) has made available to tasks.
 ///
@@ -68,7 +67,7 @@ pub struct Files {
 impl PartialEq for Files {
     fn eq(&self, other: &Self) -> bool {
         let [ours, theirs] =
-            [self, other].map(|it| it.contents.iter().map(|it| (&it.path, it.blob, it.executable)));
+            [self, other].map(|files| files.contents.iter().map(|file| (&file.path, file.blob, file.executable)));
         self.name == other.name && ours.eq(theirs)
     }
 }
@@ -82,42 +81,39 @@ impl Files {
 
 pub(super) async fn ship(shared: &Shared, path: &Path) -> Result<Files, Error> {
     let root = path.to_owned();
-    upload_all(shared, blocking(move || survey(&root, Path::new(""))).await?).await
+    upload_all(shared, blocking(move || scan(&root, Path::new(""))).await?).await
 }
 
 pub(super) async fn ship_this_program(shared: &Shared) -> Result<Files, Error> {
-    let survey = || {
+    let scan = || {
         let path = std::env::current_exe().map_err(|error| failure(Path::new(THIS_PROGRAM), error))?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let name = name.strip_suffix(" (deleted)").unwrap_or(&name).to_owned();
-        describe_program(Path::new(THIS_PROGRAM), &name).map(|file| (name, vec![file]))
+        describe(Path::new(THIS_PROGRAM), Path::new(&name)).map(|file| (name, vec![file]))
     };
-    upload_all(shared, blocking(survey).await?).await
+    upload_all(shared, blocking(scan).await?).await
 }
 
-pub(super) fn describe_program(source: &Path, name: &str) -> Result<(Source, ShippedFile), Error> {
-    let file = describe(source, Path::new(name)).map_err(|error| failure(source, error))?;
-    Ok((Source::File(source.into()), file))
-}
 
-async fn upload_all(shared: &Shared, (name, found): Survey) -> Result<Files, Error> {
+
+async fn upload_all(shared: &Shared, (name, found): Scan) -> Result<Files, Error> {
     for (source, file) in &found {
-        let outcome = shared.persist(|link| async move { upload(&link, file.blob, source).await }).await;
+        let outcome = shared.with_retries(|link| async move { upload(&link, file.blob, source).await }).await;
         outcome.map_err(|error| match error {
             Error::Refused(refusal @ Refusal::Invalid(_)) => {
                 failure(source.path(), io::Error::other(refusal))
             }
             other => other,
         })?;
-        lock(&shared.shipped).insert(file.blob, source.clone());
+        lock(&shared.uploaded).insert(file.blob, source.clone());
     }
     Ok(Files { name, contents: found.into_iter().map(|(_, file)| file).collect() })
 }
 
 /// The master keeps files for as long as the connection on which they were shipped.
-pub(super) async fn ship_again(shared: Arc<Shared>, link: Link) {
-    let shipped = lock(&shared.shipped).clone();
-    for (blob, source) in shipped {
+pub(super) async fn upload_again(shared: Arc<Shared>, link: Link) {
+    let sources = lock(&shared.uploaded).clone();
+for (blob, source) in sources {
         if let Err(error) = upload(&link, blob, &source).await {
             warn!("cannot ship {} again: {error}", source.path().display());
         }
@@ -129,7 +125,7 @@ fn failure(path: &Path, cause: io::Error) -> Error {
 }
 
 /// Finds and hashes the files at or below `root`, following links. They go in `folder` of a sandbox.
-pub(super) fn survey(root: &Path, folder: &Path) -> Result<Survey, Error> {
+pub(super) fn scan(root: &Path, dir: &Path) -> Result<Scan, Error> {
     let real_root = root.canonicalize().map_err(|error| failure(root, error))?;
     let name = Path::new(root.file_name().or(real_root.file_name()).unwrap_or_default());
     let mut sources = Vec::new();
@@ -145,15 +141,19 @@ pub(super) fn survey(root: &Path, folder: &Path) -> Result<Survey, Error> {
     }
     let describe = |source: PathBuf| {
         let below_root = source.strip_prefix(&real_root).unwrap_or(&source);
-        let path: PathBuf = folder.iter().chain(name).chain(below_root).collect();
+        let path: PathBuf = dir.iter().chain(name).chain(below_root).collect();
         describe(&source, &path)
-            .map_err(|error| failure(&source, error))
-            .map(|file| (Source::File(source.clone()), file))
     };
     Ok((name.to_string_lossy().into_owned(), sources.into_iter().map(describe).collect::<Result<_, _>>()?))
 }
 
-fn describe(source: &Path, path_in_sandbox: &Path) -> io::Result<ShippedFile> {
+/// Hashes one file, and pairs it with where its content is to be read from.
+pub(super) fn describe(source: &Path, path_in_sandbox: &Path) -> Result<(Source, ShippedFile), Error> {
+let file = hash_file(source, path_in_sandbox).map_err(|error| failure(source, error))?;
+Ok((Source::File(source.into()), file))
+}
+
+fn hash_file(source: &Path, path_in_sandbox: &Path) -> io::Result<ShippedFile> {
     let path = path_in_sandbox.to_str().ok_or_else(|| io::Error::other("its name is not valid UTF-8"))?;
     let metadata = source.metadata()?;
     if !metadata.is_file() {
@@ -162,11 +162,8 @@ fn describe(source: &Path, path_in_sandbox: &Path) -> io::Result<ShippedFile> {
     Blob::check_size(metadata.len()).map_err(io::Error::other)?;
     let mut hasher = Hasher::default();
     io::copy(&mut io::BufReader::with_capacity(transfer::PIECE_BYTES, File::open(source)?), &mut hasher)?;
-    Ok(ShippedFile::new(
-        path.parse().map_err(io::Error::other)?,
-        hasher.finish(),
-        metadata.permissions().mode(),
-    ))
+    let path = path.parse().map_err(io::Error::other)?;
+Ok(ShippedFile::new(path, hasher.finish(), metadata.permissions().mode()))
 }
 
 async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkError> {
@@ -178,25 +175,19 @@ async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkErro
     Ok(())
 }
 
-pub(super) async fn submission(
-    link: &Link,
-    submission: &Submission,
-    sources: &BTreeMap<Blob, Source>,
-) -> Result<Reply, LinkError> {
+pub(super) async fn submit(link: &Link, submission: &Submission, sources: &Sources) -> Result<Reply, LinkError> {
     let (_, mut stream) = link.begin(&Request::Submit).await?;
     stream.send.write(submission).await.map_err(|error| link.explain(error))?;
     let Reply::Missing(missing) = next_reply(link, &mut stream).await? else {
         return Err(wrong_reply());
     };
     for blob in missing {
-        let gone = || {
-            Refusal::NotFound(format!(
-                "the master lacks the file {}, which was not shipped from here",
-                blob.digest
-            ))
-        };
-        sources.get(&blob).ok_or_else(gone)?.send(&mut stream).await?;
-    }
+        let Some(source) = sources.get(&blob) else {
+let why = format!("the master lacks the file {}, which was not shipped from here", blob.digest);
+return Err(Refusal::NotFound(why).into());
+};
+source.send(&mut stream).await?;
+}
     next_reply(link, &mut stream).await
 }
 

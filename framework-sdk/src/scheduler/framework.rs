@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tender_protocol::codec;
 use tender_protocol::messages::scheduler::FrameworkInfo;
-use tender_sys::login_name;
+use tender_sys::{login_name, random_number};
 
-use crate::{Attributes, Command, Constraint, Invalid, Priority, Resources, Version};
+use crate::{Attributes, Command, Constraint, Invalid, Priority, Resources};
 
 /// A framework to be registered by [`Scheduler::connect`](crate::Scheduler::connect).
 #[derive(Clone, Debug)]
@@ -25,17 +26,7 @@ pub struct Framework {
 impl Framework {
     /// The name is for people, and need not be unique.
     pub fn new(name: impl Into<String>) -> Self {
-        let (pool, user, agent_wait, priority, labels) = Default::default();
-        Framework {
-            name: name.into(),
-            pool,
-            user,
-            failover_timeout: Duration::from_secs(60),
-            agent_wait,
-            priority,
-            labels,
-            is_service: false,
-        }
+        Framework { name: name.into(), pool: None, user: None, failover_timeout: Duration::from_secs(60), agent_wait: Duration::ZERO, priority: Priority::Normal, labels: Vec::new(), is_service: false }
     }
 
     /// The pool whose share it uses, such as `prod/etl`. By default the master's policy chooses.
@@ -72,8 +63,7 @@ impl Framework {
     /// How long to wait for tasks whose agent has become unreachable. The default is not to: they are lost at once.
     ///
     /// Meanwhile they are [`Unreachable`](crate::TaskState::Unreachable), and a kill waits for the agent too.
-    pub fn wait_for_agents(mut self, agent_wait: Duration) -> Self {
-        self.agent_wait = agent_wait;
+    pub fn wait_for_agents(mut self, timeout: Duration) -> Self { self.agent_wait = timeout;
         self
     }
 
@@ -85,7 +75,7 @@ impl Framework {
         self
     }
 
-    pub(super) fn into_info(self, key: u64) -> Result<FrameworkInfo, Invalid> {
+    pub(super) fn into_info(self) -> Result<FrameworkInfo, Invalid> {
         Ok(FrameworkInfo {
             name: self.name.parse()?,
             pool: self.pool.map(|pool| pool.parse()).transpose()?,
@@ -94,8 +84,7 @@ impl Framework {
             failover_timeout: self.failover_timeout,
             priority: self.priority,
             agent_wait: self.agent_wait,
-            key,
-            is_service: self.is_service,
+            key: random_number(), is_service: self.is_service,
             labels: attributes(self.labels)?,
             alias: None,
         })
@@ -119,22 +108,20 @@ pub(super) fn attributes(
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Demand {
-    tasks: u64,
-    shape: Resources,
-    constraints: Vec<Constraint>,
-    preferred: Vec<String>,
-    version: Version,
+/// All but the preferred agents, whose names are checked when it is declared.
+wire: tender_protocol::Demand,
+preferred: Vec<String>,
 }
 
 impl Demand {
     /// A million tasks cost the master no more than one does.
     pub fn new(tasks: u64, shape: Resources) -> Self {
-        Demand { tasks, shape, constraints: Vec::new(), preferred: Vec::new(), version: Version::FIRST }
+        Demand { wire: tender_protocol::Demand::new(tasks, shape), preferred: Vec::new() }
     }
 
     /// Only agents that meet every constraint are offered.
     pub fn constraint(mut self, constraint: Constraint) -> Self {
-        self.constraints.push(constraint);
+        self.wire.constraints.push(constraint);
         self
     }
 
@@ -149,7 +136,7 @@ impl Demand {
     /// Without it, a task that is launched on too old an agent ends as
     /// [`NeverStarted`](crate::TaskState::NeverStarted), and only then does its demand avoid such agents.
     pub fn to_run(mut self, command: &Command) -> Self {
-        self.version = self.version.max(command.version_needed());
+        self.wire.version = self.wire.version.max(codec::version_needed(&command.0));
         self
     }
 
@@ -159,9 +146,8 @@ impl Demand {
     }
 
     pub(super) fn into_wire(self) -> Result<tender_protocol::Demand, Invalid> {
-        let Demand { tasks, shape, constraints, preferred, version } = self;
-        let preferred = preferred.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
-        let demand = tender_protocol::Demand { tasks, shape, constraints, preferred, version };
-        demand.check().map(|()| demand)
+        let Demand { mut wire, preferred } = self;
+wire.preferred = preferred.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+wire.check().map(|()| wire)
     }
 }

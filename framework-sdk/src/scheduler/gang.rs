@@ -107,16 +107,14 @@ impl GangOffer {
 
 impl Drop for GangOffer {
     fn drop(&mut self) {
-        self.shared
-            .with_core(|core| self.terms.offers.iter().for_each(|&offer| core.decline(offer, self.filter)));
+        self.shared.with_core(|core| { for &offer in &self.terms.offers { core.decline(offer, self.filter); } });
     }
 }
 
 impl fmt::Debug for GangOffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list()
-            .entries(self.members().iter().map(|member| (member.agent_name(), member.resources())))
-            .finish()
+        let members = self.members().iter().map(|member| (member.agent_name(), member.resources()));
+f.debug_list().entries(members).finish()
     }
 }
 

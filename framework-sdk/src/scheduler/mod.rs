@@ -1,7 +1,6 @@
 //! The scheduler's side of a framework. The logic is in `core`; `connection` drives it.
 
 mod connection;
-#[doc(hidden)]
 pub(crate) mod core;
 mod download;
 mod driver;
@@ -9,10 +8,8 @@ mod events;
 mod files;
 mod framework;
 mod gang;
-mod image;
-mod inheritance;
 mod offer;
-mod opening;
+mod subscribe;
 mod reservations;
 mod stored_files;
 mod task;
@@ -37,10 +34,9 @@ pub use events::{Event, Events, Status};
 pub use files::Files;
 pub use framework::{Demand, Framework};
 pub use gang::{Gang, GangOffer, Member};
-pub use image::Image;
-pub use inheritance::{Inheritance, InheritedTask};
+pub use subscribe::{Inheritance, InheritedTask};
 pub use offer::Offer;
-pub use task::{Command, Task};
+pub use task::{Command, Image, Task};
 
 /// How long [`Scheduler::finish`] waits for a master.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -151,12 +147,10 @@ impl Scheduler {
     /// successor can then give them to tasks without having them.
     pub async fn keep(&self, files: impl IntoIterator<Item = &Files>) -> Result<(), Error> {
         let blobs = files.into_iter().flat_map(|files| &files.contents).map(|file| file.blob);
-        let (submission, sources) =
-            (&Submission::Files(blobs.collect()), &lock(&self.shared().shipped).clone());
-        self.shared()
-            .persist(|link| async move { files::submission(&link, submission, sources).await })
-            .await
-            .map(drop)
+        let submission = &Submission::Files(blobs.collect());
+let sources = &lock(&self.shared().uploaded).clone();
+let submit = |link| async move { files::submit(&link, submission, sources).await };
+self.shared().with_retries(submit).await.map(drop)
     }
 
     /// Says how the framework is doing, for `tender frameworks --json`, in place of what it said before. Each name and
@@ -188,11 +182,8 @@ impl Scheduler {
 
     /// Like [`Scheduler::output`], from the [offset](Download::offset) at which an earlier scheduler stopped.
     pub fn output_from(&self, task: TaskId, agent: AgentId, output: Output, offset: u64) -> Download {
-        Download::new(
-            self.connection.clone(),
-            agent,
-            Read { task, target: Target::Log(output, Follow::Closely), from: offset },
-        )
+        let read = Read { task, target: Target::Log(output, Follow::Closely), from: offset };
+Download::new(self.connection.clone(), agent, read)
     }
 
     /// Reads a file from a task's sandbox.
@@ -250,7 +241,7 @@ impl Scheduler {
 
     /// It is made again until a master has answered.
     async fn request(&self, request: &Request) -> Result<Reply, Error> {
-        self.shared().persist(|link| async move { link.request(request).await }).await
+        self.shared().with_retries(|link| async move { link.request(request).await }).await
     }
 
     fn shared(&self) -> &Arc<Shared> {

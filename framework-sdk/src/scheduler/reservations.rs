@@ -15,7 +15,7 @@ impl Scheduler {
     /// tasks end. The policy limits how much a user may reserve.
     pub async fn reserve(&self, agent: AgentId, resources: Resources) -> Result<(), Error> {
         resources.check()?;
-        self.ask_for_pool(Reserve::Set(agent, resources)).await.map(drop)
+        self.request_for_pool(Reserve::Set(agent, resources)).await.map(drop)
     }
 
     /// Makes a volume of so many MiB on an agent, for the framework's pool and user. If just that volume exists, it
@@ -24,31 +24,21 @@ impl Scheduler {
     /// To use it, put it in a demand's shape with [`Resources::with_volume`], and give the command a
     /// [place for it](crate::Command::mount). Offers of the agent that were cut to a demand are rescinded.
     pub async fn create_volume(&self, agent: AgentId, name: &str, size: Amount) -> Result<Volume, Error> {
-        match self
-            .ask_for_pool(Reserve::CreateVolume {
-                agent,
-                name: name.parse()?,
-                size,
-                note: Default::default(),
-            })
-            .await?
-        {
-            Reply::Volume(Some(volume)) => Ok(volume),
-            _ => Err(wrong_reply()),
-        }
+        let create = Reserve::CreateVolume { agent, name: name.parse()?, size, note: Default::default() };
+content!(self.request_for_pool(create).await? => Volume, Error)?.ok_or_else(wrong_reply)
     }
 
     /// The volume of this name in the framework's pool, or else in the nearest above it.
     pub async fn volume(&self, name: &str) -> Result<Option<Volume>, Error> {
-        content!(self.ask_for_pool(Reserve::FindVolume(name.parse()?)).await? => Volume, Error)
+        content!(self.request_for_pool(Reserve::FindVolume(name.parse()?)).await? => Volume, Error)
     }
 
     /// Erases a volume for good. It is refused while a task uses it.
     pub async fn destroy_volume(&self, volume: VolumeId) -> Result<(), Error> {
-        self.ask_for_pool(Reserve::DestroyVolume(volume)).await.map(drop)
+        self.request_for_pool(Reserve::DestroyVolume(volume)).await.map(drop)
     }
 
-    async fn ask_for_pool(&self, what: Reserve) -> Result<Reply, Error> {
+    async fn request_for_pool(&self, what: Reserve) -> Result<Reply, Error> {
         self.request(&Request::Reserve(Holder { pool: None, login: login_name() }, what)).await
     }
 }

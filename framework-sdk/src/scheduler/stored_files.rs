@@ -17,11 +17,8 @@ pub(super) fn serialize<S: Serializer>(files: &[ShippedFile], to: S) -> Result<S
     if to.is_human_readable() {
         return files.serialize(to);
     }
-    to.collect_seq(files.iter().map(|it| Plain {
-        path: it.path.clone(),
-        blob: it.blob,
-        executable: it.executable,
-    }))
+    let plain = |ShippedFile { path, blob, executable, .. }| Plain { path, blob, executable };
+to.collect_seq(files.iter().cloned().map(plain))
 }
 
 pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<ShippedFile>, D::Error> {

@@ -1,11 +1,13 @@
 //! How a framework describes what to run.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::{Mount, Process, TaskKind, TaskSpec, Version, Work, codec};
+use tender_protocol::messages::Secret;
+use tender_protocol::{Login, Mount, Process, TaskSpec, Work};
 
-use crate::{Files, HealthCheck, Image, Invalid, RemoteFile, Resources, TaskId, VolumeId};
+use crate::{Files, HealthCheck, Invalid, RemoteFile, Resources, TaskId, VolumeId};
 
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 
@@ -19,7 +21,7 @@ pub(super) const GRACE: Duration = Duration::from_secs(5);
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Command(Process);
+pub struct Command(pub(super) Process);
 
 impl Command {
     /// A name without a slash is looked for in the sandbox, and then on the task's `PATH`. No shell is involved.
@@ -117,9 +119,7 @@ impl Command {
         self
     }
 
-    pub(super) fn version_needed(&self) -> Version {
-        codec::version_needed(&self.0)
-    }
+    
 
     /// Says why a task with these resources would be invalid.
     pub fn check(&self, resources: &Resources) -> Result<(), Invalid> {
@@ -133,7 +133,7 @@ impl Command {
 pub struct Task {
     name: Option<String>,
     resources: Option<Resources>,
-    work: Work,
+    pub(super) work: Work,
 }
 
 impl Task {
@@ -168,20 +168,53 @@ impl Task {
         Task { name: None, resources: None, work }
     }
 
-    pub(super) fn kind(&self) -> TaskKind {
-        self.work.kind()
-    }
+    
 
     pub(super) fn into_spec(self, id: TaskId, shape: &Resources) -> Result<TaskSpec, Invalid> {
-        let name = self.name.map(|name| name.parse()).transpose()?;
+        
         let spec = TaskSpec {
-            id,
-            name,
-            resources: self.resources.unwrap_or_else(|| shape.clone()),
+            id, name: self.name.map(|name| name.parse()).transpose()?, resources: self.resources.unwrap_or_else(|| shape.clone()),
             work: self.work,
             note: Default::default(),
             unreserved: None,
         };
         spec.check().map(|()| spec)
+    }
+}
+
+/// An OCI image for [`Command::image`](crate::Command::image).
+///
+/// It is written as for Docker, or as `oci:/PATH[:TAG]` for a layout on the agents' machines. With `@sha256:HEX` at
+/// its end, the task fails unless it gets exactly that image.
+///
+/// ```
+/// # use tender_sdk::{Command, Image};
+/// let image: Image = "registry.example/team/app:v1".parse()?;
+/// let command = Command::new("serve").image(image.login("ana", "secret"));
+/// # Ok::<(), tender_sdk::Invalid>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Image( tender_protocol::Image);
+
+impl Image {
+    /// What to show its registry, in place of what the agent has. The masters pass it on and do not store it.
+    pub fn login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.0.login = Some(Login { user: user.into(), password: Secret(password.into()) });
+        self
+    }
+
+    /// Runs the command itself, and not as arguments to the image's entrypoint.
+    pub fn without_entrypoint(mut self) -> Self {
+        self.0.uses_entrypoint = false;
+        self
+    }
+}
+
+impl FromStr for Image {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        text.parse().map(tender_protocol::Image::new).map(Image)
     }
 }

@@ -7,6 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 use tender_protocol::Digest;
 use tender_protocol::messages::{MasterList, Secret};
+use tender_protocol::text::line_at;
 use tender_sys::files;
 
 const FORMAT: u32 = 1;
@@ -73,11 +74,8 @@ impl Access {
     pub fn discover() -> Result<Self, AccessError> {
         let named = std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
         let dev = || Some(Self::dev_dir()?.join("access.toml")).filter(|path| path.exists());
-        Self::load(named.or_else(dev).ok_or_else(|| {
-            AccessError(
-                "no cluster is named: give --access FILE, set TENDER_ACCESS, or start `tender dev`".into(),
-            )
-        })?)
+        let hint = "no cluster is named: give --access FILE, set TENDER_ACCESS, or start `tender dev`";
+Self::load(named.or_else(dev).ok_or_else(|| AccessError(hint.into()))?)
     }
 
     /// The masters' addresses, each a host and a port.
@@ -95,9 +93,8 @@ impl Access {
         let has_port =
             |address: &String| address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         if masters.is_empty() || !masters.iter().all(has_port) {
-            return Err(AccessError(
-                "`masters` must list addresses with ports, such as \"host:5050\"".into(),
-            ));
+            let why = "`masters` must list addresses with ports, such as \"host:5050\"";
+return Err(AccessError(why.into()));
         }
         let ca = CertificateDer::from_pem_slice(ca_pem.as_bytes())
             .map_err(|error| AccessError(format!("`ca` is not a certificate in PEM form: {error}")))?;
@@ -156,7 +153,8 @@ impl Access {
         let Some((path, dir)) = self.memo.as_ref().and_then(|path| Some((path, path.parent()?))) else {
             return;
         };
-        let outcome = if masters.iter().all(|master| self.masters().contains(master)) {
+        // A failure does no harm: without the note, the file's own addresses still work.
+let _ = if masters.iter().all(|master| self.masters().contains(master)) {
             std::fs::remove_file(path)
         } else {
             let memo =
@@ -165,8 +163,7 @@ impl Access {
             files::make_dir(dir, files::PRIVATE)
                 .and_then(|()| files::write_private(path, memo.as_bytes()).map(drop))
         };
-        // Without the note, the file's own addresses still work.
-        drop(outcome);
+        
     }
 
     /// The content of the access file, token included.
@@ -182,8 +179,8 @@ impl std::str::FromStr for Access {
     fn from_str(text: &str) -> Result<Self, AccessError> {
         let file: AccessFile = toml::from_str(text).map_err(|error| {
             // The error's own display quotes the line, which may hold the token.
-            let before = error.span().filter(|span| span.start > 0).and_then(|span| text.get(..span.start));
-            let place = before.map(|before| format!("line {}: ", before.matches('\n').count() + 1));
+            let span = error.span().filter(|span| span.start > 0);
+let place = span.map(|span| format!("line {}: ", line_at(text, span.start)));
             AccessError(place.unwrap_or_default() + error.message())
         })?;
         tender_protocol::codec::check_format(file.format, FORMAT)

@@ -19,20 +19,20 @@ use super::link::Dialled;
 use super::{Access, Control, FrameReader, Link, LinkError, quic};
 
 /// How long to wait for any master to answer.
-const PATIENCE: Duration = Duration::from_secs(4);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long to wait in all, if masters answer that none of them leads.
 const ELECTION_WAIT: Duration = Duration::from_secs(10);
 /// After a connection that lasted this long, the next attempt comes at once.
 const STEADY: Duration = Duration::from_secs(1);
 
-type Found = Result<(Link, Control), LinkError>;
+type Outcome = Result<(Link, Control), LinkError>;
 
 /// Dropping it ends the search, and leaves the links that it has given out alone.
 pub struct LeaderDiscovery {
     search: Arc<Search>,
     /// Bounded by the masters, each of which has one connection at a time.
-    found: mpsc::UnboundedReceiver<Found>,
-    _followers: JoinSet<()>,
+    found: mpsc::UnboundedReceiver<Outcome>,
+    _watchers: JoinSet<()>,
 }
 
 struct Search {
@@ -42,8 +42,8 @@ struct Search {
     /// The latest term that has been seen, and the link to its leader.
     latest: Mutex<(Term, Option<Link>)>,
     /// What each address that is being tried has last said.
-    standings: Mutex<BTreeMap<String, MasterState>>,
-    found: mpsc::UnboundedSender<Found>,
+    states: Mutex<BTreeMap<String, MasterState>>,
+    found: mpsc::UnboundedSender<Outcome>,
 }
 
 enum MasterState {
@@ -56,24 +56,20 @@ impl LeaderDiscovery {
     /// Leaders from before `term` are ignored.
     pub fn start(access: Access, kind: PeerKind, term: Term) -> Self {
         let (sender, found) = mpsc::unbounded_channel();
-        let remembered = access.recall();
-        let search = Arc::new(Search {
-            access,
-            kind,
-            master_list: watch::Sender::new(remembered),
+        let search = Arc::new(Search { master_list: watch::Sender::new(access.recall()), access, kind,
             latest: Mutex::new((term, None)),
-            standings: Mutex::default(),
+            states: Mutex::default(),
             found: sender,
         });
-        let mut followers = JoinSet::new();
-        followers.spawn(search.clone().follow_all());
-        LeaderDiscovery { search, found, _followers: followers }
+        let mut watchers = JoinSet::new();
+        watchers.spawn(search.clone().watch_all());
+        LeaderDiscovery { search, found, _watchers: watchers }
     }
 
     /// Waits a few seconds for a leader. The link is closed as soon as a later leader is found.
-    pub async fn leader(&mut self) -> Found {
+    pub async fn leader(&mut self) -> Outcome {
         let started = Instant::now();
-        let mut deadline = started + PATIENCE;
+        let mut deadline = started + ANSWER_TIMEOUT;
         loop {
             match timeout_at(deadline, self.found.recv()).await {
                 Ok(Some(Ok((link, _)))) if link.connection().close_reason().is_some() => {}
@@ -94,37 +90,32 @@ impl LeaderDiscovery {
 
 impl Search {
     /// The access file's addresses stay, as they may be the only ones that work from here.
-    async fn follow_all(self: Arc<Self>) {
-        let (mut master_list, mut followers) = (self.master_list.subscribe(), BTreeMap::new());
+    async fn watch_all(self: Arc<Self>) {
+        let (mut master_list, mut watchers) = (self.master_list.subscribe(), BTreeMap::new());
         loop {
-            let addresses: BTreeSet<_> = self
-                .access
-                .masters()
-                .iter()
-                .chain(&master_list.borrow_and_update().addresses)
-                .cloned()
-                .collect();
-            followers.retain(|address, _| addresses.contains(address));
-            lock(&self.standings).retain(|address, _| addresses.contains(address));
+            let learnt = master_list.borrow_and_update().addresses.clone();
+let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt).collect();
+            watchers.retain(|address, _| addresses.contains(address));
+            lock(&self.states).retain(|address, _| addresses.contains(address));
             for address in addresses {
-                lock(&self.standings).entry(address.clone()).or_insert(MasterState::Silent);
-                followers.entry(address.clone()).or_insert_with(|| {
-                    let mut follower = JoinSet::new();
-                    follower.spawn(self.clone().follow(address));
-                    follower
+                lock(&self.states).entry(address.clone()).or_insert(MasterState::Silent);
+                watchers.entry(address.clone()).or_insert_with(|| {
+                    let mut watcher = JoinSet::new();
+                    watcher.spawn(self.clone().watch(address));
+                    watcher
                 });
             }
             let _ = master_list.changed().await;
         }
     }
 
-    async fn follow(self: Arc<Self>, address: String) {
+    async fn watch(self: Arc<Self>, address: String) {
         let mut backoff = Backoff::default();
         loop {
-            match self.attend(&address).await {
+            match self.run_connection(&address).await {
                 Ok(lasted) => {
-                    self.note(&address, MasterState::Silent);
-                    backoff = if lasted >= STEADY { Backoff::default() } else { backoff };
+                    self.set_state(&address, MasterState::Silent);
+                    if lasted >= STEADY { backoff = Backoff::default(); }
                 }
                 Err(error) => self.fail(&address, error),
             }
@@ -133,7 +124,7 @@ impl Search {
     }
 
     /// Sees one connection through, and says for how long its master led.
-    async fn attend(&self, address: &str) -> Result<Duration, LinkError> {
+    async fn run_connection(&self, address: &str) -> Result<Duration, LinkError> {
         let mut config = quic::client_config(&self.access)
             .map_err(|error| LinkError::Untrusted { address: address.into(), cause: error.to_string() })?;
         if self.kind == PeerKind::Agent {
@@ -147,7 +138,7 @@ impl Search {
         let lead = async {
             let on_standby = |master_list| {
                 self.learn(master_list);
-                self.note(address, MasterState::Standby);
+                self.set_state(address, MasterState::Standby);
             };
             let welcome = dialled.stand_by(&mut control, on_standby).await?;
             self.learn(welcome.master_list.clone());
@@ -166,17 +157,17 @@ impl Search {
     /// two addresses lead to the same master.
     fn propose(&self, link: Link, control: Control) -> Result<Connection, LinkError> {
         let (term, in_use) = &mut *lock(&self.latest);
-        let rival = in_use.as_ref().map(Link::connection).filter(|rival| rival.close_reason().is_none());
+        let current = in_use.as_ref().map(Link::connection).filter(|current| current.close_reason().is_none());
         if link.term() < *term {
             link.close();
             return Err(Refusal::Unavailable("it is no longer the leader".into()).into());
         }
-        if let Some(rival) = rival.filter(|_| link.term() == *term) {
+        if let Some(current) = current.filter(|_| link.term() == *term) {
             link.close();
-            return Ok(rival.clone());
+            return Ok(current.clone());
         }
         *term = link.term();
-        in_use.replace(link.clone()).inspect(Link::close);
+        if let Some(superseded) = in_use.replace(link.clone()) { superseded.close(); }
         let connection = link.connection().clone();
         let _ = self.found.send(Ok((link, control)));
         Ok(connection)
@@ -206,41 +197,41 @@ impl Search {
         });
     }
 
-    fn note(&self, address: &str, standing: MasterState) {
-        if let Some(slot) = lock(&self.standings).get_mut(address) {
-            *slot = standing;
+    fn set_state(&self, address: &str, state: MasterState) {
+        if let Some(slot) = lock(&self.states).get_mut(address) {
+            *slot = state;
         }
     }
 
     /// Only a leader judges a token. That a master is a stranger, or of another version, says nothing of the rest.
     fn fail(&self, address: &str, error: LinkError) {
-        let is_hopeless =
-            |standing: &MasterState| matches!(standing, MasterState::Failed(error) if error.is_final());
-        let is_news = !lock(&self.standings).get(address).is_some_and(is_hopeless);
-        self.note(address, MasterState::Failed(error.clone()));
+        let has_failed_for_good =
+            |state: &MasterState| matches!(state, MasterState::Failed(error) if error.is_final());
+        let is_new = !lock(&self.states).get(address).is_some_and(has_failed_for_good);
+        self.set_state(address, MasterState::Failed(error.clone()));
         let is_local =
             matches!(error, LinkError::Untrusted { .. } | LinkError::Refused(Refusal::Version { .. }));
         // An access that has worked is right, so the cluster may well come back to the address.
         let has_worked = matches!(error, LinkError::Untrusted { .. }) && lock(&self.latest).1.is_some();
-        let is_last_hope = !is_local || lock(&self.standings).values().all(is_hopeless);
-        if is_news && error.is_final() && is_last_hope && !has_worked {
+        let ends_search = !is_local || lock(&self.states).values().all(has_failed_for_good);
+        if is_new && error.is_final() && ends_search && !has_worked {
             let _ = self.found.send(Err(error));
         }
     }
 
     fn has_standby(&self) -> bool {
-        lock(&self.standings).values().any(|standing| matches!(standing, MasterState::Standby))
+        lock(&self.states).values().any(|state| matches!(state, MasterState::Standby))
     }
 
     fn failure(&self) -> LinkError {
-        let standings = lock(&self.standings);
-        match Vec::from_iter(standings.iter()).as_slice() {
+        let states = lock(&self.states);
+        match Vec::from_iter(states.iter()).as_slice() {
             [(address, MasterState::Silent)] => LinkError::silent(address),
             [(_, MasterState::Failed(error))] if !matches!(error, LinkError::Untrusted { .. }) => {
                 error.clone()
             }
             all => {
-                let describe = |(address, standing): &(&String, &MasterState)| match standing {
+                let describe = |(address, state): &(&String, &MasterState)| match state {
                     MasterState::Silent => format!("{address}: no answer"),
                     MasterState::Standby => format!("{address}: up, and not leading"),
                     MasterState::Failed(LinkError::Unreachable { cause, .. }) => {

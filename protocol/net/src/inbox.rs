@@ -20,16 +20,14 @@ pub struct Inbox<T> {
 
 pub struct InboxSender<T> {
     events: mpsc::UnboundedSender<(T, usize)>,
-    room: Arc<Semaphore>,
+    capacity: Arc<Semaphore>,
 }
 
 impl<T> Default for Inbox<T> {
     fn default() -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        Inbox {
-            events,
-            sender: InboxSender { events: sender, room: Arc::new(Semaphore::new(CAPACITY_BYTES)) },
-        }
+        let capacity = Arc::new(Semaphore::new(CAPACITY_BYTES));
+Inbox { events, sender: InboxSender { events: sender, capacity } }
     }
 }
 
@@ -42,22 +40,22 @@ impl<T> Inbox<T> {
     pub async fn next_batch(&mut self) -> impl Iterator<Item = T> + use<T> {
         let mut batch = Vec::with_capacity(self.events.len());
         self.events.recv_many(&mut batch, usize::MAX).await;
-        self.sender.room.add_permits(batch.iter().map(|(_, bytes)| bytes).sum());
+        self.sender.capacity.add_permits(batch.iter().map(|(_, bytes)| bytes).sum());
         batch.into_iter().map(|(event, _)| event)
     }
 }
 
 impl<T> Drop for Inbox<T> {
     fn drop(&mut self) {
-        self.sender.room.close();
+        self.sender.capacity.close();
     }
 }
 
 /// Both methods wait for room. If the core has stopped, they drop the event.
 impl<T> InboxSender<T> {
     pub async fn send(&self, event: T) {
-        if let Some(room) = self.room_for(0).await {
-            self.push(event, room);
+        if let Some(permit) = self.acquire(0).await {
+            self.push(event, permit);
         }
     }
 
@@ -70,24 +68,24 @@ impl<T> InboxSender<T> {
         wrap: impl FnOnce(M) -> T,
     ) -> io::Result<()> {
         let frame = reader.frame().await?;
-        if let Some(room) = self.room_for(frame.len()).await {
-            self.push(wrap(reader.decode(&frame)?), room);
+        if let Some(permit) = self.acquire(frame.len()).await {
+            self.push(wrap(reader.decode(&frame)?), permit);
         }
         Ok(())
     }
 
-    async fn room_for(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
-        self.room.acquire_many(bytes.clamp(SMALLEST_BYTES, CAPACITY_BYTES) as u32).await.ok()
+    async fn acquire(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.capacity.acquire_many(bytes.clamp(SMALLEST_BYTES, CAPACITY_BYTES) as u32).await.ok()
     }
 
-    fn push(&self, event: T, room: SemaphorePermit<'_>) {
-        let _ = self.events.send((event, room.num_permits()));
-        room.forget();
+    fn push(&self, event: T, permit: SemaphorePermit<'_>) {
+        let _ = self.events.send((event, permit.num_permits()));
+        permit.forget();
     }
 }
 
 impl<T> Clone for InboxSender<T> {
     fn clone(&self) -> Self {
-        InboxSender { events: self.events.clone(), room: self.room.clone() }
+        InboxSender { events: self.events.clone(), capacity: self.capacity.clone() }
     }
 }

@@ -1,6 +1,6 @@
 //! How Tender's programs reach each other: QUIC, framed messages, access files, and finding the leading master.
 //!
-//! The messages themselves are in `tender-protocol`. The masters, the agent and the SDK all build on this tender_protocol.
+//! The messages themselves are in `tender-protocol`. The masters, the agent and the SDK all build on this crate.
 
 pub mod executor;
 pub mod quic;
@@ -12,7 +12,7 @@ mod frames;
 mod inbox;
 mod link;
 mod outbox;
-mod pieces;
+
 
 pub use access::{Access, AccessError};
 pub use discovery::LeaderDiscovery;
@@ -20,4 +20,4 @@ pub use frames::{FrameReader, FrameWriter, too_new};
 pub use inbox::{Inbox, InboxSender};
 pub use link::{Control, Dialled, Link, LinkError, Welcome};
 pub use outbox::Outbox;
-pub use pieces::Pieces;
+pub use transfer::Pieces;

@@ -100,9 +100,7 @@ impl Dialled {
         let race = async {
             let mut attempts = JoinSet::new();
             match tokio::net::lookup_host(address).await {
-                Ok(sockets) => {
-                    sockets.for_each(|socket| _ = attempts.spawn(Self::attempt(socket, config.clone())));
-                }
+                Ok(sockets) => { for socket in sockets { attempts.spawn(Self::attempt(socket, config.clone())); } }
                 Err(error) => failure = LinkError::unreachable(address, error),
             }
             while let Some(Ok(outcome)) = attempts.join_next().await {
@@ -200,7 +198,7 @@ impl Dialled {
         loop {
             match control.receive.read().await.map_err(|error| self.explain(error))? {
                 Greeting::Heartbeat(period) => {
-                    _ = heartbeat.spawn(quic::heartbeat(self.connection.clone(), period))
+                    heartbeat.spawn(quic::heartbeat(self.connection.clone(), period));
                 }
                 Greeting::Standby(master_list) => on_standby(master_list),
                 Greeting::Welcome { version, term, master_list } => {

@@ -16,6 +16,7 @@ const FIRST_BYTES: usize = 512;
 #[derive(Clone)]
 pub struct Outbox(Arc<Shared>);
 
+#[derive(Default)]
 struct Shared {
     limit: usize,
     version: Version,
@@ -38,8 +39,7 @@ struct Queue {
 impl Outbox {
     /// Once more than `limit` bytes wait, the peer is given up: [`Outbox::deliver`] fails.
     pub fn new(limit: usize, version: Version) -> Self {
-        let (filled, failed, drained) = Default::default();
-        Outbox(Arc::new(Shared { limit, version, queue: Mutex::default(), filled, failed, drained }))
+        Outbox(Arc::new(Shared { limit, version, ..Shared::default() }))
     }
 
     pub fn version(&self) -> Version {
@@ -53,7 +53,7 @@ impl Outbox {
             return;
         }
         let is_first = queue.bytes.is_empty();
-        queue.bytes.reserve(if is_first { FIRST_BYTES } else { 0 });
+        if is_first { queue.bytes.reserve(FIRST_BYTES); }
         if let Err(too_new) = codec::append_frame(self.0.version, message, &mut queue.bytes) {
             self.fail(&mut queue, too_new.into());
         } else if queue.bytes.len() + queue.writing > self.0.limit {
@@ -132,7 +132,7 @@ mod tests {
         let (near, far) = tokio::io::duplex(16);
         let (outbox, mut reader) =
             (Outbox::new(1 << 20, Version::NEWEST), FrameReader::new(far, 16, Version::NEWEST));
-        (0..1000u32).for_each(|number| outbox.send(&number));
+        for number in 0..1000u32 { outbox.send(&number); }
         tokio::spawn(async move { outbox.deliver(near).await });
         for number in 0..1000u32 {
             assert_eq!(reader.read::<u32>().await.unwrap(), number);

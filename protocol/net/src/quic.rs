@@ -69,19 +69,19 @@ pub fn master_configs(
     key: PrivateKeyDer<'static>,
     silence: Duration,
 ) -> Result<(quinn::ServerConfig, quinn::ClientConfig), rustls::Error> {
-    let roots = only(root)?;
+    let roots = root_store(root)?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider());
     let verifier = verifier.allow_unauthenticated().build();
     let verifier = verifier.expect("there is a root, and there are no revocation lists");
-    let calling = client_tls()?
+    let client_side = client_tls()?
         .with_root_certificates(roots)
         .with_client_auth_cert(vec![certificate.clone()], key.clone_key())?;
-    let calling = client(calling, ALPN, transport(USUAL_SILENCE));
+    let client_side = client(client_side, ALPN, transport(USUAL_SILENCE));
     let tls = server_tls()?.with_client_cert_verifier(verifier).with_single_cert(vec![certificate], key)?;
-    Ok((server(tls, ALPN, for_strangers(silence)), calling))
+    Ok((server(tls, ALPN, for_unauthenticated(silence)), client_side))
 }
 
-fn for_strangers(silence: Duration) -> TransportConfig {
+fn for_unauthenticated(silence: Duration) -> TransportConfig {
     let mut transport = transport(silence);
     transport
         .max_concurrent_bidi_streams(1u32.into())
@@ -91,7 +91,7 @@ fn for_strangers(silence: Duration) -> TransportConfig {
 
 /// A master's settings for those who come when it has many connections already.
 pub fn for_crowd(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
-    let mut transport = for_strangers(silence);
+    let mut transport = for_unauthenticated(silence);
     // Where an agent's own heartbeat is enough, a ping would only start the wait for a dead one again.
     if silence > 2 * SLOWEST_HEARTBEAT {
         transport.keep_alive_interval(None);
@@ -132,7 +132,7 @@ pub fn anonymous_config(
     root: CertificateDer<'static>,
     alpn: &[u8],
 ) -> Result<quinn::ClientConfig, rustls::Error> {
-    let tls = client_tls()?.with_root_certificates(only(root)?).with_no_client_auth();
+    let tls = client_tls()?.with_root_certificates(root_store(root)?).with_no_client_auth();
     Ok(client(tls, alpn, to_master(USUAL_SILENCE)))
 }
 
@@ -176,7 +176,7 @@ fn client(mut tls: rustls::ClientConfig, alpn: &[u8], transport: TransportConfig
     config
 }
 
-fn only(root: CertificateDer<'static>) -> Result<Arc<RootCertStore>, rustls::Error> {
+fn root_store(root: CertificateDer<'static>) -> Result<Arc<RootCertStore>, rustls::Error> {
     let mut roots = RootCertStore::empty();
     roots.add(root)?;
     Ok(Arc::new(roots))
@@ -187,13 +187,13 @@ pub fn peer_configs(
     certificate: CertificateDer<'static>,
     key: Vec<u8>,
 ) -> Result<(quinn::ServerConfig, quinn::ClientConfig), rustls::Error> {
-    let (roots, key) = (only(certificate.clone())?, PrivateKeyDer::Pkcs8(key.into()));
+    let (roots, key) = (root_store(certificate.clone())?, PrivateKeyDer::Pkcs8(key.into()));
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider()).build();
     let verifier = verifier.expect("there is a root, and there are no revocation lists");
-    let listening = server_tls()?
+    let server_side = server_tls()?
         .with_client_cert_verifier(verifier)
         .with_single_cert(vec![certificate.clone()], key.clone_key())?;
-    let calling =
+    let client_side =
         client_tls()?.with_root_certificates(roots).with_client_auth_cert(vec![certificate], key)?;
     let bulk = || {
         let (mut transport, mut discovery) = (transport(USUAL_SILENCE), MtuDiscoveryConfig::default());
@@ -201,7 +201,7 @@ pub fn peer_configs(
         transport.max_concurrent_bidi_streams(limits::STREAMS.into()).mtu_discovery_config(Some(discovery));
         transport
     };
-    Ok((server(listening, PEER_ALPN, bulk()), client(calling, PEER_ALPN, bulk())))
+    Ok((server(server_side, PEER_ALPN, bulk()), client(client_side, PEER_ALPN, bulk())))
 }
 
 pub fn peer_endpoint(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {

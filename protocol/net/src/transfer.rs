@@ -3,14 +3,14 @@
 use std::io;
 use std::path::Path;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use tender_protocol::crypto::Hasher;
 use tender_protocol::messages::request::Piece;
 use tender_protocol::{Blob, Refusal};
 use tender_sys::{blocking, files};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{FrameReader, FrameWriter};
+use super::{Control, FrameReader, FrameWriter, Link, LinkError};
 
 /// The most data in one piece.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -42,7 +42,7 @@ pub async fn receive(
     blob: Blob,
     stream: &mut FrameReader<impl AsyncRead + Unpin>,
     path: &Path,
-    has_room: fn(&Path, u64) -> bool,
+    has_space: fn(&Path, u64) -> bool,
 ) -> io::Result<()> {
     let mismatch = || io::Error::new(io::ErrorKind::InvalidData, "the file changed while it was being sent");
     let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
@@ -55,11 +55,9 @@ pub async fn receive(
                 return Err(mismatch());
             }
             // Asked for each piece, since other transfers take room meanwhile.
-            Piece::Data { .. } if !has_room(dir, blob.size - hasher.size()) => {
-                return Err(io::Error::new(
-                    io::ErrorKind::StorageFull,
-                    "there is too little room on the disk",
-                ));
+            Piece::Data { .. } if !has_space(dir, blob.size - hasher.size()) => {
+                let why = "there is too little room on the disk";
+return Err(io::Error::new(io::ErrorKind::StorageFull, why));
             }
             Piece::Data { bytes, .. } => {
                 hasher.update(&bytes);
@@ -82,4 +80,39 @@ pub async fn receive(
 /// Makes a received file's name, and that of its folder, outlast a power cut.
 pub fn make_durable(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(2).try_for_each(|dir| std::fs::File::open(dir)?.sync_all())
+}
+
+/// A log or a file as it arrives.
+pub struct Pieces {
+    link: Link,
+    stream: Control,
+    offset: u64,
+}
+
+impl Pieces {
+    pub(super) fn new(link: &Link, stream: Control, offset: u64) -> Self {
+        Pieces { link: link.clone(), stream, offset }
+    }
+
+    /// Where another read would go on from.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// How many bytes are missing before the next ones, and those, which at the end may be none. It is cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, LinkError> {
+        let cut_short = |error| match self.link.connection().close_reason() {
+            Some(_) => self.link.explain(error),
+            None => Refusal::Unavailable("the transfer from the agent was cut short".into()).into(),
+        };
+        match self.stream.receive.read().await.map_err(cut_short)? {
+            Piece::Data { offset, bytes } => {
+                let skipped = offset.saturating_sub(self.offset);
+                self.offset = offset.saturating_add(bytes.len() as u64);
+                Ok(Some((skipped, bytes)))
+            }
+            Piece::End => Ok(None),
+            Piece::Failed(refusal) => Err(refusal.into()),
+        }
+    }
 }

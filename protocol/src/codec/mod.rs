@@ -149,10 +149,8 @@ pub fn decode_stored<T: DeserializeOwned>(version: Version, bytes: &[u8]) -> Res
 
 /// Refuses stored data whose format is later than the one that this release writes.
 pub fn check_format<N: Ord + Display>(found: N, own: N) -> Result<(), Invalid> {
-    match found <= own {
-        true => Ok(()),
-        false => Err(invalid!("it has format {found}, from a newer release; this one reads format {own}")),
-    }
+    if found > own { return Err(invalid!("it has format {found}, from a newer release; this one reads format {own}")); }
+Ok(())
 }
 
 /// Gives the value, and the bytes that follow it.

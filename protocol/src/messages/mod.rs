@@ -6,13 +6,16 @@
 //! so that a slow transfer delays nothing else. To refuse a peer, the master closes the connection with an
 //! encoded [`Refusal`] as the reason.
 
+#[doc(hidden)]
 pub mod agent;
 pub mod autoscale;
+#[doc(hidden)]
 pub mod executor;
 #[cfg(test)]
 mod golden;
 pub mod history;
 pub mod request;
+#[doc(hidden)]
 pub mod scheduler;
 pub mod submission;
 pub mod views;

@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use super::views::{Ending, Page, ReservationView};
 use crate::codec::Versioned;
+use crate::limits::{CHECKPOINT_BYTES, CHECKPOINT_TASKS};
 use crate::{
     AgentEpoch, AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health,
     Invalid, Name, OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind,
-    TaskSpec, TaskState, Time, User, Version, Volume, codec, invalid, limits,
+    TaskSpec, TaskState, Time, User, Version, Volume, codec, invalid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
@@ -159,16 +160,13 @@ pub enum Checkpoint {
 
 impl Checkpoint {
     pub fn check(data: &[u8], open: usize) -> Result<(), Invalid> {
-        if data.len() > limits::CHECKPOINT_BYTES {
+        if data.len() > CHECKPOINT_BYTES {
             Err(invalid!(
-                "a checkpoint of {} bytes is too large; the limit is {}",
-                data.len(),
-                limits::CHECKPOINT_BYTES
+                "a checkpoint of {} bytes is too large; the limit is {CHECKPOINT_BYTES}", data.len()
             ))
-        } else if open > limits::CHECKPOINT_TASKS {
+        } else if open > CHECKPOINT_TASKS {
             Err(invalid!(
-                "a checkpoint can be taken with at most {} tasks yet to end",
-                limits::CHECKPOINT_TASKS
+                "a checkpoint can be taken with at most {CHECKPOINT_TASKS} tasks yet to end"
             ))
         } else {
             Ok(())

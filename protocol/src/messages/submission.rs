@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::scheduler::FrameworkInfo;
 use crate::codec::Versioned;
-use crate::{Blob, Constraint, Demand, FrameworkId, Invalid, Process, Resources, codec, invalid, limits};
+use crate::limits::{DRIVER_BYTES, KEPT_FILES};
+use crate::{Blob, Constraint, Demand, FrameworkId, Invalid, Process, Resources, codec, invalid};
 
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Files)]
@@ -78,8 +79,8 @@ impl Submission {
     pub fn check(&self) -> Result<(), Invalid> {
         match self {
             Submission::Framework(_, driver) => driver.check(),
-            Submission::Files(files) if files.len() > limits::KEPT_FILES => {
-                Err(invalid!("a framework can have at most {} files kept", limits::KEPT_FILES))
+            Submission::Files(files) if files.len() > KEPT_FILES => {
+                Err(invalid!("a framework can have at most {KEPT_FILES} files kept"))
             }
             Submission::Files(files) => files.iter().try_for_each(|file| Blob::check_size(file.size)),
         }
@@ -104,10 +105,9 @@ impl Driver {
         self.process.check(&self.resources)?;
         if !self.resources.volumes().is_empty() {
             Err(invalid!("a driver cannot have a volume"))
-        } else if codec::encoded_len(self) > limits::DRIVER_BYTES {
+        } else if codec::encoded_len(self) > DRIVER_BYTES {
             Err(invalid!(
-                "a driver's arguments, environment and file names are over {} bytes",
-                limits::DRIVER_BYTES
+                "a driver's arguments, environment and file names are over {DRIVER_BYTES} bytes"
             ))
         } else {
             Ok(())

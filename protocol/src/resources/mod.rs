@@ -4,7 +4,7 @@ mod amount;
 mod offering;
 mod ports;
 mod quantities;
-mod rare;
+mod boxed;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -21,7 +21,7 @@ pub use ports::Ports;
 pub use quantities::{Kind, Quantities};
 
 use crate::{Invalid, VolumeId, invalid, limits};
-use rare::{BoxedIfNonEmpty, Collection};
+use boxed::{BoxedIfNonEmpty, Collection};
 
 /// What an agent has or a task needs, written `cpus:4;mem:8GiB;ports:[31000-32000];licences:2`.
 ///
@@ -75,7 +75,7 @@ impl Named {
 
     fn remove(&mut self, other: &Named) {
         self.ports.remove(&other.ports);
-        other.volumes.iter().for_each(|volume| _ = self.volumes.remove(volume));
+        for volume in &other.volumes { self.volumes.remove(volume); }
     }
 }
 
@@ -120,7 +120,7 @@ impl Resources {
     #[doc(hidden)]
     #[must_use]
     pub fn without(mut self, other: &Resources) -> Self {
-        other.named.content().inspect(|other| self.named.change(|named| named.remove(other)));
+        if let Some(other) = other.named.content() { self.named.change(|named| named.remove(other)); }
         self.quantities -= &other.quantities;
         self.quantities.set(Kind::Ports, Amount::whole(self.ports().count()));
         self
@@ -179,7 +179,7 @@ impl Resources {
             left.remove(request.ports());
             taken.named.change(|named| named.ports.insert(&left.lowest(unnamed)));
         }
-        taken.named.content().inspect(|taken| self.named.change(|named| named.remove(taken)));
+        if let Some(taken) = taken.named.content() { self.named.change(|named| named.remove(taken)); }
         Some(taken)
     }
 
@@ -196,11 +196,8 @@ impl Resources {
         if self.quantities.custom_kinds() > limits::CUSTOM_RESOURCES {
             return Err(invalid!("there can be at most {} custom resources", limits::CUSTOM_RESOURCES));
         }
-        if self.volumes().len() > limits::Stored::NEWEST.volumes_per_agent {
-            return Err(invalid!(
-                "there can be at most {} volumes",
-                limits::Stored::NEWEST.volumes_per_agent
-            ));
+        let most_volumes = limits::Stored::NEWEST.volumes_per_agent;
+if self.volumes().len() > most_volumes { return Err(invalid!("there can be at most {most_volumes} volumes"));
         }
         if Amount::whole(self.ports().count()) > self.get(&Kind::Ports) {
             return Err(invalid!("more ports are named than counted"));
@@ -217,7 +214,7 @@ impl AddAssign<&Resources> for Resources {
     #[inline]
     fn add_assign(&mut self, other: &Resources) {
         self.quantities += &other.quantities;
-        other.named.content().inspect(|other| self.named.change(|named| named.insert(other)));
+        if let Some(other) = other.named.content() { self.named.change(|named| named.insert(other)); }
     }
 }
 

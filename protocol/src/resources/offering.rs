@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use super::Resources;
-use crate::{Invalid, PoolPath, invalid, limits};
+use crate::limits::{RESERVATIONS_PER_AGENT};
+use crate::{Invalid, PoolPath, invalid};
 
 /// What an agent offers. A resource with a pool in brackets is kept for that pool: `cpus(prod):4;cpus:2` is six CPUs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,10 +41,9 @@ impl Offering {
                 }
             }
         }
-        if for_pools.len() > limits::RESERVATIONS_PER_AGENT {
+        if for_pools.len() > RESERVATIONS_PER_AGENT {
             return Err(invalid!(
-                "resources can be reserved for at most {} pools",
-                limits::RESERVATIONS_PER_AGENT
+                "resources can be reserved for at most {RESERVATIONS_PER_AGENT} pools"
             ));
         }
         let mut offering =
@@ -51,7 +51,7 @@ impl Offering {
         for (pool, list) in for_pools {
             let resources = named(list.parse()?)?;
             offering.total += &resources;
-            offering.reserved.extend((!resources.is_empty()).then_some((pool, resources)));
+            if !resources.is_empty() { offering.reserved.insert(pool, resources); }
         }
         if !offering.total.is_concrete() {
             return Err(invalid!("a port is given twice"));

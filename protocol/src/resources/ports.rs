@@ -39,7 +39,7 @@ impl Ports {
     }
 
     pub(super) fn remove(&mut self, other: &Ports) {
-        other.ranges().for_each(|range| self.0.remove(range));
+        for range in other.ranges() { self.0.remove(range); }
     }
 
     pub(super) fn lowest(&self, count: u64) -> Ports {

@@ -5,7 +5,7 @@ use serde::ser::SerializeSeq;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::Amount;
-use super::rare::{BoxedIfNonEmpty, Collection};
+use super::boxed::{BoxedIfNonEmpty, Collection};
 use crate::Name;
 use crate::codec::Versioned;
 
@@ -115,7 +115,7 @@ impl Quantities {
         for (own, &theirs) in self.standard.iter_mut().zip(&other.standard) {
             *own = operation(*own, theirs);
         }
-        other.custom.content().inspect(|theirs| self.combine_custom(theirs, operation));
+        if let Some(theirs) = other.custom.content() { self.combine_custom(theirs, operation); }
     }
 
     fn combine_custom(&mut self, other: &Custom, operation: fn(Amount, Amount) -> Amount) {
@@ -169,7 +169,7 @@ impl SubAssign<&Quantities> for Quantities {
 impl FromIterator<(Kind, Amount)> for Quantities {
     fn from_iter<I: IntoIterator<Item = (Kind, Amount)>>(amounts: I) -> Self {
         let mut quantities = Quantities::default();
-        amounts.into_iter().for_each(|(kind, amount)| quantities.set(kind, amount));
+        for (kind, amount) in amounts { quantities.set(kind, amount); }
         quantities
     }
 }

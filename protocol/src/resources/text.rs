@@ -13,14 +13,13 @@ impl Kind {
     /// The standard resource that a custom one is probably a slip for.
     #[doc(hidden)]
     pub fn likely_meant(&self) -> Option<Kind> {
-        let slips = [
-            ("cpu", Kind::Cpus),
-            ("vcores", Kind::Cpus),
-            ("memory", Kind::Mem),
-            ("gpu", Kind::Gpus),
-            ("port", Kind::Ports),
-        ];
-        slips.into_iter().find(|(slip, _)| self.name().eq_ignore_ascii_case(slip)).map(|(_, meant)| meant)
+        match self.name().to_ascii_lowercase().as_str() {
+"cpu" | "vcores" => Some(Kind::Cpus),
+"memory" => Some(Kind::Mem),
+"gpu" => Some(Kind::Gpus),
+"port" => Some(Kind::Ports),
+_ => None,
+}
     }
 
     /// The name under which it is written.
@@ -147,13 +146,8 @@ impl fmt::Display for Resources {
         write_list(f, &self.quantities, self.is_concrete().then_some(self.ports()))?;
         if !self.volumes().is_empty() {
             let volumes: Vec<_> = self.volumes().iter().map(ToString::to_string).collect();
-            write!(
-                f,
-                "{}volumes:{{{}}}",
-                if self.quantities.is_empty() { "" } else { ";" },
-                volumes.join(",")
-            )?;
-        }
+            let separator = if self.quantities.is_empty() { "" } else { ";" };
+write!(f, "{separator}volumes:{{{}}}", volumes.join(","))?; }
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ impl Backoff {
     pub async fn wait(&mut self) {
         let longest = doubled(Duration::from_millis(20), self.failures.min(6));
         self.failures = self.failures.saturating_add(1);
-        let luck = random_number() as u8;
-        tokio::time::sleep(longest / 2 + longest * u32::from(luck) / 512).await;
+        let jitter = random_number() as u8;
+        tokio::time::sleep(longest / 2 + longest * u32::from(jitter) / 512).await;
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -41,38 +41,32 @@ pub struct Entry {
 }
 
 /// The right to fill an entry. Others wait while it is held, so many tasks cause one transfer.
-pub struct Vacancy<'a> {
-    _turn: MutexGuard<'a, Option<Instant>>,
+pub struct FillGuard<'a> {
+    _lock: MutexGuard<'a, Option<Instant>>,
 }
 
 impl Entry {
-    fn new(blob: Blob, path: PathBuf, last_used: SystemTime) -> Arc<Self> {
-        Arc::new(Entry { blob, path, last_used: last_used.into(), checked: None.into() })
-    }
+    
 
     /// Nothing if the file is there and matches its hash. Callers that wait together share one check.
-    pub async fn vacancy(self: &Arc<Self>) -> Option<Vacancy<'_>> {
-        let asked = Instant::now();
+    pub async fn vacancy(self: &Arc<Self>) -> Option<FillGuard<'_>> {
+        let requested = Instant::now();
         let mut checked = self.checked.lock().await;
-        if checked.is_some_and(|began| began > asked) {
+        if checked.is_some_and(|began| began > requested) {
             return None;
         }
         let (began, entry) = (Instant::now(), self.clone());
         *checked = blocking(move || entry.is_sound()).await.then_some(began);
-        checked.is_none().then_some(Vacancy { _turn: checked })
+        checked.is_none().then_some(FillGuard { _lock: checked })
     }
 
     /// Whether the file is there and matches its hash. One that does not is removed. It blocks.
     pub fn is_sound(&self) -> bool {
         let mut hasher = Hasher::default();
         // One that has grown is not read to its end, however far off that is.
-        let read = |file: File| {
-            io::copy(
-                &mut BufReader::with_capacity(256 << 10, io::Read::take(file, self.blob.size + 1)),
-                &mut hasher,
-            )
-        };
-        if File::open(&self.path).and_then(read).is_err() {
+        let Ok(file) = File::open(&self.path) else { return false };
+let mut content = BufReader::with_capacity(256 << 10, file.take(self.blob.size + 1));
+if io::copy(&mut content, &mut hasher).is_err() {
             return false;
         }
         let is_sound = hasher.finish() == self.blob;
@@ -93,13 +87,11 @@ impl Cache {
     pub fn open(dir: PathBuf) -> io::Result<Self> {
         files::make_dir(&dir, files::PRIVATE)?;
         let mut users = BTreeMap::new();
-        for folder in dir.read_dir()? {
-            let folder = folder?;
-            if let Ok(user) = folder.file_name().to_string_lossy().parse() {
-                users.insert(
-                    user,
-                    UserCache::read(&folder.path()).map_err(files::about("cannot read", &dir))?,
-                );
+        for user_dir in dir.read_dir()? {
+            let user_dir = user_dir?;
+            if let Ok(user) = user_dir.file_name().to_string_lossy().parse() {
+                let cache = UserCache::read(&user_dir.path()).map_err(files::about("cannot read", &dir))?;
+users.insert(user, cache);
             }
         }
         Ok(Cache { dir, users: users.into() })
@@ -122,23 +114,23 @@ impl Cache {
         files::make_dir(&dir, files::PRIVATE)?;
         self.make_room(blob.size);
         let mut users = lock(&self.users);
-        let shelf = users.entry(user.clone()).or_default();
-        if !shelf.entries.contains_key(&blob) {
-            let room = quota.checked_sub(cost(blob)).ok_or(io::ErrorKind::QuotaExceeded)?;
-            shelf.evict(|shelf, _| shelf.bytes > room);
-            if shelf.bytes > room {
+        let cache = users.entry(user.clone()).or_default();
+        if !cache.entries.contains_key(&blob) {
+            let most_bytes = quota.checked_sub(cost(blob)).ok_or(io::ErrorKind::QuotaExceeded)?;
+            cache.evict(|cache, _| cache.bytes > most_bytes);
+            if cache.bytes > most_bytes {
                 return Err(io::ErrorKind::QuotaExceeded.into());
             }
-            shelf.insert(blob, Entry::new(blob, dir.join(file_name(blob)), SystemTime::now()));
+            cache.insert(blob, dir.join(file_name(blob)), SystemTime::now());
         }
-        Ok(shelf.entries[&blob].clone())
+        Ok(cache.entries[&blob].clone())
     }
 
     /// Removes files that nobody holds, for as long as the disk has no room for so many more bytes.
     pub fn make_room(&self, bytes: u64) {
         if !Space::is_left(&self.dir, bytes) {
-            for shelf in lock(&self.users).values_mut() {
-                shelf.evict(|_, _| !Space::is_left(&self.dir, bytes));
+            for cache in lock(&self.users).values_mut() {
+                cache.evict(|_, _| !Space::is_left(&self.dir, bytes));
             }
         }
     }
@@ -147,51 +139,47 @@ impl Cache {
     /// to send again. Says whether there is no point in trying again.
     pub fn erase_if_small(&self, user: &User, blob: Blob) -> bool {
         let mut users = lock(&self.users);
-        let Some(shelf) = users.get_mut(user).filter(|_| blob.size < SMALL_BYTES) else { return true };
-        let holders = shelf.entries.get(&blob).map(|entry| Arc::strong_count(entry) - 1);
+        let Some(cache) = users.get_mut(user).filter(|_| blob.size < SMALL_BYTES) else { return true };
+        let holders = cache.entries.get(&blob).map(|entry| Arc::strong_count(entry) - 1);
         if holders == Some(0) {
-            shelf.remove(blob);
+            cache.remove(blob);
         }
         holders.unwrap_or(0) == 0
     }
 
     /// Removes the files that nobody holds and that have not been used for this long.
     pub fn remove_unused(&self, age: Duration) {
-        for shelf in lock(&self.users).values_mut() {
-            shelf.evict(|_, last_used| last_used.elapsed().unwrap_or_default() >= age);
+        for cache in lock(&self.users).values_mut() {
+            cache.evict(|_, last_used| last_used.elapsed().unwrap_or_default() >= age);
         }
     }
 }
 
 impl UserCache {
     fn read(dir: &Path) -> io::Result<Self> {
-        let mut shelf = UserCache::default();
+        let mut cache = UserCache::default();
         for file in dir.read_dir()? {
             let file = file?;
             let metadata = file.metadata()?;
-            let named = |name: &str| {
-                let (digest, size) = name.split_once('-')?;
-                Some(Blob { digest: digest.parse().ok()?, size: size.parse().ok()? })
-            };
-            if let Some(blob) =
-                file.file_name().to_str().and_then(named).filter(|blob| blob.size == metadata.len())
-            {
-                shelf.insert(blob, Entry::new(blob, file.path(), metadata.modified()?));
+            let blob = file.file_name().to_str().and_then(parse_file_name);
+if let Some(blob) = blob.filter(|blob| blob.size == metadata.len()) {
+                cache.insert(blob, file.path(), metadata.modified()?);
             } else {
                 std::fs::remove_file(file.path())?;
             }
         }
-        Ok(shelf)
+        Ok(cache)
     }
 
-    fn insert(&mut self, blob: Blob, entry: Arc<Entry>) {
-        self.bytes += cost(blob);
-        self.entries.insert(blob, entry);
-    }
+    fn insert(&mut self, blob: Blob, path: PathBuf, last_used: SystemTime) {
+let entry = Entry { blob, path, last_used: last_used.into(), checked: None.into() };
+self.entries.insert(blob, Arc::new(entry));
+self.bytes += cost(blob);
+}
 
     /// Removes entries that nobody holds, the longest unused first, while `go_on` says so.
-    fn evict(&mut self, go_on: impl Fn(&UserCache, SystemTime) -> bool) {
-        if !go_on(self, SystemTime::UNIX_EPOCH) {
+    fn evict(&mut self, should_evict: impl Fn(&UserCache, SystemTime) -> bool) {
+        if !should_evict(self, SystemTime::UNIX_EPOCH) {
             return;
         }
         let mut idle = Vec::new();
@@ -203,7 +191,7 @@ impl UserCache {
         }
         idle.sort_unstable();
         for (last_used, blob) in idle {
-            if !go_on(self, last_used) {
+            if !should_evict(self, last_used) {
                 break;
             }
             self.remove(blob);
@@ -221,6 +209,11 @@ impl UserCache {
 
 fn file_name(blob: Blob) -> String {
     format!("{}-{}", blob.digest, blob.size)
+}
+
+fn parse_file_name(name: &str) -> Option<Blob> {
+let (digest, size) = name.split_once('-')?;
+Some(Blob { digest: digest.parse().ok()?, size: size.parse().ok()? })
 }
 
 fn cost(blob: Blob) -> u64 {

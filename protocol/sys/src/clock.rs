@@ -12,10 +12,8 @@ pub struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
-        Clock {
-            started: Instant::now(),
-            wall: Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        }
+        let started = Instant::now();
+Clock { started, wall: Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
     }
 
     pub fn now(&self) -> Time {

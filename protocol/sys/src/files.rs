@@ -55,11 +55,11 @@ impl Drop for DirLock {
 pub fn write_private(path: &Path, content: &[u8]) -> io::Result<File> {
     let write = || {
         let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        let (folder, mut file) = (File::open(dir)?, tempfile::NamedTempFile::new_in(dir)?);
+        let (parent, mut file) = (File::open(dir)?, tempfile::NamedTempFile::new_in(dir)?);
         file.write_all(content)?;
         file.as_file().sync_all()?;
         let file = file.persist(path)?;
-        folder.sync_all().map(|()| file)
+        parent.sync_all().map(|()| file)
     };
     write().map_err(about("cannot write", path))
 }

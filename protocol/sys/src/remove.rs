@@ -23,7 +23,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     let mut removal = Removal { top: &top, prefix: crate::random_secret().0, moved: 0, first_error: None };
     let mut full = removal.clear(&top);
     while let Some(name) = full.pop() {
-        full.extend(removal.dissolve(&name));
+        full.extend(removal.remove_hoisting_children(&name));
     }
     removal.first_error.map_or_else(|| std::fs::remove_dir(path), |error| Err(error.into()))
 }
@@ -38,36 +38,36 @@ struct Removal<'a> {
 
 impl Removal<'_> {
     /// Removes one of the top's folders, and returns the new names of the full ones that it moved out.
-    fn dissolve(&mut self, name: &CStr) -> Vec<CString> {
-        let Some(folder) = self.note(open_dir(self.top, name)) else { return Vec::new() };
-        let moved = self.clear(&folder).iter().filter_map(|child| self.move_up(&folder, child)).collect();
-        self.note(unlinkat(self.top, name, AtFlags::REMOVEDIR));
+    fn remove_hoisting_children(&mut self, name: &CStr) -> Vec<CString> {
+        let Some(dir) = self.record(open_dir(self.top, name)) else { return Vec::new() };
+        let moved = self.clear(&dir).iter().filter_map(|child| self.move_up(&dir, child)).collect();
+        self.record(unlinkat(self.top, name, AtFlags::REMOVEDIR));
         moved
     }
 
-    fn move_up(&mut self, folder: &OwnedFd, child: &CStr) -> Option<CString> {
+    fn move_up(&mut self, dir: &OwnedFd, child: &CStr) -> Option<CString> {
         self.moved += 1;
         let name = CString::new(format!("{}-{}", self.prefix, self.moved)).ok()?;
-        take_control(folder, child);
-        self.note(renameat(folder, child, self.top, &name)).map(|()| name)
+        make_accessible(dir, child);
+        self.record(renameat(dir, child, self.top, &name)).map(|()| name)
     }
 
     /// Removes all but the folders that are not empty, and returns their names.
-    fn clear(&mut self, folder: &OwnedFd) -> Vec<CString> {
+    fn clear(&mut self, dir: &OwnedFd) -> Vec<CString> {
         let mut full = Vec::new();
-        for entry in self.note(Dir::read_from(folder)).into_iter().flatten().map_while(Result::ok) {
+        for entry in self.record(Dir::read_from(dir)).into_iter().flatten().map_while(Result::ok) {
             let name = entry.file_name();
             if name != c"." && name != c".." {
-                match remove_unless_full(folder, name) {
+                match remove_unless_full(dir, name) {
                     Err(Errno::NOTEMPTY | Errno::EXIST) => full.push(name.to_owned()),
-                    outcome => _ = self.note(outcome),
+                    outcome => _ = self.record(outcome),
                 }
             }
         }
         full
     }
 
-    fn note<T>(&mut self, outcome: Result<T, Errno>) -> Option<T> {
+    fn record<T>(&mut self, outcome: Result<T, Errno>) -> Option<T> {
         // What is gone already needs no removing.
         self.first_error =
             self.first_error.or(outcome.as_ref().err().copied().filter(|&error| error != Errno::NOENT));
@@ -83,12 +83,12 @@ fn remove_unless_full(parent: impl AsFd, name: impl Arg + Copy) -> Result<(), Er
 }
 
 fn open_dir(parent: impl AsFd, name: impl Arg + Copy) -> Result<OwnedFd, Errno> {
-    take_control(&parent, name);
+    make_accessible(&parent, name);
     openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
 /// Root needs no permission, and must not change modes along paths that a user controls.
-fn take_control(parent: impl AsFd, name: impl Arg) {
+fn make_accessible(parent: impl AsFd, name: impl Arg) {
     if !rustix::process::geteuid().is_root() {
         let _ = chmodat(parent, name, Mode::RWXU, AtFlags::empty());
     }
@@ -105,13 +105,13 @@ mod tests {
         std::fs::create_dir_all(outside.join("kept")).unwrap();
         std::fs::create_dir(&tree).unwrap();
         std::os::unix::fs::symlink(&outside, tree.join("link")).unwrap();
-        let mut folder = open_dir(CWD, &*tree).unwrap();
+        let mut dir = open_dir(CWD, &*tree).unwrap();
         for _ in 0..20_000 {
-            rustix::fs::mkdirat(&folder, "d", Mode::RWXU).unwrap();
-            let child = open_dir(&folder, "d").unwrap();
-            rustix::fs::fchmod(std::mem::replace(&mut folder, child), Mode::empty()).unwrap();
+            rustix::fs::mkdirat(&dir, "d", Mode::RWXU).unwrap();
+            let child = open_dir(&dir, "d").unwrap();
+            rustix::fs::fchmod(std::mem::replace(&mut dir, child), Mode::empty()).unwrap();
         }
-        drop(folder);
+        drop(dir);
 
         remove_tree(&tree).unwrap();
         std::os::unix::fs::symlink(&outside, &tree).unwrap();

@@ -37,7 +37,7 @@ impl Core {
         gang.check()?;
         Demand::check_count(self.demand_count() + ids.len())?;
         self.next_demand += ids.len() as u64;
-        self.appetite = DemandMode::Declared;
+        self.demand_mode = DemandMode::Declared;
         self.gangs.insert(ids[0], DeclaredGang { gang: gang.clone(), offers: Vec::new() });
         self.call(Call::DeclareGang(gang));
         Ok(ids)
@@ -58,7 +58,7 @@ impl Core {
     }
 
     /// Gives the terms once this offer completes them.
-    pub(super) fn gather(&mut self, gang: DemandId, offer: Offer) -> Option<GangTerms> {
+    pub(super) fn collect_gang_offer(&mut self, gang: DemandId, offer: Offer) -> Option<GangTerms> {
         let declared = self.gangs.get_mut(&gang)?;
         declared.offers.push(offer);
         declared.offers.retain(|offer| self.offers.contains_key(&offer.id));
@@ -71,12 +71,9 @@ impl Core {
         for offer in declared.offers.drain(..).map(Arc::new) {
             let (cut, mut left) = (offer.cut?, offer.resources.clone());
             let (_, demand) = declared.gang.demands.iter().find(|(id, _)| *id == cut.demand)?;
-            let places = (0..cut.tasks).map_while(|_| left.take(&demand.shape));
-            members.extend(places.map(|resources| Member {
-                demand: cut.demand,
-                offer: offer.clone(),
-                resources,
-            }));
+            for resources in (0..cut.tasks).map_while(|_| left.take(&demand.shape)) {
+members.push(Member { demand: cut.demand, offer: offer.clone(), resources });
+}
         }
         members.sort_by_key(|member| member.demand);
         self.offers.insert(offers[0], true);
@@ -91,7 +88,7 @@ impl Core {
             let (id, spec) = self.register(task, member.offer.epoch, &member.resources, now);
             ids.push(id);
             self.tasks.entry(id).and_modify(|task| task.gang = Some(ids[0]));
-            members.extend(spec.map(|spec| (member.agent(), spec)));
+            if let Some(spec) = spec { members.push((member.agent(), spec)); }
         }
         let (state, reason) = if members.len() < ids.len() {
             (TaskState::NeverStarted, Reason::GangBroken)
@@ -105,7 +102,7 @@ impl Core {
             return ids;
         };
         self.withdraw(terms.gang);
-        members.iter().for_each(|(_, spec)| self.conclude(spec.id, state, reason.clone(), now));
+        for (_, spec) in &members { self.end_locally(spec.id, state, reason.clone(), now); }
         ids
     }
 }

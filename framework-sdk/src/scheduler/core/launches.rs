@@ -16,24 +16,23 @@ pub(super) const TASK_BYTES_PER_CALL: usize = limits::FRAME_BYTES - 64 * limits:
 pub(super) struct Launched {
     kind: TaskKind,
     epoch: AgentEpoch,
-    /// Whether its launch was ever written to a connection.
-    sent: bool,
-    /// The highest sequence number that has come from its agent.
-    received: u32,
-    /// Its terminal status has been queued.
-    ended: bool,
-    /// That came from the master, and not from its agent.
-    is_written_off: bool,
-    is_unreachable: bool,
-    kill_requested: bool,
     /// The first member of its gang.
-    pub(super) gang: Option<TaskId>,
+pub(super) gang: Option<TaskId>,
+/// Whether its launch was ever written to a connection.
+sent: bool,
+/// The highest sequence number that has come from its agent.
+received: u32,
+/// Whether its terminal status has been queued.
+ended: bool,
+/// Whether its terminal status came from the master, and not from its agent.
+is_written_off: bool,
+is_unreachable: bool,
+kill_requested: bool,
 }
 
 impl Launched {
     pub(super) fn new(kind: TaskKind, epoch: AgentEpoch, sent: bool) -> Self {
-        let (received, ended, is_written_off, is_unreachable, kill_requested, gang) = Default::default();
-        Launched { kind, epoch, sent, received, ended, is_written_off, is_unreachable, kill_requested, gang }
+        Launched { kind, epoch, gang: None, sent, received: 0, ended: false, is_written_off: false, is_unreachable: false, kill_requested: false }
     }
 
     pub(super) fn claim(&self, task: TaskId) -> Claim {
@@ -51,36 +50,27 @@ impl Core {
             let Some(spec) = spec else { continue };
             bytes += codec::encoded_len(&spec);
             if !is_valid {
-                self.conclude(id, TaskState::NeverStarted, Reason::OfferGone, now);
+                self.end_locally(id, TaskState::NeverStarted, Reason::OfferGone, now);
             } else if specs.len() == limits::TASKS_PER_CALL || bytes > TASK_BYTES_PER_CALL {
-                self.conclude(id, TaskState::NeverStarted, Reason::Overloaded, now);
+                self.end_locally(id, TaskState::NeverStarted, Reason::Overloaded, now);
             } else {
                 specs.push(spec);
             }
         }
 
         let mut unaccounted = ids.len() as u64;
-        let cuts = terms.parts.iter().filter_map(|(_, cut)| *cut);
-        let lowered = cuts.filter_map(|cut| {
-            let met = cut.tasks.min(unaccounted);
-            unaccounted -= met;
-            self.change_level(cut.demand, |level| level.saturating_sub(met))
-        });
-        let levels = lowered.collect();
-        // Even with no tasks, this gives back the parts that are still valid.
-        let offers = terms
-            .parts
-            .iter()
-            .map(|&(offer, _)| offer)
-            .filter(|offer| self.offers.remove(offer).is_some())
-            .collect();
-        self.call(Call::Accept(Accept {
-            agent: terms.first.epoch.agent,
-            offers,
-            tasks: specs,
-            levels,
-            filter,
-        }));
+let (mut offers, mut levels) = (Vec::new(), Vec::new());
+for &(offer, cut) in &terms.parts {
+if let Some(cut) = cut {
+let met = cut.tasks.min(unaccounted);
+unaccounted -= met;
+levels.extend(self.change_level(cut.demand, |level| level.saturating_sub(met)));
+}
+// Even with no tasks, the call gives back the parts that are still valid.
+if self.offers.remove(&offer).is_some() { offers.push(offer); }
+}
+let agent = terms.first.epoch.agent;
+self.call(Call::Accept(Accept { agent, offers, tasks: specs, levels, filter }));
         ids
     }
 
@@ -89,11 +79,10 @@ impl Core {
         let epoch = self.tasks.get(&executor)?.epoch;
         let (id, spec) = self.register(task, epoch, &Resources::default(), now);
         if let Some(spec) = spec {
-            let (offers, levels) = Default::default();
-            let accept =
-                Accept { agent: epoch.agent, offers, tasks: vec![spec], levels, filter: Filter::Brief };
-            if !self.call_or_keep(Call::Accept(accept)) {
-                self.conclude(id, TaskState::NeverStarted, Reason::Overloaded, now);
+            let (agent, tasks) = (epoch.agent, vec![spec]);
+let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filter::Brief };
+            if !self.call_or_buffer(Call::Accept(accept)) {
+                self.end_locally(id, TaskState::NeverStarted, Reason::Overloaded, now);
             }
         }
         Some(id)
@@ -102,7 +91,7 @@ impl Core {
     /// Sends a message, unless the executor is unknown.
     pub fn send(&mut self, executor: TaskId, data: Bytes) -> Option<()> {
         self.tasks.get(&executor)?;
-        self.call_or_keep(Call::Message { executor, data });
+        self.call_or_buffer(Call::Message { executor, data });
         Some(())
     }
 
@@ -123,15 +112,10 @@ impl Core {
     ) -> (TaskId, Option<TaskSpec>) {
         let id = self.next_id();
         self.next_task += 1;
-        self.tasks.insert(id, Launched::new(task.kind(), epoch, self.subscribed));
+        self.tasks.insert(id, Launched::new(task.work.kind(), epoch, self.subscribed));
         let spec = task.into_spec(id, shape).and_then(|spec| self.check_version(&spec).map(|()| spec));
-        (
-            id,
-            spec.map_err(|why| {
-                self.conclude(id, TaskState::Invalid, Reason::Invalid(Reason::text(why)), now);
-            })
-            .ok(),
-        )
+        if let Err(why) = &spec { self.end_locally(id, TaskState::Invalid, Reason::Invalid(Reason::text(why)), now); }
+(id, spec.ok())
     }
 
     pub(super) fn next_id(&self) -> TaskId {
@@ -140,7 +124,7 @@ impl Core {
     }
 
     /// Ends a task that the master never heard of.
-    pub(super) fn conclude(&mut self, id: TaskId, state: TaskState, reason: Reason, now: Time) {
+    pub(super) fn end_locally(&mut self, id: TaskId, state: TaskState, reason: Reason, now: Time) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.ended = true;
         let agent = task.epoch.agent;
@@ -148,7 +132,7 @@ impl Core {
     }
 
     /// Says whether there was room for it.
-    fn call_or_keep(&mut self, call: Call) -> bool {
+    fn call_or_buffer(&mut self, call: Call) -> bool {
         if self.subscribed {
             self.calls.push(call);
             return true;
@@ -167,27 +151,27 @@ impl Core {
     }
 
     /// Whether the author has yet to see this status.
-    pub(super) fn is_news(&mut self, agent: AgentId, status: &Status) -> bool {
+    pub(super) fn is_new(&mut self, agent: AgentId, status: &Status) -> bool {
         let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.epoch.agent == agent) else {
-            self.dismiss(agent, status);
+            self.handle_unknown_status(agent, status);
             return false;
         };
-        let is_news = match status.state {
+        let is_new = match status.state {
             _ if task.ended => false,
             TaskState::Unreachable => !task.is_unreachable,
             state => state.is_terminal() || status.sequence > task.received,
         };
         task.received = task.received.max(status.sequence);
-        if is_news {
-            (task.ended, task.is_unreachable) =
-                (status.state.is_terminal(), status.state == TaskState::Unreachable);
+        if is_new {
+            task.ended = status.state.is_terminal();
+task.is_unreachable = status.state == TaskState::Unreachable;
             task.is_written_off = task.ended && status.sequence == 0;
         }
-        is_news
+        is_new
     }
 
     /// Deals with a status of a task whose end has been handled, or that no scheduler has handed down.
-    fn dismiss(&mut self, agent: AgentId, status: &Status) {
+    fn handle_unknown_status(&mut self, agent: AgentId, status: &Status) {
         if !status.state.is_terminal() {
             // Nobody would wait for its end. Unacknowledged, the status comes again if the kill goes missing.
             self.call(Call::Kill(status.task));
@@ -199,7 +183,7 @@ impl Core {
     }
 
     pub(super) fn acknowledge_handled(&mut self) {
-        let Some(status @ Status { task: id, sequence, state, .. }) = self.in_hand.take() else { return };
+        let Some(status @ Status { task: id, sequence, state, .. }) = self.unhandled_status.take() else { return };
         if !state.is_terminal() {
             // The acknowledgement of a later status that is waiting will cover this one.
             if let Some(task) = self.tasks.get(&id).filter(|task| sequence > 0 && sequence == task.received) {
@@ -234,7 +218,7 @@ impl Core {
             if std::mem::replace(&mut task.sent, true) {
                 self.calls.push(Call::Reconcile(task.claim(id)));
             }
-            kills.extend(task.kill_requested.then_some(Call::Kill(id)));
+            if task.kill_requested { kills.push(Call::Kill(id)); }
         }
         self.calls.append(&mut self.unsent);
         self.unsent_bytes = 0;

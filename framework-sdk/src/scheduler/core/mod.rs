@@ -5,7 +5,7 @@
 
 mod gangs;
 mod launches;
-mod succession;
+mod failover;
 #[cfg(test)]
 mod tests;
 
@@ -25,16 +25,16 @@ use tender_protocol::{
 
 use gangs::DeclaredGang;
 use launches::Launched;
-use succession::Checkpoints;
+use failover::Checkpoints;
 
 use crate::Inheritance;
 
 pub use gangs::GangTerms;
-pub(super) use succession::Answer as CheckpointAnswer;
+pub(super) use failover::CheckpointAnswer;
 
 pub struct Core {
     /// How it subscribes until it has an instance.
-    introduction: Subscription,
+    first_subscription: Subscription,
     instance: Option<Instance>,
     /// Whether the master has accepted the present connection.
     subscribed: bool,
@@ -45,9 +45,9 @@ pub struct Core {
     /// Present while a scheduler that takes over is learning what it inherits.
     recovered_tasks: Option<Vec<RecoveredTask>>,
     inheritance: Option<Result<Inheritance, Invalid>>,
-    checkpoints: Checkpoints,
+    pub(super) checkpoints: Checkpoints,
 
-    appetite: DemandMode,
+    demand_mode: DemandMode,
     demands: BTreeMap<DemandId, Demand>,
     /// By the first demand of each. Their demands are not among the others.
     gangs: BTreeMap<DemandId, DeclaredGang>,
@@ -65,7 +65,7 @@ pub struct Core {
     /// Whether the author is to hear nothing of the tasks of earlier schedulers.
     has_disowned: bool,
     /// The status that the author was last given.
-    in_hand: Option<Status>,
+    unhandled_status: Option<Status>,
     /// Calls for executors that were made with no connection. Never sent, they are safe to send later.
     unsent: Vec<Call>,
     unsent_bytes: usize,
@@ -110,17 +110,17 @@ pub struct Terms {
 }
 
 impl Core {
-    pub fn new(introduction: Subscription) -> Self {
+    pub fn new(first_subscription: Subscription) -> Self {
         Core {
-            recovered_tasks: matches!(introduction, Subscription::TakeOver { .. }).then(Vec::new),
-            introduction,
+            recovered_tasks: matches!(first_subscription, Subscription::TakeOver { .. }).then(Vec::new),
+            first_subscription,
             inheritance: None,
             checkpoints: Checkpoints::default(),
             instance: None,
             subscribed: false,
             version: Version::NEWEST,
             ending: None,
-            appetite: DemandMode::Undecided,
+            demand_mode: DemandMode::Undecided,
             demands: BTreeMap::new(),
             gangs: BTreeMap::new(),
             next_demand: 0,
@@ -131,7 +131,7 @@ impl Core {
             tasks: BTreeMap::new(),
             next_task: 0,
             has_disowned: false,
-            in_hand: None,
+            unhandled_status: None,
             unsent: Vec::new(),
             unsent_bytes: 0,
             queue: VecDeque::new(),
@@ -141,13 +141,14 @@ impl Core {
     }
 
     pub fn connected(&mut self) {
-        let subscription = self.instance.map_or_else(|| self.introduction.clone(), Subscription::Resume);
+        let subscription = self.instance.map_or_else(|| self.first_subscription.clone(), Subscription::Resume);
         self.calls.push(Call::Subscribe(subscription));
     }
 
     pub fn disconnected(&mut self) {
-        (self.subscribed, self.checkpoints.sent) = (false, None);
-        self.offers.keys().copied().collect::<Vec<_>>().into_iter().for_each(|offer| self.rescind(offer));
+        self.subscribed = false;
+self.checkpoints.sent = None;
+while let Some((&offer, _)) = self.offers.first_key_value() { self.rescind(offer); }
     }
 
     /// The framework, while the master has accepted the present connection.
@@ -165,7 +166,7 @@ impl Core {
             self.recovered_tasks = Some(Vec::new());
         }
         if self.recovered_tasks.is_some() {
-            return self.handle_as_heir(notice, now);
+            return self.handle_during_failover(notice, now);
         }
         let is_for_author = match &notice {
             Notice::Subscribed(instance, _) => {
@@ -185,13 +186,15 @@ impl Core {
             Notice::Drain(agent, None) => self.drains.remove(agent).is_some(),
             Notice::Rescind(offer) => return self.rescind(*offer),
             Notice::Offer(offer) => self.offers.insert(offer.id, false).is_none(),
-            Notice::Status { agent, status } => self.is_news(*agent, status),
+            Notice::Status { agent, status } => self.is_new(*agent, status),
             Notice::Message { .. } | Notice::OverShare(_) => true,
             Notice::Preempting { task, .. } | Notice::Spared(task) => self.is_live(*task),
             Notice::GangFailed(gang, _) => self.forget_gang_with(*gang).is_some(),
             Notice::GangDissolved(gang) => {
-                self.forget_gang_with(*gang).map(|demands| self.demands.extend(demands)).is_some()
-            }
+let Some(demands) = self.forget_gang_with(*gang) else { return };
+self.demands.extend(demands);
+true
+}
         };
         if is_for_author {
             self.enqueue(notice);
@@ -201,59 +204,49 @@ impl Core {
     /// The author has handled the last delivery, and wants another.
     pub fn next_delivery(&mut self) -> Option<Delivery> {
         self.acknowledge_handled();
-        if self.appetite == DemandMode::Undecided {
-            self.appetite = DemandMode::Open;
+        if self.demand_mode == DemandMode::Undecided {
+            self.demand_mode = DemandMode::Open;
             self.call(Call::Open);
         }
         if self.checkpoints.take_due() {
             return Some(Delivery::CheckpointDue);
         }
         loop {
-            let notice = self.queue.pop_front()?;
-            self.queued_bytes -= weight(&notice);
-            match notice {
-                Notice::Status { status, .. } if self.is_disowned(status.task) => {
-                    self.in_hand = Some(status);
-                    self.acknowledge_handled();
-                }
-                Notice::Message { executor: task, .. }
-                | Notice::Preempting { task, .. }
-                | Notice::Spared(task)
-                    if self.is_disowned(task) => {}
-                Notice::Offer(offer) => {
-                    let delivery = match offer.cut.and_then(|cut| self.gang_with(cut.demand)) {
-                        Some(gang) => self.gather(gang, offer).map(Delivery::GangOffer),
-                        None => self.terms_of(offer).map(|terms| Delivery::Offer(Box::new(terms))),
-                    };
-                    if delivery.is_some() {
-                        return delivery;
-                    }
-                }
-                Notice::Rescind(offer) => return Some(Delivery::Rescinded(offer)),
-                Notice::Status { agent, status } => {
-                    self.in_hand = Some(status.clone());
-                    return Some(Delivery::Status(agent, status));
-                }
-                Notice::Message { executor, data } => return Some(Delivery::Message(executor, data)),
-                Notice::OverShare(surplus) => return Some(Delivery::OverShare(surplus)),
-                Notice::Preempting { task, pool, grace } => {
-                    return Some(Delivery::Preempting(task, pool, grace));
-                }
-                Notice::Drain(agent, deadline) => return Some(Delivery::Drain(agent, deadline)),
-                Notice::Spared(task) => return Some(Delivery::Spared(task)),
-                Notice::GangFailed(gang, failure) => return Some(Delivery::GangFailed(gang, failure)),
-                Notice::GangDissolved(gang) => return Some(Delivery::GangDissolved(gang)),
-                Notice::Checkpointed(Err(refusal)) => return Some(Delivery::CheckpointRefused(refusal)),
-                Notice::Subscribed(..)
-                | Notice::VersionRaised(_)
-                | Notice::Checkpointed(Ok(()))
-                | Notice::Inherited { .. }
-                | Notice::Found(_)
-                | Notice::Recovered
-                | Notice::AgentLost(_) => {}
-            }
-        }
-    }
+let notice = self.queue.pop_front()?;
+self.queued_bytes -= queued_size(&notice);
+if let Some(delivery) = self.delivery_of(notice) { return Some(delivery); }
+}
+}
+
+/// Turns a queued notice into what the author sees, unless it has stopped mattering while it waited.
+fn delivery_of(&mut self, notice: Notice) -> Option<Delivery> {
+match notice {
+Notice::Status { status, .. } if self.is_disowned(status.task) => {
+self.unhandled_status = Some(status);
+self.acknowledge_handled();
+None
+}
+Notice::Message { executor: task, .. } | Notice::Preempting { task, .. } | Notice::Spared(task) if self.is_disowned(task) => None,
+Notice::Offer(offer) => match offer.cut.and_then(|cut| self.gang_with(cut.demand)) {
+Some(gang) => self.collect_gang_offer(gang, offer).map(Delivery::GangOffer),
+None => self.terms_of(offer).map(|terms| Delivery::Offer(Box::new(terms))),
+},
+Notice::Rescind(offer) => Some(Delivery::Rescinded(offer)),
+Notice::Status { agent, status } => {
+self.unhandled_status = Some(status.clone());
+Some(Delivery::Status(agent, status))
+}
+Notice::Message { executor, data } => Some(Delivery::Message(executor, data)),
+Notice::OverShare(surplus) => Some(Delivery::OverShare(surplus)),
+Notice::Preempting { task, pool, grace } => Some(Delivery::Preempting(task, pool, grace)),
+Notice::Drain(agent, deadline) => Some(Delivery::Drain(agent, deadline)),
+Notice::Spared(task) => Some(Delivery::Spared(task)),
+Notice::GangFailed(gang, failure) => Some(Delivery::GangFailed(gang, failure)),
+Notice::GangDissolved(gang) => Some(Delivery::GangDissolved(gang)),
+Notice::Checkpointed(outcome) => outcome.err().map(Delivery::CheckpointRefused),
+Notice::Subscribed(..) | Notice::VersionRaised(_) | Notice::Inherited { .. } | Notice::Found(_) | Notice::Recovered | Notice::AgentLost(_) => None,
+}
+}
 
     pub fn has_deliveries(&self) -> bool {
         !self.queue.is_empty()
@@ -275,7 +268,7 @@ impl Core {
         self.forget_gang_with(id);
         Demand::check_count(self.demand_count() + usize::from(!self.demands.contains_key(&id)))?;
         self.next_demand = self.next_demand.max(id.0 + 1);
-        self.appetite = DemandMode::Declared;
+        self.demand_mode = DemandMode::Declared;
         self.demands.insert(id, demand.clone());
         self.call(Call::Declare(id, demand));
         Ok(id)
@@ -328,12 +321,12 @@ impl Core {
         if let Some(ending) = self.ending {
             return self.call(Call::Finish(ending));
         }
-        self.calls.extend(self.suppressed.then_some(Call::Suppress));
-        self.calls.extend((self.appetite == DemandMode::Open).then_some(Call::Open));
+        if self.suppressed { self.calls.push(Call::Suppress); }
+if self.demand_mode == DemandMode::Open { self.calls.push(Call::Open); }
         self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
         self.calls.extend(self.gangs.values().map(|declared| Call::DeclareGang(declared.gang.clone())));
         self.calls.extend(self.drains.keys().copied().map(Call::ConfirmDrain));
-        self.calls.extend(self.report.clone().map(Call::Publish));
+        if let Some(report) = &self.report { self.calls.push(Call::Publish(report.clone())); }
         self.restate_tasks();
         self.send_checkpoint();
     }
@@ -348,7 +341,7 @@ impl Core {
     /// Nothing if the offer is void, or if its demand has been met since it was made.
     fn terms_of(&mut self, offer: Offer) -> Option<Terms> {
         *self.offers.get_mut(&offer.id)? = true;
-        let Some((cut, shape)) = self.use_for(&offer) else {
+        let Some((cut, shape)) = self.usable_part(&offer) else {
             // The author has not turned it down, so it is hidden no longer than it must be.
             self.decline(offer.id, Filter::For(Duration::ZERO));
             return None;
@@ -357,14 +350,13 @@ impl Core {
     }
 
     /// How many tasks of which shape the offer is good for, given the demand as it is now.
-    fn use_for(&self, offer: &Offer) -> Option<(Option<Level>, Resources)> {
+    fn usable_part(&self, offer: &Offer) -> Option<(Option<Level>, Resources)> {
         let Some(cut) = offer.cut else {
-            return (self.appetite == DemandMode::Open).then(Default::default);
+            return (self.demand_mode == DemandMode::Open).then(Default::default);
         };
         let (demand, mut left) = (self.demands.get(&cut.demand)?, offer.resources.clone());
-        let tasks = (0..cut.tasks.min(demand.tasks))
-            .take_while(|_| left.take(&demand.shape).is_some())
-            .count() as u64;
+        let wanted = cut.tasks.min(demand.tasks);
+let tasks = (0..wanted).map_while(|_| left.take(&demand.shape)).count() as u64;
         let is_admitted =
             demand.constraints.iter().all(|rule| rule.admits(&offer.agent_name, &offer.attributes));
         (tasks > 0 && is_admitted).then(|| (Some(Level { tasks, ..cut }), demand.shape.clone()))
@@ -377,7 +369,7 @@ impl Core {
     }
 
     fn enqueue(&mut self, notice: Notice) {
-        self.queued_bytes += weight(&notice);
+        self.queued_bytes += queued_size(&notice);
         self.queue.push_back(notice);
     }
 
@@ -389,7 +381,7 @@ impl Core {
     }
 }
 
-fn weight(notice: &Notice) -> usize {
+fn queued_size(notice: &Notice) -> usize {
     size_of::<Notice>()
         + match notice {
             Notice::Status { status: Status { data, .. }, .. } | Notice::Message { data, .. } => data.len(),

@@ -55,6 +55,7 @@ impl Log {
     /// Lines are written by another thread, and dropped if it falls far behind: a full pipe must not stop the
     /// program. Dropping the guard writes the last ones.
     pub(super) fn start(self) -> WorkerGuard {
+let Log { level, format, usual_level } = self;
         // QUIC's own warnings are about what strangers send, and about errors that the callers report.
         let own = |level| Targets::new().with_target("tender", level);
         // A misspelt level reads as the name of a library, and must not silence the program.
@@ -63,16 +64,12 @@ impl Log {
         };
         let from_environment = || {
             let targets: Targets = std::env::var(LEVEL_VARIABLE).ok()?.parse().ok()?;
-            Some(if is_of_tender(&targets) {
-                targets
-            } else {
-                targets.with_target("tender", self.usual_level)
-            })
+            Some(if is_of_tender(&targets) { targets } else { targets.with_target("tender", usual_level) })
         };
-        let filter = self.level.map(own).or_else(from_environment).unwrap_or_else(|| own(self.usual_level));
+        let filter = level.map(own).or_else(from_environment).unwrap_or_else(|| own(usual_level));
         let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(io::stderr());
         let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
-        let lines = match FORMAT.get_or_init(|| self.format) {
+        let lines = match FORMAT.get_or_init(|| format) {
             Format::Text => lines.boxed(),
             Format::Json => lines.json().flatten_event(true).boxed(),
         };

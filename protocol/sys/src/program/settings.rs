@@ -74,7 +74,7 @@ fn is_switch(arg: &Arg) -> bool {
 }
 
 /// Makes the file's values the defaults. Its paths are relative to `folder`.
-fn with_file(mut command: Command, text: &str, folder: &Path) -> Result<Command, String> {
+fn with_file(mut command: Command, text: &str, dir: &Path) -> Result<Command, String> {
     // The error's own display quotes the line, which may hold a secret.
     let at = |offset, why: &str| format!("line {}: {}", line_at(text, offset), why.trim_end());
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text)
@@ -86,7 +86,7 @@ fn with_file(mut command: Command, text: &str, folder: &Path) -> Result<Command,
         if !seen.insert(arg.get_id().clone()) {
             return Err(fault("it is also given in another spelling".into()));
         }
-        let values = values_for(&arg, value, folder).map_err(fault)?;
+        let values = values_for(&arg, value, dir).map_err(fault)?;
         command = command.mut_arg(arg.get_id(), |arg| arg.required(false).default_values(values));
     }
     Ok(command)
@@ -101,7 +101,7 @@ fn setting_named<'a>(command: &'a Command, key: &str) -> Result<&'a Arg, String>
     })
 }
 
-fn values_for(arg: &Arg, value: Value, folder: &Path) -> Result<Vec<OsString>, String> {
+fn values_for(arg: &Arg, value: Value, dir: &Path) -> Result<Vec<OsString>, String> {
     let values = match value {
         Value::Array(items) if matches!(arg.get_action(), ArgAction::Append) => items,
         one => vec![one],
@@ -119,7 +119,7 @@ fn values_for(arg: &Arg, value: Value, folder: &Path) -> Result<Vec<OsString>, S
             ValueHint::CommandName => text.contains('/'),
             hint => hint == ValueHint::AnyPath,
         };
-        Ok(if is_path { folder.join(text).into() } else { text.into() })
+        Ok(if is_path { dir.join(text).into() } else { text.into() })
     };
     values.into_iter().map(read).collect()
 }
@@ -130,17 +130,12 @@ fn check(arg: &Arg, text: &str) -> Result<(), String> {
         Arg::new("value").value_parser(arg.get_value_parser().clone()).ignore_case(arg.is_ignore_case_set());
     let outcome = Command::new("").arg(alone).try_get_matches_from(["", "--", text]);
     outcome.map(drop).map_err(|error| {
-        let choices: Vec<_> = arg
-            .get_value_parser()
-            .possible_values()
-            .into_iter()
-            .flatten()
-            .filter(|it| !it.is_hide_set())
-            .collect();
+        let possible = arg.get_value_parser().possible_values().into_iter().flatten();
+let choices: Vec<_> = possible.filter(|choice| !choice.is_hide_set()).collect();
         match std::error::Error::source(&error) {
             Some(cause) if choices.is_empty() => cause.to_string(),
             None if choices.is_empty() => "it cannot be empty".into(),
-            _ => format!("choose {}", Vec::from_iter(choices.iter().map(|it| it.get_name())).join(" or ")),
+            _ => format!("choose {}", Vec::from_iter(choices.iter().map(|choice| choice.get_name())).join(" or ")),
         }
     })
 }

@@ -15,20 +15,24 @@ use super::launches::Launched;
 use crate::{Inheritance, InheritedTask};
 
 /// A checkpoint is due well before an agent would hold its executors back, or refuse tasks.
-const DUE_AT: (usize, usize) = (limits::TASKS_PER_AGENT / 20, limits::RESULT_BYTES / 2);
+const DUE_AT_ENDS: usize = limits::TASKS_PER_AGENT / 20;
+const DUE_AT_RESULT_BYTES: usize = limits::RESULT_BYTES / 2;
 
-/// The number of the last checkpoint that the master has answered, and why it refused it if it did.
-pub(crate) type Answer = (u64, Option<Refusal>);
+/// The master's answer to the last checkpoint that it has answered.
+#[derive(Clone, Default)]
+pub(crate) struct CheckpointAnswer {
+pub(crate) number: u64,
+pub(crate) refusal: Option<Refusal>,
+}
 
 #[derive(Default)]
-pub(super) struct Checkpoints {
+pub(crate) struct Checkpoints {
     /// Whether the framework keeps one, so that acknowledgements wait.
     pub(super) are_kept: bool,
-    pub(super) taken: u64,
-    answer: Answer,
-    /// The ends that have been handled since the last was taken, and the size of their results.
-    unsaved: (usize, usize),
-    is_due_said: bool,
+    /// How many the author has taken, which is also the number of the latest.
+pub(crate) taken: u64,
+pub(crate) answer: CheckpointAnswer,
+unsaved: Unsaved,
     /// The last that was taken, until it is stored, and the id that the next task would have got then.
     latest: Option<(Bytes, TaskId)>,
     /// The number of the one that is on its way.
@@ -37,16 +41,26 @@ pub(super) struct Checkpoints {
     pub(super) unsettled: BTreeMap<TaskId, (Launched, u64)>,
 }
 
+/// The ends that have been handled since the last checkpoint was taken.
+#[derive(Default)]
+struct Unsaved {
+ends: usize,
+result_bytes: usize,
+/// Whether the author has been told that a checkpoint is due.
+is_announced: bool,
+}
+
 impl Checkpoints {
     pub(super) fn hold_back(&mut self, task: Launched, end: &Status) {
         self.unsettled.insert(end.task, (task, self.taken));
-        self.unsaved = (self.unsaved.0 + 1, self.unsaved.1 + end.data.len());
+        self.unsaved.ends += 1;
+self.unsaved.result_bytes += end.data.len();
     }
 
     /// True at most once for each checkpoint.
     pub(super) fn take_due(&mut self) -> bool {
-        let is_due = self.unsaved.0 >= DUE_AT.0 || self.unsaved.1 >= DUE_AT.1;
-        is_due && !std::mem::replace(&mut self.is_due_said, true)
+        let is_due = self.unsaved.ends >= DUE_AT_ENDS || self.unsaved.result_bytes >= DUE_AT_RESULT_BYTES;
+        is_due && !std::mem::replace(&mut self.unsaved.is_announced, true)
     }
 }
 
@@ -57,51 +71,36 @@ impl Core {
         self.checkpoints.are_kept = true;
         self.acknowledge_handled();
         self.checkpoints.taken += 1;
-        (self.checkpoints.unsaved, self.checkpoints.is_due_said) = Default::default();
+        self.checkpoints.unsaved = Unsaved::default();
         self.checkpoints.latest = Some((data, self.next_id()));
         self.send_checkpoint();
         Ok(())
     }
 
-    pub fn checkpoints_taken(&self) -> u64 {
-        self.checkpoints.taken
-    }
-
-    pub fn checkpoint_answer(&self) -> &Answer {
-        &self.checkpoints.answer
-    }
+    
 
     /// One is on its way at a time, and those that are taken meanwhile replace each other.
     pub(super) fn send_checkpoint(&mut self) {
-        let next_id = self.instance.map(|_| self.next_id());
-        let Checkpoints { latest: Some((data, next)), sent: sent @ None, taken, unsettled, .. } =
-            &mut self.checkpoints
-        else {
-            return;
-        };
-        if self.subscribed && self.ending.is_none() {
-            let ended_since =
-                unsettled.iter().filter(|(_, (_, before))| before == taken).map(|(id, (task, _))| (id, task));
-            let open = self.tasks.iter().chain(ended_since).filter(|(id, _)| *id < next);
-            let open = open.map(|(&id, task)| task.claim(id)).collect();
-            *sent = Some(*taken);
-            self.calls.push(Call::Checkpoint(
-                codec::fixed::encode(&Checkpoint::V1 { data: data.clone(), next: *next, open }).into(),
-                next_id == Some(*next),
-            ));
-        }
+        let Checkpoints { latest, sent, taken, unsettled, .. } = &self.checkpoints;
+let Some((data, next)) = latest else { return };
+if sent.is_some() || !self.subscribed || self.ending.is_some() { return; }
+let ended_since = unsettled.iter().filter(|(_, (_, before))| before == taken).map(|(id, (task, _))| (id, task));
+let open = self.tasks.iter().chain(ended_since).filter(|(id, _)| *id < next);
+let open = open.map(|(&id, task)| task.claim(id)).collect();
+let encoded = codec::fixed::encode(&Checkpoint::V1 { data: data.clone(), next: *next, open });
+self.calls.push(Call::Checkpoint(encoded.into(), self.next_id() == *next));
+self.checkpoints.sent = Some(*taken);
     }
 
     pub(super) fn checkpoint_answered(&mut self, outcome: &Result<(), Refusal>) {
         let checkpoints = &mut self.checkpoints;
         let Some(number) = checkpoints.sent.take() else { return };
-        checkpoints.answer = (number, outcome.clone().err());
-        checkpoints.latest.take_if(|_| number == checkpoints.taken);
-        let settled: Vec<_> = checkpoints
-            .unsettled
-            .extract_if(.., |_, (_, before)| outcome.is_ok() && *before < number)
-            .collect();
-        settled.into_iter().for_each(|(id, (task, _))| self.settle(id, &task));
+        checkpoints.answer = CheckpointAnswer { number, refusal: outcome.clone().err() };
+if number == checkpoints.taken { checkpoints.latest = None; }
+if outcome.is_ok() {
+let settled = checkpoints.unsettled.extract_if(.., |_, (_, before)| *before < number);
+for (id, (task, _)) in settled.collect::<Vec<_>>() { self.settle(id, &task); }
+}
         self.send_checkpoint();
     }
 
@@ -112,8 +111,9 @@ impl Core {
 
     /// Starts afresh.
     pub fn disown(&mut self, inheritance: Inheritance) {
-        (self.has_disowned, self.checkpoints.are_kept) = (true, false);
-        inheritance.tasks.iter().for_each(|task| self.kill(task.id));
+        self.has_disowned = true;
+self.checkpoints.are_kept = false;
+for task in inheritance.tasks { self.kill(task.id); }
     }
 
     pub(super) fn is_disowned(&self, task: TaskId) -> bool {
@@ -121,7 +121,7 @@ impl Core {
     }
 
     /// Until the last page, nothing else from the master matters: it is all said again.
-    pub(super) fn handle_as_heir(&mut self, notice: Notice, now: Time) {
+    pub(super) fn handle_during_failover(&mut self, notice: Notice, now: Time) {
         let Some(recovered_tasks) = &mut self.recovered_tasks else { return };
         match notice {
             Notice::Subscribed(instance, _) => {
@@ -131,16 +131,10 @@ impl Core {
             }
             Notice::Inherited { tasks: Page { mut rows, next }, checkpoint, is_complete } => {
                 recovered_tasks.append(&mut rows);
-                match next {
-                    Some(_) => self.calls.push(Call::Inherit { after: next }),
-                    None => {
-                        let recovered_tasks = self.recovered_tasks.take().unwrap_or_default();
-                        let inheritance = self.inherit(recovered_tasks, checkpoint, now);
-                        self.inheritance =
-                            Some(inheritance.map(|it| Inheritance { may_lack_tasks: !is_complete, ..it }));
-                        self.restate();
-                    }
-                }
+                if next.is_some() { return self.calls.push(Call::Inherit { after: next }); }
+let recovered_tasks = self.recovered_tasks.take().unwrap_or_default();
+self.inheritance = Some(self.inherit(recovered_tasks, checkpoint, is_complete, now));
+self.restate();
             }
             _ => {}
         }
@@ -149,8 +143,7 @@ impl Core {
     fn inherit(
         &mut self,
         recovered_tasks: Vec<RecoveredTask>,
-        checkpoint: Option<Bytes>,
-        now: Time,
+        checkpoint: Option<Bytes>, is_complete: bool, now: Time,
     ) -> Result<Inheritance, Invalid> {
         let checkpoint = checkpoint.as_deref().map(Checkpoint::decode).transpose();
         // A scheduler that cannot read it must touch no task.
@@ -169,14 +162,14 @@ impl Core {
                 continue;
             }
             let task = tasks.entry(id).or_insert_with(|| self.adopt(claim));
-            (task.name, task.resources, task.state, task.health) = (name, resources, state, health);
+            *task = InheritedTask { name, resources, state, health, ..*task };
             if state == TaskState::Running {
                 let status = Status { task: id, sequence, state, reason: None, at: now, data: Bytes::new() };
                 self.handle(Notice::Status { agent, status }, now);
             }
         }
         self.checkpoints.are_kept = data.is_some();
-        Ok(Inheritance { checkpoint: data, tasks: tasks.into_values().collect(), ..Inheritance::default() })
+        Ok(Inheritance { checkpoint: data, tasks: tasks.into_values().collect(), may_lack_tasks: !is_complete })
     }
 
     fn adopt(&mut self, claim: Claim) -> InheritedTask {

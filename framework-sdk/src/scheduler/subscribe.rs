@@ -9,10 +9,14 @@ use tender_sys::random_number;
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use crate::{Access, Error, Events, Framework, FrameworkId, Inheritance, Scheduler};
+use super::events::Events;
+use crate::{Access, AgentId, Bytes, Error, Framework, FrameworkId, Health, Name, Resources, Scheduler, TaskId, TaskState};
 
 /// A master that has just been heard answers well within this.
-const FAREWELL: Duration = Duration::from_secs(5);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// All that a scheduler gets when it has subscribed.
+type Subscribed = (Scheduler, Events, Inheritance);
 
 impl Scheduler {
     /// Registers a new framework. The connection lives in a task on the present Tokio runtime.
@@ -29,7 +33,7 @@ impl Scheduler {
         access: &Access,
         framework: Framework,
     ) -> Result<(Scheduler, Events, Inheritance), Error> {
-        Self::open(access, Subscription::New(framework.into_info(random_number())?)).await
+        Self::open(access, Subscription::New(framework.into_info()?)).await
     }
 
     /// Becomes the scheduler of a framework whose own has crashed or is to be replaced, within its
@@ -53,13 +57,13 @@ impl Scheduler {
         stop: impl Future,
     ) -> Result<Option<(Scheduler, Events, Inheritance)>, Error> {
         let connection =
-            Connection::start(access.clone(), Subscription::New(framework.into_info(random_number())?));
+            Connection::start(access.clone(), Subscription::New(framework.into_info()?));
         tokio::select! {
             subscription = connection.shared.subscription() => Self::begin(connection, subscription?.1).map(Some),
             _ = stop => {
-                if connection.shared.has_spoken() {
+                if connection.shared.has_connected() {
                     connection.shared.with_core(|core| core.finish(Ending::Killed));
-                    let _ = timeout(FAREWELL, connection.shared.ended()).await;
+                    let _ = timeout(CANCEL_TIMEOUT, connection.shared.ended()).await;
                 }
                 Ok(None)
             }
@@ -75,27 +79,58 @@ impl Scheduler {
         Ok(Self::resume_unless(access, framework, stop).await?.map(Self::disown))
     }
 
-    async fn open(
-        access: &Access,
-        introduction: Subscription,
-    ) -> Result<(Scheduler, Events, Inheritance), Error> {
-        let connection = Connection::start(access.clone(), introduction);
+    async fn open(access: &Access, first_subscription: Subscription) -> Result<Subscribed, Error> {
+        let connection = Connection::start(access.clone(), first_subscription);
         let (_, id) = connection.shared.subscription().await?;
         Self::begin(connection, id)
     }
 
-    fn begin(connection: Connection, id: FrameworkId) -> Result<(Scheduler, Events, Inheritance), Error> {
-        let inheritance = connection.shared.with_core(|core| core.take_inheritance()).transpose()?;
+    fn begin(connection: Connection, id: FrameworkId) -> Result<Subscribed, Error> { let inheritance = connection.shared.with_core(|core| core.take_inheritance()).transpose()?;
         let connection = Arc::new(connection);
-        Ok((
-            Scheduler { id, connection: connection.clone() },
-            Events::new(connection),
-            inheritance.unwrap_or_default(),
-        ))
+        let events = Events(connection.clone());
+Ok((Scheduler { id, connection }, events, inheritance.unwrap_or_default()))
     }
 
-    fn disown((scheduler, events, inheritance): (Scheduler, Events, Inheritance)) -> (Scheduler, Events) {
+    fn disown((scheduler, events, inheritance): Subscribed) -> (Scheduler, Events) {
         scheduler.shared().with_core(|core| core.disown(inheritance));
         (scheduler, events)
     }
+}
+
+/// What earlier schedulers have left to [`Scheduler::take_over`](crate::Scheduler::take_over) or
+/// [`Scheduler::resume`](crate::Scheduler::resume).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inheritance {
+    /// The last [checkpoint](crate::Events::checkpoint) that was stored.
+    pub checkpoint: Option<Bytes>,
+    /// The tasks whose end that does not reflect, in the order of their launches. Each ends with a terminal
+    /// [`Status`](crate::Status), at once if it has ended already.
+    ///
+    /// Without a checkpoint they are those whose end no scheduler has handled, and perhaps the last few that one has.
+    pub tasks: Vec<InheritedTask>,
+    /// Whether a task that was launched after the checkpoint may be missing from those. The masters cannot rule out
+    /// that one was lost with its agent. Such a task may have run, and is killed if it turns up.
+    pub may_lack_tasks: bool,
+}
+
+/// A task that an earlier scheduler launched.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InheritedTask {
+    /// The task.
+    pub id: TaskId,
+    /// Where it was launched.
+    pub agent: AgentId,
+    /// Whether it can be [assigned](crate::Scheduler::assign) tasks.
+    pub is_executor: bool,
+    /// Its [name](crate::Task::name), which is how to tell what a task that was launched after the checkpoint is
+    /// for. It is absent if no agent that can be reached has the task.
+    pub name: Option<Name>,
+    /// What it holds, or nothing in that case.
+    pub resources: Resources,
+    /// Its state at the take-over; unreachable in that case.
+    pub state: TaskState,
+    /// Its health at the take-over. Statuses tell of later changes.
+    pub health: Health,
 }

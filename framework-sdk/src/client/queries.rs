@@ -19,99 +19,99 @@ pub struct Transfer(Pieces);
 impl Client {
     /// Lists the agents.
     pub async fn agents(&self) -> Result<Vec<AgentView>, Error> {
-        Page::all(async |after| ask!(self, Request::Agents { after } => Agents)).await
+        Page::all(async |after| request!(self, Request::Agents { after } => Agents)).await
     }
 
     /// Lists the live frameworks, and if asked those that have ended lately.
     pub async fn frameworks(&self, ended_too: bool) -> Result<Vec<FrameworkView>, Error> {
-        Page::all(async |after| ask!(self, Request::Frameworks { after, ended_too } => Frameworks)).await
+        Page::all(async |after| request!(self, Request::Frameworks { after, ended_too } => Frameworks)).await
     }
 
     /// Lists the tasks that pass the filter.
     pub async fn tasks(&self, filter: &TaskFilter) -> Result<Vec<TaskView>, Error> {
-        Page::all(async |after| ask!(self, Request::Tasks { after, filter: filter.clone() } => Tasks)).await
+        Page::all(async |after| request!(self, Request::Tasks { after, filter: filter.clone() } => Tasks)).await
     }
 
     /// Lists the pools that are declared or in use, by path.
     pub async fn pools(&self) -> Result<Vec<PoolView>, Error> {
-        Page::all(async |after| ask!(self, Request::Pools { after } => Pools)).await
+        Page::all(async |after| request!(self, Request::Pools { after } => Pools)).await
     }
 
     /// Lists where a framework's healthy tasks are.
     pub async fn addresses(&self, framework: FrameworkId) -> Result<Vec<AddressView>, Error> {
-        Page::all(async |after| ask!(self, Request::Addresses { after, framework } => Addresses)).await
+        Page::all(async |after| request!(self, Request::Addresses { after, framework } => Addresses)).await
     }
 
     /// Lists the reservations.
     pub async fn reservations(&self) -> Result<Vec<ReservationView>, Error> {
-        Page::all(async |after| ask!(self, Request::Reservations { after } => Reservations)).await
+        Page::all(async |after| request!(self, Request::Reservations { after } => Reservations)).await
     }
 
     /// Lists the reservations on one agent.
     pub async fn reservations_on(&self, agent: AgentId) -> Result<Vec<ReservationView>, Error> {
         let after = agent.0.checked_sub(1).map(AgentId);
-        let page = ask!(self, Request::Reservations { after } => Reservations)?;
-        Ok(page.rows.into_iter().filter(|it| it.agent == agent).collect())
+        let page = request!(self, Request::Reservations { after } => Reservations)?;
+        Ok(page.rows.into_iter().filter(|reservation| reservation.agent == agent).collect())
     }
 
     /// Lists the volumes, each with the task that is using it.
     pub async fn volumes(&self) -> Result<Vec<(Volume, Option<TaskId>)>, Error> {
-        Page::all(async |after| ask!(self, Request::Volumes { after } => Volumes)).await
+        Page::all(async |after| request!(self, Request::Volumes { after } => Volumes)).await
     }
 
     /// Lists the tokens, without their secrets.
     pub async fn tokens(&self) -> Result<Vec<TokenView>, Error> {
-        Page::all(async |after| ask!(self, Request::Tokens { after } => Tokens)).await
+        Page::all(async |after| request!(self, Request::Tokens { after } => Tokens)).await
     }
 
     /// Lists the masters.
     pub async fn masters(&self) -> Result<Vec<MasterView>, Error> {
-        ask!(self, Request::Masters(MastersRequest::List) => Masters)
+        request!(self, Request::Masters(MastersRequest::List) => Masters)
     }
 
     /// Gives the policy in force.
     pub async fn policy(&self) -> Result<PolicyView, Error> {
-        ask!(self, Request::Policy => Policy)
+        request!(self, Request::Policy => Policy)
     }
 
     /// Gives the autoscaler's workers and decisions.
     pub async fn autoscale(&self) -> Result<Box<AutoscaleView>, Error> {
-        ask!(self, Request::Autoscale => Autoscale)
+        request!(self, Request::Autoscale => Autoscale)
     }
 
     /// Finds an agent by its name or id.
     pub async fn find_agent(&self, name: Name) -> Result<Box<AgentView>, Error> {
-        ask!(self, Request::FindAgent(name) => Agent)
+        request!(self, Request::FindAgent(name) => Agent)
     }
 
     /// Finds a framework to act on, by its name or id. A user's name never means another user's framework.
     pub async fn find_framework(&self, name: Name) -> Result<FrameworkId, Error> {
-        ask!(self, Request::FindFramework(name, lookup(false)) => Framework)
+        request!(self, Request::FindFramework(name, lookup(false)) => Framework)
     }
 
     /// Finds a framework to look at, which may be another user's.
     pub async fn find_any_framework(&self, name: Name) -> Result<FrameworkId, Error> {
-        ask!(self, Request::FindFramework(name, lookup(true)) => Framework)
+        request!(self, Request::FindFramework(name, lookup(true)) => Framework)
     }
 
     /// Finds a framework to look at, and prefers a service to others of its name.
     pub async fn find_service(&self, name: Name) -> Result<FrameworkId, Error> {
-        ask!(self, Request::FindService(name, lookup(true)) => Framework)
+        request!(self, Request::FindService(name, lookup(true)) => Framework)
     }
 
     /// Gives a task with its history.
     pub async fn inspect(&self, task: TaskId) -> Result<Box<TaskDetail>, Error> {
-        ask!(self, Request::Inspect(task) => Task)
+        request!(self, Request::Inspect(task) => Task)
     }
 
     /// Gives a framework with the runs of its driver.
     pub async fn inspect_framework(&self, id: FrameworkId) -> Result<Box<FrameworkDetail>, Error> {
-        ask!(self, Request::InspectFramework(id) => FrameworkDetail)
+        request!(self, Request::InspectFramework(id) => FrameworkDetail)
     }
 
     /// Says why a framework waits, if it does.
     pub async fn why(&self, id: FrameworkId) -> Result<Option<Waiting>, Error> {
-        ask!(self, Request::Why(id) => Why)
+        request!(self, Request::Why(id) => Why)
     }
 
     /// Starts to read a log or a file of a task on this agent.
@@ -121,7 +121,7 @@ impl Client {
 
     /// Makes a link that opens the dashboard, and signs in whoever has it with this client's rights.
     pub async fn dashboard_link(&self) -> Result<String, Error> {
-        Ok(ask!(self, Request::SignIn(self.access.token().clone()) => Link)?.0)
+        Ok(request!(self, Request::SignIn(self.access.token().clone()) => Link)?.0)
     }
 }
 
