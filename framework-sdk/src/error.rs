@@ -1,3 +1,5 @@
+//! The SDK's one error type.
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -55,6 +57,7 @@ impl Error {
         }
     }
 
+    /// Converts an error of the transport. It is not a `From`, which would make that type part of the SDK's API.
     pub(crate) fn from_link(error: LinkError) -> Self {
         match error {
             LinkError::Refused(refusal) => Error::Refused(refusal),

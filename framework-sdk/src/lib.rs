@@ -1,6 +1,6 @@
 //! Write frameworks for Tender.
 //!
-//! A framework's [`Scheduler`] declares what it wants to run, is offered room for it, and decides what to
+//! A framework's [`Scheduler`] declares what it wants to run, is offered resources for it, and decides what to
 //! launch there. This one runs ten commands:
 //!
 //! ```no_run
@@ -29,7 +29,8 @@
 //! every task that is launched ends in exactly one terminal [`Status`].
 //!
 //! To run many small tasks in one long-lived process, see [`executor`]; to move data between such processes,
-//! [`peer`]; to list, kill or drain, [`client`]; to have the cluster run the scheduler, [`Driver`]; and to try a framework without a cluster, the `tender-local` crate.
+//! [`peer`]; to list, kill or drain, [`client`]; to have the cluster run the scheduler, [`Driver`]; and to try a
+//! framework without a cluster, the `tender-local` crate.
 
 #![warn(missing_docs)]
 

@@ -46,12 +46,13 @@ impl Key {
         Key(bytes.into())
     }
 
-    /// What to send to an executor.
+    /// The key as bytes, to send to an executor.
     pub fn to_bytes(&self) -> Bytes {
         self.0.clone()
     }
 
-    /// Every process signs a certificate of its own with the key, and trusts only what that key signed.
+    /// The settings for listening and for connecting. Every process signs a certificate of its own with the key, and
+    /// trusts only what that key signed.
     fn configs(&self) -> io::Result<(quinn::ServerConfig, quinn::ClientConfig)> {
         let key = KeyPair::try_from(&self.0[..]).map_err(io::Error::other)?;
         let params = CertificateParams::new([quic::PEER_NAME.to_owned()]).map_err(io::Error::other)?;
@@ -170,13 +171,14 @@ impl Stream {
     }
 }
 
-/// Both ends must choose alike among a name's addresses.
+/// Picks one of a name's addresses. It prefers IPv4, since both ends must choose alike.
 async fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
     let address = tokio::net::lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
     address.ok_or_else(|| io::Error::other(format!("{host} has no address")))
 }
 
-/// Debian resolves a machine's own name to a loopback address, though others reach it by that name.
+/// Whether a host that resolves to loopback is meant to. Debian resolves a machine's own name to a loopback address,
+/// though others reach it by that name.
 fn means_loopback(host: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok()
 }

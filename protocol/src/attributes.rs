@@ -1,3 +1,5 @@
+//! Agents' attributes, and the constraints by which a demand chooses among agents.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -20,6 +22,7 @@ impl Attributes {
         (name("preemptible"), name("true"))
     }
 
+    /// Adds the attribute that marks a secondary worker, unless that makes too many.
     #[doc(hidden)]
     pub fn mark_preemptible(&mut self) -> Result<(), Invalid> {
         *self = self.0.clone().into_iter().chain([Self::mark()]).collect::<BTreeMap<_, _>>().try_into()?;
@@ -31,6 +34,7 @@ impl Attributes {
         self.0.get(key).map(Name::as_str)
     }
 
+    /// Checks the size of attributes that a framework publishes as its report.
     #[doc(hidden)]
     pub fn check_report(&self) -> Result<(), Invalid> {
         if codec::encoded_len(self) > REPORT_BYTES {
@@ -50,9 +54,7 @@ impl TryFrom<BTreeMap<Name, Name>> for Attributes {
 
     fn try_from(map: BTreeMap<Name, Name>) -> Result<Self, Invalid> {
         if map.len() > ATTRIBUTES {
-            return Err(invalid!(
-                "{} attributes are too many; the limit is {ATTRIBUTES}", map.len()
-            ));
+            return Err(invalid!("{} attributes are too many; the limit is {ATTRIBUTES}", map.len()));
         }
         Ok(Self(map))
     }
@@ -114,7 +116,7 @@ impl Constraint {
         Self::IsNot(key, vec![value])
     }
 
-    /// The attribute that it looks at.
+    /// The attribute that the constraint looks at.
     pub fn key(&self) -> &Name {
         let (Self::Is(key, _) | Self::IsNot(key, _) | Self::Has(key) | Self::Lacks(key)) = self;
         key

@@ -15,7 +15,7 @@ impl Secret {
     /// A secret for one purpose, which tells nothing of this one or of those for other purposes.
     pub fn derive(&self, purpose: &str) -> Secret {
         let key = hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes());
-Secret(hex::encode(hmac::sign(&key, purpose.as_bytes())))
+        Secret(hex::encode(hmac::sign(&key, purpose.as_bytes())))
     }
 }
 
@@ -27,6 +27,7 @@ pub struct Seal {
 }
 
 impl Seal {
+    /// Derives the cipher's keys from one secret.
     pub fn new(key: &Secret) -> Self {
         let cipher = UnboundKey::new(&CHACHA20_POLY1305, &key.derive("cipher").digest().0);
         Seal {
@@ -35,7 +36,7 @@ impl Seal {
         }
     }
 
-    /// Gives the encrypted content, its tag and its nonce.
+    /// Encrypts the content. The result ends with its tag and its nonce.
     pub fn close(&self, content: &[u8]) -> Vec<u8> {
         let hash = hmac::sign(&self.nonces, content);
         let nonce = *hash.as_ref().first_chunk::<NONCE_LEN>().expect("a hash is longer than a nonce");
@@ -47,7 +48,7 @@ impl Seal {
         sealed
     }
 
-    /// Nothing unless this seal has closed just these bytes.
+    /// Decrypts what [`Seal::close`] has made. Gives nothing if the bytes were altered, or sealed with another key.
     pub fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
         let (sealed, nonce) = sealed.split_last_chunk()?;
         let (mut content, nonce) = (sealed.to_vec(), Nonce::assume_unique_for_key(*nonce));
@@ -58,14 +59,15 @@ impl Seal {
 }
 
 impl Digest {
+    /// The SHA-256 hash of these bytes.
     pub fn of(bytes: &[u8]) -> Self {
         let mut hasher = Hasher::default();
-hasher.update(bytes);
-hasher.finish().digest
+        hasher.update(bytes);
+        hasher.finish().digest
     }
 }
 
-/// Names content that arrives in parts.
+/// Computes the [`Blob`] that names some content, as the content arrives in parts.
 pub struct Hasher {
     context: digest::Context,
     size: u64,
@@ -78,15 +80,18 @@ impl Default for Hasher {
 }
 
 impl Hasher {
+    /// Adds the next part of the content.
     pub fn update(&mut self, bytes: &[u8]) {
         self.context.update(bytes);
         self.size += bytes.len() as u64;
     }
 
+    /// How many bytes have been added so far.
     pub fn size(&self) -> u64 {
         self.size
     }
 
+    /// The hash and the size of all that was added.
     pub fn finish(self) -> Blob {
         let digest = self.context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
         Blob { digest: Digest(digest), size: self.size }

@@ -1,3 +1,5 @@
+//! Demand, which is how a framework asks for offers, and the filters with which it declines them.
+
 use std::time::Duration;
 
 use crate::codec::Versioned;
@@ -10,8 +12,11 @@ use crate::{Constraint, Invalid, Name, Resources, Version, codec, invalid};
 /// what its outstanding offers already cover.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Demand {
+    /// How many tasks are yet to be launched.
     pub tasks: u64,
+    /// What each task needs.
     pub shape: Resources,
+    /// The conditions that an agent must meet, all of them.
     pub constraints: Vec<Constraint>,
     /// Agents to try first, in this order.
     pub preferred: Vec<Name>,
@@ -21,18 +26,17 @@ pub struct Demand {
 }
 
 impl Demand {
-    /// For tasks that any agent with room for them can run.
+    /// A demand that any agent with enough free resources can meet.
     pub fn new(tasks: u64, shape: Resources) -> Self {
         Demand { tasks, shape, constraints: Vec::new(), preferred: Vec::new(), version: Version::FIRST }
     }
 
+    /// Checks the shape, and the size of the whole demand.
     pub fn check(&self) -> Result<(), Invalid> {
         if self.shape.quantities().is_empty() {
             Err(invalid!("a task must ask for some resource"))
         } else if codec::encoded_len(self) > DEMAND_BYTES {
-            Err(invalid!(
-                "a demand with its constraints and preferred agents is over {DEMAND_BYTES} bytes"
-            ))
+            Err(invalid!("a demand with its constraints and preferred agents is over {DEMAND_BYTES} bytes"))
         } else {
             self.shape.check()
         }
@@ -47,12 +51,12 @@ impl Demand {
     }
 }
 
-/// For how long what a framework declined is not offered to it again. Reviving lifts either kind.
+/// How long declined resources are kept from being offered to the framework again. Reviving lifts either kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=For)]
 pub enum Filter {
-    /// A moment, and only until the framework raises its demand.
+    /// For a moment, and only until the framework raises its demand.
     Brief,
-    /// With no length, it is like a brief one but as short as the master allows.
+    /// For this long. Zero is like [`Filter::Brief`], but as short as the master allows.
     For(Duration),
 }

@@ -1,3 +1,5 @@
+//! Gangs: demands that are met all together or not at all.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -11,17 +13,19 @@ use crate::{Demand, DemandId, Invalid, PoolPath, Quantities, invalid, limits};
 /// The id of its first demand names it. Launching it, or withdrawing any of its demands, removes them all.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gang {
+    /// The demands that make up the gang, by rising id.
     pub demands: Vec<(DemandId, Demand)>,
+    /// How long the gang may wait. Without one, it waits for as long as it takes.
     pub timeout: Option<GangTimeout>,
 }
 
-/// How long a gang may wait, counted from when there is first room for one of its members.
+/// How long a gang may wait, counted from when one of its members first fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Soft)]
 pub enum GangTimeout {
-    /// Then it fails.
+    /// After this long the gang fails.
     Hard(Duration),
-    /// Then its demands become ordinary ones.
+    /// After this long the gang's demands become ordinary ones.
     Soft(Duration),
 }
 
@@ -30,9 +34,9 @@ pub enum GangTimeout {
 #[original(..=OverUserLimit)]
 #[non_exhaustive]
 pub enum GangFailure {
-    /// Its hard timeout, of this length, has passed.
+    /// The gang's hard timeout, of this length, has passed.
     TimedOut(Duration),
-    /// It can never fit under a pool's maximum.
+    /// The gang can never fit under a pool's maximum.
     OverMaximum {
         /// The framework's pool, or one above it.
         pool: PoolPath,
@@ -41,7 +45,7 @@ pub enum GangFailure {
         /// The most that the pool may hold of it.
         maximum: Quantities,
     },
-    /// It is more than one user may ever hold of its pool.
+    /// The gang is more than one user may ever hold of its pool.
     OverUserLimit {
         /// The framework's pool.
         pool: PoolPath,
@@ -53,10 +57,12 @@ pub enum GangFailure {
 }
 
 impl Gang {
+    /// How many tasks the gang has, in all its demands.
     pub fn members(&self) -> u64 {
         self.demands.iter().fold(0, |sum, (_, demand)| sum.saturating_add(demand.tasks))
     }
 
+    /// Checks the gang's size, the order of its demands, and each demand.
     pub fn check(&self) -> Result<(), Invalid> {
         Demand::check_count(self.demands.len())?;
         if self.demands.is_empty() || self.demands.iter().any(|(_, demand)| demand.tasks == 0) {
@@ -73,6 +79,7 @@ impl Gang {
 }
 
 impl GangTimeout {
+    /// The length of the timeout, whether it is hard or soft.
     pub fn duration(self) -> Duration {
         let (GangTimeout::Hard(duration) | GangTimeout::Soft(duration)) = self;
         duration

@@ -1,3 +1,5 @@
+//! Health checks, and the health that they give a task.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -34,24 +36,30 @@ pub struct HealthCheck {
     pub reports_each_failure: bool,
 }
 
+/// What one health check does.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Https)]
 pub enum Probe {
-    /// The program and its arguments.
+    /// Runs this program, with these arguments.
     Command(Vec<String>),
-    /// With the path.
+    /// Makes a GET of this path.
     Http(Port, String),
+    /// Opens a connection.
     Tcp(Port),
-    /// Any certificate will do.
+    /// Makes a GET of this path over TLS, and accepts any certificate. Only the Mesos gateway uses it.
     Https(Port, String),
 }
 
-/// What a probe has found, with no word of whether that is good. Each is nothing if there was no answer in time.
+/// What a probe has found, with no word of whether that is good. Each value is absent if there was no answer in time.
+/// Only the Mesos gateway asks for findings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Versioned)]
 #[original(..=Connected)]
 pub enum Finding {
+    /// The exit code of a command.
     ExitCode(Option<i32>),
+    /// The status of an HTTP response.
     HttpStatus(Option<u16>),
+    /// Whether a TCP port took the connection.
     Connected(Option<bool>),
 }
 
@@ -60,9 +68,9 @@ pub enum Finding {
 #[original(..=Number)]
 #[non_exhaustive]
 pub enum Port {
-    /// One that the task holds: 0 is its `PORT0`.
+    /// A port that the task holds, by its index: 0 is its `PORT0`.
     Own(u16),
-    /// The one with this number.
+    /// The port with this number.
     Number(u16),
 }
 
@@ -114,7 +122,7 @@ impl HealthCheck {
         HealthCheck { failures, ..self }
     }
 
-    /// Checks it for a task that holds so many ports.
+    /// Checks these settings for a task that holds so many ports.
     pub fn check(&self, ports: u64) -> Result<(), Invalid> {
         let is_path = |path: &str| {
             path.starts_with('/') && !path.contains(|c: char| c.is_control() || c.is_whitespace())
@@ -135,36 +143,40 @@ impl HealthCheck {
                 "a health check's http path must begin with / and have no spaces, unlike {path:?}"
             )),
             Probe::Http(port, _) | Probe::Https(port, _) | Probe::Tcp(port) => port.check(ports),
-Probe::Command(_) => Ok(()),
-} } }
+            Probe::Command(_) => Ok(()),
+        }
+    }
+}
 
 impl Port {
-/// Checks that a task which holds so many ports can be probed on this one.
-fn check(self, held: u64) -> Result<(), Invalid> {
-match self {
-Port::Own(index) if u64::from(index) >= held => {
-let needed = u32::from(index) + 1;
-Err(invalid!("the health check is on PORT{index}, which needs {needed} or more ports"))
+    /// Checks that a task which holds so many ports can be probed on this one.
+    fn check(self, held: u64) -> Result<(), Invalid> {
+        match self {
+            Port::Own(index) if u64::from(index) >= held => {
+                let needed = u32::from(index) + 1;
+                Err(invalid!("the health check is on PORT{index}, which needs {needed} or more ports"))
+            }
+            Port::Number(0) => Err(invalid!("a health check's port cannot be 0")),
+            Port::Own(_) | Port::Number(_) => Ok(()),
+        }
+    }
 }
-Port::Number(0) => Err(invalid!("a health check's port cannot be 0")),
-Port::Own(_) | Port::Number(_) => Ok(()),
-} } }
 
 /// Whether a live task can be given requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Versioned)]
 #[original(..=Stopping)]
 #[non_exhaustive]
 pub enum Health {
-    /// It has no health check.
+    /// The task has no health check.
     #[default]
     Unchecked,
     /// No check has passed yet, and no failure has counted.
     Starting,
-    /// Its last check passed.
+    /// The last check passed.
     Healthy,
-    /// Its last check failed.
+    /// The last check failed.
     Unhealthy,
-    /// It has been told to end.
+    /// The task has been told to end.
     Stopping,
 }
 

@@ -1,3 +1,5 @@
+//! The ids of agents, frameworks, tasks and the rest, and how they are written.
+
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -30,7 +32,7 @@ macro_rules! numbered_id {
 }
 
 numbered_id!(
-    /// Names an agent for as long as it keeps its folder.
+    /// Names an agent for as long as it keeps its directory.
     AgentId, "ag-", "an agent id"
 );
 numbered_id!(
@@ -63,13 +65,15 @@ pub struct OfferId {
     pub number: u64,
 }
 
-/// One unbroken stay of an agent in the cluster.
+/// One unbroken period of an agent's membership of the cluster.
 ///
 /// The epoch rises when the master gives the agent up, and when the agent may have forgotten tasks. An
 /// agent kills what is left from an earlier epoch, and only within one can it vouch that a task never ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentEpoch {
+    /// The agent whose epoch this is.
     pub agent: AgentId,
+    /// Rises with each of the agent's epochs.
     pub number: u32,
 }
 
@@ -87,8 +91,10 @@ pub struct TaskId {
 }
 
 impl TaskId {
+    /// Spans every task id.
     #[doc(hidden)]
-    pub const ALL: RangeInclusive<TaskId> = Self::first_of(FrameworkId(0))..=Self::last_of(FrameworkId(u64::MAX));
+    pub const ALL: RangeInclusive<TaskId> =
+        Self::first_of(FrameworkId(0))..=Self::last_of(FrameworkId(u64::MAX));
 
     /// Names a run of a framework's driver. No scheduler has the incarnation 0.
     #[doc(hidden)]
@@ -96,23 +102,29 @@ impl TaskId {
         TaskId { framework, incarnation: 0, number: run }
     }
 
-    /// Which run of its framework's driver it is, counting from 1, if it is one.
+    /// Which run of its framework's driver the task is, counting from 1, if it is a driver.
     pub fn driver_run(self) -> Option<u64> {
         self.is_driver().then_some(self.number)
     }
 
-    /// Whether it runs the scheduler of a detached framework.
+    /// Whether the task runs the scheduler of a detached framework.
     pub fn is_driver(self) -> bool {
         self.incarnation == 0
     }
 
     /// Spans every id that `framework` can have.
     #[doc(hidden)]
-    pub fn all_of(framework: FrameworkId) -> RangeInclusive<TaskId> { Self::first_of(framework)..=Self::last_of(framework) }
+    pub fn all_of(framework: FrameworkId) -> RangeInclusive<TaskId> {
+        Self::first_of(framework)..=Self::last_of(framework)
+    }
 
-const fn first_of(framework: FrameworkId) -> Self { TaskId { framework, incarnation: 0, number: 0 } }
+    const fn first_of(framework: FrameworkId) -> Self {
+        TaskId { framework, incarnation: 0, number: 0 }
+    }
 
-const fn last_of(framework: FrameworkId) -> Self { TaskId { framework, incarnation: u32::MAX, number: u64::MAX } }
+    const fn last_of(framework: FrameworkId) -> Self {
+        TaskId { framework, incarnation: u32::MAX, number: u64::MAX }
+    }
 }
 
 impl fmt::Display for TaskId {
@@ -143,7 +155,7 @@ impl FromStr for TaskId {
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
-    /// Its first 64 bits.
+    /// The first 64 bits of the hash.
     pub fn number(self) -> u64 {
         self.0.first_chunk().copied().map_or(0, u64::from_le_bytes)
     }

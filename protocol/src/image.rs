@@ -1,3 +1,5 @@
+//! OCI images, and how their names are written.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,43 +11,62 @@ use crate::{Digest, Invalid, invalid, limits};
 /// The OCI image that a task runs in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
+    /// Which image it is, and where it comes from.
     pub name: ImageName,
+    /// The credentials for its registry, in place of those that the agent has.
     pub login: Option<Login>,
+    /// Whether the task's command is given as arguments to the image's entrypoint.
     pub uses_entrypoint: bool,
 }
 
 impl Image {
+    /// An image that is run through its entrypoint, and pulled with the agent's own credentials.
     pub fn new(name: ImageName) -> Self {
         Image { name, login: None, uses_entrypoint: true }
     }
 }
 
+/// The credentials for a container registry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
+    /// The name of the account.
     pub user: String,
+    /// The account's password or access token.
     pub password: Secret,
 }
 
-/// Written as for Docker, `[REGISTRY/]REPOSITORY[:TAG][@sha256:HEX]`, or as `oci:/PATH[:TAG][@sha256:HEX]` for a
-/// layout on the agent's machine.
+/// The name of an image. It is written as for Docker, `[REGISTRY/]REPOSITORY[:TAG][@sha256:HEX]`, or as
+/// `oci:/PATH[:TAG][@sha256:HEX]` for a layout on the agent's machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct ImageName {
+    /// The repository or the layout that holds the image.
     pub origin: Origin,
+    /// The tag, if the name has one.
     pub tag: Option<String>,
-    /// It wins over the tag.
+    /// The hash that the image must have. It wins over the tag.
     pub digest: Option<Digest>,
 }
 
+/// Where an image comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    Registry { host: String, repository: String },
+    /// A repository in a container registry.
+    Registry {
+        /// The registry's host in lower case, with its port if it has one.
+        host: String,
+        /// The repository's path, such as `library/debian`.
+        repository: String,
+    },
+    /// An OCI layout at this absolute path on the agent's machine.
     Layout(String),
 }
 
 impl Origin {
+    /// The registry of an image whose name has no host.
     pub const DOCKER_HUB: &str = "docker.io";
 
+    /// Reads `[REGISTRY/]REPOSITORY`, and fills in Docker's defaults.
     fn in_registry(text: &str) -> Option<Self> {
         let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
         let (host, path) =
@@ -54,13 +75,14 @@ impl Origin {
         let host = if host == "index.docker.io" { Self::DOCKER_HUB.into() } else { host };
         let is_part = |part: &str| is_word(part) && !part.contains(char::is_uppercase);
         let is_official = host == Self::DOCKER_HUB && !path.contains('/');
-        let is_valid_host = !host.starts_with('.') && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c));
-let repository = if is_official { format!("library/{path}") } else { path.into() };
-(is_valid_host && path.split('/').all(is_part)).then_some(Origin::Registry { host, repository })
+        let is_valid_host =
+            !host.starts_with('.') && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c));
+        let repository = if is_official { format!("library/{path}") } else { path.into() };
+        (is_valid_host && path.split('/').all(is_part)).then_some(Origin::Registry { host, repository })
     }
 }
 
-/// Such text is safe as a part of a URL's path.
+/// Whether the text is safe as a part of a URL's path.
 fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -83,7 +105,11 @@ impl FromStr for ImageName {
             Some((place, tag)) => (place, Some(tag)),
             None => (rest, None),
         };
-        let origin = if place.starts_with('/') { (!place.contains(char::is_control)).then(|| Origin::Layout(place.into())) } else { Origin::in_registry(place).filter(|_| !whole.starts_with("oci:")) };
+        let origin = if place.starts_with('/') {
+            (!place.contains(char::is_control)).then(|| Origin::Layout(place.into()))
+        } else {
+            Origin::in_registry(place).filter(|_| !whole.starts_with("oci:"))
+        };
         let origin = origin.filter(|_| tag.is_none_or(is_word)).ok_or_else(|| {
             invalid!("{whole:?} is not an image: write it in lower case and without a scheme, as in debian:12, registry.example/team/app:v1 or oci:/srv/images/app")
         })?;

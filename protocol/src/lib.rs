@@ -59,6 +59,7 @@ pub use waiting::{Standing, Waiting};
 #[error("{0}")]
 pub struct Invalid(String);
 
+/// Makes an [`Invalid`] with a message, as `format!` makes a string.
 macro_rules! invalid {
     ($($message:tt)*) => { $crate::Invalid(format!($($message)*)) };
 }

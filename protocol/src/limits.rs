@@ -37,7 +37,7 @@ pub const POLICY_BYTES: usize = 4 * MIB;
 pub const DECLARED_POOLS: usize = 10_000;
 /// An autoscaling policy. It fits in a small frame.
 pub const AUTOSCALE_BYTES: usize = 15 * KIB;
-/// Its keys and values, with aliases written out.
+/// The keys and values of an autoscaling policy, with aliases written out.
 pub const AUTOSCALE_VALUES: usize = 1000;
 /// The workers of one group.
 pub const WORKERS: u64 = 100_000;
@@ -72,7 +72,7 @@ pub const GANG_MEMBERS: usize = TASKS_PER_CALL;
 /// Tasks on one agent that are live or whose end is not yet acknowledged. One framework may take half of
 /// what the others leave.
 pub const TASKS_PER_AGENT: usize = 20_000;
-/// Such tasks of one framework, on all agents.
+/// Tasks of one framework, on all agents, that are live or whose end is not yet acknowledged.
 pub const TASKS_PER_FRAMEWORK: usize = 1_000_000;
 /// A task's program, arguments, environment and file names together.
 pub const COMMAND_BYTES: usize = MIB;
@@ -82,7 +82,7 @@ pub const DATA_BYTES: usize = 6 * MIB;
 pub const PRELOADED_BYTES: usize = 32 * MIB;
 /// What a scheduler attaches to a task.
 pub const TASK_NOTE_BYTES: usize = KIB;
-/// What it attaches to its framework, to a reservation or to a volume.
+/// What a scheduler attaches to its framework, to a reservation or to a volume.
 pub const NOTE_BYTES: usize = 8 * KIB;
 /// The notes of other frameworks' tasks that come with one offer.
 pub const NEIGHBOURS: usize = 1024;
@@ -92,9 +92,9 @@ pub const PEER_MESSAGE_BYTES: usize = 1024 * MIB;
 pub const CHECKPOINT_BYTES: usize = MIB;
 /// Tasks yet to end when a checkpoint is taken, each of which it lists.
 pub const CHECKPOINT_TASKS: usize = 50_000;
-/// A checkpoint with that list.
+/// A checkpoint together with its list of tasks.
 pub const STORED_CHECKPOINT_BYTES: usize = 5 * MIB;
-/// Those of one user that are being stored at one time.
+/// The checkpoints of one user that are being stored at one time.
 pub const PENDING_CHECKPOINT_BYTES: usize = 16 * MIB;
 /// One shipped file.
 pub const FILE_BYTES: u64 = 4 << 30;
@@ -144,18 +144,18 @@ pub const FRAMEWORKS_PER_USER: usize = 10_000;
 pub const ENDED_TASKS: usize = 10_000;
 /// Rows in one page of a listing.
 pub const PAGE_ROWS: usize = 256;
-/// Tasks that are looked at to fill such a page.
+/// Tasks that are looked at to fill one page of a listing.
 pub const SEARCHED_TASKS: usize = 4096;
 /// Events of tasks that the leader remembers, and as many of all else.
 pub const EVENTS: usize = 16_384;
 /// Samples in each span of the leader's history.
 pub const SAMPLES: usize = 150;
-/// Pools in each.
+/// Pools in one sample of the leader's history.
 pub const SAMPLED_POOLS: usize = 32;
 
 /// Connections to one master's HTTP port.
 pub const HTTP_CONNECTIONS: usize = 1024;
-/// Those from one address, once half of the places are taken.
+/// HTTP connections from one address, once half of [`HTTP_CONNECTIONS`] are open.
 pub const HTTP_CONNECTIONS_PER_ADDRESS: usize = 64;
 /// The body of an HTTP request, unless it is a policy.
 pub const HTTP_BODY_BYTES: usize = 256 * KIB;
@@ -165,7 +165,7 @@ pub const HTTP_ROWS: usize = 10_000;
 pub const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
 /// The body of a call to either of Mesos's APIs.
 pub const MESOS_CALL_BYTES: usize = 32 * MIB;
-/// The JSON values in it.
+/// The JSON values in one call to either of Mesos's APIs.
 pub const MESOS_CALL_VALUES: usize = 500_000;
 /// The operations of one ACCEPT.
 pub const MESOS_OPERATIONS: usize = 4096;
@@ -175,7 +175,7 @@ pub const MESOS_RECEIVED_BYTES: usize = 256 * MIB;
 pub const MESOS_QUEUED_BYTES: usize = 512 * MIB;
 /// The roles of one Mesos framework, with those that it has had.
 pub const MESOS_ROLES: usize = 32;
-/// Connections to either API on which a call has been accepted. Further ones count as strangers.
+/// Connections to either of Mesos's APIs on which a call has been accepted. Further ones count as unauthenticated.
 pub const MESOS_CONNECTIONS: usize = 8192;
 /// Pools that have metrics of their own, and as many agents.
 pub const MEASURED: usize = 100;
@@ -190,17 +190,17 @@ pub const CONNECTIONS: usize = Stored::NEWEST.agents + Stored::NEWEST.frameworks
 pub const CONNECTIONS_PER_TOKEN: usize = 1024;
 /// Requests and transfers that one connection may have open.
 pub const STREAMS: u32 = 512;
-/// The same for an agent's, on which it only fetches files.
+/// Streams that an agent may have open. It only fetches files on them.
 pub const AGENT_STREAMS: u32 = 32;
 /// Connections to one master, beyond which further agents may be silent for longer.
 pub const CLOSELY_WATCHED: usize = 2048;
-/// Connections that have not yet shown a token.
+/// Unauthenticated connections: those that have not yet shown a token.
 pub const STRANGERS: usize = 1024;
-/// Those from one address, once half of the places are taken.
+/// Unauthenticated connections from one address, once half of [`STRANGERS`] are open.
 pub const STRANGERS_PER_ADDRESS: usize = 32;
 /// How long a peer may take to introduce itself, or to send a request on a stream that it opened.
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
-/// How long an agent or a scheduler may then take to register.
+/// How long an agent or a scheduler may take to register, once it has been welcomed.
 pub const REGISTRATION: Duration = Duration::from_secs(60);
 
 const _: () = assert!(COMMAND_BYTES + DATA_BYTES < FRAME_BYTES, "any one task fits in a frame");
@@ -219,7 +219,7 @@ pub struct Stored {
     pub frameworks: usize,
     /// Ended frameworks that the master remembers.
     pub ended_frameworks: usize,
-    /// Ended detached frameworks that it remembers beside those, with their exit statuses.
+    /// Ended detached frameworks that the master remembers in addition, with their exit statuses.
     pub ended_detached: usize,
     /// The latest runs of a framework's driver, whose logs can be found through the framework.
     pub driver_runs: usize,
@@ -238,6 +238,7 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// The limits of the latest version that this build has.
     pub const NEWEST: Stored = Stored::of(Version::NEWEST);
 
     const FIRST: Stored = Stored {
@@ -253,12 +254,12 @@ impl Stored {
         reservations_per_agent: 32,
         volumes_per_agent: 256,
     };
-    /// What fitted before still does, although it is now sealed.
+    /// Version 2 seals what it stores, and allows a little more so that what fitted in version 1 still does.
     const SECOND: Stored =
         Stored { checkpoint_bytes_per_user: 65 * MIB, submitted_bytes_per_user: 65 * MIB, ..Stored::FIRST };
     const BY_VERSION: [Stored; Version::NEWEST.0 as usize] = [Stored::FIRST, Stored::SECOND];
 
-    /// The version must be one that this build has.
+    /// The limits of a version, which must be one that this build has.
     pub const fn of(version: Version) -> Stored {
         Stored::BY_VERSION[version.0 as usize - 1]
     }

@@ -2,6 +2,7 @@
 
 use crate::{Invalid, invalid, limits};
 
+/// Defines a shared string that has passed a check, which parsing and decoding both make.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:path) => {
         $(#[$doc])*
@@ -61,7 +62,7 @@ checked_text!(
 );
 
 checked_text!(
-    /// The name of a file or folder, with no slash in it.
+    /// The name of a file or directory, with no slash in it.
     FileName, check_file_name
 );
 
@@ -73,12 +74,12 @@ impl PoolPath {
         ancestors.chain([self.clone()])
     }
 
-    /// Whether it is that pool, or one below it.
+    /// Whether this is `pool`, or a pool below it.
     pub fn is_within(&self, pool: &PoolPath) -> bool {
         self.0.strip_prefix(pool.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
-    /// The pool above it; nothing for a top pool.
+    /// The pool above this one; nothing for a top pool.
     pub fn parent(&self) -> Option<PoolPath> {
         self.0.rsplit_once('/').map(|(parent, _)| PoolPath(parent.into()))
     }

@@ -1,3 +1,5 @@
+//! The priorities of frameworks.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -21,6 +23,7 @@ pub enum Priority {
     VeryHigh,
 }
 
+/// How each priority is written, in the order of the variants.
 const NAMES: [(Priority, &str); 5] = [
     (Priority::VeryLow, "very-low"),
     (Priority::Low, "low"),

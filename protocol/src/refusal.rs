@@ -1,3 +1,5 @@
+//! The errors that cross a connection.
+
 use crate::Invalid;
 use crate::codec::Versioned;
 
@@ -12,7 +14,7 @@ pub enum Refusal {
     Version {
         /// The oldest version that the refusing side speaks.
         oldest: u32,
-        /// The newest.
+        /// The newest version that the refusing side speaks.
         newest: u32,
     },
     /// The token is wrong or was revoked.
@@ -27,7 +29,7 @@ pub enum Refusal {
     /// The request breaks a rule or a limit.
     #[error("{0}")]
     Invalid(String),
-    /// It cannot be done now; it may work later.
+    /// The request cannot be met at present, and may be later.
     #[error("{0}")]
     Unavailable(String),
     /// A message was malformed, too large or out of turn.

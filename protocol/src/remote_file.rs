@@ -1,3 +1,5 @@
+//! Files that an agent fetches from a URL.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -43,14 +45,21 @@ pub struct RemoteFile {
     pub is_kept: bool,
 }
 
+/// The format of an archive that an agent can unpack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=TarZstd)]
 pub enum Archive {
+    /// A `.zip` file.
     Zip,
+    /// A `.tar` file that is not compressed.
     Tar,
+    /// A `.tar.gz` or `.tgz` file.
     TarGzip,
+    /// A `.tar.bz2` or `.tbz2` file.
     TarBzip2,
+    /// A `.tar.xz` or `.txz` file.
     TarXz,
+    /// A `.tar.zst` file.
     TarZstd,
 }
 
@@ -67,6 +76,7 @@ const ENDINGS: [(&str, Archive); 9] = [
 ];
 
 impl Archive {
+    /// The format that the ending of a file's name stands for.
     pub fn named(name: &FileName) -> Result<Self, Invalid> {
         let lower = name.as_str().to_lowercase();
         ENDINGS.iter().find(|(ending, _)| lower.ends_with(ending)).map(|&(_, archive)| archive).ok_or_else(|| {
@@ -76,14 +86,15 @@ impl Archive {
     }
 }
 
-/// Whether it is `http` or `https`, and what follows the `://`.
+/// What follows the `://`, if the scheme is `http` or `https`.
 fn after_scheme(url: &str) -> Option<&str> {
     let (scheme, rest) = url.split_once("://")?;
     ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)).then_some(rest)
 }
 
 impl RemoteFile {
-    /// The URL can also be `file://` and a path on the agent's machine, which is read as the task's user.
+    /// A file that is stored as it comes. The URL can also be `file://` and a path on the agent's machine, which is
+    /// read as the task's user.
     #[doc(hidden)]
     pub fn new(url: String, name: FileName) -> Self {
         RemoteFile { url, name, sha256: None, archive: None, executable: false, folder: None, is_kept: false }
@@ -124,7 +135,7 @@ impl fmt::Display for RemoteFile {
     /// Without a password or a query, which may be secret: whoever can list tasks can read why one failed.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let authority = after_scheme(&self.url).and_then(|rest| rest.split(['/', '?']).next());
-let authority = authority.unwrap_or("the agent's disk");
+        let authority = authority.unwrap_or("the agent's disk");
         write!(f, "{} from {}", self.name, authority.rsplit('@').next().unwrap_or_default())
     }
 }

@@ -1,3 +1,5 @@
+//! The states of a task, and the reasons for moving between them.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -10,12 +12,16 @@ use crate::{Amount, Finding, Invalid, PoolPath, TaskId, Time, Version, VolumeId,
 /// A step in a task's life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
+    /// The task that has taken the step.
     pub task: TaskId,
-    /// The agent numbers a task's statuses from 1, and keeps each until it or a later one is acknowledged.
-    /// A status that does not come from the agent has 0.
+    /// The status's place among those of its task. The agent numbers a task's statuses from 1, and keeps each until it
+    /// or a later one is acknowledged. A status that does not come from the agent has 0.
     pub sequence: u32,
+    /// The state that the task is in after this step.
     pub state: TaskState,
+    /// What caused the step, such as an exit code.
     pub reason: Option<Reason>,
+    /// When the step was taken.
     pub at: Time,
     /// An executor's result.
     pub data: Bytes,
@@ -27,6 +33,7 @@ impl Status {
         Status { task, sequence: 0, state, reason: Some(reason), at, data: Bytes::new() }
     }
 
+    /// Checks the sizes of the explanation and of the result.
     pub fn check(&self) -> Result<(), Invalid> {
         self.reason.iter().try_for_each(Reason::check)?;
         Work::check_data(&self.data)
@@ -40,7 +47,7 @@ impl Status {
 pub enum TaskState {
     /// Launched, and not yet running.
     Staging,
-    /// Its process has started, or its executor has taken it.
+    /// The task's process has started, or its executor has taken it.
     Running,
     /// Terminal: it succeeded.
     Finished,
@@ -57,8 +64,8 @@ pub enum TaskState {
     /// Terminal: it was killed to make room for another pool or to drain its agent, through no fault of its own.
     /// Launch it again.
     Preempted,
-    /// Its agent is unreachable, and its framework has chosen to wait. It runs on if the agent returns in time,
-    /// and is lost otherwise.
+    /// The task's agent is unreachable, and its framework has chosen to wait. The task runs on if the agent returns in
+    /// time, and is lost otherwise.
     Unreachable,
 }
 
@@ -81,7 +88,7 @@ impl std::str::FromStr for TaskState {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         Self::ALL.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(text)).ok_or_else(|| {
             let states = Self::ALL.map(|state| state.to_string()).join(", ");
-invalid!("there is no state {text:?}; choose one of {states}")
+            invalid!("there is no state {text:?}; choose one of {states}")
         })
     }
 }
@@ -120,7 +127,7 @@ pub enum Reason {
     Reported(String),
     /// The task began to write to this stream.
     Wrote(Output),
-    /// It was killed before it had a process.
+    /// The task was killed before it had a process.
     KilledEarly,
     /// The offer had expired or been rescinded.
     OfferGone,
@@ -136,36 +143,37 @@ pub enum Reason {
     ExecutorEnded,
     /// The executor did not connect to its agent in time.
     ExecutorSilent,
-    /// This pool was starved, and took the task's room.
+    /// This pool was starved, and took the task's resources.
     RoomNeeded(PoolPath),
     /// Another member of its gang could not be launched.
     GangBroken,
-    /// It ran out of memory. This is its limit, in MiB.
+    /// The task ran out of memory. This is its limit, in MiB.
     MemoryLimit(Amount),
-    /// Its sandbox grew past this many MiB.
+    /// The task's sandbox grew past this many MiB.
     DiskLimit(Amount),
     /// This volume grew past its size, which is this many MiB.
     VolumeLimit(VolumeId, Amount),
-    /// Its agent was being drained, and the deadline came.
+    /// The task's agent was being drained, and the deadline came.
     Drained,
-    /// Its health check has passed, for the first time or after a failure.
+    /// The task's health check has passed, for the first time or after a failure.
     Healthy,
     /// Why its health check has failed. It comes with the first failure in a row that counts, and with the task's
     /// end if there are too many.
     Unhealthy(String),
-    /// It has been told to end, and its stop delay has begun.
+    /// The task has been told to end, and its stop delay has begun.
     Stopping,
-    /// It ran for longer than this, its maximum.
+    /// The task ran for longer than this, its maximum.
     TimeLimit(Duration),
+    /// A plain check has a new result. Only the Mesos gateway asks for such checks.
     #[doc(hidden)]
     Found(Finding),
-    /// It needs an agent of this version, and was launched on an older one.
+    /// The task needs an agent of this version, and was launched on an older one.
     #[since(2, instead = Reason::Reported(self.to_string()))]
     AgentTooOld(Version),
     /// Why its agent cannot start any task at present.
     #[since(2, instead = Reason::CannotStart(Reason::text(self)))]
     AgentFault(String),
-    /// It has no disk limit, and was filling its agent's disk with this many MiB.
+    /// The task has no disk limit, and was filling its agent's disk with this many MiB.
     #[since(2, instead = Reason::Reported(self.to_string()))]
     DiskFull(Amount),
 }

@@ -1,3 +1,5 @@
+//! What a task is to run, and the rules that a launch must meet.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -5,8 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::Versioned;
+use crate::limits::{
+    COMMAND_BYTES, DATA_BYTES, FILE_BYTES, FILES_PER_TASK, LONGEST_GRACE, PATH_BYTES, TASK_NOTE_BYTES,
+};
 use crate::names::checked_text;
-use crate::limits::{COMMAND_BYTES, DATA_BYTES, FILES_PER_TASK, FILE_BYTES, LONGEST_GRACE, PATH_BYTES, TASK_NOTE_BYTES};
 use crate::{
     Amount, Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile,
     Resources, TaskId, codec, invalid,
@@ -15,26 +19,34 @@ use crate::{
 /// Everything that is needed to start a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskSpec {
+    /// The id that the scheduler has given the task.
     pub id: TaskId,
+    /// A name for listings.
     pub name: Option<Name>,
+    /// What the task holds while it is live.
     pub resources: Resources,
+    /// What the task runs.
     pub work: Work,
-    /// The scheduler's own. The agent keeps it, so it outlives schedulers and leaders.
+    /// Opaque data that the agent keeps with the task, so that it outlives schedulers and leaders. Only the Mesos
+    /// gateway sets it.
     pub note: Bytes,
-    /// The part of its resources that is not to count against its pool's reservations.
+    /// The part of the resources that is not to count against the pool's reservations. Only the Mesos gateway sets it.
     pub unreserved: Option<Box<Quantities>>,
 }
 
-/// An executor is itself a task, so it is offered, accounted for, reported and killed like any other.
+/// What a task runs. An executor is itself a task, so it is offered, accounted for, reported and killed like any other.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Assigned)]
 pub enum Work {
+    /// A process whose exit ends the task.
     Command(Process),
     /// A process that connects to its agent to be given tasks.
     Executor(Process),
     /// Work for an executor of the same framework on the same agent.
     Assigned {
+        /// The executor that is to do the work.
         executor: TaskId,
+        /// What the executor is handed.
         data: Bytes,
     },
 }
@@ -43,30 +55,42 @@ pub enum Work {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Assigned)]
 pub enum TaskKind {
+    /// A process whose exit ends the task.
     Command,
+    /// A process that is given other tasks to run.
     Executor,
+    /// Work for this executor.
     Assigned(TaskId),
 }
 
+/// A process to start in a sandbox, with its files and its supervision.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Versioned)]
 pub struct Process {
-    /// Empty for the image's own command.
+    /// The program to run. It is empty for an image's own command.
     pub program: String,
-    /// What the program is told that it is called, in place of `program`. A container's is not.
+    /// What the program is told that it is called, in place of `program`. It is ignored in a container.
     pub arg0: Option<String>,
+    /// The arguments that follow the program's name.
     pub args: Vec<String>,
+    /// The environment variables to set, each a name and a value.
     pub env: Vec<(String, String)>,
+    /// The uploaded files to copy into the sandbox.
     pub files: Vec<ShippedFile>,
     /// The time from SIGTERM to SIGKILL.
     pub grace: Duration,
     /// Whether the first byte on each output stream causes a status.
     pub announce_output: bool,
+    /// The image to run in, if it runs in a container.
     pub image: Option<Box<Image>>,
+    /// The files to fetch into the sandbox from URLs.
     pub remote_files: Vec<RemoteFile>,
+    /// Where the process finds its volumes.
     pub mounts: Vec<Mount>,
+    /// The checks and time limits that apply while it runs.
     pub supervision: Supervision,
+    /// The API that the process expects of its agent, if not Tender's. Only the Mesos gateway sets it.
     pub executor_api: Option<ExecutorApi>,
-    /// The folder that it starts in, in place of its sandbox.
+    /// The directory that it starts in, in place of its sandbox.
     #[since(2)]
     pub dir: Option<String>,
     /// Whether its standard output is a result, of which no part is to be rotated away.
@@ -74,30 +98,37 @@ pub struct Process {
     pub keeps_stdout: bool,
 }
 
-/// Has the agent present itself to a process as another system's would. Only its driver reads the content.
+/// Has the agent present itself to a process as another system's agent would. The agent's core does not read the
+/// content.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Mesos)]
 pub enum ExecutorApi {
-    /// With what an executor is told as it subscribes; a command has none.
+    /// Mesos's API, with what an executor is told as it subscribes. For a command that is empty.
     Mesos(Bytes),
 }
 
 /// What is done for a process while it runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Supervision {
+    /// The check that decides whether the task is healthy.
     pub health_check: Option<Box<HealthCheck>>,
-    /// How long it may run.
+    /// How long the process may run.
     pub max_time: Option<Duration>,
     /// The time from a kill to SIGTERM.
     pub stop_delay: Duration,
-    /// Each change in what it finds is reported, and nothing follows from that. Its grace and failures are unused.
+    /// A check whose changing results are only reported. Its grace and failures are unused. Only the Mesos gateway sets
+    /// it.
     pub plain_check: Option<Box<HealthCheck>>,
 }
 
+/// An uploaded file, and how its copy appears in a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct ShippedFile {
+    /// Where in the sandbox the copy goes.
     pub path: SandboxPath,
+    /// The file's content.
     pub blob: Blob,
+    /// Whether the copy may be executed.
     pub executable: bool,
     /// The rights of group and others that a file usually gives and this one does not, as in a umask.
     #[since(2, optional)]
@@ -105,22 +136,25 @@ pub struct ShippedFile {
 }
 
 impl ShippedFile {
-    /// Of a file with this mode. Its copy is writable for its owner alone, and no more open than it is.
+    /// Describes a file that has this mode. Its copy is writable for its owner alone, and no more open than the
+    /// original.
     pub fn new(path: SandboxPath, blob: Blob, mode: u32) -> Self {
         let usual = ShippedFile { path, blob, executable: mode & 0o111 != 0, withheld: 0 };
         ShippedFile { withheld: (usual.mode() & !mode & 0o077) as u8, ..usual }
     }
 
-    /// That of its copy in a sandbox.
+    /// The mode of the file's copy in a sandbox.
     pub fn mode(&self) -> u32 {
         (if self.executable { 0o755 } else { 0o644 }) & !u32::from(self.withheld & 0o077)
     }
 }
 
-/// The content of a shipped file.
+/// Names the content of an uploaded file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Blob {
+    /// The hash of the content.
     pub digest: Digest,
+    /// The length of the content, in bytes.
     pub size: u64,
 }
 
@@ -130,7 +164,7 @@ checked_text!(
 );
 
 fn check_path(path: &str) -> Result<(), Invalid> {
-let escapes = path.starts_with('/') || path.split('/').any(|part| part == "..");
+    let escapes = path.starts_with('/') || path.split('/').any(|part| part == "..");
     if path.len() > PATH_BYTES {
         Err(invalid!("a path of {} bytes is too long; the limit is {PATH_BYTES}", path.len()))
     } else if path.is_empty() || path.contains('\0') || escapes {
@@ -140,6 +174,7 @@ let escapes = path.starts_with('/') || path.split('/').any(|part| part == "..");
     }
 }
 
+/// Checks the size of a note. The error speaks of ids and labels, which is what the Mesos gateway puts there.
 pub fn check_note_length(bytes: usize, most: usize) -> Result<(), Invalid> {
     if bytes > most {
         return Err(invalid!("its ids and labels come to {bytes} bytes; the limit is {most}"));
@@ -148,7 +183,7 @@ pub fn check_note_length(bytes: usize, most: usize) -> Result<(), Invalid> {
 }
 
 impl TaskSpec {
-    /// The rules that do not depend on the state of the cluster.
+    /// Checks the rules that do not depend on the state of the cluster.
     pub fn check(&self) -> Result<(), Invalid> {
         self.resources.check()?;
         check_note_length(self.note.len(), TASK_NOTE_BYTES)?;
@@ -172,6 +207,7 @@ impl TaskSpec {
 }
 
 impl Work {
+    /// Which kind of work this is.
     pub fn kind(&self) -> TaskKind {
         match self {
             Work::Command(_) => TaskKind::Command,
@@ -180,29 +216,30 @@ impl Work {
         }
     }
 
+    /// The health that a task has before any check has run.
     pub fn first_health(&self) -> Health {
         let (Work::Command(process) | Work::Executor(process)) = self else { return Health::Unchecked };
-if process.supervision.health_check.is_some() { Health::Starting } else { Health::Unchecked }
+        if process.supervision.health_check.is_some() { Health::Starting } else { Health::Unchecked }
     }
 
     /// Checks what a scheduler and an executor send each other.
     pub fn check_data(data: &[u8]) -> Result<(), Invalid> {
         if data.len() > DATA_BYTES {
-            return Err(invalid!(
-                "{} bytes of data are too many; the limit is {DATA_BYTES}", data.len()
-            ));
+            return Err(invalid!("{} bytes of data are too many; the limit is {DATA_BYTES}", data.len()));
         }
         Ok(())
     }
 }
 
 impl Supervision {
+    /// The health check and the plain check, as far as there are any.
     pub fn checks(&self) -> impl Iterator<Item = &HealthCheck> {
         self.health_check.as_deref().into_iter().chain(self.plain_check.as_deref())
     }
 }
 
 impl Process {
+    /// Checks the process for a task that holds these resources.
     pub fn check(&self, held: &Resources) -> Result<(), Invalid> {
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
         let texts =
@@ -223,7 +260,9 @@ impl Process {
         } else if self.grace.max(self.supervision.stop_delay) > LONGEST_GRACE {
             Err(invalid!("the grace period or the stop delay is over {}s", LONGEST_GRACE.as_secs()))
         } else {
-            if let Some(ExecutorApi::Mesos(setup)) = &self.executor_api { Work::check_data(setup)?; }
+            if let Some(ExecutorApi::Mesos(setup)) = &self.executor_api {
+                Work::check_data(setup)?;
+            }
             let ports = held.get(&Kind::Ports).milli() / 1000;
             self.supervision.checks().try_for_each(|check| check.check(ports))?;
             self.check_files().and_then(|()| Mount::check_all(self, held))
@@ -246,6 +285,7 @@ impl Process {
 }
 
 impl Blob {
+    /// Checks that a file of this size may be uploaded.
     pub fn check_size(size: u64) -> Result<(), Invalid> {
         if size > FILE_BYTES {
             return Err(invalid!("the file is larger than the limit of {} GiB", FILE_BYTES >> 30));

@@ -1,3 +1,5 @@
+//! The time as cores are told it, and pauses that grow.
+
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
@@ -30,7 +32,7 @@ impl From<Time> for SystemTime {
     }
 }
 
-/// How long to wait after failures in a row.
+/// Exponential backoff: `first`, doubled so many times. It saturates.
 pub fn doubled(first: Duration, doublings: u32) -> Duration {
     first.saturating_mul(2u32.saturating_pow(doublings))
 }

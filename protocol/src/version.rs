@@ -1,3 +1,5 @@
+//! Versions of the formats, and the releases that have them.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -13,12 +15,12 @@ const RELEASES: [&str; 2] = ["0.1.0", "0.2.0"];
 pub struct Version(#[doc(hidden)] pub u32);
 
 impl Version {
-    /// That of release 0.1.0. Every release can read and write it.
+    /// The version of release 0.1.0. Every release can read and write it.
     pub const FIRST: Version = Version(1);
-    /// The latest that this build has.
+    /// The latest version that this build has.
     pub const NEWEST: Version = Version(RELEASES.len() as u32);
 
-    /// All that this build has, the oldest first.
+    /// All the versions that this build has, the oldest first.
     #[doc(hidden)]
     pub fn all() -> impl DoubleEndedIterator<Item = Version> {
         (Self::FIRST.0..=Self::NEWEST.0).map(Version)
@@ -32,7 +34,7 @@ impl Version {
         known.ok_or_else(|| invalid!("it has format {format}, which no release writes"))
     }
 
-    /// The releases that have it, in words: "release 0.2.0 or later".
+    /// The releases that have this version, in words: "release 0.2.0 or later".
     pub fn releases(self) -> String {
         match RELEASES.get(self.0.saturating_sub(1) as usize) {
             Some(first) => format!("release {first} or later"),
@@ -67,6 +69,6 @@ impl TooNew {
     /// What to tell a peer that is too old for what it is to be sent.
     pub fn for_peer(self) -> Refusal {
         let releases = self.0.releases();
-Refusal::Invalid(format!("this program is too old for the cluster's answer, which needs {releases}"))
+        Refusal::Invalid(format!("this program is too old for the cluster's answer, which needs {releases}"))
     }
 }

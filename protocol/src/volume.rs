@@ -1,23 +1,30 @@
+//! Persistent volumes, and where a task mounts them.
+
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, Amount, FileName, Invalid, Name, PoolPath, Process, Resources, User, VolumeId, invalid, limits};
+use crate::{
+    AgentId, Amount, FileName, Invalid, Name, PoolPath, Process, Resources, User, VolumeId, invalid, limits,
+};
 
 /// Where a task finds one of the volumes that it holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
+    /// The volume to mount.
     pub volume: VolumeId,
     /// A name in the sandbox, or an absolute path in a container.
     pub path: String,
 }
 
 impl Mount {
+    /// Whether the path is a name in the sandbox, and not a place in a container.
     pub fn is_in_sandbox(&self) -> bool {
         !self.path.starts_with('/')
     }
 
+    /// Checks that a process mounts only volumes that it holds, each once and at a place that is allowed.
     pub(crate) fn check_all(process: &Process, held: &Resources) -> Result<(), Invalid> {
         let (mut volumes, mut paths) = (held.volumes().clone(), BTreeSet::new());
         for mount @ Mount { volume, path } in &process.mounts {
@@ -39,7 +46,7 @@ impl Mount {
     }
 }
 
-/// The runtime relies on what it has mounted itself.
+/// Whether a volume may be mounted at this absolute path. The runtime relies on what it has mounted itself.
 fn is_free_in_container(path: &str) -> bool {
     let mut parts = Path::new(path).components().skip(1);
     path.len() <= limits::PATH_BYTES
@@ -50,21 +57,21 @@ fn is_free_in_container(path: &str) -> bool {
             .is_some_and(|top| !["dev", "proc", "sys", "sandbox"].iter().any(|own| top.as_os_str() == *own))
 }
 
-/// A folder on one agent that outlives tasks, frameworks and restarts. One task at a time has the use of it.
+/// A directory on one agent that outlives tasks, frameworks and restarts. One task at a time has the use of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Volume {
-    /// For [`Resources::with_volume`](crate::Resources::with_volume).
+    /// The id to give to [`Resources::with_volume`].
     pub id: VolumeId,
-    /// Unique in its pool.
+    /// A name that is unique in the volume's pool.
     pub name: FileName,
-    /// It is offered only to this pool, and those below it.
+    /// The volume is offered only to this pool, and those below it.
     pub pool: PoolPath,
     /// The only user whose tasks may use it, if there is one.
     pub user: Option<User>,
-    /// In MiB.
+    /// The volume's size, in MiB.
     pub size: Amount,
-    /// Where it is.
+    /// The agent that holds the volume.
     pub agent: AgentId,
     /// That agent's name.
     pub agent_name: Name,

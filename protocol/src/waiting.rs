@@ -1,3 +1,5 @@
+//! Why a framework waits, and the words in which `tender why` says so.
+
 use std::fmt;
 use std::time::Duration;
 
@@ -37,7 +39,7 @@ pub enum Waiting {
         /// Where the framework stands.
         standing: Box<Standing>,
     },
-    /// The framework has declined the room that there is, or has reached a limit on tasks there.
+    /// The framework has declined the free resources that there are, or has reached a limit on tasks where they are.
     Declining,
     /// The framework let offers expire, and gets none for this much longer.
     BackedOff(Duration),
@@ -71,23 +73,23 @@ pub enum Waiting {
     PoolJobLimit(PoolPath, u64),
     /// The user runs as many frameworks as they may, which is this many.
     UserJobLimit(User, u64),
-    /// Some members of a gang have no room yet.
+    /// Some members of a gang do not fit yet.
     GangIncomplete {
-        /// How many have.
+        /// How many members fit.
         placed: u64,
-        /// How many there are.
+        /// How many members the gang has.
         members: u64,
     },
     /// The agents could not hold all of a gang, even when idle.
     GangTooLarge {
         /// How many members they could hold.
         placed: u64,
-        /// How many there are.
+        /// How many members the gang has.
         members: u64,
     },
-    /// Room is being held for a task, as others end.
+    /// Resources are being held for a task, as others end.
     Gathering {
-        /// Where.
+        /// The agent on which they are held.
         agent: Name,
         /// How much is held so far.
         held: Quantities,
@@ -103,16 +105,16 @@ pub enum Waiting {
         /// Where the framework stands.
         standing: Box<Standing>,
     },
-    /// The room that there is, is held for a larger task or a gang that is ahead.
+    /// The free resources are held for a larger task or a gang that is ahead.
     HeldForAnother {
-        /// One agent where it would fit.
+        /// One agent where this framework's task would fit.
         agent: Name,
-        /// Whom it is held for.
+        /// The framework that they are held for.
         framework: Name,
         /// How much is held, on all agents.
         held: Quantities,
     },
-    /// It is under a `max_running`, and a new leader does not know yet which frameworks are running.
+    /// The framework is under a `max_running`, and a new leader does not know yet which frameworks are running.
     Recovering,
     /// Only agents that are draining or drained could hold a task, such as this one.
     Draining(Name),
@@ -133,9 +135,9 @@ pub enum Waiting {
         /// The most that they may.
         limit: Amount,
     },
-    /// Its driver is queued behind that of this framework.
+    /// The framework's driver is queued behind that of this other one.
     DriverBehind(FrameworkId),
-    /// Its driver has crashed, and is started again after this much longer.
+    /// The framework's driver has crashed, and is started again after this much longer.
     DriverCrashed(Duration),
     /// A task would fit only on this agent, and not beside the framework's own driver.
     DriverInTheWay(Name),
@@ -143,20 +145,21 @@ pub enum Waiting {
     ForWorkers,
     /// No agent is connected, and the autoscaler could add none that would do.
     NoWorkerFits,
-    /// There is room, and the master has yet to pass over the many frameworks ahead. That takes a fraction of a second.
+    /// A task would fit, and the master has yet to pass over the many frameworks ahead. That takes a fraction of a
+    /// second.
     ForItsTurn,
     /// Only agents that are too old for a task could hold it.
     #[since(2, instead = Waiting::for_a_release())]
     AgentsTooOld {
-        /// One of them.
+        /// One of the agents that are too old.
         agent: Name,
         /// The version that the task needs.
         needed: Version,
     },
-    /// The agents that have room are too old for a task, and those that are new enough are busy.
+    /// The agents with free resources are too old for a task, and those that are new enough are busy.
     #[since(2, instead = Waiting::for_a_release())]
     NewerAgentsBusy {
-        /// An old one with room.
+        /// An old agent with enough free resources.
         agent: Name,
         /// The version that the task needs.
         needed: Version,
@@ -164,9 +167,9 @@ pub enum Waiting {
     /// Only agents that cannot start tasks at present could hold one.
     #[since(2, instead = Waiting::NoAgents)]
     AgentFault {
-        /// One of them.
+        /// One of the agents that cannot.
         agent: Name,
-        /// What is wrong with it.
+        /// What is wrong with that agent.
         why: String,
     },
 }
@@ -183,7 +186,7 @@ pub struct Standing {
     pub pool_share: Quantities,
     /// What the framework holds.
     pub held: Quantities,
-    /// Its part of the pool's share.
+    /// The framework's part of the pool's share.
     pub share: Quantities,
 }
 
@@ -305,7 +308,7 @@ impl fmt::Display for Waiting {
             }
             Self::Gathering { agent, held, shape } => {
                 let held = or_nothing(held);
-write!(f, "room is held for it on {agent} as tasks end: {held} so far, of {shape}")
+                write!(f, "room is held for it on {agent} as tasks end: {held} so far, of {shape}")
             }
             Self::NothingToPreempt { pool, standing } => write!(
                 f,

@@ -34,6 +34,7 @@ pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch:
     outcome
 }
 
+/// Runs the master and the agents in `dir`, and stops them in the right order.
 async fn serve(
     dir: &Path,
     builder: &Builder,
@@ -41,7 +42,7 @@ async fn serve(
     stop: &watch::Sender<bool>,
 ) -> Result<()> {
     let mut options = builder.master.clone();
-let (provider, calls) = mpsc::channel(1);
+    let (provider, calls) = mpsc::channel(1);
     let autoscale = &mut options.autoscale;
     if autoscale.provider.is_none() {
         autoscale.worker_resources =
@@ -70,6 +71,7 @@ let (provider, calls) = mpsc::channel(1);
     of_master.and(of_agents)
 }
 
+/// Runs the fixed agents and the autoscaler's workers. It sends `ready` once the fixed ones have joined.
 async fn run_agents(
     dir: &Path,
     builder: &Builder,
@@ -95,8 +97,10 @@ async fn run_agents(
     });
 
     let (mut running, mut outcome) = (JoinSet::new(), Ok(()));
-    for agent in agents { running.spawn_local(agent.run(stopped(stop))); }
-while let Some(ended) = running.join_next().await {
+    for agent in agents {
+        running.spawn_local(agent.run(stopped(stop)));
+    }
+    while let Some(ended) = running.join_next().await {
         stop.send_replace(true);
         outcome = outcome.and(ended.context("an agent has panicked").flatten());
     }

@@ -40,7 +40,7 @@ pub use tender_server::Options as MasterOptions;
 #[error("{0}")]
 pub struct Error(String);
 
-/// A running cluster. Dropping it kills its tasks, waits for them, and removes its temporary folder.
+/// A running cluster. Dropping it kills its tasks, waits for them, and removes its temporary directory.
 pub struct LocalCluster {
     access: Access,
     host: HostThread,
@@ -55,6 +55,7 @@ pub struct Builder {
     agent: AgentOptions,
 }
 
+/// The thread that runs a cluster. Dropping it stops the cluster, and waits for that.
 struct HostThread {
     stop: watch::Sender<bool>,
     failure: watch::Receiver<Option<Error>>,
@@ -67,14 +68,14 @@ impl LocalCluster {
         Self::builder().start().await
     }
 
-    /// For a cluster with other settings.
+    /// Starts to describe a cluster with other settings.
     pub fn builder() -> Builder {
         let mut master = MasterOptions::default();
         master.listen.set_port(0);
         Builder { agents: 1, dir: None, master, agent: AgentOptions::default() }
     }
 
-    /// An operator's access to it.
+    /// An operator's access to the cluster.
     pub fn access(&self) -> &Access {
         &self.access
     }
@@ -86,7 +87,7 @@ impl LocalCluster {
 }
 
 impl Builder {
-    /// How many agents it has. They are named `local-0`, `local-1` and so on.
+    /// How many agents the cluster has. They are named `local-0`, `local-1` and so on.
     pub fn agents(mut self, count: usize) -> Self {
         self.agents = count;
         self
@@ -98,7 +99,7 @@ impl Builder {
         self
     }
 
-    /// Keeps its state and access files in this folder, in place of a temporary one.
+    /// Keeps its state and access files in this directory, in place of a temporary one.
     pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.dir = Some(dir.into());
         self
@@ -116,10 +117,10 @@ impl Builder {
         self
     }
 
-    /// Returns once every agent has joined.
+    /// Starts the cluster, and returns once every agent has joined.
     pub async fn start(self) -> Result<LocalCluster, Error> {
         let (ready, is_ready) = oneshot::channel();
-let (failed, failure) = watch::channel(None);
+        let (failed, failure) = watch::channel(None);
         let stop = watch::Sender::new(false);
         let stopping = stop.clone();
         // A thread of its own keeps the cluster going whatever its host program does.
@@ -148,6 +149,8 @@ impl HostThread {
 impl Drop for HostThread {
     fn drop(&mut self) {
         self.stop.send_replace(true);
-        if let Some(thread) = self.thread.take() { let _ = thread.join(); }
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }

@@ -15,12 +15,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tracing::warn;
 
-/// In a worker's folder: the format, and its [`Declaration`].
+/// The file in a worker's directory that holds the format and the worker's [`Declaration`].
 const DECLARATION: &str = "declaration";
 const FORMAT: u8 = 1;
-/// Each costs this process descriptors and memory.
+/// Each worker costs this process descriptors and memory.
 const MAX_WORKERS: usize = 256;
 
+/// The workers that the autoscaler has started, each with a directory under `dir`.
 pub(crate) struct Workers {
     dir: PathBuf,
     access: Access,
@@ -28,6 +29,7 @@ pub(crate) struct Workers {
     running: BTreeMap<Name, Worker>,
 }
 
+/// An agent that runs as a task on this thread.
 struct Worker {
     /// Dropping it stops the agent.
     stop: oneshot::Sender<()>,
@@ -35,12 +37,12 @@ struct Worker {
 }
 
 impl Workers {
-    /// Those of an earlier run are started again, since they may have volumes.
+    /// Starts the workers of an earlier run again, since they may have volumes.
     pub(crate) fn resume(dir: PathBuf, access: Access, options: Options) -> Result<Self> {
         let entries = if dir.exists() { dir.read_dir()?.collect::<Result<_, _>>()? } else { Vec::new() };
         let mut workers = Workers { dir, access, options, running: BTreeMap::new() };
         for dir in entries.iter().map(std::fs::DirEntry::path).filter(|dir| dir.join(DECLARATION).exists()) {
-let mut resume = || {
+            let mut resume = || {
                 let stored = std::fs::read(dir.join(DECLARATION))?;
                 ensure!(stored.first() == Some(&FORMAT), "a later release has written it");
                 let name = dir.file_name().unwrap_or_default().to_string_lossy().parse()?;
@@ -51,6 +53,7 @@ let mut resume = || {
         Ok(workers)
     }
 
+    /// Answers the master's calls until `stop`, and then stops every worker.
     pub(crate) async fn serve(mut self, mut calls: mpsc::Receiver<Call>, stop: impl Future<Output = ()>) {
         let serve = async {
             while let Some((call, answer)) = calls.recv().await {
@@ -67,6 +70,7 @@ let mut resume = || {
         }
     }
 
+    /// Carries out one call. Only a listing gives any names.
     async fn execute(&mut self, call: ProviderCall) -> Result<Vec<Name>> {
         match call {
             ProviderCall::Start(worker) if self.running.contains_key(&worker.name) => {}
@@ -84,7 +88,7 @@ let mut resume = || {
             }
             ProviderCall::List => {
                 let live = self.running.iter().filter(|(_, worker)| !worker.task.is_finished());
-return Ok(live.map(|(name, _)| name.clone()).collect());
+                return Ok(live.map(|(name, _)| name.clone()).collect());
             }
         }
         Ok(Vec::new())
@@ -94,7 +98,7 @@ return Ok(live.map(|(name, _)| name.clone()).collect());
         ensure!(self.running.len() < MAX_WORKERS, "a local cluster can have at most {MAX_WORKERS} workers");
         let (dir, mut options) = (self.dir.join(name.as_str()), self.options.clone());
         options.name = Some(name.clone());
-options.attributes = declaration.attributes.clone();
+        options.attributes = declaration.attributes.clone();
         options.resources = Some(declaration.resources.clone());
         let agent = Agent::open(&dir, self.access.clone(), options)?;
         files::write_private(&dir.join(DECLARATION), &codec::fixed::encode(&(FORMAT, declaration)))?;

@@ -1,4 +1,5 @@
-//! The requests that change the cluster. Each is made once, so after a lost connection it may or may not have been done.
+//! The requests that change the cluster. Each is made once, so after a lost connection it may or may not have been
+//! done.
 //!
 //! Where a method takes a `pool`, the default is the one that the user's frameworks go to.
 
@@ -132,6 +133,7 @@ impl Client {
         Ok(transfer::receive(blob, &mut stream.receive, path, |_, _| true).await.map(|()| blob.size))
     }
 
+    /// Makes a request that gives nothing back.
     async fn execute(&self, request: Request) -> Result<(), Error> {
         if self.request(request).await? == Reply::Done { Ok(()) } else { Err(wrong_reply()) }
     }

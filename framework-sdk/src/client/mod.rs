@@ -59,7 +59,7 @@ impl Client {
         Ok(Client { access, link, discovery, _control: control })
     }
 
-    /// What it has connected with.
+    /// The access that this client has connected with.
     pub fn access(&self) -> &Access {
         &self.access
     }
@@ -87,6 +87,7 @@ impl Client {
         }
     }
 
+    /// Finds the leader again, however long that takes.
     async fn reconnect(&mut self) -> Result<(), Error> {
         let mut backoff = Backoff::default();
         self.link.close();

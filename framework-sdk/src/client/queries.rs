@@ -29,7 +29,8 @@ impl Client {
 
     /// Lists the tasks that pass the filter.
     pub async fn tasks(&self, filter: &TaskFilter) -> Result<Vec<TaskView>, Error> {
-        Page::all(async |after| request!(self, Request::Tasks { after, filter: filter.clone() } => Tasks)).await
+        Page::all(async |after| request!(self, Request::Tasks { after, filter: filter.clone() } => Tasks))
+            .await
     }
 
     /// Lists the pools that are declared or in use, by path.
@@ -126,12 +127,12 @@ impl Client {
 }
 
 impl Transfer {
-    /// Gives how many bytes are missing before the next ones, and those. At the end of a log they may be none.
+    /// Gives how many bytes are missing before the next piece, and that piece, which at the end of a log may be empty.
     pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, Error> {
         self.0.next().await.map_err(Error::from_link)
     }
 
-    /// Where another read would go on from.
+    /// The offset from which another read would go on.
     pub fn offset(&self) -> u64 {
         self.0.offset()
     }

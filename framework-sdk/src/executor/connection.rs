@@ -1,4 +1,4 @@
-//! The driver of the executor's core: it keeps up the connection to the agent.
+//! The event loop of the executor's core: it keeps up the connection to the agent.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,12 +21,13 @@ use crate::Error;
 /// How long an executor waits for its agent to come back.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
-/// Owns the driver's task. Dropping it disconnects.
+/// Owns the event loop's task. Dropping it disconnects.
 pub(super) struct Connection {
     pub(super) shared: Arc<Shared>,
     event_loop: JoinSet<()>,
 }
 
+/// What the event loop shares with the author's handles.
 #[derive(Default)]
 pub(super) struct Shared {
     locked: Mutex<Locked>,
@@ -34,7 +35,7 @@ pub(super) struct Shared {
     ended: OnceLock<Error>,
 }
 
-/// They share a lock, so that messages leave in the order in which they were made.
+/// The core and its outbox. They share a lock, so that messages leave in the order in which they were made.
 #[derive(Default)]
 struct Locked {
     core: Core,
@@ -51,21 +52,21 @@ pub(super) fn environment() -> Option<(PathBuf, Hello)> {
 impl Connection {
     pub(super) async fn open(socket: PathBuf, hello: Hello) -> Result<Self, Error> {
         let shared = Arc::new(Shared::default());
-let mut session = start_session(connect(&socket, &hello).await?, shared.clone());
-let mut connection = Connection { shared: shared.clone(), event_loop: JoinSet::new() };
-connection.event_loop.spawn(async move {
-let error = loop {
-session.await;
-match connect(&socket, &hello).await {
-Ok(stream) => session = start_session(stream, shared.clone()),
-Err(error) => break error,
-}
-};
-let _ = shared.ended.set(error);
-shared.changed.notify_waiters();
-});
-Ok(connection)
-}
+        let mut session = start_session(connect(&socket, &hello).await?, shared.clone());
+        let mut connection = Connection { shared: shared.clone(), event_loop: JoinSet::new() };
+        connection.event_loop.spawn(async move {
+            let error = loop {
+                session.await;
+                match connect(&socket, &hello).await {
+                    Ok(stream) => session = start_session(stream, shared.clone()),
+                    Err(error) => break error,
+                }
+            };
+            let _ = shared.ended.set(error);
+            shared.changed.notify_waiters();
+        });
+        Ok(connection)
+    }
 }
 
 impl Shared {
@@ -73,8 +74,12 @@ impl Shared {
     pub(super) fn with_core<T>(&self, action: impl FnOnce(&mut Core) -> T) -> T {
         let Locked { core, outbox } = &mut *lock(&self.locked);
         let result = action(core);
-        for message in core.take_messages() { if let Some(outbox) = outbox { outbox.send(&message); } }
-result
+        for message in core.take_messages() {
+            if let Some(outbox) = outbox {
+                outbox.send(&message);
+            }
+        }
+        result
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -84,7 +89,7 @@ result
     /// Tries `outcome` whenever something has come from the agent.
     pub(super) async fn wait_for<T>(&self, outcome: impl Fn(&mut Core) -> Option<T>) -> Result<T, Error> {
         loop {
-            // Events that are always ready must not keep the driver from running.
+            // Events that are always ready must not keep the event loop from running.
             tokio::task::consume_budget().await;
             let changed = self.changed.notified();
             match (self.with_core(&outcome), self.ended.get()) {
@@ -96,6 +101,7 @@ result
     }
 }
 
+/// Greets the agent, and tries again while that may be restarting.
 async fn connect(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
     let (deadline, mut backoff) = (Instant::now() + RECONNECT_TIMEOUT, Backoff::default());
     loop {
@@ -103,14 +109,15 @@ async fn connect(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
             Ok(greeted) => return Ok(greeted?),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied || Instant::now() > deadline => {
                 let why = format!("cannot reach the agent at {}: {error}", socket.display());
-return Err(Error::Unreachable(why));
+                return Err(Error::Unreachable(why));
             }
             Err(_) => backoff.wait().await,
         }
     }
 }
 
-/// The core counts as connected as soon as this returns. The future completes when the connection breaks.
+/// Runs the core on a new connection. The core counts as connected as soon as this returns, and the future completes
+/// when the connection breaks.
 fn start_session((mut reader, write, version): Stream, shared: Arc<Shared>) -> impl Future<Output = ()> {
     let outbox = Outbox::new(limits::UPLINK_BYTES, version);
     lock(&shared.locked).outbox = Some(outbox.clone());

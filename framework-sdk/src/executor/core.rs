@@ -6,18 +6,20 @@ use bytes::Bytes;
 use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
 use tender_protocol::{TaskId, limits};
 
+/// An executor's tasks and its queue. It outlasts any number of connections to the agent.
 #[derive(Default)]
 pub struct Core {
     connected: bool,
     /// The tasks that have arrived, until their ends are acknowledged.
     tasks: BTreeMap<TaskId, Stage>,
-    /// The size of the results among those.
+    /// The size of the results that the agent has yet to acknowledge.
     result_bytes: usize,
     queue: VecDeque<Delivery>,
     queued_bytes: usize,
     messages: Vec<FromExecutor>,
 }
 
+/// Where a task is, from its arrival to the acknowledgement of its end.
 #[derive(PartialEq)]
 enum Stage {
     Queued,
@@ -25,6 +27,7 @@ enum Stage {
     Ended(Outcome),
 }
 
+/// What the author is given next.
 #[derive(Debug, PartialEq)]
 pub enum Delivery {
     Task(TaskId, Bytes),
@@ -77,7 +80,7 @@ impl Core {
         }
     }
 
-    /// There is no new work while too many results wait for the agent.
+    /// Takes the next task or message. There is none while too many results wait for the agent.
     pub fn next_delivery(&mut self) -> Option<Delivery> {
         while self.result_bytes <= limits::RESULT_BYTES {
             let delivery = self.queue.pop_front()?;
@@ -92,7 +95,7 @@ impl Core {
         None
     }
 
-    /// The first end wins.
+    /// Ends a task, unless it has ended already.
     pub fn end(&mut self, id: TaskId, outcome: Outcome) {
         let Some(stage) = self.tasks.get_mut(&id).filter(|stage| !matches!(stage, Stage::Ended(_))) else {
             return;
@@ -104,6 +107,7 @@ impl Core {
         self.send_to_agent(FromExecutor::Ended(id, outcome));
     }
 
+    /// Ends a task that the author has dropped without ending it.
     pub fn abandon(&mut self, id: TaskId) {
         match self.tasks.get(&id) {
             Some(Stage::Taken { killed: true }) => self.end(id, Outcome::Killed),
@@ -122,6 +126,7 @@ impl Core {
         self.tasks.get(&id) == Some(&Stage::Taken { killed: true })
     }
 
+    /// Whether the agent has acknowledged every end.
     pub fn is_flushed(&self) -> bool {
         !self.tasks.values().any(|stage| matches!(stage, Stage::Ended(_)))
     }
@@ -130,7 +135,8 @@ impl Core {
         self.messages.drain(..)
     }
 
-    /// Says whether there was room. The driver cannot stop reading instead, as acknowledgements must get through.
+    /// Queues a delivery, and says whether it fitted. The event loop cannot stop reading instead, as acknowledgements
+    /// must get through.
     fn enqueue(&mut self, delivery: Delivery) -> bool {
         let fits = self.queued_bytes + delivery.size() <= limits::EXECUTOR_QUEUE_BYTES;
         if fits {
@@ -140,6 +146,8 @@ impl Core {
         fits
     }
 
+    /// Sends a message, or drops it if there is no connection. [`Core::connected`] makes up for all but the author's
+    /// own.
     fn send_to_agent(&mut self, message: FromExecutor) {
         if self.connected {
             self.messages.push(message);
@@ -160,19 +168,23 @@ mod tests {
             number: number as u64,
         });
         let mut core = Core::default();
-        for &id in &ids { core.handle(ToExecutor::Launch(id, Bytes::new())); }
+        for &id in &ids {
+            core.handle(ToExecutor::Launch(id, Bytes::new()));
+        }
         (core, ids)
     }
 
     #[test]
     fn a_new_connection_hears_where_every_task_stands() {
         let (mut core, [acknowledged, finished, dropped, running, killed, queued]) = with_tasks();
-        for _ in 0..4 { core.next_delivery(); }
+        for _ in 0..4 {
+            core.next_delivery();
+        }
         core.end(acknowledged, Outcome::Killed);
         core.handle(ToExecutor::Acknowledge(acknowledged));
         core.end(finished, Outcome::Finished("42".into()));
         core.abandon(finished);
-core.abandon(dropped);
+        core.abandon(dropped);
         core.handle(ToExecutor::Kill(killed));
 
         core.connected();
@@ -192,7 +204,9 @@ core.abandon(dropped);
         let (mut core, [id]) = with_tasks();
         let large = Bytes::from(vec![0; limits::EXECUTOR_QUEUE_BYTES / 2]);
         core.connected();
-        for number in 1..=2 { core.handle(ToExecutor::Launch(TaskId { number, ..id }, large.clone())); }
+        for number in 1..=2 {
+            core.handle(ToExecutor::Launch(TaskId { number, ..id }, large.clone()));
+        }
         let ends: Vec<_> = core.take_messages().skip(1).collect();
         assert!(matches!(ends[..], [FromExecutor::Ended(TaskId { number: 2, .. }, Outcome::Failed(_))]));
     }

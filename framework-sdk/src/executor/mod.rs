@@ -21,6 +21,7 @@
 //! It rides out a restart of its agent.
 
 mod connection;
+#[doc(hidden)]
 pub(crate) mod core;
 
 use std::sync::Arc;
@@ -33,7 +34,7 @@ use crate::{Error, Refusal, TaskId};
 use connection::{Connection, Shared};
 use core::Delivery;
 
-/// An executor's voice. Clones speak for the same executor.
+/// The handle through which an executor speaks. Clones speak for the same executor.
 #[derive(Clone)]
 pub struct Executor {
     id: TaskId,
@@ -104,7 +105,7 @@ impl Events {
     }
 }
 
-/// A task in an executor's hands. Ending it consumes it.
+/// A task that an executor has been given. Ending it consumes it.
 ///
 /// One that is dropped, by a panic for instance, has failed; or it was killed, if that had been asked for.
 pub struct Assignment {
@@ -119,23 +120,23 @@ impl Assignment {
         self.id
     }
 
-    /// What the scheduler launched it with.
+    /// What the scheduler launched the task with.
     pub fn data(&self) -> &Bytes {
         &self.data
     }
 
-    /// Whether the scheduler wants it killed. If so, stop the work and drop it.
+    /// Whether the scheduler wants the task killed. If so, stop the work and drop the assignment.
     pub fn is_killed(&self) -> bool {
         self.shared.with_core(|core| core.is_killed(self.id))
     }
 
-    /// Waits until the scheduler wants it killed, or the agent is gone for good.
+    /// Waits until the scheduler wants the task killed, or the agent is gone for good.
     pub async fn killed(&self) {
         let _ = self.shared.wait_for(|core| core.is_killed(self.id).then_some(())).await;
     }
 
-    /// Ends it with a result, which arrives in [`Status::data`](crate::Status::data). A result over the limit
-    /// of 6 MiB fails the task.
+    /// Ends the task with a result, which arrives in [`Status::data`](crate::Status::data). A result over the limit of
+    /// 6 MiB fails the task.
     pub fn finish(self, result: impl Into<Bytes>) {
         let result = result.into();
         match Work::check_data(&result) {
@@ -144,7 +145,7 @@ impl Assignment {
         }
     }
 
-    /// Ends it as failed, with an explanation for the scheduler.
+    /// Ends the task as failed, with an explanation for the scheduler.
     pub fn fail(self, why: impl std::fmt::Display) {
         self.end(Outcome::Failed(Reason::text(why)));
     }

@@ -1,4 +1,4 @@
-//! The driver of the scheduler's core: it keeps up the connection to the master.
+//! The event loop of the scheduler's core: it keeps up the connection to the master.
 
 use std::mem::replace;
 use std::sync::{Arc, Mutex};
@@ -16,29 +16,32 @@ use super::core::{CheckpointAnswer, Core, Delivery};
 use super::files::{self, Sources};
 use crate::{Driver, Error};
 
-/// Owns the driver's task. Dropping it disconnects.
+/// Owns the event loop's task. Dropping it disconnects.
 pub(super) struct Connection {
     pub(super) shared: Arc<Shared>,
     _event_loop: JoinSet<()>,
 }
 
+/// What the event loop shares with the author's handles.
 pub(super) struct Shared {
     locked: Mutex<Locked>,
     state: watch::Sender<State>,
     has_deliveries: Notify,
+    /// Wakes the event loop when the core's queue is no longer full.
     has_capacity: Notify,
     checkpointed: watch::Sender<CheckpointAnswer>,
     clock: Clock,
     /// The files to upload again on each new connection.
-pub(super) uploaded: Mutex<Sources>,
+    pub(super) uploaded: Mutex<Sources>,
 }
 
-/// They share a lock, so that calls leave in the order in which they were made.
+/// The core and its outbox. They share a lock, so that calls leave in the order in which they were made.
 struct Locked {
     core: Core,
     outbox: Option<Outbox>,
 }
 
+/// Whether the framework has a leader to speak to.
 #[derive(Clone)]
 enum State {
     Connecting,
@@ -81,8 +84,12 @@ impl Shared {
         let Locked { core, outbox } = &mut *lock(&self.locked);
         let was_full = core.is_full();
         let result = action(core);
-        for call in core.take_calls() { if let Some(outbox) = outbox { outbox.send(&call); } }
-if core.has_deliveries() {
+        for call in core.take_calls() {
+            if let Some(outbox) = outbox {
+                outbox.send(&call);
+            }
+        }
+        if core.has_deliveries() {
             self.has_deliveries.notify_one();
         }
         if was_full && !core.is_full() {
@@ -91,9 +98,10 @@ if core.has_deliveries() {
         result
     }
 
+    /// Waits for the author's next event, or for the framework's end.
     pub(super) async fn next_delivery(&self) -> Result<Delivery, Error> {
         loop {
-            // Events that are always ready must not keep the driver from running.
+            // Events that are always ready must not keep the event loop from running.
             tokio::task::consume_budget().await;
             if let Some(delivery) = self.with_core(Core::next_delivery) {
                 return Ok(delivery);
@@ -127,8 +135,6 @@ if core.has_deliveries() {
         }
     }
 
-    
-
     /// Repeats a request, across any number of connections, until it has a final outcome.
     pub(super) async fn with_retries<T, F>(&self, request: impl Fn(Link) -> F) -> Result<T, Error>
     where
@@ -143,6 +149,7 @@ if core.has_deliveries() {
         }
     }
 
+    /// Waits until a leader has accepted the subscription, and gives the link to it.
     pub(super) async fn subscription(&self) -> Result<(Link, FrameworkId), Error> {
         let settled = |state: &State| match state {
             State::Connecting => None,
@@ -163,10 +170,11 @@ if core.has_deliveries() {
     }
 }
 
-/// To find no leader at first is an error, but for a driver. Once there has been one, only a refusal is.
+/// Subscribes with each leader in turn. To find none at first is an error, but for a driver. Once there has been one,
+/// only a refusal is.
 async fn stay_connected(access: Access, shared: Arc<Shared>) {
     let mut discovery = LeaderDiscovery::start(access, PeerKind::Scheduler, Term::default());
-let mut has_subscribed = false;
+    let mut has_subscribed = false;
     let error = loop {
         let (link, control) = match discovery.leader().await {
             Ok(found) => found,
@@ -191,13 +199,19 @@ let mut has_subscribed = false;
     shared.state.send_replace(State::Ended(Error::from_link(error)));
 }
 
-async fn run_session(link: &Link, control: Control, is_reconnection: bool, shared: &Arc<Shared>) -> std::io::Error {
+/// Runs the core on one connection, and says why that has ended.
+async fn run_session(
+    link: &Link,
+    control: Control,
+    is_reconnection: bool,
+    shared: &Arc<Shared>,
+) -> std::io::Error {
     let outbox = Outbox::new(limits::UPLINK_BYTES, link.version());
     lock(&shared.locked).outbox = Some(outbox.clone());
     shared.with_core(Core::connected);
 
     let Control { mut send, mut receive } = control;
-let mut uploads = JoinSet::new();
+    let mut uploads = JoinSet::new();
     let read_notices = async {
         loop {
             let notice = match receive.read().await {

@@ -1,3 +1,5 @@
+//! Reading a task's output or files, across broken connections.
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -40,7 +42,7 @@ impl Download {
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(_) => {
                     self.read.from = self.offset();
-self.pieces = None;
+                    self.pieces = None;
                     backoff.wait().await;
                 }
             }
@@ -70,15 +72,17 @@ self.pieces = None;
         self.skipped
     }
 
-    /// The outer error is the framework's end.
+    /// Reads a piece, and first starts a transfer if none is under way. The outer error is the framework's end.
     async fn next_piece(&mut self) -> Result<Result<Option<(u64, Bytes)>, LinkError>, Error> {
         let pieces = match &mut self.pieces {
             Some(pieces) => pieces,
-            None => { let (link, _) = self.connection.shared.subscription().await?;
-match link.read(self.agent, self.read.clone()).await {
-Ok(pieces) => self.pieces.insert(pieces),
-Err(error) => return Ok(Err(error)),
-} }
+            None => {
+                let (link, _) = self.connection.shared.subscription().await?;
+                match link.read(self.agent, self.read.clone()).await {
+                    Ok(pieces) => self.pieces.insert(pieces),
+                    Err(error) => return Ok(Err(error)),
+                }
+            }
         };
         Ok(pieces.next().await)
     }

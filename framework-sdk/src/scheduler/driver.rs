@@ -1,6 +1,5 @@
 //! Handing a scheduler to the cluster.
 
-
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -49,15 +48,15 @@ pub struct Driver {
     entries: Vec<SandboxEntry>,
 }
 
-/// What is to be in its sandbox.
+/// Something to put in a driver's sandbox.
 #[derive(Clone, Debug)]
 enum SandboxEntry {
     /// A program on this machine, and its name in the sandbox.
-Program(PathBuf, String),
-/// A directory of the sandbox, and the file or directory to copy into it.
-Path(PathBuf, PathBuf),
-/// A name in the sandbox, and the content of that file.
-Content(String, Bytes),
+    Program(PathBuf, String),
+    /// A directory of the sandbox, and the file or directory to copy into it.
+    Path(PathBuf, PathBuf),
+    /// A name in the sandbox, and the content of that file.
+    Content(String, Bytes),
 }
 
 impl Driver {
@@ -83,7 +82,10 @@ impl Driver {
     /// Runs a copy of the program at `source` on this machine, under the last part of `called` as its name.
     pub fn program_at(source: PathBuf, called: &Path) -> Self {
         let name = called.file_name().and_then(|name| name.to_str()).unwrap_or("driver");
-        Driver { entries: vec![SandboxEntry::Program(source, name.into())], ..Driver::new(format!("./{name}")) }
+        Driver {
+            entries: vec![SandboxEntry::Program(source, name.into())],
+            ..Driver::new(format!("./{name}"))
+        }
     }
 
     /// Whether the cluster has started this process as a driver.
@@ -109,12 +111,12 @@ impl Driver {
         self
     }
 
-    /// Puts a copy of a file or a folder in its sandbox, under the last part of its path.
+    /// Puts a copy of a file or a directory in its sandbox, under the last part of its path.
     pub fn file(self, path: impl Into<PathBuf>) -> Self {
         self.file_in("", path)
     }
 
-    /// Like [`Driver::file`], in a folder of the sandbox.
+    /// Like [`Driver::file`], in a directory of the sandbox.
     pub fn file_in(mut self, dir: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
         self.entries.push(SandboxEntry::Path(dir.into(), path.into()));
         self
@@ -145,13 +147,13 @@ impl Driver {
         opened.map(Some).ok_or_else(|| io::Error::other("the driver's secret is damaged"))
     }
 
-    /// What it holds while it runs. The default is `cpus:0.05;mem:64`.
+    /// What the driver holds while it runs. The default is `cpus:0.05;mem:64`.
     pub fn resources(mut self, resources: Resources) -> Self {
         self.wire.resources = resources;
         self
     }
 
-    /// It runs only on agents that meet every constraint.
+    /// Makes the driver run only on agents that meet this constraint, and every other.
     pub fn constraint(mut self, constraint: Constraint) -> Self {
         self.wire.constraints.push(constraint);
         self
@@ -177,22 +179,24 @@ impl Driver {
     }
 
     /// For a scheduler that loses work when it is restarted: on a draining agent it stays until the deadline. Others
-    /// move as soon as there is room elsewhere.
+    /// move as soon as they fit elsewhere.
     pub fn outstay_drains(mut self) -> Self {
         self.wire.outstays_drains = true;
         self
     }
 
-    /// Completes once most masters have stored it with its files. It may then have to wait for its turn.
+    /// Submits the driver, and completes once most masters have stored it with its files. It may then have to wait for
+    /// its turn.
     pub async fn submit(self, access: &Access, framework: Framework) -> Result<Receipt, Error> {
         let Driver { mut wire, entries } = self;
-let info = framework.into_info()?;
-        let found = blocking(|| entries.into_iter().map(SandboxEntry::scan).collect::<Result<Vec<_>, _>>()).await?;
+        let info = framework.into_info()?;
+        let found =
+            blocking(|| entries.into_iter().map(SandboxEntry::scan).collect::<Result<Vec<_>, _>>()).await?;
         let mut sources = Sources::new();
-for (source, file) in found.into_iter().flatten() {
-sources.insert(file.blob, source);
-wire.process.files.push(file);
-}
+        for (source, file) in found.into_iter().flatten() {
+            sources.insert(file.blob, source);
+            wire.process.files.push(file);
+        }
         let submission = Submission::Framework(Box::new(info), Box::new(wire));
         submission.check()?;
 
@@ -215,7 +219,7 @@ wire.process.files.push(file);
                 Err(error) if error.is_final() => return Err(Error::from_link(error)),
                 Err(error) if attempts == ATTEMPTS => {
                     let why = format!("{error}; `tender frameworks` says whether it was submitted");
-return Err(Error::Unreachable(why));
+                    return Err(Error::Unreachable(why));
                 }
                 Err(_) => backoff.wait().await,
             }
@@ -224,6 +228,7 @@ return Err(Error::Unreachable(why));
 }
 
 impl SandboxEntry {
+    /// Finds and hashes the entry's files. It blocks.
     fn scan(self) -> Result<Vec<(Source, ShippedFile)>, Error> {
         Ok(match self {
             SandboxEntry::Program(source, name) => vec![files::describe(&source, Path::new(&name))?],

@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {
-    /// Room on an agent. Dropping it declines it.
+    /// Resources on an agent. Dropping it declines it.
     Offer(Offer),
     /// An offer that is still held has become void. Tasks launched in it would end as never started.
     Rescinded(OfferId),
@@ -27,9 +27,9 @@ pub enum Event {
     /// An executor has sent a message.
     #[non_exhaustive]
     Message {
-        /// Who sent it.
+        /// The executor that sent the message.
         executor: TaskId,
-        /// What it sent.
+        /// The content of the message.
         data: Bytes,
     },
     /// The framework holds more than its share while others wait, and should give back this much on these
@@ -38,7 +38,7 @@ pub enum Event {
     /// It allows for every end of a task that was reported before it, and replaces the last one. An empty one
     /// says that nobody waits any more.
     OverShare(BTreeMap<AgentId, Quantities>),
-    /// Room for a whole gang. Dropping it declines it.
+    /// Resources for a whole gang. Dropping it declines it.
     GangOffer(GangOffer),
     /// The gang with this first demand has been given up, and its demands are gone.
     GangFailed(DemandId, GangFailure),
@@ -50,7 +50,7 @@ pub enum Event {
     Preempting {
         /// The task.
         task: TaskId,
-        /// The pool that needs the room.
+        /// The pool that needs the resources.
         pool: PoolPath,
         /// How long it has until SIGTERM.
         grace: Duration,
@@ -60,7 +60,7 @@ pub enum Event {
     /// So many ends or results wait for a [checkpoint](Events::checkpoint) that agents will soon hold work back.
     /// Take one now. It comes only to a framework that has one.
     CheckpointDue,
-    /// A checkpoint was not stored, as the user's take too much room. Ends wait until a later one is.
+    /// A checkpoint was not stored, as the user's checkpoints take too much space. Ends wait until a later one is.
     CheckpointRefused(Refusal),
     /// An agent on which the framework has tasks is no longer offered. Those that still run at the deadline are
     /// killed, and end as [`TaskState::Preempted`]. It comes again if the deadline is moved.
@@ -68,10 +68,11 @@ pub enum Event {
     Draining {
         /// The agent.
         agent: AgentId,
-        /// By the master's clock.
+        /// When the tasks are killed, by the master's clock.
         deadline: SystemTime,
     },
-    /// This agent is no longer being drained, and the tasks there may stay. It is sure to come only while there are some.
+    /// This agent is no longer being drained, and the tasks there may stay. It is sure to come only while there are
+    /// some.
     DrainUndone(AgentId),
 }
 
@@ -81,13 +82,13 @@ pub enum Event {
 pub struct Status {
     /// The task.
     pub task: TaskId,
-    /// Where it was launched.
+    /// The agent on which the task was launched.
     pub agent: AgentId,
-    /// The state that it is in now.
+    /// The state that the task is in after this step.
     pub state: TaskState,
     /// What caused this, such as the exit code.
     pub reason: Option<Reason>,
-    /// When it happened.
+    /// When the step was taken.
     pub at: SystemTime,
     /// The result that an executor finished the task with.
     pub data: Bytes,
@@ -105,8 +106,6 @@ impl fmt::Display for Status {
 pub struct Events(pub(super) Arc<Connection>);
 
 impl Events {
-    
-
     /// Waits for the next event. Calling it also says that the last one has been handled: until then, the
     /// agent keeps that status.
     ///

@@ -1,4 +1,4 @@
-//! Shipping files to the master, from which agents fetch them.
+//! Uploading files to the master, from which agents fetch them.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -26,6 +26,7 @@ pub(super) const THIS_PROGRAM: &str = "/proc/self/exe";
 /// A name, and the files that go by it with their sources.
 type Scan = (String, Vec<(Source, ShippedFile)>);
 
+/// Where the content of a file is read from, each time that it is uploaded.
 #[derive(Clone)]
 pub(super) enum Source {
     File(PathBuf),
@@ -37,14 +38,15 @@ impl Source {
         if let Source::File(path) = self { path } else { Path::new("a file") }
     }
 
-    /// If the master stops reading, its answer says why.
+    /// Sends the content. A failure to write is ignored: if the master stops reading, its answer says why.
     async fn send(&self, to: &mut Control) -> Result<(), Refusal> {
         let _ = match self {
             Source::Memory(content) => transfer::send(&content[..], 0, &mut to.send).await,
             Source::File(path) => {
                 let file = tokio::fs::File::open(path).await;
-let file = file.map_err(|error| Refusal::Invalid(error.to_string()))?;
-transfer::send(file, 0, &mut to.send).await }
+                let file = file.map_err(|error| Refusal::Invalid(error.to_string()))?;
+                transfer::send(file, 0, &mut to.send).await
+            }
         };
         Ok(())
     }
@@ -53,7 +55,7 @@ transfer::send(file, 0, &mut to.send).await }
 /// Where the content of each blob can be read.
 pub(super) type Sources = BTreeMap<Blob, Source>;
 
-/// A file or a folder that [`Scheduler::ship`](crate::Scheduler::ship) has made available to tasks.
+/// A file or a directory that [`Scheduler::ship`](crate::Scheduler::ship) has made available to tasks.
 ///
 /// It can go in a checkpoint, for a successor to use if the files are [kept](crate::Scheduler::keep). A text format
 /// such as JSON keeps who may read each file. After any other, only their owner may. That does not make two unequal.
@@ -66,14 +68,14 @@ pub struct Files {
 
 impl PartialEq for Files {
     fn eq(&self, other: &Self) -> bool {
-        let [ours, theirs] =
-            [self, other].map(|files| files.contents.iter().map(|file| (&file.path, file.blob, file.executable)));
+        let [ours, theirs] = [self, other]
+            .map(|files| files.contents.iter().map(|file| (&file.path, file.blob, file.executable)));
         self.name == other.name && ours.eq(theirs)
     }
 }
 
 impl Files {
-    /// Its name in a sandbox, which is the last part of its path. A shipped program is `./NAME` there.
+    /// The name in a sandbox, which is the last part of the path. A shipped program is `./NAME` there.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -94,8 +96,6 @@ pub(super) async fn ship_this_program(shared: &Shared) -> Result<Files, Error> {
     upload_all(shared, blocking(scan).await?).await
 }
 
-
-
 async fn upload_all(shared: &Shared, (name, found): Scan) -> Result<Files, Error> {
     for (source, file) in &found {
         let outcome = shared.with_retries(|link| async move { upload(&link, file.blob, source).await }).await;
@@ -110,10 +110,10 @@ async fn upload_all(shared: &Shared, (name, found): Scan) -> Result<Files, Error
     Ok(Files { name, contents: found.into_iter().map(|(_, file)| file).collect() })
 }
 
-/// The master keeps files for as long as the connection on which they were shipped.
+/// Uploads every file on a new connection, since the master keeps files only as long as the one that they came on.
 pub(super) async fn upload_again(shared: Arc<Shared>, link: Link) {
     let sources = lock(&shared.uploaded).clone();
-for (blob, source) in sources {
+    for (blob, source) in sources {
         if let Err(error) = upload(&link, blob, &source).await {
             warn!("cannot ship {} again: {error}", source.path().display());
         }
@@ -124,7 +124,7 @@ fn failure(path: &Path, cause: io::Error) -> Error {
     Error::File { path: path.to_owned(), cause: Arc::new(cause) }
 }
 
-/// Finds and hashes the files at or below `root`, following links. They go in `folder` of a sandbox.
+/// Finds and hashes the files at or below `root`, following links. They go in `dir` of a sandbox.
 pub(super) fn scan(root: &Path, dir: &Path) -> Result<Scan, Error> {
     let real_root = root.canonicalize().map_err(|error| failure(root, error))?;
     let name = Path::new(root.file_name().or(real_root.file_name()).unwrap_or_default());
@@ -149,8 +149,8 @@ pub(super) fn scan(root: &Path, dir: &Path) -> Result<Scan, Error> {
 
 /// Hashes one file, and pairs it with where its content is to be read from.
 pub(super) fn describe(source: &Path, path_in_sandbox: &Path) -> Result<(Source, ShippedFile), Error> {
-let file = hash_file(source, path_in_sandbox).map_err(|error| failure(source, error))?;
-Ok((Source::File(source.into()), file))
+    let file = hash_file(source, path_in_sandbox).map_err(|error| failure(source, error))?;
+    Ok((Source::File(source.into()), file))
 }
 
 fn hash_file(source: &Path, path_in_sandbox: &Path) -> io::Result<ShippedFile> {
@@ -163,9 +163,10 @@ fn hash_file(source: &Path, path_in_sandbox: &Path) -> io::Result<ShippedFile> {
     let mut hasher = Hasher::default();
     io::copy(&mut io::BufReader::with_capacity(transfer::PIECE_BYTES, File::open(source)?), &mut hasher)?;
     let path = path.parse().map_err(io::Error::other)?;
-Ok(ShippedFile::new(path, hasher.finish(), metadata.permissions().mode()))
+    Ok(ShippedFile::new(path, hasher.finish(), metadata.permissions().mode()))
 }
 
+/// Uploads one file, unless the master has it already.
 async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkError> {
     let (reply, mut stream) = link.begin(&Request::Upload(blob)).await?;
     if reply == Reply::Proceed {
@@ -175,7 +176,12 @@ async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkErro
     Ok(())
 }
 
-pub(super) async fn submit(link: &Link, submission: &Submission, sources: &Sources) -> Result<Reply, LinkError> {
+/// Sends a submission and the files that the leader lacks, and waits until it is stored.
+pub(super) async fn submit(
+    link: &Link,
+    submission: &Submission,
+    sources: &Sources,
+) -> Result<Reply, LinkError> {
     let (_, mut stream) = link.begin(&Request::Submit).await?;
     stream.send.write(submission).await.map_err(|error| link.explain(error))?;
     let Reply::Missing(missing) = next_reply(link, &mut stream).await? else {
@@ -183,11 +189,11 @@ pub(super) async fn submit(link: &Link, submission: &Submission, sources: &Sourc
     };
     for blob in missing {
         let Some(source) = sources.get(&blob) else {
-let why = format!("the master lacks the file {}, which was not shipped from here", blob.digest);
-return Err(Refusal::NotFound(why).into());
-};
-source.send(&mut stream).await?;
-}
+            let why = format!("the master lacks the file {}, which was not shipped from here", blob.digest);
+            return Err(Refusal::NotFound(why).into());
+        };
+        source.send(&mut stream).await?;
+    }
     next_reply(link, &mut stream).await
 }
 

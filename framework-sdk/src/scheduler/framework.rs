@@ -24,9 +24,18 @@ pub struct Framework {
 }
 
 impl Framework {
-    /// The name is for people, and need not be unique.
+    /// A framework with the default settings. The name is for people, and need not be unique.
     pub fn new(name: impl Into<String>) -> Self {
-        Framework { name: name.into(), pool: None, user: None, failover_timeout: Duration::from_secs(60), agent_wait: Duration::ZERO, priority: Priority::Normal, labels: Vec::new(), is_service: false }
+        Framework {
+            name: name.into(),
+            pool: None,
+            user: None,
+            failover_timeout: Duration::from_secs(60),
+            agent_wait: Duration::ZERO,
+            priority: Priority::Normal,
+            labels: Vec::new(),
+            is_service: false,
+        }
     }
 
     /// The pool whose share it uses, such as `prod/etl`. By default the master's policy chooses.
@@ -41,7 +50,7 @@ impl Framework {
         self
     }
 
-    /// How urgent it is beside the others in its pool. The default is normal.
+    /// How urgent the framework is beside the others in its pool. The default is normal.
     pub fn priority(mut self, priority: Priority) -> Self {
         self.priority = priority;
         self
@@ -63,7 +72,8 @@ impl Framework {
     /// How long to wait for tasks whose agent has become unreachable. The default is not to: they are lost at once.
     ///
     /// Meanwhile they are [`Unreachable`](crate::TaskState::Unreachable), and a kill waits for the agent too.
-    pub fn wait_for_agents(mut self, timeout: Duration) -> Self { self.agent_wait = timeout;
+    pub fn wait_for_agents(mut self, timeout: Duration) -> Self {
+        self.agent_wait = timeout;
         self
     }
 
@@ -75,6 +85,7 @@ impl Framework {
         self
     }
 
+    /// Checks the names, and draws the key that makes subscribing again harmless.
     pub(super) fn into_info(self) -> Result<FrameworkInfo, Invalid> {
         Ok(FrameworkInfo {
             name: self.name.parse()?,
@@ -84,13 +95,15 @@ impl Framework {
             failover_timeout: self.failover_timeout,
             priority: self.priority,
             agent_wait: self.agent_wait,
-            key: random_number(), is_service: self.is_service,
+            key: random_number(),
+            is_service: self.is_service,
             labels: attributes(self.labels)?,
             alias: None,
         })
     }
 }
 
+/// Checks pairs of text as the names and values of attributes.
 pub(super) fn attributes(
     pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> Result<Attributes, Invalid> {
@@ -108,13 +121,13 @@ pub(super) fn attributes(
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Demand {
-/// All but the preferred agents, whose names are checked when it is declared.
-wire: tender_protocol::Demand,
-preferred: Vec<String>,
+    /// All but the preferred agents, whose names are checked when it is declared.
+    wire: tender_protocol::Demand,
+    preferred: Vec<String>,
 }
 
 impl Demand {
-    /// A million tasks cost the master no more than one does.
+    /// A demand for so many tasks of this shape. A million tasks cost the master no more than one does.
     pub fn new(tasks: u64, shape: Resources) -> Self {
         Demand { wire: tender_protocol::Demand::new(tasks, shape), preferred: Vec::new() }
     }
@@ -125,7 +138,7 @@ impl Demand {
         self
     }
 
-    /// The agents named are offered first if they have room. To wait for them, decline the others.
+    /// The agents named are offered first if a task fits there. To wait for them, decline the others.
     pub fn prefer(mut self, agent_name: impl Into<String>) -> Self {
         self.preferred.push(agent_name.into());
         self
@@ -140,14 +153,14 @@ impl Demand {
         self
     }
 
-    /// Says why it could not be declared.
+    /// Says why the demand could not be declared.
     pub fn check(&self) -> Result<(), Invalid> {
         self.clone().into_wire().map(drop)
     }
 
     pub(super) fn into_wire(self) -> Result<tender_protocol::Demand, Invalid> {
         let Demand { mut wire, preferred } = self;
-wire.preferred = preferred.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
-wire.check().map(|()| wire)
+        wire.preferred = preferred.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+        wire.check().map(|()| wire)
     }
 }

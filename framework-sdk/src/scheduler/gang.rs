@@ -29,7 +29,7 @@ pub struct Gang {
 }
 
 impl Gang {
-    /// With no timeout, it waits for as long as it takes.
+    /// A gang of these members. With no timeout, it waits for as long as it takes.
     pub fn new(members: Demand) -> Self {
         Gang { demands: vec![members], timeout: None }
     }
@@ -40,7 +40,7 @@ impl Gang {
         self
     }
 
-    /// Makes it [fail](crate::Event::GangFailed) this long after there was first room for a part of it.
+    /// Makes the gang [fail](crate::Event::GangFailed) this long after a part of it first fitted.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(GangTimeout::Hard(timeout));
         self
@@ -53,7 +53,7 @@ impl Gang {
     }
 }
 
-/// Room for every member of a gang. Dropping it declines it, and the gang waits on.
+/// Resources for every member of a gang. Dropping it declines it, and the gang waits on.
 pub struct GangOffer {
     terms: GangTerms,
     filter: Filter,
@@ -83,7 +83,7 @@ impl GangOffer {
         self.terms.gang
     }
 
-    /// In the order of the gang's demands.
+    /// The members' places, in the order of the gang's demands.
     pub fn members(&self) -> &[Member] {
         &self.terms.members
     }
@@ -99,7 +99,7 @@ impl GangOffer {
         self.shared.with_core(|core| core.accept_gang(&self.terms, tasks, now))
     }
 
-    /// Gives it back. Those agents are not offered for the gang again for this long.
+    /// Gives the offer back. Its agents are not offered for the gang again for this long.
     pub fn decline_for(mut self, duration: Duration) {
         self.filter = Filter::For(duration);
     }
@@ -107,19 +107,23 @@ impl GangOffer {
 
 impl Drop for GangOffer {
     fn drop(&mut self) {
-        self.shared.with_core(|core| { for &offer in &self.terms.offers { core.decline(offer, self.filter); } });
+        self.shared.with_core(|core| {
+            for &offer in &self.terms.offers {
+                core.decline(offer, self.filter);
+            }
+        });
     }
 }
 
 impl fmt::Debug for GangOffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let members = self.members().iter().map(|member| (member.agent_name(), member.resources()));
-f.debug_list().entries(members).finish()
+        f.debug_list().entries(members).finish()
     }
 }
 
 impl Member {
-    /// The demand that it is one of.
+    /// The demand that this member belongs to.
     pub fn demand(&self) -> DemandId {
         self.demand
     }

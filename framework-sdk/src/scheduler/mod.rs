@@ -1,6 +1,8 @@
-//! The scheduler's side of a framework. The logic is in `core`; `connection` drives it.
+//! The scheduler's side of a framework. The logic is in `core`, which has no IO, and `connection` is its event loop.
+//! The other files hold what the author sees: the handles, and the builders of demands, tasks and drivers.
 
 mod connection;
+#[doc(hidden)]
 pub(crate) mod core;
 mod download;
 mod driver;
@@ -9,9 +11,9 @@ mod files;
 mod framework;
 mod gang;
 mod offer;
-mod subscribe;
 mod reservations;
 mod stored_files;
+mod subscribe;
 mod task;
 
 use std::path::Path;
@@ -34,20 +36,20 @@ pub use events::{Event, Events, Status};
 pub use files::Files;
 pub use framework::{Demand, Framework};
 pub use gang::{Gang, GangOffer, Member};
-pub use subscribe::{Inheritance, InheritedTask};
 pub use offer::Offer;
+pub use subscribe::{Inheritance, InheritedTask};
 pub use task::{Command, Image, Task};
 
 /// How long [`Scheduler::finish`] waits for a master.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A framework's voice in the cluster. Clones speak for the same framework.
+/// The handle through which a framework speaks to the cluster. Clones speak for the same framework.
 ///
 /// The methods that are not `async` never wait, and work from any thread. While the master is away they take
 /// effect when it is back.
 ///
-/// End with [`Scheduler::finish`], [`fail`](Scheduler::fail) or [`cancel`](Scheduler::cancel). A scheduler that is only dropped, like one that crashes, leaves its tasks
-/// running for the [failover timeout](Framework::failover_timeout).
+/// End with [`Scheduler::finish`], [`fail`](Scheduler::fail) or [`cancel`](Scheduler::cancel). A scheduler that is only
+/// dropped, like one that crashes, leaves its tasks running for the [failover timeout](Framework::failover_timeout).
 #[derive(Clone)]
 pub struct Scheduler {
     id: FrameworkId,
@@ -69,7 +71,7 @@ impl Scheduler {
         Ok(self.shared().with_core(|core| core.declare(None, demand))?)
     }
 
-    /// Asks for one [`Event::GangOffer`] with room for the whole gang. Returns the ids of its demands, in order;
+    /// Asks for one [`Event::GangOffer`] that holds the whole gang. Returns the ids of its demands, in order;
     /// the first names the gang.
     pub fn declare_gang(&self, gang: Gang) -> Result<Vec<DemandId>, Error> {
         let demands = gang.demands.into_iter().map(Demand::into_wire).collect::<Result<_, _>>()?;
@@ -129,7 +131,7 @@ impl Scheduler {
         self.shared().with_core(|core| core.kill(task));
     }
 
-    /// Uploads a file, or all the files below a folder, for [`Command::files`].
+    /// Uploads a file, or all the files below a directory, for [`Command::files`].
     ///
     /// Content that the master already has is not sent again. Leave the files as they are while the framework
     /// runs: a master that has lost them gets them from here again.
@@ -148,9 +150,9 @@ impl Scheduler {
     pub async fn keep(&self, files: impl IntoIterator<Item = &Files>) -> Result<(), Error> {
         let blobs = files.into_iter().flat_map(|files| &files.contents).map(|file| file.blob);
         let submission = &Submission::Files(blobs.collect());
-let sources = &lock(&self.shared().uploaded).clone();
-let submit = |link| async move { files::submit(&link, submission, sources).await };
-self.shared().with_retries(submit).await.map(drop)
+        let sources = &lock(&self.shared().uploaded).clone();
+        let submit = |link| async move { files::submit(&link, submission, sources).await };
+        self.shared().with_retries(submit).await.map(drop)
     }
 
     /// Says how the framework is doing, for `tender frameworks --json`, in place of what it said before. Each name and
@@ -183,7 +185,7 @@ self.shared().with_retries(submit).await.map(drop)
     /// Like [`Scheduler::output`], from the [offset](Download::offset) at which an earlier scheduler stopped.
     pub fn output_from(&self, task: TaskId, agent: AgentId, output: Output, offset: u64) -> Download {
         let read = Read { task, target: Target::Log(output, Follow::Closely), from: offset };
-Download::new(self.connection.clone(), agent, read)
+        Download::new(self.connection.clone(), agent, read)
     }
 
     /// Reads a file from a task's sandbox.
@@ -239,7 +241,7 @@ Download::new(self.connection.clone(), agent, read)
         }
     }
 
-    /// It is made again until a master has answered.
+    /// Makes a request, again and again until a master has answered.
     async fn request(&self, request: &Request) -> Result<Reply, Error> {
         self.shared().with_retries(|link| async move { link.request(request).await }).await
     }

@@ -1,3 +1,5 @@
+//! An offer as the author holds it.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,12 +50,12 @@ impl Offer {
         &self.terms.first.attributes
     }
 
-    /// All that it holds.
+    /// All that the offer holds.
     pub fn resources(&self) -> &Resources {
         &self.terms.first.resources
     }
 
-    /// The demand that it was cut for; nothing for an open framework.
+    /// The demand that the offer was cut for; nothing for an open framework.
     pub fn demand(&self) -> Option<DemandId> {
         self.terms.first.cut.map(|cut| cut.demand)
     }
@@ -90,10 +92,10 @@ impl Offer {
         ids
     }
 
-    /// Gives it back. The same is not offered again for a second, or until the demand rises.
+    /// Gives the offer back. The same is not offered again for a second, or until the demand rises.
     pub fn decline(self) {}
 
-    /// Gives it back. The same is not offered again for this long, or until
+    /// Gives the offer back. The same is not offered again for this long, or until
     /// [`Scheduler::revive`](crate::Scheduler::revive).
     pub fn decline_for(self, duration: Duration) {
         drop(self.filter_for(duration));

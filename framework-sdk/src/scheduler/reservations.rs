@@ -25,7 +25,7 @@ impl Scheduler {
     /// [place for it](crate::Command::mount). Offers of the agent that were cut to a demand are rescinded.
     pub async fn create_volume(&self, agent: AgentId, name: &str, size: Amount) -> Result<Volume, Error> {
         let create = Reserve::CreateVolume { agent, name: name.parse()?, size, note: Default::default() };
-content!(self.request_for_pool(create).await? => Volume, Error)?.ok_or_else(wrong_reply)
+        content!(self.request_for_pool(create).await? => Volume, Error)?.ok_or_else(wrong_reply)
     }
 
     /// The volume of this name in the framework's pool, or else in the nearest above it.

@@ -4,8 +4,10 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tender_protocol::{Blob, SandboxPath, ShippedFile};
 
+/// The mode bits that keep a file from its group and from others.
 const ALL_WITHHELD: u8 = 0o077;
 
+/// A shipped file in the layout of release 0.1.0.
 #[derive(Serialize, Deserialize)]
 struct Plain {
     path: SandboxPath,
@@ -18,7 +20,7 @@ pub(super) fn serialize<S: Serializer>(files: &[ShippedFile], to: S) -> Result<S
         return files.serialize(to);
     }
     let plain = |ShippedFile { path, blob, executable, .. }| Plain { path, blob, executable };
-to.collect_seq(files.iter().cloned().map(plain))
+    to.collect_seq(files.iter().cloned().map(plain))
 }
 
 pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<ShippedFile>, D::Error> {

@@ -1,4 +1,4 @@
-//! The ways to become a framework's scheduler.
+//! The ways to become a framework's scheduler, and what one inherits from the last.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +10,12 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::events::Events;
-use crate::{Access, AgentId, Bytes, Error, Framework, FrameworkId, Health, Name, Resources, Scheduler, TaskId, TaskState};
+use crate::{
+    Access, AgentId, Bytes, Error, Framework, FrameworkId, Health, Name, Resources, Scheduler, TaskId,
+    TaskState,
+};
 
-/// A master that has just been heard answers well within this.
+/// How long to wait for a cancellation. A master that has just been heard answers well within this.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// All that a scheduler gets when it has subscribed.
@@ -37,7 +40,8 @@ impl Scheduler {
     }
 
     /// Becomes the scheduler of a framework whose own has crashed or is to be replaced, within its
-    /// [failover timeout](Framework::failover_timeout). The old one is cut off with [`Refusal::Superseded`](crate::Refusal).
+    /// [failover timeout](Framework::failover_timeout). The old one is cut off with
+    /// [`Refusal::Superseded`](crate::Refusal).
     ///
     /// The framework keeps its settings and its tasks. Ship its files again, and [declare](Scheduler::declare) its
     /// demand before asking for an event. After a change of leader this waits until every agent has returned or
@@ -56,8 +60,7 @@ impl Scheduler {
         framework: Framework,
         stop: impl Future,
     ) -> Result<Option<(Scheduler, Events, Inheritance)>, Error> {
-        let connection =
-            Connection::start(access.clone(), Subscription::New(framework.into_info()?));
+        let connection = Connection::start(access.clone(), Subscription::New(framework.into_info()?));
         tokio::select! {
             subscription = connection.shared.subscription() => Self::begin(connection, subscription?.1).map(Some),
             _ = stop => {
@@ -85,10 +88,11 @@ impl Scheduler {
         Self::begin(connection, id)
     }
 
-    fn begin(connection: Connection, id: FrameworkId) -> Result<Subscribed, Error> { let inheritance = connection.shared.with_core(|core| core.take_inheritance()).transpose()?;
+    fn begin(connection: Connection, id: FrameworkId) -> Result<Subscribed, Error> {
+        let inheritance = connection.shared.with_core(|core| core.take_inheritance()).transpose()?;
         let connection = Arc::new(connection);
         let events = Events(connection.clone());
-Ok((Scheduler { id, connection }, events, inheritance.unwrap_or_default()))
+        Ok((Scheduler { id, connection }, events, inheritance.unwrap_or_default()))
     }
 
     fn disown((scheduler, events, inheritance): Subscribed) -> (Scheduler, Events) {
@@ -104,12 +108,12 @@ Ok((Scheduler { id, connection }, events, inheritance.unwrap_or_default()))
 pub struct Inheritance {
     /// The last [checkpoint](crate::Events::checkpoint) that was stored.
     pub checkpoint: Option<Bytes>,
-    /// The tasks whose end that does not reflect, in the order of their launches. Each ends with a terminal
+    /// The tasks whose end the checkpoint does not reflect, in the order of their launches. Each ends with a terminal
     /// [`Status`](crate::Status), at once if it has ended already.
     ///
     /// Without a checkpoint they are those whose end no scheduler has handled, and perhaps the last few that one has.
     pub tasks: Vec<InheritedTask>,
-    /// Whether a task that was launched after the checkpoint may be missing from those. The masters cannot rule out
+    /// Whether a task that was launched after the checkpoint may be missing from `tasks`. The masters cannot rule out
     /// that one was lost with its agent. Such a task may have run, and is killed if it turns up.
     pub may_lack_tasks: bool,
 }
@@ -120,17 +124,17 @@ pub struct Inheritance {
 pub struct InheritedTask {
     /// The task.
     pub id: TaskId,
-    /// Where it was launched.
+    /// The agent on which the task was launched.
     pub agent: AgentId,
     /// Whether it can be [assigned](crate::Scheduler::assign) tasks.
     pub is_executor: bool,
-    /// Its [name](crate::Task::name), which is how to tell what a task that was launched after the checkpoint is
+    /// The task's [name](crate::Task::name), which is how to tell what a task that was launched after the checkpoint is
     /// for. It is absent if no agent that can be reached has the task.
     pub name: Option<Name>,
-    /// What it holds, or nothing in that case.
+    /// What the task holds. It is empty if no agent that can be reached has the task.
     pub resources: Resources,
-    /// Its state at the take-over; unreachable in that case.
+    /// The task's state at the take-over. It is unreachable if no agent that can be reached has the task.
     pub state: TaskState,
-    /// Its health at the take-over. Statuses tell of later changes.
+    /// The task's health at the take-over. Statuses tell of later changes.
     pub health: Health,
 }

@@ -9,9 +9,10 @@ use tender_protocol::{Login, Mount, Process, TaskSpec, Work};
 
 use crate::{Files, HealthCheck, Invalid, RemoteFile, Resources, TaskId, VolumeId};
 
+/// The default time from SIGTERM to SIGKILL.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 
-/// A process to run in a sandbox folder of its own.
+/// A process to run in a sandbox directory of its own.
 ///
 /// It inherits nothing from the agent: it gets a default `PATH`, its user's `HOME`, and what is set here.
 ///
@@ -24,7 +25,8 @@ pub(super) const GRACE: Duration = Duration::from_secs(5);
 pub struct Command(pub(super) Process);
 
 impl Command {
-    /// A name without a slash is looked for in the sandbox, and then on the task's `PATH`. No shell is involved.
+    /// Runs a program. A name without a slash is looked for in the sandbox, and then on the task's `PATH`. No shell is
+    /// involved.
     pub fn new(program: impl Into<String>) -> Self {
         Command(Process { program: program.into(), grace: GRACE, ..Process::default() })
     }
@@ -58,7 +60,7 @@ impl Command {
         self
     }
 
-    /// Starts it in this folder of the agent's machine or of its image, and not in its sandbox. A relative path is
+    /// Starts it in this directory of the agent's machine or of its image, and not in its sandbox. A relative path is
     /// inside the sandbox. Without an image, a program that was shipped is still found.
     ///
     /// It needs agents of release 0.2.0; see [`Demand::to_run`](crate::Demand::to_run).
@@ -119,8 +121,6 @@ impl Command {
         self
     }
 
-    
-
     /// Says why a task with these resources would be invalid.
     pub fn check(&self, resources: &Resources) -> Result<(), Invalid> {
         self.0.check(resources)
@@ -152,7 +152,7 @@ impl Task {
         Self::new(Work::Assigned { executor, data: data.into() })
     }
 
-    /// What it takes from the offer. The default is the shape of the demand that the offer was cut for.
+    /// What the task takes from the offer. The default is the shape of the demand that the offer was cut for.
     pub fn resources(mut self, resources: Resources) -> Self {
         self.resources = Some(resources);
         self
@@ -168,12 +168,12 @@ impl Task {
         Task { name: None, resources: None, work }
     }
 
-    
-
+    /// Completes and checks the task. It gets `shape` if it names no resources.
     pub(super) fn into_spec(self, id: TaskId, shape: &Resources) -> Result<TaskSpec, Invalid> {
-        
         let spec = TaskSpec {
-            id, name: self.name.map(|name| name.parse()).transpose()?, resources: self.resources.unwrap_or_else(|| shape.clone()),
+            id,
+            name: self.name.map(|name| name.parse()).transpose()?,
+            resources: self.resources.unwrap_or_else(|| shape.clone()),
             work: self.work,
             note: Default::default(),
             unreserved: None,
@@ -195,7 +195,7 @@ impl Task {
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Image( tender_protocol::Image);
+pub struct Image(tender_protocol::Image);
 
 impl Image {
     /// What to show its registry, in place of what the agent has. The masters pass it on and do not store it.

@@ -16,6 +16,7 @@ pub fn derive_versioned(input: proc_macro::TokenStream) -> proc_macro::TokenStre
     expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
 }
 
+/// Writes both `impl`s for one type.
 fn expand(input: DeriveInput) -> Result<TokenStream> {
     let name = &input.ident;
     let later_variants = match &input.data {
@@ -81,6 +82,7 @@ fn later_variants<'a>(input: &DeriveInput, data: &'a DataEnum) -> Result<Vec<(&'
     Ok(later)
 }
 
+/// The code that writes a later variant's stand-in for an older reader, or else notes the version that it needs.
 fn before_writing(variant: &Ident, VariantMark { since, instead }: &VariantMark) -> TokenStream {
     match instead {
         Some(stand_in) => quote! {
@@ -120,6 +122,7 @@ fn layout_of(input: &DeriveInput) -> Result<DeriveInput> {
     Ok(layout)
 }
 
+/// Replaces each field's mark with the serde attribute that carries it out.
 fn translate_marks(fields: &mut Fields) -> Result<()> {
     for field in fields {
         let adapters = FieldMark::of(field)?.map(|mark| match mark {

@@ -8,14 +8,20 @@ mod keyword {
     syn::custom_keyword!(optional);
 }
 
+/// The versions that have a field.
 pub(crate) enum FieldMark {
+    /// `#[since(N)]`: an older version can hold only the default.
     Since(u32),
+    /// `#[since(N, optional)]`: an older version leaves the value out.
     OptionalSince(u32),
+    /// `#[until(N)]`: a later version leaves the value out.
     Until(u32),
 }
 
+/// The version in which a variant arrived.
 pub(crate) struct VariantMark {
     pub(crate) since: u32,
+    /// The value that an older reader gets in the variant's place.
     pub(crate) instead: Option<Expr>,
 }
 

@@ -1,3 +1,5 @@
+//! Access files, which say where a cluster is and hold a token for it.
+
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -18,10 +20,11 @@ const LARGEST_FILE: u64 = 1 << 20;
 pub struct Access {
     file: AccessFile,
     pub(super) ca: CertificateDer<'static>,
-    /// Where the addresses of masters that it does not list are noted. Its own file is never written.
+    /// Where the addresses of masters that the file does not list are noted. The file itself is never written.
     memo: Option<PathBuf>,
 }
 
+/// The masters that were last heard of, as they are noted on disk.
 #[derive(Serialize, Deserialize)]
 struct Memo {
     format: u32,
@@ -29,7 +32,8 @@ struct Memo {
     masters: Vec<String>,
 }
 
-/// Unknown keys are allowed, so that a file from a newer master works with an older client.
+/// The content of an access file. Unknown keys are allowed, so that a file from a newer master works with an older
+/// client.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct AccessFile {
     #[serde(default = "first_format")]
@@ -75,7 +79,7 @@ impl Access {
         let named = std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from);
         let dev = || Some(Self::dev_dir()?.join("access.toml")).filter(|path| path.exists());
         let hint = "no cluster is named: give --access FILE, set TENDER_ACCESS, or start `tender dev`";
-Self::load(named.or_else(dev).ok_or_else(|| AccessError(hint.into()))?)
+        Self::load(named.or_else(dev).ok_or_else(|| AccessError(hint.into()))?)
     }
 
     /// The masters' addresses, each a host and a port.
@@ -94,7 +98,7 @@ Self::load(named.or_else(dev).ok_or_else(|| AccessError(hint.into()))?)
             |address: &String| address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         if masters.is_empty() || !masters.iter().all(has_port) {
             let why = "`masters` must list addresses with ports, such as \"host:5050\"";
-return Err(AccessError(why.into()));
+            return Err(AccessError(why.into()));
         }
         let ca = CertificateDer::from_pem_slice(ca_pem.as_bytes())
             .map_err(|error| AccessError(format!("`ca` is not a certificate in PEM form: {error}")))?;
@@ -139,7 +143,7 @@ return Err(AccessError(why.into()));
         memo.map(|memo| MasterList { revision: memo.revision, addresses: memo.masters }).unwrap_or_default()
     }
 
-    /// The same, and also listing the masters that have been noted since its file was written.
+    /// This access, also listing the masters that have been noted since its file was written.
     #[doc(hidden)]
     #[must_use]
     pub fn with_noted_masters(mut self) -> Self {
@@ -149,12 +153,13 @@ return Err(AccessError(why.into()));
         self
     }
 
+    /// Notes the masters for later runs, or removes the note if the file lists them all.
     pub(super) fn remember(&self, MasterList { revision, addresses: masters }: &MasterList) {
         let Some((path, dir)) = self.memo.as_ref().and_then(|path| Some((path, path.parent()?))) else {
             return;
         };
         // A failure does no harm: without the note, the file's own addresses still work.
-let _ = if masters.iter().all(|master| self.masters().contains(master)) {
+        let _ = if masters.iter().all(|master| self.masters().contains(master)) {
             std::fs::remove_file(path)
         } else {
             let memo =
@@ -163,7 +168,6 @@ let _ = if masters.iter().all(|master| self.masters().contains(master)) {
             files::make_dir(dir, files::PRIVATE)
                 .and_then(|()| files::write_private(path, memo.as_bytes()).map(drop))
         };
-        
     }
 
     /// The content of the access file, token included.
@@ -180,7 +184,7 @@ impl std::str::FromStr for Access {
         let file: AccessFile = toml::from_str(text).map_err(|error| {
             // The error's own display quotes the line, which may hold the token.
             let span = error.span().filter(|span| span.start > 0);
-let place = span.map(|span| format!("line {}: ", line_at(text, span.start)));
+            let place = span.map(|span| format!("line {}: ", line_at(text, span.start)));
             AccessError(place.unwrap_or_default() + error.message())
         })?;
         tender_protocol::codec::check_format(file.format, FORMAT)

@@ -22,19 +22,20 @@ use super::{Access, Control, FrameReader, Link, LinkError, quic};
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long to wait in all, if masters answer that none of them leads.
 const ELECTION_WAIT: Duration = Duration::from_secs(10);
-/// After a connection that lasted this long, the next attempt comes at once.
+/// After a connection that lasted this long, the backoff starts afresh.
 const STEADY: Duration = Duration::from_secs(1);
 
 type Outcome = Result<(Link, Control), LinkError>;
 
-/// Dropping it ends the search, and leaves the links that it has given out alone.
+/// The search for the leader. Dropping it ends the search, and leaves the links that it has given out alone.
 pub struct LeaderDiscovery {
     search: Arc<Search>,
-    /// Bounded by the masters, each of which has one connection at a time.
+    /// The leaders found, and final errors. It is bounded by the masters, each of which has one connection at a time.
     found: mpsc::UnboundedReceiver<Outcome>,
     _watchers: JoinSet<()>,
 }
 
+/// What the tasks that watch the masters share.
 struct Search {
     access: Access,
     kind: PeerKind,
@@ -46,6 +47,7 @@ struct Search {
     found: mpsc::UnboundedSender<Outcome>,
 }
 
+/// What is known of the master at one address.
 enum MasterState {
     Silent,
     Standby,
@@ -53,10 +55,13 @@ enum MasterState {
 }
 
 impl LeaderDiscovery {
-    /// Leaders from before `term` are ignored.
+    /// Starts to connect to every master. Leaders from before `term` are ignored.
     pub fn start(access: Access, kind: PeerKind, term: Term) -> Self {
         let (sender, found) = mpsc::unbounded_channel();
-        let search = Arc::new(Search { master_list: watch::Sender::new(access.recall()), access, kind,
+        let search = Arc::new(Search {
+            master_list: watch::Sender::new(access.recall()),
+            access,
+            kind,
             latest: Mutex::new((term, None)),
             states: Mutex::default(),
             found: sender,
@@ -89,12 +94,13 @@ impl LeaderDiscovery {
 }
 
 impl Search {
-    /// The access file's addresses stay, as they may be the only ones that work from here.
+    /// Keeps one watcher for each known address. The access file's addresses stay, as they may be the only ones that
+    /// work from here.
     async fn watch_all(self: Arc<Self>) {
         let (mut master_list, mut watchers) = (self.master_list.subscribe(), BTreeMap::new());
         loop {
             let learnt = master_list.borrow_and_update().addresses.clone();
-let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt).collect();
+            let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt).collect();
             watchers.retain(|address, _| addresses.contains(address));
             lock(&self.states).retain(|address, _| addresses.contains(address));
             for address in addresses {
@@ -109,13 +115,16 @@ let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt)
         }
     }
 
+    /// Keeps up a connection to one address, for ever.
     async fn watch(self: Arc<Self>, address: String) {
         let mut backoff = Backoff::default();
         loop {
             match self.run_connection(&address).await {
                 Ok(lasted) => {
                     self.set_state(&address, MasterState::Silent);
-                    if lasted >= STEADY { backoff = Backoff::default(); }
+                    if lasted >= STEADY {
+                        backoff = Backoff::default();
+                    }
                 }
                 Err(error) => self.fail(&address, error),
             }
@@ -157,7 +166,8 @@ let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt)
     /// two addresses lead to the same master.
     fn propose(&self, link: Link, control: Control) -> Result<Connection, LinkError> {
         let (term, in_use) = &mut *lock(&self.latest);
-        let current = in_use.as_ref().map(Link::connection).filter(|current| current.close_reason().is_none());
+        let current =
+            in_use.as_ref().map(Link::connection).filter(|current| current.close_reason().is_none());
         if link.term() < *term {
             link.close();
             return Err(Refusal::Unavailable("it is no longer the leader".into()).into());
@@ -167,13 +177,16 @@ let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt)
             return Ok(current.clone());
         }
         *term = link.term();
-        if let Some(superseded) = in_use.replace(link.clone()) { superseded.close(); }
+        if let Some(superseded) = in_use.replace(link.clone()) {
+            superseded.close();
+        }
         let connection = link.connection().clone();
         let _ = self.found.send(Ok((link, control)));
         Ok(connection)
     }
 
-    /// Never returns: whoever reads the first stream learns why a connection ends.
+    /// Learns each list of masters that comes. It never returns: whoever reads the first stream learns why a connection
+    /// ends.
     async fn read_master_lists<T>(&self, connection: &Connection) -> T {
         if let Ok(stream) = connection.accept_uni().await {
             let mut master_lists = FrameReader::new(stream, limits::SMALL_FRAME_BYTES, Version::FIRST);
@@ -184,6 +197,7 @@ let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt)
         std::future::pending().await
     }
 
+    /// Takes a list of masters in place of the known one, if it is later.
     fn learn(&self, master_list: MasterList) {
         self.master_list.send_if_modified(|known| {
             let is_newer = master_list.revision > known.revision;
@@ -203,7 +217,8 @@ let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt)
         }
     }
 
-    /// Only a leader judges a token. That a master is a stranger, or of another version, says nothing of the rest.
+    /// Records an error, and reports it if it ends the search. Only a leader judges a token. That one master is
+    /// untrusted, or of another version, says nothing of the rest.
     fn fail(&self, address: &str, error: LinkError) {
         let has_failed_for_good =
             |state: &MasterState| matches!(state, MasterState::Failed(error) if error.is_final());
@@ -223,6 +238,7 @@ let addresses: BTreeSet<_> = self.access.masters().iter().cloned().chain(learnt)
         lock(&self.states).values().any(|state| matches!(state, MasterState::Standby))
     }
 
+    /// Says why no leader has been found.
     fn failure(&self) -> LinkError {
         let states = lock(&self.states);
         match Vec::from_iter(states.iter()).as_slice() {

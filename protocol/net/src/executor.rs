@@ -10,7 +10,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::{FrameReader, FrameWriter};
 
-/// With the version that the agent has agreed to.
+/// Both halves of the socket, with the version that the agent has agreed to.
 pub type Stream = (FrameReader<OwnedReadHalf>, OwnedWriteHalf, Version);
 
 /// Connects, and waits for the agent's answer.

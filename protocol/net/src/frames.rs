@@ -27,6 +27,7 @@ pub struct FrameWriter<W> {
 }
 
 impl<R: AsyncRead + Unpin> FrameReader<R> {
+    /// Reads messages of at most `limit` bytes.
     pub fn new(stream: R, limit: usize, version: Version) -> Self {
         let codec = LengthDelimitedCodec::builder().max_frame_length(limit).new_codec();
         FrameReader { frames: FramedRead::with_capacity(stream, codec, 1024), version }
@@ -70,7 +71,7 @@ impl<W: AsyncWrite + Unpin> FrameWriter<W> {
         self.version = version;
     }
 
-    /// It is not cancel-safe. Of a message that is [`too_new`] for the peer, nothing is written.
+    /// Writes one message. It is not cancel-safe. Of a message that is [`too_new`] for the peer, nothing is written.
     pub async fn write(&mut self, message: &impl Serialize) -> io::Result<()> {
         let mut frame = Vec::new();
         codec::append_frame(self.version, message, &mut frame)?;

@@ -1,3 +1,5 @@
+//! The queue between the tasks that read connections and the event loop of a core.
+
 use std::io;
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ pub struct Inbox<T> {
     sender: InboxSender<T>,
 }
 
+/// Puts events in an [`Inbox`]. It waits while that is full, and drops the event if the core has stopped.
 pub struct InboxSender<T> {
     events: mpsc::UnboundedSender<(T, usize)>,
     capacity: Arc<Semaphore>,
@@ -27,7 +30,7 @@ impl<T> Default for Inbox<T> {
     fn default() -> Self {
         let (sender, events) = mpsc::unbounded_channel();
         let capacity = Arc::new(Semaphore::new(CAPACITY_BYTES));
-Inbox { events, sender: InboxSender { events: sender, capacity } }
+        Inbox { events, sender: InboxSender { events: sender, capacity } }
     }
 }
 
@@ -51,8 +54,8 @@ impl<T> Drop for Inbox<T> {
     }
 }
 
-/// Both methods wait for room. If the core has stopped, they drop the event.
 impl<T> InboxSender<T> {
+    /// Sends an event that is too small to be worth measuring.
     pub async fn send(&self, event: T) {
         if let Some(permit) = self.acquire(0).await {
             self.push(event, permit);
@@ -78,6 +81,7 @@ impl<T> InboxSender<T> {
         self.capacity.acquire_many(bytes.clamp(SMALLEST_BYTES, CAPACITY_BYTES) as u32).await.ok()
     }
 
+    /// Queues an event. Its permits come back when the core takes the batch.
     fn push(&self, event: T, permit: SemaphorePermit<'_>) {
         let _ = self.events.send((event, permit.num_permits()));
         permit.forget();

@@ -13,7 +13,6 @@ mod inbox;
 mod link;
 mod outbox;
 
-
 pub use access::{Access, AccessError};
 pub use discovery::LeaderDiscovery;
 pub use frames::{FrameReader, FrameWriter, too_new};

@@ -15,6 +15,7 @@ use super::{FrameReader, FrameWriter, Pieces, quic, too_new};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// Why a connection to a master could not be made, or a request on it has failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LinkError {
     #[error("cannot reach the master at {address}: {cause}")]
@@ -39,6 +40,7 @@ impl LinkError {
         }
     }
 
+    /// The error for an address from which nothing has come back.
     pub fn silent(address: &str) -> Self {
         Self::unreachable(address, "no answer; is it running, and is its UDP port open?")
     }
@@ -53,7 +55,7 @@ impl LinkError {
 pub struct Dialled {
     endpoint: Endpoint,
     connection: Connection,
-    /// What its streams are written in.
+    /// The version that its streams are written in.
     version: Version,
 }
 
@@ -66,7 +68,7 @@ pub struct Link {
     client: Option<SocketAddr>,
 }
 
-/// A leader's first word. An agent keeps it while it is connected, as it owns the heartbeat that was asked for.
+/// What a leader says first. An agent keeps it while it is connected, as it owns the heartbeat that was asked for.
 pub struct Welcome {
     pub version: Version,
     pub term: Term,
@@ -81,12 +83,12 @@ pub struct Control {
 }
 
 impl Control {
-    /// `limit` is for the messages that arrive.
+    /// Frames both directions of a stream. `limit` is for the messages that arrive.
     pub fn new((send, receive): (SendStream, RecvStream), limit: usize, version: Version) -> Self {
         Control { send: FrameWriter::new(send, version), receive: FrameReader::new(receive, limit, version) }
     }
 
-    /// For the stream on which the version has been agreed.
+    /// Switches both directions to the version that has been agreed on this stream.
     pub fn set_version(&mut self, version: Version) {
         self.send.set_version(version);
         self.receive.set_version(version);
@@ -94,13 +96,17 @@ impl Control {
 }
 
 impl Dialled {
-    /// Tries all that the name stands for at once, and keeps the first that answers.
+    /// Connects to all that the name resolves to at once, and keeps the first that answers.
     pub async fn to(address: &str, config: ClientConfig) -> Result<Self, LinkError> {
         let mut failure = LinkError::silent(address);
         let race = async {
             let mut attempts = JoinSet::new();
             match tokio::net::lookup_host(address).await {
-                Ok(sockets) => { for socket in sockets { attempts.spawn(Self::attempt(socket, config.clone())); } }
+                Ok(sockets) => {
+                    for socket in sockets {
+                        attempts.spawn(Self::attempt(socket, config.clone()));
+                    }
+                }
                 Err(error) => failure = LinkError::unreachable(address, error),
             }
             while let Some(Ok(outcome)) = attempts.join_next().await {
@@ -124,7 +130,7 @@ impl Dialled {
         Self::through(endpoint, master, config).await
     }
 
-    /// For connections that share a socket.
+    /// Connects through an existing endpoint, for connections that share a socket.
     pub async fn through(
         endpoint: Endpoint,
         master: SocketAddr,
@@ -209,6 +215,7 @@ impl Dialled {
         }
     }
 
+    /// The link that this connection has become, now that its master has sent a welcome.
     pub(super) fn led_by(self, welcome: &Welcome) -> Link {
         Link { dialled: self.speaking(welcome.version), term: welcome.term, client: None }
     }

@@ -1,3 +1,5 @@
+//! The queue between a core, which must never wait, and the task that writes to one peer.
+
 use std::io;
 use std::sync::{Arc, Mutex};
 
@@ -9,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::{Duration, Instant, timeout_at};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// Room for a few usual messages.
+/// The capacity that a batch starts with, which is enough for a few usual messages.
 const FIRST_BYTES: usize = 512;
 
 /// Messages on their way to one peer. Sending never waits, and those that pile up leave in one write.
@@ -26,13 +28,14 @@ struct Shared {
     drained: Notify,
 }
 
+/// The encoded messages that wait, and whether the peer has been given up.
 #[derive(Default)]
 struct Queue {
     bytes: Vec<u8>,
     /// Bytes that were taken for a write that has not returned.
     writing: usize,
     broken: bool,
-    /// Why it is broken, until [`Outbox::deliver`] has said so.
+    /// Why the queue is broken, until [`Outbox::deliver`] has said so.
     failure: Option<io::Error>,
 }
 
@@ -46,14 +49,16 @@ impl Outbox {
         self.0.version
     }
 
-    /// A message that is too new for the peer ends the delivery too, since those after it may depend on it.
+    /// Queues a message. One that is too new for the peer ends the delivery, since those after it may depend on it.
     pub fn send(&self, message: &impl Serialize) {
         let mut queue = lock(&self.0.queue);
         if queue.broken {
             return;
         }
         let is_first = queue.bytes.is_empty();
-        if is_first { queue.bytes.reserve(FIRST_BYTES); }
+        if is_first {
+            queue.bytes.reserve(FIRST_BYTES);
+        }
         if let Err(too_new) = codec::append_frame(self.0.version, message, &mut queue.bytes) {
             self.fail(&mut queue, too_new.into());
         } else if queue.bytes.len() + queue.writing > self.0.limit {
@@ -75,13 +80,13 @@ impl Outbox {
         self.0.failed.notify_one();
     }
 
-    /// Whether it is so full that whoever causes the messages should wait.
+    /// Whether so much waits that whoever causes the messages should pause.
     pub fn is_congested(&self) -> bool {
         let queue = lock(&self.0.queue);
         queue.bytes.len() + queue.writing > self.0.limit / 8
     }
 
-    /// Waits until it is no longer congested, but not for long: its peer may never read again.
+    /// Waits until the outbox is no longer congested, but not for long: its peer may never read again.
     pub async fn relieved(&self) {
         let deadline = Instant::now() + LONGEST_WAIT;
         loop {
@@ -132,7 +137,9 @@ mod tests {
         let (near, far) = tokio::io::duplex(16);
         let (outbox, mut reader) =
             (Outbox::new(1 << 20, Version::NEWEST), FrameReader::new(far, 16, Version::NEWEST));
-        for number in 0..1000u32 { outbox.send(&number); }
+        for number in 0..1000u32 {
+            outbox.send(&number);
+        }
         tokio::spawn(async move { outbox.deliver(near).await });
         for number in 0..1000u32 {
             assert_eq!(reader.read::<u32>().await.unwrap(), number);

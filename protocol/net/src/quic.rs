@@ -21,12 +21,13 @@ use super::Access;
 
 /// The one name that masters' certificates carry, so that addresses can change.
 pub const SERVER_NAME: &str = "master.tender.invalid";
-/// The name and the protocol of connections between a framework's own processes.
+/// The name in the certificates of connections between a framework's own processes.
 pub const PEER_NAME: &str = "peer.tender.invalid";
+/// The protocol of connections between a framework's own processes.
 pub const PEER_ALPN: &[u8] = b"tender-peer/1";
 /// A connection ends after this much silence, unless the master asks for less.
 pub const USUAL_SILENCE: Duration = Duration::from_secs(10);
-/// The same for an agent in a crowd, whose master would otherwise do nothing but answer signs of life.
+/// The silence allowed to an agent of a large cluster, whose master would otherwise do nothing but answer heartbeats.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(12);
 
@@ -45,6 +46,7 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider { kx_groups: vec![ring::kx_group::X25519], ..ring::default_provider() })
 }
 
+/// The settings that all connections share. They end after this much silence.
 fn transport(silence: Duration) -> TransportConfig {
     // An acknowledgement that travels alone wakes the peer for nothing.
     let (mut config, mut acknowledgements) = (TransportConfig::default(), AckFrequencyConfig::default());
@@ -81,6 +83,7 @@ pub fn master_configs(
     Ok((server(tls, ALPN, for_unauthenticated(silence)), client_side))
 }
 
+/// The narrow limits of a peer that has yet to show a token.
 fn for_unauthenticated(silence: Duration) -> TransportConfig {
     let mut transport = transport(silence);
     transport
@@ -89,7 +92,7 @@ fn for_unauthenticated(silence: Duration) -> TransportConfig {
     transport
 }
 
-/// A master's settings for those who come when it has many connections already.
+/// A master's settings for the peers that come when it has many connections already.
 pub fn for_crowd(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
     let mut transport = for_unauthenticated(silence);
     // Where an agent's own heartbeat is enough, a ping would only start the wait for a dead one again.
@@ -123,11 +126,12 @@ pub fn trust(connection: &Connection, streams: u32) {
     connection.set_receive_window(((streams + READS_PER_AGENT) * STREAM_WINDOW).into());
 }
 
+/// The settings for calling the masters of an access file's cluster.
 pub fn client_config(access: &Access) -> Result<quinn::ClientConfig, rustls::Error> {
     anonymous_config(access.ca.clone(), ALPN)
 }
 
-/// For a client that checks the server against `root`, and shows no certificate of its own.
+/// The settings of a client that checks the server against `root`, and shows no certificate of its own.
 pub fn anonymous_config(
     root: CertificateDer<'static>,
     alpn: &[u8],
@@ -138,12 +142,13 @@ pub fn anonymous_config(
 
 fn to_master(silence: Duration) -> TransportConfig {
     let mut transport = transport(silence);
-    // That one is for its lists of masters.
+    // The one-way stream is for the master's lists of masters.
     transport.max_concurrent_bidi_streams(0u32.into()).max_concurrent_uni_streams(1u32.into());
     transport
 }
 
-/// An agent leaves it to the master how closely the two watch each other: see [`Greeting::Heartbeat`](tender_protocol::messages::Greeting::Heartbeat).
+/// An agent's settings. It leaves it to the master how closely the two watch each other: see
+/// [`Greeting::Heartbeat`](tender_protocol::messages::Greeting::Heartbeat).
 pub fn agent_transport() -> TransportConfig {
     let mut transport = to_master(LONGEST_SILENCE);
     transport
@@ -182,7 +187,7 @@ fn root_store(root: CertificateDer<'static>) -> Result<Arc<RootCertStore>, rustl
     Ok(Arc::new(roots))
 }
 
-/// For two ends that each show the self-signed certificate of one PKCS #8 key, and trust no other.
+/// The settings for two ends that each show the self-signed certificate of one PKCS #8 key, and trust no other.
 pub fn peer_configs(
     certificate: CertificateDer<'static>,
     key: Vec<u8>,
@@ -204,6 +209,7 @@ pub fn peer_configs(
     Ok((server(server_side, PEER_ALPN, bulk()), client(client_side, PEER_ALPN, bulk())))
 }
 
+/// An endpoint for a framework's own processes, which takes larger packets.
 pub fn peer_endpoint(address: SocketAddr, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {
     let mut config = EndpointConfig::default();
     config.max_udp_payload_size(PEER_PACKET_BYTES).map_err(io::Error::other)?;
@@ -219,6 +225,7 @@ pub fn route_to(server: SocketAddr) -> io::Result<IpAddr> {
     Ok(probe.local_addr()?.ip())
 }
 
+/// Binds a UDP socket, and runs QUIC on it.
 pub fn endpoint(
     address: SocketAddr,
     config: EndpointConfig,
@@ -227,6 +234,7 @@ pub fn endpoint(
     endpoint_on(UdpSocket::bind(address)?, config, server, Arc::new(quinn::TokioRuntime))
 }
 
+/// Runs QUIC on a socket that is bound already.
 pub fn endpoint_on(
     socket: UdpSocket,
     config: EndpointConfig,

@@ -37,7 +37,8 @@ pub async fn send(
     }
 }
 
-/// Receives a blob, for as long as `has_room` says that a folder can take so many bytes. The file appears at `path` only once it is whole and matches its hash.
+/// Receives a blob, for as long as `has_space` says that a directory can take so many bytes. The file appears at `path`
+/// only once it is whole and matches its hash.
 pub async fn receive(
     blob: Blob,
     stream: &mut FrameReader<impl AsyncRead + Unpin>,
@@ -54,10 +55,10 @@ pub async fn receive(
             Piece::Data { bytes, .. } if hasher.size() + bytes.len() as u64 > blob.size => {
                 return Err(mismatch());
             }
-            // Asked for each piece, since other transfers take room meanwhile.
+            // Asked for each piece, since other transfers take space meanwhile.
             Piece::Data { .. } if !has_space(dir, blob.size - hasher.size()) => {
                 let why = "there is too little room on the disk";
-return Err(io::Error::new(io::ErrorKind::StorageFull, why));
+                return Err(io::Error::new(io::ErrorKind::StorageFull, why));
             }
             Piece::Data { bytes, .. } => {
                 hasher.update(&bytes);
@@ -77,7 +78,7 @@ return Err(io::Error::new(io::ErrorKind::StorageFull, why));
     blocking(move || Ok(partial.persist(path)?)).await
 }
 
-/// Makes a received file's name, and that of its folder, outlast a power cut.
+/// Makes a received file's name, and that of its directory, outlast a power cut.
 pub fn make_durable(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(2).try_for_each(|dir| std::fs::File::open(dir)?.sync_all())
 }
@@ -94,12 +95,13 @@ impl Pieces {
         Pieces { link: link.clone(), stream, offset }
     }
 
-    /// Where another read would go on from.
+    /// The offset from which another read would go on.
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// How many bytes are missing before the next ones, and those, which at the end may be none. It is cancel-safe.
+    /// Gives how many bytes are missing before the next piece, and that piece, which at the end of a log may be empty.
+    /// It is cancel-safe.
     pub async fn next(&mut self) -> Result<Option<(u64, Bytes)>, LinkError> {
         let cut_short = |error| match self.link.connection().close_reason() {
             Some(_) => self.link.explain(error),

@@ -7,11 +7,13 @@ use serde::de::DeserializeOwned;
 use super::{MESSAGE_LIMIT, Malformed};
 use crate::Version;
 
+/// Encodes a value in the layout that every release shares.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     super::encode(Version::FIRST, value)
         .expect("a type of fixed layout has nothing that needs a later version")
 }
 
+/// Decodes what [`encode`] has made.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
     super::decode(Version::FIRST, bytes)
 }

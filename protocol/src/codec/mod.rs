@@ -58,8 +58,8 @@ use crate::{Invalid, TooNew, Version, invalid, limits};
 /// ```
 pub use tender_derive::Versioned;
 
-/// Without a limit, a few bytes that claim a huge string abort the process. The limit counts decoded bytes, and one
-/// byte on the wire can be an eight-byte integer.
+/// The most memory that one decoded message may claim. Without a limit, a few bytes that claim a huge string abort the
+/// process. The limit counts decoded bytes, and one byte on the wire can be an eight-byte integer.
 const MESSAGE_LIMIT: usize = 8 * limits::FRAME_BYTES;
 const STORED_LIMIT: usize = u32::MAX as usize;
 
@@ -68,6 +68,7 @@ const STORED_LIMIT: usize = u32::MAX as usize;
 #[error("malformed message: {0}")]
 pub struct Malformed(String);
 
+/// Encodes a value for a reader of this version.
 pub fn encode(version: Version, value: &impl Serialize) -> Result<Vec<u8>, TooNew> {
     let mut bytes = Vec::new();
     append(version, value, &mut bytes)?;
@@ -102,6 +103,7 @@ pub fn encoded_len_in(version: Version, value: &impl Serialize) -> usize {
     measure(version, value).0
 }
 
+/// The encoded length of a value in this version, and whether the version can hold it.
 fn measure(version: Version, value: &impl Serialize) -> (usize, Result<(), TooNew>) {
     let mut counter = bincode::enc::write::SizeWriter::default();
     let (counted, outcome) = support::in_version(version, || {
@@ -149,11 +151,13 @@ pub fn decode_stored<T: DeserializeOwned>(version: Version, bytes: &[u8]) -> Res
 
 /// Refuses stored data whose format is later than the one that this release writes.
 pub fn check_format<N: Ord + Display>(found: N, own: N) -> Result<(), Invalid> {
-    if found > own { return Err(invalid!("it has format {found}, from a newer release; this one reads format {own}")); }
-Ok(())
+    if found > own {
+        return Err(invalid!("it has format {found}, from a newer release; this one reads format {own}"));
+    }
+    Ok(())
 }
 
-/// Gives the value, and the bytes that follow it.
+/// Decodes one value, and also gives the bytes that follow it.
 fn decode_within<T: DeserializeOwned, const LIMIT: usize>(
     version: Version,
     bytes: &[u8],
@@ -165,6 +169,7 @@ fn decode_within<T: DeserializeOwned, const LIMIT: usize>(
     }
 }
 
+/// Refuses a value that left bytes over.
 fn whole<T>((value, rest): (T, &[u8])) -> Result<T, Malformed> {
     match rest.len() {
         0 => Ok(value),

@@ -15,7 +15,7 @@ thread_local! {
     static NEEDED: Cell<Version> = const { Cell::new(Version::FIRST) };
 }
 
-/// Also says whether the version was enough for all that `work` has written.
+/// Runs `work` with this version in use. Also says whether the version could hold all that `work` wrote.
 pub(super) fn in_version<T>(version: Version, work: impl FnOnce() -> T) -> (T, Result<(), TooNew>) {
     let (outer_version, outer_need) = (IN_USE.replace(version), NEEDED.replace(version));
     let result = work();
@@ -42,6 +42,7 @@ pub fn check_variant<const N: u32, E: serde::de::Error>() -> Result<(), E> {
     if has::<N>() { Ok(()) } else { Err(E::custom(format_args!("a variant index of version {N}"))) }
 }
 
+/// Writes a field marked `#[since(N)]`. In an older version, only its default can be left out.
 pub fn write_since<const N: u32, T: Serialize + Default + PartialEq, S: Serializer>(
     value: &T,
     to: S,
@@ -52,6 +53,7 @@ pub fn write_since<const N: u32, T: Serialize + Default + PartialEq, S: Serializ
     write_optional_since::<N, T, S>(value, to)
 }
 
+/// Writes a field marked `#[since(N, optional)]`, which an older version leaves out.
 pub fn write_optional_since<const N: u32, T: Serialize, S: Serializer>(
     value: &T,
     to: S,
@@ -59,16 +61,19 @@ pub fn write_optional_since<const N: u32, T: Serialize, S: Serializer>(
     write_if(has::<N>(), value, to)
 }
 
+/// Reads a field of either `since` mark. In an older version it has its default.
 pub fn read_since<'de, const N: u32, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
     from: D,
 ) -> Result<T, D::Error> {
     read_if(has::<N>(), from)
 }
 
+/// Writes a field marked `#[until(N)]`, which a later version leaves out.
 pub fn write_until<const N: u32, T: Serialize, S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error> {
     write_if(IN_USE.get() <= Version(N), value, to)
 }
 
+/// Reads a field marked `#[until(N)]`. In a later version it has its default.
 pub fn read_until<'de, const N: u32, T: Deserialize<'de> + Default, D: Deserializer<'de>>(
     from: D,
 ) -> Result<T, D::Error> {

@@ -16,64 +16,66 @@ use crate::{
     Status, TaskId, TaskKind, TaskSpec, TaskState, Time, User, Version, VolumeId,
 };
 
+/// What an agent tells the master.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Resending)]
 pub enum ToMaster {
+    /// One task that the agent has. These come before the registration.
     Holds(HeldTask),
+    /// Ends the list of tasks, and asks to join.
     Register(Box<Registration>),
+    /// A step in a task's life. It is sent again on each connection until it is acknowledged.
     Status(Status),
-    Message {
-        executor: TaskId,
-        data: Bytes,
-    },
-    /// For the tasks whose use has changed since it was last sent on this connection.
+    /// An executor's message for its scheduler.
+    Message { executor: TaskId, data: Bytes },
+    /// What tasks use, for those whose use has changed since it was last sent on this connection.
     Usage(Vec<(TaskId, Usage)>),
+    /// The answer to [`ToAgent::Erase`]: the volume's data is gone.
     Erased(VolumeId),
     /// The answer to [`ToAgent::Resend`] follows.
     Resending(FrameworkId),
-    /// Why it cannot start tasks, or that it can again.
+    /// Why the agent cannot start tasks, or with no reason, that it can again.
     #[since(2)]
     Fault(Option<String>),
 }
 
+/// What the master tells an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=SetGrace)]
 pub enum ToAgent {
+    /// The agent has joined, in this epoch.
     Registered(AgentEpoch),
-    /// The resources in the task are concrete, and the master has checked them against the offer.
+    /// Starts a task. Its resources are concrete, and the master has checked them against the offer.
     Launch {
         user: User,
         task: Box<TaskSpec>,
         /// The size of each of its volumes.
         volumes: Vec<(VolumeId, Amount)>,
-        /// For a driver, to be put in an access file.
+        /// A driver's token, to be put in an access file.
         token: Option<Secret>,
     },
-    /// With the reason, if that is the cluster's doing and not its owner's.
+    /// Kills a task. It has a reason if that is the cluster's doing and not the owner's.
     Kill(TaskId, #[since(2, optional)] Option<Reason>),
-    Acknowledge {
-        task: TaskId,
-        sequence: u32,
-    },
+    /// The scheduler has handled the task's statuses up to this one.
+    Acknowledge { task: TaskId, sequence: u32 },
     /// Send this framework's unacknowledged statuses again.
     Resend(FrameworkId),
-    Message {
-        executor: TaskId,
-        data: Bytes,
-    },
+    /// A scheduler's message for one of its executors.
+    Message { executor: TaskId, data: Bytes },
     /// Cuts short the grace period of a process that was told to end.
     KillNow(TaskId),
     /// Comes before [`ToAgent::Registered`]: this task of an earlier epoch has been waited for, and goes on.
     Keep(TaskId),
-    /// It is sent on each connection until [`ToMaster::Erased`] has been stored.
+    /// Erases a volume. It is sent on each connection until [`ToMaster::Erased`] has been stored.
     Erase(VolumeId),
-    /// Replaces the time that a task has to end in, also if it has been told to end already.
+    /// Replaces a task's grace period, also if it has been told to end already. Only the Mesos gateway causes it.
     SetGrace(TaskId, Duration),
 }
 
+/// Who an agent is, as it tells each leader.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 pub struct Registration {
-    /// Made by the agent at its first start. Agents can share a token; this tells them apart.
+    /// A secret that the agent made at its first start. Agents can share a token; this tells them apart.
     pub key: Secret,
     /// Counts the agent's starts.
     pub incarnation: u64,
@@ -83,14 +85,15 @@ pub struct Registration {
     /// The version of its keeper, which starts its tasks and can be older than the agent.
     #[since(2, optional)]
     pub keeper: Version,
-    /// Why it cannot start tasks.
+    /// Why the agent cannot start tasks, if it cannot.
     #[since(2, optional)]
     pub fault: Option<String>,
-    /// Stands for its folder and its machine's boot, which a copy of the folder does not share.
+    /// Stands for the agent's directory and its machine's boot, which a copy of the directory does not share.
     #[since(2, optional)]
     pub seat: Option<u64>,
 }
 
+/// What an agent has to offer, and where it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentInfo {
     pub name: Name,
@@ -102,7 +105,7 @@ pub struct AgentInfo {
     pub attributes: Attributes,
     /// The only user whose tasks it runs, if it cannot keep users apart.
     pub only_user: Option<User>,
-    /// The folder that holds its sandboxes.
+    /// The directory that holds its sandboxes.
     pub sandboxes: String,
 }
 
@@ -116,9 +119,9 @@ pub struct HeldTask {
     pub launched: Time,
     pub state: TaskState,
     pub health: Health,
-    /// Of its latest status.
+    /// The sequence number of the task's latest status.
     pub sequence: u32,
-    /// In which it was launched, or last kept.
+    /// The epoch in which the task was launched, or last kept.
     pub epoch: AgentEpoch,
     pub note: Bytes,
     pub unreserved: Option<Box<Quantities>>,
@@ -130,8 +133,8 @@ pub struct HeldTask {
 /// What a process and its children use. What the agent cannot measure is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
-    /// Over the last few seconds.
+    /// The CPUs in use, over the last few seconds.
     pub cpus: Option<Amount>,
-    /// In MiB, without cached files that the kernel would drop first.
+    /// The memory in use, in MiB, without cached files that the kernel would drop first.
     pub mem: Option<Amount>,
 }

@@ -7,17 +7,18 @@ use serde::{Deserialize, Serialize};
 use crate::codec::Versioned;
 use crate::{Name, Quantities, Time};
 
-/// A worker is an agent that the autoscaler has started. Each is in one of these.
+/// The group that a worker is in. A worker is an agent that the autoscaler has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Versioned)]
 #[original(..=Secondary)]
 pub enum Group {
+    /// The workers that are expected to stay until they are removed.
     Primary,
-    /// Its workers may vanish at any time.
+    /// The workers that may vanish at any time.
     Secondary,
 }
 
 impl Group {
-    /// In the order in which arrays hold them.
+    /// Both groups, in the order in which arrays hold them.
     pub const ALL: [Group; 2] = [Group::Primary, Group::Secondary];
 }
 
@@ -30,28 +31,34 @@ impl fmt::Display for Group {
     }
 }
 
+/// The autoscaler's policy, workers and decisions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AutoscaleView {
+    /// Whether the autoscaler decides and acts.
     pub mode: Mode,
     /// The policy's YAML.
     pub text: String,
+    /// The bounds and the workers of each group.
     pub groups: Vec<GroupView>,
     /// The first of the workers that are not simply up.
     pub changing: Vec<(Name, Group, WorkerState)>,
-    /// Nothing while a resize is under way, or a new leader waits for agents.
+    /// When the next decision is due. It is absent while a resize is under way, or a new leader waits for agents.
     pub next_decision: Option<Time>,
-    /// Those of this leader, the oldest first.
+    /// The decisions of this leader, the oldest first.
     pub decisions: Vec<Decision>,
+    /// What an operator should know about the policy or its effect.
     pub warnings: Vec<String>,
 }
 
+/// Whether the autoscaler decides and acts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=On)]
 pub enum Mode {
     /// There is no policy.
     Off,
-    /// It decides, and does nothing.
+    /// The autoscaler records its decisions, and does not act on them.
     DryRun,
+    /// The autoscaler starts and stops workers.
     On,
 }
 
@@ -65,30 +72,41 @@ impl fmt::Display for Mode {
     }
 }
 
+/// The bounds and the workers of one group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupView {
+    /// Which group this is.
     pub group: Group,
+    /// The fewest workers that the policy allows.
     pub min: u64,
+    /// The most workers that the policy allows.
     pub max: u64,
+    /// The group's part of the workers, relative to the other's weight.
     pub weight: u64,
     /// What one more worker is expected to offer.
     pub size: Quantities,
-    /// In the order of [`WorkerState::ALL`].
+    /// How many workers are in each state, in the order of [`WorkerState::ALL`].
     pub workers: [u64; 5],
 }
 
+/// Where a worker is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Held)]
 pub enum WorkerState {
+    /// The worker has been asked for, and its agent has yet to join.
     Starting,
+    /// The worker's agent has joined.
     Up,
+    /// The worker is to be removed, and is being drained first.
     Draining,
+    /// The provider is to stop the worker.
     Stopping,
-    /// An operator has drained it, or it is unreachable and kept for its volumes.
+    /// An operator has drained the worker, or it is unreachable and kept for its volumes.
     Held,
 }
 
 impl WorkerState {
+    /// Every state, in the order in which arrays hold them.
     pub const ALL: [WorkerState; 5] = [Self::Starting, Self::Up, Self::Draining, Self::Stopping, Self::Held];
 }
 
@@ -104,21 +122,25 @@ impl fmt::Display for WorkerState {
     }
 }
 
+/// One decision to resize the cluster, or to leave it as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
-    /// When it was last made. One that is made again and again is kept once.
+    /// When the decision was last made. One that is made again and again is kept once.
     pub at: Time,
     /// How many workers each group gains.
     pub change: [i64; 2],
+    /// The reason, in words.
     pub why: String,
-    /// For a decision that ends a cooldown period.
+    /// The figures behind a decision that ends a cooldown period.
     pub inputs: Option<Inputs>,
 }
 
+/// What the autoscaler measured during one cooldown period.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inputs {
-    /// Those that were up or starting.
+    /// The workers that were up or starting.
     pub workers: u64,
+    /// How many workers the load called for.
     pub needed: u64,
     /// The mean over the period of the demand that counts.
     pub pending: Quantities,
@@ -131,7 +153,7 @@ pub struct Inputs {
 }
 
 impl Decision {
-    /// Such as `+2 primary, -1 secondary`.
+    /// The change as people read it, such as `+2 primary, -1 secondary`.
     pub fn change_in_words(&self) -> String {
         let changes = Group::ALL.into_iter().zip(self.change).filter(|&(_, change)| change != 0);
         let words: Vec<_> = changes.map(|(group, change)| format!("{change:+} {group}")).collect();

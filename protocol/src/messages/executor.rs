@@ -27,35 +27,46 @@ pub struct Hello {
 /// The answer to [`Hello`]: the agreed version.
 pub type Welcome = Result<Version, Refusal>;
 
+/// What an executor tells its agent.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Update)]
 pub enum FromExecutor {
-    /// Comes first, and names the tasks that it has received and whose end is not acknowledged.
+    /// The first message. It names the tasks that the executor has received and whose end is not acknowledged.
     Subscribe(Vec<TaskId>),
+    /// The executor has taken the task from its queue.
     Started(TaskId),
+    /// The task has ended. It is sent again on each connection until it is acknowledged.
     Ended(TaskId, Outcome),
+    /// A message for the scheduler.
     Message(Bytes),
-    /// A status with data for the scheduler, which with an outcome is the task's last. Each is acknowledged.
+    /// A status with data for the scheduler, which with an outcome is the task's last. Each is acknowledged. Only the
+    /// agent's gateway for Mesos's executors sends it.
     Update(TaskId, Option<Outcome>, Bytes),
 }
 
+/// How a task in an executor has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Killed)]
 pub enum Outcome {
+    /// The task succeeded, with this result.
     Finished(Bytes),
+    /// The task failed, for this reason.
     Failed(String),
     Killed,
 }
 
+/// What an agent tells an executor.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=SetGrace)]
 pub enum ToExecutor {
+    /// A task to run, with its data.
     Launch(TaskId, Bytes),
-    /// With the executor's own id, it says that the executor is about to be stopped.
+    /// Asks for a task to be killed. With the executor's own id, it says that the executor is about to be stopped.
     Kill(TaskId),
     /// The task's end, or its update, is in the agent's journal.
     Acknowledge(TaskId),
+    /// A message from the scheduler.
     Message(Bytes),
-    /// How long the task has to end in, once it is killed.
+    /// How long the task has to end in, once it is killed. Only the gateway for Mesos's executors heeds it.
     SetGrace(TaskId, Duration),
 }

@@ -31,9 +31,12 @@ use crate::{Refusal, Term, Version};
 /// The versions of the protocol that this build speaks.
 pub const VERSIONS: Versions = Versions { oldest: Version::FIRST, newest: Version::NEWEST };
 
+/// The range of versions that one side speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {
+    /// The oldest version that it can still read and write.
     pub oldest: Version,
+    /// The latest version that it has.
     pub newest: Version,
 }
 
@@ -51,21 +54,27 @@ impl Versions {
 /// The first message on every connection. Its layout is the same in every version.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
+    /// The versions that the peer speaks.
     pub versions: Versions,
+    /// The token from the peer's access file.
     pub token: Secret,
+    /// What the peer connects as.
     pub kind: PeerKind,
     /// The latest leader's term that the peer has seen.
     pub term: Term,
 }
 
+/// What a peer connects as, which decides the messages on its first stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Master)]
 pub enum PeerKind {
-    /// Makes only requests.
+    /// A peer that makes only requests.
     Client,
+    /// An agent, which goes on to register.
     Agent,
+    /// A framework's scheduler, which goes on to subscribe.
     Scheduler,
-    /// It shows a certificate in place of a token.
+    /// Another master, which shows a certificate in place of a token.
     Master,
 }
 
@@ -73,22 +82,27 @@ pub enum PeerKind {
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Heartbeat)]
 pub enum Greeting {
-    /// This master does not lead. It sends a welcome if it comes to.
+    /// This master does not lead. It sends a welcome if it is elected.
     Standby(MasterList),
+    /// This master leads, and has accepted the token.
     Welcome {
+        /// The version of all further messages.
         version: Version,
+        /// The leader's term.
         term: Term,
+        /// The masters, as the leader knows them.
         master_list: MasterList,
     },
-    /// To an agent, before the others: it is to send a packet at least so often.
+    /// Tells an agent to send a packet at least this often. It comes before the other greetings.
     Heartbeat(Duration),
 }
 
 /// The addresses of a cluster's masters. It is part of a greeting, and so has one layout in every version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MasterList {
-    /// Rises with each change.
+    /// Rises with each change, so that a peer can tell which of two lists is later.
     pub revision: (u64, u64),
+    /// The host and port of each master.
     pub addresses: Vec<String>,
 }
 

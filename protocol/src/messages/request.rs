@@ -20,102 +20,144 @@ use crate::{
     Resources, SandboxPath, TaskId, TaskState, Time, TokenId, User, Volume, VolumeId, Waiting, limits,
 };
 
+/// What the master sends back for a [`Request`].
 pub type Answer = Result<Reply, Refusal>;
 
+/// What a client, a scheduler or an agent asks of the leader.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Amend)]
 pub enum Request {
+    /// Lists a page of the agents.
     Agents {
+        /// Where the last page ended.
         after: Option<AgentId>,
     },
+    /// Lists a page of the frameworks.
     Frameworks {
+        /// Where the last page ended.
         after: Option<FrameworkId>,
+        /// Whether to include those that have ended lately.
         ended_too: bool,
     },
+    /// Lists a page of the tasks.
     Tasks {
+        /// Where the last page ended.
         after: Option<TaskId>,
+        /// Which tasks to include.
         filter: TaskFilter,
     },
+    /// Lists a page of the tokens, without their secrets.
     Tokens {
+        /// Where the last page ended.
         after: Option<TokenId>,
     },
     /// Finds a framework by its id or its name.
     FindFramework(Name, #[since(2, optional)] Lookup),
+    /// Gives a task with its history.
     Inspect(TaskId),
+    /// Says why a framework is waiting, if it is.
     Why(FrameworkId),
+    /// Kills one task.
     KillTask(TaskId),
+    /// Ends a framework, and kills its tasks.
     KillFramework(FrameworkId),
-    /// The client makes the token, so that the master never sees more than its hash.
+    /// Stores a new token. The client makes it, so that the master never sees more than its hash.
     CreateToken {
+        /// The hash of the token.
         digest: Digest,
+        /// What the token is to allow.
         rights: Rights,
     },
+    /// Makes a token useless.
     RevokeToken {
+        /// The token to revoke.
         token: TokenId,
         /// Whether the detached frameworks that it has submitted go on.
         spare_frameworks: bool,
     },
-    /// From a scheduler. After [`Reply::Proceed`] it sends the pieces, and reads a second answer.
+    /// Uploads a scheduler's file. After [`Reply::Proceed`] it sends the pieces, and reads a second answer.
     Upload(Blob),
-    /// From an agent, for a file of one of its tasks.
+    /// Downloads a file that an agent needs for one of its tasks.
     Fetch {
+        /// The task that needs the file.
         task: TaskId,
+        /// The file's hash and size.
         blob: Blob,
     },
-    /// The master checks the right to it, and passes the [`Read`] to the agent on a new stream.
+    /// Reads a log or a file. The master checks the right to it, and passes the [`Read`] to the agent on a new stream.
     Read {
+        /// The agent that ran the task.
         agent: AgentId,
+        /// What to read, and from which offset.
         read: Read,
     },
+    /// Lists a page of the pools.
     Pools {
+        /// Where the last page ended.
         after: Option<PoolPath>,
     },
+    /// Gives the policy in force.
     Policy,
-    /// After [`Reply::Proceed`] the client sends the policy's TOML as one message, and reads a second answer.
+    /// Puts a policy in force. After [`Reply::Proceed`] the client sends the policy's TOML as one message, and reads a
+    /// second answer.
     ApplyPolicy,
+    /// Changes a framework's pool or priority, or a pool's order.
     Override(Override),
+    /// Lists, changes or backs up the masters.
     Masters(MastersRequest),
     /// Finds an agent by its id or its name.
     FindAgent(Name),
-    /// With the time until the deadline; nothing undoes it.
+    /// Drains an agent, with this long until the deadline. With no time, it undoes the drain.
     Drain(AgentId, Option<Duration>),
+    /// Gives an agent up for good, with its tasks and volumes.
     MarkGone(AgentId),
-    /// A page has those of some agents.
+    /// Lists the reservations of a page of agents.
     Reservations {
+        /// The agent with which the last page ended.
         after: Option<AgentId>,
     },
+    /// Lists a page of the persistent volumes.
     Volumes {
+        /// Where the last page ended.
         after: Option<VolumeId>,
     },
+    /// Changes or finds a pool's reservations and volumes.
     Reserve(Holder, Reserve),
-    /// See [`submission`](super::submission).
+    /// Begins a [`submission`](super::submission) of a detached framework, or of files to keep.
     Submit,
+    /// Gives a framework with the runs of its driver.
     InspectFramework(FrameworkId),
-    /// Of the tasks that can be sent work.
+    /// Lists a page of the addresses of a framework's tasks that can be sent work.
     Addresses {
+        /// The framework whose tasks to list.
         framework: FrameworkId,
+        /// Where the last page ended.
         after: Option<TaskId>,
     },
     /// Like [`Request::FindFramework`], but a service wins over others of its name.
     FindService(Name, #[since(2, optional)] Lookup),
+    /// Says how full the cluster is.
     Totals,
-    /// The samples that were taken after that time.
+    /// Gives the samples of a span that were taken after this time.
     History(Span, Time),
-    /// With no `after`, it only says where the next event will be.
+    /// Gives the events that the leader remembers.
     Events {
+        /// Where the last answer ended. Without it, the answer only says where the next event will be.
         after: Option<EventId>,
+        /// Whether to include the events of tasks.
         of_tasks_too: bool,
     },
     /// Seals the token into a pass for the dashboard.
     SignIn(Secret),
     /// The request itself follows on the same stream, and is made for the HTTP client at this address.
     Forwarded(SocketAddr),
+    /// Gives the autoscaler's workers and decisions.
     Autoscale,
-    /// With the policy's YAML; with none, autoscaling is switched off.
+    /// Puts an autoscaling policy in force, given as YAML. With none, it switches autoscaling off.
     SetAutoscale(Option<String>),
-    /// From a gateway's scheduler: another name and failover timeout for its framework.
+    /// Gives the caller's framework another name and failover timeout. Only the Mesos gateway uses it.
     Amend(Name, Duration),
-    /// From a driver: the offset at which its standard output begins in its framework's.
+    /// Says at which offset of its framework's standard output the calling driver's own begins.
     #[since(2)]
     ResumeOutput(u64),
 }
@@ -123,60 +165,74 @@ pub enum Request {
 /// What decides whose framework a name means.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lookup {
-    /// Whose frameworks are an operator's own.
+    /// The user whose frameworks count as an operator's own.
     pub login: Option<User>,
-    /// Whether it only narrows a listing, so that another user's framework will do.
+    /// Whether the name only narrows a listing, so that another user's framework will do.
     pub is_for_listing: bool,
 }
 
 /// Which tasks to list. The default is all that are live.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskFilter {
+    /// Whether to include the ended tasks that the master remembers.
     pub ended_too: bool,
+    /// Only the tasks of this framework.
     pub framework: Option<FrameworkId>,
+    /// Only the tasks on this agent.
     pub agent: Option<AgentId>,
+    /// Only the tasks in this state.
     pub state: Option<TaskState>,
-    /// A part of the name.
+    /// Only the tasks whose name contains this.
     pub name: Option<Name>,
-    /// By falling ids.
+    /// Whether to list by falling ids.
     pub is_reversed: bool,
 }
 
 /// For whom something is reserved. For a scheduler, it is its framework's pool and user whatever this says.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
-    /// The default is where the user's frameworks would go.
+    /// The pool. The default is where the user's frameworks would go.
     pub pool: Option<PoolPath>,
     /// Whom an operator acts as.
     pub login: User,
 }
 
-/// Each is harmless to repeat.
+/// A request about reservations and volumes. Each is harmless to repeat.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Replace)]
 pub enum Reserve {
-    /// In place of what this user, or else the operators, had reserved for the pool there.
+    /// Reserves resources on an agent, in place of what this user, or else the operators, had reserved for the pool
+    /// there.
     Set(AgentId, Resources),
-    /// An operator releases everybody's for the pool there.
+    /// Releases this user's reservation for the pool on an agent. An operator releases everybody's.
     Release(AgentId),
+    /// Makes a persistent volume.
     CreateVolume {
+        /// The agent that is to hold the volume.
         agent: AgentId,
+        /// A name that is unique in the pool.
         name: FileName,
+        /// The volume's size, in MiB.
         size: Amount,
-        /// The maker's own.
+        /// Opaque data to keep with the volume. Only the Mesos gateway uses it.
         note: Bytes,
     },
-    /// In the pool or one above it.
+    /// Finds a volume by its name, in the pool or one above it.
     FindVolume(FileName),
+    /// Erases a volume for good.
     DestroyVolume(VolumeId),
-    /// In the pool itself.
+    /// Erases the volume of this name in the pool itself.
     DestroyVolumeNamed(FileName),
-    /// Like [`Reserve::Set`], with a note of the maker's own. It is refused unless the note that it replaces has
-    /// the hash `after`.
+    /// Like [`Reserve::Set`], with a note, and only if nobody has changed the reservation meanwhile. Only the Mesos
+    /// gateway uses it.
     Replace {
+        /// The agent on which to reserve.
         agent: AgentId,
+        /// All that is to be reserved there.
         resources: Resources,
+        /// Opaque data to keep with the reservation.
         note: Bytes,
+        /// The hash of the note that it replaces. With any other, the request is refused.
         after: Digest,
     },
 }
@@ -185,54 +241,85 @@ pub enum Reserve {
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Backup)]
 pub enum MastersRequest {
+    /// Lists the masters.
     List,
-    /// The cluster's certificate and key, for a master that is about to join.
+    /// Gives the cluster's certificate and key, for a master that is about to join.
     Authority,
-    /// It is answered once the master at this address has caught up and has a vote.
+    /// Adds a master. The answer comes once that has caught up and has a vote.
     Add {
+        /// The new master's id in Raft.
         id: u64,
+        /// The host and port at which the others reach it.
         address: String,
     },
+    /// Takes a master out of the cluster for good.
     Remove {
+        /// The master's host and port.
         address: String,
     },
-    /// The reply is followed by the pieces of a backup.
+    /// Makes a backup, whose pieces follow the reply.
     Backup,
 }
 
+/// What a [`Request`] gives when it is not refused.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Autoscale)]
 pub enum Reply {
+    /// The request has been carried out, and gives nothing back.
     Done,
-    /// Pieces follow.
+    /// The transfer that the request began may go ahead.
     Proceed,
+    /// The answer to [`Request::Agents`].
     Agents(Page<AgentView, AgentId>),
+    /// The answer to [`Request::Frameworks`].
     Frameworks(Page<FrameworkView, FrameworkId>),
+    /// The answer to [`Request::Tasks`].
     Tasks(Page<TaskView, TaskId>),
+    /// The answer to [`Request::Tokens`].
     Tokens(Page<TokenView, TokenId>),
+    /// The framework that a name stands for.
     Framework(FrameworkId),
+    /// The answer to [`Request::Inspect`].
     Task(Box<TaskDetail>),
+    /// Why a framework is waiting; nothing if it is not.
     Why(Option<Waiting>),
+    /// The id of the token that has been created.
     Token(TokenId),
+    /// The answer to [`Request::Pools`].
     Pools(Page<PoolView, PoolPath>),
+    /// The policy in force.
     Policy(PolicyView),
+    /// The answer to [`MastersRequest::List`].
     Masters(Vec<MasterView>),
+    /// The cluster's certificate and key.
     Authority(Secret),
+    /// The hash and the size of the backup that follows.
     Blob(Blob),
+    /// The answer to [`Request::FindAgent`].
     Agent(Box<AgentView>),
+    /// The answer to [`Request::Reservations`].
     Reservations(Page<ReservationView, AgentId>),
-    /// Each with the task that is using it.
+    /// A page of volumes, each with the task that is using it.
     Volumes(Page<(Volume, Option<TaskId>), VolumeId>),
+    /// The volume that was made or found; nothing if none has that name.
     Volume(Option<Volume>),
+    /// The files of a submission that the leader lacks.
     Missing(Vec<Blob>),
+    /// The submission is stored.
     Submitted(Receipt),
+    /// The answer to [`Request::InspectFramework`].
     FrameworkDetail(Box<FrameworkDetail>),
+    /// The answer to [`Request::Addresses`].
     Addresses(Page<AddressView, TaskId>),
+    /// How full the cluster is.
     Totals(Totals),
+    /// The answer to [`Request::History`].
     History(Vec<Sample>),
+    /// The answer to [`Request::Events`].
     Events(Events),
     /// A link to the dashboard, with the pass in it.
     Link(Secret),
+    /// The answer to [`Request::Autoscale`].
     Autoscale(Box<AutoscaleView>),
 }
 
@@ -240,9 +327,11 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Order)]
 pub enum Override {
+    /// Moves a framework to another pool.
     Pool(FrameworkId, Option<PoolPath>),
+    /// Gives a framework another priority.
     Priority(FrameworkId, Option<Priority>),
-    /// With no pool, the order among the top pools.
+    /// Sets the order within a pool, or with no pool, the order among the top pools.
     Order(Option<PoolPath>, Option<Name>),
 }
 
@@ -253,17 +342,27 @@ pub enum Rights {
     /// Everything but acting as an agent.
     Operator,
     /// Listing, and running and controlling frameworks as this user.
-    User { name: User, groups: Vec<User> },
-    /// Listing.
+    User {
+        /// The user that the token acts as.
+        name: User,
+        /// The groups that the policy takes the user to be in.
+        groups: Vec<User>,
+    },
+    /// Listing, and nothing else.
     Viewer,
     /// Joining as an agent.
     Agent,
     /// Listing, and running and controlling one framework. The master makes one for each run of a driver.
-    Driver { framework: FrameworkId, user: User },
+    Driver {
+        /// The framework that the driver runs.
+        framework: FrameworkId,
+        /// That framework's user.
+        user: User,
+    },
 }
 
 impl Rights {
-    /// Of one token, at one master.
+    /// How many connections one token with these rights may have to one master.
     pub fn most_connections(&self) -> usize {
         match self {
             Rights::Operator | Rights::Agent => limits::CONNECTIONS,
@@ -271,7 +370,7 @@ impl Rights {
         }
     }
 
-    /// The user whose limits and ownership bind it. An operator's has none.
+    /// The user whose limits and ownership bind the token. An operator's has none.
     pub fn user(&self) -> Option<&User> {
         match self {
             Rights::User { name, .. } | Rights::Driver { user: name, .. } => Some(name),
@@ -279,6 +378,7 @@ impl Rights {
         }
     }
 
+    /// The word for these rights in listings, such as `viewer`.
     pub fn kind(&self) -> &'static str {
         match self {
             Rights::Operator => "operator",
@@ -290,23 +390,30 @@ impl Rights {
     }
 }
 
+/// A request for the output of a task, or for a file in its sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Read {
+    /// The task to read from.
     pub task: TaskId,
+    /// Which log or file to read.
     pub target: Target,
     /// The offset to start at.
     pub from: u64,
 }
 
+/// What a [`Read`] reads.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Tail)]
 pub enum Target {
+    /// One of the task's output streams.
     Log(Output, Follow),
+    /// A file in the task's sandbox.
     File(SandboxPath),
     /// A log, of which [`Read::from`] counts back from the end.
     Tail(Output, Follow),
 }
 
+/// Whether the reader of a log waits for more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Closely)]
 pub enum Follow {
@@ -318,16 +425,21 @@ pub enum Follow {
     Closely,
 }
 
+/// One part of a file or a log on its way.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Failed)]
 pub enum Piece {
-    /// A jump in the offset means that part of a log is missing. If that is its end, there are no bytes.
+    /// The next bytes. A jump in the offset means that part of a log is missing. If that is its end, there are no
+    /// bytes.
     Data {
+        /// Where in the file or the log these bytes begin.
         offset: u64,
+        /// The content from that offset on.
         bytes: Bytes,
     },
-    /// Without it, the transfer was cut short.
+    /// The transfer is complete. A stream that ends without this was cut short.
     End,
+    /// The sender cannot go on, for this reason.
     Failed(Refusal),
 }
 
@@ -342,6 +454,7 @@ macro_rules! content {
     };
 }
 
+/// The error for a [`Reply`] that does not fit its request.
 pub fn wrong_reply<E: From<Refusal>>() -> E {
     Refusal::Violation("the master gave the wrong kind of reply".into()).into()
 }

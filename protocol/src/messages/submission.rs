@@ -13,24 +13,28 @@ use crate::codec::Versioned;
 use crate::limits::{DRIVER_BYTES, KEPT_FILES};
 use crate::{Blob, Constraint, Demand, FrameworkId, Invalid, Process, Resources, codec, invalid};
 
+/// What a client hands to the masters to keep.
 #[derive(Clone, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Files)]
 pub enum Submission {
     /// A framework whose scheduler the cluster is to run.
     Framework(Box<FrameworkInfo>, Box<Driver>),
-    /// From a scheduler: the files to keep for its framework, in place of those that it named before.
+    /// The files to keep for the calling scheduler's framework, in place of those that it named before.
     Files(BTreeSet<Blob>),
 }
 
 /// How to run a detached framework's scheduler as a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Driver {
+    /// The scheduler's command and files.
     pub process: Process,
+    /// What the driver holds while it runs.
     pub resources: Resources,
+    /// The conditions that its agent must meet.
     pub constraints: Vec<Constraint>,
-    /// After more crashes in a row than this, its framework has failed.
+    /// How many crashes in a row the driver may have before its framework has failed.
     pub retries: u32,
-    /// Whether to exit with a failure is to crash.
+    /// Whether an exit with a failure counts as a crash.
     pub is_supervised: bool,
     /// Whether it stays on a draining agent until the deadline, and does not move as soon as it can.
     pub outstays_drains: bool,
@@ -60,15 +64,16 @@ impl Receipt {
 #[original(..=Unchanged)]
 #[non_exhaustive]
 pub enum Submitted {
-    /// It made a framework.
+    /// The submission made a framework.
     New,
-    /// It gave the service of that name another driver, pool or priority.
+    /// The submission gave the service of that name another driver, pool or priority.
     Changed,
     /// The service of that name is just so already.
     Unchanged,
 }
 
 impl Submission {
+    /// The files that the masters must have before they store the submission.
     pub fn files(&self) -> BTreeSet<Blob> {
         match self {
             Submission::Framework(_, driver) => driver.files(),
@@ -76,6 +81,7 @@ impl Submission {
         }
     }
 
+    /// Checks the rules that do not depend on the state of the cluster.
     pub fn check(&self) -> Result<(), Invalid> {
         match self {
             Submission::Framework(_, driver) => driver.check(),
@@ -88,10 +94,12 @@ impl Submission {
 }
 
 impl Driver {
+    /// The files that are put in the driver's sandbox.
     pub fn files(&self) -> BTreeSet<Blob> {
         self.process.files.iter().map(|file| file.blob).collect()
     }
 
+    /// The demand for the one task that runs the driver.
     pub fn demand(&self) -> Demand {
         Demand {
             constraints: self.constraints.clone(),
@@ -106,9 +114,7 @@ impl Driver {
         if !self.resources.volumes().is_empty() {
             Err(invalid!("a driver cannot have a volume"))
         } else if codec::encoded_len(self) > DRIVER_BYTES {
-            Err(invalid!(
-                "a driver's arguments, environment and file names are over {DRIVER_BYTES} bytes"
-            ))
+            Err(invalid!("a driver's arguments, environment and file names are over {DRIVER_BYTES} bytes"))
         } else {
             Ok(())
         }

@@ -1,3 +1,5 @@
+//! Fixed-point amounts.
+
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
@@ -19,13 +21,12 @@ impl Amount {
         Amount::from_milli(((u128::from(bytes) * 1000) >> 20) as u64)
     }
 
-    /// The bytes in so many MiB.
     /// An amount of memory or disk, which is in MiB, as bytes.
     pub fn mib_as_bytes(self) -> u64 {
         u64::try_from((u128::from(self.milli()) << 20) / 1000).unwrap_or(u64::MAX)
     }
 
-    /// Nothing.
+    /// An amount of zero, which is the same as a kind being absent.
     pub const ZERO: Amount = Amount(0);
 
     /// So many whole units.

@@ -1,10 +1,14 @@
+//! A container that keeps the rare parts of resources out of the way of the common ones.
+
 use std::ops::Deref;
 
 /// A collection that is nearly always empty. It then takes one word, and costs nothing to copy, compare or drop.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct BoxedIfNonEmpty<T>(Option<Box<T>>);
 
+/// What a [`BoxedIfNonEmpty`] can hold.
 pub(super) trait Collection: Default + 'static {
+    /// An empty one to lend, where none is allocated.
     fn empty() -> &'static Self;
 
     fn is_empty(&self) -> bool;
@@ -17,12 +21,13 @@ impl<T> Default for BoxedIfNonEmpty<T> {
 }
 
 impl<T: Collection> BoxedIfNonEmpty<T> {
-    /// Nothing if it is empty.
+    /// The collection, unless it is empty.
     #[inline]
     pub(super) fn content(&self) -> Option<&T> {
         self.0.as_deref()
     }
 
+    /// Changes the collection, and frees it if that leaves it empty.
     pub(super) fn change<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
         let mut content = self.0.take().unwrap_or_default();
         let outcome = change(&mut content);

@@ -1,10 +1,10 @@
 //! Resources and their arithmetic, all in integers.
 
 mod amount;
+mod boxed;
 mod offering;
 mod ports;
 mod quantities;
-mod boxed;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -40,15 +40,16 @@ use boxed::{BoxedIfNonEmpty, Collection};
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct Resources {
-    /// Counts ports too, and never fewer than are named.
+    /// The amount of each kind. It counts ports too, and never fewer than are named.
     quantities: Quantities,
     named: BoxedIfNonEmpty<Named>,
 }
 
+/// The resources that have an identity, and not only an amount.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Named {
     ports: Ports,
-    /// They are not counted, so they have no part in anybody's share.
+    /// Volumes are not counted, so they have no part in anybody's share.
     volumes: BTreeSet<VolumeId>,
 }
 
@@ -75,7 +76,9 @@ impl Named {
 
     fn remove(&mut self, other: &Named) {
         self.ports.remove(&other.ports);
-        for volume in &other.volumes { self.volumes.remove(volume); }
+        for volume in &other.volumes {
+            self.volumes.remove(volume);
+        }
     }
 }
 
@@ -120,7 +123,9 @@ impl Resources {
     #[doc(hidden)]
     #[must_use]
     pub fn without(mut self, other: &Resources) -> Self {
-        if let Some(other) = other.named.content() { self.named.change(|named| named.remove(other)); }
+        if let Some(other) = other.named.content() {
+            self.named.change(|named| named.remove(other));
+        }
         self.quantities -= &other.quantities;
         self.quantities.set(Kind::Ports, Amount::whole(self.ports().count()));
         self
@@ -179,7 +184,9 @@ impl Resources {
             left.remove(request.ports());
             taken.named.change(|named| named.ports.insert(&left.lowest(unnamed)));
         }
-        if let Some(taken) = taken.named.content() { self.named.change(|named| named.remove(taken)); }
+        if let Some(taken) = taken.named.content() {
+            self.named.change(|named| named.remove(taken));
+        }
         Some(taken)
     }
 
@@ -197,7 +204,8 @@ impl Resources {
             return Err(invalid!("there can be at most {} custom resources", limits::CUSTOM_RESOURCES));
         }
         let most_volumes = limits::Stored::NEWEST.volumes_per_agent;
-if self.volumes().len() > most_volumes { return Err(invalid!("there can be at most {most_volumes} volumes"));
+        if self.volumes().len() > most_volumes {
+            return Err(invalid!("there can be at most {most_volumes} volumes"));
         }
         if Amount::whole(self.ports().count()) > self.get(&Kind::Ports) {
             return Err(invalid!("more ports are named than counted"));
@@ -205,6 +213,7 @@ if self.volumes().len() > most_volumes { return Err(invalid!("there can be at mo
         Ok(())
     }
 
+    /// How many ports are asked for only by number, as in `ports:2`.
     fn unnamed_ports(&self) -> u64 {
         (self.get(&Kind::Ports).milli() / 1000).saturating_sub(self.ports().count())
     }
@@ -214,7 +223,9 @@ impl AddAssign<&Resources> for Resources {
     #[inline]
     fn add_assign(&mut self, other: &Resources) {
         self.quantities += &other.quantities;
-        if let Some(other) = other.named.content() { self.named.change(|named| named.insert(other)); }
+        if let Some(other) = other.named.content() {
+            self.named.change(|named| named.insert(other));
+        }
     }
 }
 
@@ -234,6 +245,7 @@ impl From<Quantities> for Resources {
     }
 }
 
+/// [`Resources`] as they are encoded, before they have been checked.
 #[derive(Deserialize)]
 struct Unchecked {
     quantities: Quantities,

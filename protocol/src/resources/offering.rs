@@ -1,14 +1,18 @@
+//! An agent's `--resources`: what it offers, and what it reserves for pools.
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use super::Resources;
-use crate::limits::{RESERVATIONS_PER_AGENT};
+use crate::limits::RESERVATIONS_PER_AGENT;
 use crate::{Invalid, PoolPath, invalid};
 
 /// What an agent offers. A resource with a pool in brackets is kept for that pool: `cpus(prod):4;cpus:2` is six CPUs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Offering {
+    /// All that the agent offers, the reserved parts included.
     pub total: Resources,
+    /// The parts of the total that are kept for pools.
     pub reserved: BTreeMap<PoolPath, Resources>,
 }
 
@@ -18,12 +22,13 @@ impl Offering {
         Resources::default().with_ports([31000..=32000].into_iter().collect())
     }
 
-    /// Keeps the text, since `disk:0` and no word of the disk parse alike but override differently.
+    /// Checks the text of an offering. It gives the text back, since `disk:0` and no word of the disk parse alike but
+    /// override differently.
     pub fn checked(text: &str) -> Result<String, Invalid> {
         text.parse::<Offering>().map(|_| text.into())
     }
 
-    /// Of `detected`, it keeps the kinds that the text does not name for anybody.
+    /// Reads an offering. The kinds that the text does not name for anybody are taken from `detected`.
     pub fn new(mut detected: Resources, text: &str) -> Result<Self, Invalid> {
         let (mut open, mut for_pools) = (String::new(), BTreeMap::<PoolPath, String>::new());
         for entry in text.split(';') {
@@ -42,16 +47,16 @@ impl Offering {
             }
         }
         if for_pools.len() > RESERVATIONS_PER_AGENT {
-            return Err(invalid!(
-                "resources can be reserved for at most {RESERVATIONS_PER_AGENT} pools"
-            ));
+            return Err(invalid!("resources can be reserved for at most {RESERVATIONS_PER_AGENT} pools"));
         }
         let mut offering =
             Offering { total: named(detected.overridden_by(&open)?)?, reserved: BTreeMap::new() };
         for (pool, list) in for_pools {
             let resources = named(list.parse()?)?;
             offering.total += &resources;
-            if !resources.is_empty() { offering.reserved.insert(pool, resources); }
+            if !resources.is_empty() {
+                offering.reserved.insert(pool, resources);
+            }
         }
         if !offering.total.is_concrete() {
             return Err(invalid!("a port is given twice"));
@@ -60,6 +65,7 @@ impl Offering {
     }
 }
 
+/// Refuses resources whose ports are only counted.
 fn named(resources: Resources) -> Result<Resources, Invalid> {
     if !resources.is_concrete() {
         return Err(invalid!("an agent must name its ports, as in ports:[31000-32000]"));

@@ -1,3 +1,5 @@
+//! Sets of ports, kept as ranges.
+
 use std::ops::RangeInclusive;
 
 use rangemap::RangeInclusiveSet;
@@ -39,7 +41,9 @@ impl Ports {
     }
 
     pub(super) fn remove(&mut self, other: &Ports) {
-        for range in other.ranges() { self.0.remove(range); }
+        for range in other.ranges() {
+            self.0.remove(range);
+        }
     }
 
     pub(super) fn lowest(&self, count: u64) -> Ports {

@@ -1,3 +1,5 @@
+//! Kinds of resource, and an amount of each. The allocator's inner loops work on these.
+
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, SubAssign};
 
@@ -35,7 +37,7 @@ pub(super) const STANDARD: [Kind; 5] = [Kind::Cpus, Kind::Mem, Kind::Disk, Kind:
 #[serde(from = "Vec<(Kind, Amount)>")]
 pub struct Quantities {
     standard: [Amount; STANDARD.len()],
-    /// Holds no zeros, so that equal quantities compare equal.
+    /// The amounts of custom kinds. It holds no zeros, so that equal quantities compare equal.
     custom: BoxedIfNonEmpty<Custom>,
 }
 
@@ -109,13 +111,15 @@ impl Quantities {
         needed.iter().all(|(name, needed)| self.custom.get(name) >= Some(needed))
     }
 
-    /// `operation(amount, 0)` must be `amount`.
+    /// Applies `operation` to each pair of amounts. `operation(amount, 0)` must be `amount`.
     #[inline]
     fn combine(&mut self, other: &Quantities, operation: fn(Amount, Amount) -> Amount) {
         for (own, &theirs) in self.standard.iter_mut().zip(&other.standard) {
             *own = operation(*own, theirs);
         }
-        if let Some(theirs) = other.custom.content() { self.combine_custom(theirs, operation); }
+        if let Some(theirs) = other.custom.content() {
+            self.combine_custom(theirs, operation);
+        }
     }
 
     fn combine_custom(&mut self, other: &Custom, operation: fn(Amount, Amount) -> Amount) {
@@ -140,6 +144,7 @@ fn standard_kind(slot: usize) -> Kind {
     KINDS[slot].clone()
 }
 
+/// Where a kind's amount is kept: at an index among the standard ones, or else under its name.
 #[inline]
 fn slot(kind: &Kind) -> Result<usize, &Name> {
     match kind {
@@ -169,7 +174,9 @@ impl SubAssign<&Quantities> for Quantities {
 impl FromIterator<(Kind, Amount)> for Quantities {
     fn from_iter<I: IntoIterator<Item = (Kind, Amount)>>(amounts: I) -> Self {
         let mut quantities = Quantities::default();
-        for (kind, amount) in amounts { quantities.set(kind, amount); }
+        for (kind, amount) in amounts {
+            quantities.set(kind, amount);
+        }
         quantities
     }
 }

@@ -14,15 +14,15 @@ impl Kind {
     #[doc(hidden)]
     pub fn likely_meant(&self) -> Option<Kind> {
         match self.name().to_ascii_lowercase().as_str() {
-"cpu" | "vcores" => Some(Kind::Cpus),
-"memory" => Some(Kind::Mem),
-"gpu" => Some(Kind::Gpus),
-"port" => Some(Kind::Ports),
-_ => None,
-}
+            "cpu" | "vcores" => Some(Kind::Cpus),
+            "memory" => Some(Kind::Mem),
+            "gpu" => Some(Kind::Gpus),
+            "port" => Some(Kind::Ports),
+            _ => None,
+        }
     }
 
-    /// The name under which it is written.
+    /// The name under which the kind is written.
     pub fn name(&self) -> &str {
         match self {
             Kind::Cpus => "cpus",
@@ -147,7 +147,8 @@ impl fmt::Display for Resources {
         if !self.volumes().is_empty() {
             let volumes: Vec<_> = self.volumes().iter().map(ToString::to_string).collect();
             let separator = if self.quantities.is_empty() { "" } else { ";" };
-write!(f, "{separator}volumes:{{{}}}", volumes.join(","))?; }
+            write!(f, "{separator}volumes:{{{}}}", volumes.join(","))?;
+        }
         Ok(())
     }
 }

@@ -1,3 +1,5 @@
+//! Exponential backoff with jitter.
+
 use std::time::Duration;
 
 use tender_protocol::doubled;
@@ -11,6 +13,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Sleeps before the next attempt: at most 20 ms at first, and about a second in the end.
     pub async fn wait(&mut self) {
         let longest = doubled(Duration::from_millis(20), self.failures.min(6));
         self.failures = self.failures.saturating_add(1);

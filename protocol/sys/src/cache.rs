@@ -1,4 +1,4 @@
-//! Shipped files on disk, as the master and the agents keep them: `USER/DIGEST-SIZE` under one folder.
+//! Shipped files on disk, as the master and the agents keep them: `USER/DIGEST-SIZE` under one directory.
 //!
 //! Users do not share entries, so knowing a hash gives no access to another user's file.
 
@@ -18,20 +18,23 @@ use super::{Space, blocking, files, lock};
 
 /// What the file system spends on even the smallest file.
 const LEAST_BYTES: u64 = 4096;
+/// Files below this size are erased by [`Cache::erase_if_small`].
 pub const SMALL_BYTES: u64 = 2 << 20;
 
+/// The uploaded files in one directory, with a quota for each user.
 pub struct Cache {
     dir: PathBuf,
     users: Mutex<BTreeMap<User, UserCache>>,
 }
 
+/// One user's files, and what they count against the quota.
 #[derive(Default)]
 struct UserCache {
     bytes: u64,
     entries: BTreeMap<Blob, Arc<Entry>>,
 }
 
-/// A place for one blob. It is not removed while anyone holds it.
+/// The slot for one blob, which may yet have to be filled. It is not evicted while anyone holds it.
 pub struct Entry {
     blob: Blob,
     path: PathBuf,
@@ -46,9 +49,8 @@ pub struct FillGuard<'a> {
 }
 
 impl Entry {
-    
-
-    /// Nothing if the file is there and matches its hash. Callers that wait together share one check.
+    /// Gives the right to fill the entry, unless the file is there and matches its hash. Callers that wait together
+    /// share one check.
     pub async fn vacancy(self: &Arc<Self>) -> Option<FillGuard<'_>> {
         let requested = Instant::now();
         let mut checked = self.checked.lock().await;
@@ -65,8 +67,8 @@ impl Entry {
         let mut hasher = Hasher::default();
         // One that has grown is not read to its end, however far off that is.
         let Ok(file) = File::open(&self.path) else { return false };
-let mut content = BufReader::with_capacity(256 << 10, file.take(self.blob.size + 1));
-if io::copy(&mut content, &mut hasher).is_err() {
+        let mut content = BufReader::with_capacity(256 << 10, file.take(self.blob.size + 1));
+        if io::copy(&mut content, &mut hasher).is_err() {
             return false;
         }
         let is_sound = hasher.finish() == self.blob;
@@ -83,7 +85,7 @@ if io::copy(&mut content, &mut hasher).is_err() {
 }
 
 impl Cache {
-    /// Takes stock of the folder, and removes what interrupted transfers left in it.
+    /// Takes stock of the directory, and removes what interrupted transfers left in it.
     pub fn open(dir: PathBuf) -> io::Result<Self> {
         files::make_dir(&dir, files::PRIVATE)?;
         let mut users = BTreeMap::new();
@@ -91,7 +93,7 @@ impl Cache {
             let user_dir = user_dir?;
             if let Ok(user) = user_dir.file_name().to_string_lossy().parse() {
                 let cache = UserCache::read(&user_dir.path()).map_err(files::about("cannot read", &dir))?;
-users.insert(user, cache);
+                users.insert(user, cache);
             }
         }
         Ok(Cache { dir, users: users.into() })
@@ -126,7 +128,7 @@ users.insert(user, cache);
         Ok(cache.entries[&blob].clone())
     }
 
-    /// Removes files that nobody holds, for as long as the disk has no room for so many more bytes.
+    /// Removes files that nobody holds, for as long as the disk has no space for so many more bytes.
     pub fn make_room(&self, bytes: u64) {
         if !Space::is_left(&self.dir, bytes) {
             for cache in lock(&self.users).values_mut() {
@@ -156,13 +158,14 @@ users.insert(user, cache);
 }
 
 impl UserCache {
+    /// Lists a user's directory, and removes each file that is not a whole blob.
     fn read(dir: &Path) -> io::Result<Self> {
         let mut cache = UserCache::default();
         for file in dir.read_dir()? {
             let file = file?;
             let metadata = file.metadata()?;
             let blob = file.file_name().to_str().and_then(parse_file_name);
-if let Some(blob) = blob.filter(|blob| blob.size == metadata.len()) {
+            if let Some(blob) = blob.filter(|blob| blob.size == metadata.len()) {
                 cache.insert(blob, file.path(), metadata.modified()?);
             } else {
                 std::fs::remove_file(file.path())?;
@@ -172,12 +175,12 @@ if let Some(blob) = blob.filter(|blob| blob.size == metadata.len()) {
     }
 
     fn insert(&mut self, blob: Blob, path: PathBuf, last_used: SystemTime) {
-let entry = Entry { blob, path, last_used: last_used.into(), checked: None.into() };
-self.entries.insert(blob, Arc::new(entry));
-self.bytes += cost(blob);
-}
+        let entry = Entry { blob, path, last_used: last_used.into(), checked: None.into() };
+        self.entries.insert(blob, Arc::new(entry));
+        self.bytes += cost(blob);
+    }
 
-    /// Removes entries that nobody holds, the longest unused first, while `go_on` says so.
+    /// Removes entries that nobody holds, the longest unused first, while `should_evict` says so.
     fn evict(&mut self, should_evict: impl Fn(&UserCache, SystemTime) -> bool) {
         if !should_evict(self, SystemTime::UNIX_EPOCH) {
             return;
@@ -212,8 +215,8 @@ fn file_name(blob: Blob) -> String {
 }
 
 fn parse_file_name(name: &str) -> Option<Blob> {
-let (digest, size) = name.split_once('-')?;
-Some(Blob { digest: digest.parse().ok()?, size: size.parse().ok()? })
+    let (digest, size) = name.split_once('-')?;
+    Some(Blob { digest: digest.parse().ok()?, size: size.parse().ok()? })
 }
 
 fn cost(blob: Blob) -> u64 {

@@ -1,9 +1,12 @@
+//! The clock from which event loops tell their cores the time.
+
 use std::time::{Duration, SystemTime};
 
 use tender_protocol::Time;
 use tokio::time::Instant;
 
-/// The wall time at its creation plus the time since, so that setting the system's clock fires no timeout.
+/// A monotonic clock. It gives the wall time at its creation plus the time since, so that setting the system's clock
+/// fires no timeout.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     started: Instant,
@@ -13,7 +16,7 @@ pub struct Clock {
 impl Clock {
     pub fn start() -> Self {
         let started = Instant::now();
-Clock { started, wall: Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
+        Clock { started, wall: Time(0) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
     }
 
     pub fn now(&self) -> Time {

@@ -1,4 +1,4 @@
-//! A daemon's folder and the small files in it.
+//! A daemon's directory and the small files in it.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -7,27 +7,29 @@ use std::path::Path;
 
 pub use super::remove::remove_tree;
 
-/// Others may pass through, as tasks must to reach their sandboxes, but not list.
+/// The mode of a directory that others may pass through, as tasks must to reach their sandboxes, but not list.
 pub const PASSABLE: u32 = 0o711;
+/// The mode of a directory that only its owner may enter.
 pub const PRIVATE: u32 = 0o700;
 
-/// Makes the folder and its missing parents, with this mode whatever the umask. One that exists is left alone.
+/// Makes the directory and its missing parents, with this mode whatever the umask. One that exists is left alone.
 pub fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
     let missing: Vec<_> =
         path.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.is_dir()).collect();
     let make = |dir: &Path| match fs::DirBuilder::new().mode(mode).create(dir) {
-        // Another process was quicker, or `..` in the path leads to a folder that was there all along.
+        // Another process was quicker, or `..` in the path leads to a directory that was there all along.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists && dir.is_dir() => Ok(()),
         made => made.and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(mode))),
     };
     missing.into_iter().rev().try_for_each(make).map_err(about("cannot create", path))
 }
 
-/// Holds a folder for one process, until this is dropped or the process ends.
+/// Holds a directory for one process, until this is dropped or the process ends.
 #[derive(Debug)]
 pub struct DirLock(File);
 
 impl DirLock {
+    /// Makes the directory if need be and locks it. It fails at once if another process has the lock.
     pub fn acquire(dir: &Path) -> io::Result<Self> {
         make_dir(dir, PASSABLE)?;
         let mut options = File::options();
@@ -64,7 +66,7 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<File> {
     write().map_err(about("cannot write", path))
 }
 
-/// Likewise, but readable by everyone.
+/// Replaces a file whole or not at all, durably, and readable by everyone.
 pub fn write_public(path: &Path, content: &[u8]) -> io::Result<()> {
     write_private(path, content)?
         .set_permissions(fs::Permissions::from_mode(0o644))

@@ -15,7 +15,7 @@ pub fn registry_login(file: &Path, host: &str) -> Result<Option<Login>> {
     let text = files::read_text(file, limits::MANIFEST_BYTES).map_err(files::about("cannot read", file))?;
     let server = if host == Origin::DOCKER_HUB { "https://index.docker.io/v1/" } else { host };
     let json = text.trim_start_matches('\u{feff}');
-match docker_credential::get_credential_from_reader(json.as_bytes(), server) {
+    match docker_credential::get_credential_from_reader(json.as_bytes(), server) {
         Ok(DockerCredential::UsernamePassword(user, password)) => {
             Ok(Some(Login { user, password: Secret(password) }))
         }

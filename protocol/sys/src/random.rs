@@ -8,7 +8,7 @@ pub fn random_secret() -> Secret {
     Secret(hex::encode(random_bytes::<32>()))
 }
 
-/// For ids that must not collide, and pauses that must not coincide.
+/// A number for ids that must not collide, and pauses that must not coincide.
 pub fn random_number() -> u64 {
     u64::from_le_bytes(random_bytes())
 }

@@ -1,7 +1,7 @@
-//! Removing a folder whose content a task has chosen.
+//! Removing a directory whose content a task has chosen.
 //!
-//! The standard library recurses, so a deep enough tree overflows its stack, and it gives up at a folder
-//! that has been made read-only. This moves each folder up to the top before emptying it, and so needs two
+//! The standard library recurses, so a deep enough tree overflows its stack, and it gives up at a directory
+//! that has been made read-only. This moves each directory up to the top before emptying it, and so needs two
 //! descriptors at any depth. It follows no link and enters no mount.
 
 use std::ffi::{CStr, CString};
@@ -28,16 +28,17 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     removal.first_error.map_or_else(|| std::fs::remove_dir(path), |error| Err(error.into()))
 }
 
+/// The removal of one tree, while it is under way.
 struct Removal<'a> {
     top: &'a OwnedFd,
-    /// Makes the names of moved folders unlike any that the task chose.
+    /// Makes the names of moved directories unlike any that the task chose.
     prefix: String,
     moved: u64,
     first_error: Option<Errno>,
 }
 
 impl Removal<'_> {
-    /// Removes one of the top's folders, and returns the new names of the full ones that it moved out.
+    /// Removes one of the top's directories, and returns the new names of the full ones that it moved out.
     fn remove_hoisting_children(&mut self, name: &CStr) -> Vec<CString> {
         let Some(dir) = self.record(open_dir(self.top, name)) else { return Vec::new() };
         let moved = self.clear(&dir).iter().filter_map(|child| self.move_up(&dir, child)).collect();
@@ -52,7 +53,7 @@ impl Removal<'_> {
         self.record(renameat(dir, child, self.top, &name)).map(|()| name)
     }
 
-    /// Removes all but the folders that are not empty, and returns their names.
+    /// Removes all but the directories that are not empty, and returns their names.
     fn clear(&mut self, dir: &OwnedFd) -> Vec<CString> {
         let mut full = Vec::new();
         for entry in self.record(Dir::read_from(dir)).into_iter().flatten().map_while(Result::ok) {
@@ -67,6 +68,7 @@ impl Removal<'_> {
         full
     }
 
+    /// Keeps the first error, so that the removal can go on past it.
     fn record<T>(&mut self, outcome: Result<T, Errno>) -> Option<T> {
         // What is gone already needs no removing.
         self.first_error =
@@ -87,7 +89,8 @@ fn open_dir(parent: impl AsFd, name: impl Arg + Copy) -> Result<OwnedFd, Errno> 
     openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// Root needs no permission, and must not change modes along paths that a user controls.
+/// Gives the owner every right to a directory. Root needs none, and must not change modes along paths that a user
+/// controls.
 fn make_accessible(parent: impl AsFd, name: impl Arg) {
     if !rustix::process::geteuid().is_root() {
         let _ = chmodat(parent, name, Mode::RWXU, AtFlags::empty());

@@ -1,3 +1,5 @@
+//! The signals that ask a program to stop.
+
 use std::io;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -9,7 +11,7 @@ pub fn stop_signal() -> io::Result<impl Future<Output = u8>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Listening for it would undo `nohup`.
     let is_nohup = is_ignored(SignalKind::hangup().as_raw_value());
-let mut hangup = if is_nohup { None } else { Some(signal(SignalKind::hangup())?) };
+    let mut hangup = if is_nohup { None } else { Some(signal(SignalKind::hangup())?) };
     Ok(async move {
         tokio::select! {
             Some(()) = async { hangup.as_mut()?.recv().await } => 1,

@@ -1,8 +1,11 @@
+//! Free disk space, and the reserve that a daemon keeps of it.
+
 use std::io;
 use std::path::Path;
 
 /// The most that a daemon keeps free for its own work. On a small disk it is an eighth.
 const RESERVE: Space = Space { bytes: 512 << 20, files: 10_000 };
+/// The reserve divided by this is the part that must never be touched.
 const LAST_PART: u64 = 8;
 
 /// An amount of a file system.
@@ -31,7 +34,8 @@ impl Space {
         Self::is_left_beside(dir, bytes, 1)
     }
 
-    /// Whether they can without touching the last part of the reserve, beyond which the disk counts as full.
+    /// Whether so many bytes can be added there without touching the last part of the reserve, beyond which the disk
+    /// counts as full.
     pub fn is_left_at_a_pinch(dir: &Path, bytes: u64) -> bool {
         Self::is_left_beside(dir, bytes, LAST_PART)
     }

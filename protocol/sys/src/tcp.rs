@@ -12,12 +12,14 @@ use tokio::net::{TcpListener, TcpStream};
 pub const HEAD_BYTES: usize = 64 << 10;
 const BACKLOG: i32 = 1024;
 
+/// Hands a bound socket to Tokio, with a longer backlog.
 pub fn listen(listener: std::net::TcpListener) -> io::Result<TcpListener> {
     listener.set_nonblocking(true)?;
     rustix::net::listen(&listener, BACKLOG)?;
     TcpListener::from_std(listener)
 }
 
+/// The next connection. Running out of descriptors passes, so it waits and tries again.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {

@@ -1,6 +1,6 @@
-//! Unix sockets in folders of any depth.
+//! Unix sockets in directories of any depth.
 //!
-//! A socket's address holds about 100 bytes, so these reach the folder through an open descriptor.
+//! A socket's address holds about 100 bytes, so these reach the directory through an open descriptor.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -34,11 +34,13 @@ pub async fn accept(listener: &UnixListener) -> UnixStream {
     }
 }
 
+/// Connects to the socket at `path`.
 pub async fn connect(path: &Path) -> io::Result<UnixStream> {
     let (_dir, address) = short_address(path)?;
     UnixStream::connect(address).await
 }
 
+/// A short path to the same socket, which is valid while the descriptor stays open.
 fn short_address(path: &Path) -> io::Result<(OwnedFd, PathBuf)> {
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let dir = rustix::fs::open(dir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;

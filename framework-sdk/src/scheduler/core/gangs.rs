@@ -11,9 +11,10 @@ use super::launches::TASK_BYTES_PER_CALL;
 use super::{Core, DemandMode};
 use crate::{Member, Task};
 
+/// A gang that has been declared, and not yet launched or given up.
 pub(super) struct DeclaredGang {
     pub(super) gang: Gang,
-    /// Those that have come so far.
+    /// The gang's offers that have come so far.
     offers: Vec<Offer>,
 }
 
@@ -26,6 +27,7 @@ pub struct GangTerms {
 }
 
 impl Core {
+    /// Declares the demands as a gang, and gives their ids.
     pub fn declare_gang(
         &mut self,
         demands: Vec<Demand>,
@@ -43,21 +45,23 @@ impl Core {
         Ok(ids)
     }
 
+    /// How many demands the framework has, those of gangs included.
     pub(super) fn demand_count(&self) -> usize {
         self.demands.len() + self.gangs.values().map(|declared| declared.gang.demands.len()).sum::<usize>()
     }
 
+    /// The gang that this demand is part of, named by its first demand.
     pub(super) fn gang_with(&self, demand: DemandId) -> Option<DemandId> {
         let (&first, declared) = self.gangs.range(..=demand).next_back()?;
         declared.gang.demands.iter().any(|&(id, _)| id == demand).then_some(first)
     }
 
-    /// Returns its demands. The master rescinds its offers.
+    /// Removes the gang that this demand is part of, and returns its demands. The master rescinds its offers.
     pub(super) fn forget_gang_with(&mut self, demand: DemandId) -> Option<Vec<(DemandId, Demand)>> {
         Some(self.gangs.remove(&self.gang_with(demand)?)?.gang.demands)
     }
 
-    /// Gives the terms once this offer completes them.
+    /// Adds an offer to those of its gang, and gives the terms once they hold every member.
     pub(super) fn collect_gang_offer(&mut self, gang: DemandId, offer: Offer) -> Option<GangTerms> {
         let declared = self.gangs.get_mut(&gang)?;
         declared.offers.push(offer);
@@ -72,14 +76,15 @@ impl Core {
             let (cut, mut left) = (offer.cut?, offer.resources.clone());
             let (_, demand) = declared.gang.demands.iter().find(|(id, _)| *id == cut.demand)?;
             for resources in (0..cut.tasks).map_while(|_| left.take(&demand.shape)) {
-members.push(Member { demand: cut.demand, offer: offer.clone(), resources });
-}
+                members.push(Member { demand: cut.demand, offer: offer.clone(), resources });
+            }
         }
         members.sort_by_key(|member| member.demand);
         self.offers.insert(offers[0], true);
         Some(GangTerms { gang, offers, members })
     }
 
+    /// Launches one task for each member. If any cannot be launched, none is, and each ends here.
     pub fn accept_gang(&mut self, terms: &GangTerms, tasks: Vec<Task>, now: Time) -> Vec<TaskId> {
         let valid_offers = terms.offers.iter().filter(|offer| self.offers.remove(offer).is_some()).count();
         let is_valid = self.gangs.remove(&terms.gang).is_some() && valid_offers == terms.offers.len();
@@ -88,7 +93,9 @@ members.push(Member { demand: cut.demand, offer: offer.clone(), resources });
             let (id, spec) = self.register(task, member.offer.epoch, &member.resources, now);
             ids.push(id);
             self.tasks.entry(id).and_modify(|task| task.gang = Some(ids[0]));
-            if let Some(spec) = spec { members.push((member.agent(), spec)); }
+            if let Some(spec) = spec {
+                members.push((member.agent(), spec));
+            }
         }
         let (state, reason) = if members.len() < ids.len() {
             (TaskState::NeverStarted, Reason::GangBroken)
@@ -102,7 +109,9 @@ members.push(Member { demand: cut.demand, offer: offer.clone(), resources });
             return ids;
         };
         self.withdraw(terms.gang);
-        for (_, spec) in &members { self.end_locally(spec.id, state, reason.clone(), now); }
+        for (_, spec) in &members {
+            self.end_locally(spec.id, state, reason.clone(), now);
+        }
         ids
     }
 }

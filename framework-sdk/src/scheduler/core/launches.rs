@@ -13,34 +13,47 @@ use crate::Task;
 /// What the tasks of one call may take of a frame. The rest is for its offers and levels.
 pub(super) const TASK_BYTES_PER_CALL: usize = limits::FRAME_BYTES - 64 * limits::TASKS_PER_CALL;
 
+/// What the scheduler knows of a task whose end the author has not handled.
 pub(super) struct Launched {
     kind: TaskKind,
     epoch: AgentEpoch,
     /// The first member of its gang.
-pub(super) gang: Option<TaskId>,
-/// Whether its launch was ever written to a connection.
-sent: bool,
-/// The highest sequence number that has come from its agent.
-received: u32,
-/// Whether its terminal status has been queued.
-ended: bool,
-/// Whether its terminal status came from the master, and not from its agent.
-is_written_off: bool,
-is_unreachable: bool,
-kill_requested: bool,
+    pub(super) gang: Option<TaskId>,
+    /// Whether its launch was ever written to a connection.
+    sent: bool,
+    /// The highest sequence number that has come from its agent.
+    received: u32,
+    /// Whether its terminal status has been queued.
+    ended: bool,
+    /// Whether its terminal status came from the master, and not from its agent.
+    is_written_off: bool,
+    is_unreachable: bool,
+    kill_requested: bool,
 }
 
 impl Launched {
     pub(super) fn new(kind: TaskKind, epoch: AgentEpoch, sent: bool) -> Self {
-        Launched { kind, epoch, gang: None, sent, received: 0, ended: false, is_written_off: false, is_unreachable: false, kill_requested: false }
+        Launched {
+            kind,
+            epoch,
+            gang: None,
+            sent,
+            received: 0,
+            ended: false,
+            is_written_off: false,
+            is_unreachable: false,
+            kill_requested: false,
+        }
     }
 
+    /// What to tell the master, or a successor, about the task.
     pub(super) fn claim(&self, task: TaskId) -> Claim {
         Claim { task, kind: self.kind, epoch: self.epoch, gang: self.gang }
     }
 }
 
 impl Core {
+    /// Launches tasks in an offer, and lowers the demand in the same call. Those that cannot be sent end here.
     pub fn accept(&mut self, terms: &Terms, tasks: Vec<Task>, filter: Filter, now: Time) -> Vec<TaskId> {
         let is_valid = terms.parts.iter().all(|(offer, _)| self.offers.contains_key(offer));
         let (mut ids, mut specs, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -59,18 +72,22 @@ impl Core {
         }
 
         let mut unaccounted = ids.len() as u64;
-let (mut offers, mut levels) = (Vec::new(), Vec::new());
-for &(offer, cut) in &terms.parts {
-if let Some(cut) = cut {
-let met = cut.tasks.min(unaccounted);
-unaccounted -= met;
-levels.extend(self.change_level(cut.demand, |level| level.saturating_sub(met)));
-}
-// Even with no tasks, the call gives back the parts that are still valid.
-if self.offers.remove(&offer).is_some() { offers.push(offer); }
-}
-let agent = terms.first.epoch.agent;
-self.call(Call::Accept(Accept { agent, offers, tasks: specs, levels, filter }));
+        let (mut offers, mut levels) = (Vec::new(), Vec::new());
+        for &(offer, cut) in &terms.parts {
+            if let Some(cut) = cut {
+                let met = cut.tasks.min(unaccounted);
+                unaccounted -= met;
+                if let Some(level) = self.change_level(cut.demand, |level| level.saturating_sub(met)) {
+                    levels.push(level);
+                }
+            }
+            // Even with no tasks, the call gives back the parts that are still valid.
+            if self.offers.remove(&offer).is_some() {
+                offers.push(offer);
+            }
+        }
+        let agent = terms.first.epoch.agent;
+        self.call(Call::Accept(Accept { agent, offers, tasks: specs, levels, filter }));
         ids
     }
 
@@ -80,7 +97,7 @@ self.call(Call::Accept(Accept { agent, offers, tasks: specs, levels, filter }));
         let (id, spec) = self.register(task, epoch, &Resources::default(), now);
         if let Some(spec) = spec {
             let (agent, tasks) = (epoch.agent, vec![spec]);
-let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filter::Brief };
+            let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filter::Brief };
             if !self.call_or_buffer(Call::Accept(accept)) {
                 self.end_locally(id, TaskState::NeverStarted, Reason::Overloaded, now);
             }
@@ -95,6 +112,7 @@ let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filt
         Some(())
     }
 
+    /// Asks for a task to be killed, on this connection and on each later one until it has ended.
     pub fn kill(&mut self, id: TaskId) {
         if let Some(task) = self.tasks.get_mut(&id).filter(|task| !task.ended) {
             task.kill_requested = true;
@@ -102,7 +120,7 @@ let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filt
         }
     }
 
-    /// Gives a task its id. One that is invalid ends here.
+    /// Gives a task its id, and its spec if it is valid. One that is invalid ends here.
     pub(super) fn register(
         &mut self,
         task: Task,
@@ -114,8 +132,10 @@ let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filt
         self.next_task += 1;
         self.tasks.insert(id, Launched::new(task.work.kind(), epoch, self.subscribed));
         let spec = task.into_spec(id, shape).and_then(|spec| self.check_version(&spec).map(|()| spec));
-        if let Err(why) = &spec { self.end_locally(id, TaskState::Invalid, Reason::Invalid(Reason::text(why)), now); }
-(id, spec.ok())
+        if let Err(why) = &spec {
+            self.end_locally(id, TaskState::Invalid, Reason::Invalid(Reason::text(why)), now);
+        }
+        (id, spec.ok())
     }
 
     pub(super) fn next_id(&self) -> TaskId {
@@ -131,7 +151,7 @@ let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filt
         self.enqueue(Notice::Status { agent, status: Status::verdict(id, state, reason, now) });
     }
 
-    /// Says whether there was room for it.
+    /// Makes a call, or keeps it for the next connection. Says whether it was within the limit for those.
     fn call_or_buffer(&mut self, call: Call) -> bool {
         if self.subscribed {
             self.calls.push(call);
@@ -150,7 +170,7 @@ let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filt
         self.tasks.get(&id).is_some_and(|task| !task.ended)
     }
 
-    /// Whether the author has yet to see this status.
+    /// Records a status, and says whether the author has yet to see it.
     pub(super) fn is_new(&mut self, agent: AgentId, status: &Status) -> bool {
         let Some(task) = self.tasks.get_mut(&status.task).filter(|task| task.epoch.agent == agent) else {
             self.handle_unknown_status(agent, status);
@@ -164,7 +184,7 @@ let accept = Accept { agent, offers: vec![], tasks, levels: vec![], filter: Filt
         task.received = task.received.max(status.sequence);
         if is_new {
             task.ended = status.state.is_terminal();
-task.is_unreachable = status.state == TaskState::Unreachable;
+            task.is_unreachable = status.state == TaskState::Unreachable;
             task.is_written_off = task.ended && status.sequence == 0;
         }
         is_new
@@ -182,8 +202,11 @@ task.is_unreachable = status.state == TaskState::Unreachable;
         }
     }
 
+    /// Acknowledges the status that the author was last given, unless that must wait for a checkpoint.
     pub(super) fn acknowledge_handled(&mut self) {
-        let Some(status @ Status { task: id, sequence, state, .. }) = self.unhandled_status.take() else { return };
+        let Some(status @ Status { task: id, sequence, state, .. }) = self.unhandled_status.take() else {
+            return;
+        };
         if !state.is_terminal() {
             // The acknowledgement of a later status that is waiting will cover this one.
             if let Some(task) = self.tasks.get(&id).filter(|task| sequence > 0 && sequence == task.received) {
@@ -212,13 +235,16 @@ task.is_unreachable = status.state == TaskState::Unreachable;
         self.call(Call::Acknowledge { task, agent, sequence });
     }
 
+    /// On a new connection, asks about the launches that may have been sent, sends the others, and repeats kills.
     pub(super) fn restate_tasks(&mut self) {
         let mut kills = Vec::new();
         for (&id, task) in self.tasks.iter_mut().filter(|(_, task)| !task.ended) {
             if std::mem::replace(&mut task.sent, true) {
                 self.calls.push(Call::Reconcile(task.claim(id)));
             }
-            if task.kill_requested { kills.push(Call::Kill(id)); }
+            if task.kill_requested {
+                kills.push(Call::Kill(id));
+            }
         }
         self.calls.append(&mut self.unsent);
         self.unsent_bytes = 0;

@@ -3,9 +3,9 @@
 //! Notices from the master and the author's calls go in. Calls to the master come out of [`Core::take_calls`],
 //! and the author's events out of [`Core::next_delivery`].
 
+mod failover;
 mod gangs;
 mod launches;
-mod failover;
 #[cfg(test)]
 mod tests;
 
@@ -23,22 +23,23 @@ use tender_protocol::{
     Quantities, Refusal, Resources, Status, TaskId, Time, TooNew, Version, codec, limits,
 };
 
+use failover::Checkpoints;
 use gangs::DeclaredGang;
 use launches::Launched;
-use failover::Checkpoints;
 
 use crate::Inheritance;
 
-pub use gangs::GangTerms;
 pub(super) use failover::CheckpointAnswer;
+pub use gangs::GangTerms;
 
+/// A scheduler's demand, offers and tasks. It outlasts any number of connections to the masters.
 pub struct Core {
-    /// How it subscribes until it has an instance.
+    /// How the scheduler subscribes until it has an instance.
     first_subscription: Subscription,
     instance: Option<Instance>,
     /// Whether the master has accepted the present connection.
     subscribed: bool,
-    /// The cluster's, as the last leader has told it.
+    /// The cluster's version, as the last leader has told it.
     version: Version,
     /// How the framework is to end, once the author has said so.
     ending: Option<Ending>,
@@ -49,14 +50,15 @@ pub struct Core {
 
     demand_mode: DemandMode,
     demands: BTreeMap<DemandId, Demand>,
-    /// By the first demand of each. Their demands are not among the others.
+    /// The gangs, by the first demand of each. Their demands are not in `demands`.
     gangs: BTreeMap<DemandId, DeclaredGang>,
     next_demand: u64,
     suppressed: bool,
     /// The valid offers, and whether the author has been given each.
     offers: BTreeMap<OfferId, bool>,
-    /// The deadlines that the author has been told of.
+    /// The deadlines of the drains that the author has been told of.
     drains: BTreeMap<AgentId, Time>,
+    /// What the author has last published.
     report: Option<Attributes>,
 
     /// The tasks whose end the author has not handled.
@@ -64,24 +66,31 @@ pub struct Core {
     next_task: u64,
     /// Whether the author is to hear nothing of the tasks of earlier schedulers.
     has_disowned: bool,
-    /// The status that the author was last given.
+    /// The status that the author was last given. Asking for the next delivery says that it is handled.
     unhandled_status: Option<Status>,
     /// Calls for executors that were made with no connection. Never sent, they are safe to send later.
     unsent: Vec<Call>,
     unsent_bytes: usize,
 
+    /// The notices that the author has yet to be given.
     queue: VecDeque<Notice>,
     queued_bytes: usize,
+    /// The calls that the event loop has yet to take.
     calls: Vec<Call>,
 }
 
+/// How the framework asks for offers.
 #[derive(PartialEq)]
 enum DemandMode {
+    /// The author has neither declared a demand nor asked for an event.
     Undecided,
+    /// The framework is offered whatever is free.
     Open,
+    /// The framework is offered what its demands ask for.
     Declared,
 }
 
+/// What the author is given next. The handles turn it into an [`Event`](crate::Event).
 #[derive(Debug, PartialEq)]
 pub enum Delivery {
     Offer(Box<Terms>),
@@ -102,10 +111,11 @@ pub enum Delivery {
 /// One or more offers of an agent, as the author holds them.
 #[derive(Debug, PartialEq)]
 pub struct Terms {
-    /// With the resources of all.
+    /// The first offer, with the resources of all.
     pub first: Offer,
+    /// Each offer, and how many tasks of which demand it is good for.
     pub parts: Vec<(OfferId, Option<Level>)>,
-    /// For tasks that name no resources.
+    /// The resources of a task that names none.
     shape: Resources,
 }
 
@@ -140,15 +150,20 @@ impl Core {
         }
     }
 
+    /// Subscribes on a new connection.
     pub fn connected(&mut self) {
-        let subscription = self.instance.map_or_else(|| self.first_subscription.clone(), Subscription::Resume);
+        let subscription =
+            self.instance.map_or_else(|| self.first_subscription.clone(), Subscription::Resume);
         self.calls.push(Call::Subscribe(subscription));
     }
 
+    /// Voids the offers, which end with their connection.
     pub fn disconnected(&mut self) {
         self.subscribed = false;
-self.checkpoints.sent = None;
-while let Some((&offer, _)) = self.offers.first_key_value() { self.rescind(offer); }
+        self.checkpoints.sent = None;
+        while let Some((&offer, _)) = self.offers.first_key_value() {
+            self.rescind(offer);
+        }
     }
 
     /// The framework, while the master has accepted the present connection.
@@ -156,6 +171,7 @@ while let Some((&offer, _)) = self.offers.first_key_value() { self.rescind(offer
         self.instance.filter(|_| self.subscribed).map(|instance| instance.framework)
     }
 
+    /// Takes in a notice, and queues it if the author is to hear of it.
     pub fn handle(&mut self, notice: Notice, now: Time) {
         if let Notice::Subscribed(_, version) | Notice::VersionRaised(version) = notice {
             self.version = version;
@@ -191,17 +207,17 @@ while let Some((&offer, _)) = self.offers.first_key_value() { self.rescind(offer
             Notice::Preempting { task, .. } | Notice::Spared(task) => self.is_live(*task),
             Notice::GangFailed(gang, _) => self.forget_gang_with(*gang).is_some(),
             Notice::GangDissolved(gang) => {
-let Some(demands) = self.forget_gang_with(*gang) else { return };
-self.demands.extend(demands);
-true
-}
+                let Some(demands) = self.forget_gang_with(*gang) else { return };
+                self.demands.extend(demands);
+                true
+            }
         };
         if is_for_author {
             self.enqueue(notice);
         }
     }
 
-    /// The author has handled the last delivery, and wants another.
+    /// Gives the next delivery. Asking for it says that the author has handled the last one.
     pub fn next_delivery(&mut self) -> Option<Delivery> {
         self.acknowledge_handled();
         if self.demand_mode == DemandMode::Undecided {
@@ -212,49 +228,62 @@ true
             return Some(Delivery::CheckpointDue);
         }
         loop {
-let notice = self.queue.pop_front()?;
-self.queued_bytes -= queued_size(&notice);
-if let Some(delivery) = self.delivery_of(notice) { return Some(delivery); }
-}
-}
+            let notice = self.queue.pop_front()?;
+            self.queued_bytes -= queued_size(&notice);
+            if let Some(delivery) = self.delivery_of(notice) {
+                return Some(delivery);
+            }
+        }
+    }
 
-/// Turns a queued notice into what the author sees, unless it has stopped mattering while it waited.
-fn delivery_of(&mut self, notice: Notice) -> Option<Delivery> {
-match notice {
-Notice::Status { status, .. } if self.is_disowned(status.task) => {
-self.unhandled_status = Some(status);
-self.acknowledge_handled();
-None
-}
-Notice::Message { executor: task, .. } | Notice::Preempting { task, .. } | Notice::Spared(task) if self.is_disowned(task) => None,
-Notice::Offer(offer) => match offer.cut.and_then(|cut| self.gang_with(cut.demand)) {
-Some(gang) => self.collect_gang_offer(gang, offer).map(Delivery::GangOffer),
-None => self.terms_of(offer).map(|terms| Delivery::Offer(Box::new(terms))),
-},
-Notice::Rescind(offer) => Some(Delivery::Rescinded(offer)),
-Notice::Status { agent, status } => {
-self.unhandled_status = Some(status.clone());
-Some(Delivery::Status(agent, status))
-}
-Notice::Message { executor, data } => Some(Delivery::Message(executor, data)),
-Notice::OverShare(surplus) => Some(Delivery::OverShare(surplus)),
-Notice::Preempting { task, pool, grace } => Some(Delivery::Preempting(task, pool, grace)),
-Notice::Drain(agent, deadline) => Some(Delivery::Drain(agent, deadline)),
-Notice::Spared(task) => Some(Delivery::Spared(task)),
-Notice::GangFailed(gang, failure) => Some(Delivery::GangFailed(gang, failure)),
-Notice::GangDissolved(gang) => Some(Delivery::GangDissolved(gang)),
-Notice::Checkpointed(outcome) => outcome.err().map(Delivery::CheckpointRefused),
-Notice::Subscribed(..) | Notice::VersionRaised(_) | Notice::Inherited { .. } | Notice::Found(_) | Notice::Recovered | Notice::AgentLost(_) => None,
-}
-}
+    /// Turns a queued notice into what the author sees, unless it has stopped mattering while it waited.
+    fn delivery_of(&mut self, notice: Notice) -> Option<Delivery> {
+        match notice {
+            Notice::Status { status, .. } if self.is_disowned(status.task) => {
+                self.unhandled_status = Some(status);
+                self.acknowledge_handled();
+                None
+            }
+            Notice::Message { executor: task, .. }
+            | Notice::Preempting { task, .. }
+            | Notice::Spared(task)
+                if self.is_disowned(task) =>
+            {
+                None
+            }
+            Notice::Offer(offer) => match offer.cut.and_then(|cut| self.gang_with(cut.demand)) {
+                Some(gang) => self.collect_gang_offer(gang, offer).map(Delivery::GangOffer),
+                None => self.terms_of(offer).map(|terms| Delivery::Offer(Box::new(terms))),
+            },
+            Notice::Rescind(offer) => Some(Delivery::Rescinded(offer)),
+            Notice::Status { agent, status } => {
+                self.unhandled_status = Some(status.clone());
+                Some(Delivery::Status(agent, status))
+            }
+            Notice::Message { executor, data } => Some(Delivery::Message(executor, data)),
+            Notice::OverShare(surplus) => Some(Delivery::OverShare(surplus)),
+            Notice::Preempting { task, pool, grace } => Some(Delivery::Preempting(task, pool, grace)),
+            Notice::Drain(agent, deadline) => Some(Delivery::Drain(agent, deadline)),
+            Notice::Spared(task) => Some(Delivery::Spared(task)),
+            Notice::GangFailed(gang, failure) => Some(Delivery::GangFailed(gang, failure)),
+            Notice::GangDissolved(gang) => Some(Delivery::GangDissolved(gang)),
+            Notice::Checkpointed(outcome) => outcome.err().map(Delivery::CheckpointRefused),
+            Notice::Subscribed(..)
+            | Notice::VersionRaised(_)
+            | Notice::Inherited { .. }
+            | Notice::Found(_)
+            | Notice::Recovered
+            | Notice::AgentLost(_) => None,
+        }
+    }
 
     pub fn has_deliveries(&self) -> bool {
         !self.queue.is_empty()
     }
 
-    /// Whether the author is so far behind that the driver should stop reading.
+    /// Whether the author is so far behind that the event loop should stop reading.
     pub fn is_full(&self) -> bool {
-        // It may be waiting for the answer to a checkpoint.
+        // The author may be waiting for the answer to a checkpoint.
         self.queued_bytes > limits::BACKLOG_BYTES && self.checkpoints.sent.is_none()
     }
 
@@ -262,6 +291,7 @@ Notice::Subscribed(..) | Notice::VersionRaised(_) | Notice::Inherited { .. } | N
         self.calls.drain(..)
     }
 
+    /// Adds a demand, or with an id replaces that one.
     pub fn declare(&mut self, id: Option<DemandId>, demand: Demand) -> Result<DemandId, Invalid> {
         self.check_version(&demand)?;
         let id = id.unwrap_or(DemandId(self.next_demand));
@@ -305,6 +335,7 @@ Notice::Subscribed(..) | Notice::VersionRaised(_) | Notice::Inherited { .. } | N
         Ok(())
     }
 
+    /// Ends the framework. If this is called twice, the first ending holds.
     pub fn finish(&mut self, ending: Ending) {
         let ending = *self.ending.get_or_insert(ending);
         self.call(Call::Finish(ending));
@@ -321,24 +352,30 @@ Notice::Subscribed(..) | Notice::VersionRaised(_) | Notice::Inherited { .. } | N
         if let Some(ending) = self.ending {
             return self.call(Call::Finish(ending));
         }
-        if self.suppressed { self.calls.push(Call::Suppress); }
-if self.demand_mode == DemandMode::Open { self.calls.push(Call::Open); }
+        if self.suppressed {
+            self.calls.push(Call::Suppress);
+        }
+        if self.demand_mode == DemandMode::Open {
+            self.calls.push(Call::Open);
+        }
         self.calls.extend(self.demands.iter().map(|(&id, demand)| Call::Declare(id, demand.clone())));
         self.calls.extend(self.gangs.values().map(|declared| Call::DeclareGang(declared.gang.clone())));
         self.calls.extend(self.drains.keys().copied().map(Call::ConfirmDrain));
-        if let Some(report) = &self.report { self.calls.push(Call::Publish(report.clone())); }
+        if let Some(report) = &self.report {
+            self.calls.push(Call::Publish(report.clone()));
+        }
         self.restate_tasks();
         self.send_checkpoint();
     }
 
-    /// The new level, if it differs.
+    /// Changes how many tasks a demand has, and gives the new level if it differs.
     fn change_level(&mut self, demand: DemandId, change: impl FnOnce(u64) -> u64) -> Option<Level> {
         let level = &mut self.demands.get_mut(&demand)?.tasks;
         let tasks = change(*level);
         (std::mem::replace(level, tasks) != tasks).then_some(Level { demand, tasks })
     }
 
-    /// Nothing if the offer is void, or if its demand has been met since it was made.
+    /// Hands an offer to the author, unless it is void or its demand has been met since it was made.
     fn terms_of(&mut self, offer: Offer) -> Option<Terms> {
         *self.offers.get_mut(&offer.id)? = true;
         let Some((cut, shape)) = self.usable_part(&offer) else {
@@ -356,12 +393,13 @@ if self.demand_mode == DemandMode::Open { self.calls.push(Call::Open); }
         };
         let (demand, mut left) = (self.demands.get(&cut.demand)?, offer.resources.clone());
         let wanted = cut.tasks.min(demand.tasks);
-let tasks = (0..wanted).map_while(|_| left.take(&demand.shape)).count() as u64;
+        let tasks = (0..wanted).map_while(|_| left.take(&demand.shape)).count() as u64;
         let is_admitted =
             demand.constraints.iter().all(|rule| rule.admits(&offer.agent_name, &offer.attributes));
         (tasks > 0 && is_admitted).then(|| (Some(Level { tasks, ..cut }), demand.shape.clone()))
     }
 
+    /// Voids an offer. The author hears of that only if they have been given it.
     fn rescind(&mut self, offer: OfferId) {
         if self.offers.remove(&offer) == Some(true) {
             self.enqueue(Notice::Rescind(offer));
@@ -373,7 +411,7 @@ let tasks = (0..wanted).map_while(|_| left.take(&demand.shape)).count() as u64;
         self.queue.push_back(notice);
     }
 
-    /// With no connection the call is dropped; [`Core::restate`] makes up for it.
+    /// Sends a call. With no connection it is dropped, and [`Core::restate`] makes up for it.
     fn call(&mut self, call: Call) {
         if self.subscribed {
             self.calls.push(call);
@@ -381,6 +419,7 @@ let tasks = (0..wanted).map_while(|_| left.take(&demand.shape)).count() as u64;
     }
 }
 
+/// Roughly the memory that a notice takes in the queue.
 fn queued_size(notice: &Notice) -> usize {
     size_of::<Notice>()
         + match notice {

@@ -11,7 +11,7 @@ use tracing_subscriber::prelude::*;
 
 const LEVEL_VARIABLE: &str = "TENDER_LOG";
 
-/// That of the log, once it has started.
+/// The format of the log, once it has started.
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
 #[derive(Args, Clone, Debug)]
@@ -47,16 +47,16 @@ pub(super) fn is_json() -> bool {
 }
 
 impl Log {
-    /// Text. `TENDER_LOG` overrides the level, as in `debug` or `info,quinn=trace`.
+    /// A log in text, at this level. `TENDER_LOG` overrides the level, as in `debug` or `info,quinn=trace`.
     pub fn at(usual_level: LevelFilter) -> Self {
         Log { level: None, format: Format::Text, usual_level }
     }
 
-    /// Lines are written by another thread, and dropped if it falls far behind: a full pipe must not stop the
-    /// program. Dropping the guard writes the last ones.
+    /// Starts the log. Lines are written by another thread, and dropped if it falls far behind: a full pipe must not
+    /// stop the program. Dropping the guard writes the last ones.
     pub(super) fn start(self) -> WorkerGuard {
-let Log { level, format, usual_level } = self;
-        // QUIC's own warnings are about what strangers send, and about errors that the callers report.
+        let Log { level, format, usual_level } = self;
+        // QUIC's own warnings are about what unauthenticated peers send, and about errors that the callers report.
         let own = |level| Targets::new().with_target("tender", level);
         // A misspelt level reads as the name of a library, and must not silence the program.
         let is_of_tender = |targets: &Targets| {

@@ -19,8 +19,8 @@ const COMPLETIONS: &str = "completions";
 const ACTIONS: [&str; 2] = [COMPLETIONS, "restore"];
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// The variable for `--agent-timeout` is `PREFIX_AGENT_TIMEOUT`. Like [`Parser::parse`], it exits on an error, and
-/// once it has printed the help or the completions.
+/// Parses the flags, the variables and the file. The variable for `--agent-timeout` is `PREFIX_AGENT_TIMEOUT`. Like
+/// [`Parser::parse`], it exits on an error, and once it has printed the help or the completions.
 pub fn parse_with_settings<Arguments: Parser>(prefix: &str) -> Arguments {
     let completions =
         Arg::new(COMPLETIONS).long(COMPLETIONS).value_name("SHELL").value_parser(value_parser!(Shell));
@@ -33,7 +33,7 @@ pub fn parse_with_settings<Arguments: Parser>(prefix: &str) -> Arguments {
     finish(with_config(command, &given))
 }
 
-/// Likewise, for the flags of one subcommand.
+/// Like [`parse_with_settings`], but only the flags of one subcommand have variables and a file.
 pub fn parse_with_settings_of<Arguments: Parser>(subcommand: &str, prefix: &str) -> Arguments {
     let command = Arguments::command().mut_subcommand(subcommand, |command| with_variables(command, prefix));
     let given = command.clone().get_matches();
@@ -47,6 +47,7 @@ fn finish<Arguments: Parser>(command: Command) -> Arguments {
     Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
 }
 
+/// Applies the file that `--config` names, if it is given. It exits if the file cannot be used.
 fn with_config(command: Command, given: &ArgMatches) -> Command {
     let Some(path) = given.get_one::<PathBuf>(CONFIG) else { return command };
     let text = files::read_text(path, LARGEST_FILE).map_err(|error| error.to_string());
@@ -56,6 +57,7 @@ fn with_config(command: Command, given: &ArgMatches) -> Command {
     })
 }
 
+/// Adds `--config`, and gives each flag its environment variable.
 fn with_variables(command: Command, prefix: &str) -> Command {
     let config = Arg::new(CONFIG).long(CONFIG).value_name("FILE").value_parser(value_parser!(PathBuf));
     let config = config.help("A TOML file with any of these flags as keys. Flags and variables win over it");
@@ -73,7 +75,7 @@ fn is_switch(arg: &Arg) -> bool {
     matches!(arg.get_action(), ArgAction::SetTrue)
 }
 
-/// Makes the file's values the defaults. Its paths are relative to `folder`.
+/// Makes the file's values the defaults. Its paths are relative to `dir`.
 fn with_file(mut command: Command, text: &str, dir: &Path) -> Result<Command, String> {
     // The error's own display quotes the line, which may hold a secret.
     let at = |offset, why: &str| format!("line {}: {}", line_at(text, offset), why.trim_end());
@@ -92,6 +94,7 @@ fn with_file(mut command: Command, text: &str, dir: &Path) -> Result<Command, St
     Ok(command)
 }
 
+/// Finds the flag that a key in the file stands for.
 fn setting_named<'a>(command: &'a Command, key: &str) -> Result<&'a Arg, String> {
     let named = command.get_arguments().filter_map(|arg| Some((arg.get_long()?.replace('-', "_"), arg)));
     let settings: BTreeMap<_, _> =
@@ -101,6 +104,7 @@ fn setting_named<'a>(command: &'a Command, key: &str) -> Result<&'a Arg, String>
     })
 }
 
+/// Turns a value in the file into what would follow its flag.
 fn values_for(arg: &Arg, value: Value, dir: &Path) -> Result<Vec<OsString>, String> {
     let values = match value {
         Value::Array(items) if matches!(arg.get_action(), ArgAction::Append) => items,
@@ -131,11 +135,14 @@ fn check(arg: &Arg, text: &str) -> Result<(), String> {
     let outcome = Command::new("").arg(alone).try_get_matches_from(["", "--", text]);
     outcome.map(drop).map_err(|error| {
         let possible = arg.get_value_parser().possible_values().into_iter().flatten();
-let choices: Vec<_> = possible.filter(|choice| !choice.is_hide_set()).collect();
+        let choices: Vec<_> = possible.filter(|choice| !choice.is_hide_set()).collect();
         match std::error::Error::source(&error) {
             Some(cause) if choices.is_empty() => cause.to_string(),
             None if choices.is_empty() => "it cannot be empty".into(),
-            _ => format!("choose {}", Vec::from_iter(choices.iter().map(|choice| choice.get_name())).join(" or ")),
+            _ => format!(
+                "choose {}",
+                Vec::from_iter(choices.iter().map(|choice| choice.get_name())).join(" or ")
+            ),
         }
     })
 }
