@@ -48,7 +48,8 @@ async fn a_malformed_oversized_or_untimely_message_closes_only_its_connection() 
     request.write_all(&frame(&[200])).await.unwrap();
     assert!(matches!(refusal(&link).await, Some(Refusal::Violation(_))));
 
-    let (noise, mut rng) = (std::net::UdpSocket::bind("127.0.0.1:0").unwrap(), fastrand::Rng::with_seed(1));
+    let noise = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
     for size in 1..1400 {
         noise.send_to(&(0..size).map(|_| rng.u8(..)).collect::<Vec<_>>(), &scratch.address).unwrap();
     }
@@ -87,7 +88,8 @@ async fn a_file_is_stored_only_if_it_is_what_it_was_said_to_be() {
     let scratch = Scratch::new();
     let _master = scratch.master("");
     let (link, mut control) = connect(&scratch, PeerKind::Scheduler).await;
-    let (name, login) = ("f".parse().unwrap(), "ana".parse().unwrap());
+    let name = "f".parse().unwrap();
+    let login = "ana".parse().unwrap();
     let info = FrameworkInfo {
         is_service: false,
         name,

@@ -24,7 +24,8 @@ fn listings_show_live_things_and_all_adds_ended_ones() {
     let _job = scratch.sleepers("job", "--pool a/b --cpus 0.4 --count 5");
     until(|| scratch.column("tasks", "state"), ["running", "running"]);
 
-    let (total, used) = (json!({"cpus": 1, "mem": 1024, "fpgas": 2}), json!({"cpus": 0.8, "mem": 256}));
+    let total = json!({"cpus": 1, "mem": 1024, "fpgas": 2});
+    let used = json!({"cpus": 0.8, "mem": 256});
     let agent =
         json!({"name": "a1", "state": "active", "total": total, "used": used, "attributes": {"rack": "r1"}});
     assert_has(&scratch.listing("agents")[0], agent);

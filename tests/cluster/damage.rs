@@ -45,7 +45,9 @@ fn a_damaged_copy_of_a_shipped_file_is_replaced_wherever_it_lies() {
     {
         let copies = scratch.files_with(places, "amount=1000");
         assert_eq!(copies.lines().count(), places.split(' ').count());
-        copies.lines().for_each(|copy| scratch.write(copy, damage));
+        for copy in copies.lines() {
+            scratch.write(copy, damage);
+        }
         assert_eq!(run(), "amount=1000\n");
     }
 }
@@ -197,7 +199,8 @@ fn a_task_that_fills_its_agents_disk_is_stopped_and_its_neighbour_is_not() {
 fn an_upload_that_would_fill_the_masters_disk_is_refused() {
     let scratch = Scratch::new();
     let _disk = Disk::mount(&scratch, "master", "16m");
-    let (master, _agent) = (scratch.master(""), scratch.agent("a1", ""));
+    let master = scratch.master("");
+    let _agent = scratch.agent("a1", "");
     scratch.shell("mkdir data; for name in $(seq 20); do head -c 1M /dev/urandom > data/$name; done");
     scratch.fails("tender run --file data -- true", "disk");
     drop(master);

@@ -59,9 +59,11 @@ fn a_daemon_tells_systemd_when_it_is_of_use() {
     let systemd = UnixDatagram::bind(scratch.path("notify")).unwrap();
     systemd.set_read_timeout(Some(PATIENCE)).unwrap();
     let start = |line: &str| {
-        let (mut command, mut message) = (scratch.command(line), [0; 64]);
+        let mut command = scratch.command(line);
+        let mut message = [0; 64];
         command.env("NOTIFY_SOCKET", scratch.path("notify")).env("TENDER_LOG", "inof");
-        let (daemon, length) = (scratch.spawn(command), systemd.recv(&mut message).unwrap());
+        let daemon = scratch.spawn(command);
+        let length = systemd.recv(&mut message).unwrap();
         assert_eq!(&message[..length], b"READY=1\n");
         daemon
     };
@@ -103,9 +105,12 @@ fn dev_prints_a_link_that_signs_in() {
 #[test]
 #[ignore = "needs root and iproute2"]
 fn the_deployment_page_gives_three_masters() {
-    let (scratch, namespace) = (Scratch::new(), Namespace::new());
+    let scratch = Scratch::new();
+    let namespace = Namespace::new();
     ip(&format!("-n {} link set lo up", namespace.0));
-    ["tender", "tender-master", "tender-agent"].into_iter().for_each(|program| _ = scratch.install(program));
+    for program in ["tender", "tender-master", "tender-agent"] {
+        scratch.install(program);
+    }
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/deploying.md")).unwrap();
     let section =
         page.split("\n## ").find(|section| section.starts_with("Three masters on one machine")).unwrap();

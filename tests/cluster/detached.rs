@@ -38,8 +38,8 @@ fn a_detached_job_has_its_files_its_logs_and_an_exit_status_that_outlasts_the_ma
     let id = scratch.detach("--name job --file data", "cat data/words; echo oops >&2; exit 7");
     std::fs::remove_dir_all(scratch.path("data")).unwrap();
     assert!(scratch.ok("tender why job").contains("Its driver waits because no agent is connected"));
-    let (follower, waiter) =
-        (scratch.start("tender logs -f job"), scratch.start(&format!("tender wait {id}")));
+    let follower = scratch.start("tender logs -f job");
+    let waiter = scratch.start(&format!("tender wait {id}"));
     let _agent = scratch.agent("a1", "");
     assert_eq!(waiter.fails("exit status 7"), 7);
     assert_eq!(follower.succeeds(), "hello\n");
@@ -115,7 +115,9 @@ fn drivers_beyond_a_tenth_queue() {
     until(|| scratch.column("frameworks", "state"), ["active", "active", "queued"]);
     assert!(scratch.ok(&format!("tender why {}", ids[2])).contains("max_drivers allows cpus:0.4"));
     scratch.write("go", "");
-    ids.iter().for_each(|id| _ = scratch.ok(&format!("tender wait {id}")));
+    for id in &ids {
+        scratch.ok(&format!("tender wait {id}"));
+    }
 }
 
 #[test]

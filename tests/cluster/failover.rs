@@ -10,7 +10,8 @@ use crate::sdk::{Driven, demand, shell};
 
 /// It records its process id, and ends with this code once the file of its name exists.
 fn gated(scratch: &Scratch, name: &str, code: u8) -> Task {
-    let (gate, pids) = (scratch.path(name), scratch.path("pids"));
+    let gate = scratch.path(name);
+    let pids = scratch.path("pids");
     let wait = format!("until [ -e {} ]; do sleep 0.02; done", gate.display());
     Task::command(shell(&format!("echo $$ >> {}; {wait}; exit {code}", pids.display()))).name(name)
 }
@@ -45,7 +46,9 @@ async fn a_successor_finds_the_checkpoint_the_tasks_and_exactly_the_ends_that_it
     assert_eq!(names, ["unsaved", "missed", "running", "later"]);
     assert_eq!(inheritance.checkpoint.unwrap(), "one has ended");
     assert_eq!(second.status(tasks[3]).await.state, TaskState::Running);
-    ["running", "later"].iter().for_each(|gate| scratch.write(gate, ""));
+    for gate in ["running", "later"] {
+        scratch.write(gate, "");
+    }
     for (code, &task) in tasks.iter().enumerate().skip(1) {
         assert_eq!(second.fate(task).await, format!("failed: exit code {code}"));
     }
@@ -78,7 +81,8 @@ async fn large_results_keep_coming_to_a_scheduler_that_checkpoints_only_when_tol
 #[tokio::test(flavor = "multi_thread")]
 async fn a_takeover_cuts_off_the_old_scheduler_and_is_only_for_the_owner_of_a_live_framework() {
     let scratch = Scratch::new();
-    let (_master, access) = (scratch.master(""), scratch.access("access.toml"));
+    let _master = scratch.master("");
+    let access = scratch.access("access.toml");
     let (old, mut events) = Scheduler::connect(&access, Framework::new("old")).await.unwrap();
     let refusal = async |access, id| match Scheduler::take_over(access, id).await {
         Err(Error::Refused(refusal)) => refusal,
@@ -98,7 +102,8 @@ async fn a_takeover_cuts_off_the_old_scheduler_and_is_only_for_the_owner_of_a_li
 #[tokio::test(flavor = "multi_thread")]
 async fn a_framework_that_waits_for_its_agent_gets_its_task_back() {
     let scratch = Scratch::new();
-    let (_master, agent) = (scratch.master("--agent-timeout 5s"), scratch.agent("a1", ""));
+    let _master = scratch.master("--agent-timeout 5s");
+    let agent = scratch.agent("a1", "");
     let framework = Framework::new("patient").wait_for_agents(Duration::from_secs(3600));
     let mut driven = Driven::connect_as(&scratch.access("access.toml"), framework).await;
     let task = driven.launch(gated(&scratch, "go", 0)).await;

@@ -19,10 +19,12 @@ fn server(scratch: &Scratch) -> Server {
 #[test]
 fn files_and_archives_arrive_before_the_task_starts() {
     let (scratch, _daemons) = Scratch::with_cluster();
-    let (script, server) = ("#!/bin/sh\ncat data/*; ls\n", server(&scratch));
+    let script = "#!/bin/sh\ncat data/*; ls\n";
+    let server = server(&scratch);
     scratch.write("www/hello.sh", script);
     scratch.shell("mkdir data; echo one > data/1; tar -czf www/a.tgz data; rm data/1; echo two > data/2; tar -cf www/b data");
-    let (at, hash) = (format!("--fetch http://{}", server.address), Digest::of(script.as_bytes()));
+    let at = format!("--fetch http://{}", server.address);
+    let hash = Digest::of(script.as_bytes());
     let output = scratch.ok(&format!("tender run {at}/moved#name=run&executable&sha256={hash} {at}/a.tgz#extract {at}/b#extract&name=b.tar -- run"));
     assert_eq!(output, "one\ntwo\ndata\nrun\n");
 }

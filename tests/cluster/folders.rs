@@ -21,9 +21,10 @@ async fn a_task_starts_in_its_folder_and_still_finds_a_shipped_program() {
         .shell("mkdir here data; touch here/mine data/shipped; printf '#!/bin/sh\nls' > list; chmod +x list");
     scratch.shell("cp list here/local");
     let mut driven = Driven::connect(&scratch.access("access.toml")).await;
-    let (list, data) = (scratch.path("list"), scratch.path("data"));
-    let (list, data) =
-        (driven.scheduler.ship(list).await.unwrap(), driven.scheduler.ship(data).await.unwrap());
+    let list = scratch.path("list");
+    let data = scratch.path("data");
+    let list = driven.scheduler.ship(list).await.unwrap();
+    let data = driven.scheduler.ship(data).await.unwrap();
     let here = scratch.path("here").display().to_string();
 
     for (command, expected) in [

@@ -124,7 +124,8 @@ impl Scratch {
     }
 
     pub(crate) fn command_from(&self, file: &Path, line: &str) -> Command {
-        let (mut words, mut command) = (line.split_whitespace(), Command::new(file));
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(file);
         command.arg0(words.next().unwrap()).args(words).current_dir(self.dir.path()).stdin(Stdio::null());
         command
             .env("TENDER_ACCESS", self.path("master/access.toml"))
@@ -201,10 +202,8 @@ impl Scratch {
 
     /// Kills the processes of a task, as a crash would.
     pub(crate) fn crash(&self, task: &str) {
-        let (start, end) = (
-            format!("TENDER_SANDBOX={}/", self.dir.path().canonicalize().unwrap().display()),
-            format!("/{task}"),
-        );
+        let start = format!("TENDER_SANDBOX={}/", self.dir.path().canonicalize().unwrap().display());
+        let end = format!("/{task}");
         let process = |entry: fs::DirEntry| {
             let variables = fs::read_to_string(entry.path().join("environ")).ok()?;
             let is_its = variables.split('\0').any(|it| it.starts_with(&start) && it.ends_with(&end));
@@ -259,7 +258,9 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // A keeper outlives its agent, and takes its tasks with it when it is told to stop.
-        self.keepers().into_iter().for_each(|keeper| _ = kill_process(keeper, Signal::TERM));
+        for keeper in self.keepers() {
+            let _ = kill_process(keeper, Signal::TERM);
+        }
     }
 }
 
@@ -307,7 +308,8 @@ impl Process {
     /// Returns the exit code of a command that must fail with one error that says `naming`.
     #[track_caller]
     pub(crate) fn fails(mut self, naming: &str) -> i32 {
-        let (code, stderr) = (self.exit_code(), self.stderr());
+        let code = self.exit_code();
+        let stderr = self.stderr();
         let errors: Vec<_> = stderr.split("error: ").skip(1).collect();
         assert!(
             code != 0 && errors.len() == 1 && errors[0].contains(naming),

@@ -56,7 +56,8 @@ async fn a_task_that_fails_its_check_too_often_is_killed() {
         driven.scheduler.declare(demand(1, "cpus:0.1;ports:1")).unwrap();
         driven.offer().await.accept([Task::command(command.health_check(check.interval(OFTEN)))])[0]
     };
-    let (http, tcp) = (|| HealthCheck::http(Port::Own(0), "/"), || HealthCheck::tcp(Port::Own(0)));
+    let http = || HealthCheck::http(Port::Own(0), "/");
+    let tcp = || HealthCheck::tcp(Port::Own(0));
     let good =
         [launch(web("fine"), http().grace(LONG)).await, launch(web("broken"), tcp().grace(LONG)).await];
     let stuck = HealthCheck::command(["sleep", "600"]).timeout(OFTEN);

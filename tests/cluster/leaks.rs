@@ -46,7 +46,8 @@ fn a_job_that_is_sent_over_http_is_on_no_command_line() {
 fn a_private_file_arrives_private() {
     let (scratch, _daemons) = Scratch::with_cluster();
     scratch.shell("mkdir dir; touch key dir/tool open; chmod 600 key; chmod 750 dir/tool; chmod 664 open");
-    let (flags, script) = ("--file key --file dir --file open", "stat -c %a key dir/tool open");
+    let flags = "--file key --file dir --file open";
+    let script = "stat -c %a key dir/tool open";
     let detached = scratch.ok(&format!("tender logs -f {}", scratch.detach(flags, script)));
     assert_eq!([scratch.spawn(scratch.script(flags, script)).succeeds(), detached], ["600\n750\n644\n"; 2]);
 }

@@ -15,7 +15,8 @@ fn output_that_is_on_its_way_through_another_process_arrives() {
 #[test]
 fn a_log_that_has_lost_its_start_or_its_end_is_printed_and_fails() {
     let scratch = Scratch::new();
-    let (_master, agent) = (scratch.master(""), scratch.agent("a1", "--keep-output 256KiB"));
+    let _master = scratch.master("");
+    let agent = scratch.agent("a1", "--keep-output 256KiB");
     let numbers: String = (1..=500_000).map(|number| format!("{number}\n")).collect();
     scratch.ok("tender run --quiet -- seq 500000");
     let mut logs = scratch.start("tender logs fw-1.1.0");

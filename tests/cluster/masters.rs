@@ -19,7 +19,9 @@ fn a_job_rides_out_the_death_of_each_leader_and_runs_each_task_once() {
     scratch.write("gate", "0");
     let job = scratch.spawn(scratch.script("--count 150 --file data", script));
     until(|| scratch.numbers("ran").len(), 4);
-    (1..3).for_each(|number| masters.join(number, ""));
+    for number in 1..3 {
+        masters.join(number, "");
+    }
     for file in ["master/access.toml", "m1/agent-access.toml", "m2/access.toml"] {
         until(|| masters.listed_in(file), [0, 1, 2].map(|number| masters.address(number)));
     }
@@ -73,7 +75,8 @@ fn a_master_that_is_removed_leaves_its_kept_files_to_the_others() {
 fn a_leader_that_was_frozen_gives_way_when_it_wakes() {
     let scratch = Scratch::new();
     let masters = Masters::new(&scratch, 3, "");
-    let (_agent, _job) = (scratch.agent("a1", ""), scratch.sleepers("job", "--count 2"));
+    let _agent = scratch.agent("a1", "");
+    let _job = scratch.sleepers("job", "--count 2");
     until(|| scratch.alive("job"), 2);
     let leader = &masters.running[&masters.leader()];
     leader.signal(Signal::STOP);
@@ -95,7 +98,9 @@ fn with_no_majority_tasks_run_on_and_commands_say_why_they_fail() {
     until(|| scratch.alive("job"), 1);
     let leader = masters.leader();
     let followers = [(leader + 1) % 3, (leader + 2) % 3];
-    followers.iter().for_each(|&follower| masters.kill(follower));
+    for &follower in &followers {
+        masters.kill(follower);
+    }
     masters.running[&leader].await_log("no longer leading");
     scratch.fails("tender agents", &format!("{}: up, and not leading", masters.address(leader)));
     assert_eq!(scratch.alive("job"), 1);
@@ -141,7 +146,9 @@ fn every_master_can_be_replaced_under_an_agent_and_a_client_with_the_first_ones_
     let agent = start_agent();
     scratch.fails(&format!("tender masters remove {}", masters.address(0)), "is the only master");
     scratch.fails("tender masters remove nowhere:1", "there is no master nowhere:1");
-    (1..3).for_each(|number| masters.join(number, ""));
+    for number in 1..3 {
+        masters.join(number, "");
+    }
     until(|| scratch.read("a1/masters.toml").contains(&masters.address(2)), true);
 
     scratch.ok(&format!("tender --access old.toml masters remove {}", masters.address(0)));
@@ -164,7 +171,9 @@ fn a_dead_master_is_removed_or_replaced_and_a_live_one_can_move() {
     // Large enough to be cut from the log, so that the new master needs the snapshot.
     scratch.write("large.toml", format!("[pools.large]\n#{}", "x".repeat(1 << 20)));
     scratch.ok("tender policy apply large.toml");
-    (0..40).for_each(|_| drop(scratch.ok("tender token create --viewer")));
+    for _ in 0..40 {
+        scratch.ok("tender token create --viewer");
+    }
     scratch.ok("tender policy apply large.toml");
     scratch.ok("tender policy apply large.toml");
     std::fs::remove_dir_all(scratch.path("m2")).unwrap();
@@ -229,7 +238,8 @@ fn a_join_that_cannot_work_says_why_and_leaves_the_cluster_as_it_was() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_token_does_not_make_a_peer_a_master() {
     let scratch = Scratch::new();
-    let (_master, access) = (scratch.master(""), scratch.access("access.toml"));
+    let _master = scratch.master("");
+    let access = scratch.access("access.toml");
     let dialled = Dialled::to(&scratch.address, quic::client_config(&access).unwrap()).await.unwrap();
     let hello = Hello {
         versions: VERSIONS,
@@ -273,7 +283,8 @@ fn a_restored_cluster_keeps_what_the_backup_knew_and_ends_what_came_after() {
 fn the_folder_of_a_master_that_has_lost_its_majority_for_good_makes_a_new_cluster() {
     let scratch = Scratch::new();
     let mut masters = Masters::new(&scratch, 3, "");
-    let (_agent, _job) = (scratch.agent("a1", ""), scratch.sleepers("job", ""));
+    let _agent = scratch.agent("a1", "");
+    let _job = scratch.sleepers("job", "");
     until(|| scratch.alive("job"), 1);
     let leader = masters.leader();
     let restore = format!("tender-master --dir new --restore {}", Masters::dir(leader));

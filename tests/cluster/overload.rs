@@ -15,7 +15,9 @@ fn work_goes_on_beside_a_framework_that_floods_and_one_that_never_reads() {
     let scratch = Scratch::new();
     let _daemons = [scratch.master("--offer-timeout 1s"), scratch.agent("a1", "")];
     let nuisances = ["flood", "deaf"].map(|kind| scratch.start(&format!("load {kind}")));
-    nuisances.iter().for_each(|nuisance| until(|| nuisance.stdout(), "subscribed\n"));
+    for nuisance in &nuisances {
+        until(|| nuisance.stdout(), "subscribed\n");
+    }
     assert_eq!(scratch.ok("tender run --count 20 -- echo x"), "x\n".repeat(20));
     assert!(scratch.column("frameworks", "name").contains(&"flood".to_owned()));
 }

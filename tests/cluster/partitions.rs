@@ -24,17 +24,22 @@ fn address(host: usize) -> String {
 
 impl Site {
     fn new(master_flags: &'static str) -> Self {
-        let (switch, hosts) = (Namespace::new(), Vec::from_iter((0..=CLIENT).map(|_| Namespace::new())));
+        let switch = Namespace::new();
+        let hosts = Vec::from_iter((0..=CLIENT).map(|_| Namespace::new()));
         ip(&format!("-n {} link add switch up type bridge", switch.0));
         for (number, Namespace(host)) in hosts.iter().enumerate() {
             ip(&format!("link add wire netns {host} type veth peer name port{number} netns {}", switch.0));
             ip(&format!("-n {} link set port{number} master switch up", switch.0));
             ip(&format!("-n {host} address add {}/24 dev wire", address(number)));
-            ["wire", "lo"].iter().for_each(|link| ip(&format!("-n {host} link set {link} up")));
+            for link in ["wire", "lo"] {
+                ip(&format!("-n {host} link set {link} up"));
+            }
         }
         let daemons = (0..CLIENT).map(|_| None).collect();
         let mut site = Site { daemons, scratch: Scratch::new(), hosts, _switch: switch, master_flags };
-        (0..CLIENT).for_each(|host| site.start(host));
+        for host in 0..CLIENT {
+            site.start(host);
+        }
         site
     }
 
@@ -104,9 +109,9 @@ impl Site {
     }
 
     fn heal(&self) {
-        self.hosts
-            .iter()
-            .for_each(|Namespace(name)| ip(&format!("netns exec {name} nft delete table ip cut")));
+        for Namespace(name) in &self.hosts {
+            ip(&format!("netns exec {name} nft delete table ip cut"));
+        }
         self.await_whole();
     }
 
@@ -149,12 +154,16 @@ fn tasks_run_once_and_flint_is_right_through_crashes_and_partitions() {
             site.start(AGENTS[1]);
         },
         |site| {
-            (0..3).for_each(|master| site.kill(master));
+            for master in 0..3 {
+                site.kill(master);
+            }
             site.daemons[0] = Some(site.spawn(
                 0,
                 &format!("tender-master --dir master --listen {}:5050 {}", address(0), site.master_flags),
             ));
-            [1, 2].into_iter().for_each(|master| site.start(master));
+            for master in [1, 2] {
+                site.start(master);
+            }
         },
     ];
     for (round, fault) in faults.into_iter().enumerate() {

@@ -14,7 +14,8 @@ fn capped(cpus: u32) -> String {
 fn an_edit_applies_and_a_bad_one_keeps_the_old_policy_and_says_so() {
     let scratch = Scratch::new();
     scratch.write("policy.toml", capped(1));
-    let (master, _agent) = (scratch.master("--policy policy.toml"), scratch.agent("a1", ""));
+    let master = scratch.master("--policy policy.toml");
+    let _agent = scratch.agent("a1", "");
     let _job = scratch.sleepers("job", "--pool p --count 4");
     until(|| scratch.alive("job"), 1);
     assert!(scratch.ok("tender why job").contains("maximum"));
@@ -130,7 +131,8 @@ fn a_master_with_a_module_of_its_own_ranks_by_it() {
 
 #[test]
 fn the_example_policies_load_and_the_example_scenario_runs() {
-    let (scratch, examples) = (Scratch::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/policies"));
+    let scratch = Scratch::new();
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/policies");
     let run = |line: &str, name: &str| {
         let mut command = scratch.command(line);
         command.arg(format!("{examples}/{name}.toml"));

@@ -79,7 +79,8 @@ fn a_sandbox_or_a_volume_that_outgrows_its_size_stops_its_task() {
                 &format!("trap '' TERM; head -c 2000000 /dev/urandom > {file}; exec sleep 600"),
             ))
         };
-    let (sandbox, volume) = (fill("--disk 1 --grace 1h", "file"), fill("--volume db", "db/file"));
+    let sandbox = fill("--disk 1 --grace 1h", "file");
+    let volume = fill("--volume db", "db/file");
     sandbox.fails("grew past its disk limit of 1 MiB");
     volume.fails("vol-1 grew past its size of 1 MiB");
     let briefly = |script| scratch.spawn(scratch.script("--volume db", script));

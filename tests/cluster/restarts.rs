@@ -57,7 +57,8 @@ fn a_master_that_has_lost_a_file_gets_it_from_the_scheduler_again() {
 #[test]
 fn work_moves_off_a_silent_agent_and_is_killed_there_when_it_returns() {
     let scratch = Scratch::new();
-    let (_master, silent) = (scratch.master("--agent-timeout 5s"), scratch.agent("a1", ""));
+    let _master = scratch.master("--agent-timeout 5s");
+    let silent = scratch.agent("a1", "");
     let _job = scratch.sleepers("job", "--count 2 --retries 1");
     until(|| scratch.alive("job"), 2);
     silent.signal(Signal::STOP);
@@ -108,7 +109,8 @@ fn a_followed_log_goes_on_across_restarts() {
 fn a_restart_keeps_the_masters_tokens_and_replaces_a_revoked_one() {
     let scratch = Scratch::new();
     let tokens = || ["access.toml", "agent-access.toml"].map(|file| scratch.access(file).token().clone());
-    let (master, before) = (scratch.master(""), tokens());
+    let master = scratch.master("");
+    let before = tokens();
     scratch.ok("tender token revoke tk-2");
     drop(master);
     let _daemons = [scratch.master(""), scratch.agent("a1", "")];

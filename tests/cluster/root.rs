@@ -46,7 +46,8 @@ fn an_agent_that_is_not_root_serves_only_its_own_user_unless_told_otherwise() {
         scratch.spawn(command)
     };
 
-    let (own_only, of_root) = (agent(""), scratch.start("tender run -- id -un"));
+    let own_only = agent("");
+    let of_root = scratch.start("tender run -- id -un");
     assert_eq!(scratch.ok("tender run --user nobody -- id -un"), "nobody\n");
     of_root.await_log("no suitable agent runs tasks for the user root");
     drop(own_only);
@@ -56,11 +57,14 @@ fn an_agent_that_is_not_root_serves_only_its_own_user_unless_told_otherwise() {
 
 /// With a master in the first, whose agents' access file has been copied to `copy.toml`.
 fn two_networks(scratch: &Scratch) -> ([Namespace; 2], Process) {
-    let (near, far) = (Namespace::new(), Namespace::new());
+    let near = Namespace::new();
+    let far = Namespace::new();
     ip(&format!("link add wire netns {} type veth peer name wire netns {}", near.0, far.0));
     for (Namespace(name), host) in [(&near, 1), (&far, 2)] {
         ip(&format!("-n {name} address add 192.0.2.{host}/24 dev wire"));
-        ["wire", "lo"].iter().for_each(|link| ip(&format!("-n {name} link set {link} up")));
+        for link in ["wire", "lo"] {
+            ip(&format!("-n {name} link set {link} up"));
+        }
     }
 
     let master = scratch.spawn(

@@ -185,7 +185,8 @@ fn ctrl_c_prints_the_tasks_last_words_and_works_while_the_output_is_not_read() {
 #[test]
 fn output_that_cannot_be_read_in_full_fails_the_job() {
     let scratch = Scratch::new();
-    let (_master, agent) = (scratch.master("--agent-timeout 3s"), scratch.agent("a1", ""));
+    let _master = scratch.master("--agent-timeout 3s");
+    let agent = scratch.agent("a1", "");
     let mut job = scratch
         .command("tender run -- seq 4000000")
         .stdout(Stdio::piped())

@@ -103,8 +103,8 @@ async fn a_tasks_output_and_files_can_be_read() {
 
 #[tokio::test]
 async fn shipped_files_count_against_a_quota_once_each() {
-    let (scratch, cluster) =
-        (Scratch::new(), LocalCluster::builder().master(|master| master.file_quota.0 = 10_000));
+    let scratch = Scratch::new();
+    let cluster = LocalCluster::builder().master(|master| master.file_quota.0 = 10_000);
     let cluster = cluster.start().await.unwrap();
     let scheduler = Driven::connect(cluster.access()).await.scheduler;
     for (name, byte) in [("a", 1), ("same", 1), ("b", 2)] {
@@ -121,7 +121,8 @@ async fn shipped_files_count_against_a_quota_once_each() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dropped_scheduler_loses_its_tasks_after_its_failover_timeout() {
-    let (scratch, cluster) = (Scratch::new(), cluster().await);
+    let scratch = Scratch::new();
+    let cluster = cluster().await;
     let framework = Framework::new("brief").failover_timeout(Duration::from_millis(50));
     let (scheduler, mut events) = Scheduler::connect(cluster.access(), framework).await.unwrap();
     scheduler.declare(demand(1, "cpus:1")).unwrap();

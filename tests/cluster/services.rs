@@ -13,7 +13,8 @@ use crate::harness::{Process, Scratch, until};
 const QUICK: &str = "[update]\nsettle = '200ms'\n";
 
 fn get(address: &str) -> std::io::Result<String> {
-    let (mut stream, mut answer) = (TcpStream::connect(address)?, String::new());
+    let mut stream = TcpStream::connect(address)?;
+    let mut answer = String::new();
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
     stream.read_to_string(&mut answer)?;
     Ok(answer.rsplit('\n').next().unwrap_or_default().into())
@@ -47,10 +48,11 @@ impl Scratch {
         }
         let is_done = AtomicBool::new(false);
         let client = || {
-            let (mut fewest, mut answers) = (usize::MAX, BTreeSet::new());
+            let mut fewest = usize::MAX;
+            let mut answers = BTreeSet::new();
             loop {
-                let (is_last, addresses) =
-                    (is_done.load(Ordering::Relaxed), self.column("addresses web", "address"));
+                let is_last = is_done.load(Ordering::Relaxed);
+                let addresses = self.column("addresses web", "address");
                 fewest = fewest.min(addresses.len());
                 answers.extend(
                     addresses.iter().map(|address| get(address).unwrap_or_else(|error| error.to_string())),
@@ -61,7 +63,8 @@ impl Scratch {
             }
         };
         std::thread::scope(|scope| {
-            let (client, stop) = (scope.spawn(client), Stop(&is_done));
+            let client = scope.spawn(client);
+            let stop = Stop(&is_done);
             change();
             drop(stop);
             client.join().unwrap()
@@ -139,7 +142,8 @@ fn copies_are_spread_scaled_and_replaced_before_a_drain_stops_them() {
     scratch.apply(&scratch.web("'up'", "")).succeeds();
     assert_eq!(scratch.copies("agent"), ["a1", "a2", "b1"]);
 
-    let (kept, drained) = (scratch.copies("id"), scratch.driver()["agent"].as_str().unwrap().to_owned());
+    let kept = scratch.copies("id");
+    let drained = scratch.driver()["agent"].as_str().unwrap().to_owned();
     let by_rack = format!("spread = 'rack'\n{}", scratch.web("'up'", "").replace("count = 3", "count = 4"));
     scratch.apply(&by_rack).succeeds();
     assert_eq!(

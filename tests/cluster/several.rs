@@ -15,7 +15,9 @@ pub(crate) struct Masters<'a> {
 impl<'a> Masters<'a> {
     pub(crate) fn new(scratch: &'a Scratch, count: u16, flags_of_first: &str) -> Self {
         let mut masters = Self::of(scratch, scratch.master(flags_of_first));
-        (1..count).for_each(|number| masters.join(number, ""));
+        for number in 1..count {
+            masters.join(number, "");
+        }
         masters
     }
 

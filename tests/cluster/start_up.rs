@@ -45,7 +45,9 @@ fn a_client_gives_up_on_an_absent_master_and_an_agent_waits_for_it() {
     let agent = scratch.start("tender-agent --dir a1 --access master/agent-access.toml");
     let clients = ["tender agents", "tender run -- true"].map(|line| scratch.start(line));
     let message = format!("cannot reach the master at {}", scratch.address);
-    clients.into_iter().for_each(|client| _ = client.fails(&message));
+    for client in clients {
+        client.fails(&message);
+    }
     agent.await_log(&message);
 
     let _master = scratch.master("");
@@ -73,7 +75,9 @@ fn a_damaged_store_is_refused_and_the_advice_works() {
     drop(daemons);
     let mut store = std::fs::read(scratch.path("master/store.redb")).unwrap();
     let places: Vec<_> = store.windows(6).positions(|bytes| bytes == b"r12345").collect();
-    places.into_iter().for_each(|place| store[place + 1] ^= 2);
+    for place in places {
+        store[place + 1] ^= 2;
+    }
     scratch.write("master/store.redb", store);
 
     let start = format!("tender-master --dir master --listen {}", scratch.address);

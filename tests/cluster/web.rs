@@ -25,15 +25,16 @@ impl Server {
     /// `respond` gets the path and the whole head of each request, and gives the bytes to send. The connection then
     /// stays open until the client closes it.
     pub(crate) fn start(respond: impl Fn(&str, &str) -> Vec<u8> + Send + Sync + 'static) -> Self {
-        let (listener, respond) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(respond));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let respond = Arc::new(respond);
         let server = Server { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
         let requests = server.requests.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
-                let (path, respond) =
-                    (head.split(' ').nth(1).unwrap_or_default().to_owned(), respond.clone());
+                let path = head.split(' ').nth(1).unwrap_or_default().to_owned();
+                let respond = respond.clone();
                 requests.lock().unwrap().push(path.clone());
                 std::thread::spawn(move || {
                     let _ = stream.write_all(&respond(&path, &head));

@@ -79,7 +79,9 @@ fn a_provider_that_fails_hangs_or_starts_a_dud_is_cleaned_up_after() {
         until(|| provider.calls("stop") > 0 && !hung.iter().any(|&pid| is_running(pid)), true);
         until(|| scratch.ok("tender autoscale").contains(warning), true);
         if mood == "fail" {
-            ["mood", "open"].iter().for_each(|file| scratch.write(file, ""));
+            for file in ["mood", "open"] {
+                scratch.write(file, "");
+            }
             scratch.ok("tender run -- true");
             assert_eq!(scratch.entries("workers"), scratch.column("agents", "name"));
         }
@@ -91,7 +93,9 @@ fn a_change_of_leader_neither_leaks_workers_nor_doubles_them() {
     let scratch = Scratch::new();
     let provider = Provider::new(&scratch, MOODY, &primaries(0, 0));
     let mut masters = Masters::new(&scratch, 1, FLAGS);
-    (1..3).for_each(|number| masters.join(number, FLAGS));
+    for number in 1..3 {
+        masters.join(number, FLAGS);
+    }
     masters.await_states(&["follower", "follower", "leader"]);
     let job = scratch.gated("--count 3");
     until(|| scratch.column("frameworks", "pending"), ["3"]);
@@ -111,12 +115,15 @@ fn a_change_of_leader_neither_leaks_workers_nor_doubles_them() {
 #[test]
 #[ignore = "needs root"]
 fn the_example_makes_each_worker_a_namespace_and_one_that_vanishes_is_replaced() {
-    let (scratch, host) = (Scratch::new(), Namespace::new());
+    let scratch = Scratch::new();
+    let host = Namespace::new();
     let groups = "workerConfig: {minInstances: 1, maxInstances: 1}\nsecondaryWorkerConfig: {maxInstances: 2}";
     let _provider =
         Provider::new(&scratch, include_str!("../../../examples/autoscale/netns-provider"), &policy(groups));
     ip(&format!("-n {} link set lo up", host.0));
-    ["tender", "tender-master"].iter().for_each(|program| _ = scratch.install(program));
+    for program in ["tender", "tender-master"] {
+        scratch.install(program);
+    }
     let inside = |line: &str| {
         with_settings(
             &scratch,

@@ -101,7 +101,8 @@ fn an_operator_signs_in_sees_who_waits_and_acts_and_markup_stays_text() {
 fn a_shared_link_opens_after_signing_in_and_a_viewer_only_looks() {
     let (scratch, [master, _agent]) = Scratch::with_cluster();
     let _jobs = ["one", "two"].map(|name| scratch.sleepers(name, ""));
-    let (mut browser, access) = (Browser::start(&scratch), scratch.ok("tender token create --viewer"));
+    let mut browser = Browser::start(&scratch);
+    let access = scratch.ok("tender token create --viewer");
     browser.open(&format!("http://{}/#/frameworks?search=two", scratch.address));
     browser.focus("input");
     browser.paste("wrong");
@@ -139,7 +140,8 @@ fn a_shared_link_opens_after_signing_in_and_a_viewer_only_looks() {
 fn many_agents_are_painted_and_paged() {
     let scratch = Scratch::new();
     let _master = scratch.master("");
-    let (_swarm, mut browser) = (scratch.swarm("120 cpus:1"), signed_in(&scratch));
+    let _swarm = scratch.swarm("120 cpus:1");
+    let mut browser = signed_in(&scratch);
     browser.press("g a");
     browser.await_text(".pager", "50 of 120");
     browser.focus(".pager a");
@@ -185,6 +187,8 @@ fn the_autoscalers_decisions_are_shown_with_their_inputs() {
     let _job = scratch.sleepers("job", "--count 6");
     scratch.write("scale.yaml", format!("# {MARKUP}\n{}", crate::autoscale::primaries(0, 9)));
     scratch.ok("tender autoscale apply scale.yaml");
-    ["+3 primary", "6 CPUs", "3 lacking", MARKUP].iter().for_each(|text| browser.await_text("main", text));
+    for text in ["+3 primary", "6 CPUs", "3 lacking", MARKUP] {
+        browser.await_text("main", text);
+    }
     assert_eq!(browser.count("main :is(img, script)"), 0);
 }

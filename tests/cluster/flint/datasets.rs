@@ -22,12 +22,15 @@ fn source(flint: &Flint, random: &mut fastrand::Rng) -> Twin {
 
 fn groups(pairs: Vec<Pair>) -> impl Iterator<Item = (u8, Vec<u64>)> {
     let mut groups = HashMap::<_, Vec<_>>::new();
-    pairs.into_iter().for_each(|(key, value)| groups.entry(key).or_default().push(value));
+    for (key, value) in pairs {
+        groups.entry(key).or_default().push(value);
+    }
     groups.into_iter()
 }
 
 fn random_step(flint: &Flint, Twin(data, plain): Twin, other: Twin, random: &mut fastrand::Rng) -> Twin {
-    let (number, all) = (random.u8(1..9), plain.iter().copied());
+    let number = random.u8(1..9);
+    let all = plain.iter().copied();
     let rekey = |modulus: &u8, (key, value): Pair| (key.wrapping_add(value as u8) % modulus, value);
     let repeat = |(key, value): Pair| (0..value % 3).map(move |extra| (key, value ^ extra));
     let digest = |(key, values): (u8, Vec<u64>)| (key, values.iter().fold(values.len() as u64, |a, b| a ^ b));
@@ -65,12 +68,17 @@ fn random_step(flint: &Flint, Twin(data, plain): Twin, other: Twin, random: &mut
 
 #[test]
 fn random_pipelines_agree_with_plain_iterators() {
-    let flint = start(|options| (options.local, options.cpus, options.no_speculation) = (Some(3), 2, false));
+    let flint = start(|options| {
+        options.local = Some(3);
+        options.cpus = 2;
+        options.no_speculation = false;
+    });
     for seed in 0..60 {
         let random = &mut fastrand::Rng::with_seed(seed);
         let mut twins = vec![source(&flint, random), source(&flint, random)];
         for _ in 0..random.usize(1..9) {
-            let (last, other) = (twins.last().unwrap().clone(), random.choice(&twins).unwrap().clone());
+            let last = twins.last().unwrap().clone();
+            let other = random.choice(&twins).unwrap().clone();
             twins.push(random_step(&flint, last, other, random));
         }
         let Twin(data, plain) = twins.pop().unwrap();
@@ -89,7 +97,8 @@ fn random_pipelines_agree_with_plain_iterators() {
 
 #[test]
 fn nothing_runs_that_an_action_does_not_need() {
-    let (scratch, flint) = (Scratch::new(), local(1));
+    let scratch = Scratch::new();
+    let flint = local(1);
     let board = Board::new(&scratch);
     let numbers = flint.parallelize(0..100, 100).map_with(board.clone(), |board, number| {
         board.note("ran", number);
@@ -102,7 +111,8 @@ fn nothing_runs_that_an_action_does_not_need() {
 
 #[test]
 fn a_cached_dataset_is_computed_once_until_it_is_uncached() {
-    let (scratch, flint) = (Scratch::new(), local(1));
+    let scratch = Scratch::new();
+    let flint = local(1);
     let board = Board::new(&scratch);
     let cached =
         flint.parallelize(0..6, 6).map_with(board.clone(), |board, number| board.note("ran", number)).cache();
@@ -121,7 +131,8 @@ fn a_driver_loops_on_results_with_types_of_its_own() {
         Word(String),
     }
     let flint = local(2);
-    let (mut shapes, mut least) = (flint.parallelize((1..=40).map(|side| Shape::Square { side }), 3), 0);
+    let mut shapes = flint.parallelize((1..=40).map(|side| Shape::Square { side }), 3);
+    let mut least = 0;
     while shapes.count().unwrap() > 2 {
         least += 2;
         shapes =
@@ -152,8 +163,12 @@ fn a_job_ten_times_its_executors_memory_stays_within_it() {
     const RECORDS: u64 = 10 * 2 * (MEMORY_MIB << 20) / RECORD_BYTES;
     static PEAK_KIB: AtomicU64 = AtomicU64::new(0);
     let scratch = Scratch::new();
-    let (board, mem) = (Board::new(&scratch), tender_sdk::Amount::whole(MEMORY_MIB));
-    let flint = start(|options| (options.local, options.mem) = (Some(2), mem));
+    let board = Board::new(&scratch);
+    let mem = tender_sdk::Amount::whole(MEMORY_MIB);
+    let flint = start(|options| {
+        options.local = Some(2);
+        options.mem = mem;
+    });
     // Each executor samples its own. The kernel's peak includes pages of the program's file, which come and go.
     let samplers = flint.parallelize(0..2, 2).map_with(board.clone(), |board, number| {
         board.meet("sampling", number, 2);

@@ -62,10 +62,11 @@ fn an_executor_is_killed_in_mid_shuffle() {
 fn an_agent_is_lost_in_mid_shuffle() {
     let scratch = Scratch::new();
     let _master = scratch.master("--agent-timeout 5s");
-    let (_safe, doomed) =
-        (scratch.agent("a1", "--resources cpus:2"), scratch.agent("a2", "--resources cpus:1"));
+    let _safe = scratch.agent("a1", "--resources cpus:2");
+    let doomed = scratch.agent("a2", "--resources cpus:1");
     let flint = on_cluster(&scratch, |options| {
-        (options.executors, options.mem) = (Some(3), tender_sdk::Amount::whole(128));
+        options.executors = Some(3);
+        options.mem = tender_sdk::Amount::whole(128);
     });
     survive(&flint, &Board::new(&scratch), |executors| {
         drop(doomed);
@@ -79,7 +80,8 @@ fn an_agent_is_lost_in_mid_shuffle() {
 #[test]
 fn a_job_rides_out_a_restart_of_the_master() {
     let (scratch, [master, _agent]) = Scratch::with_cluster();
-    let (flint, board) = (on_cluster(&scratch, |options| options.executors = Some(3)), Board::new(&scratch));
+    let flint = on_cluster(&scratch, |options| options.executors = Some(3));
+    let board = Board::new(&scratch);
     let sums = halted_shuffle(&flint, &board);
     let job = thread::spawn(move || sums.count());
     until(|| board.processes("reading").len(), 3);
@@ -91,7 +93,8 @@ fn a_job_rides_out_a_restart_of_the_master() {
 
 #[test]
 fn a_lost_cache_is_computed_again_and_kills_are_not_failures() {
-    let (scratch, flint) = (Scratch::new(), local(1));
+    let scratch = Scratch::new();
+    let flint = local(1);
     let board = Board::new(&scratch);
     let cached = flint
         .parallelize([7], 1)
@@ -115,7 +118,8 @@ fn a_lost_cache_is_computed_again_and_kills_are_not_failures() {
 
 #[test]
 fn a_panic_is_retried_and_then_fails_the_job_with_its_message_and_partition() {
-    let (scratch, flint) = (Scratch::new(), local(2));
+    let scratch = Scratch::new();
+    let flint = local(2);
     let board = Board::new(&scratch);
     let numbers = flint.parallelize(0..4, 4);
     let always = numbers.map_with(board.clone(), |board, number| {
@@ -152,7 +156,8 @@ fn a_task_that_always_ends_its_executor_fails_the_job() {
 
 #[test]
 fn a_failed_save_leaves_the_old_file_and_nothing_else() {
-    let (scratch, flint) = (Scratch::new(), local(2));
+    let scratch = Scratch::new();
+    let flint = local(2);
     scratch.write("out/result.txt", "old\n");
     let lines = flint.parallelize(0..50_000, 5).filter(|&number| number < 49_999 || panic!("the last one"));
     assert!(lines.save(scratch.path("out/result.txt")).unwrap_err().to_string().ends_with("the last one"));
@@ -165,8 +170,11 @@ fn a_failed_save_leaves_the_old_file_and_nothing_else() {
 #[test]
 fn a_copy_overtakes_a_straggler_and_each_line_is_saved_once() {
     let scratch = Scratch::new();
-    let (board, flint) =
-        (Board::new(&scratch), start(|options| (options.local, options.no_speculation) = (Some(2), false)));
+    let board = Board::new(&scratch);
+    let flint = start(|options| {
+        options.local = Some(2);
+        options.no_speculation = false;
+    });
     let lines = flint.parallelize(0..40_000, 8).map_with(board.clone(), |board, number| {
         if number == 39_999 && board.open("straggling") {
             board.wait_for("saved");
@@ -194,7 +202,8 @@ fn term(map: u64, key: u64) -> f64 {
 #[test]
 fn no_record_is_dropped_or_doubled_when_keys_depend_on_the_order_or_on_chance() {
     for is_by_chance in [false, true] {
-        let (scratch, flint) = (Scratch::new(), local(3));
+        let scratch = Scratch::new();
+        let flint = local(3);
         let board = Board::new(&scratch);
         let terms = flint.parallelize(0..12, 12).flat_map_with(board.clone(), |board, map| {
             board.meet("mapped", map, 3);

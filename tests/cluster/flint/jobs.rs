@@ -143,7 +143,8 @@ fn a_private_cluster_leaves_nothing_behind() {
     scratch.write("tmp/edges.txt", "1 2\n");
     let mut command = scratch.command("flint --local 2 pagerank tmp/edges.txt --iterations 100000");
     command.env("TMPDIR", scratch.path("tmp"));
-    let (mut job, tmp) = (scratch.spawn(command), scratch.path("tmp"));
+    let mut job = scratch.spawn(command);
+    let tmp = scratch.path("tmp");
     let executors = || {
         let folders =
             std::fs::read_dir("/proc").unwrap().flat_map(|entry| entry?.path().join("cwd").read_link());

@@ -24,7 +24,9 @@ fn flint_executor() {
 fn start(change: impl FnOnce(&mut Options)) -> Flint {
     flint::init();
     let mut options = Options::default();
-    (options.quiet, options.leave_signals, options.no_speculation) = (true, true, true);
+    options.quiet = true;
+    options.leave_signals = true;
+    options.no_speculation = true;
     change(&mut options);
     Flint::start(options).unwrap()
 }

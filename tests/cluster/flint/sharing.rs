@@ -16,7 +16,8 @@ fn executors(scratch: &Scratch) -> usize {
 fn a_small_job_behind_a_long_one_finishes_first_and_no_task_is_cut_short() {
     const TASKS: u64 = 2000;
     let (scratch, _daemons) = Scratch::with_cluster();
-    let (flint, board) = (on_cluster(&scratch, |_| {}), Board::new(&scratch));
+    let flint = on_cluster(&scratch, |_| {});
+    let board = Board::new(&scratch);
     let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
         board.note("began", number);
         // It stands for work that lasts until the small job is done.
@@ -42,7 +43,8 @@ fn a_small_job_behind_a_long_one_finishes_first_and_no_task_is_cut_short() {
 fn executors_come_with_the_backlog_and_go_once_their_data_is_not_needed() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let flint = on_cluster(&scratch, |options| {
-        (options.min_executors, options.idle_timeout) = (1, Duration::from_millis(100));
+        options.min_executors = 1;
+        options.idle_timeout = Duration::from_millis(100);
     });
     let board = Board::new(&scratch);
     let cached = flint
@@ -79,7 +81,8 @@ fn a_task_that_is_preempted_again_and_again_does_not_fail_its_job() {
     let scratch = Scratch::new();
     scratch.write("policy.toml", "preempt_grace = '0s'\npools.prod = { min = '100%', preempt_after = '0s' }");
     let _daemons = [scratch.master("--policy policy.toml"), scratch.agent("a1", "--resources cpus:1")];
-    let (flint, board) = (on_cluster(&scratch, |_| {}), Board::new(&scratch));
+    let flint = on_cluster(&scratch, |_| {});
+    let board = Board::new(&scratch);
     let work = flint.parallelize([7], 1).map_with(board.clone(), |board, number: u64| {
         board.note("began", number);
         board.wait_for("go");
@@ -98,7 +101,8 @@ fn a_task_that_is_preempted_again_and_again_does_not_fail_its_job() {
 fn an_executor_on_a_draining_agent_is_replaced_and_no_task_runs_twice() {
     const TASKS: u64 = 600;
     let (scratch, _daemons) = Scratch::with_cluster();
-    let (flint, board) = (on_cluster(&scratch, |options| options.executors = Some(1)), Board::new(&scratch));
+    let flint = on_cluster(&scratch, |options| options.executors = Some(1));
+    let board = Board::new(&scratch);
     let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
         board.note("ran", number);
         // It stands for work that lasts until the drain is over.
@@ -120,7 +124,8 @@ fn an_executor_on_a_draining_agent_is_replaced_and_no_task_runs_twice() {
 fn a_task_that_starts_while_it_is_being_recalled_goes_on() {
     const TASKS: u64 = 8;
     let (scratch, [_master, agent]) = Scratch::with_cluster();
-    let (flint, board) = (on_cluster(&scratch, |options| options.executors = Some(1)), Board::new(&scratch));
+    let flint = on_cluster(&scratch, |options| options.executors = Some(1));
+    let board = Board::new(&scratch);
     let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
         board.note("ran", number);
         board.wait_for(if number == 0 { "first" } else { "others" });
@@ -156,10 +161,12 @@ fn a_job_grows_the_cluster_from_its_minimum_and_it_shrinks_again_with_no_task_re
         "scale.yaml",
         policy("workerConfig: {minInstances: 1, maxInstances: 4, resources: 'cpus:2;mem:4GiB'}"),
     );
-    let (_dev, agents) = (scratch.scaling_dev("--agents 0"), || scratch.listing("agents").len());
+    let _dev = scratch.scaling_dev("--agents 0");
+    let agents = || scratch.listing("agents").len();
     let _neighbour = scratch.sleepers("neighbour", "");
     until(|| scratch.alive("neighbour"), 1);
-    let (flint, board) = (on_cluster(&scratch, |options| options.executors = Some(2)), Board::new(&scratch));
+    let flint = on_cluster(&scratch, |options| options.executors = Some(2));
+    let board = Board::new(&scratch);
     let work = flint.parallelize(0..TASKS, TASKS as usize).map_with(board.clone(), |board, number| {
         board.note("ran", number);
         // It stands for work that lasts until the cluster has grown.

@@ -8,8 +8,8 @@ use crate::harness::{Scratch, until};
 #[test]
 fn each_change_takes_effect_and_is_audited_with_who_made_it() {
     let (scratch, [_master, mut agent]) = Scratch::with_cluster();
-    let (http, mut job) =
-        (Http::new(&scratch), scratch.start("tender run --name a/b? --pool a/b -- sleep 600"));
+    let http = Http::new(&scratch);
+    let mut job = scratch.start("tender run --name a/b? --pool a/b -- sleep 600");
     until(|| scratch.column("tasks", "state"), ["running"]);
     let framework = "frameworks/a%2Fb%3F";
     for (request, body, listing, key, expected) in [
@@ -48,7 +48,9 @@ fn each_change_takes_effect_and_is_audited_with_who_made_it() {
     let expected = "set-priority set-priority set-order set-order move drain undo-drain reserve unreserve create-volume \
         destroy-volume apply-policy create-token kill-framework kill-framework set-priority mark-gone";
     assert_eq!(actions.join(" "), expected);
-    let (first, refused, by_quic) = (&log[0], &log[13], &log[14]);
+    let first = &log[0];
+    let refused = &log[13];
+    let by_quic = &log[14];
     assert_eq!(
         [&first["framework"], &first["priority"], &first["outcome"], &first["by"]["kind"]],
         ["a/b?", "high", "done", "operator"]
@@ -123,7 +125,8 @@ fn every_key_of_a_job_is_a_flag_of_run() {
 #[test]
 fn a_downloaded_backup_restores() {
     let scratch = Scratch::new();
-    let (master, http) = (scratch.master(""), Http::new(&scratch));
+    let master = scratch.master("");
+    let http = Http::new(&scratch);
     let (viewer, _) = http.become_holder_of(r#"{"kind": "viewer"}"#);
     viewer.refuses("GET backup", "", 403, "viewer token");
     scratch
@@ -140,7 +143,8 @@ fn a_downloaded_backup_restores() {
 fn the_autoscaling_policy_is_checked_applied_and_removed() {
     let scratch = Scratch::new();
     let _master = scratch.master("");
-    let (http, policy) = (Http::new(&scratch), crate::autoscale::primaries(1, 3));
+    let http = Http::new(&scratch);
+    let policy = crate::autoscale::primaries(1, 3);
     let (viewer, _) = http.become_holder_of(r#"{"kind": "viewer"}"#);
     let checked = viewer.send("POST /api/v1/autoscale/check", &policy).expect(200);
     assert!(checked["summary"].as_str().unwrap().contains("primary workers: 1 to 3"));

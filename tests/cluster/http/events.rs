@@ -30,9 +30,11 @@ pub(super) fn told(stream: &Process) -> Vec<String> {
 #[test]
 fn a_reader_hears_what_happens_can_resume_and_is_cut_off_with_its_token() {
     let scratch = Scratch::new();
-    let (_master, http) = (scratch.master(""), Http::new(&scratch));
+    let _master = scratch.master("");
+    let http = Http::new(&scratch);
     let (viewer, id) = http.become_holder_of(r#"{"kind": "viewer"}"#);
-    let (all, few) = (follow(&viewer, ""), follow(&viewer, "types=agent,policy"));
+    let all = follow(&viewer, "");
+    let few = follow(&viewer, "types=agent,policy");
     let _agent = scratch.agent("a1", "");
     scratch.ok("tender run --quiet -- sleep 0.1");
     scratch.ok("tender order / fifo");

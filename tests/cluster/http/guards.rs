@@ -10,7 +10,8 @@ use crate::namespaces::{Namespace, ip};
 #[test]
 fn every_documented_route_is_served_and_needs_a_token() {
     let scratch = Scratch::new();
-    let (_master, http) = (scratch.master(""), Http::new(&scratch));
+    let _master = scratch.master("");
+    let http = Http::new(&scratch);
     let (viewer, _) = http.become_holder_of(r#"{"kind": "viewer"}"#);
     let agent = http.with_token(&scratch.access("agent-access.toml").token().0);
     let document = http.get("/api/openapi.json");
@@ -42,7 +43,8 @@ fn every_documented_route_is_served_and_needs_a_token() {
 #[test]
 fn a_token_has_the_rights_that_it_has_over_quic_and_its_pass_ends_with_it() {
     let (scratch, _daemons) = Scratch::with_cluster();
-    let (http, _job) = (Http::new(&scratch), scratch.sleepers("job", ""));
+    let http = Http::new(&scratch);
+    let _job = scratch.sleepers("job", "");
     until(|| scratch.alive("job"), 1);
     let task = &scratch.column("tasks", "id")[0];
     let created = http.send("POST tokens", r#"{"kind": "user", "user": "ana", "groups": ["g"]}"#).expect(201);
@@ -53,7 +55,8 @@ fn a_token_has_the_rights_that_it_has_over_quic_and_its_pass_ends_with_it() {
     assert!(!link.contains(created["token"].as_str().unwrap()));
 
     let ana = http.with_token(pass);
-    let (first, again) = (ana.send("POST sign-in", "").expect(200), ana.send("POST sign-in", "").expect(200));
+    let first = ana.send("POST sign-in", "").expect(200);
+    let again = ana.send("POST sign-in", "").expect(200);
     assert_eq!([&first["token"]["user"], &first["expires"]], [&"ana".into(), &again["expires"]]);
     assert_eq!(ana.column("frameworks", "name"), ["job"]);
     for (request, body) in [
@@ -172,7 +175,8 @@ fn the_operators_certificate_is_served_and_followed_and_a_bad_one_changes_nothin
 #[test]
 #[ignore = "needs root and iproute2"]
 fn off_loopback_there_is_only_https_under_the_advertised_name() {
-    let (scratch, namespace) = (Scratch::new(), Namespace::new());
+    let scratch = Scratch::new();
+    let namespace = Namespace::new();
     ip(&format!("-n {} link set lo up", namespace.0));
     let master = scratch.spawn(
         namespace.command(&scratch, "tender-master --dir master --listen 0.0.0.0:5050 --advertise m.example"),
@@ -197,11 +201,13 @@ fn off_loopback_there_is_only_https_under_the_advertised_name() {
 #[test]
 fn followers_of_logs_cannot_take_all_of_a_tokens_connection() {
     let (scratch, _daemons) = Scratch::with_cluster();
-    let (http, _job) = (Http::new(&scratch), scratch.sleepers("job", ""));
+    let http = Http::new(&scratch);
+    let _job = scratch.sleepers("job", "");
     until(|| scratch.column("tasks", "state"), ["running"]);
     let logs = format!("tasks/{}/logs", scratch.column("tasks", "id")[0]);
     let follow = |_| {
-        let (mut stream, mut status) = (TcpStream::connect(&scratch.address).unwrap(), [0; 12]);
+        let mut stream = TcpStream::connect(&scratch.address).unwrap();
+        let mut status = [0; 12];
         write!(
             stream,
             "GET /api/v1/{logs}?follow=true HTTP/1.1\r\nAuthorization: Bearer {}\r\n\r\n",

@@ -10,7 +10,8 @@ fn each_listing_is_that_of_the_command_line() {
     let scratch = Scratch::new();
     // Without cgroups nothing is measured, so two readings are the same.
     let _daemons = [scratch.master(""), scratch.agent("a1", "--isolation none --attributes rack:r1")];
-    let (http, _job) = (Http::new(&scratch), scratch.sleepers("job", "--count 5 --pool a/b"));
+    let http = Http::new(&scratch);
+    let _job = scratch.sleepers("job", "--count 5 --pool a/b");
     scratch.ok("tender reserve a1 mem:1 --pool a");
     scratch.ok("tender volume create data --agent a1 --size 1 --pool a");
     until(|| scratch.column("tasks", "state"), ["running"; 4]);
@@ -42,7 +43,8 @@ fn each_listing_is_that_of_the_command_line() {
 #[test]
 fn pages_and_filters_give_each_row_once() {
     let scratch = Scratch::new();
-    let (_master, http) = (scratch.master(""), Http::new(&scratch));
+    let _master = scratch.master("");
+    let http = Http::new(&scratch);
     let _swarm = scratch.swarm("300 cpus:2;mem:512");
     scratch.ok("tender run --quiet --name over --count 3 -- true");
     let _small = scratch.start("tender run --quiet --name small --pool b --count 10 -- sleep");
@@ -51,7 +53,8 @@ fn pages_and_filters_give_each_row_once() {
     until(|| http.get("summary")["running"].clone(), 600);
 
     let all_ids = |first: &str| {
-        let (mut ids, mut next) = (Vec::new(), Some(format!("/api/v1/{first}")));
+        let mut ids = Vec::new();
+        let mut next = Some(format!("/api/v1/{first}"));
         while let Some(path) = next {
             let answer = http.send(&format!("GET {path}"), "");
             ids.extend(
@@ -66,7 +69,8 @@ fn pages_and_filters_give_each_row_once() {
         }
         ids
     };
-    let (agents, mut tasks) = (scratch.column("agents", "id"), scratch.column("tasks", "id"));
+    let agents = scratch.column("agents", "id");
+    let mut tasks = scratch.column("tasks", "id");
     until(|| all_ids("agents?limit=100"), agents.clone());
     assert_eq!(all_ids("agents?sort=name&limit=70").len(), 300);
     assert_eq!(all_ids("tasks?limit=256"), tasks);
@@ -105,7 +109,8 @@ fn logs_stream_as_they_are_written_and_files_are_downloads() {
     let (scratch, _daemons) = Scratch::with_cluster();
     let script =
         "echo '<p>' > page.html; echo one; echo oops >&2; until test -e $S/go; do sleep 0.02; done; echo two";
-    let (http, job) = (Http::new(&scratch), scratch.spawn(scratch.script("--quiet", script)));
+    let http = Http::new(&scratch);
+    let job = scratch.spawn(scratch.script("--quiet", script));
     until(|| scratch.column("tasks", "state"), ["running"]);
     let task = format!("GET tasks/{}", scratch.column("tasks", "id")[0]);
     let follower = scratch.spawn(http.command(&format!("{task}/logs?follow=true"), ""));

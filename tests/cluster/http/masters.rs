@@ -10,19 +10,22 @@ use crate::several::Masters;
 fn a_follower_answers_also_across_an_election_and_tells_when_it_is_alone() {
     let scratch = Scratch::new();
     let mut masters = Masters::new(&scratch, 3, "");
-    let (_agent, _job) = (scratch.agent("a1", ""), scratch.sleepers("job", ""));
+    let _agent = scratch.agent("a1", "");
+    let _job = scratch.sleepers("job", "");
     masters.await_states(&["follower", "follower", "leader"]);
     let leader = masters.leader();
     let [follower, third] = [1, 2].map(|step| (leader + step) % 3);
     let at = |number| Http::new(&scratch).at(format!("http://{}", masters.address(number)));
-    let (at_leader, http) = (at(leader), at(follower));
+    let at_leader = at(leader);
+    let http = at(follower);
 
     let (viewer, _) = http.become_holder_of(r#"{"kind": "viewer"}"#);
     assert_eq!(viewer.column("agents", "name"), ["a1"]);
     http.with_token("wrong").refuses("GET agents", "", 401, "token");
     http.send("PUT frameworks/job/priority", r#"{"priority": "high"}"#).expect(204);
     assert_eq!(audit_log(&scratch, &Masters::dir(leader)).pop().unwrap()["action"], "set-priority");
-    let (own, leaders) = (scrape(&viewer), scrape(&at_leader));
+    let own = scrape(&viewer);
+    let leaders = scrape(&at_leader);
     assert_eq!(
         (own["tender_master_is_leader"], own["tender_raft_voters"], own.get("tender_tasks_running")),
         (0.0, 3.0, None)

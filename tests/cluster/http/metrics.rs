@@ -60,7 +60,8 @@ fn promtool_finds_no_fault_and_labels_are_bounded_whatever_the_names() {
         scratch.master("--policy policy.toml"),
         scratch.agent("a\"}\\", &format!("--resources cpus:4{custom}")),
     ];
-    let (_swarm, _job) = (scratch.swarm("150"), scratch.sleepers("job", "--pool z\"\\n"));
+    let _swarm = scratch.swarm("150");
+    let _job = scratch.sleepers("job", "--pool z\"\\n");
     until(|| scratch.alive("job"), 1);
 
     let http = Http::new(&scratch);

@@ -139,7 +139,8 @@ impl Drop for OwnCgroup {
 #[test]
 #[ignore = "needs root"]
 fn tasks_lie_below_the_agents_cgroup_and_are_found_after_it_restarts_in_another() {
-    let (scratch, own) = (Scratch::new(), OwnCgroup::new());
+    let scratch = Scratch::new();
+    let own = OwnCgroup::new();
     let _master = scratch.master("");
     std::os::unix::fs::symlink(PROGRAMS, scratch.path("tender-agent")).unwrap();
     let mut inside = scratch.command_from("sh".as_ref(), "sh -c");
@@ -156,7 +157,9 @@ fn tasks_lie_below_the_agents_cgroup_and_are_found_after_it_restarts_in_another(
     scratch.ok("tender kill fw-1.1.0");
     job.fails("killed");
     drop(agent);
-    scratch.keepers().into_iter().for_each(|keeper| _ = kill_process(keeper, Signal::TERM));
+    for keeper in scratch.keepers() {
+        let _ = kill_process(keeper, Signal::TERM);
+    }
     until(|| (scratch.keepers().len(), cgroups_of_tasks(&scratch).len()), (0, 0));
 }
 

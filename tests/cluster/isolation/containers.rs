@@ -111,7 +111,9 @@ fn a_container_gets_its_signal_and_ends_with_its_task_or_its_keeper() {
         until(|| polite.stdout(), "up\nbye\n");
         let stubborn = start("100ms", "true");
         scratch.ok("tender kill fw-2.1.0");
-        [polite, stubborn].into_iter().for_each(|job| _ = job.fails("killed"));
+        for job in [polite, stubborn] {
+            job.fails("killed");
+        }
         await_no_remains(&scratch);
 
         let orphan = start("1h", "true");

@@ -5,7 +5,8 @@ use crate::harness::{PROGRAMS, Scratch, until};
 fn each_task_gets_its_own_declared_gpus_also_after_a_restart() {
     let scratch = Scratch::new();
     let agent = || scratch.agent("a1", "--resources cpus:4;mem:4096;gpus:3");
-    let (_master, first) = (scratch.master(""), agent());
+    let _master = scratch.master("");
+    let first = agent();
     let _holder =
         scratch.spawn(scratch.script("--gpus 1", "echo $CUDA_VISIBLE_DEVICES > $S/held; exec sleep 600"));
     until(|| scratch.read("held"), "0\n");

@@ -30,9 +30,9 @@ pub(super) fn layer(files: &[(&str, &[u8])], links: &[(String, String)]) -> Vec<
         header.set_size(size as u64);
         header
     };
-    links.iter().for_each(|(path, target)| {
+    for (path, target) in links.iter() {
         builder.append_link(&mut header(EntryType::Symlink, 0), path, target).unwrap();
-    });
+    }
     for &(path, content) in files {
         builder.append_data(&mut header(EntryType::Regular, content.len()), path, content).unwrap();
     }

@@ -26,7 +26,8 @@ fn registry_with(scratch: &Scratch, image: &Layout) -> Process {
     let registry =
         scratch.spawn(scratch.command_from("docker-registry".as_ref(), "docker-registry serve registry.yml"));
     registry.await_log("listening on");
-    let (curl, base) = ("curl -fsS --noproxy '*' -u ana:secret", format!("http://{address}/v2/team/app"));
+    let curl = "curl -fsS --noproxy '*' -u ana:secret";
+    let base = format!("http://{address}/v2/team/app");
     for digest in &image.blobs {
         scratch.shell(&format!(
             "place=$({curl} -X POST -o /dev/null -w '%header{{location}}' {base}/blobs/uploads/)
@@ -79,18 +80,23 @@ fn a_registry_may_ask_for_a_token_and_send_blobs_from_elsewhere_but_not_without_
     let (scratch, _daemons) = confining_cluster("");
     let image = Layout::busybox(&scratch, "plain");
     let dir = image.dir.clone();
-    let store = Server::start(move |path, head| match head.contains("authorization") {
-        true => answer("400 Bad Request", b""),
-        false => answer("200 OK", &std::fs::read(dir.join(format!("blobs/sha256{path}"))).unwrap()),
-    });
-    let tokens = Server::start(|path, head| {
-        match path.contains("service=test&scope=repository%3Aapp%3Apull") && head.contains(BASIC) {
-            true => answer("200 OK", br#"{"token": "t0ken"}"#),
-            false => answer("401 Unauthorized", b""),
+    let store = Server::start(move |path, head| {
+        if head.contains("authorization") {
+            answer("400 Bad Request", b"")
+        } else {
+            answer("200 OK", &std::fs::read(dir.join(format!("blobs/sha256{path}"))).unwrap())
         }
     });
-    let (realm, elsewhere, manifest) =
-        (tokens.address.clone(), store.address.clone(), std::fs::read(image.blob(image.manifest)).unwrap());
+    let tokens = Server::start(|path, head| {
+        if path.contains("service=test&scope=repository%3Aapp%3Apull") && head.contains(BASIC) {
+            answer("200 OK", br#"{"token": "t0ken"}"#)
+        } else {
+            answer("401 Unauthorized", b"")
+        }
+    });
+    let realm = tokens.address.clone();
+    let elsewhere = store.address.clone();
+    let manifest = std::fs::read(image.blob(image.manifest)).unwrap();
     let registry = Server::start(move |path, head| match path.rsplit_once("sha256:") {
         _ if !head.contains("Bearer t0ken") => answer(
             &format!("401 No\r\nwww-authenticate: Bearer realm=\"http://{realm}/t\",service=\"test\""),

@@ -11,7 +11,8 @@ use crate::several::Masters;
 #[track_caller]
 pub(super) fn refusal(address: &str, headers: &str, subscription: &Value) -> String {
     let mut events = send(address, CALL, &format!("{JSON}{headers}"), &subscription.to_string());
-    let (first, second) = (events.record().unwrap(), events.record());
+    let first = events.record().unwrap();
+    let second = events.record();
     assert_eq!((events.status, &first["type"], second), (200, &json!("ERROR"), None));
     first["error"]["message"].as_str().unwrap().into()
 }
@@ -24,7 +25,8 @@ pub(super) fn basic(scratch: &Scratch, kind: &str) -> String {
 #[test]
 fn each_mistake_gets_the_status_that_mesos_gives() {
     let (scratch, _daemons) = cluster("");
-    let (address, subscribe) = (scratch.spare_address(), subscription(json!({})).to_string());
+    let address = scratch.spare_address();
+    let subscribe = subscription(json!({})).to_string();
     let post = |headers: &str, body: &str| send(&address, CALL, headers, body);
     assert_eq!(send(&address, "GET /version", "", "").json()["version"], "1.11.0");
     send(&address, "GET /api/v1/scheduler", "", "").is(405, "POST");
@@ -118,12 +120,14 @@ fn without_an_anonymous_user_a_token_is_needed_and_binds_its_holder() {
 #[test]
 fn a_second_subscription_wins_and_the_failover_timeout_decides_the_rest() {
     let (scratch, _daemons) = cluster("");
-    let (address, info) = (scratch.spare_address(), json!({"id": id("from-before-0001"), "user": "anyone"}));
+    let address = scratch.spare_address();
+    let info = json!({"id": id("from-before-0001"), "user": "anyone"});
     let mut first = Scheduler::new(&scratch, info.clone());
     assert_eq!(scratch.column("frameworks", "user"), [login_name().as_str()]);
     first.launch(&[command("t", "sleep 600")]);
     first.expect("t", &STARTS[..1]);
-    let (unacknowledged, stale) = (first.peek("t"), first.offer());
+    let unacknowledged = first.peek("t");
+    let stale = first.offer();
 
     assert!(
         refusal(&address, "", &subscription(with(info.clone(), json!({"checkpoint": true}))))
@@ -157,7 +161,8 @@ fn a_framework_ends_by_its_own_call_or_an_operators() {
     scheduler.launch(&[command("t", "sleep 600")]);
     scheduler.expect("t", &STARTS);
     let state = send(&scratch.spare_address(), "GET /master/state", "", "").json();
-    let (framework, agent) = (&state["frameworks"][0], &state["slaves"][0]);
+    let framework = &state["frameworks"][0];
+    let agent = &state["slaves"][0];
     assert_eq!((&framework["id"], &framework["roles"]), (&scheduler.id["value"], &json!(["a", "b"])));
     assert_eq!(
         [&framework["tasks"][0]["id"], &framework["tasks"][0]["state"], &agent["id"]],
@@ -183,7 +188,9 @@ fn a_follower_redirects_to_the_leaders_gateway() {
     let gateway = |number: u16| scratch.address.replace(":25050", &format!(":{}", 25040 + number));
     let flags = |number| format!("--mesos-listen {} --mesos-anonymous {}", gateway(number), login_name());
     let mut masters = Masters::new(&scratch, 1, &flags(0));
-    (1..3).for_each(|number| masters.join(number, &flags(number)));
+    for number in 1..3 {
+        masters.join(number, &flags(number));
+    }
     let ask = |number| {
         let response = send(&gateway(number), CALL, "", "");
         (response.status, response.header("Location").map(String::from))

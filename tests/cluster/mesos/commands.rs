@@ -126,9 +126,9 @@ fn every_failed_health_check_is_reported_and_the_last_kills() {
     ]);
     let [up, down] =
         ["RUNNING TASK_HEALTH_CHECK_STATUS_UPDATED true", "RUNNING TASK_HEALTH_CHECK_STATUS_UPDATED false"];
-    ["command", "http", "tcp"]
-        .into_iter()
-        .for_each(|task| _ = scheduler.expect(task, &["STARTING", "RUNNING", up]));
+    for task in ["command", "http", "tcp"] {
+        scheduler.expect(task, &["STARTING", "RUNNING", up]);
+    }
     scheduler.expect("down", &["STARTING", "RUNNING", down, "KILLED false"]);
     std::fs::remove_file(scratch.path("flag")).unwrap();
     scheduler.expect("command", &[down, down, down, "KILLED false"]);
@@ -180,8 +180,8 @@ fn uris_land_in_the_sandbox() {
     scratch.shell("echo packed > inside; tar czf a.tgz inside; echo 'echo ran' > script");
     let archive = std::fs::read(scratch.path("a.tgz")).unwrap();
     let server = Server::start(move |_, _| answer("200 OK", &archive));
-    let (url, script) =
-        (format!("http://{}/a.tgz", server.address), scratch.path("script").display().to_string());
+    let url = format!("http://{}/a.tgz", server.address);
+    let script = scratch.path("script").display().to_string();
     let fetching = |name, script: &str, uris| task(name, json!({"command": {"value": script, "uris": uris}}));
     let uris = json!([{"value": format!("{url}?v=1")}, {"value": format!("file://{script}"), "executable": true, "output_file": "bin/go"}]);
     scheduler.launch(&[
@@ -194,11 +194,13 @@ fn uris_land_in_the_sandbox() {
         fetching("missing", "true", json!({"value": scratch.path("absent")})),
         fetching("agents-own", "true", json!({"value": "/proc/self/environ"})),
     ]);
-    ["t", "whole"].into_iter().for_each(|task| _ = scheduler.expect(task, &SUCCEEDS));
+    for task in ["t", "whole"] {
+        scheduler.expect(task, &SUCCEEDS);
+    }
     assert_eq!(scratch.ok("tender logs fw-1.1.0"), "packed\na.tgz\nran\n");
-    ["missing", "agents-own"]
-        .into_iter()
-        .for_each(|task| _ = scheduler.expect(task, &["FAILED CONTAINER_LAUNCH_FAILED"]));
+    for task in ["missing", "agents-own"] {
+        scheduler.expect(task, &["FAILED CONTAINER_LAUNCH_FAILED"]);
+    }
 }
 
 #[test]
@@ -210,12 +212,14 @@ fn a_group_starts_and_ends_as_a_whole() {
     let [a, b] = ["a", "b"].map(|name| command(name, "sleep 600"));
     let offer = scheduler.offer();
     scheduler.accept(&offer, &[group(&[a.clone(), task("b", json!({}))]), group(&[a, b])]);
-    ["a", "b"]
-        .into_iter()
-        .for_each(|task| _ = scheduler.expect(task, &["ERROR TASK_GROUP_INVALID", "STARTING", "RUNNING"]));
+    for task in ["a", "b"] {
+        scheduler.expect(task, &["ERROR TASK_GROUP_INVALID", "STARTING", "RUNNING"]);
+    }
     assert_eq!(scheduler.offer_of(1.5)["executor_ids"], json!([id("pod")]));
     scheduler.call("KILL", json!({"task_id": id("b")}));
-    ["a", "b"].into_iter().for_each(|task| _ = scheduler.expect(task, &["KILLED"]));
+    for task in ["a", "b"] {
+        scheduler.expect(task, &["KILLED"]);
+    }
 }
 
 #[test]

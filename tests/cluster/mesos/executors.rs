@@ -198,9 +198,15 @@ fn what_an_executor_says_before_it_exits_arrives_however_far_behind_its_schedule
     let mut events = executor.send("SUBSCRIBE", json!({}));
     events.next_where("LAUNCH", |launch| launch["task"]["name"] == "d");
     let large = json!({"data": encode(vec![7; 5_900_000])});
-    names[..3].iter().for_each(|name| executor.update(&status(name, "FINISHED", large.clone())));
-    names[..3].iter().for_each(|_| _ = events.next("ACKNOWLEDGED"));
-    (0..3).for_each(|_| executor.update(&status("d", "RUNNING", json!({}))));
+    for name in &names[..3] {
+        executor.update(&status(name, "FINISHED", large.clone()));
+    }
+    for _ in &names[..3] {
+        events.next("ACKNOWLEDGED");
+    }
+    for _ in 0..3 {
+        executor.update(&status("d", "RUNNING", json!({})));
+    }
     executor.update(&status("d", "FINISHED", json!({})));
     executor.send("MESSAGE", json!({"data": encode("bye")})).is(202, "");
     drop(events);

@@ -12,7 +12,8 @@ fn ask(scheduler: &Scheduler, task: &str, agent: Option<&str>) {
 #[test]
 fn a_task_outlives_its_agents_silence_whatever_its_framework_is_told() {
     let scratch = Scratch::new();
-    let (_master, agent) = (master(&scratch, "--agent-timeout 4s"), scratch.agent("a1", ""));
+    let _master = master(&scratch, "--agent-timeout 4s");
+    let agent = scratch.agent("a1", "");
     let mut both = [&["PARTITION_AWARE"][..], &[]].map(|kinds| {
         let mut scheduler = Scheduler::new(&scratch, json!({"capabilities": capabilities(kinds)}));
         let offer = scheduler.offer();

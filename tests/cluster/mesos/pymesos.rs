@@ -35,7 +35,9 @@ fn hears(framework: &Process, line: &str, times: usize) {
 fn its_executor_and_tasks_outlive_a_scheduler_a_master_and_an_agent() {
     let (scratch, [first_master, agent]) = cluster("");
     let first = framework(&scratch, "--tasks 2 --executor");
-    ["0", "1"].into_iter().for_each(|task| hears(&first, &format!("{task} TASK_RUNNING - 1000000"), 1));
+    for task in ["0", "1"] {
+        hears(&first, &format!("{task} TASK_RUNNING - 1000000"), 1);
+    }
     order(&scratch, "message ping");
     hears(&first, "message ping", 1);
     order(&scratch, "kill 0");

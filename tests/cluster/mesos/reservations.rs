@@ -120,8 +120,8 @@ fn a_descendant_sees_static_reservations_and_a_refusal_says_why() {
         &scratch,
         json!({"role": "db/x", "capabilities": capabilities(&["RESERVATION_REFINEMENT"])}),
     );
-    let (fixed, dynamic) =
-        (json!({"type": "STATIC", "role": "db"}), json!({"type": "DYNAMIC", "role": "db/x"}));
+    let fixed = json!({"type": "STATIC", "role": "db"});
+    let dynamic = json!({"type": "DYNAMIC", "role": "db/x"});
     let stacked = |value, stack: &[&Value]| with(scalar("cpus", value), json!({"reservations": stack}));
     let cases = [
         (operation("UNRESERVE", &[stacked(1.0, &[&fixed])]), "dynamic"),

@@ -58,7 +58,8 @@ impl Response {
 
     #[track_caller]
     pub(super) fn is(self, status: u16, naming: &str) {
-        let (seen, text) = (self.status, self.text());
+        let seen = self.status;
+        let text = self.text();
         assert!(seen == status && text.contains(naming), "{seen} {text}");
     }
 
@@ -88,7 +89,8 @@ impl Response {
 
     #[track_caller]
     pub(super) fn next_where(&mut self, kind: &str, suits: impl Fn(&Value) -> bool) -> Value {
-        let (key, deadline) = (kind.to_lowercase(), std::time::Instant::now() + PATIENCE);
+        let key = kind.to_lowercase();
+        let deadline = std::time::Instant::now() + PATIENCE;
         loop {
             if let Some(place) =
                 self.skipped.iter().position(|event| event["type"] == kind && suits(&event[&key]))

@@ -36,7 +36,10 @@ impl Client {
     pub(super) fn step(&mut self, env: &mut Env) -> Option<(Up, Answer)> {
         match self.dialler.receive(env)? {
             Down::Welcome(_) => self.is_connected = true,
-            Down::Closed(_) => (self.is_connected, self.open) = (false, None),
+            Down::Closed(_) => {
+                self.is_connected = false;
+                self.open = None;
+            }
             Down::Answer(answer) => return Some((self.open.take().unwrap(), answer)),
             Down::Agent(_) | Down::Notice(_) => unreachable!("that is not for a client"),
         }

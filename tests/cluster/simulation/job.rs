@@ -52,7 +52,8 @@ impl Job {
             is_entitled: pool == RESERVING_POOL,
         };
         let is_detached = env.chance(0.35);
-        let (submitter, restart_at) = (is_detached.then(Client::new), env.later());
+        let submitter = is_detached.then(Client::new);
+        let restart_at = env.later();
         Job {
             info,
             habits,
@@ -86,7 +87,9 @@ impl Job {
                 }
                 Err(refusal) => panic!("{} is refused: {refusal}", self.info.name),
             };
-            driver.into_iter().for_each(|run| env.drivers.exit(run, code));
+            if let Some(run) = driver {
+                env.drivers.exit(run, code);
+            }
         }
         match self.id.and_then(|id| masters.ending_of(id)) {
             None | Some(Ending::Finished) => {}
@@ -101,7 +104,9 @@ impl Job {
 
     fn replace_schedulers(&mut self, env: &mut Env) {
         if env.strikes("a scheduler crashes", 0.002) {
-            self.schedulers.pop().into_iter().for_each(|(scheduler, _)| scheduler.crash(env));
+            if let Some((scheduler, _)) = self.schedulers.pop() {
+                scheduler.crash(env);
+            }
             self.restart_at = env.later();
         }
         let is_needed = self.schedulers.is_empty() && self.restart_at <= env.now;
@@ -135,7 +140,9 @@ impl Job {
         let Some(submitter) = &mut self.submitter else { return };
         if let Some((_, Ok(Reply::Submitted(receipt)))) = submitter.step(env) {
             self.id = Some(receipt.id);
-            self.submitter.take().into_iter().for_each(|submitter| submitter.leave(env));
+            if let Some(submitter) = self.submitter.take() {
+                submitter.leave(env);
+            }
         } else if submitter.is_ready() {
             let driver = Driver {
                 process: Process { program: "drive".into(), ..Process::default() },

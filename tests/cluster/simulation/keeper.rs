@@ -77,7 +77,8 @@ impl Keeper {
             Some(token) => env.drivers.start(launch.task, token.digest()),
             None => env.truth.started(launch.task, None),
         }
-        let (cpus, volume) = (launch.allowance.cpus, launch.allowance.volumes.first().map(|&(id, _)| id));
+        let cpus = launch.allowance.cpus;
+        let volume = launch.allowance.volumes.first().map(|&(id, _)| id);
         if let Some(volume) = volume {
             assert!(!self.uses(volume), "two tasks use {volume}");
             env.truth.note("a volume is used");
@@ -109,10 +110,9 @@ impl Keeper {
 
     pub(super) fn pass_to_executor(&mut self, id: TaskId, message: ToExecutor) {
         let executor = self.processes.get_mut(&id).and_then(|process| process.executor.as_mut());
-        executor
-            .filter(|executor| executor.is_connected)
-            .into_iter()
-            .for_each(|executor| executor.core.handle(message.clone()));
+        if let Some(executor) = executor.filter(|executor| executor.is_connected) {
+            executor.core.handle(message.clone());
+        }
     }
 
     pub(super) fn step(&mut self, env: &mut Env) {
@@ -139,7 +139,8 @@ impl Keeper {
             };
             env.stopped(task, reason == Reason::Exited(0));
             let progress = Progress::Ended { killed: reason == Reason::Signalled(15), reason };
-            (process.end, process.executor) = (Some(progress.clone()), None);
+            process.end = Some(progress.clone());
+            process.executor = None;
             self.for_agent.push_back(Event::FromKeeper(Report { task, progress }));
         }
     }

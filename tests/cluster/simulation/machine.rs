@@ -37,23 +37,22 @@ pub(super) struct Machine {
 
 impl Machine {
     pub(super) fn new(index: usize) -> Self {
-        let (attributes, agent, starts, down_until, journal, keeper, orphans, faulty_until, chores) =
-            Default::default();
-        let (name, key) = (format!("a{index}").parse().unwrap(), Secret(index.to_string()));
+        let name = format!("a{index}").parse().unwrap();
+        let key = Secret(index.to_string());
         let version = Version::FIRST;
         Machine {
             name,
             key,
-            attributes,
-            agent,
+            attributes: None,
+            agent: None,
             version,
-            starts,
-            down_until,
-            journal,
-            keeper,
-            orphans,
-            faulty_until,
-            chores,
+            starts: 0,
+            down_until: Time::default(),
+            journal: Vec::new(),
+            keeper: Keeper::default(),
+            orphans: BTreeSet::new(),
+            faulty_until: Time::default(),
+            chores: VecDeque::new(),
         }
     }
 
@@ -146,12 +145,16 @@ impl Machine {
     pub(super) fn switch_off(&mut self, env: &mut Env) {
         self.crash(env);
         self.lose_keeper(env);
-        std::mem::take(&mut self.orphans).into_iter().for_each(|task| env.stopped(task, false));
+        for task in std::mem::take(&mut self.orphans) {
+            env.stopped(task, false);
+        }
     }
 
     fn crash(&mut self, env: &mut Env) {
         trace!(env, "{} is down", self.name);
-        self.agent.take().into_iter().for_each(|(_, mut dialler)| dialler.hang_up(env));
+        if let Some((_, mut dialler)) = self.agent.take() {
+            dialler.hang_up(env);
+        }
         self.down_until = env.later();
         self.chores.clear();
         // It exits, as it has neither an agent nor a task.
@@ -167,7 +170,9 @@ impl Machine {
 
     fn start(&mut self, env: &mut Env) {
         let mut book = AgentState::default();
-        self.journal.iter().cloned().for_each(|record| book.apply(record));
+        for record in self.journal.iter().cloned() {
+            book.apply(record);
+        }
         self.version = env.upgrade(self.version);
         self.journal = book.snapshot().map(|record| through_codec(self.version, &record)).collect();
         self.starts += 1;
@@ -206,7 +211,8 @@ impl Machine {
         trace!(env, "{} < {event:?}", self.name);
         core.handle(event, env.now);
         core.advance(env.now);
-        let (mut records, mut effects) = (core.take_records(), core.take_effects());
+        let mut records = core.take_records();
+        let mut effects = core.take_effects();
         let is_cut_short = env.strikes("an agent crashes halfway", 0.004);
         if is_cut_short {
             let done = env.rng.usize(..=records.len() + effects.len());
@@ -214,7 +220,9 @@ impl Machine {
             records.truncate(done);
         }
         self.journal.extend(records.iter().map(|record| through_codec(self.version, record)));
-        effects.into_iter().for_each(|effect| self.carry_out(effect, env));
+        for effect in effects {
+            self.carry_out(effect, env);
+        }
         if is_cut_short {
             // With the keeper goes the only witness that a launch did not reach it.
             if self.keeper.is_empty() {
@@ -242,10 +250,9 @@ impl Machine {
             Effect::Forget(task) => self.keeper.forget(task),
             Effect::ToExecutor(executor, message) => self.keeper.pass_to_executor(executor, message),
             Effect::KillOrphans(tasks) => {
-                tasks
-                    .into_iter()
-                    .filter(|task| self.orphans.remove(task))
-                    .for_each(|task| env.stopped(task, false));
+                for task in tasks.into_iter().filter(|task| self.orphans.remove(task)) {
+                    env.stopped(task, false);
+                }
             }
             Effect::Began(..)
             | Effect::Ended(_)

@@ -63,7 +63,8 @@ impl Masters {
         ];
         let mut agreed = if env.is_mixed { Registry::default() } else { Registry::of_new_cluster() };
         assert!(agreed.enact(Proposal { term: Term(0), commands }));
-        (env.truth.is_preempting, env.truth.may_forget_evictions) = (env.rng.bool(), env.is_mixed);
+        env.truth.is_preempting = env.rng.bool();
+        env.truth.may_forget_evictions = env.is_mixed;
         let policy = if env.truth.is_preempting { PREEMPTING } else { "" };
         let versions = [(); 3].map(|()| env.upgrade(Version::FIRST));
         Masters {
@@ -139,7 +140,8 @@ impl Masters {
         let is_vacant = self.leaders.iter().all(|leader| leader.term < self.agreed.term);
         if is_vacant && env.chance(0.1) || env.strikes("a leader is deposed unawares", 0.004) {
             self.agreed.enact(Proposal { term: self.agreed.term, commands: vec![Command::Elected(env.now)] });
-            let (term, policy) = (self.agreed.term, Policy::parse(self.policy, &Modules::default()).unwrap());
+            let term = self.agreed.term;
+            let policy = Policy::parse(self.policy, &Modules::default()).unwrap();
             trace!(env, "{term:?} begins");
             env.truth.term = term;
             let timeouts = Timeouts { agent: AGENT_TIMEOUT, offer: Duration::from_secs(2) };

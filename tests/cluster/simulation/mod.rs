@@ -112,10 +112,21 @@ struct World {
 
 impl World {
     fn new(seed: u64, is_traced: bool) -> Self {
-        let (now, is_calm, network, calls, drivers, volume, truth, rates, provider) = Default::default();
-        let (rng, is_mixed) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
-        let mut env =
-            Env { rng, now, is_calm, is_traced, is_mixed, network, calls, drivers, volume, truth, rates };
+        let rng = fastrand::Rng::with_seed(seed);
+        let is_mixed = seed % 2 == 1;
+        let mut env = Env {
+            rng,
+            now: Time::default(),
+            is_calm: false,
+            is_traced,
+            is_mixed,
+            network: Network::default(),
+            calls: Calls::default(),
+            drivers: Drivers::default(),
+            volume: None,
+            truth: Truth::default(),
+            rates: BTreeMap::new(),
+        };
         let machines = (0..env.rng.usize(1..=5)).map(Machine::new).collect();
         let jobs = (0..env.rng.usize(1..=3)).map(|index| Job::new(index, &mut env)).collect();
         World {
@@ -123,7 +134,7 @@ impl World {
             operator: Operator::new(&mut env),
             env,
             machines,
-            provider,
+            provider: Provider::default(),
             jobs,
         }
     }
@@ -132,10 +143,14 @@ impl World {
         let env = &mut self.env;
         env.now = env.now + Duration::from_millis(env.rng.u64(1..80));
         self.masters.step(env);
-        self.machines.iter_mut().for_each(|machine| machine.step(env));
+        for machine in &mut self.machines {
+            machine.step(env);
+        }
         self.provider.step(env);
         self.operator.step(env);
-        self.jobs.iter_mut().for_each(|job| job.step(&self.masters, env));
+        for job in &mut self.jobs {
+            job.step(&self.masters, env);
+        }
         network::disturb(env);
     }
 
@@ -171,10 +186,13 @@ fn every_promise_holds_through_faults_and_the_cluster_converges() {
     if let Some(seed) = setting("SEED") {
         return drop(World::new(seed, true).run());
     }
-    let (seeds, mut totals) = (setting("SEEDS").unwrap_or(USUAL_SEEDS), BTreeMap::<_, u64>::new());
+    let seeds = setting("SEEDS").unwrap_or(USUAL_SEEDS);
+    let mut totals = BTreeMap::<_, u64>::new();
     let has_failed = |&seed: &u64| {
         let counts = catch_unwind(|| World::new(seed, false).run());
-        counts.iter().flatten().for_each(|(what, count)| *totals.entry(what.clone()).or_default() += count);
+        for (what, count) in counts.iter().flatten() {
+            *totals.entry(what.clone()).or_default() += count;
+        }
         counts.inspect_err(|_| eprintln!("replay that with SEED={seed}")).is_err()
     };
     let first = setting("FIRST_SEED").unwrap_or(0);
@@ -196,5 +214,7 @@ fn every_promise_holds_through_faults_and_the_cluster_converges() {
 
 #[test]
 fn a_seed_replays() {
-    (0..5).for_each(|seed| assert_eq!(World::new(seed, false).run(), World::new(seed, false).run()));
+    for seed in 0..5 {
+        assert_eq!(World::new(seed, false).run(), World::new(seed, false).run());
+    }
 }

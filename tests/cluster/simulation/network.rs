@@ -95,7 +95,8 @@ pub(super) fn disturb(env: &mut Env) {
         !(wire.up.is_cut && wire.up.queue.is_empty() && wire.down.is_cut && wire.down.queue.is_empty())
     });
     for session in env.network.wires.keys().copied().collect::<Vec<_>>() {
-        let (stalls_up, stalls_down) = (env.strikes("delay", 0.003), env.strikes("delay", 0.003));
+        let stalls_up = env.strikes("delay", 0.003);
+        let stalls_down = env.strikes("delay", 0.003);
         let until = env.later();
         env.network.wires.entry(session).and_modify(|wire| {
             wire.up.stalled_until = if stalls_up { until } else { wire.up.stalled_until };
@@ -205,7 +206,10 @@ impl Dialler {
         let is_outdated = env.network.leaders.last().is_some_and(|&(latest, _)| latest > wire.leader);
         let message = wire.down.receive(env.now, &mut env.rng);
         match message {
-            Some(Down::Welcome(term)) => (self.term, self.is_welcome) = (term, true),
+            Some(Down::Welcome(term)) => {
+                self.term = term;
+                self.is_welcome = true;
+            }
             Some(Down::Closed(_)) => self.hang_up(env),
             Some(_) => {}
             None if is_outdated && env.chance(0.03)
@@ -248,7 +252,8 @@ impl Dialler {
         let (leader, of_leader) =
             *env.rng.choice(&env.network.leaders).filter(|_| self.cut_off_until <= env.now)?;
         env.network.sessions += 1;
-        let (session, mut up) = (SessionId(env.network.sessions), Lane::new());
+        let session = SessionId(env.network.sessions);
+        let mut up = Lane::new();
         let version = self.version.min(of_leader);
         up.send(Up::Hello(self.kind, self.token, self.term, version), false);
         env.network.wires.insert(session, Wire { leader, version, up, down: Lane::new() });

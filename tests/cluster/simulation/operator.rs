@@ -61,7 +61,9 @@ impl Operator {
         } else if env.strikes("an operator reserves", 0.003) {
             Some(reserve(Reserve::Set(agent, format!("cpus:{RESERVED_CPUS}").parse().unwrap())))
         } else if env.strikes("an operator makes a volume", 0.006) {
-            let (name, size, note) = ("v".parse().unwrap(), Amount::whole(1), Default::default());
+            let name = "v".parse().unwrap();
+            let size = Amount::whole(1);
+            let note = Default::default();
             Some(reserve(Reserve::CreateVolume { agent, name, size, note }))
         } else if env.chance(0.02) {
             Self::undoing(env)

@@ -40,7 +40,9 @@ impl Provider {
         {
             self.remove(&name, env);
         }
-        self.workers.values_mut().for_each(|worker| worker.step(env));
+        for worker in self.workers.values_mut() {
+            worker.step(env);
+        }
     }
 
     fn carry_out(&mut self, order: &ProviderCall, env: &mut Env) {
@@ -58,7 +60,9 @@ impl Provider {
     }
 
     fn remove(&mut self, name: &Name, env: &mut Env) {
-        self.workers.remove(name).into_iter().for_each(|mut worker| worker.switch_off(env));
+        if let Some(mut worker) = self.workers.remove(name) {
+            worker.switch_off(env);
+        }
     }
 
     pub(super) fn unfinished(&self) -> Option<String> {

@@ -68,8 +68,6 @@ impl Scheduler {
         habits: Habits,
         env: &mut Env,
     ) -> Self {
-        let (id, incarnation, memory, executors, unreachable, places, gang, for_volume, is_finishing) =
-            Default::default();
         let version = env.upgrade(Version::FIRST);
         let dialler =
             token.into_iter().fold(Dialler::new(PeerKind::Scheduler, Term(0), version), Dialler::with_token);
@@ -79,15 +77,15 @@ impl Scheduler {
             dialler,
             habits,
             version,
-            id,
-            incarnation,
-            memory,
-            executors,
-            unreachable,
-            places,
-            gang,
-            for_volume,
-            is_finishing,
+            id: None,
+            incarnation: 0,
+            memory: Memory::default(),
+            executors: BTreeSet::new(),
+            unreachable: BTreeSet::new(),
+            places: BTreeMap::new(),
+            gang: None,
+            for_volume: None,
+            is_finishing: false,
         }
     }
 
@@ -145,10 +143,18 @@ impl Scheduler {
 
     fn begin(&mut self, env: &mut Env) {
         self.id = self.core.subscription();
-        env.truth.entitled.extend(self.id.filter(|_| self.habits.is_entitled));
+        if let Some(id) = self.id
+            && self.habits.is_entitled
+        {
+            env.truth.entitled.insert(id);
+        }
         if let Some(inheritance) = self.core.take_inheritance().map(Result::unwrap) {
             trace!(env, "{:?} inherits {:?}", self.id, inheritance.tasks);
-            env.truth.warned.extend(self.id.filter(|_| inheritance.may_lack_tasks));
+            if let Some(id) = self.id
+                && inheritance.may_lack_tasks
+            {
+                env.truth.warned.insert(id);
+            }
             if self.dialler.is_of_driver() && !inheritance.tasks.is_empty() {
                 env.truth.note("a driver takes over");
             }
@@ -160,7 +166,9 @@ impl Scheduler {
                 tasks.is_disjoint(&self.memory.ended),
                 "a task that ended before the checkpoint is handed down"
             );
-            tasks.iter().for_each(|_| env.truth.note("inherited"));
+            for _ in tasks.iter() {
+                env.truth.note("inherited");
+            }
             let executors = inheritance.tasks.iter().filter(|task| task.is_executor);
             self.executors = executors.map(|task| task.id).collect();
             self.memory.live = tasks;
@@ -259,7 +267,9 @@ impl Scheduler {
         let task = if is_executor { Task::executor } else { Task::command }(command);
         let count = if is_executor { 1 } else { terms.parts[0].1.unwrap().tasks };
         for id in self.core.accept(terms, vec![task; count as usize], Filter::Brief, env.now) {
-            self.executors.extend(is_executor.then_some(id));
+            if is_executor {
+                self.executors.insert(id);
+            }
             self.track(id, (terms.first.agent_name.clone(), terms.first.epoch), None, env);
         }
     }

@@ -171,7 +171,9 @@ impl Truth {
     }
 
     pub(super) fn form_gang(&mut self, members: &[TaskId]) {
-        members.iter().for_each(|member| self.tasks.get_mut(member).unwrap().gang = members.into());
+        for member in members.iter() {
+            self.tasks.get_mut(member).unwrap().gang = members.into();
+        }
     }
 
     pub(super) fn started(&mut self, task: TaskId, executor: Option<TaskId>) {
@@ -195,7 +197,8 @@ impl Truth {
     /// A scheduler is given this status.
     pub(super) fn told(&mut self, status: &Status) {
         self.note(status.state);
-        let (task, has_suffered) = (status.task, self.has_suffered(&self.tasks[&status.task]));
+        let task = status.task;
+        let has_suffered = self.has_suffered(&self.tasks[&status.task]);
         let may_be_killed = self.may_be_killed(task);
         let is_too_new_for_masters =
             matches!(&status.reason, Some(Reason::Invalid(why)) if why.contains("on every master"));

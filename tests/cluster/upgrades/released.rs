@@ -111,7 +111,8 @@ fn three_masters_are_upgraded_under_their_work_and_can_go_back_until_the_last_on
 #[ignore = "needs release 0.1.0 as tests/install-released leaves it"]
 async fn new_work_waits_for_an_old_agent_to_be_upgraded_and_idle() {
     let scratch = Scratch::new();
-    let (_master, agent) = (scratch.master(""), scratch.old_agent("a1"));
+    let _master = scratch.master("");
+    let agent = scratch.old_agent("a1");
     let mut driven = Driven::connect(&scratch.access("access.toml")).await;
     let old_work = driven.launch(Task::command(shell("echo begun; exec sleep 600"))).await;
     driven.status(old_work).await;
@@ -161,8 +162,8 @@ async fn an_old_master_serves_new_programs_and_they_name_the_release_for_what_it
     assert_eq!(scratch.ok("tender logs -f job"), "detached\n");
 
     let mut driven = Driven::connect(&scratch.access("access.toml")).await;
-    let (command, needed) =
-        (Command::new("pwd").current_dir("/usr"), "release 0.2.0 or later on every master");
+    let command = Command::new("pwd").current_dir("/usr");
+    let needed = "release 0.2.0 or later on every master";
     let refusal = driven.scheduler.declare(demand(1, "cpus:1").to_run(&command)).unwrap_err();
     assert!(refusal.to_string().contains(needed), "{refusal}");
     let task = driven.launch(Task::command(command)).await;

@@ -71,7 +71,8 @@ async fn fill(scratch: &Scratch) {
     driven.events.checkpoint("so far").unwrap();
     driven.events.checkpointed().await.unwrap();
 
-    let (gate, pids) = (scratch.path("gate"), scratch.path("pids"));
+    let gate = scratch.path("gate");
+    let pids = scratch.path("pids");
     let wait = format!("until [ -e {} ]; do sleep 0.02; done; exit 3", gate.display());
     for (name, script) in [("ended", wait.as_str()), ("running", "exec sleep 600")] {
         let script = format!("echo {name}; echo $$ >> {}; {script}", pids.display());
@@ -173,7 +174,8 @@ async fn check(scratch: &Scratch) {
 
     // Or else the successor would wait to hear from that agent.
     scratch.ok("tender gone drained");
-    let (access, id) = (scratch.access("access.toml"), scratch.read("attached").parse().unwrap());
+    let access = scratch.access("access.toml");
+    let id = scratch.read("attached").parse().unwrap();
     let (mut driven, inheritance) = Driven::take_over(&access, id).await;
     driven.scheduler.declare(demand(0, "cpus:1")).unwrap();
     assert_eq!(inheritance.checkpoint.unwrap(), "so far");

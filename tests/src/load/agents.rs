@@ -46,7 +46,8 @@ pub(super) async fn swarm(access: &Access, size: usize, each: Resources) -> Resu
     let endpoint = |host| quic::endpoint(([127, 0, 1, host], 0).into(), Default::default(), None);
     let endpoints = (1..=50).map(endpoint).collect::<Result<Vec<_>, _>>()?;
     let masters = access.masters().iter().map(|it| it.parse()).collect::<Result<Vec<SocketAddr>, _>>()?;
-    let (mut config, mut transport) = (quic::client_config(access)?, quic::agent_transport());
+    let mut config = quic::client_config(access)?;
+    let mut transport = quic::agent_transport();
     // They have no files to read, and room for the requests would be most of this process's memory.
     transport.max_concurrent_bidi_streams(0u32.into());
     config.transport_config(Arc::new(transport));
@@ -72,7 +73,9 @@ pub(super) async fn swarm(access: &Access, size: usize, each: Resources) -> Resu
             running: Mutex::default(),
             term: AtomicU64::new(0),
         });
-        masters.iter().for_each(|&master| _ = connections.spawn(agent.clone().follow(master)));
+        for &master in masters.iter() {
+            connections.spawn(agent.clone().follow(master));
+        }
     }
     Ok(connections.join_next().await.context("there are no agents")??)
 }
@@ -121,14 +124,18 @@ impl Agent {
         let welcome = dialled.stand_by(&mut control, drop).await?;
         let Control { mut send, mut receive } = control;
         let outbox = Outbox::new(limits::UPLINK_BYTES, welcome.version);
-        lock(&self.running).values().for_each(|task| outbox.send(&ToMaster::Holds(task.clone())));
+        for task in lock(&self.running).values() {
+            outbox.send(&ToMaster::Holds(task.clone()));
+        }
         outbox.send(&self.registration);
         let obey = async {
             let ToAgent::Registered(epoch) = receive.read().await? else { bail!("it is not registered") };
             *backoff = Backoff::default();
             self.count_in(welcome.term);
             loop {
-                self.answer(receive.read().await?, epoch).inspect(|answer| outbox.send(answer));
+                if let Some(answer) = self.answer(receive.read().await?, epoch) {
+                    outbox.send(&answer);
+                }
             }
         };
         tokio::select! {

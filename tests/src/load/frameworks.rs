@@ -19,7 +19,8 @@ pub(super) async fn churn(access: &Access, count: u64) -> Result<()> {
     let executor = offer.accept([Task::executor(Command::new(puppet))])[0];
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while lines.next_line().await?.is_some() {
-        let (mut launched, mut finished) = (0, 0);
+        let mut launched = 0;
+        let mut finished = 0;
         while finished < count {
             while launched < count.min(finished + AT_ONCE) {
                 scheduler.assign(executor, "")?;
@@ -39,7 +40,8 @@ pub(super) async fn churn(access: &Access, count: u64) -> Result<()> {
 
 pub(super) async fn crowd(access: &Access, count: usize, at_once: u64, program: &str) -> Result<()> {
     tender_sys::raise_descriptor_limit();
-    let (mut frameworks, started) = (JoinSet::new(), Arc::new(AtomicUsize::new(0)));
+    let mut frameworks = JoinSet::new();
+    let started = Arc::new(AtomicUsize::new(0));
     let mut connected = Vec::new();
     for number in 0..count {
         let pool = format!("team-{}", number / FRAMEWORKS_PER_POOL);

@@ -16,7 +16,8 @@ use tender_sdk::Access;
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn main() -> Result<()> {
-    let (access, arguments) = (Access::discover()?, Vec::from_iter(std::env::args().skip(1)));
+    let access = Access::discover()?;
+    let arguments = Vec::from_iter(std::env::args().skip(1));
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["agents", count] => agents::swarm(&access, count.parse()?, "nothing-useful:1".parse()?).await,
         ["agents", count, resources] => agents::swarm(&access, count.parse()?, resources.parse()?).await,

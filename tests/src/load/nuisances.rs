@@ -12,19 +12,20 @@ use tender_sys::login_name;
 /// Gives the first id that its tasks can have, too.
 async fn subscribe(discovery: &mut LeaderDiscovery, name: &str) -> Result<(Control, TaskId)> {
     let (_link, mut control) = discovery.leader().await?;
-    let (pool, user, priority, labels, agent_wait) = Default::default();
-    let (name, login, failover_timeout) = (name.parse()?, login_name(), Duration::ZERO);
+    let name = name.parse()?;
+    let login = login_name();
+    let failover_timeout = Duration::ZERO;
     let key = std::process::id().into();
     let info = FrameworkInfo {
         is_service: false,
         name,
-        pool,
-        user,
+        pool: None,
+        user: None,
         login,
         failover_timeout,
-        priority,
-        labels,
-        agent_wait,
+        priority: Default::default(),
+        labels: Default::default(),
+        agent_wait: Default::default(),
         key,
         alias: None,
     };
@@ -38,8 +39,11 @@ async fn subscribe(discovery: &mut LeaderDiscovery, name: &str) -> Result<(Contr
 
 /// Until the master closes the connection.
 async fn repeat(mut control: Control, calls: &[Call]) -> Result<()> {
-    let (mut frames, version) = (Vec::new(), control.send.version());
-    calls.iter().cycle().take(1024).try_for_each(|call| codec::append_frame(version, call, &mut frames))?;
+    let mut frames = Vec::new();
+    let version = control.send.version();
+    for call in calls.iter().cycle().take(1024) {
+        codec::append_frame(version, call, &mut frames)?;
+    }
     loop {
         control.send.stream().write_all(&frames).await?;
     }
