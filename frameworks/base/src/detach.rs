@@ -1,6 +1,5 @@
 //! Handing a framework to the cluster. Its driver is the `tender` program, with a hidden command.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,8 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tender_sdk::{Access, Constraint, Driver, Error, Refusal, Resources};
 
-const FILES: &str = "files";
+/// The directory in a driver's sandbox that holds the files which its tasks are to get.
+const FILES_DIR: &str = "files";
 
+/// The flags that hand a framework to the cluster, and say where its driver runs.
 #[derive(Args, Default)]
 #[group(skip)]
 pub struct Detach {
@@ -28,19 +29,22 @@ pub struct Detach {
 }
 
 impl Detach {
-    /// Has `program` run `command`, with the orders and the files in its sandbox.
+    /// Describes a driver that is `program` running `command`, with the spec and the files in its sandbox.
     pub fn driver(
         &self,
         program: Driver,
         command: &str,
-        orders: &impl Serialize,
+        spec: &impl Serialize,
         files: &[PathBuf],
         access: &Access,
     ) -> Result<Driver> {
-        let driver = program.args([command]).secret(&serde_json::to_vec(orders)?, access);
-        let driver = files.iter().fold(driver, |driver, path| driver.file_in(FILES, path));
+        let driver = program.args([command]).secret(&serde_json::to_vec(spec)?, access);
+        let driver = files.iter().fold(driver, |driver, path| driver.file_in(FILES_DIR, path));
         let driver = self.driver_constraints.iter().cloned().fold(driver, Driver::constraint);
-        Ok(self.driver_resources.iter().cloned().fold(driver, Driver::resources))
+        Ok(match &self.driver_resources {
+            Some(resources) => driver.resources(resources.clone()),
+            None => driver,
+        })
     }
 }
 
@@ -49,13 +53,12 @@ pub fn is_superseded(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Error::Refused(Refusal::Superseded)))
 }
 
-/// In a driver: what was given to [`Detach::driver`], with the files where they are now.
-pub fn orders<T: DeserializeOwned>() -> Result<(T, Vec<PathBuf>)> {
-    let orders =
-        Driver::read_secret()?.context("this command is only for the drivers that --detach starts")?;
+/// Reads, in a driver, the spec that was given to [`Detach::driver`], and lists the files in its sandbox.
+pub fn read_submission<T: DeserializeOwned>() -> Result<(T, Vec<PathBuf>)> {
+    let spec = Driver::read_secret()?.context("this command is only for the drivers that --detach starts")?;
     let mut files = Vec::new();
-    if Path::new(FILES).exists() {
-        files = std::fs::read_dir(FILES)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
+    if Path::new(FILES_DIR).exists() {
+        files = std::fs::read_dir(FILES_DIR)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
     }
-    Ok((serde_json::from_slice(&orders)?, files))
+    Ok((serde_json::from_slice(&spec)?, files))
 }

@@ -4,43 +4,40 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use tender_sdk::{Image, ImageName, Login, Origin};
+use tender_sdk::{Command, Image, ImageName, Login, Origin};
 
-/// An image with all that is needed to get it, on any machine.
+/// An image with all that is needed to pull it, on any machine. A service's checkpoint stores it as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Wanted {
-    name: String,
-    login: Option<Login>,
-    uses_entrypoint: bool,
+pub struct ImageSpec {
+    pub name: ImageName,
+    pub login: Option<Login>,
+    pub uses_entrypoint: bool,
 }
 
-/// A layout's path may be relative to `folder`, for agents that see the same files.
-pub fn name(text: &str, folder: &Path) -> Result<ImageName> {
+/// Parses an image's name. A layout's path may be relative to `dir`, for agents that see the same files.
+pub fn parse_name(text: &str, dir: &Path) -> Result<ImageName> {
     let layout = text.strip_prefix("oci:").or(text.starts_with('.').then_some(text));
     Ok(match layout {
-        Some(path) => std::path::absolute(folder.join(path))?.to_string_lossy().parse()?,
+        Some(path) => std::path::absolute(dir.join(path))?.to_string_lossy().parse()?,
         None => text.parse()?,
     })
 }
 
-impl Wanted {
-    /// `logins` is a file such as Docker's.
-    pub fn new(name: &ImageName, logins: Option<&Path>, uses_entrypoint: bool) -> Result<Self> {
-        let mut login = None;
-        if let (Some(file), Origin::Registry { host, .. }) = (logins, &name.origin) {
-            let found = tender_sys::registry_login(file, host)?;
-            login = Some(found.with_context(|| format!("{} has no login for {host}", file.display()))?);
-        }
-        Ok(Wanted { name: name.to_string(), login, uses_entrypoint })
-    }
+/// Reads the login for an image's registry from a file such as Docker's, if one is given. A layout needs none.
+pub fn read_login(name: &ImageName, file: Option<&Path>) -> Result<Option<Login>> {
+    let (Some(file), Origin::Registry { host, .. }) = (file, &name.origin) else { return Ok(None) };
+    let login = tender_sys::registry_login(file, host)?;
+    login.with_context(|| format!("{} has no login for {host}", file.display())).map(Some)
+}
 
-    pub fn name(&self) -> &str {
-        &self.name
+/// The command that runs `words`: as arguments in the image if there is one, and otherwise as a program with its own.
+pub fn command(image: Option<&ImageSpec>, words: &[String]) -> Result<Command> {
+    let Some(ImageSpec { name, login, uses_entrypoint }) = image else {
+        return Ok(Command::new(words.first().cloned().unwrap_or_default()).args(words.iter().skip(1)));
+    };
+    let mut image: Image = name.to_string().parse()?;
+    if let Some(login) = login {
+        image = image.login(&login.user, &login.password.0);
     }
-
-    pub fn image(&self) -> Result<Image> {
-        let image: Image = self.name.parse()?;
-        let image = self.login.iter().fold(image, |image, login| image.login(&login.user, &login.password.0));
-        Ok(if self.uses_entrypoint { image } else { image.without_entrypoint() })
-    }
+    Ok(Command::from_image(if *uses_entrypoint { image } else { image.without_entrypoint() }).args(words))
 }

@@ -1,29 +1,62 @@
-//! What the frameworks behind `tender run` and `tender service` share: detaching, images, and printing safely.
+//! What the frameworks behind `tender run` and `tender service` share.
+//!
+//! [`detach`] hands a framework to the cluster, and [`images`] makes a command of an image as a user names it. The rest is
+//! about exit statuses and printing safely, which the command line uses too.
 
 pub mod detach;
 pub mod images;
 
-use std::io;
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use tender_sdk::{Constraint, Framework, Name, PoolPath, User};
 
-/// What a shell reports for a process that SIGPIPE ended.
-const BROKEN_PIPE: u8 = 128 + 13;
+/// If a task can be started on none of so many agents, the fault is its own and not theirs.
+pub const MAX_EXCLUDED_AGENTS: usize = 16;
+const SIGPIPE: u8 = 13;
 
-/// It is no error that whoever read the output, `head` for one, has had enough.
+/// Describes a framework, leaving its pool and its user to the master unless they are given.
+pub fn framework(name: &str, pool: Option<&PoolPath>, user: Option<&User>) -> Framework {
+    let mut framework = Framework::new(name);
+    if let Some(pool) = pool {
+        framework = framework.pool(pool.as_str());
+    }
+    if let Some(user) = user {
+        framework = framework.user(user.as_str());
+    }
+    framework
+}
+
+/// The constraint that keeps a demand off the agents with these names.
+pub fn excluding(agents: Vec<Name>) -> Constraint {
+    Constraint::IsNot("name".parse().expect("that is a name"), agents)
+}
+
+/// The status that a shell reports for a process that this signal has ended.
+pub fn signal_status(signal: u8) -> ExitCode {
+    (128 + signal).into()
+}
+
+/// Turns a broken pipe into a quiet exit: it is no error that a reader such as `head` has had enough.
 pub fn unless_pipe_closed(error: anyhow::Error) -> Result<ExitCode> {
     match error.downcast_ref::<io::Error>() {
-        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(BROKEN_PIPE.into()),
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(signal_status(SIGPIPE)),
         _ => Err(error),
     }
 }
 
-/// Others' text, made unable to steer the terminal.
+/// Escapes the characters with which text from others could steer the terminal.
 pub fn plain(text: &str) -> String {
     // These would turn the rest of a row around, or break it.
     let rearranges = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
         .map(|c| if c.is_control() || rearranges(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
+}
+
+/// Prints a note on standard error, in one write.
+pub fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("tender: {}\n", plain(&message.to_string())).as_bytes());
 }

@@ -1,6 +1,7 @@
 //! What `run` itself says, on standard error.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::mem::Discriminant;
 use std::time::Duration;
@@ -11,14 +12,15 @@ use tender_sdk::{Reason, TaskState, Waiting};
 use super::job::{Failure, Job};
 
 /// After so many kinds of failure, only the final count tells of more.
-const MOST_FAILURES_SHOWN: usize = 20;
+const MAX_FAILURES_SHOWN: usize = 20;
 
+/// The progress bar, and the notes that are printed above it.
 pub(super) struct Console {
-    /// Hidden unless there are several tasks and a terminal.
+    /// The progress bar, which is hidden unless there are several tasks and a terminal.
     bar: ProgressBar,
     quiet: bool,
     cause_of_wait: Option<Discriminant<Waiting>>,
-    has_noted_crowd: bool,
+    has_noted_backlog: bool,
     failures_shown: HashSet<(TaskState, Option<Reason>, &'static str)>,
 }
 
@@ -30,10 +32,10 @@ impl Console {
             bar.set_style(style.expect("the template is valid").progress_chars("=> "));
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Console { bar, quiet, cause_of_wait: None, has_noted_crowd: false, failures_shown: HashSet::new() }
+        Console { bar, quiet, cause_of_wait: None, has_noted_backlog: false, failures_shown: HashSet::new() }
     }
 
-    /// For those who write between the bar's updates.
+    /// A handle to the progress bar, for code that prints between its updates.
     pub(super) fn bar(&self) -> ProgressBar {
         self.bar.clone()
     }
@@ -56,11 +58,11 @@ impl Console {
         self.cause_of_wait = cause;
     }
 
-    pub(super) fn note_crowd(&mut self) {
-        if !std::mem::replace(&mut self.has_noted_crowd, true) {
-            self.note(format_args!(
-                "too many tasks are writing to follow all; some are printed only as others end"
-            ));
+    /// Says, once, that there are too many streams to follow all.
+    pub(super) fn note_backlog(&mut self) {
+        if !self.has_noted_backlog {
+            self.has_noted_backlog = true;
+            self.note("too many tasks are writing to follow all; some are printed only as others end");
         }
     }
 
@@ -70,22 +72,19 @@ impl Console {
         }
     }
 
-    pub(super) fn note(&self, message: std::fmt::Arguments<'_>) {
+    /// Prints a note, unless the job is to be quiet.
+    pub(super) fn note(&self, message: impl Display) {
         if !self.quiet {
             say(&self.bar, message);
         }
     }
 
-    /// Even if it is to be quiet.
-    pub(super) fn warn(&self, message: std::fmt::Arguments<'_>) {
-        say(&self.bar, message);
-    }
-
     /// Tells of the first failure of each kind.
-    pub(super) fn note_failure(&mut self, failure: &Failure, sequel: &'static str) {
-        let has_room = self.failures_shown.len() < MOST_FAILURES_SHOWN;
-        if has_room && self.failures_shown.insert((failure.state, failure.reason.clone(), sequel)) {
-            self.note(format_args!("{failure}{sequel}"));
+    pub(super) fn note_failure(&mut self, failure: &Failure, consequence: &'static str) {
+        let is_under_limit = self.failures_shown.len() < MAX_FAILURES_SHOWN;
+        if is_under_limit && self.failures_shown.insert((failure.state, failure.reason.clone(), consequence))
+        {
+            self.note(format_args!("{failure}{consequence}"));
         }
     }
 }
@@ -96,6 +95,7 @@ impl Drop for Console {
     }
 }
 
-pub(super) fn say(bar: &ProgressBar, message: std::fmt::Arguments<'_>) {
+/// Prints a note above the progress bar, even for a quiet job.
+pub(super) fn say(bar: &ProgressBar, message: impl Display) {
     let _ = bar.suspend(|| io::stderr().write_all(format!("tender: {message}\n").as_bytes()));
 }

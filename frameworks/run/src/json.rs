@@ -15,7 +15,8 @@ impl JobSpec {
     /// Reads a job that names no file of this machine.
     pub fn from_json(object: &Map<String, Value>) -> Result<Self> {
         let flags = flags();
-        let (mut named, mut positional) = (Vec::new(), Vec::new());
+        let mut named = Vec::new();
+        let mut positional = Vec::new();
         for (key, value) in object {
             let flag = flags.get_arguments().find(|flag| flag.get_id() == key);
             let flag = flag.with_context(|| format!("unknown field `{key}`"))?;
@@ -31,10 +32,8 @@ impl JobSpec {
         ensure!(image.is_some() || !positional.is_empty(), "a job needs a `command`, or an `image`");
 
         let words = named.into_iter().chain(["--".into()]).chain(positional);
-        let mut spec =
-            JobSpec::from_arg_matches(&flags.try_get_matches_from(words).map_err(|it| brief(&it))?)?;
-        spec.container.resolve(None)?;
-        Ok(spec)
+        let matches = flags.try_get_matches_from(words).map_err(|error| brief(&error))?;
+        Ok(JobSpec::from_arg_matches(&matches)?)
     }
 
     /// The JSON Schema of what [`JobSpec::from_json`] reads.
@@ -45,7 +44,8 @@ impl JobSpec {
                 "object" => json!({"type": "object", "additionalProperties": {"type": "string"}}),
                 other => json!({"type": other}),
             };
-            let default = flag.get_default_values().first().map(|it| format!(" [default: {}]", it.display()));
+            let default =
+                flag.get_default_values().first().map(|value| format!(" [default: {}]", value.display()));
             let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
             schema["description"] = (help + &default.unwrap_or_default()).into();
             (flag.get_id().to_string(), schema)
@@ -60,10 +60,12 @@ impl JobSpec {
     }
 }
 
+/// The flags of [`JobSpec`], as a command of their own.
 fn flags() -> Command {
     JobSpec::augment_args(Command::new("").no_binary_name(true))
 }
 
+/// The JSON Schema type of a flag's key.
 fn json_type(flag: &Arg) -> &'static str {
     let parsed = flag.get_value_parser().type_id();
     match flag.get_action() {
@@ -86,7 +88,7 @@ fn values_of(flag: &Arg, value: &Value) -> Result<Vec<String>> {
     match (json_type(flag), value) {
         (_, Value::Null) | ("boolean", Value::Bool(_)) => Ok(Vec::new()),
         // A float is written out in full, since no flag takes an exponent.
-        ("number", Value::Number(number)) => Ok(Vec::from_iter(number.as_f64().map(|it| it.to_string()))),
+        ("number", Value::Number(number)) => Ok(number.as_f64().iter().map(f64::to_string).collect()),
         ("integer", Value::Number(number)) => Ok(vec![number.to_string()]),
         ("string", Value::String(string)) => Ok(vec![string.clone()]),
         ("array", Value::Array(items)) => items.iter().map(text).collect(),
@@ -95,7 +97,7 @@ fn values_of(flag: &Arg, value: &Value) -> Result<Vec<String>> {
     }
 }
 
-/// The cause alone. What follows it is advice for the command line.
+/// Keeps only the cause of one of clap's errors. What follows the cause is advice for the command line.
 fn brief(error: &clap::Error) -> anyhow::Error {
     let text = error.render().to_string();
     anyhow!("{}", text.split("\n\n").next().unwrap_or_default().trim().trim_start_matches("error: "))

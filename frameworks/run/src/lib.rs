@@ -1,25 +1,23 @@
 //! The framework for batch jobs, behind `tender run`. It reaches the cluster only through the SDK's public API.
 //!
-//! `job` decides what to run next, and has no IO. `schedule` joins that to a scheduler, and `output` prints the tasks' logs.
+//! A [`JobSpec`] says what to run. `job` decides which task is next and `exclusions` which agents to avoid; neither has IO.
+//! `schedule` joins them to a scheduler, while `output` prints the tasks' logs and `console` the job's progress.
 
-mod aversions;
 mod console;
-mod container;
-mod gang;
+mod exclusions;
 mod job;
 mod json;
 mod options;
 mod output;
 mod schedule;
 mod spec;
-mod succession;
 
 use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use tender_framework_base::detach;
+use tender_framework_base::{detach, signal_status, unless_pipe_closed};
 use tender_sdk::{Access, Driver, Inheritance, Receipt, Scheduler, stop_signal};
 use tender_sys::{blocking, program};
 use tokio::runtime::Handle;
@@ -31,8 +29,8 @@ use schedule::Ending;
 pub use options::Options;
 pub use spec::JobSpec;
 
-/// How long, beyond their grace period, killed tasks are given to report their ends and last words.
-const STRAGGLE: Duration = Duration::from_secs(2);
+/// How long, beyond their grace period, killed tasks are given to report their ends and their last output.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The command that a detached job's driver runs.
 pub const DRIVE: &str = "drive-job";
@@ -43,34 +41,36 @@ pub async fn run(
     access: &Access,
     first_signal: impl Future<Output = u8>,
 ) -> Result<ExitCode> {
-    let (command, mut first_signal) = (options.spec.command(options.quiet)?, pin!(first_signal));
+    let command = options.spec.command(options.quiet)?;
+    let mut first_signal = pin!(first_signal);
     let mut signal = 0;
     let stop = async { signal = first_signal.as_mut().await };
     let Some((scheduler, events)) = Scheduler::connect_unless(access, options.spec.framework(), stop).await?
     else {
-        return Ok(interrupted(signal));
+        return Ok(signal_status(signal));
     };
 
-    let patience = options.spec.grace + STRAGGLE;
-    let (interrupt, is_interrupted) = oneshot::channel();
+    let stop_timeout = options.spec.grace + REPORT_TIMEOUT;
+    let (interrupt, on_interrupt) = oneshot::channel();
     let job =
-        schedule::run(options, command, scheduler.clone(), events, Inheritance::default(), is_interrupted);
+        schedule::run(options, command, scheduler.clone(), events, Inheritance::default(), on_interrupt);
     let mut job = pin!(conclude(job, scheduler.clone()));
     let signal = tokio::select! {
         status = &mut job => return Ok(status),
-
         signal = first_signal => signal,
     };
 
     let _ = interrupt.send(());
     let second_signal = stop_signal()?;
     tokio::select! {
-        _ = timeout(patience, job) => {}
+        _ = timeout(stop_timeout, job) => {}
         _ = second_signal => {}
     }
     // A master that is there answers at once.
-    let _ = timeout(STRAGGLE, scheduler.cancel()).await.map(warn_of);
-    Ok(interrupted(signal))
+    if let Ok(outcome) = timeout(REPORT_TIMEOUT, scheduler.cancel()).await {
+        warn_if_failed(outcome);
+    }
+    Ok(signal_status(signal))
 }
 
 /// Hands a job to the cluster. `program` is a `tender` of this release, which drives it there.
@@ -85,10 +85,13 @@ pub async fn submit(options: &Options, program: Driver, access: &Access) -> Resu
 
 /// Runs the job whose driver this process is.
 pub async fn drive(access: Access) -> Result<ExitCode> {
-    let (mut options, files): (Options, _) = detach::orders()?;
-    (options.files, options.is_driver) = (files, true);
+    let (mut options, files): (Options, _) = detach::read_submission()?;
+    options.files = files;
+    options.is_driver = true;
     let (scheduler, events, inheritance) = Scheduler::resume(&access, options.spec.framework()).await?;
-    let (command, (_never, interrupt)) = (options.spec.command(options.quiet)?, oneshot::channel());
+    let command = options.spec.command(options.quiet)?;
+    // Nothing interrupts a driver. Dropping the sender would.
+    let (_sender, interrupt) = oneshot::channel();
     let job = schedule::run(options, command, scheduler.clone(), events, inheritance, interrupt);
     Ok(conclude(job, scheduler).await)
 }
@@ -103,7 +106,7 @@ async fn conclude(
 ) -> ExitCode {
     let runtime = Handle::current();
     let ending = blocking(move || runtime.block_on(job)).await;
-    warn_of(match &ending {
+    warn_if_failed(match &ending {
         Err(error) if detach::is_superseded(error) && Driver::is_this_process() => return ExitCode::FAILURE,
         // The fault may be its machine's, such as the end of the keeper that reads its output. Then the next run takes
         // over the tasks, and otherwise its exit ends the framework.
@@ -117,20 +120,14 @@ async fn conclude(
         Ok(Ending::Succeeded) => ExitCode::SUCCESS,
         Ok(Ending::Interrupted) => ExitCode::FAILURE,
         Ok(Ending::Failed { summary, status }) => program::fail(summary, status),
-        Err(error) => {
-            tender_framework_base::unless_pipe_closed(error).unwrap_or_else(|error| program::fail(error, 1))
-        }
+        Err(error) => unless_pipe_closed(error).unwrap_or_else(|error| program::fail(error, 1)),
     })
     .await
 }
 
-fn warn_of(ending: Result<(), tender_sdk::Error>) {
-    if let Err(error) = ending {
+/// Logs a failure to end the framework, which does not change how the job went.
+fn warn_if_failed(outcome: Result<(), tender_sdk::Error>) {
+    if let Err(error) = outcome {
         tracing::warn!("{error}");
     }
-}
-
-/// As a shell reports a process that this signal ended.
-fn interrupted(signal: u8) -> ExitCode {
-    (128 + signal).into()
 }

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tender_framework_base::detach::Detach;
+use tender_framework_base::images;
 
 use crate::JobSpec;
 
-/// A job, and how it is run. A detached job's driver gets them as its orders.
+/// A job, and how it is run. A detached job's driver gets these options from its submitter.
 #[derive(Args, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]
 pub struct Options {
@@ -31,13 +33,14 @@ pub struct Options {
     /// Print neither the tasks' output nor progress, only errors
     #[arg(short, long)]
     pub(crate) quiet: bool,
+    /// Whether this process is the driver of a detached job, and so keeps a checkpoint.
     #[arg(skip)]
     #[serde(skip)]
     pub(crate) is_driver: bool,
 }
 
 impl Options {
-    /// For a job that brings nothing along from this machine.
+    /// The options of a job that needs no file of this machine.
     pub fn new(spec: JobSpec, detach: Detach) -> Self {
         Options {
             local: false,
@@ -50,9 +53,11 @@ impl Options {
         }
     }
 
-    /// Reads what the flags name on this machine, and checks the command.
-    pub fn resolve(&mut self) -> anyhow::Result<()> {
-        self.spec.container.resolve(self.registry_auth.as_deref())?;
-        self.spec.command(self.quiet).map(drop)
+    /// Reads the login for the job's image from the file that `--registry-auth` names, if any.
+    pub fn read_registry_login(&mut self) -> Result<()> {
+        if let Some(image) = &self.spec.image {
+            self.spec.login = images::read_login(image, self.registry_auth.as_deref())?;
+        }
+        Ok(())
     }
 }

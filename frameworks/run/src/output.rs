@@ -18,13 +18,14 @@ use tokio::task::JoinSet;
 
 use super::console::say;
 
-/// Tasks that have ended have places of their own, so that their output is not held up by tasks that run for
-/// long. With the followed streams, these leave the connection some for other requests.
+/// How many streams of ended tasks are read at once. They have permits of their own, so that tasks that run for long
+/// do not hold them up. Together with the followed streams, they leave the connection some for other requests.
 const ENDED_READS: usize = limits::STREAMS as usize / 8;
 /// With this many ended tasks' streams yet to be printed, no more tasks are launched.
-const MOST_BACKLOG: usize = 4096;
+const MAX_BACKLOG: usize = 4096;
 const STREAMS: [Output; 2] = [Output::Stdout, Output::Stderr];
 
+/// The output streams of a job's tasks, each of which is printed by an async task of its own.
 pub(super) struct Outputs {
     scheduler: Scheduler,
     printer: Arc<Printer>,
@@ -34,15 +35,16 @@ pub(super) struct Outputs {
     bookmarks: Bookmarks,
 }
 
-/// How far the printing has come.
+/// How far one stream has been printed, and the last known state of its task.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Bookmarks {
-    /// Until each is printed and its task has ended.
+    /// The streams that are not yet printed in full, or whose task has not ended.
     streams: BTreeMap<(TaskId, Output), Bookmark>,
+    /// How many streams of tasks that succeeded could not be read in full.
     incomplete: usize,
-    /// What those are known to lack.
+    /// How many bytes the incomplete streams are known to lack.
     missing_bytes: u64,
-    /// To standard output, by this run of the driver and those before.
+    /// How many bytes this run of the driver and those before have printed to standard output.
     printed_bytes: Arc<AtomicU64>,
 }
 
@@ -60,77 +62,81 @@ struct Bookmark {
     is_printed: bool,
 }
 
+/// What the async tasks that print share.
 struct Printer {
-    /// Keeps several tasks from mixing within a line.
+    /// Whether only whole lines are printed, so that several tasks do not mix within one.
     whole_lines: bool,
     bar: ProgressBar,
     live_reads: Semaphore,
     ended_reads: Semaphore,
-    /// Held for each write, so that a full pipe blocks one thread and not many.
-    turn: Mutex<()>,
-    /// Held to move a stream's offset and the count of printed bytes together, and to read them together.
+    /// The lock for each write, so that a full pipe blocks one thread and not many.
+    writing: Mutex<()>,
+    /// The lock under which a stream's offset and the count of printed bytes are moved together, and read together.
     counting: std::sync::Mutex<()>,
 }
 
 impl Outputs {
-    pub(super) fn new(scheduler: Scheduler, tasks: u64, bar: ProgressBar) -> Self {
-        let (live_reads, ended_reads) =
-            (Semaphore::new(limits::FOLLOWED_STREAMS), Semaphore::new(ENDED_READS));
-        let (turn, counting) = Default::default();
-        let printer =
-            Arc::new(Printer { whole_lines: tasks > 1, bar, live_reads, ended_reads, turn, counting });
-        Outputs {
-            scheduler,
-            printer,
-            printing: JoinSet::new(),
-            live: HashMap::new(),
-            bookmarks: Bookmarks::default(),
-        }
+    pub(super) fn new(scheduler: Scheduler, tasks: u64, bar: ProgressBar, bookmarks: Bookmarks) -> Self {
+        let printer = Arc::new(Printer {
+            whole_lines: tasks > 1,
+            bar,
+            live_reads: Semaphore::new(limits::FOLLOWED_STREAMS),
+            ended_reads: Semaphore::new(ENDED_READS),
+            writing: Mutex::default(),
+            counting: std::sync::Mutex::default(),
+        });
+        Outputs { scheduler, printer, printing: JoinSet::new(), live: HashMap::new(), bookmarks }
     }
 
-    /// Goes on where an earlier driver stopped. Only that one may have heard which of its tasks have written.
-    pub(super) fn resume(&mut self, bookmarks: Bookmarks, inherited: &[InheritedTask]) {
-        self.bookmarks = bookmarks;
+    /// Goes on where an earlier driver stopped. Only that one may have heard which of its tasks have written, so
+    /// every inherited task is read.
+    pub(super) fn resume(&mut self, inherited: &[InheritedTask]) {
         let unprinted = self.bookmarks.streams.iter().filter(|(_, bookmark)| !bookmark.is_printed);
-        unprinted
-            .map(|(&key, _)| key)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|(task, output)| self.print(task, output));
+        let unprinted: Vec<_> = unprinted.map(|(&key, _)| key).collect();
+        for (task, output) in unprinted {
+            self.print(task, output);
+        }
         let may_have_logs = |task: &&InheritedTask| {
             use TaskState::*;
             matches!(task.state, Running | Finished | Failed | Killed | Preempted)
         };
         for task in inherited.iter().filter(may_have_logs) {
-            STREAMS.into_iter().for_each(|output| self.follow(task.id, task.agent, output));
+            for output in STREAMS {
+                self.follow(task.id, task.agent, output);
+            }
         }
     }
 
-    pub(super) fn with_bookmarks<T>(&self, look: impl FnOnce(&Bookmarks) -> T) -> T {
+    /// Lends the bookmarks at a moment when their offsets agree with their count of printed bytes.
+    pub(super) fn with_bookmarks<T>(&self, read: impl FnOnce(&Bookmarks) -> T) -> T {
         let _counting = lock(&self.printer.counting);
-        look(&self.bookmarks)
+        read(&self.bookmarks)
     }
 
-    /// It changes whenever the bookmarks do.
+    /// A value that changes whenever the bookmarks do.
     pub(super) fn progress(&self) -> (usize, u64) {
         let offsets = self.bookmarks.streams.values().map(|bookmark| bookmark.offset.load(Ordering::Relaxed));
         (self.backlog(), offsets.sum())
     }
 
+    /// Begins to print a stream that a task has written to, or takes in the task's end.
     pub(super) fn update(&mut self, status: &Status) {
         if let Some(Reason::Wrote(output)) = status.reason {
             self.follow(status.task, status.agent, output);
         } else if status.state.is_terminal() {
-            self.live.remove(&status.task).map(|state| state.send_replace(status.state));
-            STREAMS
-                .into_iter()
-                .for_each(|output| self.mark(status.task, output, |it| it.state = status.state));
+            if let Some(state) = self.live.remove(&status.task) {
+                state.send_replace(status.state);
+            }
+            for output in STREAMS {
+                self.mark(status.task, output, |bookmark| bookmark.state = status.state);
+            }
         }
     }
 
+    /// Begins to print a stream, unless it has a bookmark already.
     fn follow(&mut self, task: TaskId, agent: AgentId, output: Output) {
-        if let Entry::Vacant(place) = self.bookmarks.streams.entry((task, output)) {
-            place.insert(Bookmark {
+        if let Entry::Vacant(entry) = self.bookmarks.streams.entry((task, output)) {
+            entry.insert(Bookmark {
                 agent,
                 offset: Arc::default(),
                 state: TaskState::Running,
@@ -140,18 +146,22 @@ impl Outputs {
         }
     }
 
+    /// Spawns the printing of a stream from its bookmark.
     fn print(&mut self, task: TaskId, output: Output) {
         let Bookmark { agent, offset, state, .. } = &self.bookmarks.streams[&(task, output)];
-        let state = match state.is_terminal() {
-            true => watch::Sender::new(*state).subscribe(),
-            false => self.live.entry(task).or_insert_with(|| watch::Sender::new(*state)).subscribe(),
+        let state = if state.is_terminal() {
+            watch::Sender::new(*state).subscribe()
+        } else {
+            self.live.entry(task).or_insert_with(|| watch::Sender::new(*state)).subscribe()
         };
         let download = self.scheduler.output_from(task, *agent, output, offset.load(Ordering::Relaxed));
-        let (offset, total) = (offset.clone(), self.bookmarks.printed_bytes.clone());
+        let offset = offset.clone();
+        let total = self.bookmarks.printed_bytes.clone();
         let printed = self.printer.clone().print(Stream { task, output, download, offset, total, state });
         self.printing.spawn(async move { (task, output, printed.await) });
     }
 
+    /// Changes a stream's bookmark, and drops it once the stream is printed and its task has ended.
     fn mark(&mut self, task: TaskId, output: Output, change: impl FnOnce(&mut Bookmark)) {
         let streams = &mut self.bookmarks.streams;
         let Some(bookmark) = streams.get_mut(&(task, output)) else { return };
@@ -166,12 +176,13 @@ impl Outputs {
         self.printing.len()
     }
 
+    /// Whether so much output waits to be printed that no more tasks should be launched.
     pub(super) fn is_behind(&self) -> bool {
-        self.backlog() > MOST_BACKLOG + 2 * self.live.len()
+        self.backlog() > MAX_BACKLOG + 2 * self.live.len()
     }
 
     /// Whether some live tasks' output has to wait.
-    pub(super) fn is_crowded(&self) -> bool {
+    pub(super) fn has_unfollowed(&self) -> bool {
         self.live.len() > limits::FOLLOWED_STREAMS / 2 && self.backlog() > limits::FOLLOWED_STREAMS
     }
 
@@ -194,18 +205,22 @@ impl Outputs {
     }
 }
 
+/// How the printing of a stream has ended.
 enum Printed {
-    WellEnough,
+    /// The stream was printed in full, or its task did not succeed and so is reported anyway.
+    Acceptably,
+    /// The task succeeded but its stream is incomplete, by at least so many bytes.
     WithLoss(u64),
 }
 
+/// One stream that is being printed.
 struct Stream {
     task: TaskId,
     output: Output,
     download: Download,
-    /// Of the first byte that has not been printed.
+    /// The offset of the first byte that has not been printed.
     offset: Arc<AtomicU64>,
-    /// Of all that the job has printed to standard output.
+    /// The count of all the bytes that the job has printed to standard output.
     total: Arc<AtomicU64>,
     state: watch::Receiver<TaskState>,
 }
@@ -218,11 +233,11 @@ impl Stream {
 }
 
 impl Printer {
-    /// Fails only if this process's own output does.
+    /// Prints a stream to its end. It fails only if this process's own output does.
     async fn print(self: Arc<Self>, mut stream: Stream) -> io::Result<Printed> {
-        let _place = tokio::select! {
-            place = self.live_reads.acquire() => place,
-            place = async { stream.end().await; self.ended_reads.acquire().await } => place,
+        let _permit = tokio::select! {
+            permit = self.live_reads.acquire() => permit,
+            permit = async { stream.end().await; self.ended_reads.acquire().await } => permit,
         };
         let mut pending = Vec::new();
         let outcome = loop {
@@ -239,7 +254,7 @@ impl Printer {
 
         let Stream { task, output, .. } = stream;
         let loss = match (outcome, stream.download.skipped()) {
-            (Ok(()), 0) => return Ok(Printed::WellEnough),
+            (Ok(()), 0) => return Ok(Printed::Acceptably),
             (Ok(()), bytes) => format!(
                 "{} of the {output} of {task} are missing: they were rotated away, or could not be stored",
                 ByteSize(bytes)
@@ -247,13 +262,10 @@ impl Printer {
             (Err(error), _) => format!("cannot read all the {output} of {task}: {error}"),
         };
         let bar = self.bar.clone();
-        blocking(move || say(&bar, format_args!("{loss}"))).await;
+        blocking(move || say(&bar, loss)).await;
         // A task that failed is reported or tried again anyway.
-        Ok(if stream.end().await == Some(TaskState::Finished) {
-            Printed::WithLoss(stream.download.skipped())
-        } else {
-            Printed::WellEnough
-        })
+        let has_succeeded = stream.end().await == Some(TaskState::Finished);
+        Ok(if has_succeeded { Printed::WithLoss(stream.download.skipped()) } else { Printed::Acceptably })
     }
 
     /// How much of what has arrived need not wait for more.
@@ -272,20 +284,24 @@ impl Printer {
         }
     }
 
-    /// `end` is the offset in the stream at which the bytes end.
+    /// Prints bytes that end at the offset `end` of the stream, and advances its bookmark.
     async fn write(&self, stream: &Stream, bytes: Vec<u8>, end: u64) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (_turn, length) = (self.turn.lock().await, bytes.len() as u64);
-        self.put(stream.output, bytes).await?;
+        let length = bytes.len() as u64;
+        let _writing = self.writing.lock().await;
+        self.write_out(stream.output, bytes).await?;
         let _counting = lock(&self.counting);
         stream.offset.store(end, Ordering::Relaxed);
-        stream.total.fetch_add(if stream.output == Output::Stdout { length } else { 0 }, Ordering::Relaxed);
+        if stream.output == Output::Stdout {
+            stream.total.fetch_add(length, Ordering::Relaxed);
+        }
         Ok(())
     }
 
-    async fn put(&self, output: Output, mut bytes: Vec<u8>) -> io::Result<()> {
+    /// Writes to this process's own output, on another thread since that can block.
+    async fn write_out(&self, output: Output, mut bytes: Vec<u8>) -> io::Result<()> {
         let bar = self.bar.clone();
         blocking(move || {
             let (mut to, is_terminal): (Box<dyn Write>, _) = match output {

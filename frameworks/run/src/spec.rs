@@ -6,20 +6,20 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::{
-    Amount, Command, Constraint, Demand, FileName, Framework, Gang, Invalid, Kind, Name, PoolPath, Priority,
-    RemoteFile, Resources, User, VolumeId, limits,
+    Amount, Command, Constraint, Demand, FileName, Framework, Gang, ImageName, Invalid, Kind, Login, Name,
+    PoolPath, Priority, RemoteFile, Resources, User, VolumeId, limits,
 };
 use tender_sys::program;
 
-use super::container::Container;
-
 /// A job: its command, how many tasks run that, and what each holds.
 ///
-/// Each field is a flag of `tender run`, and by [`JobSpec::from_json`] a key of the HTTP API. A flag that reads the
+/// Each field but `login` is a flag of `tender run`, and by [`JobSpec::from_json`] a key of the HTTP API. A flag that reads the
 /// submitter's machine belongs in [`Options`](crate::Options) instead.
 #[derive(Args, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]
+#[group(skip)]
 pub struct JobSpec {
     /// The framework's name [default: the program's]
     #[arg(long)]
@@ -91,8 +91,18 @@ pub struct JobSpec {
     #[arg(long = "volume", value_name = "NAME[:PLACE]", value_parser = volume)]
     pub(super) volumes: Vec<(FileName, String)>,
 
-    #[command(flatten)]
-    pub(super) container: Container,
+    /// Run in this OCI image: from a registry, as in debian:12, or from a layout on the agents' machines, as in
+    /// oci:/srv/images/app:v1
+    #[arg(long, value_name = "REF", value_parser = |text: &str| images::parse_name(text, Path::new("")))]
+    pub(super) image: Option<ImageName>,
+
+    /// Run the program itself, and not as arguments to the image's entrypoint
+    #[arg(long, requires = "image")]
+    no_entrypoint: bool,
+
+    /// The login for the image's registry, once it has been read from `--registry-auth`.
+    #[arg(skip)]
+    pub(super) login: Option<Login>,
 
     /// A variable for the tasks' environment; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]
@@ -123,11 +133,12 @@ fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<Amount, Invalid> + Clone {
     move |text| kind.parse_amount(text)
 }
 
-/// Keeps the text, which is read as changes to what the other flags give.
+/// Checks a list of resources but keeps its text, which is later read as changes to what the other flags give.
 fn resource_list(text: &str) -> Result<String, Invalid> {
     text.parse::<Resources>().map(|_| text.into())
 }
 
+/// Parses `NAME[:PLACE]`.
 fn volume(text: &str) -> Result<(FileName, String), Invalid> {
     let (name, path) = text.split_once(':').unwrap_or((text, text));
     Ok((name.parse()?, path.into()))
@@ -135,33 +146,29 @@ fn volume(text: &str) -> Result<(FileName, String), Invalid> {
 
 fn grace(text: &str) -> Result<Duration> {
     let grace = humantime::parse_duration(text)?;
-    ensure!(
-        grace <= limits::LONGEST_GRACE,
-        "it can be at most {}",
-        humantime::format_duration(limits::LONGEST_GRACE)
-    );
+    let longest = humantime::format_duration(limits::LONGEST_GRACE);
+    ensure!(grace <= limits::LONGEST_GRACE, "it can be at most {longest}");
     Ok(grace)
 }
 
 impl JobSpec {
     pub(super) fn framework(&self) -> Framework {
-        let program =
-            self.command.first().cloned().or_else(|| self.container.image_name()).unwrap_or_default();
-        let program = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or("run");
-        let default_name =
-            || program.chars().filter(|c| !c.is_control()).take(limits::NAME_BYTES / 4).collect();
-        let mut framework = Framework::new(self.name.as_ref().map_or_else(default_name, Name::to_string));
-        if let Some(pool) = &self.pool {
-            framework = framework.pool(pool.as_str());
-        }
-        if let Some(user) = &self.user {
-            framework = framework.user(user.as_str());
-        }
-        self.labels
-            .iter()
-            .fold(framework.priority(self.priority), |framework, (name, value)| framework.label(name, value))
+        let name = self.name.as_ref().map_or_else(|| self.default_name(), Name::to_string);
+        let framework = tender_framework_base::framework(&name, self.pool.as_ref(), self.user.as_ref());
+        let framework =
+            self.labels.iter().fold(framework, |framework, (name, value)| framework.label(name, value));
+        framework.priority(self.priority)
     }
 
+    /// The file name of the program, or else the last part of the image's name.
+    fn default_name(&self) -> String {
+        let image = self.image.as_ref().map(ImageName::to_string);
+        let path = self.command.first().or(image.as_ref()).map(Path::new);
+        let name = path.and_then(|path| path.file_name()?.to_str()).unwrap_or("run");
+        name.chars().filter(|c| !c.is_control()).take(limits::NAME_BYTES / 4).collect()
+    }
+
+    /// The gang of these members, with the job's timeout if it has one.
     pub(super) fn gang_of(&self, members: Demand) -> Gang {
         match (Gang::new(members), self.gang_timeout, self.soft_gang_timeout) {
             (gang, Some(hard), _) => gang.timeout(hard),
@@ -170,6 +177,7 @@ impl JobSpec {
         }
     }
 
+    /// The resources of one task, which has the sole use of `volumes`.
     pub(super) fn shape(&self, volumes: impl IntoIterator<Item = VolumeId>) -> Result<Resources> {
         let shape = volumes
             .into_iter()
@@ -181,23 +189,26 @@ impl JobSpec {
         Ok(shape.overridden_by(self.resources.as_deref().unwrap_or_default())?)
     }
 
+    /// The demand for so many tasks of this shape, with the job's constraints and preferences.
     pub(super) fn demand(&self, tasks: u64, shape: &Resources) -> Demand {
         let demand = Demand::new(tasks, shape.clone());
         let demand = self.constraints.iter().cloned().fold(demand, Demand::constraint);
         self.prefer.iter().map(Name::as_str).fold(demand, Demand::prefer)
     }
 
-    /// All but the shipped files, the volumes and the task's index.
+    /// The command that every task runs, as yet without the uploaded files, the volumes and the task's index.
     pub(super) fn command(&self, quiet: bool) -> Result<Command> {
-        let mut command = match self.container.image()? {
-            Some(image) => Command::from_image(image).args(&self.command),
-            None => Command::new(&self.command[0]).args(&self.command[1..]),
-        };
-        command = self.fetch.iter().cloned().fold(command.grace(self.grace), Command::fetch);
+        let uses_entrypoint = !self.no_entrypoint;
+        let image =
+            self.image.clone().map(|name| ImageSpec { name, login: self.login.clone(), uses_entrypoint });
+        let mut command = images::command(image.as_ref(), &self.command)?.grace(self.grace);
+        command = self.fetch.iter().cloned().fold(command, Command::fetch);
         for (name, value) in &self.env {
             command = command.env(name, value);
         }
-        command = self.max_time.into_iter().fold(command, Command::max_time);
+        if let Some(max_time) = self.max_time {
+            command = command.max_time(max_time);
+        }
         if !quiet {
             command = command.announce_output();
         }

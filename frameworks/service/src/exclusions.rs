@@ -1,43 +1,43 @@
-//! Keeping a version's copies from the agents that could not start one, such as those that cannot run images.
+//! Keeping a version's replicas from the agents that could not start one, such as those that cannot run images.
 //!
-//! An agent that has no copy is the first choice of a spread, so it would otherwise be tried for ever.
+//! An agent that has no replica is the first choice of a spread, so it would otherwise be tried for ever.
 
 use std::collections::BTreeSet;
 
+use tender_framework_base::{MAX_EXCLUDED_AGENTS, excluding};
 use tender_sdk::{Constraint, Name};
 
-/// If a copy can be started on none of so many agents, the fault is its own.
-const MOST_EXCUSED: usize = 16;
-
+/// The agents that could not start a replica of one version.
 #[derive(Default)]
-pub(super) struct ExcludedAgents {
+pub(super) struct Exclusions {
     version: u32,
-    /// All that have been unable.
-    tried: BTreeSet<Name>,
-    /// Those of them that are left out of the demand.
-    avoided: BTreeSet<Name>,
+    /// Every agent that has failed to start a replica.
+    failed: BTreeSet<Name>,
+    /// The failed agents that the demand leaves out.
+    excluded: BTreeSet<Name>,
 }
 
-impl ExcludedAgents {
-    /// A copy could not be started there. Says whether another agent may do better, so that it is no crash.
+impl Exclusions {
+    /// Excludes an agent that could not start a replica. Says whether another agent may do better, so that the failure
+    /// is no crash.
     pub(super) fn excuse(&mut self, version: u32, agent: Name) -> bool {
         if version != self.version {
-            *self = ExcludedAgents { version, ..ExcludedAgents::default() };
+            *self = Exclusions { version, ..Exclusions::default() };
         }
-        let is_new = self.tried.len() < MOST_EXCUSED && self.tried.insert(agent.clone());
-        let was_avoided = self.tried.contains(&agent) && !self.avoided.insert(agent);
-        is_new || was_avoided
+        let is_new = self.failed.len() < MAX_EXCLUDED_AGENTS && self.failed.insert(agent.clone());
+        let was_excluded = self.failed.contains(&agent) && !self.excluded.insert(agent);
+        is_new || was_excluded
     }
 
+    /// The constraint that keeps this version off the excluded agents, if there are any.
     pub(super) fn constraint(&self, version: u32) -> Option<Constraint> {
-        let key = "name".parse().expect("that is a name");
-        (version == self.version && !self.avoided.is_empty())
-            .then(|| Constraint::IsNot(key, self.avoided.iter().cloned().collect()))
+        let applies = version == self.version && !self.excluded.is_empty();
+        applies.then(|| excluding(self.excluded.iter().cloned().collect()))
     }
 
-    /// No other agent has room.
+    /// Admits the excluded agents again, because no other has capacity.
     pub(super) fn relax(&mut self) {
-        self.avoided.clear();
+        self.excluded.clear();
     }
 }
 
@@ -47,11 +47,12 @@ mod tests {
 
     #[test]
     fn a_failure_to_start_is_a_crash_once_there_is_no_other_agent_to_try() {
-        let (mut shunned, agent) = (ExcludedAgents::default(), || "a".parse().unwrap());
-        assert!(shunned.excuse(1, agent()) && shunned.excuse(1, agent()));
-        assert_eq!([1, 2].map(|version| shunned.constraint(version).is_some()), [true, false]);
-        shunned.relax();
-        assert_eq!((shunned.constraint(1), shunned.excuse(1, agent())), (None, false));
-        assert!(shunned.constraint(1).is_some() && shunned.excuse(2, agent()));
+        let mut exclusions = Exclusions::default();
+        let agent = || "a".parse().unwrap();
+        assert!(exclusions.excuse(1, agent()) && exclusions.excuse(1, agent()));
+        assert_eq!([1, 2].map(|version| exclusions.constraint(version).is_some()), [true, false]);
+        exclusions.relax();
+        assert_eq!((exclusions.constraint(1), exclusions.excuse(1, agent())), (None, false));
+        assert!(exclusions.constraint(1).is_some() && exclusions.excuse(2, agent()));
     }
 }

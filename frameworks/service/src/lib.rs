@@ -1,12 +1,13 @@
 //! The framework for programs that run for good, behind `tender service`. It reaches the cluster only through the SDK's
 //! public API.
 //!
-//! `file` reads a [`ServiceSpec`]. `plan` decides which replicas to start and stop, and has no IO; `schedule` carries that out.
-
-mod file;
+//! `file` reads a [`ServiceSpec`], and `versions` keeps the templates that it has had. `plan` decides which replicas to start
+//! and stop, and has no IO. `placement` finds agents for them, with the help of `spread` and `exclusions`. `schedule` joins
+//! all these to a scheduler, and publishes a [`report`].
 
 mod exclusions;
-mod placing;
+mod file;
+mod placement;
 mod plan;
 pub mod report;
 mod schedule;
@@ -14,7 +15,6 @@ mod spec;
 mod spread;
 mod versions;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tender_framework_base::detach::{self, Detach};
-use tender_framework_base::plain;
+use tender_framework_base::{say, signal_status};
 use tender_sdk::{Access, Driver, Receipt, Scheduler, stop_signal};
 use tender_sys::blocking;
 use tokio::runtime::Handle;
@@ -35,7 +35,7 @@ pub use spec::ServiceSpec;
 /// The command that a detached service's driver runs.
 pub const DRIVE: &str = "drive-service";
 /// How long an interrupted scheduler may take to finish what it is printing.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const PRINT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Hands a service to the cluster, or changes the one of its name. `program` is a `tender` of this release.
 pub async fn submit(
@@ -52,7 +52,7 @@ pub async fn submit(
 
 /// Runs the service whose driver this process is.
 pub async fn drive(access: Access) -> Result<()> {
-    let (service, files): (ServiceSpec, _) = detach::orders()?;
+    let (service, files): (ServiceSpec, _) = detach::read_submission()?;
     let connection = Scheduler::resume(&access, service.framework()).await?;
     schedule::run(service, files, connection)
         .await
@@ -60,15 +60,16 @@ pub async fn drive(access: Access) -> Result<()> {
 }
 
 /// Runs the scheduler in this process, until a signal ends the service or another process takes it over.
-pub async fn attend(service: ServiceSpec, files: Vec<PathBuf>, access: &Access) -> Result<ExitCode> {
+pub async fn run(service: ServiceSpec, files: Vec<PathBuf>, access: &Access) -> Result<ExitCode> {
     let mut signal = pin!(stop_signal()?);
     let mut early_signal = 0;
     let stop = async { early_signal = signal.as_mut().await };
     let Some(connection) = Scheduler::resume_unless(access, service.framework(), stop).await? else {
-        return Ok((128 + early_signal).into());
+        return Ok(signal_status(early_signal));
     };
-    let (scheduler, runtime) = (connection.0.clone(), Handle::current());
-    // It prints, which can block on a full pipe. The connection and the signals stay on this thread.
+    let scheduler = connection.0.clone();
+    let runtime = Handle::current();
+    // The scheduler prints, which can block on a full pipe, so it gets a thread. The connection and the signals stay here.
     let (stop, is_stopped) = oneshot::channel::<()>();
     let serve = async move {
         tokio::select! {
@@ -81,19 +82,14 @@ pub async fn attend(service: ServiceSpec, files: Vec<PathBuf>, access: &Access) 
         signal = signal => signal,
         outcome = &mut serve => return match outcome {
             Err(error) if detach::is_superseded(&error) => {
-                say(format_args!("another `tender service` has taken the service over"));
+                say("another `tender service` has taken the service over");
                 Ok(ExitCode::SUCCESS)
             }
             outcome => outcome.map(|()| ExitCode::SUCCESS),
         },
     };
     drop(stop);
-    let _ = timeout(LAST_WORDS, serve).await;
+    let _ = timeout(PRINT_TIMEOUT, serve).await;
     scheduler.cancel().await?;
-    Ok((128 + signal).into())
-}
-
-/// Prints a note on standard error.
-pub fn say(message: std::fmt::Arguments<'_>) {
-    let _ = io::stderr().write_all(format!("tender: {}\n", plain(&message.to_string())).as_bytes());
+    Ok(signal_status(signal))
 }

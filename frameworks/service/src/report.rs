@@ -5,42 +5,50 @@ use std::fmt;
 use tender_framework_base::plain;
 use tender_sdk::{Attributes, limits};
 
+/// Every replica is healthy and up to date.
 pub const RUNNING: &str = "running";
+/// The first version is being rolled out.
 pub const STARTING: &str = "starting";
+/// Replicas are being replaced, or surplus ones stopped.
 pub const UPDATING: &str = "updating";
+/// A proven version has fewer healthy replicas than its count.
 pub const DEGRADED: &str = "degraded";
+/// The file's version has failed, and the last proven one runs in its place.
 pub const ROLLED_BACK: &str = "rolled-back";
+/// The file's version has failed, and there is none to return to.
 pub const FAILING: &str = "failing";
 
+/// How a service is doing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub state: String,
     pub version: u32,
     pub count: u32,
     pub healthy: u32,
-    /// The healthy copies that are of that version, and are staying.
+    /// The healthy replicas that are of that version, and are staying.
     pub current: u32,
     pub note: Option<String>,
 }
 
 impl Report {
+    /// The report as the names and values that a scheduler publishes. A long note is cut to fit.
     pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
-        let numbers = [
-            ("version", self.version),
-            ("count", self.count),
-            ("healthy", self.healthy),
-            ("current", self.current),
+        let mut facts = vec![
+            ("version", self.version.to_string()),
+            ("count", self.count.to_string()),
+            ("healthy", self.healthy.to_string()),
+            ("current", self.current.to_string()),
+            ("state", self.state.clone()),
         ];
-        let note = self.note.as_deref().map(|note| {
-            let note = plain(note);
+        if let Some(note) = self.note.as_deref().map(plain) {
             let start = &note[..note.floor_char_boundary(limits::NAME_BYTES - "...".len())];
-            ("note", format!("{}{}", start.trim(), if start.len() < note.len() { "..." } else { "" }))
-        });
-        let numbers = numbers.into_iter().map(|(name, number)| (name, number.to_string()));
-        numbers.chain([("state", self.state.clone())]).chain(note).collect()
+            let ellipsis = if start.len() < note.len() { "..." } else { "" };
+            facts.push(("note", format!("{}{ellipsis}", start.trim())));
+        }
+        facts
     }
 
-    /// Nothing if there is no scheduler, or it is of another kind.
+    /// Reads a published report. There is none if the framework has no scheduler, or one of another kind.
     pub fn read(facts: &Attributes) -> Option<Self> {
         let number = |name| facts.get(name)?.parse().ok();
         Some(Report {
@@ -61,6 +69,9 @@ impl fmt::Display for Report {
         if healthy > current {
             write!(f, ", and {} on their way out", healthy - current)?;
         }
-        note.iter().try_for_each(|note| write!(f, "; {note}"))
+        if let Some(note) = note {
+            write!(f, "; {note}")?;
+        }
+        Ok(())
     }
 }

@@ -5,29 +5,31 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tender_framework_base::images::Wanted;
+use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::{
     Amount, Command, Constraint, Demand, FileName, Files, Framework, HealthCheck, Name, PoolPath, Priority,
     RemoteFile, Resources, User, VolumeId,
 };
 
+/// A checked service. Its driver gets it as JSON, and the master compares that to tell whether a service has changed.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct ServiceSpec {
     pub name: Name,
     pub(super) user: Option<User>,
     pub(super) pool: Option<PoolPath>,
     pub(super) priority: Priority,
-    pub(super) terms: Terms,
-    /// The attribute over whose values the copies are spread.
+    #[serde(rename = "terms")]
+    pub(super) rollout: RolloutPolicy,
+    /// The attribute over whose values the replicas are spread.
     pub(super) spread: Option<Name>,
     pub(super) template: Template,
-    /// A new one asks for a template that was rolled back to be tried again.
+    /// A random number, a new one of which asks for a template that was rolled back to be tried again.
     pub(super) retry: Option<u64>,
 }
 
-/// How many copies there are, and how they are replaced.
+/// How many replicas there are, and how they are replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct RolloutPolicy {
     pub(super) count: u32,
     pub(super) min_healthy: u32,
     pub(super) parallel: u32,
@@ -35,28 +37,29 @@ pub(super) struct Terms {
     pub(super) timeout: Duration,
 }
 
-/// All that a copy is made from, so that a change to it replaces every copy. It is stored in checkpoints.
+/// All that a replica is made from, so that a change to it replaces every replica. It is stored in checkpoints.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Template {
     pub(super) command: Vec<String>,
-    pub(super) image: Option<Wanted>,
+    pub(super) image: Option<ImageSpec>,
     pub(super) env: BTreeMap<String, String>,
-    /// Empty until they are shipped.
+    /// The uploaded files. The list is empty until the scheduler has uploaded them.
     pub(super) files: Vec<Files>,
     pub(super) remote_files: Vec<RemoteFile>,
     pub(super) resources: Resources,
     pub(super) constraints: Vec<Constraint>,
-    pub(super) volumes: Vec<VolumeUse>,
+    pub(super) volumes: Vec<VolumeMount>,
     pub(super) health: Option<HealthCheck>,
     pub(super) grace: Duration,
     pub(super) stop_delay: Duration,
 }
 
+/// A persistent volume that each replica mounts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct VolumeUse {
+pub(super) struct VolumeMount {
     pub(super) name: FileName,
     pub(super) path: String,
-    /// With one, each copy gets a volume of its own. Without, the volume must exist.
+    /// The size of the volume that is made for each replica. Without one, the volume must exist.
     pub(super) size: Option<Amount>,
 }
 
@@ -68,31 +71,30 @@ impl ServiceSpec {
 
     /// How long an update may take to make one more replica healthy.
     pub fn step_timeout(&self) -> Duration {
-        self.terms.timeout + self.terms.settle
+        self.rollout.timeout + self.rollout.settle
     }
 
     pub(super) fn framework(&self) -> Framework {
-        let framework = Framework::new(self.name.as_str()).service().priority(self.priority);
-        let framework = self.pool.iter().map(PoolPath::as_str).fold(framework, Framework::pool);
-        self.user.iter().map(User::as_str).fold(framework, Framework::user)
+        let framework =
+            tender_framework_base::framework(self.name.as_str(), self.pool.as_ref(), self.user.as_ref());
+        framework.service().priority(self.priority)
     }
 }
 
 impl Template {
-    /// `volumes` has one for each of the template's, in order.
+    /// The command of the replica with this index. `volumes` has one id for each of the template's volumes, in order.
     pub(super) fn command(&self, index: u32, volumes: &[VolumeId]) -> Result<Command> {
-        let mut words = self.command.iter();
-        let mut command = match &self.image {
-            Some(wanted) => Command::from_image(wanted.image()?),
-            None => Command::new(words.next().cloned().unwrap_or_default()),
-        };
-        command = command.args(words).grace(self.grace).stop_delay(self.stop_delay);
+        let mut command = images::command(self.image.as_ref(), &self.command)?;
+        command = command.grace(self.grace).stop_delay(self.stop_delay);
         command = self.env.iter().fold(command, |command, (name, value)| command.env(name, value));
         command = self.files.iter().fold(command, Command::files);
         command = self.remote_files.iter().cloned().fold(command, Command::fetch);
-        command = self.health.iter().cloned().fold(command, Command::health_check);
-        command =
-            volumes.iter().zip(&self.volumes).fold(command, |command, (&id, it)| command.mount(id, &it.path));
+        if let Some(check) = &self.health {
+            command = command.health_check(check.clone());
+        }
+        for (&id, mount) in volumes.iter().zip(&self.volumes) {
+            command = command.mount(id, &mount.path);
+        }
         Ok(command.env("TENDER_TASK_INDEX", index.to_string()))
     }
 
@@ -100,12 +102,14 @@ impl Template {
         self.constraints.iter().cloned().fold(Demand::new(tasks as u64, shape), Demand::constraint)
     }
 
+    /// The resources of a replica that has these volumes.
     pub(super) fn shape(&self, volumes: &[VolumeId]) -> Resources {
-        self.resources.clone().with_volumes(volumes.iter().copied())
+        volumes.iter().copied().fold(self.resources.clone(), Resources::with_volume)
     }
 }
 
-impl VolumeUse {
+impl VolumeMount {
+    /// The name of the volume that the replica with this index mounts.
     pub(super) fn name_for(&self, index: u32) -> String {
         if self.size.is_some() { format!("{}-{index}", self.name) } else { self.name.to_string() }
     }

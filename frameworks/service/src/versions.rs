@@ -6,17 +6,21 @@ use tender_sdk::Files;
 
 use super::spec::Template;
 
+/// The newest format of the checkpoint that this release reads, and the one that it writes.
 const FORMAT: u32 = 1;
 
+/// A template, with the number by which its replicas are named.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Versions {
     format: u32,
+    /// The highest number that a version has had.
     last_number: u32,
-    /// That of the file.
+    /// The version that the service file describes.
     latest: Version,
-    /// The last one that was rolled out in full, unless that is the latest.
+    /// The last version that was rolled out in full, unless that is the latest.
     fallback: Option<Version>,
     standing: VersionState,
+    /// The last request to retry, so that each is honoured once.
     retry: Option<u64>,
 }
 
@@ -24,7 +28,7 @@ pub(super) struct Versions {
 pub(super) struct Version {
     pub(super) number: u32,
     pub(super) template: Template,
-    /// How many copies were running when it was first applied.
+    /// How many replicas were running when this version was first applied.
     pub(super) predecessors: u32,
 }
 
@@ -33,7 +37,7 @@ pub(super) struct Version {
 pub(super) enum VersionState {
     OnTrial,
     Proven,
-    /// With the cause. The fallback runs in its place.
+    /// The version was rolled back for this cause, and the fallback runs in its place.
     Rejected(String),
 }
 
@@ -47,14 +51,8 @@ impl Versions {
     ) -> Result<Self> {
         let Some(old) = checkpoint.map(Self::decode).transpose()? else {
             let latest = Version { number: 1, template, predecessors: 0 };
-            return Ok(Versions {
-                format: FORMAT,
-                last_number: 1,
-                latest,
-                fallback: None,
-                standing: VersionState::OnTrial,
-                retry,
-            });
+            let standing = VersionState::OnTrial;
+            return Ok(Versions { format: FORMAT, last_number: 1, latest, fallback: None, standing, retry });
         };
         let is_retried =
             matches!(old.standing, VersionState::Rejected(_)) && retry.is_some() && retry != old.retry;
@@ -62,21 +60,12 @@ impl Versions {
             return Ok(Versions { retry, ..old });
         }
         let mut fallback = if old.standing == VersionState::Proven { Some(old.latest) } else { old.fallback };
-        let (latest, standing) = match fallback.take_if(|proven| proven.template == template) {
-            Some(proven) => (proven, VersionState::Proven),
-            None => (
-                Version { number: old.last_number + 1, template, predecessors: running },
-                VersionState::OnTrial,
-            ),
-        };
-        Ok(Versions {
-            format: FORMAT,
-            last_number: old.last_number.max(latest.number),
-            latest,
-            fallback,
-            standing,
-            retry,
-        })
+        let proven = fallback.take_if(|proven| proven.template == template);
+        let standing = if proven.is_some() { VersionState::Proven } else { VersionState::OnTrial };
+        let latest =
+            proven.unwrap_or(Version { number: old.last_number + 1, template, predecessors: running });
+        let last_number = old.last_number.max(latest.number);
+        Ok(Versions { format: FORMAT, last_number, latest, fallback, standing, retry })
     }
 
     fn decode(checkpoint: &[u8]) -> Result<Self> {
@@ -97,19 +86,19 @@ impl Versions {
         serde_json::to_vec(self).expect("its maps have text for keys")
     }
 
-    /// What new copies are made from.
+    /// What new replicas are made from.
     pub(super) fn target(&self) -> &Version {
-        self.fallback
-            .as_ref()
-            .filter(|_| matches!(self.standing, VersionState::Rejected(_)))
-            .unwrap_or(&self.latest)
+        match (&self.standing, &self.fallback) {
+            (VersionState::Rejected(_), Some(fallback)) => fallback,
+            _ => &self.latest,
+        }
     }
 
-    pub(super) fn of(&self, number: u32) -> Option<&Version> {
+    pub(super) fn get(&self, number: u32) -> Option<&Version> {
         self.fallback.iter().chain([&self.latest]).find(|version| version.number == number)
     }
 
-    pub(super) fn standing(&self) -> &VersionState {
+    pub(super) fn state(&self) -> &VersionState {
         &self.standing
     }
 
@@ -117,15 +106,18 @@ impl Versions {
         self.fallback.is_some()
     }
 
+    /// The uploaded files that the masters must keep, for the latest version and for a rollback.
     pub(super) fn files(&self) -> impl Iterator<Item = &Files> {
         self.fallback.iter().chain([&self.latest]).flat_map(|version| &version.template.files)
     }
 
+    /// Records that the latest version has been rolled out in full.
     pub(super) fn prove(&mut self) {
-        (self.standing, self.fallback) = (VersionState::Proven, None);
+        self.standing = VersionState::Proven;
+        self.fallback = None;
     }
 
-    /// There must be a fallback.
+    /// Rolls the latest version back. There must be a fallback.
     pub(super) fn reject(&mut self, cause: &str) {
         self.standing = VersionState::Rejected(format!("v{} was rolled back: {cause}", self.latest.number));
     }
@@ -210,10 +202,10 @@ mod tests {
         assert_eq!((bad.target(), &apply(&bad, "bad", None)), (good.target(), &bad));
 
         let mut retried = apply(&bad, "bad", Some(7));
-        assert_eq!((retried.target().number, retried.standing()), (number + 3, &VersionState::OnTrial));
+        assert_eq!((retried.target().number, retried.state()), (number + 3, &VersionState::OnTrial));
         retried.reject("it crashed");
         assert_eq!(apply(&retried, "bad", Some(7)), retried);
         let back = apply(&retried, "good", None);
-        assert_eq!((back.target(), back.standing()), (good.target(), &VersionState::Proven));
+        assert_eq!((back.target(), back.state()), (good.target(), &VersionState::Proven));
     }
 }

@@ -1,5 +1,9 @@
 //! Which of a job's tasks to run next, and what each end means. It keeps nothing for a task that is not in flight.
 
+mod gang;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt;
 
@@ -7,37 +11,41 @@ use serde::{Deserialize, Serialize};
 use tender_framework_base::plain;
 use tender_sdk::{Reason, TaskId, TaskState};
 
-use super::gang::{Gang, Sequel};
+use gang::{Gang, GangOutcome};
 
 /// If so many tasks could not be started, and none could, the rest are not tried.
-const HOPELESS_AFTER: u64 = 256;
-/// How many of the tasks that are to be tried again are considered for one place.
+const MAX_FAILED_STARTS: u64 = 256;
+/// How many of the tasks that are to be tried again are considered for one launch.
 const LOOK_AHEAD: usize = 64;
 
-#[derive(Serialize, Deserialize)]
+/// The progress of a job. A detached job's checkpoint holds it.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Job {
     count: u64,
     retries: u32,
     /// The lowest index that has never been tried.
-    fresh: u64,
-    again: VecDeque<Attempt>,
+    next_index: u64,
+    retry_queue: VecDeque<Attempt>,
     live: HashMap<TaskId, Attempt>,
+    /// The task that was launched last, by which a successor tells which inherited tasks are new to it.
     last_launch: Option<TaskId>,
     succeeded: u64,
     failed: u64,
     first_failure: Option<Failure>,
     has_started_any: bool,
     is_stopping: bool,
-    /// Present for as long as the tasks stand or fall together.
+    /// The gang's state, for as long as the tasks stand or fall together.
     pub(super) gang: Option<Gang>,
 }
 
+/// One try at the task with an index, after so many failures.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Attempt {
     pub(super) index: u64,
     failures: u32,
 }
 
+/// A task that has ended without success.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Failure {
     index: u64,
@@ -51,41 +59,31 @@ pub(super) struct Failure {
 pub(super) enum Verdict {
     Nothing,
     /// The task is pending again, or the whole gang is.
-    Again(Failure),
+    Retry(Failure),
     /// The rest of the gang is to be killed.
-    Broken,
+    KillGang,
     Failed(Failure),
     /// Every other task would fail in the same way.
-    Hopeless(Failure),
+    Fatal(Failure),
 }
 
 impl Job {
     pub(super) fn new(count: u64, retries: u32) -> Self {
-        let (again, live) = Default::default();
-        Job {
-            count,
-            retries,
-            fresh: 0,
-            again,
-            live,
-            last_launch: None,
-            succeeded: 0,
-            failed: 0,
-            first_failure: None,
-            has_started_any: false,
-            is_stopping: false,
-            gang: None,
-        }
+        Job { count, retries, ..Job::default() }
     }
 
-    /// Each must be given to [`Job::launched`]. An index that has been tried is passed over unless it is `welcome`.
-    pub(super) fn next_attempt(&mut self, mut is_welcome: impl FnMut(u64) -> bool) -> Option<Attempt> {
-        let place = self.again.iter().take(LOOK_AHEAD).position(|attempt| is_welcome(attempt.index));
-        place.and_then(|place| self.again.remove(place)).or_else(|| {
-            let index = Some(self.fresh).filter(|&index| index < self.count)?;
-            self.fresh += 1;
-            Some(Attempt { index, failures: 0 })
-        })
+    /// Takes the next attempt, which the caller must pass to [`Job::launched`]. A retry comes first, if `admits`
+    /// accepts its index.
+    pub(super) fn next_attempt(&mut self, mut admits: impl FnMut(u64) -> bool) -> Option<Attempt> {
+        let position = self.retry_queue.iter().take(LOOK_AHEAD).position(|attempt| admits(attempt.index));
+        if let Some(position) = position {
+            self.retry_queue.remove(position)
+        } else if self.next_index < self.count {
+            self.next_index += 1;
+            Some(Attempt { index: self.next_index - 1, failures: 0 })
+        } else {
+            None
+        }
     }
 
     pub(super) fn launched(&mut self, task: TaskId, attempt: Attempt) {
@@ -101,33 +99,31 @@ impl Job {
         let newer = tasks.into_iter().filter(|&(task, _)| Some(task) > saved);
         let latest: BTreeMap<_, _> = newer.map(|(task, attempt)| (attempt.index, (task, attempt))).collect();
         let Some((&highest, &(task, _))) = latest.last_key_value() else { return };
-        self.again.extend((self.fresh..highest).map(|index| Attempt { index, failures: 0 }));
-        self.fresh = self.fresh.max(highest + 1);
-        self.again.retain(|attempt| !latest.contains_key(&attempt.index));
+        self.retry_queue.extend((self.next_index..highest).map(|index| Attempt { index, failures: 0 }));
+        self.next_index = self.next_index.max(highest + 1);
+        self.retry_queue.retain(|attempt| !latest.contains_key(&attempt.index));
         self.live.retain(|_, attempt| !latest.contains_key(&attempt.index));
         self.live.extend(latest.into_values());
         self.last_launch = self.live().max();
         if let Some(gang) = self.gang.as_mut().filter(|_| (self.live.len() as u64) < self.count) {
-            self.again.clear();
-            gang.note(Failure {
-                index: highest,
-                task,
-                state: TaskState::NeverStarted,
-                reason: Some(Reason::GangBroken),
-            });
+            self.retry_queue.clear();
+            let reason = Some(Reason::GangBroken);
+            gang.record(Failure { index: highest, task, state: TaskState::NeverStarted, reason });
         }
     }
 
     /// How many tasks are yet to be launched.
     pub(super) fn pending(&self) -> u64 {
-        self.count - self.fresh + self.again.len() as u64
+        self.count - self.next_index + self.retry_queue.len() as u64
     }
 
+    /// Takes in a task's status, and says what the scheduler is to do about it.
     pub(super) fn update(&mut self, task: TaskId, state: TaskState, reason: Option<Reason>) -> Verdict {
         self.has_started_any |= state == TaskState::Running;
-        let Some(attempt) = state.is_terminal().then(|| self.live.remove(&task)).flatten() else {
+        if !state.is_terminal() {
             return Verdict::Nothing;
-        };
+        }
+        let Some(attempt) = self.live.remove(&task) else { return Verdict::Nothing };
         let failure = Failure { index: attempt.index, task, state, reason };
         match state {
             _ if self.is_stopping => Verdict::Nothing,
@@ -137,53 +133,64 @@ impl Job {
                 Verdict::Nothing
             }
             TaskState::NeverStarted | TaskState::Preempted => {
-                self.again.push_back(attempt);
-                Verdict::Again(failure)
+                self.retry_queue.push_back(attempt);
+                Verdict::Retry(failure)
             }
             TaskState::Failed | TaskState::Lost if attempt.failures < self.retries => {
-                self.again.push_back(Attempt { failures: attempt.failures + 1, ..attempt });
-                Verdict::Again(failure)
+                self.retry_queue.push_back(Attempt { failures: attempt.failures + 1, ..attempt });
+                Verdict::Retry(failure)
             }
             _ => self.fail(failure),
         }
     }
 
+    /// Takes in the end of a gang's member, and concludes the gang's attempt if that was the last.
     fn member_ended(&mut self, end: Failure) -> Verdict {
         let Some(gang) = &mut self.gang else { return Verdict::Nothing };
-        let has_broken = end.state != TaskState::Finished && gang.note(end);
+        let has_broken = end.state != TaskState::Finished && gang.record(end);
         if !self.live.is_empty() {
-            return if has_broken { Verdict::Broken } else { Verdict::Nothing };
+            return if has_broken { Verdict::KillGang } else { Verdict::Nothing };
         }
         match gang.conclude(self.retries) {
             None => self.succeeded = self.count,
-            Some(Sequel::Failed(cause)) => (self.failed, self.first_failure) = (self.count, Some(cause)),
-            Some(Sequel::Again(cause)) => {
-                self.fresh = 0;
-                return Verdict::Again(cause);
+            Some(GangOutcome::Failed(cause)) => {
+                self.failed = self.count;
+                self.first_failure = Some(cause);
+            }
+            Some(GangOutcome::Retry(cause)) => {
+                self.next_index = 0;
+                return Verdict::Retry(cause);
             }
         }
         Verdict::Nothing
     }
 
+    /// Counts a task as failed for good.
     fn fail(&mut self, failure: Failure) -> Verdict {
         self.failed += 1;
         self.first_failure.get_or_insert_with(|| failure.clone());
         // One agent may lack a program that others have, so wait to see whether any task starts.
         let none_can_start = matches!(failure.reason, Some(Reason::CannotStart(_))) && !self.has_started_any;
         match failure.state {
-            TaskState::Invalid => Verdict::Hopeless(failure),
-            _ if none_can_start && (self.live.is_empty() || self.failed >= HOPELESS_AFTER) => {
-                Verdict::Hopeless(failure)
+            TaskState::Invalid => Verdict::Fatal(failure),
+            _ if none_can_start && (self.live.is_empty() || self.failed >= MAX_FAILED_STARTS) => {
+                Verdict::Fatal(failure)
             }
             _ if none_can_start => Verdict::Nothing,
             _ => Verdict::Failed(failure),
         }
     }
 
-    /// From now on the job is done when its live tasks, which this returns, have ended in any way.
-    pub(super) fn stop(&mut self) -> impl Iterator<Item = TaskId> {
+    /// Gives the job up: it is done once its live tasks have ended in any way.
+    pub(super) fn stop(&mut self) {
         self.is_stopping = true;
-        self.live()
+    }
+
+    /// Records whether the gang, if there is one, has notice that members are to be taken from it.
+    pub(super) fn set_gang_warned(&mut self, is_warned: bool) {
+        if let Some(gang) = &mut self.gang {
+            gang.is_warned = is_warned;
+        }
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = TaskId> {
@@ -220,7 +227,8 @@ impl Job {
 }
 
 impl Attempt {
-    /// What listings show, and all that a successor can learn of a task that its checkpoint lacks.
+    /// The task's name. Listings show it, and it is all that a successor can learn of a task that its checkpoint
+    /// lacks.
     pub(super) fn name(self) -> String {
         if self.failures == 0 {
             self.index.to_string()
@@ -229,6 +237,7 @@ impl Attempt {
         }
     }
 
+    /// Parses what [`Attempt::name`] has written.
     pub(super) fn named(name: &str) -> Option<Self> {
         let (index, failures) = name.trim_end_matches(')').split_once(" (retry ").unwrap_or((name, "0"));
         Some(Attempt { index: index.parse().ok()?, failures: failures.parse().ok()? })
@@ -244,7 +253,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fate = match self.state {
+        let outcome = match self.state {
             TaskState::Killed => "was killed",
             TaskState::Lost => "was lost",
             TaskState::Preempted => "was preempted",
@@ -252,10 +261,10 @@ impl fmt::Display for Failure {
             TaskState::NeverStarted => "did not start",
             _ => "failed",
         };
-        write!(f, "task {} ({}) {fate}", self.index, self.task)?;
-        self.reason.iter().try_for_each(|reason| write!(f, ": {}", plain(&reason.to_string())))
+        write!(f, "task {} ({}) {outcome}", self.index, self.task)?;
+        if let Some(reason) = &self.reason {
+            write!(f, ": {}", plain(&reason.to_string()))?;
+        }
+        Ok(())
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -10,10 +10,10 @@ fn run_one(job: &mut Job, state: TaskState) -> (u64, &'static str) {
     job.launched(id(0), attempt);
     let verdict = match job.update(id(0), state, None) {
         Verdict::Nothing => "done",
-        Verdict::Again(_) => "again",
-        Verdict::Broken => "broken",
+        Verdict::Retry(_) => "again",
+        Verdict::KillGang => "broken",
         Verdict::Failed(_) => "failed",
-        Verdict::Hopeless(_) => "hopeless",
+        Verdict::Fatal(_) => "hopeless",
     };
     (attempt.index, verdict)
 }
@@ -44,11 +44,13 @@ fn a_gang_runs_again_or_fails_as_a_whole() {
     let mut try_once = |ends: [TaskState; 3]| {
         let attempts: Vec<_> = std::iter::from_fn(|| job.next_attempt(|_| true)).collect();
         assert_eq!(attempts.len(), 3);
-        attempts.into_iter().for_each(|attempt| job.launched(id(attempt.index), attempt));
+        for attempt in attempts {
+            job.launched(id(attempt.index), attempt);
+        }
         let verdicts: Vec<_> =
             (0..).zip(ends).map(|(number, state)| job.update(id(number), state, None)).collect();
-        let broken_at = verdicts.iter().position(|verdict| *verdict == Verdict::Broken);
-        (broken_at, matches!(verdicts[2], Verdict::Again(_)), job.is_done())
+        let broken_at = verdicts.iter().position(|verdict| *verdict == Verdict::KillGang);
+        (broken_at, matches!(verdicts[2], Verdict::Retry(_)), job.is_done())
     };
     assert_eq!(try_once([Failed, Preempted, Preempted]), (Some(0), true, false));
     assert_eq!(try_once([NeverStarted; 3]), (Some(0), true, false));
@@ -61,17 +63,17 @@ fn a_gang_runs_again_or_fails_as_a_whole() {
 fn a_program_that_starts_nowhere_ends_the_job_at_once() {
     for starts_somewhere in [false, true] {
         let mut job = Job::new(1_000_000, 0);
-        (0..2).for_each(|number| {
+        for number in 0..2 {
             let attempt = job.next_attempt(|_| true).unwrap();
             job.launched(id(number), attempt);
-        });
+        }
         let missing = || Some(Reason::CannotStart("missing".into()));
         assert_eq!(job.update(id(0), TaskState::Failed, missing()), Verdict::Nothing);
         if starts_somewhere {
             job.update(id(1), TaskState::Running, None);
         }
         let verdict = job.update(id(1), TaskState::Failed, missing());
-        assert_eq!(matches!(verdict, Verdict::Hopeless(_)), !starts_somewhere);
+        assert_eq!(matches!(verdict, Verdict::Fatal(_)), !starts_somewhere);
     }
 }
 
@@ -102,6 +104,6 @@ fn a_gang_that_was_launched_in_part_runs_again() {
     let mut job = Job { gang: Some(Gang::default()), ..Job::new(3, 0) };
     job.adopt([(id(1), Attempt::named("1").unwrap())]);
     assert!(job.gang.as_ref().is_some_and(Gang::is_broken));
-    assert!(matches!(job.update(id(1), TaskState::Killed, None), Verdict::Again(_)));
+    assert!(matches!(job.update(id(1), TaskState::Killed, None), Verdict::Retry(_)));
     assert_eq!(job.pending(), 3);
 }

@@ -8,8 +8,10 @@ use tender_sdk::text::Text;
 use tender_sdk::{Constraint, FileName, Name, PoolPath, Priority, RemoteFile, Resources, User};
 use toml::Value;
 
-pub(super) type Length = Text<humantime::Duration>;
+/// A duration as it is written, such as `"5s"`.
+pub(super) type DurationText = Text<humantime::Duration>;
 
+/// The top level of a service file, before it is checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ServiceFile {
@@ -35,13 +37,14 @@ pub(super) struct ServiceFile {
     pub(super) health: Option<HealthTable>,
     #[serde(default)]
     pub(super) update: UpdateTable,
-    pub(super) grace: Option<Length>,
-    pub(super) stop_delay: Option<Length>,
+    pub(super) grace: Option<DurationText>,
+    pub(super) stop_delay: Option<DurationText>,
     pub(super) pool: Option<Text<PoolPath>>,
     pub(super) priority: Option<Text<Priority>>,
     pub(super) user: Option<Text<User>>,
 }
 
+/// An entry of `volumes`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, as in { name = \"data\", size = \"1GiB\" }")]
 pub(super) struct VolumeTable {
@@ -50,6 +53,7 @@ pub(super) struct VolumeTable {
     pub(super) size: Option<Scalar>,
 }
 
+/// The table `health`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, as in { http = \"/\" }")]
 pub(super) struct HealthTable {
@@ -57,20 +61,21 @@ pub(super) struct HealthTable {
     pub(super) tcp: Option<bool>,
     pub(super) command: Option<Words>,
     pub(super) port: Option<Scalar>,
-    pub(super) delay: Option<Length>,
-    pub(super) interval: Option<Length>,
-    pub(super) timeout: Option<Length>,
-    pub(super) grace: Option<Length>,
+    pub(super) delay: Option<DurationText>,
+    pub(super) interval: Option<DurationText>,
+    pub(super) timeout: Option<DurationText>,
+    pub(super) grace: Option<DurationText>,
     pub(super) failures: Option<u32>,
 }
 
+/// The table `update`.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table, as in { min_healthy = 2 }")]
 pub(super) struct UpdateTable {
     pub(super) min_healthy: Option<u32>,
     pub(super) parallel: Option<u32>,
-    pub(super) settle: Option<Length>,
-    pub(super) timeout: Option<Length>,
+    pub(super) settle: Option<DurationText>,
+    pub(super) timeout: Option<DurationText>,
 }
 
 /// A program and its arguments.

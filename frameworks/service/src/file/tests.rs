@@ -14,8 +14,8 @@ fn service(text: &str) -> Result<ServiceSpec> {
 
 #[test]
 fn what_is_left_out_has_a_default() {
-    let ServiceSpec { terms, spread, template, .. } = service(WEB).unwrap();
-    assert_eq!((terms.min_healthy, terms.parallel, spread.unwrap().as_str()), (6, 2, "name"));
+    let ServiceSpec { rollout, spread, template, .. } = service(WEB).unwrap();
+    assert_eq!((rollout.min_healthy, rollout.parallel, spread.unwrap().as_str()), (6, 2, "name"));
     assert_eq!(template.command, ["serve", "--port", "80"]);
     assert_eq!(
         (template.resources.to_string().as_str(), template.stop_delay),
@@ -23,8 +23,8 @@ fn what_is_left_out_has_a_default() {
     );
     assert_eq!(template.health, Some(HealthCheck::http(Port::Own(0), "/").interval(Duration::from_secs(1))));
 
-    let ServiceSpec { terms, template, .. } = service("name = 'a'\nimage = 'nginx'").unwrap();
-    assert_eq!((terms.count, terms.min_healthy, template.stop_delay), (1, 0, Duration::ZERO));
+    let ServiceSpec { rollout, template, .. } = service("name = 'a'\nimage = 'nginx'").unwrap();
+    assert_eq!((rollout.count, rollout.min_healthy, template.stop_delay), (1, 0, Duration::ZERO));
 }
 
 #[test]

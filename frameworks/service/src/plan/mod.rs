@@ -1,8 +1,8 @@
-//! Which copies to start and which to stop. It has no IO, and the time is given to it.
+//! Which replicas to start and which to stop. It has no IO, and the time is given to it.
 //!
-//! Each index below the count is to have one *current* copy: of the target version, on an agent that is staying. Any
-//! other is *outgoing*. That is stopped once its successor has settled, or before if there is no room for both and
-//! enough others are healthy.
+//! Each index below the count is to have one *current* replica: of the target version, on an agent that is staying. Any
+//! other is *outgoing*. An outgoing replica is stopped once its successor has settled, or before if there is no capacity
+//! for both and enough others are healthy.
 
 #[cfg(test)]
 mod tests;
@@ -12,39 +12,45 @@ use std::time::{Duration, Instant};
 
 use tender_sdk::{AgentId, TaskId};
 
-use super::spec::Terms;
+use super::spec::RolloutPolicy;
 
-/// After the second crash in a row. It doubles with each further one.
-const FIRST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+/// The backoff after the second crash in a row. It doubles with each further one.
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 /// A crash after a run of this length is the first in a row.
-const GOOD_RUN: Duration = Duration::from_secs(60);
+const STABLE_RUN: Duration = Duration::from_secs(60);
 
+/// A service's replicas, and the state of the rollout that brings them to the target version.
 pub(super) struct Plan {
-    terms: Terms,
+    rollout: RolloutPolicy,
     target: Target,
-    copies: BTreeMap<TaskId, Copy>,
+    replicas: BTreeMap<TaskId, Replica>,
     draining: BTreeSet<AgentId>,
-    /// By index: how often in a row it has crashed, and until when it rests.
-    rests: BTreeMap<u32, (u32, Instant)>,
-    /// The indexes whose outgoing copy has been stopped before it had a successor, until that has settled.
+    /// For each index, how often in a row its replica has crashed, and until when no other is started.
+    backoffs: BTreeMap<u32, (u32, Instant)>,
+    /// The indexes whose outgoing replica has been stopped before it had a successor, until that has settled.
     vacated: BTreeSet<u32>,
-    /// The indexes at which the target has settled, and when it last did at a new one.
-    progress: (BTreeSet<u32>, Instant),
+    /// The indexes at which a replica of the target has settled.
+    settled: BTreeSet<u32>,
+    /// When the target last settled at a new index, or else became the target.
+    progressed_at: Instant,
+    /// How often replicas of the target have crashed, or could not be made.
     crashes: u32,
 }
 
+/// The version that the plan rolls out.
 #[derive(Clone, Copy)]
 pub(super) struct Target {
     pub(super) version: u32,
-    /// A copy then cannot move, or run beside a predecessor that has volumes too.
+    /// Whether its replicas have volumes. Such a replica cannot move, or run beside a predecessor that has volumes too.
     pub(super) has_volumes: bool,
-    /// How many copies ran when it came. It has passed only once as many of its own have settled.
+    /// How many replicas ran when the version was applied. It passes only once as many of its own have settled.
     pub(super) predecessors: u32,
 }
 
+/// One live task of a service.
 #[derive(Clone, Copy)]
-pub(super) struct Copy {
+pub(super) struct Replica {
     pub(super) index: u32,
     pub(super) version: u32,
     pub(super) agent: AgentId,
@@ -53,236 +59,295 @@ pub(super) struct Copy {
     pub(super) condition: Condition,
 }
 
+/// Whether a replica serves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Condition {
-    /// It is starting, or fails its checks.
+    /// The replica is starting, or fails its checks.
     Unready,
+    /// The replica has been healthy since this time.
     Healthy(Instant),
     Stopping,
 }
 
+/// What the scheduler is to do after a decision.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Steps {
-    /// The plan counts these as stopping already.
+pub(super) struct Actions {
+    /// The tasks to kill. The plan counts them as stopping already.
     pub(super) stop: Vec<TaskId>,
-    /// The indexes that are to get a copy of the target.
+    /// The indexes that are to get a replica of the target.
     pub(super) start: Vec<u32>,
 }
 
 /// How the target is doing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Trial {
+    /// Nothing is decided yet.
     Open,
-    /// It has settled, and no copy of another version is left.
+    /// The target has settled, and no replica of another version is left.
     Passed,
+    /// More replicas have crashed than are replaced at a time.
     Crashing,
+    /// No further replica has settled within the timeout.
     Overdue,
 }
 
-/// The copies with one index.
+/// The replicas with one index.
 #[derive(Default)]
 struct Slot {
-    current: Option<Copy>,
-    outgoing: Vec<(TaskId, Copy)>,
+    current: Option<Replica>,
+    outgoing: Vec<(TaskId, Replica)>,
     has_stopping: bool,
 }
 
-impl Copy {
+impl Replica {
     pub(super) fn is_healthy(&self) -> bool {
         matches!(self.condition, Condition::Healthy(_))
     }
 }
 
 impl Plan {
-    pub(super) fn new(terms: Terms, target: Target, now: Instant) -> Self {
-        let (copies, draining, rests, vacated) = Default::default();
-        Plan { terms, target, copies, draining, rests, vacated, progress: (BTreeSet::new(), now), crashes: 0 }
+    pub(super) fn new(rollout: RolloutPolicy, target: Target, now: Instant) -> Self {
+        Plan {
+            rollout,
+            target,
+            replicas: BTreeMap::new(),
+            draining: BTreeSet::new(),
+            backoffs: BTreeMap::new(),
+            vacated: BTreeSet::new(),
+            settled: BTreeSet::new(),
+            progressed_at: now,
+            crashes: 0,
+        }
     }
 
+    /// Begins the rollout of another version, over the replicas that there are.
     pub(super) fn retarget(&mut self, target: Target, now: Instant) {
-        let (copies, draining) = (std::mem::take(&mut self.copies), std::mem::take(&mut self.draining));
-        *self = Plan { copies, draining, ..Plan::new(self.terms, target, now) };
+        let replicas = std::mem::take(&mut self.replicas);
+        let draining = std::mem::take(&mut self.draining);
+        *self = Plan { replicas, draining, ..Plan::new(self.rollout, target, now) };
     }
 
-    pub(super) fn add(&mut self, task: TaskId, copy: Copy) {
-        self.copies.insert(task, copy);
+    /// Adds a replica of any version, such as one that an earlier scheduler has launched.
+    pub(super) fn add(&mut self, task: TaskId, replica: Replica) {
+        self.replicas.insert(task, replica);
     }
 
-    pub(super) fn get(&self, task: TaskId) -> Option<&Copy> {
-        self.copies.get(&task)
+    /// Adds a replica of the target that has just been launched.
+    pub(super) fn launched(&mut self, task: TaskId, index: u32, agent: AgentId, now: Instant) {
+        let Target { version, has_volumes, .. } = self.target;
+        let condition = Condition::Unready;
+        self.add(task, Replica { index, version, agent, has_volumes, launched: now, condition });
     }
 
-    pub(super) fn copies(&self) -> impl Iterator<Item = &Copy> {
-        self.copies.values()
+    pub(super) fn get(&self, task: TaskId) -> Option<&Replica> {
+        self.replicas.get(&task)
     }
 
-    pub(super) fn is_current(&self, copy: &Copy) -> bool {
-        copy.version == self.target.version
-            && copy.index < self.terms.count
-            && copy.condition != Condition::Stopping
-            && (self.target.has_volumes || !self.draining.contains(&copy.agent))
+    pub(super) fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.values()
     }
 
+    /// The replicas that are to stay.
+    pub(super) fn current(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas().filter(|replica| self.is_current(replica))
+    }
+
+    /// Whether a replica is of the target, below the count, and on an agent where it may stay.
+    fn is_current(&self, replica: &Replica) -> bool {
+        replica.version == self.target.version
+            && replica.index < self.rollout.count
+            && replica.condition != Condition::Stopping
+            && (self.target.has_volumes || !self.draining.contains(&replica.agent))
+    }
+
+    /// Changes a replica's condition. A stopping replica stays so, and a healthy one keeps the time at which it became
+    /// healthy.
     pub(super) fn set_condition(&mut self, task: TaskId, condition: Condition) {
-        let Some(copy) = self.copies.get_mut(&task) else { return };
-        match (copy.condition, condition) {
+        let Some(replica) = self.replicas.get_mut(&task) else { return };
+        match (replica.condition, condition) {
             (Condition::Stopping, _) | (Condition::Healthy(_), Condition::Healthy(_)) => {}
-            _ => copy.condition = condition,
+            _ => replica.condition = condition,
         }
     }
 
     pub(super) fn set_draining(&mut self, agent: AgentId, is_draining: bool) {
-        self.draining.remove(&agent);
-        self.draining.extend(is_draining.then_some(agent));
+        if is_draining {
+            self.draining.insert(agent);
+        } else {
+            self.draining.remove(&agent);
+        }
     }
 
-    /// `has_crashed` says that it ended through its own fault.
+    /// Forgets a replica that has ended. `has_crashed` says that it ended through its own fault.
     pub(super) fn remove(&mut self, task: TaskId, has_crashed: bool, now: Instant) {
-        let Some(copy) = self.copies.remove(&task) else { return };
-        if has_crashed && copy.version == self.target.version && copy.condition != Condition::Stopping {
-            if copy.launched + GOOD_RUN <= now {
-                self.rests.remove(&copy.index);
+        let Some(replica) = self.replicas.remove(&task) else { return };
+        if has_crashed && replica.version == self.target.version && replica.condition != Condition::Stopping {
+            if replica.launched + STABLE_RUN <= now {
+                self.backoffs.remove(&replica.index);
             }
-            self.rest(copy.index, now);
+            self.back_off(replica.index, now);
         }
         // The end of a drain is told only to those who have tasks there.
-        if self.draining.contains(&copy.agent) && self.copies().all(|other| other.agent != copy.agent) {
-            self.draining.remove(&copy.agent);
+        if self.draining.contains(&replica.agent) && self.replicas().all(|other| other.agent != replica.agent)
+        {
+            self.draining.remove(&replica.agent);
         }
     }
 
-    /// Backs off from an index whose copy has crashed, or could not be made.
-    pub(super) fn rest(&mut self, index: u32, now: Instant) {
+    /// Backs off from an index whose replica has crashed, or could not be made.
+    pub(super) fn back_off(&mut self, index: u32, now: Instant) {
         self.crashes += 1;
-        let (crashes, until) = self.rests.entry(index).or_insert((0, now));
-        let rest =
-            crashes.checked_sub(1).map(|doublings| FIRST_REST.saturating_mul(2u32.saturating_pow(doublings)));
-        (*crashes, *until) = (crashes.saturating_add(1), now + rest.unwrap_or_default().min(LONGEST_REST));
+        let (crashes, until) = self.backoffs.entry(index).or_insert((0, now));
+        let delay = match *crashes {
+            0 => Duration::ZERO,
+            earlier => FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(earlier - 1)).min(MAX_BACKOFF),
+        };
+        *crashes = crashes.saturating_add(1);
+        *until = now + delay;
     }
 
-    /// `lacks_room` says that the copies which it last asked for could start only if others ended.
-    pub(super) fn decide(&mut self, lacks_room: bool, now: Instant) -> Steps {
-        let (slots, mut steps) = (self.slots(), Steps::default());
-        let counts = |copy: &&Copy| {
-            if self.is_current(copy) { self.has_settled(copy, now) } else { copy.is_healthy() }
+    /// Decides what to stop and to start. `lacks_capacity` says that the replicas which were last asked for could start
+    /// only if others ended.
+    pub(super) fn decide(&mut self, lacks_capacity: bool, now: Instant) -> Actions {
+        let slots = self.slots();
+        let mut actions = Actions::default();
+        let counts = |replica: &&Replica| {
+            if self.is_current(replica) { self.has_settled(replica, now) } else { replica.is_healthy() }
         };
-        let mut healthy = self.copies().filter(counts).count() as u32;
-        let (mut under_way, mut waiting) = (0, Vec::new());
+        let mut healthy = self.replicas().filter(counts).count() as u32;
+        let mut under_way = 0;
+        let mut waiting = Vec::new();
         for (&index, slot) in &slots {
-            let is_settled = slot.current.is_some_and(|copy| self.has_settled(&copy, now));
-            if is_settled && self.progress.0.insert(index) {
-                self.progress.1 = now;
-            }
+            let is_settled = slot.current.is_some_and(|replica| self.has_settled(&replica, now));
             if is_settled {
                 self.vacated.remove(&index);
-            }
-            let is_surplus = index >= self.terms.count;
-            let mut staying = None;
-            for &(task, copy) in &slot.outgoing {
-                if is_settled || (is_surplus && (!copy.is_healthy() || healthy > self.terms.min_healthy)) {
-                    healthy = healthy.saturating_sub(copy.is_healthy().into());
-                    steps.stop.push(task);
-                } else {
-                    staying = Some((task, copy));
+                if self.settled.insert(index) {
+                    self.progressed_at = now;
                 }
             }
+            let is_surplus = index >= self.rollout.count;
+            let mut staying = None;
+            for &(task, replica) in &slot.outgoing {
+                if is_settled || (is_surplus && (!replica.is_healthy() || healthy > self.rollout.min_healthy))
+                {
+                    healthy = healthy.saturating_sub(replica.is_healthy().into());
+                    actions.stop.push(task);
+                } else {
+                    staying = Some((task, replica));
+                }
+            }
+            let is_vacated = self.vacated.contains(&index);
             match (slot.current, staying) {
                 _ if is_surplus => {}
-                (Some(_), _) => {
-                    under_way +=
-                        u32::from(!is_settled && (staying.is_some() || self.vacated.contains(&index)));
-                }
+                (Some(_), _) => under_way += u32::from(!is_settled && (staying.is_some() || is_vacated)),
                 (None, Some(outgoing)) => waiting.push(outgoing),
                 (None, None) => {
-                    under_way += u32::from(self.vacated.contains(&index));
-                    let holds_volume = self.target.has_volumes && slot.has_stopping;
-                    steps.start.extend((!holds_volume).then_some(index));
+                    under_way += u32::from(is_vacated);
+                    let is_volume_in_use = self.target.has_volumes && slot.has_stopping;
+                    if !is_volume_in_use {
+                        actions.start.push(index);
+                    }
                 }
             }
         }
-        // Room that is about to come free is waited for.
-        let may_make_room =
-            lacks_room && steps.stop.is_empty() && !slots.values().any(|slot| slot.has_stopping);
-        self.replace(waiting, (under_way, healthy), may_make_room, &mut steps);
-        steps.start.retain(|index| self.rests.get(index).is_none_or(|&(_, until)| until <= now));
-        steps.stop.iter().for_each(|&task| self.set_condition(task, Condition::Stopping));
-        steps
+        // Capacity that is about to come free is waited for.
+        let may_free_capacity =
+            lacks_capacity && actions.stop.is_empty() && !slots.values().any(|slot| slot.has_stopping);
+        self.replace(waiting, under_way, healthy, may_free_capacity, &mut actions);
+        actions.start.retain(|index| self.backoffs.get(index).is_none_or(|&(_, until)| until <= now));
+        for &task in &actions.stop {
+            self.set_condition(task, Condition::Stopping);
+        }
+        actions
     }
 
-    /// Begins to replace outgoing copies that have no successor yet.
+    /// Begins to replace outgoing replicas that have no successor yet.
     fn replace(
         &mut self,
-        mut waiting: Vec<(TaskId, Copy)>,
-        (mut under_way, mut healthy): (u32, u32),
-        may_make_room: bool,
-        steps: &mut Steps,
+        mut waiting: Vec<(TaskId, Replica)>,
+        mut under_way: u32,
+        mut healthy: u32,
+        may_free_capacity: bool,
+        actions: &mut Actions,
     ) {
-        // After a rollback the terms can be those of a file without volumes.
-        let most_with_volumes = self.terms.min_healthy.min(self.terms.count.saturating_sub(1));
-        waiting.sort_by_key(|(_, copy)| copy.is_healthy());
-        for (task, copy) in waiting {
-            let must_stop_first = self.target.has_volumes && copy.has_volumes;
-            let min_healthy = if must_stop_first { most_with_volumes } else { self.terms.min_healthy };
-            if self.draining.contains(&copy.agent) {
-                // It has a deadline, and the room that it holds is of no use to its successor.
-                steps.start.extend((!must_stop_first).then_some(copy.index));
-            } else if under_way < self.terms.parallel {
-                under_way += 1;
-                if (must_stop_first || may_make_room) && (!copy.is_healthy() || healthy > min_healthy) {
-                    healthy -= u32::from(copy.is_healthy());
-                    steps.stop.push(task);
-                    self.vacated.insert(copy.index);
+        // After a rollback the policy can be that of a file without volumes.
+        let min_with_volumes = self.rollout.min_healthy.min(self.rollout.count.saturating_sub(1));
+        waiting.sort_by_key(|(_, replica)| replica.is_healthy());
+        for (task, replica) in waiting {
+            let must_stop_first = self.target.has_volumes && replica.has_volumes;
+            let min_healthy = if must_stop_first { min_with_volumes } else { self.rollout.min_healthy };
+            // A draining replica does not wait its turn: it has a deadline, and its capacity is of no use to its successor.
+            if !self.draining.contains(&replica.agent) {
+                if under_way >= self.rollout.parallel {
+                    continue;
                 }
-                steps.start.extend((!must_stop_first).then_some(copy.index));
+                under_way += 1;
+                if (must_stop_first || may_free_capacity) && (!replica.is_healthy() || healthy > min_healthy)
+                {
+                    healthy -= u32::from(replica.is_healthy());
+                    actions.stop.push(task);
+                    self.vacated.insert(replica.index);
+                }
+            }
+            if !must_stop_first {
+                actions.start.push(replica.index);
             }
         }
     }
 
+    /// Sorts the replicas by index. Every index below the count has a slot.
     fn slots(&self) -> BTreeMap<u32, Slot> {
-        let mut slots: BTreeMap<_, _> = (0..self.terms.count).map(|index| (index, Slot::default())).collect();
-        for (&task, &copy) in &self.copies {
-            let slot = slots.entry(copy.index).or_default();
-            if copy.condition == Condition::Stopping {
+        let mut slots: BTreeMap<_, _> =
+            (0..self.rollout.count).map(|index| (index, Slot::default())).collect();
+        for (&task, &replica) in &self.replicas {
+            let slot = slots.entry(replica.index).or_default();
+            if replica.condition == Condition::Stopping {
                 slot.has_stopping = true;
-            } else if self.is_current(&copy) && slot.current.is_none() {
-                slot.current = Some(copy);
+            } else if self.is_current(&replica) && slot.current.is_none() {
+                slot.current = Some(replica);
             } else {
-                slot.outgoing.push((task, copy));
+                slot.outgoing.push((task, replica));
             }
         }
         slots
     }
 
-    /// Whether it has stopped a copy whose successor has yet to settle.
+    /// Whether the plan has stopped a replica whose successor has yet to settle.
     pub(super) fn has_gaps(&self) -> bool {
         !self.vacated.is_empty()
     }
 
-    fn has_settled(&self, copy: &Copy, now: Instant) -> bool {
-        matches!(copy.condition, Condition::Healthy(since) if since + self.terms.settle <= now)
+    /// Whether a replica has been healthy for long enough to count on it.
+    fn has_settled(&self, replica: &Replica, now: Instant) -> bool {
+        matches!(replica.condition, Condition::Healthy(since) if since + self.rollout.settle <= now)
     }
 
-    /// As of the last decision.
+    /// How the target is doing, as of the last decision.
     pub(super) fn trial(&self, now: Instant) -> Trial {
-        let is_old =
-            |copy: &Copy| copy.version != self.target.version && copy.condition != Condition::Stopping;
-        // Neither version could start in its place.
-        let is_stuck = |copy: &Copy| {
-            is_old(copy) && self.target.has_volumes && copy.has_volumes && self.draining.contains(&copy.agent)
+        let is_old = |replica: &Replica| {
+            replica.version != self.target.version && replica.condition != Condition::Stopping
         };
-        let is_unfinished = |copy: &Copy| {
-            (self.is_current(copy) && !self.progress.0.contains(&copy.index))
-                || (is_old(copy) && !is_stuck(copy))
+        // An old replica whose volume is on a draining agent: neither version could start in its place.
+        let is_pinned = |replica: &Replica| {
+            is_old(replica)
+                && self.target.has_volumes
+                && replica.has_volumes
+                && self.draining.contains(&replica.agent)
         };
-        let stuck = self.copies().filter(|copy| is_stuck(copy)).count();
-        let needed = (self.target.predecessors.min(self.terms.count) as usize).saturating_sub(stuck).max(1);
-        if self.terms.count == 0 || (stuck == self.terms.count as usize) {
+        let is_unfinished = |replica: &Replica| {
+            (self.is_current(replica) && !self.settled.contains(&replica.index))
+                || (is_old(replica) && !is_pinned(replica))
+        };
+        let pinned = self.replicas().filter(|replica| is_pinned(replica)).count();
+        let needed =
+            (self.target.predecessors.min(self.rollout.count) as usize).saturating_sub(pinned).max(1);
+        if self.rollout.count == 0 || (pinned == self.rollout.count as usize) {
             Trial::Open
-        } else if self.progress.0.len() >= needed && !self.copies().any(is_unfinished) {
+        } else if self.settled.len() >= needed && !self.replicas().any(is_unfinished) {
             Trial::Passed
-        } else if self.crashes > self.terms.parallel {
+        } else if self.crashes > self.rollout.parallel {
             Trial::Crashing
-        } else if self.progress.1 + self.terms.timeout <= now {
+        } else if self.progressed_at + self.rollout.timeout <= now {
             Trial::Overdue
         } else {
             Trial::Open
@@ -291,11 +356,15 @@ impl Plan {
 
     /// When something may be decided otherwise, if nothing else happens.
     pub(super) fn next_deadline(&self, now: Instant) -> Option<Instant> {
-        let settling = self.copies().filter_map(|copy| match copy.condition {
-            Condition::Healthy(since) => Some(since + self.terms.settle),
+        let settling = self.replicas().filter_map(|replica| match replica.condition {
+            Condition::Healthy(since) => Some(since + self.rollout.settle),
             _ => None,
         });
-        let rests = self.rests.values().map(|&(_, until)| until);
-        settling.chain(rests).chain([self.progress.1 + self.terms.timeout]).filter(|&at| at > now).min()
+        let backoffs = self.backoffs.values().map(|&(_, until)| until);
+        settling
+            .chain(backoffs)
+            .chain([self.progressed_at + self.rollout.timeout])
+            .filter(|&at| at > now)
+            .min()
     }
 }
