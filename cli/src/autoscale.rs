@@ -1,20 +1,22 @@
 //! `autoscale`: the workers, why there are so many, and the policy.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use tender_api as json;
 use tender_policy::autoscale;
-use tender_sdk::client::Client;
-use tender_sdk::client::autoscale::{AutoscaleView, Decision, GroupView, Mode};
+use tender_sdk::client::autoscale::{AutoscaleView, Decision, GroupView, Inputs, Mode, WorkerState};
 
-use crate::print::{self, plain, resources};
+use crate::print::{self, Column, Format, or_blank, plain, resources};
+use crate::{access, with_client};
 
-const LATEST: usize = 15;
+/// How many of the latest decisions are listed without `--all`.
+const DECISIONS_LISTED: usize = 15;
 
+/// The flags of `tender autoscale`.
 #[derive(Args)]
 pub(crate) struct Options {
     #[command(subcommand)]
@@ -24,9 +26,8 @@ pub(crate) struct Options {
     #[arg(long)]
     all: bool,
 
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 #[derive(Subcommand)]
@@ -47,14 +48,14 @@ enum Command {
     Off,
 }
 
-pub(crate) async fn run(options: Options, access: impl FnOnce() -> Result<tender_sdk::Access>) -> Result<()> {
+pub(crate) async fn run(options: Options, access_file: Option<&Path>) -> Result<()> {
     let change = match &options.command {
         Some(Command::Check { file }) => return Ok(write!(io::stdout(), "{}", autoscale::load(file)?.1)?),
         Some(Command::Apply { file }) => Some(Some(autoscale::load(file)?.0)),
         Some(Command::Off) => Some(None),
         Some(Command::Show) | None => None,
     };
-    let view = crate::with_client(access()?, async |client: &mut Client| {
+    let view = with_client(access(access_file)?, async |client| {
         if let Some(text) = change {
             client.set_autoscale(text).await?;
         }
@@ -62,22 +63,23 @@ pub(crate) async fn run(options: Options, access: impl FnOnce() -> Result<tender
     })
     .await?;
     match options.command {
-        None if options.json => print::json(&json::Autoscale::from(*view))?,
+        None if options.format.json => print::json(&json::Autoscale::from(*view))?,
         None => describe(&view, options.all)?,
         Some(Command::Show) if view.text.is_empty() => {
             writeln!(io::stdout(), "# There is no autoscaling policy.")?;
         }
         Some(Command::Show) => writeln!(io::stdout(), "{}", view.text.trim_end())?,
-        Some(_) => warn(&view, &mut io::stderr())?,
+        Some(_) => warn(&view, io::stderr())?,
     }
     Ok(())
 }
 
-fn warn(view: &AutoscaleView, out: &mut impl Write) -> io::Result<()> {
-    view.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {}", plain(warning)))
+fn warn(view: &AutoscaleView, out: impl Write) -> Result<()> {
+    print::warnings(out, view.warnings.iter().map(|warning| plain(warning)))
 }
 
-fn describe(view: &AutoscaleView, all: bool) -> io::Result<()> {
+/// Prints the autoscaler's mode, its groups of workers and its decisions.
+fn describe(view: &AutoscaleView, all: bool) -> Result<()> {
     let mut out = io::stdout();
     let next =
         view.next_decision.map_or("The next period begins when the workers have joined.".into(), |at| {
@@ -91,60 +93,45 @@ fn describe(view: &AutoscaleView, all: bool) -> io::Result<()> {
     }
     if view.mode != Mode::Off || view.groups.iter().any(|group| group.workers != [0; 5]) {
         writeln!(out)?;
-        let row = |GroupView { group, min, max, weight, size, workers }: &GroupView| {
-            let [starting, up, draining, stopping, held] = workers.map(|count| count.to_string());
-            let [min, max, weight] = [min, max, weight].map(u64::to_string);
-            [
-                group.to_string(),
-                min,
-                max,
-                weight,
-                starting,
-                up,
-                draining,
-                stopping,
-                held,
-                resources(size.iter()),
-            ]
-        };
-        let header =
-            ["GROUP", "MIN", "MAX", "WEIGHT", "STARTING", "UP", "DRAINING", "STOPPING", "HELD", "SIZE"];
-        print::table(header, view.groups.iter().map(row))?;
+        let columns: &[Column<GroupView>] = &[
+            ("GROUP", |group| group.group.to_string()),
+            ("MIN", |group| group.min.to_string()),
+            ("MAX", |group| group.max.to_string()),
+            ("WEIGHT", |group| group.weight.to_string()),
+            ("STARTING", |group| group.workers[WorkerState::Starting as usize].to_string()),
+            ("UP", |group| group.workers[WorkerState::Up as usize].to_string()),
+            ("DRAINING", |group| group.workers[WorkerState::Draining as usize].to_string()),
+            ("STOPPING", |group| group.workers[WorkerState::Stopping as usize].to_string()),
+            ("HELD", |group| group.workers[WorkerState::Held as usize].to_string()),
+            ("SIZE", |group| resources(group.size.iter())),
+        ];
+        print::table(&view.groups, columns)?;
     }
     if !view.decisions.is_empty() {
         writeln!(out)?;
-        let skipped = if all { 0 } else { view.decisions.len().saturating_sub(LATEST) };
-        print_decisions("AGE", &view.decisions[skipped..], |decision| print::age(decision.at))?;
+        let skipped = if all { 0 } else { view.decisions.len().saturating_sub(DECISIONS_LISTED) };
+        print_decisions(&view.decisions[skipped..], ("AGE", |decision| print::age(decision.at)))?;
     }
-    warn(view, &mut out)
+    warn(view, out)
 }
 
-pub(crate) fn print_decisions(
-    when: &str,
-    decisions: &[Decision],
-    time: impl Fn(&Decision) -> String,
-) -> io::Result<()> {
-    let row = |decision: &Decision| {
-        let [workers, needed, pending, used, blocked, unfit] =
-            decision.inputs.as_ref().map_or_else(Default::default, |it| {
-                let [workers, needed, blocked, unfit] =
-                    [it.workers, it.needed, it.blocked, it.unfit].map(|n| n.to_string());
-                [workers, needed, resources(it.pending.iter()), resources(it.used.iter()), blocked, unfit]
-            });
-        [
-            time(decision),
-            decision.change_in_words(),
-            workers,
-            needed,
-            pending,
-            used,
-            blocked,
-            unfit,
-            decision.why.clone(),
-        ]
-    };
-    print::table(
-        [when, "CHANGE", "WORKERS", "NEEDED", "PENDING", "USED", "BLOCKED", "UNFIT", "WHY"],
-        decisions.iter().map(row),
-    )
+/// Prints a table of decisions, whose first column says `when` each was made.
+pub(crate) fn print_decisions(decisions: &[Decision], when: Column<Decision>) -> Result<()> {
+    let columns: &[Column<Decision>] = &[
+        when,
+        ("CHANGE", Decision::change_in_words),
+        ("WORKERS", |decision| input(decision, |inputs| inputs.workers)),
+        ("NEEDED", |decision| input(decision, |inputs| inputs.needed)),
+        ("PENDING", |decision| input(decision, |inputs| resources(inputs.pending.iter()))),
+        ("USED", |decision| input(decision, |inputs| resources(inputs.used.iter()))),
+        ("BLOCKED", |decision| input(decision, |inputs| inputs.blocked)),
+        ("UNFIT", |decision| input(decision, |inputs| inputs.unfit)),
+        ("WHY", |decision| decision.why.clone()),
+    ];
+    print::table(decisions, columns)
+}
+
+/// The cell for one of a decision's inputs. Only a decision that ends a cooldown period has any.
+fn input<T: ToString>(decision: &Decision, select: fn(&Inputs) -> T) -> String {
+    or_blank(decision.inputs.as_ref().map(select))
 }

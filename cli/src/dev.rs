@@ -11,6 +11,9 @@ use tender_sdk::Access;
 use tender_sys::files::{self, DirLock};
 use tender_sys::program::Log;
 
+use crate::{tokens, with_client};
+
+/// The flags of `tender dev`.
 #[derive(Args)]
 #[group(skip)]
 pub(crate) struct Options {
@@ -40,10 +43,8 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     if let Some(dir) = &options.dir {
-        let advice = format!(
-            "In another terminal:\n  export TENDER_ACCESS={}",
-            std::path::absolute(dir)?.join("access.toml").display()
-        );
+        let access_file = std::path::absolute(dir)?.join("access.toml");
+        let advice = format!("In another terminal:\n  export TENDER_ACCESS={}", access_file.display());
         return serve(dir, &options, &advice).await;
     }
     let dir = Access::dev_dir().context("this account has no home folder; give --dir")?;
@@ -58,6 +59,7 @@ pub(crate) async fn run(options: Options) -> Result<ExitCode> {
     outcome
 }
 
+/// Runs the cluster in `dir` until a signal comes. `advice` tells the user how to reach it.
 async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> {
     let stop = tender_sys::stop_signal()?;
     let cluster = LocalCluster::builder()
@@ -67,12 +69,14 @@ async fn serve(dir: &Path, options: &Options, advice: &str) -> Result<ExitCode> 
             *master = options.master.clone();
             master.gateways = Some(tender_master::GATEWAYS);
         })
-        .agent(|agent| (agent.resources, agent.isolation) = (options.resources.clone(), options.isolation))
+        .agent(|agent| {
+            agent.resources = options.resources.clone();
+            agent.isolation = options.isolation;
+        })
         .start()
         .await?;
     writeln!(io::stderr(), "The cluster is up, until Ctrl-C. {advice}\n  tender run --count 4 -- hostname")?;
-    crate::with_client(cluster.access().clone(), async |client| crate::dashboard::print_link(client).await)
-        .await?;
+    with_client(cluster.access().clone(), async |client| tokens::print_dashboard_link(client).await).await?;
     tokio::select! {
         error = cluster.failed() => Err(error.into()),
         _ = stop => Ok(ExitCode::SUCCESS),

@@ -3,10 +3,9 @@
 //! It has only flags and printing. Requests go through the SDK's client, and `run` and `service` are crates of their own.
 
 mod autoscale;
-mod dashboard;
+mod detached;
 mod dev;
 mod listings;
-mod logs;
 mod maintenance;
 mod masters;
 mod policy;
@@ -18,20 +17,19 @@ mod services;
 mod simulate;
 mod submit;
 mod tokens;
-mod wait;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use tender_framework_base::unless_pipe_closed;
 use tender_sdk::client::Client;
-use tender_sdk::{Access, Name, TaskId};
+use tender_sdk::{Access, AccessError, Name, TaskId};
 use tender_sys::program::{self, Log};
 use tracing::level_filters::LevelFilter;
 
-use listings::Format;
+use print::Format;
 
 /// Run work on a Tender cluster, and see what it is doing.
 #[derive(Parser)]
@@ -45,6 +43,7 @@ struct Arguments {
     command: Command,
 }
 
+/// The commands of `tender`.
 #[derive(Subcommand)]
 enum Command {
     /// Run a program as one or more tasks, and print their output
@@ -75,42 +74,34 @@ enum Command {
     Operator(OperatorCommand),
 }
 
+/// The commands that need only a connection to the leader, and have no exit status of their own.
 #[derive(Subcommand)]
 enum OperatorCommand {
     /// Print a link that opens the dashboard and signs in
     Dashboard,
     /// List the agents
-    Agents(Format),
+    Agents(listings::Options),
     /// List the frameworks
-    Frameworks(Format),
+    Frameworks(listings::Options),
     /// List the tasks
     Tasks {
         /// Only those of this framework, by name or id
         #[arg(long)]
         framework: Option<Name>,
         #[command(flatten)]
-        format: Format,
+        options: listings::Options,
     },
     /// List the services, and how each is doing
-    Services {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Services(Format),
     /// List where a service's healthy copies are, or any framework's healthy tasks
     Addresses {
         /// Its name or id
         service: Name,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: Format,
     },
     /// List the pools, with their use, demand, minimum and fair share
-    Pools {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Pools(Format),
     /// List the masters, or remove one
     Masters(masters::Options),
     /// Save the masters' store and the cluster's key to a file, for `tender-master --restore`
@@ -125,9 +116,8 @@ enum OperatorCommand {
     /// Show a task's history and where its sandbox is
     Inspect {
         task: TaskId,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        format: Format,
     },
     /// Print the standard output of a task or a detached framework, and its standard error on standard error
     Logs {
@@ -183,37 +173,34 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(arguments: Arguments) -> Result<ExitCode> {
-    let access = || arguments.access.as_ref().map_or_else(Access::discover, Access::load);
+    let access_file = arguments.access.as_deref();
     match arguments.command {
-        Command::Run(options) if options.local && arguments.access.is_some() => {
-            bail!("--local starts a cluster of its own; leave out --access")
-        }
-        Command::Run(options) => return submit::job(*options, access).await,
-        Command::Service(options) => return submit::service(options, access).await,
-        Command::DriveJob => return tender_run::drive(access()?).await,
-        Command::DriveService => tender_service::drive(access()?).await?,
+        Command::Run(options) => return submit::job(*options, access_file).await,
+        Command::Service(options) => return submit::service(options, access_file).await,
+        Command::DriveJob => return tender_run::drive(access(access_file)?).await,
+        Command::DriveService => tender_service::drive(access(access_file)?).await?,
         Command::Wait { framework } => {
-            return with_client(access()?, async |client| wait::wait(client, framework).await).await;
+            return with_client(access(access_file)?, async |client| detached::wait(client, framework).await)
+                .await;
         }
         Command::Dev(options) => return dev::run(*options).await,
         Command::Completions { shell } => program::print_completions(shell, Arguments::command())?,
-        Command::Autoscale(options) => autoscale::run(options, || Ok(access()?)).await?,
+        Command::Autoscale(options) => autoscale::run(options, access_file).await?,
         Command::Simulate(options) => simulate::run(&options)?,
-        Command::Policy(policy::Command::Check(file)) => policy::check(&file)?,
-        Command::Policy(policy::Command::Convert(file)) => policy::convert(&file)?,
-        Command::Policy(policy::Command::Apply(file)) => {
-            with_client(access()?, async |client| policy::apply(client, &file).await).await?;
-        }
-        Command::Policy(policy::Command::Show) => {
-            with_client(access()?, async |client| policy::show(client).await).await?;
-        }
+        Command::Policy(command) => policy::run(command, access_file).await?,
         Command::Operator(command) => {
-            with_client(access()?, async |client| operate(client, command).await).await?;
+            with_client(access(access_file)?, async |client| operate(client, command).await).await?;
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// Reads the file that `--access` names, or else finds one. A command calls it only once it needs the cluster.
+fn access(file: Option<&Path>) -> Result<Access, AccessError> {
+    file.map_or_else(Access::discover, Access::load)
+}
+
+/// Connects for the length of `work`, and then closes the connection in good order.
 async fn with_client<T>(access: Access, work: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
     let mut client = Client::connect(access).await?;
     let outcome = work(&mut client).await;
@@ -223,19 +210,19 @@ async fn with_client<T>(access: Access, work: impl AsyncFnOnce(&mut Client) -> R
 
 async fn operate(client: &mut Client, command: OperatorCommand) -> Result<()> {
     match command {
-        OperatorCommand::Dashboard => dashboard::print_link(client).await,
-        OperatorCommand::Agents(format) => listings::agents(client, format).await,
-        OperatorCommand::Frameworks(format) => listings::frameworks(client, format).await,
-        OperatorCommand::Tasks { framework, format } => listings::tasks(client, framework, format).await,
-        OperatorCommand::Services { json } => services::services(client, json).await,
-        OperatorCommand::Addresses { service, json } => services::addresses(client, service, json).await,
-        OperatorCommand::Pools { json } => pools::pools(client, json).await,
+        OperatorCommand::Dashboard => tokens::print_dashboard_link(client).await,
+        OperatorCommand::Agents(options) => listings::agents(client, options).await,
+        OperatorCommand::Frameworks(options) => listings::frameworks(client, options).await,
+        OperatorCommand::Tasks { framework, options } => listings::tasks(client, framework, options).await,
+        OperatorCommand::Services(format) => services::services(client, format).await,
+        OperatorCommand::Addresses { service, format } => services::addresses(client, service, format).await,
+        OperatorCommand::Pools(format) => pools::pools(client, format).await,
         OperatorCommand::Masters(options) => masters::run(client, options).await,
         OperatorCommand::Backup { file } => masters::backup(client, &file).await,
         OperatorCommand::Why { framework } => pools::why(client, framework).await,
         OperatorCommand::Change(change) => policy::change(client, change).await,
-        OperatorCommand::Inspect { task, json } => listings::inspect(client, task, json).await,
-        OperatorCommand::Logs { follow, target } => logs::logs(client, target, follow).await,
+        OperatorCommand::Inspect { task, format } => listings::inspect(client, task, format).await,
+        OperatorCommand::Logs { follow, target } => sandbox::logs(client, target, follow).await,
         OperatorCommand::Get { target, path } => sandbox::get(client, target, path).await,
         OperatorCommand::Kill { target } => Ok(match target.as_str().parse() {
             Ok(task) => client.kill_task(task).await,

@@ -8,115 +8,94 @@ use tender_sdk::client::views::{AgentState, AgentView, FrameworkView, Step, Task
 use tender_sdk::client::{Client, TaskFilter};
 use tender_sdk::{Health, Kind, Name, TaskId, TaskState};
 
-use crate::print::{self, age, amount, or_blank};
+use crate::print::{self, Column, Format, age, amount, or_blank, plain};
 
+/// The flags that the listings of agents, frameworks and tasks share.
 #[derive(Args, Clone, Copy)]
-pub(crate) struct Format {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+pub(crate) struct Options {
+    #[command(flatten)]
+    format: Format,
 
     /// Add those that have ended lately
     #[arg(long)]
     all: bool,
 }
 
-pub(crate) async fn agents(client: &Client, format: Format) -> Result<()> {
-    let agents = client.agents().await?;
-    if format.json {
-        return Ok(print::json_rows(agents.iter().map(json::Agent::from))?);
-    }
-    let row = |agent: &AgentView| {
-        let of_total =
-            |kind: &Kind| format!("{} / {}", amount(&agent.used, kind), amount(&agent.total, kind));
-        let others = agent
-            .total
-            .iter()
-            .map(|(kind, _)| kind)
-            .filter(|kind| matches!(kind, Kind::Gpus | Kind::Custom(_)));
-        let state = match (agent.state, agent.drain) {
-            (AgentState::Reconnecting, None) => "reconnecting",
-            _ => agent_state(agent),
-        };
-        [
-            agent.id.to_string(),
-            agent.name.to_string(),
-            agent
-                .fault
-                .iter()
-                .fold(state.into(), |state, fault| format!("{state} ({})", print::plain(fault))),
-            agent.host.to_string(),
-            of_total(&Kind::Cpus),
-            of_total(&Kind::Mem),
-            others.map(|kind| format!("{kind} {}", of_total(&kind))).collect::<Vec<_>>().join(", "),
-            agent.attributes.to_string(),
-        ]
-    };
-    Ok(print::table(
-        ["ID", "NAME", "STATE", "HOST", "CPUS", "MEM", "OTHER", "ATTRIBUTES"],
-        agents.iter().map(row),
-    )?)
-}
-
-pub(crate) async fn frameworks(client: &Client, format: Format) -> Result<()> {
-    let frameworks = client.frameworks(format.all).await?;
-    if format.json {
-        return Ok(print::json_rows(frameworks.iter().map(json::Framework::from))?);
-    }
-    let row = |framework: &FrameworkView| {
-        [
-            framework.id.to_string(),
-            framework.name.to_string(),
-            framework.user.to_string(),
-            framework.pool.to_string(),
-            framework.priority.to_string(),
-            framework_state(framework.state).into(),
-            framework.finished.to_string(),
-            framework.running.to_string(),
-            framework.pending.to_string(),
-            amount(&framework.used, &Kind::Cpus),
-            amount(&framework.used, &Kind::Mem),
-            age(framework.submitted),
-        ]
-    };
-    let header = [
-        "ID", "NAME", "USER", "POOL", "PRIORITY", "STATE", "FINISHED", "RUNNING", "PENDING", "CPUS", "MEM",
-        "AGE",
+pub(crate) async fn agents(client: &Client, options: Options) -> Result<()> {
+    let columns: &[Column<AgentView>] = &[
+        ("ID", |agent| agent.id.to_string()),
+        ("NAME", |agent| agent.name.to_string()),
+        ("STATE", agent_state_text),
+        ("HOST", |agent| agent.host.to_string()),
+        ("CPUS", |agent| used_of_total(agent, &Kind::Cpus)),
+        ("MEM", |agent| used_of_total(agent, &Kind::Mem)),
+        ("OTHER", other_resources),
+        ("ATTRIBUTES", |agent| agent.attributes.to_string()),
     ];
-    Ok(print::table(header, frameworks.iter().map(row))?)
+    options.format.list(&client.agents().await?, columns, json::Agent::from)
 }
 
-pub(crate) async fn tasks(client: &Client, framework: Option<Name>, format: Format) -> Result<()> {
-    let framework = match framework {
-        Some(name) => Some(client.find_any_framework(name).await?),
-        None => None,
+fn agent_state_text(agent: &AgentView) -> String {
+    let state = match (agent.state, agent.drain) {
+        (AgentState::Reconnecting, None) => "reconnecting",
+        _ => agent_state(agent),
     };
-    let filter = TaskFilter { ended_too: format.all, framework, ..TaskFilter::default() };
-    let tasks = client.tasks(&filter).await?;
-    if format.json {
-        return Ok(print::json_rows(tasks.iter().map(json::Task::from))?);
+    agent.fault.as_ref().map_or(state.into(), |fault| format!("{state} ({})", plain(fault)))
+}
+
+fn used_of_total(agent: &AgentView, kind: &Kind) -> String {
+    format!("{} / {}", amount(kind, agent.used.get(kind)), amount(kind, agent.total.get(kind)))
+}
+
+/// The use of an agent's GPUs and custom resources, which have no column of their own.
+fn other_resources(agent: &AgentView) -> String {
+    let others = agent.total.iter().filter(|(kind, _)| matches!(kind, Kind::Gpus | Kind::Custom(_)));
+    others.map(|(kind, _)| format!("{kind} {}", used_of_total(agent, &kind))).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) async fn frameworks(client: &Client, options: Options) -> Result<()> {
+    let columns: &[Column<FrameworkView>] = &[
+        ("ID", |framework| framework.id.to_string()),
+        ("NAME", |framework| framework.name.to_string()),
+        ("USER", |framework| framework.user.to_string()),
+        ("POOL", |framework| framework.pool.to_string()),
+        ("PRIORITY", |framework| framework.priority.to_string()),
+        ("STATE", |framework| framework_state(framework.state).into()),
+        ("FINISHED", |framework| framework.finished.to_string()),
+        ("RUNNING", |framework| framework.running.to_string()),
+        ("PENDING", |framework| framework.pending.to_string()),
+        ("CPUS", |framework| amount(&Kind::Cpus, framework.used.get(&Kind::Cpus))),
+        ("MEM", |framework| amount(&Kind::Mem, framework.used.get(&Kind::Mem))),
+        ("AGE", |framework| age(framework.submitted)),
+    ];
+    options.format.list(&client.frameworks(options.all).await?, columns, json::Framework::from)
+}
+
+pub(crate) async fn tasks(client: &Client, framework: Option<Name>, options: Options) -> Result<()> {
+    let mut filter = TaskFilter { ended_too: options.all, ..TaskFilter::default() };
+    if let Some(name) = framework {
+        filter.framework = Some(client.find_any_framework(name).await?);
     }
-    let row = |task: &TaskView| {
-        let json::Task { framework, agent, .. } = task.into();
-        [
-            task.id.to_string(),
-            or_blank(task.name.as_ref()),
-            framework,
-            agent,
-            state_of(task),
-            task.resources.to_string(),
-            usage_text(task),
-            age(task.launched),
-            or_blank(task.reason.as_ref()),
-        ]
-    };
-    Ok(print::table(
-        ["ID", "NAME", "FRAMEWORK", "AGENT", "STATE", "RESOURCES", "USAGE", "AGE", "REASON"],
-        tasks.iter().map(row),
-    )?)
+    let columns: &[Column<TaskView>] = &[
+        ("ID", |task| task.id.to_string()),
+        ("NAME", |task| or_blank(task.name.as_ref())),
+        ("FRAMEWORK", |task| name_or_id(task.framework_name.as_ref(), task.id.framework)),
+        ("AGENT", |task| name_or_id(task.agent_name.as_ref(), task.agent)),
+        ("STATE", task_state_text),
+        ("RESOURCES", |task| task.resources.to_string()),
+        ("USAGE", usage_text),
+        ("AGE", |task| age(task.launched)),
+        ("REASON", |task| or_blank(task.reason.as_ref())),
+    ];
+    options.format.list(&client.tasks(&filter).await?, columns, json::Task::from)
 }
 
-fn state_of(task: &TaskView) -> String {
+/// The name of a task's framework or agent, or its id once the master has forgotten the name.
+fn name_or_id(name: Option<&Name>, id: impl ToString) -> String {
+    name.map_or_else(|| id.to_string(), Name::to_string)
+}
+
+fn task_state_text(task: &TaskView) -> String {
     match task.health.filter(|&health| health != Health::Unchecked && task.state == TaskState::Running) {
         Some(health) => format!("{}, {health}", task.state),
         None => task.state.to_string(),
@@ -127,11 +106,11 @@ fn usage_text(task: &TaskView) -> String {
     or_blank(usage(task).next().map(|_| print::resources(usage(task))))
 }
 
-pub(crate) async fn inspect(client: &Client, id: TaskId, as_json: bool) -> Result<()> {
+pub(crate) async fn inspect(client: &Client, id: TaskId, format: Format) -> Result<()> {
     let detail = client.inspect(id).await?;
     let task = &detail.task;
-    if as_json {
-        return Ok(print::json(&json::TaskDetail::from(&*detail))?);
+    if format.json {
+        return print::json(&json::TaskDetail::from(&*detail));
     }
     let json::Task { kind, framework, agent, .. } = task.into();
     let facts = [
@@ -140,13 +119,17 @@ pub(crate) async fn inspect(client: &Client, id: TaskId, as_json: bool) -> Resul
         ("Kind", kind),
         ("Framework", format!("{framework} ({})", id.framework)),
         ("Agent", format!("{agent} ({})", task.agent)),
-        ("State", state_of(task)),
+        ("State", task_state_text(task)),
         ("Resources", detail.resources.to_string()),
         ("Using", usage_text(task)),
         ("Sandbox", or_blank(detail.sandbox.as_ref())),
         ("", String::new()),
     ];
-    print::columns(facts.map(|(label, value)| [label.into(), value]))?;
-    let step = |step: &Step| [timestamp(step.at), step.state.to_string(), or_blank(step.reason.as_ref())];
-    Ok(print::table(["TIME", "STATE", "REASON"], detail.history.iter().map(step))?)
+    print::aligned(facts.map(|(label, value)| vec![label.into(), value]))?;
+    let columns: &[Column<Step>] = &[
+        ("TIME", |step| timestamp(step.at)),
+        ("STATE", |step| step.state.to_string()),
+        ("REASON", |step| or_blank(step.reason.as_ref())),
+    ];
+    print::table(&detail.history, columns)
 }

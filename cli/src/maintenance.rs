@@ -1,4 +1,4 @@
-//! `drain` and `gone`.
+//! `drain` and `gone`, which take agents out of service.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -10,8 +10,10 @@ use tender_sdk::Name;
 use tender_sdk::client::Client;
 use tender_sdk::client::views::DrainView;
 
+/// How often `--wait` asks whether the drain is done.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// The flags of `tender drain`.
 #[derive(Args)]
 pub(crate) struct Drain {
     /// Its name or id
@@ -33,18 +35,17 @@ pub(crate) struct Drain {
 pub(crate) async fn drain(client: &Client, options: Drain) -> Result<()> {
     let agent = client.find_agent(options.agent).await?;
     client.drain(agent.id, (!options.undo).then_some(options.deadline)).await?;
-    let (name, mut is_announced) = (agent.name, false);
+    let name = agent.name;
+    let mut is_announced = false;
     loop {
         match client.find_agent(agent.id.to_string().parse()?).await?.drain {
             None if options.undo => return Ok(writeln!(io::stderr(), "{name} is in service")?),
             None => bail!("the drain of {name} was undone"),
             Some(DrainView { is_done: true, .. }) => return Ok(writeln!(io::stderr(), "{name} is drained")?),
-            Some(DrainView { deadline, .. }) if !std::mem::replace(&mut is_announced, true) => {
-                writeln!(
-                    io::stderr(),
-                    "{name} is draining; what still runs there at {} is killed",
-                    timestamp(deadline)
-                )?;
+            Some(DrainView { deadline, .. }) if !is_announced => {
+                let deadline = timestamp(deadline);
+                writeln!(io::stderr(), "{name} is draining; what still runs there at {deadline} is killed")?;
+                is_announced = true;
             }
             Some(_) => {}
         }

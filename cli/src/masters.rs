@@ -9,16 +9,17 @@ use bytesize::ByteSize;
 use clap::{Args, Subcommand};
 use tender_api as json;
 use tender_sdk::client::Client;
+use tender_sdk::client::views::MasterView;
 use tender_server::backup::MAGIC as BACKUP_MAGIC;
 
-use crate::print::{self, or_blank};
+use crate::print::{Column, Format, or_blank};
 
+/// The flags of `tender masters`.
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct Options {
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    format: Format,
 
     #[command(subcommand)]
     command: Option<Command>,
@@ -37,16 +38,16 @@ pub(crate) async fn run(client: &Client, options: Options) -> Result<()> {
     if let Some(Command::Remove { address }) = options.command {
         return Ok(client.remove_master(&address).await?);
     }
-    let masters = client.masters().await?;
-    let masters = masters.iter().map(json::Master::from);
-    if options.json {
-        return Ok(print::json_rows(masters)?);
-    }
-    let row = |master: json::Master| [master.address, master.state.into(), or_blank(master.release)];
-    Ok(print::table(["ADDRESS", "STATE", "RELEASE"], masters.map(row))?)
+    let columns: &[Column<MasterView>] = &[
+        ("ADDRESS", |master| master.address.clone()),
+        ("STATE", |master| json::Master::from(master).state.into()),
+        ("RELEASE", |master| or_blank(master.release.as_ref())),
+    ];
+    options.format.list(&client.masters().await?, columns, json::Master::from)
 }
 
-/// The file is replaced only by a whole backup, which only its owner can read.
+/// Saves a backup that only its owner can read. It replaces an earlier one only when it is whole, and never replaces
+/// another kind of file.
 pub(crate) async fn backup(client: &Client, file: &Path) -> Result<()> {
     let mut start = Vec::new();
     let _ = File::open(file).and_then(|old| old.take(BACKUP_MAGIC.len() as u64).read_to_end(&mut start));
@@ -57,9 +58,6 @@ pub(crate) async fn backup(client: &Client, file: &Path) -> Result<()> {
     );
     let saved = client.save_backup(&std::path::absolute(file)?).await?;
     let size = ByteSize(saved.with_context(|| format!("cannot save the backup as {}", file.display()))?);
-    Ok(writeln!(
-        io::stderr(),
-        "saved {size} as {}; it holds the cluster's key, so keep it secret",
-        file.display()
-    )?)
+    let file = file.display();
+    Ok(writeln!(io::stderr(), "saved {size} as {file}; it holds the cluster's key, so keep it secret")?)
 }

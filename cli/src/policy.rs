@@ -1,7 +1,7 @@
 //! `policy`, and the changes that operators make beside the policy: `move`, `priority` and `order`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
@@ -9,6 +9,9 @@ use tender_policy::Source;
 use tender_sdk::client::{Client, Override};
 use tender_sdk::{Invalid, Name, PoolPath, Priority};
 
+use crate::{access, print, with_client};
+
+/// The subcommands of `tender policy`.
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Print how a policy file is understood, and what in it is ignored
@@ -21,6 +24,7 @@ pub(crate) enum Command {
     Show,
 }
 
+/// A policy file, and how it is to be read.
 #[derive(Args)]
 pub(crate) struct File {
     /// TOML, a fair scheduler's XML, or capacity-scheduler.xml
@@ -30,6 +34,7 @@ pub(crate) struct File {
     source: Source,
 }
 
+/// The commands that override the policy for one framework or pool.
 #[derive(Subcommand)]
 pub(crate) enum Change {
     /// Move a running framework to another pool
@@ -67,38 +72,36 @@ pub(crate) enum Change {
     },
 }
 
+/// A pool, or `None` for the root of the tree. A bare `Option` would make the argument optional.
 #[derive(Clone)]
 pub(crate) struct PoolOrTop(Option<PoolPath>);
 
 fn pool_or_top(text: &str) -> Result<PoolOrTop, Invalid> {
-    (text != "/").then(|| text.parse()).transpose().map(PoolOrTop)
+    Ok(PoolOrTop(if text == "/" { None } else { Some(text.parse()?) }))
 }
 
-pub(crate) fn check(File { file, source }: &File) -> Result<()> {
-    let (document, tree) = source.check(file)?;
-    let mut out = io::stdout();
-    write!(out, "Read as {}.\n\n{tree}", document.format)?;
-    document.notes.iter().try_for_each(|note| writeln!(out, "warning: {note}"))?;
-    Ok(())
+pub(crate) async fn run(command: Command, access_file: Option<&Path>) -> Result<()> {
+    match command {
+        Command::Check(File { file, source }) => {
+            let (document, tree) = source.check(&file)?;
+            write!(io::stdout(), "Read as {}.\n\n{tree}", document.format)?;
+            print::warnings(io::stdout(), &document.notes)
+        }
+        Command::Convert(File { file, source }) => Ok(write!(io::stdout(), "{}", source.load(&file)?.text)?),
+        Command::Apply(file) => {
+            with_client(access(access_file)?, async |client| apply(client, &file).await).await
+        }
+        Command::Show => with_client(access(access_file)?, async |client| show(client).await).await,
+    }
 }
 
-pub(crate) fn convert(File { file, source }: &File) -> Result<()> {
-    Ok(io::stdout().write_all(source.load(file)?.text.as_bytes())?)
-}
-
-pub(crate) async fn apply(client: &Client, File { file, source }: &File) -> Result<()> {
+async fn apply(client: &Client, File { file, source }: &File) -> Result<()> {
     let document = source.load(file)?;
     client.apply_policy(&document.text).await.with_context(|| file.display().to_string())?;
-    let policy = client.policy().await?;
-    document
-        .notes
-        .iter()
-        .chain(&policy.warnings)
-        .try_for_each(|note| writeln!(io::stderr(), "warning: {note}"))?;
-    Ok(())
+    print::warnings(io::stderr(), document.notes.iter().chain(&client.policy().await?.warnings))
 }
 
-pub(crate) async fn show(client: &Client) -> Result<()> {
+async fn show(client: &Client) -> Result<()> {
     let text = client.policy().await?.text;
     Ok(writeln!(io::stdout(), "{}", if text.is_empty() { "# The default policy." } else { text.trim_end() })?)
 }

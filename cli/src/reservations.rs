@@ -9,8 +9,9 @@ use tender_sdk::client::Client;
 use tender_sdk::client::views::ReservationView;
 use tender_sdk::{AgentId, Amount, FileName, Kind, Name, PoolPath, Resources, TaskId, Volume};
 
-use crate::print::{self, or_blank};
+use crate::print::{self, Column, Format, or_blank};
 
+/// The commands for reservations and volumes.
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Keep resources on an agent for a pool, in place of what you had reserved for it there
@@ -30,16 +31,13 @@ pub(crate) enum Command {
         pool: Pool,
     },
     /// List the reservations
-    Reservations {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Reservations(Format),
     /// Create, list and destroy persistent volumes
     #[command(subcommand)]
     Volume(VolumeCommand),
 }
 
+/// The subcommands of `tender volume`.
 #[derive(Subcommand)]
 pub(crate) enum VolumeCommand {
     /// Make a folder on an agent that outlives tasks, and print its id
@@ -55,11 +53,7 @@ pub(crate) enum VolumeCommand {
         pool: Pool,
     },
     /// List the volumes
-    List {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    List(Format),
     /// Erase a volume for good
     Destroy {
         /// Its name or id
@@ -69,6 +63,7 @@ pub(crate) enum VolumeCommand {
     },
 }
 
+/// The `--pool` flag.
 #[derive(Args)]
 pub(crate) struct Pool {
     /// The pool [default: the one that your frameworks go to]
@@ -80,30 +75,30 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
     match command {
         Command::Reserve { agent, resources, pool } => {
             let agent = client.find_agent(agent).await?.id;
-            change(client, agent, client.reserve(agent, pool.pool, resources)).await.map(drop)
+            report_change(client, agent, client.reserve(agent, pool.pool, resources)).await.map(drop)
         }
         Command::Unreserve { agent, pool } => {
             let id = client.find_agent(agent.clone()).await?.id;
-            let has_changed = change(client, id, client.unreserve(id, pool.pool)).await?;
+            let has_changed = report_change(client, id, client.unreserve(id, pool.pool)).await?;
             ensure!(
                 has_changed,
                 "{agent} has no dynamic reservation for the pool that you could release; see `tender reservations`, and --pool"
             );
             Ok(())
         }
-        Command::Reservations { json } => list_reservations(client, json).await,
+        Command::Reservations(format) => list_reservations(client, format).await,
         Command::Volume(VolumeCommand::Create { name, agent, size, pool }) => {
             let agent = client.find_agent(agent).await?.id;
             let volume = client.create_volume(agent, pool.pool, name, size).await?;
             Ok(writeln!(io::stdout(), "{}", volume.id)?)
         }
-        Command::Volume(VolumeCommand::List { json }) => list_volumes(client, json).await,
+        Command::Volume(VolumeCommand::List(format)) => list_volumes(client, format).await,
         Command::Volume(VolumeCommand::Destroy { volume, pool }) => {
             let Ok(id) = volume.as_str().parse() else {
                 return Ok(client.destroy_volume_named(pool.pool, volume).await?);
             };
             ensure!(
-                client.volumes().await?.iter().any(|(it, _)| it.id == id),
+                client.volumes().await?.iter().any(|(volume, _)| volume.id == id),
                 "there is no volume {id}; see `tender volume list`"
             );
             Ok(client.destroy_volume(id).await?)
@@ -111,8 +106,8 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
     }
 }
 
-/// Says on standard error what the request has changed on the agent, and returns whether that is anything.
-async fn change(
+/// Makes the request, prints what it has changed in the agent's reservations, and returns whether that is anything.
+async fn report_change(
     client: &Client,
     agent: AgentId,
     request: impl Future<Output = Result<(), tender_sdk::Error>>,
@@ -121,47 +116,34 @@ async fn change(
     request.await?;
     let after = client.reservations_on(agent).await?;
     for (verb, one, other) in [("released", &before, &after), ("reserved", &after, &before)] {
-        for it in one.iter().filter(|it| !other.contains(it)) {
-            writeln!(io::stderr(), "{verb} {} on {} for the pool {}", it.resources, it.agent_name, it.pool)?;
+        for reservation in one.iter().filter(|reservation| !other.contains(reservation)) {
+            let ReservationView { resources, agent_name, pool, .. } = reservation;
+            writeln!(io::stderr(), "{verb} {resources} on {agent_name} for the pool {pool}")?;
         }
     }
     Ok(before != after)
 }
 
-async fn list_reservations(client: &Client, as_json: bool) -> Result<()> {
-    let all = client.reservations().await?;
-    if as_json {
-        return Ok(print::json_rows(all.iter().map(json::Reservation::from))?);
-    }
-    let row = |it: &ReservationView| {
-        let json::Reservation { kind, user, .. } = it.into();
-        [
-            it.agent_name.to_string(),
-            it.pool.to_string(),
-            kind.into(),
-            or_blank(user),
-            it.resources.to_string(),
-        ]
-    };
-    Ok(print::table(["AGENT", "POOL", "KIND", "USER", "RESOURCES"], all.iter().map(row))?)
+async fn list_reservations(client: &Client, format: Format) -> Result<()> {
+    let columns: &[Column<ReservationView>] = &[
+        ("AGENT", |reservation| reservation.agent_name.to_string()),
+        ("POOL", |reservation| reservation.pool.to_string()),
+        ("KIND", |reservation| json::Reservation::from(reservation).kind.into()),
+        ("USER", |reservation| or_blank(json::Reservation::from(reservation).user)),
+        ("RESOURCES", |reservation| reservation.resources.to_string()),
+    ];
+    format.list(&client.reservations().await?, columns, json::Reservation::from)
 }
 
-async fn list_volumes(client: &Client, as_json: bool) -> Result<()> {
-    let all = client.volumes().await?;
-    if as_json {
-        return Ok(print::json_rows(all.iter().map(json::Volume::from))?);
-    }
-    let row = |(volume, task): &(Volume, Option<TaskId>)| {
-        let Volume { id, name, pool, user, agent_name, size, .. } = volume;
-        [
-            id.to_string(),
-            name.to_string(),
-            pool.to_string(),
-            or_blank(user.as_ref()),
-            agent_name.to_string(),
-            print::size(*size),
-            or_blank(*task),
-        ]
-    };
-    Ok(print::table(["ID", "NAME", "POOL", "USER", "AGENT", "SIZE", "TASK"], all.iter().map(row))?)
+async fn list_volumes(client: &Client, format: Format) -> Result<()> {
+    let columns: &[Column<(Volume, Option<TaskId>)>] = &[
+        ("ID", |(volume, _)| volume.id.to_string()),
+        ("NAME", |(volume, _)| volume.name.to_string()),
+        ("POOL", |(volume, _)| volume.pool.to_string()),
+        ("USER", |(volume, _)| or_blank(volume.user.as_ref())),
+        ("AGENT", |(volume, _)| volume.agent_name.to_string()),
+        ("SIZE", |(volume, _)| print::size(volume.size)),
+        ("TASK", |(_, task)| or_blank(*task)),
+    ];
+    format.list(&client.volumes().await?, columns, json::Volume::from)
 }

@@ -1,127 +1,115 @@
-//! `services`, `addresses` and `service --wait`.
+//! `services` and `addresses`, and following an update for `service --wait`.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use tender_api as json;
+use tender_framework_base::say;
 use tender_sdk::client::Client;
 use tender_sdk::client::views::{FrameworkDetail, FrameworkView};
-use tender_sdk::{Name, Receipt};
+use tender_sdk::{Name, Receipt, TaskId};
 use tender_service::report::{self, Report};
-use tender_service::say;
 use tender_sys::Backoff;
 
-use crate::print::{self, age, or_blank};
-use crate::wait::{ending, verdict};
+use crate::detached::{ending, failure};
+use crate::print::{Column, Format, age, or_blank};
 
 /// How long a new leader is given to hear from its agents.
 const RECOVERY: Duration = Duration::from_secs(10);
-/// Of a driver that is waited for.
-const MOST_CRASHES: usize = 3;
+/// After so many crashes of a driver that has reported nothing, `--wait` gives up.
+const MAX_CRASHES: usize = 3;
 
-pub(crate) async fn services(client: &Client, as_json: bool) -> Result<()> {
-    let frameworks = client.frameworks(false).await?;
-    let services = frameworks.iter().filter(|it| it.is_service);
-    if as_json {
-        return Ok(print::json_rows(services.map(json::Service::from))?);
-    }
-    let row = |framework: &FrameworkView| {
-        let it = json::Service::from(framework);
-        [
-            it.id,
-            it.name,
-            it.user,
-            it.pool,
-            it.state,
-            or_blank(it.version.map(|version| format!("v{version}"))),
-            or_blank(it.healthy.zip(it.count).map(|(healthy, count)| format!("{healthy} / {count}"))),
-            age(framework.submitted),
-            or_blank(it.note),
-        ]
-    };
-    Ok(print::table(
-        ["ID", "NAME", "USER", "POOL", "STATE", "VERSION", "HEALTHY", "AGE", "NOTE"],
-        services.map(row),
-    )?)
+pub(crate) async fn services(client: &Client, format: Format) -> Result<()> {
+    let mut services = client.frameworks(false).await?;
+    services.retain(|framework| framework.is_service);
+    let columns: &[Column<FrameworkView>] = &[
+        ("ID", |service| service.id.to_string()),
+        ("NAME", |service| service.name.to_string()),
+        ("USER", |service| service.user.to_string()),
+        ("POOL", |service| service.pool.to_string()),
+        ("STATE", |service| json::Service::from(service).state),
+        ("VERSION", |service| {
+            or_blank(json::Service::from(service).version.map(|number| format!("v{number}")))
+        }),
+        ("HEALTHY", healthy_of_count),
+        ("AGE", |service| age(service.submitted)),
+        ("NOTE", |service| or_blank(json::Service::from(service).note)),
+    ];
+    format.list(&services, columns, json::Service::from)
 }
 
-pub(crate) async fn addresses(client: &Client, name: Name, as_json: bool) -> Result<()> {
-    let (framework, start, mut backoff) =
-        (client.find_service(name).await?, Instant::now(), Backoff::default());
-    let copies = loop {
+fn healthy_of_count(service: &FrameworkView) -> String {
+    let json::Service { healthy, count, .. } = service.into();
+    or_blank(healthy.zip(count).map(|(healthy, count)| format!("{healthy} / {count}")))
+}
+
+pub(crate) async fn addresses(client: &Client, name: Name, format: Format) -> Result<()> {
+    let framework = client.find_service(name).await?;
+    let start = Instant::now();
+    let mut backoff = Backoff::default();
+    let replicas: Vec<_> = loop {
         match client.addresses(framework).await {
             Err(error) if error.is_transient() && start.elapsed() < RECOVERY => backoff.wait().await,
-            outcome => break outcome?,
+            outcome => break outcome?.iter().map(json::Address::from).collect(),
         }
     };
-    let copies = copies.iter().map(json::Address::from);
-    if as_json {
-        return Ok(print::json_rows(copies)?);
-    }
-    let row = |copy: json::Address| {
-        let ports: Vec<_> = copy.ports.iter().map(u16::to_string).collect();
-        [copy.address, ports.join(","), copy.task, or_blank(copy.name), copy.agent]
-    };
-    Ok(print::table(["ADDRESS", "PORTS", "TASK", "NAME", "AGENT"], copies.map(row))?)
+    let columns: &[Column<json::Address>] = &[
+        ("ADDRESS", |replica| replica.address.clone()),
+        ("PORTS", |replica| replica.ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",")),
+        ("TASK", |replica| replica.task.clone()),
+        ("NAME", |replica| or_blank(replica.name.as_ref())),
+        ("AGENT", |replica| replica.agent.clone()),
+    ];
+    format.list(&replicas, columns, |replica| replica)
 }
 
-/// A submission cuts off the driver before it, so a report is of the latest revision.
-/// It gives up once no further copy has become healthy for longer than an update may take for that.
-pub(crate) async fn await_outcome(
-    client: &mut Client,
-    Receipt { id, revision, .. }: Receipt,
-    timeout: Duration,
-) -> Result<()> {
-    let (mut last, mut crashes, mut progress) = (None, BTreeSet::new(), (None, Instant::now()));
-    let earlier = client
-        .inspect_framework(id)
-        .await?
-        .driver_runs
-        .iter()
-        .rfind(|run| run.end.is_some())
-        .map(|run| run.task);
+/// Prints the progress of a submitted service until it is running, or fails if the update does.
+///
+/// It gives up once no further replica has become healthy for longer than `timeout` allows. A submission cuts off the
+/// driver before it, so a report is always of the latest revision.
+pub(crate) async fn await_outcome(client: &mut Client, receipt: Receipt, timeout: Duration) -> Result<()> {
+    let Receipt { id, revision, .. } = receipt;
+    let mut last_printed = None;
+    let mut most_current = None;
+    let mut progressed_at = Instant::now();
+    let mut crashes = BTreeSet::new();
+    let last_earlier_run = ended_runs(&*client.inspect_framework(id).await?).next_back();
     let mut is_decided = |detail: &FrameworkDetail| {
-        crashes.extend(
-            detail
-                .driver_runs
-                .iter()
-                .filter(|run| run.end.is_some() && Some(run.task) > earlier)
-                .map(|run| run.task),
-        );
+        crashes.extend(ended_runs(detail).filter(|&run| Some(run) > last_earlier_run));
         let report = Report::read(&detail.framework.report);
-        if let Some(report) = report.as_ref().filter(|report| Some(report.current) > progress.0) {
-            progress = (Some(report.current), Instant::now());
+        if let Some(report) = report.as_ref().filter(|report| Some(report.current) > most_current) {
+            most_current = Some(report.current);
+            progressed_at = Instant::now();
         }
-        let is_overdue = progress.1.elapsed() > timeout + RECOVERY;
+        let is_overdue = progressed_at.elapsed() > timeout + RECOVERY;
         let Some(report) = report else {
-            return is_overdue || ending(detail).is_some() || crashes.len() >= MOST_CRASHES;
+            return is_overdue || ending(detail).is_some() || crashes.len() >= MAX_CRASHES;
         };
-        let is_decided =
-            [report::RUNNING, report::ROLLED_BACK, report::FAILING].contains(&report.state.as_str());
-        if !is_decided && last.as_ref() != Some(&report) {
-            say(format_args!("{}", last.insert(report)));
+        let is_final =
+            matches!(report.state.as_str(), report::RUNNING | report::ROLLED_BACK | report::FAILING);
+        if !is_final && last_printed.as_ref() != Some(&report) {
+            say(last_printed.insert(report));
         }
-        is_decided || is_overdue
+        is_final || is_overdue
     };
     let detail = client.watch(id, |detail| detail.revision != revision || is_decided(detail)).await?;
-    ensure!(
-        detail.revision == revision,
-        "another file has been applied to {} meanwhile",
-        detail.framework.name
-    );
+    let name = &detail.framework.name;
+    ensure!(detail.revision == revision, "another file has been applied to {name} meanwhile");
     match Report::read(&detail.framework.report) {
-        Some(report) if report.state == report::RUNNING => say(format_args!("{report}")),
-        Some(Report { note, state, .. }) => {
-            bail!("{}; see `tender logs {id}`", note.unwrap_or(state))
-        }
+        Some(report) if report.state == report::RUNNING => say(report),
+        Some(Report { note, state, .. }) => bail!("{}; see `tender logs {id}`", note.unwrap_or(state)),
         None if ending(&detail).is_some() => {
-            bail!(verdict(&detail).err().map_or("it has ended".into(), |(why, _)| why))
+            bail!(failure(&detail).map_or("it has ended".into(), |(why, _)| why))
         }
-        None => bail!(
-            "the driver of {} does not get going; see `tender why {id}` and `tender logs {id}`",
-            detail.framework.name
-        ),
+        None => {
+            bail!("the driver of {name} does not get going; see `tender why {id}` and `tender logs {id}`")
+        }
     }
     Ok(())
+}
+
+/// The runs of a framework's driver that have ended, oldest first.
+fn ended_runs(detail: &FrameworkDetail) -> impl DoubleEndedIterator<Item = TaskId> {
+    detail.driver_runs.iter().filter(|run| run.end.is_some()).map(|run| run.task)
 }

@@ -1,18 +1,19 @@
 //! `run` and `service`, which are frameworks of their own crates. This finds them their cluster.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use tender_framework_base::detach::Detach;
+use tender_framework_base::say;
 use tender_local::LocalCluster;
-use tender_sdk::{Access, AccessError, Driver, Submitted, stop_signal};
-use tender_service::say;
+use tender_sdk::{Driver, Submitted, stop_signal};
 
-use crate::{services, with_client};
+use crate::{access, services, with_client};
 
+/// The flags of `tender service`.
 #[derive(Args)]
 pub(crate) struct Service {
     /// The service file, in TOML
@@ -30,19 +31,21 @@ pub(crate) struct Service {
     retry: bool,
 }
 
-pub(crate) async fn job(
-    mut options: tender_run::Options,
-    access: impl FnOnce() -> Result<Access, AccessError>,
-) -> Result<ExitCode> {
-    options.resolve()?;
+/// Hands a job to the cluster, or runs it from this process.
+pub(crate) async fn job(mut options: tender_run::Options, access_file: Option<&Path>) -> Result<ExitCode> {
+    ensure!(
+        !options.local || access_file.is_none(),
+        "--local starts a cluster of its own; leave out --access"
+    );
+    options.read_registry_login()?;
     if options.detach.detach {
-        let receipt = tender_run::submit(&options, Driver::this_program(), &access()?).await?;
+        let receipt = tender_run::submit(&options, Driver::this_program(), &access(access_file)?).await?;
         writeln!(io::stdout(), "{}", receipt.id)?;
         return Ok(ExitCode::SUCCESS);
     }
     let signal = stop_signal()?;
     if !options.local {
-        return tender_run::run(options, &access()?, signal).await;
+        return tender_run::run(options, &access(access_file)?, signal).await;
     }
     let cluster = LocalCluster::start().await?;
     tokio::select! {
@@ -51,17 +54,15 @@ pub(crate) async fn job(
     }
 }
 
-pub(crate) async fn service(
-    options: Service,
-    access: impl FnOnce() -> Result<Access, AccessError>,
-) -> Result<ExitCode> {
+/// Hands a service to the cluster, or runs its scheduler in this process.
+pub(crate) async fn service(options: Service, access_file: Option<&Path>) -> Result<ExitCode> {
     let (mut service, files) = tender_service::read(&options.file)?;
     if options.retry {
         service.retry();
     }
-    let access = access()?;
+    let access = access(access_file)?;
     if !options.detach.detach {
-        return tender_service::attend(service, files, &access).await;
+        return tender_service::run(service, files, &access).await;
     }
     let receipt =
         tender_service::submit(&service, &files, &options.detach, Driver::this_program(), &access).await?;
@@ -72,10 +73,8 @@ pub(crate) async fn service(
         _ => {}
     }
     if options.wait {
-        with_client(access, async |client| {
-            services::await_outcome(client, receipt, service.step_timeout()).await
-        })
-        .await?;
+        let timeout = service.step_timeout();
+        with_client(access, async |client| services::await_outcome(client, receipt, timeout).await).await?;
     }
     Ok(ExitCode::SUCCESS)
 }

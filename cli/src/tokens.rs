@@ -1,4 +1,4 @@
-//! `token create`, `token list` and `token revoke`.
+//! `token` and `dashboard`, which hand out access to the cluster.
 
 use std::io::{self, Write};
 
@@ -6,11 +6,13 @@ use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
 use rustix::fs::{FileType, Mode};
 use tender_api as json;
+use tender_protocol::limits;
 use tender_sdk::User;
 use tender_sdk::client::{Client, Rights, TokenId};
 
-use crate::print::{self, or_blank};
+use crate::print::{Column, Format, or_blank};
 
+/// The subcommands of `tender token`.
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Make a token, and print an access file that holds it
@@ -33,11 +35,7 @@ pub(crate) enum Command {
         operator: bool,
     },
     /// List the tokens, without their secrets
-    List {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    List(Format),
     /// Make a token useless, close its connections, and kill the detached frameworks that it has submitted
     Revoke {
         /// As `tender token list` shows it
@@ -56,10 +54,8 @@ pub(crate) async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Create { operator: true, .. } => create(client, Rights::Operator).await,
         Command::Create { agent: true, .. } => create(client, Rights::Agent).await,
         Command::Create { .. } => create(client, Rights::Viewer).await,
-        Command::List { json } => list(client, json).await,
-        Command::Revoke { id: token, spare_frameworks } => {
-            Ok(client.revoke_token(token, spare_frameworks).await?)
-        }
+        Command::List(format) => list(client, format).await,
+        Command::Revoke { id, spare_frameworks } => Ok(client.revoke_token(id, spare_frameworks).await?),
     }
 }
 
@@ -75,12 +71,21 @@ async fn create(client: &Client, rights: Rights) -> Result<()> {
     Ok(writeln!(io::stderr(), "created the {kind} token {id}")?)
 }
 
-async fn list(client: &Client, as_json: bool) -> Result<()> {
-    let tokens = client.tokens().await?;
-    let tokens = tokens.iter().map(json::Token::from);
-    if as_json {
-        return Ok(print::json_rows(tokens)?);
-    }
-    let row = |it: json::Token| [it.id, it.kind.into(), or_blank(it.user), it.groups.join(","), it.created];
-    Ok(print::table(["ID", "KIND", "USER", "GROUPS", "CREATED"], tokens.map(row))?)
+async fn list(client: &Client, format: Format) -> Result<()> {
+    let tokens: Vec<_> = client.tokens().await?.iter().map(json::Token::from).collect();
+    let columns: &[Column<json::Token>] = &[
+        ("ID", |token| token.id.clone()),
+        ("KIND", |token| token.kind.into()),
+        ("USER", |token| or_blank(token.user.as_ref())),
+        ("GROUPS", |token| token.groups.join(",")),
+        ("CREATED", |token| token.created.clone()),
+    ];
+    format.list(&tokens, columns, |token| token)
+}
+
+pub(crate) async fn print_dashboard_link(client: &Client) -> Result<()> {
+    let link = client.dashboard_link().await?;
+    let lifetime = humantime::format_duration(limits::PASS_LIFE);
+    writeln!(io::stderr(), "This link opens the dashboard, and signs in whoever has it for {lifetime}:")?;
+    Ok(writeln!(io::stdout(), "{link}")?)
 }

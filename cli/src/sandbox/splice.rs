@@ -5,18 +5,21 @@ use std::collections::VecDeque;
 /// So much of what has been printed is kept, to recognise it when it comes again.
 const REMEMBERED_BYTES: usize = 8 << 20;
 
-/// Offsets are those of the whole.
+/// Decides which of each run's bytes are printed. Its offsets count from the start of the joined output.
 #[derive(Default)]
 pub(super) struct Splice {
     /// Where the present run's next byte belongs.
     position: u64,
     /// Where a later run is known to take over.
     limit: Option<u64>,
-    /// It is beyond the position while a run repeats what was printed before anybody knew that it would.
+    /// Where the printed output ends. That is beyond `position` while a run repeats what was printed before anybody
+    /// knew that it would.
     printed: u64,
     last_printed: VecDeque<u8>,
+    /// How many bytes were skipped, because no run has them any more.
     missing: u64,
-    void: u64,
+    /// How many printed bytes a later run has written differently.
+    replaced: u64,
 }
 
 impl Splice {
@@ -24,20 +27,21 @@ impl Splice {
         self.limit = limit;
     }
 
-    /// Says how many bytes that leaves missing.
-    pub(super) fn go_to(&mut self, position: u64) -> u64 {
+    /// Moves to where the next bytes belong, and returns how many bytes that leaves missing.
+    pub(super) fn seek(&mut self, position: u64) -> u64 {
         self.position = position;
         let gap = position.min(self.limit.unwrap_or(u64::MAX)).saturating_sub(self.printed);
         if gap > 0 {
-            (self.printed, self.missing) = (self.printed + gap, self.missing + gap);
+            self.printed += gap;
+            self.missing += gap;
             self.last_printed.clear();
         }
         gap
     }
 
-    /// Likewise.
+    /// Passes over bytes that the present run's log lacks, and returns how many of them are missing from the output.
     pub(super) fn skip(&mut self, bytes: u64) -> u64 {
-        self.go_to(self.position.saturating_add(bytes))
+        self.seek(self.position.saturating_add(bytes))
     }
 
     /// Whether a later run gives all that the present one has left.
@@ -47,15 +51,16 @@ impl Splice {
 
     /// The part of the present run's next bytes that is to be printed.
     pub(super) fn take<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        let room = self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.position));
-        let bytes = &bytes[..room.min(bytes.len() as u64) as usize];
+        let wanted = self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.position));
+        let bytes = &bytes[..wanted.min(bytes.len() as u64) as usize];
         let behind = self.printed.saturating_sub(self.position) as usize;
-        let (mut repeated, start) = (behind.min(bytes.len()), self.last_printed.len().checked_sub(behind));
-        if repeated > 0
-            && !start
-                .is_some_and(|start| self.last_printed.range(start..start + repeated).eq(&bytes[..repeated]))
-        {
-            (self.void, self.printed, repeated) = (self.void + behind as u64, self.position, 0);
+        let mut repeated = behind.min(bytes.len());
+        let is_same_at =
+            |start: usize| self.last_printed.range(start..start + repeated).eq(&bytes[..repeated]);
+        if repeated > 0 && !self.last_printed.len().checked_sub(behind).is_some_and(is_same_at) {
+            self.replaced += behind as u64;
+            self.printed = self.position;
+            repeated = 0;
             self.last_printed.clear();
         }
         let new = &bytes[repeated..];
@@ -71,8 +76,8 @@ impl Splice {
     }
 
     /// How many printed bytes a later run has replaced with others, or with none.
-    pub(super) fn void(&self) -> u64 {
-        self.void + self.printed.saturating_sub(self.position)
+    pub(super) fn replaced(&self) -> u64 {
+        self.replaced + self.printed.saturating_sub(self.position)
     }
 }
 
@@ -80,15 +85,18 @@ impl Splice {
 mod tests {
     use super::*;
 
-    /// Each run is its start, its limit and its output. Gives what is printed, and how much is missing and void.
+    /// Each run is its start, its limit and its output. Gives what is printed, and how much is missing and replaced.
     fn splice(runs: &[(u64, Option<u64>, &str)]) -> (String, u64, u64) {
-        let (mut splice, mut printed) = (Splice::default(), Vec::new());
+        let mut splice = Splice::default();
+        let mut printed = Vec::new();
         for &(start, limit, output) in runs {
             splice.set_limit(limit);
-            splice.go_to(start);
-            output.as_bytes().chunks(2).for_each(|piece| printed.extend(splice.take(piece)));
+            splice.seek(start);
+            for piece in output.as_bytes().chunks(2) {
+                printed.extend(splice.take(piece));
+            }
         }
-        (String::from_utf8(printed).unwrap(), splice.missing(), splice.void())
+        (String::from_utf8(printed).unwrap(), splice.missing(), splice.replaced())
     }
 
     #[test]
