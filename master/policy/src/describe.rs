@@ -1,41 +1,41 @@
 //! A policy in words: what `tender policy check` prints.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use tender_allocator::policy::{Bound, Measure, Rules};
-use tender_protocol::{Amount, PoolPath};
+use tender_protocol::PoolPath;
+use tender_protocol::text::Text;
 
 use super::Policy;
 use super::file::{Declared, PoolRule, PoolTable};
-use super::values::{FairBy, PoolKey, Timeout, Who};
-use tender_protocol::text::Text;
+use super::values::{FairBy, PoolKey, Who};
 
 impl Policy {
-    /// Settings that are allowed, but are unlikely to do what was meant.
+    /// Warnings of settings that are allowed, but are unlikely to do what was meant.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings: Vec<_> = self.slips().collect();
+        let mut warnings: Vec<_> = self.misspelled_resources().collect();
         for pool in self.declared.iter() {
-            let (settings, own) = (self.pool(Some(pool)), self.table(PoolKey::of(pool.clone())));
-            if let Some((min, max)) =
-                settings.min.as_ref().zip(settings.max).filter(|(min, max)| exceeds(min, max))
+            let settings = self.pool(Some(pool));
+            if let Some((min, max)) = settings.min.zip(settings.max)
+                && exceeds(&min, &max)
             {
                 warnings.push(format!(
                     "the maximum of {pool}, {max}, is below its minimum, {min}; the maximum wins"
                 ));
             }
-            let siblings_order = self.order_name(pool.parent().as_ref());
-            if own.is_some_and(|table| table.priority.is_some())
-                && ["drf", "fair", "capacity", "fifo"].contains(&siblings_order)
-            {
-                warnings
-                    .push(format!("the priority of {pool} has no effect under the order {siblings_order}"));
+            let order = self.order_name(pool.parent().as_ref());
+            let has_priority =
+                self.table(PoolKey::of(pool.clone())).is_some_and(|table| table.priority.is_some());
+            if has_priority && ["drf", "fair", "capacity", "fifo"].contains(&order) {
+                warnings.push(format!("the priority of {pool} has no effect under the order {order}"));
             }
         }
         warnings
     }
 
-    fn slips(&self) -> impl Iterator<Item = String> {
+    /// Warnings of custom resources whose names look like standard ones.
+    fn misspelled_resources(&self) -> impl Iterator<Item = String> {
         let sizes = self.file.pools.values().flat_map(|table| [&table.min, &table.max]).flatten();
         let slot = self.slot();
         let mut kinds: BTreeSet<_> =
@@ -48,21 +48,10 @@ impl Policy {
         })
     }
 
-    /// Where percentages alone show that the minimums cannot all be met.
-    pub(super) fn excess_percentages(&self) -> impl Iterator<Item = String> {
-        let mut sums = BTreeMap::<_, Amount>::new();
-        for pool in self.declared.iter() {
-            let sum = sums.entry(pool.parent()).or_default();
-            *sum = *sum + self.pool(Some(pool)).min.and_then(|min| min.percent()).unwrap_or_default();
-        }
-        sums.into_iter().filter(|(_, sum)| *sum > Amount::whole(100)).map(|(parent, sum)| {
-            let whose = parent.map_or("the top pools".into(), |parent| format!("the pools in {parent}"));
-            format!("the minimums of {whose} add up to {sum}%; they are scaled down")
-        })
-    }
-
+    /// The settings that are in force for a pool.
     fn describe_pool(&self, pool: &PoolPath) -> String {
-        let (settings, mut facts) = (self.pool(Some(pool)), Facts::default());
+        let settings = self.pool(Some(pool));
+        let mut facts = Facts::default();
         let after = |timeout: Option<_>| timeout.map(humantime::format_duration);
         facts.add("order", Some(self.order_name(Some(pool))));
         facts.add("weight", Some(settings.weight));
@@ -81,6 +70,7 @@ impl Policy {
     }
 }
 
+/// The settings that a table of defaults states.
 fn describe_defaults(table: &PoolTable) -> String {
     fn text<T>(value: &Option<Text<T>>) -> Option<&T> {
         value.as_ref().map(|value| &value.0)
@@ -94,7 +84,7 @@ fn describe_defaults(table: &PoolTable) -> String {
     facts.add("max_running", table.max_running);
     facts.add("user_limit_percent", table.user_limit_percent.map(|percent| percent.0));
     facts.add("user_limit_factor", table.user_limit_factor.map(|factor| factor.0));
-    facts.add("preempt_after", text::<Timeout>(&table.preempt_after));
+    facts.add("preempt_after", text(&table.preempt_after));
     facts.add("fair_preempt_after", text(&table.fair_preempt_after));
     facts.add("fair_preempt_below", table.fair_preempt_below.map(|below| below.0));
     facts.add("preemptible", table.preemptible);
@@ -102,12 +92,15 @@ fn describe_defaults(table: &PoolTable) -> String {
     facts.0.join(", ")
 }
 
+/// The settings on one line of the description, each as its key and value.
 #[derive(Default)]
 struct Facts(Vec<String>);
 
 impl Facts {
     fn add(&mut self, key: &str, value: Option<impl Display>) {
-        self.0.extend(value.map(|value| format!("{key} {value}")));
+        if let Some(value) = value {
+            self.0.push(format!("{key} {value}"));
+        }
     }
 }
 
@@ -116,6 +109,7 @@ fn list(who: &[Text<Who>]) -> String {
     if names.is_empty() { "nobody".into() } else { names.join(" ") }
 }
 
+/// Whether the minimum is above the maximum, whatever the size of the cluster.
 fn exceeds(min: &Bound, max: &Bound) -> bool {
     min.percent().zip(max.percent()).is_some_and(|(min, max)| min > max)
         || max.absolute().any(|(kind, max)| min.absolute().any(|min| min.0 == kind && min.1 > max))
@@ -124,11 +118,14 @@ fn exceeds(min: &Bound, max: &Bound) -> bool {
 impl Display for PoolRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.pool.0.fmt(f)?;
-        self.who.iter().try_for_each(|who| write!(f, " for {}", list(who)))?;
-        self.if_declared.iter().try_for_each(|declared| match declared {
-            Declared::Pool => f.write_str(" if it is declared"),
-            Declared::Parent => f.write_str(" if its parent is declared"),
-        })
+        if let Some(who) = &self.who {
+            write!(f, " for {}", list(who))?;
+        }
+        match self.if_declared {
+            Some(Declared::Pool) => f.write_str(" if it is declared"),
+            Some(Declared::Parent) => f.write_str(" if its parent is declared"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -149,11 +146,14 @@ impl Display for Policy {
         tree.sort_by_cached_key(|(path, _)| {
             path.split('/').map(|name| (name == "*", name.to_owned())).collect::<Vec<_>>()
         });
-        tree.iter_mut().for_each(|(path, _)| path.insert_str(0, &"  ".repeat(path.split('/').count())));
+        for (path, _) in &mut tree {
+            path.insert_str(0, &"  ".repeat(path.split('/').count()));
+        }
         tree.insert(0, ("/".into(), facts.0.join(", ")));
         let width = tree.iter().map(|(path, _)| path.chars().count()).max().unwrap_or(0);
-        tree.iter()
-            .try_for_each(|(path, facts)| writeln!(f, "{}", format!("{path:width$}  {facts}").trim_end()))?;
+        for (path, facts) in &tree {
+            writeln!(f, "{}", format!("{path:width$}  {facts}").trim_end())?;
+        }
 
         let rules: Vec<_> = self.pool_rules().iter().map(PoolRule::to_string).collect();
         let rules = if rules.is_empty() { "no pool".into() } else { rules.join(", else ") };

@@ -3,19 +3,20 @@
 use std::fmt;
 use std::str::FromStr;
 
+use tender_protocol::text::Text;
 use tender_protocol::{Attributes, PoolPath, Refusal, User, limits};
 
+use super::Policy;
 use super::file::{Declared, PoolRule};
 use super::values::{PoolKey, Who};
-use super::{Policy, hadoop};
-use tender_protocol::text::Text;
 
 /// What is known of a framework as it subscribes.
 pub struct Applicant<'a> {
     pub user: &'a User,
-    /// The primary one first.
+    /// The user's groups, the primary one first.
     pub groups: &'a [User],
     pub is_operator: bool,
+    /// The pool that the framework asks for.
     pub requested: Option<&'a PoolPath>,
     pub labels: &'a Attributes,
 }
@@ -34,6 +35,7 @@ impl Applicant<'_> {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Template(Vec<Piece>);
 
+/// A part of a [`Template`]: text, or a variable.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Piece {
     Literal(String),
@@ -44,15 +46,9 @@ pub(super) enum Piece {
     Label(String),
 }
 
-const VARIABLES: [(&str, Piece); 4] = [
-    ("requested", Piece::Requested),
-    ("user", Piece::User),
-    ("group", Piece::Group),
-    ("secondary_group", Piece::SecondaryGroup),
-];
-
 impl Template {
-    /// None if a variable has no value; and for `${secondary_group}`, one for each such group.
+    /// The paths that the template stands for: none if a variable has no value, and with `${secondary_group}` one
+    /// for each such group.
     fn fill(&self, applicant: &Applicant<'_>) -> Vec<String> {
         let fill_with = |secondary: Option<&User>| {
             let values = self.0.iter().map(|piece| match piece {
@@ -65,9 +61,10 @@ impl Template {
             });
             values.collect::<Option<String>>()
         };
-        match self.0.contains(&Piece::SecondaryGroup) {
-            true => applicant.groups.iter().skip(1).filter_map(|group| fill_with(Some(group))).collect(),
-            false => fill_with(None).into_iter().collect(),
+        if self.0.contains(&Piece::SecondaryGroup) {
+            applicant.groups.iter().skip(1).filter_map(|group| fill_with(Some(group))).collect()
+        } else {
+            fill_with(None).into_iter().collect()
         }
     }
 }
@@ -90,12 +87,15 @@ impl FromStr for Template {
         let mut pieces = vec![Piece::Literal(example.clone())];
         for part in parts {
             let (name, rest) = part.split_once('}').ok_or("a ${ lacks its }")?;
-            let known =
-                VARIABLES.into_iter().find(|(known, _)| *known == name.trim()).map(|(_, piece)| piece);
-            let variable =
-                known.or_else(|| Some(Piece::Label(name.trim().strip_prefix("label:")?.trim().into())));
             let advice = "use ${user}, ${group}, ${secondary_group}, ${label:NAME} or ${requested}";
-            pieces.push(variable.ok_or_else(|| format!("there is no variable ${{{name}}}; {advice}"))?);
+            pieces.push(match name.trim() {
+                "requested" => Piece::Requested,
+                "user" => Piece::User,
+                "group" => Piece::Group,
+                "secondary_group" => Piece::SecondaryGroup,
+                other if let Some(label) = other.strip_prefix("label:") => Piece::Label(label.trim().into()),
+                _ => return Err(format!("there is no variable ${{{name}}}; {advice}")),
+            });
             pieces.push(Piece::Literal(rest.into()));
             example += &format!("x{rest}");
         }
@@ -108,11 +108,11 @@ impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|piece| match piece {
             Piece::Literal(text) => f.write_str(text),
+            Piece::Requested => f.write_str("${requested}"),
+            Piece::User => f.write_str("${user}"),
+            Piece::Group => f.write_str("${group}"),
+            Piece::SecondaryGroup => f.write_str("${secondary_group}"),
             Piece::Label(name) => write!(f, "${{label:{name}}}"),
-            _ => VARIABLES
-                .iter()
-                .filter(|(_, known)| known == piece)
-                .try_for_each(|(name, _)| write!(f, "${{{name}}}")),
         })
     }
 }
@@ -122,19 +122,19 @@ impl Policy {
     pub(super) fn pool_rules(&self) -> Vec<PoolRule> {
         self.file.pool_rules.clone().unwrap_or_else(|| {
             let default = self.file.default_pool.iter().map(|template| template.0.clone());
-            let last_resort = Template::from(Piece::User);
-            let mut templates: Vec<_> = [Piece::Requested.into()].into_iter().chain(default).collect();
+            let mut templates: Vec<Template> = [Piece::Requested.into()].into_iter().chain(default).collect();
             let always_has_value = |piece: &Piece| matches!(piece, Piece::Literal(_) | Piece::User);
             if !templates.iter().any(|template| template.0.iter().all(always_has_value)) {
-                templates.push(last_resort);
+                templates.push(Piece::User.into());
             }
             templates.into_iter().map(PoolRule::new).collect()
         })
     }
 
+    /// The pool that a new framework goes to, if it may submit there.
     pub fn pool_for(&self, applicant: &Applicant<'_>) -> Result<PoolPath, Refusal> {
         let user = applicant.user;
-        let requested = applicant.requested.map(|pool| self.meant_by(pool));
+        let requested = applicant.requested.map(|pool| self.resolve_request(pool));
         let applicant = &Applicant { requested: requested.as_ref(), ..*applicant };
         let pool = self.first_match(applicant)?.ok_or_else(|| {
             Refusal::Forbidden(match applicant.requested {
@@ -145,40 +145,36 @@ impl Policy {
             })
         })?;
         self.check_exists(&pool)?;
-        match self.inherited(&pool, |table| table.submit.as_ref()) {
-            Some(list) if !(applicant.is_operator || applicant.is_among(list)) => {
-                Err(Refusal::Forbidden(format!(
-                    "the policy does not let {user} submit to the pool {pool}; name another, or ask an operator"
-                )))
-            }
-            _ => Ok(pool),
+        let submitters = self.inherited(&pool, |table| table.submit.as_ref());
+        if applicant.is_operator || submitters.is_none_or(|list| applicant.is_among(list)) {
+            return Ok(pool);
         }
+        Err(Refusal::Forbidden(format!(
+            "the policy does not let {user} submit to the pool {pool}; name another, or ask an operator"
+        )))
     }
 
-    /// A pool may be asked for as in Hadoop: as `root.a.b` or `a.b`, or where none is made on demand, as `b`.
-    fn meant_by(&self, requested: &PoolPath) -> PoolPath {
+    /// The pool that a request means. A pool may be asked for as in Hadoop: as `root.a.b` or `a.b`, or where none
+    /// is made on demand, as `b`.
+    fn resolve_request(&self, requested: &PoolPath) -> PoolPath {
         let is_known = |pool: &PoolPath| pool.lineage().any(|pool| self.declared.contains(&pool));
         let by_leaf = || {
-            let mut named = self
-                .declared
-                .iter()
-                .filter(|pool| pool.as_str().rsplit('/').next() == Some(requested.as_str()));
+            let is_named = |pool: &&PoolPath| pool.as_str().rsplit('/').next() == Some(requested.as_str());
+            let mut named = self.declared.iter().filter(is_named);
             named.next().filter(|_| named.next().is_none()).cloned()
         };
         if is_known(requested) {
             return requested.clone();
         }
-        let dotted = hadoop::path_of(requested.as_str()).parse().ok().filter(is_known);
+        let dotted = path_of(requested.as_str()).parse().ok().filter(is_known);
         let is_closed = self.file.undeclared_pools == Some(false);
         dotted.or_else(|| is_closed.then(by_leaf)?).unwrap_or_else(|| requested.clone())
     }
 
+    /// The pool of the first rule that applies.
     fn first_match(&self, applicant: &Applicant<'_>) -> Result<Option<PoolPath>, Refusal> {
-        for rule in self
-            .pool_rules()
-            .iter()
-            .filter(|rule| rule.who.as_ref().is_none_or(|who| applicant.is_among(who)))
-        {
+        let applies = |rule: &PoolRule| rule.who.as_ref().is_none_or(|who| applicant.is_among(who));
+        for rule in self.pool_rules().into_iter().filter(applies) {
             for path in rule.pool.0.fill(applicant) {
                 let pool: PoolPath = path.parse()?;
                 let is_met = match rule.if_declared {
@@ -196,7 +192,8 @@ impl Policy {
         Ok(None)
     }
 
-    /// Without `undeclared_pools`, pools are made on demand only where a table such as `users/*` expects them.
+    /// Refuses a pool that is neither declared nor made on demand. With `undeclared_pools = false`, pools are made
+    /// only where a table such as `users/*` expects them.
     pub fn check_exists(&self, pool: &PoolPath) -> Result<(), Refusal> {
         let is_expected =
             pool.parent().is_some_and(|parent| self.table(PoolKey::below(Some(parent))).is_some());
@@ -207,4 +204,9 @@ impl Policy {
             "the policy has no pool {pool}, and makes none on demand; name one from `tender pools`"
         )))
     }
+}
+
+/// The path of the pool that Hadoop would name `queue`: `root.a.b` is `a/b`.
+pub(super) fn path_of(queue: &str) -> String {
+    queue.strip_prefix("root.").unwrap_or(queue).replace('.', "/").replace("_dot_", ".")
 }

@@ -5,20 +5,28 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use tender_allocator::policy::Bound;
+use tender_protocol::text::Text;
 use tender_protocol::{Resources, limits};
 use toml::Spanned;
 
 use super::entry::Template;
 use super::values::{FairBy, PoolKey, Size, Timeout, UpTo, UserKey, Who};
-use tender_protocol::text::Text;
 
-/// Which names exist is up to the master, so an unknown one is found after parsing, and needs its place.
+/// The name of an order or a placement, with its place in the file. Which names exist is up to the master, so an
+/// unknown one is found only after parsing.
 pub(super) type ModuleName = Spanned<String>;
 
-pub(super) fn module_name(name: &str) -> Option<ModuleName> {
-    Some(Spanned::new(0..0, name.into()))
+/// A policy as TOML.
+pub struct Document {
+    /// The TOML, which is the file itself unless that had another format.
+    pub text: String,
+    /// The format that the file was read as.
+    pub format: &'static str,
+    /// What did not carry over from another format.
+    pub notes: Vec<String>,
 }
 
+/// The file's top table. `docs/policy.md` describes the keys.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct PolicyFile {
@@ -39,6 +47,7 @@ pub(super) struct PolicyFile {
     pub(super) users: BTreeMap<Text<UserKey>, UserTable>,
 }
 
+/// A table under `[pools]`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PoolTable {
@@ -57,6 +66,7 @@ pub(super) struct PoolTable {
     pub(super) submit: Option<Vec<Text<Who>>>,
 }
 
+/// A table under `[users]`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct UserTable {
@@ -73,6 +83,7 @@ pub(super) struct PoolRule {
     pub(super) who: Option<Vec<Text<Who>>>,
 }
 
+/// What the file must declare for a rule to apply.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Declared {
@@ -87,6 +98,7 @@ impl PoolRule {
 }
 
 impl PolicyFile {
+    /// Parses a file, and checks all but the names of its modules.
     pub(super) fn parse(text: &str) -> Result<Self> {
         let file: PolicyFile = toml::from_str(text)?;
         ensure!(
@@ -105,14 +117,5 @@ impl PolicyFile {
             humantime::format_duration(limits::LONGEST_GRACE)
         );
         Ok(file)
-    }
-
-    /// Adds the table if there is none.
-    pub(super) fn pool(&mut self, key: PoolKey) -> &mut PoolTable {
-        self.pools.entry(Text(key)).or_default()
-    }
-
-    pub(super) fn user(&mut self, key: UserKey) -> &mut UserTable {
-        self.users.entry(Text(key)).or_default()
     }
 }

@@ -20,7 +20,8 @@ mod tests;
 mod values;
 
 pub use entry::Applicant;
+pub use file::Document;
 pub use modules::Modules;
 pub use settings::Policy;
 #[cfg(feature = "files")]
-pub use source::{Contents, Document, Source};
+pub use source::{Contents, Source};

@@ -48,6 +48,7 @@ impl Modules {
         self
     }
 
+    /// Finds an order and its canonical name. The error lists the orders that there are.
     pub fn find_order(&self, name: &str) -> Result<(&str, &MakeOrder), String> {
         find(&self.orders, "order", name)
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tender_allocator::policy::{self as allocation, Bound, Measure, PoolPolicy, Rules, UserLimit};
+use tender_protocol::text::{Text, line_at};
 use tender_protocol::{Amount, Kind, Name, PoolPath, Quantities, User};
 
 use super::Modules;
 use super::file::{ModuleName, PolicyFile, PoolTable, UserTable};
-use super::values::{PoolKey, Size, UserKey};
-use tender_protocol::text::{Text, line_at};
+use super::values::{PoolKey, Size, Timeout, UserKey};
 
 const HOLD_AFTER: Duration = Duration::from_secs(2);
 const PREEMPT_GRACE: Duration = Duration::from_secs(5);
@@ -21,6 +21,7 @@ const MAX_DRIVERS: &str = "10%";
 /// The orders that operators have set, by pool. With no pool, it is the order among the top pools.
 type OrderOverrides = BTreeMap<Option<PoolPath>, Name>;
 
+/// The policy for sharing the cluster among pools. It is cheap to clone.
 #[derive(Clone)]
 pub struct Policy {
     pub(super) file: Arc<PolicyFile>,
@@ -31,6 +32,7 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Parses a policy's TOML, and checks that it names only these modules.
     pub fn parse(text: &str, modules: &Modules) -> Result<Self> {
         let file = PolicyFile::parse(text)?;
         let at = |name: &ModuleName, why| anyhow!("line {}: {why}", line_at(text, name.span().start));
@@ -49,21 +51,19 @@ impl Policy {
         &self.modules
     }
 
-    /// One that names a module which this master lacks has no effect.
+    /// Replaces the orders that operators have set. One that names a module which this master lacks has no effect.
     pub fn set_overrides(&mut self, overrides: &OrderOverrides) {
         self.overrides = overrides.clone();
         self.overrides.retain(|_, name| self.modules.find_order(name.as_str()).is_ok());
     }
 
+    /// The policy in the form that the allocator takes.
     pub fn for_allocator(&self) -> allocation::Policy {
+        let hold_after = self.file.hold_after.as_ref().map_or(Some(HOLD_AFTER), duration);
         allocation::Policy {
             rules: Arc::new(self.clone()),
             placement: self.placement().1.clone(),
-            hold_after: self
-                .file
-                .hold_after
-                .as_ref()
-                .map_or(HOLD_AFTER, |it| it.0.0.unwrap_or(Duration::MAX)),
+            hold_after: hold_after.unwrap_or(Duration::MAX),
             preempt_grace: self.file.preempt_grace.as_ref().map_or(PREEMPT_GRACE, |grace| *grace.0),
         }
     }
@@ -77,6 +77,7 @@ impl Policy {
         self.file.fair_by.as_ref().map_or(Measure::One(Kind::Cpus), |by| by.0.0.clone())
     }
 
+    /// The name of the order among a pool's children, or with no pool, among the top pools.
     pub fn order_name(&self, pool: Option<&PoolPath>) -> &str {
         let of_key = |key: PoolKey| {
             let switched = self.overrides.get(&key.pool).filter(|_| !key.is_default).map(Name::as_str);
@@ -102,7 +103,7 @@ impl Policy {
         keys.filter_map(|key| self.table(key)).find_map(get)
     }
 
-    /// Like [`Policy::own`], but the pools above it count too.
+    /// The nearest value on the way up from a pool. Unlike in [`Policy::own`], the pools above it count too.
     pub(super) fn inherited<'a, T>(
         &'a self,
         pool: &PoolPath,
@@ -126,10 +127,10 @@ impl Policy {
         amounts(self.file.max_drivers.as_ref(), MAX_DRIVERS, whole, cluster)
     }
 
+    /// The user's own value, or else the default for all users.
     fn of_user<'a, T>(&'a self, user: &User, get: impl Fn(&'a UserTable) -> Option<T>) -> Option<T> {
-        [Some(user.clone()), None]
-            .into_iter()
-            .find_map(|key| get(self.file.users.get(&Text(UserKey(key)))?))
+        let in_table = |key| get(self.file.users.get(&Text(UserKey(key)))?);
+        in_table(Some(user.clone())).or_else(|| in_table(None))
     }
 
     pub(super) fn slot(&self) -> Quantities {
@@ -138,7 +139,12 @@ impl Policy {
     }
 }
 
-/// A resource that the policy does not name keeps the default.
+/// The length of a timeout, or nothing for `never`.
+fn duration(Text(Timeout(duration)): &Text<Timeout>) -> Option<Duration> {
+    *duration
+}
+
+/// Resolves a limit. A resource that the policy does not name keeps the default.
 fn amounts(
     stated: Option<&Text<Bound>>,
     default: &str,
@@ -146,11 +152,8 @@ fn amounts(
     cluster: &Quantities,
 ) -> Quantities {
     let default: Bound = default.parse().expect("that is a percentage");
-    [&default]
-        .into_iter()
-        .chain(stated.map(|bound| &bound.0))
-        .flat_map(|bound| bound.resolve(whole, cluster))
-        .collect()
+    let bounds = [&default].into_iter().chain(stated.map(|bound| &bound.0));
+    bounds.flat_map(|bound| bound.resolve(whole, cluster)).collect()
 }
 
 /// The tables that can bear on a pool, the nearest first: `a/b`, `a/*`, `a`, `*`.
@@ -173,6 +176,7 @@ impl Rules for Policy {
         let bound = |size: &Text<Size>| size.0.resolve(&self.slot());
         let percent = self.own(pool, |table| table.user_limit_percent).map(|percent| percent.0);
         let factor = self.own(pool, |table| table.user_limit_factor).map(|factor| factor.0);
+        let threshold = self.inherited(pool, |table| table.fair_preempt_below).map(|threshold| threshold.0);
         let user_limit = UserLimit { percent: percent.unwrap_or(Amount::whole(100)), factor };
         PoolPolicy {
             weight: self.own(pool, |table| table.weight).map_or(default.weight, |weight| weight.0),
@@ -181,13 +185,11 @@ impl Rules for Policy {
             max: self.own(pool, |table| table.max.as_ref()).map(bound),
             max_running: self.own(pool, |table| table.max_running),
             user_limit: percent.or(factor).map(|_| user_limit),
-            preempt_after: self.inherited(pool, |table| table.preempt_after.as_ref()).and_then(|it| it.0.0),
+            preempt_after: self.inherited(pool, |table| table.preempt_after.as_ref()).and_then(duration),
             fair_preempt_after: self
                 .inherited(pool, |table| table.fair_preempt_after.as_ref())
-                .and_then(|it| it.0.0),
-            fair_preempt_below: self
-                .inherited(pool, |table| table.fair_preempt_below)
-                .map_or(default.fair_preempt_below, |it| it.0),
+                .and_then(duration),
+            fair_preempt_below: threshold.unwrap_or(default.fair_preempt_below),
             preemptible: self.inherited(pool, |table| table.preemptible).unwrap_or(default.preemptible),
             order: default.order,
         }

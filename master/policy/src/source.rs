@@ -1,13 +1,15 @@
 //! Reading a policy from files, in any format.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use tender_protocol::{Digest, Resources, codec, limits};
+use tender_allocator::policy::Rules;
+use tender_protocol::{Amount, Digest, Resources, codec, limits};
 use tender_sys::files;
 
-use super::file::PolicyFile;
+use super::file::{Document, PolicyFile};
 use super::{Modules, Policy, hadoop};
 
 /// What a Hadoop or Spark policy file leaves unsaid.
@@ -32,16 +34,6 @@ pub struct Contents {
     slot: Option<Resources>,
 }
 
-/// A policy as TOML.
-pub struct Document {
-    /// The file itself, if that was TOML.
-    pub text: String,
-    /// The format that it was read as.
-    pub format: &'static str,
-    /// What did not carry over from another format.
-    pub notes: Vec<String>,
-}
-
 fn unusable(path: &Path) -> String {
     format!("cannot use the policy file {}", path.display())
 }
@@ -57,6 +49,7 @@ impl Source {
         self.read(path)?.explain(&Modules::default())
     }
 
+    /// Reads a policy's file and the site file, and parses neither.
     pub fn read(&self, path: &Path) -> Result<Contents> {
         let read = |path: &Path| {
             files::read_limited(path, limits::POLICY_BYTES as u64).with_context(|| unusable(path))
@@ -68,6 +61,7 @@ impl Source {
 }
 
 impl Contents {
+    /// The contents of files that came in a request.
     pub fn new(policy: &[u8], site: Option<&str>, slot: Option<Resources>) -> Self {
         Contents {
             path: "in the request".into(),
@@ -77,33 +71,34 @@ impl Contents {
         }
     }
 
+    /// A hash that changes with any of the files, and with the slot.
     pub fn digest(&self) -> Digest {
-        Digest::of(&codec::fixed::encode(&(
-            &self.policy,
-            self.site.as_ref().map(|(_, site)| site),
-            &self.slot,
-        )))
+        let site = self.site.as_ref().map(|(_, site)| site);
+        Digest::of(&codec::fixed::encode(&(&self.policy, site, &self.slot)))
     }
 
-    /// An editor empties a file before it writes it, and may get no further.
+    /// Refuses an empty file, since an editor empties a file before it writes it, and may get no further.
     pub fn check_not_empty(&self) -> Result<()> {
         let advice = "it is empty; for the default policy, put a comment in it";
         ensure!(!self.policy.trim_ascii().is_empty(), "{}: {advice}", unusable(&self.path));
         Ok(())
     }
 
+    /// Compiles the policy, adds its warnings to the document's notes, and describes its tree.
     pub fn explain(&self, modules: &Modules) -> Result<(Document, String)> {
         let (mut document, policy) = self.compile(modules)?;
-        document.notes.extend(policy.warnings().into_iter().chain(policy.excess_percentages()));
+        document.notes.extend(policy.warnings().into_iter().chain(excess_percentages(&policy)));
         Ok((document, policy.to_string()))
     }
 
+    /// Converts the policy, and checks the names of its modules too.
     pub fn compile(&self, modules: &Modules) -> Result<(Document, Policy)> {
         let document = self.convert()?;
         let policy = Policy::parse(&document.text, modules).with_context(|| unusable(&self.path))?;
         Ok((document, policy))
     }
 
+    /// Gives the policy as TOML, whichever format it has.
     pub fn convert(&self) -> Result<Document> {
         let site = self.site.as_ref().map(|(path, site)| {
             hadoop::Properties::parse(site)
@@ -119,12 +114,10 @@ impl Contents {
                     site.is_none() && self.slot.is_none(),
                     "it is TOML, and a site file or a slot goes only with Hadoop's XML"
                 );
-                let text = String::from_utf8(self.policy.clone())
-                    .ok()
-                    .context("it is not UTF-8; save it as that")?;
+                let text = str::from_utf8(&self.policy).ok().context("it is not UTF-8; save it as that")?;
                 let notes =
                     text.trim().is_empty().then(|| "the file is empty, so this is the default policy".into());
-                Document { text, format: "Tender's TOML", notes: notes.into_iter().collect() }
+                Document { text: text.into(), format: "Tender's TOML", notes: notes.into_iter().collect() }
             };
             ensure!(
                 document.text.len() <= limits::POLICY_BYTES,
@@ -135,4 +128,17 @@ impl Contents {
         };
         convert().with_context(|| unusable(&self.path))
     }
+}
+
+/// Warnings for the pools whose children's minimums, by their percentages alone, cannot all be met.
+pub(super) fn excess_percentages(policy: &Policy) -> impl Iterator<Item = String> {
+    let mut sums = BTreeMap::<_, Amount>::new();
+    for pool in policy.declared.iter() {
+        let sum = sums.entry(pool.parent()).or_default();
+        *sum = *sum + policy.pool(Some(pool)).min.and_then(|min| min.percent()).unwrap_or_default();
+    }
+    sums.into_iter().filter(|(_, sum)| *sum > Amount::whole(100)).map(|(parent, sum)| {
+        let whose = parent.map_or("the top pools".into(), |parent| format!("the pools in {parent}"));
+        format!("the minimums of {whose} add up to {sum}%; they are scaled down")
+    })
 }

@@ -39,6 +39,7 @@ pub(super) enum Size {
 }
 
 impl Size {
+    /// The size as a bound, given what one slot stands for.
     pub(super) fn resolve(&self, slot: &Quantities) -> Bound {
         match self {
             Size::Bound(bound) => bound.clone(),
@@ -116,7 +117,7 @@ impl fmt::Display for FairBy {
     }
 }
 
-/// `ana`, `@analysts` or `*`.
+/// An entry of an access list: `ana`, `@analysts` or `*`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Who {
     Everyone,
@@ -149,17 +150,19 @@ impl fmt::Display for Who {
 /// What a table under `[pools]` is for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PoolKey {
-    /// Nothing for the root.
+    /// The pool, or nothing for the root.
     pub(super) pool: Option<PoolPath>,
-    /// The table has the defaults for all pools below, as in `*` or `users/*`.
+    /// Whether the table has the defaults for all pools below, as in `*` or `users/*`.
     pub(super) is_default: bool,
 }
 
 impl PoolKey {
+    /// The key of a pool's own table.
     pub(super) fn of(pool: PoolPath) -> Self {
         PoolKey { pool: Some(pool), is_default: false }
     }
 
+    /// The key of the defaults for the pools below this one.
     pub(super) fn below(pool: Option<PoolPath>) -> Self {
         PoolKey { pool, is_default: true }
     }
@@ -186,7 +189,7 @@ impl fmt::Display for PoolKey {
     }
 }
 
-/// A user, or `*` for those that have no table.
+/// What a table under `[users]` is for: a user, or `*` for those that have no table.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct UserKey(pub(super) Option<User>);
 

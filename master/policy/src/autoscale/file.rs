@@ -1,4 +1,5 @@
-//! The YAML. Values are read as text, so that every complaint can name its field and that field's bounds.
+//! The autoscaling policy's YAML. Values are read as text, so that every error can name its field and
+//! that field's bounds.
 //!
 //! The aliases are the names that Dataproc's API takes too.
 
@@ -11,10 +12,14 @@ use tender_protocol::{Attributes, Offering, limits};
 
 use super::{Declaration, Fraction, GroupPolicy, Pace, Policy};
 
+const COOLDOWN: Duration = Duration::from_secs(120);
+const SHORTEST_COOLDOWN: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
+/// A field's text, if the file has the field.
 type Value = Option<String>;
 
+/// The file's top mapping.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct File {
@@ -33,6 +38,7 @@ struct File {
     _labels: Option<BTreeMap<String, Value>>,
 }
 
+/// A `workerConfig` or a `secondaryWorkerConfig`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Workers {
@@ -45,6 +51,7 @@ struct Workers {
     attributes: Value,
 }
 
+/// A `basicAlgorithm`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Algorithm {
@@ -56,6 +63,7 @@ struct Algorithm {
     spark_standalone_config: Option<Tuning>,
 }
 
+/// A `yarnConfig` or a `sparkStandaloneConfig`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Tuning {
@@ -78,7 +86,7 @@ struct Tuning {
 struct Section(&'static str);
 
 impl Section {
-    /// A field with no default is required.
+    /// Parses a field, or says that it must be within `bounds`. A field with no default is required.
     fn read<T>(
         self,
         (field, value): (&str, &Value),
@@ -114,8 +122,8 @@ impl Section {
     fn group(self, workers: &Workers, default_min: u64, default_max: Option<u64>) -> Result<GroupPolicy> {
         let min = self.count(("minInstances", &workers.min_instances), Some(default_min), limits::WORKERS)?;
         let max = self.count(("maxInstances", &workers.max_instances), default_max, limits::WORKERS)?;
-        let (path, unless_given) =
-            (self.0, |value: &Value| if value.is_none() { " unless given" } else { "" });
+        let path = self.0;
+        let unless_given = |value: &Value| if value.is_none() { " unless given" } else { "" };
         ensure!(
             min <= max,
             "{path}minInstances is {min}{}; it must be from 0 to {path}maxInstances, which is {max}{}",
@@ -132,6 +140,7 @@ impl Section {
 }
 
 impl Policy {
+    /// Parses and checks a policy's YAML.
     pub fn parse(text: &str) -> Result<Self> {
         ensure!(text.len() <= limits::AUTOSCALE_BYTES, "it is larger than {} bytes", limits::AUTOSCALE_BYTES);
         // Policies are copied from web pages.
@@ -143,8 +152,8 @@ impl Policy {
             File::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
         });
         let file = file.map_err(|error| {
-            let (path, why) =
-                (track.path().to_string(), error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+            let path = track.path().to_string();
+            let why = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             // A question mark stands for a key that was not read.
             match path.trim_end_matches(['.', '?']) {
                 "" => anyhow!(why),
@@ -154,9 +163,8 @@ impl Policy {
         let groups = file.groups()?;
         let Algorithm { cooldown_period, yarn_config, spark_standalone_config } =
             file.basic_algorithm.unwrap_or_default();
-        let (usual, second) = (Duration::from_secs(120), Duration::from_secs(1));
-        let cooldown =
-            Section("basicAlgorithm.").duration(("cooldownPeriod", &cooldown_period), Some(usual), second)?;
+        let cooldown = ("cooldownPeriod", &cooldown_period);
+        let cooldown = Section("basicAlgorithm.").duration(cooldown, Some(COOLDOWN), SHORTEST_COOLDOWN)?;
         let (section, tuning) = match (yarn_config, spark_standalone_config) {
             (Some(_), Some(_)) => {
                 bail!("basicAlgorithm can have yarnConfig or sparkStandaloneConfig, but not both")
@@ -198,7 +206,7 @@ impl Policy {
 
 impl File {
     fn groups(&self) -> Result<[GroupPolicy; 2]> {
-        let (top, none) = (Section(""), Workers::default());
+        let top = Section("");
         let bounds = "3 to 50 letters, digits, _ and -, with a letter or a digit at each end";
         top.read(("id", &self.id), Some(()), bounds, |id| is_id(id).then_some(()))?;
         let has_primaries =
@@ -210,16 +218,17 @@ impl File {
                 }
             })?;
         let (min, max) = if has_primaries { (2, None) } else { (0, Some(0)) };
+        let absent = Workers::default();
+        let primary = self.worker_config.as_ref().unwrap_or(&absent);
+        let secondary = self.secondary_worker_config.as_ref().unwrap_or(&absent);
         let mut groups = [
-            Section("workerConfig.").group(self.worker_config.as_ref().unwrap_or(&none), min, max)?,
-            Section("secondaryWorkerConfig.").group(
-                self.secondary_worker_config.as_ref().unwrap_or(&none),
-                0,
-                Some(0),
-            )?,
+            Section("workerConfig.").group(primary, min, max)?,
+            Section("secondaryWorkerConfig.").group(secondary, 0, Some(0))?,
         ];
         if groups.iter().all(|group| group.weight == 0) {
-            groups.iter_mut().for_each(|group| group.weight = 1);
+            for group in &mut groups {
+                group.weight = 1;
+            }
         }
         groups[1].declaration.attributes.mark_preemptible().context("secondaryWorkerConfig.attributes")?;
         Ok(groups)

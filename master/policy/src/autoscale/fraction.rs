@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-/// A double keeps this many decimals of a number up to 1.
+/// How 1 is represented. A double keeps this many decimals of a number up to 1.
 const WHOLE: u128 = 10u128.pow(15);
 
+/// An exact decimal from 0 to 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fraction(u128);
 
@@ -18,10 +19,12 @@ impl Fraction {
         self.0 as f64 / (WHOLE / 100) as f64
     }
 
+    /// This fraction of a count, rounded up.
     pub fn rounded_up(self, of: u64) -> u64 {
         (self.0 * u128::from(of)).div_ceil(WHOLE) as u64
     }
 
+    /// This fraction of a count, rounded down.
     pub fn rounded_down(self, of: u64) -> u64 {
         (self.0 * u128::from(of) / WHOLE) as u64
     }

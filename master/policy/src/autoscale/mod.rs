@@ -1,4 +1,4 @@
-//! The autoscaling policy, and its file: Dataproc's YAML.
+//! The autoscaling policy, and its file: Dataproc's YAML. The core's autoscaler sizes the cluster by it.
 
 mod file;
 mod fraction;
@@ -21,8 +21,9 @@ pub use source::{compile, load, read};
 /// How large the cluster may be, and how quickly it follows demand.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
-    /// In the order of [`Group::ALL`].
+    /// The two groups of workers, in the order of [`Group::ALL`].
     pub groups: [GroupPolicy; 2],
+    /// The time between two decisions.
     pub cooldown: Duration,
     pub up: Pace,
     pub down: Pace,
@@ -31,6 +32,7 @@ pub struct Policy {
     pub removes_only_idle: bool,
 }
 
+/// The bounds of one group of workers, and its part in a change of size.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupPolicy {
     pub min: u64,
@@ -42,9 +44,9 @@ pub struct GroupPolicy {
 /// What a group's workers are told to offer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Declaration {
-    /// As an agent's `--resources` takes them.
+    /// The resources, as an agent's `--resources` takes them.
     pub resources: String,
-    /// Likewise.
+    /// The attributes, as an agent's `--attributes` gives them.
     pub attributes: Attributes,
 }
 
@@ -54,7 +56,7 @@ impl Declaration {
     }
 }
 
-/// For one direction.
+/// How quickly the cluster grows, or shrinks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {
     /// How much of the difference one decision makes up.
@@ -69,7 +71,7 @@ impl Policy {
     }
 }
 
-/// How it is understood, for people.
+/// Says how the policy is understood, for people.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (group, GroupPolicy { min, max, weight, declaration }) in Group::ALL.iter().zip(&self.groups) {
@@ -80,19 +82,17 @@ impl fmt::Display for Policy {
             }
         }
         writeln!(f, "decides every {}", humantime::format_duration(self.cooldown))?;
-        for (verb, what, Pace { factor, least }) in
-            [("adds", "lacking", self.up), ("drains", "spare", self.down)]
-        {
+        for (verb, what, pace) in [("adds", "lacking", self.up), ("drains", "spare", self.down)] {
+            let (factor, least) = (pace.factor.percent(), pace.least.percent());
             writeln!(
                 f,
-                "{verb} {}% of the workers that are {what}, if that is at least {}% of all",
-                factor.percent(),
-                least.percent()
+                "{verb} {factor}% of the workers that are {what}, if that is at least {least}% of all"
             )?;
         }
-        match self.removes_only_idle {
-            true => writeln!(f, "removes only idle workers"),
-            false => writeln!(f, "waits up to {} for their tasks", humantime::format_duration(self.grace)),
+        if self.removes_only_idle {
+            writeln!(f, "removes only idle workers")
+        } else {
+            writeln!(f, "waits up to {} for their tasks", humantime::format_duration(self.grace))
         }
     }
 }

@@ -14,13 +14,19 @@ use crate::values::Who;
 pub(super) struct Acl(BTreeSet<Who>);
 
 impl Acl {
-    /// `lists` are the root's own, for submitting and for administering. With none, it is open.
+    /// The root queue's list, given its settings for submitting and for administering. With neither, it is open.
     pub(super) fn of_root(lists: &[&Element]) -> Result<Self> {
-        let mut acl = Acl(lists.is_empty().then_some(Who::Everyone).into_iter().collect());
-        lists.iter().try_for_each(|list| acl.add(list))?;
+        if lists.is_empty() {
+            return Ok(Acl([Who::Everyone].into()));
+        }
+        let mut acl = Acl(BTreeSet::new());
+        for list in lists {
+            acl.add(list)?;
+        }
         Ok(acl)
     }
 
+    /// The list of a queue inside this one, given its own settings.
     pub(super) fn of_child(&self, lists: &[&Element], import: &mut Import) -> Result<Self> {
         let mut acl = self.clone();
         for list in lists {
@@ -42,7 +48,7 @@ impl Acl {
         self.0.contains(&Who::Everyone)
     }
 
-    /// The first space parts users from groups, even if it is the first character.
+    /// Adds those whom a setting names. The first space parts users from groups, even if it is the first character.
     fn add(&mut self, list: &Element) -> Result<()> {
         let (users, groups) = list.text.split_once(' ').unwrap_or((&list.text, ""));
         for (names, mark) in [(users, ""), (groups, "@")] {

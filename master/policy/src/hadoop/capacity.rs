@@ -1,6 +1,7 @@
 //! `capacity-scheduler.xml`, of YARN and of MapReduce v1.
 
 use std::collections::BTreeSet;
+use std::ops::Not;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,8 +12,9 @@ use tender_protocol::{Amount, Kind, PoolPath};
 use super::acl::Acl;
 use super::element::Element;
 use super::resources::Parts;
-use super::{Import, Properties, placement_rules};
-use crate::file::{PoolTable, module_name};
+use super::{Import, Properties, module_name, placement_rules};
+use crate::entry::path_of;
+use crate::file::PoolTable;
 use crate::values::{FairBy, PoolKey, Size, Timeout, UpTo, UserKey};
 
 const YARN: &str = "yarn.scheduler.capacity.";
@@ -21,12 +23,13 @@ const MONITOR: &str = "yarn.resourcemanager.scheduler.monitor.enable";
 /// How far from 100 the capacities of siblings may add up to.
 const TOLERANCE: f64 = 0.05;
 
+/// The translation of one file, with the properties that it has not read yet.
 struct Reader<'a> {
     properties: Properties,
     import: &'a mut Import,
 }
 
-/// Returns the name of the format.
+/// Translates the file, and gives the name of its format.
 pub(super) fn import(
     properties: Properties,
     site: &mut Properties,
@@ -44,53 +47,48 @@ pub(super) fn import(
     } else {
         bail!("it has no property of the Capacity Scheduler; a site file goes with --hadoop-site");
     };
-    reader.properties.rest().for_each(|setting| import.ignore(&setting));
+    for setting in reader.properties.rest() {
+        import.ignore(&setting);
+    }
     Ok(format)
 }
 
 impl Reader<'_> {
+    /// Takes the property with this key after YARN's prefix.
     fn yarn(&mut self, key: &str) -> Option<Element> {
         self.properties.take(&format!("{YARN}{key}"))
     }
 
     fn read_yarn(&mut self, site: &mut Properties) -> Result<()> {
-        let is_dominant = self
-            .yarn("resource-calculator")
-            .is_some_and(|it| it.lowercase().ends_with("dominantresourcecalculator"));
-        self.import.file.fair_by =
-            Some(Text(FairBy(if is_dominant { Measure::Dominant } else { Measure::One(Kind::Mem) })));
+        let calculator = self.yarn("resource-calculator").unwrap_or_default().lowercase();
+        let is_dominant = calculator.ends_with("dominantresourcecalculator");
+        let measure = if is_dominant { Measure::Dominant } else { Measure::One(Kind::Mem) };
+        self.import.file.fair_by = Some(Text(FairBy(measure)));
         let lists = self.access_lists("root");
         let acl = Acl::of_root(&lists.iter().collect::<Vec<_>>())?;
         let mut defaults = PoolTable { submit: acl.setting_below(None), ..PoolTable::default() };
         defaults.max_running =
-            self.yarn("max-parallel-apps").map(|it| it.count().map(u64::from)).transpose()?;
+            self.yarn("max-parallel-apps").map(|limit| limit.count().map(u64::from)).transpose()?;
         self.read_preemption(site, &mut defaults)?;
-        if defaults != PoolTable::default() {
-            *self.import.file.pool(PoolKey::below(None)) = defaults;
-        }
+        self.import.set_defaults(None, defaults);
         self.read_user_limits()?;
         // The root is the whole cluster, whatever these say.
-        _ = (self.yarn("root.capacity"), self.yarn("root.maximum-capacity"));
+        self.yarn("root.capacity");
+        self.yarn("root.maximum-capacity");
         if !self.read_children("root", &acl, false)? {
             bail!("{YARN}root.queues is not set");
         }
 
-        let beat_requests = self.properties.switch(&format!("{YARN}queue-mappings-override.enable"))?;
+        let overrides =
+            self.properties.switch(&format!("{YARN}queue-mappings-override.enable"))? == Some(true);
         let pools: Vec<_> = self.import.file.pools.keys().filter_map(|key| key.0.pool.clone()).collect();
         let leaf_named = |name: &str| {
-            let (first, rest) = name
-                .split_once('.')
-                .map_or((name, String::new()), |(first, rest)| (first, format!("/{rest}")));
+            let (first, rest) = name.split_at(name.find('.').unwrap_or(name.len()));
             let pool = pools.iter().find(|pool| pool.as_str().rsplit('/').next() == Some(first))?;
             Some(format!("{pool}{}", rest.replace('.', "/")))
         };
         match self.yarn("queue-mappings") {
-            Some(mappings) => placement_rules::from_mappings(
-                &mappings,
-                beat_requests == Some(true),
-                leaf_named,
-                self.import,
-            )?,
+            Some(mappings) => placement_rules::from_mappings(&mappings, overrides, leaf_named, self.import)?,
             None => placement_rules::use_default_pool(self.import),
         }
         Ok(())
@@ -103,12 +101,10 @@ impl Reader<'_> {
             self.import.note_preemption_is_off(MONITOR);
             return Ok(());
         }
-        let mut time = |key, default| {
-            let set = site.take(&format!("{prefix}{key}")).map(|it| it.duration(Duration::from_millis(1)));
-            anyhow::Ok(set.transpose()?.flatten().unwrap_or(Duration::from_secs(default)))
-        };
-        defaults.preempt_after = Some(Text(Timeout(Some(time("monitoring_interval", 3)?))));
-        self.import.file.preempt_grace = Some(Text(time("max_wait_before_kill", 15)?.into()));
+        let interval = site.millis(&format!("{prefix}monitoring_interval"), 3)?;
+        let grace = site.millis(&format!("{prefix}max_wait_before_kill"), 15)?;
+        defaults.preempt_after = Some(Text(Timeout(Some(interval))));
+        self.import.file.preempt_grace = Some(Text(grace.into()));
         Ok(())
     }
 
@@ -117,19 +113,17 @@ impl Reader<'_> {
             let Some(user) = key.strip_suffix("max-parallel-apps") else { continue };
             let Some(limit) = self.yarn(&format!("user.{key}")) else { continue };
             let user = user.strip_suffix('.').map(str::parse).transpose().map_err(|why| limit.error(why))?;
-            self.import.file.user(UserKey(user)).max_running = Some(limit.count()?.into());
+            self.import.limit_user(UserKey(user), &limit)?;
         }
         Ok(())
     }
 
     fn access_lists(&mut self, queue: &str) -> Vec<Element> {
-        ["acl_submit_applications", "acl_administer_queue"]
-            .iter()
-            .filter_map(|key| self.yarn(&format!("{queue}.{key}")))
-            .collect()
+        let keys = ["acl_submit_applications", "acl_administer_queue"];
+        keys.iter().filter_map(|key| self.yarn(&format!("{queue}.{key}"))).collect()
     }
 
-    /// Says whether the queue has any.
+    /// Reads the queues inside `parent`, and says whether it has any.
     fn read_children(&mut self, parent: &str, acl: &Acl, is_stopped: bool) -> Result<bool> {
         let Some(list) = self.yarn(&format!("{parent}.queues")) else { return Ok(false) };
         let names: BTreeSet<_> =
@@ -137,7 +131,7 @@ impl Reader<'_> {
         let mut percentages = Vec::new();
         for name in &names {
             let queue = format!("{parent}.{name}");
-            let path = placement_rules::path_of(&queue).parse().map_err(|why| list.error(why))?;
+            let path = path_of(&queue).parse().map_err(|why| list.error(why))?;
             let capacity = self.yarn(&format!("{queue}.capacity"));
             let capacity =
                 capacity.ok_or_else(|| list.error(format!("{YARN}{queue}.capacity is not set")))?;
@@ -165,27 +159,25 @@ impl Reader<'_> {
         let acl = parents_acl.of_child(&lists.iter().collect::<Vec<_>>(), self.import)?;
         let mut own = |key: &str| self.yarn(&format!("{queue}.{key}"));
         let is_stopped = own("state").is_some_and(|state| state.lowercase() == "stopped") || is_stopped;
+        let is_fair = own("ordering-policy").is_some_and(|policy| policy.lowercase() == "fair");
         let mut table = PoolTable {
             submit: if is_stopped { Some(Vec::new()) } else { acl.setting_below(Some(parents_acl)) },
-            max_running: own("max-parallel-apps").map(|it| it.count().map(u64::from)).transpose()?,
-            preemptible: own("disable_preemption")
-                .map(|it| it.switch().map(|disabled| !disabled))
-                .transpose()?,
-            order: own("ordering-policy")
-                .filter(|it| it.lowercase() == "fair")
-                .and_then(|_| module_name("fair")),
+            max_running: own("max-parallel-apps").map(|limit| limit.count().map(u64::from)).transpose()?,
+            preemptible: own("disable_preemption").map(|flag| flag.switch().map(bool::not)).transpose()?,
+            order: module_name("fair").filter(|_| is_fair),
             ..PoolTable::default()
         };
         set_capacity(&mut table, Some(capacity), own("maximum-capacity").as_ref())?;
-        let grows = own("auto-create-child-queue.enabled").map(|it| it.switch()).transpose()? == Some(true);
-        if grows {
-            self.import.file.pool(PoolKey::below(Some(path.clone())));
+        let creates_children =
+            own("auto-create-child-queue.enabled").map(|flag| flag.switch()).transpose()? == Some(true);
+        if creates_children {
+            self.import.pool(PoolKey::below(Some(path.clone())));
         }
-        if !(self.read_children(queue, &acl, is_stopped)? || grows) {
+        if !(self.read_children(queue, &acl, is_stopped)? || creates_children) {
             let mut own = |key: &str| self.yarn(&format!("{queue}.{key}"));
             set_user_limit(&mut table, own("minimum-user-limit-percent"), own("user-limit-factor"))?;
         }
-        *self.import.file.pool(PoolKey::of(path)) = table;
+        *self.import.pool(PoolKey::of(path)) = table;
         Ok(())
     }
 
@@ -199,29 +191,27 @@ impl Reader<'_> {
         let mut sum = 0.0;
         for queue in queues {
             let mut own = |key| self.properties.take(&format!("{MR1}queue.{queue}.{key}"));
-            let (capacity, mut table) =
-                (own("capacity").or_else(|| own("guaranteed-capacity")), PoolTable::default());
+            let mut table = PoolTable::default();
+            let capacity = own("capacity").or_else(|| own("guaranteed-capacity"));
             set_capacity(&mut table, capacity.as_ref(), own("maximum-capacity").as_ref())?;
-            set_user_limit(
-                &mut table,
-                own("minimum-user-limit-percent").or(percent.clone()),
-                own("user-limit-factor").or(factor.clone()),
-            )?;
-            let reclaim =
-                own("reclaim-time-limit").or(reclaim.clone()).map(|it| it.duration(Duration::from_secs(1)));
-            table.preempt_after = reclaim.transpose()?.map(|timeout| Text(Timeout(timeout)));
+            let percent = own("minimum-user-limit-percent").or(percent.clone());
+            set_user_limit(&mut table, percent, own("user-limit-factor").or(factor.clone()))?;
+            if let Some(reclaim) = own("reclaim-time-limit").or(reclaim.clone()) {
+                table.preempt_after = Some(Text(Timeout(reclaim.duration(Duration::from_secs(1))?)));
+            }
             if let Some(capacity) = capacity {
                 sum += capacity.float()?.max(0.0);
                 if sum > 100.0 + TOLERANCE {
                     return Err(capacity.error("with it, the capacities add up to more than 100"));
                 }
             }
-            *self.import.file.pool(PoolKey::of(queue.parse()?)) = table;
+            *self.import.pool(PoolKey::of(queue.parse()?)) = table;
         }
         Ok(())
     }
 }
 
+/// Sets a pool's minimum or weight, and its maximum.
 fn set_capacity(table: &mut PoolTable, capacity: Option<&Element>, maximum: Option<&Element>) -> Result<()> {
     let size = |element: &Element| match element.text.trim() {
         text if text.starts_with('[') => Parts::parse(element)?.into_minimum(element),
@@ -255,7 +245,8 @@ fn set_capacity(table: &mut PoolTable, capacity: Option<&Element>, maximum: Opti
     Ok(())
 }
 
-/// Hadoop's default factor of 1 keeps a lone user from borrowing, and -1 lifts that.
+/// Sets a pool's limits on each user. Hadoop's default factor of 1 keeps a lone user from borrowing, and -1 lifts
+/// that.
 fn set_user_limit(table: &mut PoolTable, percent: Option<Element>, factor: Option<Element>) -> Result<()> {
     table.user_limit_percent = percent.map(|percent| percent.number()).transpose()?;
     table.user_limit_factor = match factor {

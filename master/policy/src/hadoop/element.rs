@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use xml::common::Position;
 use xml::reader::{ErrorKind, ParserConfig, XmlEvent};
 
@@ -12,12 +12,13 @@ use crate::values::UpTo;
 
 const DEEPEST: usize = 32;
 
+/// An element of an XML file, or a property of a `<configuration>`.
 #[derive(Clone, Default)]
 pub(super) struct Element {
     pub(super) name: String,
     pub(super) line: u64,
     pub(super) attributes: Vec<(String, String)>,
-    /// Not trimmed.
+    /// The element's own text, which is not trimmed.
     pub(super) text: String,
     pub(super) children: Vec<Element>,
 }
@@ -48,7 +49,7 @@ impl Element {
                         "line {line}: elements are nested more than {DEEPEST} deep"
                     );
                     let attributes =
-                        attributes.into_iter().map(|it| (it.name.local_name, it.value)).collect();
+                        attributes.into_iter().map(|pair| (pair.name.local_name, pair.value)).collect();
                     open.push(Element { name: name.local_name, line, attributes, ..Element::default() });
                 }
                 XmlEvent::EndElement { .. } => {
@@ -56,9 +57,7 @@ impl Element {
                         parent.children.push(ended);
                     }
                 }
-                XmlEvent::Characters(text) => {
-                    open.last_mut().into_iter().for_each(|element| element.text += &text);
-                }
+                XmlEvent::Characters(text) if let Some(element) = open.last_mut() => element.text += &text,
                 // Its entities could make a small file huge.
                 XmlEvent::Doctype { syntax } if syntax.contains("<!ENTITY") => {
                     bail!("line {line}: entities are not supported")
@@ -67,16 +66,14 @@ impl Element {
                 _ => {}
             }
         }
-        open.pop()
-            .and_then(|mut document| document.children.pop())
-            .ok_or_else(|| anyhow!("it has no element"))
+        open.pop().and_then(|mut document| document.children.pop()).context("it has no element")
     }
 
     pub(super) fn attribute(&self, name: &str) -> Option<&str> {
         self.attributes.iter().find(|(key, _)| key == name).map(|(_, value)| value.trim())
     }
 
-    /// Whether an element below it has one of these names.
+    /// Whether an element at any depth below this one has one of these names.
     pub(super) fn holds(&self, names: &[&str]) -> bool {
         self.children.iter().any(|child| names.contains(&child.name.as_str()) || child.holds(names))
     }
@@ -101,16 +98,19 @@ impl Element {
         self.value("a number")
     }
 
+    /// The text as a number up to `MAX`. One that is too small to be represented counts as the least that is.
     pub(super) fn number<const MAX: u64>(&self) -> Result<UpTo<MAX>> {
         let number = self.float()?;
         UpTo::try_from(if number > 0.0 { number.max(0.001) } else { number }).map_err(|why| self.error(why))
     }
 
+    /// The text as `true` or `false`.
     pub(super) fn switch(&self) -> Result<bool> {
         self.value("true or false")
     }
 
-    /// Hadoop writes "never" as a negative number, or a huge one.
+    /// The text as a count of `unit`, or nothing for "never", which Hadoop writes as a negative number or a huge
+    /// one.
     pub(super) fn duration(&self, unit: Duration) -> Result<Option<Duration>> {
         Ok(u32::try_from(self.value::<i64>("a whole number")?).ok().map(|count| unit * count))
     }

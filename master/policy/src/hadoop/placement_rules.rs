@@ -5,14 +5,9 @@ use tender_protocol::text::Text;
 
 use super::element::Element;
 use super::{Import, Properties};
-use crate::entry::{Piece, Template};
+use crate::entry::{Piece, Template, path_of};
 use crate::file::{Declared, PoolRule};
 use crate::values::Who;
-
-/// `root.a.b` is `a/b`.
-pub(crate) fn path_of(queue: &str) -> String {
-    queue.strip_prefix("root.").unwrap_or(queue).replace('.', "/").replace("_dot_", ".")
-}
 
 fn rule(pool: impl Into<Template>, if_declared: Option<Declared>) -> PoolRule {
     PoolRule { if_declared, ..PoolRule::new(pool.into()) }
@@ -22,12 +17,12 @@ fn default_pool() -> Template {
     Piece::Literal("default".into()).into()
 }
 
-/// For Spark, and for MR1's Capacity Scheduler.
+/// Sends frameworks that name no pool to `default`, as Spark and MR1's Capacity Scheduler do.
 pub(super) fn use_default_pool(import: &mut Import) {
     import.file.default_pool = Some(Text(default_pool()));
 }
 
-/// MR1 names the pool after a property of the job. Any but the user and the group becomes a label.
+/// Translates MR1's naming of the pool after a property of the job. Any but the user and the group becomes a label.
 pub(super) fn from_mr1_site(site: &mut Properties, import: &mut Import) -> Result<()> {
     let Some(setting) = site.take("mapred.fairscheduler.poolnameproperty") else { return Ok(()) };
     let piece = |property: &str| match property {
@@ -46,7 +41,7 @@ pub(super) fn from_mr1_site(site: &mut Properties, import: &mut Import) -> Resul
     Ok(())
 }
 
-/// What YARN does without a `<queuePlacementPolicy>`.
+/// Translates what YARN does without a `<queuePlacementPolicy>`.
 pub(super) fn from_yarn_site(site: &mut Properties, import: &mut Import) -> Result<()> {
     let by_user = site.switch("yarn.scheduler.fair.user-as-default-queue")?.unwrap_or(true);
     if site.switch("yarn.scheduler.fair.allow-undeclared-pools")? == Some(false) {
@@ -59,8 +54,10 @@ pub(super) fn from_yarn_site(site: &mut Properties, import: &mut Import) -> Resu
     Ok(())
 }
 
+/// Translates YARN's `<queuePlacementPolicy>`.
 pub(super) fn from_placement_policy(policy: &Element, import: &mut Import) -> Result<()> {
-    let (mut rules, mut is_settled) = (Vec::new(), false);
+    let mut rules = Vec::new();
+    let mut is_settled = false;
     for element in &policy.children {
         if element.name != "rule" {
             import.ignore(element);
@@ -70,10 +67,9 @@ pub(super) fn from_placement_policy(policy: &Element, import: &mut Import) -> Re
             is_settled = true;
         } else {
             let rule = placement_rule(element)?;
-            is_settled = rule.if_declared.is_none()
-                && ["user", "primaryGroup", "default"]
-                    .iter()
-                    .any(|&name| element.attribute("name") == Some(name));
+            let always_matches =
+                matches!(element.attribute("name"), Some("user" | "primaryGroup" | "default"));
+            is_settled = always_matches && rule.if_declared.is_none();
             rules.push(rule);
         }
     }
@@ -102,9 +98,8 @@ fn placement_rule(element: &Element) -> Result<PoolRule> {
         }
         "nestedUserQueue" => {
             let inner = element.children.iter().find(|child| child.name == "rule");
-            let inner = placement_rule(
-                inner.ok_or_else(|| element.error("nestedUserQueue needs a rule inside it"))?,
-            )?;
+            let inner = inner.ok_or_else(|| element.error("nestedUserQueue needs a rule inside it"))?;
+            let inner = placement_rule(inner)?;
             if_declared = if_declared.or(inner.if_declared.map(|_| Declared::Parent));
             format!("{}/${{user}}", inner.pool.0)
         }
@@ -113,10 +108,11 @@ fn placement_rule(element: &Element) -> Result<PoolRule> {
     Ok(rule(template.parse::<Template>().map_err(|why| element.error(why))?, if_declared))
 }
 
-/// The Capacity Scheduler's `queue-mappings`. `leaf_named` gives the path of a queue that is named by its last part.
+/// Translates the Capacity Scheduler's `queue-mappings`. `leaf_named` gives the path of a queue that is named by
+/// its last part.
 pub(super) fn from_mappings(
     mappings: &Element,
-    beat_requests: bool,
+    overrides_requests: bool,
     leaf_named: impl Fn(&str) -> Option<String>,
     import: &mut Import,
 ) -> Result<()> {
@@ -129,18 +125,16 @@ pub(super) fn from_mappings(
             ["g", group, queue] => (Some(Who::Group(group.parse().map_err(|_| malformed())?)), queue),
             _ => return Err(malformed()),
         };
-        let variables = [
-            ("%user", "${user}"),
-            ("%primary_group", "${group}"),
-            ("%secondary_group", "${secondary_group}"),
-        ];
-        let path = leaf_named(queue).unwrap_or_else(|| path_of(queue));
-        let template = variables.iter().fold(path, |path, (hadoops, ours)| path.replace(hadoops, ours));
+        let template = leaf_named(queue)
+            .unwrap_or_else(|| path_of(queue))
+            .replace("%user", "${user}")
+            .replace("%primary_group", "${group}")
+            .replace("%secondary_group", "${secondary_group}");
         let if_declared = if template.contains('/') { Declared::Parent } else { Declared::Pool };
         let rule = rule(template.parse::<Template>().map_err(|why| mappings.error(why))?, Some(if_declared));
         rules.push(PoolRule { who: who.map(|who| vec![Text(who)]), ..rule });
     }
-    rules.insert(if beat_requests { rules.len() } else { 0 }, rule(Piece::Requested, None));
+    rules.insert(if overrides_requests { rules.len() } else { 0 }, rule(Piece::Requested, None));
     rules.push(rule(default_pool(), None));
     import.file.pool_rules = Some(rules);
     Ok(())

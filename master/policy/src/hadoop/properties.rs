@@ -1,6 +1,7 @@
 //! A `<configuration>`: the form of the Capacity Scheduler's file and of site files.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -33,10 +34,8 @@ impl Properties {
             let name = part("name").ok_or_else(|| property.error("it has no <name>"))?.trim().to_owned();
             // To Hadoop, a property without a value is not set.
             if let Some(text) = part("value").filter(|value| !value.is_empty()) {
-                by_name.insert(
-                    name.clone(),
-                    Element { name, line: property.line, text: text.into(), ..Element::default() },
-                );
+                let setting = Element { name, line: property.line, text: text.into(), ..Element::default() };
+                by_name.insert(setting.name.clone(), setting);
             }
         }
         Ok(Properties { by_name, others })
@@ -46,9 +45,15 @@ impl Properties {
         self.by_name.remove(name)
     }
 
-    /// Nothing if it is not set.
+    /// Takes a property that is `true` or `false`, if it is set.
     pub(super) fn switch(&mut self, name: &str) -> Result<Option<bool>> {
         self.take(name).map(|setting| setting.switch()).transpose()
+    }
+
+    /// Takes a duration in milliseconds. One that is not set, or is "never", gives `default_seconds`.
+    pub(super) fn millis(&mut self, name: &str, default_seconds: u64) -> Result<Duration> {
+        let duration = self.take(name).map(|setting| setting.duration(Duration::from_millis(1)));
+        Ok(duration.transpose()?.flatten().unwrap_or(Duration::from_secs(default_seconds)))
     }
 
     /// What follows the prefix, in each name that has it.
@@ -57,6 +62,7 @@ impl Properties {
         names.map(String::from).collect()
     }
 
+    /// All that has not been taken.
     pub(super) fn rest(self) -> impl Iterator<Item = Element> {
         self.by_name.into_values().chain(self.others)
     }

@@ -9,9 +9,10 @@ use crate::values::Size;
 
 const SPELLINGS: &str = "write it as in `10000 mb, 4 vcores`, `memory-mb=4096, vcores=2` or `50%`";
 
-/// Amounts or percentages. With no kind, one is for every resource.
+/// A list of amounts or percentages, as in `10000 mb, 4 vcores`.
 pub(super) struct Parts(Vec<Part>);
 
+/// An amount or a percentage. With no kind, it is for every resource.
 struct Part {
     kind: Option<Kind>,
     amount: Amount,
@@ -32,13 +33,11 @@ impl Parts {
         };
         let entries = list.split(',').map(str::trim).filter(|entry| !entry.is_empty());
         let parts: Option<Vec<_>> = entries.map(part).collect();
-        let parts = parts.filter(|parts| !parts.is_empty());
-        parts
-            .map(Parts)
-            .ok_or_else(|| element.error(format!("cannot read {:?}; {SPELLINGS}", element.text.trim())))
+        let unreadable = || element.error(format!("cannot read {:?}; {SPELLINGS}", element.text.trim()));
+        parts.filter(|parts| !parts.is_empty()).map(Parts).ok_or_else(unreadable)
     }
 
-    /// Says whether it had an amount of this kind that `is_dropped`.
+    /// Drops the amounts of this kind that `is_dropped`, and says whether there were any.
     pub(super) fn drop_if(&mut self, kind: &Kind, is_dropped: impl Fn(Amount) -> bool) -> bool {
         self.0.extract_if(.., |part| part.kind.as_ref() == Some(kind) && is_dropped(part.amount)).count() > 0
     }
@@ -47,12 +46,13 @@ impl Parts {
         self.0.iter().any(|part| part.kind.as_ref() == Some(kind) && part.amount > Amount::ZERO)
     }
 
+    /// The list as a minimum, in which an amount of 0 says nothing.
     pub(super) fn into_minimum(mut self, element: &Element) -> Result<Option<Text<Size>>> {
         self.0.retain(|part| part.amount > Amount::ZERO);
         self.into_maximum(element)
     }
 
-    /// Percentages are of the cluster.
+    /// The list as a maximum. Percentages are of the cluster.
     pub(super) fn into_maximum(self, element: &Element) -> Result<Option<Text<Size>>> {
         let entry = |Part { kind, amount, is_percent }: &Part| {
             let name = kind.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();

@@ -71,7 +71,7 @@ fn what_is_allowed_but_unlikely_to_be_meant_draws_a_warning() {
         read("fair_by = 'cpu'\n[pools]\na = { min = '70%', max = '50%' }\nb = { min = '40%', priority = 1 }")
             .policy;
     assert_eq!(
-        policy.warnings().into_iter().chain(policy.excess_percentages()).collect::<Vec<_>>(),
+        policy.warnings().into_iter().chain(source::excess_percentages(&policy)).collect::<Vec<_>>(),
         [
             "cpu is a custom resource; the standard one is cpus",
             "the maximum of a, 50%, is below its minimum, 70%; the maximum wins",

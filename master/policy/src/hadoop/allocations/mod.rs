@@ -2,8 +2,6 @@
 
 mod values;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use tender_allocator::policy::Measure;
 use tender_protocol::text::Text;
@@ -11,8 +9,8 @@ use tender_protocol::{Kind, PoolPath, Quantities};
 
 use super::acl::Acl;
 use super::element::Element;
-use super::{Import, Properties, placement_rules};
-use crate::file::{PoolTable, module_name};
+use super::{Import, Properties, module_name, placement_rules};
+use crate::file::PoolTable;
 use crate::values::{FairBy, PoolKey, UserKey};
 
 /// Elements that only YARN's files have.
@@ -39,6 +37,7 @@ const ACLS: [&str; 2] = ["aclSubmitApps", "aclAdministerApps"];
 const SLOTS: [&str; 4] = ["minMaps", "minReduces", "maxMaps", "maxReduces"];
 const QUEUES: [&str; 2] = ["queue", "pool"];
 
+/// Whose fair scheduler a file is for.
 #[derive(Clone, Copy, PartialEq)]
 enum Dialect {
     MapReduce,
@@ -46,6 +45,7 @@ enum Dialect {
     Spark,
 }
 
+/// The translation of one file, with what its site file and its top settings have decided.
 struct Reader<'a> {
     dialect: Dialect,
     slot: &'a Quantities,
@@ -66,7 +66,7 @@ fn named<'a>(element: &'a Element, names: &'a [&str]) -> impl DoubleEndedIterato
     element.children.iter().filter(|child| names.contains(&child.name.as_str()))
 }
 
-/// Returns the name of the format.
+/// Translates the file, and gives the name of its format.
 pub(super) fn import(
     root: &Element,
     site: &mut Properties,
@@ -94,10 +94,7 @@ pub(super) fn import(
     }
     if dialect == Dialect::Yarn {
         import.file.fair_by = Some(Text(FairBy(Measure::One(Kind::Mem))));
-        let grace = site
-            .take("yarn.scheduler.fair.waitTimeBeforeKill")
-            .map(|it| it.duration(Duration::from_millis(1)));
-        let grace = grace.transpose()?.flatten().unwrap_or(Duration::from_secs(15));
+        let grace = site.millis("yarn.scheduler.fair.waitTimeBeforeKill", 15)?;
         import.file.preempt_grace = preempts.then(|| Text(grace.into()));
     }
     match dialect {
@@ -115,8 +112,7 @@ pub(super) fn import(
 
 impl Reader<'_> {
     fn read(mut self, allocations: &Element) -> Result<()> {
-        self.default_order =
-            self.order(named(allocations, &DEFAULT_ORDER).next_back())?.unwrap_or(self.default_order);
+        self.default_order = self.order(allocations, &DEFAULT_ORDER)?.unwrap_or(self.default_order);
         let mut defaults = PoolTable::default();
         for element in &allocations.children {
             self.top_setting(element, &mut defaults)?;
@@ -136,18 +132,14 @@ impl Reader<'_> {
         self.import.file.order = module_name(root.order);
         defaults.order = module_name(self.default_order).filter(|_| self.default_order != root.order);
         defaults.submit = root.acl.setting_below(None);
-        if defaults != PoolTable::default() {
-            *self.import.file.pool(PoolKey::below(None)) = defaults;
-        }
+        self.import.set_defaults(None, defaults);
         named(explicit_root.unwrap_or(allocations), &QUEUES).try_for_each(|queue| self.queue(queue, &root))
     }
 
     fn top_setting(&mut self, element: &Element, defaults: &mut PoolTable) -> Result<()> {
         match element.name.as_str() {
             "user" => self.user(element)?,
-            "userMaxJobsDefault" | "userMaxAppsDefault" => {
-                self.import.file.user(UserKey(None)).max_running = Some(element.count()?.into());
-            }
+            "userMaxJobsDefault" | "userMaxAppsDefault" => self.import.limit_user(UserKey(None), element)?,
             "poolMaxJobsDefault" | "queueMaxAppsDefault" => {
                 defaults.max_running = Some(element.count()?.into());
             }
@@ -169,16 +161,14 @@ impl Reader<'_> {
         let key = UserKey(Some(name));
         for element in &user.children {
             match element.name.as_str() {
-                "maxRunningJobs" | "maxRunningApps" => {
-                    self.import.file.user(key.clone()).max_running = Some(element.count()?.into());
-                }
+                "maxRunningJobs" | "maxRunningApps" => self.import.limit_user(key.clone(), element)?,
                 _ => self.import.ignore(element),
             }
         }
         Ok(())
     }
 
-    /// What the root queue passes down becomes a default for all pools.
+    /// Reads the root queue. What it passes down becomes a default for all pools.
     fn root(&mut self, root: &Element, defaults: &mut PoolTable) -> Result<Parent> {
         for element in &root.children {
             let name = element.name.as_str();
@@ -195,27 +185,25 @@ impl Reader<'_> {
             Dialect::MapReduce | Dialect::Spark => "fair",
         };
         let acl = Acl::of_root(&named(root, &ACLS).collect::<Vec<_>>())?;
-        Ok(Parent {
-            path: None,
-            order,
-            acl,
-            limits_new_children: root.children.iter().any(|it| it.name == "maxChildResources"),
-        })
+        let limits_new_children = root.children.iter().any(|child| child.name == "maxChildResources");
+        Ok(Parent { path: None, order, acl, limits_new_children })
     }
 
+    /// Reads a queue, and those inside it.
     fn queue(&mut self, queue: &Element, parent: &Parent) -> Result<()> {
         let path = self.path(queue, parent)?;
         let is_parent = self.dialect == Dialect::Yarn
             && (queue.attribute("type") == Some("parent") || queue.holds(&QUEUES));
-        let order = match is_parent {
-            true => self.parents_order(queue)?,
-            false => self.order(named(queue, &ORDER).next_back())?.unwrap_or(self.default_order),
+        let order = if is_parent {
+            self.parents_order(queue)?
+        } else {
+            self.order(queue, &ORDER)?.unwrap_or(self.default_order)
         };
         let acl = parent.acl.of_child(&named(queue, &ACLS).collect::<Vec<_>>(), self.import)?;
         if self.import.file.pools.contains_key(&Text(PoolKey::of(path.clone()))) {
             self.import.note(queue, format_args!("{path} is declared again, and its later settings win"));
         }
-        let mut table = self.import.file.pool(PoolKey::of(path.clone())).clone();
+        let mut table = self.import.pool(PoolKey::of(path.clone())).clone();
         table.order = module_name(order).filter(|_| order != self.default_order);
         table.submit = acl.setting_below(Some(&parent.acl));
         // YARN does not hand a queue's order down.
@@ -243,16 +231,10 @@ impl Reader<'_> {
             table.max = "100%".parse().ok().map(Text);
         }
 
-        let this = Parent {
-            path: Some(path.clone()),
-            order,
-            acl,
-            limits_new_children: below.max.is_some() || parent.limits_new_children,
-        };
-        *self.import.file.pool(PoolKey::of(path.clone())) = table;
-        if below != PoolTable::default() {
-            *self.import.file.pool(PoolKey::below(Some(path))) = below;
-        }
+        let limits_new_children = below.max.is_some() || parent.limits_new_children;
+        let this = Parent { path: Some(path.clone()), order, acl, limits_new_children };
+        *self.import.pool(PoolKey::of(path.clone())) = table;
+        self.import.set_defaults(Some(path), below);
         named(queue, &QUEUES).filter(|_| is_parent).try_for_each(|child| self.queue(child, &this))
     }
 
@@ -270,7 +252,7 @@ impl Reader<'_> {
         path.parse().map_err(|why| queue.error(why))
     }
 
-    /// Says whether the element is such a setting.
+    /// Reads a setting that a queue passes down, and says whether the element is one.
     fn inherited_setting(&mut self, element: &Element, table: &mut PoolTable) -> Result<bool> {
         match element.name.as_str() {
             "minSharePreemptionTimeout" => table.preempt_after = self.timeout(element)?,

@@ -13,42 +13,40 @@ use crate::hadoop::resources::Parts;
 use crate::values::{Size, Timeout, UpTo};
 
 impl Reader<'_> {
-    pub(super) fn order(&mut self, element: Option<&Element>) -> Result<Option<&'static str>> {
-        let Some(element) = element else { return Ok(None) };
+    /// The order that the last of the parent's elements with these names sets, if any.
+    pub(super) fn order(&mut self, parent: &Element, names: &[&str]) -> Result<Option<&'static str>> {
+        let Some(element) = named(parent, names).next_back() else { return Ok(None) };
         let classes = [
             ("fair", ".fairsharepolicy"),
             ("fifo", ".fifopolicy"),
             ("drf", ".dominantresourcefairnesspolicy"),
         ];
         let text = element.lowercase();
-        let known = classes
-            .into_iter()
-            .find(|(order, class)| text == *order || text.ends_with(class))
-            .map(|(order, _)| order);
+        let known = classes.into_iter().find(|(order, class)| text == *order || text.ends_with(class));
         let unknown = || element.error(format!("{:?} is not fair, fifo or drf", element.text.trim()));
-        self.lenient(element, known.ok_or_else(unknown))
+        self.lenient(element, known.map(|(order, _)| order).ok_or_else(unknown))
     }
 
+    /// The order of a queue that has others inside it.
     pub(super) fn parents_order(&mut self, queue: &Element) -> Result<&'static str> {
-        match self.order(named(queue, &ORDER).next_back())? {
+        match self.order(queue, &ORDER)? {
             Some("fifo") => Err(queue.error("a queue that has others inside it cannot be fifo")),
             None if self.default_order == "fifo" => Ok("fair"),
             order => Ok(order.unwrap_or(self.default_order)),
         }
     }
 
-    /// Spark takes the default in place of a bad value.
+    /// Passes a value on, but drops a bad one from Spark's file, since Spark takes the default in its place.
     pub(super) fn lenient<T>(&mut self, element: &Element, value: Result<T>) -> Result<Option<T>> {
         if self.dialect == Dialect::Spark && value.is_err() {
-            self.import.note(
-                element,
-                format_args!("is ignored, as in Spark, since {:?} is not valid", element.text.trim()),
-            );
+            let text = element.text.trim();
+            self.import.note(element, format_args!("is ignored, as in Spark, since {text:?} is not valid"));
             return Ok(None);
         }
         value.map(Some)
     }
 
+    /// Reads MR1's minimums and maximums, which count map and reduce slots.
     pub(super) fn slots(&mut self, pool: &Element, table: &mut PoolTable) -> Result<()> {
         let [min_maps, min_reduces, max_maps, max_reduces] =
             SLOTS.map(|name| pool.children.iter().rfind(|child| child.name == name));
@@ -113,6 +111,7 @@ impl Reader<'_> {
     }
 }
 
+/// Spark's `minShare` as a minimum.
 pub(super) fn cores(count: u32) -> Option<Text<Size>> {
     (count > 0).then(|| Text(Size::Bound([(Kind::Cpus, Amount::whole(count.into()))].into_iter().collect())))
 }
