@@ -76,6 +76,10 @@ async fn run(Arguments { dir, restore, options, .. }: Arguments) -> anyhow::Resu
     }
     let master = Master::open(&dir, options).await?;
     let ready = master.ready();
-    tokio::spawn(async { ready.await.map(|_| program::announce_readiness()) });
+    tokio::spawn(async {
+        if ready.await.is_some() {
+            program::announce_readiness();
+        }
+    });
     master.run(tender_sys::stop_signal()?).await
 }

@@ -1,4 +1,6 @@
-/// A busy master spends a tenth of its time in glibc's, which also leaves a large heap in small pages.
+//! The `tender-master` binary.
+
+/// The allocator. A busy master spends a tenth of its time in glibc's, which also leaves a large heap in small pages.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

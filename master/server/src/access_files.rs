@@ -1,4 +1,4 @@
-//! The two access files in the master's folder.
+//! The two access files in the master's data directory.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -27,10 +27,10 @@ pub struct AccessFiles {
 }
 
 impl AccessFiles {
-    /// Writes them once the cluster has a leader, and again whenever its masters change.
+    /// Writes the access files once the cluster has a leader, and again whenever its masters change.
     pub(crate) async fn maintain(
         dir: &Path,
-        template: Access,
+        template: &Access,
         shared: &Shared,
         written: &watch::Sender<Option<Self>>,
     ) -> Result<Infallible> {
@@ -41,9 +41,8 @@ impl AccessFiles {
             token_for(&agent_file, Rights::Agent, shared)
         )?;
         let mut master_list = shared.consensus.master_list();
-        master_list
-            .wait_for(|master_list| master_list.addresses.iter().any(|it| it == shared.consensus.address()))
-            .await?;
+        let own_address = shared.consensus.address();
+        master_list.wait_for(|list| list.addresses.iter().any(|address| address == own_address)).await?;
         loop {
             let template = template.clone().with_masters(master_list.borrow_and_update().addresses.clone());
             let files = AccessFiles {
@@ -69,15 +68,14 @@ fn write(path: &Path, access: &Access) -> std::io::Result<()> {
     files::write_private(path, access.to_toml().as_bytes()).map(drop)
 }
 
-/// Tokens are stored only as hashes, so one that is gone from its file, or was revoked, is replaced.
+/// The token for an access file. Tokens are stored only as hashes, so one that is gone from its file, or was
+/// revoked, is replaced.
 async fn token_for(path: &Path, rights: Rights, shared: &Shared) -> Result<Secret> {
-    if let Ok(access) = Access::load(path)
-        && shared
-            .run_leader_request(LeaderRequest::CheckToken(access.token().digest(), rights.clone()))
-            .await
-            .is_ok()
-    {
-        return Ok(access.token().clone());
+    if let Ok(access) = Access::load(path) {
+        let check = LeaderRequest::CheckToken(access.token().digest(), rights.clone());
+        if shared.run_leader_request(check).await.is_ok() {
+            return Ok(access.token().clone());
+        }
     }
     let token = tender_sys::random_secret();
     shared.run_leader_request(LeaderRequest::CreateToken(token.digest(), rights)).await?;

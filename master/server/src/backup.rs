@@ -18,7 +18,7 @@ use tender_protocol::{Blob, Digest, User, Version, codec};
 use tender_sys::Clock;
 use tender_sys::cache::{Cache, Entry};
 
-use crate::folder::{Folder, FolderState};
+use crate::data_dir::{DataDir, DirState};
 use crate::security::Authority;
 
 /// How a backup begins.
@@ -26,23 +26,27 @@ pub const MAGIC: &str = "tender-backup";
 const LONGEST_HEADER: u64 = 256;
 const DAMAGED: &str = "it is damaged or cut short";
 
-/// It reads as the bytes of a backup, and keeps its files from being removed.
+/// A reader of the bytes of a backup. While it lives, its files are not removed from the cache.
 #[derive(Clone)]
 pub(crate) struct Backup {
     /// All that comes before the files.
     start: Cursor<Bytes>,
+    /// The files that have not been opened yet.
     files: VecDeque<Arc<Entry>>,
+    /// The file that is being read.
     open: Option<Arc<File>>,
 }
 
 impl Backup {
-    /// A file that this master lacks, or has only damaged, is left out. Its log says so, and the rest is worth having.
+    /// Makes a backup. A file that this master lacks, or has only damaged, is left out: its log says so, and the
+    /// rest is worth having.
     pub(crate) fn new(authority: &Authority, registry: &Registry, cache: &Cache) -> io::Result<Self> {
         Self::with_files(authority, registry, |user, blob| {
             cache.find(user, blob).filter(|entry| entry.is_sound())
         })
     }
 
+    /// Makes a backup with those of the kept files that `find` gives.
     pub(crate) fn with_files(
         authority: &Authority,
         registry: &Registry,
@@ -73,6 +77,7 @@ impl Read for Backup {
     }
 }
 
+/// What a backup holds before its files. The last part lists those.
 type Contents = (Authority, Registry, Vec<(User, Blob)>);
 
 /// Reads all that comes before the files.
@@ -85,8 +90,8 @@ pub(crate) fn decode(file: &mut impl BufRead) -> Result<Contents> {
         "it is not from `tender backup`; give such a file, or a stopped master's whole folder"
     );
     let version = Version::of_stored(words.next().and_then(|format| format.parse().ok()).context(DAMAGED)?)?;
-    let (digest, length) =
-        (words.next(), words.next().and_then(|length| length.parse().ok()).context(DAMAGED)?);
+    let digest = words.next();
+    let length = words.next().and_then(|length| length.parse().ok()).context(DAMAGED)?;
     file.take(length).read_to_end(&mut content)?;
     ensure!(Some(Digest::of(&content).to_string().as_str()) == digest, DAMAGED);
     let (authority, mut registry, files): Contents =
@@ -95,26 +100,28 @@ pub(crate) fn decode(file: &mut impl BufRead) -> Result<Contents> {
     Ok((authority, registry, files))
 }
 
-/// Makes `dir` the folder of a cluster's only master. `source` is a backup, or a stopped master's folder.
+/// Makes `dir` the data directory of a cluster's only master. `source` is a backup, or a stopped master's
+/// directory.
 pub fn restore(dir: &Path, source: &Path, address: String) -> Result<()> {
     let about = || format!("cannot restore from {}", source.display());
     let mut backup = open(source).with_context(about)?;
     let (authority, mut registry, files) = decode(&mut backup).with_context(about)?;
-    let folder = Folder::open(dir)?;
-    let (FolderState::Empty, _) = folder.inspect()? else {
+    let data_dir = DataDir::open(dir)?;
+    let (DirState::Empty, _) = data_dir.inspect()? else {
         bail!("{} is a master's folder already; restore into a new --dir", dir.display());
     };
-    let cache = folder.files()?;
+    let cache = data_dir.files()?;
     for (user, blob) in files {
         extract(&mut backup, blob, cache.reserve(&user, blob, u64::MAX)?.path()).with_context(about)?;
     }
     registry.skip_ahead(Clock::start().now());
-    folder.found(&authority, address, &registry).map(drop)
+    data_dir.bootstrap(&authority, address, &registry).map(drop)
 }
 
+/// Copies the next file of a backup to `path`, if it matches its hash.
 fn extract(backup: &mut impl Read, blob: Blob, path: &Path) -> Result<()> {
-    let (mut file, mut hasher) =
-        (tempfile::NamedTempFile::new_in(path.with_file_name(""))?, Hasher::default());
+    let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+    let mut hasher = Hasher::default();
     io::copy(&mut backup.take(blob.size), &mut file)?;
     io::copy(&mut file.reopen()?, &mut hasher)?;
     ensure!(hasher.finish() == blob, DAMAGED);
@@ -122,18 +129,22 @@ fn extract(backup: &mut impl Read, blob: Blob, path: &Path) -> Result<()> {
     Ok(transfer::make_durable(path)?)
 }
 
+/// Reads a backup file, or makes a backup of a stopped master's directory.
 fn open(source: &Path) -> Result<Box<dyn BufRead>> {
     if !source.is_dir() {
         return Ok(Box::new(BufReader::new(File::open(source)?)));
     }
     let not_a_masters = || anyhow!("it is not the folder of a cluster's master");
-    ensure!(Folder::is_at(source), not_a_masters());
-    let folder = Folder::open(source).map_err(|error| match error.downcast_ref().map(io::Error::kind) {
-        Some(io::ErrorKind::ResourceBusy) => anyhow!("it is in use; stop its master, or use `tender backup`"),
-        _ => error,
-    })?;
-    let (FolderState::Member(_, authority), registry) = folder.inspect()? else {
+    ensure!(DataDir::is_at(source), not_a_masters());
+    let data_dir =
+        DataDir::open(source).map_err(|error| match error.downcast_ref().map(io::Error::kind) {
+            Some(io::ErrorKind::ResourceBusy) => {
+                anyhow!("it is in use; stop its master, or use `tender backup`")
+            }
+            _ => error,
+        })?;
+    let (DirState::Member(_, authority), registry) = data_dir.inspect()? else {
         return Err(not_a_masters());
     };
-    Ok(Box::new(BufReader::new(Backup::new(&authority, &registry, &folder.files()?)?)))
+    Ok(Box::new(BufReader::new(Backup::new(&authority, &registry, &data_dir.files()?)?)))
 }

@@ -10,149 +10,152 @@ use tender_core::state::{Command, Proposal, Registry};
 use tender_core::{
     Core, Effect, Event, Keys, ProviderCall, RequestId, SAMPLE_INTERVAL, SessionId, Timeouts, Waiter,
 };
-use tender_net::{Inbox, InboxSender};
+use tender_net::Inbox;
 use tender_policy::Policy;
 use tender_protocol::{Term, codec};
 use tender_sys::{Backoff, Clock};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use crate::provider::Provider;
 use crate::raft::{BATCH_BYTES, Consensus};
-use crate::rpc::{AnswerSender, Input, LeaderState, Shared};
+use crate::rpc::{CoreAnswer, Input, LeaderState, Peers, Shared};
 use crate::{AccessFiles, Options};
 
+/// The owner of one term's core.
 struct EventLoop {
     core: Core,
     leader_state: Arc<LeaderState>,
     consensus: Arc<Consensus>,
-    /// Bounded by those who wait: an agent, a framework or a request has few commands at a time.
+    /// The commands that wait to be committed. Their number is bounded, as an agent, a framework or a request has
+    /// few at a time.
     proposals: mpsc::UnboundedSender<(Command, Waiter)>,
-    /// The core has few open at a time.
-    orders: mpsc::UnboundedSender<Box<ProviderCall>>,
-    answers: HashMap<RequestId, AnswerSender>,
-    requests: u64,
+    /// The calls that wait for the provider. The core has few open at a time.
+    provider_calls: mpsc::UnboundedSender<Box<ProviderCall>>,
+    /// Where the answer to each open request goes.
+    answers: HashMap<RequestId, oneshot::Sender<CoreAnswer>>,
 }
 
-/// How this master gets workers.
-pub(crate) struct Supply {
-    pub(crate) provider: Option<Provider>,
-    /// A worker cannot be started before they are written.
+/// What a master needs in each term in which it leads.
+pub(crate) struct Leadership<'a> {
+    pub(crate) shared: &'a Shared,
+    pub(crate) options: &'a Options,
+    /// The policy that is about to be applied. It stands in for a stored one that names modules which this master
+    /// lacks.
+    pub(crate) pending_policy: Option<String>,
+    pub(crate) provider: Option<&'a Provider>,
+    /// No worker can be started before the access files are written.
     pub(crate) access_files: watch::Receiver<Option<AccessFiles>>,
 }
 
-/// Runs a new core for each term in which this master leads.
-///
-/// `replacement` is for a stored policy that names modules which this master lacks.
-pub(crate) async fn lead_when_elected(
-    shared: &Shared,
-    options: &Options,
-    replacement: Option<String>,
-    supply: &Supply,
-) -> Result<Infallible> {
-    let consensus = &shared.consensus;
-    let mut backoff = Backoff::default();
-    loop {
-        consensus.until_leading(true).await;
-        let clock = Clock::start();
-        let begun = tokio::select! {
-            registry = consensus.begin_term(clock.now()) => registry,
-            () = consensus.until_leading(false) => None,
+impl Leadership<'_> {
+    /// Runs a new core for each term in which this master leads.
+    pub(crate) async fn lead_when_elected(&self) -> Result<Infallible> {
+        let consensus = &self.shared.consensus;
+        let mut backoff = Backoff::default();
+        loop {
+            consensus.until_leading(true).await;
+            let clock = Clock::start();
+            let begun = tokio::select! {
+                registry = consensus.begin_term(clock.now()) => registry,
+                () = consensus.until_leading(false) => None,
+            };
+            let Some(registry) = begun else {
+                backoff.wait().await;
+                continue;
+            };
+            let parse = |text: &str| Policy::parse(text, &self.options.modules);
+            let policy = parse(&registry.policy)
+                .or_else(|error| self.pending_policy.as_deref().map_or(Err(error), parse));
+            let policy = policy.context("cannot use the stored policy; give another with --policy")?;
+            info!("leading the cluster, in term {} and with version {}", registry.term.0, registry.version());
+            self.lead(registry, policy, clock).await;
+            warn!("no longer leading the cluster");
+            backoff = Backoff::default();
+        }
+    }
+
+    /// Runs the event loop, and all that feeds it, until the term is over.
+    async fn lead(&self, registry: Registry, policy: Policy, clock: Clock) {
+        let Leadership { shared, options, .. } = self;
+        let consensus = &shared.consensus;
+        let term = registry.term;
+        let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
+        let keys = Keys { seed: tender_sys::random_secret(), vault: shared.authority.vault_key() };
+        let mut core = Core::new(registry, policy, timeouts, keys, clock.now());
+        core.set_provisioning(options.autoscale.provisioning());
+        let (provider_calls, queued_calls) = mpsc::unbounded_channel();
+        let (proposals, proposed) = mpsc::unbounded_channel();
+        let inbox = Inbox::default();
+        let state = Arc::new(LeaderState {
+            peers: Peers::default(),
+            metrics: core.metrics(),
+            inbox: inbox.sender(),
+            requests: 0.into(),
+        });
+        let event_loop = EventLoop {
+            core,
+            leader_state: state.clone(),
+            consensus: consensus.clone(),
+            proposals,
+            provider_calls,
+            answers: HashMap::new(),
         };
-        let Some(registry) = begun else {
-            backoff.wait().await;
-            continue;
+        // As a task of its own, its turn comes after those of the connections that have something for it.
+        let mut task = JoinSet::new();
+        task.spawn(event_loop.run(clock, inbox));
+        shared.leader_state.send_replace(Some(state.clone()));
+        let raise_version = async |version| state.send(Event::MastersHave(version)).await;
+        tokio::select! {
+            // A panic also closes the channels, which must not pass for the end of the term.
+            biased;
+            Some(Err(error)) = task.join_next() => std::panic::resume_unwind(error.into_panic()),
+            () = commit(consensus, term, proposed, &state) => {}
+            () = ask_for_samples(&state) => {}
+            never = consensus.raise_version_when_due(raise_version) => never,
+            () = self.call_provider(queued_calls, &state) => {}
+            Err(_) = consensus.reconcile_members() => {}
+            () = consensus.until_leading(false) => {}
+        }
+        shared.leader_state.send_replace(None);
+    }
+
+    /// Makes the core's calls to the provider, concurrently. Those that are under way end with the term.
+    async fn call_provider(
+        &self,
+        mut calls: mpsc::UnboundedReceiver<Box<ProviderCall>>,
+        state: &LeaderState,
+    ) {
+        let Some(provider) = self.provider else { return std::future::pending().await };
+        let _ = self.access_files.clone().wait_for(Option::is_some).await;
+        let make_call = async |call: Box<ProviderCall>| {
+            let outcome = provider.call(&call, self.options.autoscale.provider_timeout).await;
+            state.send(Event::Provided(call, outcome)).await;
         };
-        let parse = |text: &str| Policy::parse(text, &options.modules);
-        let policy =
-            parse(&registry.policy).or_else(|error| replacement.as_deref().map_or(Err(error), parse));
-        let policy = policy.context("cannot use the stored policy; give another with --policy")?;
-        info!("leading the cluster, in term {} and with version {}", registry.term.0, registry.version());
-        lead(shared, options, supply, registry, policy, clock).await;
-        warn!("no longer leading the cluster");
-        backoff = Backoff::default();
+        stream::poll_fn(|context| calls.poll_recv(context)).for_each_concurrent(None, make_call).await;
     }
 }
 
-async fn lead(
-    shared: &Shared,
-    options: &Options,
-    supply: &Supply,
-    registry: Registry,
-    policy: Policy,
-    clock: Clock,
-) {
-    let (consensus, term) = (&*shared.consensus, registry.term);
-    let timeouts = Timeouts { agent: options.agent_timeout, offer: options.offer_timeout };
-    let keys = Keys { seed: tender_sys::random_secret(), vault: shared.authority.vault_key() };
-    let mut core = Core::new(registry, policy, timeouts, keys, clock.now());
-    core.set_provisioning(options.autoscale.provisioning());
-    let (orders, ordered) = mpsc::unbounded_channel();
-    let (inbox, (proposals, proposed)) = (Inbox::default(), mpsc::unbounded_channel());
-    let leader_state = Arc::new(LeaderState::new(inbox.sender(), core.metrics()));
-    let driver = EventLoop {
-        core,
-        leader_state: leader_state.clone(),
-        consensus: shared.consensus.clone(),
-        proposals,
-        orders,
-        answers: HashMap::new(),
-        requests: 0,
-    };
-    // As a task of its own, its turn comes after those of the connections that have something for it.
-    let (sender, mut driving) = (inbox.sender(), JoinSet::new());
-    driving.spawn(driver.run(clock, inbox));
-    shared.leader_state.send_replace(Some(leader_state));
-    let raise_version = async |version| sender.send(Input::Event(Event::MastersHave(version))).await;
-    tokio::select! {
-        // A panic also closes the channels, which must not pass for the end of the term.
-        biased;
-        Some(Err(error)) = driving.join_next() => std::panic::resume_unwind(error.into_panic()),
-        () = commit(consensus, term, proposed, sender.clone()) => {}
-        () = ask_for_samples(sender.clone()) => {}
-        never = consensus.raise_version_when_due(raise_version) => never,
-        () = provide(supply, options, ordered, sender.clone()) => {}
-        Err(_) = consensus.tidy_members() => {}
-        () = consensus.until_leading(false) => {}
-    }
-    shared.leader_state.send_replace(None);
-}
-
-async fn ask_for_samples(inbox: InboxSender<Input>) {
+async fn ask_for_samples(state: &LeaderState) {
     let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;
-        inbox.send(Input::Event(Event::Sample)).await;
+        state.send(Event::Sample).await;
     }
 }
 
-/// The calls that are under way end with the term.
-async fn provide(
-    Supply { provider, access_files }: &Supply,
-    options: &Options,
-    mut ordered: mpsc::UnboundedReceiver<Box<ProviderCall>>,
-    inbox: InboxSender<Input>,
-) {
-    let Some(provider) = provider else { return std::future::pending().await };
-    let _ = access_files.clone().wait_for(Option::is_some).await.map(drop);
-    let call = async |order: Box<ProviderCall>| {
-        let outcome = provider.carry_out(&order, options.autoscale.provider_timeout).await;
-        inbox.send(Input::Event(Event::Provided(order, outcome))).await;
-    };
-    stream::poll_fn(|context| ordered.poll_recv(context)).for_each_concurrent(None, call).await;
-}
-
-/// Commands that arrive during one commit share the next. It returns once the term is over.
+/// Commits the core's commands until the term is over. Commands that arrive during one commit share the next.
 async fn commit(
     consensus: &Consensus,
     term: Term,
     mut proposed: mpsc::UnboundedReceiver<(Command, Waiter)>,
-    inbox: InboxSender<Input>,
+    state: &LeaderState,
 ) {
     while let Some(first) = proposed.recv().await {
-        let (mut bytes, mut batch) = (codec::encoded_len(&first.0), vec![first]);
+        let mut bytes = codec::encoded_len(&first.0);
+        let mut batch = vec![first];
         while bytes < BATCH_BYTES
             && let Ok(next) = proposed.try_recv()
         {
@@ -164,7 +167,7 @@ async fn commit(
             return;
         }
         for (command, waiter) in batch {
-            inbox.send(Input::Event(Event::Stored(command, waiter))).await;
+            state.send(Event::Stored(command, waiter)).await;
         }
     }
 }
@@ -176,7 +179,13 @@ impl EventLoop {
                 batch = inbox.next_batch() => {
                     let now = clock.now();
                     for input in batch {
-                        let event = self.event_for(input);
+                        let event = match input {
+                            Input::Event(event) => event,
+                            Input::Request(id, event, answer) => {
+                                self.answers.insert(id, answer);
+                                event
+                            }
+                        };
                         let caller = if let Event::Call(session, _) = event { Some(session) } else { None };
                         self.core.handle(event, now);
                         self.carry_out(caller);
@@ -189,29 +198,7 @@ impl EventLoop {
         }
     }
 
-    fn event_for(&mut self, input: Input) -> Event {
-        match input {
-            Input::Event(event) => event,
-            Input::Request(session, request, answer) => {
-                Event::Request { session, id: self.expect(answer), request }
-            }
-            Input::LeaderRequest(leader_request, answer) => {
-                Event::LeaderRequest(self.expect(answer), leader_request)
-            }
-            Input::Submission(session, submission, are_files_safe, answer) => {
-                Event::Submission { session, id: self.expect(answer), submission, are_files_safe }
-            }
-            Input::Policy(session, text, answer) => Event::Policy { session, id: self.expect(answer), text },
-        }
-    }
-
-    fn expect(&mut self, answer: AnswerSender) -> RequestId {
-        self.requests += 1;
-        self.answers.insert(RequestId(self.requests), answer);
-        RequestId(self.requests)
-    }
-
-    /// `caller` is the scheduler whose call caused these effects.
+    /// Carries out the core's effects. `caller` is the scheduler whose call caused them.
     fn carry_out(&mut self, caller: Option<SessionId>) {
         let peers = &self.leader_state.peers;
         for effect in self.core.take_effects() {
@@ -229,7 +216,7 @@ impl EventLoop {
                     }
                 }
                 Effect::Store(command, waiter) => drop(self.proposals.send((command, waiter))),
-                Effect::Provide(order) => drop(self.orders.send(order)),
+                Effect::Provide(call) => drop(self.provider_calls.send(call)),
             }
         }
     }

@@ -1,8 +1,9 @@
 //! The master's IO: everything around its core, which is in `tender-core`.
 //!
-//! [`Master`] opens a folder and runs the parts. `rpc` serves QUIC connections, and `raft` agrees with the other
-//! masters on a log, which `store` keeps on disk. While this master leads, `event_loop` feeds the core what arrives
-//! and carries out its effects. The gateways for HTTP and for Mesos are crates of their own, which see [`Shared`].
+//! [`Master`] opens a data directory and runs the parts. `rpc` serves QUIC connections, and `raft` agrees with the
+//! other masters on a log, which `store` keeps on disk. While this master leads, `event_loop` feeds the core what
+//! arrives and carries out its effects. The gateways for HTTP and for Mesos are crates of their own, which see
+//! [`Shared`].
 
 pub mod backup;
 pub mod provider;
@@ -10,8 +11,8 @@ pub mod security;
 
 mod access_files;
 mod audit_log;
+mod data_dir;
 mod event_loop;
-mod folder;
 mod master;
 mod options;
 mod policy_watch;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{FutureExt, LocalBoxFuture, select_all};
 use quinn::Endpoint;
 use tender_core::state::Registry;
 use tender_net::{Access, quic};
@@ -19,78 +19,72 @@ use tracing::{info, warn};
 
 use crate::access_files::{AGENT_ACCESS, AccessFiles};
 use crate::audit_log::AuditLog;
-use crate::folder::{Folder, FolderState};
-use crate::options::StartGateway;
+use crate::data_dir::{DataDir, DirState};
+use crate::event_loop::Leadership;
+use crate::options::Options;
 use crate::policy_watch::Watches;
 use crate::provider::Provider;
 use crate::raft::{Consensus, joining};
-use crate::rpc::{self, KeptFiles, RecvLoop, Shared};
+use crate::rpc::{self, KeptFiles, Permits, RecvLoop, Shared};
 use crate::security::Authority;
 use crate::store::MasterId;
 use crate::thread::Running;
-use crate::{Options, event_loop};
 
-/// How long a shipped file is kept after the last scheduler that shipped it has gone.
-const FILE_LIFE: Duration = Duration::from_secs(3600);
+/// How long an uploaded file is kept after the last scheduler that uploaded it has gone.
+const UPLOAD_RETENTION: Duration = Duration::from_secs(3600);
+/// A master that is not ready after this long says what it is waiting for.
 const USUAL_START: Duration = Duration::from_secs(5);
 
-/// A master that holds its folder and its port, and is ready to run.
+/// A master that holds its data directory and its port, and is ready to run.
 pub struct Master {
     options: Options,
     endpoint: Endpoint,
     shared: Arc<Shared>,
-    /// An operator's access to the cluster in which it has yet to get a vote.
+    /// An operator's access to the cluster in which this master has yet to get a vote.
     joining: Option<Access>,
-    /// An access with no token.
+    /// An access with no token, from which the access files are made.
     template: Access,
+    /// The access files, once they have been written.
     access_files: watch::Sender<Option<AccessFiles>>,
     watches: Watches,
     provider: Option<Provider>,
-    http: Option<Running>,
-    mesos: Option<Running>,
-    consensus: Running,
-    folder: Folder,
+    /// The gateways and then Raft, in the order in which they are stopped.
+    threads: Vec<Running>,
+    data_dir: DataDir,
 }
 
 impl Master {
     /// Opens the cluster in `dir`, or else creates or starts to join one, and binds the port.
     ///
-    /// It blocks for a moment.
+    /// It blocks for a moment. The future is boxed so that it is compiled only in this crate.
     pub fn open(dir: &Path, options: Options) -> LocalBoxFuture<'_, Result<Self>> {
-        Box::pin(Self::open_folder(dir, options))
+        Box::pin(Self::open_dir(dir, options))
     }
 
-    async fn open_folder(dir: &Path, options: Options) -> Result<Self> {
-        ensure!(
-            options.policy.is_some()
-                || (options.source.hadoop_site.is_none() && options.source.slot.is_none()),
-            "--hadoop-site and --slot go with --policy"
-        );
-        ensure!(
-            options.tls_cert.is_some() == options.tls_key.is_some(),
-            "--tls-cert and --tls-key go together"
-        );
+    async fn open_dir(dir: &Path, options: Options) -> Result<Self> {
+        options.check()?;
         if !dir.exists() {
             // A first start that fails leaves nothing behind.
-            options
-                .policy
-                .as_deref()
-                .map(|policy| options.source.read(policy)?.compile(&options.modules))
-                .transpose()?;
-            options.autoscale.policy.as_deref().map(autoscale::load).transpose()?;
+            if let Some(policy) = &options.policy {
+                options.source.read(policy)?.compile(&options.modules)?;
+            }
+            if let Some(policy) = &options.autoscale.policy {
+                autoscale::load(policy)?;
+            }
         }
         let provider = options.autoscale.provider(dir.join(AGENT_ACCESS))?;
-        let for_mesos = options.mesos.bind()?;
-        let folder = Folder::open(dir)?;
-        let (standing, registry) = folder.inspect()?;
-        let is_member = matches!(standing, FolderState::Member(..));
-        // A member needs the file no longer, so the flag can stay when the file has gone.
+        let mesos_listener = options.mesos.bind()?;
+        let data_dir = DataDir::open(dir)?;
+        let (state, registry) = data_dir.inspect()?;
+        let is_member = matches!(state, DirState::Member(..));
+        // A member no longer needs the file, so the flag can stay when the file has gone.
         let joining = options.join.as_ref().filter(|_| !is_member).map(Access::load).transpose();
         let joining = joining.context("--join takes a copy of access.toml from a master's folder")?;
-        let (id, authority) = identify(standing, joining.as_ref(), dir).await?;
+        let (id, authority) = identify(state, joining.as_ref(), dir).await?;
         let (socket, listener) = bind(options.listen, options.gateways.is_some())
             .with_context(|| format!("cannot listen on {}", options.listen))?;
-        let (bound, address) = (socket.local_addr()?, options.advertised(socket.local_addr()?));
+        let bound = socket.local_addr()?;
+        let address = options.advertised(bound);
         let template = access_without_token(address.clone(), &authority)?;
         if let Some(given) = options.join.as_ref().and_then(|file| Access::load(file).ok()) {
             ensure!(
@@ -99,41 +93,47 @@ impl Master {
                 dir.display()
             );
         }
-        let watches = Watches::start(&options, &registry, &folder.store, joining.is_some())?;
+        let watches = Watches::start(&options, &registry, &data_dir.store, joining.is_some())?;
         let id = match id {
             Some(id) => id,
-            None if joining.is_some() => folder.prepare_to_join(&authority)?,
+            None if joining.is_some() => data_dir.prepare_to_join(&authority)?,
             None => {
                 info!("making a new cluster in {}; a further master of another needs --join", dir.display());
-                folder.found(&authority, address.clone(), &Registry::of_new_cluster())?
+                data_dir.bootstrap(&authority, address.clone(), &Registry::of_new_cluster())?
             }
         };
 
-        let (listening, calling) = authority.issue(options.silence())?;
-        let (config, recv_loop) = (authority.endpoint_config(id), Arc::new(RecvLoop::default()));
-        let endpoint = quic::endpoint_on(socket, config, Some(listening.clone()), recv_loop)?;
-        let (consensus, running) = Consensus::start(id, address, folder.store.clone(), calling).await?;
-        let cache = folder.files()?;
-        let kept = KeptFiles::of(&registry, &cache);
-        let shared = Arc::new(Shared::new(
+        let (server_config, client_config) = authority.issue(options.idle_timeout())?;
+        let config = authority.endpoint_config(id);
+        let endpoint =
+            quic::endpoint_on(socket, config, Some(server_config.clone()), Arc::new(RecvLoop::default()))?;
+        let url = format!("{}://{address}", if options.is_https() { "https" } else { "http" });
+        let (consensus, raft) = Consensus::start(id, address, data_dir.store.clone(), client_config).await?;
+        let cache = data_dir.files()?;
+        let shared = Arc::new(Shared {
             consensus,
             authority,
-            cache,
-            kept,
-            AuditLog::new(folder.join("audit.log")),
-            listening,
-            &options,
-        ));
-        let start =
-            |start: StartGateway, listener| start(listener, bound, shared.clone(), &template, &options);
-        let http =
-            options.gateways.zip(listener).map(|(it, listener)| start(it.http, listener)).transpose()?;
-        let mesos =
-            options.gateways.zip(for_mesos).map(|(it, listener)| start(it.mesos, listener)).transpose()?;
-        if http.is_some() {
-            files::write_public(&folder.join("ca.pem"), shared.authority.certificate_pem().as_bytes())?;
+            audit_log: AuditLog::new(dir.join("audit.log")),
+            url,
+            leader_state: watch::Sender::new(None),
+            kept: KeptFiles::of(&registry, &cache),
+            files: cache,
+            idle_timeout: options.idle_timeout(),
+            relaxed_idle_timeout: options.relaxed_idle_timeout(),
+            relaxed_config: Arc::new(quic::for_crowd(server_config, options.relaxed_idle_timeout())),
+            file_quota: options.file_quota.as_u64(),
+            standbys: Permits::default(),
+        });
+        let mut threads = Vec::new();
+        if let Some((gateways, listener)) = options.gateways.zip(listener) {
+            threads.push((gateways.http)(listener, bound, shared.clone(), &template, &options)?);
+            if let Some(listener) = mesos_listener {
+                threads.push((gateways.mesos)(listener, bound, shared.clone(), &template, &options)?);
+            }
+            files::write_public(&dir.join("ca.pem"), shared.authority.certificate.as_bytes())?;
             info!("the dashboard and the API are at {}; `tender dashboard` signs in", shared.url);
         }
+        threads.push(raft);
         info!("listening on {bound}");
         let access_files = watch::Sender::new(None);
         Ok(Master {
@@ -145,10 +145,8 @@ impl Master {
             access_files,
             watches,
             provider,
-            http,
-            mesos,
-            consensus: running,
-            folder,
+            threads,
+            data_dir,
         })
     }
 
@@ -161,73 +159,74 @@ impl Master {
 
     /// Serves until `stop` completes, the store fails or this master is removed. Tasks run on either way.
     pub async fn run(self, stop: impl Future) -> Result<()> {
-        self.run_boxed(Box::pin(async { drop(stop.await) })).await
+        self.serve(Box::pin(async { drop(stop.await) })).await
     }
 
     /// A boxed future is compiled once, here. Any other is compiled again in each crate that awaits it.
-    fn run_boxed(self, stop: LocalBoxFuture<'_, ()>) -> LocalBoxFuture<'_, Result<()>> {
-        Box::pin(self.serve(stop))
-    }
-
-    async fn serve(mut self, stop: LocalBoxFuture<'_, ()>) -> Result<()> {
-        let shared = &self.shared;
-        let ready = self.ready();
-        let fallback = self.watches.replacement();
-        let (mut watches, dir) = (std::mem::take(&mut self.watches), self.folder.join(""));
-        let supply = event_loop::Supply {
-            provider: self.provider.take(),
-            access_files: self.access_files.subscribe(),
-        };
-        let tend_folder = async {
-            if let Some(access) = &self.joining {
-                shared.consensus.join(access).await?;
-                info!("joined the cluster");
-            }
-            // Nobody gets access to a new cluster before its policy is in force.
-            watches.apply_first_sight(shared).await?;
-            tokio::select! {
-                outcome = AccessFiles::maintain(dir.components().as_path(), self.template.clone(), shared, &self.access_files) => outcome,
-                outcome = watches.run(shared) => outcome,
-            }
-        };
-        let outcome = tokio::select! {
-            Err(error) = tend_folder => Err(error),
-            Err(error) = event_loop::lead_when_elected(shared, &self.options, fallback, &supply) => Err(error),
-            error = self.consensus.failure() => Err(error),
-            Some(error) = async { Some(self.http.as_mut()?.failure().await) } => Err(error),
-            Some(error) = async { Some(self.mesos.as_mut()?.failure().await) } => Err(error),
-            () = rpc::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
-            () = collect_files(shared) => Ok(()),
-            never = keep_files_once_ready(shared, ready) => never,
-            never = explain_delay(shared, &self.access_files) => never,
-            _ = stop => Ok(()),
-        };
-        // Peers that hear this look for a master again at once.
-        self.endpoint.close(0u32.into(), b"the master is stopping");
-        quic::flush(&self.endpoint).await;
-        outcome
+    fn serve(mut self, stop: LocalBoxFuture<'_, ()>) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            // The block owns all of `self`, so the directory stays locked until the threads have stopped.
+            let shared = &self.shared;
+            let ready = self.ready();
+            let leadership = Leadership {
+                shared,
+                options: &self.options,
+                pending_policy: self.watches.pending_policy(),
+                provider: self.provider.as_ref(),
+                access_files: self.access_files.subscribe(),
+            };
+            let sync_files = async {
+                if let Some(access) = &self.joining {
+                    shared.consensus.join(access).await?;
+                    info!("joined the cluster");
+                }
+                // Nobody gets access to a new cluster before its policy is in force.
+                self.watches.apply_at_start(shared).await?;
+                let dir = self.data_dir.path.components().as_path();
+                tokio::select! {
+                    outcome = AccessFiles::maintain(dir, &self.template, shared, &self.access_files) => outcome,
+                    outcome = self.watches.run(shared) => outcome,
+                }
+            };
+            let thread_failure = select_all(self.threads.iter_mut().map(|thread| Box::pin(thread.failure())));
+            let outcome = tokio::select! {
+                Err(error) = sync_files => Err(error),
+                Err(error) = leadership.lead_when_elected() => Err(error),
+                (error, ..) = thread_failure => Err(error),
+                () = rpc::accept(&self.endpoint, shared) => Err(anyhow!("the socket has failed")),
+                never = remove_unused_files(shared) => never,
+                // Until the master is ready, its copy of the registry can lack the end of its log.
+                never = ready.then(|_| shared.keep_files()) => never,
+                never = explain_delay(shared, &self.access_files) => never,
+                () = stop => Ok(()),
+            };
+            // Peers that hear this look for a master again at once.
+            self.endpoint.close(0u32.into(), b"the master is stopping");
+            quic::flush(&self.endpoint).await;
+            outcome
+        })
     }
 }
 
 /// The master's id, if it has one yet, and its cluster's authority.
 async fn identify(
-    standing: FolderState,
+    state: DirState,
     joining: Option<&Access>,
     dir: &Path,
 ) -> Result<(Option<MasterId>, Authority)> {
-    Ok(match (standing, joining) {
-        (FolderState::Member(id, authority), _) | (FolderState::Joining(id, authority), Some(_)) => {
+    Ok(match (state, joining) {
+        (DirState::Member(id, authority), _) | (DirState::Joining(id, authority), Some(_)) => {
             (Some(id), authority)
         }
-        (FolderState::Joining(..), None) => {
+        (DirState::Joining(..), None) => {
             bail!("the master in {} has no place in its cluster; give --join", dir.display())
         }
-        (FolderState::Empty, Some(access)) => (None, joining::fetch_authority(access).await?),
-        (FolderState::Empty, None) => (None, Authority::generate()?),
+        (DirState::Empty, Some(access)) => (None, joining::fetch_authority(access).await?),
+        (DirState::Empty, None) => (None, Authority::generate()?),
     })
 }
 
-/// The same port for UDP and for TCP.
+/// Binds the same port for UDP and, if HTTP is served, for TCP.
 fn bind(address: SocketAddr, for_http_too: bool) -> Result<(UdpSocket, Option<TcpListener>)> {
     let both = || {
         let socket = UdpSocket::bind(address)?;
@@ -246,10 +245,10 @@ fn bind(address: SocketAddr, for_http_too: bool) -> Result<(UdpSocket, Option<Tc
 
 fn access_without_token(address: String, authority: &Authority) -> Result<Access> {
     let advice = format!("{address:?} is not an address; give --advertise as in master.example:5050");
-    Access::new(vec![address], authority.certificate_pem().into(), Secret(String::new())).ok().context(advice)
+    Access::new(vec![address], authority.certificate.clone(), Secret(String::new())).ok().context(advice)
 }
 
-/// Never returns.
+/// Logs the likely cause if the master is slow to get ready. It never returns.
 async fn explain_delay<T>(shared: &Shared, access_files: &watch::Sender<Option<AccessFiles>>) -> T {
     tokio::time::sleep(USUAL_START).await;
     if access_files.borrow().is_none() {
@@ -261,16 +260,11 @@ async fn explain_delay<T>(shared: &Shared, access_files: &watch::Sender<Option<A
     std::future::pending().await
 }
 
-/// Until then its copy of the registry can lack the end of its log. Never returns.
-async fn keep_files_once_ready<T>(shared: &Arc<Shared>, ready: impl Future) -> T {
-    ready.await;
-    shared.keep_files().await
-}
-
-async fn collect_files(shared: &Arc<Shared>) {
+/// Removes the uploads that have outlived [`UPLOAD_RETENTION`]. It never returns.
+async fn remove_unused_files<T>(shared: &Arc<Shared>) -> T {
     loop {
-        tokio::time::sleep(FILE_LIFE / 6).await;
+        tokio::time::sleep(UPLOAD_RETENTION / 6).await;
         let shared = shared.clone();
-        blocking(move || shared.files.remove_unused(FILE_LIFE)).await;
+        blocking(move || shared.files.remove_unused(UPLOAD_RETENTION)).await;
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
 use tender_net::{Access, quic};
@@ -17,7 +17,7 @@ use crate::provider;
 use crate::rpc::Shared;
 use crate::thread::Running;
 
-/// How a master is set up, apart from its folder. The defaults are those of the command line.
+/// How a master is set up, apart from its data directory. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 #[non_exhaustive]
@@ -69,15 +69,15 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub cli: Option<PathBuf>,
 
-    /// How it gets workers.
+    /// How the master gets workers.
     #[command(flatten)]
     pub autoscale: provider::Options,
 
-    /// Its gateway for Mesos.
+    /// The settings of the gateway for Mesos.
     #[command(flatten)]
     pub mesos: MesosOptions,
 
-    /// What it serves beside QUIC. A private cluster has none, and so is built without them.
+    /// What the master serves beside QUIC. A private cluster has no gateways, and so is built without them.
     #[arg(skip)]
     pub gateways: Option<Gateways>,
 }
@@ -90,22 +90,32 @@ impl Default for Options {
 }
 
 impl Options {
-    /// After this much silence a connection is taken to be broken.
-    pub(crate) fn silence(&self) -> Duration {
+    /// Refuses flags that lack their companions.
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.policy.is_some() || (self.source.hadoop_site.is_none() && self.source.slot.is_none()),
+            "--hadoop-site and --slot go with --policy"
+        );
+        ensure!(self.tls_cert.is_some() == self.tls_key.is_some(), "--tls-cert and --tls-key go together");
+        Ok(())
+    }
+
+    /// How long a connection may be silent before it is taken to be broken.
+    pub(crate) fn idle_timeout(&self) -> Duration {
         (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::USUAL_SILENCE)
     }
 
-    /// The same for an agent in a crowd.
-    pub(crate) fn longest_silence(&self) -> Duration {
-        (self.agent_timeout / 2).clamp(self.silence(), quic::LONGEST_SILENCE)
+    /// The idle timeout for agents that connect while the master has many connections already.
+    pub(crate) fn relaxed_idle_timeout(&self) -> Duration {
+        (self.agent_timeout / 2).clamp(self.idle_timeout(), quic::LONGEST_SILENCE)
     }
 
-    /// On loopback, plain HTTP is served too.
+    /// Whether the dashboard's URL is one of HTTPS. On loopback, plain HTTP is served too.
     pub fn is_https(&self) -> bool {
         self.tls_cert.is_some() || !self.listen.ip().to_canonical().is_loopback()
     }
 
-    /// What goes into access files, given the address that was bound.
+    /// The address that goes into access files, given the address that was bound.
     pub fn advertised(&self, bound: SocketAddr) -> String {
         let port = bound.port();
         match &self.advertise {
@@ -141,8 +151,9 @@ pub struct MesosOptions {
 }
 
 impl MesosOptions {
+    /// Binds the gateway's port, if there is to be a gateway.
     pub(crate) fn bind(&self) -> anyhow::Result<Option<TcpListener>> {
-        anyhow::ensure!(
+        ensure!(
             self.mesos_listen.is_some() || self.mesos_anonymous.is_none(),
             "--mesos-anonymous goes with --mesos-listen"
         );

@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow};
 use tender_sys::runtime;
 use tokio::sync::oneshot;
 
-/// Dropping it stops the thread.
+/// A thread with a runtime of its own. Dropping this stops the thread, and waits for it.
 pub struct Running {
     name: &'static str,
     ended: oneshot::Receiver<Error>,
@@ -15,11 +15,13 @@ pub struct Running {
 }
 
 impl Running {
+    /// Runs `work` on a new thread of this name.
     pub fn start(
         name: &'static str,
         work: impl Future<Output = Result<Infallible>> + Send + 'static,
     ) -> Result<Self> {
-        let ((mut end, ended), runtime) = (oneshot::channel(), runtime()?);
+        let (mut end, ended) = oneshot::channel();
+        let runtime = runtime()?;
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
             let failure = runtime.block_on(async {
                 tokio::select! {
@@ -27,11 +29,14 @@ impl Running {
                     () = end.closed() => None,
                 }
             });
-            failure.map(|error| end.send(error));
+            if let Some(error) = failure {
+                let _ = end.send(error);
+            }
         })?;
         Ok(Running { name, ended, thread: Some(thread) })
     }
 
+    /// Waits until the work has failed or panicked.
     pub(crate) async fn failure(&mut self) -> Error {
         (&mut self.ended).await.unwrap_or_else(|_| anyhow!("the thread {} has panicked", self.name))
     }
@@ -40,6 +45,8 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.ended.close();
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }

@@ -7,6 +7,7 @@ use tender_protocol::{AgentId, Digest, FrameworkId};
 
 use crate::raft::Consensus;
 
+/// What a request did, as the audit log says it.
 pub(crate) struct Action {
     pub(super) name: &'static str,
     pub(super) details: Map<String, Value>,
@@ -18,10 +19,10 @@ impl Action {
     }
 
     fn with(self, key: &str, value: impl ToString) -> Self {
-        self.with_any(key, Some(value))
+        self.with_optional(key, Some(value))
     }
 
-    fn with_any(self, key: &str, value: Option<impl ToString>) -> Self {
+    fn with_optional(self, key: &str, value: Option<impl ToString>) -> Self {
         self.with_json(key, json!(value.map(|value| value.to_string())))
     }
 
@@ -30,30 +31,30 @@ impl Action {
         self
     }
 
-    /// Nothing if the request only reads, or moves a task's files.
+    /// The action of a request, or nothing if it only reads, or moves a task's files.
     pub(crate) fn of(request: &Request, consensus: &Consensus) -> Option<Self> {
         let on_framework = |name, id: &FrameworkId| {
             let framework =
                 consensus.with_registry(|registry| Some(registry.frameworks.get(id)?.name.clone()));
-            Action::named(name).with("framework_id", id).with_any("framework", framework)
+            Action::named(name).with("framework_id", id).with_optional("framework", framework)
         };
         let on_agent = |name, id: &AgentId| {
             let agent = consensus.with_registry(|registry| Some(registry.agents.get(id)?.info.name.clone()));
-            Action::named(name).with("agent_id", id).with_any("agent", agent)
+            Action::named(name).with("agent_id", id).with_optional("agent", agent)
         };
         Some(match request {
             Request::KillTask(task) => on_framework("kill-task", &task.framework).with("task", task),
             Request::KillFramework(id) => on_framework("kill-framework", id),
             Request::Submit => Action::named("submit"),
             Request::Override(Override::Pool(id, pool)) => {
-                on_framework("move", id).with_any("pool", pool.as_ref())
+                on_framework("move", id).with_optional("pool", pool.as_ref())
             }
             Request::Override(Override::Priority(id, priority)) => {
-                on_framework("set-priority", id).with_any("priority", *priority)
+                on_framework("set-priority", id).with_optional("priority", *priority)
             }
             Request::Override(Override::Order(pool, order)) => Action::named("set-order")
                 .with("pool", pool.as_ref().map_or("/", |pool| pool.as_str()))
-                .with_any("order", order.as_ref()),
+                .with_optional("order", order.as_ref()),
             Request::ApplyPolicy => Action::named("apply-policy"),
             Request::SetAutoscale(text) => Action::autoscale(text.as_deref()),
             Request::Drain(id, Some(left)) => {
@@ -73,12 +74,12 @@ impl Action {
                 Reserve::DestroyVolumeNamed(name) => Action::named("destroy-volume").with("volume", name),
                 Reserve::FindVolume(_) => return None,
             }
-            .with_any("pool", holder.pool.as_ref()),
+            .with_optional("pool", holder.pool.as_ref()),
             Request::CreateToken { rights, .. } => {
                 let groups = if let Rights::User { groups, .. } = rights { json!(groups) } else { json!([]) };
                 Action::named("create-token")
                     .with("kind", rights.kind())
-                    .with_any("user", rights.user())
+                    .with_optional("user", rights.user())
                     .with_json("groups", groups)
             }
             Request::RevokeToken { token, spare_frameworks } => Action::named("revoke-token")
@@ -120,15 +121,11 @@ impl Action {
         })
     }
 
-    /// A scheduler that has files kept submits nothing.
+    /// The action of a submission, or nothing for a scheduler that only has files kept.
     pub(crate) fn submission(submission: &Submission) -> Option<Self> {
         let Submission::Framework(info, _) = submission else { return None };
-        Some(
-            Action::named("submit")
-                .with("framework", &info.name)
-                .with_any("user", info.user.as_ref())
-                .with_any("pool", info.pool.as_ref()),
-        )
+        let action = Action::named("submit").with("framework", &info.name);
+        Some(action.with_optional("user", info.user.as_ref()).with_optional("pool", info.pool.as_ref()))
     }
 
     pub(crate) fn policy(text: &str) -> Self {

@@ -22,15 +22,16 @@ use tracing::{error, info};
 pub(crate) use actions::Action;
 
 const FORMAT: u32 = 1;
-/// For each token but an operator's, which must not be able to fill the disk.
+/// The rate limit for each token but an operator's, so that no user can fill the disk.
 const ENTRIES_PER_MINUTE: u32 = 600;
 
+/// The file `audit.log` in the data directory.
 pub(crate) struct AuditLog {
     path: PathBuf,
     budget: Mutex<Budget>,
 }
 
-/// The default is a master itself.
+/// Who made a request. The default is a master itself.
 #[derive(Default, Serialize)]
 pub(crate) struct Actor {
     token: Option<String>,
@@ -38,10 +39,11 @@ pub(crate) struct Actor {
     user: Option<String>,
     /// The other end of the QUIC connection.
     from: Option<SocketAddr>,
-    /// Whom that says it speaks for. A master does so for its HTTP clients.
+    /// The HTTP client for which the peer says that it speaks, as a master's gateway does.
     http_client: Option<SocketAddr>,
 }
 
+/// One line of the log.
 #[derive(Serialize)]
 struct Entry {
     format: u32,
@@ -57,6 +59,7 @@ struct Entry {
     entries_left_out: Option<u64>,
 }
 
+/// How many entries each token has caused in the present minute.
 #[derive(Default)]
 struct Budget {
     since: Time,
@@ -83,10 +86,11 @@ impl Actor {
 }
 
 impl Budget {
-    /// If the entry is to be written, how many have been left out since the last.
+    /// Counts an entry. If it is to be written, gives how many have been left out since the last.
     fn admit(&mut self, by: &Actor, now: Time) -> Option<u64> {
         if now.since(self.since) >= Duration::from_secs(60) {
-            (self.since, self.written) = (now, BTreeMap::new());
+            self.since = now;
+            self.written.clear();
         }
         if let Some(token) = by.token.clone().filter(|_| by.kind != Some(Rights::Operator.kind())) {
             let written = self.written.entry(token).or_default();
@@ -105,9 +109,10 @@ impl AuditLog {
         AuditLog { path, budget: Mutex::default() }
     }
 
-    /// A failure to write is logged, and stops nothing: the change has been made.
+    /// Appends an entry. A failure to write is logged, and stops nothing: the change has been made.
     pub(crate) async fn record(&self, by: Actor, action: Action, answer: &Answer) {
-        let (now, refusal) = (Clock::start().now(), answer.as_ref().err());
+        let now = Clock::start().now();
+        let refusal = answer.as_ref().err();
         let outcome = match refusal {
             None => "done",
             Some(Refusal::Unavailable(_)) => "unknown",
@@ -115,19 +120,18 @@ impl AuditLog {
         };
         let Some(left_out) = lock(&self.budget).admit(&by, now) else { return };
         let Action { name, details } = action.with_result(answer);
-        let (error, entries_left_out) =
-            (refusal.map(ToString::to_string), Some(left_out).filter(|&it| it > 0));
         let entry = Entry {
             format: FORMAT,
             time: humantime::format_rfc3339_millis(now.into()).to_string(),
             action: name,
             details,
             outcome,
-            error,
+            error: refusal.map(ToString::to_string),
             by,
-            entries_left_out,
+            entries_left_out: (left_out > 0).then_some(left_out),
         };
-        let (line, path) = (serde_json::to_string(&entry).expect("its keys are strings"), self.path.clone());
+        let line = serde_json::to_string(&entry).expect("its keys are strings");
+        let path = self.path.clone();
         info!("audit: {line}");
         // It is opened anew each time, so that it can be rotated by renaming.
         let append = move || -> io::Result<()> {

@@ -48,6 +48,7 @@ pub struct Options {
 }
 
 impl Options {
+    /// The provider that these settings name, if any. Its workers join with the access file at `agent_access`.
     pub(crate) fn provider(&self, agent_access: PathBuf) -> Result<Option<Provider>> {
         let provider = match (&self.provider, &self.host) {
             (Some(program), _) => Some(Provider::Program(Program::find(program, agent_access)?)),
@@ -60,12 +61,15 @@ impl Options {
         Ok(provider)
     }
 
+    /// What the core needs to know of these settings.
     pub(crate) fn provisioning(&self) -> Provisioning {
-        let (usual, host) = (Provisioning::default(), self.host.as_ref().filter(|_| self.provider.is_none()));
+        let usual = Provisioning::default();
+        let host = self.host.as_ref().filter(|_| self.provider.is_none());
         Provisioning {
-            hindrance: match self.autoscale_dry_run {
-                true => Some("the leading master has --autoscale-dry-run"),
-                false => usual.hindrance.filter(|_| self.provider.is_none() && host.is_none()),
+            hindrance: if self.autoscale_dry_run {
+                Some("the leading master has --autoscale-dry-run")
+            } else {
+                usual.hindrance.filter(|_| self.provider.is_none() && host.is_none())
             },
             resources: self.worker_resources.clone().unwrap_or_default(),
             detected: host.map_or(usual.detected, |(_, detected)| detected.clone()),

@@ -8,24 +8,25 @@ use std::process::Stdio;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::NamedTempFile;
+use tender_core::ProviderCall;
 use tender_protocol::{Name, limits};
 use tender_sys::{blocking, files};
 use tokio::process::{Child, Command};
 
-use tender_core::ProviderCall;
-
 /// The version of the contract.
 const CONTRACT: &str = "1";
 
+/// The program after `--provider`.
 pub(crate) struct Program {
     path: PathBuf,
     agent_access: PathBuf,
 }
 
-/// A call that is given up takes with it all that it has started. One that ends does not: that may be the worker.
-struct Running(Child);
+/// A running call. One that is given up takes with it all that it has started. One that ends does not, as that may
+/// be the worker.
+struct KillOnDrop(Child);
 
-impl Drop for Running {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
             let _ = kill_process_group(group, Signal::KILL);
@@ -41,26 +42,27 @@ impl Program {
         Ok(Program { path, agent_access: std::path::absolute(agent_access)? })
     }
 
-    pub(super) async fn call(&self, order: &ProviderCall) -> Result<Vec<Name>> {
+    /// Runs the program once, and gives the workers that it lists, if that was the call.
+    pub(super) async fn call(&self, call: &ProviderCall) -> Result<Vec<Name>> {
         // Pipes would stay open for as long as an agent that the call has left running.
         let (output, errors) = (NamedTempFile::new()?, tempfile::tempfile()?);
         let mut command = Command::new(&self.path);
-        command.args(order.words()).process_group(0).stdin(Stdio::null());
+        command.args(call.words()).process_group(0).stdin(Stdio::null());
         command.stdout(output.reopen()?).stderr(errors.try_clone()?);
         command.env("TENDER_PROVIDER_CONTRACT", CONTRACT).env_remove("NOTIFY_SOCKET");
-        if let ProviderCall::Start(worker) = order {
+        if let ProviderCall::Start(worker) = call {
             command
                 .env("TENDER_AGENT_ACCESS", &self.agent_access)
                 .env("TENDER_AGENT_NAME", worker.name.as_str())
                 .env("TENDER_AGENT_RESOURCES", &worker.declaration.resources)
                 .env("TENDER_AGENT_ATTRIBUTES", worker.declaration.attributes.to_string());
         }
-        let mut running = Running(command.spawn().map_err(files::about("cannot run", &self.path))?);
-        let status = running.0.wait().await?;
+        let mut child = KillOnDrop(command.spawn().map_err(files::about("cannot run", &self.path))?);
+        let status = child.0.wait().await?;
         if !status.success() {
-            bail!("{status}{}", last_words(&errors)?);
+            bail!("{status}{}", stderr_tail(&errors)?);
         }
-        if *order != ProviderCall::List {
+        if *call != ProviderCall::List {
             return Ok(Vec::new());
         }
         let read = move || {
@@ -72,7 +74,8 @@ impl Program {
     }
 }
 
-fn last_words(errors: &File) -> Result<String> {
+/// The end of what a call wrote to its standard error, on one line and after a colon.
+fn stderr_tail(errors: &File) -> Result<String> {
     let mut tail = [0; limits::MESSAGE_BYTES];
     let start = errors.metadata()?.len().saturating_sub(tail.len() as u64);
     let length = errors.read_at(&mut tail, start)?;

@@ -18,15 +18,15 @@ impl Consensus {
         Welcome { version, id: self.id, release: super::RELEASE.into() }
     }
 
-    /// `rest` is the stream on which the call came.
+    /// Answers one of Raft's calls. `rest` is the stream on which it came.
     pub(crate) async fn answer(&self, call: Call, rest: &mut FrameReader<RecvStream>) -> Result<Reply> {
         match call {
-            Call::Append { vote, previous, entries, agreed } => {
+            Call::Append { vote, previous, entries, committed } => {
                 let request = AppendEntriesRequest {
                     vote: vote.into(),
                     prev_log_id: previous.map(Into::into),
                     entries: entries.into_iter().map(Into::into).collect(),
-                    leader_commit: agreed.map(Into::into),
+                    leader_commit: committed.map(Into::into),
                 };
                 let reply = match self.raft.append_entries(request).await? {
                     AppendEntriesResponse::Success => Reply::Done,

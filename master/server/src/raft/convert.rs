@@ -1,4 +1,4 @@
-//! Between openraft's types and the stored ones.
+//! Conversions between openraft's types and the stored ones.
 
 use openraft::{EntryPayload, LeaderId, LogId, Membership, SnapshotMeta, StoredMembership};
 use tender_core::state::Proposal;

@@ -13,28 +13,30 @@ use tracing::warn;
 use super::{Consensus, timing};
 use crate::store;
 
-const SHORTEST_REST: Duration = Duration::from_secs(3);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(3);
 /// With a large registry, erasing takes no more than one part in this many of the time.
-const REST_FACTOR: u32 = 100;
+const PAUSE_FACTOR: u32 = 100;
 
 impl Consensus {
-    /// Fails once Raft has stopped.
+    /// Rewrites the store after entries that dropped secrets. It fails once Raft has stopped.
     pub(super) async fn erase_when_due(&self) -> Result<Infallible> {
-        let mut rest = SHORTEST_REST;
+        let mut pause = SHORTEST_PAUSE;
         loop {
-            sleep(rest).await;
+            sleep(pause).await;
             let Some(index) = self.replica.erasure_due() else { continue };
             self.purge_up_to(index).await?;
-            let (started, store) = (Instant::now(), self.store.clone());
+            let started = Instant::now();
+            let store = self.store.clone();
             match blocking(move || store.rewrite()).await? {
                 Ok(()) => self.replica.note_erasure(index),
                 Err(error) => warn!("cannot erase what ended frameworks have left in the store: {error:#}"),
             }
-            rest = SHORTEST_REST.max(started.elapsed() * REST_FACTOR);
+            pause = SHORTEST_PAUSE.max(started.elapsed() * PAUSE_FACTOR);
         }
     }
 
-    /// Raft may put either step off, while it makes another snapshot or sends those entries to a follower.
+    /// Has Raft make a snapshot, and purge the log up to `index`. Raft may put either step off, while it makes
+    /// another snapshot or sends those entries to a follower.
     async fn purge_up_to(&self, index: u64) -> Result<()> {
         while self.store.get(&store::PURGED)?.is_none_or(|purged| purged.index < index) {
             if self.raft.metrics().borrow().snapshot.is_none_or(|last| last.index < index) {

@@ -14,16 +14,19 @@ use super::{Consensus, timing};
 use crate::store::{MasterId, Members};
 
 impl Consensus {
-    /// The leader comes first, as it is the likeliest to have a file.
+    /// The members, and a client for each of the others. The leader comes first, as it is the likeliest to have a
+    /// file.
     pub(crate) fn members_and_raft_peers(&self) -> (Members, Vec<(MasterId, RaftPeer)>) {
-        let (members, leader) = (self.members(), self.raft.metrics().borrow().current_leader);
+        let members = self.members();
+        let leader = self.raft.metrics().borrow().current_leader;
         let others = members.addresses.iter().filter(|&(&id, _)| id != self.id);
         let mut raft_peers: Vec<_> =
-            others.map(|(&id, address)| (id, self.couriers.raft_peer(id, address))).collect();
+            others.map(|(&id, address)| (id, self.file_network.raft_peer(id, address))).collect();
         raft_peers.sort_by_key(|&(id, _)| Some(id) != leader);
         (members, raft_peers)
     }
 
+    /// Fetches a file from the first other master that has it.
     pub(crate) async fn fetch_file(&self, user: &User, blob: Blob, to: &Path) -> io::Result<()> {
         let mut outcome = Err(io::Error::other("there is no other master"));
         for (_, raft_peer) in self.members_and_raft_peers().1 {
@@ -37,7 +40,8 @@ impl Consensus {
 }
 
 impl RaftPeer {
-    pub(crate) async fn have_collect(&self, user: User, files: BTreeSet<Blob>) -> Result<(), LinkError> {
+    /// Has the master fetch these files, and waits until it has them.
+    pub(crate) async fn request_fetch(&self, user: User, files: BTreeSet<Blob>) -> Result<(), LinkError> {
         self.call(&Call::Collect(user, files), timing::FILES).await.map(drop)
     }
 

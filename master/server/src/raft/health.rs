@@ -2,16 +2,19 @@
 
 use super::Consensus;
 
+/// The state of Raft on this master, for its metrics.
 pub struct Health {
     pub term: u64,
     pub voters: usize,
-    /// The index of the last entry in its log.
+    /// The index of the last entry in this master's log.
     pub logged: u64,
+    /// The index of the last entry that this master has applied.
     pub applied: u64,
-    /// Only the leader has any.
+    /// The other masters, if this one leads.
     pub followers: Vec<Follower>,
 }
 
+/// Another master, as the leader sees it.
 pub struct Follower {
     pub address: String,
     pub is_reachable: bool,
@@ -29,14 +32,15 @@ impl Consensus {
     }
 
     pub fn health(&self) -> Health {
-        let (metrics, members) = (self.raft.metrics().borrow().clone(), self.members());
+        let metrics = self.raft.metrics().borrow().clone();
+        let members = self.members();
         let logged = metrics.last_log_index.unwrap_or(0);
         let others = metrics.replication.iter().flatten().filter(|&(&id, _)| id != self.id);
-        let followers = others.filter_map(|(&id, held)| {
+        let followers = others.filter_map(|(&id, matched)| {
             Some(Follower {
                 address: members.addresses.get(&id)?.clone(),
                 is_reachable: self.network.contact(id).is_reachable(),
-                entries_behind: logged.saturating_sub(held.map_or(0, |held| held.index)),
+                entries_behind: logged.saturating_sub(matched.map_or(0, |matched| matched.index)),
             })
         });
         Health {

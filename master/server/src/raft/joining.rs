@@ -1,5 +1,7 @@
 //! A new master's requests to the cluster that it joins.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Context, Result, bail};
 use tender_net::{Access, LeaderDiscovery};
 use tender_protocol::Term;
@@ -7,12 +9,13 @@ use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::request::{MastersRequest, Reply, Request};
 use tender_sys::Backoff;
 
+use super::Consensus;
 use crate::security::Authority;
-use crate::store::MasterId;
 
-/// A request is made again after a change of leader, but not for ever.
+/// How often a request is made, while the leader keeps changing.
 const ATTEMPTS: usize = 5;
 
+/// Asks the cluster's leader for its key.
 pub(crate) async fn fetch_authority(access: &Access) -> Result<Authority> {
     match ask(access, MastersRequest::Authority).await? {
         Reply::Authority(text) => Authority::parse(text.0.as_bytes()).context("cannot use the cluster's key"),
@@ -20,17 +23,21 @@ pub(crate) async fn fetch_authority(access: &Access) -> Result<Authority> {
     }
 }
 
-/// This master must be answering at the address by now.
-pub(crate) async fn ask_for_vote(access: &Access, id: MasterId, address: String) -> Result<()> {
-    ask(access, MastersRequest::Add { id, address }).await.map(drop)
+impl Consensus {
+    /// Asks the cluster's leader to make this master a voter. This master must be answering at its address by now.
+    pub(crate) async fn join(&self, access: &Access) -> Result<()> {
+        self.is_joining.store(true, Ordering::Relaxed);
+        ask(access, MastersRequest::Add { id: self.id, address: self.address.clone() }).await?;
+        self.is_joining.store(false, Ordering::Relaxed);
+        Ok(())
+    }
 }
 
 async fn ask(access: &Access, request: MastersRequest) -> Result<Reply> {
-    let (mut discovery, request) = (
-        LeaderDiscovery::start(access.clone(), PeerKind::Client, Term::default()),
-        Request::Masters(request),
-    );
-    let (mut backoff, mut attempts) = (Backoff::default(), 1..ATTEMPTS);
+    let request = Request::Masters(request);
+    let mut discovery = LeaderDiscovery::start(access.clone(), PeerKind::Client, Term::default());
+    let mut backoff = Backoff::default();
+    let mut attempts = 1..ATTEMPTS;
     loop {
         let (link, _control) = discovery.leader().await.context("cannot join the cluster")?;
         let outcome = link.request(&request).await;

@@ -12,6 +12,7 @@ use super::{Consensus, RELEASE, timing};
 use crate::store::{MasterId, Members};
 
 impl Consensus {
+    /// The masters as the leader sees them, by address.
     pub(crate) fn list(&self) -> Vec<MasterView> {
         let members = self.members();
         let view = |(&id, address): (&MasterId, &String)| {
@@ -30,9 +31,10 @@ impl Consensus {
         views
     }
 
-    /// The master gets its vote only once it has caught up. It then replaces any member that had its address.
+    /// Adds a master, which gets its vote only once it has caught up. It then replaces any member that had its
+    /// address.
     pub(crate) async fn add(&self, id: MasterId, address: String) -> Result<(), Refusal> {
-        let _turn = self.changing_members.lock().await;
+        let _guard = self.changing_members.lock().await;
         let members = self.members();
         if members.has_vote(id) {
             return Ok(());
@@ -55,8 +57,9 @@ impl Consensus {
         Ok(())
     }
 
+    /// Removes the masters at this address, unless that would leave the cluster without a majority.
     pub(crate) async fn remove(&self, address: &str) -> Result<(), Refusal> {
-        let _turn = self.changing_members.lock().await;
+        let _guard = self.changing_members.lock().await;
         let members = self.members();
         let leaving = members.at(address);
         if leaving.is_empty() {
@@ -73,17 +76,17 @@ impl Consensus {
     }
 
     /// Finishes or undoes a change that the last leader left half made, and notes who has moved.
-    pub(crate) async fn tidy_members(&self) -> Result<(), Refusal> {
+    pub(crate) async fn reconcile_members(&self) -> Result<(), Refusal> {
         {
-            let _turn = self.changing_members.lock().await;
+            let _guard = self.changing_members.lock().await;
             let members = self.members();
             if members.voters.len() > 1 {
                 self.change(ChangeMembers::ReplaceAllVoters(members.latest_voters())).await?;
             }
-            let voteless: BTreeSet<_> =
+            let learners: BTreeSet<_> =
                 members.addresses.keys().copied().filter(|&id| !members.has_vote(id)).collect();
-            if !voteless.is_empty() {
-                self.change(ChangeMembers::RemoveNodes(voteless)).await?;
+            if !learners.is_empty() {
+                self.change(ChangeMembers::RemoveNodes(learners)).await?;
             }
         }
         for (&id, listed) in &self.members().addresses {
@@ -94,8 +97,9 @@ impl Consensus {
         Ok(())
     }
 
+    /// Records a member's address, if that has changed.
     pub(super) async fn readdress(&self, id: MasterId, address: String) -> Result<(), Refusal> {
-        let _turn = self.changing_members.lock().await;
+        let _guard = self.changing_members.lock().await;
         if let Some(old) = self.members().addresses.get(&id).filter(|&old| *old != address) {
             info!("the master at {old} has moved to {address}");
             self.change(ChangeMembers::SetNodes([(id, address)].into())).await?;
@@ -120,15 +124,15 @@ impl Consensus {
         Ok(())
     }
 
-    /// Whether it has what the last snapshot has, and nearly all since.
+    /// Whether a master has what the last snapshot has, and nearly all since.
     fn has_caught_up(&self, id: MasterId) -> bool {
         const CLOSE_ENOUGH: u64 = 64;
         let metrics = self.raft.metrics().borrow().clone();
-        let held = metrics.replication.and_then(|progress| *progress.get(&id)?);
-        held.is_some_and(|held| Some(held.index + CLOSE_ENOUGH) >= metrics.last_log_index)
+        let matched = metrics.replication.and_then(|progress| *progress.get(&id)?);
+        matched.is_some_and(|matched| Some(matched.index + CLOSE_ENOUGH) >= metrics.last_log_index)
     }
 
-    /// A change that the new voters cannot agree on would stop the cluster.
+    /// Refuses voters of whom no majority is up, since a change that they cannot agree on would stop the cluster.
     fn check_majority(&self, voters: &BTreeSet<MasterId>) -> Result<(), Refusal> {
         let planned = Members { voters: vec![voters.clone()], ..Members::default() };
         if planned.is_majority(|id| id == self.id || self.network.contact(id).is_reachable()) {
@@ -141,21 +145,17 @@ impl Consensus {
     }
 
     async fn change(&self, change: ChangeMembers<MasterId, String>) -> Result<(), Refusal> {
-        let changed = self.raft.change_membership(change, false).await;
-        changed.map_err(|error| {
-            Refusal::Unavailable(format!("the masters did not agree on the change: {error}"))
-        })?;
-        Ok(())
+        let refusal =
+            |error| Refusal::Unavailable(format!("the masters did not agree on the change: {error}"));
+        self.raft.change_membership(change, false).await.map(drop).map_err(refusal)
     }
 }
 
 impl Members {
+    /// The members that have this address.
     pub(crate) fn at(&self, address: &str) -> BTreeSet<MasterId> {
-        self.addresses
-            .iter()
-            .filter(|(_, known)| known.eq_ignore_ascii_case(address))
-            .map(|(&id, _)| id)
-            .collect()
+        let matching = self.addresses.iter().filter(|(_, known)| known.eq_ignore_ascii_case(address));
+        matching.map(|(&id, _)| id).collect()
     }
 
     fn latest_voters(&self) -> BTreeSet<MasterId> {

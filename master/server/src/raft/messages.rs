@@ -1,4 +1,4 @@
-//! Between masters.
+//! The messages between masters.
 //!
 //! The caller shows its certificate, sends a [`Hello`](tender_protocol::messages::Hello) and reads a
 //! [`Welcome`]. Each [`Call`] then has a stream of its own, and gets one [`Answer`].
@@ -12,68 +12,63 @@ use tender_protocol::{Blob, Refusal, User, Version};
 
 use crate::store::{Entry, MasterId, Position, Progress, Vote};
 
-/// Its layout is the same in every version.
+/// A master's answer to another's greeting. Its layout is the same in every version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Welcome {
-    /// The latest that both have.
+    /// The latest version that both masters have.
     pub(crate) version: Version,
-    /// An address can pass to another master, so the caller checks this.
+    /// The id of the master that answers. An address can pass to another master, so the caller checks this.
     pub(crate) id: MasterId,
     pub(crate) release: String,
 }
 
+/// What one master asks of another.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=File)]
 pub(crate) enum Call {
-    Append {
-        vote: Vote,
-        previous: Option<Position>,
-        entries: Vec<Entry>,
-        agreed: Option<Position>,
-    },
-    Elect {
-        vote: Vote,
-        last: Option<Position>,
-    },
-    /// The encoded registry follows, in pieces.
+    /// Raft's AppendEntries.
+    Append { vote: Vote, previous: Option<Position>, entries: Vec<Entry>, committed: Option<Position> },
+    /// Raft's RequestVote.
+    Elect { vote: Vote, last: Option<Position> },
+    /// Raft's InstallSnapshot. The encoded registry follows, in pieces.
     Snapshot {
         vote: Vote,
         progress: Progress,
-        /// That of the registry.
+        /// The version in which the registry is encoded.
         #[since(2)]
         version: Version,
     },
     /// The caller hears no leader, and asks whether it would be elected.
-    PreVote {
-        id: MasterId,
-        address: String,
-        last: Option<Position>,
-    },
-    /// For the leader.
+    PreVote { id: MasterId, address: String, last: Option<Position> },
+    /// A request that only the leader can carry out.
     LeaderRequest(LeaderRequest),
-    /// It is answered once the master has fetched these files from the others.
+    /// A request to fetch these files from the other masters, which is answered once that is done.
     Collect(User, BTreeSet<Blob>),
-    /// The pieces of the file follow the answer.
+    /// A request for a kept file, whose pieces follow the answer.
     File(User, Blob),
 }
 
 pub(crate) type Answer = Result<Reply, Refusal>;
 
+/// What a master says to a [`Call`] that it has not refused.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=Removed)]
 pub(crate) enum Reply {
     Done,
+    /// Only the entries up to this one were appended.
     AppendedUpTo(Option<Position>),
     /// The log has another entry, or none, at the previous position.
     Conflict,
     /// The vote that the master holds now.
     Holds(Vote),
+    /// The answer to [`Call::Elect`].
     Ballot {
         vote: Vote,
         is_granted: bool,
         last: Option<Position>,
     },
+    /// The answer to [`Call::PreVote`].
     Supports(bool),
-    /// From the leader: the caller is no longer a member.
+    /// The leader's news that the caller is no longer a member.
     Removed,
 }

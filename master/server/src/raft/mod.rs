@@ -1,11 +1,12 @@
 //! How masters agree on one log, and on a leader: Raft, by openraft, over QUIC. One master is the same with no
 //! followers.
 //!
-//! It runs on a thread of its own, so that a leader with much to do still sends its heartbeats.
+//! Raft runs on a thread of its own, so that a leader with much to do still sends its heartbeats. The rest of the
+//! master sees only [`Consensus`].
 
 mod answers;
 mod convert;
-mod duties;
+mod elections;
 mod erasure;
 mod files;
 mod health;
@@ -17,7 +18,7 @@ mod storage;
 mod timing;
 mod upgrade;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -25,7 +26,7 @@ use openraft::Raft;
 use quinn::ClientConfig;
 use tender_core::LeaderRequest;
 use tender_core::state::{Command, Proposal, Registry};
-use tender_net::{Access, LinkError};
+use tender_net::LinkError;
 use tender_protocol::messages::MasterList;
 use tender_protocol::{Refusal, Time};
 use tokio::sync::{oneshot, watch};
@@ -38,11 +39,14 @@ use messages::Call;
 use network::Network;
 use storage::Replica;
 
-/// Commands share an entry, and entries a call, until they come to this much.
+/// Commands share an entry, and entries a call, until they come to this many bytes.
 pub(crate) const BATCH_BYTES: usize = 1 << 20;
+/// The error with which a master stops once it has been removed.
 pub const REMOVED: &str = "this master has been removed from its cluster; to --join again, empty its folder";
+/// The release of Tender that this master is.
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
+/// This master's part in Raft.
 pub struct Consensus {
     id: MasterId,
     address: String,
@@ -50,17 +54,21 @@ pub struct Consensus {
     store: Store,
     replica: Replica,
     network: Network,
-    /// For files. A connection runs on the thread that made it, so Raft's calls must not share these.
-    couriers: Network,
+    /// The connections for files. A connection runs on the thread that made it, so Raft's calls must not share
+    /// these.
+    file_network: Network,
     /// Whether this master was elected, and a majority still answers it.
     leads: watch::Sender<bool>,
+    /// When a leader, or a candidate that got this master's vote, was last heard.
     leader_heard: Mutex<Instant>,
+    /// The lock that keeps changes of membership apart.
     changing_members: tokio::sync::Mutex<()>,
-    /// While it asks for a vote, it is no news that it is not a member.
+    /// Whether this master is asking for a vote, during which it is no news that it is not a member.
     is_joining: AtomicBool,
 }
 
 impl Consensus {
+    /// Starts Raft from the store, on a thread of its own.
     pub(crate) async fn start(
         id: MasterId,
         address: String,
@@ -73,23 +81,21 @@ impl Consensus {
         let work = async move {
             let config = Arc::new(timing::raft_config().validate()?);
             let raft = Raft::new(id, config, network.clone(), replica.clone(), replica.clone()).await?;
-            let (leads, changing_members, is_joining) = Default::default();
-            let leader_heard = Mutex::new(Instant::now());
             let consensus = Arc::new(Consensus {
                 id,
                 address,
                 raft,
                 store,
                 replica,
-                couriers: network.apart(),
+                file_network: network.isolated(),
                 network,
-                leads,
-                leader_heard,
-                changing_members,
-                is_joining,
+                leads: watch::Sender::new(false),
+                leader_heard: Mutex::new(Instant::now()),
+                changing_members: tokio::sync::Mutex::default(),
+                is_joining: AtomicBool::new(false),
             });
             let _ = started.send(consensus.clone());
-            consensus.do_duties().await
+            consensus.run().await
         };
         let mut running = Running::start("tender-raft", work)?;
         match is_started.await {
@@ -98,27 +104,21 @@ impl Consensus {
         }
     }
 
-    /// Asks the cluster's leader for a vote.
-    pub(crate) async fn join(&self, access: &Access) -> Result<()> {
-        self.is_joining.store(true, Ordering::Relaxed);
-        joining::ask_for_vote(access, self.id, self.address.clone()).await?;
-        self.is_joining.store(false, Ordering::Relaxed);
-        Ok(())
-    }
-
     pub fn id(&self) -> MasterId {
         self.id
     }
 
+    /// The address at which others reach this master.
     pub fn address(&self) -> &str {
         &self.address
     }
 
+    /// The addresses of the voting masters, as they change.
     pub fn master_list(&self) -> watch::Receiver<MasterList> {
         self.replica.master_list.subscribe()
     }
 
-    /// This master's copy, which on a follower can be behind.
+    /// Looks at this master's copy of the registry, which on a follower can be behind.
     pub fn with_registry<T>(&self, look: impl FnOnce(&Registry) -> T) -> T {
         self.replica.read(|state| look(&state.registry))
     }
@@ -139,27 +139,32 @@ impl Consensus {
         // With the version raised here, a master that has just been upgraded serves nobody with the old one.
         let raised = self.higher_common_version();
         let commands = raised.map(Command::RaiseVersion).into_iter().chain([Command::Elected(now)]).collect();
-        self.propose(Proposal { term, commands }).await.then_some(())?;
-        raised.into_iter().for_each(upgrade::report_raise);
+        if !self.propose(Proposal { term, commands }).await {
+            return None;
+        }
+        if let Some(version) = raised {
+            upgrade::report_raise(version);
+        }
         self.with_registry(|registry| (registry.term.0 == term.0 + 1).then(|| registry.clone()))
     }
 
-    /// Says whether it is known to have been enacted. If not, it may yet be, and the proposer's term is over.
+    /// Commits a proposal, and says whether it is known to have been enacted. If not, it may yet be, and the
+    /// proposer's term is over.
     pub(crate) async fn propose(&self, proposal: Proposal) -> bool {
         self.raft.client_write(proposal).await.is_ok_and(|written| written.data)
     }
 
     /// Has another master that leads carry out the request.
-    pub(crate) async fn send_to_leader(&self, leader_request: LeaderRequest) -> Result<(), LinkError> {
+    pub(crate) async fn send_to_leader(&self, request: LeaderRequest) -> Result<(), LinkError> {
         let leader = self.raft.metrics().borrow().current_leader.filter(|&leader| leader != self.id);
         // A connection runs on the thread that made it, so Raft's calls must not share this one.
-        let network = self.network.apart();
+        let network = self.network.isolated();
         let raft_peer = leader.and_then(|id| Some(network.raft_peer(id, self.members().addresses.get(&id)?)));
         let raft_peer = raft_peer.ok_or_else(|| Refusal::Unavailable("no master leads".into()))?;
-        raft_peer.call(&Call::LeaderRequest(leader_request), timing::LEADER_REQUEST).await.map(drop)
+        raft_peer.call(&Call::LeaderRequest(request), timing::LEADER_REQUEST).await.map(drop)
     }
 
-    /// The latest in the log, which count whether or not they are agreed yet.
+    /// The latest members in the log, which count whether or not that entry is committed.
     fn members(&self) -> Members {
         self.raft.metrics().borrow().membership_config.membership().into()
     }

@@ -1,6 +1,5 @@
 //! Calling the other masters.
 
-use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +23,7 @@ use super::storage::Replica;
 use super::timing;
 use crate::store::{EncodedRegistry, MasterId};
 
+/// A set of connections to the other masters, which are made as they are needed.
 #[derive(Clone)]
 pub(super) struct Network {
     config: ClientConfig,
@@ -35,6 +35,7 @@ pub(super) struct Network {
 #[derive(Clone, Default)]
 pub(super) struct Contact {
     connection: Option<Dialled>,
+    /// When the master last answered a call.
     answered: Option<Instant>,
     pub(super) release: Option<String>,
     /// The address that the members list for it, and the one that it last gave itself.
@@ -42,6 +43,7 @@ pub(super) struct Contact {
 }
 
 impl Contact {
+    /// Where to call the master, given the address that the members list for it.
     pub(super) fn address<'a>(&'a self, listed: &'a str) -> &'a str {
         self.addresses.as_ref().filter(|(then, _)| then == listed).map_or(listed, |(_, given)| given)
     }
@@ -50,7 +52,8 @@ impl Contact {
         self.connection.as_ref().filter(|dialled| dialled.connection().close_reason().is_none())
     }
 
-    /// The version that it has greeted with, while it still answers. Another release may take its place otherwise.
+    /// The version that the master has greeted with, while it still answers. Otherwise another release may take its
+    /// place.
     pub(super) fn version(&self) -> Option<Version> {
         self.open_connection().filter(|_| self.is_reachable()).map(Dialled::version)
     }
@@ -60,7 +63,7 @@ impl Contact {
     }
 }
 
-/// One other master.
+/// A client of one other master.
 pub(crate) struct RaftPeer {
     network: Network,
     id: MasterId,
@@ -72,11 +75,12 @@ impl Network {
         Network { config, contacts: Arc::default(), replica }
     }
 
-    /// One that shares no connection with this.
-    pub(super) fn apart(&self) -> Self {
+    /// A network that shares no connection with this one.
+    pub(super) fn isolated(&self) -> Self {
         Network { contacts: Arc::default(), ..self.clone() }
     }
 
+    /// Notes that a master which the members have at `listed` says that it is at `given`.
     pub(super) fn note_address(&self, id: MasterId, listed: &str, given: &str) {
         self.contacts.entry(id).or_default().addresses = Some((listed.into(), given.into()));
     }
@@ -91,19 +95,21 @@ impl Network {
 }
 
 impl RaftPeer {
-    pub(super) async fn call(&self, call: &Call, patience: Duration) -> Result<Reply, LinkError> {
-        self.call_with(call, None, patience).await
+    pub(super) async fn call(&self, call: &Call, time_limit: Duration) -> Result<Reply, LinkError> {
+        self.call_with(call, None, time_limit).await
     }
 
-    pub(super) async fn is_there(&self) -> bool {
+    /// Whether this very master answers at the address.
+    pub(super) async fn is_listening(&self) -> bool {
         timeout(timing::CALL / 2, self.connection()).await.is_ok_and(|connection| connection.is_ok())
     }
 
+    /// Makes a call, and sends the attachment after it in pieces.
     async fn call_with(
         &self,
         call: &Call,
         attachment: Option<&[u8]>,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Reply, LinkError> {
         let exchange = async {
             let connection = self.connection().await?;
@@ -120,7 +126,7 @@ impl RaftPeer {
             }
         };
         let answer =
-            timeout(patience, exchange).await.unwrap_or_else(|_| Err(LinkError::silent(&self.address)));
+            timeout(time_limit, exchange).await.unwrap_or_else(|_| Err(LinkError::silent(&self.address)));
         let mut contact = self.network.contacts.entry(self.id).or_default();
         match answer {
             Ok(_) => contact.answered = Some(Instant::now()),
@@ -130,7 +136,8 @@ impl RaftPeer {
         Ok(answer??)
     }
 
-    /// Raft sends no heartbeats beside a snapshot, so the open connection must speak for the other master.
+    /// Keeps the master counted as reachable. Raft sends no heartbeats beside a snapshot, so the open connection
+    /// must speak for it.
     async fn count_as_answering<T>(&self) -> T {
         loop {
             self.network.contacts.entry(self.id).or_default().answered = Some(Instant::now());
@@ -138,6 +145,7 @@ impl RaftPeer {
         }
     }
 
+    /// The open connection to the master, or else a new one.
     pub(super) async fn connection(&self) -> Result<Dialled, LinkError> {
         let contact = self.network.contact(self.id);
         if let Some(open) = contact.open_connection() {
@@ -156,26 +164,26 @@ impl RaftPeer {
         let mut contact = self.network.contacts.entry(id).or_default();
         let is_news = contact.release.replace(release.clone()).as_ref() != Some(&release);
         if version < needed {
-            let complaint = format!(
+            let message = format!(
                 "the master at {} is of release {release}, and can take no part in a cluster that needs {}",
                 self.address,
                 needed.releases()
             );
             if is_news {
-                warn!("{complaint}");
+                warn!("{message}");
             }
-            return Err(Refusal::Unavailable(complaint).into());
+            return Err(Refusal::Unavailable(message).into());
         }
         Ok(contact.connection.insert(dialled.speaking(version)).clone())
     }
 }
 
-type Called<T> = Result<T, RPCError<MasterId, String, RaftError<MasterId>>>;
+type RpcResult<T> = Result<T, RPCError<MasterId, String, RaftError<MasterId>>>;
 
+/// Turns a failed call, or a reply of the wrong kind, into the error on which openraft backs off.
 fn unreachable(outcome: Result<Reply, LinkError>) -> Unreachable {
-    Unreachable::new(
-        &outcome.err().unwrap_or_else(|| Refusal::Violation("the wrong kind of reply".into()).into()),
-    )
+    let error = outcome.err().unwrap_or_else(|| Refusal::Violation("the wrong kind of reply".into()).into());
+    Unreachable::new(&error)
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -191,12 +199,12 @@ impl RaftNetwork<Types> for RaftPeer {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Called<AppendEntriesResponse<MasterId>> {
+    ) -> RpcResult<AppendEntriesResponse<MasterId>> {
         let call = Call::Append {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             entries: request.entries.into_iter().map(Into::into).collect(),
-            agreed: request.leader_commit.map(Into::into),
+            committed: request.leader_commit.map(Into::into),
         };
         match self.call(&call, timing::CALL).await {
             Ok(Reply::Done) => Ok(AppendEntriesResponse::Success),
@@ -207,7 +215,11 @@ impl RaftNetwork<Types> for RaftPeer {
         }
     }
 
-    async fn vote(&mut self, request: VoteRequest<MasterId>, _: RPCOption) -> Called<VoteResponse<MasterId>> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<MasterId>,
+        _: RPCOption,
+    ) -> RpcResult<VoteResponse<MasterId>> {
         let call = Call::Elect { vote: request.vote.into(), last: request.last_log_id.map(Into::into) };
         match self.call(&call, timing::CALL).await {
             Ok(Reply::Ballot { vote, is_granted, last }) => Ok(VoteResponse {

@@ -23,28 +23,22 @@ use crate::store::{self, Content, EncodedRegistry, Entry, MasterId, Position, Pr
 /// A snapshot is due once the log has grown by this much, or by the size of the last one if that is more.
 const LOG_BYTES: usize = 1 << 20;
 
-type Stored<T> = Result<T, StorageError<MasterId>>;
+type StoreResult<T> = Result<T, StorageError<MasterId>>;
 
 fn failure(error: anyhow::Error) -> StorageError<MasterId> {
     StorageIOError::write(AnyError::error(format!("{error:#}"))).into()
 }
 
 impl Store {
-    #[expect(clippy::result_large_err, reason = "it is the error that openraft asks for")]
-    fn raft_entries(
-        &self,
-        indexes: impl RangeBounds<u64>,
-        bytes: usize,
-    ) -> Stored<Vec<openraft::Entry<Types>>> {
-        Ok(self.entries(indexes, bytes).map_err(failure)?.into_iter().map(Into::into).collect())
-    }
-
+    /// Runs work that waits for the disk on another thread than Raft's.
     async fn off_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce(Store) -> anyhow::Result<T> + Send + 'static,
-    ) -> Stored<T> {
+    ) -> StoreResult<T> {
         let store = self.clone();
-        blocking(move || work(store)).await.map_err(failure)
+        // Boxing the work has tokio's task compiled once for each `T`, and not for each caller.
+        let work: Box<dyn FnOnce() -> _ + Send> = Box::new(move || work(store));
+        blocking(work).await.map_err(failure)
     }
 }
 
@@ -52,19 +46,29 @@ impl RaftLogReader<Types> for Replica {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         indexes: R,
-    ) -> Stored<Vec<openraft::Entry<Types>>> {
-        self.store.raft_entries(indexes, usize::MAX)
+    ) -> StoreResult<Vec<openraft::Entry<Types>>> {
+        Ok(self.store.entries(indexes, usize::MAX).map_err(failure)?.into_iter().map(Into::into).collect())
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Stored<Vec<openraft::Entry<Types>>> {
-        self.store.raft_entries(start..end, BATCH_BYTES)
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> StoreResult<Vec<openraft::Entry<Types>>> {
+        Ok(self
+            .store
+            .entries(start..end, BATCH_BYTES)
+            .map_err(failure)?
+            .into_iter()
+            .map(Into::into)
+            .collect())
     }
 }
 
 impl RaftLogStorage<Types> for Replica {
     type LogReader = Self;
 
-    async fn get_log_state(&mut self) -> Stored<LogState<Types>> {
+    async fn get_log_state(&mut self) -> StoreResult<LogState<Types>> {
         Ok(LogState {
             last_purged_log_id: self.store.get(&store::PURGED).map_err(failure)?.map(Into::into),
             last_log_id: self.store.last_position().map_err(failure)?.map(Into::into),
@@ -75,11 +79,11 @@ impl RaftLogStorage<Types> for Replica {
         self.clone()
     }
 
-    async fn save_vote(&mut self, &vote: &openraft::Vote<MasterId>) -> Stored<()> {
+    async fn save_vote(&mut self, &vote: &openraft::Vote<MasterId>) -> StoreResult<()> {
         self.store.off_thread(move |store| store.put(&store::VOTE, &vote.into())).await
     }
 
-    async fn read_vote(&mut self) -> Stored<Option<openraft::Vote<MasterId>>> {
+    async fn read_vote(&mut self) -> StoreResult<Option<openraft::Vote<MasterId>>> {
         Ok(self.store.get(&store::VOTE).map_err(failure)?.map(Into::into))
     }
 
@@ -87,29 +91,32 @@ impl RaftLogStorage<Types> for Replica {
         &mut self,
         entries: I,
         flushed: LogFlushed<Types>,
-    ) -> Stored<()> {
+    ) -> StoreResult<()> {
         let entries: Vec<Entry> = entries.into_iter().map(Into::into).collect();
         self.store.off_thread(move |store| store.append(&entries)).await?;
         flushed.log_io_completed(Ok(()));
         Ok(())
     }
 
-    async fn truncate(&mut self, first: LogId<MasterId>) -> Stored<()> {
+    async fn truncate(&mut self, first: LogId<MasterId>) -> StoreResult<()> {
         self.store.off_thread(move |store| store.truncate(first.index)).await
     }
 
-    async fn purge(&mut self, last: LogId<MasterId>) -> Stored<()> {
+    async fn purge(&mut self, last: LogId<MasterId>) -> StoreResult<()> {
         // openraft purges what a snapshot from the leader replaces, and does not wait for that to be saved.
         let snapshot = lock(&self.arriving).get(&Some(last.into())).cloned();
         let purge = move |store: Store| {
-            snapshot.map(|snapshot| store.save_snapshot(&snapshot)).transpose()?;
+            if let Some(snapshot) = snapshot {
+                store.save_snapshot(&snapshot)?;
+            }
             store.purge(last.into())
         };
         self.store.off_thread(purge).await
     }
 }
 
-/// What the agreed part of the log adds up to. It is in memory, and a start builds it from the snapshot.
+/// This master's log, and the state that its committed part adds up to. That state is in memory, and a start builds
+/// it from the snapshot.
 #[derive(Clone)]
 pub(super) struct Replica {
     store: Store,
@@ -119,6 +126,7 @@ pub(super) struct Replica {
     pub(super) arriving: Arc<Mutex<BTreeMap<Option<Position>, Snapshot>>>,
 }
 
+/// What the applied entries add up to.
 #[derive(Default)]
 pub(super) struct State {
     pub(super) registry: Registry,
@@ -137,7 +145,9 @@ impl Replica {
             master_list: watch::Sender::default(),
             arriving: Arc::default(),
         };
-        replica.store.snapshot()?.map(|snapshot| replica.load(snapshot)).transpose()?;
+        if let Some(snapshot) = replica.store.snapshot()? {
+            replica.load(snapshot)?;
+        }
         Ok(replica)
     }
 
@@ -157,27 +167,24 @@ impl Replica {
         self.read(|state| state.erasure_due)
     }
 
+    /// Notes that what the entries up to `index` dropped is gone from the disk.
     pub(super) fn note_erasure(&self, index: u64) {
         lock(&self.state).erasure_due.take_if(|due| *due <= index);
     }
 
     fn load(&self, snapshot: Snapshot) -> anyhow::Result<()> {
-        let (registry, snapshot_bytes) = (snapshot.registry.decode()?, snapshot.registry.bytes.len());
-        self.announce(&snapshot.progress);
-        // This master may have missed those ends, or stopped before it had erased them.
-        let erasure_due =
-            snapshot.progress.applied.filter(|_| registry.has_ended_detached()).map(|it| it.index);
-        *lock(&self.state) = State {
-            registry,
-            progress: snapshot.progress,
-            snapshot_bytes,
-            bytes_since_snapshot: 0,
-            erasure_due,
-        };
+        let Snapshot { progress, registry: encoded } = snapshot;
+        let registry = encoded.decode()?;
+        self.publish_master_list(&progress);
+        // This master may have missed the ends of those frameworks, or stopped before it had erased their secrets.
+        let erasure_due = progress.applied.filter(|_| registry.has_ended_detached()).map(|last| last.index);
+        let snapshot_bytes = encoded.bytes.len();
+        *lock(&self.state) =
+            State { registry, progress, snapshot_bytes, bytes_since_snapshot: 0, erasure_due };
         Ok(())
     }
 
-    fn announce(&self, Progress { members, members_since, .. }: &Progress) {
+    fn publish_master_list(&self, Progress { members, members_since, .. }: &Progress) {
         let voters = members.addresses.iter().filter(|&(&id, _)| members.has_vote(id));
         let mut addresses: Vec<_> = voters.map(|(_, address)| address.clone()).collect();
         addresses.sort();
@@ -192,7 +199,7 @@ impl RaftStateMachine<Types> for Replica {
 
     async fn applied_state(
         &mut self,
-    ) -> Stored<(Option<LogId<MasterId>>, StoredMembership<MasterId, String>)> {
+    ) -> StoreResult<(Option<LogId<MasterId>>, StoredMembership<MasterId, String>)> {
         let meta = SnapshotMeta::from(self.read(|state| state.progress.clone()));
         Ok((meta.last_log_id, meta.last_membership))
     }
@@ -200,7 +207,7 @@ impl RaftStateMachine<Types> for Replica {
     async fn apply<I: IntoIterator<Item = openraft::Entry<Types>> + Send>(
         &mut self,
         entries: I,
-    ) -> Stored<Vec<bool>> {
+    ) -> StoreResult<Vec<bool>> {
         let state = &mut *lock(&self.state);
         let apply = |entry: Entry| {
             state.bytes_since_snapshot += codec::encoded_len(&entry);
@@ -214,8 +221,9 @@ impl RaftStateMachine<Types> for Replica {
                     return state.registry.enact(proposal);
                 }
                 Content::Members(members) => {
-                    (state.progress.members, state.progress.members_since) = (members, Some(entry.position));
-                    self.announce(&state.progress);
+                    state.progress.members = members;
+                    state.progress.members_since = Some(entry.position);
+                    self.publish_master_list(&state.progress);
                 }
             }
             true
@@ -227,7 +235,7 @@ impl RaftStateMachine<Types> for Replica {
         self.clone()
     }
 
-    async fn begin_receiving_snapshot(&mut self) -> Stored<Box<EncodedRegistry>> {
+    async fn begin_receiving_snapshot(&mut self) -> StoreResult<Box<EncodedRegistry>> {
         Ok(Box::default())
     }
 
@@ -235,28 +243,28 @@ impl RaftStateMachine<Types> for Replica {
         &mut self,
         meta: &SnapshotMeta<MasterId, String>,
         registry: Box<EncodedRegistry>,
-    ) -> Stored<()> {
-        let (replica, snapshot) = (self.clone(), Snapshot { progress: meta.into(), registry: *registry });
-        self.store
-            .off_thread(move |store| store.save_snapshot(&snapshot).and_then(|()| replica.load(snapshot)))
-            .await
+    ) -> StoreResult<()> {
+        let snapshot = Snapshot { progress: meta.into(), registry: *registry };
+        let replica = self.clone();
+        let install =
+            move |store: Store| store.save_snapshot(&snapshot).and_then(|()| replica.load(snapshot));
+        self.store.off_thread(install).await
     }
 
-    async fn get_current_snapshot(&mut self) -> Stored<Option<openraft::Snapshot<Types>>> {
+    async fn get_current_snapshot(&mut self) -> StoreResult<Option<openraft::Snapshot<Types>>> {
         Ok(self.store.off_thread(|store| store.snapshot()).await?.map(Into::into))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for Replica {
-    async fn build_snapshot(&mut self) -> Stored<openraft::Snapshot<Types>> {
+    async fn build_snapshot(&mut self) -> StoreResult<openraft::Snapshot<Types>> {
         let state = self.state.clone();
         let build = move |store: Store| {
             let mut state = lock(&state);
-            let snapshot = Snapshot {
-                progress: state.progress.clone(),
-                registry: EncodedRegistry::of(&state.registry)?,
-            };
-            (state.snapshot_bytes, state.bytes_since_snapshot) = (snapshot.registry.bytes.len(), 0);
+            let registry = EncodedRegistry::of(&state.registry)?;
+            state.snapshot_bytes = registry.bytes.len();
+            state.bytes_since_snapshot = 0;
+            let snapshot = Snapshot { progress: state.progress.clone(), registry };
             drop(state);
             store.save_snapshot(&snapshot).map(|()| snapshot.into())
         };
@@ -271,10 +279,10 @@ mod tests {
 
     use super::*;
 
-    struct InScratchFolder;
+    struct InTempDir;
 
-    impl StoreBuilder<Types, Replica, Replica, TempDir> for InScratchFolder {
-        async fn build(&self) -> Stored<(TempDir, Replica, Replica)> {
+    impl StoreBuilder<Types, Replica, Replica, TempDir> for InTempDir {
+        async fn build(&self) -> StoreResult<(TempDir, Replica, Replica)> {
             let dir = tempfile::tempdir().unwrap();
             let replica = Replica::open(Store::open(&dir.path().join("store")).unwrap()).unwrap();
             Ok((dir, replica.clone(), replica))
@@ -283,12 +291,12 @@ mod tests {
 
     #[test]
     fn it_passes_openrafts_storage_suite() {
-        Suite::test_all(InScratchFolder).unwrap();
+        Suite::test_all(InTempDir).unwrap();
     }
 
     #[tokio::test]
     async fn the_log_gives_way_to_a_leaders_snapshot_only_once_that_is_saved() {
-        let (_dir, mut replica, _) = InScratchFolder.build().await.unwrap();
+        let (_dir, mut replica, _) = InTempDir.build().await.unwrap();
         let last = |index| Position { term: 1, leader: 1, index };
         let progress = Progress { applied: Some(last(9)), ..Progress::default() };
         let snapshot =

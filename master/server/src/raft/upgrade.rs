@@ -7,12 +7,13 @@ use tracing::info;
 use super::{Consensus, timing};
 
 impl Consensus {
-    /// For the leader. `propose` is to put the version into the log. It never returns.
+    /// Has the leader raise the version whenever it can. `propose` is to put the version into the log. It never
+    /// returns.
     pub(crate) async fn raise_version_when_due<T>(&self, propose: impl AsyncFn(Version)) -> T {
         while self.replica.cluster_version() < Version::NEWEST {
             sleep(timing::HEARTBEAT).await;
             // No older master may join between the decision and its taking effect.
-            let _turn = self.changing_members.lock().await;
+            let _guard = self.changing_members.lock().await;
             if let Some(version) = self.higher_common_version() {
                 propose(version).await;
                 while self.replica.cluster_version() < version {
@@ -35,7 +36,7 @@ impl Consensus {
     }
 }
 
-/// This line is how an operator knows that there is no going back.
+/// Logs the line by which an operator knows that there is no going back.
 pub(super) fn report_raise(version: Version) {
     info!("the cluster now has version {version}, and needs masters of {}", version.releases());
 }

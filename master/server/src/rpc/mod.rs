@@ -1,81 +1,91 @@
 //! The QUIC server. Its tasks decode, encode and queue; whatever is to be decided goes to the core.
+//!
+//! `connection` takes each peer through its handshake and reads its messages, and `exchange` serves each request on
+//! a stream of its own. The other masters are served by `raft_peers`.
 
-mod administration;
 mod connection;
+mod exchange;
 mod kept_files;
 mod peers;
 mod permits;
 mod raft_peers;
 mod recv_loop;
 mod relay;
-mod streams;
-mod submissions;
+mod transfers;
 
-use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use quinn::{Endpoint, ServerConfig};
-use tender_core::{Event, LeaderRequest, RequestAction, SessionId};
-use tender_net::{InboxSender, LinkError, quic};
-use tender_protocol::messages::request::Request;
-use tender_protocol::messages::submission::Submission;
+use tender_core::{Event, LeaderRequest, RequestAction, RequestId, SessionId};
+use tender_net::{InboxSender, LinkError};
 use tender_protocol::{Digest, Refusal, limits};
 use tender_sys::Backoff;
 use tender_sys::cache::Cache;
 use tokio::sync::{oneshot, watch};
 
-use crate::Options;
 use crate::audit_log::AuditLog;
 use crate::raft::Consensus;
 use crate::security::Authority;
 use connection::Arrival;
-use peers::Peers;
 use permits::HandshakeLimiter;
 
 pub(crate) use kept_files::KeptFiles;
+pub(crate) use peers::Peers;
 pub use permits::Permits;
 pub(crate) use recv_loop::RecvLoop;
 
-/// What the connections' tasks share.
+/// What the connections' tasks and the gateways share.
 pub struct Shared {
     pub consensus: Arc<Consensus>,
     pub authority: Authority,
     pub(crate) audit_log: AuditLog,
     /// Where browsers reach this master, with no slash at the end.
     pub url: String,
-    /// Present while this master leads.
+    /// The present term's state, while this master leads.
     pub leader_state: watch::Sender<Option<Arc<LeaderState>>>,
+    /// The uploaded files, of all users.
     pub(crate) files: Cache,
-    kept: KeptFiles,
-    /// After this much silence a connection is taken to be broken.
-    pub(crate) silence: Duration,
-    /// The same for an agent in a crowd.
-    longest_silence: Duration,
-    /// How those are received.
-    for_crowd: Arc<ServerConfig>,
-    file_quota: u64,
+    pub(crate) kept: KeptFiles,
+    /// How long a connection may be silent before it is taken to be broken.
+    pub(crate) idle_timeout: Duration,
+    /// The idle timeout for agents that connect while the master has many connections already.
+    pub(crate) relaxed_idle_timeout: Duration,
+    /// The settings for connections that arrive while the master has many already.
+    pub(crate) relaxed_config: Arc<ServerConfig>,
+    /// How many bytes each user's uploads may take.
+    pub(crate) file_quota: u64,
     /// The connections that wait for this master to lead, by token.
-    standbys: Permits<Digest>,
+    pub(crate) standbys: Permits<Digest>,
 }
 
 /// One term as the leader, with a core of its own.
 pub struct LeaderState {
     pub(crate) peers: Peers,
     pub metrics: prometheus::Registry,
-    inbox: InboxSender<Input>,
+    pub(crate) inbox: InboxSender<Input>,
+    /// How many requests the core has been asked, from which each gets its id.
+    pub(crate) requests: AtomicU64,
 }
 
 impl LeaderState {
-    pub(crate) fn new(inbox: InboxSender<Input>, metrics: prometheus::Registry) -> Self {
-        LeaderState { peers: Peers::default(), metrics, inbox }
+    /// Queues an event for the core.
+    pub(crate) async fn send(&self, event: Event) {
+        self.inbox.send(Input::Event(event)).await;
     }
 
-    pub async fn run_leader_request(&self, leader_request: LeaderRequest) -> Result<(), Refusal> {
+    /// Queues the event that `event` makes of a new request id, and waits for the core's answer.
+    async fn ask(&self, event: impl FnOnce(RequestId) -> Event) -> CoreAnswer {
+        let id = RequestId(self.requests.fetch_add(1, Ordering::Relaxed) + 1);
         let (sender, answer) = oneshot::channel();
-        self.inbox.send(Input::LeaderRequest(leader_request, sender)).await;
-        answer.await.map_err(|_| not_leading())?.map(drop)
+        self.inbox.send(Input::Request(id, event(id), sender)).await;
+        answer.await.map_err(|_| not_leading())?
+    }
+
+    /// Has this term's core carry out a master's request.
+    pub async fn run_leader_request(&self, request: LeaderRequest) -> Result<(), Refusal> {
+        self.ask(|id| Event::LeaderRequest(id, request)).await.map(drop)
     }
 }
 
@@ -84,58 +94,15 @@ fn not_leading() -> Refusal {
 }
 
 impl Shared {
-    pub(crate) fn new(
-        consensus: Arc<Consensus>,
-        authority: Authority,
-        files: Cache,
-        kept: KeptFiles,
-        audit_log: AuditLog,
-        listening: ServerConfig,
-        options: &Options,
-    ) -> Self {
-        let (leader_state, standbys) = Default::default();
-        let longest_silence = options.longest_silence();
-        let for_crowd = Arc::new(quic::for_crowd(listening, longest_silence));
-        let (silence, file_quota) = (options.silence(), options.file_quota.as_u64());
-        let url = format!("{}://{}", if options.is_https() { "https" } else { "http" }, consensus.address());
-        Shared {
-            consensus,
-            authority,
-            audit_log,
-            url,
-            leader_state,
-            files,
-            kept,
-            silence,
-            longest_silence,
-            for_crowd,
-            file_quota,
-            standbys,
-        }
-    }
-
-    fn refusal_of_file(&self, error: &io::Error) -> Refusal {
-        Refusal::Invalid(match error.kind() {
-            io::ErrorKind::QuotaExceeded => {
-                format!(
-                    "the user's shipped files would exceed the master's --file-quota of {}",
-                    ByteSize(self.file_quota)
-                )
-            }
-            _ => format!("the master could not store the file: {error}"),
-        })
-    }
-
     /// Has the leader carry out the request, whichever master that is and however long it takes to have one.
-    pub async fn run_leader_request(&self, leader_request: LeaderRequest) -> Result<(), Refusal> {
-        let (mut leader_states, mut backoff) = (self.leader_state.subscribe(), Backoff::default());
+    pub async fn run_leader_request(&self, request: LeaderRequest) -> Result<(), Refusal> {
+        let mut leader_states = self.leader_state.subscribe();
+        let mut backoff = Backoff::default();
         loop {
             let leader_state = leader_states.borrow_and_update().clone();
             let outcome = match leader_state {
-                Some(leader_state) => {
-                    leader_state.run_leader_request(leader_request.clone()).await.map_err(LinkError::from)
-                }
-                None => self.consensus.send_to_leader(leader_request.clone()).await,
+                Some(state) => state.run_leader_request(request.clone()).await.map_err(LinkError::from),
+                None => self.consensus.send_to_leader(request.clone()).await,
             };
             match outcome {
                 Ok(()) => return Ok(()),
@@ -151,20 +118,18 @@ impl Shared {
 
 /// Serves connections until the endpoint closes.
 pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
-    let (handshake_limiter, mut sessions) = (HandshakeLimiter::default(), 0);
+    let limiter = HandshakeLimiter::default();
     let serve = async {
+        let mut sessions = 0;
         while let Some(incoming) = endpoint.accept().await {
-            // Under load, a place goes only to an address that has proved to be real.
-            if handshake_limiter.is_crowded() && incoming.may_retry() && !incoming.remote_address_validated()
-            {
+            // Under load, a permit goes only to an address that has proved to be real.
+            if limiter.is_busy() && incoming.may_retry() && !incoming.remote_address_validated() {
                 let _ = incoming.retry();
-            } else if let Some(place) = handshake_limiter.admit(incoming.remote_address().ip().to_canonical())
-            {
+            } else if let Some(permit) = limiter.admit(incoming.remote_address().ip().to_canonical()) {
                 sessions += 1;
-                let is_crowded = endpoint.open_connections() >= limits::CLOSELY_WATCHED;
-                let arrival =
-                    Arrival { incoming, place, for_crowd: is_crowded.then(|| shared.for_crowd.clone()) };
-                tokio::spawn(connection::serve(Box::new(arrival), SessionId(sessions), shared.clone()));
+                let is_relaxed = endpoint.open_connections() >= limits::CLOSELY_WATCHED;
+                let arrival = Box::new(Arrival { incoming, permit, is_relaxed });
+                tokio::spawn(connection::serve(arrival, SessionId(sessions), shared.clone()));
             } else {
                 incoming.refuse();
             }
@@ -172,19 +137,16 @@ pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
     };
     tokio::select! {
         () = serve => {}
-        () = raft_peers::track_hosts(shared.consensus.master_list(), &handshake_limiter.masters) => {}
+        () = raft_peers::track_hosts(shared.consensus.master_list(), &limiter.masters) => {}
     }
 }
 
-pub(crate) type AnswerSender = oneshot::Sender<Result<RequestAction, Refusal>>;
+/// The core's answer to a request: what the connection is to do next, or a refusal.
+pub(crate) type CoreAnswer = Result<RequestAction, Refusal>;
 
-/// What a connection has for the event loop.
+/// What the event loop finds in its inbox.
 pub(crate) enum Input {
     Event(Event),
-    Request(SessionId, Request, AnswerSender),
-    /// What follows [`Request::ApplyPolicy`].
-    Policy(SessionId, String, AnswerSender),
-    /// What follows [`Request::Submit`], and whether its files are safe.
-    Submission(SessionId, Submission, bool, AnswerSender),
-    LeaderRequest(LeaderRequest, AnswerSender),
+    /// An event that has this id, and where the core's answer to it goes.
+    Request(RequestId, Event, oneshot::Sender<CoreAnswer>),
 }

@@ -15,19 +15,23 @@ use tender_sys::lock;
 use tokio::sync::Notify;
 use tracing::{debug, warn};
 
+/// The connections that have a session in the core.
 #[derive(Default)]
 pub(crate) struct Peers(DashMap<SessionId, Arc<Peer>, foldhash::fast::RandomState>);
 
+/// A connected agent, scheduler or client.
 pub(super) struct Peer {
+    pub(super) session: SessionId,
     pub(super) connection: Connection,
     pub(super) token: Digest,
     pub(super) version: Version,
     pub(super) outbox: Outbox,
+    /// Notified once the core has accepted the peer's token.
     pub(super) welcomed: Notify,
     /// The congested outbox of an agent that this peer's calls have filled.
-    pub(super) brake: Mutex<Option<Outbox>>,
-    /// The files that it has shipped, which stay while it is connected.
-    pub(super) shipped: Mutex<BTreeMap<Blob, Arc<Entry>>>,
+    pub(super) backpressure: Mutex<Option<Outbox>>,
+    /// The files that the peer has uploaded, which stay while it is connected.
+    pub(super) uploads: Mutex<BTreeMap<Blob, Arc<Entry>>>,
 }
 
 impl Peers {
@@ -38,9 +42,16 @@ impl Peers {
         token: Digest,
         version: Version,
     ) -> Arc<Peer> {
-        let (outbox, welcomed, brake, shipped) =
-            (Outbox::new(limits::BACKLOG_BYTES, version), Notify::new(), None.into(), Mutex::default());
-        let peer = Arc::new(Peer { connection, token, version, outbox, welcomed, brake, shipped });
+        let peer = Arc::new(Peer {
+            session,
+            connection,
+            token,
+            version,
+            outbox: Outbox::new(limits::BACKLOG_BYTES, version),
+            welcomed: Notify::new(),
+            backpressure: Mutex::default(),
+            uploads: Mutex::default(),
+        });
         self.0.insert(session, peer.clone());
         peer
     }
@@ -49,7 +60,7 @@ impl Peers {
         self.0.remove(&session);
     }
 
-    /// Hands out no guard, so no caller can deadlock on the map.
+    /// Finds a peer. It hands out no guard, so no caller can deadlock on the map.
     pub(super) fn get(&self, session: SessionId) -> Option<Arc<Peer>> {
         self.0.get(&session).map(|peer| peer.clone())
     }
@@ -61,22 +72,24 @@ impl Peers {
         }
     }
 
-    /// If the message congests the peer, its `cause` is slowed down: a scheduler that sends much must not
-    /// get an agent dropped.
+    /// Queues a message. If that congests the peer, the scheduler that is its `cause` is slowed down: one that
+    /// sends much must not get an agent dropped.
     pub(crate) fn send(&self, session: SessionId, message: &impl Serialize, cause: Option<SessionId>) {
-        let brake = self.0.get(&session).and_then(|peer| {
+        let backpressure = self.0.get(&session).and_then(|peer| {
             peer.outbox.send(message);
             cause.filter(|_| peer.outbox.is_congested()).map(|cause| (cause, peer.outbox.clone()))
         });
-        if let Some((cause, outbox)) = brake {
-            self.get(cause).inspect(|cause| *lock(&cause.brake) = Some(outbox));
+        if let Some((cause, outbox)) = backpressure
+            && let Some(cause) = self.get(cause)
+        {
+            *lock(&cause.backpressure) = Some(outbox);
         }
     }
 
-    /// Has the schedulers that shipped a file connect again.
-    pub(super) fn refuse_shippers_of(&self, blob: Blob, file: &Arc<Entry>, refusal: &Refusal) {
+    /// Has the schedulers that uploaded a file connect again.
+    pub(super) fn refuse_uploaders_of(&self, blob: Blob, file: &Arc<Entry>, refusal: &Refusal) {
         for peer in &self.0 {
-            if lock(&peer.shipped).get(&blob).is_some_and(|shipped| Arc::ptr_eq(shipped, file)) {
+            if lock(&peer.uploads).get(&blob).is_some_and(|uploads| Arc::ptr_eq(uploads, file)) {
                 refuse(&peer.connection, refusal);
             }
         }
@@ -89,6 +102,7 @@ impl Peers {
     }
 }
 
+/// Closes a connection, and tells both the peer and the log why.
 pub(super) fn refuse(connection: &Connection, refusal: &Refusal) {
     match refusal {
         Refusal::FrameworkEnded(_) | Refusal::Superseded | Refusal::AgentGone => {

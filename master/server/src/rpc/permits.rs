@@ -1,4 +1,4 @@
-//! Connections that the core does not count, of which there can be only so many.
+//! Limits on the connections that the core does not count.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -8,9 +8,10 @@ use tender_allocator::Tally;
 use tender_protocol::limits;
 use tender_sys::lock;
 
+/// A count of the permits that are out: in all, and for each holder.
 pub struct Permits<K>(Arc<Mutex<(usize, Tally<K>)>>);
 
-/// Dropping it frees it.
+/// One of the [`Permits`], with its holder. Dropping it gives it back.
 pub struct Permit<K: Ord + Copy>(Permits<K>, K);
 
 impl<K> Default for Permits<K> {
@@ -20,15 +21,16 @@ impl<K> Default for Permits<K> {
 }
 
 impl<K: Ord + Copy> Permits<K> {
-    /// One holder may take up to half of the places, and after that only while it has few.
-    pub fn admit_fairly(&self, holder: K, most: usize, few: usize) -> Option<Permit<K>> {
-        let is_crowded = lock(&self.0).0 >= most / 2;
-        self.admit(holder, most, if is_crowded { few } else { most })
+    /// Gives out one of `limit` permits. One holder may take up to half of them, and after that only while it has
+    /// fewer than `few`.
+    pub fn admit_fairly(&self, holder: K, limit: usize, few: usize) -> Option<Permit<K>> {
+        let is_busy = lock(&self.0).0 >= limit / 2;
+        self.admit(holder, limit, if is_busy { few } else { limit })
     }
 
-    pub(super) fn admit(&self, holder: K, most: usize, most_each: usize) -> Option<Permit<K>> {
+    pub(super) fn admit(&self, holder: K, limit: usize, limit_each: usize) -> Option<Permit<K>> {
         let (all, by_holder) = &mut *lock(&self.0);
-        if *all >= most || by_holder.get(&holder) >= most_each {
+        if *all >= limit || by_holder.get(&holder) >= limit_each {
             return None;
         }
         *all += 1;
@@ -37,25 +39,28 @@ impl<K: Ord + Copy> Permits<K> {
     }
 }
 
-/// For those that have not yet shown a token or a certificate.
+/// The limit on connections that have not yet shown a token or a certificate.
 #[derive(Default)]
 pub(super) struct HandshakeLimiter {
-    strangers: Permits<IpAddr>,
-    /// For the hosts in `masters` alone, so that no crowd can hold up an election.
+    unauthenticated: Permits<IpAddr>,
+    /// Permits for the hosts in `masters` alone, so that no flood of connections can hold up an election.
     reserved: Permits<IpAddr>,
     pub(super) masters: Mutex<BTreeSet<IpAddr>>,
 }
 
 impl HandshakeLimiter {
-    pub(super) fn is_crowded(&self) -> bool {
-        lock(&self.strangers.0).0 >= limits::STRANGERS / 2
+    /// Whether half of the permits are out.
+    pub(super) fn is_busy(&self) -> bool {
+        lock(&self.unauthenticated.0).0 >= limits::STRANGERS / 2
     }
 
     pub(super) fn admit(&self, host: IpAddr) -> Option<Permit<IpAddr>> {
-        self.strangers.admit_fairly(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS).or_else(|| {
-            lock(&self.masters).get(&host)?;
-            self.reserved.admit(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS)
-        })
+        self.unauthenticated.admit_fairly(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS).or_else(
+            || {
+                lock(&self.masters).get(&host)?;
+                self.reserved.admit(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS)
+            },
+        )
     }
 }
 
@@ -73,19 +78,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_address_cannot_take_every_place_and_no_crowd_keeps_a_master_out() {
-        let handshake_limiter = HandshakeLimiter::default();
-        let take_all = |host: u8| {
-            std::iter::from_fn(|| handshake_limiter.admit([127, 0, 0, host].into())).collect::<Vec<_>>()
-        };
-        let places: Vec<_> = (1..=20).map(take_all).collect();
+    fn one_address_cannot_take_every_permit_and_no_flood_keeps_a_master_out() {
+        let limiter = HandshakeLimiter::default();
+        let take_all =
+            |host: u8| std::iter::from_fn(|| limiter.admit([127, 0, 0, host].into())).collect::<Vec<_>>();
+        let permits: Vec<_> = (1..=20).map(take_all).collect();
         assert_eq!(
-            [0, 1, 16, 17].map(|index| places[index].len()),
+            [0, 1, 16, 17].map(|index| permits[index].len()),
             [limits::STRANGERS / 2, limits::STRANGERS_PER_ADDRESS, limits::STRANGERS_PER_ADDRESS, 0]
         );
-        lock(&handshake_limiter.masters).insert([127, 0, 0, 20].into());
+        lock(&limiter.masters).insert([127, 0, 0, 20].into());
         assert_eq!([19, 20].map(|host| take_all(host).len()), [0, limits::STRANGERS_PER_ADDRESS]);
-        drop(places);
-        assert!(!handshake_limiter.is_crowded() && lock(&handshake_limiter.strangers.0).1.is_empty());
+        drop(permits);
+        assert!(!limiter.is_busy() && lock(&limiter.unauthenticated.0).1.is_empty());
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::{Shared, not_leading};
-use crate::raft::messages::{self, Call};
+use crate::raft::messages::{Answer, Call, Reply};
 
 /// Serves a master that has shown its certificate.
 pub(super) async fn serve(
@@ -26,7 +26,7 @@ pub(super) async fn serve(
     version: Version,
     shared: Arc<Shared>,
 ) {
-    quic::trust(&connection, tender_protocol::limits::STREAMS);
+    quic::trust(&connection, limits::STREAMS);
     if control.send.write(&shared.consensus.welcome(version)).await.is_err() {
         return;
     }
@@ -42,31 +42,27 @@ pub(super) async fn serve(
 }
 
 async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()> {
-    let answer: messages::Answer = match stream.receive.read().await? {
-        Call::LeaderRequest(leader_request) => {
+    let answer: Answer = match stream.receive.read().await? {
+        Call::LeaderRequest(request) => {
             let leader_state = shared.leader_state.borrow().clone();
-            async {
-                leader_state
-                    .ok_or_else(not_leading)?
-                    .run_leader_request(leader_request)
-                    .await
-                    .map(|()| messages::Reply::Done)
+            match leader_state {
+                Some(state) => state.run_leader_request(request).await.map(|()| Reply::Done),
+                None => Err(not_leading()),
             }
-            .await
         }
         Call::Collect(user, files) => {
-            let collect_all = async {
+            let fetch_all = async {
                 for &blob in &files {
-                    shared.collect(&user, blob).await?;
+                    shared.ensure_file(&user, blob).await?;
                 }
                 shared.kept.expect(&user, &files);
-                Ok(messages::Reply::Done)
+                Ok(Reply::Done)
             };
-            collect_all.await.map_err(|error: io::Error| Refusal::Unavailable(error.to_string()))
+            fetch_all.await.map_err(|error: io::Error| Refusal::Unavailable(error.to_string()))
         }
         Call::File(user, blob) => match shared.open_file(&user, blob).await {
             Some(file) => {
-                stream.send.write(&messages::Answer::Ok(messages::Reply::Done)).await?;
+                stream.send.write(&Answer::Ok(Reply::Done)).await?;
                 return transfer::send(file, 0, &mut stream.send).await;
             }
             None => Err(Refusal::NotFound("no other master that answers has it".into())),
@@ -79,19 +75,20 @@ async fn answer_call(mut stream: Control, shared: &Arc<Shared>) -> io::Result<()
     stream.send.write(&answer).await
 }
 
-/// Keeps `hosts` at what the masters' addresses stand for.
+/// Keeps `hosts` equal to the IP addresses that the masters' addresses resolve to.
 pub(super) async fn track_hosts(
     mut master_list: watch::Receiver<MasterList>,
     hosts: &Mutex<BTreeSet<IpAddr>>,
 ) {
-    const NAME_LIFE: Duration = Duration::from_secs(60);
+    const DNS_REFRESH: Duration = Duration::from_secs(60);
     loop {
-        let (addresses, mut found) = (master_list.borrow_and_update().addresses.clone(), BTreeSet::new());
+        let addresses = master_list.borrow_and_update().addresses.clone();
+        let mut found = BTreeSet::new();
         for address in addresses {
             found.extend(lookup_host(address).await.into_iter().flatten().map(|socket| socket.ip()));
         }
         *lock(hosts) = found;
-        if let Ok(Err(_)) = timeout(NAME_LIFE, master_list.changed()).await {
+        if let Ok(Err(_)) = timeout(DNS_REFRESH, master_list.changed()).await {
             return;
         }
     }

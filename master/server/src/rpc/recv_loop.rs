@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use tokio::task::coop::unconstrained;
 use tokio::task::yield_now;
 
-/// Enough for a full socket buffer, and a flood leaves time for the rest.
+/// How long the reader may run at a time: enough for a full socket buffer, while a flood leaves time for the rest.
 const LONGEST_TURN: Duration = Duration::from_millis(12);
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -42,14 +42,14 @@ impl Default for RecvLoop {
 impl Runtime for RecvLoop {
     fn spawn(&self, mut task: Task) {
         let Some(reader) = self.reader.get().cloned() else {
-            let reader = Arc::new(Reader { task: Mutex::new(Some(task)), bell: Arc::default() });
+            let reader = Arc::new(Reader { task: Mutex::new(Some(task)), waker: Arc::default() });
             self.reader.get_or_init(|| Arc::downgrade(&reader));
             tokio::spawn(unconstrained(reader.take_turns(self.longest_turn)));
             return;
         };
         // A connection must take as many packets in a turn as the reader can give it, since its queue has no bound.
         tokio::spawn(unconstrained(poll_fn(move |context| {
-            if let Some(reader) = reader.upgrade().filter(|reader| reader.bell.has_rung()) {
+            if let Some(reader) = reader.upgrade().filter(|reader| reader.waker.is_woken()) {
                 reader.read();
             }
             task.as_mut().poll(context)
@@ -69,29 +69,34 @@ impl Runtime for RecvLoop {
     }
 }
 
+/// Quinn's task that reads the socket, in a form that any of the endpoint's tasks can poll.
 struct Reader {
-    /// Until it has ended.
+    /// The task, until it has ended.
     task: Mutex<Option<Task>>,
-    bell: Arc<RecvWaker>,
+    waker: Arc<RecvWaker>,
 }
 
 impl Reader {
-    /// Gives it one of quinn's turns, and says whether it goes on.
+    /// Gives the task one of quinn's turns, and says whether it goes on.
     fn read(&self) -> bool {
-        self.bell.rung.store(false, Ordering::Relaxed);
-        let (mut task, waker) = (lock(&self.task), Waker::from(self.bell.clone()));
+        self.waker.woken.store(false, Ordering::Relaxed);
+        let waker = Waker::from(self.waker.clone());
+        let mut task = lock(&self.task);
         task.take_if(|task| task.as_mut().poll(&mut Context::from_waker(&waker)).is_ready());
         task.is_some()
     }
 
+    /// Reads whenever there is something to read, for up to `longest` at a time.
     async fn take_turns(self: Arc<Self>, longest: Duration) {
         let mut began = Instant::now();
         while self.read() {
-            match self.bell.has_rung() {
-                true if began.elapsed() < longest => continue,
+            if !self.waker.is_woken() {
+                self.waker.notify.notified().await;
+            } else if began.elapsed() < longest {
+                continue;
+            } else {
                 // Unlike waking itself, this lets timers and the other sockets go first.
-                true => yield_now().await,
-                false => self.bell.ringing.notified().await,
+                yield_now().await;
             }
             began = Instant::now();
         }
@@ -101,20 +106,20 @@ impl Reader {
 /// How the reader asks for a turn.
 #[derive(Default)]
 struct RecvWaker {
-    rung: AtomicBool,
-    ringing: Notify,
+    woken: AtomicBool,
+    notify: Notify,
 }
 
 impl RecvWaker {
-    fn has_rung(&self) -> bool {
-        self.rung.load(Ordering::Relaxed)
+    fn is_woken(&self) -> bool {
+        self.woken.load(Ordering::Relaxed)
     }
 }
 
 impl Wake for RecvWaker {
     fn wake(self: Arc<Self>) {
-        self.rung.store(true, Ordering::Relaxed);
-        self.ringing.notify_one();
+        self.woken.store(true, Ordering::Relaxed);
+        self.notify.notify_one();
     }
 }
 
@@ -127,7 +132,7 @@ mod tests {
 
     use super::*;
 
-    /// With a reader that always has more, and gets turns of one read. Gives the count of those.
+    /// A runtime whose reader always has more and gets turns of one read, and the count of those reads.
     fn flooded() -> (RecvLoop, Arc<AtomicUsize>) {
         let recv_loop = RecvLoop { longest_turn: Duration::ZERO, ..RecvLoop::default() };
         let reads = Arc::new(AtomicUsize::new(0));
@@ -146,7 +151,9 @@ mod tests {
         let same = socket.try_clone().unwrap();
         let recv_loop = Arc::new(RecvLoop { longest_turn: Duration::MAX, ..RecvLoop::default() });
         let _endpoint = quic::endpoint_on(socket, Default::default(), None, recv_loop).unwrap();
-        (0..200).for_each(|number| _ = same.send_to(&[number], same.local_addr().unwrap()).unwrap());
+        for number in 0..200 {
+            same.send_to(&[number], same.local_addr().unwrap()).unwrap();
+        }
         let first_left = poll_fn(move |context| {
             context.waker().wake_by_ref();
             let mut number = [0];

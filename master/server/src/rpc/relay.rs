@@ -9,9 +9,10 @@ use tender_protocol::messages::request::{Answer, Piece, Read};
 use tender_protocol::{Refusal, Version, codec, limits};
 use tokio::time::timeout;
 
+use super::exchange::answer;
 use super::peers::Peer;
-use super::streams::answer;
 
+/// Sends `read` to the agent, and relays its answer until that ends or the reader leaves.
 pub(super) async fn pass_on(reader: &mut Control, agent: Option<Arc<Peer>>, read: &Read) -> io::Result<()> {
     let not_answering = || Err(Refusal::Unavailable("the agent is not answering; try again".into()));
     let Some(agent) = agent else { return answer(reader, not_answering()).await };
@@ -23,7 +24,8 @@ pub(super) async fn pass_on(reader: &mut Control, agent: Option<Arc<Peer>>, read
     };
     let mut to_agent = FrameWriter::new(to_agent, agent.version);
     to_agent.write(read).await?;
-    let (reader_left, version) = (reader.send.stream().stopped(), agent.version);
+    let reader_left = reader.send.stream().stopped();
+    let version = agent.version;
     drop(agent);
     let relay = async {
         if version == reader.send.version() {
@@ -45,7 +47,7 @@ async fn copy(mut from_agent: RecvStream, to_reader: &mut SendStream) -> io::Res
     Ok(())
 }
 
-/// For an agent and a reader that have agreed on different versions with this master.
+/// Relays an answer between an agent and a reader that have agreed on different versions with this master.
 async fn translate(from_agent: RecvStream, version: Version, reader: &mut Control) -> io::Result<()> {
     let mut from_agent = FrameReader::new(from_agent, 2 * transfer::PIECE_BYTES, version);
     let first: Answer = from_agent.read().await?;

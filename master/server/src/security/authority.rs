@@ -19,7 +19,7 @@ use tender_protocol::{User, codec};
 use tender_sys::files;
 
 use super::connection_ids::ConnectionIds;
-use crate::security::pass::Passes;
+use super::pass::Passes;
 use crate::store::MasterId;
 
 const FORMAT: u32 = 1;
@@ -27,15 +27,17 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// How often the master issues itself a new certificate for HTTPS.
 pub const RENEWAL: Duration = DAY;
 const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(90);
-/// Access files pin the authority, so it must outlast them.
+/// How long the authority is valid. Access files pin it, so it must outlast them.
 const AUTHORITY_LIFE: Duration = DAY.saturating_mul(100 * 365);
 
 type Certified = (CertificateDer<'static>, PrivateKeyDer<'static>);
 
+/// The cluster's certificate authority, from whose key all of its other keys are derived.
 #[derive(Serialize, Deserialize)]
 pub struct Authority {
     format: u32,
-    certificate: String,
+    /// The certificate in PEM, which access files pin.
+    pub(crate) certificate: String,
     key: Secret,
 }
 
@@ -67,29 +69,23 @@ impl Authority {
         Ok(())
     }
 
-    pub(crate) fn certificate_pem(&self) -> &str {
-        &self.certificate
-    }
-
     /// Settings to listen with and to call other masters with, on a newly issued certificate.
     ///
     /// It is valid at any time, so that a wrong clock cuts nobody off. Its key is only ever in this process, beside
     /// the authority's own, so nothing would be gained by its expiry.
-    pub(crate) fn issue(&self, silence: Duration) -> Result<(quinn::ServerConfig, quinn::ClientConfig)> {
+    pub(crate) fn issue(&self, idle_timeout: Duration) -> Result<(quinn::ServerConfig, quinn::ClientConfig)> {
         let purposes = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let mut params = CertificateParams::new([quic::SERVER_NAME.into()])?;
         params.not_before = SystemTime::UNIX_EPOCH.into();
         let (certificate, key) = self.certify(params, purposes)?;
         let root = CertificateDer::from_pem_slice(self.certificate.as_bytes())?;
-        Ok(quic::master_configs(root, certificate, key, silence)?)
+        Ok(quic::master_configs(root, certificate, key, idle_timeout)?)
     }
 
     /// A certificate for HTTPS under these host names and IP addresses.
     pub fn issue_for_web(&self, names: Vec<String>) -> Result<Certified> {
-        self.certify(
-            valid_for(CERTIFICATE_LIFE, CertificateParams::new(names)?),
-            vec![ExtendedKeyUsagePurpose::ServerAuth],
-        )
+        let params = valid_for(CERTIFICATE_LIFE, CertificateParams::new(names)?);
+        self.certify(params, vec![ExtendedKeyUsagePurpose::ServerAuth])
     }
 
     fn certify(
@@ -101,21 +97,22 @@ impl Authority {
         params.extended_key_usages = purposes;
         // Python's and OpenSSL's strict checks want it.
         params.use_authority_key_identifier_extension = true;
-        let (key, issuer) = (new_key()?, Issuer::new(authority_params(), KeyPair::from_pem(&self.key.0)?));
+        let key = new_key()?;
+        let issuer = Issuer::new(authority_params(), KeyPair::from_pem(&self.key.0)?);
         Ok((params.signed_by(&key, &issuer)?.into(), PrivateKeyDer::Pkcs8(key.serialize_der().into())))
     }
 
-    /// The same on every master.
+    /// The sealer of the dashboard's passes, which is the same on every master.
     pub fn passes(&self) -> Passes {
         Passes::new(self.key.derive("dashboard passes").digest())
     }
 
-    /// The same on every master.
+    /// The key for secrets in the registry, which is the same on every master.
     pub(crate) fn vault_key(&self) -> Secret {
         self.key.derive("stored secrets")
     }
 
-    /// For the Mesos frameworks that show none. The same on every master.
+    /// The token for Mesos frameworks that show none, which is the same on every master.
     pub fn anonymous_token(&self, user: &User) -> Secret {
         self.key.derive(&format!("anonymous {user}"))
     }
@@ -133,12 +130,13 @@ impl Authority {
     }
 }
 
-/// The default is P-384, which is slow in ring.
+/// Makes a P-256 key. The default is P-384, which is slow in ring.
 fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
-/// The name here is part of the stored format: issued certificates must name the stored one's subject.
+/// The authority's own certificate. Its name is part of the stored format: issued certificates must name the stored
+/// one's subject.
 fn authority_params() -> CertificateParams {
     let mut params = valid_for(AUTHORITY_LIFE, CertificateParams::default());
     params.distinguished_name.push(DnType::CommonName, "Tender cluster authority");

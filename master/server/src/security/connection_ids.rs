@@ -6,12 +6,12 @@ use quinn_proto::{ConnectionId, ConnectionIdGenerator, InvalidCid};
 use ring::hmac;
 use tender_sys::random_number;
 
-/// Quinn's own ids have three. After a restart, some peers in every thousand would then hold the id of somebody's new
-/// connection, get no reset, and have to time out.
+/// How much of an id is random. Quinn's own ids have three such bytes: after a restart, some peers in every
+/// thousand would then hold the id of somebody's new connection, get no reset, and have to time out.
 const RANDOM_BYTES: usize = 8;
 const SIGNATURE_BYTES: usize = 4;
 
-/// They are signed, so that a master knows those from before it restarted, and answers no others.
+/// A generator of signed ids, so that a master knows those from before it restarted, and answers no others.
 #[derive(Clone)]
 pub(crate) struct ConnectionIds(pub(crate) hmac::Key);
 

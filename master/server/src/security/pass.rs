@@ -8,12 +8,13 @@ use tender_protocol::messages::Secret;
 use tender_protocol::{Digest, Time, codec, limits};
 use tender_sys::Clock;
 
-/// It names the format. No token begins like this.
+/// The start of every pass, which names its format. No token begins like this.
 const PREFIX: &str = "pass1.";
 
+/// The key that seals and opens a cluster's passes.
 pub struct Passes(LessSafeKey);
 
-/// Of one that is made now.
+/// When a pass that is made at this moment expires.
 pub fn expiry() -> Time {
     Clock::start().now() + limits::PASS_LIFE
 }
@@ -23,16 +24,13 @@ impl Passes {
         Passes(LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &key.0).expect("it takes 256 bits")))
     }
 
+    /// Makes a pass that stands in for the token until it expires.
     pub fn seal(&self, token: &Secret, expires: Time) -> Secret {
         let nonce: [u8; NONCE_LEN] =
             ring::rand::generate(&SystemRandom::new()).expect("Linux has getrandom").expose();
         let mut content = codec::fixed::encode(&(token, expires));
-        let sealed = self.0.seal_in_place_append_tag(
-            Nonce::assume_unique_for_key(nonce),
-            Aad::from(PREFIX),
-            &mut content,
-        );
-        sealed.expect("it is short");
+        let unique = Nonce::assume_unique_for_key(nonce);
+        self.0.seal_in_place_append_tag(unique, Aad::from(PREFIX), &mut content).expect("it is short");
         Secret(format!("{PREFIX}{}", BASE64.encode([&nonce[..], &content].concat())))
     }
 

@@ -16,67 +16,67 @@ use redb::{
 };
 use tender_protocol::Version;
 
+use super::commit_counter::CommitCounter;
 use super::rows::{self, Damaged};
-use super::witness::Witness;
 
-/// Its rows are the format and the number of commits.
+/// The table whose rows are the format and the number of commits.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// From an index to the entry with that index.
+/// The table of the log's entries, by index.
 pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
-/// From a key's name to its value.
+/// The table of this master's own values, by the names of their keys.
 pub(super) const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
-/// Its one row is the snapshot's registry, which is too large to share pages with the values.
+/// The table whose one row is the snapshot's registry, which is too large to share pages with the values.
 pub(super) const SNAPSHOT: TableDefinition<&str, &[u8]> = TableDefinition::new("snapshot");
 
 const CACHE_BYTES: usize = 1 << 20;
 
+/// The open database.
 pub(super) struct StoreFile {
     path: PathBuf,
-    /// That of the file which is open.
+    /// The inode of the file that is open.
     inode: u64,
     database: Database,
-    witness: Witness,
+    counter: CommitCounter,
 }
 
 impl StoreFile {
-    /// Creates it if need be. Every page is checked against redb's own checksums, which format 1 has too.
+    /// Opens the file, or creates it. Every page is checked against redb's own checksums, which format 1 has too.
     pub(super) fn open(path: &Path) -> Result<Self> {
         let is_new = !path.try_exists()?;
-        let witness = Witness::open(path.with_extension("commits"))?;
+        let counter = CommitCounter::open(path.with_extension("commits"))?;
         if is_new {
-            witness.note(0)?;
+            counter.note(0)?;
             drop(create_draft(path)?);
             adopt_draft(path)?;
         }
         let opened =
             Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path);
         let database = opened.map_err(explain)?;
-        let file = StoreFile { path: path.into(), inode: path.metadata()?.ino(), database, witness };
+        let file = StoreFile { path: path.into(), inode: path.metadata()?.ino(), database, counter };
 
         // Opening a table makes it. That need not be durable before something is in it.
         let mut transaction = file.database.begin_write()?;
         transaction.set_durability(redb::Durability::None)?;
         format_in(&transaction.open_table(META)?)?;
         let commits = commits_in(&transaction.open_table(META)?)?;
-        file.witness.check(commits)?;
-        file.witness.note(commits)?;
-        drop((
-            transaction.open_table(LOG)?,
-            transaction.open_table(VALUES)?,
-            transaction.open_table(SNAPSHOT)?,
-        ));
+        file.counter.check(commits)?;
+        file.counter.note(commits)?;
+        transaction.open_table(LOG)?;
+        transaction.open_table(VALUES)?;
+        transaction.open_table(SNAPSHOT)?;
         transaction.commit()?;
         Ok(file)
     }
 
-    /// Also gives the format that its rows are in.
+    /// Begins a read, and gives the format that the rows are in.
     pub(super) fn begin_read(&self) -> Result<(ReadTransaction, Version)> {
         let transaction = self.database.begin_read()?;
         let format = format_in(&transaction.open_table(META)?)?;
         Ok((transaction, format))
     }
 
-    /// Also gives the format to write rows in. If that has to rise to `needed`, it does so in the same transaction.
+    /// Begins a write, and gives the format to write rows in. If that has to rise to `needed`, it does so in the
+    /// same transaction.
     pub(super) fn begin_write(&self, needed: Version) -> Result<(WriteTransaction, Version)> {
         let transaction = self.database.begin_write()?;
         let format = format_in(&transaction.open_table(META)?)?;
@@ -97,21 +97,23 @@ impl StoreFile {
         let commits = commits_in(&transaction.open_table(META)?)? + 1;
         transaction.open_table(META)?.insert("commits", commits)?;
         transaction.commit()?;
-        self.check_place()?;
-        Ok(self.witness.note(commits)?)
+        self.check_still_linked()?;
+        Ok(self.counter.note(commits)?)
     }
 
-    /// A file that is open can still be written when it has been deleted, but the next start would not find that.
-    fn check_place(&self) -> Result<()> {
+    /// Fails if the path no longer leads to the open file. That can still be written, but the next start would not
+    /// find it.
+    fn check_still_linked(&self) -> Result<()> {
         let is_there = self.path.metadata().is_ok_and(|file| file.ino() == self.inode);
         ensure!(is_there, "{} has been removed or replaced", self.path.display());
         Ok(())
     }
 
-    /// A draft with the same rows.
+    /// Makes a draft with the same rows.
     pub(super) fn copy(&self) -> Result<Database> {
         let copy = || {
-            let (draft, from) = (create_draft(&self.path)?, self.database.begin_read()?);
+            let draft = create_draft(&self.path)?;
+            let from = self.database.begin_read()?;
             let to = draft.begin_write()?;
             copy_table(&from, &to, META)?;
             copy_table(&from, &to, LOG)?;
@@ -123,15 +125,17 @@ impl StoreFile {
         copy().inspect_err(|_| _ = std::fs::remove_file(draft_of(&self.path)))
     }
 
+    /// Puts a draft in the place of the file.
     pub(super) fn replace_with(&mut self, draft: Database) -> Result<()> {
-        self.check_place()?;
+        self.check_still_linked()?;
         adopt_draft(&self.path)?;
-        (self.database, self.inode) = (draft, self.path.metadata()?.ino());
+        self.inode = self.path.metadata()?.ino();
+        self.database = draft;
         Ok(())
     }
 }
 
-/// A store is made under another name, so that a crash leaves no half of one.
+/// The name under which a store is made, so that a crash leaves no half of one.
 fn draft_of(path: &Path) -> PathBuf {
     path.with_extension("new")
 }
@@ -159,13 +163,14 @@ fn copy_table<K: redb::Key + 'static, V: redb::Value + 'static>(
     Ok(())
 }
 
+/// Turns the errors that mean damage into [`Damaged`], which says what to do.
 fn explain(error: DatabaseError) -> anyhow::Error {
     match error {
-        DatabaseError::Storage(StorageError::Corrupted(sign)) => Damaged(sign).into(),
-        DatabaseError::Storage(StorageError::Io(sign))
-            if matches!(sign.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) =>
+        DatabaseError::Storage(StorageError::Corrupted(cause)) => Damaged(cause).into(),
+        DatabaseError::Storage(StorageError::Io(cause))
+            if matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) =>
         {
-            Damaged(sign.to_string()).into()
+            Damaged(cause.to_string()).into()
         }
         // No release has written an older kind of redb file.
         DatabaseError::UpgradeRequired(_) => Damaged(error.to_string()).into(),

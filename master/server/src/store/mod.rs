@@ -1,11 +1,12 @@
-//! A master's state on disk: a snapshot of the registry, the log since, and a few values of its own.
+//! A master's state on disk, in redb: a snapshot of the registry, the log since, and a few values of its own. Raft
+//! reads and writes it through [`Store`].
 
+mod commit_counter;
 mod file;
 mod records;
 mod rows;
 #[cfg(test)]
 mod tests;
-mod witness;
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
@@ -27,21 +28,24 @@ use rows::Damaged;
 pub(crate) use records::{
     Content, EncodedRegistry, Entry, MasterId, Members, Position, Progress, Snapshot, Vote,
 };
-/// Names a stored value, and its type.
+
+/// The name and the type of a stored value.
 pub(crate) struct Key<T>(&'static str, PhantomData<T>);
 
 pub(crate) const ID: Key<MasterId> = Key("id", PhantomData);
 pub(crate) const VOTE: Key<Vote> = Key("vote", PhantomData);
-/// Present once this master has been told that it is no longer a member.
+/// A mark that this master has been told that it is no longer a member.
 pub(crate) const REMOVED: Key<()> = Key("removed", PhantomData);
-/// What this master's watched files were when they were last applied, whatever has been applied since.
+/// The digest of the file after `--policy` when it was last applied, whatever has been applied since.
 pub(crate) const POLICY_FILE: Key<Digest> = Key("policy file", PhantomData);
+/// The digest of the file after `--autoscale` when it was last applied, whatever has been applied since.
 pub(crate) const AUTOSCALE_FILE: Key<Digest> = Key("autoscale file", PhantomData);
 /// The last entry that has left the log for the snapshot.
 pub(crate) const PURGED: Key<Position> = Key("purged", PhantomData);
+/// How far the snapshot goes.
 const PROGRESS: Key<Progress> = Key("progress", PhantomData);
 
-/// Every write is durable when it returns.
+/// A handle to the store. Every write is durable when it returns.
 #[derive(Clone)]
 pub(crate) struct Store(Arc<RwLock<StoreFile>>);
 
@@ -59,7 +63,7 @@ impl Store {
     }
 
     /// Makes an empty store that of a new cluster's only master.
-    pub(crate) fn found(&self, id: MasterId, address: String, registry: &Registry) -> Result<()> {
+    pub(crate) fn bootstrap(&self, id: MasterId, address: String, registry: &Registry) -> Result<()> {
         // A restored cluster must seem later than the one that it replaces, which had under one election a second.
         let term = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let first = Position { term, leader: id, index: 0 };
@@ -81,10 +85,11 @@ impl Store {
         self.write(Version::FIRST, |writer| writer.put(key, value))
     }
 
-    /// Stops at the entry that brings their size to `bytes`.
+    /// Reads these entries of the log, and stops at the one that brings their size to `bytes`.
     pub(crate) fn entries(&self, indexes: impl RangeBounds<u64>, bytes: usize) -> Result<Vec<Entry>> {
         self.read(|transaction, format| {
-            let (mut entries, mut size) = (Vec::new(), 0);
+            let mut entries = Vec::new();
+            let mut size = 0;
             for row in transaction.open_table(LOG)?.range((indexes.start_bound(), indexes.end_bound()))? {
                 let (_, entry) = row?;
                 entries.push(rows::decode(format, entry.value())?);
@@ -97,6 +102,7 @@ impl Store {
         })
     }
 
+    /// The position of the last entry, even if that has been purged.
     pub(crate) fn last_position(&self) -> Result<Option<Position>> {
         self.read(|transaction, format| match transaction.open_table(LOG)?.last()? {
             Some((_, entry)) => Ok(Some(rows::decode::<Entry>(format, entry.value())?.position)),
@@ -140,7 +146,8 @@ impl Store {
         })
     }
 
-    /// One that was made here can be overtaken by one from the leader, and is dropped then.
+    /// Replaces the snapshot, unless the stored one is as late: one that was made here can be overtaken by the
+    /// leader's.
     pub(crate) fn save_snapshot(&self, snapshot: &Snapshot) -> Result<()> {
         self.write(snapshot.registry.version, |writer| {
             let stored =
@@ -153,12 +160,12 @@ impl Store {
         })
     }
 
-    /// The registry and the members as they would be if all of the log were agreed.
+    /// The registry and the members as they would be if all of the log were committed.
     pub(crate) fn latest(&self) -> Result<(Registry, Members)> {
-        let (mut registry, mut progress) = (Registry::default(), Progress::default());
-        if let Some(snapshot) = self.snapshot()? {
-            (registry, progress) = (snapshot.registry.decode()?, snapshot.progress);
-        }
+        let (mut registry, mut progress) = match self.snapshot()? {
+            Some(snapshot) => (snapshot.registry.decode()?, snapshot.progress),
+            None => (Registry::default(), Progress::default()),
+        };
         ensure!(self.get(&PURGED)? <= progress.applied, Damaged("a part of the log is missing".into()));
         for entry in self.entries(progress.applied.map_or(0, |last| last.index + 1).., usize::MAX)? {
             match entry.content {
@@ -170,8 +177,8 @@ impl Store {
         Ok((registry, progress.members))
     }
 
-    /// Moves what it holds to a new file, which leaves behind all that was removed from it. After the inner error it
-    /// is as it was, and after the outer one it must not be used.
+    /// Moves the store to a new file, which leaves behind all that was removed from it. After the inner error the
+    /// store is as it was, and after the outer one it must not be used.
     pub(crate) fn rewrite(&self) -> Result<Result<()>> {
         let mut file = self.0.write().unwrap_or_else(PoisonError::into_inner);
         match file.copy() {
@@ -190,7 +197,7 @@ impl Store {
         outcome.context("cannot read the store")
     }
 
-    /// `needed` is the oldest format that can hold the change.
+    /// Makes a change in one transaction. `needed` is the oldest format that can hold it.
     fn write(&self, needed: Version, change: impl FnOnce(&Writer) -> Result<()>) -> Result<()> {
         let write = || {
             let file = self.file();

@@ -12,7 +12,8 @@ use tender_protocol::codec::{self, Versioned};
 
 use super::rows::Damaged;
 
-/// Drawn at random when a folder is first used, so that a master that has lost its disk is a new member.
+/// A master's id. It is drawn at random when a data directory is first used, so that a master that has lost its
+/// disk is a new member.
 pub(crate) type MasterId = u64;
 
 /// A place in the log. A later one is greater.
@@ -23,6 +24,7 @@ pub(crate) struct Position {
     pub(crate) index: u64,
 }
 
+/// The master that this one has voted for, and in which of Raft's terms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Vote {
     pub(crate) term: u64,
@@ -31,25 +33,29 @@ pub(crate) struct Vote {
     pub(crate) is_won: bool,
 }
 
+/// An entry of the log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) position: Position,
     pub(crate) content: Content,
 }
 
+/// What an entry of the log holds.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=Members)]
 pub(crate) enum Content {
+    /// The entry with which a new leader begins.
     Blank,
     Proposal(Proposal),
     Members(Members),
 }
 
+/// The masters of a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Members {
-    /// One set, or during a change the old and the new. A decision needs a majority of each.
+    /// The voters: one set, or during a change the old and the new. A decision needs a majority of each.
     pub(crate) voters: Vec<BTreeSet<MasterId>>,
-    /// Also of those that are joining, and have no vote yet.
+    /// The address of every member, also of one that is joining and has no vote yet.
     pub(crate) addresses: BTreeMap<MasterId, String>,
 }
 
@@ -58,6 +64,7 @@ impl Members {
         self.voters.iter().any(|voters| voters.contains(&id))
     }
 
+    /// Whether the masters that `counts` are a majority of each set of voters.
     pub(crate) fn is_majority(&self, counts: impl Fn(MasterId) -> bool) -> bool {
         self.voters.iter().all(|voters| 2 * voters.iter().filter(|&&id| counts(id)).count() > voters.len())
     }
@@ -71,6 +78,7 @@ pub(crate) struct Progress {
     pub(crate) members_since: Option<Position>,
 }
 
+/// What the log adds up to, as far as some entry.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Snapshot {
     pub(crate) progress: Progress,
@@ -99,7 +107,7 @@ impl EncodedRegistry {
 }
 
 impl Entry {
-    /// The format that a store must have to hold it and what follows it.
+    /// The format that a store must have to hold this entry and what follows it.
     pub(super) fn format(&self) -> Version {
         match &self.content {
             Content::Proposal(proposal) => proposal.version(),

@@ -15,6 +15,7 @@ use tender_protocol::{Version, codec};
     "it is damaged ({0}); if the other masters are up, move this one's folder aside and start it with --join, \
      or else --restore a backup into a new --dir"
 )]
+/// The error for stored bytes that are not what was written, with the sign by which that was noticed.
 pub(super) struct Damaged(pub(super) String);
 
 pub(super) fn encode(format: Version, value: &impl Serialize) -> Result<Vec<u8>> {
@@ -37,6 +38,7 @@ pub(super) fn wrap(format: Version, version: Version, bytes: &[u8]) -> Vec<u8> {
     row
 }
 
+/// Checks a row, and gives its bytes and the version that they are in.
 pub(super) fn unwrap(format: Version, row: &[u8]) -> Result<(Version, &[u8])> {
     if format == Version::FIRST {
         return Ok((Version::FIRST, row));

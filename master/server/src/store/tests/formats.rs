@@ -59,7 +59,7 @@ fn the_format_between_masters_of_each_version_is_unchanged() {
 fn between_masters(version: Version) -> String {
     let (vote, last, digest) = (A_VOTE, Some(AT), Digest([1; 32]));
     let calls = [
-        Call::Append { vote, previous: last, entries: every_entry(), agreed: None },
+        Call::Append { vote, previous: last, entries: every_entry(), committed: None },
         Call::Elect { vote, last },
         Call::Snapshot { vote, progress: progress(), version },
         Call::PreVote { id: 5, address: "m:2".into(), last },

@@ -184,7 +184,9 @@ fn commands_up_to(version: Version) -> Vec<Command> {
 
 fn full_registry(version: Version) -> Registry {
     let mut registry = Registry::default();
-    commands_up_to(version).into_iter().for_each(|command| _ = registry.apply(command).unwrap());
+    for command in commands_up_to(version) {
+        registry.apply(command).unwrap();
+    }
     registry
 }
 
@@ -212,7 +214,7 @@ fn entry(index: u64, term: Term, commands: Vec<Command>) -> Entry {
 /// Its snapshot has one of everything, and its log a change of policy.
 fn full_store(path: &Path, version: Version) -> Store {
     let store = Store::open(path).unwrap();
-    store.found(3, "m:1".into(), &full_registry(version)).unwrap();
+    store.bootstrap(3, "m:1".into(), &full_registry(version)).unwrap();
     store.append(&[entry(1, Term(1), vec![Command::SetPolicy("cpus:12345".into())])]).unwrap();
     store
 }
@@ -222,7 +224,7 @@ fn it_opens_as_it_was_left_and_a_deposed_leaders_proposal_does_not_count() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("store");
     let store = Store::open(&path).unwrap();
-    store.found(3, "m:1".into(), &Registry::default()).unwrap();
+    store.bootstrap(3, "m:1".into(), &Registry::default()).unwrap();
     store
         .append(&[
             entry(1, Term(0), every_command()),
@@ -243,6 +245,8 @@ fn a_snapshot_never_replaces_a_later_one() {
         progress: Progress { applied: Some(Position { index, ..AT }), ..progress() },
         registry: EncodedRegistry { version: Version::NEWEST, bytes: index.to_string().into() },
     };
-    [1, 3, 2].into_iter().for_each(|index| store.save_snapshot(&snapshot(index)).unwrap());
+    for index in [1, 3, 2] {
+        store.save_snapshot(&snapshot(index)).unwrap();
+    }
     assert_eq!(store.snapshot().unwrap(), Some(snapshot(3)));
 }

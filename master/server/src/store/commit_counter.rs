@@ -11,16 +11,17 @@ use std::path::PathBuf;
 
 use super::rows::Damaged;
 
-pub(super) struct Witness {
+/// The file beside the store that counts its commits.
+pub(super) struct CommitCounter {
     path: PathBuf,
     file: File,
 }
 
-impl Witness {
+impl CommitCounter {
     pub(super) fn open(path: PathBuf) -> io::Result<Self> {
         let file =
             File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&path)?;
-        Ok(Witness { path, file })
+        Ok(CommitCounter { path, file })
     }
 
     pub(super) fn note(&self, commits: u64) -> io::Result<()> {
@@ -32,7 +33,7 @@ impl Witness {
         match self.count() {
             // Release 0.1.0 counts nothing. A copy of its store has been put back, since redb undoes one commit at most.
             Some(2..) if commits == 0 => Ok(()),
-            Some(witnessed) if witnessed > commits => Err(Damaged(format!(
+            Some(counted) if counted > commits => Err(Damaged(format!(
                 "its last change is missing, which is in order only if you have put an older copy here; in that case \
                  delete {}",
                 self.path.display()
@@ -41,7 +42,7 @@ impl Witness {
         }
     }
 
-    /// Nothing if the file is new, or is itself damaged.
+    /// The count in the file, or nothing if the file is new or is itself damaged.
     fn count(&self) -> Option<u64> {
         let mut found = record(0);
         self.file.read_exact_at(&mut found, 0).ok()?;
@@ -60,21 +61,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_sound_witness_that_is_ahead_condemns_a_store() {
+    fn only_a_sound_counter_that_is_ahead_refuses_a_store() {
         let dir = tempfile::tempdir().unwrap();
-        let witness = Witness::open(dir.path().join("store.commits")).unwrap();
-        assert!(witness.check(0).is_ok());
-        witness.note(1).unwrap();
-        assert!(witness.check(0).is_err());
-        witness.note(7).unwrap();
-        assert_eq!([0, 6, 7, 8].map(|commits| witness.check(commits).is_ok()), [true, false, true, true]);
-        assert!(witness.check(6).unwrap_err().to_string().contains("store.commits"));
+        let counter = CommitCounter::open(dir.path().join("store.commits")).unwrap();
+        assert!(counter.check(0).is_ok());
+        counter.note(1).unwrap();
+        assert!(counter.check(0).is_err());
+        counter.note(7).unwrap();
+        assert_eq!([0, 6, 7, 8].map(|commits| counter.check(commits).is_ok()), [true, false, true, true]);
+        assert!(counter.check(6).unwrap_err().to_string().contains("store.commits"));
 
         for bit in 0..8 * record(7).len() {
             let mut damaged = record(7);
             damaged[bit / 8] ^= 1 << (bit % 8);
-            witness.file.write_all_at(&damaged, 0).unwrap();
-            assert!(witness.check(7).is_ok(), "bit {bit}");
+            counter.file.write_all_at(&damaged, 0).unwrap();
+            assert!(counter.check(7).is_ok(), "bit {bit}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A master's folder: what is in it at the start, and making it that of a new, joined or restored cluster.
+//! A master's data directory: what is in it at the start, and making it that of a new, joined or restored cluster.
 
 use std::path::{Path, PathBuf};
 
@@ -12,51 +12,52 @@ use crate::raft::REMOVED;
 use crate::security::Authority;
 use crate::store::{self, MasterId, Store};
 
-pub(crate) struct Folder {
-    path: PathBuf,
+/// An open data directory, which is locked against other processes.
+pub(crate) struct DataDir {
+    pub(crate) path: PathBuf,
     pub(crate) store: Store,
     _lock: DirLock,
 }
 
-pub(crate) enum FolderState {
-    /// It has never been used.
+/// How far a data directory has got towards being that of a voting master.
+pub(crate) enum DirState {
+    /// The directory has never been used.
     Empty,
-    /// It has the cluster's key, and no vote yet.
+    /// The master has the cluster's key, and no vote yet.
     Joining(MasterId, Authority),
+    /// The master has a vote.
     Member(MasterId, Authority),
 }
 
-impl Folder {
+impl DataDir {
     const STORE: &str = "store.redb";
 
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let lock = DirLock::acquire(path)?;
-        Ok(Folder { path: path.into(), store: Store::open(&path.join(Self::STORE))?, _lock: lock })
+        Ok(DataDir { path: path.into(), store: Store::open(&path.join(Self::STORE))?, _lock: lock })
     }
 
+    /// Whether `path` is a data directory.
     pub(crate) fn is_at(path: &Path) -> bool {
         path.join(Self::STORE).exists()
     }
 
-    pub(crate) fn join(&self, name: &str) -> PathBuf {
-        self.path.join(name)
-    }
-
+    /// Opens the cache of uploaded files.
     pub(crate) fn files(&self) -> Result<Cache> {
-        Ok(Cache::open(self.join("files"))?)
+        Ok(Cache::open(self.path.join("files"))?)
     }
 
-    /// Also gives the registry as far as this master's log goes.
-    pub(crate) fn inspect(&self) -> Result<(FolderState, Registry)> {
+    /// Gives the directory's state, and the registry as far as this master's log goes.
+    pub(crate) fn inspect(&self) -> Result<(DirState, Registry)> {
         let dir = self.path.display();
         ensure!(self.store.get(&store::REMOVED)?.is_none(), REMOVED);
         let (registry, members) =
             self.store.latest().with_context(|| format!("cannot use the store in {dir}"))?;
-        let standing = match (self.store.get(&store::ID)?, Authority::load(&self.authority_file())?) {
-            (Some(id), Some(authority)) if members.has_vote(id) => FolderState::Member(id, authority),
-            (Some(id), Some(authority)) => FolderState::Joining(id, authority),
+        let state = match (self.store.get(&store::ID)?, Authority::load(&self.authority_file())?) {
+            (Some(id), Some(authority)) if members.has_vote(id) => DirState::Member(id, authority),
+            (Some(id), Some(authority)) => DirState::Joining(id, authority),
             // A first start that was cut short has given out nothing.
-            (_, None) if registry.tokens.is_empty() => FolderState::Empty,
+            (_, None) if registry.tokens.is_empty() => DirState::Empty,
             (_, None) => {
                 bail!("{dir} has lost authority.toml; copy it from another master, or --restore a backup")
             }
@@ -67,21 +68,22 @@ impl Folder {
                 )
             }
         };
-        Ok((standing, registry))
+        Ok((state, registry))
     }
 
-    /// Makes it the folder of a cluster's only master.
-    pub(crate) fn found(
+    /// Makes this the directory of a cluster's only master.
+    pub(crate) fn bootstrap(
         &self,
         authority: &Authority,
         address: String,
         registry: &Registry,
     ) -> Result<MasterId> {
         let id = random_number();
-        self.store.found(id, address, registry)?;
+        self.store.bootstrap(id, address, registry)?;
         authority.save(&self.authority_file()).map(|()| id)
     }
 
+    /// Stores a new id and the cluster's key, with which this master can ask for a vote.
     pub(crate) fn prepare_to_join(&self, authority: &Authority) -> Result<MasterId> {
         let id = random_number();
         self.store.put(&store::ID, &id)?;
@@ -89,6 +91,6 @@ impl Folder {
     }
 
     fn authority_file(&self) -> PathBuf {
-        self.join("authority.toml")
+        self.path.join("authority.toml")
     }
 }

@@ -1,4 +1,4 @@
-//! What a master does unasked: heartbeats if it leads, a bid for the lead if nobody does, and snapshots.
+//! Raft's timers: heartbeats if this master leads, an election if nobody does, and snapshots.
 //!
 //! openraft 0.9 has no pre-vote, so a master that was cut off would come back with a higher term and unseat a
 //! sound leader. Here it starts an election only when a majority says that it would win.
@@ -19,38 +19,39 @@ use super::{Consensus, REMOVED, timing};
 use crate::store::{self, MasterId, Position};
 
 impl Consensus {
-    /// Fails once Raft has stopped, or this master has been removed.
-    pub(super) async fn do_duties(&self) -> Result<Infallible> {
+    /// Does Raft's background work. It fails once Raft has stopped, or this master has been removed.
+    pub(super) async fn run(&self) -> Result<Infallible> {
         tokio::select! {
-            outcome = self.keep_time() => outcome,
+            outcome = self.send_heartbeats() => outcome,
             outcome = self.stand_for_election() => outcome,
             outcome = self.erase_when_due() => outcome,
         }
     }
 
-    async fn keep_time(&self) -> Result<Infallible> {
+    /// Triggers heartbeats and snapshots when they are due, and keeps `leads` up to date.
+    async fn send_heartbeats(&self) -> Result<Infallible> {
         let mut metrics = self.raft.metrics();
-        let mut beats = tokio::time::interval(timing::HEARTBEAT);
-        beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut heartbeats = tokio::time::interval(timing::HEARTBEAT);
+        heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut reported = Instant::now();
         loop {
-            let (leads, has_rivals) = {
+            let (leads, has_peers) = {
                 let metrics = metrics.borrow_and_update();
                 metrics.running_state.clone()?;
                 // While Raft waits for the disk it reports nothing, and the others may elect another.
-                let has_rivals = metrics.membership_config.nodes().count() > 1;
-                let stale_by = if has_rivals { reported.elapsed() } else { Duration::ZERO };
+                let has_peers = metrics.membership_config.nodes().count() > 1;
+                let stale_by = if has_peers { reported.elapsed() } else { Duration::ZERO };
                 let is_followed =
                     |silence| Duration::from_millis(silence) + stale_by < timing::MAJORITY_SILENCE;
                 let leads = metrics.state == ServerState::Leader
                     && metrics.millis_since_quorum_ack.is_some_and(is_followed)
                     && self.replica.read(|state| state.progress.members.has_vote(self.id));
-                (leads, has_rivals)
+                (leads, has_peers)
             };
             self.leads.send_if_modified(|led| std::mem::replace(led, leads) != leads);
             tokio::select! {
                 changed = metrics.changed() => reported = changed.map(|()| Instant::now())?,
-                _ = beats.tick(), if has_rivals || !leads || self.replica.needs_snapshot() => {
+                _ = heartbeats.tick(), if has_peers || !leads || self.replica.needs_snapshot() => {
                     self.raft.trigger().heartbeat().await?;
                     if self.replica.needs_snapshot() {
                         self.raft.trigger().snapshot().await?;
@@ -60,6 +61,7 @@ impl Consensus {
         }
     }
 
+    /// Starts an election whenever no leader is heard and this master would win.
     async fn stand_for_election(&self) -> Result<Infallible> {
         loop {
             self.until_leading(false).await;
@@ -71,8 +73,8 @@ impl Consensus {
             if (has_moved || !self.hears_leader()) && self.pre_vote().await? {
                 self.raft.trigger().elect().await?;
                 // The votes, too, may take that long.
-                let _ =
-                    self.raft.wait(Some(timing::CALL)).metrics(|it| it.current_leader.is_some(), "").await;
+                let wait = self.raft.wait(Some(timing::CALL));
+                let _ = wait.metrics(|metrics| metrics.current_leader.is_some(), "").await;
             }
         }
     }
@@ -82,11 +84,12 @@ impl Consensus {
         let members = self.members();
         let call =
             Call::PreVote { id: self.id, address: self.address.clone(), last: self.store.last_position()? };
-        let (mut answers, mut supporters) = (JoinSet::new(), BTreeSet::from([self.id]));
+        let mut answers = JoinSet::new();
         for (&id, address) in members.addresses.iter().filter(|&(&id, _)| id != self.id) {
             let (raft_peer, call) = (self.network.raft_peer(id, address), call.clone());
             answers.spawn(async move { (id, raft_peer.call(&call, timing::CALL).await) });
         }
+        let mut supporters = BTreeSet::from([self.id]);
         while !(members.has_vote(self.id) && members.is_majority(|id| supporters.contains(&id))) {
             match answers.join_next().await.transpose()? {
                 Some((id, Ok(Reply::Supports(true)))) => _ = supporters.insert(id),
@@ -101,6 +104,7 @@ impl Consensus {
         Ok(!self.hears_leader())
     }
 
+    /// Says whether this master would vote for another, and notes if that one has moved.
     pub(super) async fn answer_pre_vote(
         &self,
         id: MasterId,
@@ -111,7 +115,7 @@ impl Consensus {
         let was_member = self.replica.read(|state| state.progress.members.addresses.contains_key(&id));
         if let Some(listed) = self.members().addresses.get(&id) {
             let has_moved = *listed != address;
-            if !has_moved || self.network.apart().raft_peer(id, &address).is_there().await {
+            if !has_moved || self.network.isolated().raft_peer(id, &address).is_listening().await {
                 // Agreeing on a move may take the mover's own vote, so it is called at its new address before that.
                 self.network.note_address(id, listed, &address);
                 if leads && has_moved {
@@ -124,6 +128,7 @@ impl Consensus {
         Ok(Reply::Supports(!self.hears_leader() && last >= self.store.last_position()?))
     }
 
+    /// Whether this master leads, or has heard a leader lately.
     pub(super) fn hears_leader(&self) -> bool {
         *self.leads.borrow() || lock(&self.leader_heard).elapsed() < timing::LEADER_SILENCE
     }
