@@ -29,17 +29,16 @@ use crate::host::{Host, container, detect};
 use crate::input::{Input, Uplink};
 use crate::journal::Journal;
 use crate::keeper::{Keeper, KeeperMode};
-use crate::live::LiveTasks;
-use crate::output::lengths::Lengths;
 use crate::prepare::Preparer;
 use crate::remote::Remote;
-use crate::storage::collector::{Collector, Ended};
+use crate::storage::collector::{Collector, EndedTasks};
 use crate::storage::{Disk, checkup};
-use crate::uplink::{self, Connector, Sandboxes};
+use crate::uplink::{self, Connector};
 use crate::{Isolation, Options, mesos, monitor};
 
-/// An agent that holds its folder, and is ready to run.
+/// An agent that holds the lock on its directory, and is ready to run.
 pub struct Agent {
+    /// The latest leader's term that the journal had at the start.
     term: Term,
     event_loop: EventLoop,
     inbox: Inbox<Input>,
@@ -48,7 +47,7 @@ pub struct Agent {
     _lock: DirLock,
 }
 
-/// What runs beside the event loop. Each is handed what it needs.
+/// The parts that run beside the event loop. Each is handed what it needs.
 struct Parts {
     connector: Connector,
     acceptor: Arc<Acceptor>,
@@ -61,23 +60,14 @@ impl Parts {
         access: Access,
         disk: Arc<Disk>,
         environment: Arc<Environment>,
-        ended: Ended,
+        ended: EndedTasks,
         uplink: &watch::Sender<Option<Uplink>>,
     ) -> Result<Self> {
-        let Disk { host, live, inbox } = &*disk;
+        let Disk { host, live, inbox, .. } = &*disk;
         let access = access.with_memo(host.layout.masters());
-        let (cache, remote) = (Arc::new(Cache::open(host.layout.cache())?), Arc::new(Remote::open(host)?));
-        let lengths = Arc::new(Lengths::default());
-        let connector = Connector {
-            access: access.clone(),
-            advertise: host.options.advertise.clone(),
-            sandboxes: Arc::new(Sandboxes {
-                host: host.clone(),
-                live: live.clone(),
-                lengths: lengths.clone(),
-            }),
-            inbox: inbox.clone(),
-        };
+        let cache = Arc::new(Cache::open(host.layout.cache())?);
+        let remote = Arc::new(Remote::open(host)?);
+        let connector = Connector { access: access.clone(), disk: disk.clone(), inbox: inbox.clone() };
         let acceptor = Arc::new(Acceptor {
             host: host.clone(),
             key: environment.key.clone(),
@@ -90,7 +80,6 @@ impl Parts {
             ended,
             cache: cache.clone(),
             remote: remote.clone(),
-            lengths,
             is_keeper_frozen: AtomicBool::new(false),
         });
         let preparer =
@@ -107,6 +96,7 @@ impl Agent {
         Self::open_with(dir, access, options, KeeperMode::Embedded)
     }
 
+    /// Opens an agent whose keeper is either embedded or a process of its own.
     pub(crate) fn open_with(dir: &Path, access: Access, options: Options, mode: KeeperMode) -> Result<Self> {
         ensure!(
             !(options.cap_cpus && options.isolation == Isolation::None),
@@ -117,12 +107,17 @@ impl Agent {
         let gpus = Gpus::detect();
         let info = describe(&options, &layout, &gpus)?;
         let declared_gpus = info.total.get(&Kind::Gpus).milli() / 1000;
-        let (has_gpus, gpus) = (gpus.count() + declared_gpus > 0, gpus.unless_fewer_than(declared_gpus));
-        let (cgroups, gap) = options.isolation.set_up(&layout, &gpus)?;
+        let has_gpus = gpus.count() + declared_gpus > 0;
+        let gpus = gpus.unless_fewer_than(declared_gpus);
+        let (cgroups, unenforced) = options.isolation.set_up(&layout, &gpus)?;
         if let Some(file) = &options.registry_auth {
             registry_login(file, "none.invalid")?;
         }
-        warn_of_slips(&info);
+        for (kind, _) in info.total.quantities().iter() {
+            if let Some(standard) = kind.likely_meant() {
+                warn!("{kind} is a custom resource; what tasks usually ask for is {standard}");
+            }
+        }
         // Each task takes up to four of the keeper's descriptors, and each log that is read one of the agent's.
         tender_sys::raise_descriptor_limit();
 
@@ -130,21 +125,21 @@ impl Agent {
         let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
         let boot_id =
             std::fs::read_to_string(boot_id_file).map_err(files::about("cannot read", boot_id_file))?;
-        let (mut journal, mut book) =
+        let (mut journal, mut state) =
             Journal::open(layout.journal(), boot_id.trim().into(), identity.incarnation > 1)?;
-        let folder = layout.root().metadata()?;
-        if identity.is_copied_to(folder.ino()) {
-            book.apply(Record::StateLost);
-            journal.append(&[Record::StateLost], &book)?;
+        let root = layout.root().metadata()?;
+        if identity.is_copied_to(root.ino()) {
+            state.apply(Record::StateLost);
+            journal.append(&[Record::StateLost], &state)?;
         }
         ensure!(
-            book.epoch().is_none() || identity.belongs_to(access.cluster()),
+            state.epoch().is_none() || identity.belongs_to(access.cluster()),
             "{} belongs to another cluster than the access file; remove it, or choose another --dir",
             dir.display()
         );
-        identity.save(&layout.identity(), access.cluster(), folder.ino())?;
+        identity.save(&layout.identity(), access.cluster(), root.ino())?;
         info!("agent {} offers {}", info.name, info.total);
-        say_what_is_enforced(gap, &options, mode);
+        log_enforcement(unenforced, &options, mode);
         if mode == KeeperMode::Process && geteuid().is_root() {
             warn_if_closed(&layout.sandboxes());
         }
@@ -154,15 +149,16 @@ impl Agent {
             (mode == KeeperMode::Embedded).then(janitor).transpose().context("cannot start /bin/sh")?;
         let inbox = Inbox::default();
         let keeper = Keeper::new(layout.keeper(), mode);
-        let ended = Ended::open(&layout, |task| book.get(task).is_some_and(|task| task.is_live()))?;
-        let mesos = mesos::Gateway::open(&layout, &info, &identity.key, &book)?;
+        let ended = EndedTasks::open(&layout, |task| state.get_live(task).is_some())?;
+        let mesos = mesos::Gateway::open(&layout, &info, &identity.key, &state)?;
         let host = Arc::new(Host { options, layout, cgroups, gpus, has_gpus });
         let environment = Arc::new(Environment { host: host.clone(), key: identity.key.clone(), mesos });
-        let disk = Arc::new(Disk { host, live: LiveTasks::default(), inbox: inbox.sender() });
+        let disk =
+            Arc::new(Disk { host, live: Arc::default(), lengths: Default::default(), inbox: inbox.sender() });
         let uplink = watch::Sender::new(None);
         let parts = Parts::new(access, disk, environment, ended, &uplink)?;
-        let (clock, term) = (Clock::start(), book.term());
 
+        let seat = Digest::of(format!("{boot_id} {} {}", root.dev(), root.ino()).as_bytes());
         let registration = Registration {
             key: identity.key,
             incarnation: identity.incarnation,
@@ -170,20 +166,13 @@ impl Agent {
             info,
             keeper: Version::NEWEST,
             fault: None,
-            seat: Some(
-                Digest::of(format!("{boot_id} {} {}", folder.dev(), folder.ino()).as_bytes()).number(),
-            ),
+            seat: Some(seat.number()),
         };
-        let core = Core::new(registration, book, clock.now());
-        let event_loop = EventLoop::new(
-            core,
-            clock,
-            journal,
-            keeper,
-            parts.preparer.clone(),
-            parts.collector.clone(),
-            uplink,
-        );
+        let clock = Clock::start();
+        let term = state.term();
+        let core = Core::new(registration, state, clock.now());
+        let (preparer, collector) = (parts.preparer.clone(), parts.collector.clone());
+        let event_loop = EventLoop::new(core, clock, journal, keeper, preparer, collector, uplink);
         Ok(Agent { term, event_loop, inbox, parts, _janitor: janitor, _lock: lock })
     }
 
@@ -200,35 +189,37 @@ impl Agent {
 
     /// Runs until `stop` completes, or the master refuses the agent for good.
     pub async fn run(self, stop: impl Future) -> Result<()> {
-        self.run_boxed(Box::pin(async { drop(stop.await) })).await
+        self.serve(Box::pin(async { drop(stop.await) })).await
     }
 
-    /// A boxed future is compiled once, here. Any other is compiled again in each crate that awaits it.
-    fn run_boxed(self, stop: LocalBoxFuture<'_, ()>) -> LocalBoxFuture<'_, Result<()>> {
-        Box::pin(self.serve(stop))
-    }
+    /// The body of [`Agent::run`]. A boxed future is compiled once, here; any other is compiled again in each crate
+    /// that awaits it.
+    fn serve(self, stop: LocalBoxFuture<'_, ()>) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            // The future would otherwise capture only the fields that it names, and release the lock at once.
+            let mut agent = self;
+            let Parts { connector, acceptor, preparer, collector } = &agent.parts;
+            let listener = executors::listen(&acceptor.host.layout)?;
+            agent.event_loop.attach_keeper().await?;
+            preparer.environment.mesos.resume();
+            let outcome: Result<()> = tokio::select! {
+                outcome = agent.event_loop.run(&mut agent.inbox) => outcome,
+                error = uplink::maintain(agent.term, connector) => Err(explain(error)),
+                () = executors::accept(listener, acceptor) => Ok(()),
+                () = collector.run() => Ok(()),
+                recreated = checkup::run(&preparer.disk) => Err(recreated.into()),
+                () = monitor::run(&preparer.disk, preparer.uplink.clone()) => Ok(()),
+                () = stop => Ok(()),
+            };
 
-    async fn serve(mut self, stop: LocalBoxFuture<'_, ()>) -> Result<()> {
-        let Parts { connector, acceptor, preparer, collector } = &self.parts;
-        let listener = executors::listen(&acceptor.host.layout)?;
-        self.event_loop.attach_keeper().await?;
-        preparer.environment.mesos.resume();
-        let outcome: Result<()> = tokio::select! {
-            outcome = self.event_loop.run(&mut self.inbox) => outcome,
-            error = uplink::maintain(self.term, connector) => Err(explain(error)),
-            () = executors::accept(listener, acceptor) => Ok(()),
-            () = collector.run() => Ok(()),
-            remade = checkup::run(&preparer.disk) => Err(remade.into()),
-            () = monitor::run(&preparer.disk, preparer.uplink.clone()) => Ok(()),
-            _ = stop => Ok(()),
-        };
-
-        // Their frameworks have been told that its tasks are lost, and it will never be back to kill them.
-        self.event_loop.stop(outcome.as_ref().is_err_and(is_dismissed)).await;
-        outcome
+            // A dismissed agent's tasks have been reported lost, and it will never be back to kill them.
+            agent.event_loop.stop(outcome.as_ref().is_err_and(is_dismissed)).await;
+            outcome
+        })
     }
 }
 
+/// Adds to a final error of the connection what an operator can do about it.
 fn explain(error: LinkError) -> anyhow::Error {
     let context = match error {
         LinkError::Refused(Refusal::Superseded) => {
@@ -249,6 +240,7 @@ pub fn is_gone(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(LinkError::Refused(Refusal::AgentGone)))
 }
 
+/// The name, resources and attributes with which the agent registers.
 fn describe(options: &Options, layout: &Layout, gpus: &Gpus) -> Result<AgentInfo> {
     let detected =
         detect::resources(&layout.sandboxes(), gpus).context("cannot detect the machine's resources")?;
@@ -270,19 +262,10 @@ fn describe(options: &Options, layout: &Layout, gpus: &Gpus) -> Result<AgentInfo
     })
 }
 
-/// What is allowed, but unlikely to be meant.
-fn warn_of_slips(info: &AgentInfo) {
-    for (kind, _) in info.total.quantities().iter() {
-        if let Some(standard) = kind.likely_meant() {
-            warn!("{kind} is a custom resource; what tasks usually ask for is {standard}");
-        }
-    }
-}
-
+/// Warns if other users cannot traverse the directories that lead to the sandboxes.
 fn warn_if_closed(sandboxes: &Path) {
-    if let Some(closed) =
-        sandboxes.ancestors().find(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & 0o001 == 0))
-    {
+    let is_closed = |dir: &&Path| dir.metadata().is_ok_and(|dir| dir.mode() & 0o001 == 0);
+    if let Some(closed) = sandboxes.ancestors().find(is_closed) {
         warn!(
             "other users cannot pass through {}, so their executors cannot reach this agent",
             closed.display()
@@ -290,11 +273,12 @@ fn warn_if_closed(sandboxes: &Path) {
     }
 }
 
-fn say_what_is_enforced(gap: Option<String>, options: &Options, mode: KeeperMode) {
-    match (gap, mode) {
-        (Some(gap), KeeperMode::Process) => warn!("{gap}"),
+/// Logs which limits the agent enforces, and whether it can run images.
+fn log_enforcement(unenforced: Option<String>, options: &Options, mode: KeeperMode) {
+    match (unenforced, mode) {
+        (Some(unenforced), KeeperMode::Process) => warn!("{unenforced}"),
         // A private cluster is not expected to, and its host program shows warnings.
-        (Some(gap), KeeperMode::Embedded) => info!("{gap}"),
+        (Some(unenforced), KeeperMode::Embedded) => info!("{unenforced}"),
         (None, _) if options.isolation == Isolation::None => info!("tasks are not held to their resources"),
         (None, _) => info!("tasks are held to their resources, with cgroups"),
     }

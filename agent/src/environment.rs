@@ -7,7 +7,7 @@ use tender_protocol::messages::Secret;
 use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
 use tender_protocol::{ExecutorApi, limits};
 
-use crate::core::{Allowance, Launch};
+use crate::core::{Launch, TaskLimits};
 use crate::host::cgroups::Limits;
 use crate::host::container::{self, Container};
 use crate::host::layout::EXECUTOR_SOCKET;
@@ -15,13 +15,13 @@ use crate::host::{DEFAULT_PATH, Host, SANDBOX_VARIABLE};
 use crate::keeper::Spawn;
 use crate::{executors, mesos};
 
-/// In a driver's sandbox.
+/// The name of the access file in a driver's sandbox.
 pub(crate) const ACCESS_FILE: &str = ".tender-access.toml";
 
 /// What every task's variables and limits are made from.
 pub(crate) struct Environment {
     pub(crate) host: Arc<Host>,
-    /// The agent's, from which executors' secrets are derived.
+    /// The agent's key, from which executors' secrets are derived.
     pub(crate) key: Secret,
     pub(crate) mesos: mesos::Gateway,
 }
@@ -53,7 +53,8 @@ impl Environment {
         env
     }
 
-    pub(crate) fn spawn_order(&self, launch: Launch, container: Option<Container>) -> Spawn {
+    /// The keeper's instructions for starting a task's process.
+    pub(crate) fn spawn_for(&self, launch: Launch, container: Option<Container>) -> Spawn {
         let mut env = vec![("PATH".to_owned(), DEFAULT_PATH.to_owned())];
         env.extend(self.host.options.env.iter().cloned());
         env.extend(self.of_task(&launch));
@@ -81,13 +82,14 @@ impl Environment {
         }
     }
 
-    pub(crate) fn limits(&self, allowance: &Allowance) -> Limits {
+    /// The settings of the cgroup that enforces a task's limits.
+    pub(crate) fn limits(&self, limits: &TaskLimits) -> Limits {
         Limits {
-            cpus: allowance.cpus,
+            cpus: limits.cpus,
             caps_cpus: self.host.options.cap_cpus,
-            mem: allowance.mem,
+            mem: limits.mem,
             pids: self.host.options.max_pids,
-            denied_devices: self.host.gpus.devices_but(&allowance.gpus),
+            denied_devices: self.host.gpus.devices_but(&limits.gpus),
         }
     }
 }

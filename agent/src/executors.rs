@@ -15,16 +15,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 
 use crate::host::Host;
-use crate::host::layout::{EXECUTOR_SOCKET, Layout};
+use crate::host::layout::Layout;
 use crate::input::{ConnectionId, CurrentUplink, ExecutorLink, Input};
 use crate::live::LiveTasks;
 
-/// Any process on the machine can connect, so those that have not shown a secret are few.
-const STRANGERS: usize = 128;
+/// How many connections may be unauthenticated at once. Any process on the machine can connect.
+const MAX_HANDSHAKES: usize = 128;
 /// After this long without a connection, a socket that has been removed is made again.
 const SOCKET_CHECK: Duration = Duration::from_secs(2);
 
-/// What it takes to let executors in, and to pass on what they say.
+/// What it takes to authenticate executors, and to pass their messages to the event loop.
 pub(crate) struct Acceptor {
     pub(crate) host: Arc<Host>,
     pub(crate) key: Secret,
@@ -38,17 +38,18 @@ pub(crate) fn secret(agent_key: &Secret, executor: TaskId) -> Secret {
     agent_key.derive(&format!("executor {executor}"))
 }
 
-/// Executors run as any user. Each shows a secret of its own.
+/// Opens the socket to every user, since executors run as any. Each shows a secret of its own.
 pub(crate) fn listen(layout: &Layout) -> io::Result<UnixListener> {
-    unix::listen(&layout.executors().join(EXECUTOR_SOCKET), 0o666)
+    unix::listen(&layout.executor_socket(), 0o666)
 }
 
+/// Accepts executors' connections for ever, and serves each in a task of its own.
 pub(crate) async fn accept(mut listener: UnixListener, acceptor: &Arc<Acceptor>) {
-    let strangers = Arc::new(Semaphore::new(STRANGERS));
+    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     let mut connections = 0;
-    while let Ok(place) = strangers.clone().acquire_owned().await {
+    while let Ok(permit) = handshakes.clone().acquire_owned().await {
         let Ok(stream) = timeout(SOCKET_CHECK, unix::accept(&listener)).await else {
-            if !acceptor.host.layout.executors().join(EXECUTOR_SOCKET).exists() {
+            if !acceptor.host.layout.executor_socket().exists() {
                 listener = listen(&acceptor.host.layout).unwrap_or(listener);
             }
             continue;
@@ -56,26 +57,24 @@ pub(crate) async fn accept(mut listener: UnixListener, acceptor: &Arc<Acceptor>)
         let (read, write) = stream.into_split();
         connections += 1;
         let reader = FrameReader::new(read, limits::SMALL_FRAME_BYTES, Version::FIRST);
-        tokio::spawn(serve(reader, write, ConnectionId(connections), place, acceptor.clone()));
+        tokio::spawn(serve(reader, write, ConnectionId(connections), permit, acceptor.clone()));
     }
 }
 
+/// Carries one connection's messages both ways, until it breaks or the event loop drops its link.
 async fn serve(
     mut reader: FrameReader<OwnedReadHalf>,
     mut write: OwnedWriteHalf,
     id: ConnectionId,
-    place: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
     acceptor: Arc<Acceptor>,
 ) {
-    let Ok(Ok((executor, version, subscribe))) =
-        timeout(limits::HANDSHAKE, introduce(&mut reader, &mut write, &acceptor)).await
-    else {
-        return;
-    };
-    drop(place);
+    let handshake = timeout(limits::HANDSHAKE, authenticate(&mut reader, &mut write, &acceptor));
+    let Ok(Ok((executor, version, subscribe))) = handshake.await else { return };
+    drop(permit);
 
-    let (outbox, (throttled, mut is_throttled)) =
-        (Outbox::new(limits::BACKLOG_BYTES, version), watch::channel(false));
+    let outbox = Outbox::new(limits::BACKLOG_BYTES, version);
+    let (throttled, mut is_throttled) = watch::channel(false);
     let mut dropped = throttled.subscribe();
     let link = ExecutorLink::new(id, outbox.clone(), throttled);
     acceptor.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
@@ -87,12 +86,8 @@ async fn serve(
             if let Some(outbox) = uplink {
                 outbox.relieved().await;
             }
-            if acceptor
-                .inbox
-                .forward(&mut reader, |message| Input::FromExecutor(executor, id, message))
-                .await
-                .is_err()
-            {
+            let input = |message| Input::FromExecutor(executor, id, message);
+            if acceptor.inbox.forward(&mut reader, input).await.is_err() {
                 break;
             }
         }
@@ -105,7 +100,8 @@ async fn serve(
     acceptor.inbox.send(Input::ExecutorDisconnected(executor, id)).await;
 }
 
-async fn introduce(
+/// Checks an executor's secret and agrees on a version. Returns the executor, that version and its subscription.
+async fn authenticate(
     reader: &mut FrameReader<OwnedReadHalf>,
     write: &mut OwnedWriteHalf,
     acceptor: &Acceptor,

@@ -9,22 +9,25 @@ use tokio::sync::{oneshot, watch};
 use crate::host::container::Container;
 use crate::keeper::Report;
 
+/// A message to the event loop from one of the agent's other parts.
 pub(crate) enum Input {
+    /// There is a new connection to the master. The name is how others reach this machine.
     Connected(Uplink, Name),
     FromMaster(ToAgent),
     Disconnected,
+    /// A task's preparation has ended, with its container if it has an image.
     Prepared(TaskId, Result<Option<Container>, String>),
     LimitViolation(TaskId, Reason),
-    /// Like a limit violation. The sender is answered if the task is still live, and so will end of it.
-    Hog(TaskId, Reason, oneshot::Sender<()>),
-    /// What is wrong with the agent's folder.
+    /// A task is filling the disk and must be stopped. The sender is answered only if the task is still live.
+    DiskPressure(TaskId, Reason, oneshot::Sender<()>),
+    /// The outcome of a checkup: what is wrong with the agent's directory, if anything.
     Checkup(Option<String>),
     Erased(VolumeId),
     Report(Report),
-    /// That of an end, which has waited for the task's disk to be measured or for a checkup.
+    /// The report of an end, which has waited for the task's disk to be measured or for a checkup.
     Checked(Report),
     KeeperDetached,
-    /// With the executor's first message.
+    /// An executor has authenticated itself, and sent its subscription.
     ExecutorConnected(TaskId, ExecutorLink, FromExecutor),
     FromExecutor(TaskId, ConnectionId, FromExecutor),
     ExecutorDisconnected(TaskId, ConnectionId),
@@ -33,16 +36,18 @@ pub(crate) enum Input {
 /// The connection to the master, once that has accepted the agent.
 pub(crate) type CurrentUplink = watch::Receiver<Option<Uplink>>;
 
+/// A connection to the master, and the queue of messages for it.
 #[derive(Clone)]
 pub(crate) struct Uplink {
     pub(crate) link: Link,
     pub(crate) outbox: Outbox,
 }
 
+/// Tells an executor's present connection from its earlier ones.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ConnectionId(pub(crate) u64);
 
-/// The event loop's end of a connection. Dropping it closes the connection.
+/// The event loop's end of an executor's connection. Dropping it closes the connection.
 pub(crate) struct ExecutorLink {
     pub(crate) id: ConnectionId,
     pub(crate) outbox: Outbox,
@@ -55,11 +60,12 @@ impl ExecutorLink {
         ExecutorLink { id, outbox, throttled, has_exited: false }
     }
 
+    /// Stops or resumes reading from the executor.
     pub(crate) fn throttle(&self, throttled: bool) {
         self.throttled.send_replace(throttled && !self.has_exited);
     }
 
-    /// For an executor that has exited, and so can add nothing to what waits.
+    /// Lifts the throttle for good. An executor that has exited can add nothing to what waits.
     pub(crate) fn read_to_end(&mut self) {
         self.has_exited = true;
         self.throttle(false);

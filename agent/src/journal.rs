@@ -25,42 +25,48 @@ const SLACK_BYTES: u64 = 4 << 20;
 /// How much disk space is claimed ahead of the end, so that the agent works on while a task fills the disk.
 const RESERVE_BYTES: u64 = 1 << 20;
 
+/// The open journal file, to which records are appended.
 pub(crate) struct Journal {
     path: PathBuf,
     boot_id: String,
     file: File,
     length: u64,
+    /// The length at which the journal is next rewritten.
     compact_at: u64,
+    /// The length at which more disk space is next claimed.
     reserve_at: u64,
 }
 
 impl Journal {
-    /// `expected` says that an earlier start should have left a journal.
+    /// Replays the journal at `path`, and compacts it. `expected` says that an earlier start should have left one.
     pub(crate) fn open(path: PathBuf, boot_id: String, expected: bool) -> Result<(Self, AgentState)> {
-        let mut book = AgentState::default();
+        let mut state = AgentState::default();
         let is_complete = match files::read_if_present(&path)? {
-            Some(content) => replay(&content, &boot_id, &mut book)
+            Some(content) => replay(&content, &boot_id, &mut state)
                 .with_context(|| format!("cannot use {}", path.display()))?,
             None => !expected,
         };
         if !is_complete {
-            book.apply(Record::StateLost);
+            state.apply(Record::StateLost);
         }
-        Ok((Self::create(path, boot_id, &book)?, book))
+        Ok((Self::create(path, boot_id, &state)?, state))
     }
 
-    fn create(path: PathBuf, boot_id: String, book: &AgentState) -> io::Result<Self> {
+    /// Replaces the file with a snapshot of `state`.
+    fn create(path: PathBuf, boot_id: String, state: &AgentState) -> io::Result<Self> {
         let mut content = header(Version::NEWEST, &boot_id).into_bytes();
-        book.snapshot().try_for_each(|record| encode(&record, &mut content))?;
+        for record in state.snapshot() {
+            encode(&record, &mut content)?;
+        }
         let file = files::write_private(&path, &content)?;
         let length = content.len() as u64;
         Ok(Journal { path, boot_id, file, length, compact_at: 2 * length + SLACK_BYTES, reserve_at: 0 })
     }
 
-    /// Writes the records that have led to `book`. After an error, the same call can be made again.
-    pub(crate) fn append(&mut self, records: &[Record], book: &AgentState) -> io::Result<()> {
+    /// Writes the records that have led to `state`. After an error, the same call can be made again.
+    pub(crate) fn append(&mut self, records: &[Record], state: &AgentState) -> io::Result<()> {
         if self.length >= self.compact_at {
-            match Self::create(self.path.clone(), self.boot_id.clone(), book) {
+            match Self::create(self.path.clone(), self.boot_id.clone(), state) {
                 Ok(compacted) => {
                     *self = compacted;
                     return Ok(());
@@ -73,7 +79,9 @@ impl Journal {
             self.reserve_at = self.length + RESERVE_BYTES / 8;
         }
         let mut content = Vec::new();
-        records.iter().try_for_each(|record| encode(record, &mut content))?;
+        for record in records {
+            encode(record, &mut content)?;
+        }
         self.file.write_all_at(&content, self.length).map_err(files::about("cannot write", &self.path))?;
         self.length += content.len() as u64;
         Ok(())
@@ -98,6 +106,7 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
     crc32fast::hash(bytes).to_be_bytes()
 }
 
+/// The error of a record whose checksum is wrong.
 struct Damaged;
 
 /// Takes the next record off `rest`. One that is cut short was being written when the agent died, so nothing
@@ -113,8 +122,8 @@ fn take_record<'a>(rest: &mut &'a [u8], version: Version) -> Option<Result<&'a [
     Some(if bytes.is_empty() || expected != checksum(bytes) { Err(Damaged) } else { Ok(bytes) })
 }
 
-/// Returns whether the book is certain to have all that was ever acted on.
-fn replay(content: &[u8], boot_id: &str, book: &mut AgentState) -> Result<bool> {
+/// Applies a journal's records to `state`. Returns whether that is certain to have all that was ever acted on.
+fn replay(content: &[u8], boot_id: &str, state: &mut AgentState) -> Result<bool> {
     let first_line = content.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
     let mut rest = &content[first_line.len()..];
     let first_line = String::from_utf8_lossy(first_line);
@@ -131,7 +140,7 @@ fn replay(content: &[u8], boot_id: &str, book: &mut AgentState) -> Result<bool> 
             warn!("the journal is damaged; tasks that it no longer lists are lost");
             return Ok(false);
         };
-        book.apply(codec::decode_stored(version, bytes).context("it holds a record from a newer release")?);
+        state.apply(codec::decode_stored(version, bytes).context("it holds a record from a newer release")?);
     }
     Ok(first_line == header(version, boot_id))
 }
@@ -146,12 +155,12 @@ mod tests {
     }
 
     fn write(dir: &tempfile::TempDir, records: impl IntoIterator<Item = Record>) -> AgentState {
-        let (mut journal, mut book) = open(dir, "boot").unwrap();
+        let (mut journal, mut state) = open(dir, "boot").unwrap();
         for record in records {
-            book.apply(record.clone());
-            journal.append(&[record], &book).unwrap();
+            state.apply(record.clone());
+            journal.append(&[record], &state).unwrap();
         }
-        book
+        state
     }
 
     fn edit(dir: &tempfile::TempDir, change: impl FnOnce(&mut Vec<u8>)) {
@@ -165,15 +174,15 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let evicted = Record::Evicted("fw-1.1.0".parse().unwrap(), Some(tender_protocol::Reason::Drained));
         let of_version_1 = write(&tempfile::tempdir().unwrap(), every_record());
-        let books = [of_version_1, write(&dir, every_record().into_iter().chain([evicted]))];
+        let states = [of_version_1, write(&dir, every_record().into_iter().chain([evicted]))];
         let written = hex::encode(std::fs::read(dir.path().join("journal")).unwrap());
         let golden = [include_str!("../golden/journal-1.hex"), include_str!("../golden/journal-2.hex")];
         assert_eq!(written, golden[Version::NEWEST.0 as usize - 1].trim_end());
-        for (journal, book) in golden.into_iter().zip(books) {
+        for (journal, state) in golden.into_iter().zip(states) {
             edit(&dir, |content| *content = hex::decode(journal.trim_end()).unwrap());
             // The second opening reads what the first has rewritten.
             for _ in 0..2 {
-                assert_eq!(open(&dir, "boot").unwrap().1, book);
+                assert_eq!(open(&dir, "boot").unwrap().1, state);
             }
         }
     }
@@ -222,9 +231,9 @@ mod tests {
     #[test]
     fn it_does_not_grow_without_end() {
         let dir = tempfile::tempdir().unwrap();
-        let book = write(&dir, std::iter::repeat_n(every_record().remove(1), 2 * SLACK_BYTES as usize / 15));
+        let state = write(&dir, std::iter::repeat_n(every_record().remove(1), 2 * SLACK_BYTES as usize / 15));
         assert!(dir.path().join("journal").metadata().unwrap().len() < SLACK_BYTES + 1024);
-        assert_eq!(open(&dir, "boot").unwrap().1, book);
+        assert_eq!(open(&dir, "boot").unwrap().1, state);
     }
 
     #[test]

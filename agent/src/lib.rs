@@ -16,7 +16,7 @@
 /// The state machine itself, for the fault simulation. It may change in any release.
 #[doc(hidden)]
 pub mod machine {
-    pub use crate::core::{AgentState, Allowance, Core, Effect, Event, Launch, Record};
+    pub use crate::core::{AgentState, Core, Effect, Event, Launch, Record, TaskLimits};
     pub use crate::keeper::{Inventory, Progress, Report};
 }
 
@@ -101,7 +101,7 @@ pub fn main() -> ExitCode {
         });
         match agent.run(stop).await {
             Err(error) if agent::is_dismissed(&error) => Ok(program::fail(error, program::HOPELESS)),
-            Err(error) if error.is::<storage::checkup::FolderRemade>() => {
+            Err(error) if error.is::<storage::checkup::DirRecreated>() => {
                 tracing::warn!("{error}");
                 Err(start_again().into())
             }
@@ -120,6 +120,7 @@ fn start_again() -> std::io::Error {
         .exec()
 }
 
+/// The `tender-keeper` program.
 async fn keep(dir: &Path) -> std::io::Result<ExitCode> {
     // Neither Ctrl-C at the agent's terminal nor `pkill tender-agent` is meant for the keeper.
     rustix::process::setsid()?;

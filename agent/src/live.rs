@@ -7,21 +7,16 @@ use dashmap::DashMap;
 use tender_protocol::{TaskId, VolumeId};
 use tokio::sync::watch;
 
-use crate::core::Allowance;
+use crate::core::TaskLimits;
 
-/// Only the event loop adds and removes entries.
+/// The live tasks by id. Only the event loop adds and removes entries.
 pub(crate) type LiveTasks = Arc<DashMap<TaskId, Live>>;
 
+/// What the agent's other parts know of a live task.
 pub(crate) struct Live {
-    pub(crate) allowance: Allowance,
-    /// It closes when the task ends.
+    pub(crate) limits: TaskLimits,
+    /// A channel that closes when the task ends.
     pub(crate) end: watch::Sender<()>,
-    /// The least that each of its volumes has held since it started.
+    /// The fewest bytes that each of the task's volumes has held since the task started.
     pub(crate) least_in_volumes: HashMap<VolumeId, u64>,
-}
-
-impl Live {
-    pub(crate) fn new(allowance: Allowance) -> Self {
-        Live { allowance, end: watch::Sender::new(()), least_in_volumes: HashMap::new() }
-    }
 }

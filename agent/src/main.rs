@@ -1,3 +1,5 @@
+//! The `tender-agent` program.
+
 fn main() -> std::process::ExitCode {
     tender_agent::main()
 }

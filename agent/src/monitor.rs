@@ -9,22 +9,27 @@ use tender_protocol::{Amount, TaskId};
 use tender_sys::blocking;
 use tokio::time::sleep;
 
-use crate::host::isolation::Isolation;
 use crate::input::CurrentUplink;
-use crate::storage::quotas::DiskGuard;
+use crate::storage::quotas::QuotaChecker;
 use crate::storage::{Disk, REST_FACTOR};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
+/// Measures the live tasks for ever, unless isolation is off.
 pub(crate) async fn run(disk: &Arc<Disk>, uplink: CurrentUplink) {
-    if disk.host.options.isolation == Isolation::None {
+    if !disk.host.is_isolated() {
         return std::future::pending().await;
     }
-    let (meter, guard) = (Meter { uplink, readings: HashMap::new(), connection: None }, DiskGuard::default());
-    // The guard paces each task by itself.
-    tokio::join!(repeat(disk, meter, Meter::report, REST_FACTOR), repeat(disk, guard, DiskGuard::check, 0));
+    let meter = Meter { uplink, readings: HashMap::new(), connection: None };
+    let checker = QuotaChecker::default();
+    // The quota checker paces each task by itself.
+    tokio::join!(
+        repeat(disk, meter, Meter::report, REST_FACTOR),
+        repeat(disk, checker, QuotaChecker::check, 0)
+    );
 }
 
+/// Runs a blocking `step` at intervals while any task is live, and rests `rest_factor` times as long as it took.
 async fn repeat<T: Send + 'static>(
     disk: &Arc<Disk>,
     mut state: T,
@@ -46,13 +51,15 @@ async fn repeat<T: Send + 'static>(
     }
 }
 
+/// Reports to the master the CPUs and memory that each task uses.
 struct Meter {
     uplink: CurrentUplink,
     readings: HashMap<TaskId, Reading>,
-    /// The connection on which they were sent.
+    /// The connection on which the readings were sent.
     connection: Option<usize>,
 }
 
+/// A task's last measurement, and the usage that the master was last sent.
 struct Reading {
     at: Instant,
     cpu_time: Option<Duration>,
@@ -64,9 +71,11 @@ impl Meter {
         let Some(uplink) = self.uplink.borrow().clone() else { return };
         let connection = uplink.link.connection().stable_id();
         let is_same_connection = self.connection.replace(connection) == Some(connection);
-        let (mut earlier, mut news) = (std::mem::take(&mut self.readings), Vec::new());
+        let mut earlier = std::mem::take(&mut self.readings);
+        let mut changes = Vec::new();
         for task in disk.live.iter().map(|live| *live.key()).collect::<Vec<_>>() {
-            let (cgroup, last) = (disk.host.cgroups.cgroup_of(task), earlier.remove(&task));
+            let cgroup = disk.host.cgroups.cgroup_of(task);
+            let last = earlier.remove(&task);
             let (at, cpu_time) = (Instant::now(), cgroup.cpu_time());
             let cpus = last.as_ref().and_then(|last| {
                 let busy = cpu_time?.saturating_sub(last.cpu_time?).div_duration_f64(at - last.at);
@@ -78,17 +87,17 @@ impl Meter {
                 || differs(sent.mem, usage.mem, Amount::whole(1))
             {
                 sent = usage;
-                news.push((task, usage));
+                changes.push((task, usage));
             }
             self.readings.insert(task, Reading { at, cpu_time, sent });
         }
-        if !news.is_empty() {
-            uplink.outbox.send(&ToMaster::Usage(news));
+        if !changes.is_empty() {
+            uplink.outbox.send(&ToMaster::Usage(changes));
         }
     }
 }
 
-/// By over a twentieth and over `least`, so that a steady task costs the master nothing.
+/// Whether an amount has changed by over a twentieth and over `least`. A steady task so costs the master nothing.
 fn differs(old: Option<Amount>, new: Option<Amount>, least: Amount) -> bool {
     match old.zip(new) {
         Some((old, new)) => old.milli().abs_diff(new.milli()) > least.milli().max(old.milli() / 20),

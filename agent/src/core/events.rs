@@ -7,9 +7,10 @@ use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::executor::{FromExecutor, ToExecutor};
 use tender_protocol::{Name, Ports, Process, Reason, TaskId, Term, User, Version, VolumeId};
 
-use super::Allowance;
+use super::TaskLimits;
 use crate::keeper::{Inventory, Report};
 
+/// Something that has happened, of which the event loop tells the core.
 #[derive(Debug)]
 pub enum Event {
     /// There is a new connection to the master. `host` is how others reach this machine.
@@ -21,29 +22,31 @@ pub enum Event {
     FromMaster(ToAgent),
     /// The outcome of [`Effect::Prepare`].
     Prepared(TaskId, Result<(), String>),
-    /// A task has been found to use more than its allowance.
+    /// A task has been found to use more than its limits.
     LimitViolation(TaskId, Reason),
+    /// The outcome of [`Effect::Erase`].
     Erased(VolumeId),
     /// Why no task can be started here, or that they can again.
     Fault(Option<String>),
-    /// It has been made sure that the keeper, which has been sent this task, will not start it.
+    /// The keeper has been sent this task, but is certain not to start it.
     Withdrawn(TaskId),
-    /// There is a new connection to a keeper. Orders on the old one may not have arrived.
+    /// There is a new connection to a keeper. Commands on the old one may not have arrived.
     KeeperAttached(Version, Inventory),
     FromKeeper(Report),
     FromExecutor(TaskId, FromExecutor),
     ExecutorDisconnected(TaskId),
 }
 
+/// Something that the core has the event loop do.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     ToMaster(ToMaster),
     /// End the connection to the master, if there is one: what the agent has registered with is out of date.
     Reconnect,
     /// A task that has a sandbox is live from now until [`Effect::Ended`].
-    Began(TaskId, Allowance),
-    /// An executor has a new allowance.
-    Resize(TaskId, Allowance),
+    Began(TaskId, TaskLimits),
+    /// An executor has new limits.
+    Resize(TaskId, TaskLimits),
     Ended(TaskId),
     /// Make the sandbox, with all that belongs in it, and the container.
     Prepare(Box<Launch>),
@@ -61,6 +64,7 @@ pub enum Effect {
     Erase(VolumeId),
 }
 
+/// All that it takes to prepare and start a task's process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     pub task: TaskId,
@@ -68,13 +72,13 @@ pub struct Launch {
     pub process: Process,
     pub ports: Ports,
     pub is_executor: bool,
-    pub allowance: Allowance,
-    /// A driver's.
+    pub allowance: TaskLimits,
+    /// The token of a driver, which gets an access file.
     pub token: Option<Secret>,
 }
 
 impl Launch {
-    /// Whether it needs more than an empty sandbox.
+    /// Whether the task needs more than an empty sandbox.
     pub fn needs_preparing(&self) -> bool {
         let Process { files, remote_files, mounts, image, executor_api, .. } = &self.process;
         let has_files = !(files.is_empty() && remote_files.is_empty() && self.token.is_none());

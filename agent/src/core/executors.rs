@@ -11,21 +11,23 @@ use tender_protocol::{FrameworkId, Quantities, Reason, TaskId, TaskState, Time, 
 use super::{Core, Effect};
 
 /// How long an executor may take to connect, at its start or after the agent's.
-const PATIENCE: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// What the core tracks of a live executor, beside its journaled task.
 #[derive(Default)]
 pub(super) struct Executor {
     presence: Presence,
-    /// Its live tasks.
+    /// The executor's live tasks.
     pub(super) tasks: BTreeSet<TaskId>,
-    /// What they hold.
+    /// The resources that the executor's live tasks hold.
     pub(super) assigned: Quantities,
-    /// What it gets when it connects.
+    /// The messages that the executor gets when it connects.
     queue: Vec<ToExecutor>,
     queued_bytes: usize,
     throttled: bool,
 }
 
+/// The state of an executor's connection to the agent.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Presence {
     #[default]
@@ -34,17 +36,20 @@ enum Presence {
         until: Time,
     },
     Connected,
-    /// It is being killed, whatever it does now.
+    /// The executor has not connected in time, and is being killed whatever it does now.
     GivenUp,
 }
 
 impl Core {
+    /// Hands a task to its executor, or ends it as never started.
     pub(super) fn assign(&mut self, id: TaskId, executor: TaskId, data: Bytes) {
         if let Err(reason) = self.send_to_executor(executor, ToExecutor::Launch(id, data)) {
             self.report(id, TaskState::NeverStarted, Some(reason));
         }
     }
 
+    /// Sends a message, or queues it until the executor connects. It fails if the executor has ended or its queue is
+    /// full.
     pub(super) fn send_to_executor(&mut self, id: TaskId, message: ToExecutor) -> Result<(), Reason> {
         let executor = self.executors.get_mut(&id).ok_or(Reason::ExecutorEnded)?;
         if executor.presence == Presence::Connected {
@@ -60,18 +65,18 @@ impl Core {
         Ok(())
     }
 
+    /// Kills a task inside an executor. One that is still queued ends at once.
     pub(super) fn kill_assigned(&mut self, id: TaskId, executor_id: TaskId) {
         let Some(executor) = self.executors.get_mut(&executor_id) else { return };
         if executor.presence == Presence::Connected {
             self.effects.push(Effect::ToExecutor(executor_id, ToExecutor::Kill(id)));
-        } else if let Some(index) = executor.queue.iter().position(|message| launched_by(message) == Some(id))
-        {
+        } else if let Some(index) = executor.queue.iter().position(|queued| launched_by(queued) == Some(id)) {
             executor.queue.remove(index);
             self.report(id, TaskState::Killed, Some(Reason::KilledEarly));
         }
     }
 
-    /// An executor speaks only of its own tasks; anything else is ignored.
+    /// Handles an executor's message. What it says of tasks other than its own is ignored.
     pub(super) fn handle_executor(&mut self, id: TaskId, message: FromExecutor) {
         let Some(executor) = self.executors.get(&id) else { return };
         match message {
@@ -91,33 +96,36 @@ impl Core {
         }
     }
 
+    /// Reports an executor's update of a task, and acknowledges it.
     fn update(&mut self, executor: TaskId, task: TaskId, outcome: Option<Outcome>, data: Bytes) {
         if self.executors.get(&executor).is_some_and(|executor| executor.tasks.contains(&task)) {
             let (state, failure, data) = match outcome {
                 None => (TaskState::Running, None, data),
-                Some(Outcome::Finished(result)) => {
-                    (TaskState::Finished, None, if result.is_empty() { data } else { result })
-                }
+                Some(Outcome::Finished(result)) if result.is_empty() => (TaskState::Finished, None, data),
+                Some(Outcome::Finished(result)) => (TaskState::Finished, None, result),
                 Some(Outcome::Failed(why)) => (TaskState::Failed, Some(why), data),
                 Some(Outcome::Killed) => (TaskState::Killed, None, data),
             };
-            let (state, failure, data) = match Work::check_data(&data) {
-                Ok(()) => (state, failure, data),
-                Err(why) => (TaskState::Failed, Some(why.to_string()), Bytes::new()),
-            };
-            self.report_with(task, state, failure.map(Reason::text).map(Reason::Reported), data);
+            let reason = failure.map(Reason::text).map(Reason::Reported);
+            match Work::check_data(&data) {
+                Ok(()) => self.report_with(task, state, reason, data),
+                Err(why) => self.report(task, TaskState::Failed, Some(Reason::Reported(Reason::text(why)))),
+            }
             self.throttle_if_behind(executor);
         }
         self.effects.push(Effect::ToExecutor(executor, ToExecutor::Acknowledge(task)));
     }
 
+    /// Sends a newly connected executor its queue, and ends the tasks that were sent to it but are not among those
+    /// `held`.
     fn executor_subscribed(&mut self, id: TaskId, held: &BTreeSet<TaskId>) {
         if self.set_presence(id, Presence::Connected) == Some(Presence::GivenUp) {
             return;
         }
         let Some(executor) = self.executors.get_mut(&id) else { return };
         let queue = std::mem::take(&mut executor.queue);
-        (executor.queued_bytes, executor.throttled) = (0, false);
+        executor.queued_bytes = 0;
+        executor.throttled = false;
         let queued: BTreeSet<_> = queue.iter().filter_map(launched_by).collect();
         let sent: Vec<_> = executor.tasks.difference(&queued).copied().collect();
 
@@ -143,7 +151,7 @@ impl Core {
     }
 
     pub(super) fn await_executor(&mut self, id: TaskId) {
-        self.set_presence(id, Presence::Awaited { until: self.now + PATIENCE });
+        self.set_presence(id, Presence::Awaited { until: self.now + CONNECT_TIMEOUT });
     }
 
     pub(super) fn give_up_executor(&mut self, id: TaskId) {
@@ -169,7 +177,7 @@ impl Core {
             _ if self.is_abandonment(id, state) => TaskState::Lost,
             _ => state,
         };
-        let eviction = self.book.get(id).and_then(|executor| executor.held.eviction.as_deref().cloned());
+        let eviction = self.state.get(id).and_then(|executor| executor.held.eviction.as_deref().cloned());
         for task in executor.tasks {
             // The executor's own end may be acknowledged, and so forgotten, before theirs.
             if eviction.is_some() && !self.kills.contains(&task) {
@@ -180,8 +188,9 @@ impl Core {
         (state, reason)
     }
 
+    /// Stops reading from an executor while its framework has too many unacknowledged results.
     fn throttle_if_behind(&mut self, id: TaskId) {
-        if self.book.result_bytes(id.framework) > limits::RESULT_BYTES
+        if self.state.result_bytes(id.framework) > limits::RESULT_BYTES
             && let Some(executor) = self.executors.get_mut(&id)
         {
             executor.throttled = true;
@@ -189,8 +198,9 @@ impl Core {
         }
     }
 
+    /// Resumes reading from a framework's executors once its scheduler has caught up.
     pub(super) fn release_executors(&mut self, framework: FrameworkId) {
-        if self.book.result_bytes(framework) <= limits::RESULT_BYTES {
+        if self.state.result_bytes(framework) <= limits::RESULT_BYTES {
             for (&id, executor) in self.executors.range_mut(TaskId::all_of(framework)) {
                 if std::mem::take(&mut executor.throttled) {
                     self.effects.push(Effect::Throttle(id, false));
@@ -200,10 +210,10 @@ impl Core {
     }
 
     fn is_staging(&self, task: TaskId) -> bool {
-        self.book.get(task).is_some_and(|task| task.held.state == TaskState::Staging)
+        self.state.get(task).is_some_and(|task| task.held.state == TaskState::Staging)
     }
 
-    /// The only way in which a presence changes, so that `absences` stays in step. Returns the old one.
+    /// Changes an executor's presence, keeps `executor_deadlines` in step, and returns the old presence.
     fn set_presence(&mut self, id: TaskId, presence: Presence) -> Option<Presence> {
         let slot = &mut self.executors.get_mut(&id)?.presence;
         if *slot == Presence::GivenUp {
@@ -211,10 +221,10 @@ impl Core {
         }
         let old = std::mem::replace(slot, presence);
         if let Presence::Awaited { until } = old {
-            self.absences.remove(&(until, id));
+            self.executor_deadlines.remove(&(until, id));
         }
         if let Presence::Awaited { until } = presence {
-            self.absences.insert((until, id));
+            self.executor_deadlines.insert((until, id));
         }
         Some(old)
     }

@@ -1,13 +1,13 @@
 //! The agent's logic, as a state machine without sockets, files, clocks or processes.
 //!
-//! The driver gives it [`Event`]s with [`Core::handle`], and calls [`Core::advance`] at
+//! The event loop gives it [`Event`]s with [`Core::handle`], and calls [`Core::advance`] at
 //! [`Core::next_deadline`]. It must write [`Core::take_records`] to the journal *before* it carries out
 //! [`Core::take_effects`]: nothing leaves the agent that a restart would make it forget.
 
-mod allowances;
 mod events;
 mod executors;
 mod processes;
+mod resources;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -23,30 +23,32 @@ use tender_protocol::{
     Time, User, VolumeId, Work,
 };
 
-pub use allowances::Allowance;
 pub use events::{Effect, Event, Launch};
 use executors::Executor;
+pub use resources::TaskLimits;
 pub use state::{AgentState, Record};
 #[cfg(test)]
 pub(crate) use tests::every_record;
 
+/// The agent's state machine.
 pub struct Core {
     registration: Registration,
-    book: AgentState,
+    /// The part of the state that is journaled.
+    state: AgentState,
     now: Time,
     /// Whether the master has accepted the present connection.
     registered: bool,
-    /// The fault that it had when it asked for that.
+    /// The fault that the agent's registration on the present connection has named.
     registered_fault: Option<String>,
     /// The tasks that wait for their sandboxes.
     preparing: BTreeMap<TaskId, Box<Launch>>,
     executors: BTreeMap<TaskId, Executor>,
     /// When each executor that is not connected is given up.
-    absences: BTreeSet<(Time, TaskId)>,
+    executor_deadlines: BTreeSet<(Time, TaskId)>,
     /// Live tasks whose kill must be sent again if it may not have arrived.
     kills: BTreeSet<TaskId>,
-    /// Why some of those are being killed.
-    breaches: BTreeMap<TaskId, Reason>,
+    /// The limit that each task has exceeded which is being killed for that.
+    violations: BTreeMap<TaskId, Reason>,
     /// Destroyed volumes that a task still has.
     to_erase: BTreeSet<VolumeId>,
     /// The tasks that the master has said to keep, on this connection.
@@ -56,31 +58,33 @@ pub struct Core {
 }
 
 impl Core {
-    /// The first event must be [`Event::KeeperAttached`].
-    pub fn new(registration: Registration, book: AgentState, now: Time) -> Self {
+    /// Resumes from a journal's state. The first event must be [`Event::KeeperAttached`].
+    pub fn new(registration: Registration, state: AgentState, now: Time) -> Self {
         let mut core = Core {
             registration,
-            book,
+            state,
             now,
             registered: false,
             registered_fault: None,
             preparing: BTreeMap::new(),
             executors: BTreeMap::new(),
-            absences: BTreeSet::new(),
+            executor_deadlines: BTreeSet::new(),
             kills: BTreeSet::new(),
-            breaches: BTreeMap::new(),
+            violations: BTreeMap::new(),
             to_erase: BTreeSet::new(),
             kept: Vec::new(),
             records: Vec::new(),
             effects: Vec::new(),
         };
-        let live: Vec<_> = core.book.live().map(|task| (task.held.id, task.held.kind)).collect();
-        live.iter().for_each(|&(id, kind)| core.track(id, kind));
+        let live: Vec<_> = core.state.live().map(|task| (task.held.id, task.held.kind)).collect();
+        for &(id, kind) in &live {
+            core.track(id, kind);
+        }
         for (id, kind) in live {
             // The journal was cut short before the end that followed at once.
             if matches!(kind, TaskKind::Assigned(executor) if !core.executors.contains_key(&executor)) {
                 let state =
-                    if core.book.has_lost_state() { TaskState::Lost } else { TaskState::NeverStarted };
+                    if core.state.has_lost_state() { TaskState::Lost } else { TaskState::NeverStarted };
                 core.report(id, state, Some(Reason::ExecutorEnded));
             }
         }
@@ -105,15 +109,16 @@ impl Core {
         }
     }
 
+    /// Gives up the executors whose time to connect has passed.
     pub fn advance(&mut self, now: Time) {
         self.now = now;
-        while let Some(&(_, executor)) = self.absences.first().filter(|&&(until, _)| until <= now) {
+        while let Some(&(_, executor)) = self.executor_deadlines.first().filter(|&&(until, _)| until <= now) {
             self.give_up_executor(executor);
         }
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.absences.first().map(|&(until, _)| until)
+        self.executor_deadlines.first().map(|&(until, _)| until)
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
@@ -125,23 +130,26 @@ impl Core {
     }
 
     pub fn book(&self) -> &AgentState {
-        &self.book
+        &self.state
     }
 
+    /// Why no task can be started here, if none can.
     pub fn fault(&self) -> Option<&str> {
         self.registration.fault.as_deref()
     }
 
+    /// Lists the agent's tasks to a new leader, and asks to be accepted.
     fn register(&mut self, host: Name, term: Term) {
         // This leader will vouch for what the agent lacks, so no earlier one may launch here, after a restart either.
-        if term > self.book.term() {
+        if term > self.state.term() {
             self.record(Record::Term(term));
         }
         self.registered = false;
         self.registered_fault.clone_from(&self.registration.fault);
         self.kept.clear();
-        (self.registration.info.host, self.registration.state_lost) = (host, self.book.has_lost_state());
-        let held = self.book.tasks().map(|task| ToMaster::Holds(task.held.clone()));
+        self.registration.info.host = host;
+        self.registration.state_lost = self.state.has_lost_state();
+        let held = self.state.tasks().map(|task| ToMaster::Holds(task.held.clone()));
         let messages = held.chain([ToMaster::Register(Box::new(self.registration.clone()))]);
         self.effects.extend(messages.map(Effect::ToMaster));
     }
@@ -160,14 +168,14 @@ impl Core {
                 self.kill(task);
             }
             ToAgent::KillNow(task) => self.effects.push(Effect::KillNow(task)),
-            ToAgent::SetGrace(task, grace) => match self.book.get(task).map(|task| task.held.kind) {
+            ToAgent::SetGrace(task, grace) => match self.state.get(task).map(|task| task.held.kind) {
                 Some(TaskKind::Assigned(executor)) => {
                     drop(self.send_to_executor(executor, ToExecutor::SetGrace(task, grace)));
                 }
                 _ => self.effects.push(Effect::SetGrace(task, grace)),
             },
             ToAgent::Acknowledge { task, sequence } => {
-                if self.book.get(task).is_some() {
+                if self.state.get(task).is_some() {
                     self.record(Record::Acknowledged { task, sequence });
                     self.release_executors(task.framework);
                 }
@@ -182,14 +190,15 @@ impl Core {
         }
     }
 
+    /// Enters the epoch in which the master has accepted the agent, and kills the tasks that it has not kept.
     fn begin(&mut self, epoch: AgentEpoch) {
-        if self.book.epoch() != Some(epoch) {
+        if self.state.epoch() != Some(epoch) {
             self.record(Record::AgentEpoch(epoch));
         }
         for id in std::mem::take(&mut self.kept) {
             // Its scheduler may have been told that it is unreachable. The status comes first, so that a crash
             // in between repeats it.
-            if self.book.get(id).is_some_and(|task| task.held.state == TaskState::Running) {
+            if self.state.get(id).is_some_and(|task| task.held.state == TaskState::Running) {
                 self.report(id, TaskState::Running, None);
             }
             self.record(Record::Kept(id, epoch));
@@ -200,17 +209,21 @@ impl Core {
         }
         self.resend(None);
         // Their frameworks have been told that these are lost, and may be running them elsewhere.
-        let abandoned = self.book.live().filter(|task| task.held.epoch != epoch).map(|task| task.held.id);
-        abandoned.collect::<Vec<_>>().into_iter().for_each(|task| self.kill(task));
+        let abandoned = self.state.live().filter(|task| task.held.epoch != epoch).map(|task| task.held.id);
+        for task in abandoned.collect::<Vec<_>>() {
+            self.kill(task);
+        }
     }
 
+    /// Sends the unacknowledged statuses again, of one framework or of all.
     fn resend(&mut self, framework: Option<FrameworkId>) {
         let tasks =
-            self.book.tasks().filter(|task| framework.is_none_or(|only| task.held.id.framework == only));
+            self.state.tasks().filter(|task| framework.is_none_or(|only| task.held.id.framework == only));
         let statuses = tasks.flat_map(|task| &task.unacknowledged).cloned();
         self.effects.extend(statuses.map(ToMaster::Status).map(Effect::ToMaster));
     }
 
+    /// Journals a task and starts it. A repeated launch is ignored.
     fn launch(
         &mut self,
         user: User,
@@ -219,12 +232,12 @@ impl Core {
         token: Option<Secret>,
     ) {
         let TaskSpec { id, name, resources, work, note, unreserved } = spec;
-        let (Some(epoch), None) = (self.book.epoch(), self.book.get(id)) else { return };
-        let (kind, ports) = (work.kind(), resources.ports().clone());
-        let gpus = if let TaskKind::Assigned(_) = kind {
-            Vec::new()
-        } else {
-            self.free_gpus(resources.get(&Kind::Gpus))
+        let (Some(epoch), None) = (self.state.epoch(), self.state.get(id)) else { return };
+        let kind = work.kind();
+        let ports = resources.ports().clone();
+        let gpus = match kind {
+            TaskKind::Assigned(_) => Vec::new(),
+            TaskKind::Command | TaskKind::Executor => self.free_gpus(resources.get(&Kind::Gpus)),
         };
         let held = HeldTask {
             id,
@@ -244,45 +257,35 @@ impl Core {
         self.track(id, kind);
         match work {
             Work::Command(process) | Work::Executor(process) => {
-                self.stage(Launch {
-                    task: id,
-                    user,
-                    process,
-                    ports,
-                    is_executor: kind == TaskKind::Executor,
-                    allowance: self.allowance(id),
-                    token,
-                });
+                let is_executor = kind == TaskKind::Executor;
+                let limits = self.task_limits(id);
+                self.stage(Launch { task: id, user, process, ports, is_executor, allowance: limits, token });
             }
             Work::Assigned { executor, data } => self.assign(id, executor, data),
         }
     }
 
-    /// Sets up what is kept for a live task beside the book.
+    /// Sets up what is kept for a live task beside the journaled state.
     fn track(&mut self, id: TaskId, kind: TaskKind) {
         if let TaskKind::Assigned(executor) = kind {
-            self.executors.entry(executor).and_modify(|executor| _ = executor.tasks.insert(id));
-            return self.count_assigned(id, executor, |sum, more| *sum += more);
+            return self.update_assigned(id, executor);
         }
-        self.effects.push(Effect::Began(id, self.allowance(id)));
+        self.effects.push(Effect::Began(id, self.task_limits(id)));
         if kind == TaskKind::Executor {
             self.executors.insert(id, Executor::default());
         }
     }
 
+    /// Journals why the cluster is killing a task, or that its owner is.
     fn note_eviction(&mut self, id: TaskId, eviction: Option<Reason>) {
-        if self
-            .book
-            .get(id)
-            .is_some_and(|task| task.is_live() && task.held.eviction.as_deref() != eviction.as_ref())
-        {
+        if self.state.get_live(id).is_some_and(|task| task.held.eviction.as_deref() != eviction.as_ref()) {
             self.record(Record::Evicted(id, eviction));
         }
     }
 
     fn kill(&mut self, id: TaskId) {
-        let Some(task) = self.book.get(id).filter(|task| task.is_live()) else { return };
-        let (kind, is_first) = (task.held.kind, self.kills.insert(id));
+        let Some(kind) = self.state.get_live(id).map(|task| task.held.kind) else { return };
+        let is_first = self.kills.insert(id);
         if kind == TaskKind::Executor && is_first {
             drop(self.send_to_executor(id, ToExecutor::Kill(id)));
         }
@@ -298,7 +301,7 @@ impl Core {
 
     /// Makes a live task's next status. The first end wins: a task that has ended gets no more.
     fn report_with(&mut self, id: TaskId, state: TaskState, reason: Option<Reason>, data: Bytes) {
-        let Some(task) = self.book.get(id).filter(|task| task.is_live()) else { return };
+        let Some(task) = self.state.get_live(id) else { return };
         let (state, reason) = if self.is_abandonment(id, state) {
             (TaskState::Lost, Some(Reason::AgentLost))
         } else {
@@ -315,31 +318,32 @@ impl Core {
 
     /// Whether the task was killed for being of an earlier epoch, which makes it lost.
     fn is_abandonment(&self, id: TaskId, end: TaskState) -> bool {
-        end == TaskState::Killed && self.book.get(id).map(|task| task.held.epoch) != self.book.epoch()
+        end == TaskState::Killed && self.state.get(id).map(|task| task.held.epoch) != self.state.epoch()
     }
 
+    /// Undoes [`Core::track`] for a task that has ended.
     fn untrack(&mut self, id: TaskId, kind: TaskKind) {
         self.kills.remove(&id);
         if let TaskKind::Assigned(executor) = kind {
-            self.executors.entry(executor).and_modify(|executor| _ = executor.tasks.remove(&id));
-            self.count_assigned(id, executor, |sum, less| *sum -= less);
+            self.update_assigned(id, executor);
         } else {
-            self.breaches.remove(&id);
+            self.violations.remove(&id);
             self.preparing.remove(&id);
             self.effects.push(Effect::Ended(id));
         }
         self.erase_unused();
     }
 
-    /// Statuses that are missed are sent again on registering.
+    /// Sends a message if the agent is registered. Statuses that are missed are sent again on registering.
     fn send_to_master(&mut self, message: ToMaster) {
         if self.registered {
             self.effects.push(Effect::ToMaster(message));
         }
     }
 
+    /// Applies a record, and queues it for the journal.
     fn record(&mut self, record: Record) {
-        self.book.apply(record.clone());
+        self.state.apply(record.clone());
         self.records.push(record);
     }
 }

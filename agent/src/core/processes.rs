@@ -10,6 +10,7 @@ use super::{Core, Effect, Launch, Record};
 use crate::keeper::{Inventory, Progress, Report};
 
 impl Core {
+    /// Spawns a task's process, or first has its sandbox prepared.
     pub(super) fn stage(&mut self, launch: Launch) {
         if self.registration.fault.is_some() {
             return self.refuse_for_fault(launch.task);
@@ -50,7 +51,7 @@ impl Core {
     fn spawn(&mut self, mut launch: Box<Launch>) {
         if launch.is_executor {
             // It has been assigned tasks while it was being prepared.
-            launch.allowance = self.allowance(launch.task);
+            launch.allowance = self.task_limits(launch.task);
         }
         self.record(Record::Spawning(launch.task));
         self.effects.push(Effect::Spawn(launch));
@@ -64,9 +65,9 @@ impl Core {
         }
     }
 
-    /// A keeper repeats all its reports to each agent that attaches, so any of these may be old news.
+    /// Handles a keeper's report. A keeper repeats all its reports to each agent that attaches, so any may be old news.
     pub(super) fn handle_report(&mut self, Report { task: id, progress }: Report) {
-        let task = self.book.get(id).filter(|task| task.is_live());
+        let task = self.state.get_live(id);
         match (progress, task) {
             (Progress::Ended { reason: Reason::CannotStart(_), .. }, Some(task))
                 if self.registration.fault.is_some() && task.held.state == TaskState::Staging =>
@@ -75,10 +76,9 @@ impl Core {
                 self.effects.push(Effect::Forget(id));
             }
             (Progress::Ended { reason, killed }, _) => {
-                let (reason, killed) = self
-                    .breaches
-                    .remove(&id)
-                    .map_or((reason, killed), |limit_violation| (limit_violation, false));
+                let violation = self.violations.remove(&id);
+                let killed = killed && violation.is_none();
+                let reason = violation.unwrap_or(reason);
                 let state = match reason {
                     _ if killed => TaskState::Killed,
                     Reason::Exited(0) => TaskState::Finished,
@@ -114,6 +114,7 @@ impl Core {
         }
     }
 
+    /// Reconciles the live tasks with what a keeper has. Those that it lacks are lost, or have never started.
     pub(super) fn keeper_attached(&mut self, version: Version, inventory: Inventory) {
         if std::mem::replace(&mut self.registration.keeper, version) != version {
             self.effects.push(Effect::Reconnect);
@@ -121,28 +122,35 @@ impl Core {
         let kept: BTreeSet<_> = inventory.tasks.into_iter().collect();
         let is_process = |task: &&Task| !matches!(task.held.kind, TaskKind::Assigned(_));
         let is_missing = |id: &TaskId| !kept.contains(id) && !self.preparing.contains_key(id);
-        let missing = self.book.live().filter(is_process).map(|task| task.held.id).filter(is_missing);
+        let missing = self.state.live().filter(is_process).map(|task| task.held.id).filter(is_missing);
         // A keeper forgets a task only when told to, so one that lived through it all can vouch.
         let may_have_run = |id: &TaskId| {
             inventory.is_new
-                && (self.book.has_lost_state() || self.book.get(*id).is_some_and(|task| task.spawned))
+                && (self.state.has_lost_state() || self.state.get(*id).is_some_and(|task| task.spawned))
         };
         let (lost, unstarted): (Vec<_>, Vec<_>) = missing.partition(may_have_run);
 
         // An agent can die between recording a loss and killing what is left.
         let were_lost =
-            self.book.tasks().filter(|task| inventory.is_new && task.held.state == TaskState::Lost);
+            self.state.tasks().filter(|task| inventory.is_new && task.held.state == TaskState::Lost);
         let orphans: Vec<_> =
             were_lost.filter(is_process).map(|task| task.held.id).chain(lost.clone()).collect();
-        self.effects.extend((!orphans.is_empty()).then_some(Effect::KillOrphans(orphans)));
-        lost.into_iter().for_each(|id| self.end_process(id, TaskState::Lost, Reason::KeeperLost));
-        unstarted
-            .into_iter()
-            .for_each(|id| self.end_process(id, TaskState::NeverStarted, Reason::NotDelivered));
-        inventory.reports.into_iter().for_each(|report| self.handle_report(report));
+        if !orphans.is_empty() {
+            self.effects.push(Effect::KillOrphans(orphans));
+        }
+        for id in lost {
+            self.end_process(id, TaskState::Lost, Reason::KeeperLost);
+        }
+        for id in unstarted {
+            self.end_process(id, TaskState::NeverStarted, Reason::NotDelivered);
+        }
+        for report in inventory.reports {
+            self.handle_report(report);
+        }
         self.effects.extend(self.kills.intersection(&kept).copied().map(Effect::Kill));
     }
 
+    /// Reports a process's end, after those of its tasks if it was an executor.
     pub(super) fn end_process(&mut self, id: TaskId, state: TaskState, reason: Reason) {
         let (state, reason) = self.executor_ended(id, state, reason);
         self.report(id, state, Some(reason));

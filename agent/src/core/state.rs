@@ -11,13 +11,14 @@ use tender_protocol::{
     AgentEpoch, Amount, FrameworkId, Health, Output, Quantities, Reason, Status, TaskId, Term, VolumeId,
 };
 
-/// So many numbers are passed over when statuses may have been forgotten. Were one used again, a late
+/// How many sequence numbers are skipped when statuses may have been forgotten. Were one used again, a late
 /// acknowledgement of the old status would settle the new.
 const FORGOTTEN_STATUSES: u32 = 1000;
 
 /// The least that an update with data counts for, as an executor can make any number of them for one task.
 const SMALLEST_UPDATE: usize = 4096;
 
+/// One change of the [`AgentState`], as the journal stores it.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=MostAssigned)]
 pub enum Record {
@@ -32,11 +33,11 @@ pub enum Record {
         task: TaskId,
         sequence: u32,
     },
-    /// Of the latest leader that the agent has reported to.
+    /// The term of the latest leader that the agent has reported to.
     Term(Term),
     /// The task goes on in this later epoch.
     Kept(TaskId, AgentEpoch),
-    /// Only version 1 has written it, and it means nothing now.
+    /// A record that only version 1 writes, and that is ignored.
     MostAssigned(TaskId, Quantities),
     /// Why the cluster is having the task killed, or that its owner is.
     #[since(2)]
@@ -47,11 +48,13 @@ pub enum Record {
 #[derive(Clone, Debug, PartialEq, Versioned)]
 pub struct Task {
     pub held: HeldTask,
+    /// Whether the task has been handed to the keeper.
     pub spawned: bool,
+    /// The streams of which the scheduler has been told that they have output.
     pub announced: Vec<Output>,
     pub unacknowledged: Vec<Status>,
     pub gpus: Vec<u32>,
-    /// With their sizes.
+    /// The task's volumes, each with its size.
     pub volumes: Vec<(VolumeId, Amount)>,
     #[until(1)]
     most_assigned: Quantities,
@@ -59,14 +62,22 @@ pub struct Task {
 
 impl Task {
     pub fn new(held: HeldTask, gpus: Vec<u32>, volumes: Vec<(VolumeId, Amount)>) -> Self {
-        let (announced, unacknowledged, most_assigned) = Default::default();
-        Task { held, spawned: false, announced, unacknowledged, gpus, volumes, most_assigned }
+        Task {
+            held,
+            spawned: false,
+            announced: Vec::new(),
+            unacknowledged: Vec::new(),
+            gpus,
+            volumes,
+            most_assigned: Quantities::default(),
+        }
     }
 
     pub fn is_live(&self) -> bool {
         !self.held.state.is_terminal()
     }
 
+    /// What the data in the task's unacknowledged statuses counts for.
     fn result_bytes(&self) -> usize {
         let weight = |status: &Status| match status.data.len() {
             bytes @ 1.. if !status.state.is_terminal() => bytes.max(SMALLEST_UPDATE),
@@ -76,6 +87,7 @@ impl Task {
     }
 }
 
+/// The agent's epoch and tasks, as the journal's records make them.
 #[derive(Debug, Default, PartialEq)]
 pub struct AgentState {
     epoch: Option<AgentEpoch>,
@@ -124,16 +136,14 @@ impl AgentState {
         }
     }
 
-    /// The fewest records that make this book.
+    /// The fewest records that make this state.
     pub fn snapshot(&self) -> impl Iterator<Item = Record> {
-        let standing = self
-            .epoch
-            .map(Record::AgentEpoch)
-            .into_iter()
-            .chain(self.state_lost.then_some(Record::StateLost));
-        standing
-            .chain((self.term > Term(0)).then_some(Record::Term(self.term)))
-            .chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
+        let header = [
+            self.epoch.map(Record::AgentEpoch),
+            self.state_lost.then_some(Record::StateLost),
+            (self.term > Term(0)).then_some(Record::Term(self.term)),
+        ];
+        header.into_iter().flatten().chain(self.tasks().map(|task| Record::Task(Box::new(task.clone()))))
     }
 
     pub fn epoch(&self) -> Option<AgentEpoch> {
@@ -144,6 +154,7 @@ impl AgentState {
         self.term
     }
 
+    /// Whether records of the present epoch may be missing.
     pub fn has_lost_state(&self) -> bool {
         self.state_lost
     }
@@ -152,6 +163,12 @@ impl AgentState {
         self.tasks.get(&id)
     }
 
+    /// The task with this id, unless it is unknown or has ended.
+    pub fn get_live(&self, id: TaskId) -> Option<&Task> {
+        self.get(id).filter(|task| task.is_live())
+    }
+
+    /// Every task whose end has not been acknowledged.
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
         self.tasks.values()
     }
@@ -170,6 +187,7 @@ impl AgentState {
         self.tasks.insert(task.held.id, task);
     }
 
+    /// Changes a task, and drops it once its end is acknowledged.
     fn update(&mut self, id: TaskId, change: impl FnOnce(&mut Task)) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         let before = task.result_bytes();

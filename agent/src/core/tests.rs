@@ -1,3 +1,5 @@
+//! The core's behaviour, event by event.
+
 use std::time::Duration;
 
 use TaskState::{Failed, Finished, Killed, Lost, NeverStarted, Running};
@@ -34,7 +36,7 @@ fn assigned() -> Work {
     Work::Assigned { executor: task(0), data: Bytes::new() }
 }
 
-/// One of each kind that version 1 has, as a task's life makes them.
+/// One record of each kind that version 1 has, as a task's life makes them.
 pub(crate) fn every_record() -> Vec<Record> {
     let mut harness = Harness::new();
     harness.launch_with(0, of::<Resources>("gpus:1").with_volume(VolumeId(2)), Work::Command(process()));
@@ -61,12 +63,19 @@ impl Harness {
 
     /// An agent that has started from this journal, and is not yet connected.
     fn replay(journal: Vec<Record>, inventory: Inventory) -> Self {
-        let mut book = AgentState::default();
-        journal.iter().cloned().for_each(|record| book.apply(record));
-        let (total, (reserved, attributes, only_user, sandboxes)) =
-            (of("cpus:8;mem:8192"), Default::default());
-        let info =
-            AgentInfo { name: of("a"), host: of("h"), total, reserved, attributes, only_user, sandboxes };
+        let mut state = AgentState::default();
+        for record in &journal {
+            state.apply(record.clone());
+        }
+        let info = AgentInfo {
+            name: of("a"),
+            host: of("h"),
+            total: of("cpus:8;mem:8192"),
+            reserved: Default::default(),
+            attributes: Default::default(),
+            only_user: None,
+            sandboxes: String::new(),
+        };
         let registration = Registration {
             key: Secret(String::new()),
             incarnation: 1,
@@ -77,7 +86,7 @@ impl Harness {
             seat: None,
         };
         let mut harness = Harness {
-            core: Core::new(registration, book, Time(0)),
+            core: Core::new(registration, state, Time(0)),
             now: Time(0),
             journal,
             effects: Vec::new(),
@@ -180,13 +189,15 @@ fn statuses_are_sent_again_in_order_until_they_are_acknowledged() {
         harness.master(ToAgent::Resend(FrameworkId(1)));
         assert_eq!(harness.statuses(), left);
     }
-    assert_eq!(harness.core.book.tasks().count(), 0);
+    assert_eq!(harness.core.state.tasks().count(), 0);
 }
 
 #[test]
 fn a_task_waits_for_its_files_and_can_fail_or_be_killed_meanwhile() {
     let mut harness = Harness::new();
-    (0..3).for_each(|number| harness.launch(number, with_a_file()));
+    for number in 0..3 {
+        harness.launch(number, with_a_file());
+    }
     harness.handle(Event::Prepared(task(0), Err("gone".into())));
     harness.master(ToAgent::Kill(task(1), None));
     harness.handle(Event::Prepared(task(1), Ok(())));
@@ -198,9 +209,13 @@ fn a_task_waits_for_its_files_and_can_fail_or_be_killed_meanwhile() {
 #[test]
 fn a_restarted_agent_reports_what_its_keeper_saw_and_nothing_twice() {
     let mut harness = Harness::new();
-    (0..3).for_each(|number| harness.launch(number, Work::Command(process())));
+    for number in 0..3 {
+        harness.launch(number, Work::Command(process()));
+    }
     let seen = [Progress::Started, Progress::Wrote(Output::Stdout)];
-    seen.iter().for_each(|progress| harness.keeper(0, progress.clone()));
+    for progress in &seen {
+        harness.keeper(0, progress.clone());
+    }
     harness.master(ToAgent::Acknowledge { task: task(0), sequence: 2 });
 
     let progress =
@@ -285,14 +300,18 @@ fn a_new_epoch_kills_what_is_left_of_the_old() {
     harness.join(AgentEpoch { number: 2, ..EPOCH });
     harness.launch(1, Work::Command(process()));
     assert_eq!([0, 1].map(|number| harness.count(&Effect::Kill(task(number)))), [1, 0]);
-    (0..2).for_each(|number| harness.keeper(number, TERMINATED));
+    for number in 0..2 {
+        harness.keeper(number, TERMINATED);
+    }
     assert_eq!(harness.statuses(), [(0, Lost), (1, Killed)]);
 }
 
 #[test]
 fn work_waits_for_its_executor_and_the_first_end_wins() {
     let mut harness = Harness::with_executor();
-    (1..=2).for_each(|number| harness.launch(number, assigned()));
+    for number in 1..=2 {
+        harness.launch(number, assigned());
+    }
     harness.master(ToAgent::Kill(task(2), None));
     harness.executor(FromExecutor::Subscribe(Vec::new()));
     let launch = |number| Effect::ToExecutor(task(0), ToExecutor::Launch(task(number), Bytes::new()));
@@ -310,7 +329,9 @@ fn work_waits_for_its_executor_and_the_first_end_wins() {
 fn an_executor_that_connects_again_says_what_reached_it() {
     let mut harness = Harness::with_executor();
     harness.executor(FromExecutor::Subscribe(Vec::new()));
-    (1..=2).for_each(|number| harness.launch(number, assigned()));
+    for number in 1..=2 {
+        harness.launch(number, assigned());
+    }
     harness.handle(Event::ExecutorDisconnected(task(0)));
     harness.master(ToAgent::Kill(task(1), None));
     harness.executor(FromExecutor::Subscribe(vec![task(1)]));
@@ -330,7 +351,7 @@ fn an_executor_that_never_connects_fails_with_its_tasks() {
     harness.keeper(0, TERMINATED);
     harness.launch(2, assigned());
     assert_eq!(harness.statuses(), [(1, Failed), (0, Failed), (2, NeverStarted)]);
-    let last = harness.core.book.get(task(0)).unwrap().unacknowledged.last().unwrap();
+    let last = harness.core.state.get(task(0)).unwrap().unacknowledged.last().unwrap();
     assert_eq!(last.reason, Some(Reason::ExecutorSilent));
 }
 
@@ -350,9 +371,11 @@ fn an_executor_is_held_back_while_its_results_are_not_acknowledged() {
 }
 
 #[test]
-fn a_task_past_its_allowance_fails_for_that_unless_it_was_being_killed() {
+fn a_task_past_its_limits_fails_for_that_unless_it_was_being_killed() {
     let mut harness = Harness::new();
-    (0..2).for_each(|number| harness.launch(number, Work::Command(process())));
+    for number in 0..2 {
+        harness.launch(number, Work::Command(process()));
+    }
     harness.master(ToAgent::Kill(task(1), None));
     for number in 0..2 {
         harness.handle(Event::LimitViolation(task(number), Reason::DiskLimit(of("1"))));
@@ -420,6 +443,6 @@ fn why_a_task_was_evicted_outlasts_a_restart_unless_its_owner_kills_it_too() {
     harness.master(ToAgent::Kill(task(1), None));
     let inventory = Inventory { tasks: vec![task(0), task(1)], ..Inventory::default() };
     let restarted = Harness::replay(harness.journal, inventory);
-    let evictions: Vec<_> = restarted.core.book.tasks().map(|task| task.held.eviction.clone()).collect();
+    let evictions: Vec<_> = restarted.core.state.tasks().map(|task| task.held.eviction.clone()).collect();
     assert_eq!(evictions, [Some(Reason::Drained.into()), None]);
 }

@@ -1,6 +1,6 @@
 //! The task that owns the core: it feeds it events, journals its records, and carries out its effects.
 
-mod handback;
+mod deferred;
 
 use std::collections::HashMap;
 use std::io;
@@ -16,46 +16,53 @@ use tender_protocol::messages::executor::FromExecutor;
 use tender_protocol::{Reason, TaskId, VolumeId, codec};
 use tender_sys::{Clock, blocking, files};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{error, info, warn};
 
-use crate::Isolation;
-use crate::core::{Allowance, Core, Effect, Event};
+use crate::core::{Core, Effect, Event, TaskLimits};
 use crate::environment::Environment;
 use crate::host::container::Container;
-use crate::input::{ConnectionId, ExecutorLink, Input, Uplink};
+use crate::host::ignoring;
+use crate::input::{ExecutorLink, Input, Uplink};
 use crate::journal::Journal;
 use crate::keeper::{self, Keeper, KeeperCommand, Progress, Report};
 use crate::live::Live;
-use crate::prepare::{Preparations, Preparer};
+use crate::prepare::Preparer;
 use crate::storage::collector::Collector;
-use crate::storage::copies::Copies;
-use crate::storage::{self, Disk, checkup, quotas};
-use handback::HeldEnds;
+use crate::storage::dedup::Duplicates;
+use crate::storage::{Disk, checkup, quotas};
+use deferred::DeferredEnds;
 
 const TICK: Duration = Duration::from_secs(1);
 /// How long the keeper of an earlier release must have had no task before it is replaced. It has then been told to
 /// forget its last ones.
 const KEEPER_IDLE: Duration = Duration::from_secs(1);
 
+/// The core, with all that its effects act on.
 pub(crate) struct EventLoop {
     core: Core,
     clock: Clock,
     journal: Journal,
     keeper: Keeper,
+    /// The connection to the master, which may not have accepted the agent yet.
     master: Option<Uplink>,
     executors: HashMap<TaskId, ExecutorLink>,
-    preparations: Preparations,
-    /// Those that are prepared and not yet spawned.
+    /// The tasks' preparations. Dropping one cancels it, which removes what it has made.
+    preparations: HashMap<TaskId, JoinSet<()>>,
+    /// The containers that are prepared and not yet spawned.
     containers: HashMap<TaskId, Container>,
-    /// Those that the keeper has been sent and has said nothing of, each with its [claim](keeper::Spawn::claim).
+    /// The tasks that the keeper has been sent and has said nothing of, each with its [claim](keeper::Spawn::claim).
     unconfirmed: HashMap<TaskId, PathBuf>,
-    /// Those whose ends the keeper is to remember until the lengths of their logs are on the disk.
-    unforgotten: Vec<TaskId>,
-    held_ends: HeldEnds,
+    /// The tasks whose ends the keeper is to remember until the lengths of their logs are on the disk.
+    to_forget: Vec<TaskId>,
+    deferred_ends: DeferredEnds,
+    /// When a task last ended.
     last_end: Instant,
-    fault_of_folder: Option<String>,
-    copies: HashMap<TaskId, Copies>,
+    /// What the last checkup found wrong with the agent's directory.
+    disk_fault: Option<String>,
+    /// The files that each live task will leave to be deduplicated.
+    duplicates: HashMap<TaskId, Duplicates>,
     disk: Arc<Disk>,
     environment: Arc<Environment>,
     preparer: Arc<Preparer>,
@@ -81,14 +88,14 @@ impl EventLoop {
             keeper,
             master: None,
             executors: HashMap::new(),
-            preparations: Preparations::default(),
+            preparations: HashMap::new(),
             containers: HashMap::new(),
             unconfirmed: HashMap::new(),
-            unforgotten: Vec::new(),
-            held_ends: HeldEnds::default(),
+            to_forget: Vec::new(),
+            deferred_ends: DeferredEnds::default(),
             last_end: Instant::now(),
-            fault_of_folder: None,
-            copies: HashMap::new(),
+            disk_fault: None,
+            duplicates: HashMap::new(),
             disk: preparer.disk.clone(),
             environment: preparer.environment.clone(),
             preparer,
@@ -97,6 +104,7 @@ impl EventLoop {
         }
     }
 
+    /// Connects to the keeper, or starts one, and tells the core what it has.
     pub(crate) async fn attach_keeper(&mut self) -> Result<()> {
         // What is meant for the old keeper must not reach the new one.
         self.flush().await;
@@ -110,31 +118,33 @@ impl EventLoop {
         Ok(())
     }
 
-    /// Returns only if no keeper can be had.
+    /// Handles inputs and deadlines. It returns only if no keeper can be had.
     pub(crate) async fn run(&mut self, inbox: &mut Inbox<Input>) -> Result<()> {
-        let [mut ticks, mut glances] = [TICK, handback::INTERVAL].map(interval);
+        let [mut ticks, mut polls] = [TICK, deferred::INTERVAL].map(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        glances.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 batch = inbox.next_batch() => {
                     for input in batch {
-                        self.take(input).await?;
+                        self.handle_input(input).await?;
                     }
                 }
                 () = self.clock.wait_until(self.core.next_deadline()) => self.core.advance(self.clock.now()),
-                _ = ticks.tick() => self.tend_keeper().await?,
-                _ = glances.tick(), if !self.held_ends.is_empty() => self.release_ends(None),
+                _ = ticks.tick() => self.check_keeper().await?,
+                _ = polls.tick(), if !self.deferred_ends.is_empty() => self.release_ends(None),
             }
             self.flush().await;
         }
     }
 
-    async fn tend_keeper(&mut self) -> Result<()> {
-        for task in std::mem::take(&mut self.unforgotten) {
+    /// Pings the keeper, withdraws the tasks that a frozen one has not started, and replaces an outdated one that is
+    /// idle.
+    async fn check_keeper(&mut self) -> Result<()> {
+        for task in std::mem::take(&mut self.to_forget) {
             self.forget(task);
         }
-        let is_frozen = self.keeper.ping(self.fault_of_folder.is_none());
+        let is_frozen = self.keeper.ping(self.disk_fault.is_none());
         self.collector.is_keeper_frozen.store(is_frozen, Ordering::Relaxed);
         self.review_fault();
         let withdraw = |_: &_, claim: &mut PathBuf| is_frozen && std::fs::create_dir(claim).is_ok();
@@ -147,10 +157,11 @@ impl EventLoop {
         Ok(())
     }
 
+    /// Tells the core if the reason why no task can start has changed.
     fn review_fault(&mut self) {
         let of_keeper =
             self.collector.is_keeper_frozen.load(Ordering::Relaxed).then_some("its keeper does not answer");
-        let fault = of_keeper.or(self.fault_of_folder.as_deref()).map(Reason::text);
+        let fault = of_keeper.or(self.disk_fault.as_deref()).map(Reason::text);
         match &fault {
             same if same.as_deref() == self.core.fault() => return,
             Some(fault) => error!("this agent cannot start tasks: {fault}"),
@@ -159,6 +170,7 @@ impl EventLoop {
         self.handle(Event::Fault(fault));
     }
 
+    /// Leaves the master and the keeper. With `ends_tasks`, the keeper is told to kill its tasks.
     pub(crate) async fn stop(self, ends_tasks: bool) {
         self.environment.mesos.close();
         if let Some(uplink) = self.uplink.send_replace(None) {
@@ -174,8 +186,10 @@ impl EventLoop {
         self.core.handle(event, self.clock.now());
     }
 
+    /// Turns an input into the core's event.
+    ///
     /// A connection is replaced only after a flush, so that effects go to the one that they were meant for.
-    async fn take(&mut self, input: Input) -> Result<()> {
+    async fn handle_input(&mut self, input: Input) -> Result<()> {
         match input {
             Input::Connected(uplink, host) => {
                 self.flush().await;
@@ -195,26 +209,27 @@ impl EventLoop {
                 self.uplink.send_replace(None);
                 self.handle(Event::Disconnected);
             }
-            Input::Prepared(task, outcome) => {
-                let is_live = self.disk.live.contains_key(&task);
-                let outcome = outcome.map(|container| {
-                    self.containers.extend(container.filter(|_| is_live).map(|it| (task, it)));
-                });
-                self.handle(Event::Prepared(task, outcome));
+            Input::Prepared(task, mut outcome) => {
+                if let Some(container) = outcome.as_mut().ok().and_then(Option::take)
+                    && self.disk.live.contains_key(&task)
+                {
+                    self.containers.insert(task, container);
+                }
+                self.handle(Event::Prepared(task, outcome.map(drop)));
             }
             Input::LimitViolation(task, reason) => self.handle(Event::LimitViolation(task, reason)),
-            Input::Hog(task, reason, stopping) => {
-                if self.core.book().get(task).is_some_and(|task| task.is_live()) {
+            Input::DiskPressure(task, reason, stopping) => {
+                if self.core.book().get_live(task).is_some() {
                     self.handle(Event::LimitViolation(task, reason));
                     let _ = stopping.send(());
                 }
             }
             Input::Checkup(fault) => {
-                self.fault_of_folder = fault;
+                self.disk_fault = fault;
                 self.review_fault();
             }
             Input::Erased(volume) => self.handle(Event::Erased(volume)),
-            Input::Report(report) => self.take_report(report),
+            Input::Report(report) => self.handle_report(report),
             Input::Checked(report) => self.handle(Event::FromKeeper(report)),
             Input::KeeperDetached => {
                 warn!("lost the connection to the keeper; if it has died, its tasks are lost");
@@ -227,31 +242,30 @@ impl EventLoop {
                     self.handle(Event::FromExecutor(executor, first));
                 }
             }
+            // What comes from a connection that has been replaced or closed is stale.
+            Input::FromExecutor(executor, connection, _)
+            | Input::ExecutorDisconnected(executor, connection)
+                if self.executors.get(&executor).is_none_or(|link| link.id != connection) => {}
             // A second subscription is out of turn.
-            Input::FromExecutor(executor, connection, FromExecutor::Subscribe(_))
-            | Input::ExecutorDisconnected(executor, connection) => {
-                if self.is_current(executor, connection) {
-                    self.executors.remove(&executor);
-                    self.handle(Event::ExecutorDisconnected(executor));
-                }
+            Input::FromExecutor(executor, _, FromExecutor::Subscribe(_))
+            | Input::ExecutorDisconnected(executor, _) => {
+                self.executors.remove(&executor);
+                self.handle(Event::ExecutorDisconnected(executor));
             }
-            Input::FromExecutor(executor, connection, message) => {
-                match self.is_current(executor, connection) {
-                    true if holds_too_much(&self.core, &self.disk, executor, &message) => {
-                        self.held_ends.hold(executor, message);
-                    }
-                    true => self.handle(Event::FromExecutor(executor, message)),
-                    false => {}
-                }
+            Input::FromExecutor(executor, _, end)
+                if retains_memory(&self.core, &self.disk, executor, &end) =>
+            {
+                self.deferred_ends.hold(executor, end);
             }
+            Input::FromExecutor(executor, _, message) => self.handle(Event::FromExecutor(executor, message)),
         }
         Ok(())
     }
 
     /// Passes on the ends that need wait no longer, and all those of an executor that has `exited`.
     fn release_ends(&mut self, exited: Option<TaskId>) {
-        while let Some((executor, end)) = self.held_ends.release(|executor, end| {
-            Some(executor) == exited || !holds_too_much(&self.core, &self.disk, executor, end)
+        while let Some((executor, end)) = self.deferred_ends.release(|executor, end| {
+            Some(executor) == exited || !retains_memory(&self.core, &self.disk, executor, end)
         }) {
             self.handle(Event::FromExecutor(executor, end));
         }
@@ -259,31 +273,34 @@ impl EventLoop {
 
     fn note_length(&self, report: &Report) {
         if let Progress::Counted { output, bytes, is_cut } = report.progress {
-            self.collector.lengths.note(report.task, output, bytes, is_cut);
+            self.disk.lengths.note(report.task, output, bytes, is_cut);
         }
     }
 
+    /// Has the keeper forget a task once the lengths of its logs are saved.
     fn forget(&mut self, task: TaskId) {
-        match self.collector.lengths.save(task, &self.disk.host.layout) {
+        match self.disk.lengths.save(task, &self.disk.host.layout) {
             Ok(()) => self.keeper.send(&KeeperCommand::Forget(task)),
-            Err(_) => self.unforgotten.push(task),
+            Err(_) => self.to_forget.push(task),
         }
     }
 
-    /// An end may have to wait: for what a Mesos executor said last, for the task's disk to be measured, and to
-    /// find out whether a failure to start is the agent's fault.
-    fn take_report(&mut self, report: Report) {
+    /// Passes a keeper's report to the core.
+    ///
+    /// An end may have to wait: for what a Mesos executor said last, for the task's disk to be measured, and to find
+    /// out whether a failure to start is the agent's fault.
+    fn handle_report(&mut self, report: Report) {
         self.unconfirmed.remove(&report.task);
         self.note_length(&report);
         let is_end = matches!(report.progress, Progress::Ended { .. });
         if is_end {
             self.release_ends(Some(report.task));
         }
-        if is_end && let Some(last_words) = self.environment.mesos.last_words(report.task) {
+        if is_end && let Some(drain) = self.environment.mesos.drain(report.task) {
             self.executors.entry(report.task).and_modify(ExecutorLink::read_to_end);
             let inbox = self.disk.inbox.clone();
             tokio::spawn(async move {
-                last_words.await;
+                drain.await;
                 inbox.send(Input::Report(report)).await;
             });
         } else if matches!(report.progress, Progress::Ended { reason: Reason::CannotStart(_), .. }) {
@@ -292,28 +309,24 @@ impl EventLoop {
                 checkup::examine(&disk).await;
                 disk.inbox.send(Input::Checked(report)).await;
             });
-        } else if let Some(allowance) = self.disk_to_check(&report) {
-            tokio::spawn(quotas::check_at_end(report, allowance, self.disk.clone()));
+        } else if let Some(limits) = self.disk_to_check(&report) {
+            tokio::spawn(quotas::check_at_end(report, limits, self.disk.clone()));
         } else {
             self.handle(Event::FromKeeper(report));
         }
     }
 
-    /// A task that has failed needs no further reason to.
-    fn disk_to_check(&self, report: &Report) -> Option<Allowance> {
+    /// The disk limits to check before this end is reported. A task that has failed needs no further reason to.
+    fn disk_to_check(&self, report: &Report) -> Option<TaskLimits> {
         let has_succeeded = report.progress == Progress::Ended { reason: Reason::Exited(0), killed: false };
-        let live = self
-            .disk
-            .live
-            .get(&report.task)
-            .filter(|_| has_succeeded && self.disk.host.options.isolation != Isolation::None)?;
-        quotas::is_limited(&live.allowance).then(|| live.allowance.clone())
+        if !has_succeeded || !self.disk.host.is_isolated() {
+            return None;
+        }
+        let live = self.disk.live.get(&report.task)?;
+        quotas::is_limited(&live.limits).then(|| live.limits.clone())
     }
 
-    fn is_current(&self, executor: TaskId, connection: ConnectionId) -> bool {
-        self.executors.get(&executor).is_some_and(|link| link.id == connection)
-    }
-
+    /// Journals the core's records, and only then carries out its effects.
     async fn flush(&mut self) {
         let records = self.core.take_records();
         let mut has_failed = false;
@@ -337,32 +350,30 @@ impl EventLoop {
         }
     }
 
-    /// A master of version 1 is not told of a fault.
+    /// Sends a message, unless the master's version lacks it: one of version 1 is not told of a fault.
     fn send_to_master(&self, message: &ToMaster) {
-        if let Some(master) =
-            self.master.as_ref().filter(|it| codec::check(it.link.version(), message).is_ok())
+        if let Some(master) = &self.master
+            && codec::check(master.link.version(), message).is_ok()
         {
             master.outbox.send(message);
         }
     }
 
-    /// Done here and not by the keeper, so that it comes before the executor gets the task that needs it.
-    fn resize(&self, executor: TaskId, allowance: Allowance) {
-        match self.disk.host.cgroups.cgroup_of(executor).resize(&self.environment.limits(&allowance)) {
+    /// Changes an executor's cgroup. The agent does it, and not the keeper, so that it comes before the executor gets
+    /// the task that needs it.
+    fn resize(&self, executor: TaskId, limits: TaskLimits) {
+        let resized = self.disk.host.cgroups.cgroup_of(executor).resize(&self.environment.limits(&limits));
+        // An executor that has no cgroup yet is resized again when it connects.
+        match ignoring(io::ErrorKind::NotFound, resized) {
             // It holds more than its new limit. In version 2 the kernel kills it for that.
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                let (inbox, limit_violation) = (self.disk.inbox.clone(), Reason::MemoryLimit(allowance.mem));
-                tokio::spawn(
-                    async move { inbox.send(Input::LimitViolation(executor, limit_violation)).await },
-                );
+                let (inbox, reason) = (self.disk.inbox.clone(), Reason::MemoryLimit(limits.mem));
+                tokio::spawn(async move { inbox.send(Input::LimitViolation(executor, reason)).await });
             }
-            // It is done again when the executor connects.
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                warn!("cannot resize {executor}: {error}");
-            }
-            _ => {}
+            Err(error) => warn!("cannot resize {executor}: {error}"),
+            Ok(()) => {}
         }
-        self.disk.live.entry(executor).and_modify(|live| live.allowance = allowance);
+        self.disk.live.entry(executor).and_modify(|live| live.limits = limits);
     }
 
     async fn carry_out(&mut self, effect: Effect) {
@@ -373,33 +384,36 @@ impl EventLoop {
                     master.outbox.abandon(io::Error::other("the agent registers again, with its new keeper"));
                 }
             }
-            Effect::Began(task, allowance) => {
-                drop(self.disk.live.insert(task, Live::new(allowance)));
+            Effect::Began(task, limits) => {
+                let live = Live { limits, end: watch::Sender::new(()), least_in_volumes: HashMap::new() };
+                self.disk.live.insert(task, live);
             }
-            Effect::Resize(executor, allowance) => self.resize(executor, allowance),
+            Effect::Resize(executor, limits) => self.resize(executor, limits),
             Effect::Erase(volume) => drop(tokio::spawn(erase(volume, self.disk.clone()))),
             Effect::Ended(task) => {
                 self.disk.live.remove(&task);
-                if let Some(copies) = self.copies.remove(&task) {
+                if let Some(duplicates) = self.duplicates.remove(&task) {
                     let (host, cache) = (self.disk.host.clone(), self.preparer.cache.clone());
-                    tokio::task::spawn_blocking(move || copies.tidy(&host.layout, &cache));
+                    tokio::task::spawn_blocking(move || duplicates.remove(&host.layout, &cache));
                 }
                 self.last_end = Instant::now();
                 self.executors.remove(&task);
-                self.preparations.end(task);
+                self.preparations.remove(&task);
                 self.containers.remove(&task);
                 self.environment.mesos.dismiss(task);
                 self.collector.ended.note_end(task);
             }
-            Effect::Prepare(launch) => self.preparations.start(*launch, self.preparer.clone()),
+            Effect::Prepare(launch) => {
+                self.preparations.entry(launch.task).or_default().spawn(self.preparer.clone().run(*launch));
+            }
             Effect::Spawn(launch) => {
                 let container = self.containers.remove(&launch.task);
-                if let Some(copies) =
-                    Copies::of(&launch).filter(|_| self.disk.live.contains_key(&launch.task))
+                if let Some(duplicates) = Duplicates::of(&launch)
+                    && self.disk.live.contains_key(&launch.task)
                 {
-                    self.copies.insert(launch.task, copies);
+                    self.duplicates.insert(launch.task, duplicates);
                 }
-                let spawn = self.environment.spawn_order(*launch, container);
+                let spawn = self.environment.spawn_for(*launch, container);
                 self.unconfirmed.insert(spawn.task, spawn.claim().into());
                 self.keeper.send(&KeeperCommand::Spawn(Box::new(spawn)));
             }
@@ -411,12 +425,7 @@ impl EventLoop {
                 keeper::kill_orphans(tasks.iter().map(|&task| self.disk.host.layout.sandbox(task)).collect());
                 // Their ends are reported only afterwards, so that no other task has their volumes or GPUs meanwhile.
                 let disk = self.disk.clone();
-                blocking(move || {
-                    for task in tasks {
-                        storage::clear_abandoned(task, &disk);
-                    }
-                })
-                .await;
+                blocking(move || disk.clear_abandoned(tasks)).await;
             }
             Effect::ToExecutor(executor, message) => {
                 if let Some(link) = self.executors.get(&executor) {
@@ -433,19 +442,18 @@ impl EventLoop {
 }
 
 /// Whether the message ends a task whose memory its executor is still using.
-fn holds_too_much(core: &Core, disk: &Disk, executor: TaskId, message: &FromExecutor) -> bool {
-    let left = handback::ended_by(message).and_then(|task| core.memory_without(executor, task));
+fn retains_memory(core: &Core, disk: &Disk, executor: TaskId, message: &FromExecutor) -> bool {
+    let left = deferred::ended_by(message).and_then(|task| core.memory_without(executor, task));
     left.is_some_and(|left| {
         disk.host.cgroups.cgroup_of(executor).unreclaimable_bytes() > Some(left.mib_as_bytes())
     })
 }
 
+/// Removes a volume's directory, and tells the event loop if that has worked.
 async fn erase(volume: VolumeId, disk: Arc<Disk>) {
     let dir = disk.host.layout.volume(volume);
-    match blocking(move || files::remove_tree(&dir)).await {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            warn!("cannot erase the volume {volume}: {error}");
-        }
-        _ => disk.inbox.send(Input::Erased(volume)).await,
+    match ignoring(io::ErrorKind::NotFound, blocking(move || files::remove_tree(&dir)).await) {
+        Ok(()) => disk.inbox.send(Input::Erased(volume)).await,
+        Err(error) => warn!("cannot erase the volume {volume}: {error}"),
     }
 }

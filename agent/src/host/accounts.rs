@@ -1,25 +1,31 @@
 //! The Unix accounts that tasks run as. Looking one up blocks.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, ResolveFlags};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tender_protocol::User;
 use tender_sys::login_name;
 use uzers::os::unix::UserExt;
 
+use super::open_untrusted;
+
+/// The account that a task runs as.
 #[derive(Clone)]
 pub(crate) struct Account {
     pub(crate) name: User,
     pub(crate) home: PathBuf,
-    /// Set if it is not this process's own.
+    /// The credentials to assume, unless the account is this process's own.
     pub(crate) other: Option<Credentials>,
 }
 
+/// The ids of a Unix account.
 #[derive(Clone)]
 pub(crate) struct Credentials {
     pub(crate) uid: Uid,
@@ -34,6 +40,8 @@ static OWN_ACCOUNT: LazyLock<Account> = LazyLock::new(|| {
 });
 
 impl Account {
+    /// The account for a user's task.
+    ///
     /// An agent that is not root runs every task as itself. The master sends it others' tasks only by consent.
     pub(crate) fn of(user: &User) -> Result<Self> {
         if *user == OWN_ACCOUNT.name || !geteuid().is_root() {
@@ -56,11 +64,16 @@ impl Account {
         self.other.as_ref().map_or_else(geteuid, |other| other.uid)
     }
 
-    /// Makes it the owner of something that this process owns. It follows no link at the end of the path.
+    /// Makes the account the owner of something that this process owns. It follows no link at the end of the path.
     pub(crate) fn give(&self, path: &Path) -> io::Result<()> {
-        self.other
-            .iter()
-            .try_for_each(|owner| lchown(path, Some(owner.uid.as_raw()), Some(owner.gid.as_raw())))
+        let Some(owner) = &self.other else { return Ok(()) };
+        lchown(path, Some(owner.uid.as_raw()), Some(owner.gid.as_raw()))
+    }
+
+    /// Opens a file of this machine for reading, if the account could.
+    pub(crate) fn open(&self, path: &Path) -> io::Result<File> {
+        // Through /proc, the user would see what the agent itself has open.
+        self.act(|| open_untrusted(CWD, path, ResolveFlags::NO_MAGICLINKS))
     }
 
     /// Does the work with no more rights than the account has.
@@ -75,14 +88,15 @@ impl Account {
 }
 
 impl Credentials {
-    /// Changes this thread's for good. It makes only system calls.
+    /// Gives this thread these credentials for good. It makes only system calls.
     pub(crate) fn assume(&self) -> io::Result<()> {
         set_thread_groups(&self.groups)?;
         set_thread_res_gid(self.gid, self.gid, self.gid)?;
         Ok(set_thread_res_uid(self.uid, self.uid, self.uid)?)
     }
 
-    /// The real user stays, or this one could send the thread signals, and so kill the process.
+    /// Sets only this thread's effective ids. Were the real user changed too, that user could send the thread signals,
+    /// and so kill the process.
     fn assume_for_files(&self) -> io::Result<()> {
         set_thread_groups(&self.groups)?;
         set_thread_res_gid(None, self.gid, None)?;

@@ -14,7 +14,8 @@ const GIB: u64 = 1 << 30;
 /// The machine's resources, within the limits of this process's cgroups, less a part for the system.
 pub(crate) fn resources(dir: &Path, gpus: &Gpus) -> io::Result<Resources> {
     let cgroups = Cgroups(own_memberships());
-    let (system, disk) = (rustix::system::sysinfo(), rustix::fs::statvfs(dir)?);
+    let system = rustix::system::sysinfo();
+    let disk = rustix::fs::statvfs(dir)?;
 
     let cpus = Amount::whole(rustix::thread::sched_getaffinity(None)?.count().into());
     #[allow(clippy::unnecessary_cast, reason = "it has 32 bits on some machines")]
@@ -27,16 +28,17 @@ pub(crate) fn resources(dir: &Path, gpus: &Gpus) -> io::Result<Resources> {
         .with(Kind::Gpus, Amount::whole(gpus.count())))
 }
 
-/// What an agent with its folder in `dir` would offer, were it told nothing.
+/// What an agent with its directory in `dir` would offer, were it told nothing.
 pub fn this_machine(dir: &Path) -> io::Result<Resources> {
     resources(dir, &Gpus::detect())
 }
 
-/// In MiB. The reserve is never more than half.
+/// What is left of `bytes`, in MiB, after a reserve that is never more than half.
 fn after_reserve(bytes: u64, reserve: u64) -> Amount {
     Amount::whole(((bytes - reserve.min(bytes / 2)) / MIB).min(tender_protocol::limits::AMOUNT))
 }
 
+/// This process's own cgroups, whose limits bound what the agent offers.
 struct Cgroups(Vec<Membership>);
 
 impl Cgroups {
@@ -63,7 +65,8 @@ impl Cgroups {
         limit: impl Fn(&dyn Fn(&str) -> Option<String>) -> Option<u64>,
     ) -> Option<u64> {
         let memberships = self.0.iter().filter(|membership| membership.may_have(controller));
-        let dirs = memberships.flat_map(|it| it.dir.ancestors().take_while(|dir| dir.starts_with(&it.mount)));
+        let dirs =
+            memberships.flat_map(|own| own.dir.ancestors().take_while(|dir| dir.starts_with(&own.mount)));
         let limit_in = |dir: &Path| {
             limit(&|name| std::fs::read_to_string(dir.join(name)).ok().map(|text| text.trim().to_owned()))
         };

@@ -4,14 +4,16 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::host::cgroups::Device;
+use super::cgroups::Device;
+use super::entries;
 
 /// What a process needs beside its GPUs' own devices.
 const COMMON_DEVICES: [&str; 3] = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"];
 
-/// In the order of their bus ids.
+/// The machine's GPUs, in the order of their bus ids.
 pub(crate) struct Gpus(Vec<Gpu>);
 
+/// One GPU, and its device file.
 struct Gpu {
     uuid: String,
     path: PathBuf,
@@ -19,14 +21,9 @@ struct Gpu {
 }
 
 impl Gpus {
-    /// Those that the driver lists and that have a device here: a container may be given only some.
+    /// Finds the GPUs that NVIDIA's driver lists and that have a device here: a container may be given only some.
     pub(crate) fn detect() -> Self {
-        let mut listed: Vec<_> = fs::read_dir("/proc/driver/nvidia/gpus")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect();
+        let mut listed: Vec<_> = entries(Path::new("/proc/driver/nvidia/gpus")).collect();
         listed.sort();
         let read = |dir: &PathBuf| {
             let information = fs::read_to_string(dir.join("information")).ok()?;
@@ -41,12 +38,14 @@ impl Gpus {
         self.0.len() as u64
     }
 
-    /// If more are declared than were found, the operator knows something that the driver's list does not say.
+    /// Forgets the GPUs if more are declared than were found: the operator then knows something that the driver's list
+    /// does not say.
     pub(crate) fn unless_fewer_than(self, declared: u64) -> Self {
         if self.count() < declared { Gpus(Vec::new()) } else { self }
     }
 
-    /// For `CUDA_VISIBLE_DEVICES`. CUDA numbers only the GPUs that it can open, so a UUID is used where there is one.
+    /// The value of `CUDA_VISIBLE_DEVICES` for these GPUs. CUDA numbers only those that it can open, so a UUID is used
+    /// where there is one.
     pub(crate) fn names(&self, numbers: &[u32]) -> String {
         let name = |&number: &u32| {
             self.0.get(number as usize).map_or_else(|| number.to_string(), |gpu| gpu.uuid.clone())
@@ -54,15 +53,13 @@ impl Gpus {
         numbers.iter().map(name).collect::<Vec<_>>().join(",")
     }
 
+    /// The devices of all other GPUs than these.
     pub(crate) fn devices_but(&self, numbers: &[u32]) -> Vec<Device> {
-        (0..)
-            .zip(&self.0)
-            .filter(|(number, _)| !numbers.contains(number))
-            .map(|(_, gpu)| gpu.device)
-            .collect()
+        let others = (0..).zip(&self.0).filter(|(number, _)| !numbers.contains(number));
+        others.map(|(_, gpu)| gpu.device).collect()
     }
 
-    /// What a container needs to use these.
+    /// The devices that a container needs to use these GPUs.
     pub(crate) fn devices_for(&self, numbers: &[u32]) -> Vec<(&Path, Device)> {
         let own =
             numbers.iter().filter_map(|&number| self.0.get(number as usize)).map(|gpu| gpu.path.as_path());

@@ -10,16 +10,18 @@ use tender_sys::files;
 
 const FORMAT: u32 = 1;
 
+/// The content of `identity.toml`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Identity {
     format: u32,
-    /// The hash of the certificate of the cluster that it last tried to join.
+    /// The hash of the certificate of the cluster that the agent last tried to join.
     cluster: String,
     pub(crate) key: Secret,
-    /// Counts its starts.
+    /// How often the agent has started.
     pub(crate) incarnation: u64,
-    /// The inode of the folder at the last start.
-    folder: Option<String>,
+    /// The inode of the directory at the last start.
+    #[serde(rename = "folder")]
+    inode: Option<String>,
 }
 
 impl Identity {
@@ -31,7 +33,7 @@ impl Identity {
                 cluster: String::new(),
                 key: tender_sys::random_secret(),
                 incarnation: 1,
-                folder: None,
+                inode: None,
             });
         };
         // The parser's own message would quote the key.
@@ -47,13 +49,14 @@ impl Identity {
         self.cluster == cluster.to_string()
     }
 
-    /// Whether the folder is a copy of the one in which it last started. The original may have gone on since.
+    /// Whether the directory is a copy of the one in which the agent last started. The original may have gone on since.
     pub(crate) fn is_copied_to(&self, inode: u64) -> bool {
-        self.folder.as_ref().is_some_and(|last| *last != inode.to_string())
+        self.inode.as_ref().is_some_and(|last| *last != inode.to_string())
     }
 
     pub(crate) fn save(&mut self, path: &Path, cluster: Digest, inode: u64) -> Result<()> {
-        (self.cluster, self.folder) = (cluster.to_string(), Some(inode.to_string()));
+        self.cluster = cluster.to_string();
+        self.inode = Some(inode.to_string());
         files::write_private(path, toml::to_string(self)?.as_bytes())?;
         Ok(())
     }

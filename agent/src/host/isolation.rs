@@ -33,19 +33,26 @@ impl Isolation {
             (Controller::Memory, "memory limits"),
             (Controller::Pids, "limits on processes"),
         ];
-        let mut lacking: Vec<_> =
-            required.into_iter().filter(|&(it, _)| !parent.has(it)).map(|(_, what)| what).collect();
+        let mut lacking: Vec<_> = required
+            .into_iter()
+            .filter(|&(controller, _)| !parent.has(controller))
+            .map(|(_, what)| what)
+            .collect();
         ensure!(
             self == Isolation::Auto || lacking.is_empty(),
             "--isolation cgroups cannot enforce {}: {}; {ADVICE}, or use --isolation auto",
             lacking.join(", "),
             parent.obstacle()
         );
-        lacking.extend((!parent.is_usable()).then_some("the end of daemonised children"));
-        lacking.extend((gpus.count() > 0 && !parent.has(Controller::Devices)).then_some("access to GPUs"));
-        let gap = (!lacking.is_empty()).then(|| {
+        if !parent.is_usable() {
+            lacking.push("the end of daemonised children");
+        }
+        if gpus.count() > 0 && !parent.has(Controller::Devices) {
+            lacking.push("access to GPUs");
+        }
+        let unenforced = (!lacking.is_empty()).then(|| {
             format!("this agent does not enforce {}: {}; {ADVICE}", lacking.join(", "), parent.obstacle())
         });
-        Ok((parent, gap))
+        Ok((parent, unenforced))
     }
 }

@@ -10,16 +10,16 @@ use std::process::{Child, Command, Stdio};
 
 use crate::host::{DEFAULT_PATH, SANDBOX_VARIABLE};
 
-/// Dropping it dismisses it.
+/// A shell that clears up if this program dies. Dropping it ends the shell, which then does nothing.
 pub struct Janitor(Child);
 
 impl Janitor {
-    /// It will kill the tasks whose sandboxes are below this temporary folder, and remove the folder.
+    /// A janitor that will kill the tasks whose sandboxes are below this temporary directory, and remove the directory.
     pub fn for_folder(dir: &Path) -> io::Result<Self> {
         Self::start(dir, true, &[])
     }
 
-    /// It will kill the agent's tasks, and remove the cgroups whose paths begin so.
+    /// A janitor that will kill the agent's tasks, and remove the cgroups whose paths begin with one of `cgroups`.
     pub(crate) fn for_agent(dir: &Path, cgroups: &[PathBuf]) -> io::Result<Self> {
         Self::start(dir, false, cgroups)
     }

@@ -1,4 +1,4 @@
-//! Where things are in an agent's folder.
+//! Where things are in an agent's directory.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,27 +9,28 @@ use tender_sys::files;
 
 pub(crate) const EXECUTOR_SOCKET: &str = "socket";
 
-/// Its paths are absolute, and valid UTF-8.
+/// The task that a sandbox, a bundle or a similar file is named after.
+pub(crate) fn task_of(path: &Path) -> Option<TaskId> {
+    path.file_name()?.to_str()?.parse().ok()
+}
+
+/// The paths in an agent's directory. They are absolute, and valid UTF-8.
 pub(crate) struct Layout(PathBuf);
 
 impl Layout {
     pub(crate) fn create(dir: &Path) -> Result<Self> {
         let layout = Layout(dir.canonicalize().map_err(files::about("cannot resolve", dir))?);
         ensure!(layout.0.to_str().is_some(), "the path {} is not valid UTF-8", layout.0.display());
-        layout.make_folders()?;
+        layout.make_subdirs()?;
         Ok(layout)
     }
 
-    /// Those that tasks need.
-    pub(crate) fn folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.folders_with_modes().into_iter().map(|(dir, _)| dir)
+    pub(crate) fn make_subdirs(&self) -> io::Result<()> {
+        self.subdirs().iter().try_for_each(|(dir, mode)| files::make_dir(dir, *mode))
     }
 
-    pub(crate) fn make_folders(&self) -> io::Result<()> {
-        self.folders_with_modes().iter().try_for_each(|(dir, mode)| files::make_dir(dir, *mode))
-    }
-
-    fn folders_with_modes(&self) -> [(PathBuf, u32); 6] {
+    /// The subdirectories that tasks need, each with its mode.
+    pub(crate) fn subdirs(&self) -> [(PathBuf, u32); 6] {
         [
             (self.sandboxes(), files::PASSABLE),
             (self.volumes(), files::PASSABLE),
@@ -52,7 +53,7 @@ impl Layout {
         self.sandboxes().join(task.to_string())
     }
 
-    /// Outside the sandbox, where the task cannot swap them for links.
+    /// The directory of a task's logs. It is outside the sandbox, where the task cannot swap them for links.
     pub(crate) fn logs(&self, task: TaskId) -> PathBuf {
         self.all_logs().join(task.to_string())
     }
@@ -65,12 +66,16 @@ impl Layout {
         self.0.join("keeper")
     }
 
-    /// Holds nothing but their socket.
+    /// The directory of the executors' socket, which holds nothing else.
     pub(crate) fn executors(&self) -> PathBuf {
         self.0.join("executors")
     }
 
-    /// The number is that of the format.
+    pub(crate) fn executor_socket(&self) -> PathBuf {
+        self.executors().join(EXECUTOR_SOCKET)
+    }
+
+    /// The directory of images' layers. The number in its name is that of the format.
     pub(crate) fn layers(&self) -> PathBuf {
         self.0.join("layers-1")
     }

@@ -8,9 +8,9 @@ use clap::{Args, Command, FromArgMatches};
 use tender_protocol::{Attributes, Name, Offering};
 use tender_sys::program;
 
-use crate::Isolation;
+use super::isolation::Isolation;
 
-/// How an agent is set up, apart from its folder and its access. The defaults are those of the command line.
+/// How an agent is set up, apart from its directory and its access. The defaults are those of the command line.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 #[non_exhaustive]

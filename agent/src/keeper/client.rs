@@ -27,20 +27,22 @@ use super::messages::{FRAME_BYTES, Greeting, GreetingStart, Inventory, KeeperCom
 use super::server::{self, SOCKET};
 use super::{Report, inherit};
 
-/// A keeper that has left so many pings unanswered is taken to be frozen, is then woken in case it has been stopped,
-/// and is at last killed. They are counted and not timed, so that a machine which has slept loses nothing.
+/// After this many unanswered pings a keeper counts as frozen. Later it is woken, in case it has been stopped, and at
+/// last killed. Pings are counted and not timed, so that a machine which has slept loses nothing.
 const PINGS_TO_FROZEN: u32 = 5;
 const PINGS_TO_WAKE: u32 = 20;
 const PINGS_TO_KILL: u32 = 300;
 
+/// Where the keeper runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum KeeperMode {
     /// This program is run again as the keeper, and tasks outlive the agent.
     Process,
-    /// For a host program that cannot be run as a keeper. Tasks end with the agent.
+    /// The keeper runs inside a host program that cannot be run as one. Tasks end with the agent.
     Embedded,
 }
 
+/// The agent's handle on its keeper.
 pub(crate) struct Keeper {
     dir: PathBuf,
     mode: KeeperMode,
@@ -49,15 +51,22 @@ pub(crate) struct Keeper {
     unanswered_pings: Arc<AtomicU32>,
     connection: JoinSet<()>,
     embedded: JoinSet<()>,
-    /// Dropping it stops embedded keepers.
+    /// A channel whose closing stops embedded keepers.
     stop: watch::Sender<()>,
 }
 
 impl Keeper {
     pub(crate) fn new(dir: PathBuf, mode: KeeperMode) -> Self {
-        let (unanswered_pings, connection, embedded, stop) = Default::default();
-        let outbox = Outbox::new(limits::UPLINK_BYTES, Version::NEWEST);
-        Keeper { dir, mode, outbox, pid: None, unanswered_pings, connection, embedded, stop }
+        Keeper {
+            dir,
+            mode,
+            outbox: Outbox::new(limits::UPLINK_BYTES, Version::NEWEST),
+            pid: None,
+            unanswered_pings: Arc::default(),
+            connection: JoinSet::new(),
+            embedded: JoinSet::new(),
+            stop: watch::Sender::new(()),
+        }
     }
 
     /// Connects, and passes reports to the inbox until the connection breaks, which it passes as no report.
@@ -80,7 +89,7 @@ impl Keeper {
         let (outbox, unanswered) = (self.outbox.clone(), self.unanswered_pings.clone());
         self.connection.spawn(async move {
             tokio::select! {
-                _ = pass_on(&mut reports, &unanswered, &inbox) => {}
+                _ = forward_reports(&mut reports, &unanswered, &inbox) => {}
                 _ = outbox.deliver(write) => {}
             }
             drop(reports);
@@ -89,16 +98,18 @@ impl Keeper {
         Ok((version, inventory))
     }
 
-    /// Whether it is of an earlier release than this agent, and so cannot run all that the agent could.
+    /// Whether the keeper is of an earlier release than this agent, and so cannot run all that the agent could.
     pub(crate) fn is_outdated(&self) -> bool {
         self.outbox.version() < Version::NEWEST
     }
 
-    pub(crate) fn send(&self, order: &KeeperCommand) {
-        self.outbox.send(order);
+    pub(crate) fn send(&self, command: &KeeperCommand) {
+        self.outbox.send(command);
     }
 
-    /// Call it once a second. Says whether the keeper is frozen. One that may only be waiting for the disk is not killed.
+    /// Pings the keeper, and returns whether it is frozen. Call it once a second.
+    ///
+    /// A keeper that may only be waiting for the disk is not killed.
     pub(crate) fn ping(&self, is_disk_sound: bool) -> bool {
         if self.is_outdated() {
             return false;
@@ -106,11 +117,11 @@ impl Keeper {
         self.send(&KeeperCommand::Ping);
         let unanswered = self.unanswered_pings.fetch_add(1, Ordering::Relaxed);
         match unanswered {
-            PINGS_TO_WAKE => self.signal(Signal::CONT),
+            PINGS_TO_WAKE => self.signal(self.pid, Signal::CONT),
             PINGS_TO_WAKE.. if !is_disk_sound => {
                 self.unanswered_pings.store(PINGS_TO_WAKE, Ordering::Relaxed);
             }
-            PINGS_TO_KILL => self.signal(Signal::KILL),
+            PINGS_TO_KILL => self.signal(self.pid, Signal::KILL),
             _ => {}
         }
         unanswered >= PINGS_TO_FROZEN
@@ -118,11 +129,12 @@ impl Keeper {
 
     /// Has a keeper process kill its tasks and end.
     pub(crate) fn terminate(&self) {
-        self.signal(Signal::TERM);
+        self.signal(self.pid, Signal::TERM);
     }
 
-    fn signal(&self, signal: Signal) {
-        if let (KeeperMode::Process, Some(pid)) = (self.mode, self.pid.and_then(Pid::from_raw)) {
+    /// Signals a keeper process. An embedded keeper has the agent's own id, and gets no signals.
+    fn signal(&self, pid: Option<i32>, signal: Signal) {
+        if let (KeeperMode::Process, Some(pid)) = (self.mode, pid.and_then(Pid::from_raw)) {
             let _ = kill_process(pid, signal);
         }
     }
@@ -136,6 +148,7 @@ impl Keeper {
         self.embedded.join_all().await;
     }
 
+    /// Greets the running keeper, or starts one and greets that.
     async fn connect(&mut self) -> Result<Greeted> {
         const PAUSE: Duration = Duration::from_millis(1);
         // A keeper that was just leaving can turn away both this agent and a new keeper, so start again.
@@ -151,11 +164,11 @@ impl Keeper {
         }
     }
 
+    /// Connects to the keeper's socket, and exchanges versions.
     async fn greet(&self) -> io::Result<Greeted> {
         let (read, mut write) = UnixStream::into_split(unix::connect(&self.dir.join(SOCKET)).await?);
         // One that has been stopped would keep this agent from starting.
-        let pid = write.as_ref().peer_cred()?.pid().and_then(Pid::from_raw);
-        pid.filter(|_| self.mode == KeeperMode::Process).map(|pid| kill_process(pid, Signal::CONT));
+        self.signal(write.as_ref().peer_cred()?.pid(), Signal::CONT);
         FrameWriter::new(&mut write, Version::FIRST).write(&VERSIONS).await?;
         let mut reader = FrameReader::new(read, FRAME_BYTES, Version::FIRST);
         let frame = reader.frame().await?;
@@ -164,6 +177,7 @@ impl Keeper {
         Ok((reader, write, greeting))
     }
 
+    /// Starts a keeper, as a process or inside this one.
     fn start(&mut self) -> io::Result<()> {
         files::make_dir(&self.dir, files::PRIVATE)?;
         if self.mode == KeeperMode::Embedded {
@@ -185,9 +199,11 @@ impl Keeper {
     }
 }
 
+/// A new connection to a keeper, and the keeper's greeting on it.
 type Greeted = (FrameReader<OwnedReadHalf>, OwnedWriteHalf, Greeting);
 
-async fn pass_on<Input: From<Option<Report>>>(
+/// Passes the keeper's reports to the inbox. Any frame counts as an answer to the pings.
+async fn forward_reports<Input: From<Option<Report>>>(
     reports: &mut FrameReader<OwnedReadHalf>,
     unanswered_pings: &AtomicU32,
     inbox: &InboxSender<Input>,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
-use crate::host::SANDBOX_VARIABLE;
+use crate::host::{SANDBOX_VARIABLE, entries};
 
 /// Whether the group has a member that is not a zombie. Zombies can linger, as orphans are not ours to reap.
 pub(super) fn has_live_member(group: Pid) -> bool {
@@ -16,15 +16,14 @@ pub(super) fn has_live_member(group: Pid) -> bool {
 
 /// Kills the groups of the processes that were started in these sandboxes, by a keeper that has died.
 ///
-/// They are known by their environment or their working folder: after any length of time, a remembered id
+/// They are known by their environment or their working directory: after any length of time, a remembered id
 /// could be another's.
 pub(crate) fn kill_orphans(sandboxes: HashSet<PathBuf>) {
     let prefix = format!("{SANDBOX_VARIABLE}=");
     for process in live_processes() {
         let environment = std::fs::read(process.dir.join("environ")).unwrap_or_default();
-        let mut named = environment
-            .split(|&byte| byte == 0)
-            .filter_map(|variable| variable.strip_prefix(prefix.as_bytes()));
+        let variables = environment.split(|&byte| byte == 0);
+        let mut named = variables.filter_map(|variable| variable.strip_prefix(prefix.as_bytes()));
         let names_one = named.any(|path| sandboxes.contains(Path::new(OsStr::from_bytes(path))));
         // A keeper's children have no terminal, and an operator who is looking around does.
         let cwd = process.dir.join("cwd").read_link().ok().filter(|_| !process.has_terminal);
@@ -34,6 +33,7 @@ pub(crate) fn kill_orphans(sandboxes: HashSet<PathBuf>) {
     }
 }
 
+/// A live process, as `/proc` shows it.
 struct Process {
     dir: PathBuf,
     group: Pid,
@@ -41,9 +41,10 @@ struct Process {
 }
 
 fn live_processes() -> impl Iterator<Item = Process> {
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| read_process(entry.path()))
+    entries(Path::new("/proc")).filter_map(read_process)
 }
 
+/// Reads a directory of `/proc`, unless it is no process or a zombie.
 fn read_process(dir: PathBuf) -> Option<Process> {
     let stat = std::fs::read(dir.join("stat")).ok()?;
     // The name comes in brackets, and can hold anything.

@@ -9,17 +9,20 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Progress;
 use super::probe::Prober;
 
-/// So that a task is put to use as soon as it is ready.
+/// The longest pause between checks in the grace period, so that a task is put to use as soon as it is ready.
 const INTERVAL_IN_GRACE: Duration = Duration::from_millis(500);
 
-/// Returns, with the reason, once too many checks in a row have failed.
+/// Runs a health check and reports its changes. Returns, with the reason, once too many in a row have failed.
 pub(super) async fn watch(prober: &Prober, check: &HealthCheck, report: &impl Fn(Progress)) -> Reason {
-    let (started, mut score) = (Instant::now(), Score::default());
+    let started = Instant::now();
+    let mut count = FailureCount::default();
     sleep(check.delay).await;
     loop {
-        let outcome = timeout(check.timeout, prober.probe(&check.probe)).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(format!("it took over {:?}", check.timeout)));
-        match score.note(outcome, started.elapsed(), check) {
+        let outcome = match timeout(check.timeout, prober.probe(&check.probe)).await {
+            Ok(outcome) => outcome.map_err(|error| format!("{error:#}")),
+            Err(_) => Err(format!("it took over {:?}", check.timeout)),
+        };
+        match count.note(outcome, started.elapsed(), check) {
             Verdict::Same => {}
             Verdict::Changed(reason) => report(Progress::Health(reason)),
             Verdict::Again(reason) => report(Progress::StillUnhealthy(reason)),
@@ -31,46 +34,48 @@ pub(super) async fn watch(prober: &Prober, check: &HealthCheck, report: &impl Fn
                 return reason;
             }
         }
-        sleep(score.pause(check)).await;
+        let is_in_grace = count.failures.is_none();
+        sleep(if is_in_grace { check.interval.min(INTERVAL_IN_GRACE) } else { check.interval }).await;
     }
 }
 
 /// Reports what a plain check finds, whenever that changes.
 pub(super) async fn observe(prober: &Prober, check: &HealthCheck, report: &impl Fn(Progress)) -> Infallible {
-    let (silence, mut pause) = (no_answer(&check.probe), check.delay);
+    let silence = match check.probe {
+        Probe::Command(_) => Finding::ExitCode(None),
+        Probe::Http(..) | Probe::Https(..) => Finding::HttpStatus(None),
+        Probe::Tcp(_) => Finding::Connected(None),
+    };
     let mut last = silence;
+    sleep(check.delay).await;
     loop {
-        sleep(std::mem::replace(&mut pause, check.interval)).await;
         let finding = timeout(check.timeout, prober.find(&check.probe)).await.unwrap_or(silence);
         if std::mem::replace(&mut last, finding) != finding {
             report(Progress::Found(finding));
         }
+        sleep(check.interval).await;
     }
 }
 
-fn no_answer(probe: &Probe) -> Finding {
-    match probe {
-        Probe::Command(_) => Finding::ExitCode(None),
-        Probe::Http(..) | Probe::Https(..) => Finding::HttpStatus(None),
-        Probe::Tcp(_) => Finding::Connected(None),
-    }
-}
-
+/// The state of a health check between its runs.
 #[derive(Default)]
-struct Score {
+struct FailureCount {
     /// How many checks in a row have failed; nothing until one has passed or counted.
     failures: Option<u32>,
 }
 
+/// What one run of a health check means.
 #[derive(Debug, PartialEq)]
 enum Verdict {
     Same,
     Changed(Reason),
+    /// The check has failed again, and asks for each failure to be reported.
     Again(Reason),
     Fatal(Reason),
 }
 
-impl Score {
+impl FailureCount {
+    /// Counts the outcome of one run, in a task of this `age`.
     fn note(&mut self, outcome: Result<(), String>, age: Duration, check: &HealthCheck) -> Verdict {
         let why = match outcome {
             Ok(()) if self.failures.replace(0) == Some(0) => return Verdict::Same,
@@ -85,10 +90,6 @@ impl Score {
             _ => Verdict::Same,
         }
     }
-
-    fn pause(&self, check: &HealthCheck) -> Duration {
-        if self.failures.is_none() { check.interval.min(INTERVAL_IN_GRACE) } else { check.interval }
-    }
 }
 
 #[cfg(test)]
@@ -98,10 +99,10 @@ mod tests {
     /// One outcome a second, `+` for a pass. In what comes back, `H` and `U` are changes and `X` is the end.
     fn verdicts(outcomes: &str, failures: u32) -> String {
         let check = HealthCheck::command(["c"]).grace(Duration::from_secs(3)).failures(failures);
-        let mut score = Score::default();
+        let mut count = FailureCount::default();
         let verdict = |(second, outcome)| {
             let outcome = if outcome == '+' { Ok(()) } else { Err(String::new()) };
-            match score.note(outcome, Duration::from_secs(second), &check) {
+            match count.note(outcome, Duration::from_secs(second), &check) {
                 Verdict::Same => '.',
                 Verdict::Changed(Reason::Healthy) => 'H',
                 Verdict::Changed(_) => 'U',

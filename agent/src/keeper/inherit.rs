@@ -24,6 +24,7 @@ pub(super) fn start_clean() -> io::Result<()> {
     }
 }
 
+/// Has a command's child call [`start_clean`].
 pub(super) fn make_clean(command: &mut Command) {
     // SAFETY: it only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(start_clean) };

@@ -12,7 +12,7 @@ use tender_protocol::{Finding, Output, Ports, Reason, Refusal, Supervision, Task
 use crate::host::cgroups::{Cgroup, Limits};
 use crate::host::container::Container;
 
-/// Above the limit between machines, since an inventory is one message.
+/// The limit on a frame. It is above that between machines, since an inventory is one message.
 pub(super) const FRAME_BYTES: usize = 64 << 20;
 
 /// The agreed version, and in that version what the keeper has.
@@ -20,31 +20,35 @@ pub(super) type Greeting = Result<(Version, Inventory), Refusal>;
 /// How a [`Greeting`] begins in every version.
 pub(super) type GreetingStart = Result<Version, Refusal>;
 
+/// What a keeper has, as it tells each agent that attaches.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
-    /// No agent has attached before, so tasks of an earlier keeper may have run.
+    /// Whether no agent has attached before, so that tasks of an earlier keeper may have run.
     pub is_new: bool,
     pub tasks: Vec<TaskId>,
-    /// Every report that it has made of them, but of those about health only the latest.
+    /// Every report that the keeper has made of its tasks, but of those about health only the latest.
     pub reports: Vec<Report>,
 }
 
+/// What an agent tells its keeper to do.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=SetGrace)]
 pub(crate) enum KeeperCommand {
     Spawn(Box<Spawn>),
-    /// SIGTERM to the process group, the grace period, and SIGKILL.
+    /// Sends SIGTERM to the process group, waits out the grace period, and sends SIGKILL.
     Kill(TaskId),
+    /// Drops the reports of a task that has ended.
     Forget(TaskId),
     /// Cuts short the grace period of a task that was told to end.
     KillNow(TaskId),
-    /// It counts from the SIGTERM, even if that has been sent.
+    /// Replaces a task's grace period, which counts from the SIGTERM even if that has been sent.
     SetGrace(TaskId, Duration),
-    /// It is answered with an empty frame.
+    /// Asks for an empty frame, as a sign of life.
     #[since(2)]
     Ping,
 }
 
+/// All that the keeper needs to start and supervise a task's process.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 pub(crate) struct Spawn {
     pub(crate) task: TaskId,
@@ -52,7 +56,7 @@ pub(crate) struct Spawn {
     pub(crate) program: String,
     pub(crate) arg0: Option<String>,
     pub(crate) args: Vec<String>,
-    /// Where a name is repeated, the last wins.
+    /// The process's variables. Where a name is repeated, the last wins.
     pub(crate) env: Vec<(String, String)>,
     /// Whether the agent has made the sandbox.
     pub(crate) is_prepared: bool,
@@ -66,52 +70,57 @@ pub(crate) struct Spawn {
     pub(crate) log_bytes: u64,
     pub(crate) cgroup: Cgroup,
     pub(crate) limits: Limits,
-    /// Whether the agent may change those.
+    /// Whether the agent may change the limits.
     pub(crate) is_resizable: bool,
-    /// If there is one, its bundle says what to run.
+    /// The task's container. If there is one, its bundle says what to run.
     pub(crate) container: Option<Container>,
+    /// The working directory, if it is not the sandbox.
     #[since(2)]
     pub(crate) dir: Option<String>,
-    /// Whether all of its standard output is kept.
+    /// Whether all of the standard output is kept.
     #[since(2, optional)]
     pub(crate) keeps_stdout: bool,
 }
 
 impl Spawn {
-    /// The folder that the keeper makes before it starts anything. An agent that makes it first has withdrawn the task.
+    /// The directory that the keeper makes before it starts anything. An agent that makes it first has withdrawn the task.
     pub(crate) fn claim(&self) -> &Path {
         if self.is_prepared { &self.logs } else { &self.sandbox }
     }
 }
 
+/// What a keeper tells its agent of a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub task: TaskId,
     pub progress: Progress,
 }
 
+/// A step in the life of a task's process.
 #[derive(Clone, Debug, PartialEq, Versioned)]
 #[original(..=Found)]
 pub enum Progress {
     Started,
+    /// The process has first written to this stream.
     Wrote(Output),
-    /// All its output is in its logs by now.
+    /// The process has ended, and all its output is in its logs.
     Ended {
         reason: Reason,
         killed: bool,
     },
-    /// A reason that is about health.
+    /// The task's health has changed, for this reason.
     Health(Reason),
-    /// A further failure in a row, if the check asks for those. It is not repeated to an agent that attaches.
+    /// A further health check in a row has failed, if it asks for such reports. An agent that attaches does not get
+    /// them.
     StillUnhealthy(Reason),
-    /// By its plain check. An agent that attaches gets only the latest.
+    /// The task's plain check has a new finding. An agent that attaches gets only the latest.
     Found(Finding),
-    /// How much it has written to a stream: at the stream's end, and whenever some could not be stored.
+    /// How much the process has written to a stream: at the stream's end, and whenever some could not be stored.
     #[since(2, instead = Progress::Started)]
     Counted {
         output: Output,
         bytes: u64,
-        /// Whether the last of it was dropped, so that the log looks shorter.
+        /// Whether the last of the output was dropped, so that the log looks shorter.
         is_cut: bool,
     },
 }
@@ -122,12 +131,12 @@ mod tests {
 
     use super::*;
     use crate::host::cgroups::Controller::*;
-    use crate::host::cgroups::{self, Device, Folder};
+    use crate::host::cgroups::{self, CgroupDir, Device};
 
     #[test]
     fn the_wire_format_of_each_version_is_unchanged() {
         let task = "fw-7.2.300".parse().unwrap();
-        let folder = |version, controllers| Folder { path: "/c".into(), version, controllers };
+        let dir = |version, controllers| CgroupDir { path: "/c".into(), version, controllers };
         let spawn = Spawn {
             task,
             user: "u".parse().unwrap(),
@@ -144,7 +153,7 @@ mod tests {
             logs: "/l".into(),
             log_bytes: 9,
             cgroup: Cgroup {
-                folders: vec![folder(cgroups::Version::V1, vec![Cpu, Cpuacct, Memory, Pids, Devices])],
+                dirs: vec![dir(cgroups::Version::V1, vec![Cpu, Cpuacct, Memory, Pids, Devices])],
             },
             limits: Limits {
                 cpus: "1".parse().unwrap(),
@@ -157,7 +166,7 @@ mod tests {
                 runtime: "/r".into(),
                 bundle: "/b".into(),
                 mount_options: c"o".into(),
-                nest: Cgroup { folders: vec![folder(cgroups::Version::V2, vec![])] },
+                nest: Cgroup { dirs: vec![dir(cgroups::Version::V2, vec![])] },
             }),
             arg0: None,
             dir: None,
@@ -175,7 +184,7 @@ mod tests {
             Report { task, progress: Progress::Counted { output: Output::Stdout, bytes: 7, is_cut: true } };
         let reports = progress.map(|progress| Report { task, progress }).into();
         let greeting: Greeting = Ok((Version(1), Inventory { is_new: true, tasks: vec![task], reports }));
-        let orders = [
+        let commands = [
             KeeperCommand::Spawn(Box::new(spawn)),
             KeeperCommand::Kill(task),
             KeeperCommand::Forget(task),
@@ -186,7 +195,7 @@ mod tests {
             [include_str!("../../golden/keeper-1.hex"), include_str!("../../golden/keeper-2.hex")];
         for (version, golden) in Version::all().zip(golden) {
             let encoded =
-                orders.iter().map(|order| encode(version, order)).chain([encode(version, &greeting)]);
+                commands.iter().map(|command| encode(version, command)).chain([encode(version, &greeting)]);
             let later = [encode(version, &KeeperCommand::Ping), encode(version, &counted)];
             let encoded = encoded.chain(later.into_iter().filter(|_| version > Version::FIRST));
             let lines: Vec<_> = encoded.map(|bytes| hex::encode(bytes.unwrap())).collect();

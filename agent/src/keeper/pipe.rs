@@ -16,9 +16,10 @@ use crate::output::logs::LogWriter;
 
 /// How long the scheduler that is told of output has to begin reading it, before any is rotated away.
 const READERS_HEAD_START: Duration = Duration::from_secs(2);
-/// After a process has exited, its children may go on writing for this long, with pauses of up to that.
-const LAST_WORDS: Duration = Duration::from_secs(10);
-const LAST_SILENCE: Duration = Duration::from_secs(3);
+/// How long a process's children may go on writing after it has exited.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an exited process's children may be silent before they are cut off.
+const DRAIN_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const PIPE_BYTES: usize = 64 << 10;
 
 /// One of the process's output streams, and the log that it goes to.
@@ -31,7 +32,7 @@ pub(super) struct Pipe {
     is_cut: bool,
 }
 
-/// Its sender is dropped when the task has ended.
+/// Whether a process is still running, as its pipes are told. The sender is dropped when the task has ended.
 pub(super) enum Life {
     Running,
     Exited,
@@ -81,7 +82,7 @@ impl Pipe {
         }
     }
 
-    /// Nothing once the stream is closed. It is cancel-safe.
+    /// The next piece of output, or nothing once the stream is closed. It is cancel-safe.
     async fn next_bytes(&mut self) -> Option<Vec<u8>> {
         self.log.make_room().await;
         let bytes = self.fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await;
@@ -116,10 +117,11 @@ impl Pipe {
 ///
 /// A process that has exited may have left its last lines with a child, as after `exec > >(tee log)`.
 pub(super) async fn until_closed(mut flow: watch::Receiver<()>) {
-    let while_it_flows = async { while let Ok(Ok(())) = timeout(LAST_SILENCE, flow.changed()).await {} };
-    let _ = timeout(LAST_WORDS, while_it_flows).await;
+    let flowing = async { while let Ok(Ok(())) = timeout(DRAIN_IDLE_TIMEOUT, flow.changed()).await {} };
+    let _ = timeout(DRAIN_TIMEOUT, flowing).await;
 }
 
+/// Registers a descriptor with the runtime, so that it can be awaited.
 #[expect(unsafe_code, reason = "Tokio cannot know that the descriptor is owned")]
 pub(super) fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and the same descriptor, until the `AsyncFd` drops it.

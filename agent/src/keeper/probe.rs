@@ -14,14 +14,14 @@ use tokio::net::unix::pipe::Receiver;
 
 use super::Spawn;
 use super::pipe::watch_readable;
-use super::process::{Child, reason_for, watchfully};
+use super::process::{Child, reason_for, with_watchdog};
 use super::start::start_beside;
 use crate::remote;
 
-/// Has what it needs of the task's order.
+/// Runs the probes of one check, where the task's own process runs.
 pub(super) struct Prober {
     task: Arc<Spawn>,
-    /// Tells its commands from those of the task's other check.
+    /// The name that tells this check's commands from those of the task's other check.
     name: &'static str,
 }
 
@@ -30,30 +30,24 @@ impl Prober {
         Prober { task: Arc::new(Spawn { args: Vec::new(), ..task.clone() }), name }
     }
 
-    /// Dropping it ends the check.
-    pub(super) async fn probe(&self, probe: &Probe) -> Result<(), String> {
-        let judge = async {
-            match probe {
-                Probe::Command(words) => {
-                    let reason = self.run(words.clone()).await?;
-                    ensure!(reason == Reason::Exited(0), "its command ended with {reason}");
-                }
-                Probe::Http(port, path) | Probe::Https(port, path) => {
-                    let status = self.get(probe, *port, path).await?;
-                    ensure!(
-                        status.is_success() || status.is_redirection(),
-                        "port {} answered {status}",
-                        self.number(*port)?
-                    );
-                }
-                Probe::Tcp(port) => self.connect(*port).await?,
+    /// Runs a health check once, and says why it has failed if it has. Dropping the future ends the check.
+    pub(super) async fn probe(&self, probe: &Probe) -> Result<()> {
+        match probe {
+            Probe::Command(words) => {
+                let reason = self.run(words.clone()).await?;
+                ensure!(reason == Reason::Exited(0), "its command ended with {reason}");
             }
-            Ok(())
-        };
-        judge.await.map_err(|error| format!("{error:#}"))
+            Probe::Http(port, path) | Probe::Https(port, path) => {
+                let status = self.get(probe, *port, path).await?;
+                let has_passed = status.is_success() || status.is_redirection();
+                ensure!(has_passed, "port {} answered {status}", self.number(*port)?);
+            }
+            Probe::Tcp(port) => self.connect(*port).await?,
+        }
+        Ok(())
     }
 
-    /// The same, without a judgement.
+    /// Runs a plain check once, and returns what it has found without judging that.
     pub(super) async fn find(&self, probe: &Probe) -> Finding {
         match probe {
             Probe::Command(words) => {
@@ -77,26 +71,25 @@ impl Prober {
 
     async fn connect(&self, port: Port) -> Result<()> {
         let port = self.number(port)?;
-        TcpStream::connect((Ipv4Addr::LOCALHOST, port))
-            .await
-            .map(drop)
-            .with_context(|| format!("port {port}"))
+        TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.with_context(|| format!("port {port}"))?;
+        Ok(())
     }
 
     async fn get(&self, probe: &Probe, port: Port, path: &str) -> Result<StatusCode> {
-        let (scheme, port) =
-            (if let Probe::Https(..) = probe { "https" } else { "http" }, self.number(port)?);
+        let scheme = if let Probe::Https(..) = probe { "https" } else { "http" };
+        let port = self.number(port)?;
         let url = format!("{scheme}://{}:{port}{path}", Ipv4Addr::LOCALHOST);
         remote::status_of(url).await.with_context(|| format!("port {port}"))
     }
 
+    /// Runs a command beside the task's process, and returns how it has ended.
     async fn run(&self, words: Vec<String>) -> Result<Reason> {
         let (task, name) = (self.task.clone(), self.name);
         // A task of its own, so that the start is watched to its end even if the check is dropped.
-        let started = tokio::spawn(watchfully(move |child_pid| {
-            let (child, output) = start_beside(&task, (name, &words), child_pid)?;
+        let started = tokio::spawn(with_watchdog(move |child_pid| {
+            let (child, output) = start_beside(&task, name, &words, child_pid)?;
             let pid_file = task.container.as_ref().map(|container| container.guest_pid_file(name));
-            anyhow::Ok((Running { child, pid_file }, output))
+            anyhow::Ok((ProbeProcess { child, pid_file }, output))
         }));
         let (mut running, [stdout, stderr]) = started.await??;
         let exit = watch_readable(pidfd_open(running.child.pid, PidfdFlags::empty())?)?;
@@ -104,11 +97,12 @@ impl Prober {
             exited = exit.readable() => drop(exited?),
             (never, _) = async { tokio::join!(discard(stdout), discard(stderr)) } => never,
         }
-        running.reap()
+        let _ = kill_process_group(running.child.pid, Signal::KILL);
+        Ok(reason_for(running.child.wait()?))
     }
 }
 
-/// Never returns.
+/// Reads and drops a command's output, and never returns.
 async fn discard(output: OwnedFd) {
     if let Ok(mut output) = Receiver::from_owned_fd(output) {
         let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
@@ -117,21 +111,13 @@ async fn discard(output: OwnedFd) {
 }
 
 /// A check's command. Dropping it kills it, with what it has started.
-struct Running {
+struct ProbeProcess {
     child: Child,
     /// Where a container's runtime notes the command's id, which is not in the runtime's group.
     pid_file: Option<PathBuf>,
 }
 
-impl Running {
-    /// It must have exited.
-    fn reap(&mut self) -> Result<Reason> {
-        let _ = kill_process_group(self.child.pid, Signal::KILL);
-        Ok(reason_for(self.child.wait()?))
-    }
-}
-
-impl Drop for Running {
+impl Drop for ProbeProcess {
     fn drop(&mut self) {
         let guest = self.pid_file.as_ref().and_then(|file| {
             let text = std::fs::read_to_string(file).ok()?;
@@ -141,9 +127,10 @@ impl Drop for Running {
         if self.child.is_reaped() {
             return;
         }
-        guest.map(|guest| kill_process(guest, Signal::KILL));
-        let _ = kill_process_group(self.child.pid, Signal::KILL);
-        self.child.kill();
+        if let Some(guest) = guest {
+            let _ = kill_process(guest, Signal::KILL);
+        }
+        self.child.kill_group();
         let mut child = self.child.clone();
         tokio::task::spawn_blocking(move || child.wait());
     }

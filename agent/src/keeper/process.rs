@@ -22,7 +22,8 @@ use rustix::fs::{Mode, OFlags, fchown};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, chdir, getpid, kill_process, setpgid, waitid, waitpid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, chdir, getpid, kill_process, kill_process_group,
+    setpgid, waitid, waitpid,
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -41,15 +42,19 @@ pub(super) struct ExecSpec<'a> {
     pub(super) args: Vec<CString>,
     pub(super) env: Vec<CString>,
     pub(super) dir: CString,
-    /// Where it goes on to from there, with no more rights than its user has.
+    /// A directory to enter from `dir`, with no more rights than the user has.
     pub(super) own_dir: Option<CString>,
-    /// Of its cgroup.
-    pub(super) doors: &'a [File],
-    /// If given, it has mounts of its own, with an overlay of these options on `rootfs`.
+    /// The files through which the process enters its cgroup.
+    pub(super) entry_files: &'a [File],
+    /// The options of an overlay on `rootfs`. With them, the process has a mount namespace of its own.
     pub(super) overlay: Option<&'a CStr>,
     pub(super) credentials: Option<&'a Credentials>,
 }
 
+/// A process that has started, with the pipes from its standard output and standard error.
+pub(super) type Spawned = (Child, [OwnedFd; 2]);
+
+/// A process that the keeper has started, with its exit status once that is known.
 #[derive(Clone)]
 pub(super) struct Child {
     pub(super) pid: Pid,
@@ -62,7 +67,7 @@ pub(super) struct ChildPid(AtomicI32);
 
 /// What the child reads, and where it leaves its failure.
 struct SpawnArgs<'a> {
-    recipe: &'a ExecSpec<'a>,
+    spec: &'a ExecSpec<'a>,
     args: Vec<*const c_char>,
     env: Vec<*const c_char>,
     output: [OwnedFd; 2],
@@ -71,13 +76,13 @@ struct SpawnArgs<'a> {
 }
 
 impl ExecSpec<'_> {
-    /// It blocks until the program runs. Returns its standard output and its standard error too.
-    pub(super) fn spawn(&self, child_pid: &ChildPid) -> io::Result<(Child, [OwnedFd; 2])> {
+    /// Starts the process, and blocks until its program runs.
+    pub(super) fn spawn(&self, child_pid: &ChildPid) -> io::Result<Spawned> {
         let list = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
-        let ((stdout, to_stdout), (stderr, to_stderr)) =
-            (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
-        let mut birth = SpawnArgs {
-            recipe: self,
+        let (stdout, to_stdout) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (stderr, to_stderr) = pipe_with(PipeFlags::CLOEXEC)?;
+        let mut spawn_args = SpawnArgs {
+            spec: self,
             args: list(&self.args),
             env: list(&self.env),
             output: [to_stdout, to_stderr],
@@ -89,9 +94,9 @@ impl ExecSpec<'_> {
         // No handler of the parent's may run in the child.
         let unblocked = set_blocked_signals(libc::sigfillset);
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: this thread stands still until the child has done with the stack and with `birth`.
+        // SAFETY: this thread stands still until the child has done with the stack and with `spawn_args`.
         let pid = unsafe {
-            libc::clone(run_child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut birth).cast())
+            libc::clone(run_child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut spawn_args).cast())
         };
         let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error);
         // SAFETY: it is the set that the same call has given.
@@ -99,23 +104,25 @@ impl ExecSpec<'_> {
 
         child_pid.0.store(0, Ordering::Relaxed);
         let mut child = Child { pid: pid?, status: None };
-        match birth.failure {
+        match spawn_args.failure {
             Some(failure) => child.wait().and(Err(failure)),
             None => Ok((child, [stdout, stderr])),
         }
     }
 }
 
-extern "C" fn run_child(birth: *mut c_void) -> c_int {
+/// The child's entry point. It returns only if the program cannot be started.
+extern "C" fn run_child(spawn_args: *mut c_void) -> c_int {
     // SAFETY: it is the parent's `SpawnArgs`, which the parent does not touch meanwhile.
-    let birth = unsafe { &mut *birth.cast::<SpawnArgs<'_>>() };
-    birth.failure = Some(birth.prepare().map_or_else(|error| error, |()| birth.execute()));
+    let spawn_args = unsafe { &mut *spawn_args.cast::<SpawnArgs<'_>>() };
+    spawn_args.failure = Some(spawn_args.prepare().map_or_else(|error| error, |()| spawn_args.execute()));
     127
 }
 
 impl SpawnArgs<'_> {
+    /// Does, in the child, all that comes before `exec`.
     fn prepare(&self) -> io::Result<()> {
-        let ExecSpec { dir, own_dir, doors, overlay, credentials, .. } = self.recipe;
+        let ExecSpec { dir, own_dir, entry_files, overlay, credentials, .. } = self.spec;
         self.child_pid.0.store(getpid().as_raw_pid(), Ordering::Relaxed);
         setpgid(None, None)?;
         dup2_stdin(rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)?;
@@ -129,12 +136,14 @@ impl SpawnArgs<'_> {
             mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
             mount(c"overlay", c"rootfs", c"overlay", MountFlags::NODEV | MountFlags::NOSUID, *options)?;
         }
-        doors.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))?;
+        for file in *entry_files {
+            rustix::io::write(file, b"0")?;
+        }
         if let Some(credentials) = credentials {
             // Otherwise it could not open `/dev/stdout`.
-            self.output
-                .iter()
-                .try_for_each(|pipe| fchown(pipe, Some(credentials.uid), Some(credentials.gid)))?;
+            for pipe in &self.output {
+                fchown(pipe, Some(credentials.uid), Some(credentials.gid))?;
+            }
             credentials.assume()?;
         }
         if let Some(own_dir) = own_dir {
@@ -144,15 +153,15 @@ impl SpawnArgs<'_> {
         Ok(())
     }
 
-    /// It returns only if it fails.
+    /// Replaces the child with its program, and returns only if that fails.
     fn execute(&self) -> io::Error {
         // SAFETY: the texts end in NUL, and the lists in a null pointer.
-        unsafe { libc::execve(self.recipe.path.as_ptr(), self.args.as_ptr(), self.env.as_ptr()) };
+        unsafe { libc::execve(self.spec.path.as_ptr(), self.args.as_ptr(), self.env.as_ptr()) };
         io::Error::last_os_error()
     }
 }
 
-/// Returns those that were blocked.
+/// Blocks the set of signals that `fill` makes, and returns those that were blocked before.
 fn set_blocked_signals(
     fill: unsafe extern "C" fn(*mut libc::sigset_t) -> c_int,
 ) -> MaybeUninit<libc::sigset_t> {
@@ -166,7 +175,7 @@ fn set_blocked_signals(
 }
 
 impl Child {
-    /// It blocks until the process has ended.
+    /// Blocks until the process has ended, and reaps it.
     pub(super) fn wait(&mut self) -> io::Result<ExitStatus> {
         while self.status.is_none() {
             let ended = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), WaitOptions::empty()))?;
@@ -179,8 +188,10 @@ impl Child {
         self.status.is_some()
     }
 
-    /// Once it has been waited for, its id may be another's.
-    pub(super) fn kill(&self) {
+    /// Kills the process's group, and the process itself, which may have left that.
+    pub(super) fn kill_group(&self) {
+        let _ = kill_process_group(self.pid, Signal::KILL);
+        // Once it has been waited for, its id may be another's.
         if self.status.is_none() {
             let _ = kill_process(self.pid, Signal::KILL);
         }
@@ -192,7 +203,9 @@ pub(super) fn reason_for(status: ExitStatus) -> Reason {
 }
 
 /// Does work that spawns a process on another thread, and looks after the child meanwhile.
-pub(super) async fn watchfully<T: Send + 'static>(work: impl FnOnce(&ChildPid) -> T + Send + 'static) -> T {
+pub(super) async fn with_watchdog<T: Send + 'static>(
+    work: impl FnOnce(&ChildPid) -> T + Send + 'static,
+) -> T {
     let child_pid = Arc::new(ChildPid::default());
     let own = child_pid.clone();
     let mut working = pin!(blocking(move || work(&own)));
@@ -205,7 +218,8 @@ pub(super) async fn watchfully<T: Send + 'static>(work: impl FnOnce(&ChildPid) -
 }
 
 impl ChildPid {
-    /// Its user can stop it just before `exec`, and would so hold one of the keeper's threads for ever.
+    /// Kills a child that is stopped. Its user can stop it just before `exec`, and would so hold one of the keeper's
+    /// threads for ever.
     fn kill_if_stopped(&self) {
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         if let Some(pid) = Pid::from_raw(self.0.load(Ordering::Relaxed))

@@ -23,6 +23,7 @@ use super::supervise::{Kill, supervise};
 
 pub(super) const SOCKET: &str = "socket";
 
+/// What the keeper's main loop shares with the supervisors of its tasks.
 #[derive(Default)]
 struct Keeper {
     state: Mutex<State>,
@@ -30,20 +31,23 @@ struct Keeper {
     spares: Arc<Spares>,
 }
 
+/// The keeper's tasks, and the agent that is attached.
 #[derive(Default)]
 struct State {
-    tasks: BTreeMap<TaskId, Kept>,
+    tasks: BTreeMap<TaskId, TaskEntry>,
     agent: Option<Outbox>,
     has_had_agent: bool,
 }
 
+/// A task that the keeper has not been told to forget.
 #[derive(Default)]
-struct Kept {
+struct TaskEntry {
+    /// The reports to repeat to an agent that attaches.
     progress: Vec<Progress>,
     kill: Arc<Kill>,
 }
 
-impl Kept {
+impl TaskEntry {
     fn has_ended(&self) -> bool {
         matches!(self.progress.last(), Some(Progress::Ended { .. }))
     }
@@ -80,12 +84,13 @@ impl Keeper {
         }
     }
 
+    /// Greets one agent, and does as it says until the connection breaks.
     async fn serve_agent(self: &Arc<Self>, stream: UnixStream) -> io::Result<()> {
         let (read, write) = stream.into_split();
-        let mut orders = FrameReader::new(read, FRAME_BYTES, Version::FIRST);
-        let agreed = VERSIONS.agree(orders.read().await?);
+        let mut commands = FrameReader::new(read, FRAME_BYTES, Version::FIRST);
+        let agreed = VERSIONS.agree(commands.read().await?);
         let version = agreed.clone().unwrap_or_default();
-        orders.set_version(version);
+        commands.set_version(version);
         let outbox = Outbox::new(limits::UPLINK_BYTES, version);
         let greeting: Greeting = agreed.map(|version| (version, self.attach(&outbox)));
         outbox.send(&greeting);
@@ -93,16 +98,17 @@ impl Keeper {
         loop {
             tokio::select! {
                 error = &mut delivery => return Err(error),
-                order = orders.read() => self.obey(order?),
+                command = commands.read() => self.handle(command?),
             }
         }
     }
 
+    /// Sends further reports to `outbox`, and returns those so far.
     fn attach(&self, outbox: &Outbox) -> Inventory {
         let mut state = lock(&self.state);
         state.agent = Some(outbox.clone());
-        let reports = state.tasks.iter().flat_map(|(&task, kept)| {
-            kept.progress.iter().map(move |progress| Report { task, progress: progress.clone() })
+        let reports = state.tasks.iter().flat_map(|(&task, entry)| {
+            entry.progress.iter().map(move |progress| Report { task, progress: progress.clone() })
         });
         Inventory {
             reports: reports.collect(),
@@ -111,72 +117,80 @@ impl Keeper {
         }
     }
 
-    fn obey(self: &Arc<Self>, order: KeeperCommand) {
+    fn handle(self: &Arc<Self>, command: KeeperCommand) {
         let mut state = lock(&self.state);
-        match order {
+        match command {
             KeeperCommand::Spawn(spawn) => {
                 state.tasks.entry(spawn.task).or_insert_with(|| self.start(*spawn));
             }
             KeeperCommand::Kill(task) => {
-                if let Some(kept) = state.tasks.get(&task) {
-                    kept.kill.gently.notify_one();
+                if let Some(entry) = state.tasks.get(&task) {
+                    entry.kill.gently.notify_one();
                 }
             }
             KeeperCommand::KillNow(task) => {
-                if let Some(kept) = state.tasks.get(&task) {
-                    kept.kill.now.notify_one();
+                if let Some(entry) = state.tasks.get(&task) {
+                    entry.kill.now.notify_one();
                 }
             }
             KeeperCommand::SetGrace(task, grace) => {
-                state.tasks.get(&task).iter().for_each(|kept| _ = kept.kill.grace.send_replace(Some(grace)));
+                if let Some(entry) = state.tasks.get(&task) {
+                    entry.kill.grace.send_replace(Some(grace));
+                }
             }
-            KeeperCommand::Ping => state.agent.iter().for_each(|agent| agent.send(&())),
+            KeeperCommand::Ping => {
+                if let Some(agent) = &state.agent {
+                    agent.send(&());
+                }
+            }
             KeeperCommand::Forget(task) => {
-                if state.tasks.get(&task).is_some_and(Kept::has_ended) {
+                if state.tasks.get(&task).is_some_and(TaskEntry::has_ended) {
                     state.tasks.remove(&task);
                 }
             }
         }
     }
 
-    fn start(self: &Arc<Self>, spawn: Spawn) -> Kept {
-        let kept = Kept::default();
-        let (keeper, kill, task) = (self.clone(), kept.kill.clone(), spawn.task);
+    fn start(self: &Arc<Self>, spawn: Spawn) -> TaskEntry {
+        let entry = TaskEntry::default();
+        let (keeper, kill, task) = (self.clone(), entry.kill.clone(), spawn.task);
         tokio::spawn(async move {
             supervise(spawn, &kill, &keeper.spares, |progress| keeper.report(task, progress)).await;
         });
-        kept
+        entry
     }
 
+    /// Tells the agent of a task's progress, and remembers it for the next agent.
     fn report(&self, task: TaskId, progress: Progress) {
         let mut state = lock(&self.state);
         if let Some(agent) = &state.agent {
             agent.send(&Report { task, progress: progress.clone() });
         }
-        let kept = &mut state.tasks.entry(task).or_default().progress;
+        let history = &mut state.tasks.entry(task).or_default().progress;
         match progress {
             Progress::StillUnhealthy(_) => return,
             Progress::Health(_) | Progress::Found(_) => {
-                kept.retain(|earlier| discriminant(earlier) != discriminant(&progress));
+                history.retain(|old| discriminant(old) != discriminant(&progress));
             }
-            Progress::Counted { output, .. } => {
-                kept.retain(
-                    |earlier| !matches!(earlier, Progress::Counted { output: its, .. } if *its == output),
-                );
+            Progress::Counted { output: stream, .. } => {
+                history.retain(|old| !matches!(old, Progress::Counted { output, .. } if *output == stream));
             }
             _ => {}
         }
-        kept.push(progress);
+        history.push(progress);
         self.progressed.notify_waiters();
     }
 
+    /// Kills every task, and waits until all have ended.
     async fn kill_all(&self) {
         // The agent is to report these as lost, which they are through no choice of their frameworks.
         lock(&self.state).agent = None;
-        lock(&self.state).tasks.values().for_each(|kept| kept.kill.gently.notify_one());
+        for entry in lock(&self.state).tasks.values() {
+            entry.kill.gently.notify_one();
+        }
         loop {
             let progressed = self.progressed.notified();
-            if lock(&self.state).tasks.values().all(Kept::has_ended) {
+            if lock(&self.state).tasks.values().all(TaskEntry::has_ended) {
                 return;
             }
             progressed.await;

@@ -12,10 +12,12 @@ use tender_sys::lock;
 
 use crate::host::cgroups::{Cgroup, Limits};
 
-pub(super) const SHELF_LIFE: Duration = Duration::from_millis(100);
-/// So many ends within a second are a quick succession.
+/// How long an empty cgroup is kept for another task.
+pub(super) const SPARE_LIFETIME: Duration = Duration::from_millis(100);
+/// How many ends within a second are a quick succession.
 const BUSY_ENDS: usize = 16;
 
+/// The empty cgroups that wait for another task.
 #[derive(Default)]
 pub(super) struct Spares {
     idle: Mutex<Vec<(Cgroup, Limits)>>,
@@ -35,7 +37,8 @@ impl Spares {
         }
     }
 
-    /// Says whether it is kept. If so, call [`Spares::withdraw`] after [`SHELF_LIFE`]. It blocks.
+    /// Offers an ended task's cgroup, and returns whether it is kept. If so, call [`Spares::withdraw`] after
+    /// [`SPARE_LIFETIME`]. It blocks.
     pub(super) fn offer(&self, cgroup: &Cgroup, limits: &Limits) -> bool {
         let is_busy = {
             let mut ends = lock(&self.last_ends);
@@ -44,17 +47,21 @@ impl Spares {
                 && ends.pop_front().is_some_and(|oldest| oldest.elapsed() < Duration::from_secs(1))
         };
         let is_kept = is_busy && cgroup.is_as_new();
-        lock(&self.idle).extend(is_kept.then(|| (cgroup.clone(), limits.clone())));
+        if is_kept {
+            lock(&self.idle).push((cgroup.clone(), limits.clone()));
+        }
         is_kept
     }
 
-    /// Gives it back to be destroyed, unless a task has taken it.
+    /// Takes a spare back to be destroyed, unless a task has taken it.
     pub(super) fn withdraw(&self, cgroup: &Cgroup) -> Option<Cgroup> {
         self.take(|spare| spare.0 == *cgroup)
     }
 
     pub(super) fn destroy_all(&self) {
-        lock(&self.idle).drain(..).for_each(|(cgroup, _)| _ = cgroup.destroy());
+        for (cgroup, _) in lock(&self.idle).drain(..) {
+            let _ = cgroup.destroy();
+        }
     }
 
     fn take(&self, suits: impl Fn(&(Cgroup, Limits)) -> bool) -> Option<Cgroup> {

@@ -17,20 +17,21 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::pipe::{self, Life, Pipe, watch_readable};
 use super::probe::Prober;
-use super::process::{Child, reason_for, watchfully};
-use super::spares::{SHELF_LIFE, Spares};
-use super::start::{Started, start};
+use super::process::{Child, reason_for, with_watchdog};
+use super::spares::{SPARE_LIFETIME, Spares};
+use super::start::start;
 use super::{Progress, Spawn, groups, health};
 use crate::host::cgroups::Cgroup;
-use crate::host::remains;
+use crate::host::cleanup;
 
 /// How a task is told to end.
 #[derive(Default)]
 pub(super) struct Kill {
+    /// Sends SIGTERM, and starts the grace period.
     pub(super) gently: Notify,
-    /// Ends the grace period that follows.
+    /// Cuts the grace period short.
     pub(super) now: Notify,
-    /// In place of the task's own.
+    /// A grace period in place of the task's own.
     pub(super) grace: watch::Sender<Option<Duration>>,
 }
 
@@ -55,13 +56,14 @@ enum Cause {
     Exit,
     Memory(Amount),
     Kill,
-    /// It has broken a rule of its supervision.
+    /// The task has run out of time, or has failed its health check.
     Rule(Reason),
 }
 
+/// Starts a task's process, watches it to its end, clears up after it, and reports each step.
 pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, report: impl Fn(Progress)) {
     let own = spares.clone();
-    let (mut spawn, started) = watchfully(move |child_pid| {
+    let (mut spawn, started) = with_watchdog(move |child_pid| {
         let started = start(&spawn, &own, child_pid);
         (spawn, started)
     })
@@ -70,25 +72,24 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
     let probers = [(health_check, "health"), (plain_check, "check")]
         .map(|(check, name)| check.as_ref().map(|_| Prober::new(&spawn, name)));
     // A task can run for months, and these can be large.
-    (spawn.args, spawn.env) = Default::default();
+    spawn.args = Vec::new();
+    spawn.env = Vec::new();
 
-    let outcome = match started {
-        Ok(Started { mut child, output, memory_alarm }) => {
-            watch(&mut child, output, memory_alarm, (&spawn, &probers), kill, &report).await.map_err(
-                |error| {
-                    let _ = kill_process_group(child.pid, Signal::KILL);
-                    tokio::task::spawn_blocking(move || child.wait());
-                    // It has run, if only for a moment.
-                    Reason::Reported(Reason::text(format_args!("cannot watch the process: {error}")))
-                },
-            )
+    let (reason, killed) = match started {
+        Ok(((mut child, output), memory_alarm)) => {
+            let watched = watch(&mut child, output, memory_alarm, &spawn, &probers, kill, &report).await;
+            watched.unwrap_or_else(|error| {
+                let _ = kill_process_group(child.pid, Signal::KILL);
+                tokio::task::spawn_blocking(move || child.wait());
+                // It has run, if only for a moment.
+                (Reason::Reported(Reason::text(format_args!("cannot watch the process: {error}"))), false)
+            })
         }
-        Err(error) => Err(Reason::CannotStart(Reason::text(format!("{error:#}")))),
+        Err(error) => (Reason::CannotStart(Reason::text(format!("{error:#}"))), false),
     };
-    let (reason, killed) = outcome.unwrap_or_else(|reason| (reason, false));
     note_end(&spawn.sandbox);
 
-    // Nothing outlives the task, and its room is not offered again before that is so.
+    // Nothing outlives the task, and its resources are not offered again before that is so.
     let is_spare = reason == Reason::Exited(0)
         && !spawn.is_resizable
         && probers.iter().all(Option::is_none)
@@ -97,33 +98,37 @@ pub(super) async fn supervise(spawn: Spawn, kill: &Kill, spares: &Arc<Spares>, r
     let Spawn { task, cgroup, container, .. } = spawn;
     if is_spare {
         report(Progress::Ended { reason, killed });
-        sleep(SHELF_LIFE).await;
+        sleep(SPARE_LIFETIME).await;
         // It is empty, so this does not wait, and the keeper cannot end in between.
-        spares.withdraw(&cgroup).inspect(|cgroup| remains::clear(task, cgroup, None));
+        if let Some(cgroup) = spares.withdraw(&cgroup) {
+            cleanup::clear(task, &cgroup, None);
+        }
         return;
     }
-    if container.is_some() || !cgroup.folders.is_empty() {
+    if container.is_some() || !cgroup.dirs.is_empty() {
         blocking(move || {
-            remains::clear(task, &cgroup, container.as_ref().map(|it| (it.bundle.as_path(), &it.nest)));
+            let container = container.as_ref().map(|container| (&*container.bundle, &container.nest));
+            cleanup::clear(task, &cgroup, container);
         })
         .await;
     }
     report(Progress::Ended { reason, killed });
 }
 
-/// The sandbox's age counts from its time stamp, for an agent that starts later.
+/// Touches a sandbox, since for an agent that starts later its age counts from its time stamp.
 fn note_end(sandbox: &Path) {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     let times = Timestamps { last_access: now, last_modification: now };
     let _ = rustix::fs::utimensat(CWD, sandbox, &times, AtFlags::SYMLINK_NOFOLLOW);
 }
 
-/// Returns why the process ended, and whether it was told to.
+/// Copies a process's output and runs its checks until it has ended. Returns why it ended, and whether it was told to.
 async fn watch(
     child: &mut Child,
     [stdout, stderr]: [OwnedFd; 2],
     alarm: Option<OwnedFd>,
-    (spawn, [for_health, for_check]): (&Spawn, &[Option<Prober>; 2]),
+    spawn: &Spawn,
+    [for_health, for_check]: &[Option<Prober>; 2],
     kill: &Kill,
     report: &impl Fn(Progress),
 ) -> io::Result<(Reason, bool)> {
@@ -133,8 +138,10 @@ async fn watch(
     let stderr = Pipe::new(stderr, Output::Stderr, spawn)?;
     report(Progress::Started);
 
-    let ((stage, of_stage), (flow, of_flow)) = (watch::channel(Life::Running), watch::channel(()));
+    let (stage, of_stage) = watch::channel(Life::Running);
+    let (flow, of_flow) = watch::channel(());
     let life = async {
+        // The sender is dropped as this block ends, which stops the pumps.
         let stage = stage;
         let Supervision { health_check, max_time, stop_delay, plain_check } = &spawn.supervision;
         let unhealthy =
@@ -176,21 +183,18 @@ async fn watch(
         let reason = match cause {
             Cause::Memory(limit) => Some(Reason::MemoryLimit(limit)),
             Cause::Rule(reason) => Some(reason),
-            Cause::Exit | Cause::Kill => spawn
-                .cgroup
-                .memory_limit_violation(alarm.as_ref().map(AsyncFd::get_ref), status)
-                .map(Reason::MemoryLimit),
+            Cause::Exit | Cause::Kill => {
+                let alarm = alarm.as_ref().map(AsyncFd::get_ref);
+                spawn.cgroup.memory_limit_violation(alarm, status).map(Reason::MemoryLimit)
+            }
         };
         let failure_to_start = || spawn.container.as_ref().filter(|_| !killed)?.failure_to_start();
         let reason = reason.or_else(|| failure_to_start().map(Reason::text).map(Reason::CannotStart));
         Ok((reason.unwrap_or_else(|| reason_for(status)), killed))
     };
-    tokio::join!(
-        life,
-        stdout.pump(of_stage.clone(), flow.clone(), report),
-        stderr.pump(of_stage, flow, report)
-    )
-    .0
+    let stdout = stdout.pump(of_stage.clone(), flow.clone(), report);
+    let stderr = stderr.pump(of_stage, flow, report);
+    tokio::join!(life, stdout, stderr).0
 }
 
 /// Lets a task that was killed go on until its clients have heard. Says whether it still gets its grace period.
@@ -236,18 +240,14 @@ async fn end_group(
                 sleep(Duration::from_millis(20)).await;
             }
         };
-        let has_ended = tokio::select! {
+        tokio::select! {
             biased;
-            () = all_gone => true,
-            () = kill.grace_period(grace) => false,
-        };
-        if has_ended {
-            return child.wait();
+            () = all_gone => return child.wait(),
+            () = kill.grace_period(grace) => {}
         }
     }
-    // Nothing that stayed in the group outlives the task. The leader itself may have left the group.
-    let _ = kill_process_group(group, Signal::KILL);
-    child.kill();
+    // Nothing that stayed in the group outlives the task.
+    child.kill_group();
     let _ = exit.readable().await?;
     child.wait()
 }

@@ -14,6 +14,7 @@ use crate::core::{AgentState, Launch};
 use crate::host::accounts::Account;
 use crate::host::layout::Layout;
 
+/// A gateway that admits no executor.
 pub(crate) struct Gateway;
 
 impl Gateway {
@@ -29,7 +30,7 @@ impl Gateway {
         Vec::new()
     }
 
-    pub(crate) fn last_words(&self, _: TaskId) -> Option<Ready<()>> {
+    pub(crate) fn drain(&self, _: TaskId) -> Option<Ready<()>> {
         None
     }
 

@@ -1,4 +1,4 @@
-//! The routes.
+//! The routes of Mesos's agent that executors use.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,11 +18,12 @@ use super::interpreter::{Checked, check};
 use super::{Api, Executor, port};
 use crate::executors;
 
-/// The kernel's list of sockets is read in parts, and can skip one while others come and go.
+/// How often to search for a socket's owner. The kernel's list is read in parts, and can skip a socket while others
+/// come and go.
 const LOOKUPS: usize = 4;
 
 impl Service for Api {
-    /// Its user.
+    /// The id of the user at the other end.
     type Peer = u32;
 
     async fn greet(&self, stream: TcpStream) -> io::Result<(Box<dyn Stream>, u32)> {
@@ -38,7 +39,7 @@ impl Service for Api {
 
     async fn answer(self: Arc<Self>, &uid: &u32, request: &mut Request) -> Answer {
         match request.path("/slave(1)") {
-            // Before its body can take any room.
+            // Before its body can take any memory.
             "/api/v1/executor" if !self.has_executor_of(uid) => Err(no_executor())?,
             "/api/v1/executor" => self.call(uid, request).await,
             "/state" | "/state.json" => Ok(Reply::json(&self.state(uid).ok_or_else(no_executor)?)),
@@ -57,6 +58,7 @@ fn no_executor() -> Reply {
 }
 
 impl Api {
+    /// Handles a call of the executor API from a process of this user.
     async fn call(&self, uid: u32, request: &mut Request) -> Answer {
         let (name, call) = request.call().await?;
         let executor = self.find(&name, uid)?;
@@ -69,8 +71,9 @@ impl Api {
                 let updates: Vec<Checked> =
                     unacknowledged_updates.into_iter().map(checked).collect::<Answer<_>>()?;
                 let held = unacknowledged_tasks.into_iter().map(|task| task.task_id).collect();
-                let (secret, welcome) = (executors::secret(&self.key, executor.id), self.welcome(&executor));
-                return executor.subscribe((&self.socket, secret), &welcome, held, updates).await;
+                let secret = executors::secret(&self.key, executor.id);
+                let welcome = self.welcome(&executor);
+                return executor.subscribe(&self.socket, secret, &welcome, held, updates).await;
             }
             Call::Update(update) => executor.update(checked(*update)?).await?,
             Call::Message { data } => {
@@ -86,6 +89,7 @@ impl Api {
         lock(&self.executors).by_id.values().any(|executor| executor.uid == uid)
     }
 
+    /// The user's latest executor of this name.
     fn find(&self, name: &Head, uid: u32) -> Answer<Arc<Executor>> {
         let executors = lock(&self.executors);
         let Head { framework_id, executor_id } = name;
@@ -100,10 +104,11 @@ impl Api {
         }
     }
 
+    /// The event that begins an executor's subscription.
     fn welcome(&self, executor: &Executor) -> Event {
-        let ExecutorSetup { executor: info, framework, agent_id: id, hostname } = executor.briefing.clone();
-        let (resources, attributes) =
-            (Resource::list(&self.agent.total).collect(), Attribute::list(&self.agent.attributes));
+        let ExecutorSetup { executor: info, framework, agent_id: id, hostname } = executor.setup.clone();
+        let resources = Resource::list(&self.agent.total).collect();
+        let attributes = Attribute::list(&self.agent.attributes);
         Event::Subscribed {
             executor_info: Box::new(info),
             framework_info: Box::new(framework),
@@ -112,27 +117,27 @@ impl Api {
         }
     }
 
-    /// It shows only the user's own executors.
+    /// The answer to `/state`, which shows only the user's own executors.
     fn state(&self, uid: u32) -> Option<Value> {
-        let own: Vec<_> = lock(&self.executors).by_id.values().filter(|it| it.uid == uid).cloned().collect();
+        let own: Vec<_> =
+            lock(&self.executors).by_id.values().filter(|own| own.uid == uid).cloned().collect();
         let mut frameworks = BTreeMap::<_, Vec<_>>::new();
         for executor in &own {
-            let (ExecutorSetup { framework, executor: info, .. }, name) =
-                (&executor.briefing, executor.name());
+            let ExecutorSetup { framework, executor: info, .. } = &executor.setup;
+            let name = executor.name();
             let tasks: Vec<_> =
                 lock(&executor.interpreter).tasks().map(|id| json!({"id": id.value})).collect();
-            frameworks.entry((name.framework_id.value, &framework.name, &framework.user)).or_default().push(
-                json!({
-                    "id": name.executor_id.value,
-                    "name": info.name.as_deref().unwrap_or_default(),
-                    "container": executor.id.to_string(),
-                    "directory": format!("{}/{}", self.agent.sandboxes, executor.id),
-                    "tasks": tasks,
-                }),
-            );
+            let key = (name.framework_id.value, &framework.name, &framework.user);
+            frameworks.entry(key).or_default().push(json!({
+                "id": name.executor_id.value,
+                "name": info.name.as_deref().unwrap_or_default(),
+                "container": executor.id.to_string(),
+                "directory": format!("{}/{}", self.agent.sandboxes, executor.id),
+                "tasks": tasks,
+            }));
         }
         let framework = |((id, name, user), executors)| json!({"id": id, "name": name, "user": user, "executors": executors});
-        let Executor { briefing: ExecutorSetup { agent_id, hostname, .. }, port, .. } = &**own.last()?;
+        let Executor { setup: ExecutorSetup { agent_id, hostname, .. }, port, .. } = &**own.last()?;
         Some(json!({
             "version": tender_mesos::VERSION,
             "id": agent_id.value,

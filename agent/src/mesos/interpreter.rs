@@ -12,12 +12,13 @@ use tender_mesos::values::{Data, Id, KillPolicy};
 use tender_protocol::messages::executor::{FromExecutor, Outcome, ToExecutor};
 use tender_protocol::{Reason, TaskId, Work};
 
+/// A message that the interpreter has for one of its two sides.
 pub(super) enum Output {
     ToAgent(FromExecutor),
     ToExecutor(Event),
 }
 
-/// An update that keeps the rules.
+/// An executor's update that [`check`] has found valid.
 pub(super) struct Checked {
     task_id: Id,
     uuid: Data,
@@ -25,6 +26,7 @@ pub(super) struct Checked {
     packed: Bytes,
 }
 
+/// Validates an executor's update as Mesos would, and packs it for the agent.
 pub(super) fn check(status: TaskStatus, executor: &Id) -> Result<Checked, String> {
     let uuid = status.uuid.clone().ok_or("an update needs a uuid")?;
     uuid.check_uuid()?;
@@ -48,9 +50,10 @@ pub(super) fn check(status: TaskStatus, executor: &Id) -> Result<Checked, String
     Ok(Checked { task_id, uuid, outcome, packed })
 }
 
+/// The state of one executor's translation, which outlasts its subscriptions.
 pub(super) struct Interpreter {
     executor: TaskId,
-    /// Those that the executor may have, until their ends are acknowledged.
+    /// The tasks that the executor may have, until their ends are acknowledged.
     tasks: BTreeMap<TaskId, Task>,
     by_name: BTreeMap<Id, TaskId>,
     /// The members of groups that are not complete, by the first of each.
@@ -60,11 +63,13 @@ pub(super) struct Interpreter {
     outputs: Vec<Output>,
 }
 
+/// Whether a message to the agent ends its task.
 struct IsEnd(bool);
 
+/// A task of the executor, by the name that Mesos's API gives it.
 struct Task {
     name: Id,
-    /// An executor does not list such a task as it subscribes.
+    /// Whether the executor has sent an update of the task, which it then does not list as it subscribes.
     has_updated: bool,
     grace: Option<Duration>,
 }
@@ -90,11 +95,12 @@ impl Interpreter {
         self.by_name.keys()
     }
 
-    pub(super) fn is_heard(&self) -> bool {
+    /// Whether the agent has acknowledged all that it has been sent.
+    pub(super) fn is_acknowledged(&self) -> bool {
         self.awaited.is_empty()
     }
 
-    /// Sends what the agent only acknowledges, so that [`Interpreter::is_heard`] covers the messages before it too.
+    /// Sends what the agent only acknowledges, so that [`Interpreter::is_acknowledged`] covers the messages before it too.
     pub(super) fn mark_end(&mut self) {
         self.report(FromExecutor::Update(self.executor, None, Bytes::new()), None);
     }
@@ -103,14 +109,17 @@ impl Interpreter {
         std::mem::take(&mut self.outputs)
     }
 
-    /// The agent ends the tasks that turn out not to have arrived.
+    /// Begins a subscription with what the executor has. The agent ends the tasks that turn out not to have arrived.
     pub(super) fn subscribe(&mut self, mut held: BTreeSet<Id>, updates: Vec<Checked>) {
         held.extend(updates.iter().map(|update| update.task_id.clone()));
         self.tasks.retain(|_, task| task.has_updated || held.contains(&task.name));
         self.by_name.retain(|_, id| self.tasks.contains_key(id));
-        (self.gathered, self.awaited) = Default::default();
+        self.gathered.clear();
+        self.awaited.clear();
         self.outputs.push(Output::ToAgent(FromExecutor::Subscribe(self.tasks.keys().copied().collect())));
-        updates.into_iter().for_each(|update| self.update(update));
+        for update in updates {
+            self.update(update);
+        }
     }
 
     pub(super) fn update(&mut self, Checked { task_id, uuid, outcome, packed }: Checked) {
@@ -125,7 +134,8 @@ impl Interpreter {
         }
     }
 
-    pub(super) fn hear(&mut self, message: ToExecutor) {
+    /// Translates a message from the agent.
+    pub(super) fn handle(&mut self, message: ToExecutor) {
         match message {
             ToExecutor::Launch(id, data) => self.launch(id, &data),
             ToExecutor::Kill(id) if id == self.executor => self.tell(Event::Shutdown),
@@ -138,27 +148,26 @@ impl Interpreter {
         }
     }
 
+    /// Passes on a task, or holds it until the rest of its group has come.
     fn launch(&mut self, id: TaskId, data: &[u8]) {
-        match Assignment::unpack(data) {
-            None => self.report(
-                FromExecutor::Ended(id, Outcome::Failed("its description is from a newer release".into())),
-                None,
-            ),
-            Some(Assignment { task, group: None }) => {
+        let Some(Assignment { task, group }) = Assignment::unpack(data) else {
+            let outcome = Outcome::Failed("its description is from a newer release".into());
+            return self.report(FromExecutor::Ended(id, outcome), None);
+        };
+        let Some((first, size)) = group else {
+            self.remember(id, task.task_id.clone(), false);
+            return self.tell(Event::Launch { task: Box::new(task) });
+        };
+        let members = self.gathered.entry(first).or_default();
+        members.insert(id, task);
+        if members.len() == size {
+            let members = self.gathered.remove(&first).unwrap_or_default();
+            for (&id, task) in &members {
                 self.remember(id, task.task_id.clone(), false);
-                self.tell(Event::Launch { task: Box::new(task) });
             }
-            Some(Assignment { task, group: Some((first, size)) }) => {
-                let members = self.gathered.entry(first).or_default();
-                members.insert(id, task);
-                if members.len() == size {
-                    let members = self.gathered.remove(&first).unwrap_or_default();
-                    members.iter().for_each(|(&id, task)| self.remember(id, task.task_id.clone(), false));
-                    self.tell(Event::LaunchGroup {
-                        task_group: TaskGroup { tasks: members.into_values().collect() },
-                    });
-                }
-            }
+            self.tell(Event::LaunchGroup {
+                task_group: TaskGroup { tasks: members.into_values().collect() },
+            });
         }
     }
 
@@ -173,7 +182,9 @@ impl Interpreter {
 
     fn acknowledge(&mut self, id: TaskId) {
         let Some((event, IsEnd(is_end))) = self.awaited.pop_front() else { return };
-        self.outputs.extend(event.map(Output::ToExecutor));
+        if let Some(event) = event {
+            self.tell(event);
+        }
         if is_end
             && let Some(task) = self.tasks.remove(&id)
             && self.by_name.get(&task.name) == Some(&id)

@@ -4,15 +4,15 @@
 
 mod api;
 mod interpreter;
-mod line;
 mod port;
+mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_mesos::executor::Head;
@@ -27,10 +27,12 @@ use tracing::warn;
 
 use crate::core::{AgentState, Launch};
 use crate::host::accounts::Account;
-use crate::host::layout::{EXECUTOR_SOCKET, Layout};
+use crate::host::entries;
+use crate::host::layout::{Layout, task_of};
 use interpreter::Interpreter;
-use line::Slot;
+use subscription::Slot;
 
+/// The server for Mesos's executors.
 pub(crate) struct Gateway {
     dir: PathBuf,
     api: Arc<Api>,
@@ -43,48 +45,44 @@ struct Api {
     key: Secret,
     socket: PathBuf,
     executors: Mutex<Executors>,
-    /// Anybody on the machine can cause a search for a socket, and must not get all the threads for it.
+    /// A limit on searches for a socket. Anybody on the machine can cause one, and must not get all the threads for it.
     lookups: Semaphore,
 }
 
+/// The live executors, by Tender's id and by Mesos's name.
 #[derive(Default)]
 struct Executors {
     by_id: BTreeMap<TaskId, Arc<Executor>>,
     by_name: BTreeSet<(Head, TaskId)>,
 }
 
+/// A live executor that speaks Mesos's API.
 struct Executor {
     id: TaskId,
-    /// Only this user's processes may speak for it.
+    /// The only user whose processes may speak for the executor.
     uid: u32,
-    /// The one in its environment.
+    /// The port that is in the executor's environment.
     port: u16,
-    briefing: ExecutorSetup,
+    setup: ExecutorSetup,
     interpreter: Arc<Mutex<Interpreter>>,
-    line: Slot,
+    subscription: Slot,
 }
 
 /// The file of a live executor, for an agent that restarts.
 #[derive(Serialize, Deserialize)]
 enum Stored {
-    V1 { uid: u32, port: u16, briefing: Bytes },
+    V1 { uid: u32, port: u16, setup: Bytes },
 }
 
 impl Executor {
-    fn new(id: TaskId, Stored::V1 { uid, port, briefing }: Stored) -> Option<Self> {
+    fn new(id: TaskId, Stored::V1 { uid, port, setup }: Stored) -> Option<Self> {
         let interpreter = Arc::new(Mutex::new(Interpreter::new(id)));
-        Some(Executor {
-            id,
-            uid,
-            port,
-            briefing: ExecutorSetup::unpack(&briefing)?,
-            interpreter,
-            line: Slot::default(),
-        })
+        let setup = ExecutorSetup::unpack(&setup)?;
+        Some(Executor { id, uid, port, setup, interpreter, subscription: Slot::default() })
     }
 
     fn name(&self) -> Head {
-        let ExecutorSetup { framework, executor, .. } = &self.briefing;
+        let ExecutorSetup { framework, executor, .. } = &self.setup;
         Head {
             framework_id: framework.id.clone().unwrap_or_default(),
             executor_id: executor.executor_id.clone(),
@@ -98,7 +96,7 @@ impl Executors {
         self.by_id.insert(executor.id, Arc::new(executor));
     }
 
-    /// The latest first.
+    /// The executors of this name, the latest first.
     fn named(&self, name: &Head) -> impl Iterator<Item = &Arc<Executor>> {
         let ids = (name.clone(), *TaskId::ALL.start())..=(name.clone(), *TaskId::ALL.end());
         self.by_name.range(ids).rev().map(|(_, id)| &self.by_id[id])
@@ -106,12 +104,12 @@ impl Executors {
 }
 
 impl Gateway {
-    /// Takes up the executors that the book has.
-    pub(crate) fn open(layout: &Layout, agent: &AgentInfo, key: &Secret, book: &AgentState) -> Result<Self> {
-        let (dir, mut executors) = (layout.mesos_executors(), Executors::default());
-        for path in dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-            let id = path.file_name().and_then(|name| name.to_str()?.parse().ok());
-            let Some(id) = id.filter(|&id| book.get(id).is_some_and(|task| task.is_live())) else {
+    /// Takes up the executors that the journal has as live.
+    pub(crate) fn open(layout: &Layout, agent: &AgentInfo, key: &Secret, state: &AgentState) -> Result<Self> {
+        let dir = layout.mesos_executors();
+        let mut executors = Executors::default();
+        for path in entries(&dir) {
+            let Some(id) = task_of(&path).filter(|&id| state.get_live(id).is_some()) else {
                 let _ = std::fs::remove_file(path);
                 continue;
             };
@@ -124,18 +122,17 @@ impl Gateway {
                 ),
             }
         }
-        for task in book.live().map(|task| &task.held) {
+        for task in state.live().map(|task| &task.held) {
             if let TaskKind::Assigned(executor) = task.kind
                 && let Some((executor, note)) = executors.by_id.get(&executor).zip(Note::unpack(&task.note))
             {
                 lock(&executor.interpreter).remember(task.id, note.id, task.state == TaskState::Running);
             }
         }
-        let socket = layout.executors().join(EXECUTOR_SOCKET);
         let api = Arc::new(Api {
             agent: agent.clone(),
             key: key.clone(),
-            socket,
+            socket: layout.executor_socket(),
             executors: Mutex::new(executors),
             lookups: Semaphore::new(2),
         });
@@ -144,13 +141,13 @@ impl Gateway {
 
     /// Opens the port that the executors from before know.
     pub(crate) fn resume(&self) {
-        let port = lock(&self.api.executors).by_id.values().next_back().map(|latest| latest.port);
-        match port.map(|port| port::bind(port).and_then(|listener| self.serve(listener))) {
-            Some(Ok(server)) => *lock(&self.server) = Some(server),
-            Some(Err(error)) => {
+        let latest = lock(&self.api.executors).by_id.values().next_back().map(|executor| executor.port);
+        let Some(port) = latest else { return };
+        match port::bind(port).and_then(|listener| self.serve(listener)) {
+            Ok(server) => *lock(&self.server) = Some(server),
+            Err(error) => {
                 warn!("Mesos executors cannot subscribe again, as their port cannot be opened: {error}");
             }
-            None => {}
         }
     }
 
@@ -160,32 +157,33 @@ impl Gateway {
     }
 
     /// Gets ready for an executor that is about to start.
-    pub(crate) async fn admit(&self, id: TaskId, account: &Account, briefing: Bytes) -> Result<()> {
+    pub(crate) async fn admit(&self, id: TaskId, account: &Account, setup: Bytes) -> Result<()> {
         let port = match &mut *lock(&self.server) {
             Some((address, _)) => address.port(),
             none => none.insert(self.serve(port::bind_any()?)?).0.port(),
         };
-        let stored = Stored::V1 { uid: account.uid().as_raw(), port, briefing };
+        let stored = Stored::V1 { uid: account.uid().as_raw(), port, setup };
         let (content, dir) = (codec::fixed::encode(&stored), self.dir.clone());
-        let executor =
-            Executor::new(id, stored).context("the executor's description is from a newer release");
-        executor
-            .map(|executor| lock(&self.api.executors).insert(executor))
-            .inspect_err(|_| self.close_if_unused())?;
-        let save = move || {
-            files::make_dir(&dir, files::PRIVATE)
-                .and_then(|()| files::write_private(&dir.join(id.to_string()), &content))
+        let Some(executor) = Executor::new(id, stored) else {
+            self.close_if_unused();
+            bail!("the executor's description is from a newer release");
         };
-        Ok(blocking(save).await.map(drop)?)
+        lock(&self.api.executors).insert(executor);
+        blocking(move || {
+            files::make_dir(&dir, files::PRIVATE)?;
+            files::write_private(&dir.join(id.to_string()), &content)?;
+            Ok(())
+        })
+        .await
     }
 
-    /// Nothing unless it is a Mesos executor whose exit has not been put off before.
-    pub(crate) fn last_words(&self, id: TaskId) -> Option<impl Future<Output = ()> + use<>> {
+    /// A future that completes once the agent has taken all that an exited Mesos executor said. It is given only once.
+    pub(crate) fn drain(&self, id: TaskId) -> Option<impl Future<Output = ()> + use<>> {
         let executor = lock(&self.api.executors).by_id.get(&id)?.clone();
-        executor.last_words()
+        executor.drain()
     }
 
-    /// For any task that has ended.
+    /// Forgets a task that has ended, if it was a Mesos executor.
     pub(crate) fn dismiss(&self, id: TaskId) {
         let Some(executor) = lock(&self.api.executors).by_id.remove(&id) else { return };
         lock(&self.api.executors).by_name.remove(&(executor.name(), id));
@@ -193,23 +191,22 @@ impl Gateway {
         self.close_if_unused();
     }
 
-    /// Those of Mesos's variables that only the agent knows. `sandbox` is as the task sees it.
+    /// The variables of Mesos that only the agent knows. `sandbox` is as the task sees it.
     pub(crate) fn variables(&self, launch: &Launch, sandbox: &Path, on_host: &Path) -> Vec<(String, String)> {
         let mut all = vec![
-            ("MESOS_SANDBOX", sandbox.display().to_string()),
-            ("MESOS_DIRECTORY", on_host.display().to_string()),
+            ("MESOS_SANDBOX".into(), sandbox.display().to_string()),
+            ("MESOS_DIRECTORY".into(), on_host.display().to_string()),
         ];
         if let Some((address, _)) = lock(&self.server).as_ref().filter(|_| launch.is_executor) {
-            all.extend([
-                ("MESOS_AGENT_ENDPOINT", address.to_string()),
-                ("MESOS_SLAVE_PID", format!("slave(1)@{address}")),
-            ]);
+            all.push(("MESOS_AGENT_ENDPOINT".into(), address.to_string()));
+            all.push(("MESOS_SLAVE_PID".into(), format!("slave(1)@{address}")));
         }
-        all.into_iter().map(|(name, value)| (name.into(), value)).collect()
+        all
     }
 
     fn serve(&self, listener: TcpListener) -> std::io::Result<(SocketAddr, JoinSet<()>)> {
-        let (address, api, mut server) = (listener.local_addr()?, self.api.clone(), JoinSet::new());
+        let address = listener.local_addr()?;
+        let (api, mut server) = (self.api.clone(), JoinSet::new());
         server.spawn(async move {
             let Err(error) = tender_mesos::http::serve(listener, api).await;
             warn!("cannot serve Mesos executors: {error}");

@@ -12,17 +12,18 @@ use crate::output::logs;
 
 const STREAMS: [Output; 2] = [Output::Stdout, Output::Stderr];
 
-/// For the tasks that have sandboxes, since this agent has started.
+/// The length of each stream that the keeper has counted since this agent started, for tasks that have sandboxes.
 #[derive(Default)]
 pub(crate) struct Lengths(DashMap<(TaskId, Output), Length>);
 
+/// How much a task has written to one stream.
 struct Length {
     bytes: u64,
-    /// The log's end was dropped, and nothing on the disk says so.
+    /// Whether the log's end was dropped, and nothing on the disk says so.
     is_cut: bool,
 }
 
-/// Of the sandbox, which holds an ended task's count apart from its log.
+/// The name of the sandbox's extended attribute that holds an ended task's count, apart from its log.
 fn attribute(output: Output) -> String {
     format!("user.tender.{output}")
 }
@@ -32,6 +33,7 @@ impl Lengths {
         self.0.insert((task, output), Length { bytes, is_cut });
     }
 
+    /// How many bytes a task is known to have written to a stream.
     pub(crate) fn of(&self, task: TaskId, output: Output, layout: &Layout) -> u64 {
         let saved = || {
             let mut bytes = [0; 8];
@@ -46,12 +48,8 @@ impl Lengths {
         for output in STREAMS {
             let Some(mut length) = self.0.get_mut(&(task, output)) else { continue };
             // Where the file system has no attributes, only the log itself can tell.
-            let _ = lsetxattr(
-                layout.sandbox(task),
-                attribute(output),
-                &length.bytes.to_le_bytes(),
-                XattrFlags::empty(),
-            );
+            let bytes = length.bytes.to_le_bytes();
+            let _ = lsetxattr(layout.sandbox(task), attribute(output), &bytes, XattrFlags::empty());
             if length.is_cut {
                 logs::mark_end(&layout.logs(task), output, length.bytes)?;
                 length.is_cut = false;
@@ -60,14 +58,16 @@ impl Lengths {
         Ok(())
     }
 
-    /// For logs that are being removed before their sandbox.
+    /// Marks a task's logs as incomplete, before they are removed ahead of its sandbox.
     pub(crate) fn cut(&self, task: TaskId) {
-        STREAMS
-            .into_iter()
-            .for_each(|output| drop(self.0.entry((task, output)).and_modify(|it| it.is_cut = true)));
+        for output in STREAMS {
+            self.0.entry((task, output)).and_modify(|length| length.is_cut = true);
+        }
     }
 
     pub(crate) fn forget(&self, task: TaskId) {
-        STREAMS.into_iter().for_each(|output| _ = self.0.remove(&(task, output)));
+        for output in STREAMS {
+            self.0.remove(&(task, output));
+        }
     }
 }

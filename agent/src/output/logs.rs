@@ -9,7 +9,7 @@
 //! and the writer waits for that before deleting it.
 
 use std::collections::VecDeque;
-use std::fs::{File, TryLockError};
+use std::fs::{DirEntry, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -31,38 +31,39 @@ pub(crate) fn mark_end(dir: &Path, output: Output, length: u64) -> io::Result<()
     File::options().append(true).create(true).open(segment_path(dir, output, length)).map(drop)
 }
 
+/// Writes one stream of a task, and rotates its segments.
 pub(crate) struct LogWriter {
     dir: PathBuf,
     output: Output,
     segment_bytes: u64,
     most_segments: usize,
-    /// For this long after the first write, nothing is deleted unless a reader has been seen.
+    /// How long after the first write nothing is deleted, unless a reader has been seen.
     head_start: Duration,
     first_write: Option<Instant>,
     offset: u64,
+    /// The offsets of the segments that exist, the oldest first.
     starts: VecDeque<u64>,
     /// The last segment, until it is full.
     open: Option<File>,
 }
 
 impl LogWriter {
-    /// It keeps about the last `keep_bytes`.
+    /// A writer that keeps about the last `keep_bytes`.
     pub(crate) fn new(dir: PathBuf, output: Output, keep_bytes: u64, head_start: Duration) -> Self {
-        let (segment_bytes, starts) = (keep_bytes / SEGMENTS as u64, VecDeque::new());
         LogWriter {
             dir,
             output,
-            segment_bytes,
+            segment_bytes: keep_bytes / SEGMENTS as u64,
             most_segments: SEGMENTS,
             head_start,
             first_write: None,
             offset: 0,
-            starts,
+            starts: VecDeque::new(),
             open: None,
         }
     }
 
-    /// Of all that it has been given.
+    /// How many bytes the writer has been given, stored or not.
     pub(crate) fn length(&self) -> u64 {
         self.offset
     }
@@ -78,9 +79,8 @@ impl LogWriter {
                 self.head_start = Duration::ZERO;
             }
             let oldest = self.starts[0];
-            if self.is_being_read(oldest)
-                || self.first_write.is_some_and(|first| first.elapsed() < self.head_start)
-            {
+            let is_early = self.first_write.is_some_and(|first| first.elapsed() < self.head_start);
+            if self.is_being_read(oldest) || is_early {
                 sleep(Duration::from_millis(10)).await;
             } else {
                 let _ = std::fs::remove_file(segment_path(&self.dir, self.output, oldest));
@@ -90,14 +90,12 @@ impl LogWriter {
     }
 
     fn is_being_read(&self, start: u64) -> bool {
-        let segment = File::open(segment_path(&self.dir, self.output, start));
+        let Ok(segment) = File::open(segment_path(&self.dir, self.output, start)) else { return false };
         // Closing is not enough to unlock: a child that is being spawned shares the descriptor for a moment.
-        segment.is_ok_and(|file| {
-            matches!(file.try_lock().map(|()| file.unlock()), Err(TryLockError::WouldBlock))
-        })
+        matches!(segment.try_lock().map(|()| segment.unlock()), Err(TryLockError::WouldBlock))
     }
 
-    /// What cannot be written, on a full disk say, is dropped and leaves a gap.
+    /// Appends to the stream. What cannot be written, on a full disk say, is dropped and leaves a gap.
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.first_write.get_or_insert_with(Instant::now);
         let segment = self.open.take().map_or_else(|| self.start_segment(), Ok);
@@ -124,7 +122,7 @@ impl LogWriter {
     }
 }
 
-/// All of its methods block.
+/// Reads one stream of a task across its segments. All of its methods block.
 pub(crate) struct LogReader {
     dir: PathBuf,
     output: Output,
@@ -138,7 +136,7 @@ impl LogReader {
         LogReader { dir, output, holds_back_writer, offset, segment: None }
     }
 
-    /// Where what it has read ends.
+    /// The offset at which what has been read ends.
     pub(crate) fn offset(&self) -> u64 {
         self.offset
     }
@@ -149,7 +147,7 @@ impl LogReader {
         Ok(last + segment_path(&self.dir, self.output, last).metadata()?.len())
     }
 
-    /// Up to `most` further bytes and their offset, or nothing if it has caught up.
+    /// Reads up to `most` further bytes, and returns them with their offset, or nothing if the reader has caught up.
     pub(crate) fn read(&mut self, most: usize) -> io::Result<Option<(u64, Vec<u8>)>> {
         loop {
             // Looking before reading: once a later segment exists, the present one can no longer grow.
@@ -166,21 +164,18 @@ impl LogReader {
                 }
             }
             let Some(start) = next else { return Ok(None) };
-            match File::open(segment_path(&self.dir, self.output, start)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                file => self.enter(start, file?)?,
+            let file = match File::open(segment_path(&self.dir, self.output, start)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                file => file?,
+            };
+            if self.holds_back_writer {
+                file.lock_shared()?;
             }
+            self.segment = Some((start, file));
         }
     }
 
-    fn enter(&mut self, start: u64, file: File) -> io::Result<()> {
-        if self.holds_back_writer {
-            file.lock_shared()?;
-        }
-        self.segment = Some((start, file));
-        Ok(())
-    }
-
+    /// The start of the segment to read after the present one, or of the first to read.
     fn next_segment(&self) -> io::Result<Option<u64>> {
         let starts = self.starts()?.into_iter();
         Ok(match self.segment {
@@ -195,10 +190,8 @@ impl LogReader {
             entries => entries?,
         };
         let prefix = format!("{}.", self.output);
-        Ok(entries
-            .flatten()
-            .filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok())
-            .collect())
+        let start_of = |entry: DirEntry| entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok();
+        Ok(entries.flatten().filter_map(start_of).collect())
     }
 }
 

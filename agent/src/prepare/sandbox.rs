@@ -1,7 +1,7 @@
 //! A sandbox while it is being filled. All of it blocks.
 //!
 //! The user gets it only once it is complete, so cannot plant a link for the agent to follow. An archive can, so
-//! shipped files come before any, and what comes after is made only where nothing is.
+//! uploaded files come before any, and what comes after is made only where nothing is.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
+use rustix::fs::{PROC_SUPER_MAGIC, fstatfs};
 use rustix::process::{getegid, geteuid};
 use tender_protocol::{Mount, RemoteFile};
 use tender_sys::cache::Entry;
@@ -21,14 +21,13 @@ use walkdir::WalkDir;
 
 use super::Preparer;
 use super::remote::Image;
-use crate::Isolation;
 use crate::core::Launch;
 use crate::environment::ACCESS_FILE;
 use crate::host::accounts::Account;
 use crate::host::container::Container;
 use crate::storage::quotas;
 
-/// Unless it is kept, what it has made is removed when the last who works on it lets go.
+/// A sandbox that is being filled. Unless it is kept, what it has made is removed when it is dropped.
 pub(super) struct SandboxBuilder {
     pub(super) launch: Launch,
     pub(super) account: Account,
@@ -39,16 +38,11 @@ pub(super) struct SandboxBuilder {
 
 impl SandboxBuilder {
     pub(super) fn new(launch: Launch, account: Account, preparer: Arc<Preparer>) -> Self {
-        SandboxBuilder {
-            sandbox: preparer.disk.host.layout.sandbox(launch.task),
-            launch,
-            account,
-            is_kept: false.into(),
-            preparer,
-        }
+        let sandbox = preparer.disk.host.layout.sandbox(launch.task);
+        SandboxBuilder { launch, account, sandbox, is_kept: false.into(), preparer }
     }
 
-    /// `cached` has the shipped files, in order.
+    /// Makes the sandbox, with a driver's access file and the uploaded files, which `cached` has in order.
     pub(super) fn create(&self, cached: &[Arc<Entry>]) -> io::Result<()> {
         fs::DirBuilder::new().mode(files::PRIVATE).create(&self.sandbox)?;
         for (file, source) in self.launch.process.files.iter().zip(cached) {
@@ -71,7 +65,7 @@ impl SandboxBuilder {
             return Ok(tempfile::tempfile_in(&self.sandbox)?);
         }
         let mut path = self.sandbox.clone();
-        for part in remote.folder.iter().flat_map(|folder| Path::new(folder.as_str()).components()) {
+        for part in remote.folder.iter().flat_map(|dir| Path::new(dir.as_str()).components()) {
             path.push(part);
             if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
                 fs::DirBuilder::new().mode(0o755).create(&path).context("cannot make its folder")?;
@@ -85,16 +79,9 @@ impl SandboxBuilder {
 
     /// Opens a file of this machine's, if the task's user could.
     pub(super) fn open_local(&self, path: &Path) -> Result<File> {
-        // Through /proc, the user would see what the agent itself has open.
-        let (flags, links) = (
-            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC,
-            ResolveFlags::NO_MAGICLINKS,
-        );
-        let file = File::from(self.account.act(|| Ok(openat2(CWD, path, flags, Mode::empty(), links)?))?);
-        ensure!(
-            file.metadata()?.is_file() && fstatfs(&file)?.f_type != PROC_SUPER_MAGIC,
-            "it is not a plain file"
-        );
+        let file = self.account.open(path)?;
+        let is_plain = file.metadata()?.is_file() && fstatfs(&file)?.f_type != PROC_SUPER_MAGIC;
+        ensure!(is_plain, "it is not a plain file");
         Ok(file)
     }
 
@@ -113,14 +100,16 @@ impl SandboxBuilder {
         Ok(container)
     }
 
-    /// A volume's folder is made at its first use, and is its present user's. What is in it keeps its owners.
+    /// Puts a volume into the sandbox.
+    ///
+    /// A volume's directory is made at its first use, and is its present user's. What is in it keeps its owners.
     fn attach(&self, mount: &Mount) -> io::Result<()> {
         let volume = self.preparer.disk.host.layout.volume(mount.volume);
         files::make_dir(&volume, files::PRIVATE)?;
         let (uid, gid) =
             self.account.other.as_ref().map_or((geteuid(), getegid()), |owner| (owner.uid, owner.gid));
         lchown(&volume, Some(uid.as_raw()), Some(gid.as_raw()))?;
-        if self.preparer.disk.host.options.isolation != Isolation::None {
+        if self.preparer.disk.host.is_isolated() {
             quotas::measure_volume(self.launch.task, mount.volume, &self.preparer.disk);
         }
         match (mount.is_in_sandbox(), &self.launch.process.image) {
@@ -130,6 +119,7 @@ impl SandboxBuilder {
         }
     }
 
+    /// Marks the sandbox as complete, so that it outlasts the builder.
     pub(super) fn keep(&self) {
         self.is_kept.store(true, Ordering::Relaxed);
     }

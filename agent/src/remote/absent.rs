@@ -11,7 +11,7 @@ use crate::host::Host;
 
 pub(crate) const ABSENT: &str = "this agent was built without the feature `remote`";
 
-/// It keeps no layers, and so has none to remove.
+/// A stand-in that keeps no layers, and so has none to remove.
 pub(crate) struct Remote;
 
 impl Remote {

@@ -6,23 +6,23 @@ pub(crate) mod images;
 pub(crate) mod unpack;
 pub(crate) mod web;
 
-use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::redirect::Policy;
 
 use crate::host::Host;
-use images::Images;
+use images::{Layers, Pulls};
 use unpack::Unpackers;
 use web::Web;
 
+/// What all tasks' downloads share: clients, threads for unpacking, and images' layers.
 pub(crate) struct Remote {
     pub(crate) web: Web,
     pub(crate) unpackers: Unpackers,
-    images: Images,
+    layers: Layers,
+    pulls: Pulls,
     registry_auth: Option<PathBuf>,
     insecure_registries: Vec<String>,
 }
@@ -32,15 +32,11 @@ impl Remote {
         Ok(Remote {
             web: Web::default(),
             unpackers: Unpackers::default(),
-            images: Images::open(host.layout.layers())?,
+            layers: Layers::open(host.layout.layers())?,
+            pulls: Pulls::default(),
             registry_auth: host.options.registry_auth.clone(),
             insecure_registries: host.options.insecure_registries.clone(),
         })
-    }
-
-    /// Removes the layers that have not been used for this long. `mounted` lists those of live containers. It blocks.
-    pub(crate) fn remove_unused(&self, age: Duration, mounted: impl FnOnce() -> HashSet<PathBuf>) {
-        self.images.remove_unused(age, mounted);
     }
 }
 

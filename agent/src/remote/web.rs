@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Seek};
 use std::net::IpAddr;
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
@@ -16,11 +15,11 @@ use tokio::sync::OnceCell;
 use tokio_stream::StreamExt;
 use tokio_util::io::StreamReader;
 
-/// A client is made at its first use, as that reads the machine's certificates.
+/// The HTTP clients. Each is made at its first use, as that reads the machine's certificates.
 #[derive(Default)]
 pub(crate) struct Web {
     client: OnceCell<Client>,
-    /// Uses no proxy, to which loopback would be another machine's.
+    /// A client without a proxy, to which loopback would be another machine's.
     for_loopback: OnceCell<Client>,
 }
 
@@ -42,6 +41,7 @@ impl Web {
     }
 }
 
+/// The settings that all the agent's HTTP clients share.
 pub(crate) fn builder() -> ClientBuilder {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -53,11 +53,12 @@ pub(crate) async fn send(request: RequestBuilder) -> io::Result<Response> {
     request.send().await.map_err(first_cause)
 }
 
-/// The rest is the library's own layers, and the URL, which may hold a secret.
+/// An error's root cause. The rest is the library's own layers, and the URL, which may hold a secret.
 fn first_cause(error: reqwest::Error) -> io::Error {
     io::Error::other(anyhow::Error::new(error.without_url()).root_cause().to_string())
 }
 
+/// The body of a response that is a success.
 pub(crate) fn body(response: Response) -> Result<impl AsyncRead + Unpin + Send + use<>> {
     ensure!(response.status().is_success(), "the server answered {}", response.status());
     Ok(StreamReader::new(response.bytes_stream().map(|piece| piece.map_err(first_cause))))
@@ -82,8 +83,9 @@ pub(crate) async fn save(
     most: u64,
     expected: Option<Digest>,
 ) -> Result<File> {
-    let (mut file, mut hasher, mut buffer) =
-        (tokio::fs::File::from_std(file), Hasher::default(), vec![0; 256 << 10]);
+    let mut file = tokio::fs::File::from_std(file);
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; 256 << 10];
     while let length @ 1.. = source.read(&mut buffer).await? {
         hasher.update(&buffer[..length]);
         check_size(hasher.size(), most)?;
@@ -94,12 +96,6 @@ pub(crate) async fn save(
     let mut file = file.into_std().await;
     file.rewind()?;
     Ok(file)
-}
-
-/// A file without a name, which nothing can leave behind.
-pub(crate) async fn spool_in(dir: &Path) -> io::Result<File> {
-    let dir = dir.to_owned();
-    blocking(move || tempfile::tempfile_in(dir)).await
 }
 
 fn check_size(size: u64, most: u64) -> Result<()> {

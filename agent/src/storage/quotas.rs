@@ -1,6 +1,7 @@
-//! Holding sandboxes and volumes to their sizes, by measuring them.  Measuring blocks.
+//! Holding sandboxes and volumes to their sizes, by measuring them. Measuring blocks.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,27 +12,28 @@ use tender_sys::{Space, blocking};
 use tokio::runtime::Handle;
 use walkdir::WalkDir;
 
-use super::Disk;
-use crate::core::Allowance;
+use super::{Disk, REST_FACTOR};
+use crate::core::TaskLimits;
 use crate::host::container;
 use crate::input::Input;
 use crate::keeper::Report;
-use crate::storage::REST_FACTOR;
 
 /// When each task is next measured. One with many files waits longer, so that it does not hold up the others.
 #[derive(Default)]
-pub(crate) struct DiskGuard(HashMap<TaskId, Instant>);
+pub(crate) struct QuotaChecker(HashMap<TaskId, Instant>);
 
-impl DiskGuard {
+impl QuotaChecker {
+    /// Measures the tasks that are due, and tells the event loop of those that are over a limit.
     pub(crate) fn check(&mut self, disk: &Disk) {
         self.0.retain(|_, due| *due > Instant::now());
 
         let due =
-            disk.live.iter().filter(|live| is_limited(&live.allowance) && !self.0.contains_key(live.key()));
-        for (task, allowance) in due.map(|live| (*live.key(), live.allowance.clone())).collect::<Vec<_>>() {
-            let (started, limit_violation) = (Instant::now(), limit_violation(task, &allowance, disk));
+            disk.live.iter().filter(|live| is_limited(&live.limits) && !self.0.contains_key(live.key()));
+        for (task, limits) in due.map(|live| (*live.key(), live.limits.clone())).collect::<Vec<_>>() {
+            let started = Instant::now();
+            let violation = limit_violation(task, &limits, disk);
             self.0.insert(task, started + started.elapsed() * REST_FACTOR);
-            if let Some(reason) = limit_violation {
+            if let Some(reason) = violation {
                 let inbox = disk.inbox.clone();
                 Handle::current().spawn(async move { inbox.send(Input::LimitViolation(task, reason)).await });
             }
@@ -39,31 +41,33 @@ impl DiskGuard {
     }
 }
 
-pub(crate) fn is_limited(allowance: &Allowance) -> bool {
-    allowance.disk > Amount::ZERO || !allowance.volumes.is_empty()
+/// Whether a task has a disk limit or a volume, and so must be measured.
+pub(crate) fn is_limited(limits: &TaskLimits) -> bool {
+    limits.disk > Amount::ZERO || !limits.volumes.is_empty()
 }
 
 /// Passes on the report of a task's end after a last look, which a short task would otherwise never get.
-pub(crate) async fn check_at_end(report: Report, allowance: Allowance, disk: Arc<Disk>) {
+pub(crate) async fn check_at_end(report: Report, limits: TaskLimits, disk: Arc<Disk>) {
     let (task, own) = (report.task, disk.clone());
-    if let Some(reason) = blocking(move || limit_violation(task, &allowance, &own)).await {
+    if let Some(reason) = blocking(move || limit_violation(task, &limits, &own)).await {
         disk.inbox.send(Input::LimitViolation(task, reason)).await;
     }
     disk.inbox.send(Input::Checked(report)).await;
 }
 
-/// Without its logs and volumes.
+/// The space of a task's sandbox and of its changes to its image, without its logs and volumes.
 pub(crate) fn taken_by(task: TaskId, disk: &Disk) -> Space {
     space_in(&disk.host.layout.sandbox(task)) + space_in(&container::changes(&disk.host.layout.bundle(task)))
 }
 
-fn limit_violation(task: TaskId, allowance: &Allowance, disk: &Disk) -> Option<Reason> {
-    if allowance.disk > Amount::ZERO && taken_by(task, disk).bytes > allowance.disk.mib_as_bytes() {
-        return Some(Reason::DiskLimit(allowance.disk));
+/// The limit on its sandbox or on a volume that a task is over, if any.
+fn limit_violation(task: TaskId, limits: &TaskLimits, disk: &Disk) -> Option<Reason> {
+    if limits.disk > Amount::ZERO && taken_by(task, disk).bytes > limits.disk.mib_as_bytes() {
+        return Some(Reason::DiskLimit(limits.disk));
     }
-    allowance.volumes.iter().find_map(|&(volume, size)| {
+    limits.volumes.iter().find_map(|&(volume, size)| {
         let (bytes, least) = measure_volume(task, volume, disk)?;
-        // A task that finds its volume too full gets the chance to make room.
+        // A task that finds its volume too full gets the chance to free some of it.
         (bytes > size.mib_as_bytes().max(least)).then_some(Reason::VolumeLimit(volume, size))
     })
 }
@@ -72,20 +76,19 @@ fn limit_violation(task: TaskId, allowance: &Allowance, disk: &Disk) -> Option<R
 pub(crate) fn measure_volume(task: TaskId, volume: VolumeId, disk: &Disk) -> Option<(u64, u64)> {
     let bytes = space_in(&disk.host.layout.volume(volume)).bytes;
     let mut live = disk.live.get_mut(&task)?;
-    Some((
-        bytes,
-        *live.least_in_volumes.entry(volume).and_modify(|least| *least = bytes.min(*least)).or_insert(bytes),
-    ))
+    let least = live.least_in_volumes.entry(volume).or_insert(bytes);
+    *least = bytes.min(*least);
+    Some((bytes, *least))
 }
 
-/// As `du` counts. It follows no link and enters no mount. A tree that is too deep to measure could hide anything.
+/// The space below a directory, as `du` counts it. It follows no link and enters no mount.
+///
+/// A tree that is too deep to measure could hide anything, and counts as infinite.
 pub(crate) fn space_in(dir: &Path) -> Space {
     let mut linked = HashSet::new();
     let bytes = |entry: walkdir::Result<walkdir::DirEntry>| match entry.and_then(|entry| entry.metadata()) {
-        Ok(it) if it.is_dir() || it.nlink() == 1 || linked.insert(it.ino()) => it.blocks() * 512,
-        Err(error)
-            if error.io_error().is_some_and(|error| error.raw_os_error() == Some(libc::ENAMETOOLONG)) =>
-        {
+        Ok(file) if file.is_dir() || file.nlink() == 1 || linked.insert(file.ino()) => file.blocks() * 512,
+        Err(error) if error.io_error().and_then(io::Error::raw_os_error) == Some(libc::ENAMETOOLONG) => {
             u64::MAX
         }
         _ => 0,

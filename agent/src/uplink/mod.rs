@@ -8,35 +8,33 @@ use std::sync::Arc;
 use tender_net::{Access, Control, InboxSender, LeaderDiscovery, Link, LinkError, Outbox};
 use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::agent::ToAgent;
-use tender_protocol::{Name, Term, limits};
+use tender_protocol::{Term, limits};
 use tracing::warn;
 
 use crate::input::{Input, Uplink};
-
-pub(crate) use reads::Sandboxes;
+use crate::storage::Disk;
 
 /// What it takes to join the cluster and to answer its master.
 pub(crate) struct Connector {
     pub(crate) access: Access,
-    /// How others reach this machine, if its operator has said.
-    pub(crate) advertise: Option<Name>,
-    pub(crate) sandboxes: Arc<Sandboxes>,
+    /// Where the logs and files that the master asks for are found.
+    pub(crate) disk: Arc<Disk>,
     pub(crate) inbox: InboxSender<Input>,
 }
 
-/// Connects again and again, and returns only an error that trying again cannot mend.
+/// Connects to the leader again and again, and returns only an error that trying again cannot mend.
 pub(crate) async fn maintain(term: Term, connector: &Connector) -> LinkError {
-    let (mut discovery, mut last_complaint) =
-        (LeaderDiscovery::start(connector.access.clone(), PeerKind::Agent, term), String::new());
+    let mut discovery = LeaderDiscovery::start(connector.access.clone(), PeerKind::Agent, term);
+    let mut last_warning = String::new();
     loop {
         let error = match discovery.leader().await {
             Ok((link, control)) => {
                 let mut has_joined = false;
-                let error = link.explain(converse(&link, control, &mut has_joined, connector).await);
+                let error = link.explain(run_session(&link, control, &mut has_joined, connector).await);
                 link.close();
                 connector.inbox.send(Input::Disconnected).await;
                 if has_joined {
-                    last_complaint.clear();
+                    last_warning.clear();
                 }
                 error
             }
@@ -45,17 +43,23 @@ pub(crate) async fn maintain(term: Term, connector: &Connector) -> LinkError {
         if error.is_final() {
             return error;
         }
-        let complaint = error.to_string();
-        if complaint != last_complaint {
-            warn!("{complaint} (the agent keeps trying)");
-            last_complaint = complaint;
+        let warning = error.to_string();
+        if warning != last_warning {
+            warn!("{warning} (the agent keeps trying)");
+            last_warning = warning;
         }
     }
 }
 
-async fn converse(link: &Link, control: Control, has_joined: &mut bool, connector: &Connector) -> io::Error {
+/// Carries messages and reads over one connection, and returns why it has ended.
+async fn run_session(
+    link: &Link,
+    control: Control,
+    has_joined: &mut bool,
+    connector: &Connector,
+) -> io::Error {
     let own_address = || link.local_ip()?.to_string().parse().map_err(io::Error::other);
-    let host = match connector.advertise.clone().map_or_else(own_address, Ok) {
+    let host = match connector.disk.host.options.advertise.clone().map_or_else(own_address, Ok) {
         Ok(host) => host,
         Err(error) => return error,
     };
@@ -81,12 +85,13 @@ async fn converse(link: &Link, control: Control, has_joined: &mut bool, connecto
     }
 }
 
+/// Serves each stream that the master opens to read a log or a file.
 async fn accept_reads(link: &Link, connector: &Connector) -> io::Error {
     loop {
         match link.connection().accept_bi().await {
             Ok(stream) => {
                 let stream = Control::new(stream, limits::SMALL_FRAME_BYTES, link.version());
-                tokio::spawn(reads::serve(stream, connector.sandboxes.clone()));
+                tokio::spawn(reads::serve(stream, connector.disk.clone()));
             }
             Err(error) => return error.into(),
         }

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Version};
+use super::{CgroupDir, Version};
 
 /// A character device.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,20 +17,20 @@ pub(crate) struct Device {
     pub(crate) minor: u32,
 }
 
-impl Folder {
+impl CgroupDir {
     pub(super) fn deny_devices(&self, denied: &[Device]) -> io::Result<()> {
         match self.version {
             _ if denied.is_empty() => Ok(()),
             // Making the device stays allowed, as a container's runtime insists on that below.
-            Version::V1 => denied
-                .iter()
-                .try_for_each(|it| self.write("devices.deny", format!("c {}:{} rw", it.major, it.minor))),
+            Version::V1 => denied.iter().try_for_each(|Device { major, minor }| {
+                self.write("devices.deny", format!("c {major}:{minor} rw"))
+            }),
             Version::V2 => attach(&filter(denied), &File::open(&self.path)?),
         }
     }
 }
 
-/// As `struct bpf_insn`.
+/// A BPF instruction, laid out as `struct bpf_insn`.
 #[repr(C)]
 struct Instruction {
     code: u8,
@@ -47,7 +47,9 @@ impl Instruction {
     }
 }
 
-/// The program is given the kind of access and of device, the major number and the minor. It returns 1 to allow.
+/// A BPF program that denies these devices.
+///
+/// It is given the kind of access and of device, the major number and the minor, and returns 1 to allow.
 fn filter(denied: &[Device]) -> Vec<Instruction> {
     const CHARACTER_DEVICE: u32 = 2;
     let (result, request, kind, major, minor) = (0, 1, 2, 3, 4);
@@ -70,6 +72,7 @@ fn filter(denied: &[Device]) -> Vec<Instruction> {
     program
 }
 
+/// Loads a device filter into the kernel, and attaches it to a cgroup.
 fn attach(program: &[Instruction], cgroup: &File) -> io::Result<()> {
     const LOAD: libc::c_int = 5;
     const ATTACH: libc::c_int = 8;

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Folder, Version};
+use super::{CgroupDir, Version};
 
 /// This process's place in one mounted hierarchy.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Membership {
     pub(crate) mount: PathBuf,
     pub(crate) dir: PathBuf,
-    /// Empty for version 2.
+    /// The hierarchy's controllers, or none for version 2.
     controllers: Vec<String>,
 }
 
@@ -22,40 +22,39 @@ impl Membership {
         self.version() == Version::V2 || self.controllers.iter().any(|name| name == controller)
     }
 
-    /// With no controllers yet.
-    pub(crate) fn folder(&self) -> Folder {
-        Folder { path: self.dir.clone(), version: self.version(), controllers: Vec::new() }
+    /// The cgroup's directory, with no controllers yet.
+    pub(crate) fn dir(&self) -> CgroupDir {
+        CgroupDir { path: self.dir.clone(), version: self.version(), controllers: Vec::new() }
     }
 
+    /// Reads the texts of `/proc/self/cgroup` and `/proc/self/mountinfo`.
     pub(crate) fn parse(cgroups: &str, mountinfo: &str) -> Vec<Self> {
         let membership = |line: &str| {
             let (list, path) = line.split_once(':')?.1.split_once(':')?;
             let controllers: Vec<_> = list.split_terminator(',').map(String::from).collect();
             // A later mount hides an earlier one.
-            let (mount, dir) = mountinfo.lines().rev().find_map(|mount| {
-                let (place, file_system) = mount.split_once(" - ")?;
-                let [_, _, _, root, mount, ..] = place.split(' ').collect::<Vec<_>>()[..] else {
-                    return None;
-                };
-                let matches =
-                    match (file_system.split(' ').collect::<Vec<_>>().as_slice(), controllers.first()) {
-                        (["cgroup2", ..], None) => true,
-                        (["cgroup", _, options], Some(first)) => {
-                            options.split(',').any(|option| option == first)
-                        }
-                        _ => false,
-                    };
-                // A container may be shown only its own part of the hierarchy.
-                let below = Path::new(path)
-                    .strip_prefix(root)
-                    .ok()
-                    .filter(|below| matches && !below.starts_with(".."))?;
-                Some((PathBuf::from(mount), Path::new(mount).join(below)))
-            })?;
+            let mut mounts = mountinfo.lines().rev();
+            let (mount, dir) = mounts.find_map(|mount| locate(path, controllers.first(), mount))?;
             Some(Membership { mount, dir, controllers })
         };
         cgroups.lines().filter_map(membership).collect()
     }
+}
+
+/// The mount point and the directory of the cgroup at `path`, if this line of `mountinfo` shows it.
+///
+/// `controller` is any of its hierarchy's, and none for version 2.
+fn locate(path: &str, controller: Option<&String>, mountinfo: &str) -> Option<(PathBuf, PathBuf)> {
+    let (place, file_system) = mountinfo.split_once(" - ")?;
+    let [_, _, _, root, mount, ..] = place.split(' ').collect::<Vec<_>>()[..] else { return None };
+    match (file_system.split(' ').collect::<Vec<_>>().as_slice(), controller) {
+        (["cgroup2", ..], None) => {}
+        (["cgroup", _, options], Some(name)) if options.split(',').any(|option| option == name) => {}
+        _ => return None,
+    }
+    // A container may be shown only its own part of the hierarchy.
+    let below = Path::new(path).strip_prefix(root).ok().filter(|below| !below.starts_with(".."))?;
+    Some((mount.into(), Path::new(mount).join(below)))
 }
 
 pub(crate) fn own_memberships() -> Vec<Membership> {

@@ -17,24 +17,29 @@ use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
 use tender_sys::files;
 
+use super::ignoring;
+
 pub(crate) use devices::Device;
 pub(crate) use hierarchy::{Membership, own_memberships};
 pub(crate) use limits::Limits;
 pub(crate) use parent::Parent;
 
-/// A folder in each hierarchy that is used. With none, it does nothing.
+/// A cgroup, as a directory in each hierarchy that is used. With none, it does nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cgroup {
-    pub(crate) folders: Vec<Folder>,
+    #[serde(rename = "folders")]
+    pub(crate) dirs: Vec<CgroupDir>,
 }
 
+/// A cgroup's directory in one hierarchy, and the controllers that are used there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Folder {
+pub(crate) struct CgroupDir {
     pub(crate) path: PathBuf,
     pub(crate) version: Version,
     pub(crate) controllers: Vec<Controller>,
 }
 
+/// The version of a cgroup hierarchy.
 #[derive(Clone, Copy, Debug, PartialEq, Versioned)]
 #[original(..=V2)]
 pub(crate) enum Version {
@@ -42,6 +47,7 @@ pub(crate) enum Version {
     V2,
 }
 
+/// A cgroup controller that the agent uses.
 #[derive(Clone, Copy, Debug, PartialEq, Versioned)]
 #[original(..=Devices)]
 pub(crate) enum Controller {
@@ -50,7 +56,7 @@ pub(crate) enum Controller {
     Cpuacct,
     Memory,
     Pids,
-    /// In version 2, a filter that is attached to the cgroup.
+    /// Denies devices. In version 2 it is a filter that is attached to the cgroup.
     Devices,
 }
 
@@ -68,89 +74,85 @@ impl Controller {
 
 impl Cgroup {
     pub(crate) fn child(&self, name: &str) -> Cgroup {
-        let child = |folder: &Folder| Folder { path: folder.path.join(name), ..folder.clone() };
-        Cgroup { folders: self.folders.iter().map(child).collect() }
+        let child = |dir: &CgroupDir| CgroupDir { path: dir.path.join(name), ..dir.clone() };
+        Cgroup { dirs: self.dirs.iter().map(child).collect() }
     }
 
-    fn folder(&self, controller: Controller) -> Option<&Folder> {
-        self.folders.iter().find(|folder| folder.controllers.contains(&controller))
+    fn dir(&self, controller: Controller) -> Option<&CgroupDir> {
+        self.dirs.iter().find(|dir| dir.controllers.contains(&controller))
     }
 
     pub(crate) fn create(&self, limits: &Limits) -> io::Result<()> {
-        self.folders.iter().try_for_each(|folder| make(&folder.path))?;
+        self.dirs.iter().try_for_each(|dir| make(&dir.path))?;
         self.limit(limits)
     }
 
-    /// Whether it can be renamed, and has next to nothing left of its processes.
+    /// Whether the cgroup can be renamed, and has next to nothing left of its processes.
     pub(crate) fn is_as_new(&self) -> bool {
         /// The kernel charges in batches, so even a cgroup that has only run `true` holds some.
         const MOST_BYTES: u64 = 2 << 20;
-        let number = |controller, file| self.folder(controller)?.number(file);
-        self.folders.iter().all(|folder| folder.version == Version::V1)
+        let number = |controller, file| self.dir(controller)?.number(file);
+        self.dirs.iter().all(|dir| dir.version == Version::V1)
             && number(Controller::Pids, "pids.current") == Some(0)
             && number(Controller::Memory, "memory.usage_in_bytes").is_some_and(|bytes| bytes <= MOST_BYTES)
     }
 
     pub(crate) fn rename_to(&self, new: &Cgroup) -> io::Result<()> {
-        if !self
-            .folders
-            .iter()
-            .map(|folder| folder.path.parent())
-            .eq(new.folders.iter().map(|folder| folder.path.parent()))
-        {
+        let (old_dirs, new_dirs) = (self.dirs.iter(), new.dirs.iter());
+        if !old_dirs.map(|old| old.path.parent()).eq(new_dirs.map(|new| new.path.parent())) {
             return Err(io::ErrorKind::CrossesDevices.into());
         }
-        self.folders.iter().zip(&new.folders).try_for_each(|(old, new)| fs::rename(&old.path, &new.path))
+        self.dirs.iter().zip(&new.dirs).try_for_each(|(old, new)| fs::rename(&old.path, &new.path))
     }
 
-    /// The files to which a process writes `0` to enter it.
+    /// The files to which a process writes `0` to enter the cgroup.
     ///
     /// In version 2, a cgroup whose process will make one below it must keep that process in another.
-    pub(crate) fn doors(&self, will_nest: bool) -> io::Result<Vec<File>> {
-        let door = |folder: &Folder| match folder.version {
+    pub(crate) fn entry_files(&self, will_nest: bool) -> io::Result<Vec<File>> {
+        let entry_file = |dir: &CgroupDir| match dir.version {
             // Moving a single thread spares the kernel a lock on every process of the machine.
-            Version::V1 => folder.open("tasks"),
-            Version::V2 if will_nest => match make(&folder.path.join("runtime")) {
+            Version::V1 => dir.open("tasks"),
+            Version::V2 if will_nest => {
                 // A health check finds it made.
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-                _ => folder.open("runtime/cgroup.procs"),
-            },
-            Version::V2 => folder.open("cgroup.procs"),
+                ignoring(io::ErrorKind::AlreadyExists, make(&dir.path.join("runtime")))?;
+                dir.open("runtime/cgroup.procs")
+            }
+            Version::V2 => dir.open("cgroup.procs"),
         };
-        self.folders.iter().map(door).collect()
+        self.dirs.iter().map(entry_file).collect()
     }
 
-    /// How much its processes have run so far.
+    /// How long the cgroup's processes have run so far.
     pub(crate) fn cpu_time(&self) -> Option<Duration> {
-        let folder = self.folder(Controller::Cpuacct)?;
-        match folder.version {
-            Version::V1 => folder.number("cpuacct.usage").map(Duration::from_nanos),
-            Version::V2 => folder.field("cpu.stat", "usage_usec").map(Duration::from_micros),
+        let dir = self.dir(Controller::Cpuacct)?;
+        match dir.version {
+            Version::V1 => dir.number("cpuacct.usage").map(Duration::from_nanos),
+            Version::V2 => dir.field("cpu.stat", "usage_usec").map(Duration::from_micros),
         }
     }
 
-    /// What the kernel cannot take back from it.
+    /// The memory that the kernel cannot take back from the cgroup.
     pub(crate) fn unreclaimable_bytes(&self) -> Option<u64> {
-        let folder = self.folder(Controller::Memory)?;
-        let parts = match folder.version {
+        let dir = self.dir(Controller::Memory)?;
+        let parts = match dir.version {
             Version::V1 => ["total_rss", "total_shmem"],
             Version::V2 => ["anon", "shmem"],
         };
-        parts.into_iter().map(|part| folder.field("memory.stat", part)).sum()
+        parts.into_iter().map(|part| dir.field("memory.stat", part)).sum()
     }
 
-    /// Without the cached files that the kernel would drop first.
+    /// The memory that the cgroup uses, without the cached files that the kernel would drop first.
     pub(crate) fn memory_bytes(&self) -> Option<u64> {
-        let folder = self.folder(Controller::Memory)?;
-        let (all, idle) = match folder.version {
+        let dir = self.dir(Controller::Memory)?;
+        let (all, idle) = match dir.version {
             Version::V1 => ("memory.usage_in_bytes", "total_inactive_file"),
             Version::V2 => ("memory.current", "inactive_file"),
         };
-        Some(folder.number(all)?.saturating_sub(folder.field("memory.stat", idle)?))
+        Some(dir.number(all)?.saturating_sub(dir.field("memory.stat", idle)?))
     }
 }
 
-impl Folder {
+impl CgroupDir {
     fn open(&self, file: &str) -> io::Result<File> {
         let path = self.path.join(file);
         File::options().write(true).open(&path).map_err(files::about("cannot open", &path))
@@ -162,7 +164,7 @@ impl Folder {
             .map_err(files::about("cannot write", &self.path.join(file)))
     }
 
-    /// Empty if it cannot be read.
+    /// A file's text, which is empty if it cannot be read.
     fn read(&self, file: &str) -> String {
         fs::read_to_string(self.path.join(file)).unwrap_or_default()
     }
@@ -171,6 +173,7 @@ impl Folder {
         self.read(file).trim().parse().ok()
     }
 
+    /// The number that follows `key` on a line of a file.
     fn field(&self, file: &str, key: &str) -> Option<u64> {
         self.read(file).lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
     }

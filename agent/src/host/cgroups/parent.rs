@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tender_protocol::{Digest, TaskId, codec};
 use tender_sys::files;
 use tracing::warn;
 
-use super::{Cgroup, Controller, Device, Folder, Membership, Version, own_memberships};
+use super::{Cgroup, CgroupDir, Controller, Device, Membership, Version, own_memberships};
+use crate::host::entries;
 
 const FORMAT: u32 = 1;
-/// In version 2 a cgroup cannot both hold processes and limit its children, so the agent moves into this child.
+/// The child cgroup into which the agent moves, since in version 2 a cgroup cannot both hold processes and limit its
+/// children.
 const LEAF: &str = "tender-agent";
 
 /// The cgroups below which the agent has had tasks.
@@ -23,24 +25,26 @@ struct Memo {
     parents: Vec<Cgroup>,
 }
 
+/// The cgroup below which the agent makes its tasks' cgroups.
 pub(crate) struct Parent {
-    /// Tells this agent's tasks from those of another on the same machine.
+    /// The start of the cgroups' names, which tells this agent's tasks from those of another on the same machine.
     prefix: String,
     cgroup: Cgroup,
-    /// An agent that starts again may be in another cgroup. These are the tasks that are below one that it was in.
+    /// The parent of each task that was started while the agent was in another cgroup, before a restart.
     earlier: HashMap<TaskId, Cgroup>,
-    /// Why it lacks a controller.
+    /// Why a controller is lacking.
     obstacle: Option<String>,
 }
 
 impl Parent {
-    /// One that makes no cgroups.
+    /// A parent that makes no cgroups.
     pub(crate) fn none(agent_dir: &Path) -> Self {
         let prefix =
             format!("tender-{:016x}-", Digest::of(agent_dir.as_os_str().as_encoded_bytes()).number());
         Parent { prefix, cgroup: Cgroup::default(), earlier: HashMap::new(), obstacle: None }
     }
 
+    /// Finds the controllers that this process can use. The file `memo` remembers the parents across restarts.
     pub(crate) fn find(agent_dir: &Path, memo: &Path, devices: &[Device]) -> Result<Self> {
         let mut parent = Parent::none(agent_dir);
         let mut memberships = own_memberships();
@@ -54,90 +58,97 @@ impl Parent {
         for earlier in read_memo(memo)?.into_iter().filter(|earlier| *earlier != parent.cgroup) {
             let tasks: Vec<_> = parent.tasks_below(&earlier).collect();
             parent.earlier.extend(tasks.iter().map(|&task| (task, earlier.clone())));
-            parents.extend((!tasks.is_empty()).then_some(earlier));
+            if !tasks.is_empty() {
+                parents.push(earlier);
+            }
         }
         files::write_private(memo, toml::to_string(&Memo { format: FORMAT, parents })?.as_bytes())?;
         Ok(parent)
     }
 
-    /// Uses the hierarchy for the controllers that it still lacks.
+    /// Uses a hierarchy for the controllers that are still lacking.
     fn adopt(&mut self, membership: &Membership, devices: &[Device]) -> Result<()> {
         use Controller::{Cpu, Cpuacct, Devices, Memory, Pids};
-        let wanted = [Cpu, Cpuacct, Memory, Pids].into_iter().chain((!devices.is_empty()).then_some(Devices));
-        let wanted: Vec<_> = wanted.filter(|&it| !self.has(it) && membership.may_have(it.name())).collect();
-        let mut folder = membership.folder();
+        let mut wanted = vec![Cpu, Cpuacct, Memory, Pids];
+        if !devices.is_empty() {
+            wanted.push(Devices);
+        }
+        wanted.retain(|&controller| !self.has(controller) && membership.may_have(controller.name()));
+        let mut dir = membership.dir();
         if wanted.is_empty() {
             return Ok(());
-        } else if folder.version == Version::V2 && folder.path.ends_with(LEAF) {
-            folder.path.pop();
+        } else if dir.version == Version::V2 && dir.path.ends_with(LEAF) {
+            dir.path.pop();
         }
-        let trial = Folder { path: folder.path.join(format!("{}trial", self.prefix)), ..folder.clone() };
+        let trial = CgroupDir { path: dir.path.join(format!("{}trial", self.prefix)), ..dir.clone() };
         make_if_absent(&trial.path)?;
         let controls_devices = wanted.contains(&Devices) && trial.deny_devices(devices).is_ok();
         fs::remove_dir(&trial.path)?;
 
-        let enabled =
-            if folder.version == Version::V2 { enable(&folder, &wanted) } else { Ok(wanted.clone()) };
+        let enabled = if dir.version == Version::V2 { enable(&dir, &wanted) } else { Ok(wanted.clone()) };
         let works = |controller: &Controller| match controller {
             Cpuacct => true,
             Devices => controls_devices,
             _ => enabled.as_ref().is_ok_and(|enabled| enabled.contains(controller)),
         };
-        folder.controllers = wanted.into_iter().filter(works).collect();
-        self.cgroup.folders.extend((!folder.controllers.is_empty()).then_some(folder));
+        dir.controllers = wanted.into_iter().filter(works).collect();
+        if !dir.controllers.is_empty() {
+            self.cgroup.dirs.push(dir);
+        }
         enabled.map(drop)
     }
 
     pub(crate) fn has(&self, controller: Controller) -> bool {
-        self.cgroup.folder(controller).is_some()
+        self.cgroup.dir(controller).is_some()
     }
 
     /// Whether tasks get cgroups at all, and so can be ended whole.
     pub(crate) fn is_usable(&self) -> bool {
-        !self.cgroup.folders.is_empty()
+        !self.cgroup.dirs.is_empty()
     }
 
     pub(crate) fn obstacle(&self) -> &str {
         self.obstacle.as_deref().unwrap_or("the agent's cgroup has no such controller")
     }
 
-    pub(crate) fn name_for(&self, task: TaskId) -> String {
+    fn name_for(&self, task: TaskId) -> String {
         format!("{}{task}", self.prefix)
     }
 
-    /// How the paths of its tasks' cgroups begin, in each hierarchy where they or their containers can have one.
+    /// How the paths of the tasks' cgroups begin, in each hierarchy where they or their containers can have one.
     pub(crate) fn path_starts(&self) -> Vec<PathBuf> {
-        let of_runtimes = own_memberships().iter().map(Membership::folder).collect::<Vec<_>>();
-        let folders = self.cgroup.folders.iter().chain(&of_runtimes);
-        folders.map(|folder| folder.path.join(format!("{}fw-", self.prefix))).collect()
+        let of_runtimes = own_memberships().iter().map(Membership::dir).collect::<Vec<_>>();
+        let dirs = self.cgroup.dirs.iter().chain(&of_runtimes);
+        dirs.map(|dir| dir.path.join(format!("{}fw-", self.prefix))).collect()
     }
 
     pub(crate) fn cgroup_of(&self, task: TaskId) -> Cgroup {
         self.earlier.get(&task).unwrap_or(&self.cgroup).child(&self.name_for(task))
     }
 
-    /// Where a container's runtime is to make its own cgroups, as its configuration says that, and what holds them.
+    /// The path at which a container's runtime is to make its own cgroups, for its configuration, and the cgroup that
+    /// holds them.
     pub(crate) fn nest_for(&self, task: TaskId) -> (String, Cgroup) {
-        let (memberships, name) = (own_memberships(), self.name_for(task));
-        let mut nest = Cgroup { folders: memberships.iter().map(Membership::folder).collect() }.child(&name);
+        let memberships = own_memberships();
+        let name = self.name_for(task);
+        let mut nest = Cgroup { dirs: memberships.iter().map(Membership::dir).collect() }.child(&name);
         // In version 1 the path is below the runtime's own cgroups, which may differ between hierarchies.
         let [only] = memberships.as_slice() else { return (name, nest) };
         if self.is_usable() {
             nest = self.cgroup_of(task);
         }
-        let below_mount = nest.folders[0].path.strip_prefix(&only.mount).unwrap_or(Path::new(&name));
+        let below_mount = nest.dirs[0].path.strip_prefix(&only.mount).unwrap_or(Path::new(&name));
         (format!("/{}/container", below_mount.display()), nest)
     }
 
-    /// Those that may have a cgroup now, some more than once.
+    /// The tasks that may have a cgroup, some more than once.
     pub(crate) fn tasks(&self) -> impl Iterator<Item = TaskId> {
         self.tasks_below(&self.cgroup).chain(self.earlier.keys().copied())
     }
 
     fn tasks_below(&self, parent: &Cgroup) -> impl Iterator<Item = TaskId> {
-        let entries =
-            parent.folders.iter().filter_map(|folder| folder.path.read_dir().ok()).flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&self.prefix)?.parse().ok())
+        let children = parent.dirs.iter().flat_map(|dir| entries(&dir.path));
+        children.filter_map(|child| child.file_name()?.to_str()?.strip_prefix(&self.prefix)?.parse().ok())
     }
 }
 
@@ -152,37 +163,32 @@ fn read_memo(path: &Path) -> Result<Vec<Cgroup>> {
 }
 
 /// Lets the children of a cgroup of version 2 have those of the controllers that it has itself.
-fn enable(folder: &Folder, wanted: &[Controller]) -> Result<Vec<Controller>> {
+fn enable(dir: &CgroupDir, wanted: &[Controller]) -> Result<Vec<Controller>> {
     let listed_in = |file| {
-        let list = folder.read(file);
-        wanted
-            .iter()
-            .copied()
-            .filter(|it| list.split_whitespace().any(|name| name == it.name()))
-            .collect::<Vec<_>>()
+        let list = dir.read(file);
+        let is_listed =
+            |controller: &Controller| list.split_whitespace().any(|name| name == controller.name());
+        wanted.iter().copied().filter(is_listed).collect::<Vec<_>>()
     };
     let available = listed_in("cgroup.controllers");
     if listed_in("cgroup.subtree_control") == available {
         return Ok(available);
     }
     // The root, which has no type, may hold processes.
-    if folder.path.join("cgroup.type").exists() {
-        let members: Vec<i32> =
-            folder.read("cgroup.procs").lines().filter_map(|pid| pid.parse().ok()).collect();
+    if dir.path.join("cgroup.type").exists() {
+        let members: Vec<i32> = dir.read("cgroup.procs").lines().filter_map(|pid| pid.parse().ok()).collect();
         // A janitor is this process's child.
-        let parent_of =
-            |pid| procfs::process::Process::new(pid).and_then(|it| it.stat()).map(|it| it.ppid).ok();
+        let parent_of = |pid| Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid);
         let own = std::process::id().cast_signed();
-        if members.iter().any(|&pid| pid != own && parent_of(pid) != Some(own)) {
-            bail!("other processes are in the agent's cgroup, {}", folder.path.display());
+        let is_alone = members.iter().all(|&pid| pid == own || parent_of(pid) == Some(own));
+        ensure!(is_alone, "other processes are in the agent's cgroup, {}", dir.path.display());
+        make_if_absent(&dir.path.join(LEAF))?;
+        for pid in members {
+            dir.write(&format!("{LEAF}/cgroup.procs"), pid)?;
         }
-        make_if_absent(&folder.path.join(LEAF))?;
-        members.iter().try_for_each(|pid| folder.write(&format!("{LEAF}/cgroup.procs"), pid))?;
     }
-    folder.write(
-        "cgroup.subtree_control",
-        available.iter().map(|it| format!("+{} ", it.name())).collect::<String>(),
-    )?;
+    let additions: String = available.iter().map(|controller| format!("+{} ", controller.name())).collect();
+    dir.write("cgroup.subtree_control", additions)?;
     Ok(available)
 }
 

@@ -7,42 +7,44 @@ use rustix::process::{Pid, Signal, kill_process};
 use tender_sys::files;
 use walkdir::WalkDir;
 
-use super::{Cgroup, Folder};
+use super::{Cgroup, CgroupDir};
+use crate::host::ignoring;
 
-/// A process that waits for a dead disk or file server cannot be killed.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for killed processes. One that waits for a dead disk or file server cannot be killed.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Cgroup {
-    /// It blocks until the processes are gone. A cgroup that does not exist is no error.
+    /// Kills the cgroup's processes, blocks until they are gone, and removes it. A cgroup that does not exist is no
+    /// error.
     pub(crate) fn destroy(&self) -> io::Result<()> {
-        let (started, mut pause) = (Instant::now(), Duration::from_micros(200));
-        let mut left: Vec<_> = self.folders.iter().filter(|folder| folder.remove().is_err()).collect();
+        let started = Instant::now();
+        let mut pause = Duration::from_micros(200);
+        let mut left: Vec<_> = self.dirs.iter().filter(|dir| dir.remove().is_err()).collect();
         while let Some(first) = left.first() {
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > KILL_TIMEOUT {
                 return first.remove().map_err(files::about("cannot remove", &first.path));
             }
-            left.iter().for_each(|folder| folder.stop_forks());
-            left.iter().for_each(|folder| folder.empty());
+            for dir in &left {
+                // Each way of stopping forks works only in some hierarchies.
+                let _ = dir.write("cgroup.kill", 1).or_else(|_| dir.write("pids.max", 0));
+            }
+            for dir in &left {
+                dir.empty();
+            }
             std::thread::sleep(pause);
             pause = Duration::from_millis(50).min(2 * pause);
-            left.retain(|folder| folder.remove().is_err());
+            left.retain(|dir| dir.remove().is_err());
         }
         Ok(())
     }
 }
 
-impl Folder {
+impl CgroupDir {
     fn remove(&self) -> io::Result<()> {
-        fs::remove_dir(&self.path)
-            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        ignoring(io::ErrorKind::NotFound, fs::remove_dir(&self.path))
     }
 
-    /// Each works only in some hierarchies.
-    fn stop_forks(&self) {
-        let _ = self.write("cgroup.kill", 1).or_else(|_| self.write("pids.max", 0));
-    }
-
-    /// Kills the processes in it and below it, and removes the cgroups below it that are empty.
+    /// Kills the processes in this cgroup and below it, and removes the cgroups below it that are empty.
     fn empty(&self) {
         let entries = WalkDir::new(&self.path).contents_first(true).into_iter().flatten();
         for dir in entries.filter(|entry| entry.file_type().is_dir()) {

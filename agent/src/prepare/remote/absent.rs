@@ -11,6 +11,7 @@ use crate::host::accounts::Account;
 use crate::host::container::Container;
 use crate::remote::ABSENT;
 
+/// An image, of which there can be none.
 pub(super) enum Image {}
 
 impl Image {

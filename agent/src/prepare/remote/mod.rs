@@ -18,7 +18,7 @@ use super::Preparer;
 use super::sandbox::SandboxBuilder;
 use crate::host::accounts::Account;
 use crate::host::container::{self, Container};
-use crate::remote::images::{self, Pulled};
+use crate::remote::images::Pulled;
 use crate::remote::unpack::{Purpose, unpack};
 use crate::remote::web;
 
@@ -36,37 +36,32 @@ impl Image {
         preparer: &Preparer,
     ) -> Result<Self> {
         let runtime = container::find_runtime(preparer.disk.host.options.runtime.as_deref())?;
-        Ok(Image { runtime, pulled: images::pull(wanted, framework, account, &preparer.remote).await? })
+        Ok(Image { runtime, pulled: preparer.remote.pull(wanted, framework, account).await? })
     }
 
     /// Makes the bundle that the keeper runs. It blocks.
-    pub(super) fn make_container(self, site: &SandboxBuilder) -> Result<Container> {
-        let SandboxBuilder { launch, account, preparer, .. } = site;
+    pub(super) fn make_container(self, builder: &SandboxBuilder) -> Result<Container> {
+        let SandboxBuilder { launch, account, preparer, .. } = builder;
         let host = &preparer.disk.host;
-        let (bundle, (cgroups_path, nest)) =
-            (host.layout.bundle(launch.task), host.cgroups.nest_for(launch.task));
-        let configuration = spec::configuration(
-            launch,
-            &self.pulled.defaults,
-            account,
-            &cgroups_path,
-            &preparer.environment,
-        )?;
+        let bundle = host.layout.bundle(launch.task);
+        let (cgroups_path, nest) = host.cgroups.nest_for(launch.task);
+        let defaults = &self.pulled.defaults;
+        let configuration =
+            spec::configuration(launch, defaults, account, &cgroups_path, &preparer.environment)?;
         let mount_options =
             make_bundle(&bundle, &self.pulled, &configuration).context("cannot prepare the container")?;
         Ok(Container { runtime: self.runtime, bundle, mount_options, nest })
     }
 }
 
-/// Returns the options with which to mount its root.
+/// Writes a container's bundle, and returns the options with which to mount its root.
 fn make_bundle(bundle: &Path, image: &Pulled, configuration: &serde_json::Value) -> Result<CString> {
     files::make_dir(bundle, files::PRIVATE)?;
     // These hide any links of the image's, which the runtime might follow as it mounts there.
     let mount_points = ["upper/dev", "upper/proc", "upper/sys", "upper/sandbox"];
-    ["layers", "work", "rootfs"]
-        .iter()
-        .chain(&mount_points)
-        .try_for_each(|dir| files::make_dir(&bundle.join(dir), 0o755))?;
+    for dir in ["layers", "work", "rootfs"].into_iter().chain(mount_points) {
+        files::make_dir(&bundle.join(dir), 0o755)?;
+    }
     let mut lower = Vec::new();
     for (number, layer) in image.layers.iter().enumerate().rev() {
         lower.push(format!("layers/{number}"));
@@ -76,29 +71,26 @@ fn make_bundle(bundle: &Path, image: &Pulled, configuration: &serde_json::Value)
     Ok(CString::new(format!("lowerdir={},upperdir=upper,workdir=work", lower.join(":")))?)
 }
 
-pub(super) async fn fetch(remote: &RemoteFile, site: &Arc<SandboxBuilder>) -> Result<()> {
-    let disk = Some(site.launch.allowance.disk).filter(|&disk| disk > Amount::ZERO);
+/// Fetches a file from its URL into the sandbox, and unpacks it if it is an archive.
+pub(super) async fn fetch(remote: &RemoteFile, builder: &Arc<SandboxBuilder>) -> Result<()> {
+    let disk = Some(builder.launch.allowance.disk).filter(|&disk| disk > Amount::ZERO);
     let most = disk.map_or(limits::FETCHED_BYTES, |disk| disk.mib_as_bytes().min(limits::FETCHED_BYTES));
     let body = match remote.url.strip_prefix("file://").map(PathBuf::from) {
         Some(path) => {
-            let own = site.clone();
+            let own = builder.clone();
             Either::Left(tokio::fs::File::from_std(blocking(move || own.open_local(&path)).await?))
         }
         None => {
             let url = Url::parse(&remote.url).context("its URL is not valid")?;
-            Either::Right(web::body(
-                web::send(site.preparer.remote.web.client_for(&url).await?.get(url)).await?,
-            )?)
+            let request = builder.preparer.remote.web.client_for(&url).await?.get(url);
+            Either::Right(web::body(web::send(request).await?)?)
         }
     };
-    let (own, remote_file) = (site.clone(), remote.clone());
-    let file =
-        web::save(body, blocking(move || own.place_for(&remote_file)).await?, most, remote.sha256).await?;
+    let (own, remote_file) = (builder.clone(), remote.clone());
+    let place = blocking(move || own.place_for(&remote_file)).await?;
+    let file = web::save(body, place, most, remote.sha256).await?;
     let Some(format) = remote.archive else { return Ok(()) };
-    let (own, unpackers) = (site.clone(), &site.preparer.remote.unpackers);
-    unpackers
-        .run(&site.launch.user, move |cancel| {
-            unpack(file, format, (&own.sandbox, Purpose::Sandbox), most, cancel)
-        })
-        .await
+    let own = builder.clone();
+    let work = move |cancel: &_| unpack(file, format, (&own.sandbox, Purpose::Sandbox), most, cancel);
+    builder.preparer.remote.unpackers.run(&builder.launch.user, work).await
 }

@@ -10,16 +10,18 @@ use tender_protocol::{Amount, Process};
 use crate::core::Launch;
 use crate::environment::Environment;
 use crate::host::DEFAULT_PATH;
-use crate::host::accounts::Account;
-use crate::host::cgroups::Controller;
+use crate::host::accounts::{Account, Credentials};
+use crate::host::cgroups::{Controller, Device};
 use crate::host::container::{SANDBOX, SOCKET_DIR};
+use crate::host::layout::Layout;
 use crate::remote::images::Defaults;
 
+/// The paths that are masked in a container.
 const HIDDEN: [&str; 6] =
     ["/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/timer_list", "/proc/scsi", "/sys/firmware"];
 
-/// What root keeps. It is Docker's list, without raw sockets as the network is the machine's, and without
-/// making devices.
+/// The capabilities that root keeps in a container. It is Docker's list, without raw sockets as the network is the
+/// machine's, and without making devices.
 const ROOT_CAPABILITIES: [&str; 12] = [
     "CAP_AUDIT_WRITE",
     "CAP_CHOWN",
@@ -35,6 +37,7 @@ const ROOT_CAPABILITIES: [&str; 12] = [
     "CAP_SYS_CHROOT",
 ];
 
+/// The `config.json` of a task's container.
 pub(crate) fn configuration(
     launch: &Launch,
     image: &Defaults,
@@ -43,27 +46,24 @@ pub(crate) fn configuration(
     environment: &Environment,
 ) -> Result<Value> {
     let (user, capabilities) = match &account.other {
-        Some(it) => {
-            let groups: Vec<_> = it.groups.iter().map(|group| group.as_raw()).collect();
-            (json!({"uid": it.uid.as_raw(), "gid": it.gid.as_raw(), "additionalGids": groups}), &[][..])
+        Some(Credentials { uid, gid, groups }) => {
+            let groups: Vec<_> = groups.iter().map(|group| group.as_raw()).collect();
+            (json!({"uid": uid.as_raw(), "gid": gid.as_raw(), "additionalGids": groups}), &[][..])
         }
         None => (json!({"uid": 0, "gid": 0}), &ROOT_CAPABILITIES[..]),
     };
-    let (mut devices, mut device_rules) = (Vec::new(), vec![json!({"allow": false, "access": "rwm"})]);
-    for (path, it) in environment.host.gpus.devices_for(&launch.allowance.gpus) {
-        devices.push(
-            json!({"path": path, "type": "c", "major": it.major, "minor": it.minor, "fileMode": 0o666}),
-        );
+    let mut devices = Vec::new();
+    let mut device_rules = vec![json!({"allow": false, "access": "rwm"})];
+    for (path, Device { major, minor }) in environment.host.gpus.devices_for(&launch.allowance.gpus) {
+        devices.push(json!({"path": path, "type": "c", "major": major, "minor": minor, "fileMode": 0o666}));
         device_rules
-            .push(json!({"allow": true, "type": "c", "major": it.major, "minor": it.minor, "access": "rw"}));
+            .push(json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rw"}));
     }
     let mut resources = json!({"devices": device_rules});
     // Programs such as the JVM size themselves by their own cgroup's limit. The task's, above it, is met first.
-    if environment.host.cgroups.has(Controller::Memory)
-        && launch.allowance.mem > Amount::ZERO
-        && !launch.is_executor
-    {
-        resources["memory"] = json!({"limit": launch.allowance.mem.mib_as_bytes()});
+    let mem = launch.allowance.mem;
+    if environment.host.cgroups.has(Controller::Memory) && mem > Amount::ZERO && !launch.is_executor {
+        resources["memory"] = json!({"limit": mem.mib_as_bytes()});
     }
     let working_dir = match (&launch.process.dir, image.working_dir.as_deref()) {
         (Some(dir), _) => Path::new(SANDBOX).join(dir),
@@ -81,7 +81,7 @@ pub(crate) fn configuration(
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
             "noNewPrivileges": true,
         },
-        "mounts": mounts(launch, environment),
+        "mounts": mounts(launch, &environment.host.layout),
         "linux": {
             "namespaces": (["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind}))),
             "cgroupsPath": cgroups_path,
@@ -93,17 +93,17 @@ pub(crate) fn configuration(
     }))
 }
 
-/// As in Docker: the entrypoint, and then the task's command or else the image's.
+/// The container's command line. As in Docker, it is the entrypoint, and then the task's command or else the image's.
 fn arguments(process: &Process, image: &Defaults) -> Result<Vec<String>> {
-    let uses_entrypoint = process.image.as_ref().is_some_and(|it| it.uses_entrypoint);
+    let uses_entrypoint = process.image.as_ref().is_some_and(|image| image.uses_entrypoint);
     let entrypoint = image.entrypoint.clone().filter(|_| uses_entrypoint).unwrap_or_default();
-    let mut command: Vec<_> =
-        [&process.program].into_iter().filter(|it| !it.is_empty()).chain(&process.args).cloned().collect();
-    let shipped = process.files.iter().map(|file| file.path.as_str());
-    let mut in_sandbox = shipped.chain(process.remote_files.iter().map(|file| file.name.as_str()));
+    let program = Some(&process.program).filter(|program| !program.is_empty());
+    let mut command: Vec<_> = program.into_iter().chain(&process.args).cloned().collect();
+    let uploaded = process.files.iter().map(|file| file.path.as_str());
+    let mut in_sandbox = uploaded.chain(process.remote_files.iter().map(|file| file.name.as_str()));
     match command.first_mut() {
         None => command = image.cmd.clone().unwrap_or_default(),
-        // The image may start it in another folder.
+        // The image may start it in another directory.
         Some(program)
             if entrypoint.is_empty() && in_sandbox.any(|path| path == program.trim_start_matches("./")) =>
         {
@@ -116,25 +116,22 @@ fn arguments(process: &Process, image: &Defaults) -> Result<Vec<String>> {
     Ok(all)
 }
 
+/// The container's variables. The task's own override the image's, and those the agent's.
 fn variables(launch: &Launch, image: &Defaults, account: &Account, environment: &Environment) -> Vec<String> {
     let name = account.name.as_str();
     let defaults = [("PATH", DEFAULT_PATH), ("HOME", SANDBOX), ("USER", name), ("LOGNAME", name)];
     let of_agent = environment.host.options.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     let of_image = image.env.iter().flatten().filter_map(|variable| variable.split_once('='));
-    let mut all: BTreeMap<_, _> = defaults
-        .into_iter()
-        .chain(of_agent)
-        .chain(of_image)
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .collect();
-    all.extend(environment.of_task(launch));
+    let of_task = environment.of_task(launch);
+    let mut all: BTreeMap<_, _> = defaults.into_iter().chain(of_agent).chain(of_image).collect();
+    all.extend(of_task.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     // NVIDIA's runtime gives a container what these say, and images commonly ask for every GPU.
-    let gpus = Some(environment.host.gpus.names(&launch.allowance.gpus)).filter(|names| !names.is_empty());
-    all.insert("NVIDIA_VISIBLE_DEVICES".into(), gpus.unwrap_or("void".into()));
+    let gpus = environment.host.gpus.names(&launch.allowance.gpus);
+    all.insert("NVIDIA_VISIBLE_DEVICES", if gpus.is_empty() { "void" } else { &gpus });
     all.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
-fn mounts(launch: &Launch, environment: &Environment) -> Vec<Value> {
+fn mounts(launch: &Launch, layout: &Layout) -> Vec<Value> {
     let special = |destination, kind, options: &str| {
         let options: Vec<_> = options.split(',').collect();
         json!({"destination": destination, "type": kind, "source": kind, "options": options})
@@ -151,24 +148,19 @@ fn mounts(launch: &Launch, environment: &Environment) -> Vec<Value> {
         special("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777"),
         special("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
         special("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,ro"),
-        bind(Path::new(SANDBOX), &environment.host.layout.sandbox(launch.task), "rw"),
+        bind(Path::new(SANDBOX), &layout.sandbox(launch.task), "rw"),
     ];
     let network_files = ["/etc/resolv.conf", "/etc/hosts"].map(Path::new);
     all.extend(network_files.into_iter().filter(|file| file.exists()).map(|file| bind(file, file, "ro")));
-    // The folder, since an agent that restarts makes a new socket.
-    all.extend(
-        launch.is_executor.then(|| bind(Path::new(SOCKET_DIR), &environment.host.layout.executors(), "ro")),
-    );
-    let mut volumes: Vec<_> = launch
-        .process
-        .mounts
-        .iter()
-        .map(|mount| (Path::new(SANDBOX).join(&mount.path), mount.volume))
-        .collect();
+    // The directory, since an agent that restarts makes a new socket.
+    if launch.is_executor {
+        all.push(bind(Path::new(SOCKET_DIR), &layout.executors(), "ro"));
+    }
+    let mounts = launch.process.mounts.iter();
+    let mut volumes: Vec<_> =
+        mounts.map(|mount| (Path::new(SANDBOX).join(&mount.path), mount.volume)).collect();
     volumes.sort();
-    all.extend(
-        volumes.iter().map(|(path, volume)| bind(path, &environment.host.layout.volume(*volume), "rw")),
-    );
+    all.extend(volumes.iter().map(|(path, volume)| bind(path, &layout.volume(*volume), "rw")));
     all
 }
 

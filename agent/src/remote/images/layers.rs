@@ -1,4 +1,4 @@
-//! Unpacked layers on disk: `USER/DIGEST/tree` under one folder.
+//! Unpacked layers on disk: `USER/DIGEST/tree` under one directory.
 //!
 //! Users do not share layers, so knowing a digest gives no access to another user's image.
 
@@ -18,29 +18,31 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use walkdir::WalkDir;
 
+use crate::host::entries;
 use crate::remote::unpack::{Purpose, unpack};
 
-/// For what is being unpacked or removed. No user has this name.
+/// The directory for what is being unpacked or removed. No user has this name.
 const SCRAP: &str = ".scrap";
-/// Beside a tree.
+/// The file beside a tree that holds the tree's [`inventory`].
 const INVENTORY: &str = "inventory";
 
-pub(super) struct Layers {
+/// The store of unpacked layers.
+pub(crate) struct Layers {
     dir: PathBuf,
     held: Mutex<HashMap<PathBuf, Weak<Layer>>>,
 }
 
 /// A place for one layer. It is not removed while anyone holds it.
 pub(crate) struct Layer {
-    /// Its time stamp says when it was last used.
+    /// The layer's directory, whose time stamp says when it was last used.
     dir: PathBuf,
     scrap: PathBuf,
-    /// Held while it is being filled, so that many images cause one transfer.
+    /// A lock that is held while the layer is being filled, so that many images cause one transfer.
     pub(super) filling: tokio::sync::Mutex<()>,
 }
 
 impl Layers {
-    pub(super) fn open(dir: PathBuf) -> io::Result<Self> {
+    pub(crate) fn open(dir: PathBuf) -> io::Result<Self> {
         if dir.join(SCRAP).exists() {
             files::remove_tree(&dir.join(SCRAP))?;
         }
@@ -48,35 +50,33 @@ impl Layers {
         Ok(Layers { dir, held: Mutex::default() })
     }
 
+    /// The place of a user's layer, which may be empty.
     pub(super) fn hold(&self, user: &User, digest: Digest) -> Arc<Layer> {
-        let (dir, mut held) = (self.dir.join(user.as_str()).join(digest.to_string()), lock(&self.held));
+        let dir = self.dir.join(user.as_str()).join(digest.to_string());
+        let mut held = lock(&self.held);
         held.get(&dir).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let layer = Arc::new(Layer {
-                dir: dir.clone(),
-                scrap: self.dir.join(SCRAP),
-                filling: Default::default(),
-            });
+            let scrap = self.dir.join(SCRAP);
+            let layer = Arc::new(Layer { dir: dir.clone(), scrap, filling: Default::default() });
             held.insert(dir, Arc::downgrade(&layer));
             layer
         })
     }
 
-    /// Removes those that nobody holds, whose trees are not `mounted`, and that have not been used for this long.
+    /// Removes the layers that nobody holds, whose trees are not `mounted`, and that have not been used for this long.
     pub(super) fn remove_unused(&self, age: Duration, mounted: &HashSet<PathBuf>) {
         lock(&self.held).retain(|_, layer| layer.strong_count() > 0);
-        let entries = |dir: &Path| dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        for dir in entries(&self.dir)
-            .filter(|dir| !dir.ends_with(SCRAP))
-            .flat_map(|user| entries(&user).collect::<Vec<_>>())
-        {
-            let (held, scrap) = (lock(&self.held), self.dir.join(SCRAP).join(random_number().to_string()));
-            let unused_for = || dir.metadata().and_then(|it| it.modified()).ok()?.elapsed().ok();
+        let users = entries(&self.dir).filter(|dir| !dir.ends_with(SCRAP));
+        for dir in users.flat_map(|user| entries(&user).collect::<Vec<_>>()) {
+            let held = lock(&self.held);
+            let scrap = self.dir.join(SCRAP).join(random_number().to_string());
+            let unused_for = || dir.metadata().ok()?.modified().ok()?.elapsed().ok();
             if held.contains_key(&dir) || mounted.contains(&dir.join("tree")) {
                 let _ = File::open(&dir).and_then(|dir| dir.set_modified(SystemTime::now()));
             } else if unused_for().is_some_and(|unused| unused >= age) && fs::rename(&dir, &scrap).is_ok() {
                 drop(held);
-                files::remove_tree(&scrap)
-                    .unwrap_or_else(|error| warn!("cannot remove {}: {error}", scrap.display()));
+                if let Err(error) = files::remove_tree(&scrap) {
+                    warn!("cannot remove {}: {error}", scrap.display());
+                }
             }
         }
     }
@@ -87,15 +87,16 @@ impl Layer {
         self.dir.join("tree")
     }
 
+    /// The directory for a layer's archive while that is downloaded.
     pub(super) fn spool_dir(&self) -> io::Result<&Path> {
         files::make_dir(&self.scrap, files::PRIVATE).map(|()| &*self.scrap)
     }
 
-    /// Whether it is there, with the files that it was unpacked with. One that is not is put aside, as containers may
-    /// have it mounted. It blocks.
-    pub(super) fn is_sound(&self) -> io::Result<bool> {
+    /// Whether the layer is there, with the files that it was unpacked with. A damaged one is put aside, as containers
+    /// may have it mounted. It blocks.
+    pub(super) fn is_intact(&self) -> io::Result<bool> {
         let found = self.tree().exists().then(|| inventory(&self.tree()));
-        let is_sound = match (found, files::read_if_present(&self.dir.join(INVENTORY))?) {
+        let is_intact = match (found, files::read_if_present(&self.dir.join(INVENTORY))?) {
             (None, _) => false,
             (Some(found), Some(expected)) => found.as_bytes() == expected,
             // Release 0.1.0 has unpacked it.
@@ -103,14 +104,14 @@ impl Layer {
                 files::write_private(&self.dir.join(INVENTORY), found.as_bytes()).map(|_| true)?
             }
         };
-        if !is_sound && self.dir.exists() {
+        if !is_intact && self.dir.exists() {
             warn!("the layer {} is damaged, and is pulled again", self.dir.display());
             fs::rename(&self.dir, self.spool_dir()?.join(random_number().to_string()))?;
         }
-        Ok(is_sound)
+        Ok(is_intact)
     }
 
-    /// The layer appears whole or not at all. It blocks.
+    /// Unpacks the layer, which appears whole or not at all. It blocks.
     pub(super) fn fill(&self, archive: File, format: Archive, cancel: &CancellationToken) -> Result<()> {
         let partial = self.scrap.join(random_number().to_string());
         let fill = || {
@@ -134,8 +135,8 @@ impl Layer {
 fn inventory(tree: &Path) -> String {
     let mut hasher = Hasher::default();
     for entry in WalkDir::new(tree).sort_by_file_name().into_iter().flatten() {
-        let file =
-            entry.metadata().ok().filter(|it| !it.is_dir()).map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
+        let metadata = entry.metadata().ok().filter(|metadata| !metadata.is_dir());
+        let file = metadata.map(|file| (file.len(), file.mtime(), file.mtime_nsec()));
         let path = entry.path().strip_prefix(tree).unwrap_or(entry.path()).as_os_str();
         hasher.update(&codec::fixed::encode(&(path.as_encoded_bytes(), file)));
     }
@@ -164,9 +165,9 @@ mod tests {
             let mut archive = archive.into_inner().unwrap();
             io::Seek::rewind(&mut archive).unwrap();
             layer.fill(archive, Archive::Tar, &CancellationToken::new()).unwrap();
-            assert!(layer.is_sound().unwrap());
+            assert!(layer.is_intact().unwrap());
             damage(layer.tree().join("amount")).unwrap();
-            assert!(!layer.is_sound().unwrap() && !layer.tree().exists());
+            assert!(!layer.is_intact().unwrap() && !layer.tree().exists());
         }
     }
 

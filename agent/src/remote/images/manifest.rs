@@ -14,7 +14,7 @@ pub(super) const MEDIA_TYPES: [&str; 4] = [
 ];
 const TAG_ANNOTATION: &str = "org.opencontainers.image.ref.name";
 
-/// An index has `manifests`, and an image the rest.
+/// An index, which has `manifests`, or an image's manifest, which has the rest.
 #[derive(Deserialize)]
 pub(super) struct Manifest {
     #[serde(default)]
@@ -24,6 +24,7 @@ pub(super) struct Manifest {
     pub(super) layers: Vec<Descriptor>,
 }
 
+/// A reference to a manifest, a configuration or a layer.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Descriptor {
@@ -35,12 +36,14 @@ pub(super) struct Descriptor {
     annotations: Option<BTreeMap<String, String>>,
 }
 
+/// The system and the processor that an image is built for.
 #[derive(Clone, Deserialize)]
 pub(super) struct Platform {
     os: Option<String>,
     architecture: Option<String>,
 }
 
+/// An image's configuration.
 #[derive(Deserialize)]
 pub(super) struct Configuration {
     #[serde(flatten)]
@@ -59,14 +62,12 @@ pub(crate) struct Defaults {
 }
 
 impl Manifest {
+    /// The digest of an index's first entry that can run here.
     pub(super) fn for_this_machine(&self) -> Result<Digest> {
         let suits =
             |entry: &&Descriptor| entry.platform.as_ref().is_none_or(|platform| platform.check().is_ok());
-        self.manifests
-            .iter()
-            .find(suits)
-            .with_context(|| format!("it has no build for linux/{}", architecture()))?
-            .digest()
+        let build = self.manifests.iter().find(suits);
+        build.with_context(|| format!("it has no build for linux/{}", architecture()))?.digest()
     }
 
     /// Narrows a layout's index down to one tag, or checks that there is only one.
@@ -83,11 +84,8 @@ impl Manifest {
 
 impl Descriptor {
     pub(super) fn digest(&self) -> Result<Digest> {
-        let hash = self
-            .digest
-            .strip_prefix("sha256:")
-            .with_context(|| format!("the digest {:?} is not of SHA-256", self.digest))?;
-        Ok(hash.parse()?)
+        let hash = self.digest.strip_prefix("sha256:");
+        Ok(hash.with_context(|| format!("the digest {:?} is not of SHA-256", self.digest))?.parse()?)
     }
 
     pub(super) fn layer_format(&self) -> Result<Archive> {
@@ -99,7 +97,7 @@ impl Descriptor {
         })
     }
 
-    /// Some tools write the whole reference there.
+    /// An entry's tag in a layout. Some tools write the whole reference there.
     fn tag(&self) -> Option<&str> {
         self.annotations.as_ref()?.get(TAG_ANNOTATION)?.rsplit(':').next()
     }
@@ -107,20 +105,15 @@ impl Descriptor {
 
 impl Platform {
     pub(super) fn check(&self) -> Result<()> {
-        let stated = |field: &Option<String>, own: &str| {
-            field.clone().filter(|it| !it.is_empty()).unwrap_or_else(|| own.into())
-        };
-        let (os, cpu) = (stated(&self.os, "linux"), stated(&self.architecture, architecture()));
-        ensure!(
-            os == "linux" && cpu == architecture(),
-            "it is for {os}/{cpu}, and the agent is linux/{}",
-            architecture()
-        );
+        let own = architecture();
+        let os = self.os.as_deref().filter(|os| !os.is_empty()).unwrap_or("linux");
+        let cpu = self.architecture.as_deref().filter(|cpu| !cpu.is_empty()).unwrap_or(own);
+        ensure!(os == "linux" && cpu == own, "it is for {os}/{cpu}, and the agent is linux/{own}");
         Ok(())
     }
 }
 
-/// By the name that images use.
+/// This machine's architecture, by the name that images use.
 fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",

@@ -11,27 +11,29 @@ use tender_protocol::{Login, Origin};
 use super::manifest::MEDIA_TYPES;
 use crate::remote::web::{self, Web};
 
+/// A client for one repository of a registry.
 pub(super) struct Registry {
     client: Client,
-    /// Ends in the repository and a slash.
+    /// The repository's URL, which ends in a slash.
     base: Url,
     repository: String,
     login: Option<Login>,
-    proof: Proof,
+    auth: Auth,
 }
 
 /// What the registry has asked to be shown.
-enum Proof {
+enum Auth {
     Nothing,
     Login,
     Token(String),
 }
 
 impl Registry {
-    /// One on loopback, or that the operator has listed as `insecure`, is spoken to without TLS.
+    /// A client that uses TLS, unless the registry is on loopback or the operator has listed it as `insecure`.
     pub(super) async fn new(
         web: &Web,
-        (host, repository): (&str, &str),
+        host: &str,
+        repository: &str,
         login: Option<Login>,
         insecure: &[String],
     ) -> Result<Self> {
@@ -41,15 +43,15 @@ impl Registry {
             || insecure.iter().any(|listed| listed.eq_ignore_ascii_case(host));
         let base = url(if is_plain { "http" } else { "https" })?;
         let client = web.client_for(&base).await?.clone();
-        Ok(Registry { client, base, repository: repository.into(), login, proof: Proof::Nothing })
+        Ok(Registry { client, base, repository: repository.into(), login, auth: Auth::Nothing })
     }
 
-    /// The path is `manifests/...` or `blobs/...`.
+    /// Gets `manifests/...` or `blobs/...`, and authenticates if the registry asks for that.
     pub(super) async fn get(&mut self, path: &str) -> Result<Response> {
         let mut response = web::send(self.request(path)).await?;
         // Tokens expire, so this may happen at any request.
         if response.status() == StatusCode::UNAUTHORIZED {
-            self.proof = self.meet_challenge(&response).await?;
+            self.auth = self.meet_challenge(&response).await?;
             response = web::send(self.request(path)).await?;
         }
         match response.status() {
@@ -63,10 +65,10 @@ impl Registry {
 
     fn request(&self, path: &str) -> RequestBuilder {
         let request = self.client.get(format!("{}{path}", self.base)).header(ACCEPT, MEDIA_TYPES.join(", "));
-        match &self.proof {
-            Proof::Nothing => request,
-            Proof::Login => self.log_in(request),
-            Proof::Token(token) => request.bearer_auth(token),
+        match &self.auth {
+            Auth::Nothing => request,
+            Auth::Login => self.log_in(request),
+            Auth::Token(token) => request.bearer_auth(token),
         }
     }
 
@@ -77,7 +79,8 @@ impl Registry {
         }
     }
 
-    async fn meet_challenge(&self, response: &Response) -> Result<Proof> {
+    /// Finds out what a refusal asks to be shown, and gets a token if it is that.
+    async fn meet_challenge(&self, response: &Response) -> Result<Auth> {
         #[derive(Deserialize)]
         struct Grant {
             token: Option<String>,
@@ -89,15 +92,11 @@ impl Registry {
         }
         let header = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
         let challenges = http_auth::parse_challenges(header.unwrap_or_default()).unwrap_or_default();
-        let Some(bearer) = challenges.iter().find(|it| it.scheme.eq_ignore_ascii_case("bearer")) else {
-            return Ok(Proof::Login);
-        };
+        let bearer = challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"));
+        let Some(bearer) = bearer else { return Ok(Auth::Login) };
         let parameter = |key: &str| {
-            bearer
-                .params
-                .iter()
-                .find(|(name, _)| name.eq_ignore_ascii_case(key))
-                .map(|(_, value)| value.to_unescaped())
+            let (_, value) = bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+            Some(value.to_unescaped())
         };
         let realm = Url::parse(&parameter("realm").context("the registry names no server for tokens")?)?;
         ensure!(
@@ -105,20 +104,16 @@ impl Registry {
             "the registry's server for tokens does not use TLS"
         );
 
-        let query = [
-            ("service", parameter("service")),
-            ("scope", Some(format!("repository:{}:pull", self.repository))),
-        ];
+        let scope = format!("repository:{}:pull", self.repository);
+        let query = [("service", parameter("service")), ("scope", Some(scope))];
         let response = web::send(self.log_in(self.client.get(realm).query(&query))).await?;
         if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return Err(self.denial());
         }
-        let grant: Option<Grant> =
-            serde_json::from_slice(&web::read_document(web::body(response)?, None).await?).ok();
-        grant
-            .and_then(|grant| grant.token.or(grant.access_token))
-            .map(Proof::Token)
-            .context("the registry gave no token")
+        let document = web::read_document(web::body(response)?, None).await?;
+        let grant = serde_json::from_slice::<Grant>(&document).ok();
+        let token = grant.and_then(|grant| grant.token.or(grant.access_token));
+        token.map(Auth::Token).context("the registry gave no token")
     }
 
     fn denial(&self) -> anyhow::Error {

@@ -1,11 +1,9 @@
 //! Reading an image's documents and layers, from a registry or from a layout on disk.
 
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use serde::de::DeserializeOwned;
 use tender_protocol::{Digest, ImageName, limits};
 use tender_sys::{blocking, files};
@@ -16,14 +14,15 @@ use super::registry::Registry;
 use crate::host::accounts::Account;
 use crate::remote::web;
 
-/// An index may name another.
+/// How many manifests may be followed, since an index may name another.
 const INDEX_DEPTH: usize = 4;
 
 type Body = Box<dyn AsyncRead + Unpin + Send>;
 
+/// Where an image comes from.
 pub(super) enum Source {
     Registry(Box<Registry>),
-    /// It is read with the rights of the task's user.
+    /// A layout on disk, which is read with the rights of the task's user.
     Layout(PathBuf, Account),
 }
 
@@ -54,11 +53,8 @@ impl Source {
     async fn tagged(&mut self, tag: Option<&str>) -> Result<Manifest> {
         match self {
             Source::Registry(registry) => {
-                parse(
-                    web::body(registry.get(&format!("manifests/{}", tag.unwrap_or("latest"))).await?)?,
-                    None,
-                )
-                .await
+                let response = registry.get(&format!("manifests/{}", tag.unwrap_or("latest"))).await?;
+                parse(web::body(response)?, None).await
             }
             Source::Layout(dir, account) => {
                 parse::<Manifest>(open_as(account, dir.join("index.json")).await?, None).await?.with_tag(tag)
@@ -70,7 +66,7 @@ impl Source {
         parse(self.open(kind, digest).await?, Some(digest)).await
     }
 
-    /// A registry keeps `manifests` apart from other `blobs`.
+    /// Opens a document or a layer. Its `kind` is `manifests` or `blobs`, which a registry keeps apart.
     pub(super) async fn open(&mut self, kind: &str, digest: Digest) -> Result<Body> {
         Ok(match self {
             Source::Registry(registry) => {
@@ -91,14 +87,12 @@ async fn parse<T: DeserializeOwned>(body: impl AsyncRead + Unpin, expected: Opti
 async fn open_as(account: &Account, path: PathBuf) -> io::Result<tokio::fs::File> {
     let account = account.clone();
     let open = move || {
-        // Without NONBLOCK, opening a named pipe would wait for ever.
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        // In `/proc`, the agent's own open files would be there for the taking.
-        let file = account
-            .act(|| Ok(File::from(openat2(CWD, &path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?)));
-        let regular = file.and_then(|file| match file.metadata()?.is_file() {
-            true => Ok(file),
-            false => Err(io::Error::other("it is not a regular file")),
+        let regular = account.open(&path).and_then(|file| {
+            if file.metadata()?.is_file() {
+                Ok(file)
+            } else {
+                Err(io::Error::other("it is not a regular file"))
+            }
         });
         regular.map_err(files::about("cannot read", &path))
     };

@@ -5,20 +5,22 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use tokio_util::sync::CancellationToken;
 
+/// How many more bytes may be read, and whether the unpacking has been cancelled.
 pub(super) struct Meter<'a> {
-    allowance: Cell<u64>,
+    remaining: Cell<u64>,
     cancel: &'a CancellationToken,
 }
 
+/// A reader that fails once its meter has run out.
 pub(super) struct Metered<'a, R>(R, &'a Meter<'a>);
 
 impl<'a> Meter<'a> {
     pub(super) fn new(cancel: &'a CancellationToken) -> Self {
-        Meter { allowance: Cell::new(0), cancel }
+        Meter { remaining: Cell::new(0), cancel }
     }
 
     pub(super) fn allow(&self, bytes: u64) {
-        self.allowance.set(bytes);
+        self.remaining.set(bytes);
     }
 
     pub(super) fn on<R>(&'a self, reader: R) -> Metered<'a, R> {
@@ -33,7 +35,7 @@ impl<R: Read> Read for Metered<'_, R> {
             return Err(io::Error::other("its task has ended"));
         }
         let length = reader.read(buffer)?;
-        let left = meter.allowance.get().checked_sub(length as u64);
+        let left = meter.remaining.get().checked_sub(length as u64);
         meter.allow(left.ok_or_else(|| io::Error::other("what describes its entries is too large"))?);
         Ok(length)
     }

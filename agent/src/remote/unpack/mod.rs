@@ -14,8 +14,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
 use tar::EntryType;
-use tender_protocol::{Archive, limits};
+use tender_protocol::Archive;
+use tender_protocol::limits::ARCHIVE_ENTRIES;
 use tokio_util::sync::CancellationToken;
 
 use meter::Meter;
@@ -23,12 +25,13 @@ pub(crate) use queue::Unpackers;
 pub(crate) use tree::Purpose;
 use tree::{Content, Entry, Tree};
 
-/// What describes one entry of a tar file is held in memory, and so is the list of a zip file's.
+/// The limit on what describes one entry of a tar file, which is held in memory.
 const HEADER_BYTES: u64 = 1 << 20;
+/// The limit on a zip file's list of entries, which is held in memory.
 const ZIP_LIST_BYTES: u64 = 128 << 20;
 const XZ_MEMORY_KIB: u32 = 128 << 10;
 
-/// Unpacks at most `most_bytes` into a folder that nobody else can change meanwhile. It blocks.
+/// Unpacks at most `most_bytes` into a directory that nobody else can change meanwhile. It blocks.
 pub(crate) fn unpack(
     file: File,
     format: Archive,
@@ -36,13 +39,8 @@ pub(crate) fn unpack(
     most_bytes: u64,
     cancel: &CancellationToken,
 ) -> Result<()> {
-    let mut unpacker = Unpacker {
-        tree: Tree::open(dir, purpose)?,
-        meter: &Meter::new(cancel),
-        most_bytes,
-        bytes: 0,
-        entries: 0,
-    };
+    let tree = Tree::open(dir, purpose)?;
+    let mut unpacker = Unpacker { tree, meter: &Meter::new(cancel), most_bytes, bytes: 0, entries: 0 };
     let file = BufReader::new(file);
     match format {
         Archive::Zip => unpacker.zip(file),
@@ -54,6 +52,7 @@ pub(crate) fn unpack(
     }
 }
 
+/// One unpacking, with what it has counted towards the limits.
 struct Unpacker<'a> {
     tree: Tree,
     meter: &'a Meter<'a>,
@@ -89,16 +88,10 @@ impl Unpacker<'_> {
             let id = |id: io::Result<u64>| {
                 id.ok().and_then(|id| u32::try_from(id).ok()).filter(|&id| id != u32::MAX).unwrap_or(0)
             };
-            self.add(Entry {
-                path,
-                content,
-                mode: header.mode().unwrap_or(0o644),
-                owner: (id(header.uid()), id(header.gid())),
-                modified: header
-                    .mtime()
-                    .ok()
-                    .and_then(|seconds| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))),
-            })?;
+            let owner = (id(header.uid()), id(header.gid()));
+            let since_epoch = header.mtime().ok().map(Duration::from_secs);
+            let modified = since_epoch.and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time));
+            self.add(Entry { path, content, mode: header.mode().unwrap_or(0o644), owner, modified })?;
         }
         // A compressed stream's checksum is at its end.
         io::copy(&mut archive.into_inner().take(HEADER_BYTES / 2), &mut io::sink())?;
@@ -128,17 +121,10 @@ impl Unpacker<'_> {
 
     fn add(&mut self, entry: Entry<'_>) -> Result<()> {
         let size = if let Content::File(_, size) = entry.content { size } else { 0 };
-        (self.bytes, self.entries) = (self.bytes.saturating_add(size), self.entries + 1);
-        ensure!(
-            self.bytes <= self.most_bytes,
-            "it unpacks to more than {}",
-            bytesize::ByteSize(self.most_bytes)
-        );
-        ensure!(
-            self.entries <= limits::ARCHIVE_ENTRIES,
-            "it has more than {} entries",
-            limits::ARCHIVE_ENTRIES
-        );
+        self.bytes = self.bytes.saturating_add(size);
+        self.entries += 1;
+        ensure!(self.bytes <= self.most_bytes, "it unpacks to more than {}", ByteSize(self.most_bytes));
+        ensure!(self.entries <= ARCHIVE_ENTRIES, "it has more than {ARCHIVE_ENTRIES} entries");
         // Compressed data can be a little larger than what it holds.
         self.meter.allow(2 * size + HEADER_BYTES);
         let path = entry.path.to_string_lossy().chars().take(200).collect::<String>();

@@ -1,3 +1,5 @@
+//! Limits on how many archives are unpacked at once.
+
 use std::sync::Arc;
 
 use dashmap::DashMap;
@@ -6,7 +8,7 @@ use tender_sys::blocking;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-/// Each takes a thread, and up to a few hundred MiB.
+/// How many archives are unpacked at once. Each takes a thread, and up to a few hundred MiB.
 const AT_ONCE: usize = 6;
 const AT_ONCE_PER_USER: usize = 2;
 
@@ -23,22 +25,19 @@ impl Default for Unpackers {
 }
 
 impl Unpackers {
-    /// The work's token is cancelled if this future is dropped.
+    /// Runs blocking work when it is the user's turn. The work's token is cancelled if this future is dropped.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         user: &User,
         work: impl FnOnce(&CancellationToken) -> T + Send + 'static,
     ) -> T {
-        let own = self
-            .by_user
-            .entry(user.clone())
-            .or_insert_with(|| Arc::new(Semaphore::new(AT_ONCE_PER_USER)))
-            .clone();
-        let (places, cancel) =
-            ((own.acquire_owned().await, self.all.clone().acquire_owned().await), CancellationToken::new());
+        let new_semaphore = || Arc::new(Semaphore::new(AT_ONCE_PER_USER));
+        let own = self.by_user.entry(user.clone()).or_insert_with(new_semaphore).clone();
+        let permits = (own.acquire_owned().await, self.all.clone().acquire_owned().await);
+        let cancel = CancellationToken::new();
         let _on_drop = cancel.clone().drop_guard();
         blocking(move || {
-            let _places = places;
+            let _permits = permits;
             work(&cancel)
         })
         .await

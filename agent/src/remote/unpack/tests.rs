@@ -1,3 +1,5 @@
+//! Unpacking archives that are sound, damaged, or made to escape.
+
 use std::io::{Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 
@@ -27,7 +29,9 @@ struct Scratch(tempfile::TempDir);
 impl Scratch {
     fn new() -> Self {
         let scratch = Scratch(tempfile::tempdir().unwrap());
-        ["sandbox", "outside"].iter().for_each(|dir| std::fs::create_dir(scratch.path(dir)).unwrap());
+        for dir in ["sandbox", "outside"] {
+            std::fs::create_dir(scratch.path(dir)).unwrap();
+        }
         std::fs::write(scratch.path("outside/secret"), "kept").unwrap();
         scratch
     }

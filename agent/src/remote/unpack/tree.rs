@@ -1,4 +1,4 @@
-//! Writing entries below a folder. The kernel resolves every path within it, so no name or link leads out.
+//! Writing entries below a directory. The kernel resolves every path within it, so no name or link leads out.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -14,9 +14,10 @@ use rustix::io::Errno;
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
-/// Making a path's missing folders takes time in the square of its depth.
+/// The limit on a path's depth. Making its missing directories takes time in the square of that.
 const DEEPEST: usize = 128;
 
+/// What an archive is unpacked as.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     /// Owners and special bits are dropped, and the owner can use everything.
@@ -25,6 +26,7 @@ pub(crate) enum Purpose {
     Layer,
 }
 
+/// An entry of an archive, in whichever format.
 pub(super) struct Entry<'a> {
     pub(super) path: PathBuf,
     pub(super) content: Content<'a>,
@@ -33,6 +35,7 @@ pub(super) struct Entry<'a> {
     pub(super) modified: Option<SystemTime>,
 }
 
+/// What kind of file an entry is, and what it holds.
 pub(super) enum Content<'a> {
     File(&'a mut dyn Read, u64),
     Dir,
@@ -41,6 +44,7 @@ pub(super) enum Content<'a> {
     Nothing,
 }
 
+/// The directory that an archive is unpacked in.
 pub(super) struct Tree {
     root: File,
     purpose: Purpose,
@@ -53,24 +57,26 @@ impl Tree {
 
     pub(super) fn add(&self, entry: Entry<'_>) -> Result<()> {
         let path = self.relative(&entry.path)?;
-        // An entry for the top would change the folder itself.
+        // An entry for the top would change the directory itself.
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
         let dir = self.make_dirs(parent)?;
         if let (Purpose::Layer, Some(hidden)) = (self.purpose, name.as_bytes().strip_prefix(WHITEOUT)) {
             return white_out(&dir, hidden);
         }
-        let (owner, mode) = ((Uid::from_raw(entry.owner.0), Gid::from_raw(entry.owner.1)), entry.mode);
+        let owner = (Uid::from_raw(entry.owner.0), Gid::from_raw(entry.owner.1));
         match entry.content {
             Content::Nothing => {}
-            Content::Dir => self.set_rights(&make_dir(&dir, name)?, owner, (mode, 0o700))?,
+            Content::Dir => self.set_rights(&make_dir(&dir, name)?, owner, entry.mode, 0o700)?,
             Content::File(content, size) => {
                 clear(&dir, name)?;
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let mut file = File::from(fs::openat(&dir, name, flags, Mode::RUSR)?);
                 let written = io::copy(&mut content.take(size + 1), &mut file)?;
                 ensure!(written == size, "it is cut short, or is longer than it says");
-                entry.modified.map_or(Ok(()), |time| file.set_modified(time))?;
-                self.set_rights(&file.into(), owner, (mode, 0o600))?;
+                if let Some(time) = entry.modified {
+                    file.set_modified(time)?;
+                }
+                self.set_rights(&file.into(), owner, entry.mode, 0o600)?;
             }
             Content::Symlink(target) => {
                 clear(&dir, name)?;
@@ -82,18 +88,14 @@ impl Tree {
                 let target = self.relative(&target)?;
                 let (target_dir, target_name) = target.parent().zip(target.file_name()).ok_or(Errno::PERM)?;
                 clear(&dir, name)?;
-                fs::linkat(
-                    self.open_dir(target_dir).map_err(explain)?,
-                    target_name,
-                    &dir,
-                    name,
-                    AtFlags::empty(),
-                )?;
+                let target_dir = self.open_dir(target_dir).map_err(explain)?;
+                fs::linkat(target_dir, target_name, &dir, name, AtFlags::empty())?;
             }
         }
         Ok(())
     }
 
+    /// An entry's path below the root. One that could lead out is refused.
     fn relative(&self, path: &Path) -> Result<PathBuf> {
         ensure!(path.components().count() <= DEEPEST, "it is more than {DEEPEST} folders deep");
         let mut relative = PathBuf::new();
@@ -111,20 +113,12 @@ impl Tree {
     fn open_dir(&self, path: &Path) -> Result<OwnedFd, Errno> {
         let resolve =
             if self.purpose == Purpose::Layer { ResolveFlags::IN_ROOT } else { ResolveFlags::BENEATH };
-        let open = || {
-            fs::openat2(
-                &self.root,
-                Path::new(".").join(path),
-                OFlags::DIRECTORY | OFlags::CLOEXEC,
-                Mode::empty(),
-                resolve,
-            )
-        };
+        let path = Path::new(".").join(path);
+        let open =
+            || fs::openat2(&self.root, &path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve);
         // The kernel gives up on `..` if anything on the machine is renamed meanwhile.
-        std::iter::repeat_with(open)
-            .take(100)
-            .find(|outcome| !matches!(outcome, Err(Errno::AGAIN)))
-            .unwrap_or(Err(Errno::AGAIN))
+        let mut attempts = std::iter::repeat_with(open).take(100);
+        attempts.find(|outcome| !matches!(outcome, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
     }
 
     fn make_dirs(&self, path: &Path) -> Result<OwnedFd> {
@@ -134,7 +128,7 @@ impl Tree {
                 fs::fchmod(&made, Mode::from_raw_mode(0o755))?;
                 Ok(made)
             }
-            // A whiteout of this layer may be where its folder goes.
+            // A whiteout of this layer may be where its directory goes.
             (Err(Errno::NOTDIR), Some((parent, name))) if self.purpose == Purpose::Layer => {
                 Ok(make_dir(&self.make_dirs(parent)?, name)?)
             }
@@ -142,11 +136,13 @@ impl Tree {
         }
     }
 
+    /// Sets a file's mode, and in a layer its owner. In a sandbox the `needed` bits are added.
     fn set_rights(
         &self,
         file: &OwnedFd,
         (uid, gid): (Uid, Gid),
-        (mode, needed): (u32, u32),
+        mode: u32,
+        needed: u32,
     ) -> Result<(), Errno> {
         if self.purpose == Purpose::Sandbox {
             return fs::fchmod(file, Mode::from_raw_mode(mode & 0o777 | needed));
@@ -158,14 +154,13 @@ impl Tree {
 }
 
 fn explain(error: Errno) -> anyhow::Error {
-    if error == Errno::XDEV {
-        anyhow!("it leads out of the folder that it is unpacked in")
-    } else {
-        error.into()
+    match error {
+        Errno::XDEV => anyhow!("it leads out of the folder that it is unpacked in"),
+        _ => error.into(),
     }
 }
 
-/// Removes what has the name, unless it is a folder.
+/// Removes what has the name, unless it is a directory.
 fn clear(dir: &OwnedFd, name: &OsStr) -> Result<(), Errno> {
     fs::unlinkat(dir, name, AtFlags::empty())
         .or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error) })
@@ -175,7 +170,7 @@ fn kind_of(dir: &OwnedFd, name: &OsStr) -> Option<FileType> {
     fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).ok().map(|stat| FileType::from_raw_mode(stat.st_mode))
 }
 
-/// In place of anything else of that name.
+/// Makes and opens a directory, in place of anything else of that name.
 fn make_dir(dir: &OwnedFd, name: &OsStr) -> Result<OwnedFd, Errno> {
     let old = kind_of(dir, name);
     if old != Some(FileType::Directory) {
@@ -189,7 +184,8 @@ fn make_dir(dir: &OwnedFd, name: &OsStr) -> Result<OwnedFd, Errno> {
     Ok(made)
 }
 
-/// A whiteout hides only what the layers below have, whether it comes before this layer's own entry or after.
+/// Applies a whiteout. It hides only what the layers below have, whether it comes before this layer's own entry or
+/// after.
 fn white_out(dir: &OwnedFd, hidden: &[u8]) -> Result<()> {
     let name = OsStr::from_bytes(hidden);
     match (hidden, kind_of(dir, name)) {

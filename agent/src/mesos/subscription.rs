@@ -24,24 +24,28 @@ use super::interpreter::{Checked, Interpreter, Output};
 
 const HEARTBEAT: Duration = Duration::from_secs(30 * 60);
 /// How long the agent may take to catch up with an executor that has exited.
-const LAST_WORDS: Duration = Duration::from_secs(30);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The present line, and the task that owns it. Replacing or dropping it ends both.
+/// An executor's present subscription, and the task that owns it. Replacing or dropping the slot's content ends both.
 #[derive(Default)]
-pub(super) struct Slot(Mutex<(Weak<Line>, JoinSet<()>)>);
+pub(super) struct Slot(Mutex<(Weak<Subscription>, JoinSet<()>)>);
 
-struct Line {
+/// The two connections of a subscribed executor, and the interpreter between them.
+struct Subscription {
     events: Events,
     outbox: Outbox,
     interpreter: Arc<Mutex<Interpreter>>,
     /// Whether the agent has acknowledged all that it has been sent.
-    is_heard: watch::Sender<bool>,
+    is_acknowledged: watch::Sender<bool>,
 }
 
 impl Executor {
+    /// Connects to the agent's socket for the executor, in place of any earlier subscription, and returns its stream of
+    /// events.
     pub(super) async fn subscribe(
         &self,
-        (socket, secret): (&Path, Secret),
+        socket: &Path,
+        secret: Secret,
         welcome: &Event,
         held: BTreeSet<Id>,
         updates: Vec<Checked>,
@@ -49,63 +53,65 @@ impl Executor {
         let hello = Hello { versions: VERSIONS, executor: self.id, secret };
         let greeted = executor::greet(socket, &hello).await.map_err(Reply::unavailable)?;
         let (reader, writer, version) = greeted.map_err(Reply::unavailable)?;
-        let ((events, reply), outbox) = (Events::open(), Outbox::new(limits::UPLINK_BYTES, version));
+        let (events, reply) = Events::open();
         events.send(welcome);
-        let line = Arc::new(Line {
+        let subscription = Arc::new(Subscription {
             events,
-            outbox,
+            outbox: Outbox::new(limits::UPLINK_BYTES, version),
             interpreter: self.interpreter.clone(),
-            is_heard: watch::Sender::new(true),
+            is_acknowledged: watch::Sender::new(true),
         });
-        line.interpret(|interpreter| interpreter.subscribe(held, updates));
-        let mut slot = (Arc::downgrade(&line), JoinSet::new());
-        slot.1.spawn(async move { line.run(reader, writer).await });
-        *lock(&self.line.0) = slot;
+        subscription.interpret(|interpreter| interpreter.subscribe(held, updates));
+        let (handle, mut task) = (Arc::downgrade(&subscription), JoinSet::new());
+        task.spawn(async move { subscription.run(reader, writer).await });
+        *lock(&self.subscription.0) = (handle, task);
         Ok(reply)
     }
 
     pub(super) async fn update(&self, update: Checked) -> Answer<()> {
-        self.line_with_room().await.map(|line| line.interpret(|interpreter| interpreter.update(update)))
+        self.uncongested_subscription().await?.interpret(|interpreter| interpreter.update(update));
+        Ok(())
     }
 
-    /// For one that has exited. It completes once the agent has taken all that it said, and is given only once.
-    pub(super) fn last_words(&self) -> Option<impl Future<Output = ()> + use<>> {
-        let (line, task) = std::mem::take(&mut *lock(&self.line.0));
-        let line = line.upgrade()?;
-        let mut is_heard = line.is_heard.subscribe();
-        line.interpret(Interpreter::mark_end);
+    /// A future that completes once the agent has taken all that an exited executor said. It is given only once.
+    pub(super) fn drain(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let (subscription, task) = std::mem::take(&mut *lock(&self.subscription.0));
+        let subscription = subscription.upgrade()?;
+        let mut is_acknowledged = subscription.is_acknowledged.subscribe();
+        subscription.interpret(Interpreter::mark_end);
         Some(async move {
-            let _ = timeout(LAST_WORDS, is_heard.wait_for(|&is_heard| is_heard)).await;
+            let _ = timeout(DRAIN_TIMEOUT, is_acknowledged.wait_for(|&is_done| is_done)).await;
             drop(task);
         })
     }
 
     pub(super) async fn message(&self, data: Bytes) -> Answer<()> {
-        self.line_with_room().await.map(|line| line.outbox.send(&FromExecutor::Message(data)))
+        self.uncongested_subscription().await?.outbox.send(&FromExecutor::Message(data));
+        Ok(())
     }
 
     pub(super) fn heartbeat(&self) -> Answer<()> {
-        self.present_line().map(drop)
+        self.current_subscription().map(drop)
     }
 
-    fn present_line(&self) -> Answer<Arc<Line>> {
-        Ok(lock(&self.line.0)
-            .0
-            .upgrade()
-            .ok_or_else(|| Reply::forbidden("the executor is not subscribed"))?)
+    fn current_subscription(&self) -> Answer<Arc<Subscription>> {
+        let (subscription, _) = &*lock(&self.subscription.0);
+        Ok(subscription.upgrade().ok_or_else(|| Reply::forbidden("the executor is not subscribed"))?)
     }
 
-    async fn line_with_room(&self) -> Answer<Arc<Line>> {
-        let outbox = self.present_line()?.outbox.clone();
+    /// The present subscription, once the agent has caught up with it.
+    async fn uncongested_subscription(&self) -> Answer<Arc<Subscription>> {
+        let outbox = self.current_subscription()?.outbox.clone();
         outbox.relieved().await;
         if outbox.is_congested() {
             Err(Reply::unavailable("too much waits for the scheduler's acknowledgement; try again"))?;
         }
-        self.present_line()
+        self.current_subscription()
     }
 }
 
-impl Line {
+impl Subscription {
+    /// Runs one step of the interpreter, and sends what that gives.
     fn interpret(&self, step: impl FnOnce(&mut Interpreter)) {
         let mut interpreter = lock(&self.interpreter);
         step(&mut interpreter);
@@ -115,13 +121,14 @@ impl Line {
                 Output::ToExecutor(event) => self.events.send(&event),
             }
         }
-        self.is_heard.send_replace(interpreter.is_heard());
+        self.is_acknowledged.send_replace(interpreter.is_acknowledged());
     }
 
+    /// Carries messages until either side has gone.
     async fn run(&self, mut reader: FrameReader<OwnedReadHalf>, writer: OwnedWriteHalf) {
         let listen = async {
             while let Ok(message) = reader.read().await {
-                self.interpret(|interpreter| interpreter.hear(message));
+                self.interpret(|interpreter| interpreter.handle(message));
             }
         };
         let beat = async {
@@ -131,15 +138,15 @@ impl Line {
             }
         };
         // What the executor was told is accepted must still get through.
-        let part = async {
+        let finish = async {
             self.events.broken().await;
             self.interpret(Interpreter::mark_end);
-            let _ = self.is_heard.subscribe().wait_for(|&is_heard| is_heard).await;
+            let _ = self.is_acknowledged.subscribe().wait_for(|&is_done| is_done).await;
         };
         tokio::select! {
             biased;
             _ = self.outbox.deliver(writer) => {}
-            () = part => {}
+            () = finish => {}
             () = listen => {}
             () = beat => {}
         }

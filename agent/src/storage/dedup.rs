@@ -1,15 +1,15 @@
-//! The copies of shipped files that an ended task leaves in its sandbox. All of it blocks.
+//! The copies of uploaded files that an ended task leaves in its sandbox. All of it blocks.
 //!
 //! Each task gets copies of its own, since it may change them. A large one that it has not changed then becomes a link
 //! to the cache's, or every run of a program would leave that program behind. A driver's small ones are erased: they
-//! hold its orders, and nobody has a use for them.
+//! hold its spec, and nobody has a use for them.
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, linkat, openat2, renameat, unlinkat};
+use rustix::fs::{AtFlags, CWD, ResolveFlags, linkat, renameat, unlinkat};
 use tender_net::transfer::PIECE_BYTES;
 use tender_protocol::{ShippedFile, TaskId, User};
 use tender_sys::cache::{Cache, SMALL_BYTES};
@@ -17,43 +17,43 @@ use tender_sys::random_number;
 
 use crate::core::Launch;
 use crate::host::layout::Layout;
+use crate::host::open_untrusted;
 
-pub(crate) struct Copies {
+/// The uploaded files in a task's sandbox that are worth deduplicating once it has ended.
+pub(crate) struct Duplicates {
     task: TaskId,
     user: User,
     files: Vec<ShippedFile>,
 }
 
-impl Copies {
-    /// Nothing if the task will leave none to tidy.
+impl Duplicates {
+    /// A launch's files to deduplicate, or nothing if it has none.
     pub(crate) fn of(launch: &Launch) -> Option<Self> {
         let matters = |file: &&ShippedFile| launch.task.is_driver() || file.blob.size >= SMALL_BYTES;
         let files: Vec<_> = launch.process.files.iter().filter(matters).cloned().collect();
-        (!files.is_empty()).then(|| Copies { task: launch.task, user: launch.user.clone(), files })
+        (!files.is_empty()).then(|| Duplicates { task: launch.task, user: launch.user.clone(), files })
     }
 
-    /// A copy that cannot be tidied is collected with its sandbox.
-    pub(crate) fn tidy(self, layout: &Layout, cache: &Cache) {
+    /// Links or erases each unchanged copy. One for which that fails is collected with its sandbox.
+    pub(crate) fn remove(self, layout: &Layout, cache: &Cache) {
         let sandbox = layout.sandbox(self.task);
         for file in &self.files {
             if let Some(cached) = cache.find(&self.user, file.blob) {
-                let _ = tidy(&sandbox, Path::new(file.path.as_str()), cached.path());
+                let _ = deduplicate(&sandbox, Path::new(file.path.as_str()), cached.path());
             }
             cache.erase_if_small(&self.user, file.blob);
         }
     }
 }
 
+/// Replaces a file that equals the cached one with a link to that, or erases it if it is small.
+///
 /// The task's user controls the sandbox, so no link in it is followed.
-fn tidy(sandbox: &Path, path: &Path, cached: &Path) -> io::Result<()> {
-    let open = |dir: &File, path: &Path| {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        openat2(dir, path, flags, Mode::empty(), within).map(File::from)
-    };
+fn deduplicate(sandbox: &Path, path: &Path, cached: &Path) -> io::Result<()> {
+    let within = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
     let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
-    let dir = open(&File::open(sandbox)?, &Path::new(".").join(path).with_file_name(""))?;
-    let (copy, original) = (open(&dir, name.as_ref())?, File::open(cached)?);
+    let dir = open_untrusted(File::open(sandbox)?, &Path::new(".").join(path).with_file_name(""), within)?;
+    let (copy, original) = (open_untrusted(&dir, name.as_ref(), within)?, File::open(cached)?);
     let (found, owner) = (copy.metadata()?, dir.metadata()?.uid());
     if !found.is_file() || found.uid() != owner || !are_equal(&copy, &original)? {
         return Ok(());
@@ -101,14 +101,16 @@ mod tests {
             ("box/orders", b"orders"),
         ];
         std::fs::create_dir_all(path("box/a")).unwrap();
-        files.iter().for_each(|(name, content)| std::fs::write(path(name), content).unwrap());
+        for (name, content) in files {
+            std::fs::write(path(name), content).unwrap();
+        }
         std::os::unix::fs::symlink(dir.path(), path("box/out")).unwrap();
 
         for name in ["a/same", "changed", "longer"] {
-            tidy(&path("box"), name.as_ref(), &path("large")).unwrap();
+            deduplicate(&path("box"), name.as_ref(), &path("large")).unwrap();
         }
-        tidy(&path("box"), "orders".as_ref(), &path("small")).unwrap();
-        assert!(tidy(&path("box"), "out/small".as_ref(), &path("small")).is_err());
+        deduplicate(&path("box"), "orders".as_ref(), &path("small")).unwrap();
+        assert!(deduplicate(&path("box"), "out/small".as_ref(), &path("small")).is_err());
         let links = files.map(|(name, _)| path(name).metadata().map_or(0, |file| file.nlink()));
         assert_eq!(links, [2, 1, 2, 1, 1, 0]);
     }

@@ -8,13 +8,14 @@ use tender_protocol::TaskId;
 use tender_protocol::messages::executor::FromExecutor;
 use tokio::time::Instant;
 
-const PATIENCE: Duration = Duration::from_secs(3);
-/// How often to look whether it has been freed.
+/// The longest that an end is deferred.
+const MAX_DELAY: Duration = Duration::from_secs(3);
+/// How often to look whether an executor has freed the memory.
 pub(crate) const INTERVAL: Duration = Duration::from_millis(20);
 
-/// Each end with its executor, and when it counts whatever that holds.
+/// The ends that are deferred, each with its executor and its deadline.
 #[derive(Default)]
-pub(crate) struct HeldEnds(Vec<(TaskId, FromExecutor, Instant)>);
+pub(crate) struct DeferredEnds(Vec<(TaskId, FromExecutor, Instant)>);
 
 /// The task that the message ends.
 pub(crate) fn ended_by(message: &FromExecutor) -> Option<TaskId> {
@@ -24,19 +25,19 @@ pub(crate) fn ended_by(message: &FromExecutor) -> Option<TaskId> {
     }
 }
 
-impl HeldEnds {
+impl DeferredEnds {
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// An end that is held already is not held twice.
+    /// Defers an end, unless that task's is deferred already.
     pub(crate) fn hold(&mut self, executor: TaskId, end: FromExecutor) {
         if self.0.iter().all(|(_, held, _)| ended_by(held) != ended_by(&end)) {
-            self.0.push((executor, end, Instant::now() + PATIENCE));
+            self.0.push((executor, end, Instant::now() + MAX_DELAY));
         }
     }
 
-    /// One end that has waited long enough, or that `need_not_wait`.
+    /// Takes one end that has waited long enough, or that `need_not_wait`.
     pub(crate) fn release(
         &mut self,
         need_not_wait: impl Fn(TaskId, &FromExecutor) -> bool,

@@ -7,19 +7,20 @@ use tender_sys::{Space, blocking, files};
 use tokio::sync::oneshot;
 use tracing::warn;
 
+use super::Disk;
 use super::collector::Collector;
+use super::quotas::{space_in, taken_by};
 use crate::input::Input;
-use crate::storage::quotas::{space_in, taken_by};
 
-/// Stops the largest such task and removes its files, if the disk is short and that frees enough.
-pub(crate) async fn make_room(collector: &Arc<Collector>) {
+/// Stops the largest task without a disk limit and removes its files, if the disk is short and that frees enough.
+pub(crate) async fn relieve(collector: &Arc<Collector>) {
     let own = collector.clone();
     let Some((task, size, was_live)) = blocking(move || find(&own)).await else { return };
     let (bytes, size) = (size.bytes, Amount::mib_of(size.bytes));
     if was_live {
         let Some(mut end) = collector.disk.live.get(&task).map(|live| live.end.subscribe()) else { return };
         let (stopping, is_stopping) = oneshot::channel();
-        collector.disk.inbox.send(Input::Hog(task, Reason::DiskFull(size), stopping)).await;
+        collector.disk.inbox.send(Input::DiskPressure(task, Reason::DiskFull(size), stopping)).await;
         if is_stopping.await.is_err() {
             return;
         }
@@ -27,25 +28,27 @@ pub(crate) async fn make_room(collector: &Arc<Collector>) {
     }
     warn!("{task} has filled the disk with {size} MiB, so its files are removed");
     let own = collector.clone();
-    blocking(move || clear(task, bytes, &own)).await;
+    blocking(move || clear(task, bytes, &own.disk)).await;
 }
 
-/// Also says whether it was live.
+/// The task to remove, with the space that it takes and whether it is live.
 fn find(collector: &Collector) -> Option<(TaskId, Space, bool)> {
-    let (free, reserved) = Space::free_and_reserved(&collector.disk.host.layout.sandboxes()).ok()?;
-    let unlimited = collector.disk.live.iter().filter(|live| live.allowance.disk == Amount::ZERO);
+    let layout = &collector.disk.host.layout;
+    let (free, reserved) = Space::free_and_reserved(&layout.sandboxes()).ok()?;
+    let unlimited = collector.disk.live.iter().filter(|live| live.limits.disk == Amount::ZERO);
     let live: Vec<_> = unlimited.map(|live| *live.key()).collect();
     let mut tasks = live.clone();
     // An ended task's files may be about to be fetched, so they go only at the last moment.
-    if !Space::is_left_at_a_pinch(&collector.disk.host.layout.sandboxes(), 0) {
+    if !Space::is_left_at_a_pinch(&layout.sandboxes(), 0) {
         tasks.extend(collector.ended.just_ended());
     }
-    let size =
-        |task| (task, taken_by(task, &collector.disk) + space_in(&collector.disk.host.layout.logs(task)));
+    let size = |task| (task, taken_by(task, &collector.disk) + space_in(&layout.logs(task)));
     choose(tasks.into_iter().map(size), free, reserved).map(|(task, size)| (task, size, live.contains(&task)))
 }
 
-/// Enough is the whole reserve. A task that holds less is not the cause, even if it has taken the last of it.
+/// The task that takes most of what the disk lacks, bytes or inodes, if that is as much as the whole reserve.
+///
+/// A task that holds less is not the cause, even if it has taken the last of it.
 fn choose(
     sizes: impl Iterator<Item = (TaskId, Space)>,
     free: Space,
@@ -56,16 +59,16 @@ fn choose(
     sizes.max_by_key(|&(_, size)| lacking(size)).filter(|&(_, size)| lacking(size) >= lacking(reserved))
 }
 
-/// Its logs stay unless they are the bulk of its `bytes`, and its empty sandbox does, by which they are found.
-fn clear(task: TaskId, bytes: u64, collector: &Collector) {
-    let (sandbox, logs) = (collector.disk.host.layout.sandbox(task), collector.disk.host.layout.logs(task));
+/// Empties a task's sandbox, which stays so that its logs are found. Those go too if they are the bulk of its `bytes`.
+fn clear(task: TaskId, bytes: u64, disk: &Disk) {
+    let (sandbox, logs) = (disk.host.layout.sandbox(task), disk.host.layout.logs(task));
     let are_logs_the_bulk = space_in(&logs).bytes > bytes / 2;
     let _ = files::remove_tree(&sandbox);
     let _ = files::make_dir(&sandbox, files::PRIVATE);
     if are_logs_the_bulk {
-        collector.lengths.cut(task);
+        disk.lengths.cut(task);
         let _ = files::remove_tree(&logs);
-        let _ = collector.lengths.save(task, &collector.disk.host.layout);
+        let _ = disk.lengths.save(task, &disk.host.layout);
     }
 }
 

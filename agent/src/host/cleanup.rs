@@ -10,7 +10,9 @@ use tracing::warn;
 
 use crate::host::cgroups::Cgroup;
 
-/// A container comes as its bundle, where the runtime has its state, and what holds the runtime's cgroups.
+/// Destroys a task's cgroup, and its container if it has one.
+///
+/// A container comes as its bundle, where the runtime has its state, and the cgroup that holds the runtime's cgroups.
 pub(crate) fn clear(task: TaskId, cgroup: &Cgroup, container: Option<(&Path, &Cgroup)>) {
     let remove = |(bundle, nest): (&Path, &Cgroup)| {
         nest.destroy()?;
