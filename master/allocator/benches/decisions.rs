@@ -96,11 +96,15 @@ impl Cluster {
             (Allocator::new(policy, Term(1), Duration::from_secs(10)), Vec::new());
         for number in 0..agents {
             let (name, total) = (parse(&format!("agent-{number}")), parse("cpus:16;mem:64GiB"));
-            let (attributes, only_user, version, reservations) = Default::default();
-            allocator.add_agent(
-                AgentId(number),
-                AgentSpec { name, total, attributes, only_user, version, reservations },
-            );
+            let spec = AgentSpec {
+                name,
+                total,
+                attributes: Default::default(),
+                only_user: None,
+                version: Default::default(),
+                reservations: Default::default(),
+            };
+            allocator.add_agent(AgentId(number), spec);
         }
         for (pool, demand) in (0..pools).flat_map(|pool| [(pool, hungry(pool)), (pool, unmeetable(pool))]) {
             let id = FrameworkId(shapes.len() as u64);
@@ -158,7 +162,9 @@ impl Cluster {
 /// The sizes take turns, so that the machine's drift falls on both.
 fn microseconds_per_decision(order: &Arc<dyn Order>) -> [f64; 2] {
     let mut clusters = SIZES.map(|size| (Cluster::new(order, size), Duration::ZERO, 0));
-    clusters.iter_mut().for_each(|(cluster, ..)| _ = cluster.turn_over(WARM_UP));
+    for (cluster, ..) in &mut clusters {
+        cluster.turn_over(WARM_UP);
+    }
     for _ in 0..WINDOWS {
         for (cluster, spent, launched) in &mut clusters {
             let start = Instant::now();

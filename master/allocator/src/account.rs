@@ -7,7 +7,7 @@ use tender_protocol::{
 };
 
 use crate::Reservations;
-use crate::amounts::minus;
+use crate::amounts::{minus, sum};
 use crate::reservations::Holdings;
 
 /// What the allocator needs to know of an agent.
@@ -70,21 +70,19 @@ struct View {
 
 impl Account {
     pub(crate) fn new(spec: AgentSpec, arrival: u64) -> Self {
-        let (set_aside, promised, offers, used, exempt, holdings, views) = Default::default();
-        let free = spec.total.clone();
         Account {
+            free: spec.total.clone(),
             spec,
             arrival,
             is_draining: false,
-            free,
-            set_aside,
-            promised,
-            offers,
+            set_aside: BTreeMap::new(),
+            promised: Quantities::default(),
+            offers: BTreeSet::new(),
             offered_tasks: 0,
-            used,
-            exempt,
-            holdings,
-            views,
+            used: BTreeMap::new(),
+            exempt: BTreeMap::new(),
+            holdings: Holdings::new(),
+            views: Vec::new(),
         }
     }
 
@@ -120,10 +118,10 @@ impl Account {
         for (pool, resources) in held.iter().filter_map(|(pool, resources)| Some(((*pool)?, resources))) {
             *self.holdings.entry(pool.clone()).or_default() += resources.quantities();
         }
-        for (pool, part) in
-            self.exempt.iter().filter_map(|(framework, part)| Some((pools.get(framework)?, part)))
-        {
-            *self.holdings.entry(pool.clone()).or_default() -= part;
+        for (framework, part) in &self.exempt {
+            if let Some(pool) = pools.get(framework) {
+                *self.holdings.entry(pool.clone()).or_default() -= part;
+            }
         }
         let all = self.spec.total.clone().with_volumes(reservations.volumes());
         let (now, when_idle) = (
@@ -165,15 +163,12 @@ impl Account {
         !(self.is_draining && self.used.is_empty())
     }
 
-    pub(crate) fn offers(&self) -> impl Iterator<Item = OfferId> {
-        self.offers.iter().copied()
+    /// What all the tasks on the agent use.
+    pub(crate) fn total_used(&self) -> Quantities {
+        sum(self.used.values().map(Resources::quantities))
     }
 
     pub(crate) fn used_by(&self, framework: FrameworkId) -> Option<&Quantities> {
         self.used.get(&framework).map(Resources::quantities)
-    }
-
-    pub(crate) fn used(&self) -> impl Iterator<Item = (FrameworkId, &Resources)> {
-        self.used.iter().map(|(&framework, resources)| (framework, resources))
     }
 }

@@ -24,6 +24,19 @@ pub(crate) fn least(one: &Quantities, other: &Quantities) -> Quantities {
     minus(one, &minus(one, other))
 }
 
+pub(crate) fn sum<'a>(parts: impl IntoIterator<Item = &'a Quantities>) -> Quantities {
+    parts.into_iter().fold(Quantities::default(), |sum, part| plus(&sum, part))
+}
+
+/// `amounts`, with each kind that has a limit cut down to it.
+pub(crate) fn capped(amounts: &Quantities, limits: impl IntoIterator<Item = (Kind, Amount)>) -> Quantities {
+    let mut capped = amounts.clone();
+    for (kind, limit) in limits {
+        capped.set(kind.clone(), capped.get(&kind).min(limit));
+    }
+    capped
+}
+
 /// Adds so many tasks to `sum`, or as many as keep it within [`MOST_DEMAND`].
 pub(crate) fn add_tasks(sum: &mut Quantities, shape: &Quantities, tasks: u64) {
     let fitting = |(kind, each): (Kind, Amount)| (MOST_DEMAND - sum.get(&kind)).milli() / each.milli();

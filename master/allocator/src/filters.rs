@@ -75,8 +75,9 @@ impl Filters {
     }
 
     pub(crate) fn lift_all(&mut self, framework: FrameworkId) {
-        let agents = Vec::from_iter(self.declines.range(pairs_of(framework)).map(|(&(_, agent), _)| agent));
-        agents.into_iter().for_each(|agent| self.edit(framework, agent, Vec::clear));
+        for (_, agent) in Vec::from_iter(self.declines.range(pairs_of(framework)).map(|(&pair, _)| pair)) {
+            self.edit(framework, agent, Vec::clear);
+        }
     }
 
     pub(crate) fn lift_brief(&mut self, framework: FrameworkId) {
@@ -113,10 +114,11 @@ impl Filters {
             self.deadlines.remove(&old);
         }
         change(&mut declines);
-        match declines.iter().any(|declined| declined.brief) {
-            true => self.brief.insert((framework, agent)),
-            false => self.brief.remove(&(framework, agent)),
-        };
+        if declines.iter().any(|declined| declined.brief) {
+            self.brief.insert((framework, agent));
+        } else {
+            self.brief.remove(&(framework, agent));
+        }
         if let Some(new) = deadline(&declines) {
             self.deadlines.insert(new);
             self.declines.insert((framework, agent), declines);

@@ -59,6 +59,7 @@ pub(crate) struct Declines {
     pub(crate) wasted: u32,
 }
 
+#[derive(Default)]
 pub(crate) struct DeclaredDemand {
     pub(crate) shape: ShapeId,
     /// The level that the framework stated.
@@ -85,6 +86,7 @@ pub(crate) struct Stalls {
     pub(crate) rests_until: Time,
 }
 
+#[derive(Default)]
 pub(crate) struct GangState {
     pub(crate) demands: Vec<DemandId>,
     pub(crate) timeout: Option<GangTimeout>,
@@ -97,8 +99,7 @@ pub(crate) struct GangState {
 
 impl DeclaredDemand {
     pub(crate) fn new(shape: ShapeId, tasks: u64, preferred: Vec<Name>, since: Time) -> Self {
-        let (offered, gang, stalls, home, misfit) = Default::default();
-        DeclaredDemand { shape, tasks, offered, preferred, gang, since, stalls, home, misfit }
+        DeclaredDemand { shape, tasks, preferred, since, ..DeclaredDemand::default() }
     }
 
     pub(crate) fn unmet(&self) -> u64 {
@@ -108,21 +109,20 @@ impl DeclaredDemand {
 
 impl Framework {
     pub(crate) fn new(node: NodeId, spec: FrameworkSpec) -> Self {
-        let (wants, gangs, enrolled, declines) = Default::default();
         Framework {
             node,
             spec,
             version_for_gangs: Version::FIRST,
-            wants,
-            gangs,
+            wants: BTreeMap::new(),
+            gangs: BTreeMap::new(),
             is_admitted: false,
             suppressed: false,
             removed: false,
             backed_off: None,
             strikes: 0,
-            enrolled,
+            enrolled: Enrolled::new(),
             is_parked: false,
-            declines,
+            declines: Declines::default(),
         }
     }
 

@@ -35,7 +35,7 @@ impl MaxMemByCpu {
     }
 
     fn raise_to(&mut self, other: &MaxMemByCpu) {
-        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own = other.max(*own));
+        self.0 = std::array::from_fn(|step| self.0[step].max(other.0[step]));
     }
 
     fn reach(&self, other: &MaxMemByCpu) -> bool {
@@ -117,15 +117,8 @@ impl Node {
     fn new(key: Key, free: Quantities) -> Box<Self> {
         let mut hasher = DefaultHasher::new();
         key.1.hash(&mut hasher);
-        Box::new(Node {
-            key,
-            priority: hasher.finish(),
-            most_free: free.clone(),
-            stairs: MaxMemByCpu::of(&free),
-            free,
-            before: None,
-            after: None,
-        })
+        let (most_free, stairs) = (free.clone(), MaxMemByCpu::of(&free));
+        Box::new(Node { key, priority: hasher.finish(), free, most_free, stairs, before: None, after: None })
     }
 
     /// Says whether that has changed anything.

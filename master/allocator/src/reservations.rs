@@ -103,9 +103,8 @@ impl Idle<'_> {
     pub(crate) fn withheld(&self, from: Option<&PoolPath>) -> Resources {
         let is_foreign = |pool| !from.is_some_and(|from| from.is_within(pool));
         let (mut amounts, mut named) = (self.in_volumes.clone(), Resources::default());
-        for ((_, reserved), unused) in
-            self.of.resources.iter().zip(&self.amounts).filter(|((pool, _), _)| is_foreign(pool))
-        {
+        let reservations = self.of.resources.iter().zip(&self.amounts);
+        for ((_, reserved), unused) in reservations.filter(|((pool, _), _)| is_foreign(pool)) {
             amounts += unused;
             named += reserved;
         }
@@ -120,7 +119,9 @@ mod tests {
 
     fn reservations(each: &[(&str, &str)]) -> Reservations {
         let mut all = Reservations::default();
-        each.iter().for_each(|(pool, resources)| all.add(pool.parse().unwrap(), resources.parse().unwrap()));
+        for (pool, resources) in each {
+            all.add(pool.parse().unwrap(), resources.parse().unwrap());
+        }
         all
     }
 

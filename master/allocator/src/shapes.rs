@@ -30,13 +30,8 @@ pub(crate) struct Requirements {
 
 impl Requirements {
     pub(crate) fn of(demand: &Demand, audience: Option<PoolPath>) -> Self {
-        let Demand { shape, constraints, version, .. } = demand;
-        Requirements {
-            task: Some(shape.clone()),
-            constraints: constraints.clone(),
-            version: *version,
-            audience,
-        }
+        let task = Some(demand.shape.clone());
+        Requirements { task, constraints: demand.constraints.clone(), version: demand.version, audience }
     }
 
     pub(crate) fn is_within(&self, free: &Quantities) -> bool {
@@ -91,9 +86,8 @@ impl Requirements {
 
     /// Whether it cares for more than amounts.
     pub(crate) fn is_constrained(&self) -> bool {
-        !self.constraints.is_empty()
-            || self.version > Version::FIRST
-            || self.task.as_ref().is_some_and(names_something)
+        let is_named = self.task.as_ref().is_some_and(names_something);
+        is_named || !self.constraints.is_empty() || self.version > Version::FIRST
     }
 
     /// Leftovers below these are not worth a round trip to an open framework.
@@ -102,9 +96,10 @@ impl Requirements {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShapeId(usize);
 
+#[derive(Default)]
 pub(crate) struct Shape {
     pub(crate) need: Requirements,
     /// If known, the only agents on which it might fit.
@@ -137,6 +132,10 @@ impl Shapes {
         &self.shapes[id.0]
     }
 
+    pub(crate) fn need(&self, id: ShapeId) -> &Requirements {
+        &self.get(id).need
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.shapes.len()
     }
@@ -144,16 +143,7 @@ impl Shapes {
     /// Each call must be matched by one to [`Shapes::release`].
     pub(crate) fn intern(&mut self, need: Requirements) -> ShapeId {
         let id = *self.by_need.entry(need).or_insert_with_key(|need| {
-            let (contenders, parked) = Default::default();
-            let shape = Shape {
-                need: need.clone(),
-                candidates: None,
-                contenders,
-                parked,
-                is_judged: false,
-                references: 0,
-            };
-            let id = ShapeId(self.shapes.insert(shape));
+            let id = ShapeId(self.shapes.insert(Shape { need: need.clone(), ..Shape::default() }));
             self.amounts.extend(amounts(need, id));
             self.possible.insert((need.cpus(), id));
             id
@@ -205,8 +195,8 @@ impl Shapes {
 
     /// Notes an agent that is new, or whose reservations have changed.
     pub(crate) fn note_capacity(&mut self, account: &Account) {
-        self.possible
-            .extend(self.impossible.extract_if(.., |(_, id)| self.shapes[id.0].need.fits_when_idle(account)));
+        let fits = |(_, id): &(Amount, ShapeId)| self.shapes[id.0].need.fits_when_idle(account);
+        self.possible.extend(self.impossible.extract_if(.., fits));
     }
 
     /// Notes an agent's new room, and adds to `woken` the parked frameworks that might use it.
@@ -250,12 +240,9 @@ impl Shapes {
     }
 }
 
-fn amounts(need: &Requirements, id: ShapeId) -> Vec<(Kind, Amount, ShapeId)> {
-    need.quantities()
-        .into_iter()
-        .flat_map(Quantities::iter)
-        .map(|(kind, amount)| (kind, amount, id))
-        .collect()
+/// The entries of a shape in [`Shapes::amounts`].
+fn amounts(need: &Requirements, id: ShapeId) -> impl Iterator<Item = (Kind, Amount, ShapeId)> {
+    need.quantities().into_iter().flat_map(Quantities::iter).map(move |(kind, amount)| (kind, amount, id))
 }
 
 pub(crate) fn names_something(resources: &Resources) -> bool {

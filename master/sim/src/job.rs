@@ -34,37 +34,33 @@ pub(super) struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub(super) fn new(table: &'a FrameworkTable) -> Result<Self> {
-        let start = table.start.as_ref().map(Span::duration).unwrap_or_default();
-        let (pool, first_start, end, mean_wait, waiting, error) = Default::default();
-        let (running, pending, finished, preempted) = Default::default();
-        let (name, tasks) = (table.name.clone(), table.tasks);
+        let tasks = table.tasks;
         let outcome = FrameworkOutcome {
-            name,
-            pool,
+            name: table.name.clone(),
+            pool: None,
             tasks,
-            running,
-            pending,
-            finished,
-            preempted,
-            start,
-            first_start,
-            end,
-            mean_wait,
-            waiting,
-            error,
+            running: 0,
+            pending: 0,
+            finished: 0,
+            preempted: 0,
+            start: table.start.map(Span::duration).unwrap_or_default(),
+            first_start: None,
+            end: None,
+            mean_wait: None,
+            waiting: None,
+            error: None,
         };
-        let (instance, offers, live, launches, waited, counted_until) = Default::default();
         let job = Job {
             table,
             user: table.user()?,
-            instance,
+            instance: None,
             outcome,
             is_gang: table.gang,
-            offers,
-            live,
-            launches,
-            waited,
-            counted_until,
+            offers: Vec::new(),
+            live: BTreeSet::new(),
+            launches: 0,
+            waited: 0,
+            counted_until: Time(0),
         };
         let check = if job.is_gang { job.gang(tasks).check() } else { job.demand(tasks).check() };
         check.with_context(|| format!("the framework {}", table.name))?;
@@ -95,7 +91,7 @@ impl<'a> Job<'a> {
                 self.outcome.pending = self.table.tasks;
                 calls.push(self.declaration());
             }
-            Notice::Offer(offer) if self.is_gang => calls.extend(self.gather(offer, now)),
+            Notice::Offer(offer) if self.is_gang => self.gather(offer, now, calls),
             Notice::Offer(offer) => {
                 let tasks = self.launch(&offer, now).into_iter().map(|(_, task)| task).collect();
                 let (agent, offers, levels) = (offer.epoch.agent, vec![offer.id], vec![self.level()]);
@@ -142,16 +138,16 @@ impl<'a> Job<'a> {
         self.counted_until = now;
     }
 
-    fn gather(&mut self, offer: Offer, now: Time) -> Option<Call> {
+    /// Keeps an offer for the gang, and accepts them all once they hold every member.
+    fn gather(&mut self, offer: Offer, now: Time, calls: &mut Vec<Call>) {
         self.offers.push(offer);
         let offered: u64 = self.offers.iter().filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum();
-        let offers = (offered == self.outcome.pending).then(|| std::mem::take(&mut self.offers))?;
-        let members = offers.iter().flat_map(|offer| self.launch(offer, now)).collect();
-        Some(Call::AcceptGang {
-            gang: DEMAND,
-            members,
-            offers: offers.iter().map(|offer| offer.id).collect(),
-        })
+        if offered == self.outcome.pending {
+            let offers = std::mem::take(&mut self.offers);
+            let members = offers.iter().flat_map(|offer| self.launch(offer, now)).collect();
+            let offers = offers.iter().map(|offer| offer.id).collect();
+            calls.push(Call::AcceptGang { gang: DEMAND, members, offers });
+        }
     }
 
     fn launch(&mut self, offer: &Offer, now: Time) -> Vec<(AgentId, TaskSpec)> {
@@ -165,18 +161,11 @@ impl<'a> Job<'a> {
         let task = |number| {
             let id = TaskId { framework, incarnation, number };
             self.live.insert(id);
-            let process = Process { program: "task".into(), ..Process::default() };
-            (
-                offer.epoch.agent,
-                TaskSpec {
-                    id,
-                    name: None,
-                    resources: self.table.resources.0.clone(),
-                    work: Work::Command(process),
-                    note: Default::default(),
-                    unreserved: None,
-                },
-            )
+            let work = Work::Command(Process { program: "task".into(), ..Process::default() });
+            let resources = self.table.resources.0.clone();
+            let spec =
+                TaskSpec { id, name: None, resources, work, note: Default::default(), unreserved: None };
+            (offer.epoch.agent, spec)
         };
         numbers.map(task).collect()
     }
@@ -218,8 +207,8 @@ impl<'a> Job<'a> {
     }
 
     fn gang(&self, members: u64) -> Gang {
-        let hard = self.table.gang_timeout.as_ref().map(|span| GangTimeout::Hard(span.duration()));
-        let soft = self.table.soft_gang_timeout.as_ref().map(|span| GangTimeout::Soft(span.duration()));
+        let hard = self.table.gang_timeout.map(|span| GangTimeout::Hard(span.duration()));
+        let soft = self.table.soft_gang_timeout.map(|span| GangTimeout::Soft(span.duration()));
         Gang { demands: vec![(DEMAND, self.demand(members))], timeout: hard.or(soft) }
     }
 }

@@ -12,8 +12,8 @@ pub(super) struct Meter {
 
 impl Meter {
     pub(super) fn run_for(&mut self, seconds: f64) {
-        self.level
-            .iter()
-            .for_each(|(kind, amount)| *self.sums.entry(kind).or_default() += amount.as_f64() * seconds);
+        for (kind, amount) in self.level.iter() {
+            *self.sums.entry(kind).or_default() += amount.as_f64() * seconds;
+        }
     }
 }

@@ -106,8 +106,8 @@ impl Outcome {
         let mut responses: Vec<_> = self.frameworks.iter().filter_map(response).collect();
         responses.sort_unstable();
         let class = |class: &[(u32, Duration)]| {
-            let (least, percentile) =
-                (10u64.pow(class[0].0), |percent: usize| class[(class.len() * percent).div_ceil(100) - 1].1);
+            let least = 10u64.pow(class[0].0);
+            let percentile = |percent: usize| class[(class.len() * percent).div_ceil(100) - 1].1;
             SizeClass {
                 tasks: (least, least.saturating_mul(10) - 1),
                 frameworks: class.len(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -16,22 +17,23 @@ use super::trace::Trace;
 pub(super) const WORKER_PREFIX: &str = "worker-auto-";
 
 /// A length of time, or a time since the start.
-#[derive(Clone, Deserialize)]
-pub(super) struct Span(Text<humantime::Duration>);
+#[derive(Clone, Copy, Deserialize)]
+#[serde(from = "Text<humantime::Duration>")]
+pub(super) struct Span(pub(super) Duration);
 
 impl Span {
-    pub(super) fn duration(&self) -> std::time::Duration {
-        self.0.0.into()
+    pub(super) fn duration(self) -> Duration {
+        self.0
     }
 
-    pub(super) fn time(&self) -> Time {
-        Time(0) + self.duration()
+    pub(super) fn time(self) -> Time {
+        Time(0) + self.0
     }
 }
 
-impl From<std::time::Duration> for Span {
-    fn from(duration: std::time::Duration) -> Self {
-        Span(Text(duration.into()))
+impl From<Text<humantime::Duration>> for Span {
+    fn from(text: Text<humantime::Duration>) -> Self {
+        Span(text.0.into())
     }
 }
 
@@ -108,15 +110,15 @@ impl Scenario {
         let scenario: Scenario = toml::from_str(text)?;
         let count =
             scenario.agents.iter().fold(0, |sum: usize, table| sum.saturating_add(table.count.unwrap_or(1)));
-        ensure!(
-            count <= limits::Stored::NEWEST.agents,
-            "a cluster can have at most {} agents",
-            limits::Stored::NEWEST.agents
-        );
+        let most = limits::Stored::NEWEST.agents;
+        ensure!(count <= most, "a cluster can have at most {most} agents");
         for table in &scenario.agents {
-            let (start, stop) =
-                (table.start.as_ref().map_or(Time(0), Span::time), table.stop.as_ref().map(Span::time));
-            ensure!(stop.is_none_or(|stop| stop > start), "the agent {} stops before it starts", table.name);
+            let start = table.start.map_or(Time(0), Span::time);
+            ensure!(
+                table.stop.is_none_or(|stop| stop.time() > start),
+                "the agent {} stops before it starts",
+                table.name
+            );
         }
         for table in &scenario.frameworks {
             let timeouts = table.gang_timeout.iter().chain(&table.soft_gang_timeout).count();
@@ -135,10 +137,9 @@ impl Scenario {
         for table in &self.agents {
             let count = table.count.unwrap_or(1);
             for index in 0..count {
-                let name: Name = if count == 1 {
-                    table.name.clone()
-                } else {
-                    format!("{}-{index}", table.name).parse()?
+                let name: Name = match count {
+                    1 => table.name.clone(),
+                    _ => format!("{}-{index}", table.name).parse()?,
                 };
                 let is_a_workers =
                     name.as_str().strip_prefix(WORKER_PREFIX).is_some_and(|it| it.parse::<u64>().is_ok());

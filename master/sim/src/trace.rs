@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
+use tender_protocol::text::Text;
 use tender_protocol::{PoolPath, Resources, limits};
 
 use super::scenario::{FrameworkTable, Span};
-use tender_protocol::text::Text;
 
 /// The scenario's `[trace]`. Each job becomes a framework, and a user of its own.
 #[derive(Deserialize)]
@@ -39,11 +39,8 @@ impl Trace {
     pub(super) fn frameworks(&self, text: &str) -> Result<Vec<FrameworkTable>> {
         let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
         let jobs = lines.filter(|(line, _)| !line.trim().is_empty() && !line.starts_with('#'));
-        ensure!(
-            jobs.clone().count() <= limits::Stored::NEWEST.frameworks,
-            "it has more than {} jobs",
-            limits::Stored::NEWEST.frameworks
-        );
+        let most = limits::Stored::NEWEST.frameworks;
+        ensure!(jobs.clone().count() <= most, "it has more than {most} jobs");
         jobs.map(|(line, number)| self.framework(line).with_context(|| format!("line {number}"))).collect()
     }
 
@@ -65,8 +62,8 @@ impl Trace {
             name: name.parse()?,
             tasks: input.div_ceil(per_task.as_u64().max(1)).max(1),
             resources: self.resources.clone(),
-            duration: Some(self.duration.clone()),
-            start: Some(start.with_context(|| format!("{submitted:?} is not a number of seconds"))?.into()),
+            duration: Some(self.duration),
+            start: Some(Span(start.with_context(|| format!("{submitted:?} is not a number of seconds"))?)),
             pool: self.pool.clone(),
             user: None,
             groups: Vec::new(),

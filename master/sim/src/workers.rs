@@ -20,7 +20,7 @@ pub(super) struct Workers {
 #[derive(Clone, Copy)]
 pub(super) struct Worker {
     pub(super) machine: usize,
-    pub group: Group,
+    pub(super) group: Group,
     pub(super) ordered: Time,
     pub(super) joins: Time,
 }
@@ -47,14 +47,11 @@ impl Workers {
 
     pub(super) fn conclude(mut self, decisions: Vec<Decision>, now: Time) -> WorkersOutcome {
         let mut counts = [0; 2];
-        for name in self.names() {
-            self.stop(&name, now).into_iter().for_each(|worker| counts[worker.group as usize] += 1);
+        for worker in self.live.values() {
+            counts[worker.group as usize] += 1;
+            self.spent[worker.group as usize] += now.since(worker.ordered);
         }
-        WorkersOutcome {
-            counts,
-            most: self.most,
-            hours: self.spent.map(|time| time.as_secs_f64() / 3600.0),
-            decisions,
-        }
+        let hours = self.spent.map(|time| time.as_secs_f64() / 3600.0);
+        WorkersOutcome { counts, most: self.most, hours, decisions }
     }
 }

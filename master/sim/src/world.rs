@@ -72,51 +72,44 @@ impl<'a> World<'a> {
         }
         let mut machines = Vec::new();
         for (index, (name, table)) in scenario.agents()?.into_iter().enumerate() {
-            machines.push(Machine::new(
-                name,
-                table.resources.0.clone(),
-                table.attributes.clone().map(|it| it.0).unwrap_or_default(),
-            ));
-            agenda.insert((table.start.as_ref().map_or(Time(0), Span::time), EventKind::AgentStarts(index)));
-            agenda.extend(table.stop.as_ref().map(|stop| (stop.time(), EventKind::AgentStops(index))));
+            let attributes = table.attributes.clone().map(|text| text.0).unwrap_or_default();
+            machines.push(Machine::new(name, table.resources.0.clone(), attributes));
+            agenda.insert((table.start.map_or(Time(0), Span::time), EventKind::AgentStarts(index)));
+            if let Some(stop) = table.stop {
+                agenda.insert((stop.time(), EventKind::AgentStops(index)));
+            }
         }
         registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
         let mut core = Core::new(registry, policy, TIMEOUTS, tender_core::Keys::for_simulation(), Time(0));
         core.suit_simulation();
-        let (now, job_with, total, used, last_event) = Default::default();
-        let until = scenario.until.as_ref().map(Span::time);
-        let (fixed_machines, workers) = (machines.len(), None);
         let mut world = World {
             core,
-            now,
-            until,
+            now: Time(0),
+            until: scenario.until.map(Span::time),
             agenda,
+            fixed_machines: machines.len(),
             machines,
-            fixed_machines,
-            workers,
+            workers: None,
             jobs,
-            job_with,
-            total,
-            used,
-            last_event,
+            job_with: BTreeMap::new(),
+            total: Meter::default(),
+            used: Meter::default(),
+            last_event: Time(0),
         };
         if let Some(table) = &scenario.autoscale {
-            let (resources, detected) = (table.resources.clone().unwrap_or_default(), Resources::default());
-            let provisioning = Provisioning {
+            world.core.set_provisioning(Provisioning {
                 hindrance: None,
-                resources,
-                detected,
+                resources: table.resources.clone().unwrap_or_default(),
+                detected: Resources::default(),
                 most_calls: usize::MAX,
                 ..Provisioning::default()
-            };
-            world.core.set_provisioning(provisioning);
+            });
             // The minimum takes no time to boot.
             world.workers = Some(Workers::default());
             world.settle();
-            world
-                .workers
-                .iter_mut()
-                .for_each(|it| it.boot = table.boot.as_ref().map(Span::duration).unwrap_or_default());
+            if let (Some(workers), Some(boot)) = (&mut world.workers, table.boot) {
+                workers.boot = boot.duration();
+            }
         }
         Ok(world)
     }
@@ -145,9 +138,9 @@ impl<'a> World<'a> {
             return false;
         };
         self.now = self.now.max(next);
-        while let Some(&(_, happening)) = self.agenda.first().filter(|&&(at, _)| at <= self.now) {
+        while let Some(&(_, kind)) = self.agenda.first().filter(|&&(at, _)| at <= self.now) {
             self.agenda.pop_first();
-            self.play(happening);
+            self.play(kind);
         }
         // A job that has ended gives up its place before anyone is offered its room.
         self.deliver();
@@ -168,46 +161,34 @@ impl<'a> World<'a> {
         SessionId((self.jobs.len() + machine) as u64)
     }
 
-    fn play(&mut self, happening: EventKind) {
-        match happening {
+    fn play(&mut self, kind: EventKind) {
+        match kind {
             EventKind::TaskEnds(machine, task) => self.end_task(machine, task, TaskState::Finished),
             EventKind::AgentStarts(index) => {
                 let (session, registration) = (self.session_of(index), self.machines[index].registration());
-                self.tell(Event::Connected {
-                    version: Version::NEWEST,
-                    session,
-                    token: token_of(None),
-                    kind: PeerKind::Agent,
-                    term: Term(0),
-                });
+                self.connect(session, token_of(None), PeerKind::Agent);
                 self.total.level += registration.info.total.quantities();
                 self.tell(Event::FromAgent(session, ToMaster::Register(Box::new(registration))));
             }
             EventKind::AgentStops(index) => {
                 // As if it had been silent for its whole timeout, so that its tasks are lost at once.
-                self.tell(Event::Disconnected {
-                    session: self.session_of(index),
-                    silent_for: TIMEOUTS.agent,
-                });
+                let session = self.session_of(index);
+                self.tell(Event::Disconnected { session, silent_for: TIMEOUTS.agent });
                 self.total.level -= self.machines[index].info.total.quantities();
-                self.machines[index]
-                    .tasks
-                    .clone()
-                    .into_keys()
-                    .for_each(|task| _ = self.forget_task(index, task));
+                for task in self.machines[index].tasks.clone().into_keys() {
+                    self.forget_task(index, task);
+                }
             }
             EventKind::JobStarts(index) => {
                 let session = SessionId(index as u64);
-                self.tell(Event::Connected {
-                    version: Version::NEWEST,
-                    session,
-                    token: token_of(Some(index)),
-                    kind: PeerKind::Scheduler,
-                    term: Term(0),
-                });
+                self.connect(session, token_of(Some(index)), PeerKind::Scheduler);
                 self.tell(Event::Call(session, self.jobs[index].subscription(index as u64)));
             }
         }
+    }
+
+    fn connect(&mut self, session: SessionId, token: Digest, kind: PeerKind) {
+        self.tell(Event::Connected { version: Version::NEWEST, session, token, kind, term: Term(0) });
     }
 
     /// Carries out effects until there are no more, and says whether there were any.
@@ -219,7 +200,9 @@ impl<'a> World<'a> {
                 return any;
             }
             any = true;
-            effects.into_iter().for_each(|effect| self.carry_out(effect));
+            for effect in effects {
+                self.carry_out(effect);
+            }
         }
     }
 
@@ -229,9 +212,10 @@ impl<'a> World<'a> {
             Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {
                 let (machine, job) =
                     (session.0 as usize - self.jobs.len(), self.job_with[&task.id.framework]);
-                let end =
-                    self.jobs[job].table.duration.as_ref().map(|duration| self.now + duration.duration());
-                self.agenda.extend(end.map(|end| (end, EventKind::TaskEnds(machine, task.id))));
+                let end = self.jobs[job].table.duration.map(|span| self.now + span.duration());
+                if let Some(end) = end {
+                    self.agenda.insert((end, EventKind::TaskEnds(machine, task.id)));
+                }
                 self.machines[machine].tasks.insert(task.id, (job, end));
                 self.used.level += task.resources.quantities();
             }
@@ -245,35 +229,33 @@ impl<'a> World<'a> {
                     self.jobs[index].outcome.pool = self.core.pool_of(instance.framework);
                 }
                 self.jobs[index].handle(notice, self.now, &mut calls);
-                calls.into_iter().for_each(|call| self.tell(Event::Call(session, call)));
+                for call in calls {
+                    self.tell(Event::Call(session, call));
+                }
             }
             Effect::Close(session, refusal) if !matches!(refusal, Refusal::FrameworkEnded(_)) => {
-                self.jobs
-                    .get_mut(session.0 as usize)
-                    .into_iter()
-                    .for_each(|job| job.outcome.error = Some(refusal.to_string()));
+                if let Some(job) = self.jobs.get_mut(session.0 as usize) {
+                    job.outcome.error = Some(refusal.to_string());
+                }
             }
-            Effect::Provide(order) => {
-                let names = self.provide(&order);
+            Effect::Provide(call) => {
+                let names = self.provide(&call);
                 // The provider's rounds are nothing that happens.
-                self.core.handle(Event::Provided(order, Ok(names.unwrap_or_default())), self.now);
+                self.core.handle(Event::Provided(call, Ok(names.unwrap_or_default())), self.now);
             }
             Effect::Close(..) | Effect::ToAgent(..) | Effect::Welcome(..) | Effect::Answer(..) => {}
         }
     }
 
-    fn provide(&mut self, order: &ProviderCall) -> Option<Vec<Name>> {
+    fn provide(&mut self, call: &ProviderCall) -> Option<Vec<Name>> {
         let workers = self.workers.as_mut()?;
-        match order {
+        match call {
             ProviderCall::List => return Some(workers.names()),
             ProviderCall::Start(NewWorker { name, group, declaration }) => {
                 let (machine, joins) = (self.machines.len(), self.now + workers.boot);
                 workers.start(name.clone(), Worker { machine, group: *group, ordered: self.now, joins });
-                self.machines.push(Machine::new(
-                    name.clone(),
-                    declaration.resources.parse().ok()?,
-                    declaration.attributes.clone(),
-                ));
+                let offering = declaration.resources.parse().ok()?;
+                self.machines.push(Machine::new(name.clone(), offering, declaration.attributes.clone()));
                 if joins == self.now {
                     self.play(EventKind::AgentStarts(machine));
                 } else {
@@ -302,7 +284,9 @@ impl<'a> World<'a> {
     /// Says whether it was running.
     fn forget_task(&mut self, machine: usize, task: TaskId) -> bool {
         let Some((job, end)) = self.machines[machine].tasks.remove(&task) else { return false };
-        end.into_iter().for_each(|end| _ = self.agenda.remove(&(end, EventKind::TaskEnds(machine, task))));
+        if let Some(end) = end {
+            self.agenda.remove(&(end, EventKind::TaskEnds(machine, task)));
+        }
         self.used.level -= self.jobs[job].table.resources.0.quantities();
         true
     }
@@ -315,7 +299,8 @@ impl<'a> World<'a> {
     fn read_meters(&mut self) {
         let seconds = self.now.since(std::mem::replace(&mut self.last_event, self.now)).as_secs_f64();
         if seconds > 0.0 {
-            [&mut self.total, &mut self.used].into_iter().for_each(|meter| meter.run_for(seconds));
+            self.total.run_for(seconds);
+            self.used.run_for(seconds);
         }
     }
 
@@ -323,7 +308,8 @@ impl<'a> World<'a> {
         self.read_meters();
         // If no time has passed, it is the state at the start that counts.
         if self.total.sums.is_empty() {
-            [&mut self.total, &mut self.used].into_iter().for_each(|meter| meter.run_for(1.0));
+            self.total.run_for(1.0);
+            self.used.run_for(1.0);
         }
         let fraction =
             |(kind, total): (Kind, f64)| (kind.clone(), self.used.sums.get(&kind).unwrap_or(&0.0) / total);

@@ -7,6 +7,7 @@ use tender_protocol::{FrameworkId, PoolPath, Priority, User, Waiting};
 
 use super::Allocator;
 use crate::FrameworkSpec;
+use crate::tree::NodeId;
 
 #[derive(Default)]
 pub(super) struct Admission {
@@ -47,11 +48,15 @@ impl Admission {
         fn update<K: Ord>(counts: &mut BTreeMap<K, Count>, key: K, change: impl Fn(&mut Count)) {
             let mut count = counts.remove(&key).unwrap_or_default();
             change(&mut count);
-            counts.extend((count != Count::default()).then_some((key, count)));
+            if count != Count::default() {
+                counts.insert(key, count);
+            }
         }
         let change =
             |count: &mut Count| change(if is_admitted { &mut count.running } else { &mut count.queued });
-        spec.pool.lineage().for_each(|pool| update(&mut self.pools, pool, change));
+        for pool in spec.pool.lineage() {
+            update(&mut self.pools, pool, change);
+        }
         update(&mut self.users, spec.user.clone(), change);
     }
 }
@@ -69,7 +74,8 @@ impl Allocator {
 
     /// Lets a framework in past any `max_running`, as one that has run before. Once let in, it stays in.
     pub fn admit(&mut self, id: FrameworkId) {
-        if let Some(framework) = self.frameworks.get_mut(&id).filter(|f| !f.is_admitted && !f.removed) {
+        let Some(framework) = self.frameworks.get_mut(&id) else { return };
+        if !framework.is_admitted && !framework.removed {
             framework.is_admitted = true;
             self.admission.leave(id, &framework.spec, false);
             self.admission.enter(id, &framework.spec, true);
@@ -81,9 +87,8 @@ impl Allocator {
         let framework = &self.frameworks[&id];
         let unsure = || self.is_recovering.then_some(Waiting::Recovering);
         let of_pool = self.tree.pools_above(framework.node).find_map(|pool| {
-            let (limit, path) = (self.tree.settings(pool).max_running?, self.tree.pool_path(pool));
-            let is_full = self.admission.in_pool(path).running >= limit;
-            is_full.then(|| Waiting::PoolJobLimit(path.clone(), limit)).or_else(unsure)
+            self.tree.settings(pool).max_running?;
+            self.full_pool(pool).or_else(unsure)
         });
         of_pool.or_else(|| {
             let user = &framework.spec.user;
@@ -91,5 +96,11 @@ impl Allocator {
             let is_full = self.admission.users.get(user).map_or(0, |count| count.running) >= limit;
             is_full.then(|| Waiting::UserJobLimit(user.clone(), limit)).or_else(unsure)
         })
+    }
+
+    /// The pool's `max_running`, if as many frameworks run in it already.
+    pub(super) fn full_pool(&self, pool: NodeId) -> Option<Waiting> {
+        let (limit, path) = (self.tree.settings(pool).max_running?, self.tree.pool_path(pool));
+        (self.admission.in_pool(path).running >= limit).then(|| Waiting::PoolJobLimit(path.clone(), limit))
     }
 }

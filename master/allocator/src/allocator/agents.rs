@@ -40,8 +40,8 @@ impl Allocator {
     fn suspend_sparing(&mut self, agent: AgentId, spared: &[OfferId]) -> Vec<Offer> {
         self.drop_earmarks(|earmark| earmark.is_on(agent));
         self.unlist(agent);
-        self.filters.new_round(agent).into_iter().for_each(|waiting| self.wake(waiting));
-        let offers = self.ledger.account(agent).into_iter().flat_map(|account| account.offers());
+        self.start_round(agent);
+        let offers = self.ledger.offers_on(agent).map(|offer| offer.id);
         let offers: Vec<_> = offers.filter(|offer| !spared.contains(offer)).collect();
         offers.into_iter().filter_map(|offer| self.close_with_gang(offer)).collect()
     }
@@ -59,7 +59,7 @@ impl Allocator {
         };
         let rescinded = if is_offered { Vec::new() } else { self.suspend_agent(agent) };
         self.ledger.set_draining(agent, is_draining);
-        if is_offered && self.index.rank(agent).is_none() {
+        if is_offered && !self.is_listed(agent) {
             self.list(agent);
         }
         rescinded
@@ -71,14 +71,13 @@ impl Allocator {
         self.preemptions.forget_agent(agent);
         self.faults.remove(&agent);
         let is_plain = self.ledger.account(agent).is_none_or(|account| account.spec.reservations.is_empty());
-        if let Some(account) =
-            self.with_audiences(is_plain, |allocator| allocator.ledger.close_account(agent))
-        {
+        let closed = self.with_audiences(is_plain, |allocator| allocator.ledger.close_account(agent));
+        if let Some(account) = closed {
             self.arrivals.remove(&account.arrival);
             if self.agents_by_name.get(&account.spec.name) == Some(&agent) {
                 self.agents_by_name.remove(&account.spec.name);
             }
-            for (framework, used) in account.used() {
+            for (framework, used) in account.used {
                 self.subtract_held(framework, used.quantities());
             }
         }
@@ -95,17 +94,17 @@ impl Allocator {
         reservations: Reservations,
         author: Option<FrameworkId>,
     ) -> Vec<Offer> {
-        let Some(account) = self.ledger.account(agent).filter(|it| it.spec.reservations != reservations)
-        else {
+        if self.ledger.account(agent).is_none_or(|account| account.spec.reservations == reservations) {
             return Vec::new();
-        };
-        let is_spared = |offer: &Offer| Some(offer.framework) == author && offer.cut.is_none();
-        let spared: Vec<_> =
-            account.offers().filter(|&id| self.ledger.offer(id).is_some_and(is_spared)).collect();
-        let was_listed = self.index.rank(agent).is_some();
+        }
+        let is_spared = |offer: &&Offer| Some(offer.framework) == author && offer.cut.is_none();
+        let spared: Vec<_> = self.ledger.offers_on(agent).filter(is_spared).map(|offer| offer.id).collect();
+        let was_listed = self.is_listed(agent);
         let rescinded = self.suspend_sparing(agent, &spared);
         self.with_audiences(false, |allocator| allocator.ledger.set_reservations(agent, reservations));
-        spared.into_iter().for_each(|offer| self.ledger.renew_volumes(offer));
+        for offer in spared {
+            self.ledger.renew_volumes(offer);
+        }
         if was_listed {
             self.list(agent);
         }
@@ -120,12 +119,9 @@ impl Allocator {
         let before: Vec<_> = self.ledger.audiences().cloned().collect();
         let outcome = change(self);
         if !self.ledger.audiences().eq(&before) {
-            self.frameworks
-                .keys()
-                .copied()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|id| self.follow_audience(id));
+            for id in self.frameworks.keys().copied().collect::<Vec<_>>() {
+                self.follow_audience(id);
+            }
         }
         outcome
     }
@@ -148,15 +144,20 @@ impl Allocator {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
         let mut outdated = Vec::new();
         for (&demand, want) in &mut framework.wants {
-            if let Some(need) = revise(demand, &self.shapes.get(want.shape).need) {
+            if let Some(need) = revise(demand, self.shapes.need(want.shape)) {
                 outdated.push(std::mem::replace(&mut want.shape, self.shapes.intern(need)));
-                (want.home, want.misfit) = Default::default();
+                want.home.take();
+                want.misfit = None;
             }
         }
         if !outdated.is_empty() {
-            framework.gangs.values().for_each(|gang| gang.capacity.set(None));
+            for gang in framework.gangs.values() {
+                gang.capacity.set(None);
+            }
             self.enrol(id);
-            outdated.into_iter().for_each(|shape| self.shapes.release(shape));
+            for shape in outdated {
+                self.shapes.release(shape);
+            }
         }
     }
 
@@ -167,7 +168,9 @@ impl Allocator {
         self.arrivals.remove(&self.ledger.set_arrival(agent, self.agents_version));
         self.arrivals.insert(self.agents_version, agent);
         self.place(agent);
-        self.ledger.account(agent).inspect(|account| self.shapes.note_capacity(account));
+        if let Some(account) = self.ledger.account(agent) {
+            self.shapes.note_capacity(account);
+        }
         self.grown.insert(agent);
         self.wake_hopeless();
     }
@@ -176,9 +179,8 @@ impl Allocator {
         self.agents_version += 1;
         self.changes += 1;
         self.index.remove(agent);
-        for pool in
-            self.ledger.account(agent).iter().flat_map(|it| it.spec.reservations.pools_with_resources())
-        {
+        let Some(account) = self.ledger.account(agent) else { return };
+        for pool in account.spec.reservations.pools_with_resources() {
             self.reserved.entry(pool.clone()).and_modify(|index| index.remove(agent));
             if self.reserved.get(pool).is_some_and(|index| index.len() == 0) {
                 self.reserved.remove(pool);
@@ -188,20 +190,25 @@ impl Allocator {
 
     /// Follows a change in what is free on an agent.
     pub(super) fn reindex(&mut self, agent: AgentId) {
-        if self.index.rank(agent).is_some() {
+        if self.is_listed(agent) {
             self.place(agent);
         }
     }
 
     fn place(&mut self, agent: AgentId) {
         let Some(account) = self.ledger.account(agent) else { return };
-        let room = Room { total: account.spec.total.quantities(), free: account.free.quantities() };
-        let rank = self.policy.placement.rank(&room);
+        let view = Room { total: account.spec.total.quantities(), free: account.free.quantities() };
+        let rank = self.policy.placement.rank(&view);
         for pool in account.spec.reservations.pools_with_resources() {
             let index = self.reserved.entry(pool.clone()).or_default();
             index.insert(agent, rank.clone(), account.room(Some(pool)).quantities().clone());
         }
         self.index.insert(agent, rank, account.room(None).quantities().clone());
+    }
+
+    /// Whether the agent can be offered: it is connected, not draining, and has no fault.
+    pub(super) fn is_listed(&self, agent: AgentId) -> bool {
+        self.index.rank(agent).is_some()
     }
 
     /// Where to search, in order. Reserved room comes first, as it is of no use to anybody else.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Resources, Time, doubled};
 
 use super::Allocator;
+use crate::framework::{Declines, Framework};
 use crate::ledger::{self, Offer, Shortfall};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
@@ -32,24 +33,27 @@ impl Allocator {
         filter: Filter,
         now: Time,
     ) -> Result<Vec<Result<Resources, Box<Shortfall>>>, StaleOffer> {
+        let is_own = |offer: &Offer| {
+            (offer.framework, offer.agent) == (framework, agent) && self.rest_of_gang(offer).is_empty()
+        };
         let is_valid = |(index, id): (usize, &OfferId)| {
-            let offer = self.ledger.offer(*id);
-            offer.is_some_and(|offer| {
-                (offer.framework, offer.agent) == (framework, agent) && self.rest_of_gang(offer).is_empty()
-            }) && !offers[..index].contains(id)
+            self.ledger.offer(*id).is_some_and(is_own) && !offers[..index].contains(id)
         };
         if !offers.iter().enumerate().all(is_valid) {
-            offers.iter().for_each(|&offer| self.decline(framework, offer, Filter::Brief, now));
+            for &offer in offers {
+                self.decline(framework, offer, Filter::Brief, now);
+            }
             return Err(StaleOffer);
         }
 
         let (mut left, mut taken) = (Resources::default(), Resources::default());
-        offers
-            .iter()
-            .filter_map(|&offer| self.ledger.offer(offer))
-            .for_each(|offer| left += &offer.resources);
+        for offer in offers.iter().filter_map(|&offer| self.ledger.offer(offer)) {
+            left += &offer.resources;
+        }
         let grants: Vec<_> = requests.into_iter().map(|request| ledger::take(&mut left, request)).collect();
-        grants.iter().flatten().for_each(|grant| taken += grant);
+        for grant in grants.iter().flatten() {
+            taken += grant;
+        }
         if left.is_empty() && !taken.is_empty() {
             self.use_up((framework, agent), offers, &taken);
             return Ok(grants);
@@ -57,7 +61,9 @@ impl Allocator {
 
         let closed: Vec<_> = offers.iter().filter_map(|&offer| self.answer(offer)).collect();
         if taken.is_empty() {
-            closed.iter().for_each(|offer| self.note_refusal(offer, filter, now));
+            for offer in &closed {
+                self.note_refusal(offer, filter, now);
+            }
         } else {
             self.charge(framework, agent, &taken).expect("what the offers held is free again");
             self.note_acceptance(framework, agent);
@@ -65,7 +71,9 @@ impl Allocator {
         if !left.is_empty() {
             let one_per_demand: BTreeMap<_, _> =
                 closed.iter().map(|offer| (offer.cut.map(|cut| cut.demand), offer)).collect();
-            one_per_demand.values().for_each(|offer| self.filters.add(offer, left.clone(), filter, now));
+            for offer in one_per_demand.values() {
+                self.filters.add(offer, left.clone(), filter, now);
+            }
         }
         Ok(grants)
     }
@@ -73,7 +81,9 @@ impl Allocator {
     /// The usual answer. It changes neither what the framework holds nor what is free, so nothing is ranked again.
     fn use_up(&mut self, (id, agent): (FrameworkId, AgentId), offers: &[OfferId], all: &Resources) {
         for &offer in offers {
-            self.ledger.close_offer(offer).inspect(|offer| self.count_as_unmet(offer));
+            if let Some(closed) = self.ledger.close_offer(offer) {
+                self.count_as_unmet(&closed);
+            }
         }
         self.ledger.charge(id, agent, all).expect("what the offers held is free again");
         self.frameworks.modify(id, |framework| framework.strikes = 0);
@@ -84,7 +94,13 @@ impl Allocator {
 
     fn note_acceptance(&mut self, id: FrameworkId, agent: AgentId) {
         self.note_launch(id);
-        self.filters.new_round(agent).into_iter().for_each(|waiting| self.wake(waiting));
+        self.start_round(agent);
+    }
+
+    /// Lets the open frameworks that have declined the agent be offered it again.
+    pub(super) fn start_round(&mut self, agent: AgentId) {
+        let decliners = self.filters.new_round(agent);
+        self.wake_all(decliners);
     }
 
     /// Takes an offer back, with the rest of its gang, and sets a filter. A stale offer is ignored.
@@ -114,9 +130,8 @@ impl Allocator {
             self.alarms.pop_first();
             self.enrol(id);
         }
-        let due: Vec<_> =
-            self.ledger.offers().take_while(|offer| offer.expires <= now).map(|offer| offer.id).collect();
-        let mut expired: Vec<_> = due.into_iter().filter_map(|offer| self.close_offer(offer)).collect();
+        let due = self.ledger.offers().take_while(|offer| offer.expires <= now);
+        let mut expired = self.close_offers(due.map(|offer| offer.id).collect());
         for offer in &expired {
             self.note_refusal(offer, Filter::Brief, now);
             self.back_off(offer.framework, now);
@@ -126,9 +141,8 @@ impl Allocator {
     }
 
     fn back_off(&mut self, id: FrameworkId, now: Time) {
-        if let Some(framework) =
-            self.frameworks.get_mut(&id).filter(|framework| framework.backed_off.is_none())
-        {
+        let Some(framework) = self.frameworks.get_mut(&id) else { return };
+        if framework.backed_off.is_none() {
             let until = now + doubled(FIRST_BACK_OFF, framework.strikes).min(LONGEST_BACK_OFF);
             framework.strikes = framework.strikes.saturating_add(1);
             framework.backed_off = Some(until);
@@ -142,9 +156,7 @@ impl Allocator {
             return self.filters.note_asked(offer.framework, offer.agent);
         }
         let id = offer.framework;
-        let Some(declines) = self.frameworks.get_mut(&id).map(|framework| &mut framework.declines) else {
-            return;
-        };
+        let Some(Framework { declines, .. }) = self.frameworks.get_mut(&id) else { return };
         let is_waste = std::mem::take(&mut declines.was_favoured);
         // With no filter, it only says that the demand has been met meanwhile.
         if is_waste || filter != Filter::For(Duration::ZERO) {
@@ -162,7 +174,7 @@ impl Allocator {
     }
 
     pub(super) fn note_launch(&mut self, id: FrameworkId) {
-        self.frameworks.modify(id, |framework| framework.declines = Default::default());
+        self.frameworks.modify(id, |framework| framework.declines = Declines::default());
     }
 
     /// Closes an offer that its framework answered in time.
@@ -182,10 +194,13 @@ impl Allocator {
         self.frameworks.contains_key(&offer.framework).then_some(offer)
     }
 
+    pub(super) fn close_offers(&mut self, offers: Vec<OfferId>) -> Vec<Offer> {
+        offers.into_iter().filter_map(|offer| self.close_offer(offer)).collect()
+    }
+
     fn count_as_unmet(&mut self, closed: &Offer) {
         if let Some(cut) = closed.cut
-            && let Some(want) =
-                self.frameworks.get_mut(&closed.framework).and_then(|it| it.want_mut(cut.demand))
+            && let Some(want) = self.want_mut(closed.framework, cut.demand)
         {
             want.offered -= cut.tasks;
             self.enrol(closed.framework);

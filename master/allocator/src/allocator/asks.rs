@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources, Time};
 
 use super::Allocator;
-use super::earmarks::Place;
+use super::earmarks::{Place, tasks_in};
 use crate::account::Account;
 use crate::amounts::{add_tasks, coverage, largest_fraction, minus};
 use crate::shapes::{Requirements, ShapeId};
@@ -54,7 +54,7 @@ impl Allocator {
         let gang = framework.gangs.get(&demand);
         let members = |&demand: &DemandId| {
             let want = &framework.wants[&Some(demand)];
-            let need = &self.shapes.get(want.shape).need;
+            let need = self.shapes.need(want.shape);
             let resources = need.task.as_ref().expect("a declared demand has a shape");
             Members { demand, count: gang.map_or(1, |_| want.tasks), shape: want.shape, need, resources }
         };
@@ -65,9 +65,9 @@ impl Allocator {
             Reverse((members.need.is_constrained(), largest_fraction(shape, self.ledger.total(), shape)))
         });
         let mut total = Quantities::default();
-        members
-            .iter()
-            .for_each(|members| add_tasks(&mut total, members.resources.quantities(), members.count));
+        for members in &members {
+            add_tasks(&mut total, members.resources.quantities(), members.count);
+        }
         Ask { framework: id, node: framework.node, demand, is_gang: gang.is_some(), members, total }
     }
 
@@ -75,10 +75,8 @@ impl Allocator {
     pub(super) fn waiting_asks(&self, id: FrameworkId, now: Time) -> impl Iterator<Item = Ask<'_>> {
         let framework = &self.frameworks[&id];
         let is_waiting = framework.is_waiting(now);
-        let asks = framework
-            .asks()
-            .filter_map(move |(demand, _)| Some(self.ask(id, demand.filter(|_| is_waiting)?)));
-        asks.filter(|ask| self.could_ever_fit(ask))
+        let demands = framework.asks().filter(move |_| is_waiting).filter_map(|(demand, _)| demand);
+        demands.map(move |demand| self.ask(id, demand)).filter(|ask| self.could_ever_fit(ask))
     }
 
     /// How many more times the framework wants the ask.
@@ -107,9 +105,8 @@ impl Allocator {
     pub(super) fn has_home(&self, id: FrameworkId, members: &Members<'_>) -> bool {
         let framework = &self.frameworks[&id];
         let known = &framework.wants[&Some(members.demand)].home;
-        let suits = |agent: &AgentId| {
-            let account = self.index.rank(*agent).and(self.ledger.account(*agent));
-            account.is_some_and(|it| it.spec.serves(&framework.spec.user) && members.need.fits_when_idle(it))
+        let suits = |&agent: &AgentId| {
+            self.ledger.account(agent).is_some_and(|account| self.could_host(id, members, agent, account))
         };
         let home = match known.get() {
             (version, home) if version == self.agents_version => home,
@@ -122,12 +119,31 @@ impl Allocator {
         home.is_some()
     }
 
+    /// Whether the agent can be offered to the framework, and could hold one of these tasks if it were idle.
+    fn could_host(&self, id: FrameworkId, members: &Members<'_>, agent: AgentId, account: &Account) -> bool {
+        self.is_listed(agent)
+            && members.need.fits_when_idle(account)
+            && account.spec.serves(&self.frameworks[&id].spec.user)
+    }
+
+    /// Whether one of these tasks would be offered on the agent once capacity had been freed there.
+    pub(super) fn could_offer(
+        &self,
+        id: FrameworkId,
+        task: &Members<'_>,
+        agent: AgentId,
+        account: &Account,
+    ) -> bool {
+        self.could_host(id, task, agent, account)
+            && self.may_offer((id, Some(task.demand), agent), task.need, account)
+    }
+
     /// How many members the agents could hold when idle.
     pub(super) fn gang_capacity(&self, ask: &Ask<'_>) -> u64 {
         let known = &self.frameworks[&ask.framework].gangs[&ask.demand].capacity;
         let capacity = match known.get() {
             Some((version, capacity)) if version == self.agents_version => capacity,
-            _ => self.plan(ask, Aim::Ever, |_| true).iter().map(|place| place.members.len() as u64).sum(),
+            _ => tasks_in(&self.plan(ask, Aim::Ever, |_| true)),
         };
         known.set(Some((self.agents_version, capacity)));
         capacity
@@ -141,24 +157,19 @@ impl Allocator {
             let score = |agent: AgentId, account: &Account, place: Option<&Place>| {
                 let mut unplanned = members.need.capacity(account).clone();
                 let planned =
-                    place.map_or(Some(Resources::default()), |place| unplanned.take(&place.need))?;
+                    place.map_or(Some(Resources::default()), |place| unplanned.take(&place.resources))?;
                 let mut capacity = unplanned.quantities().clone();
                 if aim != Aim::Ever {
                     capacity -= &account.promised;
                 }
                 let free = minus(members.need.room(account).quantities(), planned.quantities());
                 let covered = if aim == Aim::Soonest { coverage(&free, shape) } else { 0 };
-                (capacity.contains(shape) && unplanned.contains(members.resources)).then_some((
-                    covered,
-                    Reverse(capacity),
-                    Reverse(agent),
-                ))
+                let fits = capacity.contains(shape) && unplanned.contains(members.resources);
+                fits.then_some((covered, Reverse(capacity), Reverse(agent)))
             };
             let suits = |&(agent, account): &(AgentId, &Account)| {
-                self.index.rank(agent).is_some()
-                    && allowed(agent)
-                    && members.need.fits_when_idle(account)
-                    && account.spec.serves(&self.frameworks[&ask.framework].spec.user)
+                allowed(agent)
+                    && self.could_host(ask.framework, members, agent, account)
                     && (aim == Aim::Ever
                         || !self.filters.hides(ask.framework, Some(members.demand), agent, members.resources))
             };
@@ -169,9 +180,11 @@ impl Allocator {
                 let Some((.., Reverse(agent))) = best.pop() else { break };
                 let place = places.entry(agent).or_insert_with(|| Place::new(agent));
                 place.add(members);
-                best.extend(
-                    self.ledger.account(agent).and_then(|account| score(agent, account, Some(place))),
-                );
+                if let Some(score) =
+                    self.ledger.account(agent).and_then(|account| score(agent, account, Some(place)))
+                {
+                    best.push(score);
+                }
             }
         }
         places.into_values().collect()

@@ -6,7 +6,7 @@ use tender_protocol::messages::scheduler::Level;
 use tender_protocol::{Demand, DemandId, FrameworkId, Invalid, OfferId, Time, Version};
 
 use super::Allocator;
-use crate::framework::{DeclaredDemand, Framework};
+use crate::framework::{DeclaredDemand, Framework, GangState};
 use crate::shapes::Requirements;
 use crate::{FrameworkSpec, Offer};
 
@@ -46,7 +46,7 @@ impl Allocator {
             DemandChange::Level(level) => self.set_level(id, level, now),
             DemandChange::Withdraw(demand) => self.withdraw(id, demand),
             DemandChange::Open => self.open(id, now),
-            DemandChange::Suppress => self.suppress(id),
+            DemandChange::Suppress => self.set_suppressed(id, true),
             DemandChange::Revive => self.revive(id),
         }
     }
@@ -58,8 +58,10 @@ impl Allocator {
             earmark.framework == id || agents.iter().any(|&agent| earmark.is_on(agent))
         });
         self.ledger.set_pool(id, Some(spec.pool.clone()));
-        agents.iter().for_each(|&agent| self.reindex(agent));
-        self.grown.extend(agents);
+        for agent in agents {
+            self.reindex(agent);
+            self.grown.insert(agent);
+        }
 
         let (old, new) = (self.frameworks[&id].node, self.tree.add(id, &spec));
         let held = self.tree.held(old).clone();
@@ -88,8 +90,7 @@ impl Allocator {
 
     /// Ends a framework's offers with no filter, and returns them to be rescinded.
     pub fn take_back_offers(&mut self, id: FrameworkId) -> Vec<Offer> {
-        let offers: Vec<_> = self.ledger.offers_to(id).map(|offer| offer.id).collect();
-        offers.into_iter().filter_map(|offer| self.close_offer(offer)).collect()
+        self.close_offers(self.ledger.offers_to(id).map(|offer| offer.id).collect())
     }
 
     fn end_back_off(&mut self, id: FrameworkId) {
@@ -128,21 +129,18 @@ impl Allocator {
     ) -> Result<(), Invalid> {
         demand.check()?;
         self.check_count(id, &[demand_id])?;
-        let Some(framework) = self.frameworks.get(&id) else { return Ok(()) };
+        let Some(framework) = self.frameworks.get_mut(&id) else { return Ok(()) };
         let need = Requirements::of(&demand, self.ledger.audience(&framework.spec.pool));
-        let old = framework.wants.get(&Some(demand_id)).filter(|old| old.gang.is_none());
-        if old.is_some_and(|old| self.shapes.get(old.shape).need == need) {
-            // Stating it again, or with other preferences, costs it neither its wait nor the room held for it.
-            self.frameworks.modify(id, |framework| {
-                framework.wants.entry(Some(demand_id)).and_modify(|want| want.preferred = demand.preferred);
-            });
+        let old = framework.want_mut(demand_id).filter(|old| old.gang.is_none());
+        if let Some(old) = old.filter(|old| *self.shapes.need(old.shape) == need) {
+            // Stating it again, or with other preferences, costs it neither its wait nor the capacity held for it.
+            old.preferred = demand.preferred;
             self.filters.lift_brief(id);
             self.set_level(id, Level { demand: demand_id, tasks: demand.tasks }, now);
             return Ok(());
         }
         self.remove_wants(id, |key| key.is_none_or(|other| other == demand_id));
-        let cuts = self.ledger.offers_to(id).filter_map(|offer| offer.cut);
-        let offered = cuts.filter(|cut| cut.demand == demand_id).map(|cut| cut.tasks).sum();
+        let offered = self.ledger.tasks_offered(id, Some(demand_id));
         let want = DeclaredDemand::new(self.shapes.intern(need), demand.tasks, demand.preferred, now);
         self.add_wants(id, [(Some(demand_id), DeclaredDemand { offered, ..want })]);
         Ok(())
@@ -172,23 +170,22 @@ impl Allocator {
         Demand::check_count(declared.flatten().filter(|other| !new.contains(other)).count() + new.len())
     }
 
+    pub(super) fn want_mut(&mut self, id: FrameworkId, demand: DemandId) -> Option<&mut DeclaredDemand> {
+        self.frameworks.get_mut(&id)?.want_mut(demand)
+    }
+
     /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
     pub(crate) fn open(&mut self, id: FrameworkId, now: Time) {
-        if let Some(framework) = self.frameworks.get(&id) {
-            let need = Requirements {
-                audience: self.ledger.audience(&framework.spec.pool),
-                ..Requirements::default()
-            };
-            self.remove_wants(id, |_| true);
-            let want = DeclaredDemand::new(self.shapes.intern(need), u64::MAX, Vec::new(), now);
-            self.add_wants(id, [(None, want)]);
-        }
+        let Some(framework) = self.frameworks.get(&id) else { return };
+        let audience = self.ledger.audience(&framework.spec.pool);
+        self.remove_wants(id, |_| true);
+        let shape = self.shapes.intern(Requirements { audience, ..Requirements::default() });
+        self.add_wants(id, [(None, DeclaredDemand::new(shape, u64::MAX, Vec::new(), now))]);
     }
 
     /// Changes how many tasks a demand is for. A gang's stay as they are.
     pub(crate) fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
-        let want = self.frameworks.get_mut(&id).and_then(|framework| framework.want_mut(level.demand));
-        if let Some(want) = want.filter(|want| want.gang.is_none()) {
+        if let Some(want) = self.want_mut(id, level.demand).filter(|want| want.gang.is_none()) {
             if want.unmet() == 0 {
                 want.since = now;
             }
@@ -204,12 +201,7 @@ impl Allocator {
         self.remove_wants(id, |key| key == Some(demand));
     }
 
-    /// Makes no more offers to the framework. Those that it has stay valid.
-    pub(crate) fn suppress(&mut self, id: FrameworkId) {
-        self.set_suppressed(id, true);
-    }
-
-    /// Undoes [`Allocator::suppress`], and lifts the framework's filters. It also ends the back-off of an open one,
+    /// Undoes [`DemandChange::Suppress`], and lifts the framework's filters. It also ends the back-off of an open one,
     /// which has no other way to say that it has work again.
     pub(crate) fn revive(&mut self, id: FrameworkId) {
         if self.frameworks.get(&id).is_some_and(|framework| framework.wants.contains_key(&None)) {
@@ -217,22 +209,6 @@ impl Allocator {
         }
         self.filters.lift_all(id);
         self.set_suppressed(id, false);
-    }
-
-    pub(crate) fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
-        let Some(framework) = self.frameworks.get(&id) else { return false };
-        let audience = self.ledger.audience(&framework.spec.pool);
-        let shape = self.shapes.intern(Requirements::of(&demand, audience));
-        let home =
-            self.best_agent(self.shapes.get(shape), |_, account| account.spec.serves(&framework.spec.user));
-        self.shapes.release(shape);
-        home.is_some()
-    }
-
-    /// How many tasks the framework has declared and not launched.
-    pub(crate) fn pending(&self, id: FrameworkId) -> u64 {
-        let wants = self.frameworks.get(&id).into_iter().flat_map(|framework| &framework.wants);
-        wants.filter(|(demand, _)| demand.is_some()).fold(0, |sum, (_, want)| sum.saturating_add(want.tasks))
     }
 
     fn set_suppressed(&mut self, id: FrameworkId, suppressed: bool) {
@@ -255,9 +231,9 @@ impl Allocator {
     /// A gang goes whole.
     pub(super) fn remove_wants(&mut self, id: FrameworkId, removed: impl Fn(Option<DemandId>) -> bool) {
         let Some(framework) = self.frameworks.get(&id) else { return };
-        let touched =
-            framework.gangs.iter().filter(|(_, gang)| gang.demands.iter().any(|&d| removed(Some(d))));
-        let gangs: Vec<_> = touched.map(|(&gang, _)| gang).collect();
+        let is_touched = |gang: &GangState| gang.demands.iter().any(|&demand| removed(Some(demand)));
+        let gangs = framework.gangs.iter().filter(|(_, gang)| is_touched(gang));
+        let gangs: Vec<_> = gangs.map(|(&gang, _)| gang).collect();
         let members: Vec<_> = gangs.into_iter().flat_map(|gang| self.disband(id, gang)).collect();
         let is_removed =
             |key: Option<DemandId>| removed(key) || key.is_some_and(|key| members.contains(&key));
@@ -266,6 +242,8 @@ impl Allocator {
         let framework = self.frameworks.get_mut(&id).expect("it was just read");
         let wants: Vec<_> = framework.wants.extract_if(.., |&key, _| is_removed(key)).collect();
         self.enrol(id);
-        wants.into_iter().for_each(|(_, want)| self.shapes.release(want.shape));
+        for (_, want) in wants {
+            self.shapes.release(want.shape);
+        }
     }
 }

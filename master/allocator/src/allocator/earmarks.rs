@@ -3,12 +3,12 @@
 //! What the active earmarks need on an agent never adds up to more than the agent has. So all of them are
 //! complete once the tasks there have ended, and none can wait for another.
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, Kind, Quantities, Resources, Time};
+use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, Quantities, Resources, Time};
 
 use super::Allocator;
-use super::asks::Members;
+use super::asks::{Ask, Members};
 use super::pass::Drafts;
-use crate::amounts::{least, plus};
+use crate::amounts::{least, plus, sum};
 
 pub(super) struct HeldCapacity {
     pub(super) framework: FrameworkId,
@@ -26,18 +26,18 @@ pub(super) struct HeldCapacity {
 pub(super) struct Place {
     pub(super) agent: AgentId,
     pub(super) members: Vec<DemandId>,
-    pub(super) need: Resources,
+    pub(super) resources: Resources,
     got: Resources,
 }
 
 impl Place {
     pub(super) fn new(agent: AgentId) -> Self {
-        Place { agent, members: Vec::new(), need: Resources::default(), got: Resources::default() }
+        Place { agent, members: Vec::new(), resources: Resources::default(), got: Resources::default() }
     }
 
     pub(super) fn add(&mut self, members: &Members<'_>) {
         self.members.push(members.demand);
-        self.need += members.resources;
+        self.resources += members.resources;
     }
 
     pub(super) fn got(&self) -> &Quantities {
@@ -45,75 +45,78 @@ impl Place {
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        self.got.contains(&self.need)
+        self.got.contains(&self.resources)
     }
 }
 
 impl HeldCapacity {
-    pub(super) fn new(
-        framework: FrameworkId,
-        demand: DemandId,
-        places: Vec<Place>,
-        reserved: Quantities,
-    ) -> Self {
-        HeldCapacity { framework, demand, places, reserved, is_active: false }
+    pub(super) fn new(ask: &Ask<'_>, places: Vec<Place>, reserved: Quantities) -> Self {
+        HeldCapacity { framework: ask.framework, demand: ask.demand, places, reserved, is_active: false }
+    }
+
+    pub(super) fn agents(&self) -> impl Iterator<Item = AgentId> {
+        self.places.iter().map(|place| place.agent)
     }
 
     pub(super) fn is_on(&self, agent: AgentId) -> bool {
-        self.places.iter().any(|place| place.agent == agent)
+        self.agents().any(|own| own == agent)
     }
 
     pub(super) fn is_complete(&self) -> bool {
         !self.places.is_empty() && self.places.iter().all(Place::is_complete)
     }
 
-    pub(super) fn need(&self) -> Quantities {
-        self.places.iter().fold(Quantities::default(), |sum, place| plus(&sum, place.need.quantities()))
+    /// What it will hold once it is complete.
+    pub(super) fn total(&self) -> Quantities {
+        sum(self.places.iter().map(|place| place.resources.quantities()))
     }
 
     pub(super) fn got(&self) -> Quantities {
-        self.places.iter().fold(Quantities::default(), |sum, place| plus(&sum, place.got()))
+        sum(self.places.iter().map(Place::got))
     }
 }
 
 /// As much of `need` as is `free`. Ports and volumes are taken only with all the rest, and nothing is while
 /// another has a volume.
-fn portion(need: &Resources, free: &Resources) -> Resources {
-    if free.contains(need) {
-        return need.clone();
+fn portion(resources: &Resources, free: &Resources) -> Resources {
+    if free.contains(resources) {
+        return resources.clone();
     }
-    if !free.volumes().is_superset(need.volumes()) {
+    if !free.volumes().is_superset(resources.volumes()) {
         return Resources::default();
     }
-    let there = least(need.quantities(), free.quantities());
-    let parts = there.iter().filter(|(kind, _)| *kind != Kind::Ports);
-    parts.fold(Resources::default(), |sum, (kind, amount)| sum.with(kind, amount))
+    Resources::from(least(resources.quantities(), free.quantities())).with(Kind::Ports, Amount::ZERO)
+}
+
+/// How many tasks the places are for.
+pub(super) fn tasks_in(places: &[Place]) -> u64 {
+    places.iter().map(|place| place.members.len() as u64).sum()
 }
 
 impl Allocator {
     /// Whether the places can be promised beside those that are.
     pub(super) fn can_promise(&self, id: FrameworkId, places: &[Place]) -> bool {
+        let pool = Some(&self.frameworks[&id].spec.pool);
         places.iter().all(|place| {
-            self.ledger.account(place.agent).is_some_and(|account| {
-                account
-                    .capacity(Some(&self.frameworks[&id].spec.pool))
-                    .quantities()
-                    .contains(&plus(&account.promised, place.need.quantities()))
-            })
+            let Some(account) = self.ledger.account(place.agent) else { return false };
+            account
+                .capacity(pool)
+                .quantities()
+                .contains(&plus(&account.promised, place.resources.quantities()))
         })
     }
 
     /// How much of the places is free now.
     pub(super) fn within_reach(&self, id: FrameworkId, places: &[Place]) -> Quantities {
-        let free = |place: &Place| Some(portion(&place.need, self.ledger.room(id, place.agent)?));
+        let free = |place: &Place| Some(portion(&place.resources, self.ledger.room(id, place.agent)?));
         places.iter().filter_map(free).fold(Quantities::default(), |sum, free| plus(&sum, free.quantities()))
     }
 
     pub(super) fn activate(&mut self, earmark: &mut HeldCapacity) {
         earmark.is_active = true;
-        self.tree.reserve(self.frameworks[&earmark.framework].node, &earmark.reserved);
+        self.tree.update_reserved(self.frameworks[&earmark.framework].node, |sum| *sum += &earmark.reserved);
         for place in &mut earmark.places {
-            self.ledger.promise(place.agent, place.need.quantities());
+            *self.ledger.promised_mut(place.agent) += place.resources.quantities();
             self.gather(earmark.framework, place);
         }
     }
@@ -121,41 +124,43 @@ impl Allocator {
     /// Adds to an active place what has come free.
     pub(super) fn gather(&mut self, id: FrameworkId, place: &mut Place) {
         self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.got));
-        let free = self.ledger.room(id, place.agent).expect("an earmark's agents have accounts");
-        place.got = self.ledger.set_aside(id, place.agent, &portion(&place.need, free));
+        let free =
+            self.ledger.room(id, place.agent).expect("capacity is held only on agents that have accounts");
+        place.got = self.ledger.set_aside(id, place.agent, &portion(&place.resources, free));
         self.reindex(place.agent);
     }
 
     /// Frees its room without telling anybody, for a caller that is about to take it again.
     pub(super) fn deactivate(&mut self, earmark: &mut HeldCapacity) {
         if std::mem::take(&mut earmark.is_active) {
-            self.tree.unreserve(self.frameworks[&earmark.framework].node, &earmark.reserved);
+            self.tree
+                .update_reserved(self.frameworks[&earmark.framework].node, |sum| *sum -= &earmark.reserved);
             for place in &mut earmark.places {
-                self.ledger.unpromise(place.agent, place.need.quantities());
+                *self.ledger.promised_mut(place.agent) -= place.resources.quantities();
                 self.ledger.put_back(earmark.framework, place.agent, &std::mem::take(&mut place.got));
                 self.reindex(place.agent);
             }
         }
     }
 
-    /// Lets those who wait know that an earmark's room is free.
-    pub(super) fn announce(&mut self, earmark: &HeldCapacity) {
-        self.grown.extend(earmark.places.iter().map(|place| place.agent));
-        self.wake_limited(self.frameworks[&earmark.framework].node, usize::MAX);
+    /// Lets those who wait know that capacity which a framework held on these agents is free.
+    pub(super) fn announce(&mut self, id: FrameworkId, agents: impl IntoIterator<Item = AgentId>) {
+        self.grown.extend(agents);
+        self.wake_limited(self.frameworks[&id].node, usize::MAX);
     }
 
     pub(super) fn loosen(&mut self, earmark: &mut HeldCapacity) {
         if earmark.is_active {
             self.deactivate(earmark);
-            self.announce(earmark);
+            self.announce(earmark.framework, earmark.agents());
         }
     }
 
     /// Ends the holds and claims that are `dropped`.
     pub(super) fn drop_earmarks(&mut self, dropped: impl Fn(&HeldCapacity) -> bool) {
-        let mut earmarks = self.holds.extract(&dropped);
-        earmarks.extend(self.preemptions.claims.extract_if(.., |earmark| dropped(earmark)));
-        for mut earmark in earmarks {
+        let mut ended = self.holds.extract(&dropped);
+        ended.extend(self.preemptions.claims.extract_if(.., |claim| dropped(claim)));
+        for mut earmark in ended {
             self.loosen(&mut earmark);
             self.wake(earmark.framework);
         }
@@ -179,15 +184,13 @@ impl Allocator {
 
     /// Offers places whose room is free.
     pub(super) fn offer_places(&mut self, id: FrameworkId, places: &[Place], drafts: &mut Drafts, now: Time) {
-        let wants = &self.frameworks[&id].wants;
-        let member = |agent, demand| {
-            let task = self.shapes.get(wants[&Some(demand)].shape).need.task.clone();
-            (agent, demand, task.expect("a declared demand has a shape"))
-        };
-        let mut members: Vec<_> = places
-            .iter()
-            .flat_map(|place| place.members.iter().map(|&demand| member(place.agent, demand)))
-            .collect();
+        let mut members = Vec::new();
+        for place in places {
+            for &demand in &place.members {
+                let task = self.shapes.need(self.frameworks[&id].wants[&Some(demand)].shape).task.clone();
+                members.push((place.agent, demand, task.expect("a declared demand has a shape")));
+            }
+        }
         // One that takes any port must not take one that another names.
         members.sort_by_key(|(.., resources)| resources.ports().count() == 0);
         for (agent, demand, resources) in members {

@@ -7,7 +7,7 @@ use tender_protocol::{FrameworkId, Quantities};
 
 use super::Allocator;
 use crate::amounts::{add_tasks, least};
-use crate::framework::{DeclaredDemand, Enrolled, Framework};
+use crate::framework::{Enrolled, Framework};
 use crate::shapes::Requirements;
 use crate::tree::{NodeId, SubtreeDemand};
 
@@ -25,19 +25,26 @@ impl Allocator {
         let wants = framework.unmet().filter(|_| framework.takes_offers());
         let shapes: Enrolled = wants.map(|(_, want)| want.shape).collect();
         let is_wanting = !shapes.is_empty();
-        match is_wanting && !framework.wants.contains_key(&None) {
-            true => self.wanting.insert(id),
-            false => self.wanting.remove(&id),
-        };
+        if is_wanting && !framework.wants.contains_key(&None) {
+            self.wanting.insert(id);
+        } else {
+            self.wanting.remove(&id);
+        }
         self.list_under(id, shapes, false);
         self.restate_appetite(id);
         self.set_active(id, is_wanting);
     }
 
+    pub(super) fn wake_all(&mut self, frameworks: impl IntoIterator<Item = FrameworkId>) {
+        for id in frameworks {
+            self.wake(id);
+        }
+    }
+
     pub(super) fn park(&mut self, id: FrameworkId) {
         let framework = &self.frameworks[&id];
-        let (node, mut shapes, mut groups, mut has_hope) =
-            (framework.node, Enrolled::new(), Vec::new(), false);
+        let (mut shapes, mut has_hope) = (Enrolled::new(), false);
+        let (node, mut groups) = (framework.node, Vec::new());
         for (demand, want) in framework.asks() {
             let Some(demand) = demand else {
                 // Limits cut an open framework's offers down, so any that eases may make one worth while.
@@ -55,7 +62,9 @@ impl Allocator {
                 None => shapes.extend(ask.members.iter().map(|member| member.shape)),
             }
         }
-        groups.into_iter().for_each(|group| _ = self.limited.entry(group).or_default().insert(id));
+        for group in groups {
+            self.limited.entry(group).or_default().insert(id);
+        }
         self.list_under(id, shapes, true);
         self.tree.set_appetite(node, None);
         self.set_active(id, has_hope);
@@ -75,17 +84,12 @@ impl Allocator {
         let (_, first) = framework.unmet().next().filter(|_| framework.takes_offers())?;
         let mut wanted = Quantities::default();
         for (_, want) in framework.unmet() {
-            let shape = self.shapes.get(want.shape).need.quantities();
+            let shape = self.shapes.need(want.shape).quantities();
             add_tasks(&mut wanted, shape.unwrap_or(self.ledger.total()), shape.map_or(1, |_| want.unmet()));
         }
-        let next = self.shapes.get(first.shape).need.quantities().cloned();
-        Some(SubtreeDemand {
-            wanted,
-            next,
-            least: self.least_need(framework),
-            since: first.since,
-            gathered: self.holds.gathered_for(id),
-        })
+        let next = self.shapes.need(first.shape).quantities().cloned();
+        let least = self.least_need(framework);
+        Some(SubtreeDemand { wanted, next, least, since: first.since, gathered: self.holds.gathered_for(id) })
     }
 
     /// Nothing where no limit could make use of it.
@@ -93,14 +97,9 @@ impl Allocator {
         if self.tree.bounding_groups(framework.node).next().is_none() {
             return Quantities::default();
         }
-        let need = |want: &DeclaredDemand| {
-            self.shapes.get(want.shape).need.quantities().cloned().unwrap_or_else(Requirements::least_useful)
-        };
-        framework
-            .unmet()
-            .map(|(_, want)| need(want))
-            .reduce(|one, other| least(&one, &other))
-            .unwrap_or_default()
+        let tasks = framework.unmet().map(|(_, want)| self.shapes.need(want.shape).quantities());
+        let tasks = tasks.map(|task| task.cloned().unwrap_or_else(Requirements::least_useful));
+        tasks.reduce(|one, other| least(&one, &other)).unwrap_or_default()
     }
 
     fn list_under(&mut self, id: FrameworkId, shapes: Enrolled, parked: bool) {
@@ -109,8 +108,12 @@ impl Allocator {
         if !std::mem::replace(&mut framework.is_parked, parked) && !parked && framework.enrolled == shapes {
             return;
         }
-        framework.enrolled.iter().for_each(|&shape| self.shapes.leave(shape, id));
-        shapes.iter().for_each(|&shape| self.shapes.enrol(shape, id, parked));
+        for &shape in &framework.enrolled {
+            self.shapes.leave(shape, id);
+        }
+        for &shape in &shapes {
+            self.shapes.enrol(shape, id, parked);
+        }
         framework.enrolled = shapes;
     }
 
@@ -126,16 +129,18 @@ impl Allocator {
         if !self.limited.is_empty() {
             let groups = self.tree.path(framework).skip(1).take(levels);
             let woken: Vec<_> = groups.filter_map(|group| self.limited.remove(&group)).flatten().collect();
-            woken.into_iter().for_each(|id| self.wake(id));
+            self.wake_all(woken);
         }
     }
 
     pub(super) fn wake_all_limited(&mut self) {
-        std::mem::take(&mut self.limited).into_values().flatten().for_each(|id| self.wake(id));
+        let limited = std::mem::take(&mut self.limited);
+        self.wake_all(limited.into_values().flatten());
         self.wake_hopeless();
     }
 
     pub(super) fn wake_hopeless(&mut self) {
-        std::mem::take(&mut self.hopeless).into_iter().for_each(|id| self.wake(id));
+        let hopeless = std::mem::take(&mut self.hopeless);
+        self.wake_all(hopeless);
     }
 }

@@ -4,7 +4,8 @@ use tender_protocol::{
     AgentId, DemandId, FrameworkId, Name, Quantities, Resources, Standing, Time, User, Version, Waiting,
 };
 
-use super::Allocator;
+use super::Query;
+use super::earmarks::tasks_in;
 use crate::account::Account;
 use crate::amounts::plus;
 use crate::shapes::Requirements;
@@ -16,9 +17,10 @@ fn could_hold(account: &Account, need: &Requirements, user: &User) -> bool {
         && need.task.as_ref().is_none_or(|task| need.capacity(account).contains(task))
 }
 
-impl Allocator {
-    pub(crate) fn why(&mut self, id: FrameworkId, now: Time) -> Option<Waiting> {
-        self.follow_total();
+impl Query<'_> {
+    /// Why the framework's first unmet demand is not being offered; nothing if it has none.
+    pub fn why(&mut self, id: FrameworkId, now: Time) -> Option<Waiting> {
+        self.0.follow_total();
         let framework = self.frameworks.get(&id)?;
         let (demand, _) = framework.asks().next()?;
         if framework.suppressed {
@@ -35,14 +37,14 @@ impl Allocator {
         Some(obstacle.unwrap_or_else(|| self.lack_of_room(id, demand, now)))
     }
 
-    pub(crate) fn is_kept_out_by(&self, id: FrameworkId, agent: AgentId, held: &Resources) -> bool {
+    /// Whether a task of the framework's first unmet demand could run on this agent alone, and there not beside `held`.
+    pub fn is_kept_out_by(&self, id: FrameworkId, agent: AgentId, held: &Resources) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let Some((_, want)) = framework.asks().next() else { return false };
-        let (need, user) = (&self.shapes.get(want.shape).need, &framework.spec.user);
+        let (need, user) = (self.shapes.need(want.shape), &framework.spec.user);
         let (Some(task), Some(account)) = (&need.task, self.ledger.account(agent)) else { return false };
         let mut left = account.spec.total.clone();
-        let mut others =
-            self.ledger.accounts().filter(|&(other, _)| other != agent && self.index.rank(other).is_some());
+        let mut others = self.ledger.accounts().filter(|&(other, _)| other != agent && self.is_listed(other));
         could_hold(account, need, user)
             && left.take(held).is_some()
             && !left.quantities().contains(task.quantities())
@@ -52,66 +54,68 @@ impl Allocator {
     /// Why no agent could hold one of the ask's tasks even if it were idle.
     fn misfit(&mut self, id: FrameworkId, demand: DemandId) -> Option<Waiting> {
         let ask = self.ask(id, demand);
-        let homeless = ask.members.iter().find(|members| !self.has_home(id, members))?;
-        let (demand, framework) = (homeless.demand, &self.frameworks[&id]);
+        let unfit = ask.members.iter().find(|members| !self.has_home(id, members))?;
+        let (demand, framework) = (unfit.demand, &self.frameworks[&id]);
         // Finding the cause takes a look at every agent, and a waiting framework asks again and again.
         let misfit = match &framework.wants[&Some(demand)].misfit {
             Some((version, misfit)) if *version == self.agents_version => misfit.clone(),
-            _ => self.cause_of_misfit(homeless.need, &framework.spec.user)?,
+            _ => self.cause_of_misfit(unfit.need, &framework.spec.user)?,
         };
-        self.frameworks.get_mut(&id)?.want_mut(demand)?.misfit = Some((self.agents_version, misfit.clone()));
+        self.0.want_mut(id, demand)?.misfit = Some((self.agents_version, misfit.clone()));
         Some(misfit)
     }
 
     fn obstacle(&self, id: FrameworkId, demand: DemandId, now: Time) -> Option<Waiting> {
         let claims = self.preemptions.claims.iter().filter(|claim| claim.framework == id);
-        let claimed: usize = claims.flat_map(|claim| &claim.places).map(|place| place.members.len()).sum();
+        let claimed = claims.map(|claim| tasks_in(&claim.places)).sum();
         if claimed > 0 {
-            return Some(Waiting::Preempting(claimed as u64));
+            return Some(Waiting::Preempting(claimed));
         }
         let (ask, hold) = (self.ask(id, demand), self.holds.get(id, demand));
         // What is reserved for the ask itself is not in its way.
-        let own = hold
-            .filter(|hold| hold.earmark.is_active)
-            .map(|hold| hold.earmark.reserved.clone())
-            .unwrap_or_default();
-        let taken = |pool, kind: &_| {
-            Some(self.tree.held(pool).get(kind) + self.tree.reserved(pool).get(kind) - own.get(kind))
-        };
-        let limit = self.tree.maximum_in_the_way(ask.node, &ask.total, taken);
-        if let Some(limit) =
-            limit.or_else(|| self.tree.user_limit_in_the_way(ask.node, &ask.total, &Quantities::default()))
-        {
+        let own = hold.map(|hold| &hold.capacity).filter(|earmark| earmark.is_active);
+        let own = own.map(|earmark| earmark.reserved.clone()).unwrap_or_default();
+        let taken = |pool, kind: &_| Some(self.tree.taken(pool, kind) - own.get(kind));
+        let maximum = self.tree.maximum_in_the_way(ask.node, &ask.total, taken);
+        if let Some(limit) = maximum.or_else(|| self.tree.user_limit_in_the_way(ask.node, &ask.total)) {
             return Some(limit.why);
         }
         if ask.is_gang {
-            let is_declining = self.frameworks[&id].declines.not_waiting_until > now;
-            return Some(if is_declining { Waiting::Declining } else { self.explain_gang(id, demand) });
+            let framework = &self.frameworks[&id];
+            if framework.declines.not_waiting_until > now {
+                return Some(Waiting::Declining);
+            }
+            let (members, capacity) = (ask.size(), self.gang_capacity(&ask));
+            if capacity < members {
+                return Some(Waiting::GangTooLarge { placed: capacity, members });
+            }
+            return Some(Waiting::GangIncomplete { placed: framework.gangs[&demand].placed, members });
         }
-        let (hold, place) = hold.and_then(|hold| Some((hold, hold.earmark.places.first()?)))?;
+        let (hold, place) = hold.and_then(|hold| Some((hold, hold.capacity.places.first()?)))?;
         let agent = self.ledger.account(place.agent)?.spec.name.clone();
-        Some(Waiting::Gathering { agent, held: hold.gathered.clone(), shape: place.need.clone() })
+        Some(Waiting::Gathering { agent, held: hold.gathered.clone(), shape: place.resources.clone() })
     }
 
     fn obstacle_to_open(&self, id: FrameworkId) -> Option<Waiting> {
         let framework = &self.frameworks[&id];
-        self.cause_of_misfit(&self.shapes.get(framework.wants[&None].shape).need, &framework.spec.user)
+        self.cause_of_misfit(self.shapes.need(framework.wants[&None].shape), &framework.spec.user)
             .or_else(|| Some(self.tree.limit_in_the_way(framework.node, &Requirements::least_useful())?.why))
     }
 
     fn lack_of_room(&mut self, id: FrameworkId, demand: Option<DemandId>, now: Time) -> Waiting {
-        self.refresh_shares_for_reader(now);
+        self.0.refresh_shares_for_reader(now);
         let framework = &self.frameworks[&id];
-        let shape = self.shapes.get(framework.wants[&demand].shape);
-        if self.best_agent(shape, |_, account| account.spec.serves(&framework.spec.user)).is_some() {
+        let shape = framework.wants[&demand].shape;
+        let (need, user) = (self.shapes.need(shape), &framework.spec.user);
+        if self.has_agent_for(id, shape) {
             let is_due = self.resumes.is_some() && !framework.is_parked;
             return if is_due { Waiting::ForItsTurn } else { Waiting::Declining };
         }
-        if let Some(withheld) = self.withheld_from(&shape.need, &framework.spec.user) {
+        if let Some(withheld) = self.withheld_from(need, user) {
             return withheld;
         }
-        if let Some(agent) = self.too_old_with_room(&shape.need, &framework.spec.user) {
-            return Waiting::NewerAgentsBusy { agent: agent.clone(), needed: shape.need.version };
+        if let Some(agent) = self.too_old_with_room(need, user) {
+            return Waiting::NewerAgentsBusy { agent: agent.clone(), needed: need.version };
         }
         let numbers = |node| (self.tree.held(node).clone(), self.known_shares.shares.share(node).clone());
         let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
@@ -121,30 +125,30 @@ impl Allocator {
         if let Some(pool) = pools.find(|pool| self.preemptions.is_thwarted(pool, now)) {
             return Waiting::NothingToPreempt { pool: pool.clone(), standing };
         }
-        if let Some(held) = self.room_held_for_another(id, &shape.need) {
+        if let Some(held) = self.room_held_for_another(id, need) {
             return held;
         }
-        Waiting::Busy { shape: shape.need.task.clone().unwrap_or_default(), standing }
+        Waiting::Busy { shape: need.task.clone().unwrap_or_default(), standing }
     }
 
     /// Why room that is free is of no use to a need that has found none.
     fn withheld_from(&self, need: &Requirements, user: &User) -> Option<Waiting> {
         let account = |agent| self.ledger.account(agent);
         let is_taken = |volume: &_| {
-            self.ledger
-                .agent_with(*volume)
-                .and_then(account)
-                .is_some_and(|it| !it.free.volumes().contains(volume))
+            let host = self.ledger.agent_with(*volume).and_then(account);
+            host.is_some_and(|account| !account.free.volumes().contains(volume))
         };
         if let Some(volume) = need.volumes().find(is_taken) {
             return Some(Waiting::VolumeInUse(volume));
         }
-        let would_fit =
-            |agent| account(agent).is_some_and(|it| it.spec.serves(user) && need.fits_in(&it.free, &it.spec));
+        let suits =
+            |account: &Account| account.spec.serves(user) && need.fits_in(&account.free, &account.spec);
+        let would_fit = |agent| account(agent).is_some_and(suits);
+        let is_enough = |free: &_| need.is_within(free);
         let agent = self
             .reserved
             .values()
-            .find_map(|index| index.first(need.quantities(), &|room| need.is_within(room), &would_fit))?;
+            .find_map(|index| index.first(need.quantities(), &is_enough, &would_fit))?;
         Some(Waiting::Reserved(account(agent)?.spec.name.clone()))
     }
 
@@ -170,39 +174,32 @@ impl Allocator {
     }
 
     fn cause_of_misfit(&self, need: &Requirements, user: &User) -> Option<Waiting> {
-        let is_listed = |agent| self.index.rank(agent).is_some();
         let could_hold = |account: &Account| could_hold(account, need, user);
-        let homes = || self.ledger.accounts().filter(|(_, account)| could_hold(account));
-        if homes().any(|(agent, _)| is_listed(agent)) {
+        let hosts = || self.ledger.accounts().filter(|(_, account)| could_hold(account));
+        if hosts().any(|(agent, _)| self.is_listed(agent)) {
             return None;
         }
-        let draining =
-            homes().find(|(_, account)| account.is_draining).map(|(_, account)| &account.spec.name);
+        let faulty = hosts().find_map(|(agent, account)| Some((account, self.faults.get(&agent)?)));
+        if let Some((account, fault)) = faulty {
+            return Some(Waiting::AgentFault { agent: account.spec.name.clone(), why: fault.clone() });
+        }
+        if let Some((_, account)) = hosts().find(|(_, account)| account.is_draining) {
+            return Some(Waiting::Draining(account.spec.name.clone()));
+        }
         let is_there = |volume: &_| {
-            let account = self
-                .ledger
-                .agent_with(*volume)
-                .filter(|&agent| is_listed(agent))
-                .and_then(|agent| self.ledger.account(agent));
+            let agent = self.ledger.agent_with(*volume).filter(|&agent| self.is_listed(agent));
+            let account = agent.and_then(|agent| self.ledger.account(agent));
             account.is_some_and(|account| need.capacity(account).volumes().contains(volume))
         };
-        let faulty = homes().find_map(|(agent, account)| {
-            Some(Waiting::AgentFault {
-                agent: account.spec.name.clone(),
-                why: self.faults.get(&agent)?.clone(),
-            })
-        });
-        let cause = faulty
-            .or_else(|| draining.cloned().map(Waiting::Draining))
-            .or_else(|| need.volumes().find(|volume| !is_there(volume)).map(Waiting::VolumeMissing));
-        Some(cause.unwrap_or_else(|| self.lack_of_agents(need, user)))
+        let missing = need.volumes().find(|volume| !is_there(volume));
+        Some(missing.map_or_else(|| self.lack_of_agents(need, user), Waiting::VolumeMissing))
     }
 
     fn lack_of_agents(&self, need: &Requirements, user: &User) -> Waiting {
         if self.index.len() == 0 {
             return Waiting::NoAgents;
         }
-        let connected = self.ledger.accounts().filter(|&(agent, _)| self.index.rank(agent).is_some());
+        let connected = self.ledger.accounts().filter(|&(agent, _)| self.is_listed(agent));
         let mut admitted =
             connected.map(|(_, account)| account).filter(|it| it.spec.meets(&need.constraints)).peekable();
         if admitted.peek().is_none() {

@@ -1,11 +1,10 @@
 //! Gangs: demands that are offered whole or not at all.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use tender_protocol::{
     AgentId, Amount, DemandId, FrameworkId, Gang, GangFailure, GangTimeout, Invalid, Kind, OfferId,
-    Quantities, Resources, Time, Waiting,
+    Quantities, Resources, Time,
 };
 
 use super::earmarks::Place;
@@ -42,31 +41,19 @@ impl Allocator {
         let Some(framework) = self.frameworks.get(&id) else { return Ok(None) };
         let (audience, least) = (self.ledger.audience(&framework.spec.pool), framework.version_for_gangs);
         self.remove_wants(id, |key| key.is_none_or(|other| demands.contains(&other)));
-        let earlier = self.offers_for(id, &demands);
-        self.orphan(earlier);
+        self.orphan(self.offers_for(id, &demands));
 
         let first = demands[0];
-        let want = |(demand_id, demand): (_, tender_protocol::Demand)| {
+        let mut members = Vec::new();
+        for (demand_id, demand) in gang.demands {
             let need = Requirements::of(&demand, audience.clone());
             let shape = self.shapes.intern(Requirements { version: need.version.max(least), ..need });
-            (
-                Some(demand_id),
-                DeclaredDemand {
-                    gang: Some(first),
-                    ..DeclaredDemand::new(shape, demand.tasks, demand.preferred, now)
-                },
-            )
-        };
-        let wants: Vec<_> = gang.demands.into_iter().map(want).collect();
-        let state = GangState {
-            demands,
-            timeout: gang.timeout,
-            deadline: None,
-            placed: 0,
-            capacity: Cell::new(None),
-        };
+            let want = DeclaredDemand::new(shape, demand.tasks, demand.preferred, now);
+            members.push((Some(demand_id), DeclaredDemand { gang: Some(first), ..want }));
+        }
+        let state = GangState { demands, timeout: gang.timeout, ..GangState::default() };
         self.frameworks.modify(id, |framework| _ = framework.gangs.insert(first, state));
-        self.add_wants(id, wants);
+        self.add_wants(id, members);
 
         self.follow_total();
         let ask = self.ask(id, first);
@@ -119,12 +106,11 @@ impl Allocator {
         }
         let take = |(agent, request)| Ok((agent, ledger::take(left.entry(agent).or_default(), request)?));
         let grants: Result<Vec<_>, _> = requests.into_iter().map(take).collect();
-        let charge = |(agent, grant): (AgentId, Resources)| {
-            self.charge(id, agent, &grant).expect("what the offers held is free again");
+        for (agent, grant) in grants.iter().flatten() {
+            self.charge(id, *agent, grant).expect("what the offers held is free again");
             self.note_launch(id);
-            grant
-        };
-        Ok(grants.map(|grants| grants.into_iter().map(charge).collect()))
+        }
+        Ok(grants.map(|grants| grants.into_iter().map(|(_, grant)| grant).collect()))
     }
 
     /// Ends the gangs whose time is up.
@@ -153,21 +139,25 @@ impl Allocator {
         self.set_gang_deadline(id, gang, None);
         let framework = self.frameworks.get_mut(&id).expect("a gang has a framework");
         let demands = framework.gangs.remove(&gang).map(|state| state.demands).unwrap_or_default();
-        demands
-            .iter()
-            .for_each(|&demand| _ = framework.wants.entry(Some(demand)).and_modify(|want| want.gang = None));
+        for want in framework.wants.values_mut().filter(|want| want.gang == Some(gang)) {
+            want.gang = None;
+        }
         self.orphan(self.offers_for(id, &demands));
         demands
     }
 
     pub(super) fn set_gang_deadline(&mut self, id: FrameworkId, gang: DemandId, deadline: Option<Time>) {
-        if let Some(state) = self.frameworks.get_mut(&id).and_then(|framework| framework.gangs.get_mut(&gang))
-        {
-            if let Some(old) = std::mem::replace(&mut state.deadline, deadline) {
-                self.gang_deadlines.remove(&(old, id, gang));
-            }
-            self.gang_deadlines.extend(deadline.map(|at| (at, id, gang)));
+        let Some(state) = self.gang_mut(id, gang) else { return };
+        if let Some(old) = std::mem::replace(&mut state.deadline, deadline) {
+            self.gang_deadlines.remove(&(old, id, gang));
         }
+        if let Some(new) = deadline {
+            self.gang_deadlines.insert((new, id, gang));
+        }
+    }
+
+    fn gang_mut(&mut self, id: FrameworkId, gang: DemandId) -> Option<&mut GangState> {
+        self.frameworks.get_mut(&id)?.gangs.get_mut(&gang)
     }
 
     /// Closes an offer, and has the others of its gang rescinded.
@@ -187,15 +177,12 @@ impl Allocator {
     }
 
     fn offers_for(&self, id: FrameworkId, demands: &[DemandId]) -> Vec<OfferId> {
-        let offers = self
-            .ledger
-            .offers_to(id)
-            .filter(|offer| offer.cut.is_some_and(|cut| demands.contains(&cut.demand)));
-        offers.map(|offer| offer.id).collect()
+        let is_for_them = |offer: &&Offer| offer.cut.is_some_and(|cut| demands.contains(&cut.demand));
+        self.ledger.offers_to(id).filter(is_for_them).map(|offer| offer.id).collect()
     }
 
     fn orphan(&mut self, offers: Vec<OfferId>) {
-        let closed: Vec<_> = offers.into_iter().filter_map(|offer| self.close_offer(offer)).collect();
+        let closed = self.close_offers(offers);
         self.orphaned.extend(closed);
     }
 
@@ -220,23 +207,15 @@ impl Allocator {
             self.ledger.put_back(id, *agent, resources);
             places.entry(*agent).or_insert_with(|| Place::new(*agent)).members.push(*demand);
         }
-        places.keys().for_each(|&agent| self.reindex(agent));
+        for &agent in places.keys() {
+            self.reindex(agent);
+        }
 
-        let state = self.frameworks.get_mut(&id)?.gangs.get_mut(&gang)?;
+        let state = self.gang_mut(id, gang)?;
         state.placed = taken.len() as u64;
         if let (1.., None, Some(timeout)) = (state.placed, state.deadline, state.timeout) {
             self.set_gang_deadline(id, gang, Some(now + timeout.duration()));
         }
         (taken.len() as u64 == size).then(|| places.into_values().collect())
-    }
-
-    /// Why a gang that no limit holds back is waiting.
-    pub(super) fn explain_gang(&self, id: FrameworkId, gang: DemandId) -> Waiting {
-        let ask = self.ask(id, gang);
-        let (members, capacity) = (ask.size(), self.gang_capacity(&ask));
-        match capacity < members {
-            true => Waiting::GangTooLarge { placed: capacity, members },
-            false => Waiting::GangIncomplete { placed: self.frameworks[&id].gangs[&gang].placed, members },
-        }
     }
 }

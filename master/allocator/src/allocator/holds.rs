@@ -11,9 +11,9 @@ use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, doubled}
 
 use super::Allocator;
 use super::asks::{Aim, Ask};
-use super::earmarks::{HeldCapacity, Place};
+use super::earmarks::{HeldCapacity, Place, tasks_in};
 use super::pass::Drafts;
-use crate::amounts::{coverage, plus};
+use crate::amounts::{coverage, sum};
 use crate::framework::Stalls;
 use crate::pace::Pace;
 use crate::tree::below_minimum;
@@ -49,7 +49,7 @@ pub(super) struct Holds {
 }
 
 pub(super) struct Hold {
-    pub(super) earmark: HeldCapacity,
+    pub(super) capacity: HeldCapacity,
     /// As of its last turn.
     pub(super) gathered: Quantities,
     gained_at: Time,
@@ -63,7 +63,7 @@ impl Holds {
     }
 
     pub(super) fn earmarks(&self) -> impl Iterator<Item = &HeldCapacity> {
-        self.each.values().map(|hold| &hold.earmark)
+        self.each.values().map(|hold| &hold.capacity)
     }
 
     pub(super) fn of_framework(&self, id: FrameworkId) -> impl Iterator<Item = &Hold> {
@@ -71,21 +71,21 @@ impl Holds {
     }
 
     pub(super) fn gathered_for(&self, id: FrameworkId) -> Quantities {
-        self.of_framework(id).fold(Quantities::default(), |sum, hold| plus(&sum, &hold.gathered))
+        sum(self.of_framework(id).map(|hold| &hold.gathered))
     }
 
     pub(super) fn active_for(&self, id: FrameworkId) -> usize {
-        self.of_framework(id).filter(|hold| hold.earmark.is_active).count()
+        self.of_framework(id).filter(|hold| hold.capacity.is_active).count()
     }
 
     pub(super) fn extract(&mut self, dropped: impl Fn(&HeldCapacity) -> bool) -> Vec<HeldCapacity> {
-        self.each.extract_if(.., |_, hold| dropped(&hold.earmark)).map(|(_, hold)| hold.earmark).collect()
+        self.each.extract_if(.., |_, hold| dropped(&hold.capacity)).map(|(_, hold)| hold.capacity).collect()
     }
 
     /// Says whether there is room for one more, if need be in place of one that has not been won again.
     fn make_way(&mut self) -> bool {
         self.each.len() < MOST_HOLDS
-            || self.each.extract_if(.., |_, hold| !hold.earmark.is_active).next().is_some()
+            || self.each.extract_if(.., |_, hold| !hold.capacity.is_active).next().is_some()
     }
 }
 
@@ -100,16 +100,19 @@ impl Allocator {
             let work = self.holds.denied.len() + std::mem::take(&mut self.holds.steps_taken) / STEPS_PER_NODE;
             self.holds.pace.rest(self.changes, now, REVIEW_INTERVAL, work);
             self.loosen_holds();
-            std::mem::take(&mut self.holds.denied).into_iter().for_each(|id| self.wake(id));
+            let denied = std::mem::take(&mut self.holds.denied);
+            self.wake_all(denied);
         }
     }
 
     pub(super) fn loosen_holds(&mut self) {
         let mut holds = std::mem::take(&mut self.holds.each);
-        holds.values_mut().for_each(|hold| self.loosen(&mut hold.earmark));
+        for hold in holds.values_mut() {
+            self.loosen(&mut hold.capacity);
+        }
         let holders: Vec<_> = holds.keys().map(|&(id, _)| id).collect();
         self.holds.each = holds;
-        holders.into_iter().for_each(|id| self.wake(id));
+        self.wake_all(holders);
     }
 
     /// Gives a turn to those that hold room on an agent that has gained some.
@@ -124,8 +127,8 @@ impl Allocator {
     /// Takes a hold out of the books for its ask's turn, so that the ask sees its room as free.
     pub(super) fn lift_hold(&mut self, id: FrameworkId, demand: DemandId) -> Option<(Hold, bool)> {
         let mut hold = self.holds.each.remove(&(id, demand))?;
-        let was_active = hold.earmark.is_active;
-        self.deactivate(&mut hold.earmark);
+        let was_active = hold.capacity.is_active;
+        self.deactivate(&mut hold.capacity);
         Some((hold, was_active))
     }
 
@@ -139,36 +142,34 @@ impl Allocator {
     ) -> bool {
         let was_active = lifted.as_ref().is_some_and(|&(_, was_active)| was_active);
         let old = lifted.map(|(hold, _)| hold);
-        let old_room = old
-            .as_ref()
-            .filter(|_| was_active)
-            .map(|hold| HeldCapacity::new(id, demand, hold.earmark.places.clone(), Quantities::default()));
-        let hold =
-            self.is_due_a_hold(id, demand, now).then(|| self.choose_hold(id, demand, old, was_active, now));
-        let hold = hold.flatten();
-        let same_agents = |old: &HeldCapacity, new: &Hold| {
-            old.places.iter().map(|place| place.agent).eq(new.earmark.places.iter().map(|place| place.agent))
-        };
-        if let Some(old) = old_room.filter(|old| !hold.as_ref().is_some_and(|new| same_agents(old, new))) {
-            self.announce(&old);
+        let old_agents =
+            old.as_ref().filter(|_| was_active).map(|hold| Vec::from_iter(hold.capacity.agents()));
+        let is_due = self.is_due_a_hold(id, demand, now);
+        let hold = if is_due { self.choose_hold(id, demand, old, was_active, now) } else { None };
+        if let Some(agents) = old_agents
+            && hold.as_ref().is_none_or(|new| !new.capacity.agents().eq(agents.iter().copied()))
+        {
+            self.announce(id, agents);
         }
         let Some(mut hold) = hold else { return false };
 
-        let headroom = self.tree.headroom(self.frameworks[&id].node, &hold.earmark.reserved);
-        self.activate(&mut hold.earmark);
-        if hold.earmark.is_complete() {
-            self.deactivate(&mut hold.earmark);
-            self.offer_places(id, &hold.earmark.places, drafts, now);
+        let headroom = self.tree.headroom(self.frameworks[&id].node, &hold.capacity.reserved);
+        self.activate(&mut hold.capacity);
+        if hold.capacity.is_complete() {
+            self.deactivate(&mut hold.capacity);
+            self.offer_places(id, &hold.capacity.places, drafts, now);
             self.favour(id);
             return true;
         }
-        let gathered = if hold.earmark.places.is_empty() { headroom } else { hold.earmark.got() };
+        let gathered = if hold.capacity.places.is_empty() { headroom } else { hold.capacity.got() };
         if !hold.gathered.contains(&gathered) {
             hold.gained_at = now;
         }
         hold.gathered = gathered;
         let stalls_at = hold.gained_at + self.stalls(id, demand).patience();
-        self.alarms.extend((stalls_at > now).then_some((stalls_at, id)));
+        if stalls_at > now {
+            self.alarms.insert((stalls_at, id));
+        }
         self.holds.each.insert((id, demand), hold);
         false
     }
@@ -202,23 +203,19 @@ impl Allocator {
         was_active: bool,
         now: Time,
     ) -> Option<Hold> {
-        let mut hold = match old {
-            Some(hold) => hold,
-            None => Hold {
-                earmark: HeldCapacity::new(id, demand, Vec::new(), self.ask(id, demand).total),
-                gathered: Quantities::default(),
-                gained_at: now,
-                avoided: BTreeSet::new(),
-            },
-        };
-        let (node, total) = (self.frameworks[&id].node, &hold.earmark.reserved);
-        if self.tree.user_limit_in_the_way(node, total, &Quantities::default()).is_some() {
+        let mut hold = old.unwrap_or_else(|| {
+            let ask = self.ask(id, demand);
+            let capacity = HeldCapacity::new(&ask, Vec::new(), ask.total.clone());
+            Hold { capacity, gathered: Quantities::default(), gained_at: now, avoided: BTreeSet::new() }
+        });
+        let (node, total) = (self.frameworks[&id].node, &hold.capacity.reserved);
+        if self.tree.user_limit_in_the_way(node, total).is_some() {
             return None;
         }
         let headroom = self.tree.headroom(node, total);
         let is_held = if headroom != *total {
             // Agents are held only for what the pool may take. Until then its own small tasks are kept out.
-            hold.earmark.places.clear();
+            hold.capacity.places.clear();
             if headroom.iter().count() < total.iter().count() {
                 return None;
             }
@@ -235,18 +232,19 @@ impl Allocator {
 
     /// Keeps the hold's places or finds better ones, and says whether there is anything to gather.
     fn choose_places(&mut self, hold: &mut Hold, was_active: bool, now: Time) -> bool {
-        let (id, demand) = (hold.earmark.framework, hold.earmark.demand);
-        if !self.can_promise(id, &hold.earmark.places) {
-            hold.earmark.places.clear();
+        let (id, demand) = (hold.capacity.framework, hold.capacity.demand);
+        if !self.can_promise(id, &hold.capacity.places) {
+            hold.capacity.places.clear();
         }
-        let (has_places, agents) = (!hold.earmark.places.is_empty(), self.index.len());
-        let may_plan = match has_places {
-            true => !was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW,
-            false => self.holds.steps_taken < STEPS_PER_REVIEW,
+        let (has_places, agents) = (!hold.capacity.places.is_empty(), self.index.len());
+        let may_plan = if has_places {
+            !was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW
+        } else {
+            self.holds.steps_taken < STEPS_PER_REVIEW
         };
         let is_stalled = has_places
             && now >= hold.gained_at + self.stalls(id, demand).patience()
-            && hold.gathered.contains(&self.within_reach(id, &hold.earmark.places));
+            && hold.gathered.contains(&self.within_reach(id, &hold.capacity.places));
         if is_stalled {
             self.move_hold(hold, now);
         } else if may_plan {
@@ -256,28 +254,28 @@ impl Allocator {
                 places = self.whole_plan(&ask, &BTreeSet::new());
             }
             let score = |places: &[Place]| coverage(&self.within_reach(id, places), &ask.total);
-            if let Some(places) = places.filter(|new| score(new) > score(&hold.earmark.places)) {
-                hold.earmark.places = places;
+            if let Some(places) = places.filter(|new| score(new) > score(&hold.capacity.places)) {
+                hold.capacity.places = places;
             }
         }
         self.holds.steps_taken += if is_stalled || may_plan { agents } else { 0 };
-        !self.within_reach(id, &hold.earmark.places).is_empty()
+        !self.within_reach(id, &hold.capacity.places).is_empty()
     }
 
     fn move_hold(&mut self, hold: &mut Hold, now: Time) {
-        let (id, demand) = (hold.earmark.framework, hold.earmark.demand);
+        let (id, demand) = (hold.capacity.framework, hold.capacity.demand);
         let is_short =
-            |place: &&Place| self.within_reach(id, &[(*place).clone()]) != *place.need.quantities();
-        hold.avoided.extend(hold.earmark.places.iter().filter(is_short).map(|place| place.agent));
+            |place: &&Place| self.within_reach(id, &[(*place).clone()]) != *place.resources.quantities();
+        hold.avoided.extend(hold.capacity.places.iter().filter(is_short).map(|place| place.agent));
         hold.gained_at = now;
         let mut stalls = *self.stalls(id, demand);
         stalls.count += 1;
         if let Some(places) = self.whole_plan(&self.ask(id, demand), &hold.avoided) {
-            hold.earmark.places = places;
+            hold.capacity.places = places;
         } else if stalls.count >= STALLS_BEFORE_RESTING {
             stalls.rests_until = now + stalls.patience().saturating_mul(2);
             self.alarms.insert((stalls.rests_until, id));
-            hold.earmark.places.clear();
+            hold.capacity.places.clear();
         } else {
             hold.avoided.clear();
         }
@@ -292,6 +290,6 @@ impl Allocator {
     fn whole_plan(&self, ask: &Ask<'_>, avoided: &BTreeSet<AgentId>) -> Option<Vec<Place>> {
         let aims = if ask.is_gang { &[Aim::Soonest, Aim::Tightest][..] } else { &[Aim::Soonest] };
         let mut plans = aims.iter().map(|&aim| self.plan(ask, aim, |agent| !avoided.contains(&agent)));
-        plans.find(|places| places.iter().map(|place| place.members.len() as u64).sum::<u64>() == ask.size())
+        plans.find(|places| tasks_in(places) == ask.size())
     }
 }

@@ -27,6 +27,7 @@ use tender_protocol::{
 };
 
 use crate::IdMap;
+use crate::amounts::{minus, sum};
 use crate::filters::Filters;
 use crate::framework::Framework;
 use crate::index::AgentIndex;
@@ -38,6 +39,7 @@ use admission::Admission;
 use holds::Holds;
 use pools::KnownShares;
 use preemption::Preemptions;
+use scan_throttle::ScanThrottle;
 use surplus::Reviews;
 
 pub use agents::Availability;
@@ -97,7 +99,7 @@ pub struct Allocator {
     is_recovering: bool,
     /// When to go on, if there is work left for another pass.
     resumes: Option<Time>,
-    sweeps: scan_throttle::ScanThrottle,
+    sweeps: ScanThrottle,
     /// Counts changes in holdings, demand, agents and policy.
     changes: u64,
     known_shares: KnownShares,
@@ -151,7 +153,7 @@ impl Allocator {
             in_round: BTreeSet::new(),
 
             resumes: None,
-            sweeps: Default::default(),
+            sweeps: ScanThrottle::default(),
             is_recovering: false,
             changes: 1,
             known_shares: KnownShares::default(),
@@ -171,6 +173,11 @@ impl Allocator {
         Decisions { ended_gangs, expired, offers, preemptions, surpluses: self.review_shares(now) }
     }
 
+    /// Lends the allocator to a caller that only has questions.
+    pub fn query(&mut self) -> Query<'_> {
+        Query(self)
+    }
+
     /// Replaces the policy. Tasks and offers stay, even where they are beyond a new limit.
     pub fn set_policy(&mut self, policy: Policy) {
         self.drop_earmarks(|_| true);
@@ -179,7 +186,9 @@ impl Allocator {
         self.admission.is_stale = true;
         self.known_shares = KnownShares::default();
         self.changes += 1;
-        self.arrivals.values().copied().collect::<Vec<_>>().into_iter().for_each(|agent| self.reindex(agent));
+        for agent in self.arrivals.values().copied().collect::<Vec<_>>() {
+            self.reindex(agent);
+        }
         self.wake_all_limited();
     }
 
@@ -190,10 +199,6 @@ impl Allocator {
             self.changes += 1;
             self.wake_all_limited();
         }
-    }
-
-    pub(crate) fn largest_total(&self) -> Quantities {
-        self.tree.largest(self.total())
     }
 
     /// Rises with every change in holdings, demand, agents or policy.
@@ -235,12 +240,12 @@ impl Allocator {
 
     /// Has a part of what a task uses not count against its pool's reservations. Only Mesos's tasks have such a part.
     pub fn exempt(&mut self, framework: FrameworkId, agent: AgentId, part: &Quantities) {
-        self.set_exempt(framework, agent, part, true);
+        self.update_exempt(framework, agent, |exempt| *exempt += part);
     }
 
-    fn set_exempt(&mut self, framework: FrameworkId, agent: AgentId, part: &Quantities, is_exempt: bool) {
+    fn update_exempt(&mut self, framework: FrameworkId, agent: AgentId, update: impl Fn(&mut Quantities)) {
         if self.ledger.account(agent).is_some() {
-            self.ledger.exempt(framework, agent, part, is_exempt);
+            self.ledger.update_exempt(framework, agent, update);
             self.changes += 1;
             self.reindex(agent);
         }
@@ -260,7 +265,7 @@ impl Allocator {
         let framework = task.framework;
         self.preemptions.forget_task(task);
         if let Some(part) = exempt {
-            self.set_exempt(framework, agent, part, false);
+            self.update_exempt(framework, agent, |sum| *sum -= part);
         }
         if !resources.is_empty() {
             self.ledger.refund(framework, agent, resources);
@@ -270,27 +275,11 @@ impl Allocator {
         }
     }
 
-    pub(crate) fn total(&self) -> &Quantities {
-        self.ledger.total()
-    }
-
-    pub(crate) fn used(&self) -> &Quantities {
-        self.ledger.used()
-    }
-
-    pub(crate) fn used_on(&self, agent: AgentId) -> Quantities {
-        let mut sum = Quantities::default();
-        let used = self.ledger.account(agent).into_iter().flat_map(|account| account.used());
-        used.for_each(|(_, resources)| sum += resources.quantities());
-        sum
-    }
-
     /// What a framework's tasks use.
-    pub fn used_by(&self, framework: FrameworkId) -> Quantities {
-        let held = self.frameworks.get(&framework).map(|framework| self.tree.held(framework.node).clone());
-        let mut used = held.unwrap_or_default();
-        self.ledger.offers_to(framework).for_each(|offer| used -= offer.resources.quantities());
-        used
+    pub fn used_by(&self, id: FrameworkId) -> Quantities {
+        let Some(framework) = self.frameworks.get(&id) else { return Quantities::default() };
+        let offered = sum(self.ledger.offers_to(id).map(|offer| offer.resources.quantities()));
+        minus(self.tree.held(framework.node), &offered)
     }
 
     /// When there is next something to do without any change.

@@ -8,7 +8,7 @@ use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, OfferId, Res
 
 use super::Allocator;
 use crate::account::Account;
-use crate::framework::DeclaredDemand;
+use crate::framework::{DeclaredDemand, Stalls};
 use crate::ledger::Offer;
 use crate::shapes::{Requirements, Shape, ShapeId};
 
@@ -74,7 +74,7 @@ impl Allocator {
                     self.stir_holders(agent);
                 }
             }
-            woken.into_iter().for_each(|framework| self.wake(framework));
+            self.wake_all(woken);
         }
     }
 
@@ -82,15 +82,12 @@ impl Allocator {
     fn start_new_rounds(&mut self) -> bool {
         let mut woken = BTreeSet::new();
         for agent in std::mem::take(&mut self.in_round) {
-            if self
-                .ledger
-                .account(agent)
-                .is_some_and(|account| Requirements::default().is_within(account.free.quantities()))
-            {
+            let free = self.ledger.account(agent).map(|account| account.free.quantities());
+            if free.is_some_and(|free| Requirements::default().is_within(free)) {
                 woken.extend(self.filters.new_round(agent));
             }
         }
-        woken.iter().for_each(|&framework| self.wake(framework));
+        self.wake_all(woken.iter().copied());
         !woken.is_empty()
     }
 
@@ -99,26 +96,28 @@ impl Allocator {
     fn whose_turn(&mut self) -> Option<FrameworkId> {
         while self.holds.stirred.is_empty() {
             let shape = self.shapes.first_hopeful()?;
-            if self.best_agent(self.shapes.get(shape), |_, _| true).is_some() {
+            if self.check_shape(shape) {
                 break;
             }
-            self.give_up(shape);
         }
         self.tree.next(self.exhausted())
     }
 
-    fn give_up(&mut self, shape: ShapeId) {
-        self.shapes.give_up(shape, self.ledger.accounts().map(|(_, account)| account));
+    /// Says whether the shape fits on some agent. If not, it is not searched for again until an agent gains capacity for it.
+    fn check_shape(&mut self, shape: ShapeId) -> bool {
+        let fits = self.best_agent(self.shapes.get(shape), |_, _| true).is_some();
+        if !fits {
+            self.shapes.give_up(shape, self.ledger.accounts().map(|(_, account)| account));
+        }
+        fits
     }
 
     /// The resources of which no agent has enough free for anybody.
     fn exhausted(&self) -> Vec<Kind> {
         let is_exhausted = |kind: &Kind| {
             let smallest = self.shapes.smallest_need(kind);
-            [&self.index]
-                .into_iter()
-                .chain(self.reserved.values())
-                .all(|index| index.most_free(kind) < smallest)
+            let mut indexes = [&self.index].into_iter().chain(self.reserved.values());
+            indexes.all(|index| index.most_free(kind) < smallest)
         };
         self.ledger.total().iter().map(|(kind, _)| kind).filter(is_exhausted).collect()
     }
@@ -133,11 +132,9 @@ impl Allocator {
         {
             return true;
         }
-        // A shape that fits nowhere is not searched for again, for anybody, until an agent gains room for it.
+
         for shape in self.frameworks[&id].enrolled.clone() {
-            if self.best_agent(self.shapes.get(shape), |_, _| true).is_none() {
-                self.give_up(shape);
-            }
+            self.check_shape(shape);
         }
         self.park(id);
         false
@@ -159,7 +156,9 @@ impl Allocator {
     ) -> bool {
         let lifted = demand.and_then(|demand| self.lift_hold(id, demand));
         if self.grant_free_room(id, demand, drafts, now) {
-            lifted.iter().for_each(|(hold, _)| self.announce(&hold.earmark));
+            if let Some((hold, _)) = lifted {
+                self.announce(id, hold.capacity.agents());
+            }
             return true;
         }
         demand.is_some_and(|demand| self.hold_room((id, demand), lifted, drafts, now))
@@ -175,14 +174,17 @@ impl Allocator {
         let framework = &self.frameworks[&id];
         let want = &framework.wants[&demand];
         if let Some(gang) = want.gang {
-            let places = self.place_gang(id, gang, now);
-            return places.map(|places| self.offer_places(id, &places, drafts, now)).is_some();
+            let Some(places) = self.place_gang(id, gang, now) else { return false };
+            self.offer_places(id, &places, drafts, now);
+            return true;
         }
-        let shape = self.shapes.get(want.shape).need.quantities();
-        let is_limited =
-            shape.is_some_and(|shape| self.tree.limit_in_the_way(framework.node, shape).is_some());
-        let choice = if is_limited { None } else { self.agent_for(id, demand, want) };
-        choice.map(|(agent, request)| self.grant((id, demand, agent), &request, drafts, now)).is_some()
+        let shape = self.shapes.need(want.shape).quantities();
+        if shape.is_some_and(|shape| self.tree.limit_in_the_way(framework.node, shape).is_some()) {
+            return false;
+        }
+        let Some((agent, request)) = self.agent_for(id, demand, want) else { return false };
+        self.grant((id, demand, agent), &request, drafts, now);
+        true
     }
 
     /// Adds one task, for which there is room, to an offer.
@@ -196,10 +198,12 @@ impl Allocator {
         let framework = self.frameworks.get_mut(&id).expect("only a framework that exists is served");
         let (node, want) = (framework.node, framework.wants.get_mut(&demand).expect("and for what it wants"));
         want.offered += u64::from(demand.is_some());
-        (want.since, want.stalls) = (now, Default::default());
+        (want.since, want.stalls) = (now, Stalls::default());
         let (is_met, gang) = (want.unmet() == 0, want.gang);
         self.tree.grant(node, request.quantities());
-        gang.into_iter().for_each(|gang| self.set_gang_deadline(id, gang, None));
+        if let Some(gang) = gang {
+            self.set_gang_deadline(id, gang, None);
+        }
         if is_met {
             self.enrol(id);
         } else {
@@ -255,13 +259,10 @@ impl Allocator {
         if allowed == *free.quantities() {
             return Some(Cow::Borrowed(free));
         }
-        let mut cut = Resources::default().with_volumes(free.volumes().iter().copied());
-        for (kind, _) in free.quantities().iter() {
-            let part = match (&kind, allowed.get(&kind)) {
-                (Kind::Gpus | Kind::Ports, part) => Amount::whole(part.milli() / 1000),
-                (_, part) => part,
-            };
-            cut = cut.with(kind, part);
+        let mut cut = Resources::from(allowed).with_volumes(free.volumes().iter().copied());
+        for kind in [Kind::Gpus, Kind::Ports] {
+            let whole = Amount::whole(cut.get(&kind).milli() / 1000);
+            cut = cut.with(kind, whole);
         }
         need.is_within(cut.quantities()).then_some(Cow::Owned(cut))
     }
@@ -275,9 +276,11 @@ impl Allocator {
     ) -> bool {
         // A tiny shape must not keep the allocator cutting more tasks than one call can launch.
         let most = limits::TASKS_PER_CALL as u64;
-        let offers = account.offers().filter_map(|offer| self.ledger.offer(offer));
-        let own_cuts = offers.filter(|offer| offer.framework == id).filter_map(|offer| offer.cut);
-        (account.offered_tasks < most || own_cuts.map(|cut| cut.tasks).sum::<u64>() < most)
+        let own_tasks = || {
+            let offers = self.ledger.offers_on(agent).filter(|offer| offer.framework == id);
+            offers.filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum::<u64>()
+        };
+        (account.offered_tasks < most || own_tasks() < most)
             && account.spec.serves(&self.frameworks[&id].spec.user)
             && self.request(id, need, account).is_some_and(|it| !self.filters.hides(id, demand, agent, &it))
     }
@@ -299,6 +302,12 @@ impl Allocator {
             }
             None => index.first(shape.need.quantities(), &|free| shape.need.is_within(free), &suits),
         })
+    }
+
+    /// Whether some agent that serves the framework's user has capacity for the shape now.
+    pub(super) fn has_agent_for(&self, id: FrameworkId, shape: ShapeId) -> bool {
+        let user = &self.frameworks[&id].spec.user;
+        self.best_agent(self.shapes.get(shape), |_, account| account.spec.serves(user)).is_some()
     }
 
     /// The agent's account, if the agent can be offered and has room for the need.

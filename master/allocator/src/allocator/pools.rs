@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use tender_protocol::{Amount, FrameworkId, Kind, PoolPath, Quantities, Time, Waiting};
 
-use super::Allocator;
+use super::{Allocator, Query};
+use crate::FrameworkSpec;
 use crate::amounts::largest_fraction;
+use crate::framework::Framework;
 use crate::pace::Pace;
 use crate::tree::Shares;
 
@@ -40,9 +42,10 @@ pub(super) struct KnownShares {
     pace: Pace,
 }
 
-impl Allocator {
-    pub(crate) fn pools(&mut self, after: Option<&PoolPath>, now: Time) -> impl Iterator<Item = PoolReport> {
-        self.refresh_shares_for_reader(now);
+impl Query<'_> {
+    /// The pools that are declared or in use, by path.
+    pub fn pools(&mut self, after: Option<&PoolPath>, now: Time) -> impl Iterator<Item = PoolReport> {
+        self.0.refresh_shares_for_reader(now);
         let (tree, shares, admission) = (&self.tree, &self.known_shares.shares, &self.admission);
         tree.pools(after).map(|(path, pool)| PoolReport {
             path: path.clone(),
@@ -57,7 +60,8 @@ impl Allocator {
         })
     }
 
-    pub(crate) fn largest_pools(&self, most: usize) -> Vec<(PoolPath, Quantities)> {
+    /// The pools that hold the largest parts of the cluster, with what they hold. None is there without its parent.
+    pub fn largest_pools(&self, most: usize) -> Vec<(PoolPath, Quantities)> {
         let mut pools: Vec<_> =
             self.tree.pools(None).map(|(path, pool)| (path, self.tree.held(pool))).collect();
         pools.retain(|(_, held)| !held.is_empty());
@@ -65,32 +69,20 @@ impl Allocator {
         pools.into_iter().take(most).map(|(path, held)| (path.clone(), held.clone())).collect()
     }
 
-    /// What the framework is entitled to, as of the last [`Allocator::refresh_shares_for_reader`].
-    pub(crate) fn fair_share(&self, id: FrameworkId) -> Quantities {
-        self.frameworks.get(&id).map(|it| self.known_shares.shares.share(it.node).clone()).unwrap_or_default()
-    }
-
-    /// Works the fair shares out again, unless that was done too recently for the size of the tree.
-    pub(crate) fn refresh_shares_for_reader(&mut self, now: Time) {
-        // The minimums follow only a refresh that they have asked for themselves.
-        self.follow_shares(now);
-        self.refresh_shares(now);
-    }
-
-    pub(crate) fn maximums_above(
-        &self,
-        id: FrameworkId,
-    ) -> impl Iterator<Item = (&PoolPath, &[(Kind, Amount)])> {
+    /// The framework's pool and those above it, each with its maximum as amounts.
+    pub fn maximums_above(&self, id: FrameworkId) -> impl Iterator<Item = (&PoolPath, &[(Kind, Amount)])> {
         let pools = self.frameworks.get(&id).into_iter().flat_map(|it| self.tree.pools_above(it.node));
         pools.map(|pool| (self.tree.pool_path(pool), self.tree.max(pool)))
     }
 
-    pub(crate) fn has_pool(&self, path: &PoolPath) -> bool {
+    /// Whether the pool is declared or in use.
+    pub fn has_pool(&self, path: &PoolPath) -> bool {
         self.tree.has_pool(path)
     }
 
-    pub(crate) fn warnings(&mut self) -> Vec<String> {
-        self.follow_total();
+    /// Says where minimums add up to more than there is, and so are scaled down.
+    pub fn warnings(&mut self) -> Vec<String> {
+        self.0.follow_total();
         let warning = |(pool, promised, available): (Option<&PoolPath>, Quantities, Quantities)| {
             let (whose, of) = match pool {
                 Some(pool) => (format!("the pools in {pool}"), format!("{pool} is sure of")),
@@ -104,31 +96,37 @@ impl Allocator {
         self.tree.overpromised().filter(|_| !self.ledger.total().is_empty()).map(warning).collect()
     }
 
-    pub(crate) fn obstacle_to_move(&mut self, id: FrameworkId, to: &PoolPath) -> Option<Waiting> {
+    /// The limit that moving the framework to this pool would break there.
+    pub fn obstacle_to_move(&mut self, id: FrameworkId, to: &PoolPath) -> Option<Waiting> {
         let framework = self.frameworks.get(&id)?;
-        let (held, from) = (self.tree.held(framework.node).clone(), framework.spec.pool.clone());
-        let (is_admitted, spec) =
-            (framework.is_admitted, crate::FrameworkSpec { pool: to.clone(), ..framework.spec.clone() });
-        let is_entered = |pool: &PoolPath| from.lineage().all(|shared| shared != *pool);
+        let Framework { node, is_admitted, .. } = *framework;
+        let from = framework.spec.pool.clone();
+        let spec = FrameworkSpec { pool: to.clone(), ..framework.spec.clone() };
 
-        let probe = self.tree.add(id, &spec);
-        let taken = |pool, kind: &Kind| match is_entered(self.tree.pool_path(pool)) {
-            true => Some(self.tree.held(pool).get(kind)),
-            false => None,
-        };
-        let full = self.tree.pools_above(probe).find_map(|pool| {
-            let (limit, path) = (self.tree.settings(pool).max_running?, self.tree.pool_path(pool));
-            (is_admitted && is_entered(path) && self.admission.in_pool(path).running >= limit)
-                .then(|| Waiting::PoolJobLimit(path.clone(), limit))
-        });
+        let probe = self.0.tree.add(id, &spec);
+        let tree = &self.tree;
+        let is_entered = |pool| from.lineage().all(|shared| shared != *tree.pool_path(pool));
+        let taken = |pool, kind: &Kind| is_entered(pool).then(|| tree.held(pool).get(kind));
+        let full = tree
+            .pools_above(probe)
+            .filter(|&pool| is_admitted && is_entered(pool))
+            .find_map(|pool| self.full_pool(pool));
         let mut gangs = self.frameworks[&id].gangs.keys().map(|&gang| self.ask(id, gang).total);
-        let limit = self
-            .tree
-            .maximum_in_the_way(probe, &held, taken)
-            .or_else(|| gangs.find_map(|total| self.tree.maximum_below(probe, &total)));
+        let limit = tree
+            .maximum_in_the_way(probe, tree.held(node), taken)
+            .or_else(|| gangs.find_map(|total| tree.maximum_below(probe, &total)));
         let obstacle = full.or(limit.map(|limit| limit.why));
-        self.tree.remove(probe);
+        self.0.tree.remove(probe);
         obstacle
+    }
+}
+
+impl Allocator {
+    /// Works the fair shares out again, unless that was done too recently for the size of the tree.
+    pub(super) fn refresh_shares_for_reader(&mut self, now: Time) {
+        // The minimums follow only a refresh that they have asked for themselves.
+        self.follow_shares(now);
+        self.refresh_shares(now);
     }
 
     pub(super) fn shares(&self, now: Time) -> Shares {
@@ -136,18 +134,14 @@ impl Allocator {
     }
 
     /// Says whether they were worked out again.
-    pub(super) fn refresh_shares(&mut self, now: Time) -> bool {
+    fn refresh_shares(&mut self, now: Time) -> bool {
         self.follow_total();
         let is_due = self.known_shares.pace.is_due(self.changes, now);
         if is_due {
             self.known_shares.shares = self.shares(now);
             // A small tree is always up to date.
-            self.known_shares.pace.rest(
-                self.changes,
-                now,
-                Duration::ZERO,
-                self.tree.len().saturating_sub(256),
-            );
+            let nodes = self.tree.len().saturating_sub(256);
+            self.known_shares.pace.rest(self.changes, now, Duration::ZERO, nodes);
         }
         is_due
     }

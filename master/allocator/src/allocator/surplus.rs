@@ -73,9 +73,17 @@ impl Allocator {
 
 impl<'a> Review<'a> {
     fn new(allocator: &'a Allocator, now: Time) -> Self {
-        let (shares, (holders, free, surpluses)) = (allocator.shares(now), Default::default());
-        let mut review = Review { allocator, shares, holders, free, surpluses, steps: STEPS_PER_REVIEW };
-        allocator.frameworks.keys().for_each(|&id| review.list_if_above(id));
+        let mut review = Review {
+            allocator,
+            shares: allocator.shares(now),
+            holders: BTreeSet::new(),
+            free: BTreeMap::new(),
+            surpluses: BTreeMap::new(),
+            steps: STEPS_PER_REVIEW,
+        };
+        for &id in allocator.frameworks.keys() {
+            review.list_if_above(id);
+        }
         review
     }
 
@@ -83,11 +91,8 @@ impl<'a> Review<'a> {
         let allocator = self.allocator;
         let asks = allocator.wanting.iter().flat_map(|&id| allocator.waiting_asks(id, now));
         // Room for part of a gang would be of no use, and room that is there and is not taken is not wanted.
-        let lacks_room = |ask: &Ask<'_>| {
-            let user = &allocator.frameworks[&ask.framework].spec.user;
-            let shape = allocator.shapes.get(ask.members[0].shape);
-            !ask.is_gang && allocator.best_agent(shape, |_, account| account.spec.serves(user)).is_none()
-        };
+        let lacks_room =
+            |ask: &Ask<'_>| !ask.is_gang && !allocator.has_agent_for(ask.framework, ask.members[0].shape);
         let place = |shares: &Shares, ask: &Ask<'_>| (shares.fullness(ask.node), ask.framework, ask.demand);
         let waiter = |ask: Ask<'a>| (place(&self.shares, &ask), (allocator.times_wanted(&ask), ask));
         let mut queue: BTreeMap<_, _> = asks.filter(lacks_room).map(waiter).collect();
@@ -104,7 +109,9 @@ impl<'a> Review<'a> {
     fn list_if_above(&mut self, id: FrameworkId) {
         let fullness = self.shares.fullness(self.allocator.frameworks[&id].node);
         let holds_something = self.allocator.ledger.accounts_of(id).next().is_some();
-        self.holders.extend((fullness > Ratio::ONE && holds_something).then_some((fullness, id)));
+        if fullness > Ratio::ONE && holds_something {
+            self.holders.insert((fullness, id));
+        }
     }
 
     /// Finds room for one more task.
@@ -114,31 +121,25 @@ impl<'a> Review<'a> {
         'search: for &(fullness, holder) in self.holders.iter().rev() {
             for (agent, account) in allocator.ledger.accounts_of(holder) {
                 self.steps = self.steps.checked_sub(1)?;
-                let suits = allocator.index.rank(agent).is_some()
-                    && task.need.fits_when_idle(account)
-                    && task.need.volumes().all(|volume| account.free.volumes().contains(&volume))
-                    && allocator.may_offer((ask.framework, Some(ask.demand), agent), task.need, account);
-                let Some(mut kept) = account.used_by(holder).filter(|_| suits).cloned() else { continue };
+                let suits = allocator.could_offer(ask.framework, task, agent, account)
+                    && task.need.volumes().all(|volume| account.free.volumes().contains(&volume));
+                let Some(used) = account.used_by(holder).filter(|_| suits) else { continue };
                 let surplus = self.surpluses.get(&holder);
                 if surplus.is_some_and(|agents| agents.len() == limits::SURPLUS_AGENTS) {
                     break;
                 }
-                surplus.and_then(|agents| agents.get(&agent)).iter().for_each(|&given| kept -= given);
+                let given_before = surplus.and_then(|agents| agents.get(&agent));
+                let kept = given_before.map_or_else(|| used.clone(), |given| minus(used, given));
 
-                let free = self
-                    .free
-                    .get(&(agent, task.need.audience.clone()))
-                    .unwrap_or(task.need.room(account).quantities());
+                let audience = &task.need.audience;
+                let free = self.free.get(&(agent, audience.clone()));
+                let free = free.unwrap_or(task.need.room(account).quantities());
                 let Some(given) = part_that_makes_room(&kept, free, &ask.total) else { continue };
-                let (giver, all_given) =
-                    (&allocator.frameworks[&holder], plus(&given, &minus(account.used_by(holder)?, &kept)));
+                let giver = &allocator.frameworks[&holder];
+                let all_given = (&giver.spec.pool, &plus(&given, &minus(used, &kept)));
                 if self.is_fair((giver.node, &given), ask)
                     && account
-                        .returning(
-                            &mut account.holdings.clone(),
-                            (&giver.spec.pool, &all_given),
-                            task.need.audience.as_ref(),
-                        )
+                        .returning(&mut account.holdings.clone(), all_given, audience.as_ref())
                         .is_empty()
                 {
                     found = Some((fullness, holder, agent, minus(&plus(free, &given), &ask.total), given));
@@ -159,12 +160,10 @@ impl<'a> Review<'a> {
     /// Not if it would leave the giver's side below the taker's, which could then be asked to undo it.
     fn is_fair(&self, (holder, given): (NodeId, &Quantities), ask: &Ask<'_>) -> bool {
         let (tree, shares) = (&self.allocator.tree, &self.shares);
-        tree.branch(holder, ask.node).last().zip(tree.branch(ask.node, holder).last()).is_some_and(
-            |(giver, taker)| {
-                shares.fullness_with(giver, &minus(shares.held(giver), given))
-                    >= shares.fullness_with(taker, &plus(shares.held(taker), &ask.total))
-            },
-        )
+        let Some(giver) = tree.branch(holder, ask.node).last() else { return false };
+        let Some(taker) = tree.branch(ask.node, holder).last() else { return false };
+        shares.fullness_with(giver, &minus(shares.held(giver), given))
+            >= shares.fullness_with(taker, &plus(shares.held(taker), &ask.total))
     }
 }
 

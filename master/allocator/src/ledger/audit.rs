@@ -1,9 +1,10 @@
 //! Checking that the ledger's books add up.
 
-use tender_protocol::{AgentId, Quantities};
+use tender_protocol::{AgentId, Quantities, Resources};
 
 use super::{Ledger, held};
 use crate::account::Account;
+use crate::amounts::sum;
 
 impl Ledger {
     pub(crate) fn audit(&self) -> Result<(), String> {
@@ -21,7 +22,7 @@ impl Ledger {
             if sum.clone().with_volumes([]) != account.spec.total {
                 return Err(format!("{agent} has {:?}, but its books add up to {sum:?}", account.spec.total));
             }
-            let cuts = account.offers().filter_map(|id| self.offers[&id].cut);
+            let cuts = self.offers_on(agent).filter_map(|offer| offer.cut);
             if cuts.map(|cut| cut.tasks).sum::<u64>() != account.offered_tasks {
                 return Err(format!("the offers of {agent} do not hold {} tasks", account.offered_tasks));
             }
@@ -32,10 +33,8 @@ impl Ledger {
         if total != self.total {
             return Err(format!("the agents have {total:?}, but the cluster's total is {:?}", self.total));
         }
-        let used = self.accounts.values().flat_map(Account::used);
-        if used.fold(Quantities::default(), |sum, (_, used)| crate::amounts::plus(&sum, used.quantities()))
-            != self.used
-        {
+        let used = self.accounts.values().flat_map(|account| account.used.values());
+        if sum(used.map(Resources::quantities)) != self.used {
             return Err(format!("the tasks do not use {:?} in all", self.used));
         }
         let indexed = self.agents_by_framework.count();

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tender_protocol::messages::scheduler::Level;
-use tender_protocol::{AgentId, FrameworkId, OfferId, PoolPath, Quantities, Resources, Time, VolumeId};
+use tender_protocol::{
+    AgentId, DemandId, FrameworkId, OfferId, PoolPath, Quantities, Resources, Time, VolumeId,
+};
 
 use crate::account::{Account, AgentSpec};
 use crate::{IdMap, IdSets, Reservations, Tally};
@@ -93,6 +95,17 @@ impl Ledger {
         self.offers_by_framework.of(framework).map(|id| &self.offers[id])
     }
 
+    /// The open offers of an agent, the oldest first.
+    pub(crate) fn offers_on(&self, agent: AgentId) -> impl Iterator<Item = &Offer> {
+        self.account(agent).into_iter().flat_map(|account| &account.offers).map(|id| &self.offers[id])
+    }
+
+    /// How many tasks of a demand the framework's open offers hold.
+    pub(crate) fn tasks_offered(&self, framework: FrameworkId, demand: Option<DemandId>) -> u64 {
+        let cuts = self.offers_to(framework).filter_map(|offer| offer.cut);
+        cuts.filter(|cut| Some(cut.demand) == demand).map(|cut| cut.tasks).sum()
+    }
+
     pub(crate) fn agent_with(&self, volume: VolumeId) -> Option<AgentId> {
         self.volumes.get(&volume).copied()
     }
@@ -109,9 +122,13 @@ impl Ledger {
 
     /// Notes a framework's pool, or forgets it. Its offers and tasks then count against that pool's reservations.
     pub(crate) fn set_pool(&mut self, framework: FrameworkId, pool: Option<PoolPath>) {
-        self.pools.remove(&framework);
-        self.pools.extend(pool.map(|pool| (framework, pool)));
-        self.reserving_agents_of(framework).into_iter().for_each(|agent| self.change(agent, |_| ()));
+        match pool {
+            Some(pool) => self.pools.insert(framework, pool),
+            None => self.pools.remove(&framework),
+        };
+        for agent in self.reserving_agents_of(framework) {
+            self.change(agent, |_| ());
+        }
     }
 
     /// The agents that have reservations, of those on which the framework has tasks or offers.
@@ -136,16 +153,24 @@ impl Ledger {
         let account = self.accounts.remove(&agent)?;
         assert!(account.offers.is_empty(), "{agent} leaves with offers outstanding");
         self.total -= account.spec.total.quantities();
-        account.used.values().for_each(|used| self.used -= used.quantities());
-        account.used.keys().for_each(|&framework| self.agents_by_framework.remove(framework, &agent));
+        self.used -= &account.total_used();
+        for &framework in account.used.keys() {
+            self.agents_by_framework.remove(framework, &agent);
+        }
         Some(account)
     }
 
     pub(crate) fn set_reservations(&mut self, agent: AgentId, reservations: Reservations) {
         let old = std::mem::replace(&mut self.account_mut(agent).spec.reservations, reservations.clone());
-        old.pools().into_iter().for_each(|pool| self.reserved_for.remove(pool.clone()));
-        old.volumes().for_each(|volume| _ = self.volumes.remove(&volume));
-        reservations.pools().into_iter().for_each(|pool| self.reserved_for.add(pool.clone()));
+        for pool in old.pools() {
+            self.reserved_for.remove(pool.clone());
+        }
+        for volume in old.volumes() {
+            self.volumes.remove(&volume);
+        }
+        for pool in reservations.pools() {
+            self.reserved_for.add(pool.clone());
+        }
         self.volumes.extend(reservations.volumes().map(|volume| (volume, agent)));
         self.update_views(agent);
     }
@@ -173,7 +198,9 @@ impl Ledger {
         let offer = self.offers.get_mut(&id).expect("only open offers are extended");
         offer.resources += &taken;
         let tasks = u64::from(offer.cut.is_some());
-        offer.cut.iter_mut().for_each(|cut| cut.tasks += tasks);
+        if let Some(cut) = &mut offer.cut {
+            cut.tasks += 1;
+        }
         self.change(agent, |account| account.offered_tasks += tasks);
         Ok(())
     }
@@ -215,21 +242,16 @@ impl Ledger {
         Ok(())
     }
 
-    pub(crate) fn exempt(
+    /// Changes how much of what a framework uses on the agent counts against no reservation.
+    pub(crate) fn update_exempt(
         &mut self,
-        framework: FrameworkId,
+        id: FrameworkId,
         agent: AgentId,
-        part: &Quantities,
-        is_exempt: bool,
+        update: impl Fn(&mut Quantities),
     ) {
         self.change(agent, |account| {
-            let mut sum = account.exempt.remove(&framework).unwrap_or_default();
-            if is_exempt {
-                sum += part;
-            } else {
-                sum -= part;
-            }
-            account.exempt.extend((!sum.is_empty()).then_some((framework, sum)));
+            update(account.exempt.entry(id).or_default());
+            account.exempt.retain(|_, exempt| !exempt.is_empty());
         });
     }
 
@@ -305,12 +327,9 @@ impl Ledger {
         self.accounts.modify(agent, |account| account.update_views(&held, &self.pools));
     }
 
-    pub(crate) fn promise(&mut self, agent: AgentId, amounts: &Quantities) {
-        self.account_mut(agent).promised += amounts;
-    }
-
-    pub(crate) fn unpromise(&mut self, agent: AgentId, amounts: &Quantities) {
-        self.account_mut(agent).promised -= amounts;
+    /// What the held capacity on the agent will amount to once it has all been gathered.
+    pub(crate) fn promised_mut(&mut self, agent: AgentId) -> &mut Quantities {
+        &mut self.account_mut(agent).promised
     }
 
     fn account_mut(&mut self, agent: AgentId) -> &mut Account {
@@ -322,13 +341,9 @@ fn held<'a>(
     account: &'a Account,
     offers: &'a IdMap<OfferId, Offer>,
 ) -> impl Iterator<Item = (FrameworkId, &'a Resources)> {
-    let offered = account.offers().map(|id| (offers[&id].framework, &offers[&id].resources));
-    account
-        .set_aside
-        .iter()
-        .map(|(&framework, resources)| (framework, resources))
-        .chain(account.used())
-        .chain(offered)
+    let offered = account.offers.iter().map(|id| (offers[id].framework, &offers[id].resources));
+    let taken = account.set_aside.iter().chain(&account.used);
+    taken.map(|(&framework, resources)| (framework, resources)).chain(offered)
 }
 
 fn give_back(

@@ -95,13 +95,10 @@ impl FromStr for Bound {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let list = text.strip_suffix(OF_CLUSTER).unwrap_or(text);
-        let mut parts = Vec::new();
+        let mut parts: Vec<(Option<Kind>, Part)> = Vec::new();
         for entry in list.split(';').map(str::trim).filter(|entry| !entry.is_empty()) {
             let (kind, part) = part(entry)?;
-            if parts
-                .iter()
-                .any(|(other, _): &(Option<Kind>, _)| *other == kind || other.is_none() || kind.is_none())
-            {
+            if parts.iter().any(|(other, _)| *other == kind || other.is_none() || kind.is_none()) {
                 return Err(format!("{text:?} gives a resource twice"));
             }
             if parts.len() == tender_protocol::limits::CUSTOM_RESOURCES {

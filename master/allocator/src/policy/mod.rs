@@ -1,32 +1,18 @@
 //! Policy modules, and the settings that choose among them.
 
-mod binpack;
 mod bound;
-mod capacity;
-mod drf;
-mod fair;
-mod fifo;
-mod least_free;
-mod measure;
-mod priority;
+mod orders;
+mod placements;
 mod rank;
 mod settings;
-mod spread;
 
-use tender_protocol::{Amount, Priority, Quantities};
+use tender_protocol::{Amount, Kind, Priority, Quantities};
 
-pub use binpack::Binpack;
 pub use bound::Bound;
-pub use capacity::Capacity;
-pub use drf::Drf;
-pub use fair::Fair;
-pub use fifo::Fifo;
-pub use least_free::LeastFree;
-pub use measure::Measure;
-pub use priority::StrictPriority;
+pub use orders::{Capacity, Drf, Fair, Fifo, Measure, StrictPriority};
+pub use placements::{Binpack, LeastFree, Spread};
 pub use rank::{Rank, Ratio, Turn};
 pub use settings::{Policy, PoolPolicy, Rules, UserLimit};
-pub use spread::Spread;
 
 /// Ranks the children of a pool. The next task goes to the child with the lowest [`Turn`] that can use it.
 ///
@@ -115,12 +101,11 @@ pub struct Room<'a> {
 impl Room<'_> {
     /// The mean of its used fractions of CPU and memory, in trillionths.
     pub fn utilisation(&self) -> u64 {
-        use tender_protocol::Kind::{Cpus, Mem};
         let used = |kind| {
             let total = self.total.get(kind);
             (u128::from((total - self.free.get(kind)).milli()) * TRILLION).checked_div(total.milli().into())
         };
-        let fractions = [Cpus, Mem].iter().filter_map(used);
+        let fractions = [Kind::Cpus, Kind::Mem].iter().filter_map(used);
         fractions.clone().sum::<u128>().checked_div(fractions.count() as u128).unwrap_or(0) as u64
     }
 }

@@ -76,10 +76,8 @@ impl Ratio {
     /// Divides by a weight, which must be above zero.
     #[must_use]
     pub fn divided_by(self, weight: Amount) -> Self {
-        Ratio::new(
-            self.numerator.saturating_mul(1000),
-            self.denominator.saturating_mul(weight.milli().into()),
-        )
+        let denominator = self.denominator.saturating_mul(weight.milli().into());
+        Ratio::new(self.numerator.saturating_mul(1000), denominator)
     }
 
     pub(crate) fn as_f64(self) -> f64 {

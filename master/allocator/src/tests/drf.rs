@@ -15,7 +15,7 @@ fn the_classic_example_ends_at_two_thirds_each() {
     cluster.hungry("p", "cpus:3;mem:1GiB");
     cluster.fill();
     assert_eq!(cluster.running(), [3, 2]);
-    assert_eq!(cluster.allocator.used_on(AgentId(0)).to_string(), "cpus:9;mem:14336");
+    assert_eq!(cluster.allocator.query().used_on(AgentId(0)).to_string(), "cpus:9;mem:14336");
 }
 
 #[test]

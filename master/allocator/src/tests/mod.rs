@@ -14,7 +14,7 @@ use tender_protocol::{
 };
 
 use crate::policy::{Binpack, Drf, Order, Policy, PoolPolicy, Rules};
-use crate::{AgentSpec, Allocator, FrameworkSpec, Offer, Reservations, Surplus};
+use crate::{AgentSpec, Allocator, DemandChange, FrameworkSpec, Offer, Reservations, Surplus};
 
 const DEMAND: DemandId = DemandId(0);
 const OFFER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -223,10 +223,9 @@ impl Cluster {
 
     fn tasks_by_agent(&self) -> BTreeMap<AgentId, usize> {
         let mut counts = BTreeMap::new();
-        self.frameworks
-            .iter()
-            .flat_map(|job| &job.running)
-            .for_each(|(agent, _)| *counts.entry(*agent).or_default() += 1);
+        for (agent, _) in self.frameworks.iter().flat_map(|job| &job.running) {
+            *counts.entry(*agent).or_default() += 1;
+        }
         counts
     }
 }

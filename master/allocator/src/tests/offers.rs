@@ -24,28 +24,34 @@ fn offers_are_cut_to_demand_less_what_is_already_offered() {
     assert_eq!(cluster.offers(), []);
     cluster.allocator.set_level(framework, level(100), cluster.now);
     assert_eq!(cluster.only_offer().cut, Some(level(3)));
-    assert_eq!(cluster.allocator.pending(framework), 100);
+    assert_eq!(cluster.allocator.query().framework(framework, cluster.now).pending, 100);
 }
 
 #[test]
 fn a_huge_demand_is_served_in_bounded_steps_of_one_call_an_agent() {
     let mut cluster = Cluster::new();
-    (0..10).for_each(|_| _ = cluster.agent("cpus:10"));
+    for _ in 0..10 {
+        cluster.agent("cpus:10");
+    }
     cluster.hungry("p", "cpus:0.001");
     for (offers, is_interrupted) in [(4, true), (4, true), (2, false), (0, false)] {
         let cuts: Vec<_> = cluster.offers().iter().map(|offer| offer.cut.unwrap().tasks).collect();
         assert!(cuts.len().abs_diff(offers) <= 1 && cuts.iter().all(|&tasks| tasks <= 1024), "{cuts:?}");
         assert_eq!(cluster.allocator.next_deadline() == Some(Time(0)), is_interrupted);
     }
-    assert_eq!(cluster.allocator.why(FrameworkId(0), cluster.now), Some(Waiting::Declining));
+    assert_eq!(cluster.allocator.query().why(FrameworkId(0), cluster.now), Some(Waiting::Declining));
 }
 
 #[test]
 fn a_pass_comes_to_an_end_however_many_frameworks_it_passes_over() {
     let mut cluster = Cluster::new();
-    (0..5000).for_each(|_| _ = cluster.hungry("p", "cpus:1"));
+    for _ in 0..5000 {
+        cluster.hungry("p", "cpus:1");
+    }
     cluster.agent_from(AgentSpec { only_user: Some(parse("bo")), ..agent_spec("a", "cpus:1") });
-    (0..2).for_each(|_| assert_eq!(cluster.offers(), []));
+    for _ in 0..2 {
+        assert_eq!(cluster.offers(), []);
+    }
     assert_eq!(cluster.allocator.next_deadline(), None);
 }
 
@@ -59,7 +65,9 @@ fn small_tasks() -> (Cluster, FrameworkId) {
 }
 
 fn crowd_and_room(cluster: &mut Cluster) {
-    (0..100).for_each(|_| _ = cluster.hungry("p", "cpus:2"));
+    for _ in 0..100 {
+        cluster.hungry("p", "cpus:2");
+    }
     cluster.agent("cpus:1");
 }
 
@@ -84,7 +92,7 @@ fn small_room_behind_many_large_demands_waits_for_the_next_sweep() {
 
     crowd_and_room(&mut cluster);
     assert_eq!(cluster.offers(), []);
-    assert_eq!(cluster.allocator.why(small, cluster.now), Some(Waiting::ForItsTurn));
+    assert_eq!(cluster.allocator.query().why(small, cluster.now), Some(Waiting::ForItsTurn));
     let rest = Duration::from_millis(20);
     assert_eq!(cluster.allocator.next_deadline(), Some(cluster.now + rest));
     cluster.wait(rest);
@@ -113,7 +121,9 @@ fn the_tasks_of_a_removed_framework_count_against_its_pool_until_they_end() {
     cluster.hungry("b", "cpus:1");
     cluster.fill();
     assert_eq!(cluster.running(), [2, 0, 2]);
-    (0..2).for_each(|_| cluster.end_oldest(removed));
+    for _ in 0..2 {
+        cluster.end_oldest(removed);
+    }
     cluster.fill();
     assert_eq!(cluster.running(), [0, 2, 2]);
 }
@@ -169,7 +179,7 @@ fn a_filter_lasts_its_time_or_until_revived() {
     cluster.allocator.set_level(framework, level(u64::MAX), cluster.now);
     cluster.wait(HOUR - SECOND);
     assert_eq!([cluster.offers(), cluster.offers()], [[], []]);
-    assert_eq!(cluster.allocator.why(framework, cluster.now), Some(Waiting::Declining));
+    assert_eq!(cluster.allocator.query().why(framework, cluster.now), Some(Waiting::Declining));
     assert_eq!(cluster.allocator.next_deadline(), Some(cluster.now + SECOND));
 
     cluster.wait(SECOND);
@@ -231,10 +241,10 @@ fn idle_open_frameworks_cannot_keep_an_agent_among_themselves() {
 fn a_suppressed_framework_gets_nothing_until_it_revives() {
     let mut cluster = Cluster::new();
     let framework = cluster.open();
-    cluster.allocator.suppress(framework);
+    cluster.allocator.change_demand(framework, DemandChange::Suppress, cluster.now);
     cluster.agent("cpus:1");
     assert_eq!(cluster.offers(), []);
-    assert_eq!(cluster.allocator.why(framework, cluster.now), Some(Waiting::Suppressed));
+    assert_eq!(cluster.allocator.query().why(framework, cluster.now), Some(Waiting::Suppressed));
     cluster.allocator.revive(framework);
     cluster.only_offer();
 }
@@ -254,7 +264,10 @@ fn letting_offers_expire_costs_more_each_time_until_one_is_answered() {
         cluster.wait(OFFER_TIMEOUT);
         assert_eq!(cluster.allocator.expire(cluster.now), [offer]);
         assert_eq!(cluster.offers(), []);
-        assert_eq!(cluster.allocator.why(framework, cluster.now), Some(Waiting::BackedOff(seconds * SECOND)));
+        assert_eq!(
+            cluster.allocator.query().why(framework, cluster.now),
+            Some(Waiting::BackedOff(seconds * SECOND))
+        );
         cluster.wait(seconds * SECOND);
     }
 }
@@ -307,7 +320,7 @@ fn a_wait_is_explained_by_the_first_thing_in_its_way() {
             });
         }
         cluster.fill();
-        cluster.allocator.why(framework, cluster.now)
+        cluster.allocator.query().why(framework, cluster.now)
     };
     assert_eq!(why_with(None), Some(Waiting::NoAgents));
     assert_eq!(why_with(Some((shape, "", None))), Some(Waiting::Constraints(vec![parse("ssd")])));

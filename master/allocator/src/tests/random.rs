@@ -126,11 +126,11 @@ impl World {
                     self.rng.choice(POOLS).unwrap(),
                     self.rng.choice([Priority::Low, Priority::High]).unwrap(),
                 );
-                allocator.obstacle_to_move(framework, &parse(pool));
+                allocator.query().obstacle_to_move(framework, &parse(pool));
                 allocator
                     .set_framework(framework, FrameworkSpec { priority, ..framework_spec(framework, pool) });
             }
-            42 => drop(allocator.pools(None, now).count()),
+            42 => drop(allocator.query().pools(None, now).count()),
             43..46 => drop(allocator.declare_gang(framework, gang, true, now).unwrap()),
             0..3 if self.totals.len() < 4 => self.add_agent(),
             0..3 => self.cluster.wait(Duration::from_secs(1)),
@@ -144,12 +144,12 @@ impl World {
             7 => allocator.remove_framework(framework),
             8 => allocator.reset_framework(framework),
             9 => allocator.open(framework, now),
-            10 => allocator.suppress(framework),
+            10 => allocator.change_demand(framework, DemandChange::Suppress, now),
             11..13 => allocator.revive(framework),
             13 => allocator.withdraw(framework, demand_id),
             14..17 => allocator.declare(framework, demand_id, demand, now).unwrap(),
             17..20 => allocator.set_level(framework, Level { demand: demand_id, tasks: demand.tasks }, now),
-            20 => drop(allocator.why(framework, self.cluster.now)),
+            20 => drop(allocator.query().why(framework, self.cluster.now)),
             21..23 => self.cluster.wait(Duration::from_millis(self.rng.u64(..4000))),
             23..26 if !self.tasks.is_empty() => {
                 let task = self.tasks[self.rng.usize(..self.tasks.len())].0;
@@ -190,7 +190,9 @@ impl World {
         requests.insert(0, parse::<Resources>("cpus:0.1").with_volumes(offer.resources.volumes().clone()));
         let parties = (offer.framework, offer.agent);
         let grants = self.cluster.allocator.accept(parties, &ids, &requests, filter, self.cluster.now);
-        grants.into_iter().flatten().flatten().for_each(|grant| self.launched(offer, grant));
+        for grant in grants.into_iter().flatten().flatten() {
+            self.launched(offer, grant);
+        }
     }
 
     /// Takes the offers that came with this one for a gang's, and launches one task in each.
@@ -201,7 +203,9 @@ impl World {
         let ids: Vec<_> = offers.iter().map(|offer| offer.id).collect();
         let requests = offers.iter().map(|offer| (offer.agent, &offer.resources));
         if let Ok(grants) = self.cluster.allocator.accept_gang((last.framework, gang), &ids, requests) {
-            offers.iter().zip(grants.unwrap()).for_each(|(offer, grant)| self.launched(offer, grant));
+            for (offer, grant) in offers.iter().zip(grants.unwrap()) {
+                self.launched(offer, grant);
+            }
             self.gangs += 1;
         }
     }
@@ -251,7 +255,7 @@ impl World {
             for (_, _, resources) in self.tasks.iter().filter(|task| task.1 == agent) {
                 used += &left.take(resources).ok_or(format!("{agent} is overcommitted"))?;
             }
-            if allocator.used_on(agent) != *used.quantities() {
+            if allocator.query().used_on(agent) != *used.quantities() {
                 return Err(format!("the ledger is wrong about {agent}"));
             }
         }
@@ -268,13 +272,13 @@ fn the_books_balance_and_nothing_that_fits_waits() {
     let rare = [2921, 4914, 7153];
     for seed in (0..std::env::var("SEEDS").map_or(100, |seeds| parse(&seeds))).chain(rare) {
         let cluster = Cluster::weighted(&[("a", 3), ("a/x", 2)]);
-        let (offers, totals, tasks) = Default::default();
+
         let mut world = World {
             rng: Rng::with_seed(seed),
             cluster,
-            offers,
-            totals,
-            tasks,
+            offers: Vec::new(),
+            totals: BTreeMap::new(),
+            tasks: Vec::new(),
             launches: 0,
             preempted: 0,
             gangs: 0,

@@ -19,7 +19,7 @@ impl Cluster {
     }
 
     fn why(&mut self, id: FrameworkId) -> Option<Waiting> {
-        self.allocator.why(id, self.now)
+        self.allocator.query().why(id, self.now)
     }
 }
 
@@ -123,9 +123,9 @@ fn a_drained_agent_gets_no_offers_and_leaves_the_total_once_it_is_idle() {
     cluster
         .allocator
         .set_availability(agent, Availability { is_connected: true, is_draining: true, fault: None });
-    assert_eq!(cluster.allocator.total().to_string(), "cpus:1");
+    assert_eq!(cluster.allocator.query().total().to_string(), "cpus:1");
     cluster.end_oldest(job);
-    assert_eq!((cluster.offers(), cluster.allocator.total().is_empty()), (vec![], true));
+    assert_eq!((cluster.offers(), cluster.allocator.query().total().is_empty()), (vec![], true));
     assert_eq!(cluster.why(job), Some(Waiting::Draining(parse("a0"))));
     cluster.allocator.set_availability(agent, Availability { is_connected: true, ..Availability::default() });
     assert_eq!(cluster.only_offer().agent, agent);
@@ -139,7 +139,9 @@ fn a_new_reservation_takes_nothing_from_an_older_one() {
     cluster.fill();
     both.add(parse("late"), parse("cpus:4"));
     cluster.allocator.set_reservations(agent, both, None);
-    ["late", "prod"].iter().for_each(|pool| _ = cluster.hungry(pool, "cpus:1"));
+    for pool in ["late", "prod"] {
+        cluster.hungry(pool, "cpus:1");
+    }
     cluster.fill();
     assert_eq!(cluster.running(), [1, 0, 4]);
 }

@@ -10,7 +10,9 @@ impl Cluster {
         self.fill();
         let mut lines = Vec::new();
         for (framework, surplus) in std::mem::take(&mut self.surpluses) {
-            lines.extend(surplus.is_empty().then(|| framework.0.to_string()));
+            if surplus.is_empty() {
+                lines.push(framework.0.to_string());
+            }
             for (agent, amounts) in surplus {
                 let amounts: Vec<_> =
                     amounts.iter().map(|(kind, amount)| format!("{kind}:{amount}")).collect();
@@ -89,7 +91,7 @@ fn only_room_that_the_waiter_could_use_is_asked_for() {
     cluster.hungry("c", "cpus:5");
     cluster.open();
     let suppressed = cluster.hungry("d", "cpus:1");
-    cluster.allocator.suppress(suppressed);
+    cluster.allocator.change_demand(suppressed, DemandChange::Suppress, cluster.now);
     assert_eq!(cluster.surpluses(), NOBODY);
     cluster.framework("e", Demand { constraints: vec![parse("name=a1")], ..demand("cpus:1", 2) });
     assert_eq!(cluster.surpluses(), ["0@1:cpus:2"]);

@@ -14,7 +14,7 @@
 
 use tender_protocol::{Amount, Kind, Quantities};
 
-use crate::amounts::{fraction, scale};
+use crate::amounts::{fraction, minus, scale};
 use crate::policy::Child;
 
 /// Directions are fractions of the cluster in these steps. They are integers so that taking one out of a sum
@@ -71,12 +71,13 @@ impl Balance {
             usage -= &self.held;
             // The lowest needs no scaling, so a pool with one child is exact.
             usage += &lowest.usage;
-            let mut others = self.directions.clone();
-            others -= &lowest.direction;
+            let others = minus(&self.directions, &lowest.direction);
             usage += &scale(&others, |kind| lowest.share * total.get(kind).milli() as f64 / STEPS);
             usage.set(main_need.clone(), held.get(&main_need));
         }
-        exhausted.iter().for_each(|kind| usage.set(kind.clone(), Amount::ZERO));
+        for kind in exhausted {
+            usage.set(kind.clone(), Amount::ZERO);
+        }
         usage
     }
 }

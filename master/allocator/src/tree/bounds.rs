@@ -3,7 +3,7 @@
 use tender_protocol::{Amount, Kind, PoolPath, Quantities, Waiting};
 
 use super::{Label, NodeId, ROOT, Shares, Tree};
-use crate::amounts::{fraction, least, plus};
+use crate::amounts::{capped, fraction, least, sum};
 use crate::policy::Ratio;
 
 #[derive(Default)]
@@ -48,31 +48,25 @@ pub(crate) fn below_minimum(held: &Quantities, min: &Quantities, next: &Quantiti
     part_of_minimum(held, min, min, next).is_some()
 }
 
-fn capped(amounts: &Quantities, max: &[(Kind, Amount)]) -> Quantities {
-    let mut amounts = amounts.clone();
-    max.iter().for_each(|(kind, max)| amounts.set(kind.clone(), amounts.get(kind).min(*max)));
-    amounts
-}
-
 impl Tree {
     /// Follows the size of the cluster, and says whether that has changed.
     pub(crate) fn set_total(&mut self, total: &Quantities) -> bool {
-        let has_changed = *total != self.total;
-        if has_changed {
-            self.total = total.clone();
-            self.resolve_all();
+        if *total == self.total {
+            return false;
         }
-        has_changed
+        self.total = total.clone();
+        self.resolve_all();
+        true
     }
 
     /// Says whether that has changed.
     pub(crate) fn set_potential(&mut self, potential: Quantities) -> bool {
-        let has_changed = potential != self.potential;
-        if has_changed {
-            self.potential = potential;
-            self.resolve_all();
+        if potential == self.potential {
+            return false;
         }
-        has_changed
+        self.potential = potential;
+        self.resolve_all();
+        true
     }
 
     pub(crate) fn largest(&self, total: &Quantities) -> Quantities {
@@ -103,8 +97,12 @@ impl Tree {
 
     pub(super) fn resolve_all(&mut self) {
         (self.follows_shares, self.has_timeouts) = (false, false);
-        self.groups.values().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.resolve(id));
-        self.nodes.iter_mut().for_each(|(_, node)| node.is_stale = true);
+        for id in self.groups.values().copied().collect::<Vec<_>>() {
+            self.resolve(id);
+        }
+        for (_, node) in &mut self.nodes {
+            node.is_stale = true;
+        }
         self.stale = self.nodes.iter().map(|(index, node)| (node.depth, NodeId(index))).collect();
     }
 
@@ -116,10 +114,10 @@ impl Tree {
         let largest = self.largest(&self.total);
         let parents_ceiling = if id == ROOT { &largest } else { &parent.bounds.ceiling };
         let max = settings.max.as_ref().map(|max| max.resolve(parents_ceiling, &largest)).unwrap_or_default();
-        let ceiling = capped(parents_ceiling, &max);
+        let ceiling = capped(parents_ceiling, max.iter().cloned());
         let min = settings.min.as_ref().map(|min| min.resolve(&parent.bounds.base, &self.total));
-        let min = min.map(|min| capped(&min.into(), &max));
-        let (reach, share) = (capped(parents_reach, &max), group.bounds.share.clone());
+        let min = min.map(|min| capped(&min.into(), max.iter().cloned()));
+        let (reach, share) = (capped(parents_reach, max.iter().cloned()), group.bounds.share.clone());
         let base = min.clone().or_else(|| share.clone()).unwrap_or_else(|| reach.clone());
         let follows_parents_share = parent_id != ROOT
             && (parent.settings.min.is_none() || parent.bounds.follows_parents_share)
@@ -155,10 +153,9 @@ impl Tree {
             let group = self.group(id);
             let mut available = group.bounds.reach.clone();
             if group.settings.min.is_some() {
-                available = capped(&available, &group.bounds.min.iter().collect::<Vec<_>>());
+                available = capped(&available, group.bounds.min.iter());
             }
-            let promised =
-                group.children.iter().fold(Quantities::default(), |sum, &id| plus(&sum, self.min(id)));
+            let promised = sum(group.children.iter().map(|&id| self.min(id)));
             let short: Quantities =
                 promised.iter().filter(|(kind, sum)| *sum > available.get(kind)).collect();
             let available = least(&available, &short);
@@ -166,16 +163,8 @@ impl Tree {
         })
     }
 
-    /// Counts `amounts` against the maximums above a framework.
-    pub(crate) fn reserve(&mut self, framework: NodeId, amounts: &Quantities) {
-        self.update_reserved(framework, |reserved| *reserved += amounts);
-    }
-
-    pub(crate) fn unreserve(&mut self, framework: NodeId, amounts: &Quantities) {
-        self.update_reserved(framework, |reserved| *reserved -= amounts);
-    }
-
-    fn update_reserved(&mut self, framework: NodeId, update: impl Fn(&mut Quantities)) {
+    /// Changes what counts against the maximums above a framework, beside what it holds.
+    pub(crate) fn update_reserved(&mut self, framework: NodeId, update: impl Fn(&mut Quantities)) {
         for pool in self.pools_above(framework).collect::<Vec<_>>() {
             update(&mut self.group_mut(pool).reserved);
         }
@@ -185,17 +174,17 @@ impl Tree {
         &self.group(pool).reserved
     }
 
+    /// How much of a resource counts against the pool's maximum.
+    pub(crate) fn taken(&self, pool: NodeId, kind: &Kind) -> Amount {
+        self.held(pool).get(kind) + self.reserved(pool).get(kind)
+    }
+
     /// As much of `request` as the maximums above a framework allow.
     pub(crate) fn headroom(&self, framework: NodeId, request: &Quantities) -> Quantities {
-        let mut allowed = request.clone();
-        for pool in self.pools_above(framework) {
-            let group = self.group(pool);
-            for (kind, max) in &group.bounds.max {
-                let left = *max - self.held(pool).get(kind) - group.reserved.get(kind);
-                allowed.set(kind.clone(), allowed.get(kind).min(left));
-            }
-        }
-        allowed
+        let left_in = |pool| {
+            self.max(pool).iter().map(move |(kind, max)| (kind.clone(), *max - self.taken(pool, kind)))
+        };
+        capped(request, self.pools_above(framework).flat_map(left_in))
     }
 
     /// The first maximum that `request` would pass, among the pools of which it is known how much is `taken`.
@@ -224,9 +213,8 @@ impl Tree {
 
     /// What keeps a framework from being granted `request` now, wherever there is room.
     pub(crate) fn limit_in_the_way(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
-        let taken = |pool, kind: &Kind| Some(self.held(pool).get(kind) + self.reserved(pool).get(kind));
-        self.maximum_in_the_way(framework, request, taken)
-            .or_else(|| self.user_limit_in_the_way(framework, request, &Quantities::default()))
+        self.maximum_in_the_way(framework, request, |pool, kind| Some(self.taken(pool, kind)))
+            .or_else(|| self.user_limit_in_the_way(framework, request))
     }
 
     /// The groups above a framework that have a limit of any kind.

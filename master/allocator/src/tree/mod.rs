@@ -15,6 +15,7 @@ use slab::Slab;
 use tender_protocol::{FrameworkId, Kind, Name, PoolPath, Priority, Quantities, User};
 
 use crate::FrameworkSpec;
+use crate::amounts::sum;
 use crate::policy::{PoolPolicy, Rules};
 use bounds::Bounds;
 use turns::{Queue, QueueEntry};
@@ -85,6 +86,7 @@ struct Leaf {
     appetite: Option<SubtreeDemand>,
 }
 
+#[derive(Default)]
 struct Group {
     settings: PoolPolicy,
     /// It stays when it is empty.
@@ -99,31 +101,14 @@ struct Group {
 
 impl Node {
     fn new(label: Label, parent: NodeId, depth: usize, body: Body) -> Self {
-        Node {
-            label,
-            parent,
-            depth,
-            held: Quantities::default(),
-            grants: 0,
-            is_stale: false,
-            standing: None,
-            body,
-        }
+        let held = Quantities::default();
+        Node { label, parent, depth, held, grants: 0, is_stale: false, standing: None, body }
     }
 }
 
 impl Body {
     fn group(settings: PoolPolicy) -> Self {
-        let (children, queue, bounds, reserved, users) = Default::default();
-        Body::Group(Box::new(Group {
-            settings,
-            is_declared: false,
-            children,
-            queue,
-            bounds,
-            reserved,
-            users,
-        }))
+        Body::Group(Box::new(Group { settings, ..Group::default() }))
     }
 }
 
@@ -131,15 +116,14 @@ impl Tree {
     pub(crate) fn new(rules: Arc<dyn Rules>) -> Self {
         let mut nodes = Slab::new();
         nodes.insert(Node::new(Label::Root, ROOT, 0, Body::group(PoolPolicy::default())));
-        let (stale, total, exhausted) = Default::default();
-        let groups = [(Label::Root, ROOT)].into();
+
         let mut tree = Tree {
             rules: rules.clone(),
             nodes,
-            groups,
-            stale,
-            total,
-            exhausted,
+            groups: [(Label::Root, ROOT)].into(),
+            stale: BTreeSet::new(),
+            total: Quantities::default(),
+            exhausted: Vec::new(),
             potential: Quantities::default(),
             follows_shares: false,
             has_timeouts: false,
@@ -160,7 +144,9 @@ impl Tree {
             let pool = self.make_pool(&path);
             self.group_mut(pool).is_declared = true;
         }
-        self.groups.values().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.prune(id));
+        for id in self.groups.values().copied().collect::<Vec<_>>() {
+            self.prune(id);
+        }
         self.resolve_all();
     }
 
@@ -252,7 +238,8 @@ impl Tree {
             update(&mut node.held);
             node.grants += grants;
             let parent = node.parent;
-            self.touch(std::mem::replace(&mut id, parent));
+            self.touch(id);
+            id = parent;
         }
     }
 
@@ -338,14 +325,14 @@ impl Tree {
     /// Checks that each pool is the sum of its children, and that only declared ones are empty.
     pub(crate) fn audit(&self) -> Result<(), String> {
         for (label, &id) in self.groups.iter().skip(1) {
-            let (group, mut held) = (self.group(id), Quantities::default());
+            let group = self.group(id);
             let children = group.children.iter().map(|child| &self.nodes[child.0]);
-            children.clone().for_each(|child| held += &child.held);
+            let held = sum(children.clone().map(|child| &child.held));
             if group.children.is_empty() && !group.is_declared {
                 return Err(format!("{label:?} is empty"));
             }
-            if held != *self.held(id) || !group.queue.is_sum_of(children.filter_map(|c| c.standing.as_ref()))
-            {
+            let entries = children.filter_map(|child| child.standing.as_ref());
+            if held != *self.held(id) || !group.queue.is_sum_of(entries) {
                 return Err(format!("{label:?} is not the sum of its children"));
             }
         }

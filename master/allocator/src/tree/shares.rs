@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use tender_protocol::{Amount, FrameworkId, Kind, Priority, Quantities};
 
 use super::{Body, NodeId, ROOT, Tree};
-use crate::amounts::{largest_fraction, plus};
+use crate::amounts::{largest_fraction, plus, sum};
 use crate::policy::{Rank, Ratio};
 
 /// Each round leaves less; like shapes need one.
@@ -71,7 +71,9 @@ impl Shares {
 
     /// Imagines a change in what a framework holds. The shares stay.
     pub(crate) fn suppose(&mut self, tree: &Tree, framework: NodeId, change: impl Fn(&mut Quantities)) {
-        tree.path(framework).for_each(|id| change(&mut self.nodes.entry(id).or_default().held));
+        for id in tree.path(framework) {
+            change(&mut self.nodes.entry(id).or_default().held);
+        }
     }
 
     fn entry(&self, id: NodeId) -> &Entry {
@@ -135,7 +137,9 @@ fn zip_with(one: &Vector, other: &Vector, combine: impl Fn(f64, f64) -> f64) -> 
 }
 
 fn add(sum: &mut Vector, factor: f64, vector: &Vector) {
-    sum.iter_mut().zip(vector).for_each(|(sum, amount)| *sum += factor * amount);
+    for (sum, amount) in sum.iter_mut().zip(vector) {
+        *sum += factor * amount;
+    }
 }
 
 /// The largest multiple of `vector` that is within `room`, going by the resources that `counts`.
@@ -173,13 +177,14 @@ impl Division<'_> {
         let children: Vec<_> = group.children.iter().filter_map(|&id| self.party(id, stake_of)).collect();
         let head =
             children.iter().map(|child| child.head).min_by_key(|&(priority, id)| (Reverse(priority), id))?;
-        let demand = children.iter().fold(Quantities::default(), |sum, child| plus(&sum, &child.demand));
+        let demand = sum(children.iter().map(|child| &child.demand));
         if group.settings.min.is_some() {
             floor = zip_with(&self.vector(&group.bounds.min), &self.vector(&demand), f64::min);
         } else {
             let pools = children.iter().filter(|child| !child.children.is_empty());
-            let firm = pools.filter(|child| self.tree.is_firm(child.node));
-            firm.for_each(|child| add(&mut floor, 1.0, &child.floor));
+            for child in pools.filter(|child| self.tree.is_firm(child.node)) {
+                add(&mut floor, 1.0, &child.floor);
+            }
         }
         Some(Party { node, children, head, demand, next: None, floor, got, open })
     }
@@ -203,7 +208,9 @@ impl Division<'_> {
             }
         }
         let part = multiple_within(&party.open, &room, |_| true).unwrap_or(0.0).min(1.0);
-        party.open.iter_mut().for_each(|open| *open *= part);
+        for open in &mut party.open {
+            *open *= part;
+        }
     }
 
     /// Divides `grant` below the party, and returns what is taken. `left` is what the cluster had to give.
@@ -246,7 +253,9 @@ impl Division<'_> {
     fn record(&self, party: Party, shares: &mut Shares) {
         let (held, share) = (self.tree.held(party.node).clone(), self.quantities(&party.got));
         shares.nodes.insert(party.node, Entry { held, demand: party.demand, share });
-        party.children.into_iter().for_each(|child| self.record(child, shares));
+        for child in party.children {
+            self.record(child, shares);
+        }
     }
 }
 
@@ -278,20 +287,28 @@ fn raise(
     let rise = |claim: &Claim, level| (part(claim, level).min(1.0) - claim.part).max(0.0);
     let fits = |level: f64| {
         let mut left = room.clone();
-        claims.iter().for_each(|(claim, open)| add(&mut left, -rise(claim, level), open));
+        for (claim, open) in claims.iter() {
+            add(&mut left, -rise(claim, level), open);
+        }
         left.iter().zip(&*room).all(|(left, room)| *left >= -1e-12 * room.abs().max(1.0))
     };
     // Positive floats are in the order of their bits, so this ends on the exact one, however small it is.
     let (mut low, mut high) = (if fits(top) { top.to_bits() } else { 0 }, top.to_bits());
     while high - low > 1 {
         let middle = low.midpoint(high);
-        *(if fits(f64::from_bits(middle)) { &mut low } else { &mut high }) = middle;
+        if fits(f64::from_bits(middle)) {
+            low = middle;
+        } else {
+            high = middle;
+        }
     }
     for (claim, open) in claims {
         let rise = rise(claim, f64::from_bits(low));
         add(room, -rise, open);
         claim.part += rise;
     }
-    room.iter_mut().for_each(|room| *room = room.max(0.0));
+    for amount in room {
+        *amount = amount.max(0.0);
+    }
     low == top.to_bits()
 }

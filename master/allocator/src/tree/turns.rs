@@ -14,7 +14,7 @@ use super::bounds::part_of_minimum;
 use super::{Body, Label, Node, NodeId, ROOT, Tree};
 use crate::Tally;
 use crate::amounts::{least, minus, plus, times_within};
-use crate::policy::{Child, ChildKind, Rank, Ratio};
+use crate::policy::{Child, ChildKind, PoolPolicy, Rank, Ratio};
 
 /// What a framework wants, or what a pool does, as its children that want something add up.
 #[derive(Clone, PartialEq)]
@@ -99,14 +99,18 @@ impl Queue {
         self.children.insert(standing.clone());
         self.wanted += &standing.appetite.wanted;
         self.least_needs.add(standing.appetite.least.clone());
-        standing.contribution.iter().for_each(|part| self.balance.add(part));
+        if let Some(part) = &standing.contribution {
+            self.balance.add(part);
+        }
     }
 
     fn remove(&mut self, standing: &QueueEntry) {
         self.children.remove(standing);
         self.wanted -= &standing.appetite.wanted;
         self.least_needs.remove(standing.appetite.least.clone());
-        standing.contribution.iter().for_each(|part| self.balance.remove(part));
+        if let Some(part) = &standing.contribution {
+            self.balance.remove(part);
+        }
     }
 
     fn least_need(&self) -> Quantities {
@@ -115,7 +119,9 @@ impl Queue {
 
     pub(super) fn is_sum_of<'a>(&self, standings: impl Iterator<Item = &'a Arc<QueueEntry>>) -> bool {
         let mut sum = Queue::default();
-        standings.for_each(|standing| sum.insert(standing));
+        for standing in standings {
+            sum.insert(standing);
+        }
         sum.children == self.children
             && sum.wanted == self.wanted
             && sum.least_needs == self.least_needs
@@ -138,7 +144,9 @@ impl Tree {
         if exhausted != self.exhausted {
             self.exhausted = exhausted;
             let standing = self.groups.values().filter(|id| self.nodes[id.0].standing.is_some());
-            standing.copied().collect::<Vec<_>>().into_iter().for_each(|id| self.touch(id));
+            for id in standing.copied().collect::<Vec<_>>() {
+                self.touch(id);
+            }
         }
         while let Some((_, id)) = self.stale.pop_last() {
             self.nodes[id.0].is_stale = false;
@@ -155,7 +163,9 @@ impl Tree {
         if stood || standing.is_some() {
             self.touch(parent);
         }
-        standing.iter().for_each(|standing| self.group_mut(parent).queue.insert(standing));
+        if let Some(standing) = &standing {
+            self.group_mut(parent).queue.insert(standing);
+        }
         self.nodes[id.0].standing = standing;
     }
 
@@ -178,11 +188,10 @@ impl Tree {
                     return None;
                 }
                 let (lowest, next) = (first.contribution.as_ref(), first.appetite.next.as_ref());
-                let usage = match self.is_evened(node) {
-                    true => {
-                        group.queue.balance.evened(&node.held, lowest, next, &self.total, &self.exhausted)
-                    }
-                    false => node.held.clone(),
+                let usage = if self.is_evened(node) {
+                    group.queue.balance.evened(&node.held, lowest, next, &self.total, &self.exhausted)
+                } else {
+                    node.held.clone()
                 };
                 let appetite =
                     SubtreeDemand { wanted: group.queue.wanted.clone(), least, ..first.appetite.clone() };
@@ -225,9 +234,10 @@ impl Tree {
     ) -> (Class, Option<Ratio>, bool) {
         let Body::Group(group) = &node.body else { return (Class::Ordinary, None, false) };
         let has_minimum = group.settings.min.is_some();
-        let need = match has_minimum {
-            true => part_of_minimum(&node.held, &group.bounds.min, demand, next.unwrap_or(&self.total)),
-            false => need_below,
+        let need = if has_minimum {
+            part_of_minimum(&node.held, &group.bounds.min, demand, next.unwrap_or(&self.total))
+        } else {
+            need_below
         };
         let class = match need {
             Some(part) if group.bounds.follows_parents_share => Class::BelowPartOfShare(part),
@@ -256,11 +266,9 @@ impl Tree {
                     Some(_) => &group.bounds.min,
                     None => &self.group(node.parent).bounds.unclaimed,
                 };
-                let weight = Some(group.settings.weight).filter(|&weight| weight > Amount::ZERO);
-                (
-                    weight.unwrap_or(Amount::whole(1)),
-                    ChildKind::Pool { priority: group.settings.priority, guarantee },
-                )
+                let PoolPolicy { weight, priority, .. } = group.settings;
+                let weight = if weight == Amount::ZERO { Amount::whole(1) } else { weight };
+                (weight, ChildKind::Pool { priority, guarantee })
             }
         };
         Child { usage, demand, weight, priority, arrival: id.0, grants: node.grants, kind }

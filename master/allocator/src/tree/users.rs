@@ -6,7 +6,7 @@ use tender_protocol::{Amount, Kind, Quantities, User, Waiting};
 
 use super::bounds::{Bounds, Limit};
 use super::{Body, Group, Node, NodeId, Tree};
-use crate::amounts::plus;
+use crate::amounts::{capped, plus};
 
 /// The users of a pool's own frameworks.
 #[derive(Default)]
@@ -38,9 +38,14 @@ impl Group {
 }
 
 impl Tree {
+    /// The limit on its user that keeps a framework from being granted `request` now.
+    pub(crate) fn user_limit_in_the_way(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
+        self.user_limit_beside(framework, request, &Quantities::default())
+    }
+
     /// A user that is below the limit may take one more task, however large: none is shut out by its size.
     /// `promised` is what the user is about to get beside it.
-    pub(crate) fn user_limit_in_the_way(
+    pub(crate) fn user_limit_beside(
         &self,
         framework: NodeId,
         request: &Quantities,
@@ -105,11 +110,9 @@ impl Tree {
 
     /// As much of `request` as both the maximums and the limit on its user allow.
     pub(crate) fn allowance(&self, framework: NodeId, request: &Quantities) -> Quantities {
-        let mut allowed = self.headroom(framework, request);
-        for (kind, held, limit) in self.user_limits(framework, &allowed) {
-            allowed.set(kind.clone(), allowed.get(&kind).min(limit - held));
-        }
-        allowed
+        let allowed = self.headroom(framework, request);
+        let limits = self.user_limits(framework, &allowed).into_iter();
+        capped(&allowed, limits.map(|(kind, held, limit)| (kind, limit - held)))
     }
 
     /// Says whether the number of users that want more of its pool has fallen.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use tender_protocol::{AgentId, Amount, Constraint, Quantities, Resources, Version};
+use tender_protocol::{AgentId, Amount, Quantities, Resources};
 
 use crate::FrameworkSpec;
 use crate::account::Account;
 use crate::amounts::{minus, times_within};
-use crate::shapes::names_something;
+use crate::shapes::{Requirements, names_something};
 
 /// How many bins one forecast looks into. What is not packed by then counts neither for more workers nor for fewer.
 const MOST_STEPS: usize = 2_000_000;
@@ -16,17 +16,12 @@ const MOST_STEPS: usize = 2_000_000;
 #[derive(Clone, Copy)]
 pub(super) struct Item<'a> {
     pub(super) shape: &'a Resources,
-    pub(super) constraints: &'a [Constraint],
-    /// The version that an agent must have.
-    pub(super) version: Version,
+    /// Only its constraints and its version count.
+    pub(super) need: &'a Requirements,
     pub(super) owner: &'a FrameworkSpec,
 }
 
 impl Item<'_> {
-    fn is_admitted_by(&self, account: &Account) -> bool {
-        account.spec.meets(self.constraints) && self.version <= account.spec.version
-    }
-
     /// How many would fit on the agent if it were idle.
     pub(super) fn capacity_of(&self, account: &Account) -> u64 {
         let capacity = account.capacity(Some(&self.owner.pool));
@@ -34,10 +29,8 @@ impl Item<'_> {
     }
 
     fn times_in(&self, room: &Resources, amounts: &Quantities, account: &Account) -> u64 {
-        if !(room.contains(self.shape)
-            && account.spec.serves(&self.owner.user)
-            && self.is_admitted_by(account))
-        {
+        let spec = &account.spec;
+        if !(room.contains(self.shape) && spec.serves(&self.owner.user) && self.need.admits(spec)) {
             return 0;
         }
         let times = times_within(self.shape.quantities(), amounts);
@@ -58,13 +51,8 @@ pub(super) struct Bin<'a> {
 
 impl<'a> Bin<'a> {
     pub(super) fn empty(account: &'a Account) -> Self {
-        Bin {
-            agent: None,
-            account,
-            free: account.free.clone(),
-            used: Quantities::default(),
-            is_claimed: false,
-        }
+        let free = account.free.clone();
+        Bin { agent: None, account, free, used: Quantities::default(), is_claimed: false }
     }
 
     /// How many more of these tasks it could take.
@@ -77,13 +65,11 @@ impl<'a> Bin<'a> {
     /// Puts in up to `most` tasks, and says how many.
     pub(super) fn fill(&mut self, item: Item<'_>, most: u64) -> u64 {
         let count = self.room_for(item).min(most);
-        let times = |all: Resources, (kind, each): (_, Amount)| {
-            all.with(kind, Amount::from_milli(each.milli() * count))
-        };
+        let times = |(kind, each): (_, Amount)| (kind, Amount::from_milli(each.milli() * count));
         match count {
             0 => return 0,
             1 => self.free.take(item.shape),
-            _ => self.free.take(&item.shape.quantities().iter().fold(Resources::default(), times)),
+            _ => self.free.take(&Quantities::from_iter(item.shape.quantities().iter().map(times)).into()),
         };
         self.is_claimed = true;
         count

@@ -9,7 +9,7 @@ use super::bins::{Bin, Bins, Item};
 use super::wishes::PendingDemand;
 use super::{Forecast, WorkerGroup};
 use crate::account::Account;
-use crate::amounts::{add_tasks, largest_fraction};
+use crate::amounts::{add_tasks, largest_fraction, least};
 use crate::policy::Ratio;
 
 pub(super) struct Growth<'a> {
@@ -36,16 +36,20 @@ impl<'a> Growth<'a> {
     pub(super) fn meet(mut self, wishes: &[PendingDemand<'_>], forecast: &mut Forecast) -> Vec<Bin<'a>> {
         let shapes =
             wishes.iter().flat_map(|wish| &wish.members).map(|(item, _)| item.shape.quantities().clone());
-        let lesser = |one: Quantities, other: Quantities| {
-            one.iter().map(|(kind, it)| (kind.clone(), it.min(other.get(&kind)))).collect()
-        };
-        self.bins.pass_over_below(&shapes.reduce(lesser).unwrap_or_default());
-        wishes.iter().for_each(|wish| self.make_room(wish, forecast));
+        self.bins.pass_over_below(&shapes.reduce(|one, other| least(&one, &other)).unwrap_or_default());
+        for wish in wishes {
+            self.make_room(wish, forecast);
+        }
         self.bins.all
     }
 
     fn templates(&self) -> impl Iterator<Item = (Group, &'a Account)> + use<'a> {
         Group::ALL.into_iter().zip(self.templates).filter_map(|(group, it)| Some((group, it.as_ref()?)))
+    }
+
+    /// How many more workers the group may start, beside those that this forecast has added.
+    fn still_addable(&self, group: Group) -> u64 {
+        self.groups[group as usize].addable - self.added[group as usize]
     }
 
     /// How much of a worker one task fills.
@@ -75,7 +79,9 @@ impl<'a> Growth<'a> {
             })
         };
         let (mut needed, mut total) = (Quantities::default(), Quantities::default());
-        gang.members.iter().for_each(|(item, count)| add_tasks(&mut needed, item.shape.quantities(), *count));
+        for (item, count) in &gang.members {
+            add_tasks(&mut needed, item.shape.quantities(), *count);
+        }
         gang.members.iter().all(has_places)
             && agents().any(|(account, many)| {
                 add_tasks(&mut total, account.spec.total.quantities(), many);
@@ -99,11 +105,9 @@ impl<'a> Growth<'a> {
             }
             let most = |could_grow: bool| {
                 let suits = |&(group, _): &(Group, _)| !could_grow || self.groups[group as usize].addable > 0;
-                self.templates()
-                    .filter(suits)
-                    .map(|(_, it)| item.capacity_of(it))
-                    .max()
-                    .filter(|&most| most > 0)
+                let capacities =
+                    self.templates().filter(suits).map(|(_, template)| item.capacity_of(template));
+                capacities.max().filter(|&most| most > 0)
             };
             let (tally, most) = match most(true).filter(|_| !is_futile) {
                 Some(most) => (&mut forecast.lacking, Some(most)),
@@ -118,10 +122,9 @@ impl<'a> Growth<'a> {
 
     /// On draining workers, and on those that can still be added.
     fn room_to_be_had(&self, item: Item<'_>) -> u64 {
-        let new = self.templates().map(|(group, it)| {
-            item.capacity_of(it)
-                .saturating_mul(self.groups[group as usize].addable - self.added[group as usize])
-        });
+        let new = self
+            .templates()
+            .map(|(group, it)| item.capacity_of(it).saturating_mul(self.still_addable(group)));
         new.chain(self.draining.iter().map(|bin| item.capacity_of(bin.account))).fold(0, u64::saturating_add)
     }
 
@@ -136,14 +139,16 @@ impl<'a> Growth<'a> {
                 (item.capacity_of(self.draining[index].account), self.draining.remove(index))
             }
         };
-        forecast.recalled.extend(bin.agent);
+        if let Some(agent) = bin.agent {
+            forecast.recalled.push(agent);
+        }
         Some((bin, places.max(1)))
     }
 
     /// Of the groups that suit and have room, it takes the one that is furthest behind its weight.
     fn add(&mut self, item: Item<'_>, forecast: &mut Forecast) -> Option<Bin<'a>> {
         let is_open = |&(group, template): &(Group, &Account)| {
-            self.added[group as usize] < self.groups[group as usize].addable && item.capacity_of(template) > 0
+            self.still_addable(group) > 0 && item.capacity_of(template) > 0
         };
         // Counting half of the new worker rounds each group's part to the nearest whole one.
         let claim = |&(group, _): &(Group, &Account)| {

@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use tender_protocol::messages::autoscale::Group;
 use tender_protocol::{AgentId, FrameworkId, Quantities, Resources, Time, Waiting};
 
-use super::Allocator;
+use super::Query;
 use crate::AgentSpec;
 use crate::account::Account;
-use crate::amounts::plus;
+
 use bins::{Bin, Bins};
 use growth::Growth;
 
@@ -82,22 +82,25 @@ pub struct Forecast {
     pub leavers: Vec<AgentId>,
 }
 
-impl Allocator {
-    pub(crate) fn forecast<'a, Tasks: Iterator<Item = (FrameworkId, &'a Resources)>>(
+impl Query<'_> {
+    /// Works out which workers the demand calls for, in a time that grows with the agents and their tasks.
+    ///
+    /// `tasks_on` gives the live tasks of a worker.
+    pub fn forecast<'a, Tasks: Iterator<Item = (FrameworkId, &'a Resources)>>(
         &mut self,
         fleet: &Fleet,
         tasks_on: impl Fn(AgentId) -> Tasks,
         now: Time,
     ) -> Forecast {
-        self.follow_total();
+        self.0.follow_total();
         let templates = fleet.groups.each_ref().map(|group| {
             let mut account = Account::new(group.template.clone()?, 0);
-            account.update_views(&[], &Default::default());
+            account.update_views(&[], &BTreeMap::new());
             Some(account)
         });
         let (mut bins, mut draining) = (Vec::new(), Vec::new());
         for (agent, account) in self.ledger.accounts() {
-            if self.index.rank(agent).is_some() {
+            if self.is_listed(agent) {
                 bins.push(self.bin(agent, account, now));
             } else if let Some((_, Tenancy::Draining)) = fleet.workers.get(&agent) {
                 draining.push(self.bin(agent, account, now));
@@ -106,7 +109,9 @@ impl Allocator {
         // What is packed goes first to those that would be the last to go.
         bins.sort_by_cached_key(|bin| std::cmp::Reverse(shrinking::turn_to_go(bin, fleet)));
         for (group, template) in fleet.groups.iter().zip(&templates) {
-            bins.extend(template.iter().flat_map(|it| (0..group.starting).map(move |_| Bin::empty(it))));
+            if let Some(template) = template {
+                bins.extend((0..group.starting).map(|_| Bin::empty(template)));
+            }
         }
 
         let growth = Growth::new(&fleet.groups, &templates, Bins::new(bins), draining);
@@ -119,16 +124,18 @@ impl Allocator {
     /// Room that is held for a waiting task is free, as that task is packed too. So is room that is offered to a
     /// framework which gives no sign of wanting it.
     fn bin<'a>(&self, agent: AgentId, account: &'a Account, now: Time) -> Bin<'a> {
-        let mut bin = Bin { agent: Some(agent), ..Bin::empty(account) };
-        account.set_aside.values().for_each(|held| bin.free += held);
-        for offer in account.offers().filter_map(|offer| self.ledger.offer(offer)) {
+        let mut bin = Bin { agent: Some(agent), used: account.total_used(), ..Bin::empty(account) };
+        for held in account.set_aside.values() {
+            bin.free += held;
+        }
+        for offer in self.ledger.offers_on(agent) {
             if offer.cut.is_some() && self.frameworks[&offer.framework].is_waiting(now) {
                 bin.is_claimed = true;
             } else {
                 bin.free += &offer.resources;
             }
         }
-        bin.used = account.used().fold(Quantities::default(), |sum, (_, it)| plus(&sum, it.quantities()));
+
         bin
     }
 }

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 
 use tender_protocol::messages::autoscale::Group;
-use tender_protocol::{AgentId, Constraint, FrameworkId, Resources};
+use tender_protocol::{AgentId, FrameworkId, Resources};
 
 use super::bins::{Bin, Bins, Item};
 use super::{Fleet, Forecast, Tenancy};
 use crate::Allocator;
 use crate::account::Account;
 use crate::amounts::largest_fraction;
-use crate::shapes::names_something;
+use crate::shapes::{Requirements, names_something};
 
 /// The lowest goes first: the idle before the busy, secondaries before primaries, then the emptiest and the newest.
 pub(super) fn turn_to_go(bin: &Bin<'_>, fleet: &Fleet) -> impl Ord + use<> {
@@ -64,18 +64,14 @@ impl Allocator {
     /// find an agent with the same attributes that is no older.
     fn move_task(&self, id: FrameworkId, held: &Resources, from: &Account, bins: &mut Bins<'_>) -> bool {
         let Some(framework) = self.frameworks.get(&id).filter(|_| !held.is_empty()) else { return true };
-        let needs = || framework.wants.values().map(|want| &self.shapes.get(want.shape).need);
-        let constraints: Vec<Constraint> = needs().flat_map(|need| need.constraints.clone()).collect();
-        let is_known = needs().any(|need| need.task.is_some());
-        let shape = match needs().flat_map(|need| &need.task).any(names_something) {
-            true => held.clone(),
-            false => {
-                held.quantities().iter().fold(Resources::default(), |all, (kind, each)| all.with(kind, each))
-            }
-        };
-        let of_needs = needs().map(|need| need.version).max().filter(|_| is_known);
-        let version = of_needs.unwrap_or(from.spec.version);
-        let item = Item { shape: &shape, constraints: &constraints, version, owner: &framework.spec };
+        let all = || framework.wants.values().map(|want| self.shapes.need(want.shape));
+        let constraints = all().flat_map(|need| need.constraints.clone()).collect();
+        let is_known = all().any(|need| need.task.is_some());
+        let keeps_names = all().flat_map(|need| &need.task).any(names_something);
+        let shape = if keeps_names { held.clone() } else { held.quantities().clone().into() };
+        let version = all().map(|need| need.version).max().filter(|_| is_known).unwrap_or(from.spec.version);
+        let need = Requirements { constraints, version, ..Requirements::default() };
+        let item = Item { shape: &shape, need: &need, owner: &framework.spec };
         let suits = |to: &Bin<'_>| {
             to.agent.is_some() && (is_known || to.account.spec.attributes == from.spec.attributes)
         };

@@ -9,8 +9,9 @@ use super::Forecast;
 use super::bins::Item;
 use super::growth::Growth;
 use crate::Allocator;
-use crate::allocator::asks::Ask;
+use crate::allocator::asks::{Ask, Members};
 use crate::amounts::add_tasks;
+
 use crate::shapes::Requirements;
 use crate::tree::NodeId;
 
@@ -34,17 +35,8 @@ impl Allocator {
                 let leave_out = |tally: &mut u64, times: u64| {
                     *tally = tally.saturating_add(times.saturating_mul(ask.size()));
                 };
-                let members = ask.members.iter().map(|members| {
-                    let Requirements { constraints, version, .. } = members.need;
-                    (
-                        Item {
-                            shape: members.resources,
-                            constraints,
-                            version: *version,
-                            owner: &framework.spec,
-                        },
-                        members.count,
-                    )
+                let members = ask.members.iter().map(|&Members { resources, need, count, .. }| {
+                    (Item { shape: resources, need, owner: &framework.spec }, count)
                 });
                 let mut wish =
                     PendingDemand { framework: id, members: members.collect(), is_gang: ask.is_gang };
@@ -54,19 +46,26 @@ impl Allocator {
                     // It is turning room down.
                 } else if !growth.could_hold(&wish) {
                     leave_out(&mut forecast.unfit, times);
-                    forecast.prospects.extend((times > 0).then_some((id, Waiting::NoWorkerFits)));
+                    if times > 0 {
+                        forecast.prospects.insert(id, Waiting::NoWorkerFits);
+                    }
                 } else {
                     let allowed = self.times_allowed(&ask, &framework.spec.user, times, &mut planned);
                     leave_out(&mut forecast.blocked, times - allowed);
                     add_tasks(&mut forecast.pending, &ask.total, allowed);
-                    wish.members.iter_mut().for_each(|(_, count)| *count *= allowed);
-                    wishes.extend((allowed > 0).then_some(wish));
+                    for (_, count) in &mut wish.members {
+                        *count *= allowed;
+                    }
+                    if allowed > 0 {
+                        wishes.push(wish);
+                    }
                 }
             }
         }
         wishes.sort_by_cached_key(|wish| {
             let (hardest, _) = wish.members[0];
-            Reverse((wish.is_gang, hardest.version, !hardest.constraints.is_empty(), growth.size_of(hardest)))
+            let Requirements { version, constraints, .. } = hardest.need;
+            Reverse((wish.is_gang, *version, !constraints.is_empty(), growth.size_of(hardest)))
         });
         (wishes, forecast)
     }
@@ -84,9 +83,8 @@ impl Allocator {
         }
         for pool in self.tree.pools_above(ask.node) {
             let times = |(kind, max): &(Kind, Amount)| {
-                (*max - self.tree.held(pool).get(kind) - promised(&(pool, None), kind))
-                    .milli()
-                    .checked_div(each(kind))
+                let left = *max - self.tree.held(pool).get(kind) - promised(&(pool, None), kind);
+                left.milli().checked_div(each(kind))
             };
             allowed = self.tree.max(pool).iter().filter_map(times).fold(allowed, u64::min);
         }

@@ -122,7 +122,9 @@ impl Allocator {
         let shares = self.shares(now);
         let starved = timers.update(self, &shares, now);
         if !(starved.is_empty() && claims.is_empty()) {
-            claims.into_iter().for_each(|mut claim| self.loosen(&mut claim));
+            for mut claim in claims {
+                self.loosen(&mut claim);
+            }
             self.loosen_holds();
             self.resumes = Some(Time(0));
         }
@@ -136,7 +138,7 @@ impl Allocator {
         steps.extend(self.carry_out(taken, now));
         for mut claim in claims {
             self.activate(&mut claim);
-            self.grown.extend(claim.places.iter().map(|place| place.agent));
+            self.grown.extend(claim.agents());
             self.preemptions.claims.push(claim);
         }
 
@@ -152,11 +154,8 @@ impl Allocator {
         let Preemptions { claims, victims, timers, pace, alarm, .. } = &self.preemptions;
         let may_starve = self.tree.has_timeouts() && !self.wanting.is_empty();
         let is_busy = may_starve || !(claims.is_empty() && victims.is_empty() && timers.is_empty());
-        [pace.deadline(self.changes), *alarm]
-            .into_iter()
-            .flatten()
-            .min()
-            .filter(|_| is_busy && !self.is_recovering)
+        let deadline = pace.deadline(self.changes).into_iter().chain(*alarm).min();
+        deadline.filter(|_| is_busy && !self.is_recovering)
     }
 
     fn carry_out(&mut self, taken: Vec<(Holding, PoolPath)>, now: Time) -> Vec<Preemption> {
@@ -172,7 +171,9 @@ impl Allocator {
         for (holding, pool) in taken {
             let tasks = match holding {
                 Holding::Offer(offer) => {
-                    steps.extend(self.close_with_gang(offer).map(Preemption::Rescind));
+                    if let Some(offer) = self.close_with_gang(offer) {
+                        steps.push(Preemption::Rescind(offer));
+                    }
                     continue;
                 }
                 Holding::Tasks(group) => group.tasks,
@@ -182,11 +183,10 @@ impl Allocator {
                     steps.push(Preemption::Warn(task, grace, pool.clone()));
                     now + grace
                 });
-                steps.extend((until <= now).then(|| Preemption::Kill(task, pool.clone())));
-                // With no notice at all, a task still gets a moment to handle its signal.
-                let until_forced = now + grace.max(Duration::from_secs(1));
                 let stage = if until <= now {
-                    Stage::Killed { until: until_forced }
+                    steps.push(Preemption::Kill(task, pool.clone()));
+                    // With no notice at all, a task still gets a moment to handle its signal.
+                    Stage::Killed { until: now + grace.max(Duration::from_secs(1)) }
                 } else {
                     Stage::Warned { until }
                 };
@@ -209,12 +209,12 @@ impl Allocator {
             }
             let claim = &mut self.preemptions.claims[index];
             claim.places = places;
-            let (id, is_complete, need) = (claim.framework, claim.is_complete(), claim.need());
+            let (id, is_complete, total) = (claim.framework, claim.is_complete(), claim.total());
             let held = |pool, kind: &_| Some(self.tree.held(pool).get(kind));
             let node = self.frameworks[&id].node;
             if !is_complete
-                || self.tree.maximum_in_the_way(node, &need, held).is_some()
-                || self.tree.user_limit_in_the_way(node, &need, &Default::default()).is_some()
+                || self.tree.maximum_in_the_way(node, &total, held).is_some()
+                || self.tree.user_limit_in_the_way(node, &total).is_some()
             {
                 index += 1;
                 continue;

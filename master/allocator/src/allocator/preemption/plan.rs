@@ -9,12 +9,12 @@ use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, PoolPath, Qu
 use super::TaskGroup;
 use super::starvation::{Cause, Starved};
 use super::victims::{Candidate, Holding, Key, Search};
-use crate::Allocator;
 use crate::allocator::asks::{Ask, Members};
 use crate::allocator::earmarks::{HeldCapacity, Place};
-use crate::amounts::{add_tasks, minus, plus, times_within};
+use crate::amounts::{add_tasks, capped, minus, plus, sum, times_within};
 use crate::policy::Ratio;
 use crate::tree::{NodeId, Shares, below_minimum};
+use crate::{Allocator, Offer};
 
 /// A larger need is met in several waves.
 const MOST_CLAIMS: usize = 1024;
@@ -37,7 +37,7 @@ pub(super) struct Plan<'a> {
 }
 
 /// The cluster as it would be after the plan so far.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct State {
     shares: Shares,
     /// What would be free, on the agents where that differs from now.
@@ -55,30 +55,37 @@ struct Cost {
     oldest: Reverse<Option<Key>>,
 }
 
+/// One task that a starved pool is to be given capacity for.
+#[derive(Clone, Copy)]
+struct Goal<'a> {
+    pool: &'a Starved,
+    ask: &'a Ask<'a>,
+    members: &'a Members<'a>,
+    /// How many such tasks are left to claim, with this one.
+    left: u64,
+}
+
 impl<'a> Plan<'a> {
     pub(super) fn new(
         allocator: &'a Allocator,
         groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
         shares: Shares,
     ) -> Self {
-        let (room, taken, claimed, candidates, options, claims, promised) = Default::default();
-        let state = State { shares, room, taken, claimed };
         let mut plan = Plan {
             allocator,
             groups_on,
-            candidates,
-            options,
-            state,
-            claims,
-            promised,
+            candidates: BTreeMap::new(),
+            options: BTreeMap::new(),
+            state: State { shares, ..State::default() },
+            claims: Vec::new(),
+            promised: BTreeMap::new(),
             steps: STEPS_PER_REVIEW,
         };
         for (task, victim) in allocator.preemptions.victims.iter().filter(|(_, victim)| victim.is_dying()) {
             *plan.room_mut(victim.agent) += &victim.resources;
             if let Some(framework) = allocator.frameworks.get(&task.framework) {
-                plan.state
-                    .shares
-                    .suppose(&allocator.tree, framework.node, |held| *held -= victim.resources.quantities());
+                let freed = victim.resources.quantities();
+                plan.state.shares.suppose(&allocator.tree, framework.node, |held| *held -= freed);
             }
         }
         plan
@@ -114,14 +121,14 @@ impl<'a> Plan<'a> {
             let likeness = (!ask.is_gang).then(|| (user.clone(), ask.members[0].shape));
             if left > 0
                 && pool.cause.justifies(allocator, shares, pool.pool, &ask)
-                && allocator.tree.user_limit_in_the_way(ask.node, &ask.total, &promised).is_none()
+                && allocator.tree.user_limit_beside(ask.node, &ask.total, &promised).is_none()
                 && likeness.as_ref().is_none_or(|likeness| !failures.contains(likeness))
             {
                 if self.claim(&ask, pool, left).is_some() {
                     *self.promised.entry(user).or_default() += &ask.total;
                     queue.insert(place(&self.state.shares, (id, demand)));
-                } else {
-                    failures.extend(likeness);
+                } else if let Some(likeness) = likeness {
+                    failures.insert(likeness);
                 }
             }
         }
@@ -134,14 +141,15 @@ impl<'a> Plan<'a> {
             |node, kind: &_| Some(self.state.shares.held(node).get(kind).max(tree.held(node).get(kind)));
         let needs_headroom = tree.maximum_in_the_way(ask.node, &ask.total, held).is_some();
         let before = ask.is_gang.then(|| self.state.clone());
-        self.steps =
-            self.steps.saturating_sub(if ask.is_gang { tree.len() + self.state.taken.len() } else { 0 });
+        if ask.is_gang {
+            self.steps = self.steps.saturating_sub(tree.len() + self.state.taken.len());
+        }
         let mut places = BTreeMap::new();
         for members in &ask.members {
             for placed in 0..members.count {
                 let left =
                     if ask.is_gang { members.count - placed } else { left.min(self.justified(pool, ask)) };
-                let Some(agent) = self.make_room(ask, members, left, pool) else {
+                let Some(agent) = self.make_room(Goal { pool, ask, members, left }) else {
                     if let Some(before) = before {
                         self.state = before;
                         self.options.clear();
@@ -152,12 +160,7 @@ impl<'a> Plan<'a> {
             }
         }
         let reserved = if needs_headroom { ask.total.clone() } else { Quantities::default() };
-        self.claims.push(HeldCapacity::new(
-            ask.framework,
-            ask.demand,
-            places.into_values().collect(),
-            reserved,
-        ));
+        self.claims.push(HeldCapacity::new(ask, places.into_values().collect(), reserved));
         *self.state.claimed.entry((ask.framework, ask.demand)).or_default() += 1;
         Some(())
     }
@@ -166,82 +169,69 @@ impl<'a> Plan<'a> {
     fn justified(&self, pool: &Starved, ask: &Ask<'_>) -> u64 {
         let mut target = self.state.shares.share(pool.pool).clone();
         if pool.cause == Cause::Minimum {
-            self.allocator
-                .tree
-                .min(pool.pool)
-                .iter()
-                .for_each(|(kind, min)| target.set(kind.clone(), min.min(target.get(&kind))));
+            target = capped(&target, self.allocator.tree.min(pool.pool).iter());
         }
         times_within(&ask.total, &minus(&target, self.state.shares.held(pool.pool))).max(1)
     }
 
     /// Takes room for one of `left` tasks where that costs least, and says where.
-    fn make_room(
-        &mut self,
-        ask: &Ask<'_>,
-        members: &Members<'_>,
-        left: u64,
-        pool: &Starved,
-    ) -> Option<AgentId> {
-        let (allocator, key) = (self.allocator, (ask.framework, members.demand));
-        let mut options = self.options.remove(&key).unwrap_or_else(|| self.survey(ask, members, left, pool));
+    fn make_room(&mut self, goal: Goal<'_>) -> Option<AgentId> {
+        let Goal { pool, ask, members, .. } = goal;
+        let key = (ask.framework, members.demand);
+        let mut options = self.options.remove(&key).unwrap_or_else(|| self.survey(goal));
         // Costs mostly rise as the plan grows, so an option that is still the best when weighed again is taken.
         let found = loop {
             let Some(Reverse((_, agent))) = options.pop() else { break None };
-            let Some((cost, victims)) = self.weigh(agent, ask, members, left, pool) else { continue };
+            let Some((cost, victims)) = self.weigh(agent, goal) else { continue };
             if options.peek().is_none_or(|Reverse((next, _))| cost <= *next) {
                 break Some((agent, victims));
             }
             options.push(Reverse((cost, agent)));
         };
         if let Some((agent, victims)) = &found {
-            victims.iter().for_each(|victim| self.take(victim, &pool.path));
+            for victim in victims {
+                self.take(victim, &pool.path);
+            }
             self.room_mut(*agent).take(members.resources);
-            self.state
-                .shares
-                .suppose(&allocator.tree, ask.node, |held| *held += members.resources.quantities());
-            options.extend(
-                self.weigh(*agent, ask, members, left, pool).map(|(cost, _)| Reverse((cost, *agent))),
-            );
+            let task = members.resources.quantities();
+            self.state.shares.suppose(&self.allocator.tree, ask.node, |held| *held += task);
+            self.add_option(&mut options, *agent, goal);
         }
         self.options.insert(key, options);
         Some(found?.0)
     }
 
     /// In a very large cluster it makes do with the first agents, so that steps are left to use them.
-    fn survey(&mut self, ask: &Ask<'_>, members: &Members<'_>, left: u64, pool: &Starved) -> Options {
+    fn survey(&mut self, goal: Goal<'_>) -> Options {
         let (allocator, enough, mut options) = (self.allocator, self.steps / 2, Options::new());
         for (agent, account) in allocator.ledger.accounts() {
             if self.is_spent() || (self.steps < enough && !options.is_empty()) {
                 break;
             }
-            if allocator.index.rank(agent).is_some()
-                && members.need.fits_when_idle(account)
-                && allocator.may_offer((ask.framework, Some(members.demand), agent), members.need, account)
-            {
-                options.extend(
-                    self.weigh(agent, ask, members, left, pool).map(|(cost, _)| Reverse((cost, agent))),
-                );
+            if allocator.could_offer(goal.ask.framework, goal.members, agent, account) {
+                self.add_option(&mut options, agent, goal);
             }
         }
         options
     }
 
+    fn add_option(&mut self, options: &mut Options, agent: AgentId, goal: Goal<'_>) {
+        if let Some((cost, _)) = self.weigh(agent, goal) {
+            options.push(Reverse((cost, agent)));
+        }
+    }
+
     fn take(&mut self, victim: &Candidate, pool: &PoolPath) {
         self.state.taken.insert(victim.key, (victim.holding.clone(), pool.clone()));
         self.state.shares.suppose(&self.allocator.tree, victim.node, |held| *held -= &victim.total);
-        victim.frees.iter().for_each(|(agent, resources)| *self.room_mut(*agent) += resources);
+        for (agent, resources) in &victim.frees {
+            *self.room_mut(*agent) += resources;
+        }
     }
 
     /// What must end for one task to fit on the agent.
-    fn weigh(
-        &mut self,
-        agent: AgentId,
-        ask: &Ask<'_>,
-        members: &Members<'_>,
-        left: u64,
-        starved: &Starved,
-    ) -> Option<(Cost, Vec<Rc<Candidate>>)> {
+    fn weigh(&mut self, agent: AgentId, goal: Goal<'_>) -> Option<(Cost, Vec<Rc<Candidate>>)> {
+        let Goal { pool: starved, ask, members, left } = goal;
         let candidates = self.candidates_on(agent);
         self.steps = self.steps.saturating_sub(1 + candidates.len());
         if self.is_spent() {
@@ -273,8 +263,9 @@ impl<'a> Plan<'a> {
         });
         let victims = search.choose(exposed.filter(|it| !self.state.taken.contains_key(&it.key)))?;
 
-        let freed = victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent);
-        freed.for_each(|(_, resources)| free += resources);
+        for (_, resources) in victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent) {
+            free += resources;
+        }
         let room = usable(&free);
         // The amounts can be there without a port or a volume that the task names.
         let gained =
@@ -285,10 +276,9 @@ impl<'a> Plan<'a> {
             Ratio::new(kills.into(), gained.into())
         };
         let oldest = Reverse(victims.iter().map(|victim| victim.key).min());
-        Some((
-            Cost { new_victims: per_task(&|victim| !victim.is_warned), victims: per_task(&|_| true), oldest },
-            victims,
-        ))
+        let cost =
+            Cost { new_victims: per_task(&|victim| !victim.is_warned), victims: per_task(&|_| true), oldest };
+        Some((cost, victims))
     }
 
     /// How far one more task would go past the maximums above a framework, and the lowest pool where it would.
@@ -321,11 +311,9 @@ impl<'a> Plan<'a> {
         let (allocator, groups_on) = (self.allocator, self.groups_on);
         let victims = &allocator.preemptions.victims;
         let candidate = |key, holding, id: FrameworkId, frees: Vec<(AgentId, Resources)>, is_warned| {
-            let sum = |on: Option<AgentId>| {
-                let parts = frees.iter().filter(|(agent, _)| on.is_none_or(|on| on == *agent));
-                parts.fold(Quantities::default(), |sum, (_, resources)| plus(&sum, resources.quantities()))
-            };
-            let (framework, here, total) = (allocator.frameworks.get(&id)?, sum(Some(agent)), sum(None));
+            let framework = allocator.frameworks.get(&id)?;
+            let here = sum(frees.iter().filter(|(on, _)| *on == agent).map(|(_, freed)| freed.quantities()));
+            let total = sum(frees.iter().map(|(_, freed)| freed.quantities()));
             let (node, pool) = (framework.node, framework.spec.pool.clone());
             Some(Rc::new(Candidate { key, holding, node, pool, frees, here, total, is_warned }))
         };
@@ -336,17 +324,13 @@ impl<'a> Plan<'a> {
             let (key, id) = (Key::Tasks(group.launched, first), group.framework);
             candidate(key, Holding::Tasks(group), id, frees, victims.contains_key(&first))
         };
-        let of_offer = |id| {
-            let offer = allocator.ledger.offer(id)?;
+        let of_offer = |offer: &Offer| {
             let frees = vec![(agent, offer.resources.clone())];
-            candidate(Key::Offer(id), Holding::Offer(id), offer.framework, frees, false)
+            candidate(Key::Offer(offer.id), Holding::Offer(offer.id), offer.framework, frees, false)
         };
         let list = || {
-            let offers = allocator.ledger.account(agent).into_iter().flat_map(|account| account.offers());
-            let mut all: Vec<_> = offers
-                .filter_map(of_offer)
-                .chain(groups_on(agent).into_iter().filter_map(of_tasks))
-                .collect();
+            let mut all: Vec<_> = allocator.ledger.offers_on(agent).filter_map(of_offer).collect();
+            all.extend(groups_on(agent).into_iter().filter_map(of_tasks));
             all.sort_by_key(|candidate| Reverse(candidate.key));
             all.into()
         };

@@ -6,7 +6,7 @@ use tender_protocol::{Amount, DemandId, FrameworkId, PoolPath, Quantities, Time}
 
 use crate::Allocator;
 use crate::allocator::asks::Ask;
-use crate::amounts::{least, plus, scale};
+use crate::amounts::{capped, plus, scale};
 use crate::tree::{NodeId, Shares, below_minimum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,11 +91,9 @@ impl Timers {
                     continue;
                 }
                 let (since, overruns) = timer.map_or((now, 0), |timer| (timer.since, timer.overruns));
-                self.0.insert(
-                    (cause, path.clone()),
-                    Timer { since, due: since + timeout, is_claiming, overruns },
-                );
-                if since + timeout <= now {
+                let due = since + timeout;
+                self.0.insert((cause, path.clone()), Timer { since, due, is_claiming, overruns });
+                if due <= now {
                     let asks = asks.iter().map(|ask| (ask.framework, ask.demand)).collect();
                     starved.push(Starved { cause, path: path.clone(), pool, asks });
                 }
@@ -110,16 +108,15 @@ impl Timers {
 
 impl Cause {
     fn starves(self, allocator: &Allocator, shares: &Shares, pool: NodeId, ask: &Ask<'_>) -> bool {
-        let (held, share, level) =
-            (shares.held(pool), shares.share(pool), |it: &_| shares.level(it, &ask.total));
+        let (held, share) = (shares.held(pool), shares.share(pool));
+        let level = |amounts: &_| shares.level(amounts, &ask.total);
         match self {
             Cause::Minimum => {
                 below_minimum(held, allocator.tree.min(pool), &ask.total) && level(held) < level(share)
             }
             Cause::FairShare => {
                 // As in Hadoop, the threshold is rounded down to a whole slot; but to hold nothing is to starve.
-                let slot =
-                    least(&ask.total, &ask.total.iter().map(|(kind, _)| (kind, Amount::whole(1))).collect());
+                let slot = capped(&ask.total, ask.total.iter().map(|(kind, _)| (kind, Amount::whole(1))));
                 let threshold =
                     level(&scale(share, |_| allocator.tree.settings(pool).fair_preempt_below.as_f64()));
                 level(&plus(held, &slot)) <= threshold

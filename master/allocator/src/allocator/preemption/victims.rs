@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tender_protocol::{AgentId, Amount, OfferId, PoolPath, Quantities, Resources, TaskId, Time};
 
 use super::TaskGroup;
-use crate::amounts::{coverage, least, minus, plus, scale};
+use crate::amounts::{coverage, least, minus, scale, sum};
 use crate::tree::{NodeId, Shares, Tree, below_minimum};
 
 #[derive(Clone)]
@@ -55,10 +55,9 @@ impl Candidate {
 
     /// The part of what it has on this agent that counts against its pool's reservations.
     pub(super) fn counted(&self) -> Quantities {
-        if let Holding::Tasks(group) = &self.holding {
-            minus(&self.here, &group.exempt)
-        } else {
-            self.here.clone()
+        match &self.holding {
+            Holding::Tasks(group) => minus(&self.here, &group.exempt),
+            Holding::Offer(_) => self.here.clone(),
         }
     }
 
@@ -99,7 +98,9 @@ impl Search<'_> {
             loop {
                 // Giving only lowers holdings, so those that are passed over stay out.
                 let best = std::iter::from_fn(|| candidates.pop()).find(|it| self.may_give(it, &given))?;
-                self.tree.path(best.node).for_each(|node| *given.entry(node).or_default() += &best.total);
+                for node in self.tree.path(best.node) {
+                    *given.entry(node).or_default() += &best.total;
+                }
                 lacking -= &best.here;
                 let is_like_next = candidates.last().is_some_and(|next| next.here == best.here);
                 chosen.push(best);
@@ -109,8 +110,7 @@ impl Search<'_> {
             }
         }
         // A later choice may have made an earlier one needless.
-        let mut freed =
-            chosen.iter().fold(Quantities::default(), |sum, candidate| plus(&sum, &candidate.here));
+        let mut freed = sum(chosen.iter().map(|candidate| &candidate.here));
         chosen.retain(|candidate| {
             let without = minus(&freed, &candidate.here);
             let is_needed = !without.contains(&self.lacking);
