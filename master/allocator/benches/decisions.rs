@@ -92,8 +92,8 @@ impl Cluster {
             hold_after: Duration::from_secs(2),
             preempt_grace: Duration::from_secs(5),
         };
-        let (mut allocator, mut shapes) =
-            (Allocator::new(policy, Term(1), Duration::from_secs(10)), Vec::new());
+        let mut allocator = Allocator::new(policy, Term(1), Duration::from_secs(10));
+        let mut shapes = Vec::new();
         for number in 0..agents {
             let (name, total) = (parse(&format!("agent-{number}")), parse("cpus:16;mem:64GiB"));
             let spec = AgentSpec {
@@ -129,8 +129,8 @@ impl Cluster {
         let before = self.running.len();
         let offers = self.allocator.advance(&|_| Vec::new(), now).offers;
         for offer in offers {
-            let (place, tasks) =
-                ((offer.framework, offer.agent), offer.cut.map_or(0, |cut| cut.tasks as usize));
+            let place = (offer.framework, offer.agent);
+            let tasks = offer.cut.map_or(0, |cut| cut.tasks as usize);
             let requests = std::iter::repeat_n(&self.shapes[offer.framework.0 as usize], tasks);
             let grants = self.allocator.accept(place, &[offer.id], requests, Filter::Brief, now);
             self.running.extend(grants.into_iter().flatten().flatten().map(|_| place));

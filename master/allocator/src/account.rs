@@ -1,4 +1,4 @@
-//! One agent's books. What is free, set aside, offered and used there adds up to its total.
+//! One agent's account in the ledger. What is free, set aside, offered and used there adds up to its total.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,17 +13,17 @@ use crate::reservations::Holdings;
 /// What the allocator needs to know of an agent.
 #[derive(Clone, Debug)]
 pub struct AgentSpec {
-    /// Unique in the cluster.
+    /// The agent's name, which is unique in the cluster.
     pub name: Name,
-    /// With every port named, and without volumes.
+    /// All that the agent has, with every port named, and without volumes.
     pub total: Resources,
     /// What constraints are checked against.
     pub attributes: Attributes,
     /// If set, only this user's frameworks are offered the agent.
     pub only_user: Option<User>,
-    /// It is offered only for demands that need no later one.
+    /// The agent's version. It is offered only for demands that need no later one.
     pub version: Version,
-    /// They must fit within the total.
+    /// What the agent keeps for pools. It must fit within the total.
     pub reservations: Reservations,
 }
 
@@ -37,34 +37,35 @@ impl AgentSpec {
     }
 }
 
-/// Only the ledger changes it.
+/// Who has which of one agent's resources. Only the ledger changes it.
 pub(crate) struct Account {
     pub(crate) spec: AgentSpec,
-    /// Higher for one that was opened later, or whose terms have changed since.
+    /// The version of the set of agents at which this one was last listed for offers.
     pub(crate) arrival: u64,
-    /// Once it is idle too, it is no part of the cluster's total.
+    /// A draining agent is no part of the cluster's total once it is idle.
     pub(crate) is_draining: bool,
-    /// With the volumes that nobody holds.
+    /// What nobody has, with the volumes that nobody holds.
     pub(crate) free: Resources,
-    /// What has been gathered for those who wait.
+    /// What has been gathered for each waiting framework.
     pub(crate) set_aside: BTreeMap<FrameworkId, Resources>,
-    /// What they will have gathered in the end.
+    /// What the waiting frameworks will have gathered in the end.
     pub(crate) promised: Quantities,
     pub(crate) offers: BTreeSet<OfferId>,
-    /// How many tasks those were cut for.
+    /// How many tasks the open offers were cut for.
     pub(crate) offered_tasks: u64,
     pub(crate) used: BTreeMap<FrameworkId, Resources>,
-    /// The part of that which counts against no reservation.
+    /// The part of `used` that counts against no reservation.
     pub(crate) exempt: BTreeMap<FrameworkId, Quantities>,
-    /// Kept up only where something is reserved.
+    /// What each pool holds here. It is kept up only where something is reserved.
     pub(crate) holdings: Holdings,
-    /// One for each pool that has something reserved here, and first one for all others. None if no pool has.
+    /// A view for pools without reservations, and then one for each pool with some. Empty if nothing is reserved.
     views: Vec<View>,
 }
 
+/// The agent as the frameworks of one pool see it, without what is reserved for others.
 struct View {
     pool: Option<PoolPath>,
-    room: Resources,
+    available: Resources,
     capacity: Resources,
 }
 
@@ -87,11 +88,11 @@ impl Account {
     }
 
     /// What a framework in this pool could be given now.
-    pub(crate) fn room(&self, pool: Option<&PoolPath>) -> &Resources {
-        self.view(pool).map_or(&self.free, |view| &view.room)
+    pub(crate) fn available(&self, pool: Option<&PoolPath>) -> &Resources {
+        self.view(pool).map_or(&self.free, |view| &view.available)
     }
 
-    /// What it could be given if the agent were idle.
+    /// What a framework in this pool could be given if the agent were idle.
     pub(crate) fn capacity(&self, pool: Option<&PoolPath>) -> &Resources {
         self.view(pool).map_or(&self.spec.total, |view| &view.capacity)
     }
@@ -124,13 +125,11 @@ impl Account {
             }
         }
         let all = self.spec.total.clone().with_volumes(reservations.volumes());
-        let (now, when_idle) = (
-            reservations.idle(&self.holdings).within(self.free.quantities()),
-            reservations.idle(&Holdings::new()),
-        );
+        let now = reservations.idle(&self.holdings).within(self.free.quantities());
+        let when_idle = reservations.idle(&Holdings::new());
         let view = |pool: Option<&PoolPath>| View {
             pool: pool.cloned(),
-            room: self.free.clone().without(&now.withheld(pool)),
+            available: self.free.clone().without(&now.withheld(pool)),
             capacity: all.clone().without(&when_idle.withheld(pool)),
         };
         self.views = [None].into_iter().chain(reservations.pools().into_iter().map(Some)).map(view).collect();
@@ -158,7 +157,7 @@ impl Account {
         minus(withheld(holdings).quantities(), before.quantities())
     }
 
-    /// Whether its resources count in the cluster's total.
+    /// Whether the agent's resources count in the cluster's total.
     pub(crate) fn counts(&self) -> bool {
         !(self.is_draining && self.used.is_empty())
     }

@@ -44,6 +44,7 @@ pub(crate) fn add_tasks(sum: &mut Quantities, shape: &Quantities, tasks: u64) {
     *sum += &shape.iter().map(|(kind, each)| (kind, Amount::from_milli(each.milli() * tasks))).collect();
 }
 
+/// Multiplies each amount by the factor for its kind.
 pub(crate) fn scale(amounts: &Quantities, factor: impl Fn(&Kind) -> f64) -> Quantities {
     let scaled = |(kind, amount): (Kind, Amount)| {
         let milli = amount.milli() as f64 * factor(&kind);
@@ -69,7 +70,7 @@ pub(crate) fn coverage(part: &Quantities, whole: &Quantities) -> u64 {
     whole.iter().map(covered).sum()
 }
 
-/// How many times `shape` fits in `room`.
-pub(crate) fn times_within(shape: &Quantities, room: &Quantities) -> u64 {
-    shape.iter().map(|(kind, each)| room.get(&kind).milli() / each.milli()).min().unwrap_or(0)
+/// How many times `shape` fits in `available`.
+pub(crate) fn times_within(shape: &Quantities, available: &Quantities) -> u64 {
+    shape.iter().map(|(kind, each)| available.get(&kind).milli() / each.milli()).min().unwrap_or(0)
 }

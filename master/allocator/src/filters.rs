@@ -12,29 +12,31 @@ const BRIEF: Duration = Duration::from_secs(1);
 /// Even a filter of no length lasts this long, so that nothing spins.
 const SHORTEST: Duration = Duration::from_millis(20);
 
+/// The declines that are in force, by framework and agent.
 #[derive(Default)]
 pub(crate) struct Filters {
     declines: BTreeMap<(FrameworkId, AgentId), Vec<Declined>>,
     /// When the first filter of each pair ends.
     deadlines: BTreeSet<(Time, FrameworkId, AgentId)>,
-    /// The pairs that have a brief one.
+    /// The pairs that have a brief filter.
     brief: BTreeSet<(FrameworkId, AgentId)>,
     /// The open frameworks that have turned an agent down in this round. They go behind the others, as
     /// otherwise a few idle ones with low shares could pass the agent among themselves for ever.
     asked: BTreeMap<AgentId, BTreeSet<FrameworkId>>,
 }
 
+/// One filter: resources that a framework has turned down, and for how long.
 struct Declined {
     /// The demand that the offer was cut for.
     demand: Option<DemandId>,
     resources: Resources,
     until: Time,
-    /// It ends early if the framework raises its demand.
+    /// A brief filter ends early if the framework raises its demand.
     brief: bool,
 }
 
 impl Declined {
-    /// Ports count only by their number, so that less room is never more of an offer.
+    /// Ports count only by their number, so that less capacity is never more of an offer.
     fn covers(&self, offered: &Resources) -> bool {
         self.resources.quantities().contains(offered.quantities())
             && self.resources.volumes().is_superset(offered.volumes())
@@ -74,12 +76,14 @@ impl Filters {
             || (demand.is_none() && self.asked.get(&agent).is_some_and(|asked| asked.contains(&framework)))
     }
 
+    /// Ends all of a framework's filters.
     pub(crate) fn lift_all(&mut self, framework: FrameworkId) {
         for (_, agent) in Vec::from_iter(self.declines.range(pairs_of(framework)).map(|(&pair, _)| pair)) {
             self.edit(framework, agent, Vec::clear);
         }
     }
 
+    /// Ends a framework's brief filters.
     pub(crate) fn lift_brief(&mut self, framework: FrameworkId) {
         for (_, agent) in Vec::from_iter(self.brief.range(pairs_of(framework)).copied()) {
             self.edit(framework, agent, |declines| declines.retain(|declined| !declined.brief));
@@ -97,15 +101,17 @@ impl Filters {
         Some(framework)
     }
 
+    /// Notes that an open framework has had its turn at the agent in this round.
     pub(crate) fn note_asked(&mut self, framework: FrameworkId, agent: AgentId) {
         self.asked.entry(agent).or_default().insert(framework);
     }
 
-    /// Starts a new round for the agent, and returns those who were waiting for that.
+    /// Starts a new round for the agent, and returns the frameworks that declined it in the last.
     pub(crate) fn new_round(&mut self, agent: AgentId) -> BTreeSet<FrameworkId> {
         self.asked.remove(&agent).unwrap_or_default()
     }
 
+    /// Changes the filters of one pair, and keeps the indexes in step.
     fn edit(&mut self, framework: FrameworkId, agent: AgentId, change: impl FnOnce(&mut Vec<Declined>)) {
         let deadline =
             |declines: &[Declined]| declines.iter().map(|declined| (declined.until, framework, agent)).min();

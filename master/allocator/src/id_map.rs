@@ -40,7 +40,7 @@ impl<K: Copy + Ord + Hash, V> IdMap<K, V> {
         self.values.get_mut(key)
     }
 
-    /// Does nothing if the key is absent.
+    /// Changes the key's value, and does nothing if the key is absent.
     pub fn modify(&mut self, key: K, change: impl FnOnce(&mut V)) {
         self.values.entry(key).and_modify(change);
     }
@@ -95,7 +95,7 @@ impl<K, V> Default for IdSets<K, V> {
 }
 
 impl<K: Eq + Hash, V: Ord> IdSets<K, V> {
-    /// Empty for a key that it lacks.
+    /// The key's set, which is empty for an unknown key.
     pub fn of(&self, key: K) -> impl ExactSizeIterator<Item = &V> {
         self.0.get(&key).map(BTreeSet::iter).unwrap_or_default()
     }

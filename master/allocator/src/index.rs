@@ -10,6 +10,7 @@ use tender_protocol::{AgentId, Amount, Kind, Quantities};
 
 use crate::policy::Rank;
 
+/// Agents by rank, searchable by what they have free.
 #[derive(Default)]
 pub(crate) struct AgentIndex {
     root: Subtree,
@@ -38,18 +39,20 @@ impl MaxMemByCpu {
         self.0 = std::array::from_fn(|step| self.0[step].max(other.0[step]));
     }
 
+    /// Whether there is at least as much memory as in `other` at every step.
     fn reach(&self, other: &MaxMemByCpu) -> bool {
         self.0.iter().zip(&other.0).all(|(own, other)| own >= other)
     }
 }
 
+/// One agent in the treap, with a summary of its subtree.
 struct Node {
     key: Key,
     /// A hash of the id: as good as random for balance, and the same in every run.
     priority: u64,
     free: Quantities,
     most_free: Quantities,
-    stairs: MaxMemByCpu,
+    max_mem: MaxMemByCpu,
     before: Subtree,
     after: Subtree,
 }
@@ -82,7 +85,7 @@ impl AgentIndex {
         }
     }
 
-    /// Nothing if the agent is not in the index.
+    /// The agent's rank; nothing if it is not in the index.
     pub(crate) fn rank(&self, agent: AgentId) -> Option<&Rank> {
         self.ranks.get(&agent)
     }
@@ -117,19 +120,19 @@ impl Node {
     fn new(key: Key, free: Quantities) -> Box<Self> {
         let mut hasher = DefaultHasher::new();
         key.1.hash(&mut hasher);
-        let (most_free, stairs) = (free.clone(), MaxMemByCpu::of(&free));
-        Box::new(Node { key, priority: hasher.finish(), free, most_free, stairs, before: None, after: None })
+        let (most_free, max_mem) = (free.clone(), MaxMemByCpu::of(&free));
+        Box::new(Node { key, priority: hasher.finish(), free, most_free, max_mem, before: None, after: None })
     }
 
-    /// Says whether that has changed anything.
+    /// Works out the subtree's summary from the children's, and says whether it has changed.
     fn summarise(&mut self) -> bool {
-        let (mut most_free, mut stairs) = (self.free.clone(), MaxMemByCpu::of(&self.free));
+        let (mut most_free, mut max_mem) = (self.free.clone(), MaxMemByCpu::of(&self.free));
         for child in [&self.before, &self.after].into_iter().flatten() {
             most_free.raise_to(&child.most_free);
-            stairs.raise_to(&child.stairs);
+            max_mem.raise_to(&child.max_mem);
         }
-        let has_changed = stairs != self.stairs || most_free != self.most_free;
-        (self.most_free, self.stairs) = (most_free, stairs);
+        let has_changed = max_mem != self.max_mem || most_free != self.most_free;
+        (self.most_free, self.max_mem) = (most_free, max_mem);
         has_changed
     }
 }
@@ -140,7 +143,7 @@ fn first<'a>(
     enough: &impl Fn(&Quantities) -> bool,
     suits: &impl Fn(&Key) -> bool,
 ) -> Option<&'a Key> {
-    let node = tree.as_ref().filter(|node| node.stairs.reach(least) && enough(&node.most_free))?;
+    let node = tree.as_ref().filter(|node| node.max_mem.reach(least) && enough(&node.most_free))?;
     first(&node.before, least, enough, suits)
         .or_else(|| Some(&node.key).filter(|key| enough(&node.free) && suits(key)))
         .or_else(|| first(&node.after, least, enough, suits))
@@ -150,7 +153,7 @@ fn insert(tree: &mut Subtree, mut new: Box<Node>) {
     match tree {
         Some(node) if node.priority >= new.priority => {
             node.most_free.raise_to(&new.free);
-            node.stairs.raise_to(&MaxMemByCpu::of(&new.free));
+            node.max_mem.raise_to(&MaxMemByCpu::of(&new.free));
             insert(if new.key < node.key { &mut node.before } else { &mut node.after }, new);
         }
         _ => {
@@ -161,7 +164,7 @@ fn insert(tree: &mut Subtree, mut new: Box<Node>) {
     }
 }
 
-/// Also says whether the nodes above must be summarised again.
+/// Takes out the node with this key, and says whether the nodes above must be summarised again.
 fn remove(tree: &mut Subtree, key: &Key) -> Option<(Box<Node>, bool)> {
     let node = tree.as_mut()?;
     if node.key.1 == key.1 {
@@ -188,6 +191,7 @@ fn split(tree: Subtree, key: &Key) -> (Subtree, Subtree) {
     }
 }
 
+/// Merges two trees, of which the first has the lower keys.
 fn join(before: Subtree, after: Subtree) -> Subtree {
     let mut top = match (before, after) {
         (Some(mut before), Some(after)) if before.priority >= after.priority => {

@@ -15,6 +15,7 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
+    /// When the work is due; nothing if the count of changes is as it was the last time.
     pub(crate) fn deadline(&self, changes: u64) -> Option<Time> {
         (changes != self.changes_seen).then_some(self.not_before)
     }
@@ -23,6 +24,7 @@ impl Pace {
         self.deadline(changes).is_some_and(|deadline| deadline <= now)
     }
 
+    /// Notes that the work has been done, and puts off the next time by a pause that grows with `nodes`.
     pub(crate) fn rest(&mut self, changes: u64, now: Time, at_least: Duration, nodes: usize) {
         *self = Pace { changes_seen: changes, not_before: now + at_least.max(REST_PER_NODE * nodes as u32) };
     }

@@ -17,7 +17,7 @@ pub(crate) type Holdings = BTreeMap<PoolPath, Quantities>;
 /// One agent's reservations and volumes. Each is for a pool and the pools below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reservations {
-    /// The oldest first.
+    /// The reservations, the oldest first.
     resources: Vec<(PoolPath, Resources)>,
     volumes: BTreeMap<VolumeId, (PoolPath, Amount)>,
 }
@@ -25,13 +25,13 @@ pub struct Reservations {
 /// What the reservations have that their pools do not use.
 pub(crate) struct Idle<'a> {
     of: &'a Reservations,
-    /// For each reservation.
+    /// The unused part of each reservation.
     amounts: Vec<Quantities>,
     in_volumes: Quantities,
 }
 
 impl Reservations {
-    /// Adds one, which is filled after those that were added before. The ports must be named.
+    /// Adds a reservation, which is filled after those that were added before. The ports must be named.
     pub fn add(&mut self, pool: PoolPath, resources: Resources) {
         self.resources.push((pool, resources));
     }
@@ -41,7 +41,7 @@ impl Reservations {
         self.volumes.insert(volume, (pool, size));
     }
 
-    /// Whether an agent that has `total` could keep them all at once.
+    /// Whether an agent that has `total` could keep all the reservations at once.
     pub fn fit_within(&self, total: &Resources) -> bool {
         let kept = self.idle(&Holdings::new()).withheld(None).with_volumes([]);
         let ports = self.resources.iter().map(|(_, resources)| resources.get(&Kind::Ports));
@@ -52,12 +52,12 @@ impl Reservations {
         self.resources.is_empty() && self.volumes.is_empty()
     }
 
-    /// Those for which anything is kept.
+    /// The pools for which anything is kept.
     pub(crate) fn pools(&self) -> BTreeSet<&PoolPath> {
         self.pools_with_resources().chain(self.volumes.values().map(|(pool, _)| pool)).collect()
     }
 
-    /// Some perhaps twice.
+    /// The pool of each reservation that is not a volume. A pool may come twice.
     pub(crate) fn pools_with_resources(&self) -> impl Iterator<Item = &PoolPath> {
         self.resources.iter().map(|(pool, _)| pool)
     }
@@ -66,14 +66,17 @@ impl Reservations {
         self.volumes.keys().copied()
     }
 
+    /// What the reservations have left while the pools hold `held`.
     pub(crate) fn idle(&self, held: &Holdings) -> Idle<'_> {
-        let (mut uncounted, mut in_volumes) = (held.clone(), Quantities::default());
+        let mut uncounted = held.clone();
+        let mut in_volumes = Quantities::default();
         for (pool, size) in self.volumes.values() {
             let disk = [(Kind::Disk, *size)].into_iter().collect();
             *uncounted.entry(pool.clone()).or_default() += &disk;
             in_volumes += &disk;
         }
-        let mut amounts: Vec<_> = self.resources.iter().map(|(_, it)| it.quantities().clone()).collect();
+        let mut amounts: Vec<_> =
+            self.resources.iter().map(|(_, reserved)| reserved.quantities().clone()).collect();
         let mut in_turn: Vec<_> = self.pools_with_resources().zip(&mut amounts).collect();
         // A pool sorts after those above it, and uses up its own reservations before theirs.
         in_turn.sort_by_key(|&(pool, _)| Reverse(pool));
@@ -89,7 +92,7 @@ impl Reservations {
 }
 
 impl Idle<'_> {
-    /// Only what each has gathered so far, of what is free.
+    /// Cuts each reservation down to what it has gathered so far of what is `free`.
     pub(crate) fn within(mut self, free: &Quantities) -> Self {
         let mut left = minus(free, &self.in_volumes);
         for unused in &mut self.amounts {

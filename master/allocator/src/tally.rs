@@ -1,3 +1,5 @@
+//! A multiset: how many there are of each key.
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
@@ -12,7 +14,7 @@ impl<K> Default for Tally<K> {
 }
 
 impl<K: Ord> Tally<K> {
-    /// Zero for a key that it lacks.
+    /// The key's count, which is zero for an unknown key.
     pub fn get(&self, key: &K) -> usize {
         self.0.get(key).copied().unwrap_or(0)
     }
@@ -22,12 +24,12 @@ impl<K: Ord> Tally<K> {
         self.0.is_empty()
     }
 
-    /// Those whose count is above zero, in order.
+    /// The keys whose count is above zero, in order.
     pub fn keys(&self) -> impl Iterator<Item = &K> {
         self.0.keys()
     }
 
-    /// Follows one thing that counted or did not, and now does or does not.
+    /// Updates the key's count for one thing that `counted` before and `counts` now.
     pub fn change(&mut self, key: K, counted: bool, counts: bool) {
         match (counted, counts) {
             (false, true) => self.add(key),

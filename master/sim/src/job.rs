@@ -1,4 +1,4 @@
-//! A make-believe framework. It takes all that it is offered, and asks again for what it loses.
+//! A simulated framework. It takes all that it is offered, and asks again for what it loses.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,6 +17,7 @@ use super::scenario::{FrameworkTable, Span};
 
 const DEMAND: DemandId = DemandId(0);
 
+/// A framework of the scenario, as it runs.
 pub(super) struct Job<'a> {
     pub(super) table: &'a FrameworkTable,
     pub(super) user: User,
@@ -94,13 +95,16 @@ impl<'a> Job<'a> {
             Notice::Offer(offer) if self.is_gang => self.gather(offer, now, calls),
             Notice::Offer(offer) => {
                 let tasks = self.launch(&offer, now).into_iter().map(|(_, task)| task).collect();
-                let (agent, offers, levels) = (offer.epoch.agent, vec![offer.id], vec![self.level()]);
-                calls.push(Call::Accept(Accept { agent, offers, tasks, levels, filter: Filter::Brief }));
+                let (offers, levels) = (vec![offer.id], vec![self.level()]);
+                let accept =
+                    Accept { agent: offer.epoch.agent, offers, tasks, levels, filter: Filter::Brief };
+                calls.push(Call::Accept(accept));
             }
             Notice::Status { agent, status } => self.task_ended(agent, &status, calls),
             Notice::GangDissolved(_) => self.is_gang = false,
             Notice::GangFailed(_, failure) => {
-                (self.outcome.pending, self.outcome.error) = (0, Some(failure.to_string()));
+                self.outcome.pending = 0;
+                self.outcome.error = Some(failure.to_string());
                 calls.push(Call::Finish(Default::default()));
             }
             Notice::Rescind(_)

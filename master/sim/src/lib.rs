@@ -1,4 +1,6 @@
-//! `tender simulate`: the master's own core, with make-believe agents and frameworks, on virtual time.
+//! `tender simulate`: the master's own core, with simulated agents and frameworks, on virtual time.
+//!
+//! [`simulate`] reads a `scenario`, `world` plays it out against the core, and the result is an [`Outcome`].
 
 mod job;
 mod machine;
@@ -39,8 +41,8 @@ pub fn simulate(path: &Path, other_policy: Option<&Path>, other_autoscale: Optio
     }
     let (policy, notes) = match other_policy.map(Path::to_owned).or(scenario.policy.as_deref().map(beside)) {
         Some(file) => {
-            let (hadoop_site, slot) =
-                (scenario.hadoop_site.as_deref().map(beside), scenario.slot.take().map(|it| it.0));
+            let hadoop_site = scenario.hadoop_site.as_deref().map(beside);
+            let slot = scenario.slot.take().map(|slot| slot.0);
             let (document, policy) = Source { hadoop_site, slot }.read(&file)?.compile(&Modules::default())?;
             (policy, document.notes)
         }

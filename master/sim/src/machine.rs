@@ -1,4 +1,4 @@
-//! A make-believe agent.
+//! A simulated agent.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,10 @@ use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::{AgentInfo, Registration};
 use tender_protocol::{Attributes, Name, Offering, TaskId, Time, Version};
 
+/// An agent of the scenario, or a worker.
 pub(super) struct Machine {
     pub(super) info: AgentInfo,
-    /// With the job of each, and when it will end.
+    /// The running tasks, each with the index of its job and when it will end.
     pub(super) tasks: BTreeMap<TaskId, (usize, Option<Time>)>,
 }
 

@@ -1,9 +1,10 @@
-//! A quantity, and its sum over time in unit-seconds.
+//! Measures resources over time.
 
 use std::collections::BTreeMap;
 
 use tender_protocol::{Kind, Quantities};
 
+/// A quantity, and its sum over time in unit-seconds.
 #[derive(Default)]
 pub(super) struct Meter {
     pub(super) level: Quantities,

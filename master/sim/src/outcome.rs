@@ -5,20 +5,20 @@ use std::time::Duration;
 use tender_protocol::messages::autoscale::Decision;
 use tender_protocol::{Kind, Name, PoolPath, Waiting};
 
-/// Times count from the start of the simulation.
+/// The result of a simulation. Times count from its start.
 #[derive(Debug)]
 pub struct Outcome {
     /// The scenario's `until`, or else when the last thing happened.
     pub end: Duration,
-    /// In the scenario's order.
+    /// The frameworks, in the scenario's order.
     pub frameworks: Vec<FrameworkOutcome>,
-    /// Likewise, and then the workers that are up.
+    /// The scenario's agents in its order, and then the workers that are up.
     pub agents: Vec<AgentOutcome>,
-    /// If the scenario has autoscaling.
+    /// What the autoscaler has done, if the scenario has one.
     pub workers: Option<WorkersOutcome>,
     /// The fraction of each resource that tasks used, over the whole time.
     pub utilisation: Vec<(Kind, f64)>,
-    /// About the policy.
+    /// Warnings about the policy.
     pub warnings: Vec<String>,
 }
 
@@ -27,17 +27,17 @@ pub struct Outcome {
 pub struct FrameworkOutcome {
     /// Its name.
     pub name: Name,
-    /// Nothing if it has not joined.
+    /// The framework's pool; nothing if it has not joined.
     pub pool: Option<PoolPath>,
     /// All the tasks that it has to run.
     pub tasks: u64,
-    /// Those that run at the end.
+    /// How many tasks run at the end.
     pub running: u64,
-    /// Those that it waits for then.
+    /// How many tasks are pending at the end.
     pub pending: u64,
-    /// Those that have run to their end.
+    /// How many tasks have run to their end.
     pub finished: u64,
-    /// How many times one was preempted.
+    /// How many times a task was preempted.
     pub preempted: u64,
     /// When it arrives.
     pub start: Duration,
@@ -58,7 +58,7 @@ pub struct FrameworkOutcome {
 pub struct AgentOutcome {
     /// Its name.
     pub name: Name,
-    /// Its tasks.
+    /// How many tasks the agent runs.
     pub running: u64,
 }
 
@@ -67,42 +67,42 @@ pub struct AgentOutcome {
 pub struct WorkersOutcome {
     /// The primaries and the secondaries at the end.
     pub counts: [u64; 2],
-    /// The most that there were at once.
+    /// The most workers that there were at once.
     pub most: u64,
     /// The worker-hours of each group.
     pub hours: [f64; 2],
-    /// The last ones.
+    /// The autoscaler's last decisions.
     pub decisions: Vec<Decision>,
 }
 
 /// The response times, from arrival to end, of the finished frameworks whose sizes have as many digits.
 #[derive(Debug, PartialEq)]
 pub struct SizeClass {
-    /// The fewest and the most tasks that one can have.
+    /// The fewest and the most tasks that a framework of the class can have.
     pub tasks: (u64, u64),
-    /// How many there are.
+    /// How many frameworks are in the class.
     pub frameworks: usize,
-    /// Their mean.
+    /// The mean response time.
     pub mean: Duration,
-    /// Their median.
+    /// The median response time.
     pub median: Duration,
-    /// Their 95th percentile.
+    /// The 95th percentile of the response times.
     pub p95: Duration,
 }
 
 impl Outcome {
-    /// Of all tasks.
+    /// The mean time for which a task was pending, over all frameworks.
     pub fn mean_wait(&self) -> Option<Duration> {
         let waits =
-            self.frameworks.iter().filter_map(|it| Some((it.mean_wait?.as_secs_f64(), it.tasks as f64)));
+            self.frameworks.iter().filter_map(|job| Some((job.mean_wait?.as_secs_f64(), job.tasks as f64)));
         let (sum, tasks) =
             waits.fold((0.0, 0.0), |(sum, all), (wait, tasks)| (sum + wait * tasks, all + tasks));
         Duration::try_from_secs_f64(sum / tasks).ok()
     }
 
-    /// The smallest first.
+    /// The response times by the size of the frameworks, the smallest first.
     pub fn by_size(&self) -> Vec<SizeClass> {
-        let response = |it: &FrameworkOutcome| Some((it.tasks.checked_ilog10()?, it.end? - it.start));
+        let response = |job: &FrameworkOutcome| Some((job.tasks.checked_ilog10()?, job.end? - job.start));
         let mut responses: Vec<_> = self.frameworks.iter().filter_map(response).collect();
         responses.sort_unstable();
         let class = |class: &[(u32, Duration)]| {

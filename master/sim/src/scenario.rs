@@ -37,6 +37,7 @@ impl From<Text<humantime::Duration>> for Span {
     }
 }
 
+/// A whole scenario file.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Scenario {
@@ -50,17 +51,18 @@ pub(super) struct Scenario {
     pub(super) trace: Option<Trace>,
 }
 
+/// The scenario's `[autoscale]`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AutoscaleTable {
     pub(super) policy: PathBuf,
-    /// Of each worker.
+    /// The resources of each worker.
     pub(super) resources: Option<String>,
     pub(super) boot: Option<Span>,
 }
 
 impl AutoscaleTable {
-    /// There is no machine here whose resources could be detected.
+    /// Checks that every worker has a size, since there is no machine here whose resources could be detected.
     pub(super) fn check(&self, policy: &autoscale::Policy) -> Result<()> {
         let resources = self.resources.as_deref().unwrap_or_default();
         let is_sized =
@@ -72,6 +74,7 @@ impl AutoscaleTable {
     }
 }
 
+/// One `[[agents]]` table, which stands for `count` equal agents.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AgentTable {
@@ -83,6 +86,7 @@ pub(super) struct AgentTable {
     pub(super) stop: Option<Span>,
 }
 
+/// One `[[frameworks]]` table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FrameworkTable {
@@ -141,8 +145,10 @@ impl Scenario {
                     1 => table.name.clone(),
                     _ => format!("{}-{index}", table.name).parse()?,
                 };
-                let is_a_workers =
-                    name.as_str().strip_prefix(WORKER_PREFIX).is_some_and(|it| it.parse::<u64>().is_ok());
+                let is_a_workers = name
+                    .as_str()
+                    .strip_prefix(WORKER_PREFIX)
+                    .is_some_and(|number| number.parse::<u64>().is_ok());
                 ensure!(
                     self.autoscale.is_none() || !is_a_workers,
                     "{name} is a name that the autoscaler gives; choose another"

@@ -16,7 +16,7 @@ use super::scenario::{FrameworkTable, Span};
 #[serde(deny_unknown_fields)]
 pub(super) struct Trace {
     pub(super) file: PathBuf,
-    /// Of each task.
+    /// The resources of each task.
     resources: Text<Resources>,
     duration: Span,
     /// A job has one task for each of these that its input begins, and at least one.
@@ -24,7 +24,7 @@ pub(super) struct Trace {
     pool: Option<Text<PoolPath>>,
 }
 
-/// In MiB unless it has a unit, like every size.
+/// A number of bytes, written in MiB unless it has a unit, like every size.
 struct Size(ByteSize);
 
 impl std::str::FromStr for Size {

@@ -1,4 +1,4 @@
-//! A make-believe provider's books.
+//! A simulated provider of workers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,15 +8,17 @@ use tender_protocol::{Name, Time};
 
 use super::WorkersOutcome;
 
+/// The workers that the provider has started, and what they have cost.
 #[derive(Default)]
 pub(super) struct Workers {
     pub(super) boot: Duration,
     live: BTreeMap<Name, Worker>,
-    /// How long those that have been stopped were there, by group.
+    /// How long the stopped workers were there, by group.
     spent: [Duration; 2],
     most: u64,
 }
 
+/// A worker that is up or booting.
 #[derive(Clone, Copy)]
 pub(super) struct Worker {
     pub(super) machine: usize,

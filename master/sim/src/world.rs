@@ -22,10 +22,10 @@ use super::scenario::{Scenario, Span, WORKER_PREFIX};
 use super::workers::{Worker, Workers};
 use super::{AgentOutcome, Outcome};
 
-/// An agent that stops is known to have.
+/// The core's timeouts. That of agents is zero, so that one that stops is lost at once.
 const TIMEOUTS: Timeouts = Timeouts { agent: Duration::ZERO, offer: Duration::from_secs(10) };
 
-/// Those of one instant happen in this order, and all before any offer.
+/// What can happen at an instant. Events of one instant happen in this order, and all before any offer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum EventKind {
     TaskEnds(usize, TaskId),
@@ -34,7 +34,7 @@ enum EventKind {
     JobStarts(usize),
 }
 
-/// Sessions are numbered like the jobs, and then like the machines.
+/// The core and all that surrounds it. Sessions are numbered like the jobs, and then like the machines.
 pub(super) struct World<'a> {
     core: Core,
     now: Time,
@@ -52,16 +52,18 @@ pub(super) struct World<'a> {
     last_event: Time,
 }
 
+/// The token of the job with this index, or with none that of the agents.
 fn token_of(session: Option<usize>) -> Digest {
     Digest::of(format!("{session:?}").as_bytes())
 }
 
 impl<'a> World<'a> {
-    /// `autoscale` is the text of the scenario's autoscaling policy.
+    /// Sets a scenario up. `autoscale` is the text of its autoscaling policy.
     pub(super) fn new(scenario: &'a Scenario, policy: Policy, autoscale: Option<String>) -> Result<Self> {
         let jobs = scenario.frameworks.iter().map(Job::new).collect::<Result<Vec<_>>>()?;
 
-        let (mut registry, mut agenda) = (Registry::default(), BTreeSet::new());
+        let mut registry = Registry::default();
+        let mut agenda = BTreeSet::new();
         let mut issue =
             |digest, rights| registry.apply(Command::CreateToken(Token { digest, rights, created: Time(0) }));
         issue(token_of(None), Rights::Agent)?;
@@ -120,12 +122,16 @@ impl<'a> World<'a> {
         self.conclude()
     }
 
-    /// Checks the books, and gives each job's running and pending tasks, and why it waits.
+    /// Audits the core, and gives each job's running and pending tasks, and why it waits.
     #[cfg(test)]
     pub(super) fn audit(&mut self) -> Result<Vec<(u64, u64, Option<tender_protocol::Waiting>)>, String> {
         self.core.audit().map_err(|fault| format!("at {:?}: {fault}", self.now))?;
         let row = |job: &Job<'_>| {
-            (job.running(), job.outcome.pending, job.instance.and_then(|it| self.core.why(it.framework)))
+            (
+                job.running(),
+                job.outcome.pending,
+                job.instance.and_then(|instance| self.core.why(instance.framework)),
+            )
         };
         Ok(self.jobs.iter().map(row).collect())
     }
@@ -148,6 +154,7 @@ impl<'a> World<'a> {
         true
     }
 
+    /// Advances the core until it has nothing more to do at this instant.
     fn settle(&mut self) {
         loop {
             self.core.advance(self.now);
@@ -210,8 +217,8 @@ impl<'a> World<'a> {
         match effect {
             Effect::Store(command, waiter) => self.tell(Event::Stored(command, waiter)),
             Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {
-                let (machine, job) =
-                    (session.0 as usize - self.jobs.len(), self.job_with[&task.id.framework]);
+                let machine = session.0 as usize - self.jobs.len();
+                let job = self.job_with[&task.id.framework];
                 let end = self.jobs[job].table.duration.map(|span| self.now + span.duration());
                 if let Some(end) = end {
                     self.agenda.insert((end, EventKind::TaskEnds(machine, task.id)));
@@ -223,7 +230,8 @@ impl<'a> World<'a> {
                 self.end_task(session.0 as usize - self.jobs.len(), task, TaskState::Killed);
             }
             Effect::Notice(session, notice) => {
-                let (index, mut calls) = (session.0 as usize, Vec::new());
+                let index = session.0 as usize;
+                let mut calls = Vec::new();
                 if let Notice::Subscribed(instance, _) = notice {
                     self.job_with.insert(instance.framework, index);
                     self.jobs[index].outcome.pool = self.core.pool_of(instance.framework);
@@ -247,12 +255,14 @@ impl<'a> World<'a> {
         }
     }
 
+    /// Carries out a call to the provider. Only a listing has an answer.
     fn provide(&mut self, call: &ProviderCall) -> Option<Vec<Name>> {
         let workers = self.workers.as_mut()?;
         match call {
             ProviderCall::List => return Some(workers.names()),
             ProviderCall::Start(NewWorker { name, group, declaration }) => {
-                let (machine, joins) = (self.machines.len(), self.now + workers.boot);
+                let machine = self.machines.len();
+                let joins = self.now + workers.boot;
                 workers.start(name.clone(), Worker { machine, group: *group, ordered: self.now, joins });
                 let offering = declaration.resources.parse().ok()?;
                 self.machines.push(Machine::new(name.clone(), offering, declaration.attributes.clone()));
@@ -281,7 +291,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Says whether it was running.
+    /// Takes a task off its machine, and says whether it was running.
     fn forget_task(&mut self, machine: usize, task: TaskId) -> bool {
         let Some((job, end)) = self.machines[machine].tasks.remove(&task) else { return false };
         if let Some(end) = end {

@@ -9,16 +9,18 @@ use super::Allocator;
 use crate::FrameworkSpec;
 use crate::tree::NodeId;
 
+/// The frameworks that are queued, and how many run for each pool and user.
 #[derive(Default)]
 pub(super) struct Admission {
     queue: BTreeSet<(Reverse<Priority>, FrameworkId)>,
-    /// Whether someone in the queue may have room now.
+    /// Whether someone in the queue may have capacity now.
     pub(super) is_stale: bool,
-    /// With the frameworks of the pools below each.
+    /// The frameworks of each pool, with those of the pools below it.
     pools: BTreeMap<PoolPath, Count>,
     users: BTreeMap<User, Count>,
 }
 
+/// How many frameworks run, and how many a `max_running` holds back.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Count {
     pub(super) running: u64,
@@ -83,6 +85,7 @@ impl Allocator {
         }
     }
 
+    /// The `max_running`, of a pool or of its user, that keeps a framework queued.
     pub(super) fn job_limit_in_the_way(&self, id: FrameworkId) -> Option<Waiting> {
         let framework = &self.frameworks[&id];
         let unsure = || self.is_recovering.then_some(Waiting::Recovering);

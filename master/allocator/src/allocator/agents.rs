@@ -26,7 +26,7 @@ impl Allocator {
     /// If the agent is present.
     pub fn add_agent(&mut self, agent: AgentId, spec: AgentSpec) {
         self.agents_by_name.insert(spec.name.clone(), agent);
-        self.with_audiences(spec.reservations.is_empty(), |allocator| {
+        self.tracking_scopes(spec.reservations.is_empty(), |allocator| {
             allocator.ledger.open_account(agent, spec, 0);
         });
         self.list(agent);
@@ -37,8 +37,9 @@ impl Allocator {
         self.suspend_sparing(agent, &[])
     }
 
+    /// Like [`Allocator::suspend_agent`], but the `spared` offers stay open.
     fn suspend_sparing(&mut self, agent: AgentId, spared: &[OfferId]) -> Vec<Offer> {
-        self.drop_earmarks(|earmark| earmark.is_on(agent));
+        self.drop_held(|held| held.is_on(agent));
         self.unlist(agent);
         self.start_round(agent);
         let offers = self.ledger.offers_on(agent).map(|offer| offer.id);
@@ -71,7 +72,7 @@ impl Allocator {
         self.preemptions.forget_agent(agent);
         self.faults.remove(&agent);
         let is_plain = self.ledger.account(agent).is_none_or(|account| account.spec.reservations.is_empty());
-        let closed = self.with_audiences(is_plain, |allocator| allocator.ledger.close_account(agent));
+        let closed = self.tracking_scopes(is_plain, |allocator| allocator.ledger.close_account(agent));
         if let Some(account) = closed {
             self.arrivals.remove(&account.arrival);
             if self.agents_by_name.get(&account.spec.name) == Some(&agent) {
@@ -101,7 +102,7 @@ impl Allocator {
         let spared: Vec<_> = self.ledger.offers_on(agent).filter(is_spared).map(|offer| offer.id).collect();
         let was_listed = self.is_listed(agent);
         let rescinded = self.suspend_sparing(agent, &spared);
-        self.with_audiences(false, |allocator| allocator.ledger.set_reservations(agent, reservations));
+        self.tracking_scopes(false, |allocator| allocator.ledger.set_reservations(agent, reservations));
         for offer in spared {
             self.ledger.renew_volumes(offer);
         }
@@ -112,42 +113,43 @@ impl Allocator {
     }
 
     /// Makes a change that, unless it `is_plain`, may give a pool its first reservation or take its last.
-    fn with_audiences<T>(&mut self, is_plain: bool, change: impl FnOnce(&mut Self) -> T) -> T {
+    fn tracking_scopes<T>(&mut self, is_plain: bool, change: impl FnOnce(&mut Self) -> T) -> T {
         if is_plain {
             return change(self);
         }
-        let before: Vec<_> = self.ledger.audiences().cloned().collect();
+        let before: Vec<_> = self.ledger.scopes().cloned().collect();
         let outcome = change(self);
-        if !self.ledger.audiences().eq(&before) {
+        if !self.ledger.scopes().eq(&before) {
             for id in self.frameworks.keys().copied().collect::<Vec<_>>() {
-                self.follow_audience(id);
+                self.follow_scope(id);
             }
         }
         outcome
     }
 
-    /// Files the framework's wants under the reservations that it may use now.
-    pub(super) fn follow_audience(&mut self, id: FrameworkId) {
+    /// Files the framework's demands under the reservations that it may use now.
+    pub(super) fn follow_scope(&mut self, id: FrameworkId) {
         let Some(framework) = self.frameworks.get(&id) else { return };
-        let audience = self.ledger.audience(&framework.spec.pool);
-        self.revise_needs(id, |_, need| {
-            (need.audience != audience).then(|| Requirements { audience: audience.clone(), ..need.clone() })
+        let scope = self.ledger.scope(&framework.spec.pool);
+        self.revise_requirements(id, |_, requirements| {
+            (requirements.scope != scope)
+                .then(|| Requirements { scope: scope.clone(), ..requirements.clone() })
         });
     }
 
-    /// `revise` gives the need that a want is to have, if that is another than it has.
-    pub(super) fn revise_needs(
+    /// Replaces the requirements of each demand for which `revise` gives new ones.
+    pub(super) fn revise_requirements(
         &mut self,
         id: FrameworkId,
         revise: impl Fn(Option<DemandId>, &Requirements) -> Option<Requirements>,
     ) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
         let mut outdated = Vec::new();
-        for (&demand, want) in &mut framework.wants {
-            if let Some(need) = revise(demand, self.shapes.need(want.shape)) {
-                outdated.push(std::mem::replace(&mut want.shape, self.shapes.intern(need)));
-                want.home.take();
-                want.misfit = None;
+        for (&demand, declared) in &mut framework.demands {
+            if let Some(requirements) = revise(demand, self.shapes.requirements(declared.shape)) {
+                outdated.push(std::mem::replace(&mut declared.shape, self.shapes.intern(requirements)));
+                declared.feasible_agent.take();
+                declared.misfit = None;
             }
         }
         if !outdated.is_empty() {
@@ -172,9 +174,10 @@ impl Allocator {
             self.shapes.note_capacity(account);
         }
         self.grown.insert(agent);
-        self.wake_hopeless();
+        self.wake_unschedulable();
     }
 
+    /// Takes the agent out of the indexes, so that it is not offered.
     fn unlist(&mut self, agent: AgentId) {
         self.agents_version += 1;
         self.changes += 1;
@@ -195,15 +198,16 @@ impl Allocator {
         }
     }
 
+    /// Ranks the agent, and puts it in each index that it belongs in.
     fn place(&mut self, agent: AgentId) {
         let Some(account) = self.ledger.account(agent) else { return };
         let view = Room { total: account.spec.total.quantities(), free: account.free.quantities() };
         let rank = self.policy.placement.rank(&view);
         for pool in account.spec.reservations.pools_with_resources() {
             let index = self.reserved.entry(pool.clone()).or_default();
-            index.insert(agent, rank.clone(), account.room(Some(pool)).quantities().clone());
+            index.insert(agent, rank.clone(), account.available(Some(pool)).quantities().clone());
         }
-        self.index.insert(agent, rank, account.room(None).quantities().clone());
+        self.index.insert(agent, rank, account.available(None).quantities().clone());
     }
 
     /// Whether the agent can be offered: it is connected, not draining, and has no fault.
@@ -211,9 +215,9 @@ impl Allocator {
         self.index.rank(agent).is_some()
     }
 
-    /// Where to search, in order. Reserved room comes first, as it is of no use to anybody else.
-    pub(super) fn indexes_for(&self, audience: Option<&PoolPath>) -> impl Iterator<Item = &AgentIndex> {
-        let upwards = std::iter::successors(audience.cloned(), PoolPath::parent);
+    /// The indexes to search, in order. Reserved capacity comes first, as it is of no use to anybody else.
+    pub(super) fn indexes_for(&self, scope: Option<&PoolPath>) -> impl Iterator<Item = &AgentIndex> {
+        let upwards = std::iter::successors(scope.cloned(), PoolPath::parent);
         upwards.filter_map(|pool| self.reserved.get(&pool)).chain([&self.index])
     }
 }

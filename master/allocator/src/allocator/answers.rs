@@ -11,8 +11,8 @@ use crate::ledger::{self, Offer, Shortfall};
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(120);
-/// How long a framework that has turned room down does not count as waiting. It doubles each time that the
-/// room had been held or cleared for it.
+/// How long a framework that has turned capacity down does not count as waiting. It doubles each time that the
+/// capacity had been held or cleared for it.
 const NOT_WAITING: Duration = Duration::from_secs(10);
 
 /// An offer that was named has ended, is named twice, or is another framework's or agent's.
@@ -78,7 +78,8 @@ impl Allocator {
         Ok(grants)
     }
 
-    /// The usual answer. It changes neither what the framework holds nor what is free, so nothing is ranked again.
+    /// Turns whole offers into tasks, which is the usual answer. That changes neither what the framework holds nor what
+    /// is free, so nothing is ranked again.
     fn use_up(&mut self, (id, agent): (FrameworkId, AgentId), offers: &[OfferId], all: &Resources) {
         for &offer in offers {
             if let Some(closed) = self.ledger.close_offer(offer) {
@@ -86,7 +87,7 @@ impl Allocator {
             }
         }
         self.ledger.charge(id, agent, all).expect("what the offers held is free again");
-        self.frameworks.modify(id, |framework| framework.strikes = 0);
+        self.frameworks.modify(id, |framework| framework.back_off_count = 0);
         self.changes += 1;
         self.admit(id);
         self.note_acceptance(id, agent);
@@ -140,17 +141,19 @@ impl Allocator {
         expired
     }
 
+    /// Makes no offers to a framework for a while, which doubles each time that it lets some expire.
     fn back_off(&mut self, id: FrameworkId, now: Time) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
         if framework.backed_off.is_none() {
-            let until = now + doubled(FIRST_BACK_OFF, framework.strikes).min(LONGEST_BACK_OFF);
-            framework.strikes = framework.strikes.saturating_add(1);
+            let until = now + doubled(FIRST_BACK_OFF, framework.back_off_count).min(LONGEST_BACK_OFF);
+            framework.back_off_count = framework.back_off_count.saturating_add(1);
             framework.backed_off = Some(until);
             self.back_offs.insert((until, id));
             self.enrol(id);
         }
     }
 
+    /// Notes that an offer went unused, so that nothing is held or preempted for its framework for a while.
     fn note_refusal(&mut self, offer: &Offer, filter: Filter, now: Time) {
         if offer.cut.is_none() {
             return self.filters.note_asked(offer.framework, offer.agent);
@@ -164,12 +167,12 @@ impl Allocator {
             let until = now + doubled(NOT_WAITING, declines.wasted);
             self.alarms.remove(&(std::mem::replace(&mut declines.not_waiting_until, until), id));
             self.alarms.insert((until, id));
-            self.drop_earmarks(|earmark| earmark.framework == id);
+            self.drop_held(|held| held.framework == id);
         }
     }
 
-    /// Notes that the framework has been offered room that was held or cleared for it.
-    pub(super) fn favour(&mut self, id: FrameworkId) {
+    /// Notes that the framework has been offered capacity that was held or cleared for it.
+    pub(super) fn note_favoured(&mut self, id: FrameworkId) {
         self.frameworks.modify(id, |framework| framework.declines.was_favoured = true);
     }
 
@@ -180,7 +183,7 @@ impl Allocator {
     /// Closes an offer that its framework answered in time.
     pub(super) fn answer(&mut self, id: OfferId) -> Option<Offer> {
         let offer = self.close_offer(id)?;
-        self.frameworks.modify(offer.framework, |framework| framework.strikes = 0);
+        self.frameworks.modify(offer.framework, |framework| framework.back_off_count = 0);
         Some(offer)
     }
 
@@ -200,9 +203,9 @@ impl Allocator {
 
     fn count_as_unmet(&mut self, closed: &Offer) {
         if let Some(cut) = closed.cut
-            && let Some(want) = self.want_mut(closed.framework, cut.demand)
+            && let Some(declared) = self.demand_mut(closed.framework, cut.demand)
         {
-            want.offered -= cut.tasks;
+            declared.offered -= cut.tasks;
             self.enrol(closed.framework);
         }
     }

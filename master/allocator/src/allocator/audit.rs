@@ -9,14 +9,14 @@ use crate::account::Account;
 use crate::amounts::sum;
 
 impl Allocator {
-    /// Checks the books, and says what is wrong with them. Call it after [`Allocator::advance`].
+    /// Checks the ledger and all that follows from it, and says what is wrong. Call it after [`Allocator::advance`].
     ///
     /// It takes time in proportion to agents times demands.
     pub fn audit(&self) -> Result<(), String> {
         self.ledger.audit()?;
         self.tree.audit()?;
         self.audit_holdings()?;
-        self.audit_earmarks()?;
+        self.audit_held_capacity()?;
         self.audit_demand()
     }
 
@@ -40,17 +40,17 @@ impl Allocator {
         Ok(())
     }
 
-    fn audit_earmarks(&self) -> Result<(), String> {
-        let (mut on_agents, mut in_pools) =
-            (BTreeMap::<_, (Quantities, Quantities)>::new(), BTreeMap::<_, Quantities>::new());
-        for earmark in self.earmarks().filter(|earmark| earmark.is_active) {
-            for place in &earmark.places {
+    fn audit_held_capacity(&self) -> Result<(), String> {
+        let mut on_agents = BTreeMap::<_, (Quantities, Quantities)>::new();
+        let mut in_pools = BTreeMap::<_, Quantities>::new();
+        for held in self.held_capacity().filter(|held| held.is_active) {
+            for place in &held.places {
                 let (promised, got) = on_agents.entry(place.agent).or_default();
                 *promised += place.resources.quantities();
                 *got += place.got();
             }
-            for pool in self.tree.pools_above(self.frameworks[&earmark.framework].node) {
-                *in_pools.entry(pool).or_default() += &earmark.reserved;
+            for pool in self.tree.pools_above(self.frameworks[&held.framework].node) {
+                *in_pools.entry(pool).or_default() += &held.reserved;
             }
         }
         for (agent, account) in self.ledger.accounts() {
@@ -73,9 +73,9 @@ impl Allocator {
     fn audit_demand(&self) -> Result<(), String> {
         let mut shapes = BTreeSet::new();
         for (&id, framework) in self.frameworks.iter() {
-            for (&demand, want) in &framework.wants {
-                shapes.insert(want.shape);
-                let offered = want.offered;
+            for (&demand, declared) in &framework.demands {
+                shapes.insert(declared.shape);
+                let offered = declared.offered;
                 if offered != self.ledger.tasks_offered(id, demand) {
                     return Err(format!(
                         "{id} counts {offered} tasks as offered, which its offers do not hold"
@@ -83,7 +83,7 @@ impl Allocator {
                 }
             }
             let is_settled = framework.takes_offers() && self.resumes.is_none();
-            for (demand, _) in framework.asks() {
+            for (demand, _) in framework.units() {
                 if is_settled && self.could_be_served(id, demand) {
                     return Err(format!("{id} waits for {demand:?}, although there is room"));
                 }
@@ -100,21 +100,23 @@ impl Allocator {
         Ok(())
     }
 
-    /// A gang counts only if its members are alike: packing unlike ones is a matter of luck.
+    /// Whether a demand could be offered now. A gang counts only if its members are alike: packing unlike ones is a
+    /// matter of luck.
     fn could_be_served(&self, id: FrameworkId, demand: Option<DemandId>) -> bool {
         let framework = &self.frameworks[&id];
-        let need = self.shapes.need(framework.wants[&demand].shape);
+        let requirements = self.shapes.requirements(framework.demands[&demand].shape);
         let offerable = |(agent, _)| {
-            self.room_on(agent, need).filter(|account| self.may_offer((id, demand, agent), need, account))
+            self.account_if_fits(agent, requirements)
+                .filter(|account| self.may_offer((id, demand, agent), requirements, account))
         };
         let mut accounts = self.ledger.accounts().filter_map(offerable);
-        let Some(ask) = demand.map(|demand| self.ask(id, demand)) else { return accounts.next().is_some() };
-        let [members] = ask.members.as_slice() else { return false };
+        let Some(unit) = demand.map(|demand| self.unit(id, demand)) else { return accounts.next().is_some() };
+        let [members] = unit.members.as_slice() else { return false };
         let fitting = |account: &Account| {
-            let mut left = need.room(account).clone();
+            let mut left = requirements.available(account).clone();
             (0..members.count).take_while(|_| left.take(members.resources).is_some()).count() as u64
         };
-        self.tree.limit_in_the_way(ask.node, &ask.total).is_none()
+        self.tree.limit_in_the_way(unit.node, &unit.total).is_none()
             && accounts.map(fitting).sum::<u64>() >= members.count
     }
 }

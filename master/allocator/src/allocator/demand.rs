@@ -51,12 +51,11 @@ impl Allocator {
         }
     }
 
+    /// Gives a framework a new node in the tree, and moves what it holds there.
     fn move_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
-        // What it holds moves from one pool's reservations to another's, which changes everybody's room there.
+        // What it holds moves from one pool's reservations to another's, which changes everybody's capacity there.
         let agents = self.ledger.reserving_agents_of(id);
-        self.drop_earmarks(|earmark| {
-            earmark.framework == id || agents.iter().any(|&agent| earmark.is_on(agent))
-        });
+        self.drop_held(|held| held.framework == id || agents.iter().any(|&agent| held.is_on(agent)));
         self.ledger.set_pool(id, Some(spec.pool.clone()));
         for agent in agents {
             self.reindex(agent);
@@ -74,7 +73,7 @@ impl Allocator {
         self.admission.leave(id, &framework.spec, framework.is_admitted);
         self.admission.enter(id, &spec, framework.is_admitted);
         (framework.node, framework.spec) = (new, spec);
-        self.follow_audience(id);
+        self.follow_scope(id);
         self.enrol(id);
         self.wake_all_limited();
     }
@@ -83,7 +82,7 @@ impl Allocator {
     pub fn reset_framework(&mut self, id: FrameworkId) {
         self.take_back_offers(id);
         self.filters.lift_all(id);
-        self.remove_wants(id, |_| true);
+        self.remove_demands(id, |_| true);
         self.frameworks.modify(id, |framework| framework.suppressed = false);
         self.end_back_off(id);
     }
@@ -109,10 +108,11 @@ impl Allocator {
         self.forget_if_gone(id);
     }
 
+    /// Drops a removed framework once it holds nothing.
     pub(super) fn forget_if_gone(&mut self, id: FrameworkId) {
         let is_gone = |framework: &&Framework| framework.removed && self.tree.held(framework.node).is_empty();
         if let Some(node) = self.frameworks.get(&id).filter(is_gone).map(|framework| framework.node) {
-            self.remove_wants(id, |_| true);
+            self.remove_demands(id, |_| true);
             self.frameworks.remove(&id);
             self.ledger.set_pool(id, None);
             self.tree.remove(node);
@@ -130,19 +130,20 @@ impl Allocator {
         demand.check()?;
         self.check_count(id, &[demand_id])?;
         let Some(framework) = self.frameworks.get_mut(&id) else { return Ok(()) };
-        let need = Requirements::of(&demand, self.ledger.audience(&framework.spec.pool));
-        let old = framework.want_mut(demand_id).filter(|old| old.gang.is_none());
-        if let Some(old) = old.filter(|old| *self.shapes.need(old.shape) == need) {
+        let requirements = Requirements::of(&demand, self.ledger.scope(&framework.spec.pool));
+        let old = framework.demand_mut(demand_id).filter(|old| old.gang.is_none());
+        if let Some(old) = old.filter(|old| *self.shapes.requirements(old.shape) == requirements) {
             // Stating it again, or with other preferences, costs it neither its wait nor the capacity held for it.
             old.preferred = demand.preferred;
             self.filters.lift_brief(id);
             self.set_level(id, Level { demand: demand_id, tasks: demand.tasks }, now);
             return Ok(());
         }
-        self.remove_wants(id, |key| key.is_none_or(|other| other == demand_id));
+        self.remove_demands(id, |key| key.is_none_or(|other| other == demand_id));
         let offered = self.ledger.tasks_offered(id, Some(demand_id));
-        let want = DeclaredDemand::new(self.shapes.intern(need), demand.tasks, demand.preferred, now);
-        self.add_wants(id, [(Some(demand_id), DeclaredDemand { offered, ..want })]);
+        let declared =
+            DeclaredDemand::new(self.shapes.intern(requirements), demand.tasks, demand.preferred, now);
+        self.add_demands(id, [(Some(demand_id), DeclaredDemand { offered, ..declared })]);
         Ok(())
     }
 
@@ -150,46 +151,50 @@ impl Allocator {
     ///
     /// That holds until it declares the demand again. A gang is declared anew for each try, so later gangs inherit it.
     pub fn avoid_agents_before(&mut self, id: FrameworkId, offers: &[OfferId], version: Version) {
-        let own = offers.iter().filter_map(|&offer| self.ledger.offer(offer)).filter(|it| it.framework == id);
+        let own =
+            offers.iter().filter_map(|&offer| self.ledger.offer(offer)).filter(|offer| offer.framework == id);
         let demands: BTreeSet<_> = own.map(|offer| offer.cut.map(|cut| cut.demand)).collect();
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
-        if demands.iter().any(|demand| framework.wants.get(demand).is_some_and(|want| want.gang.is_some())) {
+        if demands
+            .iter()
+            .any(|demand| framework.demands.get(demand).is_some_and(|declared| declared.gang.is_some()))
+        {
             framework.version_for_gangs = framework.version_for_gangs.max(version);
             return;
         }
-        self.drop_earmarks(|earmark| earmark.framework == id);
-        self.revise_needs(id, |demand, need| {
-            (demands.contains(&demand) && need.version < version)
-                .then(|| Requirements { version, ..need.clone() })
+        self.drop_held(|held| held.framework == id);
+        self.revise_requirements(id, |demand, requirements| {
+            (demands.contains(&demand) && requirements.version < version)
+                .then(|| Requirements { version, ..requirements.clone() })
         });
     }
 
     /// Checks that the framework may have these demands beside its others.
     pub(super) fn check_count(&self, id: FrameworkId, new: &[DemandId]) -> Result<(), Invalid> {
-        let declared = self.frameworks.get(&id).into_iter().flat_map(|framework| framework.wants.keys());
-        Demand::check_count(declared.flatten().filter(|other| !new.contains(other)).count() + new.len())
+        let known = self.frameworks.get(&id).into_iter().flat_map(|framework| framework.demands.keys());
+        Demand::check_count(known.flatten().filter(|other| !new.contains(other)).count() + new.len())
     }
 
-    pub(super) fn want_mut(&mut self, id: FrameworkId, demand: DemandId) -> Option<&mut DeclaredDemand> {
-        self.frameworks.get_mut(&id)?.want_mut(demand)
+    pub(super) fn demand_mut(&mut self, id: FrameworkId, demand: DemandId) -> Option<&mut DeclaredDemand> {
+        self.frameworks.get_mut(&id)?.demand_mut(demand)
     }
 
     /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
     pub(crate) fn open(&mut self, id: FrameworkId, now: Time) {
         let Some(framework) = self.frameworks.get(&id) else { return };
-        let audience = self.ledger.audience(&framework.spec.pool);
-        self.remove_wants(id, |_| true);
-        let shape = self.shapes.intern(Requirements { audience, ..Requirements::default() });
-        self.add_wants(id, [(None, DeclaredDemand::new(shape, u64::MAX, Vec::new(), now))]);
+        let scope = self.ledger.scope(&framework.spec.pool);
+        self.remove_demands(id, |_| true);
+        let shape = self.shapes.intern(Requirements { scope, ..Requirements::default() });
+        self.add_demands(id, [(None, DeclaredDemand::new(shape, u64::MAX, Vec::new(), now))]);
     }
 
     /// Changes how many tasks a demand is for. A gang's stay as they are.
     pub(crate) fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
-        if let Some(want) = self.want_mut(id, level.demand).filter(|want| want.gang.is_none()) {
-            if want.unmet() == 0 {
-                want.since = now;
+        if let Some(declared) = self.demand_mut(id, level.demand).filter(|declared| declared.gang.is_none()) {
+            if declared.unmet() == 0 {
+                declared.since = now;
             }
-            if level.tasks > std::mem::replace(&mut want.tasks, level.tasks) {
+            if level.tasks > std::mem::replace(&mut declared.tasks, level.tasks) {
                 self.filters.lift_brief(id);
             }
             self.enrol(id);
@@ -198,13 +203,13 @@ impl Allocator {
 
     /// Removes a demand, and the rest of its gang.
     pub(crate) fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
-        self.remove_wants(id, |key| key == Some(demand));
+        self.remove_demands(id, |key| key == Some(demand));
     }
 
     /// Undoes [`DemandChange::Suppress`], and lifts the framework's filters. It also ends the back-off of an open one,
     /// which has no other way to say that it has work again.
     pub(crate) fn revive(&mut self, id: FrameworkId) {
-        if self.frameworks.get(&id).is_some_and(|framework| framework.wants.contains_key(&None)) {
+        if self.frameworks.get(&id).is_some_and(|framework| framework.demands.contains_key(&None)) {
             self.end_back_off(id);
         }
         self.filters.lift_all(id);
@@ -218,32 +223,32 @@ impl Allocator {
         }
     }
 
-    pub(super) fn add_wants(
+    pub(super) fn add_demands(
         &mut self,
         id: FrameworkId,
-        wants: impl IntoIterator<Item = (Option<DemandId>, DeclaredDemand)>,
+        demands: impl IntoIterator<Item = (Option<DemandId>, DeclaredDemand)>,
     ) {
-        self.frameworks.modify(id, |framework| framework.wants.extend(wants));
+        self.frameworks.modify(id, |framework| framework.demands.extend(demands));
         self.filters.lift_brief(id);
         self.enrol(id);
     }
 
-    /// A gang goes whole.
-    pub(super) fn remove_wants(&mut self, id: FrameworkId, removed: impl Fn(Option<DemandId>) -> bool) {
+    /// Removes the demands that are `removed`, each with the rest of its gang.
+    pub(super) fn remove_demands(&mut self, id: FrameworkId, removed: impl Fn(Option<DemandId>) -> bool) {
         let Some(framework) = self.frameworks.get(&id) else { return };
         let is_touched = |gang: &GangState| gang.demands.iter().any(|&demand| removed(Some(demand)));
         let gangs = framework.gangs.iter().filter(|(_, gang)| is_touched(gang));
         let gangs: Vec<_> = gangs.map(|(&gang, _)| gang).collect();
-        let members: Vec<_> = gangs.into_iter().flat_map(|gang| self.disband(id, gang)).collect();
+        let members: Vec<_> = gangs.into_iter().flat_map(|gang| self.dissolve(id, gang)).collect();
         let is_removed =
             |key: Option<DemandId>| removed(key) || key.is_some_and(|key| members.contains(&key));
-        self.drop_earmarks(|earmark| earmark.framework == id && is_removed(Some(earmark.demand)));
+        self.drop_held(|held| held.framework == id && is_removed(Some(held.demand)));
 
         let framework = self.frameworks.get_mut(&id).expect("it was just read");
-        let wants: Vec<_> = framework.wants.extract_if(.., |&key, _| is_removed(key)).collect();
+        let demands: Vec<_> = framework.demands.extract_if(.., |&key, _| is_removed(key)).collect();
         self.enrol(id);
-        for (_, want) in wants {
-            self.shapes.release(want.shape);
+        for (_, declared) in demands {
+            self.shapes.release(declared.shape);
         }
     }
 }

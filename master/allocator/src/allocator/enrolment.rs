@@ -1,7 +1,7 @@
 //! Who takes part in the order.
 //!
 //! A framework that could not be served at its turn is *parked*: it stays out of the order until there is new
-//! room for one of its shapes, a limit eases, or an alarm rings. So those who cannot be served cost nothing.
+//! capacity for one of its shapes, a limit eases, or an alarm rings. So those who cannot be served cost nothing.
 
 use tender_protocol::{FrameworkId, Quantities};
 
@@ -15,23 +15,23 @@ impl Allocator {
     /// Follows a change in what the framework wants or may have.
     pub(super) fn enrol(&mut self, id: FrameworkId) {
         self.changes += 1;
-        self.drop_idle_earmarks(id);
+        self.drop_unwanted_held(id);
         self.wake(id);
     }
 
     /// Puts the framework in the order if it wants something, and takes it out if not.
     pub(super) fn wake(&mut self, id: FrameworkId) {
         let Some(framework) = self.frameworks.get(&id) else { return };
-        let wants = framework.unmet().filter(|_| framework.takes_offers());
-        let shapes: Enrolled = wants.map(|(_, want)| want.shape).collect();
+        let demands = framework.unmet().filter(|_| framework.takes_offers());
+        let shapes: Enrolled = demands.map(|(_, declared)| declared.shape).collect();
         let is_wanting = !shapes.is_empty();
-        if is_wanting && !framework.wants.contains_key(&None) {
-            self.wanting.insert(id);
+        if is_wanting && !framework.demands.contains_key(&None) {
+            self.unsatisfied.insert(id);
         } else {
-            self.wanting.remove(&id);
+            self.unsatisfied.remove(&id);
         }
         self.list_under(id, shapes, false);
-        self.restate_appetite(id);
+        self.restate_demand(id);
         self.set_active(id, is_wanting);
     }
 
@@ -41,70 +41,79 @@ impl Allocator {
         }
     }
 
+    /// Takes a framework out of the order, and notes what is to wake it.
     pub(super) fn park(&mut self, id: FrameworkId) {
         let framework = &self.frameworks[&id];
-        let (mut shapes, mut has_hope) = (Enrolled::new(), false);
-        let (node, mut groups) = (framework.node, Vec::new());
-        for (demand, want) in framework.asks() {
+        let (mut shapes, mut groups) = (Enrolled::new(), Vec::new());
+        let mut is_feasible = false;
+        let node = framework.node;
+        for (demand, declared) in framework.units() {
             let Some(demand) = demand else {
                 // Limits cut an open framework's offers down, so any that eases may make one worth while.
                 groups.extend(self.tree.bounding_groups(node));
-                (shapes, has_hope) = (smallvec::smallvec![want.shape], true);
+                shapes = smallvec::smallvec![declared.shape];
+                is_feasible = true;
                 continue;
             };
-            let ask = self.ask(id, demand);
-            let could_fit = self.could_ever_fit(&ask);
-            has_hope |= could_fit;
-            match self.tree.limit_in_the_way(node, &ask.total) {
+            let unit = self.unit(id, demand);
+            let could_fit = self.could_ever_fit(&unit);
+            is_feasible |= could_fit;
+            match self.tree.limit_in_the_way(node, &unit.total) {
                 Some(limit) if could_fit => groups.push(limit.group),
                 // Its user stops counting as active, which eases a limit; that must not wake it again.
-                Some(_) => _ = self.hopeless.insert(id),
-                None => shapes.extend(ask.members.iter().map(|member| member.shape)),
+                Some(_) => _ = self.unschedulable.insert(id),
+                None => shapes.extend(unit.members.iter().map(|member| member.shape)),
             }
         }
         for group in groups {
             self.limited.entry(group).or_default().insert(id);
         }
         self.list_under(id, shapes, true);
-        self.tree.set_appetite(node, None);
-        self.set_active(id, has_hope);
+        self.tree.set_demand(node, None);
+        self.set_active(id, is_feasible);
     }
 
     /// Tells the tree what a framework that is in the order wants now.
-    pub(super) fn restate_appetite(&mut self, id: FrameworkId) {
+    pub(super) fn restate_demand(&mut self, id: FrameworkId) {
         let framework = &self.frameworks[&id];
-        let appetite = self.appetite(id, framework);
-        if appetite.is_none() {
-            self.holds.stirred.remove(&id);
+        let pending = self.subtree_demand(id, framework);
+        if pending.is_none() {
+            self.holds.due_a_turn.remove(&id);
         }
-        self.tree.set_appetite(framework.node, appetite);
+        self.tree.set_demand(framework.node, pending);
     }
 
-    fn appetite(&self, id: FrameworkId, framework: &Framework) -> Option<SubtreeDemand> {
+    fn subtree_demand(&self, id: FrameworkId, framework: &Framework) -> Option<SubtreeDemand> {
         let (_, first) = framework.unmet().next().filter(|_| framework.takes_offers())?;
         let mut wanted = Quantities::default();
-        for (_, want) in framework.unmet() {
-            let shape = self.shapes.need(want.shape).quantities();
-            add_tasks(&mut wanted, shape.unwrap_or(self.ledger.total()), shape.map_or(1, |_| want.unmet()));
+        for (_, declared) in framework.unmet() {
+            let shape = self.shapes.requirements(declared.shape).quantities();
+            add_tasks(
+                &mut wanted,
+                shape.unwrap_or(self.ledger.total()),
+                shape.map_or(1, |_| declared.unmet()),
+            );
         }
-        let next = self.shapes.need(first.shape).quantities().cloned();
+        let next = self.shapes.requirements(first.shape).quantities().cloned();
         let least = self.least_need(framework);
         Some(SubtreeDemand { wanted, next, least, since: first.since, gathered: self.holds.gathered_for(id) })
     }
 
-    /// Nothing where no limit could make use of it.
+    /// The least that any waiting task of the framework needs; nothing where no limit could make use of that.
     fn least_need(&self, framework: &Framework) -> Quantities {
         if self.tree.bounding_groups(framework.node).next().is_none() {
             return Quantities::default();
         }
-        let tasks = framework.unmet().map(|(_, want)| self.shapes.need(want.shape).quantities());
+        let tasks =
+            framework.unmet().map(|(_, declared)| self.shapes.requirements(declared.shape).quantities());
         let tasks = tasks.map(|task| task.cloned().unwrap_or_else(Requirements::least_useful));
         tasks.reduce(|one, other| least(&one, &other)).unwrap_or_default()
     }
 
+    /// Lists a framework under these shapes and no others.
     fn list_under(&mut self, id: FrameworkId, shapes: Enrolled, parked: bool) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
-        // Only a contender's lists are sure to be as it left them: new room takes the parked off theirs.
+        // Only a contender's lists are sure to be as it left them: new capacity takes the parked off theirs.
         if !std::mem::replace(&mut framework.is_parked, parked) && !parked && framework.enrolled == shapes {
             return;
         }
@@ -124,7 +133,7 @@ impl Allocator {
         }
     }
 
-    /// Wakes those that are held back by so many of the groups above a framework.
+    /// Wakes the frameworks that are held back by the lowest `levels` groups above a framework.
     pub(super) fn wake_limited(&mut self, framework: NodeId, levels: usize) {
         if !self.limited.is_empty() {
             let groups = self.tree.path(framework).skip(1).take(levels);
@@ -136,11 +145,11 @@ impl Allocator {
     pub(super) fn wake_all_limited(&mut self) {
         let limited = std::mem::take(&mut self.limited);
         self.wake_all(limited.into_values().flatten());
-        self.wake_hopeless();
+        self.wake_unschedulable();
     }
 
-    pub(super) fn wake_hopeless(&mut self) {
-        let hopeless = std::mem::take(&mut self.hopeless);
-        self.wake_all(hopeless);
+    pub(super) fn wake_unschedulable(&mut self) {
+        let unschedulable = std::mem::take(&mut self.unschedulable);
+        self.wake_all(unschedulable);
     }
 }

@@ -5,16 +5,16 @@ use tender_protocol::{
 };
 
 use super::Query;
-use super::earmarks::tasks_in;
+use super::held_capacity::tasks_in;
 use crate::account::Account;
 use crate::amounts::plus;
 use crate::shapes::Requirements;
 
-/// Were it idle.
-fn could_hold(account: &Account, need: &Requirements, user: &User) -> bool {
+/// Whether the agent could hold one of the user's tasks if it were idle.
+fn could_hold(account: &Account, requirements: &Requirements, user: &User) -> bool {
     account.spec.serves(user)
-        && need.admits(&account.spec)
-        && need.task.as_ref().is_none_or(|task| need.capacity(account).contains(task))
+        && requirements.admits(&account.spec)
+        && requirements.task.as_ref().is_none_or(|task| requirements.capacity(account).contains(task))
 }
 
 impl Query<'_> {
@@ -22,7 +22,7 @@ impl Query<'_> {
     pub fn why(&mut self, id: FrameworkId, now: Time) -> Option<Waiting> {
         self.0.follow_total();
         let framework = self.frameworks.get(&id)?;
-        let (demand, _) = framework.asks().next()?;
+        let (demand, _) = framework.units().next()?;
         if framework.suppressed {
             return Some(Waiting::Suppressed);
         }
@@ -34,58 +34,63 @@ impl Query<'_> {
             Some(demand) => self.misfit(id, demand).or_else(|| self.obstacle(id, demand, now)),
             None => self.obstacle_to_open(id),
         });
-        Some(obstacle.unwrap_or_else(|| self.lack_of_room(id, demand, now)))
+        Some(obstacle.unwrap_or_else(|| self.lack_of_capacity(id, demand, now)))
     }
 
     /// Whether a task of the framework's first unmet demand could run on this agent alone, and there not beside `held`.
     pub fn is_kept_out_by(&self, id: FrameworkId, agent: AgentId, held: &Resources) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
-        let Some((_, want)) = framework.asks().next() else { return false };
-        let (need, user) = (self.shapes.need(want.shape), &framework.spec.user);
-        let (Some(task), Some(account)) = (&need.task, self.ledger.account(agent)) else { return false };
+        let Some((_, declared)) = framework.units().next() else { return false };
+        let (requirements, user) = (self.shapes.requirements(declared.shape), &framework.spec.user);
+        let (Some(task), Some(account)) = (&requirements.task, self.ledger.account(agent)) else {
+            return false;
+        };
         let mut left = account.spec.total.clone();
         let mut others = self.ledger.accounts().filter(|&(other, _)| other != agent && self.is_listed(other));
-        could_hold(account, need, user)
+        could_hold(account, requirements, user)
             && left.take(held).is_some()
             && !left.quantities().contains(task.quantities())
-            && !others.any(|(_, other)| could_hold(other, need, user))
+            && !others.any(|(_, other)| could_hold(other, requirements, user))
     }
 
-    /// Why no agent could hold one of the ask's tasks even if it were idle.
+    /// Why no agent could hold one of the unit's tasks even if it were idle.
     fn misfit(&mut self, id: FrameworkId, demand: DemandId) -> Option<Waiting> {
-        let ask = self.ask(id, demand);
-        let unfit = ask.members.iter().find(|members| !self.has_home(id, members))?;
-        let (demand, framework) = (unfit.demand, &self.frameworks[&id]);
+        let unit = self.unit(id, demand);
+        let unfit = unit.members.iter().find(|members| !self.has_feasible_agent(id, members))?;
+        let demand = unfit.demand;
+        let framework = &self.frameworks[&id];
         // Finding the cause takes a look at every agent, and a waiting framework asks again and again.
-        let misfit = match &framework.wants[&Some(demand)].misfit {
+        let misfit = match &framework.demands[&Some(demand)].misfit {
             Some((version, misfit)) if *version == self.agents_version => misfit.clone(),
-            _ => self.cause_of_misfit(unfit.need, &framework.spec.user)?,
+            _ => self.cause_of_misfit(unfit.requirements, &framework.spec.user)?,
         };
-        self.0.want_mut(id, demand)?.misfit = Some((self.agents_version, misfit.clone()));
+        self.0.demand_mut(id, demand)?.misfit = Some((self.agents_version, misfit.clone()));
         Some(misfit)
     }
 
+    /// What a demand that some agent could hold is waiting for, if that is more than capacity.
     fn obstacle(&self, id: FrameworkId, demand: DemandId, now: Time) -> Option<Waiting> {
         let claims = self.preemptions.claims.iter().filter(|claim| claim.framework == id);
         let claimed = claims.map(|claim| tasks_in(&claim.places)).sum();
         if claimed > 0 {
             return Some(Waiting::Preempting(claimed));
         }
-        let (ask, hold) = (self.ask(id, demand), self.holds.get(id, demand));
-        // What is reserved for the ask itself is not in its way.
-        let own = hold.map(|hold| &hold.capacity).filter(|earmark| earmark.is_active);
-        let own = own.map(|earmark| earmark.reserved.clone()).unwrap_or_default();
+        let unit = self.unit(id, demand);
+        let hold = self.holds.get(id, demand);
+        // What is reserved for the unit itself is not in its way.
+        let own = hold.map(|hold| &hold.capacity).filter(|held| held.is_active);
+        let own = own.map(|held| held.reserved.clone()).unwrap_or_default();
         let taken = |pool, kind: &_| Some(self.tree.taken(pool, kind) - own.get(kind));
-        let maximum = self.tree.maximum_in_the_way(ask.node, &ask.total, taken);
-        if let Some(limit) = maximum.or_else(|| self.tree.user_limit_in_the_way(ask.node, &ask.total)) {
+        let maximum = self.tree.maximum_in_the_way(unit.node, &unit.total, taken);
+        if let Some(limit) = maximum.or_else(|| self.tree.user_limit_in_the_way(unit.node, &unit.total)) {
             return Some(limit.why);
         }
-        if ask.is_gang {
+        if unit.is_gang {
             let framework = &self.frameworks[&id];
             if framework.declines.not_waiting_until > now {
                 return Some(Waiting::Declining);
             }
-            let (members, capacity) = (ask.size(), self.gang_capacity(&ask));
+            let (members, capacity) = (unit.size(), self.gang_capacity(&unit));
             if capacity < members {
                 return Some(Waiting::GangTooLarge { placed: capacity, members });
             }
@@ -98,83 +103,88 @@ impl Query<'_> {
 
     fn obstacle_to_open(&self, id: FrameworkId) -> Option<Waiting> {
         let framework = &self.frameworks[&id];
-        self.cause_of_misfit(self.shapes.need(framework.wants[&None].shape), &framework.spec.user)
+        self.cause_of_misfit(self.shapes.requirements(framework.demands[&None].shape), &framework.spec.user)
             .or_else(|| Some(self.tree.limit_in_the_way(framework.node, &Requirements::least_useful())?.why))
     }
 
-    fn lack_of_room(&mut self, id: FrameworkId, demand: Option<DemandId>, now: Time) -> Waiting {
+    /// Why a demand that nothing else holds back has found no capacity.
+    fn lack_of_capacity(&mut self, id: FrameworkId, demand: Option<DemandId>, now: Time) -> Waiting {
         self.0.refresh_shares_for_reader(now);
         let framework = &self.frameworks[&id];
-        let shape = framework.wants[&demand].shape;
-        let (need, user) = (self.shapes.need(shape), &framework.spec.user);
+        let shape = framework.demands[&demand].shape;
+        let (requirements, user) = (self.shapes.requirements(shape), &framework.spec.user);
         if self.has_agent_for(id, shape) {
             let is_due = self.resumes.is_some() && !framework.is_parked;
             return if is_due { Waiting::ForItsTurn } else { Waiting::Declining };
         }
-        if let Some(withheld) = self.withheld_from(need, user) {
+        if let Some(withheld) = self.withheld_from(requirements, user) {
             return withheld;
         }
-        if let Some(agent) = self.too_old_with_room(need, user) {
-            return Waiting::NewerAgentsBusy { agent: agent.clone(), needed: need.version };
+        if let Some(agent) = self.too_old_but_free(requirements, user) {
+            return Waiting::NewerAgentsBusy { agent: agent.clone(), needed: requirements.version };
         }
         let numbers = |node| (self.tree.held(node).clone(), self.known_shares.shares.share(node).clone());
         let pool = self.tree.pools_above(framework.node).next().expect("a framework is in a pool");
         let standing =
             Box::new(Standing::new(framework.spec.pool.clone(), numbers(pool), numbers(framework.node)));
         let mut pools = self.tree.pools_above(framework.node).map(|pool| self.tree.pool_path(pool));
-        if let Some(pool) = pools.find(|pool| self.preemptions.is_thwarted(pool, now)) {
+        if let Some(pool) = pools.find(|pool| self.preemptions.has_no_victims(pool, now)) {
             return Waiting::NothingToPreempt { pool: pool.clone(), standing };
         }
-        if let Some(held) = self.room_held_for_another(id, need) {
+        if let Some(held) = self.held_for_another(id, requirements) {
             return held;
         }
-        Waiting::Busy { shape: need.task.clone().unwrap_or_default(), standing }
+        Waiting::Busy { shape: requirements.task.clone().unwrap_or_default(), standing }
     }
 
-    /// Why room that is free is of no use to a need that has found none.
-    fn withheld_from(&self, need: &Requirements, user: &User) -> Option<Waiting> {
+    /// Why capacity that is free is of no use to a task that has found none.
+    fn withheld_from(&self, requirements: &Requirements, user: &User) -> Option<Waiting> {
         let account = |agent| self.ledger.account(agent);
         let is_taken = |volume: &_| {
             let host = self.ledger.agent_with(*volume).and_then(account);
             host.is_some_and(|account| !account.free.volumes().contains(volume))
         };
-        if let Some(volume) = need.volumes().find(is_taken) {
+        if let Some(volume) = requirements.volumes().find(is_taken) {
             return Some(Waiting::VolumeInUse(volume));
         }
-        let suits =
-            |account: &Account| account.spec.serves(user) && need.fits_in(&account.free, &account.spec);
+        let suits = |account: &Account| {
+            account.spec.serves(user) && requirements.fits_in(&account.free, &account.spec)
+        };
         let would_fit = |agent| account(agent).is_some_and(suits);
-        let is_enough = |free: &_| need.is_within(free);
+        let is_enough = |free: &_| requirements.is_within(free);
         let agent = self
             .reserved
             .values()
-            .find_map(|index| index.first(need.quantities(), &is_enough, &would_fit))?;
+            .find_map(|index| index.first(requirements.quantities(), &is_enough, &would_fit))?;
         Some(Waiting::Reserved(account(agent)?.spec.name.clone()))
     }
 
-    fn too_old_with_room(&self, need: &Requirements, user: &User) -> Option<&Name> {
-        let plain = (need.version > Version::FIRST)
-            .then(|| Requirements { version: Version::FIRST, ..need.clone() })?;
-        let suits = |agent| self.room_on(agent, &plain).is_some_and(|account| account.spec.serves(user));
+    fn too_old_but_free(&self, requirements: &Requirements, user: &User) -> Option<&Name> {
+        let plain = (requirements.version > Version::FIRST)
+            .then(|| Requirements { version: Version::FIRST, ..requirements.clone() })?;
+        let suits =
+            |agent| self.account_if_fits(agent, &plain).is_some_and(|account| account.spec.serves(user));
         let agent = self.index.first(plain.quantities(), &|free| plain.is_within(free), &suits)?;
         Some(&self.ledger.account(agent)?.spec.name)
     }
 
-    fn room_held_for_another(&self, id: FrameworkId, need: &Requirements) -> Option<Waiting> {
-        self.earmarks().filter(|earmark| earmark.is_active && earmark.framework != id).find_map(|earmark| {
+    fn held_for_another(&self, id: FrameworkId, requirements: &Requirements) -> Option<Waiting> {
+        self.held_capacity().filter(|held| held.is_active && held.framework != id).find_map(|held| {
             let mut accounts =
-                earmark.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
+                held.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
             let (_, account) = accounts.find(|(place, account)| {
-                need.fits_when_idle(account)
-                    && need.is_within(&plus(need.room(account).quantities(), place.got()))
+                requirements.fits_when_idle(account)
+                    && requirements
+                        .is_within(&plus(requirements.available(account).quantities(), place.got()))
             })?;
-            let framework = self.frameworks[&earmark.framework].spec.name.clone();
-            Some(Waiting::HeldForAnother { agent: account.spec.name.clone(), framework, held: earmark.got() })
+            let framework = self.frameworks[&held.framework].spec.name.clone();
+            Some(Waiting::HeldForAnother { agent: account.spec.name.clone(), framework, held: held.got() })
         })
     }
 
-    fn cause_of_misfit(&self, need: &Requirements, user: &User) -> Option<Waiting> {
-        let could_hold = |account: &Account| could_hold(account, need, user);
+    /// Why no listed agent could hold such a task; nothing if one could.
+    fn cause_of_misfit(&self, requirements: &Requirements, user: &User) -> Option<Waiting> {
+        let could_hold = |account: &Account| could_hold(account, requirements, user);
         let hosts = || self.ledger.accounts().filter(|(_, account)| could_hold(account));
         if hosts().any(|(agent, _)| self.is_listed(agent)) {
             return None;
@@ -189,28 +199,32 @@ impl Query<'_> {
         let is_there = |volume: &_| {
             let agent = self.ledger.agent_with(*volume).filter(|&agent| self.is_listed(agent));
             let account = agent.and_then(|agent| self.ledger.account(agent));
-            account.is_some_and(|account| need.capacity(account).volumes().contains(volume))
+            account.is_some_and(|account| requirements.capacity(account).volumes().contains(volume))
         };
-        let missing = need.volumes().find(|volume| !is_there(volume));
-        Some(missing.map_or_else(|| self.lack_of_agents(need, user), Waiting::VolumeMissing))
+        let missing = requirements.volumes().find(|volume| !is_there(volume));
+        Some(missing.map_or_else(|| self.lack_of_agents(requirements, user), Waiting::VolumeMissing))
     }
 
-    fn lack_of_agents(&self, need: &Requirements, user: &User) -> Waiting {
+    /// What the listed agents lack for such a task.
+    fn lack_of_agents(&self, requirements: &Requirements, user: &User) -> Waiting {
         if self.index.len() == 0 {
             return Waiting::NoAgents;
         }
         let connected = self.ledger.accounts().filter(|&(agent, _)| self.is_listed(agent));
-        let mut admitted =
-            connected.map(|(_, account)| account).filter(|it| it.spec.meets(&need.constraints)).peekable();
+        let mut admitted = connected
+            .map(|(_, account)| account)
+            .filter(|account| account.spec.meets(&requirements.constraints))
+            .peekable();
         if admitted.peek().is_none() {
-            return Waiting::Constraints(need.constraints.clone());
+            return Waiting::Constraints(requirements.constraints.clone());
         }
 
-        let (resources, mut largest) = (need.task.clone().unwrap_or_default(), None::<Quantities>);
+        let resources = requirements.task.clone().unwrap_or_default();
+        let mut largest = None::<Quantities>;
         let mut too_old = None;
-        for Account { spec, .. } in admitted.filter(|it| it.spec.serves(user)) {
+        for Account { spec, .. } in admitted.filter(|account| account.spec.serves(user)) {
             if spec.total.contains(&resources) {
-                if need.version <= spec.version {
+                if requirements.version <= spec.version {
                     return Waiting::Reserved(spec.name.clone());
                 }
                 too_old.get_or_insert(&spec.name);
@@ -218,7 +232,7 @@ impl Query<'_> {
             largest.get_or_insert_default().raise_to(spec.total.quantities());
         }
         if let Some(agent) = too_old {
-            return Waiting::AgentsTooOld { agent: agent.clone(), needed: need.version };
+            return Waiting::AgentsTooOld { agent: agent.clone(), needed: requirements.version };
         }
         let Some(largest) = largest else { return Waiting::UserNotServed(user.clone()) };
         let too_large = resources.quantities().iter().find(|(kind, needed)| *needed > largest.get(kind));

@@ -7,7 +7,7 @@ use tender_protocol::{
     Quantities, Resources, Time,
 };
 
-use super::earmarks::Place;
+use super::held_capacity::Place;
 use super::{Allocator, StaleOffer};
 use crate::framework::{DeclaredDemand, GangState};
 use crate::ledger::{self, Offer, Shortfall};
@@ -17,9 +17,9 @@ use crate::tree::NodeId;
 /// What has become of a gang whose time is up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GangEnd {
-    /// Its demands are gone.
+    /// The gang's demands have been withdrawn.
     Failed(GangFailure),
-    /// Its demands are ordinary ones now.
+    /// The gang's demands have become ordinary ones.
     Dissolved,
 }
 
@@ -39,31 +39,34 @@ impl Allocator {
         let demands: Vec<_> = gang.demands.iter().map(|&(demand, _)| demand).collect();
         self.check_count(id, &demands)?;
         let Some(framework) = self.frameworks.get(&id) else { return Ok(None) };
-        let (audience, least) = (self.ledger.audience(&framework.spec.pool), framework.version_for_gangs);
-        self.remove_wants(id, |key| key.is_none_or(|other| demands.contains(&other)));
+        let scope = self.ledger.scope(&framework.spec.pool);
+        let least = framework.version_for_gangs;
+        self.remove_demands(id, |key| key.is_none_or(|other| demands.contains(&other)));
         self.orphan(self.offers_for(id, &demands));
 
         let first = demands[0];
         let mut members = Vec::new();
         for (demand_id, demand) in gang.demands {
-            let need = Requirements::of(&demand, audience.clone());
-            let shape = self.shapes.intern(Requirements { version: need.version.max(least), ..need });
-            let want = DeclaredDemand::new(shape, demand.tasks, demand.preferred, now);
-            members.push((Some(demand_id), DeclaredDemand { gang: Some(first), ..want }));
+            let requirements = Requirements::of(&demand, scope.clone());
+            let shape =
+                self.shapes.intern(Requirements { version: requirements.version.max(least), ..requirements });
+            let declared = DeclaredDemand::new(shape, demand.tasks, demand.preferred, now);
+            members.push((Some(demand_id), DeclaredDemand { gang: Some(first), ..declared }));
         }
         let state = GangState { demands, timeout: gang.timeout, ..GangState::default() };
         self.frameworks.modify(id, |framework| _ = framework.gangs.insert(first, state));
-        self.add_wants(id, members);
+        self.add_demands(id, members);
 
         self.follow_total();
-        let ask = self.ask(id, first);
-        let failure = self.beyond_limit(ask.node, &ask.total, is_whole);
+        let unit = self.unit(id, first);
+        let failure = self.beyond_limit(unit.node, &unit.total, is_whole);
         if failure.is_some() {
             self.withdraw(id, first);
         }
         Ok(failure)
     }
 
+    /// The maximum or user's ceiling that a gang of this size could never be within.
     fn beyond_limit(&self, node: NodeId, total: &Quantities, is_whole: bool) -> Option<GangFailure> {
         let counts_percent = is_whole && self.ledger.total().contains(total);
         let exceeded = |limits: &mut dyn Iterator<Item = (Kind, Amount)>| {
@@ -123,7 +126,7 @@ impl Allocator {
                     GangEnd::Failed(GangFailure::TimedOut(timeout))
                 }
                 _ => {
-                    self.disband(id, gang);
+                    self.dissolve(id, gang);
                     self.enrol(id);
                     GangEnd::Dissolved
                 }
@@ -134,13 +137,13 @@ impl Allocator {
     }
 
     /// Makes a gang's demands ordinary ones, and returns them.
-    pub(super) fn disband(&mut self, id: FrameworkId, gang: DemandId) -> Vec<DemandId> {
-        self.drop_earmarks(|earmark| (earmark.framework, earmark.demand) == (id, gang));
+    pub(super) fn dissolve(&mut self, id: FrameworkId, gang: DemandId) -> Vec<DemandId> {
+        self.drop_held(|held| (held.framework, held.demand) == (id, gang));
         self.set_gang_deadline(id, gang, None);
         let framework = self.frameworks.get_mut(&id).expect("a gang has a framework");
         let demands = framework.gangs.remove(&gang).map(|state| state.demands).unwrap_or_default();
-        for want in framework.wants.values_mut().filter(|want| want.gang == Some(gang)) {
-            want.gang = None;
+        for declared in framework.demands.values_mut().filter(|declared| declared.gang == Some(gang)) {
+            declared.gang = None;
         }
         self.orphan(self.offers_for(id, &demands));
         demands
@@ -171,7 +174,7 @@ impl Allocator {
     pub(super) fn rest_of_gang(&self, offer: &Offer) -> Vec<OfferId> {
         let gang = || {
             let framework = self.frameworks.get(&offer.framework)?;
-            framework.gangs.get(&framework.wants.get(&Some(offer.cut?.demand))?.gang?)
+            framework.gangs.get(&framework.demands.get(&Some(offer.cut?.demand))?.gang?)
         };
         gang().map(|gang| self.offers_for(offer.framework, &gang.demands)).unwrap_or_default()
     }
@@ -181,6 +184,7 @@ impl Allocator {
         self.ledger.offers_to(id).filter(is_for_them).map(|offer| offer.id).collect()
     }
 
+    /// Closes offers, and has the next [`Allocator::advance`] rescind them.
     fn orphan(&mut self, offers: Vec<OfferId>) {
         let closed = self.close_offers(offers);
         self.orphaned.extend(closed);
@@ -188,16 +192,17 @@ impl Allocator {
 
     /// Places for the whole gang in what is free, each by the placement and the demand's preferences.
     ///
-    /// Room for even one member starts the gang's timeout.
+    /// Capacity for even one member starts the gang's timeout.
     pub(super) fn place_gang(&mut self, id: FrameworkId, gang: DemandId, now: Time) -> Option<Vec<Place>> {
-        let ask = self.ask(id, gang);
-        let (size, is_limited) = (ask.size(), self.tree.limit_in_the_way(ask.node, &ask.total).is_some());
-        let groups: Vec<_> = ask.members.iter().map(|members| (members.demand, members.count)).collect();
+        let unit = self.unit(id, gang);
+        let size = unit.size();
+        let is_limited = self.tree.limit_in_the_way(unit.node, &unit.total).is_some();
+        let groups: Vec<_> = unit.members.iter().map(|members| (members.demand, members.count)).collect();
         let mut taken = Vec::new();
         for (demand, count) in groups.into_iter().filter(|_| !is_limited) {
             for _ in 0..count {
-                let want = &self.frameworks[&id].wants[&Some(demand)];
-                let Some((agent, request)) = self.agent_for(id, Some(demand), want) else { break };
+                let declared = &self.frameworks[&id].demands[&Some(demand)];
+                let Some((agent, request)) = self.agent_for(id, Some(demand), declared) else { break };
                 taken.push((agent, demand, self.ledger.set_aside(id, agent, &request)));
                 self.reindex(agent);
             }

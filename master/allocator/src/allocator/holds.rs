@@ -1,8 +1,8 @@
-//! Holding room for a large task or a gang, which would otherwise lose it piece by piece to small tasks.
+//! Holding capacity for a large task or a gang, which would otherwise lose it piece by piece to small tasks.
 //!
-//! An ask that has waited long enough gathers, at its own turn, what is free on the agents of its plan. Those
+//! A unit that has waited long enough gathers, at its own turn, what is free on the agents of its plan. Those
 //! ahead of it have had their pick by then, and those behind cannot take it. At each review the holds are
-//! loosened and must be won again in turn, so that room goes to whoever has got ahead meanwhile.
+//! loosened and must be won again in turn, so that capacity goes to whoever has got ahead meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,50 +10,52 @@ use std::time::Duration;
 use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, doubled};
 
 use super::Allocator;
-use super::asks::{Aim, Ask};
-use super::earmarks::{HeldCapacity, Place, tasks_in};
+use super::held_capacity::{HeldCapacity, Place, tasks_in};
 use super::pass::Drafts;
+use super::units::{DemandUnit, Strategy};
 use crate::amounts::{coverage, sum};
 use crate::framework::Stalls;
 use crate::pace::Pace;
 use crate::tree::below_minimum;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
-/// Those that are first in turn get them.
+/// How many holds there can be at once. The frameworks that are first in turn get them.
 const MOST_HOLDS: usize = 64;
 /// How many agents planning may look at between two reviews, but for one plan of any size.
 const STEPS_PER_REVIEW: usize = 16_384;
-/// So many cost as much as a node does in other reviews. One large plan thus puts the next review off.
+/// How many steps of planning cost as much as a node does in other reviews. One large plan thus puts the next review off.
 const STEPS_PER_NODE: usize = 10;
-/// A hold that gains nothing for this long may be behind a task that never ends, and moves. It is twice as
-/// patient after each move, so that it outlasts tasks of any length in the end.
-const FIRST_PATIENCE: Duration = Duration::from_secs(30);
-/// From this stall on, a hold with nowhere to move gives the room up, for four times as long as it had waited.
+/// A hold that gains nothing for this long may be behind a task that never ends, and moves. The timeout doubles
+/// with each move, so that the hold outlasts tasks of any length in the end.
+const FIRST_STALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// From this stall on, a hold with nowhere to move gives the capacity up, for four times as long as it had waited.
 const STALLS_BEFORE_RESTING: u32 = 3;
 
 impl Stalls {
-    fn patience(self) -> Duration {
-        doubled(FIRST_PATIENCE, self.count)
+    fn timeout(self) -> Duration {
+        doubled(FIRST_STALL_TIMEOUT, self.count)
     }
 }
 
+/// All holds, and when they are next reviewed.
 #[derive(Default)]
 pub(super) struct Holds {
     each: BTreeMap<(FrameworkId, DemandId), Hold>,
-    /// Holders on whose agents room has come free. They get a turn even if no whole task fits.
-    pub(super) stirred: BTreeSet<FrameworkId>,
-    /// Those that were due a hold and could not have one. They try again after the next review.
+    /// Holders on whose agents capacity has come free. They get a turn even if no whole task fits.
+    pub(super) due_a_turn: BTreeSet<FrameworkId>,
+    /// The frameworks that were due a hold and could not have one. They try again after the next review.
     denied: BTreeSet<FrameworkId>,
     pace: Pace,
     steps_taken: usize,
 }
 
+/// Capacity that a waiting task or gang gathers at its turns.
 pub(super) struct Hold {
     pub(super) capacity: HeldCapacity,
-    /// As of its last turn.
+    /// What the hold had gathered at its last turn.
     pub(super) gathered: Quantities,
     gained_at: Time,
-    /// Where it has stalled.
+    /// The agents on which the hold has stalled.
     avoided: BTreeSet<AgentId>,
 }
 
@@ -62,7 +64,7 @@ impl Holds {
         self.each.get(&(id, demand))
     }
 
-    pub(super) fn earmarks(&self) -> impl Iterator<Item = &HeldCapacity> {
+    pub(super) fn held_capacity(&self) -> impl Iterator<Item = &HeldCapacity> {
         self.each.values().map(|hold| &hold.capacity)
     }
 
@@ -74,6 +76,11 @@ impl Holds {
         sum(self.of_framework(id).map(|hold| &hold.gathered))
     }
 
+    /// When the holds are next to be reviewed.
+    pub(super) fn deadline(&self, changes: u64) -> Option<Time> {
+        self.pace.deadline(changes).filter(|_| !(self.each.is_empty() && self.denied.is_empty()))
+    }
+
     pub(super) fn active_for(&self, id: FrameworkId) -> usize {
         self.of_framework(id).filter(|hold| hold.capacity.is_active).count()
     }
@@ -82,7 +89,7 @@ impl Holds {
         self.each.extract_if(.., |_, hold| dropped(&hold.capacity)).map(|(_, hold)| hold.capacity).collect()
     }
 
-    /// Says whether there is room for one more, if need be in place of one that has not been won again.
+    /// Says whether there is capacity for one more, if need be in place of one that has not been won again.
     fn make_way(&mut self) -> bool {
         self.each.len() < MOST_HOLDS
             || self.each.extract_if(.., |_, hold| !hold.capacity.is_active).next().is_some()
@@ -90,13 +97,9 @@ impl Holds {
 }
 
 impl Allocator {
-    pub(super) fn holds_deadline(&self) -> Option<Time> {
-        let has_work = !(self.holds.each.is_empty() && self.holds.denied.is_empty());
-        self.holds.pace.deadline(self.changes).filter(|_| has_work)
-    }
-
+    /// If a review is due, has every hold won again in turn.
     pub(super) fn review_holds(&mut self, now: Time) {
-        if self.holds_deadline().is_some_and(|due| due <= now) {
+        if self.holds.deadline(self.changes).is_some_and(|due| due <= now) {
             let work = self.holds.denied.len() + std::mem::take(&mut self.holds.steps_taken) / STEPS_PER_NODE;
             self.holds.pace.rest(self.changes, now, REVIEW_INTERVAL, work);
             self.loosen_holds();
@@ -115,16 +118,16 @@ impl Allocator {
         self.wake_all(holders);
     }
 
-    /// Gives a turn to those that hold room on an agent that has gained some.
-    pub(super) fn stir_holders(&mut self, agent: AgentId) {
-        let holders = self.holds.earmarks().filter(|earmark| earmark.is_active && earmark.is_on(agent));
-        for id in holders.map(|earmark| earmark.framework).collect::<Vec<_>>() {
-            self.holds.stirred.insert(id);
+    /// Gives a turn to those that hold capacity on an agent that has gained some.
+    pub(super) fn wake_holders(&mut self, agent: AgentId) {
+        let holders = self.holds.held_capacity().filter(|held| held.is_active && held.is_on(agent));
+        for id in holders.map(|held| held.framework).collect::<Vec<_>>() {
+            self.holds.due_a_turn.insert(id);
             self.wake(id);
         }
     }
 
-    /// Takes a hold out of the books for its ask's turn, so that the ask sees its room as free.
+    /// Takes a hold out of the ledger for its unit's turn, so that the unit sees its capacity as free.
     pub(super) fn lift_hold(&mut self, id: FrameworkId, demand: DemandId) -> Option<(Hold, bool)> {
         let mut hold = self.holds.each.remove(&(id, demand))?;
         let was_active = hold.capacity.is_active;
@@ -132,8 +135,8 @@ impl Allocator {
         Some((hold, was_active))
     }
 
-    /// The turn of an ask that has found no room. Says whether its hold was complete, and has been offered.
-    pub(super) fn hold_room(
+    /// Gathers for a unit that has found no capacity. Says whether its hold was complete, and has been offered.
+    pub(super) fn hold_capacity(
         &mut self,
         (id, demand): (FrameworkId, DemandId),
         lifted: Option<(Hold, bool)>,
@@ -158,7 +161,7 @@ impl Allocator {
         if hold.capacity.is_complete() {
             self.deactivate(&mut hold.capacity);
             self.offer_places(id, &hold.capacity.places, drafts, now);
-            self.favour(id);
+            self.note_favoured(id);
             return true;
         }
         let gathered = if hold.capacity.places.is_empty() { headroom } else { hold.capacity.got() };
@@ -166,7 +169,7 @@ impl Allocator {
             hold.gained_at = now;
         }
         hold.gathered = gathered;
-        let stalls_at = hold.gained_at + self.stalls(id, demand).patience();
+        let stalls_at = hold.gained_at + self.stalls(id, demand).timeout();
         if stalls_at > now {
             self.alarms.insert((stalls_at, id));
         }
@@ -174,27 +177,30 @@ impl Allocator {
         false
     }
 
-    /// If it will be later, an alarm is set.
+    /// Whether the unit has waited long enough for a hold. If it will have later, an alarm is set.
     fn is_due_a_hold(&mut self, id: FrameworkId, demand: DemandId, now: Time) -> bool {
         let framework = &self.frameworks[&id];
-        let ask = self.ask(id, demand);
-        if !self.could_ever_fit(&ask) {
+        let unit = self.unit(id, demand);
+        if !self.could_ever_fit(&unit) {
             return false;
         }
-        // Room that such a pool let go by would go to tasks that it then has to kill.
-        let would_preempt = self.tree.pools_above(ask.node).any(|pool| {
+        // Capacity that such a pool let go by would go to tasks that it then has to kill.
+        let would_preempt = self.tree.pools_above(unit.node).any(|pool| {
             self.tree.settings(pool).preempt_after.is_some()
-                && below_minimum(self.tree.held(pool), self.tree.min(pool), &ask.total)
+                && below_minimum(self.tree.held(pool), self.tree.min(pool), &unit.total)
         });
         let wait = if would_preempt { Duration::ZERO } else { self.policy.hold_after };
-        let want = &framework.wants[&Some(demand)];
-        let due = (want.since + wait).max(want.stalls.rests_until).max(framework.declines.not_waiting_until);
+        let declared = &framework.demands[&Some(demand)];
+        let due = (declared.since + wait)
+            .max(declared.stalls.rests_until)
+            .max(framework.declines.not_waiting_until);
         if due > now {
             self.alarms.insert((due, id));
         }
         due <= now
     }
 
+    /// Keeps, moves or starts the unit's hold; nothing if it may have none now.
     fn choose_hold(
         &mut self,
         id: FrameworkId,
@@ -204,11 +210,12 @@ impl Allocator {
         now: Time,
     ) -> Option<Hold> {
         let mut hold = old.unwrap_or_else(|| {
-            let ask = self.ask(id, demand);
-            let capacity = HeldCapacity::new(&ask, Vec::new(), ask.total.clone());
+            let unit = self.unit(id, demand);
+            let capacity = HeldCapacity::new(&unit, Vec::new(), unit.total.clone());
             Hold { capacity, gathered: Quantities::default(), gained_at: now, avoided: BTreeSet::new() }
         });
-        let (node, total) = (self.frameworks[&id].node, &hold.capacity.reserved);
+        let node = self.frameworks[&id].node;
+        let total = &hold.capacity.reserved;
         if self.tree.user_limit_in_the_way(node, total).is_some() {
             return None;
         }
@@ -236,24 +243,25 @@ impl Allocator {
         if !self.can_promise(id, &hold.capacity.places) {
             hold.capacity.places.clear();
         }
-        let (has_places, agents) = (!hold.capacity.places.is_empty(), self.index.len());
+        let has_places = !hold.capacity.places.is_empty();
+        let agents = self.index.len();
         let may_plan = if has_places {
             !was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW
         } else {
             self.holds.steps_taken < STEPS_PER_REVIEW
         };
         let is_stalled = has_places
-            && now >= hold.gained_at + self.stalls(id, demand).patience()
+            && now >= hold.gained_at + self.stalls(id, demand).timeout()
             && hold.gathered.contains(&self.within_reach(id, &hold.capacity.places));
         if is_stalled {
             self.move_hold(hold, now);
         } else if may_plan {
-            let ask = self.ask(id, demand);
-            let mut places = self.whole_plan(&ask, &hold.avoided);
+            let unit = self.unit(id, demand);
+            let mut places = self.whole_plan(&unit, &hold.avoided);
             if places.is_none() && !hold.avoided.is_empty() {
-                places = self.whole_plan(&ask, &BTreeSet::new());
+                places = self.whole_plan(&unit, &BTreeSet::new());
             }
-            let score = |places: &[Place]| coverage(&self.within_reach(id, places), &ask.total);
+            let score = |places: &[Place]| coverage(&self.within_reach(id, places), &unit.total);
             if let Some(places) = places.filter(|new| score(new) > score(&hold.capacity.places)) {
                 hold.capacity.places = places;
             }
@@ -262,6 +270,7 @@ impl Allocator {
         !self.within_reach(id, &hold.capacity.places).is_empty()
     }
 
+    /// Moves a stalled hold to other agents, or has it rest if there are none.
     fn move_hold(&mut self, hold: &mut Hold, now: Time) {
         let (id, demand) = (hold.capacity.framework, hold.capacity.demand);
         let is_short =
@@ -270,10 +279,10 @@ impl Allocator {
         hold.gained_at = now;
         let mut stalls = *self.stalls(id, demand);
         stalls.count += 1;
-        if let Some(places) = self.whole_plan(&self.ask(id, demand), &hold.avoided) {
+        if let Some(places) = self.whole_plan(&self.unit(id, demand), &hold.avoided) {
             hold.capacity.places = places;
         } else if stalls.count >= STALLS_BEFORE_RESTING {
-            stalls.rests_until = now + stalls.patience().saturating_mul(2);
+            stalls.rests_until = now + stalls.timeout().saturating_mul(2);
             self.alarms.insert((stalls.rests_until, id));
             hold.capacity.places.clear();
         } else {
@@ -283,13 +292,16 @@ impl Allocator {
     }
 
     fn stalls(&mut self, id: FrameworkId, demand: DemandId) -> &mut Stalls {
-        let want = self.frameworks.get_mut(&id).and_then(|framework| framework.want_mut(demand));
-        &mut want.expect("only what is wanted gets a turn").stalls
+        let declared = self.frameworks.get_mut(&id).and_then(|framework| framework.demand_mut(demand));
+        &mut declared.expect("only what is wanted gets a turn").stalls
     }
 
-    fn whole_plan(&self, ask: &Ask<'_>, avoided: &BTreeSet<AgentId>) -> Option<Vec<Place>> {
-        let aims = if ask.is_gang { &[Aim::Soonest, Aim::Tightest][..] } else { &[Aim::Soonest] };
-        let mut plans = aims.iter().map(|&aim| self.plan(ask, aim, |agent| !avoided.contains(&agent)));
-        plans.find(|places| tasks_in(places) == ask.size())
+    /// Places for all of the unit, on agents that are not `avoided`.
+    fn whole_plan(&self, unit: &DemandUnit<'_>, avoided: &BTreeSet<AgentId>) -> Option<Vec<Place>> {
+        let strategies =
+            if unit.is_gang { &[Strategy::Soonest, Strategy::Tightest][..] } else { &[Strategy::Soonest] };
+        let mut plans =
+            strategies.iter().map(|&strategy| self.plan(unit, strategy, |agent| !avoided.contains(&agent)));
+        plans.find(|places| tasks_in(places) == unit.size())
     }
 }

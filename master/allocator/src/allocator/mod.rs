@@ -1,16 +1,20 @@
-//! The allocator's state, and the tasks in it. Its other jobs have a file each.
+//! The [`Allocator`]: its state, and the accounting of tasks. Each of its other jobs has a file.
+//!
+//! - Changes come in through `agents`, `demand`, `gangs` and `answers`.
+//! - `pass` makes offers to the frameworks that `admission` and `enrolment` have put in the order.
+//! - `holds` and `preemption` set capacity aside for those who cannot be served, and `surplus` asks for it back.
+//! - `query`, `explain`, `pools` and `forecast` answer questions.
 
 mod admission;
 mod agents;
 mod answers;
-mod asks;
 mod audit;
 mod demand;
-mod earmarks;
 mod enrolment;
 mod explain;
 mod forecast;
 mod gangs;
+mod held_capacity;
 mod holds;
 mod pass;
 mod pools;
@@ -18,6 +22,7 @@ mod preemption;
 mod query;
 mod scan_throttle;
 mod surplus;
+mod units;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -52,7 +57,7 @@ pub use preemption::{Preemption, TaskGroup};
 pub use query::{FrameworkReport, Query};
 pub use surplus::Surplus;
 
-/// Keeps the books of a cluster and makes its offers.
+/// Keeps the ledger of a cluster and makes its offers.
 ///
 /// Tell it of changes in any order. After those, and at [`Allocator::next_deadline`], call [`Allocator::advance`].
 /// Questions go through [`Allocator::query`].
@@ -68,38 +73,38 @@ pub struct Allocator {
     shapes: Shapes,
     filters: Filters,
     /// The frameworks that take offers and have declared more than they were offered.
-    wanting: BTreeSet<FrameworkId>,
-    /// Those that a limit holds back, by the group in which a change could lift it.
+    unsatisfied: BTreeSet<FrameworkId>,
+    /// The frameworks that a limit holds back, by the group in which a change could lift it.
     limited: BTreeMap<NodeId, BTreeSet<FrameworkId>>,
-    /// Those at a limit that could not be served without it either, until agents or the policy change.
-    hopeless: BTreeSet<FrameworkId>,
+    /// The frameworks at a limit that could not be served without it either, until agents or the policy change.
+    unschedulable: BTreeSet<FrameworkId>,
     back_offs: BTreeSet<(Time, FrameworkId)>,
-    /// When a framework will have waited long enough for room to be held, or counts as waiting again.
+    /// When a framework will have waited long enough for capacity to be held, or counts as waiting again.
     alarms: BTreeSet<(Time, FrameworkId)>,
     gang_deadlines: BTreeSet<(Time, FrameworkId, DemandId)>,
     /// Offers that ended along with another of their gang, and have yet to be rescinded.
     orphaned: Vec<Offer>,
-    /// The agents that can be offered, with the room that is reserved for nobody.
+    /// The agents that can be offered, with the capacity that is reserved for nobody.
     index: AgentIndex,
-    /// Those again that have resources reserved for each pool, with the room that the pool sees.
+    /// For each pool with reservations, the agents in `index` that have some, with the capacity that the pool sees.
     reserved: BTreeMap<PoolPath, AgentIndex>,
     agents_by_name: BTreeMap<Name, AgentId>,
     /// Why each of these agents cannot start tasks. They are not in the index.
     faults: BTreeMap<AgentId, String>,
-    /// Rises when an agent enters or leaves the index.
+    /// The version of the set of agents, which rises when one enters or leaves the index.
     agents_version: u64,
     /// The agents in the ledger, by the version at which each entered the index.
     arrivals: BTreeMap<u64, AgentId>,
-    /// Agents that have gained room, which those who wait have yet to hear of.
+    /// The agents that have gained capacity, of which the waiting frameworks have yet to hear.
     grown: BTreeSet<AgentId>,
-    /// Those that had, and whose round of asking open frameworks may end with the present pass.
+    /// The agents that have gained capacity in the present pass, at whose end open frameworks may be asked again.
     in_round: BTreeSet<AgentId>,
 
-    /// Agents that may have tasks have yet to report, so the books may be short.
+    /// Agents that may have tasks have yet to report, so the ledger may be short.
     is_recovering: bool,
     /// When to go on, if there is work left for another pass.
     resumes: Option<Time>,
-    sweeps: ScanThrottle,
+    scan_throttle: ScanThrottle,
     /// Counts changes in holdings, demand, agents and policy.
     changes: u64,
     known_shares: KnownShares,
@@ -117,7 +122,7 @@ pub struct Decisions {
     pub expired: Vec<Offer>,
     /// The new offers. Those for one gang come in a row.
     pub offers: Vec<Offer>,
-    /// The steps that take room back for starved pools.
+    /// The steps that take capacity back for starved pools.
     pub preemptions: Vec<Preemption>,
     /// Who should give back what. A framework that no longer has a surplus is given an empty one, once.
     pub surpluses: BTreeMap<FrameworkId, Surplus>,
@@ -136,9 +141,9 @@ impl Allocator {
             admission: Admission::default(),
             shapes: Shapes::default(),
             filters: Filters::default(),
-            wanting: BTreeSet::new(),
+            unsatisfied: BTreeSet::new(),
             limited: BTreeMap::new(),
-            hopeless: BTreeSet::new(),
+            unschedulable: BTreeSet::new(),
             back_offs: BTreeSet::new(),
             alarms: BTreeSet::new(),
             gang_deadlines: BTreeSet::new(),
@@ -153,7 +158,7 @@ impl Allocator {
             in_round: BTreeSet::new(),
 
             resumes: None,
-            sweeps: ScanThrottle::default(),
+            scan_throttle: ScanThrottle::default(),
             is_recovering: false,
             changes: 1,
             known_shares: KnownShares::default(),
@@ -180,7 +185,7 @@ impl Allocator {
 
     /// Replaces the policy. Tasks and offers stay, even where they are beyond a new limit.
     pub fn set_policy(&mut self, policy: Policy) {
-        self.drop_earmarks(|_| true);
+        self.drop_held(|_| true);
         self.tree.set_rules(policy.rules.clone());
         self.policy = policy;
         self.admission.is_stale = true;
@@ -201,12 +206,13 @@ impl Allocator {
         }
     }
 
-    /// Rises with every change in holdings, demand, agents or policy.
+    /// A counter that rises with every change in holdings, demand, agents or policy.
     pub fn changes(&self) -> u64 {
         self.changes
     }
 
-    /// While a new leader waits for agents, nothing is preempted, and nobody is let in under a `max_running`.
+    /// Says whether a new leader is waiting for agents. Meanwhile nothing is preempted, and nobody is let in under a
+    /// `max_running`.
     pub fn set_recovering(&mut self, is_recovering: bool) {
         self.is_recovering = is_recovering;
         self.admission.is_stale = true;
@@ -292,7 +298,7 @@ impl Allocator {
             self.back_offs.first().map(|&(until, _)| until),
             self.alarms.first().map(|&(at, _)| at),
             self.gang_deadlines.first().map(|&(at, ..)| at),
-            self.holds_deadline(),
+            self.holds.deadline(self.changes),
             // These wait for a pass to come to its end.
             self.preemption_deadline().filter(|_| self.resumes.is_none()),
             self.review_deadline().filter(|_| self.resumes.is_none()),

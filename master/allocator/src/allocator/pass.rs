@@ -15,7 +15,7 @@ use crate::shapes::{Requirements, Shape, ShapeId};
 /// Bounds how long one call holds up its caller.
 const DECISIONS_PER_PASS: usize = 4096;
 
-/// One of a framework's wants, and an agent.
+/// A framework, one of its demands, and an agent.
 pub(super) type Pairing = (FrameworkId, Option<DemandId>, AgentId);
 
 /// The offers of this pass.
@@ -24,7 +24,8 @@ pub(super) type Drafts = foldhash::HashMap<Pairing, OfferId>;
 impl Allocator {
     /// Offers what is free to those who want it. The offers for one gang come in a row.
     pub(crate) fn allocate(&mut self, now: Time) -> Vec<Offer> {
-        let (first, mut drafts) = (self.next_offer, Drafts::default());
+        let first = self.next_offer;
+        let mut drafts = Drafts::default();
 
         self.follow_total();
         self.admit_queued();
@@ -32,12 +33,12 @@ impl Allocator {
         self.review_holds(now);
         self.resumes = Some(Time(0));
         for _ in 0..DECISIONS_PER_PASS {
-            self.use_new_room(&mut drafts, now);
+            self.use_freed_capacity(&mut drafts, now);
             match self.whose_turn() {
                 Some(framework) => {
                     if !self.serve(framework, &mut drafts, now)
-                        && let Some(later) = self.sweeps.pass_over(now)
-                        // No gang may run out of time while there is room for it.
+                        && let Some(later) = self.scan_throttle.pass_over(now)
+                        // No gang may run out of time while there is capacity for it.
                         && self.gang_deadlines.first().is_none_or(|&(at, ..)| at > later)
                     {
                         self.resumes = Some(later);
@@ -46,7 +47,7 @@ impl Allocator {
                 }
                 None if self.start_new_rounds() => {}
                 None => {
-                    self.sweeps.end_pass(now);
+                    self.scan_throttle.end_pass(now);
                     self.resumes = None;
                     break;
                 }
@@ -56,29 +57,31 @@ impl Allocator {
         ids.filter_map(|id| self.ledger.offer(id).cloned()).collect()
     }
 
+    /// Has the tree follow a change in the size of the cluster.
     pub(super) fn follow_total(&mut self) {
         if self.tree.set_total(self.ledger.total()) {
             self.wake_all_limited();
         }
     }
 
-    fn use_new_room(&mut self, drafts: &mut Drafts, now: Time) {
+    /// Lets claims, holds and parked frameworks know of the agents that have gained capacity.
+    fn use_freed_capacity(&mut self, drafts: &mut Drafts, now: Time) {
         while !self.grown.is_empty() {
             self.fill_claims(drafts, now);
             let mut woken = BTreeSet::new();
             for agent in std::mem::take(&mut self.grown) {
                 let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) else { continue };
-                self.shapes.note_room(agent, account, &mut woken);
+                self.shapes.note_available(agent, account, &mut woken);
                 self.in_round.insert(agent);
                 if !account.promised.is_empty() {
-                    self.stir_holders(agent);
+                    self.wake_holders(agent);
                 }
             }
             self.wake_all(woken);
         }
     }
 
-    /// Where room is left although all who had not declined it had their turn, the decliners are asked again.
+    /// Where capacity is left although all who had not declined it had their turn, the decliners are asked again.
     fn start_new_rounds(&mut self) -> bool {
         let mut woken = BTreeSet::new();
         for agent in std::mem::take(&mut self.in_round) {
@@ -91,11 +94,11 @@ impl Allocator {
         !woken.is_empty()
     }
 
-    /// Nobody's if no wanted shape fits anywhere. Seeing that first saves passing over every framework of a
-    /// full cluster each time that a task ends.
+    /// The framework that is next; none if no wanted shape fits anywhere. Seeing that first saves passing over every
+    /// framework of a full cluster each time that a task ends.
     fn whose_turn(&mut self) -> Option<FrameworkId> {
-        while self.holds.stirred.is_empty() {
-            let shape = self.shapes.first_hopeful()?;
+        while self.holds.due_a_turn.is_empty() {
+            let shape = self.shapes.first_schedulable()?;
             if self.check_shape(shape) {
                 break;
             }
@@ -124,11 +127,11 @@ impl Allocator {
 
     /// Adds one task or gang to the framework's offers, or parks it. Says whether it was served.
     fn serve(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
-        self.holds.stirred.remove(&id);
+        self.holds.due_a_turn.remove(&id);
         let held = self.holds.active_for(id);
-        // A hold that it gives up may have kept it from an ask that was tried before.
-        if self.serve_any_ask(id, drafts, now)
-            || (self.holds.active_for(id) < held && self.serve_any_ask(id, drafts, now))
+        // A hold that it gives up may have kept it from a unit that was tried before.
+        if self.serve_any_unit(id, drafts, now)
+            || (self.holds.active_for(id) < held && self.serve_any_unit(id, drafts, now))
         {
             return true;
         }
@@ -140,14 +143,14 @@ impl Allocator {
         false
     }
 
-    fn serve_any_ask(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
+    fn serve_any_unit(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
         let demands: smallvec::SmallVec<[_; 4]> =
-            self.frameworks[&id].asks().map(|(demand, _)| demand).collect();
-        demands.into_iter().any(|demand| self.serve_ask(id, demand, drafts, now))
+            self.frameworks[&id].units().map(|(demand, _)| demand).collect();
+        demands.into_iter().any(|demand| self.serve_unit(id, demand, drafts, now))
     }
 
-    /// Says whether it was offered.
-    fn serve_ask(
+    /// Offers one unit of a demand or holds capacity for it, and says whether it was offered.
+    fn serve_unit(
         &mut self,
         id: FrameworkId,
         demand: Option<DemandId>,
@@ -155,16 +158,17 @@ impl Allocator {
         now: Time,
     ) -> bool {
         let lifted = demand.and_then(|demand| self.lift_hold(id, demand));
-        if self.grant_free_room(id, demand, drafts, now) {
+        if self.grant_free_capacity(id, demand, drafts, now) {
             if let Some((hold, _)) = lifted {
                 self.announce(id, hold.capacity.agents());
             }
             return true;
         }
-        demand.is_some_and(|demand| self.hold_room((id, demand), lifted, drafts, now))
+        demand.is_some_and(|demand| self.hold_capacity((id, demand), lifted, drafts, now))
     }
 
-    fn grant_free_room(
+    /// Offers one unit of a demand out of what is free, and says whether it could.
+    fn grant_free_capacity(
         &mut self,
         id: FrameworkId,
         demand: Option<DemandId>,
@@ -172,22 +176,22 @@ impl Allocator {
         now: Time,
     ) -> bool {
         let framework = &self.frameworks[&id];
-        let want = &framework.wants[&demand];
-        if let Some(gang) = want.gang {
+        let declared = &framework.demands[&demand];
+        if let Some(gang) = declared.gang {
             let Some(places) = self.place_gang(id, gang, now) else { return false };
             self.offer_places(id, &places, drafts, now);
             return true;
         }
-        let shape = self.shapes.need(want.shape).quantities();
+        let shape = self.shapes.requirements(declared.shape).quantities();
         if shape.is_some_and(|shape| self.tree.limit_in_the_way(framework.node, shape).is_some()) {
             return false;
         }
-        let Some((agent, request)) = self.agent_for(id, demand, want) else { return false };
+        let Some((agent, request)) = self.agent_for(id, demand, declared) else { return false };
         self.grant((id, demand, agent), &request, drafts, now);
         true
     }
 
-    /// Adds one task, for which there is room, to an offer.
+    /// Adds one task, for which there is capacity, to an offer.
     pub(super) fn grant(&mut self, pairing: Pairing, request: &Resources, drafts: &mut Drafts, now: Time) {
         let (id, demand, agent) = pairing;
         let offer = *drafts.entry(pairing).or_insert_with(|| self.open_offer(pairing, now));
@@ -196,10 +200,12 @@ impl Allocator {
         self.changes += 1;
 
         let framework = self.frameworks.get_mut(&id).expect("only a framework that exists is served");
-        let (node, want) = (framework.node, framework.wants.get_mut(&demand).expect("and for what it wants"));
-        want.offered += u64::from(demand.is_some());
-        (want.since, want.stalls) = (now, Stalls::default());
-        let (is_met, gang) = (want.unmet() == 0, want.gang);
+        let node = framework.node;
+        let declared = framework.demands.get_mut(&demand).expect("only a demand that is declared is served");
+        declared.offered += u64::from(demand.is_some());
+        declared.since = now;
+        declared.stalls = Stalls::default();
+        let (is_met, gang) = (declared.unmet() == 0, declared.gang);
         self.tree.grant(node, request.quantities());
         if let Some(gang) = gang {
             self.set_gang_deadline(id, gang, None);
@@ -207,18 +213,19 @@ impl Allocator {
         if is_met {
             self.enrol(id);
         } else {
-            self.restate_appetite(id);
+            self.restate_demand(id);
         }
         // The limit on one user grows with the pool.
         self.wake_limited(node, 1);
     }
 
     fn open_offer(&mut self, (framework, demand, agent): Pairing, now: Time) -> OfferId {
-        let (id, cut) = (self.next_offer, demand.map(|demand| Level { demand, tasks: 0 }));
+        let id = self.next_offer;
+        let cut = demand.map(|demand| Level { demand, tasks: 0 });
         self.next_offer.number += 1;
         let expires = now + self.offer_timeout;
-        let (resources, waited) =
-            (Resources::default(), now.since(self.frameworks[&framework].wants[&demand].since));
+        let resources = Resources::default();
+        let waited = now.since(self.frameworks[&framework].demands[&demand].since);
         self.ledger.open_offer(Offer { id, framework, agent, resources, cut, expires, waited });
         id
     }
@@ -228,34 +235,40 @@ impl Allocator {
         &self,
         id: FrameworkId,
         demand: Option<DemandId>,
-        want: &DeclaredDemand,
+        declared: &DeclaredDemand,
     ) -> Option<(AgentId, Resources)> {
-        let shape = self.shapes.get(want.shape);
-        let allowed =
-            |agent: AgentId, account: &Account| self.may_offer((id, demand, agent), &shape.need, account);
-        let mut preferred = want.preferred.iter().filter_map(|name| self.agents_by_name.get(name).copied());
+        let shape = self.shapes.get(declared.shape);
+        let allowed = |agent: AgentId, account: &Account| {
+            self.may_offer((id, demand, agent), &shape.requirements, account)
+        };
+        let mut preferred =
+            declared.preferred.iter().filter_map(|name| self.agents_by_name.get(name).copied());
         let agent = preferred
-            .find(|&agent| self.room_on(agent, &shape.need).is_some_and(|account| allowed(agent, account)))
+            .find(|&agent| {
+                self.account_if_fits(agent, &shape.requirements)
+                    .is_some_and(|account| allowed(agent, account))
+            })
             .or_else(|| self.best_agent(shape, allowed))?;
-        Some((agent, self.request(id, &shape.need, self.ledger.account(agent)?)?.into_owned()))
+        Some((agent, self.request(id, &shape.requirements, self.ledger.account(agent)?)?.into_owned()))
     }
 
     /// What one grant on this agent would hold. An open framework's is cut down to what its limits allow.
     fn request<'a>(
         &self,
         id: FrameworkId,
-        need: &'a Requirements,
+        requirements: &'a Requirements,
         account: &'a Account,
     ) -> Option<Cow<'a, Resources>> {
-        if let Some(task) = &need.task {
+        if let Some(task) = &requirements.task {
             return Some(Cow::Borrowed(task));
         }
-        let (free, node) = (need.room(account), self.frameworks[&id].node);
+        let free = requirements.available(account);
+        let node = self.frameworks[&id].node;
         // With no CPUs or no memory to go with it, the rest would be of no use.
         if self.tree.limit_in_the_way(node, &Requirements::least_useful()).is_some() {
             return None;
         }
-        let allowed = self.tree.allowance(node, free.quantities());
+        let allowed = self.tree.within_limits(node, free.quantities());
         if allowed == *free.quantities() {
             return Some(Cow::Borrowed(free));
         }
@@ -264,14 +277,14 @@ impl Allocator {
             let whole = Amount::whole(cut.get(&kind).milli() / 1000);
             cut = cut.with(kind, whole);
         }
-        need.is_within(cut.quantities()).then_some(Cow::Owned(cut))
+        requirements.is_within(cut.quantities()).then_some(Cow::Owned(cut))
     }
 
-    /// Whether the agent, which has room for the need, may be offered for it.
+    /// Whether the agent, which has capacity for the requirements, may be offered for it.
     pub(super) fn may_offer(
         &self,
         (id, demand, agent): Pairing,
-        need: &Requirements,
+        requirements: &Requirements,
         account: &Account,
     ) -> bool {
         // A tiny shape must not keep the allocator cutting more tasks than one call can launch.
@@ -282,7 +295,9 @@ impl Allocator {
         };
         (account.offered_tasks < most || own_tasks() < most)
             && account.spec.serves(&self.frameworks[&id].spec.user)
-            && self.request(id, need, account).is_some_and(|it| !self.filters.hides(id, demand, agent, &it))
+            && self
+                .request(id, requirements, account)
+                .is_some_and(|request| !self.filters.hides(id, demand, agent, &request))
     }
 
     /// The first agent in the placement's order on which the shape fits and that is `allowed`.
@@ -291,16 +306,22 @@ impl Allocator {
         shape: &Shape,
         allowed: impl Fn(AgentId, &Account) -> bool,
     ) -> Option<AgentId> {
-        let suits = |agent| self.room_on(agent, &shape.need).is_some_and(|account| allowed(agent, account));
-        if let Some(volume) = shape.need.volumes().next() {
+        let suits = |agent| {
+            self.account_if_fits(agent, &shape.requirements).is_some_and(|account| allowed(agent, account))
+        };
+        if let Some(volume) = shape.requirements.volumes().next() {
             return self.ledger.agent_with(volume).filter(|&agent| suits(agent));
         }
-        self.indexes_for(shape.need.audience.as_ref()).find_map(|index| match &shape.candidates {
+        self.indexes_for(shape.requirements.scope.as_ref()).find_map(|index| match &shape.candidates {
             Some(candidates) => {
                 let ranked = candidates.iter().filter_map(|&agent| Some((index.rank(agent)?, agent)));
                 ranked.filter(|&(_, agent)| suits(agent)).min().map(|(_, agent)| agent)
             }
-            None => index.first(shape.need.quantities(), &|free| shape.need.is_within(free), &suits),
+            None => index.first(
+                shape.requirements.quantities(),
+                &|free| shape.requirements.is_within(free),
+                &suits,
+            ),
         })
     }
 
@@ -310,8 +331,8 @@ impl Allocator {
         self.best_agent(self.shapes.get(shape), |_, account| account.spec.serves(user)).is_some()
     }
 
-    /// The agent's account, if the agent can be offered and has room for the need.
-    pub(super) fn room_on(&self, agent: AgentId, need: &Requirements) -> Option<&Account> {
-        self.index.rank(agent).and(self.ledger.account(agent)).filter(|account| need.fits(account))
+    /// The agent's account, if the agent can be offered and has capacity for the requirements.
+    pub(super) fn account_if_fits(&self, agent: AgentId, requirements: &Requirements) -> Option<&Account> {
+        self.index.rank(agent).and(self.ledger.account(agent)).filter(|account| requirements.fits(account))
     }
 }

@@ -17,21 +17,21 @@ use crate::tree::Shares;
 pub struct PoolReport {
     /// The pool.
     pub path: PoolPath,
-    /// Its weight among its siblings.
+    /// The pool's weight among its siblings.
     pub weight: Amount,
-    /// Its frameworks, with those of the pools below it, that no `max_running` holds back.
+    /// How many frameworks run in the pool and below it.
     pub running: u64,
-    /// Those that one does.
+    /// How many frameworks in the pool and below it a `max_running` holds back.
     pub queued: u64,
-    /// In tasks and offers.
+    /// What the pool holds in tasks and offers.
     pub held: Quantities,
-    /// That, and what it waits for.
+    /// What the pool holds and what it waits for, together.
     pub demand: Quantities,
-    /// Its minimum, as amounts.
+    /// The pool's minimum, as amounts.
     pub min: Quantities,
-    /// Its maximum, as amounts.
+    /// The pool's maximum, as amounts.
     pub max: Vec<(Kind, Amount)>,
-    /// What it is entitled to, given everyone's demand.
+    /// What the pool is entitled to, given everyone's demand.
     pub fair_share: Quantities,
 }
 
@@ -71,7 +71,8 @@ impl Query<'_> {
 
     /// The framework's pool and those above it, each with its maximum as amounts.
     pub fn maximums_above(&self, id: FrameworkId) -> impl Iterator<Item = (&PoolPath, &[(Kind, Amount)])> {
-        let pools = self.frameworks.get(&id).into_iter().flat_map(|it| self.tree.pools_above(it.node));
+        let pools =
+            self.frameworks.get(&id).into_iter().flat_map(|framework| self.tree.pools_above(framework.node));
         pools.map(|pool| (self.tree.pool_path(pool), self.tree.max(pool)))
     }
 
@@ -111,7 +112,7 @@ impl Query<'_> {
             .pools_above(probe)
             .filter(|&pool| is_admitted && is_entered(pool))
             .find_map(|pool| self.full_pool(pool));
-        let mut gangs = self.frameworks[&id].gangs.keys().map(|&gang| self.ask(id, gang).total);
+        let mut gangs = self.frameworks[&id].gangs.keys().map(|&gang| self.unit(id, gang).total);
         let limit = tree
             .maximum_in_the_way(probe, tree.held(node), taken)
             .or_else(|| gangs.find_map(|total| tree.maximum_below(probe, &total)));
@@ -130,10 +131,10 @@ impl Allocator {
     }
 
     pub(super) fn shares(&self, now: Time) -> Shares {
-        self.tree.shares(&|id| self.stake(id, now))
+        self.tree.shares(&|id| self.waiting_demand(id, now))
     }
 
-    /// Says whether they were worked out again.
+    /// Works the fair shares out again if that is due, and says whether it was.
     fn refresh_shares(&mut self, now: Time) -> bool {
         self.follow_total();
         let is_due = self.known_shares.pace.is_due(self.changes, now);

@@ -37,8 +37,11 @@ impl Query<'_> {
     pub fn framework(&mut self, id: FrameworkId, now: Time) -> FrameworkReport {
         self.0.refresh_shares_for_reader(now);
         let Some(framework) = self.frameworks.get(&id) else { return FrameworkReport::default() };
-        let levels =
-            framework.wants.iter().filter(|(demand, _)| demand.is_some()).map(|(_, want)| want.tasks);
+        let levels = framework
+            .demands
+            .iter()
+            .filter(|(demand, _)| demand.is_some())
+            .map(|(_, declared)| declared.tasks);
         FrameworkReport {
             used: self.used_by(id),
             pending: levels.fold(0, u64::saturating_add),
@@ -69,8 +72,8 @@ impl Query<'_> {
     /// Whether some agent has capacity now for one task of the demand, were it the framework's.
     pub fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
-        let audience = self.ledger.audience(&framework.spec.pool);
-        let shape = self.0.shapes.intern(Requirements::of(&demand, audience));
+        let scope = self.ledger.scope(&framework.spec.pool);
+        let shape = self.0.shapes.intern(Requirements::of(&demand, scope));
         let fits = self.has_agent_for(id, shape);
         self.0.shapes.release(shape);
         fits

@@ -1,22 +1,23 @@
 //! How often to pass over many frameworks.
 //!
-//! Room that is too small for the hundreds ahead reaches one behind them only after each has had its turn, and the next
-//! larger room puts them all back in the order. So after such a *sweep*, the next one waits, and small room collects
-//! for it. Nobody is served out of turn, and sweeps take a bounded part of the time.
+//! Capacity that is too small for the hundreds ahead reaches one behind them only after each has had its turn, and the next
+//! larger capacity puts them all back in the order. So after such a *scan*, the next one waits, and small capacity collects
+//! for it. Nobody is served out of turn, and scans take a bounded part of the time.
 
 use std::time::Duration;
 
 use tender_protocol::Time;
 
-/// Passing over so many is no sweep.
+/// Passing over no more than this many frameworks is no scan.
 const FEW: u32 = 64;
 const REST_PER_FRAMEWORK: Duration = Duration::from_micros(200);
-/// Well below the time between reviews of preemption, so that one of shares fits in between.
+/// The longest pause. It is well below the time between reviews of preemption, so that one of shares fits in between.
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
+/// Spaces out the passes that go over many frameworks without serving them.
 #[derive(Default)]
 pub(super) struct ScanThrottle {
-    /// Since the last pass that came to its end.
+    /// How many frameworks were passed over since the last pass that came to its end.
     passed_over: u32,
     not_before: Time,
     pub(super) never_rests: bool,

@@ -1,7 +1,7 @@
 //! Finding the frameworks that are over their share while others wait.
 //!
 //! Task by task, it imagines the framework that is furthest above its share making room for the one that is
-//! furthest below, for as long as that leaves the two in the same order. Only room that the waiting task could
+//! furthest below, for as long as that leaves the two in the same order. Only capacity that the waiting task could
 //! use is asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::time::Duration;
 use tender_protocol::{AgentId, Amount, FrameworkId, Kind, PoolPath, Quantities, Time, limits};
 
 use super::Allocator;
-use super::asks::Ask;
+use super::units::DemandUnit;
 use crate::amounts::{minus, plus};
 use crate::pace::Pace;
 use crate::policy::Ratio;
@@ -23,20 +23,22 @@ const STEPS_PER_REVIEW: usize = 8192;
 /// What a framework should give back, by agent.
 pub type Surplus = BTreeMap<AgentId, Quantities>;
 
+/// When shares are next reviewed, and what the last review said.
 #[derive(Default)]
 pub(super) struct Reviews {
     pace: Pace,
     is_off: bool,
-    /// Those to whom the last one gave a surplus.
+    /// The frameworks to which the last review gave a surplus.
     told: BTreeSet<FrameworkId>,
 }
 
+/// One review, with the cluster as it would be after the moves so far.
 struct Review<'a> {
     allocator: &'a Allocator,
     shares: Shares,
-    /// Those above their share, by how far.
+    /// The frameworks that are above their share, by how far.
     holders: BTreeSet<(Ratio, FrameworkId)>,
-    /// What would be free on the agents where something has changed hands, as each audience sees it.
+    /// What would be free on the agents where something has changed hands, as each reservation scope sees it.
     free: BTreeMap<(AgentId, Option<PoolPath>), Quantities>,
     surpluses: BTreeMap<FrameworkId, Surplus>,
     steps: usize,
@@ -59,14 +61,15 @@ impl Allocator {
         surpluses
     }
 
-    /// For where no framework would heed a surplus, and a pass takes no time.
+    /// Turns off reviews of shares and the scan throttle: in a simulation no framework heeds a surplus, and a pass
+    /// takes no time.
     pub fn suit_simulation(&mut self) {
         self.reviews.is_off = true;
-        self.sweeps.never_rests = true;
+        self.scan_throttle.never_rests = true;
     }
 
     pub(super) fn review_deadline(&self) -> Option<Time> {
-        let is_idle = self.reviews.is_off || (self.wanting.is_empty() && self.reviews.told.is_empty());
+        let is_idle = self.reviews.is_off || (self.unsatisfied.is_empty() && self.reviews.told.is_empty());
         self.reviews.pace.deadline(self.changes).filter(|_| !is_idle)
     }
 }
@@ -89,18 +92,22 @@ impl<'a> Review<'a> {
 
     fn run(mut self, now: Time) -> BTreeMap<FrameworkId, Surplus> {
         let allocator = self.allocator;
-        let asks = allocator.wanting.iter().flat_map(|&id| allocator.waiting_asks(id, now));
-        // Room for part of a gang would be of no use, and room that is there and is not taken is not wanted.
-        let lacks_room =
-            |ask: &Ask<'_>| !ask.is_gang && !allocator.has_agent_for(ask.framework, ask.members[0].shape);
-        let place = |shares: &Shares, ask: &Ask<'_>| (shares.fullness(ask.node), ask.framework, ask.demand);
-        let waiter = |ask: Ask<'a>| (place(&self.shares, &ask), (allocator.times_wanted(&ask), ask));
-        let mut queue: BTreeMap<_, _> = asks.filter(lacks_room).map(waiter).collect();
-        while let Some((_, (tasks, ask))) =
+        let units = allocator.unsatisfied.iter().flat_map(|&id| allocator.waiting_units(id, now));
+        // Capacity for part of a gang would be of no use, and capacity that is there and is not taken is not wanted.
+        let lacks_capacity = |unit: &DemandUnit<'_>| {
+            !unit.is_gang && !allocator.has_agent_for(unit.framework, unit.members[0].shape)
+        };
+        let place = |shares: &Shares, unit: &DemandUnit<'_>| {
+            (shares.fullness(unit.node), unit.framework, unit.demand)
+        };
+        let waiter =
+            |unit: DemandUnit<'a>| (place(&self.shares, &unit), (allocator.times_wanted(&unit), unit));
+        let mut queue: BTreeMap<_, _> = units.filter(lacks_capacity).map(waiter).collect();
+        while let Some((_, (tasks, unit))) =
             queue.pop_first().filter(|&((fullness, ..), _)| fullness < Ratio::ONE)
         {
-            if self.make_room(&ask).is_some() && tasks > 1 {
-                queue.insert(place(&self.shares, &ask), (tasks - 1, ask));
+            if self.make_room(&unit).is_some() && tasks > 1 {
+                queue.insert(place(&self.shares, &unit), (tasks - 1, unit));
             }
         }
         self.surpluses
@@ -114,15 +121,16 @@ impl<'a> Review<'a> {
         }
     }
 
-    /// Finds room for one more task.
-    fn make_room(&mut self, ask: &Ask<'_>) -> Option<()> {
-        let (allocator, task) = (self.allocator, &ask.members[0]);
+    /// Finds capacity for one more task.
+    fn make_room(&mut self, unit: &DemandUnit<'_>) -> Option<()> {
+        let allocator = self.allocator;
+        let task = &unit.members[0];
         let mut found = None;
         'search: for &(fullness, holder) in self.holders.iter().rev() {
             for (agent, account) in allocator.ledger.accounts_of(holder) {
                 self.steps = self.steps.checked_sub(1)?;
-                let suits = allocator.could_offer(ask.framework, task, agent, account)
-                    && task.need.volumes().all(|volume| account.free.volumes().contains(&volume));
+                let suits = allocator.could_offer(unit.framework, task, agent, account)
+                    && task.requirements.volumes().all(|volume| account.free.volumes().contains(&volume));
                 let Some(used) = account.used_by(holder).filter(|_| suits) else { continue };
                 let surplus = self.surpluses.get(&holder);
                 if surplus.is_some_and(|agents| agents.len() == limits::SURPLUS_AGENTS) {
@@ -131,39 +139,37 @@ impl<'a> Review<'a> {
                 let given_before = surplus.and_then(|agents| agents.get(&agent));
                 let kept = given_before.map_or_else(|| used.clone(), |given| minus(used, given));
 
-                let audience = &task.need.audience;
-                let free = self.free.get(&(agent, audience.clone()));
-                let free = free.unwrap_or(task.need.room(account).quantities());
-                let Some(given) = part_that_makes_room(&kept, free, &ask.total) else { continue };
+                let scope = &task.requirements.scope;
+                let free = self.free.get(&(agent, scope.clone()));
+                let free = free.unwrap_or(task.requirements.available(account).quantities());
+                let Some(given) = part_that_makes_room(&kept, free, &unit.total) else { continue };
                 let giver = &allocator.frameworks[&holder];
                 let all_given = (&giver.spec.pool, &plus(&given, &minus(used, &kept)));
-                if self.is_fair((giver.node, &given), ask)
-                    && account
-                        .returning(&mut account.holdings.clone(), all_given, audience.as_ref())
-                        .is_empty()
+                if self.is_fair((giver.node, &given), unit)
+                    && account.returning(&mut account.holdings.clone(), all_given, scope.as_ref()).is_empty()
                 {
-                    found = Some((fullness, holder, agent, minus(&plus(free, &given), &ask.total), given));
+                    found = Some((fullness, holder, agent, minus(&plus(free, &given), &unit.total), given));
                     break 'search;
                 }
             }
         }
         let (fullness, holder, agent, free, given) = found?;
         self.shares.suppose(&allocator.tree, allocator.frameworks[&holder].node, |held| *held -= &given);
-        self.shares.suppose(&allocator.tree, ask.node, |held| *held += &ask.total);
+        self.shares.suppose(&allocator.tree, unit.node, |held| *held += &unit.total);
         self.holders.remove(&(fullness, holder));
         self.list_if_above(holder);
-        self.free.insert((agent, task.need.audience.clone()), free);
+        self.free.insert((agent, task.requirements.scope.clone()), free);
         *self.surpluses.entry(holder).or_default().entry(agent).or_default() += &given;
         Some(())
     }
 
-    /// Not if it would leave the giver's side below the taker's, which could then be asked to undo it.
-    fn is_fair(&self, (holder, given): (NodeId, &Quantities), ask: &Ask<'_>) -> bool {
+    /// Whether a move leaves the giver's side at or above the taker's, which could otherwise be asked to undo it.
+    fn is_fair(&self, (holder, given): (NodeId, &Quantities), unit: &DemandUnit<'_>) -> bool {
         let (tree, shares) = (&self.allocator.tree, &self.shares);
-        let Some(giver) = tree.branch(holder, ask.node).last() else { return false };
-        let Some(taker) = tree.branch(ask.node, holder).last() else { return false };
+        let Some(giver) = tree.branch(holder, unit.node).last() else { return false };
+        let Some(taker) = tree.branch(unit.node, holder).last() else { return false };
         shares.fullness_with(giver, &minus(shares.held(giver), given))
-            >= shares.fullness_with(taker, &plus(shares.held(taker), &ask.total))
+            >= shares.fullness_with(taker, &plus(shares.held(taker), &unit.total))
     }
 }
 

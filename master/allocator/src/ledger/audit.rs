@@ -1,4 +1,4 @@
-//! Checking that the ledger's books add up.
+//! Checks that the ledger's accounts add up.
 
 use tender_protocol::{AgentId, Quantities, Resources};
 

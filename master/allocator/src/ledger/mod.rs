@@ -1,4 +1,6 @@
-//! Who holds what, on every agent.
+//! The ledger: who holds what, on every agent.
+//!
+//! Every offer, task and hold takes its resources out of an agent's account here, so no policy can overcommit one.
 
 mod audit;
 
@@ -16,19 +18,19 @@ use crate::{IdMap, IdSets, Reservations, Tally};
 /// Resources of one agent, set aside for one framework until it answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
-    /// Later offers have higher ids.
+    /// The offer's id. Later offers have higher ones.
     pub id: OfferId,
-    /// Whom it is for.
+    /// The framework that the offer is for.
     pub framework: FrameworkId,
-    /// Where the resources are.
+    /// The agent that has the resources.
     pub agent: AgentId,
-    /// What it holds.
+    /// What is offered.
     pub resources: Resources,
-    /// The demand that it was cut for, and how many tasks it holds.
+    /// The demand that the offer was cut for, and how many tasks it holds.
     pub cut: Option<Level>,
-    /// When it is taken back.
+    /// When the offer is taken back.
     pub expires: Time,
-    /// How long its demand had gone without an offer.
+    /// How long the demand had gone without an offer.
     pub waited: Duration,
 }
 
@@ -45,6 +47,7 @@ pub(crate) fn take(from: &mut Resources, request: &Resources) -> Result<Resource
     from.take(request).ok_or_else(|| Box::new(Shortfall { needed: request.clone(), left: from.clone() }))
 }
 
+/// The accounts of all agents, the open offers, and indexes of both.
 #[derive(Default)]
 pub(crate) struct Ledger {
     accounts: IdMap<AgentId, Account>,
@@ -77,7 +80,7 @@ impl Ledger {
         self.accounts.iter().map(|(&agent, account)| (agent, account))
     }
 
-    /// Those on which the framework has tasks.
+    /// The accounts of the agents on which the framework has tasks.
     pub(crate) fn accounts_of(&self, framework: FrameworkId) -> impl Iterator<Item = (AgentId, &Account)> {
         self.agents_by_framework.of(framework).map(|&agent| (agent, &self.accounts[&agent]))
     }
@@ -86,7 +89,7 @@ impl Ledger {
         self.offers.get(&id)
     }
 
-    /// From the oldest on.
+    /// The open offers, the oldest first.
     pub(crate) fn offers(&self) -> impl Iterator<Item = &Offer> {
         self.offers.values()
     }
@@ -110,13 +113,14 @@ impl Ledger {
         self.volumes.get(&volume).copied()
     }
 
-    /// The lowest pool, of this one and those above it, for which something is reserved on any agent. Frameworks
-    /// that have the same see the same room everywhere.
-    pub(crate) fn audience(&self, pool: &PoolPath) -> Option<PoolPath> {
+    /// A pool's reservation scope: the lowest of it and its ancestors for which something is reserved on any agent.
+    /// Frameworks with the same scope see the same capacity everywhere.
+    pub(crate) fn scope(&self, pool: &PoolPath) -> Option<PoolPath> {
         pool.lineage().filter(|pool| self.reserved_for.get(pool) > 0).last()
     }
 
-    pub(crate) fn audiences(&self) -> impl Iterator<Item = &PoolPath> {
+    /// The pools for which something is reserved on any agent.
+    pub(crate) fn scopes(&self) -> impl Iterator<Item = &PoolPath> {
         self.reserved_for.keys()
     }
 
@@ -179,7 +183,7 @@ impl Ledger {
         self.change(agent, |account| account.is_draining = is_draining);
     }
 
-    /// Returns the old one.
+    /// Replaces the agent's arrival, and returns the old one.
     pub(crate) fn set_arrival(&mut self, agent: AgentId, arrival: u64) -> u64 {
         std::mem::replace(&mut self.account_mut(agent).arrival, arrival)
     }
@@ -191,10 +195,10 @@ impl Ledger {
         self.offers.insert(offer.id, offer);
     }
 
-    /// Moves one more task's worth from its framework's room into an offer.
+    /// Moves one more task's worth from its framework's capacity into an offer.
     pub(crate) fn extend_offer(&mut self, id: OfferId, request: &Resources) -> Result<(), Box<Shortfall>> {
         let Offer { framework, agent, .. } = self.offers[&id];
-        let taken = self.take_room(framework, agent, request)?;
+        let taken = self.take_available(framework, agent, request)?;
         let offer = self.offers.get_mut(&id).expect("only open offers are extended");
         offer.resources += &taken;
         let tasks = u64::from(offer.cut.is_some());
@@ -209,7 +213,7 @@ impl Ledger {
     pub(crate) fn renew_volumes(&mut self, id: OfferId) {
         let Offer { framework, agent, ref resources, .. } = self.offers[&id];
         let kept = resources.volumes().iter().filter(|volume| self.volumes.contains_key(volume));
-        let free = self.room(framework, agent).into_iter().flat_map(Resources::volumes);
+        let free = self.available(framework, agent).into_iter().flat_map(Resources::volumes);
         let renewed = resources.clone().with_volumes(kept.chain(free).copied());
         self.offers.modify(id, |offer| offer.resources = renewed);
         self.update_views(agent);
@@ -264,7 +268,7 @@ impl Ledger {
         }
     }
 
-    /// Takes some of a framework's room out of what can be offered, and returns it with its ports named.
+    /// Takes some of a framework's capacity out of what can be offered, and returns it with its ports named.
     pub(crate) fn set_aside(
         &mut self,
         framework: FrameworkId,
@@ -272,7 +276,7 @@ impl Ledger {
         resources: &Resources,
     ) -> Resources {
         let taken =
-            self.take_room(framework, agent, resources).expect("only room that is there is set aside");
+            self.take_available(framework, agent, resources).expect("only room that is there is set aside");
         if !taken.is_empty() {
             self.change(agent, |account| *account.set_aside.entry(framework).or_default() += &taken);
         }
@@ -287,11 +291,12 @@ impl Ledger {
     }
 
     /// What the framework could be given on the agent now.
-    pub(crate) fn room(&self, framework: FrameworkId, agent: AgentId) -> Option<&Resources> {
-        Some(self.account(agent)?.room(self.pools.get(&framework)))
+    pub(crate) fn available(&self, framework: FrameworkId, agent: AgentId) -> Option<&Resources> {
+        Some(self.account(agent)?.available(self.pools.get(&framework)))
     }
 
-    fn take_room(
+    /// Takes a request out of what is free, but not from other pools' reservations.
+    fn take_available(
         &mut self,
         framework: FrameworkId,
         agent: AgentId,
@@ -301,7 +306,7 @@ impl Ledger {
         if account.spec.reservations.is_empty() {
             return take(&mut account.free, request);
         }
-        let named = take(&mut account.room(self.pools.get(&framework)).clone(), request)?;
+        let named = take(&mut account.available(self.pools.get(&framework)).clone(), request)?;
         take(&mut account.free, &named)
     }
 
@@ -337,6 +342,7 @@ impl Ledger {
     }
 }
 
+/// All that is not free on an agent, with the framework that has each part.
 fn held<'a>(
     account: &'a Account,
     offers: &'a IdMap<OfferId, Offer>,
@@ -346,6 +352,7 @@ fn held<'a>(
     taken.map(|(&framework, resources)| (framework, resources)).chain(offered)
 }
 
+/// Moves resources from a framework's entry back to `free`.
 fn give_back(
     from: &mut BTreeMap<FrameworkId, Resources>,
     framework: FrameworkId,

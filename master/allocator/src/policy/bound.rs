@@ -1,3 +1,5 @@
+//! The text form of a pool's minimum or maximum, and the amounts that it stands for.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -16,6 +18,7 @@ pub struct Bound {
     of_cluster: bool,
 }
 
+/// The bound on one resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Part {
     Absolute(Amount),
@@ -23,7 +26,7 @@ enum Part {
 }
 
 impl Bound {
-    /// The amount of each resource that it names.
+    /// The amount of each resource that the bound names.
     pub fn resolve(&self, parent: &Quantities, cluster: &Quantities) -> Vec<(Kind, Amount)> {
         let base = if self.of_cluster { cluster } else { parent };
         let amount = |kind: Kind, part: Part| match part {
@@ -39,7 +42,7 @@ impl Bound {
         }
     }
 
-    /// The resources that it names.
+    /// The resources that the bound names.
     pub fn kinds(&self) -> impl Iterator<Item = Kind> {
         self.parts.iter().filter_map(|(kind, _)| kind.clone())
     }

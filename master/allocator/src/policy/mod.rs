@@ -1,4 +1,6 @@
 //! Policy modules, and the settings that choose among them.
+//!
+//! A module only ranks: an [`Order`] the children of a pool, and a [`Placement`] the agents. The allocator does the rest.
 
 mod bound;
 mod orders;
@@ -28,7 +30,7 @@ pub trait Order: Send + Sync {
     }
 }
 
-/// Ranks agents. A task goes to the agent with the lowest rank that has room, and ties go to the older.
+/// Ranks agents. A task goes to the agent with the lowest rank that has capacity, and ties go to the older.
 pub trait Placement: Send + Sync {
     /// Must depend on its argument alone.
     fn rank(&self, agent: &Room<'_>) -> Rank;
@@ -37,9 +39,9 @@ pub trait Placement: Send + Sync {
 /// A framework or a pool that wants more, as an [`Order`] sees it.
 #[non_exhaustive]
 pub struct Child<'a> {
-    /// What it holds in tasks and offers; for a pool, as [`Order::evens_shares`] describes.
+    /// What the child holds in tasks and offers; for a pool, as [`Order::evens_shares`] describes.
     pub usage: &'a Quantities,
-    /// What it holds and what it waits for, together.
+    /// What the child holds and what it waits for, together.
     pub demand: &'a Quantities,
     /// Its weight among its siblings, which is above zero. A framework's doubles with each level of priority.
     pub weight: Amount,
@@ -47,7 +49,7 @@ pub struct Child<'a> {
     pub priority: Priority,
     /// Lower for a framework that came earlier; for a pool, that of the framework that is next in it.
     pub arrival: u64,
-    /// How many times it has been granted something.
+    /// How many times the child has been granted something.
     pub grants: u64,
     /// What only a pool or only a framework has.
     pub kind: ChildKind<'a>,
@@ -83,7 +85,7 @@ impl Child<'_> {
         Rank::by(self.urgency()).then(self.arrival)
     }
 
-    /// Zero for the highest priority.
+    /// The child's priority as a rank, which is zero for the highest.
     fn urgency(&self) -> u64 {
         Priority::VeryHigh as u64 - self.priority as u64
     }
@@ -92,7 +94,7 @@ impl Child<'_> {
 /// An agent, as a [`Placement`] sees it.
 #[non_exhaustive]
 pub struct Room<'a> {
-    /// All that it has.
+    /// All that the agent has.
     pub total: &'a Quantities,
     /// What is neither used, offered nor held for a waiting task.
     pub free: &'a Quantities,
@@ -122,7 +124,7 @@ mod tests {
     fn utilisation_is_the_mean_of_cpu_and_memory() {
         let [total, free] =
             ["cpus:10;mem:100;gpus:1", "cpus:1;mem:50"].map(|text| text.parse::<Resources>().unwrap());
-        let room = Room { total: total.quantities(), free: free.quantities() };
-        assert_eq!(u128::from(room.utilisation()), TRILLION * 70 / 100);
+        let available = Room { total: total.quantities(), free: free.quantities() };
+        assert_eq!(u128::from(available.utilisation()), TRILLION * 70 / 100);
     }
 }

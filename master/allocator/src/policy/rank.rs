@@ -1,3 +1,5 @@
+//! The keys by which policy modules rank.
+
 use std::cmp::Ordering;
 
 use smallvec::{SmallVec, smallvec};
@@ -63,12 +65,12 @@ pub struct Ratio {
 }
 
 impl Ratio {
-    /// Nothing.
+    /// The fraction 0.
     pub const ZERO: Ratio = Ratio { numerator: 0, denominator: 1 };
-    /// The whole.
+    /// The fraction 1.
     pub const ONE: Ratio = Ratio { numerator: 1, denominator: 1 };
 
-    /// A fraction of nothing counts as zero.
+    /// Makes a fraction. One with a denominator of zero counts as zero.
     pub fn new(numerator: u128, denominator: u128) -> Self {
         if denominator == 0 { Ratio::ZERO } else { Ratio { numerator, denominator } }
     }

@@ -1,3 +1,5 @@
+//! What the allocator is told of a policy: the settings of pools and users.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +14,7 @@ pub struct Policy {
     pub rules: Arc<dyn Rules>,
     /// Ranks agents.
     pub placement: Arc<dyn Placement>,
-    /// How long a task or a gang waits before room is held for it.
+    /// How long a task or a gang waits before capacity is held for it.
     pub hold_after: Duration,
     /// The time from a notice of preemption to SIGTERM, and the most from that to SIGKILL.
     pub preempt_grace: Duration,
@@ -33,27 +35,27 @@ pub trait Rules: Send + Sync {
 /// The settings of one pool.
 #[derive(Clone)]
 pub struct PoolPolicy {
-    /// Ranks its children.
+    /// Ranks the pool's children.
     pub order: Arc<dyn Order>,
-    /// Its weight among its siblings, at most [`tender_protocol::limits::WEIGHT`]. With none it comes last.
+    /// The pool's weight among its siblings, at most [`tender_protocol::limits::WEIGHT`]. With none it comes last.
     pub weight: Amount,
-    /// For orders that go by it.
+    /// The pool's priority, for the orders that go by it.
     pub priority: i32,
-    /// Below this it is served before its siblings.
+    /// Below this minimum, the pool is served before its siblings.
     pub min: Option<Bound>,
-    /// It is never offered more.
+    /// The pool is never offered more than this maximum.
     pub max: Option<Bound>,
-    /// How many frameworks may run in it and below it.
+    /// How many frameworks may run in the pool and below it.
     pub max_running: Option<u64>,
-    /// How much one user's frameworks may hold of it.
+    /// How much of the pool one user's frameworks may hold.
     pub user_limit: Option<UserLimit>,
-    /// How long it may be below its minimum before it preempts.
+    /// How long the pool may be below its minimum before it preempts.
     pub preempt_after: Option<Duration>,
-    /// How long it may be below `fair_preempt_below` of its fair share.
+    /// How long the pool may be below `fair_preempt_below` of its fair share before it preempts.
     pub fair_preempt_after: Option<Duration>,
-    /// From 0 to 1.
+    /// The fraction of its fair share, from 0 to 1, below which the pool is starved.
     pub fair_preempt_below: Amount,
-    /// Whether its tasks may be preempted.
+    /// Whether the pool's tasks may be preempted.
     pub preemptible: bool,
 }
 
@@ -62,7 +64,7 @@ pub struct PoolPolicy {
 pub struct UserLimit {
     /// The users that want more split the pool evenly, but the limit stays at or above this percentage of it.
     pub percent: Amount,
-    /// Nor is it ever above this multiple of the pool's minimum.
+    /// The limit is never above this multiple of the pool's minimum.
     pub factor: Option<Amount>,
 }
 

@@ -21,7 +21,7 @@ use crate::policy::Child;
 /// leaves no residue, and this coarse so that the most frameworks at the highest weight still fit.
 const STEPS: f64 = (1 << 24) as f64;
 
-/// Sums over the children that want more.
+/// Sums over the children of a pool that want more.
 #[derive(Default, PartialEq)]
 pub(super) struct Balance {
     held: Quantities,

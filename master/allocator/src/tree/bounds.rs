@@ -6,20 +6,22 @@ use super::{Label, NodeId, ROOT, Shares, Tree};
 use crate::amounts::{capped, fraction, least, sum};
 use crate::policy::Ratio;
 
+/// A group's minimum and maximum as amounts, with what its children's are worked out from.
 #[derive(Default)]
 pub(super) struct Bounds {
     pub(super) min: Quantities,
     pub(super) max: Vec<(Kind, Amount)>,
-    /// The most that it can hold, given the cluster and the pools above it.
+    /// The most that the group can hold, given the cluster and the pools above it.
     pub(super) reach: Quantities,
-    /// The same, were the cluster as large as it can grow.
+    /// The group's reach, were the cluster as large as it can grow.
     ceiling: Quantities,
     /// What its children's minimums are percentages of: its own, or else its fair share, or else its reach.
     base: Quantities,
-    /// What they leave of that.
+    /// What the children's minimums leave of `base`.
     pub(super) unclaimed: Quantities,
     /// Its minimum is a percentage of a parent that has none, and so is no promise against other pools.
     pub(super) follows_parents_share: bool,
+    /// The group's fair share, if a child's minimum follows it.
     share: Option<Quantities>,
 }
 
@@ -44,6 +46,7 @@ pub(super) fn part_of_minimum(
     parts.max().filter(|&part| part < Ratio::ONE)
 }
 
+/// Whether `held` is below the minimum in the resources that the `next` task uses.
 pub(crate) fn below_minimum(held: &Quantities, min: &Quantities, next: &Quantities) -> bool {
     part_of_minimum(held, min, min, next).is_some()
 }
@@ -59,7 +62,7 @@ impl Tree {
         true
     }
 
-    /// Says whether that has changed.
+    /// Sets what the cluster can grow to, and says whether that has changed.
     pub(crate) fn set_potential(&mut self, potential: Quantities) -> bool {
         if potential == self.potential {
             return false;
@@ -69,6 +72,7 @@ impl Tree {
         true
     }
 
+    /// The larger of `total` and what the cluster can grow to.
     pub(crate) fn largest(&self, total: &Quantities) -> Quantities {
         let mut largest = total.clone();
         largest.raise_to(&self.potential);
@@ -80,7 +84,7 @@ impl Tree {
         self.follows_shares
     }
 
-    /// Gives such minimums their base, and says whether any has changed.
+    /// Gives the minimums that follow a fair share their base, and says whether any has changed.
     pub(crate) fn follow_shares(&mut self, shares: &Shares) -> bool {
         let followers = self.groups.values().filter(|&&id| self.group(id).bounds.follows_parents_share);
         let mut has_changed = false;
@@ -95,6 +99,7 @@ impl Tree {
         has_changed
     }
 
+    /// Works out every group's bounds again, and has every node ranked again.
     pub(super) fn resolve_all(&mut self) {
         (self.follows_shares, self.has_timeouts) = (false, false);
         for id in self.groups.values().copied().collect::<Vec<_>>() {
@@ -106,9 +111,10 @@ impl Tree {
         self.stale = self.nodes.iter().map(|(index, node)| (node.depth, NodeId(index))).collect();
     }
 
-    /// Call it for a parent before its children.
+    /// Works out a group's bounds as amounts. Its parent's must be up to date.
     pub(super) fn resolve(&mut self, id: NodeId) {
-        let (parent_id, group) = (self.nodes[id.0].parent, self.group(id));
+        let parent_id = self.nodes[id.0].parent;
+        let group = self.group(id);
         let (parent, settings) = (self.group(parent_id), &group.settings);
         let parents_reach = if id == ROOT { &self.total } else { &parent.bounds.reach };
         let largest = self.largest(&self.total);
@@ -117,12 +123,13 @@ impl Tree {
         let ceiling = capped(parents_ceiling, max.iter().cloned());
         let min = settings.min.as_ref().map(|min| min.resolve(&parent.bounds.base, &self.total));
         let min = min.map(|min| capped(&min.into(), max.iter().cloned()));
-        let (reach, share) = (capped(parents_reach, max.iter().cloned()), group.bounds.share.clone());
+        let reach = capped(parents_reach, max.iter().cloned());
+        let share = group.bounds.share.clone();
         let base = min.clone().or_else(|| share.clone()).unwrap_or_else(|| reach.clone());
         let follows_parents_share = parent_id != ROOT
             && (parent.settings.min.is_none() || parent.bounds.follows_parents_share)
             && settings.min.as_ref().is_some_and(|min| min.depends_on_parent());
-        let (min, unclaimed) = (min.unwrap_or_default(), base.clone());
+        let min = min.unwrap_or_default();
         let has_timeouts = settings.preempt_after.or(settings.fair_preempt_after).is_some();
         if group.is_declared {
             self.group_mut(parent_id).bounds.unclaimed -= &min;
@@ -130,14 +137,14 @@ impl Tree {
         self.follows_shares |= follows_parents_share;
         self.has_timeouts |= has_timeouts;
         self.group_mut(id).bounds =
-            Bounds { min, max, reach, ceiling, base, unclaimed, follows_parents_share, share };
+            Bounds { min, max, reach, ceiling, unclaimed: base.clone(), base, follows_parents_share, share };
     }
 
     pub(crate) fn min(&self, pool: NodeId) -> &Quantities {
         &self.group(pool).bounds.min
     }
 
-    /// Whether its minimum is a promise against all other pools.
+    /// Whether the pool's minimum is a promise against all other pools.
     pub(crate) fn is_firm(&self, pool: NodeId) -> bool {
         !self.group(pool).bounds.follows_parents_share
     }
@@ -146,7 +153,7 @@ impl Tree {
         &self.group(pool).bounds.max
     }
 
-    /// Each pool, or the root, whose children are promised more than it can have: the sum, and that.
+    /// Each pool, or the root, whose children are promised more than it can have, with their sum and what it has.
     pub(crate) fn overpromised(&self) -> impl Iterator<Item = (Option<&PoolPath>, Quantities, Quantities)> {
         let pools = self.pools(None).map(|(path, id)| (Some(path), id));
         [(None, ROOT)].into_iter().chain(pools).filter_map(|(path, id)| {
@@ -211,7 +218,7 @@ impl Tree {
         self.maximum_in_the_way(framework, request, |_, _| Some(Amount::ZERO))
     }
 
-    /// What keeps a framework from being granted `request` now, wherever there is room.
+    /// What keeps a framework from being granted `request` now, wherever there is capacity.
     pub(crate) fn limit_in_the_way(&self, framework: NodeId, request: &Quantities) -> Option<Limit> {
         self.maximum_in_the_way(framework, request, |pool, kind| Some(self.taken(pool, kind)))
             .or_else(|| self.user_limit_in_the_way(framework, request))

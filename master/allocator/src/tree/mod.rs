@@ -22,18 +22,20 @@ use turns::{Queue, QueueEntry};
 use users::Users;
 
 pub(crate) use bounds::below_minimum;
-pub(crate) use shares::{Shares, Stake};
+pub(crate) use shares::{Shares, WaitingDemand};
 pub(crate) use turns::SubtreeDemand;
 
+/// Names a node of the [`Tree`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeId(usize);
 
 const ROOT: NodeId = NodeId(0);
 
+/// The pools and frameworks, each with what it holds and its place in its parent's order.
 pub(crate) struct Tree {
     rules: Arc<dyn Rules>,
     nodes: Slab<Node>,
-    /// Parents come before their children.
+    /// The nodes that have children. Parents come before their children.
     groups: BTreeMap<Label, NodeId>,
     /// The nodes that are to be ranked again, by depth: the deepest go first, since a group's rank depends on its children's.
     stale: BTreeSet<(usize, NodeId)>,
@@ -58,6 +60,7 @@ enum Label {
     Framework(Name, FrameworkId),
 }
 
+/// A framework, a pool, or the group of a pool's own frameworks.
 struct Node {
     label: Label,
     parent: NodeId,
@@ -65,31 +68,34 @@ struct Node {
     held: Quantities,
     grants: u64,
     is_stale: bool,
-    /// Its entry in its parent, for as long as it wants something.
-    standing: Option<Arc<QueueEntry>>,
+    /// The node's entry in its parent's queue, for as long as it wants something.
+    entry: Option<Arc<QueueEntry>>,
     body: Body,
 }
 
+/// What only a framework or only a group has.
 #[expect(clippy::large_enum_variant, reason = "leaves are the most, and are read at every grant")]
 enum Body {
     Leaf(Leaf),
     Group(Box<Group>),
 }
 
+/// A framework's part of a [`Node`].
 struct Leaf {
     id: FrameworkId,
     user: User,
     priority: Priority,
     /// Whether it counts among the users that want more of its pool.
     is_active: bool,
-    /// Present while it takes part in the order.
-    appetite: Option<SubtreeDemand>,
+    /// What the framework waits for, while it takes part in the order.
+    pending: Option<SubtreeDemand>,
 }
 
+/// The part of a [`Node`] that has children.
 #[derive(Default)]
 struct Group {
     settings: PoolPolicy,
-    /// It stays when it is empty.
+    /// A declared pool stays when it is empty.
     is_declared: bool,
     children: BTreeSet<NodeId>,
     queue: Queue,
@@ -102,7 +108,7 @@ struct Group {
 impl Node {
     fn new(label: Label, parent: NodeId, depth: usize, body: Body) -> Self {
         let held = Quantities::default();
-        Node { label, parent, depth, held, grants: 0, is_stale: false, standing: None, body }
+        Node { label, parent, depth, held, grants: 0, is_stale: false, entry: None, body }
     }
 }
 
@@ -138,7 +144,9 @@ impl Tree {
         for (label, id) in self.groups.clone() {
             let settings = self.settings_for(&label);
             let group = self.group_mut(id);
-            (group.settings, group.is_declared, group.bounds) = (settings, id == ROOT, Bounds::default());
+            group.settings = settings;
+            group.is_declared = id == ROOT;
+            group.bounds = Bounds::default();
         }
         for path in self.rules.declared() {
             let pool = self.make_pool(&path);
@@ -155,7 +163,7 @@ impl Tree {
         let FrameworkSpec { name, user, pool, priority } = spec.clone();
         let parent = self.make_pool(&pool);
         let parent = self.group_under(parent, Label::FrameworksOf(pool));
-        let leaf = Leaf { id, user, priority, is_active: false, appetite: None };
+        let leaf = Leaf { id, user, priority, is_active: false, pending: None };
         self.attach(parent, Label::Framework(name, id), Body::Leaf(leaf))
     }
 
@@ -201,7 +209,7 @@ impl Tree {
         self.path(id).take_while(move |&node| self.path(other).all(|shared| shared != node))
     }
 
-    /// Those after `after`, by path.
+    /// The pools whose paths come after `after`, in order.
     pub(crate) fn pools(&self, after: Option<&PoolPath>) -> impl Iterator<Item = (&PoolPath, NodeId)> {
         let start = std::ops::Bound::Excluded(after.cloned().map_or(Label::Root, Label::Pool));
         self.groups.range((start, std::ops::Bound::Unbounded)).map_while(|(label, &id)| match label {
@@ -243,6 +251,7 @@ impl Tree {
         }
     }
 
+    /// Marks a node to be ranked again.
     fn touch(&mut self, id: NodeId) {
         let node = &mut self.nodes[id.0];
         if !std::mem::replace(&mut node.is_stale, true) {
@@ -282,7 +291,7 @@ impl Tree {
         id
     }
 
-    /// Returns the parent.
+    /// Removes a node, and returns its parent.
     fn detach(&mut self, id: NodeId) -> NodeId {
         self.withdraw(id);
         let node = self.nodes.remove(id.0);
@@ -295,6 +304,7 @@ impl Tree {
         node.parent
     }
 
+    /// Removes the group and its ancestors for as long as they are empty and undeclared.
     fn prune(&mut self, mut id: NodeId) {
         while self.nodes.contains(id.0) && !self.group(id).is_declared && self.group(id).children.is_empty() {
             id = self.detach(id);
@@ -331,7 +341,7 @@ impl Tree {
             if group.children.is_empty() && !group.is_declared {
                 return Err(format!("{label:?} is empty"));
             }
-            let entries = children.filter_map(|child| child.standing.as_ref());
+            let entries = children.filter_map(|child| child.entry.as_ref());
             if held != *self.held(id) || !group.queue.is_sum_of(entries) {
                 return Err(format!("{label:?} is not the sum of its children"));
             }

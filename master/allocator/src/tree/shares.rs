@@ -17,10 +17,10 @@ use crate::policy::{Rank, Ratio};
 /// Each round leaves less; like shapes need one.
 const ROUNDS: usize = 32;
 /// Less than this, in units, is nothing. It is far below the smallest amount.
-const DUST: f64 = 1e-6;
+const EPSILON: f64 = 1e-6;
 
-/// What a framework holds and waits for.
-pub(crate) struct Stake {
+/// What a framework waits for.
+pub(crate) struct WaitingDemand {
     pub(crate) wanted: Quantities,
     /// The shape of its next task.
     pub(crate) next: Option<Quantities>,
@@ -34,6 +34,7 @@ pub(crate) struct Shares {
     nothing: Entry,
 }
 
+/// The holdings, demand and fair share of one node.
 #[derive(Clone, Default)]
 struct Entry {
     held: Quantities,
@@ -84,9 +85,10 @@ impl Shares {
 /// An amount of each of the cluster's resources.
 type Vector = SmallVec<[f64; 6]>;
 
-struct Party {
+/// A node that takes part in the division, with what it has got so far.
+struct Claimant {
     node: NodeId,
-    children: Vec<Party>,
+    children: Vec<Claimant>,
     /// Its most urgent framework.
     head: (Priority, FrameworkId),
     demand: Quantities,
@@ -108,21 +110,22 @@ struct Claim {
     part: f64,
 }
 
+/// One computation of the fair shares.
 struct Division<'a> {
     tree: &'a Tree,
     kinds: Vec<Kind>,
 }
 
 impl Tree {
-    pub(crate) fn shares(&self, stake_of: &impl Fn(FrameworkId) -> Stake) -> Shares {
+    pub(crate) fn shares(&self, demand_of: &impl Fn(FrameworkId) -> WaitingDemand) -> Shares {
         let division = Division { tree: self, kinds: self.total.iter().map(|(kind, _)| kind).collect() };
         let mut shares = Shares { total: self.total.clone(), ..Shares::default() };
-        let Some(mut root) = division.party(ROOT, stake_of) else { return shares };
+        let Some(mut root) = division.claimant(ROOT, demand_of) else { return shares };
         let total = division.vector(&self.total);
         for _ in 0..ROUNDS {
             let left = zip_with(&total, &root.got, |total, got| total - got);
             division.open_up(&mut root, &left);
-            if root.open.iter().all(|&open| open < DUST) {
+            if root.open.iter().all(|&open| open < EPSILON) {
                 break;
             }
             division.give(&mut root, &left, &left);
@@ -142,10 +145,11 @@ fn add(sum: &mut Vector, factor: f64, vector: &Vector) {
     }
 }
 
-/// The largest multiple of `vector` that is within `room`, going by the resources that `counts`.
-fn multiple_within(vector: &Vector, room: &Vector, counts: impl Fn(usize) -> bool) -> Option<f64> {
-    let used = (0..vector.len()).filter(|&kind| vector[kind] > DUST && counts(kind));
-    used.map(|kind| if room[kind] < DUST { 0.0 } else { room[kind] / vector[kind] }).reduce(f64::min)
+/// The largest multiple of `vector` that is within `available`, going by the resources that `counts`.
+fn multiple_within(vector: &Vector, available: &Vector, counts: impl Fn(usize) -> bool) -> Option<f64> {
+    let used = (0..vector.len()).filter(|&kind| vector[kind] > EPSILON && counts(kind));
+    used.map(|kind| if available[kind] < EPSILON { 0.0 } else { available[kind] / vector[kind] })
+        .reduce(f64::min)
 }
 
 impl Division<'_> {
@@ -162,19 +166,20 @@ impl Division<'_> {
         smallvec![0.0; self.kinds.len()]
     }
 
-    /// Nothing if the node neither holds nor wants anything.
-    fn party(&self, node: NodeId, stake_of: &impl Fn(FrameworkId) -> Stake) -> Option<Party> {
+    /// The node and all below it, before anything is divided; nothing if it neither holds nor wants anything.
+    fn claimant(&self, node: NodeId, demand_of: &impl Fn(FrameworkId) -> WaitingDemand) -> Option<Claimant> {
         let (mut floor, got, open) = (self.zero(), self.zero(), self.zero());
         let group = match &self.tree.nodes[node.0].body {
             Body::Group(group) => group,
             Body::Leaf(leaf) => {
-                let Stake { wanted, next } = stake_of(leaf.id);
-                let (head, demand) = ((leaf.priority, leaf.id), plus(self.tree.held(node), &wanted));
-                let party = Party { node, children: Vec::new(), head, demand, next, floor, got, open };
-                return Some(party).filter(|party| !party.demand.is_empty());
+                let WaitingDemand { wanted, next } = demand_of(leaf.id);
+                let head = (leaf.priority, leaf.id);
+                let demand = plus(self.tree.held(node), &wanted);
+                let claimant = Claimant { node, children: Vec::new(), head, demand, next, floor, got, open };
+                return Some(claimant).filter(|claimant| !claimant.demand.is_empty());
             }
         };
-        let children: Vec<_> = group.children.iter().filter_map(|&id| self.party(id, stake_of)).collect();
+        let children: Vec<_> = group.children.iter().filter_map(|&id| self.claimant(id, demand_of)).collect();
         let head =
             children.iter().map(|child| child.head).min_by_key(|&(priority, id)| (Reverse(priority), id))?;
         let demand = sum(children.iter().map(|child| &child.demand));
@@ -186,53 +191,58 @@ impl Division<'_> {
                 add(&mut floor, 1.0, &child.floor);
             }
         }
-        Some(Party { node, children, head, demand, next: None, floor, got, open })
+        Some(Claimant { node, children, head, demand, next: None, floor, got, open })
     }
 
-    /// Works out what the party and all below it could take of `room`.
-    fn open_up(&self, party: &mut Party, room: &Vector) {
-        let mut room = room.clone();
-        if party.children.is_empty() {
-            party.open =
-                zip_with(&self.vector(&party.demand), &party.got, |demand, got| (demand - got).max(0.0));
+    /// Works out what the claimant and all below it could take of `available`.
+    fn open_up(&self, claimant: &mut Claimant, available: &Vector) {
+        let mut available = available.clone();
+        if claimant.children.is_empty() {
+            claimant.open = zip_with(&self.vector(&claimant.demand), &claimant.got, |demand, got| {
+                (demand - got).max(0.0)
+            });
         } else {
-            for (kind, max) in self.tree.max(party.node) {
+            for (kind, max) in self.tree.max(claimant.node) {
                 if let Some(kind) = self.kinds.iter().position(|other| other == kind) {
-                    room[kind] = room[kind].min(max.as_f64() - party.got[kind]);
+                    available[kind] = available[kind].min(max.as_f64() - claimant.got[kind]);
                 }
             }
-            party.open = self.zero();
-            for child in &mut party.children {
-                self.open_up(child, &room);
-                add(&mut party.open, 1.0, &child.open);
+            claimant.open = self.zero();
+            for child in &mut claimant.children {
+                self.open_up(child, &available);
+                add(&mut claimant.open, 1.0, &child.open);
             }
         }
-        let part = multiple_within(&party.open, &room, |_| true).unwrap_or(0.0).min(1.0);
-        for open in &mut party.open {
+        let part = multiple_within(&claimant.open, &available, |_| true).unwrap_or(0.0).min(1.0);
+        for open in &mut claimant.open {
             *open *= part;
         }
     }
 
-    /// Divides `grant` below the party, and returns what is taken. `left` is what the cluster had to give.
-    fn give(&self, party: &mut Party, grant: &Vector, left: &Vector) -> Vector {
-        let mut taken = if party.children.is_empty() { grant.clone() } else { self.zero() };
-        let mut claims: Vec<_> = party.children.iter().map(|child| self.claim(child, left)).collect();
-        divide(&mut claims, &party.children, grant.clone());
-        for (child, claim) in party.children.iter_mut().zip(claims).filter(|(_, claim)| claim.part > 0.0) {
+    /// Divides `grant` below the claimant, and returns what is taken. `left` is what the cluster had to give.
+    fn give(&self, claimant: &mut Claimant, grant: &Vector, left: &Vector) -> Vector {
+        let mut taken = if claimant.children.is_empty() { grant.clone() } else { self.zero() };
+        let mut claims: Vec<_> = claimant.children.iter().map(|child| self.claim(child, left)).collect();
+        divide(&mut claims, &claimant.children, grant.clone());
+        for (child, claim) in claimant.children.iter_mut().zip(claims).filter(|(_, claim)| claim.part > 0.0) {
             let grant = child.open.iter().map(|open| open * claim.part).collect();
             add(&mut taken, 1.0, &self.give(child, &grant, left));
         }
-        add(&mut party.got, 1.0, &taken);
+        add(&mut claimant.got, 1.0, &taken);
         taken
     }
 
-    fn claim(&self, child: &Party, left: &Vector) -> Claim {
+    /// Asks the parent's order where a child stands, before and after it takes all that is open to it.
+    fn claim(&self, child: &Claimant, left: &Vector) -> Claim {
         let node = &self.tree.nodes[child.node.0];
         let settings = if let Body::Group(group) = &node.body { Some(&group.settings) } else { None };
         let ignores_exhausted = self.tree.is_evened(node);
         let turn = |usage: &Vector| {
-            let usage =
-                zip_with(usage, left, |used, left| if ignores_exhausted && left < DUST { 0.0 } else { used });
+            let usage = zip_with(
+                usage,
+                left,
+                |used, left| if ignores_exhausted && left < EPSILON { 0.0 } else { used },
+            );
             let usage = self.quantities(&usage);
             let seen = self.tree.child(node, &usage, (&child.demand, child.next.as_ref()), child.head);
             self.tree.settings(node.parent).order.rank(&seen, &self.tree.total)
@@ -250,47 +260,47 @@ impl Division<'_> {
         }
     }
 
-    fn record(&self, party: Party, shares: &mut Shares) {
-        let (held, share) = (self.tree.held(party.node).clone(), self.quantities(&party.got));
-        shares.nodes.insert(party.node, Entry { held, demand: party.demand, share });
-        for child in party.children {
+    fn record(&self, claimant: Claimant, shares: &mut Shares) {
+        let (held, share) = (self.tree.held(claimant.node).clone(), self.quantities(&claimant.got));
+        shares.nodes.insert(claimant.node, Entry { held, demand: claimant.demand, share });
+        for child in claimant.children {
             self.record(child, shares);
         }
     }
 }
 
 /// Sets each claim's part.
-fn divide(claims: &mut [Claim], children: &[Party], mut room: Vector) {
+fn divide(claims: &mut [Claim], children: &[Claimant], mut available: Vector) {
     let mut rising: Vec<_> = claims.iter_mut().zip(children.iter().map(|child| &child.open)).collect();
     rising.retain(|(_, open)| open.iter().any(|&open| open > 0.0));
     rising.sort_by(|(one, _), (other, _)| one.tier.cmp(&other.tier));
-    if !raise(&mut rising, &mut room, 1.0, |claim, level| claim.floor * level) {
+    if !raise(&mut rising, &mut available, 1.0, |claim, level| claim.floor * level) {
         return;
     }
     for tier in rising.chunk_by_mut(|(one, _), (other, _)| one.tier == other.tier) {
         let top = tier.iter().map(|(claim, _)| claim.shares.1).fold(0.0, f64::max);
         let part = |claim: &Claim, level: f64| (level - claim.shares.0) / (claim.shares.1 - claim.shares.0);
-        if !raise(tier, &mut room, top, part) {
+        if !raise(tier, &mut available, top, part) {
             return;
         }
     }
 }
 
-/// Finds the highest level, up to `top`, at which the parts fit in `room`, and takes them out of it. Says
+/// Finds the highest level, up to `top`, at which the parts fit in `available`, and takes them out of it. Says
 /// whether that was the top.
 fn raise(
     claims: &mut [(&mut Claim, &Vector)],
-    room: &mut Vector,
+    available: &mut Vector,
     top: f64,
     part: impl Fn(&Claim, f64) -> f64,
 ) -> bool {
     let rise = |claim: &Claim, level| (part(claim, level).min(1.0) - claim.part).max(0.0);
     let fits = |level: f64| {
-        let mut left = room.clone();
+        let mut left = available.clone();
         for (claim, open) in claims.iter() {
             add(&mut left, -rise(claim, level), open);
         }
-        left.iter().zip(&*room).all(|(left, room)| *left >= -1e-12 * room.abs().max(1.0))
+        left.iter().zip(&*available).all(|(left, available)| *left >= -1e-12 * available.abs().max(1.0))
     };
     // Positive floats are in the order of their bits, so this ends on the exact one, however small it is.
     let (mut low, mut high) = (if fits(top) { top.to_bits() } else { 0 }, top.to_bits());
@@ -304,10 +314,10 @@ fn raise(
     }
     for (claim, open) in claims {
         let rise = rise(claim, f64::from_bits(low));
-        add(room, -rise, open);
+        add(available, -rise, open);
         claim.part += rise;
     }
-    for amount in room {
+    for amount in available {
         *amount = amount.max(0.0);
     }
     low == top.to_bits()

@@ -22,25 +22,27 @@ pub(crate) struct SubtreeDemand {
     pub(crate) wanted: Quantities,
     /// The shape of the task that would be next; nothing for an open framework.
     pub(crate) next: Option<Quantities>,
-    /// Any task of it would need at least this.
+    /// The least that any of the waiting tasks needs.
     pub(crate) least: Quantities,
-    /// Since when it has waited for that.
+    /// Since when the next task has waited.
     pub(crate) since: Time,
-    /// The room that has been gathered for it. Those that it came from hold less for that, and would soon be
+    /// The capacity that has been gathered for it. Those that it came from hold less for that, and would soon be
     /// ahead and take it back; so the waiter counts as holding as much less.
     pub(crate) gathered: Quantities,
 }
 
+/// What puts a child ahead of or behind its siblings, whatever the order says. The first variant goes first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Class {
-    /// With how much of it the child holds.
+    /// Below its minimum, with the fraction of that which the child holds.
     BelowMinimum(Ratio),
-    /// Likewise, for a minimum that is a part of its parent's fair share.
+    /// Below a minimum that is a part of its parent's fair share, with the fraction of that which the child holds.
     BelowPartOfShare(Ratio),
     Ordinary,
     Weightless,
 }
 
+/// A child's place in its parent's queue. The fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     class: Class,
@@ -52,14 +54,14 @@ struct Key {
     label: Label,
 }
 
-/// It is large, so a node and its parent's queue share it. Two are compared by their keys.
+/// A child in its parent's queue. It is large, so the node and the queue share it. Two are compared by their keys.
 pub(super) struct QueueEntry {
     key: Key,
-    appetite: SubtreeDemand,
-    /// The framework that is next in it.
+    pending: SubtreeDemand,
+    /// The framework whose turn it is within the child.
     head: (Priority, FrameworkId),
     /// How much it holds of a minimum that it is below, if that counts for a parent that has none.
-    lends_need: Option<Ratio>,
+    lends_shortfall: Option<Ratio>,
     contribution: Option<Contribution>,
 }
 
@@ -95,20 +97,20 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    fn insert(&mut self, standing: &Arc<QueueEntry>) {
-        self.children.insert(standing.clone());
-        self.wanted += &standing.appetite.wanted;
-        self.least_needs.add(standing.appetite.least.clone());
-        if let Some(part) = &standing.contribution {
+    fn insert(&mut self, entry: &Arc<QueueEntry>) {
+        self.children.insert(entry.clone());
+        self.wanted += &entry.pending.wanted;
+        self.least_needs.add(entry.pending.least.clone());
+        if let Some(part) = &entry.contribution {
             self.balance.add(part);
         }
     }
 
-    fn remove(&mut self, standing: &QueueEntry) {
-        self.children.remove(standing);
-        self.wanted -= &standing.appetite.wanted;
-        self.least_needs.remove(standing.appetite.least.clone());
-        if let Some(part) = &standing.contribution {
+    fn remove(&mut self, entry: &QueueEntry) {
+        self.children.remove(entry);
+        self.wanted -= &entry.pending.wanted;
+        self.least_needs.remove(entry.pending.least.clone());
+        if let Some(part) = &entry.contribution {
             self.balance.remove(part);
         }
     }
@@ -117,10 +119,10 @@ impl Queue {
         self.least_needs.keys().cloned().reduce(|one, other| least(&one, &other)).unwrap_or_default()
     }
 
-    pub(super) fn is_sum_of<'a>(&self, standings: impl Iterator<Item = &'a Arc<QueueEntry>>) -> bool {
+    pub(super) fn is_sum_of<'a>(&self, entries: impl Iterator<Item = &'a Arc<QueueEntry>>) -> bool {
         let mut sum = Queue::default();
-        for standing in standings {
-            sum.insert(standing);
+        for entry in entries {
+            sum.insert(entry);
         }
         sum.children == self.children
             && sum.wanted == self.wanted
@@ -130,11 +132,11 @@ impl Queue {
 }
 
 impl Tree {
-    /// With none, the framework is out of the order.
-    pub(crate) fn set_appetite(&mut self, id: NodeId, appetite: Option<SubtreeDemand>) {
+    /// Says what a framework waits for. With nothing, it is out of the order.
+    pub(crate) fn set_demand(&mut self, id: NodeId, pending: Option<SubtreeDemand>) {
         let leaf = self.leaf_mut(id);
-        if leaf.appetite != appetite {
-            leaf.appetite = appetite;
+        if leaf.pending != pending {
+            leaf.pending = pending;
             self.touch(id);
         }
     }
@@ -143,8 +145,8 @@ impl Tree {
     pub(crate) fn next(&mut self, exhausted: Vec<Kind>) -> Option<FrameworkId> {
         if exhausted != self.exhausted {
             self.exhausted = exhausted;
-            let standing = self.groups.values().filter(|id| self.nodes[id.0].standing.is_some());
-            for id in standing.copied().collect::<Vec<_>>() {
+            let queued = self.groups.values().filter(|id| self.nodes[id.0].entry.is_some());
+            for id in queued.copied().collect::<Vec<_>>() {
                 self.touch(id);
             }
         }
@@ -157,95 +159,99 @@ impl Tree {
         Some(self.group(ROOT).queue.children.first()?.head.1)
     }
 
+    /// Gives a node a new entry in its parent's queue.
     fn rank(&mut self, id: NodeId) {
-        let (stood, parent) = (self.withdraw(id), self.nodes[id.0].parent);
-        let standing = self.standing(&self.nodes[id.0]);
-        if stood || standing.is_some() {
+        let was_queued = self.withdraw(id);
+        let parent = self.nodes[id.0].parent;
+        let entry = self.queue_entry(&self.nodes[id.0]);
+        if was_queued || entry.is_some() {
             self.touch(parent);
         }
-        if let Some(standing) = &standing {
-            self.group_mut(parent).queue.insert(standing);
+        if let Some(entry) = &entry {
+            self.group_mut(parent).queue.insert(entry);
         }
-        self.nodes[id.0].standing = standing;
+        self.nodes[id.0].entry = entry;
     }
 
     /// Takes the node out of its parent's queue, and says whether it was there.
     pub(super) fn withdraw(&mut self, id: NodeId) -> bool {
         let node = &mut self.nodes[id.0];
-        let (Some(standing), parent) = (node.standing.take(), node.parent) else { return false };
-        self.group_mut(parent).queue.remove(&standing);
+        let Some(entry) = node.entry.take() else { return false };
+        let parent = node.parent;
+        self.group_mut(parent).queue.remove(&entry);
         true
     }
 
-    /// Nothing if the node wants nothing, or if its limits would turn every framework in it away.
-    fn standing(&self, node: &Node) -> Option<Arc<QueueEntry>> {
-        let (appetite, head, usage, need_below) = match &node.body {
-            Body::Leaf(leaf) => (leaf.appetite.clone()?, (leaf.priority, leaf.id), node.held.clone(), None),
+    /// The node's entry; nothing if it wants nothing, or if its limits would turn every framework in it away.
+    fn queue_entry(&self, node: &Node) -> Option<Arc<QueueEntry>> {
+        let (pending, head, usage, shortfall_below) = match &node.body {
+            Body::Leaf(leaf) => (leaf.pending.clone()?, (leaf.priority, leaf.id), node.held.clone(), None),
             Body::Group(group) => {
                 let first = group.queue.children.first()?;
                 let least = group.queue.least_need();
                 if self.is_full(node, &least) {
                     return None;
                 }
-                let (lowest, next) = (first.contribution.as_ref(), first.appetite.next.as_ref());
+                let (lowest, next) = (first.contribution.as_ref(), first.pending.next.as_ref());
                 let usage = if self.is_evened(node) {
                     group.queue.balance.evened(&node.held, lowest, next, &self.total, &self.exhausted)
                 } else {
                     node.held.clone()
                 };
-                let appetite =
-                    SubtreeDemand { wanted: group.queue.wanted.clone(), least, ..first.appetite.clone() };
-                (appetite, first.head, usage, first.lends_need)
+                let pending =
+                    SubtreeDemand { wanted: group.queue.wanted.clone(), least, ..first.pending.clone() };
+                (pending, first.head, usage, first.lends_shortfall)
             }
         };
-        let demand = plus(&node.held, &appetite.wanted);
-        let (class, lends_need, has_minimum) = self.class(node, &demand, appetite.next.as_ref(), need_below);
+        let demand = plus(&node.held, &pending.wanted);
+        let (class, lends_shortfall, has_minimum) =
+            self.class(node, &demand, pending.next.as_ref(), shortfall_below);
 
         let order = &self.group(node.parent).settings.order;
-        let child = self.child(node, &usage, (&demand, appetite.next.as_ref()), head);
+        let child = self.child(node, &usage, (&demand, pending.next.as_ref()), head);
         let is_scaled = order.evens_shares() && !has_minimum && class == Class::Ordinary;
         let contribution = is_scaled.then(|| Contribution::new(&child, &node.held, &self.total));
-        let turn = order.rank(&Child { usage: &minus(&usage, &appetite.gathered), ..child }, &self.total);
+        let turn = order.rank(&Child { usage: &minus(&usage, &pending.gathered), ..child }, &self.total);
         let key = Key {
             class,
             rank: turn.rank,
             share: turn.share,
-            has_gathered_nothing: appetite.gathered.is_empty(),
-            since: appetite.since,
+            has_gathered_nothing: pending.gathered.is_empty(),
+            since: pending.since,
             tie: turn.tie,
             label: node.label.clone(),
         };
-        Some(Arc::new(QueueEntry { key, appetite, head, lends_need, contribution }))
+        Some(Arc::new(QueueEntry { key, pending, head, lends_shortfall, contribution }))
     }
 
-    /// Whether it is a pool that is ranked by dominant shares, and ranks by them too. See [`super::balance`].
+    /// Whether the node is a pool that is ranked by dominant shares, and ranks by them too. See [`super::balance`].
     pub(super) fn is_evened(&self, node: &Node) -> bool {
         matches!(&node.body, Body::Group(group) if group.settings.order.evens_shares())
             && self.settings(node.parent).order.evens_shares()
     }
 
-    /// With the need that it passes up, and whether it has a minimum.
+    /// The node's class, the shortfall that it passes up to its parent, and whether it has a minimum.
     fn class(
         &self,
         node: &Node,
         demand: &Quantities,
         next: Option<&Quantities>,
-        need_below: Option<Ratio>,
+        shortfall_below: Option<Ratio>,
     ) -> (Class, Option<Ratio>, bool) {
         let Body::Group(group) = &node.body else { return (Class::Ordinary, None, false) };
         let has_minimum = group.settings.min.is_some();
-        let need = if has_minimum {
+        let shortfall = if has_minimum {
             part_of_minimum(&node.held, &group.bounds.min, demand, next.unwrap_or(&self.total))
         } else {
-            need_below
+            shortfall_below
         };
-        let class = match need {
+        let class = match shortfall {
             Some(part) if group.bounds.follows_parents_share => Class::BelowPartOfShare(part),
             Some(part) => Class::BelowMinimum(part),
             None if group.settings.weight == Amount::ZERO => Class::Weightless,
             None => Class::Ordinary,
         };
-        (class, need.filter(|_| !group.bounds.follows_parents_share), has_minimum)
+        (class, shortfall.filter(|_| !group.bounds.follows_parents_share), has_minimum)
     }
 
     /// The node as its parent's order sees it.

@@ -11,18 +11,19 @@ use crate::amounts::{capped, plus};
 /// The users of a pool's own frameworks.
 #[derive(Default)]
 pub(super) struct Users {
-    each: BTreeMap<User, UserUse>,
-    /// How many of them want more.
+    each: BTreeMap<User, UserUsage>,
+    /// How many of the users want more.
     active: u64,
 }
 
+/// What one user holds of a pool, and how many of the user's frameworks want more.
 #[derive(Default)]
-pub(super) struct UserUse {
+pub(super) struct UserUsage {
     pub(super) held: Quantities,
     active_frameworks: usize,
 }
 
-/// Never nothing, so that a user may always have one task.
+/// Multiplies an amount. The product is never zero, so that a user may always have one task.
 fn times(amount: Amount, factor: f64) -> Amount {
     Amount::from_milli((amount.milli() as f64 * factor).round().max(1.0) as u64)
 }
@@ -43,8 +44,9 @@ impl Tree {
         self.user_limit_beside(framework, request, &Quantities::default())
     }
 
+    /// The limit on its user that keeps a framework from `request`, if that user is about to get `promised` too.
+    ///
     /// A user that is below the limit may take one more task, however large: none is shut out by its size.
-    /// `promised` is what the user is about to get beside it.
     pub(crate) fn user_limit_beside(
         &self,
         framework: NodeId,
@@ -60,7 +62,8 @@ impl Tree {
     /// For each limited resource in `request`, what the framework's user holds in its pool, and may.
     fn user_limits(&self, framework: NodeId, request: &Quantities) -> Vec<(Kind, Amount, Amount)> {
         let node = &self.nodes[framework.0];
-        let (own_group, users) = (&self.nodes[node.parent.0], &self.group(node.parent).users);
+        let own_group = &self.nodes[node.parent.0];
+        let users = &self.group(node.parent).users;
         let pool = self.group(own_group.parent);
         let (Some(rule), Body::Leaf(leaf)) = (pool.settings.user_limit, &node.body) else {
             return Vec::new();
@@ -76,9 +79,10 @@ impl Tree {
     }
 
     /// What the framework's user may still take, under the limits that would not rise if the cluster grew.
-    pub(crate) fn fixed_user_room(&self, framework: NodeId) -> impl Iterator<Item = (Kind, Amount)> {
+    pub(crate) fn fixed_user_headroom(&self, framework: NodeId) -> impl Iterator<Item = (Kind, Amount)> {
         let node = &self.nodes[framework.0];
-        let (users, pool) = (&self.group(node.parent).users, self.group(self.nodes[node.parent.0].parent));
+        let users = &self.group(node.parent).users;
+        let pool = self.group(self.nodes[node.parent.0].parent);
         let user = if let Body::Leaf(leaf) = &node.body { users.each.get(&leaf.user) } else { None };
         let factor = pool.settings.user_limit.and_then(|rule| rule.factor);
         let guarantee = pool.settings.min.as_ref().or(pool.settings.max.as_ref());
@@ -88,7 +92,7 @@ impl Tree {
         })
     }
 
-    /// The most that one user may ever hold of a pool's own frameworks' room.
+    /// The most that one user may ever hold of a pool's own frameworks' capacity.
     pub(crate) fn user_ceiling(&self, pool: NodeId) -> impl Iterator<Item = (Kind, Amount)> {
         let pool = self.group(pool);
         let factor = pool.settings.user_limit.and_then(|rule| rule.factor);
@@ -98,7 +102,7 @@ impl Tree {
     /// Whether the group's own limits let nobody in it have a task that needs `least`.
     pub(super) fn is_full(&self, node: &Node, least: &Quantities) -> bool {
         let Body::Group(group) = &node.body else { return false };
-        let is_at_ceiling = |user: &UserUse| {
+        let is_at_ceiling = |user: &UserUsage| {
             self.user_ceiling(node.parent)
                 .any(|(kind, most)| least.get(&kind) > Amount::ZERO && user.held.get(&kind) >= most)
         };
@@ -109,13 +113,13 @@ impl Tree {
     }
 
     /// As much of `request` as both the maximums and the limit on its user allow.
-    pub(crate) fn allowance(&self, framework: NodeId, request: &Quantities) -> Quantities {
+    pub(crate) fn within_limits(&self, framework: NodeId, request: &Quantities) -> Quantities {
         let allowed = self.headroom(framework, request);
         let limits = self.user_limits(framework, &allowed).into_iter();
         capped(&allowed, limits.map(|(kind, held, limit)| (kind, limit - held)))
     }
 
-    /// Says whether the number of users that want more of its pool has fallen.
+    /// Notes whether a framework wants more, and says whether fewer users of its pool now do.
     pub(crate) fn set_active(&mut self, framework: NodeId, is_active: bool) -> bool {
         let was_active = std::mem::replace(&mut self.leaf_mut(framework).is_active, is_active);
         was_active != is_active
@@ -125,8 +129,8 @@ impl Tree {
             })
     }
 
-    /// Says whether the user has stopped wanting more.
-    pub(super) fn update_user(&mut self, framework: NodeId, update: impl FnOnce(&mut UserUse)) -> bool {
+    /// Changes the record of a framework's user, and says whether the user has stopped wanting more.
+    pub(super) fn update_user(&mut self, framework: NodeId, update: impl FnOnce(&mut UserUsage)) -> bool {
         let (group, own) = (self.nodes[framework.0].parent.0, framework.0);
         let Some((Node { body: Body::Group(group), .. }, Node { body: Body::Leaf(leaf), .. })) =
             self.nodes.get2_mut(group, own)

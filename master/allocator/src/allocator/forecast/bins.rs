@@ -1,4 +1,4 @@
-//! Agents' room, as it is filled on trial.
+//! Agents' capacity, as it is filled on trial.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ const MOST_STEPS: usize = 2_000_000;
 pub(super) struct Item<'a> {
     pub(super) shape: &'a Resources,
     /// Only its constraints and its version count.
-    pub(super) need: &'a Requirements,
+    pub(super) requirements: &'a Requirements,
     pub(super) owner: &'a FrameworkSpec,
 }
 
@@ -28,9 +28,12 @@ impl Item<'_> {
         self.times_in(capacity, capacity.quantities(), account)
     }
 
-    fn times_in(&self, room: &Resources, amounts: &Quantities, account: &Account) -> u64 {
+    fn times_in(&self, available: &Resources, amounts: &Quantities, account: &Account) -> u64 {
         let spec = &account.spec;
-        if !(room.contains(self.shape) && spec.serves(&self.owner.user) && self.need.admits(spec)) {
+        if !(available.contains(self.shape)
+            && spec.serves(&self.owner.user)
+            && self.requirements.admits(spec))
+        {
             return 0;
         }
         let times = times_within(self.shape.quantities(), amounts);
@@ -38,14 +41,15 @@ impl Item<'_> {
     }
 }
 
+/// One agent or future worker, with what would be free on it.
 pub(super) struct Bin<'a> {
-    /// Nothing for a worker that has yet to join.
+    /// The agent; nothing for a worker that has yet to join.
     pub(super) agent: Option<AgentId>,
     pub(super) account: &'a Account,
     pub(super) free: Resources,
-    /// By the tasks that really run there.
+    /// What the tasks that really run there use.
     pub(super) used: Quantities,
-    /// Further tasks are meant for it.
+    /// Whether further tasks are meant for the bin.
     pub(super) is_claimed: bool,
 }
 
@@ -56,7 +60,7 @@ impl<'a> Bin<'a> {
     }
 
     /// How many more of these tasks it could take.
-    pub(super) fn room_for(&self, item: Item<'_>) -> u64 {
+    pub(super) fn free_slots(&self, item: Item<'_>) -> u64 {
         let amounts =
             minus(self.free.quantities(), self.account.withheld(Some(&item.owner.pool)).quantities());
         item.times_in(&self.free, &amounts, self.account)
@@ -64,7 +68,7 @@ impl<'a> Bin<'a> {
 
     /// Puts in up to `most` tasks, and says how many.
     pub(super) fn fill(&mut self, item: Item<'_>, most: u64) -> u64 {
-        let count = self.room_for(item).min(most);
+        let count = self.free_slots(item).min(most);
         let times = |(kind, each): (_, Amount)| (kind, Amount::from_milli(each.milli() * count));
         match count {
             0 => return 0,
@@ -79,9 +83,9 @@ impl<'a> Bin<'a> {
 /// Bins that are filled first-fit.
 pub(super) struct Bins<'a> {
     pub(super) all: Vec<Bin<'a>>,
-    /// The indexes of those that are worth a look.
+    /// The indexes of the bins that are worth a look.
     open: Vec<usize>,
-    /// For each shape, how many of the first open bins are known to have no room for it.
+    /// For each shape, how many of the first open bins are known to have no capacity for it.
     full: BTreeMap<Resources, usize>,
     steps: usize,
 }
@@ -91,7 +95,7 @@ impl<'a> Bins<'a> {
         Bins { open: (0..all.len()).collect(), all, full: BTreeMap::new(), steps: 0 }
     }
 
-    /// Before any is filled: passes over those that lack what every task needs.
+    /// Passes over the bins that lack what every task needs. Call it before any is filled.
     pub(super) fn pass_over_below(&mut self, least: &Quantities) {
         self.open.retain(|&index| self.all[index].free.quantities().contains(least));
     }

@@ -1,4 +1,4 @@
-//! Finding room for pending tasks: on the agents that there are, on draining workers, and then on new ones.
+//! Finding capacity for pending tasks: on the agents that there are, on draining workers, and then on new ones.
 
 use std::cmp::Reverse;
 
@@ -6,12 +6,13 @@ use tender_protocol::messages::autoscale::Group;
 use tender_protocol::{Quantities, Waiting};
 
 use super::bins::{Bin, Bins, Item};
-use super::wishes::PendingDemand;
+use super::pending::PendingDemand;
 use super::{Forecast, WorkerGroup};
 use crate::account::Account;
 use crate::amounts::{add_tasks, largest_fraction, least};
 use crate::policy::Ratio;
 
+/// The bins of one forecast, as workers are added to them.
 pub(super) struct Growth<'a> {
     groups: &'a [WorkerGroup; 2],
     templates: &'a [Option<Account>; 2],
@@ -32,19 +33,24 @@ impl<'a> Growth<'a> {
         Growth { groups, templates, bins, draining, added: [0; 2] }
     }
 
-    /// Gives the bins, with the new ones at the end.
-    pub(super) fn meet(mut self, wishes: &[PendingDemand<'_>], forecast: &mut Forecast) -> Vec<Bin<'a>> {
-        let shapes =
-            wishes.iter().flat_map(|wish| &wish.members).map(|(item, _)| item.shape.quantities().clone());
+    /// Packs the demands, and returns the bins with the new ones at the end.
+    pub(super) fn meet(mut self, demands: &[PendingDemand<'_>], forecast: &mut Forecast) -> Vec<Bin<'a>> {
+        let shapes = demands
+            .iter()
+            .flat_map(|demand| &demand.members)
+            .map(|(item, _)| item.shape.quantities().clone());
         self.bins.pass_over_below(&shapes.reduce(|one, other| least(&one, &other)).unwrap_or_default());
-        for wish in wishes {
-            self.make_room(wish, forecast);
+        for demand in demands {
+            self.make_room(demand, forecast);
         }
         self.bins.all
     }
 
     fn templates(&self) -> impl Iterator<Item = (Group, &'a Account)> + use<'a> {
-        Group::ALL.into_iter().zip(self.templates).filter_map(|(group, it)| Some((group, it.as_ref()?)))
+        Group::ALL
+            .into_iter()
+            .zip(self.templates)
+            .filter_map(|(group, template)| Some((group, template.as_ref()?)))
     }
 
     /// How many more workers the group may start, beside those that this forecast has added.
@@ -55,20 +61,25 @@ impl<'a> Growth<'a> {
     /// How much of a worker one task fills.
     pub(super) fn size_of(&self, item: Item<'_>) -> Option<Ratio> {
         let shape = item.shape.quantities();
-        self.templates().map(|(_, it)| largest_fraction(shape, it.spec.total.quantities(), shape)).min()
+        self.templates()
+            .map(|(_, template)| largest_fraction(shape, template.spec.total.quantities(), shape))
+            .min()
     }
 
     /// Whether a worker could hold such a task. A gang must fit whole in the cluster at its largest.
-    pub(super) fn could_hold(&self, wish: &PendingDemand<'_>) -> bool {
-        let workers =
-            || self.templates().map(|(_, it)| it).chain(self.draining.iter().map(|bin| bin.account));
-        let suits_a_worker = |&(item, _): &(Item<'_>, u64)| workers().any(|it| item.capacity_of(it) > 0);
-        wish.members.iter().any(suits_a_worker) && (!wish.is_gang || self.could_hold_whole(wish))
+    pub(super) fn could_hold(&self, demand: &PendingDemand<'_>) -> bool {
+        let workers = || {
+            self.templates().map(|(_, template)| template).chain(self.draining.iter().map(|bin| bin.account))
+        };
+        let suits_a_worker =
+            |&(item, _): &(Item<'_>, u64)| workers().any(|worker| item.capacity_of(worker) > 0);
+        demand.members.iter().any(suits_a_worker) && (!demand.is_gang || self.could_hold_whole(demand))
     }
 
     fn could_hold_whole(&self, gang: &PendingDemand<'_>) -> bool {
         let agents = || {
-            let new = self.templates().map(|(group, it)| (it, self.groups[group as usize].addable));
+            let new =
+                self.templates().map(|(group, template)| (template, self.groups[group as usize].addable));
             new.chain(self.bins.all.iter().chain(&self.draining).map(|bin| (bin.account, 1)))
         };
         let has_places = |&(item, count): &(Item<'_>, u64)| {
@@ -89,11 +100,12 @@ impl<'a> Growth<'a> {
             })
     }
 
-    fn make_room(&mut self, wish: &PendingDemand<'_>, forecast: &mut Forecast) {
-        for &(item, count) in &wish.members {
+    /// Packs one demand, adding workers as far as the maximums allow, and counts those that are lacking.
+    fn make_room(&mut self, demand: &PendingDemand<'_>, forecast: &mut Forecast) {
+        for &(item, count) in &demand.members {
             let mut left = self.bins.fill(item, count, |_| true);
             // New workers would stand idle until other tasks had made room for the rest of the gang.
-            let is_futile = wish.is_gang && left > self.room_to_be_had(item);
+            let is_futile = demand.is_gang && left > self.obtainable_slots(item);
             while left > 0 && !is_futile && !self.bins.is_exhausted() {
                 let Some((mut bin, places)) = self.next_bin(item, forecast) else { break };
                 bin.fill(item, left);
@@ -101,7 +113,7 @@ impl<'a> Growth<'a> {
                 self.bins.push(bin);
             }
             if left < count && !is_futile {
-                forecast.prospects.insert(wish.framework, Waiting::ForWorkers);
+                forecast.prospects.insert(demand.framework, Waiting::ForWorkers);
             }
             let most = |could_grow: bool| {
                 let suits = |&(group, _): &(Group, _)| !could_grow || self.groups[group as usize].addable > 0;
@@ -115,25 +127,26 @@ impl<'a> Growth<'a> {
             };
             *tally = tally.saturating_add(most.map_or(0, |most| left.div_ceil(most)));
         }
-        if wish.is_gang && forecast.for_gang == 0 {
+        if demand.is_gang && forecast.for_gang == 0 {
             forecast.for_gang = forecast.additions.len() as u64;
         }
     }
 
-    /// On draining workers, and on those that can still be added.
-    fn room_to_be_had(&self, item: Item<'_>) -> u64 {
+    /// How many such tasks fit on draining workers, and on those that can still be added.
+    fn obtainable_slots(&self, item: Item<'_>) -> u64 {
         let new = self
             .templates()
-            .map(|(group, it)| item.capacity_of(it).saturating_mul(self.still_addable(group)));
+            .map(|(group, template)| item.capacity_of(template).saturating_mul(self.still_addable(group)));
         new.chain(self.draining.iter().map(|bin| item.capacity_of(bin.account))).fold(0, u64::saturating_add)
     }
 
-    /// With how many of the tasks it is for. A draining worker whose own tasks are in the way is the last resort.
+    /// Recalls or adds a worker, and says for how many of the tasks. A draining worker whose own tasks are in the way
+    /// is the last resort.
     fn next_bin(&mut self, item: Item<'_>, forecast: &mut Forecast) -> Option<(Bin<'a>, u64)> {
-        let with_room = self.draining.iter().rposition(|bin| bin.room_for(item) > 0);
-        let ready = with_room.map(|index| self.draining.remove(index)).or_else(|| self.add(item, forecast));
+        let with_slots = self.draining.iter().rposition(|bin| bin.free_slots(item) > 0);
+        let ready = with_slots.map(|index| self.draining.remove(index)).or_else(|| self.add(item, forecast));
         let (places, bin) = match ready {
-            Some(bin) => (bin.room_for(item), bin),
+            Some(bin) => (bin.free_slots(item), bin),
             None => {
                 let index = self.draining.iter().rposition(|bin| item.capacity_of(bin.account) > 0)?;
                 (item.capacity_of(self.draining[index].account), self.draining.remove(index))
@@ -145,7 +158,7 @@ impl<'a> Growth<'a> {
         Some((bin, places.max(1)))
     }
 
-    /// Of the groups that suit and have room, it takes the one that is furthest behind its weight.
+    /// Adds a worker to the group that is furthest behind its weight, of those that suit and may grow.
     fn add(&mut self, item: Item<'_>, forecast: &mut Forecast) -> Option<Bin<'a>> {
         let is_open = |&(group, template): &(Group, &Account)| {
             self.still_addable(group) > 0 && item.capacity_of(template) > 0

@@ -1,10 +1,10 @@
 //! How many workers the demand needs, and which could go. It is worked out by packing tasks, on trial, into
-//! copies of the agents' room and into workers that do not exist yet.
+//! copies of the agents' capacity and into workers that do not exist yet.
 
 mod bins;
 mod growth;
+mod pending;
 mod shrinking;
-mod wishes;
 
 use std::collections::BTreeMap;
 
@@ -20,9 +20,9 @@ use growth::Growth;
 
 /// The workers that there are, and those that there could be.
 pub struct Fleet {
-    /// In the order of [`Group::ALL`].
+    /// The groups, in the order of [`Group::ALL`].
     pub groups: [WorkerGroup; 2],
-    /// Those that have joined. Any other agent stays whatever happens.
+    /// The workers that have joined. Any other agent stays whatever happens.
     pub workers: BTreeMap<AgentId, (Group, Tenancy)>,
     /// Whether a worker is spare only if it is idle, and not already if its tasks would fit elsewhere.
     pub removes_only_idle: bool,
@@ -30,28 +30,28 @@ pub struct Fleet {
 
 /// Workers of one size.
 pub struct WorkerGroup {
-    /// What a new one would be. Nothing if the group can have none.
+    /// What a new worker would be; nothing if the group can have none.
     pub template: Option<AgentSpec>,
-    /// Its part of the workers. With none, it gets only those that the other group cannot.
+    /// The group's part of the workers. With none, it gets only those that the other group cannot.
     pub weight: u64,
-    /// How many are up or starting.
+    /// How many workers are up or starting.
     pub count: u64,
-    /// How many of those are starting.
+    /// How many workers are starting.
     pub starting: u64,
-    /// How many more it may start.
+    /// How many more workers the group may start.
     pub addable: u64,
-    /// How many it may lose.
+    /// How many workers the group may lose.
     pub removable: u64,
 }
 
 /// Whether a worker may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tenancy {
-    /// It may.
+    /// The worker may be removed.
     Removable,
-    /// It must stay.
+    /// The worker must stay.
     Pinned,
-    /// It is going, but can be taken back.
+    /// The worker is going, but can be taken back.
     Draining,
 }
 
@@ -62,23 +62,23 @@ pub struct Forecast {
     pub pending: Quantities,
     /// How many tasks do not count, because a limit holds them back.
     pub blocked: u64,
-    /// How many do not, because no worker could hold them.
+    /// How many tasks do not count, because no worker could hold them.
     pub unfit: u64,
     /// What the frameworks that no present agent suits can expect.
     pub prospects: BTreeMap<FrameworkId, Waiting>,
     /// The draining workers that are needed again.
     pub recalled: Vec<AgentId>,
-    /// How many workers are lacking beside those, of groups that have room for at least one.
+    /// How many workers are lacking beside the recalled ones, of groups that may add at least one.
     pub lacking: u64,
-    /// How many more are lacking, which the maximums rule out altogether.
+    /// How many more workers are lacking, which the maximums rule out altogether.
     pub out_of_reach: u64,
-    /// The lacking ones that the maximums allow, the most urgent first.
+    /// The groups of the lacking workers that the maximums allow, the most urgent first.
     pub additions: Vec<Group>,
     /// How many of the first additions one gang needs, which has no use for fewer.
     pub for_gang: u64,
     /// How many workers are not needed, whatever the minimums.
     pub spare: u64,
-    /// Those of them that the minimums let go, the first to go first.
+    /// The spare workers that the minimums let go, the first to go first.
     pub leavers: Vec<AgentId>,
 }
 
@@ -115,13 +115,13 @@ impl Query<'_> {
         }
 
         let growth = Growth::new(&fleet.groups, &templates, Bins::new(bins), draining);
-        let (wishes, mut forecast) = self.wishes(&growth, now);
-        let mut bins = Bins::new(growth.meet(&wishes, &mut forecast));
+        let (demands, mut forecast) = self.pending_demands(&growth, now);
+        let mut bins = Bins::new(growth.meet(&demands, &mut forecast));
         self.find_spare(&mut bins, fleet, tasks_on, &mut forecast);
         forecast
     }
 
-    /// Room that is held for a waiting task is free, as that task is packed too. So is room that is offered to a
+    /// Capacity that is held for a waiting task is free, as that task is packed too. So is capacity that is offered to a
     /// framework which gives no sign of wanting it.
     fn bin<'a>(&self, agent: AgentId, account: &'a Account, now: Time) -> Bin<'a> {
         let mut bin = Bin { agent: Some(agent), used: account.total_used(), ..Bin::empty(account) };

@@ -12,7 +12,8 @@ use crate::account::Account;
 use crate::amounts::largest_fraction;
 use crate::shapes::{Requirements, names_something};
 
-/// The lowest goes first: the idle before the busy, secondaries before primaries, then the emptiest and the newest.
+/// A worker's place in the order of removal: the idle before the busy, secondaries before primaries, then the
+/// emptiest and the newest.
 pub(super) fn turn_to_go(bin: &Bin<'_>, fleet: &Fleet) -> impl Ord + use<> {
     let group = removable(bin, fleet).map(|(_, group)| group);
     let load = largest_fraction(&bin.used, bin.account.spec.total.quantities(), &bin.used);
@@ -25,7 +26,7 @@ fn removable(bin: &Bin<'_>, fleet: &Fleet) -> Option<(AgentId, Group)> {
 }
 
 impl Allocator {
-    /// The bins are in the reverse order of [`turn_to_go`].
+    /// Adds the workers that could go to the forecast. The bins are in the reverse order of [`turn_to_go`].
     pub(super) fn find_spare<'a, Tasks: Iterator<Item = (FrameworkId, &'a Resources)>>(
         &self,
         bins: &mut Bins<'_>,
@@ -33,7 +34,7 @@ impl Allocator {
         tasks_on: impl Fn(AgentId) -> Tasks,
         forecast: &mut Forecast,
     ) {
-        // While tasks wait, any room that moving others would use is better left to them.
+        // While tasks wait, any capacity that moving others would use is better left to them.
         let may_move = !fleet.removes_only_idle
             && (forecast.lacking, forecast.out_of_reach) == (0, 0)
             && forecast.recalled.is_empty();
@@ -60,18 +61,24 @@ impl Allocator {
         forecast.spare = (forecast.leavers.len() + bins.all.iter().filter(is_kept_idle).count()) as u64;
     }
 
+    /// Packs a running task into another bin, and says whether it fits.
+    ///
     /// Which demand a task came from is not known. So it must meet all of its framework's, and with none of those,
     /// find an agent with the same attributes that is no older.
     fn move_task(&self, id: FrameworkId, held: &Resources, from: &Account, bins: &mut Bins<'_>) -> bool {
         let Some(framework) = self.frameworks.get(&id).filter(|_| !held.is_empty()) else { return true };
-        let all = || framework.wants.values().map(|want| self.shapes.need(want.shape));
-        let constraints = all().flat_map(|need| need.constraints.clone()).collect();
-        let is_known = all().any(|need| need.task.is_some());
-        let keeps_names = all().flat_map(|need| &need.task).any(names_something);
+        let all = || framework.demands.values().map(|declared| self.shapes.requirements(declared.shape));
+        let constraints = all().flat_map(|requirements| requirements.constraints.clone()).collect();
+        let is_known = all().any(|requirements| requirements.task.is_some());
+        let keeps_names = all().flat_map(|requirements| &requirements.task).any(names_something);
         let shape = if keeps_names { held.clone() } else { held.quantities().clone().into() };
-        let version = all().map(|need| need.version).max().filter(|_| is_known).unwrap_or(from.spec.version);
-        let need = Requirements { constraints, version, ..Requirements::default() };
-        let item = Item { shape: &shape, need: &need, owner: &framework.spec };
+        let version = all()
+            .map(|requirements| requirements.version)
+            .max()
+            .filter(|_| is_known)
+            .unwrap_or(from.spec.version);
+        let requirements = Requirements { constraints, version, ..Requirements::default() };
+        let item = Item { shape: &shape, requirements: &requirements, owner: &framework.spec };
         let suits = |to: &Bin<'_>| {
             to.agent.is_some() && (is_known || to.account.spec.attributes == from.spec.attributes)
         };

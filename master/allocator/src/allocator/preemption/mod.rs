@@ -1,7 +1,7 @@
-//! Taking room back for a pool that has been starved for too long.
+//! Taking capacity back for a pool that has been starved for too long.
 //!
 //! Each review plans afresh, and keeps to the victims that have had notice. So a task is killed only if it is
-//! still needed when its grace period ends. The room is earmarked for the starved pool from the start.
+//! still needed when its grace period ends. The capacity is held for the starved pool from the start.
 
 mod plan;
 mod starvation;
@@ -13,7 +13,7 @@ use std::time::Duration;
 use tender_protocol::{AgentId, FrameworkId, PoolPath, Quantities, Resources, TaskId, Time};
 
 use super::Allocator;
-use super::earmarks::HeldCapacity;
+use super::held_capacity::HeldCapacity;
 use super::pass::Drafts;
 use crate::ledger::Offer;
 use crate::pace::Pace;
@@ -27,13 +27,13 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 /// or a gang.
 #[derive(Clone, Debug)]
 pub struct TaskGroup {
-    /// Whose they are.
+    /// The framework that the tasks belong to.
     pub framework: FrameworkId,
-    /// When the first was launched.
+    /// When the first of the tasks was launched.
     pub launched: Time,
     /// The processes, with where each is and all that ending it frees.
     pub tasks: Vec<(TaskId, AgentId, Resources)>,
-    /// The part of that which is [exempt](Allocator::exempt) from reservations on the agent that was asked about.
+    /// What of the tasks is [exempt](Allocator::exempt) from reservations on the agent that was asked about.
     pub exempt: Quantities,
 }
 
@@ -44,17 +44,18 @@ pub enum Preemption {
     Rescind(Offer),
     /// Tell the task's framework that it will be killed after this long, for this pool.
     Warn(TaskId, Duration, PoolPath),
-    /// Tell it that it will not be after all.
+    /// Tell the task's framework that it will not be killed after all.
     Spare(TaskId),
-    /// Ask it to end.
+    /// Ask the task to end, for this pool.
     Kill(TaskId, PoolPath),
-    /// It has not, so end it by force.
+    /// End by force a task that was asked to end and has not.
     Force(TaskId),
 }
 
+/// What preemption keeps between reviews.
 #[derive(Default)]
 pub(super) struct Preemptions {
-    /// The room that starved pools are waiting for, the oldest first.
+    /// The capacity that starved pools are waiting for, the oldest first.
     pub(super) claims: Vec<HeldCapacity>,
     victims: BTreeMap<TaskId, Victim>,
     /// Victims whose agent has gone, and whose frameworks have yet to hear that.
@@ -65,12 +66,14 @@ pub(super) struct Preemptions {
     alarm: Option<Time>,
 }
 
+/// A task that has had notice.
 struct Victim {
     agent: AgentId,
     resources: Resources,
     stage: Stage,
 }
 
+/// How far the preemption of a victim has come, and when the next step is due.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Warned { until: Time },
@@ -101,8 +104,8 @@ impl Preemptions {
         self.spared.extend(there.filter(|(_, victim)| !victim.is_dying()).map(|(task, _)| task));
     }
 
-    pub(super) fn is_thwarted(&self, pool: &PoolPath, now: Time) -> bool {
-        self.timers.is_thwarted(pool, now)
+    pub(super) fn has_no_victims(&self, pool: &PoolPath, now: Time) -> bool {
+        self.timers.has_no_victims(pool, now)
     }
 }
 
@@ -131,7 +134,8 @@ impl Allocator {
 
         let mut plan = Plan::new(self, groups_on, shares);
         for pool in &starved {
-            let (was_spent, is_claiming) = (plan.is_spent(), plan.claim_for(pool));
+            let was_spent = plan.is_spent();
+            let is_claiming = plan.claim_for(pool);
             timers.note_outcome(pool, is_claiming, plan.is_spent() && !was_spent);
         }
         let (claims, taken) = plan.finish();
@@ -152,16 +156,18 @@ impl Allocator {
 
     pub(super) fn preemption_deadline(&self) -> Option<Time> {
         let Preemptions { claims, victims, timers, pace, alarm, .. } = &self.preemptions;
-        let may_starve = self.tree.has_timeouts() && !self.wanting.is_empty();
+        let may_starve = self.tree.has_timeouts() && !self.unsatisfied.is_empty();
         let is_busy = may_starve || !(claims.is_empty() && victims.is_empty() && timers.is_empty());
         let deadline = pace.deadline(self.changes).into_iter().chain(*alarm).min();
         deadline.filter(|_| is_busy && !self.is_recovering)
     }
 
+    /// Moves each victim that the plan still needs on to its next stage, and spares the others.
     fn carry_out(&mut self, taken: Vec<(Holding, PoolPath)>, now: Time) -> Vec<Preemption> {
-        let (mut steps, grace) = (Vec::new(), self.policy.preempt_grace);
+        let mut steps = Vec::new();
+        let grace = self.policy.preempt_grace;
         let mut warned: BTreeMap<_, _> =
-            self.preemptions.victims.extract_if(.., |_, it| !it.is_dying()).collect();
+            self.preemptions.victims.extract_if(.., |_, victim| !victim.is_dying()).collect();
         for (&task, victim) in &mut self.preemptions.victims {
             if victim.deadline().is_some_and(|until| until <= now) {
                 victim.stage = Stage::Forced;
@@ -197,7 +203,7 @@ impl Allocator {
         steps
     }
 
-    /// Gives the claims first pick of new room, and offers those that are complete.
+    /// Gives the claims first pick of new capacity, and offers those that are complete.
     pub(super) fn fill_claims(&mut self, drafts: &mut Drafts, now: Time) {
         let mut index = 0;
         while index < self.preemptions.claims.len() {
@@ -209,10 +215,10 @@ impl Allocator {
             }
             let claim = &mut self.preemptions.claims[index];
             claim.places = places;
-            let (id, is_complete, total) = (claim.framework, claim.is_complete(), claim.total());
+            let (id, total) = (claim.framework, claim.total());
             let held = |pool, kind: &_| Some(self.tree.held(pool).get(kind));
             let node = self.frameworks[&id].node;
-            if !is_complete
+            if !claim.is_complete()
                 || self.tree.maximum_in_the_way(node, &total, held).is_some()
                 || self.tree.user_limit_in_the_way(node, &total).is_some()
             {
@@ -222,7 +228,7 @@ impl Allocator {
             let mut claim = self.preemptions.claims.remove(index);
             self.loosen(&mut claim);
             self.offer_places(id, &claim.places, drafts, now);
-            self.favour(id);
+            self.note_favoured(id);
             // Meeting a demand drops its other claims, wherever they are in the list.
             index = 0;
         }

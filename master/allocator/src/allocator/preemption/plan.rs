@@ -9,21 +9,22 @@ use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, PoolPath, Qu
 use super::TaskGroup;
 use super::starvation::{Cause, Starved};
 use super::victims::{Candidate, Holding, Key, Search};
-use crate::allocator::asks::{Ask, Members};
-use crate::allocator::earmarks::{HeldCapacity, Place};
+use crate::allocator::held_capacity::{HeldCapacity, Place};
+use crate::allocator::units::{DemandUnit, Members};
 use crate::amounts::{add_tasks, capped, minus, plus, sum, times_within};
 use crate::policy::Ratio;
 use crate::tree::{NodeId, Shares, below_minimum};
 use crate::{Allocator, Offer};
 
-/// A larger need is met in several waves.
+/// How many claims one review may make. A larger need is met in several waves.
 const MOST_CLAIMS: usize = 1024;
 /// How many candidates one review may weigh.
 const STEPS_PER_REVIEW: usize = 500_000;
 
-/// The agents where a demand could be given room, by what that cost when last worked out.
+/// The agents where a demand could be given capacity, by what that cost when last worked out.
 type Options = BinaryHeap<Reverse<(Cost, AgentId)>>;
 
+/// The claims and victims that one review has chosen so far.
 pub(super) struct Plan<'a> {
     allocator: &'a Allocator,
     groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
@@ -41,15 +42,15 @@ pub(super) struct Plan<'a> {
 struct State {
     shares: Shares,
     /// What would be free, on the agents where that differs from now.
-    room: BTreeMap<AgentId, Resources>,
+    available: BTreeMap<AgentId, Resources>,
     taken: BTreeMap<Key, (Holding, PoolPath)>,
     claimed: BTreeMap<(FrameworkId, DemandId), u64>,
 }
 
-/// Lower is better.
+/// What it takes to make room on one agent. Lower is better.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
-    /// For each task that gains room.
+    /// The victims that have had no notice yet, for each task that gains capacity.
     new_victims: Ratio,
     victims: Ratio,
     oldest: Reverse<Option<Key>>,
@@ -59,7 +60,7 @@ struct Cost {
 #[derive(Clone, Copy)]
 struct Goal<'a> {
     pool: &'a Starved,
-    ask: &'a Ask<'a>,
+    unit: &'a DemandUnit<'a>,
     members: &'a Members<'a>,
     /// How many such tasks are left to claim, with this one.
     left: u64,
@@ -82,7 +83,7 @@ impl<'a> Plan<'a> {
             steps: STEPS_PER_REVIEW,
         };
         for (task, victim) in allocator.preemptions.victims.iter().filter(|(_, victim)| victim.is_dying()) {
-            *plan.room_mut(victim.agent) += &victim.resources;
+            *plan.available_mut(victim.agent) += &victim.resources;
             if let Some(framework) = allocator.frameworks.get(&task.framework) {
                 let freed = victim.resources.quantities();
                 plan.state.shares.suppose(&allocator.tree, framework.node, |held| *held -= freed);
@@ -91,6 +92,7 @@ impl<'a> Plan<'a> {
         plan
     }
 
+    /// Whether the review has used up its steps.
     pub(super) fn is_spent(&self) -> bool {
         self.steps == 0
     }
@@ -99,33 +101,34 @@ impl<'a> Plan<'a> {
         (self.claims, self.state.taken.into_values().collect())
     }
 
-    /// Claims ask by ask, each time for the framework that is furthest below its share. Says whether it did.
+    /// Claims unit by unit, each time for the framework that is furthest below its share. Says whether it claimed any.
     pub(super) fn claim_for(&mut self, pool: &Starved) -> bool {
-        let (allocator, claims_before) = (self.allocator, self.claims.len());
+        let allocator = self.allocator;
+        let claims_before = self.claims.len();
         self.options.clear();
         let place = |shares: &Shares, (id, demand): (FrameworkId, DemandId)| {
             (shares.fullness(allocator.frameworks[&id].node), id, demand)
         };
-        let mut queue: BTreeSet<_> = pool.asks.iter().map(|&ask| place(&self.state.shares, ask)).collect();
+        let mut queue: BTreeSet<_> = pool.units.iter().map(|&unit| place(&self.state.shares, unit)).collect();
         let mut failures = BTreeSet::new();
         while let Some((_, id, demand)) =
             queue.pop_first().filter(|_| self.claims.len() < MOST_CLAIMS && !self.is_spent())
         {
-            let ask = allocator.ask(id, demand);
+            let unit = allocator.unit(id, demand);
             let claimed = self.state.claimed.get(&(id, demand)).copied().unwrap_or(0);
-            let (shares, left) = (&self.state.shares, allocator.times_wanted(&ask) - claimed);
+            let left = allocator.times_wanted(&unit) - claimed;
             let spec = &allocator.frameworks[&id].spec;
             let user = (spec.pool.clone(), spec.user.clone());
             let promised = self.promised.get(&user).cloned().unwrap_or_default();
             // What fails for one task fails for all that are like it.
-            let likeness = (!ask.is_gang).then(|| (user.clone(), ask.members[0].shape));
+            let likeness = (!unit.is_gang).then(|| (user.clone(), unit.members[0].shape));
             if left > 0
-                && pool.cause.justifies(allocator, shares, pool.pool, &ask)
-                && allocator.tree.user_limit_beside(ask.node, &ask.total, &promised).is_none()
+                && pool.cause.justifies(allocator, &self.state.shares, pool.pool, &unit)
+                && allocator.tree.user_limit_beside(unit.node, &unit.total, &promised).is_none()
                 && likeness.as_ref().is_none_or(|likeness| !failures.contains(likeness))
             {
-                if self.claim(&ask, pool, left).is_some() {
-                    *self.promised.entry(user).or_default() += &ask.total;
+                if self.claim(&unit, pool, left).is_some() {
+                    *self.promised.entry(user).or_default() += &unit.total;
                     queue.insert(place(&self.state.shares, (id, demand)));
                 } else if let Some(likeness) = likeness {
                     failures.insert(likeness);
@@ -135,21 +138,22 @@ impl<'a> Plan<'a> {
         self.claims.len() > claims_before
     }
 
-    fn claim(&mut self, ask: &Ask<'_>, pool: &Starved, left: u64) -> Option<()> {
+    /// Claims capacity for one unit, of which `left` are wanted. A gang that does not fit whole leaves no trace.
+    fn claim(&mut self, unit: &DemandUnit<'_>, pool: &Starved, left: u64) -> Option<()> {
         let tree = &self.allocator.tree;
         let held =
             |node, kind: &_| Some(self.state.shares.held(node).get(kind).max(tree.held(node).get(kind)));
-        let needs_headroom = tree.maximum_in_the_way(ask.node, &ask.total, held).is_some();
-        let before = ask.is_gang.then(|| self.state.clone());
-        if ask.is_gang {
+        let needs_headroom = tree.maximum_in_the_way(unit.node, &unit.total, held).is_some();
+        let before = unit.is_gang.then(|| self.state.clone());
+        if unit.is_gang {
             self.steps = self.steps.saturating_sub(tree.len() + self.state.taken.len());
         }
         let mut places = BTreeMap::new();
-        for members in &ask.members {
+        for members in &unit.members {
             for placed in 0..members.count {
                 let left =
-                    if ask.is_gang { members.count - placed } else { left.min(self.justified(pool, ask)) };
-                let Some(agent) = self.make_room(Goal { pool, ask, members, left }) else {
+                    if unit.is_gang { members.count - placed } else { left.min(self.justified(pool, unit)) };
+                let Some(agent) = self.make_room(Goal { pool, unit, members, left }) else {
                     if let Some(before) = before {
                         self.state = before;
                         self.options.clear();
@@ -159,25 +163,25 @@ impl<'a> Plan<'a> {
                 places.entry(agent).or_insert_with(|| Place::new(agent)).add(members);
             }
         }
-        let reserved = if needs_headroom { ask.total.clone() } else { Quantities::default() };
-        self.claims.push(HeldCapacity::new(ask, places.into_values().collect(), reserved));
-        *self.state.claimed.entry((ask.framework, ask.demand)).or_default() += 1;
+        let reserved = if needs_headroom { unit.total.clone() } else { Quantities::default() };
+        self.claims.push(HeldCapacity::new(unit, places.into_values().collect(), reserved));
+        *self.state.claimed.entry((unit.framework, unit.demand)).or_default() += 1;
         Some(())
     }
 
     /// About how many more such tasks the pool may claim.
-    fn justified(&self, pool: &Starved, ask: &Ask<'_>) -> u64 {
+    fn justified(&self, pool: &Starved, unit: &DemandUnit<'_>) -> u64 {
         let mut target = self.state.shares.share(pool.pool).clone();
         if pool.cause == Cause::Minimum {
             target = capped(&target, self.allocator.tree.min(pool.pool).iter());
         }
-        times_within(&ask.total, &minus(&target, self.state.shares.held(pool.pool))).max(1)
+        times_within(&unit.total, &minus(&target, self.state.shares.held(pool.pool))).max(1)
     }
 
-    /// Takes room for one of `left` tasks where that costs least, and says where.
+    /// Makes room for one task where that costs least, and says where.
     fn make_room(&mut self, goal: Goal<'_>) -> Option<AgentId> {
-        let Goal { pool, ask, members, .. } = goal;
-        let key = (ask.framework, members.demand);
+        let Goal { pool, unit, members, .. } = goal;
+        let key = (unit.framework, members.demand);
         let mut options = self.options.remove(&key).unwrap_or_else(|| self.survey(goal));
         // Costs mostly rise as the plan grows, so an option that is still the best when weighed again is taken.
         let found = loop {
@@ -192,23 +196,24 @@ impl<'a> Plan<'a> {
             for victim in victims {
                 self.take(victim, &pool.path);
             }
-            self.room_mut(*agent).take(members.resources);
+            self.available_mut(*agent).take(members.resources);
             let task = members.resources.quantities();
-            self.state.shares.suppose(&self.allocator.tree, ask.node, |held| *held += task);
+            self.state.shares.suppose(&self.allocator.tree, unit.node, |held| *held += task);
             self.add_option(&mut options, *agent, goal);
         }
         self.options.insert(key, options);
         Some(found?.0)
     }
 
-    /// In a very large cluster it makes do with the first agents, so that steps are left to use them.
+    /// Weighs the agents for a task. In a very large cluster it makes do with the first, so that steps are left to use them.
     fn survey(&mut self, goal: Goal<'_>) -> Options {
-        let (allocator, enough, mut options) = (self.allocator, self.steps / 2, Options::new());
-        for (agent, account) in allocator.ledger.accounts() {
+        let mut options = Options::new();
+        let enough = self.steps / 2;
+        for (agent, account) in self.allocator.ledger.accounts() {
             if self.is_spent() || (self.steps < enough && !options.is_empty()) {
                 break;
             }
-            if allocator.could_offer(goal.ask.framework, goal.members, agent, account) {
+            if self.allocator.could_offer(goal.unit.framework, goal.members, agent, account) {
                 self.add_option(&mut options, agent, goal);
             }
         }
@@ -225,51 +230,58 @@ impl<'a> Plan<'a> {
         self.state.taken.insert(victim.key, (victim.holding.clone(), pool.clone()));
         self.state.shares.suppose(&self.allocator.tree, victim.node, |held| *held -= &victim.total);
         for (agent, resources) in &victim.frees {
-            *self.room_mut(*agent) += resources;
+            *self.available_mut(*agent) += resources;
         }
     }
 
     /// What must end for one task to fit on the agent.
     fn weigh(&mut self, agent: AgentId, goal: Goal<'_>) -> Option<(Cost, Vec<Rc<Candidate>>)> {
-        let Goal { pool: starved, ask, members, left } = goal;
+        let Goal { pool: starved, unit, members, left } = goal;
         let candidates = self.candidates_on(agent);
         self.steps = self.steps.saturating_sub(1 + candidates.len());
         if self.is_spent() {
             return None;
         }
-        let (tree, shares, shape) =
-            (&self.allocator.tree, &self.state.shares, members.resources.quantities());
-        let (account, audience) = (self.allocator.ledger.account(agent)?, members.need.audience.as_ref());
-        let withheld = account.withheld(audience);
+        let tree = &self.allocator.tree;
+        let shares = &self.state.shares;
+        let shape = members.resources.quantities();
+        let account = self.allocator.ledger.account(agent)?;
+        let scope = members.requirements.scope.as_ref();
+        let withheld = account.withheld(scope);
         let usable = |free: &Resources| free.clone().without(&withheld);
-        let mut free = self.room(agent);
-        let room = usable(&free);
-        let (mut lacking, within) = self.beyond_maximums(ask.node, shape);
+        let mut free = self.available(agent);
+        let available = usable(&free);
+        let (mut lacking, within) = self.beyond_maximums(unit.node, shape);
         // A reservation that is not yet full is served first.
         let mut owed = minus(withheld.quantities(), free.quantities());
         owed =
             owed.iter().filter(|(kind, _)| *kind != Kind::Ports && shape.get(kind) > Amount::ZERO).collect();
-        lacking.raise_to(&plus(&minus(shape, room.quantities()), &owed));
+        lacking.raise_to(&plus(&minus(shape, available.quantities()), &owed));
         let mut all = Quantities::default();
         add_tasks(&mut all, shape, left);
-        let lacking_for_all = minus(&all, room.quantities());
+        let lacking_for_all = minus(&all, available.quantities());
         let is_needy = tree
-            .pools_above(ask.node)
+            .pools_above(unit.node)
             .any(|pool| tree.is_firm(pool) && below_minimum(shares.held(pool), tree.min(pool), shape));
         let search = Search { tree, shares, taker: starved.pool, is_needy, lacking, lacking_for_all, within };
         let mut holdings = account.holdings.clone();
-        let exposed = candidates.iter().map(|it| {
-            it.beyond(agent, &account.returning(&mut holdings, (&it.pool, &it.counted()), audience))
+        let exposed = candidates.iter().map(|candidate| {
+            candidate.beyond(
+                agent,
+                &account.returning(&mut holdings, (&candidate.pool, &candidate.counted()), scope),
+            )
         });
-        let victims = search.choose(exposed.filter(|it| !self.state.taken.contains_key(&it.key)))?;
+        let victims =
+            search.choose(exposed.filter(|candidate| !self.state.taken.contains_key(&candidate.key)))?;
 
         for (_, resources) in victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent) {
             free += resources;
         }
-        let room = usable(&free);
+        let available = usable(&free);
         // The amounts can be there without a port or a volume that the task names.
-        let gained =
-            room.contains(members.resources).then(|| times_within(shape, room.quantities()).min(left))?;
+        let gained = available
+            .contains(members.resources)
+            .then(|| times_within(shape, available.quantities()).min(left))?;
         let per_task = |counts: &dyn Fn(&Candidate) -> bool| {
             let kills: u64 =
                 victims.iter().filter(|victim| counts(victim)).map(|victim| victim.kills()).sum();
@@ -283,7 +295,8 @@ impl<'a> Plan<'a> {
 
     /// How far one more task would go past the maximums above a framework, and the lowest pool where it would.
     fn beyond_maximums(&self, framework: NodeId, shape: &Quantities) -> (Quantities, Option<NodeId>) {
-        let (tree, mut most, mut lowest) = (&self.allocator.tree, Quantities::default(), None);
+        let tree = &self.allocator.tree;
+        let (mut most, mut lowest) = (Quantities::default(), None);
         for pool in tree.pools_above(framework) {
             let held = self.state.shares.held(pool);
             let beyond =
@@ -295,18 +308,18 @@ impl<'a> Plan<'a> {
         (most, lowest)
     }
 
-    fn room(&self, agent: AgentId) -> Resources {
+    fn available(&self, agent: AgentId) -> Resources {
         let free =
             || self.allocator.ledger.account(agent).map(|account| account.free.clone()).unwrap_or_default();
-        self.state.room.get(&agent).cloned().unwrap_or_else(free)
+        self.state.available.get(&agent).cloned().unwrap_or_else(free)
     }
 
-    fn room_mut(&mut self, agent: AgentId) -> &mut Resources {
-        let room = self.room(agent);
-        self.state.room.entry(agent).or_insert(room)
+    fn available_mut(&mut self, agent: AgentId) -> &mut Resources {
+        let available = self.available(agent);
+        self.state.available.entry(agent).or_insert(available)
     }
 
-    /// The newest first.
+    /// The offers and tasks on an agent that could be ended, the newest first.
     fn candidates_on(&mut self, agent: AgentId) -> Rc<[Rc<Candidate>]> {
         let (allocator, groups_on) = (self.allocator, self.groups_on);
         let victims = &allocator.preemptions.victims;

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use tender_protocol::{Amount, DemandId, FrameworkId, PoolPath, Quantities, Time};
 
 use crate::Allocator;
-use crate::allocator::asks::Ask;
+use crate::allocator::units::DemandUnit;
 use crate::amounts::{capped, plus, scale};
 use crate::tree::{NodeId, Shares, below_minimum};
 
+/// What a starved pool is below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Cause {
     Minimum,
@@ -20,19 +21,21 @@ pub(super) struct Starved {
     pub(super) cause: Cause,
     pub(super) path: PoolPath,
     pub(super) pool: NodeId,
-    /// What waits in it and below it.
-    pub(super) asks: Vec<(FrameworkId, DemandId)>,
+    /// The units that wait in the pool and below it.
+    pub(super) units: Vec<(FrameworkId, DemandId)>,
 }
 
+/// A timer for each pool that is starved, and each cause.
 #[derive(Default)]
 pub(super) struct Timers(BTreeMap<(Cause, PoolPath), Timer>);
 
+/// How long one pool has been starved for one cause.
 struct Timer {
     since: Time,
     due: Time,
-    /// Its last claim was for more than ends the starving, and goes on until it is met.
+    /// The pool's last claim was for more than ends the starving, and goes on until it is met.
     is_claiming: bool,
-    /// How often it has used up a review and found nothing. It then goes behind the others.
+    /// How often the pool has used up a review and found nothing. It then goes behind the others.
     overruns: u64,
 }
 
@@ -62,7 +65,7 @@ impl Timers {
     }
 
     /// Whether the pool's time is up, and it has found nothing to take.
-    pub(super) fn is_thwarted(&self, pool: &PoolPath, now: Time) -> bool {
+    pub(super) fn has_no_victims(&self, pool: &PoolPath, now: Time) -> bool {
         let timers = [Cause::Minimum, Cause::FairShare].map(|cause| self.0.get(&(cause, pool.clone())));
         timers.iter().flatten().any(|timer| timer.due <= now)
             && timers.iter().flatten().all(|timer| !timer.is_claiming)
@@ -71,31 +74,33 @@ impl Timers {
     /// Starts and resets timers, and returns the pools that are due: those below a minimum first.
     pub(super) fn update(&mut self, allocator: &Allocator, shares: &Shares, now: Time) -> Vec<Starved> {
         let tree = &allocator.tree;
-        let mut waiting = BTreeMap::<NodeId, Vec<Ask<'_>>>::new();
-        for &id in &allocator.wanting {
+        let mut waiting = BTreeMap::<NodeId, Vec<DemandUnit<'_>>>::new();
+        for &id in &allocator.unsatisfied {
             for pool in tree.pools_above(allocator.frameworks[&id].node) {
                 if tree.settings(pool).preempt_after.or(tree.settings(pool).fair_preempt_after).is_some() {
-                    waiting.entry(pool).or_default().extend(allocator.waiting_asks(id, now));
+                    waiting.entry(pool).or_default().extend(allocator.waiting_units(id, now));
                 }
             }
         }
-        let (old, mut starved) = (std::mem::take(&mut self.0), Vec::new());
-        for (pool, asks) in waiting {
+        let old = std::mem::take(&mut self.0);
+        let mut starved = Vec::new();
+        for (pool, units) in waiting {
             let (path, settings) = (tree.pool_path(pool), tree.settings(pool));
             for (cause, timeout) in
                 [(Cause::Minimum, settings.preempt_after), (Cause::FairShare, settings.fair_preempt_after)]
             {
-                let (Some(timeout), timer) = (timeout, old.get(&(cause, path.clone()))) else { continue };
+                let Some(timeout) = timeout else { continue };
+                let timer = old.get(&(cause, path.clone()));
                 let is_claiming = timer.is_some_and(|timer| timer.is_claiming);
-                if !is_claiming && !asks.iter().any(|ask| cause.starves(allocator, shares, pool, ask)) {
+                if !is_claiming && !units.iter().any(|unit| cause.starves(allocator, shares, pool, unit)) {
                     continue;
                 }
                 let (since, overruns) = timer.map_or((now, 0), |timer| (timer.since, timer.overruns));
                 let due = since + timeout;
                 self.0.insert((cause, path.clone()), Timer { since, due, is_claiming, overruns });
                 if due <= now {
-                    let asks = asks.iter().map(|ask| (ask.framework, ask.demand)).collect();
-                    starved.push(Starved { cause, path: path.clone(), pool, asks });
+                    let units = units.iter().map(|unit| (unit.framework, unit.demand)).collect();
+                    starved.push(Starved { cause, path: path.clone(), pool, units });
                 }
             }
         }
@@ -107,16 +112,17 @@ impl Timers {
 }
 
 impl Cause {
-    fn starves(self, allocator: &Allocator, shares: &Shares, pool: NodeId, ask: &Ask<'_>) -> bool {
+    /// Whether the pool counts as starved while this unit waits in it.
+    fn starves(self, allocator: &Allocator, shares: &Shares, pool: NodeId, unit: &DemandUnit<'_>) -> bool {
         let (held, share) = (shares.held(pool), shares.share(pool));
-        let level = |amounts: &_| shares.level(amounts, &ask.total);
+        let level = |amounts: &_| shares.level(amounts, &unit.total);
         match self {
             Cause::Minimum => {
-                below_minimum(held, allocator.tree.min(pool), &ask.total) && level(held) < level(share)
+                below_minimum(held, allocator.tree.min(pool), &unit.total) && level(held) < level(share)
             }
             Cause::FairShare => {
                 // As in Hadoop, the threshold is rounded down to a whole slot; but to hold nothing is to starve.
-                let slot = capped(&ask.total, ask.total.iter().map(|(kind, _)| (kind, Amount::whole(1))));
+                let slot = capped(&unit.total, unit.total.iter().map(|(kind, _)| (kind, Amount::whole(1))));
                 let threshold =
                     level(&scale(share, |_| allocator.tree.settings(pool).fair_preempt_below.as_f64()));
                 level(&plus(held, &slot)) <= threshold
@@ -125,21 +131,21 @@ impl Cause {
         }
     }
 
-    /// Whether the pool may preempt for this ask, beside what it holds and has claimed.
+    /// Whether the pool may preempt for this unit, beside what it holds and has claimed.
     pub(super) fn justifies(
         self,
         allocator: &Allocator,
         shares: &Shares,
         pool: NodeId,
-        ask: &Ask<'_>,
+        unit: &DemandUnit<'_>,
     ) -> bool {
         let (held, min) = (shares.held(pool), allocator.tree.min(pool));
-        let after = plus(held, &ask.total);
-        let limited = || min.iter().filter(|(kind, _)| ask.total.get(kind) > Amount::ZERO);
+        let after = plus(held, &unit.total);
+        let limited = || min.iter().filter(|(kind, _)| unit.total.get(kind) > Amount::ZERO);
         // A task that is larger than the whole minimum would otherwise never be let in.
-        let is_within_minimum = below_minimum(held, min, &ask.total)
+        let is_within_minimum = below_minimum(held, min, &unit.total)
             && limited().all(|(kind, min)| after.get(&kind) <= min || held.get(&kind) == Amount::ZERO);
-        shares.level(&after, &ask.total) <= shares.level(shares.share(pool), &ask.total)
+        shares.level(&after, &unit.total) <= shares.level(shares.share(pool), &unit.total)
             && (self == Cause::FairShare || is_within_minimum)
     }
 }

@@ -9,6 +9,7 @@ use super::TaskGroup;
 use crate::amounts::{coverage, least, minus, scale, sum};
 use crate::tree::{NodeId, Shares, Tree, below_minimum};
 
+/// What can be taken from a framework.
 #[derive(Clone)]
 pub(super) enum Holding {
     Offer(OfferId),
@@ -29,22 +30,22 @@ pub(super) struct Candidate {
     pub(super) holding: Holding,
     pub(super) node: NodeId,
     pub(super) pool: PoolPath,
-    /// What that would free on each agent.
+    /// What ending the candidate would free on each agent.
     pub(super) frees: Vec<(AgentId, Resources)>,
-    /// On this agent.
+    /// What ending the candidate would free on the agent that is being weighed.
     pub(super) here: Quantities,
     pub(super) total: Quantities,
     pub(super) is_warned: bool,
 }
 
 impl Candidate {
-    /// Without what would only return to its pool's reservation on the agent, and so is no gain to the taker.
+    /// The candidate without what would only return to its pool's reservation on the agent, and so is no gain to the taker.
     pub(super) fn beyond(self: &Rc<Self>, agent: AgentId, reserved: &Quantities) -> Rc<Self> {
         if reserved.is_empty() {
             return self.clone();
         }
-        let (mut rest, mut owed) =
-            (Candidate { here: minus(&self.here, reserved), ..(**self).clone() }, reserved.clone());
+        let mut rest = Candidate { here: minus(&self.here, reserved), ..(**self).clone() };
+        let mut owed = reserved.clone();
         for (_, freed) in rest.frees.iter_mut().filter(|(on, _)| *on == agent) {
             let part = least(&owed, freed.quantities());
             owed -= &part;
@@ -82,12 +83,13 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Offers first; then as few tasks as it can find, and of equals the newest.
+    /// Chooses the victims: offers first; then as few tasks as it can find, and of equals the newest.
     pub(super) fn choose(
         &self,
         candidates: impl Iterator<Item = Rc<Candidate>>,
     ) -> Option<Vec<Rc<Candidate>>> {
-        let (mut chosen, mut given) = (Vec::new(), BTreeMap::new());
+        let mut chosen = Vec::new();
+        let mut given = BTreeMap::new();
         let mut candidates: Vec<_> = candidates.collect();
         let mut lacking = self.lacking.clone();
         // Ranking is the costly part, so it is repeated only when what is lacking has changed much.
@@ -97,7 +99,8 @@ impl Search<'_> {
             let half = scale(&lacking, |_| 0.5);
             loop {
                 // Giving only lowers holdings, so those that are passed over stay out.
-                let best = std::iter::from_fn(|| candidates.pop()).find(|it| self.may_give(it, &given))?;
+                let best =
+                    std::iter::from_fn(|| candidates.pop()).find(|next| self.may_give(next, &given))?;
                 for node in self.tree.path(best.node) {
                     *given.entry(node).or_default() += &best.total;
                 }
@@ -122,7 +125,7 @@ impl Search<'_> {
         Some(chosen)
     }
 
-    /// Higher is better.
+    /// How good a victim the candidate is. Higher is better.
     fn merit(&self, candidate: &Candidate, lacking: &Quantities) -> impl Ord + use<> {
         let per_kill = |whole| coverage(&candidate.here, whole) / candidate.kills().max(1);
         let is_offer = candidate.kills() == 0;

@@ -1,27 +1,28 @@
-//! Room that is set aside for an ask as it comes free. Both holds and preemption work through these.
+//! Capacity that is set aside for a unit of demand as it comes free. Both holds and preemption work through it.
 //!
-//! What the active earmarks need on an agent never adds up to more than the agent has. So all of them are
-//! complete once the tasks there have ended, and none can wait for another.
+//! What is promised on an agent never adds up to more than the agent has. So all held capacity is complete once the
+//! tasks there have ended, and none can wait for another.
 
 use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, Quantities, Resources, Time};
 
 use super::Allocator;
-use super::asks::{Ask, Members};
 use super::pass::Drafts;
+use super::units::{DemandUnit, Members};
 use crate::amounts::{least, plus, sum};
 
+/// The capacity that one task or gang gathers, for a hold or for a claim of preemption.
 pub(super) struct HeldCapacity {
     pub(super) framework: FrameworkId,
     pub(super) demand: DemandId,
-    /// None if only a maximum is in the way.
+    /// Where the capacity is gathered. Empty if only a maximum is in the way.
     pub(super) places: Vec<Place>,
-    /// What it counts against the maximums above its framework.
+    /// What counts against the maximums above the framework meanwhile.
     pub(super) reserved: Quantities,
-    /// Otherwise it is only a plan, and others may use the room.
+    /// While inactive, this is only a plan, and others may use the capacity.
     pub(super) is_active: bool,
 }
 
-/// The part of an ask that goes on one agent.
+/// The part of a unit that goes on one agent.
 #[derive(Clone)]
 pub(super) struct Place {
     pub(super) agent: AgentId,
@@ -50,8 +51,8 @@ impl Place {
 }
 
 impl HeldCapacity {
-    pub(super) fn new(ask: &Ask<'_>, places: Vec<Place>, reserved: Quantities) -> Self {
-        HeldCapacity { framework: ask.framework, demand: ask.demand, places, reserved, is_active: false }
+    pub(super) fn new(unit: &DemandUnit<'_>, places: Vec<Place>, reserved: Quantities) -> Self {
+        HeldCapacity { framework: unit.framework, demand: unit.demand, places, reserved, is_active: false }
     }
 
     pub(super) fn agents(&self) -> impl Iterator<Item = AgentId> {
@@ -76,7 +77,7 @@ impl HeldCapacity {
     }
 }
 
-/// As much of `need` as is `free`. Ports and volumes are taken only with all the rest, and nothing is while
+/// As much of `resources` as is `free`. Ports and volumes are taken only with all the rest, and nothing is while
 /// another has a volume.
 fn portion(resources: &Resources, free: &Resources) -> Resources {
     if free.contains(resources) {
@@ -94,7 +95,7 @@ pub(super) fn tasks_in(places: &[Place]) -> u64 {
 }
 
 impl Allocator {
-    /// Whether the places can be promised beside those that are.
+    /// Whether the places can be promised beside what is promised already.
     pub(super) fn can_promise(&self, id: FrameworkId, places: &[Place]) -> bool {
         let pool = Some(&self.frameworks[&id].spec.pool);
         places.iter().all(|place| {
@@ -108,36 +109,35 @@ impl Allocator {
 
     /// How much of the places is free now.
     pub(super) fn within_reach(&self, id: FrameworkId, places: &[Place]) -> Quantities {
-        let free = |place: &Place| Some(portion(&place.resources, self.ledger.room(id, place.agent)?));
+        let free = |place: &Place| Some(portion(&place.resources, self.ledger.available(id, place.agent)?));
         places.iter().filter_map(free).fold(Quantities::default(), |sum, free| plus(&sum, free.quantities()))
     }
 
-    pub(super) fn activate(&mut self, earmark: &mut HeldCapacity) {
-        earmark.is_active = true;
-        self.tree.update_reserved(self.frameworks[&earmark.framework].node, |sum| *sum += &earmark.reserved);
-        for place in &mut earmark.places {
+    /// Promises the places in the ledger, and gathers what is free of them.
+    pub(super) fn activate(&mut self, held: &mut HeldCapacity) {
+        held.is_active = true;
+        self.tree.update_reserved(self.frameworks[&held.framework].node, |sum| *sum += &held.reserved);
+        for place in &mut held.places {
             *self.ledger.promised_mut(place.agent) += place.resources.quantities();
-            self.gather(earmark.framework, place);
+            self.gather(held.framework, place);
         }
     }
 
     /// Adds to an active place what has come free.
     pub(super) fn gather(&mut self, id: FrameworkId, place: &mut Place) {
         self.ledger.put_back(id, place.agent, &std::mem::take(&mut place.got));
-        let free =
-            self.ledger.room(id, place.agent).expect("capacity is held only on agents that have accounts");
+        let free = self.ledger.available(id, place.agent).expect("the agent has an account");
         place.got = self.ledger.set_aside(id, place.agent, &portion(&place.resources, free));
         self.reindex(place.agent);
     }
 
-    /// Frees its room without telling anybody, for a caller that is about to take it again.
-    pub(super) fn deactivate(&mut self, earmark: &mut HeldCapacity) {
-        if std::mem::take(&mut earmark.is_active) {
-            self.tree
-                .update_reserved(self.frameworks[&earmark.framework].node, |sum| *sum -= &earmark.reserved);
-            for place in &mut earmark.places {
+    /// Frees held capacity without telling anybody, for a caller that is about to take it again.
+    pub(super) fn deactivate(&mut self, held: &mut HeldCapacity) {
+        if std::mem::take(&mut held.is_active) {
+            self.tree.update_reserved(self.frameworks[&held.framework].node, |sum| *sum -= &held.reserved);
+            for place in &mut held.places {
                 *self.ledger.promised_mut(place.agent) -= place.resources.quantities();
-                self.ledger.put_back(earmark.framework, place.agent, &std::mem::take(&mut place.got));
+                self.ledger.put_back(held.framework, place.agent, &std::mem::take(&mut place.got));
                 self.reindex(place.agent);
             }
         }
@@ -149,45 +149,47 @@ impl Allocator {
         self.wake_limited(self.frameworks[&id].node, usize::MAX);
     }
 
-    pub(super) fn loosen(&mut self, earmark: &mut HeldCapacity) {
-        if earmark.is_active {
-            self.deactivate(earmark);
-            self.announce(earmark.framework, earmark.agents());
+    /// Frees held capacity, and lets those who wait know.
+    pub(super) fn loosen(&mut self, held: &mut HeldCapacity) {
+        if held.is_active {
+            self.deactivate(held);
+            self.announce(held.framework, held.agents());
         }
     }
 
     /// Ends the holds and claims that are `dropped`.
-    pub(super) fn drop_earmarks(&mut self, dropped: impl Fn(&HeldCapacity) -> bool) {
+    pub(super) fn drop_held(&mut self, dropped: impl Fn(&HeldCapacity) -> bool) {
         let mut ended = self.holds.extract(&dropped);
         ended.extend(self.preemptions.claims.extract_if(.., |claim| dropped(claim)));
-        for mut earmark in ended {
-            self.loosen(&mut earmark);
-            self.wake(earmark.framework);
+        for mut held in ended {
+            self.loosen(&mut held);
+            self.wake(held.framework);
         }
     }
 
-    /// Ends those of a framework that no longer wants them.
-    pub(super) fn drop_idle_earmarks(&mut self, id: FrameworkId) {
+    /// Ends the holds and claims for demands that the framework no longer waits for.
+    pub(super) fn drop_unwanted_held(&mut self, id: FrameworkId) {
         let has_claim = self.preemptions.claims.iter().any(|claim| claim.framework == id);
         if !has_claim && self.holds.of_framework(id).next().is_none() {
             return;
         }
         let framework = &self.frameworks[&id];
         let wanted: Vec<_> =
-            framework.asks().filter(|_| framework.takes_offers()).map(|(demand, _)| demand).collect();
-        self.drop_earmarks(|earmark| earmark.framework == id && !wanted.contains(&Some(earmark.demand)));
+            framework.units().filter(|_| framework.takes_offers()).map(|(demand, _)| demand).collect();
+        self.drop_held(|held| held.framework == id && !wanted.contains(&Some(held.demand)));
     }
 
-    pub(super) fn earmarks(&self) -> impl Iterator<Item = &HeldCapacity> {
-        self.holds.earmarks().chain(&self.preemptions.claims)
+    pub(super) fn held_capacity(&self) -> impl Iterator<Item = &HeldCapacity> {
+        self.holds.held_capacity().chain(&self.preemptions.claims)
     }
 
-    /// Offers places whose room is free.
+    /// Offers places whose capacity is free.
     pub(super) fn offer_places(&mut self, id: FrameworkId, places: &[Place], drafts: &mut Drafts, now: Time) {
         let mut members = Vec::new();
         for place in places {
             for &demand in &place.members {
-                let task = self.shapes.need(self.frameworks[&id].wants[&Some(demand)].shape).task.clone();
+                let task =
+                    self.shapes.requirements(self.frameworks[&id].demands[&Some(demand)].shape).task.clone();
                 members.push((place.agent, demand, task.expect("a declared demand has a shape")));
             }
         }

@@ -1,0 +1,103 @@
+//! Which demand more workers could meet.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tender_protocol::{Amount, FrameworkId, Kind, Quantities, Time, User, Waiting};
+
+use super::Forecast;
+use super::bins::Item;
+use super::growth::Growth;
+use crate::Allocator;
+use crate::allocator::units::{DemandUnit, Members};
+use crate::amounts::add_tasks;
+
+use crate::shapes::Requirements;
+use crate::tree::NodeId;
+
+/// What has been counted so far for each pool, and for each user of one.
+type Planned = BTreeMap<(NodeId, Option<User>), Quantities>;
+
+/// Tasks of one demand, or a whole gang.
+pub(super) struct PendingDemand<'a> {
+    pub(super) framework: FrameworkId,
+    pub(super) members: Vec<(Item<'a>, u64)>,
+    pub(super) is_gang: bool,
+}
+
+impl Allocator {
+    /// The demands that count, the hardest to place first, and a forecast with their sum and what was left out.
+    pub(super) fn pending_demands(
+        &self,
+        growth: &Growth<'_>,
+        now: Time,
+    ) -> (Vec<PendingDemand<'_>>, Forecast) {
+        let mut demands = Vec::new();
+        let mut forecast = Forecast::default();
+        let mut planned = BTreeMap::new();
+        for (&id, framework) in self.frameworks.iter() {
+            for unit in framework.units().filter_map(|(demand, _)| Some(self.unit(id, demand?))) {
+                let times = self.times_wanted(&unit);
+                let leave_out = |tally: &mut u64, times: u64| {
+                    *tally = tally.saturating_add(times.saturating_mul(unit.size()));
+                };
+                let members =
+                    unit.members.iter().map(|&Members { resources, requirements, count, .. }| {
+                        (Item { shape: resources, requirements, owner: &framework.spec }, count)
+                    });
+                let mut demand =
+                    PendingDemand { framework: id, members: members.collect(), is_gang: unit.is_gang };
+                if !framework.is_admitted {
+                    leave_out(&mut forecast.blocked, times);
+                } else if !framework.is_waiting(now) {
+                    // It is turning capacity down.
+                } else if !growth.could_hold(&demand) {
+                    leave_out(&mut forecast.unfit, times);
+                    if times > 0 {
+                        forecast.prospects.insert(id, Waiting::NoWorkerFits);
+                    }
+                } else {
+                    let allowed = self.times_allowed(&unit, &framework.spec.user, times, &mut planned);
+                    leave_out(&mut forecast.blocked, times - allowed);
+                    add_tasks(&mut forecast.pending, &unit.total, allowed);
+                    for (_, count) in &mut demand.members {
+                        *count *= allowed;
+                    }
+                    if allowed > 0 {
+                        demands.push(demand);
+                    }
+                }
+            }
+        }
+        demands.sort_by_cached_key(|demand| {
+            let (hardest, _) = demand.members[0];
+            let Requirements { version, constraints, .. } = hardest.requirements;
+            Reverse((demand.is_gang, *version, !constraints.is_empty(), growth.size_of(hardest)))
+        });
+        (demands, forecast)
+    }
+
+    /// How often the limits let the unit be granted beside what is `planned`, to which it adds them.
+    fn times_allowed(&self, unit: &DemandUnit<'_>, user: &User, wanted: u64, planned: &mut Planned) -> u64 {
+        let each = |kind: &Kind| unit.total.get(kind).milli();
+        let of_user = self.tree.pools_above(unit.node).next().map(|pool| (pool, Some(user.clone())));
+        let promised = |key: &_, kind: &Kind| planned.get(key).map_or(Amount::ZERO, |sum| sum.get(kind));
+        let mut allowed = wanted;
+        for (kind, headroom) in self.tree.fixed_user_headroom(unit.node).filter(|(kind, _)| each(kind) > 0) {
+            // A user below the limit may take one more task, however large.
+            let headroom = of_user.as_ref().map_or(headroom, |key| headroom - promised(key, &kind));
+            allowed = allowed.min(headroom.milli().div_ceil(each(&kind)));
+        }
+        for pool in self.tree.pools_above(unit.node) {
+            let times = |(kind, max): &(Kind, Amount)| {
+                let left = *max - self.tree.held(pool).get(kind) - promised(&(pool, None), kind);
+                left.milli().checked_div(each(kind))
+            };
+            allowed = self.tree.max(pool).iter().filter_map(times).fold(allowed, u64::min);
+        }
+        for key in self.tree.pools_above(unit.node).map(|pool| (pool, None)).chain(of_user) {
+            add_tasks(planned.entry(key).or_default(), &unit.total, allowed);
+        }
+        allowed
+    }
+}

@@ -1,0 +1,215 @@
+//! A *unit* of demand is what must be granted in one piece: one task, or a whole gang. This finds agents for one.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Resources, Time};
+
+use super::Allocator;
+use super::held_capacity::{Place, tasks_in};
+use crate::account::Account;
+use crate::amounts::{add_tasks, coverage, largest_fraction, minus};
+use crate::shapes::{Requirements, ShapeId};
+use crate::tree::{NodeId, WaitingDemand};
+
+/// One task of a demand, or a whole gang.
+pub(super) struct DemandUnit<'a> {
+    pub(super) framework: FrameworkId,
+    pub(super) node: NodeId,
+    pub(super) demand: DemandId,
+    pub(super) is_gang: bool,
+    /// The unit's tasks by demand, the hardest to place first.
+    pub(super) members: Vec<Members<'a>>,
+    pub(super) total: Quantities,
+}
+
+/// So many tasks of one demand.
+pub(super) struct Members<'a> {
+    pub(super) demand: DemandId,
+    pub(super) count: u64,
+    pub(super) shape: ShapeId,
+    pub(super) requirements: &'a Requirements,
+    pub(super) resources: &'a Resources,
+}
+
+/// Which agents a plan prefers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Strategy {
+    /// The agents where most of each member is free.
+    Soonest,
+    /// The smallest agents that will do, which packs best.
+    Tightest,
+    /// The smallest agents that will do, as if nothing were promised or declined.
+    Unobstructed,
+}
+
+impl DemandUnit<'_> {
+    pub(super) fn size(&self) -> u64 {
+        self.members.iter().map(|members| members.count).sum()
+    }
+}
+
+impl Allocator {
+    /// The unit of a demand, which must be declared. A gang goes by its first demand.
+    pub(super) fn unit(&self, id: FrameworkId, demand: DemandId) -> DemandUnit<'_> {
+        let framework = &self.frameworks[&id];
+        let gang = framework.gangs.get(&demand);
+        let members = |&demand: &DemandId| {
+            let declared = &framework.demands[&Some(demand)];
+            let requirements = self.shapes.requirements(declared.shape);
+            let resources = requirements.task.as_ref().expect("a declared demand has a shape");
+            Members {
+                demand,
+                count: gang.map_or(1, |_| declared.tasks),
+                shape: declared.shape,
+                requirements,
+                resources,
+            }
+        };
+        let mut members: Vec<_> =
+            gang.map_or(&[demand][..], |gang| &gang.demands).iter().map(members).collect();
+        members.sort_by_cached_key(|members| {
+            let shape = members.resources.quantities();
+            Reverse((
+                members.requirements.is_constrained(),
+                largest_fraction(shape, self.ledger.total(), shape),
+            ))
+        });
+        let mut total = Quantities::default();
+        for members in &members {
+            add_tasks(&mut total, members.resources.quantities(), members.count);
+        }
+        DemandUnit { framework: id, node: framework.node, demand, is_gang: gang.is_some(), members, total }
+    }
+
+    /// What the framework truly waits for: not what it declines, nor what could never be granted.
+    pub(super) fn waiting_units(&self, id: FrameworkId, now: Time) -> impl Iterator<Item = DemandUnit<'_>> {
+        let framework = &self.frameworks[&id];
+        let is_waiting = framework.is_waiting(now);
+        let demands = framework.units().filter(move |_| is_waiting).filter_map(|(demand, _)| demand);
+        demands.map(move |demand| self.unit(id, demand)).filter(|unit| self.could_ever_fit(unit))
+    }
+
+    /// How many more times the framework wants the unit.
+    pub(super) fn times_wanted(&self, unit: &DemandUnit<'_>) -> u64 {
+        let unmet = self.frameworks[&unit.framework].demands[&Some(unit.demand)].unmet();
+        if unit.is_gang { unmet.min(1) } else { unmet }
+    }
+
+    /// What the framework waits for, as fair shares count it.
+    pub(super) fn waiting_demand(&self, id: FrameworkId, now: Time) -> WaitingDemand {
+        let mut waiting = WaitingDemand { wanted: Quantities::default(), next: None };
+        for unit in self.waiting_units(id, now) {
+            add_tasks(&mut waiting.wanted, &unit.total, self.times_wanted(&unit));
+            waiting.next.get_or_insert_with(|| unit.members[0].resources.quantities().clone());
+        }
+        waiting
+    }
+
+    /// Whether the unit would fit the agents and its maximums if nothing else ran.
+    pub(super) fn could_ever_fit(&self, unit: &DemandUnit<'_>) -> bool {
+        self.tree.maximum_below(unit.node, &unit.total).is_none()
+            && unit.members.iter().all(|members| self.has_feasible_agent(unit.framework, members))
+            && (!unit.is_gang || self.gang_capacity(unit) == unit.size())
+    }
+
+    /// Whether some agent could hold one of these tasks. Only agents that have come since the last call are looked at.
+    pub(super) fn has_feasible_agent(&self, id: FrameworkId, members: &Members<'_>) -> bool {
+        let framework = &self.frameworks[&id];
+        let known = &framework.demands[&Some(members.demand)].feasible_agent;
+        let suits = |&agent: &AgentId| {
+            self.ledger.account(agent).is_some_and(|account| self.could_host(id, members, agent, account))
+        };
+        let feasible_agent = match known.get() {
+            (version, feasible_agent) if version == self.agents_version => feasible_agent,
+            (_, Some(feasible_agent)) => {
+                Some(feasible_agent).filter(suits).or_else(|| self.arrivals.values().copied().find(suits))
+            }
+            (version, None) => self.arrivals.range(version + 1..).map(|(_, &agent)| agent).find(suits),
+        };
+        known.set((self.agents_version, feasible_agent));
+        feasible_agent.is_some()
+    }
+
+    /// Whether the agent can be offered to the framework, and could hold one of these tasks if it were idle.
+    fn could_host(&self, id: FrameworkId, members: &Members<'_>, agent: AgentId, account: &Account) -> bool {
+        self.is_listed(agent)
+            && members.requirements.fits_when_idle(account)
+            && account.spec.serves(&self.frameworks[&id].spec.user)
+    }
+
+    /// Whether one of these tasks would be offered on the agent once capacity had been freed there.
+    pub(super) fn could_offer(
+        &self,
+        id: FrameworkId,
+        task: &Members<'_>,
+        agent: AgentId,
+        account: &Account,
+    ) -> bool {
+        self.is_listed(agent)
+            && task.requirements.fits_when_idle(account)
+            && self.may_offer((id, Some(task.demand), agent), task.requirements, account)
+    }
+
+    /// How many members the agents could hold when idle.
+    pub(super) fn gang_capacity(&self, unit: &DemandUnit<'_>) -> u64 {
+        let known = &self.frameworks[&unit.framework].gangs[&unit.demand].capacity;
+        let capacity = match known.get() {
+            Some((version, capacity)) if version == self.agents_version => capacity,
+            _ => tasks_in(&self.plan(unit, Strategy::Unobstructed, |_| true)),
+        };
+        known.set(Some((self.agents_version, capacity)));
+        capacity
+    }
+
+    /// Finds places for as many members as would fit once the tasks there had ended. It looks at every agent.
+    pub(super) fn plan(
+        &self,
+        unit: &DemandUnit<'_>,
+        strategy: Strategy,
+        allowed: impl Fn(AgentId) -> bool,
+    ) -> Vec<Place> {
+        let mut places = BTreeMap::<AgentId, Place>::new();
+        for members in &unit.members {
+            let shape = members.resources.quantities();
+            let score = |agent: AgentId, account: &Account, place: Option<&Place>| {
+                let mut unplanned = members.requirements.capacity(account).clone();
+                let planned =
+                    place.map_or(Some(Resources::default()), |place| unplanned.take(&place.resources))?;
+                let mut capacity = unplanned.quantities().clone();
+                if strategy != Strategy::Unobstructed {
+                    capacity -= &account.promised;
+                }
+                let free = minus(members.requirements.available(account).quantities(), planned.quantities());
+                let covered = if strategy == Strategy::Soonest { coverage(&free, shape) } else { 0 };
+                let fits = capacity.contains(shape) && unplanned.contains(members.resources);
+                fits.then_some((covered, Reverse(capacity), Reverse(agent)))
+            };
+            let suits = |&(agent, account): &(AgentId, &Account)| {
+                allowed(agent)
+                    && self.could_host(unit.framework, members, agent, account)
+                    && (strategy == Strategy::Unobstructed
+                        || !self.filters.hides(
+                            unit.framework,
+                            Some(members.demand),
+                            agent,
+                            members.resources,
+                        ))
+            };
+            let suitable = self.ledger.accounts().filter(suits);
+            let mut best: BinaryHeap<_> =
+                suitable.filter_map(|(agent, account)| score(agent, account, places.get(&agent))).collect();
+            for _ in 0..members.count {
+                let Some((.., Reverse(agent))) = best.pop() else { break };
+                let place = places.entry(agent).or_insert_with(|| Place::new(agent));
+                place.add(members);
+                if let Some(score) =
+                    self.ledger.account(agent).and_then(|account| score(agent, account, Some(place)))
+                {
+                    best.push(score);
+                }
+            }
+        }
+        places.into_values().collect()
+    }
+}
