@@ -133,10 +133,8 @@ impl Framework {
     }
 
     pub(crate) fn unmet(&self) -> impl Iterator<Item = (Option<DemandId>, &DeclaredDemand)> {
-        self.demands
-            .iter()
-            .filter(|(_, declared)| declared.unmet() > 0)
-            .map(|(&demand, declared)| (demand, declared))
+        let demands = self.demands.iter().map(|(&demand, declared)| (demand, declared));
+        demands.filter(|(_, declared)| declared.unmet() > 0)
     }
 
     /// Like [`Framework::unmet`], with each gang once, under its first demand.

@@ -20,10 +20,6 @@ impl Pace {
         (changes != self.changes_seen).then_some(self.not_before)
     }
 
-    pub(crate) fn is_due(&self, changes: u64, now: Time) -> bool {
-        self.deadline(changes).is_some_and(|deadline| deadline <= now)
-    }
-
     /// Notes that the work has been done, and puts off the next time by a pause that grows with `nodes`.
     pub(crate) fn rest(&mut self, changes: u64, now: Time, at_least: Duration, nodes: usize) {
         *self = Pace { changes_seen: changes, not_before: now + at_least.max(REST_PER_NODE * nodes as u32) };

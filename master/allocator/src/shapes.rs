@@ -11,6 +11,7 @@ use tender_protocol::{
 };
 
 use crate::account::{Account, AgentSpec};
+use crate::index::AgentIndex;
 
 /// How many agents a shape remembers as its only candidates before it goes back to searching the index.
 const REMEMBERED_AGENTS: usize = 16;
@@ -65,10 +66,13 @@ impl Requirements {
     }
 
     pub(crate) fn fits_in(&self, available: &Resources, agent: &AgentSpec) -> bool {
-        self.task
-            .as_ref()
-            .map_or_else(|| self.is_within(available.quantities()), |task| available.contains(task))
-            && self.admits(agent)
+        let is_useful = || self.is_within(available.quantities());
+        self.task.as_ref().map_or_else(is_useful, |task| available.contains(task)) && self.admits(agent)
+    }
+
+    /// The first agent in the index that has the amounts free, and that `suits`.
+    pub(crate) fn first_in(&self, index: &AgentIndex, suits: &impl Fn(AgentId) -> bool) -> Option<AgentId> {
+        index.first(self.quantities(), &|free| self.is_within(free), suits)
     }
 
     /// Whether the agent meets the constraints and is new enough.
@@ -262,11 +266,8 @@ impl Shapes {
 
 /// The entries of a shape in [`Shapes::amounts`].
 fn amounts(requirements: &Requirements, id: ShapeId) -> impl Iterator<Item = (Kind, Amount, ShapeId)> {
-    requirements
-        .quantities()
-        .into_iter()
-        .flat_map(Quantities::iter)
-        .map(move |(kind, amount)| (kind, amount, id))
+    let amounts = requirements.quantities().into_iter().flat_map(Quantities::iter);
+    amounts.map(move |(kind, amount)| (kind, amount, id))
 }
 
 /// Whether the resources include particular ports or volumes.

@@ -29,15 +29,6 @@ impl<K: Ord> Tally<K> {
         self.0.keys()
     }
 
-    /// Updates the key's count for one thing that `counted` before and `counts` now.
-    pub fn change(&mut self, key: K, counted: bool, counts: bool) {
-        match (counted, counts) {
-            (false, true) => self.add(key),
-            (true, false) => self.remove(key),
-            _ => {}
-        }
-    }
-
     /// Counts one more.
     pub fn add(&mut self, key: K) {
         self.add_many(key, 1);

@@ -127,11 +127,8 @@ impl<'a> World<'a> {
     pub(super) fn audit(&mut self) -> Result<Vec<(u64, u64, Option<tender_protocol::Waiting>)>, String> {
         self.core.audit().map_err(|fault| format!("at {:?}: {fault}", self.now))?;
         let row = |job: &Job<'_>| {
-            (
-                job.running(),
-                job.outcome.pending,
-                job.instance.and_then(|instance| self.core.why(instance.framework)),
-            )
+            let why = job.instance.and_then(|instance| self.core.why(instance.framework));
+            (job.running(), job.outcome.pending, why)
         };
         Ok(self.jobs.iter().map(row).collect())
     }

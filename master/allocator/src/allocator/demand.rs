@@ -155,10 +155,8 @@ impl Allocator {
             offers.iter().filter_map(|&offer| self.ledger.offer(offer)).filter(|offer| offer.framework == id);
         let demands: BTreeSet<_> = own.map(|offer| offer.cut.map(|cut| cut.demand)).collect();
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
-        if demands
-            .iter()
-            .any(|demand| framework.demands.get(demand).is_some_and(|declared| declared.gang.is_some()))
-        {
+        let mut declared = demands.iter().filter_map(|demand| framework.demands.get(demand));
+        if declared.any(|declared| declared.gang.is_some()) {
             framework.version_for_gangs = framework.version_for_gangs.max(version);
             return;
         }

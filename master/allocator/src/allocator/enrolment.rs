@@ -87,12 +87,11 @@ impl Allocator {
         let (_, first) = framework.unmet().next().filter(|_| framework.takes_offers())?;
         let mut wanted = Quantities::default();
         for (_, declared) in framework.unmet() {
-            let shape = self.shapes.requirements(declared.shape).quantities();
-            add_tasks(
-                &mut wanted,
-                shape.unwrap_or(self.ledger.total()),
-                shape.map_or(1, |_| declared.unmet()),
-            );
+            match self.shapes.requirements(declared.shape).quantities() {
+                Some(task) => add_tasks(&mut wanted, task, declared.unmet()),
+                // An open framework wants the whole cluster.
+                None => add_tasks(&mut wanted, self.ledger.total(), 1),
+            }
         }
         let next = self.shapes.requirements(first.shape).quantities().cloned();
         let least = self.least_need(framework);

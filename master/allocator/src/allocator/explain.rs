@@ -42,9 +42,8 @@ impl Query<'_> {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let Some((_, declared)) = framework.units().next() else { return false };
         let (requirements, user) = (self.shapes.requirements(declared.shape), &framework.spec.user);
-        let (Some(task), Some(account)) = (&requirements.task, self.ledger.account(agent)) else {
-            return false;
-        };
+        let Some(task) = &requirements.task else { return false };
+        let Some(account) = self.ledger.account(agent) else { return false };
         let mut left = account.spec.total.clone();
         let mut others = self.ledger.accounts().filter(|&(other, _)| other != agent && self.is_listed(other));
         could_hold(account, requirements, user)
@@ -56,7 +55,7 @@ impl Query<'_> {
     /// Why no agent could hold one of the unit's tasks even if it were idle.
     fn misfit(&mut self, id: FrameworkId, demand: DemandId) -> Option<Waiting> {
         let unit = self.unit(id, demand);
-        let unfit = unit.members.iter().find(|members| !self.has_feasible_agent(id, members))?;
+        let unfit = unit.members.iter().find(|members| !self.has_feasible_agent(members))?;
         let demand = unfit.demand;
         let framework = &self.frameworks[&id];
         // Finding the cause takes a look at every agent, and a waiting framework asks again and again.
@@ -151,11 +150,7 @@ impl Query<'_> {
             account.spec.serves(user) && requirements.fits_in(&account.free, &account.spec)
         };
         let would_fit = |agent| account(agent).is_some_and(suits);
-        let is_enough = |free: &_| requirements.is_within(free);
-        let agent = self
-            .reserved
-            .values()
-            .find_map(|index| index.first(requirements.quantities(), &is_enough, &would_fit))?;
+        let agent = self.reserved.values().find_map(|index| requirements.first_in(index, &would_fit))?;
         Some(Waiting::Reserved(account(agent)?.spec.name.clone()))
     }
 
@@ -164,7 +159,7 @@ impl Query<'_> {
             .then(|| Requirements { version: Version::FIRST, ..requirements.clone() })?;
         let suits =
             |agent| self.account_if_fits(agent, &plain).is_some_and(|account| account.spec.serves(user));
-        let agent = self.index.first(plain.quantities(), &|free| plain.is_within(free), &suits)?;
+        let agent = plain.first_in(&self.index, &suits)?;
         Some(&self.ledger.account(agent)?.spec.name)
     }
 
@@ -173,9 +168,8 @@ impl Query<'_> {
             let mut accounts =
                 held.places.iter().filter_map(|place| Some((place, self.ledger.account(place.agent)?)));
             let (_, account) = accounts.find(|(place, account)| {
-                requirements.fits_when_idle(account)
-                    && requirements
-                        .is_within(&plus(requirements.available(account).quantities(), place.got()))
+                let without_hold = plus(requirements.available(account).quantities(), place.got());
+                requirements.fits_when_idle(account) && requirements.is_within(&without_hold)
             })?;
             let framework = self.frameworks[&held.framework].spec.name.clone();
             Some(Waiting::HeldForAnother { agent: account.spec.name.clone(), framework, held: held.got() })
@@ -211,10 +205,8 @@ impl Query<'_> {
             return Waiting::NoAgents;
         }
         let connected = self.ledger.accounts().filter(|&(agent, _)| self.is_listed(agent));
-        let mut admitted = connected
-            .map(|(_, account)| account)
-            .filter(|account| account.spec.meets(&requirements.constraints))
-            .peekable();
+        let specs = connected.map(|(_, account)| &account.spec);
+        let mut admitted = specs.filter(|spec| spec.meets(&requirements.constraints)).peekable();
         if admitted.peek().is_none() {
             return Waiting::Constraints(requirements.constraints.clone());
         }
@@ -222,7 +214,7 @@ impl Query<'_> {
         let resources = requirements.task.clone().unwrap_or_default();
         let mut largest = None::<Quantities>;
         let mut too_old = None;
-        for Account { spec, .. } in admitted.filter(|account| account.spec.serves(user)) {
+        for spec in admitted.filter(|spec| spec.serves(user)) {
             if spec.total.contains(&resources) {
                 if requirements.version <= spec.version {
                     return Waiting::Reserved(spec.name.clone());

@@ -3,10 +3,10 @@
 //! What is promised on an agent never adds up to more than the agent has. So all held capacity is complete once the
 //! tasks there have ended, and none can wait for another.
 
-use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, Quantities, Resources, Time};
+use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, Quantities, Resources};
 
 use super::Allocator;
-use super::pass::Drafts;
+use super::pass::Pass;
 use super::units::{DemandUnit, Members};
 use crate::amounts::{least, plus, sum};
 
@@ -100,10 +100,8 @@ impl Allocator {
         let pool = Some(&self.frameworks[&id].spec.pool);
         places.iter().all(|place| {
             let Some(account) = self.ledger.account(place.agent) else { return false };
-            account
-                .capacity(pool)
-                .quantities()
-                .contains(&plus(&account.promised, place.resources.quantities()))
+            let promised = plus(&account.promised, place.resources.quantities());
+            account.capacity(pool).quantities().contains(&promised)
         })
     }
 
@@ -184,7 +182,7 @@ impl Allocator {
     }
 
     /// Offers places whose capacity is free.
-    pub(super) fn offer_places(&mut self, id: FrameworkId, places: &[Place], drafts: &mut Drafts, now: Time) {
+    pub(super) fn offer_places(&mut self, id: FrameworkId, places: &[Place], pass: &mut Pass) {
         let mut members = Vec::new();
         for place in places {
             for &demand in &place.members {
@@ -196,7 +194,7 @@ impl Allocator {
         // One that takes any port must not take one that another names.
         members.sort_by_key(|(.., resources)| resources.ports().count() == 0);
         for (agent, demand, resources) in members {
-            self.grant((id, Some(demand), agent), &resources, drafts, now);
+            self.grant((id, Some(demand), agent), &resources, pass);
         }
     }
 }

@@ -11,7 +11,7 @@ use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, doubled}
 
 use super::Allocator;
 use super::held_capacity::{HeldCapacity, Place, tasks_in};
-use super::pass::Drafts;
+use super::pass::Pass;
 use super::units::{DemandUnit, Strategy};
 use crate::amounts::{coverage, sum};
 use crate::framework::Stalls;
@@ -55,8 +55,19 @@ pub(super) struct Hold {
     /// What the hold had gathered at its last turn.
     pub(super) gathered: Quantities,
     gained_at: Time,
+    /// Whether the hold was active when it was lifted for the present turn.
+    was_active: bool,
     /// The agents on which the hold has stalled.
     avoided: BTreeSet<AgentId>,
+}
+
+impl Hold {
+    /// A hold that has no places yet.
+    fn new(unit: &DemandUnit<'_>, now: Time) -> Self {
+        let capacity = HeldCapacity::new(unit, Vec::new(), unit.total.clone());
+        let gathered = Quantities::default();
+        Hold { capacity, gathered, gained_at: now, was_active: false, avoided: BTreeSet::new() }
+    }
 }
 
 impl Holds {
@@ -128,27 +139,30 @@ impl Allocator {
     }
 
     /// Takes a hold out of the ledger for its unit's turn, so that the unit sees its capacity as free.
-    pub(super) fn lift_hold(&mut self, id: FrameworkId, demand: DemandId) -> Option<(Hold, bool)> {
+    pub(super) fn lift_hold(&mut self, id: FrameworkId, demand: DemandId) -> Option<Hold> {
         let mut hold = self.holds.each.remove(&(id, demand))?;
-        let was_active = hold.capacity.is_active;
+        hold.was_active = hold.capacity.is_active;
         self.deactivate(&mut hold.capacity);
-        Some((hold, was_active))
+        Some(hold)
     }
 
     /// Gathers for a unit that has found no capacity. Says whether its hold was complete, and has been offered.
     pub(super) fn hold_capacity(
         &mut self,
-        (id, demand): (FrameworkId, DemandId),
-        lifted: Option<(Hold, bool)>,
-        drafts: &mut Drafts,
-        now: Time,
+        id: FrameworkId,
+        demand: DemandId,
+        lifted: Option<Hold>,
+        pass: &mut Pass,
     ) -> bool {
-        let was_active = lifted.as_ref().is_some_and(|&(_, was_active)| was_active);
-        let old = lifted.map(|(hold, _)| hold);
-        let old_agents =
-            old.as_ref().filter(|_| was_active).map(|hold| Vec::from_iter(hold.capacity.agents()));
-        let is_due = self.is_due_a_hold(id, demand, now);
-        let hold = if is_due { self.choose_hold(id, demand, old, was_active, now) } else { None };
+        let now = pass.now;
+        let active = lifted.as_ref().filter(|hold| hold.was_active);
+        let old_agents = active.map(|hold| Vec::from_iter(hold.capacity.agents()));
+        let hold = if self.is_due_a_hold(id, demand, now) {
+            let hold = lifted.unwrap_or_else(|| Hold::new(&self.unit(id, demand), now));
+            self.choose_hold(hold, now)
+        } else {
+            None
+        };
         if let Some(agents) = old_agents
             && hold.as_ref().is_none_or(|new| !new.capacity.agents().eq(agents.iter().copied()))
         {
@@ -160,7 +174,7 @@ impl Allocator {
         self.activate(&mut hold.capacity);
         if hold.capacity.is_complete() {
             self.deactivate(&mut hold.capacity);
-            self.offer_places(id, &hold.capacity.places, drafts, now);
+            self.offer_places(id, &hold.capacity.places, pass);
             self.note_favoured(id);
             return true;
         }
@@ -191,29 +205,17 @@ impl Allocator {
         });
         let wait = if would_preempt { Duration::ZERO } else { self.policy.hold_after };
         let declared = &framework.demands[&Some(demand)];
-        let due = (declared.since + wait)
-            .max(declared.stalls.rests_until)
-            .max(framework.declines.not_waiting_until);
+        let not_before = declared.stalls.rests_until.max(framework.declines.not_waiting_until);
+        let due = not_before.max(declared.since + wait);
         if due > now {
             self.alarms.insert((due, id));
         }
         due <= now
     }
 
-    /// Keeps, moves or starts the unit's hold; nothing if it may have none now.
-    fn choose_hold(
-        &mut self,
-        id: FrameworkId,
-        demand: DemandId,
-        old: Option<Hold>,
-        was_active: bool,
-        now: Time,
-    ) -> Option<Hold> {
-        let mut hold = old.unwrap_or_else(|| {
-            let unit = self.unit(id, demand);
-            let capacity = HeldCapacity::new(&unit, Vec::new(), unit.total.clone());
-            Hold { capacity, gathered: Quantities::default(), gained_at: now, avoided: BTreeSet::new() }
-        });
+    /// Decides where a hold gathers in this turn; nothing if its unit may have no hold now.
+    fn choose_hold(&mut self, mut hold: Hold, now: Time) -> Option<Hold> {
+        let id = hold.capacity.framework;
         let node = self.frameworks[&id].node;
         let total = &hold.capacity.reserved;
         if self.tree.user_limit_in_the_way(node, total).is_some() {
@@ -228,7 +230,7 @@ impl Allocator {
             }
             true
         } else {
-            self.choose_places(&mut hold, was_active, now)
+            self.choose_places(&mut hold, now)
         };
         if !(is_held && self.holds.make_way()) {
             self.holds.denied.insert(id);
@@ -238,7 +240,7 @@ impl Allocator {
     }
 
     /// Keeps the hold's places or finds better ones, and says whether there is anything to gather.
-    fn choose_places(&mut self, hold: &mut Hold, was_active: bool, now: Time) -> bool {
+    fn choose_places(&mut self, hold: &mut Hold, now: Time) -> bool {
         let (id, demand) = (hold.capacity.framework, hold.capacity.demand);
         if !self.can_promise(id, &hold.capacity.places) {
             hold.capacity.places.clear();
@@ -246,7 +248,7 @@ impl Allocator {
         let has_places = !hold.capacity.places.is_empty();
         let agents = self.index.len();
         let may_plan = if has_places {
-            !was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW
+            !hold.was_active && self.holds.steps_taken + agents <= STEPS_PER_REVIEW
         } else {
             self.holds.steps_taken < STEPS_PER_REVIEW
         };
@@ -266,7 +268,9 @@ impl Allocator {
                 hold.capacity.places = places;
             }
         }
-        self.holds.steps_taken += if is_stalled || may_plan { agents } else { 0 };
+        if is_stalled || may_plan {
+            self.holds.steps_taken += agents;
+        }
         !self.within_reach(id, &hold.capacity.places).is_empty()
     }
 
@@ -292,8 +296,7 @@ impl Allocator {
     }
 
     fn stalls(&mut self, id: FrameworkId, demand: DemandId) -> &mut Stalls {
-        let declared = self.frameworks.get_mut(&id).and_then(|framework| framework.demand_mut(demand));
-        &mut declared.expect("only what is wanted gets a turn").stalls
+        &mut self.demand_mut(id, demand).expect("only a demand that is declared gets a turn").stalls
     }
 
     /// Places for all of the unit, on agents that are not `avoided`.

@@ -18,14 +18,18 @@ const DECISIONS_PER_PASS: usize = 4096;
 /// A framework, one of its demands, and an agent.
 pub(super) type Pairing = (FrameworkId, Option<DemandId>, AgentId);
 
-/// The offers of this pass.
-pub(super) type Drafts = foldhash::HashMap<Pairing, OfferId>;
+/// One round of making offers.
+pub(super) struct Pass {
+    pub(super) now: Time,
+    /// The offers so far, to which further tasks are added.
+    offers: foldhash::HashMap<Pairing, OfferId>,
+}
 
 impl Allocator {
     /// Offers what is free to those who want it. The offers for one gang come in a row.
     pub(crate) fn allocate(&mut self, now: Time) -> Vec<Offer> {
         let first = self.next_offer;
-        let mut drafts = Drafts::default();
+        let mut pass = Pass { now, offers: foldhash::HashMap::default() };
 
         self.follow_total();
         self.admit_queued();
@@ -33,10 +37,10 @@ impl Allocator {
         self.review_holds(now);
         self.resumes = Some(Time(0));
         for _ in 0..DECISIONS_PER_PASS {
-            self.use_freed_capacity(&mut drafts, now);
+            self.use_freed_capacity(&mut pass);
             match self.whose_turn() {
                 Some(framework) => {
-                    if !self.serve(framework, &mut drafts, now)
+                    if !self.serve(framework, &mut pass)
                         && let Some(later) = self.scan_throttle.pass_over(now)
                         // No gang may run out of time while there is capacity for it.
                         && self.gang_deadlines.first().is_none_or(|&(at, ..)| at > later)
@@ -65,9 +69,9 @@ impl Allocator {
     }
 
     /// Lets claims, holds and parked frameworks know of the agents that have gained capacity.
-    fn use_freed_capacity(&mut self, drafts: &mut Drafts, now: Time) {
+    fn use_freed_capacity(&mut self, pass: &mut Pass) {
         while !self.grown.is_empty() {
-            self.fill_claims(drafts, now);
+            self.fill_claims(pass);
             let mut woken = BTreeSet::new();
             for agent in std::mem::take(&mut self.grown) {
                 let Some(account) = self.index.rank(agent).and(self.ledger.account(agent)) else { continue };
@@ -126,12 +130,12 @@ impl Allocator {
     }
 
     /// Adds one task or gang to the framework's offers, or parks it. Says whether it was served.
-    fn serve(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
+    fn serve(&mut self, id: FrameworkId, pass: &mut Pass) -> bool {
         self.holds.due_a_turn.remove(&id);
         let held = self.holds.active_for(id);
         // A hold that it gives up may have kept it from a unit that was tried before.
-        if self.serve_any_unit(id, drafts, now)
-            || (self.holds.active_for(id) < held && self.serve_any_unit(id, drafts, now))
+        if self.serve_any_unit(id, pass)
+            || (self.holds.active_for(id) < held && self.serve_any_unit(id, pass))
         {
             return true;
         }
@@ -143,43 +147,31 @@ impl Allocator {
         false
     }
 
-    fn serve_any_unit(&mut self, id: FrameworkId, drafts: &mut Drafts, now: Time) -> bool {
+    fn serve_any_unit(&mut self, id: FrameworkId, pass: &mut Pass) -> bool {
         let demands: smallvec::SmallVec<[_; 4]> =
             self.frameworks[&id].units().map(|(demand, _)| demand).collect();
-        demands.into_iter().any(|demand| self.serve_unit(id, demand, drafts, now))
+        demands.into_iter().any(|demand| self.serve_unit(id, demand, pass))
     }
 
     /// Offers one unit of a demand or holds capacity for it, and says whether it was offered.
-    fn serve_unit(
-        &mut self,
-        id: FrameworkId,
-        demand: Option<DemandId>,
-        drafts: &mut Drafts,
-        now: Time,
-    ) -> bool {
+    fn serve_unit(&mut self, id: FrameworkId, demand: Option<DemandId>, pass: &mut Pass) -> bool {
         let lifted = demand.and_then(|demand| self.lift_hold(id, demand));
-        if self.grant_free_capacity(id, demand, drafts, now) {
-            if let Some((hold, _)) = lifted {
+        if self.grant_free_capacity(id, demand, pass) {
+            if let Some(hold) = lifted {
                 self.announce(id, hold.capacity.agents());
             }
             return true;
         }
-        demand.is_some_and(|demand| self.hold_capacity((id, demand), lifted, drafts, now))
+        demand.is_some_and(|demand| self.hold_capacity(id, demand, lifted, pass))
     }
 
     /// Offers one unit of a demand out of what is free, and says whether it could.
-    fn grant_free_capacity(
-        &mut self,
-        id: FrameworkId,
-        demand: Option<DemandId>,
-        drafts: &mut Drafts,
-        now: Time,
-    ) -> bool {
+    fn grant_free_capacity(&mut self, id: FrameworkId, demand: Option<DemandId>, pass: &mut Pass) -> bool {
         let framework = &self.frameworks[&id];
         let declared = &framework.demands[&demand];
         if let Some(gang) = declared.gang {
-            let Some(places) = self.place_gang(id, gang, now) else { return false };
-            self.offer_places(id, &places, drafts, now);
+            let Some(places) = self.place_gang(id, gang, pass.now) else { return false };
+            self.offer_places(id, &places, pass);
             return true;
         }
         let shape = self.shapes.requirements(declared.shape).quantities();
@@ -187,14 +179,14 @@ impl Allocator {
             return false;
         }
         let Some((agent, request)) = self.agent_for(id, demand, declared) else { return false };
-        self.grant((id, demand, agent), &request, drafts, now);
+        self.grant((id, demand, agent), &request, pass);
         true
     }
 
     /// Adds one task, for which there is capacity, to an offer.
-    pub(super) fn grant(&mut self, pairing: Pairing, request: &Resources, drafts: &mut Drafts, now: Time) {
+    pub(super) fn grant(&mut self, pairing: Pairing, request: &Resources, pass: &mut Pass) {
         let (id, demand, agent) = pairing;
-        let offer = *drafts.entry(pairing).or_insert_with(|| self.open_offer(pairing, now));
+        let offer = *pass.offers.entry(pairing).or_insert_with(|| self.open_offer(pairing, pass.now));
         self.ledger.extend_offer(offer, request).expect("the agent was chosen because it fits");
         self.reindex(agent);
         self.changes += 1;
@@ -203,7 +195,7 @@ impl Allocator {
         let node = framework.node;
         let declared = framework.demands.get_mut(&demand).expect("only a demand that is declared is served");
         declared.offered += u64::from(demand.is_some());
-        declared.since = now;
+        declared.since = pass.now;
         declared.stalls = Stalls::default();
         let (is_met, gang) = (declared.unmet() == 0, declared.gang);
         self.tree.grant(node, request.quantities());
@@ -238,18 +230,14 @@ impl Allocator {
         declared: &DeclaredDemand,
     ) -> Option<(AgentId, Resources)> {
         let shape = self.shapes.get(declared.shape);
-        let allowed = |agent: AgentId, account: &Account| {
-            self.may_offer((id, demand, agent), &shape.requirements, account)
+        let requirements = &shape.requirements;
+        let allowed = |agent, account: &Account| self.may_offer((id, demand, agent), requirements, account);
+        let suits = |&agent: &AgentId| {
+            self.account_if_fits(agent, requirements).is_some_and(|account| allowed(agent, account))
         };
-        let mut preferred =
-            declared.preferred.iter().filter_map(|name| self.agents_by_name.get(name).copied());
-        let agent = preferred
-            .find(|&agent| {
-                self.account_if_fits(agent, &shape.requirements)
-                    .is_some_and(|account| allowed(agent, account))
-            })
-            .or_else(|| self.best_agent(shape, allowed))?;
-        Some((agent, self.request(id, &shape.requirements, self.ledger.account(agent)?)?.into_owned()))
+        let preferred = declared.preferred.iter().filter_map(|name| self.agents_by_name.get(name));
+        let agent = preferred.copied().find(suits).or_else(|| self.best_agent(shape, allowed))?;
+        Some((agent, self.request(id, requirements, self.ledger.account(agent)?)?.into_owned()))
     }
 
     /// What one grant on this agent would hold. An open framework's is cut down to what its limits allow.
@@ -293,11 +281,10 @@ impl Allocator {
             let offers = self.ledger.offers_on(agent).filter(|offer| offer.framework == id);
             offers.filter_map(|offer| offer.cut).map(|cut| cut.tasks).sum::<u64>()
         };
+        let is_wanted = |request: Cow<'_, Resources>| !self.filters.hides(id, demand, agent, &request);
         (account.offered_tasks < most || own_tasks() < most)
             && account.spec.serves(&self.frameworks[&id].spec.user)
-            && self
-                .request(id, requirements, account)
-                .is_some_and(|request| !self.filters.hides(id, demand, agent, &request))
+            && self.request(id, requirements, account).is_some_and(is_wanted)
     }
 
     /// The first agent in the placement's order on which the shape fits and that is `allowed`.
@@ -306,22 +293,18 @@ impl Allocator {
         shape: &Shape,
         allowed: impl Fn(AgentId, &Account) -> bool,
     ) -> Option<AgentId> {
-        let suits = |agent| {
-            self.account_if_fits(agent, &shape.requirements).is_some_and(|account| allowed(agent, account))
-        };
-        if let Some(volume) = shape.requirements.volumes().next() {
+        let Shape { requirements, candidates, .. } = shape;
+        let suits =
+            |agent| self.account_if_fits(agent, requirements).is_some_and(|account| allowed(agent, account));
+        if let Some(volume) = requirements.volumes().next() {
             return self.ledger.agent_with(volume).filter(|&agent| suits(agent));
         }
-        self.indexes_for(shape.requirements.scope.as_ref()).find_map(|index| match &shape.candidates {
+        self.indexes_for(requirements.scope.as_ref()).find_map(|index| match candidates {
             Some(candidates) => {
                 let ranked = candidates.iter().filter_map(|&agent| Some((index.rank(agent)?, agent)));
                 ranked.filter(|&(_, agent)| suits(agent)).min().map(|(_, agent)| agent)
             }
-            None => index.first(
-                shape.requirements.quantities(),
-                &|free| shape.requirements.is_within(free),
-                &suits,
-            ),
+            None => requirements.first_in(index, &suits),
         })
     }
 

@@ -108,14 +108,11 @@ impl Query<'_> {
         let tree = &self.tree;
         let is_entered = |pool| from.lineage().all(|shared| shared != *tree.pool_path(pool));
         let taken = |pool, kind: &Kind| is_entered(pool).then(|| tree.held(pool).get(kind));
-        let full = tree
-            .pools_above(probe)
-            .filter(|&pool| is_admitted && is_entered(pool))
-            .find_map(|pool| self.full_pool(pool));
+        let entered = tree.pools_above(probe).filter(|&pool| is_entered(pool));
+        let full = entered.filter(|_| is_admitted).find_map(|pool| self.full_pool(pool));
         let mut gangs = self.frameworks[&id].gangs.keys().map(|&gang| self.unit(id, gang).total);
-        let limit = tree
-            .maximum_in_the_way(probe, tree.held(node), taken)
-            .or_else(|| gangs.find_map(|total| tree.maximum_below(probe, &total)));
+        let limit = tree.maximum_in_the_way(probe, tree.held(node), taken);
+        let limit = limit.or_else(|| gangs.find_map(|total| tree.maximum_below(probe, &total)));
         let obstacle = full.or(limit.map(|limit| limit.why));
         self.0.tree.remove(probe);
         obstacle
@@ -137,7 +134,7 @@ impl Allocator {
     /// Works the fair shares out again if that is due, and says whether it was.
     fn refresh_shares(&mut self, now: Time) -> bool {
         self.follow_total();
-        let is_due = self.known_shares.pace.is_due(self.changes, now);
+        let is_due = self.known_shares.pace.deadline(self.changes).is_some_and(|due| due <= now);
         if is_due {
             self.known_shares.shares = self.shares(now);
             // A small tree is always up to date.

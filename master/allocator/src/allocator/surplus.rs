@@ -129,7 +129,7 @@ impl<'a> Review<'a> {
         'search: for &(fullness, holder) in self.holders.iter().rev() {
             for (agent, account) in allocator.ledger.accounts_of(holder) {
                 self.steps = self.steps.checked_sub(1)?;
-                let suits = allocator.could_offer(unit.framework, task, agent, account)
+                let suits = allocator.could_offer(task, agent, account)
                     && task.requirements.volumes().all(|volume| account.free.volumes().contains(&volume));
                 let Some(used) = account.used_by(holder).filter(|_| suits) else { continue };
                 let surplus = self.surpluses.get(&holder);

@@ -25,6 +25,7 @@ pub(super) struct DemandUnit<'a> {
 
 /// So many tasks of one demand.
 pub(super) struct Members<'a> {
+    pub(super) framework: FrameworkId,
     pub(super) demand: DemandId,
     pub(super) count: u64,
     pub(super) shape: ShapeId,
@@ -58,22 +59,15 @@ impl Allocator {
             let declared = &framework.demands[&Some(demand)];
             let requirements = self.shapes.requirements(declared.shape);
             let resources = requirements.task.as_ref().expect("a declared demand has a shape");
-            Members {
-                demand,
-                count: gang.map_or(1, |_| declared.tasks),
-                shape: declared.shape,
-                requirements,
-                resources,
-            }
+            let count = gang.map_or(1, |_| declared.tasks);
+            Members { framework: id, demand, count, shape: declared.shape, requirements, resources }
         };
         let mut members: Vec<_> =
             gang.map_or(&[demand][..], |gang| &gang.demands).iter().map(members).collect();
         members.sort_by_cached_key(|members| {
             let shape = members.resources.quantities();
-            Reverse((
-                members.requirements.is_constrained(),
-                largest_fraction(shape, self.ledger.total(), shape),
-            ))
+            let size = largest_fraction(shape, self.ledger.total(), shape);
+            Reverse((members.requirements.is_constrained(), size))
         });
         let mut total = Quantities::default();
         for members in &members {
@@ -109,46 +103,39 @@ impl Allocator {
     /// Whether the unit would fit the agents and its maximums if nothing else ran.
     pub(super) fn could_ever_fit(&self, unit: &DemandUnit<'_>) -> bool {
         self.tree.maximum_below(unit.node, &unit.total).is_none()
-            && unit.members.iter().all(|members| self.has_feasible_agent(unit.framework, members))
+            && unit.members.iter().all(|members| self.has_feasible_agent(members))
             && (!unit.is_gang || self.gang_capacity(unit) == unit.size())
     }
 
     /// Whether some agent could hold one of these tasks. Only agents that have come since the last call are looked at.
-    pub(super) fn has_feasible_agent(&self, id: FrameworkId, members: &Members<'_>) -> bool {
-        let framework = &self.frameworks[&id];
-        let known = &framework.demands[&Some(members.demand)].feasible_agent;
+    pub(super) fn has_feasible_agent(&self, members: &Members<'_>) -> bool {
+        let known = &self.frameworks[&members.framework].demands[&Some(members.demand)].feasible_agent;
         let suits = |&agent: &AgentId| {
-            self.ledger.account(agent).is_some_and(|account| self.could_host(id, members, agent, account))
+            self.ledger.account(agent).is_some_and(|account| self.could_host(members, agent, account))
         };
-        let feasible_agent = match known.get() {
-            (version, feasible_agent) if version == self.agents_version => feasible_agent,
-            (_, Some(feasible_agent)) => {
-                Some(feasible_agent).filter(suits).or_else(|| self.arrivals.values().copied().find(suits))
+        let agent = match known.get() {
+            (version, agent) if version == self.agents_version => agent,
+            (_, Some(agent)) => {
+                Some(agent).filter(suits).or_else(|| self.arrivals.values().copied().find(suits))
             }
             (version, None) => self.arrivals.range(version + 1..).map(|(_, &agent)| agent).find(suits),
         };
-        known.set((self.agents_version, feasible_agent));
-        feasible_agent.is_some()
+        known.set((self.agents_version, agent));
+        agent.is_some()
     }
 
     /// Whether the agent can be offered to the framework, and could hold one of these tasks if it were idle.
-    fn could_host(&self, id: FrameworkId, members: &Members<'_>, agent: AgentId, account: &Account) -> bool {
+    fn could_host(&self, members: &Members<'_>, agent: AgentId, account: &Account) -> bool {
         self.is_listed(agent)
             && members.requirements.fits_when_idle(account)
-            && account.spec.serves(&self.frameworks[&id].spec.user)
+            && account.spec.serves(&self.frameworks[&members.framework].spec.user)
     }
 
     /// Whether one of these tasks would be offered on the agent once capacity had been freed there.
-    pub(super) fn could_offer(
-        &self,
-        id: FrameworkId,
-        task: &Members<'_>,
-        agent: AgentId,
-        account: &Account,
-    ) -> bool {
+    pub(super) fn could_offer(&self, task: &Members<'_>, agent: AgentId, account: &Account) -> bool {
         self.is_listed(agent)
             && task.requirements.fits_when_idle(account)
-            && self.may_offer((id, Some(task.demand), agent), task.requirements, account)
+            && self.may_offer((task.framework, Some(task.demand), agent), task.requirements, account)
     }
 
     /// How many members the agents could hold when idle.
@@ -185,16 +172,12 @@ impl Allocator {
                 let fits = capacity.contains(shape) && unplanned.contains(members.resources);
                 fits.then_some((covered, Reverse(capacity), Reverse(agent)))
             };
+            let is_declined =
+                |agent| self.filters.hides(unit.framework, Some(members.demand), agent, members.resources);
             let suits = |&(agent, account): &(AgentId, &Account)| {
                 allowed(agent)
-                    && self.could_host(unit.framework, members, agent, account)
-                    && (strategy == Strategy::Unobstructed
-                        || !self.filters.hides(
-                            unit.framework,
-                            Some(members.demand),
-                            agent,
-                            members.resources,
-                        ))
+                    && self.could_host(members, agent, account)
+                    && (strategy == Strategy::Unobstructed || !is_declined(agent))
             };
             let suitable = self.ledger.accounts().filter(suits);
             let mut best: BinaryHeap<_> =
@@ -203,9 +186,8 @@ impl Allocator {
                 let Some((.., Reverse(agent))) = best.pop() else { break };
                 let place = places.entry(agent).or_insert_with(|| Place::new(agent));
                 place.add(members);
-                if let Some(score) =
-                    self.ledger.account(agent).and_then(|account| score(agent, account, Some(place)))
-                {
+                let account = self.ledger.account(agent).expect("only agents that have accounts are scored");
+                if let Some(score) = score(agent, account, Some(place)) {
                     best.push(score);
                 }
             }

@@ -29,11 +29,8 @@ impl Item<'_> {
     }
 
     fn times_in(&self, available: &Resources, amounts: &Quantities, account: &Account) -> u64 {
-        let spec = &account.spec;
-        if !(available.contains(self.shape)
-            && spec.serves(&self.owner.user)
-            && self.requirements.admits(spec))
-        {
+        let is_admitted = || account.spec.serves(&self.owner.user) && self.requirements.admits(&account.spec);
+        if !(available.contains(self.shape) && is_admitted()) {
             return 0;
         }
         let times = times_within(self.shape.quantities(), amounts);

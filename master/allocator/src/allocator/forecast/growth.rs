@@ -12,33 +12,34 @@ use crate::account::Account;
 use crate::amounts::{add_tasks, largest_fraction, least};
 use crate::policy::Ratio;
 
+/// A group that can have workers.
+pub(super) struct Supply<'a> {
+    pub(super) group: Group,
+    pub(super) settings: &'a WorkerGroup,
+    /// The account of a new worker.
+    pub(super) template: Account,
+}
+
 /// The bins of one forecast, as workers are added to them.
 pub(super) struct Growth<'a> {
-    groups: &'a [WorkerGroup; 2],
-    templates: &'a [Option<Account>; 2],
+    supplies: &'a [Supply<'a>],
     bins: Bins<'a>,
     draining: Vec<Bin<'a>>,
+    /// How many workers this forecast has added to each group.
     added: [u64; 2],
 }
 
 impl<'a> Growth<'a> {
-    pub(super) fn new(
-        groups: &'a [WorkerGroup; 2],
-        templates: &'a [Option<Account>; 2],
-        bins: Bins<'a>,
-        mut draining: Vec<Bin<'a>>,
-    ) -> Self {
+    pub(super) fn new(supplies: &'a [Supply<'a>], bins: Bins<'a>, mut draining: Vec<Bin<'a>>) -> Self {
         // They are taken back from the end, and the busiest have the most to lose.
         draining.sort_by(|one, other| one.used.cmp(&other.used));
-        Growth { groups, templates, bins, draining, added: [0; 2] }
+        Growth { supplies, bins, draining, added: [0; 2] }
     }
 
     /// Packs the demands, and returns the bins with the new ones at the end.
     pub(super) fn meet(mut self, demands: &[PendingDemand<'_>], forecast: &mut Forecast) -> Vec<Bin<'a>> {
-        let shapes = demands
-            .iter()
-            .flat_map(|demand| &demand.members)
-            .map(|(item, _)| item.shape.quantities().clone());
+        let members = demands.iter().flat_map(|demand| &demand.members);
+        let shapes = members.map(|(item, _)| item.shape.quantities().clone());
         self.bins.pass_over_below(&shapes.reduce(|one, other| least(&one, &other)).unwrap_or_default());
         for demand in demands {
             self.make_room(demand, forecast);
@@ -46,31 +47,24 @@ impl<'a> Growth<'a> {
         self.bins.all
     }
 
-    fn templates(&self) -> impl Iterator<Item = (Group, &'a Account)> + use<'a> {
-        Group::ALL
-            .into_iter()
-            .zip(self.templates)
-            .filter_map(|(group, template)| Some((group, template.as_ref()?)))
+    fn templates(&self) -> impl Iterator<Item = &Account> {
+        self.supplies.iter().map(|supply| &supply.template)
     }
 
     /// How many more workers the group may start, beside those that this forecast has added.
-    fn still_addable(&self, group: Group) -> u64 {
-        self.groups[group as usize].addable - self.added[group as usize]
+    fn still_addable(&self, supply: &Supply<'_>) -> u64 {
+        supply.settings.addable - self.added[supply.group as usize]
     }
 
     /// How much of a worker one task fills.
     pub(super) fn size_of(&self, item: Item<'_>) -> Option<Ratio> {
         let shape = item.shape.quantities();
-        self.templates()
-            .map(|(_, template)| largest_fraction(shape, template.spec.total.quantities(), shape))
-            .min()
+        self.templates().map(|worker| largest_fraction(shape, worker.spec.total.quantities(), shape)).min()
     }
 
     /// Whether a worker could hold such a task. A gang must fit whole in the cluster at its largest.
     pub(super) fn could_hold(&self, demand: &PendingDemand<'_>) -> bool {
-        let workers = || {
-            self.templates().map(|(_, template)| template).chain(self.draining.iter().map(|bin| bin.account))
-        };
+        let workers = || self.templates().chain(self.draining.iter().map(|bin| bin.account));
         let suits_a_worker =
             |&(item, _): &(Item<'_>, u64)| workers().any(|worker| item.capacity_of(worker) > 0);
         demand.members.iter().any(suits_a_worker) && (!demand.is_gang || self.could_hold_whole(demand))
@@ -78,8 +72,7 @@ impl<'a> Growth<'a> {
 
     fn could_hold_whole(&self, gang: &PendingDemand<'_>) -> bool {
         let agents = || {
-            let new =
-                self.templates().map(|(group, template)| (template, self.groups[group as usize].addable));
+            let new = self.supplies.iter().map(|supply| (&supply.template, supply.settings.addable));
             new.chain(self.bins.all.iter().chain(&self.draining).map(|bin| (bin.account, 1)))
         };
         let has_places = |&(item, count): &(Item<'_>, u64)| {
@@ -116,10 +109,9 @@ impl<'a> Growth<'a> {
                 forecast.prospects.insert(demand.framework, Waiting::ForWorkers);
             }
             let most = |could_grow: bool| {
-                let suits = |&(group, _): &(Group, _)| !could_grow || self.groups[group as usize].addable > 0;
-                let capacities =
-                    self.templates().filter(suits).map(|(_, template)| item.capacity_of(template));
-                capacities.max().filter(|&most| most > 0)
+                let supplies =
+                    self.supplies.iter().filter(|supply| !could_grow || supply.settings.addable > 0);
+                supplies.map(|supply| item.capacity_of(&supply.template)).max().filter(|&most| most > 0)
             };
             let (tally, most) = match most(true).filter(|_| !is_futile) {
                 Some(most) => (&mut forecast.lacking, Some(most)),
@@ -134,10 +126,9 @@ impl<'a> Growth<'a> {
 
     /// How many such tasks fit on draining workers, and on those that can still be added.
     fn obtainable_slots(&self, item: Item<'_>) -> u64 {
-        let new = self
-            .templates()
-            .map(|(group, template)| item.capacity_of(template).saturating_mul(self.still_addable(group)));
-        new.chain(self.draining.iter().map(|bin| item.capacity_of(bin.account))).fold(0, u64::saturating_add)
+        let slots = |supply| self.still_addable(supply).saturating_mul(item.capacity_of(&supply.template));
+        let draining = self.draining.iter().map(|bin| item.capacity_of(bin.account));
+        self.supplies.iter().map(slots).chain(draining).fold(0, u64::saturating_add)
     }
 
     /// Recalls or adds a worker, and says for how many of the tasks. A draining worker whose own tasks are in the way
@@ -160,15 +151,14 @@ impl<'a> Growth<'a> {
 
     /// Adds a worker to the group that is furthest behind its weight, of those that suit and may grow.
     fn add(&mut self, item: Item<'_>, forecast: &mut Forecast) -> Option<Bin<'a>> {
-        let is_open = |&(group, template): &(Group, &Account)| {
-            self.still_addable(group) > 0 && item.capacity_of(template) > 0
-        };
+        let is_open =
+            |supply: &&Supply<'_>| self.still_addable(supply) > 0 && item.capacity_of(&supply.template) > 0;
         // Counting half of the new worker rounds each group's part to the nearest whole one.
-        let claim = |&(group, _): &(Group, &Account)| {
-            let WorkerGroup { weight, count, .. } = self.groups[group as usize];
-            (Ratio::new(weight.into(), (2 * (count + self.added[group as usize]) + 1).into()), Reverse(group))
+        let claim = |&&Supply { group, settings, .. }: &&Supply<'_>| {
+            let workers = settings.count + self.added[group as usize];
+            (Ratio::new(settings.weight.into(), (2 * workers + 1).into()), Reverse(group))
         };
-        let (group, template) = self.templates().filter(is_open).max_by_key(claim)?;
+        let &Supply { group, ref template, .. } = self.supplies.iter().filter(is_open).max_by_key(claim)?;
         self.added[group as usize] += 1;
         forecast.additions.push(group);
         forecast.lacking = forecast.lacking.saturating_add(1);

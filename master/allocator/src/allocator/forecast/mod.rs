@@ -16,7 +16,7 @@ use crate::AgentSpec;
 use crate::account::Account;
 
 use bins::{Bin, Bins};
-use growth::Growth;
+use growth::{Growth, Supply};
 
 /// The workers that there are, and those that there could be.
 pub struct Fleet {
@@ -93,11 +93,13 @@ impl Query<'_> {
         now: Time,
     ) -> Forecast {
         self.0.follow_total();
-        let templates = fleet.groups.each_ref().map(|group| {
-            let mut account = Account::new(group.template.clone()?, 0);
-            account.update_views(&[], &BTreeMap::new());
-            Some(account)
-        });
+        let mut supplies = Vec::new();
+        for (group, settings) in Group::ALL.into_iter().zip(&fleet.groups) {
+            let Some(spec) = settings.template.clone() else { continue };
+            let mut template = Account::new(spec, 0);
+            template.update_views(&[], &BTreeMap::new());
+            supplies.push(Supply { group, settings, template });
+        }
         let (mut bins, mut draining) = (Vec::new(), Vec::new());
         for (agent, account) in self.ledger.accounts() {
             if self.is_listed(agent) {
@@ -108,13 +110,11 @@ impl Query<'_> {
         }
         // What is packed goes first to those that would be the last to go.
         bins.sort_by_cached_key(|bin| std::cmp::Reverse(shrinking::turn_to_go(bin, fleet)));
-        for (group, template) in fleet.groups.iter().zip(&templates) {
-            if let Some(template) = template {
-                bins.extend((0..group.starting).map(|_| Bin::empty(template)));
-            }
+        for supply in &supplies {
+            bins.extend((0..supply.settings.starting).map(|_| Bin::empty(&supply.template)));
         }
 
-        let growth = Growth::new(&fleet.groups, &templates, Bins::new(bins), draining);
+        let growth = Growth::new(&supplies, Bins::new(bins), draining);
         let (demands, mut forecast) = self.pending_demands(&growth, now);
         let mut bins = Bins::new(growth.meet(&demands, &mut forecast));
         self.find_spare(&mut bins, fleet, tasks_on, &mut forecast);

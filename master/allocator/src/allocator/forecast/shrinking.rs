@@ -72,11 +72,8 @@ impl Allocator {
         let is_known = all().any(|requirements| requirements.task.is_some());
         let keeps_names = all().flat_map(|requirements| &requirements.task).any(names_something);
         let shape = if keeps_names { held.clone() } else { held.quantities().clone().into() };
-        let version = all()
-            .map(|requirements| requirements.version)
-            .max()
-            .filter(|_| is_known)
-            .unwrap_or(from.spec.version);
+        let newest = all().map(|requirements| requirements.version).max();
+        let version = newest.filter(|_| is_known).unwrap_or(from.spec.version);
         let requirements = Requirements { constraints, version, ..Requirements::default() };
         let item = Item { shape: &shape, requirements: &requirements, owner: &framework.spec };
         let suits = |to: &Bin<'_>| {

@@ -14,7 +14,7 @@ use tender_protocol::{AgentId, FrameworkId, PoolPath, Quantities, Resources, Tas
 
 use super::Allocator;
 use super::held_capacity::HeldCapacity;
-use super::pass::Drafts;
+use super::pass::Pass;
 use crate::ledger::Offer;
 use crate::pace::Pace;
 use plan::Plan;
@@ -36,6 +36,9 @@ pub struct TaskGroup {
     /// What of the tasks is [exempt](Allocator::exempt) from reservations on the agent that was asked about.
     pub exempt: Quantities,
 }
+
+/// Gives the live tasks that have a part on an agent.
+type GroupsOn<'a> = &'a dyn Fn(AgentId) -> Vec<TaskGroup>;
 
 /// A step in preempting, for the allocator's owner to carry out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,12 +113,8 @@ impl Preemptions {
 }
 
 impl Allocator {
-    /// Preempts for the pools that are due. `groups_on` gives the live tasks that have a part on an agent.
-    pub(crate) fn preempt(
-        &mut self,
-        groups_on: &dyn Fn(AgentId) -> Vec<TaskGroup>,
-        now: Time,
-    ) -> Vec<Preemption> {
+    /// Preempts for the pools that are due.
+    pub(crate) fn preempt(&mut self, groups_on: GroupsOn<'_>, now: Time) -> Vec<Preemption> {
         let mut steps: Vec<_> = self.preemptions.spared.drain(..).map(Preemption::Spare).collect();
         if self.resumes.is_some() || self.preemption_deadline().is_none_or(|due| due > now) {
             return steps;
@@ -204,7 +203,7 @@ impl Allocator {
     }
 
     /// Gives the claims first pick of new capacity, and offers those that are complete.
-    pub(super) fn fill_claims(&mut self, drafts: &mut Drafts, now: Time) {
+    pub(super) fn fill_claims(&mut self, pass: &mut Pass) {
         let mut index = 0;
         while index < self.preemptions.claims.len() {
             let mut places = std::mem::take(&mut self.preemptions.claims[index].places);
@@ -227,7 +226,7 @@ impl Allocator {
             }
             let mut claim = self.preemptions.claims.remove(index);
             self.loosen(&mut claim);
-            self.offer_places(id, &claim.places, drafts, now);
+            self.offer_places(id, &claim.places, pass);
             self.note_favoured(id);
             // Meeting a demand drops its other claims, wherever they are in the list.
             index = 0;

@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use tender_protocol::{AgentId, Amount, DemandId, FrameworkId, Kind, PoolPath, Quantities, Resources, User};
 
-use super::TaskGroup;
 use super::starvation::{Cause, Starved};
 use super::victims::{Candidate, Holding, Key, Search};
+use super::{GroupsOn, TaskGroup};
 use crate::allocator::held_capacity::{HeldCapacity, Place};
 use crate::allocator::units::{DemandUnit, Members};
 use crate::amounts::{add_tasks, capped, minus, plus, sum, times_within};
@@ -27,7 +27,7 @@ type Options = BinaryHeap<Reverse<(Cost, AgentId)>>;
 /// The claims and victims that one review has chosen so far.
 pub(super) struct Plan<'a> {
     allocator: &'a Allocator,
-    groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
+    groups_on: GroupsOn<'a>,
     candidates: BTreeMap<AgentId, Rc<[Rc<Candidate>]>>,
     options: BTreeMap<(FrameworkId, DemandId), Options>,
     state: State,
@@ -67,11 +67,7 @@ struct Goal<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(
-        allocator: &'a Allocator,
-        groups_on: &'a dyn Fn(AgentId) -> Vec<TaskGroup>,
-        shares: Shares,
-    ) -> Self {
+    pub(super) fn new(allocator: &'a Allocator, groups_on: GroupsOn<'a>, shares: Shares) -> Self {
         let mut plan = Plan {
             allocator,
             groups_on,
@@ -123,7 +119,7 @@ impl<'a> Plan<'a> {
             // What fails for one task fails for all that are like it.
             let likeness = (!unit.is_gang).then(|| (user.clone(), unit.members[0].shape));
             if left > 0
-                && pool.cause.justifies(allocator, &self.state.shares, pool.pool, &unit)
+                && pool.cause.justifies(&allocator.tree, &self.state.shares, pool.pool, &unit)
                 && allocator.tree.user_limit_beside(unit.node, &unit.total, &promised).is_none()
                 && likeness.as_ref().is_none_or(|likeness| !failures.contains(likeness))
             {
@@ -213,7 +209,7 @@ impl<'a> Plan<'a> {
             if self.is_spent() || (self.steps < enough && !options.is_empty()) {
                 break;
             }
-            if self.allocator.could_offer(goal.unit.framework, goal.members, agent, account) {
+            if self.allocator.could_offer(goal.members, agent, account) {
                 self.add_option(&mut options, agent, goal);
             }
         }
@@ -266,22 +262,21 @@ impl<'a> Plan<'a> {
         let search = Search { tree, shares, taker: starved.pool, is_needy, lacking, lacking_for_all, within };
         let mut holdings = account.holdings.clone();
         let exposed = candidates.iter().map(|candidate| {
-            candidate.beyond(
-                agent,
-                &account.returning(&mut holdings, (&candidate.pool, &candidate.counted()), scope),
-            )
+            let returning = account.returning(&mut holdings, (&candidate.pool, &candidate.counted()), scope);
+            candidate.beyond(agent, &returning)
         });
-        let victims =
-            search.choose(exposed.filter(|candidate| !self.state.taken.contains_key(&candidate.key)))?;
+        let untaken = exposed.filter(|candidate| !self.state.taken.contains_key(&candidate.key));
+        let victims = search.choose(untaken.collect())?;
 
         for (_, resources) in victims.iter().flat_map(|victim| &victim.frees).filter(|(on, _)| *on == agent) {
             free += resources;
         }
         let available = usable(&free);
         // The amounts can be there without a port or a volume that the task names.
-        let gained = available
-            .contains(members.resources)
-            .then(|| times_within(shape, available.quantities()).min(left))?;
+        if !available.contains(members.resources) {
+            return None;
+        }
+        let gained = times_within(shape, available.quantities()).min(left);
         let per_task = |counts: &dyn Fn(&Candidate) -> bool| {
             let kills: u64 =
                 victims.iter().filter(|victim| counts(victim)).map(|victim| victim.kills()).sum();

@@ -7,7 +7,7 @@ use tender_protocol::{Amount, DemandId, FrameworkId, PoolPath, Quantities, Time}
 use crate::Allocator;
 use crate::allocator::units::DemandUnit;
 use crate::amounts::{capped, plus, scale};
-use crate::tree::{NodeId, Shares, below_minimum};
+use crate::tree::{NodeId, Shares, Tree, below_minimum};
 
 /// What a starved pool is below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,7 +92,7 @@ impl Timers {
                 let Some(timeout) = timeout else { continue };
                 let timer = old.get(&(cause, path.clone()));
                 let is_claiming = timer.is_some_and(|timer| timer.is_claiming);
-                if !is_claiming && !units.iter().any(|unit| cause.starves(allocator, shares, pool, unit)) {
+                if !is_claiming && !units.iter().any(|unit| cause.starves(tree, shares, pool, unit)) {
                     continue;
                 }
                 let (since, overruns) = timer.map_or((now, 0), |timer| (timer.since, timer.overruns));
@@ -113,18 +113,15 @@ impl Timers {
 
 impl Cause {
     /// Whether the pool counts as starved while this unit waits in it.
-    fn starves(self, allocator: &Allocator, shares: &Shares, pool: NodeId, unit: &DemandUnit<'_>) -> bool {
+    fn starves(self, tree: &Tree, shares: &Shares, pool: NodeId, unit: &DemandUnit<'_>) -> bool {
         let (held, share) = (shares.held(pool), shares.share(pool));
         let level = |amounts: &_| shares.level(amounts, &unit.total);
         match self {
-            Cause::Minimum => {
-                below_minimum(held, allocator.tree.min(pool), &unit.total) && level(held) < level(share)
-            }
+            Cause::Minimum => below_minimum(held, tree.min(pool), &unit.total) && level(held) < level(share),
             Cause::FairShare => {
                 // As in Hadoop, the threshold is rounded down to a whole slot; but to hold nothing is to starve.
                 let slot = capped(&unit.total, unit.total.iter().map(|(kind, _)| (kind, Amount::whole(1))));
-                let threshold =
-                    level(&scale(share, |_| allocator.tree.settings(pool).fair_preempt_below.as_f64()));
+                let threshold = level(&scale(share, |_| tree.settings(pool).fair_preempt_below.as_f64()));
                 level(&plus(held, &slot)) <= threshold
                     || (level(held) < threshold && level(held) == level(&Quantities::default()))
             }
@@ -132,14 +129,8 @@ impl Cause {
     }
 
     /// Whether the pool may preempt for this unit, beside what it holds and has claimed.
-    pub(super) fn justifies(
-        self,
-        allocator: &Allocator,
-        shares: &Shares,
-        pool: NodeId,
-        unit: &DemandUnit<'_>,
-    ) -> bool {
-        let (held, min) = (shares.held(pool), allocator.tree.min(pool));
+    pub(super) fn justifies(self, tree: &Tree, shares: &Shares, pool: NodeId, unit: &DemandUnit<'_>) -> bool {
+        let (held, min) = (shares.held(pool), tree.min(pool));
         let after = plus(held, &unit.total);
         let limited = || min.iter().filter(|(kind, _)| unit.total.get(kind) > Amount::ZERO);
         // A task that is larger than the whole minimum would otherwise never be let in.

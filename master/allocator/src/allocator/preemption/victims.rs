@@ -84,13 +84,9 @@ pub(super) struct Search<'a> {
 
 impl Search<'_> {
     /// Chooses the victims: offers first; then as few tasks as it can find, and of equals the newest.
-    pub(super) fn choose(
-        &self,
-        candidates: impl Iterator<Item = Rc<Candidate>>,
-    ) -> Option<Vec<Rc<Candidate>>> {
+    pub(super) fn choose(&self, mut candidates: Vec<Rc<Candidate>>) -> Option<Vec<Rc<Candidate>>> {
         let mut chosen = Vec::new();
         let mut given = BTreeMap::new();
-        let mut candidates: Vec<_> = candidates.collect();
         let mut lacking = self.lacking.clone();
         // Ranking is the costly part, so it is repeated only when what is lacking has changed much.
         while !lacking.is_empty() {
