@@ -25,11 +25,11 @@ pub struct Outcome {
 /// How one framework has fared.
 #[derive(Debug)]
 pub struct FrameworkOutcome {
-    /// Its name.
+    /// The framework's name.
     pub name: Name,
     /// The framework's pool; nothing if it has not joined.
     pub pool: Option<PoolPath>,
-    /// All the tasks that it has to run.
+    /// How many tasks the framework has to run.
     pub tasks: u64,
     /// How many tasks run at the end.
     pub running: u64,
@@ -39,7 +39,7 @@ pub struct FrameworkOutcome {
     pub finished: u64,
     /// How many times a task was preempted.
     pub preempted: u64,
-    /// When it arrives.
+    /// When the framework arrives.
     pub start: Duration,
     /// When its first task was launched.
     pub first_start: Option<Duration>,
@@ -47,16 +47,16 @@ pub struct FrameworkOutcome {
     pub end: Option<Duration>,
     /// For each launch, how long a task was pending.
     pub mean_wait: Option<Duration>,
-    /// Why it waits at the end.
+    /// Why the framework waits at the end.
     pub waiting: Option<Waiting>,
-    /// Why it was refused or given up.
+    /// Why the framework was refused or given up.
     pub error: Option<String>,
 }
 
 /// One agent at the end.
 #[derive(Debug)]
 pub struct AgentOutcome {
-    /// Its name.
+    /// The agent's name.
     pub name: Name,
     /// How many tasks the agent runs.
     pub running: u64,

@@ -16,11 +16,11 @@ pub struct Query<'a>(pub(super) &'a mut Allocator);
 /// What a framework holds, waits for and is entitled to.
 #[derive(Default)]
 pub struct FrameworkReport {
-    /// What its tasks use.
+    /// What the framework's tasks use.
     pub used: Quantities,
-    /// How many tasks it has declared and not launched.
+    /// How many tasks the framework has declared and not launched.
     pub pending: u64,
-    /// Its fair share, which in a large tree can be a moment old.
+    /// The framework's fair share, which in a large tree can be a moment old.
     pub fair_share: Quantities,
 }
 

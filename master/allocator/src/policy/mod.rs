@@ -43,7 +43,7 @@ pub struct Child<'a> {
     pub usage: &'a Quantities,
     /// What the child holds and what it waits for, together.
     pub demand: &'a Quantities,
-    /// Its weight among its siblings, which is above zero. A framework's doubles with each level of priority.
+    /// The child's weight among its siblings, which is above zero. A framework's doubles with each level of priority.
     pub weight: Amount,
     /// The framework's priority; for a pool, that of the framework that is next in it.
     pub priority: Priority,
@@ -61,9 +61,9 @@ pub enum ChildKind<'a> {
     /// A pool; or a pool's own frameworks, which compete as one with its sub-pools.
     #[non_exhaustive]
     Pool {
-        /// Its `priority` setting.
+        /// The pool's `priority` setting.
         priority: i32,
-        /// Its minimum; or if it has none, what its siblings' minimums leave of their parent.
+        /// The pool's minimum; or if it has none, what its siblings' minimums leave of their parent.
         guarantee: &'a Quantities,
     },
     /// A framework.
@@ -75,12 +75,12 @@ pub enum ChildKind<'a> {
 }
 
 impl Child<'_> {
-    /// Its largest fraction of any one of the cluster's resources, divided by its weight.
+    /// The child's largest fraction of any one of the cluster's resources, divided by its weight.
     pub fn dominant_share(&self, cluster: &Quantities) -> Ratio {
         Measure::Dominant.of(self, cluster).divided_by(self.weight)
     }
 
-    /// Its place in a queue by priority, and then by arrival.
+    /// The child's place in a queue by priority, and then by arrival.
     pub fn place_in_queue(&self) -> Rank {
         Rank::by(self.urgency()).then(self.arrival)
     }
@@ -101,7 +101,7 @@ pub struct Room<'a> {
 }
 
 impl Room<'_> {
-    /// The mean of its used fractions of CPU and memory, in trillionths.
+    /// The mean of the agent's used fractions of CPU and memory, in trillionths.
     pub fn utilisation(&self) -> u64 {
         let used = |kind| {
             let total = self.total.get(kind);

@@ -19,7 +19,7 @@ pub(super) struct Bounds {
     base: Quantities,
     /// What the children's minimums leave of `base`.
     pub(super) unclaimed: Quantities,
-    /// Its minimum is a percentage of a parent that has none, and so is no promise against other pools.
+    /// Whether the minimum is a percentage of a parent that has none, and so no promise against other pools.
     pub(super) follows_parents_share: bool,
     /// The group's fair share, if a child's minimum follows it.
     share: Option<Quantities>,

@@ -89,11 +89,11 @@ type Vector = SmallVec<[f64; 6]>;
 struct Claimant {
     node: NodeId,
     children: Vec<Claimant>,
-    /// Its most urgent framework.
+    /// The most urgent framework in or below the node.
     head: (Priority, FrameworkId),
     demand: Quantities,
     next: Option<Quantities>,
-    /// Its minimum, or else those below it, as far as there is demand.
+    /// The node's minimum, or else those below it, as far as there is demand.
     floor: Vector,
     got: Vector,
     /// What more it could take in this round.
@@ -105,7 +105,7 @@ struct Claim {
     /// The part that brings it up to its minimum; above 1 if even all does not.
     floor: f64,
     tier: (bool, Rank),
-    /// Its share with none of what is open, and with all.
+    /// The child's share with none of what is open, and with all.
     shares: (f64, f64),
     part: f64,
 }
