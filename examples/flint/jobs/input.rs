@@ -20,6 +20,7 @@ pub(super) struct Input {
 }
 
 impl Input {
+    /// The patterns whose files a detached job must take along.
     pub(super) fn on_this_machine(&self) -> Vec<PathBuf> {
         if self.agents.is_empty() { self.files.clone() } else { Vec::new() }
     }
@@ -48,6 +49,7 @@ fn unquoted(field: &str) -> &str {
     field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field)
 }
 
+/// The start of a text in quotes, for an error.
 pub(super) fn quoted(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(QUOTED_BYTES)];
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })

@@ -1,3 +1,5 @@
+//! `flint logistic`: logistic regression by gradient descent, a job that loops on its own results.
+
 use std::iter::{once, zip};
 
 use anyhow::{Context, Result, ensure};
@@ -22,10 +24,11 @@ pub(super) struct Job {
     rate: f64,
 }
 
+/// One line of the input.
 #[derive(Clone, Serialize, Deserialize)]
 struct Point {
     is_positive: bool,
-    /// A constant 1 first, whose weight is the intercept.
+    /// The features, after a constant 1 whose weight is the intercept.
     features: Vec<f64>,
 }
 
@@ -53,8 +56,9 @@ impl Job {
         let mut weights = vec![0.0; width];
         for _ in 0..self.iterations {
             let Fit { points, gradient, .. } = measure(&weights)?;
-            zip(&mut weights, gradient)
-                .for_each(|(weight, slope)| *weight -= self.rate * slope / points as f64);
+            for (weight, slope) in zip(&mut weights, gradient) {
+                *weight -= self.rate * slope / points as f64;
+            }
             ensure!(
                 weights.iter().all(|weight| weight.is_finite()),
                 "the weights have overflowed; lower --rate"
@@ -73,7 +77,9 @@ impl Fit {
         for Point { is_positive, features } in points {
             let score: f64 = zip(weights, &features).map(|(weight, feature)| weight * feature).sum();
             let error = 1.0 / (1.0 + (-score).exp()) - f64::from(is_positive);
-            zip(&mut fit.gradient, features).for_each(|(slope, feature)| *slope += error * feature);
+            for (slope, feature) in zip(&mut fit.gradient, features) {
+                *slope += error * feature;
+            }
             fit.points += 1;
             fit.right += u64::from((score > 0.0) == is_positive);
         }
@@ -86,6 +92,7 @@ impl Fit {
     }
 }
 
+/// Parses a line, unless it is blank or a comment.
 fn point(line: &str) -> Result<Option<Point>, String> {
     let number = |field: &str| {
         let number = field.parse().ok().filter(|number: &f64| number.is_finite());
@@ -108,6 +115,7 @@ fn point(line: &str) -> Result<Option<Point>, String> {
     }
 }
 
+/// Like [`point`], and refuses a point with another number of features.
 fn point_of_width(&width: &usize, line: &str) -> Result<Option<Point>, String> {
     match point(line)? {
         Some(Point { features, .. }) if features.len() != width => Err(format!(

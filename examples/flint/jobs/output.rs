@@ -21,11 +21,11 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn write(&self, flint: &Flint, lines: &Dataset<String>) -> Result<()> {
-        // A driver's sandbox starts without the folders that the submitter has.
-        if let Some(folder) = self.output.as_deref().filter(|file| file.is_relative()).and_then(Path::parent)
+        // A driver's sandbox starts without the directories that the submitter has.
+        if let Some(dir) = self.output.as_deref().filter(|file| file.is_relative()).and_then(Path::parent)
             && tender_sdk::Driver::is_this_process()
         {
-            std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+            std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
         }
         match (self.top, self.output.as_ref().filter(|file| file.as_os_str() != "-")) {
             (None, Some(file)) => Ok(lines.save(file)?),

@@ -1,3 +1,5 @@
+//! `flint sort`: sorts lines by their bytes.
+
 use anyhow::Result;
 use clap::Args;
 use flint::Flint;

@@ -10,11 +10,11 @@ const SHORT_BYTES: usize = 15;
 /// Lets the last word of a line be read as a whole block, like any other.
 const PADDING: &str = "                ";
 
-/// A short one is two integers, which are hashed, compared and copied several times as fast as a `String` is.
-/// Their order is not that of their text.
+/// A word of text. A short one is two integers, which are hashed, compared and copied several times as fast as a
+/// `String` is. The order of words is not that of their text.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Word {
-    /// Its length plus one, and then its bytes, from the lowest bits up.
+    /// The word's length plus one, and then its bytes, from the lowest bits up.
     Short(NonZeroU64, u64),
     #[expect(clippy::box_collection, reason = "a thin pointer keeps every word at 16 bytes")]
     Long(Box<String>),
@@ -48,7 +48,7 @@ impl Word {
     }
 }
 
-/// How many of its bytes, from the lowest up, come before a space or a control character.
+/// How many of a block's bytes, from the lowest up, come before a space or a control character.
 #[inline]
 fn printable_bytes(block: u128) -> usize {
     const ONES: u128 = u128::MAX / 0xff;
@@ -56,7 +56,7 @@ fn printable_bytes(block: u128) -> usize {
     borrows.trailing_zeros() as usize / 8
 }
 
-/// Without the variant's number, a short one takes a single step.
+/// Leaves out the variant's number, so that a short word is hashed in a single step.
 impl Hash for Word {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {

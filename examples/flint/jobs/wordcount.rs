@@ -1,3 +1,5 @@
+//! `flint wordcount`: counts words, and ranks them by their counts.
+
 use std::cmp::Reverse;
 use std::convert::Infallible;
 

@@ -8,7 +8,7 @@ use tender_sdk::{
 };
 
 const VOLUME: &str = "counter";
-/// The file is replaced whole, so that a crash leaves the old number or the new.
+/// The task's script. It replaces the file whole, so that a crash leaves the old number or the new.
 const ADD_ONE: &str =
     "cd state && touch count && echo $(($(cat count) + 1)) > next && sync next && mv next count && cat count";
 
@@ -24,6 +24,7 @@ pub(crate) async fn main() -> Result<()> {
     outcome
 }
 
+/// Runs one task on the volume, which it first creates if there is none.
 async fn count(scheduler: &Scheduler, events: &mut Events, volume: Option<Volume>) -> Result<()> {
     let shape: Resources = "cpus:0.1;mem:32".parse()?;
     let volume = match volume {
@@ -51,11 +52,12 @@ async fn count(scheduler: &Scheduler, events: &mut Events, volume: Option<Volume
     }
 }
 
-/// On the first agent that has room for the task and its data.
+/// Creates the volume on the first agent that has the capacity for the task and its data.
 async fn create_volume(scheduler: &Scheduler, events: &mut Events, task: &Resources) -> Result<Volume> {
     let size = Amount::whole(1);
-    let room = Demand::new(1, task.clone().with(Kind::Disk, size)).constraint(Constraint::not_preemptible());
-    let search = scheduler.declare(room)?;
+    let demand =
+        Demand::new(1, task.clone().with(Kind::Disk, size)).constraint(Constraint::not_preemptible());
+    let search = scheduler.declare(demand)?;
     loop {
         if let Event::Offer(offer) = events.next().await? {
             scheduler.withdraw(search);

@@ -1,6 +1,6 @@
 //! A framework with an executor of its own: it counts the primes below ten million.
 //!
-//! One program is both sides. The scheduler ships it to the agents, starts up to four copies as executors, and
+//! One program is both sides. The scheduler uploads it to the agents, starts up to four copies as executors, and
 //! gives each a new range whenever it has finished one. Ranges whose executor dies go to another.
 //!
 //! Start `tender dev`, and then `cargo run --release -p tender-examples --bin primes`.
@@ -28,6 +28,7 @@ pub(crate) async fn main() -> Result<()> {
     Ok(())
 }
 
+/// The scheduler's side: gives out the ranges, and adds up their counts.
 async fn schedule(scheduler: &Scheduler, mut events: tender_sdk::Events) -> Result<u64> {
     let executor = Task::executor(scheduler.ship_this_program().await?);
     let demand = scheduler.declare(Demand::new(EXECUTORS, "cpus:1;mem:64".parse()?))?;
@@ -83,6 +84,7 @@ async fn schedule(scheduler: &Scheduler, mut events: tender_sdk::Events) -> Resu
     Ok(primes)
 }
 
+/// The executor's side: counts the primes in each range that it is given.
 async fn execute() -> Result<()> {
     let (executor, mut events) = Executor::connect().await?;
     executor.send(format!("ready as process {}", std::process::id()))?;
@@ -101,13 +103,14 @@ fn number(data: &[u8]) -> Result<u64> {
     Ok(u64::from_be_bytes(data.try_into().context("expected eight bytes")?))
 }
 
+/// Counts with a sieve of Eratosthenes over the range alone.
 fn count_primes(range: Range<u64>) -> u64 {
     let mut is_prime: Vec<bool> = range.clone().map(|number| number >= 2).collect();
     for factor in 2..=range.end.isqrt() {
         let first_multiple = range.start.next_multiple_of(factor).max(factor * factor);
-        (first_multiple..range.end)
-            .step_by(factor as usize)
-            .for_each(|multiple| is_prime[(multiple - range.start) as usize] = false);
+        for multiple in (first_multiple..range.end).step_by(factor as usize) {
+            is_prime[(multiple - range.start) as usize] = false;
+        }
     }
     is_prime.into_iter().map(u64::from).sum()
 }

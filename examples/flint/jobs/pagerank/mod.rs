@@ -1,3 +1,6 @@
+//! `flint pagerank`: ranks the nodes of a graph. This file is the job, and `blocks` the arithmetic of one block of
+//! nodes.
+
 mod blocks;
 
 use std::cmp::Reverse;
@@ -12,10 +15,11 @@ use super::input::{Input, fields, quoted};
 use super::output::Output;
 use blocks::{Block, Blocks, Inflow, Node, Outflow};
 
-/// A task holds the edges of its part, at several times their size as text, so small parts are the faster.
-const PART_BYTES: RangeInclusive<u64> = 8 << 20..=64 << 20;
-/// Beyond so many, the shuffles between each two cost more than that gains.
-const MANY_PARTS: u64 = 128;
+/// The size of a partition. A task holds its edges at several times their size as text, so small ones are the
+/// faster.
+const SPLIT_BYTES: RangeInclusive<u64> = 8 << 20..=64 << 20;
+/// Beyond so many partitions, the shuffles between each two cost more than their small size gains.
+const MANY_PARTITIONS: u64 = 128;
 
 #[derive(Args)]
 pub(super) struct Job {
@@ -33,8 +37,8 @@ pub(super) struct Job {
 impl Job {
     pub(super) fn run(&self, flint: &Flint) -> Result<()> {
         let text = self.input.text(flint)?;
-        let part = (text.bytes() / MANY_PARTS).clamp(*PART_BYTES.start(), *PART_BYTES.end());
-        let text = text.split_at(part);
+        let split = (text.bytes() / MANY_PARTITIONS).clamp(*SPLIT_BYTES.start(), *SPLIT_BYTES.end());
+        let text = text.split_at(split);
         let edges = text.parse(edge);
         if let [first, second] = &edges.take(2)?[..]
             && is_header(first, second)
@@ -56,25 +60,26 @@ impl Job {
     }
 }
 
-/// Everything is partitioned by block, so an iteration shuffles only its letters.
+/// Each node's rank. Everything is partitioned by block, so an iteration shuffles only its messages.
 fn ranks(edges: &Dataset<(Node, Node)>, blocks: Blocks, iterations: u32) -> Dataset<(Node, f64)> {
     let edges =
         edges.map_with(blocks, |blocks, (source, target)| blocks.place(source, target)).group_by_key();
     let introductions = edges.flat_map(|(block, edges)| blocks::introduce(block, edges)).group_by_key();
-    let inflows = introductions.map_values(|letters| Arc::new(Inflow::new(letters))).cache();
+    let inflows = introductions.map_values(|messages| Arc::new(Inflow::new(messages))).cache();
     let outflows = edges.map_values(|edges| Arc::new(Outflow::new(edges))).cache();
 
     let mut ranks: Dataset<(Block, Vec<f64>)> = inflows.map_values(|inflow| vec![1.0; inflow.nodes.len()]);
     for _ in 0..iterations {
-        let letters =
+        let messages =
             outflows.join(&ranks).flat_map(|(block, (outflow, ranks))| outflow.spread(block, &ranks));
-        ranks = inflows.join(&letters.group_by_key()).map_values(|(inflow, letters)| {
-            inflow.gather(letters).into_iter().map(|sum| 0.15 + 0.85 * sum).collect()
+        ranks = inflows.join(&messages.group_by_key()).map_values(|(inflow, messages)| {
+            inflow.gather(messages).into_iter().map(|sum| 0.15 + 0.85 * sum).collect()
         });
     }
     inflows.join(&ranks).flat_map(|(_, (inflow, ranks))| inflow.nodes.clone().into_iter().zip(ranks))
 }
 
+/// Parses a line, unless it is blank or a comment.
 fn edge(line: &str) -> Result<Option<(Node, Node)>, String> {
     let mut fields = fields(line);
     match (fields.next(), fields.next(), fields.next()) {
@@ -89,7 +94,7 @@ fn edge(line: &str) -> Result<Option<(Node, Node)>, String> {
     }
 }
 
-/// Only a guess, since a node may have any name.
+/// Guesses whether the first edge is a header: it has no numbers, and the second has only numbers.
 fn is_header(first: &(Node, Node), second: &(Node, Node)) -> bool {
     let numbers = |(source, target): &(Node, Node)| {
         [source, target].map(|node| node.to_string().parse::<u64>().is_ok())
@@ -97,7 +102,8 @@ fn is_header(first: &(Node, Node), second: &(Node, Node)) -> bool {
     (numbers(first), numbers(second)) == ([false; 2], [true; 2])
 }
 
-/// To what is printed. Sums that should be equal differ in their last bits, which would shuffle equal ranks.
+/// Rounds a rank to what is printed. Sums that should be equal differ in their last bits, which would shuffle equal
+/// ranks.
 fn rounded(rank: f64) -> f64 {
     (rank * 1e9).round() / 1e9
 }
