@@ -1,19 +1,16 @@
 //! The driver's handle on a run, and the sources of datasets.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::broadcast::{self, Broadcast};
-use crate::driver::{Command, Driver};
-use crate::plan::{Code, Edition, Open, Role, Step};
-use crate::storage::{Blocks, Writer};
-use crate::wire::Failure;
+use crate::driver::Backend;
+use crate::executor::{Code, Open};
+use crate::plan::{Dependency, Node, check_partitions};
+use crate::storage::Writer;
+use crate::wire::{Failure, Generation, OutputId};
 use crate::{Data, Dataset, Error, Options, Text, detach, executor};
-
-/// An order lists who holds each partition of its inputs, and must fit in a task's data.
-pub(crate) const MOST_PARTITIONS: usize = 100_000;
 
 static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 
@@ -39,7 +36,7 @@ pub fn init() {
 /// The framework ends, and gives back all that it holds, when the last clone and the last dataset are dropped.
 #[derive(Clone)]
 pub struct Flint {
-    pub(crate) driver: Arc<Driver>,
+    pub(crate) backend: Arc<Backend>,
 }
 
 impl Flint {
@@ -58,17 +55,17 @@ impl Flint {
             detach::submit(&options).map_err(|error| Error(format!("{error:#}")))?;
             std::process::exit(0);
         }
-        Ok(Flint { driver: Driver::start(options)? })
+        Ok(Flint { backend: Backend::start(options)? })
     }
 
     /// Says whether the framework is to be listed as `finished` or as `failed`, unless another action follows.
     ///
     /// Without this it has finished if its last action succeeded, and the program did not panic.
     pub fn set_outcome(&self, has_succeeded: bool) {
-        self.driver.set_outcome(has_succeeded);
+        self.backend.set_outcome(has_succeeded);
     }
 
-    /// Text files on this machine. Each pattern is a file, a folder or a glob.
+    /// Text files on this machine. Each pattern is a file, a directory or a glob.
     ///
     /// An executor reads a file itself if it finds one with the same path, size and time of change, and otherwise
     /// through the driver.
@@ -78,7 +75,7 @@ impl Flint {
 
     /// Text files that each of these agents has, under the same absolute paths, and that this machine need not have.
     ///
-    /// Tasks wait a while for room on those agents. Then they run elsewhere, and read through an executor there.
+    /// Tasks wait a while for a slot on those agents. Then they run elsewhere, and read through an executor there.
     pub fn text_on(
         &self,
         agents: impl IntoIterator<Item = impl AsRef<str>>,
@@ -92,90 +89,70 @@ impl Flint {
     /// The items in order, in so many partitions of about equal length.
     pub fn parallelize<T: Data>(&self, items: impl IntoIterator<Item = T>, partitions: usize) -> Dataset<T> {
         let items = Vec::from_iter(items);
-        let given = self.give(Role::Given, partitions, |writer| {
+        let parallelized = self.add_driver_blocks(Dependency::Parallelized, partitions, &|writer| {
             let block = |index: usize| (index as u128 * partitions as u128 / items.len() as u128) as usize;
             items.iter().enumerate().try_for_each(|(index, item)| writer.push(block(index), item))
         });
-        let partitions = given.partitions;
-        self.read_blocks(given, partitions)
+        self.read_blocks(&parallelized, parallelized.partitions)
     }
 
     /// Sends a large value to each executor once, however many functions are given it.
     pub fn broadcast<T: Data>(&self, value: T) -> Broadcast<T> {
-        Broadcast::new(self.give(Role::Broadcast, 1, |writer| writer.push(0, &value)), value)
+        let node = self.add_driver_blocks(Dependency::Broadcast, 1, &|writer| writer.push(0, &value));
+        Broadcast::new(node, value)
     }
 
-    /// A step whose blocks the driver writes.
-    fn give(
+    /// Adds a node whose blocks the driver itself writes.
+    fn add_driver_blocks(
         &self,
-        role: Role,
-        blocks: usize,
-        write: impl FnOnce(&mut Writer) -> Result<(), Failure>,
-    ) -> Arc<Step> {
-        let (holdings, mut writer) = (&self.driver.holdings, self.driver.holdings.store.writer());
-        let (written, broadcasts) = broadcast::watch(|| check(blocks).and_then(|()| write(&mut writer)));
+        dependency: Dependency,
+        partitions: usize,
+        write: &dyn Fn(&mut Writer) -> Result<(), Failure>,
+    ) -> Arc<Node> {
+        let blocks = &self.backend.env.blocks;
+        let mut writer = blocks.store.writer();
+        let (written, broadcasts) =
+            broadcast::watch(|| check_partitions(partitions).and_then(|()| write(&mut writer)));
         let written = written.and_then(|()| Ok(writer.finish()?));
-        let step = self.add(role, blocks, broadcasts, written.as_ref().map(|_| None).map_err(Clone::clone));
+        let code = written.as_ref().map(|_| None).map_err(Clone::clone);
+        let node = self.backend.adopt(Node::new(dependency, partitions, broadcasts, code));
         if let Ok(written) = written {
-            holdings.shelf.put(step.id.part(0), Edition::default(), written.into());
+            blocks
+                .outputs
+                .put(OutputId { part: node.id.part(0), generation: Generation::default() }, written.into());
         }
-        step
+        node
     }
 
     /// A dataset with a partition for each of the blocks that a stage's tasks write.
-    pub(crate) fn read_blocks<T: Data>(&self, stage: Arc<Step>, blocks: usize) -> Dataset<T> {
-        let id = stage.id;
-        self.dataset(Role::Narrow, blocks, vec![stage], id, |stage, task, part| {
+    pub(crate) fn read_blocks<T: Data>(&self, stage: &Arc<Node>, blocks: usize) -> Dataset<T> {
+        self.dataset(Dependency::Narrow, blocks, &[stage], stage.id, |stage, task, part| {
             task.read_blocks(**stage, part.partition)
         })
     }
 
+    /// Adds a dataset whose partitions `open` computes on an executor, out of `captures` and the inputs' records.
     pub(crate) fn dataset<C: Data, T: 'static>(
         &self,
-        role: Role,
+        dependency: Dependency,
         partitions: usize,
-        mut inputs: Vec<Arc<Step>>,
+        inputs: &[&Arc<Node>],
         captures: C,
         open: impl Open<C, T>,
     ) -> Dataset<T> {
-        let (code, mut broadcasts) = broadcast::watch(|| Code::new(&captures, open));
-        inputs.append(&mut broadcasts);
-        Dataset::new(self.clone(), self.add(role, partitions, inputs, code.map(Some)))
+        Dataset::new(self, self.add_operator(dependency, partitions, inputs, &|| Code::new(&captures, open)))
     }
 
-    fn add(
+    /// The part of [`Flint::dataset`] that is not generic, and so is compiled only once.
+    fn add_operator(
         &self,
-        role: Role,
+        dependency: Dependency,
         partitions: usize,
-        inputs: Vec<Arc<Step>>,
-        code: Result<Option<Code>, Failure>,
-    ) -> Arc<Step> {
-        let code = check(partitions).and(code);
-        self.driver.adopt(Step::new(role, partitions.clamp(1, MOST_PARTITIONS), inputs, code))
-    }
-
-    /// Runs some partitions of a stage whose destination is the driver, and returns their outputs in order. Those that
-    /// do not fit in memory wait in `dir`.
-    pub(crate) fn run(
-        &self,
-        stage: Arc<Step>,
-        partitions: Range<usize>,
-        dir: Option<&Path>,
-    ) -> Result<Vec<Arc<Blocks>>, Error> {
-        stage.code.as_ref().map_err(Error::new)?;
-        if let Some(dir) = dir {
-            self.driver.holdings.spill_to(stage.id, dir);
-        }
-        self.driver.ask(|reply| Command::Run(stage.clone(), partitions, reply))?;
-        Ok(self.driver.holdings.shelf.release(stage.id))
-    }
-}
-
-fn check(partitions: usize) -> Result<(), Failure> {
-    match partitions {
-        1..=MOST_PARTITIONS => Ok(()),
-        _ => {
-            Err(Failure::Fatal(format!("a dataset has 1 to {MOST_PARTITIONS} partitions, not {partitions}")))
-        }
+        inputs: &[&Arc<Node>],
+        encode: &dyn Fn() -> Result<Code, Failure>,
+    ) -> Arc<Node> {
+        let (code, broadcasts) = broadcast::watch(encode);
+        let inputs = inputs.iter().copied().cloned().chain(broadcasts).collect();
+        self.backend.adopt(Node::new(dependency, partitions, inputs, code.map(Some)))
     }
 }

@@ -32,6 +32,10 @@
 //! flint.parallelize(1..=100, 4).filter(move |number| *number >= least);
 //! ```
 
+// How the modules fit: `dataset` and `text` build a graph of nodes, the `plan`. An action hands it to the `scheduler`,
+// a state machine whose IO is in `driver`. An `executor` runs each task with the algorithms of `engine`, and keeps its
+// output in `storage`. `wire`, `codec` and `transfer` are what the two sides share.
+
 #![warn(missing_docs)]
 
 mod broadcast;
@@ -42,6 +46,7 @@ mod detach;
 mod driver;
 mod engine;
 mod executor;
+mod files;
 mod options;
 mod plan;
 mod scheduler;
@@ -96,8 +101,18 @@ impl Error {
 }
 
 impl std::fmt::Debug for Error {
-    /// This is what a `main` that returns it prints.
+    /// Writes the bare message, since a `main` that returns the error prints this form.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// Runs a future on a runtime of its own, and does not wait for the tasks that it leaves behind.
+///
+/// Call it on a thread of Flint's own: the program's threads may be inside a runtime already.
+fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(future);
+    runtime.shutdown_background();
+    outcome
 }

@@ -7,16 +7,16 @@ use clap::{Args, Command, FromArgMatches};
 use tender_sdk::{Access, Amount, Framework, Kind, Resources};
 
 use crate::Error;
-use crate::context::MOST_PARTITIONS;
+use crate::plan::MAX_PARTITIONS;
 use crate::scheduler::Settings;
 
-/// What an executor needs before it holds any record.
-const LEAST_MEMORY: Amount = Amount::whole(32);
+/// The memory that an executor needs before it holds any record, in MiB.
+const MIN_MEMORY: Amount = Amount::whole(32);
 /// How many executors to plan for when nothing says how many there will be.
 const ASSUMED_EXECUTORS: usize = 8;
-const MOST_LOCAL_EXECUTORS: usize = 1024;
-const MOST_EXECUTORS: usize = 1_000_000;
-const MOST_CPUS: usize = 1024;
+const MAX_LOCAL_EXECUTORS: usize = 1024;
+const MAX_EXECUTORS: usize = 1_000_000;
+const MAX_CPUS: usize = 1024;
 
 /// How a [`Flint`](crate::Flint) uses the cluster. Flatten it into a clap parser to give a program Flint's flags.
 #[derive(Args, Clone, Debug)]
@@ -24,7 +24,7 @@ const MOST_CPUS: usize = 1024;
 #[non_exhaustive]
 pub struct Options {
     /// Use a private cluster on this machine, with N executors
-    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_LOCAL_EXECUTORS), conflicts_with = "access")]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_LOCAL_EXECUTORS), conflicts_with = "access")]
     pub local: Option<usize>,
 
     /// The cluster's access file; by default that of TENDER_ACCESS, or of `tender dev`
@@ -45,7 +45,7 @@ pub struct Options {
     pub inputs: Vec<PathBuf>,
 
     /// The most executors to use, which are asked for at once; by default their number follows the work
-    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_EXECUTORS))]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_EXECUTORS))]
     pub executors: Option<usize>,
 
     /// Keep at least N executors, even when idle or over its share
@@ -53,7 +53,7 @@ pub struct Options {
     pub min_executors: usize,
 
     /// CPUs for each executor, and so how many tasks it runs at once
-    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = up_to(MOST_CPUS))]
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = up_to(MAX_CPUS))]
     pub cpus: usize,
 
     /// Memory for each executor, in MiB or with a unit
@@ -73,7 +73,7 @@ pub struct Options {
     pub pool: Option<String>,
 
     /// Split each text input into N partitions; by default that follows its size
-    #[arg(long, global = true, value_name = "N", value_parser = up_to(MOST_PARTITIONS))]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(MAX_PARTITIONS))]
     pub partitions: Option<usize>,
 
     /// Give back an executor that has been idle this long and holds no data
@@ -112,34 +112,36 @@ impl Options {
         Options { local: Some(executors), ..Self::default() }
     }
 
+    /// Refuses options that are out of range or contradict each other.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        let Settings { least, most, slots, .. } = self.settings();
-        let why = if most == 0 || slots == 0 {
+        let Settings { min_executors, max_executors, slots, .. } = self.settings();
+        let why = if max_executors == 0 || slots == 0 {
             "--local, --executors and --cpus must be at least 1".into()
-        } else if self.local > Some(MOST_LOCAL_EXECUTORS) {
-            format!("--local can be at most {MOST_LOCAL_EXECUTORS}")
+        } else if self.local > Some(MAX_LOCAL_EXECUTORS) {
+            format!("--local can be at most {MAX_LOCAL_EXECUTORS}")
         } else if self.detach && self.local.is_some() {
             "--local ends with the command, so it cannot go with --detach".into()
-        } else if slots > MOST_CPUS {
-            format!("--cpus can be at most {MOST_CPUS}")
-        } else if least > most {
-            format!("--min-executors is {least}, but there can be only {most}")
-        } else if self.mem < LEAST_MEMORY {
-            format!("--mem is {} MiB, and an executor needs at least {LEAST_MEMORY}", self.mem)
+        } else if slots > MAX_CPUS {
+            format!("--cpus can be at most {MAX_CPUS}")
+        } else if min_executors > max_executors {
+            format!("--min-executors is {min_executors}, but there can be only {max_executors}")
+        } else if self.mem < MIN_MEMORY {
+            format!("--mem is {} MiB, and an executor needs at least {MIN_MEMORY}", self.mem)
         } else {
             return self.shape(1).check().map_err(Error::new);
         };
         Err(Error(why))
     }
 
+    /// The options that concern the scheduler.
     pub(crate) fn settings(&self) -> Settings {
-        let most = self.local.into_iter().chain(self.executors).min();
+        let max_executors = self.local.into_iter().chain(self.executors).min();
         Settings {
             slots: self.cpus,
             // Nobody else could use a private cluster.
-            least: self.local.and(most).unwrap_or(0).max(self.min_executors),
-            most: most.unwrap_or(usize::MAX),
-            first_step: most.unwrap_or(1),
+            min_executors: self.local.and(max_executors).unwrap_or(0).max(self.min_executors),
+            max_executors: max_executors.unwrap_or(usize::MAX),
+            first_step: max_executors.unwrap_or(1),
             idle_timeout: self.idle_timeout,
             locality_wait: self.locality_wait,
             speculates: !self.no_speculation,
@@ -156,7 +158,7 @@ impl Options {
         ((self.mem.milli() / 1000) << 20) as usize
     }
 
-    /// What so many executors hold.
+    /// The resources that so many executors hold.
     pub(crate) fn shape(&self, executors: usize) -> Resources {
         let times = |amount: Amount| Amount::from_milli(amount.milli().saturating_mul(executors as u64));
         Resources::default()
@@ -174,6 +176,7 @@ impl Options {
         self.detach && tender_sdk::Driver::is_this_process()
     }
 
+    /// The cluster to connect to. A detached driver uses the one that runs it.
     pub(crate) fn access(&self) -> anyhow::Result<Access> {
         match self.access.as_ref().filter(|_| !self.is_detached()) {
             Some(file) => Ok(Access::load(file)?),
@@ -186,12 +189,13 @@ impl Options {
     }
 }
 
-fn up_to(most: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {
+/// A parser of whole numbers from 1 up to a maximum.
+fn up_to(max: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {
     move |text| {
         text.parse()
             .ok()
-            .filter(|number| (1..=most).contains(number))
-            .ok_or_else(|| format!("expected a whole number from 1 to {most}"))
+            .filter(|number| (1..=max).contains(number))
+            .ok_or_else(|| format!("expected a whole number from 1 to {max}"))
     }
 }
 

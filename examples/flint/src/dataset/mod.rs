@@ -1,4 +1,8 @@
-//! Datasets, and the steps that need no record from another partition.
+//! Datasets, the typed API that builds the [plan](crate::plan).
+//!
+//! This file has the transformations that need no record from another partition. `pairs` has those that shuffle,
+//! and `actions` the methods that run a job. All that is generic here is compiled anew for each of a job's
+//! closures, so cold code belongs in functions that are not.
 
 mod actions;
 mod pairs;
@@ -8,10 +12,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::driver::Command;
-use crate::executor::Task;
-use crate::plan::{self, Destination, Input, Role, Step};
+use crate::executor::TaskContext;
+use crate::plan::{self, Dependency, Node};
 use crate::storage::Blocks;
-use crate::wire::Failure;
+use crate::wire::{Destination, Failure};
 use crate::{Data, Flint, Portable, Records};
 
 /// Records of one type, in partitions that are computed side by side.
@@ -21,26 +25,26 @@ use crate::{Data, Flint, Portable, Records};
 #[must_use = "a dataset does nothing until an action asks for a result"]
 pub struct Dataset<T> {
     flint: Flint,
-    step: Arc<Step>,
-    /// Its records are pairs, and each is in the partition of its key's hash.
+    node: Arc<Node>,
+    /// Whether the records are pairs, each in the partition of its key's hash.
     is_by_key: bool,
     record: PhantomData<fn() -> T>,
 }
 
 impl<T> Clone for Dataset<T> {
     fn clone(&self) -> Self {
-        Dataset { flint: self.flint.clone(), step: self.step.clone(), ..*self }
+        Dataset { flint: self.flint.clone(), node: self.node.clone(), ..*self }
     }
 }
 
 impl<T: 'static> Dataset<T> {
-    pub(crate) fn new(flint: Flint, step: Arc<Step>) -> Self {
-        Dataset { flint, step, is_by_key: false, record: PhantomData }
+    pub(crate) fn new(flint: &Flint, node: Arc<Node>) -> Self {
+        Dataset { flint: flint.clone(), node, is_by_key: false, record: PhantomData }
     }
 
-    /// How many partitions it has.
+    /// The number of partitions.
     pub fn partitions(&self) -> usize {
-        self.step.partitions
+        self.node.partitions
     }
 
     /// What `f` makes of each record.
@@ -55,7 +59,7 @@ impl<T: 'static> Dataset<T> {
 
     /// The records for which `keep` is true.
     pub fn filter(&self, keep: impl Fn(&T) -> bool + Portable) -> Self {
-        self.map_partitions(move |records| records.filter(keep)).placed_like(self)
+        self.map_partitions(move |records| records.filter(keep)).partitioned_like(self)
     }
 
     /// Like [`filter`](Dataset::filter), for a function that needs `with`.
@@ -63,7 +67,7 @@ impl<T: 'static> Dataset<T> {
         self.narrow(with, move |with, _, records| {
             Ok(Box::new(records.filter(move |record| keep(&with, record))))
         })
-        .placed_like(self)
+        .partitioned_like(self)
     }
 
     /// All the items that `f` makes of each record.
@@ -104,104 +108,106 @@ impl<T: 'static> Dataset<T> {
     /// # Panics
     /// If the two are of different [`Flint`]s.
     pub fn union(&self, other: &Self) -> Self {
-        let sides = [(self.input(), self.partitions()), (other.input(), other.partitions())];
+        let sides = [(self.node.id, self.partitions()), (other.node.id, other.partitions())];
         let partitions = self.partitions() + other.partitions();
-        self.flint.dataset(Role::Union, partitions, self.steps_with(other), sides, |sides, task, part| {
+        let inputs = self.nodes_with(other);
+        self.flint.dataset(Dependency::Union, partitions, &inputs, sides, |sides, task, part| {
             let (side, partition) = plan::locate(sides.iter().map(|(_, size)| *size), part.partition);
-            task.open(&sides[side].0, partition)
+            task.open(sides[side].0, partition)
         })
     }
 
-    /// The same records, which executors keep once they have computed them: in memory while there is room, and
+    /// The same records, which executors keep once they have computed them: in memory while they fit, and
     /// on disk beyond that. They are freed with the last dataset that was made from this one.
     pub fn cache(&self) -> Self
     where
         T: Data + Clone,
     {
-        let inputs = vec![self.step.clone()];
+        let Dataset { flint, node, .. } = self;
         let cached =
-            self.flint.dataset(Role::Cache, self.partitions(), inputs, self.input(), |input, task, part| {
-                task.cached(part, || task.open(input, part.partition))
+            flint.dataset(Dependency::Cache, node.partitions, &[node], node.id, |input, task, part| {
+                task.cached(part, || task.open(**input, part.partition))
             });
-        cached.placed_like(self)
+        cached.partitioned_like(self)
     }
 
     /// Frees what [`cache`](Dataset::cache) kept, although datasets that were made from it live on. Call it on
     /// the very dataset that `cache` returned: on any other it does nothing.
     pub fn uncache(self) {
-        if matches!(self.step.role, Role::Cache) {
-            self.flint.driver.tell(Command::Uncache(self.step.id));
+        if matches!(self.node.dependency, Dependency::Cache) {
+            self.flint.backend.send(Command::Uncache(self.node.id));
         }
     }
 
+    /// A dataset in which `f` makes each partition out of the same partition of this one.
     fn narrow<C: Data, U: 'static>(
         &self,
         with: C,
-        f: impl Fn(Arc<C>, &Task, Records<T>) -> Result<Records<U>, Failure> + Portable,
+        f: impl Fn(Arc<C>, &TaskContext, Records<T>) -> Result<Records<U>, Failure> + Portable,
     ) -> Dataset<U> {
-        self.step_after(Role::Narrow, [], with, f)
+        self.node_after(Dependency::Narrow, &[&self.node], with, f)
     }
 
-    /// `also` are earlier stages that `f` reads.
-    fn step_after<C: Data, U: 'static>(
+    /// Like [`narrow`](Dataset::narrow), for any dependency. `inputs` are this dataset's node, and then the earlier
+    /// stages that `f` reads.
+    fn node_after<C: Data, U: 'static>(
         &self,
-        role: Role,
-        also: impl IntoIterator<Item = Arc<Step>>,
+        dependency: Dependency,
+        inputs: &[&Arc<Node>],
         with: C,
-        f: impl Fn(Arc<C>, &Task, Records<T>) -> Result<Records<U>, Failure> + Portable,
+        f: impl Fn(Arc<C>, &TaskContext, Records<T>) -> Result<Records<U>, Failure> + Portable,
     ) -> Dataset<U> {
-        let (inputs, captures) =
-            (once(self.step.clone()).chain(also).collect(), (self.input(), Arc::new(with)));
-        self.flint.dataset(role, self.partitions(), inputs, captures, move |captures, task, part| {
+        let captures = (self.node.id, Arc::new(with));
+        self.flint.dataset(dependency, self.partitions(), inputs, captures, move |captures, task, part| {
             let (input, with) = &**captures;
-            f(with.clone(), task, task.open(input, part.partition)?)
+            f(with.clone(), task, task.open(*input, part.partition)?)
         })
     }
 
     /// A stage that writes all of a partition's records to one block.
-    fn gather(&self, name: &'static str, destination: Destination) -> Arc<Step>
+    fn gather(&self, name: &'static str, destination: Destination) -> Arc<Node>
     where
         T: Data,
     {
         self.map(|record| (0, record)).scatter(name, destination)
     }
 
-    fn input(&self) -> Input<T> {
-        Input::new(self.step.id)
+    /// The nodes of two datasets, which must be of the same [`Flint`].
+    fn nodes_with<'a, U>(&'a self, other: &'a Dataset<U>) -> [&'a Arc<Node>; 2] {
+        assert!(
+            Arc::ptr_eq(&self.flint.backend, &other.flint.backend),
+            "the datasets are of different Flints"
+        );
+        [&self.node, &other.node]
     }
 
-    fn steps_with<U>(&self, other: &Dataset<U>) -> Vec<Arc<Step>> {
-        assert!(Arc::ptr_eq(&self.flint.driver, &other.flint.driver), "the datasets are of different Flints");
-        vec![self.step.clone(), other.step.clone()]
-    }
-
-    /// For a step that has left every key where it was.
-    fn placed_like<U>(self, input: &Dataset<U>) -> Self {
+    /// Notes that this dataset has left every key in the partition where `input` has it.
+    fn partitioned_like<U>(self, input: &Dataset<U>) -> Self {
         Dataset { is_by_key: input.is_by_key, ..self }
     }
 }
 
 impl<T: Data> Dataset<(usize, T)> {
     /// A stage that writes each record to the block whose number it comes with.
-    fn scatter(&self, name: &'static str, destination: Destination) -> Arc<Step> {
-        let stage: Dataset<Blocks> =
-            self.step_after(Role::Stage(name, destination), [], (), |_, task, mut records| {
-                let (space, mut writer) = (task.space(), task.space().store.writer());
-                space
-                    .guard(|| Ok(records.next()))
-                    .try_for_each(|(block, record)| writer.push(block, &record))?;
-                space.check()?;
-                Ok(Box::new(once(writer.finish()?)))
-            });
-        stage.step
+    fn scatter(&self, name: &'static str, destination: Destination) -> Arc<Node> {
+        let end = Dependency::Stage(name, destination);
+        let stage: Dataset<Blocks> = self.node_after(end, &[&self.node], (), |_, task, mut records| {
+            let space = task.space();
+            let mut writer = space.store.writer();
+            space.guard(|| Ok(records.next())).try_for_each(|(block, record)| writer.push(block, &record))?;
+            space.check()?;
+            Ok(Box::new(once(writer.finish()?)))
+        });
+        stage.node
     }
 
+    /// Moves each record to the partition whose number it comes with.
     fn shuffle(&self, name: &'static str, partitions: usize) -> Dataset<T> {
-        self.flint.read_blocks(self.scatter(name, Destination::Executor), partitions)
+        self.flint.read_blocks(&self.scatter(name, Destination::Executor), partitions)
     }
 }
 
-/// The standard one also runs backwards, and so is too large to be inlined with what it calls.
+/// Like [`Iterator::flatten`], which also runs backwards, and so is too large to be inlined with what it calls.
 fn flatten<I: IntoIterator>(mut lists: impl Iterator<Item = I>) -> impl Iterator<Item = I::Item> {
     let mut items: Option<I::IntoIter> = None;
     from_fn(move || {

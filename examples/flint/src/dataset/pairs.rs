@@ -1,8 +1,9 @@
-//! The steps that bring records together by key.
+//! The transformations that bring records together by key.
 
 use super::Dataset;
-use crate::engine::{self, part_of};
-use crate::plan::{Destination, Role};
+use crate::engine::{self, hash_partition};
+use crate::plan::Dependency;
+use crate::wire::Destination;
 use crate::{Data, Key, Portable};
 
 /// Samples for each partition of a sort. With so many, few are more than a quarter off an equal share.
@@ -16,9 +17,10 @@ impl<T: Key> Dataset<T> {
 }
 
 impl<K: 'static, V: 'static> Dataset<(K, V)> {
-    /// What `f` makes of each value. Unlike after [`map`](Dataset::map), a later step by key needs no shuffle.
+    /// What `f` makes of each value. Unlike after [`map`](Dataset::map), a later transformation by key needs no
+    /// shuffle.
     pub fn map_values<W: 'static>(&self, f: impl Fn(V) -> W + Portable) -> Dataset<(K, W)> {
-        self.map(move |(key, value)| (key, f(value))).placed_like(self)
+        self.map(move |(key, value)| (key, f(value))).partitioned_like(self)
     }
 }
 
@@ -30,12 +32,12 @@ impl<K: Key, V: Data> Dataset<(K, V)> {
 
     /// Each key with all its values, in no particular order. The values of one key must fit in memory.
     pub fn group_by_key(&self) -> Dataset<(K, Vec<V>)> {
-        let placed = self.place("group_by_key", self.partitions());
-        let groups = placed.narrow((), |_, task, records| {
+        let partitioned = self.hash_partitioned("group_by_key", self.partitions());
+        let groups = partitioned.narrow((), |_, task, records| {
             let push = |group: Option<Vec<V>>, value| extended(group, [value]);
             engine::aggregate(task.space(), records, push, extended)
         });
-        groups.placed_like(&placed)
+        groups.partitioned_like(&partitioned)
     }
 
     /// Every pairing of a value here with one of the same key in `other`, which should be the smaller side.
@@ -56,49 +58,55 @@ impl<K: Key, V: Data> Dataset<(K, V)> {
             sizes.iter().filter(|(is_by_key, size)| *is_by_key && size * 10 > largest).map(|(_, size)| *size);
         let partitions = kept.max().unwrap_or(largest);
 
-        let (left, right) = (self.place("join", partitions), other.place("join", partitions));
-        let (inputs, sides) = (left.steps_with(&right), (left.input(), right.input()));
-        let joined = self.flint.dataset(Role::Narrow, partitions, inputs, sides, |sides, task, part| {
-            let right = task.open(&sides.1, part.partition)?;
-            engine::join(task.space(), right, || task.open(&sides.0, part.partition))
-        });
-        joined.placed_like(&left)
+        let left = self.hash_partitioned("join", partitions);
+        let right = other.hash_partitioned("join", partitions);
+        let inputs = left.nodes_with(&right);
+        let sides = (left.node.id, right.node.id);
+        let joined =
+            self.flint.dataset(Dependency::Narrow, partitions, &inputs, sides, |sides, task, part| {
+                let right = task.open(sides.1, part.partition)?;
+                engine::join(task.space(), right, || task.open(sides.0, part.partition))
+            });
+        joined.partitioned_like(&left)
     }
 
     /// The same records in so many partitions, with those of a key together.
     pub fn partition_by_key(&self, partitions: usize) -> Self {
-        self.place("partition_by_key", partitions)
+        self.hash_partitioned("partition_by_key", partitions)
     }
 
+    /// Reduces by key, combining before the shuffle, whose stage goes by `name`.
     fn reduce_as(&self, name: &'static str, f: impl Fn(V, V) -> V + Portable) -> Self {
         let fold = move |sum: Option<V>, value| match sum {
             Some(sum) => f(sum, value),
             None => value,
         };
-        let placed = match self.is_placed(self.partitions()) {
-            true => self.place(name, self.partitions()),
-            false => self
-                .narrow((), move |_, task, records| Ok(engine::combine(task.space(), records, fold)))
-                .place(name, self.partitions()),
+        let partitions = self.partitions();
+        let partitioned = if self.is_partitioned(partitions) {
+            self.clone()
+        } else {
+            self.narrow((), move |_, task, records| Ok(engine::combine(task.space(), records, fold)))
+                .hash_partitioned(name, partitions)
         };
-        let sums =
-            placed.narrow((), move |_, task, records| engine::aggregate(task.space(), records, fold, fold));
-        sums.placed_like(&placed)
+        let sums = partitioned
+            .narrow((), move |_, task, records| engine::aggregate(task.space(), records, fold, fold));
+        sums.partitioned_like(&partitioned)
     }
 
-    /// Even a single partition is shuffled. So a task reads at most one source, and a loop is cut into stages.
-    fn is_placed(&self, partitions: usize) -> bool {
+    /// Whether the records are already in so many partitions by key. Otherwise even a single partition is shuffled,
+    /// so that a task reads at most one source, and a loop is cut into stages.
+    fn is_partitioned(&self, partitions: usize) -> bool {
         self.partitions() == partitions && self.is_by_key
     }
 
-    fn place(&self, name: &'static str, partitions: usize) -> Self {
-        let placed = match self.is_placed(partitions) {
-            true => self.clone(),
-            false => self
-                .map_with(partitions, |&partitions, record| (part_of(&record.0, 0, partitions), record))
-                .shuffle(name, partitions),
-        };
-        Dataset { is_by_key: true, ..placed }
+    /// The same records in so many partitions by key, shuffled only if they are not yet.
+    fn hash_partitioned(&self, name: &'static str, partitions: usize) -> Self {
+        if self.is_partitioned(partitions) {
+            return self.clone();
+        }
+        let routed =
+            self.map_with(partitions, |&count, record| (hash_partition(&record.0, 0, count), record));
+        Dataset { is_by_key: true, ..routed.shuffle(name, partitions) }
     }
 }
 
@@ -111,13 +119,14 @@ impl<K: Data + Ord, V: Data> Dataset<(K, V)> {
         ranged.narrow((), |_, task, records| engine::sort(task.space(), records))
     }
 
+    /// Shuffles the records into ranges of keys, whose bounds come from a sample.
     fn partition_by_range(&self) -> Self {
         // One task holds all the samples.
-        let bytes = self.flint.driver.options.memory_bytes() / 8 / self.partitions();
+        let bytes = self.flint.backend.env.options.memory_bytes() / 8 / self.partitions();
         let samples = self.map_partitions_with(bytes, |&bytes, records| {
             engine::sample(records.map(|(key, _)| key), SAMPLES_PER_PARTITION, bytes)
         });
-        let samples = self.flint.read_blocks(samples.gather("sample", Destination::Executor), 1);
+        let samples = self.flint.read_blocks(&samples.gather("sample", Destination::Executor), 1);
         // The driver keeps the bounds. If they could be lost, a second sample might give other ones, and the outputs
         // from before and after would not fit together.
         let bounds = samples
@@ -125,22 +134,19 @@ impl<K: Data + Ord, V: Data> Dataset<(K, V)> {
                 engine::bounds::<K>(samples.collect(), partitions)
             })
             .gather("bounds", Destination::Driver);
-        let routed = self.step_after(Role::Narrow, [bounds.clone()], bounds.id, |bounds, task, records| {
+        let inputs = [&self.node, &bounds];
+        let routed = self.node_after(Dependency::Narrow, &inputs, bounds.id, |bounds, task, records| {
             let bounds: Vec<K> = task.read_blocks(*bounds, 0)?.collect();
-            Ok(Box::new(
-                records.map(move |record| (bounds.partition_point(|bound| *bound < record.0), record)),
-            ))
+            let route = move |record: (K, V)| (bounds.partition_point(|bound| *bound < record.0), record);
+            Ok(Box::new(records.map(route)))
         });
         routed.shuffle("sort_by_key", self.partitions())
     }
 }
 
+/// Adds values to a group, which they begin if there is none.
 fn extended<V>(group: Option<Vec<V>>, more: impl IntoIterator<Item = V>) -> Vec<V> {
-    match group {
-        Some(mut group) => {
-            group.extend(more);
-            group
-        }
-        None => Vec::from_iter(more),
-    }
+    let Some(mut group) = group else { return Vec::from_iter(more) };
+    group.extend(more);
+    group
 }

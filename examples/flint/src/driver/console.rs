@@ -12,15 +12,16 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tender_sdk::Download;
 
 use super::Reply;
-use crate::plan::StepId;
 use crate::scheduler::Progress;
+use crate::wire::NodeId;
 use crate::{Error, transfer};
 
-/// The bars of older stages make way.
-const MOST_BARS: usize = 12;
-/// Of a line that an executor has not ended.
-const MOST_HELD_BYTES: usize = 64 << 10;
+/// The most progress bars at once. Those of older stages make way.
+const MAX_BARS: usize = 12;
+/// How much of an executor's unfinished line is held back.
+const MAX_HELD_BYTES: usize = 64 << 10;
 
+/// What the console's thread is to show.
 enum Message {
     Progress(Progress),
     Note(String),
@@ -28,6 +29,7 @@ enum Message {
     JobEnded(Reply, Result<(), Error>),
 }
 
+/// The event loop's handle on the thread that writes to standard error. Dropping it waits for that thread.
 pub(super) struct Console {
     bars: MultiProgress,
     quiet: bool,
@@ -39,9 +41,14 @@ pub(super) struct Console {
 impl Console {
     pub(super) fn start(quiet: bool) -> io::Result<Self> {
         let target = if quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
-        let (bars, (sender, messages)) = (MultiProgress::with_draw_target(target), mpsc::channel());
+        let bars = MultiProgress::with_draw_target(target);
+        let (sender, messages) = mpsc::channel();
         let mut screen = Screen { bars: bars.clone(), stages: VecDeque::new(), count: 0 };
-        let show = move || messages.into_iter().for_each(|message| screen.show(message));
+        let show = move || {
+            for message in messages {
+                screen.show(message);
+            }
+        };
         let thread = std::thread::Builder::new().name("flint-console".into()).spawn(show)?;
         Ok(Console {
             shows_bars: !bars.is_hidden(),
@@ -81,7 +88,7 @@ impl Console {
                 held.extend_from_slice(&bytes);
                 let whole = memchr::memrchr(b'\n', &held).map_or(0, |last| last + 1);
                 let rest =
-                    held.split_off(if held.len() > MOST_HELD_BYTES + whole { held.len() } else { whole });
+                    held.split_off(if held.len() > MAX_HELD_BYTES + whole { held.len() } else { whole });
                 let _ = print(std::mem::replace(&mut held, rest)).await;
             }
             if !held.is_empty() {
@@ -104,9 +111,11 @@ impl Drop for Console {
     }
 }
 
+/// The progress bars, as the console's thread keeps them.
 struct Screen {
     bars: MultiProgress,
-    stages: VecDeque<(StepId, ProgressBar)>,
+    stages: VecDeque<(NodeId, ProgressBar)>,
+    /// How many bars there have been, which numbers the stages.
     count: usize,
 }
 
@@ -128,14 +137,14 @@ impl Screen {
         }
     }
 
-    /// A stage that has to run again gets a new one.
+    /// The bar of a stage. A stage that has to run again gets a new one.
     fn bar_for(&mut self, progress: &Progress) -> ProgressBar {
         if let Some((_, bar)) =
             self.stages.iter().find(|(stage, bar)| *stage == progress.stage && !bar.is_finished())
         {
             return bar.clone();
         }
-        self.keep_bars(MOST_BARS - 1);
+        self.keep_bars(MAX_BARS - 1);
         self.count += 1;
         let style = ProgressStyle::with_template("{prefix:26} [{bar:24}] {pos}/{len} in {elapsed}");
         let bar = self.bars.add(ProgressBar::new(progress.tasks as u64));
@@ -146,6 +155,7 @@ impl Screen {
         bar
     }
 
+    /// Removes all but the newest `count` bars.
     fn keep_bars(&mut self, count: usize) {
         for (_, bar) in self.stages.drain(..self.stages.len().saturating_sub(count)) {
             bar.finish_and_clear();

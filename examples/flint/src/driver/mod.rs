@@ -1,139 +1,159 @@
-//! The driver's side: a thread that connects the scheduler's logic to the cluster and to the executors.
+//! The driver's IO: a thread whose event loop connects the [scheduler](crate::scheduler) to the cluster and to the
+//! executors.
+//!
+//! The program's own threads reach it through the [`Backend`].
 
+mod block_manager;
 mod console;
 mod demand;
-mod holdings;
+mod event_loop;
 mod links;
-mod runner;
 mod signals;
 mod start;
 
-use std::ops::Range;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
+use bytes::Bytes;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::{Role, Step, StepId};
-use crate::storage::lock;
+use crate::plan::{Dependency, Node};
+use crate::storage::{lock, read_chunks};
+use crate::wire::{Failure, NodeId};
 use crate::{Error, Options};
-use holdings::Holdings;
+use block_manager::BlockManager;
 
 pub(crate) use signals::TempFileGuard;
 
-/// Not Tokio's, whose waiting would panic in a program that has a runtime of its own.
+/// Where the end of a job is reported. The channel is not Tokio's, whose waiting would panic in a program that has
+/// a runtime of its own.
 pub(crate) type Reply = mpsc::Sender<Result<(), Error>>;
 
+/// What the program's threads ask of the event loop.
 pub(crate) enum Command {
-    Run(Arc<Step>, Range<usize>, Reply),
-    Uncache(StepId),
-    Release(StepId),
+    /// Run a job for the first so many partitions of this stage.
+    Run(Arc<Node>, usize, Reply),
+    /// Free this cache, and fill it no more.
+    Uncache(NodeId),
+    /// Free all that this node made, since no dataset leads to it any more.
+    Release(NodeId),
 }
 
-/// Whether the program has succeeded, as far as is known.
-type Outcome = Arc<AtomicBool>;
-
-/// The program's threads' end of that thread. Dropping it ends the framework.
-pub(crate) struct Driver {
+/// What the program's threads share with the event loop's thread.
+pub(crate) struct Env {
     pub(crate) options: Options,
-    pub(crate) holdings: Arc<Holdings>,
-    commands: UnboundedSender<Command>,
+    pub(crate) blocks: Arc<BlockManager>,
     stop: CancellationToken,
-    outcome: Outcome,
-    thread: Mutex<Thread>,
+    /// Whether the program has succeeded, as far as is known.
+    has_succeeded: AtomicBool,
 }
 
-enum Thread {
-    Running(JoinHandle<Error>),
-    Ended(Error),
+/// The program's handle on the event loop's thread. Dropping it ends the framework.
+pub(crate) struct Backend {
+    pub(crate) env: Arc<Env>,
+    commands: UnboundedSender<Command>,
+    thread: Mutex<Option<JoinHandle<Error>>>,
+    /// Why the thread has ended, once it has been joined.
+    cause: OnceLock<Error>,
 }
 
-impl Driver {
+impl Backend {
+    /// Starts the event loop's thread, and returns once the framework has registered.
     pub(crate) fn start(options: Options) -> Result<Arc<Self>, Error> {
-        let (holdings, stop) = (Arc::new(Holdings::new()), CancellationToken::new());
-        let ((commands, inbox), (ready, is_ready)) = (unbounded_channel(), mpsc::channel());
-        let stopped = Thread::Ended(start::stopped());
-        let driver = Arc::new(Driver {
+        let env = Arc::new(Env {
             options,
-            holdings,
+            blocks: Arc::new(BlockManager::new()),
+            stop: CancellationToken::new(),
+            has_succeeded: AtomicBool::new(false),
+        });
+        let (commands, inbox) = unbounded_channel();
+        let (ready, is_ready) = mpsc::channel();
+        let backend = Arc::new(Backend {
+            env: env.clone(),
             commands,
-            stop,
-            outcome: Outcome::default(),
-            thread: Mutex::new(stopped),
+            thread: Mutex::default(),
+            cause: OnceLock::new(),
         });
         {
             // A signal must find either nothing to clean up, or the thread.
-            let mut thread = lock(&driver.thread);
-            if !(driver.options.leave_signals || driver.options.is_detached()) {
-                signals::watch(&driver).map_err(Error::new)?;
+            let mut thread = lock(&backend.thread);
+            if !(env.options.leave_signals || env.options.is_detached()) {
+                signals::watch(&backend).map_err(Error::new)?;
             }
-            let (options, holdings, stop) =
-                (driver.options.clone(), driver.holdings.clone(), driver.stop.clone());
-            let outcome = driver.outcome.clone();
-            let run = move || start::run(options, holdings, inbox, ready, stop, &outcome);
-            *thread = Thread::Running(
-                std::thread::Builder::new().name("flint-driver".into()).spawn(run).map_err(Error::new)?,
-            );
+            let builder = std::thread::Builder::new().name("flint-driver".into());
+            *thread = Some(builder.spawn(move || start::run(&env, inbox, ready)).map_err(Error::new)?);
         }
-        is_ready.recv().unwrap_or_else(|_| Err(driver.cause_of_end()))?;
-        Ok(driver)
+        is_ready.recv().unwrap_or_else(|_| Err(backend.cause_of_end()))?;
+        Ok(backend)
     }
 
-    /// Makes a step one of this driver's, so that what it leaves behind goes with it.
-    pub(crate) fn adopt(&self, mut step: Step) -> Arc<Step> {
-        if !matches!(step.role, Role::Narrow | Role::Union | Role::Local(_)) {
+    /// Makes a node one of this driver's, so that what it leaves behind is released with it.
+    pub(crate) fn adopt(&self, mut node: Node) -> Arc<Node> {
+        if !matches!(node.dependency, Dependency::Narrow | Dependency::Union | Dependency::Local(_)) {
             let commands = self.commands.clone();
-            step.on_drop = Some(Box::new(move |id| drop(commands.send(Command::Release(id)))));
+            node.on_drop = Some(Box::new(move |id| drop(commands.send(Command::Release(id)))));
         }
-        let step = Arc::new(step);
-        if let Role::Stage(..) = step.role {
-            self.holdings.add_stage(&step);
+        let node = Arc::new(node);
+        if let Dependency::Stage(..) = node.dependency {
+            self.env.blocks.add_stage(&node);
         }
-        step
+        node
     }
 
     pub(crate) fn set_outcome(&self, has_succeeded: bool) {
-        self.outcome.store(has_succeeded, Ordering::Relaxed);
+        self.env.has_succeeded.store(has_succeeded, Ordering::Relaxed);
     }
 
-    pub(crate) fn tell(&self, command: Command) {
+    pub(crate) fn send(&self, command: Command) {
         let _ = self.commands.send(command);
     }
 
-    pub(crate) fn ask(&self, command: impl FnOnce(Reply) -> Command) -> Result<(), Error> {
+    /// Runs the first `partitions` of a stage whose destination is the driver, and returns their outputs' chunks in
+    /// order. Those that do not fit in memory wait in `dir`, or else in the directory for temporary files.
+    pub(crate) fn run_job(
+        &self,
+        stage: &Arc<Node>,
+        partitions: usize,
+        dir: Option<&Path>,
+    ) -> Result<impl Iterator<Item = Result<Bytes, Failure>> + use<>, Error> {
+        stage.code.as_ref().map_err(Error::new)?;
+        if let Some(dir) = dir {
+            self.env.blocks.spill_to(stage.id, dir);
+        }
         let (reply, answer) = mpsc::channel();
-        self.tell(command(reply));
+        self.send(Command::Run(stage.clone(), partitions, reply));
         let outcome = answer.recv().unwrap_or_else(|_| Err(self.cause_of_end()));
         self.set_outcome(outcome.is_ok());
-        outcome
+        outcome?;
+        let outputs = self.env.blocks.outputs.release(stage.id);
+        Ok(read_chunks(outputs.into_iter().flat_map(|blocks| blocks.chunks(0))))
     }
 
+    /// Why the event loop has gone. After a signal it never returns.
     fn cause_of_end(&self) -> Error {
         signals::wait_if_exiting();
         self.join()
     }
 
     fn end(&self) {
-        self.stop.cancel();
+        self.env.stop.cancel();
         self.join();
     }
 
+    /// Waits for the event loop's thread, and says why it has ended.
     fn join(&self) -> Error {
-        let mut thread = lock(&self.thread);
-        let cause = match std::mem::replace(&mut *thread, Thread::Ended(start::stopped())) {
-            Thread::Running(handle) => {
-                handle.join().unwrap_or_else(|_| Error::new("Flint's thread has panicked"))
-            }
-            Thread::Ended(cause) => cause,
+        let join = || match lock(&self.thread).take() {
+            Some(thread) => thread.join().unwrap_or_else(|_| Error::new("Flint's thread has panicked")),
+            None => start::stopped(),
         };
-        *thread = Thread::Ended(cause.clone());
-        cause
+        self.cause.get_or_init(join).clone()
     }
 }
 
-impl Drop for Driver {
+impl Drop for Backend {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.set_outcome(false);

@@ -6,32 +6,35 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::Driver;
+use super::Backend;
 use crate::storage::lock;
 
-/// Nothing until the thread that waits for signals has been started.
-static DRIVERS: Mutex<Option<Vec<Weak<Driver>>>> = Mutex::new(None);
-/// After a signal, it stays locked until the process has ended.
-static LITTER: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+/// The backends to end after a signal. It is `None` until the thread that waits for signals has been started.
+static BACKENDS: Mutex<Option<Vec<Weak<Backend>>>> = Mutex::new(None);
+/// The files to remove after a signal. The lock is then held until the process has ended.
+static TEMP_FILES: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-static HAS_COME: AtomicBool = AtomicBool::new(false);
+static WAS_RECEIVED: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn has_come() -> bool {
-    HAS_COME.load(Ordering::Relaxed)
+/// Whether a signal is ending the process.
+pub(super) fn was_received() -> bool {
+    WAS_RECEIVED.load(Ordering::Relaxed)
 }
 
-pub(super) fn watch(driver: &Arc<Driver>) -> io::Result<()> {
-    let mut drivers = lock(&DRIVERS);
-    if drivers.is_none() {
+/// Has a signal end this backend.
+pub(super) fn watch(backend: &Arc<Backend>) -> io::Result<()> {
+    let mut backends = lock(&BACKENDS);
+    if backends.is_none() {
         listen()?;
     }
-    let drivers = drivers.get_or_insert_default();
-    drivers.retain(|driver| driver.strong_count() > 0);
-    drivers.push(Arc::downgrade(driver));
+    let backends = backends.get_or_insert_default();
+    backends.retain(|backend| backend.strong_count() > 0);
+    backends.push(Arc::downgrade(backend));
     Ok(())
 }
 
-/// The thread outlives every driver, since a signal that has been listened for never again ends the process.
+/// Starts the thread that waits for signals. It outlives every backend, since a signal that has been listened for
+/// never again ends the process.
 fn listen() -> io::Result<()> {
     let (listening, is_listening) = std::sync::mpsc::channel();
     let wait = async move {
@@ -45,18 +48,22 @@ fn listen() -> io::Result<()> {
 }
 
 fn exit(signal: u8) -> ! {
-    HAS_COME.store(true, Ordering::Relaxed);
-    let litter = lock(&LITTER);
-    litter.iter().for_each(|path| drop(std::fs::remove_file(path)));
-    let drivers = lock(&DRIVERS).clone();
-    drivers.iter().flatten().filter_map(Weak::upgrade).for_each(|driver| driver.end());
+    WAS_RECEIVED.store(true, Ordering::Relaxed);
+    let temp_files = lock(&TEMP_FILES);
+    for path in temp_files.iter() {
+        let _ = std::fs::remove_file(path);
+    }
+    let backends = lock(&BACKENDS).clone();
+    for backend in backends.iter().flatten().filter_map(Weak::upgrade) {
+        backend.end();
+    }
     // As a shell reports a process that this signal ended.
     std::process::exit(128 + i32::from(signal))
 }
 
 /// Keeps an interrupted program from reporting a failure, or going on, while it is being ended.
 pub(super) fn wait_if_exiting() {
-    drop(lock(&LITTER));
+    drop(lock(&TEMP_FILES));
 }
 
 /// A file to remove if a signal comes while this lives.
@@ -64,13 +71,13 @@ pub(crate) struct TempFileGuard(PathBuf);
 
 impl TempFileGuard {
     pub(crate) fn new(path: &Path) -> Self {
-        lock(&LITTER).insert(path.into());
+        lock(&TEMP_FILES).insert(path.into());
         TempFileGuard(path.into())
     }
 }
 
 impl Drop for TempFileGuard {
     fn drop(&mut self) {
-        lock(&LITTER).remove(&self.0);
+        lock(&TEMP_FILES).remove(&self.0);
     }
 }

@@ -1,54 +1,34 @@
-//! The life of the driver's thread: from a cluster and a framework to giving both up.
+//! The life of the event loop's thread: from a cluster and a framework to giving both up.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tender_local::{Isolation, LocalCluster};
 use tender_sdk::Scheduler;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 
 use super::console::Console;
-use super::holdings::Holdings;
-use super::runner::{Ending, Runner};
-use super::{Command, Reply, signals};
-use crate::{Error, Options, executor};
+use super::event_loop::{Ending, EventLoop};
+use super::{Command, Env, Reply, signals};
+use crate::{Error, executor};
 
-/// A master that is there answers at once. Without one, the executors end for want of a driver.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long the master has to confirm the framework's end. One that is there answers at once, and without one the
+/// executors end for want of a driver.
+const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) fn stopped() -> Error {
     Error::new("Flint has been stopped")
 }
 
-/// Returns why it has ended.
-pub(super) fn run(
-    options: Options,
-    holdings: Arc<Holdings>,
-    commands: UnboundedReceiver<Command>,
-    ready: Reply,
-    stop: CancellationToken,
-    has_succeeded: &AtomicBool,
-) -> Error {
-    let on_runtime = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(serve(&options, holdings, commands, ready, &stop, has_succeeded));
-        runtime.shutdown_background();
-        outcome
-    };
-    on_runtime().map_or_else(|error| Error(format!("{error:#}")), |()| stopped())
+/// Runs the framework to its end, and returns why it has ended.
+pub(super) fn run(env: &Env, commands: UnboundedReceiver<Command>, ready: Reply) -> Error {
+    crate::block_on(serve(env, commands, ready))
+        .map_or_else(|error| Error(format!("{error:#}")), |()| stopped())
 }
 
-async fn serve(
-    options: &Options,
-    holdings: Arc<Holdings>,
-    commands: UnboundedReceiver<Command>,
-    ready: Reply,
-    stop: &CancellationToken,
-    has_succeeded: &AtomicBool,
-) -> anyhow::Result<()> {
+async fn serve(env: &Env, commands: UnboundedReceiver<Command>, ready: Reply) -> anyhow::Result<()> {
+    let Env { options, stop, has_succeeded, .. } = env;
     let console = Console::start(options.quiet)?;
     let cluster = match options.local {
         Some(executors) => {
@@ -69,7 +49,7 @@ async fn serve(
         // A driver that is started again prints its result anew.
         scheduler.resume_output(0).await?;
         let program = match cluster {
-            // The agent is on this machine, and shipping would take longer than a small job does.
+            // The agent is on this machine, and uploading it would take longer than a small job does.
             Some(_) => tender_sdk::Command::new(format!("/proc/{}/exe", std::process::id())),
             None => match stop.run_until_cancelled(scheduler.ship_this_program()).await {
                 Some(shipped) => shipped?,
@@ -77,9 +57,9 @@ async fn serve(
             },
         };
         let program = program.arg(executor::ARGUMENT).announce_output();
-        let (runner, news) = Runner::new(options, scheduler.clone(), program, holdings, &console)?;
+        let event_loop = EventLoop::new(env, scheduler.clone(), program, &console)?;
         let _ = ready.send(Ok(()));
-        runner.run(events, commands, news, stop).await
+        event_loop.run(events, commands).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
@@ -88,11 +68,11 @@ async fn serve(
     let end = async {
         match outcome {
             Ok(Ending::Interrupted) => scheduler.cancel().await,
-            _ if signals::has_come() => scheduler.cancel().await,
+            _ if signals::was_received() => scheduler.cancel().await,
             Ok(Ending::Idle) if has_succeeded.load(Ordering::Relaxed) => scheduler.finish().await,
             Ok(Ending::Idle) | Err(_) => scheduler.fail(1).await,
         }
     };
-    let _ = timeout(FAREWELL, end).await;
+    let _ = timeout(TEARDOWN_TIMEOUT, end).await;
     outcome.map(drop)
 }

@@ -1,33 +1,35 @@
-//! From a key's hash to its place in a list.
+//! From a key's hash to its position in a list.
 //!
 //! A lookup in a large table mostly waits for memory. Unlike a library's table, this one can say where a lookup
 //! will read, so that the processor fetches for many at once.
 
-/// Half are left empty, which keeps runs of taken slots short.
-const SLOTS_PER_PLACE: usize = 2;
+/// Half of the slots are left empty, which keeps runs of taken ones short.
+const SLOTS_PER_ENTRY: usize = 2;
 const FIRST_SLOTS: usize = 16;
 
+/// An entry's hash and its position in the list.
 #[derive(Clone, Copy)]
 struct Slot {
     hash: u32,
-    place: u32,
+    position: u32,
 }
 
-const EMPTY: Slot = Slot { hash: 0, place: u32::MAX };
+const EMPTY: Slot = Slot { hash: 0, position: u32::MAX };
 
+/// A hash table with linear probing, which holds no keys.
 pub(super) struct Index {
-    /// A power of two of them. A hash is in the first that was empty, from its own on.
+    /// The slots, whose number is a power of two. A hash is in the first that was empty, from its own on.
     slots: Vec<Slot>,
-    places: usize,
+    len: usize,
 }
 
 impl Index {
-    /// While it doubles, the old and the new slots are both there.
-    pub(super) const BYTES_PER_PLACE: usize = 3 * SLOTS_PER_PLACE * size_of::<Slot>();
-    pub(super) const MOST_PLACES: usize = u32::MAX as usize / SLOTS_PER_PLACE;
+    /// The most memory for each entry. While the index doubles, the old and the new slots are both there.
+    pub(super) const BYTES_PER_ENTRY: usize = 3 * SLOTS_PER_ENTRY * size_of::<Slot>();
+    pub(super) const MAX_ENTRIES: usize = u32::MAX as usize / SLOTS_PER_ENTRY;
 
     pub(super) fn new() -> Self {
-        Index { slots: vec![EMPTY; FIRST_SLOTS], places: 0 }
+        Index { slots: vec![EMPTY; FIRST_SLOTS], len: 0 }
     }
 
     #[inline]
@@ -35,42 +37,45 @@ impl Index {
         prefetch(&self.slots[self.wrap(hash as usize)]);
     }
 
-    /// The first place with this hash that `is_wanted`.
+    /// The first position with this hash that `is_wanted`.
     #[inline]
     pub(super) fn find(&self, hash: u32, is_wanted: impl Fn(usize) -> bool) -> Option<usize> {
         let mut at = hash as usize;
         loop {
             let slot = self.slots[self.wrap(at)];
-            if slot.place == EMPTY.place {
+            if slot.position == EMPTY.position {
                 return None;
-            } else if slot.hash == hash && is_wanted(slot.place as usize) {
-                return Some(slot.place as usize);
+            } else if slot.hash == hash && is_wanted(slot.position as usize) {
+                return Some(slot.position as usize);
             }
             at += 1;
         }
     }
 
-    /// Gives `hash` the next place, counting from 0.
+    /// Gives `hash` the next position, counting from 0.
     #[inline]
     pub(super) fn push(&mut self, hash: u32) {
-        if self.places * SLOTS_PER_PLACE == self.slots.len() {
+        if self.len * SLOTS_PER_ENTRY == self.slots.len() {
             self.double();
         }
-        self.put(Slot { hash, place: self.places as u32 });
-        self.places += 1;
+        self.put(Slot { hash, position: self.len as u32 });
+        self.len += 1;
     }
 
     #[cold]
     fn double(&mut self) {
         let doubled = vec![EMPTY; 2 * self.slots.len()];
-        let old = std::mem::replace(&mut self.slots, doubled);
-        old.into_iter().filter(|slot| slot.place != EMPTY.place).for_each(|slot| self.put(slot));
+        for slot in std::mem::replace(&mut self.slots, doubled) {
+            if slot.position != EMPTY.position {
+                self.put(slot);
+            }
+        }
     }
 
     #[inline]
     fn put(&mut self, slot: Slot) {
         let mut at = self.wrap(slot.hash as usize);
-        while self.slots[at].place != EMPTY.place {
+        while self.slots[at].position != EMPTY.position {
             at = self.wrap(at + 1);
         }
         self.slots[at] = slot;
@@ -103,9 +108,11 @@ mod tests {
         #[test]
         fn every_place_is_found_under_its_hash_alone(hashes in prop::collection::vec(-20..20i32, 0..200)) {
             let mut index = Index::new();
-            hashes.iter().for_each(|&hash| index.push(hash as u32));
-            for (place, &hash) in hashes.iter().enumerate() {
-                assert_eq!(index.find(hash as u32, |found| found == place), Some(place));
+            for &hash in &hashes {
+                index.push(hash as u32);
+            }
+            for (position, &hash) in hashes.iter().enumerate() {
+                assert_eq!(index.find(hash as u32, |found| found == position), Some(position));
                 assert_eq!(index.find(hash as u32 ^ 1 << 20, |_| true), None);
             }
         }

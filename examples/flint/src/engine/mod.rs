@@ -1,4 +1,7 @@
 //! The algorithms that need more than one record at a time. Each goes on with the disk when its memory runs out.
+//!
+//! The operators of [`Dataset`](crate::Dataset) call them on an executor. They know nothing of the cluster: a
+//! [`Workspace`] is all that they get.
 
 mod aggregate;
 mod index;
@@ -10,20 +13,19 @@ use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash};
 use std::rc::Rc;
 
-use bytes::Bytes;
 use foldhash::quality::FixedState;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use crate::Records;
-use crate::storage::{Budget, Chunk, Decoder, Store};
+use crate::storage::{Budget, Chunk, Chunks, Decoder, Store, read_chunks};
 use crate::wire::Failure;
 
 pub(crate) use aggregate::{aggregate, combine};
 pub(crate) use join::join;
 pub(crate) use sort::{bounds, sample, sort};
 
-/// Into how many parts a table that has outgrown its memory is split.
+/// Into how many buckets a table that has outgrown its memory is split.
 const FAN_OUT: usize = 32;
 
 /// A task's memory and disk, and its way to fail from inside an iterator.
@@ -34,16 +36,17 @@ const FAN_OUT: usize = 32;
 pub(crate) struct Workspace {
     pub(crate) memory: Budget,
     pub(crate) store: Store,
-    /// Its sender is dropped to stop the task.
-    pub(crate) go_on: watch::Receiver<()>,
+    /// The channel whose sender is dropped to stop the task.
+    pub(crate) alive: watch::Receiver<()>,
     failure: Rc<RefCell<Option<Failure>>>,
 }
 
 impl Workspace {
-    pub(crate) fn new(memory: Budget, store: Store, go_on: watch::Receiver<()>) -> Self {
-        Workspace { memory, store, go_on, failure: Rc::default() }
+    pub(crate) fn new(memory: Budget, store: Store, alive: watch::Receiver<()>) -> Self {
+        Workspace { memory, store, alive, failure: Rc::default() }
     }
 
+    /// Fails if any of the task's iterators has ended early.
     pub(crate) fn check(&self) -> Result<(), Failure> {
         self.failure.borrow().clone().map_or(Ok(()), Err)
     }
@@ -53,9 +56,10 @@ impl Workspace {
         &self,
         mut next: F,
     ) -> impl Iterator<Item = T> + use<T, F> {
-        let (go_on, first_failure) = (self.go_on.clone(), self.failure.clone());
+        let alive = self.alive.clone();
+        let first_failure = self.failure.clone();
         let guarded = move || {
-            let item = if go_on.has_changed().is_ok() { next() } else { Err(Failure::Stopped) };
+            let item = if alive.has_changed().is_ok() { next() } else { Err(Failure::Stopped) };
             item.unwrap_or_else(|failure| {
                 first_failure.borrow_mut().get_or_insert(failure);
                 None
@@ -64,22 +68,22 @@ impl Workspace {
         std::iter::from_fn(guarded).fuse()
     }
 
-    pub(crate) fn decode<T: DeserializeOwned + 'static>(
-        &self,
-        chunks: impl Iterator<Item = Result<Bytes, Failure>> + 'static,
-    ) -> Records<T> {
+    /// The records in these chunks.
+    pub(crate) fn decode<T: DeserializeOwned + 'static>(&self, chunks: Chunks) -> Records<T> {
         let mut decoder = Decoder::new(chunks);
         Box::new(self.guard(move || decoder.read()))
     }
 
+    /// The records in these chunks of the executor's own.
     pub(crate) fn read<T: DeserializeOwned + 'static>(&self, chunks: Vec<Chunk>) -> Records<T> {
-        self.decode(chunks.into_iter().map(|chunk| Ok(chunk.read()?)))
+        self.decode(Box::new(read_chunks(chunks)))
     }
 }
 
-/// Which of `count` parts a key belongs to, the same in every executor. Each `level` divides keys anew.
+/// Which of `count` partitions or buckets a key belongs to, the same in every executor. Each `level` divides keys
+/// anew.
 #[inline]
-pub(crate) fn part_of(key: &impl Hash, level: u64, count: usize) -> usize {
+pub(crate) fn hash_partition(key: &impl Hash, level: u64, count: usize) -> usize {
     let seed = FixedState::with_seed(0).hash_one(level);
     ((u128::from(FixedState::with_seed(seed).hash_one(key)) * count as u128) >> 64) as usize
 }
@@ -94,8 +98,8 @@ mod tests {
 
     /// Its memory holds only a few records, so that everything spills, and spills again.
     fn cramped(bytes: usize) -> (Workspace, watch::Sender<()>) {
-        let (running, go_on) = watch::channel(());
-        (Workspace::new(Budget::for_tasks(bytes, 1), Store::new(std::env::temp_dir(), 0), go_on), running)
+        let (running, alive) = watch::channel(());
+        (Workspace::new(Budget::for_tasks(bytes, 1), Store::new(std::env::temp_dir(), 0), alive), running)
     }
 
     fn pairs() -> impl Strategy<Value = Vec<(u16, u8)>> {
@@ -119,7 +123,9 @@ mod tests {
         fn groups_are_whole_in_any_memory(pairs in pairs(), bytes in 0..20_000usize) {
             let (space, _running) = cramped(bytes);
             let mut expected = BTreeMap::<_, Vec<_>>::new();
-            sorted(pairs.clone()).into_iter().for_each(|(key, value)| expected.entry(key).or_default().push(value));
+            for (key, value) in sorted(pairs.clone()) {
+                expected.entry(key).or_default().push(value);
+            }
             let pieces = combine(&space, Box::new(pairs.into_iter()), push);
             let merge = |all: Option<Vec<u8>>, more| [all.unwrap_or_default(), more].concat();
             let groups = aggregate(&space, pieces, merge, merge).unwrap();

@@ -15,8 +15,11 @@ pub(crate) fn sort<K: Data + Ord, V: Data>(
     records: Records<(K, V)>,
 ) -> Result<Records<(K, V)>, Failure> {
     let by_key = |a: &(K, V), b: &(K, V)| a.0.cmp(&b.0);
-    let (mut lease, mut run, mut runs) = (space.memory.lease(), Vec::new(), VecDeque::new());
-    let (mut largest_record, mut room) = (0, 0);
+    let mut lease = space.memory.lease();
+    let mut run = Vec::new();
+    let mut runs = VecDeque::new();
+    let mut largest_record = 0;
+    let mut capacity = 0;
     let store = space.store.for_spills();
     let write = |run: &mut dyn Iterator<Item = (K, V)>| {
         let mut writer = store.writer();
@@ -33,18 +36,23 @@ pub(crate) fn sort<K: Data + Ord, V: Data>(
         if !lease.grow(bytes) {
             run.sort_unstable_by(by_key);
             runs.push_back(write(&mut run.drain(..))?);
-            room = room.max(lease.bytes());
+            capacity = capacity.max(lease.bytes());
             lease.shrink_to(0);
         }
     }
     space.check()?;
     run.sort_unstable_by(by_key);
-    let last_run: Records<_> = Box::new(run.into_iter().inspect(move |_| _ = &lease));
+    let mut sorted = run.into_iter();
+    let last_run: Records<_> = Box::new(std::iter::from_fn(move || {
+        // The memory stays leased until the iterator is dropped.
+        let _held = &lease;
+        sorted.next()
+    }));
     if runs.is_empty() {
         return Ok(last_run);
     }
     // Each run that is being merged holds a record, and the chunk that it came from.
-    let width = (room / (2 * largest_record + FULL_BYTES)).max(2);
+    let width = (capacity / (2 * largest_record + FULL_BYTES)).max(2);
     let is_before = |a: &(K, V), b: &(K, V)| a.0 < b.0;
     while runs.len() > width {
         let merged = write(&mut runs.drain(..width).kmerge_by(is_before))?;
@@ -53,29 +61,29 @@ pub(crate) fn sort<K: Data + Ord, V: Data>(
     Ok(Box::new(runs.into_iter().chain([last_run]).kmerge_by(is_before)))
 }
 
-/// Up to `size` keys at random, each with the number of keys that it stands for. They take at most `most_bytes`,
+/// Up to `size` keys at random, each with the number of keys that it stands for. They take at most `max_bytes`,
 /// unless there is only one.
-pub(crate) fn sample<K: Data>(
-    keys: impl Iterator<Item = K>,
-    size: usize,
-    most_bytes: usize,
-) -> Vec<(K, f64)> {
+pub(crate) fn sample<K: Data>(keys: impl Iterator<Item = K>, size: usize, max_bytes: usize) -> Vec<(K, f64)> {
     let weigh = |key: &K| size_of::<(K, f64)>() + heap_bytes(key);
     // Each key draws a ticket, and those with the lowest stay.
-    let (mut tickets, mut chosen) = (fastrand::Rng::with_seed(0), BTreeMap::new());
-    let (mut seen, mut bytes, mut lowest_refused) = (0u64, 0, u64::MAX);
+    let mut tickets = fastrand::Rng::with_seed(0);
+    let mut chosen = BTreeMap::new();
+    let mut seen = 0u64;
+    let mut bytes = 0;
+    let mut lowest_rejected = u64::MAX;
     for key in keys {
         seen += 1;
         let ticket = tickets.u64(..);
-        if ticket >= lowest_refused {
+        if ticket >= lowest_rejected {
             continue;
         }
         bytes += weigh(&key);
         chosen.insert(ticket, key);
-        while (chosen.len() > size || (chosen.len() > 1 && bytes > most_bytes))
+        while (chosen.len() > size || (chosen.len() > 1 && bytes > max_bytes))
             && let Some((ticket, key)) = chosen.pop_last()
         {
-            (lowest_refused, bytes) = (ticket, bytes - weigh(&key));
+            lowest_rejected = ticket;
+            bytes -= weigh(&key);
         }
     }
     let weight = seen as f64 / chosen.len() as f64;
@@ -86,7 +94,8 @@ pub(crate) fn sample<K: Data>(
 pub(crate) fn bounds<K: Ord>(mut samples: Vec<(K, f64)>, partitions: usize) -> Vec<K> {
     samples.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let share = samples.iter().map(|(_, weight)| weight).sum::<f64>() / partitions as f64;
-    let (mut bounds, mut below) = (Vec::new(), 0.0);
+    let mut bounds = Vec::new();
+    let mut below = 0.0;
     for (key, weight) in samples {
         below += weight;
         let is_due = bounds.len() + 1 < partitions && below >= share * (bounds.len() + 1) as f64;

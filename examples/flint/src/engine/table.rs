@@ -6,7 +6,7 @@ use std::mem::needs_drop;
 use foldhash::fast::RandomState;
 
 use super::index::{Index, prefetch};
-use super::{FAN_OUT, Workspace, part_of};
+use super::{FAN_OUT, Workspace, hash_partition};
 use crate::storage::{Lease, Writer, heap_bytes};
 use crate::wire::Failure;
 use crate::{Data, Key};
@@ -15,13 +15,14 @@ use crate::{Data, Key};
 const BATCH: usize = 64;
 const BATCH_BYTES: usize = 64 << 10;
 
+/// Keys, each with the fold `A` of its values.
 pub(super) struct Table<K, A> {
-    /// In the order of their arrival, which puts the frequent keys near each other. A value is absent only while
-    /// it is being folded.
+    /// The entries in the order of their arrival, which puts the frequent keys near each other. A value is absent
+    /// only while it is being folded.
     entries: Vec<(K, Option<A>)>,
     index: Index,
     hasher: RandomState,
-    /// Nothing if the table may grow without limit.
+    /// The table's memory, or `None` if it may grow without limit.
     lease: Option<Lease>,
 }
 
@@ -29,13 +30,13 @@ pub(super) struct Table<K, A> {
 #[derive(Clone, Copy)]
 pub(super) struct Lookup {
     hash: u32,
-    /// The key's place, unless it is new or shares its hash with another.
+    /// The key's position, unless it is new or shares its hash with another.
     guess: u32,
 }
 
 impl<K: Key, A: Data> Table<K, A> {
-    /// Twice, for the list's spare room.
-    const ENTRY_BYTES: usize = 2 * size_of::<(K, Option<A>)>() + Index::BYTES_PER_PLACE;
+    /// The memory for an entry, which counts twice for the list's spare capacity.
+    const ENTRY_BYTES: usize = 2 * size_of::<(K, Option<A>)>() + Index::BYTES_PER_ENTRY;
 
     pub(super) fn new(space: &Workspace) -> Self {
         Table { lease: Some(space.memory.lease()), ..Self::unlimited() }
@@ -60,9 +61,9 @@ impl<K: Key, A: Data> Table<K, A> {
             batch.push((Lookup { hash, guess: u32::MAX }, record));
         }
         for (lookup, _) in batch {
-            if let Some(place) = self.index.find(lookup.hash, |_| true) {
-                prefetch(&self.entries[place]);
-                lookup.guess = place as u32;
+            if let Some(position) = self.index.find(lookup.hash, |_| true) {
+                prefetch(&self.entries[position]);
+                lookup.guess = position as u32;
             }
         }
     }
@@ -73,22 +74,23 @@ impl<K: Key, A: Data> Table<K, A> {
         records: &mut impl Iterator<Item = (K, V)>,
         fold: impl Fn(Option<A>, V) -> A,
     ) -> bool {
-        let (mut records, mut batch) = (records.fuse(), Vec::new());
-        while self.entries.len() + BATCH <= Index::MOST_PLACES {
+        let mut records = records.fuse();
+        let mut batch = Vec::new();
+        while self.entries.len() + BATCH <= Index::MAX_ENTRIES {
             self.read_ahead(&mut records, &mut batch);
             if batch.is_empty() {
                 return false;
             }
             let growth = batch.drain(..).map(|(lookup, record)| self.fold_in(lookup, record, &fold)).sum();
             let fits = growth == 0 || self.lease.as_mut().is_none_or(|lease| lease.grow(growth));
-            if !fits && !self.reweigh(growth) {
+            if !fits && !self.remeasure(growth) {
                 break;
             }
         }
         true
     }
 
-    /// Returns what the table can have grown by at most.
+    /// Folds one record into its key's value, and returns what the table can have grown by at most.
     #[inline]
     fn fold_in<V: Data>(
         &mut self,
@@ -96,10 +98,10 @@ impl<K: Key, A: Data> Table<K, A> {
         (key, value): (K, V),
         fold: impl Fn(Option<A>, V) -> A,
     ) -> usize {
-        // Twice, for a list's spare room.
+        // Twice, for a list's spare capacity.
         let growth = if needs_drop::<A>() { 2 * size_of::<V>() + heap_bytes(&value) } else { 0 };
-        if let Some(place) = self.find(lookup, &key) {
-            let (_, sum) = &mut self.entries[place];
+        if let Some(position) = self.find(lookup, &key) {
+            let (_, sum) = &mut self.entries[position];
             *sum = Some(fold(sum.take(), value));
             return growth;
         }
@@ -110,9 +112,10 @@ impl<K: Key, A: Data> Table<K, A> {
         growth
     }
 
-    /// Folding may have kept less than it was given. Says whether that frees enough to be worth going on.
+    /// Measures the entries, since folding may have kept less than it was given. It says whether that frees enough
+    /// to be worth going on.
     #[cold]
-    fn reweigh(&mut self, growth: usize) -> bool {
+    fn remeasure(&mut self, growth: usize) -> bool {
         let Some(lease) = self.lease.as_mut().filter(|_| needs_drop::<A>()) else { return false };
         let bytes: usize = self.entries.iter().map(|entry| Self::ENTRY_BYTES + heap_bytes(entry)).sum();
         if bytes >= (lease.bytes() + growth) / 3 {
@@ -128,7 +131,7 @@ impl<K: Key, A: Data> Table<K, A> {
 
     #[inline]
     fn find(&self, Lookup { hash, guess }: Lookup, key: &K) -> Option<usize> {
-        let is_at = |place: usize| self.entries.get(place).is_some_and(|(other, _)| other == key);
+        let is_at = |position: usize| self.entries.get(position).is_some_and(|(other, _)| other == key);
         if is_at(guess as usize) { Some(guess as usize) } else { self.index.find(hash, is_at) }
     }
 
@@ -136,7 +139,7 @@ impl<K: Key, A: Data> Table<K, A> {
         self.entries.is_empty()
     }
 
-    /// The memory stays leased until the iterator is dropped.
+    /// The keys with their values. The memory stays leased until the iterator is dropped.
     pub(super) fn into_entries(self) -> impl Iterator<Item = (K, A)> {
         let Table { entries, lease, .. } = self;
         entries.into_iter().filter_map(move |(key, value)| {
@@ -146,11 +149,11 @@ impl<K: Key, A: Data> Table<K, A> {
     }
 }
 
-/// Writes each record to the part of its key.
+/// Writes each record to the bucket of its key.
 pub(super) fn spill<K: Key, V: Data>(
     mut records: impl Iterator<Item = (K, V)>,
     level: u64,
     writer: &mut Writer,
 ) -> Result<(), Failure> {
-    records.try_for_each(|record| writer.push(part_of(&record.0, level, FAN_OUT), &record))
+    records.try_for_each(|record| writer.push(hash_partition(&record.0, level, FAN_OUT), &record))
 }

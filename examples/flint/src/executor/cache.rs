@@ -8,49 +8,56 @@ use crate::storage::{Blocks, Budget, Chunk, Lease, Store, heap_bytes};
 use crate::wire::Failure;
 use crate::{Data, Records};
 
-/// A [`Kept`] of any type.
+/// A [`CachedRecords`] of any type.
 pub(super) trait Partition: Any + Send + Sync {
-    /// All its records, for another executor.
+    /// Encodes all of the partition's records, for another executor.
     fn encode(&self, store: &Store) -> Result<Vec<Chunk>, Failure>;
 }
 
-/// The first records as they are, for as many as there was memory, and the rest on disk.
-pub(super) struct Kept<T> {
-    first: Vec<T>,
-    rest: Blocks,
+/// A cached partition: its first records as they are, for as many as there was memory, and the rest on disk.
+pub(super) struct CachedRecords<T> {
+    in_memory: Vec<T>,
+    on_disk: Blocks,
     _lease: Lease,
 }
 
-impl<T: Data + Clone> Kept<T> {
+impl<T: Data + Clone> CachedRecords<T> {
     pub(super) fn new(mut records: Records<T>, memory: &Budget, space: &Workspace) -> Result<Self, Failure> {
-        let (mut first, mut lease, mut rest) =
-            (Vec::new(), memory.lease(), space.store.without_memory().writer());
-        let mut has_room = true;
+        let mut in_memory = Vec::new();
+        let mut lease = memory.lease();
+        let mut on_disk = space.store.without_memory().writer();
+        let mut fits = true;
         for record in space.guard(|| Ok(records.next())) {
-            has_room = has_room && lease.grow(size_of::<T>() + heap_bytes(&record));
-            match has_room {
-                true => first.push(record),
-                false => rest.push(0, &record)?,
+            fits = fits && lease.grow(size_of::<T>() + heap_bytes(&record));
+            if fits {
+                in_memory.push(record);
+            } else {
+                on_disk.push(0, &record)?;
             }
         }
         space.check()?;
-        first.shrink_to_fit();
-        Ok(Kept { first, rest: rest.finish()?, _lease: lease })
+        in_memory.shrink_to_fit();
+        Ok(CachedRecords { in_memory, on_disk: on_disk.finish()?, _lease: lease })
     }
 
+    /// Copies of the records of a partition of this type.
     pub(super) fn records(partition: Arc<dyn Partition>, space: &Workspace) -> Records<T> {
         let partition: Arc<dyn Any + Send + Sync> = partition;
-        let kept = partition.downcast::<Self>().expect("a step has one type of record");
-        let (rest, mut indexes) = (space.read(kept.rest.chunks(0)), 0..kept.first.len());
-        Box::new(space.guard(move || Ok(indexes.next().map(|index| kept.first[index].clone()))).chain(rest))
+        let cached = partition.downcast::<Self>().expect("a node has one type of record");
+        let on_disk = space.read(cached.on_disk.chunks(0));
+        let mut indexes = 0..cached.in_memory.len();
+        let in_memory = space.guard(move || Ok(indexes.next().map(|index| cached.in_memory[index].clone())));
+        Box::new(in_memory.chain(on_disk))
     }
 }
 
-impl<T: Data> Partition for Kept<T> {
+impl<T: Data> Partition for CachedRecords<T> {
     fn encode(&self, store: &Store) -> Result<Vec<Chunk>, Failure> {
         // Chunks in memory would outlive their lease.
         let mut writer = store.for_spills().writer();
-        self.first.iter().try_for_each(|record| writer.push(0, record))?;
-        Ok([writer.finish()?.chunks(0), self.rest.chunks(0)].concat())
+        for record in &self.in_memory {
+            writer.push(0, record)?;
+        }
+        Ok([writer.finish()?.chunks(0), self.on_disk.chunks(0)].concat())
     }
 }

@@ -11,11 +11,11 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::{Edition, Part};
 use crate::storage::{Chunk, lock};
-use crate::transfer::{self, Piece};
-use crate::wire::{Failure, Place, Request};
+use crate::transfer::{self, Frame};
+use crate::wire::{Endpoint, Failure, Request};
 
+/// The connection to the driver, and those to other executors, which are made on first use.
 pub(super) struct Links {
     runtime: Handle,
     key: Key,
@@ -23,19 +23,21 @@ pub(super) struct Links {
     executors: Mutex<HashMap<TaskId, Arc<Link>>>,
 }
 
+/// The connection to one other executor.
 #[derive(Default)]
 struct Link {
     peer: tokio::sync::Mutex<Option<Peer>>,
-    /// A killed process says nothing, so without the driver's word a wait would last until the timeout.
+    /// Cancelled when the driver says that the executor has gone. A killed process says nothing, so a wait would
+    /// otherwise last until the timeout.
     gone: CancellationToken,
 }
 
 /// What one transfer waits on.
 struct Wait {
     runtime: Handle,
-    place: Place,
+    endpoint: Endpoint,
     link: Arc<Link>,
-    go_on: Option<watch::Receiver<()>>,
+    alive: Option<watch::Receiver<()>>,
 }
 
 impl Links {
@@ -43,78 +45,65 @@ impl Links {
         Links { runtime: Handle::current(), key, driver, executors: Mutex::default() }
     }
 
+    /// Fails all present and future transfers from an executor.
     pub(super) fn give_up_on(&self, executor: TaskId) {
         lock(&self.executors).entry(executor).or_default().gone.cancel();
     }
 
-    /// Makes the request now. It ends early if the sender of `go_on` is dropped.
+    /// Makes a request at once. The download ends early if the sender of `alive` is dropped.
     pub(super) fn download(
         &self,
-        place: &Place,
+        endpoint: &Endpoint,
         request: &Request,
-        go_on: Option<watch::Receiver<()>>,
+        alive: Option<watch::Receiver<()>>,
     ) -> Result<Download, Failure> {
-        let link = match place {
-            Place::Driver => Arc::default(),
-            Place::Executor(address) => lock(&self.executors).entry(address.executor).or_default().clone(),
+        let link = match endpoint {
+            Endpoint::Driver => Arc::default(),
+            Endpoint::Executor(address) => lock(&self.executors).entry(address.executor).or_default().clone(),
         };
         let mut wait =
-            Wait { runtime: self.runtime.clone(), place: place.clone(), link: link.clone(), go_on };
-        let stream = wait.on(self.ask(place, &link, request))?;
-        Ok(Download {
-            stream: Some(stream),
-            wait,
-            is_file: matches!(request, Request::File(..)),
-            unread: Bytes::new(),
-        })
+            Wait { runtime: self.runtime.clone(), endpoint: endpoint.clone(), link: link.clone(), alive };
+        let stream = wait.on(self.open_stream(endpoint, &link, request))?;
+        let is_file = matches!(request, Request::File(..));
+        Ok(Download { stream: Some(stream), wait, is_file, unread: Bytes::new() })
     }
 
-    /// Returns when the driver has stored all of a task's output.
-    pub(super) fn deliver(
-        &self,
-        (part, edition): (Part, Edition),
-        chunks: Vec<Chunk>,
-        go_on: watch::Receiver<()>,
-    ) -> Result<(), Failure> {
-        let mut answer = self.download(&Place::Driver, &Request::Deliver(part, edition), Some(go_on))?;
-        if let Some(stream) = &mut answer.stream {
-            // If the driver stops reading, its answer says why.
-            answer.wait.on(async { Ok(transfer::send(stream, Ok(chunks)).await.ok()) })?;
-        }
-        answer.try_for_each(|chunk| chunk.map(drop))
-    }
-
-    async fn ask(&self, place: &Place, link: &Link, request: &Request) -> io::Result<Stream> {
-        let Place::Executor(address) = place else { return transfer::ask(&self.driver, request).await };
+    /// Sends a request, and first connects again if the old connection has failed.
+    async fn open_stream(&self, endpoint: &Endpoint, link: &Link, request: &Request) -> io::Result<Stream> {
+        let Endpoint::Executor(address) = endpoint else {
+            return transfer::send_request(&self.driver, request).await;
+        };
         let mut peer = link.peer.lock().await;
         if let Some(peer) = &*peer
-            && let Ok(stream) = transfer::ask(peer, request).await
+            && let Ok(stream) = transfer::send_request(peer, request).await
         {
             return Ok(stream);
         }
         // The connection's tasks belong to the runtime, whichever thread waits here.
         let peer = peer.insert(Peer::connect(&address.host, address.port, &self.key).await?);
-        transfer::ask(peer, request).await
+        transfer::send_request(peer, request).await
     }
 }
 
 impl Wait {
+    /// Blocks on `work`, unless the other executor goes or the task is stopped first.
     fn on<T>(&mut self, work: impl Future<Output = io::Result<T>>) -> Result<T, Failure> {
         let outcome = self.runtime.block_on(async {
             tokio::select! {
                 biased;
                 outcome = work => Some(outcome),
                 () = self.link.gone.cancelled() => Some(Err(io::Error::other("it has gone"))),
-                Some(_) = async { Some(self.go_on.as_mut()?.changed().await) } => None,
+                Some(_) = async { Some(self.alive.as_mut()?.changed().await) } => None,
             }
         });
         outcome.ok_or(Failure::Stopped)?.map_err(|error| self.loss(&error))
     }
 
+    /// The failure for a transfer that has broken off.
     fn loss(&self, cause: &dyn std::fmt::Display) -> Failure {
-        match &self.place {
-            Place::Driver => Failure::Retryable(format!("the driver did not answer: {cause}")),
-            Place::Executor(at) => Failure::Unreachable(
+        match &self.endpoint {
+            Endpoint::Driver => Failure::Retryable(format!("the driver did not answer: {cause}")),
+            Endpoint::Executor(at) => Failure::Unreachable(
                 at.executor,
                 format!("cannot fetch from {}, UDP port {}: {cause}", at.host, at.port),
             ),
@@ -124,11 +113,22 @@ impl Wait {
 
 /// The answer to a request: chunks, or for a file, bytes.
 pub(super) struct Download {
-    /// Nothing once it has ended.
+    /// The stream, until the answer has ended.
     stream: Option<Stream>,
     wait: Wait,
     is_file: bool,
     unread: Bytes,
+}
+
+impl Download {
+    /// Sends the output that a [`Request::Deliver`] has announced, and returns when the driver has stored it.
+    pub(super) fn deliver(mut self, chunks: Vec<Chunk>) -> Result<(), Failure> {
+        if let Some(stream) = &mut self.stream {
+            // If the driver stops reading, its answer says why.
+            self.wait.on(async { Ok(transfer::send(stream, Ok(chunks)).await.ok()) })?;
+        }
+        self.try_for_each(|chunk| chunk.map(drop))
+    }
 }
 
 impl Iterator for Download {
@@ -136,13 +136,13 @@ impl Iterator for Download {
 
     fn next(&mut self) -> Option<Self::Item> {
         let failure = match self.wait.on(transfer::receive(self.stream.as_mut()?)) {
-            Ok(Piece::Chunk(chunk)) => return Some(Ok(chunk)),
-            Ok(Piece::End(Ok(()))) => None,
+            Ok(Frame::Chunk(chunk)) => return Some(Ok(chunk)),
+            Ok(Frame::End(Ok(()))) => None,
             // Computing things again would not help with these.
-            Ok(Piece::End(Err(why))) if self.is_file || self.wait.place == Place::Driver => {
+            Ok(Frame::End(Err(why))) if self.is_file || self.wait.endpoint == Endpoint::Driver => {
                 Some(Failure::Retryable(why))
             }
-            Ok(Piece::End(Err(why))) => Some(self.wait.loss(&why)),
+            Ok(Frame::End(Err(why))) => Some(self.wait.loss(&why)),
             Err(failure) => Some(failure),
         };
         self.stream = None;

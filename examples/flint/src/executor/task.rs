@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,174 +11,208 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use super::Process;
-use super::cache::Kept;
+use super::cache::{CachedRecords, Partition};
+use super::code::{AnyOperator, Operator, Program};
 use super::links::Download;
-use super::shuffle::{self, Chunks};
+use super::shuffle;
 use crate::engine::Workspace;
-use crate::plan::{AnyOperator, Destination, Input, Operator, Part, Program, StepId};
-use crate::storage::{Blocks, lock};
-use crate::text::InputFile;
-use crate::wire::{Failure, INLINE_BYTES, Order, Outcome, Place, Request, Success};
+use crate::files::InputFile;
+use crate::storage::{Blocks, Chunks, lock};
+use crate::wire::{
+    Destination, Endpoint, Failure, INLINE_BYTES, NodeId, Outcome, PartitionId, Request, Success,
+    TaskDescription,
+};
 use crate::{Data, Records, codec};
 
-/// Stages that run side by side each keep their program.
-const KEPT_PROGRAMS: usize = 8;
+/// How many stages' programs are kept, so that stages that run side by side need not fetch theirs again.
+const MAX_CACHED_PROGRAMS: usize = 8;
 const FILE_BUFFER_BYTES: usize = 128 << 10;
 
-pub(super) type Operators = HashMap<StepId, AnyOperator>;
+/// A stage's program, loaded.
+pub(super) type Operators = HashMap<NodeId, AnyOperator>;
 
+/// Makes a cached partition from another executor's chunks, or else by computing it.
+type FillCache<'a> = dyn Fn(Option<Chunks>) -> Result<Arc<dyn Partition>, Failure> + 'a;
+
+/// A running task, as its operators see it. It is cheap to clone, so that iterators can hold it.
 #[derive(Clone)]
-pub(crate) struct Task(Rc<State>);
+pub(crate) struct TaskContext(Rc<State>);
 
 struct State {
     process: &'static Process,
-    order: Order,
+    description: TaskDescription,
     space: Workspace,
     operators: OnceCell<Arc<Operators>>,
-    cached: RefCell<Vec<Part>>,
+    /// The cached partitions that the task has used, for its outcome.
+    cached: RefCell<Vec<PartitionId>>,
 }
 
-impl Task {
-    pub(super) fn new(process: &'static Process, order: Order, go_on: watch::Receiver<()>) -> Self {
-        let space = Workspace::new(process.work_memory.clone(), process.store.clone(), go_on);
-        Task(Rc::new(State { process, order, space, operators: OnceCell::new(), cached: RefCell::default() }))
+impl TaskContext {
+    pub(super) fn new(
+        process: &'static Process,
+        description: TaskDescription,
+        alive: watch::Receiver<()>,
+    ) -> Self {
+        let space = Workspace::new(process.work_memory.clone(), process.store.clone(), alive);
+        TaskContext(Rc::new(State {
+            process,
+            description,
+            space,
+            operators: OnceCell::new(),
+            cached: RefCell::default(),
+        }))
     }
 
+    /// Computes the partition, and keeps its output or delivers it to the driver.
     pub(super) fn run(&self) -> Outcome {
-        let (State { process, order, .. }, start) = (&*self.0, Instant::now());
+        let TaskDescription { output, destination, .. } = self.0.description;
+        let start = Instant::now();
         let _ = self.0.operators.set(self.load_program()?);
-        let mut output = self.open(&Input::<Blocks>::new(order.part.step), order.part.partition)?;
-        let (blocks, mut enclosed) = (output.next().expect("a stage gives its blocks"), None);
-        let mut fingerprint = blocks.fingerprint();
-        match order.destination {
-            Destination::Executor => {
-                fingerprint = process.outputs.put(order.part, order.edition, blocks.into()).fingerprint();
+        let mut stage = self.open::<Blocks>(output.part.node, output.part.partition)?;
+        let blocks = stage.next().expect("a stage gives its blocks");
+        let (fingerprint, inline) = match destination {
+            Destination::Executor => (self.0.process.outputs.put(output, blocks.into()).fingerprint, None),
+            Destination::Driver => {
+                let inline = blocks.small(0, INLINE_BYTES);
+                if inline.is_none() {
+                    self.download(&Endpoint::Driver, &Request::Deliver(output))?.deliver(blocks.chunks(0))?;
+                }
+                (blocks.fingerprint, inline)
             }
-            Destination::Driver => match blocks.small(0, INLINE_BYTES) {
-                Some(chunks) => enclosed = Some(chunks),
-                None => process.links.deliver(
-                    (order.part, order.edition),
-                    blocks.chunks(0),
-                    self.space().go_on.clone(),
-                )?,
-            },
-        }
-        Ok(Success { took: start.elapsed(), fingerprint, cached: self.0.cached.take(), enclosed })
+        };
+        Ok(Success { took: start.elapsed(), fingerprint, cached: self.0.cached.take(), inline })
     }
 
     pub(crate) fn space(&self) -> &Workspace {
         &self.0.space
     }
 
+    /// The most bytes that a line of input may have.
     pub(crate) fn longest_line(&self) -> usize {
         self.0.process.memory / 4
     }
 
-    /// The records of an earlier step of this stage.
-    pub(crate) fn open<T: 'static>(&self, input: &Input<T>, partition: usize) -> Result<Records<T>, Failure> {
-        let operator =
-            self.0.operators.get().and_then(|all| all.get(&input.0)?.downcast_ref::<Operator<T>>());
-        operator.expect("a program has its steps' inputs, of the types that they expect")(
-            self,
-            input.0.part(partition),
-        )
+    /// The records of an earlier node of this stage, which must be of type `T`.
+    pub(crate) fn open<T: 'static>(&self, input: NodeId, partition: usize) -> Result<Records<T>, Failure> {
+        let operator: &Operator<T> =
+            self.operator(input).downcast_ref().expect("a node has one type of record");
+        operator(self, input.part(partition))
+    }
+
+    fn operator(&self, node: NodeId) -> &AnyOperator {
+        self.0.operators.get().and_then(|all| all.get(&node)).expect("a program has its nodes' inputs")
     }
 
     /// The records that all of an earlier stage's tasks wrote to one block.
-    pub(crate) fn read_blocks<T: Data>(&self, stage: StepId, block: usize) -> Result<Records<T>, Failure> {
-        let Order { enclosed, inputs, .. } = &self.0.order;
-        if let Some((_, chunks)) = enclosed.iter().find(|(part, _)| *part == stage.part(block)) {
-            return Ok(self.space().decode(chunks.clone().into_iter().map(Ok)));
+    pub(crate) fn read_blocks<T: Data>(&self, stage: NodeId, block: usize) -> Result<Records<T>, Failure> {
+        Ok(self.space().decode(self.block_chunks(stage, block)))
+    }
+
+    /// The part of [`TaskContext::read_blocks`] that is not generic, and so is compiled only once.
+    fn block_chunks(&self, stage: NodeId, block: usize) -> Chunks {
+        let TaskDescription { inline, inputs, .. } = &self.0.description;
+        if let Some((_, chunks)) = inline.iter().find(|(part, _)| *part == stage.part(block)) {
+            return Box::new(chunks.clone().into_iter().map(Ok));
         }
-        let (_, layout) = inputs.iter().find(|(id, _)| *id == stage).expect("an order lists its inputs");
+        let (_, layout) =
+            inputs.iter().find(|(id, _)| *id == stage).expect("a task description lists its inputs");
         let task = self.clone();
-        let ask = move |place: &Place, partitions| task.chunks_at(place, stage, partitions, block);
-        Ok(self.space().decode(
-            shuffle::Reader::new(layout.clone(), block, self.0.process.holders_at_once, ask).chunks(),
-        ))
+        let process = self.0.process;
+        let fetch = move |holder: &Endpoint, partitions: Vec<usize>| -> Result<Chunks, Failure> {
+            if !task.is_here(holder) {
+                return Ok(Box::new(task.download(holder, &Request::Blocks { stage, partitions, block })?));
+            }
+            let lost = move |error: io::Error| Failure::Unreachable(process.id, error.to_string());
+            let chunks = process.outputs.chunks(stage, &partitions, block).map_err(lost)?;
+            Ok(Box::new(chunks.into_iter().map(move |chunk| chunk.read().map_err(lost))))
+        };
+        Box::new(shuffle::Reader::new(layout.clone(), block, process.holders_at_once, fetch).chunks())
     }
 
     /// The partition from this executor's cache, which is first filled from another's, or else by `compute`.
     pub(crate) fn cached<T: Data + Clone>(
         &self,
-        part: Part,
-        compute: impl FnOnce() -> Result<Records<T>, Failure>,
+        part: PartitionId,
+        compute: impl Fn() -> Result<Records<T>, Failure>,
     ) -> Result<Records<T>, Failure> {
-        let State { process, order, space, .. } = &*self.0;
-        let Some(&(_, edition, ref holder)) = order.cached.iter().find(|(wanted, ..)| *wanted == part) else {
-            return compute();
+        let State { process, space, .. } = &*self.0;
+        let fill = |remote: Option<Chunks>| {
+            let records = match remote {
+                Some(chunks) => space.decode(chunks),
+                None => compute()?,
+            };
+            Ok(Arc::new(CachedRecords::new(records, &process.cache_memory, space)?) as Arc<dyn Partition>)
         };
-        let kept = match process.cache.get_edition(part, edition) {
-            Some(kept) => kept,
-            None => {
-                let records = match holder.clone().map(Place::Executor) {
-                    Some(place) => space.decode(self.download(&place, &Request::Cached(part))?),
-                    None => compute()?,
-                };
-                let kept = Arc::new(Kept::new(records, &process.cache_memory, space)?);
-                process.cache.put(part, edition, kept.clone());
-                kept
-            }
-        };
-        self.0.cached.borrow_mut().push(part);
-        Ok(Kept::records(kept, space))
+        match self.cache_entry(part, &fill)? {
+            Some(partition) => Ok(CachedRecords::records(partition, space)),
+            None => compute(),
+        }
     }
 
-    /// An input file from `offset` on.
+    /// The part of [`TaskContext::cached`] that is not generic. It gives nothing if the partition is not to be cached.
+    fn cache_entry(
+        &self,
+        part: PartitionId,
+        fill: &FillCache<'_>,
+    ) -> Result<Option<Arc<dyn Partition>>, Failure> {
+        let State { process, description, cached, .. } = &*self.0;
+        let Some((output, holder)) = description.cached.iter().find(|(output, _)| output.part == part) else {
+            return Ok(None);
+        };
+        let mut entry = process.cache.get_generation(*output);
+        if entry.is_none() {
+            let fetch = |address| self.download(&Endpoint::Executor(address), &Request::Cached(part));
+            let remote = holder.clone().map(fetch).transpose()?;
+            let filled = fill(remote.map(|chunks| Box::new(chunks) as Chunks))?;
+            process.cache.put(*output, filled.clone());
+            entry = Some(filled);
+        }
+        cached.borrow_mut().push(part);
+        Ok(entry)
+    }
+
+    /// An input file from `offset` on: this machine's if it has the same one, and otherwise a download.
     pub(crate) fn read_file(&self, file: &InputFile, offset: u64) -> Result<Box<dyn BufRead>, Failure> {
-        let place = &self.0.order.files;
+        let endpoint = &self.0.description.files;
         let is_same = || std::fs::metadata(&file.path).is_ok_and(|own| file.matches(&own));
-        let own = (self.is_here(place) || is_same()).then(|| File::open(&file.path));
-        let mut own = match own {
-            Some(own) if own.is_ok() || self.is_here(place) => own?,
-            _ => {
-                let download = self.download(place, &Request::File(file.path.clone(), offset..file.size))?;
-                return Ok(Box::new(download));
-            }
+        let mut own = if self.is_here(endpoint) {
+            File::open(&file.path)?
+        } else if is_same()
+            && let Ok(own) = File::open(&file.path)
+        {
+            own
+        } else {
+            let request = Request::File(file.path.clone(), offset..file.size);
+            return Ok(Box::new(self.download(endpoint, &request)?));
         };
         own.seek(SeekFrom::Start(offset))?;
         Ok(Box::new(BufReader::with_capacity(FILE_BUFFER_BYTES, own.take(file.size - offset))))
     }
 
+    /// The stage's operators, which are fetched from the driver unless a recent task has done so.
     fn load_program(&self) -> Result<Arc<Operators>, Failure> {
-        let (stage, programs) = (self.0.order.part.step, &self.0.process.programs);
+        let stage = self.0.description.output.part.node;
+        let programs = &self.0.process.programs;
         if let Some((_, operators)) = lock(programs).iter().find(|(id, _)| *id == stage) {
             return Ok(operators.clone());
         }
         let chunks =
-            self.download(&Place::Driver, &Request::Program(stage))?.collect::<Result<Vec<_>, _>>()?;
+            self.download(&Endpoint::Driver, &Request::Program(stage))?.collect::<Result<Vec<_>, _>>()?;
         let program: Program = codec::decode(&chunks.concat())?;
         let operators =
-            program.iter().map(|(id, code)| Ok((*id, code.revive()?))).collect::<Result<_, Failure>>()?;
-        let (operators, mut programs) = (Arc::new(operators), lock(programs));
-        programs.truncate(KEPT_PROGRAMS - 1);
+            program.iter().map(|(id, code)| Ok((*id, code.load()?))).collect::<Result<_, Failure>>()?;
+        let operators = Arc::new(operators);
+        let mut programs = lock(programs);
+        programs.truncate(MAX_CACHED_PROGRAMS - 1);
         programs.push_front((stage, Arc::clone(&operators)));
         Ok(operators)
     }
 
-    fn chunks_at(
-        &self,
-        place: &Place,
-        stage: StepId,
-        partitions: Vec<usize>,
-        block: usize,
-    ) -> Result<Chunks, Failure> {
-        if !self.is_here(place) {
-            return Ok(Box::new(self.download(place, &Request::Blocks { stage, partitions, block })?));
-        }
-        let process = self.0.process;
-        let lost = move |why: String| Failure::Unreachable(process.id, why);
-        let chunks = process.outputs.chunks(stage, &partitions, block).map_err(lost)?;
-        Ok(Box::new(
-            chunks.into_iter().map(move |chunk| chunk.read().map_err(|error| lost(error.to_string()))),
-        ))
+    fn download(&self, endpoint: &Endpoint, request: &Request) -> Result<Download, Failure> {
+        self.0.process.links.download(endpoint, request, Some(self.space().alive.clone()))
     }
 
-    fn download(&self, place: &Place, request: &Request) -> Result<Download, Failure> {
-        self.0.process.links.download(place, request, Some(self.space().go_on.clone()))
-    }
-
-    fn is_here(&self, place: &Place) -> bool {
-        matches!(place, Place::Executor(address) if address.executor == self.0.process.id)
+    fn is_here(&self, endpoint: &Endpoint) -> bool {
+        matches!(endpoint, Endpoint::Executor(address) if address.executor == self.0.process.id)
     }
 }

@@ -12,15 +12,17 @@ use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::{Process, Task, next_task};
+use super::{Process, TaskContext, next_task};
 use crate::codec;
 use crate::storage::lock;
-use crate::wire::{Failure, Order, Outcome};
+use crate::wire::{Failure, Outcome, TaskDescription};
 
+/// How often a running task is checked for a kill.
 const KILL_CHECK: Duration = Duration::from_millis(50);
 const THREAD_NAME: &str = "flint-task";
-/// Each fused step adds a frame. Only the pages that are used take memory.
+/// The stack of a task, to which each fused operator adds a frame. Only the pages that are used take memory.
 const STACK_BYTES: usize = 256 << 20;
+/// The most of a failure's message that goes to the driver.
 const EXPLANATION_BYTES: usize = 4096;
 
 thread_local! {
@@ -36,19 +38,21 @@ pub(super) struct Worker {
     process: &'static Process,
     executor: Executor,
     events: Arc<tokio::sync::Mutex<Events>>,
-    /// Its task goes on while the sender lives.
+    /// The running task, which goes on while the sender lives.
     current: Mutex<Option<(Assignment, Option<watch::Sender<()>>)>>,
 }
 
 impl Worker {
-    /// Returns only if the agent is lost.
+    /// Starts the slot's thread, and passes kills on to its tasks. It returns only if the agent is lost.
     pub(super) async fn run(
         process: &'static Process,
         executor: Executor,
         events: Arc<tokio::sync::Mutex<Events>>,
     ) -> Result<()> {
         let worker = Arc::new(Worker { process, executor, events, current: Mutex::default() });
-        let (runtime, own, (report, mut end)) = (Handle::current(), worker.clone(), oneshot::channel());
+        let runtime = Handle::current();
+        let own = worker.clone();
+        let (report, mut end) = oneshot::channel();
         let thread = std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
         thread.spawn(move || report.send(own.work(&runtime)))?;
         loop {
@@ -68,13 +72,13 @@ impl Worker {
     fn work(&self, runtime: &Handle) -> Result<()> {
         loop {
             let assignment = runtime.block_on(async { next_task(&mut *self.events.lock().await).await })?;
-            let (order, (running, go_on)): (Order, _) =
-                (codec::decode(assignment.data())?, watch::channel(()));
-            if order.may_crash {
+            let description: TaskDescription = codec::decode(assignment.data())?;
+            let (running, alive) = watch::channel(());
+            if description.may_crash {
                 runtime.block_on(self.executor.flush())?;
             }
             *lock(&self.current) = Some((assignment, Some(running)));
-            let outcome = attempt(Task::new(self.process, order, go_on));
+            let outcome = attempt(TaskContext::new(self.process, description, alive));
             if let Some((assignment, _)) = lock(&self.current).take() {
                 assignment.finish(codec::message(&outcome));
             }
@@ -82,7 +86,8 @@ impl Worker {
     }
 }
 
-fn attempt(task: Task) -> Outcome {
+/// Runs a task, and turns a panic into a failure.
+fn attempt(task: TaskContext) -> Outcome {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| task.run()));
     let outcome = outcome.unwrap_or_else(|payload| Err(Failure::Retryable(describe(&*payload))));
     // An input that failed looks short to the functions after it, and that is no fault of theirs.
@@ -93,7 +98,7 @@ fn attempt(task: Task) -> Outcome {
     })
 }
 
-/// A task's panic goes to the driver, with its place, and so need not be printed.
+/// Has a task's panic noted with its location, and not printed, since it goes to the driver.
 pub(super) fn note_panics() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |info| match std::thread::current().name() {
@@ -106,8 +111,8 @@ pub(super) fn note_panics() {
 
 fn describe(payload: &(dyn Any + Send)) -> String {
     let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
-    let place = PANICKED_AT.take().map(|place| format!(" at {place}")).unwrap_or_default();
-    format!("a panic{place}: {}", message.unwrap_or("it has no message"))
+    let location = PANICKED_AT.take().map(|location| format!(" at {location}")).unwrap_or_default();
+    format!("a panic{location}: {}", message.unwrap_or("it has no message"))
 }
 
 fn shortened(mut text: String) -> String {

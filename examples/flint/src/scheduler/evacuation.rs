@@ -11,13 +11,8 @@ use super::executors::{Executor, Phase};
 use super::{Core, Effect};
 use crate::plan::FileHosts;
 
-impl Executor {
-    pub(super) fn can_inherit(&self) -> bool {
-        self.takes_tasks() && !self.must_leave
-    }
-}
-
 impl Core {
+    /// Notes that a drain of an agent has begun, or has been undone.
     pub(crate) fn set_draining(&mut self, agent: AgentId, is_draining: bool) {
         let mut name = None;
         for executor in self.executors.values_mut().filter(|executor| executor.agent.id == agent) {
@@ -28,20 +23,19 @@ impl Core {
                 }
             }
         }
-        let note = name
-            .filter(|_| is_draining)
-            .map(|name| format!("{name} is being drained; its executors will move"));
-        self.effects.extend(note.map(Effect::Note));
+        if is_draining && let Some(name) = name {
+            self.effects.push(Effect::Note(format!("{name} is being drained; its executors will move")));
+        }
         self.evacuate();
     }
 
     /// Retires the executors that must leave and can.
     pub(super) fn evacuate(&mut self) {
-        let has_heir = self.executors.values().any(Executor::can_inherit);
+        let has_successor = self.executors.values().any(Executor::can_take_over);
         let is_needed = |executor: &Executor| {
             self.needs_files_of(&executor.agent.name)
-                || self.is_inheriting(executor.id)
-                || (!has_heir
+                || self.is_taking_over(executor.id)
+                || (!has_successor
                     && (self.pending() + executor.attempts.len() + self.outputs.count(executor.id) > 0))
         };
         let can_leave = |executor: &&Executor| {
@@ -56,11 +50,8 @@ impl Core {
     /// Whether a task that is yet to finish reads files there that no executor that stays can.
     fn needs_files_of(&self, agent: &Name) -> bool {
         let is_only_there = |hosts: &Arc<FileHosts>| {
-            hosts.agents.contains(agent)
-                && !self
-                    .executors
-                    .values()
-                    .any(|other| other.can_inherit() && hosts.agents.contains(&other.agent.name))
+            let serves = |other: &Executor| other.can_take_over() && hosts.agents.contains(&other.agent.name);
+            hosts.agents.contains(agent) && !self.executors.values().any(serves)
         };
         self.sets.values().any(|set| {
             let hosts = |&partition| set.stage.needs(partition, |part| self.outputs.caching(part)).hosts;
@@ -68,7 +59,7 @@ impl Core {
         })
     }
 
-    /// How many more executors it takes to have `target` that can stay, and an heir for those that cannot.
+    /// How many more executors it takes to have `target` that can stay, and a successor for those that cannot.
     pub(super) fn shortfall(&self, target: usize) -> usize {
         let staying = self.executors.values().filter(|executor| !executor.must_leave).count();
         target.max(usize::from(staying < self.executors.len())).saturating_sub(staying)

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use tender_sdk::{AgentId, Name, TaskId};
 
+use super::allocation::YIELD;
 use super::attempts::FAILURE_WEIGHT;
-use super::locality::Spot;
+use super::locality::Location;
 use super::{Core, Effect};
-use crate::plan::Part;
-use crate::wire::Address;
+use crate::wire::{Address, PartitionId};
 
+/// What an offer says of its agent.
 #[derive(Clone, Debug)]
 pub(crate) struct Agent {
     pub(crate) id: AgentId,
@@ -19,46 +20,62 @@ pub(crate) struct Agent {
     pub(crate) rack: Option<Name>,
 }
 
+impl Agent {
+    /// The locations that any slot on this agent is at, the nearest first.
+    pub(super) fn locations(&self) -> Vec<Location> {
+        let nearest = [Location::Agent(self.name.clone()), Location::Unbound];
+        nearest.into_iter().chain(self.rack.clone().map(Location::Rack)).chain([Location::Anywhere]).collect()
+    }
+}
+
+/// An executor, as the scheduler sees it.
 pub(super) struct Executor {
     pub(super) id: TaskId,
     pub(super) agent: Agent,
-    pub(super) spots: Vec<Spot>,
-    /// Known once the driver has reached it.
+    pub(super) locations: Vec<Location>,
+    /// The executor's port, known once the driver has reached it.
     port: Option<u16>,
     pub(super) phase: Phase,
-    /// Whom it is handing over to.
-    heir: Option<TaskId>,
-    /// Its agent is being drained.
+
+    /// Whether the executor's agent is being drained.
     pub(super) must_leave: bool,
-    /// It runs them in this order.
+    /// The attempts that have not ended, in the order in which the executor runs them.
     pub(super) attempts: BTreeSet<TaskId>,
     pub(super) last_used: Instant,
-    /// How long it has had room while tasks waited for room elsewhere, since it last got one that was near.
+    /// How long the executor has had a free slot while tasks waited for one elsewhere, since it last got a task
+    /// that was near.
     pub(super) waited: Duration,
 }
 
+/// How far an executor is with retiring.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     Working,
-    /// It finishes what it runs, and gets no more.
+    /// The executor finishes what it runs, and gets no more.
     Draining,
-    HandingOver,
+    /// The executor is copying its outputs to this successor.
+    HandingOver(TaskId),
 }
 
 /// Why an executor was lost.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Loss {
-    /// Its agent or the network failed, or the cluster took its room back.
+    /// The executor's agent or the network failed, or the cluster took its resources back.
     Outside,
-    /// Something sent it SIGKILL.
+    /// Something sent the executor SIGKILL.
     Killed,
-    /// It ended by its own doing, or could not be started or reached at all.
+    /// The executor ended by its own doing, or could not be started or reached at all.
     Crashed,
 }
 
 impl Executor {
     pub(super) fn takes_tasks(&self) -> bool {
         self.port.is_some() && self.phase == Phase::Working
+    }
+
+    /// Whether the executor can take over the outputs of one that leaves.
+    pub(super) fn can_take_over(&self) -> bool {
+        self.takes_tasks() && !self.must_leave
     }
 
     pub(super) fn address(&self) -> Option<Address> {
@@ -68,48 +85,58 @@ impl Executor {
 
 impl Core {
     pub(crate) fn launched(&mut self, id: TaskId, agent: Agent) {
-        let (spots, attempts) = ([vec![Spot::Executor(id)], agent.spots()].concat(), BTreeSet::new());
-        // It has waited as long as the offers did.
-        let (last_used, waited) = (self.now, self.offers_waited);
-        if self.runnable_sets().any(|set| set.queue.agents().any(|name| *name == agent.name)) {
+        let is_preferred = self.is_preferred(&agent.name);
+        let executor = Executor {
+            id,
+            locations: [vec![Location::Executor(id)], agent.locations()].concat(),
+            agent,
+            port: None,
+            phase: Phase::Working,
+            must_leave: false,
+
+            attempts: BTreeSet::new(),
+            last_used: self.now,
+            // A new executor has waited as long as the offers did.
+            waited: self.offers_waited,
+        };
+        self.executors.insert(id, executor);
+        if is_preferred {
             self.offers_waited = Duration::ZERO;
         }
-        self.executors.insert(
-            id,
-            Executor {
-                id,
-                agent,
-                spots,
-                port: None,
-                phase: Phase::Working,
-                must_leave: false,
-                heir: None,
-                attempts,
-                last_used,
-                waited,
-            },
-        );
+    }
+
+    /// Whether a pending task has its data on this agent.
+    fn is_preferred(&self, agent: &Name) -> bool {
+        self.runnable_sets().any(|set| set.queue.agents().any(|name| name == agent))
+    }
+
+    /// An executor that the caller knows to be there.
+    pub(super) fn executor_mut(&mut self, id: TaskId) -> &mut Executor {
+        self.executors.get_mut(&id).expect("the executor has not been dismissed")
     }
 
     pub(crate) fn agent_of(&self, executor: TaskId) -> Option<&Agent> {
         self.executors.get(&executor).map(|executor| &executor.agent)
     }
 
-    /// The driver has reached it.
+    /// Notes that the driver has reached an executor.
     pub(crate) fn ready(&mut self, id: TaskId, port: u16) {
         let Some(executor) = self.executors.get_mut(&id) else { return };
-        (executor.port, executor.last_used) = (Some(port), self.now);
+        executor.port = Some(port);
+        executor.last_used = self.now;
         let agent = executor.agent.clone();
-        self.shunned.remove(&agent.id);
-        if self.runnable_sets().any(|set| set.queue.agents().any(|name| *name == agent.name)) {
+        self.excluded.remove(&agent.id);
+        if self.is_preferred(&agent.name) {
             // Tasks that read its agent's files can now run elsewhere too.
             self.plan();
         }
     }
 
+    /// Gives an executor up, and counts that against the tasks that it ran if they may have caused it.
     pub(crate) fn lost(&mut self, id: TaskId, loss: Loss, why: &str) {
         let Some(executor) = self.executors.get(&id) else { return };
-        let (agent, was_ready) = (executor.agent.clone(), executor.port.is_some());
+        let agent = executor.agent.clone();
+        let was_ready = executor.port.is_some();
         let suspects: Vec<_> = executor.attempts.iter().take(self.settings.slots).copied().collect();
         if was_ready {
             self.effects.push(Effect::Note(format!("lost an executor on {}: {why}", agent.name)));
@@ -121,23 +148,21 @@ impl Core {
         };
         for suspect in suspects.into_iter().filter(|_| weight > 0) {
             if let Some((attempt, true)) = self.remove_attempt(suspect) {
-                self.blame(&attempt, weight, &format!("its executor ended with {why}"));
+                self.count_failure(&attempt, weight, &format!("its executor ended with {why}"));
             }
         }
         self.dismiss(id);
         if !was_ready && loss != Loss::Outside {
-            self.shun(&agent, why);
+            self.exclude(&agent, why);
         }
         self.plan();
     }
 
     /// Forgets an executor and all that it held. The caller plans again if that may matter.
     pub(super) fn dismiss(&mut self, id: TaskId) {
-        let attempts = self.executors.get(&id).map(|executor| executor.attempts.clone());
-        for attempt in attempts.unwrap_or_default() {
+        for attempt in self.executors.remove(&id).into_iter().flat_map(|executor| executor.attempts) {
             self.remove_attempt(attempt);
         }
-        self.executors.remove(&id);
         self.outputs.lose(id);
         self.effects.push(Effect::Dismiss(id));
     }
@@ -150,49 +175,45 @@ impl Core {
         self.recall(queued);
     }
 
+    /// Has a draining executor hand its outputs over, or end, once no stage waits for its attempts.
     pub(super) fn leave_if_drained(&mut self, id: TaskId) {
-        let Some(executor) = self.executors.get(&id).filter(|executor| executor.phase == Phase::Draining)
-        else {
-            return;
-        };
-        if executor.attempts.iter().any(|&attempt| self.is_wanted(attempt)) {
+        let Some(executor) = self.executors.get(&id) else { return };
+        if executor.phase != Phase::Draining || executor.attempts.iter().any(|&id| self.is_wanted(id)) {
             return;
         }
-        let heirs = self.executors.values().filter(|heir| heir.can_inherit());
-        let heir = heirs.map(|heir| heir.id).min_by_key(|&heir| self.outputs.count(heir));
-        match (executor.address(), heir, self.outputs.held_by(id)) {
+        let successors = self.executors.values().filter(|other| other.can_take_over()).map(|other| other.id);
+        let successor = successors.min_by_key(|&other| self.outputs.count(other));
+        match (executor.address(), successor, self.outputs.held_by(id)) {
             (Some(from), Some(to), parts) if !parts.is_empty() => {
-                if let Some(executor) = self.executors.get_mut(&id) {
-                    (executor.phase, executor.heir) = (Phase::HandingOver, Some(to));
-                    let parts = parts.into_iter().map(|part| (part, self.editions.of(part.step))).collect();
-                    self.effects.push(Effect::HandOver { from, to, parts, is_urgent: !executor.must_leave });
-                }
+                let outputs = parts.into_iter().map(|part| self.generations.current(part)).collect();
+                self.effects.push(Effect::HandOver { from, to, outputs, is_urgent: !executor.must_leave });
+                self.executor_mut(id).phase = Phase::HandingOver(to);
             }
             _ => self.handed_over(id),
         }
     }
 
-    /// Whether outputs are on their way to it, which would be lost if it left.
-    pub(super) fn is_inheriting(&self, id: TaskId) -> bool {
-        self.executors.values().any(|other| other.heir == Some(id))
+    /// Whether outputs are on their way to this executor, which would be lost if it left.
+    pub(super) fn is_taking_over(&self, id: TaskId) -> bool {
+        self.executors.values().any(|other| other.phase == Phase::HandingOver(id))
     }
 
-    /// `to` now has a copy of this output of `from`.
-    pub(crate) fn moved(&mut self, part: Part, from: TaskId, to: TaskId) {
-        if !self.outputs.knows(part.step) {
-            self.effects.push(Effect::Release(part.step));
+    /// Notes that `to` has got a copy of this output of `from`.
+    pub(crate) fn moved(&mut self, part: PartitionId, from: TaskId, to: TaskId) {
+        if !self.outputs.knows(part.node) {
+            self.effects.push(Effect::Release(part.node));
         } else if self.outputs.is_held_by(part, from) && self.executors.contains_key(&to) {
             self.outputs.put(part, Some(to));
         }
     }
 
-    /// What the executor still holds is computed again if it is needed.
+    /// Dismisses a retired executor. What it still holds is computed again if it is needed.
     pub(crate) fn handed_over(&mut self, id: TaskId) {
         let Some(Executor { agent, must_leave, .. }) = self.executors.get(&id) else { return };
         let why = if *must_leave { ", which is being drained" } else { " for others who wait" };
         self.effects.push(Effect::Note(format!("gave back an executor on {}{why}", agent.name)));
         if !must_leave {
-            self.yield_room();
+            self.yields_until = self.now + YIELD;
         }
         self.dismiss(id);
         self.plan();

@@ -1,7 +1,8 @@
-//! Delay scheduling: room is first left to tasks whose data is near it, and goes to farther ones as it waits.
+//! Delay scheduling: a free slot is first left to tasks whose data is near it, and goes to farther ones as it
+//! waits.
 //!
-//! Spark times the wait by stage, and so never uses an idle executor if the stages are short. Here the wait
-//! belongs to the room, and carries over from one stage to the next.
+//! Spark times the wait by stage, and so never uses an idle executor if the stages are short. Here the wait belongs
+//! to the slot, and carries over from one stage to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,103 +11,101 @@ use tender_sdk::{Name, TaskId};
 
 /// How far a task is from its data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Level {
+pub(super) enum Locality {
     Executor,
     Agent,
     Rack,
     Anywhere,
 }
 
-impl Level {
-    pub(super) const ALL: [Level; 4] = [Level::Executor, Level::Agent, Level::Rack, Level::Anywhere];
+impl Locality {
+    pub(super) const ALL: [Self; 4] = [Self::Executor, Self::Agent, Self::Rack, Self::Anywhere];
 }
 
 /// Somewhere that a task can run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Spot {
+pub(super) enum Location {
     Executor(TaskId),
-    /// Of a task to which all places are alike. It never waits, but gets room after the tasks whose data is there.
+    /// The location of a task that has no preference. It never waits, but gets a slot after the tasks whose data is
+    /// there.
     Unbound,
     Agent(Name),
     Rack(Name),
     Anywhere,
 }
 
-impl Spot {
+impl Location {
     fn agent(&self) -> Option<&Name> {
-        if let Spot::Agent(name) = self { Some(name) } else { None }
+        if let Location::Agent(name) = self { Some(name) } else { None }
     }
 
-    /// The level at which it is taken.
-    fn level(&self) -> Level {
+    /// The locality of a task that runs here.
+    fn locality(&self) -> Locality {
         match self {
-            Spot::Executor(_) => Level::Executor,
-            Spot::Agent(_) | Spot::Unbound => Level::Agent,
-            Spot::Rack(_) => Level::Rack,
-            Spot::Anywhere => Level::Anywhere,
+            Location::Executor(_) => Locality::Executor,
+            Location::Agent(_) | Location::Unbound => Locality::Agent,
+            Location::Rack(_) => Locality::Rack,
+            Location::Anywhere => Locality::Anywhere,
         }
     }
 }
 
-/// A stage's partitions that wait for room.
+/// A stage's partitions that wait for a slot.
 #[derive(Default)]
 pub(super) struct Queue {
-    spots: BTreeMap<usize, Vec<Spot>>,
-    by_spot: BTreeMap<Spot, BTreeSet<usize>>,
+    locations: BTreeMap<usize, Vec<Location>>,
+    by_location: BTreeMap<Location, BTreeSet<usize>>,
 }
 
 impl Queue {
     pub(super) fn len(&self) -> usize {
-        self.spots.len()
+        self.locations.len()
     }
 
-    pub(super) fn push(&mut self, partition: usize, spots: Vec<Spot>) {
+    pub(super) fn push(&mut self, partition: usize, locations: Vec<Location>) {
         self.remove(partition);
-        for spot in &spots {
-            self.by_spot.entry(spot.clone()).or_default().insert(partition);
+        for location in &locations {
+            self.by_location.entry(location.clone()).or_default().insert(partition);
         }
-        self.spots.insert(partition, spots);
+        self.locations.insert(partition, locations);
     }
 
     pub(super) fn remove(&mut self, partition: usize) {
-        for spot in self.spots.remove(&partition).into_iter().flatten() {
-            if self
-                .by_spot
-                .get_mut(&spot)
-                .is_some_and(|waiting| waiting.remove(&partition) && waiting.is_empty())
-            {
-                self.by_spot.remove(&spot);
+        for location in self.locations.remove(&partition).into_iter().flatten() {
+            let waiting = self.by_location.get_mut(&location);
+            if waiting.is_some_and(|waiting| waiting.remove(&partition) && waiting.is_empty()) {
+                self.by_location.remove(&location);
             }
         }
     }
 
-    /// The farthest level for room that has waited so long. A level at which no task is costs no wait.
-    pub(super) fn reach(&self, waited: Duration, wait: Duration) -> Level {
-        let bound = self.by_spot.keys().filter(|spot| **spot != Spot::Unbound);
-        let mut levels = itertools::Itertools::dedup(bound.map(Spot::level));
+    /// The farthest locality for a slot that has waited so long. A locality that no task has costs no wait.
+    pub(super) fn reach(&self, waited: Duration, wait: Duration) -> Locality {
+        let bound = self.by_location.keys().filter(|location| **location != Location::Unbound);
+        let mut localities = itertools::Itertools::dedup(bound.map(Location::locality));
         let widenings = waited.as_nanos().checked_div(wait.as_nanos()).unwrap_or(u128::MAX);
-        levels.nth(widenings.min(Level::ALL.len() as u128) as usize).unwrap_or(Level::Anywhere)
+        localities.nth(widenings.min(Locality::ALL.len() as u128) as usize).unwrap_or(Locality::Anywhere)
     }
 
-    /// The nearest task within `reach` of room that is at all of `spots`, which are in order, and its level.
-    pub(super) fn nearest(&self, spots: &[Spot], reach: Level) -> Option<(usize, Level)> {
-        let mut within_reach = spots.iter().filter(|spot| **spot == Spot::Unbound || spot.level() <= reach);
-        within_reach.find_map(|spot| Some((*self.by_spot.get(spot)?.first()?, spot.level())))
+    /// The nearest task within `reach` of a slot that is at all of `locations`, which are in order, and its
+    /// locality.
+    pub(super) fn nearest(&self, locations: &[Location], reach: Locality) -> Option<(usize, Locality)> {
+        let is_in_reach = |at: &&Location| **at == Location::Unbound || at.locality() <= reach;
+        let first_task = |at: &Location| Some((*self.by_location.get(at)?.first()?, at.locality()));
+        locations.iter().filter(is_in_reach).find_map(first_task)
     }
 
     /// For each task that can run only on certain agents, those agents.
     pub(super) fn confined(&self) -> impl Iterator<Item = Vec<Name>> {
-        let is_any = self.spots.len()
-            > [Spot::Unbound, Spot::Anywhere]
-                .iter()
-                .filter_map(|spot| self.by_spot.get(spot))
-                .map(BTreeSet::len)
-                .sum();
-        let agents = |spots: &Vec<Spot>| spots.iter().map(|spot| spot.agent().cloned()).collect();
-        self.spots.values().take_while(move |_| is_any).filter_map(agents)
+        let count = |location| self.by_location.get(&location).map_or(0, BTreeSet::len);
+        let is_any = self.len() > count(Location::Unbound) + count(Location::Anywhere);
+        let agents =
+            |locations: &Vec<Location>| locations.iter().map(|location| location.agent().cloned()).collect();
+        self.locations.values().take_while(move |_| is_any).filter_map(agents)
     }
 
+    /// The agents on which waiting tasks have their data.
     pub(super) fn agents(&self) -> impl Iterator<Item = &Name> {
-        self.by_spot.keys().filter_map(Spot::agent)
+        self.by_location.keys().filter_map(Location::agent)
     }
 }

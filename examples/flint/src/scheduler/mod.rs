@@ -6,9 +6,9 @@
 mod allocation;
 mod attempts;
 mod dispatch;
-mod editions;
 mod evacuation;
 mod executors;
+mod generations;
 mod locality;
 mod outputs;
 mod stages;
@@ -20,12 +20,11 @@ use std::time::{Duration, Instant};
 
 use tender_sdk::{AgentId, Name, TaskId};
 
-use crate::plan::{Edition, Part, StepId};
-use crate::wire::Address;
+use crate::wire::{Address, NodeId, OutputId};
 use allocation::{ExcludedAgent, Ramp};
 use attempts::Attempt;
-use editions::Editions;
 use executors::Executor;
+use generations::Generations;
 use outputs::Outputs;
 use stages::{Job, TaskSet};
 
@@ -34,12 +33,13 @@ pub(crate) use executors::{Agent, Loss};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
+/// The options that the scheduler follows.
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     /// Tasks that one executor runs at once.
     pub(crate) slots: usize,
-    pub(crate) least: usize,
-    pub(crate) most: usize,
+    pub(crate) min_executors: usize,
+    pub(crate) max_executors: usize,
     /// How many executors a backlog asks for at first.
     pub(crate) first_step: usize,
     pub(crate) idle_timeout: Duration,
@@ -47,6 +47,7 @@ pub(crate) struct Settings {
     pub(crate) speculates: bool,
 }
 
+/// What the core asks its event loop to do.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Effect {
     /// Kill this attempt.
@@ -59,52 +60,57 @@ pub(crate) enum Effect {
     HandOver {
         from: Address,
         to: TaskId,
-        parts: Vec<(Part, Edition)>,
-        /// Whether others wait for its room. On a draining agent it has until the master kills it.
+        outputs: Vec<OutputId>,
+        /// Whether others wait for the executor's resources. On a draining agent it has until the master kills it.
         is_urgent: bool,
     },
-    /// Have the executors drop what this step made.
-    Release(StepId),
-    JobEnded(StepId, Result<(), String>),
+    /// Have the executors drop what this node made.
+    Release(NodeId),
+    /// Report the end of the job whose last stage this is.
+    JobEnded(NodeId, Result<(), String>),
+    /// Show how far a stage has come.
     Progress(Progress),
-    /// Something that the user may want to know.
+    /// Tell the user something that they may want to know.
     Note(String),
 }
 
+/// How many of a stage's tasks are done.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Progress {
-    pub(crate) stage: StepId,
+    pub(crate) stage: NodeId,
     pub(crate) name: &'static str,
     pub(crate) done: usize,
     pub(crate) tasks: usize,
 }
 
+/// The scheduler: it cuts jobs into stages, gives their tasks to executors, and decides how many executors to have.
 pub(crate) struct Core {
     settings: Settings,
     /// The time of the last dispatch or tick.
     now: Instant,
     last_tick: Instant,
 
-    /// By the stage that gives each one's result.
-    jobs: BTreeMap<StepId, Job>,
+    /// The running jobs, by the stage that gives each one's result.
+    jobs: BTreeMap<NodeId, Job>,
     /// The stages that jobs need and that are not complete.
-    sets: BTreeMap<StepId, TaskSet>,
-    /// Those among them that wait for no other.
-    runnable: BTreeSet<StepId>,
+    sets: BTreeMap<NodeId, TaskSet>,
+    /// The stages of `sets` that wait for no other.
+    runnable: BTreeSet<NodeId>,
     /// Each incomplete stage, with each that waits for it.
-    waiters: BTreeSet<(StepId, StepId)>,
+    waiters: BTreeSet<(NodeId, NodeId)>,
     outputs: Outputs,
-    editions: Editions,
+    generations: Generations,
     attempts: BTreeMap<TaskId, Attempt>,
 
     executors: BTreeMap<TaskId, Executor>,
     /// The racks of the agents that have been offered.
     racks: BTreeMap<Name, Name>,
     ramp: Ramp,
-    shunned: BTreeMap<AgentId, ExcludedAgent>,
+    /// The agents on which executors have failed to start.
+    excluded: BTreeMap<AgentId, ExcludedAgent>,
     /// How long offers have been turned down for being far from the data.
     offers_waited: Duration,
-    /// Room that was given back is left to others until then.
+    /// Until when resources that were given back are left to others.
     yields_until: Instant,
     effects: Vec<Effect>,
 }
@@ -120,12 +126,12 @@ impl Core {
             runnable: BTreeSet::new(),
             waiters: BTreeSet::new(),
             outputs: Outputs::default(),
-            editions: Editions::default(),
+            generations: Generations::default(),
             attempts: BTreeMap::new(),
             executors: BTreeMap::new(),
             racks: BTreeMap::new(),
-            ramp: Ramp::new(&settings),
-            shunned: BTreeMap::new(),
+            ramp: Ramp { target: settings.min_executors, step: settings.first_step },
+            excluded: BTreeMap::new(),
             offers_waited: Duration::ZERO,
             yields_until: now,
             effects: Vec::new(),
@@ -153,17 +159,18 @@ impl Core {
         !self.jobs.is_empty() && self.attempts.is_empty()
     }
 
-    /// No dataset leads to this step any more.
-    pub(crate) fn release(&mut self, step: StepId) {
-        self.outputs.release(step);
-        self.editions.release(step);
-        self.effects.push(Effect::Release(step));
+    /// Frees what a node made, since no dataset leads to it any more.
+    pub(crate) fn release(&mut self, node: NodeId) {
+        self.outputs.release(node);
+        self.generations.release(node);
+        self.effects.push(Effect::Release(node));
     }
 
-    pub(crate) fn uncache(&mut self, step: StepId) {
-        self.outputs.uncache(step);
-        self.editions.bypass(step);
-        self.effects.push(Effect::Release(step));
+    /// Frees a cache, whose readers compute its input from here on.
+    pub(crate) fn uncache(&mut self, node: NodeId) {
+        self.outputs.uncache(node);
+        self.generations.bypass(node);
+        self.effects.push(Effect::Release(node));
         self.plan();
     }
 }

@@ -1,4 +1,4 @@
-//! Numbered blocks of records: a task's output with one for each reader, or a table's spilled parts.
+//! Numbered blocks of records: a task's output with one for each reader, or a table's spilled buckets.
 
 use std::hash::BuildHasher;
 use std::io;
@@ -8,13 +8,13 @@ use bytes::Bytes;
 use foldhash::quality::FixedState;
 use serde::Serialize;
 
-use super::chunk::Draft;
+use super::chunk::ChunkBuilder;
 use super::disk::Disk;
 use super::{Budget, Chunk, Lease};
 use crate::wire::Failure;
 
 /// What a writer's unfinished chunks may take together. With many blocks, its chunks are smaller for it.
-const DRAFT_BYTES: usize = 4 << 20;
+const MAX_UNSEALED_BYTES: usize = 4 << 20;
 
 /// A budget for blocks in memory, and a disk for the rest.
 #[derive(Clone)]
@@ -28,79 +28,77 @@ impl Store {
         Store { disk: Disk::new(dir.into()), budget: Budget::new(memory) }
     }
 
-    /// With the same budget.
+    /// A store with the same budget, whose files are in `dir`.
     pub(crate) fn in_dir(&self, dir: &Path) -> Self {
         Store { disk: Disk::new(dir.into()), budget: self.budget.clone() }
     }
 
+    /// A store with the same files, to which every chunk goes.
     pub(crate) fn without_memory(&self) -> Self {
         Store { disk: self.disk.clone(), budget: Budget::new(0) }
     }
 
     pub(crate) fn writer(&self) -> Writer {
         let blocks = Blocks { chunks: Vec::new(), fingerprint: 0, lease: self.budget.lease() };
-        Writer { disk: self.disk.clone(), drafts: Vec::new(), draft_bytes: 0, blocks }
+        Writer { disk: self.disk.clone(), builders: Vec::new(), unsealed_bytes: 0, blocks }
     }
 
-    /// For what a task puts aside because memory has run out. It has files of its own, which go sooner than outputs.
+    /// A store for what a task puts aside because memory has run out. It has files of its own, which go sooner than
+    /// outputs.
     pub(crate) fn for_spills(&self) -> Self {
         self.in_dir(self.disk.dir()).without_memory()
     }
 }
 
+/// All that one [`Writer`] wrote.
 pub(crate) struct Blocks {
-    /// Ordered by block. An empty block takes no room, which matters where there are thousands.
-    chunks: Vec<(usize, Chunk)>,
-    fingerprint: u64,
+    /// Each chunk with its block, ordered by block. An empty block takes no space, which matters where there are
+    /// thousands.
+    pub(super) chunks: Vec<(usize, Chunk)>,
+    /// A hash of all the chunks, in the order in which they were written.
+    pub(crate) fingerprint: u64,
     lease: Lease,
 }
 
 impl Blocks {
-    /// A hash of all that is in them.
-    pub(crate) fn fingerprint(&self) -> u64 {
-        self.fingerprint
-    }
-
     pub(crate) fn chunks(&self, block: usize) -> Vec<Chunk> {
         let from_block = &self.chunks[self.chunks.partition_point(|(number, _)| *number < block)..];
         from_block.iter().take_while(|(number, _)| *number == block).map(|(_, chunk)| chunk.clone()).collect()
     }
 
-    pub(crate) fn numbered_chunks(&self) -> &[(usize, Chunk)] {
-        &self.chunks
-    }
-
-    /// A block's chunks, if they are in memory and no larger than this.
-    pub(crate) fn small(&self, block: usize, mut most_bytes: usize) -> Option<Vec<Bytes>> {
+    /// A block's chunks, if they are in memory and take at most `max_bytes`.
+    pub(crate) fn small(&self, block: usize, mut max_bytes: usize) -> Option<Vec<Bytes>> {
         let within_limit = |chunk| {
             let Chunk::Memory(bytes) = chunk else { return None };
-            most_bytes = most_bytes.checked_sub(bytes.len())?;
+            max_bytes = max_bytes.checked_sub(bytes.len())?;
             Some(bytes)
         };
         self.chunks(block).into_iter().map(within_limit).collect()
     }
 }
 
+/// Encodes records into blocks, a chunk at a time.
 pub(crate) struct Writer {
     disk: Disk,
-    drafts: Vec<Draft>,
-    draft_bytes: usize,
+    /// The unfinished chunk of each block.
+    builders: Vec<ChunkBuilder>,
+    unsealed_bytes: usize,
     blocks: Blocks,
 }
 
 impl Writer {
     #[inline]
     pub(crate) fn push(&mut self, block: usize, record: &impl Serialize) -> Result<(), Failure> {
-        if block >= self.drafts.len() {
-            self.drafts.resize_with(block + 1, Draft::default);
+        if block >= self.builders.len() {
+            self.builders.resize_with(block + 1, ChunkBuilder::default);
         }
-        let draft = &mut self.drafts[block];
-        let before = draft.len();
-        draft.push(record)?;
-        self.draft_bytes += draft.len() - before;
-        if draft.is_full() {
+        let builder = &mut self.builders[block];
+        let before = builder.len();
+        builder.push(record)?;
+        self.unsealed_bytes += builder.len() - before;
+        if builder.is_full() {
             self.seal(block)?;
-        } else if self.draft_bytes > DRAFT_BYTES {
+        } else if self.unsealed_bytes > MAX_UNSEALED_BYTES {
             self.seal_all()?;
         }
         Ok(())
@@ -110,15 +108,8 @@ impl Writer {
     pub(crate) fn push_chunk(&mut self, block: usize, bytes: Bytes) -> io::Result<()> {
         self.blocks.fingerprint =
             FixedState::with_seed(0).hash_one((self.blocks.fingerprint, block, &bytes[..]));
-        let chunk = match self.blocks.lease.grow(bytes.len() + 2 * size_of::<Chunk>()) {
-            true => Chunk::Memory(bytes),
-            false => self.disk.write(&bytes).map_err(|error| {
-                io::Error::new(
-                    error.kind(),
-                    format!("cannot spill to {}: {error}", self.disk.dir().display()),
-                )
-            })?,
-        };
+        let fits = self.blocks.lease.grow(bytes.len() + 2 * size_of::<Chunk>());
+        let chunk = if fits { Chunk::Memory(bytes) } else { self.disk.write(&bytes)? };
         self.blocks.chunks.push((block, chunk));
         Ok(())
     }
@@ -130,12 +121,12 @@ impl Writer {
     }
 
     fn seal_all(&mut self) -> io::Result<()> {
-        (0..self.drafts.len()).try_for_each(|block| self.seal(block))
+        (0..self.builders.len()).try_for_each(|block| self.seal(block))
     }
 
     fn seal(&mut self, block: usize) -> io::Result<()> {
-        let Some(bytes) = self.drafts[block].seal() else { return Ok(()) };
-        self.draft_bytes -= bytes.len();
+        let Some(bytes) = self.builders[block].seal() else { return Ok(()) };
+        self.unsealed_bytes -= bytes.len();
         self.push_chunk(block, bytes)
     }
 }
@@ -156,7 +147,9 @@ mod tests {
     fn blocks_keep_their_order_in_memory_and_on_disk() {
         let dir = tempfile::tempdir().unwrap();
         let mut writer = Store::new(dir.path().into(), 100_000).writer();
-        (0..100_000usize).for_each(|number| writer.push(number % 2 * 2, &number).unwrap());
+        for number in 0..100_000usize {
+            writer.push(number % 2 * 2, &number).unwrap();
+        }
         let blocks = writer.finish().unwrap();
         let on_disk: Vec<_> = blocks.chunks(0).iter().map(Chunk::is_on_disk).collect();
         assert!(on_disk.contains(&true) && blocks.lease.bytes() > 0);
@@ -167,7 +160,9 @@ mod tests {
     #[test]
     fn records_of_no_bytes_are_counted() {
         let mut writer = Store::new(PathBuf::new(), usize::MAX).writer();
-        (0..70_000).for_each(|_| writer.push(0, &()).unwrap());
+        for _ in 0..70_000 {
+            writer.push(0, &()).unwrap();
+        }
         assert_eq!(read::<()>(&writer.finish().unwrap(), 0).len(), 70_000);
     }
 }

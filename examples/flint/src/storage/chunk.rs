@@ -16,9 +16,11 @@ use serde::de::DeserializeOwned;
 use crate::codec;
 use crate::wire::Failure;
 
+/// The size at which a chunk is sealed.
 pub(crate) const FULL_BYTES: usize = 64 << 10;
 const COUNT_BYTES: usize = size_of::<u32>();
 
+/// A sealed chunk, in memory or in a file.
 #[derive(Clone)]
 pub(crate) enum Chunk {
     Memory(Bytes),
@@ -42,14 +44,25 @@ impl Chunk {
     }
 }
 
+/// The bytes of a series of chunks, wherever they come from. It is boxed so that decoding is compiled once for each
+/// type of record, and not for each source too.
+pub(crate) type Chunks = Box<dyn Iterator<Item = Result<Bytes, Failure>>>;
+
+/// The bytes of each chunk, read when its turn comes.
+pub(crate) fn read_chunks(
+    chunks: impl IntoIterator<Item = Chunk>,
+) -> impl Iterator<Item = Result<Bytes, Failure>> {
+    chunks.into_iter().map(|chunk| Ok(chunk.read()?))
+}
+
 /// A chunk that is being written.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct ChunkBuilder {
     bytes: Vec<u8>,
     records: u32,
 }
 
-impl Draft {
+impl ChunkBuilder {
     #[inline]
     pub(super) fn push(&mut self, record: &impl Serialize) -> Result<(), Failure> {
         if self.records == 0 {
@@ -67,9 +80,9 @@ impl Draft {
         self.bytes.len() >= FULL_BYTES || self.records as usize >= FULL_BYTES
     }
 
-    /// Nothing if it has no records.
+    /// Takes the chunk's bytes, unless it has no records, and begins an empty one.
     pub(super) fn seal(&mut self) -> Option<Bytes> {
-        let Draft { mut bytes, records } = std::mem::take(self);
+        let ChunkBuilder { mut bytes, records } = std::mem::take(self);
         *bytes.first_chunk_mut()? = records.to_le_bytes();
         Some(bytes.into_boxed_slice().into())
     }

@@ -11,9 +11,11 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::{Chunk, lock};
 
-/// A chunk that is still needed keeps at most about this much from being freed.
+/// The size at which a new file is begun. A chunk that is still needed keeps at most about this much from being
+/// freed.
 const FILE_BYTES: u64 = 256 << 20;
 
+/// The spill files in one directory.
 #[derive(Clone)]
 pub(super) struct Disk {
     dir: Arc<Path>,
@@ -31,11 +33,15 @@ impl Disk {
     }
 
     pub(super) fn write(&self, bytes: &[u8]) -> io::Result<Chunk> {
-        let (file, offset) = self.reserve(bytes.len() as u64)?;
-        file.write_all_at(bytes, offset)?;
+        let explain = |error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot spill to {}: {error}", self.dir.display()))
+        };
+        let (file, offset) = self.reserve(bytes.len() as u64).map_err(explain)?;
+        file.write_all_at(bytes, offset).map_err(explain)?;
         Ok(Chunk::Disk { file, offset, length: bytes.len() })
     }
 
+    /// The file and the offset at which so many bytes may be written.
     fn reserve(&self, length: u64) -> io::Result<(Arc<File>, u64)> {
         let mut tail = lock(&self.tail);
         let (file, offset) = match (tail.0.upgrade(), tail.1) {

@@ -4,22 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// An amount of memory, of which [`Lease`]s take parts. Its clones share it.
 #[derive(Clone)]
 pub(crate) struct Budget {
     taken: Arc<AtomicUsize>,
     total: usize,
     /// What a lease may take even if the budget is spent, so that its holder always makes progress.
     floor: usize,
+    /// The most that one lease may take.
     ceiling: usize,
 }
 
 impl Budget {
-    /// First come, first served.
+    /// A budget that serves leases in the order in which they come.
     pub(crate) fn new(total: usize) -> Self {
         Budget { taken: Arc::default(), total, floor: 0, ceiling: total }
     }
 
-    /// For the tables and sort buffers of so many tasks, each of which may have several at once.
+    /// A budget for the tables and sort buffers of so many tasks, each of which may have several at once.
     pub(crate) fn for_tasks(total: usize, tasks: usize) -> Self {
         Budget { floor: total / tasks / 16, ceiling: total / tasks * 5 / 8, ..Budget::new(total) }
     }
@@ -40,17 +42,18 @@ impl Lease {
         self.bytes
     }
 
-    /// Says whether there was room.
+    /// Takes so many more bytes if the budget allows, and says whether it did.
     pub(crate) fn grow(&mut self, bytes: usize) -> bool {
-        let (Budget { taken, total, floor, ceiling }, wanted) = (&self.budget, self.bytes + bytes);
+        let Budget { taken, total, floor, ceiling } = &self.budget;
+        let wanted = self.bytes + bytes;
         let take = |taken: usize| {
             Some(taken + bytes).filter(|&taken| wanted <= *floor || (wanted <= *ceiling && taken <= *total))
         };
-        let has_room = taken.fetch_update(Relaxed, Relaxed, take).is_ok();
-        if has_room {
+        let fits = taken.fetch_update(Relaxed, Relaxed, take).is_ok();
+        if fits {
             self.bytes = wanted;
         }
-        has_room
+        fits
     }
 
     pub(crate) fn shrink_to(&mut self, bytes: usize) {

@@ -7,9 +7,10 @@ use std::ops::Range;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// The lines that begin within a range of a file.
 pub(super) struct Lines<R> {
     source: R,
-    /// Of the next byte of `source`.
+    /// The offset in the file of the next byte of `source`.
     offset: u64,
     end: u64,
     line: Vec<u8>,

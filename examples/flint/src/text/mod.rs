@@ -1,6 +1,6 @@
-//! Text files as a source of records.
+//! Text files as a source of records. The driver lists the files and cuts them into ranges of bytes, and `reader`
+//! reads one range on an executor.
 
-mod files;
 mod lines;
 mod reader;
 
@@ -13,40 +13,41 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tender_sdk::Name;
 
-use crate::plan::{FileHosts, Role};
+use crate::files::{self, InputFile};
+use crate::plan::{Dependency, FileHosts};
 use crate::wire::Failure;
 use crate::{Data, Dataset, Error, Flint, Portable};
 use reader::Reader;
 
-pub(crate) use files::{InputFile, find};
-
-/// A smaller partition costs more to schedule and to shuffle than it gains.
-const LEAST_SPLIT_BYTES: u64 = 1 << 20;
-/// A larger one keeps its executor from being given back, and is costly to compute again.
-const MOST_SPLIT_BYTES: u64 = 64 << 20;
+/// The smallest partition. A smaller one costs more to schedule and to shuffle than it gains.
+const MIN_SPLIT_BYTES: u64 = 1 << 20;
+/// The largest partition by default. A larger one keeps its executor from being given back, and is costly to
+/// compute again.
+const MAX_SPLIT_BYTES: u64 = 64 << 20;
 
 /// Files of UTF-8 text, from [`Flint::text`] or [`Flint::text_on`].
 ///
-/// A line ends with LF, CRLF, CR or the file, and a byte-order mark before it is dropped. Names in a folder that begin with
-/// a dot are left out.
+/// A line ends with LF, CRLF, CR or the file, and a byte-order mark before it is dropped. Names in a directory that
+/// begin with a dot are left out.
 #[derive(Clone)]
 #[must_use]
 pub struct Text {
     flint: Flint,
     files: Arc<Vec<InputFile>>,
-    /// Nothing if the driver has the files.
+    /// The agents that have the files, or `None` if the driver has them.
     hosts: Option<Arc<FileHosts>>,
     partitions: usize,
 }
 
 impl Text {
     pub(crate) fn on_driver(flint: &Flint, patterns: Vec<OsString>) -> Result<Self, Error> {
-        let find = if flint.driver.options.is_detached() { crate::detach::find } else { find };
+        let find = if flint.backend.env.options.is_detached() { crate::detach::find } else { files::find };
         let files = find(&patterns).map_err(Error)?;
-        flint.driver.holdings.allow_files(files.iter().map(|file| file.path.clone()));
+        flint.backend.env.blocks.allow_files(files.iter().map(|file| file.path.clone()));
         Ok(Text::new(flint, files, None))
     }
 
+    /// Lists the files with a job of one task, on one of the agents.
     pub(crate) fn on_agents(
         flint: &Flint,
         agents: Vec<Name>,
@@ -56,13 +57,11 @@ impl Text {
             return Err(Error::new("name at least one agent that has the files"));
         }
         if let Some(relative) = patterns.iter().map(Path::new).find(|path| path.is_relative()) {
-            return Err(Error(format!(
-                "a path on an agent must be absolute, and {} is not",
-                relative.display()
-            )));
+            let path = relative.display();
+            return Err(Error(format!("a path on an agent must be absolute, and {path} is not")));
         }
-        let there = Role::Local(Arc::new(FileHosts { agents: agents.clone(), serve_others: false }));
-        let listing = flint.dataset(there, 1, Vec::new(), patterns, |patterns, _, _| {
+        let there = Dependency::Local(Arc::new(FileHosts { agents: agents.clone(), serve_others: false }));
+        let listing = flint.dataset(there, 1, &[], patterns, |patterns, _, _| {
             Ok(Box::new(files::find(patterns).map_err(Failure::Fatal)?.into_iter()))
         });
         let files = listing
@@ -72,7 +71,7 @@ impl Text {
     }
 
     fn new(flint: &Flint, files: Vec<InputFile>, hosts: Option<Arc<FileHosts>>) -> Self {
-        Text { flint: flint.clone(), files: Arc::new(files), hosts, partitions: 1 }.split_at(MOST_SPLIT_BYTES)
+        Text { flint: flint.clone(), files: Arc::new(files), hosts, partitions: 1 }.split_at(MAX_SPLIT_BYTES)
     }
 
     /// The size of all the files together.
@@ -88,7 +87,7 @@ impl Text {
     /// Splits the files into ranges of at most so many bytes, in place of 64 MiB, for a job that holds much of what it
     /// reads. `--partitions` comes first.
     pub fn split_at(self, bytes: u64) -> Self {
-        let options = &self.flint.driver.options;
+        let options = &self.flint.backend.env.options;
         let suitable = partitions_for(self.bytes(), bytes.max(1), options.parallelism() as u64);
         Text { partitions: options.partitions.unwrap_or(suitable), ..self }
     }
@@ -113,22 +112,22 @@ impl Text {
         with: C,
         parse: impl Fn(&C, &str) -> Result<Option<T>, E> + Portable,
     ) -> Dataset<T> {
-        let role = self.hosts.clone().map_or(Role::Narrow, Role::Local);
+        let dependency = self.hosts.clone().map_or(Dependency::Narrow, Dependency::Local);
         let captures = (self.files.clone(), self.partitions, with);
-        self.flint.dataset(role, self.partitions, Vec::new(), captures, move |captures, task, part| {
+        self.flint.dataset(dependency, self.partitions, &[], captures, move |captures, task, part| {
             let (files, partitions, _) = &**captures;
-            let (mut reader, captures) =
-                (Reader::new(task.clone(), files, part.partition, *partitions), captures.clone());
+            let mut reader = Reader::new(task.clone(), files, part.partition, *partitions);
+            let captures = captures.clone();
             let next = move || reader.next(|line| parse(&captures.2, line).map_err(|why| why.to_string()));
             Ok(Box::new(task.space().guard(next)))
         })
     }
 }
 
-/// Whole waves of tasks, so that no executor sits out the last one.
-fn partitions_for(bytes: u64, most_each: u64, parallelism: u64) -> usize {
-    let in_waves = bytes.div_ceil(most_each).next_multiple_of(parallelism);
-    in_waves.min(bytes.div_ceil(LEAST_SPLIT_BYTES.min(most_each))).max(1) as usize
+/// How many partitions suit an input: whole waves of tasks, so that no executor sits out the last one.
+fn partitions_for(bytes: u64, max_each: u64, parallelism: u64) -> usize {
+    let in_waves = bytes.div_ceil(max_each).next_multiple_of(parallelism);
+    in_waves.min(bytes.div_ceil(MIN_SPLIT_BYTES.min(max_each))).max(1) as usize
 }
 
 #[cfg(test)]
@@ -137,7 +136,7 @@ mod tests {
 
     #[test]
     fn partitions_follow_the_size_and_the_cluster() {
-        let for_megabytes = |megabytes: u64| partitions_for(megabytes << 20, MOST_SPLIT_BYTES, 4);
+        let for_megabytes = |megabytes: u64| partitions_for(megabytes << 20, MAX_SPLIT_BYTES, 4);
         assert_eq!([0, 1, 3, 10, 256, 257].map(for_megabytes), [1, 1, 3, 4, 4, 8]);
         assert_eq!([1, 10, 1000].map(|each| partitions_for(95, each, 4)), [95, 10, 1]);
     }

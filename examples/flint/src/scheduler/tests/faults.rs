@@ -3,7 +3,9 @@ use super::*;
 #[test]
 fn a_loss_reruns_only_what_was_lost() {
     let mut world = World::new(DEFAULTS);
-    let (_, lost, map) = (world.executor("a1"), world.executor("a2"), shuffle(8, &[]));
+    world.executor("a1");
+    let lost = world.executor("a2");
+    let map = shuffle(8, &[]);
     let job = world.job(2, &[&map]);
     world.complete(map.id);
     let held = world.core.outputs.held_by(lost).iter().map(|part| part.partition).collect_vec();
@@ -19,13 +21,15 @@ fn a_loss_reruns_only_what_was_lost() {
 #[test]
 fn a_loss_follows_the_lineage_only_as_far_as_is_needed() {
     let mut world = World::new(DEFAULTS);
-    let (lost, first) = (world.executor("a1"), shuffle(2, &[]));
+    let lost = world.executor("a1");
+    let first = shuffle(2, &[]);
     world.job(1, &[&first]);
     world.complete_all();
     let second = shuffle(1, &[&first]);
     // A long job keeps that executor busy, so that the next stage runs on another.
     world.job(1, &[]);
-    let (other, job) = (world.executor("a2"), world.job(1, &[&second]));
+    let other = world.executor("a2");
+    let job = world.job(1, &[&second]);
     world.complete(second.id);
 
     world.launches.clear();
@@ -41,7 +45,9 @@ fn a_loss_follows_the_lineage_only_as_far_as_is_needed() {
 #[test]
 fn the_fourth_failure_of_one_task_fails_its_job_and_no_other() {
     let mut world = World::new(Settings { slots: 3, ..DEFAULTS });
-    let (_, job, other) = (world.executor("a1"), world.job(2, &[]), world.job(1, &[]));
+    world.executor("a1");
+    let job = world.job(2, &[]);
+    let other = world.job(1, &[]);
     for partition in [0, 1, 0, 1, 0, 1, 1] {
         assert_eq!(world.outcome(job), None);
         let attempt = world.running().into_iter().find(|&id| world.part(id) == job.part(partition));
@@ -56,7 +62,8 @@ fn the_fourth_failure_of_one_task_fails_its_job_and_no_other() {
 #[test]
 fn a_fatal_failure_is_not_tried_again() {
     let mut world = World::new(DEFAULTS);
-    let (_, job) = (world.executor("a1"), world.job(1, &[&shuffle(5, &[])]));
+    world.executor("a1");
+    let job = world.job(1, &[&shuffle(5, &[])]);
     world.fail(world.running()[0], Failure::Fatal("bad line".into()));
     assert_eq!((world.outcome(job), world.live.len()), (Some(Err("bad line")), 0));
 }
@@ -81,7 +88,8 @@ fn only_losses_that_a_task_may_have_caused_count_against_it() {
 #[test]
 fn the_fourth_round_of_failed_fetches_fails_the_job() {
     let mut world = World::new(DEFAULTS);
-    let (reader, job) = (world.executor("a1"), world.job(1, &[]));
+    let reader = world.executor("a1");
+    let job = world.job(1, &[]);
     for _ in 0..4 {
         assert_eq!(world.outcome(job), None);
         let source = world.executor("a2");
@@ -98,11 +106,11 @@ fn an_agent_that_cannot_start_executors_is_avoided_and_at_last_fails_the_job() {
     let job = world.job(1, &[]);
     for _ in 0..4 {
         world.pass(10 * SECOND);
-        assert!(world.core.welcomes(&agent("a1")) && world.outcome(job).is_none());
+        assert!(world.core.accepts_offer(&agent("a1")) && world.outcome(job).is_none());
         let id = next_id(&mut world.ids);
         world.core.launched(id, agent("a1"));
         world.lose(id, Loss::Crashed);
-        assert!(world.outcome(job).is_some() || !world.core.welcomes(&agent("a1")));
+        assert!(world.outcome(job).is_some() || !world.core.accepts_offer(&agent("a1")));
     }
     assert_eq!(world.outcome(job), Some(Err("cannot start an executor on a1: it went")));
 }
@@ -114,12 +122,12 @@ fn jobs_survive_random_losses_and_retirements() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut world = World::new(Settings { slots: random.usize(1..3), speculates: true, ..DEFAULTS });
         let first = shuffle(4, &[]);
-        let cache = step(Role::Cache, 4, &[&step(Role::Narrow, 4, &[&first])]);
+        let cache = node(Dependency::Cache, 4, &[&node(Dependency::Narrow, 4, &[&first])]);
         let (left, right) = (shuffle(4, &[&cache]), shuffle(4, &[&cache, &files_on("a1", 4)]));
         let jobs = [world.job(4, &[&left, &right, &cache]), world.job(3, &[&right])];
         for _ in 0..random.usize(..200) {
-            let (executor, attempt) =
-                (random.choice(world.core.executors.keys().copied()), random.choice(world.running()));
+            let executor = random.choice(world.core.executors.keys().copied());
+            let attempt = random.choice(world.running());
             match (random.u8(..12), executor, attempt) {
                 (0, ..) => _ = world.executor(random.choice(["a1", "a2", "b1"]).unwrap()),
                 (1, Some(executor), _) if random.bool() => world.lose(executor, Loss::Outside),
@@ -144,11 +152,12 @@ fn jobs_survive_random_losses_and_retirements() {
 
 fn finish_hand_overs(world: &mut World, random: &mut fastrand::Rng) {
     for effect in world.effects.extract_if(.., |effect| matches!(effect, Effect::HandOver { .. })) {
-        if let Effect::HandOver { from, to, parts, .. } = effect {
-            parts
-                .into_iter()
-                .filter(|_| random.bool())
-                .for_each(|(part, _)| world.core.moved(part, from.executor, to));
+        if let Effect::HandOver { from, to, outputs, .. } = effect {
+            for output in outputs {
+                if random.bool() {
+                    world.core.moved(output.part, from.executor, to);
+                }
+            }
             world.core.handed_over(from.executor);
         }
     }

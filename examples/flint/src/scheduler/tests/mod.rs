@@ -1,38 +1,38 @@
 //! The scheduler on virtual time, with executors that do as each test says.
 
 mod allocation;
-mod editions;
 mod faults;
+mod generations;
 mod locality;
 
 use super::*;
-use crate::plan::{Destination, FileHosts, Role, Step};
-use crate::wire::{Failure, Order, Place, Success};
+use crate::plan::{Dependency, FileHosts, Node};
+use crate::wire::{Destination, Endpoint, Failure, Generation, PartitionId, Success, TaskDescription};
 use itertools::Itertools;
 use std::sync::Arc;
 
 const SECOND: Duration = Duration::from_secs(1);
 const DEFAULTS: Settings = Settings {
     slots: 1,
-    least: 0,
-    most: usize::MAX,
+    min_executors: 0,
+    max_executors: usize::MAX,
     first_step: 1,
     idle_timeout: Duration::from_secs(60),
     locality_wait: Duration::from_secs(3),
     speculates: false,
 };
 
-fn step(role: Role, partitions: usize, inputs: &[&Arc<Step>]) -> Arc<Step> {
-    Arc::new(Step::new(role, partitions, inputs.iter().copied().cloned().collect(), Ok(None)))
+fn node(dependency: Dependency, partitions: usize, inputs: &[&Arc<Node>]) -> Arc<Node> {
+    Arc::new(Node::new(dependency, partitions, inputs.iter().copied().cloned().collect(), Ok(None)))
 }
 
-fn shuffle(partitions: usize, inputs: &[&Arc<Step>]) -> Arc<Step> {
-    step(Role::Stage("map", Destination::Executor), partitions, inputs)
+fn shuffle(partitions: usize, inputs: &[&Arc<Node>]) -> Arc<Node> {
+    node(Dependency::Stage("map", Destination::Executor), partitions, inputs)
 }
 
-fn files_on(agent: &str, partitions: usize) -> Arc<Step> {
+fn files_on(agent: &str, partitions: usize) -> Arc<Node> {
     let hosts = FileHosts { agents: vec![agent.parse().unwrap()], serve_others: true };
-    step(Role::Local(hosts.into()), partitions, &[])
+    node(Dependency::Local(hosts.into()), partitions, &[])
 }
 
 /// Its name is its rack and a digit, as in `a1`.
@@ -46,8 +46,8 @@ struct World {
     now: Instant,
     ids: std::ops::RangeFrom<u64>,
     /// The attempts that have not ended, each with its executor.
-    live: BTreeMap<TaskId, (TaskId, Order)>,
-    launches: Vec<Part>,
+    live: BTreeMap<TaskId, (TaskId, TaskDescription)>,
+    launches: Vec<PartitionId>,
     effects: Vec<Effect>,
 }
 
@@ -57,32 +57,39 @@ fn next_id(ids: &mut std::ops::RangeFrom<u64>) -> TaskId {
 
 impl World {
     fn new(settings: Settings) -> Self {
-        let (now, (live, launches, effects)) = (Instant::now(), Default::default());
-        World { core: Core::new(settings, now), now, ids: 0.., live, launches, effects }
+        let now = Instant::now();
+        World {
+            core: Core::new(settings, now),
+            now,
+            ids: 0..,
+            live: BTreeMap::new(),
+            launches: Vec::new(),
+            effects: Vec::new(),
+        }
     }
 
     fn executor(&mut self, on: &str) -> TaskId {
         let id = next_id(&mut self.ids);
-        self.core.welcomes(&agent(on));
+        self.core.accepts_offer(&agent(on));
         self.core.launched(id, agent(on));
         self.core.ready(id, 1);
         self.settle();
         id
     }
 
-    fn job(&mut self, partitions: usize, inputs: &[&Arc<Step>]) -> StepId {
-        let stage = step(Role::Stage("collect", Destination::Driver), partitions, inputs);
-        self.core.submit(stage.clone(), 0..partitions);
+    fn job(&mut self, partitions: usize, inputs: &[&Arc<Node>]) -> NodeId {
+        let stage = node(Dependency::Stage("collect", Destination::Driver), partitions, inputs);
+        self.core.submit(stage.clone(), partitions);
         self.settle();
         stage.id
     }
 
     /// Dispatches, and lets kills take effect and tasks start, until nothing more follows.
     fn settle(&mut self) {
-        self.core.dispatch(self.now, |executor, order: Order, _: &[Part]| {
+        self.core.dispatch(self.now, |executor, description: TaskDescription, _: &[PartitionId]| {
             let id = next_id(&mut self.ids);
-            self.launches.push(order.part);
-            self.live.insert(id, (executor, order));
+            self.launches.push(description.output.part);
+            self.live.insert(id, (executor, description));
             Some(id)
         });
         let effects = self.core.take_effects();
@@ -129,8 +136,8 @@ impl World {
         self.live.iter().filter(|(_, (on, _))| *on == executor).map(|(&id, _)| id).collect()
     }
 
-    fn part(&self, attempt: TaskId) -> Part {
-        self.live[&attempt].1.part
+    fn part(&self, attempt: TaskId) -> PartitionId {
+        self.live[&attempt].1.output.part
     }
 
     fn succeed(&mut self, attempt: TaskId) {
@@ -138,10 +145,10 @@ impl World {
     }
 
     fn succeed_with(&mut self, attempt: TaskId, fingerprint: u64) {
-        let (_, order) = self.live.remove(&attempt).unwrap();
+        let (_, description) = self.live.remove(&attempt).unwrap();
         let took = self.now - self.core.attempts[&attempt].started.unwrap();
-        let cached = order.cached.iter().map(|(part, ..)| *part).collect();
-        self.core.ended(attempt, Ok(Success { took: took.max(TICK), fingerprint, cached, enclosed: None }));
+        let cached = description.cached.iter().map(|(output, _)| output.part).collect();
+        self.core.ended(attempt, Ok(Success { took: took.max(TICK), fingerprint, cached, inline: None }));
         self.settle();
     }
 
@@ -157,8 +164,8 @@ impl World {
     }
 
     /// Lets tasks of this stage succeed, the oldest first, while any runs.
-    fn complete(&mut self, stage: StepId) {
-        while let Some(attempt) = self.running().into_iter().find(|&id| self.part(id).step == stage) {
+    fn complete(&mut self, stage: NodeId) {
+        while let Some(attempt) = self.running().into_iter().find(|&id| self.part(id).node == stage) {
             self.succeed(attempt);
         }
     }
@@ -169,7 +176,7 @@ impl World {
         }
     }
 
-    fn outcome(&self, job: StepId) -> Option<Result<(), &str>> {
+    fn outcome(&self, job: NodeId) -> Option<Result<(), &str>> {
         self.effects.iter().find_map(|effect| match effect {
             Effect::JobEnded(id, outcome) if *id == job => {
                 Some(outcome.as_ref().copied().map_err(String::as_str))
@@ -179,8 +186,8 @@ impl World {
     }
 
     /// The partitions of a stage that have been launched since `launches` was cleared.
-    fn launched(&self, stage: StepId) -> Vec<usize> {
-        self.launches.iter().filter(|part| part.step == stage).map(|part| part.partition).sorted().collect()
+    fn launched(&self, stage: NodeId) -> Vec<usize> {
+        self.launches.iter().filter(|part| part.node == stage).map(|part| part.partition).sorted().collect()
     }
 
     fn has(&self, executor: TaskId) -> bool {
@@ -191,7 +198,9 @@ impl World {
 #[test]
 fn a_stage_waits_for_all_of_its_input() {
     let mut world = World::new(DEFAULTS);
-    let (_, _, map) = (world.executor("a1"), world.executor("a1"), shuffle(2, &[]));
+    world.executor("a1");
+    world.executor("a1");
+    let map = shuffle(2, &[]);
     let job = world.job(2, &[&map]);
     world.succeed(world.running()[0]);
     assert_eq!(world.launched(job), [0; 0]);
@@ -202,7 +211,8 @@ fn a_stage_waits_for_all_of_its_input() {
 #[test]
 fn jobs_share_a_stage_and_a_later_job_reuses_it() {
     let mut world = World::new(DEFAULTS);
-    let (_, map) = (world.executor("a1"), shuffle(3, &[]));
+    world.executor("a1");
+    let map = shuffle(3, &[]);
     let (first, second) = (world.job(1, &[&map]), world.job(1, &[&map]));
     world.complete_all();
     let third = world.job(1, &[&map]);
@@ -214,7 +224,8 @@ fn jobs_share_a_stage_and_a_later_job_reuses_it() {
 #[test]
 fn a_few_tasks_are_queued_and_a_free_executor_takes_them_over() {
     let mut world = World::new(DEFAULTS);
-    let (slow, quick) = (world.executor("a1"), world.executor("a1"));
+    let slow = world.executor("a1");
+    let quick = world.executor("a1");
     let job = world.job(20, &[]);
     assert_eq!([slow, quick].map(|executor| world.on(executor).len()), [3, 3]);
     for _ in 0..19 {
@@ -228,25 +239,35 @@ fn a_few_tasks_are_queued_and_a_free_executor_takes_them_over() {
 #[test]
 fn a_straggler_gets_one_copy_on_another_agent_and_the_first_to_finish_counts() {
     let mut world = World::new(Settings { slots: 100, speculates: true, ..DEFAULTS });
-    let (first, job) = (world.executor("a1"), world.job(100, &[]));
-    let (neighbour, other) = (world.executor("a1"), world.executor("a2"));
+    let first = world.executor("a1");
+    let job = world.job(100, &[]);
+    let neighbour = world.executor("a1");
+    let other = world.executor("a2");
     world.pass(10 * SECOND);
-    world.on(first).into_iter().take(75).for_each(|attempt| world.succeed(attempt));
+    for attempt in world.on(first).into_iter().take(75) {
+        world.succeed(attempt);
+    }
     world.pass(5 * SECOND);
     assert_eq!(world.live.len(), 25);
     world.pass(TICK);
     assert_eq!([first, neighbour, other].map(|executor| world.on(executor).len()), [25, 0, 25]);
     world.pass(60 * SECOND);
     assert_eq!(world.live.len(), 50);
-    world.on(other).into_iter().for_each(|attempt| world.succeed(attempt));
+    for attempt in world.on(other) {
+        world.succeed(attempt);
+    }
     assert_eq!((world.live.len(), world.outcome(job)), (0, Some(Ok(()))));
 }
 
 #[test]
 fn nothing_is_copied_before_three_quarters_have_succeeded() {
     let mut world = World::new(Settings { slots: 100, speculates: true, ..DEFAULTS });
-    let (first, _, other) = (world.executor("a1"), world.job(100, &[]), world.executor("a2"));
-    world.on(first).into_iter().take(74).for_each(|attempt| world.succeed(attempt));
+    let first = world.executor("a1");
+    world.job(100, &[]);
+    let other = world.executor("a2");
+    for attempt in world.on(first).into_iter().take(74) {
+        world.succeed(attempt);
+    }
     world.pass(60 * SECOND);
     assert_eq!(world.on(other), []);
 }

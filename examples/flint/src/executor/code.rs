@@ -11,51 +11,57 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Part;
-use crate::executor::Task;
-use crate::wire::Failure;
+use super::TaskContext;
+use crate::wire::{Failure, NodeId, PartitionId};
 use crate::{Data, Portable, Records, codec};
 
-/// Gives the records of one partition of a step.
-pub(crate) type Operator<T> = Box<dyn Fn(&Task, Part) -> Result<Records<T>, Failure> + Send + Sync>;
+/// Gives the records of one partition of a node.
+pub(super) type Operator<T> =
+    Box<dyn Fn(&TaskContext, PartitionId) -> Result<Records<T>, Failure> + Send + Sync>;
 
 /// An [`Operator`] of some type of record.
-pub(crate) type AnyOperator = Box<dyn Any + Send + Sync>;
+pub(super) type AnyOperator = Box<dyn Any + Send + Sync>;
 
 /// What an [`Operator`] is made from: a function that is also given its captures.
 pub(crate) trait Open<C, T>:
-    Fn(&Arc<C>, &Task, Part) -> Result<Records<T>, Failure> + Portable
+    Fn(&Arc<C>, &TaskContext, PartitionId) -> Result<Records<T>, Failure> + Portable
 {
 }
 
-impl<C, T, F: Fn(&Arc<C>, &Task, Part) -> Result<Records<T>, Failure> + Portable> Open<C, T> for F {}
+impl<C, T, F: Fn(&Arc<C>, &TaskContext, PartitionId) -> Result<Records<T>, Failure> + Portable> Open<C, T>
+    for F
+{
+}
 
-type Revive = fn(&[u8]) -> Result<AnyOperator, Failure>;
+/// The code of every node of a stage.
+pub(crate) type Program = Vec<(NodeId, Code)>;
 
+/// An instance of [`load`], which makes an operator out of its encoded captures.
+type Loader = fn(&[u8]) -> Result<AnyOperator, Failure>;
+
+/// The fixed point from which distances are measured.
 static ANCHOR: u8 = 0;
 
+/// An operator in a form that can be sent to an executor.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Code {
-    /// From [`ANCHOR`] to an instance of [`revive`].
+    /// The distance from [`ANCHOR`] to an instance of [`load`].
     distance: usize,
     captures: Bytes,
 }
 
 impl Code {
-    pub(crate) fn new<C: Data, T: 'static, F: Open<C, T>>(
-        captures: &C,
-        _function: F,
-    ) -> Result<Self, Failure> {
-        let revive: Revive = revive::<C, T, F>;
-        Ok(Code { distance: (revive as usize).wrapping_sub(anchor()), captures: codec::encode(captures)? })
+    pub(crate) fn new<C: Data, T: 'static, F: Open<C, T>>(captures: &C, _: F) -> Result<Self, Failure> {
+        let load: Loader = load::<C, T, F>;
+        Ok(Code { distance: (load as usize).wrapping_sub(anchor()), captures: codec::encode(captures)? })
     }
 
-    pub(crate) fn revive(&self) -> Result<AnyOperator, Failure> {
+    pub(super) fn load(&self) -> Result<AnyOperator, Failure> {
         let address = std::ptr::with_exposed_provenance::<()>(anchor().wrapping_add(self.distance));
         // SAFETY: Code comes only from the driver, over a connection that it has authenticated. The driver made it
-        // from a `Revive` in the same build as this, since it starts executors from its own /proc/PID/exe.
-        let revive = unsafe { std::mem::transmute::<*const (), Revive>(address) };
-        revive(&self.captures)
+        // from a `Loader` in the same build as this, since it starts executors from its own /proc/PID/exe.
+        let load = unsafe { std::mem::transmute::<*const (), Loader>(address) };
+        load(&self.captures)
     }
 }
 
@@ -63,7 +69,7 @@ fn anchor() -> usize {
     (&raw const ANCHOR).expose_provenance()
 }
 
-fn revive<C: Data, T: 'static, F: Open<C, T>>(captures: &[u8]) -> Result<AnyOperator, Failure> {
+fn load<C: Data, T: 'static, F: Open<C, T>>(captures: &[u8]) -> Result<AnyOperator, Failure> {
     const {
         assert!(
             size_of::<F>() == 0,

@@ -14,17 +14,18 @@ const TAG: usize = 8;
 /// Roughly what `value` takes beyond its `size_of`. It errs on the high side.
 #[inline]
 pub(crate) fn heap_bytes<T: Serialize>(value: &T) -> usize {
-    let mut scales = Scales(0);
+    let mut estimator = SizeEstimator(0);
     if std::mem::needs_drop::<T>() {
         // A value that cannot be serialised is reported when it is written.
-        let _ = value.serialize(&mut scales);
+        let _ = value.serialize(&mut estimator);
     }
-    scales.0
+    estimator.0
 }
 
-struct Scales(usize);
+/// A serialiser that writes nothing, and adds up what each value would take in memory.
+struct SizeEstimator(usize);
 
-impl Scales {
+impl SizeEstimator {
     fn add(&mut self, bytes: usize) -> Result<&mut Self, Error> {
         self.0 += bytes;
         Ok(self)
@@ -59,7 +60,7 @@ macro_rules! compound {
 
 macro_rules! members {
     ($($state:ident { $($method:ident($($kind:ty)?) => $bytes:expr;)+ })*) => {$(
-        impl ser::$state for &mut Scales {
+        impl ser::$state for &mut SizeEstimator {
             type Ok = ();
             type Error = Error;
 
@@ -76,7 +77,7 @@ macro_rules! members {
 
 type Label = &'static str;
 
-impl Serializer for &mut Scales {
+impl Serializer for &mut SizeEstimator {
     type Ok = ();
     type Error = Error;
 

@@ -14,9 +14,9 @@ use walkdir::{DirEntry, WalkDir};
 /// A file as it was when it was found. What is appended later is not read.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct InputFile {
-    /// As the user knows it.
+    /// The file's name as the user knows it.
     pub(crate) name: String,
-    /// Absolute. Unlike a `PathBuf`, it can be serialised whatever its bytes.
+    /// The absolute path. Unlike a `PathBuf`, an `OsString` can be serialised whatever its bytes.
     pub(crate) path: OsString,
     pub(crate) size: u64,
     modified: (i64, i64),
@@ -39,6 +39,7 @@ impl InputFile {
         })
     }
 
+    /// The file at `copy`, under the name of its original.
     pub(crate) fn copy_of(name: &str, copy: &Path) -> Result<Self, String> {
         Ok(InputFile { name: name.into(), ..Self::new(copy).map_err(|error| unreadable(copy, &error))? })
     }
@@ -49,17 +50,16 @@ impl InputFile {
     }
 }
 
-/// In the order of the patterns, and by name within each.
+/// The files that the patterns name, in the order of the patterns, and by name within each.
 pub(crate) fn find(patterns: &[OsString]) -> Result<Vec<InputFile>, String> {
     let mut files = Vec::new();
     for pattern in patterns {
         for root in expand(Path::new(pattern))? {
             for entry in walk(&root) {
                 let entry = entry?;
+                let path = entry.path();
                 if !entry.file_type().is_dir() {
-                    files.push(
-                        InputFile::new(entry.path()).map_err(|error| unreadable(entry.path(), &error))?,
-                    );
+                    files.push(InputFile::new(path).map_err(|error| unreadable(path, &error))?);
                 }
             }
         }
@@ -81,45 +81,45 @@ fn walk(root: &Path) -> impl Iterator<Item = Result<DirEntry, String>> {
     })
 }
 
-/// A path that exists is not a glob, whatever characters it has.
+/// The outermost paths that a pattern matches. A path that exists is not a glob, whatever characters it has.
 ///
-/// The `glob` crate's own search panics at a name that is not UTF-8, and leaves a folder's own files out of `**`.
+/// The `glob` crate's own search panics at a name that is not UTF-8, and leaves a directory's own files out of
+/// `**`.
 fn expand(pattern: &Path) -> Result<Vec<PathBuf>, String> {
     if !is_glob(pattern) || pattern.exists() {
         return Ok(vec![pattern.into()]);
     }
     let mut paths = vec![PathBuf::from(".")];
-    for part in pattern {
-        let folders = paths.iter().filter(|path| path.is_dir());
-        paths = folders.map(|folder| matches_in(folder, part.as_ref())).flatten_ok().try_collect()?;
+    for component in pattern {
+        let dirs = paths.iter().filter(|path| path.is_dir());
+        paths = dirs.map(|dir| matches_in(dir, component.as_ref())).flatten_ok().try_collect()?;
     }
     if paths.is_empty() {
         return Err(format!("no file matches {}", pattern.display()));
     }
-    // `**` matches a folder and also what is in it.
+    // `**` matches a directory and also what is in it.
     let mut outermost = Vec::<PathBuf>::new();
     for path in itertools::sorted(paths) {
-        if !outermost.last().is_some_and(|folder| path.starts_with(folder)) {
+        if !outermost.last().is_some_and(|dir| path.starts_with(dir)) {
             outermost.push(path);
         }
     }
     Ok(outermost)
 }
 
-/// What one part of a pattern, between slashes, names in `folder`.
-fn matches_in(folder: &Path, part: &Path) -> Result<Vec<PathBuf>, String> {
-    if !is_glob(part) {
-        return Ok(Vec::from_iter(Some(folder.join(part)).filter(|path| path.exists())));
-    } else if part == Path::new("**") {
-        return walk(folder).map_ok(DirEntry::into_path).collect();
+/// The paths in `dir` that one component of a pattern names.
+fn matches_in(dir: &Path, component: &Path) -> Result<Vec<PathBuf>, String> {
+    if !is_glob(component) {
+        return Ok(Vec::from_iter(Some(dir.join(component)).filter(|path| path.exists())));
+    } else if component == Path::new("**") {
+        return walk(dir).map_ok(DirEntry::into_path).collect();
     }
-    let glob = Pattern::new(&part.to_string_lossy()).map_err(|error| unreadable(part, &error))?;
+    let glob = Pattern::new(&component.to_string_lossy()).map_err(|error| unreadable(component, &error))?;
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
     let is_match = |entry: &fs::DirEntry| glob.matches_with(&entry.file_name().to_string_lossy(), options);
-    let entries = folder
-        .read_dir()
-        .and_then(|entries| entries.filter_ok(is_match).map_ok(|entry| entry.path()).collect());
-    entries.map_err(|error| unreadable(folder, &error))
+    let entries =
+        dir.read_dir().and_then(|entries| entries.filter_ok(is_match).map_ok(|entry| entry.path()).collect());
+    entries.map_err(|error| unreadable(dir, &error))
 }
 
 fn is_glob(path: &Path) -> bool {

@@ -1,11 +1,11 @@
 use super::*;
 
 /// Loses the executor that has the first of two outputs of `map`, and has the other make that again.
-fn make_again(world: &mut World, lost: TaskId, map: &Step, fingerprint: u64) {
+fn make_again(world: &mut World, lost: TaskId, map: &Node, fingerprint: u64) {
     world.launches.clear();
     world.lose(lost, Loss::Outside);
     world.executor("c1");
-    while let Some(attempt) = world.running().into_iter().find(|&id| world.part(id).step == map.id) {
+    while let Some(attempt) = world.running().into_iter().find(|&id| world.part(id).node == map.id) {
         world.succeed_with(attempt, fingerprint);
     }
 }
@@ -14,15 +14,23 @@ fn make_again(world: &mut World, lost: TaskId, map: &Step, fingerprint: u64) {
 fn readers_run_again_only_if_a_lost_output_comes_back_different() {
     for (fingerprint, expected) in [(0, 3), (1, 4)] {
         let mut world = World::new(DEFAULTS);
-        let (lost, _, map) = (world.executor("a1"), world.executor("b1"), shuffle(2, &[]));
+        let lost = world.executor("a1");
+        world.executor("b1");
+        let map = shuffle(2, &[]);
         let job = world.job(4, &[&map]);
         world.complete(map.id);
-        let (first, other) =
-            (world.on(lost)[0], world.running().into_iter().find(|id| !world.on(lost).contains(id)));
+        let first = world.on(lost)[0];
+        let other = world.running().into_iter().find(|id| !world.on(lost).contains(id));
         world.succeed(first);
-        other.into_iter().for_each(|attempt| world.fail(attempt, Failure::Stopped));
-        let running: Vec<_> =
-            world.live.values().filter(|(on, _)| *on != lost).map(|(_, it)| it.part).collect();
+        if let Some(attempt) = other {
+            world.fail(attempt, Failure::Stopped);
+        }
+        let running: Vec<_> = world
+            .live
+            .values()
+            .filter(|(on, _)| *on != lost)
+            .map(|(_, description)| description.output.part)
+            .collect();
 
         make_again(&mut world, lost, &map, fingerprint);
         world.complete_all();
@@ -35,17 +43,23 @@ fn readers_run_again_only_if_a_lost_output_comes_back_different() {
 fn a_cache_is_filled_anew_when_a_part_of_it_would_come_from_other_input() {
     for (fingerprint, is_anew) in [(0, false), (1, true)] {
         let mut world = World::new(DEFAULTS);
-        let (lost, _, map) = (world.executor("a1"), world.executor("b1"), shuffle(2, &[]));
-        let cache = step(Role::Cache, 2, &[&map]);
+        let lost = world.executor("a1");
+        world.executor("b1");
+        let map = shuffle(2, &[]);
+        let cache = node(Dependency::Cache, 2, &[&map]);
         world.job(2, &[&cache]);
         world.complete_all();
         world.lose(lost, Loss::Outside);
 
         let job = world.job(2, &[&cache]);
         make_again(&mut world, lost, &map, fingerprint);
-        let orders = world.live.values().flat_map(|(_, order)| &order.cached);
-        let editions: Vec<_> = orders.map(|&(_, edition, _)| edition > Edition::default()).collect();
-        assert!(!editions.is_empty() && editions.iter().all(|&it| it == is_anew), "{editions:?}");
+        let cached = world.live.values().flat_map(|(_, description)| &description.cached);
+        let generations: Vec<_> =
+            cached.map(|(output, _)| output.generation > Generation::default()).collect();
+        assert!(
+            !generations.is_empty() && generations.iter().all(|&found| found == is_anew),
+            "{generations:?}"
+        );
         world.pass(10 * SECOND);
         world.complete_all();
         assert_eq!(world.outcome(job), Some(Ok(())));

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,109 +12,111 @@ use tender_sdk::{
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval_at, sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
 use super::console::Console;
 use super::demand::Demands;
-use super::holdings::Holdings;
-use super::links::{Links, News};
-use super::{Command, Reply};
+use super::links::{LinkEvent, Links};
+use super::{Command, Env, Reply};
 use crate::executor::CUT_OFF;
-use crate::plan::{Part, StepId};
 use crate::scheduler::{Agent, Core, Effect, Loss, TICK};
-use crate::wire::{Address, Failure, INLINE_BYTES, Order, Outcome, Request, Setup};
-use crate::{Error, Options, codec};
+use crate::wire::{
+    Address, Failure, INLINE_BYTES, NodeId, Outcome, PartitionId, Request, Setup, TaskDescription,
+};
+use crate::{Error, codec};
 
+/// How often a stalled job asks the master why it waits.
 const WHY_INTERVAL: Duration = Duration::from_secs(1);
-/// An offer that was too far from the data comes again after this.
+/// How long until an offer that was too far from the data comes again.
 const DECLINE: Duration = Duration::from_millis(250);
-/// How long executors' last words may take to arrive.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long the last output of executors may take to arrive.
+const FINAL_OUTPUT_TIMEOUT: Duration = Duration::from_secs(2);
 const SIGKILL: i32 = 9;
 const SIGTERM: i32 = 15;
 
+/// What the event loop was doing when it was stopped.
 #[derive(Clone, Copy)]
 pub(super) enum Ending {
     /// No job was under way.
     Idle,
+    /// A job was cut short.
     Interrupted,
 }
 
-pub(super) struct Runner<'a> {
-    options: &'a Options,
+/// Feeds the scheduler's [`Core`] with what happens, and carries out its effects.
+pub(super) struct EventLoop<'a> {
+    env: &'a Env,
     console: &'a Console,
     scheduler: Scheduler,
     core: Core,
     demands: Demands,
     links: Links,
-    holdings: Arc<Holdings>,
+    /// The command that starts an executor.
     program: tender_sdk::Command,
     /// Every executor whose end has not been reported, also those that the core has dismissed.
     executors: HashMap<TaskId, AgentId>,
     /// The executor of each first task that has not ended.
     setups: HashMap<TaskId, TaskId>,
-    replies: HashMap<StepId, Reply>,
+    /// Who waits for each job.
+    replies: HashMap<NodeId, Reply>,
+    /// The tasks that copy executors' output to the console.
     followers: JoinSet<()>,
+    /// The last reason for waiting that the user was told.
     cause_of_wait: Option<Waiting>,
 }
 
-impl<'a> Runner<'a> {
+impl<'a> EventLoop<'a> {
     pub(super) fn new(
-        options: &'a Options,
+        env: &'a Env,
         scheduler: Scheduler,
         program: tender_sdk::Command,
-        holdings: Arc<Holdings>,
         console: &'a Console,
-    ) -> Result<(Self, UnboundedReceiver<News>)> {
-        let (links, news) = Links::new(holdings.clone());
-        let runner = Runner {
-            options,
+    ) -> Result<Self> {
+        Ok(EventLoop {
+            env,
             console,
-            core: Core::new(options.settings(), Instant::now()),
-            demands: Demands::declare(&scheduler, options.shape(1))?,
+            core: Core::new(env.options.settings(), Instant::now()),
+            demands: Demands::declare(&scheduler, env.options.shape(1))?,
             scheduler,
-            links,
-            holdings,
+            links: Links::new(env.blocks.clone()),
             program,
             executors: HashMap::new(),
             setups: HashMap::new(),
             replies: HashMap::new(),
             followers: JoinSet::new(),
             cause_of_wait: None,
-        };
-        Ok((runner, news))
+        })
     }
 
     pub(super) async fn run(
         mut self,
         mut events: Events,
         mut commands: UnboundedReceiver<Command>,
-        mut news: UnboundedReceiver<News>,
-        stop: &CancellationToken,
     ) -> Result<Ending> {
         let mut ticks = interval_at((Instant::now() + TICK).into(), TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let scheduler = self.scheduler.clone();
-        let ask_why = || async {
+        let query_why = || async {
             sleep(WHY_INTERVAL).await;
             scheduler.why().await
         };
-        let (mut why, mut stopped, mut has_changed) = (pin!(ask_why()), pin!(stop.cancelled()), false);
-        self.state_demand()?;
+        let mut why = pin!(query_why());
+        let mut stopped = pin!(self.env.stop.cancelled());
+        let mut has_changed = false;
+        self.declare_demand()?;
         loop {
             tokio::select! {
                 biased;
                 () = &mut stopped => break,
                 _ = ticks.tick() => {
                     self.core.tick(Instant::now());
-                    self.state_demand()?;
+                    self.declare_demand()?;
                 }
                 event = events.next() => self.handle_event(event?)?,
-                Some(news) = news.recv() => self.handle_news(news),
+                Some(event) = self.links.events.recv() => self.handle_link_event(event),
                 Some(command) = commands.recv() => self.handle_command(command)?,
                 waiting = &mut why, if self.core.is_stalled() => {
                     self.note_wait(waiting?);
-                    why.set(ask_why());
+                    why.set(query_why());
                 }
                 // Last, so that whatever has arrived is handled as one batch.
                 () = async {}, if has_changed => {
@@ -127,7 +128,7 @@ impl<'a> Runner<'a> {
             has_changed = true;
         }
         let ending = if self.replies.is_empty() { Ending::Idle } else { Ending::Interrupted };
-        self.hear_last_words(events).await;
+        self.stop_executors(events).await;
         Ok(ending)
     }
 
@@ -136,12 +137,12 @@ impl<'a> Runner<'a> {
             Command::Run(stage, partitions, reply) => {
                 self.replies.insert(stage.id, reply);
                 self.core.submit(stage, partitions);
-                self.state_demand()?;
+                self.declare_demand()?;
             }
-            Command::Uncache(step) => self.core.uncache(step),
-            Command::Release(step) => {
-                self.holdings.release(step);
-                self.core.release(step);
+            Command::Uncache(node) => self.core.uncache(node),
+            Command::Release(node) => {
+                self.env.blocks.release(node);
+                self.core.release(node);
             }
         }
         Ok(())
@@ -163,15 +164,15 @@ impl<'a> Runner<'a> {
         let rack = offer.attributes().get("rack").map(str::parse).transpose()?;
         let agent =
             Agent { id: offer.agent(), name: offer.agent_name().parse()?, host: offer.host().into(), rack };
-        if !self.core.welcomes(&agent) {
+        if !self.core.accepts_offer(&agent) {
             offer.decline_for(DECLINE);
             return Ok(());
         }
         let setup = codec::message(&Setup {
             key: self.links.key.to_bytes(),
             host: agent.host.clone(),
-            slots: self.options.cpus,
-            memory: self.options.memory_bytes(),
+            slots: self.env.options.cpus,
+            memory: self.env.options.memory_bytes(),
         });
         let executors = vec![Task::executor(self.program.clone()).name("executor"); offer.tasks()];
         for executor in offer.accept(executors) {
@@ -180,7 +181,7 @@ impl<'a> Runner<'a> {
             self.core.launched(executor, agent.clone());
         }
         self.cause_of_wait = None;
-        self.state_demand()
+        self.declare_demand()
     }
 
     fn handle_status(&mut self, status: Status) {
@@ -208,6 +209,7 @@ impl<'a> Runner<'a> {
         }
     }
 
+    /// Connects to an executor whose first task has returned its port.
     fn handle_setup(&mut self, executor: TaskId, status: &Status) {
         match (self.core.agent_of(executor), codec::decode(&status.data)) {
             (Some(agent), Ok(port)) => self.links.call(Address { executor, host: agent.host.clone(), port }),
@@ -216,38 +218,44 @@ impl<'a> Runner<'a> {
     }
 
     fn handle_attempt(&mut self, status: &Status) {
-        let Some((part, edition)) = self.core.work_of(status.task) else { return };
+        let Some(output) = self.core.work_of(status.task) else { return };
         let mut outcome: Outcome = match status.state {
             TaskState::Finished => codec::decode(&status.data).flatten(),
             TaskState::Failed | TaskState::Invalid => Err(Failure::Retryable(cause(status))),
             _ => Err(Failure::Stopped),
         };
-        if let Some(chunks) = outcome.as_mut().ok().and_then(|success| success.enclosed.take()) {
-            outcome = self.holdings.keep(part, edition, chunks).map_err(Failure::from).and(outcome);
+        if let Some(chunks) = outcome.as_mut().ok().and_then(|success| success.inline.take()) {
+            outcome = self.env.blocks.keep(output, chunks).map_err(Failure::from).and(outcome);
         }
         self.core.ended(status.task, outcome);
     }
 
-    fn handle_news(&mut self, news: News) {
-        match news {
-            News::Reached(Address { executor, port, .. }, peer) if self.core.agent_of(executor).is_some() => {
-                self.links.add(executor, peer);
-                self.core.ready(executor, port);
+    fn handle_link_event(&mut self, event: LinkEvent) {
+        match event {
+            LinkEvent::Reached(Address { executor, port, .. }, peer) => {
+                if self.core.agent_of(executor).is_some() {
+                    self.links.add(executor, peer);
+                    self.core.ready(executor, port);
+                }
             }
-            News::Reached(..) => {}
-            News::Unreached(Address { executor, host, port }, error) => {
+            LinkEvent::Unreached(Address { executor, host, port }, error) => {
                 let why =
                     format!("cannot reach {host}, UDP port {port}: {error}; see the agent's --advertise");
                 self.core.lost(executor, Loss::Crashed, &why);
             }
-            News::Broken(executor, error) => self.core.lost(executor, Loss::Outside, &error.to_string()),
-            News::Moved { part, from, to } => self.core.moved(part, from, to),
-            News::HandedOver(executor) => self.core.handed_over(executor),
-            News::Spared(attempts) => attempts.into_iter().for_each(|attempt| self.scheduler.kill(attempt)),
+            LinkEvent::Broken(executor, error) => self.core.lost(executor, Loss::Outside, &error.to_string()),
+            LinkEvent::Moved { part, from, to } => self.core.moved(part, from, to),
+            LinkEvent::HandedOver(executor) => self.core.handed_over(executor),
+            LinkEvent::Spared(attempts) => {
+                for attempt in attempts {
+                    self.scheduler.kill(attempt);
+                }
+            }
         }
     }
 
-    /// The master still counts the executors that are being killed.
+    /// Has the core retire the executors that are over Flint's share, less those that are already being killed,
+    /// which the master still counts.
     fn give_back(&mut self, surplus: BTreeMap<AgentId, Quantities>) {
         let each = self.demands.shape.get(&Kind::Cpus).milli();
         let count = |(agent, amounts): (_, Quantities)| {
@@ -262,16 +270,15 @@ impl<'a> Runner<'a> {
         self.core.give_back(&counts);
     }
 
+    /// Dispatches tasks and carries out the core's effects, after a batch of events.
     fn advance(&mut self) {
-        self.core.dispatch(Instant::now(), |executor, mut order: Order, given: &[Part]| {
-            let small = |part: &Part| {
-                Some((
-                    *part,
-                    self.holdings.shelf.get(part.step.part(0))?.small(part.partition, INLINE_BYTES)?,
-                ))
-            };
-            order.enclosed = given.iter().filter_map(small).collect();
-            self.scheduler.assign(executor, codec::message(&order)).ok()
+        let small = |part: &PartitionId| {
+            let blocks = self.env.blocks.outputs.get(part.node.part(0))?;
+            Some((*part, blocks.small(part.partition, INLINE_BYTES)?))
+        };
+        self.core.dispatch(Instant::now(), |executor, mut task: TaskDescription, blocks: &[PartitionId]| {
+            task.inline = blocks.iter().filter_map(small).collect();
+            self.scheduler.assign(executor, codec::message(&task)).ok()
         });
         let mut released = Vec::new();
         for effect in self.core.take_effects() {
@@ -282,10 +289,10 @@ impl<'a> Runner<'a> {
                     self.scheduler.kill(executor);
                     self.links.remove(executor);
                 }
-                Effect::HandOver { from, to, parts, is_urgent } => {
-                    self.links.hand_over(from, to, parts, is_urgent);
+                Effect::HandOver { from, to, outputs, is_urgent } => {
+                    self.links.hand_over(from, to, outputs, is_urgent);
                 }
-                Effect::Release(step) => released.push(step),
+                Effect::Release(node) => released.push(node),
                 Effect::JobEnded(job, outcome) => {
                     if let Some(reply) = self.replies.remove(&job) {
                         self.console.job_ended(reply, outcome.map_err(Error));
@@ -296,14 +303,15 @@ impl<'a> Runner<'a> {
             }
         }
         if !released.is_empty() {
-            self.links.tell_all(Request::Release(released));
+            self.links.send_to_all(Request::Release(released));
         }
     }
 
-    fn state_demand(&mut self) -> Result<()> {
-        Ok(self.demands.state(&self.scheduler, self.core.wish())?)
+    fn declare_demand(&mut self) -> Result<()> {
+        Ok(self.demands.update(&self.scheduler, self.core.demand())?)
     }
 
+    /// Tells the user why there is no executor, unless the kind of reason is the same as before.
     fn note_wait(&mut self, waiting: Option<Waiting>) {
         let kind = |waiting: &Option<Waiting>| waiting.as_ref().map(std::mem::discriminant);
         if let Some(cause) = waiting.as_ref().filter(|_| kind(&waiting) != kind(&self.cause_of_wait)) {
@@ -312,11 +320,14 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// An executor's output ends when it does, and can be read only while the framework lasts.
-    async fn hear_last_words(mut self, mut events: Events) {
-        let _ = self.demands.state(&self.scheduler, Default::default());
-        self.executors.keys().for_each(|&executor| self.scheduler.kill(executor));
-        let hear = async {
+    /// Kills the executors, and waits for their output, which ends when they do and can be read only while the
+    /// framework lasts.
+    async fn stop_executors(mut self, mut events: Events) {
+        let _ = self.demands.update(&self.scheduler, Default::default());
+        for &executor in self.executors.keys() {
+            self.scheduler.kill(executor);
+        }
+        let await_output = async {
             while !self.executors.is_empty() {
                 match events.next().await {
                     Ok(Event::Status(status)) if self.executors.contains_key(&status.task) => {
@@ -328,10 +339,11 @@ impl<'a> Runner<'a> {
             }
             while self.followers.join_next().await.is_some() {}
         };
-        let _ = timeout(LAST_WORDS, hear).await;
+        let _ = timeout(FINAL_OUTPUT_TIMEOUT, await_output).await;
     }
 }
 
+/// Whose fault the end of an executor was.
 fn loss(status: &Status) -> Loss {
     match (status.state, &status.reason) {
         (TaskState::Failed, Some(Reason::Signalled(SIGKILL | SIGTERM) | Reason::MemoryLimit(_))) => {
@@ -343,6 +355,7 @@ fn loss(status: &Status) -> Loss {
     }
 }
 
+/// Why a task or an executor has ended, for the user.
 fn cause(status: &Status) -> String {
     match (status.state, &status.reason) {
         (TaskState::Finished, _) => {
