@@ -37,7 +37,7 @@ impl Environment {
         let ports = launch.ports.iter().take(limits::PORT_VARIABLES).enumerate();
         env.extend(ports.map(|(index, port)| (format!("PORT{index}"), port.to_string())));
         if self.host.has_gpus {
-            env.push(("CUDA_VISIBLE_DEVICES".into(), self.host.gpus.names(&launch.allowance.gpus)));
+            env.push(("CUDA_VISIBLE_DEVICES".into(), self.host.gpus.names(&launch.limits.gpus)));
         }
         env.push((TASK_VARIABLE.into(), launch.task.to_string()));
         env.push((SANDBOX_VARIABLE.into(), sandbox.display().to_string()));
@@ -74,7 +74,7 @@ impl Environment {
             logs: self.host.layout.logs(launch.task),
             log_bytes: self.host.options.keep_output.as_u64(),
             cgroup: self.host.cgroups.cgroup_of(launch.task),
-            limits: self.limits(&launch.allowance),
+            limits: self.limits(&launch.limits),
             is_resizable: launch.is_executor,
             container,
             dir: launch.process.dir,

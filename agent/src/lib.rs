@@ -63,11 +63,11 @@ pub use host::options::Options;
 
 /// The agent of a Tender cluster: offers this machine's resources and runs tasks on it.
 ///
-/// Tasks run on while the agent is stopped, and it takes them up again when it starts in the same folder.
+/// Tasks run on while the agent is stopped, and it takes them up again when it starts in the same directory.
 #[derive(Parser)]
 #[command(name = "tender-agent", version)]
 struct Arguments {
-    /// The folder for the agent's state and its tasks' sandboxes
+    /// The directory for the agent's state and its tasks' sandboxes
     #[arg(long)]
     dir: PathBuf,
 
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
             program::announce_readiness();
         });
         match agent.run(stop).await {
-            Err(error) if agent::is_dismissed(&error) => Ok(program::fail(error, program::HOPELESS)),
+            Err(error) if agent::is_dismissed(&error) => Ok(program::fail(error, program::EXIT_USAGE)),
             Err(error) if error.is::<storage::checkup::DirRecreated>() => {
                 tracing::warn!("{error}");
                 Err(start_again().into())

@@ -17,7 +17,7 @@ use crate::{tokens, with_client};
 #[derive(Args)]
 #[group(skip)]
 pub(crate) struct Options {
-    /// The folder for the cluster's state and access files [default: one that other commands find by
+    /// The directory for the cluster's state and access files [default: one that other commands find by
     /// themselves, and that is removed at the end]
     #[arg(long)]
     dir: Option<PathBuf>,

@@ -48,7 +48,7 @@ struct Arguments {
 enum Command {
     /// Run a program as one or more tasks, and print their output
     Run(Box<tender_run::Options>),
-    /// Keep copies of a program running, as a file describes; or change a service to match its file
+    /// Keep replicas of a program running, as a file describes; or change a service to match its file
     Service(submit::Service),
     #[command(name = tender_run::DRIVE, hide = true)]
     DriveJob,
@@ -93,7 +93,7 @@ enum OperatorCommand {
     },
     /// List the services, and how each is doing
     Services(Format),
-    /// List where a service's healthy copies are, or any framework's healthy tasks
+    /// List where a service's healthy replicas are, or any framework's healthy tasks
     Addresses {
         /// Its name or id
         service: Name,

@@ -40,7 +40,7 @@ pub(crate) enum Command {
 /// The subcommands of `tender volume`.
 #[derive(Subcommand)]
 pub(crate) enum VolumeCommand {
-    /// Make a folder on an agent that outlives tasks, and print its id
+    /// Make a directory on an agent that outlives tasks, and print its id
     Create {
         name: FileName,
         /// The agent's name or id

@@ -22,7 +22,7 @@ pub(crate) struct Service {
     #[command(flatten)]
     detach: Detach,
 
-    /// Return only when all the copies are healthy and up to date, or with an error if the update fails
+    /// Return only when all the replicas are healthy and up to date, or with an error if the update fails
     #[arg(long, requires = "detach")]
     wait: bool,
 

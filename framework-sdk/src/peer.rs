@@ -97,7 +97,7 @@ impl Listener {
     pub async fn accept(&mut self) -> Peer {
         loop {
             tokio::select! {
-                Some(incoming) = self.endpoint.accept() => if self.handshakes.len() < limits::STRANGERS {
+                Some(incoming) = self.endpoint.accept() => if self.handshakes.len() < limits::UNAUTHENTICATED {
                     self.handshakes.spawn(async { timeout(limits::HANDSHAKE, incoming).await.ok()?.ok() });
                 } else {
                     incoming.refuse();
@@ -193,7 +193,7 @@ mod tests {
         let mut listener = Listener::bind("127.0.0.1", 0, &key).await.unwrap();
         let port = listener.port();
         assert!(listener.endpoint.local_addr().unwrap().ip().is_loopback());
-        let strangers = async {
+        let unauthenticated = async {
             assert!(Peer::connect("127.0.0.1", port, &other).await.is_err());
 
             // This one trusts the listener, so only the listener's check can stop it.
@@ -207,7 +207,7 @@ mod tests {
             assert!(refusal.to_string().contains("no certificates"), "{refusal}");
         };
         tokio::select! {
-            () = strangers => {}
+            () = unauthenticated => {}
             _ = listener.accept() => panic!("a stranger got in"),
         }
     }

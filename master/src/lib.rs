@@ -33,11 +33,11 @@ pub const GATEWAYS: Gateways = Gateways { http: tender_http::start, mesos: tende
 #[derive(Parser)]
 #[command(name = "tender-master", version)]
 struct Arguments {
-    /// The folder for the cluster's state, keys and access files
+    /// The directory for the cluster's state, keys and access files
     #[arg(long)]
     dir: PathBuf,
 
-    /// Fill a new --dir from a backup or a stopped master's folder, and exit
+    /// Fill a new --dir from a backup or a stopped master's directory, and exit
     #[arg(long, value_name = "FILE-OR-DIR", conflicts_with = "join")]
     restore: Option<PathBuf>,
 
@@ -61,7 +61,7 @@ pub fn main_with(modules: policy::Modules) -> ExitCode {
     program::run(arguments.log.clone(), async {
         match run(arguments).await {
             Err(error) if error.root_cause().to_string() == REMOVED => {
-                Ok(program::fail(error, program::HOPELESS))
+                Ok(program::fail(error, program::EXIT_USAGE))
             }
             outcome => outcome.map(|()| ExitCode::SUCCESS),
         }

@@ -125,6 +125,10 @@ impl FromStr for ImageName {
 impl fmt::Display for ImageName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.origin {
+            // Without the scheme, this host would read as a layout.
+            Origin::Registry { host, repository } if host.starts_with("oci:") => {
+                write!(f, "docker://{host}/{repository}")?;
+            }
             Origin::Registry { host, repository } => write!(f, "{host}/{repository}")?,
             Origin::Layout(path) => write!(f, "oci:{path}")?,
         }
@@ -159,6 +163,7 @@ mod tests {
             ("docker://team/app:V1.2", "docker.io/team/app:V1.2"),
             ("index.docker.io/debian:12", "docker.io/library/debian:12"),
             ("localhost:5000/app", "localhost:5000/app"),
+            ("OCI:5000/app", "docker://oci:5000/app"),
             (" [::1]:5000/app:1\n", "[::1]:5000/app:1"),
             ("/srv/my images/app:v1", "oci:/srv/my images/app:v1"),
             ("oci:/srv/a:b/app", "oci:/srv/a:b/app"),

@@ -49,7 +49,7 @@ pub use task::{
     Blob, ExecutorApi, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work,
     check_note_length,
 };
-pub use time::{Time, doubled};
+pub use time::{Time, exponential_backoff};
 pub use version::{TooNew, Version};
 pub use volume::{Mount, Volume};
 pub use waiting::{Standing, Waiting};

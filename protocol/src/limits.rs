@@ -195,9 +195,9 @@ pub const AGENT_STREAMS: u32 = 32;
 /// Connections to one master, beyond which further agents may be silent for longer.
 pub const CLOSELY_WATCHED: usize = 2048;
 /// Unauthenticated connections: those that have not yet shown a token.
-pub const STRANGERS: usize = 1024;
-/// Unauthenticated connections from one address, once half of [`STRANGERS`] are open.
-pub const STRANGERS_PER_ADDRESS: usize = 32;
+pub const UNAUTHENTICATED: usize = 1024;
+/// Unauthenticated connections from one address, once half of [`UNAUTHENTICATED`] are open.
+pub const UNAUTHENTICATED_PER_ADDRESS: usize = 32;
 /// How long a peer may take to introduce itself, or to send a request on a stream that it opened.
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
 /// How long an agent or a scheduler may take to register, once it has been welcomed.

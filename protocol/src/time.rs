@@ -33,6 +33,6 @@ impl From<Time> for SystemTime {
 }
 
 /// Exponential backoff: `first`, doubled so many times. It saturates.
-pub fn doubled(first: Duration, doublings: u32) -> Duration {
+pub fn exponential_backoff(first: Duration, doublings: u32) -> Duration {
     first.saturating_mul(2u32.saturating_pow(doublings))
 }

@@ -43,7 +43,7 @@ async fn readers_that_stall_keep_no_status_from_the_master() {
 #[test]
 fn more_agents_than_there_are_places_for_strangers_all_come_back_at_once() {
     let (scratch, [master, _agent]) = Scratch::with_cluster();
-    let swarm = scratch.swarm(&(limits::STRANGERS + 100).to_string());
+    let swarm = scratch.swarm(&(limits::UNAUTHENTICATED + 100).to_string());
     drop(master);
     let _master = scratch.master("");
     until(|| swarm.stdout().lines().count() >= 2, true);

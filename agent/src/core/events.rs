@@ -72,7 +72,7 @@ pub struct Launch {
     pub process: Process,
     pub ports: Ports,
     pub is_executor: bool,
-    pub allowance: TaskLimits,
+    pub limits: TaskLimits,
     /// The token of a driver, which gets an access file.
     pub token: Option<Secret>,
 }

@@ -129,7 +129,7 @@ impl Core {
         std::mem::take(&mut self.effects)
     }
 
-    pub fn book(&self) -> &AgentState {
+    pub fn state(&self) -> &AgentState {
         &self.state
     }
 
@@ -259,7 +259,7 @@ impl Core {
             Work::Command(process) | Work::Executor(process) => {
                 let is_executor = kind == TaskKind::Executor;
                 let limits = self.task_limits(id);
-                self.stage(Launch { task: id, user, process, ports, is_executor, allowance: limits, token });
+                self.stage(Launch { task: id, user, process, ports, is_executor, limits, token });
             }
             Work::Assigned { executor, data } => self.assign(id, executor, data),
         }

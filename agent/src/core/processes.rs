@@ -51,7 +51,7 @@ impl Core {
     fn spawn(&mut self, mut launch: Box<Launch>) {
         if launch.is_executor {
             // It has been assigned tasks while it was being prepared.
-            launch.allowance = self.task_limits(launch.task);
+            launch.limits = self.task_limits(launch.task);
         }
         self.record(Record::Spawning(launch.task));
         self.effects.push(Effect::Spawn(launch));

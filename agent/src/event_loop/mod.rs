@@ -219,7 +219,7 @@ impl EventLoop {
             }
             Input::LimitViolation(task, reason) => self.handle(Event::LimitViolation(task, reason)),
             Input::DiskPressure(task, reason, stopping) => {
-                if self.core.book().get_live(task).is_some() {
+                if self.core.state().get_live(task).is_some() {
                     self.handle(Event::LimitViolation(task, reason));
                     let _ = stopping.send(());
                 }
@@ -333,7 +333,7 @@ impl EventLoop {
         // Once a full disk has used up the journal's reserve, the agent stands still rather than promise what
         // it could forget. Tasks run on.
         while !records.is_empty()
-            && let Err(error) = self.journal.append(&records, self.core.book())
+            && let Err(error) = self.journal.append(&records, self.core.state())
         {
             if !std::mem::replace(&mut has_failed, true) {
                 error!("{error}; no task starts or ends here until that works");

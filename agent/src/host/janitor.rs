@@ -15,7 +15,7 @@ pub struct Janitor(Child);
 
 impl Janitor {
     /// A janitor that will kill the tasks whose sandboxes are below this temporary directory, and remove the directory.
-    pub fn for_folder(dir: &Path) -> io::Result<Self> {
+    pub fn for_dir(dir: &Path) -> io::Result<Self> {
         Self::start(dir, true, &[])
     }
 

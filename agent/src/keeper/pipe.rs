@@ -84,7 +84,7 @@ impl Pipe {
 
     /// The next piece of output, or nothing once the stream is closed. It is cancel-safe.
     async fn next_bytes(&mut self) -> Option<Vec<u8>> {
-        self.log.make_room().await;
+        self.log.free_space().await;
         let bytes = self.fd.async_io(Interest::READABLE, |fd| read(fd, PIPE_BYTES)).await;
         bytes.ok().filter(|bytes| !bytes.is_empty())
     }

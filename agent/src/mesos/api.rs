@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tender_mesos::executor::{AgentInfo, Call, Event, Head, Update};
 use tender_mesos::http::{Answer, Reply, Request, Service, StatusCode, Stream};
-use tender_mesos::parcels::ExecutorSetup;
+use tender_mesos::payloads::ExecutorSetup;
 use tender_mesos::resources::{Attribute, Resource, summary};
 use tender_mesos::values::Id;
 use tender_protocol::Work;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tender_mesos::executor::Event;
-use tender_mesos::parcels::{Assignment, Payload};
+use tender_mesos::payloads::{Assignment, Payload};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::task::{TaskGroup, TaskInfo};
 use tender_mesos::values::{Data, Id, KillPolicy};

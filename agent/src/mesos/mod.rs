@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_mesos::executor::Head;
-use tender_mesos::parcels::{ExecutorSetup, Note, Payload};
+use tender_mesos::payloads::{ExecutorSetup, Note, Payload};
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::{TaskId, TaskKind, TaskState, codec};

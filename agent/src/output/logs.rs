@@ -73,7 +73,7 @@ impl LogWriter {
     }
 
     /// Deletes the oldest segment if the next write would start one too many. It is cancel-safe.
-    pub(crate) async fn make_room(&mut self) {
+    pub(crate) async fn free_space(&mut self) {
         while self.open.is_none() && self.starts.len() >= self.most_segments {
             if self.starts.iter().any(|&start| self.is_being_read(start)) {
                 self.head_start = Duration::ZERO;
@@ -205,7 +205,7 @@ mod tests {
     /// Writes the digits two at a time, into segments of two bytes.
     async fn write(writer: &mut LogWriter, digits: &str) {
         for pair in digits.as_bytes().chunks(2) {
-            writer.make_room().await;
+            writer.free_space().await;
             writer.write(pair).unwrap();
         }
     }
@@ -241,7 +241,7 @@ mod tests {
         let mut reader = LogReader::new(dir.path().to_owned(), Output::Stdout, 0, true);
         write(&mut writer, "01234567").await;
         reader.read(1).unwrap();
-        assert!(pin!(writer.make_room()).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        assert!(pin!(writer.free_space()).poll(&mut Context::from_waker(Waker::noop())).is_pending());
 
         assert_eq!(read_all(&mut reader), (Some(1), "1234567".into()));
         write(&mut writer, "89").await;

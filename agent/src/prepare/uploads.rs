@@ -24,7 +24,7 @@ pub(super) async fn fetch_all(launch: &Launch, preparer: &Preparer) -> io::Resul
     let reserve = move || wanted.into_iter().map(|blob| cache.reserve(&user, blob, u64::MAX)).collect();
     let cached: Vec<_> = blocking::<io::Result<_>>(reserve).await?;
     for (entry, blob) in cached.iter().zip(blobs) {
-        if let Some(_vacancy) = entry.vacancy().await {
+        if let Some(_vacancy) = entry.lock_for_fill().await {
             fetch(launch.task, blob, entry, preparer).await?;
         }
     }
@@ -40,7 +40,7 @@ async fn fetch(task: TaskId, blob: Blob, entry: &Entry, preparer: &Preparer) -> 
         match link.begin(&Request::Fetch { task, blob }).await {
             Ok((_, mut stream)) => {
                 let received =
-                    transfer::receive(blob, &mut stream.receive, entry.path(), Space::is_left_at_a_pinch)
+                    transfer::receive(blob, &mut stream.receive, entry.path(), Space::is_left_in_reserve)
                         .await;
                 if received.is_ok() || link.connection().close_reason().is_none() {
                     return received;

@@ -93,7 +93,7 @@ fn probe(layout: &Layout) -> Result<()> {
         write()
             .map_err(|error| io::Error::from(error.kind()))
             .with_context(|| format!("cannot write in {}", dir.display()))?;
-        ensure!(Space::is_left_at_a_pinch(&dir, 0), "the disk of {} is full", dir.display());
+        ensure!(Space::is_left_in_reserve(&dir, 0), "the disk of {} is full", dir.display());
     }
     Ok(())
 }

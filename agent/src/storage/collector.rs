@@ -135,7 +135,7 @@ impl Collector {
         // Cached files go first, since they can be fetched again.
         let age = || if is_short() { MIN_AGE.min(options.keep_for) } else { options.keep_for };
         cache.remove_unused(age());
-        cache.make_room(0);
+        cache.free_space(0);
         remote.remove_unused(age(), || container::layers_in_use(&layout.bundles()));
         for task in ended.sweep(layout, SystemTime::now(), options.keep_for, is_short) {
             disk.lengths.forget(task);

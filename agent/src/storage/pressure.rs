@@ -39,7 +39,7 @@ fn find(collector: &Collector) -> Option<(TaskId, Space, bool)> {
     let live: Vec<_> = unlimited.map(|live| *live.key()).collect();
     let mut tasks = live.clone();
     // An ended task's files may be about to be fetched, so they go only at the last moment.
-    if !Space::is_left_at_a_pinch(&layout.sandboxes(), 0) {
+    if !Space::is_left_in_reserve(&layout.sandboxes(), 0) {
         tasks.extend(collector.ended.just_ended());
     }
     let size = |task| (task, taken_by(task, &collector.disk) + space_in(&layout.logs(task)));

@@ -10,7 +10,7 @@ const QUOTED_BYTES: usize = 60;
 
 #[derive(Args)]
 pub(super) struct Input {
-    /// Text files, folders or globs
+    /// Text files, directories or globs
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 

@@ -25,7 +25,7 @@ pub(crate) fn run(builder: Builder, ready: oneshot::Sender<Access>, stop: watch:
     }
     let dir = tempfile::TempDir::with_prefix("tender-").context("cannot make a temporary folder")?.keep();
     std::fs::set_permissions(&dir, Permissions::from_mode(files::PASSABLE))?;
-    let janitor = Janitor::for_folder(&dir).context("cannot start /bin/sh");
+    let janitor = Janitor::for_dir(&dir).context("cannot start /bin/sh");
     let outcome = janitor.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|_| in_dir(&dir));
     // Whoever drops the cluster is not there to be given an error.
     if let Err(error) = files::remove_tree(&dir) {

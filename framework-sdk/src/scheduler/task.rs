@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tender_protocol::messages::Secret;
-use tender_protocol::{Login, Mount, Process, TaskSpec, Work};
+use tender_protocol::{ImageName, Login, Mount, Process, TaskSpec, Work};
 
 use crate::{Files, HealthCheck, Invalid, RemoteFile, Resources, TaskId, VolumeId};
 
@@ -211,10 +211,16 @@ impl Image {
     }
 }
 
+impl From<ImageName> for Image {
+    fn from(name: ImageName) -> Self {
+        Image(tender_protocol::Image::new(name))
+    }
+}
+
 impl FromStr for Image {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        text.parse().map(tender_protocol::Image::new).map(Image)
+        text.parse::<ImageName>().map(Image::from)
     }
 }

@@ -31,13 +31,13 @@ pub fn read_login(name: &ImageName, file: Option<&Path>) -> Result<Option<Login>
 }
 
 /// The command that runs `words`: as arguments in the image if there is one, and otherwise as a program with its own.
-pub fn command(image: Option<&ImageSpec>, words: &[String]) -> Result<Command> {
+pub fn command(image: Option<&ImageSpec>, words: &[String]) -> Command {
     let Some(ImageSpec { name, login, uses_entrypoint }) = image else {
-        return Ok(Command::new(words.first().cloned().unwrap_or_default()).args(words.iter().skip(1)));
+        return Command::new(words.first().cloned().unwrap_or_default()).args(words.iter().skip(1));
     };
-    let mut image: Image = name.to_string().parse()?;
+    let mut image = Image::from(name.clone());
     if let Some(login) = login {
         image = image.login(&login.user, &login.password.0);
     }
-    Ok(Command::from_image(if *uses_entrypoint { image } else { image.without_entrypoint() }).args(words))
+    Command::from_image(if *uses_entrypoint { image } else { image.without_entrypoint() }).args(words)
 }

@@ -41,7 +41,7 @@ pub async fn run(
     access: &Access,
     first_signal: impl Future<Output = u8>,
 ) -> Result<ExitCode> {
-    let command = options.spec.command(options.quiet)?;
+    let command = options.spec.command(options.quiet);
     let mut first_signal = pin!(first_signal);
     let mut signal = 0;
     let stop = async { signal = first_signal.as_mut().await };
@@ -78,7 +78,7 @@ pub async fn submit(options: &Options, program: Driver, access: &Access) -> Resu
     let spec = &options.spec;
     let shape = spec.shape([])?;
     spec.demand(spec.count, &shape).check()?;
-    spec.command(options.quiet)?.check(&shape)?;
+    spec.command(options.quiet).check(&shape)?;
     let driver = options.detach.driver(program, DRIVE, options, &options.files, access)?;
     Ok(driver.submit(access, spec.framework()).await?)
 }
@@ -89,7 +89,7 @@ pub async fn drive(access: Access) -> Result<ExitCode> {
     options.files = files;
     options.is_driver = true;
     let (scheduler, events, inheritance) = Scheduler::resume(&access, options.spec.framework()).await?;
-    let command = options.spec.command(options.quiet)?;
+    let command = options.spec.command(options.quiet);
     // Nothing interrupts a driver. Dropping the sender would.
     let (_sender, interrupt) = oneshot::channel();
     let job = schedule::run(options, command, scheduler.clone(), events, inheritance, interrupt);

@@ -22,7 +22,7 @@ pub struct Options {
     pub detach: Detach,
     #[command(flatten)]
     pub(crate) spec: JobSpec,
-    /// A file or folder to copy into each task's sandbox; may be repeated
+    /// A file or directory to copy into each task's sandbox; may be repeated
     #[arg(long = "file", value_name = "PATH")]
     #[serde(skip)]
     pub(crate) files: Vec<PathBuf>,

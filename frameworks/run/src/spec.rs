@@ -197,11 +197,11 @@ impl JobSpec {
     }
 
     /// The command that every task runs, as yet without the uploaded files, the volumes and the task's index.
-    pub(super) fn command(&self, quiet: bool) -> Result<Command> {
+    pub(super) fn command(&self, quiet: bool) -> Command {
         let uses_entrypoint = !self.no_entrypoint;
         let image =
             self.image.clone().map(|name| ImageSpec { name, login: self.login.clone(), uses_entrypoint });
-        let mut command = images::command(image.as_ref(), &self.command)?.grace(self.grace);
+        let mut command = images::command(image.as_ref(), &self.command).grace(self.grace);
         command = self.fetch.iter().cloned().fold(command, Command::fetch);
         for (name, value) in &self.env {
             command = command.env(name, value);
@@ -212,6 +212,6 @@ impl JobSpec {
         if !quiet {
             command = command.announce_output();
         }
-        Ok(command.env("TENDER_TASK_COUNT", self.count.to_string()))
+        command.env("TENDER_TASK_COUNT", self.count.to_string())
     }
 }

@@ -247,7 +247,7 @@ impl Placer {
         {
             let placed = self.launch(offer, vec![index], &volumes, version);
             self.scheduler.withdraw(id);
-            return placed.map(Some);
+            return Ok(Some(placed));
         }
         // The offered capacity may be meant for a replica whose volumes have just been made there.
         let is_promised = self.bound.values().any(|(volumes, _)| volumes[0].agent == offer.agent());
@@ -272,7 +272,7 @@ impl Placer {
                     Err(error) => vec![Placed::Failed(index, error)],
                 }
             }
-            _ => self.launch(offer, indexes, &[], version)?,
+            _ => self.launch(offer, indexes, &[], version),
         };
         if self.tightened_at.elapsed() >= FULL_EXPIRY {
             self.tightened_at = Instant::now();
@@ -289,18 +289,17 @@ impl Placer {
         indexes: Vec<u32>,
         volumes: &[Volume],
         version: &Version,
-    ) -> Result<Vec<Placed>> {
+    ) -> Vec<Placed> {
         let agent = offer.agent();
         let volumes = ids(volumes);
         let task = |&index: &u32| {
-            let task = Task::command(version.template.command(index, &volumes)?);
-            Ok(task.resources(version.template.shape(&volumes)).name(replica_name(index, version.number)))
+            let task = Task::command(version.template.command(index, &volumes));
+            task.resources(version.template.shape(&volumes)).name(replica_name(index, version.number))
         };
-        let tasks =
-            offer.filter_for(Duration::ZERO).accept(indexes.iter().map(task).collect::<Result<Vec<_>>>()?);
+        let tasks = offer.filter_for(Duration::ZERO).accept(indexes.iter().map(task));
         self.lacked_capacity = self.lacks_capacity();
         self.wait = None;
-        Ok(indexes.into_iter().zip(tasks).map(|(index, task)| Placed::Launched(index, task, agent)).collect())
+        indexes.into_iter().zip(tasks).map(|(index, task)| Placed::Launched(index, task, agent)).collect()
     }
 
     /// Asks the master why the replicas wait, and settles for a worse spread or agent if that may help.

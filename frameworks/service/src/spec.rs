@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::{
@@ -83,9 +82,9 @@ impl ServiceSpec {
 
 impl Template {
     /// The command of the replica with this index. `volumes` has one id for each of the template's volumes, in order.
-    pub(super) fn command(&self, index: u32, volumes: &[VolumeId]) -> Result<Command> {
-        let mut command = images::command(self.image.as_ref(), &self.command)?;
-        command = command.grace(self.grace).stop_delay(self.stop_delay);
+    pub(super) fn command(&self, index: u32, volumes: &[VolumeId]) -> Command {
+        let mut command =
+            images::command(self.image.as_ref(), &self.command).grace(self.grace).stop_delay(self.stop_delay);
         command = self.env.iter().fold(command, |command, (name, value)| command.env(name, value));
         command = self.files.iter().fold(command, Command::files);
         command = self.remote_files.iter().cloned().fold(command, Command::fetch);
@@ -95,7 +94,7 @@ impl Template {
         for (&id, mount) in volumes.iter().zip(&self.volumes) {
             command = command.mount(id, &mount.path);
         }
-        Ok(command.env("TENDER_TASK_INDEX", index.to_string()))
+        command.env("TENDER_TASK_INDEX", index.to_string())
     }
 
     pub(super) fn demand(&self, tasks: usize, shape: Resources) -> Demand {

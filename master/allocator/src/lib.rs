@@ -27,7 +27,7 @@ mod tree;
 pub use account::AgentSpec;
 pub use allocator::{
     Allocator, Availability, Decisions, DemandChange, Fleet, Forecast, FrameworkReport, GangEnd, PoolReport,
-    Preemption, Query, StaleOffer, Surplus, TaskGroup, Tenancy, WorkerGroup,
+    Preemption, Query, Removability, StaleOffer, Surplus, TaskGroup, WorkerGroup,
 };
 pub use framework::FrameworkSpec;
 pub use id_map::{IdMap, IdSets};

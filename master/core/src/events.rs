@@ -60,7 +60,7 @@ pub enum Event {
         text: String,
     },
     /// The submission that follows a [`RequestAction::ReceiveSubmission`], and comes again after
-    /// [`RequestAction::Secure`].
+    /// [`RequestAction::Replicate`].
     Submission {
         session: SessionId,
         id: RequestId,
@@ -119,7 +119,7 @@ pub enum RequestAction {
     Masters(MastersRequest),
     ReceiveSubmission,
     /// Bring a submission's files to most of the masters.
-    Secure(User),
+    Replicate(User),
     /// Seal this token into a link to the dashboard.
     SignIn(Secret),
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use tender_mesos::http::{Answer, Reply};
-use tender_mesos::parcels::Note;
+use tender_mesos::payloads::Note;
 use tender_mesos::resources::summary;
 use tender_mesos::scheduler::MasterInfo;
 use tender_mesos::values::Id;

@@ -120,7 +120,7 @@ impl Master {
             files: cache,
             idle_timeout: options.idle_timeout(),
             relaxed_idle_timeout: options.relaxed_idle_timeout(),
-            relaxed_config: Arc::new(quic::for_crowd(server_config, options.relaxed_idle_timeout())),
+            relaxed_config: Arc::new(quic::for_large_cluster(server_config, options.relaxed_idle_timeout())),
             file_quota: options.file_quota.as_u64(),
             standbys: Permits::default(),
         });

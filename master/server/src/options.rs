@@ -102,12 +102,12 @@ impl Options {
 
     /// How long a connection may be silent before it is taken to be broken.
     pub(crate) fn idle_timeout(&self) -> Duration {
-        (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::USUAL_SILENCE)
+        (self.agent_timeout / 2).clamp(Duration::from_secs(2), quic::DEFAULT_IDLE_TIMEOUT)
     }
 
     /// The idle timeout for agents that connect while the master has many connections already.
     pub(crate) fn relaxed_idle_timeout(&self) -> Duration {
-        (self.agent_timeout / 2).clamp(self.idle_timeout(), quic::LONGEST_SILENCE)
+        (self.agent_timeout / 2).clamp(self.idle_timeout(), quic::MAX_IDLE_TIMEOUT)
     }
 
     /// Whether the dashboard's URL is one of HTTPS. On loopback, plain HTTP is served too.

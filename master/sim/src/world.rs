@@ -83,7 +83,7 @@ impl<'a> World<'a> {
         }
         registry.apply(Command::SetAutoscale(autoscale, WORKER_PREFIX.into()))?;
         let mut core = Core::new(registry, policy, TIMEOUTS, tender_core::Keys::for_simulation(), Time(0));
-        core.suit_simulation();
+        core.configure_for_simulation();
         let mut world = World {
             core,
             now: Time(0),
@@ -100,7 +100,7 @@ impl<'a> World<'a> {
         };
         if let Some(table) = &scenario.autoscale {
             world.core.set_provisioning(Provisioning {
-                hindrance: None,
+                dry_run_reason: None,
                 resources: table.resources.clone().unwrap_or_default(),
                 detected: Resources::default(),
                 most_calls: usize::MAX,

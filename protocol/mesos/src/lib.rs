@@ -1,7 +1,7 @@
 //! Version 1 of Apache Mesos's HTTP protocol: its messages, its JSON and its way of serving them.
 //!
 //! The master's gateway serves [`scheduler`] calls with it, and the agent's serves [`executor`] calls. What the two
-//! tell each other crosses the cores as opaque bytes, in the formats of [`parcels`]. The fields of the messages have
+//! tell each other crosses the cores as opaque bytes, in the formats of [`payloads`]. The fields of the messages have
 //! the names and meanings of Mesos's `mesos.proto`, `scheduler.proto` and `executor.proto`.
 //!
 //! This crate is internal to Tender, and may change in any release.
@@ -9,7 +9,7 @@
 pub mod executor;
 pub mod http;
 pub mod json;
-pub mod parcels;
+pub mod payloads;
 pub mod resources;
 pub mod scheduler;
 pub mod status;

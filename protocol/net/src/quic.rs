@@ -26,9 +26,9 @@ pub const PEER_NAME: &str = "peer.tender.invalid";
 /// The protocol of connections between a framework's own processes.
 pub const PEER_ALPN: &[u8] = b"tender-peer/1";
 /// A connection ends after this much silence, unless the master asks for less.
-pub const USUAL_SILENCE: Duration = Duration::from_secs(10);
+pub const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The silence allowed to an agent of a large cluster, whose master would otherwise do nothing but answer heartbeats.
-pub const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+pub const MAX_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(12);
 
 const ALPN: &[u8] = b"tender";
@@ -78,7 +78,7 @@ pub fn master_configs(
     let client_side = client_tls()?
         .with_root_certificates(roots)
         .with_client_auth_cert(vec![certificate.clone()], key.clone_key())?;
-    let client_side = client(client_side, ALPN, transport(USUAL_SILENCE));
+    let client_side = client(client_side, ALPN, transport(DEFAULT_IDLE_TIMEOUT));
     let tls = server_tls()?.with_client_cert_verifier(verifier).with_single_cert(vec![certificate], key)?;
     Ok((server(tls, ALPN, for_unauthenticated(silence)), client_side))
 }
@@ -93,7 +93,7 @@ fn for_unauthenticated(silence: Duration) -> TransportConfig {
 }
 
 /// A master's settings for the peers that come when it has many connections already.
-pub fn for_crowd(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
+pub fn for_large_cluster(mut usual: quinn::ServerConfig, silence: Duration) -> quinn::ServerConfig {
     let mut transport = for_unauthenticated(silence);
     // Where an agent's own heartbeat is enough, a ping would only start the wait for a dead one again.
     if silence > 2 * SLOWEST_HEARTBEAT {
@@ -114,7 +114,7 @@ fn server(mut tls: rustls::ServerConfig, alpn: &[u8], transport: TransportConfig
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
     config
         .transport_config(Arc::new(transport))
-        .max_incoming(4 * limits::STRANGERS)
+        .max_incoming(4 * limits::UNAUTHENTICATED)
         .incoming_buffer_size(limits::SMALL_FRAME_BYTES as u64);
     config
 }
@@ -137,7 +137,7 @@ pub fn anonymous_config(
     alpn: &[u8],
 ) -> Result<quinn::ClientConfig, rustls::Error> {
     let tls = client_tls()?.with_root_certificates(root_store(root)?).with_no_client_auth();
-    Ok(client(tls, alpn, to_master(USUAL_SILENCE)))
+    Ok(client(tls, alpn, to_master(DEFAULT_IDLE_TIMEOUT)))
 }
 
 fn to_master(silence: Duration) -> TransportConfig {
@@ -150,7 +150,7 @@ fn to_master(silence: Duration) -> TransportConfig {
 /// An agent's settings. It leaves it to the master how closely the two watch each other: see
 /// [`Greeting::Heartbeat`](tender_protocol::messages::Greeting::Heartbeat).
 pub fn agent_transport() -> TransportConfig {
-    let mut transport = to_master(LONGEST_SILENCE);
+    let mut transport = to_master(MAX_IDLE_TIMEOUT);
     transport
         .keep_alive_interval(Some(SLOWEST_HEARTBEAT))
         .max_concurrent_bidi_streams(READS_PER_AGENT.into())
@@ -201,7 +201,7 @@ pub fn peer_configs(
     let client_side =
         client_tls()?.with_root_certificates(roots).with_client_auth_cert(vec![certificate], key)?;
     let bulk = || {
-        let (mut transport, mut discovery) = (transport(USUAL_SILENCE), MtuDiscoveryConfig::default());
+        let (mut transport, mut discovery) = (transport(DEFAULT_IDLE_TIMEOUT), MtuDiscoveryConfig::default());
         discovery.upper_bound(PEER_PACKET_BYTES);
         transport.max_concurrent_bidi_streams(limits::STREAMS.into()).mtu_discovery_config(Some(discovery));
         transport

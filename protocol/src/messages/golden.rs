@@ -313,7 +313,7 @@ impl Samples {
         ]);
         let reservation = ReservationView { agent: AGENT, agent_name: of("n"), pool: of("p"), resources: resources(), made_by: MadeBy::Agent };
         let volume = Volume::new(VOLUME, (of("v"), of("p"), None), of("3"), (AGENT, of("n")));
-        let background = Background { pool: of("p"), total: cpus(1), reservations: vec![(reservation, DATA)], volumes: vec![(volume, DATA)], neighbours: vec![DATA] };
+        let background = OfferContext { pool: of("p"), total: cpus(1), reservations: vec![(reservation, DATA)], volumes: vec![(volume, DATA)], neighbours: vec![DATA] };
         self.variants("Notice", vec![
             Notice::Subscribed(INSTANCE, Version::FIRST),
             Notice::Offer(Offer {

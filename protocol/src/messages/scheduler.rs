@@ -247,12 +247,12 @@ pub struct Offer {
     /// The demand that it was cut for, and how many of its tasks it holds; none for an open framework.
     pub cut: Option<Level>,
     /// Present after [`Call::Watch`], and so only for the Mesos gateway.
-    pub background: Option<Box<Background>>,
+    pub background: Option<Box<OfferContext>>,
 }
 
 /// What it takes to tell which parts of an offer are reserved.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Background {
+pub struct OfferContext {
     /// The framework's pool.
     pub pool: PoolPath,
     /// All that the agent has.

@@ -51,7 +51,7 @@ pub struct FillGuard<'a> {
 impl Entry {
     /// Gives the right to fill the entry, unless the file is there and matches its hash. Callers that wait together
     /// share one check.
-    pub async fn vacancy(self: &Arc<Self>) -> Option<FillGuard<'_>> {
+    pub async fn lock_for_fill(self: &Arc<Self>) -> Option<FillGuard<'_>> {
         let requested = Instant::now();
         let mut checked = self.checked.lock().await;
         if checked.is_some_and(|began| began > requested) {
@@ -114,7 +114,7 @@ impl Cache {
         }
         let dir = self.dir.join(user.as_str());
         files::make_dir(&dir, files::PRIVATE)?;
-        self.make_room(blob.size);
+        self.free_space(blob.size);
         let mut users = lock(&self.users);
         let cache = users.entry(user.clone()).or_default();
         if !cache.entries.contains_key(&blob) {
@@ -129,7 +129,7 @@ impl Cache {
     }
 
     /// Removes files that nobody holds, for as long as the disk has no space for so many more bytes.
-    pub fn make_room(&self, bytes: u64) {
+    pub fn free_space(&self, bytes: u64) {
         if !Space::is_left(&self.dir, bytes) {
             for cache in lock(&self.users).values_mut() {
                 cache.evict(|_, _| !Space::is_left(&self.dir, bytes));
@@ -260,10 +260,10 @@ mod tests {
         let (cache, ana) = (Cache::open(dir.path().to_owned()).unwrap(), "ana".parse().unwrap());
         for damaged in [&[2; 5000][..], &[1; 4999], &[]] {
             let (_, entry) = store(&cache, &ana, 1).unwrap();
-            assert!(entry.vacancy().await.is_none());
+            assert!(entry.lock_for_fill().await.is_none());
             std::fs::write(entry.path(), damaged).unwrap();
-            assert!(entry.vacancy().await.is_some() && !entry.path().exists());
-            assert!(entry.vacancy().await.is_some());
+            assert!(entry.lock_for_fill().await.is_some() && !entry.path().exists());
+            assert!(entry.lock_for_fill().await.is_some());
         }
     }
 

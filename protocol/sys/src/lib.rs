@@ -60,6 +60,8 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 
 /// Runs blocking work off the runtime's thread.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    // Boxing the work has tokio's task compiled once for each `T`, and not for each caller.
+    let work: Box<dyn FnOnce() -> T + Send> = Box::new(work);
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

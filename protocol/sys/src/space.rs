@@ -36,7 +36,7 @@ impl Space {
 
     /// Whether so many bytes can be added there without touching the last part of the reserve, beyond which the disk
     /// counts as full.
-    pub fn is_left_at_a_pinch(dir: &Path, bytes: u64) -> bool {
+    pub fn is_left_in_reserve(dir: &Path, bytes: u64) -> bool {
         Self::is_left_beside(dir, bytes, LAST_PART)
     }
 

@@ -77,8 +77,8 @@ impl Keeper {
             Some(token) => env.drivers.start(launch.task, token.digest()),
             None => env.truth.started(launch.task, None),
         }
-        let cpus = launch.allowance.cpus;
-        let volume = launch.allowance.volumes.first().map(|&(id, _)| id);
+        let cpus = launch.limits.cpus;
+        let volume = launch.limits.volumes.first().map(|&(id, _)| id);
         if let Some(volume) = volume {
             assert!(!self.uses(volume), "two tasks use {volume}");
             env.truth.note("a volume is used");

@@ -264,7 +264,7 @@ impl Machine {
 
     pub(super) fn unfinished(&self) -> Option<String> {
         let Some((core, _)) = &self.agent else { return Some(format!("{} is down", self.name)) };
-        let held: Vec<_> = core.book().tasks().map(|task| task.held.id).collect();
+        let held: Vec<_> = core.state().tasks().map(|task| task.held.id).collect();
         let is_clear = held.is_empty() && self.orphans.is_empty() && self.keeper.is_empty();
         (!is_clear).then(|| format!("{} holds {held:?}, with the orphans {:?}", self.name, self.orphans))
     }

@@ -73,7 +73,7 @@ fn make_bundle(bundle: &Path, image: &Pulled, configuration: &serde_json::Value)
 
 /// Fetches a file from its URL into the sandbox, and unpacks it if it is an archive.
 pub(super) async fn fetch(remote: &RemoteFile, builder: &Arc<SandboxBuilder>) -> Result<()> {
-    let disk = Some(builder.launch.allowance.disk).filter(|&disk| disk > Amount::ZERO);
+    let disk = Some(builder.launch.limits.disk).filter(|&disk| disk > Amount::ZERO);
     let most = disk.map_or(limits::FETCHED_BYTES, |disk| disk.mib_as_bytes().min(limits::FETCHED_BYTES));
     let body = match remote.url.strip_prefix("file://").map(PathBuf::from) {
         Some(path) => {

@@ -54,14 +54,14 @@ pub(crate) fn configuration(
     };
     let mut devices = Vec::new();
     let mut device_rules = vec![json!({"allow": false, "access": "rwm"})];
-    for (path, Device { major, minor }) in environment.host.gpus.devices_for(&launch.allowance.gpus) {
+    for (path, Device { major, minor }) in environment.host.gpus.devices_for(&launch.limits.gpus) {
         devices.push(json!({"path": path, "type": "c", "major": major, "minor": minor, "fileMode": 0o666}));
         device_rules
             .push(json!({"allow": true, "type": "c", "major": major, "minor": minor, "access": "rw"}));
     }
     let mut resources = json!({"devices": device_rules});
     // Programs such as the JVM size themselves by their own cgroup's limit. The task's, above it, is met first.
-    let mem = launch.allowance.mem;
+    let mem = launch.limits.mem;
     if environment.host.cgroups.has(Controller::Memory) && mem > Amount::ZERO && !launch.is_executor {
         resources["memory"] = json!({"limit": mem.mib_as_bytes()});
     }
@@ -126,7 +126,7 @@ fn variables(launch: &Launch, image: &Defaults, account: &Account, environment: 
     let mut all: BTreeMap<_, _> = defaults.into_iter().chain(of_agent).chain(of_image).collect();
     all.extend(of_task.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     // NVIDIA's runtime gives a container what these say, and images commonly ask for every GPU.
-    let gpus = environment.host.gpus.names(&launch.allowance.gpus);
+    let gpus = environment.host.gpus.names(&launch.limits.gpus);
     all.insert("NVIDIA_VISIBLE_DEVICES", if gpus.is_empty() { "void" } else { &gpus });
     all.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }

@@ -215,12 +215,12 @@ fn check_each_key(template: &Template) -> Result<(), KeyError> {
         check(any().env(name, value), &format!("env.{name}"))?;
     }
     check(template.remote_files.iter().cloned().fold(any(), Command::fetch), "fetch")?;
-    check(template.command(0, &[]).map_err(at("image"))?, "command")?;
+    check(template.command(0, &[]), "command")?;
     // The volumes may not exist yet, and for the check any distinct ids will do.
     let placeholder = |number| format!("vol-{number}").parse().expect("that is a volume id");
     let volumes: Vec<VolumeId> = (0..template.volumes.len()).map(placeholder).collect();
     let shape = template.shape(&volumes);
-    template.command(0, &volumes).map_err(at("image"))?.check(&shape).map_err(at("volumes"))?;
+    template.command(0, &volumes).check(&shape).map_err(at("volumes"))?;
     template.demand(1, shape).check().map_err(at("constraints"))
 }
 

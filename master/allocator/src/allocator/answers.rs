@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Resources, Time, doubled};
+use tender_protocol::{AgentId, Filter, FrameworkId, OfferId, Resources, Time, exponential_backoff};
 
 use super::Allocator;
 use crate::framework::{Declines, Framework};
@@ -145,7 +145,8 @@ impl Allocator {
     fn back_off(&mut self, id: FrameworkId, now: Time) {
         let Some(framework) = self.frameworks.get_mut(&id) else { return };
         if framework.backed_off.is_none() {
-            let until = now + doubled(FIRST_BACK_OFF, framework.back_off_count).min(LONGEST_BACK_OFF);
+            let until =
+                now + exponential_backoff(FIRST_BACK_OFF, framework.back_off_count).min(LONGEST_BACK_OFF);
             framework.back_off_count = framework.back_off_count.saturating_add(1);
             framework.backed_off = Some(until);
             self.back_offs.insert((until, id));
@@ -164,7 +165,7 @@ impl Allocator {
         // With no filter, it only says that the demand has been met meanwhile.
         if is_waste || filter != Filter::For(Duration::ZERO) {
             declines.wasted += u32::from(is_waste);
-            let until = now + doubled(NOT_WAITING, declines.wasted);
+            let until = now + exponential_backoff(NOT_WAITING, declines.wasted);
             self.alarms.remove(&(std::mem::replace(&mut declines.not_waiting_until, until), id));
             self.alarms.insert((until, id));
             self.drop_held(|held| held.framework == id);

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, doubled};
+use tender_protocol::{AgentId, DemandId, FrameworkId, Quantities, Time, exponential_backoff};
 
 use super::Allocator;
 use super::held_capacity::{HeldCapacity, Place, tasks_in};
@@ -33,7 +33,7 @@ const STALLS_BEFORE_RESTING: u32 = 3;
 
 impl Stalls {
     fn timeout(self) -> Duration {
-        doubled(FIRST_STALL_TIMEOUT, self.count)
+        exponential_backoff(FIRST_STALL_TIMEOUT, self.count)
     }
 }
 

@@ -50,7 +50,7 @@ use surplus::Reviews;
 pub use agents::Availability;
 pub use answers::StaleOffer;
 pub use demand::DemandChange;
-pub use forecast::{Fleet, Forecast, Tenancy, WorkerGroup};
+pub use forecast::{Fleet, Forecast, Removability, WorkerGroup};
 pub use gangs::GangEnd;
 pub use pools::PoolReport;
 pub use preemption::{Preemption, TaskGroup};

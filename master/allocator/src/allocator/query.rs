@@ -70,7 +70,7 @@ impl Query<'_> {
     }
 
     /// Whether some agent has capacity now for one task of the demand, were it the framework's.
-    pub fn has_room_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
+    pub fn has_capacity_for(&mut self, id: FrameworkId, demand: Demand) -> bool {
         let Some(framework) = self.frameworks.get(&id) else { return false };
         let scope = self.ledger.scope(&framework.spec.pool);
         let shape = self.0.shapes.intern(Requirements::of(&demand, scope));

@@ -63,7 +63,7 @@ impl Allocator {
 
     /// Turns off reviews of shares and the scan throttle: in a simulation no framework heeds a surplus, and a pass
     /// takes no time.
-    pub fn suit_simulation(&mut self) {
+    pub fn configure_for_simulation(&mut self) {
         self.reviews.is_off = true;
         self.scan_throttle.never_rests = true;
     }

@@ -52,5 +52,9 @@ pub(crate) fn serve_submission(
             return Err(Refusal::Forbidden("only a subscribed scheduler can have files kept".into()));
         }
     };
-    Ok(if are_files_safe { Outcome::OnceStored(command) } else { Outcome::Now(RequestAction::Secure(user)) })
+    Ok(if are_files_safe {
+        Outcome::OnceStored(command)
+    } else {
+        Outcome::Now(RequestAction::Replicate(user))
+    })
 }

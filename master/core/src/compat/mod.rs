@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::messages::scheduler::Background;
+use tender_protocol::messages::scheduler::OfferContext;
 use tender_protocol::{AgentId, FrameworkId, Name, PoolPath, Refusal, TaskSpec, codec, limits};
 
 use crate::cluster::{SessionId, View, out_of_turn};
@@ -71,7 +71,7 @@ impl Preloaded {
 }
 
 /// What a watcher is told with each offer: the reservations and volumes that its pool has on the agent.
-pub(crate) fn background(view: &View<'_>, id: FrameworkId, agent: AgentId) -> Option<Box<Background>> {
+pub(crate) fn background(view: &View<'_>, id: FrameworkId, agent: AgentId) -> Option<Box<OfferContext>> {
     let pool = view.registry.pool_of(id)?;
     let reservations: Vec<_> =
         view.registry.reservation_views(agent).filter(|(view, _)| pool.is_within(&view.pool)).collect();
@@ -83,7 +83,7 @@ pub(crate) fn background(view: &View<'_>, id: FrameworkId, agent: AgentId) -> Op
         .take_while(|_| !reservations.is_empty())
         .filter(|(other, task)| other.framework != id && !task.note.is_empty() && shares_one(other.framework))
         .map(|(_, task)| task.note.clone());
-    Some(Box::new(Background {
+    Some(Box::new(OfferContext {
         total: view.registry.agents[&agent].info.total.quantities().clone(),
         volumes: view.registry.volumes_on(agent).filter(|(volume, _)| pool.is_within(&volume.pool)).collect(),
         neighbours: neighbours.take(limits::NEIGHBOURS).collect(),

@@ -123,8 +123,8 @@ impl Core {
 
     /// Adapts the core to a clock that stands still while it works, and to frameworks that would not heed
     /// [`Notice::OverShare`](tender_protocol::messages::scheduler::Notice).
-    pub fn suit_simulation(&mut self) {
-        self.allocator.suit_simulation();
+    pub fn configure_for_simulation(&mut self) {
+        self.allocator.configure_for_simulation();
     }
 
     /// The core's counters, which can be read from any thread.

@@ -51,7 +51,7 @@ pub enum Stage {
     Draining,
     Stopping {
         /// Whether a replacement is to be started once this worker has gone, as the group is full until then.
-        has_heir: bool,
+        is_replaced_later: bool,
     },
 }
 
@@ -68,7 +68,7 @@ pub enum WorkerChange {
     Add(Worker),
     Drain(Time),
     TakeBack,
-    Stop { from: Stage, has_heir: bool },
+    Stop { from: Stage, is_replaced_later: bool },
     Forget,
 }
 
@@ -159,8 +159,10 @@ impl Registry {
             (WorkerChange::TakeBack, Some(Stage::Draining)) => {
                 (Stage::Up, Some(self.set_drain(agent?, None)))
             }
-            (WorkerChange::Stop { from, has_heir }, Some(stage)) if stage == from && !has_volumes => {
-                (Stage::Stopping { has_heir }, agent.map(|id| self.mark_gone(id)))
+            (WorkerChange::Stop { from, is_replaced_later }, Some(stage))
+                if stage == from && !has_volumes =>
+            {
+                (Stage::Stopping { is_replaced_later }, agent.map(|id| self.mark_gone(id)))
             }
             _ => return None,
         };

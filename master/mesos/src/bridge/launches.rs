@@ -1,7 +1,7 @@
 //! Making Tender's tasks of Mesos's. A command is a command, and a custom executor an executor with assigned tasks.
 
 use tender_mesos::json;
-use tender_mesos::parcels::{Assignment, ExecutorSetup, Note, Payload};
+use tender_mesos::payloads::{Assignment, ExecutorSetup, Note, Payload};
 use tender_mesos::resources::ANY_ROLE;
 use tender_mesos::scheduler::LaunchGroup;
 use tender_mesos::status::State;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tender_mesos::parcels::Note;
+use tender_mesos::payloads::Note;
 use tender_mesos::resources::{Allocation, Attribute};
 use tender_mesos::scheduler::{self as mesos, Address, Capability, Event, Filters, Url};
 use tender_mesos::values::Id;

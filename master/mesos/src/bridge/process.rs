@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tender_mesos::json::is_blank;
-use tender_mesos::parcels::{ExecutorSetup, Payload};
+use tender_mesos::payloads::{ExecutorSetup, Payload};
 use tender_mesos::scheduler::Capability;
 use tender_mesos::task::{
     self as mesos, CommandInfo, ContainerInfo, ContainerType, DockerImage, TaskInfo, Uri,

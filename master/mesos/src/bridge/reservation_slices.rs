@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_mesos::resources::ANY_ROLE;
 use tender_protocol::messages::request::Reserve;
-use tender_protocol::messages::scheduler::Background;
+use tender_protocol::messages::scheduler::OfferContext;
 use tender_protocol::messages::views::MadeBy;
 use tender_protocol::{AgentId, Digest, PoolPath, Resources, User, codec};
 
@@ -42,7 +42,7 @@ pub(super) struct ReservationSlices {
 }
 
 impl ReservationSlices {
-    pub(super) fn new(background: &Background, role: &str, user: &User) -> Self {
+    pub(super) fn new(background: &OfferContext, role: &str, user: &User) -> Self {
         let mut slices = ReservationSlices {
             all: Amounts::new(),
             own: (Amounts::new(), Digest::of(&[])),

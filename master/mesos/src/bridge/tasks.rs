@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tender_mesos::parcels::Note;
+use tender_mesos::payloads::Note;
 use tender_mesos::scheduler::Capability;
 use tender_mesos::status::{State, TaskStatus};
 use tender_protocol::messages::scheduler::RecoveredTask;

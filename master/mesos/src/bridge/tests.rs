@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 use tender_mesos::json;
-use tender_mesos::parcels::{Note, Payload};
+use tender_mesos::payloads::{Note, Payload};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_protocol::messages::request::Reserve;
-use tender_protocol::messages::scheduler::{Background, Claim, RecoveredTask};
+use tender_protocol::messages::scheduler::{Claim, OfferContext, RecoveredTask};
 use tender_protocol::{AgentEpoch, Reason, Status, TaskState};
 
 use super::mesos_resources::MesosResources;
@@ -156,7 +156,7 @@ fn the_stored_notes_are_unchanged() {
     let mut volume = disk.clone();
     volume["disk"] = json!({"persistence": {"id": "d"}, "volume": {"container_path": "c"}});
     let resources = MesosResources::read(&json::read::<Vec<_>>(json!([disk, volume])).unwrap(), "r").unwrap();
-    let background = Background {
+    let background = OfferContext {
         pool: "r".parse().unwrap(),
         total: Default::default(),
         reservations: Vec::new(),

@@ -1,6 +1,6 @@
 //! Making Mesos's status updates from Tender's statuses.
 
-use tender_mesos::parcels::Payload;
+use tender_mesos::payloads::Payload;
 use tender_mesos::scheduler::{Capability, Event};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::values::Id;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use tender_protocol::{Attributes, Offering, limits};
 
-use super::{Declaration, Fraction, GroupPolicy, Pace, Policy};
+use super::{Declaration, Fraction, GroupPolicy, Policy, ScaleRate};
 
 const COOLDOWN: Duration = Duration::from_secs(120);
 const SHORTEST_COOLDOWN: Duration = Duration::from_secs(1);
@@ -173,7 +173,7 @@ impl Policy {
             (tuning, None) => (Section("basicAlgorithm.yarnConfig."), tuning.unwrap_or_default()),
         };
         let pace = |factor, least| {
-            anyhow::Ok(Pace {
+            anyhow::Ok(ScaleRate {
                 factor: section.fraction(factor, None)?,
                 least: section.fraction(least, Some(Fraction::default()))?,
             })

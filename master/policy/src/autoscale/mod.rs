@@ -25,8 +25,8 @@ pub struct Policy {
     pub groups: [GroupPolicy; 2],
     /// The time between two decisions.
     pub cooldown: Duration,
-    pub up: Pace,
-    pub down: Pace,
+    pub up: ScaleRate,
+    pub down: ScaleRate,
     /// How long a worker is drained before its tasks are killed.
     pub grace: Duration,
     pub removes_only_idle: bool,
@@ -58,7 +58,7 @@ impl Declaration {
 
 /// How quickly the cluster grows, or shrinks.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pace {
+pub struct ScaleRate {
     /// How much of the difference one decision makes up.
     pub factor: Fraction,
     /// The smallest change that is worth making, as a part of the workers.

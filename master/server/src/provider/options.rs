@@ -66,10 +66,10 @@ impl Options {
         let usual = Provisioning::default();
         let host = self.host.as_ref().filter(|_| self.provider.is_none());
         Provisioning {
-            hindrance: if self.autoscale_dry_run {
+            dry_run_reason: if self.autoscale_dry_run {
                 Some("the leading master has --autoscale-dry-run")
             } else {
-                usual.hindrance.filter(|_| self.provider.is_none() && host.is_none())
+                usual.dry_run_reason.filter(|_| self.provider.is_none() && host.is_none())
             },
             resources: self.worker_resources.clone().unwrap_or_default(),
             detected: host.map_or(usual.detected, |(_, detected)| detected.clone()),

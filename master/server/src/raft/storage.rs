@@ -36,9 +36,7 @@ impl Store {
         work: impl FnOnce(Store) -> anyhow::Result<T> + Send + 'static,
     ) -> StoreResult<T> {
         let store = self.clone();
-        // Boxing the work has tokio's task compiled once for each `T`, and not for each caller.
-        let work: Box<dyn FnOnce() -> _ + Send> = Box::new(move || work(store));
-        blocking(work).await.map_err(failure)
+        blocking(move || work(store)).await.map_err(failure)
     }
 }
 

@@ -65,7 +65,7 @@ impl Exchange {
             Ok(RequestAction::Reply(reply)) => Ok(reply),
             Ok(RequestAction::Receive(user, blob)) => self.receive_file(user, blob).await,
             Ok(RequestAction::ReceivePolicy) => self.receive_policy().await?,
-            Ok(RequestAction::ReceiveSubmission | RequestAction::Secure(_)) => {
+            Ok(RequestAction::ReceiveSubmission | RequestAction::Replicate(_)) => {
                 self.receive_submission().await
             }
             Ok(RequestAction::Send(user, blob)) => return self.send_file(&user, blob).await,

@@ -72,7 +72,7 @@ impl Shared {
             within(shared.file_quota).or_else(|_| within(u64::MAX))
         };
         let entry = blocking(reserve).await?;
-        if let Some(_vacancy) = entry.vacancy().await {
+        if let Some(_vacancy) = entry.lock_for_fill().await {
             self.consensus.fetch_file(user, blob, entry.path()).await?;
         }
         let path = entry.path().to_owned();
@@ -148,7 +148,7 @@ impl Shared {
             let shared = self.clone();
             blocking(move || {
                 shared.kept.erase_unreferenced(&shared.files);
-                shared.files.make_room(0);
+                shared.files.free_space(0);
             })
             .await;
             for (user, blob) in lacking {

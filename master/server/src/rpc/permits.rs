@@ -51,16 +51,16 @@ pub(super) struct HandshakeLimiter {
 impl HandshakeLimiter {
     /// Whether half of the permits are out.
     pub(super) fn is_busy(&self) -> bool {
-        lock(&self.unauthenticated.0).0 >= limits::STRANGERS / 2
+        lock(&self.unauthenticated.0).0 >= limits::UNAUTHENTICATED / 2
     }
 
     pub(super) fn admit(&self, host: IpAddr) -> Option<Permit<IpAddr>> {
-        self.unauthenticated.admit_fairly(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS).or_else(
-            || {
+        self.unauthenticated
+            .admit_fairly(host, limits::UNAUTHENTICATED, limits::UNAUTHENTICATED_PER_ADDRESS)
+            .or_else(|| {
                 lock(&self.masters).get(&host)?;
-                self.reserved.admit(host, limits::STRANGERS, limits::STRANGERS_PER_ADDRESS)
-            },
-        )
+                self.reserved.admit(host, limits::UNAUTHENTICATED, limits::UNAUTHENTICATED_PER_ADDRESS)
+            })
     }
 }
 
@@ -85,10 +85,15 @@ mod tests {
         let permits: Vec<_> = (1..=20).map(take_all).collect();
         assert_eq!(
             [0, 1, 16, 17].map(|index| permits[index].len()),
-            [limits::STRANGERS / 2, limits::STRANGERS_PER_ADDRESS, limits::STRANGERS_PER_ADDRESS, 0]
+            [
+                limits::UNAUTHENTICATED / 2,
+                limits::UNAUTHENTICATED_PER_ADDRESS,
+                limits::UNAUTHENTICATED_PER_ADDRESS,
+                0
+            ]
         );
         lock(&limiter.masters).insert([127, 0, 0, 20].into());
-        assert_eq!([19, 20].map(|host| take_all(host).len()), [0, limits::STRANGERS_PER_ADDRESS]);
+        assert_eq!([19, 20].map(|host| take_all(host).len()), [0, limits::UNAUTHENTICATED_PER_ADDRESS]);
         drop(permits);
         assert!(!limiter.is_busy() && lock(&limiter.unauthenticated.0).1.is_empty());
     }

@@ -25,7 +25,7 @@ impl Exchange {
         let shared = self.shared.clone();
         let entry =
             blocking(move || shared.files.reserve(&user, blob, shared.file_quota)).await.map_err(refusal)?;
-        if let Some(_vacancy) = entry.vacancy().await {
+        if let Some(_vacancy) = entry.lock_for_fill().await {
             answer(stream, Ok(Reply::Proceed)).await.map_err(refusal)?;
             stream.receive.set_limit(2 * transfer::PIECE_BYTES);
             transfer::receive(blob, &mut stream.receive, entry.path(), Space::is_left)
@@ -44,7 +44,7 @@ impl Exchange {
         let Some(entry) = self.shared.files.find(user, blob) else {
             return answer(stream, Err(missing())).await;
         };
-        if entry.vacancy().await.is_some() {
+        if entry.lock_for_fill().await.is_some() {
             self.leader_state.peers.refuse_uploaders_of(blob, &entry, &missing());
             return answer(stream, Err(missing())).await;
         }
@@ -71,7 +71,7 @@ impl Exchange {
             self.leader_state.ask(move |id| Event::Submission { session, id, submission, are_files_safe })
         };
         let out_of_order = || Refusal::Violation("a submission was answered out of order".into());
-        let RequestAction::Secure(user) = submit(false).await? else { return Err(out_of_order()) };
+        let RequestAction::Replicate(user) = submit(false).await? else { return Err(out_of_order()) };
 
         let (files, owner, shared) = (submission.files(), user.clone(), self.shared.clone());
         let reserve = move || {
@@ -82,7 +82,7 @@ impl Exchange {
         // The entries are locked in one order, so two submissions cannot wait for each other.
         let mut missing = Vec::new();
         for (&blob, entry) in &entries {
-            if let Some(vacancy) = entry.vacancy().await {
+            if let Some(vacancy) = entry.lock_for_fill().await {
                 missing.push((blob, vacancy));
             }
         }

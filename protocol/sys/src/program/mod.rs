@@ -17,7 +17,7 @@ pub use log::Log;
 pub use settings::{parse_with_settings, parse_with_settings_of};
 
 /// The exit status, as clap's, after which starting again unchanged is of no use.
-pub const HOPELESS: u8 = 2;
+pub const EXIT_USAGE: u8 = 2;
 
 /// Parses the value of an `--env` flag.
 pub fn variable(text: &str) -> Result<(String, String), &'static str> {

@@ -52,8 +52,8 @@ fn with_config(command: Command, given: &ArgMatches) -> Command {
     let Some(path) = given.get_one::<PathBuf>(CONFIG) else { return command };
     let text = files::read_text(path, LARGEST_FILE).map_err(|error| error.to_string());
     text.and_then(|text| with_file(command, &text, path.parent().unwrap_or(path))).unwrap_or_else(|why| {
-        super::fail(format_args!("cannot use the config file {}: {why}", path.display()), super::HOPELESS);
-        std::process::exit(super::HOPELESS.into())
+        super::fail(format_args!("cannot use the config file {}: {why}", path.display()), super::EXIT_USAGE);
+        std::process::exit(super::EXIT_USAGE.into())
     })
 }
 

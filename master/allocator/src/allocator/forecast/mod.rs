@@ -23,7 +23,7 @@ pub struct Fleet {
     /// The groups, in the order of [`Group::ALL`].
     pub groups: [WorkerGroup; 2],
     /// The workers that have joined. Any other agent stays whatever happens.
-    pub workers: BTreeMap<AgentId, (Group, Tenancy)>,
+    pub workers: BTreeMap<AgentId, (Group, Removability)>,
     /// Whether a worker is spare only if it is idle, and not already if its tasks would fit elsewhere.
     pub removes_only_idle: bool,
 }
@@ -46,7 +46,7 @@ pub struct WorkerGroup {
 
 /// Whether a worker may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tenancy {
+pub enum Removability {
     /// The worker may be removed.
     Removable,
     /// The worker must stay.
@@ -79,7 +79,7 @@ pub struct Forecast {
     /// How many workers are not needed, whatever the minimums.
     pub spare: u64,
     /// The spare workers that the minimums let go, the first to go first.
-    pub leavers: Vec<AgentId>,
+    pub removals: Vec<AgentId>,
 }
 
 impl Query<'_> {
@@ -104,7 +104,7 @@ impl Query<'_> {
         for (agent, account) in self.ledger.accounts() {
             if self.is_listed(agent) {
                 bins.push(self.bin(agent, account, now));
-            } else if let Some((_, Tenancy::Draining)) = fleet.workers.get(&agent) {
+            } else if let Some((_, Removability::Draining)) = fleet.workers.get(&agent) {
                 draining.push(self.bin(agent, account, now));
             }
         }

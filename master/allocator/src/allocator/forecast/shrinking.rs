@@ -6,7 +6,7 @@ use tender_protocol::messages::autoscale::Group;
 use tender_protocol::{AgentId, FrameworkId, Resources};
 
 use super::bins::{Bin, Bins, Item};
-use super::{Fleet, Forecast, Tenancy};
+use super::{Fleet, Forecast, Removability};
 use crate::Allocator;
 use crate::account::Account;
 use crate::amounts::largest_fraction;
@@ -21,8 +21,8 @@ pub(super) fn turn_to_go(bin: &Bin<'_>, fleet: &Fleet) -> impl Ord + use<> {
 }
 
 fn removable(bin: &Bin<'_>, fleet: &Fleet) -> Option<(AgentId, Group)> {
-    let &(group, tenancy) = fleet.workers.get(&bin.agent?)?;
-    bin.agent.zip(Some(group)).filter(|_| tenancy == Tenancy::Removable)
+    let &(group, removability) = fleet.workers.get(&bin.agent?)?;
+    bin.agent.zip(Some(group)).filter(|_| removability == Removability::Removable)
 }
 
 impl Allocator {
@@ -50,7 +50,7 @@ impl Allocator {
             // Those that have moved stay counted if a later one cannot, which errs towards keeping workers.
             if tasks_on(agent).all(|(id, held)| self.move_task(id, held, account, bins)) {
                 may_go[group as usize] -= 1;
-                forecast.leavers.push(agent);
+                forecast.removals.push(agent);
             } else {
                 bins.all[index].free = free;
             }
@@ -58,7 +58,7 @@ impl Allocator {
         let is_kept_idle = |bin: &&Bin<'_>| {
             removable(bin, fleet).is_some() && bin.used.is_empty() && !bin.is_claimed && !bin.free.is_empty()
         };
-        forecast.spare = (forecast.leavers.len() + bins.all.iter().filter(is_kept_idle).count()) as u64;
+        forecast.spare = (forecast.removals.len() + bins.all.iter().filter(is_kept_idle).count()) as u64;
     }
 
     /// Packs a running task into another bin, and says whether it fits.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tender_allocator::{Fleet, Tenancy, WorkerGroup};
+use tender_allocator::{Fleet, Removability, WorkerGroup};
 use tender_protocol::messages::autoscale::{Group, WorkerState};
 use tender_protocol::{AgentId, Name};
 
@@ -111,18 +111,18 @@ pub(super) fn worker_state(view: &View<'_>, name: &Name, worker: &Worker) -> Wor
 }
 
 /// The group of each connected worker, and whether it can be removed.
-fn tenancies(view: &View<'_>) -> BTreeMap<AgentId, (Group, Tenancy)> {
+fn tenancies(view: &View<'_>) -> BTreeMap<AgentId, (Group, Removability)> {
     let drivers = view.frameworks.keys().filter_map(|&id| view.registry.detached(id)?.running());
     let with_drivers: BTreeSet<_> = drivers.map(|run| run.epoch.agent).collect();
     let is_needed = |id| with_drivers.contains(&id) || !view.registry.agents[&id].reserved.is_empty();
-    let tenancy = |(name, worker): (&Name, &Worker)| {
+    let removability = |(name, worker): (&Name, &Worker)| {
         let id = view.registry.agent_named(name).filter(|&id| view.agents.session(id).is_some())?;
-        let tenancy = match worker_state(view, name, worker) {
-            WorkerState::Draining => Tenancy::Draining,
-            WorkerState::Up if !is_needed(id) => Tenancy::Removable,
-            _ => Tenancy::Pinned,
+        let removability = match worker_state(view, name, worker) {
+            WorkerState::Draining => Removability::Draining,
+            WorkerState::Up if !is_needed(id) => Removability::Removable,
+            _ => Removability::Pinned,
         };
-        Some((id, (worker.group, tenancy)))
+        Some((id, (worker.group, removability)))
     };
-    view.registry.workers.by_name.iter().filter_map(tenancy).collect()
+    view.registry.workers.by_name.iter().filter_map(removability).collect()
 }

@@ -93,7 +93,7 @@ impl Autoscaler {
 
     /// Whether workers are really started and stopped, as they are not in a dry run.
     fn acts(&self) -> bool {
-        self.provisioning.hindrance.is_none()
+        self.provisioning.dry_run_reason.is_none()
     }
 
     /// Says whether that time has come, and otherwise has a review made then.

@@ -43,7 +43,7 @@ struct Sums {
 /// The resize that a period calls for, with its reasons.
 pub(crate) struct Verdict {
     pub(crate) additions: Vec<Group>,
-    pub(crate) leavers: Vec<AgentId>,
+    pub(crate) removals: Vec<AgentId>,
     pub(crate) why: String,
     pub(crate) inputs: Inputs,
 }
@@ -125,11 +125,11 @@ impl Period {
             blocked: forecast.blocked,
             unfit: forecast.unfit,
         };
-        let (mut additions, mut leavers) = (Vec::new(), Vec::new());
+        let (mut additions, mut removals) = (Vec::new(), Vec::new());
         let why = if !sums.most_additions.is_empty() {
             self.grow(lacking, policy, &mut additions)
-        } else if spare > 0 && (short == 0 || !forecast.leavers.is_empty()) {
-            self.shrink(spare, policy, &mut leavers)
+        } else if spare > 0 && (short == 0 || !forecast.removals.is_empty()) {
+            self.shrink(spare, policy, &mut removals)
         } else if short > 0 {
             "more are needed than the maximum allows".into()
         } else if forecast.blocked > 0 || forecast.unfit > 0 {
@@ -140,7 +140,7 @@ impl Period {
         if !additions.is_empty() {
             inputs.needed = inputs.needed.max(workers + additions.len() as u64);
         }
-        Verdict { additions, leavers, why, inputs }
+        Verdict { additions, removals, why, inputs }
     }
 
     /// Chooses the workers to add, and gives the reason for their number.
@@ -166,15 +166,15 @@ impl Period {
     }
 
     /// Chooses the workers to drain, and gives the reason for their number.
-    fn shrink(&self, spare: u64, policy: &Policy, leavers: &mut Vec<AgentId>) -> String {
+    fn shrink(&self, spare: u64, policy: &Policy, removals: &mut Vec<AgentId>) -> String {
         let (pace, Sample { forecast, workers, .. }) = (policy.down, &self.latest);
         let count = pace.factor.rounded_down(spare);
         let why = format!("{spare} spare, times scaleDownFactor {}", pace.factor);
         if (1..pace.least.rounded_up(*workers)).contains(&count) {
             return format!("{why}, is below scaleDownMinWorkerFraction {}", pace.least);
         }
-        leavers.extend(forecast.leavers.iter().take(count as usize));
-        match leavers.len() as u64 {
+        removals.extend(forecast.removals.iter().take(count as usize));
+        match removals.len() as u64 {
             gone if gone == count => why,
             _ if forecast.spare < count => format!("{why}, less those that are needed again"),
             _ => format!("{why}, down to the minimum"),
@@ -195,10 +195,10 @@ mod tests {
     /// A negative number is of spare workers.
     fn sample(lacking: i64) -> Sample {
         let (lacking, spare) = (lacking.max(0) as u64, (-lacking).max(0) as u64);
-        let (additions, leavers) =
+        let (additions, removals) =
             (vec![Group::Primary; lacking as usize], (0..spare).map(AgentId).collect());
         Sample {
-            forecast: Forecast { lacking, additions, spare, leavers, ..Forecast::default() },
+            forecast: Forecast { lacking, additions, spare, removals, ..Forecast::default() },
             workers: 10,
             ..Sample::default()
         }
@@ -213,7 +213,7 @@ mod tests {
             period.note(sample(second), at(seconds));
         }
         let verdict = period.verdict(&Policy::parse(text).unwrap());
-        verdict.additions.len() as i64 - verdict.leavers.len() as i64
+        verdict.additions.len() as i64 - verdict.removals.len() as i64
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub(crate) const UNKNOWN: Amount = Amount::whole(limits::AMOUNT);
 /// What the core knows of the provider.
 pub struct Provisioning {
     /// Why nothing is started or stopped, if that is so.
-    pub hindrance: Option<&'static str>,
+    pub dry_run_reason: Option<&'static str>,
     /// The resources of a worker whose group declares none.
     pub resources: String,
     /// What a worker is expected to have, where its declaration is silent.
@@ -27,7 +27,7 @@ pub struct Provisioning {
 impl Provisioning {
     /// The settings of a provider whose workers have these resources.
     pub fn of(resources: String, boot_timeout: Duration) -> Self {
-        Provisioning { hindrance: None, resources, boot_timeout, ..Provisioning::default() }
+        Provisioning { dry_run_reason: None, resources, boot_timeout, ..Provisioning::default() }
     }
 }
 
@@ -35,7 +35,7 @@ impl Default for Provisioning {
     fn default() -> Self {
         let kinds = [Kind::Cpus, Kind::Mem, Kind::Disk].into_iter();
         Provisioning {
-            hindrance: Some("the leading master has no --provider"),
+            dry_run_reason: Some("the leading master has no --provider"),
             resources: String::new(),
             detected: kinds.fold(Offering::default_ports(), |all, kind| all.with(kind, UNKNOWN)),
             boot_timeout: Duration::MAX,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tender_protocol::{Name, Time, doubled};
+use tender_protocol::{Name, Time, exponential_backoff};
 use tracing::{info, warn};
 
 use super::Autoscaler;
@@ -61,7 +61,7 @@ pub(super) struct Backoff {
 impl Backoff {
     /// The backoff after one more failure. Calls that were made together and fail together count once.
     fn after_failure(self, now: Time) -> Self {
-        let length = doubled(FIRST_BACKOFF, self.failures).min(LONGEST_BACKOFF);
+        let length = exponential_backoff(FIRST_BACKOFF, self.failures).min(LONGEST_BACKOFF);
         if now < self.until { self } else { Backoff { failures: self.failures + 1, until: now + length } }
     }
 }

@@ -65,7 +65,8 @@ impl Autoscaler {
             }
         }
         let added = steps.iter().map(|(name, _)| name.clone()).collect();
-        for (name, worker) in verdict.leavers.into_iter().filter_map(|agent| view.registry.worker_on(agent)) {
+        for (name, worker) in verdict.removals.into_iter().filter_map(|agent| view.registry.worker_on(agent))
+        {
             change[worker.group as usize] -= 1;
             steps.push((name.clone(), WorkerChange::Drain(deadline)));
         }

@@ -68,13 +68,16 @@ impl Autoscaler {
                     *counts.count(group, worker_state(view, &name, &worker)) -= 1;
                     *counts.count(group, WorkerState::Stopping) += 1;
                     let replacement = is_replaced.then(|| self.add_worker(view, group, counts)).flatten();
-                    let has_heir = is_replaced && replacement.is_none();
-                    (WorkerChange::Stop { from: stage, has_heir }, replacement)
+                    let is_replaced_later = is_replaced && replacement.is_none();
+                    (WorkerChange::Stop { from: stage, is_replaced_later }, replacement)
                 }
                 Some(Finding::Forget) => {
                     *counts.count(group, WorkerState::Stopping) -= 1;
-                    let has_heir = stage == Stage::Stopping { has_heir: true };
-                    (WorkerChange::Forget, has_heir.then(|| self.add_worker(view, group, counts)).flatten())
+                    let is_replaced_later = stage == Stage::Stopping { is_replaced_later: true };
+                    (
+                        WorkerChange::Forget,
+                        is_replaced_later.then(|| self.add_worker(view, group, counts)).flatten(),
+                    )
                 }
             };
             steps.push((name, step));
@@ -97,7 +100,8 @@ impl Autoscaler {
             let agent = view.registry.agent_named(&name).map(|id| &view.registry.agents[&id].info);
             let is_secondary =
                 agent.is_some_and(|info| !Constraint::not_preemptible().admits(&info.name, &info.attributes));
-            let stage = if agent.is_some() { Stage::Up } else { Stage::Stopping { has_heir: false } };
+            let stage =
+                if agent.is_some() { Stage::Up } else { Stage::Stopping { is_replaced_later: false } };
             warn!("the provider has {name}, which was not in the books");
             (name, WorkerChange::Add(Worker { group: Group::ALL[usize::from(is_secondary)], stage }))
         };

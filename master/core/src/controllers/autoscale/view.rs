@@ -58,7 +58,7 @@ impl Autoscaler {
         if let Some(why) = &self.unusable {
             warnings.push(format!("the stored policy cannot be used: {why}"));
         }
-        if let Some(why) = self.provisioning.hindrance
+        if let Some(why) = self.provisioning.dry_run_reason
             && self.has_policy_or_workers(&registry.workers)
         {
             warnings.push(format!("nothing is started or stopped, as {why}"));

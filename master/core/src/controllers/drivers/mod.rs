@@ -15,7 +15,7 @@ use tender_protocol::messages::submission::Driver;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
     AgentId, Constraint, FrameworkId, OfferId, Reason, Status, TaskId, TaskSpec, TaskState, Time, Work,
-    doubled,
+    exponential_backoff,
 };
 use tracing::info;
 
@@ -128,7 +128,7 @@ impl Drivers {
         if self.queue.place_of(id).is_none() {
             self.stages.insert(id, Stage::Queued);
         } else if let Some(doublings) = crashes.checked_sub(2) {
-            let until = view.now + doubled(FIRST_BACKOFF, doublings).min(LONGEST_BACKOFF);
+            let until = view.now + exponential_backoff(FIRST_BACKOFF, doublings).min(LONGEST_BACKOFF);
             self.stages.insert(id, Stage::BackingOff(until));
             self.alarms.insert((until, id));
         } else {
@@ -148,7 +148,7 @@ impl Drivers {
         if !names.is_empty() {
             let mut elsewhere = demand.clone();
             elsewhere.constraints.push(Constraint::IsNot("name".parse().expect("that is a name"), names));
-            if elsewhere.check().is_ok() && view.allocator.has_room_for(id, elsewhere.clone()) {
+            if elsewhere.check().is_ok() && view.allocator.has_capacity_for(id, elsewhere.clone()) {
                 demand = elsewhere;
             }
         }
@@ -272,7 +272,7 @@ impl Drivers {
         let demand = autoscaler.off_secondaries(view, driver.demand());
         // One at a time, or all would count on the same capacity.
         let stage = self.moved.and_then(|other| self.stages.get(&other));
-        if stage.is_none_or(|&stage| stage == Stage::Running) && view.allocator.has_room_for(id, demand) {
+        if stage.is_none_or(|&stage| stage == Stage::Running) && view.allocator.has_capacity_for(id, demand) {
             self.moved = Some(id);
             self.end_run(run.task, Some(Reason::Drained));
         } else {

@@ -381,7 +381,7 @@ fn workers_that_fall_short_of_their_declaration_are_not_added_for_ever() {
 #[test]
 fn with_no_size_declared_one_worker_is_started_to_find_it_out() {
     let mut cloud = Cloud::new(&primaries(0, 9));
-    cloud.harness.core.set_provisioning(Provisioning { hindrance: None, ..Provisioning::default() });
+    cloud.harness.core.set_provisioning(Provisioning { dry_run_reason: None, ..Provisioning::default() });
     let scheduler = cloud.harness.scheduler("ana");
     cloud.harness.call(scheduler.session, Call::Declare(DemandId(0), demand(20, "cpus:1")));
     assert!(cloud.warnings().contains("unknown until one joins"));

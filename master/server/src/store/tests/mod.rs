@@ -151,8 +151,8 @@ fn every_command() -> Vec<Command> {
                 WorkerChange::Drain(Time(9)),
                 WorkerChange::TakeBack,
                 WorkerChange::Forget,
-                WorkerChange::Stop { from: Stage::Draining, has_heir: true },
-                WorkerChange::Stop { from: Stage::Up, has_heir: true },
+                WorkerChange::Stop { from: Stage::Draining, is_replaced_later: true },
+                WorkerChange::Stop { from: Stage::Up, is_replaced_later: true },
             ]
             .map(|step| (worker(), step))
             .into(),
