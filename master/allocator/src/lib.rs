@@ -26,7 +26,7 @@ mod tree;
 
 pub use account::AgentSpec;
 pub use allocator::{
-    Allocator, Availability, Decisions, DemandChange, Fleet, Forecast, FrameworkReport, GangEnd, PoolReport,
+    Allocator, Availability, Decisions, Fleet, Forecast, FrameworkReport, GangEnd, PoolReport,
     Preemption, Query, Removability, StaleOffer, Surplus, TaskGroup, WorkerGroup,
 };
 pub use framework::FrameworkSpec;

@@ -10,21 +10,6 @@ use crate::framework::{DeclaredDemand, Framework, GangState};
 use crate::shapes::Requirements;
 use crate::{FrameworkSpec, Offer};
 
-/// A change to what a framework asks for, which cannot be refused.
-#[derive(Clone, Copy, Debug)]
-pub enum DemandChange {
-    /// Sets how many tasks a demand is for. A gang's stay as they are.
-    Level(Level),
-    /// Removes a demand, and the rest of its gang.
-    Withdraw(DemandId),
-    /// In place of any demand, has the framework offered all that is free on an agent.
-    Open,
-    /// Stops offers to the framework. Those that it has stay valid.
-    Suppress,
-    /// Undoes [`DemandChange::Suppress`], and lifts the framework's filters.
-    Revive,
-}
-
 impl Allocator {
     /// Adds a framework, which wants nothing yet. One that is known gets another pool or priority, and takes along what
     /// it holds.
@@ -37,17 +22,6 @@ impl Allocator {
             }
             Some(framework) if !framework.removed => self.move_framework(id, spec),
             Some(_) => {}
-        }
-    }
-
-    /// Changes what a framework asks for.
-    pub fn change_demand(&mut self, id: FrameworkId, change: DemandChange, now: Time) {
-        match change {
-            DemandChange::Level(level) => self.set_level(id, level, now),
-            DemandChange::Withdraw(demand) => self.withdraw(id, demand),
-            DemandChange::Open => self.open(id, now),
-            DemandChange::Suppress => self.set_suppressed(id, true),
-            DemandChange::Revive => self.revive(id),
         }
     }
 
@@ -178,7 +152,7 @@ impl Allocator {
     }
 
     /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
-    pub(crate) fn open(&mut self, id: FrameworkId, now: Time) {
+    pub fn open(&mut self, id: FrameworkId, now: Time) {
         let Some(framework) = self.frameworks.get(&id) else { return };
         let scope = self.ledger.scope(&framework.spec.pool);
         self.remove_demands(id, |_| true);
@@ -187,7 +161,7 @@ impl Allocator {
     }
 
     /// Changes how many tasks a demand is for. A gang's stay as they are.
-    pub(crate) fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
+    pub fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
         if let Some(declared) = self.demand_mut(id, level.demand).filter(|declared| declared.gang.is_none()) {
             if declared.unmet() == 0 {
                 declared.since = now;
@@ -200,13 +174,13 @@ impl Allocator {
     }
 
     /// Removes a demand, and the rest of its gang.
-    pub(crate) fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
+    pub fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
         self.remove_demands(id, |key| key == Some(demand));
     }
 
-    /// Undoes [`DemandChange::Suppress`], and lifts the framework's filters. It also ends the back-off of an open one,
+    /// Resumes offers to a suppressed framework, and lifts its filters. It also ends the back-off of an open one,
     /// which has no other way to say that it has work again.
-    pub(crate) fn revive(&mut self, id: FrameworkId) {
+    pub fn revive(&mut self, id: FrameworkId) {
         if self.frameworks.get(&id).is_some_and(|framework| framework.demands.contains_key(&None)) {
             self.end_back_off(id);
         }
@@ -214,7 +188,8 @@ impl Allocator {
         self.set_suppressed(id, false);
     }
 
-    fn set_suppressed(&mut self, id: FrameworkId, suppressed: bool) {
+    /// Stops offers to the framework, or resumes them. Those that it has stay valid.
+    pub fn set_suppressed(&mut self, id: FrameworkId, suppressed: bool) {
         if let Some(framework) = self.frameworks.get_mut(&id) {
             framework.suppressed = suppressed;
             self.enrol(id);

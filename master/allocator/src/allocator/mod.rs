@@ -49,7 +49,6 @@ use surplus::Reviews;
 
 pub use agents::Availability;
 pub use answers::StaleOffer;
-pub use demand::DemandChange;
 pub use forecast::{Fleet, Forecast, Removability, WorkerGroup};
 pub use gangs::GangEnd;
 pub use pools::PoolReport;

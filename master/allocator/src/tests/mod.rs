@@ -14,7 +14,7 @@ use tender_protocol::{
 };
 
 use crate::policy::{Binpack, Drf, Order, Policy, PoolPolicy, Rules};
-use crate::{AgentSpec, Allocator, DemandChange, FrameworkSpec, Offer, Reservations, Surplus};
+use crate::{AgentSpec, Allocator, FrameworkSpec, Offer, Reservations, Surplus};
 
 const DEMAND: DemandId = DemandId(0);
 const OFFER_TIMEOUT: Duration = Duration::from_secs(10);

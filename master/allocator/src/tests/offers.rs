@@ -241,7 +241,7 @@ fn idle_open_frameworks_cannot_keep_an_agent_among_themselves() {
 fn a_suppressed_framework_gets_nothing_until_it_revives() {
     let mut cluster = Cluster::new();
     let framework = cluster.open();
-    cluster.allocator.change_demand(framework, DemandChange::Suppress, cluster.now);
+    cluster.allocator.set_suppressed(framework, true);
     cluster.agent("cpus:1");
     assert_eq!(cluster.offers(), []);
     assert_eq!(cluster.allocator.query().why(framework, cluster.now), Some(Waiting::Suppressed));

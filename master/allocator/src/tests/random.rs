@@ -144,7 +144,7 @@ impl World {
             7 => allocator.remove_framework(framework),
             8 => allocator.reset_framework(framework),
             9 => allocator.open(framework, now),
-            10 => allocator.change_demand(framework, DemandChange::Suppress, now),
+            10 => allocator.set_suppressed(framework, true),
             11..13 => allocator.revive(framework),
             13 => allocator.withdraw(framework, demand_id),
             14..17 => allocator.declare(framework, demand_id, demand, now).unwrap(),

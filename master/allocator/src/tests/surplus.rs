@@ -91,7 +91,7 @@ fn only_room_that_the_waiter_could_use_is_asked_for() {
     cluster.hungry("c", "cpus:5");
     cluster.open();
     let suppressed = cluster.hungry("d", "cpus:1");
-    cluster.allocator.change_demand(suppressed, DemandChange::Suppress, cluster.now);
+    cluster.allocator.set_suppressed(suppressed, true);
     assert_eq!(cluster.surpluses(), NOBODY);
     cluster.framework("e", Demand { constraints: vec![parse("name=a1")], ..demand("cpus:1", 2) });
     assert_eq!(cluster.surpluses(), ["0@1:cpus:2"]);
