@@ -70,11 +70,11 @@ struct View {
 }
 
 impl Account {
-    pub(crate) fn new(spec: AgentSpec, arrival: u64) -> Self {
+    pub(crate) fn new(spec: AgentSpec) -> Self {
         Account {
             free: spec.total.clone(),
             spec,
-            arrival,
+            arrival: 0,
             is_draining: false,
             set_aside: BTreeMap::new(),
             promised: Quantities::default(),

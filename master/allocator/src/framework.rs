@@ -34,7 +34,7 @@ pub(crate) struct Framework {
     pub(crate) demands: BTreeMap<Option<DemandId>, DeclaredDemand>,
     /// The gangs, by the id of the first demand of each.
     pub(crate) gangs: BTreeMap<DemandId, GangState>,
-    /// The least that its gangs ask of agents, once one has been launched on too old an agent.
+    /// The least version that the framework's gangs ask of agents, once one has been launched on too old an agent.
     pub(crate) version_for_gangs: Version,
     /// Whether the framework is past every `max_running`.
     pub(crate) is_admitted: bool,
@@ -97,7 +97,7 @@ pub(crate) struct GangState {
     pub(crate) demands: Vec<DemandId>,
     pub(crate) timeout: Option<GangTimeout>,
     pub(crate) deadline: Option<Time>,
-    /// How many members there was capacity for at its last turn.
+    /// How many members there was capacity for at the gang's last turn.
     pub(crate) placed: u64,
     /// A version of the set of agents, and how many members those could hold when idle.
     pub(crate) capacity: Cell<Option<(u64, u64)>>,

@@ -29,24 +29,24 @@ impl<K: Ord> Tally<K> {
         self.0.keys()
     }
 
-    /// Counts one more.
+    /// Raises the key's count by one.
     pub fn add(&mut self, key: K) {
         self.add_many(key, 1);
     }
 
-    /// Counts so many more.
+    /// Raises the key's count by `many`.
     pub fn add_many(&mut self, key: K, many: usize) {
         if many > 0 {
             *self.0.entry(key).or_default() += many;
         }
     }
 
-    /// Counts one less.
+    /// Lowers the key's count by one.
     pub fn remove(&mut self, key: K) {
         self.remove_many(key, 1);
     }
 
-    /// Counts so many less.
+    /// Lowers the key's count by `many`, or to zero.
     pub fn remove_many(&mut self, key: K, many: usize) {
         if let Entry::Occupied(mut count) = self.0.entry(key) {
             *count.get_mut() = count.get().saturating_sub(many);

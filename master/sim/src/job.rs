@@ -13,7 +13,7 @@ use tender_protocol::{
 };
 
 use super::FrameworkOutcome;
-use super::scenario::{FrameworkTable, Span};
+use super::scenario::FrameworkTable;
 
 const DEMAND: DemandId = DemandId(0);
 
@@ -24,7 +24,7 @@ pub(super) struct Job<'a> {
     pub(super) instance: Option<Instance>,
     pub(super) outcome: FrameworkOutcome,
     is_gang: bool,
-    /// The offers for its gang so far.
+    /// The offers for the job's gang so far.
     offers: Vec<Offer>,
     live: BTreeSet<TaskId>,
     launches: u64,
@@ -44,7 +44,7 @@ impl<'a> Job<'a> {
             pending: 0,
             finished: 0,
             preempted: 0,
-            start: table.start.map(Span::duration).unwrap_or_default(),
+            start: table.start.map_or(Duration::ZERO, |span| span.0),
             first_start: None,
             end: None,
             mean_wait: None,
@@ -211,8 +211,8 @@ impl<'a> Job<'a> {
     }
 
     fn gang(&self, members: u64) -> Gang {
-        let hard = self.table.gang_timeout.map(|span| GangTimeout::Hard(span.duration()));
-        let soft = self.table.soft_gang_timeout.map(|span| GangTimeout::Soft(span.duration()));
+        let hard = self.table.gang_timeout.map(|span| GangTimeout::Hard(span.0));
+        let soft = self.table.soft_gang_timeout.map(|span| GangTimeout::Soft(span.0));
         Gang { demands: vec![(DEMAND, self.demand(members))], timeout: hard.or(soft) }
     }
 }

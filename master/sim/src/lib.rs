@@ -4,7 +4,6 @@
 
 mod job;
 mod machine;
-mod meter;
 mod outcome;
 mod scenario;
 #[cfg(test)]

@@ -41,9 +41,9 @@ pub struct FrameworkOutcome {
     pub preempted: u64,
     /// When the framework arrives.
     pub start: Duration,
-    /// When its first task was launched.
+    /// When the framework's first task was launched.
     pub first_start: Option<Duration>,
-    /// When its last task finished.
+    /// When the framework's last task finished.
     pub end: Option<Duration>,
     /// For each launch, how long a task was pending.
     pub mean_wait: Option<Duration>,

@@ -22,10 +22,6 @@ pub(super) const WORKER_PREFIX: &str = "worker-auto-";
 pub(super) struct Span(pub(super) Duration);
 
 impl Span {
-    pub(super) fn duration(self) -> Duration {
-        self.0
-    }
-
     pub(super) fn time(self) -> Time {
         Time(0) + self.0
     }
@@ -145,10 +141,8 @@ impl Scenario {
                     1 => table.name.clone(),
                     _ => format!("{}-{index}", table.name).parse()?,
                 };
-                let is_a_workers = name
-                    .as_str()
-                    .strip_prefix(WORKER_PREFIX)
-                    .is_some_and(|number| number.parse::<u64>().is_ok());
+                let suffix = name.as_str().strip_prefix(WORKER_PREFIX);
+                let is_a_workers = suffix.is_some_and(|number| number.parse::<u64>().is_ok());
                 ensure!(
                     self.autoscale.is_none() || !is_a_workers,
                     "{name} is a name that the autoscaler gives; choose another"

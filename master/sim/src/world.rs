@@ -12,12 +12,12 @@ use tender_protocol::messages::agent::{ToAgent, ToMaster};
 use tender_protocol::messages::request::Rights;
 use tender_protocol::messages::scheduler::Notice;
 use tender_protocol::{
-    Digest, FrameworkId, Kind, Name, Refusal, Resources, Status, TaskId, TaskState, Term, Time, Version,
+    Digest, FrameworkId, Kind, Name, Quantities, Refusal, Resources, Status, TaskId, TaskState, Term, Time,
+    Version,
 };
 
 use super::job::Job;
 use super::machine::Machine;
-use super::meter::Meter;
 use super::scenario::{Scenario, Span, WORKER_PREFIX};
 use super::workers::{Worker, Workers};
 use super::{AgentOutcome, Outcome};
@@ -50,6 +50,21 @@ pub(super) struct World<'a> {
     used: Meter,
     /// When the core was last told of something. The meters have been read up to then.
     last_event: Time,
+}
+
+/// A quantity, and its sum over time in unit-seconds.
+#[derive(Default)]
+struct Meter {
+    level: Quantities,
+    sums: BTreeMap<Kind, f64>,
+}
+
+impl Meter {
+    fn run_for(&mut self, seconds: f64) {
+        for (kind, amount) in self.level.iter() {
+            *self.sums.entry(kind).or_default() += amount.as_f64() * seconds;
+        }
+    }
 }
 
 /// The token of the job with this index, or with none that of the agents.
@@ -110,7 +125,7 @@ impl<'a> World<'a> {
             world.workers = Some(Workers::default());
             world.settle();
             if let (Some(workers), Some(boot)) = (&mut world.workers, table.boot) {
-                workers.boot = boot.duration();
+                workers.boot = boot.0;
             }
         }
         Ok(world)
@@ -216,7 +231,7 @@ impl<'a> World<'a> {
             Effect::ToAgent(session, ToAgent::Launch { task, .. }) => {
                 let machine = session.0 as usize - self.jobs.len();
                 let job = self.job_with[&task.id.framework];
-                let end = self.jobs[job].table.duration.map(|span| self.now + span.duration());
+                let end = self.jobs[job].table.duration.map(|span| self.now + span.0);
                 if let Some(end) = end {
                     self.agenda.insert((end, EventKind::TaskEnds(machine, task.id)));
                 }

@@ -1,65 +1,51 @@
 //! Limits on how many frameworks run at once. Those beyond one wait, by priority and then by arrival.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use tender_protocol::{FrameworkId, PoolPath, Priority, User, Waiting};
 
 use super::Allocator;
-use crate::FrameworkSpec;
 use crate::tree::NodeId;
+use crate::{FrameworkSpec, Tally};
 
 /// The frameworks that are queued, and how many run for each pool and user.
 #[derive(Default)]
 pub(super) struct Admission {
     queue: BTreeSet<(Reverse<Priority>, FrameworkId)>,
-    /// Whether someone in the queue may have capacity now.
+    /// Whether a queued framework may have come within its limits.
     pub(super) is_stale: bool,
-    /// The frameworks of each pool, with those of the pools below it.
-    pools: BTreeMap<PoolPath, Count>,
-    users: BTreeMap<User, Count>,
-}
-
-/// How many frameworks run, and how many a `max_running` holds back.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Count {
-    pub(super) running: u64,
-    pub(super) queued: u64,
+    /// How many frameworks run in each pool and below it.
+    pub(super) running: Tally<PoolPath>,
+    /// How many frameworks are queued in each pool and below it.
+    pub(super) queued: Tally<PoolPath>,
+    running_for_user: Tally<User>,
 }
 
 impl Admission {
     pub(super) fn enter(&mut self, id: FrameworkId, spec: &FrameworkSpec, is_admitted: bool) {
-        if !is_admitted {
+        if is_admitted {
+            self.running_for_user.add(spec.user.clone());
+        } else {
             self.queue.insert((Reverse(spec.priority), id));
             self.is_stale = true;
         }
-        self.count(spec, is_admitted, |count| *count += 1);
+        let counts = if is_admitted { &mut self.running } else { &mut self.queued };
+        for pool in spec.pool.lineage() {
+            counts.add(pool);
+        }
     }
 
     pub(super) fn leave(&mut self, id: FrameworkId, spec: &FrameworkSpec, is_admitted: bool) {
         self.queue.remove(&(Reverse(spec.priority), id));
-        self.is_stale |= is_admitted;
-        self.count(spec, is_admitted, |count| *count -= 1);
-    }
-
-    pub(super) fn in_pool(&self, pool: &PoolPath) -> Count {
-        self.pools.get(pool).copied().unwrap_or_default()
-    }
-
-    fn count(&mut self, spec: &FrameworkSpec, is_admitted: bool, change: impl Fn(&mut u64)) {
-        fn update<K: Ord>(counts: &mut BTreeMap<K, Count>, key: K, change: impl Fn(&mut Count)) {
-            let mut count = counts.remove(&key).unwrap_or_default();
-            change(&mut count);
-            if count != Count::default() {
-                counts.insert(key, count);
-            }
+        if is_admitted {
+            self.running_for_user.remove(spec.user.clone());
+            self.is_stale = true;
         }
-        let change =
-            |count: &mut Count| change(if is_admitted { &mut count.running } else { &mut count.queued });
+        let counts = if is_admitted { &mut self.running } else { &mut self.queued };
         for pool in spec.pool.lineage() {
-            update(&mut self.pools, pool, change);
+            counts.remove(pool);
         }
-        update(&mut self.users, spec.user.clone(), change);
     }
 }
 
@@ -96,7 +82,7 @@ impl Allocator {
         of_pool.or_else(|| {
             let user = &framework.spec.user;
             let limit = self.policy.rules.max_running(user)?;
-            let is_full = self.admission.users.get(user).map_or(0, |count| count.running) >= limit;
+            let is_full = self.admission.running_for_user.get(user) as u64 >= limit;
             is_full.then(|| Waiting::UserJobLimit(user.clone(), limit)).or_else(unsure)
         })
     }
@@ -104,6 +90,6 @@ impl Allocator {
     /// The pool's `max_running`, if as many frameworks run in it already.
     pub(super) fn full_pool(&self, pool: NodeId) -> Option<Waiting> {
         let (limit, path) = (self.tree.settings(pool).max_running?, self.tree.pool_path(pool));
-        (self.admission.in_pool(path).running >= limit).then(|| Waiting::PoolJobLimit(path.clone(), limit))
+        (self.admission.running.get(path) as u64 >= limit).then(|| Waiting::PoolJobLimit(path.clone(), limit))
     }
 }

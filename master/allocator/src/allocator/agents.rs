@@ -26,9 +26,8 @@ impl Allocator {
     /// If the agent is present.
     pub fn add_agent(&mut self, agent: AgentId, spec: AgentSpec) {
         self.agents_by_name.insert(spec.name.clone(), agent);
-        self.tracking_scopes(spec.reservations.is_empty(), |allocator| {
-            allocator.ledger.open_account(agent, spec, 0);
-        });
+        let is_plain = spec.reservations.is_empty();
+        self.tracking_scopes(is_plain, |allocator| allocator.ledger.open_account(agent, spec));
         self.list(agent);
     }
 

@@ -123,7 +123,7 @@ impl Allocator {
 
     /// Notes that what these offers were made for needs agents of this version, which the framework had not said.
     ///
-    /// That holds until it declares the demand again. A gang is declared anew for each try, so later gangs inherit it.
+    /// The requirement holds until the framework declares the demand again. A gang is declared anew for each try, so later gangs inherit it.
     pub fn avoid_agents_before(&mut self, id: FrameworkId, offers: &[OfferId], version: Version) {
         let own =
             offers.iter().filter_map(|&offer| self.ledger.offer(offer)).filter(|offer| offer.framework == id);

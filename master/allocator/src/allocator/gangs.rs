@@ -26,7 +26,7 @@ pub enum GangEnd {
 impl Allocator {
     /// Adds a gang's demands, in place of any with the same ids. The framework is then no longer open.
     ///
-    /// It is refused if it is larger than a maximum or a user's ceiling. One in percent counts only if the cluster
+    /// The gang is refused if it is larger than a maximum or a user's ceiling. One in percent counts only if the cluster
     /// `is_whole`, and could itself hold the gang: otherwise more agents may yet come.
     pub fn declare_gang(
         &mut self,

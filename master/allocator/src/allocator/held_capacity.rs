@@ -67,7 +67,7 @@ impl HeldCapacity {
         !self.places.is_empty() && self.places.iter().all(Place::is_complete)
     }
 
-    /// What it will hold once it is complete.
+    /// What the places will hold once they are complete.
     pub(super) fn total(&self) -> Quantities {
         sum(self.places.iter().map(|place| place.resources.quantities()))
     }

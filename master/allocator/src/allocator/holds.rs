@@ -100,7 +100,7 @@ impl Holds {
         self.each.extract_if(.., |_, hold| dropped(&hold.capacity)).map(|(_, hold)| hold.capacity).collect()
     }
 
-    /// Says whether there is capacity for one more, if need be in place of one that has not been won again.
+    /// Says whether there can be one more hold, if need be in place of one that has not been won again.
     fn make_way(&mut self) -> bool {
         self.each.len() < MOST_HOLDS
             || self.each.extract_if(.., |_, hold| !hold.capacity.is_active).next().is_some()

@@ -20,7 +20,6 @@ mod pass;
 mod pools;
 mod preemption;
 mod query;
-mod scan_throttle;
 mod surplus;
 mod units;
 
@@ -37,6 +36,7 @@ use crate::filters::Filters;
 use crate::framework::Framework;
 use crate::index::AgentIndex;
 use crate::ledger::{Ledger, Offer, Shortfall};
+use crate::pace::ScanThrottle;
 use crate::policy::Policy;
 use crate::shapes::Shapes;
 use crate::tree::{NodeId, Tree};
@@ -44,7 +44,6 @@ use admission::Admission;
 use holds::Holds;
 use pools::KnownShares;
 use preemption::Preemptions;
-use scan_throttle::ScanThrottle;
 use surplus::Reviews;
 
 pub use agents::Availability;

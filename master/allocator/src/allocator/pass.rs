@@ -187,7 +187,7 @@ impl Allocator {
     pub(super) fn grant(&mut self, pairing: Pairing, request: &Resources, pass: &mut Pass) {
         let (id, demand, agent) = pairing;
         let offer = *pass.offers.entry(pairing).or_insert_with(|| self.open_offer(pairing, pass.now));
-        self.ledger.extend_offer(offer, request).expect("the agent was chosen because it fits");
+        self.ledger.extend_offer(offer, request);
         self.reindex(agent);
         self.changes += 1;
 
@@ -268,7 +268,7 @@ impl Allocator {
         requirements.is_within(cut.quantities()).then_some(Cow::Owned(cut))
     }
 
-    /// Whether the agent, which has capacity for the requirements, may be offered for it.
+    /// Whether the agent, which has capacity for the requirements, may be offered for the demand.
     pub(super) fn may_offer(
         &self,
         (id, demand, agent): Pairing,

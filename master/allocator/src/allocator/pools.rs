@@ -50,8 +50,8 @@ impl Query<'_> {
         tree.pools(after).map(|(path, pool)| PoolReport {
             path: path.clone(),
             weight: tree.settings(pool).weight,
-            running: admission.in_pool(path).running,
-            queued: admission.in_pool(path).queued,
+            running: admission.running.get(path) as u64,
+            queued: admission.queued.get(path) as u64,
             held: tree.held(pool).clone(),
             demand: shares.demand(pool).clone(),
             min: tree.min(pool).clone(),

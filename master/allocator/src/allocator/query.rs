@@ -37,14 +37,10 @@ impl Query<'_> {
     pub fn framework(&mut self, id: FrameworkId, now: Time) -> FrameworkReport {
         self.0.refresh_shares_for_reader(now);
         let Some(framework) = self.frameworks.get(&id) else { return FrameworkReport::default() };
-        let levels = framework
-            .demands
-            .iter()
-            .filter(|(demand, _)| demand.is_some())
-            .map(|(_, declared)| declared.tasks);
+        let declared = framework.demands.iter().filter(|(demand, _)| demand.is_some());
         FrameworkReport {
             used: self.used_by(id),
-            pending: levels.fold(0, u64::saturating_add),
+            pending: declared.map(|(_, declared)| declared.tasks).fold(0, u64::saturating_add),
             fair_share: self.known_shares.shares.share(framework.node).clone(),
         }
     }

@@ -23,7 +23,7 @@ pub(super) struct DemandUnit<'a> {
     pub(super) total: Quantities,
 }
 
-/// So many tasks of one demand.
+/// The tasks of a [`DemandUnit`] that belong to one demand.
 pub(super) struct Members<'a> {
     pub(super) framework: FrameworkId,
     pub(super) demand: DemandId,

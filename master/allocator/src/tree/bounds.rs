@@ -15,7 +15,7 @@ pub(super) struct Bounds {
     pub(super) reach: Quantities,
     /// The group's reach, were the cluster as large as it can grow.
     ceiling: Quantities,
-    /// What its children's minimums are percentages of: its own, or else its fair share, or else its reach.
+    /// What the group's children's minimums are percentages of: its own, or else its fair share, or else its reach.
     base: Quantities,
     /// What the children's minimums leave of `base`.
     pub(super) unclaimed: Quantities,

@@ -85,7 +85,7 @@ struct Leaf {
     id: FrameworkId,
     user: User,
     priority: Priority,
-    /// Whether it counts among the users that want more of its pool.
+    /// Whether the framework counts among the users that want more of its pool.
     is_active: bool,
     /// What the framework waits for, while it takes part in the order.
     pending: Option<SubtreeDemand>,
@@ -100,7 +100,7 @@ struct Group {
     children: BTreeSet<NodeId>,
     queue: Queue,
     bounds: Bounds,
-    /// What counts against its maximum, beside what it holds, for tasks that wait below it.
+    /// What counts against the group's maximum, beside what it holds, for tasks that wait below it.
     reserved: Quantities,
     users: Users,
 }

@@ -22,7 +22,7 @@ const EPSILON: f64 = 1e-6;
 /// What a framework waits for.
 pub(crate) struct WaitingDemand {
     pub(crate) wanted: Quantities,
-    /// The shape of its next task.
+    /// The shape of the framework's next task.
     pub(crate) next: Option<Quantities>,
 }
 
@@ -96,13 +96,13 @@ struct Claimant {
     /// The node's minimum, or else those below it, as far as there is demand.
     floor: Vector,
     got: Vector,
-    /// What more it could take in this round.
+    /// What more the node could take in this round.
     open: Vector,
 }
 
 /// How much of what is open a child takes as its pool is divided.
 struct Claim {
-    /// The part that brings it up to its minimum; above 1 if even all does not.
+    /// The part that brings the child up to its minimum; above 1 if even all does not.
     floor: f64,
     tier: (bool, Rank),
     /// The child's share with none of what is open, and with all.

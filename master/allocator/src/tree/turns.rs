@@ -26,7 +26,7 @@ pub(crate) struct SubtreeDemand {
     pub(crate) least: Quantities,
     /// Since when the next task has waited.
     pub(crate) since: Time,
-    /// The capacity that has been gathered for it. Those that it came from hold less for that, and would soon be
+    /// The capacity that has been gathered for the next task. Those that it came from hold less for that, and would soon be
     /// ahead and take it back; so the waiter counts as holding as much less.
     pub(crate) gathered: Quantities,
 }
@@ -60,7 +60,7 @@ pub(super) struct QueueEntry {
     pending: SubtreeDemand,
     /// The framework whose turn it is within the child.
     head: (Priority, FrameworkId),
-    /// How much it holds of a minimum that it is below, if that counts for a parent that has none.
+    /// How much the child holds of a minimum that it is below, if that counts for a parent that has none.
     lends_shortfall: Option<Ratio>,
     contribution: Option<Contribution>,
 }

@@ -19,10 +19,9 @@ pub(crate) struct Frameworks {
 }
 
 /// What the leader knows of a live framework beyond what is stored.
-#[derive(Default)]
 pub(crate) struct Framework {
     pub(crate) report: Attributes,
-    user: Option<User>,
+    user: User,
     presence: Presence,
     /// The highest id launched. Ids only rise, so a launch at or below it is a repeat.
     pub(crate) last_launch: Option<TaskId>,
@@ -44,16 +43,26 @@ impl Frameworks {
     /// Adds a framework whose scheduler has until that time to connect.
     pub(crate) fn add(&mut self, id: FrameworkId, stored: &StoredFramework, until: Time) {
         self.per_user.add(stored.user.clone());
-        let is_noted_away = stored.away_since.is_some();
-        self.by_id
-            .insert(id, Framework { user: Some(stored.user.clone()), is_noted_away, ..Framework::default() });
+        let framework = Framework {
+            report: Attributes::default(),
+            user: stored.user.clone(),
+            presence: Presence::Gone,
+            last_launch: None,
+            finishing: false,
+            checkpointing: None,
+            recovery_page: (None, None),
+            latest: None,
+            is_noted_away: stored.away_since.is_some(),
+            tracked_since: None,
+        };
+        self.by_id.insert(id, framework);
         self.set_presence(id, Presence::Away { until });
     }
 
     pub(crate) fn remove(&mut self, id: FrameworkId) {
         self.set_presence(id, Presence::Gone);
-        if let Some(user) = self.by_id.remove(&id).and_then(|framework| framework.user) {
-            self.per_user.remove(user);
+        if let Some(framework) = self.by_id.remove(&id) {
+            self.per_user.remove(framework.user);
         }
     }
 

@@ -3,7 +3,6 @@
 //! None of it is stored, so a new leader learns it again from those who connect. Each table keeps its own indexes in
 //! step. Only `leader` changes the tables; everything else reads them through a [`View`].
 
-mod absences;
 mod agents;
 mod frameworks;
 mod report;

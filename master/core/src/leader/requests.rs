@@ -1,7 +1,7 @@
 //! Answering requests: a question goes to `query`, and a change through `admission` to the log.
 
 use tender_protocol::messages::request::{Lookup, MastersRequest, Reply, Request};
-use tender_protocol::messages::views::{Ending, PolicyView};
+use tender_protocol::messages::views::Ending;
 use tender_protocol::{FrameworkId, Refusal, limits};
 
 use super::Core;
@@ -104,9 +104,8 @@ impl Core {
             }
             Request::Why(framework) => Reply::Why(self.why(framework)).into(),
             Request::Policy => {
-                let policy = query::policy_view(view);
                 let file_error = self.policy_problems.file_error.clone();
-                Reply::Policy(PolicyView { file_error, ..policy }).into()
+                Reply::Policy(query::policy_view(&mut self.view(), file_error)).into()
             }
             Request::Autoscale => Reply::Autoscale(Box::new(self.autoscale_view())).into(),
             Request::Totals => Reply::Totals(query::totals(view)).into(),

@@ -150,14 +150,14 @@ pub(crate) fn why(view: &mut View<'_>, controllers: &Controllers, id: FrameworkI
     controllers.drivers.explain(view, id, waiting)
 }
 
-/// The policy in force. The caller adds why a watched file is not.
-pub(crate) fn policy_view(view: &mut View<'_>) -> PolicyView {
+/// The policy in force. `file_error` is why a watched file is not.
+pub(crate) fn policy_view(view: &mut View<'_>, file_error: Option<String>) -> PolicyView {
     PolicyView {
         text: view.registry.policy.clone(),
         order: view.policy.order_name(None).into(),
         orders: view.registry.orders.clone().into_iter().collect(),
         warnings: policy_warnings(view),
-        file_error: None,
+        file_error,
     }
 }
 

@@ -158,11 +158,8 @@ impl Registry {
             volumes.iter().map(|(&id, volume)| ((volume.pool.clone(), volume.name.clone()), id)).collect();
         self.reservation_usage = UsageByUser::default();
         for reserved in self.agents.values().map(|agent| &agent.reserved) {
-            let of_volumes = reserved
-                .volumes
-                .iter()
-                .filter_map(|id| volumes.get(id))
-                .map(|volume| (&volume.pool, &volume.user));
+            let on_agent = reserved.volumes.iter().filter_map(|id| volumes.get(id));
+            let of_volumes = on_agent.map(|volume| (&volume.pool, &volume.user));
             let holders: BTreeSet<_> =
                 reserved.resources.iter().map(Reservation::holder).chain(of_volumes).collect();
             for holder @ (_, user) in holders {
@@ -190,18 +187,15 @@ impl Registry {
     /// The reservations on an agent, the static ones first, each with its note.
     pub(crate) fn reservation_views(&self, agent: AgentId) -> impl Iterator<Item = (ReservationView, Bytes)> {
         let StoredAgent { info, reserved, .. } = &self.agents[&agent];
-        let fixed = info
-            .reserved
-            .clone()
-            .into_iter()
-            .map(|(pool, resources)| (pool, resources, MadeBy::Agent, Bytes::new()));
-        let dynamic =
-            reserved.resources.iter().cloned().map(|Reservation { pool, user, resources, note }| {
-                (pool, resources, user.map_or(MadeBy::Operator, MadeBy::User), note)
-            });
-        fixed.chain(dynamic).map(move |(pool, resources, made_by, note)| {
-            (ReservationView { agent, agent_name: info.name.clone(), pool, resources, made_by }, note)
-        })
+        let view = move |pool: &PoolPath, resources: &Resources, made_by| {
+            let (pool, resources) = (pool.clone(), resources.clone());
+            ReservationView { agent, agent_name: info.name.clone(), pool, resources, made_by }
+        };
+        let fixed = info.reserved.iter().map(move |(pool, resources)| view(pool, resources, MadeBy::Agent));
+        let dynamic = reserved.resources.iter().map(move |Reservation { pool, user, resources, note }| {
+            (view(pool, resources, user.clone().map_or(MadeBy::Operator, MadeBy::User)), note.clone())
+        });
+        fixed.map(|view| (view, Bytes::new())).chain(dynamic)
     }
 
     /// The volumes on an agent, each with its note.
@@ -283,11 +277,8 @@ impl Registry {
     pub(super) fn release(&mut self, id: AgentId, only: Option<&PoolPath>) -> Change {
         let Some(agent) = self.agents.get_mut(&id) else { return Change::Nothing };
         let before = agent.reserved.clone();
-        let released: Vec<_> = agent
-            .reserved
-            .resources
-            .extract_if(.., |made| only.is_none_or(|only| *only == made.pool))
-            .collect();
+        let is_released = |reservation: &mut Reservation| only.is_none_or(|only| *only == reservation.pool);
+        let released: Vec<_> = agent.reserved.resources.extract_if(.., is_released).collect();
         for Reservation { pool, user, .. } in &released {
             let [old, new] = [&before, &self.agents[&id].reserved]
                 .map(|reserved| self.usage_of(reserved, (pool, user), None));

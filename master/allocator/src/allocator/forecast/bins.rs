@@ -22,7 +22,7 @@ pub(super) struct Item<'a> {
 }
 
 impl Item<'_> {
-    /// How many would fit on the agent if it were idle.
+    /// How many such tasks would fit on the agent if it were idle.
     pub(super) fn capacity_of(&self, account: &Account) -> u64 {
         let capacity = account.capacity(Some(&self.owner.pool));
         self.times_in(capacity, capacity.quantities(), account)
@@ -56,7 +56,7 @@ impl<'a> Bin<'a> {
         Bin { agent: None, account, free, used: Quantities::default(), is_claimed: false }
     }
 
-    /// How many more of these tasks it could take.
+    /// How many more of these tasks the bin could take.
     pub(super) fn free_slots(&self, item: Item<'_>) -> u64 {
         let amounts =
             minus(self.free.quantities(), self.account.withheld(Some(&item.owner.pool)).quantities());

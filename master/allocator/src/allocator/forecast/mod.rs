@@ -96,7 +96,7 @@ impl Query<'_> {
         let mut supplies = Vec::new();
         for (group, settings) in Group::ALL.into_iter().zip(&fleet.groups) {
             let Some(spec) = settings.template.clone() else { continue };
-            let mut template = Account::new(spec, 0);
+            let mut template = Account::new(spec);
             template.update_views(&[], &BTreeMap::new());
             supplies.push(Supply { group, settings, template });
         }

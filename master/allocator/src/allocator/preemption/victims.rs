@@ -54,7 +54,7 @@ impl Candidate {
         Rc::new(rest)
     }
 
-    /// The part of what it has on this agent that counts against its pool's reservations.
+    /// The part of what the candidate has on this agent that counts against its pool's reservations.
     pub(super) fn counted(&self) -> Quantities {
         match &self.holding {
             Holding::Tasks(group) => minus(&self.here, &group.exempt),

@@ -2,10 +2,8 @@
 //!
 //! A review stores one kind of step, and the next waits until those are stored. So each sees all that was decided.
 
-mod counts;
 mod period;
 mod provider;
-mod provider_calls;
 mod resizing;
 mod templates;
 mod upkeep;
@@ -24,9 +22,9 @@ use tracing::info;
 use super::Action;
 use crate::cluster::{SessionId, TaskTable, View};
 use crate::state::{Command, Registry, WorkerChange, Workers};
-use counts::WorkerCounts;
 use period::Period;
-use provider_calls::ProviderCalls;
+use provider::ProviderCalls;
+use resizing::WorkerCounts;
 
 pub use provider::{NewWorker, ProviderCall, ProviderResult, Provisioning};
 

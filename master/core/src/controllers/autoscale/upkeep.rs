@@ -8,9 +8,8 @@ use tender_protocol::messages::autoscale::{Group, WorkerState};
 use tender_protocol::{AgentId, Constraint, Name, Time};
 use tracing::warn;
 
-use super::counts::{WorkerCounts, worker_state};
-use super::provider::{NewWorker, ProviderCall};
-use super::provider_calls::Answer;
+use super::provider::{Answer, NewWorker, ProviderCall};
+use super::resizing::{WorkerCounts, worker_state};
 use super::{Autoscaler, Steps};
 use crate::cluster::View;
 use crate::state::{Stage, Worker, WorkerChange};

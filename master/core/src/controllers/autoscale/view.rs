@@ -4,7 +4,7 @@ use tender_protocol::messages::autoscale::{AutoscaleView, Group, GroupView, Mode
 use tender_protocol::{FrameworkId, Waiting, limits};
 
 use super::Autoscaler;
-use super::counts::{WorkerCounts, worker_state};
+use super::resizing::{WorkerCounts, worker_state};
 use crate::cluster::View;
 
 impl Autoscaler {

@@ -2,8 +2,6 @@
 //!
 //! Every offer, task and hold takes its resources out of an agent's account here, so no policy can overcommit one.
 
-mod audit;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -13,6 +11,7 @@ use tender_protocol::{
 };
 
 use crate::account::{Account, AgentSpec};
+use crate::amounts::sum;
 use crate::{IdMap, IdSets, Reservations, Tally};
 
 /// Resources of one agent, set aside for one framework until it answers.
@@ -142,10 +141,10 @@ impl Ledger {
         agents.filter(|agent| !self.accounts[agent].spec.reservations.is_empty()).collect()
     }
 
-    pub(crate) fn open_account(&mut self, agent: AgentId, mut spec: AgentSpec, arrival: u64) {
+    pub(crate) fn open_account(&mut self, agent: AgentId, mut spec: AgentSpec) {
         self.total += spec.total.quantities();
         let reservations = std::mem::take(&mut spec.reservations);
-        let replaced = self.accounts.insert(agent, Account::new(spec, arrival));
+        let replaced = self.accounts.insert(agent, Account::new(spec));
         assert!(replaced.is_none(), "{agent} has an account already");
         self.set_reservations(agent, reservations);
     }
@@ -196,9 +195,9 @@ impl Ledger {
     }
 
     /// Moves one more task's worth from its framework's capacity into an offer.
-    pub(crate) fn extend_offer(&mut self, id: OfferId, request: &Resources) -> Result<(), Box<Shortfall>> {
+    pub(crate) fn extend_offer(&mut self, id: OfferId, request: &Resources) {
         let Offer { framework, agent, .. } = self.offers[&id];
-        let taken = self.take_available(framework, agent, request)?;
+        let taken = self.take_available(framework, agent, request);
         let offer = self.offers.get_mut(&id).expect("only open offers are extended");
         offer.resources += &taken;
         let tasks = u64::from(offer.cut.is_some());
@@ -206,7 +205,6 @@ impl Ledger {
             cut.tasks += 1;
         }
         self.change(agent, |account| account.offered_tasks += tasks);
-        Ok(())
     }
 
     /// Drops an offer's volumes that are no more, and adds those that are free for its framework.
@@ -275,8 +273,7 @@ impl Ledger {
         agent: AgentId,
         resources: &Resources,
     ) -> Resources {
-        let taken =
-            self.take_available(framework, agent, resources).expect("only room that is there is set aside");
+        let taken = self.take_available(framework, agent, resources);
         if !taken.is_empty() {
             self.change(agent, |account| *account.set_aside.entry(framework).or_default() += &taken);
         }
@@ -296,18 +293,17 @@ impl Ledger {
     }
 
     /// Takes a request out of what is free, but not from other pools' reservations.
-    fn take_available(
-        &mut self,
-        framework: FrameworkId,
-        agent: AgentId,
-        request: &Resources,
-    ) -> Result<Resources, Box<Shortfall>> {
+    ///
+    /// # Panics
+    /// If the request is not [available](Ledger::available) to the framework.
+    fn take_available(&mut self, framework: FrameworkId, agent: AgentId, request: &Resources) -> Resources {
+        const FITS: &str = "only what is available is offered or set aside";
         let account = self.accounts.get_mut(&agent).expect("the agent has an account");
         if account.spec.reservations.is_empty() {
-            return take(&mut account.free, request);
+            return take(&mut account.free, request).expect(FITS);
         }
-        let named = take(&mut account.available(self.pools.get(&framework)).clone(), request)?;
-        take(&mut account.free, &named)
+        let named = take(&mut account.available(self.pools.get(&framework)).clone(), request).expect(FITS);
+        take(&mut account.free, &named).expect(FITS)
     }
 
     /// Every change to what is held goes through here, so that the total and the views follow.
@@ -339,6 +335,53 @@ impl Ledger {
 
     fn account_mut(&mut self, agent: AgentId) -> &mut Account {
         self.accounts.get_mut(&agent).expect("the agent has an account")
+    }
+
+    /// Checks that the accounts add up, and that the indexes agree with them.
+    pub(crate) fn audit(&self) -> Result<(), String> {
+        let mut total = Quantities::default();
+        for (agent, account) in self.accounts() {
+            let mut sum = account.free.clone();
+            for (_, resources) in held(account, &self.offers) {
+                if !sum.volumes().is_disjoint(resources.volumes()) {
+                    return Err(format!(
+                        "a volume of {resources:?} on {agent} is held twice, or is free too"
+                    ));
+                }
+                sum += resources;
+            }
+            if sum.clone().with_volumes([]) != account.spec.total {
+                return Err(format!("{agent} has {:?}, but its books add up to {sum:?}", account.spec.total));
+            }
+            let cuts = self.offers_on(agent).filter_map(|offer| offer.cut);
+            if cuts.map(|cut| cut.tasks).sum::<u64>() != account.offered_tasks {
+                return Err(format!("the offers of {agent} do not hold {} tasks", account.offered_tasks));
+            }
+            if account.counts() {
+                total += sum.quantities();
+            }
+        }
+        if total != self.total {
+            return Err(format!("the agents have {total:?}, but the cluster's total is {:?}", self.total));
+        }
+        let used = self.accounts.values().flat_map(|account| account.used.values());
+        if sum(used.map(Resources::quantities)) != self.used {
+            return Err(format!("the tasks do not use {:?} in all", self.used));
+        }
+        let indexed = self.agents_by_framework.count();
+        let is_indexed = |(agent, account): (AgentId, &Account)| {
+            account.used.keys().all(|&id| self.agents_by_framework.range(id, agent..=agent).next().is_some())
+        };
+        if indexed != self.accounts.values().map(|account| account.used.len()).sum::<usize>()
+            || !self.accounts().all(is_indexed)
+        {
+            return Err("the index of where frameworks have tasks is wrong".into());
+        }
+        let by_agent: usize = self.accounts.values().map(|account| account.offers.len()).sum();
+        if [by_agent, self.offers_by_framework.count()] != [self.offers.len(); 2] {
+            return Err("the indexes of offers disagree".into());
+        }
+        Ok(())
     }
 }
 
