@@ -117,7 +117,7 @@ impl Gateway {
         let Address { hostname, port, .. } = self.address.clone();
         let term = self.shared.consensus.with_registry(|registry| registry.term.0);
         MasterInfo {
-            id: format!("{:x}-{term}", self.shared.consensus.id()),
+            id: format!("{:x}-{term}", self.shared.consensus.id),
             ip: if let Ok(IpAddr::V4(ip)) = hostname.parse() { u32::from_le_bytes(ip.octets()) } else { 0 },
             pid: format!("master@{}", self.authority()),
             version: tender_mesos::VERSION,

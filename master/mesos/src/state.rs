@@ -84,10 +84,6 @@ fn amounts(quantities: &Quantities) -> Value {
     summary(&Resources::from(quantities.clone()).with(Kind::Ports, Default::default()))
 }
 
-fn seconds(time: Time) -> f64 {
-    time.since(Time(0)).as_secs_f64()
-}
-
 impl Cluster {
     fn write(self) -> Value {
         let mut tasks = BTreeMap::<_, Vec<_>>::new();
@@ -169,7 +165,7 @@ fn framework(members: &[Member]) -> Value {
         "roles": members.iter().map(|member| &member.role).collect::<Vec<_>>(),
         "active": is_connected,
         "connected": is_connected,
-        "registered_time": seconds(first.view.submitted),
+        "registered_time": first.view.submitted.since(Time(0)).as_secs_f64(),
         "resources": amounts(&used),
         "used_resources": amounts(&used),
         "tasks": rows(false, false),

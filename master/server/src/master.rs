@@ -162,7 +162,8 @@ impl Master {
         self.serve(Box::pin(async { drop(stop.await) })).await
     }
 
-    /// A boxed future is compiled once, here. Any other is compiled again in each crate that awaits it.
+    /// The body of [`Master::run`]. A boxed future is compiled once, here, and any other again in each crate that
+    /// awaits it.
     fn serve(mut self, stop: LocalBoxFuture<'_, ()>) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async move {
             // The block owns all of `self`, so the directory stays locked until the threads have stopped.

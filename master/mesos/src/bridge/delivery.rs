@@ -29,7 +29,7 @@ impl Bridge {
     /// When [`Bridge::send_next`] has something to send.
     pub(crate) fn next_deadline(&self) -> Option<Time> {
         if self.deferred.is_empty() && self.unreconciled.is_none() {
-            self.retries.next_deadline()
+            self.retries.in_order.first().map(|(at, _)| *at)
         } else {
             Some(Time(0))
         }
@@ -134,12 +134,8 @@ impl Retries {
         }
     }
 
-    pub(super) fn next_deadline(&self) -> Option<Time> {
-        self.in_order.first().map(|(at, _)| *at)
-    }
-
     /// Gives an event that is due, and schedules its next retry.
-    pub(super) fn take_due(&mut self, now: Time) -> Option<Unacknowledged> {
+    fn take_due(&mut self, now: Time) -> Option<Unacknowledged> {
         let (_, what) = self.in_order.first().filter(|(at, _)| *at <= now)?.clone();
         self.set(what.clone(), now, (2 * self.due[&what].1).min(LONGEST_PAUSE));
         Some(what)

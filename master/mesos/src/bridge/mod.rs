@@ -12,7 +12,6 @@ mod process;
 mod profile;
 mod reconciliation;
 mod reservation_slices;
-mod statuses;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -34,7 +33,7 @@ use tasks::Task;
 
 pub(super) use profile::{Membership, Profile};
 pub(super) use reconciliation::AgentStatus;
-pub(super) use statuses::state_of;
+pub(super) use updates::state_of;
 
 /// The state of one subscription of a Mesos framework.
 pub(super) struct Bridge {

@@ -145,15 +145,10 @@ impl Bridge {
     pub(super) fn reconcile_operations(&mut self, mut queries: Vec<ReconcileOperation>) {
         let mut seen = BTreeSet::new();
         queries.retain(|query| seen.insert(query.operation_id.clone()));
-        let answer = |ReconcileOperation { operation_id, agent_id }| match self.operations.get(&operation_id)
-        {
-            Some(known) => known.clone(),
-            None => OperationStatus {
-                operation_id,
-                agent_id,
-                state: OperationState::Unknown,
-                ..Default::default()
-            },
+        let answer = |ReconcileOperation { operation_id, agent_id }| {
+            let known = self.operations.get(&operation_id).cloned();
+            // The default state is OPERATION_UNKNOWN.
+            known.unwrap_or(OperationStatus { operation_id, agent_id, ..Default::default() })
         };
         let statuses: Vec<_> = if queries.is_empty() {
             self.operations.values().cloned().collect()

@@ -6,8 +6,8 @@ use tender_mesos::values::Id;
 use tender_protocol::limits;
 
 use super::Bridge;
-use super::statuses::status;
 use super::tasks::Task;
+use super::updates::new_update;
 
 const REASON: &str = "RECONCILIATION";
 
@@ -56,7 +56,7 @@ impl Bridge {
         let is_cut_off = !task.state.is_some_and(State::is_terminal)
             && (self.agent_status)(task.agent) == AgentStatus::Unreachable;
         let state = if is_cut_off { State::TaskUnreachable } else { task.state? };
-        let answer = status(&task.note.id, (state, REASON), Source::Master, self.now);
+        let answer = new_update(&task.note.id, (state, REASON), Source::Master, self.now);
         Some(self.addressed(task, TaskStatus { healthy: task.healthy, ..answer }))
     }
 
@@ -72,7 +72,7 @@ impl Bridge {
             Some(AgentStatus::Unreachable) => State::TaskUnreachable,
             Some(AgentStatus::Gone) => State::TaskGoneByOperator,
         };
-        let answer = status(&task_id, (state, REASON), Source::Master, self.now);
+        let answer = new_update(&task_id, (state, REASON), Source::Master, self.now);
         let message = Some("the master has no such task".into());
         Some(TaskStatus { state: self.visible_state(state), agent_id, message, ..answer })
     }

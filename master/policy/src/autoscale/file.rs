@@ -172,7 +172,7 @@ impl Policy {
             (None, Some(tuning)) => (Section("basicAlgorithm.sparkStandaloneConfig."), tuning),
             (tuning, None) => (Section("basicAlgorithm.yarnConfig."), tuning.unwrap_or_default()),
         };
-        let pace = |factor, least| {
+        let rate = |factor, least| {
             anyhow::Ok(ScaleRate {
                 factor: section.fraction(factor, None)?,
                 least: section.fraction(least, Some(Fraction::default()))?,
@@ -181,11 +181,11 @@ impl Policy {
         Ok(Policy {
             groups,
             cooldown,
-            up: pace(
+            up: rate(
                 ("scaleUpFactor", &tuning.scale_up_factor),
                 ("scaleUpMinWorkerFraction", &tuning.scale_up_min_worker_fraction),
             )?,
-            down: pace(
+            down: rate(
                 ("scaleDownFactor", &tuning.scale_down_factor),
                 ("scaleDownMinWorkerFraction", &tuning.scale_down_min_worker_fraction),
             )?,

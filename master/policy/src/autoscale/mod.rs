@@ -82,8 +82,8 @@ impl fmt::Display for Policy {
             }
         }
         writeln!(f, "decides every {}", humantime::format_duration(self.cooldown))?;
-        for (verb, what, pace) in [("adds", "lacking", self.up), ("drains", "spare", self.down)] {
-            let (factor, least) = (pace.factor.percent(), pace.least.percent());
+        for (verb, what, rate) in [("adds", "lacking", self.up), ("drains", "spare", self.down)] {
+            let (factor, least) = (rate.factor.percent(), rate.least.percent());
             writeln!(
                 f,
                 "{verb} {factor}% of the workers that are {what}, if that is at least {least}% of all"

@@ -8,7 +8,6 @@ mod allocations;
 mod capacity;
 mod element;
 mod placement_rules;
-mod properties;
 mod resources;
 
 use std::fmt::Display;
@@ -21,7 +20,7 @@ use crate::file::{Document, ModuleName, PolicyFile, PoolTable};
 use crate::values::{PoolKey, UserKey};
 use element::Element;
 
-pub(super) use properties::Properties;
+pub(super) use element::Properties;
 
 /// The limit on a document's notes, which is more than any person reads.
 const MOST_NOTES: usize = 1000;

@@ -2,17 +2,19 @@
 //!
 //! The core decides what to ask of them, and keeps track of the workers.
 
-mod options;
 mod program;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use tender_core::{ProviderCall, ProviderResult};
+use anyhow::{Result, ensure};
+use clap::Args;
+use tender_core::{ProviderCall, ProviderResult, Provisioning};
+use tender_protocol::{Offering, Resources};
+use tender_sys::program::timeout;
 use tokio::sync::{mpsc, oneshot};
 
 use program::Program;
-
-pub use options::Options;
 
 /// A call to a provider inside this program, and where its result goes.
 pub type Call = (ProviderCall, oneshot::Sender<ProviderResult>);
@@ -25,8 +27,8 @@ pub(crate) enum Provider {
 }
 
 impl Provider {
-    /// Makes one call, which fails if it takes longer than `timeout`.
-    pub(crate) async fn call(&self, call: &ProviderCall, timeout: Duration) -> ProviderResult {
+    /// Makes one call, which fails if it takes longer than `limit`.
+    pub(crate) async fn call(&self, call: &ProviderCall, limit: Duration) -> ProviderResult {
         let outcome = async {
             match self {
                 Provider::Program(program) => program.call(call).await.map_err(|error| format!("{error:#}")),
@@ -39,9 +41,74 @@ impl Provider {
                 }
             }
         };
-        let late = |_| {
-            Err(format!("it took longer than --provider-timeout {}", humantime::format_duration(timeout)))
+        let late =
+            |_| Err(format!("it took longer than --provider-timeout {}", humantime::format_duration(limit)));
+        tokio::time::timeout(limit, outcome).await.unwrap_or_else(late)
+    }
+}
+
+/// How a master gets workers.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+#[group(id = "autoscaling")]
+pub struct Options {
+    /// Size the cluster by this policy: a Dataproc autoscaling policy's YAML. Edits apply while the master runs
+    #[arg(long = "autoscale", id = "autoscale", value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+
+    /// The program that starts, stops and lists workers
+    #[arg(long, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandName)]
+    pub provider: Option<PathBuf>,
+
+    /// What each worker offers, unless the policy says so [default: what the first one turns out to have]
+    #[arg(long, value_name = "RESOURCES", value_parser = Offering::checked)]
+    pub worker_resources: Option<String>,
+
+    /// How long one call of the provider may take
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = timeout)]
+    pub provider_timeout: Duration,
+
+    /// How long a worker that has been started may take to join
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = timeout)]
+    pub boot_timeout: Duration,
+
+    /// Show the autoscaler's decisions, but start and stop nothing
+    #[arg(long)]
+    pub autoscale_dry_run: bool,
+
+    /// A provider inside this program, and what its workers detect.
+    #[arg(skip)]
+    pub host: Option<(mpsc::Sender<Call>, Resources)>,
+}
+
+impl Options {
+    /// The provider that these settings name, if any. Its workers join with the access file at `agent_access`.
+    pub(crate) fn provider(&self, agent_access: PathBuf) -> Result<Option<Provider>> {
+        let provider = match (&self.provider, &self.host) {
+            (Some(program), _) => Some(Provider::Program(Program::find(program, agent_access)?)),
+            (None, host) => host.as_ref().map(|(calls, _)| Provider::Host(calls.clone())),
         };
-        tokio::time::timeout(timeout, outcome).await.unwrap_or_else(late)
+        ensure!(
+            self.policy.is_none() || provider.is_some() || self.autoscale_dry_run,
+            "--autoscale needs --provider PROGRAM, or --autoscale-dry-run"
+        );
+        Ok(provider)
+    }
+
+    /// What the core needs to know of these settings.
+    pub(crate) fn provisioning(&self) -> Provisioning {
+        let usual = Provisioning::default();
+        let host = self.host.as_ref().filter(|_| self.provider.is_none());
+        Provisioning {
+            dry_run_reason: if self.autoscale_dry_run {
+                Some("the leading master has --autoscale-dry-run")
+            } else {
+                usual.dry_run_reason.filter(|_| self.provider.is_none() && host.is_none())
+            },
+            resources: self.worker_resources.clone().unwrap_or_default(),
+            detected: host.map_or(usual.detected, |(_, detected)| detected.clone()),
+            boot_timeout: self.boot_timeout,
+            ..usual
+        }
     }
 }

@@ -10,6 +10,9 @@ openraft::declare_raft_types!(
     pub(crate) Types: D = Proposal, R = bool, NodeId = MasterId, Node = String, SnapshotData = EncodedRegistry
 );
 
+/// An entry of the log as openraft has it. The stored form is [`Entry`].
+pub(super) type RaftEntry = openraft::Entry<Types>;
+
 impl From<LogId<MasterId>> for Position {
     fn from(id: LogId<MasterId>) -> Self {
         Position { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
@@ -49,8 +52,8 @@ impl From<Members> for Membership<MasterId, String> {
     }
 }
 
-impl From<openraft::Entry<Types>> for Entry {
-    fn from(entry: openraft::Entry<Types>) -> Self {
+impl From<RaftEntry> for Entry {
+    fn from(entry: RaftEntry) -> Self {
         let content = match entry.payload {
             EntryPayload::Blank => Content::Blank,
             EntryPayload::Normal(proposal) => Content::Proposal(proposal),
@@ -60,7 +63,7 @@ impl From<openraft::Entry<Types>> for Entry {
     }
 }
 
-impl From<Entry> for openraft::Entry<Types> {
+impl From<Entry> for RaftEntry {
     fn from(entry: Entry) -> Self {
         let payload = match entry.content {
             Content::Blank => EntryPayload::Blank,

@@ -82,8 +82,11 @@ impl Consensus {
     /// Whether a majority would vote for this master.
     async fn pre_vote(&self) -> Result<bool> {
         let members = self.members();
-        let call =
-            Call::PreVote { id: self.id, address: self.address.clone(), last: self.store.last_position()? };
+        let call = Call::PreVote {
+            id: self.id,
+            address: self.address.clone(),
+            last: self.replica.store.last_position()?,
+        };
         let mut answers = JoinSet::new();
         for (&id, address) in members.addresses.iter().filter(|&(&id, _)| id != self.id) {
             let (raft_peer, call) = (self.network.raft_peer(id, address), call.clone());
@@ -94,7 +97,7 @@ impl Consensus {
             match answers.join_next().await.transpose()? {
                 Some((id, Ok(Reply::Supports(true)))) => _ = supporters.insert(id),
                 Some((_, Ok(Reply::Removed))) if !self.is_joining.load(Ordering::Relaxed) => {
-                    self.store.put(&store::REMOVED, &())?;
+                    self.replica.store.put(&store::REMOVED, &())?;
                     bail!(REMOVED);
                 }
                 Some(_) => {}
@@ -125,7 +128,7 @@ impl Consensus {
         } else if leads && !was_member {
             return Ok(Reply::Removed);
         }
-        Ok(Reply::Supports(!self.hears_leader() && last >= self.store.last_position()?))
+        Ok(Reply::Supports(!self.hears_leader() && last >= self.replica.store.last_position()?))
     }
 
     /// Whether this master leads, or has heard a leader lately.

@@ -26,7 +26,7 @@ impl Consensus {
             let Some(index) = self.replica.erasure_due() else { continue };
             self.purge_up_to(index).await?;
             let started = Instant::now();
-            let store = self.store.clone();
+            let store = self.replica.store.clone();
             match blocking(move || store.rewrite()).await? {
                 Ok(()) => self.replica.note_erasure(index),
                 Err(error) => warn!("cannot erase what ended frameworks have left in the store: {error:#}"),
@@ -38,7 +38,7 @@ impl Consensus {
     /// Has Raft make a snapshot, and purge the log up to `index`. Raft may put either step off, while it makes
     /// another snapshot or sends those entries to a follower.
     async fn purge_up_to(&self, index: u64) -> Result<()> {
-        while self.store.get(&store::PURGED)?.is_none_or(|purged| purged.index < index) {
+        while self.replica.store.get(&store::PURGED)?.is_none_or(|purged| purged.index < index) {
             if self.raft.metrics().borrow().snapshot.is_none_or(|last| last.index < index) {
                 self.raft.trigger().snapshot().await?;
             } else {

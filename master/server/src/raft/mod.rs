@@ -4,11 +4,9 @@
 //! Raft runs on a thread of its own, so that a leader with much to do still sends its heartbeats. The rest of the
 //! master sees only [`Consensus`].
 
-mod answers;
 mod convert;
 mod elections;
 mod erasure;
-mod files;
 mod health;
 pub(crate) mod joining;
 mod members;
@@ -48,10 +46,10 @@ pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 /// This master's part in Raft.
 pub struct Consensus {
-    id: MasterId,
+    /// This master's id among the members.
+    pub id: MasterId,
     address: String,
     raft: Raft<Types>,
-    store: Store,
     replica: Replica,
     network: Network,
     /// The connections for files. A connection runs on the thread that made it, so Raft's calls must not share
@@ -75,7 +73,7 @@ impl Consensus {
         store: Store,
         config: ClientConfig,
     ) -> Result<(Arc<Self>, Running)> {
-        let replica = Replica::open(store.clone())?;
+        let replica = Replica::open(store)?;
         let network = Network::new(config, replica.clone());
         let (started, is_started) = oneshot::channel();
         let work = async move {
@@ -85,7 +83,6 @@ impl Consensus {
                 id,
                 address,
                 raft,
-                store,
                 replica,
                 file_network: network.isolated(),
                 network,
@@ -102,10 +99,6 @@ impl Consensus {
             Ok(consensus) => Ok((consensus, running)),
             Err(_) => Err(running.failure().await).context("cannot start from the store"),
         }
-    }
-
-    pub fn id(&self) -> MasterId {
-        self.id
     }
 
     /// The address at which others reach this master.

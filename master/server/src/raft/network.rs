@@ -1,8 +1,13 @@
-//! Calling the other masters.
+//! The calls between masters, from both ends: Raft's own, and those for kept files, which are never in the log.
 
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Result, bail};
+use bytes::BytesMut;
 use dashmap::DashMap;
 use openraft::error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
@@ -10,18 +15,20 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetwork, RaftNetworkFactory};
-use quinn::ClientConfig;
-use tender_net::{Control, Dialled, LinkError, transfer};
+use quinn::{ClientConfig, RecvStream};
+use tender_net::{Control, Dialled, FrameReader, LinkError, transfer};
+use tender_protocol::messages::request::Piece;
 use tender_protocol::messages::{Hello, PeerKind, Secret, VERSIONS};
-use tender_protocol::{Refusal, Term, Version};
+use tender_protocol::{Blob, Refusal, Term, User, Version};
+use tender_sys::{Space, lock};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use super::convert::Types;
 use super::messages::{Answer, Call, Reply, Welcome};
 use super::storage::Replica;
-use super::timing;
-use crate::store::{EncodedRegistry, MasterId};
+use super::{Consensus, timing};
+use crate::store::{EncodedRegistry, MasterId, Members, Snapshot, Vote};
 
 /// A set of connections to the other masters, which are made as they are needed.
 #[derive(Clone)]
@@ -99,6 +106,18 @@ impl RaftPeer {
         self.call_with(call, None, time_limit).await
     }
 
+    /// Has the master fetch these files, and waits until it has them.
+    pub(crate) async fn request_fetch(&self, user: User, files: BTreeSet<Blob>) -> Result<(), LinkError> {
+        self.call(&Call::Collect(user, files), timing::FILES).await.map(drop)
+    }
+
+    async fn fetch_file(&self, user: &User, blob: Blob, to: &Path) -> io::Result<()> {
+        let open = async { self.connection().await?.open(&Call::File(user.clone(), blob)).await };
+        let mut stream = open.await.map_err(io::Error::other)?;
+        stream.receive.read::<Answer>().await?.map_err(io::Error::other)?;
+        transfer::receive(blob, &mut stream.receive, to, Space::is_left).await
+    }
+
     /// Whether this very master answers at the address.
     pub(super) async fn is_listening(&self) -> bool {
         timeout(timing::CALL / 2, self.connection()).await.is_ok_and(|connection| connection.is_ok())
@@ -146,7 +165,7 @@ impl RaftPeer {
     }
 
     /// The open connection to the master, or else a new one.
-    pub(super) async fn connection(&self) -> Result<Dialled, LinkError> {
+    async fn connection(&self) -> Result<Dialled, LinkError> {
         let contact = self.network.contact(self.id);
         if let Some(open) = contact.open_connection() {
             return Ok(open.clone());
@@ -251,5 +270,86 @@ impl RaftNetwork<Types> for RaftPeer {
 
     fn backoff(&self) -> Backoff {
         Backoff::new(std::iter::repeat(timing::HEARTBEAT))
+    }
+}
+
+impl Consensus {
+    /// This master's answer to another's greeting.
+    pub(crate) fn welcome(&self, version: Version) -> Welcome {
+        Welcome { version, id: self.id, release: super::RELEASE.into() }
+    }
+
+    /// Answers one of Raft's calls. `rest` is the stream on which it came.
+    pub(crate) async fn answer(&self, call: Call, rest: &mut FrameReader<RecvStream>) -> Result<Reply> {
+        match call {
+            Call::Append { vote, previous, entries, committed } => {
+                let request = AppendEntriesRequest {
+                    vote: vote.into(),
+                    prev_log_id: previous.map(Into::into),
+                    entries: entries.into_iter().map(Into::into).collect(),
+                    leader_commit: committed.map(Into::into),
+                };
+                let reply = match self.raft.append_entries(request).await? {
+                    AppendEntriesResponse::Success => Reply::Done,
+                    AppendEntriesResponse::PartialSuccess(last) => Reply::AppendedUpTo(last.map(Into::into)),
+                    AppendEntriesResponse::Conflict => Reply::Conflict,
+                    AppendEntriesResponse::HigherVote(vote) => return Ok(Reply::Holds(vote.into())),
+                };
+                self.note_leader();
+                Ok(reply)
+            }
+            Call::Elect { vote, last } => {
+                let ballot = self.raft.vote(VoteRequest::new(vote.into(), last.map(Into::into))).await?;
+                if ballot.vote_granted {
+                    // The candidate is given time to win.
+                    self.note_leader();
+                }
+                let last = ballot.last_log_id.map(Into::into);
+                Ok(Reply::Ballot { vote: ballot.vote.into(), is_granted: ballot.vote_granted, last })
+            }
+            Call::Snapshot { vote, progress, version } => {
+                let mut registry = BytesMut::new();
+                loop {
+                    match rest.read().await? {
+                        Piece::Data { bytes, .. } => registry.extend_from_slice(&bytes),
+                        Piece::End => break,
+                        Piece::Failed(refusal) => bail!(refusal),
+                    }
+                }
+                let snapshot =
+                    Snapshot { progress, registry: EncodedRegistry { version, bytes: registry.freeze() } };
+                let last = snapshot.progress.applied;
+                lock(&self.replica.arriving).insert(last, snapshot.clone());
+                let installed = self.raft.install_full_snapshot(vote.into(), snapshot.into()).await;
+                lock(&self.replica.arriving).remove(&last);
+                Ok(Reply::Holds(Vote::from(installed?.vote)))
+            }
+            Call::PreVote { id, address, last } => self.answer_pre_vote(id, address, last).await,
+            Call::LeaderRequest(_) | Call::Collect(..) | Call::File(..) => bail!("that call is not for Raft"),
+        }
+    }
+
+    /// The members, and a client for each of the others. The leader comes first, as it is the likeliest to have a
+    /// file.
+    pub(crate) fn members_and_raft_peers(&self) -> (Members, Vec<(MasterId, RaftPeer)>) {
+        let members = self.members();
+        let leader = self.raft.metrics().borrow().current_leader;
+        let others = members.addresses.iter().filter(|&(&id, _)| id != self.id);
+        let mut raft_peers: Vec<_> =
+            others.map(|(&id, address)| (id, self.file_network.raft_peer(id, address))).collect();
+        raft_peers.sort_by_key(|&(id, _)| Some(id) != leader);
+        (members, raft_peers)
+    }
+
+    /// Fetches a file from the first other master that has it.
+    pub(crate) async fn fetch_file(&self, user: &User, blob: Blob, to: &Path) -> io::Result<()> {
+        let mut outcome = Err(io::Error::other("there is no other master"));
+        for (_, raft_peer) in self.members_and_raft_peers().1 {
+            outcome = raft_peer.fetch_file(user, blob, to).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
     }
 }

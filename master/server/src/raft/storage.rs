@@ -17,7 +17,7 @@ use tender_sys::{blocking, lock};
 use tokio::sync::watch;
 
 use super::BATCH_BYTES;
-use super::convert::Types;
+use super::convert::{RaftEntry, Types};
 use crate::store::{self, Content, EncodedRegistry, Entry, MasterId, Position, Progress, Snapshot, Store};
 
 /// A snapshot is due once the log has grown by this much, or by the size of the last one if that is more.
@@ -44,22 +44,13 @@ impl RaftLogReader<Types> for Replica {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         indexes: R,
-    ) -> StoreResult<Vec<openraft::Entry<Types>>> {
+    ) -> StoreResult<Vec<RaftEntry>> {
         Ok(self.store.entries(indexes, usize::MAX).map_err(failure)?.into_iter().map(Into::into).collect())
     }
 
-    async fn limited_get_log_entries(
-        &mut self,
-        start: u64,
-        end: u64,
-    ) -> StoreResult<Vec<openraft::Entry<Types>>> {
-        Ok(self
-            .store
-            .entries(start..end, BATCH_BYTES)
-            .map_err(failure)?
-            .into_iter()
-            .map(Into::into)
-            .collect())
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> StoreResult<Vec<RaftEntry>> {
+        let entries = self.store.entries(start..end, BATCH_BYTES).map_err(failure)?;
+        Ok(entries.into_iter().map(Into::into).collect())
     }
 }
 
@@ -85,7 +76,7 @@ impl RaftLogStorage<Types> for Replica {
         Ok(self.store.get(&store::VOTE).map_err(failure)?.map(Into::into))
     }
 
-    async fn append<I: IntoIterator<Item = openraft::Entry<Types>> + Send>(
+    async fn append<I: IntoIterator<Item = RaftEntry> + Send>(
         &mut self,
         entries: I,
         flushed: LogFlushed<Types>,
@@ -117,7 +108,7 @@ impl RaftLogStorage<Types> for Replica {
 /// it from the snapshot.
 #[derive(Clone)]
 pub(super) struct Replica {
-    store: Store,
+    pub(super) store: Store,
     state: Arc<Mutex<State>>,
     pub(super) master_list: watch::Sender<MasterList>,
     /// The snapshots from a leader that Raft is considering, by their last entries.
@@ -202,7 +193,7 @@ impl RaftStateMachine<Types> for Replica {
         Ok((meta.last_log_id, meta.last_membership))
     }
 
-    async fn apply<I: IntoIterator<Item = openraft::Entry<Types>> + Send>(
+    async fn apply<I: IntoIterator<Item = RaftEntry> + Send>(
         &mut self,
         entries: I,
     ) -> StoreResult<Vec<bool>> {

@@ -24,7 +24,7 @@ use super::{Input, LeaderState, Shared, not_leading, raft_peers};
 pub(super) struct Arrival {
     pub(super) incoming: Incoming,
     pub(super) permit: Permit<IpAddr>,
-    /// Whether it gets the relaxed settings, because the master has many connections.
+    /// Whether the connection gets the relaxed settings, because the master has many connections.
     pub(super) is_relaxed: bool,
 }
 

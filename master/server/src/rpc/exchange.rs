@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::peers::Peer;
-use super::{LeaderState, Shared, connection, relay};
+use super::{LeaderState, Shared, connection, transfers};
 use crate::audit_log::{Action, Actor};
 
 /// One request of a peer, from its first message to its last answer.
@@ -26,6 +26,7 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
+    /// Reads the request, and answers it.
     pub(super) async fn serve(mut self) {
         let (request, http_client) = match timeout(limits::HANDSHAKE, self.read_request()).await {
             Ok(Ok(request)) => request,
@@ -89,7 +90,7 @@ impl Exchange {
             }
             Ok(RequestAction::Relay(agent, read)) => {
                 let outcome =
-                    relay::pass_on(&mut self.stream, self.leader_state.peers.get(agent), &read).await;
+                    transfers::relay(&mut self.stream, self.leader_state.peers.get(agent), &read).await;
                 self.leader_state.send(Event::ReadEnded(agent)).await;
                 return outcome;
             }

@@ -114,7 +114,7 @@ impl Shared {
             tokio::spawn(async move { sender.send((id, raft_peer.request_fetch(user, files).await)).await });
         }
         drop(sender);
-        let mut holders = BTreeSet::from([self.consensus.id()]);
+        let mut holders = BTreeSet::from([self.consensus.id]);
         let mut cause = String::new();
         while !members.is_majority(|id| holders.contains(&id)) {
             let too_few = || Refusal::Unavailable(format!("too few masters could store the files: {cause}"));

@@ -10,7 +10,6 @@ mod peers;
 mod permits;
 mod raft_peers;
 mod recv_loop;
-mod relay;
 mod transfers;
 
 use std::sync::Arc;

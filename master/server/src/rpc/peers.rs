@@ -89,7 +89,7 @@ impl Peers {
     /// Has the schedulers that uploaded a file connect again.
     pub(super) fn refuse_uploaders_of(&self, blob: Blob, file: &Arc<Entry>, refusal: &Refusal) {
         for peer in &self.0 {
-            if lock(&peer.uploads).get(&blob).is_some_and(|uploads| Arc::ptr_eq(uploads, file)) {
+            if lock(&peer.uploads).get(&blob).is_some_and(|upload| Arc::ptr_eq(upload, file)) {
                 refuse(&peer.connection, refusal);
             }
         }

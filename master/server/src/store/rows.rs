@@ -9,13 +9,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tender_protocol::{Version, codec};
 
-/// Stored bytes that are not what was written. This is the sign by which that was noticed.
+/// The error for stored bytes that are not what was written, with the sign by which that was noticed.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "it is damaged ({0}); if the other masters are up, move this one's folder aside and start it with --join, \
      or else --restore a backup into a new --dir"
 )]
-/// The error for stored bytes that are not what was written, with the sign by which that was noticed.
 pub(super) struct Damaged(pub(super) String);
 
 pub(super) fn encode(format: Version, value: &impl Serialize) -> Result<Vec<u8>> {

@@ -1,27 +1,26 @@
-//! Following a policy file, at the start and as it is edited.
+//! Following the pools' policy file and the autoscaler's, at the start and as they are edited.
 //!
 //! An edit on any master goes to the leader. An election applies nothing, so a stale file undoes nothing.
 
-mod files;
-
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
+use tender_core::LeaderRequest;
 use tender_core::state::Registry;
-use tender_policy::Policy;
+use tender_policy::{Modules, Policy, Source, autoscale};
 use tender_protocol::Digest;
 use tender_protocol::messages::request::Reply;
 use tender_sys::blocking;
 use tracing::{error, warn};
 
 use crate::Options;
-use crate::audit_log::Actor;
+use crate::audit_log::{Action, Actor};
 use crate::rpc::Shared;
-use crate::store::Store;
-use files::{Compiled, Kind, PolicyFile, Reading};
+use crate::store::{self, Key, Store};
 
 /// How often a file is read. Polling sees one that is replaced, behind a link or on a network as well as one that
 /// is written to.
@@ -95,7 +94,7 @@ struct Watch {
 }
 
 impl Watch {
-    /// A bad file stops only a master that has nothing to fall back on.
+    /// Reads the file for the first time. A bad file stops only a master that has nothing to fall back on.
     ///
     /// `stored` is the stored policy, unless that is bad.
     fn start(file: PolicyFile, stored: Option<&str>, store: Store, is_joining: bool) -> Result<Self> {
@@ -172,5 +171,97 @@ impl Watch {
     fn note_applied(&mut self, digest: Digest) -> Result<()> {
         self.applied = Some(digest);
         self.store.put(&self.file.kind.applied_key(), &digest)
+    }
+}
+
+/// Which of the two policies a file holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Pools,
+    Autoscale,
+}
+
+/// A watched file, and all that is needed to read it.
+struct PolicyFile {
+    kind: Kind,
+    path: PathBuf,
+    source: Source,
+    modules: Modules,
+}
+
+/// What a file held when it was read.
+#[derive(Clone, PartialEq)]
+enum Contents {
+    Pools(tender_policy::Contents),
+    Autoscale(String),
+}
+
+/// A file's contents, or why it could not be read.
+type Reading = Result<Contents, String>;
+
+/// The policy's text as it is to be stored and the file's digest, or why the file cannot be used.
+type Compiled = Result<(String, Digest), String>;
+
+impl PolicyFile {
+    fn read(&self) -> Reading {
+        let contents = match self.kind {
+            Kind::Pools => self.source.read(&self.path).map(Contents::Pools),
+            Kind::Autoscale => autoscale::read(&self.path).map(Contents::Autoscale),
+        };
+        contents.map_err(|error| format!("{error:#}"))
+    }
+
+    /// Checks what was read, and logs what does not carry over from another format.
+    fn compile(&self, reading: &Reading, may_be_empty: bool) -> Compiled {
+        let compile = |contents: &Contents| match contents {
+            Contents::Pools(contents) => {
+                if !may_be_empty {
+                    contents.check_not_empty()?;
+                }
+                let (document, _) = contents.compile(&self.modules)?;
+                for note in &document.notes {
+                    warn!("{}: {note}", self.path.display());
+                }
+                Ok((document.text, contents.digest()))
+            }
+            Contents::Autoscale(text) => {
+                autoscale::compile(text, &self.path).map(|_| (text.clone(), Digest::of(text.as_bytes())))
+            }
+        };
+        compile(reading.as_ref()?).map_err(|error| format!("{error:#}"))
+    }
+}
+
+impl Kind {
+    /// Where the store has the digest of the file as it was last applied.
+    fn applied_key(self) -> Key<Digest> {
+        match self {
+            Kind::Pools => store::POLICY_FILE,
+            Kind::Autoscale => store::AUTOSCALE_FILE,
+        }
+    }
+
+    /// The text of the cluster's policy, which is empty if none has been applied.
+    fn stored(self, registry: &Registry) -> &str {
+        match self {
+            Kind::Pools => &registry.policy,
+            Kind::Autoscale => registry.workers.policy.as_deref().unwrap_or_default(),
+        }
+    }
+
+    /// The request that puts a policy in force, and its entry in the audit log.
+    fn apply_request(self, text: String) -> (Action, LeaderRequest) {
+        match self {
+            Kind::Pools => (Action::policy(&text), LeaderRequest::SetPolicy(text)),
+            Kind::Autoscale => (Action::autoscale(Some(&text)), LeaderRequest::SetAutoscale(text)),
+        }
+    }
+
+    /// The request that tells the leader why the file cannot be used, or that it can.
+    fn status_request(self, problem: Option<String>) -> LeaderRequest {
+        match self {
+            Kind::Pools => LeaderRequest::NotePolicyFile(problem),
+            Kind::Autoscale => LeaderRequest::NoteAutoscaleFile(problem),
+        }
     }
 }
