@@ -8,9 +8,9 @@ use tender_api as json;
 use tender_framework_base::say;
 use tender_sdk::client::Client;
 use tender_sdk::client::views::{FrameworkDetail, FrameworkView};
-use tender_sdk::{Name, Receipt, TaskId};
+use tender_sdk::{Error, Name, Receipt, TaskId};
 use tender_service::report::{self, Report};
-use tender_sys::Backoff;
+use tender_sys::retry_for;
 
 use crate::detached::{ending, failure};
 use crate::print::{Column, Format, age, or_blank};
@@ -46,14 +46,8 @@ fn healthy_of_count(service: &FrameworkView) -> String {
 
 pub(crate) async fn addresses(client: &Client, name: Name, format: Format) -> Result<()> {
     let framework = client.find_service(name).await?;
-    let start = Instant::now();
-    let mut backoff = Backoff::default();
-    let replicas: Vec<_> = loop {
-        match client.addresses(framework).await {
-            Err(error) if error.is_transient() && start.elapsed() < RECOVERY => backoff.wait().await,
-            outcome => break outcome?.iter().map(json::Address::from).collect(),
-        }
-    };
+    let replicas = retry_for(RECOVERY, Error::is_transient, || client.addresses(framework)).await?;
+    let replicas: Vec<_> = replicas.iter().map(json::Address::from).collect();
     let columns: &[Column<json::Address>] = &[
         ("ADDRESS", |replica| replica.address.clone()),
         ("PORTS", |replica| replica.ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",")),

@@ -10,10 +10,9 @@ use tender_net::executor::{Stream, greet};
 use tender_protocol::limits;
 use tender_protocol::messages::executor::{Hello, SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
 use tender_protocol::messages::{Secret, VERSIONS};
-use tender_sys::{Backoff, lock};
+use tender_sys::{lock, retry_for};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use super::core::Core;
 use crate::Error;
@@ -103,15 +102,11 @@ impl Shared {
 
 /// Greets the agent, and tries again while that may be restarting.
 async fn connect(socket: &Path, hello: &Hello) -> Result<Stream, Error> {
-    let (deadline, mut backoff) = (Instant::now() + RECONNECT_TIMEOUT, Backoff::default());
-    loop {
-        match greet(socket, hello).await {
-            Ok(greeted) => return Ok(greeted?),
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied || Instant::now() > deadline => {
-                let why = format!("cannot reach the agent at {}: {error}", socket.display());
-                return Err(Error::Unreachable(why));
-            }
-            Err(_) => backoff.wait().await,
+    let is_transient = |error: &io::Error| error.kind() != io::ErrorKind::PermissionDenied;
+    match retry_for(RECONNECT_TIMEOUT, is_transient, || greet(socket, hello)).await {
+        Ok(greeted) => Ok(greeted?),
+        Err(error) => {
+            Err(Error::Unreachable(format!("cannot reach the agent at {}: {error}", socket.display())))
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tender_net::{LinkError, Pieces};
+use tender_net::{Link, Pieces};
 use tender_protocol::messages::request::Read;
 use tender_sys::Backoff;
 
@@ -31,7 +31,7 @@ impl Download {
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         let mut backoff = Backoff::default();
         while !self.is_complete {
-            match self.next_piece().await? {
+            match self.transfer().await?.next().await {
                 Ok(Some((skipped, bytes))) => {
                     self.skipped = self.skipped.saturating_add(skipped);
                     if !bytes.is_empty() {
@@ -72,18 +72,14 @@ impl Download {
         self.skipped
     }
 
-    /// Reads a piece, and first starts a transfer if none is under way. The outer error is the framework's end.
-    async fn next_piece(&mut self) -> Result<Result<Option<(u64, Bytes)>, LinkError>, Error> {
-        let pieces = match &mut self.pieces {
-            Some(pieces) => pieces,
-            None => {
-                let (link, _) = self.connection.shared.subscription().await?;
-                match link.read(self.agent, self.read.clone()).await {
-                    Ok(pieces) => self.pieces.insert(pieces),
-                    Err(error) => return Ok(Err(error)),
-                }
-            }
-        };
-        Ok(pieces.next().await)
+    /// The transfer that is under way, which is first started if there is none.
+    async fn transfer(&mut self) -> Result<&mut Pieces, Error> {
+        let Download { connection, agent, read, pieces, .. } = self;
+        let (agent, read) = (*agent, &*read);
+        let start = |link: Link| async move { link.read(agent, read.clone()).await };
+        match pieces {
+            Some(pieces) => Ok(pieces),
+            None => Ok(pieces.insert(connection.shared.with_retries(start).await?)),
+        }
     }
 }

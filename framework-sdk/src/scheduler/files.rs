@@ -11,7 +11,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_net::{Control, Link, LinkError, transfer};
 use tender_protocol::crypto::Hasher;
-use tender_protocol::messages::request::{Answer, Reply, Request, wrong_reply};
+use tender_protocol::messages::request::{Reply, Request, wrong_reply};
 use tender_protocol::messages::submission::Submission;
 use tender_protocol::{Blob, Refusal, ShippedFile, limits};
 use tender_sys::{blocking, lock};
@@ -171,7 +171,7 @@ async fn upload(link: &Link, blob: Blob, source: &Source) -> Result<(), LinkErro
     let (reply, mut stream) = link.begin(&Request::Upload(blob)).await?;
     if reply == Reply::Proceed {
         source.send(&mut stream).await?;
-        next_reply(link, &mut stream).await?;
+        link.next_reply(&mut stream).await?;
     }
     Ok(())
 }
@@ -184,7 +184,7 @@ pub(super) async fn submit(
 ) -> Result<Reply, LinkError> {
     let (_, mut stream) = link.begin(&Request::Submit).await?;
     stream.send.write(submission).await.map_err(|error| link.explain(error))?;
-    let Reply::Missing(missing) = next_reply(link, &mut stream).await? else {
+    let Reply::Missing(missing) = link.next_reply(&mut stream).await? else {
         return Err(wrong_reply());
     };
     for blob in missing {
@@ -194,9 +194,5 @@ pub(super) async fn submit(
         };
         source.send(&mut stream).await?;
     }
-    next_reply(link, &mut stream).await
-}
-
-async fn next_reply(link: &Link, stream: &mut Control) -> Result<Reply, LinkError> {
-    Ok(stream.receive.read::<Answer>().await.map_err(|error| link.explain(error))??)
+    link.next_reply(&mut stream).await
 }

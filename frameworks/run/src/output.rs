@@ -29,7 +29,7 @@ const STREAMS: [Output; 2] = [Output::Stdout, Output::Stderr];
 pub(super) struct Outputs {
     scheduler: Scheduler,
     printer: Arc<Printer>,
-    printing: JoinSet<(TaskId, Output, io::Result<Printed>)>,
+    printing: JoinSet<(TaskId, Output, io::Result<Loss>)>,
     /// The live tasks that have written something. Each channel gets its task's terminal state.
     live: HashMap<TaskId, watch::Sender<TaskState>>,
     bookmarks: Bookmarks,
@@ -194,8 +194,8 @@ impl Outputs {
     /// Waits until a stream has been printed; nothing if there is none. It is cancel-safe.
     pub(super) async fn next_printed(&mut self) -> Option<io::Result<()>> {
         let joined = self.printing.join_next().await?.map_err(io::Error::other);
-        Some(joined.and_then(|(task, output, printed)| {
-            if let Printed::WithLoss(bytes) = printed? {
+        Some(joined.and_then(|(task, output, loss)| {
+            if let Some(bytes) = loss? {
                 self.bookmarks.incomplete += 1;
                 self.bookmarks.missing_bytes += bytes;
             }
@@ -205,13 +205,9 @@ impl Outputs {
     }
 }
 
-/// How the printing of a stream has ended.
-enum Printed {
-    /// The stream was printed in full, or its task did not succeed and so is reported anyway.
-    Acceptably,
-    /// The task succeeded but its stream is incomplete, by at least so many bytes.
-    WithLoss(u64),
-}
+/// How many bytes at the least are missing from the printed stream of a task that succeeded. There is no loss if the
+/// stream is complete, or if its task did not succeed and so is reported anyway.
+type Loss = Option<u64>;
 
 /// One stream that is being printed.
 struct Stream {
@@ -234,7 +230,7 @@ impl Stream {
 
 impl Printer {
     /// Prints a stream to its end. It fails only if this process's own output does.
-    async fn print(self: Arc<Self>, mut stream: Stream) -> io::Result<Printed> {
+    async fn print(self: Arc<Self>, mut stream: Stream) -> io::Result<Loss> {
         let _permit = tokio::select! {
             permit = self.live_reads.acquire() => permit,
             permit = async { stream.end().await; self.ended_reads.acquire().await } => permit,
@@ -253,8 +249,8 @@ impl Printer {
         self.write(&stream, pending, stream.download.offset()).await?;
 
         let Stream { task, output, .. } = stream;
-        let loss = match (outcome, stream.download.skipped()) {
-            (Ok(()), 0) => return Ok(Printed::Acceptably),
+        let warning = match (outcome, stream.download.skipped()) {
+            (Ok(()), 0) => return Ok(None),
             (Ok(()), bytes) => format!(
                 "{} of the {output} of {task} are missing: they were rotated away, or could not be stored",
                 ByteSize(bytes)
@@ -262,10 +258,10 @@ impl Printer {
             (Err(error), _) => format!("cannot read all the {output} of {task}: {error}"),
         };
         let bar = self.bar.clone();
-        blocking(move || say(&bar, loss)).await;
+        blocking(move || say(&bar, warning)).await;
         // A task that failed is reported or tried again anyway.
         let has_succeeded = stream.end().await == Some(TaskState::Finished);
-        Ok(if has_succeeded { Printed::WithLoss(stream.download.skipped()) } else { Printed::Acceptably })
+        Ok(has_succeeded.then(|| stream.download.skipped()))
     }
 
     /// How much of what has arrived need not wait for more.

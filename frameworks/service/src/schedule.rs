@@ -11,7 +11,7 @@ use tender_sdk::{Event, Events, Health, Inheritance, Reason, Scheduler, Status, 
 use super::placement::{Placed, Placer, index_and_version, replica_name};
 use super::plan::{Condition, Plan, Replica, Target, Trial};
 use super::report::{self, Report};
-use super::spec::{RolloutPolicy, ServiceSpec};
+use super::spec::ServiceSpec;
 use super::versions::{Version, VersionState, Versions};
 
 /// How long a decision waits after an event. A decision looks at every replica, so events that come in a burst share
@@ -26,7 +26,6 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 struct ServiceScheduler {
     scheduler: Scheduler,
     events: Events,
-    rollout: RolloutPolicy,
     versions: Versions,
     plan: Plan,
     placer: Placer,
@@ -76,7 +75,6 @@ pub(super) async fn run(
     let run = ServiceScheduler {
         scheduler,
         events,
-        rollout: service.rollout,
         versions,
         plan,
         placer,
@@ -252,8 +250,8 @@ impl ServiceScheduler {
     /// The best explanation of why the service is not running as it should.
     fn diagnose(&self, trial: Trial) -> Option<String> {
         let waiting = self.placer.cause_of_wait().map(|why| format!("waiting: {why}"));
-        let overdue =
-            || format!("no new copy became healthy in {}", humantime::format_duration(self.rollout.timeout));
+        let timeout = humantime::format_duration(self.plan.rollout.timeout);
+        let overdue = || format!("no new copy became healthy in {timeout}");
         let failure = self.last_failure.clone();
         match trial {
             Trial::Crashing => failure,
@@ -266,7 +264,7 @@ impl ServiceScheduler {
     fn publish(&mut self) -> Result<()> {
         let healthy = self.plan.replicas().filter(|replica| replica.is_healthy()).count() as u32;
         let current = self.plan.current().filter(|replica| replica.is_healthy()).count() as u32;
-        let count = self.rollout.count;
+        let count = self.plan.rollout.count;
         let trial = self.plan.trial(Instant::now());
         let (state, note) = match self.versions.state() {
             VersionState::Rejected(cause) => (report::ROLLED_BACK, Some(cause.clone())),

@@ -15,8 +15,8 @@ use tender_protocol::messages::Secret;
 use tender_protocol::messages::request::{Lookup, Reply, Request, Rights};
 use tender_protocol::messages::views::{AgentView, FrameworkDetail, TokenView};
 use tender_protocol::{FrameworkId, Name, Refusal, Time, codec, limits};
-use tender_sys::{Backoff, Clock};
-use tokio::time::{Instant, sleep, timeout};
+use tender_sys::{Clock, retry_for};
+use tokio::time::{sleep, timeout};
 
 use super::Gateway;
 use super::links::{Connection, leaderless};
@@ -126,7 +126,7 @@ impl Caller {
 
     /// Gives the token's connection to the leader, and waits for an election if need be.
     pub(super) async fn connect(&self) -> Result<Arc<Connection>, Problem> {
-        Ok(with_retries(|| self.gateway.links.to_leader(&self.token)).await?)
+        Ok(retry_for(ELECTION_WAIT, is_transient, || self.gateway.links.to_leader(&self.token)).await?)
     }
 
     /// Makes a request that changes nothing, and repeats it after a change of leader.
@@ -138,7 +138,7 @@ impl Caller {
             let answer = timeout(limits::HTTP_TIMEOUT, answer).await;
             answer.map_err(|_| Refusal::Unavailable("the leader is too busy to answer".into()))?
         };
-        Ok(with_retries(attempt).await?)
+        Ok(retry_for(ELECTION_WAIT, is_transient, attempt).await?)
     }
 
     /// Makes a request that changes the cluster.
@@ -203,17 +203,6 @@ pub(super) fn lookup(is_for_listing: bool) -> Lookup {
     Lookup { login: Some(tender_sys::login_name()), is_for_listing }
 }
 
-/// Repeats an attempt that fails for a transient reason, for up to [`ELECTION_WAIT`].
-async fn with_retries<T, Attempt>(attempt: impl Fn() -> Attempt) -> Result<T, LinkError>
-where
-    Attempt: Future<Output = Result<T, LinkError>>,
-{
-    let start = Instant::now();
-    let mut backoff = Backoff::default();
-    loop {
-        match attempt().await {
-            Err(error) if !error.is_final() && start.elapsed() < ELECTION_WAIT => backoff.wait().await,
-            outcome => return outcome,
-        }
-    }
+fn is_transient(error: &LinkError) -> bool {
+    !error.is_final()
 }

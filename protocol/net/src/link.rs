@@ -237,19 +237,19 @@ impl Link {
                 stream
             }
         };
-        let answer: Answer = stream.receive.read().await.map_err(|error| self.explain(error))?;
-        Ok((answer?, stream))
+        Ok((self.next_reply(&mut stream).await?, stream))
+    }
+
+    /// Reads the master's next reply on the stream of a request.
+    pub async fn next_reply(&self, stream: &mut Control) -> Result<Reply, LinkError> {
+        Ok(stream.receive.read::<Answer>().await.map_err(|error| self.explain(error))??)
     }
 
     /// Puts a policy in force, given as TOML.
     pub async fn apply_policy(&self, text: &str) -> Result<(), LinkError> {
         let (_, mut stream) = self.begin(&Request::ApplyPolicy).await?;
-        let exchange = async {
-            stream.send.write(&text).await?;
-            stream.receive.read::<Answer>().await
-        };
-        exchange.await.map_err(|error| self.explain(error))??;
-        Ok(())
+        stream.send.write(&text).await.map_err(|error| self.explain(error))?;
+        self.next_reply(&mut stream).await.map(drop)
     }
 
     /// Starts to read a backup, and says how long it is.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tender_protocol::exponential_backoff;
+use tokio::time::Instant;
 
 use super::random_number;
 
@@ -19,5 +20,22 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
         let jitter = random_number() as u8;
         tokio::time::sleep(longest / 2 + longest * u32::from(jitter) / 512).await;
+    }
+}
+
+/// Repeats an attempt, with a [`Backoff`], while its error is transient and `limit` has not passed. It gives the last
+/// outcome, and never cuts an attempt short.
+pub async fn retry_for<T, E, Attempt: Future<Output = Result<T, E>>>(
+    limit: Duration,
+    is_transient: fn(&E) -> bool,
+    attempt: impl Fn() -> Attempt,
+) -> Result<T, E> {
+    let start = Instant::now();
+    let mut backoff = Backoff::default();
+    loop {
+        match attempt().await {
+            Err(error) if is_transient(&error) && start.elapsed() < limit => backoff.wait().await,
+            outcome => return outcome,
+        }
     }
 }

@@ -22,7 +22,7 @@ const STABLE_RUN: Duration = Duration::from_secs(60);
 
 /// A service's replicas, and the state of the rollout that brings them to the target version.
 pub(super) struct Plan {
-    rollout: RolloutPolicy,
+    pub(super) rollout: RolloutPolicy,
     target: Target,
     replicas: BTreeMap<TaskId, Replica>,
     draining: BTreeSet<AgentId>,
