@@ -30,7 +30,7 @@ pub enum Error {
     /// A file could not be read to be shipped.
     #[error("cannot ship {}: {cause}", path.display())]
     File {
-        /// The file.
+        /// The file that could not be shipped.
         path: PathBuf,
         /// What went wrong.
         cause: Arc<io::Error>,

@@ -1,12 +1,15 @@
-//! Demand, which is how a framework asks for offers, and the filters with which it declines them.
+//! How a framework asks for offers, with demands and gangs of them, and the filters with which it declines them.
 
+use std::fmt;
 use std::time::Duration;
 
-use crate::codec::Versioned;
-use crate::limits::{DEMAND_BYTES, DEMANDS};
-use crate::{Constraint, Invalid, Name, Resources, Version, codec, invalid};
+use serde::{Deserialize, Serialize};
 
-/// So many tasks of one shape, which a framework has yet to launch.
+use crate::codec::Versioned;
+use crate::limits::{DEMAND_BYTES, DEMANDS, GANG_MEMBERS};
+use crate::{Constraint, DemandId, Invalid, Name, PoolPath, Quantities, Resources, Version, codec, invalid};
+
+/// A number of tasks of one shape, which a framework has yet to launch.
 ///
 /// It is a level and not a request, so stating it again changes nothing. The master offers the level less
 /// what its outstanding offers already cover.
@@ -55,8 +58,106 @@ impl Demand {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=For)]
 pub enum Filter {
-    /// For a moment, and only until the framework raises its demand.
+    /// The filter lasts for a moment, and only until the framework raises its demand.
     Brief,
-    /// For this long. Zero is like [`Filter::Brief`], but as short as the master allows.
+    /// The filter lasts for this long. Zero is like [`Filter::Brief`], but as short as the master allows.
     For(Duration),
+}
+
+/// Demands whose tasks are offered and launched all together or not at all.
+///
+/// The id of its first demand names it. Launching it, or withdrawing any of its demands, removes them all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gang {
+    /// The demands that make up the gang, by rising id.
+    pub demands: Vec<(DemandId, Demand)>,
+    /// How long the gang may wait. Without one, it waits for as long as it takes.
+    pub timeout: Option<GangTimeout>,
+}
+
+/// How long a gang may wait, counted from when one of its members first fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
+#[original(..=Soft)]
+pub enum GangTimeout {
+    /// After this long the gang fails.
+    Hard(Duration),
+    /// After this long the gang's demands become ordinary ones.
+    Soft(Duration),
+}
+
+/// Why the master has given a gang up. Its demands are gone.
+#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
+#[original(..=OverUserLimit)]
+#[non_exhaustive]
+pub enum GangFailure {
+    /// The gang's hard timeout, of this length, has passed.
+    TimedOut(Duration),
+    /// The gang can never fit under a pool's maximum.
+    OverMaximum {
+        /// The framework's pool, or one above it.
+        pool: PoolPath,
+        /// What the gang needs of the resource that is short.
+        needed: Quantities,
+        /// The most that the pool may hold of it.
+        maximum: Quantities,
+    },
+    /// The gang is more than one user may ever hold of its pool.
+    OverUserLimit {
+        /// The framework's pool.
+        pool: PoolPath,
+        /// What the gang needs of the resource that is short.
+        needed: Quantities,
+        /// The most that one user may hold of it.
+        limit: Quantities,
+    },
+}
+
+impl Gang {
+    /// How many tasks the gang has, in all its demands.
+    pub fn members(&self) -> u64 {
+        self.demands.iter().fold(0, |sum, (_, demand)| sum.saturating_add(demand.tasks))
+    }
+
+    /// Checks the gang's size, the order of its demands, and each demand.
+    pub fn check(&self) -> Result<(), Invalid> {
+        Demand::check_count(self.demands.len())?;
+        if self.demands.is_empty() || self.demands.iter().any(|(_, demand)| demand.tasks == 0) {
+            return Err(invalid!("a gang, and each of its demands, needs at least one member"));
+        }
+        if self.members() > GANG_MEMBERS as u64 {
+            return Err(invalid!("a gang can have at most {GANG_MEMBERS} members"));
+        }
+        if !self.demands.is_sorted_by(|earlier, later| earlier.0 < later.0) {
+            return Err(invalid!("the ids of a gang's demands must rise"));
+        }
+        self.demands.iter().try_for_each(|(_, demand)| demand.check())
+    }
+}
+
+impl GangTimeout {
+    /// The length of the timeout, whether it is hard or soft.
+    pub fn duration(self) -> Duration {
+        let (GangTimeout::Hard(duration) | GangTimeout::Soft(duration)) = self;
+        duration
+    }
+}
+
+impl fmt::Display for GangFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TimedOut(timeout) => {
+                write!(f, "the gang timed out: there was no room for all of it within {timeout:?}")
+            }
+            Self::OverMaximum { pool, needed, maximum } if maximum.is_empty() => {
+                write!(f, "the gang needs {needed}, and the maximum of the pool {pool} allows none")
+            }
+            Self::OverUserLimit { pool, needed, limit } => write!(
+                f,
+                "the gang needs {needed}, and the maximum for one user in the pool {pool} is {limit}"
+            ),
+            Self::OverMaximum { pool, needed, maximum } => {
+                write!(f, "the gang needs {needed}, and the maximum of the pool {pool} is {maximum}")
+            }
+        }
+    }
 }

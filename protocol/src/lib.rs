@@ -17,7 +17,6 @@ pub mod text;
 
 mod attributes;
 mod demand;
-mod gang;
 mod health;
 mod ids;
 mod image;
@@ -34,8 +33,7 @@ mod volume;
 mod waiting;
 
 pub use attributes::{Attributes, Constraint};
-pub use demand::{Demand, Filter};
-pub use gang::{Gang, GangFailure, GangTimeout};
+pub use demand::{Demand, Filter, Gang, GangFailure, GangTimeout};
 pub use health::{Finding, Health, HealthCheck, Port, Probe};
 pub use ids::{AgentEpoch, AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Term, TokenId, VolumeId};
 pub use image::{Image, ImageName, Login, Origin};

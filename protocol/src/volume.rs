@@ -73,7 +73,7 @@ pub struct Volume {
     pub size: Amount,
     /// The agent that holds the volume.
     pub agent: AgentId,
-    /// That agent's name.
+    /// The name of the volume's agent.
     pub agent_name: Name,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-/// So much of what has been printed is kept, to recognise it when it comes again.
+/// How much of what has been printed is kept, to recognise it when it comes again.
 const REMEMBERED_BYTES: usize = 8 << 20;
 
 /// Decides which of each run's bytes are printed. Its offsets count from the start of the joined output.

@@ -48,7 +48,7 @@ pub enum Event {
     /// time to save its work, or to end it or something else that frees as much.
     #[non_exhaustive]
     Preempting {
-        /// The task.
+        /// The task that is to be preempted.
         task: TaskId,
         /// The pool that needs the resources.
         pool: PoolPath,
@@ -66,7 +66,7 @@ pub enum Event {
     /// killed, and end as [`TaskState::Preempted`]. It comes again if the deadline is moved.
     #[non_exhaustive]
     Draining {
-        /// The agent.
+        /// The agent that is being drained.
         agent: AgentId,
         /// When the tasks are killed, by the master's clock.
         deadline: SystemTime,
@@ -80,7 +80,7 @@ pub enum Event {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
-    /// The task.
+    /// The task whose state this is.
     pub task: TaskId,
     /// The agent on which the task was launched.
     pub agent: AgentId,

@@ -111,7 +111,7 @@ pub(super) fn attributes(
     pairs.collect::<Result<BTreeMap<_, _>, Invalid>>()?.try_into()
 }
 
-/// So many tasks of one shape, for [`Scheduler::declare`](crate::Scheduler::declare).
+/// A number of tasks of one shape, for [`Scheduler::declare`](crate::Scheduler::declare).
 ///
 /// ```
 /// # use tender_sdk::Demand;

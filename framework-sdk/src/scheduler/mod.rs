@@ -11,7 +11,6 @@ mod files;
 mod framework;
 mod gang;
 mod offer;
-mod reservations;
 mod stored_files;
 mod subscribe;
 mod task;
@@ -21,13 +20,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tender_protocol::messages::request::{Follow, Read, Reply, Request, Target, wrong_reply};
+use tender_protocol::messages::request::{
+    Follow, Holder, Read, Reply, Request, Reserve, Target, wrong_reply,
+};
 use tender_protocol::messages::submission::Submission;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Output, Work, content};
-use tender_sys::lock;
+use tender_sys::{lock, login_name};
 
-use crate::{AgentId, Attributes, DemandId, Error, FrameworkId, Refusal, TaskId, Waiting};
+use crate::{
+    AgentId, Amount, Attributes, DemandId, Error, FrameworkId, Refusal, Resources, TaskId, Volume, VolumeId,
+    Waiting,
+};
 use connection::{Connection, Shared};
 
 pub use download::Download;
@@ -213,6 +217,36 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Keeps resources on an agent for the framework's pool, in place of what its user had reserved for the pool
+    /// there. Reserving nothing releases them.
+    ///
+    /// The pool's tasks use them without asking, and nobody else is offered them. On a busy agent they gather as
+    /// tasks end. The policy limits how much a user may reserve.
+    pub async fn reserve(&self, agent: AgentId, resources: Resources) -> Result<(), Error> {
+        resources.check()?;
+        self.request_for_pool(Reserve::Set(agent, resources)).await.map(drop)
+    }
+
+    /// Makes a volume of so many MiB on an agent, for the framework's pool and user. If just that volume exists, it
+    /// is returned.
+    ///
+    /// To use it, put it in a demand's shape with [`Resources::with_volume`], and give the command a
+    /// [place for it](crate::Command::mount). Offers of the agent that were cut to a demand are rescinded.
+    pub async fn create_volume(&self, agent: AgentId, name: &str, size: Amount) -> Result<Volume, Error> {
+        let create = Reserve::CreateVolume { agent, name: name.parse()?, size, note: Default::default() };
+        content!(self.request_for_pool(create).await? => Volume, Error)?.ok_or_else(wrong_reply)
+    }
+
+    /// The volume of this name in the framework's pool, or else in the nearest above it.
+    pub async fn volume(&self, name: &str) -> Result<Option<Volume>, Error> {
+        content!(self.request_for_pool(Reserve::FindVolume(name.parse()?)).await? => Volume, Error)
+    }
+
+    /// Erases a volume for good. It is refused while a task uses it.
+    pub async fn destroy_volume(&self, volume: VolumeId) -> Result<(), Error> {
+        self.request_for_pool(Reserve::DestroyVolume(volume)).await.map(drop)
+    }
+
     /// Ends the framework as `finished`, and has its remaining tasks killed. A detached one ends when its driver has
     /// then exited, and as its exit status says.
     pub async fn finish(self) -> Result<(), Error> {
@@ -244,6 +278,10 @@ impl Scheduler {
     /// Makes a request, again and again until a master has answered.
     async fn request(&self, request: &Request) -> Result<Reply, Error> {
         self.shared().with_retries(|link| async move { link.request(request).await }).await
+    }
+
+    async fn request_for_pool(&self, what: Reserve) -> Result<Reply, Error> {
+        self.request(&Request::Reserve(Holder { pool: None, login: login_name() }, what)).await
     }
 
     fn shared(&self) -> &Arc<Shared> {

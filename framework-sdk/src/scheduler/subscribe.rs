@@ -122,7 +122,7 @@ pub struct Inheritance {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct InheritedTask {
-    /// The task.
+    /// The task's id.
     pub id: TaskId,
     /// The agent on which the task was launched.
     pub agent: AgentId,

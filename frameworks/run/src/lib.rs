@@ -7,7 +7,6 @@ mod console;
 mod exclusions;
 mod job;
 mod json;
-mod options;
 mod output;
 mod schedule;
 mod spec;
@@ -26,8 +25,7 @@ use tokio::time::timeout;
 
 use schedule::Ending;
 
-pub use options::Options;
-pub use spec::JobSpec;
+pub use spec::{JobSpec, Options};
 
 /// How long, beyond their grace period, killed tasks are given to report their ends and their last output.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);

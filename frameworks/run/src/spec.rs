@@ -1,11 +1,12 @@
-//! What a job is, whether it comes from the command line or over HTTP.
+//! The flags of `tender run`: what a job is, which may also come over HTTP, and how this machine runs it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use tender_framework_base::detach::Detach;
 use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::{
     Amount, Command, Constraint, Demand, FileName, Framework, Gang, ImageName, Invalid, Kind, Login, Name,
@@ -13,10 +14,62 @@ use tender_sdk::{
 };
 use tender_sys::program;
 
+/// A job, and how it is run. A detached job's driver gets these options from its submitter.
+#[derive(Args, Serialize, Deserialize)]
+#[command(about = None, long_about = None)]
+pub struct Options {
+    /// Use a private cluster on this machine, which ends with the command
+    #[arg(long, conflicts_with = "detach")]
+    pub local: bool,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub detach: Detach,
+    #[command(flatten)]
+    pub(crate) spec: JobSpec,
+    /// A file or directory to copy into each task's sandbox; may be repeated
+    #[arg(long = "file", value_name = "PATH")]
+    #[serde(skip)]
+    pub(crate) files: Vec<PathBuf>,
+    /// Log in to the image's registry as this file says, such as ~/.docker/config.json [default: as the agent does]
+    #[arg(long, value_name = "FILE", requires = "image")]
+    #[serde(skip)]
+    registry_auth: Option<PathBuf>,
+    /// Print neither the tasks' output nor progress, only errors
+    #[arg(short, long)]
+    pub(crate) quiet: bool,
+    /// Whether this process is the driver of a detached job, and so keeps a checkpoint.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) is_driver: bool,
+}
+
+impl Options {
+    /// The options of a job that needs no file of this machine.
+    pub fn new(spec: JobSpec, detach: Detach) -> Self {
+        Options {
+            local: false,
+            detach,
+            spec,
+            files: Vec::new(),
+            registry_auth: None,
+            quiet: false,
+            is_driver: false,
+        }
+    }
+
+    /// Reads the login for the job's image from the file that `--registry-auth` names, if any.
+    pub fn read_registry_login(&mut self) -> Result<()> {
+        if let Some(image) = &self.spec.image {
+            self.spec.login = images::read_login(image, self.registry_auth.as_deref())?;
+        }
+        Ok(())
+    }
+}
+
 /// A job: its command, how many tasks run that, and what each holds.
 ///
-/// Each field but `login` is a flag of `tender run`, and by [`JobSpec::from_json`] a key of the HTTP API. A flag that reads the
-/// submitter's machine belongs in [`Options`](crate::Options) instead.
+/// Each field but `login` is a flag of `tender run`, and by [`JobSpec::from_json`] a key of the HTTP API. A flag
+/// that reads the submitter's machine belongs in [`Options`] instead.
 #[derive(Args, Serialize, Deserialize)]
 #[command(about = None, long_about = None)]
 #[group(skip)]
@@ -94,7 +147,7 @@ pub struct JobSpec {
     /// Run in this OCI image: from a registry, as in debian:12, or from a layout on the agents' machines, as in
     /// oci:/srv/images/app:v1
     #[arg(long, value_name = "REF", value_parser = |text: &str| images::parse_name(text, Path::new("")))]
-    pub(super) image: Option<ImageName>,
+    image: Option<ImageName>,
 
     /// Run the program itself, and not as arguments to the image's entrypoint
     #[arg(long, requires = "image")]
@@ -102,7 +155,7 @@ pub struct JobSpec {
 
     /// The login for the image's registry, once it has been read from `--registry-auth`.
     #[arg(skip)]
-    pub(super) login: Option<Login>,
+    login: Option<Login>,
 
     /// A variable for the tasks' environment; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = program::variable)]

@@ -8,7 +8,6 @@ mod agents;
 mod autoscale;
 mod frameworks;
 mod pools;
-mod services;
 mod tasks;
 
 use std::collections::BTreeMap;
@@ -21,9 +20,8 @@ use utoipa::ToSchema;
 pub use access::{Master, Token};
 pub use agents::{AGENT_STATES, Agent, Reservation, Volume, agent_state};
 pub use autoscale::{Autoscale, Decision, by_group};
-pub use frameworks::{ENDED_STATES, Framework, LIVE_STATES, Why, framework_state};
+pub use frameworks::{Address, ENDED_STATES, Framework, LIVE_STATES, Service, Why, framework_state};
 pub use pools::{Policy, Pool, sort_as_tree};
-pub use services::{Address, Service};
 pub use tasks::{Task, TaskDetail, usage};
 
 /// Amounts of resources, by name. `mem` and `disk` are in MiB.

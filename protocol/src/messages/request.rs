@@ -356,7 +356,7 @@ pub enum Rights {
     Driver {
         /// The framework that the driver runs.
         framework: FrameworkId,
-        /// That framework's user.
+        /// The user of the driver's framework.
         user: User,
     },
 }

@@ -77,7 +77,7 @@ pub struct DrainView {
 pub struct ReservationView {
     /// The agent that has the resources.
     pub agent: AgentId,
-    /// That agent's name.
+    /// The agent's name.
     pub agent_name: Name,
     /// The pool that they are kept for.
     pub pool: PoolPath,
@@ -274,7 +274,7 @@ pub struct TaskView {
     pub framework_name: Option<Name>,
     /// The agent on which the task was launched.
     pub agent: AgentId,
-    /// That agent's name. It is absent if another agent has taken the name over.
+    /// The name of the task's agent. It is absent if another agent has taken the name over.
     pub agent_name: Option<Name>,
     /// Where the task is in its life.
     pub state: TaskState,

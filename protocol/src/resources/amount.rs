@@ -15,7 +15,7 @@ use crate::{Invalid, invalid, limits};
 pub struct Amount(u64);
 
 impl Amount {
-    /// So many bytes in MiB, rounded down.
+    /// A number of bytes as MiB, rounded down.
     #[doc(hidden)]
     pub fn mib_of(bytes: u64) -> Self {
         Amount::from_milli(((u128::from(bytes) * 1000) >> 20) as u64)
@@ -29,12 +29,12 @@ impl Amount {
     /// An amount of zero, which is the same as a kind being absent.
     pub const ZERO: Amount = Amount(0);
 
-    /// So many whole units.
+    /// An amount of so many whole units.
     pub const fn whole(units: u64) -> Self {
         Amount(units.saturating_mul(1000))
     }
 
-    /// So many thousandths.
+    /// An amount of so many thousandths of a unit.
     pub const fn from_milli(milli: u64) -> Self {
         Amount(milli)
     }

@@ -15,7 +15,7 @@ use crate::files;
 
 const CONFIG: &str = "config";
 const COMPLETIONS: &str = "completions";
-/// These make a daemon do something else and exit, so they are only ever flags.
+/// The flags that make a daemon do something else and exit, and so are never settings.
 const ACTIONS: [&str; 2] = [COMPLETIONS, "restore"];
 const LARGEST_FILE: u64 = 1 << 20;
 
