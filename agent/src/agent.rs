@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
+use dashmap::DashMap;
 use futures_util::future::LocalBoxFuture;
 use rustix::process::geteuid;
 use tender_net::{Access, Inbox, LinkError};
@@ -17,7 +18,7 @@ use tender_sys::{Clock, host_name, login_name, registry_login};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::core::{Core, Record};
+use crate::core::{AgentState, Core, Record};
 use crate::environment::Environment;
 use crate::event_loop::EventLoop;
 use crate::executors::{self, Acceptor};
@@ -26,15 +27,14 @@ use crate::host::identity::Identity;
 use crate::host::janitor::Janitor;
 use crate::host::layout::Layout;
 use crate::host::{Host, container, detect};
-use crate::input::{Input, Uplink};
+use crate::input::Input;
 use crate::journal::Journal;
 use crate::keeper::{Keeper, KeeperMode};
 use crate::prepare::Preparer;
 use crate::remote::Remote;
 use crate::storage::collector::{Collector, EndedTasks};
 use crate::storage::{Disk, checkup};
-use crate::uplink::{self, Connector};
-use crate::{Isolation, Options, mesos, monitor};
+use crate::{Isolation, Options, mesos, monitor, uplink};
 
 /// An agent that holds the lock on its directory, and is ready to run.
 pub struct Agent {
@@ -42,50 +42,10 @@ pub struct Agent {
     term: Term,
     event_loop: EventLoop,
     inbox: Inbox<Input>,
-    parts: Parts,
-    _janitor: Option<Janitor>,
-    _lock: DirLock,
-}
-
-/// The parts that run beside the event loop. Each is handed what it needs.
-struct Parts {
-    connector: Connector,
-    acceptor: Arc<Acceptor>,
     preparer: Arc<Preparer>,
     collector: Arc<Collector>,
-}
-
-impl Parts {
-    fn new(
-        access: Access,
-        disk: Arc<Disk>,
-        environment: Arc<Environment>,
-        ended: EndedTasks,
-        uplink: &watch::Sender<Option<Uplink>>,
-    ) -> Result<Self> {
-        let Disk { host, live, inbox, .. } = &*disk;
-        let access = access.with_memo(host.layout.masters());
-        let cache = Arc::new(Cache::open(host.layout.cache())?);
-        let remote = Arc::new(Remote::open(host)?);
-        let connector = Connector { access: access.clone(), disk: disk.clone(), inbox: inbox.clone() };
-        let acceptor = Arc::new(Acceptor {
-            host: host.clone(),
-            key: environment.key.clone(),
-            live: live.clone(),
-            uplink: uplink.subscribe(),
-            inbox: inbox.clone(),
-        });
-        let collector = Arc::new(Collector {
-            disk: disk.clone(),
-            ended,
-            cache: cache.clone(),
-            remote: remote.clone(),
-            is_keeper_frozen: AtomicBool::new(false),
-        });
-        let preparer =
-            Arc::new(Preparer { disk, environment, access, uplink: uplink.subscribe(), cache, remote });
-        Ok(Parts { connector, acceptor, preparer, collector })
-    }
+    _janitor: Option<Janitor>,
+    _lock: DirLock,
 }
 
 impl Agent {
@@ -121,23 +81,7 @@ impl Agent {
         // Each task takes up to four of the keeper's descriptors, and each log that is read one of the agent's.
         tender_sys::raise_descriptor_limit();
 
-        let mut identity = Identity::load(&layout.identity())?;
-        let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
-        let boot_id =
-            std::fs::read_to_string(boot_id_file).map_err(files::about("cannot read", boot_id_file))?;
-        let (mut journal, mut state) =
-            Journal::open(layout.journal(), boot_id.trim().into(), identity.incarnation > 1)?;
-        let root = layout.root().metadata()?;
-        if identity.is_copied_to(root.ino()) {
-            state.apply(Record::StateLost);
-            journal.append(&[Record::StateLost], &state)?;
-        }
-        ensure!(
-            state.epoch().is_none() || identity.belongs_to(access.cluster()),
-            "{} belongs to another cluster than the access file; remove it, or choose another --dir",
-            dir.display()
-        );
-        identity.save(&layout.identity(), access.cluster(), root.ino())?;
+        let (identity, journal, state, seat) = recover(dir, &layout, access.cluster())?;
         info!("agent {} offers {}", info.name, info.total);
         log_enforcement(unenforced, &options, mode);
         if mode == KeeperMode::Process && geteuid().is_root() {
@@ -151,14 +95,24 @@ impl Agent {
         let keeper = Keeper::new(layout.keeper(), mode);
         let ended = EndedTasks::open(&layout, |task| state.get_live(task).is_some())?;
         let mesos = mesos::Gateway::open(&layout, &info, &identity.key, &state)?;
+        let access = access.with_memo(layout.masters());
+        let cache = Arc::new(Cache::open(layout.cache())?);
         let host = Arc::new(Host { options, layout, cgroups, gpus, has_gpus });
+        let remote = Arc::new(Remote::open(&host)?);
         let environment = Arc::new(Environment { host: host.clone(), key: identity.key.clone(), mesos });
         let disk =
-            Arc::new(Disk { host, live: Arc::default(), lengths: Default::default(), inbox: inbox.sender() });
+            Arc::new(Disk { host, live: DashMap::new(), lengths: Default::default(), inbox: inbox.sender() });
+        let collector = Arc::new(Collector {
+            disk: disk.clone(),
+            ended,
+            cache: cache.clone(),
+            remote: remote.clone(),
+            is_keeper_frozen: AtomicBool::new(false),
+        });
         let uplink = watch::Sender::new(None);
-        let parts = Parts::new(access, disk, environment, ended, &uplink)?;
+        let preparer =
+            Arc::new(Preparer { disk, environment, access, uplink: uplink.subscribe(), cache, remote });
 
-        let seat = Digest::of(format!("{boot_id} {} {}", root.dev(), root.ino()).as_bytes());
         let registration = Registration {
             key: identity.key,
             incarnation: identity.incarnation,
@@ -166,19 +120,19 @@ impl Agent {
             info,
             keeper: Version::NEWEST,
             fault: None,
-            seat: Some(seat.number()),
+            seat: Some(seat),
         };
         let clock = Clock::start();
         let term = state.term();
         let core = Core::new(registration, state, clock.now());
-        let (preparer, collector) = (parts.preparer.clone(), parts.collector.clone());
-        let event_loop = EventLoop::new(core, clock, journal, keeper, preparer, collector, uplink);
-        Ok(Agent { term, event_loop, inbox, parts, _janitor: janitor, _lock: lock })
+        let event_loop =
+            EventLoop::new(core, clock, journal, keeper, preparer.clone(), collector.clone(), uplink);
+        Ok(Agent { term, event_loop, inbox, preparer, collector, _janitor: janitor, _lock: lock })
     }
 
     /// Completes once the master has accepted the agent. It never does unless the agent runs.
     pub fn joined(&self) -> impl Future<Output = ()> + use<> {
-        let mut uplink = self.parts.preparer.uplink.clone();
+        let mut uplink = self.preparer.uplink.clone();
         async move {
             let has_joined = uplink.wait_for(Option::is_some).await.is_ok();
             if !has_joined {
@@ -198,17 +152,22 @@ impl Agent {
         Box::pin(async move {
             // The future would otherwise capture only the fields that it names, and release the lock at once.
             let mut agent = self;
-            let Parts { connector, acceptor, preparer, collector } = &agent.parts;
-            let listener = executors::listen(&acceptor.host.layout)?;
+            let Preparer { disk, environment, access, uplink, .. } = &*agent.preparer;
+            let acceptor = Arc::new(Acceptor {
+                disk: disk.clone(),
+                key: environment.key.clone(),
+                uplink: uplink.clone(),
+            });
+            let listener = executors::listen(&disk.host.layout)?;
             agent.event_loop.attach_keeper().await?;
-            preparer.environment.mesos.resume();
+            environment.mesos.resume();
             let outcome: Result<()> = tokio::select! {
                 outcome = agent.event_loop.run(&mut agent.inbox) => outcome,
-                error = uplink::maintain(agent.term, connector) => Err(explain(error)),
-                () = executors::accept(listener, acceptor) => Ok(()),
-                () = collector.run() => Ok(()),
-                recreated = checkup::run(&preparer.disk) => Err(recreated.into()),
-                () = monitor::run(&preparer.disk, preparer.uplink.clone()) => Ok(()),
+                error = uplink::maintain(agent.term, access, disk) => Err(explain(error)),
+                () = executors::accept(listener, &acceptor) => Ok(()),
+                () = agent.collector.run() => Ok(()),
+                recreated = checkup::run(disk) => Err(recreated.into()),
+                () = monitor::run(disk, uplink.clone()) => Ok(()),
                 () = stop => Ok(()),
             };
 
@@ -217,6 +176,29 @@ impl Agent {
             outcome
         })
     }
+}
+
+/// Reads the identity and the journal, and notes this start in both. The number that it also returns is the agent's
+/// [seat](Registration::seat).
+fn recover(dir: &Path, layout: &Layout, cluster: Digest) -> Result<(Identity, Journal, AgentState, u64)> {
+    let mut identity = Identity::load(&layout.identity())?;
+    let boot_id_file = Path::new("/proc/sys/kernel/random/boot_id");
+    let boot_id = std::fs::read_to_string(boot_id_file).map_err(files::about("cannot read", boot_id_file))?;
+    let (mut journal, mut state) =
+        Journal::open(layout.journal(), boot_id.trim().into(), identity.incarnation > 1)?;
+    let root = layout.root().metadata()?;
+    if identity.is_copied_to(root.ino()) {
+        state.apply(Record::StateLost);
+        journal.append(&[Record::StateLost], &state)?;
+    }
+    ensure!(
+        state.epoch().is_none() || identity.belongs_to(cluster),
+        "{} belongs to another cluster than the access file; remove it, or choose another --dir",
+        dir.display()
+    );
+    identity.save(&layout.identity(), cluster, root.ino())?;
+    let seat = Digest::of(format!("{boot_id} {} {}", root.dev(), root.ino()).as_bytes());
+    Ok((identity, journal, state, seat.number()))
 }
 
 /// Adds to a final error of the connection what an operator can do about it.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tender_net::{FrameReader, FrameWriter, InboxSender, Outbox};
+use tender_net::{FrameReader, FrameWriter, Outbox};
 use tender_protocol::messages::executor::{FromExecutor, Hello, Welcome};
 use tender_protocol::messages::{Secret, VERSIONS};
 use tender_protocol::{Refusal, TaskId, Version, limits};
@@ -14,10 +14,9 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 
-use crate::host::Host;
 use crate::host::layout::Layout;
 use crate::input::{ConnectionId, CurrentUplink, ExecutorLink, Input};
-use crate::live::LiveTasks;
+use crate::storage::Disk;
 
 /// How many connections may be unauthenticated at once. Any process on the machine can connect.
 const MAX_HANDSHAKES: usize = 128;
@@ -26,11 +25,9 @@ const SOCKET_CHECK: Duration = Duration::from_secs(2);
 
 /// What it takes to authenticate executors, and to pass their messages to the event loop.
 pub(crate) struct Acceptor {
-    pub(crate) host: Arc<Host>,
+    pub(crate) disk: Arc<Disk>,
     pub(crate) key: Secret,
-    pub(crate) live: LiveTasks,
     pub(crate) uplink: CurrentUplink,
-    pub(crate) inbox: InboxSender<Input>,
 }
 
 /// An executor's secret. It is derived and not stored, so it holds across restarts.
@@ -49,8 +46,8 @@ pub(crate) async fn accept(mut listener: UnixListener, acceptor: &Arc<Acceptor>)
     let mut connections = 0;
     while let Ok(permit) = handshakes.clone().acquire_owned().await {
         let Ok(stream) = timeout(SOCKET_CHECK, unix::accept(&listener)).await else {
-            if !acceptor.host.layout.executor_socket().exists() {
-                listener = listen(&acceptor.host.layout).unwrap_or(listener);
+            if !acceptor.disk.host.layout.executor_socket().exists() {
+                listener = listen(&acceptor.disk.host.layout).unwrap_or(listener);
             }
             continue;
         };
@@ -77,7 +74,7 @@ async fn serve(
     let (throttled, mut is_throttled) = watch::channel(false);
     let mut dropped = throttled.subscribe();
     let link = ExecutorLink::new(id, outbox.clone(), throttled);
-    acceptor.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
+    acceptor.disk.inbox.send(Input::ExecutorConnected(executor, link, subscribe)).await;
 
     let read_messages = async {
         while is_throttled.wait_for(|throttled| !throttled).await.is_ok() {
@@ -87,7 +84,7 @@ async fn serve(
                 outbox.relieved().await;
             }
             let input = |message| Input::FromExecutor(executor, id, message);
-            if acceptor.inbox.forward(&mut reader, input).await.is_err() {
+            if acceptor.disk.inbox.forward(&mut reader, input).await.is_err() {
                 break;
             }
         }
@@ -97,7 +94,7 @@ async fn serve(
         _ = outbox.deliver(write) => {}
         () = async { while dropped.changed().await.is_ok() {} } => {}
     }
-    acceptor.inbox.send(Input::ExecutorDisconnected(executor, id)).await;
+    acceptor.disk.inbox.send(Input::ExecutorDisconnected(executor, id)).await;
 }
 
 /// Checks an executor's secret and agrees on a version. Returns the executor, that version and its subscription.
@@ -110,7 +107,7 @@ async fn authenticate(
     // Hashes are compared, so that the time taken tells nothing of the secret.
     let welcome: Welcome = if secret.digest() != self::secret(&acceptor.key, executor).digest() {
         Err(Refusal::Forbidden("the executor's secret is wrong".into()))
-    } else if !acceptor.live.contains_key(&executor) {
+    } else if !acceptor.disk.live.contains_key(&executor) {
         Err(Refusal::NotFound(format!("the executor {executor} has ended")))
     } else {
         VERSIONS.agree(versions)

@@ -30,7 +30,6 @@ mod host;
 mod input;
 mod journal;
 mod keeper;
-mod live;
 #[cfg_attr(not(feature = "mesos"), path = "mesos/absent.rs")]
 mod mesos;
 mod monitor;

@@ -27,11 +27,10 @@ use crate::host::ignoring;
 use crate::input::{ExecutorLink, Input, Uplink};
 use crate::journal::Journal;
 use crate::keeper::{self, Keeper, KeeperCommand, Progress, Report};
-use crate::live::Live;
 use crate::prepare::Preparer;
 use crate::storage::collector::Collector;
 use crate::storage::dedup::Duplicates;
-use crate::storage::{Disk, checkup, quotas};
+use crate::storage::{Disk, Live, checkup, quotas};
 use deferred::DeferredEnds;
 
 const TICK: Duration = Duration::from_secs(1);

@@ -32,12 +32,6 @@ pub(super) struct Pipe {
     is_cut: bool,
 }
 
-/// Whether a process is still running, as its pipes are told. The sender is dropped when the task has ended.
-pub(super) enum Life {
-    Running,
-    Exited,
-}
-
 impl Pipe {
     pub(super) fn new(fd: OwnedFd, output: Output, spawn: &Spawn) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&fd, true)?;
@@ -53,10 +47,13 @@ impl Pipe {
         })
     }
 
-    /// Copies until the stream is closed or the task has ended. `flow` hears of each piece, and is dropped at the end.
+    /// Copies until the stream is closed or the task has ended.
+    ///
+    /// `life` changes when the process has exited, and closes when the task has ended. `flow` hears of each piece, and
+    /// is dropped at the end.
     pub(super) async fn pump(
         mut self,
-        mut life: watch::Receiver<Life>,
+        mut life: watch::Receiver<()>,
         flow: watch::Sender<()>,
         report: &impl Fn(Progress),
     ) {

@@ -15,7 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::pipe::{self, Life, Pipe, watch_readable};
+use super::pipe::{self, Pipe, watch_readable};
 use super::probe::Prober;
 use super::process::{Child, reason_for, with_watchdog};
 use super::spares::{SPARE_LIFETIME, Spares};
@@ -138,11 +138,11 @@ async fn watch(
     let stderr = Pipe::new(stderr, Output::Stderr, spawn)?;
     report(Progress::Started);
 
-    let (stage, of_stage) = watch::channel(Life::Running);
+    let (exited, of_exited) = watch::channel(());
     let (flow, of_flow) = watch::channel(());
     let life = async {
         // The sender is dropped as this block ends, which stops the pumps.
-        let stage = stage;
+        let exited = exited;
         let Supervision { health_check, max_time, stop_delay, plain_check } = &spawn.supervision;
         let unhealthy =
             async { Some(health::watch(for_health.as_ref()?, health_check.as_ref()?, report).await) };
@@ -170,7 +170,7 @@ async fn watch(
                 true
             }
             Cause::Exit => {
-                stage.send_replace(Life::Exited);
+                exited.send_replace(());
                 tokio::select! {
                     biased;
                     () = pipe::until_closed(of_flow) => false,
@@ -192,8 +192,8 @@ async fn watch(
         let reason = reason.or_else(|| failure_to_start().map(Reason::text).map(Reason::CannotStart));
         Ok((reason.unwrap_or_else(|| reason_for(status)), killed))
     };
-    let stdout = stdout.pump(of_stage.clone(), flow.clone(), report);
-    let stderr = stderr.pump(of_stage, flow, report);
+    let stdout = stdout.pump(of_exited.clone(), flow.clone(), report);
+    let stderr = stderr.pump(of_exited, flow, report);
     tokio::join!(life, stdout, stderr).0
 }
 

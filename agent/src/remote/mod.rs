@@ -7,7 +7,7 @@ pub(crate) mod unpack;
 pub(crate) mod web;
 
 use std::io;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use reqwest::redirect::Policy;
@@ -23,19 +23,17 @@ pub(crate) struct Remote {
     pub(crate) unpackers: Unpackers,
     layers: Layers,
     pulls: Pulls,
-    registry_auth: Option<PathBuf>,
-    insecure_registries: Vec<String>,
+    host: Arc<Host>,
 }
 
 impl Remote {
-    pub(crate) fn open(host: &Host) -> io::Result<Self> {
+    pub(crate) fn open(host: &Arc<Host>) -> io::Result<Self> {
         Ok(Remote {
             web: Web::default(),
             unpackers: Unpackers::default(),
             layers: Layers::open(host.layout.layers())?,
             pulls: Pulls::default(),
-            registry_auth: host.options.registry_auth.clone(),
-            insecure_registries: host.options.insecure_registries.clone(),
+            host: host.clone(),
         })
     }
 }

@@ -7,14 +7,17 @@ pub(crate) mod quotas;
 
 mod pressure;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use dashmap::DashMap;
 use tender_net::InboxSender;
-use tender_protocol::TaskId;
+use tender_protocol::{TaskId, VolumeId};
+use tokio::sync::watch;
 
+use crate::core::TaskLimits;
 use crate::host::{Host, cleanup};
 use crate::input::Input;
-use crate::live::LiveTasks;
 use crate::output::lengths::Lengths;
 
 /// Measuring takes no more than one part in this many of the time, however many tasks or files there are.
@@ -23,9 +26,19 @@ pub(crate) const REST_FACTOR: u32 = 10;
 /// The agent's directory, the tasks that are using it, and whom to tell of trouble with it.
 pub(crate) struct Disk {
     pub(crate) host: Arc<Host>,
-    pub(crate) live: LiveTasks,
+    /// The tasks that have sandboxes and have not ended. Only the event loop adds and removes entries.
+    pub(crate) live: DashMap<TaskId, Live>,
     pub(crate) lengths: Lengths,
     pub(crate) inbox: InboxSender<Input>,
+}
+
+/// What the agent's other parts know of a live task.
+pub(crate) struct Live {
+    pub(crate) limits: TaskLimits,
+    /// A channel that closes when the task ends.
+    pub(crate) end: watch::Sender<()>,
+    /// The fewest bytes that each of the task's volumes has held since the task started.
+    pub(crate) least_in_volumes: HashMap<VolumeId, u64>,
 }
 
 impl Disk {

@@ -5,7 +5,7 @@ mod reads;
 use std::io;
 use std::sync::Arc;
 
-use tender_net::{Access, Control, InboxSender, LeaderDiscovery, Link, LinkError, Outbox};
+use tender_net::{Access, Control, LeaderDiscovery, Link, LinkError, Outbox};
 use tender_protocol::messages::PeerKind;
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::{Term, limits};
@@ -14,25 +14,17 @@ use tracing::warn;
 use crate::input::{Input, Uplink};
 use crate::storage::Disk;
 
-/// What it takes to join the cluster and to answer its master.
-pub(crate) struct Connector {
-    pub(crate) access: Access,
-    /// Where the logs and files that the master asks for are found.
-    pub(crate) disk: Arc<Disk>,
-    pub(crate) inbox: InboxSender<Input>,
-}
-
 /// Connects to the leader again and again, and returns only an error that trying again cannot mend.
-pub(crate) async fn maintain(term: Term, connector: &Connector) -> LinkError {
-    let mut discovery = LeaderDiscovery::start(connector.access.clone(), PeerKind::Agent, term);
+pub(crate) async fn maintain(term: Term, access: &Access, disk: &Arc<Disk>) -> LinkError {
+    let mut discovery = LeaderDiscovery::start(access.clone(), PeerKind::Agent, term);
     let mut last_warning = String::new();
     loop {
         let error = match discovery.leader().await {
             Ok((link, control)) => {
                 let mut has_joined = false;
-                let error = link.explain(run_session(&link, control, &mut has_joined, connector).await);
+                let error = link.explain(run_session(&link, control, &mut has_joined, disk).await);
                 link.close();
-                connector.inbox.send(Input::Disconnected).await;
+                disk.inbox.send(Input::Disconnected).await;
                 if has_joined {
                     last_warning.clear();
                 }
@@ -52,19 +44,14 @@ pub(crate) async fn maintain(term: Term, connector: &Connector) -> LinkError {
 }
 
 /// Carries messages and reads over one connection, and returns why it has ended.
-async fn run_session(
-    link: &Link,
-    control: Control,
-    has_joined: &mut bool,
-    connector: &Connector,
-) -> io::Error {
+async fn run_session(link: &Link, control: Control, has_joined: &mut bool, disk: &Arc<Disk>) -> io::Error {
     let own_address = || link.local_ip()?.to_string().parse().map_err(io::Error::other);
-    let host = match connector.disk.host.options.advertise.clone().map_or_else(own_address, Ok) {
+    let host = match disk.host.options.advertise.clone().map_or_else(own_address, Ok) {
         Ok(host) => host,
         Err(error) => return error,
     };
     let outbox = Outbox::new(limits::UPLINK_BYTES, link.version());
-    connector.inbox.send(Input::Connected(Uplink { link: link.clone(), outbox: outbox.clone() }, host)).await;
+    disk.inbox.send(Input::Connected(Uplink { link: link.clone(), outbox: outbox.clone() }, host)).await;
 
     let Control { mut send, mut receive } = control;
     let read_messages = async {
@@ -73,7 +60,7 @@ async fn run_session(
                 *has_joined |= matches!(message, ToAgent::Registered(_));
                 Input::FromMaster(message)
             };
-            if let Err(error) = connector.inbox.forward(&mut receive, input).await {
+            if let Err(error) = disk.inbox.forward(&mut receive, input).await {
                 return error;
             }
         }
@@ -81,17 +68,17 @@ async fn run_session(
     tokio::select! {
         error = read_messages => error,
         error = outbox.deliver(send.stream()) => error,
-        error = accept_reads(link, connector) => error,
+        error = accept_reads(link, disk) => error,
     }
 }
 
 /// Serves each stream that the master opens to read a log or a file.
-async fn accept_reads(link: &Link, connector: &Connector) -> io::Error {
+async fn accept_reads(link: &Link, disk: &Arc<Disk>) -> io::Error {
     loop {
         match link.connection().accept_bi().await {
             Ok(stream) => {
                 let stream = Control::new(stream, limits::SMALL_FRAME_BYTES, link.version());
-                tokio::spawn(reads::serve(stream, connector.disk.clone()));
+                tokio::spawn(reads::serve(stream, disk.clone()));
             }
             Err(error) => return error.into(),
         }

@@ -22,8 +22,11 @@
 //! enter [`init`] and never come out, so they run only the functions that are given to a [`Dataset`].
 //!
 //! Those functions cannot capture variables. A method that ends in `_with` takes the values that its function
-//! needs, and sends them along. A function may run more than once for a record, and must give the same result.
-//! Records leave a shuffle in an order that may differ when a task runs again, so a later key must not depend on it.
+//! needs, and sends them along. A function may run more than once for a record.
+//!
+//! Records leave a shuffle in the same order when a task runs again, whichever executors hold its input. If the task
+//! gives another output all the same, as it may when its memory runs short at another point, the tasks that have read
+//! the first run again too.
 //!
 //! ```compile_fail,E0080
 //! # flint::init();

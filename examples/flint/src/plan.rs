@@ -61,7 +61,7 @@ pub(crate) struct Node {
     /// The operator, if the node has one. An error here or in an input waits for an action, so that building a plan
     /// cannot fail.
     pub(crate) code: Result<Option<Code>, Failure>,
-    /// Called when no dataset leads to the node any more.
+    /// What to call when no dataset leads to the node any more.
     pub(crate) on_drop: Option<Box<dyn Fn(NodeId) + Send + Sync>>,
 }
 

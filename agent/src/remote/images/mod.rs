@@ -86,11 +86,11 @@ async fn fetch(image: &Image, account: &Account, remote: &Remote) -> Result<Pull
     let mut source = match &image.name.origin {
         Origin::Layout(path) => Source::Layout(path.into(), account.clone()),
         Origin::Registry { host, repository } => {
-            let login = match (image.login.clone(), remote.registry_auth.clone(), host.clone()) {
+            let login = match (image.login.clone(), remote.host.options.registry_auth.clone(), host.clone()) {
                 (None, Some(file), host) => blocking(move || registry_login(&file, &host)).await?,
                 (own, ..) => own,
             };
-            let insecure = &remote.insecure_registries;
+            let insecure = &remote.host.options.insecure_registries;
             Source::Registry(Box::new(Registry::new(&remote.web, host, repository, login, insecure).await?))
         }
     };

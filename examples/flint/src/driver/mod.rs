@@ -9,24 +9,33 @@ mod demand;
 mod event_loop;
 mod links;
 mod signals;
-mod start;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tender_local::{Isolation, LocalCluster};
+use tender_sdk::Scheduler;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::plan::{Dependency, Node};
 use crate::storage::{lock, read_chunks};
 use crate::wire::{Failure, NodeId};
-use crate::{Error, Options};
+use crate::{Error, Options, executor};
 use block_manager::BlockManager;
+use console::Console;
+use event_loop::{Ending, EventLoop};
 
 pub(crate) use signals::TempFileGuard;
+
+/// How long the master has to confirm the framework's end. One that is there answers at once, and without one the
+/// executors end for want of a driver.
+const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Where the end of a job is reported. The channel is not Tokio's, whose waiting would panic in a program that has
 /// a runtime of its own.
@@ -84,7 +93,7 @@ impl Backend {
                 signals::watch(&backend).map_err(Error::new)?;
             }
             let builder = std::thread::Builder::new().name("flint-driver".into());
-            *thread = Some(builder.spawn(move || start::run(&env, inbox, ready)).map_err(Error::new)?);
+            *thread = Some(builder.spawn(move || run(&env, inbox, ready)).map_err(Error::new)?);
         }
         is_ready.recv().unwrap_or_else(|_| Err(backend.cause_of_end()))?;
         Ok(backend)
@@ -147,7 +156,7 @@ impl Backend {
     fn join(&self) -> Error {
         let join = || match lock(&self.thread).take() {
             Some(thread) => thread.join().unwrap_or_else(|_| Error::new("Flint's thread has panicked")),
-            None => start::stopped(),
+            None => stopped(),
         };
         self.cause.get_or_init(join).clone()
     }
@@ -160,4 +169,66 @@ impl Drop for Backend {
         }
         self.end();
     }
+}
+
+/// The error of an action that comes after the framework has ended in good order.
+fn stopped() -> Error {
+    Error::new("Flint has been stopped")
+}
+
+/// Runs the framework to its end, and returns why it has ended.
+fn run(env: &Env, commands: UnboundedReceiver<Command>, ready: Reply) -> Error {
+    crate::block_on(serve(env, commands, ready))
+        .map_or_else(|error| Error(format!("{error:#}")), |()| stopped())
+}
+
+/// Starts the private cluster if there is to be one, registers the framework, runs the event loop, and ends both.
+async fn serve(env: &Env, commands: UnboundedReceiver<Command>, ready: Reply) -> anyhow::Result<()> {
+    let Env { options, stop, has_succeeded, .. } = env;
+    let console = Console::start(options.quiet)?;
+    let cluster = match options.local {
+        Some(executors) => {
+            let cluster = LocalCluster::builder().resources(options.shape(executors).to_string());
+            // There is nobody to share with, and a memory limit would push what spills out of the page cache.
+            Some(cluster.agent(|agent| agent.isolation = Isolation::None).start().await?)
+        }
+        None => None,
+    };
+    let access = cluster.as_ref().map_or_else(|| options.access(), |cluster| Ok(cluster.access().clone()))?;
+    let Some((scheduler, events)) =
+        Scheduler::connect_unless(&access, options.framework(), stop.cancelled()).await?
+    else {
+        return Ok(());
+    };
+
+    let work = async {
+        // A driver that is started again prints its result anew.
+        scheduler.resume_output(0).await?;
+        let program = match cluster {
+            // The agent is on this machine, and uploading it would take longer than a small job does.
+            Some(_) => tender_sdk::Command::new(format!("/proc/{}/exe", std::process::id())),
+            None => match stop.run_until_cancelled(scheduler.ship_this_program()).await {
+                Some(shipped) => shipped?,
+                None => return Ok(Ending::Interrupted),
+            },
+        };
+        let program = program.arg(executor::ARGUMENT).announce_output();
+        let event_loop = EventLoop::new(env, scheduler.clone(), program, &console)?;
+        let _ = ready.send(Ok(()));
+        event_loop.run(events, commands).await
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        Some(error) = async { Some(cluster.as_ref()?.failed().await) } => return Err(error.into()),
+    };
+    let end = async {
+        match outcome {
+            Ok(Ending::Interrupted) => scheduler.cancel().await,
+            _ if signals::was_received() => scheduler.cancel().await,
+            Ok(Ending::Idle) if has_succeeded.load(Ordering::Relaxed) => scheduler.finish().await,
+            Ok(Ending::Idle) | Err(_) => scheduler.fail(1).await,
+        }
+    };
+    let _ = timeout(TEARDOWN_TIMEOUT, end).await;
+    outcome.map(drop)
 }

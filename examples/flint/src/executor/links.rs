@@ -27,8 +27,8 @@ pub(super) struct Links {
 #[derive(Default)]
 struct Link {
     peer: tokio::sync::Mutex<Option<Peer>>,
-    /// Cancelled when the driver says that the executor has gone. A killed process says nothing, so a wait would
-    /// otherwise last until the timeout.
+    /// A token that is cancelled when the driver says that the executor has gone. A killed process says nothing, so a
+    /// wait would otherwise last until the timeout.
     gone: CancellationToken,
 }
 

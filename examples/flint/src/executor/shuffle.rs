@@ -1,7 +1,7 @@
 //! Reading one block of each of a stage's outputs, in an order that does not depend on who holds them.
 //!
-//! So a task that runs again gives the same result, down to the last bit of a sum of floats, and those who have read
-//! the first need not run again.
+//! So a task that runs again reads the same records in the same order, and as a rule gives the same result, down to the
+//! last bit of a sum of floats. Those who have read the first then need not run again.
 
 use std::collections::{BTreeMap, VecDeque};
 

@@ -6,7 +6,6 @@
 mod allocation;
 mod attempts;
 mod dispatch;
-mod evacuation;
 mod executors;
 mod generations;
 mod locality;

@@ -25,7 +25,7 @@ pub(super) struct Outputs {
 #[derive(Default)]
 struct StageOutputs {
     holders: BTreeMap<usize, Holder>,
-    /// The same by holder. It is made once, and shared by the descriptions of all tasks that read the stage.
+    /// The partitions by holder. It is made once, and shared by the descriptions of all tasks that read the stage.
     layout: Option<OutputLayout>,
 }
 
