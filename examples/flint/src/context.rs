@@ -127,7 +127,7 @@ impl Flint {
     /// A dataset with a partition for each of the blocks that a stage's tasks write.
     pub(crate) fn read_blocks<T: Data>(&self, stage: &Arc<Node>, blocks: usize) -> Dataset<T> {
         self.dataset(Dependency::Narrow, blocks, &[stage], stage.id, |stage, task, part| {
-            task.read_blocks(**stage, part.partition)
+            Ok(task.read_blocks(**stage, part.partition))
         })
     }
 

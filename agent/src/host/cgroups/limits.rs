@@ -9,7 +9,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use serde::{Deserialize, Serialize};
 use tender_protocol::Amount;
 
-use super::{Cgroup, CgroupDir, Controller, Device, Version};
+use super::{Cgroup, CgroupDir, Controller, Device, Version, make};
 use crate::host::{entries, ignoring};
 
 /// The period over which a cap on CPUs is measured. It is the kernel's default.
@@ -28,8 +28,9 @@ pub(crate) struct Limits {
 }
 
 impl Cgroup {
-    /// Sets all the limits of a new cgroup.
-    pub(super) fn limit(&self, limits: &Limits) -> io::Result<()> {
+    /// Makes the cgroup, with all its limits.
+    pub(crate) fn create(&self, limits: &Limits) -> io::Result<()> {
+        self.dirs.iter().try_for_each(|dir| make(&dir.path))?;
         self.resize(limits)?;
         if let Some(dir) = self.dir(Controller::Pids) {
             dir.write("pids.max", limits.pids)?;

@@ -86,11 +86,6 @@ impl Cgroup {
         self.dirs.iter().find(|dir| dir.controllers.contains(&controller))
     }
 
-    pub(crate) fn create(&self, limits: &Limits) -> io::Result<()> {
-        self.dirs.iter().try_for_each(|dir| make(&dir.path))?;
-        self.limit(limits)
-    }
-
     /// Whether the cgroup can be renamed, and has next to nothing left of its processes.
     pub(crate) fn is_as_new(&self) -> bool {
         /// The kernel charges in batches, so even a cgroup that has only run `true` holds some.

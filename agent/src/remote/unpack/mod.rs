@@ -1,14 +1,14 @@
 //! Unpacking archives and image layers, whose content anybody may have chosen.
 
-mod meter;
 mod queue;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -20,7 +20,6 @@ use tender_protocol::Archive;
 use tender_protocol::limits::ARCHIVE_ENTRIES;
 use tokio_util::sync::CancellationToken;
 
-use meter::Meter;
 pub(crate) use queue::Unpackers;
 pub(crate) use tree::Purpose;
 use tree::{Content, Entry, Tree};
@@ -131,5 +130,48 @@ impl Unpacker<'_> {
         self.tree.add(entry).with_context(|| format!("its entry {path:?}"))?;
         self.meter.allow(HEADER_BYTES);
         Ok(())
+    }
+}
+
+/// How many more bytes an archive's library may read before it must come back, as it keeps some of that in memory, and
+/// whether the unpacking has been cancelled.
+struct Meter<'a> {
+    remaining: Cell<u64>,
+    cancel: &'a CancellationToken,
+}
+
+/// A reader that fails once its meter has run out.
+struct Metered<'a, R>(R, &'a Meter<'a>);
+
+impl<'a> Meter<'a> {
+    fn new(cancel: &'a CancellationToken) -> Self {
+        Meter { remaining: Cell::new(0), cancel }
+    }
+
+    fn allow(&self, bytes: u64) {
+        self.remaining.set(bytes);
+    }
+
+    fn on<R>(&'a self, reader: R) -> Metered<'a, R> {
+        Metered(reader, self)
+    }
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Metered(reader, meter) = self;
+        if meter.cancel.is_cancelled() {
+            return Err(io::Error::other("its task has ended"));
+        }
+        let length = reader.read(buffer)?;
+        let left = meter.remaining.get().checked_sub(length as u64);
+        meter.allow(left.ok_or_else(|| io::Error::other("what describes its entries is too large"))?);
+        Ok(length)
+    }
+}
+
+impl<R: Seek> Seek for Metered<'_, R> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.0.seek(position)
     }
 }

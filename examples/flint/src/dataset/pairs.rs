@@ -136,7 +136,7 @@ impl<K: Data + Ord, V: Data> Dataset<(K, V)> {
             .gather("bounds", Destination::Driver);
         let inputs = [&self.node, &bounds];
         let routed = self.node_after(Dependency::Narrow, &inputs, bounds.id, |bounds, task, records| {
-            let bounds: Vec<K> = task.read_blocks(*bounds, 0)?.collect();
+            let bounds: Vec<K> = task.read_blocks(*bounds, 0).collect();
             let route = move |record: (K, V)| (bounds.partition_point(|bound| *bound < record.0), record);
             Ok(Box::new(records.map(route)))
         });

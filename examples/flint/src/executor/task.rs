@@ -104,8 +104,8 @@ impl TaskContext {
     }
 
     /// The records that all of an earlier stage's tasks wrote to one block.
-    pub(crate) fn read_blocks<T: Data>(&self, stage: NodeId, block: usize) -> Result<Records<T>, Failure> {
-        Ok(self.space().decode(self.block_chunks(stage, block)))
+    pub(crate) fn read_blocks<T: Data>(&self, stage: NodeId, block: usize) -> Records<T> {
+        self.space().decode(self.block_chunks(stage, block))
     }
 
     /// The part of [`TaskContext::read_blocks`] that is not generic, and so is compiled only once.

@@ -8,8 +8,7 @@ use bytes::Bytes;
 use foldhash::quality::FixedState;
 use serde::Serialize;
 
-use super::chunk::ChunkBuilder;
-use super::disk::Disk;
+use super::chunk::{ChunkBuilder, Disk};
 use super::{Budget, Chunk, Lease};
 use crate::wire::Failure;
 
@@ -46,7 +45,7 @@ impl Store {
     /// A store for what a task puts aside because memory has run out. It has files of its own, which go sooner than
     /// outputs.
     pub(crate) fn for_spills(&self) -> Self {
-        self.in_dir(self.disk.dir()).without_memory()
+        self.in_dir(&self.disk.dir).without_memory()
     }
 }
 

@@ -5,7 +5,6 @@
 
 mod blocks;
 mod chunk;
-mod disk;
 mod memory;
 mod size;
 
