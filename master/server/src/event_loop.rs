@@ -183,7 +183,7 @@ impl EventLoop {
                             Input::Event(event) => event,
                             Input::Request(id, event, answer) => {
                                 self.answers.insert(id, answer);
-                                event
+                                *event
                             }
                         };
                         let caller = if let Event::Call(session, _) = event { Some(session) } else { None };

@@ -78,7 +78,7 @@ impl LeaderState {
     async fn ask(&self, event: impl FnOnce(RequestId) -> Event) -> CoreAnswer {
         let id = RequestId(self.requests.fetch_add(1, Ordering::Relaxed) + 1);
         let (sender, answer) = oneshot::channel();
-        self.inbox.send(Input::Request(id, event(id), sender)).await;
+        self.inbox.send(Input::Request(id, Box::new(event(id)), sender)).await;
         answer.await.map_err(|_| not_leading())?
     }
 
@@ -146,6 +146,6 @@ pub(crate) type CoreAnswer = Result<RequestAction, Refusal>;
 /// What the event loop finds in its inbox.
 pub(crate) enum Input {
     Event(Event),
-    /// An event that has this id, and where the core's answer to it goes.
-    Request(RequestId, Event, oneshot::Sender<CoreAnswer>),
+    /// An event that has this id, and where the core's answer to it goes. The box keeps every other input small.
+    Request(RequestId, Box<Event>, oneshot::Sender<CoreAnswer>),
 }
