@@ -65,7 +65,7 @@ enum Command {
     Simulate(simulate::Options),
     /// Wait for a detached framework to end, and exit with its status
     Wait {
-        /// Its name or id
+        /// The framework's name or id
         framework: Name,
     },
     /// Print the script that makes a shell complete these commands
@@ -95,7 +95,7 @@ enum OperatorCommand {
     Services(Format),
     /// List where a service's healthy replicas are, or any framework's healthy tasks
     Addresses {
-        /// Its name or id
+        /// The service's name or id
         service: Name,
         #[command(flatten)]
         format: Format,
@@ -108,7 +108,7 @@ enum OperatorCommand {
     Backup { file: PathBuf },
     /// Say why a framework is waiting
     Why {
-        /// Its name or id
+        /// The framework's name or id
         framework: Name,
     },
     #[command(flatten)]
@@ -146,7 +146,7 @@ enum OperatorCommand {
     Drain(maintenance::Drain),
     /// Give an agent up for good: its tasks are lost, and it cannot come back
     Gone {
-        /// Its name or id
+        /// The agent's name or id
         agent: Name,
         /// Do so even if it has volumes
         #[arg(long)]

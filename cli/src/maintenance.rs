@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The flags of `tender drain`.
 #[derive(Args)]
 pub(crate) struct Drain {
-    /// Its name or id
+    /// The agent's name or id
     agent: Name,
 
     /// How long its tasks have to end; the rest are then killed, and run again elsewhere

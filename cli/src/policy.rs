@@ -39,7 +39,7 @@ pub(crate) struct File {
 pub(crate) enum Change {
     /// Move a running framework to another pool
     Move {
-        /// Its name or id
+        /// The framework's name or id
         framework: Name,
         #[arg(required_unless_present = "clear")]
         pool: Option<PoolPath>,
@@ -49,7 +49,7 @@ pub(crate) enum Change {
     },
     /// Change a running framework's priority
     Priority {
-        /// Its name or id
+        /// The framework's name or id
         framework: Name,
         /// very-low, low, normal, high or very-high
         #[arg(required_unless_present = "clear")]

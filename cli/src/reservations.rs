@@ -16,7 +16,7 @@ use crate::print::{self, Column, Format, or_blank};
 pub(crate) enum Command {
     /// Keep resources on an agent for a pool, in place of what you had reserved for it there
     Reserve {
-        /// Its name or id
+        /// The agent's name or id
         agent: Name,
         /// As in 'cpus:4;mem:8GiB'
         resources: Resources,
@@ -25,7 +25,7 @@ pub(crate) enum Command {
     },
     /// Release what is reserved on an agent for a pool: your own, or as an operator everybody's
     Unreserve {
-        /// Its name or id
+        /// The agent's name or id
         agent: Name,
         #[command(flatten)]
         pool: Pool,
@@ -56,7 +56,7 @@ pub(crate) enum VolumeCommand {
     List(Format),
     /// Erase a volume for good
     Destroy {
-        /// Its name or id
+        /// The volume's name or id
         volume: FileName,
         #[command(flatten)]
         pool: Pool,

@@ -18,19 +18,19 @@ pub(crate) enum Command {
     /// Make a token, and print an access file that holds it
     #[command(group(ArgGroup::new("kind").required(true)))]
     Create {
-        /// It runs frameworks as this Unix user, and acts only on that user's
+        /// A token that runs frameworks as this Unix user, and acts only on that user's
         #[arg(long, group = "kind", value_name = "NAME")]
         user: Option<User>,
         /// A group that the user is in; may be repeated
         #[arg(long = "group", conflicts_with_all = ["viewer", "agent", "operator"], value_name = "NAME")]
         groups: Vec<User>,
-        /// It only lists and inspects
+        /// A token that only lists and inspects
         #[arg(long, group = "kind")]
         viewer: bool,
-        /// It joins as an agent
+        /// A token that joins as an agent
         #[arg(long, group = "kind")]
         agent: bool,
-        /// It does everything else, as any user
+        /// A token that does everything else, as any user
         #[arg(long, group = "kind")]
         operator: bool,
     },

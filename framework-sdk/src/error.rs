@@ -42,7 +42,7 @@ pub enum Error {
     /// as an executor.
     #[error("this program was not started as an executor by a Tender agent")]
     NotAnExecutor,
-    /// So many bytes of a task's output were rotated away, or could not be stored.
+    /// Part of a task's output, of this many bytes, was rotated away, or could not be stored.
     #[error("{0} bytes of the output are missing")]
     OutputMissing(u64),
 }

@@ -32,7 +32,7 @@ pub(super) enum LinkEvent {
     Moved { part: PartitionId, from: TaskId, to: TaskId },
     /// The hand-over of this executor's outputs has ended, complete or not.
     HandedOver(TaskId),
-    /// These attempts can be killed without cutting one short.
+    /// The executor has been warned of the kill of these attempts, so they can be killed without cutting one short.
     Spared(Vec<TaskId>),
 }
 

@@ -96,7 +96,7 @@ mod tests {
 
     use super::*;
 
-    /// Its memory holds only a few records, so that everything spills, and spills again.
+    /// A workspace whose memory holds only a few records, so that everything spills, and spills again.
     fn cramped(bytes: usize) -> (Workspace, watch::Sender<()>) {
         let (running, alive) = watch::channel(());
         (Workspace::new(Budget::for_tasks(bytes, 1), Store::new(std::env::temp_dir(), 0), alive), running)

@@ -10,7 +10,7 @@ use super::{Core, Effect, Loss, TICK};
 use crate::plan::Node;
 use crate::wire::{Destination, Failure, Outcome, OutputId, PartitionId, Success};
 
-/// So many failures of one task, or rounds of failed fetches in one stage, fail the job.
+/// The number of failures of one task, or of rounds of failed fetches in one stage, that fails the job.
 pub(super) const MAX_FAILURES: u32 = 4;
 /// The weight of an ordinary failure. An executor that is killed under a task weighs one: that is usually no fault
 /// of the task's, but the kernel does it to one that takes all memory, and would every time.

@@ -1,3 +1,5 @@
+//! The allocator's tests, which drive it through its public interface.
+
 mod drf;
 mod offers;
 mod random;

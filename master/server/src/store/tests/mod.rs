@@ -1,3 +1,5 @@
+//! The store's tests, and the samples that they share.
+
 mod damage;
 mod formats;
 
