@@ -144,6 +144,7 @@ pub(crate) async fn accept(endpoint: &Endpoint, shared: &Arc<Shared>) {
 pub(crate) type CoreAnswer = Result<RequestAction, Refusal>;
 
 /// What the event loop finds in its inbox.
+#[expect(clippy::large_enum_variant, reason = "nearly every input is the large variant")]
 pub(crate) enum Input {
     Event(Event),
     /// An event that has this id, and where the core's answer to it goes. The box keeps every other input small.
