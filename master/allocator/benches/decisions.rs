@@ -104,7 +104,7 @@ impl Cluster {
                 version: Default::default(),
                 reservations: Default::default(),
             };
-            allocator.add_agent(AgentId(number), spec);
+            allocator.add_agent(AgentId(number), spec, []);
         }
         for (pool, demand) in (0..pools).flat_map(|pool| [(pool, hungry(pool)), (pool, unmeetable(pool))]) {
             let id = FrameworkId(shapes.len() as u64);

@@ -26,8 +26,8 @@ mod tree;
 
 pub use account::AgentSpec;
 pub use allocator::{
-    Allocator, Availability, Decisions, Fleet, Forecast, FrameworkReport, GangEnd, PoolReport, Preemption,
-    Query, Removability, StaleOffer, Surplus, TaskGroup, WorkerGroup,
+    Allocator, Availability, Decisions, DemandChange, Fleet, Forecast, FrameworkReport, GangEnd, PoolReport,
+    Preemption, Query, Removability, StaleOffer, Surplus, TaskGroup, WorkerGroup,
 };
 pub use framework::FrameworkSpec;
 pub use id_map::{IdMap, IdSets};

@@ -1,6 +1,6 @@
 //! Agents coming and going, their reservations, and the indexes in which they are searched for.
 
-use tender_protocol::{AgentId, DemandId, FrameworkId, OfferId, PoolPath};
+use tender_protocol::{AgentId, DemandId, FrameworkId, OfferId, PoolPath, Resources};
 
 use super::Allocator;
 use crate::index::AgentIndex;
@@ -20,15 +20,27 @@ pub struct Availability {
 }
 
 impl Allocator {
-    /// Adds an idle agent. [`Allocator::charge`] accounts for the tasks that it already runs.
+    /// Adds an agent with what its tasks use, in place of any account that it had.
     ///
     /// # Panics
-    /// If the agent is present.
-    pub fn add_agent(&mut self, agent: AgentId, spec: AgentSpec) {
+    /// If the tasks use more than the agent has.
+    pub fn add_agent<'a>(
+        &mut self,
+        agent: AgentId,
+        spec: AgentSpec,
+        tasks: impl IntoIterator<Item = (FrameworkId, &'a Resources)>,
+    ) {
+        if self.ledger.account(agent).is_some() {
+            let rescinded = self.remove_agent(agent);
+            self.orphaned.extend(rescinded);
+        }
         self.agents_by_name.insert(spec.name.clone(), agent);
         let is_plain = spec.reservations.is_empty();
         self.tracking_scopes(is_plain, |allocator| allocator.ledger.open_account(agent, spec));
         self.list(agent);
+        for (framework, resources) in tasks {
+            self.charge(framework, agent, resources).expect("the tasks fit their agent");
+        }
     }
 
     /// Stops offering an agent and returns the offers to rescind. Its tasks still count.

@@ -10,7 +10,39 @@ use crate::framework::{DeclaredDemand, Framework, GangState};
 use crate::shapes::Requirements;
 use crate::{FrameworkSpec, Offer};
 
+/// A change in what a framework asks for. Unlike a declaration, it cannot be refused.
+#[derive(Clone, Copy, Debug)]
+pub enum DemandChange<'a> {
+    /// Sets how many tasks a demand is for. A gang's stay as they are.
+    Level(Level),
+    /// Removes a demand, and the rest of its gang.
+    Withdraw(DemandId),
+    /// Has the framework offered all that is free on an agent, in place of any demand.
+    Open,
+    /// Stops offers to the framework. Those that it has stay valid.
+    Suppress,
+    /// Resumes offers, and lifts the framework's filters.
+    Revive,
+    /// Drops the framework's offers, demand, filters and back-off, as when its scheduler disconnects.
+    Reset,
+    /// What these offers were made for needs agents of this version, which the framework had not said.
+    NeedsVersion(&'a [OfferId], Version),
+}
+
 impl Allocator {
+    /// Changes what a framework asks for.
+    pub fn change_demand(&mut self, id: FrameworkId, change: DemandChange<'_>, now: Time) {
+        match change {
+            DemandChange::Level(level) => self.set_level(id, level, now),
+            DemandChange::Withdraw(demand) => self.withdraw(id, demand),
+            DemandChange::Open => self.open(id, now),
+            DemandChange::Suppress => self.set_suppressed(id, true),
+            DemandChange::Revive => self.revive(id),
+            DemandChange::Reset => self.reset_framework(id),
+            DemandChange::NeedsVersion(offers, version) => self.avoid_agents_before(id, offers, version),
+        }
+    }
+
     /// Adds a framework, which wants nothing yet. One that is known gets another pool or priority, and takes along what
     /// it holds.
     pub fn set_framework(&mut self, id: FrameworkId, spec: FrameworkSpec) {
@@ -53,7 +85,7 @@ impl Allocator {
     }
 
     /// Drops a framework's offers, demand, filters and back-off, as when its scheduler disconnects.
-    pub fn reset_framework(&mut self, id: FrameworkId) {
+    pub(crate) fn reset_framework(&mut self, id: FrameworkId) {
         self.take_back_offers(id);
         self.filters.lift_all(id);
         self.remove_demands(id, |_| true);
@@ -124,7 +156,7 @@ impl Allocator {
     /// Notes that what these offers were made for needs agents of this version, which the framework had not said.
     ///
     /// The requirement holds until the framework declares the demand again. A gang is declared anew for each try, so later gangs inherit it.
-    pub fn avoid_agents_before(&mut self, id: FrameworkId, offers: &[OfferId], version: Version) {
+    fn avoid_agents_before(&mut self, id: FrameworkId, offers: &[OfferId], version: Version) {
         let own =
             offers.iter().filter_map(|&offer| self.ledger.offer(offer)).filter(|offer| offer.framework == id);
         let demands: BTreeSet<_> = own.map(|offer| offer.cut.map(|cut| cut.demand)).collect();
@@ -152,7 +184,7 @@ impl Allocator {
     }
 
     /// Makes the framework open: in place of any demand, it is offered all that is free on an agent.
-    pub fn open(&mut self, id: FrameworkId, now: Time) {
+    pub(crate) fn open(&mut self, id: FrameworkId, now: Time) {
         let Some(framework) = self.frameworks.get(&id) else { return };
         let scope = self.ledger.scope(&framework.spec.pool);
         self.remove_demands(id, |_| true);
@@ -161,7 +193,7 @@ impl Allocator {
     }
 
     /// Changes how many tasks a demand is for. A gang's stay as they are.
-    pub fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
+    pub(crate) fn set_level(&mut self, id: FrameworkId, level: Level, now: Time) {
         if let Some(declared) = self.demand_mut(id, level.demand).filter(|declared| declared.gang.is_none()) {
             if declared.unmet() == 0 {
                 declared.since = now;
@@ -174,13 +206,13 @@ impl Allocator {
     }
 
     /// Removes a demand, and the rest of its gang.
-    pub fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
+    pub(crate) fn withdraw(&mut self, id: FrameworkId, demand: DemandId) {
         self.remove_demands(id, |key| key == Some(demand));
     }
 
     /// Resumes offers to a suppressed framework, and lifts its filters. It also ends the back-off of an open one,
     /// which has no other way to say that it has work again.
-    pub fn revive(&mut self, id: FrameworkId) {
+    pub(crate) fn revive(&mut self, id: FrameworkId) {
         if self.frameworks.get(&id).is_some_and(|framework| framework.demands.contains_key(&None)) {
             self.end_back_off(id);
         }
@@ -189,7 +221,7 @@ impl Allocator {
     }
 
     /// Stops offers to the framework, or resumes them. Those that it has stay valid.
-    pub fn set_suppressed(&mut self, id: FrameworkId, suppressed: bool) {
+    pub(crate) fn set_suppressed(&mut self, id: FrameworkId, suppressed: bool) {
         if let Some(framework) = self.frameworks.get_mut(&id) {
             framework.suppressed = suppressed;
             self.enrol(id);

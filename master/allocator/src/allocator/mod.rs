@@ -48,6 +48,7 @@ use surplus::Reviews;
 
 pub use agents::Availability;
 pub use answers::StaleOffer;
+pub use demand::DemandChange;
 pub use forecast::{Fleet, Forecast, Removability, WorkerGroup};
 pub use gangs::GangEnd;
 pub use pools::PoolReport;
@@ -217,11 +218,8 @@ impl Allocator {
         self.changes += 1;
     }
 
-    /// Accounts for resources that are in use, such as by a task that ran before its agent was added.
-    ///
-    /// # Panics
-    /// If the agent is absent.
-    pub fn charge(
+    /// Accounts for resources that are in use on an agent that has an account.
+    fn charge(
         &mut self,
         id: FrameworkId,
         agent: AgentId,
@@ -258,7 +256,7 @@ impl Allocator {
     /// Frees what an ended task used, with the part of that which was [exempt](Allocator::exempt).
     ///
     /// # Panics
-    /// If that is not what [`Allocator::accept`] or [`Allocator::charge`] accounted for.
+    /// If that is not what [`Allocator::accept`] or [`Allocator::add_agent`] accounted for.
     pub fn release(
         &mut self,
         task: TaskId,
@@ -280,7 +278,7 @@ impl Allocator {
     }
 
     /// What a framework's tasks use.
-    pub fn used_by(&self, id: FrameworkId) -> Quantities {
+    pub(crate) fn used_by(&self, id: FrameworkId) -> Quantities {
         let Some(framework) = self.frameworks.get(&id) else { return Quantities::default() };
         let offered = sum(self.ledger.offers_to(id).map(|offer| offer.resources.quantities()));
         minus(self.tree.held(framework.node), &offered)

@@ -128,7 +128,7 @@ impl Cluster {
     fn agent_from(&mut self, spec: AgentSpec) -> AgentId {
         let id = AgentId(self.agents);
         self.agents += 1;
-        self.allocator.add_agent(id, spec);
+        self.allocator.add_agent(id, spec, []);
         id
     }
 

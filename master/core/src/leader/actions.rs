@@ -1,5 +1,6 @@
 //! Consulting the controllers, and carrying out what they propose.
 
+use tender_allocator::DemandChange;
 use tender_protocol::{
     AgentId, DemandId, Filter, FrameworkId, OfferId, Reason, Refusal, TaskId, TaskKind, TaskSpec,
 };
@@ -39,8 +40,10 @@ impl Core {
                     warn!("cannot ask for room for the driver of {id}: {why}");
                 }
             }
-            Action::Withdraw(id) => self.allocator.withdraw(id, DRIVER_DEMAND),
-            Action::Reset(id) => self.allocator.reset_framework(id),
+            Action::Withdraw(id) => {
+                self.allocator.change_demand(id, DemandChange::Withdraw(DRIVER_DEMAND), self.now);
+            }
+            Action::Reset(id) => self.allocator.change_demand(id, DemandChange::Reset, self.now),
             Action::LaunchDriver(agent, offer, task) => self.launch_driver(agent, offer, *task),
             Action::MoveDriver(id) => {
                 self.consult(|controllers, view| {

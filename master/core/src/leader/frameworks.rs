@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tender_allocator::FrameworkSpec;
+use tender_allocator::{DemandChange, FrameworkSpec};
 use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::scheduler::{Call, Claim, Notice, Subscription};
 use tender_protocol::messages::views::Ending;
@@ -40,13 +40,15 @@ impl Core {
         match call {
             Call::Subscribe(_) => return Err(out_of_turn()),
             Call::Declare(demand_id, demand) => self.allocator.declare(id, demand_id, demand, self.now)?,
-            Call::SetLevel(level) => self.allocator.set_level(id, level, self.now),
-            Call::Withdraw(demand) => self.allocator.withdraw(id, demand),
-            Call::Open => self.allocator.open(id, self.now),
+            Call::SetLevel(level) => self.allocator.change_demand(id, DemandChange::Level(level), self.now),
+            Call::Withdraw(demand) => {
+                self.allocator.change_demand(id, DemandChange::Withdraw(demand), self.now);
+            }
+            Call::Open => self.allocator.change_demand(id, DemandChange::Open, self.now),
             Call::Accept(accept) => self.accept(id, accept)?,
             Call::Decline { offer, filter } => self.allocator.decline(id, offer, filter, self.now),
-            Call::Suppress => self.allocator.set_suppressed(id, true),
-            Call::Revive => self.allocator.revive(id),
+            Call::Suppress => self.allocator.change_demand(id, DemandChange::Suppress, self.now),
+            Call::Revive => self.allocator.change_demand(id, DemandChange::Revive, self.now),
             Call::Kill(task) => self.kill(own(id, task)?),
             Call::Acknowledge { task, agent, sequence } => self.acknowledge(own(id, task)?, agent, sequence),
             Call::Reconcile(Claim { task, kind, epoch, gang }) => {
@@ -93,7 +95,7 @@ impl Core {
     }
 
     pub(super) fn scheduler_disconnected(&mut self, id: FrameworkId) {
-        self.allocator.reset_framework(id);
+        self.allocator.change_demand(id, DemandChange::Reset, self.now);
         self.watchers.frameworks.remove(&id);
         self.preloaded.take(id);
         self.frameworks.modify(id, |framework| framework.report = Default::default());
@@ -134,7 +136,7 @@ impl Core {
 
     fn finish(&mut self, id: FrameworkId, ending: Ending) {
         if !std::mem::replace(&mut self.frameworks.live_mut(id).finishing, true) {
-            self.allocator.reset_framework(id);
+            self.allocator.change_demand(id, DemandChange::Reset, self.now);
             self.store(Command::EndFramework(id, ending), Waiter::Nobody);
         }
     }

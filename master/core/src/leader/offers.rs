@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tender_allocator::{Decisions, GangEnd, Offer};
+use tender_allocator::{Decisions, DemandChange, GangEnd, Offer};
 use tender_protocol::messages::agent::ToAgent;
 use tender_protocol::messages::scheduler::{self, Accept, Notice};
 use tender_protocol::{
@@ -105,11 +105,11 @@ impl Core {
         }
 
         if let Some(needed) = version_lacked {
-            self.allocator.avoid_agents_before(framework, &offers, needed);
+            self.allocator.change_demand(framework, DemandChange::NeedsVersion(&offers, needed), self.now);
             filter = UNSUITED_FILTER;
         }
         for level in levels {
-            self.allocator.set_level(framework, level, self.now);
+            self.allocator.change_demand(framework, DemandChange::Level(level), self.now);
         }
         let requests = candidates.iter().map(|task| &task.resources);
         let Ok(grants) = self.allocator.accept((framework, agent), &offers, requests, filter, self.now)
@@ -259,9 +259,9 @@ impl Core {
             }
             Err((culprit, rejection)) => {
                 if let (_, Reason::AgentTooOld(needed)) = rejection {
-                    self.allocator.avoid_agents_before(id, offers, needed);
+                    self.allocator.change_demand(id, DemandChange::NeedsVersion(offers, needed), self.now);
                 }
-                self.allocator.withdraw(id, gang);
+                self.allocator.change_demand(id, DemandChange::Withdraw(gang), self.now);
                 for (agent, task) in members {
                     let is_to_blame = culprit.is_none_or(|culprit| culprit == task.id);
                     let bystander = (TaskState::NeverStarted, Reason::GangBroken);

@@ -44,7 +44,7 @@ impl Core {
         }
 
         let info = self.registry.agents[&agent].info.clone();
-        self.tasks.close_account(&mut self.allocator, agent);
+
         let spec = AgentSpec {
             name: info.name,
             total: info.total,
@@ -53,15 +53,19 @@ impl Core {
             version: report.version,
             reservations: self.reservations_on(agent),
         };
-        self.allocator.add_agent(agent, spec);
-        self.set_fault(agent, report.fault.clone());
+        let is_stray = |id: TaskId| {
+            self.tasks.get(id).is_some_and(|task| task.epoch.agent != agent)
+                || !self.registry.has_issued(id.framework)
+        };
+        let tasks: Vec<_> = report.tasks.into_iter().map(|(id, held)| (held, is_stray(id))).collect();
+        self.tasks.open_account(&mut self.allocator, (agent, spec), &tasks);
+        self.set_fault(agent, report.fault);
         self.consult(|controllers, view| {
             controllers.autoscaler.note_version_of_worker(view, agent, report.version);
         });
         self.review_warnings_soon();
-        for held in report.tasks.into_values() {
-            let is_elsewhere = self.tasks.get(held.id).is_some_and(|task| task.epoch.agent != agent);
-            if is_elsewhere || !self.registry.has_issued(held.id.framework) {
+        for (held, is_stray) in tasks {
+            if is_stray {
                 self.adopt_stray(agent, held);
             } else {
                 self.adopt_task(agent, held);
@@ -80,7 +84,7 @@ impl Core {
     fn adopt_stray(&mut self, agent: AgentId, held: HeldTask) {
         if !held.state.is_terminal() {
             self.send_to_agent(agent, ToAgent::Kill(held.id, None));
-            self.tasks.adopt_stray(&mut self.allocator, agent, held);
+            self.tasks.adopt_stray(agent, held);
         }
     }
 

@@ -3,7 +3,7 @@
 //! A task's resources are charged for as long as it is live and its agent has an account. Accepting an offer charges
 //! them, and nothing outside this file charges or releases anything else.
 
-use tender_allocator::Allocator;
+use tender_allocator::{AgentSpec, Allocator};
 use tender_protocol::messages::agent::HeldTask;
 use tender_protocol::messages::views::Step;
 use tender_protocol::{
@@ -74,7 +74,22 @@ impl TaskTable {
         }
     }
 
-    /// Takes up a task that its agent reports. The agent's account must have been opened anew.
+    /// Opens a new account for an agent that has reported, with a charge for each live task. Each task is then to be
+    /// adopted, as a stray if it `is_stray`.
+    pub(crate) fn open_account(
+        &mut self,
+        allocator: &mut Allocator,
+        (agent, spec): (AgentId, AgentSpec),
+        tasks: &[(HeldTask, bool)],
+    ) {
+        self.close_account(allocator, agent);
+        let live = tasks.iter().filter(|(held, _)| !held.state.is_terminal());
+        let charges = live
+            .map(|(held, is_stray)| (if *is_stray { NOBODY } else { held.id.framework }, &held.resources));
+        allocator.add_agent(agent, spec, charges);
+    }
+
+    /// Takes up a task that its agent reports.
     pub(crate) fn adopt(
         &mut self,
         allocator: &mut Allocator,
@@ -83,11 +98,10 @@ impl TaskTable {
         is_kill_stored: bool,
     ) {
         let id = held.id;
-        if !held.state.is_terminal() {
-            allocator.charge(id.framework, epoch.agent, &held.resources).expect("the report was checked");
-            if let Some(part) = &held.unreserved {
-                allocator.exempt(id.framework, epoch.agent, part);
-            }
+        if !held.state.is_terminal()
+            && let Some(part) = &held.unreserved
+        {
+            allocator.exempt(id.framework, epoch.agent, part);
         }
         if self.get(id).is_none() {
             self.insert(id, Task::new(held.kind, epoch, held.launched));
@@ -118,9 +132,8 @@ impl TaskTable {
         });
     }
 
-    /// Charges for a live task that an agent reports, but that cannot be its own.
-    pub(crate) fn adopt_stray(&mut self, allocator: &mut Allocator, agent: AgentId, held: HeldTask) {
-        allocator.charge(NOBODY, agent, &held.resources).expect("the report was checked");
+    /// Notes a live task that an agent reports, but that cannot be its own.
+    pub(crate) fn adopt_stray(&mut self, agent: AgentId, held: HeldTask) {
         self.strays.insert((agent, held.id), held.resources);
     }
 

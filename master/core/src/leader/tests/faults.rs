@@ -95,7 +95,10 @@ fn a_new_leader_learns_tasks_from_agents_and_waits_for_those_that_have_not_retur
     assert_eq!(harness.statuses(), []);
     harness.agent("a", vec![held(running, Running, 1)]);
     assert_eq!(harness.statuses(), [(1, NeverStarted, Some(Reason::NotDelivered))]);
-    assert_eq!(harness.core.allocator.used_by(running.framework).to_string(), "cpus:1");
+    assert_eq!(
+        harness.core.allocator.query().framework(running.framework, Time(0)).used.to_string(),
+        "cpus:1"
+    );
 
     harness.offer(scheduler, 1);
     harness.call(
