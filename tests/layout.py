@@ -47,12 +47,21 @@ def unwanted_dependencies(package: str) -> Iterator[str]:
         yield f"{package} depends on {crate}"
 
 
+def ways_round_the_sdk() -> Iterator[str]:
+    """What the frameworks depend on that no other framework could."""
+    for manifest in sorted(ROOT.glob("frameworks/*/Cargo.toml")):
+        for crate in tomllib.loads(manifest.read_text())["dependencies"]:
+            if crate.startswith("tender-") and crate not in {"tender-sdk", "tender-framework-base"}:
+                yield f"{manifest.parent.relative_to(ROOT)} depends on {crate}, and not only on the SDK"
+
+
 def faults() -> Iterator[str]:
     for member in tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["members"]:
         if (ROOT / member / "src").is_dir():
             yield from import_cycles(ROOT / member / "src")
     for package in KEPT_OUT:
         yield from unwanted_dependencies(package)
+    yield from ways_round_the_sdk()
 
 
 if __name__ == "__main__":

@@ -66,6 +66,13 @@ pub mod machine {
     pub use crate::scheduler::core::{Core, Delivery, GangTerms, Terms};
 }
 pub mod peer;
+/// What a scheduler needs that is a command-line program, as `tender run` is. It takes the feature `program`.
+#[cfg(feature = "program")]
+pub mod program {
+    pub use tender_sys::files::{about, read_text};
+    pub use tender_sys::program::{fail, variable};
+    pub use tender_sys::{blocking, lock, random_number, registry_login};
+}
 
 mod error;
 mod scheduler;

@@ -26,7 +26,7 @@ pub fn parse_name(text: &str, dir: &Path) -> Result<ImageName> {
 /// Reads the login for an image's registry from a file such as Docker's, if one is given. A layout needs none.
 pub fn read_login(name: &ImageName, file: Option<&Path>) -> Result<Option<Login>> {
     let (Some(file), Origin::Registry { host, .. }) = (file, &name.origin) else { return Ok(None) };
-    let login = tender_sys::registry_login(file, host)?;
+    let login = tender_sdk::program::registry_login(file, host)?;
     login.with_context(|| format!("{} has no login for {host}", file.display())).map(Some)
 }
 

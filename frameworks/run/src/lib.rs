@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tender_framework_base::{detach, signal_status, unless_pipe_closed};
+use tender_sdk::program::{self, blocking};
 use tender_sdk::{Access, Driver, Inheritance, Receipt, Scheduler, stop_signal};
-use tender_sys::{blocking, program};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;

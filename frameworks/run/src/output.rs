@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
+use tender_sdk::program::{blocking, lock};
 use tender_sdk::{
     AgentId, Download, InheritedTask, Output, Reason, Scheduler, Status, TaskId, TaskState, limits,
 };
-use tender_sys::{blocking, lock};
 use tokio::sync::{Mutex, Semaphore, watch};
 use tokio::task::JoinSet;
 

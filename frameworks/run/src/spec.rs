@@ -10,9 +10,8 @@ use tender_framework_base::detach::Detach;
 use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::{
     Amount, Command, Constraint, Demand, FileName, Framework, Gang, ImageName, Invalid, Kind, Login, Name,
-    PoolPath, Priority, RemoteFile, Resources, User, VolumeId, limits,
+    PoolPath, Priority, RemoteFile, Resources, User, VolumeId, limits, program,
 };
-use tender_sys::program;
 
 /// A job, and how it is run. A detached job's driver gets these options from its submitter.
 #[derive(Args, Serialize, Deserialize)]

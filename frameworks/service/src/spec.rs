@@ -65,7 +65,7 @@ pub(super) struct VolumeMount {
 impl ServiceSpec {
     /// Has the template tried again although it was rolled back.
     pub fn retry(&mut self) {
-        self.retry = Some(tender_sys::random_number());
+        self.retry = Some(tender_sdk::program::random_number());
     }
 
     /// How long an update may take to make one more replica healthy.

@@ -15,9 +15,8 @@ use tender_framework_base::images::{self, ImageSpec};
 use tender_sdk::text::Text;
 use tender_sdk::{
     Amount, Command, FileName, FrameworkId, HealthCheck, ImageName, Kind, Name, Port, Resources, VolumeId,
-    limits,
+    limits, program,
 };
-use tender_sys::files;
 
 use super::spec::{RolloutPolicy, ServiceSpec, Template, VolumeMount};
 use errors::{KeyError, at, require};
@@ -40,7 +39,7 @@ const UPDATE_TIMEOUT: Duration = Duration::from_secs(300);
 /// Reads a service file, and also gives the files that are to be uploaded.
 pub fn read(path: &Path) -> Result<(ServiceSpec, Vec<PathBuf>)> {
     let about = || format!("cannot use the service file {}", path.display());
-    let text = files::read_text(path, MAX_FILE_BYTES).with_context(about)?;
+    let text = program::read_text(path, MAX_FILE_BYTES).with_context(about)?;
     parse(&text, path.parent().unwrap_or(path)).with_context(about)
 }
 
@@ -197,7 +196,7 @@ impl ServiceFile {
         require(paths.len() <= limits::FILES_PER_TASK, "files", "there are too many; ship an archive")?;
         for (index, path) in paths.iter().enumerate() {
             let key = format!("files.{index}");
-            path.metadata().map_err(files::about("cannot read", path)).map_err(at(&key))?;
+            path.metadata().map_err(program::about("cannot read", path)).map_err(at(&key))?;
             let is_new = paths[..index].iter().all(|other| other.file_name() != path.file_name());
             require(is_new, key, "another has the same name, and both would be at the top of the sandbox")?;
         }
