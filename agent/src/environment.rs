@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use tender_net::Access;
+use tender_protocol::compat::ExecutorApi;
+use tender_protocol::limits;
 use tender_protocol::messages::Secret;
 use tender_protocol::messages::executor::{SECRET_VARIABLE, SOCKET_VARIABLE, TASK_VARIABLE};
-use tender_protocol::{ExecutorApi, limits};
 
 use crate::core::{Launch, TaskLimits};
 use crate::host::cgroups::Limits;

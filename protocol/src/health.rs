@@ -50,19 +50,6 @@ pub enum Probe {
     Https(Port, String),
 }
 
-/// What a probe has found, with no word of whether that is good. Each value is absent if there was no answer in time.
-/// Only the Mesos gateway asks for findings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Versioned)]
-#[original(..=Connected)]
-pub enum Finding {
-    /// The exit code of a command.
-    ExitCode(Option<i32>),
-    /// The status of an HTTP response.
-    HttpStatus(Option<u16>),
-    /// Whether a TCP port took the connection.
-    Connected(Option<bool>),
-}
-
 /// A port on 127.0.0.1 of a task's machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Versioned)]
 #[original(..=Number)]

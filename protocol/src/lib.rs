@@ -10,6 +10,7 @@
 extern crate self as tender_protocol;
 
 pub mod codec;
+pub mod compat;
 pub mod crypto;
 pub mod limits;
 pub mod messages;
@@ -34,7 +35,7 @@ mod waiting;
 
 pub use attributes::{Attributes, Constraint};
 pub use demand::{Demand, Filter, Gang, GangFailure, GangTimeout};
-pub use health::{Finding, Health, HealthCheck, Port, Probe};
+pub use health::{Health, HealthCheck, Port, Probe};
 pub use ids::{AgentEpoch, AgentId, DemandId, Digest, FrameworkId, OfferId, TaskId, Term, TokenId, VolumeId};
 pub use image::{Image, ImageName, Login, Origin};
 pub use names::{FileName, Name, PoolPath, User};
@@ -43,10 +44,7 @@ pub use refusal::Refusal;
 pub use remote_file::{Archive, RemoteFile};
 pub use resources::{Amount, Kind, Offering, Ports, Quantities, Resources};
 pub use status::{Output, Reason, Status, TaskState};
-pub use task::{
-    Blob, ExecutorApi, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work,
-    check_note_length,
-};
+pub use task::{Blob, Process, SandboxPath, ShippedFile, Supervision, TaskKind, TaskSpec, Work};
 pub use time::{Time, exponential_backoff};
 pub use version::{TooNew, Version};
 pub use volume::{Mount, Volume};

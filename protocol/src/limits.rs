@@ -163,20 +163,6 @@ pub const HTTP_BODY_BYTES: usize = 256 * KIB;
 pub const HTTP_ROWS: usize = 10_000;
 /// How long an HTTP client may take to send a request, or leave an answer unread.
 pub const HTTP_TIMEOUT: Duration = Duration::from_secs(30);
-/// The body of a call to either of Mesos's APIs.
-pub const MESOS_CALL_BYTES: usize = 32 * MIB;
-/// The JSON values in one call to either of Mesos's APIs.
-pub const MESOS_CALL_VALUES: usize = 500_000;
-/// The operations of one ACCEPT.
-pub const MESOS_OPERATIONS: usize = 4096;
-/// The bodies of all large calls that one master or agent is working on.
-pub const MESOS_RECEIVED_BYTES: usize = 256 * MIB;
-/// The updates that one Mesos scheduler has yet to acknowledge. Beyond it, it loses its subscription.
-pub const MESOS_QUEUED_BYTES: usize = 512 * MIB;
-/// The roles of one Mesos framework, with those that it has had.
-pub const MESOS_ROLES: usize = 32;
-/// Connections to either of Mesos's APIs on which a call has been accepted. Further ones count as unauthenticated.
-pub const MESOS_CONNECTIONS: usize = 8192;
 /// Pools that have metrics of their own, and as many agents.
 pub const MEASURED: usize = 100;
 /// Kinds of resource in the metrics.

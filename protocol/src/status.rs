@@ -7,7 +7,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::Versioned;
-use crate::{Amount, Finding, Invalid, PoolPath, TaskId, Time, Version, VolumeId, Work, invalid, limits};
+use crate::compat::Finding;
+use crate::{Amount, Invalid, PoolPath, TaskId, Time, Version, VolumeId, Work, invalid, limits};
 
 /// A step in a task's life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

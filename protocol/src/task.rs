@@ -6,14 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::codec::Versioned;
+use crate::codec::{self, Versioned};
+use crate::compat::{ExecutorApi, check_note_length};
 use crate::limits::{
     COMMAND_BYTES, DATA_BYTES, FILE_BYTES, FILES_PER_TASK, LONGEST_GRACE, PATH_BYTES, TASK_NOTE_BYTES,
 };
 use crate::names::checked_text;
 use crate::{
     Amount, Digest, Health, HealthCheck, Image, Invalid, Kind, Mount, Name, Quantities, RemoteFile,
-    Resources, TaskId, codec, invalid,
+    Resources, TaskId, invalid,
 };
 
 /// Everything that is needed to start a task.
@@ -98,15 +99,6 @@ pub struct Process {
     pub keeps_stdout: bool,
 }
 
-/// Has the agent present itself to a process as another system's agent would. The agent's core does not read the
-/// content.
-#[derive(Clone, Debug, PartialEq, Eq, Versioned)]
-#[original(..=Mesos)]
-pub enum ExecutorApi {
-    /// Mesos's API, with what an executor is told as it subscribes. For a command that is empty.
-    Mesos(Bytes),
-}
-
 /// What is done for a process while it runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Supervision {
@@ -172,14 +164,6 @@ fn check_path(path: &str) -> Result<(), Invalid> {
     } else {
         Ok(())
     }
-}
-
-/// Checks the size of a note. The error speaks of ids and labels, which is what the Mesos gateway puts there.
-pub fn check_note_length(bytes: usize, most: usize) -> Result<(), Invalid> {
-    if bytes > most {
-        return Err(invalid!("its ids and labels come to {bytes} bytes; the limit is {most}"));
-    }
-    Ok(())
 }
 
 impl TaskSpec {

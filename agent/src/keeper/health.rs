@@ -3,7 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tender_protocol::{Finding, HealthCheck, Probe, Reason};
+use tender_protocol::compat::Finding;
+use tender_protocol::{HealthCheck, Probe, Reason};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Progress;

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tender_protocol::codec::Versioned;
-use tender_protocol::{Finding, Output, Ports, Reason, Refusal, Supervision, TaskId, User, Version};
+use tender_protocol::compat::Finding;
+use tender_protocol::{Output, Ports, Reason, Refusal, Supervision, TaskId, User, Version};
 
 use crate::host::cgroups::{Cgroup, Limits};
 use crate::host::container::Container;

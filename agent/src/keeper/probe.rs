@@ -8,7 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use http::StatusCode;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
-use tender_protocol::{Finding, Port, Probe, Reason};
+use tender_protocol::compat::Finding;
+use tender_protocol::{Port, Probe, Reason};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe::Receiver;
 

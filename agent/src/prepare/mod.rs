@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tender_net::Access;
-use tender_protocol::ExecutorApi;
+use tender_protocol::compat::ExecutorApi;
 use tender_sys::blocking;
 use tender_sys::cache::Cache;
 

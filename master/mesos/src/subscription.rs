@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tender_core::state::Registry;
 use tender_mesos::http::{Answer, Events, Reply, StatusCode};
+use tender_mesos::limits::MESOS_ROLES;
 use tender_mesos::resources::ANY_ROLE;
 use tender_mesos::scheduler::{self, Call, Event};
 use tender_mesos::values::Id;
@@ -13,7 +14,7 @@ use tender_net::LinkError;
 use tender_protocol::messages::request::Request;
 use tender_protocol::messages::scheduler::Subscription as MemberSubscription;
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{AgentId, Digest, FrameworkId, Refusal, limits};
+use tender_protocol::{AgentId, Digest, FrameworkId, Refusal};
 use tender_sys::{Clock, lock, random_number};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
@@ -184,8 +185,8 @@ impl Subscription {
         if new.is_empty() && stored.is_empty() {
             new.insert(ANY_ROLE);
         }
-        if new.len() + stored.len() > limits::MESOS_ROLES {
-            let why = format!("a framework can have at most {} roles in its life", limits::MESOS_ROLES);
+        if new.len() + stored.len() > MESOS_ROLES {
+            let why = format!("a framework can have at most {} roles in its life", MESOS_ROLES);
             return Err(Refusal::Invalid(why).into());
         }
         // The new roles come first: if the policy refuses one, the scheduler that has the others keeps them.

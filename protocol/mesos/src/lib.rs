@@ -9,6 +9,7 @@
 pub mod executor;
 pub mod http;
 pub mod json;
+pub mod limits;
 pub mod payloads;
 pub mod resources;
 pub mod scheduler;

@@ -17,6 +17,7 @@ use super::scheduler::*;
 use super::submission::*;
 use super::views::*;
 use super::*;
+use crate::compat::*;
 use crate::*;
 
 const TASK: TaskId = TaskId { framework: FrameworkId(7), incarnation: 2, number: 300 };

@@ -10,13 +10,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::views::{Ending, Page, ReservationView};
-use crate::codec::Versioned;
+use super::views::{Ending, Page};
+use crate::codec::{self, Versioned};
+use crate::compat::{Alias, OfferContext};
 use crate::limits::{CHECKPOINT_BYTES, CHECKPOINT_TASKS};
 use crate::{
     AgentEpoch, AgentId, Attributes, Demand, DemandId, Filter, FrameworkId, Gang, GangFailure, Health,
     Invalid, Name, OfferId, PoolPath, Priority, Quantities, Refusal, Resources, Status, TaskId, TaskKind,
-    TaskSpec, TaskState, Time, User, Version, Volume, codec, invalid,
+    TaskSpec, TaskState, Time, User, Version, invalid,
 };
 
 /// What a scheduler tells the master.
@@ -220,14 +221,6 @@ pub struct FrameworkInfo {
     pub alias: Option<Alias>,
 }
 
-/// What the Mesos gateway calls a framework. Several of one user can have the same name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Alias {
-    pub name: String,
-    /// Opaque data that the gateway keeps with the framework.
-    pub note: Bytes,
-}
-
 /// A new number of tasks for a declared demand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Level {
@@ -248,21 +241,6 @@ pub struct Offer {
     pub cut: Option<Level>,
     /// Present after [`Call::Watch`], and so only for the Mesos gateway.
     pub background: Option<Box<OfferContext>>,
-}
-
-/// What it takes to tell which parts of an offer are reserved.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OfferContext {
-    /// The framework's pool.
-    pub pool: PoolPath,
-    /// All that the agent has.
-    pub total: Quantities,
-    /// The reservations for the framework's pool and those above it, each with its note.
-    pub reservations: Vec<(ReservationView, Bytes)>,
-    /// The volumes of those pools, each with its note, whether or not they are in use.
-    pub volumes: Vec<(Volume, Bytes)>,
-    /// The notes of the live tasks there of other frameworks that may use one of those reservations.
-    pub neighbours: Vec<Bytes>,
 }
 
 /// Launches tasks in the sum of some offers of one agent, and declines what is left.

@@ -1,8 +1,9 @@
 //! Who may reserve what, and create or destroy which volume.
 
 use tender_policy::Applicant;
+use tender_protocol::compat::check_note_length;
 use tender_protocol::messages::request::{Holder, Reply, Reserve, Rights};
-use tender_protocol::{Amount, Attributes, Kind, Refusal, Resources, VolumeId, check_note_length, limits};
+use tender_protocol::{Amount, Attributes, Kind, Refusal, Resources, VolumeId, limits};
 
 use super::Outcome;
 use crate::cluster::{SessionId, View, forbidden, recovering};

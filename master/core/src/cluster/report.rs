@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use tender_protocol::compat::check_note_length;
 use tender_protocol::messages::agent::HeldTask;
-use tender_protocol::{
-    Reason, Refusal, Resources, TaskId, TaskSpec, TaskState, Version, check_note_length, codec, limits,
-};
+use tender_protocol::{Reason, Refusal, Resources, TaskId, TaskSpec, TaskState, Version, codec, limits};
 
 use super::seats::Seat;
 

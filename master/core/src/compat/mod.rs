@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tender_protocol::messages::scheduler::OfferContext;
+use tender_protocol::compat::OfferContext;
 use tender_protocol::{AgentId, FrameworkId, Name, PoolPath, Refusal, TaskSpec, codec, limits};
 
 use crate::cluster::{SessionId, View, out_of_turn};

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::ops::Bound::{Excluded, Included};
 
 use tender_allocator::Tally;
+use tender_protocol::compat::check_note_length;
 use tender_protocol::messages::history::FrameworkChange;
 use tender_protocol::messages::request::{Reply, Rights};
 use tender_protocol::messages::scheduler::{FrameworkInfo, Instance, Notice};
 use tender_protocol::messages::submission::{Receipt, Submitted};
 use tender_protocol::messages::views::Ending;
-use tender_protocol::{FrameworkId, Refusal, TaskId, User, check_note_length, codec, limits};
+use tender_protocol::{FrameworkId, Refusal, TaskId, User, codec, limits};
 use tracing::info;
 
 use super::Core;

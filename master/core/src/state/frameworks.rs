@@ -7,7 +7,8 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use tender_allocator::FrameworkSpec;
 use tender_protocol::codec::Versioned;
-use tender_protocol::messages::scheduler::{Alias, Instance};
+use tender_protocol::compat::Alias;
+use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{Blob, FrameworkId, Name, PoolPath, Priority, Refusal, TaskId, Time, User};
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use tender_mesos::limits::MESOS_OPERATIONS;
 use tender_mesos::payloads::Note;
 use tender_mesos::resources::{Allocation, Attribute};
 use tender_mesos::scheduler::{self as mesos, Address, Capability, Event, Filters, Url};
@@ -160,8 +161,8 @@ impl Bridge {
 
     /// Applies an ACCEPT. An error means that nothing has been done.
     pub(crate) async fn accept(&mut self, call: mesos::Accept, leader: &impl Leader) -> Result<(), String> {
-        if call.operations.len() > limits::MESOS_OPERATIONS {
-            return Err(format!("an ACCEPT can have at most {} operations", limits::MESOS_OPERATIONS));
+        if call.operations.len() > MESOS_OPERATIONS {
+            return Err(format!("an ACCEPT can have at most {} operations", MESOS_OPERATIONS));
         }
         let steps: Vec<_> = call.operations.into_iter().map(OperationStep::read).collect::<Result<_, _>>()?;
         match self.begin_accept(&call.offer_ids) {

@@ -9,8 +9,9 @@ use tender_mesos::scheduler::{
 use tender_mesos::status::State;
 use tender_mesos::task::TaskInfo;
 use tender_mesos::values::{Data, Id};
+use tender_protocol::compat::check_note_length;
 use tender_protocol::messages::request::{Holder, Reply, Request, Reserve};
-use tender_protocol::{Reason, check_note_length, codec, limits};
+use tender_protocol::{Reason, codec, limits};
 use tracing::warn;
 
 use super::delivery::{Unacknowledged, uuid_of};

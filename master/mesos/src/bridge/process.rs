@@ -11,10 +11,10 @@ use tender_mesos::task::{
     self as mesos, CommandInfo, ContainerInfo, ContainerType, DockerImage, TaskInfo, Uri,
 };
 use tender_mesos::values::{Id, Nanos};
+use tender_protocol::compat::ExecutorApi;
 use tender_protocol::messages::Secret;
 use tender_protocol::{
-    AgentId, Archive, ExecutorApi, HealthCheck, Image, Login, Mount, Port, Probe, Process, RemoteFile,
-    Supervision, limits,
+    AgentId, Archive, HealthCheck, Image, Login, Mount, Port, Probe, Process, RemoteFile, Supervision, limits,
 };
 
 use super::mesos_resources::PersistentVolume;

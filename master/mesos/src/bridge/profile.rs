@@ -9,7 +9,8 @@ use tender_mesos::json::is_blank;
 use tender_mesos::resources::ANY_ROLE;
 use tender_mesos::scheduler::{Capability, FrameworkInfo, Minimum, Subscription};
 use tender_mesos::values::Id;
-use tender_protocol::messages::scheduler::{self, Alias};
+use tender_protocol::compat::Alias;
+use tender_protocol::messages::scheduler;
 use tender_protocol::{Amount, Invalid, Kind, Name, PoolPath, Priority, Quantities, User, codec, limits};
 
 /// How long Mesos remembers an agent that is unreachable. Its tasks are not killed if it returns.

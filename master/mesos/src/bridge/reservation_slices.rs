@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tender_mesos::resources::ANY_ROLE;
+use tender_protocol::compat::OfferContext;
 use tender_protocol::messages::request::Reserve;
-use tender_protocol::messages::scheduler::OfferContext;
 use tender_protocol::messages::views::MadeBy;
 use tender_protocol::{AgentId, Digest, PoolPath, Resources, User, codec};
 

@@ -6,8 +6,9 @@ use serde_json::json;
 use tender_mesos::json;
 use tender_mesos::payloads::{Note, Payload};
 use tender_mesos::status::{Source, State, TaskStatus};
+use tender_protocol::compat::OfferContext;
 use tender_protocol::messages::request::Reserve;
-use tender_protocol::messages::scheduler::{Claim, OfferContext, RecoveredTask};
+use tender_protocol::messages::scheduler::{Claim, RecoveredTask};
 use tender_protocol::{AgentEpoch, Reason, Status, TaskState};
 
 use super::mesos_resources::MesosResources;

@@ -1,12 +1,14 @@
 //! Making Mesos's status updates from Tender's statuses, with Tender's states and reasons in Mesos's words.
 
 use serde_json::{Value, json};
+use tender_mesos::limits::MESOS_QUEUED_BYTES;
 use tender_mesos::payloads::Payload;
 use tender_mesos::scheduler::{Capability, Event};
 use tender_mesos::status::{Source, State, TaskStatus};
 use tender_mesos::values::Id;
+use tender_protocol::compat::Finding;
 use tender_protocol::messages::scheduler::Call;
-use tender_protocol::{AgentId, Finding, Health, Reason, Status, TaskId, TaskKind, TaskState, Time, limits};
+use tender_protocol::{AgentId, Health, Reason, Status, TaskId, TaskKind, TaskState, Time};
 
 use super::delivery::{Deferred, uuid_of};
 use super::tasks::{Queued, Task, healthy};
@@ -119,7 +121,7 @@ impl Bridge {
 
     /// Whether the scheduler has left so much unacknowledged that the agents had better keep it.
     pub(crate) fn is_overfull(&self) -> bool {
-        self.queued_bytes > limits::MESOS_QUEUED_BYTES
+        self.queued_bytes > MESOS_QUEUED_BYTES
     }
 
     /// The updates that Mesos would send for one status: none, one or two.

@@ -9,12 +9,12 @@ use hyper::header::{ACCEPT, ALLOW, CONTENT_TYPE, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde::de::DeserializeOwned;
-use tender_protocol::limits;
 use tender_sys::blocking;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Answer, JSON, Reply};
 use crate::json;
+use crate::limits::MESOS_CALL_BYTES;
 
 /// A body of up to this size needs no share of the server's budget, and no thread to parse it.
 const SMALL_BYTES: usize = 64 << 10;
@@ -92,7 +92,7 @@ impl Request {
     }
 
     async fn read_body(&mut self) -> Answer<Vec<u8>> {
-        let limit = ByteSize(limits::MESOS_CALL_BYTES as u64);
+        let limit = ByteSize(MESOS_CALL_BYTES as u64);
         let mut bytes = Vec::new();
         loop {
             if self.body.size_hint().lower().saturating_add(bytes.len() as u64) > limit.0 {

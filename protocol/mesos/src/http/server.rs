@@ -21,6 +21,7 @@ use tokio_util::io::InspectReader;
 use tracing::debug;
 
 use super::{Answer, Request};
+use crate::limits::{MESOS_CONNECTIONS, MESOS_RECEIVED_BYTES};
 
 /// How long a client may be unreachable, or read nothing while events wait.
 const SILENCE: Duration = Duration::from_secs(120);
@@ -68,8 +69,8 @@ pub async fn serve(listener: std::net::TcpListener, service: Arc<impl Service>) 
     let server = Arc::new(Server {
         service,
         untrusted: Mutex::default(),
-        permits: Arc::new(Semaphore::new(limits::MESOS_CONNECTIONS)),
-        budget: Arc::new(Semaphore::new(limits::MESOS_RECEIVED_BYTES)),
+        permits: Arc::new(Semaphore::new(MESOS_CONNECTIONS)),
+        budget: Arc::new(Semaphore::new(MESOS_RECEIVED_BYTES)),
     });
     let listener = tcp::listen(listener)?;
     let mut connections = JoinSet::new();

@@ -9,8 +9,9 @@ mod tests;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use tender_protocol::{Reason, limits};
+use tender_protocol::Reason;
 
+use crate::limits::MESOS_CALL_VALUES;
 use lenient::Lenient;
 
 /// Reads a call: the fields beside its payload, and the payload.
@@ -18,8 +19,8 @@ pub fn read_call<Head: DeserializeOwned, Call: DeserializeOwned>(
     body: &[u8],
 ) -> Result<(Head, Call), String> {
     // A value of two bytes takes many times that in memory.
-    if body.iter().filter(|byte| b",[{".contains(byte)).count() > limits::MESOS_CALL_VALUES {
-        return Err(format!("a call can hold at most {} values", limits::MESOS_CALL_VALUES));
+    if body.iter().filter(|byte| b",[{".contains(byte)).count() > MESOS_CALL_VALUES {
+        return Err(format!("a call can hold at most {} values", MESOS_CALL_VALUES));
     }
     let mut fields: Map<String, Value> = serde_json::from_slice(body)
         .map_err(|error| Reason::text(format!("the body is not a JSON object: {error}")))?;

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::limits::MESOS_CALL_VALUES;
 use crate::scheduler::{Call, Capability, Event, Head};
 
 fn call(body: &Value) -> Result<Call, String> {
@@ -38,7 +39,7 @@ fn an_error_names_the_field() {
         (json!({"type": "KILL", "kill": {"task_id": "t"}}), "kill.task_id: invalid type"),
         (json!({"type": "KILL", "kill": {"task_id": ["t"]}}), "kill.task_id: invalid type"),
         (json!({"type": "DECLINE", "decline": {"filters": {"refuse_seconds": "soon"}}}), "refuse_seconds"),
-        (json!({"type": "REVIVE", "revive": {"roles": vec![""; limits::MESOS_CALL_VALUES]}}), "at most"),
+        (json!({"type": "REVIVE", "revive": {"roles": vec![""; MESOS_CALL_VALUES]}}), "at most"),
     ];
     for (body, naming) in cases {
         let error = call(&body).unwrap_err();

@@ -1,8 +1,8 @@
 //! What only gateways ask of the core.
 
+use tender_protocol::compat::{Alias, ExecutorApi};
+use tender_protocol::limits;
 use tender_protocol::messages::request::{Holder, Reserve};
-use tender_protocol::messages::scheduler::Alias;
-use tender_protocol::{ExecutorApi, limits};
 
 use super::*;
 

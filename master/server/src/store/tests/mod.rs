@@ -9,10 +9,11 @@ use tender_core::state::{
     Command, DriverEnd, Proposal, Reserver, Stage, StoredFramework, SubmittedFramework, Token, Worker,
     WorkerChange,
 };
+use tender_protocol::compat::Alias;
 use tender_protocol::messages::agent::AgentInfo;
 use tender_protocol::messages::autoscale::Group;
 use tender_protocol::messages::request::{Override, Rights};
-use tender_protocol::messages::scheduler::{Alias, Instance};
+use tender_protocol::messages::scheduler::Instance;
 use tender_protocol::messages::submission::Driver;
 use tender_protocol::messages::views::Ending;
 use tender_protocol::{
